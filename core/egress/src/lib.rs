@@ -1,0 +1,18 @@
+//! The only way out of Toolway: an HTTP client that checks the address it dials, and readers that bound what
+//! comes back.
+//!
+//! - Addresses that are not public are refused unless an [`Allowlist`] opens them. That holds for IP literals and
+//!   for every address that a name resolves to, at the moment of dialling.
+//! - Only 307 and 308 redirects within one origin are followed, so a credential stays with its origin.
+//! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
+
+mod allowlist;
+mod client;
+mod error;
+mod public;
+mod response;
+
+pub use allowlist::{Allowlist, InvalidAllowlist};
+pub use client::{Client, Options};
+pub use error::Error;
+pub use response::{Event, Events, Response};

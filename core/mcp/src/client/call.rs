@@ -1,0 +1,163 @@
+//! What one request keeps across its rounds: its clock, its listener and whether it has left.
+
+use std::{
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{Event, Feature, Notice, Question, RawJson};
+
+/// Neither progress nor questions keep a request alive for longer.
+const MAX_DURATION: Duration = Duration::from_secs(3600);
+const MAX_OPEN_QUESTIONS: usize = 16;
+
+/// Settings of one request.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CallOptions {
+    /// Where progress, log lines and questions go. A notice is dropped when the channel is full; without a
+    /// channel, questions are declined.
+    pub events: Option<mpsc::Sender<Event>>,
+    /// Whether to ask the server for log lines.
+    pub logs: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A caller's request, which may be the source of a question or log line.
+    Work,
+    /// A listing or a subscription.
+    Upkeep,
+    /// The test for the modern era. Legacy servers refuse it without naming its id.
+    Probe,
+    /// `initialize`, which must not be cancelled.
+    Handshake,
+}
+
+pub(crate) struct Call {
+    pub(crate) purpose: Purpose,
+    pub(crate) options: CallOptions,
+    /// The progress token, which is also the id of the first round.
+    pub(crate) token: u64,
+    /// Whether a round is on its way or the server has acted on an earlier one.
+    pub(crate) sent: AtomicBool,
+    timeout: Duration,
+    last_sign_of_life: Mutex<Instant>,
+    pauses: AtomicUsize,
+}
+
+impl Call {
+    pub(crate) fn new(purpose: Purpose, token: u64, timeout: Duration, options: CallOptions) -> Self {
+        Self {
+            purpose,
+            options,
+            token,
+            sent: AtomicBool::new(false),
+            timeout,
+            last_sign_of_life: Mutex::new(Instant::now()),
+            pauses: AtomicUsize::new(0),
+        }
+    }
+
+    pub(crate) fn restart_clock(&self) {
+        *self.last_sign_of_life.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+    }
+
+    /// Resolves when time is up, with the limit that was reached.
+    pub(crate) async fn expired(&self) -> Duration {
+        let cap = Instant::now() + MAX_DURATION;
+        loop {
+            if self.pauses.load(Relaxed) > 0 {
+                self.restart_clock();
+            }
+            let since = *self.last_sign_of_life.lock().unwrap_or_else(PoisonError::into_inner);
+            let deadline = cap.min(since + self.timeout.min(MAX_DURATION));
+            if deadline <= Instant::now() {
+                return if deadline == cap { MAX_DURATION } else { self.timeout };
+            }
+            sleep_until(deadline).await;
+        }
+    }
+
+    pub(crate) fn notify(&self, notice: Notice) {
+        if let Some(events) = &self.options.events {
+            // A slow listener loses notices, so that it never holds up the connection.
+            let _ = events.try_send(Event::Notice(notice));
+        }
+    }
+
+    /// Puts a question to the listener. `None` is a refusal.
+    pub(crate) async fn ask(&self, feature: Feature, params: RawJson) -> Option<RawJson> {
+        let events = self.options.events.as_ref()?;
+        let _pause = self.pause();
+        if self.pauses.load(Relaxed) > MAX_OPEN_QUESTIONS {
+            return None;
+        }
+        let (answer, answered) = oneshot::channel();
+        events.send(Event::Question(Question { feature, params, answer })).await.ok()?;
+        answered.await.ok()
+    }
+
+    /// Waits as the server asked, which does not count against it.
+    pub(crate) async fn rest(&self, duration: Duration) {
+        let _pause = self.pause();
+        sleep(duration).await;
+    }
+
+    fn pause(&self) -> Pause<'_> {
+        self.pauses.fetch_add(1, Relaxed);
+        Pause(self)
+    }
+}
+
+struct Pause<'a>(&'a Call);
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.restart_clock();
+        self.0.pauses.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[tokio::test(start_paused = true)]
+    async fn progress_restarts_the_timeout_up_to_the_cap() {
+        let call = Call::new(Purpose::Work, 1, MINUTE, CallOptions::default());
+        let progress = async {
+            loop {
+                sleep(MINUTE / 2).await;
+                call.restart_clock();
+            }
+        };
+        tokio::select! {
+            limit = call.expired() => assert_eq!(limit, MAX_DURATION),
+            () = progress => unreachable!(),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_open_question_pauses_the_timeout() {
+        let (events, mut listener) = mpsc::channel(1);
+        let call = Call::new(Purpose::Work, 1, MINUTE, CallOptions { events: Some(events), logs: false });
+        let started = Instant::now();
+        let think = async {
+            let _question = listener.recv().await;
+            sleep(MINUTE * 5).await;
+        };
+        let (limit, ..) = tokio::join!(call.expired(), call.ask(Feature::Roots, RawJson::empty_object()), think);
+        assert_eq!((limit, started.elapsed()), (MINUTE, MINUTE * 6));
+    }
+}

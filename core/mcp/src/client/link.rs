@@ -1,0 +1,190 @@
+//! One round trip over one transport.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use serde_json::json;
+use tokio::{sync::mpsc, time::timeout};
+
+use super::{
+    call::{Call, CallOptions, Purpose},
+    router::{Outcome, Router},
+};
+use crate::{
+    Endpoint, Error, ErrorKind, Options, RawJson, Revision, Transport, message,
+    transport::{Outgoing, Wire, mirror},
+};
+
+const OUTBOX_CAPACITY: usize = 256;
+const OUTBOX_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A request before it has an id and an era.
+#[derive(Clone)]
+pub(crate) struct Draft<'a> {
+    pub(crate) method: &'a str,
+    pub(crate) params: Vec<(&'a str, RawJson)>,
+    /// The caller's own members of `_meta`.
+    pub(crate) meta: Vec<(String, RawJson)>,
+    /// The `Mcp-Param-*` headers.
+    pub(crate) headers: HeaderMap,
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(method: &'a str, params: impl Into<Vec<(&'a str, RawJson)>>) -> Self {
+        Self { method, params: params.into(), meta: Vec::new(), headers: HeaderMap::new() }
+    }
+}
+
+pub(crate) struct Link {
+    pub(crate) router: Arc<Router>,
+    pub(crate) wire: Wire,
+    /// What every modern request says about the client.
+    introduction: [(&'static str, RawJson); 3],
+}
+
+/// Closes its link when dropped. Background tasks hold the link itself, and so do not keep it open.
+pub(crate) struct OwnedLink(pub(crate) Arc<Link>);
+
+impl Deref for OwnedLink {
+    type Target = Arc<Link>;
+
+    fn deref(&self) -> &Arc<Link> {
+        &self.0
+    }
+}
+
+impl Drop for OwnedLink {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+pub(crate) fn client_info() -> RawJson {
+    RawJson::of(&json!({"name": "toolway", "version": env!("CARGO_PKG_VERSION")}))
+}
+
+impl Link {
+    pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, options: &Options) -> Result<OwnedLink, Error> {
+        let (outbox, mut posted) = mpsc::channel(OUTBOX_CAPACITY);
+        let router = Arc::new(Router::new(options.clone(), outbox));
+        let tasks = ("extensions", RawJson::of(&json!({"io.modelcontextprotocol/tasks": {}})));
+        let capabilities = options.features.iter().map(|feature| feature.capability()).chain([tasks]).collect();
+        let introduction = [
+            ("io.modelcontextprotocol/protocolVersion", RawJson::of(Revision::MODERN.as_str())),
+            ("io.modelcontextprotocol/clientInfo", client_info()),
+            ("io.modelcontextprotocol/clientCapabilities", capabilities),
+        ];
+        let wire = Wire::open(endpoint, transport, &router).await?;
+        let link = Arc::new(Self { router, wire, introduction });
+        let sender = link.clone();
+        link.router.spawn(stream::poll_fn(move |cx| posted.poll_recv(cx)).for_each_concurrent(8, move |message| {
+            let link = sender.clone();
+            async move { drop(timeout(OUTBOX_TIMEOUT, link.tell(message)).await) }
+        }));
+        Ok(OwnedLink(link))
+    }
+
+    pub(crate) fn close(&self) {
+        self.router.close(ErrorKind::Closed("the connection was closed".into()));
+    }
+
+    /// Sends a message that has no reply.
+    pub(crate) async fn tell(&self, body: RawJson) -> Result<(), Error> {
+        self.wire.send(Outgoing { body, id: None, modern: None }, &self.router).await
+    }
+
+    pub(crate) fn begin(&self, purpose: Purpose, timeout: Duration, options: CallOptions) -> Arc<Call> {
+        Arc::new(Call::new(purpose, self.router.next_id(), timeout, options))
+    }
+
+    /// One round trip, under a timeout, that is nobody's work.
+    pub(crate) async fn once(&self, draft: &Draft<'_>, modern: bool, purpose: Purpose, timeout: Duration) -> Outcome {
+        let call = self.begin(purpose, timeout, CallOptions::default());
+        within_time(&call, self.exchange(draft, modern, &call)).await
+    }
+
+    /// Sends one request and waits for its reply. Dropping the future cancels the request.
+    pub(crate) async fn exchange(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
+        let sent_before = call.sent.load(Relaxed);
+        let id = if sent_before { self.router.next_id() } else { call.token };
+        let outgoing = Outgoing {
+            body: self.write(draft, id, modern, call),
+            id: Some(id),
+            modern: (modern && self.wire.is_streamable_http()).then(|| mirror::request_headers(draft)),
+        };
+        let reply = self.router.expect(id, call).map_err(|error| error.or_dispatched(sent_before))?;
+        // Over modern HTTP, closing the response is the cancellation.
+        let by_notice = outgoing.modern.is_none() && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
+        let _cancel = CancelOnDrop { router: &self.router, id, by_notice };
+        let deliver = async {
+            if let Err(error) = self.wire.send(outgoing, &self.router).await {
+                self.router.complete(id, Err(error));
+            }
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            never = deliver => never,
+            reply = reply => reply.expect("a pending request is answered before it is dropped"),
+        };
+        outcome.map_err(|error| error.or_dispatched(sent_before))
+    }
+
+    fn write(&self, draft: &Draft, id: u64, modern: bool, call: &Call) -> RawJson {
+        let size: usize = draft.params.iter().map(|(_, value)| value.as_bytes().len()).sum();
+        let is_work = call.purpose == Purpose::Work;
+        let mut message = message::envelope(size + 512);
+        message.value("id", &id);
+        message.value("method", draft.method);
+        message.object("params", |params| {
+            draft.params.iter().for_each(|(key, value)| params.raw(key, value));
+            if !modern && !is_work {
+                return;
+            }
+            params.object("_meta", |meta| {
+                draft.meta.iter().for_each(|(key, value)| meta.raw(key, value));
+                if is_work {
+                    meta.value("progressToken", &call.token);
+                }
+                if modern {
+                    self.introduction.iter().for_each(|(key, value)| meta.raw(key, value));
+                }
+                if modern && call.options.logs {
+                    meta.value("io.modelcontextprotocol/logLevel", "debug");
+                }
+            });
+        });
+        message.finish()
+    }
+}
+
+/// Runs `work` until the clock of `call` runs out.
+pub(crate) async fn within_time<T>(call: &Call, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let limit = tokio::select! {
+        biased;
+        outcome = work => return outcome,
+        limit = call.expired() => limit,
+    };
+    // `work` has been dropped by now, so nothing more can leave.
+    Err(ErrorKind::Timeout(limit).dispatched(call.sent.load(Relaxed)))
+}
+
+struct CancelOnDrop<'a> {
+    router: &'a Router,
+    id: u64,
+    by_notice: bool,
+}
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        if self.router.abandon(self.id) && self.by_notice {
+            let params = RawJson::of(&json!({"requestId": self.id}));
+            self.router.post(message::notification("notifications/cancelled", Some(&params)));
+        }
+    }
+}

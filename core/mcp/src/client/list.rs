@@ -1,0 +1,144 @@
+//! Paged lists.
+
+use std::{collections::HashSet, time::Duration};
+
+use super::link::Draft;
+use crate::{Client, Error, ErrorKind, RawJson, RpcError, Transport, transport::mirror::Mirrors};
+
+const MAX_PAGES: usize = 1000;
+const MAX_ITEMS: usize = 50_000;
+
+/// A list that a server keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum List {
+    /// `tools/list`.
+    Tools,
+    /// `resources/list`.
+    Resources,
+    /// `resources/templates/list`.
+    ResourceTemplates,
+    /// `prompts/list`.
+    Prompts,
+}
+
+impl List {
+    /// The method, and the member of its result that holds the items.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Tools => ("tools/list", "tools"),
+            Self::Resources => ("resources/list", "resources"),
+            Self::ResourceTemplates => ("resources/templates/list", "resourceTemplates"),
+            Self::Prompts => ("prompts/list", "prompts"),
+        }
+    }
+
+    fn capability(self) -> &'static str {
+        if self == Self::ResourceTemplates { "resources" } else { self.names().1 }
+    }
+
+    /// Whether a notification with this method says that the list has changed.
+    pub fn is_changed_by(self, method: &str) -> bool {
+        let subject = method.strip_prefix("notifications/").and_then(|rest| rest.strip_suffix("/list_changed"));
+        subject == Some(self.capability())
+    }
+}
+
+/// Every page of a list.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Listing<T> {
+    /// In the server's order.
+    pub items: Vec<T>,
+    /// How long the server says that they may be cached: the least of its pages' hints.
+    pub ttl: Option<Duration>,
+}
+
+/// A tool that can be called.
+#[derive(Debug)]
+pub struct Tool {
+    name: String,
+    definition: RawJson,
+    pub(crate) mirrors: Mirrors,
+    pub(crate) needs_task: bool,
+}
+
+impl Tool {
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The definition, as the server wrote it.
+    pub fn definition(&self) -> &RawJson {
+        &self.definition
+    }
+}
+
+impl Client {
+    /// Fetches a whole list. A server that does not have it gives an empty one.
+    ///
+    /// # Errors
+    /// A page fails, the pages go in a circle, or together they exceed 1,000 pages, 50,000 items or the size of one
+    /// result.
+    pub async fn list(&self, list: List) -> Result<Listing<RawJson>, Error> {
+        let (method, member) = list.names();
+        let is_declared = self.info().offers(&[list.capability()]);
+        let mut listing = Listing { items: Vec::new(), ttl: None };
+        // Some servers declare no capability at all, and still have lists.
+        if !is_declared && !self.info().capabilities.members().is_empty() {
+            return Ok(listing);
+        }
+        let max_bytes = self.0.link.router.options.max_result_bytes;
+        let (mut draft, mut cursors, mut bytes) = (Draft::new(method, []), HashSet::new(), 0);
+        loop {
+            let page = match self.upkeep(&draft).await {
+                Err(error) if cursors.is_empty() && error.has_code(RpcError::METHOD_NOT_FOUND) => return Ok(listing),
+                page => page?,
+            };
+            bytes += page.as_bytes().len();
+            let page = page.members();
+            let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
+            listing.items.extend(part(member).map(RawJson::items).unwrap_or_default());
+            let ttl = part("ttlMs").and_then(|ttl| ttl.read::<f64>().ok()).map(|ms| Duration::from_millis(ms as u64));
+            listing.ttl = listing.ttl.into_iter().chain(ttl).min();
+            if bytes > max_bytes {
+                return Err(ErrorKind::TooLarge(max_bytes).dispatched(true));
+            }
+            if listing.items.len() > MAX_ITEMS || cursors.len() >= MAX_PAGES {
+                return Err(Error::protocol(format!("{method} has more than {MAX_ITEMS} items or {MAX_PAGES} pages")));
+            }
+            let Some(cursor) = part("nextCursor").filter(|cursor| cursor.as_str() != "null") else {
+                return Ok(listing);
+            };
+            if cursors.insert(cursor.to_string()) {
+                draft.params = vec![("cursor", cursor.clone())];
+            } else if cursor.as_str() == r#""""# {
+                return Ok(listing);
+            } else {
+                return Err(Error::protocol(format!("{method} repeats a cursor, so its pages never end")));
+            }
+        }
+    }
+
+    /// Fetches the tools. Left out are those without a name, those whose name came before, and those whose
+    /// `x-mcp-header` is invalid where it would apply.
+    ///
+    /// # Errors
+    /// As [`Client::list`].
+    pub async fn tools(&self) -> Result<Listing<Tool>, Error> {
+        let Listing { items, ttl } = self.list(List::Tools).await?;
+        let mirrors_apply = self.is_modern() && self.info().dialect.transport == Transport::StreamableHttp;
+        let asks_for_tasks = !self.is_modern() && self.info().offers(&["tasks", "requests", "tools", "call"]);
+        let mut names = HashSet::new();
+        let tools = items.into_iter().filter_map(|definition| {
+            let name = definition.field::<String>("name").filter(|name| names.insert(name.clone()))?;
+            let mirrors = if mirrors_apply { Mirrors::of(&definition) } else { Ok(Mirrors::default()) };
+            let mirrors = mirrors.inspect_err(|reason| tracing::warn!(tool = name, reason, "tool left out")).ok()?;
+            let task_support = || definition.get("execution")?.field::<String>("taskSupport");
+            let needs_task = asks_for_tasks && task_support().is_some_and(|support| support == "required");
+            Some(Tool { name, definition, mirrors, needs_task })
+        });
+        Ok(Listing { items: tools.collect(), ttl })
+    }
+}

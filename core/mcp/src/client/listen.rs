@@ -1,0 +1,150 @@
+//! Opens the channels on which a server sends notifications that belong to no request.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use serde_json::json;
+use tokio::{
+    sync::{Mutex, mpsc, oneshot},
+    task::AbortHandle,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    call::Purpose,
+    link::{Draft, Link},
+    router::Outcome,
+};
+use crate::{CallOptions, Client, Error, ErrorKind, Event, RawJson, ServerInfo, transport::Backoff};
+
+/// How long connecting waits for the channel, so that what the first request causes is not missed.
+const OPENING_GRACE: Duration = Duration::from_millis(500);
+
+pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
+    let (opened, is_open) = oneshot::channel();
+    if info.dialect.revision.is_modern() {
+        let changing = ["tools", "prompts", "resources"].into_iter().filter(|list| info.offers(&[list, "listChanged"]));
+        let filter: RawJson = changing.map(|list| (format!("{list}ListChanged"), RawJson::of(&true))).collect();
+        if link.router.options.on_notice.is_none() || filter.members().is_empty() {
+            return;
+        }
+        link.router.spawn(keep_listening(link.clone(), filter, opened));
+    } else {
+        let listener = link.clone();
+        link.router.spawn(async move { listener.wire.listen(&listener.router, opened).await });
+    }
+    let _ = timeout(OPENING_GRACE, is_open).await;
+}
+
+/// Holds a `subscriptions/listen` open, and opens another when it ends. `opened` gets the first acknowledgement,
+/// or the error that came in its place.
+async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sender<Outcome>) {
+    let draft = Draft::new("subscriptions/listen", [("notifications", filter)]);
+    let (mut opened, mut backoff) = (Some(opened), Backoff::default());
+    loop {
+        let (events, mut acknowledgements) = mpsc::channel(1);
+        let call = link.begin(Purpose::Upkeep, Duration::MAX, CallOptions { events: Some(events), logs: false });
+        let started = Instant::now();
+        let mut listening = std::pin::pin!(link.exchange(&draft, true, &call));
+        let ended = loop {
+            tokio::select! {
+                biased;
+                Some(Event::Notice(ack)) = acknowledgements.recv() => report(&mut opened, Ok(ack.params)),
+                ended = &mut listening => break ended,
+            }
+        };
+        if let Err(error) = ended {
+            let is_refused = error.rpc().is_some();
+            report(&mut opened, Err(error));
+            if is_refused {
+                return;
+            }
+        }
+        sleep(backoff.after(started.elapsed())).await;
+    }
+}
+
+fn report(opened: &mut Option<oneshot::Sender<Outcome>>, outcome: Outcome) {
+    if let Some(opened) = opened.take() {
+        let _ = opened.send(outcome);
+    }
+}
+
+/// The subscribed resources. The lock keeps the subscribing and unsubscribing requests in order.
+#[derive(Default)]
+pub(crate) struct Subscriptions(Mutex<HashMap<String, Subscribed>>);
+
+struct Subscribed {
+    holders: usize,
+    /// The modern era's open request.
+    listener: Option<Listener>,
+}
+
+struct Listener(AbortHandle);
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// While this lives, changes to a resource reach [`Options::on_notice`](crate::Options::on_notice).
+#[must_use = "dropping it unsubscribes"]
+pub struct Subscription {
+    link: Arc<Link>,
+    all: Arc<Subscriptions>,
+    uri: String,
+}
+
+impl Client {
+    /// Subscribes to a resource.
+    ///
+    /// # Errors
+    /// The server has no subscriptions, or refuses this one.
+    pub async fn subscribe(&self, uri: &str) -> Result<Subscription, Error> {
+        if !self.info().offers(&["resources", "subscribe"]) {
+            return Err(unsupported());
+        }
+        let mut all = self.0.subscriptions.0.lock().await;
+        if let Some(subscribed) = all.get_mut(uri) {
+            subscribed.holders += 1;
+        } else if self.is_modern() {
+            all.insert(uri.to_owned(), Subscribed { holders: 1, listener: Some(self.listen_to(uri).await?) });
+        } else {
+            self.upkeep(&Draft::new("resources/subscribe", [("uri", RawJson::of(uri))])).await?;
+            all.insert(uri.to_owned(), Subscribed { holders: 1, listener: None });
+        }
+        Ok(Subscription { link: self.0.link.clone(), all: self.0.subscriptions.clone(), uri: uri.to_owned() })
+    }
+
+    async fn listen_to(&self, uri: &str) -> Result<Listener, Error> {
+        let link = &self.0.link;
+        let (opened, is_open) = oneshot::channel();
+        let filter = RawJson::of(&json!({"resourceSubscriptions": [uri]}));
+        let listener = Listener(link.router.spawn(keep_listening(Arc::clone(link), filter, opened)));
+        let limit = link.router.options.timeout;
+        let acknowledged = timeout(limit, is_open).await.map_err(|_| ErrorKind::Timeout(limit).dispatched(true))?;
+        let acknowledged =
+            acknowledged.map_err(|_| ErrorKind::Closed("the connection was closed".into()).dispatched(true))??;
+        let granted = acknowledged.get("notifications").and_then(|granted| granted.get("resourceSubscriptions"));
+        granted.filter(|uris| !uris.items().is_empty()).map(|_| listener).ok_or_else(unsupported)
+    }
+}
+
+fn unsupported() -> Error {
+    ErrorKind::Unsupported("the server does not offer subscriptions to this resource".into()).dispatched(false)
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let (link, all, uri) = (self.link.clone(), self.all.clone(), std::mem::take(&mut self.uri));
+        self.link.router.spawn(async move {
+            let mut all = all.0.lock().await;
+            let Some(subscribed) = all.get_mut(&uri) else { return };
+            subscribed.holders -= 1;
+            if subscribed.holders == 0 && all.remove(&uri).is_some_and(|last| last.listener.is_none()) {
+                let draft = Draft::new("resources/unsubscribe", [("uri", RawJson::of(&uri))]);
+                let _ = link.once(&draft, false, Purpose::Upkeep, link.router.options.timeout).await;
+            }
+        });
+    }
+}

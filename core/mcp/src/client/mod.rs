@@ -1,0 +1,135 @@
+//! The client side: one interface for every revision and transport.
+
+pub(crate) mod call;
+pub(crate) mod link;
+pub(crate) mod list;
+pub(crate) mod listen;
+pub(crate) mod negotiate;
+pub(crate) mod options;
+mod rounds;
+pub(crate) mod router;
+
+use std::sync::Arc;
+
+use tokio::{sync::OnceCell, time::timeout};
+
+use self::{
+    call::Purpose,
+    link::{Draft, OwnedLink, within_time},
+    listen::Subscriptions,
+};
+use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool};
+
+/// A connection to one server. It carries any number of requests at once. Clones share it, and it closes when the
+/// last one is dropped.
+///
+/// Dropping a request's future cancels the request at the server. No request is ever sent twice: an [`Error`] says
+/// whether that would be safe.
+#[derive(Clone)]
+pub struct Client(Arc<Connection>);
+
+struct Connection {
+    link: OwnedLink,
+    info: ServerInfo,
+    logs_enabled: OnceCell<()>,
+    subscriptions: Arc<Subscriptions>,
+}
+
+impl Client {
+    /// Connects, and settles on the newest revision that both sides speak.
+    ///
+    /// # Errors
+    /// The server cannot be reached or does not speak MCP. Such an error is never `dispatched`.
+    pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Self, Error> {
+        let limit = options.connect_timeout;
+        let (link, info) = match timeout(limit, Box::pin(negotiate::connect(endpoint, options))).await {
+            Ok(connected) => connected.map_err(|error| error.kind().clone().dispatched(false))?,
+            Err(_) => return Err(ErrorKind::Timeout(limit).dispatched(false)),
+        };
+        listen::start(&link, &info).await;
+        Ok(Self(Arc::new(Connection { link, info, logs_enabled: OnceCell::new(), subscriptions: Arc::default() })))
+    }
+
+    /// What the server said about itself.
+    pub fn info(&self) -> &ServerInfo {
+        &self.0.info
+    }
+
+    /// Calls a tool, and follows it through requests for input and tasks to its result.
+    ///
+    /// # Errors
+    /// There is no result. One with `isError` is not an error here.
+    pub async fn call_tool(&self, tool: &Tool, arguments: &Arguments, options: CallOptions) -> Result<RawJson, Error> {
+        let params = [("name", RawJson::of(tool.name())), ("arguments", arguments.as_json().clone())];
+        let mut draft = Draft::new("tools/call", params);
+        draft.headers = tool.mirrors.headers(arguments);
+        if tool.needs_task {
+            draft.params.push(("task", RawJson::empty_object()));
+        }
+        self.run(&draft, options).await
+    }
+
+    /// Sends any request, such as `resources/read`. `params` is an object.
+    ///
+    /// # Errors
+    /// There is no result.
+    pub async fn request(&self, method: &str, params: &RawJson, options: CallOptions) -> Result<RawJson, Error> {
+        let members = params.members();
+        let own = members.iter().filter(|(key, _)| key != "_meta").map(|(key, value)| (key.as_str(), value.clone()));
+        let mut draft = Draft::new(method, own.collect::<Vec<_>>());
+        draft.meta = params.get("_meta").map(|meta| meta.members()).unwrap_or_default();
+        draft.meta.retain(|(key, _)| key != "progressToken" && !key.starts_with("io.modelcontextprotocol/"));
+        self.run(&draft, options).await
+    }
+
+    async fn run(&self, draft: &Draft<'_>, options: CallOptions) -> Result<RawJson, Error> {
+        if options.logs {
+            Box::pin(self.enable_logs()).await;
+        }
+        let link = &self.0.link;
+        let call = link.begin(Purpose::Work, link.router.options.timeout, options);
+        let rounds = async {
+            if self.is_modern() {
+                rounds::modern(link, draft, &call).await
+            } else {
+                rounds::legacy(link, draft, &call).await
+            }
+        };
+        within_time(&call, rounds).await
+    }
+
+    /// Asks a legacy server to send its log lines from now on. A modern one sends them only with a request.
+    pub async fn enable_logs(&self) {
+        if self.is_modern() || !self.info().offers(&["logging"]) {
+            return;
+        }
+        let draft = Draft::new("logging/setLevel", [("level", RawJson::of("debug"))]);
+        // A server that refuses still serves its other requests.
+        self.0.logs_enabled.get_or_init(async || drop(self.upkeep(&draft).await)).await;
+    }
+
+    async fn upkeep(&self, draft: &Draft<'_>) -> Result<RawJson, Error> {
+        let link = &self.0.link;
+        link.once(draft, self.is_modern(), Purpose::Upkeep, link.router.options.timeout).await
+    }
+
+    fn is_modern(&self) -> bool {
+        self.0.info.dialect.revision.is_modern()
+    }
+
+    /// Whether the connection takes no more requests.
+    pub fn is_closed(&self) -> bool {
+        !self.0.link.router.is_open()
+    }
+
+    /// Resolves when the connection ends, from either side.
+    pub async fn closed(&self) {
+        self.0.link.router.closed.cancelled().await;
+    }
+
+    /// Ends the connection for every clone. Returns once the server has been told, or its processes are gone.
+    pub async fn close(&self) {
+        self.0.link.close();
+        self.0.link.wire.released().await;
+    }
+}

@@ -1,0 +1,180 @@
+//! Finds the era and transport that a server speaks.
+
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::{
+    call::Purpose,
+    link::{Draft, Link, OwnedLink, client_info},
+};
+use crate::{Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, Transport, message};
+
+/// Some legacy servers never answer a method that they do not know.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How a server was reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dialect {
+    /// The revision in use.
+    pub revision: Revision,
+    /// The transport in use.
+    pub transport: Transport,
+}
+
+/// What a server said about itself on connecting.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerInfo {
+    /// How it was reached.
+    pub dialect: Dialect,
+    /// Its `serverInfo`: name, version and more.
+    pub identity: Option<RawJson>,
+    /// Its capabilities.
+    pub capabilities: RawJson,
+    /// Its advice to a model.
+    pub instructions: Option<String>,
+}
+
+impl ServerInfo {
+    fn new(result: &RawJson, revision: Revision, link: &Link) -> Self {
+        let in_meta = || result.get("_meta")?.get("io.modelcontextprotocol/serverInfo");
+        Self {
+            dialect: Dialect { revision, transport: link.wire.transport() },
+            identity: result.get("serverInfo").or_else(in_meta),
+            capabilities: result.get("capabilities").unwrap_or(RawJson::empty_object()),
+            instructions: result.field("instructions"),
+        }
+    }
+
+    /// Whether the capability at this path, such as `["resources", "subscribe"]`, is declared and not `false`.
+    pub fn offers(&self, path: &[&str]) -> bool {
+        let found = path.iter().try_fold(self.capabilities.clone(), |object, key| object.get(key));
+        found.is_some_and(|value| value.as_str() != "false")
+    }
+}
+
+type Connected = Result<(OwnedLink, ServerInfo), Error>;
+
+pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected {
+    if let Some(Dialect { revision, transport }) = options.last_dialect.filter(|last| !last.revision.is_modern()) {
+        match legacy(endpoint, transport, revision, options).await {
+            Err(error) if is_refusal(&error) => {}
+            settled => return settled,
+        }
+    }
+    let revision = options.revision.filter(|revision| !revision.is_modern());
+    let offer = revision.unwrap_or(Revision::LAST_LEGACY);
+    let transport = endpoint.first_transport();
+    let connected = if revision.is_some() || matches!(transport, Transport::Sse | Transport::InProcess) {
+        legacy(endpoint, transport, offer, options).await
+    } else {
+        either_era(endpoint, transport, options).await
+    };
+    match connected {
+        Err(error) if endpoint.may_be_sse() && is_refusal(&error) && options.revision != Some(Revision::MODERN) => {
+            // If the URL does not open an event stream either, the first error says more.
+            let link = Link::open(endpoint, Transport::Sse, options).await.map_err(|_| error)?;
+            initialize(&link, offer).await.map(|info| (link, info))
+        }
+        settled => settled,
+    }
+}
+
+/// Whether something answered, but not to this way of speaking.
+fn is_refusal(error: &Error) -> bool {
+    match error.kind() {
+        ErrorKind::Status(status, _) => {
+            let is_about_the_caller = [StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS].contains(status);
+            status.is_client_error() && !is_about_the_caller
+        }
+        kind => matches!(kind, ErrorKind::Rpc(_) | ErrorKind::Protocol(_)),
+    }
+}
+
+async fn legacy(endpoint: &Endpoint, transport: Transport, offer: Revision, options: &Options) -> Connected {
+    let link = Link::open(endpoint, transport, options).await?;
+    initialize(&link, offer).await.map(|info| (link, info))
+}
+
+async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options) -> Connected {
+    let link = Link::open(endpoint, transport, options).await?;
+    let is_pinned = options.revision.is_some();
+    let patience = if is_pinned { options.connect_timeout } else { PROBE_TIMEOUT };
+    let probe_error = match discover(&link, patience).await {
+        Ok(info) => return Ok((link, info)),
+        Err(error) => error,
+    };
+    let is_unreachable = matches!(probe_error.kind(), ErrorKind::Network(cause) if !cause.dispatched());
+    if is_pinned || is_unreachable {
+        return Err(probe_error);
+    }
+    let error = match initialize(&link, Revision::LAST_LEGACY).await {
+        Ok(info) => return Ok((link, info)),
+        Err(error) => error,
+    };
+    let was_only_slow = matches!(probe_error.kind(), ErrorKind::Timeout(_)) && error.rpc().is_some();
+    if was_only_slow || error.has_code(RpcError::UNSUPPORTED_VERSION) {
+        return match discover(&link, options.connect_timeout).await {
+            Ok(info) => Ok((link, info)),
+            Err(_) => Err(with_versions(error)),
+        };
+    }
+    if transport == Transport::Stdio && matches!(error.kind(), ErrorKind::Closed(_)) {
+        // Some servers exit on a method that they do not know.
+        options.stderr.clear();
+        return legacy(endpoint, transport, Revision::LAST_LEGACY, options).await;
+    }
+    Err(error)
+}
+
+fn supported_versions(error: &Error) -> Option<Vec<String>> {
+    error.rpc()?.as_json().get("data")?.field("supported")
+}
+
+fn with_versions(error: Error) -> Error {
+    supported_versions(&error).map_or(error, |versions| no_common_revision(&versions))
+}
+
+fn no_common_revision(versions: &[String]) -> Error {
+    let versions = crate::error::excerpt(&versions.join(", "));
+    ErrorKind::Unsupported(format!("the server speaks only these MCP revisions: {versions}")).dispatched(false)
+}
+
+async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
+    let has_ours = |versions: &[String]| versions.iter().any(|version| version == Revision::MODERN.as_str());
+    let draft = Draft::new("server/discover", []);
+    let result = match link.once(&draft, true, Purpose::Probe, timeout).await {
+        // Behind a load balancer, the instance that refuses can name a revision that the others speak.
+        Err(error) if supported_versions(&error).is_some_and(|versions| has_ours(&versions)) => {
+            link.once(&draft, true, Purpose::Probe, timeout).await
+        }
+        first => first,
+    };
+    let result = result.map_err(with_versions)?;
+    let versions: Vec<String> = result.field("supportedVersions").unwrap_or_default();
+    if !has_ours(&versions) {
+        return Err(no_common_revision(&versions));
+    }
+    Ok(ServerInfo::new(&result, Revision::MODERN, link))
+}
+
+async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
+    let options = &link.router.options;
+    let params = [
+        ("protocolVersion", RawJson::of(offer.as_str())),
+        ("capabilities", options.features.iter().map(|feature| feature.capability()).collect()),
+        ("clientInfo", client_info()),
+    ];
+    let result =
+        link.once(&Draft::new("initialize", params), false, Purpose::Handshake, options.connect_timeout).await?;
+    let version: String = result.field("protocolVersion").ok_or_else(|| {
+        Error::protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server")
+    })?;
+    // A server that echoes a modern revision here is still speaking the legacy protocol.
+    let revision = version.parse::<Revision>().map_err(|_| no_common_revision(&[version]))?.min(Revision::LAST_LEGACY);
+    link.wire.settle_on(revision);
+    link.tell(message::notification("notifications/initialized", None)).await?;
+    Ok(ServerInfo::new(&result, revision, link))
+}

@@ -1,0 +1,164 @@
+//! Follows a request through `input_required` rounds and tasks to its result.
+
+use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
+
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use tokio::time::sleep;
+
+use super::{
+    call::{Call, Purpose},
+    link::{Draft, Link},
+    router::Outcome,
+};
+use crate::{Error, ErrorKind, RawJson, RpcError, error::excerpt};
+
+const MAX_ROUNDS: u32 = 100;
+const MAX_QUESTIONS_PER_ROUND: usize = 16;
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+struct Kind<'a> {
+    #[serde(rename = "resultType", borrow)]
+    result_type: Option<Cow<'a, str>>,
+}
+
+pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
+    let mut draft = Cow::Borrowed(first);
+    for round in 1..=MAX_ROUNDS {
+        let result = link.exchange(&draft, true, call).await?;
+        match result.read::<Kind>().ok().and_then(|kind| kind.result_type).as_deref() {
+            None | Some("complete") => return Ok(result),
+            Some("task") => return Box::pin(Task::new(link, true, &result)?.follow(result.clone(), call)).await,
+            Some("input_required") => {}
+            Some(other) => {
+                return Err(Error::protocol(format!("the result has the unknown type `{}`", excerpt(other))));
+            }
+        }
+        let mut retry = first.clone();
+        retry.params.extend(result.get("requestState").map(|state| ("requestState", state)));
+        let questions = questions_in(&result);
+        if questions.is_empty() {
+            // The server only wants to be asked again.
+            sleep(MIN_POLL_INTERVAL * round).await;
+        } else {
+            retry.params.push(("inputResponses", answers(link, questions, call).await?));
+        }
+        draft = Cow::Owned(retry);
+    }
+    Err(Error::protocol(format!("the server still asks for input after {MAX_ROUNDS} rounds")))
+}
+
+/// A legacy server answers with a task only when it was asked for one.
+pub(crate) async fn legacy(link: &Arc<Link>, draft: &Draft<'_>, call: &Arc<Call>) -> Outcome {
+    let result = link.exchange(draft, false, call).await?;
+    let asked_for_task = draft.params.iter().any(|(key, _)| *key == "task");
+    match asked_for_task.then(|| result.get("task")).flatten() {
+        Some(state) => Box::pin(Task::new(link, false, &state)?.follow(state.clone(), call)).await,
+        None => Ok(result),
+    }
+}
+
+fn questions_in(result: &RawJson) -> Vec<(String, RawJson)> {
+    result.get("inputRequests").map(|requests| requests.members()).unwrap_or_default()
+}
+
+async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call>) -> Outcome {
+    if questions.len() > MAX_QUESTIONS_PER_ROUND {
+        return Err(Error::protocol(format!("the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once")));
+    }
+    let answers = questions.into_iter().map(async |(key, request)| {
+        let method: String = request.field("method").unwrap_or_default();
+        let params = request.get("params").unwrap_or(RawJson::empty_object());
+        // A round has no place for an error, so a refusal that is one ends the request.
+        let answer = link.router.ask(&method, params, Some(call.clone())).await.map_err(|error| {
+            let why = if error.code() == RpcError::METHOD_NOT_FOUND { "is not switched on" } else { "was declined" };
+            ErrorKind::Unsupported(format!("the server needs `{}`, which {why}", excerpt(&method))).dispatched(true)
+        })?;
+        Ok::<_, Error>((key, answer))
+    });
+    Ok(try_join_all(answers).await?.into_iter().collect())
+}
+
+/// A task that the server is working on. Dropping it unfinished cancels it.
+struct Task {
+    link: Arc<Link>,
+    modern: bool,
+    id: RawJson,
+    finished: bool,
+}
+
+impl Task {
+    fn new(link: &Arc<Link>, modern: bool, state: &RawJson) -> Result<Self, Error> {
+        let id =
+            state.get("taskId").ok_or_else(|| Error::protocol("the server answered with a task that has no id"))?;
+        Ok(Self { link: link.clone(), modern, id, finished: false })
+    }
+
+    async fn send(&self, method: &str, extra: Option<(&str, RawJson)>, call: &Arc<Call>) -> Outcome {
+        let params: Vec<_> = [("taskId", self.id.clone())].into_iter().chain(extra).collect();
+        self.link.exchange(&Draft::new(method, params), self.modern, call).await
+    }
+
+    async fn follow(mut self, mut state: RawJson, call: &Arc<Call>) -> Outcome {
+        let mut answered = HashSet::new();
+        let mut is_first = true;
+        let outcome = loop {
+            let status: String = state.field("status").unwrap_or_default();
+            match (status.as_str(), state.get("result"), state.get("error")) {
+                ("cancelled", ..) => break Err(RpcError::new(RpcError::INTERNAL, "the task was cancelled").into()),
+                // The legacy `tasks/result` waits for the end, and carries the task's questions meanwhile.
+                (status, ..) if !self.modern && status != "working" => {
+                    break self.send("tasks/result", None, call).await;
+                }
+                ("completed", Some(result), _) => break Ok(result),
+                ("failed", _, Some(error)) => break Err(Error::from(RpcError(error)).or_dispatched(true)),
+                ("completed" | "failed", ..) if !is_first => {
+                    break Err(Error::protocol("the task ended without result"));
+                }
+                _ => {}
+            }
+            let mut questions = questions_in(&state);
+            questions.retain(|(key, _)| answered.insert(key.clone()));
+            if !questions.is_empty() {
+                let responses = answers(&self.link, questions, call).await?;
+                self.send("tasks/update", Some(("inputResponses", responses)), call).await?;
+            }
+            let hint = state.field(if self.modern { "pollIntervalMs" } else { "pollInterval" }).unwrap_or(1000);
+            call.rest(Duration::from_millis(hint).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
+            state = self.poll(call).await?;
+            is_first = false;
+        };
+        self.finished = true;
+        outcome
+    }
+
+    /// A poll changes nothing, so one that the network loses is made again until the request's time is up.
+    async fn poll(&self, call: &Arc<Call>) -> Outcome {
+        loop {
+            match self.send("tasks/get", None, call).await {
+                Err(error) if is_passing(&error) => sleep(Duration::from_secs(1)).await,
+                polled => return polled,
+            }
+        }
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    match error.kind() {
+        ErrorKind::Status(status, _) => status.is_server_error(),
+        kind => matches!(kind, ErrorKind::Network(_)),
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if self.finished {
+            return;
+        }
+        let (link, modern, draft) =
+            (self.link.clone(), self.modern, Draft::new("tasks/cancel", [("taskId", self.id.clone())]));
+        self.link.router.spawn(async move { link.once(&draft, modern, Purpose::Upkeep, MAX_POLL_INTERVAL).await });
+    }
+}

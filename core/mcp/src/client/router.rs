@@ -1,0 +1,289 @@
+//! Gives each incoming message to the request that it belongs to, and never to another.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use bytes::Bytes;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::AbortHandle,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::call::{Call, Purpose};
+use crate::{
+    Error, ErrorKind, Notice, Options, RawJson, RpcError,
+    message::{self, Message},
+};
+
+/// A longer notification is dropped: listeners queue them.
+const MAX_NOTICE_BYTES: usize = 256 * 1024;
+const MAX_QUESTION_BYTES: usize = 1024 * 1024;
+const MAX_SERVER_REQUESTS: usize = 256;
+
+pub(crate) type Outcome = Result<RawJson, Error>;
+
+pub(crate) struct Router {
+    pub(crate) options: Options,
+    pub(crate) closed: CancellationToken,
+    /// Replies and cancellations, which nobody waits for.
+    outbox: mpsc::Sender<RawJson>,
+    next_id: AtomicU64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    pending: HashMap<u64, Pending>,
+    /// The server's open requests, by their id.
+    questions: HashMap<String, AbortHandle>,
+    /// Whether the server may still be working on a request that its caller has left.
+    has_abandoned: bool,
+    cause_of_close: Option<ErrorKind>,
+}
+
+struct Pending {
+    call: Arc<Call>,
+    reply: oneshot::Sender<Outcome>,
+    sent: bool,
+}
+
+impl Router {
+    pub(crate) fn new(options: Options, outbox: mpsc::Sender<RawJson>) -> Self {
+        Self { options, closed: CancellationToken::new(), outbox, next_id: AtomicU64::new(1), state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `task` until it or the connection ends.
+    pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) -> AbortHandle {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task)).abort_handle()
+    }
+
+    pub(crate) fn next_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn post(&self, message: RawJson) {
+        // A server that lets the queue fill up is not reading anyway.
+        let _ = self.outbox.try_send(message);
+    }
+
+    pub(crate) fn expect(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<Outcome>, Error> {
+        let mut state = self.state();
+        if let Some(cause) = &state.cause_of_close {
+            return Err(cause.clone().dispatched(false));
+        }
+        let (reply, replied) = oneshot::channel();
+        state.pending.insert(id, Pending { call: call.clone(), reply, sent: false });
+        Ok(replied)
+    }
+
+    /// Notes that a request is about to leave. `false` means that it has ended and must not.
+    pub(crate) fn mark_sent(&self, id: u64) -> bool {
+        let mut state = self.state();
+        let Some(pending) = state.pending.get_mut(&id) else { return false };
+        pending.sent = true;
+        pending.call.sent.store(true, Relaxed);
+        true
+    }
+
+    /// Notes that not one byte of a request has left after all.
+    pub(crate) fn mark_unsent(&self, id: u64) {
+        if let Some(pending) = self.state().pending.get_mut(&id) {
+            pending.sent = false;
+        }
+    }
+
+    /// Stops waiting for a request. `true` means that the server may still be working on it.
+    pub(crate) fn abandon(&self, id: u64) -> bool {
+        let mut state = self.state();
+        let pending = state.pending.remove(&id);
+        self.end_if_retired(&mut state);
+        let Some(pending) = pending else { return false };
+        state.has_abandoned |= pending.sent && pending.call.purpose == Purpose::Work;
+        pending.sent
+    }
+
+    pub(crate) fn call(&self, id: u64) -> Option<Arc<Call>> {
+        self.state().pending.get(&id).map(|pending| pending.call.clone())
+    }
+
+    pub(crate) fn complete(&self, id: u64, outcome: Outcome) {
+        let Some(pending) = self.state().pending.remove(&id) else { return };
+        let limit = self.options.max_result_bytes;
+        let outcome = match outcome {
+            Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).dispatched(true)),
+            other => other,
+        };
+        let _ = pending.reply.send(outcome);
+    }
+
+    /// Ends the connection and every request on it.
+    pub(crate) fn close(&self, cause: ErrorKind) {
+        let mut state = self.state();
+        state.cause_of_close.get_or_insert_with(|| cause.clone());
+        self.end(&mut state, &cause);
+    }
+
+    /// Takes no more requests, because the server has forgotten the session. Those on their way are left to learn
+    /// from their own responses whether they were refused; the connection ends with the last of them.
+    pub(crate) fn retire(&self) {
+        let mut state = self.state();
+        state.cause_of_close.get_or_insert(ErrorKind::SessionLost);
+        self.end_if_retired(&mut state);
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.state().cause_of_close.is_none()
+    }
+
+    fn end_if_retired(&self, state: &mut State) {
+        if let Some(cause) = state.cause_of_close.clone()
+            && state.pending.values().all(|pending| pending.call.purpose != Purpose::Work)
+        {
+            self.end(state, &cause);
+        }
+    }
+
+    fn end(&self, state: &mut State, cause: &ErrorKind) {
+        for (_, pending) in state.pending.drain() {
+            let _ = pending.reply.send(Err(cause.clone().dispatched(pending.sent)));
+        }
+        self.closed.cancel();
+    }
+
+    /// Ends the connection over a message that is too long to read and cannot be told apart.
+    pub(crate) fn close_over_size(&self) {
+        let limit = self.options.max_result_bytes;
+        if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Work) {
+            self.complete(id, Err(ErrorKind::TooLarge(limit).dispatched(true)));
+        }
+        self.close(ErrorKind::Closed(format!("the server sent a message of more than {limit} bytes")));
+    }
+
+    fn only_pending(&self, counts: impl Fn(&Call) -> bool) -> Option<u64> {
+        let state = self.state();
+        let mut candidates = state.pending.iter().filter(|(_, pending)| pending.sent && counts(&pending.call));
+        candidates.next().filter(|_| candidates.next().is_none()).map(|(id, _)| *id)
+    }
+
+    /// Takes bytes from the server, which came in answer to the request `origin` or on a shared channel.
+    /// `false` means that they are not JSON-RPC.
+    pub(crate) fn receive(self: &Arc<Self>, bytes: &Bytes, origin: Option<u64>) -> bool {
+        let Some(messages) = Message::parse(bytes) else { return false };
+        for message in messages {
+            match message {
+                Message::Reply { id, outcome } => {
+                    let refused_probe = || self.only_pending(|call| call.purpose == Purpose::Probe);
+                    let unnamed = || origin.or_else(refused_probe).filter(|_| outcome.is_err());
+                    if let Some(id) = id.or_else(unnamed) {
+                        self.complete(id, outcome.map_err(Error::from));
+                    }
+                }
+                Message::Notification { method, params } => self.notice(method, params, origin),
+                Message::Request { id, method, params } => self.serve(id, method, params, origin),
+            }
+        }
+        true
+    }
+
+    pub(crate) fn notice(&self, method: String, params: RawJson, origin: Option<u64>) {
+        if params.as_bytes().len() > MAX_NOTICE_BYTES {
+            return;
+        }
+        let id_in = |object: &RawJson, key| message::our_id(object.get(key)?.as_str());
+        let owner = match method.as_str() {
+            "notifications/progress" => {
+                let Some(call) = id_in(&params, "progressToken").and_then(|token| self.call_by_token(token)) else {
+                    return;
+                };
+                call.restart_clock();
+                Some(call)
+            }
+            "notifications/cancelled" => return self.withdraw(&params),
+            "notifications/subscriptions/acknowledged" => {
+                let named = params.get("_meta").and_then(|meta| id_in(&meta, "io.modelcontextprotocol/subscriptionId"));
+                let Some(call) = origin.or(named).and_then(|id| self.call(id)) else { return };
+                Some(call)
+            }
+            "notifications/message" => origin
+                .or_else(|| self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !self.options.shared))
+                .and_then(|id| self.call(id)),
+            _ => None,
+        };
+        let notice = Notice { method, params };
+        let is_log = notice.method == "notifications/message";
+        // On a shared connection a log line may tell of any user's call.
+        let for_everyone = if is_log { !self.options.shared } else { owner.is_none() };
+        if let Some(listener) = self.options.on_notice.as_ref().filter(|_| for_everyone) {
+            listener(notice.clone());
+        }
+        if let Some(call) = owner {
+            call.notify(notice);
+        }
+    }
+
+    fn call_by_token(&self, token: u64) -> Option<Arc<Call>> {
+        let state = self.state();
+        let later_round = || state.pending.values().find(|pending| pending.call.token == token);
+        state.pending.get(&token).or_else(later_round).map(|pending| pending.call.clone())
+    }
+
+    /// The server takes back a question of its own, or ends one of our subscriptions.
+    fn withdraw(&self, params: &RawJson) {
+        let Some(id) = params.get("requestId") else { return };
+        let question = self.state().questions.remove(id.as_str());
+        if let Some(question) = question {
+            return question.abort();
+        }
+        let is_upkeep = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
+        if let Some(id) = message::our_id(id.as_str()).filter(is_upkeep) {
+            self.complete(id, Err(ErrorKind::Closed("the server ended the request".into()).dispatched(true)));
+        }
+    }
+
+    fn serve(self: &Arc<Self>, id: RawJson, method: String, params: RawJson, origin: Option<u64>) {
+        if method == "ping" {
+            return self.post(message::reply(&id, &Ok(RawJson::empty_object())));
+        }
+        let may_be_anothers = self.options.shared && self.state().has_abandoned;
+        let guess = || self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !may_be_anothers);
+        let call = origin.or_else(guess).and_then(|id| self.call(id));
+
+        let mut state = self.state();
+        if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
+            return self.post(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
+        }
+        let (router, key) = (self.clone(), id.to_string());
+        let task = self.spawn(async move {
+            let outcome = router.ask(&method, params, call).await;
+            router.state().questions.remove(id.as_str());
+            router.post(message::reply(&id, &outcome));
+        });
+        state.questions.insert(key, task);
+    }
+
+    /// Gets the answer to a question from the listener of `call`, or else a refusal.
+    pub(crate) async fn ask(
+        &self,
+        method: &str,
+        params: RawJson,
+        call: Option<Arc<Call>>,
+    ) -> Result<RawJson, RpcError> {
+        let offered = self.options.features.iter().find(|feature| feature.method() == method);
+        let feature = *offered.ok_or_else(|| RpcError::method_not_found(method))?;
+        let answer = match call.filter(|_| params.as_bytes().len() <= MAX_QUESTION_BYTES) {
+            Some(call) => call.ask(feature, params).await,
+            None => None,
+        };
+        answer.map_or_else(|| feature.refusal(), Ok)
+    }
+}

@@ -1,0 +1,154 @@
+use std::time::Duration;
+
+use http::StatusCode;
+use serde_json::json;
+
+use crate::RawJson;
+
+/// Why a request failed, and whether the server may have acted on it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{kind}")]
+pub struct Error {
+    kind: ErrorKind,
+    dispatched: bool,
+}
+
+/// The cause of an [`Error`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The guard or the network stopped the request.
+    #[error(transparent)]
+    Network(toolway_egress::Error),
+    /// The command could not be started.
+    #[error("cannot start {0}")]
+    Spawn(String),
+    /// The server answered with this HTTP status and, in place of a JSON-RPC error, this excerpt of text.
+    #[error("the server answered HTTP {0}{colon}{1}", colon = if .1.is_empty() { "" } else { ": " })]
+    Status(StatusCode, String),
+    /// The server answered with a JSON-RPC error.
+    #[error(transparent)]
+    Rpc(RpcError),
+    /// The server no longer knows this connection. A new one may succeed.
+    #[error("the server has forgotten the session")]
+    SessionLost,
+    /// The connection ended, for this reason.
+    #[error("{0}")]
+    Closed(String),
+    /// Neither an answer nor progress came for this long.
+    #[error("the server did not answer within {0:?}")]
+    Timeout(Duration),
+    /// The answer is longer than this many bytes.
+    #[error("the answer is larger than the limit of {0} bytes")]
+    TooLarge(usize),
+    /// The server broke the protocol in this way.
+    #[error("{0}")]
+    Protocol(String),
+    /// The server needs something that the client did not give, or lacks something that the client needs.
+    #[error("{0}")]
+    Unsupported(String),
+}
+
+impl Error {
+    /// The cause.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.kind
+    }
+
+    /// Whether the server may have acted on the request. If not, it is safe to send again.
+    pub fn dispatched(&self) -> bool {
+        self.dispatched
+    }
+
+    /// The server's JSON-RPC error, if that is the cause.
+    pub fn rpc(&self) -> Option<&RpcError> {
+        match &self.kind {
+            ErrorKind::Rpc(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn has_code(&self, code: i64) -> bool {
+        self.rpc().is_some_and(|error| error.code() == code)
+    }
+
+    pub(crate) fn protocol(detail: impl Into<String>) -> Self {
+        ErrorKind::Protocol(detail.into()).dispatched(true)
+    }
+
+    /// Raises `dispatched`; nothing lowers it.
+    pub(crate) fn or_dispatched(mut self, dispatched: bool) -> Self {
+        self.dispatched |= dispatched;
+        self
+    }
+}
+
+impl ErrorKind {
+    pub(crate) fn dispatched(self, dispatched: bool) -> Error {
+        Error { kind: self, dispatched }
+    }
+}
+
+impl From<toolway_egress::Error> for Error {
+    fn from(error: toolway_egress::Error) -> Self {
+        let dispatched = error.dispatched();
+        ErrorKind::Network(error).dispatched(dispatched)
+    }
+}
+
+impl From<RpcError> for Error {
+    fn from(error: RpcError) -> Self {
+        let refused_unread = matches!(error.code(), RpcError::HEADER_MISMATCH | RpcError::UNSUPPORTED_VERSION);
+        ErrorKind::Rpc(error).dispatched(!refused_unread)
+    }
+}
+
+/// A JSON-RPC error object, with every field that its sender wrote.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the server answered with error {}: {}", self.code(), self.message())]
+pub struct RpcError(pub(crate) RawJson);
+
+impl RpcError {
+    /// The method does not exist.
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    /// The parameters are wrong; in the modern revision, also that a resource does not exist.
+    pub const INVALID_PARAMS: i64 = -32602;
+    /// The server failed.
+    pub const INTERNAL: i64 = -32603;
+    /// A resource does not exist, in the legacy revisions.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// The HTTP headers do not mirror the body.
+    pub const HEADER_MISMATCH: i64 = -32020;
+    /// The server does not speak the request's revision.
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
+
+    /// An error without `data`.
+    pub fn new(code: i64, message: impl AsRef<str>) -> Self {
+        Self(RawJson::of(&json!({"code": code, "message": message.as_ref()})))
+    }
+
+    /// The error for a method that a server does not have.
+    pub fn method_not_found(method: &str) -> Self {
+        Self::new(Self::METHOD_NOT_FOUND, format!("unknown method {method}"))
+    }
+
+    /// The code, or 0 if the sender gave none.
+    pub fn code(&self) -> i64 {
+        self.0.field("code").unwrap_or_default()
+    }
+
+    /// The start of the message.
+    pub fn message(&self) -> String {
+        excerpt(&self.0.field("message").unwrap_or_else(|| self.0.to_string()))
+    }
+
+    /// The whole object.
+    pub fn as_json(&self) -> &RawJson {
+        &self.0
+    }
+}
+
+/// The start of a server's text, for an error message.
+pub(crate) fn excerpt(text: &str) -> String {
+    text.trim().chars().take(500).collect()
+}

@@ -1,0 +1,43 @@
+//! An MCP client for all five revisions (2024-11-05 to 2026-07-28) and every transport.
+//!
+//! - **One interface for both eras.** Send a request; receive [notices and questions](Event); get the result.
+//!   Handshakes, sessions, resumption, `input_required` rounds and tasks stay inside.
+//! - **JSON passes through unchanged.** Arguments and results are [`RawJson`], so large numbers, unknown fields and
+//!   unknown content types arrive as they were written.
+//! - **Nothing is sent twice.** Every [`Error`] says whether the server may have acted on the request.
+//! - **A server is a stranger.** Its messages, lists, schemas and processes are all bounded.
+//!
+//! # Example
+//!
+//! This program connects by URL, by command, or to a [`Handler`] of its own, and prints notifications.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/connect/program.rs")]
+//! ```
+
+mod client;
+mod error;
+mod event;
+mod message;
+mod raw;
+mod revision;
+mod schema;
+mod server;
+mod transport;
+
+pub use client::{
+    Client,
+    call::CallOptions,
+    list::{List, Listing, Tool},
+    listen::Subscription,
+    negotiate::{Dialect, ServerInfo},
+    options::{Endpoint, Options, Transport},
+};
+pub use error::{Error, ErrorKind, RpcError};
+pub use event::{Event, Feature, Notice, Question};
+pub use raw::RawJson;
+pub use revision::{Revision, UnknownRevision};
+pub use schema::{Schema, UnusableSchema, Violation, arguments::Arguments};
+pub use server::{Description, Handler, Peer};
+pub use toolway_egress as egress;
+pub use transport::stdio::StderrTail;

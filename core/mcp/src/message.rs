@@ -1,0 +1,105 @@
+//! JSON-RPC framing.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{RawJson, RpcError, raw::ObjectWriter};
+
+/// A message, whose raw parts share the bytes that it arrived in.
+pub(crate) enum Message {
+    Request { id: RawJson, method: String, params: RawJson },
+    Notification { method: String, params: RawJson },
+    Reply { id: Option<u64>, outcome: Result<RawJson, RpcError> },
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    method: Option<String>,
+    params: Option<&'a RawValue>,
+    result: Option<&'a RawValue>,
+    error: Option<&'a RawValue>,
+}
+
+impl Message {
+    /// The messages in `bytes`: one, or a batch as 2025-03-26 allows. `None` if they are not JSON-RPC.
+    pub(crate) fn parse(bytes: &Bytes) -> Option<Vec<Self>> {
+        if bytes.trim_ascii_start().starts_with(b"[") {
+            let batch: Vec<Envelope> = serde_json::from_slice(bytes).ok()?;
+            return batch.into_iter().map(|envelope| envelope.open(bytes)).collect();
+        }
+        Some(vec![serde_json::from_slice::<Envelope>(bytes).ok()?.open(bytes)?])
+    }
+}
+
+impl Envelope<'_> {
+    fn open(self, bytes: &Bytes) -> Option<Message> {
+        let raw = |part| RawJson::within(bytes, part);
+        let params = self.params.map_or(RawJson::empty_object(), raw);
+        let outcome = match (self.method, self.id, self.error, self.result) {
+            (Some(method), Some(id), ..) => return Some(Message::Request { id: raw(id), method, params }),
+            (Some(method), None, ..) => return Some(Message::Notification { method, params }),
+            (None, _, Some(error), _) => Err(RpcError(raw(error))),
+            (None, _, None, Some(result)) => Ok(raw(result)),
+            // Some servers write an empty result as `null`.
+            (None, Some(_), None, None) => Ok(RawJson::empty_object()),
+            (None, None, None, None) => return None,
+        };
+        Some(Message::Reply { id: self.id.and_then(|id| our_id(id.get())), outcome })
+    }
+}
+
+/// Reads an id or token that this client made. Some servers echo the number as a string or a float.
+pub(crate) fn our_id(json: &str) -> Option<u64> {
+    json.trim_matches('"').trim_end_matches(".0").parse().ok()
+}
+
+pub(crate) fn envelope(capacity: usize) -> ObjectWriter {
+    let mut message = ObjectWriter::with_capacity(capacity);
+    message.value("jsonrpc", "2.0");
+    message
+}
+
+pub(crate) fn notification(method: &str, params: Option<&RawJson>) -> RawJson {
+    let mut message = envelope(128);
+    message.value("method", method);
+    if let Some(params) = params {
+        message.raw("params", params);
+    }
+    message.finish()
+}
+
+pub(crate) fn reply(id: &RawJson, outcome: &Result<RawJson, RpcError>) -> RawJson {
+    let mut message = envelope(128);
+    message.raw("id", id);
+    match outcome {
+        Ok(result) => message.raw("result", result),
+        Err(error) => message.raw("error", error.as_json()),
+    }
+    message.finish()
+}
+
+/// The id of a reply that is too long to keep, from its first and last bytes: the id precedes or follows the result.
+pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
+    let id_in = |parts: [&[u8]; 2]| our_id(RawJson::parse(parts.concat()).ok()?.get("id")?.as_str());
+    let before = [br#""result""#.as_slice(), br#""error""#]
+        .into_iter()
+        .find_map(|key| id_in([&head[..memchr::memmem::find(head, key)? + key.len()], b":0}"]));
+    let is_request = memchr::memmem::find(head, br#""method""#).is_some();
+    before.or_else(|| id_in([b"{", &tail[memchr::memmem::rfind(tail, br#""id""#).filter(|_| !is_request)?..]]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::id_of_truncated;
+
+    #[test]
+    fn finds_the_id_on_either_side_of_a_result_but_not_inside_it() {
+        assert_eq!(id_of_truncated(br#"{"jsonrpc":"2.0","id":7,"result":{"a":"xx"#, b"x\"}}"), Some(7));
+        assert_eq!(id_of_truncated(br#"{"result":{"a":"xx"#, br#"x"},"jsonrpc":"2.0","id":8}"#), Some(8));
+        assert_eq!(id_of_truncated(br#"{"result":{"id":1,"a":"xx"#, br#"x","id":9}}"#), None);
+        assert_eq!(id_of_truncated(br#"{"method":"m","params":{"a":"xx"#, br#"x"},"id":3}"#), None);
+    }
+}

@@ -1,0 +1,107 @@
+//! Bounds the time and stack that a stranger's schema can take.
+//!
+//! The validator cannot be interrupted, so every subschema gets a keyword that always passes, and that unwinds out of
+//! the validator once the budget is spent.
+
+use std::{
+    cell::Cell,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    time::{Duration, Instant},
+};
+
+use jsonschema::{Keyword, ValidationError};
+use serde_json::{Map, Value, json};
+
+pub(super) const KEYWORD: &str = "x-toolway-budget";
+const MAX_SUBSCHEMAS: usize = 4000;
+/// Half of what a thread has by default.
+const MAX_STACK_BYTES: usize = 1024 * 1024;
+
+thread_local! {
+    /// The deadline, and where the stack stood at the start.
+    static BUDGET: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
+}
+
+fn stack_position() -> usize {
+    let marker = 0_u8;
+    std::ptr::from_ref(std::hint::black_box(&marker)).addr()
+}
+
+/// Runs `work`, or gives `None` if it takes more than `time` or too much stack.
+pub(super) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> Option<T> {
+    BUDGET.set(Some((Instant::now() + time, stack_position())));
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    BUDGET.set(None);
+    outcome.ok()
+}
+
+pub(super) fn spend() {
+    if let Some((deadline, start)) = BUDGET.get()
+        && (Instant::now() > deadline || start.abs_diff(stack_position()) > MAX_STACK_BYTES)
+    {
+        resume_unwind(Box::new(()));
+    }
+}
+
+pub(super) struct Checkpoint;
+
+impl<'i> Keyword<'i> for Checkpoint {
+    fn validate(&self, _: &'i Value) -> Result<(), ValidationError<'i>> {
+        spend();
+        Ok(())
+    }
+
+    fn is_valid(&self, _: &'i Value) -> bool {
+        spend();
+        true
+    }
+}
+
+/// Adds the checkpoints. Fails with the reason if the schema cannot be bounded.
+pub(super) fn add_checkpoints(schema: &mut Value) -> Result<(), &'static str> {
+    visit(schema, &mut 0)
+}
+
+/// A `$ref` can point anywhere, so whatever is not known to be data is taken for a schema.
+fn visit(schema: &mut Value, count: &mut usize) -> Result<(), &'static str> {
+    match schema {
+        Value::Array(items) => items.iter_mut().try_for_each(|item| visit(item, count)),
+        Value::Object(keywords) => visit_keywords(keywords, count),
+        _ => Ok(()),
+    }
+}
+
+fn visit_keywords(keywords: &mut Map<String, Value>, count: &mut usize) -> Result<(), &'static str> {
+    *count += 1;
+    if *count > MAX_SUBSCHEMAS {
+        return Err("it has more than 4,000 subschemas");
+    }
+    keywords.retain(|keyword, _| !matches!(keyword.as_str(), "default" | "examples"));
+    for (keyword, value) in keywords.iter_mut() {
+        match (keyword.as_str(), value) {
+            ("const" | "enum", data) if has_reference(data) => return Err("it has a reference inside a constant"),
+            ("const" | "enum", _) => {}
+            (
+                "$defs" | "definitions" | "properties" | "patternProperties" | "dependencies" | "dependentSchemas"
+                | "dependentRequired" | "$vocabulary",
+                Value::Object(by_name),
+            ) => by_name.values_mut().try_for_each(|schema| visit(schema, count))?,
+            (_, other) => visit(other, count)?,
+        }
+    }
+    // `allOf` is evaluated before the keywords that branch. Appending keeps pointers into it valid.
+    if let Value::Array(all) = keywords.entry("allOf").or_insert(json!([])) {
+        all.push(json!({KEYWORD: true}));
+    }
+    Ok(())
+}
+
+fn has_reference(data: &Value) -> bool {
+    match data {
+        Value::Array(items) => items.iter().any(has_reference),
+        Value::Object(members) => members.iter().any(|(key, value)| {
+            matches!(key.as_str(), "$ref" | "$dynamicRef" | "$recursiveRef") || has_reference(value)
+        }),
+        _ => false,
+    }
+}

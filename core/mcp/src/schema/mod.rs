@@ -1,0 +1,153 @@
+//! Arguments, and their validation against a server's schema.
+
+pub(crate) mod arguments;
+mod budget;
+
+use std::{sync::Arc, time::Duration};
+
+use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
+use serde_json::Value;
+use tokio::task::spawn_blocking;
+
+use crate::{Arguments, RawJson, error::excerpt};
+
+const MAX_SCHEMA_BYTES: usize = 1024 * 1024;
+const MAX_VIOLATIONS: usize = 20;
+const MAX_BACKTRACKS: usize = 100_000;
+/// Validation starts on the caller's thread, and moves to a blocking one if it takes longer than this.
+const INLINE_TIME: Duration = Duration::from_millis(2);
+const MAX_TIME: Duration = Duration::from_secs(1);
+
+/// A compiled JSON Schema. It never fetches a reference, and takes at most a second to compile or to validate.
+#[derive(Clone)]
+pub struct Schema(Arc<Validator>);
+
+/// Why a schema cannot be used to validate.
+#[derive(Debug, thiserror::Error)]
+#[error("the schema cannot be used: {0}")]
+pub struct UnusableSchema(String);
+
+/// One way in which arguments miss their schema.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// A JSON Pointer to the value.
+    pub pointer: String,
+    /// What is wrong with it.
+    pub detail: String,
+}
+
+impl Schema {
+    /// Compiles on a blocking thread. A schema that names no dialect is read as 2020-12.
+    ///
+    /// # Errors
+    /// It is invalid, refers to another document, or is too large or too slow.
+    pub async fn compile(schema: RawJson) -> Result<Self, UnusableSchema> {
+        let compiled = spawn_blocking(move || budget::within(MAX_TIME, || build(&schema))).await.ok().flatten();
+        compiled.unwrap_or_else(|| Err("it is too complex".into())).map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
+    }
+
+    /// The first 20 violations. There are none if validation runs out of time: the server has the last word anyway.
+    pub async fn violations(&self, arguments: &Arguments) -> Vec<Violation> {
+        if let Some(violations) = self.check(arguments, INLINE_TIME) {
+            return violations;
+        }
+        let (schema, arguments) = (self.clone(), arguments.clone());
+        spawn_blocking(move || schema.check(&arguments, MAX_TIME)).await.ok().flatten().unwrap_or_default()
+    }
+
+    fn check(&self, arguments: &Arguments, time: Duration) -> Option<Vec<Violation>> {
+        budget::within(time, || {
+            if self.0.is_valid(arguments.value()) {
+                return Vec::new();
+            }
+            self.0.iter_errors(arguments.value()).filter_map(violation).take(MAX_VIOLATIONS).collect()
+        })
+    }
+}
+
+fn build(schema: &RawJson) -> Result<Validator, String> {
+    if schema.as_bytes().len() > MAX_SCHEMA_BYTES {
+        return Err("it is larger than 1 MiB".into());
+    }
+    let mut schema: Value = schema.read().map_err(|error| error.to_string())?;
+    budget::add_checkpoints(&mut schema)?;
+    jsonschema::options()
+        .offline()
+        .should_validate_formats(false)
+        .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
+        .with_keyword(budget::KEYWORD, |_, _, _| {
+            budget::spend();
+            Ok(Box::new(budget::Checkpoint))
+        })
+        .build(&schema)
+        .map_err(|error| excerpt(&error.masked().to_string()))
+}
+
+fn violation(error: ValidationError) -> Option<Violation> {
+    let detail = match error.kind() {
+        ValidationErrorKind::BacktrackLimitExceeded { .. } => return None,
+        ValidationErrorKind::Enum { options } => format!("value is not one of {options}"),
+        ValidationErrorKind::Not { .. } => "value matches a schema that it must not".into(),
+        _ => error.masked().to_string(),
+    };
+    Some(Violation { pointer: error.instance_path().to_string(), detail: excerpt(&detail) })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    async fn pointers(schema: Value, arguments: Value) -> Result<Vec<String>, UnusableSchema> {
+        let schema = Schema::compile(RawJson::of(&schema)).await?;
+        let violations = schema.violations(&Arguments::parse(arguments.to_string()).unwrap()).await;
+        Ok(violations.into_iter().map(|violation| violation.pointer).collect())
+    }
+
+    /// Definitions `0..=length`, each made by `link` from a reference to the next.
+    fn chain(length: usize, link: impl Fn(Value) -> Value, last: Value) -> Value {
+        let links = (0..length).map(|n| (n.to_string(), link(json!({"$ref": format!("#/$defs/{}", n + 1)}))));
+        json!({"$ref": "#/$defs/0", "$defs": links.chain([(length.to_string(), last)]).collect::<Value>()})
+    }
+
+    #[tokio::test]
+    async fn checkpoints_change_no_verdict() {
+        let schema = json!({
+            "allOf": [{"properties": {"a": {"type": "integer"}}}],
+            "properties": {"b": {"$ref": "#/allOf/0/properties/a"}, "default": {"const": {"x": 1}}, "enum": {}},
+            "unevaluatedProperties": false,
+        });
+        assert!(pointers(schema.clone(), json!({"a": 1, "b": 2, "default": {"x": 1}})).await.unwrap().is_empty());
+        let found = pointers(schema, json!({"b": "x", "default": {}})).await.unwrap();
+        assert!(found.contains(&"/b".into()) && found.contains(&"/default".into()), "{found:?}");
+    }
+
+    #[tokio::test]
+    async fn exponential_schemas_end_without_a_verdict() {
+        for (keyword, last) in [("allOf", json!({})), ("anyOf", json!({"type": "null"})), ("oneOf", json!({}))] {
+            for dialect in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
+                let mut schema = chain(60, |next| json!({keyword: [next, next]}), last.clone());
+                schema["$schema"] = dialect.into();
+                assert!(pointers(schema, json!({})).await.unwrap_or_default().len() <= 1, "{keyword} {dialect}");
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn long_and_circular_references_do_not_overflow_the_stack() {
+        let long = chain(3900, |next| next, json!({}));
+        let deep = chain(900, |next| json!({"not": {"not": {"allOf": [next]}}}), json!({}));
+        let circular = chain(1, |next| json!({"allOf": [next]}), json!({"$ref": "#/$defs/0"}));
+        for schema in [long, deep, circular] {
+            assert!(pointers(schema, json!({})).await.unwrap_or_default().is_empty());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_pattern_that_backtracks_too_far_is_not_held_against_the_caller() {
+        let schema = json!({"properties": {"a": {"pattern": "^(a|a)*(?=b)\\1$"}}});
+        assert!(pointers(schema, json!({"a": "a".repeat(64)})).await.unwrap().is_empty());
+    }
+}

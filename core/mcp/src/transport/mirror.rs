@@ -1,0 +1,130 @@
+//! The modern revision repeats parts of a request's body in HTTP headers, for proxies to route by.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+
+use crate::{Arguments, RawJson, Revision, client::link::Draft};
+
+pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+const NAME: HeaderName = HeaderName::from_static("mcp-name");
+const KEYWORD: &str = "x-mcp-header";
+const MAX_MIRRORS: usize = 100;
+
+pub(crate) fn request_headers(draft: &Draft) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(8);
+    headers.extend(draft.headers.clone());
+    headers.insert(PROTOCOL_VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
+    headers.insert(METHOD, encode(draft.method));
+    let subject = match draft.method {
+        "tools/call" | "prompts/get" => "name",
+        "resources/read" => "uri",
+        "tasks/get" | "tasks/update" | "tasks/cancel" => "taskId",
+        _ => return headers,
+    };
+    let name = draft.params.iter().find(|(key, _)| *key == subject).and_then(|(_, name)| name.read::<String>().ok());
+    headers.extend(name.map(|name| (NAME, encode(&name))));
+    headers
+}
+
+fn encode(text: &str) -> HeaderValue {
+    let looks_encoded = text.starts_with("=?base64?") && text.ends_with("?=");
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && !looks_encoded;
+    let value = if is_plain { text.try_into() } else { format!("=?base64?{}?=", STANDARD.encode(text)).try_into() };
+    value.expect("visible ASCII is a header value")
+}
+
+/// The arguments that a tool wants in `Mcp-Param-*` headers, each with its path.
+#[derive(Debug, Default)]
+pub(crate) struct Mirrors(Vec<(HeaderName, Vec<String>)>);
+
+impl Mirrors {
+    /// Fails with the reason if an annotation breaks the specification's rules.
+    pub(crate) fn of(definition: &RawJson) -> Result<Self, &'static str> {
+        let mut mirrors = Self::default();
+        if definition.as_str().contains(KEYWORD) {
+            mirrors.collect(&definition.field("inputSchema").unwrap_or_default(), Some(&[]))?;
+        }
+        Ok(mirrors)
+    }
+
+    /// `path` is `None` once the way from the root has led through anything but `properties`.
+    fn collect(&mut self, schema: &Value, path: Option<&[String]>) -> Result<(), &'static str> {
+        if let Some(items) = schema.as_array() {
+            return items.iter().try_for_each(|item| self.collect(item, None));
+        }
+        for (keyword, value) in schema.as_object().into_iter().flatten() {
+            match keyword.as_str() {
+                KEYWORD => self.add(value, schema, path)?,
+                "const" | "default" | "enum" | "examples" => {}
+                "properties" => {
+                    for (name, property) in value.as_object().into_iter().flatten() {
+                        let path = path.map(|path| [path, std::slice::from_ref(name)].concat());
+                        self.collect(property, path.as_deref())?;
+                    }
+                }
+                _ => self.collect(value, None)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &Value, property: &Value, path: Option<&[String]>) -> Result<(), &'static str> {
+        let path = path.filter(|path| !path.is_empty()).ok_or("x-mcp-header is not on a plain property")?;
+        let name = name.as_str().filter(|name| !name.is_empty());
+        let name = name.and_then(|name| HeaderName::try_from(format!("mcp-param-{name}")).ok());
+        let name = name.ok_or("x-mcp-header is not a header name")?;
+        let types = property["type"].as_array().map_or(std::slice::from_ref(&property["type"]), Vec::as_slice);
+        let is_primitive = |name: &Value| matches!(name.as_str(), Some("string" | "integer" | "boolean"));
+        if !types.iter().any(is_primitive) || !types.iter().all(|name| is_primitive(name) || name == "null") {
+            return Err("x-mcp-header is on a property that is not a string, an integer or a boolean");
+        }
+        if self.0.len() >= MAX_MIRRORS || self.0.iter().any(|(taken, _)| *taken == name) {
+            return Err("x-mcp-header names a header twice, or more than 100");
+        }
+        self.0.push((name, path.to_vec()));
+        Ok(())
+    }
+
+    pub(crate) fn headers(&self, arguments: &Arguments) -> HeaderMap {
+        let header = |(name, path): &(HeaderName, Vec<String>)| {
+            let value = match path.iter().try_fold(arguments.value(), |value, key| value.get(key))? {
+                Value::String(text) => encode(text),
+                Value::Bool(flag) => encode(&flag.to_string()),
+                Value::Number(number) => encode(number.to_string().trim_end_matches(".0")),
+                _ => return None,
+            };
+            Some((name.clone(), value))
+        };
+        self.0.iter().filter_map(header).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn encodes_whatever_a_header_could_not_carry_or_would_misread() {
+        assert_eq!(encode("eu west"), "eu west");
+        for text in ["Zürich", " padded", "two\nlines", "=?base64?x?="] {
+            assert_eq!(encode(text), format!("=?base64?{}?=", STANDARD.encode(text)).as_str());
+        }
+    }
+
+    #[test]
+    fn accepts_annotations_only_on_primitive_properties_reached_through_properties() {
+        let of = |schema: Value| Mirrors::of(&RawJson::of(&json!({"inputSchema": schema})));
+        let marked = |kind| json!({"type": kind, "x-mcp-header": "Zone"});
+        let nested = of(json!({"properties": {"a": {"properties": {"b": marked("integer")}}}})).unwrap();
+        let headers = nested.headers(&Arguments::parse(r#"{"a": {"b": 42.0}}"#).unwrap());
+        assert_eq!(headers["mcp-param-zone"], "42");
+        assert!(of(json!({"properties": {"x-mcp-header": {"type": "string"}}})).unwrap().0.is_empty());
+        assert!(of(json!({"properties": {"a": marked("number")}})).is_err());
+        assert!(of(json!({"properties": {"a": {"items": marked("string")}}})).is_err());
+        assert!(of(json!({"properties": {"a": marked("string"), "b": marked("boolean")}})).is_err());
+    }
+}

@@ -1,0 +1,111 @@
+//! The transports. Each carries messages out, and gives what comes in to the router.
+
+mod local;
+pub(crate) mod mirror;
+mod process;
+mod remote;
+mod sse;
+pub(crate) mod stdio;
+mod streamable;
+
+use std::{sync::Arc, time::Duration};
+
+use http::HeaderMap;
+use tokio::sync::oneshot;
+
+pub(crate) use self::remote::Remote;
+use self::{sse::Sse, stdio::Stdio, streamable::Streamable};
+use crate::{
+    Endpoint, Error, RawJson, Revision, Transport,
+    client::{
+        options::Place,
+        router::{Outcome, Router},
+    },
+    server::SharedHandler,
+};
+
+pub(crate) struct Outgoing {
+    pub(crate) body: RawJson,
+    /// The id, if this is a request.
+    pub(crate) id: Option<u64>,
+    /// The headers that mirror the body, if this is a modern request over HTTP.
+    pub(crate) modern: Option<HeaderMap>,
+}
+
+pub(crate) enum Wire {
+    Streamable(Arc<Streamable>),
+    Sse(Box<Sse>),
+    Stdio(Stdio),
+    Local(SharedHandler),
+}
+
+impl Wire {
+    pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, router: &Arc<Router>) -> Result<Self, Error> {
+        Ok(match &endpoint.0 {
+            Place::Url(remote, _) if transport == Transport::Sse => {
+                Self::Sse(Box::new(Sse::open(remote, router).await?))
+            }
+            Place::Url(remote, _) => Self::Streamable(Streamable::open(remote, router)),
+            Place::Command(make) => Self::Stdio(Stdio::open(make, router)?),
+            Place::InProcess(handler) => Self::Local(handler.clone()),
+        })
+    }
+
+    pub(crate) fn transport(&self) -> Transport {
+        match self {
+            Self::Streamable(_) => Transport::StreamableHttp,
+            Self::Sse(_) => Transport::Sse,
+            Self::Stdio(_) => Transport::Stdio,
+            Self::Local(_) => Transport::InProcess,
+        }
+    }
+
+    pub(crate) fn is_streamable_http(&self) -> bool {
+        matches!(self, Self::Streamable(_))
+    }
+
+    /// Sends a message. Where the reply has a channel of its own, this also reads that channel.
+    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
+        match self {
+            Self::Streamable(http) => http.send(message, router).await,
+            Self::Sse(sse) => Box::pin(sse.send(message, router)).await,
+            Self::Stdio(stdio) => stdio.send(message).await,
+            Self::Local(handler) => Box::pin(local::send(handler, message, router)).await,
+        }
+    }
+
+    /// Notes the revision that `initialize` agreed on.
+    pub(crate) fn settle_on(&self, revision: Revision) {
+        if let Self::Streamable(http) = self {
+            http.settle_on(revision);
+        }
+    }
+
+    /// Reads the legacy channel for messages that belong to no request, where that has to be asked for.
+    /// `opened` is dropped once the server has answered.
+    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
+        if let Self::Streamable(http) = self {
+            http.listen(router, opened).await;
+        }
+    }
+
+    /// Resolves once a closed connection holds nothing any more.
+    pub(crate) async fn released(&self) {
+        match self {
+            Self::Streamable(http) => http.released.cancelled().await,
+            Self::Stdio(stdio) => stdio.released.cancelled().await,
+            Self::Sse(_) | Self::Local(_) => {}
+        }
+    }
+}
+
+/// The pause before a stream is opened again. It grows while streams keep ending early.
+#[derive(Default)]
+pub(crate) struct Backoff(u32);
+
+impl Backoff {
+    pub(crate) fn after(&mut self, lasted: Duration) -> Duration {
+        self.0 = if lasted > Duration::from_secs(10) { 0 } else { (self.0 + 1).min(8) };
+        Duration::from_millis(125 << self.0)
+    }
+}

@@ -1,0 +1,104 @@
+//! A child process, and the end of everything that it started.
+
+use std::{
+    collections::HashSet,
+    fs, io,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group, test_kill_process_group};
+use tokio::{
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    time::{sleep, timeout},
+};
+
+/// How long each of closing stdin, TERM and KILL gets to work.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Process {
+    child: Child,
+    /// The child's own process group, and those that its descendants have made.
+    groups: HashSet<Pid>,
+}
+
+impl Process {
+    pub(crate) fn spawn(command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
+        let mut command = Command::from(command);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut child = command.spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            unreachable!("all three are piped");
+        };
+        let groups = pid_of(&child).into_iter().collect();
+        Ok((Self { child, groups }, stdin, stdout, stderr))
+    }
+
+    pub(crate) async fn exited(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
+    }
+
+    pub(crate) fn how_it_ended(&mut self) -> String {
+        match self.child.try_wait() {
+            Ok(Some(status)) => format!("the server's process ended ({status})"),
+            _ => "the server's process closed its standard streams".into(),
+        }
+    }
+
+    /// Closes stdin, then sends TERM, then KILL, until no process is left.
+    pub(crate) async fn stop(mut self, stdin: ChildStdin) {
+        // Descendants can be found only while their parents live.
+        let descendants = pid_of(&self.child).map(descendants).unwrap_or_default();
+        let groups = descendants.into_iter().filter_map(|pid| getpgid(Some(pid)).ok());
+        self.groups.extend(groups.filter(|group| *group != getpgrp()));
+        drop(stdin);
+        let _ = timeout(GRACE, self.child.wait()).await;
+        for signal in [Signal::TERM, Signal::KILL] {
+            self.signal(signal);
+            let _ = timeout(GRACE, self.all_gone()).await;
+        }
+        self.groups.clear();
+    }
+
+    async fn all_gone(&mut self) {
+        let _ = self.child.wait().await;
+        loop {
+            self.groups.retain(|group| test_kill_process_group(*group).is_ok());
+            if self.groups.is_empty() {
+                return;
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        for group in &self.groups {
+            let _ = kill_process_group(*group, signal);
+        }
+    }
+}
+
+/// Covers a runtime that shuts down before `stop` has run.
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+fn pid_of(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}
+
+/// Empty where there is no `/proc`.
+fn descendants(root: Pid) -> Vec<Pid> {
+    let (mut found, mut unvisited) = (Vec::new(), vec![root]);
+    while let Some(pid) = unvisited.pop() {
+        found.push(pid);
+        for thread in fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero())).into_iter().flatten().flatten() {
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            unvisited.extend(children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)));
+        }
+    }
+    found
+}

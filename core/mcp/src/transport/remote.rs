@@ -1,0 +1,104 @@
+//! What the two HTTP transports share.
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use toolway_egress::{Events, Response};
+use url::Url;
+
+use crate::{Error, ErrorKind, RawJson, RpcError, client::router::Router, error::excerpt, message::Message};
+
+const MAX_ERROR_BYTES: usize = 256 * 1024;
+
+#[derive(Clone)]
+pub(crate) struct Remote {
+    pub(crate) http: toolway_egress::Client,
+    pub(crate) url: Url,
+    pub(crate) headers: HeaderMap,
+}
+
+impl Remote {
+    pub(crate) async fn post(&self, mut headers: HeaderMap, body: &RawJson) -> Result<Response, Error> {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        self.send(Method::POST, headers, body.as_bytes().clone()).await
+    }
+
+    pub(crate) async fn get_events(&self, mut headers: HeaderMap, router: &Router) -> Result<Events, Error> {
+        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
+        let response = self.send(Method::GET, headers, Bytes::new()).await?;
+        if !response.status().is_success() {
+            return Err(Refusal::read(response).await.into_error());
+        }
+        if !response.is_event_stream() {
+            return Err(not_mcp(&response));
+        }
+        Ok(response.events(router.options.max_message_bytes()))
+    }
+
+    /// The protocol's headers win over the endpoint's own.
+    pub(crate) async fn send(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Response, Error> {
+        for (name, value) in &self.headers {
+            headers.entry(name).or_insert_with(|| value.clone());
+        }
+        Ok(self.http.send(method, self.url.clone(), headers, body).await?)
+    }
+}
+
+pub(crate) fn not_mcp(response: &Response) -> Error {
+    let media_type = excerpt(response.header("content-type").unwrap_or("no content type"));
+    Error::protocol(format!("the server answered HTTP {} with {media_type}, and not with MCP", response.status()))
+}
+
+/// A reader's limit has room for the envelope; the limit that callers know is the result's.
+pub(crate) fn read_error(error: toolway_egress::Error, router: &Router) -> Error {
+    match error {
+        toolway_egress::Error::TooLarge(_) => ErrorKind::TooLarge(router.options.max_result_bytes).dispatched(true),
+        other => other.into(),
+    }
+}
+
+/// A response with a status other than 2xx.
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
+    pub(crate) error: Option<RpcError>,
+    /// Whether the error names a request, which shows that the server has read it.
+    pub(crate) is_reply: bool,
+    pub(crate) text: String,
+}
+
+impl Refusal {
+    pub(crate) async fn read(response: Response) -> Self {
+        let status = response.status();
+        if let Some(target) = response.header("location").filter(|_| status.is_redirection()) {
+            let target = excerpt(target.split(['?', '#']).next().unwrap_or_default());
+            let text = format!("it redirects to {target}; only 307 and 308 within one origin are followed");
+            return Self { status, error: None, is_reply: false, text };
+        }
+        let is_page = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
+        let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
+        let (error, is_reply) = match Message::parse(&body).and_then(|mut messages| messages.pop()) {
+            Some(Message::Reply { id, outcome: Err(error) }) if error.code() != 0 => (Some(error), id.is_some()),
+            _ => (None, false),
+        };
+        let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };
+        Self { status, error, is_reply, text }
+    }
+
+    pub(crate) fn into_error(self) -> Error {
+        // A proxy gives 408, 499 and 5xx also when the server is working on the request.
+        let may_have_run = self.status.is_server_error() || matches!(self.status.as_u16(), 302 | 303 | 408 | 499);
+        match self.error {
+            Some(error) if !matches!(self.status.as_u16(), 401 | 403 | 429) => {
+                if self.is_reply {
+                    error.into()
+                } else {
+                    ErrorKind::Rpc(error).dispatched(may_have_run)
+                }
+            }
+            _ => ErrorKind::Status(self.status, self.text).dispatched(may_have_run),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The stdio transport: a child process with one message on each line.
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use bytes::Buf;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{ChildStderr, ChildStdin, ChildStdout},
+    sync::mpsc,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Outgoing, process::Process};
+use crate::{
+    Error, ErrorKind,
+    client::{options::MakeCommand, router::Router},
+    message,
+};
+
+const QUEUE_CAPACITY: usize = 64;
+const TAIL_BYTES: usize = 8 * 1024;
+/// How much of each end of an oversized line is kept, to find its id.
+const EDGE_BYTES: usize = 256;
+/// How long a process that is ending gets for its last words.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// The last 8 KiB that a command wrote to stderr, or to stdout outside of messages. Clones share them.
+#[derive(Clone, Default)]
+pub struct StderrTail(Arc<Mutex<VecDeque<u8>>>);
+
+impl StderrTail {
+    /// The bytes as text.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.bytes().make_contiguous()).into_owned()
+    }
+
+    pub(crate) fn clear(&self) {
+        self.bytes().clear();
+    }
+
+    fn push(&self, written: &[u8]) {
+        let mut bytes = self.bytes();
+        bytes.extend(&written[written.len().saturating_sub(TAIL_BYTES)..]);
+        let excess = bytes.len().saturating_sub(TAIL_BYTES);
+        bytes.drain(..excess);
+    }
+
+    fn bytes(&self) -> MutexGuard<'_, VecDeque<u8>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct Stdio {
+    /// One task writes, so a request that is cancelled never leaves half a line.
+    queue: mpsc::Sender<Outgoing>,
+    pub(crate) released: CancellationToken,
+}
+
+impl Stdio {
+    pub(crate) fn open(make: &MakeCommand, router: &Arc<Router>) -> Result<Self, Error> {
+        let failed = |detail| ErrorKind::Spawn(detail).dispatched(false);
+        let command = make().map_err(|error| failed(format!("the command: {error}")))?;
+        let program = command.get_program().display().to_string();
+        let (mut process, mut stdin, stdout, stderr) =
+            Process::spawn(command).map_err(|error| failed(format!("`{program}`: {error}")))?;
+        let (queue, queued) = mpsc::channel(QUEUE_CAPACITY);
+        let released = CancellationToken::new();
+        let (router, release) = (router.clone(), released.clone().drop_guard());
+        tokio::spawn(async move {
+            let _release = release;
+            let mut reader = tokio::spawn(read_messages(stdout, router.clone()));
+            let mut logger = tokio::spawn(read_stderr(stderr, router.options.stderr.clone()));
+            let ended_by_itself = tokio::select! {
+                () = router.closed.cancelled() => false,
+                _ = write_messages(&mut stdin, queued, &router) => true,
+                _ = process.exited() => true,
+                _ = &mut reader => true,
+            };
+            if ended_by_itself {
+                let last_words = async {
+                    if !reader.is_finished() {
+                        let _ = (&mut reader).await;
+                    }
+                    let _ = tokio::join!(&mut logger, process.exited());
+                };
+                let _ = timeout(LAST_WORDS, last_words).await;
+                router.close(ErrorKind::Closed(process.how_it_ended()));
+            }
+            process.stop(stdin).await;
+            reader.abort();
+            logger.abort();
+        });
+        Ok(Self { queue, released })
+    }
+
+    pub(crate) async fn send(&self, message: Outgoing) -> Result<(), Error> {
+        // If the writer has gone, the router is about to tell every request how the process ended.
+        let _ = self.queue.send(message).await;
+        Ok(())
+    }
+}
+
+async fn write_messages(
+    stdin: &mut ChildStdin,
+    mut queued: mpsc::Receiver<Outgoing>,
+    router: &Router,
+) -> io::Result<()> {
+    while let Some(message) = queued.recv().await {
+        if message.id.is_some_and(|id| !router.mark_sent(id)) {
+            continue;
+        }
+        let mut line = message.body.one_line().as_bytes().clone().chain(b"\n".as_slice());
+        let length = line.remaining();
+        if let Err(error) = stdin.write_all_buf(&mut line).await {
+            if let Some(id) = message.id.filter(|_| line.remaining() == length) {
+                router.mark_unsent(id);
+            }
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<()> {
+    let mut stdout = BufReader::with_capacity(16 * 1024, stdout);
+    let limit = router.options.max_message_bytes();
+    loop {
+        let mut line = Vec::new();
+        if (&mut stdout).take(limit as u64).read_until(b'\n', &mut line).await? == 0 {
+            return Ok(());
+        }
+        if line.len() == limit && !line.ends_with(b"\n") {
+            skip_oversized(line, &mut stdout, &router).await?;
+            continue;
+        }
+        let line = line.into();
+        if !router.receive(&line, None) {
+            router.options.stderr.push(&line);
+        }
+    }
+}
+
+/// Reads past the rest of a line, and fails only the request that it answers.
+async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, router: &Router) -> io::Result<()> {
+    let head = line[..EDGE_BYTES].to_vec();
+    let mut tail = line.split_off(line.len() - EDGE_BYTES);
+    drop(line);
+    while !tail.ends_with(b"\n") && stdout.take(64 * 1024).read_until(b'\n', &mut tail).await? > 0 {
+        tail.drain(..tail.len() - EDGE_BYTES);
+    }
+    match message::id_of_truncated(&head, &tail) {
+        Some(id) => router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).dispatched(true))),
+        None => router.close_over_size(),
+    }
+    Ok(())
+}
+
+async fn read_stderr(mut stderr: ChildStderr, tail: StderrTail) {
+    let mut buffer = vec![0; TAIL_BYTES];
+    while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
+        tail.push(&buffer[..length]);
+    }
+}

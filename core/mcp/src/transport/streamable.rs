@@ -1,0 +1,232 @@
+//! Streamable HTTP, in both eras.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use toolway_egress::{Events, Response};
+
+use super::{
+    Backoff, Outgoing,
+    mirror::PROTOCOL_VERSION,
+    remote::{Refusal, Remote, not_mcp, read_error},
+};
+use crate::{
+    Error, ErrorKind, Revision, RpcError,
+    client::{
+        call::Purpose,
+        router::{Outcome, Router},
+    },
+};
+
+const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+const DEFAULT_RETRY: Duration = Duration::from_millis(250);
+/// How often in a row a request's stream may fail to resume.
+const MAX_FAILED_RESUMES: u32 = 3;
+
+pub(crate) struct Streamable {
+    remote: Remote,
+    session: OnceLock<HeaderValue>,
+    revision: OnceLock<Revision>,
+    pub(crate) released: CancellationToken,
+}
+
+/// Where a stream would go on.
+#[derive(Default)]
+struct Position {
+    last_event_id: Option<HeaderValue>,
+    retry: Option<Duration>,
+}
+
+impl Streamable {
+    pub(crate) fn open(remote: &Remote, router: &Router) -> Arc<Self> {
+        let (session, revision, released) = Default::default();
+        let http = Arc::new(Self { remote: remote.clone(), session, revision, released });
+        let (closing, closed) = (http.clone(), router.closed.clone());
+        tokio::spawn(async move {
+            let _released = closing.released.drop_guard_ref();
+            closed.cancelled().await;
+            if closing.session.get().is_some() {
+                let goodbye = closing.remote.send(Method::DELETE, closing.legacy_headers(), Bytes::new());
+                let _ = timeout(GOODBYE_TIMEOUT, goodbye).await;
+            }
+        });
+        http
+    }
+
+    pub(crate) fn settle_on(&self, revision: Revision) {
+        let _ = self.revision.set(revision);
+    }
+
+    fn legacy_headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::with_capacity(8);
+        headers.extend(self.session.get().map(|id| (SESSION_ID, id.clone())));
+        headers.extend(self.revision.get().map(|it| (PROTOCOL_VERSION, HeaderValue::from_static(it.as_str()))));
+        headers
+    }
+
+    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
+        let Outgoing { body, id, modern } = message;
+        if id.is_some_and(|id| !router.mark_sent(id)) {
+            return Ok(());
+        }
+        let is_legacy = modern.is_none();
+        let response = self.remote.post(modern.unwrap_or_else(|| self.legacy_headers()), &body).await?;
+        drop(body);
+        if !response.status().is_success() {
+            return Err(Box::pin(self.refused(response, id, router)).await);
+        }
+        let Some(id) = id else { return Ok(()) };
+        if let Some(session) = response.headers().get(SESSION_ID).filter(|_| is_legacy && self.revision.get().is_none())
+        {
+            let _ = self.session.set(session.clone());
+        }
+        let limit = router.options.max_message_bytes();
+        if response.is_event_stream() {
+            return Box::pin(self.follow(response.events(limit), id, is_legacy, router)).await;
+        }
+        if response.status() == StatusCode::ACCEPTED && is_legacy && self.revision.get().is_some() {
+            // Some servers put the reply on the GET stream.
+            return Ok(());
+        }
+        let is_json = response.header("content-type").is_some_and(|media_type| media_type.contains("json"));
+        let foreign = (!is_json).then(|| not_mcp(&response));
+        let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
+        router.receive(&body, Some(id));
+        match router.call(id) {
+            None => Ok(()),
+            Some(_) => Err(foreign
+                .unwrap_or_else(|| Error::protocol("the server's answer is not a JSON-RPC reply to the request"))),
+        }
+    }
+
+    /// Turns a refusal into an error, and ends a connection that the server no longer knows.
+    async fn refused(&self, response: Response, id: Option<u64>, router: &Router) -> Error {
+        let refusal = Refusal::read(response).await;
+        let call = id.and_then(|id| router.call(id));
+        let is_negotiating = call.is_none_or(|call| matches!(call.purpose, Purpose::Probe | Purpose::Handshake));
+        if is_negotiating || !self.is_forgotten(&refusal) {
+            return refusal.into_error();
+        }
+        router.retire();
+        ErrorKind::SessionLost.dispatched(false)
+    }
+
+    fn is_forgotten(&self, refusal: &Refusal) -> bool {
+        let code = refusal.error.as_ref().map(RpcError::code);
+        let blames_session = refusal.text.to_ascii_lowercase().contains("session");
+        match refusal.status {
+            StatusCode::NOT_FOUND => self.session.get().is_some() && (!refusal.is_reply || blames_session),
+            // Without a session this is a server that has changed its era.
+            StatusCode::BAD_REQUEST => {
+                let is_bad_request = matches!(code, None | Some(-32000 | -32001 | -32600));
+                code == Some(RpcError::UNSUPPORTED_VERSION)
+                    || (is_bad_request && blames_session)
+                    || (code == Some(-32000) && !refusal.is_reply)
+            }
+            _ => false,
+        }
+    }
+
+    /// Reads a request's stream up to its reply, resuming it where the revision and the server allow.
+    async fn follow(&self, events: Events, id: u64, resumable: bool, router: &Arc<Router>) -> Result<(), Error> {
+        let (mut position, mut failures, mut stream) = (Position::default(), 0, Ok(events));
+        loop {
+            let resumed_at = position.last_event_id.clone();
+            let error = match stream {
+                Ok(events) => match read(events, Some(id), &mut position, router).await {
+                    Ok(()) => return Ok(()),
+                    Err(error) => error,
+                },
+                Err(error) => Error::or_dispatched(error, true),
+            };
+            let was_cut = matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Closed(_));
+            // A server that set a `retry` closes streams on purpose, to be polled.
+            let is_polling = position.retry.is_some() && matches!(error.kind(), ErrorKind::Closed(_));
+            failures = if position.last_event_id == resumed_at && !is_polling { failures + 1 } else { 0 };
+            if !resumable || !was_cut || position.last_event_id.is_none() || failures >= MAX_FAILED_RESUMES {
+                let is_refused_resume =
+                    resumed_at.is_some() && matches!(error.kind(), ErrorKind::Status(..) | ErrorKind::Rpc(_));
+                return Err(if is_refused_resume { ended_early() } else { error });
+            }
+            sleep(position.retry.map_or(DEFAULT_RETRY, |retry| retry.max(Duration::from_millis(50)))).await;
+            stream = self.resume(&position, router).await;
+        }
+    }
+
+    async fn resume(&self, position: &Position, router: &Router) -> Result<Events, Error> {
+        let mut headers = self.legacy_headers();
+        headers.extend(position.last_event_id.clone().map(|id| (LAST_EVENT_ID, id)));
+        self.remote.get_events(headers, router).await
+    }
+
+    /// Keeps the GET stream open, unless the server has none.
+    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
+        let (mut position, mut backoff, mut opened) = (Position::default(), Backoff::default(), Some(opened));
+        let mut has_been_open = false;
+        loop {
+            let started = Instant::now();
+            let stream = self.resume(&position, router).await;
+            drop(opened.take());
+            match stream {
+                Ok(events) => {
+                    has_been_open = true;
+                    if let Err(error) = read(events, None, &mut position, router).await
+                        && matches!(error.kind(), ErrorKind::TooLarge(_))
+                    {
+                        // Resuming would bring the same event again.
+                        position.last_event_id = None;
+                    }
+                }
+                Err(error) => match error.kind() {
+                    ErrorKind::Network(_) => {}
+                    // 409 means that the server has not yet noticed the end of the last stream.
+                    ErrorKind::Status(status, _)
+                        if status.is_server_error() || matches!(status.as_u16(), 409 | 429) => {}
+                    _ if position.last_event_id.take().is_some() => {}
+                    _ if has_been_open && self.session.get().is_some() => return router.retire(),
+                    _ => return,
+                },
+            }
+            sleep(backoff.after(started.elapsed()).max(position.retry.unwrap_or_default())).await;
+        }
+    }
+}
+
+fn ended_early() -> Error {
+    ErrorKind::Closed("the server ended the stream before the result".into()).dispatched(true)
+}
+
+/// Gives a stream's messages to the router until the request `origin` has its reply.
+async fn read(
+    mut events: Events,
+    origin: Option<u64>,
+    position: &mut Position,
+    router: &Arc<Router>,
+) -> Result<(), Error> {
+    while let Some(event) = events.next().await.map_err(|error| read_error(error, router))? {
+        position.retry = event.retry.or(position.retry);
+        if let Some(id) = event.id {
+            position.last_event_id = HeaderValue::try_from(id).ok().filter(|id| !id.is_empty());
+        }
+        if event.name.as_deref() == Some("endpoint") {
+            return Err(Error::protocol("the server speaks HTTP+SSE, and not Streamable HTTP"));
+        }
+        router.receive(&event.data.into(), origin);
+        if origin.is_some_and(|id| router.call(id).is_none()) {
+            events.drain();
+            return Ok(());
+        }
+    }
+    Err(ended_early())
+}
