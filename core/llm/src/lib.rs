@@ -1,1 +1,15 @@
-//! x
+//! Adapters for model providers: a [`Prompt`] goes in, text streams out, and a whole [`Turn`] comes back.
+//!
+//! - A turn keeps the provider's own form beside the common one, so reasoning and signatures go back unchanged.
+//! - A turn that is cut off is an [`Error`], never a shorter turn. An error says whether to try again, and when.
+//! - Keys come only from the caller, never from the environment.
+
+mod error;
+mod openai_chat;
+mod provider;
+mod schema;
+mod transcript;
+
+pub use error::Error;
+pub use provider::{Delta, Kind, Prompt, Provider};
+pub use transcript::{Message, Part, Stop, Tool, ToolCall, ToolResult, Turn, Usage};

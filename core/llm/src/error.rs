@@ -1,0 +1,104 @@
+use std::time::Duration;
+
+use http::StatusCode;
+use serde_json::Value;
+use toolway_egress::Response;
+
+const MAX_ERROR_BYTES: usize = 64 * 1024;
+
+/// Why there is no turn. The text may quote the provider, but never holds the key.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Error {
+    detail: String,
+    retryable: bool,
+    retry_after: Option<Duration>,
+    network: Option<toolway_egress::Error>,
+}
+
+impl Error {
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        self.retryable
+    }
+
+    /// How long the provider asks us to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// The cause, if the guard or the network stopped the request.
+    pub fn network(&self) -> Option<&toolway_egress::Error> {
+        self.network.as_ref()
+    }
+
+    pub(crate) fn lasting(detail: impl Into<String>) -> Self {
+        Self { detail: detail.into(), retryable: false, retry_after: None, network: None }
+    }
+
+    pub(crate) fn passing(detail: impl Into<String>) -> Self {
+        Self { retryable: true, ..Self::lasting(detail) }
+    }
+
+    pub(crate) fn cut_off() -> Self {
+        Self::passing("the provider's stream ended before the turn did")
+    }
+
+    /// An error that arrives in a response which began with 200.
+    pub(crate) fn in_stream(error: &Value) -> Self {
+        Self { retryable: !is_out_of_quota(error), ..Self::lasting(format!("the provider failed: {}", reason(error))) }
+    }
+
+    pub(crate) async fn from_refusal(response: Response) -> Self {
+        let status = response.status();
+        let number = |name| response.header(name)?.trim().parse::<f64>().ok();
+        let hinted_seconds = number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after"));
+        let told = response.header("x-should-retry").and_then(|value| value.parse().ok());
+        let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
+        let body = serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
+        // Gemini wraps its error in an array.
+        let body = body.get(0).unwrap_or(&body);
+        let error = body.get("error").unwrap_or(body);
+        let may_pass = status.is_server_error()
+            || [StatusCode::REQUEST_TIMEOUT, StatusCode::CONFLICT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
+        Self {
+            detail: format!("the provider answered HTTP {}: {}", status.as_u16(), reason(error)),
+            retryable: told.unwrap_or(may_pass) && !is_out_of_quota(error),
+            retry_after: hinted_seconds
+                .or_else(|| retry_delay(error))
+                .and_then(|s| Duration::try_from_secs_f64(s).ok()),
+            network: None,
+        }
+    }
+
+    /// Takes the key out, and only then shortens the text, so that no piece of the key is left.
+    pub(crate) fn without(mut self, key: &str) -> Self {
+        let detail = if key.is_empty() { self.detail } else { self.detail.replace(key, "[redacted]") };
+        self.detail = detail.chars().take(1000).collect();
+        self
+    }
+}
+
+fn reason(error: &Value) -> String {
+    error["message"].as_str().or(error.as_str()).map_or_else(|| error.to_string(), str::to_owned)
+}
+
+fn is_out_of_quota(error: &Value) -> bool {
+    error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota"
+}
+
+/// Google's `RetryInfo`, such as `"retryDelay": "1.5s"`.
+fn retry_delay(error: &Value) -> Option<f64> {
+    error["details"]
+        .as_array()?
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s')?.parse().ok())
+}
+
+impl From<toolway_egress::Error> for Error {
+    fn from(error: toolway_egress::Error) -> Self {
+        use toolway_egress::Error::{Connect, Dns, Interrupted};
+        let retryable = matches!(error, Connect(_) | Dns(_) | Interrupted(_));
+        Self { detail: error.to_string(), retryable, retry_after: None, network: Some(error) }
+    }
+}

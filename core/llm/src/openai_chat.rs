@@ -1,0 +1,282 @@
+//! OpenAI's Chat Completions, read leniently enough for the servers that copy it.
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json, value::RawValue};
+
+use crate::{
+    Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
+    provider::{Adapter, MAX_TURN_BYTES, OnDelta},
+    schema,
+    transcript::settle_ids,
+};
+
+#[derive(Default)]
+pub(crate) struct OpenAiChat {
+    turn: Turn,
+    /// Beside each call: its `index`, and the members that we do not know, such as Gemini's `extra_content`.
+    call_extras: Vec<(Option<u64>, Map<String, Value>)>,
+    /// The message's members that we do not know, such as DeepSeek's `reasoning_content`.
+    extras: Map<String, Value>,
+    /// Mistral's reasoning models write `content` as a list of chunks.
+    chunks: Vec<Value>,
+    bytes: usize,
+    has_ended: bool,
+}
+
+#[derive(Deserialize)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    index: Option<u64>,
+    #[serde(borrow, alias = "message")]
+    delta: Option<&'a RawValue>,
+    finish_reason: Option<String>,
+}
+
+/// Read apart from the rest, since arguments that come as an object must keep their characters.
+#[derive(Deserialize)]
+struct RawCalls<'a> {
+    #[serde(borrow)]
+    tool_calls: Vec<RawCall<'a>>,
+}
+
+#[derive(Deserialize)]
+struct RawCall<'a> {
+    #[serde(borrow)]
+    function: Option<RawFunction<'a>>,
+}
+
+#[derive(Deserialize)]
+struct RawFunction<'a> {
+    name: Option<String>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+impl Adapter for OpenAiChat {
+    const PATH: &'static [&'static str] = &["chat", "completions"];
+
+    fn headers(key: &str) -> Vec<(&'static str, String)> {
+        (!key.is_empty()).then(|| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+    }
+
+    fn write(prompt: &Prompt, body: &mut Map<String, Value>) {
+        let system = prompt.instructions.map(|text| json!({"role": "system", "content": text}));
+        let messages: Value = system.into_iter().chain(prompt.messages.iter().flat_map(write_message)).collect();
+        body.extend([
+            ("model".into(), prompt.model.into()),
+            ("messages".into(), messages),
+            ("stream".into(), true.into()),
+        ]);
+        body.entry("stream_options").or_insert(json!({"include_usage": true}));
+        if prompt.tools.is_empty() {
+            return body.retain(|key, _| !matches!(key.as_str(), "tool_choice" | "parallel_tool_calls"));
+        }
+        let tools = prompt.tools.iter().map(|tool| {
+            let parameters = schema::adapt(&tool.schema);
+            let function = json!({"name": tool.name, "description": tool.description, "parameters": parameters});
+            json!({"type": "function", "function": function})
+        });
+        body.insert("tools".into(), tools.collect());
+        if !prompt.may_call_tools {
+            body.insert("tool_choice".into(), "none".into());
+        }
+    }
+
+    fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error> {
+        if data.trim() == "[DONE]" {
+            self.has_ended = true;
+            return Ok(true);
+        }
+        let malformed = |error| Error::passing(format!("the provider's answer is not a chat completion: {error}"));
+        let chunk: Chunk = serde_json::from_str(data).map_err(malformed)?;
+        if let Some(error) = chunk.error {
+            return Err(Error::in_stream(&error));
+        }
+        if let Some(usage) = chunk.usage {
+            self.turn.usage = read_usage(&usage);
+        }
+        for choice in chunk.choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0) {
+            if let Some(delta) = choice.delta {
+                self.read_delta(delta.get(), on_delta).map_err(malformed)?;
+            }
+            match choice.finish_reason.as_deref() {
+                None | Some("") => continue,
+                Some(reason @ ("error" | "insufficient_system_resource")) => {
+                    return Err(Error::in_stream(&reason.into()));
+                }
+                Some("length" | "model_length") => self.turn.stop = Stop::Length,
+                Some("content_filter") => self.turn.stop = Stop::Refused,
+                Some(_) => {}
+            }
+            self.has_ended = true;
+        }
+        if self.bytes > MAX_TURN_BYTES {
+            return Err(Error::lasting(format!("the model's turn is larger than {MAX_TURN_BYTES} bytes")));
+        }
+        Ok(false)
+    }
+
+    fn finish(mut self) -> Result<Turn, Error> {
+        if !self.has_ended {
+            return Err(Error::cut_off());
+        }
+        settle_ids(&mut self.turn.calls);
+        let mut native = write_turn(&self.turn);
+        if self.chunks.iter().any(|chunk| chunk["type"] != "text") {
+            native["content"] = self.chunks.into();
+        }
+        let calls = native.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+        for (call, (_, extras)) in calls.filter_map(Value::as_object_mut).zip(self.call_extras) {
+            call.extend(extras);
+        }
+        for (key, value) in self.extras {
+            native[key] = value;
+        }
+        Ok(Turn { native: Some((Kind::OpenAiChat, native)), ..self.turn })
+    }
+}
+
+impl OpenAiChat {
+    fn read_delta(&mut self, delta: &str, on_delta: OnDelta) -> serde_json::Result<()> {
+        self.bytes += delta.len();
+        for (key, value) in serde_json::from_str::<Map<String, Value>>(delta)? {
+            match (key.as_str(), value) {
+                ("role" | "index", _) | (_, Value::Null) => {}
+                ("content", Value::Array(chunks)) => chunks.into_iter().for_each(|it| self.read_chunk(it, on_delta)),
+                ("content", Value::String(text)) => self.read_chunk(json!({"type": "text", "text": text}), on_delta),
+                ("refusal", Value::String(text)) if !text.is_empty() => {
+                    self.turn.stop = Stop::Refused;
+                    self.read_chunk(json!({"type": "text", "text": text}), on_delta);
+                }
+                ("tool_calls", Value::Array(calls)) => {
+                    let raw = serde_json::from_str::<RawCalls>(delta)?.tool_calls;
+                    calls.into_iter().zip(raw).for_each(|(call, raw)| self.read_call(call, raw.function));
+                }
+                (_, value) => {
+                    if let ("reasoning_content" | "reasoning", Some(text)) = (key.as_str(), value.as_str()) {
+                        on_delta(Delta::Reasoning(text));
+                    }
+                    append(self.extras.entry(key).or_insert(Value::Null), value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_chunk(&mut self, mut chunk: Value, on_delta: OnDelta) {
+        if let Some(text) = chunk["text"].as_str() {
+            self.turn.text.push_str(text);
+            on_delta(Delta::Text(text));
+        }
+        for thought in chunk["thinking"].as_array().into_iter().flatten() {
+            on_delta(Delta::Reasoning(thought["text"].as_str().unwrap_or_default()));
+        }
+        // A chunk holds its content under the name of its type.
+        let kind = chunk["type"].as_str().unwrap_or_default().to_owned();
+        match self.chunks.last_mut() {
+            Some(last) if last["type"] == *kind && matches!(kind.as_str(), "text" | "thinking") => {
+                append(&mut last[&kind], chunk[&kind].take());
+            }
+            _ if chunk["text"] == "" => {}
+            _ => self.chunks.push(chunk),
+        }
+    }
+
+    /// A new id opens a call. Without one, the index says which call goes on; without that, the last does.
+    fn read_call(&mut self, call: Value, function: Option<RawFunction>) {
+        let Value::Object(mut call) = call else { return };
+        let id = call.get("id").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let index = call.get("index").and_then(Value::as_u64);
+        let (name, arguments) = function.map_or((None, None), |function| (function.name, function.arguments));
+        let name = name.unwrap_or_default();
+        let calls = &mut self.turn.calls;
+        let continued = (0..calls.len())
+            .rfind(|&at| (id.is_empty() || calls[at].id == id) && (index.is_none() || self.call_extras[at].0 == index));
+        // Servers that send no ids, or the same for all, send each call whole.
+        let is_another = |at: &usize| {
+            !name.is_empty()
+                && is_whole_object(&calls[*at].arguments)
+                && arguments.is_some_and(|it| it.get() != r#""""#)
+        };
+        let at = continued.filter(|at| !is_another(at)).unwrap_or_else(|| {
+            calls.push(ToolCall { id, ..ToolCall::default() });
+            self.call_extras.push((index, Map::new()));
+            calls.len() - 1
+        });
+        if calls[at].name != name {
+            calls[at].name.push_str(&name);
+        }
+        if let Some(raw) = arguments.map(RawValue::get) {
+            calls[at].arguments.push_str(&serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned()));
+        }
+        call.retain(|key, value| !value.is_null() && !matches!(key.as_str(), "id" | "index" | "type" | "function"));
+        self.call_extras[at].1.extend(call);
+    }
+}
+
+fn is_whole_object(arguments: &str) -> bool {
+    arguments.trim_end().ends_with('}') && serde_json::from_str::<&RawValue>(arguments).is_ok()
+}
+
+/// Text and lists arrive in pieces; anything else arrives whole.
+fn append(gathered: &mut Value, piece: Value) {
+    match (gathered, piece) {
+        (Value::String(text), Value::String(more)) => text.push_str(&more),
+        (Value::Array(items), Value::Array(more)) => items.extend(more),
+        (gathered, piece) => *gathered = piece,
+    }
+}
+
+fn read_usage(usage: &Value) -> Usage {
+    let count = |pointer| usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+    let input_tokens = count("/prompt_tokens");
+    Usage {
+        input_tokens,
+        // Gemini counts reasoning only in the total.
+        output_tokens: count("/completion_tokens").max(count("/total_tokens").saturating_sub(input_tokens)),
+        cached_input_tokens: count("/prompt_tokens_details/cached_tokens").max(count("/prompt_cache_hit_tokens")),
+    }
+}
+
+fn write_message(message: &Message) -> Vec<Value> {
+    match message {
+        Message::User(parts) => vec![json!({"role": "user", "content": write_parts(parts)})],
+        Message::Assistant(turn) => vec![turn.native(Kind::OpenAiChat).cloned().unwrap_or_else(|| write_turn(turn))],
+        // A tool message takes only text.
+        Message::Results(results) => (results.iter())
+            .map(|result| json!({"role": "tool", "tool_call_id": result.call_id, "content": Part::join(&result.parts)}))
+            .collect(),
+    }
+}
+
+fn write_parts(parts: &[Part]) -> Value {
+    if parts.iter().all(|part| matches!(part, Part::Text(_))) {
+        return Part::join(parts).into();
+    }
+    let write = |part: &Part| match part {
+        Part::Text(text) => json!({"type": "text", "text": text}),
+        Part::Image { media_type, data } => {
+            json!({"type": "image_url", "image_url": {"url": format!("data:{media_type};base64,{data}")}})
+        }
+    };
+    parts.iter().map(write).collect()
+}
+
+fn write_turn(turn: &Turn) -> Value {
+    let mut message = json!({"role": "assistant", "content": turn.text});
+    if !turn.calls.is_empty() {
+        let write = |call: &ToolCall| {
+            let function = json!({"name": call.name, "arguments": call.sound_arguments()});
+            json!({"id": call.id, "type": "function", "function": function})
+        };
+        message["tool_calls"] = turn.calls.iter().map(write).collect();
+    }
+    message
+}

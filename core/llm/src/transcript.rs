@@ -1,0 +1,166 @@
+//! A conversation, in a form that every provider can be given. Its serde form is stored, so it only grows.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Kind;
+
+/// One entry of a conversation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Message {
+    /// What a user said.
+    User(Vec<Part>),
+    /// What the model said.
+    Assistant(Turn),
+    /// One result for each call of the turn before, in their order.
+    Results(Vec<ToolResult>),
+}
+
+/// A piece of content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// Text.
+    Text(String),
+    /// An image.
+    Image {
+        /// Such as `image/png`.
+        media_type: String,
+        /// The bytes, in base64.
+        data: String,
+    },
+}
+
+impl Part {
+    /// All of `parts` as text, with a placeholder for each image.
+    pub(crate) fn join(parts: &[Self]) -> String {
+        let texts = parts.iter().map(|part| match part {
+            Self::Text(text) => text.clone(),
+            Self::Image { media_type, .. } => format!("[an {media_type} image, which cannot be shown here]"),
+        });
+        texts.collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Everything that the model said in one turn.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Turn {
+    /// The text for the user.
+    pub text: String,
+    /// The tools that it wants called.
+    pub calls: Vec<ToolCall>,
+    /// Why it stopped.
+    pub stop: Stop,
+    /// What it cost.
+    pub usage: Usage,
+    /// The turn as its provider wants it back.
+    pub(crate) native: Option<(Kind, Value)>,
+}
+
+impl Turn {
+    /// A turn that only says `text`, for a conversation that began elsewhere.
+    pub fn saying(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+
+    pub(crate) fn native(&self, kind: Kind) -> Option<&Value> {
+        self.native.as_ref().filter(|(author, _)| *author == kind).map(|(_, native)| native)
+    }
+}
+
+/// Why a turn ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stop {
+    /// The model had finished.
+    #[default]
+    Finished,
+    /// It reached the provider's limit on tokens.
+    Length,
+    /// The model or the provider's filter refused.
+    Refused,
+}
+
+/// Tokens, counted the same way for every provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// All tokens read, cached ones included.
+    pub input_tokens: u64,
+    /// All tokens written, reasoning included.
+    pub output_tokens: u64,
+    /// The part of the input that came from the provider's cache.
+    pub cached_input_tokens: u64,
+}
+
+/// A tool, as the model sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tool {
+    /// The name that the model calls it by.
+    pub name: String,
+    /// What it does.
+    pub description: String,
+    /// The JSON Schema of its arguments. Each adapter changes a copy into what its provider accepts.
+    pub schema: Value,
+}
+
+impl Tool {
+    /// Describes a tool.
+    pub fn new(name: String, description: String, schema: Value) -> Self {
+        Self { name, description, schema }
+    }
+}
+
+/// The model's wish to call a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Unique within its turn.
+    pub id: String,
+    /// The tool, which may not exist.
+    pub name: String,
+    /// The characters that the model wrote, which may not be JSON.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// The arguments for the transcript. Providers parse these again, and refuse all but an object.
+    pub(crate) fn sound_arguments(&self) -> &str {
+        let is_object = serde_json::from_str::<serde_json::Map<String, Value>>(&self.arguments).is_ok();
+        if is_object { &self.arguments } else { "{}" }
+    }
+}
+
+/// Gives every call an id of its own. A new one has nine alphanumerics, the only form that Mistral takes.
+pub(crate) fn settle_ids(calls: &mut [ToolCall]) {
+    for index in 0..calls.len() {
+        if calls[index].id.is_empty() || calls[..index].iter().any(|earlier| earlier.id == calls[index].id) {
+            calls[index].id = rand::distr::SampleString::sample_string(&rand::distr::Alphanumeric, &mut rand::rng(), 9);
+        }
+    }
+}
+
+/// What the model is told about one of its calls.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The [`ToolCall::id`].
+    pub call_id: String,
+    /// The content.
+    pub parts: Vec<Part>,
+    /// Whether the call failed.
+    pub is_error: bool,
+}
+
+impl ToolResult {
+    /// Answers a call.
+    pub fn new(call_id: String, parts: Vec<Part>, is_error: bool) -> Self {
+        Self { call_id, parts, is_error }
+    }
+}
