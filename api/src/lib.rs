@@ -1,1 +1,27 @@
-//! x
+//! Toolway's HTTP interface: routes, problems, event streams and the OpenAPI description.
+//!
+//! A handler extracts, calls one gateway function and converts. There is no SQL here, and no rule about who may do what.
+
+mod body;
+mod context;
+mod extract;
+mod openapi;
+mod problem;
+mod reply;
+mod routes;
+mod sse;
+
+use std::sync::Arc;
+
+use axum::{Router, middleware};
+use toolway_gateway::Gateway;
+use utoipa_swagger_ui::{Config, SwaggerUi};
+
+pub use self::openapi::description;
+
+/// All routes, served by `gateway`.
+pub fn router(gateway: Arc<Gateway>) -> Router {
+    // The validator is a web service, and the page has to work offline.
+    let docs = SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none"));
+    Router::from(routes::all()).merge(docs).layer(middleware::from_fn(context::surround)).with_state(gateway)
+}

@@ -1,1 +1,58 @@
-//! x
+//! The `toolway` command line. To embed the gateway in a program of your own, use `toolway-gateway` and `toolway-api`.
+
+mod dev;
+mod logs;
+mod serve;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A multi-tenant MCP gateway.
+#[derive(Parser)]
+#[command(name = "toolway", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try Toolway on this machine, with its own Postgres, a tenant and a demo server
+    Dev(dev::Dev),
+    /// Serve in production, on a migrated Postgres
+    Serve(serve::Serve),
+    /// Bring the database up to date
+    Migrate(settings::Database),
+}
+
+/// Runs the program with the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| settings::exit_naming_variable::<Cli>(&error));
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli.command));
+        // A blocking task, such as a DNS look-up, must not hold up the exit.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("toolway: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Dev(dev) => dev.run().await,
+        Command::Serve(serve) => serve.run().await,
+        Command::Migrate(database) => {
+            toolway_gateway::migrate(&database.url()?).await?;
+            println!("The database is up to date.");
+            Ok(())
+        }
+    }
+}

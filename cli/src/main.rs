@@ -1,1 +1,8 @@
-fn main() {}
+//! The `toolway` program.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    toolway::main()
+}

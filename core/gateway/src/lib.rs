@@ -1,1 +1,40 @@
-//! x
+//! Toolway itself, without its HTTP interface: tenants, their servers, and calls and runs on them.
+//!
+//! Start a [`Gateway`], turn a request's credentials into a [`Caller`](access::Caller), and pass that to each
+//! operation. Each module is one concept, owns its SQL, and opens with what it promises.
+
+pub mod access;
+pub mod actions;
+mod cache;
+pub mod calls;
+pub mod catalog;
+mod cluster;
+mod config;
+pub mod content;
+mod db;
+mod document;
+mod error;
+pub mod events;
+mod frame;
+mod gateway;
+mod idempotency;
+mod names;
+mod page;
+pub mod providers;
+pub mod runs;
+pub mod servers;
+pub mod sessions;
+pub mod tenants;
+mod vault;
+
+pub use config::{Config, StartError};
+pub use db::migrate;
+pub use document::{Metadata, Saved};
+pub use error::{Code, Error, Failure, Result, Violation};
+pub use frame::{Frame, Frames};
+pub use gateway::Gateway;
+pub use names::{Name, new_id};
+pub use page::{Page, Paging};
+pub use toolway_egress as egress;
+pub use toolway_mcp as mcp;
+pub use vault::{MasterKey, Secret};

@@ -36,7 +36,7 @@ pub enum Part {
 
 impl Part {
     /// All of `parts` as text, with a placeholder for each image.
-    pub(crate) fn join(parts: &[Self]) -> String {
+    pub fn join(parts: &[Self]) -> String {
         let texts = parts.iter().map(|part| match part {
             Self::Text(text) => text.clone(),
             Self::Image { media_type, .. } => format!("[an {media_type} image, which cannot be shown here]"),

@@ -1,0 +1,126 @@
+//! What handlers take from a request's head.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, request::Parts},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use toolway_gateway::{
+    Code, Error, Gateway, Paging,
+    access::{Caller, Credentials, Operator},
+};
+
+use crate::{
+    context,
+    problem::{Problem, Result},
+};
+
+pub(crate) type Node = Arc<Gateway>;
+
+/// A header that may be given once. Two could be read one way by a proxy and another way here.
+fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Result<Option<&'a str>> {
+    let mut values = headers.get_all(name).iter();
+    let text = values.next().map(|value| std::str::from_utf8(value.as_bytes())).transpose();
+    match (text, values.next()) {
+        (Ok(text), None) => Ok(text),
+        _ => Err(Error::invalid(format!("the header {name} must be given once, in UTF-8")).into()),
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str> {
+    match header(headers, "authorization")?.and_then(|value| value.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
+        _ => Err(Error::new(Code::Unauthenticated, "send a key in the header `Authorization: Bearer …`").into()),
+    }
+}
+
+/// Someone who acts for a tenant.
+pub(crate) struct As(pub(crate) Caller);
+
+impl FromRequestParts<Node> for As {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
+        let mut credentials = Credentials::default();
+        credentials.token = bearer(&parts.headers)?;
+        credentials.tenant = header(&parts.headers, "toolway-tenant")?;
+        credentials.user = header(&parts.headers, "toolway-user")?;
+        credentials.session = header(&parts.headers, "toolway-session")?;
+        let caller = gateway.authenticate(credentials).await?;
+        context::note_tenant(caller.tenant());
+        Ok(Self(caller))
+    }
+}
+
+pub(crate) struct AsOperator(pub(crate) Operator);
+
+impl FromRequestParts<Node> for AsOperator {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
+        Ok(Self(gateway.authenticate_operator(bearer(&parts.headers)?).await?))
+    }
+}
+
+/// How the caller wants work done and answered.
+pub(crate) struct Wishes {
+    pub(crate) stream: bool,
+    pub(crate) respond_async: bool,
+    pub(crate) idempotency_key: Option<String>,
+    pub(crate) last_event_id: Option<String>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Wishes {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let lists = |name: &'static str, wanted: &str| {
+            let items =
+                parts.headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).flat_map(|it| it.split(','));
+            items.filter_map(|item| item.split(';').next()).any(|item| item.trim().eq_ignore_ascii_case(wanted))
+        };
+        Ok(Self {
+            stream: lists("accept", "text/event-stream"),
+            respond_async: lists("prefer", "respond-async"),
+            idempotency_key: header(&parts.headers, "idempotency-key")?.map(str::to_owned),
+            last_event_id: header(&parts.headers, "last-event-id")?.map(str::to_owned),
+        })
+    }
+}
+
+/// Reads the query's parameters that are `wanted`.
+pub(crate) fn parse_query<T: DeserializeOwned>(query: Option<&str>, wanted: impl Fn(&str) -> bool) -> Result<T> {
+    let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).filter(|(name, _)| wanted(name));
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    let deserializer = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+    Ok(serde_path_to_error::deserialize(deserializer)
+        .map_err(|error| Error::invalid(format!("in the query, {error}")))?)
+}
+
+pub(crate) struct Query<T>(pub(crate) T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parse_query(parts.uri.query(), |_| true).map(Self)
+    }
+}
+
+/// The query of a list: its page, and its filter.
+pub(crate) struct Listing<F = NoFilter>(pub(crate) Paging, pub(crate) F);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoFilter {}
+
+impl<S: Sync, F: DeserializeOwned> FromRequestParts<S> for Listing<F> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let (query, is_paging) = (parts.uri.query(), |name: &str| matches!(name, "limit" | "cursor"));
+        Ok(Self(parse_query(query, is_paging)?, parse_query(query, |name| !is_paging(name))?))
+    }
+}

@@ -1,0 +1,57 @@
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use serde::Deserialize;
+use toolway_gateway::{
+    Page, Paging,
+    access::{Key, NewKey},
+};
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::{
+    body::Object,
+    extract::{As, Listing, Node},
+    problem::Result,
+    reply::WithStatus,
+};
+
+pub(super) fn routes() -> Routes {
+    Routes::default().routes(routes!(create_key, list_keys)).routes(routes!(delete_key))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct KeyFilter {
+    /// Only those that are bound to this end user.
+    user: Option<String>,
+}
+
+/// Create a key
+#[utoipa::path(post, path = "/v1/keys", tag = "Keys", request_body = NewKey,
+    responses((status = CREATED, description = "The key, with its secret.", body = Key)))]
+async fn create_key(gateway: State<Node>, As(caller): As, Object(key): Object<NewKey>) -> Result<WithStatus<Key>> {
+    Ok((StatusCode::CREATED, Json(gateway.create_key(&caller, key).await?)))
+}
+
+/// List keys
+#[utoipa::path(get, path = "/v1/keys", tag = "Keys", params(Paging, KeyFilter),
+    responses((status = OK, description = "The keys, the newest first.", body = Page<Key>)))]
+async fn list_keys(
+    gateway: State<Node>,
+    As(caller): As,
+    Listing(paging, filter): Listing<KeyFilter>,
+) -> Result<Json<Page<Key>>> {
+    Ok(Json(gateway.list_keys(&caller, filter.user.as_deref(), &paging).await?))
+}
+
+/// Delete a key
+#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "Keys", responses((status = NO_CONTENT, description = "Deleted.")))]
+async fn delete_key(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {
+    gateway.delete_key(&caller, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,47 @@
+//! Server-sent events.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use tokio::time::timeout;
+use toolway_gateway::{Frame, Frames};
+
+use crate::{context, problem};
+
+/// Well under the minute after which proxies tend to drop a silent connection.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+const HEADERS: [(&str, &str); 3] =
+    [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
+
+/// A stream that begins at once. An error becomes its last event, `error`, with the problem as its data.
+pub(crate) struct EventStream(pub(crate) Frames);
+
+impl IntoResponse for EventStream {
+    fn into_response(self) -> Response {
+        let request_id = context::request_id();
+        let frames = self.0.map(move |frame| {
+            frame.unwrap_or_else(|error| Frame::new("error", problem::document(error, request_id.clone())))
+        });
+        let chunks = stream::unfold(frames, async |mut frames| {
+            let chunks = match timeout(HEARTBEAT, frames.next()).await {
+                Ok(frame) => write(&frame?),
+                Err(_) => vec![Bytes::from_static(b": heartbeat\n\n")],
+            };
+            Some((stream::iter(chunks), frames))
+        });
+        let body = stream::iter([Bytes::from_static(b": open\n\n")]).chain(chunks.flatten());
+        (HEADERS, Body::from_stream(body.map(Ok::<_, Infallible>))).into_response()
+    }
+}
+
+/// The data is a chunk of its own, so that a long result is not copied.
+fn write(frame: &Frame) -> Vec<Bytes> {
+    let id = frame.id.map(|id| format!("id: {id}\n")).unwrap_or_default();
+    let head = format!("{id}event: {}\ndata: ", frame.name);
+    vec![head.into(), frame.data.one_line().as_bytes().clone(), Bytes::from_static(b"\n\n")]
+}

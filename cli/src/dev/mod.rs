@@ -1,0 +1,140 @@
+//! `toolway dev`: a whole gateway from one command, whose data and secrets live in one folder.
+
+mod folder;
+mod postgres;
+mod programs;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use toolway_egress::Allowlist;
+use toolway_gateway::{
+    Code, Gateway,
+    access::{Credentials, NewKey},
+    servers::Server,
+    tenants::Tenant,
+};
+use tracing::level_filters::LevelFilter;
+
+use self::{folder::Folder, postgres::Postgres};
+use crate::{
+    logs,
+    serve::{StopSignals, bind, serve},
+    settings::{Settings, given},
+};
+
+const TENANT: &str = "default";
+
+#[derive(Args)]
+pub(crate) struct Dev {
+    /// The folder for its database and secrets [default: dev, in the home folder below]
+    #[arg(long, env = "TOOLWAY_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Toolway's own folder [default: ~/.toolway]
+    #[arg(long, env = "TOOLWAY_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// The folder of Postgres's `initdb` and `postgres` [default: found]
+    #[arg(long, env = "TOOLWAY_POSTGRES_BIN", value_name = "DIR")]
+    postgres_bin: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Dev {
+    pub(crate) async fn run(mut self) -> Result<()> {
+        let _logging = logs::start(self.settings.log.unwrap_or(LevelFilter::WARN));
+        let mut stop = StopSignals::new()?;
+        let home = || self.home.clone().or_else(|| Some(std::env::home_dir()?.join(".toolway")));
+        let path = self.data_dir.clone().or_else(|| Some(home()?.join("dev")));
+        let mut folder = Folder::open(&path.context("there is no home folder; give --data-dir")?)?;
+        let listener = bind(self.settings.listen.unwrap_or(([127, 0, 0, 1], 8080).into())).await?;
+        let mut postgres = None;
+        let started = tokio::select! {
+            started = self.start(&mut folder, &mut postgres) => Some(started),
+            () = stop.next() => None,
+        };
+        let served = async {
+            let Some((gateway, key)) = started.transpose()? else { return Ok(()) };
+            let admin_token = self.settings.admin_token.as_deref().unwrap_or_default();
+            print_welcome(listener.local_addr()?, &folder, admin_token, &key);
+            serve(gateway, listener, &mut stop, self.settings.grace()).await
+        };
+        let served = served.await;
+        if let Some(postgres) = postgres {
+            postgres.stop().await;
+        }
+        served
+    }
+
+    /// Gives the gateway and the tenant's key. What is put in `postgres` has to be stopped, even after an error.
+    async fn start(&mut self, folder: &mut Folder, postgres: &mut Option<Postgres>) -> Result<(Arc<Gateway>, String)> {
+        let settings = &mut self.settings;
+        if given(settings.database.database_url.as_ref()).is_none() {
+            let programs = programs::find(self.postgres_bin.as_deref(), folder).await?;
+            let postgres = postgres.insert(Postgres::start(&programs, folder).await?);
+            settings.database.database_url = Some(postgres.ready().await?);
+        }
+        let admin_token = given(settings.admin_token.as_ref()).unwrap_or_else(|| folder.secrets.admin_token.clone());
+        settings.admin_token = Some(admin_token.clone());
+        settings.master_key = given(settings.master_key.as_ref()).or_else(|| Some(folder.secrets.master_key.clone()));
+        settings.allow_commands.get_or_insert(true);
+        let mut config = settings.config()?;
+        config.egress.allow = config.egress.allow.union(&Allowlist::loopback());
+        config.default_tenant = Some(TENANT.parse()?);
+        toolway_gateway::migrate(config.database_url.expose()).await?;
+        let gateway = Gateway::start(config).await?;
+        let key = furnish(&gateway, admin_token.trim(), folder).await.context("cannot set up the tenant `default`")?;
+        Ok((gateway, key))
+    }
+}
+
+/// Makes what is missing of the tenant, its demo server and its key, so that the printed lines work. Gives the key.
+async fn furnish(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut Folder) -> Result<String> {
+    let authenticate = async |token: &str| {
+        let mut credentials = Credentials::default();
+        credentials.token = token;
+        gateway.authenticate(credentials).await
+    };
+    let operator = gateway.authenticate_operator(admin_token).await?;
+    match gateway.get_tenant(&operator, TENANT).await {
+        Err(error) if error.code == Code::NotFound => {
+            drop(gateway.put_tenant(&operator, TENANT, Tenant::default()).await?)
+        }
+        found => drop(found?),
+    }
+    let caller = authenticate(admin_token).await?;
+    if gateway.get_server(&caller, "demo").is_err() {
+        let mut demo = Server::default();
+        demo.builtin = Some("demo".into());
+        gateway.put_server(&caller, "demo", demo).await?;
+    }
+    if authenticate(&folder.secrets.key).await.is_err_and(|error| error.code == Code::Unauthenticated) {
+        let mut key = NewKey::default();
+        key.name = Some("dev".into());
+        let secret = gateway.create_key(&caller, key).await?.secret;
+        folder.secrets.key = secret.context("the new key has no secret")?.expose().to_owned();
+        folder.save()?;
+    }
+    Ok(folder.secrets.key.clone())
+}
+
+fn print_welcome(address: SocketAddr, folder: &Folder, admin_token: &str, key: &str) {
+    let (url, auth) = (format!("http://{address}"), format!("-H 'Authorization: Bearer {key}'"));
+    println!(
+        "Toolway is running at {url}, with its API reference at {url}/docs
+
+  Data            {data}
+  Tenant key      {key}
+  Operator token  {admin_token}
+
+Try it:
+
+  curl {url}/v1/tools {auth}
+  curl {url}/v1/servers/demo/tools/calculate {auth} -d '{{\"operation\": \"multiply\", \"x\": 6, \"y\": 7}}'
+  curl '{url}/v1/servers/demo/resources/read?uri=demo://welcome' {auth}
+
+Press Ctrl-C to stop.",
+        data = folder.path.display(),
+    );
+}

@@ -1,0 +1,154 @@
+//! The settings that `serve` and `dev` share. Each is a flag and a variable.
+
+use std::{
+    fs,
+    net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use clap::{
+    Args, CommandFactory,
+    builder::BoolishValueParser,
+    error::{ContextKind, ContextValue},
+    value_parser,
+};
+use toolway_egress::Allowlist;
+use toolway_gateway::Config;
+use tracing::level_filters::LevelFilter;
+
+/// Secrets are taken as text and checked later, because clap's errors would quote them.
+#[derive(Args)]
+pub(crate) struct Database {
+    /// Where Postgres is: postgres://user:password@host/database
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    pub(crate) database_url: Option<String>,
+}
+
+impl Database {
+    pub(crate) fn url(&self) -> Result<String> {
+        required(self.database_url.as_ref(), "DATABASE_URL")
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    #[command(flatten)]
+    pub(crate) database: Database,
+    /// The operator's bearer token, of 16 characters or more
+    #[arg(long, env = "TOOLWAY_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub(crate) admin_token: Option<String>,
+    /// The key that seals stored secrets: 32 bytes in base64
+    #[arg(long, env = "TOOLWAY_MASTER_KEY", hide_env_values = true, value_name = "KEY")]
+    pub(crate) master_key: Option<String>,
+    /// The address to serve on [default: 0.0.0.0:8080; for dev, 127.0.0.1:8080]
+    #[arg(long, env = "TOOLWAY_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub(crate) listen: Option<SocketAddr>,
+    /// CIDR ranges and host names that every tenant may reach although they are not public
+    #[arg(long, env = "TOOLWAY_EGRESS_ALLOW", value_name = "LIST")]
+    egress_allow: Option<Allowlist>,
+    /// A PEM file of CAs to trust beside the system's
+    #[arg(long, env = "TOOLWAY_EGRESS_CA", value_name = "FILE")]
+    egress_ca: Option<PathBuf>,
+    /// An HTTP proxy for servers and providers
+    #[arg(long, env = "TOOLWAY_EGRESS_PROXY", hide_env_values = true, value_name = "URL")]
+    egress_proxy: Option<String>,
+    /// CIDR ranges and host names that are reached without the proxy
+    #[arg(long, env = "TOOLWAY_EGRESS_NO_PROXY", value_name = "LIST")]
+    egress_no_proxy: Option<Allowlist>,
+    /// A TOML file of the commands that tenants may run
+    #[arg(long, env = "TOOLWAY_TEMPLATES", value_name = "FILE")]
+    templates: Option<PathBuf>,
+    /// Whether the operator may register any command as a server [default: false; for dev, true]
+    #[arg(long, env = "TOOLWAY_ALLOW_COMMANDS", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub(crate) allow_commands: Option<bool>,
+    /// The most connections to Postgres
+    #[arg(long, env = "TOOLWAY_DATABASE_CONNECTIONS", value_name = "N", default_value_t = 16)]
+    #[arg(value_parser = value_parser!(u32).range(2..=1000))]
+    database_connections: u32,
+    /// The most live sessions on this node; one tenant may have half
+    #[arg(long, env = "TOOLWAY_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    max_sessions: u32,
+    /// The longest result of a server
+    #[arg(long, env = "TOOLWAY_MAX_RESULT_BYTES", value_name = "N", default_value_t = 32 << 20)]
+    #[arg(value_parser = value_parser!(u32).range(1024..=256 << 20))]
+    max_result_bytes: u32,
+    /// How long a silent node keeps its calls and runs before another takes them over
+    #[arg(long, env = "TOOLWAY_LEASE_SECONDS", value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = value_parser!(u64).range(1..=600))]
+    lease_seconds: u64,
+    /// How long work under way gets to finish when the node is told to stop
+    #[arg(long, env = "TOOLWAY_SHUTDOWN_SECONDS", value_name = "N", default_value_t = 20)]
+    shutdown_seconds: u32,
+    /// The least level to log: off, error, warn, info or debug [default: info; for dev, warn]
+    #[arg(long, env = "TOOLWAY_LOG", value_name = "LEVEL")]
+    pub(crate) log: Option<LevelFilter>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or("expected an address with a port, such as 127.0.0.1:8080")
+}
+
+/// Deployment tools often set a variable to nothing where they mean to leave it out.
+pub(crate) fn given(value: Option<&String>) -> Option<String> {
+    value.filter(|value| !value.trim().is_empty()).cloned()
+}
+
+fn required(value: Option<&String>, variable: &str) -> Result<String> {
+    given(value).ok_or_else(|| anyhow!("{variable} is not set"))
+}
+
+impl Settings {
+    pub(crate) fn grace(&self) -> Duration {
+        Duration::from_secs(self.shutdown_seconds.into())
+    }
+
+    pub(crate) fn config(&self) -> Result<Config> {
+        let secrets = [
+            self.database.url(),
+            required(self.admin_token.as_ref(), "TOOLWAY_ADMIN_TOKEN"),
+            required(self.master_key.as_ref(), "TOOLWAY_MASTER_KEY"),
+        ];
+        let [Ok(database_url), Ok(admin_token), Ok(master_key)] = &secrets else {
+            let missing: Vec<_> = secrets.iter().filter_map(|it| it.as_ref().err()).map(ToString::to_string).collect();
+            return Err(anyhow!("{}. There are no default secrets; `toolway dev` makes its own", missing.join("; ")));
+        };
+        let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key.parse()?);
+        config.egress.allow = self.egress_allow.clone().unwrap_or_default();
+        config.egress.no_proxy = self.egress_no_proxy.clone().unwrap_or_default();
+        if let Some(file) = &self.egress_ca {
+            config.egress.extra_ca =
+                Some(fs::read(file).with_context(|| format!("TOOLWAY_EGRESS_CA: {}", file.display()))?);
+        }
+        if let Some(proxy) = given(self.egress_proxy.as_ref()) {
+            let proxy = url::Url::parse(&proxy).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            config.egress.proxy = Some(proxy.context("TOOLWAY_EGRESS_PROXY is not a URL such as http://proxy:3128")?);
+        }
+        if let Some(file) = &self.templates {
+            let read = || Ok::<_, anyhow::Error>(fs::read_to_string(file)?.parse()?);
+            config.templates = read().with_context(|| format!("TOOLWAY_TEMPLATES: {}", file.display()))?;
+        }
+        config.allow_commands = self.allow_commands.unwrap_or(false);
+        config.database_connections = self.database_connections;
+        config.max_sessions = self.max_sessions as usize;
+        config.max_result_bytes = self.max_result_bytes as usize;
+        config.lease = Duration::from_secs(self.lease_seconds);
+        Ok(config)
+    }
+}
+
+/// clap names only the flag, also where the value came from the variable.
+pub(crate) fn exit_naming_variable<C: CommandFactory>(error: &clap::Error) -> ! {
+    if let Some(ContextValue::String(shown)) = error.get(ContextKind::InvalidArg) {
+        let (command, flag) = (C::command(), shown.split(' ').next().and_then(|flag| flag.strip_prefix("--")));
+        let mut arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
+        if let Some(variable) = arguments.find(|it| it.get_long() == flag).and_then(clap::Arg::get_env) {
+            eprintln!("toolway: check {}", variable.display());
+        }
+    }
+    error.exit()
+}

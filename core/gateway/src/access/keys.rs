@@ -1,0 +1,206 @@
+//! A tenant's keys. Only the hash of a secret is stored.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::{Row, postgres::PgRow};
+use utoipa::ToSchema;
+
+use super::{Caller, Patterns, Rights, Scope, ToolPatterns, hash};
+use crate::{
+    Code, Error, Gateway, Name, Page, Paging, Result, Secret,
+    cluster::Change,
+    db::{self, Columns, Db},
+    names,
+    tenants::TenantId,
+};
+
+pub(super) const PREFIX: &str = "tw_";
+const MAX_KEYS: i64 = 100_000;
+const MAX_LAYERS: usize = 8;
+
+/// A key to make. It never has more than its maker.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewKey {
+    /// A label for people.
+    pub name: Option<String>,
+    /// By default its maker's; for a key bound to a user, only `call` and `run`.
+    pub scopes: Option<Vec<Scope>>,
+    /// The only tools that it may use. A server's resources and prompts need `server.*`.
+    pub allowed_tools: Option<ToolPatterns>,
+    /// The only models that it may use, as `provider/model`.
+    pub allowed_models: Option<Patterns>,
+    /// The end user to bind it to.
+    pub user: Option<String>,
+    /// When it stops working.
+    pub expires_at: Option<DateTime<Utc>>,
+}
+
+/// A tenant's key.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Key {
+    /// Its id.
+    pub id: String,
+    /// The bearer token. It is shown once, when the key is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub secret: Option<Secret>,
+    /// Its label.
+    pub name: Option<String>,
+    /// Its scopes.
+    #[schema(value_type = Vec<String>)]
+    pub scopes: Vec<Scope>,
+    /// Its own restriction on tools, or else its maker's. Both apply.
+    pub allowed_tools: Option<ToolPatterns>,
+    /// Its own restriction on models, or else its maker's. Both apply.
+    pub allowed_models: Option<Patterns>,
+    /// The end user that it is bound to.
+    pub user: Option<String>,
+    /// When it stops working.
+    pub expires_at: Option<DateTime<Utc>>,
+    /// When it was made.
+    pub created_at: DateTime<Utc>,
+}
+
+impl Key {
+    fn read(row: &PgRow) -> Result<Self> {
+        let mut rights: Rights = row.json("rights")?;
+        Ok(Self {
+            id: row.try_get("id")?,
+            secret: None,
+            name: row.try_get("name")?,
+            scopes: rights.scopes,
+            allowed_tools: rights.tools.pop(),
+            allowed_models: rights.models.pop(),
+            user: row.user()?,
+            expires_at: row.try_get("expires_at")?,
+            created_at: row.try_get("created_at")?,
+        })
+    }
+}
+
+/// A key, as authentication needs it.
+pub(crate) struct KnownKey {
+    pub(super) id: String,
+    pub(super) hash: String,
+    pub(super) tenant: Name,
+    pub(super) tenant_id: TenantId,
+    pub(super) user: Option<Arc<str>>,
+    pub(super) rights: Rights,
+    pub(super) expires_at: Option<DateTime<Utc>>,
+    pub(crate) bytes: usize,
+}
+
+pub(super) async fn find(db: &Db, hash: &str) -> Result<Option<KnownKey>> {
+    let query = sqlx::query(
+        "SELECT id, tenant_id, tenants.name, end_user, rights, expires_at
+         FROM keys JOIN tenants USING (tenant_id) WHERE hash = $1",
+    );
+    let Some(row) = query.bind(hash).fetch_optional(&mut *db.begin_system().await?).await? else { return Ok(None) };
+    Ok(Some(KnownKey {
+        id: row.try_get("id")?,
+        hash: hash.to_owned(),
+        tenant: row.word("name")?,
+        tenant_id: row.word("tenant_id")?,
+        user: row.user()?.map(Arc::from),
+        rights: row.json("rights")?,
+        expires_at: row.try_get("expires_at")?,
+        bytes: 512 + 2 * row.try_get::<&str, _>("rights")?.len(),
+    }))
+}
+
+impl NewKey {
+    fn user(&self, maker: &Caller) -> Result<Option<Arc<str>>> {
+        let named = self.user.as_deref().map(|user| names::label("`user`", user)).transpose()?;
+        if named.is_some() && maker.user.is_some() && named != maker.user {
+            return Err(Error::forbidden("whoever acts as a user cannot make a key for another"));
+        }
+        Ok(named.or_else(|| maker.user.clone()))
+    }
+
+    fn rights(&self, maker: &Caller, is_bound: bool) -> Result<Rights> {
+        let defaults = [Scope::Call, Scope::Run, Scope::Approve, Scope::Manage].into_iter();
+        let defaults = defaults.take(if is_bound { 2 } else { 4 }).filter(|scope| maker.has(*scope));
+        let mut scopes = self.scopes.clone().unwrap_or_else(|| defaults.collect());
+        scopes.sort();
+        scopes.dedup();
+        if is_bound && scopes.contains(&Scope::Manage) {
+            return Err(Error::invalid("a key that is bound to a user cannot have the scope `manage`"));
+        }
+        scopes.iter().try_for_each(|scope| maker.require(*scope))?;
+        let inherited = maker.key.as_ref().map(|key| (key.rights.tools.clone(), key.rights.models.clone()));
+        let (mut tools, mut models) = inherited.unwrap_or_default();
+        tools.extend(self.allowed_tools.clone());
+        models.extend(self.allowed_models.clone());
+        if tools.len().max(models.len()) > MAX_LAYERS {
+            return Err(Error::invalid(format!("restricted keys can make each other only {MAX_LAYERS} deep")));
+        }
+        Ok(Rights { scopes, tools, models })
+    }
+
+    fn expires_at(&self, maker: &Caller) -> Result<Option<DateTime<Utc>>> {
+        match (self.expires_at, maker.key.as_ref().and_then(|key| key.expires_at)) {
+            (Some(end), _) if end <= Utc::now() => Err(Error::invalid("`expires_at` is in the past")),
+            (Some(end), Some(makers)) if end > makers => Err(Error::forbidden("a key cannot outlive its maker")),
+            (end, makers) => Ok(end.or(makers)),
+        }
+    }
+}
+
+impl Gateway {
+    /// Makes a key.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or asks for more than it has.
+    pub async fn create_key(&self, caller: &Caller, key: NewKey) -> Result<Key> {
+        caller.require(Scope::Manage)?;
+        key.name.as_deref().map(|name| names::label("`name`", name)).transpose()?;
+        let user = key.user(caller)?;
+        let (rights, expires_at) = (key.rights(caller, user.is_some())?, key.expires_at(caller)?);
+        let secret: String = PREFIX.chars().chain(names::hex_digits(&rand::random::<[u8; 24]>())).collect();
+        let insert = sqlx::query(
+            "INSERT INTO keys (tenant_id, id, end_user, hash, name, rights, expires_at)
+             SELECT $1, $2, $3, $4, $5, $6, $7 WHERE (SELECT count(*) FROM keys) < $8 RETURNING *",
+        );
+        let insert =
+            insert.bind(&*caller.tenant.id).bind(names::new_id("key")).bind(user.as_deref().unwrap_or_default());
+        let insert = insert.bind(hash(&secret)).bind(key.name).bind(db::json(&rights)).bind(expires_at).bind(MAX_KEYS);
+        let mut tx = self.db.begin(caller).await?;
+        let row = insert.fetch_optional(&mut *tx).await?.ok_or_else(|| {
+            Error::new(Code::QuotaExceeded, format!("a tenant may have {MAX_KEYS} keys; delete some"))
+        })?;
+        tx.commit().await?;
+        Ok(Key { secret: Some(secret.into()), ..Key::read(&row)? })
+    }
+
+    /// Lists keys, the newest first.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`.
+    pub async fn list_keys(&self, caller: &Caller, user: Option<&str>, paging: &Paging) -> Result<Page<Key>> {
+        caller.require(Scope::Manage)?;
+        let query = sqlx::query(
+            "SELECT * FROM keys WHERE ($1::text IS NULL OR id < $1) AND ($2::text IS NULL OR end_user = $2)
+             ORDER BY id DESC LIMIT $3",
+        );
+        let query = query.bind(&paging.cursor).bind(user).bind(paging.fetch()?);
+        let rows = query.fetch_all(&mut *self.db.begin(caller).await?).await?;
+        paging.page(rows.iter().map(Key::read).collect::<Result<Vec<_>>>()?, |key| key.id.clone())
+    }
+
+    /// Deletes a key. Work that it started stops at its next step.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or there is no such key.
+    pub async fn delete_key(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<()> {
+        caller.require(Scope::Manage)?;
+        let mut tx = self.db.begin(caller).await?;
+        let hash = sqlx::query_scalar("DELETE FROM keys WHERE id = $1 RETURNING hash").bind(id);
+        let hash = hash.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("key", id))?;
+        self.commit_change(tx, Change::Key(hash)).await
+    }
+}

@@ -1,0 +1,178 @@
+//! Settles an action, and lets its call go on or end.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolway_mcp::{Arguments, Feature, RawJson, Schema};
+use utoipa::ToSchema;
+
+use super::{Action, ActionKind, ActionStatus, store};
+use crate::{
+    Code, Error, Gateway, Result,
+    access::{Caller, Scope},
+    calls::{self, Answer},
+    db::{self, Tx},
+    tenants::TenantId,
+};
+
+/// The answer to an action: one of `approve`, `result` and `response`.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ActionAnswer {
+    /// `true` lets the call run. `false` denies it, or declines a question.
+    pub approve: Option<bool>,
+    /// With `approve: false`: why. A model is told.
+    pub reason: Option<String>,
+    /// For an approval, when you have run the tool yourself: an MCP result, or any other value to be made into one.
+    #[schema(value_type = Option<Value>)]
+    pub result: Option<RawJson>,
+    /// For a question: the MCP result of its request, such as `{"action": "accept", "content": {…}}`.
+    #[schema(value_type = Option<Object>)]
+    pub response: Option<RawJson>,
+}
+
+enum Verdict {
+    Approve,
+    Deny(Option<String>),
+    Result(RawJson),
+    Response(RawJson),
+    Expire,
+    Withdraw,
+}
+
+impl ActionAnswer {
+    async fn verdict(self, action: &Action) -> Result<Verdict> {
+        use ActionKind::{Approval, Input};
+        if self.reason.as_ref().is_some_and(|reason| reason.len() > 4096) {
+            return Err(Error::invalid("`reason` may have 4,096 bytes"));
+        }
+        match (action.kind, self.approve, self.result, self.response) {
+            (_, Some(false), None, None) => Ok(Verdict::Deny(self.reason)),
+            (Approval, Some(true), None, None) => Ok(Verdict::Approve),
+            (Approval, None, Some(result), None) => Ok(Verdict::Result(as_tool_result(result))),
+            (Input, None, None, Some(response)) => {
+                check_response(action, &response).await.map(|()| Verdict::Response(response))
+            }
+            (Approval, ..) => Err(Error::invalid("an approval takes either `approve` or `result`")),
+            (Input, ..) => Err(Error::invalid("a question takes either `response` or `\"approve\": false`")),
+        }
+    }
+}
+
+fn as_tool_result(value: RawJson) -> RawJson {
+    if value.get("content").is_some_and(|content| content.as_str().starts_with('[')) {
+        return value;
+    }
+    let text = value.read().unwrap_or_else(|_| value.to_string());
+    let content = ("content", RawJson::of(&json!([{"type": "text", "text": text}])));
+    [content].into_iter().chain(value.is_object().then_some(("structuredContent", value))).collect()
+}
+
+/// A response that the server would refuse costs the whole call, so it is refused here, where it can be given again.
+async fn check_response(action: &Action, response: &RawJson) -> Result<()> {
+    let request: Value = action.request.as_ref().and_then(|request| request.read().ok()).unwrap_or_default();
+    let fits = async |schema: &Value, value: &RawJson, pointer: &str| {
+        let value = Arguments::parse(value.as_bytes().clone());
+        let value = value.map_err(|_| Error::invalid(format!("`{pointer}` must be an object that repeats no key")))?;
+        let Ok(schema) = Schema::compile(RawJson::of(schema)).await else { return Ok(()) };
+        let mut violations = schema.violations(&value).await;
+        violations.iter_mut().for_each(|violation| violation.pointer.insert_str(0, pointer));
+        if violations.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::violating(violations, "the response does not fit the question", ""))
+        }
+    };
+    let shape = match request["method"].as_str() {
+        Some(method) if method == Feature::Roots.method() => {
+            json!({"required": ["roots"], "properties": {"roots": {"type": "array", "items": {"required": ["uri"]}}}})
+        }
+        Some(method) if method == Feature::Sampling.method() => json!({"required": ["role", "content", "model"]}),
+        _ => json!({"required": ["action"], "properties": {"action": {"enum": ["accept", "decline", "cancel"]}}}),
+    };
+    fits(&shape, response, "/response").await?;
+    let mut form = request["params"]["requestedSchema"].clone();
+    if !form.is_object() || response.field::<String>("action").is_none_or(|action| action != "accept") {
+        return Ok(());
+    }
+    // A field with a default is filled in on the way to the server.
+    let properties = form["properties"].clone();
+    if let Some(Value::Array(required)) = form.get_mut("required") {
+        required.retain(|name| properties[name.as_str().unwrap_or_default()].get("default").is_none());
+    }
+    fits(&form, &response.get("content").unwrap_or(RawJson::empty_object()), "/response/content").await
+}
+
+/// `false` means that the action could not be settled any more.
+async fn settle(gateway: &Arc<Gateway>, mut tx: Tx, action: &Action, verdict: Verdict) -> Result<bool> {
+    let call_id = &action.call_id;
+    let is_held = calls::lock(&mut tx, call_id).await?.is_some();
+    let (status, response) = match &verdict {
+        Verdict::Approve => (ActionStatus::Approved, None),
+        Verdict::Deny(_) => (ActionStatus::Denied, None),
+        Verdict::Result(_) => (ActionStatus::Answered, None),
+        Verdict::Response(response) => (ActionStatus::Answered, Some(response)),
+        Verdict::Expire => (ActionStatus::Expired, None),
+        Verdict::Withdraw => (ActionStatus::Cancelled, None),
+    };
+    if !store::settle(&mut tx, &action.id, status, response).await? {
+        return Ok(false);
+    }
+    let denied = |detail: String| Some(Err(Error::new(Code::Denied, detail)));
+    let ending = match verdict {
+        _ if action.kind == ActionKind::Input => None,
+        Verdict::Deny(None) => denied("the call was denied".into()),
+        Verdict::Deny(Some(reason)) => denied(format!("the call was denied: {reason}")),
+        Verdict::Expire => denied("the call was denied: nobody approved it in time".into()),
+        Verdict::Result(result) => Some(Ok(Answer { call_id: call_id.clone(), result, session_reset: false })),
+        _ => None,
+    };
+    let moved = match ending {
+        Some(outcome) => calls::finish(&mut tx, call_id, &outcome).await?,
+        None => calls::resume(&mut tx, call_id, is_held).await?,
+    };
+    moved.commit(gateway, tx).await.map(|()| true)
+}
+
+async fn settle_unasked(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str, verdict: Verdict) -> Result<()> {
+    let mut tx = gateway.db.begin_for(tenant).await?;
+    let Some(action) = store::get(&mut tx, id).await? else { return Ok(()) };
+    settle(gateway, tx, &action, verdict).await.map(drop)
+}
+
+/// The server no longer waits for the answer to this question.
+pub(crate) async fn withdraw(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str) -> Result<()> {
+    settle_unasked(gateway, tenant, id, Verdict::Withdraw).await
+}
+
+pub(crate) async fn expire_overdue(gateway: &Arc<Gateway>) -> Result<()> {
+    for (tenant, id) in store::overdue(gateway).await? {
+        settle_unasked(gateway, &tenant, &id, Verdict::Expire).await?;
+    }
+    Ok(())
+}
+
+impl Gateway {
+    /// Answers an action, and gives it.
+    ///
+    /// # Errors
+    /// The caller lacks the scope for this kind, the answer does not fit, or the action is already settled.
+    pub async fn answer_action(self: &Arc<Self>, caller: &Caller, id: &str, answer: ActionAnswer) -> Result<Action> {
+        let action = self.get_action(caller, id).await?;
+        match (action.kind, &action.run_id) {
+            (ActionKind::Approval, _) => caller.require(Scope::Approve)?,
+            (ActionKind::Input, Some(_)) => caller.require_any(&[Scope::Call, Scope::Run])?,
+            (ActionKind::Input, None) => caller.require(Scope::Call)?,
+        }
+        let verdict = answer.verdict(&action).await?;
+        let is_first = settle(self, self.db.begin(caller).await?, &action, verdict).await?;
+        let action = self.get_action(caller, id).await?;
+        if is_first {
+            return Ok(action);
+        }
+        let status = if action.status == ActionStatus::Pending { ActionStatus::Expired } else { action.status };
+        Err(Error::new(Code::Conflict, format!("the action is already {}", db::word(status))))
+    }
+}

@@ -1,0 +1,109 @@
+//! The rows of actions. They are changed only under their call's lock.
+
+use std::time::Duration;
+
+use sqlx::{Row, postgres::PgRow};
+use toolway_mcp::RawJson;
+
+use super::{Action, ActionKind, ActionStatus};
+use crate::{
+    Gateway, Result,
+    calls::WHOLE,
+    db::{self, Columns, Tx},
+    names,
+    tenants::TenantId,
+};
+
+/// A query for actions as `a`, whose `$1` is the most bytes to read of the arguments.
+macro_rules! select_actions {
+    ($rest:literal) => {
+        sqlx::query(concat!(
+            "SELECT a.id, kind, a.status, run_id, call_id, a.end_user, server, tool, request, a.created_at, expires_at,
+                    answered_at, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments
+             FROM actions a JOIN calls ON (calls.tenant_id, calls.id) = (a.tenant_id, call_id) ",
+            $rest
+        ))
+    };
+}
+pub(super) use select_actions;
+
+pub(super) fn read(row: &PgRow) -> Result<Action> {
+    Ok(Action {
+        id: row.try_get("id")?,
+        kind: row.word("kind")?,
+        status: row.word("status")?,
+        run_id: row.try_get("run_id")?,
+        call_id: row.try_get("call_id")?,
+        user: row.user()?,
+        server: row.try_get("server")?,
+        tool: row.try_get("tool")?,
+        arguments: row.raw("arguments")?,
+        request: row.raw("request")?,
+        created_at: row.try_get("created_at")?,
+        expires_at: row.try_get("expires_at")?,
+        answered_at: row.try_get("answered_at")?,
+    })
+}
+
+pub(super) async fn get(tx: &mut Tx, id: &str) -> Result<Option<Action>> {
+    select_actions!("WHERE a.id = $2")
+        .bind(WHOLE)
+        .bind(id)
+        .fetch_optional(&mut **tx)
+        .await?
+        .as_ref()
+        .map(read)
+        .transpose()
+}
+
+pub(crate) async fn of_calls(tx: &mut Tx, calls: &[String], max_bytes: i32) -> Result<Vec<Action>> {
+    let query = select_actions!("WHERE call_id = ANY($2) ORDER BY a.id").bind(max_bytes).bind(calls);
+    query.fetch_all(&mut **tx).await?.iter().map(read).collect()
+}
+
+/// Raises a server's `request` as a question, or else an approval. Gives the action's id.
+pub(crate) async fn open(tx: &mut Tx, call_id: &str, request: Option<&RawJson>, time: Duration) -> Result<String> {
+    let (id, kind) = (names::new_id("act"), if request.is_some() { ActionKind::Input } else { ActionKind::Approval });
+    let insert = sqlx::query(
+        "INSERT INTO actions (tenant_id, id, end_user, call_id, kind, status, request, expires_at)
+         SELECT tenant_id, $2, end_user, id, $3, 'pending', $4, now() + $5 FROM calls WHERE id = $1",
+    );
+    let insert = insert.bind(call_id).bind(&id).bind(db::word(kind)).bind(request.map(RawJson::as_str)).bind(time);
+    insert.execute(&mut **tx).await?;
+    Ok(id)
+}
+
+/// `false` means that it was settled before, or that an answer comes after its expiry.
+pub(super) async fn settle(tx: &mut Tx, id: &str, status: ActionStatus, response: Option<&RawJson>) -> Result<bool> {
+    let update = sqlx::query(
+        "UPDATE actions SET status = $2, answer = $3, answered_at = now()
+         WHERE id = $1 AND status = 'pending' AND (expires_at > now() OR $2 IN ('expired', 'cancelled'))",
+    );
+    let update = update.bind(id).bind(db::word(status)).bind(response.map(RawJson::as_str));
+    Ok(update.execute(&mut **tx).await?.rows_affected() == 1)
+}
+
+pub(crate) async fn withdraw_all(tx: &mut Tx, call_id: &str) -> Result<()> {
+    let update =
+        "UPDATE actions SET status = 'cancelled', answered_at = now() WHERE call_id = $1 AND status = 'pending'";
+    sqlx::query(update).bind(call_id).execute(&mut **tx).await?;
+    Ok(())
+}
+
+pub(crate) async fn any_pending(tx: &mut Tx, call_id: &str) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM actions WHERE call_id = $1 AND status = 'pending')");
+    Ok(query.bind(call_id).fetch_one(&mut **tx).await?)
+}
+
+/// `None` while a question is open; then its response, if it got one.
+pub(crate) async fn response(gateway: &Gateway, tenant: &TenantId, id: &str) -> Result<Option<Option<RawJson>>> {
+    let query = sqlx::query("SELECT answer FROM actions WHERE id = $1 AND status <> 'pending'").bind(id);
+    query.fetch_optional(&mut *gateway.db.begin_for(tenant).await?).await?.map(|row| row.raw("answer")).transpose()
+}
+
+pub(super) async fn overdue(gateway: &Gateway) -> Result<Vec<(TenantId, String)>> {
+    let query =
+        sqlx::query("SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now() LIMIT 1000");
+    let rows = query.fetch_all(&mut *gateway.db.begin_system().await?).await?;
+    rows.iter().map(|row| Ok((row.word("tenant_id")?, row.try_get("id")?))).collect()
+}

@@ -1,0 +1,132 @@
+//! Caches that are bounded in bytes and load each value once, however many callers wait.
+
+use std::{
+    borrow::Borrow,
+    hash::{BuildHasher, Hash, RandomState},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use crate::Result;
+
+const IDLE_TIME: Duration = Duration::from_secs(3600);
+/// A key and the cache's own bookkeeping.
+const ENTRY_BYTES: usize = 256;
+const STRIPES: usize = 1024;
+
+pub(crate) struct Cache<K, V>(moka::future::Cache<K, V>);
+
+impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
+    pub(crate) fn new(max_bytes: u64, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
+        let weigh = move |_: &K, value: &V| (bytes(value) + ENTRY_BYTES).try_into().unwrap_or(u32::MAX);
+        Self(moka::future::Cache::builder().max_capacity(max_bytes).weigher(weigh).time_to_idle(IDLE_TIME).build())
+    }
+
+    /// The cached value if it is fresh, or else one whose load began after this call did.
+    pub(crate) async fn get<Q, F>(&self, key: &Q, is_fresh: impl Fn(&V) -> bool, load: impl Fn() -> F) -> Result<V>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
+        F: Future<Output = Result<V>>,
+    {
+        match self.0.get(key).await {
+            Some(value) if is_fresh(&value) => return Ok(value),
+            Some(_) => self.0.invalidate(key).await,
+            None => {}
+        }
+        // Boxed, so that the callers' futures are sized for a hit.
+        Box::pin(async {
+            let is_own = AtomicBool::new(false);
+            let own_load = || async {
+                is_own.store(true, SeqCst);
+                load().await
+            };
+            let value = self.0.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)?;
+            if is_own.load(SeqCst) || is_fresh(&value) {
+                return Ok(value);
+            }
+            // That load was under way before the change which this caller has to see.
+            self.0.invalidate(key).await;
+            self.0.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)
+        })
+        .await
+    }
+
+    pub(crate) async fn remove(&self, key: &K) {
+        self.0.invalidate(key).await;
+    }
+}
+
+/// A cache of database rows, and of their absence. Once `invalidate` returns, no caller gets an older value, not even
+/// from a load that was under way.
+pub(crate) struct RowCache<V> {
+    values: Cache<String, (u64, Option<Arc<V>>)>,
+    /// Keys share counters by their hash, which costs a needless reload now and then and no memory for each key.
+    generations: Box<[AtomicU64]>,
+    hasher: RandomState,
+}
+
+impl<V: Send + Sync + 'static> RowCache<V> {
+    pub(crate) fn new(max_bytes: u64, bytes: fn(&V) -> usize) -> Self {
+        Self {
+            values: Cache::new(max_bytes, move |(_, value): &(u64, Option<Arc<V>>)| value.as_deref().map_or(0, bytes)),
+            generations: (0..STRIPES).map(|_| AtomicU64::new(0)).collect(),
+            hasher: RandomState::new(),
+        }
+    }
+
+    fn generation(&self, key: &str) -> &AtomicU64 {
+        &self.generations[self.hasher.hash_one(key) as usize % STRIPES]
+    }
+
+    pub(crate) async fn get<F>(&self, key: &str, load: impl Fn() -> F) -> Result<Option<Arc<V>>>
+    where
+        F: Future<Output = Result<Option<V>>>,
+    {
+        let generation = self.generation(key);
+        let wanted = generation.load(SeqCst);
+        let load = || async { Ok((generation.load(SeqCst), load().await?.map(Arc::new))) };
+        loop {
+            let (loaded_in, value) = self.values.get(key, |(loaded_in, _)| *loaded_in >= wanted, &load).await?;
+            if loaded_in >= wanted {
+                return Ok(value);
+            }
+        }
+    }
+
+    pub(crate) fn invalidate(&self, key: &str) {
+        self.generation(key).fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn invalidate_all(&self) {
+        for generation in &self.generations {
+            generation.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::Notify;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_load_that_began_before_a_change_is_not_served_after_it() {
+        let (cache, release) = (RowCache::new(1 << 20, |_| 0), Notify::new());
+        let slow = cache.get("k", || async {
+            release.notified().await;
+            Ok(Some("old"))
+        });
+        let after_change = async {
+            cache.invalidate("k");
+            release.notify_one();
+            cache.get("k", || async { Ok(Some("new")) }).await
+        };
+        let (before, after) = tokio::join!(biased; slow, after_change);
+        assert_eq!((*before.unwrap().unwrap(), *after.unwrap().unwrap()), ("old", "new"));
+    }
+}

@@ -1,0 +1,205 @@
+//! Tool calls.
+//!
+//! - Every call, from any route or run, takes the one path in `path`.
+//! - A call is sent again only if it surely was not executed, or its server lists it as `retry_safe`.
+//! - A plain call touches no database: it is logged afterwards, in a batch.
+//! - A call that has an idempotency key, is asynchronous, needs an action or is part of a run is *durable*. It commits
+//!   its intent under a lease before it is sent, so a crash leaves `outcome_unknown` and never a second execution.
+
+mod execution;
+mod intent;
+mod log;
+mod path;
+mod query;
+mod recovery;
+mod start;
+mod store;
+mod watch;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use toolway_mcp::RawJson;
+use utoipa::ToSchema;
+
+pub(crate) use self::{
+    intent::Intent,
+    recovery::{CLAIM, take_up},
+    store::{LISTED_BYTES, WHOLE, by_ids, delete_older, finish, lock, of_runs, resume},
+};
+pub use self::{query::CallFilter, start::CallRequest, watch::CallEvent};
+use crate::{
+    Code, Error, Failure, Result, access::Caller, actions::Action, cluster::Signals, names, tenants::TenantId,
+};
+
+/// A tool call.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Call {
+    /// Its id.
+    pub id: String,
+    /// Its server. Empty where a model named a tool that does not exist.
+    pub server: String,
+    /// Its tool.
+    pub tool: String,
+    /// Its end user.
+    pub user: Option<String>,
+    /// The run that it is part of.
+    pub run_id: Option<String>,
+    /// `pending`, `running`, `requires_action`, `succeeded`, `failed`, `denied`, `cancelled` or `outcome_unknown`.
+    #[schema(value_type = String)]
+    pub status: CallStatus,
+    /// The arguments of a durable call. A list leaves out those over 64 KiB.
+    #[schema(value_type = Option<Object>)]
+    pub arguments: Option<RawJson>,
+    /// The MCP result of a durable call. A list leaves out one over 64 KiB.
+    #[schema(value_type = Option<Object>)]
+    pub result: Option<RawJson>,
+    /// Why there is no result.
+    pub error: Option<Failure>,
+    /// Its actions, open and settled.
+    pub actions: Vec<Action>,
+    /// When it was asked for.
+    pub created_at: DateTime<Utc>,
+    /// When it ended.
+    pub finished_at: Option<DateTime<Utc>>,
+    #[serde(skip)]
+    pub(crate) session_reset: bool,
+}
+
+/// How far a call has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallStatus {
+    /// It waits for a worker.
+    Pending,
+    /// It has been sent, or is about to be.
+    Running,
+    /// It waits for an action to be answered.
+    RequiresAction,
+    /// It has a result.
+    Succeeded,
+    /// It has an error, or a result with `isError`.
+    Failed,
+    /// Its approval was refused or has expired.
+    Denied,
+    /// It was cancelled.
+    Cancelled,
+    /// It may have run, and may even still be running.
+    OutcomeUnknown,
+}
+
+impl CallStatus {
+    fn of(outcome: &Result<Answer>) -> Self {
+        match outcome {
+            Ok(answer) if is_error(&answer.result) => Self::Failed,
+            Ok(_) => Self::Succeeded,
+            Err(error) => match error.code {
+                Code::Denied => Self::Denied,
+                Code::Cancelled => Self::Cancelled,
+                Code::OutcomeUnknown => Self::OutcomeUnknown,
+                Code::Timeout if error.dispatched == Some(true) => Self::OutcomeUnknown,
+                _ => Self::Failed,
+            },
+        }
+    }
+}
+
+fn is_error(result: &RawJson) -> bool {
+    #[derive(Deserialize)]
+    struct Flag {
+        #[serde(rename = "isError")]
+        is_error: Option<bool>,
+    }
+    result.read().is_ok_and(|flag: Flag| flag.is_error == Some(true))
+}
+
+/// A tool's result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The call's id.
+    pub call_id: String,
+    /// The MCP result, as the server sent it.
+    pub result: RawJson,
+    /// Whether the state that earlier calls left at the server was lost before this one.
+    pub session_reset: bool,
+}
+
+/// What every call is logged with.
+#[derive(Clone)]
+struct Record {
+    id: String,
+    tenant: TenantId,
+    user: Option<Arc<str>>,
+    server: String,
+    tool: String,
+    created_at: DateTime<Utc>,
+}
+
+impl Record {
+    fn new(id: String, caller: &Caller, server: &str, tool: &str) -> Self {
+        Self {
+            id,
+            tenant: caller.tenant.id.clone(),
+            user: caller.user.clone(),
+            server: server.to_owned(),
+            // A name that no catalog has is whatever a caller or a model wrote.
+            tool: tool.chars().filter(|character| *character != '\0').take(1024).collect(),
+            created_at: Utc::now(),
+        }
+    }
+
+    /// Marks an error as this call's.
+    fn own(&self, error: Error) -> Error {
+        own(&self.id, error)
+    }
+}
+
+fn own(call_id: &str, error: Error) -> Error {
+    error.with(|failure| {
+        failure.call_id = Some(call_id.to_owned());
+        failure.dispatched.get_or_insert(false);
+    })
+}
+
+fn new_id() -> String {
+    names::new_id("call")
+}
+
+fn cancelled(dispatched: bool) -> Error {
+    let detail = if dispatched { "the call was cancelled; the tool may have run" } else { "the call was cancelled" };
+    Error::new(Code::Cancelled, detail).dispatched(dispatched)
+}
+
+fn interrupted() -> Error {
+    let detail = "the node that was making the call stopped; the tool may have run, so it was not sent again";
+    Error::new(Code::OutcomeUnknown, detail).dispatched(true)
+}
+
+type Unstored = HashMap<String, (Record, CancellationToken)>;
+
+/// This node's state for calls.
+pub(crate) struct Calls {
+    pub(crate) log: log::Log,
+    signals: Arc<Signals<Arc<watch::Live>>>,
+    /// The streamed calls in flight that have no row, so that they can be looked up and cancelled too.
+    unstored: Mutex<Unstored>,
+}
+
+impl Calls {
+    pub(crate) fn new() -> (Self, log::Writer) {
+        let (log, writer) = log::Log::new();
+        (Self { log, signals: Arc::default(), unstored: Mutex::default() }, writer)
+    }
+
+    fn unstored(&self) -> MutexGuard<'_, Unstored> {
+        self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,88 @@
+//! The one path of a call: permit, session, look-up, validation, and then the send.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use toolway_mcp::{Arguments, CallOptions, ErrorKind, RawJson, RpcError};
+
+use crate::{
+    Code, Error, Gateway, Result,
+    access::Permit,
+    catalog::{Age, KnownTool},
+    sessions::Hold,
+};
+
+/// A call that has passed every check but approval.
+pub(super) struct Ready {
+    pub(super) permit: Permit,
+    pub(super) arguments: Arguments,
+    session: Hold,
+    tool: Arc<KnownTool>,
+}
+
+impl Gateway {
+    pub(super) async fn prepare(self: &Arc<Self>, permit: Permit, name: &str, arguments: Arguments) -> Result<Ready> {
+        let session = self.hold_session(&permit)?;
+        let mut tool = self.find_tool(&session, name, Age::Any).await?;
+        let validates = permit.server().settings.validate_arguments != Some(false);
+        if validates && !self.catalogs.violations(&tool, &arguments).await.is_empty() {
+            // The schema may be the one that is out of date.
+            tool = Box::pin(self.find_tool(&session, name, Age::Unexpired)).await?;
+            let violations = Box::pin(self.catalogs.violations(&tool, &arguments)).await;
+            if !violations.is_empty() {
+                let advice = ". If the schema is wrong, set the server's `validate_arguments` to false";
+                return Err(Error::violating(violations, "the arguments do not fit the tool's schema", advice));
+            }
+        }
+        Ok(Ready { permit, arguments, session, tool })
+    }
+}
+
+impl Ready {
+    pub(super) fn needs_approval(&self) -> bool {
+        self.permit.server().settings.require_approval.matches(self.tool.tool.name())
+    }
+
+    pub(super) fn is_retry_safe(&self) -> bool {
+        self.permit.server().settings.retry_safe.matches(self.tool.tool.name())
+    }
+
+    /// Gives the result, and whether the server's state was lost before it. The call is sent at most twice, and the
+    /// second time only where that is safe.
+    pub(super) async fn send(&self, gateway: &Gateway, options: CallOptions) -> Result<(RawJson, bool)> {
+        let server = self.permit.server();
+        let (mut tool, mut earlier, mut was_reset) = (self.tool.clone(), None::<Error>, false);
+        // Once the tool may have run, that stays the news, whatever stops the second try.
+        let worst = |earlier: Option<Error>, latest: Error| match earlier {
+            Some(earlier) if earlier.dispatched == Some(true) && latest.dispatched != Some(true) => earlier,
+            _ => latest,
+        };
+        loop {
+            let connection = match self.session.connect().await {
+                Ok(connection) => connection,
+                Err(fault) => return Err(worst(earlier, fault.error.dispatched(false))),
+            };
+            was_reset |= self.session.note_call(&connection);
+            let cause = match connection.client.call_tool(&tool.tool, &self.arguments, options.clone()).await {
+                Ok(result) => return Ok((result, was_reset)),
+                Err(cause) => cause,
+            };
+            let error = server.call_failure(&cause);
+            let is_lost = matches!(cause.kind(), ErrorKind::SessionLost | ErrorKind::Closed(_));
+            let is_mismatch = cause.rpc().is_some_and(|rpc| rpc.code() == RpcError::HEADER_MISMATCH);
+            let may_resend = match cause.dispatched() {
+                true => error.code == Code::OutcomeUnknown && self.is_retry_safe(),
+                false => is_lost || is_mismatch,
+            };
+            if earlier.is_some() || !may_resend {
+                return Err(worst(earlier, error));
+            }
+            was_reset |= matches!(cause.kind(), ErrorKind::SessionLost);
+            if is_mismatch {
+                let relisted = gateway.find_tool(&self.session, tool.tool.name(), Age::FetchedAfter(Instant::now()));
+                tool = Box::pin(relisted).await.map_err(|error| error.dispatched(false))?;
+            }
+            earlier = Some(error);
+        }
+    }
+}

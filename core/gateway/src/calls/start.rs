@@ -1,0 +1,212 @@
+//! The three ways in which a caller makes a call: waiting for it, streaming it, or leaving it to run.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use toolway_mcp::{Arguments, CallOptions};
+
+use super::{
+    Answer, Call, CallStatus, Intent, Record, cancelled, execution::Execution, new_id, own, path::Ready, store,
+    watch::Watch,
+};
+use crate::{
+    Code, Error, Frames, Gateway, Result,
+    access::{Caller, Scope, Use},
+    idempotency, names,
+};
+
+/// A tool call to make.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CallRequest {
+    /// The server.
+    pub server: String,
+    /// The tool.
+    pub tool: String,
+    /// The arguments.
+    pub arguments: Arguments,
+    /// Makes the call durable. For 24 hours the same key from the same user gives the same outcome.
+    pub idempotency_key: Option<String>,
+    id: String,
+}
+
+impl CallRequest {
+    /// A call without an idempotency key.
+    pub fn new(server: String, tool: String, arguments: Arguments) -> Self {
+        Self { server, tool, arguments, idempotency_key: None, id: new_id() }
+    }
+
+    /// The id that the call will have, unless it has an idempotency key: that may be an earlier call's.
+    pub fn id(&self) -> Option<&str> {
+        self.idempotency_key.is_none().then_some(&self.id)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Wait,
+    Stream,
+    Detach,
+}
+
+/// Logs a plain call as cancelled if its caller leaves before the result.
+struct InFlight<'a>(&'a Gateway, Option<Record>);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        if let Some(record) = self.1.take() {
+            self.0.calls.log.record(record, &Err(cancelled(true)));
+        }
+    }
+}
+
+impl Gateway {
+    /// Calls a tool and waits for its result. Dropping the future cancels the call, unless it is durable.
+    ///
+    /// # Errors
+    /// There is no result, or not yet: `action_required` names the call, which goes on.
+    pub async fn call_tool(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Answer> {
+        if request.idempotency_key.is_some() {
+            return Box::pin(async { self.start_call(caller, request, Mode::Wait).await?.answer().await }).await;
+        }
+        let (record, ready) = self.admit(caller, &request).await?;
+        if ready.needs_approval() || !ready.permit.server().settings.client_features.is_empty() {
+            return Box::pin(async { self.launch(record, ready, None, Mode::Wait).await?.answer().await }).await;
+        }
+        // Nothing can make this call wait for anyone, so it needs no task and no row.
+        let mut in_flight = InFlight(self, Some(record));
+        let sent = ready.send(self, CallOptions::default()).await;
+        let record = in_flight.1.take().expect("it was put there above");
+        let answer = |(result, session_reset)| Answer { call_id: record.id.clone(), result, session_reset };
+        let outcome = sent.map(answer).map_err(|error| record.own(error));
+        self.calls.log.record(record, &outcome);
+        outcome
+    }
+
+    /// Calls a tool, and gives the call's id and its [`CallEvent`](super::CallEvent)s. Dropping the stream cancels the
+    /// call, unless it is durable.
+    ///
+    /// # Errors
+    /// The call could not be started.
+    pub async fn stream_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<(String, Frames)> {
+        let watch = self.start_call(caller, request, Mode::Stream).await?;
+        Ok((watch.id.clone(), watch.frames()))
+    }
+
+    /// Starts a durable call, and gives it as it stands.
+    ///
+    /// # Errors
+    /// The call could not be started.
+    pub async fn submit_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Call> {
+        let id = self.start_call(caller, request, Mode::Detach).await?.id;
+        let read = async {
+            store::get(&mut self.db.begin(caller).await?, &id).await?.ok_or_else(|| Error::not_found("call", &id))
+        };
+        read.await.map_err(|error| own(&id, error.dispatched(true)))
+    }
+
+    async fn start_call(self: &Arc<Self>, caller: &Caller, request: CallRequest, mode: Mode) -> Result<Watch> {
+        let (gateway, caller) = (self.clone(), caller.clone());
+        let is_keyed = request.idempotency_key.is_some();
+        let start = async move {
+            let key = request.idempotency_key.as_deref().map(|key| names::label("Idempotency-Key", key)).transpose()?;
+            loop {
+                if let Some(key) = &key
+                    && let Some(watch) = gateway.replay(&caller, &request, key, mode).await?
+                {
+                    return Ok(watch);
+                }
+                let (record, ready) = gateway.admit(&caller, &request).await?;
+                match gateway.launch(record, ready, key.clone(), mode).await {
+                    // Another request with this key got in first.
+                    Err(error) if error.code == Code::InProgress => {}
+                    started => return started,
+                }
+            }
+        };
+        // Work with a key survives a disconnect, even one while the server is still starting.
+        if is_keyed { self.tasks.spawn(start).await.map_err(Error::internal)? } else { start.await }
+    }
+
+    async fn admit(self: &Arc<Self>, caller: &Caller, request: &CallRequest) -> Result<(Record, Ready)> {
+        let permit =
+            caller.require(Scope::Call).and_then(|()| caller.permit(&request.server, Use::Tool(&request.tool)));
+        let permit = permit.map_err(|error| error.dispatched(false))?;
+        let record = Record::new(request.id.clone(), caller, &request.server, &request.tool);
+        match self.prepare(permit, &request.tool, request.arguments.clone()).await {
+            Ok(ready) => Ok((record, ready)),
+            Err(error) => {
+                let error = record.own(error);
+                self.calls.log.record(record, &Err(error.clone()));
+                Err(error)
+            }
+        }
+    }
+
+    async fn launch(
+        self: &Arc<Self>,
+        record: Record,
+        ready: Ready,
+        key: Option<Arc<str>>,
+        mode: Mode,
+    ) -> Result<Watch> {
+        let caller = ready.permit.caller().clone();
+        let mut watch = Watch::new(self, &caller, &record.id);
+        if key.is_none() && mode != Mode::Detach && !ready.needs_approval() {
+            let cancel = CancellationToken::new();
+            watch.cancel_on_drop = Some(cancel.clone().drop_guard());
+            Execution::unstored(self, record, cancel).spawn(ready, mode == Mode::Stream);
+            return Ok(watch);
+        }
+        (watch.is_durable, watch.is_behind) = (true, ready.needs_approval());
+        let mut intent = Intent::new(&caller, record, Some(ready.arguments.as_json().clone()), Ok(ready));
+        (intent.idempotency_key, intent.wants_logs) = (key, mode == Mode::Stream);
+        let gateway = self.clone();
+        // A caller that left between the commit and the send would leave an intent that nobody acts on.
+        let commit = self.tasks.spawn(async move {
+            gateway.ensure_room()?;
+            let mut tx = gateway.db.begin(&caller).await?;
+            if !intent.insert(&gateway, &mut tx).await? {
+                return Err(in_progress());
+            }
+            tx.commit().await.map(|()| intent.launch(&gateway))
+        });
+        commit.await.map_err(Error::internal)?.map(|()| watch).map_err(|error| error.dispatched(false))
+    }
+
+    /// The call that already has this key, if there is one.
+    async fn replay(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: &CallRequest,
+        key: &str,
+        mode: Mode,
+    ) -> Result<Option<Watch>> {
+        if !caller.has(Scope::Call) || !caller.may_call(&request.server, &request.tool) {
+            return Ok(None);
+        }
+        let mut tx = self.db.begin(caller).await?;
+        let Some(id) = idempotency::holder(&mut tx, idempotency::CALLS, caller, key).await? else {
+            return tx.commit().await.map(|()| None);
+        };
+        let mut watch = Watch::new(self, caller, &id);
+        (watch.is_durable, watch.is_behind) = (true, true);
+        let Some(call) = store::get(&mut tx, &id).await? else { return Ok(None) };
+        let has_same_arguments =
+            call.arguments.is_some_and(|it| idempotency::is_same(&it, request.arguments.as_json()));
+        if call.server != request.server || call.tool != request.tool || !has_same_arguments {
+            return Err(idempotency::mismatch().dispatched(false));
+        }
+        if mode == Mode::Wait && matches!(call.status, CallStatus::Pending | CallStatus::Running) {
+            return Err(in_progress().with(|failure| failure.call_id = Some(id)));
+        }
+        Ok(Some(watch))
+    }
+}
+
+fn in_progress() -> Error {
+    Error::new(
+        Code::InProgress,
+        "a call with this idempotency key is still running; ask again, or GET /v1/calls/{id}?wait=30",
+    )
+}

@@ -1,0 +1,160 @@
+//! The rows of calls. Whoever changes a call locks it first, then its actions, then its run.
+
+use std::{collections::HashMap, sync::Arc};
+
+use sqlx::{Row, postgres::PgRow};
+
+use super::{Answer, Call, CallStatus, own};
+use crate::{
+    Gateway, Result, actions,
+    cluster::Signal,
+    db::{self, Columns, Tx},
+    runs,
+};
+
+/// The most that a list shows of arguments or a result.
+pub(crate) const LISTED_BYTES: i32 = 64 * 1024;
+pub(crate) const WHOLE: i32 = i32::MAX;
+
+/// A query for calls, whose `$1` is the most bytes to read of arguments or a result.
+macro_rules! select_calls {
+    ($rest:literal) => {
+        sqlx::query(concat!(
+            "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset,
+                    CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments,
+                    CASE WHEN octet_length(result) <= $1 THEN result END AS result FROM calls ",
+            $rest
+        ))
+    };
+}
+pub(super) use select_calls;
+
+fn read(row: &PgRow) -> Result<Call> {
+    Ok(Call {
+        id: row.try_get("id")?,
+        server: row.try_get("server")?,
+        tool: row.try_get("tool")?,
+        user: row.user()?,
+        run_id: row.try_get("run_id")?,
+        status: row.word("status")?,
+        arguments: row.raw("arguments")?,
+        result: row.raw("result")?,
+        error: row.json("error")?,
+        actions: Vec::new(),
+        created_at: row.try_get("created_at")?,
+        finished_at: row.try_get("finished_at")?,
+        session_reset: row.try_get("session_reset")?,
+    })
+}
+
+pub(super) async fn with_actions(tx: &mut Tx, rows: Vec<PgRow>, max_bytes: i32) -> Result<Vec<Call>> {
+    let mut calls = rows.into_iter().map(|row| read(&row)).collect::<Result<Vec<_>>>()?;
+    let places: HashMap<_, _> = calls.iter().enumerate().map(|(place, call)| (call.id.clone(), place)).collect();
+    for action in actions::of_calls(tx, &places.keys().cloned().collect::<Vec<_>>(), max_bytes).await? {
+        calls[places[&action.call_id]].actions.push(action);
+    }
+    Ok(calls)
+}
+
+pub(crate) async fn by_ids(tx: &mut Tx, ids: &[String]) -> Result<Vec<Call>> {
+    let rows = select_calls!("WHERE id = ANY($2) ORDER BY id").bind(WHOLE).bind(ids).fetch_all(&mut **tx).await?;
+    with_actions(tx, rows, WHOLE).await
+}
+
+pub(super) async fn get(tx: &mut Tx, id: &str) -> Result<Option<Call>> {
+    Ok(by_ids(tx, &[id.to_owned()]).await?.pop())
+}
+
+pub(crate) async fn of_runs(tx: &mut Tx, runs: &[String], max_bytes: i32) -> Result<Vec<Call>> {
+    let rows =
+        select_calls!("WHERE run_id = ANY($2) ORDER BY id").bind(max_bytes).bind(runs).fetch_all(&mut **tx).await?;
+    with_actions(tx, rows, max_bytes).await
+}
+
+/// Locks a call, and gives its lease's token if it has one.
+pub(crate) async fn lock(tx: &mut Tx, id: &str) -> Result<Option<String>> {
+    let lock = sqlx::query_scalar("SELECT lease_token FROM calls WHERE id = $1 FOR NO KEY UPDATE").bind(id);
+    Ok(lock.fetch_optional(&mut **tx).await?.flatten())
+}
+
+/// A change to a call, which others are told of once it is committed.
+#[must_use]
+pub(crate) struct Moved {
+    call_id: String,
+    run_id: Option<String>,
+    /// Whether the call or its run now waits for a worker.
+    needs_worker: bool,
+}
+
+impl Moved {
+    pub(super) async fn new(tx: &mut Tx, call_id: &str, run_id: Option<String>, is_pending: bool) -> Result<Self> {
+        let was_parked = match &run_id {
+            Some(run) => runs::wake(tx, run).await?,
+            None => false,
+        };
+        Ok(Self { call_id: call_id.to_owned(), run_id, needs_worker: is_pending || was_parked })
+    }
+
+    pub(super) fn announce_to_run(&self, gateway: &Gateway) {
+        if let Some(run) = &self.run_id {
+            gateway.runs.wakes.send(run, Signal::Changed);
+        }
+        if self.needs_worker {
+            gateway.work_waiting.notify_one();
+        }
+    }
+
+    pub(crate) async fn commit(self, gateway: &Arc<Gateway>, tx: Tx) -> Result<()> {
+        tx.commit().await?;
+        gateway.calls.signals.send(&self.call_id, Signal::Changed);
+        self.announce_to_run(gateway);
+        Ok(())
+    }
+}
+
+/// Sets the status of a locked call that has not ended.
+pub(super) async fn set_status(tx: &mut Tx, id: &str, status: CallStatus) -> Result<Moved> {
+    let update = sqlx::query_scalar(
+        "UPDATE calls SET status = $2, dispatched = dispatched OR $2 = 'running'
+         WHERE id = $1 AND finished_at IS NULL RETURNING run_id",
+    );
+    let run_id = update.bind(id).bind(db::word(status)).fetch_optional(&mut **tx).await?.flatten();
+    Moved::new(tx, id, run_id, status == CallStatus::Pending).await
+}
+
+/// Lets a locked call go on after one of its actions has been settled.
+pub(crate) async fn resume(tx: &mut Tx, id: &str, is_held: bool) -> Result<Moved> {
+    let status = match (actions::any_pending(tx, id).await?, is_held) {
+        (true, _) => CallStatus::RequiresAction,
+        (false, true) => CallStatus::Running,
+        (false, false) => CallStatus::Pending,
+    };
+    set_status(tx, id, status).await
+}
+
+/// Ends a locked call, unless it has ended. A failure that was not dispatched frees its idempotency key.
+pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> Result<Moved> {
+    let status = CallStatus::of(outcome);
+    let error = outcome.as_ref().err().map(|error| own(id, error.clone()));
+    let frees_key = status == CallStatus::Failed && error.as_ref().is_some_and(|error| error.dispatched == Some(false));
+    let update = sqlx::query_scalar(
+        "UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, finished_at = now(),
+             lease_token = NULL, lease_until = NULL, idempotency_key = CASE WHEN $6 THEN NULL ELSE idempotency_key END
+         WHERE id = $1 AND finished_at IS NULL RETURNING run_id",
+    );
+    let answer = outcome.as_ref().ok();
+    let update = update.bind(id).bind(db::word(status)).bind(answer.map(|answer| answer.result.as_str()));
+    let update = update.bind(error.as_ref().map(db::json)).bind(answer.is_some_and(|answer| answer.session_reset));
+    let run_id = update.bind(frees_key).fetch_optional(&mut **tx).await?.flatten();
+    actions::withdraw_all(tx, id).await?;
+    Moved::new(tx, id, run_id, false).await
+}
+
+/// Deletes a batch of calls that ended more than `days` ago. A run's calls go with their run.
+pub(crate) async fn delete_older(tx: &mut Tx, days: i32) -> Result<u64> {
+    let delete = sqlx::query(
+        "DELETE FROM calls WHERE id IN (
+             SELECT id FROM calls WHERE finished_at < now() - make_interval(days => $1) AND run_id IS NULL LIMIT 10000)",
+    );
+    Ok(delete.bind(days).execute(&mut **tx).await?.rows_affected())
+}

@@ -1,0 +1,170 @@
+//! Follows a call to its end, wherever it runs.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
+
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use tokio_util::sync::DropGuard;
+use toolway_mcp::RawJson;
+use utoipa::ToSchema;
+
+use super::{Answer, Call, CallStatus, own, store};
+use crate::{
+    Code, Error, Failure, Frame, Frames, Gateway, Result,
+    access::Caller,
+    actions::{Action, ActionStatus},
+    cluster::{Signal, Watcher},
+};
+
+/// An event of a streamed call.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(tag = "event", content = "data", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallEvent {
+    /// The parameters of the server's `notifications/progress`.
+    #[schema(value_type = Object)]
+    Progress(RawJson),
+    /// The parameters of the server's `notifications/message`.
+    #[schema(value_type = Object)]
+    Log(RawJson),
+    /// The call waits for this action. The stream stays open.
+    #[serde(rename = "action.required")]
+    ActionRequired(Box<Action>),
+    /// The MCP result. It is the last event.
+    #[schema(value_type = Object)]
+    Result(RawJson),
+    /// The problem. It is the last event.
+    Error(Box<Failure>),
+}
+
+pub(super) enum Live {
+    Frame(Frame),
+    Ended(Result<Answer>),
+}
+
+enum Update {
+    Frame(Frame),
+    /// The open actions, of which at least one is new.
+    Actions(Vec<Action>),
+    Ended(Result<Answer>),
+}
+
+pub(super) struct Watch {
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    pub(super) id: String,
+    watcher: Watcher<Arc<Live>>,
+    /// Whether the call is known to have a row. Until then, waiting makes no query.
+    pub(super) is_durable: bool,
+    /// Whether the row is to be read before waiting.
+    pub(super) is_behind: bool,
+    announced: HashSet<String>,
+    /// Cancels a call that has no row when its watcher leaves.
+    pub(super) cancel_on_drop: Option<DropGuard>,
+}
+
+impl Call {
+    /// How a durable call has ended.
+    pub(super) fn outcome(self) -> Option<Result<Answer>> {
+        match (self.result, self.error) {
+            (Some(result), _) => Some(Ok(Answer { call_id: self.id, result, session_reset: self.session_reset })),
+            (None, error) => error.map(|failure| Err(failure.into())),
+        }
+    }
+
+    pub(crate) fn open_actions(&self) -> Vec<Action> {
+        self.actions.iter().filter(|action| action.status == ActionStatus::Pending).cloned().collect()
+    }
+}
+
+impl Watch {
+    pub(super) fn new(gateway: &Arc<Gateway>, caller: &Caller, id: &str) -> Self {
+        Self {
+            gateway: gateway.clone(),
+            caller: caller.clone(),
+            id: id.to_owned(),
+            watcher: gateway.calls.signals.watch(id),
+            is_durable: false,
+            is_behind: false,
+            announced: HashSet::new(),
+            cancel_on_drop: None,
+        }
+    }
+
+    async fn next(&mut self) -> Update {
+        loop {
+            if std::mem::take(&mut self.is_behind) {
+                match self.catch_up().await {
+                    Ok(Some(update)) => return update,
+                    // The call goes on without the database, and the next poll looks again.
+                    Ok(None) => {}
+                    Err(error) if error.retryable && !self.gateway.draining.is_cancelled() => self.is_durable = true,
+                    Err(error) => return Update::Ended(Err(error.with(|it| it.call_id = Some(self.id.clone())))),
+                }
+            }
+            match self.watcher.next().await {
+                Signal::Live(live) => match &*live {
+                    Live::Frame(frame) => return Update::Frame(frame.clone()),
+                    Live::Ended(outcome) => return Update::Ended(outcome.clone()),
+                },
+                Signal::Changed => self.is_behind = true,
+                Signal::Poll => self.is_behind = self.is_durable,
+            }
+        }
+    }
+
+    async fn catch_up(&mut self) -> Result<Option<Update>> {
+        let call = store::get(&mut self.gateway.db.begin(&self.caller).await?, &self.id).await?;
+        let Some(call) = call.filter(|call| call.arguments.is_some()) else {
+            let is_gone = self.is_durable && self.cancel_on_drop.is_none();
+            return if is_gone { Err(Error::not_found("call", &self.id)) } else { Ok(None) };
+        };
+        self.is_durable = true;
+        let open = call.open_actions();
+        if open.iter().any(|action| !self.announced.contains(&action.id)) {
+            return Ok(Some(Update::Actions(open)));
+        }
+        if call.status == CallStatus::RequiresAction && self.gateway.draining.is_cancelled() {
+            let detail = "this node is stopping; GET /v1/calls/{id} follows the call from any node";
+            return Err(Error::new(Code::Unavailable, detail).with(|failure| failure.retryable = false));
+        }
+        Ok(call.outcome().map(Update::Ended))
+    }
+
+    /// Waits for the result, or until the call needs an action.
+    pub(super) async fn answer(mut self) -> Result<Answer> {
+        loop {
+            match self.next().await {
+                Update::Frame(_) => {}
+                Update::Ended(outcome) => return outcome,
+                Update::Actions(actions) => {
+                    let is_sent = actions.iter().any(|action| action.request.is_some());
+                    let detail = "the call waits for its actions: answer them, then GET /v1/calls/{id}?wait=30";
+                    let error = Error::new(Code::ActionRequired, detail).dispatched(is_sent);
+                    return Err(own(&self.id, error.with(|failure| failure.actions = actions)));
+                }
+            }
+        }
+    }
+
+    pub(super) fn frames(self) -> Frames {
+        let step = async |watch: Option<Self>| {
+            let mut watch = watch?;
+            let frames: VecDeque<_> = match watch.next().await {
+                Update::Frame(frame) => [Ok(frame)].into(),
+                Update::Actions(actions) => (actions.into_iter())
+                    .filter(|action| watch.announced.insert(action.id.clone()))
+                    .map(|action| Ok(Frame::of(&CallEvent::ActionRequired(Box::new(action)))))
+                    .collect(),
+                Update::Ended(outcome) => {
+                    return Some(([outcome.map(|answer| Frame::new("result", answer.result))].into(), None));
+                }
+            };
+            Some((frames, Some(watch)))
+        };
+        stream::unfold(Some(self), step).flat_map(stream::iter).boxed()
+    }
+}

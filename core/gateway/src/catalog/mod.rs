@@ -1,0 +1,255 @@
+//! What servers offer: tools, resources and prompts.
+//!
+//! - A list is cached with the connection that fetched it, so it is never seen under another credential.
+//! - It is fetched again when its server says that it has changed, when it expires, or when a tool is not in it.
+//! - Across servers, one that fails or is slow costs only its own entries, and is named in `errors`.
+
+mod alias;
+mod cached;
+mod search;
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
+use toolway_mcp::{List, RawJson};
+use utoipa::ToSchema;
+
+pub(crate) use self::cached::{Age, Catalogs, Generations, KnownTool};
+use crate::{
+    Code, Error, Gateway, Page, Paging, Result,
+    access::{Caller, Permit, Scope, Use},
+    sessions::Hold,
+};
+
+/// How long a list across servers waits for each. A server that is still starting goes on, and is in the next list.
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// A tool.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Tool {
+    /// Its server.
+    pub server: String,
+    /// Its name there.
+    pub name: String,
+    /// The name that models see: `server__tool`, or a shortened form with a hash where that would not do.
+    pub alias: String,
+    /// The MCP tool, as the server sent it.
+    #[schema(value_type = Object)]
+    pub definition: RawJson,
+}
+
+/// A resource, or a template of resources.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Resource {
+    /// Its server.
+    pub server: String,
+    /// Its URI, or its URI template.
+    pub uri: String,
+    /// The MCP resource or template, as the server sent it.
+    #[schema(value_type = Object)]
+    pub definition: RawJson,
+}
+
+/// A prompt.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Prompt {
+    /// Its server.
+    pub server: String,
+    /// Its name there.
+    pub name: String,
+    /// The MCP prompt, as the server sent it.
+    #[schema(value_type = Object)]
+    pub definition: RawJson,
+}
+
+/// A server that was left out, and why.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct ServerError {
+    /// The server.
+    pub server: String,
+    /// The kind of failure.
+    #[schema(value_type = String)]
+    pub code: Code,
+    /// The cause.
+    pub detail: String,
+}
+
+impl ServerError {
+    pub(crate) fn new(server: &str, error: &Error) -> Self {
+        Self { server: server.to_owned(), code: error.code, detail: error.detail.clone() }
+    }
+}
+
+/// One page of what servers offer.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Catalog<T> {
+    /// The items, by server and then in the server's order.
+    pub data: Vec<T>,
+    /// The `cursor` of the next page, or null after the last.
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+    /// The servers that were left out. A list of one server fails as a whole instead.
+    pub errors: Vec<ServerError>,
+}
+
+pub(crate) struct Gathered<T> {
+    pub(crate) items: Vec<T>,
+    pub(crate) errors: Vec<ServerError>,
+}
+
+impl<T> Gathered<T> {
+    fn page(self, paging: &Paging) -> Result<Catalog<T>> {
+        let Page { data, next_cursor } = paging.slice(self.items.into_iter())?;
+        Ok(Catalog { data, next_cursor, errors: self.errors })
+    }
+}
+
+/// Asks all servers at once.
+pub(crate) async fn gather<T, F>(permits: Vec<Permit>, deadline: Duration, list: impl Fn(Permit) -> F) -> Gathered<T>
+where
+    F: Future<Output = Result<Vec<T>>>,
+{
+    let lists = join_all(permits.iter().map(|permit| timeout(deadline, list(permit.clone())))).await;
+    let mut gathered = Gathered { items: Vec::new(), errors: Vec::new() };
+    for (permit, listed) in permits.iter().zip(lists) {
+        let server = &permit.server().name;
+        let late =
+            |_| Err(Error::new(Code::Timeout, format!("server `{server}`: it did not answer within {deadline:?}")));
+        match listed.unwrap_or_else(late) {
+            Ok(items) => gathered.items.extend(items),
+            Err(error) => gathered.errors.push(ServerError::new(server, &error)),
+        }
+    }
+    gathered
+}
+
+/// Asks one server, whose failure is then the whole answer, or all of them.
+async fn ask<T, F>(
+    caller: &Caller,
+    server: Option<&str>,
+    wanted: Use<'_>,
+    list: impl Fn(Permit) -> F,
+) -> Result<Gathered<T>>
+where
+    F: Future<Output = Result<Vec<T>>>,
+{
+    caller.require(Scope::Call)?;
+    Ok(match server {
+        Some(server) => Gathered { items: list(caller.permit(server, wanted)?).await?, errors: Vec::new() },
+        None => gather(caller.permits(wanted), DEADLINE, list).await,
+    })
+}
+
+impl Tool {
+    fn new(server: &str, known: &KnownTool) -> Self {
+        let (name, definition) = (known.tool.name(), known.tool.definition().clone());
+        Self { server: server.to_owned(), name: name.to_owned(), alias: alias::alias(server, name), definition }
+    }
+}
+
+impl Gateway {
+    /// Lists the tools of one server or of all. With a `query`, only those that match it, the best first.
+    ///
+    /// # Errors
+    /// The caller lacks `call`, or the one server does not exist or fails.
+    pub async fn list_tools(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<&str>,
+        query: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Catalog<Tool>> {
+        let mut gathered = ask(caller, server, Use::SomeTools, |permit| self.permitted_tools(permit)).await?;
+        gathered.items = search::rank(gathered.items, query.unwrap_or_default()).await?;
+        gathered.page(paging)
+    }
+
+    /// Gives one tool.
+    ///
+    /// # Errors
+    /// The caller lacks `call`, there is no such tool, or its server fails.
+    pub async fn get_tool(self: &Arc<Self>, caller: &Caller, server: &str, name: &str) -> Result<Tool> {
+        caller.require(Scope::Call)?;
+        let session = self.hold_session(&caller.permit(server, Use::Tool(name))?)?;
+        Ok(Tool::new(server, &*self.find_tool(&session, name, Age::Unexpired).await?))
+    }
+
+    /// Lists the resources of one server or of all.
+    ///
+    /// # Errors
+    /// As [`Gateway::list_tools`].
+    pub async fn list_resources(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Catalog<Resource>> {
+        let item = |server, uri, definition| Resource { server, uri, definition };
+        ask(caller, server, Use::Content, |permit| self.items(permit, List::Resources, "uri", item)).await?.page(paging)
+    }
+
+    /// Lists the resource templates of one server or of all.
+    ///
+    /// # Errors
+    /// As [`Gateway::list_tools`].
+    pub async fn list_resource_templates(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Catalog<Resource>> {
+        let item = |server, uri, definition| Resource { server, uri, definition };
+        let list = |permit| self.items(permit, List::ResourceTemplates, "uriTemplate", item);
+        ask(caller, server, Use::Content, list).await?.page(paging)
+    }
+
+    /// Lists the prompts of one server or of all.
+    ///
+    /// # Errors
+    /// As [`Gateway::list_tools`].
+    pub async fn list_prompts(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Catalog<Prompt>> {
+        let item = |server, name, definition| Prompt { server, name, definition };
+        ask(caller, server, Use::Content, |permit| self.items(permit, List::Prompts, "name", item)).await?.page(paging)
+    }
+
+    pub(crate) async fn permitted_tools(self: &Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
+        let tools = self.catalogs.tools(&self.hold_session(&permit)?, Age::Unexpired).await?;
+        let permitted = tools.content.all.iter().filter(|known| permit.covers(known.tool.name()));
+        Ok(permitted.map(|known| Tool::new(&permit.server().name, known)).collect())
+    }
+
+    async fn items<T>(
+        self: &Arc<Self>,
+        permit: Permit,
+        list: List,
+        key: &str,
+        item: fn(String, String, RawJson) -> T,
+    ) -> Result<Vec<T>> {
+        let fetched = self.catalogs.others(&self.hold_session(&permit)?, list, Age::Unexpired).await?;
+        let item = |it: &RawJson| item(permit.server().name.to_string(), it.field(key).unwrap_or_default(), it.clone());
+        Ok(fetched.content.iter().map(item).collect())
+    }
+
+    /// Looks a tool up, and on a miss looks again in a new list.
+    pub(crate) async fn find_tool(&self, session: &Hold, name: &str, age: Age) -> Result<Arc<KnownTool>> {
+        let asked_at = Instant::now();
+        for age in [age, Age::FetchedAfter(asked_at)] {
+            if let Some(known) = self.catalogs.tools(session, age).await?.content.get(name) {
+                return Ok(known.clone());
+            }
+        }
+        Err(Error::not_found("tool", name))
+    }
+}

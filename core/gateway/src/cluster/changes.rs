@@ -1,0 +1,151 @@
+//! Keeps every node's caches current.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::{Code, Error, Gateway, Name, Result, db, db::Tx, names};
+
+/// How long a node that cannot poll still trusts its caches.
+const MAX_STALENESS: Duration = Duration::from_secs(60);
+/// A longer pause between two polls counts as an outage.
+const MAX_GAP: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Change {
+    /// A tenant's settings, servers or providers.
+    Tenant(Name),
+    /// The key with this hash.
+    Key(String),
+}
+
+pub(crate) struct Changes {
+    node: String,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Which transactions the last poll could see. The next looks for all others, however late they commit.
+    snapshot: Option<String>,
+    polled_at: Instant,
+    has_failed: bool,
+    /// When the last outage ended.
+    recovered_at: Option<Instant>,
+}
+
+impl Changes {
+    pub(crate) fn new() -> Self {
+        let state = State { snapshot: None, polled_at: Instant::now(), has_failed: false, recovered_at: None };
+        Self { node: names::new_id("node"), state: Mutex::new(state) }
+    }
+
+    pub(crate) fn node(&self) -> &str {
+        &self.node
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn ensure_current(&self) -> Result<()> {
+        if self.state().polled_at.elapsed() > MAX_STALENESS {
+            return Err(Error::new(Code::Unavailable, "this node has not reached the database for a minute"));
+        }
+        Ok(())
+    }
+
+    /// Whether the database has been reachable for this long, so that others have had the time to renew their leases.
+    pub(crate) fn has_been_steady_for(&self, time: Duration) -> bool {
+        let state = self.state();
+        !state.has_failed
+            && state.polled_at.elapsed() < MAX_GAP
+            && state.recovered_at.is_none_or(|at| at.elapsed() > time)
+    }
+}
+
+impl Gateway {
+    /// Commits a change. It has taken effect on this node when this returns, and does so even if the caller leaves.
+    pub(crate) async fn commit_change(self: &Arc<Self>, mut tx: Tx, change: Change) -> Result<()> {
+        let insert = sqlx::query("INSERT INTO changes (node, change) VALUES ($1, $2)");
+        insert.bind(&self.changes.node).bind(db::json(&change)).execute(&mut *tx).await?;
+        let gateway = self.clone();
+        let committing = self.tasks.spawn(async move {
+            // A commit that reports an error may still have happened.
+            let committed = tx.commit().await;
+            gateway.apply(change).await;
+            committed
+        });
+        committing.await.map_err(Error::internal)?
+    }
+
+    async fn apply(&self, change: Change) {
+        match change {
+            Change::Key(hash) => self.keys.invalidate(&hash),
+            Change::Tenant(name) => {
+                self.tenants.invalidate(&name);
+                self.retire_outdated_sessions(Some(&name)).await;
+            }
+        }
+    }
+
+    pub(crate) async fn poll_changes(&self) -> Result<()> {
+        let query = sqlx::query_as::<_, (String, Vec<String>)>(
+            "SELECT pg_current_snapshot()::text, ARRAY(
+                 SELECT DISTINCT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
+                 AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot))",
+        );
+        let query = query.bind(self.changes.state().snapshot.clone()).bind(&self.changes.node);
+        let polled = async { Ok::<_, Error>(query.fetch_one(&mut *self.db.begin_system().await?).await?) };
+        let polled = tokio::time::timeout(MAX_GAP, polled).await;
+        let polled = polled.unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the database does not answer")));
+        let (snapshot, changes) = polled.inspect_err(|_| self.changes.state().has_failed = true)?;
+
+        let was_outage = {
+            let state = self.changes.state();
+            state.has_failed || state.polled_at.elapsed() > MAX_GAP
+        };
+        let changes = changes.iter().map(|change| serde_json::from_str(change).ok()).collect::<Option<Vec<Change>>>();
+        match changes.filter(|_| !was_outage) {
+            Some(changes) => {
+                for change in changes {
+                    self.apply(change).await;
+                }
+            }
+            // A failover may have taken commits back, or a later release has written a change that we do not know.
+            None => {
+                self.keys.invalidate_all();
+                self.tenants.invalidate_all();
+                self.retire_outdated_sessions(None).await;
+            }
+        }
+        let mut state = self.changes.state();
+        let recovered_at = if was_outage { Some(Instant::now()) } else { state.recovered_at };
+        *state = State { snapshot: Some(snapshot), polled_at: Instant::now(), has_failed: false, recovered_at };
+        Ok(())
+    }
+
+    pub(crate) async fn prune_changes(&self) -> Result<()> {
+        let mut tx = self.db.begin_system().await?;
+        sqlx::query("DELETE FROM changes WHERE created_at < now() - interval '1 hour'").execute(&mut *tx).await?;
+        tx.commit().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_that_cannot_poll_serves_for_a_minute() {
+        let changes = Changes::new();
+        tokio::time::advance(Duration::from_secs(59)).await;
+        assert!(changes.ensure_current().is_ok());
+        tokio::time::advance(Duration::from_secs(2)).await;
+        assert_eq!(changes.ensure_current().unwrap_err().code, Code::Unavailable);
+    }
+}

@@ -1,0 +1,76 @@
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use toolway_mcp::{Endpoint, Handler};
+
+use crate::{
+    MasterKey, Name, Secret,
+    servers::{Demo, Templates},
+};
+
+/// How a [`Gateway`](crate::Gateway) is set up. It has no default secrets.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where Postgres is.
+    pub database_url: Secret,
+    /// The operator's bearer token.
+    pub admin_token: Secret,
+    /// The key that stored secrets depend on.
+    pub master_key: MasterKey,
+    /// The tenant that the operator acts for when a request names none.
+    pub default_tenant: Option<Name>,
+    /// How servers and providers are reached.
+    pub egress: toolway_egress::Options,
+    /// The commands that tenants may pick from.
+    pub templates: Templates,
+    /// Whether the operator may register any command as a server.
+    pub allow_commands: bool,
+    /// The most connections to Postgres.
+    pub database_connections: u32,
+    /// The most live sessions on this node.
+    pub max_sessions: usize,
+    /// The longest result of a server.
+    pub max_result_bytes: usize,
+    /// How long a silent node keeps its calls and runs.
+    pub lease: Duration,
+    pub(crate) builtins: BTreeMap<String, Arc<dyn Fn() -> Endpoint + Send + Sync>>,
+}
+
+impl Config {
+    /// The defaults, which reach public addresses only and run no commands.
+    pub fn new(database_url: Secret, admin_token: Secret, master_key: MasterKey) -> Self {
+        let config = Self {
+            database_url,
+            admin_token,
+            master_key,
+            default_tenant: None,
+            egress: toolway_egress::Options::default(),
+            templates: Templates::default(),
+            allow_commands: false,
+            database_connections: 16,
+            max_sessions: 2000,
+            max_result_bytes: toolway_mcp::Options::default().max_result_bytes,
+            lease: Duration::from_secs(10),
+            builtins: BTreeMap::new(),
+        };
+        config.with_builtin("demo", || Demo)
+    }
+
+    /// Adds an in-process server, which tenants register as `{"builtin": name}`. Each session gets a handler of its own.
+    #[must_use]
+    pub fn with_builtin<H: Handler>(mut self, name: &str, make: impl Fn() -> H + Send + Sync + 'static) -> Self {
+        self.builtins.insert(name.to_owned(), Arc::new(move || Endpoint::in_process(make())));
+        self
+    }
+}
+
+/// Why a node cannot start. The text is for the operator, and names the setting to mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(String);
+
+impl StartError {
+    pub(crate) fn new(detail: impl fmt::Display) -> Self {
+        Self(detail.to_string())
+    }
+}

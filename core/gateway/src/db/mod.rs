@@ -1,0 +1,190 @@
+//! The way to Postgres.
+//!
+//! There is no query outside a [`Tx`], and a `Tx` always has a role that row-level security binds. A tenant's
+//! queries therefore need no `WHERE tenant_id`.
+
+mod schema;
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+use sqlx::{
+    ConnectOptions, PgConnection, PgPool, Postgres, Row, Transaction,
+    postgres::{PgConnectOptions, PgPoolOptions, PgRow},
+};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use toolway_mcp::RawJson;
+
+pub use self::schema::migrate;
+use crate::{Code, Error, Result, StartError, access::Caller, tenants::TenantId};
+
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Db {
+    pool: PgPool,
+    /// A process that stalls in a transaction must not hold its locks past its leases.
+    stall_timeout: String,
+}
+
+pub(crate) struct Tx {
+    inner: Transaction<'static, Postgres>,
+    _share: Option<OwnedSemaphorePermit>,
+}
+
+fn connect_options(url: &str) -> Result<PgConnectOptions, StartError> {
+    let malformed = || StartError::new("DATABASE_URL is not a URL of the form postgres://user:password@host/database");
+    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+        return Err(malformed());
+    }
+    let options: PgConnectOptions = url.parse().map_err(|_| malformed())?;
+    Ok(options.application_name("toolway").disable_statement_logging())
+}
+
+async fn connect_once(options: &PgConnectOptions) -> Result<PgConnection, StartError> {
+    let connected = timeout(2 * ACQUIRE_TIMEOUT, options.connect()).await;
+    let connected =
+        connected.map_err(|_| "it does not answer".to_owned()).and_then(|it| it.map_err(|it| it.to_string()));
+    connected.map_err(|cause| StartError::new(format!("cannot connect to the database of DATABASE_URL: {cause}")))
+}
+
+impl Db {
+    pub(crate) async fn open(url: &str, connections: u32, lease: Duration) -> Result<Self, StartError> {
+        let options = connect_options(url)?;
+        schema::check(&mut connect_once(&options).await?).await?;
+        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
+        Ok(Self { pool: pool.connect_lazy_with(options), stall_timeout: lease.as_millis().to_string() })
+    }
+
+    /// A tenant's share of the connections: half, so that one tenant cannot starve the others.
+    pub(crate) fn new_share(&self) -> Arc<Semaphore> {
+        Arc::new(Semaphore::new(self.pool.options().get_max_connections().div_ceil(2) as usize))
+    }
+
+    /// A transaction that sees what `caller` may.
+    pub(crate) async fn begin(&self, caller: &Caller) -> Result<Tx> {
+        let share = timeout(ACQUIRE_TIMEOUT, caller.tenant.connections.clone().acquire_owned()).await;
+        let share = share.ok().and_then(Result::ok).ok_or_else(|| {
+            Error::new(Code::Overloaded, "this tenant is using its whole share of the database; try again")
+        })?;
+        let inner = self.begin_with("toolway_tenant", &caller.tenant.id, caller.user_column()).await?;
+        Ok(Tx { inner, _share: Some(share) })
+    }
+
+    /// A transaction for work on a tenant's rows that no caller is waiting for.
+    pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {
+        Ok(Tx { inner: self.begin_with("toolway_tenant", tenant, "").await?, _share: None })
+    }
+
+    /// A transaction across tenants, which can read no payload and no tenant's secret.
+    pub(crate) async fn begin_system(&self) -> Result<Tx> {
+        Ok(Tx { inner: self.begin_with("toolway_system", "", "").await?, _share: None })
+    }
+
+    async fn begin_with(&self, role: &str, tenant: &str, user: &str) -> Result<Transaction<'static, Postgres>> {
+        let begin = async {
+            let mut tx = self.pool.begin().await?;
+            let settings = sqlx::query(
+                "SELECT set_config('role', $1, true), set_config('toolway.tenant', $2, true),
+                        set_config('toolway.end_user', $3, true), set_config('statement_timeout', '30s', true),
+                        set_config('idle_in_transaction_session_timeout', $4, true)",
+            );
+            settings.bind(role).bind(tenant).bind(user).bind(&self.stall_timeout).execute(&mut *tx).await?;
+            Ok::<_, sqlx::Error>(tx)
+        };
+        Ok(timeout(2 * ACQUIRE_TIMEOUT, Box::pin(begin)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?)
+    }
+
+    pub(crate) async fn close(&self) {
+        let _ = timeout(Duration::from_secs(1), self.pool.close()).await;
+    }
+}
+
+impl Tx {
+    pub(crate) async fn commit(self) -> Result<()> {
+        Ok(self.inner.commit().await?)
+    }
+}
+
+impl Deref for Tx {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        &self.inner
+    }
+}
+
+impl DerefMut for Tx {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        &mut self.inner
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        let state = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
+        let is_passing = match &error {
+            // Connection, read-only standby, rollback, resources, and shutdown or timeout.
+            sqlx::Error::Database(_) => ["08", "25", "40", "53", "57"].iter().any(|class| state.starts_with(class)),
+            sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
+            _ => false,
+        };
+        match &*state {
+            "22021" => Self::invalid("a name, id or filter holds a NUL character"),
+            "23503" => Self::new(Code::Conflict, "something that this request needs has just been deleted"),
+            _ if is_passing => {
+                tracing::warn!(%error, "the database is unavailable");
+                Self::new(Code::Unavailable, "the database is unavailable; try again")
+            }
+            _ => Self::internal(error),
+        }
+    }
+}
+
+/// The JSON for a text column.
+pub(crate) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("stored types have a JSON form")
+}
+
+/// The name of a unit variant, for a text column.
+pub(crate) fn word(variant: impl Serialize) -> String {
+    json(&variant).trim_matches('"').to_owned()
+}
+
+/// Reads what [`json`] and [`word`] wrote.
+pub(crate) trait Columns {
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
+    fn raw(&self, column: &str) -> Result<Option<RawJson>>;
+    fn word<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
+    /// The `end_user` column.
+    fn user(&self) -> Result<Option<String>>;
+}
+
+impl Columns for PgRow {
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        serde_json::from_str(self.try_get::<Option<&str>, _>(column)?.unwrap_or("null")).map_err(unreadable(column))
+    }
+
+    fn raw(&self, column: &str) -> Result<Option<RawJson>> {
+        self.try_get::<Option<String>, _>(column)?.map(RawJson::parse).transpose().map_err(unreadable(column))
+    }
+
+    fn word<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        serde_json::from_value(self.try_get::<String, _>(column)?.into()).map_err(unreadable(column))
+    }
+
+    fn user(&self) -> Result<Option<String>> {
+        Ok(Some(self.try_get::<String, _>("end_user")?).filter(|user| !user.is_empty()))
+    }
+}
+
+/// Leaves out serde's message, which can quote the value.
+pub(crate) fn unreadable(what: &str) -> impl Fn(serde_json::Error) -> Error {
+    move |error| Error::internal(format!("stored {what} cannot be read, at column {}", error.column()))
+}

@@ -1,0 +1,74 @@
+//! Migrations, and the checks that a database has to pass before a node serves from it.
+
+use sqlx::{
+    Connection, PgConnection, SqlSafeStr,
+    migrate::{Migration, MigrationType, Migrator},
+};
+
+use super::{connect_once, connect_options};
+use crate::StartError;
+
+/// Forward only. A released one is never edited: its checksum is stored.
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("tenants", include_str!("../../migrations/0001_tenants.sql")),
+    ("work", include_str!("../../migrations/0002_work.sql")),
+];
+
+/// Brings a database up to date. Safe to run again, and on several nodes at once.
+///
+/// # Errors
+/// The database cannot be reached, or its user may not create tables and roles.
+pub async fn migrate(database_url: &str) -> Result<(), StartError> {
+    let mut connection = connect_once(&connect_options(database_url)?).await?;
+    let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
+        Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+    });
+    let mut migrator = Migrator::with_migrations(migrations.collect());
+    // A later release may already have added its own.
+    migrator.set_ignore_missing(true);
+    migrator.run(&mut connection).await.map_err(|error| {
+        StartError::new(format!(
+            "migration failed: {error}. It needs Postgres 15 or later, and a user that owns the database and has \
+             CREATEROLE"
+        ))
+    })?;
+    let _ = connection.close().await;
+    Ok(())
+}
+
+pub(super) async fn check(connection: &mut PgConnection) -> Result<(), StartError> {
+    let applied = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM _sqlx_migrations WHERE success");
+    match applied.fetch_one(&mut *connection).await {
+        Ok(count) if count >= MIGRATIONS.len() as i64 => {}
+        Err(error) if error.as_database_error().and_then(|it| it.code()).is_none_or(|state| state != "42P01") => {
+            return Err(StartError::new(format!("cannot read the database's version: {error}")));
+        }
+        _ => return Err(StartError::new("the database is not migrated; run `toolway migrate`")),
+    }
+    for role in ["toolway_tenant", "toolway_system"] {
+        let unguarded = unguarded_tables(connection, role).await.map_err(|error| {
+            StartError::new(format!("cannot act as the role {role}: {error}. Run: GRANT {role} TO <this user>"))
+        })?;
+        if !unguarded.is_empty() {
+            let tables = unguarded.join(", ");
+            return Err(StartError::new(format!(
+                "row-level security does not bind the role {role} on {tables}; it must be enabled there, and the role \
+                 must be neither SUPERUSER nor BYPASSRLS"
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn unguarded_tables(connection: &mut PgConnection, role: &str) -> sqlx::Result<Vec<String>> {
+    let mut tx = connection.begin().await?;
+    sqlx::query("SELECT set_config('role', $1, true)").bind(role).execute(&mut *tx).await?;
+    let tables = sqlx::query_scalar(
+        "SELECT relname::text FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid AND attname = 'tenant_id'
+         WHERE relkind = 'r' AND pg_table_is_visible(pg_class.oid) AND NOT row_security_active(pg_class.oid)
+           AND has_any_column_privilege(pg_class.oid, 'SELECT')",
+    );
+    let tables = tables.fetch_all(&mut *tx).await?;
+    tx.rollback().await?;
+    Ok(tables)
+}

@@ -1,0 +1,34 @@
+use futures_util::stream::BoxStream;
+use serde::Serialize;
+use toolway_mcp::RawJson;
+
+use crate::Result;
+
+/// A stream of events. An error is its last item.
+pub type Frames = BoxStream<'static, Result<Frame>>;
+
+/// One event of a stream.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Frame {
+    /// Its place, if it is stored and the stream can be resumed after it.
+    pub id: Option<i64>,
+    /// Its type.
+    pub name: String,
+    /// Its payload.
+    pub data: RawJson,
+}
+
+impl Frame {
+    /// An event without an id.
+    pub fn new(name: &str, data: RawJson) -> Self {
+        Self { id: None, name: name.to_owned(), data }
+    }
+
+    /// From a variant of an enum that is tagged as `event` and `data`.
+    pub(crate) fn of(event: &impl Serialize) -> Self {
+        let [(_, name), (_, data)] =
+            RawJson::of(event).members().try_into().expect("an event has a name and a payload");
+        Self::new(name.as_str().trim_matches('"'), data)
+    }
+}

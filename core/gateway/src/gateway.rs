@@ -1,0 +1,125 @@
+//! A node's shared state, its start and its end.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Notify, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use toolway_egress::Allowlist;
+
+use crate::{
+    Config, Error, Result, StartError,
+    access::{self, KnownKey},
+    cache::{Cache, RowCache},
+    calls::Calls,
+    catalog::Catalogs,
+    cluster::{Changes, Leases, worker},
+    db::Db,
+    events::Listeners,
+    runs::Runs,
+    sessions::Pool,
+    tenants::Snapshot,
+};
+
+const MIB: u64 = 1024 * 1024;
+const MIN_ADMIN_TOKEN_LENGTH: usize = 16;
+/// How long halted work gets to record how it ended, and sessions get to close.
+const WIND_DOWN: Duration = Duration::from_secs(4);
+
+/// One node of Toolway. Every operation takes the [`Caller`](access::Caller) or [`Operator`](access::Operator) that
+/// authentication gave.
+pub struct Gateway {
+    pub(crate) config: Config,
+    pub(crate) admin_hash: String,
+    pub(crate) db: Db,
+    pub(crate) keys: RowCache<KnownKey>,
+    pub(crate) tenants: RowCache<Snapshot>,
+    pub(crate) changes: Changes,
+    pub(crate) http: toolway_egress::Client,
+    pub(crate) tenant_http: Cache<Allowlist, toolway_egress::Client>,
+    pub(crate) sessions: Pool,
+    pub(crate) catalogs: Catalogs,
+    pub(crate) calls: Calls,
+    pub(crate) runs: Runs,
+    pub(crate) listeners: Listeners,
+    pub(crate) leases: Arc<Leases>,
+    /// Wakes the loop that claims calls and runs.
+    pub(crate) work_waiting: Notify,
+    /// Work that outlives its request, and that stopping waits for.
+    pub(crate) tasks: TaskTracker,
+    /// Take no new work.
+    pub(crate) draining: CancellationToken,
+    /// End the work that is left.
+    pub(crate) halting: CancellationToken,
+    /// End the background loops.
+    pub(crate) stopped: CancellationToken,
+}
+
+impl Gateway {
+    /// Checks the database and starts the background work.
+    ///
+    /// # Errors
+    /// A setting is unusable, or the database is unreachable, unmigrated or not bound by row-level security.
+    pub async fn start(config: Config) -> Result<Arc<Self>, StartError> {
+        let admin_token = config.admin_token.expose().trim();
+        if admin_token.len() < MIN_ADMIN_TOKEN_LENGTH {
+            return Err(StartError::new(
+                "TOOLWAY_ADMIN_TOKEN must have at least 16 characters; make one with `openssl rand -hex 24`",
+            ));
+        }
+        let http = toolway_egress::Client::new(&config.egress)
+            .map_err(|error| StartError::new(format!("TOOLWAY_EGRESS_CA or TOOLWAY_EGRESS_PROXY: {error}")))?;
+        let (calls, log_writer) = Calls::new();
+        let gateway = Arc::new(Self {
+            admin_hash: access::hash(admin_token),
+            db: Db::open(config.database_url.expose(), config.database_connections, config.lease).await?,
+            keys: RowCache::new(32 * MIB, |key| key.bytes),
+            tenants: RowCache::new(512 * MIB, |tenant| tenant.bytes),
+            changes: Changes::new(),
+            http,
+            tenant_http: Cache::new(128 * MIB, |_| MIB as usize / 2),
+            sessions: Pool::new(config.max_sessions),
+            catalogs: Catalogs::new(),
+            calls,
+            runs: Runs::default(),
+            listeners: Listeners::default(),
+            leases: Arc::new(Leases::new(config.lease)),
+            work_waiting: Notify::new(),
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            halting: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            config,
+        });
+        gateway.check_master_key().await?;
+        gateway.poll_changes().await.map_err(StartError::new)?;
+        worker::start(&gateway);
+        tokio::spawn(gateway.stopped.clone().run_until_cancelled_owned(log_writer.run(gateway.clone())));
+        Ok(gateway)
+    }
+
+    /// Whether this node should be sent requests. It still should while it serves warm calls from its caches.
+    ///
+    /// # Errors
+    /// It is stopping, or has not reached the database for a minute.
+    pub fn ready(&self) -> Result<()> {
+        if self.draining.is_cancelled() { Err(Error::stopping()) } else { self.changes.ensure_current() }
+    }
+
+    /// Takes no new work, ends streams that would never end, and resolves once the work under way has finished.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// Stops. Calls still in flight end as `outcome_unknown`, and runs go back to the queue. Sessions close, their
+    /// processes end, and the call log is written.
+    pub async fn stop(&self) {
+        self.halting.cancel();
+        let _ = timeout(WIND_DOWN, self.drain()).await;
+        let _ = timeout(WIND_DOWN, self.sessions.close_all()).await;
+        let _ = timeout(WIND_DOWN, self.calls.log.flush()).await;
+        self.stopped.cancel();
+        self.db.close().await;
+    }
+}

@@ -1,0 +1,83 @@
+//! Names that people choose, and ids that we make.
+
+use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr, sync::Arc};
+
+use chrono::Utc;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{Error, Result};
+
+/// The name of a tenant, server or provider: `[A-Za-z0-9][A-Za-z0-9_-]{0,63}`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    pub(crate) const MAX_LENGTH: usize = 64;
+
+    pub(crate) fn allows(character: char) -> bool {
+        character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+        if starts_well && text.len() <= Self::MAX_LENGTH && text.chars().all(Self::allows) {
+            return Ok(Self(text.into()));
+        }
+        Err(Error::invalid("a name has 1 to 64 letters, digits, `_` and `-`, and starts with a letter or digit"))
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Checks an end user's id, a conversation's tag or an idempotency key.
+pub(crate) fn label(what: &str, text: &str) -> Result<Arc<str>> {
+    if text.is_empty() || text.chars().count() > 256 || text.chars().any(char::is_control) || text.trim() != text {
+        return Err(Error::invalid(format!("{what} must have 1 to 256 visible characters")));
+    }
+    Ok(text.into())
+}
+
+/// An id such as `call_…`: the time in microseconds, then 72 random bits. Ids of one kind sort by age.
+pub fn new_id(prefix: &str) -> String {
+    let bits = (u128::from(Utc::now().timestamp_micros().unsigned_abs()) << 72) | (rand::random::<u128>() >> 56);
+    let mut id = String::with_capacity(prefix.len() + 33);
+    id.push_str(prefix);
+    id.push('_');
+    id.extend(hex_digits(&bits.to_be_bytes()));
+    id
+}
+
+pub(crate) fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = char> {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))
+}

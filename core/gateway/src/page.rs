@@ -1,0 +1,70 @@
+//! Paged lists.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{Error, Result};
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+/// A catalog is in memory already, and its callers mostly want all of it.
+const CATALOG_LIMIT: usize = 10_000;
+
+/// Which page of a list to give.
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct Paging {
+    /// The most items to give. Tools, resources and prompts: up to 10,000, which is the default. Other lists: up to
+    /// 1,000, and 100 by default.
+    #[param(minimum = 1)]
+    pub limit: Option<usize>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+}
+
+/// One page of a list.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items.
+    pub data: Vec<T>,
+    /// The `cursor` of the next page, or null after the last.
+    #[schema(required)]
+    pub next_cursor: Option<String>,
+}
+
+impl Paging {
+    fn limit(&self, default: usize, max: usize) -> Result<usize> {
+        let limit = self.limit.unwrap_or(default);
+        if (1..=max).contains(&limit) { Ok(limit) } else { Err(Error::invalid(format!("`limit` must be 1 to {max}"))) }
+    }
+
+    /// How many rows to fetch: one more than a page, to learn whether there is another.
+    pub(crate) fn fetch(&self) -> Result<i64> {
+        self.limit(DEFAULT_LIMIT, MAX_LIMIT).map(|limit| limit as i64 + 1)
+    }
+
+    /// Makes a page from the items that follow the cursor. The last one's key is the next cursor.
+    pub(crate) fn page<T>(&self, items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> String) -> Result<Page<T>> {
+        let limit = self.limit(DEFAULT_LIMIT, MAX_LIMIT)?;
+        let mut items = items.into_iter();
+        let data: Vec<T> = items.by_ref().take(limit).collect();
+        Ok(Page { next_cursor: items.next().and(data.last()).map(key), data })
+    }
+
+    /// Whether an item with this key follows the cursor, in a list that is sorted by key.
+    pub(crate) fn admits(&self, key: &str) -> bool {
+        self.cursor.as_deref().is_none_or(|cursor| key > cursor)
+    }
+
+    /// Cuts a page from a whole catalog, which is in its server's order. The cursor is a position.
+    pub(crate) fn slice<T>(&self, items: impl Iterator<Item = T>) -> Result<Page<T>> {
+        let limit = self.limit(CATALOG_LIMIT, CATALOG_LIMIT)?;
+        let start = self.cursor.as_deref().map_or(Ok(0), str::parse::<usize>);
+        let start = start.map_err(|_| Error::invalid("`cursor` is not a `next_cursor` of this list"))?;
+        let mut items = items.skip(start);
+        let data = items.by_ref().take(limit).collect();
+        Ok(Page { data, next_cursor: items.next().map(|_| (start + limit).to_string()) })
+    }
+}

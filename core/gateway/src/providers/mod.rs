@@ -1,0 +1,179 @@
+//! A tenant's model providers. A key is sealed, never shown again, and sent only to the origin it was stored for.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    Error, Gateway, Page, Paging, Result, Saved, Secret,
+    access::{Caller, Scope},
+    document::http_url,
+    tenants::definitions::{Definition, Stored},
+};
+
+/// Where models are asked. Read-only fields are ignored in a request, so what GET gives can be PUT back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Provider {
+    /// Its name, which comes before the `/` in a run's `model`.
+    #[serde(default)]
+    #[schema(read_only)]
+    pub name: String,
+    /// The API that it speaks.
+    pub kind: ProviderKind,
+    /// What the vendor's own SDK takes, such as `https://api.openai.com/v1`. By default the vendor's. Its query is a
+    /// secret.
+    pub base_url: Option<String>,
+    /// The key. If it is left out it stays, until `base_url` has another origin; an empty one removes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(write_only, value_type = Option<String>)]
+    pub api_key: Option<Secret>,
+    /// The secrets that are stored: `api_key` and `base_url.query`.
+    #[serde(default)]
+    #[schema(read_only)]
+    pub secrets: Vec<String>,
+    /// When it was made.
+    #[schema(read_only)]
+    pub created_at: Option<DateTime<Utc>>,
+    /// When it was last changed.
+    #[schema(read_only)]
+    pub updated_at: Option<DateTime<Utc>>,
+}
+
+/// An API that a provider speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub enum ProviderKind {
+    /// OpenAI's Chat Completions, which vLLM, Ollama, llama.cpp, Gemini, DeepSeek and Mistral speak too.
+    #[serde(rename = "openai_chat")]
+    OpenAiChat,
+}
+
+impl ProviderKind {
+    /// The adapter, and the vendor's base URL.
+    fn details(self) -> (toolway_llm::Kind, &'static str) {
+        match self {
+            Self::OpenAiChat => (toolway_llm::Kind::OpenAiChat, "https://api.openai.com/v1"),
+        }
+    }
+}
+
+impl Definition for Provider {
+    const KIND: &'static str = "provider";
+}
+
+impl Provider {
+    fn url(&self) -> Result<url::Url> {
+        http_url("base_url", self.base_url.as_deref().unwrap_or(self.kind.details().1))
+    }
+
+    fn checked(self, old: Option<&Self>) -> Result<Self> {
+        let (mut url, mut key) = (self.url()?, self.api_key);
+        if let Some((old, old_url)) = old.and_then(|old| Some((old, old.url().ok()?)))
+            && old_url.origin() == url.origin()
+        {
+            key = key.or_else(|| old.api_key.clone());
+            if url.query().is_none() {
+                url.set_query(old_url.query());
+            }
+        }
+        if url.query() == Some("") {
+            url.set_query(None);
+        }
+        let key = key.map(|key| key.expose().trim().to_owned()).filter(|key| !key.is_empty());
+        if key.as_ref().is_some_and(|key| key.chars().any(char::is_control)) {
+            return Err(Error::invalid("`api_key` holds a line break or another control character"));
+        }
+        Ok(Self {
+            name: String::new(),
+            base_url: Some(url.into()),
+            api_key: key.map(Secret::from),
+            secrets: Vec::new(),
+            created_at: None,
+            updated_at: None,
+            ..self
+        })
+    }
+}
+
+impl Stored<Provider> {
+    fn shown(&self) -> Provider {
+        let url = self.settings.base_url.as_deref().unwrap_or_default();
+        let secrets = [("api_key", self.settings.api_key.is_some()), ("base_url.query", url.contains('?'))];
+        Provider {
+            name: self.name.to_string(),
+            base_url: url.split('?').next().map(str::to_owned),
+            api_key: None,
+            secrets: secrets.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.to_owned()).collect(),
+            created_at: Some(self.created_at),
+            updated_at: Some(self.updated_at),
+            ..self.settings
+        }
+    }
+}
+
+impl Caller {
+    /// The provider of `provider/model`, and its own name for the model.
+    pub(crate) fn model<'a>(&self, model: &'a str) -> Result<(toolway_llm::Provider, &'a str)> {
+        let parts = model.split_once('/').filter(|(_, name)| !name.is_empty());
+        let (provider, name) =
+            parts.ok_or_else(|| Error::invalid("`model` is a provider's name, `/` and the model"))?;
+        if !self.may_use_model(model) {
+            return Err(Error::forbidden(format!("this key's `allowed_models` do not have `{model}`")));
+        }
+        let missing =
+            || Error::not_found("provider", provider).with(|it| it.detail.push_str("; see PUT /v1/providers/{name}"));
+        let settings = &self.tenant.providers.get(provider).ok_or_else(missing)?.settings;
+        let key = settings.api_key.as_ref().map(|key| key.expose().to_owned()).unwrap_or_default();
+        Ok((
+            toolway_llm::Provider::new(settings.kind.details().0, self.tenant.http.clone(), settings.url()?, key),
+            name,
+        ))
+    }
+}
+
+impl Gateway {
+    /// Makes or replaces a provider.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or a setting is not valid.
+    pub async fn put_provider(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        provider: Provider,
+    ) -> Result<Saved<Provider>> {
+        let saved = self.save_definition(caller, &name.parse()?, |old| provider.checked(old)).await?;
+        Ok(Saved { value: saved.value.shown(), created: saved.created })
+    }
+
+    /// Gives one provider, without its secrets.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or there is no such provider.
+    pub fn get_provider(&self, caller: &Caller, name: &str) -> Result<Provider> {
+        caller.require(Scope::Manage)?;
+        caller.tenant.providers.get(name).map(|it| it.shown()).ok_or_else(|| Error::not_found("provider", name))
+    }
+
+    /// Lists providers by name.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`.
+    pub fn list_providers(&self, caller: &Caller, paging: &Paging) -> Result<Page<Provider>> {
+        caller.require(Scope::Manage)?;
+        let providers = caller.tenant.providers.values().filter(|provider| paging.admits(&provider.name));
+        paging.page(providers.map(|provider| provider.shown()), |provider| provider.name.clone())
+    }
+
+    /// Deletes a provider.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or there is no such provider.
+    pub async fn delete_provider(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<()> {
+        self.delete_definition::<Provider>(caller, name).await
+    }
+}

@@ -1,0 +1,284 @@
+//! Takes a run's steps, for as long as this node holds its lease.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::join_all};
+use sqlx::Row;
+use tokio::time::sleep;
+use toolway_llm::ToolCall;
+
+use super::{
+    RunEvent, RunRequest, RunStatus, StopReason, Usage,
+    journal::{Entry, Journal, Step, Summary},
+    model::{self, Asked},
+    store,
+    tools::{Toolbox, result_for_model},
+    writer::{Then, Writer},
+};
+use crate::{
+    Code, Error, Gateway, Result,
+    access::{Caller, StoredCaller},
+    actions::ActionStatus,
+    calls::{self, Call, CallStatus},
+    cluster::Claim,
+    db::Columns,
+};
+
+/// A run that keeps killing its workers must not get through all of them.
+const MAX_RECOVERIES: i32 = 20;
+/// Each tenant's oldest run comes before any tenant's second.
+pub(crate) const CLAIM: &str = "
+    WITH waiting AS MATERIALIZED (
+        SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id ORDER BY id) AS place FROM runs
+        WHERE status = 'queued' OR (status = 'running' AND $2 AND lease_until < now())
+    ), due AS MATERIALIZED (
+        SELECT tenant_id, id FROM runs JOIN waiting USING (tenant_id, id)
+        WHERE status = 'queued' OR (status = 'running' AND lease_until < now())
+        ORDER BY place, id LIMIT $3 FOR NO KEY UPDATE OF runs SKIP LOCKED)
+    UPDATE runs SET status = 'running', lease_token = gen_random_uuid(), lease_until = now() + $1,
+                    attempts = attempts + (status = 'running')::integer
+    FROM due WHERE (runs.tenant_id, runs.id) = (due.tenant_id, due.id)
+    RETURNING runs.tenant_id, runs.id, attempts, lease_token";
+
+pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
+    let mut tx = gateway.db.begin_for(&claim.tenant).await?;
+    let row = sqlx::query("SELECT request, caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
+    let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
+    let request: RunRequest = row.json("request")?;
+    let mut journal = Journal::new(request.messages());
+    store::entries(&mut tx, &claim.id).await?.into_iter().for_each(|entry| journal.apply(entry));
+    drop(tx);
+    if row.try_get("cancel_requested")? {
+        claim.lease.cancel_requested().cancel();
+    }
+    let spent = Duration::from_millis(row.json::<Summary>("summary")?.active_ms);
+    let mut executor = Executor::new(Writer::new(gateway, claim, journal, spent), request, row.json("caller")?);
+    drop(row);
+    executor.discard_turn("the worker that was asking the model has stopped");
+    executor.run().await
+}
+
+enum End {
+    Completed(StopReason),
+    Failed(Error),
+    Cancelled,
+    /// The node is halting, and another goes on.
+    Yielded,
+    /// The run is no longer this worker's.
+    Released,
+}
+
+pub(super) struct Executor {
+    writer: Writer,
+    request: RunRequest,
+    caller: StoredCaller,
+    /// The failed tries at the current turn.
+    tries: u32,
+}
+
+impl Executor {
+    pub(super) fn new(writer: Writer, request: RunRequest, caller: StoredCaller) -> Self {
+        Self { writer, request, caller, tries: 0 }
+    }
+
+    /// An error means that the journal could not be written. The lease then runs out, and another worker goes on.
+    pub(super) async fn run(mut self) -> Result<()> {
+        let end = if self.writer.claim.attempts > MAX_RECOVERIES {
+            End::Failed(Error::new(Code::Internal, format!("the run was given up after {MAX_RECOVERIES} recoveries")))
+        } else {
+            loop {
+                if let Some(end) = self.step().await? {
+                    break end;
+                }
+            }
+        };
+        let status = match end {
+            End::Released => return Ok(()),
+            End::Yielded => return self.writer.commit(Then::Yield).await.map(drop),
+            End::Cancelled => RunStatus::Cancelled,
+            End::Completed(_) => RunStatus::Completed,
+            End::Failed(_) => RunStatus::Failed,
+        };
+        self.cancel_calls().await?;
+        match end {
+            End::Completed(reason) => self.writer.journal.summary.stop_reason = Some(reason),
+            End::Failed(error) => self.writer.journal.summary.error = Some(error.into_failure()),
+            _ => {}
+        }
+        self.writer.commit(Then::End(status)).await.map(drop)
+    }
+
+    async fn step(&mut self) -> Result<Option<End>> {
+        let taken = match self.writer.journal.next(&self.request) {
+            Step::Finish(reason) => Err(End::Completed(reason)),
+            Step::Start => self.start().await,
+            Step::OpenRound => {
+                let round = self.writer.journal.summary.rounds + 1;
+                self.writer.record(Entry::RoundStarted, &RunEvent::RoundStarted { round });
+                Ok(())
+            }
+            Step::Ask { may_call_tools } => {
+                self.writer.commit(Then::GoOn).await?;
+                self.ask(may_call_tools).await
+            }
+            Step::StartCalls(calls) => self.start_calls(&calls).await,
+            Step::AwaitCalls => return self.await_calls().await,
+        };
+        Ok(taken.err())
+    }
+
+    /// Waits for `work`, unless the run is cancelled, lost or out of time first. No commit happens in here, so none is
+    /// ever cut short.
+    async fn unless_ended<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T, End> {
+        let lease = &self.writer.claim.lease;
+        let (cancel, lost) = (lease.cancel_requested(), lease.lost());
+        tokio::select! {
+            biased;
+            () = lost.cancelled() => Err(End::Released),
+            () = cancel.cancelled() => Err(End::Cancelled),
+            () = self.writer.gateway.halting.cancelled() => Err(End::Yielded),
+            () = sleep(self.request.timeout().saturating_sub(self.writer.spent())) => Err(End::Completed(StopReason::Timeout)),
+            done = work => done.map_err(End::Failed),
+        }
+    }
+
+    /// The caller, with today's rights. An outage of the database is waited out.
+    async fn caller(&self) -> Result<Caller> {
+        self.writer.gateway.persist(|| self.writer.gateway.restore(&self.caller)).await
+    }
+
+    async fn start(&mut self) -> Result<(), End> {
+        let gather = async { Toolbox::gather(&self.writer.gateway, &self.caller().await?, &self.request).await };
+        let (tools, server_errors) = self.unless_ended(Box::pin(gather)).await?;
+        let id = self.writer.claim.id.clone();
+        let event = RunEvent::Started { id, tools: tools.specs.len(), server_errors: server_errors.clone() };
+        self.writer.record(Entry::Started { tools, server_errors }, &event);
+        Ok(())
+    }
+
+    async fn ask(&mut self, may_call_tools: bool) -> Result<(), End> {
+        let (writer, mut has_spoken) = (&self.writer, false);
+        let on_delta = |delta: toolway_llm::Delta| {
+            has_spoken = true;
+            writer.gateway.runs.report_delta(&writer.claim.id, delta);
+        };
+        let ask = async {
+            model::ask(&self.caller().await?, &self.request, &writer.journal, may_call_tools, self.tries + 1, on_delta)
+                .await
+        };
+        match self.unless_ended(Box::pin(ask)).await {
+            Ok(Asked::Turn(turn)) => {
+                let mut usage = Usage::default();
+                usage.add(turn.usage);
+                let event =
+                    RunEvent::MessageCompleted { round: writer.journal.summary.rounds, text: turn.text.clone(), usage };
+                self.writer.record(Entry::Said(turn), &event);
+                self.tries = 0;
+                Ok(())
+            }
+            Ok(Asked::Again(error, wait)) => {
+                if has_spoken {
+                    self.discard_turn(&error.detail);
+                }
+                self.tries += 1;
+                self.unless_ended(sleep(wait).map(Ok)).await
+            }
+            Err(end) => {
+                // The next worker of a run that yields says so itself.
+                if has_spoken && !matches!(end, End::Yielded) {
+                    self.discard_turn("the run ended before the turn did");
+                }
+                Err(end)
+            }
+        }
+    }
+
+    fn discard_turn(&mut self, reason: &str) {
+        if self.writer.journal.is_round_open {
+            let event =
+                RunEvent::MessageDiscarded { round: self.writer.journal.summary.rounds, reason: reason.to_owned() };
+            self.writer.record(Entry::Discarded, &event);
+        }
+    }
+
+    async fn start_calls(&mut self, calls: &[ToolCall]) -> Result<(), End> {
+        let check = async {
+            let (caller, tools) = (self.caller().await?, self.writer.journal.tools.iter());
+            let intents = tools.flat_map(|tools| {
+                calls.iter().map(|call| tools.intent(&self.writer.gateway, &caller, &self.request, call))
+            });
+            Ok(join_all(intents.collect::<Vec<_>>()).await)
+        };
+        for intent in self.unless_ended(Box::pin(check)).await? {
+            self.writer.start_call(intent);
+        }
+        Ok(())
+    }
+
+    /// Follows the turn's calls until all have ended, or all that are left wait for actions.
+    async fn await_calls(&mut self) -> Result<Option<End>> {
+        let mut wakes = self.writer.gateway.runs.wakes.watch(&self.writer.claim.id);
+        self.writer.commit(Then::GoOn).await?;
+        loop {
+            let then = self.note_calls().await?;
+            if self.writer.journal.calls.is_empty() {
+                return Ok(None);
+            }
+            let is_cancelled = self.writer.claim.lease.cancel_requested().is_cancelled();
+            if !self.writer.commit(if is_cancelled { Then::GoOn } else { then }).await? {
+                return Ok(Some(End::Released));
+            }
+            if let Err(end) = self.unless_ended(wakes.next().map(Ok)).await {
+                return Ok(Some(end));
+            }
+        }
+    }
+
+    /// A run ends only once each of its calls has.
+    async fn cancel_calls(&mut self) -> Result<()> {
+        let (gateway, tenant) = (self.writer.gateway.clone(), self.writer.claim.tenant.clone());
+        let mut wakes = gateway.runs.wakes.watch(&self.writer.claim.id);
+        for call in self.writer.journal.unfinished_calls() {
+            gateway.persist(|| gateway.request_cancel(&tenant, &call)).await?;
+        }
+        while !self.writer.journal.calls.is_empty() {
+            self.note_calls().await?;
+            if !self.writer.journal.calls.is_empty() {
+                gateway.halting.run_until_cancelled(wakes.next()).await.ok_or_else(Error::stopping)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records what has happened to the unfinished calls, and says whether the run could be parked.
+    async fn note_calls(&mut self) -> Result<Then> {
+        let (gateway, claim, ids) = (&self.writer.gateway, &self.writer.claim, self.writer.journal.unfinished_calls());
+        let read = || async {
+            let mut tx = gateway.db.begin_for(&claim.tenant).await?;
+            let wakes = sqlx::query_scalar("SELECT wakes FROM runs WHERE id = $1").bind(&claim.id);
+            let wakes = wakes.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("run", &claim.id))?;
+            Ok((wakes, calls::by_ids(&mut tx, &ids).await?))
+        };
+        let (wakes, calls): (i32, Vec<Call>) = gateway.persist(read).await?;
+        let is_busy = calls.iter().any(|call| matches!(call.status, CallStatus::Pending | CallStatus::Running));
+        calls.into_iter().for_each(|call| self.note_call(call));
+        Ok(if is_busy { Then::GoOn } else { Then::Park(wakes) })
+    }
+
+    fn note_call(&mut self, call: Call) {
+        for action in &call.actions {
+            let (id, shown) = (action.id.clone(), || Box::new(action.clone()));
+            if !self.writer.journal.actions.contains_key(&id) {
+                self.writer.record(Entry::ActionRequired { id: id.clone() }, &RunEvent::ActionRequired(shown()));
+            }
+            if action.status != ActionStatus::Pending && self.writer.journal.actions.get(&id) == Some(&false) {
+                self.writer.record(Entry::ActionAnswered { id }, &RunEvent::ActionAnswered(shown()));
+            }
+        }
+        let open = self.writer.journal.calls.iter().find(|open| open.call_id == call.id && call.finished_at.is_some());
+        if let Some(result) = open.map(|open| result_for_model(open.models_id.clone(), &call)) {
+            let entry = Entry::CallCompleted { call_id: call.id.clone(), result };
+            self.writer.record(entry, &RunEvent::CallCompleted(Box::new(call)));
+        }
+    }
+}

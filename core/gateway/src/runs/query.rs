@@ -1,0 +1,156 @@
+//! Reading, following, cancelling and deleting runs.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use tokio::time::{Instant, timeout};
+use utoipa::IntoParams;
+
+use super::{
+    Run, RunStatus,
+    feed::{Follower, Live},
+    store::{self, select_runs},
+};
+use crate::{
+    Code, Error, Frames, Gateway, Page, Paging, Result,
+    access::{Caller, Scope},
+    calls::LISTED_BYTES,
+    cluster::Signal,
+    db,
+};
+
+/// Long enough for the node that has the run to hear of it.
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
+
+/// Which runs are meant.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct RunFilter {
+    /// Only those with this status.
+    #[param(inline)]
+    pub status: Option<RunStatus>,
+    /// Only those of this end user.
+    pub user: Option<String>,
+    /// Only those of this conversation.
+    pub conversation: Option<String>,
+}
+
+/// Another key's run may show tools and models that a restricted key must not see, so it sees only its own.
+fn only_key(caller: &Caller) -> Option<&str> {
+    caller.key_id().filter(|_| caller.is_restricted())
+}
+
+fn has_ended(status: RunStatus) -> bool {
+    matches!(status, RunStatus::Completed | RunStatus::Failed | RunStatus::Cancelled)
+}
+
+impl Gateway {
+    /// Lists runs, the newest first.
+    ///
+    /// # Errors
+    /// The caller lacks `run`.
+    pub async fn list_runs(&self, caller: &Caller, filter: &RunFilter, paging: &Paging) -> Result<Page<Run>> {
+        caller.require(Scope::Run)?;
+        let query = select_runs!(
+            "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR status = $3)
+               AND ($4::text IS NULL OR end_user = $4) AND ($5::text IS NULL OR conversation = $5)
+               AND ($6::text IS NULL OR key_id = $6)
+             ORDER BY id DESC LIMIT $7"
+        );
+        let query = query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(filter.status.map(db::word));
+        let query = query.bind(filter.user.as_deref().or(caller.user.as_deref())).bind(&filter.conversation);
+        let mut tx = self.db.begin(caller).await?;
+        let rows = query.bind(only_key(caller)).bind(paging.fetch()?).fetch_all(&mut *tx).await?;
+        paging.page(store::with_calls(&mut tx, &rows, LISTED_BYTES).await?, |run| run.id.clone())
+    }
+
+    /// Gives one run.
+    ///
+    /// # Errors
+    /// The caller lacks `run`, or there is no such run.
+    pub async fn get_run(&self, caller: &Caller, id: &str) -> Result<Run> {
+        caller.require(Scope::Run)?;
+        store::get(&mut self.db.begin(caller).await?, id, only_key(caller))
+            .await?
+            .ok_or_else(|| Error::not_found("run", id))
+    }
+
+    async fn run_status(&self, caller: &Caller, id: &str) -> Result<RunStatus> {
+        caller.require(Scope::Run)?;
+        let status = store::status(&mut self.db.begin(caller).await?, id, only_key(caller)).await?;
+        status.ok_or_else(|| Error::not_found("run", id))
+    }
+
+    /// Gives a run once its status `suffices`, `wait` has passed, or this node is stopping and does not have it.
+    pub(super) async fn await_run(
+        &self,
+        caller: &Caller,
+        id: &str,
+        wait: Duration,
+        suffices: fn(RunStatus) -> bool,
+    ) -> Result<Run> {
+        let (mut watcher, since) = (self.runs.feed.watch(id), Instant::now());
+        loop {
+            let is_over = since.elapsed() >= wait || (self.draining.is_cancelled() && !self.runs.is_here(id));
+            match self.run_status(caller, id).await {
+                Ok(status) if suffices(status) || is_over => return self.get_run(caller, id).await,
+                Err(error) if !error.retryable || is_over => return Err(error),
+                _ => {}
+            }
+            let released = async {
+                loop {
+                    match watcher.next().await {
+                        Signal::Live(live) if !matches!(*live, Live::Released) => {}
+                        Signal::Poll if self.runs.is_here(id) => {}
+                        _ => return,
+                    }
+                }
+            };
+            let _ = timeout(wait.saturating_sub(since.elapsed()), released).await;
+        }
+    }
+
+    /// Streams a run's [`RunEvent`](super::RunEvent)s after the stored one with the id `after`, up to its last.
+    ///
+    /// # Errors
+    /// The caller lacks `run`, or there is no such run.
+    pub async fn run_events(self: &Arc<Self>, caller: &Caller, id: &str, after: u32) -> Result<Frames> {
+        self.run_status(caller, id).await?;
+        Ok(Follower::new(self, caller, id, after.into()).frames())
+    }
+
+    /// Cancels a run and its calls, and gives it. One that has ended stays as it is.
+    ///
+    /// # Errors
+    /// The caller lacks `run`, or there is no such run.
+    pub async fn cancel_run(&self, caller: &Caller, id: &str) -> Result<Run> {
+        self.run_status(caller, id).await?;
+        let mut tx = self.db.begin(caller).await?;
+        let mark = sqlx::query_scalar::<_, Option<String>>(
+            "UPDATE runs SET cancel_requested = true WHERE id = $1 RETURNING lease_token",
+        );
+        let token = mark.bind(id).fetch_optional(&mut *tx).await?.flatten();
+        store::wake(&mut tx, id).await?;
+        tx.commit().await?;
+        match token {
+            Some(token) => self.leases.cancel(&token),
+            None => self.work_waiting.notify_one(),
+        }
+        self.await_run(caller, id, CANCEL_WAIT, has_ended).await
+    }
+
+    /// Deletes a run that has ended, with its events and calls.
+    ///
+    /// # Errors
+    /// The caller lacks `run`, there is no such run, or it has not ended.
+    pub async fn delete_run(&self, caller: &Caller, id: &str) -> Result<()> {
+        if !has_ended(self.run_status(caller, id).await?) {
+            return Err(Error::new(Code::Conflict, "the run has not ended; cancel it first"));
+        }
+        let mut tx = self.db.begin(caller).await?;
+        sqlx::query("DELETE FROM runs WHERE id = $1").bind(id).execute(&mut *tx).await?;
+        tx.commit().await
+    }
+}

@@ -1,0 +1,127 @@
+//! The rows of runs and of their journals.
+
+use std::collections::HashMap;
+
+use sqlx::{Row, postgres::PgRow};
+
+use super::{
+    Run, RunStatus,
+    journal::{Entry, Summary},
+};
+use crate::{
+    Frame, Result,
+    calls::{self, Call, WHOLE},
+    db::{self, Columns, Tx},
+};
+
+/// A query for runs, whose `$1` is the most bytes to read of the request.
+macro_rules! select_runs {
+    ($rest:literal) => {
+        sqlx::query(concat!(
+            "SELECT id, conversation, end_user, status, summary, created_at, finished_at,
+                    CASE WHEN octet_length(request) <= $1 THEN request END AS request FROM runs ",
+            $rest
+        ))
+    };
+}
+pub(super) use select_runs;
+
+fn read(row: &PgRow, tool_calls: Vec<Call>) -> Result<Run> {
+    let summary: Summary = row.json("summary")?;
+    Ok(Run {
+        id: row.try_get("id")?,
+        conversation: row.try_get("conversation")?,
+        status: row.word("status")?,
+        stop_reason: summary.stop_reason,
+        output_text: summary.output_text,
+        rounds: summary.rounds,
+        actions: tool_calls.iter().flat_map(Call::open_actions).collect(),
+        tool_calls,
+        server_errors: summary.server_errors,
+        usage: summary.usage,
+        error: summary.error,
+        request: row.json("request")?,
+        user: row.user()?,
+        created_at: row.try_get("created_at")?,
+        finished_at: row.try_get("finished_at")?,
+    })
+}
+
+pub(super) async fn with_calls(tx: &mut Tx, rows: &[PgRow], max_bytes: i32) -> Result<Vec<Run>> {
+    let ids = rows.iter().map(|row| row.try_get("id")).collect::<Result<Vec<String>, _>>()?;
+    let mut by_run = HashMap::<_, Vec<_>>::new();
+    for call in calls::of_runs(tx, &ids, max_bytes).await? {
+        by_run.entry(call.run_id.clone().unwrap_or_default()).or_default().push(call);
+    }
+    rows.iter().zip(&ids).map(|(row, id)| read(row, by_run.remove(id).unwrap_or_default())).collect()
+}
+
+/// With `key`, only a run that this key has started.
+pub(super) async fn get(tx: &mut Tx, id: &str, key: Option<&str>) -> Result<Option<Run>> {
+    let query = select_runs!("WHERE id = $2 AND ($3::text IS NULL OR key_id = $3)").bind(WHOLE).bind(id).bind(key);
+    let rows = query.fetch_all(&mut **tx).await?;
+    Ok(with_calls(tx, &rows, WHOLE).await?.pop())
+}
+
+pub(super) async fn status(tx: &mut Tx, id: &str, key: Option<&str>) -> Result<Option<RunStatus>> {
+    let query =
+        sqlx::query("SELECT status FROM runs WHERE id = $1 AND ($2::text IS NULL OR key_id = $2)").bind(id).bind(key);
+    query.fetch_optional(&mut **tx).await?.map(|row| row.word("status")).transpose()
+}
+
+/// Notes that one of a run's calls has changed. `true` means that the run now waits for a worker.
+pub(crate) async fn wake(tx: &mut Tx, id: &str) -> Result<bool> {
+    let update = sqlx::query_scalar(
+        "UPDATE runs SET wakes = wakes + 1, status = CASE status WHEN 'requires_action' THEN 'queued' ELSE status END
+         WHERE id = $1 RETURNING status = 'queued'",
+    );
+    Ok(update.bind(id).fetch_optional(&mut **tx).await?.unwrap_or(false))
+}
+
+pub(super) async fn entries(tx: &mut Tx, id: &str) -> Result<Vec<Entry>> {
+    let query = sqlx::query("SELECT entry FROM run_events WHERE run_id = $1 ORDER BY seq").bind(id);
+    query.fetch_all(&mut **tx).await?.iter().map(|row| row.json("entry")).collect()
+}
+
+pub(super) async fn events_after(tx: &mut Tx, id: &str, after: i64, limit: usize) -> Result<Vec<Frame>> {
+    let query =
+        sqlx::query("SELECT seq, type, data FROM run_events WHERE run_id = $1 AND seq > $2 ORDER BY seq LIMIT $3");
+    let frame =
+        |row: &PgRow| Ok(Frame { id: row.try_get("seq")?, name: row.try_get("type")?, data: row.json("data")? });
+    query.bind(id).bind(after).bind(limit as i64).fetch_all(&mut **tx).await?.iter().map(frame).collect()
+}
+
+/// Appends events, each with its entry's JSON.
+pub(super) async fn append(tx: &mut Tx, id: &str, events: &[(Frame, String)]) -> Result<()> {
+    let insert = sqlx::query(
+        "INSERT INTO run_events (tenant_id, run_id, end_user, seq, type, data, entry)
+         SELECT tenant_id, id, end_user, new.* FROM runs, unnest($2::bigint[], $3::text[], $4::text[], $5::text[]) AS new
+         WHERE id = $1",
+    )
+    .bind(id)
+    .bind(events.iter().map(|(frame, _)| frame.id).collect::<Vec<_>>())
+    .bind(events.iter().map(|(frame, _)| &*frame.name).collect::<Vec<_>>())
+    .bind(events.iter().map(|(frame, _)| frame.data.as_str()).collect::<Vec<_>>())
+    .bind(events.iter().map(|(_, entry)| &**entry).collect::<Vec<_>>());
+    insert.execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Gives up the lease of a locked run, and sets the status that it is left in.
+pub(super) async fn release(tx: &mut Tx, id: &str, status: RunStatus) -> Result<()> {
+    let update = sqlx::query(
+        "UPDATE runs SET status = $2, lease_token = NULL, lease_until = NULL,
+             finished_at = CASE WHEN $2 NOT IN ('queued', 'requires_action') THEN now() END
+         WHERE id = $1",
+    );
+    update.bind(id).bind(db::word(status)).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Deletes a batch of runs that ended more than `days` ago, with their journals and calls.
+pub(crate) async fn delete_older(tx: &mut Tx, days: i32) -> Result<u64> {
+    let delete = sqlx::query(
+        "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1) LIMIT 200)",
+    );
+    Ok(delete.bind(days).execute(&mut **tx).await?.rows_affected())
+}

@@ -1,0 +1,135 @@
+//! Writes a run's journal, under its lease.
+//!
+//! Entries take effect in memory at once, and are committed together just before the run next waits for anything. A
+//! round with one call therefore takes three commits: the turn with the call's intent, the call's result, and that
+//! result with the start of the next round.
+
+use std::{sync::Arc, time::Duration};
+
+use sqlx::Row;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    RunEvent, RunStatus,
+    journal::{Entry, Journal},
+    store,
+};
+use crate::{
+    Code, Error, Frame, Gateway, Result,
+    calls::Intent,
+    cluster::Claim,
+    db::{self, Tx},
+};
+
+/// What becomes of the run with a commit.
+#[derive(Clone, Copy)]
+pub(super) enum Then {
+    GoOn,
+    /// Let go of it until an action is answered, unless it has been woken since it had this many wakes.
+    Park(i32),
+    /// Give it back to the queue.
+    Yield,
+    End(RunStatus),
+}
+
+pub(super) struct Writer {
+    pub(super) gateway: Arc<Gateway>,
+    pub(super) claim: Claim,
+    pub(super) journal: Journal,
+    events: Vec<(Frame, String)>,
+    intents: Vec<Intent>,
+    /// The time that earlier workers have spent on the run, and when this one began.
+    spent_before: Duration,
+    since: Instant,
+}
+
+impl Writer {
+    pub(super) fn new(gateway: Arc<Gateway>, claim: Claim, journal: Journal, spent_before: Duration) -> Self {
+        Self { gateway, claim, journal, events: Vec::new(), intents: Vec::new(), spent_before, since: Instant::now() }
+    }
+
+    pub(super) fn spent(&self) -> Duration {
+        self.spent_before + self.since.elapsed()
+    }
+
+    pub(super) fn record(&mut self, entry: Entry, event: &RunEvent) {
+        self.events.push((Frame { id: Some(self.journal.length + 1), ..Frame::of(event) }, db::json(&entry)));
+        self.journal.apply(entry);
+    }
+
+    pub(super) fn start_call(&mut self, mut intent: Intent) {
+        intent.run_id = Some(self.claim.id.clone());
+        let call = intent.shown();
+        self.record(Entry::CallStarted { call_id: call.id.clone() }, &RunEvent::CallStarted(Box::new(call)));
+        self.intents.push(intent);
+    }
+
+    /// Commits what has been recorded, and sends its calls. `false` means that the run is no longer this worker's.
+    pub(super) async fn commit(&mut self, then: Then) -> Result<bool> {
+        if self.events.is_empty() && matches!(then, Then::GoOn) {
+            return Ok(true);
+        }
+        let mut is_retry = false;
+        let is_ours = loop {
+            match self.try_commit(then, is_retry).await {
+                Err(error) if error.code == Code::Unavailable && !self.gateway.halting.is_cancelled() => {}
+                settled => break settled?,
+            }
+            is_retry = true;
+            sleep(Duration::from_millis(500)).await;
+        };
+        self.events.drain(..).for_each(|(frame, _)| self.gateway.runs.report_stored(&self.claim.id, frame));
+        self.intents.drain(..).for_each(|intent| intent.launch(&self.gateway));
+        Ok(is_ours)
+    }
+
+    async fn try_commit(&mut self, then: Then, is_retry: bool) -> Result<bool> {
+        let (id, mut tx) = (self.claim.id.clone(), self.gateway.db.begin_for(&self.claim.tenant).await?);
+        self.journal.summary.active_ms = self.spent().as_millis().try_into().unwrap_or(u64::MAX);
+        let update = sqlx::query("UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes");
+        let update = update.bind(&id).bind(&self.claim.lease.token).bind(db::json(&self.journal.summary));
+        let row = update.fetch_optional(&mut *tx).await?;
+        let row = row.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
+        // A commit that reported an error may still have happened.
+        let before = self.journal.length - self.events.len() as i64;
+        let is_written = is_retry && !store::events_after(&mut tx, &id, before, 1).await?.is_empty();
+        if !is_written {
+            for intent in &mut self.intents {
+                intent.insert(&self.gateway, &mut tx).await?;
+            }
+            store::append(&mut tx, &id, &self.events).await?;
+        }
+        let status = match then {
+            Then::Park(wakes) if row.try_get::<i32, _>("wakes")? == wakes => RunStatus::RequiresAction,
+            Then::GoOn | Then::Park(_) => return tx.commit().await.map(|()| true),
+            Then::Yield => RunStatus::Queued,
+            Then::End(status) => status,
+        };
+        store::release(&mut tx, &id, status).await?;
+        let last = if let Then::End(_) = then { Some(self.append_last_event(&mut tx).await?) } else { None };
+        tx.commit().await?;
+        self.events.extend(last);
+        Ok(false)
+    }
+
+    /// The last event is the run itself, as this transaction leaves it.
+    async fn append_last_event(&self, tx: &mut Tx) -> Result<(Frame, String)> {
+        let id = &self.claim.id;
+        let run = Box::new(store::get(tx, id, None).await?.ok_or_else(|| Error::not_found("run", id))?);
+        let event = match run.status {
+            RunStatus::Completed => RunEvent::Completed(run),
+            RunStatus::Cancelled => RunEvent::Cancelled(run),
+            _ => RunEvent::Failed(run),
+        };
+        let last = [(Frame { id: Some(self.journal.length + 1), ..Frame::of(&event) }, db::json(&Entry::Ended))];
+        store::append(tx, id, &last).await?;
+        let [last] = last;
+        Ok(last)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.gateway.runs.report_released(&self.claim.id);
+    }
+}

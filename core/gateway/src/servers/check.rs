@@ -1,0 +1,117 @@
+//! Tests a server's connection, and reports enough for its owner to mend it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use toolway_egress::Error as Network;
+use toolway_mcp::{ErrorKind, RawJson};
+use utoipa::ToSchema;
+
+use super::Server;
+use crate::{
+    Code, Failure, Gateway, Result,
+    access::{Caller, Scope, Use},
+    sessions::{Fault, transport_name},
+};
+
+/// What happened when a server was tried.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Check {
+    /// Whether every stage passed.
+    pub ok: bool,
+    /// The stages that apply to this server, in their order.
+    pub stages: Vec<Stage>,
+    /// Why a stage failed.
+    pub error: Option<Failure>,
+    /// The transport in use: `streamable_http`, `sse`, `stdio` or `in_process`.
+    pub transport: Option<&'static str>,
+    /// The MCP revision in use.
+    pub protocol_version: Option<&'static str>,
+    /// The server's name and version, as it gave them.
+    #[schema(value_type = Option<Object>)]
+    pub server_info: Option<RawJson>,
+    /// The server's capabilities, as it gave them.
+    #[schema(value_type = Option<Object>)]
+    pub capabilities: Option<RawJson>,
+    /// The server's advice to a model.
+    pub instructions: Option<String>,
+    /// How many tools it lists.
+    pub tools: Option<usize>,
+    /// The last 8 KiB that a stdio server wrote beside its messages.
+    pub stderr: Option<String>,
+}
+
+/// One stage of connecting.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Stage {
+    /// `dns`, `connect`, `tls`, `start`, `auth`, `handshake` or `listing`.
+    pub name: &'static str,
+    /// `ok`, `failed`, or `skipped` where another stage failed first.
+    pub status: &'static str,
+    /// Why it failed.
+    pub detail: Option<String>,
+}
+
+fn stage_names(server: &Server) -> &'static [&'static str] {
+    match &server.url {
+        Some(url) if url.starts_with("https:") => &["dns", "connect", "tls", "auth", "handshake", "listing"],
+        Some(_) => &["dns", "connect", "auth", "handshake", "listing"],
+        None => &["start", "handshake", "listing"],
+    }
+}
+
+fn failed_stage(fault: &Fault, server: &Server, was_connected: bool) -> &'static str {
+    match fault.cause.as_ref().map(toolway_mcp::Error::kind) {
+        Some(ErrorKind::Network(Network::Dns(_))) => "dns",
+        Some(ErrorKind::Network(Network::Denied(_) | Network::Connect(_))) => "connect",
+        Some(ErrorKind::Network(Network::Tls(_))) => "tls",
+        _ if fault.error.code == Code::AuthorizationRequired && server.url.is_some() => "auth",
+        Some(ErrorKind::Spawn(_)) | None if server.url.is_none() && fault.error.code != Code::Timeout => "start",
+        _ if was_connected => "listing",
+        _ => "handshake",
+    }
+}
+
+fn stages(server: &Server, fault: Option<&Fault>, was_connected: bool) -> Vec<Stage> {
+    let names = stage_names(server);
+    let failed = fault.map(|fault| failed_stage(fault, server, was_connected));
+    let reached = names.iter().position(|name| Some(*name) == failed).unwrap_or(names.len());
+    // Without the server's own refusal, nothing shows that the stages before were passed.
+    let is_untried = fault.is_some_and(|fault| fault.cause.is_none() && fault.error.code != Code::Timeout);
+    let stage = |(place, name): (usize, &&'static str)| {
+        let passed = if place < reached && !is_untried { "ok" } else { "skipped" };
+        let detail = fault.filter(|_| place == reached).map(|fault| fault.error.detail.clone());
+        Stage { name, status: if place == reached { "failed" } else { passed }, detail }
+    };
+    names.iter().enumerate().map(stage).collect()
+}
+
+impl Gateway {
+    /// Connects to a server in the caller's own session, without waiting out a back-off, and lists its tools.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or there is no such server. A server that fails is a report, not an error.
+    pub async fn check_server(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<Check> {
+        caller.require(Scope::Manage)?;
+        let permit = caller.permit(name, Use::Check)?;
+        let (session, settings) = (self.hold_session(&permit)?, &permit.server().settings);
+        session.forget_failure();
+        let listed = session.read(async |connection| connection.client.tools().await).await;
+        let connection = session.open_connection();
+        let info = connection.as_ref().map(|connection| connection.client.info());
+        Ok(Check {
+            ok: listed.is_ok(),
+            stages: stages(settings, listed.as_ref().err(), info.is_some()),
+            transport: info.map(|info| transport_name(info.dialect.transport)),
+            protocol_version: info.map(|info| info.dialect.revision.as_str()),
+            server_info: info.and_then(|info| info.identity.clone()),
+            capabilities: info.map(|info| info.capabilities.clone()),
+            instructions: info.and_then(|info| info.instructions.clone()),
+            tools: listed.as_ref().ok().map(|tools| tools.items.len()),
+            stderr: Some(settings.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
+            error: listed.err().map(|fault| fault.error.into_failure()),
+        })
+    }
+}

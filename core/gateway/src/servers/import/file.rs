@@ -1,0 +1,51 @@
+//! Finds the servers in a config file.
+
+use jsonc_parser::{
+    CollectOptions, ParseOptions,
+    ast::{Object, Value as Node},
+};
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+const MAX_SERVERS: usize = 1000;
+/// Claude, Cursor, Cline and Windsurf; VS Code's `mcp.json`; its `settings.json`, in both spellings; and Zed.
+const PLACES: [&[&str]; 5] =
+    [&["mcpServers"], &["servers"], &["mcp", "servers"], &["mcp.servers"], &["context_servers"]];
+
+/// Each server's name and entry, in the file's order. A name that is written twice is there twice.
+pub(super) fn entries(file: &str) -> Result<Vec<(String, Value)>> {
+    let file = file.trim_start_matches('\u{feff}');
+    let parsed = jsonc_parser::parse_to_ast(file, &CollectOptions::default(), &ParseOptions::default());
+    let parsed = parsed.map_err(|error| Error::invalid(format!("the file is not JSON: {error}")))?;
+    let Some(Node::Object(root)) = parsed.value else { return Err(no_servers()) };
+    let tables: Vec<&Object> = PLACES.iter().flat_map(|path| objects_at(&root, path)).collect();
+    if tables.is_empty() {
+        return mcp2cli(Node::Object(root).into()).map(|entry| vec![entry]).ok_or_else(no_servers);
+    }
+    let members = tables.into_iter().flat_map(|table| &table.properties);
+    let entries: Vec<_> =
+        members.map(|member| (member.name.as_str().to_owned(), member.value.clone().into())).collect();
+    if entries.len() > MAX_SERVERS {
+        return Err(Error::invalid(format!("the file has more than {MAX_SERVERS} servers")));
+    }
+    Ok(entries)
+}
+
+/// All of them, since a snippet that was pasted into a file can repeat a key.
+fn objects_at<'a, 'b>(object: &'a Object<'b>, path: &[&str]) -> Vec<&'a Object<'b>> {
+    let Some((key, rest)) = path.split_first() else { return vec![object] };
+    let members = object.properties.iter().filter(|member| member.name.as_str() == *key);
+    members.filter_map(|member| member.value.as_object()).flat_map(|inner| objects_at(inner, rest)).collect()
+}
+
+/// An mcp2cli file is about one server, and keeps its name and credential beside it.
+fn mcp2cli(mut root: Value) -> Option<(String, Value)> {
+    let mut entry = root.get_mut("server")?.as_object_mut().map(std::mem::take)?;
+    entry.extend(root.get_mut("auth").map(|auth| ("auth".to_owned(), auth.take())));
+    Some((root["name"].as_str()?.to_owned(), entry.into()))
+}
+
+fn no_servers() -> Error {
+    Error::invalid("the file has no object `mcpServers` or `servers`, and no `name` and `server` as mcp2cli writes")
+}

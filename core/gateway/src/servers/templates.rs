@@ -1,0 +1,168 @@
+//! The commands that the operator lets tenants run.
+
+use std::{
+    collections::BTreeMap,
+    env, io,
+    path::{Path, PathBuf},
+    process::Command,
+    str::FromStr,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{endpoint::bare_command, sandbox, settings::Secrets};
+use crate::{
+    Code, Error, Gateway, Name, Page, Paging, Result, StartError,
+    access::{Caller, Scope},
+};
+
+/// The operator's templates, read from TOML.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Templates {
+    templates: BTreeMap<Name, Arc<Recipe>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Recipe {
+    command: PathBuf,
+    description: Option<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default)]
+    variables: BTreeMap<String, Variable>,
+    #[serde(default)]
+    read: Vec<PathBuf>,
+    #[serde(default)]
+    write: Vec<PathBuf>,
+    #[serde(default)]
+    network: bool,
+    /// All of them, if this is left out.
+    tenants: Option<Vec<Name>>,
+    sandbox: Option<bool>,
+}
+
+/// A value that a tenant gives a template. The program gets it as an environment variable.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Variable {
+    /// What to put there.
+    pub description: Option<String>,
+    /// Whether it may be left out.
+    pub optional: bool,
+}
+
+/// A template, as a tenant sees it.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Template {
+    /// Its name.
+    pub name: String,
+    /// What it is.
+    pub description: Option<String>,
+    /// The variables to fill in.
+    pub variables: BTreeMap<String, Variable>,
+}
+
+impl FromStr for Templates {
+    type Err = StartError;
+
+    fn from_str(text: &str) -> Result<Self, StartError> {
+        toml::from_str(text).map_err(StartError::new)
+    }
+}
+
+impl Templates {
+    pub(super) fn get(&self, name: &str, tenant: &str) -> Result<&Arc<Recipe>> {
+        let found = self.templates.get(name).filter(|recipe| recipe.is_for(tenant));
+        found.ok_or_else(|| Error::invalid(format!("there is no template `{name}`; GET /v1/templates lists them")))
+    }
+}
+
+impl Recipe {
+    fn is_for(&self, tenant: &str) -> bool {
+        self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|name| **name == *tenant))
+    }
+
+    pub(super) fn check(&self, given: Option<&Secrets>) -> Result<()> {
+        for (name, value) in given.into_iter().flatten() {
+            if !self.variables.contains_key(name) {
+                let declared: Vec<_> = self.variables.keys().collect();
+                return Err(Error::invalid(format!("the template has no variable `{name}`; it has {declared:?}")));
+            }
+            if value.expose().contains('\0') {
+                return Err(Error::invalid(format!("`variables.{name}` holds a NUL character")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The values of the variables that the template declares today.
+    pub(super) fn filled(&self, given: Option<&Secrets>) -> Result<Secrets> {
+        let mut filled = Secrets::new();
+        for (name, variable) in &self.variables {
+            match given.and_then(|given| given.get(name)) {
+                Some(value) => drop(filled.insert(name.clone(), value.clone())),
+                None if variable.optional => {}
+                None => {
+                    return Err(Error::new(
+                        Code::AuthorizationRequired,
+                        format!("the server has no `variables.{name}`; set it"),
+                    ));
+                }
+            }
+        }
+        Ok(filled)
+    }
+
+    pub(super) fn command(&self, variables: &Secrets, scratch: &Path) -> io::Result<Command> {
+        let program = self.program()?;
+        let mut command = bare_command(&program, scratch);
+        command.args(&self.args).current_dir(scratch).envs(&self.env);
+        command.envs(variables.iter().map(|(name, value)| (name, value.expose())));
+        if self.sandbox != Some(false) {
+            let read = self.read.iter().chain([&program]).map(PathBuf::as_path);
+            let write = self.write.iter().map(PathBuf::as_path).chain([scratch]);
+            sandbox::confine(&mut command, read, write, self.network).map_err(|error| {
+                io::Error::other(format!("it cannot be sandboxed ({error}); the template can set `sandbox = false`"))
+            })?;
+        }
+        Ok(command)
+    }
+
+    /// The sandbox has to know the program's file.
+    fn program(&self) -> io::Result<PathBuf> {
+        if self.command.components().count() > 1 {
+            return std::path::absolute(&self.command);
+        }
+        let path = self.env.get("PATH").map(Into::into).or_else(|| env::var_os("PATH")).unwrap_or_default();
+        let found = env::split_paths(&path).map(|folder| folder.join(&self.command)).find(|file| file.is_file());
+        found.ok_or_else(|| io::Error::other(format!("`{}` is not on the PATH", self.command.display())))
+    }
+}
+
+impl Gateway {
+    /// Lists the templates that the caller's tenant may use, by name.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`.
+    pub fn list_templates(&self, caller: &Caller, paging: &Paging) -> Result<Page<Template>> {
+        caller.require(Scope::Manage)?;
+        let all = self.config.templates.templates.iter();
+        let shown =
+            all.filter(|(name, recipe)| recipe.is_for(caller.tenant()) && paging.admits(name)).map(|(name, recipe)| {
+                Template {
+                    name: name.to_string(),
+                    description: recipe.description.clone(),
+                    variables: recipe.variables.clone(),
+                }
+            });
+        paging.page(shown, |template| template.name.clone())
+    }
+}

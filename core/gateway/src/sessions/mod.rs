@@ -1,0 +1,125 @@
+//! Live connections to servers.
+//!
+//! - Nothing is shared between two keys: tenant, server, server revision, end user and `Toolway-Session`.
+//! - A session connects on first use, once however many callers wait, and carries their requests at the same time.
+//! - It closes when it is idle, outdated, or the least recently used where room is needed. Its processes end with it.
+
+mod pool;
+mod session;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use toolway_mcp::Transport;
+use utoipa::{IntoParams, ToSchema};
+
+pub(crate) use self::{
+    pool::Pool,
+    session::{Connection, Fault, Hold},
+};
+use crate::{
+    Gateway, Name, Page, Paging, Result,
+    access::{Caller, Scope},
+};
+
+/// A live session.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Session {
+    /// Its id.
+    pub id: String,
+    /// Its server.
+    pub server: String,
+    /// Its end user, unless the tenant's users share it.
+    pub user: Option<String>,
+    /// Its `Toolway-Session` value.
+    pub session: Option<String>,
+    /// The node that holds it.
+    pub worker: String,
+    /// `connecting` or `open`.
+    pub status: &'static str,
+    /// `streamable_http`, `sse`, `stdio` or `in_process`.
+    pub transport: Option<&'static str>,
+    /// The MCP revision in use.
+    pub protocol_version: Option<&'static str>,
+    /// When it was first used.
+    pub created_at: DateTime<Utc>,
+    /// The time since then.
+    pub age_seconds: u64,
+    /// The time since it was last used.
+    pub idle_seconds: u64,
+    /// Its load: the requests and event streams that are using it.
+    pub in_flight: usize,
+}
+
+/// Which sessions are meant.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct SessionFilter {
+    /// Only those of this server.
+    pub server: Option<String>,
+    /// Only those of this end user.
+    pub user: Option<String>,
+}
+
+pub(crate) fn transport_name(transport: Transport) -> &'static str {
+    match transport {
+        Transport::StreamableHttp => "streamable_http",
+        Transport::Sse => "sse",
+        Transport::Stdio => "stdio",
+        _ => "in_process",
+    }
+}
+
+impl SessionFilter {
+    fn admits(&self, caller: &Caller, key: &pool::Key) -> bool {
+        key.tenant == caller.tenant.id
+            && (caller.user.is_none() || key.user == caller.user)
+            && caller.may_see(&key.server)
+            && self.server.as_deref().is_none_or(|server| *key.server == *server)
+            && (self.user.is_none() || key.user.as_deref() == self.user.as_deref())
+    }
+}
+
+impl Gateway {
+    /// Lists this node's sessions that the caller may see, the oldest first.
+    ///
+    /// # Errors
+    /// The caller has neither `call` nor `manage`.
+    pub fn list_sessions(&self, caller: &Caller, filter: &SessionFilter, paging: &Paging) -> Result<Page<Session>> {
+        caller.require_any(&[Scope::Call, Scope::Manage])?;
+        let found = self.sessions.find(|session| filter.admits(caller, &session.key) && paging.admits(&session.id));
+        let mut shown: Vec<_> = found.iter().filter_map(|session| session.shown(self.changes.node())).collect();
+        shown.sort_by(|a, b| a.id.cmp(&b.id));
+        paging.page(shown, |session| session.id.clone())
+    }
+
+    /// Closes sessions at once. Calls in flight on them end as `outcome_unknown`.
+    ///
+    /// # Errors
+    /// The caller has neither `call` nor `manage`.
+    pub fn disconnect(&self, caller: &Caller, filter: &SessionFilter) -> Result<()> {
+        caller.require_any(&[Scope::Call, Scope::Manage])?;
+        self.sessions.remove(|session| filter.admits(caller, &session.key)).iter().for_each(|session| session.close());
+        Ok(())
+    }
+
+    /// After a change to one tenant, or perhaps to any: the sessions of an edited server finish their calls, and
+    /// those of a server or tenant that is gone or disabled close at once.
+    pub(crate) async fn retire_outdated_sessions(&self, tenant: Option<&Name>) {
+        for session in self.sessions.find(|session| tenant.is_none_or(|name| session.tenant_name == *name)) {
+            // If the tenant cannot be read, the next poll that succeeds comes here again.
+            let Ok(tenant) = self.snapshot(&session.tenant_name).await else { return };
+            if session.is_current(tenant.as_deref()) {
+                continue;
+            }
+            self.sessions.remove(|other| other.id == session.id);
+            let tenant = tenant.filter(|tenant| tenant.id == session.key.tenant && !tenant.settings.disabled);
+            match tenant.as_ref().and_then(|tenant| tenant.servers.get(&session.key.server)) {
+                Some(server) if !server.settings.disabled => session.retire(),
+                _ => session.close(),
+            }
+        }
+    }
+}
