@@ -255,7 +255,8 @@ impl Executor {
         let (gateway, claim, ids) = (&self.writer.gateway, &self.writer.claim, self.writer.journal.unfinished_calls());
         let read = || async {
             let mut tx = gateway.db.begin_for(&claim.tenant).await?;
-            let wakes = sqlx::query_scalar("SELECT wakes FROM runs WHERE id = $1").bind(&claim.id);
+            // A call's change commits with its wake, so under this lock the count and the calls agree.
+            let wakes = sqlx::query_scalar("SELECT wakes FROM runs WHERE id = $1 FOR SHARE").bind(&claim.id);
             let wakes = wakes.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("run", &claim.id))?;
             Ok((wakes, calls::by_ids(&mut tx, &ids).await?))
         };

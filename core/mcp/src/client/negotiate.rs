@@ -75,7 +75,9 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
     match connected {
         Err(error) if endpoint.may_be_sse() && is_refusal(&error) && options.revision != Some(Revision::MODERN) => {
             // If the URL does not open an event stream either, the first error says more.
-            let link = Link::open(endpoint, Transport::Sse, options).await.map_err(|_| error)?;
+            let telling =
+                |second: Error| if matches!(second.kind(), ErrorKind::Unsupported(_)) { second } else { error };
+            let link = Link::open(endpoint, Transport::Sse, options).await.map_err(telling)?;
             initialize(&link, offer).await.map(|info| (link, info))
         }
         settled => settled,

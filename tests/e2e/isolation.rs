@@ -1,0 +1,163 @@
+//! What the database itself keeps apart and keeps secret.
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use toolway_tests::fixture::model::{self, Model};
+
+use crate::support::*;
+
+/// The only tables that hold nothing of a tenant's.
+const SHARED_TABLES: [&str; 2] = ["_sqlx_migrations", "changes"];
+
+async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
+    let all = sqlx::query_scalar::<_, String>("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
+    all.fetch_all(connection)
+        .await
+        .unwrap()
+        .into_iter()
+        .filter(|table| !SHARED_TABLES.contains(&table.as_str()))
+        .collect()
+}
+
+/// Puts a row in every table, for each of two tenants and two users.
+async fn populate(app: &App) {
+    let model = Model::scripted([model::call(&[("demo__now", "{}")])]).await;
+    for tenant in [app.api.clone(), app.node.tenant("rival").await] {
+        tenant.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
+        tenant.put("/v1/providers/p", model.provider()).await.expect(201);
+        for user in ["alice", "bob"].map(|user| tenant.user(user)) {
+            user.post("/v1/keys", "").await.expect(201);
+            assert_eq!(
+                user.post("/v1/runs", json!({"model": "p/m", "input": "hi"})).await.ok()["status"],
+                "requires_action"
+            );
+        }
+    }
+}
+
+/// The distinct values of a column that a query without a WHERE clause sees.
+async fn visible(connection: &mut PgConnection, table: &str, column: &str, tenant: &str, user: &str) -> Vec<String> {
+    let mut tx = connection.begin().await.unwrap();
+    let act = "SELECT set_config('role', 'toolway_tenant', true), set_config('toolway.tenant', $1, true), set_config('toolway.end_user', $2, true)";
+    sqlx::query(act).bind(tenant).bind(user).execute(&mut *tx).await.unwrap();
+    let values =
+        sqlx::query_scalar(AssertSqlSafe(format!("SELECT DISTINCT {column} FROM {table}"))).fetch_all(&mut *tx).await;
+    tx.rollback().await.unwrap();
+    values.unwrap()
+}
+
+#[tokio::test]
+async fn a_query_without_a_where_clause_sees_only_its_own_tenant_and_user() {
+    let app = App::start().await;
+    populate(&app).await;
+    let mut connection = app.database.superuser().await;
+    let acme: String = sqlx::query_scalar("SELECT tenant_id FROM tenants WHERE name = 'acme'")
+        .fetch_one(&mut connection)
+        .await
+        .unwrap();
+    for table in tenant_tables(&mut connection).await {
+        let facts = sqlx::query_as::<_, (bool, bool, bool)>(
+            "SELECT relrowsecurity AND relforcerowsecurity, EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid),
+                    EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'end_user')
+             FROM pg_class c WHERE oid = $1::text::regclass",
+        );
+        let (is_forced, has_policy, is_users) = facts.bind(&table).fetch_one(&mut connection).await.unwrap();
+        assert!(is_forced && has_policy, "{table} needs forced row-level security and a policy");
+        let tenants =
+            sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!("SELECT count(DISTINCT tenant_id) FROM {table}")));
+        assert_eq!(tenants.fetch_one(&mut connection).await.unwrap(), 2, "`populate` must fill {table}");
+
+        assert_eq!(visible(&mut connection, &table, "tenant_id", &acme, "").await, [acme.as_str()], "{table}");
+        assert_eq!(visible(&mut connection, &table, "tenant_id", "", "").await, [""; 0], "{table}");
+        if is_users {
+            assert_eq!(visible(&mut connection, &table, "end_user", &acme, "bob").await, ["bob"], "{table}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload() {
+    let app = App::start().await;
+    populate(&app).await;
+    for (statement, refusal) in [
+        (
+            "SELECT set_config('toolway.tenant', min(tenant_id), true), set_config('other.id', max(tenant_id), true) FROM tenants;
+             SET LOCAL ROLE toolway_tenant; UPDATE definitions SET tenant_id = current_setting('other.id'), name = 'moved'",
+            "row-level security",
+        ),
+        ("SET LOCAL ROLE toolway_system; SELECT arguments FROM calls", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT request FROM runs", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT 1 FROM run_events", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT 1 FROM definitions", "permission denied"),
+    ] {
+        let error = sqlx::raw_sql(statement).execute(&mut app.database.superuser().await).await.unwrap_err();
+        assert!(error.to_string().contains(refusal), "{statement}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn deleting_a_tenant_erases_all_of_its_rows_and_no_others() {
+    let app = App::start().await;
+    populate(&app).await;
+    app.node.operator().delete("/v1/tenants/acme").await.expect(204);
+    let mut connection = app.database.superuser().await;
+    for table in tenant_tables(&mut connection).await {
+        let owners = format!("SELECT DISTINCT t.name FROM {table} x LEFT JOIN tenants t ON t.tenant_id = x.tenant_id");
+        assert_eq!(
+            sqlx::query_scalar::<_, String>(AssertSqlSafe(owners)).fetch_all(&mut connection).await.unwrap(),
+            ["rival"],
+            "{table}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn secrets_are_in_no_row_no_answer_and_no_log() {
+    let mut app = App::with(&[("TOOLWAY_LOG", "debug")]).await;
+    let server = Fixture::start(json!({})).await;
+    let auth = json!({"type": "bearer", "token": "hidden-token"});
+    app.add_server("web", json!({"url": server.url() + "?key=hidden-query", "auth": auth})).await;
+    app.add_server(
+        "other",
+        json!({"url": server.url(), "auth": {"type": "headers", "headers": {"X-Key": "hidden-header"}}}),
+    )
+    .await;
+    app.operator().add_server("child", merged(stdio::command(json!({})), json!({"env": {"A": "hidden-env"}}))).await;
+    app.put("/v1/providers/p", json!({"kind": "openai_chat", "base_url": server.url(), "api_key": "hidden-key"}))
+        .await
+        .expect(201);
+
+    app.call("child.inspect", json!({"say": "I was given hidden-env"})).await.ok();
+    let refused = app.api.with("Idempotency-Key", "k").call("web.refuse", "").await;
+    assert_eq!(refused.problem(502, "upstream_error", "Bearer [redacted]")["upstream"]["data"], json!({"hint": 1}));
+    let mut everything = refused.text() + &app.post("/v1/servers/child/check", "").await.text();
+    assert!(everything.contains("I was given [redacted]"));
+    for list in ["servers", "providers", "keys", "calls", "sessions"] {
+        everything += &app.get(&format!("/v1/{list}")).await.text();
+    }
+    app.node.end(Signal::TERM).await;
+    everything += &app.node.log();
+    let mut connection = app.database.superuser().await;
+    sqlx::raw_sql("SET bytea_output = 'escape'").execute(&mut connection).await.unwrap();
+    for table in tenant_tables(&mut connection).await {
+        let rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT t::text FROM {table} t")));
+        everything += &rows.fetch_all(&mut connection).await.unwrap().concat();
+    }
+    for secret in ["hidden-", app.token(), ADMIN_TOKEN, MASTER_KEY] {
+        assert!(!everything.contains(secret), "{secret} in {everything}");
+    }
+}
+
+#[tokio::test]
+async fn a_sealed_definition_is_useless_in_another_row() {
+    let mut app = App::start().await;
+    let rival = app.node.tenant("rival").await;
+    for (tenant, name) in [(&app.api, "a"), (&app.api, "b"), (&rival, "a")] {
+        tenant.add_server(name, json!({"builtin": "demo"})).await;
+    }
+    app.database
+        .execute("UPDATE definitions SET settings = (SELECT settings FROM definitions ORDER BY revision LIMIT 1)")
+        .await;
+    app.restart(Signal::TERM).await;
+    assert_eq!(app.column("/v1/servers", "name").await, ["a"]);
+    assert_eq!(rival.at(&app.node.url).column("/v1/servers", "name").await, [""; 0]);
+}

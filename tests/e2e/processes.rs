@@ -1,0 +1,127 @@
+//! Servers that are child processes.
+
+use toolway_tests::fixture::sibling;
+
+use crate::support::*;
+
+/// A wrapper whose two grandchildren ignore TERM, one of them in a process group of its own. They write their ids to
+/// `pids`.
+fn stubborn(pids: &str) -> Value {
+    let script = r#"trap '' TERM; sleep 300 & echo $! >"$1"; set -m; sleep 300 & echo $! >>"$1"; set +m; "$0" scripted {}; sleep 300"#;
+    json!({"command": "bash", "args": ["-c", script, sibling("fixture"), pids]})
+}
+
+async fn start_tree(app: &App, pids: &str) -> Vec<u64> {
+    let server = app.call("s.inspect", "").await.ok()["pid"].as_u64().unwrap();
+    let tree: Vec<_> =
+        std::fs::read_to_string(pids).unwrap().lines().map(|pid| pid.parse().unwrap()).chain([server]).collect();
+    assert!(tree.len() == 3 && tree.iter().all(|pid| is_running(*pid)));
+    tree
+}
+
+#[tokio::test]
+async fn a_whole_process_tree_ends_when_its_session_idles_out_or_the_gateway_stops() {
+    let (mut app, pids) = (App::start().await, file_with(""));
+    app.operator().add_server("s", merged(stubborn(path_of(&pids)), json!({"idle_seconds": 2}))).await;
+    let tree = start_tree(&app, path_of(&pids)).await;
+    until("the tree has ended", async || !tree.iter().any(|pid| is_running(*pid))).await;
+    assert_eq!(app.column("/v1/sessions", "id").await, [""; 0]);
+
+    app.operator().patch("/v1/servers/s", json!({"idle_seconds": null})).await.ok();
+    let tree = start_tree(&app, path_of(&pids)).await;
+    assert!(app.node.end(Signal::TERM).await.success());
+    assert!(!tree.iter().any(|pid| is_running(*pid)));
+}
+
+#[tokio::test]
+async fn a_flood_on_stderr_stops_nothing_and_its_tail_is_kept() {
+    let app = App::start().await;
+    app.operator().add_server("s", stdio::command(json!({}))).await;
+    app.call("s.inspect", json!({"stderr": 9_000_000, "say": "last words"})).await.ok();
+    let tail = async || text(&app.post("/v1/servers/s/check", "").await.ok()["stderr"]).to_owned();
+    until("the tail is read", async || tail().await.ends_with("last words\n")).await;
+    assert_eq!(tail().await.len(), 8192);
+}
+
+#[tokio::test]
+async fn a_command_is_the_operators_and_gets_a_clean_environment_and_a_folder_of_its_own() {
+    let app = App::start().await;
+    let settings = merged(stdio::command(json!({})), json!({"env": {"GREETING": "$(id) `id`"}}));
+    app.put("/v1/servers/s", &settings).await.problem(403, "forbidden", "operator");
+    app.operator().add_server("s", settings).await;
+    app.patch("/v1/servers/s", json!({"args": ["other"]})).await.problem(403, "forbidden", "operator");
+
+    let env = app.call("s.inspect", "").await.ok()["env"].take();
+    let inherited: Vec<_> = env.as_object().unwrap().keys().filter(|name| !name.starts_with("__")).collect();
+    assert_eq!(
+        (inherited, text(&env["GREETING"])),
+        (["GREETING", "HOME", "LANG", "PATH", "TMPDIR"].map(String::from).iter().collect(), "$(id) `id`")
+    );
+    assert_ne!(app.user("other").call("s.inspect", "").await.ok()["env"]["HOME"], env["HOME"]);
+    let scratch = std::path::Path::new(text(&env["HOME"]));
+    assert!(scratch.is_dir());
+    app.delete("/v1/sessions").await.expect(204);
+    until("the folder is removed", async || !scratch.exists()).await;
+
+    let strict = Node::start(&app.database.url(), &[("TOOLWAY_ALLOW_COMMANDS", "false")]).await;
+    app.at(&strict.url).call("s.inspect", "").await.problem(403, "forbidden", "commands are off");
+}
+
+#[tokio::test]
+async fn a_process_that_dies_during_a_call_is_started_anew_for_the_next() {
+    let app = App::start().await;
+    app.operator().add_server("s", stdio::command(json!({}))).await;
+    assert_eq!(app.call("s.crash", "").await.problem(502, "outcome_unknown", "exit status: 3")["dispatched"], true);
+    let next = app.call("s.count", "").await;
+    assert_eq!((next.said().as_str(), next.header("toolway-session-reset")), ("1", Some("true")));
+    assert_eq!(app.call("s.count", "").await.header("toolway-session-reset"), None);
+}
+
+fn templates(more: &str) -> tempfile::NamedTempFile {
+    let program = format!("command = {}\nargs = ['scripted', '{{}}']", json!(sibling("fixture")));
+    let variables = "variables = { TOKEN = {}, REGION = { optional = true } }\nenv = { MODE = 'fixed' }";
+    file_with(&format!(
+        "\u{feff}[templates.t]\r\n{program}\n{variables}\n{more}\n[templates.open]\n{program}\nnetwork = true\n"
+    ))
+}
+
+#[tokio::test]
+async fn a_tenant_fills_only_the_variables_that_a_template_declares() {
+    let templates = templates("sandbox = false");
+    let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates)), ("TOOLWAY_ALLOW_COMMANDS", "false")]).await;
+    assert_eq!(app.column("/v1/templates", "name").await, ["open", "t"]);
+    app.put("/v1/servers/s", json!({"template": "t", "variables": {"LD_PRELOAD": "x"}})).await.problem(
+        400,
+        "invalid_request",
+        "LD_PRELOAD",
+    );
+    app.add_server("s", json!({"template": "t"})).await;
+    app.call("s.inspect", "").await.problem(424, "authorization_required", "variables.TOKEN");
+    app.patch("/v1/servers/s", json!({"variables": {"TOKEN": "a b; c"}})).await.ok();
+    let env = app.call("s.inspect", "").await.ok()["env"].take();
+    assert_eq!([&env["TOKEN"], &env["MODE"], &env["REGION"]], [&json!("a b; c"), &json!("fixed"), &Value::Null]);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_templates_process_reaches_only_what_the_template_lists() {
+    let (listed, unlisted) = (file_with("x"), file_with("x"));
+    let templates = templates(&format!("read = [{}]", json!(listed.path())));
+    let (app, listener) =
+        (App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await, Fixture::start(json!({})).await);
+    app.add_server("s", json!({"template": "t", "variables": {"TOKEN": "x"}})).await;
+    app.add_server("open", json!({"template": "open"})).await;
+    let port = listener.served.address.port();
+    let sibling = app.call("open.inspect", json!({"connect": port, "write": "own"})).await.ok();
+    assert_eq!((&sibling["connect"], &sibling["write"]), (&json!(true), &json!(true)));
+    for (action, target, is_allowed) in [
+        ("read", json!(listed.path()), true),
+        ("write", json!(listed.path()), false),
+        ("read", json!(unlisted.path()), false),
+        ("read", json!(format!("/proc/{}/environ", app.node.pid())), false),
+        ("read", json!(format!("{}/own", text(&sibling["env"]["HOME"]))), false),
+        ("connect", json!(port), false),
+    ] {
+        assert_eq!(app.call("s.inspect", json!({action: target})).await.ok()[action], is_allowed, "{action} {target}");
+    }
+}

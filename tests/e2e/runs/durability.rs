@@ -1,0 +1,97 @@
+//! Runs that wait, are cancelled, or lose their worker.
+
+use toolway_tests::fixture::model::{call, say};
+
+use super::*;
+
+#[tokio::test]
+async fn a_run_waits_for_its_approvals_holding_nothing_and_goes_on_after_a_crash() {
+    let (mut app, server, model) = setup([call(&[("s__count", "{}"); 3]), say("Done.")]).await;
+    let waiting = run(&app, json!({"auto_execute": false})).await;
+    assert_eq!((ending(&waiting).0, statuses(&waiting)), ("requires_action", vec!["requires_action"; 3]));
+    let leases = "SELECT (SELECT count(lease_token) FROM runs) + (SELECT count(lease_token) FROM calls)";
+    assert_eq!(app.database.number(leases).await, 0);
+    app.delete(&format!("/v1/runs/{}", text(&waiting["id"]))).await.problem(409, "conflict", "cancel it first");
+    app.restart(Signal::KILL).await;
+
+    let answers = [json!({"approve": true}), json!({"approve": false, "reason": "no"}), json!({"result": "by hand"})];
+    for (action, answer) in waiting["actions"].as_array().unwrap().iter().zip(answers) {
+        app.answer(action, answer).await.ok();
+    }
+    let events = journal(&app, &waiting).await;
+    let count = |name| names(&events).iter().filter(|it| **it == name).count();
+    assert_eq!((count("action.required"), count("action.answered"), count("run.completed")), (3, 3, 1));
+    assert_eq!(
+        (model.results(), server.executions()),
+        (["1", "Error (denied): the call was denied: no", "by hand"].map(String::from).to_vec(), 1)
+    );
+}
+
+#[tokio::test]
+async fn a_servers_question_inside_a_run_is_an_action_and_the_stream_stays_open() {
+    let (app, _server, model) =
+        setup([call(&[("s__ask", r#"{"requests": {"q": {"method": "roots/list"}}}"#)]), say("Done.")]).await;
+    app.patch("/v1/servers/s", json!({"client_features": ["roots"]})).await.ok();
+    let mut events = app.stream("POST", "/v1/runs", request(json!({}))).await;
+    let action = events.find("action.required").await;
+    assert_eq!(app.get(&format!("/v1/runs/{}", text(&action["run_id"]))).await.ok()["status"], "requires_action");
+    app.answer(&action, json!({"response": {"roots": []}})).await.ok();
+    events.find("run.completed").await;
+    assert_eq!(model.results(), [r#"{"q":{"roots":[]}}"#]);
+}
+
+#[tokio::test]
+async fn a_dropped_connection_does_not_stop_a_run_and_a_key_gives_the_same_one() {
+    let (app, server, _model) = setup([call(&[("s__held", "{}")]), say("Done.")]).await;
+    let keyed = app.api.with("Idempotency-Key", "k");
+    let started = keyed.stream("POST", "/v1/runs", request(json!({}))).await.find("run.started").await;
+    keyed.post("/v1/runs", request(json!({}))).await.problem(409, "in_progress", text(&started["id"]));
+    keyed.post("/v1/runs", request(json!({"input": "Other."}))).await.problem(422, "idempotency_mismatch", "");
+    server.release.send_replace(true);
+    let ended = journal(&app, &started).await.pop().unwrap().data;
+    assert_eq!((run(&keyed, json!({})).await, server.executions()), (ended, 1));
+}
+
+#[tokio::test]
+async fn cancelling_a_run_cancels_its_calls_whether_they_run_or_wait() {
+    let (app, server, _model) = setup([call(&[("s__held", "{}")])]).await;
+    let running = app.post("/v1/runs", request(json!({"background": true}))).await.expect(202);
+    until("the call arrives", async || server.executions() == 1).await;
+    for run in [running, run(&app, json!({"require_approval": ["s.*"]})).await] {
+        let cancelled = app.post(&format!("/v1/runs/{}/cancel", text(&run["id"])), "").await.ok();
+        assert_eq!(
+            (ending(&cancelled).0, statuses(&cancelled), &cancelled["actions"]),
+            ("cancelled", vec!["cancelled"], &json!([]))
+        );
+        assert!(names(&journal(&app, &run).await).ends_with(&["tool_call.completed", "run.cancelled"]));
+    }
+    until("the server hears of it", async || server.seen("notifications/cancelled").len() == 1).await;
+}
+
+#[tokio::test]
+async fn after_a_kill_the_model_is_told_that_a_calls_outcome_is_unknown() {
+    let model = Model::scripted([call(&[("s__held", "{}")]), say("Unsure.")]).await;
+    let (mut app, server) = with_model(App::with(&[("TOOLWAY_LEASE_SECONDS", "2")]).await, &model).await;
+    let run = app.post("/v1/runs", request(json!({"background": true}))).await.expect(202);
+    until("the call arrives", async || server.executions() == 1).await;
+    app.restart(Signal::KILL).await;
+    let run = journal(&app, &run).await.pop().unwrap().data;
+    assert_eq!(
+        (ending(&run), statuses(&run), server.executions()),
+        (("completed", "answered"), vec!["outcome_unknown"], 1)
+    );
+    assert!(model.results()[0].starts_with("Error (outcome_unknown)"));
+}
+
+#[tokio::test]
+async fn a_run_stops_at_its_next_step_once_its_key_is_deleted() {
+    let (app, server, _model) = setup([call(&[("s__held", "{}")]), call(&[("s__count", "{}")])]).await;
+    let run = app.new_key(json!({})).await.post("/v1/runs", request(json!({"background": true}))).await.expect(202);
+    until("the call arrives", async || server.executions() == 1).await;
+    app.delete(&format!("/v1/keys/{}", text(&app.column("/v1/keys", "id").await[0]))).await.expect(204);
+    server.release.send_replace(true);
+    assert_eq!(
+        (ending(&journal(&app, &run).await.pop().unwrap().data), server.executions()),
+        (("failed", "unauthenticated"), 1)
+    );
+}

@@ -1,0 +1,46 @@
+//! Tool loops, on a scripted model.
+
+mod chat_completions;
+mod durability;
+mod loops;
+
+use toolway_tests::fixture::model::{Model, Say};
+
+use crate::support::*;
+
+/// An app with the scripted server as `s`, and this model as the provider `p`.
+async fn with_model(app: App, model: &Model) -> (App, Fixture) {
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    let server = app.fixture("s", json!({}), json!({})).await;
+    (app, server)
+}
+
+async fn setup(turns: impl Into<Vec<Say>>) -> (App, Fixture, Model) {
+    let model = Model::scripted(turns).await;
+    let (app, server) = with_model(App::start().await, &model).await;
+    (app, server, model)
+}
+
+fn request(options: Value) -> Value {
+    merged(json!({"model": "p/some/model", "input": "Go."}), options)
+}
+
+async fn run(api: &Api, options: Value) -> Value {
+    api.post("/v1/runs", request(options)).await.ok()
+}
+
+/// The run's stored events, once it has ended.
+async fn journal(api: &Api, run: &Value) -> Vec<Event> {
+    let mut events = api.stream("GET", &format!("/v1/runs/{}/events", text(&run["id"])), "").await.rest().await;
+    events.retain(|event| event.id.is_some());
+    assert!(events.iter().map(|event| event.id.unwrap()).eq(1..=events.len() as u64));
+    events
+}
+
+fn statuses(run: &Value) -> Vec<&str> {
+    run["tool_calls"].as_array().unwrap().iter().map(|call| text(&call["status"])).collect()
+}
+
+fn ending(run: &Value) -> (&str, &str) {
+    (text(&run["status"]), run["stop_reason"].as_str().or(run["error"]["code"].as_str()).unwrap_or_default())
+}

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Installs pinned versions of the programs that the ignored tests need, lints the servers in tests/peers, and runs
+# those tests. Arguments go to the test binary, so a name picks tests.
+#
+# It needs Linux, micromamba, Python 3.11 or later, iproute2 and about 4 GB in TOOLWAY_TEST_PEERS.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
+peers="$TOOLWAY_TEST_PEERS"
+conda_packages=('llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
+export PATH="$peers/conda/bin:$peers/python/bin:$PATH"
+
+for program in micromamba python3 ip unshare; do
+    command -v "$program" >/dev/null || { echo "$0 needs $program; see docs/development.md" >&2; exit 1; }
+done
+
+# Runs a command unless it has already succeeded for the same pins.
+once() {
+    local stamp="$peers/$1.done" pins="$2"
+    shift 2
+    if [[ ! -f "$stamp" || "$(<"$stamp")" != "$pins" ]]; then
+        "$@"
+        printf '%s' "$pins" >"$stamp"
+    fi
+}
+
+mkdir -p "$peers/node"
+cp tests/peers/package.json tests/peers/*.js "$peers/node"
+[[ -d "$peers/python" ]] || python3 -m venv "$peers/python"
+once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge "${conda_packages[@]}"
+once python "$(<tests/peers/requirements.txt)" "$peers/python/bin/pip" install --quiet --requirement tests/peers/requirements.txt
+once node "$(<tests/peers/package.json)" npm install --prefix "$peers/node" --no-audit --no-fund --loglevel=error
+once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/peers/model/to_gguf.py "$peers/model.gguf"
+
+shellcheck .ci/run tests/*.sh
+ruff check --no-cache --line-length 120 tests
+ruff format --no-cache --line-length 120 --check tests/peers
+mypy --strict --cache-dir "$peers/mypy" tests/peers/model
+(cd "$peers/node" && node_modules/.bin/eslint ./*.js)
+
+# Some of these programs listen on every interface, so the tests get a network that has only loopback.
+cargo test --workspace --test e2e --no-run
+as_user=()
+[[ $EUID == 0 ]] || as_user=(--map-current-user --keep-caps)
+unshare --net "${as_user[@]}" sh -c 'ip link set lo up && exec "$@"' sh \
+    cargo test --offline --workspace --test e2e -- --ignored "$@"

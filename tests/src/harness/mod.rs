@@ -1,0 +1,73 @@
+//! Runs `toolway` as its users do.
+
+mod api;
+mod node;
+mod postgres;
+mod relay;
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+pub use self::{
+    api::{Api, Event, Events, Reply},
+    node::{ADMIN_TOKEN, MASTER_KEY, Node, toolway},
+    postgres::Database,
+    relay::{Certificate, Relay},
+};
+
+/// How long anything may take before a test fails. No test asserts on speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits for a condition.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let since = Instant::now();
+    while !holds().await {
+        assert!(since.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// A process that has ended but waits for its parent does not count.
+pub fn is_running(pid: u64) -> bool {
+    let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
+    !matches!(state.trim_ascii_start().first(), None | Some(b'Z'))
+}
+
+/// A field of a process's status on Linux, such as `VmRSS`, in bytes.
+pub fn memory(pid: u32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024
+}
+
+/// Holds a loopback port on which nothing listens.
+pub fn refusing_port() -> (tokio::net::TcpSocket, std::net::SocketAddr) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+/// Serves routes on loopback until it is dropped.
+pub struct Served {
+    pub address: std::net::SocketAddr,
+    _task: tokio_util::task::AbortOnDropHandle<()>,
+}
+
+impl Served {
+    pub async fn start(routes: axum::Router) -> Self {
+        use axum::serve::ListenerExt;
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
+        let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
+        let task = tokio::spawn(async { axum::serve(listener, routes).await.unwrap() });
+        Self { address, _task: tokio_util::task::AbortOnDropHandle::new(task) }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+}

@@ -1,0 +1,130 @@
+//! One `toolway serve` process.
+
+use std::{
+    env,
+    ffi::OsStr,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio::process::{Child, Command};
+
+use super::{Api, until};
+
+pub const ADMIN_TOKEN: &str = "the-operators-test-token";
+pub const MASTER_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+
+/// The program under test: `TOOLWAY_BIN`, or the one that was built with this package.
+pub(super) fn program() -> PathBuf {
+    env::var_os("TOOLWAY_BIN").map_or_else(|| crate::fixture::sibling("toolway-under-test"), PathBuf::from)
+}
+
+/// A command that takes none of Toolway's settings from this process's environment.
+pub(super) fn without_settings(program: &OsStr) -> std::process::Command {
+    let mut command = std::process::Command::new(program);
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text == "DATABASE_URL" || (text.starts_with("TOOLWAY_") && text != "TOOLWAY_POSTGRES_BIN") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn toolway() -> Command {
+    let mut command = Command::from(without_settings(program().as_os_str()));
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+pub struct Node {
+    child: Child,
+    log: NamedTempFile,
+    pub url: String,
+}
+
+impl Node {
+    /// It reaches loopback and runs commands, unless `settings` say otherwise.
+    pub async fn start(database_url: &str, settings: &[(&str, &str)]) -> Self {
+        let defaults = [
+            ("DATABASE_URL", database_url),
+            ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN),
+            ("TOOLWAY_MASTER_KEY", MASTER_KEY),
+            ("TOOLWAY_LISTEN", "127.0.0.1:0"),
+            ("TOOLWAY_EGRESS_ALLOW", "127.0.0.1"),
+            ("TOOLWAY_ALLOW_COMMANDS", "true"),
+            ("TOOLWAY_DATABASE_CONNECTIONS", "6"),
+        ];
+        let log = NamedTempFile::new().unwrap();
+        let child =
+            toolway().arg("serve").envs(defaults).envs(settings.iter().copied()).stderr(log.reopen().unwrap()).spawn();
+        let mut node = Self { child: child.unwrap(), log, url: String::new() };
+        until("the node listens", async || {
+            assert!(node.child.try_wait().unwrap().is_none(), "the node ended: {}", node.log());
+            let listening = node.log_lines().into_iter().find(|line| line["message"] == "listening");
+            node.url =
+                listening.map(|line| format!("http://{}", line["address"].as_str().unwrap())).unwrap_or_default();
+            !node.url.is_empty()
+        })
+        .await;
+        node
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn log_lines(&self) -> Vec<Value> {
+        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    pub fn operator(&self) -> Api {
+        Api::new(&self.url).with_token(ADMIN_TOKEN)
+    }
+
+    /// Makes a tenant, and acts with a key of its own.
+    pub async fn tenant(&self, name: &str) -> Api {
+        self.operator().put(&format!("/v1/tenants/{name}"), json!({})).await.expect(201);
+        self.operator().with("Toolway-Tenant", name).new_key(json!({})).await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.pid().cast_signed()).unwrap(), signal).unwrap();
+    }
+
+    pub async fn end(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.exited().await
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        tokio::time::timeout(super::PATIENCE, self.child.wait()).await.expect("the node does not end").unwrap()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.log()
+                .lines()
+                .filter(|line| !line.contains(r#""level":"INFO""#))
+                .take(20)
+                .for_each(|line| eprintln!("{line}"));
+        }
+        // A second signal ends the grace period, and the node still removes its children and their folders.
+        for signal in [Signal::TERM, Signal::INT, Signal::CONT] {
+            self.child.id().inspect(|_| self.signal(signal));
+        }
+        let since = std::time::Instant::now();
+        while self.child.try_wait().is_ok_and(|status| status.is_none()) && since.elapsed().as_secs() < 5 {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+    }
+}
