@@ -7,6 +7,7 @@ CREATE TABLE runs (
     caller           text NOT NULL, -- whose rights each call is checked against
     key_id           text,
     conversation     text NOT NULL,
+    previous_run     text COLLATE "C",
     idempotency_key  text,
     request          text NOT NULL,
     status           text NOT NULL,
@@ -18,8 +19,10 @@ CREATE TABLE runs (
     cancel_requested boolean NOT NULL DEFAULT false,
     created_at       timestamptz NOT NULL DEFAULT now(),
     finished_at      timestamptz,
-    PRIMARY KEY (tenant_id, id)
+    PRIMARY KEY (tenant_id, id),
+    FOREIGN KEY (tenant_id, previous_run) REFERENCES runs
 );
+CREATE INDEX ON runs (tenant_id, previous_run) WHERE previous_run IS NOT NULL;
 CREATE INDEX ON runs (tenant_id, end_user, id) WHERE end_user <> '';
 CREATE INDEX ON runs (tenant_id, conversation);
 CREATE INDEX ON runs (tenant_id, finished_at);
@@ -49,6 +52,22 @@ ALTER TABLE run_events ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON run_events TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
 GRANT SELECT, INSERT ON run_events TO toolway_tenant;
 
+-- Tokens by run, user, model and day. They outlast their run.
+CREATE TABLE token_usage (
+    tenant_id           text NOT NULL REFERENCES tenants ON DELETE CASCADE,
+    day                 date NOT NULL, -- in UTC
+    run_id              text COLLATE "C" NOT NULL,
+    end_user            text NOT NULL,
+    model               text NOT NULL,
+    input_tokens        bigint NOT NULL,
+    output_tokens       bigint NOT NULL,
+    cached_input_tokens bigint NOT NULL,
+    PRIMARY KEY (tenant_id, day, run_id)
+);
+ALTER TABLE token_usage ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+CREATE POLICY tenant ON token_usage TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
+GRANT SELECT, INSERT, UPDATE ON token_usage TO toolway_tenant;
+
 -- The call log. Only durable calls have the columns from `caller` on.
 CREATE TABLE calls (
     tenant_id        text NOT NULL REFERENCES tenants ON DELETE CASCADE,
@@ -66,7 +85,8 @@ CREATE TABLE calls (
     server_revision  bigint,
     retry_safe       boolean NOT NULL DEFAULT false,
     arguments        text,
-    result           text,
+    result           text, -- unless it is in result_parts
+    result_bytes     integer,
     session_reset    boolean NOT NULL DEFAULT false,
     attempts         integer NOT NULL DEFAULT 0,
     dispatched       boolean NOT NULL DEFAULT false,
@@ -89,6 +109,20 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON calls TO toolway_tenant;
 GRANT SELECT (tenant_id, id, end_user, status, attempts, lease_token, lease_until, cancel_requested, finished_at),
     INSERT (tenant_id, id, end_user, server, tool, status, error, created_at, finished_at),
     UPDATE (attempts, lease_token, lease_until) ON calls TO toolway_system;
+
+-- A long result, in pieces. The driver holds two more copies of whatever it sends in one statement.
+CREATE TABLE result_parts (
+    tenant_id text NOT NULL,
+    call_id   text COLLATE "C" NOT NULL,
+    place     integer NOT NULL,
+    end_user  text NOT NULL,
+    part      bytea NOT NULL,
+    PRIMARY KEY (tenant_id, call_id, place),
+    FOREIGN KEY (tenant_id, call_id) REFERENCES calls ON DELETE CASCADE
+);
+ALTER TABLE result_parts ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+CREATE POLICY tenant ON result_parts TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
+GRANT SELECT, INSERT ON result_parts TO toolway_tenant;
 
 CREATE TABLE actions (
     tenant_id   text NOT NULL,

@@ -11,13 +11,16 @@ use serde::Serialize;
 use toolway_gateway::{Code, Error, Failure, mcp::RawJson};
 use utoipa::ToSchema;
 
-use crate::{context, reply::CALL_ID};
+use crate::{
+    context,
+    reply::{CALL_ID, SESSION_RESET},
+};
 
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
-pub(crate) struct Problem(Error);
+pub(crate) struct Problem(pub(crate) Error);
 
 /// An RFC 9457 problem. Programs should go by its `code`.
 #[derive(Serialize, ToSchema)]
@@ -83,8 +86,9 @@ impl IntoResponse for Problem {
             _ => None,
         };
         let (status, call_id) = (status_of(self.0.code), self.0.call_id.clone().map(|id| [(CALL_ID, id)]));
+        let reset = self.0.session_reset.then_some([SESSION_RESET]);
         let body = document(self.0, context::request_id()).as_bytes().clone();
-        (status, [(CONTENT_TYPE, MEDIA_TYPE)], extra, call_id, body).into_response()
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], extra, call_id, reset, body).into_response()
     }
 }
 

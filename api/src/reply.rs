@@ -8,6 +8,8 @@ use axum::{
 use toolway_gateway::{Saved, mcp::RawJson};
 
 pub(crate) const CALL_ID: HeaderName = HeaderName::from_static("toolway-call-id");
+pub(crate) const RUN_ID: HeaderName = HeaderName::from_static("toolway-run-id");
+pub(crate) const SESSION_RESET: (&str, &str) = ("toolway-session-reset", "true");
 
 /// JSON as a server wrote it. It is neither read nor copied.
 pub(crate) struct Verbatim(pub(crate) RawJson);

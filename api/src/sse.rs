@@ -7,7 +7,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use tokio::time::timeout;
 use toolway_gateway::{Frame, Frames};
 
@@ -24,19 +27,20 @@ pub(crate) struct EventStream(pub(crate) Frames);
 impl IntoResponse for EventStream {
     fn into_response(self) -> Response {
         let request_id = context::request_id();
-        let frames = self.0.map(move |frame| {
-            frame.unwrap_or_else(|error| Frame::new("error", problem::document(error, request_id.clone())))
-        });
-        let chunks = stream::unfold(frames, async |mut frames| {
-            let chunks = match timeout(HEARTBEAT, frames.next()).await {
-                Ok(frame) => write(&frame?),
-                Err(_) => vec![Bytes::from_static(b": heartbeat\n\n")],
-            };
-            Some((stream::iter(chunks), frames))
-        });
-        let body = stream::iter([Bytes::from_static(b": open\n\n")]).chain(chunks.flatten());
-        (HEADERS, Body::from_stream(body.map(Ok::<_, Infallible>))).into_response()
+        let problem = move |error| Frame::new("error", problem::document(error, request_id.clone()));
+        respond(self.0.map(move |frame| write(&frame.unwrap_or_else(&problem))).boxed())
     }
+}
+
+/// Sends events, each as its chunks, with heartbeats between them.
+pub(crate) fn respond(events: BoxStream<'static, Vec<Bytes>>) -> Response {
+    let chunks = stream::unfold(events, async |mut events| {
+        let chunks =
+            timeout(HEARTBEAT, events.next()).await.unwrap_or(Some(vec![Bytes::from_static(b": heartbeat\n\n")]))?;
+        Some((stream::iter(chunks), events))
+    });
+    let body = stream::iter([Bytes::from_static(b": open\n\n")]).chain(chunks.flatten());
+    (HEADERS, Body::from_stream(body.map(Ok::<_, Infallible>))).into_response()
 }
 
 /// The data is a chunk of its own, so that a long result is not copied.

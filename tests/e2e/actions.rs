@@ -185,24 +185,27 @@ async fn only_features_that_are_switched_on_are_advertised_or_served() {
 }
 
 #[tokio::test]
-async fn a_question_that_could_be_either_of_two_users_is_declined() {
+async fn a_question_that_names_no_call_is_declined_where_it_could_be_anothers() {
     let app = App::start().await;
-    let settings = json!({"client_features": ["elicitation"], "session_scope": "tenant"});
-    app.operator().add_server("s", merged(stdio::command(json!({})), settings)).await;
-    let (call, action) = waiting(&app.user("b"), "s.ask", asking(form())).await;
-    app.answer(&action, json!({"approve": false})).await.ok();
-    app.ended(&call).await;
+    for scope in ["user", "tenant"] {
+        let settings = json!({"client_features": ["elicitation"], "session_scope": scope});
+        app.operator().add_server(scope, merged(stdio::command(json!({})), settings)).await;
+        let mut busy = app.user("a").stream_call(&format!("{scope}.slow"), json!({"steps": 2, "step_ms": 50})).await;
+        // A shared session's question may follow from a call that has ended.
+        let _held = if scope == "user" { Some(app.user("a").stream_call("user.held", "").await) } else { None };
+        busy.find("result").await;
+        let asked = app.user("a").call(&format!("{scope}.ask"), asking(form())).await.ok();
+        assert_eq!(asked["structuredContent"]["q"]["action"], "decline", "{scope}");
+    }
+}
 
-    let mut busy = app.user("a").stream_call("s.slow", json!({"steps": 10_000, "step_ms": 50})).await;
-    busy.find("progress").await;
-    let is_declined = async || {
-        app.user("b").call("s.ask", asking(form())).await.ok()["structuredContent"]["q"]["action"] == "decline"
-    };
-    assert!(is_declined().await);
-    // The server may go on with a call that was cancelled, so a later question could still be that call's.
-    app.post(&format!("/v1/calls/{}/cancel", busy.headers["toolway-call-id"].to_str().unwrap()), "").await.ok();
-    assert!(is_declined().await);
-    assert!(names(&busy.rest().await).iter().all(|name| ["progress", "error"].contains(name)));
+#[tokio::test]
+async fn roots_in_the_settings_answer_without_an_action() {
+    let app = App::start().await;
+    for (server, _fixture) in app.on_every_transport(json!({"roots": ["file:///work"]})).await {
+        let asked = app.call(&format!("{server}.ask"), asking(json!({"method": "roots/list"}))).await.ok();
+        assert_eq!(asked["structuredContent"]["q"], json!({"roots": [{"uri": "file:///work"}]}));
+    }
 }
 
 #[tokio::test]

@@ -67,6 +67,10 @@ fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value) {
         "get_action" => (Users, "call run approve", "", none),
         "answer_action" => (Users, "approve", "", json!({"approve": false})),
         "create_run" => (Tenants, "run", "", json!({"model": "acmes/m", "input": "hi"})),
+        "create_chat_completion" => {
+            (Tenants, "run", "", json!({"model": "acmes/m", "messages": [{"role": "user", "content": "hi"}]}))
+        }
+        "list_models" => (TenantsList("acmes"), "run", "", none),
         "list_runs" => (UsersList("alice"), "run", "", none),
         "get_run" | "cancel_run" | "delete_run" | "stream_run_events" => (Users, "run", "", none),
         _ => panic!("the operation {operation} has no authorization test; add it here"),

@@ -192,3 +192,28 @@ async fn a_search_ranks_by_relevance() {
     assert_eq!(app.column("/v1/tools?q=now", "name").await, ["now"]);
     assert_eq!(app.column("/v1/servers/s/tools?q=zebra", "name").await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_list_that_fails_leaves_the_last_one_in_use_and_a_slow_one_gets_there() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({"list_delay_ms": 6000}), json!({})).await;
+    assert_eq!(app.get("/v1/tools").await.ok()["errors"][0]["code"], "timeout");
+    until("it is listed", async || !app.column("/v1/tools", "name").await.is_empty()).await;
+    assert_eq!(server.seen("tools/list").len(), 1);
+    server.intercept(|seen| {
+        (seen.method() == "tools/list").then(|| toolway_tests::fixture::http::refusal(500, -32603, "down"))
+    });
+    app.call("s.mistyped", "").await.problem(502, "upstream_error", "down");
+    app.call("s.count", "").await.ok();
+}
+
+#[tokio::test]
+async fn an_empty_cursor_that_means_the_end_repeats_nothing() {
+    let app = App::start().await;
+    for (name, revision) in [("legacy", "2025-11-25"), ("modern", MODERN)] {
+        let page = json!({"resources": [{"uri": "a://b"}], "nextCursor": ""});
+        let _server =
+            app.fixture(name, json!({"revision": revision, "results": {"resources/list": page}}), json!({})).await;
+        assert_eq!(app.column(&format!("/v1/servers/{name}/resources"), "uri").await, ["a://b"]);
+    }
+}

@@ -82,7 +82,7 @@ async fn every_error_is_a_problem_that_names_its_cause() {
         (app.call("demo.now", "{\n\"a\": tru}").await, "line 2 column 9"),
         (app.call("demo.now", "[1]").await, "object"),
         (app.call("demo.now", r#"{"a": {"b": 1, "b": 2}}"#).await, "duplicate key `b`"),
-        (app.call("demo.now", format!(r#"{{"a": {}}}"#, "[".repeat(100_000))).await, "recursion limit"),
+        (app.call("demo.now", format!(r#"{{"a": {}{}}}"#, "[".repeat(9999), "]".repeat(9999))).await, "127 deep"),
         (app.user("").call("demo.now", "").await, "Toolway-User"),
         (app.user(&"u".repeat(257)).call("demo.now", "").await, "Toolway-User"),
         (app.node.operator().get("/v1/servers").await, "Toolway-Tenant"),

@@ -171,3 +171,13 @@ async fn a_call_that_outlasts_the_shutdown_grace_is_recorded_as_unknown() {
     app.restart(Signal::TERM).await;
     assert_eq!(app.ended(&call["id"]).await["status"], "outcome_unknown");
 }
+
+#[tokio::test]
+async fn an_asynchronous_call_does_not_wait_for_its_server_to_start_and_keeps_a_long_result() {
+    let app = App::start().await;
+    app.operator().add_server("s", stdio::command(json!({"start_delay_ms": 2500}))).await;
+    let accepted = detached(&app).call("s.big", json!({"bytes": 3_500_000})).await.expect(202);
+    assert_eq!(accepted["status"], "pending");
+    assert_eq!(app.ended(&accepted["id"]).await["result"].to_string().len(), 3_500_000);
+    assert_eq!(app.column("/v1/calls", "result").await, [Value::Null]);
+}

@@ -127,3 +127,15 @@ async fn a_file_that_cannot_be_read_gets_a_message_with_the_place() {
         "UTF-8",
     );
 }
+
+#[tokio::test]
+async fn numbers_keep_their_digits_and_an_allow_list_is_kept() {
+    let app = App::start().await;
+    import(
+        &app.operator(),
+        r#"{"mcpServers": {"s": {"command": "x", "args": [1.10], "includeTools": ["a", "b"], "excludeTools": ["b"]}}}"#,
+    )
+    .await;
+    let server = app.get("/v1/servers/s").await.ok();
+    assert_eq!((&server["args"], &server["disabled_tools"]), (&json!(["1.10"]), &json!(["*", "!a"])));
+}

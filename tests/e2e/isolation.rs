@@ -26,6 +26,9 @@ async fn populate(app: &App) {
         tenant.put("/v1/providers/p", model.provider()).await.expect(201);
         for user in ["alice", "bob"].map(|user| tenant.user(user)) {
             user.post("/v1/keys", "").await.expect(201);
+            let waiting = user.call("demo.now", "").await.expect(409);
+            let action = format!("/v1/actions/{}", text(&waiting["actions"][0]["id"]));
+            user.post(&action, json!({"result": "long ".repeat(300_000)})).await.ok();
             assert_eq!(
                 user.post("/v1/runs", json!({"model": "p/m", "input": "hi"})).await.ok()["status"],
                 "requires_action"
@@ -131,6 +134,10 @@ async fn secrets_are_in_no_row_no_answer_and_no_log() {
     assert_eq!(refused.problem(502, "upstream_error", "Bearer [redacted]")["upstream"]["data"], json!({"hint": 1}));
     let mut everything = refused.text() + &app.post("/v1/servers/child/check", "").await.text();
     assert!(everything.contains("I was given [redacted]"));
+    // The excerpt of a long message is cut at each place in the token.
+    for padding in 455..475 {
+        everything += &app.call("web.refuse", json!({"padding": padding})).await.text();
+    }
     for list in ["servers", "providers", "keys", "calls", "sessions"] {
         everything += &app.get(&format!("/v1/{list}")).await.text();
     }

@@ -74,3 +74,31 @@ async fn a_result_that_never_ends_is_cut_off() {
         app.call("s.echo", "").await.problem(502, "result_too_large", "100000");
     }
 }
+
+#[tokio::test]
+async fn arguments_that_cannot_be_validated_are_still_forwarded() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    server.intercept(|seen| {
+        let id = toolway_mcp::RawJson::parse(seen.text.clone()).unwrap().get("id")?;
+        seen.text
+            .contains("tools/call")
+            .then(|| axum::response::IntoResponse::into_response(format!(r#"{{"id":{id},"result":{}}}"#, seen.text)))
+    });
+    for arguments in [r#"{"a":1e400,"b":"\ud83d"}"#.to_owned(), format!(r#"{{"a":[{}0]}}"#, "0,".repeat(300_000))] {
+        assert!(app.call("s.echo", &arguments).await.text().contains(&arguments));
+    }
+}
+
+#[tokio::test]
+async fn on_stdio_a_log_line_is_no_reply_and_a_broken_reply_fails_its_call_at_once() {
+    let app = App::start().await;
+    app.operator().add_server("s", merged(stdio::command(json!({})), json!({"timeout_seconds": 3600}))).await;
+    let logged = app
+        .call("s.raw", json!({"before": r#"{"level":"info","id":ID,"error":"none"}"#, "result": r#"{"a":1}"#}))
+        .await;
+    assert_eq!(logged.ok(), json!({"a": 1}));
+    app.call("s.raw", json!({"result": r#"{"a":NaN}"#})).await.problem(502, "outcome_unknown", "not JSON");
+    let unread = r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"Parse error"}}"#;
+    app.call("s.raw", json!({"before": unread, "result": "{}"})).await.problem(502, "upstream_error", "Parse error");
+}

@@ -40,7 +40,7 @@ async fn a_flood_on_stderr_stops_nothing_and_its_tail_is_kept() {
     app.call("s.inspect", json!({"stderr": 9_000_000, "say": "last words"})).await.ok();
     let tail = async || text(&app.post("/v1/servers/s/check", "").await.ok()["stderr"]).to_owned();
     until("the tail is read", async || tail().await.ends_with("last words\n")).await;
-    assert_eq!(tail().await.len(), 8192);
+    assert_eq!(tail().await.strip_prefix('…').unwrap().len(), 8192);
 }
 
 #[tokio::test]
@@ -124,4 +124,17 @@ async fn a_templates_process_reaches_only_what_the_template_lists() {
     ] {
         assert_eq!(app.call("s.inspect", json!({action: target})).await.ok()[action], is_allowed, "{action} {target}");
     }
+}
+
+#[tokio::test]
+async fn what_a_crashed_server_has_started_ends_too() {
+    let (app, pids) = (App::start().await, file_with(""));
+    let mut settings = stubborn(path_of(&pids));
+    settings["args"][1] = text(&settings["args"][1])
+        .replace(r#""$0" scripted {}; sleep 300"#, r#"exec "$0" scripted '{"start_delay_ms":1000}'"#)
+        .into();
+    app.operator().add_server("s", settings).await;
+    let tree = start_tree(&app, path_of(&pids)).await;
+    app.call("s.crash", "").await.expect(502);
+    until("the tree has ended", async || !tree.iter().any(|pid| is_running(*pid))).await;
 }

@@ -220,3 +220,45 @@ async fn at_the_cap_the_least_recently_used_idle_session_makes_room() {
     rival.add_server("s", json!({"url": server.url()})).await;
     rival.call("s.count", "").await.ok();
 }
+
+#[tokio::test]
+async fn a_tools_own_error_is_never_taken_for_a_refusal_and_sent_again() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    let cases = [
+        (200, -32020, "saved"),
+        (400, -32020, "saved"),
+        (400, -32022, "saved"),
+        (400, -32000, "saved, but the checkout session has expired"),
+        (404, -32000, "no such session"),
+    ];
+    for (status, code, message) in cases {
+        server.intercept(move |seen| {
+            let reply = json!({"jsonrpc": "2.0", "id": seen.json["id"], "error": {"code": code, "message": message}});
+            seen.is_call().then(|| (StatusCode::from_u16(status).unwrap(), axum::Json(reply)).into_response())
+        });
+        assert_eq!(app.call("s.count", "").await.problem(502, "upstream_error", message)["dispatched"], true);
+    }
+    assert_eq!(server.seen("tools/call").len(), cases.len());
+}
+
+#[tokio::test]
+async fn a_stream_and_an_error_report_a_reset_too() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    app.call("s.count", "").await.ok();
+    server.forget_sessions();
+    assert_eq!(names(&app.stream_call("s.count", "").await.rest().await), ["session.reset", "result"]);
+    server.forget_sessions();
+    assert_eq!(app.call("s.refuse", "").await.header("toolway-session-reset"), Some("true"));
+}
+
+#[tokio::test]
+async fn a_user_with_more_servers_than_sessions_can_list_and_listen() {
+    let app = App::start().await;
+    for number in 0..105 {
+        app.add_server(&format!("s{number}"), json!({"builtin": "demo"})).await;
+    }
+    assert_eq!(app.user("a").column("/v1/tools", "name").await.len(), 210);
+    assert_eq!(app.user("a").stream("GET", "/v1/events", "").await.find("server.error").await["code"], "overloaded");
+}

@@ -23,7 +23,7 @@ use crate::{
     body::{self, PAYLOAD, Raw},
     extract::{As, Listing, Node, Query, Wishes},
     problem::Result,
-    reply::{CALL_ID, Verbatim},
+    reply::{CALL_ID, SESSION_RESET, Verbatim},
     sse::EventStream,
 };
 
@@ -77,7 +77,7 @@ async fn call_tool(
         return stream_call(gateway, caller, request).await;
     }
     let answer = gateway.call_tool(&caller, request).await?;
-    let reset = answer.session_reset.then_some([("toolway-session-reset", "true")]);
+    let reset = answer.session_reset.then_some([SESSION_RESET]);
     Ok(([(CALL_ID, answer.call_id)], reset, Verbatim(answer.result)).into_response())
 }
 

@@ -3,6 +3,7 @@
 mod actions;
 mod calls;
 mod catalog;
+mod chat;
 mod content;
 mod events;
 mod health;
@@ -32,6 +33,7 @@ pub(crate) fn all() -> Routes {
         events::routes(),
         providers::routes(),
         runs::routes(),
+        chat::routes(),
         health::routes(),
     ];
     all.into_iter().fold(Routes::default(), Routes::merge)

@@ -15,10 +15,9 @@ use crate::{
     body::{Object, PAYLOAD},
     extract::{As, Listing, Node, Wishes},
     problem::Result,
+    reply::RUN_ID,
     sse::EventStream,
 };
-
-const RUN_ID: &str = "toolway-run-id";
 
 pub(super) fn routes() -> Routes {
     Routes::default()

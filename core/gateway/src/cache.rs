@@ -17,12 +17,17 @@ const IDLE_TIME: Duration = Duration::from_secs(3600);
 const ENTRY_BYTES: usize = 256;
 const STRIPES: usize = 1024;
 
-pub(crate) struct Cache<K, V>(moka::future::Cache<K, V>);
+pub(crate) struct Cache<K, V> {
+    values: moka::future::Cache<K, V>,
+    /// Loads meet here and nothing is kept, so that an old value stays in use until a new one has come.
+    loads: moka::future::Cache<K, V>,
+}
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     pub(crate) fn new(max_bytes: u64, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
         let weigh = move |_: &K, value: &V| (bytes(value) + ENTRY_BYTES).try_into().unwrap_or(u32::MAX);
-        Self(moka::future::Cache::builder().max_capacity(max_bytes).weigher(weigh).time_to_idle(IDLE_TIME).build())
+        let values = moka::future::Cache::builder().max_capacity(max_bytes).weigher(weigh).time_to_idle(IDLE_TIME);
+        Self { values: values.build(), loads: moka::future::Cache::new(0) }
     }
 
     /// The cached value if it is fresh, or else one whose load began after this call did.
@@ -32,31 +37,35 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
         Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
         F: Future<Output = Result<V>>,
     {
-        match self.0.get(key).await {
-            Some(value) if is_fresh(&value) => return Ok(value),
-            Some(_) => self.0.invalidate(key).await,
-            None => {}
+        let fresh = || async { self.values.get(key).await.filter(&is_fresh) };
+        if let Some(value) = fresh().await {
+            return Ok(value);
         }
         // Boxed, so that the callers' futures are sized for a hit.
         Box::pin(async {
             let is_own = AtomicBool::new(false);
             let own_load = || async {
                 is_own.store(true, SeqCst);
-                load().await
+                // Another load may have ended since the look above.
+                if let Some(value) = fresh().await {
+                    return Ok(value);
+                }
+                let value = load().await?;
+                self.values.insert(key.to_owned(), value.clone()).await;
+                Ok(value)
             };
-            let value = self.0.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)?;
+            let value = self.loads.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)?;
             if is_own.load(SeqCst) || is_fresh(&value) {
                 return Ok(value);
             }
             // That load was under way before the change which this caller has to see.
-            self.0.invalidate(key).await;
-            self.0.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)
+            self.loads.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)
         })
         .await
     }
 
     pub(crate) async fn remove(&self, key: &K) {
-        self.0.invalidate(key).await;
+        self.values.invalidate(key).await;
     }
 }
 

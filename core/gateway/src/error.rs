@@ -84,6 +84,9 @@ pub struct Failure {
     /// For a tool call: its id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_id: Option<String>,
+    /// For a tool call: whether the state that earlier calls left at the server was lost before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub session_reset: bool,
     /// With `invalid_arguments`: what is wrong, and where.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Violation>,
@@ -120,6 +123,7 @@ impl Error {
             retryable: matches!(code, InProgress | Overloaded | Timeout | Unavailable | UpstreamUnavailable),
             dispatched: None,
             call_id: None,
+            session_reset: false,
             errors: Vec::new(),
             upstream: None,
             actions: Vec::new(),

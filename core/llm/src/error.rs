@@ -40,13 +40,28 @@ impl Error {
         Self { retryable: true, ..Self::lasting(detail) }
     }
 
+    pub(crate) fn malformed(error: serde_json::Error) -> Self {
+        Self::passing(format!("the provider's answer is not in the form of its `kind`: {error}"))
+    }
+
+    pub(crate) fn mentions(&self, word: &str) -> bool {
+        self.detail.contains(word)
+    }
+
     pub(crate) fn cut_off() -> Self {
         Self::passing("the provider's stream ended before the turn did")
     }
 
     /// An error that arrives in a response which began with 200.
     pub(crate) fn in_stream(error: &Value) -> Self {
-        Self { retryable: !is_out_of_quota(error), ..Self::lasting(format!("the provider failed: {}", reason(error))) }
+        let names = [&error["code"], &error["type"]].map(|name| name.as_str().unwrap_or_default());
+        let blames_request = names
+            .iter()
+            .any(|name| name.starts_with("invalid_") || name.contains("policy") || name.contains("context"));
+        Self {
+            retryable: !is_out_of_quota(error) && !blames_request,
+            ..Self::lasting(format!("the provider failed: {}", reason(error)))
+        }
     }
 
     pub(crate) async fn from_refusal(response: Response) -> Self {

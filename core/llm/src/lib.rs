@@ -4,12 +4,17 @@
 //! - A turn that is cut off is an [`Error`], never a shorter turn. An error says whether to try again, and when.
 //! - Keys come only from the caller, never from the environment.
 
+mod adapter;
+mod anthropic;
 mod error;
 mod openai_chat;
+mod openai_responses;
 mod provider;
 mod schema;
+mod text_mode;
 mod transcript;
 
 pub use error::Error;
 pub use provider::{Delta, Kind, Prompt, Provider};
+pub use text_mode::TextMode;
 pub use transcript::{Message, Part, Stop, Tool, ToolCall, ToolResult, Turn, Usage};

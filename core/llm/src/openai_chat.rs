@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
-    provider::{Adapter, MAX_TURN_BYTES, OnDelta},
+    adapter::{Adapter, OnDelta, append, set_tools},
     schema,
     transcript::settle_ids,
 };
@@ -19,7 +19,6 @@ pub(crate) struct OpenAiChat {
     extras: Map<String, Value>,
     /// Mistral's reasoning models write `content` as a list of chunks.
     chunks: Vec<Value>,
-    bytes: usize,
     has_ended: bool,
 }
 
@@ -62,31 +61,17 @@ struct RawFunction<'a> {
 impl Adapter for OpenAiChat {
     const PATH: &'static [&'static str] = &["chat", "completions"];
 
-    fn headers(key: &str) -> Vec<(&'static str, String)> {
-        (!key.is_empty()).then(|| ("authorization", format!("Bearer {key}"))).into_iter().collect()
-    }
-
     fn write(prompt: &Prompt, body: &mut Map<String, Value>) {
         let system = prompt.instructions.map(|text| json!({"role": "system", "content": text}));
         let messages: Value = system.into_iter().chain(prompt.messages.iter().flat_map(write_message)).collect();
-        body.extend([
-            ("model".into(), prompt.model.into()),
-            ("messages".into(), messages),
-            ("stream".into(), true.into()),
-        ]);
+        body.insert("messages".into(), messages);
         body.entry("stream_options").or_insert(json!({"include_usage": true}));
-        if prompt.tools.is_empty() {
-            return body.retain(|key, _| !matches!(key.as_str(), "tool_choice" | "parallel_tool_calls"));
-        }
-        let tools = prompt.tools.iter().map(|tool| {
+        let write = |tool: &crate::Tool| {
             let parameters = schema::adapt(&tool.schema);
             let function = json!({"name": tool.name, "description": tool.description, "parameters": parameters});
             json!({"type": "function", "function": function})
-        });
-        body.insert("tools".into(), tools.collect());
-        if !prompt.may_call_tools {
-            body.insert("tool_choice".into(), "none".into());
-        }
+        };
+        set_tools(prompt, body, write, "none".into());
     }
 
     fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error> {
@@ -94,8 +79,7 @@ impl Adapter for OpenAiChat {
             self.has_ended = true;
             return Ok(true);
         }
-        let malformed = |error| Error::passing(format!("the provider's answer is not a chat completion: {error}"));
-        let chunk: Chunk = serde_json::from_str(data).map_err(malformed)?;
+        let chunk: Chunk = serde_json::from_str(data).map_err(Error::malformed)?;
         if let Some(error) = chunk.error {
             return Err(Error::in_stream(&error));
         }
@@ -104,7 +88,7 @@ impl Adapter for OpenAiChat {
         }
         for choice in chunk.choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0) {
             if let Some(delta) = choice.delta {
-                self.read_delta(delta.get(), on_delta).map_err(malformed)?;
+                self.read_delta(delta.get(), on_delta).map_err(Error::malformed)?;
             }
             match choice.finish_reason.as_deref() {
                 None | Some("") => continue,
@@ -116,9 +100,6 @@ impl Adapter for OpenAiChat {
                 Some(_) => {}
             }
             self.has_ended = true;
-        }
-        if self.bytes > MAX_TURN_BYTES {
-            return Err(Error::lasting(format!("the model's turn is larger than {MAX_TURN_BYTES} bytes")));
         }
         Ok(false)
     }
@@ -145,7 +126,6 @@ impl Adapter for OpenAiChat {
 
 impl OpenAiChat {
     fn read_delta(&mut self, delta: &str, on_delta: OnDelta) -> serde_json::Result<()> {
-        self.bytes += delta.len();
         for (key, value) in serde_json::from_str::<Map<String, Value>>(delta)? {
             match (key.as_str(), value) {
                 ("role" | "index", _) | (_, Value::Null) => {}
@@ -225,15 +205,6 @@ fn is_whole_object(arguments: &str) -> bool {
     arguments.trim_end().ends_with('}') && serde_json::from_str::<&RawValue>(arguments).is_ok()
 }
 
-/// Text and lists arrive in pieces; anything else arrives whole.
-fn append(gathered: &mut Value, piece: Value) {
-    match (gathered, piece) {
-        (Value::String(text), Value::String(more)) => text.push_str(&more),
-        (Value::Array(items), Value::Array(more)) => items.extend(more),
-        (gathered, piece) => *gathered = piece,
-    }
-}
-
 fn read_usage(usage: &Value) -> Usage {
     let count = |pointer| usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
     let input_tokens = count("/prompt_tokens");
@@ -257,16 +228,10 @@ fn write_message(message: &Message) -> Vec<Value> {
 }
 
 fn write_parts(parts: &[Part]) -> Value {
-    if parts.iter().all(|part| matches!(part, Part::Text(_))) {
-        return Part::join(parts).into();
-    }
-    let write = |part: &Part| match part {
-        Part::Text(text) => json!({"type": "text", "text": text}),
-        Part::Image { media_type, data } => {
-            json!({"type": "image_url", "image_url": {"url": format!("data:{media_type};base64,{data}")}})
-        }
-    };
-    parts.iter().map(write).collect()
+    Part::text_or_blocks(parts, |part| match part.data_url() {
+        Some(url) => json!({"type": "image_url", "image_url": {"url": url}}),
+        None => json!({"type": "text", "text": part.text()}),
+    })
 }
 
 fn write_turn(turn: &Turn) -> Value {

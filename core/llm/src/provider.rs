@@ -6,12 +6,18 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 use url::Url;
 
-use crate::{Error, Message, Tool, Turn, openai_chat::OpenAiChat};
+use crate::{
+    Error, Message, TextMode, Tool, Turn,
+    adapter::{Adapter, OnDelta},
+    anthropic::Anthropic,
+    openai_chat::OpenAiChat,
+    openai_responses::OpenAiResponses,
+    text_mode::Scanner,
+};
 
-/// The longest event, and the most that a turn may hold.
-pub(crate) const MAX_TURN_BYTES: usize = 8 * 1024 * 1024;
-/// A stream repeats its envelope for every token, so it is far longer than its turn.
-const MAX_STREAM_BYTES: usize = 16 * MAX_TURN_BYTES;
+const MAX_EVENT_BYTES: usize = 8 * 1024 * 1024;
+/// A stream repeats its envelope for every token, so this is some hundred thousand tokens.
+const MAX_STREAM_BYTES: usize = 64 * 1024 * 1024;
 const MAX_CALLS_PER_TURN: usize = 128;
 /// A reasoning model can think for minutes before its first word.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,6 +29,12 @@ pub enum Kind {
     /// OpenAI's Chat Completions, and the many servers that copy it.
     #[serde(rename = "openai_chat")]
     OpenAiChat,
+    /// OpenAI's Responses API.
+    #[serde(rename = "openai_responses")]
+    OpenAiResponses,
+    /// Anthropic's Messages API.
+    #[serde(rename = "anthropic")]
+    Anthropic,
 }
 
 /// What the model is asked in one turn.
@@ -41,12 +53,14 @@ pub struct Prompt<'a> {
     pub may_call_tools: bool,
     /// More members for the request's body, such as `temperature`. A `null` removes one of the adapter's defaults.
     pub params: Option<&'a Map<String, Value>>,
+    /// Describes the tools in text and finds calls in text, in place of the provider's function calling.
+    pub text_mode: Option<&'a TextMode>,
 }
 
 impl<'a> Prompt<'a> {
     /// A prompt with no instructions and no tools.
     pub fn new(model: &'a str, messages: &'a [Message]) -> Self {
-        Self { model, messages, instructions: None, tools: &[], may_call_tools: true, params: None }
+        Self { model, messages, instructions: None, tools: &[], may_call_tools: true, params: None, text_mode: None }
     }
 }
 
@@ -58,24 +72,6 @@ pub enum Delta<'a> {
     Text(&'a str),
     /// The model's reasoning.
     Reasoning(&'a str),
-}
-
-pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
-
-/// One API's wire format. A value gathers one turn from its stream.
-pub(crate) trait Adapter: Default {
-    /// What follows the base URL.
-    const PATH: &'static [&'static str];
-
-    fn headers(key: &str) -> Vec<(&'static str, String)>;
-
-    /// The request's body, on top of the caller's `params`.
-    fn write(prompt: &Prompt, body: &mut Map<String, Value>);
-
-    /// Takes one event's data. `true` means that it was the last.
-    fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error>;
-
-    fn finish(self) -> Result<Turn, Error>;
 }
 
 /// A provider's endpoint and key.
@@ -98,8 +94,9 @@ impl Provider {
     /// # Errors
     /// The provider cannot be reached, refuses, or does not finish the turn.
     pub async fn turn(&self, prompt: &Prompt<'_>, mut on_delta: impl FnMut(Delta) + Send) -> Result<Turn, Error> {
-        let turn = match self.kind {
-            Kind::OpenAiChat => self.stream::<OpenAiChat>(prompt, &mut on_delta).await,
+        let turn = match prompt.text_mode {
+            Some(mode) => self.turn_in_text(mode, prompt, &mut on_delta).await,
+            None => self.native_turn(prompt, &mut on_delta).await,
         };
         match turn.map_err(|error| error.without(&self.key))? {
             turn if turn.calls.len() <= MAX_CALLS_PER_TURN => Ok(turn),
@@ -107,10 +104,67 @@ impl Provider {
         }
     }
 
+    /// The names of the provider's models. The caller sets the deadline.
+    ///
+    /// # Errors
+    /// The provider cannot be reached, or has no such list.
+    pub async fn models(&self) -> Result<Vec<String>, Error> {
+        let (mut url, headers) = match self.kind {
+            Kind::Anthropic => self.target::<Anthropic>(Anthropic::MODELS_PATH)?,
+            _ => self.target::<OpenAiChat>(OpenAiChat::MODELS_PATH)?,
+        };
+        if self.kind == Kind::Anthropic {
+            url.query_pairs_mut().append_pair("limit", "1000");
+        }
+        let response = self.http.send(Method::GET, url, headers, Vec::new().into()).await?;
+        if !response.status().is_success() {
+            return Err(Error::from_refusal(response).await.without(&self.key));
+        }
+        let list: Value = serde_json::from_slice(&response.bytes(MAX_EVENT_BYTES).await?).map_err(Error::malformed)?;
+        Ok(list["data"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
+            .collect())
+    }
+
+    async fn turn_in_text(&self, mode: &TextMode, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+        let ((instructions, messages), mut scanner) = (mode.rewrite(prompt), Scanner::new(mode));
+        let plain = Prompt { instructions: instructions.as_deref(), messages: &messages, tools: &[], ..*prompt };
+        let mut scan = |delta: Delta| match delta {
+            Delta::Text(piece) => on_delta(Delta::Text(scanner.push(piece))),
+            other => on_delta(other),
+        };
+        let raw = self.native_turn(&plain, &mut scan).await?;
+        on_delta(Delta::Text(scanner.end()));
+        // The turn's own text counts, since a provider need not have streamed all of it.
+        let mut whole = Scanner::new(mode);
+        whole.push(&raw.text);
+        whole.end();
+        Ok(whole.into_turn(raw))
+    }
+
+    async fn native_turn(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+        match self.kind {
+            Kind::OpenAiResponses => self.stream::<OpenAiResponses>(prompt, on_delta).await,
+            Kind::Anthropic => self.stream::<Anthropic>(prompt, on_delta).await,
+            Kind::OpenAiChat => match self.stream::<OpenAiChat>(prompt, on_delta).await {
+                // Some compatible servers refuse the option that asks for usage, and send it anyway.
+                Err(error) if !error.is_retryable() && error.mentions("stream_options") => {
+                    let mut params = prompt.params.cloned().unwrap_or_default();
+                    params.insert("stream_options".into(), Value::Null);
+                    self.stream::<OpenAiChat>(&Prompt { params: Some(&params), ..*prompt }, on_delta).await
+                }
+                first => first,
+            },
+        }
+    }
+
     async fn stream<A: Adapter>(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
         let silent = |_| Error::passing(format!("the provider sent nothing for {SILENCE_TIMEOUT:?}"));
-        let (url, headers, body) = self.request::<A>(prompt)?;
-        let sent = timeout(SILENCE_TIMEOUT, self.http.send(Method::POST, url, headers, body.into()));
+        let (url, headers) = self.target::<A>(A::PATH)?;
+        let sent = timeout(SILENCE_TIMEOUT, self.http.send(Method::POST, url, headers, body::<A>(prompt).into()));
         let response = sent.await.map_err(silent)??;
         if !response.status().is_success() {
             return Err(Error::from_refusal(response).await);
@@ -118,11 +172,11 @@ impl Provider {
         let mut adapter = A::default();
         if !response.is_event_stream() {
             // Some compatible servers answer whole, whatever they were asked.
-            let body = timeout(SILENCE_TIMEOUT, response.bytes(MAX_TURN_BYTES)).await.map_err(silent)??;
+            let body = timeout(SILENCE_TIMEOUT, response.bytes(MAX_EVENT_BYTES)).await.map_err(silent)??;
             adapter.read(&String::from_utf8_lossy(&body), on_delta)?;
             return adapter.finish();
         }
-        let (mut events, mut streamed) = (response.events(MAX_TURN_BYTES), 0);
+        let (mut events, mut streamed) = (response.events(MAX_EVENT_BYTES), 0);
         while let Some(event) = timeout(SILENCE_TIMEOUT, events.next()).await.map_err(silent)?? {
             streamed += event.data.len();
             if streamed > MAX_STREAM_BYTES {
@@ -136,12 +190,9 @@ impl Provider {
         adapter.finish()
     }
 
-    fn request<A: Adapter>(&self, prompt: &Prompt) -> Result<(Url, HeaderMap, String), Error> {
+    fn target<A: Adapter>(&self, path: &[&str]) -> Result<(Url, HeaderMap), Error> {
         let mut url = self.base_url.clone();
-        url.path_segments_mut()
-            .map_err(|()| Error::lasting("the base URL has no path"))?
-            .pop_if_empty()
-            .extend(A::PATH);
+        url.path_segments_mut().map_err(|()| Error::lasting("the base URL has no path"))?.pop_if_empty().extend(path);
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in A::headers(&self.key) {
             let mut value =
@@ -149,9 +200,14 @@ impl Provider {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        let mut body = prompt.params.cloned().unwrap_or_default();
-        A::write(prompt, &mut body);
-        body.retain(|_, value| !value.is_null());
-        Ok((url, headers, Value::from(body).to_string()))
+        Ok((url, headers))
     }
+}
+
+fn body<A: Adapter>(prompt: &Prompt) -> String {
+    let mut body = prompt.params.cloned().unwrap_or_default();
+    body.extend([("model".into(), prompt.model.into()), ("stream".into(), true.into())]);
+    A::write(prompt, &mut body);
+    body.retain(|_, value| !value.is_null());
+    Value::from(body).to_string()
 }

@@ -37,11 +37,34 @@ pub enum Part {
 impl Part {
     /// All of `parts` as text, with a placeholder for each image.
     pub fn join(parts: &[Self]) -> String {
-        let texts = parts.iter().map(|part| match part {
+        parts.iter().map(Self::text).collect::<Vec<_>>().join("\n")
+    }
+
+    pub(crate) fn text(&self) -> String {
+        match self {
             Self::Text(text) => text.clone(),
             Self::Image { media_type, .. } => format!("[an {media_type} image, which cannot be shown here]"),
-        });
-        texts.collect::<Vec<_>>().join("\n")
+        }
+    }
+
+    /// The media type and data of an image in a format that providers take.
+    pub(crate) fn common_image(&self) -> Option<(&str, &str)> {
+        let Self::Image { media_type, data } = self else { return None };
+        matches!(media_type.as_str(), "image/png" | "image/jpeg" | "image/gif" | "image/webp")
+            .then_some((media_type, data))
+    }
+
+    pub(crate) fn data_url(&self) -> Option<String> {
+        self.common_image().map(|(media_type, data)| format!("data:{media_type};base64,{data}"))
+    }
+
+    /// Plain text where that will do, since not every server takes blocks.
+    pub(crate) fn text_or_blocks(parts: &[Self], block: impl Fn(&Self) -> Value) -> Value {
+        if parts.iter().any(|part| part.common_image().is_some()) {
+            parts.iter().map(block).collect()
+        } else {
+            Self::join(parts).into()
+        }
     }
 }
 
@@ -59,12 +82,21 @@ pub struct Turn {
     pub usage: Usage,
     /// The turn as its provider wants it back.
     pub(crate) native: Option<(Kind, Value)>,
+    /// In text mode: the text with its tags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) written: Option<String>,
 }
 
 impl Turn {
     /// A turn that only says `text`, for a conversation that began elsewhere.
     pub fn saying(text: String) -> Self {
         Self { text, ..Self::default() }
+    }
+
+    /// Drops the provider's own form, with its reasoning. That is signed for one model and one start of the
+    /// conversation, and is refused once either changes.
+    pub fn forget_reasoning(&mut self) {
+        self.native = None;
     }
 
     pub(crate) fn native(&self, kind: Kind) -> Option<&Value> {
@@ -123,7 +155,7 @@ impl Tool {
 pub struct ToolCall {
     /// Unique within its turn.
     pub id: String,
-    /// The tool, which may not exist.
+    /// The tool, which may not exist. In text mode it is empty if the block could not be read.
     pub name: String,
     /// The characters that the model wrote, which may not be JSON.
     pub arguments: String,

@@ -98,8 +98,7 @@ impl From<toolway_egress::Error> for Error {
 
 impl From<RpcError> for Error {
     fn from(error: RpcError) -> Self {
-        let refused_unread = matches!(error.code(), RpcError::HEADER_MISMATCH | RpcError::UNSUPPORTED_VERSION);
-        ErrorKind::Rpc(error).dispatched(!refused_unread)
+        ErrorKind::Rpc(error).dispatched(true)
     }
 }
 
@@ -148,7 +147,8 @@ impl RpcError {
     }
 }
 
-/// The start of a server's text, for an error message.
+/// The start of a server's text, for an error message. A cut is marked, so that a secret which it splits can be found.
 pub(crate) fn excerpt(text: &str) -> String {
-    text.trim().chars().take(500).collect()
+    let text = text.trim();
+    text.char_indices().nth(500).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }

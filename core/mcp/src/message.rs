@@ -1,7 +1,7 @@
 //! JSON-RPC framing.
 
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{RawJson, RpcError, raw::ObjectWriter};
@@ -17,35 +17,47 @@ pub(crate) enum Message {
 struct Envelope<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
+    jsonrpc: Option<IgnoredAny>,
     method: Option<String>,
     params: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "present")]
     result: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
 
+/// Tells a member that is `null` from one that is not there.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
 impl Message {
     /// The messages in `bytes`: one, or a batch as 2025-03-26 allows. `None` if they are not JSON-RPC.
-    pub(crate) fn parse(bytes: &Bytes) -> Option<Vec<Self>> {
+    ///
+    /// `is_strict` is for a channel that also carries other JSON, such as log lines.
+    pub(crate) fn parse(bytes: &Bytes, is_strict: bool) -> Option<Vec<Self>> {
         if bytes.trim_ascii_start().starts_with(b"[") {
             let batch: Vec<Envelope> = serde_json::from_slice(bytes).ok()?;
-            return batch.into_iter().map(|envelope| envelope.open(bytes)).collect();
+            return batch.into_iter().map(|envelope| envelope.open(bytes, is_strict)).collect();
         }
-        Some(vec![serde_json::from_slice::<Envelope>(bytes).ok()?.open(bytes)?])
+        Some(vec![serde_json::from_slice::<Envelope>(bytes).ok()?.open(bytes, is_strict)?])
     }
 }
 
 impl Envelope<'_> {
-    fn open(self, bytes: &Bytes) -> Option<Message> {
+    fn open(self, bytes: &Bytes, is_strict: bool) -> Option<Message> {
+        if is_strict && self.jsonrpc.is_none() {
+            return None;
+        }
         let raw = |part| RawJson::within(bytes, part);
         let params = self.params.map_or(RawJson::empty_object(), raw);
         let outcome = match (self.method, self.id, self.error, self.result) {
             (Some(method), Some(id), ..) => return Some(Message::Request { id: raw(id), method, params }),
             (Some(method), None, ..) => return Some(Message::Notification { method, params }),
             (None, _, Some(error), _) => Err(RpcError(raw(error))),
-            (None, _, None, Some(result)) => Ok(raw(result)),
             // Some servers write an empty result as `null`.
-            (None, Some(_), None, None) => Ok(RawJson::empty_object()),
-            (None, None, None, None) => return None,
+            (None, _, None, Some(result)) if result.get() == "null" => Ok(RawJson::empty_object()),
+            (None, _, None, Some(result)) => Ok(raw(result)),
+            (None, _, None, None) => return None,
         };
         Some(Message::Reply { id: self.id.and_then(|id| our_id(id.get())), outcome })
     }
@@ -81,7 +93,7 @@ pub(crate) fn reply(id: &RawJson, outcome: &Result<RawJson, RpcError>) -> RawJso
     message.finish()
 }
 
-/// The id of a reply that is too long to keep, from its first and last bytes: the id precedes or follows the result.
+/// The id of a reply that is too long to keep or cannot be read, from its first and last bytes: the id precedes or follows the result.
 pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
     let id_in = |parts: [&[u8]; 2]| our_id(RawJson::parse(parts.concat()).ok()?.get("id")?.as_str());
     let before = [br#""result""#.as_slice(), br#""error""#]

@@ -96,11 +96,6 @@ impl RawJson {
     pub(crate) fn within(whole: &Bytes, part: &RawValue) -> Self {
         Self(whole.slice_ref(part.get().as_bytes()))
     }
-
-    /// Bytes that the caller has put together from valid parts.
-    pub(crate) fn trusted(bytes: impl Into<Bytes>) -> Self {
-        Self(bytes.into())
-    }
 }
 
 /// Builds an object.

@@ -4,6 +4,7 @@ mod conformance;
 mod model;
 mod published;
 mod sdks;
+mod vendors;
 
 use std::{path::PathBuf, process::Stdio};
 

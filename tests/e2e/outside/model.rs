@@ -17,20 +17,22 @@ async fn a_real_model_calls_a_real_tool_and_answers_from_its_result() {
     app.operator()
         .add_server("math", json!({"command": node(), "args": [npm_package("server-everything"), "stdio"]}))
         .await;
-    app.put("/v1/providers/local", json!({"kind": "openai_chat", "base_url": llama.url("/v1")})).await.expect(201);
-    let request = json!({
-        "model": "local/smollm2",
-        "input": "What is the sum of 4817 and 3596?",
-        "allowed_tools": ["math.get-sum"],
-        "params": {"temperature": 0, "max_tokens": 100},
-    });
-    let events = app.stream("POST", "/v1/runs", request).await.rest().await;
-    let run = &events.last().unwrap().data;
-    assert_eq!(
-        (&run["stop_reason"], &run["tool_calls"][0]["arguments"]),
-        (&json!("answered"), &json!({"a": 4817, "b": 3596})),
-        "{run}"
-    );
-    assert!(text(&run["output_text"]).contains("8413"), "{run}");
-    assert!(names(&events).contains(&"text.delta") && run["usage"]["output_tokens"].as_u64().unwrap() > 0);
+    for (kind, path) in [("openai_chat", "/v1"), ("anthropic", "")] {
+        app.put("/v1/providers/local", json!({"kind": kind, "base_url": llama.url(path)})).await;
+        let request = json!({
+            "model": "local/smollm2",
+            "input": "What is the sum of 4817 and 3596?",
+            "allowed_tools": ["math.get-sum"],
+            "params": {"temperature": 0, "max_tokens": 100},
+        });
+        let events = app.stream("POST", "/v1/runs", request).await.rest().await;
+        let run = &events.last().unwrap().data;
+        assert_eq!(
+            (&run["stop_reason"], &run["tool_calls"][0]["arguments"]),
+            (&json!("answered"), &json!({"a": 4817, "b": 3596})),
+            "{run}"
+        );
+        assert!(text(&run["output_text"]).contains("8413"), "{run}");
+        assert!(names(&events).contains(&"text.delta") && run["usage"]["output_tokens"].as_u64().unwrap() > 0);
+    }
 }

@@ -112,6 +112,20 @@ async fn all_of_server_everything_works_on_each_transport() {
 
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
+async fn server_filesystem_takes_its_folders_from_roots() {
+    let (app, folder) = (App::start().await, tempfile::tempdir().unwrap());
+    let roots = [format!("file://{}", path_of(&folder))];
+    app.operator()
+        .add_server("s", json!({"command": node(), "args": [npm_package("server-filesystem")], "roots": roots}))
+        .await;
+    until("it has read them", async || {
+        app.call("s.list_allowed_directories", "").await.said().contains(path_of(&folder))
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs the published servers; run tests/outside.sh"]
 async fn a_restart_of_server_everything_costs_no_call() {
     let (app, mut server) = (App::start().await, everything("streamableHttp").await);
     app.add_server("s", json!({"url": server.url("/mcp")})).await;

@@ -157,3 +157,23 @@ async fn the_providers_reason_to_stop_is_the_runs() {
         assert_eq!(ending(&run(&app, json!({})).await), ("completed", stop_reason));
     }
 }
+
+#[tokio::test]
+async fn a_server_that_refuses_stream_options_and_writes_content_in_chunks_works() {
+    let thought = json!({"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]});
+    let chunks = json!([thought, {"type": "text", "text": "Yes."}]);
+    let written = chunks.clone();
+    let model = Model::start(move |request, _| match request.get("stream_options") {
+        Some(_) => (StatusCode::UNPROCESSABLE_ENTITY, Json(json!({"detail": [{"loc": ["body", "stream_options"]}]})))
+            .into_response(),
+        None => events([delta(json!({"content": written}))].into_iter().chain(model::ending("stop"))),
+    })
+    .await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let first = run(&app, json!({})).await;
+    run(&app, json!({"previous_run": first["id"]})).await;
+    assert_eq!(
+        (text(&first["output_text"]), &model.requests().pop().unwrap()["messages"][1]["content"]),
+        ("Yes.", &chunks)
+    );
+}

@@ -95,3 +95,54 @@ async fn a_run_stops_at_its_next_step_once_its_key_is_deleted() {
         (("failed", "unauthenticated"), 1)
     );
 }
+
+#[tokio::test]
+async fn a_turn_that_a_kill_or_a_stop_cuts_short_is_discarded_and_its_stream_resumes_elsewhere() {
+    use futures_util::{StreamExt, stream};
+    use toolway_tests::fixture::{http::event_stream, model::delta};
+
+    let model = Model::start(|request, earlier| match earlier % 2 {
+        0 => event_stream(
+            stream::iter([format!("data: {}\n\n", delta(json!({"content": "So far"})))]).chain(stream::pending()),
+        ),
+        _ => say("Whole.").response(request),
+    })
+    .await;
+    let settings = [("TOOLWAY_LEASE_SECONDS", "2"), ("TOOLWAY_SHUTDOWN_SECONDS", "0")];
+    let (mut app, _server) = with_model(App::with(&settings).await, &model).await;
+    for signal in [Signal::KILL, Signal::TERM] {
+        let mut first = app.stream("POST", "/v1/runs", request(json!({}))).await;
+        first.find("text.delta").await;
+        let path = format!("/v1/runs/{}/events", first.headers["toolway-run-id"].to_str().unwrap());
+        assert_eq!(app.stream("GET", &path, "").await.find("text.snapshot").await["text"], "So far");
+        app.restart(signal).await;
+        let mut rest = app.api.with("Last-Event-ID", "2").stream("GET", &path, "").await.rest().await;
+        rest.retain(|event| event.id.is_some());
+        assert_eq!(
+            (rest[0].id, names(&rest)),
+            (Some(3), vec!["message.discarded", "message.completed", "run.completed"])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_keeps_losing_its_workers_is_failed_and_not_left_running() {
+    let (app, _server, _model) = setup([call(&[("s__count", "")])]).await;
+    let run = run(&app, json!({"auto_execute": false})).await;
+    app.database
+        .execute("UPDATE runs SET status = 'running', attempts = 20, lease_token = 'dead', lease_until = now()")
+        .await;
+    let failed = journal(&app, &run).await.pop().unwrap().data;
+    assert_eq!((ending(&failed), statuses(&failed)), (("failed", "internal"), vec!["cancelled"]));
+}
+
+#[tokio::test]
+async fn waiting_for_an_approval_is_not_the_runs_time() {
+    let (app, _server, _model) = setup([call(&[("s__count", "")]), say("Done.")]).await;
+    let waiting = run(&app, json!({"auto_execute": false, "timeout_seconds": 30})).await;
+    let a_day_passes = "UPDATE runs SET created_at = created_at - interval '25 hours';
+                        UPDATE actions SET expires_at = expires_at - interval '25 hours'";
+    app.database.execute(a_day_passes).await;
+    app.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
+    assert_eq!(ending(&journal(&app, &waiting).await.pop().unwrap().data), ("completed", "answered"));
+}

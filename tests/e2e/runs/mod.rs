@@ -1,8 +1,14 @@
 //! Tool loops, on a scripted model.
 
 mod chat_completions;
+mod conversations;
+mod crashes;
 mod durability;
 mod loops;
+mod openai_front;
+pub mod providers;
+mod text_mode;
+mod tool_search;
 
 use toolway_tests::fixture::model::{Model, Say};
 

@@ -61,10 +61,6 @@ impl Patterns {
 }
 
 impl ToolPatterns {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(crate) fn matches(&self, server: &str, tool: &str) -> bool {
         let hits = |pattern: &str| tool_part(pattern, server).is_some_and(|part| glob(part, tool));
         self.0.decide(hits, hits)

@@ -118,7 +118,7 @@ impl Execution {
         let adopted = match &self.lease {
             Some(lease) if store::lock(&mut tx, id).await?.as_ref() == Some(&lease.token) => None,
             Some(_) => return Err(interrupted()),
-            None => Some(Intent::adopt(gateway, &mut tx, &self.record, ready).await?),
+            None => Intent::adopt(gateway, &mut tx, &self.record, ready).await?,
         };
         let (mut ids, time) = (Vec::new(), ready.permit.server().settings.action_timeout().min(MAX_QUESTION_TIME));
         for question in questions {

@@ -4,21 +4,30 @@ use std::sync::Arc;
 
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Call, CallStatus, Record, execution::Execution, new_id, path::Ready, store};
+use super::{Answer, Call, CallStatus, Record, execution::Execution, new_id, path::Ready, store};
 use crate::{
-    Error, Gateway, Result,
-    access::{Caller, Use},
+    Gateway, Result,
+    access::{Caller, Permit, Use},
     actions,
     cluster::Lease,
     db::{self, Tx},
+    servers::LiveServer,
 };
 
+/// What is to become of a call once it is stored.
+pub(super) enum Plan {
+    Send(Ready),
+    /// Its server is slow to connect, so a worker will take it along the path.
+    Queue(Permit),
+    /// A run stores the calls that were refused, and those that it answers itself.
+    Settled(Result<RawJson>),
+}
+
 pub(crate) struct Intent {
-    pub(super) record: Record,
+    record: Record,
     caller: Caller,
     arguments: Option<RawJson>,
-    /// A run stores the calls that were refused too.
-    ready: Result<Ready>,
+    plan: Plan,
     needs_approval: bool,
     pub(crate) run_id: Option<String>,
     pub(super) idempotency_key: Option<Arc<str>>,
@@ -26,19 +35,28 @@ pub(crate) struct Intent {
     lease: Option<Lease>,
 }
 
+impl Plan {
+    fn server(&self) -> Option<&LiveServer> {
+        match self {
+            Self::Send(Ready { permit, .. }) | Self::Queue(permit) => Some(permit.server()),
+            Self::Settled(_) => None,
+        }
+    }
+}
+
 impl Intent {
-    pub(super) fn new(caller: &Caller, record: Record, arguments: Option<RawJson>, ready: Result<Ready>) -> Self {
-        let needs_approval = ready.as_ref().is_ok_and(Ready::needs_approval);
-        let (run_id, idempotency_key, lease) = Default::default();
+    pub(super) fn new(caller: &Caller, record: Record, arguments: Option<RawJson>, plan: Plan) -> Self {
+        let needs_approval = plan.server().is_some_and(|server| server.settings.require_approval.matches(&record.tool));
+        let (run_id, idempotency_key, wants_logs, lease) = Default::default();
         Self {
             record,
             caller: caller.clone(),
             arguments,
-            ready,
+            plan,
             needs_approval,
             run_id,
             idempotency_key,
-            wants_logs: false,
+            wants_logs,
             lease,
         }
     }
@@ -53,23 +71,29 @@ impl Intent {
     ) -> Self {
         let (record, text) = (Record::new(new_id(), caller, server, tool), arguments.as_json().clone());
         let ready = async { gateway.prepare(caller.permit(server, Use::Tool(tool))?, tool, arguments).await }.await;
-        Self::new(caller, record, Some(text), ready)
+        Self::new(caller, record, Some(text), ready.map_or_else(|error| Plan::Settled(Err(error)), Plan::Send))
     }
 
-    /// A model's call that cannot even start.
-    pub(crate) fn refused(caller: &Caller, server: &str, tool: &str, arguments: Option<RawJson>, error: Error) -> Self {
-        Self::new(caller, Record::new(new_id(), caller, server, tool), arguments, Err(error))
+    /// A model's call that goes to no server.
+    pub(crate) fn settled(
+        caller: &Caller,
+        server: &str,
+        tool: &str,
+        arguments: Option<RawJson>,
+        outcome: Result<RawJson>,
+    ) -> Self {
+        Self::new(caller, Record::new(new_id(), caller, server, tool), arguments, Plan::Settled(outcome))
     }
 
     pub(crate) fn require_approval(&mut self) {
-        self.needs_approval = self.ready.is_ok();
+        self.needs_approval = self.plan.server().is_some();
     }
 
-    fn status(&self) -> CallStatus {
-        match &self.ready {
-            Ok(_) if self.needs_approval => CallStatus::RequiresAction,
-            Ok(_) => CallStatus::Running,
-            Err(_) => CallStatus::Pending,
+    pub(super) fn status(&self) -> CallStatus {
+        match self.plan {
+            _ if self.needs_approval => CallStatus::RequiresAction,
+            Plan::Send(_) => CallStatus::Running,
+            _ => CallStatus::Pending,
         }
     }
 
@@ -81,11 +105,28 @@ impl Intent {
     /// Writes the call's row. `false` means that another call has its idempotency key.
     pub(crate) async fn insert(&mut self, gateway: &Gateway, tx: &mut Tx) -> Result<bool> {
         self.lease = (self.status() == CallStatus::Running).then(|| gateway.leases.draft());
-        let (record, ready) = (&self.record, self.ready.as_ref().ok());
+        if !self.insert_row(tx, self.status()).await? {
+            return Ok(false);
+        }
+        let id = &self.record.id;
+        if let Some(server) = self.plan.server().filter(|_| self.needs_approval) {
+            actions::open(tx, id, None, server.settings.action_timeout()).await?;
+        }
+        if let Plan::Settled(outcome) = &self.plan {
+            let answer = |result| Answer { call_id: id.clone(), result, session_reset: false };
+            // Its run is the one that is writing, and needs no telling.
+            drop(store::finish(tx, id, &outcome.clone().map(answer)).await?);
+        }
+        Ok(true)
+    }
+
+    async fn insert_row(&self, tx: &mut Tx, status: CallStatus) -> Result<bool> {
+        let (record, server) = (&self.record, self.plan.server());
         let insert = sqlx::query(
-            "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id, idempotency_key,
-                                server_revision, retry_safe, arguments, dispatched, lease_token, lease_until)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14::text IS NOT NULL, $14, clock_timestamp() + $15)
+            "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id,
+                                idempotency_key, server_revision, retry_safe, arguments, dispatched, lease_token,
+                                lease_until)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $6 = 'running', $14, clock_timestamp() + $15)
              ON CONFLICT DO NOTHING",
         )
         .bind(&*record.tenant)
@@ -93,52 +134,38 @@ impl Intent {
         .bind(self.caller.user_column())
         .bind(&record.server)
         .bind(&record.tool)
-        .bind(db::word(self.status()))
+        .bind(db::word(status))
         .bind(record.created_at)
         .bind(db::json(&self.caller.stored()))
         .bind(&self.run_id)
         .bind(self.idempotency_key.as_deref())
-        .bind(ready.map(|ready| ready.permit.server().revision))
-        .bind(ready.is_some_and(Ready::is_retry_safe))
+        .bind(server.map(|server| server.revision))
+        .bind(server.is_some_and(|server| server.settings.retry_safe.matches(&record.tool)))
         .bind(self.arguments.as_ref().map(RawJson::as_str))
         .bind(self.lease.as_ref().map(|lease| &lease.token))
         .bind(self.lease.as_ref().map(Lease::duration));
-        if insert.execute(&mut **tx).await?.rows_affected() == 0 {
-            return Ok(false);
-        }
-        match &self.ready {
-            Ok(ready) if self.needs_approval => {
-                actions::open(tx, &record.id, None, ready.permit.server().settings.action_timeout()).await?;
-            }
-            Ok(_) => {}
-            // Its run is the one that is writing, and needs no waking.
-            Err(error) => drop(store::finish(tx, &record.id, &Err(error.clone())).await?),
-        }
-        Ok(true)
+        Ok(insert.execute(&mut **tx).await?.rows_affected() == 1)
     }
 
     /// Sends the call, if it is one to send. Its row must have been committed.
     pub(crate) fn launch(self, gateway: &Arc<Gateway>) {
-        if let (Ok(ready), Some(lease)) = (self.ready, self.lease) {
-            lease.keep();
-            Execution::durable(gateway, self.record, self.run_id, lease).spawn(ready, self.wants_logs);
+        match (self.plan, self.lease) {
+            (Plan::Send(ready), Some(lease)) => {
+                lease.keep();
+                Execution::durable(gateway, self.record, self.run_id, lease).spawn(ready, self.wants_logs);
+            }
+            (Plan::Queue(_), _) => gateway.work_waiting.notify_one(),
+            _ => {}
         }
     }
 
     /// Writes the row of a call that is already in flight, and gives its lease.
-    pub(super) async fn adopt(gateway: &Gateway, tx: &mut Tx, record: &Record, ready: &Ready) -> Result<Lease> {
-        let lease = gateway.leases.draft();
-        let insert = sqlx::query(
-            "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, arguments, dispatched,
-                                lease_token, lease_until)
-             VALUES ($1, $2, $3, $4, $5, 'running', $6, $7, $8, true, $9, now() + $10)",
-        );
-        let caller = ready.permit.caller();
-        let insert = insert.bind(&*record.tenant).bind(&record.id).bind(caller.user_column()).bind(&record.server);
-        let insert = insert.bind(&record.tool).bind(record.created_at).bind(db::json(&caller.stored()));
-        let insert = insert.bind(ready.arguments.as_json().as_str()).bind(&lease.token).bind(lease.duration());
-        insert.execute(&mut **tx).await?;
-        Ok(lease)
+    pub(super) async fn adopt(gateway: &Gateway, tx: &mut Tx, record: &Record, ready: &Ready) -> Result<Option<Lease>> {
+        let (permit, arguments) = (&ready.permit, ready.arguments.as_json().clone());
+        let mut intent = Self::new(permit.caller(), record.clone(), Some(arguments), Plan::Queue(permit.clone()));
+        intent.lease = Some(gateway.leases.draft());
+        intent.insert_row(tx, CallStatus::Running).await?;
+        Ok(intent.lease)
     }
 }
 

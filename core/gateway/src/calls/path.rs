@@ -67,7 +67,7 @@ impl Ready {
                 Ok(result) => return Ok((result, was_reset)),
                 Err(cause) => cause,
             };
-            let error = server.call_failure(&cause);
+            let error = server.call_failure(&cause).with(|failure| failure.session_reset = was_reset);
             let is_lost = matches!(cause.kind(), ErrorKind::SessionLost | ErrorKind::Closed(_));
             let is_mismatch = cause.rpc().is_some_and(|rpc| rpc.code() == RpcError::HEADER_MISMATCH);
             let may_resend = match cause.dispatched() {

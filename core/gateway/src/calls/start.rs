@@ -1,19 +1,25 @@
 //! The three ways in which a caller makes a call: waiting for it, streaming it, or leaving it to run.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use sqlx::Row;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::{Arguments, CallOptions};
 
 use super::{
-    Answer, Call, CallStatus, Intent, Record, cancelled, execution::Execution, new_id, own, path::Ready, store,
-    watch::Watch,
+    Answer, Call, CallStatus, Intent, Record, cancelled, execution::Execution, intent::Plan, new_id, own, path::Ready,
+    store, watch::Watch,
 };
 use crate::{
     Code, Error, Frames, Gateway, Result,
-    access::{Caller, Scope, Use},
+    access::{Caller, Permit, Scope, Use},
+    db::Columns,
     idempotency, names,
 };
+
+/// An asynchronous call that is refused within this time is an error. After it, it is stored and checked later.
+const DETACH_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A tool call to make.
 #[derive(Debug)]
@@ -39,6 +45,12 @@ impl CallRequest {
     /// The id that the call will have, unless it has an idempotency key: that may be an earlier call's.
     pub fn id(&self) -> Option<&str> {
         self.idempotency_key.is_none().then_some(&self.id)
+    }
+
+    fn permit(&self, caller: &Caller) -> Result<(Record, Permit)> {
+        let permit = caller.require(Scope::Call).and_then(|()| caller.permit(&self.server, Use::Tool(&self.tool)));
+        let permit = permit.map_err(|error| error.dispatched(false))?;
+        Ok((Record::new(self.id.clone(), caller, &self.server, &self.tool), permit))
     }
 }
 
@@ -71,7 +83,10 @@ impl Gateway {
         }
         let (record, ready) = self.admit(caller, &request).await?;
         if ready.needs_approval() || !ready.permit.server().settings.client_features.is_empty() {
-            return Box::pin(async { self.launch(record, ready, None, Mode::Wait).await?.answer().await }).await;
+            return Box::pin(async {
+                self.launch(caller, record, Plan::Send(ready), &request, Mode::Wait).await?.answer().await
+            })
+            .await;
         }
         // Nothing can make this call wait for anyone, so it needs no task and no row.
         let mut in_flight = InFlight(self, Some(record));
@@ -110,14 +125,18 @@ impl Gateway {
         let is_keyed = request.idempotency_key.is_some();
         let start = async move {
             let key = request.idempotency_key.as_deref().map(|key| names::label("Idempotency-Key", key)).transpose()?;
+            let patience = if mode == Mode::Detach { DETACH_PATIENCE } else { Duration::MAX };
             loop {
                 if let Some(key) = &key
                     && let Some(watch) = gateway.replay(&caller, &request, key, mode).await?
                 {
                     return Ok(watch);
                 }
-                let (record, ready) = gateway.admit(&caller, &request).await?;
-                match gateway.launch(record, ready, key.clone(), mode).await {
+                let (record, plan) = match timeout(patience, gateway.admit(&caller, &request)).await {
+                    Ok(admitted) => admitted.map(|(record, ready)| (record, Plan::Send(ready)))?,
+                    Err(_) => request.permit(&caller).map(|(record, permit)| (record, Plan::Queue(permit)))?,
+                };
+                match gateway.launch(&caller, record, plan, &request, mode).await {
                     // Another request with this key got in first.
                     Err(error) if error.code == Code::InProgress => {}
                     started => return started,
@@ -129,10 +148,7 @@ impl Gateway {
     }
 
     async fn admit(self: &Arc<Self>, caller: &Caller, request: &CallRequest) -> Result<(Record, Ready)> {
-        let permit =
-            caller.require(Scope::Call).and_then(|()| caller.permit(&request.server, Use::Tool(&request.tool)));
-        let permit = permit.map_err(|error| error.dispatched(false))?;
-        let record = Record::new(request.id.clone(), caller, &request.server, &request.tool);
+        let (record, permit) = request.permit(caller)?;
         match self.prepare(permit, &request.tool, request.arguments.clone()).await {
             Ok(ready) => Ok((record, ready)),
             Err(error) => {
@@ -145,21 +161,24 @@ impl Gateway {
 
     async fn launch(
         self: &Arc<Self>,
+        caller: &Caller,
         record: Record,
-        ready: Ready,
-        key: Option<Arc<str>>,
+        plan: Plan,
+        request: &CallRequest,
         mode: Mode,
     ) -> Result<Watch> {
-        let caller = ready.permit.caller().clone();
+        let (caller, key) = (caller.clone(), request.idempotency_key.as_deref().map(Arc::from));
         let mut watch = Watch::new(self, &caller, &record.id);
-        if key.is_none() && mode != Mode::Detach && !ready.needs_approval() {
-            let cancel = CancellationToken::new();
-            watch.cancel_on_drop = Some(cancel.clone().drop_guard());
-            Execution::unstored(self, record, cancel).spawn(ready, mode == Mode::Stream);
-            return Ok(watch);
-        }
-        (watch.is_durable, watch.is_behind) = (true, ready.needs_approval());
-        let mut intent = Intent::new(&caller, record, Some(ready.arguments.as_json().clone()), Ok(ready));
+        let mut intent = match plan {
+            Plan::Send(ready) if key.is_none() && mode != Mode::Detach && !ready.needs_approval() => {
+                let cancel = CancellationToken::new();
+                watch.cancel_on_drop = Some(cancel.clone().drop_guard());
+                Execution::unstored(self, record, cancel).spawn(ready, mode == Mode::Stream);
+                return Ok(watch);
+            }
+            plan => Intent::new(&caller, record, Some(request.arguments.as_json().clone()), plan),
+        };
+        (watch.is_durable, watch.is_behind) = (true, intent.status() == CallStatus::RequiresAction);
         (intent.idempotency_key, intent.wants_logs) = (key, mode == Mode::Stream);
         let gateway = self.clone();
         // A caller that left between the commit and the send would leave an intent that nobody acts on.
@@ -191,13 +210,14 @@ impl Gateway {
         };
         let mut watch = Watch::new(self, caller, &id);
         (watch.is_durable, watch.is_behind) = (true, true);
-        let Some(call) = store::get(&mut tx, &id).await? else { return Ok(None) };
+        let row = sqlx::query("SELECT server, tool, arguments, status FROM calls WHERE id = $1").bind(&id);
+        let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(None) };
         let has_same_arguments =
-            call.arguments.is_some_and(|it| idempotency::is_same(&it, request.arguments.as_json()));
-        if call.server != request.server || call.tool != request.tool || !has_same_arguments {
+            row.raw("arguments")?.is_some_and(|it| idempotency::is_same(&it, request.arguments.as_json()));
+        if (row.try_get("server")?, row.try_get("tool")?) != (&*request.server, &*request.tool) || !has_same_arguments {
             return Err(idempotency::mismatch().dispatched(false));
         }
-        if mode == Mode::Wait && matches!(call.status, CallStatus::Pending | CallStatus::Running) {
+        if mode == Mode::Wait && matches!(row.word("status")?, CallStatus::Pending | CallStatus::Running) {
             return Err(in_progress().with(|failure| failure.call_id = Some(id)));
         }
         Ok(Some(watch))

@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures_util::TryStreamExt;
 use sqlx::{Row, postgres::PgRow};
+use toolway_mcp::RawJson;
 
 use super::{Answer, Call, CallStatus, own};
 use crate::{
@@ -15,12 +17,13 @@ use crate::{
 /// The most that a list shows of arguments or a result.
 pub(crate) const LISTED_BYTES: i32 = 64 * 1024;
 pub(crate) const WHOLE: i32 = i32::MAX;
+const PART_BYTES: usize = 1024 * 1024;
 
 /// A query for calls, whose `$1` is the most bytes to read of arguments or a result.
 macro_rules! select_calls {
     ($rest:literal) => {
         sqlx::query(concat!(
-            "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset,
+            "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset, result_bytes,
                     CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments,
                     CASE WHEN octet_length(result) <= $1 THEN result END AS result FROM calls ",
             $rest
@@ -48,12 +51,39 @@ fn read(row: &PgRow) -> Result<Call> {
 }
 
 pub(super) async fn with_actions(tx: &mut Tx, rows: Vec<PgRow>, max_bytes: i32) -> Result<Vec<Call>> {
-    let mut calls = rows.into_iter().map(|row| read(&row)).collect::<Result<Vec<_>>>()?;
+    let mut calls = Vec::new();
+    for row in rows {
+        let mut call = read(&row)?;
+        if let Some(bytes) =
+            row.try_get::<Option<i32>, _>("result_bytes")?.filter(|it| call.result.is_none() && *it <= max_bytes)
+        {
+            call.result = Some(read_parts(tx, &call.id, bytes as usize).await?);
+        }
+        calls.push(call);
+    }
     let places: HashMap<_, _> = calls.iter().enumerate().map(|(place, call)| (call.id.clone(), place)).collect();
     for action in actions::of_calls(tx, &places.keys().cloned().collect::<Vec<_>>(), max_bytes).await? {
         calls[places[&action.call_id]].actions.push(action);
     }
     Ok(calls)
+}
+
+async fn read_parts(tx: &mut Tx, id: &str, bytes: usize) -> Result<RawJson> {
+    let mut parts =
+        sqlx::query("SELECT part FROM result_parts WHERE call_id = $1 ORDER BY place").bind(id).fetch(&mut **tx);
+    let mut result = Vec::with_capacity(bytes);
+    while let Some(row) = parts.try_next().await? {
+        result.extend_from_slice(row.try_get("part")?);
+    }
+    RawJson::parse(result).map_err(db::unreadable("result"))
+}
+
+async fn write_parts(tx: &mut Tx, id: &str, result: &RawJson) -> Result<()> {
+    for (place, part) in (0..).zip(result.as_bytes().chunks(PART_BYTES)) {
+        let insert = "INSERT INTO result_parts SELECT tenant_id, id, $2, end_user, $3 FROM calls WHERE id = $1";
+        sqlx::query(insert).bind(id).bind::<i32>(place).bind(part).execute(&mut **tx).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn by_ids(tx: &mut Tx, ids: &[String]) -> Result<Vec<Call>> {
@@ -138,16 +168,21 @@ pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> R
     let error = outcome.as_ref().err().map(|error| own(id, error.clone()));
     let frees_key = status == CallStatus::Failed && error.as_ref().is_some_and(|error| error.dispatched == Some(false));
     let update = sqlx::query_scalar(
-        "UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, finished_at = now(),
+        "UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, result_bytes = $7, finished_at = now(),
              lease_token = NULL, lease_until = NULL, idempotency_key = CASE WHEN $6 THEN NULL ELSE idempotency_key END
          WHERE id = $1 AND finished_at IS NULL RETURNING run_id",
     );
     let answer = outcome.as_ref().ok();
-    let update = update.bind(id).bind(db::word(status)).bind(answer.map(|answer| answer.result.as_str()));
+    let (result, is_long) = (answer.map(|answer| &answer.result), |it: &RawJson| it.as_bytes().len() > PART_BYTES);
+    let update = update.bind(id).bind(db::word(status)).bind(result.filter(|it| !is_long(it)).map(RawJson::as_str));
     let update = update.bind(error.as_ref().map(db::json)).bind(answer.is_some_and(|answer| answer.session_reset));
-    let run_id = update.bind(frees_key).fetch_optional(&mut **tx).await?.flatten();
+    let ended =
+        update.bind(frees_key).bind(result.map(|it| it.as_bytes().len() as i32)).fetch_optional(&mut **tx).await?;
+    if let Some(result) = result.filter(|it| ended.is_some() && is_long(it)) {
+        write_parts(tx, id, result).await?;
+    }
     actions::withdraw_all(tx, id).await?;
-    Moved::new(tx, id, run_id, false).await
+    Moved::new(tx, id, ended.flatten(), false).await
 }
 
 /// Deletes a batch of calls that ended more than `days` ago. A run's calls go with their run.

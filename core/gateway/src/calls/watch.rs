@@ -33,6 +33,9 @@ pub enum CallEvent {
     /// The call waits for this action. The stream stays open.
     #[serde(rename = "action.required")]
     ActionRequired(Box<Action>),
+    /// The state that earlier calls left at the server was lost before this one. It precedes the result.
+    #[serde(rename = "session.reset")]
+    SessionReset {},
     /// The MCP result. It is the last event.
     #[schema(value_type = Object)]
     Result(RawJson),
@@ -160,7 +163,14 @@ impl Watch {
                     .map(|action| Ok(Frame::of(&CallEvent::ActionRequired(Box::new(action)))))
                     .collect(),
                 Update::Ended(outcome) => {
-                    return Some(([outcome.map(|answer| Frame::new("result", answer.result))].into(), None));
+                    let reset = outcome
+                        .as_ref()
+                        .is_ok_and(|it| it.session_reset)
+                        .then(|| Ok(Frame::of(&CallEvent::SessionReset {})));
+                    return Some((
+                        reset.into_iter().chain([outcome.map(|it| Frame::new("result", it.result))]).collect(),
+                        None,
+                    ));
                 }
             };
             Some((frames, Some(watch)))

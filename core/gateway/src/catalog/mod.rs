@@ -10,13 +10,19 @@ mod search;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 use toolway_mcp::{List, RawJson};
 use utoipa::ToSchema;
 
-pub(crate) use self::cached::{Age, Catalogs, Generations, KnownTool};
+pub(crate) use self::{
+    cached::{Age, Catalogs, Generations, KnownTool},
+    search::rank,
+};
 use crate::{
     Code, Error, Gateway, Page, Paging, Result,
     access::{Caller, Permit, Scope, Use},
@@ -25,6 +31,9 @@ use crate::{
 
 /// How long a list across servers waits for each. A server that is still starting goes on, and is in the next list.
 const DEADLINE: Duration = Duration::from_secs(5);
+
+/// Fewer than the sessions that a user may have.
+const MAX_AT_ONCE: usize = 64;
 
 /// A tool.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -111,12 +120,19 @@ impl<T> Gathered<T> {
     }
 }
 
-/// Asks all servers at once.
+/// Asks all servers together. Each is asked by a task of its own, which goes on after the deadline and fills the cache.
 pub(crate) async fn gather<T, F>(permits: Vec<Permit>, deadline: Duration, list: impl Fn(Permit) -> F) -> Gathered<T>
 where
-    F: Future<Output = Result<Vec<T>>>,
+    T: Send + 'static,
+    F: Future<Output = Result<Vec<T>>> + Send + 'static,
 {
-    let lists = join_all(permits.iter().map(|permit| timeout(deadline, list(permit.clone())))).await;
+    let turns = Arc::new(Semaphore::new(MAX_AT_ONCE));
+    let ask = |permit: &Permit| {
+        let (turns, listing) = (turns.clone(), list(permit.clone()));
+        let task = tokio::spawn(async move { turns.acquire().then(async |_turn| listing.await).await });
+        timeout(deadline, task.map(|joined| joined.map_err(Error::internal)?))
+    };
+    let lists = join_all(permits.iter().map(ask).collect::<Vec<_>>()).await;
     let mut gathered = Gathered { items: Vec::new(), errors: Vec::new() };
     for (permit, listed) in permits.iter().zip(lists) {
         let server = &permit.server().name;
@@ -138,7 +154,8 @@ async fn ask<T, F>(
     list: impl Fn(Permit) -> F,
 ) -> Result<Gathered<T>>
 where
-    F: Future<Output = Result<Vec<T>>>,
+    T: Send + 'static,
+    F: Future<Output = Result<Vec<T>>> + Send + 'static,
 {
     caller.require(Scope::Call)?;
     Ok(match server {
@@ -166,7 +183,7 @@ impl Gateway {
         query: Option<&str>,
         paging: &Paging,
     ) -> Result<Catalog<Tool>> {
-        let mut gathered = ask(caller, server, Use::SomeTools, |permit| self.permitted_tools(permit)).await?;
+        let mut gathered = ask(caller, server, Use::SomeTools, |permit| self.clone().permitted_tools(permit)).await?;
         gathered.items = search::rank(gathered.items, query.unwrap_or_default()).await?;
         gathered.page(paging)
     }
@@ -192,7 +209,9 @@ impl Gateway {
         paging: &Paging,
     ) -> Result<Catalog<Resource>> {
         let item = |server, uri, definition| Resource { server, uri, definition };
-        ask(caller, server, Use::Content, |permit| self.items(permit, List::Resources, "uri", item)).await?.page(paging)
+        ask(caller, server, Use::Content, |permit| self.clone().items(permit, List::Resources, "uri", item))
+            .await?
+            .page(paging)
     }
 
     /// Lists the resource templates of one server or of all.
@@ -206,7 +225,7 @@ impl Gateway {
         paging: &Paging,
     ) -> Result<Catalog<Resource>> {
         let item = |server, uri, definition| Resource { server, uri, definition };
-        let list = |permit| self.items(permit, List::ResourceTemplates, "uriTemplate", item);
+        let list = |permit| self.clone().items(permit, List::ResourceTemplates, "uriTemplate", item);
         ask(caller, server, Use::Content, list).await?.page(paging)
     }
 
@@ -221,17 +240,19 @@ impl Gateway {
         paging: &Paging,
     ) -> Result<Catalog<Prompt>> {
         let item = |server, name, definition| Prompt { server, name, definition };
-        ask(caller, server, Use::Content, |permit| self.items(permit, List::Prompts, "name", item)).await?.page(paging)
+        ask(caller, server, Use::Content, |permit| self.clone().items(permit, List::Prompts, "name", item))
+            .await?
+            .page(paging)
     }
 
-    pub(crate) async fn permitted_tools(self: &Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
+    pub(crate) async fn permitted_tools(self: Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
         let tools = self.catalogs.tools(&self.hold_session(&permit)?, Age::Unexpired).await?;
         let permitted = tools.content.all.iter().filter(|known| permit.covers(known.tool.name()));
         Ok(permitted.map(|known| Tool::new(&permit.server().name, known)).collect())
     }
 
     async fn items<T>(
-        self: &Arc<Self>,
+        self: Arc<Self>,
         permit: Permit,
         list: List,
         key: &str,

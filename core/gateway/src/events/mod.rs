@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
 use tokio::{
     sync::{
@@ -35,6 +35,8 @@ use crate::{
 const MAX_LISTENERS: usize = 4096;
 const MAX_RESOURCES: usize = 100;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a server for which there is no session to spare is left alone.
+const NO_ROOM_PAUSE: Duration = Duration::from_secs(30);
 /// How long opening a stream waits for its subscriptions, so that a change just after it is not missed.
 const OPENING_GRACE: Duration = Duration::from_secs(5);
 
@@ -200,8 +202,16 @@ impl Listener {
         let wanted: HashSet<_> = permits.iter().map(|permit| &permit.server().name).collect();
         self.ears.retain(|server, task| wanted.contains(server) && !task.is_finished());
         for permit in &permits {
-            if !self.ears.contains_key(&permit.server().name) {
-                self.add(Ear::new(&self.gateway, permit, &self.resources)?, None);
+            let server = &permit.server().name;
+            match (!self.ears.contains_key(server)).then(|| Ear::new(&self.gateway, permit, &self.resources)) {
+                Some(Ok(ear)) => self.add(ear, None),
+                Some(Err(error)) => {
+                    let (sink, failed) =
+                        (self.sink.clone(), Frame::of(&ServerEvent::Failed(ServerError::new(server, &error))));
+                    let report = async move { sink.send(Ok(failed)).then(|_| sleep(NO_ROOM_PAUSE)).await };
+                    self.ears.insert(server.clone(), AbortOnDropHandle::new(tokio::spawn(report)));
+                }
+                None => {}
             }
         }
         Ok(())

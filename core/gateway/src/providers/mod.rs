@@ -1,15 +1,19 @@
 //! A tenant's model providers. A key is sealed, never shown again, and sent only to the origin it was stored for.
 
+mod models;
+
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub(crate) use self::models::failure;
+pub use self::models::{Model, ModelList, ProviderError};
 use crate::{
     Error, Gateway, Page, Paging, Result, Saved, Secret,
     access::{Caller, Scope},
-    document::http_url,
+    document::{check_range, http_url},
     tenants::definitions::{Definition, Stored},
 };
 
@@ -31,6 +35,9 @@ pub struct Provider {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only, value_type = Option<String>)]
     pub api_key: Option<Secret>,
+    /// The most tools that it takes in one request: by default OpenAI's 128, and 1,000 for `anthropic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tools: Option<u32>,
     /// The secrets that are stored: `api_key` and `base_url.query`.
     #[serde(default)]
     #[schema(read_only)]
@@ -50,6 +57,12 @@ pub enum ProviderKind {
     /// OpenAI's Chat Completions, which vLLM, Ollama, llama.cpp, Gemini, DeepSeek and Mistral speak too.
     #[serde(rename = "openai_chat")]
     OpenAiChat,
+    /// OpenAI's Responses API, which its reasoning models need in order to call tools.
+    #[serde(rename = "openai_responses")]
+    OpenAiResponses,
+    /// Anthropic's Messages API.
+    #[serde(rename = "anthropic")]
+    Anthropic,
 }
 
 impl ProviderKind {
@@ -57,6 +70,8 @@ impl ProviderKind {
     fn details(self) -> (toolway_llm::Kind, &'static str) {
         match self {
             Self::OpenAiChat => (toolway_llm::Kind::OpenAiChat, "https://api.openai.com/v1"),
+            Self::OpenAiResponses => (toolway_llm::Kind::OpenAiResponses, "https://api.openai.com/v1"),
+            Self::Anthropic => (toolway_llm::Kind::Anthropic, "https://api.anthropic.com"),
         }
     }
 }
@@ -70,7 +85,17 @@ impl Provider {
         http_url("base_url", self.base_url.as_deref().unwrap_or(self.kind.details().1))
     }
 
+    pub(crate) fn max_tools(&self) -> usize {
+        self.max_tools.unwrap_or(if self.kind == ProviderKind::Anthropic { 1000 } else { 128 }) as usize
+    }
+
+    pub(crate) fn client(&self, caller: &Caller) -> Result<toolway_llm::Provider> {
+        let key = self.api_key.as_ref().map(|key| key.expose().to_owned()).unwrap_or_default();
+        Ok(toolway_llm::Provider::new(self.kind.details().0, caller.tenant.http.clone(), self.url()?, key))
+    }
+
     fn checked(self, old: Option<&Self>) -> Result<Self> {
+        check_range("max_tools", self.max_tools, 2..=10_000)?;
         let (mut url, mut key) = (self.url()?, self.api_key);
         if let Some((old, old_url)) = old.and_then(|old| Some((old, old.url().ok()?)))
             && old_url.origin() == url.origin()
@@ -117,7 +142,7 @@ impl Stored<Provider> {
 
 impl Caller {
     /// The provider of `provider/model`, and its own name for the model.
-    pub(crate) fn model<'a>(&self, model: &'a str) -> Result<(toolway_llm::Provider, &'a str)> {
+    pub(crate) fn model<'a>(&self, model: &'a str) -> Result<(&Provider, &'a str)> {
         let parts = model.split_once('/').filter(|(_, name)| !name.is_empty());
         let (provider, name) =
             parts.ok_or_else(|| Error::invalid("`model` is a provider's name, `/` and the model"))?;
@@ -126,12 +151,7 @@ impl Caller {
         }
         let missing =
             || Error::not_found("provider", provider).with(|it| it.detail.push_str("; see PUT /v1/providers/{name}"));
-        let settings = &self.tenant.providers.get(provider).ok_or_else(missing)?.settings;
-        let key = settings.api_key.as_ref().map(|key| key.expose().to_owned()).unwrap_or_default();
-        Ok((
-            toolway_llm::Provider::new(settings.kind.details().0, self.tenant.http.clone(), settings.url()?, key),
-            name,
-        ))
+        Ok((&self.tenant.providers.get(provider).ok_or_else(missing)?.settings, name))
     }
 }
 

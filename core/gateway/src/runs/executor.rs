@@ -9,10 +9,12 @@ use toolway_llm::ToolCall;
 
 use super::{
     RunEvent, RunRequest, RunStatus, StopReason, Usage,
-    journal::{Entry, Journal, Step, Summary},
+    content::result_for_model,
+    conversation::{self, Earlier},
+    journal::{Entry, Step, Summary},
     model::{self, Asked},
     store,
-    tools::{Toolbox, result_for_model},
+    tools::Toolbox,
     writer::{Then, Writer},
 };
 use crate::{
@@ -26,6 +28,7 @@ use crate::{
 
 /// A run that keeps killing its workers must not get through all of them.
 const MAX_RECOVERIES: i32 = 20;
+const MAX_RESULT_BYTES: usize = 128 * 1024 * 1024;
 /// Each tenant's oldest run comes before any tenant's second.
 pub(crate) const CLAIM: &str = "
     WITH waiting AS MATERIALIZED (
@@ -42,17 +45,18 @@ pub(crate) const CLAIM: &str = "
 
 pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     let mut tx = gateway.db.begin_for(&claim.tenant).await?;
-    let row = sqlx::query("SELECT request, caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
+    let row = sqlx::query("SELECT caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
-    let request: RunRequest = row.json("request")?;
-    let mut journal = Journal::new(request.messages());
-    store::entries(&mut tx, &claim.id).await?.into_iter().for_each(|entry| journal.apply(entry));
+    let (request, mut journal, earlier) = conversation::load(&mut tx, &claim.id).await?;
     drop(tx);
     if row.try_get("cancel_requested")? {
         claim.lease.cancel_requested().cancel();
     }
-    let spent = Duration::from_millis(row.json::<Summary>("summary")?.active_ms);
-    let mut executor = Executor::new(Writer::new(gateway, claim, journal, spent), request, row.json("caller")?);
+    let summary: Summary = row.json("summary")?;
+    journal.summary.result_bytes = summary.result_bytes;
+    let spent = Duration::from_millis(summary.active_ms);
+    let mut executor =
+        Executor::new(Writer::new(gateway, claim, journal, spent), request, row.json("caller")?, earlier);
     drop(row);
     executor.discard_turn("the worker that was asking the model has stopped");
     executor.run().await
@@ -72,13 +76,15 @@ pub(super) struct Executor {
     writer: Writer,
     request: RunRequest,
     caller: StoredCaller,
+    /// Needed only until the run has started.
+    earlier: Option<Earlier>,
     /// The failed tries at the current turn.
     tries: u32,
 }
 
 impl Executor {
-    pub(super) fn new(writer: Writer, request: RunRequest, caller: StoredCaller) -> Self {
-        Self { writer, request, caller, tries: 0 }
+    pub(super) fn new(writer: Writer, request: RunRequest, caller: StoredCaller, earlier: Option<Earlier>) -> Self {
+        Self { writer, request, caller, earlier, tries: 0 }
     }
 
     /// An error means that the journal could not be written. The lease then runs out, and another worker goes on.
@@ -112,6 +118,9 @@ impl Executor {
         let taken = match self.writer.journal.next(&self.request) {
             Step::Finish(reason) => Err(End::Completed(reason)),
             Step::Start => self.start().await,
+            Step::OpenRound if self.writer.journal.summary.result_bytes > MAX_RESULT_BYTES => {
+                Err(End::Failed(Error::new(Code::ResultTooLarge, "the run's calls have returned more than 128 MiB")))
+            }
             Step::OpenRound => {
                 let round = self.writer.journal.summary.rounds + 1;
                 self.writer.record(Entry::RoundStarted, &RunEvent::RoundStarted { round });
@@ -148,11 +157,20 @@ impl Executor {
     }
 
     async fn start(&mut self) -> Result<(), End> {
-        let gather = async { Toolbox::gather(&self.writer.gateway, &self.caller().await?, &self.request).await };
+        let gather = async {
+            let caller = self.caller().await?;
+            let (tools, errors) = match self.earlier.as_ref().and_then(|earlier| earlier.tools_for(&self.request)) {
+                Some(frozen) => (frozen.restricted_to(&caller), Vec::new()),
+                None => Toolbox::gather(&self.writer.gateway, &caller, &self.request).await,
+            };
+            model::check_tool_count(&caller, &self.request, tools.specs.len()).map(|()| (tools, errors))
+        };
         let (tools, server_errors) = self.unless_ended(Box::pin(gather)).await?;
         let id = self.writer.claim.id.clone();
         let event = RunEvent::Started { id, tools: tools.specs.len(), server_errors: server_errors.clone() };
-        self.writer.record(Entry::Started { tools, server_errors }, &event);
+        let forgets_reasoning =
+            self.earlier.take().is_some_and(|earlier| !earlier.is_same_start(&self.request, &tools));
+        self.writer.record(Entry::Started { tools, server_errors, forgets_reasoning }, &event);
         Ok(())
     }
 
@@ -172,6 +190,7 @@ impl Executor {
                 usage.add(turn.usage);
                 let event =
                     RunEvent::MessageCompleted { round: writer.journal.summary.rounds, text: turn.text.clone(), usage };
+                self.writer.count_tokens(&self.request.model, usage);
                 self.writer.record(Entry::Said(turn), &event);
                 self.tries = 0;
                 Ok(())
@@ -255,10 +274,13 @@ impl Executor {
         let (gateway, claim, ids) = (&self.writer.gateway, &self.writer.claim, self.writer.journal.unfinished_calls());
         let read = || async {
             let mut tx = gateway.db.begin_for(&claim.tenant).await?;
-            // A call's change commits with its wake, so under this lock the count and the calls agree.
-            let wakes = sqlx::query_scalar("SELECT wakes FROM runs WHERE id = $1 FOR SHARE").bind(&claim.id);
-            let wakes = wakes.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("run", &claim.id))?;
-            Ok((wakes, calls::by_ids(&mut tx, &ids).await?))
+            // A call's change commits with its wake, so the count fits the calls if it is the same on both sides.
+            loop {
+                let (wakes, calls) = (store::wakes(&mut tx, &claim.id).await?, calls::by_ids(&mut tx, &ids).await?);
+                if store::wakes(&mut tx, &claim.id).await? == wakes {
+                    return Ok((wakes, calls));
+                }
+            }
         };
         let (wakes, calls): (i32, Vec<Call>) = gateway.persist(read).await?;
         let is_busy = calls.iter().any(|call| matches!(call.status, CallStatus::Pending | CallStatus::Running));
@@ -278,6 +300,8 @@ impl Executor {
         }
         let open = self.writer.journal.calls.iter().find(|open| open.call_id == call.id && call.finished_at.is_some());
         if let Some(result) = open.map(|open| result_for_model(open.models_id.clone(), &call)) {
+            self.writer.journal.summary.result_bytes +=
+                call.result.as_ref().map_or(0, |result| result.as_bytes().len());
             let entry = Entry::CallCompleted { call_id: call.id.clone(), result };
             self.writer.record(entry, &RunEvent::CallCompleted(Box::new(call)));
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use toolway_llm::{Message, Stop, ToolCall, ToolResult, Turn};
+use toolway_llm::{Message, Part, Stop, ToolCall, ToolResult, Turn};
 
 use super::{RunRequest, StopReason, Usage, tools::Toolbox};
 use crate::{Failure, catalog::ServerError};
@@ -16,6 +16,9 @@ pub(super) enum Entry {
     Started {
         tools: Toolbox,
         server_errors: Vec<ServerError>,
+        /// Whether the conversation's start has changed, so that earlier turns go without their reasoning.
+        #[serde(default)]
+        forgets_reasoning: bool,
     },
     RoundStarted,
     Discarded,
@@ -47,6 +50,8 @@ pub(super) struct Summary {
     pub(super) server_errors: Vec<ServerError>,
     pub(super) stop_reason: Option<StopReason>,
     pub(super) error: Option<Failure>,
+    /// The bytes of its calls' results, which its last event and its answer both hold.
+    pub(super) result_bytes: usize,
     /// The time that workers have spent on it.
     pub(super) active_ms: u64,
 }
@@ -99,8 +104,13 @@ impl Journal {
     pub(super) fn apply(&mut self, entry: Entry) {
         self.length += 1;
         match entry {
-            Entry::Started { tools, server_errors } => {
-                (self.tools, self.summary.server_errors) = (Some(tools), server_errors)
+            Entry::Started { tools, server_errors, forgets_reasoning } => {
+                (self.tools, self.summary.server_errors) = (Some(tools), server_errors);
+                for message in self.messages.iter_mut().filter(|_| forgets_reasoning) {
+                    if let Message::Assistant(turn) = message {
+                        turn.forget_reasoning();
+                    }
+                }
             }
             Entry::RoundStarted => (self.summary.rounds, self.is_round_open) = (self.summary.rounds + 1, true),
             Entry::Said(turn) => {
@@ -130,6 +140,16 @@ impl Journal {
             self.messages.push(Message::Results(self.calls.drain(..).filter_map(|call| call.result).collect()));
             self.has_fresh_turn = false;
         }
+    }
+
+    /// The transcript of a run that has ended. Calls that a limit kept from starting get their result too.
+    pub(super) fn into_transcript(mut self) -> Vec<Message> {
+        let not_run = |call: &ToolCall| {
+            ToolResult::new(call.id.clone(), vec![Part::Text("Error: the call was not run".into())], true)
+        };
+        let results: Vec<_> = self.fresh_turn().iter().flat_map(|turn| &turn.calls).map(not_run).collect();
+        self.messages.extend((!results.is_empty()).then_some(Message::Results(results)));
+        self.messages
     }
 
     pub(super) fn unfinished_calls(&self) -> Vec<String> {

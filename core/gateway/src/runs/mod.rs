@@ -5,9 +5,12 @@
 //! - No connection is held while a model or a tool works, and a run that waits for an action holds nothing at all.
 //! - Its calls take the same path as any other, and its caller's rights are looked up again at every step.
 
+mod content;
+mod conversation;
 mod event;
 mod executor;
 mod feed;
+mod input;
 mod journal;
 mod model;
 mod query;
@@ -23,8 +26,9 @@ use utoipa::ToSchema;
 
 pub use self::{
     event::RunEvent,
+    input::{Input, InputContent, InputMessage, Role},
     query::RunFilter,
-    request::{Input, InputContent, InputMessage, Mode, Role, RunRequest},
+    request::{Mode, RunRequest},
 };
 pub(crate) use self::{
     executor::{CLAIM, take_up},

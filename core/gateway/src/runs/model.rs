@@ -5,7 +5,7 @@ use std::time::Duration;
 use toolway_llm::{Delta, Prompt, Turn};
 
 use super::{RunRequest, journal::Journal};
-use crate::{Code, Error, Result, access::Caller};
+use crate::{Error, Result, access::Caller, providers};
 
 const MAX_TRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -18,6 +18,18 @@ pub(super) enum Asked {
     Again(Error, Duration),
 }
 
+/// Dropping tools in silence would leave a model unable to do what its caller expects.
+pub(super) fn check_tool_count(caller: &Caller, request: &RunRequest, tools: usize) -> Result<()> {
+    let max = caller.model(&request.model)?.0.max_tools();
+    if tools <= max || request.text_mode().is_some() {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the run has {tools} tools, and its provider's `max_tools` is {max}; set `tool_search`, or narrow them with \
+         `servers` or `allowed_tools`"
+    )))
+}
+
 /// `tries` counts this one too.
 pub(super) async fn ask(
     caller: &Caller,
@@ -28,21 +40,16 @@ pub(super) async fn ask(
     on_delta: impl FnMut(Delta) + Send,
 ) -> Result<Asked> {
     let (provider, model) = caller.model(&request.model)?;
-    let instructions = request.all_instructions();
+    let (instructions, text_mode) = (request.all_instructions(), request.text_mode());
     let mut prompt = Prompt::new(model, &journal.messages);
-    prompt.instructions = instructions.as_deref();
+    (prompt.instructions, prompt.text_mode) = (instructions.as_deref(), text_mode.as_ref());
     prompt.tools = journal.tools.as_ref().map_or(&[], |toolbox| &toolbox.specs);
     (prompt.may_call_tools, prompt.params) = (may_call_tools, Some(&request.params));
-    let cause = match provider.turn(&prompt, on_delta).await {
+    let cause = match provider.client(caller)?.turn(&prompt, on_delta).await {
         Ok(turn) => return Ok(Asked::Turn(turn)),
         Err(cause) => cause,
     };
-    let code = match cause.network() {
-        Some(toolway_egress::Error::Denied(_)) => Code::EgressDenied,
-        Some(_) => Code::UpstreamUnavailable,
-        None => Code::UpstreamError,
-    };
-    let error = Error::new(code, format!("model `{}`: {cause}", request.model));
+    let error = providers::failure(&request.model, &cause);
     // Jitter keeps the runs that failed together from coming back together.
     let wait = cause.retry_after().unwrap_or((FIRST_BACKOFF * (1 << tries)).mul_f64(rand::random_range(0.375..0.5)));
     if cause.is_retryable() && tries < MAX_TRIES && wait <= MAX_WAIT {

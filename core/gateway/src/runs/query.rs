@@ -9,7 +9,7 @@ use utoipa::IntoParams;
 use super::{
     Run, RunStatus,
     feed::{Follower, Live},
-    store::{self, select_runs},
+    store::{self, only_key, select_runs},
 };
 use crate::{
     Code, Error, Frames, Gateway, Page, Paging, Result,
@@ -35,11 +35,6 @@ pub struct RunFilter {
     pub user: Option<String>,
     /// Only those of this conversation.
     pub conversation: Option<String>,
-}
-
-/// Another key's run may show tools and models that a restricted key must not see, so it sees only its own.
-fn only_key(caller: &Caller) -> Option<&str> {
-    caller.key_id().filter(|_| caller.is_restricted())
 }
 
 fn has_ended(status: RunStatus) -> bool {
@@ -144,12 +139,16 @@ impl Gateway {
     /// Deletes a run that has ended, with its events and calls.
     ///
     /// # Errors
-    /// The caller lacks `run`, there is no such run, or it has not ended.
+    /// The caller lacks `run`, there is no such run, it has not ended, or another continues it.
     pub async fn delete_run(&self, caller: &Caller, id: &str) -> Result<()> {
         if !has_ended(self.run_status(caller, id).await?) {
             return Err(Error::new(Code::Conflict, "the run has not ended; cancel it first"));
         }
         let mut tx = self.db.begin(caller).await?;
+        let later = sqlx::query_scalar::<_, String>("SELECT id FROM runs WHERE previous_run = $1").bind(id);
+        if let Some(later) = later.fetch_optional(&mut *tx).await? {
+            return Err(Error::new(Code::Conflict, format!("the run {later} continues this one; delete that first")));
+        }
         sqlx::query("DELETE FROM runs WHERE id = $1").bind(id).execute(&mut *tx).await?;
         tx.commit().await
     }

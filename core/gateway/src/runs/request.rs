@@ -2,21 +2,33 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use toolway_llm::{Message, Part, Turn};
-use toolway_mcp::RawJson;
+use toolway_llm::{Message, Part, TextMode, Turn};
+
 use utoipa::ToSchema;
 
-use super::tools::part_of;
+use super::{Input, InputMessage, Role};
 use crate::{
     Error, Metadata, Result,
     access::{Caller, Permit, ToolPatterns, Use},
-    document::{check_range, from_value},
+    document::check_range,
 };
 
 /// Members of a provider's request that the run itself sets.
-const OWN_PARAMS: [&str; 8] = ["model", "messages", "input", "instructions", "system", "tools", "stream", "n"];
+const OWN_PARAMS: [&str; 11] = [
+    "background",
+    "conversation",
+    "previous_response_id",
+    "model",
+    "messages",
+    "input",
+    "instructions",
+    "system",
+    "tools",
+    "stream",
+    "n",
+];
 
 /// A run to start.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -31,6 +43,10 @@ pub struct RunRequest {
     /// The system prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
+    /// A run that has ended, whose conversation this one continues. It keeps that run's instructions, tools, mode and
+    /// approvals, except for those that it sets itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_run: Option<String>,
     /// The servers whose tools the model gets. By default all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub servers: Option<Vec<String>>,
@@ -38,17 +54,30 @@ pub struct RunRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_tools: Option<ToolPatterns>,
     /// Tools that it neither sees nor can call.
-    #[serde(default, skip_serializing_if = "ToolPatterns::is_empty")]
-    pub disabled_tools: ToolPatterns,
-    /// How the model calls tools.
-    #[serde(default)]
-    pub mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disabled_tools: Option<ToolPatterns>,
+    /// Whether the model gets a tool to search for tools and one to call them, in place of all definitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_search: Option<bool>,
+    /// How the model calls tools. By default with its provider's function calling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// In text mode: the tag around a call. By default `MCP_HOST_TASK`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_tag: Option<String>,
+    /// In text mode: the tag around a result. By default `MCP_HOST_RESULT`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_tag: Option<String>,
+    /// In text mode: what tells the model how to call. `{task_tag}`, `{result_tag}` and `{tools}` are filled in;
+    /// without the last, the tools follow it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_prompt: Option<String>,
     /// `false` makes every call wait for an approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_execute: Option<bool>,
     /// Tools whose calls wait for an approval, beside those that their server names.
-    #[serde(default, skip_serializing_if = "ToolPatterns::is_empty")]
-    pub require_approval: ToolPatterns,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub require_approval: Option<ToolPatterns>,
     /// The turns in which the model may call tools: up to 200, and 10 by default. It then gets one more, to answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_rounds: Option<u32>,
@@ -78,85 +107,8 @@ pub enum Mode {
     /// By its provider's function calling.
     #[default]
     Function,
-}
-
-/// A user's text, or a conversation.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(untagged)]
-#[non_exhaustive]
-pub enum Input {
-    /// A user's text.
-    Text(String),
-    /// A conversation.
-    Messages(Vec<InputMessage>),
-}
-
-/// One message of a conversation.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct InputMessage {
-    /// Who said it.
-    pub role: Role,
-    /// What was said.
-    pub content: InputContent,
-}
-
-/// Who said a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Role {
-    /// The user.
-    User,
-    /// The model.
-    Assistant,
-    /// The application. It is added to the instructions.
-    System,
-}
-
-/// Text, or MCP content blocks.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(untagged)]
-#[non_exhaustive]
-pub enum InputContent {
-    /// Text.
-    Text(String),
-    /// MCP content blocks.
-    #[schema(value_type = Vec<Object>)]
-    Blocks(Vec<Value>),
-}
-
-// serde's own error for an untagged enum would not say what is wrong inside it.
-impl<'de> Deserialize<'de> for Input {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::String(text) => Ok(Self::Text(text)),
-            list @ Value::Array(_) => from_value(list).map(Self::Messages).map_err(de::Error::custom),
-            _ => Err(de::Error::custom("expected text or a list of messages")),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for InputContent {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Value::deserialize(deserializer)? {
-            Value::String(text) => Ok(Self::Text(text)),
-            Value::Array(blocks) if blocks.iter().all(|block| block["type"].is_string()) => Ok(Self::Blocks(blocks)),
-            // An MCP prompt's message has a single block.
-            block if block["type"].is_string() => Ok(Self::Blocks(vec![block])),
-            _ => Err(de::Error::custom("expected text or MCP content blocks, each with a `type`")),
-        }
-    }
-}
-
-impl InputContent {
-    fn parts(&self) -> Vec<Part> {
-        match self {
-            Self::Text(text) => vec![Part::Text(text.clone())],
-            Self::Blocks(blocks) => blocks.iter().map(|block| part_of(&RawJson::of(block))).collect(),
-        }
-    }
+    /// By writing between tags, for a model without function calling.
+    Text,
 }
 
 impl RunRequest {
@@ -167,11 +119,39 @@ impl RunRequest {
         if let Some(param) = OWN_PARAMS.iter().find(|param| self.params.contains_key(**param)) {
             return Err(Error::invalid(format!("`params.{param}` cannot be given: the run sets it")));
         }
+        if self.model.len() > 512 || self.model.contains(char::is_control) {
+            return Err(Error::invalid("`model` must have at most 512 visible characters"));
+        }
         if self.messages().is_empty() {
             return Err(Error::invalid("`input` has no message of the user or the assistant"));
         }
+        self.check_text_mode()?;
         caller.model(&self.model)?;
-        self.permits(caller).map(drop)
+        self.servers.iter().flatten().try_for_each(|server| caller.permit(server, Use::SomeTools).map(drop))
+    }
+
+    fn check_text_mode(&self) -> Result<()> {
+        let Some(TextMode { task_tag, result_tag, .. }) = self.text_mode() else {
+            let is_set = self.task_tag.is_some() || self.result_tag.is_some() || self.tool_prompt.is_some();
+            let error = || Error::invalid("`task_tag`, `result_tag` and `tool_prompt` need `\"mode\": \"text\"`");
+            return if is_set { Err(error()) } else { Ok(()) };
+        };
+        let is_tag = |tag: &str| {
+            (1..=64).contains(&tag.len()) && tag.chars().all(|it| it.is_alphanumeric() || "_-.:".contains(it))
+        };
+        if !is_tag(&task_tag) || !is_tag(&result_tag) || task_tag == result_tag {
+            return Err(Error::invalid("`task_tag` and `result_tag` are two different names, without `<` and `>`"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn text_mode(&self) -> Option<TextMode> {
+        let mut mode = (self.mode == Some(Mode::Text)).then(TextMode::default)?;
+        let given = [&self.task_tag, &self.result_tag, &self.tool_prompt];
+        for (setting, given) in [&mut mode.task_tag, &mut mode.result_tag, &mut mode.prompt].into_iter().zip(given) {
+            given.iter().for_each(|given| setting.clone_from(given));
+        }
+        Some(mode)
     }
 
     pub(super) fn max_rounds(&self) -> u32 {
@@ -183,24 +163,23 @@ impl RunRequest {
     }
 
     /// A permit for each server that the run may draw on.
-    pub(super) fn permits(&self, caller: &Caller) -> Result<Vec<Permit>> {
-        self.servers.iter().flatten().try_for_each(|server| caller.permit(server, Use::SomeTools).map(drop))?;
+    pub(super) fn permits(&self, caller: &Caller) -> Vec<Permit> {
         let mut permits = caller.permits(Use::SomeTools);
         permits.retain(|permit| {
             let server = &*permit.server().name;
             self.servers.as_ref().is_none_or(|named| named.iter().any(|name| name == server))
                 && self.allowed_tools.as_ref().is_none_or(|allowed| allowed.touches(server))
         });
-        Ok(permits)
+        permits
     }
 
     pub(super) fn offers(&self, server: &str, tool: &str) -> bool {
         self.allowed_tools.as_ref().is_none_or(|it| it.matches(server, tool))
-            && !self.disabled_tools.matches(server, tool)
+            && !self.disabled_tools.as_ref().is_some_and(|it| it.matches(server, tool))
     }
 
     pub(super) fn needs_approval(&self, server: &str, tool: &str) -> bool {
-        self.auto_execute == Some(false) || self.require_approval.matches(server, tool)
+        self.auto_execute == Some(false) || self.require_approval.as_ref().is_some_and(|it| it.matches(server, tool))
     }
 
     fn listed(&self) -> &[InputMessage] {

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use toolway_mcp::RawJson;
 
 use super::{
-    Run, RunRequest, RunStatus,
-    executor::Executor,
+    Run, RunRequest, RunStatus, conversation,
+    executor::{Executor, take_up},
     feed::Follower,
     journal::{Journal, Summary},
     writer::Writer,
@@ -70,16 +70,17 @@ impl Gateway {
         self: &Arc<Self>,
         caller: &Caller,
         id: &str,
-        request: RunRequest,
+        mut request: RunRequest,
         key: Option<&str>,
     ) -> Result<String> {
         caller.require(Scope::Run)?;
         let key = key.map(|key| names::label("Idempotency-Key", key)).transpose()?;
         let (gateway, caller, id) = (self.clone(), caller.clone(), id.to_owned());
         let start = async move {
-            let text = RawJson::of(&request);
             loop {
                 let mut tx = gateway.db.begin(&caller).await?;
+                let conversation = conversation::inherit(&mut tx, &caller, &mut request).await?;
+                let text = RawJson::of(&request);
                 if let Some(key) = &key
                     && let Some(holder) = idempotency::holder(&mut tx, idempotency::RUNS, &caller, key).await?
                 {
@@ -97,22 +98,37 @@ impl Gateway {
                 let lease = gateway.leases.draft();
                 let insert = sqlx::query(
                     "INSERT INTO runs (tenant_id, id, end_user, caller, key_id, conversation, idempotency_key, request,
-                                       status, summary, lease_token, lease_until)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'running', $9, $10, clock_timestamp() + $11)
+                                       status, summary, lease_token, lease_until, previous_run)
+                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'running', $9, $10, clock_timestamp() + $11, $12)
                      ON CONFLICT DO NOTHING",
                 );
                 let insert = insert.bind(&*caller.tenant.id).bind(&id).bind(caller.user_column());
-                let insert = insert.bind(db::json(&caller.stored())).bind(caller.key_id()).bind(names::new_id("conv"));
+                let insert = insert
+                    .bind(db::json(&caller.stored()))
+                    .bind(caller.key_id())
+                    .bind(conversation.unwrap_or_else(|| names::new_id("conv")));
                 let insert = insert.bind(key.as_deref()).bind(text.as_str()).bind(db::json(&Summary::default()));
-                if insert.bind(&lease.token).bind(lease.duration()).execute(&mut *tx).await?.rows_affected() == 0 {
+                if insert
+                    .bind(&lease.token)
+                    .bind(lease.duration())
+                    .bind(&request.previous_run)
+                    .execute(&mut *tx)
+                    .await?
+                    .rows_affected()
+                    == 0
+                {
                     // Another request with this key got in first.
                     continue;
                 }
                 tx.commit().await?;
                 lease.keep();
                 let claim = Claim { tenant: caller.tenant.id.clone(), id: id.clone(), attempts: 0, lease };
-                let writer = Writer::new(gateway.clone(), claim, Journal::new(request.messages()), Duration::ZERO);
-                gateway.tasks.spawn(Executor::new(writer, request, caller.stored()).run());
+                if request.previous_run.is_some() {
+                    gateway.tasks.spawn(take_up(gateway.clone(), claim));
+                } else {
+                    let writer = Writer::new(gateway.clone(), claim, Journal::new(request.messages()), Duration::ZERO);
+                    gateway.tasks.spawn(Executor::new(writer, request, caller.stored(), None).run());
+                }
                 return Ok(id);
             }
         };

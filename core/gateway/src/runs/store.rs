@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use sqlx::{Row, postgres::PgRow};
 
 use super::{
-    Run, RunStatus,
+    Run, RunStatus, Usage,
     journal::{Entry, Summary},
 };
 use crate::{
-    Frame, Result,
+    Error, Frame, Result,
+    access::Caller,
     calls::{self, Call, WHOLE},
     db::{self, Columns, Tx},
 };
@@ -56,6 +57,11 @@ pub(super) async fn with_calls(tx: &mut Tx, rows: &[PgRow], max_bytes: i32) -> R
     rows.iter().zip(&ids).map(|(row, id)| read(row, by_run.remove(id).unwrap_or_default())).collect()
 }
 
+/// Another key's run may show tools and models that a restricted key must not see, so it sees only its own.
+pub(super) fn only_key(caller: &Caller) -> Option<&str> {
+    caller.key_id().filter(|_| caller.is_restricted())
+}
+
 /// With `key`, only a run that this key has started.
 pub(super) async fn get(tx: &mut Tx, id: &str, key: Option<&str>) -> Result<Option<Run>> {
     let query = select_runs!("WHERE id = $2 AND ($3::text IS NULL OR key_id = $3)").bind(WHOLE).bind(id).bind(key);
@@ -76,6 +82,11 @@ pub(crate) async fn wake(tx: &mut Tx, id: &str) -> Result<bool> {
          WHERE id = $1 RETURNING status = 'queued'",
     );
     Ok(update.bind(id).fetch_optional(&mut **tx).await?.unwrap_or(false))
+}
+
+pub(super) async fn wakes(tx: &mut Tx, id: &str) -> Result<i32> {
+    let wakes = sqlx::query_scalar("SELECT wakes FROM runs WHERE id = $1").bind(id);
+    wakes.fetch_optional(&mut **tx).await?.ok_or_else(|| Error::not_found("run", id))
 }
 
 pub(super) async fn entries(tx: &mut Tx, id: &str) -> Result<Vec<Entry>> {
@@ -107,6 +118,21 @@ pub(super) async fn append(tx: &mut Tx, id: &str, events: &[(Frame, String)]) ->
     Ok(())
 }
 
+/// Each run has rows of its own, so that runs never wait for each other's commits.
+pub(super) async fn add_usage(tx: &mut Tx, id: &str, model: &str, usage: Usage) -> Result<()> {
+    let upsert = sqlx::query(
+        "INSERT INTO token_usage AS old
+         SELECT tenant_id, (now() AT TIME ZONE 'UTC')::date, id, end_user, $2, $3, $4, $5 FROM runs WHERE id = $1
+         ON CONFLICT (tenant_id, day, run_id) DO UPDATE SET input_tokens = old.input_tokens + $3,
+             output_tokens = old.output_tokens + $4, cached_input_tokens = old.cached_input_tokens + $5",
+    );
+    // A provider's count is a stranger's number, and must not overflow the sum.
+    let counts =
+        [usage.input_tokens, usage.output_tokens, usage.cached_input_tokens].map(|it| it.min(1 << 40).cast_signed());
+    counts.into_iter().fold(upsert.bind(id).bind(model), |upsert, count| upsert.bind(count)).execute(&mut **tx).await?;
+    Ok(())
+}
+
 /// Gives up the lease of a locked run, and sets the status that it is left in.
 pub(super) async fn release(tx: &mut Tx, id: &str, status: RunStatus) -> Result<()> {
     let update = sqlx::query(
@@ -118,10 +144,12 @@ pub(super) async fn release(tx: &mut Tx, id: &str, status: RunStatus) -> Result<
     Ok(())
 }
 
-/// Deletes a batch of runs that ended more than `days` ago, with their journals and calls.
+/// Deletes a batch of runs that ended more than `days` ago, and that no run continues.
 pub(crate) async fn delete_older(tx: &mut Tx, days: i32) -> Result<u64> {
     let delete = sqlx::query(
-        "DELETE FROM runs WHERE id IN (SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1) LIMIT 200)",
+        "DELETE FROM runs WHERE id IN (
+             SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1)
+             AND NOT EXISTS (SELECT FROM runs AS later WHERE later.previous_run = runs.id) LIMIT 200)",
     );
     Ok(delete.bind(days).execute(&mut **tx).await?.rows_affected())
 }

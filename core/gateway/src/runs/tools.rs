@@ -1,25 +1,26 @@
-//! Stands between a model and the tools: what it is offered, what its calls become, and what it is told of them.
+//! Stands between a model and the tools: what it is offered, and what its calls become.
 
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use toolway_llm::{Part, ToolCall, ToolResult};
+use serde_json::{Value, json};
+use toolway_llm::ToolCall;
 use toolway_mcp::{Arguments, RawJson};
 
-use super::RunRequest;
+use super::{Mode, RunRequest};
 use crate::{
     Code, Error, Gateway, Result,
     access::Caller,
-    calls::{Call, CallStatus, Intent},
-    catalog::{self, ServerError},
-    db,
+    calls::Intent,
+    catalog::{self, Gathered, ServerError, Tool},
 };
 
 /// How long a run waits for a server that it did not name. One that it named gets its whole timeout.
 const LISTING_DEADLINE: Duration = Duration::from_secs(10);
-/// What a model gets of one result.
-const MAX_TEXT_BYTES: usize = 64 * 1024;
-const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
+/// The run's own tools, which have no server.
+const SEARCH: &str = "search_tools";
+const CALL: &str = "call_tool";
+const MAX_FOUND: usize = 10;
 
 /// The tools of a run, frozen at its start.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,23 +30,77 @@ pub(super) struct Toolbox {
     targets: Vec<(String, String)>,
 }
 
+/// The tools that this caller may use in this run, as they are now.
+async fn available(gateway: &Arc<Gateway>, caller: &Caller, request: &RunRequest) -> Gathered<Tool> {
+    let deadline = if request.servers.is_some() { request.timeout() } else { LISTING_DEADLINE };
+    let mut gathered =
+        catalog::gather(request.permits(caller), deadline, |permit| gateway.clone().permitted_tools(permit)).await;
+    gathered.items.retain(|tool| request.offers(&tool.server, &tool.name));
+    gathered
+}
+
+fn describe(tool: &Tool) -> (String, Value) {
+    let description = tool.definition.field("description").or_else(|| tool.definition.field("title"));
+    (description.unwrap_or_default(), tool.definition.field("inputSchema").unwrap_or_default())
+}
+
 impl Toolbox {
     pub(super) async fn gather(
         gateway: &Arc<Gateway>,
         caller: &Caller,
         request: &RunRequest,
-    ) -> Result<(Self, Vec<ServerError>)> {
-        let deadline = if request.servers.is_some() { request.timeout() } else { LISTING_DEADLINE };
-        let gathered =
-            catalog::gather(request.permits(caller)?, deadline, |permit| gateway.permitted_tools(permit)).await;
-        let mut toolbox = Self::default();
-        for tool in gathered.items.into_iter().filter(|tool| request.offers(&tool.server, &tool.name)) {
-            let description = tool.definition.field("description").or_else(|| tool.definition.field("title"));
-            let schema = tool.definition.field("inputSchema").unwrap_or_default();
-            toolbox.specs.push(toolway_llm::Tool::new(tool.alias, description.unwrap_or_default(), schema));
-            toolbox.targets.push((tool.server, tool.name));
+    ) -> (Self, Vec<ServerError>) {
+        let (Gathered { items, errors }, mut toolbox) = (available(gateway, caller, request).await, Self::default());
+        if request.tool_search == Some(true) {
+            toolbox.add_own(request, &items);
+            return (toolbox, errors);
         }
-        Ok((toolbox, gathered.errors))
+        for tool in items {
+            toolbox.add(request, &tool.server, &tool.name, &tool.alias, describe(&tool));
+        }
+        (toolbox, errors)
+    }
+
+    fn add(
+        &mut self,
+        request: &RunRequest,
+        server: &str,
+        tool: &str,
+        alias: &str,
+        (description, schema): (String, Value),
+    ) {
+        // No server can be named `_`.
+        let owner = if server.is_empty() { "_" } else { server };
+        let name = if request.mode == Some(Mode::Text) { format!("{owner}.{tool}") } else { alias.to_owned() };
+        self.specs.push(toolway_llm::Tool::new(name, description, schema));
+        self.targets.push((server.to_owned(), tool.to_owned()));
+    }
+
+    fn add_own(&mut self, request: &RunRequest, tools: &[Tool]) {
+        let mut servers: Vec<_> = tools.iter().map(|tool| tool.server.as_str()).collect();
+        servers.dedup();
+        servers.truncate(50);
+        let about = format!("Finds tools by keywords, among {} on these servers: {}.", tools.len(), servers.join(", "));
+        let schema = json!({"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]});
+        self.add(request, "", SEARCH, SEARCH, (about, schema));
+        let about = format!("Calls a tool that {SEARCH} has found, with arguments that fit its input_schema.");
+        let properties =
+            json!({"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": true}});
+        self.add(
+            request,
+            "",
+            CALL,
+            CALL,
+            (about, json!({"type": "object", "properties": properties, "required": ["name"]})),
+        );
+    }
+
+    /// The same tools, without those that the caller may not use.
+    pub(super) fn restricted_to(&self, caller: &Caller) -> Self {
+        let pairs = self.specs.iter().cloned().zip(self.targets.iter().cloned());
+        let (specs, targets) =
+            pairs.filter(|(_, (server, tool))| server.is_empty() || caller.may_call(server, tool)).unzip();
+        Self { specs, targets }
     }
 
     /// A model can call only what it was offered, and only while its caller still may.
@@ -57,95 +112,63 @@ impl Toolbox {
         call: &ToolCall,
     ) -> Intent {
         let arguments = Arguments::parse(call.arguments.clone());
-        let Some((server, tool)) =
-            self.specs.iter().position(|spec| spec.name == call.name).map(|at| &self.targets[at])
+        let shown = arguments.as_ref().ok().map(|arguments| arguments.as_json().clone());
+        let settled = |server: &str, tool: &str, outcome| Intent::settled(caller, server, tool, shown.clone(), outcome);
+        let Some((server, tool)) = self.specs.iter().position(|it| it.name == call.name).map(|at| &self.targets[at])
         else {
-            let arguments = arguments.ok().map(|arguments| arguments.as_json().clone());
-            return Intent::refused(caller, "", &call.name, arguments, Error::not_found("tool", &call.name));
+            let unreadable = || invalid(r#"the call is not JSON of the form {"server": …, "tool": …, "args": {…}}"#);
+            return settled(
+                "",
+                &call.name,
+                Err(if call.name.is_empty() { unreadable() } else { Error::not_found("tool", &call.name) }),
+            );
         };
-        let mut intent = match arguments {
-            Ok(arguments) => Intent::checked(gateway, caller, server, tool, arguments).await,
-            Err(error) => {
-                let error = Error::new(Code::InvalidArguments, format!("the arguments are not a JSON object: {error}"));
-                Intent::refused(caller, server, tool, None, error)
+        let target = match (arguments.map_err(not_an_object), server.is_empty()) {
+            (Ok(arguments), true) if tool == SEARCH => {
+                return settled("", tool, search(gateway, caller, request, arguments.as_json()).await);
             }
+            (Ok(arguments), true) => unwrap_call(caller, request, arguments.as_json()),
+            (arguments, _) => arguments.map(|arguments| (server.clone(), tool.clone(), arguments)),
         };
-        if request.needs_approval(server, tool) {
+        let (server, tool, arguments) = match target {
+            Ok(target) => target,
+            Err(error) => return settled(server, tool, Err(error)),
+        };
+        let mut intent = Intent::checked(gateway, caller, &server, &tool, arguments).await;
+        if request.needs_approval(&server, &tool) {
             intent.require_approval();
         }
         intent
     }
 }
 
-/// What the model is told of a call that has ended.
-pub(super) fn result_for_model(models_id: String, call: &Call) -> ToolResult {
-    let parts = match (&call.result, &call.error) {
-        (Some(result), _) => parts_of(result),
-        (None, Some(error)) if !error.errors.is_empty() => {
-            vec![Part::Text(format!("Error (invalid_arguments): {}", db::json(&error.errors)))]
-        }
-        (None, error) => {
-            error.iter().map(|it| Part::Text(format!("Error ({}): {}", db::word(it.code), it.detail))).collect()
-        }
+fn invalid(detail: &str) -> Error {
+    Error::new(Code::InvalidArguments, detail)
+}
+
+fn not_an_object(error: serde_json::Error) -> Error {
+    invalid(&format!("the arguments are not a JSON object: {error}"))
+}
+
+async fn search(gateway: &Arc<Gateway>, caller: &Caller, request: &RunRequest, arguments: &RawJson) -> Result<RawJson> {
+    let query: String = arguments.field("query").ok_or_else(|| invalid("give a `query` of keywords"))?;
+    let found = catalog::rank(available(gateway, caller, request).await.items, &query).await?;
+    let show = |tool: &Tool| {
+        let (description, schema) = describe(tool);
+        json!({"name": format!("{}.{}", tool.server, tool.name), "description": description, "input_schema": schema})
     };
-    ToolResult::new(models_id, excerpt(parts), call.status != CallStatus::Succeeded)
+    let text = json!({"tools": found.iter().take(MAX_FOUND).map(show).collect::<Value>()}).to_string();
+    Ok(RawJson::of(&json!({"content": [{"type": "text", "text": text}]})))
 }
 
-fn parts_of(result: &RawJson) -> Vec<Part> {
-    let blocks = result.get("content").map(|content| content.items()).unwrap_or_default();
-    let mut parts: Vec<_> = blocks.iter().map(part_of).collect();
-    // Where there is text, it is meant to say the same as the structured content.
-    if !blocks.iter().any(|block| block.field::<String>("text").is_some_and(|text| !text.is_empty())) {
-        parts.extend(result.get("structuredContent").map(|data| Part::Text(data.to_string())));
-    }
-    if parts.is_empty() {
-        parts.push(Part::Text(result.to_string()));
-    }
-    parts
-}
-
-/// An MCP content block. One of an unknown type is shown as its JSON.
-pub(super) fn part_of(block: &RawJson) -> Part {
-    let inner = block.get("resource");
-    let source = inner.as_ref().unwrap_or(block);
-    let media_type: String = source.field("mimeType").unwrap_or_default();
-    match (source.field("text"), source.field("data").or_else(|| source.field("blob"))) {
-        (Some(text), _) if inner.is_some() || block.field::<String>("type").is_some_and(|it| it == "text") => {
-            Part::Text(text)
-        }
-        (_, Some(data)) if media_type.starts_with("image/") => Part::Image { media_type, data },
-        (_, Some(_)) if !media_type.is_empty() => {
-            Part::Text(format!("[{media_type} data, which cannot be shown here]"))
-        }
-        _ => Part::Text(block.to_string()),
-    }
-}
-
-/// Keeps what fits, and says what it has left out.
-fn excerpt(parts: Vec<Part>) -> Vec<Part> {
-    let (mut text_room, mut image_room, mut left_out, mut kept) = (MAX_TEXT_BYTES, MAX_IMAGE_BYTES, 0, Vec::new());
-    for mut part in parts {
-        match &mut part {
-            Part::Text(text) => {
-                let end = text.floor_char_boundary(text_room);
-                (left_out, text_room) = (left_out + text.len() - end, text_room - end);
-                text.truncate(end);
-                text.shrink_to_fit();
-                if text.is_empty() && left_out > 0 {
-                    continue;
-                }
-            }
-            Part::Image { data, .. } if data.len() <= image_room => image_room -= data.len(),
-            Part::Image { data, .. } => {
-                left_out += data.len();
-                continue;
-            }
-            _ => {}
-        }
-        kept.push(part);
-    }
-    kept.extend(
-        (left_out > 0).then(|| Part::Text(format!("[truncated: {left_out} more bytes of this result are left out]"))),
-    );
-    kept
+/// The server, tool and arguments inside a call of `call_tool`.
+fn unwrap_call(caller: &Caller, request: &RunRequest, call: &RawJson) -> Result<(String, String, Arguments)> {
+    let name: String = call.field("name").ok_or_else(|| invalid("give the tool's `name`"))?;
+    let is_offered = |(server, tool): &(&str, &str)| {
+        request.offers(server, tool) && request.permits(caller).iter().any(|permit| *permit.server().name == **server)
+    };
+    let (server, tool) = name.split_once('.').filter(is_offered).ok_or_else(|| Error::not_found("tool", &name))?;
+    // Some models write an object that has no declared properties as a string.
+    let text = call.field("arguments").or_else(|| call.get("arguments").map(|it| it.to_string())).unwrap_or_default();
+    Ok((server.to_owned(), tool.to_owned(), Arguments::parse(text).map_err(not_an_object)?))
 }

@@ -10,7 +10,7 @@ use sqlx::Row;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    RunEvent, RunStatus,
+    RunEvent, RunStatus, Usage,
     journal::{Entry, Journal},
     store,
 };
@@ -38,6 +38,8 @@ pub(super) struct Writer {
     pub(super) journal: Journal,
     events: Vec<(Frame, String)>,
     intents: Vec<Intent>,
+    /// The model, and what its turn has cost.
+    tokens: Option<(String, Usage)>,
     /// The time that earlier workers have spent on the run, and when this one began.
     spent_before: Duration,
     since: Instant,
@@ -45,7 +47,16 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn new(gateway: Arc<Gateway>, claim: Claim, journal: Journal, spent_before: Duration) -> Self {
-        Self { gateway, claim, journal, events: Vec::new(), intents: Vec::new(), spent_before, since: Instant::now() }
+        Self {
+            gateway,
+            claim,
+            journal,
+            events: Vec::new(),
+            intents: Vec::new(),
+            tokens: None,
+            spent_before,
+            since: Instant::now(),
+        }
     }
 
     pub(super) fn spent(&self) -> Duration {
@@ -55,6 +66,10 @@ impl Writer {
     pub(super) fn record(&mut self, entry: Entry, event: &RunEvent) {
         self.events.push((Frame { id: Some(self.journal.length + 1), ..Frame::of(event) }, db::json(&entry)));
         self.journal.apply(entry);
+    }
+
+    pub(super) fn count_tokens(&mut self, model: &str, usage: Usage) {
+        self.tokens = Some((model.to_owned(), usage));
     }
 
     pub(super) fn start_call(&mut self, mut intent: Intent) {
@@ -80,6 +95,7 @@ impl Writer {
         };
         self.events.drain(..).for_each(|(frame, _)| self.gateway.runs.report_stored(&self.claim.id, frame));
         self.intents.drain(..).for_each(|intent| intent.launch(&self.gateway));
+        self.tokens = None;
         Ok(is_ours)
     }
 
@@ -98,6 +114,9 @@ impl Writer {
                 intent.insert(&self.gateway, &mut tx).await?;
             }
             store::append(&mut tx, &id, &self.events).await?;
+            if let Some((model, usage)) = &self.tokens {
+                store::add_usage(&mut tx, &id, model, *usage).await?;
+            }
         }
         let status = match then {
             Then::Park(wakes) if row.try_get::<i32, _>("wakes")? == wakes => RunStatus::RequiresAction,

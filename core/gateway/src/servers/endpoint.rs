@@ -65,6 +65,7 @@ fn options(server: &Server, config: &Config) -> Result<Options> {
     let mut options = Options::default();
     options.revision = server.revision_to_offer()?;
     options.features = server.client_features.iter().map(feature).collect();
+    options.roots.clone_from(&server.roots);
     options.timeout = server.timeout();
     options.connect_timeout = options.connect_timeout.max(server.timeout());
     options.max_result_bytes = config.max_result_bytes;

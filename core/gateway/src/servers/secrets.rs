@@ -8,6 +8,9 @@ use crate::{Result, document};
 
 /// A shorter value, such as `true`, is more likely a setting, and hiding it would garble the text around it.
 const MIN_SCRUBBED_LENGTH: usize = 6;
+/// How far into a secret a cut is looked for.
+const MAX_CUT_LENGTH: usize = 2048;
+const REDACTED: &str = "[redacted]";
 
 impl Server {
     fn parsed_url(&self) -> Option<Url> {
@@ -99,7 +102,19 @@ impl Server {
         let pieces = wholes.flat_map(|whole| [whole.trim(), whole.trim().rsplit(' ').next().unwrap_or_default()]);
         pieces.filter(|piece| piece.len() >= MIN_SCRUBBED_LENGTH).fold(text.to_owned(), |text, piece| {
             let in_json = Value::from(piece).to_string();
-            text.replace(&in_json[1..in_json.len() - 1], "[redacted]").replace(piece, "[redacted]")
+            let text = text.replace(&in_json[1..in_json.len() - 1], REDACTED).replace(piece, REDACTED);
+            // An excerpt may have been cut in the middle of it, at either end.
+            let cuts = piece
+                .char_indices()
+                .take(MAX_CUT_LENGTH)
+                .map(|(at, _)| piece.split_at(at))
+                .filter(|_| text.contains('…'));
+            let (heads, tails): (Vec<_>, Vec<_>) = cuts.unzip();
+            let parts =
+                heads.iter().rev().map(|head| format!("{head}…")).chain(tails.iter().map(|tail| format!("…{tail}")));
+            parts
+                .filter(|part| part.len() >= MIN_SCRUBBED_LENGTH)
+                .fold(text.clone(), |text, part| text.replace(&part, REDACTED))
         })
     }
 }

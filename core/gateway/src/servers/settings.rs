@@ -85,6 +85,9 @@ pub struct Server {
     pub protocol_version: Option<String>,
     /// What the server may ask of callers. Nothing else is advertised to it.
     pub client_features: Vec<ClientFeature>,
+    /// The `file://` URIs of the folders that the server is to work in. They answer its `roots/list`, with no action.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roots: Option<Vec<String>>,
     /// Anything of yours, up to 16 KiB.
     pub metadata: Metadata,
     /// The secrets that are stored, such as `auth.token`.
@@ -260,6 +263,9 @@ impl Server {
         if let Some(builtin) = self.builtin.as_ref().filter(|name| !config.builtins.contains_key(*name)) {
             let known = config.builtins.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             return Err(Error::invalid(format!("there is no built-in server `{builtin}`; there are: {known}")));
+        }
+        if self.roots.iter().flatten().any(|root| !root.starts_with("file://")) {
+            return Err(Error::invalid("each of `roots` must be a file:// URI"));
         }
         self.client_features.sort();
         self.client_features.dedup();

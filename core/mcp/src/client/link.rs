@@ -73,7 +73,7 @@ impl Link {
         let (outbox, mut posted) = mpsc::channel(OUTBOX_CAPACITY);
         let router = Arc::new(Router::new(options.clone(), outbox));
         let tasks = ("extensions", RawJson::of(&json!({"io.modelcontextprotocol/tasks": {}})));
-        let capabilities = options.features.iter().map(|feature| feature.capability()).chain([tasks]).collect();
+        let capabilities = options.capabilities().chain([tasks]).collect();
         let introduction = [
             ("io.modelcontextprotocol/protocolVersion", RawJson::of(Revision::MODERN.as_str())),
             ("io.modelcontextprotocol/clientInfo", client_info()),

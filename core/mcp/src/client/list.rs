@@ -7,6 +7,7 @@ use crate::{Client, Error, ErrorKind, RawJson, RpcError, Transport, transport::m
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
+const EMPTY: &str = r#""""#;
 
 /// A list that a server keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -89,6 +90,7 @@ impl Client {
         if !is_declared && !self.info().capabilities.members().is_empty() {
             return Ok(listing);
         }
+        let is_end = |cursor: &str| cursor == "null" || (cursor == EMPTY && !self.is_modern());
         let max_bytes = self.0.link.router.options.max_result_bytes;
         let (mut draft, mut cursors, mut bytes) = (Draft::new(method, []), HashSet::new(), 0);
         loop {
@@ -99,7 +101,13 @@ impl Client {
             bytes += page.as_bytes().len();
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
-            listing.items.extend(part(member).map(RawJson::items).unwrap_or_default());
+            let items = part(member).map(RawJson::items).unwrap_or_default();
+            // In the modern revision an empty cursor is a cursor, but some servers mean the end by it and start over.
+            if draft.params.iter().any(|(_, cursor)| cursor.as_str() == EMPTY) && items.first() == listing.items.first()
+            {
+                return Ok(listing);
+            }
+            listing.items.extend(items);
             let ttl = part("ttlMs").and_then(|ttl| ttl.read::<f64>().ok()).map(|ms| Duration::from_millis(ms as u64));
             listing.ttl = listing.ttl.into_iter().chain(ttl).min();
             if bytes > max_bytes {
@@ -108,13 +116,11 @@ impl Client {
             if listing.items.len() > MAX_ITEMS || cursors.len() >= MAX_PAGES {
                 return Err(Error::protocol(format!("{method} has more than {MAX_ITEMS} items or {MAX_PAGES} pages")));
             }
-            let Some(cursor) = part("nextCursor").filter(|cursor| cursor.as_str() != "null") else {
+            let Some(cursor) = part("nextCursor").filter(|cursor| !is_end(cursor.as_str())) else {
                 return Ok(listing);
             };
             if cursors.insert(cursor.to_string()) {
                 draft.params = vec![("cursor", cursor.clone())];
-            } else if cursor.as_str() == r#""""# {
-                return Ok(listing);
             } else {
                 return Err(Error::protocol(format!("{method} repeats a cursor, so its pages never end")));
             }

@@ -166,7 +166,7 @@ async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
     let options = &link.router.options;
     let params = [
         ("protocolVersion", RawJson::of(offer.as_str())),
-        ("capabilities", options.features.iter().map(|feature| feature.capability()).collect()),
+        ("capabilities", options.capabilities().collect()),
         ("clientInfo", client_info()),
     ];
     let result =

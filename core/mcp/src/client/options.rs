@@ -3,7 +3,9 @@ use std::{io, process::Command, sync::Arc, time::Duration};
 use http::HeaderMap;
 use url::Url;
 
-use crate::{Dialect, Feature, Handler, Notice, Revision, StderrTail, server::SharedHandler, transport::Remote};
+use crate::{
+    Dialect, Feature, Handler, Notice, RawJson, Revision, StderrTail, server::SharedHandler, transport::Remote,
+};
 
 /// A way to carry messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,14 +84,15 @@ pub struct Options {
     pub last_dialect: Option<Dialect>,
     /// What the server may ask of us. Nothing else is advertised.
     pub features: Vec<Feature>,
+    /// URIs that answer every `roots/list`. Many servers ask only once, before there is a request to put it to.
+    pub roots: Option<Vec<String>>,
     /// The time for connecting and negotiating. One minute by default, since `npx` may have to download the server.
     pub connect_timeout: Duration,
     /// The time for a request, restarted by progress, up to one hour in all. One minute by default.
     pub timeout: Duration,
     /// The longest result. 32 MiB by default.
     pub max_result_bytes: usize,
-    /// Whether several users share the connection. A message that names no request is then given to none of them,
-    /// unless it is a question that only one request can have caused.
+    /// Whether several users share the connection. A message that names no request is then given to none of them.
     pub shared: bool,
     /// Gets log lines, and the notifications that belong to no request. It runs on the connection's reader, so it
     /// must not block.
@@ -104,6 +107,7 @@ impl Default for Options {
             revision: None,
             last_dialect: None,
             features: Vec::new(),
+            roots: None,
             connect_timeout: Duration::from_secs(60),
             timeout: Duration::from_secs(60),
             max_result_bytes: 32 * 1024 * 1024,
@@ -115,6 +119,11 @@ impl Default for Options {
 }
 
 impl Options {
+    pub(crate) fn capabilities(&self) -> impl Iterator<Item = (&'static str, RawJson)> {
+        let is_on = |it: &Feature| self.features.contains(it) || (*it == Feature::Roots && self.roots.is_some());
+        [Feature::Elicitation, Feature::Sampling, Feature::Roots].into_iter().filter(is_on).map(Feature::capability)
+    }
+
     /// The longest message: a result with room for its envelope.
     pub(crate) fn max_message_bytes(&self) -> usize {
         self.max_result_bytes.saturating_add(64 * 1024)

@@ -113,7 +113,7 @@ impl Task {
                     break self.send("tasks/result", None, call).await;
                 }
                 ("completed", Some(result), _) => break Ok(result),
-                ("failed", _, Some(error)) => break Err(Error::from(RpcError(error)).or_dispatched(true)),
+                ("failed", _, Some(error)) => break Err(RpcError(error).into()),
                 ("completed" | "failed", ..) if !is_first => {
                     break Err(Error::protocol("the task ended without result"));
                 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
     task::AbortHandle,
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Purpose};
 use crate::{
-    Error, ErrorKind, Notice, Options, RawJson, RpcError,
+    Error, ErrorKind, Feature, Notice, Options, RawJson, RpcError,
     message::{self, Message},
 };
 
@@ -42,8 +43,6 @@ struct State {
     pending: HashMap<u64, Pending>,
     /// The server's open requests, by their id.
     questions: HashMap<String, AbortHandle>,
-    /// Whether the server may still be working on a request that its caller has left.
-    has_abandoned: bool,
     cause_of_close: Option<ErrorKind>,
 }
 
@@ -107,9 +106,7 @@ impl Router {
         let mut state = self.state();
         let pending = state.pending.remove(&id);
         self.end_if_retired(&mut state);
-        let Some(pending) = pending else { return false };
-        state.has_abandoned |= pending.sent && pending.call.purpose == Purpose::Work;
-        pending.sent
+        pending.is_some_and(|pending| pending.sent)
     }
 
     pub(crate) fn call(&self, id: u64) -> Option<Arc<Call>> {
@@ -175,15 +172,24 @@ impl Router {
         candidates.next().filter(|_| candidates.next().is_none()).map(|(id, _)| *id)
     }
 
+    /// The request behind a message that names none. Where users share the connection, even the only one in flight
+    /// will not do: the message may follow from another user's request that has ended.
+    fn source(&self, origin: Option<u64>) -> Option<u64> {
+        origin.or_else(|| self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !self.options.shared))
+    }
+
     /// Takes bytes from the server, which came in answer to the request `origin` or on a shared channel.
     /// `false` means that they are not JSON-RPC.
     pub(crate) fn receive(self: &Arc<Self>, bytes: &Bytes, origin: Option<u64>) -> bool {
-        let Some(messages) = Message::parse(bytes) else { return false };
+        let Some(messages) = Message::parse(bytes, origin.is_none()) else { return false };
         for message in messages {
             match message {
                 Message::Reply { id, outcome } => {
                     let refused_probe = || self.only_pending(|call| call.purpose == Purpose::Probe);
-                    let unnamed = || origin.or_else(refused_probe).filter(|_| outcome.is_err());
+                    // A server that could not read a request cannot name it.
+                    let is_unread = outcome.as_ref().is_err_and(|error| matches!(error.code(), -32700 | -32600));
+                    let source = || if is_unread { self.source(origin) } else { origin };
+                    let unnamed = || source().or_else(refused_probe).filter(|_| outcome.is_err());
                     if let Some(id) = id.or_else(unnamed) {
                         self.complete(id, outcome.map_err(Error::from));
                     }
@@ -214,9 +220,7 @@ impl Router {
                 let Some(call) = origin.or(named).and_then(|id| self.call(id)) else { return };
                 Some(call)
             }
-            "notifications/message" => origin
-                .or_else(|| self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !self.options.shared))
-                .and_then(|id| self.call(id)),
+            "notifications/message" => self.source(origin).and_then(|id| self.call(id)),
             _ => None,
         };
         let notice = Notice { method, params };
@@ -254,9 +258,7 @@ impl Router {
         if method == "ping" {
             return self.post(message::reply(&id, &Ok(RawJson::empty_object())));
         }
-        let may_be_anothers = self.options.shared && self.state().has_abandoned;
-        let guess = || self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !may_be_anothers);
-        let call = origin.or_else(guess).and_then(|id| self.call(id));
+        let call = self.source(origin).and_then(|id| self.call(id));
 
         let mut state = self.state();
         if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
@@ -278,6 +280,9 @@ impl Router {
         params: RawJson,
         call: Option<Arc<Call>>,
     ) -> Result<RawJson, RpcError> {
+        if let Some(roots) = self.options.roots.as_ref().filter(|_| method == Feature::Roots.method()) {
+            return Ok(RawJson::of(&json!({"roots": roots.iter().map(|uri| json!({"uri": uri})).collect::<Vec<_>>()})));
+        }
         let offered = self.options.features.iter().find(|feature| feature.method() == method);
         let feature = *offered.ok_or_else(|| RpcError::method_not_found(method))?;
         let answer = match call.filter(|_| params.as_bytes().len() <= MAX_QUESTION_BYTES) {

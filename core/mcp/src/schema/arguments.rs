@@ -1,19 +1,20 @@
-use std::{fmt, sync::Arc};
+use std::borrow::Cow;
 
 use bytes::Bytes;
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, MapAccess, SeqAccess, Visitor},
-};
-use serde_json::{Map, Value};
+use serde::de::Error;
+use serde_json::Value;
 
-use crate::RawJson;
+use crate::{RawJson, error::excerpt};
+
+const MAX_DEPTH: usize = 127;
+/// A parsed value takes up to 40 times its text.
+const MAX_PARSED_VALUES: usize = 200_000;
 
 /// A tool's arguments: a JSON object that can be read in only one way. What is sent is the text as it was written.
 #[derive(Clone, Debug)]
 pub struct Arguments {
     raw: RawJson,
-    value: Arc<Value>,
+    values: usize,
 }
 
 impl Arguments {
@@ -24,15 +25,11 @@ impl Arguments {
     /// each read another value.
     pub fn parse(text: impl Into<Bytes>) -> serde_json::Result<Self> {
         let text = text.into();
-        let text = match text.trim_ascii() {
-            [] => RawJson::empty_object().as_bytes().clone(),
-            _ => text,
-        };
-        let Unambiguous(value) = serde_json::from_slice(&text)?;
-        if !value.is_object() {
-            return Err(de::Error::custom("the arguments must be a JSON object"));
+        let raw = if text.trim_ascii().is_empty() { RawJson::empty_object() } else { RawJson::parse(text)? };
+        if !raw.is_object() {
+            return Err(Error::custom("the arguments must be a JSON object"));
         }
-        Ok(Self { raw: RawJson::trusted(text.slice_ref(text.trim_ascii())), value: Arc::new(value) })
+        Ok(Self { values: survey(raw.as_str()).map_err(Error::custom)?, raw })
     }
 
     /// The text.
@@ -40,68 +37,68 @@ impl Arguments {
         &self.raw
     }
 
-    pub(crate) fn value(&self) -> &Value {
-        &self.value
+    /// `None` if there are too many values, or one that only the text can hold, such as `1e400` or half an emoji.
+    pub(crate) fn to_value(&self) -> Option<Value> {
+        (self.values <= MAX_PARSED_VALUES).then(|| self.raw.read().ok())?
     }
 }
 
-struct Unambiguous(Value);
-
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Builder).map(Self)
-    }
-}
-
-struct Builder;
-
-impl<'de> Visitor<'de> for Builder {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(Unambiguous(item)) = sequence.next_element()? {
-            items.push(item);
-        }
-        Ok(items.into())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let mut object = Map::new();
-        while let Some(key) = map.next_key::<String>()? {
-            if object.contains_key(&key) {
-                return Err(de::Error::custom(format!("duplicate key `{}`", crate::error::excerpt(&key))));
+/// Checks the keys and the depth of valid JSON without building it, and counts its values, roughly.
+fn survey(json: &str) -> Result<usize, String> {
+    // The keys of all open objects, and where each open object's or array's own begin.
+    let (mut keys, mut open) = (Vec::<Cow<str>>::new(), Vec::new());
+    let (bytes, mut at, mut values, mut last_string) = (json.as_bytes(), 0, 0, "");
+    while let Some(byte) = bytes.get(at) {
+        match byte {
+            b'"' => {
+                let start = at;
+                at = end_of_string(bytes, at + 1);
+                last_string = &json[start..=at];
             }
-            object.insert(key, map.next_value::<Unambiguous>()?.0);
+            b':' => {
+                let unescaped = last_string.contains('\\').then(|| serde_json::from_str(last_string).ok()).flatten();
+                keys.push(unescaped.map_or(Cow::Borrowed(&last_string[1..last_string.len() - 1]), Cow::Owned));
+            }
+            b'{' | b'[' if open.len() == MAX_DEPTH => {
+                return Err(format!("the arguments nest more than {MAX_DEPTH} deep"));
+            }
+            b'{' | b'[' => open.push(keys.len()),
+            b'}' | b']' => {
+                let start = open.pop().unwrap_or_default();
+                keys[start..].sort_unstable();
+                if let Some(pair) = keys[start..].windows(2).find(|pair| pair[0] == pair[1]) {
+                    return Err(format!("duplicate key `{}`", excerpt(&pair[0])));
+                }
+                keys.truncate(start);
+                values += 1;
+            }
+            b',' => values += 1,
+            _ => {}
         }
-        Ok(object.into())
+        at += 1;
+    }
+    Ok(values)
+}
+
+fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
+    loop {
+        at += memchr::memchr2(b'"', b'\\', &bytes[at..]).expect("a string in valid JSON ends");
+        if bytes[at] == b'"' {
+            return at;
+        }
+        at += 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Arguments;
+
+    #[test]
+    fn a_repeated_key_is_found_in_any_spelling_and_only_within_its_object() {
+        for repeated in [r#"{"a":1,"b":{},"a":2}"#, r#"{"x":[{"a":1,"\u0061":2}]}"#, r#"{"\\":1,"\\" :2}"#] {
+            assert!(Arguments::parse(repeated).unwrap_err().to_string().contains("duplicate key"), "{repeated}");
+        }
+        Arguments::parse(r#"{"a":{"a":[{"a":1},{"a":"\":{a:"}]},"b":"a","\ud83d":1e400}"#).unwrap();
     }
 }

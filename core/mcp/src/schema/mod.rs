@@ -16,6 +16,7 @@ const MAX_VIOLATIONS: usize = 20;
 const MAX_BACKTRACKS: usize = 100_000;
 /// Validation starts on the caller's thread, and moves to a blocking one if it takes longer than this.
 const INLINE_TIME: Duration = Duration::from_millis(2);
+const INLINE_BYTES: usize = 64 * 1024;
 const MAX_TIME: Duration = Duration::from_secs(1);
 
 /// A compiled JSON Schema. It never fetches a reference, and takes at most a second to compile or to validate.
@@ -47,9 +48,11 @@ impl Schema {
         compiled.unwrap_or_else(|| Err("it is too complex".into())).map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
     }
 
-    /// The first 20 violations. There are none if validation runs out of time: the server has the last word anyway.
+    /// The first 20 violations. There are none if the arguments cannot be checked in bounded time and memory: the server
+    /// has the last word anyway.
     pub async fn violations(&self, arguments: &Arguments) -> Vec<Violation> {
-        if let Some(violations) = self.check(arguments, INLINE_TIME) {
+        let is_short = arguments.as_json().as_bytes().len() <= INLINE_BYTES;
+        if let Some(violations) = is_short.then(|| self.check(arguments, INLINE_TIME)).flatten() {
             return violations;
         }
         let (schema, arguments) = (self.clone(), arguments.clone());
@@ -57,11 +60,12 @@ impl Schema {
     }
 
     fn check(&self, arguments: &Arguments, time: Duration) -> Option<Vec<Violation>> {
+        let Some(value) = arguments.to_value() else { return Some(Vec::new()) };
         budget::within(time, || {
-            if self.0.is_valid(arguments.value()) {
+            if self.0.is_valid(&value) {
                 return Vec::new();
             }
-            self.0.iter_errors(arguments.value()).filter_map(violation).take(MAX_VIOLATIONS).collect()
+            self.0.iter_errors(&value).filter_map(violation).take(MAX_VIOLATIONS).collect()
         })
     }
 }

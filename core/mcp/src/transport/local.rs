@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Peer, client::router::Router, message::Message, se
 
 pub(crate) async fn send(handler: &SharedHandler, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
     let Some(id) = message.id.filter(|id| router.mark_sent(*id)) else { return Ok(()) };
-    let parsed = Message::parse(message.body.as_bytes()).and_then(|mut messages| messages.pop());
+    let parsed = Message::parse(message.body.as_bytes(), true).and_then(|mut messages| messages.pop());
     let Some(Message::Request { method, params, .. }) = parsed else { return Ok(()) };
     let progress_token = params.get("_meta").and_then(|meta| meta.get("progressToken"));
     let peer = Peer { router: Arc::downgrade(router), request: id, progress_token };

@@ -88,9 +88,16 @@ impl Mirrors {
     }
 
     pub(crate) fn headers(&self, arguments: &Arguments) -> HeaderMap {
+        let is_scalar = |value: &RawJson| !value.as_str().starts_with(['{', '[']);
         let header = |(name, path): &(HeaderName, Vec<String>)| {
-            let value = match path.iter().try_fold(arguments.value(), |value, key| value.get(key))? {
-                Value::String(text) => encode(text),
+            let value = match path
+                .iter()
+                .try_fold(arguments.as_json().clone(), |value, key| value.get(key))
+                .filter(is_scalar)?
+                .read()
+                .ok()?
+            {
+                Value::String(text) => encode(&text),
                 Value::Bool(flag) => encode(&flag.to_string()),
                 Value::Number(number) => encode(number.to_string().trim_end_matches(".0")),
                 _ => return None,

@@ -15,6 +15,7 @@ use tokio::{
 
 /// How long each of closing stdin, TERM and KILL gets to work.
 const GRACE: Duration = Duration::from_secs(1);
+const MAX_WATCH_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Process {
     child: Child,
@@ -39,6 +40,24 @@ impl Process {
         self.child.wait().await
     }
 
+    /// Resolves when the child exits. Descendants can be found only while their parents live, so it looks for them
+    /// meanwhile, often at first.
+    pub(crate) async fn watch(&mut self) {
+        let mut pause = Duration::from_millis(100);
+        while timeout(pause, self.child.wait()).await.is_err() {
+            self.note_groups();
+            pause = MAX_WATCH_PAUSE.min(pause * 2);
+        }
+    }
+
+    fn note_groups(&mut self) {
+        // The number of a group that has ended may be given to another.
+        self.groups.retain(|group| test_kill_process_group(*group).is_ok());
+        let descendants = pid_of(&self.child).map(descendants).unwrap_or_default();
+        let groups = descendants.into_iter().filter_map(|pid| getpgid(Some(pid)).ok());
+        self.groups.extend(groups.filter(|group| *group != getpgrp()));
+    }
+
     pub(crate) fn how_it_ended(&mut self) -> String {
         match self.child.try_wait() {
             Ok(Some(status)) => format!("the server's process ended ({status})"),
@@ -48,10 +67,7 @@ impl Process {
 
     /// Closes stdin, then sends TERM, then KILL, until no process is left.
     pub(crate) async fn stop(mut self, stdin: ChildStdin) {
-        // Descendants can be found only while their parents live.
-        let descendants = pid_of(&self.child).map(descendants).unwrap_or_default();
-        let groups = descendants.into_iter().filter_map(|pid| getpgid(Some(pid)).ok());
-        self.groups.extend(groups.filter(|group| *group != getpgrp()));
+        self.note_groups();
         drop(stdin);
         let _ = timeout(GRACE, self.child.wait()).await;
         for signal in [Signal::TERM, Signal::KILL] {

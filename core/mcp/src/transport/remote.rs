@@ -79,12 +79,22 @@ impl Refusal {
         }
         let is_page = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
-        let (error, is_reply) = match Message::parse(&body).and_then(|mut messages| messages.pop()) {
+        let (error, is_reply) = match Message::parse(&body, false).and_then(|mut messages| messages.pop()) {
             Some(Message::Reply { id, outcome: Err(error) }) if error.code() != 0 => (Some(error), id.is_some()),
             _ => (None, false),
         };
         let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };
         Self { status, error, is_reply, text }
+    }
+
+    /// An error that names its request may be a tool's, so there only the SDKs' own wordings count.
+    pub(crate) fn blames_session(&self) -> bool {
+        let Some(error) = self.error.as_ref().filter(|_| self.is_reply) else {
+            return self.text.to_ascii_lowercase().contains("session");
+        };
+        let message = error.message().to_ascii_lowercase();
+        let wordings = ["no valid session id", "session not found", "invalid session id", "missing session id"];
+        wordings.iter().any(|wording| message.trim_start_matches("bad request: ").starts_with(wording))
     }
 
     pub(crate) fn into_error(self) -> Error {

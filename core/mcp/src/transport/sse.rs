@@ -46,8 +46,8 @@ impl Sse {
             return Ok(());
         }
         let refusal = Refusal::read(response).await;
-        let blames_session = refusal.text.to_ascii_lowercase().contains("session") && !refusal.is_reply;
-        if refusal.status == StatusCode::NOT_FOUND || (refusal.status == StatusCode::BAD_REQUEST && blames_session) {
+        let is_unknown = refusal.status == StatusCode::NOT_FOUND && !refusal.is_reply;
+        if is_unknown || (matches!(refusal.status.as_u16(), 400 | 404) && refusal.blames_session()) {
             router.retire();
             return Err(ErrorKind::SessionLost.dispatched(false));
         }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Outgoing, process::Process};
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, RawJson,
     client::{options::MakeCommand, router::Router},
     message,
 };
@@ -35,9 +35,11 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 pub struct StderrTail(Arc<Mutex<VecDeque<u8>>>);
 
 impl StderrTail {
-    /// The bytes as text.
+    /// The bytes as text, after a `…` if earlier ones are gone.
     pub fn text(&self) -> String {
-        String::from_utf8_lossy(self.bytes().make_contiguous()).into_owned()
+        let mut bytes = self.bytes();
+        let cut = if bytes.len() == TAIL_BYTES { "…" } else { "" };
+        format!("{cut}{}", String::from_utf8_lossy(bytes.make_contiguous()))
     }
 
     pub(crate) fn clear(&self) {
@@ -79,7 +81,7 @@ impl Stdio {
             let ended_by_itself = tokio::select! {
                 () = router.closed.cancelled() => false,
                 _ = write_messages(&mut stdin, queued, &router) => true,
-                _ = process.exited() => true,
+                () = process.watch() => true,
                 _ = &mut reader => true,
             };
             if ended_by_itself {
@@ -139,9 +141,17 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
             skip_oversized(line, &mut stdout, &router).await?;
             continue;
         }
-        let line = line.into();
-        if !router.receive(&line, None) {
-            router.options.stderr.push(&line);
+        let line = Bytes::from(line);
+        if router.receive(&line, None) {
+            continue;
+        }
+        let is_ours = |_: &u64| memchr::memmem::find(&line, br#""jsonrpc""#).is_some();
+        let (head, tail) = (&line[..line.len().min(EDGE_BYTES)], &line[line.len().saturating_sub(EDGE_BYTES)..]);
+        match (message::id_of_truncated(head, tail).filter(is_ours), RawJson::parse(line.clone())) {
+            (Some(id), Err(error)) => {
+                router.complete(id, Err(Error::protocol(format!("the server's reply is not JSON: {error}"))))
+            }
+            _ => router.options.stderr.push(&line),
         }
     }
 }

@@ -84,7 +84,7 @@ impl Streamable {
         let response = self.remote.post(modern.unwrap_or_else(|| self.legacy_headers()), &body).await?;
         drop(body);
         if !response.status().is_success() {
-            return Err(Box::pin(self.refused(response, id, router)).await);
+            return Err(Box::pin(self.refused(response, id, is_legacy, router)).await);
         }
         let Some(id) = id else { return Ok(()) };
         if let Some(session) = response.headers().get(SESSION_ID).filter(|_| is_legacy && self.revision.get().is_none())
@@ -111,8 +111,17 @@ impl Streamable {
     }
 
     /// Turns a refusal into an error, and ends a connection that the server no longer knows.
-    async fn refused(&self, response: Response, id: Option<u64>, router: &Router) -> Error {
-        let refusal = Refusal::read(response).await;
+    async fn refused(&self, response: Response, id: Option<u64>, is_legacy: bool, router: &Router) -> Error {
+        let mut refusal = Refusal::read(response).await;
+        // The modern revision checks these before it acts. To a legacy server they are codes like any other.
+        let is_checked_first =
+            |it: &RpcError| matches!(it.code(), RpcError::HEADER_MISMATCH | RpcError::UNSUPPORTED_VERSION);
+        if !is_legacy
+            && refusal.status == StatusCode::BAD_REQUEST
+            && refusal.error.as_ref().is_some_and(is_checked_first)
+        {
+            refusal.is_reply = false;
+        }
         let call = id.and_then(|id| router.call(id));
         let is_negotiating = call.is_none_or(|call| matches!(call.purpose, Purpose::Probe | Purpose::Handshake));
         if is_negotiating || !self.is_forgotten(&refusal) {
@@ -123,16 +132,12 @@ impl Streamable {
     }
 
     fn is_forgotten(&self, refusal: &Refusal) -> bool {
-        let code = refusal.error.as_ref().map(RpcError::code);
-        let blames_session = refusal.text.to_ascii_lowercase().contains("session");
+        let code = refusal.error.as_ref().map(RpcError::code).filter(|_| !refusal.is_reply);
         match refusal.status {
-            StatusCode::NOT_FOUND => self.session.get().is_some() && (!refusal.is_reply || blames_session),
+            StatusCode::NOT_FOUND => self.session.get().is_some() && (!refusal.is_reply || refusal.blames_session()),
             // Without a session this is a server that has changed its era.
             StatusCode::BAD_REQUEST => {
-                let is_bad_request = matches!(code, None | Some(-32000 | -32001 | -32600));
-                code == Some(RpcError::UNSUPPORTED_VERSION)
-                    || (is_bad_request && blames_session)
-                    || (code == Some(-32000) && !refusal.is_reply)
+                refusal.blames_session() || matches!(code, Some(-32000 | RpcError::UNSUPPORTED_VERSION))
             }
             _ => false,
         }

@@ -3,6 +3,7 @@
 mod calls;
 mod catalog;
 mod memory;
+mod runs;
 mod upstream;
 
 use std::{process::ExitCode, time::Duration};
@@ -34,7 +35,7 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["calls", "memory", "catalog"].map(String::from).into();
+        parts = ["calls", "memory", "catalog", "runs"].map(String::from).into();
     }
     let mut is_met = true;
     for part in parts {
@@ -44,6 +45,7 @@ async fn main() -> ExitCode {
             "calls" => calls::measure(&database).await,
             "memory" => memory::measure(&database).await,
             "catalog" => catalog::measure(&database).await,
+            "runs" => runs::measure(&database).await,
             _ => panic!("there is no part `{part}`"),
         };
     }

@@ -4,7 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::{
-    Error, Result, Secret, document,
+    Error, Result, Secret,
+    access::Patterns,
+    document,
     servers::{Auth, AuthKind, Server, Transport, settings::Secrets},
 };
 
@@ -39,7 +41,7 @@ impl Entry {
             url: self.take(&["url", "serverUrl", "httpUrl"])?,
             command: self.take(&["command"])?,
             disabled: self.take(&["disabled"])? == Some(true) || self.take(&["enabled"])? == Some(false),
-            disabled_tools: self.take(&["disabledTools", "excludeTools"])?.unwrap_or_default(),
+            disabled_tools: self.disabled_tools()?,
             timeout_seconds: self.take(&["timeout_seconds"])?,
             ..Server::default()
         };
@@ -60,6 +62,16 @@ impl Entry {
         }
         refuse_placeholders(&server)?;
         Ok(server)
+    }
+
+    /// An allow-list becomes exceptions from `*`.
+    fn disabled_tools(&mut self) -> Result<Patterns> {
+        let excluded: Vec<String> = self.take(&["disabledTools", "excludeTools"])?.unwrap_or_default();
+        let Some(included) = self.take::<Vec<String>>(&["includeTools"])? else {
+            return excluded.try_into().map_err(Error::invalid);
+        };
+        let exceptions = included.iter().filter(|tool| !excluded.contains(tool)).map(|tool| format!("!{tool}"));
+        ["*".to_owned()].into_iter().chain(exceptions).collect::<Vec<_>>().try_into().map_err(Error::invalid)
     }
 
     fn auth(&mut self) -> Result<Option<Auth>> {

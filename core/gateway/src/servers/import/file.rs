@@ -21,15 +21,24 @@ pub(super) fn entries(file: &str) -> Result<Vec<(String, Value)>> {
     let Some(Node::Object(root)) = parsed.value else { return Err(no_servers()) };
     let tables: Vec<&Object> = PLACES.iter().flat_map(|path| objects_at(&root, path)).collect();
     if tables.is_empty() {
-        return mcp2cli(Node::Object(root).into()).map(|entry| vec![entry]).ok_or_else(no_servers);
+        return mcp2cli(value_of(&Node::Object(root))).map(|entry| vec![entry]).ok_or_else(no_servers);
     }
     let members = tables.into_iter().flat_map(|table| &table.properties);
-    let entries: Vec<_> =
-        members.map(|member| (member.name.as_str().to_owned(), member.value.clone().into())).collect();
+    let entries: Vec<_> = members.map(|member| (member.name.as_str().to_owned(), value_of(&member.value))).collect();
     if entries.len() > MAX_SERVERS {
         return Err(Error::invalid(format!("the file has more than {MAX_SERVERS} servers")));
     }
     Ok(entries)
+}
+
+/// A number that reading would change, such as the version `1.10`, is kept as the text that was written.
+fn value_of(node: &Node) -> Value {
+    match node {
+        Node::NumberLit(number) => number.value.parse::<u32>().map_or_else(|_| number.value.into(), Value::from),
+        Node::Array(array) => array.elements.iter().map(value_of).collect(),
+        Node::Object(object) => object.properties.iter().map(|it| (it.name.as_str(), value_of(&it.value))).collect(),
+        other => other.clone().into(),
+    }
 }
 
 /// All of them, since a snippet that was pasted into a file can repeat a key.

@@ -1,0 +1,123 @@
+//! OpenAI's Responses API. Nothing is stored at the provider: each request carries the whole conversation, with the
+//! model's reasoning in its encrypted form.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
+    adapter::{Adapter, OnDelta, parse, rename, set_tools, take},
+    schema,
+    transcript::settle_ids,
+};
+
+const ENCRYPTED_REASONING: &str = "reasoning.encrypted_content";
+
+#[derive(Default)]
+pub(crate) struct OpenAiResponses {
+    /// Items as `output_item.done` gives them: only there are they whole.
+    items: Vec<Value>,
+    /// The response that the last event carries.
+    response: Option<Value>,
+}
+
+impl Adapter for OpenAiResponses {
+    const PATH: &'static [&'static str] = &["responses"];
+
+    fn write(prompt: &Prompt, body: &mut Map<String, Value>) {
+        rename(body, &["max_tokens", "max_completion_tokens"], "max_output_tokens");
+        if let Some(effort) = body.shift_remove("reasoning_effort") {
+            body.entry("reasoning").or_insert(json!({"effort": effort}));
+        }
+        body.entry("store").or_insert(false.into());
+        match body.entry("include").or_insert(json!([])) {
+            Value::Array(include) if !include.contains(&ENCRYPTED_REASONING.into()) => {
+                include.push(ENCRYPTED_REASONING.into())
+            }
+            _ => {}
+        }
+        body.insert("instructions".into(), prompt.instructions.into());
+        body.insert("input".into(), prompt.messages.iter().flat_map(write_message).collect());
+        // Strict mode is the default here, and would make every optional argument required.
+        let write = |tool: &crate::Tool| {
+            let parameters = schema::adapt(&tool.schema);
+            json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": parameters, "strict": false})
+        };
+        set_tools(prompt, body, write, "none".into());
+    }
+
+    fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error> {
+        let mut event = parse(data)?;
+        let delta = event["delta"].as_str().unwrap_or_default();
+        match event["type"].as_str().unwrap_or_default() {
+            "response.output_text.delta" | "response.refusal.delta" => on_delta(Delta::Text(delta)),
+            "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
+                on_delta(Delta::Reasoning(delta))
+            }
+            "response.output_item.done" => self.items.push(take(&mut event, "/item")),
+            "response.completed" | "response.incomplete" => self.response = Some(take(&mut event, "/response")),
+            "response.failed" => return Err(Error::in_stream(&event["response"]["error"])),
+            "error" => return Err(Error::in_stream(event.get("error").unwrap_or(&event))),
+            _ => {}
+        }
+        Ok(self.response.is_some())
+    }
+
+    fn finish(self) -> Result<Turn, Error> {
+        let response = self.response.ok_or_else(Error::cut_off)?;
+        let mut items =
+            if self.items.is_empty() { response["output"].as_array().cloned().unwrap_or_default() } else { self.items };
+        // The API refuses reasoning that nothing follows, which is what a turn that was cut short ends in.
+        while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
+        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let messages = items.iter().filter(|item| item["type"] == "message");
+        let content: Vec<_> = messages.flat_map(|message| message["content"].as_array()).flatten().collect();
+        let text = content.iter().map(|part| word(&part["text"]) + &word(&part["refusal"])).collect();
+        let stop = match response["incomplete_details"]["reason"].as_str() {
+            _ if content.iter().any(|part| part["type"] == "refusal") => Stop::Refused,
+            Some("content_filter") => Stop::Refused,
+            Some(_) => Stop::Length,
+            None => Stop::Finished,
+        };
+        let mut asked: Vec<_> = items.iter_mut().filter(|item| item["type"] == "function_call").collect();
+        let call = |item: &&mut Value| ToolCall {
+            id: word(&item["call_id"]),
+            name: word(&item["name"]),
+            arguments: word(&item["arguments"]),
+        };
+        let mut calls: Vec<_> = asked.iter().map(call).collect();
+        settle_ids(&mut calls);
+        for (item, call) in asked.iter_mut().zip(&calls) {
+            (item["call_id"], item["arguments"]) = (call.id.clone().into(), call.sound_arguments().into());
+        }
+        let count = |pointer| response["usage"].pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+        let usage = Usage {
+            input_tokens: count("/input_tokens"),
+            output_tokens: count("/output_tokens"),
+            cached_input_tokens: count("/input_tokens_details/cached_tokens"),
+        };
+        Ok(Turn { text, calls, stop, usage, native: Some((Kind::OpenAiResponses, items.into())), written: None })
+    }
+}
+
+fn write_message(message: &Message) -> Vec<Value> {
+    match message {
+        Message::User(parts) => vec![json!({"role": "user", "content": write_parts(parts)})],
+        Message::Assistant(turn) => turn.native(Kind::OpenAiResponses).and_then(Value::as_array).cloned().unwrap_or_else(|| write_turn(turn)),
+        Message::Results(results) => (results.iter())
+            .map(|result| json!({"type": "function_call_output", "call_id": result.call_id, "output": write_parts(&result.parts)}))
+            .collect(),
+    }
+}
+
+fn write_turn(turn: &Turn) -> Vec<Value> {
+    let write = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.sound_arguments()});
+    let text = (!turn.text.is_empty()).then(|| json!({"role": "assistant", "content": turn.text}));
+    text.into_iter().chain(turn.calls.iter().map(write)).collect()
+}
+
+fn write_parts(parts: &[Part]) -> Value {
+    Part::text_or_blocks(parts, |part| match part.data_url() {
+        Some(url) => json!({"type": "input_image", "image_url": url, "detail": "auto"}),
+        None => json!({"type": "input_text", "text": part.text()}),
+    })
+}

@@ -1,0 +1,123 @@
+//! A run's process dies, or stalls past its lease, at each of its commits.
+//!
+//! A trigger holds the chosen commit inside Postgres, so the program needs no hook, and both sides of the boundary are
+//! reached: the commit is either lost, or goes through without its process hearing of it.
+
+use sqlx::PgConnection;
+use toolway_tests::fixture::model::{call, say};
+
+use super::*;
+
+/// A three-round run commits its start, and in each of two rounds the turn, the result and the next round, and its end.
+const COMMITS: i64 = 8;
+const TRAP: &str = "
+    CREATE SEQUENCE countdown MINVALUE -1000 MAXVALUE 1000 INCREMENT -1;
+    CREATE FUNCTION trap() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS $$ BEGIN
+        IF nextval('countdown') = 0 THEN PERFORM pg_advisory_xact_lock(7); END IF;
+        RETURN NULL;
+    END $$;
+    CREATE CONSTRAINT TRIGGER trap AFTER UPDATE OF summary, wakes ON runs INITIALLY DEFERRED
+    FOR EACH ROW EXECUTE FUNCTION trap()";
+const TRAPPED: &str = "SELECT count(*) FROM pg_locks JOIN pg_database ON database = oid
+    WHERE locktype = 'advisory' AND NOT granted AND datname = current_database()";
+const LOSE_COMMIT: &str = "SELECT pg_terminate_backend(pid, 30000) FROM pg_locks JOIN pg_database ON database = oid
+    WHERE locktype = 'advisory' AND NOT granted AND datname = current_database()";
+
+async fn three_rounds() -> (App, Fixture, Model) {
+    let model = Model::scripted([
+        call(&[("s__count", r#"{"round": 1}"#)]),
+        call(&[("s__count", r#"{"round": 2}"#)]),
+        say("Done."),
+    ])
+    .await;
+    let (app, server) = with_model(App::with(&[("TOOLWAY_LEASE_SECONDS", "1")]).await, &model).await;
+    app.database.execute(TRAP).await;
+    (app, server, model)
+}
+
+/// Starts a run, and waits until it is held in its `commit`th commit. Dropping the connection lets that go on.
+async fn trapped_at(app: &App, commit: i64) -> (Value, PgConnection) {
+    let mut holder = app.database.superuser().await;
+    sqlx::query("SELECT pg_advisory_lock(7), setval('countdown', $1)").bind(commit).execute(&mut holder).await.unwrap();
+    let run = app.post("/v1/runs", request(json!({"background": true}))).await.expect(202);
+    until("the commit is held", async || app.database.number(TRAPPED).await == 1).await;
+    (run, holder)
+}
+
+/// The run has finished, its events are whole, and the server has been sent each call at most once.
+async fn assert_whole(api: &Api, run: &Value, server: &Fixture, calls_before: usize, case: &str) {
+    let mut events = journal(api, run).await;
+    events.retain(|event| event.name != "message.discarded");
+    let round = "round.started message.completed tool_call.started tool_call.completed";
+    assert_eq!(
+        names(&events).join(" "),
+        format!("run.started {round} {round} round.started message.completed run.completed"),
+        "{case}"
+    );
+    let run = events.pop().unwrap().data;
+    assert_eq!(
+        (ending(&run), text(&run["output_text"]), &run["usage"]["total_tokens"]),
+        (("completed", "answered"), "Done.", &json!(45))
+    );
+    for (status, round) in statuses(&run).into_iter().zip(1..) {
+        let sent = server.seen("tools/call")[calls_before..]
+            .iter()
+            .filter(|it| it.json["params"]["arguments"]["round"] == round)
+            .count();
+        assert!(
+            matches!((status, sent), ("succeeded", 1) | ("outcome_unknown", 0 | 1)),
+            "{case}: round {round} is {status}, sent {sent} times"
+        );
+    }
+    assert_eq!(server.executions(), server.seen("tools/call").len() as u64);
+}
+
+async fn kill_at_every_commit(is_lost: bool) {
+    let (mut app, server, _model) = three_rounds().await;
+    for commit in 1..=COMMITS {
+        let calls_before = server.seen("tools/call").len();
+        let (run, holder) = trapped_at(&app, commit).await;
+        app.restart(Signal::KILL).await;
+        if is_lost {
+            app.database.execute(LOSE_COMMIT).await;
+        }
+        drop(holder);
+        assert_whole(&app, &run, &server, calls_before, &format!("commit {commit}")).await;
+    }
+}
+
+#[tokio::test]
+async fn killed_just_before_each_commit() {
+    kill_at_every_commit(true).await;
+}
+
+#[tokio::test]
+async fn killed_just_after_each_commit() {
+    kill_at_every_commit(false).await;
+}
+
+#[tokio::test]
+async fn paused_past_its_lease_at_each_commit_while_another_node_takes_over() {
+    let (mut app, server, _model) = three_rounds().await;
+    for commit in 1..=COMMITS {
+        let calls_before = server.seen("tools/call").len();
+        let (run, holder) = trapped_at(&app, commit).await;
+        app.node.signal(Signal::STOP);
+        drop(holder);
+        let (other, case) = (app.another_node().await, format!("commit {commit}"));
+        let there = app.at(&other.url);
+        assert_whole(&there, &run, &server, calls_before, &case).await;
+        // A graceful stop lets the woken node do all that it still means to.
+        app.node.signal(Signal::CONT);
+        assert!(app.node.end(Signal::TERM).await.success());
+        assert_whole(&there, &run, &server, calls_before, &case).await;
+        (app.api, app.node) = (there, other);
+    }
+}
+
+#[tokio::test]
+async fn those_are_all_of_its_commits() {
+    let (app, _server, _model) = three_rounds().await;
+    run(&app, json!({})).await;
+    assert_eq!(app.database.number("SELECT 1001 - last_value FROM countdown").await, COMMITS);
+}

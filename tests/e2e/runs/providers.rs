@@ -1,0 +1,87 @@
+//! The same loop on each provider's API.
+
+use toolway_tests::fixture::model::{KINDS, call, events, say};
+
+use super::*;
+
+/// Parallel calls with good and cut-off arguments and an image, a last turn without tools, and a second run.
+pub async fn converse(app: &App, kind: &str) -> (Model, Value) {
+    let image =
+        json!({"result": json!({"content": [{"type": "image", "mimeType": "image/png", "data": "AAAA"}]}).to_string()});
+    let first =
+        call(&[("s__echo", r#"{"n": 9007199254740993}"#), ("s__echo", r#"{"n": "#), ("s__raw", &image.to_string())]);
+    let model = Model::scripted([first, Say { text: "And again.".into(), ..call(&[("s__echo", "")]) }]).await;
+    app.put("/v1/providers/p", model.provider_of(kind)).await;
+    let options = json!({"instructions": "Be brief.", "max_rounds": 2, "params": {"max_tokens": 99}});
+    let events = app.stream("POST", "/v1/runs", request(options)).await.rest().await;
+    assert!(
+        names(&events).contains(&"text.delta")
+            && (kind == "openai_chat" || names(&events).contains(&"reasoning.delta"))
+    );
+    let ended = events.last().unwrap().data.clone();
+    assert_eq!(ending(&ended), ("completed", "max_rounds"), "{kind}: {}", ended["error"]);
+    let input = json!([{"role": "user", "content": [{"type": "image", "mimeType": "image/png", "data": "AAAA"}]}]);
+    let next = run(app, json!({"previous_run": ended["id"], "input": input, "max_rounds": 1})).await;
+    assert_eq!(ending(&next), ("completed", "max_rounds"), "{kind}: {}", next["error"]);
+    (model, ended)
+}
+
+#[tokio::test]
+async fn a_loop_runs_on_each_api_with_its_reasoning_its_images_and_right_totals() {
+    let (app, _server, _model) = setup([say("")]).await;
+    for kind in KINDS {
+        let (model, run) = converse(&app, kind).await;
+        assert_eq!(
+            (statuses(&run), text(&run["output_text"])),
+            (vec!["succeeded", "failed", "succeeded", "succeeded"], "And again.")
+        );
+        let cached = if kind == "openai_chat" { 0 } else { 12 };
+        assert_eq!(
+            run["usage"],
+            json!({"input_tokens": 30, "output_tokens": 15, "total_tokens": 45, "cached_input_tokens": cached})
+        );
+        let results = model.results();
+        assert!(
+            results[0].contains("9007199254740993") && results[1].contains("not a JSON object"),
+            "{kind}: {results:?}"
+        );
+        assert_eq!(results[2].contains("AAAA"), kind != "openai_chat", "{kind}: {results:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_fails_or_breaks_off_is_repeated_on_each_api() {
+    let (app, _server, _model) = setup([say("")]).await;
+    let failures = [
+        json!({"error": {"message": "busy"}}),
+        json!({"type": "response.failed", "response": {"error": {"code": "server_error", "message": "busy"}}}),
+        json!({"type": "error", "error": {"type": "overloaded_error", "message": "busy"}}),
+    ];
+    for (kind, failure) in KINDS.into_iter().zip(failures) {
+        let model = Model::start(move |request, earlier| {
+            let whole = say("The whole answer.").data(request);
+            let half = whole[..whole.len() - 3].iter().cloned();
+            events(if earlier == 2 {
+                whole.clone()
+            } else {
+                half.chain((earlier == 0).then(|| failure.to_string())).collect()
+            })
+        });
+        let model = model.await;
+        app.put("/v1/providers/p", model.provider_of(kind)).await.ok();
+        let run = run(&app, json!({})).await;
+        assert_eq!((text(&run["output_text"]), model.requests().len()), ("The whole answer.", 3), "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn tokens_are_recorded_by_run_user_and_model_and_outlast_the_run() {
+    let (app, _server, _model) = setup([call(&[("s__count", "")]), say("Done.")]).await;
+    let run = run(&app.user("alice"), json!({})).await;
+    app.delete(&format!("/v1/runs/{}", text(&run["id"]))).await.expect(204);
+    let recorded = sqlx::query_as::<_, (String, String, String, i64, i64)>(
+        "SELECT run_id, end_user, model, input_tokens, output_tokens FROM token_usage",
+    );
+    let recorded = recorded.fetch_all(&mut app.database.superuser().await).await.unwrap();
+    assert_eq!(recorded, [(text(&run["id"]).into(), "alice".into(), "p/some/model".into(), 20, 10)]);
+}

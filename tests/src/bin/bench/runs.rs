@@ -1,0 +1,72 @@
+//! What runs cost, with a scripted model that answers at once.
+
+use futures_util::{StreamExt, future::join_all, stream};
+use serde_json::json;
+use tokio::sync::watch;
+use toolway_tests::{
+    fixture::{
+        http::event_stream,
+        model::{Model, call, say, turn_of},
+    },
+    harness::{Api, Database, Node, memory},
+};
+
+use crate::{MIB, at_most};
+
+const AT_ONCE: usize = 1000;
+
+/// Each run makes a call, and is then held in the middle of its answer until all of them are.
+async fn streaming(node: &Node, api: &Api) -> bool {
+    let (release, released) = watch::channel(false);
+    let model = Model::start(move |request, _| {
+        if turn_of(request) == 0 {
+            return call(&[("demo__now", "{}")]).response(request);
+        }
+        let mut head: Vec<_> =
+            say(&"word ".repeat(100)).data(request).iter().map(|data| format!("data: {data}\n\n")).collect();
+        let (tail, mut released) = (head.split_off(50), released.clone());
+        let pause = stream::once(async move { released.wait_for(|it| *it).await.map(|_| stream::iter(tail)).unwrap() });
+        event_stream(stream::iter(head).chain(pause.flatten()))
+    })
+    .await;
+    api.put("/v1/providers/p", model.provider()).await;
+    let mut streams = join_all((0..AT_ONCE).map(async |_| {
+        let mut events = api.stream("POST", "/v1/runs", json!({"model": "p/m", "input": "Go."})).await;
+        events.find("text.delta").await;
+        events
+    }))
+    .await;
+    release.send_replace(true);
+    for run in join_all(streams.iter_mut().map(|events| events.find("run.completed"))).await {
+        assert_eq!(
+            (run["output_text"].as_str().unwrap().len(), &run["tool_calls"][0]["status"]),
+            (500, &json!("succeeded"))
+        );
+    }
+    at_most("Peak MiB with 1,000 runs streaming at once", memory(node.pid(), "VmHWM") as f64 / MIB, 256.0)
+}
+
+/// The transactions that write, and the bytes of the rows, of a run that has this many rounds with one call each.
+async fn stored(database: &Database, api: &Api, rounds: usize) -> (f64, f64) {
+    const TRANSACTIONS: &str = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
+    const BYTES: &str = "SELECT ((SELECT coalesce(sum(length(t::text)), 0) FROM runs t)
+        + (SELECT coalesce(sum(length(t::text)), 0) FROM run_events t)
+        + (SELECT coalesce(sum(length(t::text)), 0) FROM calls t))::bigint";
+    let model = Model::scripted([vec![call(&[("demo__now", "{}")]); rounds], vec![say("Done.")]].concat()).await;
+    api.put("/v1/providers/p", model.provider()).await;
+    let (bytes, transactions) = (database.number(BYTES).await, database.number(TRANSACTIONS).await);
+    let run = api.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "max_rounds": 200})).await.ok();
+    assert_eq!(run["tool_calls"].as_array().unwrap().len(), rounds);
+    ((database.number(TRANSACTIONS).await - transactions) as f64, (database.number(BYTES).await - bytes) as f64)
+}
+
+pub(crate) async fn measure(database: &Database) -> bool {
+    let node = Node::start(&database.url(), &[("TOOLWAY_DATABASE_CONNECTIONS", "16")]).await;
+    let api = node.tenant("bench").await;
+    api.add_server("demo", json!({"builtin": "demo"})).await;
+    let (short, long) = (stored(database, &api, 10).await, stored(database, &api, 100).await);
+    println!("10 rounds: {} transactions, {} bytes; 100 rounds: {} and {}", short.0, short.1, long.0, long.1);
+    at_most("Writing transactions for each further round", (long.0 - short.0) / 90.0, 4.0)
+        & at_most("Bytes of 100 rounds, as a multiple of those of 10", long.1 / short.1, 10.5)
+        & streaming(&node, &api).await
+}
