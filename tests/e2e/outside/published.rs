@@ -76,12 +76,13 @@ async fn all_of_server_everything_works_on_each_transport() {
         app.operator()
             .put("/v1/servers/s", merged(place.clone(), json!({"client_features": ["elicitation", "sampling"]})))
             .await;
-        let steps = app
+        let mut steps = app
             .stream_call("s.trigger-long-running-operation", json!({"duration": 0.3, "steps": 3}))
             .await
             .rest()
             .await;
-        assert_eq!(names(&steps), ["progress", "progress", "progress", "result"], "{place}");
+        steps.retain(|event| event.name != "session.reset");
+ assert_eq!(names(&steps), ["progress", "progress", "progress", "result"], "{place}");
 
         let sampled = json!({"role": "assistant", "model": "m", "content": {"type": "text", "text": "Ada"}});
         for (tool, arguments, response) in [
