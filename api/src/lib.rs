@@ -1,6 +1,7 @@
 //! Toolway's HTTP interface: routes, problems, event streams and the OpenAPI description.
 //!
-//! A handler extracts, calls one gateway function and converts. There is no SQL here, and no rule about who may do what.
+//! A handler extracts, calls one gateway function and converts. There is no SQL here, and no rule about
+//! who may do what.
 
 mod body;
 mod context;

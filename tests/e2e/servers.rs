@@ -65,6 +65,7 @@ async fn settings_that_cannot_work_are_refused_by_name() {
         (url(json!({"timeout_seconds": 0})), "timeout_seconds"),
         (url(json!({"protocol_version": "1.0"})), "2025-06-18"),
         (url(json!({"auth": {"type": "bearer", "token": "a\r\nX-Evil: 1"}})), "auth.token"),
+        (url(json!({"auth": {"type": "bearer", "token": "a\u{a0}b"}})), "no-break space"),
         (url(json!({"auth": {"type": "headers", "headers": {"Mcp-Session-Id": "1"}}})), "mcp-session-id"),
         (url(json!({"require_approval": ["!get_*"]})), "require_approval"),
         (url(json!({"metadata": {"a": "x".repeat(20_000)}})), "16 KiB"),

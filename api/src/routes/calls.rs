@@ -44,7 +44,8 @@ pub(super) fn routes() -> Routes {
 /// answered. Send `Accept: text/event-stream` for progress, logs and actions as they happen.
 #[utoipa::path(post, path = "/v1/servers/{server}/tools/{tool}", tag = "Tools",
     params(
-        ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Replays the outcome for 24 hours."),
+        ("Idempotency-Key" = Option<String>, Header, nullable = false,
+            description = "Replays the outcome for 24 hours."),
         ("Prefer" = Option<String>, Header, nullable = false, description = "`respond-async` answers 202 at once."),
     ),
     request_body(content = Option<Object>, description = "The arguments."),

@@ -26,7 +26,8 @@ async fn get_health() -> Json<Health> {
 /// Tell whether the node should be sent requests
 ///
 /// It answers 503 while it is stopping, and once it has not reached the database for a minute.
-#[utoipa::path(get, path = "/readyz", tag = "Node", responses((status = OK, description = "It should.", body = Health)))]
+#[utoipa::path(get, path = "/readyz", tag = "Node",
+    responses((status = OK, description = "It should.", body = Health)))]
 async fn get_readiness(gateway: State<Node>) -> Result<Json<Health>> {
     gateway.ready()?;
     Ok(Json(Health { status: "ok" }))

@@ -50,7 +50,8 @@ async fn list_keys(
 }
 
 /// Delete a key
-#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "Keys", responses((status = NO_CONTENT, description = "Deleted.")))]
+#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "Keys",
+    responses((status = NO_CONTENT, description = "Deleted.")))]
 async fn delete_key(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {
     gateway.delete_key(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)

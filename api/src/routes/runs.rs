@@ -32,12 +32,14 @@ pub(super) fn routes() -> Routes {
 /// A dropped connection does not stop the run. Send `Accept: text/event-stream` for its events as they happen; that
 /// stream stays open while an action waits.
 #[utoipa::path(post, path = "/v1/runs", tag = "Runs", request_body = RunRequest,
-    params(("Idempotency-Key" = Option<String>, Header, nullable = false, description = "Gives the same run for 24 hours.")),
+    params(("Idempotency-Key" = Option<String>, Header, nullable = false,
+        description = "Gives the same run for 24 hours.")),
     responses(
         (status = OK, description = "The run, once it has ended or needs an action.",
             content((Run = "application/json"), (RunEvent = "text/event-stream")),
             headers(("Toolway-Run-Id" = String, description = "The run's id."))),
-        (status = ACCEPTED, description = "The run, which goes on: it is a `background` one, or the node is stopping.", body = Run),
+        (status = ACCEPTED, description = "The run, which goes on: it is a `background` one, or the node is stopping.",
+            body = Run),
     ))]
 async fn create_run(
     gateway: State<Node>,
@@ -68,13 +70,15 @@ async fn list_runs(
 }
 
 /// Get a run
-#[utoipa::path(get, path = "/v1/runs/{id}", tag = "Runs", responses((status = OK, description = "The run.", body = Run)))]
+#[utoipa::path(get, path = "/v1/runs/{id}", tag = "Runs",
+    responses((status = OK, description = "The run.", body = Run)))]
 async fn get_run(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<Json<Run>> {
     Ok(Json(gateway.get_run(&caller, &id).await?))
 }
 
 /// Delete a run that has ended
-#[utoipa::path(delete, path = "/v1/runs/{id}", tag = "Runs", responses((status = NO_CONTENT, description = "Deleted.")))]
+#[utoipa::path(delete, path = "/v1/runs/{id}", tag = "Runs",
+    responses((status = NO_CONTENT, description = "Deleted.")))]
 async fn delete_run(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {
     gateway.delete_run(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -56,7 +56,8 @@ impl Config {
         config.with_builtin("demo", || Demo)
     }
 
-    /// Adds an in-process server, which tenants register as `{"builtin": name}`. Each session gets a handler of its own.
+    /// Adds an in-process server, which tenants register as `{"builtin": name}`. Each session gets a handler
+    /// of its own.
     #[must_use]
     pub fn with_builtin<H: Handler>(mut self, name: &str, make: impl Fn() -> H + Send + Sync + 'static) -> Self {
         self.builtins.insert(name.to_owned(), Arc::new(move || Endpoint::in_process(make())));

@@ -12,6 +12,7 @@ use crate::{
 const VERSION: &str = "2026-10-21";
 /// The API has no default of its own.
 const DEFAULT_MAX_TOKENS: u32 = 8192;
+const MAX_BLOCKS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Anthropic {
@@ -44,7 +45,10 @@ impl Adapter for Anthropic {
         body.entry("max_tokens").or_insert(thinking.saturating_add(DEFAULT_MAX_TOKENS.into()).into());
         body.insert("system".into(), prompt.instructions.filter(|text| !text.trim().is_empty()).into());
         body.insert("messages".into(), prompt.messages.iter().filter_map(write_message).collect());
-        let write = |tool: &crate::Tool| json!({"name": tool.name, "description": tool.description, "input_schema": schema::adapt(&tool.schema)});
+        let write = |tool: &crate::Tool| {
+            let schema = schema::adapt(&tool.schema);
+            json!({"name": tool.name, "description": tool.description, "input_schema": schema})
+        };
         set_tools(prompt, body, write, json!({"type": "none"}));
     }
 
@@ -53,6 +57,9 @@ impl Adapter for Anthropic {
         let index = event["index"].as_u64().unwrap_or(0);
         match take(&mut event, "/type").as_str().unwrap_or_default() {
             "message_start" => self.note_usage(take(&mut event, "/message/usage")),
+            "content_block_start" if self.blocks.len() >= MAX_BLOCKS => {
+                return Err(Error::lasting(format!("the turn has more than {MAX_BLOCKS} blocks")));
+            }
             "content_block_start" => {
                 on_delta(Delta::Text(event["content_block"]["text"].as_str().unwrap_or_default()));
                 self.blocks.push((index, take(&mut event, "/content_block"), String::new()));
@@ -82,7 +89,11 @@ impl Adapter for Anthropic {
         let text = self.blocks.iter().map(|(_, block, _)| word(&block["text"])).collect();
         let mut uses: Vec<_> = self.blocks.iter_mut().filter(|(_, block, _)| block["type"] == "tool_use").collect();
         let call = |(_, block, input): &&mut (u64, Value, String)| {
-            let arguments = if input.is_empty() { block["input"].to_string() } else { input.clone() };
+            let arguments = if input.is_empty() && block["input"] != json!({}) {
+                block["input"].to_string()
+            } else {
+                input.clone()
+            };
             ToolCall { id: word(&block["id"]), name: word(&block["name"]), arguments }
         };
         let mut calls: Vec<_> = uses.iter().map(call).collect();
@@ -164,7 +175,10 @@ fn write_message(message: &Message) -> Option<Value> {
 }
 
 fn write_turn(turn: &Turn) -> Value {
-    let write = |call: &ToolCall| json!({"type": "tool_use", "id": safe_id(&call.id), "name": call.name, "input": input_of(call)});
+    let write = |call: &ToolCall| {
+        let (id, input) = (safe_id(&call.id), input_of(call));
+        json!({"type": "tool_use", "id": id, "name": call.name, "input": input})
+    };
     write_parts(&[Part::Text(turn.text.clone())]).into_iter().chain(turn.calls.iter().map(write)).collect()
 }
 

@@ -86,9 +86,12 @@ impl Error {
         }
     }
 
-    /// Takes the key out, and only then shortens the text, so that no piece of the key is left.
-    pub(crate) fn without(mut self, key: &str) -> Self {
-        let detail = if key.is_empty() { self.detail } else { self.detail.replace(key, "[redacted]") };
+    /// Takes the key and the URL's query out, and only then shortens the text, so that no piece of them is left.
+    pub(crate) fn without(mut self, key: &str, url: &url::Url) -> Self {
+        // A short value is a setting, such as a version.
+        let values = url.query_pairs().map(|(_, value)| value).filter(|value| value.len() >= 6);
+        let secrets = [key, url.query().unwrap_or_default()].map(Into::into).into_iter().chain(values);
+        let detail = secrets.filter(|it| !it.is_empty()).fold(self.detail, |text, it| text.replace(&*it, "[redacted]"));
         self.detail = detail.chars().take(1000).collect();
         self
     }

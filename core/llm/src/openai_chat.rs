@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, append, set_tools},
+    provider::MAX_CALLS_PER_TURN,
     schema,
     transcript::settle_ids,
 };
@@ -33,8 +34,11 @@ struct Chunk<'a> {
 #[derive(Deserialize)]
 struct Choice<'a> {
     index: Option<u64>,
-    #[serde(borrow, alias = "message")]
+    #[serde(borrow)]
     delta: Option<&'a RawValue>,
+    /// In place of `delta`, where a server answers whole.
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
     finish_reason: Option<String>,
 }
 
@@ -87,7 +91,7 @@ impl Adapter for OpenAiChat {
             self.turn.usage = read_usage(&usage);
         }
         for choice in chunk.choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0) {
-            if let Some(delta) = choice.delta {
+            if let Some(delta) = choice.delta.or(choice.message) {
                 self.read_delta(delta.get(), on_delta).map_err(Error::malformed)?;
             }
             match choice.finish_reason.as_deref() {
@@ -171,7 +175,7 @@ impl OpenAiChat {
 
     /// A new id opens a call. Without one, the index says which call goes on; without that, the last does.
     fn read_call(&mut self, call: Value, function: Option<RawFunction>) {
-        let Value::Object(mut call) = call else { return };
+        let (Value::Object(mut call), ..=MAX_CALLS_PER_TURN) = (call, self.turn.calls.len()) else { return };
         let id = call.get("id").and_then(Value::as_str).unwrap_or_default().to_owned();
         let index = call.get("index").and_then(Value::as_u64);
         let (name, arguments) = function.map_or((None, None), |function| (function.name, function.arguments));
@@ -179,30 +183,25 @@ impl OpenAiChat {
         let calls = &mut self.turn.calls;
         let continued = (0..calls.len())
             .rfind(|&at| (id.is_empty() || calls[at].id == id) && (index.is_none() || self.call_extras[at].0 == index));
+        let piece = arguments.map(|raw| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned()));
         // Servers that send no ids, or the same for all, send each call whole.
         let is_another = |at: &usize| {
-            !name.is_empty()
-                && is_whole_object(&calls[*at].arguments)
-                && arguments.is_some_and(|it| it.get() != r#""""#)
+            let starts_anew =
+                calls[*at].arguments.ends_with('}') && piece.as_ref().is_some_and(|it| it.starts_with('{'));
+            !name.is_empty() && (starts_anew || (!calls[*at].name.is_empty() && calls[*at].name != name))
         };
         let at = continued.filter(|at| !is_another(at)).unwrap_or_else(|| {
             calls.push(ToolCall { id, ..ToolCall::default() });
             self.call_extras.push((index, Map::new()));
             calls.len() - 1
         });
-        if calls[at].name != name {
-            calls[at].name.push_str(&name);
+        if !name.is_empty() {
+            calls[at].name = name;
         }
-        if let Some(raw) = arguments.map(RawValue::get) {
-            calls[at].arguments.push_str(&serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned()));
-        }
+        calls[at].arguments.push_str(&piece.unwrap_or_default());
         call.retain(|key, value| !value.is_null() && !matches!(key.as_str(), "id" | "index" | "type" | "function"));
         self.call_extras[at].1.extend(call);
     }
-}
-
-fn is_whole_object(arguments: &str) -> bool {
-    arguments.trim_end().ends_with('}') && serde_json::from_str::<&RawValue>(arguments).is_ok()
 }
 
 fn read_usage(usage: &Value) -> Usage {

@@ -39,8 +39,13 @@ impl Adapter for OpenAiResponses {
         body.insert("input".into(), prompt.messages.iter().flat_map(write_message).collect());
         // Strict mode is the default here, and would make every optional argument required.
         let write = |tool: &crate::Tool| {
-            let parameters = schema::adapt(&tool.schema);
-            json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": parameters, "strict": false})
+            json!({
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": schema::adapt(&tool.schema),
+                "strict": false,
+            })
         };
         set_tools(prompt, body, write, "none".into());
     }
@@ -82,7 +87,11 @@ impl Adapter for OpenAiResponses {
         let call = |item: &&mut Value| ToolCall {
             id: word(&item["call_id"]),
             name: word(&item["name"]),
-            arguments: word(&item["arguments"]),
+            arguments: if item["arguments"].is_object() {
+                item["arguments"].to_string()
+            } else {
+                word(&item["arguments"])
+            },
         };
         let mut calls: Vec<_> = asked.iter().map(call).collect();
         settle_ids(&mut calls);
@@ -102,15 +111,23 @@ impl Adapter for OpenAiResponses {
 fn write_message(message: &Message) -> Vec<Value> {
     match message {
         Message::User(parts) => vec![json!({"role": "user", "content": write_parts(parts)})],
-        Message::Assistant(turn) => turn.native(Kind::OpenAiResponses).and_then(Value::as_array).cloned().unwrap_or_else(|| write_turn(turn)),
+        Message::Assistant(turn) => {
+            turn.native(Kind::OpenAiResponses).and_then(Value::as_array).cloned().unwrap_or_else(|| write_turn(turn))
+        }
         Message::Results(results) => (results.iter())
-            .map(|result| json!({"type": "function_call_output", "call_id": result.call_id, "output": write_parts(&result.parts)}))
+            .map(|result| {
+                let output = write_parts(&result.parts);
+                json!({"type": "function_call_output", "call_id": result.call_id, "output": output})
+            })
             .collect(),
     }
 }
 
 fn write_turn(turn: &Turn) -> Vec<Value> {
-    let write = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.sound_arguments()});
+    let write = |call: &ToolCall| {
+        let arguments = call.sound_arguments();
+        json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
+    };
     let text = (!turn.text.is_empty()).then(|| json!({"role": "assistant", "content": turn.text}));
     text.into_iter().chain(turn.calls.iter().map(write)).collect()
 }

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use crate::{
-    Error, Message, TextMode, Tool, Turn,
+    Error, Message, Stop, TextMode, Tool, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
     openai_chat::OpenAiChat,
@@ -18,7 +18,8 @@ use crate::{
 const MAX_EVENT_BYTES: usize = 8 * 1024 * 1024;
 /// A stream repeats its envelope for every token, so this is some hundred thousand tokens.
 const MAX_STREAM_BYTES: usize = 64 * 1024 * 1024;
-const MAX_CALLS_PER_TURN: usize = 128;
+/// Readers stop at one more, so that a flood of calls costs no time.
+pub(crate) const MAX_CALLS_PER_TURN: usize = 128;
 /// A reasoning model can think for minutes before its first word.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -98,10 +99,19 @@ impl Provider {
             Some(mode) => self.turn_in_text(mode, prompt, &mut on_delta).await,
             None => self.native_turn(prompt, &mut on_delta).await,
         };
-        match turn.map_err(|error| error.without(&self.key))? {
-            turn if turn.calls.len() <= MAX_CALLS_PER_TURN => Ok(turn),
-            _ => Err(Error::lasting(format!("the model asked for more than {MAX_CALLS_PER_TURN} calls in one turn"))),
+        let mut turn = turn.map_err(|error| error.without(&self.key, &self.base_url))?;
+        if turn.calls.len() > MAX_CALLS_PER_TURN {
+            return Err(Error::lasting(format!(
+                "the model asked for more than {MAX_CALLS_PER_TURN} calls in one turn"
+            )));
         }
+        // No arguments mean `{}`, except where the turn was cut off just before them.
+        if let Some(last) =
+            turn.calls.last_mut().filter(|last| turn.stop == Stop::Length && last.arguments.trim().is_empty())
+        {
+            last.arguments = "{".into();
+        }
+        Ok(turn)
     }
 
     /// The names of the provider's models. The caller sets the deadline.
@@ -118,7 +128,7 @@ impl Provider {
         }
         let response = self.http.send(Method::GET, url, headers, Vec::new().into()).await?;
         if !response.status().is_success() {
-            return Err(Error::from_refusal(response).await.without(&self.key));
+            return Err(Error::from_refusal(response).await.without(&self.key, &self.base_url));
         }
         let list: Value = serde_json::from_slice(&response.bytes(MAX_EVENT_BYTES).await?).map_err(Error::malformed)?;
         Ok(list["data"]

@@ -6,11 +6,14 @@
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use crate::{Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, transcript::settle_ids};
+use crate::{
+    Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, provider::MAX_CALLS_PER_TURN, transcript::settle_ids,
+};
 
-const DEFAULT_PROMPT: &str = r#"You can use tools. To call one, write exactly this, and then stop and wait for its result:
+const DEFAULT_PROMPT: &str = r#"You can use tools. To call one, write exactly this and wait for its result:
 <{task_tag}>{"server": "SERVER", "tool": "TOOL", "args": {ARGUMENTS}}</{task_tag}>
-Write one such block for each call. Results come back between <{result_tag}> tags, which you never write yourself. When you need no tool, just answer.
+Write one such block for each call. Results come back between <{result_tag}> tags, which you never write.
+When you need no tool, just answer.
 
 These are the tools, each with the JSON Schema of its args:
 {tools}"#;
@@ -123,7 +126,9 @@ impl Scanner {
     pub(crate) fn push(&mut self, piece: &str) -> &str {
         let start = self.visible.len();
         self.held.push_str(piece);
-        while if self.block.is_some() { self.close_block() } else { self.open_block() } {}
+        while self.calls.len() <= MAX_CALLS_PER_TURN
+            && if self.block.is_some() { self.close_block() } else { self.open_block() }
+        {}
         &self.visible[start..]
     }
 

@@ -1,5 +1,8 @@
 //! A conversation, in a form that every provider can be given. Its serde form is stored, so it only grows.
 
+use std::collections::HashSet;
+
+use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -171,9 +174,10 @@ impl ToolCall {
 
 /// Gives every call an id of its own. A new one has nine alphanumerics, the only form that Mistral takes.
 pub(crate) fn settle_ids(calls: &mut [ToolCall]) {
-    for index in 0..calls.len() {
-        if calls[index].id.is_empty() || calls[..index].iter().any(|earlier| earlier.id == calls[index].id) {
-            calls[index].id = rand::distr::SampleString::sample_string(&rand::distr::Alphanumeric, &mut rand::rng(), 9);
+    let mut taken = HashSet::new();
+    for call in calls {
+        if call.id.is_empty() || !taken.insert(call.id.clone()) {
+            call.id = Alphanumeric.sample_string(&mut rand::rng(), 9);
         }
     }
 }

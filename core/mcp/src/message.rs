@@ -93,7 +93,8 @@ pub(crate) fn reply(id: &RawJson, outcome: &Result<RawJson, RpcError>) -> RawJso
     message.finish()
 }
 
-/// The id of a reply that is too long to keep or cannot be read, from its first and last bytes: the id precedes or follows the result.
+/// The id of a reply that is too long to keep or cannot be read, from its first and last bytes: the id precedes
+/// or follows the result.
 pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
     let id_in = |parts: [&[u8]; 2]| our_id(RawJson::parse(parts.concat()).ok()?.get("id")?.as_str());
     let before = [br#""result""#.as_slice(), br#""error""#]

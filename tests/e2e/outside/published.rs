@@ -82,7 +82,7 @@ async fn all_of_server_everything_works_on_each_transport() {
             .rest()
             .await;
         steps.retain(|event| event.name != "session.reset");
- assert_eq!(names(&steps), ["progress", "progress", "progress", "result"], "{place}");
+        assert_eq!(names(&steps), ["progress", "progress", "progress", "result"], "{place}");
 
         let sampled = json!({"role": "assistant", "model": "m", "content": {"type": "text", "text": "Ada"}});
         for (tool, arguments, response) in [

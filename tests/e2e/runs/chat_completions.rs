@@ -177,3 +177,11 @@ async fn a_server_that_refuses_stream_options_and_writes_content_in_chunks_works
         ("Yes.", &chunks)
     );
 }
+
+#[tokio::test]
+async fn another_name_without_an_id_is_another_call() {
+    let (app, _server, _model) = setup([say("")]).await;
+    let deltas = [("s__count", ""), ("s__echo", "{}")]
+        .map(|(name, arguments)| piece(Some(0), Some(""), Some(name), json!(arguments)));
+    assert_eq!(statuses(&first_turn(&app, deltas.into()).await.0), ["succeeded"; 2]);
+}

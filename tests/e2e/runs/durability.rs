@@ -130,7 +130,10 @@ async fn a_run_that_keeps_losing_its_workers_is_failed_and_not_left_running() {
     let (app, _server, _model) = setup([call(&[("s__count", "")])]).await;
     let run = run(&app, json!({"auto_execute": false})).await;
     app.database
-        .execute("UPDATE runs SET status = 'running', attempts = 20, lease_token = 'dead', lease_until = now()")
+        .execute(
+            "UPDATE run_events SET entry = 'unreadable';
+            UPDATE runs SET status = 'running', attempts = 20, lease_token = 'dead', lease_until = now()",
+        )
         .await;
     let failed = journal(&app, &run).await.pop().unwrap().data;
     assert_eq!((ending(&failed), statuses(&failed)), (("failed", "internal"), vec!["cancelled"]));
@@ -145,4 +148,73 @@ async fn waiting_for_an_approval_is_not_the_runs_time() {
     app.database.execute(a_day_passes).await;
     app.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
     assert_eq!(ending(&journal(&app, &waiting).await.pop().unwrap().data), ("completed", "answered"));
+}
+
+#[tokio::test]
+async fn a_cancellation_on_another_node_is_heard_before_the_next_call_or_wait() {
+    let (release, released) = tokio::sync::watch::channel(false);
+    let model = Model::start(move |request, _| {
+        let (mut released, turn) = (released.clone(), call(&[("s__count", "")]).data(request));
+        let late = async move {
+            released
+                .wait_for(|it| *it)
+                .await
+                .map(|_| turn.iter().map(|it| format!("data: {it}\n\n")).collect())
+                .unwrap()
+        };
+        toolway_tests::fixture::http::event_stream(futures_util::stream::once(late))
+    })
+    .await;
+    // No renewal comes in time to bring the news.
+    let (app, server) = with_model(App::with(&[("TOOLWAY_LEASE_SECONDS", "600")]).await, &model).await;
+    let other = app.another_node().await;
+    let runs = join_all([true, false].map(async |it| {
+        app.post("/v1/runs", request(json!({"background": true, "auto_execute": it}))).await.expect(202)
+    }))
+    .await;
+    until("the model is asked", async || model.requests().len() == 2).await;
+    let cancels = join_all(
+        runs.iter()
+            .map(async |run| app.at(&other.url).post(&format!("/v1/runs/{}/cancel", text(&run["id"])), "").await.ok()),
+    );
+    tokio::join!(cancels, async {
+        until("both are marked", async || {
+            app.database.number("SELECT count(*) FROM runs WHERE cancel_requested").await == 2
+        })
+        .await;
+        release.send_replace(true);
+    });
+    for run in &runs {
+        let ended = journal(&app, run).await.pop().unwrap().data;
+        assert_eq!((ending(&ended).0, statuses(&ended), server.executions()), ("cancelled", vec!["cancelled"], 0));
+    }
+}
+
+#[tokio::test]
+async fn values_nested_to_the_limit_are_read_back() {
+    let deep = |levels| format!(r#"{{"a":{}{}}}"#, "[".repeat(levels), "]".repeat(levels));
+    let model = Model::start(move |request, earlier| {
+        if earlier == 0 { call(&[("s__count", &deep(124))]) } else { say("Done.") }.response(request)
+    })
+    .await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    app.put("/v1/providers/p", model.provider_of("anthropic")).await.ok();
+    let waiting = app.post("/v1/runs", request(json!({"auto_execute": false}))).await;
+    let id = json!({"id": waiting.header("toolway-run-id")});
+    assert_eq!(app.post(&format!("/v1/runs/{}/cancel", text(&id["id"])), "").await.status, 200);
+    assert_eq!(journal(&app, &id).await.pop().unwrap().name, "run.cancelled");
+    let chat = format!(r#"{{"model": "p/m", "messages": [{{"role": "user", "content": "Go."}}], "p": {}}}"#, deep(125));
+    assert_eq!(app.post("/v1/chat/completions", chat).await.ok()["model"], "p/m");
+}
+
+#[tokio::test]
+async fn a_stream_of_a_run_ends_with_its_readers_key() {
+    let (app, server, _model) = setup([call(&[("s__held", "")])]).await;
+    let run = app.post("/v1/runs", request(json!({"background": true}))).await.expect(202);
+    until("the call arrives", async || server.executions() == 1).await;
+    let mut events =
+        app.new_key(json!({})).await.stream("GET", &format!("/v1/runs/{}/events", text(&run["id"])), "").await;
+    events.find("tool_call.started").await;
+    app.delete(&format!("/v1/keys/{}", text(&app.column("/v1/keys", "id").await[0]))).await.expect(204);
+    assert_eq!(events.find("error").await["code"], "unauthenticated");
 }

@@ -85,3 +85,38 @@ async fn tokens_are_recorded_by_run_user_and_model_and_outlast_the_run() {
     let recorded = recorded.fetch_all(&mut app.database.superuser().await).await.unwrap();
     assert_eq!(recorded, [(text(&run["id"]).into(), "alice".into(), "p/some/model".into(), 20, 10)]);
 }
+
+#[tokio::test]
+async fn a_call_that_is_cut_off_before_its_arguments_or_is_one_of_too_many_is_not_run() {
+    let (app, server, _model) = setup([say("")]).await;
+    let endings = [
+        (r#""finish_reason":"tool_calls""#, r#""finish_reason":"length""#),
+        (r#""output":[]"#, r#""incomplete_details":{"reason":"max_output_tokens"}"#),
+        (r#""stop_reason":"tool_use""#, r#""stop_reason":"max_tokens""#),
+    ];
+    for (kind, (whole, cut)) in KINDS.into_iter().zip(endings) {
+        let model = Model::start(move |request, earlier| match earlier {
+            0 => events(call(&[("s__count", "")]).data(request).iter().map(|data| data.replace(whole, cut))),
+            _ => call(&[("s__count", ""); 129]).response(request),
+        })
+        .await;
+        app.put("/v1/providers/p", model.provider_of(kind)).await.ok();
+        let run = run(&app, json!({})).await;
+        assert_eq!((statuses(&run), server.executions()), (vec!["failed"], 0), "{kind}");
+        assert!(text(&run["error"]["detail"]).contains("more than 128 calls"), "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn a_base_urls_query_is_in_no_error() {
+    let (app, echo) = (App::start().await, Fixture::start(json!({})).await);
+    echo.intercept(|seen| {
+        Some(toolway_tests::fixture::http::refusal(404, 1, &format!("{} and hidden query", seen.target)))
+    });
+    app.put("/v1/providers/p", json!({"kind": "openai_chat", "base_url": echo.served.url("/v1?key=hidden%20query")}))
+        .await
+        .expect(201);
+    for shown in [run(&app, json!({})).await.to_string(), app.get("/v1/models").await.text()] {
+        assert!(shown.contains("?[redacted] and [redacted]"), "{shown}");
+    }
+}

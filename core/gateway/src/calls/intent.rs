@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Answer, Call, CallStatus, Record, execution::Execution, new_id, path::Ready, store};
+use super::{Answer, Call, CallStatus, Record, cancelled, execution::Execution, new_id, path::Ready, store};
 use crate::{
     Gateway, Result,
     access::{Caller, Permit, Use},
@@ -89,6 +89,10 @@ impl Intent {
         self.needs_approval = self.plan.server().is_some();
     }
 
+    pub(crate) fn cancel(&mut self) {
+        (self.plan, self.needs_approval) = (Plan::Settled(Err(cancelled(false))), false);
+    }
+
     pub(super) fn status(&self) -> CallStatus {
         match self.plan {
             _ if self.needs_approval => CallStatus::RequiresAction,
@@ -126,7 +130,8 @@ impl Intent {
             "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id,
                                 idempotency_key, server_revision, retry_safe, arguments, dispatched, lease_token,
                                 lease_until)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $6 = 'running', $14, clock_timestamp() + $15)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $6 = 'running', $14,
+                     clock_timestamp() + $15)
              ON CONFLICT DO NOTHING",
         )
         .bind(&*record.tenant)

@@ -23,8 +23,8 @@ const PART_BYTES: usize = 1024 * 1024;
 macro_rules! select_calls {
     ($rest:literal) => {
         sqlx::query(concat!(
-            "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset, result_bytes,
-                    CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments,
+            "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset,
+                    result_bytes, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments,
                     CASE WHEN octet_length(result) <= $1 THEN result END AS result FROM calls ",
             $rest
         ))
@@ -168,8 +168,9 @@ pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> R
     let error = outcome.as_ref().err().map(|error| own(id, error.clone()));
     let frees_key = status == CallStatus::Failed && error.as_ref().is_some_and(|error| error.dispatched == Some(false));
     let update = sqlx::query_scalar(
-        "UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, result_bytes = $7, finished_at = now(),
-             lease_token = NULL, lease_until = NULL, idempotency_key = CASE WHEN $6 THEN NULL ELSE idempotency_key END
+        "UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, result_bytes = $7,
+             finished_at = now(), lease_token = NULL, lease_until = NULL,
+             idempotency_key = CASE WHEN $6 THEN NULL ELSE idempotency_key END
          WHERE id = $1 AND finished_at IS NULL RETURNING run_id",
     );
     let answer = outcome.as_ref().ok();
@@ -189,7 +190,8 @@ pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> R
 pub(crate) async fn delete_older(tx: &mut Tx, days: i32) -> Result<u64> {
     let delete = sqlx::query(
         "DELETE FROM calls WHERE id IN (
-             SELECT id FROM calls WHERE finished_at < now() - make_interval(days => $1) AND run_id IS NULL LIMIT 10000)",
+             SELECT id FROM calls WHERE finished_at < now() - make_interval(days => $1) AND run_id IS NULL
+             LIMIT 10000)",
     );
     Ok(delete.bind(days).execute(&mut **tx).await?.rows_affected())
 }

@@ -102,8 +102,8 @@ impl Watch {
             if std::mem::take(&mut self.is_behind) {
                 match self.catch_up().await {
                     Ok(Some(update)) => return update,
-                    // The call goes on without the database, and the next poll looks again.
                     Ok(None) => {}
+                    // The call goes on without the database, and the next poll looks again.
                     Err(error) if error.retryable && !self.gateway.draining.is_cancelled() => self.is_durable = true,
                     Err(error) => return Update::Ended(Err(error.with(|it| it.call_id = Some(self.id.clone())))),
                 }

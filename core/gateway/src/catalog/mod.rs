@@ -164,6 +164,12 @@ where
     })
 }
 
+impl Resource {
+    fn new(server: String, uri: String, definition: RawJson) -> Self {
+        Self { server, uri, definition }
+    }
+}
+
 impl Tool {
     fn new(server: &str, known: &KnownTool) -> Self {
         let (name, definition) = (known.tool.name(), known.tool.definition().clone());
@@ -208,8 +214,7 @@ impl Gateway {
         server: Option<&str>,
         paging: &Paging,
     ) -> Result<Catalog<Resource>> {
-        let item = |server, uri, definition| Resource { server, uri, definition };
-        ask(caller, server, Use::Content, |permit| self.clone().items(permit, List::Resources, "uri", item))
+        ask(caller, server, Use::Content, |permit| self.clone().items(permit, List::Resources, "uri", Resource::new))
             .await?
             .page(paging)
     }
@@ -224,8 +229,7 @@ impl Gateway {
         server: Option<&str>,
         paging: &Paging,
     ) -> Result<Catalog<Resource>> {
-        let item = |server, uri, definition| Resource { server, uri, definition };
-        let list = |permit| self.clone().items(permit, List::ResourceTemplates, "uriTemplate", item);
+        let list = |permit| self.clone().items(permit, List::ResourceTemplates, "uriTemplate", Resource::new);
         ask(caller, server, Use::Content, list).await?.page(paging)
     }
 

@@ -168,7 +168,7 @@ pub(crate) trait Columns {
 
 impl Columns for PgRow {
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
-        serde_json::from_str(self.try_get::<Option<&str>, _>(column)?.unwrap_or("null")).map_err(unreadable(column))
+        from_stored(self.try_get::<Option<&str>, _>(column)?.unwrap_or("null").as_bytes(), column)
     }
 
     fn raw(&self, column: &str) -> Result<Option<RawJson>> {
@@ -182,6 +182,13 @@ impl Columns for PgRow {
     fn user(&self) -> Result<Option<String>> {
         Ok(Some(self.try_get::<String, _>("end_user")?).filter(|user| !user.is_empty()))
     }
+}
+
+/// What is stored has passed the limit on nesting on its way in, but our own wrapping may have added a few levels.
+pub(crate) fn from_stored<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
+    let mut deserializer = serde_json::Deserializer::from_slice(json);
+    deserializer.disable_recursion_limit();
+    T::deserialize(&mut deserializer).map_err(unreadable(what))
 }
 
 /// Leaves out serde's message, which can quote the value.

@@ -109,8 +109,8 @@ impl Provider {
             url.set_query(None);
         }
         let key = key.map(|key| key.expose().trim().to_owned()).filter(|key| !key.is_empty());
-        if key.as_ref().is_some_and(|key| key.chars().any(char::is_control)) {
-            return Err(Error::invalid("`api_key` holds a line break or another control character"));
+        if key.as_ref().is_some_and(|key| !key.chars().all(|it| it.is_ascii_graphic())) {
+            return Err(Error::invalid("`api_key` may hold only visible ASCII: no line break or space"));
         }
         Ok(Self {
             name: String::new(),

@@ -11,7 +11,7 @@ use super::{
     RunEvent, RunRequest, RunStatus, StopReason, Usage,
     content::result_for_model,
     conversation::{self, Earlier},
-    journal::{Entry, Step, Summary},
+    journal::{Entry, Journal, Step, Summary},
     model::{self, Asked},
     store,
     tools::Toolbox,
@@ -47,6 +47,14 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     let mut tx = gateway.db.begin_for(&claim.tenant).await?;
     let row = sqlx::query("SELECT caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
+    if claim.attempts > MAX_RECOVERIES {
+        let length = sqlx::query_scalar("SELECT count(*) FROM run_events WHERE run_id = $1").bind(&claim.id);
+        let mut journal = Journal::default();
+        (journal.length, journal.summary) = (length.fetch_one(&mut *tx).await?, row.json("summary")?);
+        let calls = calls::of_runs(&mut tx, std::slice::from_ref(&claim.id), 0).await?;
+        drop(tx);
+        return give_up(Writer::new(gateway, claim, journal, Duration::ZERO), &calls).await;
+    }
     let (request, mut journal, earlier) = conversation::load(&mut tx, &claim.id).await?;
     drop(tx);
     if row.try_get("cancel_requested")? {
@@ -60,6 +68,16 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     drop(row);
     executor.discard_turn("the worker that was asking the model has stopped");
     executor.run().await
+}
+
+/// Fails a run without reading its journal, which may be what stops its workers.
+async fn give_up(mut writer: Writer, calls: &[Call]) -> Result<()> {
+    for call in calls {
+        writer.gateway.request_cancel(&writer.claim.tenant, &call.id).await?;
+    }
+    let error = Error::new(Code::Internal, format!("the run was given up after {MAX_RECOVERIES} recoveries"));
+    writer.journal.summary.error = Some(error.into_failure());
+    writer.commit(Then::End(RunStatus::Failed)).await.map(drop)
 }
 
 enum End {
@@ -89,13 +107,9 @@ impl Executor {
 
     /// An error means that the journal could not be written. The lease then runs out, and another worker goes on.
     pub(super) async fn run(mut self) -> Result<()> {
-        let end = if self.writer.claim.attempts > MAX_RECOVERIES {
-            End::Failed(Error::new(Code::Internal, format!("the run was given up after {MAX_RECOVERIES} recoveries")))
-        } else {
-            loop {
-                if let Some(end) = self.step().await? {
-                    break end;
-                }
+        let end = loop {
+            if let Some(end) = self.step().await? {
+                break end;
             }
         };
         let status = match end {
@@ -140,13 +154,14 @@ impl Executor {
     /// ever cut short.
     async fn unless_ended<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T, End> {
         let lease = &self.writer.claim.lease;
+        let time_left = self.request.timeout().saturating_sub(self.writer.spent());
         let (cancel, lost) = (lease.cancel_requested(), lease.lost());
         tokio::select! {
             biased;
             () = lost.cancelled() => Err(End::Released),
             () = cancel.cancelled() => Err(End::Cancelled),
             () = self.writer.gateway.halting.cancelled() => Err(End::Yielded),
-            () = sleep(self.request.timeout().saturating_sub(self.writer.spent())) => Err(End::Completed(StopReason::Timeout)),
+            () = sleep(time_left) => Err(End::Completed(StopReason::Timeout)),
             done = work => done.map_err(End::Failed),
         }
     }
@@ -243,8 +258,7 @@ impl Executor {
             if self.writer.journal.calls.is_empty() {
                 return Ok(None);
             }
-            let is_cancelled = self.writer.claim.lease.cancel_requested().is_cancelled();
-            if !self.writer.commit(if is_cancelled { Then::GoOn } else { then }).await? {
+            if !self.writer.commit(then).await? {
                 return Ok(Some(End::Released));
             }
             if let Err(end) = self.unless_ended(wakes.next().map(Ok)).await {

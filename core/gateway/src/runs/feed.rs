@@ -145,7 +145,11 @@ impl Follower {
             match self.watcher.next().await {
                 Signal::Live(live) => self.take(&live),
                 Signal::Changed => self.is_behind = true,
-                Signal::Poll => self.is_behind = !self.gateway.runs.is_here(&self.id),
+                // Reading the journal checks the key, and says why the stream ends.
+                Signal::Poll => {
+                    self.is_behind = !self.gateway.runs.is_here(&self.id)
+                        || self.gateway.restore(&self.caller.stored()).await.is_err()
+                }
             }
         }
     }

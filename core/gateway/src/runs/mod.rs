@@ -1,6 +1,7 @@
 //! Tool loops with a model.
 //!
-//! - A run is a journal in Postgres, and a pure function from that journal to the next step. Any node can go on with it.
+//! - A run is a journal in Postgres, and a pure function from that journal to the next step. Any node can go on
+//!   with it.
 //! - A step's state, its event and the intents of its calls commit together, under the run's lease.
 //! - No connection is held while a model or a tool works, and a run that waits for an action holds nothing at all.
 //! - Its calls take the same path as any other, and its caller's rights are looked up again at every step.

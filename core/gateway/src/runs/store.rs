@@ -41,7 +41,8 @@ fn read(row: &PgRow, tool_calls: Vec<Call>) -> Result<Run> {
         server_errors: summary.server_errors,
         usage: summary.usage,
         error: summary.error,
-        request: row.json("request")?,
+        // One that a later release wrote must not hide the run, or its whole list.
+        request: row.json("request").unwrap_or_default(),
         user: row.user()?,
         created_at: row.try_get("created_at")?,
         finished_at: row.try_get("finished_at")?,
@@ -106,8 +107,8 @@ pub(super) async fn events_after(tx: &mut Tx, id: &str, after: i64, limit: usize
 pub(super) async fn append(tx: &mut Tx, id: &str, events: &[(Frame, String)]) -> Result<()> {
     let insert = sqlx::query(
         "INSERT INTO run_events (tenant_id, run_id, end_user, seq, type, data, entry)
-         SELECT tenant_id, id, end_user, new.* FROM runs, unnest($2::bigint[], $3::text[], $4::text[], $5::text[]) AS new
-         WHERE id = $1",
+         SELECT tenant_id, id, end_user, new.*
+         FROM runs, unnest($2::bigint[], $3::text[], $4::text[], $5::text[]) AS new WHERE id = $1",
     )
     .bind(id)
     .bind(events.iter().map(|(frame, _)| frame.id).collect::<Vec<_>>())

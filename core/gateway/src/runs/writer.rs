@@ -102,15 +102,25 @@ impl Writer {
     async fn try_commit(&mut self, then: Then, is_retry: bool) -> Result<bool> {
         let (id, mut tx) = (self.claim.id.clone(), self.gateway.db.begin_for(&self.claim.tenant).await?);
         self.journal.summary.active_ms = self.spent().as_millis().try_into().unwrap_or(u64::MAX);
-        let update = sqlx::query("UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes");
+        let update = sqlx::query(
+            "UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
+        );
         let update = update.bind(&id).bind(&self.claim.lease.token).bind(db::json(&self.journal.summary));
         let row = update.fetch_optional(&mut *tx).await?;
         let row = row.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
+        // A cancellation on another node would otherwise be heard of only at the next renewal, or never if it parks.
+        let is_cancelled: bool = row.try_get("cancel_requested")?;
+        if is_cancelled {
+            self.claim.lease.cancel_requested().cancel();
+        }
         // A commit that reported an error may still have happened.
         let before = self.journal.length - self.events.len() as i64;
         let is_written = is_retry && !store::events_after(&mut tx, &id, before, 1).await?.is_empty();
         if !is_written {
             for intent in &mut self.intents {
+                if is_cancelled {
+                    intent.cancel();
+                }
                 intent.insert(&self.gateway, &mut tx).await?;
             }
             store::append(&mut tx, &id, &self.events).await?;
@@ -119,7 +129,7 @@ impl Writer {
             }
         }
         let status = match then {
-            Then::Park(wakes) if row.try_get::<i32, _>("wakes")? == wakes => RunStatus::RequiresAction,
+            Then::Park(wakes) if row.try_get::<i32, _>("wakes")? == wakes && !is_cancelled => RunStatus::RequiresAction,
             Then::GoOn | Then::Park(_) => return tx.commit().await.map(|()| true),
             Then::Yield => RunStatus::Queued,
             Then::End(status) => status,

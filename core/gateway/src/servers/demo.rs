@@ -55,7 +55,8 @@ fn tools() -> Value {
         "required": ["operation", "x", "y"],
     });
     json!({"tools": [
-        {"name": "calculate", "description": "Add, subtract, multiply or divide two numbers.", "inputSchema": calculation},
+        {"name": "calculate", "description": "Add, subtract, multiply or divide two numbers.",
+            "inputSchema": calculation},
         {"name": "now", "description": "Tell the current date and time in UTC.", "inputSchema": {"type": "object"}},
     ]})
 }

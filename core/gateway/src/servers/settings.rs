@@ -208,7 +208,8 @@ fn header_name(name: &str) -> Result<HeaderName> {
 }
 
 fn header_value(field: &str, text: &str) -> Result<HeaderValue> {
-    let invalid = |_| Error::invalid(format!("`auth.{field}` holds a line break or another control character"));
+    let invalid =
+        |_| Error::invalid(format!("`auth.{field}` may hold only visible ASCII: no line break or no-break space"));
     let mut value = HeaderValue::try_from(text.trim()).map_err(invalid)?;
     value.set_sensitive(true);
     Ok(value)

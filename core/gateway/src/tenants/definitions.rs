@@ -37,7 +37,7 @@ impl<T: Definition> Stored<T> {
         Ok(Self {
             name,
             revision: row.try_get("revision")?,
-            settings: serde_json::from_slice(&plain).map_err(db::unreadable(T::KIND))?,
+            settings: db::from_stored(&plain, T::KIND)?,
             created_at: row.try_get("created_at")?,
             updated_at: row.try_get("updated_at")?,
         })

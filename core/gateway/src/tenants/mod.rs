@@ -83,7 +83,8 @@ impl Gateway {
         let days = tenant.retention_days.unwrap_or(DEFAULT_RETENTION_DAYS).cast_signed();
         let settings = db::json(&Tenant { name: String::new(), created_at: None, updated_at: None, ..tenant });
         let upsert = sqlx::query(
-            "INSERT INTO tenants AS old (tenant_id, name, settings, retention_days, data_key) VALUES ($1, $2, $3, $4, $5)
+            "INSERT INTO tenants AS old (tenant_id, name, settings, retention_days, data_key)
+             VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (name) DO UPDATE SET settings = $3, retention_days = $4,
                  updated_at = CASE WHEN old.settings = $3 THEN old.updated_at ELSE now() END
              RETURNING *",

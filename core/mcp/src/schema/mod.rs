@@ -48,8 +48,8 @@ impl Schema {
         compiled.unwrap_or_else(|| Err("it is too complex".into())).map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
     }
 
-    /// The first 20 violations. There are none if the arguments cannot be checked in bounded time and memory: the server
-    /// has the last word anyway.
+    /// The first 20 violations. There are none if the arguments cannot be checked in bounded time and memory: the
+    /// server has the last word anyway.
     pub async fn violations(&self, arguments: &Arguments) -> Vec<Violation> {
         let is_short = arguments.as_json().as_bytes().len() <= INLINE_BYTES;
         if let Some(violations) = is_short.then(|| self.check(arguments, INLINE_TIME)).flatten() {
