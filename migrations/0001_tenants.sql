@@ -36,14 +36,19 @@ CREATE FUNCTION is_own_tenant(tenant_id text) RETURNS boolean LANGUAGE sql STABL
 CREATE FUNCTION is_own_user(end_user text) RETURNS boolean LANGUAGE sql STABLE
     RETURN current_setting('toolway.end_user', true) IN ('', end_user);
 
+-- The row with the id 'shared' is no customer's. It owns what the operator defines for all of them.
 CREATE TABLE tenants (
     tenant_id      text PRIMARY KEY,
     name           text COLLATE "C" NOT NULL UNIQUE,
     settings       text NOT NULL,
     retention_days integer NOT NULL, -- from the settings, for the clean-up
+    issuer         text,             -- from the settings, to find the tenant of a JWT
+    audience       text,
     data_key       bytea NOT NULL,   -- sealed under the master key
+    master_key_id  text NOT NULL,
     created_at     timestamptz NOT NULL DEFAULT now(),
-    updated_at     timestamptz NOT NULL DEFAULT now()
+    updated_at     timestamptz NOT NULL DEFAULT now(),
+    CONSTRAINT one_tenant_per_audience UNIQUE (issuer, audience)
 );
 ALTER TABLE tenants ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON tenants TO toolway_tenant USING (is_own_tenant(tenant_id));
@@ -75,6 +80,7 @@ CREATE TABLE definitions (
     kind       text NOT NULL,
     name       text COLLATE "C" NOT NULL,
     revision   bigint NOT NULL DEFAULT nextval('revisions'),
+    binding    text NOT NULL UNIQUE, -- what credentials belong to; it is replaced when they must not be sent any more
     settings   bytea NOT NULL, -- sealed whole, under the tenant's key
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now(),

@@ -5,7 +5,7 @@ CREATE TABLE runs (
     id               text COLLATE "C" NOT NULL,
     end_user         text NOT NULL,
     caller           text NOT NULL, -- whose rights each call is checked against
-    key_id           text,
+    mark             text NOT NULL, -- which of the callers with restrictions see it
     conversation     text NOT NULL,
     previous_run     text COLLATE "C",
     idempotency_key  text,
@@ -52,22 +52,6 @@ ALTER TABLE run_events ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON run_events TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
 GRANT SELECT, INSERT ON run_events TO toolway_tenant;
 
--- Tokens by run, user, model and day. They outlast their run.
-CREATE TABLE token_usage (
-    tenant_id           text NOT NULL REFERENCES tenants ON DELETE CASCADE,
-    day                 date NOT NULL, -- in UTC
-    run_id              text COLLATE "C" NOT NULL,
-    end_user            text NOT NULL,
-    model               text NOT NULL,
-    input_tokens        bigint NOT NULL,
-    output_tokens       bigint NOT NULL,
-    cached_input_tokens bigint NOT NULL,
-    PRIMARY KEY (tenant_id, day, run_id)
-);
-ALTER TABLE token_usage ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
-CREATE POLICY tenant ON token_usage TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
-GRANT SELECT, INSERT, UPDATE ON token_usage TO toolway_tenant;
-
 -- The call log. Only durable calls have the columns from `caller` on.
 CREATE TABLE calls (
     tenant_id        text NOT NULL REFERENCES tenants ON DELETE CASCADE,
@@ -106,7 +90,7 @@ ALTER TABLE calls ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON calls TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
 CREATE POLICY system ON calls TO toolway_system USING (true);
 GRANT SELECT, INSERT, UPDATE, DELETE ON calls TO toolway_tenant;
-GRANT SELECT (tenant_id, id, end_user, status, attempts, lease_token, lease_until, cancel_requested, finished_at),
+GRANT SELECT (tenant_id, id, end_user, server, status, attempts, lease_token, lease_until, cancel_requested, finished_at),
     INSERT (tenant_id, id, end_user, server, tool, status, error, created_at, finished_at),
     UPDATE (attempts, lease_token, lease_until) ON calls TO toolway_system;
 
@@ -128,21 +112,30 @@ CREATE TABLE actions (
     tenant_id   text NOT NULL,
     id          text COLLATE "C" NOT NULL,
     end_user    text NOT NULL,
-    call_id     text COLLATE "C" NOT NULL,
+    call_id     text COLLATE "C", -- none for a login that a run needs in order to start
+    run_id      text COLLATE "C",
+    server      text NOT NULL,
     kind        text NOT NULL,
     status      text NOT NULL,
     request     text,
+    login_url   text,
+    login_owner text,        -- whose credential it waits for
+    tried_at    timestamptz, -- a credential from after this time settles it
     answer      text,
     created_at  timestamptz NOT NULL DEFAULT now(),
     expires_at  timestamptz NOT NULL,
     answered_at timestamptz,
     PRIMARY KEY (tenant_id, id),
-    FOREIGN KEY (tenant_id, call_id) REFERENCES calls ON DELETE CASCADE
+    FOREIGN KEY (tenant_id, call_id) REFERENCES calls ON DELETE CASCADE,
+    FOREIGN KEY (tenant_id, run_id) REFERENCES runs ON DELETE CASCADE,
+    CHECK (call_id IS NOT NULL OR run_id IS NOT NULL)
 );
 CREATE INDEX ON actions (tenant_id, call_id);
+CREATE INDEX ON actions (tenant_id, run_id) WHERE run_id IS NOT NULL;
+CREATE INDEX ON actions (tenant_id) WHERE status = 'pending' AND login_owner IS NOT NULL;
 CREATE INDEX ON actions (expires_at) WHERE status = 'pending';
 ALTER TABLE actions ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON actions TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
 CREATE POLICY system ON actions FOR SELECT TO toolway_system USING (true);
 GRANT SELECT, INSERT, UPDATE ON actions TO toolway_tenant;
-GRANT SELECT (tenant_id, id, status, expires_at) ON actions TO toolway_system;
+GRANT SELECT (tenant_id, id, status, expires_at, server, login_owner, tried_at) ON actions TO toolway_system;

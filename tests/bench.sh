@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds a release and measures it beside nginx. It needs Linux, and nginx and wrk on the PATH.
-# Arguments pick parts: calls, memory, catalog, runs.
+# Arguments pick parts: calls, credentials, memory, catalog, runs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -9,7 +9,7 @@ use axum::{
 use serde::{Deserialize, de::DeserializeOwned};
 use toolway_gateway::{
     Code, Error, Gateway, Paging,
-    access::{Caller, Credentials, Operator},
+    access::{Caller, Credentials, Operator, Overseer},
 };
 
 use crate::{
@@ -32,8 +32,19 @@ fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Result<Option<&'a s
 fn bearer(headers: &HeaderMap) -> Result<&str> {
     match header(headers, "authorization")?.and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
-        _ => Err(Error::new(Code::Unauthenticated, "send a key in the header `Authorization: Bearer …`").into()),
+        _ => {
+            Err(Error::new(Code::Unauthenticated, "send a key or token in the header `Authorization: Bearer …`").into())
+        }
     }
+}
+
+fn credentials(headers: &HeaderMap) -> Result<Credentials<'_>> {
+    let mut credentials = Credentials::default();
+    credentials.token = bearer(headers)?;
+    credentials.tenant = header(headers, "toolway-tenant")?;
+    credentials.user = header(headers, "toolway-user")?;
+    credentials.session = header(headers, "toolway-session")?;
+    Ok(credentials)
 }
 
 /// Someone who acts for a tenant.
@@ -43,12 +54,7 @@ impl FromRequestParts<Node> for As {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
-        let mut credentials = Credentials::default();
-        credentials.token = bearer(&parts.headers)?;
-        credentials.tenant = header(&parts.headers, "toolway-tenant")?;
-        credentials.user = header(&parts.headers, "toolway-user")?;
-        credentials.session = header(&parts.headers, "toolway-session")?;
-        let caller = gateway.authenticate(credentials).await?;
+        let caller = gateway.authenticate(credentials(&parts.headers)?).await?;
         context::note_tenant(caller.tenant());
         Ok(Self(caller))
     }
@@ -61,6 +67,29 @@ impl FromRequestParts<Node> for AsOperator {
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
         Ok(Self(gateway.authenticate_operator(bearer(&parts.headers)?).await?))
+    }
+}
+
+/// The operator, acting on what all tenants share.
+pub(crate) struct AsShared(pub(crate) Caller);
+
+impl FromRequestParts<Node> for AsShared {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
+        let AsOperator(operator) = AsOperator::from_request_parts(parts, gateway).await?;
+        Ok(Self(gateway.shared(&operator).await?))
+    }
+}
+
+/// Someone who acts for a tenant, or the operator for all.
+pub(crate) struct AsOverseer(pub(crate) Overseer);
+
+impl FromRequestParts<Node> for AsOverseer {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
+        Ok(Self(gateway.authenticate_overseer(credentials(&parts.headers)?).await?))
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod body;
 mod context;
+mod cors;
 mod extract;
 mod openapi;
 mod problem;
@@ -18,11 +19,20 @@ use axum::{Router, middleware};
 use toolway_gateway::Gateway;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
-pub use self::openapi::description;
+pub use self::{cors::Origins, openapi::description};
+
+/// How the routes are served.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The origins whose pages may call them. By default none.
+    pub cors_origins: Origins,
+}
 
 /// All routes, served by `gateway`.
-pub fn router(gateway: Arc<Gateway>) -> Router {
+pub fn router(gateway: Arc<Gateway>, options: Options) -> Router {
     // The validator is a web service, and the page has to work offline.
     let docs = SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none"));
-    Router::from(routes::all()).merge(docs).layer(middleware::from_fn(context::surround)).with_state(gateway)
+    let routes = Router::from(routes::all()).merge(docs).layer(middleware::from_fn(context::surround));
+    options.cors_origins.layer().into_iter().fold(routes, Router::layer).with_state(gateway)
 }

@@ -21,7 +21,7 @@ use crate::{problem, routes};
             fields in a request are refused. Enums, codes and events in a response are open: more may be added.\n\n\
             The schema of a `text/event-stream` describes each event, by its `event` and `data` lines.",
     ),
-    components(schemas(problem::Document))
+    components(schemas(problem::Document, toolway_gateway::webhooks::WebhookPayload))
 )]
 struct Base;
 
@@ -67,7 +67,7 @@ fn complete(path: &str, operation: &mut Operation) {
         return;
     }
     operation.security = Some(vec![SecurityRequirement::new("bearer", [""; 0])]);
-    if !path.starts_with("/v1/tenants") {
+    if !path.starts_with("/v1/tenants") && !path.starts_with("/v1/shared/") {
         let headers = ActingHeaders::into_params(|| Some(ParameterIn::Header));
         operation.parameters.get_or_insert_default().extend(headers.into_iter().map(Into::into));
     }

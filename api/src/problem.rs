@@ -51,7 +51,9 @@ fn status_of(code: Code) -> StatusCode {
         Code::Forbidden | Code::Denied => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
-        Code::Conflict | Code::InProgress | Code::ActionRequired | Code::Cancelled => StatusCode::CONFLICT,
+        Code::Conflict | Code::InProgress | Code::ActionRequired | Code::ToolChanged | Code::Cancelled => {
+            StatusCode::CONFLICT
+        }
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::InvalidArguments | Code::IdempotencyMismatch | Code::EgressDenied => StatusCode::UNPROCESSABLE_ENTITY,
         Code::AuthorizationRequired => StatusCode::FAILED_DEPENDENCY,

@@ -25,6 +25,13 @@ enum Command {
     Serve(serve::Serve),
     /// Bring the database up to date
     Migrate(settings::Database),
+    /// Move all secrets from TOOLWAY_PREVIOUS_MASTER_KEY to TOOLWAY_MASTER_KEY, while the service runs
+    RotateKey {
+        #[command(flatten)]
+        database: settings::Database,
+        #[command(flatten)]
+        keys: settings::MasterKeys,
+    },
 }
 
 /// Runs the program with the process's arguments.
@@ -52,6 +59,14 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Migrate(database) => {
             toolway_gateway::migrate(&database.url()?).await?;
             println!("The database is up to date.");
+            Ok(())
+        }
+        Command::RotateKey { database, keys } => {
+            let (new, old) = keys.read()?;
+            let count = toolway_gateway::rotate_master_key(&database.url()?, new, old).await?;
+            println!(
+                "Tenants moved: {count}. All are now under TOOLWAY_MASTER_KEY, so the previous key can be removed."
+            );
             Ok(())
         }
     }

@@ -44,17 +44,23 @@ enum Role {
 impl Serve {
     pub(crate) async fn run(self) -> Result<()> {
         let Self { role: Role::All, settings } = self;
-        let config = settings.config()?;
+        let mut config = settings.config()?;
         let _logging = logs::start(settings.log.unwrap_or(LevelFilter::INFO));
         let listener = bind(settings.listen.unwrap_or(([0, 0, 0, 0], 8080).into())).await?;
+        config.public_url = config.public_url.or(loopback_url(listener.local_addr()?));
         let gateway = Gateway::start(config).await?;
-        serve(gateway, listener, &mut StopSignals::new()?, settings.grace()).await
+        serve(gateway, listener, &mut StopSignals::new()?, &settings).await
     }
 }
 
 pub(crate) async fn bind(address: SocketAddr) -> Result<TcpListener> {
     let bound = TcpListener::bind(address).await;
     bound.with_context(|| format!("cannot listen on {address}; --listen or TOOLWAY_LISTEN chooses another address"))
+}
+
+/// Only this machine's browsers reach such an address, and they reach it under that name.
+pub(crate) fn loopback_url(address: SocketAddr) -> Option<url::Url> {
+    format!("http://{address}").parse().ok().filter(|_| address.ip().is_loopback())
 }
 
 /// Ctrl-C, TERM, and the closing of the terminal.
@@ -75,19 +81,19 @@ impl StopSignals {
     }
 }
 
-/// After a signal, work under way gets `grace` to finish. A second signal cuts that short.
+/// After a signal, work under way gets time to finish. A second signal cuts that short.
 pub(crate) async fn serve(
     gateway: Arc<Gateway>,
     listener: TcpListener,
     stop: &mut StopSignals,
-    grace: Duration,
+    settings: &Settings,
 ) -> Result<()> {
     // Sessions and streams each take descriptors, and the usual soft limit is 1,024.
     let mut descriptors = getrlimit(Resource::Nofile);
     descriptors.current = descriptors.current.max(descriptors.maximum.min(Some(1 << 16)));
     let _ = setrlimit(Resource::Nofile, descriptors);
 
-    let service = TowerToHyperService::new(toolway_api::router(gateway.clone()));
+    let service = TowerToHyperService::new(toolway_api::router(gateway.clone(), settings.api_options()));
     let (mut http, connections) = (http1::Builder::new(), GracefulShutdown::new());
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
@@ -119,7 +125,7 @@ pub(crate) async fn serve(
         gateway.drain().await;
     };
     tokio::select! {
-        _ = timeout(grace, finished) => {}
+        _ = timeout(settings.grace(), finished) => {}
         () = stop.next() => {}
     }
     gateway.stop().await;

@@ -14,9 +14,11 @@ use clap::{
     error::{ContextKind, ContextValue},
     value_parser,
 };
+use toolway_api::Origins;
 use toolway_egress::Allowlist;
-use toolway_gateway::Config;
+use toolway_gateway::{Config, MasterKey};
 use tracing::level_filters::LevelFilter;
+use url::Url;
 
 /// Secrets are taken as text and checked later, because clap's errors would quote them.
 #[derive(Args)]
@@ -33,18 +35,45 @@ impl Database {
 }
 
 #[derive(Args)]
+pub(crate) struct MasterKeys {
+    /// The key that seals stored secrets: 32 bytes in base64
+    #[arg(long, env = "TOOLWAY_MASTER_KEY", hide_env_values = true, value_name = "KEY")]
+    pub(crate) master_key: Option<String>,
+    /// The key before it, until `rotate-key` has finished
+    #[arg(long, env = "TOOLWAY_PREVIOUS_MASTER_KEY", hide_env_values = true, value_name = "KEY")]
+    previous_master_key: Option<String>,
+}
+
+impl MasterKeys {
+    pub(crate) fn read(&self) -> Result<(MasterKey, Option<MasterKey>)> {
+        let parse = |text: String, variable| text.parse().map_err(|error| anyhow!("{variable} {error}"));
+        let current = parse(required(self.master_key.as_ref(), "TOOLWAY_MASTER_KEY")?, "TOOLWAY_MASTER_KEY")?;
+        let previous = given(self.previous_master_key.as_ref()).map(|text| parse(text, "TOOLWAY_PREVIOUS_MASTER_KEY"));
+        Ok((current, previous.transpose()?))
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct Settings {
     #[command(flatten)]
     pub(crate) database: Database,
     /// The operator's bearer token, of 16 characters or more
     #[arg(long, env = "TOOLWAY_ADMIN_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub(crate) admin_token: Option<String>,
-    /// The key that seals stored secrets: 32 bytes in base64
-    #[arg(long, env = "TOOLWAY_MASTER_KEY", hide_env_values = true, value_name = "KEY")]
-    pub(crate) master_key: Option<String>,
+    #[command(flatten)]
+    pub(crate) keys: MasterKeys,
     /// The address to serve on [default: 0.0.0.0:8080; for dev, 127.0.0.1:8080]
     #[arg(long, env = "TOOLWAY_LISTEN", value_name = "ADDR", value_parser = address)]
     pub(crate) listen: Option<SocketAddr>,
+    /// Where browsers reach the gateway, for OAuth logins [default: the address, if that is loopback]
+    #[arg(long, env = "TOOLWAY_PUBLIC_URL", value_name = "URL")]
+    public_url: Option<String>,
+    /// Where you publish a copy of /oauth/client-metadata.json, if authorization servers cannot reach the gateway
+    #[arg(long, env = "TOOLWAY_OAUTH_CLIENT_METADATA_URL", value_name = "URL")]
+    oauth_client_metadata_url: Option<String>,
+    /// The origins whose pages may call the API, such as https://app.example.com and https://*.example.com
+    #[arg(long, env = "TOOLWAY_CORS_ORIGINS", value_name = "LIST")]
+    cors_origins: Option<Origins>,
     /// CIDR ranges and host names that every tenant may reach although they are not public
     #[arg(long, env = "TOOLWAY_EGRESS_ALLOW", value_name = "LIST")]
     egress_allow: Option<Allowlist>,
@@ -102,7 +131,20 @@ fn required(value: Option<&String>, variable: &str) -> Result<String> {
     given(value).ok_or_else(|| anyhow!("{variable} is not set"))
 }
 
+fn web_url(value: Option<&String>, variable: &str) -> Result<Option<Url>> {
+    let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
+    let read = |text: String| Url::parse(&text).ok().filter(is_plain);
+    let wrong = || anyhow!("{variable} is not a URL such as https://toolway.example.com");
+    given(value).map(|text| read(text).ok_or_else(wrong)).transpose()
+}
+
 impl Settings {
+    pub(crate) fn api_options(&self) -> toolway_api::Options {
+        let mut options = toolway_api::Options::default();
+        options.cors_origins = self.cors_origins.clone().unwrap_or_default();
+        options
+    }
+
     pub(crate) fn grace(&self) -> Duration {
         Duration::from_secs(self.shutdown_seconds.into())
     }
@@ -111,13 +153,18 @@ impl Settings {
         let secrets = [
             self.database.url(),
             required(self.admin_token.as_ref(), "TOOLWAY_ADMIN_TOKEN"),
-            required(self.master_key.as_ref(), "TOOLWAY_MASTER_KEY"),
+            required(self.keys.master_key.as_ref(), "TOOLWAY_MASTER_KEY"),
         ];
-        let [Ok(database_url), Ok(admin_token), Ok(master_key)] = &secrets else {
+        let [Ok(database_url), Ok(admin_token), Ok(_)] = &secrets else {
             let missing: Vec<_> = secrets.iter().filter_map(|it| it.as_ref().err()).map(ToString::to_string).collect();
             return Err(anyhow!("{}. There are no default secrets; `toolway dev` makes its own", missing.join("; ")));
         };
-        let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key.parse()?);
+        let (master_key, previous_master_key) = self.keys.read()?;
+        let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key);
+        config.previous_master_key = previous_master_key;
+        config.public_url = web_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL")?;
+        config.client_metadata_url =
+            web_url(self.oauth_client_metadata_url.as_ref(), "TOOLWAY_OAUTH_CLIENT_METADATA_URL")?;
         config.egress.allow = self.egress_allow.clone().unwrap_or_default();
         config.egress.no_proxy = self.egress_no_proxy.clone().unwrap_or_default();
         if let Some(file) = &self.egress_ca {
@@ -125,7 +172,7 @@ impl Settings {
                 Some(fs::read(file).with_context(|| format!("TOOLWAY_EGRESS_CA: {}", file.display()))?);
         }
         if let Some(proxy) = given(self.egress_proxy.as_ref()) {
-            let proxy = url::Url::parse(&proxy).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            let proxy = Url::parse(&proxy).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             config.egress.proxy = Some(proxy.context("TOOLWAY_EGRESS_PROXY is not a URL such as http://proxy:3128")?);
         }
         if let Some(file) = &self.templates {

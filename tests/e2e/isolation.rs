@@ -18,23 +18,31 @@ async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
         .collect()
 }
 
-/// Puts a row in every table, for each of two tenants and two users.
-async fn populate(app: &App) {
-    let model = Model::scripted([model::call(&[("demo__now", "{}")])]).await;
+/// Puts a row in every table, for each of two tenants and each user. What it gives keeps their servers up.
+pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
+    let (model, authority) = (Model::scripted([model::call(&[("demo__now", "{}")])]).await, Authority::start().await);
+    let (server, receiver) = (authority.protected_server().await, Receiver::start().await);
+    receiver.answer_with(500);
     for tenant in [app.api.clone(), app.node.tenant("rival").await] {
         tenant.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
+        tenant.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
         tenant.put("/v1/providers/p", model.provider()).await.expect(201);
-        for user in ["alice", "bob"].map(|user| tenant.user(user)) {
+        tenant.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
+        tenant.put("/v1/servers/demo/pin", "").await.expect(201);
+        for user in users.iter().map(|user| tenant.user(user)) {
             user.post("/v1/keys", "").await.expect(201);
+            user.connect("s", "an-account").await;
+            user.authorize("s").await;
             let waiting = user.call("demo.now", "").await.expect(409);
             let action = format!("/v1/actions/{}", text(&waiting["actions"][0]["id"]));
             user.post(&action, json!({"result": "long ".repeat(300_000)})).await.ok();
-            assert_eq!(
-                user.post("/v1/runs", json!({"model": "p/m", "input": "hi"})).await.ok()["status"],
-                "requires_action"
-            );
+            let run = user.post("/v1/runs", json!({"model": "p/m", "input": "hi"})).await.ok();
+            assert_eq!(run["status"], "requires_action");
         }
     }
+    let seen = "SELECT count(*) FROM seen_tools WHERE end_user <> ''";
+    until("the tools have been seen", async || app.database.number(seen).await == 2 * users.len() as i64).await;
+    (authority, server, receiver)
 }
 
 /// The distinct values of a column that a query without a WHERE clause sees.
@@ -51,7 +59,7 @@ async fn visible(connection: &mut PgConnection, table: &str, column: &str, tenan
 #[tokio::test]
 async fn a_query_without_a_where_clause_sees_only_its_own_tenant_and_user() {
     let app = App::start().await;
-    populate(&app).await;
+    populate(&app, &["alice", "bob"]).await;
     let mut connection = app.database.superuser().await;
     let acme: String = sqlx::query_scalar("SELECT tenant_id FROM tenants WHERE name = 'acme'")
         .fetch_one(&mut connection)
@@ -65,8 +73,9 @@ async fn a_query_without_a_where_clause_sees_only_its_own_tenant_and_user() {
         );
         let (is_forced, has_policy, is_users) = facts.bind(&table).fetch_one(&mut connection).await.unwrap();
         assert!(is_forced && has_policy, "{table} needs forced row-level security and a policy");
-        let tenants =
-            sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!("SELECT count(DISTINCT tenant_id) FROM {table}")));
+        let tenants = sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!(
+            "SELECT count(DISTINCT tenant_id) FROM {table} WHERE tenant_id <> 'shared'"
+        )));
         assert_eq!(tenants.fetch_one(&mut connection).await.unwrap(), 2, "`populate` must fill {table}");
 
         assert_eq!(visible(&mut connection, &table, "tenant_id", &acme, "").await, [acme.as_str()], "{table}");
@@ -80,7 +89,7 @@ async fn a_query_without_a_where_clause_sees_only_its_own_tenant_and_user() {
 #[tokio::test]
 async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload() {
     let app = App::start().await;
-    populate(&app).await;
+    populate(&app, &["alice", "bob"]).await;
     for (statement, refusal) in [
         (
             "SELECT set_config('toolway.tenant', min(tenant_id), true), set_config('other.id', max(tenant_id), true) FROM tenants;
@@ -91,6 +100,10 @@ async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload
         ("SET LOCAL ROLE toolway_system; SELECT request FROM runs", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT 1 FROM run_events", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT 1 FROM definitions", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT secret FROM credentials", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT payload FROM deliveries", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; DELETE FROM audit", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; UPDATE audit SET actor = ''", "permission denied"),
     ] {
         let error = sqlx::raw_sql(statement).execute(&mut app.database.superuser().await).await.unwrap_err();
         assert!(error.to_string().contains(refusal), "{statement}: {error}");
@@ -100,57 +113,18 @@ async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload
 #[tokio::test]
 async fn deleting_a_tenant_erases_all_of_its_rows_and_no_others() {
     let app = App::start().await;
-    populate(&app).await;
+    populate(&app, &["alice", "bob"]).await;
     app.node.operator().delete("/v1/tenants/acme").await.expect(204);
     let mut connection = app.database.superuser().await;
     for table in tenant_tables(&mut connection).await {
-        let owners = format!("SELECT DISTINCT t.name FROM {table} x LEFT JOIN tenants t ON t.tenant_id = x.tenant_id");
+        let owners = format!(
+            "SELECT DISTINCT t.name FROM {table} LEFT JOIN tenants t USING (tenant_id) WHERE tenant_id <> 'shared'"
+        );
         assert_eq!(
             sqlx::query_scalar::<_, String>(AssertSqlSafe(owners)).fetch_all(&mut connection).await.unwrap(),
             ["rival"],
             "{table}"
         );
-    }
-}
-
-#[tokio::test]
-async fn secrets_are_in_no_row_no_answer_and_no_log() {
-    let mut app = App::with(&[("TOOLWAY_LOG", "debug")]).await;
-    let server = Fixture::start(json!({})).await;
-    let auth = json!({"type": "bearer", "token": "hidden-token"});
-    app.add_server("web", json!({"url": server.url() + "?key=hidden-query", "auth": auth})).await;
-    app.add_server(
-        "other",
-        json!({"url": server.url(), "auth": {"type": "headers", "headers": {"X-Key": "hidden-header"}}}),
-    )
-    .await;
-    app.operator().add_server("child", merged(stdio::command(json!({})), json!({"env": {"A": "hidden-env"}}))).await;
-    app.put("/v1/providers/p", json!({"kind": "openai_chat", "base_url": server.url(), "api_key": "hidden-key"}))
-        .await
-        .expect(201);
-
-    app.call("child.inspect", json!({"say": "I was given hidden-env"})).await.ok();
-    let refused = app.api.with("Idempotency-Key", "k").call("web.refuse", "").await;
-    assert_eq!(refused.problem(502, "upstream_error", "Bearer [redacted]")["upstream"]["data"], json!({"hint": 1}));
-    let mut everything = refused.text() + &app.post("/v1/servers/child/check", "").await.text();
-    assert!(everything.contains("I was given [redacted]"));
-    // The excerpt of a long message is cut at each place in the token.
-    for padding in 455..475 {
-        everything += &app.call("web.refuse", json!({"padding": padding})).await.text();
-    }
-    for list in ["servers", "providers", "keys", "calls", "sessions"] {
-        everything += &app.get(&format!("/v1/{list}")).await.text();
-    }
-    app.node.end(Signal::TERM).await;
-    everything += &app.node.log();
-    let mut connection = app.database.superuser().await;
-    sqlx::raw_sql("SET bytea_output = 'escape'").execute(&mut connection).await.unwrap();
-    for table in tenant_tables(&mut connection).await {
-        let rows = sqlx::query_scalar::<_, String>(AssertSqlSafe(format!("SELECT t::text FROM {table} t")));
-        everything += &rows.fetch_all(&mut connection).await.unwrap().concat();
-    }
-    for secret in ["hidden-", app.token(), ADMIN_TOKEN, MASTER_KEY] {
-        assert!(!everything.contains(secret), "{secret} in {everything}");
     }
 }
 
@@ -167,4 +141,14 @@ async fn a_sealed_definition_is_useless_in_another_row() {
     app.restart(Signal::TERM).await;
     assert_eq!(app.column("/v1/servers", "name").await, ["a"]);
     assert_eq!(rival.at(&app.node.url).column("/v1/servers", "name").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_sealed_credential_is_useless_in_another_users_row() {
+    let (app, server) = (App::start().await, crate::credentials::mirror().await);
+    app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer", "per_user": true}})).await;
+    app.user("alice").put("/v1/servers/s/credential", json!({"token": "alices"})).await.expect(201);
+    app.database.execute("UPDATE credentials SET end_user = 'bob'").await;
+    app.user("bob").call("s.whoami", "").await.expect(500);
+    assert!(server.seen("server/discover").is_empty());
 }

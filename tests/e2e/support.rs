@@ -4,7 +4,7 @@ pub use futures_util::future::join_all;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use toolway_tests::{
-    fixture::{MODERN, http::Fixture, stdio},
+    fixture::{MODERN, authority::Authority, http::Fixture, receiver::Receiver, stdio},
     harness::*,
 };
 
@@ -57,6 +57,41 @@ impl App {
         let fixture = Fixture::start(script).await;
         self.add_server(name, merged(json!({"url": fixture.url()}), settings)).await;
         fixture
+    }
+
+    /// Registers a server that each user signs in to.
+    pub async fn oauth_server(&self, name: &str, authority: &Authority) -> Fixture {
+        let server = authority.protected_server().await;
+        self.add_server(name, json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
+        server
+    }
+
+    /// Makes a webhook for all events.
+    pub async fn webhook(&self) -> Receiver {
+        let receiver = Receiver::start().await;
+        self.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
+        receiver
+    }
+
+    pub async fn change_tenant(&self, patch: Value) {
+        self.node.operator().patch("/v1/tenants/acme", patch).await.ok();
+    }
+
+    /// Waits until the outbox is empty.
+    pub async fn all_delivered(&self) {
+        until("all is delivered", async || self.database.number("SELECT count(*) FROM deliveries").await == 0).await;
+    }
+
+    /// The run, once it has this status.
+    pub async fn run_reaching(&self, run: &Value, status: &str) -> Value {
+        let (path, mut run) = (format!("/v1/runs/{}", text(&run["id"])), Value::Null);
+        until(&format!("the run is {status}"), async || {
+            run = self.get(&path).await.ok();
+            assert!(run["status"] == status || run["finished_at"].is_null(), "{run}");
+            run["status"] == status
+        })
+        .await;
+        run
     }
 
     /// Registers the scripted server on every transport, in each era that the transport has. Gives the names, each
@@ -127,4 +162,20 @@ pub fn file_with(content: &str) -> tempfile::NamedTempFile {
 
 pub fn path_of(file: &impl AsRef<std::path::Path>) -> &str {
     file.as_ref().to_str().unwrap()
+}
+
+/// The values of some fields of an object.
+pub fn pick(object: &Value, fields: &str) -> Value {
+    fields.split(' ').map(|field| object[field].clone()).collect()
+}
+
+/// Checks the one refusal that every bad token gets.
+#[track_caller]
+pub fn assert_refused(reply: &Reply) {
+    let mut problem = reply.problem(401, "unauthenticated", "");
+    problem["request_id"].take();
+    let detail = "the bearer token is unknown, has expired, or its key has been deleted";
+    let expected = json!({"type": "about:blank", "title": "Unauthorized", "status": 401, "code": "unauthenticated",
+        "detail": detail, "retryable": false, "request_id": null});
+    assert_eq!((problem, reply.header("www-authenticate")), (expected, Some("Bearer")));
 }

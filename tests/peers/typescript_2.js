@@ -1,11 +1,10 @@
 // A server on TypeScript SDK 2, which speaks both eras. Usage: node typescript_2.js [PORT]
 // With a port it serves Streamable HTTP, and otherwise stdio.
 import { createServer } from "node:http";
-import { Readable } from "node:stream";
-import { pipeline } from "node:stream/promises";
 import { McpServer, ResourceTemplate, acceptedContent, createMcpHandler, inputRequired } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
 import { z } from "zod";
+import { serve } from "./serve.js";
 
 const said = (text) => ({ content: [{ type: "text", text: String(text) }] });
 
@@ -51,11 +50,5 @@ if (port === undefined) {
   serveStdio(makeServer);
 } else {
   const handler = createMcpHandler(makeServer);
-  createServer(async (request, response) => {
-    const { method, headers } = request;
-    const body = method === "POST" ? Readable.toWeb(request) : undefined;
-    const answer = await handler.fetch(new Request(`http://localhost${request.url}`, { method, headers, body, duplex: "half" }));
-    response.writeHead(answer.status, Object.fromEntries(answer.headers)).flushHeaders();
-    await pipeline(answer.body ?? [], response).catch(() => response.destroy());
-  }).listen(Number(port), "127.0.0.1");
+  createServer((request, response) => serve(handler, request, response)).listen(Number(port), "127.0.0.1");
 }

@@ -28,8 +28,8 @@ struct Source {
 
 /// Stream servers' notifications
 ///
-/// The stream stays open. It ends with an `error` event, whose data is a problem, if its key or server is deleted or
-/// its node stops.
+/// The stream stays open. It ends with an `error` event, whose data is a problem, if its key or server is deleted, its
+/// token expires or its node stops.
 #[utoipa::path(get, path = "/v1/events", tag = "Servers", params(Source),
     responses((status = OK, description = "The events.", content_type = "text/event-stream", body = ServerEvent)))]
 async fn stream_events(gateway: State<Node>, As(caller): As, RawQuery(query): RawQuery) -> Result<EventStream> {

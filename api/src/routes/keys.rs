@@ -6,7 +6,7 @@ use axum::{
 use serde::Deserialize;
 use toolway_gateway::{
     Page, Paging,
-    access::{Key, NewKey},
+    access::{Key, MintedToken, NewKey, NewToken},
 };
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -20,7 +20,7 @@ use crate::{
 };
 
 pub(super) fn routes() -> Routes {
-    Routes::default().routes(routes!(create_key, list_keys)).routes(routes!(delete_key))
+    Routes::default().routes(routes!(create_key, list_keys)).routes(routes!(delete_key)).routes(routes!(create_token))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -55,4 +55,17 @@ async fn list_keys(
 async fn delete_key(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {
     gateway.delete_key(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Mint a short-lived token
+///
+/// It is for a browser or another place that must not have a key. It dies with the key that has made it.
+#[utoipa::path(post, path = "/v1/tokens", tag = "Keys", request_body = NewToken,
+    responses((status = CREATED, description = "The token.", body = MintedToken)))]
+async fn create_token(
+    gateway: State<Node>,
+    As(caller): As,
+    Object(token): Object<NewToken>,
+) -> Result<WithStatus<MintedToken>> {
+    Ok((StatusCode::CREATED, Json(gateway.create_token(&caller, token).await?)))
 }

@@ -5,14 +5,20 @@ mod calls;
 mod catalog;
 mod chat;
 mod content;
+mod credentials;
 mod events;
 mod health;
 mod keys;
+mod oauth;
+mod pins;
 mod providers;
+mod records;
 mod runs;
 mod servers;
 mod sessions;
+mod shared;
 mod tenants;
+mod webhooks;
 
 use utoipa_axum::router::OpenApiRouter;
 
@@ -23,8 +29,12 @@ type Routes = OpenApiRouter<Node>;
 pub(crate) fn all() -> Routes {
     let all = [
         tenants::routes(),
+        shared::routes(),
         keys::routes(),
         servers::routes(),
+        credentials::routes(),
+        oauth::routes(),
+        pins::routes(),
         sessions::routes(),
         catalog::routes(),
         content::routes(),
@@ -34,6 +44,8 @@ pub(crate) fn all() -> Routes {
         providers::routes(),
         runs::routes(),
         chat::routes(),
+        webhooks::routes(),
+        records::routes(),
         health::routes(),
     ];
     all.into_iter().fold(Routes::default(), Routes::merge)

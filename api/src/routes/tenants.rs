@@ -10,13 +10,16 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::{
     body::Object,
-    extract::{AsOperator, Listing, Node},
+    extract::{As, AsOperator, Listing, Node},
     problem::Result,
     reply::{self, WithStatus},
 };
 
 pub(super) fn routes() -> Routes {
-    Routes::default().routes(routes!(list_tenants)).routes(routes!(put_tenant, get_tenant, patch_tenant, delete_tenant))
+    Routes::default()
+        .routes(routes!(list_tenants))
+        .routes(routes!(put_tenant, get_tenant, patch_tenant, delete_tenant))
+        .routes(routes!(delete_user))
 }
 
 /// List tenants
@@ -78,5 +81,15 @@ async fn delete_tenant(
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
     gateway.delete_tenant(&operator, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Erase an end user
+///
+/// Their keys, credentials, sessions, calls and runs are deleted. Audit and usage keep their rows, without the user's id.
+#[utoipa::path(delete, path = "/v1/users/{user}", tag = "Tenants",
+    responses((status = NO_CONTENT, description = "Erased, or nothing was stored.")))]
+async fn delete_user(gateway: State<Node>, As(caller): As, Path(user): Path<String>) -> Result<StatusCode> {
+    gateway.delete_user(&caller, &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -20,7 +20,7 @@ use tracing::level_filters::LevelFilter;
 use self::{folder::Folder, postgres::Postgres};
 use crate::{
     logs,
-    serve::{StopSignals, bind, serve},
+    serve::{StopSignals, bind, loopback_url, serve},
     settings::{Settings, given},
 };
 
@@ -51,14 +51,14 @@ impl Dev {
         let listener = bind(self.settings.listen.unwrap_or(([127, 0, 0, 1], 8080).into())).await?;
         let mut postgres = None;
         let started = tokio::select! {
-            started = self.start(&mut folder, &mut postgres) => Some(started),
+            started = self.start(listener.local_addr()?, &mut folder, &mut postgres) => Some(started),
             () = stop.next() => None,
         };
         let served = async {
             let Some((gateway, key)) = started.transpose()? else { return Ok(()) };
             let admin_token = self.settings.admin_token.as_deref().unwrap_or_default();
             print_welcome(listener.local_addr()?, &folder, admin_token, &key);
-            serve(gateway, listener, &mut stop, self.settings.grace()).await
+            serve(gateway, listener, &mut stop, &self.settings).await
         };
         let served = served.await;
         if let Some(postgres) = postgres {
@@ -68,7 +68,12 @@ impl Dev {
     }
 
     /// Gives the gateway and the tenant's key. What is put in `postgres` has to be stopped, even after an error.
-    async fn start(&mut self, folder: &mut Folder, postgres: &mut Option<Postgres>) -> Result<(Arc<Gateway>, String)> {
+    async fn start(
+        &mut self,
+        address: SocketAddr,
+        folder: &mut Folder,
+        postgres: &mut Option<Postgres>,
+    ) -> Result<(Arc<Gateway>, String)> {
         let settings = &mut self.settings;
         if given(settings.database.database_url.as_ref()).is_none() {
             let programs = programs::find(self.postgres_bin.as_deref(), folder).await?;
@@ -77,10 +82,12 @@ impl Dev {
         }
         let admin_token = given(settings.admin_token.as_ref()).unwrap_or_else(|| folder.secrets.admin_token.clone());
         settings.admin_token = Some(admin_token.clone());
-        settings.master_key = given(settings.master_key.as_ref()).or_else(|| Some(folder.secrets.master_key.clone()));
+        settings.keys.master_key =
+            given(settings.keys.master_key.as_ref()).or_else(|| Some(folder.secrets.master_key.clone()));
         settings.allow_commands.get_or_insert(true);
         let mut config = settings.config()?;
         config.egress.allow = config.egress.allow.union(&Allowlist::loopback());
+        config.public_url = config.public_url.or(loopback_url(address));
         config.default_tenant = Some(TENANT.parse()?);
         toolway_gateway::migrate(config.database_url.expose()).await?;
         let gateway = Gateway::start(config).await?;

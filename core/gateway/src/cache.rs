@@ -64,6 +64,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
         .await
     }
 
+    /// The cached value, however old.
+    pub(crate) async fn peek(&self, key: &K) -> Option<V> {
+        self.values.get(key).await
+    }
+
     pub(crate) async fn remove(&self, key: &K) {
         self.values.invalidate(key).await;
     }

@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use toolway_mcp::{Endpoint, Handler};
+use url::Url;
 
 use crate::{
     MasterKey, Name, Secret,
@@ -17,6 +18,12 @@ pub struct Config {
     pub admin_token: Secret,
     /// The key that stored secrets depend on.
     pub master_key: MasterKey,
+    /// The key before it, for as long as a rotation lasts.
+    pub previous_master_key: Option<MasterKey>,
+    /// Where browsers reach the gateway. OAuth logins need it.
+    pub public_url: Option<Url>,
+    /// Where the OAuth client's metadata document is published, if not by the gateway itself.
+    pub client_metadata_url: Option<Url>,
     /// The tenant that the operator acts for when a request names none.
     pub default_tenant: Option<Name>,
     /// How servers and providers are reached.
@@ -43,6 +50,9 @@ impl Config {
             database_url,
             admin_token,
             master_key,
+            previous_master_key: None,
+            public_url: None,
+            client_metadata_url: None,
             default_tenant: None,
             egress: toolway_egress::Options::default(),
             templates: Templates::default(),

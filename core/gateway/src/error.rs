@@ -1,12 +1,12 @@
 //! The one error type. It is what a caller is told, and what a failed call or run stores.
 
-use std::{fmt, ops::Deref};
+use std::{fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use crate::actions::Action;
+use crate::{actions::Action, credentials::Need};
 
 /// A result of the gateway.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +34,8 @@ pub enum Code {
     InProgress,
     /// The call waits for an action to be answered.
     ActionRequired,
+    /// The tool is not as it was when its server was pinned.
+    ToolChanged,
     /// The call was cancelled.
     Cancelled,
     /// The request is too long.
@@ -97,6 +99,12 @@ pub struct Failure {
     /// With `action_required`: the actions to answer.
     #[serde(default, skip_deserializing, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Action>,
+    /// With `authorization_required`, where OAuth applies: the page at which to sign in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorization_url: Option<String>,
+    /// There where a credential would cure it, so that a run can wait for one.
+    #[serde(skip)]
+    pub(crate) need: Option<Arc<Need>>,
 }
 
 /// One way in which a value misses its schema.
@@ -127,6 +135,8 @@ impl Error {
             errors: Vec::new(),
             upstream: None,
             actions: Vec::new(),
+            authorization_url: None,
+            need: None,
         }))
     }
 

@@ -8,16 +8,19 @@ use toolway_egress::Allowlist;
 
 use crate::{
     Config, Error, Result, StartError,
-    access::{self, KnownKey},
+    access::{self, KnownKey, Tokens},
     cache::{Cache, RowCache},
     calls::Calls,
     catalog::Catalogs,
     cluster::{Changes, Leases, worker},
+    credentials::MachineTokens,
     db::Db,
     events::Listeners,
     runs::Runs,
     sessions::Pool,
     tenants::Snapshot,
+    vault::MasterKeys,
+    webhooks::Couriers,
 };
 
 const MIB: u64 = 1024 * 1024;
@@ -30,13 +33,17 @@ const WIND_DOWN: Duration = Duration::from_secs(4);
 pub struct Gateway {
     pub(crate) config: Config,
     pub(crate) admin_hash: String,
+    pub(crate) master_keys: MasterKeys,
     pub(crate) db: Db,
     pub(crate) keys: RowCache<KnownKey>,
+    pub(crate) tokens: Tokens,
     pub(crate) tenants: RowCache<Snapshot>,
     pub(crate) changes: Changes,
     pub(crate) http: toolway_egress::Client,
     pub(crate) tenant_http: Cache<Allowlist, toolway_egress::Client>,
     pub(crate) sessions: Pool,
+    pub(crate) machine_tokens: MachineTokens,
+    pub(crate) couriers: Couriers,
     pub(crate) catalogs: Catalogs,
     pub(crate) calls: Calls,
     pub(crate) runs: Runs,
@@ -69,15 +76,23 @@ impl Gateway {
         let http = toolway_egress::Client::new(&config.egress)
             .map_err(|error| StartError::new(format!("TOOLWAY_EGRESS_CA or TOOLWAY_EGRESS_PROXY: {error}")))?;
         let (calls, log_writer) = Calls::new();
+        let master_keys = MasterKeys::new(config.master_key.clone(), config.previous_master_key.clone());
+        let (url, name) = (config.database_url.expose(), master_keys.application_name());
+        let db = Db::open(url, &name, config.database_connections, config.lease).await?;
+        master_keys.check(&db).await?;
         let gateway = Arc::new(Self {
             admin_hash: access::hash(admin_token),
-            db: Db::open(config.database_url.expose(), config.database_connections, config.lease).await?,
+            master_keys,
+            db,
+            tokens: Tokens::new(),
             keys: RowCache::new(32 * MIB, |key| key.bytes),
             tenants: RowCache::new(512 * MIB, |tenant| tenant.bytes),
             changes: Changes::new(),
             http,
             tenant_http: Cache::new(128 * MIB, |_| MIB as usize / 2),
             sessions: Pool::new(config.max_sessions),
+            machine_tokens: Cache::new(32 * MIB, |_| 4096),
+            couriers: Couriers::default(),
             catalogs: Catalogs::new(),
             calls,
             runs: Runs::default(),
@@ -90,7 +105,6 @@ impl Gateway {
             stopped: CancellationToken::new(),
             config,
         });
-        gateway.check_master_key().await?;
         gateway.poll_changes().await.map_err(StartError::new)?;
         worker::start(&gateway);
         tokio::spawn(gateway.stopped.clone().run_until_cancelled_owned(log_writer.run(gateway.clone())));

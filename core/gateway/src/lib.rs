@@ -5,12 +5,14 @@
 
 pub mod access;
 pub mod actions;
+pub mod audit;
 mod cache;
 pub mod calls;
 pub mod catalog;
 mod cluster;
 mod config;
 pub mod content;
+pub mod credentials;
 mod db;
 mod document;
 mod error;
@@ -25,7 +27,9 @@ pub mod runs;
 pub mod servers;
 pub mod sessions;
 pub mod tenants;
+pub mod usage;
 mod vault;
+pub mod webhooks;
 
 pub use config::{Config, StartError};
 pub use db::migrate;
@@ -37,4 +41,4 @@ pub use names::{Name, new_id};
 pub use page::{Page, Paging};
 pub use toolway_egress as egress;
 pub use toolway_mcp as mcp;
-pub use vault::{MasterKey, Secret};
+pub use vault::{MasterKey, Secret, rotate_master_key};

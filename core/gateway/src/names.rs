@@ -14,6 +14,11 @@ pub struct Name(Arc<str>);
 impl Name {
     pub(crate) const MAX_LENGTH: usize = 64;
 
+    /// The name of the row that owns what the operator shares. No request can spell it.
+    pub(crate) fn shared() -> Self {
+        Self("(shared)".into())
+    }
+
     pub(crate) fn allows(character: char) -> bool {
         character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
     }
@@ -80,4 +85,9 @@ pub(crate) fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = char> {
         .iter()
         .flat_map(|byte| [byte >> 4, byte & 15])
         .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))
+}
+
+/// Text that nobody can guess.
+pub(crate) fn new_secret(prefix: &str) -> String {
+    prefix.chars().chain(hex_digits(&rand::random::<[u8; 24]>())).collect()
 }

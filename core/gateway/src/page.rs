@@ -58,11 +58,16 @@ impl Paging {
         self.cursor.as_deref().is_none_or(|cursor| key > cursor)
     }
 
+    /// For a list whose cursor is a position.
+    pub(crate) fn position(&self) -> Result<usize> {
+        let position = self.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
+        position.map(|it| it as usize).map_err(|_| Error::invalid("`cursor` is not a `next_cursor` of this list"))
+    }
+
     /// Cuts a page from a whole catalog, which is in its server's order. The cursor is a position.
     pub(crate) fn slice<T>(&self, items: impl Iterator<Item = T>) -> Result<Page<T>> {
         let limit = self.limit(CATALOG_LIMIT, CATALOG_LIMIT)?;
-        let start = self.cursor.as_deref().map_or(Ok(0), str::parse::<usize>);
-        let start = start.map_err(|_| Error::invalid("`cursor` is not a `next_cursor` of this list"))?;
+        let start = self.position()?;
         let mut items = items.skip(start);
         let data = items.by_ref().take(limit).collect();
         Ok(Page { data, next_cursor: items.next().map(|_| (start + limit).to_string()) })

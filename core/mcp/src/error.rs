@@ -1,9 +1,12 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use serde_json::json;
 
-use crate::RawJson;
+use crate::{
+    RawJson,
+    oauth::{Challenge, Unauthorized},
+};
 
 /// Why a request failed, and whether the server may have acted on it.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -11,6 +14,7 @@ use crate::RawJson;
 pub struct Error {
     kind: ErrorKind,
     dispatched: bool,
+    challenge: Option<Arc<Challenge>>,
 }
 
 /// The cause of an [`Error`].
@@ -26,6 +30,9 @@ pub enum ErrorKind {
     /// The server answered with this HTTP status and, in place of a JSON-RPC error, this excerpt of text.
     #[error("the server answered HTTP {0}{colon}{1}", colon = if .1.is_empty() { "" } else { ": " })]
     Status(StatusCode, String),
+    /// The connection's [`Authorizer`](crate::oauth::Authorizer) has no token that the server takes.
+    #[error("{0}")]
+    Credential(Unauthorized),
     /// The server answered with a JSON-RPC error.
     #[error(transparent)]
     Rpc(RpcError),
@@ -68,6 +75,20 @@ impl Error {
         }
     }
 
+    /// What the server asked for, if it refused for want of a token.
+    pub fn challenge(&self) -> Option<&Challenge> {
+        self.challenge.as_deref()
+    }
+
+    pub(crate) fn with_challenge(self, challenge: Option<Challenge>) -> Self {
+        Self { challenge: challenge.map(Arc::new), ..self }
+    }
+
+    /// For the failure of a handshake, which does no work at the server.
+    pub(crate) fn undispatched(self) -> Self {
+        Self { dispatched: false, ..self }
+    }
+
     pub(crate) fn has_code(&self, code: i64) -> bool {
         self.rpc().is_some_and(|error| error.code() == code)
     }
@@ -76,7 +97,7 @@ impl Error {
         ErrorKind::Protocol(detail.into()).dispatched(true)
     }
 
-    /// Raises `dispatched`; nothing lowers it.
+    /// Raises `dispatched`, and never lowers it.
     pub(crate) fn or_dispatched(mut self, dispatched: bool) -> Self {
         self.dispatched |= dispatched;
         self
@@ -85,7 +106,7 @@ impl Error {
 
 impl ErrorKind {
     pub(crate) fn dispatched(self, dispatched: bool) -> Error {
-        Error { kind: self, dispatched }
+        Error { kind: self, dispatched, challenge: None }
     }
 }
 

@@ -19,6 +19,7 @@ mod client;
 mod error;
 mod event;
 mod message;
+pub mod oauth;
 mod raw;
 mod revision;
 mod schema;

@@ -2,9 +2,11 @@
 
 mod conformance;
 mod model;
+mod oidc;
 mod published;
 mod sdks;
 mod vendors;
+mod webhooks;
 
 use std::{path::PathBuf, process::Stdio};
 
@@ -28,6 +30,13 @@ fn npm_package(name: &str) -> String {
 
 fn in_peers(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("peers").join(path)
+}
+
+/// Runs a script of `tests/peers`, which prints `checked` once its assertions have held.
+async fn python(script: &str, arguments: &[&str]) {
+    let mut python = Command::new(installed("python/bin/python"));
+    let output = python.arg(in_peers(script)).args(arguments).env("no_proxy", "*").output().await.unwrap();
+    assert_eq!(output.stdout, b"checked\n", "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// A program that listens on a port.

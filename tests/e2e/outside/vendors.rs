@@ -5,12 +5,6 @@ use toolway_tests::fixture::model::{KEY, KINDS, Model, Say, call, say};
 use super::*;
 use crate::runs::providers::converse;
 
-async fn python(script: &str, arguments: &[&str]) {
-    let mut python = Command::new(installed("python/bin/python"));
-    let output = python.arg(in_peers(script)).args(arguments).env("no_proxy", "*").output().await.unwrap();
-    assert_eq!(output.stdout, b"checked\n", "{}", String::from_utf8_lossy(&output.stderr));
-}
-
 #[tokio::test]
 #[ignore = "needs the vendors' SDKs; run tests/outside.sh"]
 async fn each_adapters_requests_and_its_scripted_answers_fit_the_vendors_types() {

@@ -79,11 +79,12 @@ async fn tokens_are_recorded_by_run_user_and_model_and_outlast_the_run() {
     let (app, _server, _model) = setup([call(&[("s__count", "")]), say("Done.")]).await;
     let run = run(&app.user("alice"), json!({})).await;
     app.delete(&format!("/v1/runs/{}", text(&run["id"]))).await.expect(204);
-    let recorded = sqlx::query_as::<_, (String, String, String, i64, i64)>(
-        "SELECT run_id, end_user, model, input_tokens, output_tokens FROM token_usage",
+    let used = app.get("/v1/usage?group_by=user,model&model=p/some/model").await.ok()["data"][0].take();
+    assert_eq!(
+        [&used["user"], &used["input_tokens"], &used["output_tokens"]],
+        [&json!("alice"), &json!(20), &json!(10)]
     );
-    let recorded = recorded.fetch_all(&mut app.database.superuser().await).await.unwrap();
-    assert_eq!(recorded, [(text(&run["id"]).into(), "alice".into(), "p/some/model".into(), 20, 10)]);
+    assert_eq!(run["usage"]["total_tokens"], used["total_tokens"]);
 }
 
 #[tokio::test]

@@ -8,10 +8,10 @@ use reqwest::{
     Method, RequestBuilder,
     header::{HeaderMap, HeaderName, HeaderValue},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 
-use super::PATIENCE;
+use super::{APPLICATION, Browser, PATIENCE};
 
 #[derive(Clone)]
 pub struct Api {
@@ -93,6 +93,28 @@ impl Api {
     pub async fn new_key(&self, key: Value) -> Self {
         let key = self.post("/v1/keys", key).await.expect(201);
         Self { headers: HeaderMap::new(), ..self.clone() }.with_token(key["secret"].as_str().unwrap())
+    }
+
+    /// Mints a token, and acts with it alone.
+    pub async fn new_token(&self, token: Value) -> Self {
+        let token = self.post("/v1/tokens", token).await.expect(201);
+        Self { headers: HeaderMap::new(), ..self.clone() }.with_token(token["token"].as_str().unwrap())
+    }
+
+    /// Begins an OAuth login, and gives the page for the browser.
+    pub async fn authorize(&self, server: &str) -> String {
+        let begun = self.post(&format!("/v1/servers/{server}/authorize"), json!({"return_url": APPLICATION})).await;
+        begun.ok()["authorization_url"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn complete(&self, server: &str, code: &str) -> Reply {
+        self.post(&format!("/v1/servers/{server}/authorize/complete"), json!({"code": code})).await
+    }
+
+    /// A whole login at the scripted authorization server. Gives the credential.
+    pub async fn connect(&self, server: &str, account: &str) -> Value {
+        let returned = Browser::signed_in_as(account).open(&self.authorize(server).await).await;
+        self.complete(server, &returned.code()).await.ok()
     }
 
     pub async fn add_server(&self, name: &str, settings: Value) {

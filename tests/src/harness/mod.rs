@@ -1,6 +1,7 @@
 //! Runs `toolway` as its users do.
 
 mod api;
+mod browser;
 mod node;
 mod postgres;
 mod relay;
@@ -12,6 +13,7 @@ use std::{
 
 pub use self::{
     api::{Api, Event, Events, Reply},
+    browser::{APPLICATION, Browser, Visit},
     node::{ADMIN_TOKEN, MASTER_KEY, Node, toolway},
     postgres::Database,
     relay::{Certificate, Relay},

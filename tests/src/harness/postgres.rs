@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
+    path::PathBuf,
     process::{Child, Stdio},
     sync::{
         LazyLock,
@@ -24,6 +25,7 @@ read -r _; kill $!; wait; rm -rf "$1""#;
 struct Cluster {
     port: u16,
     password: String,
+    pg_dump: PathBuf,
     _keeper: Child,
 }
 
@@ -40,7 +42,9 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let secrets: Value = serde_json::from_slice(&fs::read(folder.join("secrets.json")).unwrap()).unwrap();
     let pid_file = fs::read_to_string(folder.join("postgres/data/postmaster.pid")).unwrap();
     let port = pid_file.lines().nth(3).unwrap().parse().unwrap();
-    Cluster { port, password: secrets["postgres_password"].as_str().unwrap().to_owned(), _keeper: keeper }
+    let command_line = fs::read_to_string(folder.join("postgres/data/postmaster.opts")).unwrap();
+    let pg_dump = PathBuf::from(command_line.split(" \"").next().unwrap()).with_file_name("pg_dump");
+    Cluster { port, password: secrets["postgres_password"].as_str().unwrap().to_owned(), pg_dump, _keeper: keeper }
 });
 
 /// Postgres takes 100 connections, however many cores run the tests.
@@ -95,6 +99,13 @@ impl Database {
     /// A connection that row-level security does not bind.
     pub async fn superuser(&self) -> PgConnection {
         PgConnection::connect(&self.superuser_url()).await.unwrap()
+    }
+
+    /// What the `pg_dump` beside the running Postgres gives.
+    pub async fn dump(&self) -> String {
+        let output = tokio::process::Command::new(&CLUSTER.pg_dump).arg(self.superuser_url()).output().await.unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     pub async fn execute(&self, statements: &'static str) {

@@ -1,17 +1,25 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use chrono::Utc;
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Caller, KnownKey, Operator, keys};
-use crate::{Code, Error, Gateway, Name, Result, names, tenants::TenantId};
+use super::{Caller, KnownKey, Operator, Overseer, Token, keys};
+use crate::{
+    Code, Error, Frames, Gateway, Name, Result, names,
+    tenants::{Snapshot, TenantId},
+};
+
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a request says about who is asking.
 #[derive(Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Credentials<'a> {
-    /// The operator's token or a tenant's key.
+    /// The operator's token, a tenant's key or a JWT.
     pub token: &'a str,
     /// The tenant to act for.
     pub tenant: Option<&'a str>,
@@ -21,14 +29,23 @@ pub struct Credentials<'a> {
     pub session: Option<&'a str>,
 }
 
-/// A caller, as work that outlives its request keeps it. It holds no rights: those are looked up again.
+/// A caller, as work that outlives its request keeps it. Its key and tenant are looked up again.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StoredCaller {
     tenant: Name,
     tenant_id: TenantId,
     key_hash: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token: Option<Arc<Token>>,
     user: Option<Arc<str>>,
     conversation: Option<Arc<str>>,
+}
+
+impl StoredCaller {
+    pub(super) fn of_token(tenant: &Snapshot, key_hash: Option<String>, user: Option<Arc<str>>, token: Token) -> Self {
+        let (tenant, tenant_id) = (tenant.name.clone(), tenant.id.clone());
+        Self { tenant, tenant_id, key_hash, token: Some(Arc::new(token)), user, conversation: None }
+    }
 }
 
 impl Caller {
@@ -37,9 +54,14 @@ impl Caller {
             tenant: self.tenant.name.clone(),
             tenant_id: self.tenant.id.clone(),
             key_hash: self.key.as_ref().map(|key| key.hash.clone()),
+            token: self.token.clone(),
             user: self.user.clone(),
             conversation: self.conversation.clone(),
         }
+    }
+
+    fn operator(tenant: Arc<Snapshot>) -> Self {
+        Self { tenant, user: None, conversation: None, key: None, token: None }
     }
 }
 
@@ -48,12 +70,10 @@ pub(crate) fn hash(token: &str) -> String {
     names::hex_digits(&Sha256::digest(token)).collect()
 }
 
-fn unauthenticated(detail: &str) -> Error {
-    Error::new(Code::Unauthenticated, detail)
-}
-
-fn unknown_token() -> Error {
-    unauthenticated("the bearer token is not a key, or its key has been deleted")
+/// Every refusal reads the same, so that it confirms no guess. Only the log has the reason.
+pub(super) fn refused(reason: &str) -> Error {
+    tracing::info!(reason, "a bearer token was refused");
+    Error::new(Code::Unauthenticated, "the bearer token is unknown, has expired, or its key has been deleted")
 }
 
 impl Gateway {
@@ -63,27 +83,28 @@ impl Gateway {
     /// The token is not valid, or may not act for that tenant or user.
     pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Caller> {
         self.changes.ensure_current()?;
-        let key = self.identify(credentials.token).await?;
-        let mut user = credentials.user.map(|user| names::label("Toolway-User", user)).transpose()?;
-        let conversation = credentials.session.map(|tag| names::label("Toolway-Session", tag)).transpose()?;
-        let Some(key) = key else {
-            let name = credentials.tenant.or(self.config.default_tenant.as_deref());
-            let name =
-                name.ok_or_else(|| Error::invalid("the operator's token needs a `Toolway-Tenant` header here"))?;
-            let tenant = self.snapshot(name).await?.ok_or_else(|| Error::not_found("tenant", name))?;
-            return Ok(Caller { tenant, user, conversation, key: None });
+        let mut caller = match self.identify(credentials.token).await? {
+            Some(caller) => caller,
+            None => {
+                let name = credentials.tenant.or(self.config.default_tenant.as_deref());
+                let name =
+                    name.ok_or_else(|| Error::invalid("the operator's token needs a `Toolway-Tenant` header here"))?;
+                let tenant = self.snapshot(name).await?.filter(|tenant| !tenant.id.is_shared());
+                Caller::operator(tenant.ok_or_else(|| Error::not_found("tenant", name))?)
+            }
         };
-        if credentials.tenant.is_some_and(|named| *named != *key.tenant) {
+        if credentials.tenant.is_some_and(|named| *named != *caller.tenant.name) {
             return Err(Error::forbidden("only the operator may name another tenant in `Toolway-Tenant`"));
         }
-        if key.user.is_some() {
-            if user.is_some() && user != key.user {
-                return Err(Error::forbidden("this key is bound to a user, and cannot name another in `Toolway-User`"));
-            }
-            user.clone_from(&key.user);
+        if let Some(user) = credentials.user.map(|user| names::label("Toolway-User", user)).transpose()?
+            && *caller.user.get_or_insert_with(|| user.clone()) != user
+        {
+            return Err(Error::forbidden(
+                "this key or token is bound to a user, and cannot name another in `Toolway-User`",
+            ));
         }
-        let tenant = self.active_tenant(&key.tenant, &key.tenant_id).await?;
-        Ok(Caller { tenant, user, conversation, key: Some(key) })
+        caller.conversation = credentials.session.map(|tag| names::label("Toolway-Session", tag)).transpose()?;
+        Ok(caller)
     }
 
     /// Checks that the operator is asking.
@@ -97,7 +118,26 @@ impl Gateway {
         }
     }
 
-    /// The caller of stored work, with the rights and servers that it has now.
+    /// As [`Gateway::authenticate`], except that an operator who names no tenant or user sees all.
+    ///
+    /// # Errors
+    /// As [`Gateway::authenticate`].
+    pub async fn authenticate_overseer(&self, credentials: Credentials<'_>) -> Result<Overseer> {
+        if credentials.tenant.or(credentials.user).is_none() && hash(credentials.token) == self.admin_hash {
+            return Ok(Overseer(None));
+        }
+        Ok(Overseer(Some(self.authenticate(credentials).await?)))
+    }
+
+    /// The caller whose servers, providers and webhooks are every tenant's.
+    ///
+    /// # Errors
+    /// The database cannot be reached.
+    pub async fn shared(&self, _: &Operator) -> Result<Caller> {
+        self.shared_snapshot().await.map(Caller::operator)
+    }
+
+    /// The caller of stored work, with the rights and servers that it has now. Work outlasts its token's expiry.
     pub(crate) async fn restore(&self, stored: &StoredCaller) -> Result<Caller> {
         self.changes.ensure_current()?;
         let key = match &stored.key_hash {
@@ -105,29 +145,73 @@ impl Gateway {
             None => None,
         };
         let tenant = self.active_tenant(&stored.tenant, &stored.tenant_id).await?;
-        Ok(Caller { tenant, user: stored.user.clone(), conversation: stored.conversation.clone(), key })
+        let issuer = stored.token.as_ref().and_then(|token| token.issuer.as_ref());
+        if issuer.is_some() && issuer != tenant.settings.jwt.as_ref().map(|jwt| &jwt.issuer) {
+            return Err(refused("its tenant no longer trusts its issuer"));
+        }
+        let (user, conversation) = (stored.user.clone(), stored.conversation.clone());
+        Ok(Caller { tenant, user, conversation, key, token: stored.token.clone() })
+    }
+
+    /// The caller, if a request of its own would still be let in.
+    pub(crate) async fn readmit(&self, stored: &StoredCaller) -> Result<Caller> {
+        if stored.token.as_ref().is_some_and(|token| token.expires_at <= Utc::now()) {
+            return Err(refused("it has expired"));
+        }
+        self.restore(stored).await
+    }
+
+    /// Ends a stream within a second of when its caller would no longer be let in.
+    pub(crate) fn while_admitted(self: &Arc<Self>, caller: &Caller, frames: Frames) -> Frames {
+        let (gateway, stored) = (self.clone(), caller.stored());
+        // A task, since a stream that nobody reads is not polled, and must not hold up a load that others wait for.
+        let refusal = AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                sleep(RECHECK_INTERVAL).await;
+                if let Some(error) = gateway.readmit(&stored).await.err().filter(|error| !error.retryable) {
+                    return error;
+                }
+            }
+        }));
+        let step = async |state: Option<(Frames, AbortOnDropHandle<Error>)>| {
+            let (mut frames, mut refusal) = state?;
+            tokio::select! {
+                biased;
+                error = &mut refusal => Some((Err(error.unwrap_or_else(Error::internal)), None)),
+                frame = frames.next() => frame.map(|frame| {
+                    let rest = frame.is_ok().then_some((frames, refusal));
+                    (frame, rest)
+                }),
+            }
+        };
+        stream::unfold(Some((frames, refusal)), step).boxed()
     }
 
     /// `None` is the operator.
-    async fn identify(&self, token: &str) -> Result<Option<Arc<KnownKey>>> {
-        match hash(token) {
-            hash if hash == self.admin_hash => Ok(None),
-            hash if token.starts_with(keys::PREFIX) => self.valid_key(&hash).await.map(Some),
-            _ => Err(unknown_token()),
+    async fn identify(&self, token: &str) -> Result<Option<Caller>> {
+        let hash = hash(token);
+        if hash == self.admin_hash {
+            return Ok(None);
         }
+        if !token.starts_with(keys::PREFIX) {
+            return self.verify(token, &hash).await.map(Some);
+        }
+        let key = self.valid_key(&hash).await?;
+        let tenant = self.active_tenant(&key.tenant, &key.tenant_id).await?;
+        Ok(Some(Caller { tenant, user: key.user.clone(), conversation: None, key: Some(key), token: None }))
     }
 
     async fn valid_key(&self, hash: &str) -> Result<Arc<KnownKey>> {
-        let key = self.keys.get(hash, || keys::find(&self.db, hash)).await?.ok_or_else(unknown_token)?;
-        if key.expires_at.is_some_and(|end| end <= Utc::now()) {
-            return Err(unauthenticated("the key has expired"));
+        match self.keys.get(hash, || keys::find(&self.db, hash)).await? {
+            Some(key) if key.expires_at.is_some_and(|end| end <= Utc::now()) => Err(refused("its key has expired")),
+            found => found.ok_or_else(|| refused("there is no such key")),
         }
-        Ok(key)
     }
 
-    async fn active_tenant(&self, name: &str, id: &TenantId) -> Result<Arc<crate::tenants::Snapshot>> {
+    async fn active_tenant(&self, name: &str, id: &TenantId) -> Result<Arc<Snapshot>> {
         // A tenant that was deleted and made again has another id.
-        let tenant = self.snapshot(name).await?.filter(|tenant| tenant.id == *id).ok_or_else(unknown_token)?;
+        let tenant = self.snapshot(name).await?.filter(|tenant| tenant.id == *id);
+        let tenant = tenant.ok_or_else(|| refused("its tenant has been deleted"))?;
         if tenant.settings.disabled {
             return Err(Error::forbidden("the operator has disabled this tenant"));
         }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Row, postgres::PgRow};
 use utoipa::ToSchema;
 
-use super::{Caller, Patterns, Rights, Scope, ToolPatterns, hash};
+use super::{Caller, Patterns, Rights, Scope, ToolPatterns, hash, rights::Wish};
 use crate::{
-    Code, Error, Gateway, Name, Page, Paging, Result, Secret,
+    Code, Error, Gateway, Name, Page, Paging, Result, Secret, audit,
     cluster::Change,
     db::{self, Columns, Db},
     names,
@@ -18,7 +18,6 @@ use crate::{
 
 pub(super) const PREFIX: &str = "tw_";
 const MAX_KEYS: i64 = 100_000;
-const MAX_LAYERS: usize = 8;
 
 /// A key to make. It never has more than its maker.
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -113,37 +112,15 @@ pub(super) async fn find(db: &Db, hash: &str) -> Result<Option<KnownKey>> {
     }))
 }
 
+/// The hash of a tenant's key.
+pub(super) async fn hash_of(db: &Db, tenant: &TenantId, id: &str) -> Result<Option<String>> {
+    let query = sqlx::query_scalar("SELECT hash FROM keys WHERE id = $1").bind(id);
+    Ok(query.fetch_optional(&mut *db.begin_for(tenant).await?).await?)
+}
+
 impl NewKey {
-    fn user(&self, maker: &Caller) -> Result<Option<Arc<str>>> {
-        let named = self.user.as_deref().map(|user| names::label("`user`", user)).transpose()?;
-        if named.is_some() && maker.user.is_some() && named != maker.user {
-            return Err(Error::forbidden("whoever acts as a user cannot make a key for another"));
-        }
-        Ok(named.or_else(|| maker.user.clone()))
-    }
-
-    fn rights(&self, maker: &Caller, is_bound: bool) -> Result<Rights> {
-        let defaults = [Scope::Call, Scope::Run, Scope::Approve, Scope::Manage].into_iter();
-        let defaults = defaults.take(if is_bound { 2 } else { 4 }).filter(|scope| maker.has(*scope));
-        let mut scopes = self.scopes.clone().unwrap_or_else(|| defaults.collect());
-        scopes.sort();
-        scopes.dedup();
-        if is_bound && scopes.contains(&Scope::Manage) {
-            return Err(Error::invalid("a key that is bound to a user cannot have the scope `manage`"));
-        }
-        scopes.iter().try_for_each(|scope| maker.require(*scope))?;
-        let inherited = maker.key.as_ref().map(|key| (key.rights.tools.clone(), key.rights.models.clone()));
-        let (mut tools, mut models) = inherited.unwrap_or_default();
-        tools.extend(self.allowed_tools.clone());
-        models.extend(self.allowed_models.clone());
-        if tools.len().max(models.len()) > MAX_LAYERS {
-            return Err(Error::invalid(format!("restricted keys can make each other only {MAX_LAYERS} deep")));
-        }
-        Ok(Rights { scopes, tools, models })
-    }
-
     fn expires_at(&self, maker: &Caller) -> Result<Option<DateTime<Utc>>> {
-        match (self.expires_at, maker.key.as_ref().and_then(|key| key.expires_at)) {
+        match (self.expires_at, maker.expires_at()) {
             (Some(end), _) if end <= Utc::now() => Err(Error::invalid("`expires_at` is in the past")),
             (Some(end), Some(makers)) if end > makers => Err(Error::forbidden("a key cannot outlive its maker")),
             (end, makers) => Ok(end.or(makers)),
@@ -159,20 +136,21 @@ impl Gateway {
     pub async fn create_key(&self, caller: &Caller, key: NewKey) -> Result<Key> {
         caller.require(Scope::Manage)?;
         key.name.as_deref().map(|name| names::label("`name`", name)).transpose()?;
-        let user = key.user(caller)?;
-        let (rights, expires_at) = (key.rights(caller, user.is_some())?, key.expires_at(caller)?);
-        let secret: String = PREFIX.chars().chain(names::hex_digits(&rand::random::<[u8; 24]>())).collect();
+        let expires_at = key.expires_at(caller)?;
+        let wish = Wish { user: key.user, scopes: key.scopes, tools: key.allowed_tools, models: key.allowed_models };
+        let (user, rights) = caller.grant(wish, caller.key.as_ref().map(|maker| &maker.rights))?;
+        let (id, secret, user) = (names::new_id("key"), names::new_secret(PREFIX), user.as_deref().unwrap_or_default());
         let insert = sqlx::query(
             "INSERT INTO keys (tenant_id, id, end_user, hash, name, rights, expires_at)
              SELECT $1, $2, $3, $4, $5, $6, $7 WHERE (SELECT count(*) FROM keys) < $8 RETURNING *",
         );
-        let insert =
-            insert.bind(&*caller.tenant.id).bind(names::new_id("key")).bind(user.as_deref().unwrap_or_default());
+        let insert = insert.bind(&*caller.tenant.id).bind(&id).bind(user);
         let insert = insert.bind(hash(&secret)).bind(key.name).bind(db::json(&rights)).bind(expires_at).bind(MAX_KEYS);
         let mut tx = self.db.begin(caller).await?;
         let row = insert.fetch_optional(&mut *tx).await?.ok_or_else(|| {
             Error::new(Code::QuotaExceeded, format!("a tenant may have {MAX_KEYS} keys; delete some"))
         })?;
+        audit::Change::by(caller, "key.created", &id).about(user).write(&mut tx).await?;
         tx.commit().await?;
         Ok(Key { secret: Some(secret.into()), ..Key::read(&row)? })
     }
@@ -192,15 +170,17 @@ impl Gateway {
         paging.page(rows.iter().map(Key::read).collect::<Result<Vec<_>>>()?, |key| key.id.clone())
     }
 
-    /// Deletes a key. Work that it started stops at its next step.
+    /// Deletes a key. Its tokens die with it, its streams end, and work that it started stops at its next step.
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such key.
     pub async fn delete_key(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<()> {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
-        let hash = sqlx::query_scalar("DELETE FROM keys WHERE id = $1 RETURNING hash").bind(id);
-        let hash = hash.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("key", id))?;
-        self.commit_change(tx, Change::Key(hash)).await
+        let deleted = sqlx::query_as::<_, (String, String)>("DELETE FROM keys WHERE id = $1 RETURNING hash, end_user");
+        let deleted = deleted.bind(id).fetch_optional(&mut *tx).await?;
+        let (hash, user) = deleted.ok_or_else(|| Error::not_found("key", id))?;
+        audit::Change::by(caller, "key.deleted", id).about(&user).write(&mut tx).await?;
+        self.commit_changes(tx, [Change::Key(hash)]).await
     }
 }

@@ -5,8 +5,12 @@
 //! - What a caller may not use does not exist for it.
 
 mod authenticate;
+mod identity;
+mod key_set;
 mod keys;
 mod patterns;
+mod rights;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -15,41 +19,41 @@ use utoipa::ToSchema;
 
 pub use self::{
     authenticate::Credentials,
+    identity::{GroupRights, Jwt},
     keys::{Key, NewKey},
     patterns::{Patterns, ToolPatterns},
+    tokens::{MintedToken, NewToken},
 };
 pub(crate) use self::{
     authenticate::{StoredCaller, hash},
     keys::KnownKey,
+    tokens::Tokens,
 };
+use self::{rights::Rights, tokens::Token};
 use crate::{Error, Result, db, servers::LiveServer, tenants::Snapshot};
 
-/// A kind of thing that a key may do.
+/// A kind of thing that a key or token may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Scope {
-    /// Listing and using tools, resources and prompts, and answering a server's questions.
+    /// Listing and using tools, resources and prompts, connecting one's own accounts, and answering a server's
+    /// questions.
     Call,
     /// Runs, and what they need.
     Run,
     /// Answering approvals.
     Approve,
-    /// Servers, providers and keys.
+    /// Servers, providers, keys, tokens, webhooks, pins, the tenant's own credentials, audit and usage.
     Manage,
-}
-
-/// What a key may do. A key keeps its maker's restrictions as layers under its own, and all of them must allow.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Rights {
-    scopes: Vec<Scope>,
-    tools: Vec<ToolPatterns>,
-    models: Vec<Patterns>,
 }
 
 /// Proof that the operator is asking.
 #[non_exhaustive]
 pub struct Operator;
+
+/// Whoever reads audit and usage: a caller, or else the operator, who sees all tenants.
+pub struct Overseer(pub(crate) Option<Caller>);
 
 /// A tenant, perhaps one of its end users, and the rights of whoever acts for them.
 #[derive(Clone)]
@@ -58,8 +62,9 @@ pub struct Caller {
     pub(crate) user: Option<Arc<str>>,
     /// The `Toolway-Session` value.
     pub(crate) conversation: Option<Arc<str>>,
-    /// `None` for the operator.
+    /// Its key, or the one that has made its token. Both must allow; the operator has neither.
     key: Option<Arc<KnownKey>>,
+    token: Option<Arc<Token>>,
 }
 
 /// What a caller wants of a server.
@@ -106,20 +111,43 @@ impl Caller {
     }
 
     pub(crate) fn is_operator(&self) -> bool {
-        self.key.is_none()
+        self.key.is_none() && self.token.is_none()
     }
 
-    pub(crate) fn key_id(&self) -> Option<&str> {
-        self.key.as_ref().map(|key| key.id.as_str())
+    /// Who it is, for the audit log.
+    pub(crate) fn actor(&self) -> String {
+        let maker = self.key.as_ref().map_or("operator", |key| &key.id);
+        match &self.token {
+            Some(token) if token.issuer.is_some() => "identity_provider".into(),
+            Some(_) => format!("token:{maker}"),
+            None => maker.into(),
+        }
+    }
+
+    /// What its runs are marked with. That of a restricted token begins with that of its maker.
+    pub(crate) fn mark(&self) -> String {
+        let maker = self.key.as_ref().map_or("none", |key| &key.id);
+        match self.token.as_ref().filter(|token| !token.rights.iter().any(Rights::is_unrestricted)) {
+            Some(token) => {
+                let patterns: Vec<_> = token.rights.iter().map(|it| (&it.tools, &it.models)).collect();
+                format!("{maker}/{}", &hash(&db::json(&patterns))[..32])
+            }
+            None => maker.into(),
+        }
+    }
+
+    fn allows(&self, test: impl Fn(&Rights) -> bool) -> bool {
+        self.key.as_ref().is_none_or(|key| test(&key.rights))
+            && self.token.as_ref().is_none_or(|token| token.rights.iter().any(test))
     }
 
     /// Whether some tools or models are out of its reach.
     pub(crate) fn is_restricted(&self) -> bool {
-        self.key.as_ref().is_some_and(|key| !key.rights.tools.is_empty() || !key.rights.models.is_empty())
+        !self.allows(Rights::is_unrestricted)
     }
 
     pub(crate) fn has(&self, scope: Scope) -> bool {
-        self.key.as_ref().is_none_or(|key| key.rights.scopes.contains(&scope))
+        self.allows(|rights| rights.scopes.contains(&scope))
     }
 
     pub(crate) fn require(&self, scope: Scope) -> Result<()> {
@@ -131,11 +159,11 @@ impl Caller {
             return Ok(());
         }
         let names: Vec<_> = scopes.iter().map(db::word).collect();
-        Err(Error::forbidden(format!("this needs a key with the scope `{}`", names.join("` or `"))))
+        Err(Error::forbidden(format!("this needs a key or token with the scope `{}`", names.join("` or `"))))
     }
 
     fn all_tool_layers(&self, allows: impl Fn(&ToolPatterns) -> bool) -> bool {
-        self.key.as_ref().is_none_or(|key| key.rights.tools.iter().all(allows))
+        self.allows(|rights| rights.tools.iter().all(&allows))
     }
 
     pub(crate) fn may_call(&self, server: &str, tool: &str) -> bool {
@@ -147,7 +175,7 @@ impl Caller {
     }
 
     pub(crate) fn may_use_model(&self, model: &str) -> bool {
-        self.key.as_ref().is_none_or(|key| key.rights.models.iter().all(|layer| layer.matches(model)))
+        self.allows(|rights| rights.models.iter().all(|layer| layer.matches(model)))
     }
 
     pub(crate) fn permit(&self, server: &str, wanted: Use) -> Result<Permit> {

@@ -11,7 +11,8 @@ use super::{Action, ActionKind, ActionStatus, store};
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Scope},
-    calls::{self, Answer},
+    audit,
+    calls::{self, Answer, Moved},
     db::{self, Tx},
     tenants::TenantId,
 };
@@ -21,7 +22,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ActionAnswer {
-    /// `true` lets the call run. `false` denies it, or declines a question.
+    /// `true` lets the call run, or tries a login's server again. `false` denies the call, declines a question, or lets
+    /// a run go on without the login.
     pub approve: Option<bool>,
     /// With `approve: false`: why. A model is told.
     pub reason: Option<String>,
@@ -44,18 +46,19 @@ enum Verdict {
 
 impl ActionAnswer {
     async fn verdict(self, action: &Action) -> Result<Verdict> {
-        use ActionKind::{Approval, Input};
+        use ActionKind::{Approval, Authorization, Input};
         if self.reason.as_ref().is_some_and(|reason| reason.len() > 4096) {
             return Err(Error::invalid("`reason` may have 4,096 bytes"));
         }
         match (action.kind, self.approve, self.result, self.response) {
             (_, Some(false), None, None) => Ok(Verdict::Deny(self.reason)),
-            (Approval, Some(true), None, None) => Ok(Verdict::Approve),
+            (Approval | Authorization, Some(true), None, None) => Ok(Verdict::Approve),
             (Approval, None, Some(result), None) => Ok(Verdict::Result(as_tool_result(result))),
             (Input, None, None, Some(response)) => {
                 check_response(action, &response).await.map(|()| Verdict::Response(response))
             }
             (Approval, ..) => Err(Error::invalid("an approval takes either `approve` or `result`")),
+            (Authorization, ..) => Err(Error::invalid("a login is settled by its credential, or by `approve`")),
             (Input, ..) => Err(Error::invalid("a question takes either `response` or `\"approve\": false`")),
         }
     }
@@ -105,10 +108,18 @@ async fn check_response(action: &Action, response: &RawJson) -> Result<()> {
     fits(&form, &response.get("content").unwrap_or(RawJson::empty_object()), "/response/content").await
 }
 
-/// `false` means that the action could not be settled any more.
-async fn settle(gateway: &Arc<Gateway>, mut tx: Tx, action: &Action, verdict: Verdict) -> Result<bool> {
-    let call_id = &action.call_id;
-    let is_held = calls::lock(&mut tx, call_id).await?.is_some();
+/// `false` means that the action could not be settled any more. `caller` is whoever has answered it.
+async fn settle(
+    gateway: &Arc<Gateway>,
+    mut tx: Tx,
+    action: &Action,
+    verdict: Verdict,
+    caller: Option<&Caller>,
+) -> Result<bool> {
+    let is_held = match &action.call_id {
+        Some(call_id) => calls::lock(&mut tx, call_id).await?.is_some(),
+        None => false,
+    };
     let (status, response) = match &verdict {
         Verdict::Approve => (ActionStatus::Approved, None),
         Verdict::Deny(_) => (ActionStatus::Denied, None),
@@ -120,9 +131,19 @@ async fn settle(gateway: &Arc<Gateway>, mut tx: Tx, action: &Action, verdict: Ve
     if !store::settle(&mut tx, &action.id, status, response).await? {
         return Ok(false);
     }
+    if let Some(caller) = caller {
+        audit::Change::by(caller, &format!("action.{}", db::word(status)), &action.id).write(&mut tx).await?;
+    }
+    let Some(call_id) = &action.call_id else {
+        return Moved::new(&mut tx, "", action.run_id.clone(), false).await?.commit(gateway, tx).await.map(|()| true);
+    };
     let denied = |detail: String| Some(Err(Error::new(Code::Denied, detail)));
     let ending = match verdict {
         _ if action.kind == ActionKind::Input => None,
+        Verdict::Deny(_) | Verdict::Expire if action.kind == ActionKind::Authorization => {
+            let detail = format!("server `{}`: it needs a login, and nobody has signed in", action.server);
+            Some(Err(Error::new(Code::AuthorizationRequired, detail)))
+        }
         Verdict::Deny(None) => denied("the call was denied".into()),
         Verdict::Deny(Some(reason)) => denied(format!("the call was denied: {reason}")),
         Verdict::Expire => denied("the call was denied: nobody approved it in time".into()),
@@ -138,18 +159,26 @@ async fn settle(gateway: &Arc<Gateway>, mut tx: Tx, action: &Action, verdict: Ve
 
 async fn settle_unasked(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str, verdict: Verdict) -> Result<()> {
     let mut tx = gateway.db.begin_for(tenant).await?;
-    let Some(action) = store::get(&mut tx, id).await? else { return Ok(()) };
-    settle(gateway, tx, &action, verdict).await.map(drop)
+    let Some(action) = store::get(&mut tx, id, 0).await? else { return Ok(()) };
+    settle(gateway, tx, &action, verdict, None).await.map(drop)
 }
 
-/// The server no longer waits for the answer to this question.
+/// The server no longer waits for the answer to this question, or the run for this login.
 pub(crate) async fn withdraw(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str) -> Result<()> {
     settle_unasked(gateway, tenant, id, Verdict::Withdraw).await
 }
 
 pub(crate) async fn expire_overdue(gateway: &Arc<Gateway>) -> Result<()> {
-    for (tenant, id) in store::overdue(gateway).await? {
+    for (tenant, id) in store::find(gateway, store::OVERDUE, None).await? {
         settle_unasked(gateway, &tenant, &id, Verdict::Expire).await?;
+    }
+    Ok(())
+}
+
+/// Lets whatever waits for a credential go on, if that has been stored since it last tried.
+pub(crate) async fn settle_logins(gateway: &Arc<Gateway>, tenant: Option<&TenantId>) -> Result<()> {
+    for (tenant, id) in store::find(gateway, store::CONNECTED, tenant).await? {
+        settle_unasked(gateway, &tenant, &id, Verdict::Approve).await?;
     }
     Ok(())
 }
@@ -163,11 +192,11 @@ impl Gateway {
         let action = self.get_action(caller, id).await?;
         match (action.kind, &action.run_id) {
             (ActionKind::Approval, _) => caller.require(Scope::Approve)?,
-            (ActionKind::Input, Some(_)) => caller.require_any(&[Scope::Call, Scope::Run])?,
-            (ActionKind::Input, None) => caller.require(Scope::Call)?,
+            (_, Some(_)) => caller.require_any(&[Scope::Call, Scope::Run])?,
+            (_, None) => caller.require(Scope::Call)?,
         }
         let verdict = answer.verdict(&action).await?;
-        let is_first = settle(self, self.db.begin(caller).await?, &action, verdict).await?;
+        let is_first = settle(self, self.db.begin(caller).await?, &action, verdict, Some(caller)).await?;
         let action = self.get_action(caller, id).await?;
         if is_first {
             return Ok(action);

@@ -1,10 +1,12 @@
-//! What a call waits for someone to answer: an approval, or a server's question.
+//! What a call or run waits for: an approval, the answer to a server's question, or a login.
 //!
 //! - An action is settled exactly once: by an answer, by its expiry, or by the end of its call.
 //! - An approval covers the stored arguments and that revision of the server, and holds nothing while it waits.
-//! - Expiry denies a call, and declines a question.
+//! - A login is settled by the credential that it waits for, on whichever node that is stored.
+//! - Expiry denies a call, declines a question, and lets a run go on without a login.
 
 mod answer;
+mod opening;
 mod store;
 
 use chrono::{DateTime, Utc};
@@ -14,52 +16,61 @@ use utoipa::{IntoParams, ToSchema};
 
 pub use self::answer::ActionAnswer;
 pub(crate) use self::{
-    answer::{expire_overdue, withdraw},
-    store::{any_pending, of_calls, open, response, withdraw_all},
+    answer::{expire_overdue, settle_logins, withdraw},
+    opening::Opening,
+    store::{any_pending, of_calls, of_starts, response, withdraw_all},
 };
 use crate::{
     Error, Gateway, Page, Paging, Result,
     access::{Caller, Scope},
-    calls::LISTED_BYTES,
+    calls::{LISTED_BYTES, WHOLE},
     db,
 };
 
 const SCOPES: [Scope; 3] = [Scope::Call, Scope::Run, Scope::Approve];
 
-/// Something that a call waits for.
+/// Something that a call or run waits for.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Action {
     /// Its id.
     pub id: String,
-    /// `approval`, or `input` for a server's question.
+    /// `approval`, `input` for a server's question, or `authorization` for a login.
     #[schema(value_type = String)]
     pub kind: ActionKind,
     /// `pending`, `approved`, `denied`, `answered`, `expired`, or `cancelled` where nothing waits for it any more.
     #[schema(value_type = String)]
     pub status: ActionStatus,
-    /// The run of its call.
+    /// Its run.
     pub run_id: Option<String>,
-    /// Its call.
-    pub call_id: String,
-    /// The call's end user.
+    /// Its call. A login that a run needs in order to start has none.
+    pub call_id: Option<String>,
+    /// Its end user.
     pub user: Option<String>,
-    /// The call's server.
+    /// Its server.
     pub server: String,
     /// The call's tool.
-    pub tool: String,
+    pub tool: Option<String>,
     /// The call's arguments. A list leaves out those over 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
     /// For `input`: the server's `method` and `params`.
     #[schema(value_type = Option<Object>)]
     pub request: Option<RawJson>,
+    /// For `authorization`, where OAuth applies: the page at which to sign in.
+    pub authorization_url: Option<String>,
     /// When it was raised.
     pub created_at: DateTime<Utc>,
     /// When it expires, if it is not answered.
     pub expires_at: DateTime<Utc>,
     /// When it was settled.
     pub answered_at: Option<DateTime<Utc>>,
+}
+
+impl Action {
+    fn is_visible_to(&self, caller: &Caller) -> bool {
+        self.tool.as_ref().map_or_else(|| caller.may_see(&self.server), |tool| caller.may_call(&self.server, tool))
+    }
 }
 
 /// What an action asks for.
@@ -71,6 +82,8 @@ pub enum ActionKind {
     Approval,
     /// The answer to a server's question.
     Input,
+    /// A credential for its server.
+    Authorization,
 }
 
 /// Whether and how an action has been settled.
@@ -80,7 +93,7 @@ pub enum ActionKind {
 pub enum ActionStatus {
     /// It waits.
     Pending,
-    /// The call may go ahead.
+    /// The call may go ahead, or the credential has come.
     Approved,
     /// The call was refused, or the question declined.
     Denied,
@@ -126,8 +139,8 @@ impl Gateway {
         let query = store::select_actions!(
             "WHERE ($2::text IS NULL OR a.id < $2) AND ($3::text IS NULL OR a.status = $3)
                AND ($4::text IS NULL OR kind = $4) AND ($5::text IS NULL OR call_id = $5)
-               AND ($6::text IS NULL OR run_id = $6) AND ($7::text IS NULL OR a.end_user = $7)
-               AND ($8::text IS NULL OR server = $8) AND ($9::text IS NULL OR tool = $9)
+               AND ($6::text IS NULL OR a.run_id = $6) AND ($7::text IS NULL OR a.end_user = $7)
+               AND ($8::text IS NULL OR a.server = $8) AND ($9::text IS NULL OR tool = $9)
              ORDER BY a.id DESC LIMIT $10"
         );
         let query = query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(filter.status.map(db::word));
@@ -135,7 +148,7 @@ impl Gateway {
         let query = query.bind(&filter.server).bind(&filter.tool).bind(paging.fetch()?);
         let rows = query.fetch_all(&mut *self.db.begin(caller).await?).await?;
         let mut page = paging.page(rows.iter().map(store::read).collect::<Result<Vec<_>>>()?, |it| it.id.clone())?;
-        page.data.retain(|action| caller.may_call(&action.server, &action.tool));
+        page.data.retain(|action| action.is_visible_to(caller));
         Ok(page)
     }
 
@@ -145,7 +158,7 @@ impl Gateway {
     /// The caller has none of `call`, `run` and `approve`, or there is no such action.
     pub async fn get_action(&self, caller: &Caller, id: &str) -> Result<Action> {
         caller.require_any(&SCOPES)?;
-        let action = store::get(&mut self.db.begin(caller).await?, id).await?;
-        action.filter(|it| caller.may_call(&it.server, &it.tool)).ok_or_else(|| Error::not_found("action", id))
+        let action = store::get(&mut self.db.begin(caller).await?, id, WHOLE).await?;
+        action.filter(|it| it.is_visible_to(caller)).ok_or_else(|| Error::not_found("action", id))
     }
 }

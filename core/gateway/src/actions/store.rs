@@ -1,16 +1,12 @@
-//! The rows of actions. They are changed only under their call's lock.
-
-use std::time::Duration;
+//! The rows of actions. One that has a call is changed only under that call's lock.
 
 use sqlx::{Row, postgres::PgRow};
 use toolway_mcp::RawJson;
 
-use super::{Action, ActionKind, ActionStatus};
+use super::{Action, ActionStatus};
 use crate::{
     Gateway, Result,
-    calls::WHOLE,
     db::{self, Columns, Tx},
-    names,
     tenants::TenantId,
 };
 
@@ -18,9 +14,9 @@ use crate::{
 macro_rules! select_actions {
     ($rest:literal) => {
         sqlx::query(concat!(
-            "SELECT a.id, kind, a.status, run_id, call_id, a.end_user, server, tool, request, a.created_at, expires_at,
-                    answered_at, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments
-             FROM actions a JOIN calls ON (calls.tenant_id, calls.id) = (a.tenant_id, call_id) ",
+            "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
+                    expires_at, answered_at, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments
+             FROM actions a LEFT JOIN calls ON (calls.tenant_id, calls.id) = (a.tenant_id, call_id) ",
             $rest
         ))
     };
@@ -39,15 +35,16 @@ pub(super) fn read(row: &PgRow) -> Result<Action> {
         tool: row.try_get("tool")?,
         arguments: row.raw("arguments")?,
         request: row.raw("request")?,
+        authorization_url: row.try_get("login_url")?,
         created_at: row.try_get("created_at")?,
         expires_at: row.try_get("expires_at")?,
         answered_at: row.try_get("answered_at")?,
     })
 }
 
-pub(super) async fn get(tx: &mut Tx, id: &str) -> Result<Option<Action>> {
+pub(super) async fn get(tx: &mut Tx, id: &str, max_bytes: i32) -> Result<Option<Action>> {
     select_actions!("WHERE a.id = $2")
-        .bind(WHOLE)
+        .bind(max_bytes)
         .bind(id)
         .fetch_optional(&mut **tx)
         .await?
@@ -61,16 +58,10 @@ pub(crate) async fn of_calls(tx: &mut Tx, calls: &[String], max_bytes: i32) -> R
     query.fetch_all(&mut **tx).await?.iter().map(read).collect()
 }
 
-/// Raises a server's `request` as a question, or else an approval. Gives the action's id.
-pub(crate) async fn open(tx: &mut Tx, call_id: &str, request: Option<&RawJson>, time: Duration) -> Result<String> {
-    let (id, kind) = (names::new_id("act"), if request.is_some() { ActionKind::Input } else { ActionKind::Approval });
-    let insert = sqlx::query(
-        "INSERT INTO actions (tenant_id, id, end_user, call_id, kind, status, request, expires_at)
-         SELECT tenant_id, $2, end_user, id, $3, 'pending', $4, now() + $5 FROM calls WHERE id = $1",
-    );
-    let insert = insert.bind(call_id).bind(&id).bind(db::word(kind)).bind(request.map(RawJson::as_str)).bind(time);
-    insert.execute(&mut **tx).await?;
-    Ok(id)
+/// The logins that these runs have needed in order to start.
+pub(crate) async fn of_starts(tx: &mut Tx, runs: &[String]) -> Result<Vec<Action>> {
+    let query = select_actions!("WHERE a.run_id = ANY($2) AND call_id IS NULL ORDER BY a.id").bind(0).bind(runs);
+    query.fetch_all(&mut **tx).await?.iter().map(read).collect()
 }
 
 /// `false` means that it was settled before, or that an answer comes after its expiry.
@@ -101,9 +92,21 @@ pub(crate) async fn response(gateway: &Gateway, tenant: &TenantId, id: &str) -> 
     query.fetch_optional(&mut *gateway.db.begin_for(tenant).await?).await?.map(|row| row.raw("answer")).transpose()
 }
 
-pub(super) async fn overdue(gateway: &Gateway) -> Result<Vec<(TenantId, String)>> {
-    let query =
-        sqlx::query("SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now() LIMIT 1000");
+pub(super) const OVERDUE: &str = "
+    SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now()
+    AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000";
+pub(super) const CONNECTED: &str = "
+    SELECT tenant_id, actions.id FROM actions JOIN credentials USING (tenant_id, server)
+    WHERE status = 'pending' AND login_owner = credentials.end_user AND connected_at > tried_at
+    AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000";
+
+/// The actions that one of those two queries finds, in one tenant or in all.
+pub(super) async fn find(
+    gateway: &Gateway,
+    query: &'static str,
+    tenant: Option<&TenantId>,
+) -> Result<Vec<(TenantId, String)>> {
+    let query = sqlx::query(query).persistent(false).bind(tenant.map(|id| &**id));
     let rows = query.fetch_all(&mut *gateway.db.begin_system().await?).await?;
     rows.iter().map(|row| Ok((row.word("tenant_id")?, row.try_get("id")?))).collect()
 }

@@ -9,7 +9,8 @@ use toolway_mcp::{CallOptions, Event, Notice, Question, RawJson};
 
 use super::{Answer, CallStatus, Intent, Record, cancelled, interrupted, path::Ready, store, watch::Live};
 use crate::{
-    Error, Frame, Gateway, Result, actions,
+    Error, Frame, Gateway, Result,
+    actions::{self, Opening},
     cluster::{Lease, Signal},
     tenants::TenantId,
 };
@@ -124,7 +125,7 @@ impl Execution {
         for question in questions {
             let method = RawJson::of(&json!(question.feature().method()));
             let request = [("method", method), ("params", question.params().clone())].into_iter().collect();
-            ids.push(actions::open(&mut tx, id, Some(&request), time).await?);
+            ids.push(Opening::question(request, time).insert(&mut tx, id, &self.record.server).await?);
         }
         store::set_status(&mut tx, id, CallStatus::RequiresAction).await?.commit(gateway, tx).await?;
         if let Some(lease) = adopted {
@@ -148,10 +149,19 @@ impl Execution {
             if store::lock(&mut tx, id).await?.as_ref() != Some(&lease.token) {
                 return Ok::<_, Error>(None);
             }
+            // Only a run waits for a login. Any other caller is there to be told.
+            let need = outcome.as_ref().err().filter(|it| it.dispatched == Some(false) && self.run_id.is_some());
+            if let Some(need) = need.and_then(|error| error.need.as_ref())
+                && store::release_for_login(&mut tx, id).await?
+            {
+                Opening::login(need).insert(&mut tx, id, &self.record.server).await?;
+                let moved = store::set_status(&mut tx, id, CallStatus::RequiresAction).await?;
+                return moved.commit(gateway, tx).await.map(|()| None);
+            }
             let moved = store::finish(&mut tx, id, &outcome).await?;
             tx.commit().await.map(|()| Some(moved))
         };
-        // If the write is not ours to make, the row says how the call has ended.
+        // If the call waits, or the write is not ours to make, the row says how it stands.
         match gateway.persist(write).await {
             Ok(Some(moved)) => {
                 gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));

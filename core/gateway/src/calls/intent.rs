@@ -8,7 +8,7 @@ use super::{Answer, Call, CallStatus, Record, cancelled, execution::Execution, n
 use crate::{
     Gateway, Result,
     access::{Caller, Permit, Use},
-    actions,
+    actions::Opening,
     cluster::Lease,
     db::{self, Tx},
     servers::LiveServer,
@@ -17,7 +17,7 @@ use crate::{
 /// What is to become of a call once it is stored.
 pub(super) enum Plan {
     Send(Ready),
-    /// Its server is slow to connect, so a worker will take it along the path.
+    /// Its server is slow to connect or needs a login, so a worker will take it along the path.
     Queue(Permit),
     /// A run stores the calls that were refused, and those that it answers itself.
     Settled(Result<RawJson>),
@@ -70,8 +70,15 @@ impl Intent {
         arguments: Arguments,
     ) -> Self {
         let (record, text) = (Record::new(new_id(), caller, server, tool), arguments.as_json().clone());
-        let ready = async { gateway.prepare(caller.permit(server, Use::Tool(tool))?, tool, arguments).await }.await;
-        Self::new(caller, record, Some(text), ready.map_or_else(|error| Plan::Settled(Err(error)), Plan::Send))
+        let plan = match caller.permit(server, Use::Tool(tool)) {
+            Ok(permit) => match gateway.prepare(permit.clone(), tool, arguments).await {
+                Ok(ready) => Plan::Send(ready),
+                Err(error) if error.need.is_some() => Plan::Queue(permit),
+                Err(error) => Plan::Settled(Err(error)),
+            },
+            Err(error) => Plan::Settled(Err(error)),
+        };
+        Self::new(caller, record, Some(text), plan)
     }
 
     /// A model's call that goes to no server.
@@ -114,7 +121,7 @@ impl Intent {
         }
         let id = &self.record.id;
         if let Some(server) = self.plan.server().filter(|_| self.needs_approval) {
-            actions::open(tx, id, None, server.settings.action_timeout()).await?;
+            Opening::approval(server.settings.action_timeout()).insert(tx, id, &server.name).await?;
         }
         if let Plan::Settled(outcome) = &self.plan {
             let answer = |result| Answer { call_id: id.clone(), result, session_reset: false };

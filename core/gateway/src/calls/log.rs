@@ -1,8 +1,9 @@
 //! The log of plain calls. It is written behind, in batches; when its queue is full, entries are dropped and counted.
 
 use std::{
+    collections::HashMap,
     sync::{
-        Arc,
+        Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -15,12 +16,14 @@ use tokio::{
 };
 
 use super::{Answer, CallStatus, Record};
-use crate::{Gateway, Result, db};
+use crate::{Gateway, Result, access, db, tenants::TenantId};
 
 const QUEUE_CAPACITY: usize = 65_536;
 const BATCH_SIZE: usize = 8192;
 const BATCH_INTERVAL: Duration = Duration::from_millis(200);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+/// Longer than any call.
+const ERASURE_MEMORY: Duration = Duration::from_secs(2 * 3600);
 
 struct Entry {
     record: Record,
@@ -38,6 +41,28 @@ enum Item {
 struct Shared {
     dropped: AtomicU64,
     hurry: Notify,
+    erasures: Mutex<Erasures>,
+}
+
+/// When users were erased, by tenant and the hash of their id.
+type Erasures = HashMap<(TenantId, String), DateTime<Utc>>;
+
+impl Shared {
+    fn erasures(&self) -> MutexGuard<'_, Erasures> {
+        self.erasures.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn drop_erased(&self, entries: &mut Vec<Entry>) {
+        let mut erasures = self.erasures();
+        erasures.retain(|_, at| *at + ERASURE_MEMORY > Utc::now());
+        if !erasures.is_empty() {
+            entries.retain(|Entry { record, .. }| {
+                let erased_at =
+                    record.user.as_ref().and_then(|it| erasures.get(&(record.tenant.clone(), access::hash(it))));
+                erased_at.is_none_or(|at| record.created_at > *at)
+            });
+        }
+    }
 }
 
 pub(crate) struct Log {
@@ -58,13 +83,19 @@ impl Log {
 
     pub(super) fn record(&self, record: Record, outcome: &Result<Answer>) {
         // The log keeps no payloads, and a server's error can be as long as a result.
-        let brief =
-            |error: &crate::Error| db::json(&error.clone().with(|it| (it.upstream, it.errors) = (None, Vec::new())));
+        let brief = |error: &crate::Error| {
+            db::json(&error.clone().with(|it| (it.upstream, it.errors, it.authorization_url) = Default::default()))
+        };
         let error = outcome.as_ref().err().map(brief);
         let entry = Entry { record, status: CallStatus::of(outcome), error, finished_at: Utc::now() };
         if self.queue.try_send(Item::Entry(entry)).is_err() {
             self.shared.dropped.fetch_add(1, Relaxed);
         }
+    }
+
+    /// Keeps the calls that an erased user has made so far from being logged after the erasure.
+    pub(crate) fn forget_user(&self, tenant: &TenantId, user_hash: &str) {
+        self.shared.erasures().insert((tenant.clone(), user_hash.to_owned()), Utc::now());
     }
 
     /// Waits, for a moment at most, until what has been recorded so far is written.
@@ -93,6 +124,7 @@ impl Writer {
                     Item::Flush(done) => waiting.push(done),
                 }
             }
+            self.shared.drop_erased(&mut entries);
             if !entries.is_empty() && gateway.persist(|| write(&gateway, &entries)).await.is_err() {
                 self.shared.dropped.fetch_add(entries.len() as u64, Relaxed);
             }
@@ -113,11 +145,16 @@ async fn write(gateway: &Gateway, entries: &[Entry]) -> Result<()> {
     }
     // The join drops the calls of a tenant that has been deleted, and its lock keeps one from being deleted now.
     let insert = sqlx::query(
-        "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, error, created_at, finished_at)
-         SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[],
-                              $8::timestamptz[], $9::timestamptz[]) AS entry (tenant_id)
-         WHERE tenant_id IN (SELECT tenant_id FROM tenants WHERE tenant_id = ANY($1) FOR KEY SHARE SKIP LOCKED)
-         ON CONFLICT DO NOTHING",
+        "WITH logged AS (
+             INSERT INTO calls (tenant_id, id, end_user, server, tool, status, error, created_at, finished_at)
+             SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[],
+                                  $8::timestamptz[], $9::timestamptz[]) AS entry (tenant_id)
+             WHERE tenant_id IN (SELECT tenant_id FROM tenants WHERE tenant_id = ANY($1) FOR KEY SHARE SKIP LOCKED)
+             ON CONFLICT DO NOTHING RETURNING tenant_id, end_user, server, status, finished_at)
+         INSERT INTO usage (tenant_id, day, end_user, server, calls, failed_calls)
+         SELECT tenant_id, (finished_at AT TIME ZONE 'UTC')::date, end_user, server, count(*),
+                count(*) FILTER (WHERE status <> 'succeeded')
+         FROM logged GROUP BY 1, 2, 3, 4",
     )
     .bind(column(entries, |entry| &*entry.record.tenant))
     .bind(column(entries, |entry| &*entry.record.id))

@@ -30,7 +30,7 @@ use utoipa::ToSchema;
 pub(crate) use self::{
     intent::Intent,
     recovery::{CLAIM, take_up},
-    store::{LISTED_BYTES, WHOLE, by_ids, delete_older, finish, lock, of_runs, resume},
+    store::{LISTED_BYTES, Moved, WHOLE, by_ids, delete_older, finish, lock, of_runs, resume},
 };
 pub use self::{query::CallFilter, start::CallRequest, watch::CallEvent};
 use crate::{

@@ -23,11 +23,11 @@ pub(super) struct Ready {
 impl Gateway {
     pub(super) async fn prepare(self: &Arc<Self>, permit: Permit, name: &str, arguments: Arguments) -> Result<Ready> {
         let session = self.hold_session(&permit)?;
-        let mut tool = self.find_tool(&session, name, Age::Any).await?;
+        let mut tool = self.find_tool(&permit, &session, name, Age::Any).await?;
         let validates = permit.server().settings.validate_arguments != Some(false);
         if validates && !self.catalogs.violations(&tool, &arguments).await.is_empty() {
             // The schema may be the one that is out of date.
-            tool = Box::pin(self.find_tool(&session, name, Age::Unexpired)).await?;
+            tool = Box::pin(self.find_tool(&permit, &session, name, Age::Unexpired)).await?;
             let violations = Box::pin(self.catalogs.violations(&tool, &arguments)).await;
             if !violations.is_empty() {
                 let advice = ". If the schema is wrong, set the server's `validate_arguments` to false";
@@ -50,7 +50,6 @@ impl Ready {
     /// Gives the result, and whether the server's state was lost before it. The call is sent at most twice, and the
     /// second time only where that is safe.
     pub(super) async fn send(&self, gateway: &Gateway, options: CallOptions) -> Result<(RawJson, bool)> {
-        let server = self.permit.server();
         let (mut tool, mut earlier, mut was_reset) = (self.tool.clone(), None::<Error>, false);
         // Once the tool may have run, that stays the news, whatever stops the second try.
         let worst = |earlier: Option<Error>, latest: Error| match earlier {
@@ -67,7 +66,7 @@ impl Ready {
                 Ok(result) => return Ok((result, was_reset)),
                 Err(cause) => cause,
             };
-            let error = server.call_failure(&cause).with(|failure| failure.session_reset = was_reset);
+            let error = self.session.call_failure(&cause).with(|failure| failure.session_reset = was_reset);
             let is_lost = matches!(cause.kind(), ErrorKind::SessionLost | ErrorKind::Closed(_));
             let is_mismatch = cause.rpc().is_some_and(|rpc| rpc.code() == RpcError::HEADER_MISMATCH);
             let may_resend = match cause.dispatched() {
@@ -79,7 +78,8 @@ impl Ready {
             }
             was_reset |= matches!(cause.kind(), ErrorKind::SessionLost);
             if is_mismatch {
-                let relisted = gateway.find_tool(&self.session, tool.tool.name(), Age::FetchedAfter(Instant::now()));
+                let relisted =
+                    gateway.find_tool(&self.permit, &self.session, tool.tool.name(), Age::FetchedAfter(Instant::now()));
                 tool = Box::pin(relisted).await.map_err(|error| error.dispatched(false))?;
             }
             earlier = Some(error);

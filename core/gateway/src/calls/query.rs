@@ -83,7 +83,9 @@ impl Gateway {
         if wait > MAX_WAIT {
             return Err(Error::invalid(format!("`wait` may be {} seconds at most", MAX_WAIT.as_secs())));
         }
-        self.await_call(caller, id, wait, |call| call.status == CallStatus::RequiresAction).await
+        let call = self.await_call(caller, id, wait, |call| call.status == CallStatus::RequiresAction).await?;
+        // Its key may have been deleted while it waited.
+        self.restore(&caller.stored()).await.map(|_| call)
     }
 
     async fn await_call(&self, caller: &Caller, id: &str, wait: Duration, suffices: fn(&Call) -> bool) -> Result<Call> {

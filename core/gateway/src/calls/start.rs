@@ -105,7 +105,7 @@ impl Gateway {
     /// The call could not be started.
     pub async fn stream_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<(String, Frames)> {
         let watch = self.start_call(caller, request, Mode::Stream).await?;
-        Ok((watch.id.clone(), watch.frames()))
+        Ok((watch.id.clone(), self.while_admitted(caller, watch.frames())))
     }
 
     /// Starts a durable call, and gives it as it stands.

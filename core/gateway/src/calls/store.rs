@@ -17,6 +17,7 @@ use crate::{
 /// The most that a list shows of arguments or a result.
 pub(crate) const LISTED_BYTES: i32 = 64 * 1024;
 pub(crate) const WHOLE: i32 = i32::MAX;
+const MAX_LOGINS: i64 = 3;
 const PART_BYTES: usize = 1024 * 1024;
 
 /// A query for calls, whose `$1` is the most bytes to read of arguments or a result.
@@ -63,7 +64,9 @@ pub(super) async fn with_actions(tx: &mut Tx, rows: Vec<PgRow>, max_bytes: i32) 
     }
     let places: HashMap<_, _> = calls.iter().enumerate().map(|(place, call)| (call.id.clone(), place)).collect();
     for action in actions::of_calls(tx, &places.keys().cloned().collect::<Vec<_>>(), max_bytes).await? {
-        calls[places[&action.call_id]].actions.push(action);
+        if let Some(call_id) = &action.call_id {
+            calls[places[call_id]].actions.push(action);
+        }
     }
     Ok(calls)
 }
@@ -117,7 +120,7 @@ pub(crate) struct Moved {
 }
 
 impl Moved {
-    pub(super) async fn new(tx: &mut Tx, call_id: &str, run_id: Option<String>, is_pending: bool) -> Result<Self> {
+    pub(crate) async fn new(tx: &mut Tx, call_id: &str, run_id: Option<String>, is_pending: bool) -> Result<Self> {
         let was_parked = match &run_id {
             Some(run) => runs::wake(tx, run).await?,
             None => false,
@@ -152,6 +155,17 @@ pub(super) async fn set_status(tx: &mut Tx, id: &str, status: CallStatus) -> Res
     Moved::new(tx, id, run_id, status == CallStatus::Pending).await
 }
 
+/// Lets go of a locked call that was not executed. `false` means that it has been cancelled, or has asked often enough.
+pub(super) async fn release_for_login(tx: &mut Tx, id: &str) -> Result<bool> {
+    let update = sqlx::query(
+        "UPDATE calls SET lease_token = NULL, lease_until = NULL, dispatched = false, attempts = 0
+         WHERE id = $1 AND NOT cancel_requested
+           AND (SELECT count(*) FROM actions WHERE call_id = $1 AND kind = 'authorization') < $2",
+    );
+    let is_released = update.bind(id).bind(MAX_LOGINS).execute(&mut **tx).await?.rows_affected() == 1;
+    actions::withdraw_all(tx, id).await.map(|()| is_released)
+}
+
 /// Lets a locked call go on after one of its actions has been settled.
 pub(crate) async fn resume(tx: &mut Tx, id: &str, is_held: bool) -> Result<Moved> {
     let status = match (actions::any_pending(tx, id).await?, is_held) {
@@ -168,10 +182,15 @@ pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> R
     let error = outcome.as_ref().err().map(|error| own(id, error.clone()));
     let frees_key = status == CallStatus::Failed && error.as_ref().is_some_and(|error| error.dispatched == Some(false));
     let update = sqlx::query_scalar(
-        "UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, result_bytes = $7,
-             finished_at = now(), lease_token = NULL, lease_until = NULL,
-             idempotency_key = CASE WHEN $6 THEN NULL ELSE idempotency_key END
-         WHERE id = $1 AND finished_at IS NULL RETURNING run_id",
+        "WITH ended AS (
+             UPDATE calls SET status = $2, result = $3, error = $4, session_reset = $5, result_bytes = $7,
+                 finished_at = now(), lease_token = NULL, lease_until = NULL,
+                 idempotency_key = CASE WHEN $6 THEN NULL ELSE idempotency_key END
+             WHERE id = $1 AND finished_at IS NULL RETURNING tenant_id, end_user, server, run_id
+         ), counted AS (
+             INSERT INTO usage (tenant_id, end_user, server, calls, failed_calls)
+             SELECT tenant_id, end_user, server, 1, ($2 <> 'succeeded')::integer FROM ended WHERE server <> '')
+         SELECT run_id FROM ended",
     );
     let answer = outcome.as_ref().ok();
     let (result, is_long) = (answer.map(|answer| &answer.result), |it: &RawJson| it.as_bytes().len() > PART_BYTES);

@@ -10,9 +10,10 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use toolway_mcp::{Arguments, List, Listing, RawJson, Schema, Violation};
 
+use super::{changes, digest};
 use crate::{Result, cache::Cache, sessions::Hold};
 
 const MIB: u64 = 1024 * 1024;
@@ -23,17 +24,23 @@ const LISTS: [List; 4] = [List::Tools, List::Resources, List::ResourceTemplates,
 
 /// How often a server has said that each of its lists changed.
 #[derive(Default)]
-pub(crate) struct Generations([AtomicU64; LISTS.len()]);
+pub(crate) struct Generations {
+    counts: [AtomicU64; LISTS.len()],
+    pub(crate) tools_changed: Notify,
+}
 
 impl Generations {
     pub(crate) fn notice(&self, method: &str) {
-        for (_, generation) in LISTS.iter().zip(&self.0).filter(|(list, _)| list.is_changed_by(method)) {
+        for (_, generation) in LISTS.iter().zip(&self.counts).filter(|(list, _)| list.is_changed_by(method)) {
             generation.fetch_add(1, SeqCst);
+        }
+        if List::Tools.is_changed_by(method) {
+            self.tools_changed.notify_one();
         }
     }
 
     fn of(&self, list: List) -> u64 {
-        LISTS.iter().zip(&self.0).find(|(it, _)| **it == list).map_or(0, |(_, generation)| generation.load(SeqCst))
+        LISTS.iter().zip(&self.counts).find(|(it, _)| **it == list).map_or(0, |(_, generation)| generation.load(SeqCst))
     }
 }
 
@@ -84,6 +91,13 @@ pub(crate) struct KnownTool {
     pub(crate) tool: toolway_mcp::Tool,
     /// The input schema and its hash, found at the first call.
     schema: OnceLock<Option<(RawJson, [u8; 32])>>,
+    digest: OnceLock<String>,
+}
+
+impl KnownTool {
+    pub(super) fn digest(&self) -> &str {
+        self.digest.get_or_init(|| digest::of(self.tool.definition()))
+    }
 }
 
 type Lists<T> = Cache<(u64, List), Arc<Fetched<T>>>;
@@ -111,9 +125,16 @@ impl Catalogs {
             // Postgres cannot store a NUL, and no URL could name the other two.
             let is_usable = |name: &str| !name.is_empty() && name.len() <= 1024 && !name.contains('\0');
             let usable = items.into_iter().filter(|tool| is_usable(tool.name()));
-            let all: Vec<_> = usable.map(|tool| Arc::new(KnownTool { tool, schema: OnceLock::new() })).collect();
+            let all: Vec<_> = usable
+                .map(|tool| Arc::new(KnownTool { tool, schema: OnceLock::new(), digest: OnceLock::new() }))
+                .collect();
             let bytes = all.iter().map(|known| known.tool.definition().as_bytes().len() + 384).sum();
             let by_name = all.iter().enumerate().map(|(place, known)| (known.tool.name().to_owned(), place)).collect();
+            let before = match session.open_connection() {
+                Some(connection) => self.tools.peek(&(connection.serial, List::Tools)).await,
+                None => None,
+            };
+            changes::announce(session, before.map(|before| before.content.all.clone()), all.clone());
             Ok((Tools { all, by_name }, ttl, bytes))
         };
         cached(&self.tools, session, List::Tools, age, fetch).await

@@ -3,9 +3,13 @@
 //! - A list is cached with the connection that fetched it, so it is never seen under another credential.
 //! - It is fetched again when its server says that it has changed, when it expires, or when a tool is not in it.
 //! - Across servers, one that fails or is slow costs only its own entries, and is named in `errors`.
+//! - A pinned server's tool is listed and called only while its definition is the pinned one.
 
 mod alias;
 mod cached;
+mod changes;
+mod digest;
+mod pins;
 mod search;
 
 use std::{sync::Arc, time::Duration};
@@ -19,13 +23,16 @@ use tokio::{
 use toolway_mcp::{List, RawJson};
 use utoipa::ToSchema;
 
+pub use self::pins::{NewPin, Pin, ToolDifference};
 pub(crate) use self::{
     cached::{Age, Catalogs, Generations, KnownTool},
+    pins::{Pins, unpin},
     search::rank,
 };
 use crate::{
     Code, Error, Gateway, Page, Paging, Result,
     access::{Caller, Permit, Scope, Use},
+    credentials::Need,
     sessions::Hold,
 };
 
@@ -87,11 +94,17 @@ pub struct ServerError {
     pub code: Code,
     /// The cause.
     pub detail: String,
+    /// With `authorization_required`, where OAuth applies: the page at which to sign in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorization_url: Option<String>,
+    #[serde(skip)]
+    pub(crate) need: Option<Arc<Need>>,
 }
 
 impl ServerError {
     pub(crate) fn new(server: &str, error: &Error) -> Self {
-        Self { server: server.to_owned(), code: error.code, detail: error.detail.clone() }
+        let (authorization_url, need) = (error.authorization_url.clone(), error.need.clone());
+        Self { server: server.to_owned(), code: error.code, detail: error.detail.clone(), authorization_url, need }
     }
 }
 
@@ -200,8 +213,8 @@ impl Gateway {
     /// The caller lacks `call`, there is no such tool, or its server fails.
     pub async fn get_tool(self: &Arc<Self>, caller: &Caller, server: &str, name: &str) -> Result<Tool> {
         caller.require(Scope::Call)?;
-        let session = self.hold_session(&caller.permit(server, Use::Tool(name))?)?;
-        Ok(Tool::new(server, &*self.find_tool(&session, name, Age::Unexpired).await?))
+        let permit = caller.permit(server, Use::Tool(name))?;
+        Ok(Tool::new(server, &*self.find_tool(&permit, &self.hold_session(&permit)?, name, Age::Unexpired).await?))
     }
 
     /// Lists the resources of one server or of all.
@@ -251,8 +264,10 @@ impl Gateway {
 
     pub(crate) async fn permitted_tools(self: Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
         let tools = self.catalogs.tools(&self.hold_session(&permit)?, Age::Unexpired).await?;
-        let permitted = tools.content.all.iter().filter(|known| permit.covers(known.tool.name()));
-        Ok(permitted.map(|known| Tool::new(&permit.server().name, known)).collect())
+        let (server, pins) = (&permit.server().name, &permit.caller().tenant.pins);
+        let permitted =
+            tools.content.all.iter().filter(|known| permit.covers(known.tool.name()) && pins.admit(server, known));
+        Ok(permitted.map(|known| Tool::new(server, known)).collect())
     }
 
     async fn items<T>(
@@ -268,13 +283,30 @@ impl Gateway {
     }
 
     /// Looks a tool up, and on a miss looks again in a new list.
-    pub(crate) async fn find_tool(&self, session: &Hold, name: &str, age: Age) -> Result<Arc<KnownTool>> {
-        let asked_at = Instant::now();
+    pub(crate) async fn find_tool(
+        &self,
+        permit: &Permit,
+        session: &Hold,
+        name: &str,
+        age: Age,
+    ) -> Result<Arc<KnownTool>> {
+        let (server, pins, asked_at) = (&permit.server().name, &permit.caller().tenant.pins, Instant::now());
+        // A server that changes a tool need not say so.
+        let age = if matches!(age, Age::Any) && pins.has(server) { Age::Unexpired } else { age };
+        let mut is_listed = false;
         for age in [age, Age::FetchedAfter(asked_at)] {
-            if let Some(known) = self.catalogs.tools(session, age).await?.content.get(name) {
-                return Ok(known.clone());
+            match self.catalogs.tools(session, age).await?.content.get(name) {
+                Some(known) if pins.admit(server, known) => return Ok(known.clone()),
+                found => is_listed = found.is_some(),
             }
         }
-        Err(Error::not_found("tool", name))
+        if !is_listed {
+            return Err(Error::not_found("tool", name));
+        }
+        let cure = format!("GET /v1/servers/{server}/pin shows the difference, and a PUT there accepts it");
+        Err(Error::new(
+            Code::ToolChanged,
+            format!("the tool is new or has changed since its server was pinned; {cure}"),
+        ))
     }
 }

@@ -8,7 +8,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Code, Error, Gateway, Name, Result, db, db::Tx, names};
+use crate::{
+    Code, Error, Gateway, Name, Result,
+    credentials::Replacement,
+    db::{self, Tx},
+    names,
+    tenants::{Snapshot, TenantId},
+};
 
 /// How long a node that cannot poll still trusts its caches.
 const MAX_STALENESS: Duration = Duration::from_secs(60);
@@ -18,10 +24,24 @@ const MAX_GAP: Duration = Duration::from_secs(5);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
-    /// A tenant's settings, servers or providers.
+    /// A tenant's settings, servers, providers, pins or webhooks.
     Tenant(Name),
+    /// What the operator shares with all tenants.
+    Shared,
     /// The key with this hash.
     Key(String),
+    Credential(Replacement),
+    /// By its hash, since this row outlasts the erasure.
+    UserErased {
+        tenant: TenantId,
+        user_hash: String,
+    },
+}
+
+impl Change {
+    pub(crate) fn of(tenant: &Snapshot) -> Self {
+        if tenant.id.is_shared() { Self::Shared } else { Self::Tenant(tenant.name.clone()) }
+    }
 }
 
 pub(crate) struct Changes {
@@ -69,15 +89,23 @@ impl Changes {
 }
 
 impl Gateway {
-    /// Commits a change. It has taken effect on this node when this returns, and does so even if the caller leaves.
-    pub(crate) async fn commit_change(self: &Arc<Self>, mut tx: Tx, change: Change) -> Result<()> {
-        let insert = sqlx::query("INSERT INTO changes (node, change) VALUES ($1, $2)");
-        insert.bind(&self.changes.node).bind(db::json(&change)).execute(&mut *tx).await?;
+    /// Commits changes. They have taken effect on this node when this returns, and do so even if the caller leaves.
+    pub(crate) async fn commit_changes(
+        self: &Arc<Self>,
+        mut tx: Tx,
+        changes: impl IntoIterator<Item = Change>,
+    ) -> Result<()> {
+        let changes: Vec<_> = changes.into_iter().collect();
+        let insert = sqlx::query("INSERT INTO changes (node, change) SELECT $1, unnest($2::text[])");
+        let texts: Vec<_> = changes.iter().map(db::json).collect();
+        insert.bind(&self.changes.node).bind(texts).execute(&mut *tx).await?;
         let gateway = self.clone();
         let committing = self.tasks.spawn(async move {
             // A commit that reports an error may still have happened.
             let committed = tx.commit().await;
-            gateway.apply(change).await;
+            for change in changes {
+                gateway.apply(change).await;
+            }
             committed
         });
         committing.await.map_err(Error::internal)?
@@ -90,7 +118,20 @@ impl Gateway {
                 self.tenants.invalidate(&name);
                 self.retire_outdated_sessions(Some(&name)).await;
             }
+            Change::Shared => self.forget_tenants().await,
+            Change::Credential(replacement) => self.retire_sessions_of(&replacement),
+            Change::UserErased { tenant, user_hash } => {
+                self.calls.log.forget_user(&tenant, &user_hash);
+                self.close_sessions_of(&tenant, &user_hash);
+            }
         }
+    }
+
+    async fn forget_tenants(&self) {
+        // First, so that no tenant is loaded anew on top of the old shared definitions.
+        self.tenants.invalidate(&Name::shared());
+        self.tenants.invalidate_all();
+        self.retire_outdated_sessions(None).await;
     }
 
     pub(crate) async fn poll_changes(&self) -> Result<()> {
@@ -109,19 +150,14 @@ impl Gateway {
             let state = self.changes.state();
             state.has_failed || state.polled_at.elapsed() > MAX_GAP
         };
-        let changes = changes.iter().map(|change| serde_json::from_str(change).ok()).collect::<Option<Vec<Change>>>();
-        match changes.filter(|_| !was_outage) {
-            Some(changes) => {
-                for change in changes {
-                    self.apply(change).await;
-                }
-            }
-            // A failover may have taken commits back, or a later release has written a change that we do not know.
-            None => {
-                self.keys.invalidate_all();
-                self.tenants.invalidate_all();
-                self.retire_outdated_sessions(None).await;
-            }
+        let known: Vec<Change> = changes.iter().filter_map(|change| serde_json::from_str(change).ok()).collect();
+        // A failover may have taken commits back, or a later release has written a change that we do not know.
+        if was_outage || known.len() < changes.len() {
+            self.keys.invalidate_all();
+            self.forget_tenants().await;
+        }
+        for change in known {
+            self.apply(change).await;
         }
         let mut state = self.changes.state();
         let recovered_at = if was_outage { Some(Instant::now()) } else { state.recovered_at };

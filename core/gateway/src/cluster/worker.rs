@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{sleep, timeout};
 
-use crate::{Code, Error, Gateway, Result, actions, calls, runs, tenants::retention};
+use crate::{Code, Error, Gateway, Result, actions, calls, runs, tenants::retention, usage, webhooks};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Durable calls and runs that one node works on at once.
@@ -19,8 +19,11 @@ pub(crate) fn start(gateway: &Arc<Gateway>) {
         Ok(())
     });
     every(gateway, SECOND, |gateway| async move { actions::expire_overdue(&gateway).await });
+    every(gateway, 5 * SECOND, |gateway| async move { actions::settle_logins(&gateway, None).await });
+    every(gateway, Duration::ZERO, webhooks::dispatch);
     every(gateway, 60 * SECOND, |gateway| async move {
         gateway.prune_changes().await?;
+        usage::fold(&gateway).await?;
         retention::sweep(&gateway).await
     });
     every(gateway, Duration::ZERO, |gateway| async move {

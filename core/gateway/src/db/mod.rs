@@ -55,8 +55,8 @@ async fn connect_once(options: &PgConnectOptions) -> Result<PgConnection, StartE
 }
 
 impl Db {
-    pub(crate) async fn open(url: &str, connections: u32, lease: Duration) -> Result<Self, StartError> {
-        let options = connect_options(url)?;
+    pub(crate) async fn open(url: &str, name: &str, connections: u32, lease: Duration) -> Result<Self, StartError> {
+        let options = connect_options(url)?.application_name(name);
         schema::check(&mut connect_once(&options).await?).await?;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
         Ok(Self { pool: pool.connect_lazy_with(options), stall_timeout: lease.as_millis().to_string() })
@@ -110,6 +110,12 @@ impl Tx {
     pub(crate) async fn commit(self) -> Result<()> {
         Ok(self.inner.commit().await?)
     }
+
+    /// Waits for other changes to the tenant's settings. A row lock would not cover two requests that both create.
+    pub(crate) async fn lock_settings(&mut self, tenant: &str) -> Result<()> {
+        let lock = sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))").bind(tenant);
+        Ok(lock.execute(&mut *self.inner).await.map(drop)?)
+    }
 }
 
 impl Deref for Tx {
@@ -137,6 +143,9 @@ impl From<sqlx::Error> for Error {
         };
         match &*state {
             "22021" => Self::invalid("a name, id or filter holds a NUL character"),
+            "23505" if error.as_database_error().and_then(|it| it.constraint()) == Some("one_tenant_per_audience") => {
+                Self::new(Code::Conflict, "another tenant has this `jwt.issuer` and `jwt.audience`")
+            }
             "23503" => Self::new(Code::Conflict, "something that this request needs has just been deleted"),
             _ if is_passing => {
                 tracing::warn!(%error, "the database is unavailable");
@@ -163,7 +172,11 @@ pub(crate) trait Columns {
     fn raw(&self, column: &str) -> Result<Option<RawJson>>;
     fn word<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
     /// The `end_user` column.
-    fn user(&self) -> Result<Option<String>>;
+    fn user(&self) -> Result<Option<String>> {
+        self.unless_empty("end_user")
+    }
+    /// A column in which the empty string stands for none.
+    fn unless_empty(&self, column: &str) -> Result<Option<String>>;
 }
 
 impl Columns for PgRow {
@@ -179,8 +192,8 @@ impl Columns for PgRow {
         serde_json::from_value(self.try_get::<String, _>(column)?.into()).map_err(unreadable(column))
     }
 
-    fn user(&self) -> Result<Option<String>> {
-        Ok(Some(self.try_get::<String, _>("end_user")?).filter(|user| !user.is_empty()))
+    fn unless_empty(&self, column: &str) -> Result<Option<String>> {
+        Ok(Some(self.try_get::<String, _>(column)?).filter(|text| !text.is_empty()))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! - A listener hears only its own sessions, and keeps them open.
 //! - One that reads slowly loses notifications and is told so. It never slows a session, and costs no more memory.
-//! - The stream follows servers that are added, edited or lost, and ends when its key does.
+//! - The stream follows servers that are added, edited or lost, and ends when its key or token does.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -222,7 +222,7 @@ impl Listener {
             if self.gateway.draining.run_until_cancelled(sleep(RECHECK_INTERVAL)).await.is_none() {
                 break Error::stopping();
             }
-            if let Err(error) = self.gateway.restore(&caller.stored()).await.and_then(|caller| self.update(&caller)) {
+            if let Err(error) = self.gateway.readmit(&caller.stored()).await.and_then(|caller| self.update(&caller)) {
                 break error;
             }
         };

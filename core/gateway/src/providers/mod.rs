@@ -42,6 +42,10 @@ pub struct Provider {
     #[serde(default)]
     #[schema(read_only)]
     pub secrets: Vec<String>,
+    /// Whether the operator has defined it for all tenants. They are not shown where it is.
+    #[serde(default)]
+    #[schema(read_only)]
+    pub shared: bool,
     /// When it was made.
     #[schema(read_only)]
     pub created_at: Option<DateTime<Utc>>,
@@ -117,6 +121,7 @@ impl Provider {
             base_url: Some(url.into()),
             api_key: key.map(Secret::from),
             secrets: Vec::new(),
+            shared: false,
             created_at: None,
             updated_at: None,
             ..self
@@ -125,12 +130,17 @@ impl Provider {
 }
 
 impl Stored<Provider> {
-    fn shown(&self) -> Provider {
+    fn shown(&self, caller: &Caller) -> Provider {
         let url = self.settings.base_url.as_deref().unwrap_or_default();
         let secrets = [("api_key", self.settings.api_key.is_some()), ("base_url.query", url.contains('?'))];
         Provider {
             name: self.name.to_string(),
-            base_url: url.split('?').next().map(str::to_owned),
+            base_url: url
+                .split('?')
+                .next()
+                .filter(|_| !self.is_shared || caller.tenant.id.is_shared())
+                .map(str::to_owned),
+            shared: self.is_shared,
             api_key: None,
             secrets: secrets.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.to_owned()).collect(),
             created_at: Some(self.created_at),
@@ -147,7 +157,7 @@ impl Caller {
         let (provider, name) =
             parts.ok_or_else(|| Error::invalid("`model` is a provider's name, `/` and the model"))?;
         if !self.may_use_model(model) {
-            return Err(Error::forbidden(format!("this key's `allowed_models` do not have `{model}`")));
+            return Err(Error::forbidden(format!("this caller's `allowed_models` do not have `{model}`")));
         }
         let missing =
             || Error::not_found("provider", provider).with(|it| it.detail.push_str("; see PUT /v1/providers/{name}"));
@@ -167,7 +177,7 @@ impl Gateway {
         provider: Provider,
     ) -> Result<Saved<Provider>> {
         let saved = self.save_definition(caller, &name.parse()?, |old| provider.checked(old)).await?;
-        Ok(Saved { value: saved.value.shown(), created: saved.created })
+        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
     }
 
     /// Gives one provider, without its secrets.
@@ -176,7 +186,7 @@ impl Gateway {
     /// The caller lacks `manage`, or there is no such provider.
     pub fn get_provider(&self, caller: &Caller, name: &str) -> Result<Provider> {
         caller.require(Scope::Manage)?;
-        caller.tenant.providers.get(name).map(|it| it.shown()).ok_or_else(|| Error::not_found("provider", name))
+        caller.tenant.providers.get(name).map(|it| it.shown(caller)).ok_or_else(|| Error::not_found("provider", name))
     }
 
     /// Lists providers by name.
@@ -186,7 +196,7 @@ impl Gateway {
     pub fn list_providers(&self, caller: &Caller, paging: &Paging) -> Result<Page<Provider>> {
         caller.require(Scope::Manage)?;
         let providers = caller.tenant.providers.values().filter(|provider| paging.admits(&provider.name));
-        paging.page(providers.map(|provider| provider.shown()), |provider| provider.name.clone())
+        paging.page(providers.map(|provider| provider.shown(caller)), |provider| provider.name.clone())
     }
 
     /// Deletes a provider.
@@ -194,6 +204,8 @@ impl Gateway {
     /// # Errors
     /// The caller lacks `manage`, or there is no such provider.
     pub async fn delete_provider(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<()> {
-        self.delete_definition::<Provider>(caller, name).await
+        caller.require(Scope::Manage)?;
+        let is_shared = caller.tenant.providers.get(name).is_some_and(|provider| provider.is_shared);
+        self.delete_definition::<Provider>(self.db.begin(caller).await?, caller, name, is_shared).await
     }
 }

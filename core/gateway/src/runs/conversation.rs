@@ -45,9 +45,9 @@ pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunReque
     let query = sqlx::query(
         "SELECT request, conversation, end_user, finished_at IS NOT NULL AS has_ended,
                 (SELECT count(*) FROM runs AS other WHERE other.conversation = runs.conversation) >= $3 AS is_full
-         FROM runs WHERE id = $1 AND ($2::text IS NULL OR key_id = $2)",
+         FROM runs WHERE id = $1 AND ($2::text IS NULL OR starts_with(mark, $2))",
     );
-    let row = query.bind(&id).bind(store::only_key(caller)).bind(MAX_RUNS).fetch_optional(&mut **tx).await?;
+    let row = query.bind(&id).bind(store::only_mark(caller)).bind(MAX_RUNS).fetch_optional(&mut **tx).await?;
     let row = row.ok_or_else(|| Error::not_found("run", &id))?;
     if row.user()?.as_deref() != caller.user.as_deref() {
         return Err(Error::invalid("`previous_run` is an end user's; continue it with the same `Toolway-User`"));

@@ -50,7 +50,7 @@ pub enum RunEvent {
     /// A call has ended. Its result is whole, even where the model gets an excerpt.
     #[serde(rename = "tool_call.completed")]
     CallCompleted(Box<Call>),
-    /// A call waits for this action.
+    /// A call, or the run before its start, waits for this action.
     #[serde(rename = "action.required")]
     ActionRequired(Box<Action>),
     /// An action has been settled.

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, StoredCaller},
-    actions::ActionStatus,
+    actions::{self, Action, ActionStatus},
     calls::{self, Call, CallStatus},
     cluster::Claim,
     db::Columns,
@@ -178,9 +178,18 @@ impl Executor {
                 Some(frozen) => (frozen.restricted_to(&caller), Vec::new()),
                 None => Toolbox::gather(&self.writer.gateway, &caller, &self.request).await,
             };
-            model::check_tool_count(&caller, &self.request, tools.specs.len()).map(|()| (tools, errors))
+            model::check_tool_count(&caller, &self.request, tools.specs.len()).map(|()| (caller, tools, errors))
         };
-        let (tools, server_errors) = self.unless_ended(Box::pin(gather)).await?;
+        let (caller, tools, server_errors) = self.unless_ended(Box::pin(gather)).await?;
+        // A run waits for the servers that it has named, and asks for each only once.
+        if self.request.servers.is_some() && self.writer.journal.logins.is_empty() {
+            for (server, need) in server_errors.iter().filter_map(|it| Some((&it.server, it.need.as_ref()?))) {
+                self.writer.require_login(caller.user.as_deref(), server, need);
+            }
+            if self.writer.journal.is_waiting() {
+                return Ok(());
+            }
+        }
         let id = self.writer.claim.id.clone();
         let event = RunEvent::Started { id, tools: tools.specs.len(), server_errors: server_errors.clone() };
         let forgets_reasoning =
@@ -249,13 +258,13 @@ impl Executor {
         Ok(())
     }
 
-    /// Follows the turn's calls until all have ended, or all that are left wait for actions.
+    /// Follows the turn's calls or the start's logins until all have ended, or all that are left wait for actions.
     async fn await_calls(&mut self) -> Result<Option<End>> {
         let mut wakes = self.writer.gateway.runs.wakes.watch(&self.writer.claim.id);
         self.writer.commit(Then::GoOn).await?;
         loop {
             let then = self.note_calls().await?;
-            if self.writer.journal.calls.is_empty() {
+            if !self.writer.journal.is_waiting() {
                 return Ok(None);
             }
             if !self.writer.commit(then).await? {
@@ -274,9 +283,12 @@ impl Executor {
         for call in self.writer.journal.unfinished_calls() {
             gateway.persist(|| gateway.request_cancel(&tenant, &call)).await?;
         }
-        while !self.writer.journal.calls.is_empty() {
+        for login in self.writer.journal.open_logins() {
+            gateway.persist(|| actions::withdraw(&gateway, &tenant, &login)).await?;
+        }
+        while self.writer.journal.is_waiting() {
             self.note_calls().await?;
-            if !self.writer.journal.calls.is_empty() {
+            if self.writer.journal.is_waiting() {
                 gateway.halting.run_until_cancelled(wakes.next()).await.ok_or_else(Error::stopping)?;
             }
         }
@@ -286,24 +298,28 @@ impl Executor {
     /// Records what has happened to the unfinished calls, and says whether the run could be parked.
     async fn note_calls(&mut self) -> Result<Then> {
         let (gateway, claim, ids) = (&self.writer.gateway, &self.writer.claim, self.writer.journal.unfinished_calls());
+        let is_starting = self.writer.journal.tools.is_none();
         let read = || async {
             let mut tx = gateway.db.begin_for(&claim.tenant).await?;
             // A call's change commits with its wake, so the count fits the calls if it is the same on both sides.
             loop {
                 let (wakes, calls) = (store::wakes(&mut tx, &claim.id).await?, calls::by_ids(&mut tx, &ids).await?);
+                let run = std::slice::from_ref(&claim.id);
+                let logins = if is_starting { actions::of_starts(&mut tx, run).await? } else { Vec::new() };
                 if store::wakes(&mut tx, &claim.id).await? == wakes {
-                    return Ok((wakes, calls));
+                    return Ok((wakes, calls, logins));
                 }
             }
         };
-        let (wakes, calls): (i32, Vec<Call>) = gateway.persist(read).await?;
+        let (wakes, calls, logins): (i32, Vec<Call>, _) = gateway.persist(read).await?;
+        self.note_actions(&logins);
         let is_busy = calls.iter().any(|call| matches!(call.status, CallStatus::Pending | CallStatus::Running));
         calls.into_iter().for_each(|call| self.note_call(call));
         Ok(if is_busy { Then::GoOn } else { Then::Park(wakes) })
     }
 
-    fn note_call(&mut self, call: Call) {
-        for action in &call.actions {
+    fn note_actions(&mut self, actions: &[Action]) {
+        for action in actions {
             let (id, shown) = (action.id.clone(), || Box::new(action.clone()));
             if !self.writer.journal.actions.contains_key(&id) {
                 self.writer.record(Entry::ActionRequired { id: id.clone() }, &RunEvent::ActionRequired(shown()));
@@ -312,6 +328,10 @@ impl Executor {
                 self.writer.record(Entry::ActionAnswered { id }, &RunEvent::ActionAnswered(shown()));
             }
         }
+    }
+
+    fn note_call(&mut self, call: Call) {
+        self.note_actions(&call.actions);
         let open = self.writer.journal.calls.iter().find(|open| open.call_id == call.id && call.finished_at.is_some());
         if let Some(result) = open.map(|open| result_for_model(open.models_id.clone(), &call)) {
             self.writer.journal.summary.result_bytes +=

@@ -145,11 +145,7 @@ impl Follower {
             match self.watcher.next().await {
                 Signal::Live(live) => self.take(&live),
                 Signal::Changed => self.is_behind = true,
-                // Reading the journal checks the key, and says why the stream ends.
-                Signal::Poll => {
-                    self.is_behind = !self.gateway.runs.is_here(&self.id)
-                        || self.gateway.restore(&self.caller.stored()).await.is_err()
-                }
+                Signal::Poll => self.is_behind = !self.gateway.runs.is_here(&self.id),
             }
         }
     }
@@ -178,7 +174,7 @@ impl Follower {
 
     /// `false` means that there is nothing more to come.
     async fn catch_up(&mut self) -> Result<bool> {
-        // A stream can stay open for days, and must not outlast its key.
+        // A key that has been deleted reads nothing more, not even in the second before its stream ends.
         let caller = self.gateway.restore(&self.caller.stored()).await?;
         let mut tx = self.gateway.db.begin(&caller).await?;
         let status = store::status(&mut tx, &self.id, None).await?.ok_or_else(|| Error::not_found("run", &self.id))?;

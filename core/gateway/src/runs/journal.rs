@@ -34,6 +34,10 @@ pub(super) enum Entry {
     ActionRequired {
         id: String,
     },
+    /// An action that comes before the start.
+    LoginRequired {
+        id: String,
+    },
     ActionAnswered {
         id: String,
     },
@@ -60,8 +64,11 @@ pub(super) struct Summary {
 pub(super) enum Step {
     Start,
     OpenRound,
-    Ask { may_call_tools: bool },
+    Ask {
+        may_call_tools: bool,
+    },
     StartCalls(Vec<ToolCall>),
+    /// Or the logins before the start.
     AwaitCalls,
     Finish(StopReason),
 }
@@ -87,6 +94,8 @@ pub(super) struct Journal {
     pub(super) calls: Vec<OpenCall>,
     /// The actions that have been announced, and whether their answers have.
     pub(super) actions: HashMap<String, bool>,
+    /// Those of them that came before the start.
+    pub(super) logins: Vec<String>,
 }
 
 impl Journal {
@@ -126,6 +135,10 @@ impl Journal {
             }
             Entry::CallCompleted { call_id, result } => self.complete(&call_id, result),
             Entry::ActionRequired { id } => drop(self.actions.insert(id, false)),
+            Entry::LoginRequired { id } => {
+                self.actions.insert(id.clone(), false);
+                self.logins.push(id);
+            }
             Entry::ActionAnswered { id } => drop(self.actions.insert(id, true)),
             Entry::Discarded | Entry::Ended => {}
         }
@@ -156,14 +169,22 @@ impl Journal {
         self.calls.iter().filter(|call| call.result.is_none()).map(|call| call.call_id.clone()).collect()
     }
 
+    pub(super) fn open_logins(&self) -> Vec<String> {
+        self.logins.iter().filter(|id| self.actions.get(*id) == Some(&false)).cloned().collect()
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.calls.is_empty() || !self.open_logins().is_empty()
+    }
+
     pub(super) fn next(&self, request: &RunRequest) -> Step {
         let is_last_round = self.summary.rounds > request.max_rounds();
         let is_out_of_tokens =
             request.max_total_tokens.is_some_and(|max| self.summary.usage.total_tokens >= max.into());
         match self.fresh_turn() {
+            _ if self.is_waiting() => Step::AwaitCalls,
             _ if self.tools.is_none() => Step::Start,
             _ if self.is_round_open => Step::Ask { may_call_tools: !is_last_round },
-            _ if !self.calls.is_empty() => Step::AwaitCalls,
             None => Step::OpenRound,
             Some(turn) if turn.stop == Stop::Refused => Step::Finish(StopReason::Refused),
             Some(_) if is_last_round => Step::Finish(StopReason::MaxRounds),
@@ -180,7 +201,9 @@ mod tests {
     use super::*;
 
     /// Entries as they are stored. Every later release must read them to the same steps.
-    const STORED: [(&str, &str); 10] = [
+    const STORED: [(&str, &str); 12] = [
+        (r#"{"login_required":{"id":"l"}}"#, "AwaitCalls"),
+        (r#"{"action_answered":{"id":"l"}}"#, "Start"),
         (r#"{"started":{"tools":{"specs":[],"targets":[]},"server_errors":[]}}"#, "OpenRound"),
         (r#""round_started""#, "Ask { may_call_tools: true }"),
         (r#""discarded""#, "Ask { may_call_tools: true }"),

@@ -9,11 +9,12 @@ use utoipa::IntoParams;
 use super::{
     Run, RunStatus,
     feed::{Follower, Live},
-    store::{self, only_key, select_runs},
+    store::{self, only_mark, select_runs},
 };
 use crate::{
     Code, Error, Frames, Gateway, Page, Paging, Result,
     access::{Caller, Scope},
+    audit,
     calls::LISTED_BYTES,
     cluster::Signal,
     db,
@@ -51,13 +52,13 @@ impl Gateway {
         let query = select_runs!(
             "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR status = $3)
                AND ($4::text IS NULL OR end_user = $4) AND ($5::text IS NULL OR conversation = $5)
-               AND ($6::text IS NULL OR key_id = $6)
+               AND ($6::text IS NULL OR starts_with(mark, $6))
              ORDER BY id DESC LIMIT $7"
         );
         let query = query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(filter.status.map(db::word));
         let query = query.bind(filter.user.as_deref().or(caller.user.as_deref())).bind(&filter.conversation);
         let mut tx = self.db.begin(caller).await?;
-        let rows = query.bind(only_key(caller)).bind(paging.fetch()?).fetch_all(&mut *tx).await?;
+        let rows = query.bind(only_mark(caller)).bind(paging.fetch()?).fetch_all(&mut *tx).await?;
         paging.page(store::with_calls(&mut tx, &rows, LISTED_BYTES).await?, |run| run.id.clone())
     }
 
@@ -67,14 +68,14 @@ impl Gateway {
     /// The caller lacks `run`, or there is no such run.
     pub async fn get_run(&self, caller: &Caller, id: &str) -> Result<Run> {
         caller.require(Scope::Run)?;
-        store::get(&mut self.db.begin(caller).await?, id, only_key(caller))
+        store::get(&mut self.db.begin(caller).await?, id, only_mark(caller))
             .await?
             .ok_or_else(|| Error::not_found("run", id))
     }
 
     async fn run_status(&self, caller: &Caller, id: &str) -> Result<RunStatus> {
         caller.require(Scope::Run)?;
-        let status = store::status(&mut self.db.begin(caller).await?, id, only_key(caller)).await?;
+        let status = store::status(&mut self.db.begin(caller).await?, id, only_mark(caller)).await?;
         status.ok_or_else(|| Error::not_found("run", id))
     }
 
@@ -113,7 +114,7 @@ impl Gateway {
     /// The caller lacks `run`, or there is no such run.
     pub async fn run_events(self: &Arc<Self>, caller: &Caller, id: &str, after: u32) -> Result<Frames> {
         self.run_status(caller, id).await?;
-        Ok(Follower::new(self, caller, id, after.into()).frames())
+        Ok(self.while_admitted(caller, Follower::new(self, caller, id, after.into()).frames()))
     }
 
     /// Cancels a run and its calls, and gives it. One that has ended stays as it is.
@@ -150,6 +151,7 @@ impl Gateway {
             return Err(Error::new(Code::Conflict, format!("the run {later} continues this one; delete that first")));
         }
         sqlx::query("DELETE FROM runs WHERE id = $1").bind(id).execute(&mut *tx).await?;
+        audit::Change::by(caller, "run.deleted", id).write(&mut tx).await?;
         tx.commit().await
     }
 }

@@ -61,7 +61,11 @@ impl Gateway {
         let mut follower = Follower::new(self, caller, &new_id, 0);
         follower.is_behind = false;
         let id = self.start_run(caller, &new_id, request, idempotency_key).await?;
-        let frames = if id == new_id { follower.frames() } else { self.run_events(caller, &id, 0).await? };
+        let frames = if id == new_id {
+            self.while_admitted(caller, follower.frames())
+        } else {
+            self.run_events(caller, &id, 0).await?
+        };
         Ok((id, frames))
     }
 
@@ -97,7 +101,7 @@ impl Gateway {
                 gateway.ensure_room()?;
                 let lease = gateway.leases.draft();
                 let insert = sqlx::query(
-                    "INSERT INTO runs (tenant_id, id, end_user, caller, key_id, conversation, idempotency_key, request,
+                    "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request,
                                        status, summary, lease_token, lease_until, previous_run)
                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'running', $9, $10, clock_timestamp() + $11, $12)
                      ON CONFLICT DO NOTHING",
@@ -105,7 +109,7 @@ impl Gateway {
                 let insert = insert.bind(&*caller.tenant.id).bind(&id).bind(caller.user_column());
                 let insert = insert
                     .bind(db::json(&caller.stored()))
-                    .bind(caller.key_id())
+                    .bind(caller.mark())
                     .bind(conversation.unwrap_or_else(|| names::new_id("conv")));
                 let insert = insert.bind(key.as_deref()).bind(text.as_str()).bind(db::json(&Summary::default()));
                 if insert

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Error, Frame, Result,
     access::Caller,
+    actions::{self, Action, ActionStatus},
     calls::{self, Call, WHOLE},
     db::{self, Columns, Tx},
 };
@@ -27,7 +28,7 @@ macro_rules! select_runs {
 }
 pub(super) use select_runs;
 
-fn read(row: &PgRow, tool_calls: Vec<Call>) -> Result<Run> {
+fn read(row: &PgRow, tool_calls: Vec<Call>, logins: Vec<Action>) -> Result<Run> {
     let summary: Summary = row.json("summary")?;
     Ok(Run {
         id: row.try_get("id")?,
@@ -36,7 +37,7 @@ fn read(row: &PgRow, tool_calls: Vec<Call>) -> Result<Run> {
         stop_reason: summary.stop_reason,
         output_text: summary.output_text,
         rounds: summary.rounds,
-        actions: tool_calls.iter().flat_map(Call::open_actions).collect(),
+        actions: logins.into_iter().chain(tool_calls.iter().flat_map(Call::open_actions)).collect(),
         tool_calls,
         server_errors: summary.server_errors,
         usage: summary.usage,
@@ -55,24 +56,29 @@ pub(super) async fn with_calls(tx: &mut Tx, rows: &[PgRow], max_bytes: i32) -> R
     for call in calls::of_runs(tx, &ids, max_bytes).await? {
         by_run.entry(call.run_id.clone().unwrap_or_default()).or_default().push(call);
     }
-    rows.iter().zip(&ids).map(|(row, id)| read(row, by_run.remove(id).unwrap_or_default())).collect()
+    let mut logins = actions::of_starts(tx, &ids).await?;
+    logins.retain(|login| login.status == ActionStatus::Pending);
+    let mut logins_of = |id| logins.extract_if(.., |login| login.run_id.as_ref() == Some(id)).collect();
+    rows.iter().zip(&ids).map(|(row, id)| read(row, by_run.remove(id).unwrap_or_default(), logins_of(id))).collect()
 }
 
-/// Another key's run may show tools and models that a restricted key must not see, so it sees only its own.
-pub(super) fn only_key(caller: &Caller) -> Option<&str> {
-    caller.key_id().filter(|_| caller.is_restricted())
+/// Another's run may show tools and models that a restricted caller must not see, so it sees only those with its mark.
+pub(super) fn only_mark(caller: &Caller) -> Option<String> {
+    caller.is_restricted().then(|| caller.mark())
 }
 
-/// With `key`, only a run that this key has started.
-pub(super) async fn get(tx: &mut Tx, id: &str, key: Option<&str>) -> Result<Option<Run>> {
-    let query = select_runs!("WHERE id = $2 AND ($3::text IS NULL OR key_id = $3)").bind(WHOLE).bind(id).bind(key);
+/// With `mark`, only a run whose own mark begins with it.
+pub(super) async fn get(tx: &mut Tx, id: &str, mark: Option<String>) -> Result<Option<Run>> {
+    let query =
+        select_runs!("WHERE id = $2 AND ($3::text IS NULL OR starts_with(mark, $3))").bind(WHOLE).bind(id).bind(mark);
     let rows = query.fetch_all(&mut **tx).await?;
     Ok(with_calls(tx, &rows, WHOLE).await?.pop())
 }
 
-pub(super) async fn status(tx: &mut Tx, id: &str, key: Option<&str>) -> Result<Option<RunStatus>> {
-    let query =
-        sqlx::query("SELECT status FROM runs WHERE id = $1 AND ($2::text IS NULL OR key_id = $2)").bind(id).bind(key);
+pub(super) async fn status(tx: &mut Tx, id: &str, mark: Option<String>) -> Result<Option<RunStatus>> {
+    let query = sqlx::query("SELECT status FROM runs WHERE id = $1 AND ($2::text IS NULL OR starts_with(mark, $2))")
+        .bind(id)
+        .bind(mark);
     query.fetch_optional(&mut **tx).await?.map(|row| row.word("status")).transpose()
 }
 
@@ -119,18 +125,15 @@ pub(super) async fn append(tx: &mut Tx, id: &str, events: &[(Frame, String)]) ->
     Ok(())
 }
 
-/// Each run has rows of its own, so that runs never wait for each other's commits.
 pub(super) async fn add_usage(tx: &mut Tx, id: &str, model: &str, usage: Usage) -> Result<()> {
-    let upsert = sqlx::query(
-        "INSERT INTO token_usage AS old
-         SELECT tenant_id, (now() AT TIME ZONE 'UTC')::date, id, end_user, $2, $3, $4, $5 FROM runs WHERE id = $1
-         ON CONFLICT (tenant_id, day, run_id) DO UPDATE SET input_tokens = old.input_tokens + $3,
-             output_tokens = old.output_tokens + $4, cached_input_tokens = old.cached_input_tokens + $5",
+    let insert = sqlx::query(
+        "INSERT INTO usage (tenant_id, end_user, model, input_tokens, output_tokens, cached_input_tokens)
+         SELECT tenant_id, end_user, $2, $3, $4, $5 FROM runs WHERE id = $1",
     );
     // A provider's count is a stranger's number, and must not overflow the sum.
     let counts =
         [usage.input_tokens, usage.output_tokens, usage.cached_input_tokens].map(|it| it.min(1 << 40).cast_signed());
-    counts.into_iter().fold(upsert.bind(id).bind(model), |upsert, count| upsert.bind(count)).execute(&mut **tx).await?;
+    counts.into_iter().fold(insert.bind(id).bind(model), |insert, count| insert.bind(count)).execute(&mut **tx).await?;
     Ok(())
 }
 

@@ -16,9 +16,12 @@ use super::{
 };
 use crate::{
     Code, Error, Frame, Gateway, Result,
+    actions::Opening,
     calls::Intent,
     cluster::Claim,
+    credentials::Need,
     db::{self, Tx},
+    webhooks::{Outbox, WebhookEvent},
 };
 
 /// What becomes of the run with a commit.
@@ -38,6 +41,8 @@ pub(super) struct Writer {
     pub(super) journal: Journal,
     events: Vec<(Frame, String)>,
     intents: Vec<Intent>,
+    /// Each with its server.
+    logins: Vec<(Opening, String)>,
     /// The model, and what its turn has cost.
     tokens: Option<(String, Usage)>,
     /// The time that earlier workers have spent on the run, and when this one began.
@@ -53,6 +58,7 @@ impl Writer {
             journal,
             events: Vec::new(),
             intents: Vec::new(),
+            logins: Vec::new(),
             tokens: None,
             spent_before,
             since: Instant::now(),
@@ -79,6 +85,13 @@ impl Writer {
         self.intents.push(intent);
     }
 
+    pub(super) fn require_login(&mut self, user: Option<&str>, server: &str, need: &Arc<Need>) {
+        let opening = Opening::login(need);
+        let action = opening.shown(&self.claim.id, user, server);
+        self.record(Entry::LoginRequired { id: action.id.clone() }, &RunEvent::ActionRequired(Box::new(action)));
+        self.logins.push((opening, server.to_owned()));
+    }
+
     /// Commits what has been recorded, and sends its calls. `false` means that the run is no longer this worker's.
     pub(super) async fn commit(&mut self, then: Then) -> Result<bool> {
         if self.events.is_empty() && matches!(then, Then::GoOn) {
@@ -95,7 +108,7 @@ impl Writer {
         };
         self.events.drain(..).for_each(|(frame, _)| self.gateway.runs.report_stored(&self.claim.id, frame));
         self.intents.drain(..).for_each(|intent| intent.launch(&self.gateway));
-        self.tokens = None;
+        (self.tokens, self.logins) = Default::default();
         Ok(is_ours)
     }
 
@@ -123,6 +136,9 @@ impl Writer {
                 }
                 intent.insert(&self.gateway, &mut tx).await?;
             }
+            for (login, server) in &self.logins {
+                login.insert(&mut tx, &id, server).await?;
+            }
             store::append(&mut tx, &id, &self.events).await?;
             if let Some((model, usage)) = &self.tokens {
                 store::add_usage(&mut tx, &id, model, *usage).await?;
@@ -145,6 +161,13 @@ impl Writer {
     async fn append_last_event(&self, tx: &mut Tx) -> Result<(Frame, String)> {
         let id = &self.claim.id;
         let run = Box::new(store::get(tx, id, None).await?.ok_or_else(|| Error::not_found("run", id))?);
+        let news =
+            if run.status == RunStatus::Completed { WebhookEvent::RunCompleted } else { WebhookEvent::RunFailed };
+        if run.status != RunStatus::Cancelled
+            && let Some(outbox) = Outbox::of(tx, news).await?
+        {
+            outbox.queue(tx, run.user.as_deref(), (&*run).into()).await?;
+        }
         let event = match run.status {
             RunStatus::Completed => RunEvent::Completed(run),
             RunStatus::Cancelled => RunEvent::Cancelled(run),

@@ -67,6 +67,7 @@ fn failed_stage(fault: &Fault, server: &Server, was_connected: bool) -> &'static
         Some(ErrorKind::Network(Network::Dns(_))) => "dns",
         Some(ErrorKind::Network(Network::Denied(_) | Network::Connect(_))) => "connect",
         Some(ErrorKind::Network(Network::Tls(_))) => "tls",
+        Some(ErrorKind::Credential(_)) => "auth",
         _ if fault.error.code == Code::AuthorizationRequired && server.url.is_some() => "auth",
         Some(ErrorKind::Spawn(_)) | None if server.url.is_none() && fault.error.code != Code::Timeout => "start",
         _ if was_connected => "listing",
@@ -110,7 +111,7 @@ impl Gateway {
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
             tools: listed.as_ref().ok().map(|tools| tools.items.len()),
-            stderr: Some(settings.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
+            stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|fault| fault.error.into_failure()),
         })
     }

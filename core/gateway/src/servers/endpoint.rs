@@ -36,7 +36,7 @@ pub(crate) fn target(server: &Server, tenant: &Snapshot, config: &Config) -> Res
         }
         Server { template: Some(name), variables, .. } => {
             let template = config.templates.get(name, &tenant.name).map_err(no_longer_offered)?.clone();
-            let (variables, scratch) = (template.filled(variables.as_ref())?, new_scratch()?);
+            let (variables, scratch) = (variables.clone().unwrap_or_default(), new_scratch()?);
             Endpoint::command(move || template.command(&variables, &scratch))
         }
         Server { command: Some(_), .. } if !config.allow_commands => return Err(commands_are_off()),

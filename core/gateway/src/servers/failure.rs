@@ -3,20 +3,26 @@
 use http::StatusCode;
 use toolway_mcp::{ErrorKind, RawJson};
 
-use super::LiveServer;
+use super::{LiveServer, Scrubber};
 use crate::{Code, Error};
 
 impl LiveServer {
     /// The failure of connecting, listing or reading, all of which are safe to repeat.
-    pub(crate) fn failure(&self, error: &toolway_mcp::Error) -> Error {
+    pub(crate) fn failure(&self, error: &toolway_mcp::Error, scrubber: &Scrubber) -> Error {
+        if let ErrorKind::Credential(cause) = error.kind()
+            && let Some(own) = cause.downcast_ref::<Error>()
+        {
+            return own.clone();
+        }
         let (code, advice) = match error.kind() {
             ErrorKind::Network(toolway_egress::Error::Denied(_)) => (Code::EgressDenied, ""),
             ErrorKind::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-                let has_credential = self.settings.auth.is_some();
-                (
-                    Code::AuthorizationRequired,
-                    if has_credential { "; check its `auth`" } else { "; it may need `auth`" },
-                )
+                let advice = match error.challenge().and_then(|challenge| challenge.resource_metadata.as_ref()) {
+                    _ if self.settings.auth.is_some() => "; check its `auth`",
+                    Some(_) => "; it may need `auth` of the type `oauth`",
+                    None => "; it may need `auth`",
+                };
+                (Code::AuthorizationRequired, advice)
             }
             ErrorKind::Status(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED, _) => {
                 (Code::UpstreamUnavailable, "; check the URL's path, which is often /mcp or /sse")
@@ -34,21 +40,8 @@ impl LiveServer {
             }
             _ => (Code::UpstreamUnavailable, ""),
         };
-        let detail = format!("server `{}`: {}{advice}", self.name, self.settings.scrub(&error.to_string()));
-        let upstream = error.rpc().and_then(|rpc| RawJson::parse(self.settings.scrub(rpc.as_json().as_str())).ok());
+        let detail = format!("server `{}`: {}{advice}", self.name, scrubber.scrub(&error.to_string()));
+        let upstream = error.rpc().and_then(|rpc| RawJson::parse(scrubber.scrub(rpc.as_json().as_str())).ok());
         Error::new(code, detail).with(|failure| failure.upstream = upstream)
-    }
-
-    /// The failure of a tool call, which may have run.
-    pub(crate) fn call_failure(&self, error: &toolway_mcp::Error) -> Error {
-        let failure = self.failure(error).dispatched(error.dispatched());
-        let is_unknown = failure.code == Code::UpstreamUnavailable || matches!(error.kind(), ErrorKind::Protocol(_));
-        if !error.dispatched() || !is_unknown {
-            return failure;
-        }
-        failure.with(|failure| {
-            failure.code = Code::OutcomeUnknown;
-            failure.detail.push_str(". The tool may have run, so it was not sent again");
-        })
     }
 }

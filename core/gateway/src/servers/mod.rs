@@ -4,12 +4,14 @@
 //! - Its secrets are sealed, never shown again, and sent only to the place that they were stored for.
 //! - Tenants run only the operator's templates, in a sandbox.
 
+mod auth;
 mod check;
 mod demo;
 pub(crate) mod endpoint;
 mod failure;
 mod import;
 mod sandbox;
+mod scrubber;
 mod secrets;
 mod settings;
 mod templates;
@@ -18,17 +20,19 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(crate) use self::demo::Demo;
 pub use self::{
+    auth::{Auth, AuthKind},
     check::{Check, Stage},
     import::{Import, ImportStatus, Imported},
-    settings::{Auth, AuthKind, ClientFeature, Server, SessionScope, Transport},
+    settings::{ClientFeature, Server, SessionScope, Transport},
     templates::{Template, Templates, Variable},
 };
+pub(crate) use self::{demo::Demo, scrubber::Scrubber, settings::Secrets, templates::Recipe};
 use crate::{
     Error, Gateway, Page, Paging, Result, Saved,
     access::{Caller, Scope},
-    tenants::definitions::{Definition, Stored},
+    catalog,
+    tenants::definitions::{Definition, Stored, not_own},
 };
 
 /// A stored server, with its secrets.
@@ -36,18 +40,32 @@ pub(crate) type LiveServer = Stored<Server>;
 
 impl Definition for Server {
     const KIND: &'static str = "server";
+
+    fn keeps_credentials_of(&self, old: &Self) -> bool {
+        self.has_destination_of(old) && self.auth.as_ref().map(Auth::identity) == old.auth.as_ref().map(Auth::identity)
+    }
 }
 
 impl LiveServer {
-    fn shown(&self) -> Server {
-        Server {
+    fn shown(&self, caller: &Caller) -> Server {
+        let shown = Server {
             name: self.name.to_string(),
+            shared: self.is_shared,
             revision: Some(self.revision),
             created_at: Some(self.created_at),
             updated_at: Some(self.updated_at),
             ..self.settings.redacted()
+        };
+        if !self.is_shared || caller.tenant.id.is_shared() {
+            return shown;
         }
+        // A path or an argument can be a secret too.
+        Server { url: None, command: None, args: None, cwd: None, metadata: Default::default(), ..shown }
     }
+}
+
+fn is_shared(caller: &Caller, name: &str) -> bool {
+    caller.tenant.servers.get(name).is_some_and(|server| server.is_shared)
 }
 
 impl Gateway {
@@ -61,7 +79,7 @@ impl Gateway {
             None => server.checked(caller, &self.config),
         };
         let saved = self.save_definition(caller, &name.parse()?, change).await?;
-        Ok(Saved { value: saved.value.shown(), created: saved.created })
+        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
     }
 
     /// Changes a server by a JSON merge patch.
@@ -70,9 +88,11 @@ impl Gateway {
     /// As [`Gateway::put_server`], or there is no such server.
     pub async fn patch_server(self: &Arc<Self>, caller: &Caller, name: &str, patch: &Value) -> Result<Server> {
         let change = |old: Option<&Server>| {
-            old.ok_or_else(|| Error::not_found("server", name))?.patched(patch)?.checked(caller, &self.config)
+            old.ok_or_else(|| not_own::<Server>(name, is_shared(caller, name)))?
+                .patched(patch)?
+                .checked(caller, &self.config)
         };
-        Ok(self.save_definition(caller, &name.parse()?, change).await?.value.shown())
+        Ok(self.save_definition(caller, &name.parse()?, change).await?.value.shown(caller))
     }
 
     /// Gives one server, without its secrets.
@@ -81,7 +101,12 @@ impl Gateway {
     /// The caller lacks `manage`, or there is no such server.
     pub fn get_server(&self, caller: &Caller, name: &str) -> Result<Server> {
         caller.require(Scope::Manage)?;
-        caller.tenant.servers.get(name).map(|server| server.shown()).ok_or_else(|| Error::not_found("server", name))
+        caller
+            .tenant
+            .servers
+            .get(name)
+            .map(|server| server.shown(caller))
+            .ok_or_else(|| Error::not_found("server", name))
     }
 
     /// Lists servers by name.
@@ -91,14 +116,17 @@ impl Gateway {
     pub fn list_servers(&self, caller: &Caller, paging: &Paging) -> Result<Page<Server>> {
         caller.require(Scope::Manage)?;
         let servers = caller.tenant.servers.values().filter(|server| paging.admits(&server.name));
-        paging.page(servers.map(|server| server.shown()), |server| server.name.clone())
+        paging.page(servers.map(|server| server.shown(caller)), |server| server.name.clone())
     }
 
-    /// Deletes a server and closes its sessions.
+    /// Deletes a server with its credentials and its pin, and closes its sessions.
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such server.
     pub async fn delete_server(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<()> {
-        self.delete_definition::<Server>(caller, name).await
+        caller.require(Scope::Manage)?;
+        let mut tx = self.db.begin(caller).await?;
+        catalog::unpin(&mut tx, name).await?;
+        self.delete_definition::<Server>(tx, caller, name, is_shared(caller, name)).await
     }
 }

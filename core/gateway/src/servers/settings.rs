@@ -3,20 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chrono::{DateTime, Utc};
-use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use serde::{Deserialize, Serialize};
 use toolway_mcp::Revision;
 use utoipa::ToSchema;
 
+use super::Auth;
 use crate::{
-    Code, Config, Error, Metadata, Result, Secret,
+    Config, Error, Metadata, Result, Secret,
     access::{Caller, Patterns},
     document::{check_range, http_url},
 };
-
-/// Headers that belong to the connection or to the protocol.
-const RESERVED_HEADERS: &str = "connection content-length keep-alive last-event-id mcp-method mcp-name \
-    mcp-protocol-version mcp-session-id proxy-authorization te trailer transfer-encoding upgrade host";
 
 pub(crate) type Secrets = BTreeMap<String, Secret>;
 
@@ -93,6 +89,9 @@ pub struct Server {
     /// The secrets that are stored, such as `auth.token`.
     #[schema(read_only)]
     pub secrets: Vec<String>,
+    /// Whether the operator has defined it for all tenants. They are not shown where it is.
+    #[schema(read_only)]
+    pub shared: bool,
     /// A number that rises with every change.
     #[schema(read_only)]
     pub revision: Option<i64>,
@@ -142,79 +141,6 @@ pub enum ClientFeature {
     Roots,
 }
 
-/// The credential that goes to a server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Auth {
-    /// Its kind.
-    #[serde(rename = "type")]
-    pub kind: AuthKind,
-    /// With `bearer`: the token.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schema(write_only, value_type = Option<String>)]
-    pub token: Option<Secret>,
-    /// With `headers`: the headers.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schema(write_only, value_type = Option<BTreeMap<String, String>>)]
-    pub headers: Option<Secrets>,
-}
-
-/// A kind of credential.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum AuthKind {
-    /// `Authorization: Bearer`.
-    Bearer,
-    /// Any headers.
-    Headers,
-}
-
-impl Auth {
-    /// Fails with `authorization_required` while the secret is missing.
-    pub(super) fn headers(&self) -> Result<HeaderMap> {
-        let missing =
-            |field| Error::new(Code::AuthorizationRequired, format!("the server has no `auth.{field}`; set one"));
-        match (self.kind, &self.token, &self.headers) {
-            (AuthKind::Bearer, _, Some(_)) => Err(Error::invalid("`auth.headers` needs the type `headers`")),
-            (AuthKind::Headers, Some(_), _) => Err(Error::invalid("`auth.token` needs the type `bearer`")),
-            (AuthKind::Bearer, None, _) => Err(missing("token")),
-            (AuthKind::Headers, _, None) => Err(missing("headers")),
-            (AuthKind::Bearer, Some(token), _) => match token.expose().trim() {
-                "" => Err(Error::invalid("`auth.token` is empty")),
-                token => {
-                    Ok([(AUTHORIZATION, header_value("token", &format!("Bearer {token}"))?)].into_iter().collect())
-                }
-            },
-            (AuthKind::Headers, _, Some(headers)) if headers.len() > 64 => {
-                Err(Error::invalid("`auth.headers` may have 64 headers"))
-            }
-            (AuthKind::Headers, _, Some(headers)) => (headers.iter())
-                .map(|(name, value)| {
-                    Ok((header_name(name)?, header_value(&format!("headers.{name}"), value.expose())?))
-                })
-                .collect(),
-        }
-    }
-}
-
-fn header_name(name: &str) -> Result<HeaderName> {
-    match HeaderName::try_from(name) {
-        Ok(name) if !RESERVED_HEADERS.split(' ').any(|reserved| name == reserved) => Ok(name),
-        Ok(name) => Err(Error::invalid(format!("`auth.headers` cannot set {name}, which belongs to the protocol"))),
-        Err(_) => Err(Error::invalid("`auth.headers` has a name that is not a header's: no spaces and no colon")),
-    }
-}
-
-fn header_value(field: &str, text: &str) -> Result<HeaderValue> {
-    let invalid =
-        |_| Error::invalid(format!("`auth.{field}` may hold only visible ASCII: no line break or no-break space"));
-    let mut value = HeaderValue::try_from(text.trim()).map_err(invalid)?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
 impl Server {
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds.unwrap_or(60).into())
@@ -226,6 +152,12 @@ impl Server {
 
     pub(crate) fn action_timeout(&self) -> Duration {
         Duration::from_secs(self.action_timeout_seconds.unwrap_or(3 * 86_400).into())
+    }
+
+    /// Whether each end user brings a credential of their own.
+    pub(crate) fn is_per_user(&self, config: &Config) -> bool {
+        self.auth.as_ref().is_some_and(|auth| auth.per_user)
+            || self.template.as_ref().is_some_and(|template| config.templates.is_per_user(template))
     }
 
     pub(super) fn revision_to_offer(&self) -> Result<Option<Revision>> {
@@ -250,16 +182,17 @@ impl Server {
             *url = parsed.into();
             self.transport.get_or_insert(Transport::Auto);
         }
-        if let Some(Err(error)) = self.auth.as_ref().map(Auth::headers)
-            && error.code != Code::AuthorizationRequired
-        {
-            return Err(error);
-        }
+        self.auth.iter_mut().try_for_each(Auth::check)?;
         if self.command.is_some() {
             self.check_command(caller, config)?;
         }
         if let Some(template) = &self.template {
             config.templates.get(template, caller.tenant())?.check(self.variables.as_ref())?;
+        }
+        if self.session_scope == SessionScope::Tenant && self.is_per_user(config) {
+            return Err(Error::invalid(
+                "users who bring their own credentials cannot share a session: drop `session_scope`",
+            ));
         }
         if let Some(builtin) = self.builtin.as_ref().filter(|name| !config.builtins.contains_key(*name)) {
             let known = config.builtins.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
@@ -273,6 +206,7 @@ impl Server {
         Ok(Self {
             name: String::new(),
             secrets: Vec::new(),
+            shared: false,
             revision: None,
             created_at: None,
             updated_at: None,

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 
 use super::{endpoint::bare_command, sandbox, settings::Secrets};
 use crate::{
-    Code, Error, Gateway, Name, Page, Paging, Result, StartError,
+    Error, Gateway, Name, Page, Paging, Result, StartError,
     access::{Caller, Scope},
 };
 
@@ -27,7 +27,7 @@ pub struct Templates {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Recipe {
+pub(crate) struct Recipe {
     command: PathBuf,
     description: Option<String>,
     #[serde(default)]
@@ -56,6 +56,8 @@ pub struct Variable {
     pub description: Option<String>,
     /// Whether it may be left out.
     pub optional: bool,
+    /// Whether each end user gives their own, as their credential for the server.
+    pub per_user: bool,
 }
 
 /// A template, as a tenant sees it.
@@ -79,7 +81,11 @@ impl FromStr for Templates {
 }
 
 impl Templates {
-    pub(super) fn get(&self, name: &str, tenant: &str) -> Result<&Arc<Recipe>> {
+    pub(super) fn is_per_user(&self, name: &str) -> bool {
+        self.templates.get(name).is_some_and(|recipe| recipe.variables.values().any(|variable| variable.per_user))
+    }
+
+    pub(crate) fn get(&self, name: &str, tenant: &str) -> Result<&Arc<Recipe>> {
         let found = self.templates.get(name).filter(|recipe| recipe.is_for(tenant));
         found.ok_or_else(|| Error::invalid(format!("there is no template `{name}`; GET /v1/templates lists them")))
     }
@@ -90,7 +96,7 @@ impl Recipe {
         self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|name| **name == *tenant))
     }
 
-    pub(super) fn check(&self, given: Option<&Secrets>) -> Result<()> {
+    pub(crate) fn check(&self, given: Option<&Secrets>) -> Result<()> {
         for (name, value) in given.into_iter().flatten() {
             if !self.variables.contains_key(name) {
                 let declared: Vec<_> = self.variables.keys().collect();
@@ -103,29 +109,27 @@ impl Recipe {
         Ok(())
     }
 
-    /// The values of the variables that the template declares today.
-    pub(super) fn filled(&self, given: Option<&Secrets>) -> Result<Secrets> {
-        let mut filled = Secrets::new();
-        for (name, variable) in &self.variables {
-            match given.and_then(|given| given.get(name)) {
-                Some(value) => drop(filled.insert(name.clone(), value.clone())),
-                None if variable.optional => {}
-                None => {
-                    return Err(Error::new(
-                        Code::AuthorizationRequired,
-                        format!("the server has no `variables.{name}`; set it"),
-                    ));
-                }
-            }
-        }
-        Ok(filled)
+    pub(crate) fn has_variables(&self) -> bool {
+        !self.variables.is_empty()
+    }
+
+    pub(crate) fn is_per_user(&self, variable: &str) -> bool {
+        self.variables.get(variable).is_some_and(|variable| variable.per_user)
+    }
+
+    /// A variable that it cannot start without.
+    pub(crate) fn missing(&self, given: &Secrets) -> Option<&str> {
+        let missing = self.variables.iter().find(|(name, variable)| !variable.optional && !given.contains_key(*name));
+        missing.map(|(name, _)| name.as_str())
     }
 
     pub(super) fn command(&self, variables: &Secrets, scratch: &Path) -> io::Result<Command> {
         let program = self.program()?;
         let mut command = bare_command(&program, scratch);
         command.args(&self.args).current_dir(scratch).envs(&self.env);
-        command.envs(variables.iter().map(|(name, value)| (name, value.expose())));
+        // The template may have dropped a variable since it was given.
+        let declared = variables.iter().filter(|(name, _)| self.variables.contains_key(*name));
+        command.envs(declared.map(|(name, value)| (name, value.expose())));
         if self.sandbox != Some(false) {
             let read = self.read.iter().chain([&program]).map(PathBuf::as_path);
             let write = self.write.iter().map(PathBuf::as_path).chain([scratch]);

@@ -4,6 +4,7 @@
 //! - A session connects on first use, once however many callers wait, and carries their requests at the same time.
 //! - It closes when it is idle, outdated, or the least recently used where room is needed. Its processes end with it.
 
+mod hold;
 mod pool;
 mod session;
 
@@ -13,12 +14,15 @@ use toolway_mcp::Transport;
 use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use self::{
+    hold::Hold,
     pool::Pool,
-    session::{Connection, Fault, Hold},
+    session::{Connection, Fault},
 };
 use crate::{
     Gateway, Name, Page, Paging, Result,
-    access::{Caller, Scope},
+    access::{self, Caller, Scope},
+    credentials::Replacement,
+    tenants::TenantId,
 };
 
 /// A live session.
@@ -103,6 +107,23 @@ impl Gateway {
         caller.require_any(&[Scope::Call, Scope::Manage])?;
         self.sessions.remove(|session| filter.admits(caller, &session.key)).iter().for_each(|session| session.close());
         Ok(())
+    }
+
+    /// The sessions that hold a replaced credential finish their calls, and the next request makes a new one.
+    pub(crate) fn retire_sessions_of(&self, replacement: &Replacement) {
+        let outdated = self.sessions.remove(|session| {
+            session.key.tenant == replacement.tenant
+                && session.server.binding == replacement.binding
+                && session.is_outdated_by(replacement)
+        });
+        outdated.iter().for_each(|session| session.retire());
+    }
+
+    pub(crate) fn close_sessions_of(&self, tenant: &TenantId, user_hash: &str) {
+        let is_users = |user: &str| access::hash(user) == user_hash;
+        let found =
+            self.sessions.remove(|session| session.key.tenant == *tenant && session.user().is_some_and(is_users));
+        found.iter().for_each(|session| session.close());
     }
 
     /// After a change to one tenant, or perhaps to any: the sessions of an edited server finish their calls, and

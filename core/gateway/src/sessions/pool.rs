@@ -10,7 +10,7 @@ use moka::sync::Cache;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolway_mcp::Dialect;
 
-use super::session::{Hold, LiveSession};
+use super::{Hold, session::LiveSession};
 use crate::{Code, Error, Gateway, Name, Result, access::Permit, servers::SessionScope, tenants::TenantId};
 
 const MAX_PER_USER: usize = 100;
@@ -77,7 +77,8 @@ impl Pool {
         self.connections.wait().await;
     }
 
-    /// Closes the least recently used idle session wherever one more would exceed a cap.
+    /// Closes an idle session wherever one more would exceed a cap: one that has no connection, or else the least
+    /// recently used.
     fn make_room(&self, sessions: &mut Sessions, new: &Key) -> Result<()> {
         let is_tenants = |key: &Key| key.tenant == new.tenant;
         let is_users = |key: &Key| is_tenants(key) && key.user.is_some() && key.user == new.user;
@@ -90,9 +91,11 @@ impl Pool {
             if sessions.keys().filter(|key| counts(key)).count() < cap {
                 continue;
             }
-            let idle =
-                sessions.iter().filter(|(key, _)| counts(key)).filter_map(|(key, it)| Some((it.idle_for()?, key)));
-            let Some((_, oldest)) = idle.max_by_key(|(idle, _)| *idle) else {
+            let idle = sessions
+                .iter()
+                .filter(|(key, _)| counts(key))
+                .filter_map(|(key, it)| Some(((it.open_connection().is_none(), it.idle_for()?), key)));
+            let Some((_, oldest)) = idle.max_by_key(|(rank, _)| *rank) else {
                 return Err(Error::new(Code::Overloaded, format!("all {cap} sessions that {owner} may have are busy")));
             };
             sessions.remove(&oldest.clone()).inspect(|session| session.close());
@@ -105,11 +108,13 @@ impl Gateway {
     /// The caller's session with the permit's server. It stays open at least as long as the hold.
     pub(crate) fn hold_session(self: &Arc<Self>, permit: &Permit) -> Result<Hold> {
         let (caller, server) = (permit.caller(), permit.server());
+        // A template can have become `per_user` since the server was saved.
+        let is_users = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(&self.config);
         let key = Key {
             tenant: caller.tenant.id.clone(),
             server: server.name.clone(),
             revision: server.revision,
-            user: caller.user.clone().filter(|_| server.settings.session_scope == SessionScope::User),
+            user: caller.user.clone().filter(|_| is_users),
             conversation: caller.conversation.clone(),
         };
         let mut sessions = self.sessions.sessions();

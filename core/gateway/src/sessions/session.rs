@@ -1,7 +1,6 @@
 //! One session: a connection that is made when needed, and made again when it is lost.
 
 use std::{
-    ops::Deref,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
@@ -12,38 +11,41 @@ use std::{
 use chrono::{DateTime, Utc};
 use tokio::{
     sync::{broadcast, watch},
-    time::{Instant, timeout},
+    task::JoinHandle,
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
-use toolway_mcp::{Client, ErrorKind, Notice, StderrTail, Transport};
+use toolway_mcp::{Client, Notice, StderrTail};
 
-use super::{Session, pool::Key, transport_name};
+use super::{Hold, Session, pool::Key, transport_name};
 use crate::{
     Code, Error, Gateway, Name, Result,
     access::Permit,
-    catalog::Generations,
+    catalog::{Age, Generations},
+    credentials::{Account, Replacement, Supply},
     names,
-    servers::{
-        LiveServer,
-        endpoint::{self, Target},
-    },
+    servers::{LiveServer, Scrubber, endpoint::Target},
     tenants::Snapshot,
 };
 
-const MAX_IN_FLIGHT: usize = 4096;
 const NOTICE_CAPACITY: usize = 64;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// A server that keeps changing its tools is listed no more often than this, unless a caller asks.
+const RELIST_PAUSE: Duration = Duration::from_secs(1);
 
 static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct LiveSession {
     pub(super) id: String,
     pub(super) key: Key,
-    pub(super) tenant_name: Name,
+    pub(crate) tenant_name: Name,
     egress_allow: Vec<String>,
     pub(crate) server: Arc<LiveServer>,
     pub(crate) stderr: StderrTail,
+    pub(crate) scrubber: Scrubber,
+    /// How often a credential of its server has been replaced, and the ones that it has last connected with.
+    supply: Mutex<(u64, Option<Arc<Supply>>)>,
     /// A listener that falls behind loses the oldest.
     pub(crate) notices: broadcast::Sender<Notice>,
     pub(crate) generations: Arc<Generations>,
@@ -51,14 +53,14 @@ pub(crate) struct LiveSession {
     pub(crate) retired: CancellationToken,
     closing: CancellationToken,
     created_at: DateTime<Utc>,
-    state: watch::Sender<State>,
+    pub(super) state: watch::Sender<State>,
     failures: AtomicUsize,
-    in_flight: AtomicUsize,
+    pub(super) in_flight: AtomicUsize,
     last_used: Mutex<Instant>,
 }
 
 #[derive(Clone)]
-enum State {
+pub(super) enum State {
     Unconnected,
     Connecting,
     Open(Arc<Connection>),
@@ -70,7 +72,7 @@ pub(crate) struct Connection {
     pub(crate) client: Client,
     /// Unique on this node.
     pub(crate) serial: u64,
-    has_carried_calls: AtomicBool,
+    pub(super) has_carried_calls: AtomicBool,
 }
 
 /// A failure, with its cause where that lies with the server.
@@ -106,6 +108,8 @@ impl LiveSession {
             egress_allow: tenant.settings.egress_allow.clone(),
             server: permit.server().clone(),
             stderr: StderrTail::default(),
+            scrubber: permit.server().settings.scrubber(),
+            supply: Mutex::default(),
             notices: broadcast::Sender::new(NOTICE_CAPACITY),
             generations: Arc::default(),
             retired: closing.child_token(),
@@ -118,7 +122,37 @@ impl LiveSession {
         }
     }
 
-    fn last_used(&self) -> MutexGuard<'_, Instant> {
+    pub(crate) fn user(&self) -> Option<&str> {
+        self.key.user.as_deref()
+    }
+
+    fn supply(&self) -> MutexGuard<'_, (u64, Option<Arc<Supply>>)> {
+        self.supply.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether it has connected, or failed to, with another credential. One that is reading its own reads it again.
+    pub(super) fn is_outdated_by(&self, replacement: &Replacement) -> bool {
+        let (replacements, supply) = &mut *self.supply();
+        *replacements += 1;
+        supply.as_ref().is_some_and(|supply| supply.is_outdated_by(replacement))
+    }
+
+    async fn read_supply(&self, account: Account) -> Result<Arc<Supply>> {
+        loop {
+            let before = {
+                let (replacements, supply) = &mut *self.supply();
+                *supply = None;
+                *replacements
+            };
+            let read = account.clone().supply().await?;
+            let (replacements, supply) = &mut *self.supply();
+            if *replacements == before {
+                return Ok(supply.insert(Arc::new(read)).clone());
+            }
+        }
+    }
+
+    pub(super) fn last_used(&self) -> MutexGuard<'_, Instant> {
         self.last_used.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -184,10 +218,14 @@ impl LiveSession {
     }
 
     /// Makes one connection and sees it to its end. It is a task of its own, so that it outlasts an impatient caller.
-    async fn run_connection(self: Arc<Self>, gateway: Arc<Gateway>) {
+    pub(super) async fn run_connection(self: Arc<Self>, gateway: Arc<Gateway>) {
         let connected = self.closing.run_until_cancelled(self.dial(&gateway)).await;
         let (client, _target) = match connected.unwrap_or_else(|| Err(closed_meanwhile())) {
             Ok(connected) => connected,
+            // The credential may come at any moment, by way of another node.
+            Err(fault) if fault.cause.is_none() && fault.error.need.is_some() => {
+                return drop(self.state.send_replace(State::Failed(fault, Instant::now())));
+            }
             Err(fault) => {
                 let backoff = FIRST_BACKOFF * (1 << self.failures.fetch_add(1, SeqCst).min(8));
                 self.state.send_replace(State::Failed(fault, Instant::now() + backoff.min(MAX_BACKOFF)));
@@ -199,19 +237,43 @@ impl LiveSession {
         let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
         let connection = Connection { client: client.clone(), serial, has_carried_calls: AtomicBool::new(false) };
         self.state.send_replace(State::Open(Arc::new(connection)));
-        self.closing.run_until_cancelled(client.closed()).await;
+        tokio::select! {
+            () = self.closing.cancelled() => {}
+            () = client.closed() => {}
+            () = self.relist_when_told(&gateway) => {}
+        }
         client.close().await;
         gateway.catalogs.forget(serial).await;
     }
 
-    async fn dial(&self, gateway: &Gateway) -> Result<(Client, Target), Fault> {
+    /// Lists the tools whenever the server says that they have changed, if a webhook is to hear of that.
+    async fn relist_when_told(self: &Arc<Self>, gateway: &Arc<Gateway>) {
+        loop {
+            self.generations.tools_changed.notified().await;
+            sleep(RELIST_PAUSE).await;
+            let _ = self.clone().relist(gateway.clone()).await;
+        }
+    }
+
+    /// A task, since others may be waiting for the same list when the connection ends.
+    fn relist(self: Arc<Self>, gateway: Arc<Gateway>) -> JoinHandle<Option<()>> {
+        tokio::spawn(async move {
+            gateway.snapshot(&self.tenant_name).await.ok()?.filter(|tenant| tenant.watches_tools)?;
+            let mut hold = Hold::new(&gateway, &self).ok()?;
+            hold.is_use = false;
+            gateway.catalogs.tools(&hold, Age::Any).await.ok().map(drop)
+        })
+    }
+
+    async fn dial(&self, gateway: &Arc<Gateway>) -> Result<(Client, Target), Fault> {
         // The caller may have read its tenant just before a change, and made this session just after its clean-up.
         let tenant = gateway.snapshot(&self.tenant_name).await?;
         let Some(tenant) = tenant.filter(|tenant| self.is_current(Some(tenant))) else {
             gateway.sessions.remove(|other| other.id == self.id);
             return Err(closed_meanwhile());
         };
-        let mut target = endpoint::target(&self.server.settings, &tenant, &gateway.config)?;
+        let supply = self.read_supply(Account::new(gateway, &tenant, &self.server, self.user())).await?;
+        let mut target = supply.target(&self.scrubber)?;
         let (notices, generations) = (self.notices.clone(), self.generations.clone());
         target.options.last_dialect = gateway.sessions.dialects.get(&self.key.revision);
         target.options.stderr = self.stderr.clone();
@@ -223,105 +285,9 @@ impl LiveSession {
         Ok((client, target))
     }
 
-    fn fault(&self, cause: toolway_mcp::Error) -> Fault {
-        Fault { error: self.server.failure(&cause), cause: Some(cause) }
-    }
-}
-
-/// A session that is in use.
-pub(crate) struct Hold {
-    gateway: Arc<Gateway>,
-    session: Arc<LiveSession>,
-}
-
-impl Hold {
-    pub(super) fn new(gateway: &Arc<Gateway>, session: &Arc<LiveSession>) -> Result<Self> {
-        let others = session.in_flight.fetch_add(1, SeqCst);
-        let hold = Self { gateway: gateway.clone(), session: session.clone() };
-        if others >= MAX_IN_FLIGHT {
-            return Err(Error::new(Code::Overloaded, format!("this session is carrying {MAX_IN_FLIGHT} requests")));
-        }
-        Ok(hold)
-    }
-
-    /// The connection, which is made first if there is none. The wait for it ends with the server's timeout.
-    pub(crate) async fn connect(&self) -> Result<Arc<Connection>, Fault> {
-        match self.open_connection() {
-            Some(connection) => Ok(connection),
-            None => Box::pin(self.await_connection()).await,
-        }
-    }
-
-    async fn await_connection(&self) -> Result<Arc<Connection>, Fault> {
-        let is_first = self.state.send_if_modified(|state| {
-            let is_due = match state {
-                State::Unconnected => true,
-                State::Connecting => false,
-                State::Open(connection) => connection.client.is_closed(),
-                State::Failed(_, until) => *until <= Instant::now(),
-            };
-            if is_due {
-                *state = State::Connecting;
-            }
-            is_due
-        });
-        if is_first {
-            self.gateway.sessions.connections.spawn(self.session.clone().run_connection(self.gateway.clone()));
-        }
-        let (mut state, limit) = (self.state.subscribe(), self.server.settings.timeout());
-        let settled = timeout(limit, state.wait_for(|state| !matches!(state, State::Connecting))).await;
-        match settled.ok().and_then(Result::ok).as_deref() {
-            Some(State::Open(connection)) => Ok(connection.clone()),
-            Some(State::Failed(fault, _)) => Err(fault.clone()),
-            _ => {
-                let detail = format!("server `{}`: it did not finish connecting within {limit:?}", self.server.name);
-                Err(Error::new(Code::Timeout, detail).into())
-            }
-        }
-    }
-
-    /// Runs a request that changes nothing, and so is made once more if the connection was lost.
-    pub(crate) async fn read<T, F>(&self, request: impl Fn(Arc<Connection>) -> F) -> Result<T, Fault>
-    where
-        F: Future<Output = Result<T, toolway_mcp::Error>>,
-    {
-        use ErrorKind::{Closed, Network, SessionLost};
-        match request(self.connect().await?).await {
-            Err(error)
-                if matches!(error.kind(), SessionLost | Closed(_) | Network(toolway_egress::Error::Interrupted(_))) =>
-            {
-                request(self.connect().await?).await
-            }
-            first => first,
-        }
-        .map_err(|cause| self.fault(cause))
-    }
-
-    /// Notes that a tool call is going out on `connection`. `true` means that it is the first, and that the state
-    /// which earlier calls left at the server was lost with their connection.
-    pub(crate) fn note_call(&self, connection: &Connection) -> bool {
-        let dialect = connection.client.info().dialect;
-        let is_stateless = dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp;
-        if is_stateless || connection.has_carried_calls.swap(true, SeqCst) {
-            return false;
-        }
-        !self.gateway.sessions.with_state.entry(Key { revision: 0, ..self.key.clone() }).or_insert(()).is_fresh()
-    }
-}
-
-impl Deref for Hold {
-    type Target = LiveSession;
-
-    fn deref(&self) -> &LiveSession {
-        &self.session
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        *self.last_used() = Instant::now();
-        if self.in_flight.fetch_sub(1, SeqCst) == 1 && self.retired.is_cancelled() {
-            self.close();
-        }
+    pub(super) fn fault(&self, cause: toolway_mcp::Error) -> Fault {
+        let refused = cause.challenge().filter(|challenge| !challenge.lacks_scope).and(self.supply().1.clone());
+        let refused = refused.and_then(|supply| supply.refused(&self.scrubber.scrub(&cause.to_string())));
+        Fault { error: refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber)), cause: Some(cause) }
     }
 }

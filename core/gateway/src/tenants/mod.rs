@@ -1,6 +1,7 @@
 //! Tenants, which only the operator manages, and what each of them has defined.
 
 pub(crate) mod definitions;
+mod erasure;
 pub(crate) mod retention;
 mod snapshot;
 
@@ -16,7 +17,8 @@ use utoipa::ToSchema;
 pub(crate) use self::snapshot::Snapshot;
 use crate::{
     Error, Gateway, Name, Page, Paging, Result,
-    access::Operator,
+    access::{Jwt, Operator},
+    audit,
     cluster::Change,
     db::{self, Columns, Tx},
     document::{self, Metadata, Saved},
@@ -24,9 +26,18 @@ use crate::{
 };
 
 const DEFAULT_RETENTION_DAYS: u32 = 30;
+const MAX_RETURN_URLS: usize = 100;
+/// The id of the row that owns what the operator shares. It is no customer, and no route shows it as one.
+pub(crate) const SHARED: &str = "shared";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct TenantId(Arc<str>);
+
+impl TenantId {
+    pub(crate) fn is_shared(&self) -> bool {
+        *self.0 == *SHARED
+    }
+}
 
 impl Deref for TenantId {
     type Target = str;
@@ -51,6 +62,10 @@ pub struct Tenant {
     pub retention_days: Option<u32>,
     /// Addresses, CIDR ranges and host names that it may reach although they are not public.
     pub egress_allow: Vec<String>,
+    /// The pages that a browser may be sent back to after an OAuth login. The first is the default.
+    pub return_urls: Vec<String>,
+    /// Its own identity provider, whose tokens act as its end users.
+    pub jwt: Option<Jwt>,
     /// Anything of yours, up to 16 KiB.
     pub metadata: Metadata,
     /// When it was made.
@@ -71,29 +86,63 @@ impl Tenant {
         })
     }
 
+    /// Without the read-only fields.
+    fn settings(self) -> Self {
+        Self { name: String::new(), created_at: None, updated_at: None, ..self }
+    }
+
+    fn check(&self) -> Result<()> {
+        self.allowlist()?;
+        document::check_range("retention_days", self.retention_days, 1..=3650)?;
+        if self.return_urls.len() > MAX_RETURN_URLS || self.return_urls.iter().any(|url| url::Url::parse(url).is_err())
+        {
+            return Err(Error::invalid(format!("`return_urls` takes up to {MAX_RETURN_URLS} whole URLs")));
+        }
+        self.jwt.iter().try_for_each(Jwt::check)
+    }
+
     fn allowlist(&self) -> Result<Allowlist> {
         self.egress_allow.join(",").parse().map_err(|error| Error::invalid(format!("egress_allow: {error}")))
     }
 }
 
+async fn find(tx: &mut Tx, name: &str) -> Result<Option<Tenant>> {
+    let query = sqlx::query("SELECT * FROM tenants WHERE name = $1 AND tenant_id <> $2").bind(name).bind(SHARED);
+    query.fetch_optional(&mut **tx).await?.as_ref().map(Tenant::read).transpose()
+}
+
 impl Gateway {
-    async fn save_tenant(self: &Arc<Self>, mut tx: Tx, name: Name, tenant: Tenant) -> Result<Saved<Tenant>> {
-        tenant.allowlist()?;
-        document::check_range("retention_days", tenant.retention_days, 1..=3650)?;
-        let days = tenant.retention_days.unwrap_or(DEFAULT_RETENTION_DAYS).cast_signed();
-        let settings = db::json(&Tenant { name: String::new(), created_at: None, updated_at: None, ..tenant });
+    /// Saves what `change` makes of the old settings, under a lock. Equal ones change nothing.
+    async fn save_tenant(
+        self: &Arc<Self>,
+        name: Name,
+        change: impl FnOnce(Option<&Tenant>) -> Result<Tenant>,
+    ) -> Result<Saved<Tenant>> {
+        let mut tx = self.db.begin_system().await?;
+        tx.lock_settings(&name).await?;
+        let found = find(&mut tx, &name).await?;
+        let (old, new) = (found.clone().map(Tenant::settings), change(found.as_ref())?.settings());
+        new.check()?;
+        if let Some(unchanged) = found.filter(|_| old.as_ref() == Some(&new)) {
+            return Ok(Saved { value: unchanged, created: false });
+        }
         let upsert = sqlx::query(
-            "INSERT INTO tenants AS old (tenant_id, name, settings, retention_days, data_key)
-             VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (name) DO UPDATE SET settings = $3, retention_days = $4,
-                 updated_at = CASE WHEN old.settings = $3 THEN old.updated_at ELSE now() END
+            "INSERT INTO tenants (tenant_id, name, settings, retention_days, issuer, audience, data_key, master_key_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+             ON CONFLICT (name) DO UPDATE SET settings = $3, retention_days = $4, issuer = $5, audience = $6,
+                 updated_at = now()
              RETURNING *",
         );
-        let id = names::new_id("ten");
-        let upsert = upsert.bind(&id).bind(&*name).bind(settings).bind(days);
-        let row = upsert.bind(self.config.master_key.new_tenant_key(&id)).fetch_one(&mut *tx).await?;
-        self.commit_change(tx, Change::Tenant(name)).await?;
-        Ok(Saved { created: row.try_get::<&str, _>("tenant_id")? == id, value: Tenant::read(&row)? })
+        let (id, days) = (names::new_id("ten"), new.retention_days.unwrap_or(DEFAULT_RETENTION_DAYS).cast_signed());
+        let (issuer, audience) = new.jwt.as_ref().map(|jwt| (&jwt.issuer, &jwt.audience)).unzip();
+        let (data_key, master_key_id) = self.master_keys.new_tenant_key(&mut tx, &id).await?;
+        let upsert = upsert.bind(&id).bind(&*name).bind(db::json(&new)).bind(days).bind(issuer).bind(audience);
+        let row = upsert.bind(data_key).bind(master_key_id).fetch_one(&mut *tx).await?;
+        let action = if old.is_some() { "tenant.updated" } else { "tenant.created" };
+        let entry = audit::Change::by_operator(row.try_get("tenant_id")?, action, &name).between(old.as_ref(), &new);
+        entry.write(&mut tx).await?;
+        self.commit_changes(tx, [Change::Tenant(name)]).await?;
+        Ok(Saved { created: old.is_none(), value: Tenant::read(&row)? })
     }
 
     /// Makes a tenant, or replaces its settings.
@@ -101,7 +150,7 @@ impl Gateway {
     /// # Errors
     /// The name or a setting is not valid.
     pub async fn put_tenant(self: &Arc<Self>, _: &Operator, name: &str, tenant: Tenant) -> Result<Saved<Tenant>> {
-        self.save_tenant(self.db.begin_system().await?, name.parse()?, tenant).await
+        self.save_tenant(name.parse()?, |_| Ok(tenant)).await
     }
 
     /// Changes a tenant's settings by a JSON merge patch.
@@ -109,10 +158,9 @@ impl Gateway {
     /// # Errors
     /// There is no such tenant, or the outcome is not valid.
     pub async fn patch_tenant(self: &Arc<Self>, _: &Operator, name: &str, patch: &Value) -> Result<Tenant> {
-        let mut tx = self.db.begin_system().await?;
-        let old = sqlx::query("SELECT * FROM tenants WHERE name = $1 FOR NO KEY UPDATE").bind(name);
-        let old = old.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("tenant", name))?;
-        Ok(self.save_tenant(tx, name.parse()?, document::patched(&Tenant::read(&old)?, patch)?).await?.value)
+        let change =
+            |old: Option<&Tenant>| document::patched(old.ok_or_else(|| Error::not_found("tenant", name))?, patch);
+        Ok(self.save_tenant(name.parse()?, change).await?.value)
     }
 
     /// Gives one tenant.
@@ -120,9 +168,7 @@ impl Gateway {
     /// # Errors
     /// There is no such tenant.
     pub async fn get_tenant(&self, _: &Operator, name: &str) -> Result<Tenant> {
-        let query = sqlx::query("SELECT * FROM tenants WHERE name = $1").bind(name);
-        let row = query.fetch_optional(&mut *self.db.begin_system().await?).await?;
-        Tenant::read(&row.ok_or_else(|| Error::not_found("tenant", name))?)
+        find(&mut self.db.begin_system().await?, name).await?.ok_or_else(|| Error::not_found("tenant", name))
     }
 
     /// Lists tenants by name.
@@ -130,24 +176,11 @@ impl Gateway {
     /// # Errors
     /// The paging is not valid.
     pub async fn list_tenants(&self, _: &Operator, paging: &Paging) -> Result<Page<Tenant>> {
-        let query = sqlx::query("SELECT * FROM tenants WHERE name > coalesce($1, '') ORDER BY name LIMIT $2");
-        let query = query.bind(&paging.cursor).bind(paging.fetch()?);
+        let query = sqlx::query(
+            "SELECT * FROM tenants WHERE name > coalesce($1, '') AND tenant_id <> $2 ORDER BY name LIMIT $3",
+        );
+        let query = query.bind(&paging.cursor).bind(SHARED).bind(paging.fetch()?);
         let rows = query.fetch_all(&mut *self.db.begin_system().await?).await?;
         paging.page(rows.iter().map(Tenant::read).collect::<Result<Vec<_>>>()?, |tenant| tenant.name.clone())
-    }
-
-    /// Erases a tenant and everything that it has stored, and closes its sessions.
-    ///
-    /// # Errors
-    /// There is no such tenant.
-    pub async fn delete_tenant(self: &Arc<Self>, _: &Operator, name: &str) -> Result<()> {
-        let mut tx = self.db.begin_system().await?;
-        // The cascade takes as long as the tenant's call log is.
-        sqlx::query("SET LOCAL statement_timeout = 0").execute(&mut *tx).await?;
-        let deleted = sqlx::query("DELETE FROM tenants WHERE name = $1").bind(name).execute(&mut *tx).await?;
-        if deleted.rows_affected() == 0 {
-            return Err(Error::not_found("tenant", name));
-        }
-        self.commit_change(tx, Change::Tenant(name.parse()?)).await
     }
 }

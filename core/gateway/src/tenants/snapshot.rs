@@ -10,7 +10,8 @@ use super::{
     definitions::{Definition, Stored},
 };
 use crate::{
-    Error, Gateway, Name, Result, StartError, db::Columns, providers::Provider, servers::LiveServer, vault::SealingKey,
+    Error, Gateway, Name, Result, catalog::Pins, db::Columns, providers::Provider, servers::LiveServer,
+    vault::SealingKey, webhooks,
 };
 
 pub(crate) struct Snapshot {
@@ -18,8 +19,12 @@ pub(crate) struct Snapshot {
     pub(crate) name: Name,
     pub(crate) settings: Tenant,
     pub(crate) key: SealingKey,
+    /// Its own, and the shared ones of other names.
     pub(crate) servers: BTreeMap<Name, Arc<LiveServer>>,
     pub(crate) providers: BTreeMap<Name, Arc<Stored<Provider>>>,
+    pub(crate) pins: Pins,
+    /// Whether a webhook wants to hear of changes to its servers' tools.
+    pub(crate) watches_tools: bool,
     /// The way out, with this tenant's allowlist.
     pub(crate) http: toolway_egress::Client,
     /// Its share of the database's connections.
@@ -29,24 +34,51 @@ pub(crate) struct Snapshot {
 
 impl Gateway {
     pub(crate) async fn snapshot(&self, name: &str) -> Result<Option<Arc<Snapshot>>> {
-        self.tenants.get(name, || self.load_snapshot(name)).await
+        let load = || async {
+            let Some(mut tenant) = self.load_snapshot(name).await? else { return Ok(None) };
+            if !tenant.id.is_shared() {
+                let shared = self.shared_snapshot().await?;
+                tenant.servers = shared.servers.clone().into_iter().chain(tenant.servers).collect();
+                tenant.providers = shared.providers.clone().into_iter().chain(tenant.providers).collect();
+                tenant.bytes += 64 * (shared.servers.len() + shared.providers.len());
+            }
+            Ok(Some(tenant))
+        };
+        self.tenants.get(name, load).await
+    }
+
+    pub(crate) async fn shared_snapshot(&self) -> Result<Arc<Snapshot>> {
+        let name = Name::shared();
+        let shared = self.tenants.get(&name, || self.load_snapshot(&name)).await?;
+        shared.ok_or_else(|| Error::internal("the shared row of `tenants` has been deleted; restart the node"))
+    }
+
+    /// For work that knows its tenant only by id.
+    pub(crate) async fn snapshot_by_id(&self, id: &TenantId) -> Result<Option<Arc<Snapshot>>> {
+        let name = sqlx::query_scalar::<_, String>("SELECT name FROM tenants WHERE tenant_id = $1").bind(&**id);
+        let Some(name) = name.fetch_optional(&mut *self.db.begin_system().await?).await? else { return Ok(None) };
+        Ok(self.snapshot(&name).await?.filter(|tenant| tenant.id == *id))
     }
 
     async fn load_snapshot(&self, name: &str) -> Result<Option<Snapshot>> {
         let row = sqlx::query("SELECT * FROM tenants WHERE name = $1").bind(name);
         let Some(row) = row.fetch_optional(&mut *self.db.begin_system().await?).await? else { return Ok(None) };
         let (id, settings): (TenantId, _) = (row.word("tenant_id")?, Tenant::read(&row)?);
-        let key = self.config.master_key.open_tenant_key(&id, row.try_get("data_key")?);
-        let key = key.ok_or_else(|| Error::internal(format!("the master key does not open the tenant {name}")))?;
-        let rows = sqlx::query("SELECT * FROM definitions").fetch_all(&mut *self.db.begin_for(&id).await?).await?;
+        let key = self.master_keys.open_tenant_key(&id, row.try_get("data_key")?)?;
+        let mut tx = self.db.begin_for(&id).await?;
+        let rows = sqlx::query("SELECT * FROM definitions").fetch_all(&mut *tx).await?;
+        let (pins, watches_tools) = (Pins::load(&mut tx).await?, webhooks::watch_tools(&mut tx).await?);
+        drop(tx);
         let sealed_bytes = |row: &PgRow| row.try_get::<&[u8], _>("settings").map_or(0, <[u8]>::len);
         Ok(Some(Snapshot {
-            name: row.word("name")?,
+            name: if id.is_shared() { Name::shared() } else { row.word("name")? },
             servers: by_name(&rows, &key),
             providers: by_name(&rows, &key),
             http: self.http_for(&settings).await?,
             connections: self.db.new_share(),
-            bytes: 2048 + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
+            bytes: 2048 + pins.bytes() + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
+            pins,
+            watches_tools,
             id,
             key,
             settings,
@@ -65,19 +97,6 @@ impl Gateway {
             toolway_egress::Client::new(&options).map_err(Error::internal)
         };
         self.tenant_http.get(&allow, |_| true, build).await
-    }
-
-    /// A node with the wrong key could read no secret, and would write ones that no other node can.
-    pub(crate) async fn check_master_key(&self) -> Result<(), StartError> {
-        let oldest =
-            sqlx::query_as::<_, (String, Vec<u8>)>("SELECT tenant_id, data_key FROM tenants ORDER BY 1 LIMIT 1");
-        let oldest = async { Ok::<_, Error>(oldest.fetch_optional(&mut *self.db.begin_system().await?).await?) };
-        match oldest.await.map_err(StartError::new)? {
-            Some((id, sealed)) if self.config.master_key.open_tenant_key(&id, &sealed).is_none() => {
-                Err(StartError::new("TOOLWAY_MASTER_KEY is not the key that this database's secrets are sealed with"))
-            }
-            _ => Ok(()),
-        }
     }
 }
 

@@ -4,65 +4,70 @@
 //! in the place that it was sealed for, so copying it to another row yields nothing. Its form is a version byte, a
 //! 24-byte nonce, and XChaCha20-Poly1305 ciphertext.
 
-use std::{fmt, str::FromStr};
+mod master;
+mod rotation;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use std::fmt;
+
 use chacha20poly1305::{
     KeyInit, XChaCha20Poly1305,
     aead::{Aead, Payload},
 };
-use serde::{Deserialize, Serialize};
+use hmac::{Hmac, Mac};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::Sha256;
 
-use crate::StartError;
+pub(crate) use self::master::MasterKeys;
+pub use self::{master::MasterKey, rotation::rotate_master_key};
+use crate::{Error, Result, db};
 
 const VERSION: u8 = 1;
 const KEY_BYTES: usize = 32;
 const NONCE_BYTES: usize = 24;
 
-/// The key that all stored secrets depend on: 32 bytes, written in base64.
 #[derive(Clone)]
-pub struct MasterKey(SealingKey);
-
-impl FromStr for MasterKey {
-    type Err = StartError;
-
-    fn from_str(text: &str) -> Result<Self, StartError> {
-        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| SealingKey::new(&bytes));
-        key.map(Self).ok_or_else(|| {
-            StartError::new("TOOLWAY_MASTER_KEY must be 32 bytes in base64; make one with `openssl rand -base64 32`")
-        })
-    }
+pub(crate) struct SealingKey {
+    cipher: XChaCha20Poly1305,
+    /// What other keys are derived from.
+    seed: [u8; 32],
 }
 
-impl MasterKey {
-    /// Makes a tenant's key, and gives it sealed.
-    pub(crate) fn new_tenant_key(&self, tenant: &str) -> Vec<u8> {
-        self.0.seal(&["tenant", tenant], &rand::random::<[u8; KEY_BYTES]>())
-    }
-
-    pub(crate) fn open_tenant_key(&self, tenant: &str, sealed: &[u8]) -> Option<SealingKey> {
-        SealingKey::new(&self.0.open(&["tenant", tenant], sealed)?)
-    }
+pub(crate) fn hmac(key: &[u8], parts: &[&[u8]]) -> [u8; 32] {
+    let mut mac = <Hmac<Sha256> as hmac::KeyInit>::new_from_slice(key).expect("HMAC takes a key of any length");
+    parts.iter().for_each(|part| mac.update(part));
+    mac.finalize().into_bytes().into()
 }
-
-#[derive(Clone)]
-pub(crate) struct SealingKey(XChaCha20Poly1305);
 
 impl SealingKey {
     fn new(bytes: &[u8]) -> Option<Self> {
-        XChaCha20Poly1305::new_from_slice(bytes).ok().map(Self)
+        Some(Self { cipher: XChaCha20Poly1305::new_from_slice(bytes).ok()?, seed: hmac(bytes, &[b"derive"]) })
     }
 
-    /// `place` names the row. Its parts hold no `/`.
+    /// A key for another purpose, which says nothing about this one.
+    pub(crate) fn derive(&self, purpose: &[&str]) -> [u8; 32] {
+        hmac(&self.seed, &[purpose.join("/").as_bytes()])
+    }
+
+    pub(crate) fn seal_json(&self, place: &[&str], value: &impl Serialize) -> Vec<u8> {
+        self.seal(place, db::json(value).as_bytes())
+    }
+
+    /// Opens a stored value. The first part of `place` says what it is.
+    pub(crate) fn open_json<T: DeserializeOwned>(&self, place: &[&str], sealed: &[u8]) -> Result<T> {
+        let plain = self.open(place, sealed);
+        db::from_stored(&plain.ok_or_else(|| Error::internal(format!("a {} cannot be unsealed", place[0])))?, place[0])
+    }
+
+    /// `place` names the row. Only its last part may hold a `/`.
     pub(crate) fn seal(&self, place: &[&str], plain: &[u8]) -> Vec<u8> {
         let nonce: [u8; NONCE_BYTES] = rand::random();
-        let sealed = self.0.encrypt(&nonce.into(), Payload { msg: plain, aad: place.join("/").as_bytes() });
+        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg: plain, aad: place.join("/").as_bytes() });
         [&[VERSION], &nonce[..], &sealed.expect("the cipher takes any length that fits in memory")].concat()
     }
 
     pub(crate) fn open(&self, place: &[&str], sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, msg) = sealed.strip_prefix(&[VERSION])?.split_first_chunk::<NONCE_BYTES>()?;
-        self.0.decrypt(&(*nonce).into(), Payload { msg, aad: place.join("/").as_bytes() }).ok()
+        self.cipher.decrypt(&(*nonce).into(), Payload { msg, aad: place.join("/").as_bytes() }).ok()
     }
 }
 

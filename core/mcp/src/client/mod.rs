@@ -43,7 +43,7 @@ impl Client {
     pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Self, Error> {
         let limit = options.connect_timeout;
         let (link, info) = match timeout(limit, Box::pin(negotiate::connect(endpoint, options))).await {
-            Ok(connected) => connected.map_err(|error| error.kind().clone().dispatched(false))?,
+            Ok(connected) => connected.map_err(Error::undispatched)?,
             Err(_) => return Err(ErrorKind::Timeout(limit).dispatched(false)),
         };
         listen::start(&link, &info).await;

@@ -75,8 +75,10 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
     match connected {
         Err(error) if endpoint.may_be_sse() && is_refusal(&error) && options.revision != Some(Revision::MODERN) => {
             // If the URL does not open an event stream either, the first error says more.
-            let telling =
-                |second: Error| if matches!(second.kind(), ErrorKind::Unsupported(_)) { second } else { error };
+            let telling = |second: Error| {
+                let is_telling = matches!(second.kind(), ErrorKind::Unsupported(_) | ErrorKind::Credential(_));
+                if is_telling || second.challenge().is_some() { second } else { error }
+            };
             let link = Link::open(endpoint, Transport::Sse, options).await.map_err(telling)?;
             initialize(&link, offer).await.map(|info| (link, info))
         }
@@ -109,7 +111,7 @@ async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options
         Err(error) => error,
     };
     let is_unreachable = matches!(probe_error.kind(), ErrorKind::Network(cause) if !cause.dispatched());
-    if is_pinned || is_unreachable {
+    if is_pinned || is_unreachable || matches!(probe_error.kind(), ErrorKind::Credential(_)) {
         return Err(probe_error);
     }
     let error = match initialize(&link, Revision::LAST_LEGACY).await {

@@ -4,7 +4,8 @@ use http::HeaderMap;
 use url::Url;
 
 use crate::{
-    Dialect, Feature, Handler, Notice, RawJson, Revision, StderrTail, server::SharedHandler, transport::Remote,
+    Dialect, Feature, Handler, Notice, RawJson, Revision, StderrTail, oauth::Authorizer, server::SharedHandler,
+    transport::Remote,
 };
 
 /// A way to carry messages.
@@ -38,17 +39,17 @@ pub(crate) enum Place {
 impl Endpoint {
     /// A URL that speaks Streamable HTTP or else HTTP+SSE. `headers` go with every request.
     pub fn url(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Box::new(Remote { http, url, headers }), None))
+        Self(Place::Url(Box::new(Remote { http, url, headers, authorizer: None }), None))
     }
 
     /// A URL that speaks Streamable HTTP.
     pub fn streamable_http(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Box::new(Remote { http, url, headers }), Some(Transport::StreamableHttp)))
+        Self(Place::Url(Box::new(Remote { http, url, headers, authorizer: None }), Some(Transport::StreamableHttp)))
     }
 
     /// A URL that speaks HTTP+SSE.
     pub fn sse(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Box::new(Remote { http, url, headers }), Some(Transport::Sse)))
+        Self(Place::Url(Box::new(Remote { http, url, headers, authorizer: None }), Some(Transport::Sse)))
     }
 
     /// A program that speaks on its standard streams. Negotiation may have to start it twice.
@@ -59,6 +60,15 @@ impl Endpoint {
     /// A server in this process.
     pub fn in_process(handler: impl Handler) -> Self {
         Self(Place::InProcess(Arc::new(handler)))
+    }
+
+    /// Has `authorizer` give each request to a URL its `Authorization` header.
+    #[must_use]
+    pub fn authorized_by(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
+        if let Place::Url(remote, _) = &mut self.0 {
+            remote.authorizer = Some(authorizer);
+        }
+        self
     }
 
     pub(crate) fn first_transport(&self) -> Transport {

@@ -1,14 +1,22 @@
 //! What the two HTTP transports share.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
 };
 use toolway_egress::{Events, Response};
 use url::Url;
 
-use crate::{Error, ErrorKind, RawJson, RpcError, client::router::Router, error::excerpt, message::Message};
+use crate::{
+    Error, ErrorKind, RawJson, RpcError,
+    client::router::Router,
+    error::excerpt,
+    message::Message,
+    oauth::{Authorizer, Challenge},
+};
 
 const MAX_ERROR_BYTES: usize = 256 * 1024;
 
@@ -17,6 +25,7 @@ pub(crate) struct Remote {
     pub(crate) http: toolway_egress::Client,
     pub(crate) url: Url,
     pub(crate) headers: HeaderMap,
+    pub(crate) authorizer: Option<Arc<dyn Authorizer>>,
 }
 
 impl Remote {
@@ -43,7 +52,32 @@ impl Remote {
         for (name, value) in &self.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
-        Ok(self.http.send(method, self.url.clone(), headers, body).await?)
+        match &self.authorizer {
+            Some(authorizer) => Box::pin(self.send_authorized(&**authorizer, method, headers, body)).await,
+            None => Ok(self.http.send(method, self.url.clone(), headers, body).await?),
+        }
+    }
+
+    /// A server checks the token before it acts, so a request that it has challenged is safe to send again.
+    async fn send_authorized(
+        &self,
+        authorizer: &dyn Authorizer,
+        method: Method,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response, Error> {
+        let unauthorized = |cause| ErrorKind::Credential(cause).dispatched(false);
+        let (mut token, mut is_second) = (authorizer.header().await.map_err(unauthorized)?, false);
+        loop {
+            headers.insert(AUTHORIZATION, token.clone());
+            let response = self.http.send(method.clone(), self.url.clone(), headers.clone(), body.clone()).await?;
+            let Some(challenge) = Challenge::read(response.status(), response.headers()) else { return Ok(response) };
+            // It also hears of a second refusal, and so can say what is wrong.
+            token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
+            if std::mem::replace(&mut is_second, true) {
+                return Ok(response);
+            }
+        }
     }
 }
 
@@ -67,15 +101,16 @@ pub(crate) struct Refusal {
     /// Whether the error names a request, which shows that the server has read it.
     pub(crate) is_reply: bool,
     pub(crate) text: String,
+    challenge: Option<Challenge>,
 }
 
 impl Refusal {
     pub(crate) async fn read(response: Response) -> Self {
-        let status = response.status();
+        let (status, challenge) = (response.status(), Challenge::read(response.status(), response.headers()));
         if let Some(target) = response.header("location").filter(|_| status.is_redirection()) {
             let target = excerpt(target.split(['?', '#']).next().unwrap_or_default());
             let text = format!("it redirects to {target}; only 307 and 308 within one origin are followed");
-            return Self { status, error: None, is_reply: false, text };
+            return Self { status, error: None, is_reply: false, text, challenge };
         }
         let is_page = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
@@ -84,7 +119,7 @@ impl Refusal {
             _ => (None, false),
         };
         let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };
-        Self { status, error, is_reply, text }
+        Self { status, error, is_reply, text, challenge }
     }
 
     /// An error that names its request may be a tool's, so there only the SDKs' own wordings count.
@@ -108,7 +143,7 @@ impl Refusal {
                     ErrorKind::Rpc(error).dispatched(may_have_run)
                 }
             }
-            _ => ErrorKind::Status(self.status, self.text).dispatched(may_have_run),
+            _ => ErrorKind::Status(self.status, self.text).dispatched(may_have_run).with_challenge(self.challenge),
         }
     }
 }

@@ -194,7 +194,7 @@ impl Streamable {
                     }
                 }
                 Err(error) => match error.kind() {
-                    ErrorKind::Network(_) => {}
+                    ErrorKind::Network(_) | ErrorKind::Credential(_) => {}
                     // 409 means that the server has not yet noticed the end of the last stream.
                     ErrorKind::Status(status, _)
                         if status.is_server_error() || matches!(status.as_u16(), 409 | 429) => {}

@@ -1,7 +1,7 @@
 //! What a catalog of 5,000 tools costs, as a multiple of one of 500.
 
 use serde_json::json;
-use toolway_tests::harness::{Database, Node, memory};
+use toolway_tests::harness::{Database, Node, Served, memory};
 
 use crate::{MIB, at_most, cpu, median, upstream};
 
@@ -46,7 +46,7 @@ async fn costs(database: &Database, url: String, tools: usize) -> [f64; 4] {
 }
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, mut rounds) = (upstream::start().await, Vec::new());
+    let (server, mut rounds) = (Served::start(upstream::routes()).await, Vec::new());
     for _ in 0..ROUNDS {
         rounds.push([costs(database, server.url("/500"), 500).await, costs(database, server.url("/5000"), 5000).await]);
     }

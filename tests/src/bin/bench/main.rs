@@ -2,6 +2,8 @@
 
 mod calls;
 mod catalog;
+mod credentials;
+mod load;
 mod memory;
 mod runs;
 mod upstream;
@@ -35,7 +37,7 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["calls", "memory", "catalog", "runs"].map(String::from).into();
+        parts = ["calls", "credentials", "memory", "catalog", "runs"].map(String::from).into();
     }
     let mut is_met = true;
     for part in parts {
@@ -43,6 +45,7 @@ async fn main() -> ExitCode {
         let database = Database::migrated().await;
         is_met &= match part.as_str() {
             "calls" => calls::measure(&database).await,
+            "credentials" => credentials::measure(&database).await,
             "memory" => memory::measure(&database).await,
             "catalog" => catalog::measure(&database).await,
             "runs" => runs::measure(&database).await,

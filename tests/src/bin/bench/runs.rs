@@ -32,7 +32,8 @@ async fn streaming(node: &Node, api: &Api) -> bool {
     api.put("/v1/providers/p", model.provider()).await;
     let mut streams = join_all((0..AT_ONCE).map(async |_| {
         let mut events = api.stream("POST", "/v1/runs", json!({"model": "p/m", "input": "Go."})).await;
-        events.find("text.delta").await;
+        // A reader that has fallen behind gets a snapshot in place of the deltas.
+        while !events.next().await.unwrap().name.starts_with("text.") {}
         events
     }))
     .await;

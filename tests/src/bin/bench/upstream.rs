@@ -4,7 +4,7 @@ use axum::{Router, extract::Path, response::IntoResponse, routing::post};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
-use toolway_tests::{fixture::MODERN, harness::Served};
+use toolway_tests::fixture::MODERN;
 
 #[derive(Deserialize)]
 struct Request<'a> {
@@ -26,8 +26,14 @@ struct Arguments<'a> {
     text: &'a RawValue,
 }
 
-pub(crate) async fn start() -> Served {
-    Served::start(Router::new().route("/{tools}", post(answer))).await
+pub(crate) fn routes() -> Router {
+    Router::new().route("/{tools}", post(answer))
+}
+
+/// The arguments of a call of 100 bytes, and what its answer holds.
+pub(crate) fn exchange() -> (Value, String) {
+    let text = "x".repeat(100);
+    (json!({"text": text}), format!(r#""content":[{{"type":"text","text":"{text}"}}]"#))
 }
 
 fn tool(number: usize) -> Value {

@@ -82,6 +82,8 @@ impl Entry {
                 drop(headers.insert("Authorization".into(), format!("Bearer {token}").into()))
             }
             (Some("bearer"), None) => return Err(Error::invalid("`auth` has no `token`")),
+            (Some("oauth"), _) if headers.is_empty() => return Ok(Some(Auth::new(AuthKind::Oauth))),
+            (Some("oauth"), _) => return Err(Error::invalid("`auth` of the type `oauth` cannot go with `headers`")),
             (None | Some("" | "none"), _) => {}
             (Some(other), _) => return Err(Error::invalid(format!("`auth` of the type `{other}` cannot be imported"))),
         }
@@ -121,8 +123,8 @@ fn auth_from(headers: Secrets) -> Option<Auth> {
     let (name, value) = headers.first_key_value()?;
     let is_only_authorization = headers.len() == 1 && name.eq_ignore_ascii_case("authorization");
     Some(match value.expose().strip_prefix("Bearer ").filter(|_| is_only_authorization) {
-        Some(token) => Auth { kind: AuthKind::Bearer, token: Some(token.to_owned().into()), headers: None },
-        None => Auth { kind: AuthKind::Headers, token: None, headers: Some(headers) },
+        Some(token) => Auth::bearer(token.to_owned().into()),
+        None => Auth::with_headers(headers),
     })
 }
 

@@ -1,0 +1,154 @@
+//! JWTs from a tenant's own identity provider.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::{DateTime, Utc};
+use jsonwebtoken::{AlgorithmFamily, Header, Validation, errors::ErrorKind};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Patterns, Rights, Scope, StoredCaller, Token, ToolPatterns, authenticate::refused};
+use crate::{Error, Gateway, Result, document::http_url, names};
+
+/// How far the provider's clock may be from ours.
+const LEEWAY_SECONDS: u64 = 30;
+const MAX_GROUPS: usize = 1000;
+
+/// An identity provider whose JWTs act as the tenant's end users.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Jwt {
+    /// A token's `iss`, exactly.
+    pub issuer: String,
+    /// Where its public keys are.
+    pub jwks_url: String,
+    /// One of a token's `aud`. No two tenants have the same issuer and audience.
+    pub audience: String,
+    /// The claim that names the end user: `sub` by default. Dots lead into objects.
+    pub user_claim: Option<String>,
+    /// The claim that lists the user's groups: `groups` by default. Dots lead into objects.
+    pub groups_claim: Option<String>,
+    /// What each group may do, with `*` for everyone. A user has the sum. By default everyone has `call` and `run`.
+    pub group_rights: Option<BTreeMap<String, GroupRights>>,
+}
+
+/// What the members of a group may do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct GroupRights {
+    /// `call` and `run` by default, and never `manage`.
+    pub scopes: Option<Vec<Scope>>,
+    /// The only tools that they may use.
+    pub allowed_tools: Option<ToolPatterns>,
+    /// The only models that they may use, as `provider/model`.
+    pub allowed_models: Option<Patterns>,
+}
+
+impl GroupRights {
+    fn rights(&self) -> Rights {
+        Rights {
+            scopes: self.scopes.clone().unwrap_or(vec![Scope::Call, Scope::Run]),
+            tools: self.allowed_tools.iter().cloned().collect(),
+            models: self.allowed_models.iter().cloned().collect(),
+        }
+    }
+}
+
+/// A claim's own name may have dots, as Auth0's URLs do.
+fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
+    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |object, key| &object[key]))
+}
+
+/// One text, or a list of them.
+fn texts(claim: &Value) -> Vec<&str> {
+    claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str).collect()
+}
+
+impl Jwt {
+    pub(crate) fn check(&self) -> Result<()> {
+        http_url("jwt.jwks_url", &self.jwks_url)?;
+        names::label("`jwt.issuer`", &self.issuer)?;
+        names::label("`jwt.audience`", &self.audience)?;
+        let groups = || self.group_rights.iter().flat_map(BTreeMap::values);
+        if groups().count() > MAX_GROUPS {
+            return Err(Error::invalid(format!("`jwt.group_rights` may have {MAX_GROUPS} groups")));
+        }
+        if groups().any(|group| group.rights().scopes.contains(&Scope::Manage)) {
+            return Err(Error::invalid("`jwt.group_rights` cannot give the scope `manage` to end users"));
+        }
+        Ok(())
+    }
+
+    fn rights(&self, claims: &Value) -> Vec<Rights> {
+        let Some(groups) = &self.group_rights else { return vec![GroupRights::default().rights()] };
+        let own = texts(claim(claims, self.groups_claim.as_deref().unwrap_or("groups")));
+        let own = groups.iter().filter(|(group, _)| *group == "*" || own.contains(&group.as_str()));
+        let mut all: Vec<_> = own.map(|(_, group)| group.rights()).collect();
+        // A group that only approves, and so names no tools, must not lift another group's restriction.
+        let uses_tools = |it: &Rights| it.scopes.contains(&Scope::Call) || it.scopes.contains(&Scope::Run);
+        let has_tools = all.iter().any(uses_tools);
+        for rights in &mut all {
+            if has_tools && !uses_tools(rights) {
+                rights.tools = vec![ToolPatterns::default()];
+            }
+            if !rights.scopes.contains(&Scope::Run) {
+                rights.models = vec![Patterns::default()];
+            }
+        }
+        all
+    }
+}
+
+impl Gateway {
+    /// Gives the caller, and the time of the settings that admit it.
+    pub(super) async fn verify_issued(
+        &self,
+        token: &str,
+        header: &Header,
+    ) -> Result<(StoredCaller, Option<DateTime<Utc>>)> {
+        // These claims only choose whose keys to try. They count once the signature has.
+        let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).unwrap_or_default();
+        let query = sqlx::query_scalar("SELECT name FROM tenants WHERE issuer = $1 AND audience = ANY($2) LIMIT 2");
+        let query = query.bind(claims["iss"].as_str()).bind(texts(&claims["aud"]));
+        let names: Vec<String> = query.fetch_all(&mut *self.db.begin_system().await?).await?;
+        let [name] = &names[..] else { return Err(refused("its issuer and audience are not those of one tenant")) };
+        let tenant = self.snapshot(name).await?;
+        let trusting = tenant.as_ref().and_then(|tenant| Some((tenant, tenant.settings.jwt.as_ref()?)));
+        let (tenant, jwt) = trusting.ok_or_else(|| refused("its tenant has just been changed"))?;
+        if header.alg.family() == AlgorithmFamily::Hmac {
+            return Err(refused("it is signed with a shared secret"));
+        }
+
+        let mut validation = Validation::new(header.alg);
+        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.set_issuer(&[&jwt.issuer]);
+        validation.set_audience(&[&jwt.audience]);
+        (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
+        let mut outcome = Err("no key of its provider fits its `kid` and `alg`".to_owned());
+        for key in self.tokens.key_sets.get(tenant, jwt, header).await?.keys_for(header) {
+            outcome = jsonwebtoken::decode::<Value>(token, key, &validation).map_err(|error| match error.kind() {
+                // serde's message can quote a claim.
+                ErrorKind::Json(_) => "its claims are malformed".into(),
+                _ => error.to_string(),
+            });
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        let claims = outcome.map_err(|reason| refused(&reason))?.claims;
+
+        let user = match claim(&claims, jwt.user_claim.as_deref().unwrap_or("sub")) {
+            Value::Number(number) => number.to_string(),
+            other => other.as_str().unwrap_or_default().to_owned(),
+        };
+        let user: Arc<str> = names::label("its user claim", &user)?;
+        let end = claims["exp"].as_f64().unwrap_or_default() + LEEWAY_SECONDS as f64;
+        // The end of the year 9999.
+        let expires_at = DateTime::from_timestamp_secs(end.min(253_402_300_799.0) as i64).unwrap_or_default();
+        let token = Token { rights: jwt.rights(&claims), expires_at, issuer: Some(jwt.issuer.clone()) };
+        Ok((StoredCaller::of_token(tenant, None, Some(user), token), tenant.settings.updated_at))
+    }
+}

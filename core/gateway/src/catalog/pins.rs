@@ -1,0 +1,187 @@
+//! Freezes a server's tools, so that it cannot put new words before a model unnoticed.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::{Row, postgres::PgRow};
+use tokio::time::Instant;
+use toolway_mcp::RawJson;
+use utoipa::ToSchema;
+
+use super::{Age, KnownTool, digest};
+use crate::{
+    Code, Error, Gateway, Result, Saved,
+    access::{Caller, Permit, Scope, Use},
+    audit,
+    cluster::Change,
+    db::{self, Columns, Tx},
+};
+
+/// A pin, and how its server's tools differ from it now. Added and changed tools are neither listed nor called.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Pin {
+    /// The server.
+    pub server: String,
+    /// How many tools are pinned.
+    pub tools: usize,
+    /// The tools that are new.
+    pub added: Vec<ToolDifference>,
+    /// The tools whose definitions are not the pinned ones.
+    pub changed: Vec<ToolDifference>,
+    /// The pinned tools that are gone.
+    pub removed: Vec<ToolDifference>,
+    /// Stands for the tools as they are now. A PUT with it accepts exactly this difference.
+    pub digest: String,
+    /// When the tools were last accepted.
+    pub pinned_at: DateTime<Utc>,
+}
+
+/// One tool, as it was and as it is.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct ToolDifference {
+    /// Its name.
+    pub name: String,
+    /// The definition that was pinned.
+    #[schema(value_type = Option<Object>)]
+    pub pinned: Option<RawJson>,
+    /// The definition that the server lists now.
+    #[schema(value_type = Option<Object>)]
+    pub current: Option<RawJson>,
+}
+
+/// What to accept.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewPin {
+    /// The `digest` of the difference that was reviewed. If the tools have changed again, the answer is a 409.
+    pub digest: Option<String>,
+}
+
+type Digests = BTreeMap<String, String>;
+
+/// A tenant's pins, by server.
+pub(crate) struct Pins(HashMap<String, Digests>);
+
+impl Pins {
+    pub(crate) async fn load(tx: &mut Tx) -> Result<Self> {
+        let rows = sqlx::query("SELECT server, digests FROM pins").fetch_all(&mut **tx).await?;
+        rows.iter().map(|row| Ok((row.try_get("server")?, row.json("digests")?))).collect::<Result<_>>().map(Self)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.values().map(|digests| 256 * digests.len()).sum()
+    }
+
+    pub(super) fn has(&self, server: &str) -> bool {
+        self.0.contains_key(server)
+    }
+
+    pub(super) fn admit(&self, server: &str, known: &KnownTool) -> bool {
+        self.0.get(server).is_none_or(|digests| is_among(known, digests))
+    }
+}
+
+fn is_among(known: &KnownTool, digests: &Digests) -> bool {
+    digests.get(known.tool.name()).is_some_and(|digest| digest == known.digest())
+}
+
+pub(crate) async fn unpin(tx: &mut Tx, server: &str) -> Result<bool> {
+    Ok(sqlx::query("DELETE FROM pins WHERE server = $1").bind(server).execute(&mut **tx).await?.rows_affected() > 0)
+}
+
+fn compare(row: &PgRow, current: &[Arc<KnownTool>]) -> Result<Pin> {
+    let (digests, mut gone): (Digests, BTreeMap<String, RawJson>) = (row.json("digests")?, row.json("definitions")?);
+    let mut differences = Vec::new();
+    for known in current {
+        let (name, current) = (known.tool.name().to_owned(), Some(known.tool.definition().clone()));
+        let pinned = gone.remove(&name);
+        differences.extend((!is_among(known, &digests)).then_some(ToolDifference { name, pinned, current }));
+    }
+    let (changed, added) = differences.into_iter().partition(|difference| difference.pinned.is_some());
+    Ok(Pin {
+        server: row.try_get("server")?,
+        tools: digests.len(),
+        added,
+        changed,
+        removed: gone.into_iter().map(|(name, it)| ToolDifference { name, pinned: Some(it), current: None }).collect(),
+        digest: digest::of_all(current),
+        pinned_at: row.try_get("pinned_at")?,
+    })
+}
+
+/// A pin shows and covers all of a server's tools.
+fn permit(caller: &Caller, server: &str) -> Result<Permit> {
+    caller.require(Scope::Manage)?;
+    caller.permit(server, Use::Content)
+}
+
+async fn find(tx: &mut Tx, server: &str) -> Result<Option<PgRow>> {
+    Ok(sqlx::query("SELECT * FROM pins WHERE server = $1").bind(server).fetch_optional(&mut **tx).await?)
+}
+
+impl Gateway {
+    async fn current_tools(self: &Arc<Self>, permit: &Permit) -> Result<Vec<Arc<KnownTool>>> {
+        let fetched = self.catalogs.tools(&self.hold_session(permit)?, Age::FetchedAfter(Instant::now())).await?;
+        Ok(fetched.content.all.clone())
+    }
+
+    /// Pins the tools that a server lists now, which also accepts any difference from an earlier pin.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, the server does not exist or fails, or its tools are not those of `digest`.
+    pub async fn put_pin(self: &Arc<Self>, caller: &Caller, server: &str, new: NewPin) -> Result<Saved<Pin>> {
+        let tools = self.current_tools(&permit(caller, server)?).await?;
+        if new.digest.is_some_and(|reviewed| reviewed != digest::of_all(&tools)) {
+            return Err(Error::new(Code::Conflict, "the tools are no longer those of `digest`; review them again"));
+        }
+        let digests: BTreeMap<_, _> = tools.iter().map(|it| (it.tool.name(), it.digest())).collect();
+        let definitions: BTreeMap<_, _> = tools.iter().map(|it| (it.tool.name(), it.tool.definition())).collect();
+        let (digests, mut tx) = (db::json(&digests), self.db.begin(caller).await?);
+        let old = find(&mut tx, server).await?;
+        if let Some(unchanged) = old.as_ref().filter(|old| old.try_get("digests").ok() == Some(&*digests)) {
+            return Ok(Saved { value: compare(unchanged, &tools)?, created: false });
+        }
+        let upsert = sqlx::query(
+            "INSERT INTO pins (tenant_id, server, digests, definitions) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (tenant_id, server) DO UPDATE SET digests = $3, definitions = $4, pinned_at = now() RETURNING *",
+        );
+        let upsert = upsert.bind(&*caller.tenant.id).bind(server).bind(digests).bind(db::json(&definitions));
+        let row = upsert.fetch_one(&mut *tx).await?;
+        audit::Change::by(caller, if old.is_some() { "pin.updated" } else { "pin.created" }, server)
+            .write(&mut tx)
+            .await?;
+        self.commit_changes(tx, [Change::of(&caller.tenant)]).await?;
+        Ok(Saved { value: compare(&row, &tools)?, created: old.is_none() })
+    }
+
+    /// Lists a pinned server's tools anew, and gives the difference.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or the server does not exist, is not pinned or fails.
+    pub async fn get_pin(self: &Arc<Self>, caller: &Caller, server: &str) -> Result<Pin> {
+        let permit = permit(caller, server)?;
+        let row = find(&mut self.db.begin(caller).await?, server).await?;
+        compare(&row.ok_or_else(|| Error::not_found("pin of the server", server))?, &self.current_tools(&permit).await?)
+    }
+
+    /// Lets a server's tools through again, whatever they are.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or the server does not exist or is not pinned.
+    pub async fn delete_pin(self: &Arc<Self>, caller: &Caller, server: &str) -> Result<()> {
+        permit(caller, server)?;
+        let mut tx = self.db.begin(caller).await?;
+        if !unpin(&mut tx, server).await? {
+            return Err(Error::not_found("pin of the server", server));
+        }
+        audit::Change::by(caller, "pin.deleted", server).write(&mut tx).await?;
+        self.commit_changes(tx, [Change::of(&caller.tenant)]).await
+    }
+}

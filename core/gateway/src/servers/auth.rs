@@ -1,0 +1,141 @@
+//! How a server is to be given a credential.
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Secrets;
+use crate::{Error, Result, Secret};
+
+/// Headers that belong to the connection or to the protocol.
+const RESERVED_HEADERS: &str = "connection content-length keep-alive last-event-id mcp-method mcp-name \
+    mcp-protocol-version mcp-session-id proxy-authorization te trailer transfer-encoding upgrade host";
+
+/// The credential that goes to a server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Auth {
+    /// Its kind.
+    #[serde(rename = "type")]
+    pub kind: AuthKind,
+    /// Whether each end user brings their own. The tenant's is then used only by callers with no user.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub per_user: bool,
+    /// With `bearer`: the token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(write_only, value_type = Option<String>)]
+    pub token: Option<Secret>,
+    /// With `headers`: the headers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(write_only, value_type = Option<std::collections::BTreeMap<String, String>>)]
+    pub headers: Option<Secrets>,
+    /// With `oauth` or `client_credentials`: the client. Without one, `oauth` registers itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_id: Option<String>,
+    /// With `client_id`: its secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(write_only, value_type = Option<String>)]
+    pub client_secret: Option<Secret>,
+    /// With `oauth` or `client_credentials`: the scopes to ask for, in place of those that the server names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<Vec<String>>,
+}
+
+/// A kind of credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum AuthKind {
+    /// `Authorization: Bearer`.
+    Bearer,
+    /// Any headers.
+    Headers,
+    /// OAuth 2.1, with a login in a browser.
+    Oauth,
+    /// OAuth 2.1, with the client's own secret and no user.
+    ClientCredentials,
+}
+
+impl Auth {
+    /// One of this kind, with nothing else set.
+    pub fn new(kind: AuthKind) -> Self {
+        Self { kind, per_user: false, token: None, headers: None, client_id: None, client_secret: None, scopes: None }
+    }
+
+    pub(crate) fn bearer(token: Secret) -> Self {
+        Self { token: Some(token), ..Self::new(AuthKind::Bearer) }
+    }
+
+    pub(crate) fn with_headers(headers: Secrets) -> Self {
+        Self { headers: Some(headers), ..Self::new(AuthKind::Headers) }
+    }
+
+    /// What stored secrets and grants are good for.
+    pub(super) fn identity(&self) -> (AuthKind, Option<&str>) {
+        (self.kind, self.client_id.as_deref())
+    }
+
+    /// A missing secret is no fault here: it can be given later.
+    pub(super) fn check(&mut self) -> Result<()> {
+        let is_oauth = matches!(self.kind, AuthKind::Oauth | AuthKind::ClientCredentials);
+        let is_machine = self.kind == AuthKind::ClientCredentials;
+        // People paste a line break with a secret, and write several scopes in one string.
+        self.client_id = self.client_id.as_ref().map(|id| id.trim().to_owned());
+        self.client_secret = self.client_secret.as_ref().map(|secret| secret.expose().trim().to_owned().into());
+        self.client_secret.take_if(|secret| secret.expose().is_empty());
+        self.scopes = self.scopes.as_ref().map(|all| all.join(" ").split_whitespace().map(str::to_owned).collect());
+        let faults = [
+            (self.token.is_some() && self.kind != AuthKind::Bearer, "`auth.token` needs the type `bearer`"),
+            (self.headers.is_some() && self.kind != AuthKind::Headers, "`auth.headers` needs the type `headers`"),
+            (
+                (self.client_id.is_some() || self.scopes.is_some()) && !is_oauth,
+                "`auth.client_id` and `auth.scopes` need the type `oauth` or `client_credentials`",
+            ),
+            (self.client_id.as_deref() == Some(""), "`auth.client_id` is empty"),
+            (self.client_secret.is_some() && self.client_id.is_none(), "`auth.client_secret` needs `auth.client_id`"),
+            (is_machine && self.client_id.is_none(), "the type `client_credentials` needs `auth.client_id`"),
+            (is_machine && self.per_user, "the type `client_credentials` has no user, so it cannot be `per_user`"),
+            (
+                self.scopes.iter().flatten().any(|scope| !scope.chars().all(|it| it.is_ascii_graphic())),
+                "`auth.scopes` may hold only visible ASCII",
+            ),
+        ];
+        match faults.into_iter().find(|(is_there, _)| *is_there) {
+            Some((_, fault)) => Err(Error::invalid(fault)),
+            None => self.headers().map(drop),
+        }
+    }
+
+    /// The headers that go with every request.
+    pub(crate) fn headers(&self) -> Result<HeaderMap> {
+        match (self.token.as_ref().map(|token| token.expose().trim()), &self.headers) {
+            (Some(""), _) => Err(Error::invalid("`auth.token` is empty")),
+            (Some(token), _) => {
+                Ok([(AUTHORIZATION, header_value("token", &format!("Bearer {token}"))?)].into_iter().collect())
+            }
+            (None, Some(headers)) if headers.len() > 64 => Err(Error::invalid("`auth.headers` may have 64 headers")),
+            (None, headers) => (headers.iter().flatten())
+                .map(|(name, value)| {
+                    Ok((header_name(name)?, header_value(&format!("headers.{name}"), value.expose())?))
+                })
+                .collect(),
+        }
+    }
+}
+
+fn header_name(name: &str) -> Result<HeaderName> {
+    match HeaderName::try_from(name) {
+        Ok(name) if !RESERVED_HEADERS.split(' ').any(|reserved| name == reserved) => Ok(name),
+        Ok(name) => Err(Error::invalid(format!("`auth.headers` cannot set {name}, which belongs to the protocol"))),
+        Err(_) => Err(Error::invalid("`auth.headers` has a name that is not a header's: no spaces and no colon")),
+    }
+}
+
+fn header_value(field: &str, text: &str) -> Result<HeaderValue> {
+    let invalid =
+        |_| Error::invalid(format!("`auth.{field}` may hold only visible ASCII: no line break or no-break space"));
+    let mut value = HeaderValue::try_from(text.trim()).map_err(invalid)?;
+    value.set_sensitive(true);
+    Ok(value)
+}

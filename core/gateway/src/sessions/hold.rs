@@ -1,0 +1,133 @@
+//! What a request does with a session.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+use tokio::time::{Instant, timeout};
+use toolway_mcp::{ErrorKind, Transport};
+
+use super::{
+    Connection, Fault,
+    pool::Key,
+    session::{LiveSession, State},
+};
+use crate::{Code, Error, Gateway, Result};
+
+const MAX_IN_FLIGHT: usize = 4096;
+
+/// A session that is in use.
+pub(crate) struct Hold {
+    pub(crate) gateway: Arc<Gateway>,
+    session: Arc<LiveSession>,
+    /// Whether it puts off the session's idling out. Our own upkeep does not.
+    pub(super) is_use: bool,
+}
+
+impl Hold {
+    pub(super) fn new(gateway: &Arc<Gateway>, session: &Arc<LiveSession>) -> Result<Self> {
+        let others = session.in_flight.fetch_add(1, SeqCst);
+        let hold = Self { gateway: gateway.clone(), session: session.clone(), is_use: true };
+        if others >= MAX_IN_FLIGHT {
+            return Err(Error::new(Code::Overloaded, format!("this session is carrying {MAX_IN_FLIGHT} requests")));
+        }
+        Ok(hold)
+    }
+
+    /// The connection, which is made first if there is none. The wait for it ends with the server's timeout.
+    pub(crate) async fn connect(&self) -> Result<Arc<Connection>, Fault> {
+        match self.open_connection() {
+            Some(connection) => Ok(connection),
+            None => Box::pin(self.await_connection()).await,
+        }
+    }
+
+    async fn await_connection(&self) -> Result<Arc<Connection>, Fault> {
+        let is_first = self.state.send_if_modified(|state| {
+            let is_due = match state {
+                State::Unconnected => true,
+                State::Connecting => false,
+                State::Open(connection) => connection.client.is_closed(),
+                State::Failed(_, until) => *until <= Instant::now(),
+            };
+            if is_due {
+                *state = State::Connecting;
+            }
+            is_due
+        });
+        if is_first {
+            self.gateway.sessions.connections.spawn(self.session.clone().run_connection(self.gateway.clone()));
+        }
+        let (mut state, limit) = (self.state.subscribe(), self.server.settings.timeout());
+        let settled = timeout(limit, state.wait_for(|state| !matches!(state, State::Connecting))).await;
+        match settled.ok().and_then(Result::ok).as_deref() {
+            Some(State::Open(connection)) => Ok(connection.clone()),
+            Some(State::Failed(fault, _)) => Err(fault.clone()),
+            _ => {
+                let detail = format!("server `{}`: it did not finish connecting within {limit:?}", self.server.name);
+                Err(Error::new(Code::Timeout, detail).into())
+            }
+        }
+    }
+
+    /// Runs a request that changes nothing, and so is made once more if the connection was lost.
+    pub(crate) async fn read<T, F>(&self, request: impl Fn(Arc<Connection>) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, toolway_mcp::Error>>,
+    {
+        use ErrorKind::{Closed, Network, SessionLost};
+        match request(self.connect().await?).await {
+            Err(error)
+                if matches!(error.kind(), SessionLost | Closed(_) | Network(toolway_egress::Error::Interrupted(_))) =>
+            {
+                request(self.connect().await?).await
+            }
+            first => first,
+        }
+        .map_err(|cause| self.fault(cause))
+    }
+
+    /// The failure of a tool call, which may have run.
+    pub(crate) fn call_failure(&self, cause: &toolway_mcp::Error) -> Error {
+        let failure = self.fault(cause.clone()).error.dispatched(cause.dispatched());
+        let is_unknown = failure.code == Code::UpstreamUnavailable || matches!(cause.kind(), ErrorKind::Protocol(_));
+        if !cause.dispatched() || !is_unknown {
+            return failure;
+        }
+        failure.with(|failure| {
+            (failure.code, failure.need) = (Code::OutcomeUnknown, None);
+            failure.detail.push_str(". The tool may have run, so it was not sent again");
+        })
+    }
+
+    /// Notes that a tool call is going out on `connection`. `true` means that it is the first, and that the state
+    /// which earlier calls left at the server was lost with their connection.
+    pub(crate) fn note_call(&self, connection: &Connection) -> bool {
+        let dialect = connection.client.info().dialect;
+        let is_stateless = dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp;
+        if is_stateless || connection.has_carried_calls.swap(true, SeqCst) {
+            return false;
+        }
+        !self.gateway.sessions.with_state.entry(Key { revision: 0, ..self.key.clone() }).or_insert(()).is_fresh()
+    }
+}
+
+impl Deref for Hold {
+    type Target = LiveSession;
+
+    fn deref(&self) -> &LiveSession {
+        &self.session
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if self.is_use {
+            *self.last_used() = Instant::now();
+        }
+        if self.in_flight.fetch_sub(1, SeqCst) == 1 && self.retired.is_cancelled() {
+            self.close();
+        }
+    }
+}

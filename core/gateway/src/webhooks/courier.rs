@@ -1,0 +1,169 @@
+//! Takes deliveries from the outbox to their receivers.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use chrono::Utc;
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+use sqlx::Row;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::Target;
+use crate::{
+    Error, Gateway, Result,
+    db::Columns,
+    tenants::{Snapshot, TenantId},
+    vault,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// The pause after each failed attempt, in seconds. They add up to more than a day.
+const BACKOFF: [u32; 9] = [2, 10, 60, 300, 1800, 7200, 18_000, 36_000, 36_000];
+const MAX_IN_FLIGHT: usize = 512;
+/// A webhook with this many deliveries in flight gets no more, and none gets more than this many at a time.
+const MAX_PER_WEBHOOK: usize = 16;
+/// Putting a delivery off is its lease: if this node dies, it falls due again.
+const CLAIM: &str = "
+    WITH waiting AS MATERIALIZED (
+        SELECT tenant_id, id, row_number() OVER (PARTITION BY webhook_id ORDER BY due_at) AS place
+        FROM deliveries WHERE due_at <= now() AND webhook_id <> ALL($1)
+    ), due AS MATERIALIZED (
+        SELECT tenant_id, id FROM deliveries JOIN waiting USING (tenant_id, id) WHERE place <= $2 AND due_at <= now()
+        ORDER BY place LIMIT $3 FOR NO KEY UPDATE OF deliveries SKIP LOCKED)
+    UPDATE deliveries SET due_at = now() + $4, attempts = attempts + 1
+    FROM due WHERE (deliveries.tenant_id, deliveries.id) = (due.tenant_id, due.id)
+    RETURNING deliveries.tenant_id, deliveries.id, webhook_id, attempts";
+
+/// This node's deliveries in flight.
+#[derive(Default)]
+pub(crate) struct Couriers {
+    by_webhook: Mutex<HashMap<String, usize>>,
+    returned: Notify,
+}
+
+impl Couriers {
+    fn by_webhook(&self) -> MutexGuard<'_, HashMap<String, usize>> {
+        self.by_webhook.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A claimed delivery. It counts as in flight until it is dropped.
+struct Delivery {
+    gateway: Arc<Gateway>,
+    tenant: TenantId,
+    id: String,
+    webhook: String,
+    attempts: i32,
+}
+
+/// Sends what is due, and waits until more may be.
+pub(crate) async fn dispatch(gateway: Arc<Gateway>) -> Result<()> {
+    let claimed = if gateway.draining.is_cancelled() { Ok(()) } else { claim(&gateway).await };
+    let _ = timeout(Duration::from_secs(1), gateway.couriers.returned.notified()).await;
+    // Couriers come back together, and one claim can replace them all.
+    sleep(Duration::from_millis(10)).await;
+    claimed
+}
+
+async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
+    let (busy, room) = {
+        let in_flight = gateway.couriers.by_webhook();
+        let busy = in_flight.iter().filter(|(_, count)| **count >= MAX_PER_WEBHOOK).map(|(id, _)| id.clone());
+        (busy.collect::<Vec<_>>(), MAX_IN_FLIGHT.saturating_sub(in_flight.values().sum()))
+    };
+    let mut tx = gateway.db.begin_system().await?;
+    let claim = sqlx::query(CLAIM).bind(busy).bind(MAX_PER_WEBHOOK as i64).bind(room as i64);
+    let rows = claim.bind(TIMEOUT + gateway.leases.duration).fetch_all(&mut *tx).await?;
+    if !rows.is_empty() {
+        tx.commit().await?;
+    }
+    for row in rows {
+        let delivery = Delivery {
+            gateway: gateway.clone(),
+            tenant: row.word("tenant_id")?,
+            id: row.try_get("id")?,
+            webhook: row.try_get("webhook_id")?,
+            attempts: row.try_get("attempts")?,
+        };
+        *gateway.couriers.by_webhook().entry(delivery.webhook.clone()).or_default() += 1;
+        gateway.tasks.spawn(gateway.halting.clone().run_until_cancelled_owned(delivery.attempt()));
+    }
+    Ok(())
+}
+
+/// Why an attempt failed, and whether to make another.
+struct Miss(String, bool);
+
+impl Delivery {
+    async fn attempt(self) -> Result<()> {
+        let gateway = &self.gateway;
+        let query = sqlx::query(
+            "SELECT webhooks.id, secret, payload, is_shared FROM deliveries JOIN webhooks ON webhooks.id = webhook_id
+             WHERE deliveries.id = $1",
+        );
+        let row = query.bind(&self.id).fetch_optional(&mut *gateway.db.begin_for(&self.tenant).await?).await?;
+        let owner = match row.as_ref().map(|row| row.try_get("is_shared")).transpose()? {
+            Some(true) => Some(gateway.shared_snapshot().await?),
+            Some(false) => gateway.snapshot_by_id(&self.tenant).await?,
+            None => None,
+        };
+        let missed = match row.zip(owner) {
+            Some((row, owner)) => self.send(&owner, Target::read(&row, &owner)?, row.try_get("payload")?).await?,
+            // Its webhook has been deleted.
+            None => None,
+        };
+        let update = match missed {
+            None => sqlx::query("DELETE FROM deliveries WHERE id = $1").bind(&self.id),
+            Some(Miss(cause, may_retry)) => {
+                let pause = BACKOFF.get(self.attempts as usize - 1).filter(|_| may_retry);
+                // Jitter keeps those that failed together from coming back together.
+                let pause = pause.map(|it| Duration::from_millis(u64::from(*it) * rand::random_range(1000..1100)));
+                tracing::warn!(webhook = self.webhook, cause, given_up = pause.is_none(), "a delivery failed");
+                let update = sqlx::query("UPDATE deliveries SET due_at = now() + $2, last_error = $3 WHERE id = $1");
+                update.bind(&self.id).bind(pause).bind(cause)
+            }
+        };
+        let mut tx = gateway.db.begin_for(&self.tenant).await?;
+        update.execute(&mut *tx).await?;
+        tx.commit().await
+    }
+
+    async fn send(&self, owner: &Snapshot, target: Target, payload: String) -> Result<Option<Miss>> {
+        let timestamp = Utc::now().timestamp().to_string();
+        let signature = vault::hmac(&target.key, &[format!("{}.{timestamp}.", self.id).as_bytes(), payload.as_bytes()]);
+        let headers = [
+            ("content-type", "application/json".to_owned()),
+            ("webhook-id", self.id.clone()),
+            ("webhook-timestamp", timestamp),
+            ("webhook-signature", format!("v1,{}", STANDARD.encode(signature))),
+        ];
+        let header = |(name, value): (_, String)| {
+            Ok((HeaderName::from_static(name), value.try_into().map_err(Error::internal)?))
+        };
+        let headers = headers.into_iter().map(header).collect::<Result<HeaderMap>>()?;
+        let sent = timeout(TIMEOUT, owner.http.send(Method::POST, target.url, headers, payload.into())).await;
+        Ok(match sent.map(|sent| sent.map(|response| response.status())) {
+            Ok(Ok(status)) if status.is_success() => None,
+            Ok(Ok(status)) => Some(Miss(format!("it answered HTTP {status}"), status != StatusCode::GONE)),
+            Ok(Err(error)) => Some(Miss(error.to_string(), true)),
+            Err(_) => Some(Miss(format!("it did not answer within {TIMEOUT:?}"), true)),
+        })
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        let mut in_flight = self.gateway.couriers.by_webhook();
+        if let Some(count @ 2..) = in_flight.remove(&self.webhook) {
+            in_flight.insert(self.webhook.clone(), count - 1);
+        }
+        self.gateway.couriers.returned.notify_one();
+    }
+}

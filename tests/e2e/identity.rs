@@ -1,0 +1,128 @@
+//! Tokens from a tenant's own identity provider.
+
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use toolway_tests::fixture::identity::{ISSUER, IdentityProvider, SigningKey, now};
+
+use crate::support::*;
+
+async fn setup(jwt: Value) -> (App, IdentityProvider) {
+    let (app, provider) = (App::start().await, IdentityProvider::start().await);
+    app.change_tenant(json!({"jwt": merged(provider.trusted_for("acme"), jwt)})).await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+    (app, provider)
+}
+
+#[tokio::test]
+async fn a_token_acts_as_its_user_in_the_tenant_of_its_audience() {
+    let (app, provider) = setup(json!({})).await;
+    let trusting = |audience| json!({"jwt": provider.trusted_for(audience)});
+    app.node.operator().put("/v1/tenants/rival", trusting("acme")).await.problem(409, "conflict", "jwt.audience");
+    app.node.operator().put("/v1/tenants/rival", trusting("rival")).await.expect(201);
+    let users = (0..20).map(|user| app.with_token(&provider.key.sign(json!({"sub": user, "aud": ["other", "acme"]}))));
+    for user in join_all(users.map(async |user| (user.call("demo.now", "").await.ok(), user).1)).await {
+        assert_eq!(user.column("/v1/calls", "user").await.len(), 1);
+    }
+    assert_eq!(provider.published().fetches, 1);
+    let alice = app.with_token(&provider.key.sign(json!({})));
+    alice.get("/v1/servers").await.problem(403, "forbidden", "manage");
+    alice.user("bob").get("/v1/calls").await.problem(403, "forbidden", "bound to a user");
+    let rivals = app.with_token(&provider.key.sign(json!({"aud": "rival"})));
+    rivals.call("demo.now", "").await.problem(404, "not_found", "demo");
+}
+
+#[tokio::test]
+async fn issuer_audience_algorithm_times_and_signature_are_checked() {
+    let (app, provider) = setup(json!({})).await;
+    app.node.operator().put("/v1/tenants/rival", json!({"jwt": provider.trusted_for("rival")})).await.expect(201);
+    let wrong_claims = [
+        json!({"iss": ISSUER.trim_end_matches('/')}),
+        json!({"iss": null}),
+        json!({"iss": "\0"}),
+        json!({"aud": "other"}),
+        json!({"aud": null}),
+        json!({"aud": ["acme", "rival"]}),
+        json!({"exp": now() - 60}),
+        json!({"exp": null}),
+        json!({"exp": "never"}),
+        json!({"nbf": now() + 600}),
+        json!({"sub": null}),
+        json!({"sub": ""}),
+        json!({"sub": "line\nbreak"}),
+    ];
+    // The public key as a shared secret is the classic confusion of algorithms.
+    let confused = [Algorithm::HS256, Algorithm::HS384].map(|algorithm| {
+        let (mut header, secret) = (Header::new(algorithm), provider.key.public().to_string());
+        header.kid = Some("first".into());
+        let claims = json!({"iss": ISSUER, "aud": "acme", "sub": "alice", "exp": now() + 600});
+        jsonwebtoken::encode(&header, &claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap()).unwrap()
+    });
+    let strangers = ["first", "unknown"].map(|id| SigningKey::new(id).sign(json!({})));
+    for bad in wrong_claims.map(|claims| provider.key.sign(claims)).iter().chain(&confused).chain(&strangers) {
+        assert_refused(&app.with_token(bad).get("/v1/calls").await);
+    }
+    // Clocks differ a little.
+    app.with_token(&provider.key.sign(json!({"nbf": now() + 10}))).get("/v1/calls").await.ok();
+}
+
+#[tokio::test]
+async fn keys_rotate_and_the_last_ones_serve_while_the_provider_is_down() {
+    let (app, provider) = setup(json!({})).await;
+    let status = async |key: &SigningKey| app.with_token(&key.sign(json!({}))).get("/v1/calls").await.status;
+    assert_eq!(status(&provider.key).await, 200);
+    let second = SigningKey::new("second");
+    provider.published().keys = vec![second.public()];
+    until("the new key is known", async || status(&second).await == 200).await;
+    assert_eq!(status(&provider.key).await, 401);
+
+    provider.published().is_down = true;
+    let (before, mut tries) = (provider.published().fetches, 0);
+    until("an unknown key causes a fetch", async || {
+        tries += 1;
+        let statuses = join_all([(); 10].map(async |()| status(&SigningKey::new("third")).await)).await;
+        statuses == [401; 10] && provider.published().fetches > before
+    })
+    .await;
+    assert!(provider.published().fetches - before <= tries, "a fetch for each request");
+    assert_eq!(status(&second).await, 200);
+}
+
+#[tokio::test]
+async fn a_user_has_the_sum_of_their_groups_rights_as_they_are_now() {
+    let rights = json!({
+        "*": {"scopes": ["call"], "allowed_tools": ["demo.now"]},
+        "maths": {"allowed_tools": ["demo.calculate"]},
+        "approvers": {"scopes": ["approve"]},
+    });
+    let claims =
+        json!({"user_claim": "https://example.com/email", "groups_claim": "realm.roles", "group_rights": rights});
+    let (app, provider) = setup(claims).await;
+    let member = |roles: Value| {
+        app.with_token(
+            &provider.key.sign(json!({"https://example.com/email": "a@example.com", "realm": {"roles": roles}})),
+        )
+    };
+    for roles in [json!([]), json!(["unknown"]), json!("approvers")] {
+        assert_eq!(member(roles.clone()).column("/v1/tools", "name").await, ["now"]);
+        member(roles).get("/v1/runs").await.problem(403, "forbidden", "run");
+    }
+    let mathematician = member(json!(["maths"]));
+    assert_eq!(mathematician.column("/v1/tools", "name").await, ["calculate", "now"]);
+    mathematician.call("demo.now", "").await.ok();
+    assert_eq!(app.column("/v1/calls", "user").await, ["a@example.com"]);
+
+    app.change_tenant(json!({"jwt": {"group_rights": {"maths": null}}})).await;
+    assert_eq!(mathematician.column("/v1/tools", "name").await, ["now"]);
+    let managers = json!({"jwt": {"group_rights": {"*": {"scopes": ["manage"]}}}});
+    app.node.operator().patch("/v1/tenants/acme", managers).await.problem(400, "invalid_request", "manage");
+    app.change_tenant(json!({"jwt": null})).await;
+    assert_refused(&mathematician.get("/v1/tools").await);
+}
+
+#[tokio::test]
+async fn the_key_set_is_fetched_through_the_egress_guard() {
+    let (app, provider) = (App::with(&[("TOOLWAY_EGRESS_ALLOW", "")]).await, IdentityProvider::start().await);
+    app.change_tenant(json!({"jwt": provider.trusted_for("acme")})).await;
+    assert_refused(&app.with_token(&provider.key.sign(json!({}))).get("/v1/calls").await);
+    assert_eq!(provider.published().fetches, 0);
+    until("the log names the cause", async || app.node.log().contains("cannot fetch `jwt.jwks_url`")).await;
+}

@@ -1,0 +1,27 @@
+//! OAuth to servers, against an authorization server that misbehaves on demand. `outside` has a real one.
+
+mod clients;
+mod logins;
+mod refreshing;
+mod waiting;
+
+use crate::support::*;
+
+const CREDENTIAL: &str = "/v1/servers/s/credential";
+
+/// An app whose server `s` each user signs in to.
+async fn setup() -> (App, Authority, Fixture) {
+    let (app, authority) = (App::start().await, Authority::start().await);
+    let server = app.oauth_server("s", &authority).await;
+    (app, authority, server)
+}
+
+async fn whoami(api: &Api) -> String {
+    api.call("s.whoami", "").await.said()
+}
+
+/// Signs in by the `authorization_url` of a problem or an action, and completes the login.
+async fn follow_link(api: &Api, holder: &Value, account: &str) {
+    let returned = Browser::signed_in_as(account).open(text(&holder["authorization_url"])).await;
+    api.complete("s", &returned.code()).await.ok();
+}

@@ -1,0 +1,53 @@
+//! The real `oidc-provider`, as a server's authorization server and as a tenant's identity provider.
+
+use super::*;
+
+/// Goes through the provider's own login and consent pages.
+async fn sign_in(user: &Api, account: &str) {
+    let mut browser = Browser::default();
+    let login = browser.open(&user.authorize("s").await).await;
+    assert!(login.reply.text().contains("Sign-in"), "{}: {}", login.url, login.reply.text());
+    let consent = browser.submit(&login, &format!("prompt=login&login={account}&password=any")).await;
+    let credential = user.complete("s", &browser.submit(&consent, "prompt=consent").await.code()).await.ok();
+    assert_eq!(pick(&credential, "state refreshable"), json!(["connected", true]));
+}
+
+/// The claims of the token that the server was sent.
+async fn whoami(user: &Api) -> Value {
+    user.call("s.whoami", "").await.ok()["structuredContent"].take()
+}
+
+#[tokio::test]
+#[ignore = "needs oidc-provider; run tests/outside.sh"]
+async fn two_users_each_see_only_themselves_through_expiry_and_refresh() {
+    let (app, peer) = (App::start().await, Program::start(&[&node(), &installed("node/oidc.js"), "PORT"]).await);
+    let other = app.another_node().await;
+    app.add_server("s", json!({"url": peer.url("/mcp"), "auth": {"type": "oauth", "per_user": true}})).await;
+    let stays_themselves = async |name: &str| {
+        let (user, account) = (app.new_token(json!({"user": name})).await, format!("account-of-{name}"));
+        user.call("s.whoami", "").await.problem(424, "authorization_required", "nobody has signed in");
+        sign_in(&user, &account).await;
+        let (at_both_nodes, mut tokens) = ([user.at(&other.url), user], std::collections::HashSet::new());
+        until("the token has been refreshed twice", async || {
+            for claims in join_all(at_both_nodes.iter().map(whoami)).await {
+                assert_eq!(claims["sub"], account);
+                tokens.insert(claims["jti"].to_string());
+            }
+            tokens.len() > 2
+        })
+        .await;
+    };
+    tokio::join!(stays_themselves("alice"), stays_themselves("bob"));
+    app.user("carol").call("s.whoami", "").await.expect(424);
+
+    let expired = "SELECT count(*) FROM credentials WHERE expires_at < now()";
+    until("both tokens expire unused", async || app.database.number(expired).await == 2).await;
+    assert_eq!(whoami(&app.user("bob")).await["sub"], "account-of-bob");
+
+    let jwt = json!({"issuer": peer.url("/oidc"), "jwks_url": peer.url("/oidc/jwks"), "audience": peer.url("/mcp")});
+    app.change_tenant(json!({"jwt": jwt})).await;
+    let issued = app.with_token(text(&whoami(&app.user("alice")).await["token"]));
+    issued.put("/v1/servers/s/credential", json!({"token": "t"})).await.problem(400, "invalid_request", "a login");
+    issued.call("s.whoami", "").await.expect(424);
+    assert_eq!(issued.column("/v1/calls", "user").await, ["account-of-alice"]);
+}

@@ -1,0 +1,137 @@
+//! Audit, usage, retention and erasure.
+
+use toolway_tests::fixture::model::{Model, call, say};
+
+use crate::{isolation, support::*};
+
+async fn rows(api: &Api, path: &str, fields: &str) -> Value {
+    api.get(path).await.ok()["data"].as_array().unwrap().iter().map(|row| pick(row, fields)).collect()
+}
+
+#[tokio::test]
+async fn the_audit_log_names_who_changed_which_fields_and_no_value() {
+    let (app, server) =
+        (App::start().await, json!({"url": "http://127.0.0.1/unused", "auth": {"type": "bearer", "per_user": true}}));
+    let key = app.column("/v1/keys", "id").await.remove(0);
+    for _ in 0..2 {
+        app.put("/v1/servers/s", &server).await;
+    }
+    app.operator().patch("/v1/servers/s", json!({"timeout_seconds": 5, "auth": {"token": "t"}})).await.ok();
+    app.put("/v1/servers/s", json!({"builtin": "none"})).await.expect(400);
+    let alice = app.new_token(json!({"user": "alice"})).await;
+    alice.put("/v1/servers/s/credential", json!({"token": "t"})).await.expect(201);
+    let expected = json!([
+        ["credential.stored", format!("token:{}", text(&key)), "alice", []],
+        ["server.updated", "operator", null, ["auth", "timeout_seconds"]],
+        ["server.created", key, null, []],
+    ]);
+    assert_eq!(rows(&app, "/v1/audit?target=s", "action actor user fields").await, expected);
+    assert_eq!(app.user("alice").column("/v1/audit", "action").await, ["credential.stored", "token.created"]);
+
+    let operator = app.node.operator();
+    app.node.tenant("rival").await;
+    assert_eq!(operator.column("/v1/audit?action=tenant.created", "tenant").await, ["rival", "acme"]);
+    operator.delete("/v1/tenants/rival").await.expect(204);
+    assert_eq!(rows(&operator, "/v1/audit?target=rival", "action tenant").await, json!([["tenant.deleted", null]]));
+
+    let (mut paged, mut cursor) = (Vec::new(), String::new());
+    loop {
+        let page = app.get(&format!("/v1/audit?limit=2{cursor}")).await.ok();
+        paged.extend(page["data"].as_array().unwrap().iter().map(|entry| entry["id"].clone()));
+        let Some(next) = page["next_cursor"].as_str() else { break };
+        cursor = format!("&cursor={next}");
+    }
+    assert_eq!(paged, app.column("/v1/audit", "id").await);
+}
+
+#[tokio::test]
+async fn a_change_that_cannot_be_audited_is_not_made() {
+    let app = App::start().await;
+    app.database.execute("ALTER TABLE audit ADD CHECK (false) NOT VALID").await;
+    app.put("/v1/servers/s", json!({"builtin": "demo"})).await.expect(500);
+    app.get("/v1/servers/s").await.expect(404);
+}
+
+#[tokio::test]
+async fn usage_counts_every_call_and_token_once_by_day_server_user_and_model() {
+    let (mut app, model) = (App::start().await, Model::scripted([call(&[("s__count", "")]), say("Done.")]).await);
+    let _server = app.fixture("s", json!({}), json!({})).await;
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    let (alice, bob) = (app.user("alice"), app.user("bob"));
+    alice.post("/v1/runs", json!({"model": "p/m", "input": "Go."})).await.ok();
+    alice.call("s.refuse", "").await.expect(502);
+    for _ in 0..2 {
+        bob.call("s.count", "").await.ok();
+        bob.with("Idempotency-Key", "k").call("s.count", "").await.ok();
+    }
+    let expected =
+        json!([["alice", null, "p/m", 0, 0, 30], ["alice", "s", null, 2, 1, 0], ["bob", "s", null, 3, 0, 0]]);
+    let (path, fields) = ("/v1/usage?group_by=user,server,model", "user server model calls failed_calls total_tokens");
+    assert_eq!(rows(&app, path, fields).await, expected);
+
+    app.restart(Signal::TERM).await;
+    until("the rows are folded", async || {
+        app.database.number("SELECT count(*) FROM usage WHERE NOT is_total").await == 0
+    })
+    .await;
+    assert_eq!(rows(&app, path, fields).await, expected);
+    app.database.execute("UPDATE usage SET day = '2100-01-01' WHERE end_user = 'bob'").await;
+    assert_eq!(rows(&app, "/v1/usage?since=2100-01-01", "day calls").await, json!([["2100-01-01", 3]]));
+    assert_eq!(rows(&app, "/v1/usage?until=2100-01-01&group_by=", "calls").await, json!([[2]]));
+    assert_eq!(rows(&app.user("bob"), "/v1/usage?group_by=", "calls").await, json!([[3]]));
+    assert_eq!(rows(&app.node.operator(), "/v1/usage?group_by=tenant", "tenant calls").await, json!([["acme", 5]]));
+    let cursor = app.get(&format!("{path}&limit=2")).await.ok()["next_cursor"].take();
+    assert_eq!(rows(&app, &format!("{path}&cursor={}", text(&cursor)), fields).await, json!([expected[2]]));
+    app.get("/v1/usage?group_by=colour").await.problem(400, "invalid_request", "day, tenant");
+}
+
+#[tokio::test]
+async fn old_records_go_in_batches_and_those_still_due_stay() {
+    let mut app = App::start().await;
+    app.database
+        .execute(
+            "INSERT INTO audit SELECT tenant_id, 'old' || n, '', 'operator', 'a', 't', '{}', now() - interval '401 days'
+                 FROM tenants, generate_series(1, 25000) n WHERE name = 'acme';
+             UPDATE audit SET created_at = now() - interval '399 days' WHERE id = 'old1';
+             INSERT INTO usage (tenant_id, day, end_user, calls)
+                 SELECT tenant_id, current_date - age, '', age FROM tenants, unnest(ARRAY[399, 401]) age WHERE name = 'acme';
+             INSERT INTO deliveries (tenant_id, id, end_user, webhook_id, is_shared, payload, due_at, created_at)
+                 SELECT tenant_id, age, '', 'w', false, '', NULL, now() - make_interval(days => age)
+                 FROM tenants, unnest(ARRAY[29, 31]) age WHERE name = 'acme';
+             CREATE TABLE batches (size bigint); GRANT INSERT ON batches TO PUBLIC;
+             CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+                 $$ BEGIN INSERT INTO batches SELECT count(*) FROM gone; RETURN NULL; END $$;
+             CREATE TRIGGER note AFTER DELETE ON audit REFERENCING OLD TABLE AS gone EXECUTE FUNCTION note()",
+        )
+        .await;
+    app.restart(Signal::TERM).await;
+    until("the sweep is done", async || app.column("/v1/usage", "calls").await == [399]).await;
+    assert_eq!(app.column("/v1/audit?action=a", "id").await, ["old1"]);
+    assert_eq!(app.database.number("SELECT max(size) FROM batches").await, 10_000);
+    assert_eq!(app.database.number("SELECT sum(id::integer) FROM deliveries").await, 29);
+}
+
+#[tokio::test]
+async fn erasing_a_user_leaves_no_trace_of_them_on_any_node_and_spares_all_others() {
+    let app = App::start().await;
+    let (_peers, other) = (isolation::populate(&app, &["alice", "bob"]).await, app.another_node().await);
+    app.node.operator().delete("/v1/tenants/rival").await.expect(204);
+    let key = app.new_key(json!({"user": "alice"})).await.at(&other.url);
+    key.call("s.count", "").await.ok();
+    assert_eq!(key.column("/v1/calls?tool=count", "user").await, ["alice"]);
+    let total = async || app.column("/v1/usage?group_by=", "calls").await;
+    let (calls, bobs) = (total().await, app.column("/v1/calls?user=bob", "id").await);
+
+    for _ in 0..2 {
+        app.delete("/v1/users/alice").await.expect(204);
+    }
+    assert!(!app.database.dump().await.contains("alice"));
+    until("her key and sessions are gone", async || {
+        key.get("/v1/calls").await.status == 401
+            && app.api.at(&other.url).column("/v1/sessions?user=alice", "id").await.is_empty()
+    })
+    .await;
+    assert_eq!((total().await, app.column("/v1/calls?user=bob", "id").await), (calls, bobs));
+    app.user("bob").call("s.whoami", "").await.ok();
+    app.user("alice").call("s.whoami", "").await.expect(424);
+}

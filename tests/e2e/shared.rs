@@ -1,0 +1,84 @@
+//! Servers and providers that the operator defines once for all tenants.
+
+use toolway_tests::fixture::model::{Model, call, say};
+
+use crate::{credentials::mirror, support::*};
+
+#[tokio::test]
+async fn every_tenant_runs_on_the_one_model_key_with_sessions_and_usage_of_its_own() {
+    let (app, model) = (App::start().await, Model::scripted([call(&[("s__count", "")]), say("Done.")]).await);
+    let (operator, server, other) = (app.node.operator(), Fixture::start(json!({})).await, app.another_node().await);
+    let rival = app.node.tenant("rival").await.at(&other.url);
+    assert_eq!(rival.column("/v1/servers", "name").await, [""; 0]);
+    operator.put("/v1/shared/providers/p", model.provider()).await.expect(201);
+    operator.put("/v1/shared/servers/s", json!({"url": server.url()})).await.expect(201);
+    until("the other node follows", async || rival.column("/v1/servers", "name").await == ["s"]).await;
+    for tenant in [&app.api, &rival] {
+        assert_eq!(tenant.post("/v1/runs", json!({"model": "p/m", "input": "Go."})).await.ok()["output_text"], "Done.");
+        assert_eq!(model.results(), ["1"]);
+        assert_eq!(tenant.column("/v1/usage?group_by=tenant", "total_tokens").await, [30]);
+        assert_eq!(pick(&tenant.get("/v1/servers/s").await.ok(), "shared url"), json!([true, null]));
+        assert_eq!(pick(&tenant.get("/v1/providers/p").await.ok(), "shared base_url"), json!([true, null]));
+    }
+    assert_eq!(operator.column("/v1/shared/servers", "url").await, [server.url()]);
+    assert_eq!(operator.column("/v1/tenants", "name").await, ["acme", "rival"]);
+
+    operator.delete("/v1/shared/servers/s").await.expect(204);
+    app.call("s.count", "").await.problem(404, "not_found", "server");
+    until("the other node follows", async || rival.column("/v1/sessions", "id").await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_tenants_own_name_wins_and_never_inherits_the_operators_secret() {
+    let (app, server, model) = (App::start().await, mirror().await, Model::scripted([say("Hello.")]).await);
+    let (operator, rival) = (app.node.operator(), app.node.tenant("rival").await);
+    let settings = json!({"url": server.url(), "auth": {"type": "bearer", "token": "operators"}});
+    operator.put("/v1/shared/servers/s", settings).await.expect(201);
+    operator.put("/v1/shared/providers/p", model.provider()).await.expect(201);
+    for refused in [
+        app.patch("/v1/servers/s", json!({"disabled": true})).await,
+        app.delete("/v1/servers/s").await,
+        app.delete("/v1/providers/p").await,
+        app.put("/v1/servers/s/credential", json!({"token": "mine"})).await,
+    ] {
+        refused.problem(403, "forbidden", "operator");
+    }
+    app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer"}})).await;
+    app.call("s.whoami", "").await.expect(424);
+    let own = app.put("/v1/providers/p", json!({"kind": "openai_chat", "base_url": model.served.url("/v1")})).await;
+    assert_eq!(own.expect(201)["secrets"], json!([]));
+    assert_eq!(rival.call("s.whoami", "").await.said(), "operators");
+    app.delete("/v1/servers/s").await.expect(204);
+    assert_eq!(app.call("s.whoami", "").await.said(), "operators");
+}
+
+#[tokio::test]
+async fn users_of_two_tenants_connect_their_own_accounts_through_one_oauth_client() {
+    let (app, authority) = (App::start().await, Authority::start().await);
+    let (operator, server) = (app.node.operator(), authority.protected_server().await);
+    let settings = json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}});
+    operator.put("/v1/shared/servers/s", settings).await.expect(201);
+    let (at_acme, at_rival) = (app.user("alice"), app.node.tenant("rival").await.user("alice"));
+    at_acme.connect("s", "acmes-alice").await;
+    at_rival.call("s.whoami", "").await.expect(424);
+    at_rival.connect("s", "rivals-alice").await;
+    assert_eq!(at_acme.call("s.whoami", "").await.said(), "acmes-alice");
+    assert_eq!(at_rival.call("s.whoami", "").await.said(), "rivals-alice");
+    assert_eq!(authority.ledger().registrations, 1);
+
+    let elsewhere = authority.protected_server().await;
+    operator.patch("/v1/shared/servers/s", json!({"url": elsewhere.url()})).await.ok();
+    assert_eq!(app.database.number("SELECT count(*) FROM credentials").await, 0);
+}
+
+#[tokio::test]
+async fn no_tenant_can_be_the_owner_of_what_is_shared() {
+    let app = App::start().await;
+    let impostor = app.node.tenant("shared").await;
+    impostor.add_server("s", json!({"builtin": "demo"})).await;
+    assert_eq!(app.column("/v1/servers", "name").await, [""; 0]);
+    let operator = app.node.operator();
+    operator.with("Toolway-Tenant", "(shared)").get("/v1/servers").await.expect(404);
+    operator.get("/v1/tenants/(shared)").await.expect(404);
+    operator.delete("/v1/tenants/(shared)").await.expect(404);
+}
