@@ -92,7 +92,8 @@ async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload
     populate(&app, &["alice", "bob"]).await;
     for (statement, refusal) in [
         (
-            "SELECT set_config('toolway.tenant', min(tenant_id), true), set_config('other.id', max(tenant_id), true) FROM tenants;
+            "SELECT set_config('toolway.tenant', min(tenant_id), true), set_config('other.id', max(tenant_id), true)
+                 FROM tenants WHERE tenant_id <> 'shared';
              SET LOCAL ROLE toolway_tenant; UPDATE definitions SET tenant_id = current_setting('other.id'), name = 'moved'",
             "row-level security",
         ),

@@ -22,7 +22,8 @@ async fn revoking(code: &str, revoke: impl AsyncFnOnce(&App, &Value)) {
     for stream in streams {
         let last = stream.rest().await.pop().unwrap();
         let ending = if last.name == "error" { &last.data["code"] } else { &last.data["error"]["code"] };
-        assert_eq!(ending, code, "{last:?}");
+        // A disabled tenant's sessions are closed under its calls.
+        assert!(ending == code || (code == "forbidden" && ending == "outcome_unknown"), "{last:?}");
     }
     assert!(browser.get("/v1/calls").await.status >= 401);
     server.release.send_replace(true);
