@@ -34,8 +34,8 @@ ALTER TABLE deliveries ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON deliveries TO toolway_tenant USING (is_own_tenant(tenant_id) AND is_own_user(end_user));
 CREATE POLICY system ON deliveries TO toolway_system USING (true);
 GRANT SELECT, INSERT, UPDATE, DELETE ON deliveries TO toolway_tenant;
-GRANT SELECT (tenant_id, id, webhook_id, attempts, due_at, last_error, created_at), UPDATE (attempts, due_at), DELETE
-    ON deliveries TO toolway_system;
+GRANT SELECT (tenant_id, id, webhook_id, is_shared, attempts, due_at, last_error, created_at),
+    UPDATE (attempts, due_at), DELETE ON deliveries TO toolway_system;
 
 CREATE TABLE audit (
     tenant_id  text NOT NULL REFERENCES tenants ON DELETE CASCADE,

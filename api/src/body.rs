@@ -65,7 +65,7 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Object
             return Err(Error::invalid("the body must be a JSON object").into());
         }
         let value = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text));
-        Ok(Self(value.map_err(Error::invalid)?))
+        Ok(Self(value.map_err(Error::misshapen)?))
     }
 }
 

@@ -68,6 +68,7 @@ async fn every_error_is_a_problem_that_names_its_cause() {
     for (reply, cause) in [
         (app.get("/v1/servers/%FF").await, "UTF-8"),
         (app.get("/v1/calls/a%00b").await, "NUL"),
+        (app.get("/v1/usage?since=-5000-01-01").await, "out of range"),
         (app.get("/v1/calls?limit=0").await, "limit"),
         (app.get("/v1/calls?limit=many").await, "limit"),
         (app.get("/v1/calls?colour=red").await, "colour"),

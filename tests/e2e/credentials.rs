@@ -84,6 +84,7 @@ async fn a_credential_outlasts_an_edit_and_never_follows_its_server_to_another_o
         app.patch("/v1/servers/s", json!({"url": url})).await.ok();
         alice.call("s.whoami", "").await.expect(424);
     }
+    assert_eq!(app.column("/v1/audit?action=server.credentials_dropped", "target").await, ["s"]);
     assert!(elsewhere.seen("server/discover").is_empty());
     assert_eq!(app.database.number("SELECT count(*) FROM credentials").await, 0);
 }

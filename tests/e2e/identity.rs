@@ -126,3 +126,29 @@ async fn the_key_set_is_fetched_through_the_egress_guard() {
     assert_eq!(provider.published().fetches, 0);
     until("the log names the cause", async || app.node.log().contains("cannot fetch `jwt.jwks_url`")).await;
 }
+
+#[tokio::test]
+async fn narrower_settings_reach_waiting_calls_and_open_streams() {
+    let (app, provider) = setup(json!({})).await;
+    app.patch("/v1/servers/demo", json!({"require_approval": ["*"]})).await.ok();
+    let alice = app.with_token(&provider.key.sign(json!({})));
+    let (waiting, mut events) =
+        (alice.call("demo.now", "").await.expect(409), alice.stream("GET", "/v1/events", "").await);
+    app.change_tenant(json!({"jwt": {"group_rights": {"*": {"allowed_tools": ["demo.calculate"]}}}})).await;
+    app.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
+    assert_eq!(app.ended(&waiting["call_id"]).await["error"]["code"], "not_found");
+    app.change_tenant(json!({"jwt": {"audience": "another"}})).await;
+    assert_eq!(events.find("error").await["code"], "unauthenticated");
+}
+
+#[tokio::test]
+async fn an_address_that_is_not_verified_names_no_user() {
+    let (app, provider) = setup(json!({"user_claim": "email"})).await;
+    let with = |verified: Value| {
+        app.with_token(&provider.key.sign(json!({"email": "a@example.com", "email_verified": verified})))
+    };
+    with(true.into()).get("/v1/calls").await.ok();
+    for unverified in [json!(false), json!("false")] {
+        assert_refused(&with(unverified).get("/v1/calls").await);
+    }
+}

@@ -25,8 +25,7 @@ impl Transcript {
 }
 
 /// The servers quote what they refuse.
-async fn use_static_secrets(app: &App, said: &mut Transcript) {
-    let server = Fixture::start(json!({})).await;
+async fn use_static_secrets(app: &App, server: &Fixture, said: &mut Transcript) {
     let bearer = json!({"type": "bearer", "token": "hidden-token", "per_user": true});
     let headers = json!({"type": "headers", "headers": {"Authorization": "Key hidden-header"}});
     for (api, path, settings) in [
@@ -59,6 +58,8 @@ async fn use_static_secrets(app: &App, said: &mut Transcript) {
     for malformed in [json!({"token": ["hidden-a"]}), json!({"token": "hidden-a\nb"}), json!({"headers": "hidden-a"})] {
         said.keep(400, alice.put("/v1/servers/web/credential", malformed).await);
     }
+    let misplaced = alice.put("/v1/servers/web/credential", json!({"headers": "hidden-a, expected b"})).await;
+    misplaced.problem(400, "invalid_request", "headers: invalid type: string, expected a map");
     for malformed in
         [json!({"url": "http://user:hidden-a@127.0.0.1/"}), json!({"auth": "hidden-a"}), json!({"env": "hidden-a"})]
     {
@@ -115,7 +116,8 @@ async fn no_secret_is_in_any_answer_delivery_log_line_or_dump() {
         (Transcript::default(), Receiver::start().await, IdentityProvider::start().await);
     receiver.answer_with(500);
     let webhook = app.post("/v1/webhooks", json!({"url": receiver.url() + "?key=hidden-hook"})).await.expect(201);
-    use_static_secrets(&app, &mut said).await;
+    let server = Fixture::start(json!({})).await;
+    use_static_secrets(&app, &server, &mut said).await;
     let [code, state] = use_oauth(&app, &mut said).await;
     use_models(&app, &mut said).await;
 

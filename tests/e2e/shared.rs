@@ -82,3 +82,19 @@ async fn no_tenant_can_be_the_owner_of_what_is_shared() {
     operator.get("/v1/tenants/(shared)").await.expect(404);
     operator.delete("/v1/tenants/(shared)").await.expect(404);
 }
+
+#[tokio::test]
+async fn params_are_no_way_round_the_choice_of_models() {
+    let (app, model) = (App::start().await, Model::scripted([say("Hello.")]).await);
+    app.node.operator().put("/v1/shared/providers/common", model.provider()).await.expect(201);
+    app.put("/v1/providers/own", model.provider()).await.expect(201);
+    let run = async |api: &Api, model: &str, params: Value| {
+        api.post("/v1/runs", json!({"model": model, "input": "Go.", "params": params})).await
+    };
+    let limited = app.new_token(json!({"allowed_models": ["own/small"]})).await;
+    for (api, model) in [(&app.api, "common/small"), (&limited, "own/small")] {
+        run(api, model, json!({"models": ["big"]})).await.problem(403, "forbidden", "params.models");
+        run(api, model, json!({"temperature": 0})).await.ok();
+    }
+    run(&app, "own/small", json!({"models": ["big"]})).await.ok();
+}

@@ -141,3 +141,18 @@ async fn a_webhook_that_could_not_work_or_would_show_too_much_is_refused() {
     let made = join_all((0..21).map(async |_| app.post("/v1/webhooks", json!({"url": url})).await.status)).await;
     assert_eq!(made.iter().filter(|status| **status == 429).count(), 1);
 }
+
+#[tokio::test]
+async fn one_tenants_stalled_receivers_take_only_its_share() {
+    let ((app, model), stalled, prompt) = (setup().await, Receiver::start().await, Receiver::start().await);
+    stalled.answer_with(0);
+    join_all((0..20).map(async |_| app.post("/v1/webhooks", json!({"url": stalled.url()})).await.expect(201))).await;
+    join_all((0..10).map(async |_| run(&app, json!({})).await)).await;
+    let rival = app.node.tenant("rival").await;
+    rival.put("/v1/providers/p", model.provider()).await.expect(201);
+    rival.post("/v1/webhooks", json!({"url": prompt.url()})).await.expect(201);
+    run(&rival, json!({})).await;
+    prompt.first("run.completed").await;
+    let in_flight = "SELECT count(*) FROM deliveries WHERE attempts = 1 AND last_error IS NULL";
+    assert!(app.database.number(in_flight).await <= 2 * 48);
+}

@@ -46,7 +46,7 @@ pub(crate) fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: &Value) -
 
 /// Reads a caller's value, and names the field that is wrong.
 pub(crate) fn from_value<T: DeserializeOwned>(value: Value) -> Result<T> {
-    serde_path_to_error::deserialize(value).map_err(Error::invalid)
+    serde_path_to_error::deserialize(value).map_err(Error::misshapen)
 }
 
 pub(crate) fn check_range(field: &str, value: Option<u32>, range: RangeInclusive<u32>) -> Result<()> {

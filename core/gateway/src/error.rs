@@ -145,6 +145,17 @@ impl Error {
         Self::new(Code::InvalidRequest, detail.to_string())
     }
 
+    /// A document does not have the expected shape. serde would quote the value, which may be a secret.
+    pub fn misshapen(cause: impl fmt::Display) -> Self {
+        let detail = cause.to_string();
+        let unquoted = detail.split_once("invalid type: ").and_then(|(place, rest)| {
+            let (found, expected) = rest.rsplit_once(", expected ")?;
+            let kind = found.split(['"', '`']).next()?.trim_end();
+            Some(format!("{place}invalid type: {kind}, expected {expected}"))
+        });
+        Self::invalid(unquoted.unwrap_or(detail))
+    }
+
     pub(crate) fn not_found(kind: &str, name: &str) -> Self {
         Self::new(Code::NotFound, format!("there is no {kind} `{}`", name.chars().take(200).collect::<String>()))
     }

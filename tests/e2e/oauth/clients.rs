@@ -10,6 +10,12 @@ async fn one_registration_serves_all_users_until_it_is_forgotten() {
     for user in ["a", "b"] {
         app.user(user).connect("s", user).await;
     }
+    let page = reqwest::Url::parse(&app.user("c").authorize("s").await).unwrap();
+    let state = page.query_pairs().find(|(name, _)| name == "state").unwrap().1;
+    let issuer = authority.describe("")["authorization_servers"][0].take();
+    let claimed = format!("{}/oauth/callback?state={state}&error=invalid_client&iss={}", app.node.url, text(&issuer));
+    assert_eq!(Browser::default().open(&claimed).await.query()["error"], "invalid_client");
+    app.user("c").authorize("s").await;
     assert_eq!(authority.ledger().registrations, 1);
     authority.ledger().failure = Some((401, "invalid_client"));
     let returned = Browser::signed_in_as("c").open(&app.user("c").authorize("s").await).await;
@@ -38,8 +44,12 @@ async fn a_registered_clients_secret_can_be_mended_and_goes_to_no_other_issuer()
     let described = impostor.describe(&server.url());
     server.intercept(move |_| Some(axum::response::IntoResponse::into_response(axum::Json(&described))));
     alice.post("/v1/servers/s/authorize", "").await.problem(502, "upstream_error", "give it a new client");
-    set_auth(json!({"client_id": "another"})).await;
+    set_auth(json!({"client_secret": "rotated"})).await;
+    alice.post("/v1/servers/s/authorize", "").await.problem(502, "upstream_error", "remove its `auth`");
+    set_auth(Value::Null).await;
+    set_auth(json!({"type": "oauth", "per_user": true, "client_id": "ours"})).await;
     alice.get(CREDENTIAL).await.expect(404);
+    alice.authorize("s").await;
     assert_eq!((authority.ledger().registrations, impostor.ledger().token_requests.len()), (0, 0));
 }
 

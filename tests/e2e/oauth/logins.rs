@@ -135,10 +135,22 @@ async fn metadata_that_cannot_be_trusted_is_refused_by_name() {
 async fn the_tenants_own_login_serves_all_of_its_users() {
     let (app, _authority, _server) = setup().await;
     app.patch("/v1/servers/s", json!({"auth": {"per_user": false}})).await.ok();
+    // With a link, a user could have their own account taken for the tenant's.
     let refused = app.user("alice").call("s.whoami", "").await.problem(424, "authorization_required", "the tenant's");
-    // Its link is of no use to a user, since only the tenant completes it.
-    let code = Browser::signed_in_as("alices").open(text(&refused["authorization_url"])).await.code();
-    app.user("alice").complete("s", &code).await.problem(400, "invalid_request", "per_user");
+    assert!(
+        refused["authorization_url"].is_null()
+            && app.call("s.whoami", "").await.expect(424)["authorization_url"].is_string()
+    );
+    app.user("alice").post("/v1/servers/s/authorize", "").await.problem(400, "invalid_request", "per_user");
     app.connect("s", "the-companys").await;
     assert_eq!(whoami(&app.user("alice")).await, "the-companys");
+}
+
+#[tokio::test]
+async fn a_token_is_not_sent_to_another_path_than_it_was_issued_for() {
+    let (app, _authority, server) = setup().await;
+    app.user("alice").connect("s", "alices").await;
+    app.patch("/v1/servers/s", json!({"url": server.served.url("/other/mcp")})).await.ok();
+    app.user("alice").call("s.whoami", "").await.problem(424, "authorization_required", "another path");
+    assert!(server.seen("server/discover").iter().all(|seen| seen.target == "/mcp"));
 }

@@ -111,3 +111,20 @@ async fn a_refresh_whose_node_has_died_is_taken_over() {
     app.database.execute("UPDATE credentials SET lease_until = now() + interval '1 second'").await;
     assert_eq!(whoami(&alice).await, "alices");
 }
+
+#[tokio::test]
+async fn a_refusal_that_does_not_blame_the_grant_costs_no_credential() {
+    let (app, authority, _server) = setup().await;
+    let alice = with_expired_token(&app, &authority).await;
+    for failure in
+        [(404, "Not Found"), (403, "Forbidden"), (400, "invalid_request"), (200, "incorrect_client_credentials")]
+    {
+        authority.ledger().failure = Some(failure);
+        until("it is tried", async || {
+            text(&alice.call("s.whoami", "").await.expect(424)["detail"]).contains(failure.1)
+        })
+        .await;
+    }
+    authority.ledger().failure = None;
+    until("the refresh succeeds", async || alice.call("s.whoami", "").await.status == 200).await;
+}

@@ -85,3 +85,18 @@ async fn a_stored_token_lets_a_waiting_run_go_on_too() {
     app.run_reaching(&waiting, "completed").await;
     assert_eq!(model.results(), ["alices"]);
 }
+
+#[tokio::test]
+async fn a_token_in_the_servers_settings_lets_it_go_on_and_replaces_a_stored_one() {
+    let (app, server) = (App::start().await, crate::credentials::mirror().await);
+    let model = with_model(&app, "s__whoami").await;
+    app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer"}})).await;
+    let waiting = run(&app, json!(["s"])).await;
+    app.patch("/v1/servers/s", json!({"auth": {"token": "first"}})).await.ok();
+    app.run_reaching(&waiting, "completed").await;
+    assert_eq!(model.results(), ["first"]);
+    app.put(CREDENTIAL, json!({"token": "second"})).await.expect(201);
+    assert_eq!(whoami(&app).await, "second");
+    app.patch("/v1/servers/s", json!({"auth": {"token": "third"}})).await.ok();
+    assert_eq!(whoami(&app).await, "third");
+}

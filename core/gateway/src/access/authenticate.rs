@@ -145,12 +145,9 @@ impl Gateway {
             None => None,
         };
         let tenant = self.active_tenant(&stored.tenant, &stored.tenant_id).await?;
-        let issuer = stored.token.as_ref().and_then(|token| token.issuer.as_ref());
-        if issuer.is_some() && issuer != tenant.settings.jwt.as_ref().map(|jwt| &jwt.issuer) {
-            return Err(refused("its tenant no longer trusts its issuer"));
-        }
+        let token = stored.token.as_ref().map(|token| token.under(&tenant.settings)).transpose()?;
         let (user, conversation) = (stored.user.clone(), stored.conversation.clone());
-        Ok(Caller { tenant, user, conversation, key, token: stored.token.clone() })
+        Ok(Caller { tenant, user, conversation, key, token })
     }
 
     /// The caller, if a request of its own would still be let in.

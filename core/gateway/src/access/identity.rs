@@ -9,7 +9,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{Patterns, Rights, Scope, StoredCaller, Token, ToolPatterns, authenticate::refused};
-use crate::{Error, Gateway, Result, document::http_url, names};
+use crate::{Error, Gateway, Result, document::http_url, names, tenants::Tenant};
 
 /// How far the provider's clock may be from ours.
 const LEEWAY_SECONDS: u64 = 30;
@@ -82,10 +82,9 @@ impl Jwt {
         Ok(())
     }
 
-    fn rights(&self, claims: &Value) -> Vec<Rights> {
+    fn rights(&self, own: &[String]) -> Vec<Rights> {
         let Some(groups) = &self.group_rights else { return vec![GroupRights::default().rights()] };
-        let own = texts(claim(claims, self.groups_claim.as_deref().unwrap_or("groups")));
-        let own = groups.iter().filter(|(group, _)| *group == "*" || own.contains(&group.as_str()));
+        let own = groups.iter().filter(|(group, _)| *group == "*" || own.contains(group));
         let mut all: Vec<_> = own.map(|(_, group)| group.rights()).collect();
         // A group that only approves, and so names no tools, must not lift another group's restriction.
         let uses_tools = |it: &Rights| it.scopes.contains(&Scope::Call) || it.scopes.contains(&Scope::Run);
@@ -99,6 +98,32 @@ impl Jwt {
             }
         }
         all
+    }
+}
+
+/// Where a token is from, so that stored work and open streams follow a change of the tenant's `jwt`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Issued {
+    issuer: String,
+    audience: String,
+    groups: Vec<String>,
+    /// When the tenant's settings that its rights are from were made.
+    settings_at: Option<DateTime<Utc>>,
+}
+
+impl Token {
+    /// The same token under the tenant's settings of today.
+    pub(super) fn under(self: &Arc<Self>, settings: &Tenant) -> Result<Arc<Self>> {
+        let Some(issued) = self.issued.as_ref().filter(|issued| issued.settings_at != settings.updated_at) else {
+            return Ok(self.clone());
+        };
+        let jwt = settings.jwt.as_ref().filter(|jwt| jwt.issuer == issued.issuer && jwt.audience == issued.audience);
+        let jwt = jwt.ok_or_else(|| refused("its tenant no longer trusts its issuer and audience"))?;
+        Ok(Arc::new(Self {
+            rights: jwt.rights(&issued.groups),
+            expires_at: self.expires_at,
+            issued: Some(issued.clone()),
+        }))
     }
 }
 
@@ -140,6 +165,11 @@ impl Gateway {
         }
         let claims = outcome.map_err(|reason| refused(&reason))?.claims;
 
+        // Many providers let a user type any address.
+        let is_unverified = claims["email_verified"] == false || claims["email_verified"] == "false";
+        if jwt.user_claim.as_deref() == Some("email") && is_unverified {
+            return Err(refused("its `email` is not verified"));
+        }
         let user = match claim(&claims, jwt.user_claim.as_deref().unwrap_or("sub")) {
             Value::Number(number) => number.to_string(),
             other => other.as_str().unwrap_or_default().to_owned(),
@@ -148,7 +178,14 @@ impl Gateway {
         let end = claims["exp"].as_f64().unwrap_or_default() + LEEWAY_SECONDS as f64;
         // The end of the year 9999.
         let expires_at = DateTime::from_timestamp_secs(end.min(253_402_300_799.0) as i64).unwrap_or_default();
-        let token = Token { rights: jwt.rights(&claims), expires_at, issuer: Some(jwt.issuer.clone()) };
+        let groups = texts(claim(&claims, jwt.groups_claim.as_deref().unwrap_or("groups")));
+        let issued = Issued {
+            issuer: jwt.issuer.clone(),
+            audience: jwt.audience.clone(),
+            groups: groups.into_iter().map(str::to_owned).collect(),
+            settings_at: tenant.settings.updated_at,
+        };
+        let token = Token { rights: jwt.rights(&issued.groups), expires_at, issued: Some(issued) };
         Ok((StoredCaller::of_token(tenant, None, Some(user), token), tenant.settings.updated_at))
     }
 }

@@ -118,7 +118,7 @@ impl Caller {
     pub(crate) fn actor(&self) -> String {
         let maker = self.key.as_ref().map_or("operator", |key| &key.id);
         match &self.token {
-            Some(token) if token.issuer.is_some() => "identity_provider".into(),
+            Some(token) if token.issued.is_some() => "identity_provider".into(),
             Some(_) => format!("token:{maker}"),
             None => maker.into(),
         }
@@ -172,6 +172,10 @@ impl Caller {
 
     pub(crate) fn may_see(&self, server: &str) -> bool {
         self.all_tool_layers(|layer| layer.touches(server))
+    }
+
+    pub(crate) fn may_use_any_model(&self) -> bool {
+        self.allows(|rights| rights.models.is_empty())
     }
 
     pub(crate) fn may_use_model(&self, model: &str) -> bool {

@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use super::{
-    Caller, Patterns, Rights, Scope, StoredCaller, ToolPatterns, authenticate::refused, key_set::KeySets, keys,
-    rights::Wish,
+    Caller, Patterns, Rights, Scope, StoredCaller, ToolPatterns, authenticate::refused, identity::Issued,
+    key_set::KeySets, keys, rights::Wish,
 };
 use crate::{
     Code, Error, Gateway, Name, Result, Secret, audit, cache::Cache, document::check_range, names, tenants::Snapshot,
@@ -61,8 +61,8 @@ pub(super) struct Token {
     /// What any of these allows. A minted token has one, and an identity provider's has one for each group.
     pub(super) rights: Vec<Rights>,
     pub(super) expires_at: DateTime<Utc>,
-    /// The identity provider, unless we have minted it.
-    pub(super) issuer: Option<String>,
+    /// There unless we have minted it.
+    pub(super) issued: Option<Issued>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -167,6 +167,6 @@ impl Gateway {
         let decoded = key.and_then(|key| jsonwebtoken::decode(token, &key, &Validation::new(Algorithm::HS256)));
         let Claims { sub, exp, rights, .. } = decoded.map_err(|error| refused(&error.to_string()))?.claims;
         let expires_at = DateTime::from_timestamp_secs(exp).unwrap_or_default();
-        Ok(StoredCaller::of_token(&tenant, key_hash, sub, Token { rights: vec![rights], expires_at, issuer: None }))
+        Ok(StoredCaller::of_token(&tenant, key_hash, sub, Token { rights: vec![rights], expires_at, issued: None }))
     }
 }

@@ -169,7 +169,7 @@ pub(crate) async fn withdraw(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str
 }
 
 pub(crate) async fn expire_overdue(gateway: &Arc<Gateway>) -> Result<()> {
-    for (tenant, id) in store::find(gateway, store::OVERDUE, None).await? {
+    for (tenant, id) in store::find(gateway, sqlx::query(store::OVERDUE)).await? {
         settle_unasked(gateway, &tenant, &id, Verdict::Expire).await?;
     }
     Ok(())
@@ -177,7 +177,17 @@ pub(crate) async fn expire_overdue(gateway: &Arc<Gateway>) -> Result<()> {
 
 /// Lets whatever waits for a credential go on, if that has been stored since it last tried.
 pub(crate) async fn settle_logins(gateway: &Arc<Gateway>, tenant: Option<&TenantId>) -> Result<()> {
-    for (tenant, id) in store::find(gateway, store::CONNECTED, tenant).await? {
+    for (tenant, id) in store::find(gateway, sqlx::query(store::CONNECTED).bind(tenant.map(|id| &**id))).await? {
+        settle_unasked(gateway, &tenant, &id, Verdict::Approve).await?;
+    }
+    Ok(())
+}
+
+/// Lets whatever waits for a tenant's own credential for `server` try again, in one tenant or in all.
+pub(crate) async fn retry_logins(gateway: &Arc<Gateway>, tenant: Option<&TenantId>, server: &str) -> Result<()> {
+    for (tenant, id) in
+        store::find(gateway, sqlx::query(store::TENANTS_LOGINS).bind(tenant.map(|id| &**id)).bind(server)).await?
+    {
         settle_unasked(gateway, &tenant, &id, Verdict::Approve).await?;
     }
     Ok(())

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 
 pub use self::answer::ActionAnswer;
 pub(crate) use self::{
-    answer::{expire_overdue, settle_logins, withdraw},
+    answer::{expire_overdue, retry_logins, settle_logins, withdraw},
     opening::Opening,
     store::{any_pending, of_calls, of_starts, response, withdraw_all},
 };

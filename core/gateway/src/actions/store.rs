@@ -1,6 +1,10 @@
 //! The rows of actions. One that has a call is changed only under that call's lock.
 
-use sqlx::{Row, postgres::PgRow};
+use sqlx::{
+    Postgres, Row,
+    postgres::{PgArguments, PgRow},
+    query::Query,
+};
 use toolway_mcp::RawJson;
 
 use super::{Action, ActionStatus};
@@ -92,21 +96,21 @@ pub(crate) async fn response(gateway: &Gateway, tenant: &TenantId, id: &str) -> 
     query.fetch_optional(&mut *gateway.db.begin_for(tenant).await?).await?.map(|row| row.raw("answer")).transpose()
 }
 
-pub(super) const OVERDUE: &str = "
-    SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now()
-    AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000";
+pub(super) const OVERDUE: &str =
+    "SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now() LIMIT 1000";
+pub(super) const TENANTS_LOGINS: &str = "
+    SELECT tenant_id, id FROM actions
+    WHERE status = 'pending' AND login_owner = '' AND ($1::text IS NULL OR tenant_id = $1) AND server = $2";
 pub(super) const CONNECTED: &str = "
     SELECT tenant_id, actions.id FROM actions JOIN credentials USING (tenant_id, server)
     WHERE status = 'pending' AND login_owner = credentials.end_user AND connected_at > tried_at
     AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000";
 
-/// The actions that one of those two queries finds, in one tenant or in all.
+/// The actions that one of those queries finds, across tenants.
 pub(super) async fn find(
     gateway: &Gateway,
-    query: &'static str,
-    tenant: Option<&TenantId>,
+    query: Query<'_, Postgres, PgArguments>,
 ) -> Result<Vec<(TenantId, String)>> {
-    let query = sqlx::query(query).persistent(false).bind(tenant.map(|id| &**id));
-    let rows = query.fetch_all(&mut *gateway.db.begin_system().await?).await?;
+    let rows = query.persistent(false).fetch_all(&mut *gateway.db.begin_system().await?).await?;
     rows.iter().map(|row| Ok((row.word("tenant_id")?, row.try_get("id")?))).collect()
 }

@@ -111,14 +111,16 @@ impl Gateway {
         committing.await.map_err(Error::internal)?
     }
 
-    async fn apply(&self, change: Change) {
+    async fn apply(self: &Arc<Self>, change: Change) {
         match change {
             Change::Key(hash) => self.keys.invalidate(&hash),
             Change::Tenant(name) => {
                 self.tenants.invalidate(&name);
-                self.retire_outdated_sessions(Some(&name)).await;
+                if self.retire_outdated_sessions(Some(&name)).await.is_err() {
+                    self.forget_tenants();
+                }
             }
-            Change::Shared => self.forget_tenants().await,
+            Change::Shared => self.forget_tenants(),
             Change::Credential(replacement) => self.retire_sessions_of(&replacement),
             Change::UserErased { tenant, user_hash } => {
                 self.calls.log.forget_user(&tenant, &user_hash);
@@ -127,14 +129,16 @@ impl Gateway {
         }
     }
 
-    async fn forget_tenants(&self) {
+    fn forget_tenants(self: &Arc<Self>) {
         // First, so that no tenant is loaded anew on top of the old shared definitions.
         self.tenants.invalidate(&Name::shared());
         self.tenants.invalidate_all();
-        self.retire_outdated_sessions(None).await;
+        // It reads every tenant that has a session, and other changes must not wait for that.
+        let gateway = self.clone();
+        tokio::spawn(async move { gateway.persist(|| gateway.retire_outdated_sessions(None)).await });
     }
 
-    pub(crate) async fn poll_changes(&self) -> Result<()> {
+    pub(crate) async fn poll_changes(self: &Arc<Self>) -> Result<()> {
         let query = sqlx::query_as::<_, (String, Vec<String>)>(
             "SELECT pg_current_snapshot()::text, ARRAY(
                  SELECT DISTINCT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
@@ -154,7 +158,7 @@ impl Gateway {
         // A failover may have taken commits back, or a later release has written a change that we do not know.
         if was_outage || known.len() < changes.len() {
             self.keys.invalidate_all();
-            self.forget_tenants().await;
+            self.forget_tenants();
         }
         for change in known {
             self.apply(change).await;

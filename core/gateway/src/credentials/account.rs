@@ -9,7 +9,7 @@ use super::USERS_SCOPES;
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Scope, Use},
-    servers::{Auth, AuthKind, LiveServer},
+    servers::{Auth, AuthKind, LiveServer, SessionScope},
     tenants::Snapshot,
 };
 
@@ -21,6 +21,9 @@ pub(crate) struct Account {
     pub(super) server: Arc<LiveServer>,
     /// The end user, or the empty string for the tenant itself.
     pub(crate) owner: String,
+    /// Whether it is the tenant's, and end users hear of its failures. They must not be able to begin its login, or
+    /// they could have their own account taken for the tenant's.
+    pub(super) is_lent: bool,
 }
 
 /// A credential that a run can wait for.
@@ -46,7 +49,8 @@ impl Account {
         user: Option<&str>,
     ) -> Self {
         let owner = user.filter(|_| server.settings.is_per_user(&gateway.config)).unwrap_or_default().to_owned();
-        Self { gateway: gateway.clone(), tenant: tenant.clone(), server: server.clone(), owner }
+        let is_lent = owner.is_empty() && (user.is_some() || server.settings.session_scope == SessionScope::Tenant);
+        Self { gateway: gateway.clone(), tenant: tenant.clone(), server: server.clone(), owner, is_lent }
     }
 
     /// The caller's own, which it may change.
@@ -72,6 +76,9 @@ impl Account {
         let (name, whose) = (&self.server.name, if self.owner.is_empty() { "the tenant's" } else { "this user's" });
         let (url, cure) = match self.auth(AuthKind::Oauth).map(|_| self.link()) {
             None => (None, format!("store {whose} with PUT /v1/servers/{name}/credential")),
+            Some(_) if self.is_lent => {
+                (None, format!("connect {whose} account with POST /v1/servers/{name}/authorize"))
+            }
             Some(Ok(url)) => (Some(url), format!("connect {whose} account at `authorization_url`")),
             Some(Err(error)) => (None, error.to_string()),
         };

@@ -85,8 +85,8 @@ impl Bearer {
                 Err(error) => turn.failure.insert((error, Instant::now())).0.clone(),
             },
         };
-        // An early renewal that fails in passing costs nothing yet.
-        usable.filter(|_| error.need.is_none()).map(|held| held.header).ok_or(error)
+        // An early renewal that fails costs nothing yet.
+        usable.map(|held| held.header).ok_or(error)
     }
 
     async fn obtain(&self, refused: Option<(&HeaderValue, &Challenge)>, turn: &mut Turn) -> Result<Grant> {

@@ -90,7 +90,8 @@ impl Account {
         let first = first.bind(&*definer.id).bind(&self.server.binding).bind(issuer).fetch_one(&mut *tx).await?;
         if first != issuer {
             let why = format!(
-                "its `client_id` is known to {first:.200}, but it now names {issuer:.200}; give it a new client"
+                "its `client_id` is known to {first:.200}, but it now names {issuer:.200}; give it a new client, or \
+                 remove its `auth` and set it again"
             );
             return Err(self.failure(&oauth::Error::Invalid(why)));
         }

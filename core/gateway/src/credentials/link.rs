@@ -41,7 +41,7 @@ impl Gateway {
         let Ticket(server, binding, owner, end) =
             serde_json::from_slice(&plain.ok_or_else(invalid)?).map_err(|_| invalid())?;
         let server = tenant.servers.get(&server).filter(|it| it.binding == binding && Utc::now().timestamp() < end);
-        let account = Account { gateway: self.clone(), server: server.ok_or_else(invalid)?.clone(), tenant, owner };
+        let account = Account { owner, ..Account::new(self, &tenant, server.ok_or_else(invalid)?, None) };
         account.begin_login(return_url).await
     }
 }

@@ -80,8 +80,8 @@ impl Account {
     fn return_url(&self, wished: Option<&str>) -> Result<Url> {
         let (allowed, own) = (&self.tenant.settings.return_urls, self.gateway.public_url("/oauth/return")?);
         let Some(wished) = wished.or(allowed.first().map(String::as_str)) else { return Ok(own) };
-        let pages =
-            allowed.iter().filter_map(|url| url.parse().ok()).chain([own, self.gateway.public_url("/console")?]);
+        let pages = allowed.iter().filter_map(|url| url.parse().ok()).chain([self.gateway.public_url("/console")?]);
+        let pages = pages.chain(allowed.is_empty().then_some(own));
         let is_allowed = |url: &Url| {
             let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
             (is_loopback && matches!(url.scheme(), "http" | "https"))
@@ -128,7 +128,10 @@ impl Account {
         let grant = match pending.finish(&self.tenant.http, callback).await {
             Ok(grant) => grant,
             Err(error) => {
-                self.forget_client_if(&error).await?;
+                // An `error` in the callback is only the browser's word.
+                if callback.error.is_none() {
+                    self.forget_client_if(&error).await?;
+                }
                 let failure = self.failure(&error);
                 let code = if let oauth::Error::Refused { code, .. } = error { code } else { db::word(failure.code) };
                 return Ok(vec![("error", code), ("error_description", failure.to_string())]);
@@ -176,10 +179,9 @@ impl Gateway {
 
         let Begun { server: name, mut return_url, pending } = open(&tenant, &row)?;
         let server = tenant.servers.get(&name).filter(|server| row.try_get("binding").ok() == Some(&*server.binding));
-        let (server, owner) = (server.ok_or_else(unknown)?.clone(), row.try_get("end_user")?);
-        let outcome = Account { gateway: self.clone(), tenant, server, owner }
-            .park(row.try_get("id")?, pending, &callback)
-            .await?;
+        let account = Account::new(self, &tenant, server.ok_or_else(unknown)?, None);
+        let account = Account { owner: row.try_get("end_user")?, ..account };
+        let outcome = account.park(row.try_get("id")?, pending, &callback).await?;
         let kept = return_url.query_pairs().into_owned().filter(|(name, _)| !OWN_PARAMETERS.contains(&name.as_str()));
         let kept: Vec<_> = kept.collect();
         return_url.query_pairs_mut().clear().extend_pairs(kept).append_pair("server", &name).extend_pairs(outcome);

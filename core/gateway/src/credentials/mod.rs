@@ -27,7 +27,7 @@ use self::store::Material;
 pub(crate) use self::{
     account::{Account, Need},
     client::MachineTokens,
-    store::Replacement,
+    store::{Replacement, audit_loss, supersede},
     supply::Supply,
 };
 use crate::{

@@ -16,6 +16,9 @@ use crate::{Code, Error, Result, servers::AuthKind};
 const LEASE: Duration = oauth::TIMEOUT.saturating_mul(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// RFC 6749's word for a refresh token that is of no more use, and those that some servers have in its place.
+const DEAD_GRANT: [&str; 3] = ["invalid_grant", "bad_refresh_token", "invalid_refresh_token"];
+
 /// A server's refusal of an access token.
 pub(super) struct Refusal {
     pub(super) sent: HeaderValue,
@@ -49,8 +52,12 @@ impl Account {
         stored: Option<&'a Stored>,
         tried_at: Instant,
     ) -> Result<(&'a Stored, &'a Grant)> {
+        let url = self.server.settings.parsed_url();
         match stored {
             Some(Stored { failure: Some(why), .. }) => Err(self.required(why, tried_at)),
+            Some(Stored { material: Material::Grant(grant), .. }) if !url.is_some_and(|url| grant.is_for(&url)) => {
+                Err(self.required("the login was for another path", tried_at))
+            }
             Some(stored @ Stored { material: Material::Grant(grant), .. }) => Ok((stored, grant)),
             _ => Err(self.required("nobody has signed in", tried_at)),
         }
@@ -76,7 +83,7 @@ impl Account {
                 self.mark_failed(&stored.sealed, why).await?;
             } else if stored.is_leased || !self.take_lease(stored).await? {
                 self.gateway.halting.run_until_cancelled(sleep(POLL_INTERVAL)).await.ok_or_else(Error::stopping)?;
-            } else if let Some(refreshed) = self.refresh(stored, grant.clone()).await? {
+            } else if let Some(refreshed) = self.refresh(stored, grant.clone(), tried_at).await? {
                 return Ok(refreshed);
             }
         }
@@ -102,7 +109,7 @@ impl Account {
     }
 
     /// `None` means that the row is to be read again.
-    async fn refresh(&self, stored: &Stored, mut grant: Grant) -> Result<Option<Grant>> {
+    async fn refresh(&self, stored: &Stored, mut grant: Grant, tried_at: Instant) -> Result<Option<Grant>> {
         let known_client = self.auth(AuthKind::Oauth).filter(|auth| auth.client_id.is_some());
         if let Some(auth) = known_client {
             grant.client_mut().secret = auth.client_secret.as_ref().map(|secret| secret.expose().to_owned());
@@ -111,16 +118,20 @@ impl Account {
             Ok(new) => return Ok(self.gateway.persist(|| self.replace(&stored.sealed, &new)).await?.then_some(new)),
             Err(error) => error,
         };
-        // A wrong `client_secret` can be mended, and must not cost every user their grant.
-        if let oauth::Error::Refused { code, .. } = &error
-            && (known_client.is_none() || !code.ends_with("_client"))
-        {
-            self.forget_client_if(&error).await?;
-            let why = format!("the refresh failed: {}", self.server.settings.scrubber().scrub(&error.to_string()));
-            return self.mark_failed(&stored.sealed, &why).await.map(|()| None);
+        let oauth::Error::Refused { code, .. } = &error else {
+            return self.release_lease(stored).await.and(Err(self.failure(&error)));
+        };
+        let why = format!("the refresh failed: {}", self.server.settings.scrubber().scrub(&error.to_string()));
+        // A wrong `client_secret` or a proxy's refusal can be mended, and must not cost every user their grant.
+        if !DEAD_GRANT.contains(&code.as_str()) && (known_client.is_some() || code != "invalid_client") {
+            return self.release_lease(stored).await.and(Err(self.required(&why, tried_at)));
         }
+        self.forget_client_if(&error).await?;
+        self.mark_failed(&stored.sealed, &why).await.map(|()| None)
+    }
+
+    async fn release_lease(&self, stored: &Stored) -> Result<bool> {
         let release = "UPDATE credentials SET lease_until = NULL WHERE binding = $1 AND end_user = $2 AND secret = $3";
-        self.update(self.query(release).bind(&stored.sealed)).await?;
-        Err(self.failure(&error))
+        self.update(self.query(release).bind(&stored.sealed)).await
     }
 }

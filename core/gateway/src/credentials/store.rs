@@ -51,6 +51,24 @@ pub(crate) struct Replacement {
     pub(crate) id: Option<String>,
 }
 
+/// Deletes the tenant's own credential, in favour of the one that its server's settings now have.
+pub(crate) async fn supersede(tx: &mut Tx, caller: &Caller, server: &str, binding: &str) -> Result<()> {
+    let delete = sqlx::query("DELETE FROM credentials WHERE binding = $1 AND end_user = ''").bind(binding);
+    if delete.execute(&mut **tx).await?.rows_affected() == 0 {
+        return Ok(());
+    }
+    audit::Change::by(caller, "credential.deleted", server).write(tx).await
+}
+
+/// Notes that an edit is about to delete a server's credentials. The operator and a user cannot see them all.
+pub(crate) async fn audit_loss(tx: &mut Tx, caller: &Caller, server: &str, binding: &str) -> Result<()> {
+    let any = sqlx::query_scalar("SELECT EXISTS (SELECT FROM credentials WHERE binding = $1)").bind(binding);
+    if caller.tenant.id.is_shared() || caller.user.is_some() || any.fetch_one(&mut **tx).await? {
+        audit::Change::by(caller, "server.credentials_dropped", server).write(tx).await?;
+    }
+    Ok(())
+}
+
 type Statement<'a> = Query<'a, Postgres, PgArguments>;
 
 impl Account {

@@ -143,6 +143,7 @@ impl From<sqlx::Error> for Error {
         };
         match &*state {
             "22021" => Self::invalid("a name, id or filter holds a NUL character"),
+            "22008" => Self::invalid("a date or time is out of range"),
             "23505" if error.as_database_error().and_then(|it| it.constraint()) == Some("one_tenant_per_audience") => {
                 Self::new(Code::Conflict, "another tenant has this `jwt.issuer` and `jwt.audience`")
             }

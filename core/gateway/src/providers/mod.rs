@@ -151,6 +151,12 @@ impl Stored<Provider> {
 }
 
 impl Caller {
+    /// Whether someone else decides which models it may use at the provider of `provider/model`.
+    pub(crate) fn is_held_to(&self, model: &str) -> bool {
+        let provider = model.split('/').next().and_then(|provider| self.tenant.providers.get(provider));
+        !self.may_use_any_model() || provider.is_some_and(|provider| provider.is_shared)
+    }
+
     /// The provider of `provider/model`, and its own name for the model.
     pub(crate) fn model<'a>(&self, model: &'a str) -> Result<(&Provider, &'a str)> {
         let parts = model.split_once('/').filter(|(_, name)| !name.is_empty());

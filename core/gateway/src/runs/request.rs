@@ -30,6 +30,12 @@ const OWN_PARAMS: [&str; 11] = [
     "n",
 ];
 
+/// Members that only shape the answer. Others can make a router pick another model, or raise the price of a token.
+const PLAIN_PARAMS: &str = "cache_control frequency_penalty logit_bias logprobs max_completion_tokens max_output_tokens \
+    max_tokens metadata min_p output_config parallel_tool_calls presence_penalty prompt_cache_key reasoning \
+    reasoning_effort repetition_penalty response_format safety_identifier seed stop stop_sequences stream_options \
+    temperature text thinking tool_choice top_k top_logprobs top_p truncation user verbosity";
+
 /// A run to start.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -127,6 +133,12 @@ impl RunRequest {
         }
         self.check_text_mode()?;
         caller.model(&self.model)?;
+        let mut unusual = self.params.keys().filter(|param| !PLAIN_PARAMS.split(' ').any(|plain| plain == *param));
+        if let Some(param) = unusual.next().filter(|_| caller.is_held_to(&self.model)) {
+            return Err(Error::forbidden(format!(
+                "`params.{param:.100}` cannot be given with a shared provider or `allowed_models`; these can: {PLAIN_PARAMS}"
+            )));
+        }
         self.servers.iter().flatten().try_for_each(|server| caller.permit(server, Use::SomeTools).map(drop))
     }
 

@@ -31,7 +31,7 @@ pub(crate) use self::{demo::Demo, scrubber::Scrubber, settings::Secrets, templat
 use crate::{
     Error, Gateway, Page, Paging, Result, Saved,
     access::{Caller, Scope},
-    catalog,
+    actions, catalog,
     tenants::definitions::{Definition, Stored, not_own},
 };
 
@@ -43,6 +43,11 @@ impl Definition for Server {
 
     fn keeps_credentials_of(&self, old: &Self) -> bool {
         self.has_destination_of(old) && self.auth.as_ref().map(Auth::identity) == old.auth.as_ref().map(Auth::identity)
+    }
+
+    fn supersedes_credential_of(&self, old: &Self) -> bool {
+        let secrets = |server: &Self| server.auth.as_ref().map(|auth| (auth.token.clone(), auth.headers.clone()));
+        secrets(self).is_some_and(|new| new != Default::default() && Some(new) != secrets(old))
     }
 }
 
@@ -69,17 +74,33 @@ fn is_shared(caller: &Caller, name: &str) -> bool {
 }
 
 impl Gateway {
+    /// A run that waits for the tenant's credential tries again once the settings have a new secret.
+    async fn save_server(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        change: impl FnOnce(Option<&Server>) -> Result<Server>,
+    ) -> Result<Saved<Server>> {
+        let mut has_new_secret = false;
+        let change = |old: Option<&Server>| {
+            let new = change(old)?.checked(caller, &self.config)?;
+            has_new_secret = old.is_some_and(|old| old.secret_values() != new.secret_values());
+            Ok(new)
+        };
+        let saved = self.save_definition(caller, &name.parse()?, change).await?;
+        if has_new_secret {
+            // If this fails, the action can still be answered by hand.
+            let _ = actions::retry_logins(self, Some(&caller.tenant.id).filter(|id| !id.is_shared()), name).await;
+        }
+        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
+    }
+
     /// Makes or replaces a server. Calls under way finish on the old settings.
     ///
     /// # Errors
     /// The caller lacks `manage`, or a setting is not valid or not allowed.
     pub async fn put_server(self: &Arc<Self>, caller: &Caller, name: &str, server: Server) -> Result<Saved<Server>> {
-        let change = |old: Option<&Server>| match old {
-            Some(old) => server.inheriting(old).checked(caller, &self.config),
-            None => server.checked(caller, &self.config),
-        };
-        let saved = self.save_definition(caller, &name.parse()?, change).await?;
-        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
+        self.save_server(caller, name, |old| Ok(old.into_iter().fold(server, Server::inheriting))).await
     }
 
     /// Changes a server by a JSON merge patch.
@@ -87,12 +108,9 @@ impl Gateway {
     /// # Errors
     /// As [`Gateway::put_server`], or there is no such server.
     pub async fn patch_server(self: &Arc<Self>, caller: &Caller, name: &str, patch: &Value) -> Result<Server> {
-        let change = |old: Option<&Server>| {
-            old.ok_or_else(|| not_own::<Server>(name, is_shared(caller, name)))?
-                .patched(patch)?
-                .checked(caller, &self.config)
-        };
-        Ok(self.save_definition(caller, &name.parse()?, change).await?.value.shown(caller))
+        let change =
+            |old: Option<&Server>| old.ok_or_else(|| not_own::<Server>(name, is_shared(caller, name)))?.patched(patch);
+        Ok(self.save_server(caller, name, change).await?.value)
     }
 
     /// Gives one server, without its secrets.

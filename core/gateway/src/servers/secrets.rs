@@ -7,7 +7,7 @@ use super::{Auth, Scrubber, Server, settings::Secrets};
 use crate::{Result, document};
 
 impl Server {
-    fn parsed_url(&self) -> Option<Url> {
+    pub(crate) fn parsed_url(&self) -> Option<Url> {
         self.url.as_deref()?.parse().ok()
     }
 

@@ -128,10 +128,12 @@ impl Gateway {
 
     /// After a change to one tenant, or perhaps to any: the sessions of an edited server finish their calls, and
     /// those of a server or tenant that is gone or disabled close at once.
-    pub(crate) async fn retire_outdated_sessions(&self, tenant: Option<&Name>) {
+    pub(crate) async fn retire_outdated_sessions(&self, tenant: Option<&Name>) -> Result<()> {
         for session in self.sessions.find(|session| tenant.is_none_or(|name| session.tenant_name == *name)) {
-            // If the tenant cannot be read, the next poll that succeeds comes here again.
-            let Ok(tenant) = self.snapshot(&session.tenant_name).await else { return };
+            let tenant = match self.snapshot(&session.tenant_name).await {
+                Err(error) if !error.retryable => continue,
+                read => read?,
+            };
             if session.is_current(tenant.as_deref()) {
                 continue;
             }
@@ -142,5 +144,6 @@ impl Gateway {
                 _ => session.close(),
             }
         }
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     access::{Caller, Scope},
     audit,
     cluster::Change,
+    credentials,
     db::{self, Columns, Tx},
     names,
     vault::SealingKey,
@@ -26,6 +27,11 @@ pub(crate) trait Definition: Serialize + DeserializeOwned + PartialEq + Send + S
     /// Whether the credentials that were stored for `old` may go to this too.
     fn keeps_credentials_of(&self, _old: &Self) -> bool {
         true
+    }
+
+    /// Whether it has a token or headers that `old` has not, which then replace the tenant's stored credential.
+    fn supersedes_credential_of(&self, _old: &Self) -> bool {
+        false
     }
 }
 
@@ -81,9 +87,19 @@ impl Gateway {
         if plain.len() > MAX_BYTES {
             return Err(Error::new(Code::TooLarge, format!("a {}'s settings may have {MAX_BYTES} bytes", T::KIND)));
         }
-        if !old.as_ref().is_some_and(|old| settings.keeps_credentials_of(&old.settings)) {
+        match &old {
+            Some(old) if settings.keeps_credentials_of(&old.settings) => {
+                if settings.supersedes_credential_of(&old.settings) {
+                    credentials::supersede(&mut tx, caller, name, &old.binding).await?;
+                }
+            }
             // The credentials go with the row, in every tenant that has some.
-            sqlx::query(DELETE).bind(T::KIND).bind(&**name).execute(&mut *tx).await?;
+            _ => {
+                if let Some(old) = &old {
+                    credentials::audit_loss(&mut tx, caller, name, &old.binding).await?;
+                }
+                sqlx::query(DELETE).bind(T::KIND).bind(&**name).execute(&mut *tx).await?;
+            }
         }
         let upsert = sqlx::query(
             "INSERT INTO definitions (tenant_id, kind, name, settings, binding, created_at)

@@ -94,9 +94,10 @@ impl Tenant {
     fn check(&self) -> Result<()> {
         self.allowlist()?;
         document::check_range("retention_days", self.retention_days, 1..=3650)?;
-        if self.return_urls.len() > MAX_RETURN_URLS || self.return_urls.iter().any(|url| url::Url::parse(url).is_err())
-        {
-            return Err(Error::invalid(format!("`return_urls` takes up to {MAX_RETURN_URLS} whole URLs")));
+        let is_page =
+            |url: &String| url::Url::parse(url).is_ok_and(|url| !matches!(url.scheme(), "javascript" | "data"));
+        if self.return_urls.len() > MAX_RETURN_URLS || !self.return_urls.iter().all(is_page) {
+            return Err(Error::invalid(format!("`return_urls` takes up to {MAX_RETURN_URLS} whole URLs of pages")));
         }
         self.jwt.iter().try_for_each(Jwt::check)
     }

@@ -26,31 +26,44 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// The pause after each failed attempt, in seconds. They add up to more than a day.
 const BACKOFF: [u32; 9] = [2, 10, 60, 300, 1800, 7200, 18_000, 36_000, 36_000];
-const MAX_IN_FLIGHT: usize = 512;
-/// A webhook with this many deliveries in flight gets no more, and none gets more than this many at a time.
-const MAX_PER_WEBHOOK: usize = 16;
+const MAX_IN_FLIGHT: usize = 1024;
+/// A webhook or tenant with this many deliveries in flight gets no more, and none gets more than this many at a time.
+const MAX_PER_WEBHOOK: i64 = 16;
+const MAX_PER_SHARED_WEBHOOK: i64 = 128;
+const MAX_PER_TENANT: i64 = 48;
+
 /// Putting a delivery off is its lease: if this node dies, it falls due again.
 const CLAIM: &str = "
-    WITH waiting AS MATERIALIZED (
-        SELECT tenant_id, id, row_number() OVER (PARTITION BY webhook_id ORDER BY due_at) AS place
-        FROM deliveries WHERE due_at <= now() AND webhook_id <> ALL($1)
+    WITH waiting AS (
+        SELECT tenant_id, id, is_shared, row_number() OVER (PARTITION BY webhook_id ORDER BY due_at) AS place
+        FROM deliveries WHERE due_at <= now() AND webhook_id <> ALL($1) AND (is_shared OR tenant_id <> ALL($1))
+    ), turns AS MATERIALIZED (
+        SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id, is_shared ORDER BY place) AS turn
+        FROM waiting WHERE place <= CASE WHEN is_shared THEN $3 ELSE $2 END
     ), due AS MATERIALIZED (
-        SELECT tenant_id, id FROM deliveries JOIN waiting USING (tenant_id, id) WHERE place <= $2 AND due_at <= now()
-        ORDER BY place LIMIT $3 FOR NO KEY UPDATE OF deliveries SKIP LOCKED)
-    UPDATE deliveries SET due_at = now() + $4, attempts = attempts + 1
+        SELECT tenant_id, id FROM deliveries JOIN turns USING (tenant_id, id) WHERE turn <= $4 AND due_at <= now()
+        ORDER BY turn LIMIT $5 FOR NO KEY UPDATE OF deliveries SKIP LOCKED)
+    UPDATE deliveries SET due_at = now() + $6, attempts = attempts + 1
     FROM due WHERE (deliveries.tenant_id, deliveries.id) = (due.tenant_id, due.id)
-    RETURNING deliveries.tenant_id, deliveries.id, webhook_id, attempts";
+    RETURNING deliveries.tenant_id, deliveries.id, webhook_id, is_shared, attempts";
 
 /// This node's deliveries in flight.
 #[derive(Default)]
 pub(crate) struct Couriers {
-    by_webhook: Mutex<HashMap<String, usize>>,
+    in_flight: Mutex<InFlight>,
     returned: Notify,
 }
 
+#[derive(Default)]
+struct InFlight {
+    total: usize,
+    /// By the id of a webhook or a tenant, with its cap.
+    lanes: HashMap<(String, i64), i64>,
+}
+
 impl Couriers {
-    fn by_webhook(&self) -> MutexGuard<'_, HashMap<String, usize>> {
-        self.by_webhook.lock().unwrap_or_else(PoisonError::into_inner)
+    fn in_flight(&self) -> MutexGuard<'_, InFlight> {
+        self.in_flight.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -60,6 +73,7 @@ struct Delivery {
     tenant: TenantId,
     id: String,
     webhook: String,
+    is_shared: bool,
     attempts: i32,
 }
 
@@ -74,13 +88,13 @@ pub(crate) async fn dispatch(gateway: Arc<Gateway>) -> Result<()> {
 
 async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
     let (busy, room) = {
-        let in_flight = gateway.couriers.by_webhook();
-        let busy = in_flight.iter().filter(|(_, count)| **count >= MAX_PER_WEBHOOK).map(|(id, _)| id.clone());
-        (busy.collect::<Vec<_>>(), MAX_IN_FLIGHT.saturating_sub(in_flight.values().sum()))
+        let in_flight = gateway.couriers.in_flight();
+        let busy = in_flight.lanes.iter().filter(|((_, cap), count)| *count >= cap).map(|((id, _), _)| id.clone());
+        (busy.collect::<Vec<_>>(), MAX_IN_FLIGHT.saturating_sub(in_flight.total))
     };
     let mut tx = gateway.db.begin_system().await?;
-    let claim = sqlx::query(CLAIM).bind(busy).bind(MAX_PER_WEBHOOK as i64).bind(room as i64);
-    let rows = claim.bind(TIMEOUT + gateway.leases.duration).fetch_all(&mut *tx).await?;
+    let claim = sqlx::query(CLAIM).bind(busy).bind(MAX_PER_WEBHOOK).bind(MAX_PER_SHARED_WEBHOOK).bind(MAX_PER_TENANT);
+    let rows = claim.bind(room as i64).bind(TIMEOUT + gateway.leases.duration).fetch_all(&mut *tx).await?;
     if !rows.is_empty() {
         tx.commit().await?;
     }
@@ -90,9 +104,10 @@ async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
             tenant: row.word("tenant_id")?,
             id: row.try_get("id")?,
             webhook: row.try_get("webhook_id")?,
+            is_shared: row.try_get("is_shared")?,
             attempts: row.try_get("attempts")?,
         };
-        *gateway.couriers.by_webhook().entry(delivery.webhook.clone()).or_default() += 1;
+        delivery.count(1);
         gateway.tasks.spawn(gateway.halting.clone().run_until_cancelled_owned(delivery.attempt()));
     }
     Ok(())
@@ -102,17 +117,29 @@ async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
 struct Miss(String, bool);
 
 impl Delivery {
+    fn count(&self, step: i64) {
+        let lanes = match self.is_shared {
+            true => vec![(self.webhook.clone(), MAX_PER_SHARED_WEBHOOK)],
+            false => vec![(self.webhook.clone(), MAX_PER_WEBHOOK), (self.tenant.to_string(), MAX_PER_TENANT)],
+        };
+        let mut in_flight = self.gateway.couriers.in_flight();
+        in_flight.total = in_flight.total.saturating_add_signed(step as isize);
+        for lane in lanes {
+            let count = in_flight.lanes.remove(&lane).unwrap_or_default() + step;
+            in_flight.lanes.extend((count > 0).then_some((lane, count)));
+        }
+    }
+
     async fn attempt(self) -> Result<()> {
         let gateway = &self.gateway;
         let query = sqlx::query(
-            "SELECT webhooks.id, secret, payload, is_shared FROM deliveries JOIN webhooks ON webhooks.id = webhook_id
+            "SELECT webhooks.id, secret, payload FROM deliveries JOIN webhooks ON webhooks.id = webhook_id
              WHERE deliveries.id = $1",
         );
         let row = query.bind(&self.id).fetch_optional(&mut *gateway.db.begin_for(&self.tenant).await?).await?;
-        let owner = match row.as_ref().map(|row| row.try_get("is_shared")).transpose()? {
-            Some(true) => Some(gateway.shared_snapshot().await?),
-            Some(false) => gateway.snapshot_by_id(&self.tenant).await?,
-            None => None,
+        let owner = match self.is_shared {
+            true => Some(gateway.shared_snapshot().await?),
+            false => gateway.snapshot_by_id(&self.tenant).await?,
         };
         let missed = match row.zip(owner) {
             Some((row, owner)) => self.send(&owner, Target::read(&row, &owner)?, row.try_get("payload")?).await?,
@@ -160,10 +187,7 @@ impl Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let mut in_flight = self.gateway.couriers.by_webhook();
-        if let Some(count @ 2..) = in_flight.remove(&self.webhook) {
-            in_flight.insert(self.webhook.clone(), count - 1);
-        }
+        self.count(-1);
         self.gateway.couriers.returned.notify_one();
     }
 }

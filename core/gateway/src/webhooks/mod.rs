@@ -2,7 +2,7 @@
 //!
 //! - A delivery is queued in the transaction of what it tells of, so neither is ever there without the other.
 //! - It arrives at least once, with the same `webhook-id` each time, and in no promised order.
-//! - A receiver that is slow or down holds up no other.
+//! - A webhook or a tenant whose receivers are slow takes only its share of the deliveries in flight.
 
 mod courier;
 mod outbox;

@@ -118,6 +118,10 @@ async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options
         Ok(info) => return Ok((link, info)),
         Err(error) => error,
     };
+    // A modern server may let `initialize` past its check of tokens, only to refuse it.
+    if probe_error.challenge().is_some() && is_refusal(&error) {
+        return Err(probe_error);
+    }
     let was_only_slow = matches!(probe_error.kind(), ErrorKind::Timeout(_)) && error.rpc().is_some();
     if was_only_slow || error.has_code(RpcError::UNSUPPORTED_VERSION) {
         return match discover(&link, options.connect_timeout).await {

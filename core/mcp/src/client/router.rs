@@ -160,10 +160,13 @@ impl Router {
     /// Ends the connection over a message that is too long to read and cannot be told apart.
     pub(crate) fn close_over_size(&self) {
         let limit = self.options.max_result_bytes;
+        let cause = ErrorKind::Closed(format!("the server sent a message of more than {limit} bytes"));
+        // First, so that the caller who is told does not find the connection open for its next call.
+        self.state().cause_of_close.get_or_insert_with(|| cause.clone());
         if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Work) {
             self.complete(id, Err(ErrorKind::TooLarge(limit).dispatched(true)));
         }
-        self.close(ErrorKind::Closed(format!("the server sent a message of more than {limit} bytes")));
+        self.close(cause);
     }
 
     fn only_pending(&self, counts: impl Fn(&Call) -> bool) -> Option<u64> {

@@ -128,7 +128,7 @@ fn checked(text: &str, server: &Url) -> Result<Url, Error> {
 }
 
 /// Whether `resource` is `server`, or lies above it. A server must not get tokens that are meant for another.
-fn contains(resource: &Url, server: &Url) -> bool {
+pub(super) fn contains(resource: &Url, server: &Url) -> bool {
     let rest = server.path().strip_prefix(resource.path().trim_end_matches('/'));
     resource.origin() == server.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -10,7 +10,7 @@ use http::{
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
-use super::{Discovery, Error, Registration, exchange, read_answer, scopes_of};
+use super::{Discovery, Error, Registration, discovery::contains, exchange, read_answer, scopes_of};
 
 /// A token is renewed this long before it expires, or after nine tenths of its life if that is later.
 const EARLY: Duration = Duration::from_secs(60);
@@ -121,6 +121,11 @@ impl Grant {
     /// The authorization server's identifier.
     pub fn issuer(&self) -> &str {
         &self.terms.issuer
+    }
+
+    /// Whether it was issued for the MCP server at this URL. No other may be sent it.
+    pub fn is_for(&self, server: &Url) -> bool {
+        Url::parse(&self.terms.resource).is_ok_and(|resource| contains(&resource, server))
     }
 
     /// The scopes that were granted.
