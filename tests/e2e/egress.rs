@@ -45,13 +45,15 @@ async fn only_a_redirect_that_keeps_its_origin_and_method_is_followed() {
         "/same" => Some((StatusCode::TEMPORARY_REDIRECT, [("location", "/mcp")]).into_response()),
         "/found" => Some((StatusCode::FOUND, [("location", "/mcp")]).into_response()),
         "/away" => Some((StatusCode::TEMPORARY_REDIRECT, [("location", foreign.clone())]).into_response()),
+        "/loop" => Some((StatusCode::PERMANENT_REDIRECT, [("location", "loop#again")]).into_response()),
         _ => None,
     });
-    for name in ["same", "found", "away"] {
+    for name in ["same", "found", "away", "loop"] {
         app.add_server(name, json!({"url": server.served.url(&format!("/{name}"))})).await;
     }
     app.call("same.echo", "").await.ok();
     app.call("found.echo", "").await.problem(502, "upstream_error", "redirects to /mcp");
+    app.call("loop.echo", "").await.problem(502, "upstream_error", "redirects to loop");
     app.call("away.echo", "").await.problem(502, "upstream_error", &elsewhere.url());
     assert!(elsewhere.seen("server/discover").is_empty() && elsewhere.seen("initialize").is_empty());
 }

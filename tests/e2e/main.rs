@@ -14,6 +14,7 @@ mod dev;
 mod durable_calls;
 mod egress;
 mod events;
+mod http2;
 mod identity;
 mod import;
 mod isolation;

@@ -83,6 +83,13 @@ async fn each_request_is_a_json_line_with_its_id() {
         [&line["path"], &line["status"], &line["tenant"]],
         [&json!("/v1/servers/none"), &json!(404), &json!("acme")]
     );
+
+    // A line from within a request has its id too, and a caller's text stays text.
+    let odd = r#"a","level":"\"#;
+    assert_eq!(app.with_token("wrong").with("X-Request-Id", odd).get("/v1/servers").await.status, 401);
+    let lines = || app.node.log_lines().into_iter().filter(|line| line["request_id"] == odd).collect::<Vec<_>>();
+    until("both lines are logged", async || lines().len() == 2).await;
+    assert_eq!([&lines()[0]["message"], &lines()[0]["level"]], ["a bearer token was refused", "INFO"]);
     assert_eq!(app.node.log_lines().len(), app.node.log().lines().count());
 }
 

@@ -1,21 +1,22 @@
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
-use reqwest::{Certificate, dns, redirect};
-use url::{Host, Url};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, StatusCode,
+    header::{ACCEPT, LOCATION, USER_AGENT},
+};
+use url::{Host, Position, Url};
 
-use crate::{Allowlist, Error, Response, error::root_cause, public::is_public};
+use crate::{
+    Allowlist, Error, Response,
+    guard::{Guard, resolve},
+    route::Route,
+    tls,
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Node and uvicorn close a connection that idles for 5 s. A request that crosses their close has an unknown
-/// outcome, so we let go first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_REDIRECTS: usize = 5;
+const MAX_RESENDS: usize = 2;
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("toolway/", env!("CARGO_PKG_VERSION")));
 
 /// How a [`Client`] reaches the network. By default it dials public addresses only, with the system's CAs.
 #[derive(Clone, Default)]
@@ -33,10 +34,13 @@ pub struct Options {
 
 /// A guarded HTTP client. Clones share their connections.
 #[derive(Clone)]
-pub struct Client {
-    guard: Arc<Guard>,
-    direct: reqwest::Client,
-    proxied: Option<(reqwest::Client, Arc<Allowlist>)>,
+pub struct Client(Arc<Routes>);
+
+struct Routes {
+    guard: Guard,
+    direct: Route,
+    /// With the destinations that bypass it.
+    proxied: Option<(Route, Allowlist)>,
 }
 
 impl Client {
@@ -45,41 +49,50 @@ impl Client {
     /// # Errors
     /// The certificates or the proxy's URL cannot be used.
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let invalid = |error| Error::Options(root_cause(error));
-        let roots = match &options.extra_ca {
-            Some(pem) => Certificate::from_pem_bundle(pem).map_err(invalid)?,
-            None => Vec::new(),
-        };
-        if options.extra_ca.is_some() && roots.is_empty() {
-            return Err(Error::Options("the CA file holds no PEM certificate".into()));
-        }
-        let guard = Arc::new(Guard(options.allow.clone()));
-        let direct = builder(&roots).dns_resolver(Resolver(guard.clone())).build().map_err(invalid)?;
-        let proxied = options.proxy.as_ref().map(|url| {
-            let client = builder(&roots).proxy(reqwest::Proxy::all(url.clone())?).build()?;
-            Ok((client, Arc::new(options.no_proxy.clone())))
-        });
-        Ok(Self { guard, direct, proxied: proxied.transpose().map_err(invalid)? })
+        let (guard, tls) = (Guard(Arc::new(options.allow.clone())), tls::config(options.extra_ca.as_deref())?);
+        let proxied = options.proxy.as_ref().map(|proxy| Route::proxied(proxy, tls.clone())).transpose()?;
+        let proxied = proxied.map(|route| (route, options.no_proxy.clone()));
+        Ok(Self(Arc::new(Routes { direct: Route::direct(guard.clone(), tls), guard, proxied })))
     }
 
     /// Sends one request and waits for the response's headers. The caller sets the deadline.
     ///
     /// # Errors
     /// The guard refuses the host, or the network fails. An HTTP error status is not an error.
-    pub async fn send(&self, method: Method, url: Url, headers: HeaderMap, body: Bytes) -> Result<Response, Error> {
-        let client = self.route(&url).await?;
-        let mut request = reqwest::Request::new(method, url);
-        *request.headers_mut() = headers;
-        *request.body_mut() = (!body.is_empty()).then(|| body.into());
-        client.execute(request).await.map(Response::new).map_err(Error::from_send)
+    pub async fn send(
+        &self,
+        method: Method,
+        mut url: Url,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response, Error> {
+        let route = self.0.choose(&url).await?;
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        headers.entry(USER_AGENT).or_insert(AGENT);
+        let (mut redirects, mut resends) = (0..MAX_REDIRECTS, 0..MAX_RESENDS);
+        loop {
+            let mut request = Request::new(body.clone());
+            *request.uri_mut() = url[..Position::AfterQuery].parse().map_err(|error| unusable(&url, error))?;
+            (*request.method_mut(), *request.headers_mut()) = (method.clone(), headers.clone());
+            match route.send(request, &url).await.map(Response::new) {
+                Ok(response) => match redirect_within_origin(&response, &url) {
+                    Some(target) if redirects.next().is_some() => url = target,
+                    _ => return Ok(response),
+                },
+                Err(Error::Declined(_)) if resends.next().is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
+}
 
-    /// Picks the direct or the proxied client, and makes the checks that its resolver would not.
-    async fn route(&self, url: &Url) -> Result<&reqwest::Client, Error> {
+impl Routes {
+    /// Picks the route, and makes the checks that its resolver would not.
+    async fn choose(&self, url: &Url) -> Result<&Route, Error> {
         let literal = match url.host() {
             Some(Host::Ipv4(address)) => IpAddr::from(address),
             Some(Host::Ipv6(address)) => IpAddr::from(address),
-            _ => return self.route_name(url.host_str().unwrap_or_default()).await,
+            _ => return self.choose_by_name(url.host_str().unwrap_or_default()).await,
         };
         if !self.guard.permits(literal) {
             return Err(Error::Denied(literal.to_string()));
@@ -90,7 +103,7 @@ impl Client {
         })
     }
 
-    async fn route_name(&self, name: &str) -> Result<&reqwest::Client, Error> {
+    async fn choose_by_name(&self, name: &str) -> Result<&Route, Error> {
         let Some((proxied, bypass)) = self.proxied.as_ref().filter(|(_, bypass)| !bypass.has_name(name)) else {
             return Ok(&self.direct);
         };
@@ -106,54 +119,15 @@ impl Client {
     }
 }
 
-#[expect(clippy::disallowed_methods, reason = "this is the one place that builds a client")]
-fn builder(roots: &[Certificate]) -> reqwest::ClientBuilder {
-    reqwest::Client::builder()
-        .no_proxy()
-        .referer(false)
-        .redirect(redirect::Policy::custom(follow_within_origin))
-        .tls_certs_merge(roots.iter().cloned())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .user_agent(concat!("toolway/", env!("CARGO_PKG_VERSION")))
+fn unusable(url: &Url, cause: http::uri::InvalidUri) -> Error {
+    Error::Connect(format!("{}: {cause}", crate::error::peer(url)))
 }
 
-fn follow_within_origin(attempt: redirect::Attempt) -> redirect::Action {
-    let keeps_method = matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-    let same_origin = attempt.previous().iter().all(|url| url.origin() == attempt.url().origin());
-    if keeps_method && same_origin && attempt.previous().len() <= MAX_REDIRECTS {
-        attempt.follow()
-    } else {
-        attempt.stop()
+fn redirect_within_origin(response: &Response, url: &Url) -> Option<Url> {
+    if !matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT) {
+        return None;
     }
-}
-
-struct Guard(Allowlist);
-
-impl Guard {
-    fn permits(&self, address: IpAddr) -> bool {
-        is_public(address) || self.0.has_address(address)
-    }
-}
-
-async fn resolve(name: &str) -> Result<Vec<SocketAddr>, Error> {
-    Ok(tokio::net::lookup_host((name, 0)).await.map_err(|_| Error::Dns(name.to_owned()))?.collect())
-}
-
-/// Hands the connector permitted addresses only, so no second look-up can change what is dialled.
-struct Resolver(Arc<Guard>);
-
-impl dns::Resolve for Resolver {
-    fn resolve(&self, name: dns::Name) -> dns::Resolving {
-        let guard = self.0.clone();
-        Box::pin(async move {
-            let name = name.as_str();
-            let mut addresses = resolve(name).await?;
-            addresses.retain(|address| guard.0.has_name(name) || guard.permits(address.ip()));
-            if addresses.is_empty() {
-                return Err(Error::Denied(name.to_owned()).into());
-            }
-            Ok(Box::new(addresses.into_iter()) as dns::Addrs)
-        })
-    }
+    let target = url.join(response.header(LOCATION.as_str())?).ok()?;
+    // A `blob:` URL has the origin of the one inside it, and no host.
+    (target.origin() == url.origin() && target.has_host()).then_some(target)
 }

@@ -1,5 +1,8 @@
 use std::{error::Error as StdError, io};
 
+use h2::Reason;
+use url::{Position, Url};
+
 /// Why a request or its response failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -16,6 +19,9 @@ pub enum Error {
     /// The TLS handshake failed.
     #[error("TLS failed with {0}")]
     Tls(String),
+    /// An HTTP/2 server has turned the request away unprocessed, three times.
+    #[error("{0} keeps declining the request; it may be overloaded or shutting down")]
+    Declined(String),
     /// The connection broke after the request may have been sent.
     #[error("the connection broke: {0}")]
     Interrupted(String),
@@ -33,24 +39,34 @@ impl Error {
         matches!(self, Self::Interrupted(_) | Self::TooLarge(_))
     }
 
-    pub(crate) fn from_send(error: reqwest::Error) -> Self {
-        if let Some(refusal) = causes(&error).find_map(|cause| cause.downcast_ref::<Self>()) {
+    pub(crate) fn from_send(error: &(dyn StdError + 'static), is_unsent: bool, url: &Url) -> Self {
+        if let Some(refusal) = cause::<Self>(error) {
             return refusal.clone();
         }
-        if !error.is_connect() && !error.is_builder() {
-            return Self::interrupted(error);
+        if cause(error).is_some_and(is_declined) {
+            return Self::Declined(peer(url).to_owned());
         }
-        let peer = error.url().map_or("the server", url::Url::authority).to_owned();
-        let tls = causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
-        match tls {
-            Some(tls) => Self::Tls(format!("{peer}: {tls}{}", tls_cure(tls))),
-            None => Self::Connect(format!("{peer}: {}", root_cause(error))),
+        match cause::<rustls::Error>(error) {
+            _ if !is_unsent => Self::Interrupted(root_cause(error)),
+            Some(tls) => Self::Tls(format!("{}: {tls}{}", peer(url), tls_cure(tls))),
+            None => Self::Connect(format!("{}: {}", peer(url), root_cause(error))),
         }
     }
 
     pub(crate) fn interrupted(error: reqwest::Error) -> Self {
-        Self::Interrupted(root_cause(error))
+        Self::Interrupted(root_cause(&error.without_url()))
     }
+}
+
+pub(crate) fn peer(url: &Url) -> &str {
+    &url[Position::BeforeHost..Position::AfterPort]
+}
+
+/// The two ways in which an HTTP/2 server says that it has not processed a request (RFC 9113, section 8.7).
+fn is_declined(error: &h2::Error) -> bool {
+    let reason = error.reason().filter(|_| error.is_remote());
+    (error.is_go_away() && reason == Some(Reason::NO_ERROR))
+        || (error.is_reset() && reason == Some(Reason::REFUSED_STREAM))
 }
 
 fn tls_cure(error: &rustls::Error) -> &'static str {
@@ -63,8 +79,12 @@ fn tls_cure(error: &rustls::Error) -> &'static str {
     }
 }
 
-pub(crate) fn root_cause(error: reqwest::Error) -> String {
-    causes(&error.without_url()).last().map(ToString::to_string).unwrap_or_default()
+pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
+    causes(error).find_map(|cause| cause.downcast_ref())
 }
 
 /// `io::Error::source` skips the error that it wraps, so that one is followed by hand.

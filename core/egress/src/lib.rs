@@ -9,8 +9,11 @@
 mod allowlist;
 mod client;
 mod error;
+mod guard;
 mod public;
 mod response;
+mod route;
+mod tls;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
 pub use client::{Client, Options};

@@ -9,15 +9,18 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use reqwest::Body;
 use sse_stream::SseByteStream;
 
 use crate::Error;
 
 /// A response whose body can only be read under a limit.
-pub struct Response(reqwest::Response);
+pub struct Response(http::Response<Body>);
 
 impl Response {
-    pub(crate) fn new(response: reqwest::Response) -> Self {
+    pub(crate) fn new(response: http::Response<Body>) -> Self {
         Self(response)
     }
 
@@ -46,13 +49,13 @@ impl Response {
     ///
     /// # Errors
     /// It is longer than `limit` bytes, or the connection breaks.
-    pub async fn bytes(mut self, limit: usize) -> Result<Bytes, Error> {
-        let declared = usize::try_from(self.0.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
+    pub async fn bytes(self, limit: usize) -> Result<Bytes, Error> {
+        let declared = usize::try_from(self.0.body().size_hint().lower()).unwrap_or(usize::MAX);
         if declared > limit {
             return Err(Error::TooLarge(limit));
         }
-        let mut body = Vec::with_capacity(declared);
-        while let Some(chunk) = self.0.chunk().await.map_err(Error::interrupted)? {
+        let (mut body, mut chunks) = (Vec::with_capacity(declared), self.0.into_body().into_data_stream());
+        while let Some(chunk) = chunks.next().await.transpose().map_err(Error::interrupted)? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
             }
@@ -66,7 +69,7 @@ impl Response {
         let unparsed = Arc::new(AtomicUsize::new(0));
         let counter = unparsed.clone();
         // The parser has no limit of its own, so it is refused more input once an event is overdue.
-        let chunks = self.0.bytes_stream().map(move |chunk| {
+        let chunks = self.0.into_body().into_data_stream().map(move |chunk| {
             let chunk = chunk.map_err(Error::interrupted)?;
             if counter.fetch_add(chunk.len(), Relaxed) > limit { Err(Error::TooLarge(limit)) } else { Ok(chunk) }
         });

@@ -115,8 +115,8 @@ fn retry_delay(error: &Value) -> Option<f64> {
 
 impl From<toolway_egress::Error> for Error {
     fn from(error: toolway_egress::Error) -> Self {
-        use toolway_egress::Error::{Connect, Dns, Interrupted};
-        let retryable = matches!(error, Connect(_) | Dns(_) | Interrupted(_));
+        use toolway_egress::Error::{Connect, Declined, Dns, Interrupted};
+        let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_));
         Self { detail: error.to_string(), retryable, retry_after: None, network: Some(error) }
     }
 }

@@ -47,6 +47,13 @@ impl Certificate {
         std::fs::write(&ca, authority.pem()).unwrap();
         Self { ca, acceptor: Arc::new(config).into() }
     }
+
+    /// Ends TLS for a server that speaks HTTP/2 alone.
+    pub fn http2_acceptor(&self) -> TlsAcceptor {
+        let mut config = ServerConfig::clone(self.acceptor.config());
+        config.alpn_protocols = vec![b"h2".into()];
+        Arc::new(config).into()
+    }
 }
 
 pub struct Relay {
