@@ -8,7 +8,7 @@ use toolway_tests::fixture::{
 
 use crate::support::*;
 
-const CREDENTIAL: &str = "/v1/servers/s/credential";
+pub const CREDENTIAL: &str = "/v1/servers/s/credential";
 
 /// `whoami` gives the bearer token or the header `X-Key`. The token `revoked` is refused.
 pub async fn mirror() -> Fixture {
@@ -26,7 +26,7 @@ async fn setup(auth: Value) -> (App, Fixture) {
     (app, server)
 }
 
-async fn whoami(api: &Api) -> String {
+pub async fn whoami(api: &Api) -> String {
     api.call("s.whoami", "").await.said()
 }
 

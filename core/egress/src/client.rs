@@ -2,10 +2,10 @@ use std::{net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, Request, StatusCode,
+    HeaderMap, HeaderValue, Method, StatusCode,
     header::{ACCEPT, LOCATION, USER_AGENT},
 };
-use url::{Host, Position, Url};
+use url::{Host, Url};
 
 use crate::{
     Allowlist, Error, Response,
@@ -71,10 +71,7 @@ impl Client {
         headers.entry(USER_AGENT).or_insert(AGENT);
         let (mut redirects, mut resends) = (0..MAX_REDIRECTS, 0..MAX_RESENDS);
         loop {
-            let mut request = Request::new(body.clone());
-            *request.uri_mut() = url[..Position::AfterQuery].parse().map_err(|error| unusable(&url, error))?;
-            (*request.method_mut(), *request.headers_mut()) = (method.clone(), headers.clone());
-            match route.send(request, &url).await.map(Response::new) {
+            match route.send(method.clone(), &url, headers.clone(), body.clone()).await.map(Response::new) {
                 Ok(response) => match redirect_within_origin(&response, &url) {
                     Some(target) if redirects.next().is_some() => url = target,
                     _ => return Ok(response),
@@ -117,10 +114,6 @@ impl Routes {
         }
         Ok(if addresses.iter().all(|address| bypass.has_address(address.ip())) { &self.direct } else { proxied })
     }
-}
-
-fn unusable(url: &Url, cause: http::uri::InvalidUri) -> Error {
-    Error::Connect(format!("{}: {cause}", crate::error::peer(url)))
 }
 
 fn redirect_within_origin(response: &Response, url: &Url) -> Option<Url> {

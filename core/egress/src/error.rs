@@ -58,7 +58,7 @@ impl Error {
     }
 }
 
-pub(crate) fn peer(url: &Url) -> &str {
+fn peer(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{Request, Response, Uri};
+use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body_util::Full;
 use hyper_rustls::HttpsConnector;
 use hyper_util::{
@@ -19,7 +19,7 @@ use reqwest::{Body, redirect, retry};
 use rustls::ClientConfig;
 use tokio::time::timeout;
 use tower_service::Service;
-use url::Url;
+use url::{Position, Url};
 
 use crate::{Error, error::root_cause, guard::Guard};
 
@@ -70,17 +70,24 @@ impl Route {
         client.build().map(Self::Proxied).map_err(invalid)
     }
 
-    /// `url` is the request's, and only names the peer in an error.
-    pub(crate) async fn send(&self, request: Request<Bytes>, url: &Url) -> Result<Response<Body>, Error> {
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response<Body>, Error> {
         match self {
-            Self::Direct(client) => match client.request(request.map(Full::new)).await {
-                Ok(response) => Ok(response.map(Body::wrap)),
-                Err(error) => Err(Error::from_send(&error, error.is_connect(), url)),
-            },
+            Self::Direct(client) => {
+                let (mut request, uri) = (Request::new(Full::new(body)), url[..Position::AfterQuery].parse());
+                *request.uri_mut() = uri.map_err(|error| Error::from_send(&error, true, url))?;
+                (*request.method_mut(), *request.headers_mut()) = (method, headers);
+                let sent = client.request(request).await;
+                Ok(sent.map_err(|error| Error::from_send(&error, error.is_connect(), url))?.map(Body::wrap))
+            }
             Self::Proxied(client) => {
-                let (head, body) = request.into_parts();
-                let mut request = reqwest::Request::new(head.method, url.clone());
-                *request.headers_mut() = head.headers;
+                let mut request = reqwest::Request::new(method, url.clone());
+                *request.headers_mut() = headers;
                 *request.body_mut() = (!body.is_empty()).then(|| body.into());
                 client.execute(request).await.map(Response::from).map_err(|error| {
                     let is_unsent = error.is_connect() || error.is_builder();

@@ -5,19 +5,16 @@ mod logins;
 mod refreshing;
 mod waiting;
 
-use crate::support::*;
-
-const CREDENTIAL: &str = "/v1/servers/s/credential";
+use crate::{
+    credentials::{CREDENTIAL, whoami},
+    support::*,
+};
 
 /// An app whose server `s` each user signs in to.
 async fn setup() -> (App, Authority, Fixture) {
     let (app, authority) = (App::start().await, Authority::start().await);
     let server = app.oauth_server("s", &authority).await;
     (app, authority, server)
-}
-
-async fn whoami(api: &Api) -> String {
-    api.call("s.whoami", "").await.said()
 }
 
 /// Signs in by the `authorization_url` of a problem or an action, and completes the login.

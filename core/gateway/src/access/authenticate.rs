@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -45,6 +45,11 @@ impl StoredCaller {
     pub(super) fn of_token(tenant: &Snapshot, key_hash: Option<String>, user: Option<Arc<str>>, token: Token) -> Self {
         let (tenant, tenant_id) = (tenant.name.clone(), tenant.id.clone());
         Self { tenant, tenant_id, key_hash, token: Some(Arc::new(token)), user, conversation: None }
+    }
+
+    /// For an identity provider's token: when the tenant's settings that it was verified under were made.
+    pub(super) fn settings_at(&self) -> Option<DateTime<Utc>> {
+        self.token.as_ref()?.issued.as_ref()?.settings_at
     }
 }
 

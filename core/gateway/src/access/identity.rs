@@ -108,7 +108,7 @@ pub(super) struct Issued {
     audience: String,
     groups: Vec<String>,
     /// When the tenant's settings that its rights are from were made.
-    settings_at: Option<DateTime<Utc>>,
+    pub(super) settings_at: Option<DateTime<Utc>>,
 }
 
 impl Token {
@@ -128,12 +128,7 @@ impl Token {
 }
 
 impl Gateway {
-    /// Gives the caller, and the time of the settings that admit it.
-    pub(super) async fn verify_issued(
-        &self,
-        token: &str,
-        header: &Header,
-    ) -> Result<(StoredCaller, Option<DateTime<Utc>>)> {
+    pub(super) async fn verify_issued(&self, token: &str, header: &Header) -> Result<StoredCaller> {
         // These claims only choose whose keys to try. They count once the signature has.
         let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).unwrap_or_default();
         let query = sqlx::query_scalar("SELECT name FROM tenants WHERE issuer = $1 AND audience = ANY($2) LIMIT 2");
@@ -186,6 +181,6 @@ impl Gateway {
             settings_at: tenant.settings.updated_at,
         };
         let token = Token { rights: jwt.rights(&issued.groups), expires_at, issued: Some(issued) };
-        Ok((StoredCaller::of_token(tenant, None, Some(user), token), tenant.settings.updated_at))
+        Ok(StoredCaller::of_token(tenant, None, Some(user), token))
     }
 }

@@ -74,11 +74,9 @@ struct Claims {
     rights: Rights,
 }
 
-pub(super) struct Verified {
-    pub(super) caller: StoredCaller,
+struct Verified {
+    caller: StoredCaller,
     at: Instant,
-    /// When the tenant's settings that it was verified under were made.
-    pub(super) settings_at: Option<DateTime<Utc>>,
 }
 
 pub(crate) struct Tokens {
@@ -128,30 +126,29 @@ impl Gateway {
     /// The caller of a JWT, whose hash is `hash`.
     pub(super) async fn verify(&self, token: &str, hash: &str) -> Result<Caller> {
         let load = || async {
-            let (caller, settings_at) = self.verify_anew(token).await.map_err(|error| match error.code {
+            let caller = self.verify_anew(token).await.map_err(|error| match error.code {
                 Code::Unauthenticated | Code::Unavailable | Code::Overloaded | Code::Internal => error,
                 _ => refused(&error.detail),
             })?;
             let bytes = 512 + 2 * crate::db::json(&caller).len();
-            Ok((bytes, Arc::new(Verified { caller, at: Instant::now(), settings_at })))
+            Ok((bytes, Arc::new(Verified { caller, at: Instant::now() })))
         };
-        let is_fresh = |(_, it): &(usize, Arc<Verified>)| it.settings_at.is_none() || it.at.elapsed() < RECHECK;
+        let is_fresh =
+            |(_, it): &(usize, Arc<Verified>)| it.caller.settings_at().is_none() || it.at.elapsed() < RECHECK;
         let (_, verified) = self.tokens.verified.get(hash, is_fresh, load).await?;
         let caller = self.readmit(&verified.caller).await?;
-        if verified.settings_at.is_none_or(|at| Some(at) == caller.tenant.settings.updated_at) {
+        if verified.caller.settings_at().is_none_or(|at| Some(at) == caller.tenant.settings.updated_at) {
             return Ok(caller);
         }
-        let is_newer = |(_, it): &(usize, Arc<Verified>)| it.settings_at == caller.tenant.settings.updated_at;
+        let is_newer = |(_, it): &(usize, Arc<Verified>)| it.caller.settings_at() == caller.tenant.settings.updated_at;
         Box::pin(async { self.readmit(&self.tokens.verified.get(hash, is_newer, load).await?.1.caller).await }).await
     }
 
-    async fn verify_anew(&self, token: &str) -> Result<(StoredCaller, Option<DateTime<Utc>>)> {
+    async fn verify_anew(&self, token: &str) -> Result<StoredCaller> {
         let header = Some(token).filter(|it| it.len() <= MAX_BYTES).and_then(|it| jsonwebtoken::decode_header(it).ok());
         match header.ok_or_else(|| refused("it is neither a key nor a JWT"))? {
             Header { crit: Some(_), .. } => Err(refused("it has critical header parameters")),
-            Header { alg: Algorithm::HS256, kid, .. } => {
-                Ok((self.verify_minted(token, &kid.unwrap_or_default()).await?, None))
-            }
+            Header { alg: Algorithm::HS256, kid, .. } => self.verify_minted(token, &kid.unwrap_or_default()).await,
             header => self.verify_issued(token, &header).await,
         }
     }

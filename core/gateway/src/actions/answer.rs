@@ -13,7 +13,7 @@ use crate::{
     access::{Caller, Scope},
     audit,
     calls::{self, Answer, Moved},
-    db::{self, Tx},
+    db::{self, Statement, Tx},
     tenants::TenantId,
 };
 
@@ -35,6 +35,7 @@ pub struct ActionAnswer {
     pub response: Option<RawJson>,
 }
 
+#[derive(Clone)]
 enum Verdict {
     Approve,
     Deny(Option<String>),
@@ -168,29 +169,26 @@ pub(crate) async fn withdraw(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str
     settle_unasked(gateway, tenant, id, Verdict::Withdraw).await
 }
 
-pub(crate) async fn expire_overdue(gateway: &Arc<Gateway>) -> Result<()> {
-    for (tenant, id) in store::find(gateway, sqlx::query(store::OVERDUE)).await? {
-        settle_unasked(gateway, &tenant, &id, Verdict::Expire).await?;
+async fn settle_found(gateway: &Arc<Gateway>, query: Statement<'_>, verdict: Verdict) -> Result<()> {
+    for (tenant, id) in store::find(gateway, query).await? {
+        settle_unasked(gateway, &tenant, &id, verdict.clone()).await?;
     }
     Ok(())
+}
+
+pub(crate) async fn expire_overdue(gateway: &Arc<Gateway>) -> Result<()> {
+    settle_found(gateway, sqlx::query(store::OVERDUE), Verdict::Expire).await
 }
 
 /// Lets whatever waits for a credential go on, if that has been stored since it last tried.
 pub(crate) async fn settle_logins(gateway: &Arc<Gateway>, tenant: Option<&TenantId>) -> Result<()> {
-    for (tenant, id) in store::find(gateway, sqlx::query(store::CONNECTED).bind(tenant.map(|id| &**id))).await? {
-        settle_unasked(gateway, &tenant, &id, Verdict::Approve).await?;
-    }
-    Ok(())
+    settle_found(gateway, sqlx::query(store::CONNECTED).bind(tenant.map(|id| &**id)), Verdict::Approve).await
 }
 
 /// Lets whatever waits for a tenant's own credential for `server` try again, in one tenant or in all.
 pub(crate) async fn retry_logins(gateway: &Arc<Gateway>, tenant: Option<&TenantId>, server: &str) -> Result<()> {
-    for (tenant, id) in
-        store::find(gateway, sqlx::query(store::TENANTS_LOGINS).bind(tenant.map(|id| &**id)).bind(server)).await?
-    {
-        settle_unasked(gateway, &tenant, &id, Verdict::Approve).await?;
-    }
-    Ok(())
+    let query = sqlx::query(store::TENANTS_LOGINS).bind(tenant.map(|id| &**id)).bind(server);
+    settle_found(gateway, query, Verdict::Approve).await
 }
 
 impl Gateway {

@@ -1,16 +1,12 @@
 //! The rows of actions. One that has a call is changed only under that call's lock.
 
-use sqlx::{
-    Postgres, Row,
-    postgres::{PgArguments, PgRow},
-    query::Query,
-};
+use sqlx::{Row, postgres::PgRow};
 use toolway_mcp::RawJson;
 
 use super::{Action, ActionStatus};
 use crate::{
     Gateway, Result,
-    db::{self, Columns, Tx},
+    db::{self, Columns, Statement, Tx},
     tenants::TenantId,
 };
 
@@ -107,10 +103,7 @@ pub(super) const CONNECTED: &str = "
     AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000";
 
 /// The actions that one of those queries finds, across tenants.
-pub(super) async fn find(
-    gateway: &Gateway,
-    query: Query<'_, Postgres, PgArguments>,
-) -> Result<Vec<(TenantId, String)>> {
+pub(super) async fn find(gateway: &Gateway, query: Statement<'_>) -> Result<Vec<(TenantId, String)>> {
     let rows = query.persistent(false).fetch_all(&mut *gateway.db.begin_system().await?).await?;
     rows.iter().map(|row| Ok((row.word("tenant_id")?, row.try_get("id")?))).collect()
 }

@@ -2,11 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::{
-    Postgres, Row,
-    postgres::{PgArguments, PgRow},
-    query::Query,
-};
+use sqlx::{Row, postgres::PgRow};
 use toolway_mcp::oauth::Grant;
 
 use super::{Account, Credential};
@@ -15,7 +11,7 @@ use crate::{
     access::{self, Caller},
     actions, audit,
     cluster::Change,
-    db::{self, Tx},
+    db::{self, Statement, Tx},
     names,
     servers::Secrets,
     tenants::TenantId,
@@ -68,8 +64,6 @@ pub(crate) async fn audit_loss(tx: &mut Tx, caller: &Caller, server: &str, bindi
     }
     Ok(())
 }
-
-type Statement<'a> = Query<'a, Postgres, PgArguments>;
 
 impl Account {
     /// A statement about this account's row, whose `$1` and `$2` are its binding and its owner.

@@ -40,8 +40,9 @@ impl Account {
 
     /// What the operator has put into a shared server is not a tenant's to replace.
     fn has_operators_secret(&self) -> bool {
-        let has_secret = |auth: &Auth| auth.token.is_some() || auth.headers.is_some();
-        self.server.is_shared && self.owner.is_empty() && self.server.settings.auth.as_ref().is_some_and(has_secret)
+        self.server.is_shared
+            && self.owner.is_empty()
+            && self.server.settings.auth.as_ref().is_some_and(Auth::has_secret)
     }
 
     /// Checks a credential that is about to be stored.
@@ -99,7 +100,7 @@ impl Supply {
                 (AuthKind::Headers, Some(Material::Headers(headers))) => auth.headers = Some(headers.clone()),
                 (AuthKind::Oauth, _) => bearer = Some(Some(account.grant_of(own, self.read_at)?.1)),
                 (AuthKind::ClientCredentials, _) => bearer = Some(None),
-                _ if account.owner.is_empty() && (auth.token.is_some() || auth.headers.is_some()) => {}
+                _ if account.owner.is_empty() && auth.has_secret() => {}
                 (AuthKind::Bearer, _) => return Err(account.required("there is no `auth.token`", self.read_at)),
                 (AuthKind::Headers, _) => return Err(account.required("there are no `auth.headers`", self.read_at)),
             }

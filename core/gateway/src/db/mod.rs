@@ -27,6 +27,8 @@ use crate::{Code, Error, Result, StartError, access::Caller, tenants::TenantId};
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
+pub(crate) type Statement<'a> = sqlx::query::Query<'a, Postgres, sqlx::postgres::PgArguments>;
+
 pub(crate) struct Db {
     pool: PgPool,
     /// A process that stalls in a transaction must not hold its locks past its leases.
@@ -85,6 +87,25 @@ impl Db {
     /// A transaction across tenants, which can read no payload and no tenant's secret.
     pub(crate) async fn begin_system(&self) -> Result<Tx> {
         Ok(Tx { inner: self.begin_with("toolway_system", "", "").await?, _share: None })
+    }
+
+    /// Repeats a statement that changes a bounded number of rows until it finds none, committing each time. Without a
+    /// tenant it works across all of them.
+    pub(crate) async fn in_batches<'a>(
+        &self,
+        tenant: Option<&TenantId>,
+        statement: impl Fn() -> Statement<'a>,
+    ) -> Result<()> {
+        loop {
+            let mut tx = match tenant {
+                Some(tenant) => self.begin_for(tenant).await?,
+                None => self.begin_system().await?,
+            };
+            if statement().execute(&mut *tx).await?.rows_affected() == 0 {
+                return Ok(());
+            }
+            tx.commit().await?;
+        }
     }
 
     async fn begin_with(&self, role: &str, tenant: &str, user: &str) -> Result<Transaction<'static, Postgres>> {

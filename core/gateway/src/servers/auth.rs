@@ -71,6 +71,11 @@ impl Auth {
         Self { headers: Some(headers), ..Self::new(AuthKind::Headers) }
     }
 
+    /// Whether it has a token or headers of its own.
+    pub(crate) fn has_secret(&self) -> bool {
+        self.token.is_some() || self.headers.is_some()
+    }
+
     /// What stored secrets and grants are good for.
     pub(super) fn identity(&self) -> (AuthKind, Option<&str>) {
         (self.kind, self.client_id.as_deref())

@@ -75,13 +75,7 @@ impl Gateway {
     async fn erase_work(&self, tenant: &TenantId, user: &str) -> Result<()> {
         sleep(SETTLING_TIME).await;
         for statement in USERS_ROWS {
-            loop {
-                let mut tx = self.db.begin_for(tenant).await?;
-                if sqlx::query(statement).persistent(false).bind(user).execute(&mut *tx).await?.rows_affected() == 0 {
-                    break;
-                }
-                tx.commit().await?;
-            }
+            self.db.in_batches(Some(tenant), || sqlx::query(statement).persistent(false).bind(user)).await?;
         }
         Ok(())
     }

@@ -21,13 +21,7 @@ const OUTDATED: [&str; 4] = [
 
 pub(crate) async fn sweep(gateway: &Gateway) -> Result<()> {
     for statement in OUTDATED {
-        loop {
-            let mut tx = gateway.db.begin_system().await?;
-            if sqlx::query(statement).execute(&mut *tx).await?.rows_affected() == 0 {
-                break;
-            }
-            tx.commit().await?;
-        }
+        gateway.db.in_batches(None, || sqlx::query(statement)).await?;
     }
     sweep_work(gateway).await
 }
