@@ -8,12 +8,15 @@ use axum::{
     http::header::EXPECT,
 };
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::timeout;
 use toolway_gateway::{Code, Error};
 
-use crate::problem::{Problem, Result};
+use crate::{
+    context,
+    problem::{Problem, Result},
+};
 
 const MIB: usize = 1024 * 1024;
 pub(crate) const SETTINGS: usize = MIB;
@@ -32,23 +35,40 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Raw<LIMIT> {
         let (parts, mut body) = request.into_parts();
         if body.size_hint().lower() > LIMIT as u64 {
             // A client that asked first has not begun to send.
-            return Err(too_large((!parts.headers.contains_key(EXPECT)).then_some(body), LIMIT));
+            return Err(refuse((!parts.headers.contains_key(EXPECT)).then_some(body), too_large(LIMIT)));
         }
-        let bytes = match timeout(READ_TIMEOUT, Limited::new(&mut body, LIMIT).collect()).await {
-            Ok(Ok(collected)) => collected.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large(Some(body), LIMIT)),
-            _ => return Err(Error::invalid(format!("the body broke off, or took more than {READ_TIMEOUT:?}")).into()),
+        let bytes = match timeout(READ_TIMEOUT, read(&mut body, LIMIT)).await {
+            Ok(read) => read.map_err(|error| refuse(Some(body), error))?,
+            Err(_) => return Err(Error::invalid(format!("the body took more than {READ_TIMEOUT:?}")).into()),
         };
         Ok(Self(bytes.slice_ref(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))))
     }
 }
 
+async fn read(body: &mut Body, limit: usize) -> std::result::Result<Bytes, Error> {
+    let (mut chunks, mut length) = (Vec::new(), 0);
+    while let Some(frame) = body.frame().await {
+        let chunk = frame.map_err(|_| Error::invalid("the body broke off"))?.into_data().unwrap_or_default();
+        length += chunk.len();
+        if length > limit {
+            return Err(too_large(limit));
+        }
+        context::buffer(chunk.len())?;
+        chunks.push(chunk);
+    }
+    Ok(<[Bytes; 1]>::try_from(chunks).map_or_else(|chunks| chunks.concat().into(), |[whole]| whole))
+}
+
 /// Many clients read no answer before they have sent everything, so the rest is read and dropped, for a moment.
-fn too_large(rest: Option<Body>, limit: usize) -> Problem {
+fn refuse(rest: Option<Body>, error: Error) -> Problem {
     if let Some(mut rest) = rest {
         tokio::spawn(timeout(DRAIN_TIMEOUT, async move { while let Some(Ok(_)) = rest.frame().await {} }));
     }
-    Error::new(Code::TooLarge, format!("the body is larger than this route's limit of {} MiB", limit / MIB)).into()
+    error.into()
+}
+
+fn too_large(limit: usize) -> Error {
+    Error::new(Code::TooLarge, format!("the body is larger than this route's limit of {} MiB", limit / MIB))
 }
 
 /// A JSON object. No body at all means `{}`.

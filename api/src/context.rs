@@ -1,4 +1,4 @@
-//! What surrounds every request: its id, its line in the log, and the promise that an error is a problem.
+//! What surrounds every request: its id, its visit, its line in the log, and the promise that an error is a problem.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -7,22 +7,29 @@ use std::{
 };
 
 use axum::{
-    extract::Request,
-    http::{HeaderName, HeaderValue},
+    body::{Body, HttpBody},
+    extract::{MatchedPath, Request, State},
+    http::{HeaderName, HeaderValue, header::CONNECTION},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use toolway_gateway::{Code, Error, new_id};
+use http_body_util::BodyExt;
+use toolway_gateway::{Code, Error, access::Caller, new_id, telemetry::Visit};
 use tracing::Instrument;
 
-use crate::problem::{self, Problem};
+use crate::{
+    extract::Node,
+    problem::{self, Problem},
+};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 struct Context {
     id: String,
     tenant: OnceLock<String>,
+    /// A probe has none.
+    visit: Option<Visit>,
 }
 
 tokio::task_local! {
@@ -33,14 +40,28 @@ pub(crate) fn request_id() -> String {
     CONTEXT.try_with(|context| context.id.clone()).unwrap_or_default()
 }
 
-pub(crate) fn note_tenant(tenant: &str) {
-    let _ = CONTEXT.try_with(|context| context.tenant.set(tenant.to_owned()));
+/// Makes this request the caller's.
+pub(crate) fn admit(caller: Caller) -> Result<Caller, Error> {
+    CONTEXT.with(|context| {
+        let _ = context.tenant.set(caller.tenant().to_owned());
+        context.visit.iter().try_fold(caller, |caller, visit| visit.admit(caller))
+    })
 }
 
-pub(crate) async fn surround(request: Request, next: Next) -> Response {
+/// Counts a part of this request's body.
+pub(crate) fn buffer(bytes: usize) -> Result<(), Error> {
+    CONTEXT.with(|context| context.visit.iter().try_for_each(|visit| visit.buffer(bytes)))
+}
+
+pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next: Next) -> Response {
+    let matched = request.extensions().get::<MatchedPath>().cloned();
+    let route = matched.as_ref().map_or("", MatchedPath::as_str);
+    let visit =
+        (!matches!(route, "/healthz" | "/readyz")).then(|| gateway.visit(request.method(), route, request.headers()));
     let given =
         request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| (1..=128).contains(&id.len()));
-    let context = Arc::new(Context { id: given.map_or_else(|| new_id("req"), str::to_owned), tenant: OnceLock::new() });
+    let context =
+        Arc::new(Context { id: given.map_or_else(|| new_id("req"), str::to_owned), tenant: OnceLock::new(), visit });
     let (method, uri, started) = (request.method().clone(), request.uri().clone(), Instant::now());
     let respond = async {
         match AssertUnwindSafe(next.run(request)).catch_unwind().await {
@@ -53,7 +74,8 @@ pub(crate) async fn surround(request: Request, next: Next) -> Response {
     let span = tracing::info_span!("request", request_id = context.id);
     let mut response = CONTEXT.scope(context.clone(), respond).instrument(span).await;
     // The query is left out, since a resource's URI can be a secret.
-    if !matches!(uri.path(), "/healthz" | "/readyz") {
+    if let Some(visit) = &context.visit {
+        visit.answered(route, uri.path(), &context.id, response.status());
         tracing::info!(
             request_id = context.id,
             method = method.as_str(),
@@ -65,5 +87,17 @@ pub(crate) async fn surround(request: Request, next: Next) -> Response {
         );
     }
     response.headers_mut().extend(HeaderValue::try_from(&context.id).ok().map(|id| (REQUEST_ID, id)));
-    response
+    // A client that kept its connection would meet the node's end with its next request.
+    if gateway.is_stopping() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    if response.body().size_hint().exact().is_some() {
+        return response;
+    }
+    // A stream is part of the node's load until it ends.
+    let keep_visit = move |frame| {
+        let _ = &context;
+        frame
+    };
+    response.map(|body| Body::new(body.map_frame(keep_visit)))
 }

@@ -54,9 +54,7 @@ impl FromRequestParts<Node> for As {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
-        let caller = gateway.authenticate(credentials(&parts.headers)?).await?;
-        context::note_tenant(caller.tenant());
-        Ok(Self(caller))
+        Ok(Self(context::admit(gateway.authenticate(credentials(&parts.headers)?).await?)?))
     }
 }
 

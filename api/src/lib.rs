@@ -29,10 +29,18 @@ pub struct Options {
     pub cors_origins: Origins,
 }
 
+/// Only `/healthz` and `/readyz`, for a node that takes no requests.
+pub fn probes(gateway: Arc<Gateway>) -> Router {
+    let routes = Router::from(routes::probes());
+    routes.layer(middleware::from_fn_with_state(gateway.clone(), context::surround)).with_state(gateway)
+}
+
 /// All routes, served by `gateway`.
 pub fn router(gateway: Arc<Gateway>, options: Options) -> Router {
     // The validator is a web service, and the page has to work offline.
     let docs = SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none"));
-    let routes = Router::from(routes::all()).merge(docs).layer(middleware::from_fn(context::surround));
+    let routes = Router::from(routes::all())
+        .merge(docs)
+        .layer(middleware::from_fn_with_state(gateway.clone(), context::surround));
     options.cors_origins.layer().into_iter().fold(routes, Router::layer).with_state(gateway)
 }

@@ -57,7 +57,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::InvalidArguments | Code::IdempotencyMismatch | Code::EgressDenied => StatusCode::UNPROCESSABLE_ENTITY,
         Code::AuthorizationRequired => StatusCode::FAILED_DEPENDENCY,
-        Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
+        Code::RateLimited | Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::UpstreamUnavailable | Code::UpstreamError | Code::OutcomeUnknown | Code::ResultTooLarge => {
             StatusCode::BAD_GATEWAY
         }
@@ -81,16 +81,17 @@ pub(crate) fn document(error: Error, request_id: String) -> RawJson {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let extra = match self.0.code {
-            Code::Unauthenticated => Some([(WWW_AUTHENTICATE, "Bearer")]),
-            Code::InProgress | Code::Overloaded | Code::Unavailable => Some([(RETRY_AFTER, "1")]),
-            Code::QuotaExceeded => Some([(RETRY_AFTER, "3600")]),
+        let challenge = (self.0.code == Code::Unauthenticated).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let wait = self.0.retry_after_seconds.or(match self.0.code {
+            Code::InProgress | Code::Overloaded | Code::RateLimited | Code::Unavailable => Some(1),
+            Code::QuotaExceeded => Some(3600),
             _ => None,
-        };
+        });
+        let wait = wait.map(|seconds| [(RETRY_AFTER, seconds)]);
         let (status, call_id) = (status_of(self.0.code), self.0.call_id.clone().map(|id| [(CALL_ID, id)]));
         let reset = self.0.session_reset.then_some([SESSION_RESET]);
         let body = document(self.0, context::request_id()).as_bytes().clone();
-        (status, [(CONTENT_TYPE, MEDIA_TYPE)], extra, call_id, reset, body).into_response()
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], challenge, wait, call_id, reset, body).into_response()
     }
 }
 

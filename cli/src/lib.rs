@@ -1,9 +1,11 @@
 //! The `toolway` command line. To embed the gateway in a program of your own, use `toolway-gateway` and `toolway-api`.
 
 mod dev;
+mod listener;
 mod logs;
 mod serve;
 mod settings;
+mod traces;
 
 use std::process::ExitCode;
 

@@ -2,29 +2,22 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
-use hyper::server::conn::http1;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::graceful::GracefulShutdown,
-    service::TowerToHyperService,
-};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::{
-    net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
 };
-use toolway_gateway::Gateway;
+use tokio_util::sync::CancellationToken;
+use toolway_gateway::{Config, Gateway};
 use tracing::level_filters::LevelFilter;
+use url::Url;
 
-use crate::{logs, settings::Settings};
+use crate::{listener::Listener, logs, settings::Settings, traces};
 
-/// It also ends idle connections, so it is longer than the minute that load balancers keep theirs.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 /// How long the answers of halted work get to leave.
-const LAST_ANSWERS: Duration = Duration::from_millis(500);
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -39,28 +32,55 @@ pub(crate) struct Serve {
 enum Role {
     /// Answer requests, hold sessions and execute runs
     All,
+    /// Answer requests, and leave sessions and runs to the workers
+    Api,
+    /// Hold sessions and execute runs
+    Worker,
 }
 
 impl Serve {
     pub(crate) async fn run(self) -> Result<()> {
-        let Self { role: Role::All, settings } = self;
+        let Self { role, settings } = self;
         let mut config = settings.config()?;
+        config.role = match role {
+            Role::All => toolway_gateway::Role::All,
+            Role::Api => toolway_gateway::Role::Api,
+            Role::Worker => toolway_gateway::Role::Worker,
+        };
         let _logging = logs::start(settings.log.unwrap_or(LevelFilter::INFO));
-        let listener = bind(settings.listen.unwrap_or(([0, 0, 0, 0], 8080).into())).await?;
-        config.public_url = config.public_url.or(loopback_url(listener.local_addr()?));
-        let gateway = Gateway::start(config).await?;
-        serve(gateway, listener, &mut StopSignals::new()?, &settings).await
+        let exporting = traces::start()?;
+        config.traces = exporting.is_some();
+        let everywhere = |port| SocketAddr::from(([0, 0, 0, 0], port));
+        let ports = Ports::bind(&settings, everywhere(8080), Some(everywhere(8081)))?;
+        ports.complete(&mut config);
+        let mut stop = StopSignals::new()?;
+        serve(Gateway::start(config).await?, ports, &mut stop, &settings).await;
+        Ok(())
     }
 }
 
-pub(crate) async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let bound = TcpListener::bind(address).await;
-    bound.with_context(|| format!("cannot listen on {address}; --listen or TOOLWAY_LISTEN chooses another address"))
+pub(crate) struct Ports {
+    pub(crate) public: Listener,
+    internal: Option<Listener>,
 }
 
-/// Only this machine's browsers reach such an address, and they reach it under that name.
-pub(crate) fn loopback_url(address: SocketAddr) -> Option<url::Url> {
-    format!("http://{address}").parse().ok().filter(|_| address.ip().is_loopback())
+impl Ports {
+    /// The addresses are the defaults.
+    pub(crate) fn bind(settings: &Settings, public: SocketAddr, internal: Option<SocketAddr>) -> Result<Self> {
+        let public = Listener::bind(settings.listen.unwrap_or(public), "TOOLWAY_LISTEN")?;
+        let internal = settings.internal_listen.or(internal).map(|it| Listener::bind(it, "TOOLWAY_INTERNAL_LISTEN"));
+        Ok(Self { public, internal: internal.transpose()? })
+    }
+
+    /// Fills in the URLs that follow from the addresses.
+    pub(crate) fn complete(&self, config: &mut Config) {
+        let url = |address: SocketAddr| Url::parse(&format!("http://{address}")).ok();
+        // Only this machine's browsers reach such an address, and they reach it under that name.
+        let public = Some(self.public.address).filter(|address| address.ip().is_loopback());
+        let internal = self.internal.as_ref().map(|it| it.address).filter(|address| !address.ip().is_unspecified());
+        config.public_url = config.public_url.take().or(public.and_then(url));
+        config.advertise_url = config.advertise_url.take().or(internal.and_then(url));
+    }
 }
 
 /// Ctrl-C, TERM, and the closing of the terminal.
@@ -82,55 +102,43 @@ impl StopSignals {
 }
 
 /// After a signal, work under way gets time to finish. A second signal cuts that short.
-pub(crate) async fn serve(
-    gateway: Arc<Gateway>,
-    listener: TcpListener,
-    stop: &mut StopSignals,
-    settings: &Settings,
-) -> Result<()> {
+pub(crate) async fn serve(gateway: Arc<Gateway>, ports: Ports, stop: &mut StopSignals, settings: &Settings) {
     // Sessions and streams each take descriptors, and the usual soft limit is 1,024.
     let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.current.max(descriptors.maximum.min(Some(1 << 16)));
+    descriptors.current = descriptors.current.max(descriptors.maximum.min(Some(1 << 18)));
     let _ = setrlimit(Resource::Nofile, descriptors);
 
-    let service = TowerToHyperService::new(toolway_api::router(gateway.clone(), settings.api_options()));
-    let (mut http, connections) = (http1::Builder::new(), GracefulShutdown::new());
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
-    let accept = async {
-        loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let _ = stream.set_nodelay(true);
-                    tokio::spawn(connections.watch(http.serve_connection(TokioIo::new(stream), service.clone())));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            }
-        }
+    let internal_address = ports.internal.as_ref().map(|it| it.address.to_string());
+    tracing::info!(address = %ports.public.address, internal_address, version = env!("CARGO_PKG_VERSION"), "listening");
+    let routes = match gateway.role() {
+        toolway_gateway::Role::Worker => toolway_api::probes(gateway.clone()),
+        _ => toolway_api::router(gateway.clone(), settings.api_options()),
     };
-    tokio::select! {
-        () = stop.next() => {}
-        () = accept => {}
-    }
+    let (public_closing, internal_closing) = (CancellationToken::new(), CancellationToken::new());
+    let mut answered = ports.public.serve(routes, public_closing.clone());
+    let hops_answered = ports.internal.map(|it| it.serve(gateway.internal_routes(), internal_closing.clone()));
+    stop.next().await;
 
-    drop(listener);
     tracing::info!("stopping");
-    let mut answered = tokio::spawn(connections.shutdown());
+    gateway.leave();
     let finished = async {
+        sleep(settings.drain_delay()).await;
+        public_closing.cancel();
         let _ = tokio::join!(&mut answered, gateway.drain());
         // The last requests may have started work of their own.
         gateway.drain().await;
     };
     tokio::select! {
-        _ = timeout(settings.grace(), finished) => {}
+        _ = timeout(settings.drain_delay() + settings.grace(), finished) => {}
         () = stop.next() => {}
     }
+    public_closing.cancel();
     gateway.stop().await;
-    if !answered.is_finished() {
-        let _ = timeout(LAST_ANSWERS, answered).await;
-    }
-    Ok(())
+    internal_closing.cancel();
+    let last_answers = async {
+        for task in hops_answered.into_iter().chain([answered]).filter(|task| !task.is_finished()) {
+            let _ = task.await;
+        }
+    };
+    let _ = timeout(LAST_ANSWERS, last_answers).await;
 }

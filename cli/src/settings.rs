@@ -65,6 +65,15 @@ pub(crate) struct Settings {
     /// The address to serve on [default: 0.0.0.0:8080; for dev, 127.0.0.1:8080]
     #[arg(long, env = "TOOLWAY_LISTEN", value_name = "ADDR", value_parser = address)]
     pub(crate) listen: Option<SocketAddr>,
+    /// The address for other nodes and for /metrics [default: 0.0.0.0:8081; for dev, none]
+    #[arg(long, env = "TOOLWAY_INTERNAL_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub(crate) internal_listen: Option<SocketAddr>,
+    /// Where other nodes reach that port [default: its address, if that is a specific one]
+    #[arg(long, env = "TOOLWAY_ADVERTISE_URL", value_name = "URL")]
+    advertise_url: Option<String>,
+    /// Where Redis is: redis://:password@host:6379, or rediss://. One node needs none
+    #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
+    redis_url: Option<String>,
     /// Where browsers reach the gateway, for OAuth logins [default: the address, if that is loopback]
     #[arg(long, env = "TOOLWAY_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
@@ -101,15 +110,22 @@ pub(crate) struct Settings {
     #[arg(long, env = "TOOLWAY_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     max_sessions: u32,
+    /// The most requests and streams under way on this node; one tenant may have half
+    #[arg(long, env = "TOOLWAY_MAX_REQUESTS", value_name = "N", default_value_t = 10_000)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    max_requests: u32,
     /// The longest result of a server
     #[arg(long, env = "TOOLWAY_MAX_RESULT_BYTES", value_name = "N", default_value_t = 32 << 20)]
     #[arg(value_parser = value_parser!(u32).range(1024..=256 << 20))]
     max_result_bytes: u32,
-    /// How long a silent node keeps its calls and runs before another takes them over
+    /// How long a silent node keeps its sessions, calls and runs before another takes them over
     #[arg(long, env = "TOOLWAY_LEASE_SECONDS", value_name = "N", default_value_t = 10)]
     #[arg(value_parser = value_parser!(u64).range(1..=600))]
     lease_seconds: u64,
-    /// How long work under way gets to finish when the node is told to stop
+    /// How long a node that is told to stop goes on taking requests, with /readyz failing
+    #[arg(long, env = "TOOLWAY_DRAIN_DELAY_SECONDS", value_name = "N", default_value_t = 0)]
+    drain_delay_seconds: u32,
+    /// How long work under way gets to finish after that
     #[arg(long, env = "TOOLWAY_SHUTDOWN_SECONDS", value_name = "N", default_value_t = 20)]
     shutdown_seconds: u32,
     /// The least level to log: off, error, warn, info or debug [default: info; for dev, warn]
@@ -145,6 +161,10 @@ impl Settings {
         options
     }
 
+    pub(crate) fn drain_delay(&self) -> Duration {
+        Duration::from_secs(self.drain_delay_seconds.into())
+    }
+
     pub(crate) fn grace(&self) -> Duration {
         Duration::from_secs(self.shutdown_seconds.into())
     }
@@ -162,6 +182,8 @@ impl Settings {
         let (master_key, previous_master_key) = self.keys.read()?;
         let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key);
         config.previous_master_key = previous_master_key;
+        config.advertise_url = web_url(self.advertise_url.as_ref(), "TOOLWAY_ADVERTISE_URL")?;
+        config.redis_url = given(self.redis_url.as_ref()).map(Into::into);
         config.public_url = web_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL")?;
         config.client_metadata_url =
             web_url(self.oauth_client_metadata_url.as_ref(), "TOOLWAY_OAUTH_CLIENT_METADATA_URL")?;
@@ -182,6 +204,7 @@ impl Settings {
         config.allow_commands = self.allow_commands.unwrap_or(false);
         config.database_connections = self.database_connections;
         config.max_sessions = self.max_sessions as usize;
+        config.max_requests = self.max_requests as usize;
         config.max_result_bytes = self.max_result_bytes as usize;
         config.lease = Duration::from_secs(self.lease_seconds);
         Ok(config)

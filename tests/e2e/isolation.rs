@@ -6,7 +6,7 @@ use toolway_tests::fixture::model::{self, Model};
 use crate::support::*;
 
 /// The only tables that hold nothing of a tenant's.
-const SHARED_TABLES: [&str; 2] = ["_sqlx_migrations", "changes"];
+const SHARED_TABLES: [&str; 3] = ["_sqlx_migrations", "changes", "nodes"];
 
 async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
     let all = sqlx::query_scalar::<_, String>("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
@@ -77,7 +77,10 @@ async fn a_query_without_a_where_clause_sees_only_its_own_tenant_and_user() {
             "SELECT count(DISTINCT tenant_id) FROM {table} WHERE tenant_id <> 'shared'"
         )));
         assert_eq!(tenants.fetch_one(&mut connection).await.unwrap(), 2, "`populate` must fill {table}");
-
+        if table == "placements" {
+            // No tenant's transaction can read it at all, which the next test checks.
+            continue;
+        }
         assert_eq!(visible(&mut connection, &table, "tenant_id", &acme, "").await, [acme.as_str()], "{table}");
         assert_eq!(visible(&mut connection, &table, "tenant_id", "", "").await, [""; 0], "{table}");
         if is_users {
@@ -103,6 +106,8 @@ async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload
         ("SET LOCAL ROLE toolway_system; SELECT 1 FROM definitions", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT secret FROM credentials", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT payload FROM deliveries", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; SELECT 1 FROM placements", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; SELECT 1 FROM nodes", "permission denied"),
         ("SET LOCAL ROLE toolway_tenant; DELETE FROM audit", "permission denied"),
         ("SET LOCAL ROLE toolway_tenant; UPDATE audit SET actor = ''", "permission denied"),
     ] {

@@ -10,7 +10,9 @@ const BOTH: [(&str, &str); 2] = [("TOOLWAY_MASTER_KEY", NEW_KEY), ("TOOLWAY_PREV
 fn command(name: &str, database: &Database, keys: &[(&str, &str)]) -> tokio::process::Command {
     let mut command = toolway();
     command.arg(name).env("DATABASE_URL", database.url()).envs(keys.iter().copied());
-    command.env("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN).env("TOOLWAY_LISTEN", "127.0.0.1:0");
+    command
+        .env("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN)
+        .envs(["TOOLWAY_LISTEN", "TOOLWAY_INTERNAL_LISTEN"].map(|it| (it, "127.0.0.1:0")));
     command
 }
 

@@ -7,7 +7,11 @@ async fn refusal(database_url: &str, changes: &[(&str, &str)]) -> String {
     let good =
         [("DATABASE_URL", database_url), ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN), ("TOOLWAY_MASTER_KEY", MASTER_KEY)];
     let mut serve = toolway();
-    serve.arg("serve").envs(good).env("TOOLWAY_LISTEN", "127.0.0.1:0").envs(changes.iter().copied());
+    serve
+        .arg("serve")
+        .envs(good)
+        .envs(["TOOLWAY_LISTEN", "TOOLWAY_INTERNAL_LISTEN"].map(|it| (it, "127.0.0.1:0")))
+        .envs(changes.iter().copied());
     let output = tokio::time::timeout(PATIENCE, serve.output()).await.expect("it started").unwrap();
     assert!(!output.status.success());
     String::from_utf8(output.stderr).unwrap()
@@ -27,6 +31,11 @@ async fn a_missing_or_malformed_setting_is_named_and_a_secret_is_not_quoted() {
         ("TOOLWAY_MASTER_KEY", "hunter2"),
         ("TOOLWAY_LISTEN", "8080"),
         ("TOOLWAY_LISTEN", &database.address().to_string()),
+        ("TOOLWAY_INTERNAL_LISTEN", &database.address().to_string()),
+        ("TOOLWAY_ADVERTISE_URL", "10.0.0.7:8081"),
+        ("TOOLWAY_ROLE", "both"),
+        ("REDIS_URL", "memcached://:hunter2@host"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector"),
         ("TOOLWAY_EGRESS_ALLOW", "10.0.0.0/33"),
         ("TOOLWAY_EGRESS_CA", path_of(&not_toml)),
         ("TOOLWAY_EGRESS_PROXY", "hunter2"),

@@ -7,7 +7,11 @@ use super::Routes;
 use crate::{extract::Node, openapi, problem::Result};
 
 pub(super) fn routes() -> Routes {
-    Routes::default().routes(routes!(get_health)).routes(routes!(get_readiness)).routes(routes!(get_openapi))
+    probes().routes(routes!(get_openapi))
+}
+
+pub(crate) fn probes() -> Routes {
+    Routes::default().routes(routes!(get_health)).routes(routes!(get_readiness))
 }
 
 /// A node's answer to a probe.

@@ -22,6 +22,7 @@ mod webhooks;
 
 use utoipa_axum::router::OpenApiRouter;
 
+pub(crate) use self::health::probes;
 use crate::extract::Node;
 
 type Routes = OpenApiRouter<Node>;

@@ -23,7 +23,7 @@ async fn list_sessions(
     As(caller): As,
     Listing(paging, filter): Listing<SessionFilter>,
 ) -> Result<Json<Page<Session>>> {
-    Ok(Json(gateway.list_sessions(&caller, &filter, &paging)?))
+    Ok(Json(gateway.list_sessions(&caller, &filter, &paging).await?))
 }
 
 /// Disconnect one server or all
@@ -36,6 +36,6 @@ async fn delete_sessions(
     As(caller): As,
     Query(filter): Query<SessionFilter>,
 ) -> Result<StatusCode> {
-    gateway.disconnect(&caller, &filter)?;
+    gateway.disconnect(&caller, &filter).await?;
     Ok(StatusCode::NO_CONTENT)
 }

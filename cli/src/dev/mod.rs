@@ -20,8 +20,9 @@ use tracing::level_filters::LevelFilter;
 use self::{folder::Folder, postgres::Postgres};
 use crate::{
     logs,
-    serve::{StopSignals, bind, loopback_url, serve},
+    serve::{Ports, StopSignals, serve},
     settings::{Settings, given},
+    traces,
 };
 
 const TENANT: &str = "default";
@@ -48,17 +49,18 @@ impl Dev {
         let home = || self.home.clone().or_else(|| Some(std::env::home_dir()?.join(".toolway")));
         let path = self.data_dir.clone().or_else(|| Some(home()?.join("dev")));
         let mut folder = Folder::open(&path.context("there is no home folder; give --data-dir")?)?;
-        let listener = bind(self.settings.listen.unwrap_or(([127, 0, 0, 1], 8080).into())).await?;
+        let (ports, exporting) = (Ports::bind(&self.settings, ([127, 0, 0, 1], 8080).into(), None)?, traces::start()?);
         let mut postgres = None;
         let started = tokio::select! {
-            started = self.start(listener.local_addr()?, &mut folder, &mut postgres) => Some(started),
+            started = self.start(&ports, exporting.is_some(), &mut folder, &mut postgres) => Some(started),
             () = stop.next() => None,
         };
         let served = async {
             let Some((gateway, key)) = started.transpose()? else { return Ok(()) };
             let admin_token = self.settings.admin_token.as_deref().unwrap_or_default();
-            print_welcome(listener.local_addr()?, &folder, admin_token, &key);
-            serve(gateway, listener, &mut stop, &self.settings).await
+            print_welcome(ports.public.address, &folder, admin_token, &key);
+            serve(gateway, ports, &mut stop, &self.settings).await;
+            Ok(())
         };
         let served = served.await;
         if let Some(postgres) = postgres {
@@ -70,7 +72,8 @@ impl Dev {
     /// Gives the gateway and the tenant's key. What is put in `postgres` has to be stopped, even after an error.
     async fn start(
         &mut self,
-        address: SocketAddr,
+        ports: &Ports,
+        traces: bool,
         folder: &mut Folder,
         postgres: &mut Option<Postgres>,
     ) -> Result<(Arc<Gateway>, String)> {
@@ -87,7 +90,8 @@ impl Dev {
         settings.allow_commands.get_or_insert(true);
         let mut config = settings.config()?;
         config.egress.allow = config.egress.allow.union(&Allowlist::loopback());
-        config.public_url = config.public_url.or(loopback_url(address));
+        ports.complete(&mut config);
+        config.traces = traces;
         config.default_tenant = Some(TENANT.parse()?);
         toolway_gateway::migrate(config.database_url.expose()).await?;
         let gateway = Gateway::start(config).await?;

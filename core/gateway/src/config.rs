@@ -4,7 +4,7 @@ use toolway_mcp::{Endpoint, Handler};
 use url::Url;
 
 use crate::{
-    MasterKey, Name, Secret,
+    MasterKey, Name, Role, Secret,
     servers::{Demo, Templates},
 };
 
@@ -20,6 +20,15 @@ pub struct Config {
     pub master_key: MasterKey,
     /// The key before it, for as long as a rotation lasts.
     pub previous_master_key: Option<MasterKey>,
+    /// What this node does.
+    pub role: Role,
+    /// Where other nodes reach its [internal routes](crate::Gateway::internal_routes). A worker needs one, and a node
+    /// of the role `All` that has none shares no session.
+    pub advertise_url: Option<Url>,
+    /// Where Redis is. One node needs none.
+    pub redis_url: Option<Secret>,
+    /// Whether requests begin traces, with OpenTelemetry's global tracer provider.
+    pub traces: bool,
     /// Where browsers reach the gateway. OAuth logins need it.
     pub public_url: Option<Url>,
     /// Where the OAuth client's metadata document is published, if not by the gateway itself.
@@ -36,9 +45,11 @@ pub struct Config {
     pub database_connections: u32,
     /// The most live sessions on this node.
     pub max_sessions: usize,
+    /// The most requests and streams under way on this node.
+    pub max_requests: usize,
     /// The longest result of a server.
     pub max_result_bytes: usize,
-    /// How long a silent node keeps its calls and runs.
+    /// How long a silent node keeps its sessions, calls and runs.
     pub lease: Duration,
     pub(crate) builtins: BTreeMap<String, Arc<dyn Fn() -> Endpoint + Send + Sync>>,
 }
@@ -51,6 +62,10 @@ impl Config {
             admin_token,
             master_key,
             previous_master_key: None,
+            role: Role::All,
+            advertise_url: None,
+            redis_url: None,
+            traces: false,
             public_url: None,
             client_metadata_url: None,
             default_tenant: None,
@@ -59,6 +74,7 @@ impl Config {
             allow_commands: false,
             database_connections: 16,
             max_sessions: 2000,
+            max_requests: 10_000,
             max_result_bytes: toolway_mcp::Options::default().max_result_bytes,
             lease: Duration::from_secs(10),
             builtins: BTreeMap::new(),

@@ -1,6 +1,6 @@
 //! The one error type. It is what a caller is told, and what a failed call or run stores.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
@@ -48,6 +48,8 @@ pub enum Code {
     EgressDenied,
     /// The server needs a credential, or refuses the one that it has.
     AuthorizationRequired,
+    /// The tenant or user is asking too fast, or for too much at once.
+    RateLimited,
     /// The tenant has as many of these as it may.
     QuotaExceeded,
     /// The server or provider cannot be reached.
@@ -80,6 +82,9 @@ pub struct Failure {
     pub detail: String,
     /// Whether sending the same request again is safe and may succeed.
     pub retryable: bool,
+    /// How long to wait before that, where it is known. `Retry-After` says the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u64>,
     /// For a tool call: whether the server may have acted on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatched: Option<bool>,
@@ -124,11 +129,15 @@ pub struct Error(Box<Failure>);
 impl Error {
     /// A failure that is retryable if its code is.
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        use Code::{InProgress, Overloaded, Timeout, Unavailable, UpstreamUnavailable};
+        use Code::{InProgress, Overloaded, RateLimited, Timeout, Unavailable, UpstreamUnavailable};
         Self(Box::new(Failure {
             code,
             detail: detail.into(),
-            retryable: matches!(code, InProgress | Overloaded | Timeout | Unavailable | UpstreamUnavailable),
+            retryable: matches!(
+                code,
+                InProgress | Overloaded | RateLimited | Timeout | Unavailable | UpstreamUnavailable
+            ),
+            retry_after_seconds: None,
             dispatched: None,
             call_id: None,
             session_reset: false,
@@ -186,6 +195,10 @@ impl Error {
     pub(crate) fn with(mut self, change: impl FnOnce(&mut Failure)) -> Self {
         change(&mut self.0);
         self
+    }
+
+    pub(crate) fn retry_after(self, wait: Duration) -> Self {
+        self.with(|failure| failure.retry_after_seconds = Some(wait.as_secs() + u64::from(wait.subsec_nanos() > 0)))
     }
 
     /// Marks the failure of a tool call. What may have run is not safe to retry.

@@ -1,5 +1,5 @@
 use futures_util::stream::BoxStream;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
 
 use crate::Result;
@@ -8,7 +8,7 @@ use crate::Result;
 pub type Frames = BoxStream<'static, Result<Frame>>;
 
 /// One event of a stream.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Frame {
     /// Its place, if it is stored and the stream can be resumed after it.

@@ -56,12 +56,23 @@ pub struct Prompt<'a> {
     pub params: Option<&'a Map<String, Value>>,
     /// Describes the tools in text and finds calls in text, in place of the provider's function calling.
     pub text_mode: Option<&'a TextMode>,
+    /// More headers for the request, such as `traceparent`.
+    pub headers: Option<&'a HeaderMap>,
 }
 
 impl<'a> Prompt<'a> {
     /// A prompt with no instructions and no tools.
     pub fn new(model: &'a str, messages: &'a [Message]) -> Self {
-        Self { model, messages, instructions: None, tools: &[], may_call_tools: true, params: None, text_mode: None }
+        Self {
+            model,
+            messages,
+            instructions: None,
+            tools: &[],
+            may_call_tools: true,
+            params: None,
+            text_mode: None,
+            headers: None,
+        }
     }
 }
 
@@ -173,7 +184,8 @@ impl Provider {
 
     async fn stream<A: Adapter>(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
         let silent = |_| Error::passing(format!("the provider sent nothing for {SILENCE_TIMEOUT:?}"));
-        let (url, headers) = self.target::<A>(A::PATH)?;
+        let (url, mut headers) = self.target::<A>(A::PATH)?;
+        headers.extend(prompt.headers.cloned().unwrap_or_default());
         let sent = timeout(SILENCE_TIMEOUT, self.http.send(Method::POST, url, headers, body::<A>(prompt).into()));
         let response = sent.await.map_err(silent)??;
         if !response.status().is_success() {

@@ -15,6 +15,7 @@ pub struct Error {
     kind: ErrorKind,
     dispatched: bool,
     challenge: Option<Arc<Challenge>>,
+    retry_after_seconds: Option<u16>,
 }
 
 /// The cause of an [`Error`].
@@ -80,8 +81,13 @@ impl Error {
         self.challenge.as_deref()
     }
 
-    pub(crate) fn with_challenge(self, challenge: Option<Challenge>) -> Self {
-        Self { challenge: challenge.map(Arc::new), ..self }
+    /// How long the server asked to be left alone, with a 429 or a 503.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()))
+    }
+
+    pub(crate) fn with_advice(self, challenge: Option<Challenge>, retry_after_seconds: Option<u16>) -> Self {
+        Self { challenge: challenge.map(Arc::new), retry_after_seconds, ..self }
     }
 
     /// For the failure of a handshake, which does no work at the server.
@@ -106,7 +112,7 @@ impl Error {
 
 impl ErrorKind {
     pub(crate) fn dispatched(self, dispatched: bool) -> Error {
-        Error { kind: self, dispatched, challenge: None }
+        Error { kind: self, dispatched, challenge: None, retry_after_seconds: None }
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod api;
 mod browser;
+mod cluster;
 mod node;
 mod postgres;
+mod redis;
 mod relay;
 
 use std::{
@@ -14,8 +16,10 @@ use std::{
 pub use self::{
     api::{Api, Event, Events, Reply},
     browser::{APPLICATION, Browser, Visit},
+    cluster::Cluster,
     node::{ADMIN_TOKEN, MASTER_KEY, Node, toolway},
     postgres::Database,
+    redis::Redis,
     relay::{Certificate, Relay},
 };
 

@@ -27,7 +27,8 @@ pub(super) fn without_settings(program: &OsStr) -> std::process::Command {
     let mut command = std::process::Command::new(program);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
-        if text == "DATABASE_URL" || (text.starts_with("TOOLWAY_") && text != "TOOLWAY_POSTGRES_BIN") {
+        let is_setting = ["DATABASE_URL", "REDIS_URL", "OTEL_", "TOOLWAY_"].iter().any(|start| text.starts_with(start));
+        if is_setting && text != "TOOLWAY_POSTGRES_BIN" {
             command.env_remove(name);
         }
     }
@@ -44,6 +45,7 @@ pub struct Node {
     child: Child,
     log: NamedTempFile,
     pub url: String,
+    pub internal_url: String,
 }
 
 impl Node {
@@ -54,6 +56,7 @@ impl Node {
             ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN),
             ("TOOLWAY_MASTER_KEY", MASTER_KEY),
             ("TOOLWAY_LISTEN", "127.0.0.1:0"),
+            ("TOOLWAY_INTERNAL_LISTEN", "127.0.0.1:0"),
             ("TOOLWAY_EGRESS_ALLOW", "127.0.0.1"),
             ("TOOLWAY_ALLOW_COMMANDS", "true"),
             ("TOOLWAY_DATABASE_CONNECTIONS", "6"),
@@ -61,13 +64,14 @@ impl Node {
         let log = NamedTempFile::new().unwrap();
         let child =
             toolway().arg("serve").envs(defaults).envs(settings.iter().copied()).stderr(log.reopen().unwrap()).spawn();
-        let mut node = Self { child: child.unwrap(), log, url: String::new() };
+        let mut node = Self { child: child.unwrap(), log, url: String::new(), internal_url: String::new() };
         until("the node listens", async || {
             assert!(node.child.try_wait().unwrap().is_none(), "the node ended: {}", node.log());
             let listening = node.log_lines().into_iter().find(|line| line["message"] == "listening");
-            node.url =
-                listening.map(|line| format!("http://{}", line["address"].as_str().unwrap())).unwrap_or_default();
-            !node.url.is_empty()
+            let Some(line) = listening else { return false };
+            [node.url, node.internal_url] =
+                ["address", "internal_address"].map(|field| format!("http://{}", line[field].as_str().unwrap()));
+            true
         })
         .await;
         node
@@ -83,6 +87,15 @@ impl Node {
 
     pub fn log_lines(&self) -> Vec<Value> {
         self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    pub async fn metrics(&self) -> String {
+        Api::new(&self.internal_url).get("/metrics").await.text()
+    }
+
+    /// The value of one series, which is given with its labels as the text format writes them.
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        self.metrics().await.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     pub fn operator(&self) -> Api {

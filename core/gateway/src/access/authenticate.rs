@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Caller, KnownKey, Operator, Overseer, Token, keys};
 use crate::{
     Code, Error, Frames, Gateway, Name, Result, names,
+    telemetry::Trace,
     tenants::{Snapshot, TenantId},
 };
 
@@ -39,12 +40,18 @@ pub(crate) struct StoredCaller {
     token: Option<Arc<Token>>,
     user: Option<Arc<str>>,
     conversation: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trace: Option<Trace>,
 }
 
 impl StoredCaller {
     pub(super) fn of_token(tenant: &Snapshot, key_hash: Option<String>, user: Option<Arc<str>>, token: Token) -> Self {
         let (tenant, tenant_id) = (tenant.name.clone(), tenant.id.clone());
-        Self { tenant, tenant_id, key_hash, token: Some(Arc::new(token)), user, conversation: None }
+        Self { tenant, tenant_id, key_hash, token: Some(Arc::new(token)), user, conversation: None, trace: None }
+    }
+
+    pub(crate) fn within(self, trace: Option<Trace>) -> Self {
+        Self { trace, ..self }
     }
 
     /// For an identity provider's token: when the tenant's settings that it was verified under were made.
@@ -62,11 +69,12 @@ impl Caller {
             token: self.token.clone(),
             user: self.user.clone(),
             conversation: self.conversation.clone(),
+            trace: self.trace.clone(),
         }
     }
 
     fn operator(tenant: Arc<Snapshot>) -> Self {
-        Self { tenant, user: None, conversation: None, key: None, token: None }
+        Self { tenant, user: None, conversation: None, trace: None, key: None, token: None }
     }
 }
 
@@ -82,10 +90,10 @@ pub(super) fn refused(reason: &str) -> Error {
 }
 
 impl Gateway {
-    /// Finds out who is asking.
+    /// Finds out who is asking, and counts the request.
     ///
     /// # Errors
-    /// The token is not valid, or may not act for that tenant or user.
+    /// The token is not valid, may not act for that tenant or user, or is over `requests_per_second`.
     pub async fn authenticate(&self, credentials: Credentials<'_>) -> Result<Caller> {
         self.changes.ensure_current()?;
         let mut caller = match self.identify(credentials.token).await? {
@@ -109,7 +117,7 @@ impl Gateway {
             ));
         }
         caller.conversation = credentials.session.map(|tag| names::label("Toolway-Session", tag)).transpose()?;
-        Ok(caller)
+        self.admit_request(&caller).map(|()| caller)
     }
 
     /// Checks that the operator is asking.
@@ -152,7 +160,7 @@ impl Gateway {
         let tenant = self.active_tenant(&stored.tenant, &stored.tenant_id).await?;
         let token = stored.token.as_ref().map(|token| token.under(&tenant.settings)).transpose()?;
         let (user, conversation) = (stored.user.clone(), stored.conversation.clone());
-        Ok(Caller { tenant, user, conversation, key, token })
+        Ok(Caller { tenant, user, conversation, trace: stored.trace.clone(), key, token })
     }
 
     /// The caller, if a request of its own would still be let in.
@@ -200,7 +208,14 @@ impl Gateway {
         }
         let key = self.valid_key(&hash).await?;
         let tenant = self.active_tenant(&key.tenant, &key.tenant_id).await?;
-        Ok(Some(Caller { tenant, user: key.user.clone(), conversation: None, key: Some(key), token: None }))
+        Ok(Some(Caller {
+            tenant,
+            user: key.user.clone(),
+            conversation: None,
+            trace: None,
+            key: Some(key),
+            token: None,
+        }))
     }
 
     async fn valid_key(&self, hash: &str) -> Result<Arc<KnownKey>> {

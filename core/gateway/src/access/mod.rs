@@ -30,7 +30,7 @@ pub(crate) use self::{
     tokens::Tokens,
 };
 use self::{rights::Rights, tokens::Token};
-use crate::{Error, Result, db, servers::LiveServer, tenants::Snapshot};
+use crate::{Error, Result, db, servers::LiveServer, telemetry::Trace, tenants::Snapshot};
 
 /// A kind of thing that a key or token may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -62,6 +62,8 @@ pub struct Caller {
     pub(crate) user: Option<Arc<str>>,
     /// The `Toolway-Session` value.
     pub(crate) conversation: Option<Arc<str>>,
+    /// The span that its work belongs to.
+    pub(crate) trace: Option<Trace>,
     /// Its key, or the one that has made its token. Both must allow; the operator has neither.
     key: Option<Arc<KnownKey>>,
     token: Option<Arc<Token>>,

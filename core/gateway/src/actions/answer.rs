@@ -148,7 +148,7 @@ async fn settle(
         Verdict::Deny(None) => denied("the call was denied".into()),
         Verdict::Deny(Some(reason)) => denied(format!("the call was denied: {reason}")),
         Verdict::Expire => denied("the call was denied: nobody approved it in time".into()),
-        Verdict::Result(result) => Some(Ok(Answer { call_id: call_id.clone(), result, session_reset: false })),
+        Verdict::Result(result) => Some(Ok(Answer::new(call_id.clone(), result, false))),
         _ => None,
     };
     let moved = match ending {

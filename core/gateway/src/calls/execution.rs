@@ -11,7 +11,7 @@ use super::{Answer, CallStatus, Intent, Record, cancelled, interrupted, path::Re
 use crate::{
     Error, Frame, Gateway, Result,
     actions::{self, Opening},
-    cluster::{Lease, Signal},
+    cluster::{Lease, Signal, Wake},
     tenants::TenantId,
 };
 
@@ -67,7 +67,8 @@ impl Execution {
         let (gateway, (sender, mut events)) = (self.gateway.clone(), mpsc::channel(EVENT_CAPACITY));
         let mut options = CallOptions::default();
         (options.events, options.logs) = (Some(sender), logs);
-        let (mut sending, mut waiting) = (pin!(ready.send(&gateway, options)), JoinSet::new());
+        let id = self.record.id.clone();
+        let (mut sending, mut waiting) = (pin!(ready.send(&id, options)), JoinSet::new());
         loop {
             let (first, sent) = tokio::select! {
                 biased;
@@ -85,10 +86,8 @@ impl Execution {
                     _ => {}
                 }
             }
-            if let Some(sent) = sent {
-                let answer =
-                    |(result, session_reset)| Answer { call_id: self.record.id.clone(), result, session_reset };
-                return Some(sent.map(answer));
+            if sent.is_some() {
+                return sent;
             }
             if questions.is_empty() {
                 continue;
@@ -165,9 +164,10 @@ impl Execution {
         match gateway.persist(write).await {
             Ok(Some(moved)) => {
                 gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
+                gateway.bus.announce(&Wake::Call(id.clone()));
                 moved.announce_to_run(gateway);
             }
-            _ => gateway.calls.signals.send(id, Signal::Changed),
+            _ => gateway.wake(Wake::Call(id.clone())),
         }
     }
 }

@@ -4,21 +4,22 @@ use std::sync::Arc;
 
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Answer, Call, CallStatus, Record, cancelled, execution::Execution, new_id, path::Ready, store};
+use super::{Answer, Call, CallStatus, Record, VetCall, cancelled, execution::Execution, new_id, path::Ready, store};
 use crate::{
-    Gateway, Result,
+    Code, Gateway, Result,
     access::{Caller, Permit, Use},
     actions::Opening,
-    cluster::Lease,
+    cluster::{Lease, Wake, hop::Json},
     db::{self, Tx},
     servers::LiveServer,
+    sessions::Routed,
 };
 
 /// What is to become of a call once it is stored.
 pub(super) enum Plan {
     Send(Ready),
-    /// Its server is slow to connect or needs a login, so a worker will take it along the path.
-    Queue(Permit),
+    /// It has to wait for a login, a slow server or its turn, or its session is on this other worker.
+    Queue(Permit, Option<String>),
     /// A run stores the calls that were refused, and those that it answers itself.
     Settled(Result<RawJson>),
 }
@@ -30,15 +31,24 @@ pub(crate) struct Intent {
     plan: Plan,
     needs_approval: bool,
     pub(crate) run_id: Option<String>,
-    pub(super) idempotency_key: Option<Arc<str>>,
+    pub(super) idempotency_key: Option<String>,
     pub(super) wants_logs: bool,
     lease: Option<Lease>,
 }
 
 impl Plan {
+    /// Takes a call along the path, on whichever node holds its session.
+    pub(super) async fn of(gateway: &Arc<Gateway>, permit: Permit, tool: &str, arguments: Arguments) -> Result<Self> {
+        let errand = VetCall { tool: tool.to_owned(), arguments };
+        Ok(match gateway.route(&permit, &errand).await? {
+            Routed::Here(session) => Self::Send(Ready::prepare(permit, session, tool, errand.arguments).await?),
+            Routed::There(Json(worker)) => Self::Queue(permit, Some(worker)),
+        })
+    }
+
     fn server(&self) -> Option<&LiveServer> {
         match self {
-            Self::Send(Ready { permit, .. }) | Self::Queue(permit) => Some(permit.server()),
+            Self::Send(Ready { permit, .. }) | Self::Queue(permit, _) => Some(permit.server()),
             Self::Settled(_) => None,
         }
     }
@@ -71,9 +81,11 @@ impl Intent {
     ) -> Self {
         let (record, text) = (Record::new(new_id(), caller, server, tool), arguments.as_json().clone());
         let plan = match caller.permit(server, Use::Tool(tool)) {
-            Ok(permit) => match gateway.prepare(permit.clone(), tool, arguments).await {
-                Ok(ready) => Plan::Send(ready),
-                Err(error) if error.need.is_some() => Plan::Queue(permit),
+            Ok(permit) => match Plan::of(gateway, permit.clone(), tool, arguments).await {
+                Ok(plan) => plan,
+                Err(error) if error.need.is_some() || matches!(error.code, Code::RateLimited | Code::Unavailable) => {
+                    Plan::Queue(permit, None)
+                }
                 Err(error) => Plan::Settled(Err(error)),
             },
             Err(error) => Plan::Settled(Err(error)),
@@ -116,7 +128,7 @@ impl Intent {
     /// Writes the call's row. `false` means that another call has its idempotency key.
     pub(crate) async fn insert(&mut self, gateway: &Gateway, tx: &mut Tx) -> Result<bool> {
         self.lease = (self.status() == CallStatus::Running).then(|| gateway.leases.draft());
-        if !self.insert_row(tx, self.status()).await? {
+        if !self.insert_row(gateway, tx, self.status()).await? {
             return Ok(false);
         }
         let id = &self.record.id;
@@ -124,21 +136,25 @@ impl Intent {
             Opening::approval(server.settings.action_timeout()).insert(tx, id, &server.name).await?;
         }
         if let Plan::Settled(outcome) = &self.plan {
-            let answer = |result| Answer { call_id: id.clone(), result, session_reset: false };
+            let answer = |result| Answer::new(id.clone(), result, false);
             // Its run is the one that is writing, and needs no telling.
             drop(store::finish(tx, id, &outcome.clone().map(answer)).await?);
         }
         Ok(true)
     }
 
-    async fn insert_row(&self, tx: &mut Tx, status: CallStatus) -> Result<bool> {
+    async fn insert_row(&self, gateway: &Gateway, tx: &mut Tx, status: CallStatus) -> Result<bool> {
+        let worker = match &self.plan {
+            Plan::Queue(_, Some(worker)) => Some(&**worker),
+            _ => Some(&*gateway.roster.id).filter(|_| self.lease.is_none() && !gateway.keeps_to_itself()),
+        };
         let (record, server) = (&self.record, self.plan.server());
         let insert = sqlx::query(
             "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id,
                                 idempotency_key, server_revision, retry_safe, arguments, dispatched, lease_token,
-                                lease_until)
+                                lease_until, worker)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $6 = 'running', $14,
-                     clock_timestamp() + $15)
+                     clock_timestamp() + $15, $16)
              ON CONFLICT DO NOTHING",
         )
         .bind(&*record.tenant)
@@ -155,7 +171,8 @@ impl Intent {
         .bind(server.is_some_and(|server| server.settings.retry_safe.matches(&record.tool)))
         .bind(self.arguments.as_ref().map(RawJson::as_str))
         .bind(self.lease.as_ref().map(|lease| &lease.token))
-        .bind(self.lease.as_ref().map(Lease::duration));
+        .bind(self.lease.as_ref().map(Lease::duration))
+        .bind(worker);
         Ok(insert.execute(&mut **tx).await?.rows_affected() == 1)
     }
 
@@ -166,7 +183,7 @@ impl Intent {
                 lease.keep();
                 Execution::durable(gateway, self.record, self.run_id, lease).spawn(ready, self.wants_logs);
             }
-            (Plan::Queue(_), _) => gateway.work_waiting.notify_one(),
+            (Plan::Queue(..), _) => gateway.wake(Wake::Work),
             _ => {}
         }
     }
@@ -174,9 +191,9 @@ impl Intent {
     /// Writes the row of a call that is already in flight, and gives its lease.
     pub(super) async fn adopt(gateway: &Gateway, tx: &mut Tx, record: &Record, ready: &Ready) -> Result<Option<Lease>> {
         let (permit, arguments) = (&ready.permit, ready.arguments.as_json().clone());
-        let mut intent = Self::new(permit.caller(), record.clone(), Some(arguments), Plan::Queue(permit.clone()));
+        let mut intent = Self::new(permit.caller(), record.clone(), Some(arguments), Plan::Queue(permit.clone(), None));
         intent.lease = Some(gateway.leases.draft());
-        intent.insert_row(tx, CallStatus::Running).await?;
+        intent.insert_row(gateway, tx, CallStatus::Running).await?;
         Ok(intent.lease)
     }
 }

@@ -129,6 +129,7 @@ impl Writer {
                 self.shared.dropped.fetch_add(entries.len() as u64, Relaxed);
             }
             if let dropped @ 1.. = self.shared.dropped.swap(0, Relaxed) {
+                gateway.metrics.log_dropped.inc_by(dropped);
                 tracing::warn!(dropped, "calls were dropped from the log");
             }
             drop((waiting, entries));

@@ -6,6 +6,7 @@
 //! - A call that has an idempotency key, is asynchronous, needs an action or is part of a run is *durable*. It commits
 //!   its intent under a lease before it is sent, so a crash leaves `outcome_unknown` and never a second execution.
 
+mod errands;
 mod execution;
 mod intent;
 mod log;
@@ -28,13 +29,19 @@ use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
 pub(crate) use self::{
+    errands::{FindCall, PlainCall, StartCall, VetCall},
     intent::Intent,
     recovery::{CLAIM, take_up},
     store::{LISTED_BYTES, Moved, WHOLE, by_ids, delete_older, finish, lock, of_runs, resume},
 };
 pub use self::{query::CallFilter, start::CallRequest, watch::CallEvent};
 use crate::{
-    Code, Error, Failure, Result, access::Caller, actions::Action, cluster::Signals, names, tenants::TenantId,
+    Code, Error, Failure, Result,
+    access::Caller,
+    actions::Action,
+    cluster::{Signal, Signals},
+    names,
+    tenants::TenantId,
 };
 
 /// A tool call.
@@ -98,7 +105,7 @@ pub enum CallStatus {
 impl CallStatus {
     fn of(outcome: &Result<Answer>) -> Self {
         match outcome {
-            Ok(answer) if is_error(&answer.result) => Self::Failed,
+            Ok(answer) if answer.is_error => Self::Failed,
             Ok(_) => Self::Succeeded,
             Err(error) => match error.code {
                 Code::Denied => Self::Denied,
@@ -111,15 +118,6 @@ impl CallStatus {
     }
 }
 
-fn is_error(result: &RawJson) -> bool {
-    #[derive(Deserialize)]
-    struct Flag {
-        #[serde(rename = "isError")]
-        is_error: Option<bool>,
-    }
-    result.read().is_ok_and(|flag: Flag| flag.is_error == Some(true))
-}
-
 /// A tool's result.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -130,11 +128,24 @@ pub struct Answer {
     pub result: RawJson,
     /// Whether the state that earlier calls left at the server was lost before this one.
     pub session_reset: bool,
+    is_error: bool,
+}
+
+impl Answer {
+    pub(crate) fn new(call_id: String, result: RawJson, session_reset: bool) -> Self {
+        #[derive(Deserialize)]
+        struct Flag {
+            #[serde(rename = "isError")]
+            is_error: Option<bool>,
+        }
+        let is_error = result.read().is_ok_and(|flag: Flag| flag.is_error == Some(true));
+        Self { call_id, result, session_reset, is_error }
+    }
 }
 
 /// What every call is logged with.
-#[derive(Clone)]
-struct Record {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Record {
     id: String,
     tenant: TenantId,
     user: Option<Arc<str>>,
@@ -178,7 +189,7 @@ fn cancelled(dispatched: bool) -> Error {
     Error::new(Code::Cancelled, detail).dispatched(dispatched)
 }
 
-fn interrupted() -> Error {
+pub(crate) fn interrupted() -> Error {
     let detail = "the node that was making the call stopped; the tool may have run, so it was not sent again";
     Error::new(Code::OutcomeUnknown, detail).dispatched(true)
 }
@@ -197,6 +208,16 @@ impl Calls {
     pub(crate) fn new() -> (Self, log::Writer) {
         let (log, writer) = log::Log::new();
         (Self { log, signals: Arc::default(), unstored: Mutex::default() }, writer)
+    }
+
+    pub(crate) fn report_changed(&self, id: &str) {
+        self.signals.send(id, Signal::Changed);
+    }
+
+    fn find_unstored(&self, caller: &Caller, id: &str) -> Option<(Record, CancellationToken)> {
+        let is_callers =
+            |it: &Record| it.tenant == caller.tenant.id && (caller.user.is_none() || it.user == caller.user);
+        self.unstored().get(id).filter(|(record, _)| is_callers(record)).cloned()
     }
 
     fn unstored(&self) -> MutexGuard<'_, Unstored> {

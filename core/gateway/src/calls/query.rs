@@ -8,14 +8,14 @@ use tokio::time::{Instant, timeout_at};
 use utoipa::IntoParams;
 
 use super::{
-    Call, CallStatus, cancelled,
+    Call, CallStatus, FindCall, cancelled,
     store::{self, LISTED_BYTES, select_calls},
     watch::Live,
 };
 use crate::{
     Error, Gateway, Page, Paging, Result,
     access::{Caller, Scope},
-    cluster::Signal,
+    cluster::{Signal, Wake, hop::Inquiry},
     db,
     tenants::TenantId,
 };
@@ -106,14 +106,16 @@ impl Gateway {
     }
 
     async fn find_call(&self, caller: &Caller, id: &str) -> Result<Call> {
-        let unstored = self.calls.unstored().get(id).map(|(record, _)| record.clone());
-        let unstored =
-            unstored.filter(|it| it.tenant == caller.tenant.id && (caller.user.is_none() || it.user == caller.user));
+        let unstored = self.calls.find_unstored(caller, id).map(|(record, _)| record);
         let read = async || store::get(&mut self.db.begin(caller).await?, id).await;
         let mut call = read().await?.or(unstored.map(|record| record.shown(CallStatus::Running)));
         if call.is_none() {
-            self.calls.log.flush().await;
-            call = read().await?;
+            let find = FindCall { id: id.to_owned(), cancel: false };
+            let (here, elsewhere) = tokio::join!(find.run(self, caller), self.ask_peers(caller, &find));
+            call = match read().await? {
+                Some(call) => Some(call),
+                None => elsewhere?.into_iter().fold(here, Option::or).map(|it| it.shown(CallStatus::Running)),
+            };
         }
         call.filter(|call| caller.may_call(&call.server, &call.tool)).ok_or_else(|| Error::not_found("call", id))
     }
@@ -124,8 +126,10 @@ impl Gateway {
     /// The caller lacks `call`, or there is no such call.
     pub async fn cancel_call(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Call> {
         caller.require(Scope::Call)?;
-        self.find_call(caller, id).await?;
-        self.calls.unstored().get(id).inspect(|(_, cancel)| cancel.cancel());
+        let (call, cancel) = (self.find_call(caller, id).await?, FindCall { id: id.to_owned(), cancel: true });
+        if call.finished_at.is_none() && call.arguments.is_none() && cancel.run(self, caller).await.is_none() {
+            self.ask_peers(caller, &cancel).await?;
+        }
         self.request_cancel(&caller.tenant.id, id).await?;
         self.await_call(caller, id, CANCEL_WAIT, |_| false).await
     }
@@ -137,6 +141,6 @@ impl Gateway {
             return store::finish(&mut tx, id, &Err(cancelled(false))).await?.commit(self, tx).await;
         };
         sqlx::query("UPDATE calls SET cancel_requested = true WHERE id = $1").bind(id).execute(&mut *tx).await?;
-        tx.commit().await.map(|()| self.leases.cancel(&token))
+        tx.commit().await.map(|()| self.wake(Wake::Cancel(token)))
     }
 }

@@ -1,20 +1,32 @@
 //! Takes up durable calls that have no owner: approved ones, and those whose node has died.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sqlx::{Row, postgres::PgRow};
+use tokio::time::sleep;
 use toolway_mcp::Arguments;
 
-use super::{CallStatus, Record, cancelled, execution::Execution, interrupted, path::Ready, store};
-use crate::{Code, Error, Gateway, Result, access::Use, actions, cluster::Claim, db::Columns};
+use super::{CallStatus, Record, cancelled, execution::Execution, intent::Plan, interrupted, store};
+use crate::{
+    Code, Error, Gateway, Result,
+    access::Use,
+    actions,
+    cluster::{Claim, Wake},
+    db::Columns,
+};
 
 const MAX_ATTEMPTS: i32 = 5;
+/// How often a call that waits for its turn asks again, on average.
+const TURN_INTERVAL: Duration = Duration::from_millis(200);
+/// A call that names a worker is that worker's, for as long as it takes work.
 pub(crate) const CLAIM: &str = "
     WITH due AS MATERIALIZED (
         SELECT tenant_id, id FROM calls
-        WHERE (status = 'pending' AND lease_token IS NULL) OR ($2 AND lease_token IS NOT NULL AND lease_until < now())
+        WHERE ((status = 'pending' AND lease_token IS NULL)
+               OR (($2 OR worker = $4) AND lease_token IS NOT NULL AND lease_until < now()))
+          AND (worker IS NULL OR worker = $4 OR worker NOT IN (SELECT id FROM nodes WHERE NOT is_draining))
         LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED)
-    UPDATE calls SET lease_token = gen_random_uuid(), lease_until = now() + $1, attempts = attempts + 1
+    UPDATE calls SET lease_token = gen_random_uuid(), lease_until = now() + $1, attempts = attempts + 1, worker = NULL
     FROM due WHERE (calls.tenant_id, calls.id) = (due.tenant_id, due.id)
     RETURNING calls.tenant_id, calls.id, attempts, lease_token";
 
@@ -30,17 +42,20 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
         created_at: row.try_get("created_at")?,
     };
     let may_have_run: bool = row.try_get("dispatched")?;
-    let ready = if row.try_get("cancel_requested")? {
+    let plan = if row.try_get("cancel_requested")? {
         Err(cancelled(may_have_run))
     } else if may_have_run && !row.try_get::<bool, _>("retry_safe")? {
         Err(interrupted())
     } else if claim.attempts > MAX_ATTEMPTS {
         Err(Error::new(Code::Internal, format!("the call was given up after {MAX_ATTEMPTS} nodes had stopped over it")))
     } else {
-        prepare_again(&gateway, &record, &row).await
+        let cancel = claim.lease.cancel_requested();
+        cancel.run_until_cancelled(await_turn(&gateway, &record, &row)).await.unwrap_or(Err(cancelled(may_have_run)))
     };
-    let ready = match ready {
-        Ok(ready) => mark_running(&gateway, &claim).await.map(|()| Ok(ready))?,
+    let ready = match plan {
+        Ok(Plan::Send(ready)) => mark_running(&gateway, &claim).await.map(|()| Ok(ready))?,
+        Ok(Plan::Queue(_, worker)) => return pass_on(&gateway, claim, worker).await,
+        Ok(Plan::Settled(_)) => unreachable!("only a run settles its own calls"),
         Err(error) if error.code == Code::Unavailable => return Err(error),
         Err(error) if may_have_run && error.dispatched != Some(true) => Err(interrupted()),
         Err(error) => Err(error),
@@ -53,14 +68,42 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     Ok(())
 }
 
+/// A call that has been accepted is not refused for a limit on how many run at once.
+async fn await_turn(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Plan> {
+    loop {
+        match prepare_again(gateway, record, row).await {
+            Err(error) if error.code == Code::RateLimited => {
+                let pause = sleep(TURN_INTERVAL.mul_f64(rand::random_range(0.5..1.5)));
+                gateway.halting.run_until_cancelled(pause).await.ok_or_else(Error::stopping)?;
+            }
+            settled => return settled,
+        }
+    }
+}
+
+/// Leaves a call to the worker that holds its session, by letting the lease run out now.
+async fn pass_on(gateway: &Gateway, claim: Claim, worker: Option<String>) -> Result<()> {
+    let Claim { tenant, id, lease, .. } = claim;
+    let token = lease.token.clone();
+    drop(lease);
+    let mut tx = gateway.db.begin_for(&tenant).await?;
+    // Under a new token, so that a renewal which is on its way does not find it.
+    let update = sqlx::query(
+        "UPDATE calls SET worker = $3, lease_token = gen_random_uuid(), lease_until = now(), attempts = attempts - 1
+         WHERE id = $1 AND lease_token = $2",
+    );
+    update.bind(id).bind(token).bind(worker).execute(&mut *tx).await?;
+    tx.commit().await.map(|()| gateway.wake(Wake::Work))
+}
+
 /// The caller's rights are today's, and the server must be the one that the call was approved for.
-async fn prepare_again(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Ready> {
+async fn prepare_again(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Plan> {
     let permit = gateway.restore(&row.json("caller")?).await?.permit(&record.server, Use::Tool(&record.tool))?;
     if row.try_get::<Option<i64>, _>("server_revision")? != Some(permit.server().revision) {
         return Err(Error::new(Code::Conflict, "the server was changed after this call was made; make the call again"));
     }
     let arguments = Arguments::parse(row.try_get::<String, _>("arguments")?).map_err(Error::internal)?;
-    gateway.prepare(permit, &record.tool, arguments).await
+    Plan::of(gateway, permit, &record.tool, arguments).await
 }
 
 async fn mark_running(gateway: &Arc<Gateway>, claim: &Claim) -> Result<()> {

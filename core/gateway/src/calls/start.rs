@@ -2,22 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use toolway_mcp::{Arguments, CallOptions};
+use toolway_mcp::Arguments;
 
 use super::{
-    Answer, Call, CallStatus, Intent, Record, cancelled, execution::Execution, intent::Plan, new_id, own, path::Ready,
-    store, watch::Watch,
+    Answer, Call, CallStatus, Intent, PlainCall, Record, StartCall, cancelled, execution::Execution, intent::Plan,
+    new_id, own, path::Ready, store, watch::Watch,
 };
 use crate::{
     Code, Error, Frames, Gateway, Result,
     access::{Caller, Permit, Scope, Use},
     db::Columns,
     idempotency, names,
+    sessions::{Hold, Routed},
 };
 
+/// How often a call with an idempotency key is started again after the hop to its worker broke.
+const MAX_RESTARTS: usize = 2;
 /// An asynchronous call that is refused within this time is an error. After it, it is stored and checked later.
 const DETACH_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -54,8 +58,9 @@ impl CallRequest {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Mode {
     Wait,
     Stream,
     Detach,
@@ -78,22 +83,17 @@ impl Gateway {
     /// # Errors
     /// There is no result, or not yet: `action_required` names the call, which goes on.
     pub async fn call_tool(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Answer> {
-        if request.idempotency_key.is_some() {
+        let may_wait = caller.tenant.servers.get(&*request.server).is_some_and(|server| {
+            server.settings.require_approval.matches(&request.tool) || !server.settings.client_features.is_empty()
+        });
+        if may_wait || request.idempotency_key.is_some() {
             return Box::pin(async { self.start_call(caller, request, Mode::Wait).await?.answer().await }).await;
         }
-        let (record, ready) = self.admit(caller, &request).await?;
-        if ready.needs_approval() || !ready.permit.server().settings.client_features.is_empty() {
-            return Box::pin(async {
-                self.launch(caller, record, Plan::Send(ready), &request, Mode::Wait).await?.answer().await
-            })
-            .await;
-        }
-        // Nothing can make this call wait for anyone, so it needs no task and no row.
+        let ((record, permit), CallRequest { id, tool, arguments, .. }) = (request.permit(caller)?, request);
         let mut in_flight = InFlight(self, Some(record));
-        let sent = ready.send(self, CallOptions::default()).await;
+        let sent = self.on_session(permit, PlainCall { id, tool, arguments }).await;
         let record = in_flight.1.take().expect("it was put there above");
-        let answer = |(result, session_reset)| Answer { call_id: record.id.clone(), result, session_reset };
-        let outcome = sent.map(answer).map_err(|error| record.own(error));
+        let outcome = sent.map_err(|error| record.own(error));
         self.calls.log.record(record, &outcome);
         outcome
     }
@@ -125,21 +125,35 @@ impl Gateway {
         let is_keyed = request.idempotency_key.is_some();
         let start = async move {
             let key = request.idempotency_key.as_deref().map(|key| names::label("Idempotency-Key", key)).transpose()?;
-            let patience = if mode == Mode::Detach { DETACH_PATIENCE } else { Duration::MAX };
+            let (mut restarts, mut may_join) = (0..MAX_RESTARTS, mode != Mode::Wait);
             loop {
                 if let Some(key) = &key
-                    && let Some(watch) = gateway.replay(&caller, &request, key, mode).await?
+                    && let Some(watch) = gateway.replay(&caller, &request, key, may_join).await?
                 {
                     return Ok(watch);
                 }
-                let (record, plan) = match timeout(patience, gateway.admit(&caller, &request)).await {
-                    Ok(admitted) => admitted.map(|(record, ready)| (record, Plan::Send(ready)))?,
-                    Err(_) => request.permit(&caller).map(|(record, permit)| (record, Plan::Queue(permit)))?,
+                let (record, permit) = request.permit(&caller)?;
+                let (id, tool, arguments) = (request.id.clone(), request.tool.clone(), request.arguments.clone());
+                let (call, idempotency_key) = (PlainCall { id, tool, arguments }, request.idempotency_key.clone());
+                let errand = StartCall { call, idempotency_key, mode };
+                let started = match gateway.route(&permit, &errand).await {
+                    Ok(Routed::Here(session)) => errand.begin(permit, session).await,
+                    Ok(Routed::There(cues)) => return Ok(Watch::relayed(&gateway, &caller, record, cues)),
+                    Err(error) => Err(error),
                 };
-                match gateway.launch(&caller, record, plan, &request, mode).await {
+                match started {
+                    Ok(watch) => return Ok(watch),
                     // Another request with this key got in first.
                     Err(error) if error.code == Code::InProgress => {}
-                    started => return started,
+                    // The key's row shows whether the worker got as far as starting it.
+                    Err(error) if error.code == Code::OutcomeUnknown && is_keyed && restarts.next().is_some() => {
+                        may_join = true;
+                    }
+                    Err(error) => {
+                        let error = record.own(error);
+                        gateway.calls.log.record(record, &Err(error.clone()));
+                        return Err(error);
+                    }
                 }
             }
         };
@@ -147,59 +161,13 @@ impl Gateway {
         if is_keyed { self.tasks.spawn(start).await.map_err(Error::internal)? } else { start.await }
     }
 
-    async fn admit(self: &Arc<Self>, caller: &Caller, request: &CallRequest) -> Result<(Record, Ready)> {
-        let (record, permit) = request.permit(caller)?;
-        match self.prepare(permit, &request.tool, request.arguments.clone()).await {
-            Ok(ready) => Ok((record, ready)),
-            Err(error) => {
-                let error = record.own(error);
-                self.calls.log.record(record, &Err(error.clone()));
-                Err(error)
-            }
-        }
-    }
-
-    async fn launch(
-        self: &Arc<Self>,
-        caller: &Caller,
-        record: Record,
-        plan: Plan,
-        request: &CallRequest,
-        mode: Mode,
-    ) -> Result<Watch> {
-        let (caller, key) = (caller.clone(), request.idempotency_key.as_deref().map(Arc::from));
-        let mut watch = Watch::new(self, &caller, &record.id);
-        let mut intent = match plan {
-            Plan::Send(ready) if key.is_none() && mode != Mode::Detach && !ready.needs_approval() => {
-                let cancel = CancellationToken::new();
-                watch.cancel_on_drop = Some(cancel.clone().drop_guard());
-                Execution::unstored(self, record, cancel).spawn(ready, mode == Mode::Stream);
-                return Ok(watch);
-            }
-            plan => Intent::new(&caller, record, Some(request.arguments.as_json().clone()), plan),
-        };
-        (watch.is_durable, watch.is_behind) = (true, intent.status() == CallStatus::RequiresAction);
-        (intent.idempotency_key, intent.wants_logs) = (key, mode == Mode::Stream);
-        let gateway = self.clone();
-        // A caller that left between the commit and the send would leave an intent that nobody acts on.
-        let commit = self.tasks.spawn(async move {
-            gateway.ensure_room()?;
-            let mut tx = gateway.db.begin(&caller).await?;
-            if !intent.insert(&gateway, &mut tx).await? {
-                return Err(in_progress());
-            }
-            tx.commit().await.map(|()| intent.launch(&gateway))
-        });
-        commit.await.map_err(Error::internal)?.map(|()| watch).map_err(|error| error.dispatched(false))
-    }
-
-    /// The call that already has this key, if there is one.
+    /// The call that already has this key, if there is one. Unless the caller `may_join` it, one that runs is an error.
     async fn replay(
         self: &Arc<Self>,
         caller: &Caller,
         request: &CallRequest,
         key: &str,
-        mode: Mode,
+        may_join: bool,
     ) -> Result<Option<Watch>> {
         if !caller.has(Scope::Call) || !caller.may_call(&request.server, &request.tool) {
             return Ok(None);
@@ -217,10 +185,46 @@ impl Gateway {
         if (row.try_get("server")?, row.try_get("tool")?) != (&*request.server, &*request.tool) || !has_same_arguments {
             return Err(idempotency::mismatch().dispatched(false));
         }
-        if mode == Mode::Wait && matches!(row.word("status")?, CallStatus::Pending | CallStatus::Running) {
+        if !may_join && matches!(row.word("status")?, CallStatus::Pending | CallStatus::Running) {
             return Err(in_progress().with(|failure| failure.call_id = Some(id)));
         }
         Ok(Some(watch))
+    }
+}
+
+impl StartCall {
+    /// Starts the call on this node, which holds its session.
+    pub(super) async fn begin(self, permit: Permit, session: Hold) -> Result<Watch> {
+        let Self { call: PlainCall { id, tool, arguments }, idempotency_key, mode } = self;
+        let (gateway, caller) = (session.gateway.clone(), permit.caller().clone());
+        let (record, text) = (Record::new(id, &caller, &permit.server().name, &tool), arguments.as_json().clone());
+        let patience = if mode == Mode::Detach { DETACH_PATIENCE } else { Duration::MAX };
+        let plan = match timeout(patience, Ready::prepare(permit.clone(), session, &tool, arguments)).await {
+            Ok(ready) => Plan::Send(ready?),
+            Err(_) => Plan::Queue(permit, None),
+        };
+        let mut watch = Watch::new(&gateway, &caller, &record.id);
+        let mut intent = match plan {
+            Plan::Send(ready) if idempotency_key.is_none() && mode != Mode::Detach && !ready.needs_approval() => {
+                let cancel = CancellationToken::new();
+                watch.cancel_on_drop = Some(cancel.clone().drop_guard());
+                Execution::unstored(&gateway, record, cancel).spawn(ready, mode == Mode::Stream);
+                return Ok(watch);
+            }
+            plan => Intent::new(&caller, record, Some(text), plan),
+        };
+        (watch.is_durable, watch.is_behind) = (true, intent.status() == CallStatus::RequiresAction);
+        (intent.idempotency_key, intent.wants_logs) = (idempotency_key, mode == Mode::Stream);
+        // A caller that left between the commit and the send would leave an intent that nobody acts on.
+        let commit = gateway.tasks.clone().spawn(async move {
+            gateway.ensure_room()?;
+            let mut tx = gateway.db.begin(&caller).await?;
+            if !intent.insert(&gateway, &mut tx).await? {
+                return Err(in_progress());
+            }
+            tx.commit().await.map(|()| intent.launch(&gateway))
+        });
+        commit.await.map_err(Error::internal)?.map(|()| watch)
     }
 }
 

@@ -9,7 +9,7 @@ use toolway_mcp::RawJson;
 use super::{Answer, Call, CallStatus, own};
 use crate::{
     Gateway, Result, actions,
-    cluster::Signal,
+    cluster::Wake,
     db::{self, Columns, Tx},
     runs,
 };
@@ -130,16 +130,16 @@ impl Moved {
 
     pub(super) fn announce_to_run(&self, gateway: &Gateway) {
         if let Some(run) = &self.run_id {
-            gateway.runs.wakes.send(run, Signal::Changed);
+            gateway.wake(Wake::Run(run.clone()));
         }
         if self.needs_worker {
-            gateway.work_waiting.notify_one();
+            gateway.wake(Wake::Work);
         }
     }
 
     pub(crate) async fn commit(self, gateway: &Arc<Gateway>, tx: Tx) -> Result<()> {
         tx.commit().await?;
-        gateway.calls.signals.send(&self.call_id, Signal::Changed);
+        gateway.wake(Wake::Call(self.call_id.clone()));
         self.announce_to_run(gateway);
         Ok(())
     }

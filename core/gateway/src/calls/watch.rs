@@ -11,7 +11,7 @@ use tokio_util::sync::DropGuard;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::{Answer, Call, CallStatus, own, store};
+use super::{Answer, Call, CallStatus, Record, interrupted, own, store};
 use crate::{
     Code, Error, Failure, Frame, Frames, Gateway, Result,
     access::Caller,
@@ -48,6 +48,42 @@ pub(super) enum Live {
     Ended(Result<Answer>),
 }
 
+/// What a watch hears. These cross the hop, from a watch on the call's worker to one where its caller is.
+enum Cue {
+    Live(Arc<Live>),
+    /// The row is to be read.
+    Behind,
+}
+
+const BEHIND: &str = "behind";
+const RESULT: &str = "result";
+const RESULT_AFTER_RESET: &str = "result_after_reset";
+const FAILED: &str = "failed";
+
+impl Cue {
+    fn write(&self) -> Frame {
+        let Self::Live(live) = self else { return Frame::new(BEHIND, RawJson::empty_object()) };
+        match &**live {
+            Live::Frame(frame) => frame.clone(),
+            Live::Ended(Ok(it)) => {
+                Frame::new(if it.session_reset { RESULT_AFTER_RESET } else { RESULT }, it.result.clone())
+            }
+            Live::Ended(Err(error)) => Frame::new(FAILED, RawJson::of(error)),
+        }
+    }
+
+    fn read(frame: Frame, call_id: &str) -> Self {
+        Self::Live(Arc::new(match &*frame.name {
+            BEHIND => return Self::Behind,
+            name @ (RESULT | RESULT_AFTER_RESET) => {
+                Live::Ended(Ok(Answer::new(call_id.to_owned(), frame.data, name == RESULT_AFTER_RESET)))
+            }
+            FAILED => Live::Ended(Err(frame.data.read().unwrap_or_else(Error::internal))),
+            _ => Live::Frame(frame),
+        }))
+    }
+}
+
 enum Update {
     Frame(Frame),
     /// The open actions, of which at least one is new.
@@ -67,13 +103,16 @@ pub(super) struct Watch {
     announced: HashSet<String>,
     /// Cancels a call that has no row when its watcher leaves.
     pub(super) cancel_on_drop: Option<DropGuard>,
+    /// For a call that another node has started: its record, and the cues from there until they break off.
+    relayed: Option<Record>,
+    relay: Option<Frames>,
 }
 
 impl Call {
     /// How a durable call has ended.
     pub(super) fn outcome(self) -> Option<Result<Answer>> {
         match (self.result, self.error) {
-            (Some(result), _) => Some(Ok(Answer { call_id: self.id, result, session_reset: self.session_reset })),
+            (Some(result), _) => Some(Ok(Answer::new(self.id, result, self.session_reset))),
             (None, error) => error.map(|failure| Err(failure.into())),
         }
     }
@@ -94,43 +133,88 @@ impl Watch {
             is_behind: false,
             announced: HashSet::new(),
             cancel_on_drop: None,
+            relayed: None,
+            relay: None,
+        }
+    }
+
+    pub(super) fn relayed(gateway: &Arc<Gateway>, caller: &Caller, record: Record, cues: Frames) -> Self {
+        Self { relayed: Some(record.clone()), relay: Some(cues), ..Self::new(gateway, caller, &record.id) }
+    }
+
+    /// The cues, for a watch on another node.
+    pub(super) fn cues(self) -> Frames {
+        let step = async |watch: Option<Self>| {
+            let mut watch = watch?;
+            let cue = watch.cue().await;
+            watch.is_durable |= matches!(cue, Cue::Behind);
+            let goes_on = !matches!(&cue, Cue::Live(live) if matches!(**live, Live::Ended(_)));
+            Some((Ok(cue.write()), goes_on.then_some(watch)))
+        };
+        stream::unfold(Some(self), step).boxed()
+    }
+
+    async fn cue(&mut self) -> Cue {
+        if std::mem::take(&mut self.is_behind) {
+            return Cue::Behind;
+        }
+        if let Some(relay) = &mut self.relay {
+            if let Some(Ok(frame)) = relay.next().await {
+                return Cue::read(frame, &self.id);
+            }
+            self.relay = None;
+            return Cue::Behind;
+        }
+        loop {
+            match self.watcher.next().await {
+                Signal::Live(live) => return Cue::Live(live),
+                Signal::Poll if !self.is_durable => {}
+                Signal::Changed | Signal::Poll => return Cue::Behind,
+            }
         }
     }
 
     async fn next(&mut self) -> Update {
         loop {
-            if std::mem::take(&mut self.is_behind) {
-                match self.catch_up().await {
-                    Ok(Some(update)) => return update,
-                    Ok(None) => {}
-                    // The call goes on without the database, and the next poll looks again.
-                    Err(error) if error.retryable && !self.gateway.draining.is_cancelled() => self.is_durable = true,
-                    Err(error) => return Update::Ended(Err(error.with(|it| it.call_id = Some(self.id.clone())))),
-                }
-            }
-            match self.watcher.next().await {
-                Signal::Live(live) => match &*live {
+            let caught_up = match self.cue().await {
+                Cue::Live(live) => match &*live {
                     Live::Frame(frame) => return Update::Frame(frame.clone()),
                     Live::Ended(outcome) => return Update::Ended(outcome.clone()),
                 },
-                Signal::Changed => self.is_behind = true,
-                Signal::Poll => self.is_behind = self.is_durable,
+                Cue::Behind => self.catch_up().await,
+            };
+            match caught_up {
+                Ok(Some(update)) => return update,
+                Ok(None) => {}
+                // The call goes on without the database, and the next poll looks again.
+                Err(error) if error.retryable && !self.gateway.is_stopping() => self.is_durable = true,
+                Err(error) => return Update::Ended(Err(error.with(|it| it.call_id = Some(self.id.clone())))),
             }
+        }
+    }
+
+    /// Whether a call that has no row is over.
+    fn without_row(&self) -> Result<Option<Update>> {
+        match &self.relayed {
+            Some(record) if self.relay.is_none() => {
+                self.gateway.calls.log.record(record.clone(), &Err(record.own(interrupted())));
+                Err(interrupted())
+            }
+            None if self.is_durable && self.cancel_on_drop.is_none() => Err(Error::not_found("call", &self.id)),
+            _ => Ok(None),
         }
     }
 
     async fn catch_up(&mut self) -> Result<Option<Update>> {
         let call = store::get(&mut self.gateway.db.begin(&self.caller).await?, &self.id).await?;
-        let Some(call) = call.filter(|call| call.arguments.is_some()) else {
-            let is_gone = self.is_durable && self.cancel_on_drop.is_none();
-            return if is_gone { Err(Error::not_found("call", &self.id)) } else { Ok(None) };
-        };
+        let Some(call) = call.filter(|call| call.arguments.is_some()) else { return self.without_row() };
         self.is_durable = true;
         let open = call.open_actions();
         if open.iter().any(|action| !self.announced.contains(&action.id)) {
             return Ok(Some(Update::Actions(open)));
         }
-        if call.status == CallStatus::RequiresAction && self.gateway.draining.is_cancelled() {
+        let is_left = self.relayed.is_some() && self.gateway.halting.is_cancelled() && call.finished_at.is_none();
+        if is_left || (call.status == CallStatus::RequiresAction && self.gateway.is_stopping()) {
             let detail = "this node is stopping; GET /v1/calls/{id} follows the call from any node";
             return Err(Error::new(Code::Unavailable, detail).with(|failure| failure.retryable = false));
         }

@@ -20,8 +20,8 @@ pub(super) fn announce(session: &Hold, before: Option<Listed>, now: Listed) {
         let Some(tenant) = gateway.snapshot(&tenant).await?.filter(|tenant| tenant.watches_tools) else {
             return Ok(());
         };
-        let digests =
-            tokio::task::spawn_blocking(move || (before.as_deref().map(digest::of_all), digest::of_all(&now)));
+        let digest = |tools: Listed| digest::of_all(tools.iter().map(|known| known.digest()));
+        let digests = tokio::task::spawn_blocking(move || (before.map(digest), digest(now)));
         let (before, now) = digests.await.map_err(Error::internal)?;
         let owner = Account::new(&gateway, &tenant, &server, user.as_deref()).owner;
         let mut tx = gateway.db.begin_for(&tenant.id).await?;

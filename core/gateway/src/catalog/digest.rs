@@ -1,11 +1,8 @@
 //! Digests of tools' definitions. Pins store them, so how they are made must never change.
 
-use std::sync::Arc;
-
 use sha2::{Digest, Sha256};
 use toolway_mcp::RawJson;
 
-use super::KnownTool;
 use crate::{access, names};
 
 /// What lies deeper counts as it is written.
@@ -19,8 +16,8 @@ pub(super) fn of(definition: &RawJson) -> String {
 }
 
 /// The same for the same tools in any order.
-pub(super) fn of_all(tools: &[Arc<KnownTool>]) -> String {
-    let mut digests: Vec<_> = tools.iter().map(|known| known.digest()).collect();
+pub(super) fn of_all<'a>(digests: impl Iterator<Item = &'a str>) -> String {
+    let mut digests: Vec<_> = digests.collect();
     digests.sort_unstable();
     access::hash(&digests.concat())
 }

@@ -9,6 +9,7 @@ mod alias;
 mod cached;
 mod changes;
 mod digest;
+mod errands;
 mod pins;
 mod search;
 
@@ -26,6 +27,7 @@ use utoipa::ToSchema;
 pub use self::pins::{NewPin, Pin, ToolDifference};
 pub(crate) use self::{
     cached::{Age, Catalogs, Generations, KnownTool},
+    errands::{GetTool, ListAnew, ListItems, ListTools},
     pins::{Pins, unpin},
     search::rank,
 };
@@ -43,7 +45,7 @@ const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_AT_ONCE: usize = 64;
 
 /// A tool.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Tool {
     /// Its server.
@@ -213,8 +215,7 @@ impl Gateway {
     /// The caller lacks `call`, there is no such tool, or its server fails.
     pub async fn get_tool(self: &Arc<Self>, caller: &Caller, server: &str, name: &str) -> Result<Tool> {
         caller.require(Scope::Call)?;
-        let permit = caller.permit(server, Use::Tool(name))?;
-        Ok(Tool::new(server, &*self.find_tool(&permit, &self.hold_session(&permit)?, name, Age::Unexpired).await?))
+        Ok(self.on_session(caller.permit(server, Use::Tool(name))?, GetTool(name.to_owned())).await?.0)
     }
 
     /// Lists the resources of one server or of all.
@@ -263,11 +264,7 @@ impl Gateway {
     }
 
     pub(crate) async fn permitted_tools(self: Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
-        let tools = self.catalogs.tools(&self.hold_session(&permit)?, Age::Unexpired).await?;
-        let (server, pins) = (&permit.server().name, &permit.caller().tenant.pins);
-        let permitted =
-            tools.content.all.iter().filter(|known| permit.covers(known.tool.name()) && pins.admit(server, known));
-        Ok(permitted.map(|known| Tool::new(server, known)).collect())
+        Ok(self.on_session(permit, ListTools).await?.0)
     }
 
     async fn items<T>(
@@ -277,9 +274,9 @@ impl Gateway {
         key: &str,
         item: fn(String, String, RawJson) -> T,
     ) -> Result<Vec<T>> {
-        let fetched = self.catalogs.others(&self.hold_session(&permit)?, list, Age::Unexpired).await?;
-        let item = |it: &RawJson| item(permit.server().name.to_string(), it.field(key).unwrap_or_default(), it.clone());
-        Ok(fetched.content.iter().map(item).collect())
+        let server = permit.server().name.clone();
+        let item = |it: RawJson| item(server.to_string(), it.field(key).unwrap_or_default(), it);
+        Ok(self.on_session(permit, ListItems(list)).await?.0.into_iter().map(item).collect())
     }
 
     /// Looks a tool up, and on a miss looks again in a new list.

@@ -8,11 +8,13 @@ use std::{
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use sqlx::{Row, postgres::PgRow};
-use tokio::time::Instant;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::{Age, KnownTool, digest};
+use super::{
+    KnownTool, digest,
+    errands::{Digested, ListAnew},
+};
 use crate::{
     Code, Error, Gateway, Result, Saved,
     access::{Caller, Permit, Scope, Use},
@@ -84,25 +86,33 @@ impl Pins {
     }
 
     pub(super) fn admit(&self, server: &str, known: &KnownTool) -> bool {
-        self.0.get(server).is_none_or(|digests| is_among(known, digests))
+        self.0.get(server).is_none_or(|digests| is_among(known.tool.name(), known.digest(), digests))
     }
 }
 
-fn is_among(known: &KnownTool, digests: &Digests) -> bool {
-    digests.get(known.tool.name()).is_some_and(|digest| digest == known.digest())
+fn is_among(name: &str, digest: &str, digests: &Digests) -> bool {
+    digests.get(name).is_some_and(|pinned| pinned == digest)
+}
+
+fn digest_of(tools: &[Digested]) -> String {
+    digest::of_all(tools.iter().map(|tool| &*tool.digest))
 }
 
 pub(crate) async fn unpin(tx: &mut Tx, server: &str) -> Result<bool> {
     Ok(sqlx::query("DELETE FROM pins WHERE server = $1").bind(server).execute(&mut **tx).await?.rows_affected() > 0)
 }
 
-fn compare(row: &PgRow, current: &[Arc<KnownTool>]) -> Result<Pin> {
+fn compare(row: &PgRow, current: &[Digested]) -> Result<Pin> {
     let (digests, mut gone): (Digests, BTreeMap<String, RawJson>) = (row.json("digests")?, row.json("definitions")?);
     let mut differences = Vec::new();
     for known in current {
-        let (name, current) = (known.tool.name().to_owned(), Some(known.tool.definition().clone()));
+        let (name, current) = (known.name.clone(), Some(known.definition.clone()));
         let pinned = gone.remove(&name);
-        differences.extend((!is_among(known, &digests)).then_some(ToolDifference { name, pinned, current }));
+        differences.extend((!is_among(&name, &known.digest, &digests)).then_some(ToolDifference {
+            name,
+            pinned,
+            current,
+        }));
     }
     let (changed, added) = differences.into_iter().partition(|difference| difference.pinned.is_some());
     Ok(Pin {
@@ -111,7 +121,7 @@ fn compare(row: &PgRow, current: &[Arc<KnownTool>]) -> Result<Pin> {
         added,
         changed,
         removed: gone.into_iter().map(|(name, it)| ToolDifference { name, pinned: Some(it), current: None }).collect(),
-        digest: digest::of_all(current),
+        digest: digest_of(current),
         pinned_at: row.try_get("pinned_at")?,
     })
 }
@@ -127,22 +137,17 @@ async fn find(tx: &mut Tx, server: &str) -> Result<Option<PgRow>> {
 }
 
 impl Gateway {
-    async fn current_tools(self: &Arc<Self>, permit: &Permit) -> Result<Vec<Arc<KnownTool>>> {
-        let fetched = self.catalogs.tools(&self.hold_session(permit)?, Age::FetchedAfter(Instant::now())).await?;
-        Ok(fetched.content.all.clone())
-    }
-
     /// Pins the tools that a server lists now, which also accepts any difference from an earlier pin.
     ///
     /// # Errors
     /// The caller lacks `manage`, the server does not exist or fails, or its tools are not those of `digest`.
     pub async fn put_pin(self: &Arc<Self>, caller: &Caller, server: &str, new: NewPin) -> Result<Saved<Pin>> {
-        let tools = self.current_tools(&permit(caller, server)?).await?;
-        if new.digest.is_some_and(|reviewed| reviewed != digest::of_all(&tools)) {
+        let tools = self.on_session(permit(caller, server)?, ListAnew).await?.0;
+        if new.digest.is_some_and(|reviewed| reviewed != digest_of(&tools)) {
             return Err(Error::new(Code::Conflict, "the tools are no longer those of `digest`; review them again"));
         }
-        let digests: BTreeMap<_, _> = tools.iter().map(|it| (it.tool.name(), it.digest())).collect();
-        let definitions: BTreeMap<_, _> = tools.iter().map(|it| (it.tool.name(), it.tool.definition())).collect();
+        let digests: BTreeMap<_, _> = tools.iter().map(|it| (&it.name, &it.digest)).collect();
+        let definitions: BTreeMap<_, _> = tools.iter().map(|it| (&it.name, &it.definition)).collect();
         let (digests, mut tx) = (db::json(&digests), self.db.begin(caller).await?);
         let old = find(&mut tx, server).await?;
         if let Some(unchanged) = old.as_ref().filter(|old| old.try_get("digests").ok() == Some(&*digests)) {
@@ -168,7 +173,10 @@ impl Gateway {
     pub async fn get_pin(self: &Arc<Self>, caller: &Caller, server: &str) -> Result<Pin> {
         let permit = permit(caller, server)?;
         let row = find(&mut self.db.begin(caller).await?, server).await?;
-        compare(&row.ok_or_else(|| Error::not_found("pin of the server", server))?, &self.current_tools(&permit).await?)
+        compare(
+            &row.ok_or_else(|| Error::not_found("pin of the server", server))?,
+            &self.on_session(permit, ListAnew).await?.0,
+        )
     }
 
     /// Lets a server's tools through again, whatever they are.

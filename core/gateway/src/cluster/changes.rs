@@ -6,13 +6,13 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
+use super::Wake;
 use crate::{
     Code, Error, Gateway, Name, Result,
     credentials::Replacement,
     db::{self, Tx},
-    names,
     tenants::{Snapshot, TenantId},
 };
 
@@ -45,13 +45,20 @@ impl Change {
 }
 
 pub(crate) struct Changes {
-    node: String,
     state: Mutex<State>,
+    /// When this node last applied a change.
+    changed_at: Mutex<Option<Instant>>,
+    /// Held during a poll. It has the time at which the last one began.
+    turn: tokio::sync::Mutex<Instant>,
+    /// Asks for a poll now.
+    pub(crate) prompt: Notify,
 }
 
 struct State {
     /// Which transactions the last poll could see. The next looks for all others, however late they commit.
     snapshot: Option<String>,
+    /// When that poll began, and when it ended.
+    current_at: Instant,
     polled_at: Instant,
     has_failed: bool,
     /// When the last outage ended.
@@ -60,12 +67,27 @@ struct State {
 
 impl Changes {
     pub(crate) fn new() -> Self {
-        let state = State { snapshot: None, polled_at: Instant::now(), has_failed: false, recovered_at: None };
-        Self { node: names::new_id("node"), state: Mutex::new(state) }
+        let state = State {
+            snapshot: None,
+            current_at: Instant::now(),
+            polled_at: Instant::now(),
+            has_failed: false,
+            recovered_at: None,
+        };
+        Self { state: state.into(), changed_at: Mutex::default(), turn: Instant::now().into(), prompt: Notify::new() }
     }
 
-    pub(crate) fn node(&self) -> &str {
-        &self.node
+    fn changed_at(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.changed_at.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` once every node that can has polled since.
+    pub(crate) fn last_change_ago(&self) -> Option<Duration> {
+        self.changed_at().map(|at| at.elapsed()).filter(|ago| *ago < MAX_GAP)
+    }
+
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.has_been_steady_for(Duration::ZERO)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -98,7 +120,7 @@ impl Gateway {
         let changes: Vec<_> = changes.into_iter().collect();
         let insert = sqlx::query("INSERT INTO changes (node, change) SELECT $1, unnest($2::text[])");
         let texts: Vec<_> = changes.iter().map(db::json).collect();
-        insert.bind(&self.changes.node).bind(texts).execute(&mut *tx).await?;
+        insert.bind(&*self.roster.id).bind(texts).execute(&mut *tx).await?;
         let gateway = self.clone();
         let committing = self.tasks.spawn(async move {
             // A commit that reports an error may still have happened.
@@ -106,12 +128,14 @@ impl Gateway {
             for change in changes {
                 gateway.apply(change).await;
             }
+            gateway.bus.announce(&Wake::Changes);
             committed
         });
         committing.await.map_err(Error::internal)?
     }
 
     async fn apply(self: &Arc<Self>, change: Change) {
+        *self.changes.changed_at() = Some(Instant::now());
         match change {
             Change::Key(hash) => self.keys.invalidate(&hash),
             Change::Tenant(name) => {
@@ -138,13 +162,30 @@ impl Gateway {
         tokio::spawn(async move { gateway.persist(|| gateway.retire_outdated_sessions(None)).await });
     }
 
-    pub(crate) async fn poll_changes(self: &Arc<Self>) -> Result<()> {
+    /// Applies every change that was committed `ago`, if the database answers. So work that another node hands to this
+    /// one meets the servers, keys and credentials that it was accepted under.
+    pub(crate) async fn catch_up(self: &Arc<Self>, ago: Duration) {
+        let Some(wanted) = Instant::now().checked_sub(ago) else { return };
+        if self.changes.state().current_at < wanted && self.changes.is_reachable() {
+            // A task, since a poll that is cut short would leave its changes half applied.
+            let gateway = self.clone();
+            let _ = tokio::spawn(async move { gateway.poll_changes(wanted).await }).await;
+        }
+    }
+
+    /// Polls, unless a poll that began after `wanted` has ended meanwhile.
+    pub(crate) async fn poll_changes(self: &Arc<Self>, wanted: Instant) -> Result<()> {
+        let mut begun_at = self.changes.turn.lock().await;
+        if *begun_at > wanted {
+            return Ok(());
+        }
+        *begun_at = Instant::now();
         let query = sqlx::query_as::<_, (String, Vec<String>)>(
             "SELECT pg_current_snapshot()::text, ARRAY(
                  SELECT DISTINCT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
                  AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot))",
         );
-        let query = query.bind(self.changes.state().snapshot.clone()).bind(&self.changes.node);
+        let query = query.bind(self.changes.state().snapshot.clone()).bind(&*self.roster.id);
         let polled = async { Ok::<_, Error>(query.fetch_one(&mut *self.db.begin_system().await?).await?) };
         let polled = tokio::time::timeout(MAX_GAP, polled).await;
         let polled = polled.unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the database does not answer")));
@@ -165,7 +206,13 @@ impl Gateway {
         }
         let mut state = self.changes.state();
         let recovered_at = if was_outage { Some(Instant::now()) } else { state.recovered_at };
-        *state = State { snapshot: Some(snapshot), polled_at: Instant::now(), has_failed: false, recovered_at };
+        *state = State {
+            snapshot: Some(snapshot),
+            current_at: *begun_at,
+            polled_at: Instant::now(),
+            has_failed: false,
+            recovered_at,
+        };
         Ok(())
     }
 

@@ -77,17 +77,23 @@ impl Leases {
         Lease { token, held, leases: self.clone() }
     }
 
-    /// Runs a statement that leases rows. It takes the lease's duration, `take_over` and `limit`.
+    /// Runs a statement that leases rows. It takes the lease's duration, `take_over`, `limit` and `node`.
     pub(crate) async fn claim(
         self: &Arc<Self>,
         db: &Db,
         statement: &'static str,
         take_over: bool,
         limit: usize,
+        node: &str,
     ) -> Result<Vec<Claim>> {
         let (since, mut tx) = (Instant::now(), db.begin_system().await?);
-        let rows =
-            sqlx::query(statement).bind(self.duration).bind(take_over).bind(limit as i64).fetch_all(&mut *tx).await?;
+        let rows = sqlx::query(statement)
+            .bind(self.duration)
+            .bind(take_over)
+            .bind(limit as i64)
+            .bind(node)
+            .fetch_all(&mut *tx)
+            .await?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }

@@ -45,6 +45,11 @@ impl<T: Clone> Signals<T> {
         }
     }
 
+    /// Has every watcher look again.
+    pub(crate) fn stir(&self) {
+        self.channels().values().for_each(|channel| drop(channel.send(Signal::Changed)));
+    }
+
     /// Watch first and read the stored state second, and no change falls between the two.
     pub(crate) fn watch(self: &Arc<Self>, id: &str) -> Watcher<T> {
         let receiver =

@@ -11,12 +11,14 @@ use base64::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use toolway_mcp::{CallOptions, RawJson, RpcError};
+use toolway_mcp::{RawJson, RpcError};
 use utoipa::ToSchema;
 
 use crate::{
     Code, Error, Gateway, Result,
-    access::{Caller, Scope, Use},
+    access::{Caller, Permit, Scope, Use},
+    cluster::hop::Errand,
+    sessions::{Connection, Hold},
 };
 
 /// A resource's content.
@@ -67,7 +69,7 @@ impl Gateway {
     /// # Errors
     /// The caller may not, the server has no such resource, or it fails.
     pub async fn read_resource(self: &Arc<Self>, caller: &Caller, server: &str, uri: &str) -> Result<RawJson> {
-        let read = self.fetch(caller, server, "resources/read", RawJson::of(&json!({"uri": uri}))).await;
+        let read = self.fetch(caller, server, Fetch::Resource(RawJson::of(&json!({"uri": uri})))).await;
         read.map_err(|error| match error.upstream.as_ref().and_then(|upstream| upstream.field("code")) {
             Some(RpcError::RESOURCE_NOT_FOUND | RpcError::INVALID_PARAMS) => error.with(|it| it.code = Code::NotFound),
             _ => error,
@@ -112,7 +114,7 @@ impl Gateway {
         arguments: &BTreeMap<String, String>,
     ) -> Result<RawJson> {
         let params = RawJson::of(&json!({"name": name, "arguments": arguments}));
-        let error = match self.fetch(caller, server, "prompts/get", params).await {
+        let error = match self.fetch(caller, server, Fetch::Prompt(params)).await {
             Err(error) if error.upstream.is_some() => error,
             settled => return settled,
         };
@@ -134,12 +136,39 @@ impl Gateway {
         server: &str,
         request: &CompletionRequest,
     ) -> Result<RawJson> {
-        self.fetch(caller, server, "completion/complete", RawJson::of(request)).await
+        self.fetch(caller, server, Fetch::Completion(RawJson::of(request))).await
     }
 
-    async fn fetch(self: &Arc<Self>, caller: &Caller, server: &str, method: &str, params: RawJson) -> Result<RawJson> {
+    async fn fetch(self: &Arc<Self>, caller: &Caller, server: &str, fetch: Fetch) -> Result<RawJson> {
         caller.require(Scope::Call)?;
-        let (session, params) = (self.hold_session(&caller.permit(server, Use::Content)?)?, &params);
-        Ok(session.read(|it| async move { it.client.request(method, params, CallOptions::default()).await }).await?)
+        self.on_session(caller.permit(server, Use::Content)?, fetch).await
+    }
+}
+
+/// A request, by its parameters.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fetch {
+    Resource(RawJson),
+    Prompt(RawJson),
+    Completion(RawJson),
+}
+
+impl Errand for Fetch {
+    const NAME: &str = "fetch";
+    type Output = RawJson;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Content
+    }
+
+    async fn run(self, _: Permit, session: Hold) -> Result<RawJson> {
+        let (method, params, prompt) = match &self {
+            Self::Resource(params) => ("resources/read", params, None),
+            Self::Prompt(params) => ("prompts/get", params, params.field::<String>("name")),
+            Self::Completion(params) => ("completion/complete", params, None),
+        };
+        let request = |it: Arc<Connection>, options| async move { it.client.request(method, params, options).await };
+        Ok(session.read(method, prompt.as_deref(), request).await?)
     }
 }

@@ -120,6 +120,9 @@ impl Account {
             let value = Credential::read(unchanged)?;
             return tx.commit().await.map(|()| Saved { value, created: false });
         }
+        if old.is_none() && !self.owner.is_empty() {
+            self.gateway.admit_credential(&mut tx, caller).await?;
+        }
         let upsert = self.query(
             "INSERT INTO credentials (binding, end_user, secret, scopes, expires_at, refreshable, tenant_id, id, server,
                                       connected_at)

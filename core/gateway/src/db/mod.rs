@@ -122,6 +122,12 @@ impl Db {
         Ok(timeout(2 * ACQUIRE_TIMEOUT, Box::pin(begin)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?)
     }
 
+    /// How many connections are busy, and how many idle.
+    pub(crate) fn connections(&self) -> (usize, usize) {
+        let idle = self.pool.num_idle();
+        ((self.pool.size() as usize).saturating_sub(idle), idle)
+    }
+
     pub(crate) async fn close(&self) {
         let _ = timeout(Duration::from_secs(1), self.pool.close()).await;
     }
@@ -130,6 +136,15 @@ impl Db {
 impl Tx {
     pub(crate) async fn commit(self) -> Result<()> {
         Ok(self.inner.commit().await?)
+    }
+
+    /// Sees the rows of `user` from now on, or with the empty string those of all. Gives the user that it was before.
+    pub(crate) async fn act_as(&mut self, user: &str) -> Result<String> {
+        let swap = sqlx::query_scalar(
+            "WITH before AS MATERIALIZED (SELECT current_setting('toolway.end_user') AS end_user)
+             SELECT end_user, set_config('toolway.end_user', $1, true) FROM before",
+        );
+        Ok(swap.bind(user).fetch_one(&mut *self.inner).await?)
     }
 
     /// Waits for other changes to the tenant's settings. A row lock would not cover two requests that both create.

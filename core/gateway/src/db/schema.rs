@@ -9,11 +9,12 @@ use super::{connect_once, connect_options};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
-const MIGRATIONS: [(&str, &str); 4] = [
+const MIGRATIONS: [(&str, &str); 5] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
     ("records", include_str!("../../migrations/0004_records.sql")),
+    ("cluster", include_str!("../../migrations/0005_cluster.sql")),
 ];
 
 /// Brings a database up to date. Safe to run again, and on several nodes at once.

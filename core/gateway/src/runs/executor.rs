@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
+use opentelemetry::{KeyValue, trace::SpanKind};
 use sqlx::Row;
 use tokio::time::sleep;
 use toolway_llm::ToolCall;
@@ -23,7 +24,8 @@ use crate::{
     actions::{self, Action, ActionStatus},
     calls::{self, Call, CallStatus},
     cluster::Claim,
-    db::Columns,
+    db::{self, Columns},
+    telemetry::Span,
 };
 
 /// A run that keeps killing its workers must not get through all of them.
@@ -84,7 +86,7 @@ enum End {
     Completed(StopReason),
     Failed(Error),
     Cancelled,
-    /// The node is halting, and another goes on.
+    /// The node is stopping, and another goes on.
     Yielded,
     /// The run is no longer this worker's.
     Released,
@@ -107,6 +109,13 @@ impl Executor {
 
     /// An error means that the journal could not be written. The lease then runs out, and another worker goes on.
     pub(super) async fn run(mut self) -> Result<()> {
+        let span = Span::under(self.caller.trace.as_ref(), SpanKind::Internal, || "invoke_agent".into());
+        span.describe(|| {
+            let (run, model) = (self.writer.claim.id.clone(), self.request.model.clone());
+            [("gen_ai.operation.name", "invoke_agent".into()), ("gen_ai.request.model", model), ("toolway.run.id", run)]
+                .map(|(key, value)| KeyValue::new(key, value))
+        });
+        self.caller.trace = span.trace();
         let end = loop {
             if let Some(end) = self.step().await? {
                 break end;
@@ -122,7 +131,10 @@ impl Executor {
         self.cancel_calls().await?;
         match end {
             End::Completed(reason) => self.writer.journal.summary.stop_reason = Some(reason),
-            End::Failed(error) => self.writer.journal.summary.error = Some(error.into_failure()),
+            End::Failed(error) => {
+                span.fail(&db::word(error.code));
+                self.writer.journal.summary.error = Some(error.into_failure());
+            }
             _ => {}
         }
         self.writer.commit(Then::End(status)).await.map(drop)
@@ -131,6 +143,10 @@ impl Executor {
     async fn step(&mut self) -> Result<Option<End>> {
         let taken = match self.writer.journal.next(&self.request) {
             Step::Finish(reason) => Err(End::Completed(reason)),
+            // A turn that has been paid for is kept, and calls in flight end where they are.
+            Step::Start | Step::OpenRound | Step::StartCalls(_) if self.writer.gateway.is_handing_over() => {
+                Err(End::Yielded)
+            }
             Step::Start => self.start().await,
             Step::OpenRound if self.writer.journal.summary.result_bytes > MAX_RESULT_BYTES => {
                 Err(End::Failed(Error::new(Code::ResultTooLarge, "the run's calls have returned more than 128 MiB")))
@@ -205,8 +221,9 @@ impl Executor {
             writer.gateway.runs.report_delta(&writer.claim.id, delta);
         };
         let ask = async {
-            model::ask(&self.caller().await?, &self.request, &writer.journal, may_call_tools, self.tries + 1, on_delta)
-                .await
+            let (gateway, caller) = (&writer.gateway, self.caller().await?);
+            gateway.persist(|| gateway.admit_turn(&caller)).await?;
+            model::ask(gateway, &caller, &self.request, &writer.journal, may_call_tools, self.tries + 1, on_delta).await
         };
         match self.unless_ended(Box::pin(ask)).await {
             Ok(Asked::Turn(turn)) => {

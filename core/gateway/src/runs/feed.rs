@@ -1,4 +1,5 @@
-//! Carries a run's events to those who follow it: straight from its worker on this node, or else from the journal.
+//! Carries a run's events to those who follow it: straight from its worker, on this node or by way of Redis, and
+//! otherwise from the journal.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -6,6 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
 use toolway_llm::Delta;
 use toolway_mcp::RawJson;
 
@@ -13,13 +15,26 @@ use super::{RunEvent, RunStatus, event::is_last, store};
 use crate::{
     Code, Error, Frame, Frames, Gateway, Result,
     access::Caller,
-    cluster::{Signal, Signals, Watcher},
+    cluster::{Bus, Signal, Signals, Subscription, Wake, Watcher},
 };
 
 const BATCH: usize = 100;
+/// Other nodes read a longer event from the journal.
+const MAX_SHARED_EVENT: usize = 64 * 1024;
+/// Their readers get a longer turn only once it is complete.
+const MAX_SHARED_DRAFT: usize = 1024 * 1024;
 
-pub(super) enum Live {
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Live {
     Stored(Frame),
+    /// There is more in the journal.
+    Journal,
+    /// The turn so far, for a reader on another node that has asked.
+    Draft {
+        after: i64,
+        text: String,
+    },
     /// Follows the stored event `after`, and `offset` bytes of the turn's text.
     Text {
         after: i64,
@@ -39,8 +54,8 @@ pub(super) enum Live {
 type Drafts = HashMap<String, (i64, String)>;
 
 /// This node's state for runs.
-#[derive(Default)]
 pub(crate) struct Runs {
+    bus: Arc<Bus>,
     /// Tells a run's worker that one of its calls has changed.
     pub(crate) wakes: Arc<Signals<()>>,
     pub(super) feed: Arc<Signals<Arc<Live>>>,
@@ -49,12 +64,44 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
+    pub(crate) fn new(bus: Arc<Bus>) -> Self {
+        Self { bus, wakes: Arc::default(), feed: Arc::default(), drafts: Mutex::default() }
+    }
+
     fn drafts(&self) -> MutexGuard<'_, Drafts> {
         self.drafts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn send(&self, run: &str, live: Live) {
+    /// To the readers on this node.
+    pub(crate) fn deliver(&self, run: &str, live: Live) {
         self.feed.send(run, Signal::Live(Arc::new(live)));
+    }
+
+    fn send(&self, run: &str, live: Live) {
+        let is_long = matches!(&live, Live::Stored(frame) if frame.data.as_bytes().len() > MAX_SHARED_EVENT);
+        self.bus.publish(run, if is_long { &Live::Journal } else { &live });
+        self.deliver(run, live);
+    }
+
+    /// Its readers may have missed what came before.
+    pub(crate) fn report_subscribed(&self, run: &str) {
+        if !self.is_here(run) {
+            self.deliver(run, Live::Journal);
+        }
+    }
+
+    /// It is published under the lock, so that no later delta can overtake it.
+    pub(crate) fn offer_draft(&self, run: &str, after: i64, length: usize) {
+        let drafts = self.drafts();
+        let is_wanted =
+            |draft: &&(i64, String)| draft.0 == after && (length + 1..MAX_SHARED_DRAFT).contains(&draft.1.len());
+        if let Some((_, text)) = drafts.get(run).filter(is_wanted) {
+            self.bus.publish(run, &Live::Draft { after, text: text.clone() });
+        }
+    }
+
+    pub(crate) fn report_halt(&self) {
+        self.feed.stir();
     }
 
     pub(super) fn report_stored(&self, run: &str, frame: Frame) {
@@ -81,13 +128,26 @@ impl Runs {
         self.send(run, Live::Progress(Frame::of(&RunEvent::CallProgress { call_id: call_id.to_owned(), progress })));
     }
 
-    pub(super) fn report_released(&self, run: &str) {
+    pub(super) fn let_go(&self, run: &str) {
         self.drafts().remove(run);
-        self.send(run, Live::Released);
+        self.bus.announce(&Wake::Released(run.to_owned()));
+        self.report_released(run);
+    }
+
+    pub(crate) fn report_released(&self, run: &str) {
+        self.deliver(run, Live::Released);
     }
 
     pub(super) fn is_here(&self, run: &str) -> bool {
         self.drafts().contains_key(run)
+    }
+}
+
+impl Gateway {
+    /// Whether a node that is stopping should wait no longer for a run. It waits for one that some worker is busy with.
+    pub(super) fn gives_up_on(&self, run: &str, status: RunStatus) -> bool {
+        let is_stuck = || status == RunStatus::RequiresAction || !self.is_handing_over();
+        self.is_stopping() && !self.runs.is_here(run) && (self.halting.is_cancelled() || is_stuck())
     }
 }
 
@@ -97,6 +157,7 @@ pub(super) struct Follower {
     caller: Caller,
     id: String,
     watcher: Watcher<Arc<Live>>,
+    _subscription: Subscription,
     /// The latest stored event that it has, and how much text of the turn after that.
     latest: i64,
     text_length: usize,
@@ -112,6 +173,7 @@ impl Follower {
             caller: caller.clone(),
             id: id.to_owned(),
             watcher: gateway.runs.feed.watch(id),
+            _subscription: gateway.bus.subscribe(id),
             latest: after,
             text_length: 0,
             is_behind: true,
@@ -163,12 +225,23 @@ impl Follower {
                 self.text_length += text.len();
                 self.ready.push_back(Frame::of(&RunEvent::TextDelta { text: text.clone() }));
             }
+            // The rest of another node's turn comes with the draft, which the next poll asks for.
+            Live::Text { after, .. } if !self.gateway.runs.is_here(&self.id) => self.is_behind = *after > self.latest,
             Live::Text { after, offset, .. } => self.is_behind = (*after, *offset) > (self.latest, self.text_length),
+            Live::Journal => self.is_behind = true,
+            Live::Draft { after, text } => self.take_draft(*after, text),
             Live::Reasoning { after, text } if *after == self.latest => {
                 self.ready.push_back(Frame::of(&RunEvent::ReasoningDelta { text: text.clone() }));
             }
             Live::Progress(frame) => self.ready.push_back(frame.clone()),
             Live::Reasoning { .. } | Live::Released => {}
+        }
+    }
+
+    fn take_draft(&mut self, after: i64, text: &str) {
+        if after == self.latest && text.len() > self.text_length {
+            self.text_length = text.len();
+            self.ready.push_back(Frame::of(&RunEvent::TextSnapshot { text: text.to_owned() }));
         }
     }
 
@@ -182,16 +255,20 @@ impl Follower {
         if frames.is_empty() && !matches!(status, RunStatus::Queued | RunStatus::Running | RunStatus::RequiresAction) {
             return Ok(false);
         }
-        if frames.is_empty() && self.gateway.draining.is_cancelled() && !self.gateway.runs.is_here(&self.id) {
+        if frames.is_empty() && self.gateway.gives_up_on(&self.id, status) {
             let detail = "this node is stopping; resume with GET /v1/runs/{id}/events and Last-Event-ID";
             return Err(Error::new(Code::Unavailable, detail).with(|failure| failure.retryable = false));
         }
         self.is_behind = frames.len() == BATCH;
         frames.into_iter().for_each(|frame| self.push_stored(frame));
         let draft = self.gateway.runs.drafts().get(&self.id).cloned();
-        if let Some((_, text)) = draft.filter(|(after, text)| *after == self.latest && text.len() > self.text_length) {
-            self.text_length = text.len();
-            self.ready.push_back(Frame::of(&RunEvent::TextSnapshot { text }));
+        match draft {
+            Some((after, text)) => self.take_draft(after, &text),
+            None if status == RunStatus::Running => {
+                let (run, after, length) = (self.id.clone(), self.latest, self.text_length);
+                self.gateway.bus.announce(&Wake::Draft { run, after, length });
+            }
+            None => {}
         }
         Ok(true)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use toolway_llm::{Delta, Prompt, Turn};
 
 use super::{RunRequest, journal::Journal};
-use crate::{Error, Result, access::Caller, providers};
+use crate::{Error, Gateway, Result, access::Caller, providers, telemetry::Operation};
 
 const MAX_TRIES: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -32,6 +32,7 @@ pub(super) fn check_tool_count(caller: &Caller, request: &RunRequest, tools: usi
 
 /// `tries` counts this one too.
 pub(super) async fn ask(
+    gateway: &Gateway,
     caller: &Caller,
     request: &RunRequest,
     journal: &Journal,
@@ -45,11 +46,18 @@ pub(super) async fn ask(
     (prompt.instructions, prompt.text_mode) = (instructions.as_deref(), text_mode.as_ref());
     prompt.tools = journal.tools.as_ref().map_or(&[], |toolbox| &toolbox.specs);
     (prompt.may_call_tools, prompt.params) = (may_call_tools, Some(&request.params));
+    let operation = Operation::turn(&gateway.metrics, caller.trace.as_ref(), provider, model);
+    let headers = operation.headers();
+    prompt.headers = Some(&headers);
     let cause = match provider.client(caller)?.turn(&prompt, on_delta).await {
-        Ok(turn) => return Ok(Asked::Turn(turn)),
+        Ok(turn) => {
+            operation.end_turn(&gateway.metrics, &turn);
+            return Ok(Asked::Turn(turn));
+        }
         Err(cause) => cause,
     };
     let error = providers::failure(&request.model, &cause);
+    operation.fail(&error);
     // Jitter keeps the runs that failed together from coming back together.
     let wait = cause.retry_after().unwrap_or((FIRST_BACKOFF * (1 << tries)).mul_f64(rand::random_range(0.375..0.5)));
     if cause.is_retryable() && tries < MAX_TRIES && wait <= MAX_WAIT {

@@ -16,7 +16,7 @@ use crate::{
     access::{Caller, Scope},
     audit,
     calls::LISTED_BYTES,
-    cluster::Signal,
+    cluster::{Signal, Wake},
     db,
 };
 
@@ -79,7 +79,7 @@ impl Gateway {
         status.ok_or_else(|| Error::not_found("run", id))
     }
 
-    /// Gives a run once its status `suffices`, `wait` has passed, or this node is stopping and does not have it.
+    /// Gives a run once its status `suffices`, `wait` has passed, or this node is stopping and gives up on it.
     pub(super) async fn await_run(
         &self,
         caller: &Caller,
@@ -88,11 +88,12 @@ impl Gateway {
         suffices: fn(RunStatus) -> bool,
     ) -> Result<Run> {
         let (mut watcher, since) = (self.runs.feed.watch(id), Instant::now());
+        let _awaited_by_a_stop = self.tasks.token();
         loop {
-            let is_over = since.elapsed() >= wait || (self.draining.is_cancelled() && !self.runs.is_here(id));
+            let is_over = |status| since.elapsed() >= wait || self.gives_up_on(id, status);
             match self.run_status(caller, id).await {
-                Ok(status) if suffices(status) || is_over => return self.get_run(caller, id).await,
-                Err(error) if !error.retryable || is_over => return Err(error),
+                Ok(status) if suffices(status) || is_over(status) => return self.get_run(caller, id).await,
+                Err(error) if !error.retryable || is_over(RunStatus::Running) => return Err(error),
                 _ => {}
             }
             let released = async {
@@ -130,10 +131,7 @@ impl Gateway {
         let token = mark.bind(id).fetch_optional(&mut *tx).await?.flatten();
         store::wake(&mut tx, id).await?;
         tx.commit().await?;
-        match token {
-            Some(token) => self.leases.cancel(&token),
-            None => self.work_waiting.notify_one(),
-        }
+        self.wake(token.map_or(Wake::Work, Wake::Cancel));
         self.await_run(caller, id, CANCEL_WAIT, has_ended).await
     }
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Code, Error, Frames, Gateway, Result,
     access::{Caller, Scope},
-    cluster::Claim,
+    cluster::{Claim, Lease, Wake},
     db, idempotency, names,
 };
 
@@ -98,12 +98,13 @@ impl Gateway {
                     };
                 }
                 request.check(&caller)?;
+                gateway.admit_run(&mut tx, &caller).await?;
                 gateway.ensure_room()?;
-                let lease = gateway.leases.draft();
+                let lease = (gateway.takes_work() && !gateway.is_handing_over()).then(|| gateway.leases.draft());
                 let insert = sqlx::query(
                     "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request,
                                        status, summary, lease_token, lease_until, previous_run)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 'running', $9, $10, clock_timestamp() + $11, $12)
+                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $13, $9, $10, clock_timestamp() + $11, $12)
                      ON CONFLICT DO NOTHING",
                 );
                 let insert = insert.bind(&*caller.tenant.id).bind(&id).bind(caller.user_column());
@@ -112,19 +113,18 @@ impl Gateway {
                     .bind(caller.mark())
                     .bind(conversation.unwrap_or_else(|| names::new_id("conv")));
                 let insert = insert.bind(key.as_deref()).bind(text.as_str()).bind(db::json(&Summary::default()));
-                if insert
-                    .bind(&lease.token)
-                    .bind(lease.duration())
-                    .bind(&request.previous_run)
-                    .execute(&mut *tx)
-                    .await?
-                    .rows_affected()
-                    == 0
-                {
+                let status = if lease.is_some() { RunStatus::Running } else { RunStatus::Queued };
+                let insert = insert.bind(lease.as_ref().map(|it| &it.token)).bind(lease.as_ref().map(Lease::duration));
+                let insert = insert.bind(&request.previous_run).bind(db::word(status));
+                if insert.execute(&mut *tx).await?.rows_affected() == 0 {
                     // Another request with this key got in first.
                     continue;
                 }
                 tx.commit().await?;
+                let Some(lease) = lease else {
+                    gateway.wake(Wake::Work);
+                    return Ok(id);
+                };
                 lease.keep();
                 let claim = Claim { tenant: caller.tenant.id.clone(), id: id.clone(), attempts: 0, lease };
                 if request.previous_run.is_some() {

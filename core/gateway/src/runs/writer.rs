@@ -18,7 +18,7 @@ use crate::{
     Code, Error, Frame, Gateway, Result,
     actions::Opening,
     calls::Intent,
-    cluster::Claim,
+    cluster::{Claim, Wake},
     credentials::Need,
     db::{self, Tx},
     webhooks::{Outbox, WebhookEvent},
@@ -109,6 +109,11 @@ impl Writer {
         self.events.drain(..).for_each(|(frame, _)| self.gateway.runs.report_stored(&self.claim.id, frame));
         self.intents.drain(..).for_each(|intent| intent.launch(&self.gateway));
         (self.tokens, self.logins) = Default::default();
+        match then {
+            Then::Yield => self.gateway.wake(Wake::Work),
+            Then::End(status) => self.gateway.metrics.runs_ended.with_label_values(&[db::word(status)]).inc(),
+            Then::GoOn | Then::Park(_) => {}
+        }
         Ok(is_ours)
     }
 
@@ -182,6 +187,6 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.gateway.runs.report_released(&self.claim.id);
+        self.gateway.runs.let_go(&self.claim.id);
     }
 }

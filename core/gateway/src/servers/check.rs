@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolway_egress::Error as Network;
-use toolway_mcp::{ErrorKind, RawJson};
+use toolway_mcp::{ErrorKind, List, RawJson};
 use utoipa::ToSchema;
 
 use super::Server;
 use crate::{
     Code, Failure, Gateway, Result,
-    access::{Caller, Scope, Use},
-    sessions::{Fault, transport_name},
+    access::{Caller, Permit, Scope, Use},
+    cluster::hop::{Errand, Json},
+    sessions::{Fault, Hold, transport_name},
 };
 
 /// What happened when a server was tried.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Check {
     /// Whether every stage passed.
@@ -25,9 +26,9 @@ pub struct Check {
     /// Why a stage failed.
     pub error: Option<Failure>,
     /// The transport in use: `streamable_http`, `sse`, `stdio` or `in_process`.
-    pub transport: Option<&'static str>,
+    pub transport: Option<String>,
     /// The MCP revision in use.
-    pub protocol_version: Option<&'static str>,
+    pub protocol_version: Option<String>,
     /// The server's name and version, as it gave them.
     #[schema(value_type = Option<Object>)]
     pub server_info: Option<RawJson>,
@@ -43,13 +44,13 @@ pub struct Check {
 }
 
 /// One stage of connecting.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Stage {
     /// `dns`, `connect`, `tls`, `start`, `auth`, `handshake` or `listing`.
-    pub name: &'static str,
+    pub name: String,
     /// `ok`, `failed`, or `skipped` where another stage failed first.
-    pub status: &'static str,
+    pub status: String,
     /// Why it failed.
     pub detail: Option<String>,
 }
@@ -84,7 +85,7 @@ fn stages(server: &Server, fault: Option<&Fault>, was_connected: bool) -> Vec<St
     let stage = |(place, name): (usize, &&'static str)| {
         let passed = if place < reached && !is_untried { "ok" } else { "skipped" };
         let detail = fault.filter(|_| place == reached).map(|fault| fault.error.detail.clone());
-        Stage { name, status: if place == reached { "failed" } else { passed }, detail }
+        Stage { name: name.to_string(), status: if place == reached { "failed" } else { passed }.into(), detail }
     };
     names.iter().enumerate().map(stage).collect()
 }
@@ -96,23 +97,38 @@ impl Gateway {
     /// The caller lacks `manage`, or there is no such server. A server that fails is a report, not an error.
     pub async fn check_server(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<Check> {
         caller.require(Scope::Manage)?;
-        let permit = caller.permit(name, Use::Check)?;
-        let (session, settings) = (self.hold_session(&permit)?, &permit.server().settings);
+        Ok(self.on_session(caller.permit(name, Use::Check)?, TryServer).await?.0)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TryServer;
+
+impl Errand for TryServer {
+    const NAME: &str = "check";
+    type Output = Json<Check>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Check
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Json<Check>> {
+        let settings = &permit.server().settings;
         session.forget_failure();
-        let listed = session.read(async |connection| connection.client.tools().await).await;
+        let listed = session.read(List::Tools.method(), None, async |it, _| it.client.tools().await).await;
         let connection = session.open_connection();
         let info = connection.as_ref().map(|connection| connection.client.info());
-        Ok(Check {
+        Ok(Json(Check {
             ok: listed.is_ok(),
             stages: stages(settings, listed.as_ref().err(), info.is_some()),
             transport: info.map(|info| transport_name(info.dialect.transport)),
-            protocol_version: info.map(|info| info.dialect.revision.as_str()),
+            protocol_version: info.map(|info| info.dialect.revision.as_str().to_owned()),
             server_info: info.and_then(|info| info.identity.clone()),
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
             tools: listed.as_ref().ok().map(|tools| tools.items.len()),
             stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|fault| fault.error.into_failure()),
-        })
+        }))
     }
 }

@@ -27,7 +27,7 @@ pub use self::{
     settings::{ClientFeature, Server, SessionScope, Transport},
     templates::{Template, Templates, Variable},
 };
-pub(crate) use self::{demo::Demo, scrubber::Scrubber, settings::Secrets, templates::Recipe};
+pub(crate) use self::{check::TryServer, demo::Demo, scrubber::Scrubber, settings::Secrets, templates::Recipe};
 use crate::{
     Error, Gateway, Page, Paging, Result, Saved,
     access::{Caller, Scope},

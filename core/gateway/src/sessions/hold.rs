@@ -5,15 +5,18 @@ use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
 };
 
+use opentelemetry::trace::SpanKind;
 use tokio::time::{Instant, timeout};
-use toolway_mcp::{ErrorKind, Transport};
+use toolway_mcp::{CallOptions, ErrorKind};
 
 use super::{
     Connection, Fault,
-    pool::Key,
     session::{LiveSession, State},
 };
-use crate::{Code, Error, Gateway, Result};
+use crate::{
+    Code, Error, Gateway, Result, db,
+    telemetry::{Operation, Span, Trace},
+};
 
 const MAX_IN_FLIGHT: usize = 4096;
 
@@ -21,14 +24,15 @@ const MAX_IN_FLIGHT: usize = 4096;
 pub(crate) struct Hold {
     pub(crate) gateway: Arc<Gateway>,
     session: Arc<LiveSession>,
+    pub(crate) trace: Option<Trace>,
     /// Whether it puts off the session's idling out. Our own upkeep does not.
     pub(super) is_use: bool,
 }
 
 impl Hold {
-    pub(super) fn new(gateway: &Arc<Gateway>, session: &Arc<LiveSession>) -> Result<Self> {
+    pub(super) fn new(gateway: &Arc<Gateway>, session: &Arc<LiveSession>, trace: Option<Trace>) -> Result<Self> {
         let others = session.in_flight.fetch_add(1, SeqCst);
-        let hold = Self { gateway: gateway.clone(), session: session.clone(), is_use: true };
+        let hold = Self { gateway: gateway.clone(), session: session.clone(), trace, is_use: true };
         if others >= MAX_IN_FLIGHT {
             return Err(Error::new(Code::Overloaded, format!("this session is carrying {MAX_IN_FLIGHT} requests")));
         }
@@ -39,7 +43,27 @@ impl Hold {
     pub(crate) async fn connect(&self) -> Result<Arc<Connection>, Fault> {
         match self.open_connection() {
             Some(connection) => Ok(connection),
-            None => Box::pin(self.await_connection()).await,
+            None => {
+                let span = Span::under(self.trace.as_ref(), SpanKind::Internal, || "connect".into());
+                Box::pin(self.await_connection()).await.inspect_err(|fault| span.fail(&db::word(fault.error.code)))
+            }
+        }
+    }
+
+    /// The connection for a request that is about to be sent, unless the server is being left alone.
+    pub(crate) async fn connect_to_send(&self) -> Result<Arc<Connection>, Fault> {
+        self.willingness.admit()?;
+        if let Some(connection) = self.open_connection() {
+            return Ok(self.reachability.admit().map(|()| connection)?);
+        }
+        self.connect().await
+    }
+
+    /// The server has answered a request, if only with an error of its own.
+    pub(crate) fn note_answer<T>(&self, outcome: &Result<T, toolway_mcp::Error>) {
+        if outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()) {
+            self.reachability.reset();
+            self.willingness.reset();
         }
     }
 
@@ -71,21 +95,39 @@ impl Hold {
         }
     }
 
-    /// Runs a request that changes nothing, and so is made once more if the connection was lost.
-    pub(crate) async fn read<T, F>(&self, request: impl Fn(Arc<Connection>) -> F) -> Result<T, Fault>
+    /// Runs a request that changes nothing, and so is made once more if the connection was lost. `target` is the
+    /// prompt that it is about.
+    pub(crate) async fn read<T, F>(
+        &self,
+        method: &'static str,
+        target: Option<&str>,
+        request: impl Fn(Arc<Connection>, CallOptions) -> F,
+    ) -> Result<T, Fault>
     where
         F: Future<Output = Result<T, toolway_mcp::Error>>,
     {
         use ErrorKind::{Closed, Network, SessionLost};
-        match request(self.connect().await?).await {
-            Err(error)
-                if matches!(error.kind(), SessionLost | Closed(_) | Network(toolway_egress::Error::Interrupted(_))) =>
-            {
-                request(self.connect().await?).await
+        let mut is_first = true;
+        loop {
+            let connection = self.connect_to_send().await?;
+            let mut operation = Operation::mcp(self, connection.client.info().dialect, method, target);
+            let outcome = request(connection, operation.options(CallOptions::default())).await;
+            self.note_answer(&outcome);
+            let cause = match outcome {
+                Ok(answer) => {
+                    operation.succeed();
+                    return Ok(answer);
+                }
+                Err(cause) => cause,
+            };
+            let is_lost =
+                matches!(cause.kind(), SessionLost | Closed(_) | Network(toolway_egress::Error::Interrupted(_)));
+            let fault = self.fault(cause);
+            operation.fail(&fault.error);
+            if !is_lost || !std::mem::take(&mut is_first) {
+                return Err(fault);
             }
-            first => first,
         }
-        .map_err(|cause| self.fault(cause))
     }
 
     /// The failure of a tool call, which may have run.
@@ -104,12 +146,10 @@ impl Hold {
     /// Notes that a tool call is going out on `connection`. `true` means that it is the first, and that the state
     /// which earlier calls left at the server was lost with their connection.
     pub(crate) fn note_call(&self, connection: &Connection) -> bool {
-        let dialect = connection.client.info().dialect;
-        let is_stateless = dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp;
-        if is_stateless || connection.has_carried_calls.swap(true, SeqCst) {
+        if connection.is_stateless() || connection.has_carried_calls.swap(true, SeqCst) {
             return false;
         }
-        !self.gateway.sessions.with_state.entry(Key { revision: 0, ..self.key.clone() }).or_insert(()).is_fresh()
+        !self.gateway.sessions.with_state.entry(self.key.of_any_revision()).or_insert(()).is_fresh()
     }
 }
 

@@ -2,10 +2,15 @@
 //!
 //! - Nothing is shared between two keys: tenant, server, server revision, end user and `Toolway-Session`.
 //! - A session connects on first use, once however many callers wait, and carries their requests at the same time.
+//! - In a cluster it lives on one worker, and every node's requests go there. A modern HTTP server keeps nothing
+//!   between requests, so each node calls it itself.
 //! - It closes when it is idle, outdated, or the least recently used where room is needed. Its processes end with it.
 
+mod backoff;
 mod hold;
+mod placement;
 mod pool;
+mod route;
 mod session;
 
 use chrono::{DateTime, Utc};
@@ -13,20 +18,23 @@ use serde::{Deserialize, Serialize};
 use toolway_mcp::Transport;
 use utoipa::{IntoParams, ToSchema};
 
+use self::session::LiveSession;
 pub(crate) use self::{
     hold::Hold,
     pool::Pool,
+    route::{Declined, Routed},
     session::{Connection, Fault},
 };
 use crate::{
     Gateway, Name, Page, Paging, Result,
     access::{self, Caller, Scope},
+    cluster::hop::Inquiry,
     credentials::Replacement,
     tenants::TenantId,
 };
 
 /// A live session.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Session {
     /// Its id.
@@ -40,11 +48,11 @@ pub struct Session {
     /// The node that holds it.
     pub worker: String,
     /// `connecting` or `open`.
-    pub status: &'static str,
+    pub status: String,
     /// `streamable_http`, `sse`, `stdio` or `in_process`.
-    pub transport: Option<&'static str>,
+    pub transport: Option<String>,
     /// The MCP revision in use.
-    pub protocol_version: Option<&'static str>,
+    pub protocol_version: Option<String>,
     /// When it was first used.
     pub created_at: DateTime<Utc>,
     /// The time since then.
@@ -56,7 +64,7 @@ pub struct Session {
 }
 
 /// Which sessions are meant.
-#[derive(Debug, Default, Deserialize, IntoParams)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
@@ -67,13 +75,13 @@ pub struct SessionFilter {
     pub user: Option<String>,
 }
 
-pub(crate) fn transport_name(transport: Transport) -> &'static str {
-    match transport {
+pub(crate) fn transport_name(transport: Transport) -> String {
+    String::from(match transport {
         Transport::StreamableHttp => "streamable_http",
         Transport::Sse => "sse",
         Transport::Stdio => "stdio",
         _ => "in_process",
-    }
+    })
 }
 
 impl SessionFilter {
@@ -86,27 +94,67 @@ impl SessionFilter {
     }
 }
 
+/// A node's first `most` sessions after the id `after`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListSessions {
+    filter: SessionFilter,
+    after: Option<String>,
+    most: usize,
+}
+
+impl Inquiry for ListSessions {
+    const NAME: &str = "list_sessions";
+    type Output = Vec<Session>;
+
+    async fn run(&self, gateway: &Gateway, caller: &Caller) -> Vec<Session> {
+        let is_wanted = |it: &LiveSession| self.filter.admits(caller, &it.key) && Some(&it.id) > self.after.as_ref();
+        let mut found = gateway.sessions.find(is_wanted);
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        found.iter().filter_map(|session| session.shown(&gateway.roster.id)).take(self.most).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Disconnect(SessionFilter);
+
+impl Inquiry for Disconnect {
+    const NAME: &str = "disconnect";
+    type Output = ();
+
+    async fn run(&self, gateway: &Gateway, caller: &Caller) {
+        gateway.sessions.remove(|session| self.0.admits(caller, &session.key)).iter().for_each(|it| it.close());
+    }
+}
+
 impl Gateway {
-    /// Lists this node's sessions that the caller may see, the oldest first.
+    /// Lists the sessions that the caller may see, on all nodes, the oldest first.
     ///
     /// # Errors
-    /// The caller has neither `call` nor `manage`.
-    pub fn list_sessions(&self, caller: &Caller, filter: &SessionFilter, paging: &Paging) -> Result<Page<Session>> {
+    /// The caller has neither `call` nor `manage`, or a node does not answer.
+    pub async fn list_sessions(
+        &self,
+        caller: &Caller,
+        filter: &SessionFilter,
+        paging: &Paging,
+    ) -> Result<Page<Session>> {
         caller.require_any(&[Scope::Call, Scope::Manage])?;
-        let found = self.sessions.find(|session| filter.admits(caller, &session.key) && paging.admits(&session.id));
-        let mut shown: Vec<_> = found.iter().filter_map(|session| session.shown(self.changes.node())).collect();
+        let list =
+            ListSessions { filter: filter.clone(), after: paging.cursor.clone(), most: paging.fetch()? as usize };
+        let mut shown = list.run(self, caller).await;
+        shown.extend(self.ask_peers(caller, &list).await?.into_iter().flatten());
         shown.sort_by(|a, b| a.id.cmp(&b.id));
         paging.page(shown, |session| session.id.clone())
     }
 
-    /// Closes sessions at once. Calls in flight on them end as `outcome_unknown`.
+    /// Closes sessions at once, on all nodes. Calls in flight on them end as `outcome_unknown`.
     ///
     /// # Errors
-    /// The caller has neither `call` nor `manage`.
-    pub fn disconnect(&self, caller: &Caller, filter: &SessionFilter) -> Result<()> {
+    /// The caller has neither `call` nor `manage`, or a node does not answer.
+    pub async fn disconnect(&self, caller: &Caller, filter: &SessionFilter) -> Result<()> {
         caller.require_any(&[Scope::Call, Scope::Manage])?;
-        self.sessions.remove(|session| filter.admits(caller, &session.key)).iter().for_each(|session| session.close());
-        Ok(())
+        let disconnect = Disconnect(filter.clone());
+        disconnect.run(self, caller).await;
+        self.ask_peers(caller, &disconnect).await.map(drop)
     }
 
     /// The sessions that hold a replaced credential finish their calls, and the next request makes a new one.
@@ -137,7 +185,7 @@ impl Gateway {
             if session.is_current(tenant.as_deref()) {
                 continue;
             }
-            self.sessions.remove(|other| other.id == session.id);
+            self.sessions.remove_one(&session);
             let tenant = tenant.filter(|tenant| tenant.id == session.key.tenant && !tenant.settings.disabled);
             match tenant.as_ref().and_then(|tenant| tenant.servers.get(&session.key.server)) {
                 Some(server) if !server.settings.disabled => session.retire(),

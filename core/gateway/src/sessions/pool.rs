@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
@@ -10,12 +10,14 @@ use moka::sync::Cache;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolway_mcp::Dialect;
 
-use super::{Hold, session::LiveSession};
-use crate::{Code, Error, Gateway, Name, Result, access::Permit, servers::SessionScope, tenants::TenantId};
+use super::{Hold, backoff::Backoff, placement::Releases, session::LiveSession};
+use crate::{
+    Code, Config, Error, Gateway, Name, Result, access::Permit, limits::Limit, servers::SessionScope, tenants::TenantId,
+};
 
 const MAX_PER_USER: usize = 100;
 const MEMORY_ENTRIES: u64 = 100_000;
-const MEMORY_TIME: Duration = Duration::from_secs(86_400);
+pub(super) const MEMORY_TIME: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -26,42 +28,149 @@ pub(super) struct Key {
     pub(super) conversation: Option<Arc<str>>,
 }
 
-type Sessions = HashMap<Key, Arc<LiveSession>>;
+impl Key {
+    pub(super) fn of(permit: &Permit, config: &Config) -> Self {
+        let (caller, server) = (permit.caller(), permit.server());
+        // A template can have become `per_user` since the server was saved.
+        let is_users = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(config);
+        Self {
+            tenant: caller.tenant.id.clone(),
+            server: server.name.clone(),
+            revision: server.revision,
+            user: caller.user.clone().filter(|_| is_users),
+            conversation: caller.conversation.clone(),
+        }
+    }
+
+    pub(super) fn of_any_revision(&self) -> Self {
+        Self { revision: 0, ..self.clone() }
+    }
+
+    fn groups(&self) -> impl Iterator<Item = Group> {
+        let users = self.user.clone().map(|user| Group::User(self.tenant.clone(), user));
+        users.into_iter().chain([Group::Tenant(self.tenant.clone()), Group::Node])
+    }
+
+    /// The group that a cap on the sessions of `user`, or of the whole tenant, is about.
+    pub(super) fn group(&self, user: Option<&Arc<str>>) -> Group {
+        user.map_or_else(|| Group::Tenant(self.tenant.clone()), |user| Group::User(self.tenant.clone(), user.clone()))
+    }
+}
+
+/// Sessions that share a cap.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Group {
+    User(TenantId, Arc<str>),
+    Tenant(TenantId),
+    Node,
+}
+
+impl Group {
+    fn has(&self, key: &Key) -> bool {
+        match self {
+            Self::User(tenant, user) => key.user.as_ref() == Some(user) && key.tenant == *tenant,
+            Self::Tenant(tenant) => key.tenant == *tenant,
+            Self::Node => true,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    by_key: HashMap<Key, Arc<LiveSession>>,
+    counts: HashMap<Group, usize>,
+}
+
+impl Sessions {
+    fn count(&self, group: &Group) -> usize {
+        self.counts.get(group).copied().unwrap_or_default()
+    }
+}
 
 pub(crate) struct Pool {
     sessions: Mutex<Sessions>,
-    max_sessions: usize,
     /// How each server revision was last reached.
     pub(super) dialects: Cache<i64, Dialect>,
+    /// The revisions that are known to need no session.
+    stateless: Cache<i64, ()>,
     /// The keys, whatever their revision, whose callers have left state at a server.
     pub(super) with_state: Cache<Key, ()>,
+    /// The node that last had each session that this one has asked for.
+    pub(super) owners: Cache<Key, Arc<str>>,
+    /// For each tenant and server revision: whether the server can be reached at all.
+    reachability: Cache<(TenantId, i64), Arc<Backoff>>,
+    pub(crate) releases: Releases,
     /// One task for each connection, which ends when its processes have.
     pub(super) connections: TaskTracker,
-    pub(super) closing: CancellationToken,
+    closing: CancellationToken,
+}
+
+fn memory<K, V>() -> Cache<K, V>
+where
+    K: std::hash::Hash + Eq + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    Cache::builder().max_capacity(MEMORY_ENTRIES).time_to_idle(MEMORY_TIME).build()
 }
 
 impl Pool {
-    pub(crate) fn new(max_sessions: usize) -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             sessions: Mutex::default(),
-            max_sessions,
             dialects: Cache::builder().max_capacity(MEMORY_ENTRIES).time_to_live(MEMORY_TIME).build(),
-            with_state: Cache::builder().max_capacity(MEMORY_ENTRIES).time_to_idle(MEMORY_TIME).build(),
+            stateless: memory(),
+            with_state: memory(),
+            owners: memory(),
+            reachability: memory(),
+            releases: Releases::default(),
             connections: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
     }
 
-    fn sessions(&self) -> MutexGuard<'_, Sessions> {
+    pub(super) fn sessions(&self) -> MutexGuard<'_, Sessions> {
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.sessions().by_key.len()
+    }
+
+    pub(crate) fn is_stateless(&self, revision: i64) -> bool {
+        self.stateless.get(&revision).is_some()
+    }
+
+    pub(crate) fn note_stateless(&self, revision: i64, is_stateless: bool) {
+        if is_stateless { self.stateless.insert(revision, ()) } else { self.stateless.invalidate(&revision) }
+    }
+
     pub(super) fn find(&self, wanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
-        self.sessions().values().filter(|session| wanted(session)).cloned().collect()
+        self.sessions().by_key.values().filter(|session| wanted(session)).cloned().collect()
     }
 
     pub(super) fn remove(&self, unwanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
-        self.sessions().extract_if(|_, session| unwanted(session)).map(|(_, session)| session).collect()
+        let mut sessions = self.sessions();
+        let found: Vec<_> = sessions.by_key.values().filter(|session| unwanted(session)).cloned().collect();
+        found.iter().for_each(|session| self.take_out(&mut sessions, session));
+        found
+    }
+
+    pub(super) fn remove_one(&self, session: &LiveSession) {
+        self.take_out(&mut self.sessions(), session);
+    }
+
+    fn take_out(&self, sessions: &mut Sessions, session: &LiveSession) {
+        if sessions.by_key.get(&session.key).is_none_or(|present| present.id != session.id) {
+            return;
+        }
+        sessions.by_key.remove(&session.key);
+        for group in session.key.groups() {
+            let left = sessions.counts.remove(&group).map_or(0, |count| count - 1);
+            sessions.counts.extend((left > 0).then_some((group, left)));
+        }
+        if session.has_row.load(SeqCst) {
+            self.releases.add(&session.id, self.with_state.contains_key(&session.key.of_any_revision()));
+        }
     }
 
     pub(crate) fn close_idle(&self) {
@@ -72,57 +181,72 @@ impl Pool {
 
     pub(crate) async fn close_all(&self) {
         self.closing.cancel();
-        self.sessions().clear();
+        self.remove(|_| true);
         self.connections.close();
         self.connections.wait().await;
     }
 
-    /// Closes an idle session wherever one more would exceed a cap: one that has no connection, or else the least
-    /// recently used.
-    fn make_room(&self, sessions: &mut Sessions, new: &Key) -> Result<()> {
-        let is_tenants = |key: &Key| key.tenant == new.tenant;
-        let is_users = |key: &Key| is_tenants(key) && key.user.is_some() && key.user == new.user;
-        let caps = [
-            ("this user", MAX_PER_USER, &is_users as &dyn Fn(&Key) -> bool),
-            ("this tenant", self.max_sessions.div_ceil(2), &is_tenants),
-            ("this node", self.max_sessions, &|_| true),
-        ];
-        for (owner, cap, counts) in caps {
-            if sessions.keys().filter(|key| counts(key)).count() < cap {
-                continue;
-            }
-            let idle = sessions
-                .iter()
-                .filter(|(key, _)| counts(key))
-                .filter_map(|(key, it)| Some(((it.open_connection().is_none(), it.idle_for()?), key)));
-            let Some((_, oldest)) = idle.max_by_key(|(rank, _)| *rank) else {
-                return Err(Error::new(Code::Overloaded, format!("all {cap} sessions that {owner} may have are busy")));
-            };
-            sessions.remove(&oldest.clone()).inspect(|session| session.close());
+    /// Brings a group down to `most` sessions, and says whether it could. It closes idle ones: first those that have no
+    /// connection, then the least recently used.
+    pub(super) fn trim(&self, sessions: &mut Sessions, group: &Group, most: usize, may_evict: bool) -> bool {
+        while sessions.count(group) > most {
+            let members = sessions.by_key.values().filter(|session| may_evict && group.has(&session.key));
+            let idle = members.filter_map(|it| Some(((it.open_connection().is_none(), it.idle_for()?), it)));
+            let Some(oldest) = idle.max_by_key(|(rank, _)| *rank).map(|(_, it)| it.clone()) else { return false };
+            self.take_out(sessions, &oldest);
+            oldest.close();
         }
-        Ok(())
+        true
     }
 }
 
 impl Gateway {
-    /// The caller's session with the permit's server. It stays open at least as long as the hold.
-    pub(crate) fn hold_session(self: &Arc<Self>, permit: &Permit) -> Result<Hold> {
-        let (caller, server) = (permit.caller(), permit.server());
-        // A template can have become `per_user` since the server was saved.
-        let is_users = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(&self.config);
-        let key = Key {
-            tenant: caller.tenant.id.clone(),
-            server: server.name.clone(),
-            revision: server.revision,
-            user: caller.user.clone().filter(|_| is_users),
-            conversation: caller.conversation.clone(),
-        };
-        let mut sessions = self.sessions.sessions();
-        if let Some(session) = sessions.get(&key) {
-            return Hold::new(self, session);
+    /// The session that this node has for `key`, if it is one that `suits`.
+    pub(super) fn hold_present(
+        self: &Arc<Self>,
+        key: &Key,
+        permit: &Permit,
+        suits: impl Fn(&LiveSession) -> bool,
+    ) -> Option<Result<Hold>> {
+        let sessions = self.sessions.sessions();
+        sessions.by_key.get(key).filter(|it| suits(it)).map(|it| Hold::new(self, it, permit.caller().trace.clone()))
+    }
+
+    /// This node's session for `key`, which is made if there is none. It stays open at least as long as the hold.
+    pub(super) fn hold_session(self: &Arc<Self>, key: &Key, permit: &Permit, may_evict: bool) -> Result<Hold> {
+        let (pool, trace) = (&self.sessions, permit.caller().trace.clone());
+        let mut sessions = pool.sessions();
+        if let Some(session) = sessions.by_key.get(key) {
+            return Hold::new(self, session, trace);
         }
-        self.sessions.make_room(&mut sessions, &key)?;
-        let session = Arc::new(LiveSession::new(key.clone(), permit, self.sessions.closing.child_token()));
-        Hold::new(self, sessions.entry(key).or_insert(session))
+        for cap in permit.caller().tenant.settings.limits.caps(Limit::Sessions, key.user.as_ref()) {
+            if !pool.trim(
+                &mut sessions,
+                &key.group(cap.user.as_ref()),
+                (cap.most as usize).saturating_sub(1),
+                may_evict,
+            ) {
+                return Err(self.lacks_room(&cap, may_evict));
+            }
+        }
+        for group in key.groups() {
+            let (owner, cap) = match group {
+                Group::User(..) => ("this user", MAX_PER_USER),
+                Group::Tenant(_) => ("this tenant", self.config.max_sessions.div_ceil(2)),
+                Group::Node => ("this node", self.config.max_sessions),
+            };
+            if !pool.trim(&mut sessions, &group, cap.saturating_sub(1), may_evict) {
+                return Err(Error::new(Code::Overloaded, format!("all {cap} sessions that {owner} may have are busy")));
+            }
+        }
+        let reachability = pool.reachability.get_with((key.tenant.clone(), key.revision), Arc::default);
+        let session = Arc::new(LiveSession::new(key.clone(), permit, reachability, pool.closing.child_token()));
+        key.groups().for_each(|group| *sessions.counts.entry(group).or_default() += 1);
+        Hold::new(self, sessions.by_key.entry(key.clone()).or_insert(session), trace)
+    }
+
+    /// A node that may not evict has refused nothing yet: the request goes on to the next.
+    pub(super) fn lacks_room(&self, cap: &crate::limits::Cap, may_evict: bool) -> Error {
+        if may_evict { self.refuse(cap) } else { Error::new(Code::RateLimited, "there is no room for a session") }
     }
 }

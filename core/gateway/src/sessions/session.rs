@@ -10,14 +10,14 @@ use std::{
 
 use chrono::{DateTime, Utc};
 use tokio::{
-    sync::{broadcast, watch},
+    sync::{OnceCell, broadcast, watch},
     task::JoinHandle,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
-use toolway_mcp::{Client, Notice, StderrTail};
+use toolway_mcp::{Client, ErrorKind, Notice, StderrTail, Transport};
 
-use super::{Hold, Session, pool::Key, transport_name};
+use super::{Declined, Hold, Session, backoff::Backoff, pool::Key, transport_name};
 use crate::{
     Code, Error, Gateway, Name, Result,
     access::Permit,
@@ -55,6 +55,15 @@ pub(crate) struct LiveSession {
     created_at: DateTime<Utc>,
     pub(super) state: watch::Sender<State>,
     failures: AtomicUsize,
+    /// For a server that cannot be reached, which holds for all of its tenant's sessions.
+    pub(super) reachability: Arc<Backoff>,
+    /// For one that turns this session's requests away.
+    pub(super) willingness: Backoff,
+    /// In a cluster: why this node is not its owner, once it has tried to be.
+    pub(super) claim: OnceCell<Option<Declined>>,
+    /// Whether `placements` may name it.
+    pub(super) has_row: AtomicBool,
+    is_stateless: AtomicBool,
     pub(super) in_flight: AtomicUsize,
     last_used: Mutex<Instant>,
 }
@@ -73,6 +82,13 @@ pub(crate) struct Connection {
     /// Unique on this node.
     pub(crate) serial: u64,
     pub(super) has_carried_calls: AtomicBool,
+}
+
+impl Connection {
+    pub(super) fn is_stateless(&self) -> bool {
+        let dialect = self.client.info().dialect;
+        dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp
+    }
 }
 
 /// A failure, with its cause where that lies with the server.
@@ -99,7 +115,7 @@ fn closed_meanwhile() -> Fault {
 }
 
 impl LiveSession {
-    pub(super) fn new(key: Key, permit: &Permit, closing: CancellationToken) -> Self {
+    pub(super) fn new(key: Key, permit: &Permit, reachability: Arc<Backoff>, closing: CancellationToken) -> Self {
         let tenant = &permit.caller().tenant;
         Self {
             id: names::new_id("ses"),
@@ -117,6 +133,11 @@ impl LiveSession {
             created_at: Utc::now(),
             state: watch::Sender::new(State::Unconnected),
             failures: AtomicUsize::new(0),
+            reachability,
+            willingness: Backoff::default(),
+            claim: OnceCell::new(),
+            has_row: AtomicBool::new(false),
+            is_stateless: AtomicBool::new(false),
             in_flight: AtomicUsize::new(0),
             last_used: Mutex::new(Instant::now()),
         }
@@ -124,6 +145,15 @@ impl LiveSession {
 
     pub(crate) fn user(&self) -> Option<&str> {
         self.key.user.as_deref()
+    }
+
+    pub(super) fn is_owned(&self) -> bool {
+        matches!(self.claim.get(), Some(None))
+    }
+
+    /// Whether a node of a cluster may use it without asking anyone.
+    pub(super) fn is_usable(&self) -> bool {
+        self.is_owned() || self.is_stateless.load(SeqCst)
     }
 
     fn supply(&self) -> MutexGuard<'_, (u64, Option<Arc<Supply>>)> {
@@ -175,11 +205,16 @@ impl LiveSession {
     }
 
     /// Closes once the requests under way have finished.
-    pub(super) fn retire(&self) {
+    pub(super) fn finish(&self) {
         self.retired.cancel();
-        if self.in_flight.load(SeqCst) == 0 || self.open_connection().is_none() {
+        if self.in_flight.load(SeqCst) == 0 {
             self.close();
         }
+    }
+
+    /// For an outdated one, which must make no new connection.
+    pub(super) fn retire(&self) {
+        if self.open_connection().is_some() { self.finish() } else { self.close() }
     }
 
     pub(crate) fn open_connection(&self) -> Option<Arc<Connection>> {
@@ -191,6 +226,8 @@ impl LiveSession {
 
     /// Lets the next caller try again without waiting.
     pub(crate) fn forget_failure(&self) {
+        self.reachability.reset();
+        self.willingness.reset();
         self.state.send_if_modified(|state| {
             if let State::Failed(_, until) = state {
                 *until = Instant::now();
@@ -207,9 +244,9 @@ impl LiveSession {
             user: self.key.user.as_deref().map(str::to_owned),
             session: self.key.conversation.as_deref().map(str::to_owned),
             worker: worker.to_owned(),
-            status: if dialect.is_some() { "open" } else { "connecting" },
+            status: String::from(if dialect.is_some() { "open" } else { "connecting" }),
             transport: dialect.map(|dialect| transport_name(dialect.transport)),
-            protocol_version: dialect.map(|dialect| dialect.revision.as_str()),
+            protocol_version: dialect.map(|dialect| dialect.revision.as_str().to_owned()),
             created_at: self.created_at,
             age_seconds: (Utc::now() - self.created_at).num_seconds().max(0).unsigned_abs(),
             idle_seconds: self.idle_for().unwrap_or_default().as_secs(),
@@ -219,7 +256,11 @@ impl LiveSession {
 
     /// Makes one connection and sees it to its end. It is a task of its own, so that it outlasts an impatient caller.
     pub(super) async fn run_connection(self: Arc<Self>, gateway: Arc<Gateway>) {
-        let connected = self.closing.run_until_cancelled(self.dial(&gateway)).await;
+        if let Err(error) = self.reachability.admit() {
+            return drop(self.state.send_replace(State::Failed(error.into(), Instant::now())));
+        }
+        // Boxed, or the task would keep the room for it for as long as the connection lasts.
+        let connected = Box::pin(self.closing.run_until_cancelled(self.dial(&gateway))).await;
         let (client, _target) = match connected.unwrap_or_else(|| Err(closed_meanwhile())) {
             Ok(connected) => connected,
             // The credential may come at any moment, by way of another node.
@@ -233,17 +274,23 @@ impl LiveSession {
             }
         };
         self.failures.store(0, SeqCst);
+        self.reachability.reset();
         gateway.sessions.dialects.insert(self.key.revision, client.info().dialect);
         let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
         let connection = Connection { client: client.clone(), serial, has_carried_calls: AtomicBool::new(false) };
+        self.is_stateless.store(connection.is_stateless(), SeqCst);
+        gateway.sessions.note_stateless(self.key.revision, connection.is_stateless());
         self.state.send_replace(State::Open(Arc::new(connection)));
         tokio::select! {
             () = self.closing.cancelled() => {}
             () = client.closed() => {}
             () = self.relist_when_told(&gateway) => {}
         }
-        client.close().await;
-        gateway.catalogs.forget(serial).await;
+        Box::pin(async {
+            client.close().await;
+            gateway.catalogs.forget(serial).await;
+        })
+        .await;
     }
 
     /// Lists the tools whenever the server says that they have changed, if a webhook is to hear of that.
@@ -259,7 +306,7 @@ impl LiveSession {
     fn relist(self: Arc<Self>, gateway: Arc<Gateway>) -> JoinHandle<Option<()>> {
         tokio::spawn(async move {
             gateway.snapshot(&self.tenant_name).await.ok()?.filter(|tenant| tenant.watches_tools)?;
-            let mut hold = Hold::new(&gateway, &self).ok()?;
+            let mut hold = Hold::new(&gateway, &self, None).ok()?;
             hold.is_use = false;
             gateway.catalogs.tools(&hold, Age::Any).await.ok().map(drop)
         })
@@ -269,7 +316,7 @@ impl LiveSession {
         // The caller may have read its tenant just before a change, and made this session just after its clean-up.
         let tenant = gateway.snapshot(&self.tenant_name).await?;
         let Some(tenant) = tenant.filter(|tenant| self.is_current(Some(tenant))) else {
-            gateway.sessions.remove(|other| other.id == self.id);
+            gateway.sessions.remove_one(self);
             return Err(closed_meanwhile());
         };
         let supply = self.read_supply(Account::new(gateway, &tenant, &self.server, self.user())).await?;
@@ -285,9 +332,17 @@ impl LiveSession {
         Ok((client, target))
     }
 
+    /// Words a failure, and backs off if it is one of those that come in rows.
     pub(super) fn fault(&self, cause: toolway_mcp::Error) -> Fault {
         let refused = cause.challenge().filter(|challenge| !challenge.lacks_scope).and(self.supply().1.clone());
         let refused = refused.and_then(|supply| supply.refused(&self.scrubber.scrub(&cause.to_string())));
-        Fault { error: refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber)), cause: Some(cause) }
+        let error = refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber));
+        match cause.kind() {
+            _ if error.code != Code::UpstreamUnavailable => {}
+            ErrorKind::Network(network) if !network.dispatched() => self.reachability.note_failure(&error, None),
+            ErrorKind::Status(..) => self.willingness.note_failure(&error, cause.retry_after()),
+            _ => {}
+        }
+        Fault { error: cause.retry_after().into_iter().fold(error, Error::retry_after), cause: Some(cause) }
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     credentials,
     db::{self, Columns, Tx},
     names,
+    servers::Server,
     vault::SealingKey,
 };
 
@@ -79,6 +80,9 @@ impl Gateway {
         let created = row.is_none();
         let old = row.and_then(|row| Stored::<T>::read(&row, &tenant.key).ok());
         let settings = change(old.as_ref().map(|old| &old.settings))?;
+        if created && T::KIND == Server::KIND {
+            self.admit_server(&mut tx, caller).await?;
+        }
         let old = match old {
             Some(unchanged) if unchanged.settings == settings => return Ok(Saved { value: unchanged, created }),
             old => old,

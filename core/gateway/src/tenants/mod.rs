@@ -22,6 +22,7 @@ use crate::{
     cluster::Change,
     db::{self, Columns, Tx},
     document::{self, Metadata, Saved},
+    limits::Limits,
     names,
 };
 
@@ -57,6 +58,8 @@ pub struct Tenant {
     pub name: String,
     /// Whether its keys are refused and its stored work is stopped.
     pub disabled: bool,
+    /// How much it and each of its end users may use.
+    pub limits: Limits,
     /// How many days finished calls and runs are kept: 1 to 3,650, and 30 by default.
     #[schema(minimum = 1, maximum = 3650)]
     pub retention_days: Option<u32>,
@@ -93,6 +96,7 @@ impl Tenant {
 
     fn check(&self) -> Result<()> {
         self.allowlist()?;
+        self.limits.check()?;
         document::check_range("retention_days", self.retention_days, 1..=3650)?;
         let is_page =
             |url: &String| url::Url::parse(url).is_ok_and(|url| !matches!(url.scheme(), "javascript" | "data"));

@@ -10,7 +10,7 @@ use super::{
     definitions::{Definition, Stored},
 };
 use crate::{
-    Error, Gateway, Name, Result, catalog::Pins, db::Columns, providers::Provider, servers::LiveServer,
+    Error, Gateway, Name, Result, catalog::Pins, db::Columns, limits::Tally, providers::Provider, servers::LiveServer,
     vault::SealingKey, webhooks,
 };
 
@@ -29,6 +29,8 @@ pub(crate) struct Snapshot {
     pub(crate) http: toolway_egress::Client,
     /// Its share of the database's connections.
     pub(crate) connections: Arc<Semaphore>,
+    /// Its part of this node's load.
+    pub(crate) tally: Arc<Tally>,
     pub(crate) bytes: usize,
 }
 
@@ -76,6 +78,7 @@ impl Gateway {
             providers: by_name(&rows, &key),
             http: self.http_for(&settings).await?,
             connections: self.db.new_share(),
+            tally: self.load.tally_of(&id),
             bytes: 2048 + pins.bytes() + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
             pins,
             watches_tools,

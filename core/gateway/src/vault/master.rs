@@ -65,6 +65,15 @@ impl MasterKeys {
         key.ok_or_else(|| Error::internal(format!("TOOLWAY_MASTER_KEY does not open the tenant {tenant}")))
     }
 
+    /// What nodes prove themselves to each other with. It comes from the shared row's key, so that nodes agree on it
+    /// in the middle of a rotation too.
+    pub(crate) async fn cluster_key(&self, db: &Db) -> Result<SealingKey> {
+        let sealed = sqlx::query_scalar("SELECT data_key FROM tenants WHERE tenant_id = $1").bind(SHARED);
+        let sealed: Vec<u8> = sealed.fetch_one(&mut *db.begin_system().await?).await?;
+        let key = SealingKey::new(&self.open_tenant_key(SHARED, &sealed)?.derive(&["cluster"]));
+        Ok(key.expect("a derived key has the length of a key"))
+    }
+
     /// Makes a tenant's key, and gives it sealed, with the id of the master key.
     ///
     /// That is the key of the shared row, which every running node has. The lock keeps a rotation from passing by

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -28,6 +28,10 @@ pub struct CallOptions {
     pub events: Option<mpsc::Sender<Event>>,
     /// Whether to ask the server for log lines.
     pub logs: bool,
+    /// More members for the request's `_meta`, such as `traceparent`.
+    pub meta: Vec<(String, RawJson)>,
+    /// Gets the JSON-RPC id of the request's first round.
+    pub request_id: Option<Arc<OnceLock<u64>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +60,7 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(purpose: Purpose, token: u64, timeout: Duration, options: CallOptions) -> Self {
+        options.request_id.iter().for_each(|id| _ = id.set(token));
         Self {
             purpose,
             options,
@@ -151,7 +156,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_open_question_pauses_the_timeout() {
         let (events, mut listener) = mpsc::channel(1);
-        let call = Call::new(Purpose::Work, 1, MINUTE, CallOptions { events: Some(events), logs: false });
+        let call = Call::new(Purpose::Work, 1, MINUTE, CallOptions { events: Some(events), ..CallOptions::default() });
         let started = Instant::now();
         let think = async {
             let _question = listener.recv().await;

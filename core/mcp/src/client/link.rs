@@ -147,7 +147,7 @@ impl Link {
                 return;
             }
             params.object("_meta", |meta| {
-                draft.meta.iter().for_each(|(key, value)| meta.raw(key, value));
+                draft.meta.iter().chain(&call.options.meta).for_each(|(key, value)| meta.raw(key, value));
                 if is_work {
                     meta.value("progressToken", &call.token);
                 }

@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use super::link::Draft;
 use crate::{Client, Error, ErrorKind, RawJson, RpcError, Transport, transport::mirror::Mirrors};
 
@@ -10,7 +12,7 @@ const MAX_ITEMS: usize = 50_000;
 const EMPTY: &str = r#""""#;
 
 /// A list that a server keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum List {
     /// `tools/list`.
@@ -32,6 +34,11 @@ impl List {
             Self::ResourceTemplates => ("resources/templates/list", "resourceTemplates"),
             Self::Prompts => ("prompts/list", "prompts"),
         }
+    }
+
+    /// The method that fetches it.
+    pub fn method(self) -> &'static str {
+        self.names().0
     }
 
     fn capability(self) -> &'static str {

@@ -42,7 +42,8 @@ async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sende
     let (mut opened, mut backoff) = (Some(opened), Backoff::default());
     loop {
         let (events, mut acknowledgements) = mpsc::channel(1);
-        let call = link.begin(Purpose::Upkeep, Duration::MAX, CallOptions { events: Some(events), logs: false });
+        let call =
+            link.begin(Purpose::Upkeep, Duration::MAX, CallOptions { events: Some(events), ..CallOptions::default() });
         let started = Instant::now();
         let mut listening = std::pin::pin!(link.exchange(&draft, true, &call));
         let ended = loop {

@@ -78,7 +78,11 @@ impl Client {
         let own = members.iter().filter(|(key, _)| key != "_meta").map(|(key, value)| (key.as_str(), value.clone()));
         let mut draft = Draft::new(method, own.collect::<Vec<_>>());
         draft.meta = params.get("_meta").map(|meta| meta.members()).unwrap_or_default();
-        draft.meta.retain(|(key, _)| key != "progressToken" && !key.starts_with("io.modelcontextprotocol/"));
+        draft.meta.retain(|(key, _)| {
+            key != "progressToken"
+                && options.meta.iter().all(|(own, _)| own != key)
+                && !key.starts_with("io.modelcontextprotocol/")
+        });
         self.run(&draft, options).await
     }
 

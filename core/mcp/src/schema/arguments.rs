@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
 use crate::{RawJson, error::excerpt};
@@ -25,7 +25,10 @@ impl Arguments {
     /// each read another value.
     pub fn parse(text: impl Into<Bytes>) -> serde_json::Result<Self> {
         let text = text.into();
-        let raw = if text.trim_ascii().is_empty() { RawJson::empty_object() } else { RawJson::parse(text)? };
+        Self::checked(if text.trim_ascii().is_empty() { RawJson::empty_object() } else { RawJson::parse(text)? })
+    }
+
+    fn checked(raw: RawJson) -> serde_json::Result<Self> {
         if !raw.is_object() {
             return Err(Error::custom("the arguments must be a JSON object"));
         }
@@ -40,6 +43,18 @@ impl Arguments {
     /// `None` if there are too many values, or one that only the text can hold, such as `1e400` or half an emoji.
     pub(crate) fn to_value(&self) -> Option<Value> {
         (self.values <= MAX_PARSED_VALUES).then(|| self.raw.read().ok())?
+    }
+}
+
+impl Serialize for Arguments {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.raw.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Arguments {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::checked(RawJson::deserialize(deserializer)?).map_err(Error::custom)
     }
 }
 

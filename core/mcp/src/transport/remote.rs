@@ -102,15 +102,18 @@ pub(crate) struct Refusal {
     pub(crate) is_reply: bool,
     pub(crate) text: String,
     challenge: Option<Challenge>,
+    retry_after: Option<u16>,
 }
 
 impl Refusal {
     pub(crate) async fn read(response: Response) -> Self {
         let (status, challenge) = (response.status(), Challenge::read(response.status(), response.headers()));
+        let retry_after = response.header("retry-after").filter(|_| matches!(status.as_u16(), 429 | 503));
+        let retry_after = retry_after.and_then(|seconds| seconds.parse().ok());
         if let Some(target) = response.header("location").filter(|_| status.is_redirection()) {
             let target = excerpt(target.split(['?', '#']).next().unwrap_or_default());
             let text = format!("it redirects to {target}; only 307 and 308 within one origin are followed");
-            return Self { status, error: None, is_reply: false, text, challenge };
+            return Self { status, error: None, is_reply: false, text, challenge, retry_after };
         }
         let is_page = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
@@ -119,7 +122,7 @@ impl Refusal {
             _ => (None, false),
         };
         let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };
-        Self { status, error, is_reply, text, challenge }
+        Self { status, error, is_reply, text, challenge, retry_after }
     }
 
     /// An error that names its request may be a tool's, so there only the SDKs' own wordings count.
@@ -143,7 +146,9 @@ impl Refusal {
                     ErrorKind::Rpc(error).dispatched(may_have_run)
                 }
             }
-            _ => ErrorKind::Status(self.status, self.text).dispatched(may_have_run).with_challenge(self.challenge),
+            _ => ErrorKind::Status(self.status, self.text)
+                .dispatched(may_have_run)
+                .with_advice(self.challenge, self.retry_after),
         }
     }
 }

@@ -1,0 +1,135 @@
+//! What is asked of the node that holds a call's session.
+
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use toolway_mcp::{Arguments, CallOptions, RawJson};
+
+use super::{Answer, Record, path::Ready, start::Mode, watch::Live};
+use crate::{
+    Frames, Gateway, Result,
+    access::{Caller, Permit, Use},
+    cluster::{
+        Signal,
+        hop::{Errand, Incoming, Inquiry, Json, Reply},
+    },
+    sessions::Hold,
+};
+
+const CALL_ID: &str = "toolway-call-id";
+const SESSION_RESET: &str = "toolway-session-reset";
+/// How long a call that was cancelled gets to end.
+const CANCEL_WAIT: Duration = Duration::from_secs(1);
+
+/// A call that nothing can make wait for anyone, so that it needs no task and no row. Whoever asks for it logs it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PlainCall {
+    pub(super) id: String,
+    pub(super) tool: String,
+    pub(super) arguments: Arguments,
+}
+
+impl Errand for PlainCall {
+    const NAME: &str = "call";
+    const IS_REPEATABLE: bool = false;
+    type Output = Answer;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.tool)
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Answer> {
+        let ready = Ready::prepare(permit, session, &self.tool, self.arguments).await?;
+        // Only where the sender has not yet seen the server's new settings.
+        if ready.needs_approval() {
+            return Err(crate::Error::new(crate::Code::Unavailable, "the server was changed meanwhile; try again"));
+        }
+        ready.send(&self.id, CallOptions::default()).await
+    }
+}
+
+impl Reply for Answer {
+    fn write(self, gateway: &Gateway) -> Response {
+        let reset = self.session_reset.then_some([(SESSION_RESET, "true")]);
+        ([(CALL_ID, self.call_id)], reset, self.result.write(gateway)).into_response()
+    }
+
+    async fn read(incoming: Incoming) -> Option<Self> {
+        let (call_id, session_reset) = (incoming.header(CALL_ID)?.to_owned(), incoming.header(SESSION_RESET).is_some());
+        Some(Self::new(call_id, <RawJson as Reply>::read(incoming).await?, session_reset))
+    }
+}
+
+/// Any other call. The reply comes once it has been started, and tells how it goes on.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StartCall {
+    pub(super) call: PlainCall,
+    pub(super) idempotency_key: Option<String>,
+    pub(super) mode: Mode,
+}
+
+impl Errand for StartCall {
+    const NAME: &str = "start_call";
+    const IS_REPEATABLE: bool = false;
+    const NEEDS_WORKER: bool = true;
+    type Output = Frames;
+
+    fn wanted(&self) -> Use<'_> {
+        self.call.wanted()
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Frames> {
+        Ok(self.begin(permit, session).await?.cues())
+    }
+}
+
+/// Takes a stored call along the path up to the send, and gives the id of the node that is to send it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct VetCall {
+    pub(super) tool: String,
+    pub(super) arguments: Arguments,
+}
+
+impl Errand for VetCall {
+    const NAME: &str = "vet_call";
+    const NEEDS_WORKER: bool = true;
+    type Output = Json<String>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.tool)
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
+        let node = session.gateway.roster.id.to_string();
+        Ready::prepare(permit, session, &self.tool, self.arguments).await.map(|_| Json(node))
+    }
+}
+
+/// Gives a call that is in flight without a row. A node that does not have it writes its call log, which may.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FindCall {
+    pub(super) id: String,
+    pub(super) cancel: bool,
+}
+
+impl Inquiry for FindCall {
+    const NAME: &str = "find_call";
+    type Output = Option<Record>;
+
+    async fn run(&self, gateway: &Gateway, caller: &Caller) -> Option<Record> {
+        let mut watcher = gateway.calls.signals.watch(&self.id);
+        let Some((record, cancel)) = gateway.calls.find_unstored(caller, &self.id) else {
+            gateway.calls.log.flush().await;
+            return None;
+        };
+        if self.cancel {
+            cancel.cancel();
+            let ended =
+                async { while !matches!(watcher.next().await, Signal::Live(it) if matches!(*it, Live::Ended(_))) {} };
+            let _ = timeout(CANCEL_WAIT, ended).await;
+        }
+        Some(record)
+    }
+}

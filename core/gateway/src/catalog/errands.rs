@@ -1,0 +1,98 @@
+//! What is asked of the node that holds a session, and with it the session's lists.
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use toolway_mcp::{List, RawJson};
+
+use super::{Age, Tool};
+use crate::{
+    Result,
+    access::{Permit, Use},
+    cluster::hop::{Errand, Json},
+    sessions::Hold,
+};
+
+/// The tools that the caller may call.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListTools;
+
+impl Errand for ListTools {
+    const NAME: &str = "list_tools";
+    type Output = Json<Vec<Tool>>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::SomeTools
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
+        let tools = session.gateway.catalogs.tools(&session, Age::Unexpired).await?;
+        let (server, pins) = (&permit.server().name, &permit.caller().tenant.pins);
+        let permitted =
+            tools.content.all.iter().filter(|known| permit.covers(known.tool.name()) && pins.admit(server, known));
+        Ok(Json(permitted.map(|known| Tool::new(server, known)).collect()))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GetTool(pub(super) String);
+
+impl Errand for GetTool {
+    const NAME: &str = "get_tool";
+    type Output = Json<Tool>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.0)
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
+        let known = session.gateway.find_tool(&permit, &session, &self.0, Age::Unexpired).await?;
+        Ok(Json(Tool::new(&permit.server().name, &known)))
+    }
+}
+
+/// Resources, their templates, or prompts.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListItems(pub(super) List);
+
+impl Errand for ListItems {
+    const NAME: &str = "list_items";
+    type Output = Json<Vec<RawJson>>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Content
+    }
+
+    async fn run(self, _: Permit, session: Hold) -> Result<Self::Output> {
+        Ok(Json(session.gateway.catalogs.others(&session, self.0, Age::Unexpired).await?.content.clone()))
+    }
+}
+
+/// All tools as the server lists them now, whatever is pinned.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ListAnew;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Digested {
+    pub(super) name: String,
+    pub(super) definition: RawJson,
+    pub(super) digest: String,
+}
+
+impl Errand for ListAnew {
+    const NAME: &str = "list_anew";
+    type Output = Json<Vec<Digested>>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Content
+    }
+
+    async fn run(self, _: Permit, session: Hold) -> Result<Self::Output> {
+        let tools = session.gateway.catalogs.tools(&session, Age::FetchedAfter(Instant::now())).await?;
+        let digested = tools.content.all.iter().map(|known| Digested {
+            name: known.tool.name().to_owned(),
+            definition: known.tool.definition().clone(),
+            digest: known.digest().to_owned(),
+        });
+        Ok(Json(digested.collect()))
+    }
+}

@@ -1,0 +1,128 @@
+//! The receiving end, and the rest of the internal port.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::to_bytes,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use http::{
+    HeaderValue, StatusCode,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
+use opentelemetry::trace::SpanKind;
+use serde::de::DeserializeOwned;
+
+use super::{
+    Envelope, Errand, Inquiry, Json, PATH, Reply, STATELESS,
+    reply::{DECLINED, Failed},
+};
+use crate::{
+    Error, Gateway, Result,
+    access::{self, Caller},
+    calls, catalog, content, events, servers,
+    sessions::{self, Declined},
+    telemetry::Span,
+};
+
+/// The longest arguments, with room for their envelope.
+const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
+
+type Node = State<Arc<Gateway>>;
+
+impl Gateway {
+    /// The routes of the internal port: `/metrics`, which is open, and those that other nodes use.
+    pub fn internal_routes(self: &Arc<Self>) -> Router {
+        let metrics = async |State(gateway): Node| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], gateway.metrics_text());
+        let routes = [
+            errand::<calls::PlainCall>(),
+            errand::<calls::StartCall>(),
+            errand::<calls::VetCall>(),
+            errand::<catalog::ListTools>(),
+            errand::<catalog::GetTool>(),
+            errand::<catalog::ListItems>(),
+            errand::<catalog::ListAnew>(),
+            errand::<content::Fetch>(),
+            errand::<events::Listen>(),
+            errand::<servers::TryServer>(),
+            inquiry::<calls::FindCall>(),
+            inquiry::<sessions::ListSessions>(),
+            inquiry::<sessions::Disconnect>(),
+        ];
+        routes.into_iter().fold(Router::new().route("/metrics", get(metrics)), Router::merge).with_state(self.clone())
+    }
+}
+
+fn errand<E: Errand>() -> Router<Arc<Gateway>> {
+    let handler = async |State(gateway): Node, request| run_errand::<E>(gateway, request).await.into_response();
+    Router::new().route(&format!("/{PATH}{}", E::NAME), post(handler))
+}
+
+fn inquiry<I: Inquiry>() -> Router<Arc<Gateway>> {
+    let handler = async |State(gateway): Node, request| {
+        let (envelope, caller, _span) = open::<I>(&gateway, I::NAME, request).await?;
+        Ok::<_, Refusal>(Json(envelope.request.run(&gateway, &caller).await).write(&gateway))
+    };
+    Router::new().route(&format!("/{PATH}{}", I::NAME), post(handler))
+}
+
+enum Refusal {
+    Stranger,
+    Declined(Declined),
+    Failed(Error),
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Stranger => StatusCode::UNAUTHORIZED.into_response(),
+            Self::Declined(why) => (DECLINED, crate::db::json(&why)).into_response(),
+            Self::Failed(error) => Failed::from(error).into_response(),
+        }
+    }
+}
+
+async fn open<T: DeserializeOwned>(
+    gateway: &Arc<Gateway>,
+    name: &str,
+    request: Request,
+) -> Result<(Envelope<T>, Caller, Span), Refusal> {
+    let token = request.headers().get(AUTHORIZATION).and_then(|token| token.to_str().ok());
+    if token.is_none_or(|token| access::hash(token) != gateway.hop.own_token_hash) {
+        return Err(Refusal::Stranger);
+    }
+    let body = to_bytes(request.into_body(), MAX_REQUEST_BYTES).await;
+    let envelope = body.ok().and_then(|body| serde_json::from_slice::<Envelope<T>>(&body).ok());
+    let envelope = envelope.ok_or(Refusal::Declined(Declined::Unreachable))?;
+    if let Some(ago) = envelope.changed_ms_ago {
+        gateway.catch_up(Duration::from_millis(ago)).await;
+    }
+    let mut caller = gateway.restore(&envelope.caller).await.map_err(|error| match error.retryable {
+        true => Refusal::Declined(Declined::Refused(error)),
+        false => Refusal::Failed(error),
+    })?;
+    let span = Span::under(caller.trace.as_ref(), SpanKind::Server, || format!("hop {name}"));
+    caller.trace = span.trace();
+    Ok((envelope, caller, span))
+}
+
+async fn run_errand<E: Errand>(gateway: Arc<Gateway>, request: Request) -> Result<Response, Refusal> {
+    let _awaited_by_a_stop = gateway.tasks.token();
+    let (envelope, caller, _span) = open::<E>(&gateway, E::NAME, request).await?;
+    if gateway.is_stopping() || !gateway.takes_work() {
+        return Err(Refusal::Declined(Declined::Draining));
+    }
+    let _share = gateway.take_share(&caller).map_err(Refusal::Failed)?;
+    let server = envelope.server.as_deref().unwrap_or_default();
+    let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
+    let session = gateway.take_session(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
+    let revision = permit.server().revision;
+    let mut response = envelope.request.run(permit, session).await.map_err(Refusal::Failed)?.write(&gateway);
+    if gateway.sessions.is_stateless(revision) {
+        response.headers_mut().insert(STATELESS, HeaderValue::from_static("1"));
+    }
+    Ok(response)
+}
