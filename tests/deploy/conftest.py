@@ -1,0 +1,7 @@
+import containers
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def network():
+    containers.make_network()

@@ -1,0 +1,2 @@
+image: {repository: toolway}
+secret: {name: toolway}
