@@ -2,16 +2,16 @@
 # Installs pinned versions of the programs that the ignored tests need, lints the servers in tests/peers, and runs
 # those tests. Arguments go to the test binary, so a name picks tests.
 #
-# It needs Linux, micromamba, Python 3.11 or later, iproute2 and about 4 GB in TOOLWAY_TEST_PEERS.
+# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer and about 4 GB in TOOLWAY_TEST_PEERS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
 peers="$TOOLWAY_TEST_PEERS"
 conda_packages=('llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
-export PATH="$peers/conda/bin:$peers/python/bin:$PATH"
+export PATH="$peers/conda/bin:$peers/python/bin:$PATH:/usr/sbin"
 
-for program in micromamba python3 ip unshare; do
+for program in micromamba python3 ip unshare pgbouncer; do
     command -v "$program" >/dev/null || { echo "$0 needs $program; see docs/development.md" >&2; exit 1; }
 done
 

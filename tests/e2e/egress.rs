@@ -79,7 +79,7 @@ async fn a_private_ca_and_a_proxy_work_and_the_guard_still_does() {
     proxy.set_cut(true);
     let direct =
         Node::start(&app.database.url(), &[&settings[..], &[("TOOLWAY_EGRESS_NO_PROXY", "127.0.0.1")]].concat()).await;
-    app.at(&direct.url).call("s.echo", "").await.ok();
+    app.at(&direct.url).user("with no session yet").call("s.echo", "").await.ok();
 }
 
 #[tokio::test]

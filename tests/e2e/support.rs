@@ -82,18 +82,6 @@ impl App {
         until("all is delivered", async || self.database.number("SELECT count(*) FROM deliveries").await == 0).await;
     }
 
-    /// The run, once it has this status.
-    pub async fn run_reaching(&self, run: &Value, status: &str) -> Value {
-        let (path, mut run) = (format!("/v1/runs/{}", text(&run["id"])), Value::Null);
-        until(&format!("the run is {status}"), async || {
-            run = self.get(&path).await.ok();
-            assert!(run["status"] == status || run["finished_at"].is_null(), "{run}");
-            run["status"] == status
-        })
-        .await;
-        run
-    }
-
     /// Registers the scripted server on every transport, in each era that the transport has. Gives the names, each
     /// with its fixture unless that is a child process.
     pub async fn on_every_transport(&self, settings: Value) -> Vec<(&'static str, Option<Fixture>)> {
@@ -123,20 +111,63 @@ impl App {
             |line: &Value| serde_json::from_str::<Value>(text(line)).unwrap()["method"].as_str().map(str::to_owned);
         lines.as_array().unwrap().iter().filter_map(method).collect()
     }
+}
 
-    /// The call, once it has ended.
-    pub async fn ended(&self, call_id: &Value) -> Value {
-        let mut call = Value::Null;
-        until("the call ends", async || {
-            call = self.get(&format!("/v1/calls/{}?wait=30", text(call_id))).await.ok();
-            !call["finished_at"].is_null()
-        })
-        .await;
-        call
+/// A cluster with the tenant `acme`. It acts as that tenant's key, at the first API node.
+pub struct Fleet {
+    pub api: Api,
+    pub cluster: Cluster,
+    pub database: Database,
+}
+
+impl Deref for Fleet {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Fleet {
+    pub async fn start(apis: usize, workers: usize, settings: &[(&str, &str)]) -> Self {
+        let database = Database::for_cluster().await;
+        let cluster = Cluster::start(&database.url(), apis, workers, settings).await;
+        Self { api: cluster.apis[0].tenant("acme").await, cluster, database }
     }
 
-    pub async fn answer(&self, action: &Value, answer: Value) -> Reply {
-        self.post(&format!("/v1/actions/{}", text(&action["id"])), answer).await
+    /// The same caller, at each API node in turn.
+    pub fn on(&self, turn: usize) -> Api {
+        self.api.at(&self.cluster.apis[turn % self.cluster.apis.len()].url)
+    }
+
+    /// Makes a change, and waits until every API node shows it.
+    pub async fn set(&self, method: &str, path: &str, body: Value) {
+        let as_operator = |node: &Node| node.operator().with("Toolway-Tenant", "acme");
+        assert!(as_operator(&self.cluster.apis[0]).send(method, path, body).await.status < 300);
+        // Changes are applied in their order, so a node that has this server has the change too.
+        let marker = format!("/v1/servers/marker{}", self.database.number("SELECT nextval('revisions')").await);
+        as_operator(&self.cluster.apis[0]).put(&marker, json!({"builtin": "demo", "disabled": true})).await.expect(201);
+        for node in &self.cluster.apis {
+            until("the change is known", async || as_operator(node).get(&marker).await.status == 200).await;
+        }
+    }
+
+    pub async fn fixture(&self, name: &str, script: Value, settings: Value) -> Fixture {
+        let fixture = Fixture::start(script).await;
+        self.set("PUT", &format!("/v1/servers/{name}"), merged(json!({"url": fixture.url()}), settings)).await;
+        fixture
+    }
+
+    /// The place of the one worker whose gauge is not zero.
+    pub async fn worker_with(&self, gauge: &str) -> usize {
+        let mut found = Vec::new();
+        until(&format!("one worker has {gauge}"), async || {
+            let values = join_all(self.cluster.workers.iter().map(|it| it.metric(gauge))).await;
+            found = (0..values.len()).filter(|place| values[*place] != Some(0.0)).collect();
+            found.len() == 1
+        })
+        .await;
+        found[0]
     }
 }
 

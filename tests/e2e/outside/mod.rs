@@ -3,7 +3,9 @@
 mod conformance;
 mod model;
 mod oidc;
+mod pgbouncer;
 mod published;
+mod sandbox;
 mod sdks;
 mod vendors;
 mod webhooks;

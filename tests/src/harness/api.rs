@@ -11,7 +11,7 @@ use reqwest::{
 use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 
-use super::{APPLICATION, Browser, PATIENCE};
+use super::{APPLICATION, Browser, PATIENCE, until};
 
 #[derive(Clone)]
 pub struct Api {
@@ -128,6 +128,33 @@ impl Api {
 
     pub async fn stream_call(&self, tool: &str, arguments: impl Display) -> Events {
         self.stream("POST", &tool_path(tool), arguments).await
+    }
+
+    /// The run, once it has this status.
+    pub async fn run_reaching(&self, run: &Value, status: &str) -> Value {
+        let (path, mut run) = (format!("/v1/runs/{}", run["id"].as_str().unwrap()), Value::Null);
+        until(&format!("the run is {status}"), async || {
+            run = self.get(&path).await.ok();
+            assert!(run["status"] == status || run["finished_at"].is_null(), "{run}");
+            run["status"] == status
+        })
+        .await;
+        run
+    }
+
+    /// The call, once it has ended.
+    pub async fn ended(&self, call_id: &Value) -> Value {
+        let mut call = Value::Null;
+        until("the call ends", async || {
+            call = self.get(&format!("/v1/calls/{}?wait=30", call_id.as_str().unwrap())).await.ok();
+            !call["finished_at"].is_null()
+        })
+        .await;
+        call
+    }
+
+    pub async fn answer(&self, action: &Value, answer: Value) -> Reply {
+        self.post(&format!("/v1/actions/{}", action["id"].as_str().unwrap()), answer).await
     }
 
     /// One field of each item of a list.

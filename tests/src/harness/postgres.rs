@@ -58,9 +58,15 @@ pub struct Database {
 
 impl Database {
     pub async fn create() -> Self {
+        Self::taking(1).await
+    }
+
+    async fn taking(turns: u32) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let database =
-            Self { name: format!("test{}", COUNT.fetch_add(1, SeqCst)), _turn: TURNS.acquire().await.unwrap() };
+        let database = Self {
+            name: format!("test{}", COUNT.fetch_add(1, SeqCst)),
+            _turn: TURNS.acquire_many(turns).await.unwrap(),
+        };
         let (name, password) = (&database.name, &CLUSTER.password);
         let mut connection = PgConnection::connect(&url("toolway", CLUSTER.port, "postgres")).await.unwrap();
         // From Postgres 16 on, only a role's maker can grant it, and `dev` has made these.
@@ -73,10 +79,18 @@ impl Database {
     }
 
     pub async fn migrated() -> Self {
-        let database = Self::create().await;
-        let output = super::toolway().arg("migrate").env("DATABASE_URL", database.url()).output().await.unwrap();
+        Self::create().await.migrate().await
+    }
+
+    /// With the connections for a handful of nodes.
+    pub async fn for_cluster() -> Self {
+        Self::taking(2).await.migrate().await
+    }
+
+    async fn migrate(self) -> Self {
+        let output = super::toolway().arg("migrate").env("DATABASE_URL", self.url()).output().await.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        database
+        self
     }
 
     pub fn address(&self) -> std::net::SocketAddr {

@@ -41,7 +41,8 @@ pub async fn migrate(database_url: &str) -> Result<(), StartError> {
 
 pub(super) async fn check(connection: &mut PgConnection) -> Result<(), StartError> {
     let applied = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM _sqlx_migrations WHERE success");
-    match applied.fetch_one(&mut *connection).await {
+    // Outside a transaction, a pooler could prepare the statement on one connection and run it on another.
+    match async { applied.fetch_one(&mut *connection.begin().await?).await }.await {
         Ok(count) if count >= MIGRATIONS.len() as i64 => {}
         Err(error) if error.as_database_error().and_then(|it| it.code()).is_none_or(|state| state != "42P01") => {
             return Err(StartError::new(format!("cannot read the database's version: {error}")));

@@ -45,6 +45,8 @@ pub(crate) struct Recipe {
     /// All of them, if this is left out.
     tenants: Option<Vec<Name>>,
     sandbox: Option<bool>,
+    #[serde(default)]
+    limits: sandbox::Resources,
 }
 
 /// A value that a tenant gives a template. The program gets it as an environment variable.
@@ -130,6 +132,7 @@ impl Recipe {
         // The template may have dropped a variable since it was given.
         let declared = variables.iter().filter(|(name, _)| self.variables.contains_key(*name));
         command.envs(declared.map(|(name, value)| (name, value.expose())));
+        self.limits.impose(&mut command);
         if self.sandbox != Some(false) {
             let read = self.read.iter().chain([&program]).map(PathBuf::as_path);
             let write = self.write.iter().map(PathBuf::as_path).chain([scratch]);

@@ -53,7 +53,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
         json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo0", "arguments": arguments}});
     let target = |name, pid, url, body: &serde_json::Value| Target {
         name,
-        pid,
+        pids: vec![pid],
         url,
         token: tenant.token().into(),
         body: body.to_string(),

@@ -11,8 +11,8 @@ const SECONDS: &str = "4s";
 
 pub(crate) struct Target {
     pub(crate) name: &'static str,
-    /// The process whose CPU counts.
-    pub(crate) pid: u32,
+    /// The processes whose CPU counts.
+    pub(crate) pids: Vec<u32>,
     pub(crate) url: String,
     pub(crate) token: String,
     pub(crate) body: String,
@@ -49,7 +49,8 @@ pub(crate) fn cpu_ratio(of: &[Round], to: &[Round]) -> f64 {
 }
 
 async fn round(target: &Target, script: &std::path::Path, expected: &str) -> Round {
-    let (before, mut wrk) = (cpu(target.pid), Command::new("wrk"));
+    let spent = || target.pids.iter().copied().map(cpu).sum::<Duration>();
+    let (before, mut wrk) = (spent(), Command::new("wrk"));
     wrk.args(["-t1", "-c32", "-d", SECONDS, "-H", &format!("Authorization: Bearer {}", target.token), "-s"])
         .arg(script);
     let output = wrk.args([&target.url, "--", &target.body, expected]).output().await.unwrap();
@@ -59,6 +60,6 @@ async fn round(target: &Target, script: &std::path::Path, expected: &str) -> Rou
     assert_eq!(failed, 0.0, "{} gave wrong replies:\n{output}", target.name);
     // What a call leaves to be done later, such as writing its log, is part of its cost.
     tokio::time::sleep(Duration::from_secs(1)).await;
-    let cpu_us = (cpu(target.pid) - before).as_secs_f64() * 1e6 / calls;
+    let cpu_us = (spent() - before).as_secs_f64() * 1e6 / calls;
     Round { calls, per_second: calls / micros * 1e6, cpu_us, p99_ms: p99 / 1e3 }
 }

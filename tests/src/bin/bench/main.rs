@@ -3,9 +3,12 @@
 mod calls;
 mod catalog;
 mod credentials;
+mod hop;
 mod load;
 mod memory;
+mod neighbour;
 mod runs;
+mod sessions;
 mod upstream;
 
 use std::{process::ExitCode, time::Duration};
@@ -37,7 +40,9 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["calls", "credentials", "memory", "catalog", "runs"].map(String::from).into();
+        parts = ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour"]
+            .map(String::from)
+            .into();
     }
     let mut is_met = true;
     for part in parts {
@@ -49,6 +54,9 @@ async fn main() -> ExitCode {
             "memory" => memory::measure(&database).await,
             "catalog" => catalog::measure(&database).await,
             "runs" => runs::measure(&database).await,
+            "hop" => hop::measure(&database).await,
+            "sessions" => sessions::measure(&database).await,
+            "neighbour" => neighbour::measure(&database).await,
             _ => panic!("there is no part `{part}`"),
         };
     }

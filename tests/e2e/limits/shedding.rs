@@ -1,0 +1,49 @@
+//! A node that is full says so.
+
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_tenant_may_fill_half_of_a_node_and_a_full_node_still_answers_its_probes() {
+    let app = App::with(&[("TOOLWAY_MAX_REQUESTS", "4")]).await;
+    let (second, third) = (app.node.tenant("second").await, app.node.tenant("third").await);
+    let two_streams = async |api: &Api| join_all([(); 2].map(|()| api.stream("GET", "/v1/events", ""))).await;
+    let first_streams = two_streams(&app).await;
+    // Its count outlasts a change to the tenant.
+    app.change_tenant(json!({"metadata": {"a": 1}})).await;
+    let refused = app.get("/v1/tools").await;
+    assert_eq!(refused.problem(503, "overloaded", "this tenant's share")["retryable"], true);
+    assert_eq!(refused.header("retry-after"), Some("1"));
+
+    let _second_streams = two_streams(&second).await;
+    third.get("/v1/tools").await.problem(503, "overloaded", "this node is full, at 4 requests");
+    app.get("/readyz").await.ok();
+    app.node.operator().get("/v1/tenants").await.ok();
+    assert_eq!(app.node.metric("toolway_requests_in_flight").await, Some(4.0));
+    drop(first_streams);
+    until("there is room", async || third.get("/v1/tools").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
+    const BODY: usize = 8 * 1024 * 1024;
+    let (app, demo) = (App::start().await, json!({"builtin": "demo"}));
+    let neighbour = app.node.tenant("neighbour").await;
+    let head = format!(
+        "POST /v1/servers/s/tools/t HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\nContent-Length: {BODY}\r\n\r\n",
+        app.token()
+    );
+    let (almost_all, mut uploads) = (head + &" ".repeat(BODY - 1), Vec::new());
+    for _ in 0..32 {
+        let mut upload = TcpStream::connect(app.node.url.trim_start_matches("http://")).await.unwrap();
+        upload.write_all(almost_all.as_bytes()).await.unwrap();
+        uploads.push(upload);
+    }
+    let padded = format!("{demo}{}", " ".repeat(100));
+    until("its share is full", async || app.put("/v1/servers/s", &padded).await.status == 503).await;
+    app.put("/v1/servers/s", &padded).await.problem(503, "overloaded", "268435456 bytes");
+    neighbour.put("/v1/servers/s", &padded).await.expect(201);
+    drop(uploads);
+    until("it is empty", async || app.put("/v1/servers/s", &padded).await.status < 300).await;
+}

@@ -1,0 +1,72 @@
+//! What a tenant that sends ten times its limit does to another's latency.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+use toolway_tests::harness::{Api, Cluster, Database, Served};
+
+use crate::{at_most, median, upstream};
+
+/// Requests in a second: the quiet tenant's, and the other's limit.
+const RATE: u32 = 200;
+const ROUNDS: usize = 7;
+const SECONDS: u32 = 5;
+
+/// Calls at a fixed rate however slow the answers are, over both API nodes. Gives each status and time.
+async fn send(tenant: &[Api; 2], rate: u32) -> Vec<(u16, Duration)> {
+    let start = Instant::now();
+    let due = stream::iter(0..rate * SECONDS).then(async |turn| {
+        sleep_until(start + Duration::from_secs(1) * turn / rate).await;
+        turn
+    });
+    let call = async |turn| {
+        let sent = Instant::now();
+        (tenant[turn as usize % 2].call("up.echo0", upstream::exchange().0).await.status, sent.elapsed())
+    };
+    due.map(call).buffer_unordered(256).collect().await
+}
+
+/// In milliseconds.
+async fn p99(tenant: &[Api; 2]) -> f64 {
+    let mut calls = send(tenant, RATE).await;
+    assert!(calls.iter().all(|(status, _)| *status == 200));
+    calls.sort();
+    calls[calls.len() * 99 / 100].1.as_secs_f64() * 1e3
+}
+
+pub(crate) async fn measure(database: &Database) -> bool {
+    let (server, cluster) = (Served::start(upstream::routes()).await, Cluster::start(&database.url(), 2, 2, &[]).await);
+    let tenant = async |name: &str| {
+        let api = cluster.apis[0].tenant(name).await;
+        api.add_server("up", json!({"url": server.url("/1"), "protocol_version": upstream::LEGACY})).await;
+        [0, 1].map(|node| api.at(&cluster.apis[node].url))
+    };
+    let (quiet, noisy) = (tenant("quiet").await, tenant("noisy").await);
+    cluster.apis[0].operator().patch("/v1/tenants/noisy", json!({"limits": {"requests_per_second": RATE}})).await.ok();
+    p99(&quiet).await;
+
+    let (mut alone, mut beside, mut admitted) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        alone.push(p99(&quiet).await);
+        // On a thread of its own, so that the quiet tenant's times are not those of a busy client.
+        let (token, urls) = (noisy[0].token().to_owned(), [0, 1].map(|node| cluster.apis[node].url.clone()));
+        let flood = tokio::task::spawn_blocking(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.block_on(async { send(&urls.map(|url| Api::new(&url).with_token(&token)), 10 * RATE).await })
+        });
+        beside.push(p99(&quiet).await);
+        let flood = flood.await.unwrap();
+        assert!(flood.iter().all(|(status, _)| matches!(status, 200 | 429)));
+        admitted.push(flood.iter().filter(|(status, _)| *status == 200).count() as f64);
+    }
+    let ratio = median(beside.iter().zip(&alone).map(|(beside, alone)| beside / alone).collect());
+    println!("p99 alone {:.2} ms, beside the flood {:.2} ms", median(alone), median(beside));
+    println!(
+        "of {} requests in {SECONDS} s under a limit of {RATE} a second, {} passed",
+        10 * RATE * SECONDS,
+        median(admitted)
+    );
+    at_most("the neighbour's p99, as a multiple of its p99 alone", ratio, 2.0)
+}
