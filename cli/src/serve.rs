@@ -75,8 +75,10 @@ impl Ports {
     /// Fills in the URLs that follow from the addresses.
     pub(crate) fn complete(&self, config: &mut Config) {
         let url = |address: SocketAddr| Url::parse(&format!("http://{address}")).ok();
-        // Only this machine's browsers reach such an address, and they reach it under that name.
-        let public = Some(self.public.address).filter(|address| address.ip().is_loopback());
+        // Only this machine's browsers reach such an address, and they reach it under that name. A worker's has no
+        // pages for them.
+        let has_pages = config.role != toolway_gateway::Role::Worker;
+        let public = Some(self.public.address).filter(|address| has_pages && address.ip().is_loopback());
         let internal = self.internal.as_ref().map(|it| it.address).filter(|address| !address.ip().is_unspecified());
         config.public_url = config.public_url.take().or(public.and_then(url));
         config.advertise_url = config.advertise_url.take().or(internal.and_then(url));

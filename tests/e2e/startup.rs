@@ -151,3 +151,27 @@ async fn a_change_reaches_other_nodes() {
     key.call("demo.now", "").await.problem(401, "unauthenticated", "deleted");
     until("the key is gone there", async || there.call("demo.now", "").await.status == 401).await;
 }
+
+#[tokio::test]
+async fn a_restored_backup_has_its_keys_secrets_and_waiting_calls() {
+    let mut app = App::start().await;
+    let settings = json!({"auth": {"type": "bearer", "token": "sealed"}, "require_approval": ["count"]});
+    let server = app.fixture("s", json!({}), settings).await;
+    let waiting = app.call("s.count", "").await.problem(409, "action_required", "");
+    let copy = app.database.restored().await;
+    app.node.end(Signal::TERM).await;
+    let node = Node::start(&copy.url_as_owner_of(&app.database), &[]).await;
+    let api = app.at(&node.url);
+    api.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
+    assert_eq!(api.ended(&waiting["call_id"]).await["status"], "succeeded");
+    assert_eq!(server.seen("tools/call")[0].headers["authorization"], "Bearer sealed");
+}
+
+#[tokio::test]
+async fn a_worker_needs_an_address_to_advertise_and_traces_need_their_protocol() {
+    let database = Database::migrated().await;
+    let worker = [("TOOLWAY_ROLE", "worker"), ("TOOLWAY_INTERNAL_LISTEN", "0.0.0.0:0")];
+    assert!(refusal(&database.url(), &worker).await.contains("TOOLWAY_ADVERTISE_URL"));
+    let grpc = [("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:4317"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")];
+    assert!(refusal(&database.url(), &grpc).await.contains("OTEL_EXPORTER_OTLP_PROTOCOL can only be http/protobuf"));
+}

@@ -58,6 +58,24 @@ async fn a_worker_that_stalls_loses_the_sessions_that_were_needed_and_keeps_the_
 }
 
 #[tokio::test]
+async fn a_dead_api_node_takes_only_its_plain_calls_with_it() {
+    let mut fleet = Fleet::start(2, 1, &[]).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
+    let _model = add_model(&fleet, [call(&[("s__held", "{}")]), say("Done.")]).await;
+    let (doomed, keyed) = (fleet.on(1), fleet.with("Idempotency-Key", "k"));
+    let run = start_run(&doomed, json!({})).await;
+    let _streams =
+        join_all([&doomed, &keyed.at(&fleet.cluster.apis[1].url)].map(|it| it.stream_call("s.held", ""))).await;
+    until("all three have begun", async || server.executions() == 3).await;
+    fleet.cluster.apis.remove(1).end(Signal::KILL).await;
+    until("one is cancelled", async || server.seen("notifications/cancelled").len() == 1).await;
+    server.release.send_replace(true);
+    keyed.stream_call("s.held", "").await.find("result").await;
+    assert_eq!(fleet.run_reaching(&run, "completed").await["tool_calls"][0]["status"], "succeeded");
+    assert_eq!(count(&fleet).await, (4, false));
+}
+
+#[tokio::test]
 async fn sessions_outlast_an_outage_of_the_database_that_is_longer_than_a_lease() {
     let database = Database::for_cluster().await;
     let relay = Relay::start(database.address(), None).await;

@@ -159,6 +159,19 @@ async fn a_revocation_on_one_node_reaches_the_others() {
 }
 
 #[tokio::test]
+async fn a_worker_makes_a_login_link_only_to_the_public_url() {
+    let authority = Authority::start().await;
+    let server = authority.protected_server().await;
+    for public_url in ["", "https://toolway.example.com"] {
+        let fleet = Fleet::start(1, 1, &[("TOOLWAY_PUBLIC_URL", public_url)]).await;
+        fleet.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
+        let cure = if public_url.is_empty() { "TOOLWAY_PUBLIC_URL" } else { "`authorization_url`" };
+        let problem = fleet.user("a").call("s.echo", "").await.problem(424, "authorization_required", cure);
+        assert_eq!(problem["authorization_url"].as_str().unwrap_or_default().split("/oauth/").next(), Some(public_url));
+    }
+}
+
+#[tokio::test]
 async fn the_internal_port_takes_only_nodes_and_a_worker_takes_no_request() {
     let fleet = Fleet::start(1, 1, &[]).await;
     let worker = &fleet.cluster.workers[0];

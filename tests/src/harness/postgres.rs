@@ -13,7 +13,10 @@ use std::{
 
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    process::Command,
+    sync::{Semaphore, SemaphorePermit},
+};
 
 use super::node::{program, without_settings};
 
@@ -117,9 +120,29 @@ impl Database {
 
     /// What the `pg_dump` beside the running Postgres gives.
     pub async fn dump(&self) -> String {
-        let output = tokio::process::Command::new(&CLUSTER.pg_dump).arg(self.superuser_url()).output().await.unwrap();
+        let output = Command::new(&CLUSTER.pg_dump).arg(self.superuser_url()).output().await.unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// A new database with a backup of this one in it, made as docs/operations.md says.
+    pub async fn restored(&self) -> Self {
+        let copy = Self::taking(0).await;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (mut dump, mut restore) =
+            (Command::new(&CLUSTER.pg_dump), Command::new(CLUSTER.pg_dump.with_file_name("pg_restore")));
+        dump.args(["--format=custom", &self.superuser_url(), "--file"]).arg(file.path());
+        restore.args(["--dbname", &copy.superuser_url()]).arg(file.path());
+        for mut command in [dump, restore] {
+            let output = command.output().await.unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        }
+        copy
+    }
+
+    /// This database as the owner of `other`, to whom a restore has given the tables.
+    pub fn url_as_owner_of(&self, other: &Self) -> String {
+        url(&other.name, CLUSTER.port, &self.name)
     }
 
     pub async fn execute(&self, statements: &'static str) {

@@ -3,6 +3,7 @@
 mod calls;
 mod catalog;
 mod credentials;
+mod failover;
 mod hop;
 mod load;
 mod memory;
@@ -40,7 +41,7 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour"]
+        parts = ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover"]
             .map(String::from)
             .into();
     }
@@ -57,6 +58,7 @@ async fn main() -> ExitCode {
             "hop" => hop::measure(&database).await,
             "sessions" => sessions::measure(&database).await,
             "neighbour" => neighbour::measure(&database).await,
+            "failover" => failover::measure(&database).await,
             _ => panic!("there is no part `{part}`"),
         };
     }
