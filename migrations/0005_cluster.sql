@@ -24,6 +24,9 @@ CREATE TABLE placements (
 );
 CREATE INDEX ON placements (session);
 CREATE INDEX ON placements (node, changed_at);
+-- A trigger, since the foreign key changes rows too.
+CREATE FUNCTION note_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.changed_at = now(); RETURN NEW; END $$;
+CREATE TRIGGER note_change BEFORE UPDATE OF node ON placements FOR EACH ROW EXECUTE FUNCTION note_change();
 ALTER TABLE placements ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY system ON placements TO toolway_system USING (true);
 GRANT SELECT, INSERT, UPDATE, DELETE ON placements TO toolway_system;

@@ -17,6 +17,7 @@ async fn a_worker_fails_readiness_finishes_its_call_and_then_closes_its_session(
     owner.signal(Signal::TERM);
     fleet.cluster.await_metric("toolway_workers", 1.0).await;
     assert_eq!((count(&fleet).await, server.seen("DELETE").len()), ((1, true), 0));
+    assert_eq!(fleet.cluster.apis[0].metric(r#"toolway_hops_total{outcome="declined"}"#).await, Some(0.0));
     server.release.send_replace(true);
     assert_eq!(held.find("result").await["content"][0]["text"], "1");
     assert!(owner.exited().await.success());

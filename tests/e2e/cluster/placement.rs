@@ -49,6 +49,20 @@ async fn a_session_that_left_no_state_leaves_no_row() {
 }
 
 #[tokio::test]
+async fn the_loss_of_a_session_that_is_older_than_a_day_is_told_too() {
+    let mut fleet = Fleet::start(1, 1, &[SHORT_LEASE]).await;
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
+    count(&fleet).await;
+    fleet.database.execute("UPDATE placements SET changed_at = now() - interval '25 hours'").await;
+    fleet.cluster.workers.remove(0).end(Signal::KILL).await;
+    fleet.cluster.settle().await;
+    // A worker prunes old rows as it starts.
+    fleet.cluster.workers.push(fleet.cluster.new_node("worker").await);
+    fleet.cluster.settle().await;
+    assert_eq!(count(&fleet).await, (1, true));
+}
+
+#[tokio::test]
 async fn an_api_node_calls_a_modern_http_server_itself_unless_the_call_is_durable() {
     let fleet = Fleet::start(1, 1, &[]).await;
     let _server = fleet.fixture("s", json!({"revision": MODERN}), json!({})).await;

@@ -38,13 +38,14 @@ async fn a_session_that_keeps_getting_5xx_pauses_until_a_request_succeeds() {
 #[tokio::test]
 async fn a_servers_own_retry_after_is_obeyed_and_passed_on_until_it_is_checked() {
     let app = App::start().await;
-    let server = app.fixture("s", json!({}), json!({})).await;
+    let server = app.fixture("s", json!({}), json!({"session_scope": "tenant"})).await;
     server.intercept(|seen| {
-        seen.is_call().then(|| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "50")]).into_response())
+        seen.is_call().then(|| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "50")], "private").into_response())
     });
     assert_eq!(app.call("s.count", "").await.header("retry-after"), Some("50"));
     server.intercept(|_| None);
-    assert_eq!(until_spared(async |_| app.call("s.count", "").await).await.0, 0);
+    let (sent, refusal) = until_spared(async |_| app.user("other").call("s.count", "").await).await;
+    assert!(sent == 0 && refusal.text().contains("HTTP 429") && !refusal.text().contains("private"));
     assert_eq!(app.post("/v1/servers/s/check", "").await.ok()["ok"], true);
     assert_eq!(app.call("s.count", "").await.said(), "1");
 }

@@ -48,6 +48,48 @@ async fn calls_at_once_are_counted_over_all_workers_for_a_user_and_for_a_tenant(
 }
 
 #[tokio::test]
+async fn a_call_that_ends_while_redis_is_away_stops_counting_when_it_is_back() {
+    let fleet = Fleet::start(1, 1, &[]).await;
+    fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"concurrent_calls": 1}})).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
+    // The API node calls this one itself.
+    let _modern = fleet.fixture("m", json!({"revision": MODERN}), json!({})).await;
+    fleet.call("m.echo", "").await.ok();
+    let mut held = hold(&fleet, &server).await;
+    until("the API node has heard of it", async || fleet.call("m.echo", "").await.status == 429).await;
+
+    // Redis keeps its data, and takes no command that would change them.
+    fleet.cluster.redis.command("CLIENT PAUSE 600000 WRITE").await;
+    until("the worker has given up", async || fleet.cluster.workers[0].metric("toolway_redis_up").await == Some(0.0))
+        .await;
+    server.release.send_replace(true);
+    held.find("result").await;
+    fleet.cluster.redis.command("CLIENT UNPAUSE").await;
+    fleet.cluster.settle().await;
+    until("a call passes", async || fleet.call("m.echo", "").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn calls_that_wait_for_their_turn_go_to_another_worker_when_theirs_stops() {
+    let (mut fleet, model) =
+        (Fleet::start(1, 1, &[]).await, Model::scripted([call(&[("s__held", "{}"); 20]), say("")]).await);
+    fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"concurrent_calls": 1}})).await;
+    fleet.set("PUT", "/v1/providers/p", model.provider()).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
+    let run = fleet.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "background": true})).await.expect(202);
+    until("the worker has them", async || fleet.cluster.workers[0].metric("toolway_leases").await == Some(21.0)).await;
+    fleet.cluster.workers.push(fleet.cluster.new_node("worker").await);
+    fleet.cluster.settle().await;
+    let mut first = fleet.cluster.workers.remove(0);
+    first.signal(Signal::TERM);
+    until("the worker has them", async || fleet.cluster.workers[0].metric("toolway_leases").await == Some(19.0)).await;
+    server.release.send_replace(true);
+    let calls = fleet.run_reaching(&run, "completed").await["tool_calls"].take();
+    assert!(calls.as_array().unwrap().iter().all(|call| call["status"] == "succeeded"));
+    assert_eq!((server.executions(), first.exited().await.success()), (20, true));
+}
+
+#[tokio::test]
 async fn a_runs_calls_wait_for_their_turn_and_can_be_cancelled_meanwhile() {
     let (app, model) = (App::start().await, Model::scripted([call(&[("s__held", "{}"); 3]), say("Done.")]).await);
     app.change_tenant(json!({"limits": {"concurrent_calls": 1}})).await;

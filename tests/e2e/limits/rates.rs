@@ -46,6 +46,17 @@ async fn a_user_and_a_tenant_each_get_their_rate_and_a_neighbour_is_left_alone()
 }
 
 #[tokio::test]
+async fn a_refused_request_leaves_nothing_in_redis_for_its_user() {
+    let fleet = Fleet::start(2, 0, &[]).await;
+    let limits = json!({"requests_per_second": 2, "per_user": {"requests_per_second": 2}});
+    fleet.cluster.apis[0].operator().patch("/v1/tenants/acme", json!({"limits": limits})).await.ok();
+    let (passed, _) = flood(&(0..200).map(|user| fleet.user(&user.to_string())).collect::<Vec<_>>(), 150).await;
+    until("the counts are there", async || fleet.cluster.redis.keys().await as f64 > passed).await;
+    // The tenant's own, and the one that nodes write as they connect.
+    assert!(fleet.cluster.redis.keys().await as f64 <= passed + 2.0);
+}
+
+#[tokio::test]
 async fn three_nodes_admit_one_rate_between_them_with_redis_and_without() {
     let mut fleet = Fleet::start(3, 0, &[]).await;
     fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"requests_per_second": 20}})).await;

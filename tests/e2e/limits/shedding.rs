@@ -1,6 +1,10 @@
 //! A node that is full says so.
 
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use futures_util::future::select_all;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
 
 use crate::support::*;
 
@@ -35,15 +39,27 @@ async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
         app.token()
     );
     let (almost_all, mut uploads) = (head + &" ".repeat(BODY - 1), Vec::new());
-    for _ in 0..32 {
+    // One more than fit.
+    for _ in 0..33 {
         let mut upload = TcpStream::connect(app.node.url.trim_start_matches("http://")).await.unwrap();
         upload.write_all(almost_all.as_bytes()).await.unwrap();
         uploads.push(upload);
     }
-    let padded = format!("{demo}{}", " ".repeat(100));
-    until("its share is full", async || app.put("/v1/servers/s", &padded).await.status == 503).await;
-    app.put("/v1/servers/s", &padded).await.problem(503, "overloaded", "268435456 bytes");
-    neighbour.put("/v1/servers/s", &padded).await.expect(201);
+    let answers = uploads.iter_mut().map(|upload| {
+        Box::pin(async {
+            let mut answer = Vec::new();
+            BufReader::new(upload).read_until(b'}', &mut answer).await.unwrap();
+            String::from_utf8(answer).unwrap()
+        })
+    });
+    let (refusal, ..) = select_all(answers).await;
+    assert!(
+        refusal.starts_with("HTTP/1.1 503") && refusal.contains("share of the node is full, at 268435456 bytes"),
+        "{refusal}"
+    );
+    let large = format!("{demo}{}", " ".repeat(1_000_000));
+    neighbour.put("/v1/servers/s", &large).await.expect(201);
     drop(uploads);
-    until("it is empty", async || app.put("/v1/servers/s", &padded).await.status < 300).await;
+    until("all are gone", async || app.node.metric("toolway_requests_in_flight").await == Some(0.0)).await;
+    app.put("/v1/servers/s", &large).await.expect(201);
 }

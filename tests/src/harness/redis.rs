@@ -38,13 +38,22 @@ impl Redis {
         until("Redis listens", async || TcpStream::connect(("127.0.0.1", self.port)).await.is_ok()).await;
     }
 
-    /// Sends a command that Redis answers with OK, and gives the connection.
-    pub async fn command(&self, line: &str) -> BufReader<TcpStream> {
+    async fn send(&self, line: &str) -> (String, BufReader<TcpStream>) {
         let mut connection = BufReader::new(TcpStream::connect(("127.0.0.1", self.port)).await.unwrap());
         connection.write_all(format!("{line}\r\n").as_bytes()).await.unwrap();
         let mut reply = String::new();
         connection.read_line(&mut reply).await.unwrap();
+        (reply, connection)
+    }
+
+    /// Sends a command that Redis answers with OK, and gives the connection.
+    pub async fn command(&self, line: &str) -> BufReader<TcpStream> {
+        let (reply, connection) = self.send(line).await;
         assert_eq!(reply, "+OK\r\n");
         connection
+    }
+
+    pub async fn keys(&self) -> usize {
+        self.send("DBSIZE").await.0.trim_matches([':', '\r', '\n']).parse().unwrap()
     }
 }

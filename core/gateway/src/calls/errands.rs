@@ -1,6 +1,6 @@
 //! What is asked of the node that holds a call's session.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
@@ -9,13 +9,13 @@ use toolway_mcp::{Arguments, CallOptions, RawJson};
 
 use super::{Answer, Record, path::Ready, start::Mode, watch::Live};
 use crate::{
-    Frames, Gateway, Result,
+    Code, Error, Frames, Gateway, Result,
     access::{Caller, Permit, Use},
     cluster::{
         Signal,
         hop::{Errand, Incoming, Inquiry, Json, Reply},
     },
-    sessions::Hold,
+    sessions::{Hold, Routed},
 };
 
 const CALL_ID: &str = "toolway-call-id";
@@ -44,7 +44,7 @@ impl Errand for PlainCall {
         let ready = Ready::prepare(permit, session, &self.tool, self.arguments).await?;
         // Only where the sender has not yet seen the server's new settings.
         if ready.needs_approval() {
-            return Err(crate::Error::new(crate::Code::Unavailable, "the server was changed meanwhile; try again"));
+            return Err(Error::new(Code::Unavailable, "the server was changed meanwhile; try again"));
         }
         ready.send(&self.id, CallOptions::default()).await
     }
@@ -88,8 +88,8 @@ impl Errand for StartCall {
 /// Takes a stored call along the path up to the send, and gives the id of the node that is to send it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct VetCall {
-    pub(super) tool: String,
-    pub(super) arguments: Arguments,
+    tool: String,
+    arguments: Arguments,
 }
 
 impl Errand for VetCall {
@@ -104,6 +104,23 @@ impl Errand for VetCall {
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
         let node = session.gateway.roster.id.to_string();
         Ready::prepare(permit, session, &self.tool, self.arguments).await.map(|_| Json(node))
+    }
+}
+
+/// Where a stored call is to be sent from.
+pub(super) enum Vetted {
+    Here(Ready),
+    /// From this other worker, or from any.
+    There(Option<String>),
+}
+
+impl Vetted {
+    pub(super) async fn of(gateway: &Arc<Gateway>, permit: Permit, tool: &str, arguments: Arguments) -> Result<Self> {
+        let errand = VetCall { tool: tool.to_owned(), arguments };
+        Ok(match gateway.route(&permit, &errand).await? {
+            Routed::Here(session) => Self::Here(Ready::prepare(permit, session, tool, errand.arguments).await?),
+            Routed::There(Json(worker)) => Self::There(Some(worker)),
+        })
     }
 }
 

@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Answer, Call, CallStatus, Record, VetCall, cancelled, execution::Execution, new_id, path::Ready, store};
+use super::{
+    Answer, Call, CallStatus, Record, cancelled, errands::Vetted, execution::Execution, new_id, path::Ready, store,
+};
 use crate::{
     Code, Gateway, Result,
     access::{Caller, Permit, Use},
     actions::Opening,
-    cluster::{Lease, Wake, hop::Json},
+    cluster::{Lease, Wake},
     db::{self, Tx},
     servers::LiveServer,
-    sessions::Routed,
 };
 
 /// What is to become of a call once it is stored.
@@ -37,15 +38,6 @@ pub(crate) struct Intent {
 }
 
 impl Plan {
-    /// Takes a call along the path, on whichever node holds its session.
-    pub(super) async fn of(gateway: &Arc<Gateway>, permit: Permit, tool: &str, arguments: Arguments) -> Result<Self> {
-        let errand = VetCall { tool: tool.to_owned(), arguments };
-        Ok(match gateway.route(&permit, &errand).await? {
-            Routed::Here(session) => Self::Send(Ready::prepare(permit, session, tool, errand.arguments).await?),
-            Routed::There(Json(worker)) => Self::Queue(permit, Some(worker)),
-        })
-    }
-
     fn server(&self) -> Option<&LiveServer> {
         match self {
             Self::Send(Ready { permit, .. }) | Self::Queue(permit, _) => Some(permit.server()),
@@ -81,8 +73,9 @@ impl Intent {
     ) -> Self {
         let (record, text) = (Record::new(new_id(), caller, server, tool), arguments.as_json().clone());
         let plan = match caller.permit(server, Use::Tool(tool)) {
-            Ok(permit) => match Plan::of(gateway, permit.clone(), tool, arguments).await {
-                Ok(plan) => plan,
+            Ok(permit) => match Vetted::of(gateway, permit.clone(), tool, arguments).await {
+                Ok(Vetted::Here(ready)) => Plan::Send(ready),
+                Ok(Vetted::There(worker)) => Plan::Queue(permit, worker),
                 Err(error) if error.need.is_some() || matches!(error.code, Code::RateLimited | Code::Unavailable) => {
                     Plan::Queue(permit, None)
                 }
@@ -127,7 +120,7 @@ impl Intent {
 
     /// Writes the call's row. `false` means that another call has its idempotency key.
     pub(crate) async fn insert(&mut self, gateway: &Gateway, tx: &mut Tx) -> Result<bool> {
-        self.lease = (self.status() == CallStatus::Running).then(|| gateway.leases.draft());
+        self.lease = (self.status() == CallStatus::Running).then(|| gateway.leases.draft(&self.record.tenant));
         if !self.insert_row(gateway, tx, self.status()).await? {
             return Ok(false);
         }
@@ -192,7 +185,7 @@ impl Intent {
     pub(super) async fn adopt(gateway: &Gateway, tx: &mut Tx, record: &Record, ready: &Ready) -> Result<Option<Lease>> {
         let (permit, arguments) = (&ready.permit, ready.arguments.as_json().clone());
         let mut intent = Self::new(permit.caller(), record.clone(), Some(arguments), Plan::Queue(permit.clone(), None));
-        intent.lease = Some(gateway.leases.draft());
+        intent.lease = Some(gateway.leases.draft(&record.tenant));
         intent.insert_row(gateway, tx, CallStatus::Running).await?;
         Ok(intent.lease)
     }

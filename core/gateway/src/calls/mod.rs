@@ -44,6 +44,8 @@ use crate::{
     tenants::TenantId,
 };
 
+const MAX_LINES: u64 = 10_000;
+
 /// A tool call.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
@@ -194,6 +196,7 @@ pub(crate) fn interrupted() -> Error {
     Error::new(Code::OutcomeUnknown, detail).dispatched(true)
 }
 
+type Owner = (TenantId, Option<Arc<str>>);
 type Unstored = HashMap<String, (Record, CancellationToken)>;
 
 /// This node's state for calls.
@@ -202,12 +205,15 @@ pub(crate) struct Calls {
     signals: Arc<Signals<Arc<watch::Live>>>,
     /// The streamed calls in flight that have no row, so that they can be looked up and cancelled too.
     unstored: Mutex<Unstored>,
+    /// For each tenant and user: the stored calls that wait for their turn.
+    lines: moka::sync::Cache<Owner, Arc<tokio::sync::Mutex<()>>>,
 }
 
 impl Calls {
     pub(crate) fn new() -> (Self, log::Writer) {
         let (log, writer) = log::Log::new();
-        (Self { log, signals: Arc::default(), unstored: Mutex::default() }, writer)
+        let lines = moka::sync::Cache::new(MAX_LINES);
+        (Self { log, signals: Arc::default(), unstored: Mutex::default(), lines }, writer)
     }
 
     pub(crate) fn report_changed(&self, id: &str) {

@@ -112,10 +112,12 @@ impl Gateway {
         if call.is_none() {
             let find = FindCall { id: id.to_owned(), cancel: false };
             let (here, elsewhere) = tokio::join!(find.run(self, caller), self.ask_peers(caller, &find));
-            call = match read().await? {
-                Some(call) => Some(call),
-                None => elsewhere?.into_iter().fold(here, Option::or).map(|it| it.shown(CallStatus::Running)),
-            };
+            let found = elsewhere.iter().flatten().fold(here, |found, other| found.or(other.clone()));
+            call = read().await?.or(found.map(|record| record.shown(CallStatus::Running)));
+            // The node that has not answered may have it.
+            if let Some(error) = elsewhere.into_iter().find_map(Result::err).filter(|_| call.is_none()) {
+                return Err(error);
+            }
         }
         call.filter(|call| caller.may_call(&call.server, &call.tool)).ok_or_else(|| Error::not_found("call", id))
     }
@@ -128,7 +130,7 @@ impl Gateway {
         caller.require(Scope::Call)?;
         let (call, cancel) = (self.find_call(caller, id).await?, FindCall { id: id.to_owned(), cancel: true });
         if call.finished_at.is_none() && call.arguments.is_none() && cancel.run(self, caller).await.is_none() {
-            self.ask_peers(caller, &cancel).await?;
+            self.ask_peers(caller, &cancel).await;
         }
         self.request_cancel(&caller.tenant.id, id).await?;
         self.await_call(caller, id, CANCEL_WAIT, |_| false).await

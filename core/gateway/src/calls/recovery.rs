@@ -6,7 +6,7 @@ use sqlx::{Row, postgres::PgRow};
 use tokio::time::sleep;
 use toolway_mcp::Arguments;
 
-use super::{CallStatus, Record, cancelled, execution::Execution, intent::Plan, interrupted, store};
+use super::{CallStatus, Record, cancelled, errands::Vetted, execution::Execution, interrupted, store};
 use crate::{
     Code, Error, Gateway, Result,
     access::Use,
@@ -16,8 +16,9 @@ use crate::{
 };
 
 const MAX_ATTEMPTS: i32 = 5;
-/// How often a call that waits for its turn asks again, on average.
-const TURN_INTERVAL: Duration = Duration::from_millis(200);
+/// How soon the first of the calls that wait for their turn asks again. The pause doubles.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 /// A call that names a worker is that worker's, for as long as it takes work.
 pub(crate) const CLAIM: &str = "
     WITH due AS MATERIALIZED (
@@ -25,6 +26,7 @@ pub(crate) const CLAIM: &str = "
         WHERE ((status = 'pending' AND lease_token IS NULL)
                OR (($2 OR worker = $4) AND lease_token IS NOT NULL AND lease_until < now()))
           AND (worker IS NULL OR worker = $4 OR worker NOT IN (SELECT id FROM nodes WHERE NOT is_draining))
+          AND tenant_id <> ALL($5)
         LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED)
     UPDATE calls SET lease_token = gen_random_uuid(), lease_until = now() + $1, attempts = attempts + 1, worker = NULL
     FROM due WHERE (calls.tenant_id, calls.id) = (due.tenant_id, due.id)
@@ -42,7 +44,7 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
         created_at: row.try_get("created_at")?,
     };
     let may_have_run: bool = row.try_get("dispatched")?;
-    let plan = if row.try_get("cancel_requested")? {
+    let vetted = if row.try_get("cancel_requested")? {
         Err(cancelled(may_have_run))
     } else if may_have_run && !row.try_get::<bool, _>("retry_safe")? {
         Err(interrupted())
@@ -52,10 +54,9 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
         let cancel = claim.lease.cancel_requested();
         cancel.run_until_cancelled(await_turn(&gateway, &record, &row)).await.unwrap_or(Err(cancelled(may_have_run)))
     };
-    let ready = match plan {
-        Ok(Plan::Send(ready)) => mark_running(&gateway, &claim).await.map(|()| Ok(ready))?,
-        Ok(Plan::Queue(_, worker)) => return pass_on(&gateway, claim, worker).await,
-        Ok(Plan::Settled(_)) => unreachable!("only a run settles its own calls"),
+    let ready = match vetted {
+        Ok(Vetted::Here(ready)) => mark_running(&gateway, &claim).await.map(|()| Ok(ready))?,
+        Ok(Vetted::There(worker)) => return pass_on(&gateway, claim, worker).await,
         Err(error) if error.code == Code::Unavailable => return Err(error),
         Err(error) if may_have_run && error.dispatched != Some(true) => Err(interrupted()),
         Err(error) => Err(error),
@@ -68,20 +69,40 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     Ok(())
 }
 
-/// A call that has been accepted is not refused for a limit on how many run at once.
-async fn await_turn(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Plan> {
-    loop {
-        match prepare_again(gateway, record, row).await {
-            Err(error) if error.code == Code::RateLimited => {
-                let pause = sleep(TURN_INTERVAL.mul_f64(rand::random_range(0.5..1.5)));
-                gateway.halting.run_until_cancelled(pause).await.ok_or_else(Error::stopping)?;
+/// A call that has been accepted is not refused for a limit on how many run at once. It joins its user's line, of which
+/// only the first keeps asking.
+async fn await_turn(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Vetted> {
+    let ask = || async {
+        Some(prepare_again(gateway, record, row).await)
+            .filter(|it| !matches!(it, Err(it) if it.code == Code::RateLimited))
+    };
+    if let Some(settled) = ask().await {
+        return settled;
+    }
+    let line = gateway.calls.lines.get_with((record.tenant.clone(), record.user.clone()), Arc::default);
+    let wait = async {
+        let (_first, mut pause) = (line.lock().await, FIRST_PAUSE);
+        loop {
+            if let Some(settled) = ask().await {
+                return settled;
             }
-            settled => return settled,
+            sleep(pause).await;
+            pause = MAX_PAUSE.min(2 * pause);
         }
+    };
+    let leave = async {
+        gateway.draining.cancelled().await;
+        if !gateway.is_handing_over() {
+            gateway.halting.cancelled().await;
+        }
+    };
+    tokio::select! {
+        settled = wait => settled,
+        () = leave => Ok(Vetted::There(None)),
     }
 }
 
-/// Leaves a call to the worker that holds its session, by letting the lease run out now.
+/// Leaves a call to another worker, by letting the lease run out now.
 async fn pass_on(gateway: &Gateway, claim: Claim, worker: Option<String>) -> Result<()> {
     let Claim { tenant, id, lease, .. } = claim;
     let token = lease.token.clone();
@@ -97,13 +118,13 @@ async fn pass_on(gateway: &Gateway, claim: Claim, worker: Option<String>) -> Res
 }
 
 /// The caller's rights are today's, and the server must be the one that the call was approved for.
-async fn prepare_again(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Plan> {
+async fn prepare_again(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Vetted> {
     let permit = gateway.restore(&row.json("caller")?).await?.permit(&record.server, Use::Tool(&record.tool))?;
     if row.try_get::<Option<i64>, _>("server_revision")? != Some(permit.server().revision) {
         return Err(Error::new(Code::Conflict, "the server was changed after this call was made; make the call again"));
     }
     let arguments = Arguments::parse(row.try_get::<String, _>("arguments")?).map_err(Error::internal)?;
-    Plan::of(gateway, permit, &record.tool, arguments).await
+    Vetted::of(gateway, permit, &record.tool, arguments).await
 }
 
 async fn mark_running(gateway: &Arc<Gateway>, claim: &Claim) -> Result<()> {

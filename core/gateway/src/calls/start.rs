@@ -120,15 +120,18 @@ impl Gateway {
         read.await.map_err(|error| own(&id, error.dispatched(true)))
     }
 
-    async fn start_call(self: &Arc<Self>, caller: &Caller, request: CallRequest, mode: Mode) -> Result<Watch> {
+    async fn start_call(self: &Arc<Self>, caller: &Caller, mut request: CallRequest, mode: Mode) -> Result<Watch> {
         let (gateway, caller) = (self.clone(), caller.clone());
         let is_keyed = request.idempotency_key.is_some();
         let start = async move {
             let key = request.idempotency_key.as_deref().map(|key| names::label("Idempotency-Key", key)).transpose()?;
-            let (mut restarts, mut may_join) = (0..MAX_RESTARTS, mode != Mode::Wait);
+            let (mut restarts, mut lost) = (0..MAX_RESTARTS, None);
             loop {
                 if let Some(key) = &key
-                    && let Some(watch) = gateway.replay(&caller, &request, key, may_join).await?
+                    && let Some(watch) = gateway
+                        .replay(&caller, &request, key, mode != Mode::Wait || lost.is_some())
+                        .await
+                        .map_err(|error| lost.clone().unwrap_or(error))?
                 {
                     return Ok(watch);
                 }
@@ -147,14 +150,15 @@ impl Gateway {
                     Err(error) if error.code == Code::InProgress => {}
                     // The key's row shows whether the worker got as far as starting it.
                     Err(error) if error.code == Code::OutcomeUnknown && is_keyed && restarts.next().is_some() => {
-                        may_join = true;
+                        lost = Some(record.own(error));
                     }
                     Err(error) => {
                         let error = record.own(error);
                         gateway.calls.log.record(record, &Err(error.clone()));
-                        return Err(error);
+                        return Err(lost.unwrap_or(error));
                     }
                 }
+                request.id = new_id();
             }
         };
         // Work with a key survives a disconnect, even one while the server is still starting.
@@ -217,7 +221,7 @@ impl StartCall {
         (intent.idempotency_key, intent.wants_logs) = (idempotency_key, mode == Mode::Stream);
         // A caller that left between the commit and the send would leave an intent that nobody acts on.
         let commit = gateway.tasks.clone().spawn(async move {
-            gateway.ensure_room()?;
+            gateway.leases.ensure_room(&caller.tenant.id)?;
             let mut tx = gateway.db.begin(&caller).await?;
             if !intent.insert(&gateway, &mut tx).await? {
                 return Err(in_progress());

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Result,
+    Code, Error, Result,
     db::{Columns, Db},
     names,
     tenants::TenantId,
@@ -25,9 +25,14 @@ const RENEWALS: [&str; 2] = [
     "UPDATE runs SET lease_until = now() + $2 WHERE lease_token = ANY($1) RETURNING lease_token, cancel_requested",
 ];
 
+/// Durable calls and runs that one node works on at once. One tenant may have half.
+const MAX_LEASES: usize = 10_000;
+
 pub(crate) struct Leases {
     pub(crate) duration: Duration,
     held: Mutex<HashMap<String, Arc<Held>>>,
+    /// How many leases each tenant has, with those that are not yet committed.
+    counts: Mutex<HashMap<TenantId, usize>>,
 }
 
 struct Held {
@@ -40,6 +45,7 @@ struct Held {
 /// A lease of this node. Once its row is committed it is kept renewed until it is dropped.
 pub(crate) struct Lease {
     pub(crate) token: String,
+    tenant: TenantId,
     held: Arc<Held>,
     leases: Arc<Leases>,
 }
@@ -55,7 +61,7 @@ pub(crate) struct Claim {
 
 impl Leases {
     pub(crate) fn new(duration: Duration) -> Self {
-        Self { duration, held: Mutex::default() }
+        Self { duration, held: Mutex::default(), counts: Mutex::default() }
     }
 
     fn held(&self) -> MutexGuard<'_, HashMap<String, Arc<Held>>> {
@@ -66,18 +72,33 @@ impl Leases {
         self.held().len()
     }
 
-    /// A lease for a row that is about to be written.
-    pub(crate) fn draft(self: &Arc<Self>) -> Lease {
-        self.lease(names::new_id("lease"), Instant::now())
+    fn counts(&self) -> MutexGuard<'_, HashMap<TenantId, usize>> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn lease(self: &Arc<Self>, token: String, since: Instant) -> Lease {
+    pub(crate) fn ensure_room(&self, tenant: &TenantId) -> Result<()> {
+        let (whose, most) = match self.counts().get(tenant).copied() {
+            Some(count) if count >= MAX_LEASES / 2 => (" of this tenant", MAX_LEASES / 2),
+            _ if self.count() >= MAX_LEASES => ("", MAX_LEASES),
+            _ => return Ok(()),
+        };
+        Err(Error::new(Code::Overloaded, format!("this node is working on {most} calls and runs{whose}")))
+    }
+
+    /// A lease for a row that is about to be written.
+    pub(crate) fn draft(self: &Arc<Self>, tenant: &TenantId) -> Lease {
+        self.lease(tenant.clone(), names::new_id("lease"), Instant::now())
+    }
+
+    fn lease(self: &Arc<Self>, tenant: TenantId, token: String, since: Instant) -> Lease {
+        *self.counts().entry(tenant.clone()).or_default() += 1;
         let (cancel, lost) = Default::default();
         let held = Arc::new(Held { deadline: Mutex::new(since + self.duration), cancel, lost });
-        Lease { token, held, leases: self.clone() }
+        Lease { token, tenant, held, leases: self.clone() }
     }
 
-    /// Runs a statement that leases rows. It takes the lease's duration, `take_over`, `limit` and `node`.
+    /// Runs a statement that leases rows. It takes the lease's duration, `take_over`, `limit`, `node`, and the
+    /// tenants that have their share already.
     pub(crate) async fn claim(
         self: &Arc<Self>,
         db: &Db,
@@ -86,12 +107,18 @@ impl Leases {
         limit: usize,
         node: &str,
     ) -> Result<Vec<Claim>> {
+        if self.count() >= MAX_LEASES {
+            return Ok(Vec::new());
+        }
+        let full: Vec<_> =
+            self.counts().iter().filter(|it| *it.1 >= MAX_LEASES / 2).map(|it| it.0.to_string()).collect();
         let (since, mut tx) = (Instant::now(), db.begin_system().await?);
         let rows = sqlx::query(statement)
             .bind(self.duration)
             .bind(take_over)
             .bind(limit as i64)
             .bind(node)
+            .bind(full)
             .fetch_all(&mut *tx)
             .await?;
         if rows.is_empty() {
@@ -99,10 +126,10 @@ impl Leases {
         }
         tx.commit().await?;
         let claim = |row: &PgRow| {
-            let lease = self.lease(row.try_get("lease_token")?, since);
+            let lease = self.lease(row.word("tenant_id")?, row.try_get("lease_token")?, since);
             lease.keep();
             Ok(Claim {
-                tenant: row.word("tenant_id")?,
+                tenant: lease.tenant.clone(),
                 id: row.try_get("id")?,
                 attempts: row.try_get("attempts")?,
                 lease,
@@ -172,5 +199,24 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.leases.held().remove(&self.token);
+        let mut counts = self.leases.counts();
+        let left = counts.remove(&self.tenant).map_or(0, |count| count - 1);
+        counts.extend((left > 0).then(|| (self.tenant.clone(), left)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_may_have_half_of_a_nodes_leases() {
+        let leases = Arc::new(Leases::new(Duration::from_secs(10)));
+        let [busy, other] = [r#""a""#, r#""b""#].map(|id| serde_json::from_str::<TenantId>(id).unwrap());
+        let mut held: Vec<_> = (0..5000).map(|_| leases.draft(&busy)).collect();
+        assert_eq!(leases.ensure_room(&busy).unwrap_err().code, Code::Overloaded);
+        assert!(leases.ensure_room(&other).is_ok());
+        held.pop();
+        assert!(leases.ensure_room(&busy).is_ok());
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct Peer {
     pub(crate) address: Option<Address>,
     pub(crate) takes_requests: bool,
     /// Not once it drains.
-    takes_work: bool,
+    pub(crate) takes_work: bool,
     /// Fires when it has left the roster.
     pub(crate) gone: CancellationToken,
 }

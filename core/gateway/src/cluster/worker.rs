@@ -10,8 +10,6 @@ use tokio::{
 use crate::{Code, Error, Gateway, Result, actions, calls, limits, runs, tenants::retention, usage, webhooks};
 
 const SECOND: Duration = Duration::from_secs(1);
-/// Durable calls and runs that one node works on at once.
-const MAX_LEASES: usize = 10_000;
 const CLAIM_BATCH: usize = 64;
 
 pub(crate) fn start(gateway: &Arc<Gateway>) {
@@ -70,7 +68,7 @@ fn prompted<F: Future<Output = Result<()>> + Send + 'static>(
 }
 
 async fn claim(gateway: Arc<Gateway>) -> Result<()> {
-    if gateway.is_stopping() || gateway.ensure_room().is_err() {
+    if gateway.is_stopping() {
         return Ok(());
     }
     // After an outage every lease looks abandoned, until its owner has had the time to renew it.
@@ -97,13 +95,6 @@ async fn claim(gateway: Arc<Gateway>) -> Result<()> {
 }
 
 impl Gateway {
-    pub(crate) fn ensure_room(&self) -> Result<()> {
-        if self.leases.count() >= MAX_LEASES {
-            return Err(Error::new(Code::Overloaded, format!("this node is working on {MAX_LEASES} calls and runs")));
-        }
-        Ok(())
-    }
-
     /// Repeats a write that must not be lost for as long as the database is away, or until the node halts.
     pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(&self, write: impl Fn() -> F) -> Result<T> {
         loop {

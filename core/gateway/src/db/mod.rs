@@ -56,6 +56,12 @@ async fn connect_once(options: &PgConnectOptions) -> Result<PgConnection, StartE
     connected.map_err(|cause| StartError::new(format!("cannot connect to the database of DATABASE_URL: {cause}")))
 }
 
+async fn take_share(caller: &Caller) -> Result<OwnedSemaphorePermit> {
+    let share = timeout(ACQUIRE_TIMEOUT, caller.tenant.connections.clone().acquire_owned()).await;
+    let full = || Error::new(Code::Overloaded, "this tenant is using its whole share of the database; try again");
+    share.ok().and_then(Result::ok).ok_or_else(full)
+}
+
 impl Db {
     pub(crate) async fn open(url: &str, name: &str, connections: u32, lease: Duration) -> Result<Self, StartError> {
         let options = connect_options(url)?.application_name(name);
@@ -71,12 +77,14 @@ impl Db {
 
     /// A transaction that sees what `caller` may.
     pub(crate) async fn begin(&self, caller: &Caller) -> Result<Tx> {
-        let share = timeout(ACQUIRE_TIMEOUT, caller.tenant.connections.clone().acquire_owned()).await;
-        let share = share.ok().and_then(Result::ok).ok_or_else(|| {
-            Error::new(Code::Overloaded, "this tenant is using its whole share of the database; try again")
-        })?;
-        let inner = self.begin_with("toolway_tenant", &caller.tenant.id, caller.user_column()).await?;
-        Ok(Tx { inner, _share: Some(share) })
+        let _share = Some(take_share(caller).await?);
+        Ok(Tx { inner: self.begin_with("toolway_tenant", &caller.tenant.id, caller.user_column()).await?, _share })
+    }
+
+    /// A transaction across tenants that `caller` has caused, and that counts towards its tenant's share.
+    pub(crate) async fn begin_system_for(&self, caller: &Caller) -> Result<Tx> {
+        let _share = Some(take_share(caller).await?);
+        Ok(Tx { _share, ..self.begin_system().await? })
     }
 
     /// A transaction for work on a tenant's rows that no caller is waiting for.

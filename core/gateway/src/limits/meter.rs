@@ -28,6 +28,8 @@ pub(super) struct Meter {
     refilled_at: Instant,
     /// The calls in flight on this node.
     pub(super) held: u64,
+    /// Whether Redis may say that there are some.
+    pub(super) is_listed: bool,
     /// What has been admitted since the last report.
     unreported: u64,
     pub(super) last: Option<Reading>,
@@ -55,8 +57,18 @@ pub(super) struct Reading {
 
 impl Meter {
     pub(super) fn new(most: u64, now: Instant) -> Self {
-        let (held, unreported, last, recent) = Default::default();
-        Self { most: most as f64, balance: most as f64, used_at: now, refilled_at: now, held, unreported, last, recent }
+        let (held, is_listed, unreported, last, recent) = Default::default();
+        Self {
+            most: most as f64,
+            balance: most as f64,
+            used_at: now,
+            refilled_at: now,
+            held,
+            is_listed,
+            unreported,
+            last,
+            recent,
+        }
     }
 
     /// Notes a use, under a limit that may have been changed.
@@ -93,6 +105,7 @@ impl Meter {
     }
 
     pub(super) fn report(&mut self) -> Report {
+        self.is_listed |= self.held > 0;
         Report { admitted: std::mem::take(&mut self.unreported), held: self.held }
     }
 
@@ -103,6 +116,7 @@ impl Meter {
 
     /// Takes in Redis's answer to `report`. A total that has shrunk means that Redis was flushed.
     pub(super) fn reconcile(&mut self, report: Report, total: u64, held_elsewhere: u64, now: Instant) {
+        self.is_listed = report.held > 0;
         self.wait(View::Reconciled, now);
         let since_report = self.unreported as f64;
         if let Some(last) = self.last {

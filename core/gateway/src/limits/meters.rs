@@ -41,6 +41,13 @@ fn key(caller: &Caller, cap: &Cap) -> Key {
     (cap.limit, caller.tenant.id.clone(), cap.user.clone())
 }
 
+/// A request that is refused makes no meter, or a flood could make one for each name of a user.
+fn existing<'a>(all: &'a mut HashMap<Key, Meter>, caller: &Caller, cap: &Cap, now: Instant) -> Option<&'a mut Meter> {
+    let meter = all.get_mut(&key(caller, cap))?;
+    meter.touch(cap.most, now);
+    Some(meter)
+}
+
 fn meter<'a>(all: &'a mut HashMap<Key, Meter>, caller: &Caller, cap: &Cap, now: Instant) -> &'a mut Meter {
     let meter = all.entry(key(caller, cap)).or_insert_with(|| Meter::new(cap.most, now));
     meter.touch(cap.most, now);
@@ -80,7 +87,7 @@ impl Gateway {
         let (view, mut all) = (self.view(Limit::RequestsPerSecond), self.meters.all());
         let now = Instant::now();
         for cap in caps.clone() {
-            if let Some(wait) = meter(&mut all, caller, &cap, now).wait(view, now) {
+            if let Some(wait) = existing(&mut all, caller, &cap, now).and_then(|meter| meter.wait(view, now)) {
                 drop(all);
                 return Err(self.refuse(&cap).retry_after(wait));
             }
@@ -112,6 +119,10 @@ impl Gateway {
         let (caps, view) = (caller.caps(Limit::ConcurrentCalls), self.view(Limit::ConcurrentCalls));
         let (mut all, mut is_unsure) = (self.meters.all(), false);
         let now = Instant::now();
+        let is_full_here = |meter: &mut Meter| meter.held as f64 >= meter.allowance(view);
+        if let Some(cap) = caps.clone().find(|cap| existing(&mut all, caller, cap, now).is_some_and(is_full_here)) {
+            return Err(self.refuse(&cap));
+        }
         for cap in caps.clone() {
             let meter = meter(&mut all, caller, &cap, now);
             let elsewhere = match (view, meter.last.filter(|last| now - last.at <= PATIENCE)) {
@@ -123,11 +134,11 @@ impl Gateway {
                 }
                 _ => 0,
             };
-            let is_full = |held: u64| held as f64 >= meter.allowance(view);
-            if is_full(meter.held) || (is_full(meter.held + elsewhere) && !may_wait) {
+            let is_full = meter.held + elsewhere >= cap.most;
+            if is_full && !may_wait {
                 return Err(self.refuse(&cap));
             }
-            is_unsure |= is_full(meter.held + elsewhere);
+            is_unsure |= is_full;
         }
         if is_unsure && may_wait {
             return Ok(None);

@@ -21,10 +21,12 @@ const MEMORY: Duration = Duration::from_secs(60);
 const TOTAL: &str = "total";
 
 fn is_due(limit: Limit, meter: &Meter, now: Instant) -> bool {
-    let Some(last) = meter.last else { return meter.held > 0 || now - meter.used_at < WARM_TIME };
+    let Some(last) = meter.last else { return meter.held > 0 || meter.is_listed || now - meter.used_at < WARM_TIME };
     match limit {
         Limit::RequestsPerSecond => meter.used_at + RECONCILE_INTERVAL > last.at,
-        _ => now - meter.used_at < WARM_TIME || meter.held != last.held || (last.held > 0 && now - last.at > WARM_TIME),
+        _ => {
+            now - meter.used_at < WARM_TIME || meter.held != last.held || (meter.is_listed && now - last.at > WARM_TIME)
+        }
     }
 }
 
@@ -38,7 +40,7 @@ pub(crate) async fn reconcile(gateway: Arc<Gateway>) -> Result<()> {
             true => {}
             false => meter.lose_touch(),
         }
-        meter.held > 0 || now - meter.used_at < MEMORY
+        meter.held > 0 || meter.is_listed || now - meter.used_at < MEMORY
     });
     if let Some(answers) = exchange(&gateway, &reports).await {
         let (peers, mut all) = (gateway.roster.peers(), gateway.meters.all());

@@ -35,7 +35,7 @@ const MAX_RESULT_BYTES: usize = 128 * 1024 * 1024;
 pub(crate) const CLAIM: &str = "
     WITH waiting AS MATERIALIZED (
         SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id ORDER BY id) AS place FROM runs
-        WHERE status = 'queued' OR (status = 'running' AND $2 AND lease_until < now())
+        WHERE (status = 'queued' OR (status = 'running' AND $2 AND lease_until < now())) AND tenant_id <> ALL($5)
     ), due AS MATERIALIZED (
         SELECT tenant_id, id FROM runs JOIN waiting USING (tenant_id, id)
         WHERE status = 'queued' OR (status = 'running' AND lease_until < now())

@@ -99,8 +99,9 @@ impl Gateway {
                 }
                 request.check(&caller)?;
                 gateway.admit_run(&mut tx, &caller).await?;
-                gateway.ensure_room()?;
-                let lease = (gateway.takes_work() && !gateway.is_handing_over()).then(|| gateway.leases.draft());
+                gateway.leases.ensure_room(&caller.tenant.id)?;
+                let lease = (gateway.takes_work() && !gateway.is_handing_over())
+                    .then(|| gateway.leases.draft(&caller.tenant.id));
                 let insert = sqlx::query(
                     "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request,
                                        status, summary, lease_token, lease_until, previous_run)

@@ -60,14 +60,14 @@ impl Backoff {
         }
     }
 
-    /// `asked` is the server's own `Retry-After`.
-    pub(super) fn note_failure(&self, error: &Error, asked: Option<Duration>) {
+    /// Other callers are told of `cause`, so it must quote nothing. `asked` is the server's own `Retry-After`.
+    pub(super) fn note_failure(&self, cause: &str, asked: Option<Duration>) {
         let mut pause = self.pause();
         let failures = self.failures.load(Relaxed).saturating_add(1);
         self.failures.store(failures, Relaxed);
         let first = (failures >= THRESHOLD && pause.is_none()).then_some(FIRST_PAUSE);
         if let Some(length) = asked.map(|asked| asked.min(MAX_ASKED_PAUSE)).or(first) {
-            *pause = Some(Pause { until: Instant::now() + length, length, cause: error.detail.clone() });
+            *pause = Some(Pause { until: Instant::now() + length, length, cause: cause.to_owned() });
         }
     }
 }
@@ -80,17 +80,17 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn pauses_double_up_to_ten_seconds_with_one_request_between_them() {
-        let (backoff, error) = (Backoff::default(), Error::new(Code::UpstreamUnavailable, "down"));
+        let backoff = Backoff::default();
         for _ in 0..5 {
             backoff.admit().unwrap();
-            backoff.note_failure(&error, None);
+            backoff.note_failure("down", None);
         }
         for millis in [500, 1000, 2000, 4000, 8000, 10_000, 10_000] {
             advance(Duration::from_millis(millis - 1)).await;
             assert!(backoff.admit().is_err());
             advance(Duration::from_millis(1)).await;
             assert!(backoff.admit().is_ok() && backoff.admit().is_err());
-            backoff.note_failure(&error, None);
+            backoff.note_failure("down", None);
         }
         backoff.reset();
         assert!(backoff.admit().is_ok() && backoff.admit().is_ok());

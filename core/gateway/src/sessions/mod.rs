@@ -141,7 +141,9 @@ impl Gateway {
         let list =
             ListSessions { filter: filter.clone(), after: paging.cursor.clone(), most: paging.fetch()? as usize };
         let mut shown = list.run(self, caller).await;
-        shown.extend(self.ask_peers(caller, &list).await?.into_iter().flatten());
+        for listed in self.ask_peers(caller, &list).await {
+            shown.extend(listed?);
+        }
         shown.sort_by(|a, b| a.id.cmp(&b.id));
         paging.page(shown, |session| session.id.clone())
     }
@@ -154,7 +156,7 @@ impl Gateway {
         caller.require_any(&[Scope::Call, Scope::Manage])?;
         let disconnect = Disconnect(filter.clone());
         disconnect.run(self, caller).await;
-        self.ask_peers(caller, &disconnect).await.map(drop)
+        self.ask_peers(caller, &disconnect).await.into_iter().collect()
     }
 
     /// The sessions that hold a replaced credential finish their calls, and the next request makes a new one.

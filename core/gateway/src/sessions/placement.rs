@@ -1,4 +1,5 @@
-//! Which worker owns a session. A worker writes the row before it connects, and lets go of it after it has closed.
+//! Which worker owns a session. A worker writes the row before it connects, and lets go of it once the session
+//! takes no new requests.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst};
 
@@ -21,7 +22,7 @@ const CLAIM: &str = "
     WITH taken AS (
         INSERT INTO placements AS old (tenant_id, key, revision, user_hash, node, session)
         SELECT $1, $2, $3, $4, id, $6 FROM nodes WHERE id = $5
-        ON CONFLICT (tenant_id, key, revision) DO UPDATE SET node = $5, session = $6, has_state = true, changed_at = now()
+        ON CONFLICT (tenant_id, key, revision) DO UPDATE SET node = $5, session = $6, has_state = true
         WHERE old.node IS NULL OR old.node = $5 OR old.node IN (SELECT id FROM nodes WHERE is_draining)
         RETURNING node
     ), earlier AS (SELECT * FROM placements WHERE tenant_id = $1 AND key = $2)
@@ -63,7 +64,7 @@ impl Gateway {
     ) -> Result<Option<Declined>> {
         let (key, node) = (&session.key, &*self.roster.id);
         let caps = permit.caller().tenant.settings.limits.caps(Limit::Sessions, key.user.as_ref());
-        let mut tx = self.db.begin_system().await?;
+        let mut tx = self.db.begin_system_for(permit.caller()).await?;
         if caps.clone().next().is_some() {
             tx.lock_settings(&format!("sessions/{}", &*key.tenant)).await?;
         }
@@ -110,7 +111,7 @@ impl Gateway {
             let mut tx = self.db.begin_system().await?;
             let release = sqlx::query(
                 "WITH forgotten AS (DELETE FROM placements WHERE session = ANY($1) AND session <> ALL($2))
-                 UPDATE placements SET node = NULL, changed_at = now() WHERE session = ANY($2)",
+                 UPDATE placements SET node = NULL WHERE session = ANY($2)",
             );
             release.bind(ids(false)).bind(ids(true)).execute(&mut *tx).await?;
             tx.commit().await

@@ -133,7 +133,8 @@ impl Gateway {
         errand: &E,
         may_evict: bool,
     ) -> Result<Result<Routed<E::Output>>, Setback> {
-        let known = self.sessions.owners.get(key);
+        // Not one that drains, since it may be closing the connection that the errand would be written to.
+        let known = self.sessions.owners.get(key).filter(|node| self.roster.peer(node).is_some_and(|it| it.takes_work));
         let (mut queue, mut asked, mut is_ranked) = (VecDeque::from_iter(known.clone()), Vec::new(), false);
         let mut setback = Setback::NoWorker;
         loop {
@@ -143,7 +144,7 @@ impl Gateway {
             let Some(node) = queue.pop_front() else { return Err(setback) };
             let missed = match self.ask(&node, permit, errand, may_evict).await {
                 Ok(done) => {
-                    if known.as_ref() != Some(&node) {
+                    if known.as_ref() != Some(&node) && node != self.roster.id {
                         self.sessions.owners.insert(key.clone(), node);
                     }
                     return Ok(done);

@@ -339,8 +339,11 @@ impl LiveSession {
         let error = refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber));
         match cause.kind() {
             _ if error.code != Code::UpstreamUnavailable => {}
-            ErrorKind::Network(network) if !network.dispatched() => self.reachability.note_failure(&error, None),
-            ErrorKind::Status(..) => self.willingness.note_failure(&error, cause.retry_after()),
+            ErrorKind::Network(network) if !network.dispatched() => self.reachability.note_failure(&error.detail, None),
+            ErrorKind::Status(status, _) => {
+                let refusal = format!("server `{}`: it answered HTTP {status}", self.server.name);
+                self.willingness.note_failure(&refusal, cause.retry_after());
+            }
             _ => {}
         }
         Fault { error: cause.retry_after().into_iter().fold(error, Error::retry_after), cause: Some(cause) }

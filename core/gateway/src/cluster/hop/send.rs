@@ -98,12 +98,19 @@ impl Gateway {
     }
 
     /// The other nodes' answers. One that refuses connections has gone, with all that it held.
-    pub(crate) async fn ask_peers<I: Inquiry>(&self, caller: &Caller, inquiry: &I) -> Result<Vec<I::Output>> {
+    pub(crate) async fn ask_peers<I: Inquiry>(&self, caller: &Caller, inquiry: &I) -> Vec<Result<I::Output>> {
         let ask = async |peer: &Arc<Peer>| {
-            let letter = Letter { name: I::NAME, caller, server: None, may_evict: false, request: inquiry };
-            match timeout(INQUIRY_TIMEOUT, self.post::<_, Json<I::Output>>(peer, letter)).await {
+            let letter = || Letter { name: I::NAME, caller, server: None, may_evict: false, request: inquiry };
+            let post = async {
+                match self.post::<_, Json<I::Output>>(peer, letter()).await {
+                    // It may just have stopped.
+                    Err(Miss::Broken) => self.post(peer, letter()).await,
+                    settled => settled,
+                }
+            };
+            match peer.gone.run_until_cancelled(timeout(INQUIRY_TIMEOUT, post)).await? {
                 Ok(Ok(answer)) => Some(answer.map(|Json(answer)| answer)),
-                Ok(Err(Miss::Declined(_))) => None,
+                Ok(Err(Miss::Declined(Declined::Unreachable))) => None,
                 _ => Some(Err(Error::new(Code::Unavailable, format!("{} does not answer; try again", peer.id)))),
             }
         };
