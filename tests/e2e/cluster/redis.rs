@@ -35,6 +35,21 @@ async fn calls_and_runs_go_on_while_redis_is_flushed_refusing_or_down() {
 }
 
 #[tokio::test]
+async fn redis_is_reached_over_tls_with_a_password_that_is_never_logged() {
+    let (redis, certificate, database) = (Redis::start().await, Certificate::generate(), Database::migrated().await);
+    redis.command("CONFIG SET requirepass hunter2").await;
+    let tls = Relay::start(([127, 0, 0, 1], redis.port).into(), Some(&certificate)).await;
+    for (password, line, is_up) in [("hunter2", "Redis is connected", 1.0), ("hunter2-wrong", "Redis is away", 0.0)] {
+        let url = format!("rediss://:{password}@{}", tls.address);
+        let node =
+            Node::start(&database.url(), &[("REDIS_URL", &url), ("SSL_CERT_FILE", path_of(&certificate.ca))]).await;
+        until(line, async || node.log().contains(line)).await;
+        assert!(node.metric("toolway_redis_up").await == Some(is_up) && !node.log().contains("hunter2"));
+        node.operator().get("/readyz").await.ok();
+    }
+}
+
+#[tokio::test]
 async fn a_stream_becomes_live_again_when_redis_is_back_and_redis_sees_no_text() {
     let mut fleet = Fleet::start(1, 1, &[]).await;
     let (_model, gate) = add_gated_model(&fleet).await;

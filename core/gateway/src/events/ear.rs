@@ -59,16 +59,19 @@ type Tuned = (Arc<Connection>, Vec<Subscription>);
 
 impl Ear {
     async fn tune(&self) -> Result<Tuned> {
-        let tune = |connection: Arc<Connection>, _| async move {
+        let subscribe = |connection: Arc<Connection>, _| async move {
             let mut subscriptions = Vec::new();
             for uri in &self.resources {
                 subscriptions.push(connection.client.subscribe(uri).await?);
             }
-            connection.client.enable_logs().await;
             Ok((connection, subscriptions))
         };
-        let method = if self.resources.is_empty() { "logging/setLevel" } else { "resources/subscribe" };
-        Ok(self.session.read(method, None, tune).await?)
+        let (connection, subscriptions) = match self.resources.is_empty() {
+            true => (self.session.connect().await?, Vec::new()),
+            false => self.session.read("resources/subscribe", None, subscribe).await?,
+        };
+        connection.client.enable_logs().await;
+        Ok((connection, subscriptions))
     }
 
     fn is_meant_for_it(&self, notice: &Notice) -> bool {

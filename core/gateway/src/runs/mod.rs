@@ -11,6 +11,7 @@ mod conversation;
 mod event;
 mod executor;
 mod feed;
+mod follower;
 mod input;
 mod journal;
 mod model;

@@ -8,7 +8,8 @@ use utoipa::IntoParams;
 
 use super::{
     Run, RunStatus,
-    feed::{Follower, Live},
+    feed::Live,
+    follower::Follower,
     store::{self, only_mark, select_runs},
 };
 use crate::{

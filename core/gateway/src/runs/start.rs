@@ -7,7 +7,7 @@ use toolway_mcp::RawJson;
 use super::{
     Run, RunRequest, RunStatus, conversation,
     executor::{Executor, take_up},
-    feed::Follower,
+    follower::Follower,
     journal::{Journal, Summary},
     writer::Writer,
 };

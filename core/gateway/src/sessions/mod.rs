@@ -7,6 +7,7 @@
 //! - It closes when it is idle, outdated, or the least recently used where room is needed. Its processes end with it.
 
 mod backoff;
+mod connection;
 mod hold;
 mod placement;
 mod pool;
@@ -20,10 +21,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use self::session::LiveSession;
 pub(crate) use self::{
+    connection::{Connection, Fault},
     hold::Hold,
     pool::Pool,
     route::{Declined, Routed},
-    session::{Connection, Fault},
 };
 use crate::{
     Gateway, Name, Page, Paging, Result,

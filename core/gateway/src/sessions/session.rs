@@ -1,9 +1,9 @@
-//! One session: a connection that is made when needed, and made again when it is lost.
+//! One session: what outlasts its connections, and when it ends.
 
 use std::{
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -11,30 +11,23 @@ use std::{
 use chrono::{DateTime, Utc};
 use tokio::{
     sync::{OnceCell, broadcast, watch},
-    task::JoinHandle,
-    time::{Instant, sleep},
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
-use toolway_mcp::{Client, ErrorKind, Notice, StderrTail, Transport};
+use toolway_mcp::{Notice, StderrTail};
 
-use super::{Declined, Hold, Session, backoff::Backoff, pool::Key, transport_name};
+use super::{Connection, Declined, Fault, Session, backoff::Backoff, pool::Key, transport_name};
 use crate::{
-    Code, Error, Gateway, Name, Result,
+    Name,
     access::Permit,
-    catalog::{Age, Generations},
-    credentials::{Account, Replacement, Supply},
+    catalog::Generations,
+    credentials::{Replacement, Supply},
     names,
-    servers::{LiveServer, Scrubber, endpoint::Target},
+    servers::{LiveServer, Scrubber},
     tenants::Snapshot,
 };
 
 const NOTICE_CAPACITY: usize = 64;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
-/// A server that keeps changing its tools is listed no more often than this, unless a caller asks.
-const RELIST_PAUSE: Duration = Duration::from_secs(1);
-
-static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct LiveSession {
     pub(super) id: String,
@@ -51,10 +44,10 @@ pub(crate) struct LiveSession {
     pub(crate) generations: Arc<Generations>,
     /// Fires when the session takes no new users.
     pub(crate) retired: CancellationToken,
-    closing: CancellationToken,
+    pub(super) closing: CancellationToken,
     created_at: DateTime<Utc>,
     pub(super) state: watch::Sender<State>,
-    failures: AtomicUsize,
+    pub(super) failures: AtomicUsize,
     /// For a server that cannot be reached, which holds for all of its tenant's sessions.
     pub(super) reachability: Arc<Backoff>,
     /// For one that turns this session's requests away.
@@ -63,7 +56,7 @@ pub(crate) struct LiveSession {
     pub(super) claim: OnceCell<Option<Declined>>,
     /// Whether `placements` may name it.
     pub(super) has_row: AtomicBool,
-    is_stateless: AtomicBool,
+    pub(super) is_stateless: AtomicBool,
     pub(super) in_flight: AtomicUsize,
     last_used: Mutex<Instant>,
 }
@@ -75,43 +68,6 @@ pub(super) enum State {
     Open(Arc<Connection>),
     /// Until when the next attempt is put off.
     Failed(Fault, Instant),
-}
-
-pub(crate) struct Connection {
-    pub(crate) client: Client,
-    /// Unique on this node.
-    pub(crate) serial: u64,
-    pub(super) has_carried_calls: AtomicBool,
-}
-
-impl Connection {
-    pub(super) fn is_stateless(&self) -> bool {
-        let dialect = self.client.info().dialect;
-        dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp
-    }
-}
-
-/// A failure, with its cause where that lies with the server.
-#[derive(Clone)]
-pub(crate) struct Fault {
-    pub(crate) error: Error,
-    pub(crate) cause: Option<toolway_mcp::Error>,
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self { error, cause: None }
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        fault.error
-    }
-}
-
-fn closed_meanwhile() -> Fault {
-    Error::new(Code::UpstreamUnavailable, "the server was changed or disconnected meanwhile; try again").into()
 }
 
 impl LiveSession {
@@ -156,7 +112,7 @@ impl LiveSession {
         self.is_owned() || self.is_stateless.load(SeqCst)
     }
 
-    fn supply(&self) -> MutexGuard<'_, (u64, Option<Arc<Supply>>)> {
+    pub(super) fn supply(&self) -> MutexGuard<'_, (u64, Option<Arc<Supply>>)> {
         self.supply.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -165,21 +121,6 @@ impl LiveSession {
         let (replacements, supply) = &mut *self.supply();
         *replacements += 1;
         supply.as_ref().is_some_and(|supply| supply.is_outdated_by(replacement))
-    }
-
-    async fn read_supply(&self, account: Account) -> Result<Arc<Supply>> {
-        loop {
-            let before = {
-                let (replacements, supply) = &mut *self.supply();
-                *supply = None;
-                *replacements
-            };
-            let read = account.clone().supply().await?;
-            let (replacements, supply) = &mut *self.supply();
-            if *replacements == before {
-                return Ok(supply.insert(Arc::new(read)).clone());
-            }
-        }
     }
 
     pub(super) fn last_used(&self) -> MutexGuard<'_, Instant> {
@@ -252,100 +193,5 @@ impl LiveSession {
             idle_seconds: self.idle_for().unwrap_or_default().as_secs(),
             in_flight: self.in_flight.load(SeqCst),
         })
-    }
-
-    /// Makes one connection and sees it to its end. It is a task of its own, so that it outlasts an impatient caller.
-    pub(super) async fn run_connection(self: Arc<Self>, gateway: Arc<Gateway>) {
-        if let Err(error) = self.reachability.admit() {
-            return drop(self.state.send_replace(State::Failed(error.into(), Instant::now())));
-        }
-        // Boxed, or the task would keep the room for it for as long as the connection lasts.
-        let connected = Box::pin(self.closing.run_until_cancelled(self.dial(&gateway))).await;
-        let (client, _target) = match connected.unwrap_or_else(|| Err(closed_meanwhile())) {
-            Ok(connected) => connected,
-            // The credential may come at any moment, by way of another node.
-            Err(fault) if fault.cause.is_none() && fault.error.need.is_some() => {
-                return drop(self.state.send_replace(State::Failed(fault, Instant::now())));
-            }
-            Err(fault) => {
-                let backoff = FIRST_BACKOFF * (1 << self.failures.fetch_add(1, SeqCst).min(8));
-                self.state.send_replace(State::Failed(fault, Instant::now() + backoff.min(MAX_BACKOFF)));
-                return;
-            }
-        };
-        self.failures.store(0, SeqCst);
-        self.reachability.reset();
-        gateway.sessions.dialects.insert(self.key.revision, client.info().dialect);
-        let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
-        let connection = Connection { client: client.clone(), serial, has_carried_calls: AtomicBool::new(false) };
-        self.is_stateless.store(connection.is_stateless(), SeqCst);
-        gateway.sessions.note_stateless(self.key.revision, connection.is_stateless());
-        self.state.send_replace(State::Open(Arc::new(connection)));
-        tokio::select! {
-            () = self.closing.cancelled() => {}
-            () = client.closed() => {}
-            () = self.relist_when_told(&gateway) => {}
-        }
-        Box::pin(async {
-            client.close().await;
-            gateway.catalogs.forget(serial).await;
-        })
-        .await;
-    }
-
-    /// Lists the tools whenever the server says that they have changed, if a webhook is to hear of that.
-    async fn relist_when_told(self: &Arc<Self>, gateway: &Arc<Gateway>) {
-        loop {
-            self.generations.tools_changed.notified().await;
-            sleep(RELIST_PAUSE).await;
-            let _ = self.clone().relist(gateway.clone()).await;
-        }
-    }
-
-    /// A task, since others may be waiting for the same list when the connection ends.
-    fn relist(self: Arc<Self>, gateway: Arc<Gateway>) -> JoinHandle<Option<()>> {
-        tokio::spawn(async move {
-            gateway.snapshot(&self.tenant_name).await.ok()?.filter(|tenant| tenant.watches_tools)?;
-            let mut hold = Hold::new(&gateway, &self, None).ok()?;
-            hold.is_use = false;
-            gateway.catalogs.tools(&hold, Age::Any).await.ok().map(drop)
-        })
-    }
-
-    async fn dial(&self, gateway: &Arc<Gateway>) -> Result<(Client, Target), Fault> {
-        // The caller may have read its tenant just before a change, and made this session just after its clean-up.
-        let tenant = gateway.snapshot(&self.tenant_name).await?;
-        let Some(tenant) = tenant.filter(|tenant| self.is_current(Some(tenant))) else {
-            gateway.sessions.remove_one(self);
-            return Err(closed_meanwhile());
-        };
-        let supply = self.read_supply(Account::new(gateway, &tenant, &self.server, self.user())).await?;
-        let mut target = supply.target(&self.scrubber)?;
-        let (notices, generations) = (self.notices.clone(), self.generations.clone());
-        target.options.last_dialect = gateway.sessions.dialects.get(&self.key.revision);
-        target.options.stderr = self.stderr.clone();
-        target.options.on_notice = Some(Arc::new(move |notice| {
-            generations.notice(&notice.method);
-            let _ = notices.send(notice);
-        }));
-        let client = Client::connect(&target.endpoint, &target.options).await.map_err(|cause| self.fault(cause))?;
-        Ok((client, target))
-    }
-
-    /// Words a failure, and backs off if it is one of those that come in rows.
-    pub(super) fn fault(&self, cause: toolway_mcp::Error) -> Fault {
-        let refused = cause.challenge().filter(|challenge| !challenge.lacks_scope).and(self.supply().1.clone());
-        let refused = refused.and_then(|supply| supply.refused(&self.scrubber.scrub(&cause.to_string())));
-        let error = refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber));
-        match cause.kind() {
-            _ if error.code != Code::UpstreamUnavailable => {}
-            ErrorKind::Network(network) if !network.dispatched() => self.reachability.note_failure(&error.detail, None),
-            ErrorKind::Status(status, _) => {
-                let refusal = format!("server `{}`: it answered HTTP {status}", self.server.name);
-                self.willingness.note_failure(&refusal, cause.retry_after());
-            }
-            _ => {}
-        }
-        Fault { error: cause.retry_after().into_iter().fold(error, Error::retry_after), cause: Some(cause) }
     }
 }
