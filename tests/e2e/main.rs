@@ -35,6 +35,7 @@ mod runs;
 mod sdks;
 mod secrecy;
 mod servers;
+mod serving;
 mod sessions;
 mod shared;
 mod startup;
