@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::{
     body::{Body, HttpBody},
     extract::{FromRequest, Request},
-    http::header::EXPECT,
+    http::{HeaderMap, header::EXPECT},
 };
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -32,10 +32,16 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Raw<LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let (parts, mut body) = request.into_parts();
+        let (head, body) = request.into_parts();
+        Self::read(&head.headers, body).await
+    }
+}
+
+impl<const LIMIT: usize> Raw<LIMIT> {
+    pub(crate) async fn read(headers: &HeaderMap, mut body: Body) -> Result<Self> {
         if body.size_hint().lower() > LIMIT as u64 {
             // A client that asked first has not begun to send.
-            return Err(refuse((!parts.headers.contains_key(EXPECT)).then_some(body), too_large(LIMIT)));
+            return Err(refuse((!headers.contains_key(EXPECT)).then_some(body), too_large(LIMIT)));
         }
         let bytes = match timeout(READ_TIMEOUT, read(&mut body, LIMIT)).await {
             Ok(read) => read.map_err(|error| refuse(Some(body), error))?,

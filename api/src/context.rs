@@ -48,6 +48,11 @@ pub(crate) fn admit(caller: Caller) -> Result<Caller, Error> {
     })
 }
 
+/// While this is kept, the request is part of the node's load.
+pub(crate) fn keep() -> Arc<dyn Send + Sync> {
+    CONTEXT.with(Arc::clone)
+}
+
 /// Counts a part of this request's body.
 pub(crate) fn buffer(bytes: usize) -> Result<(), Error> {
     CONTEXT.with(|context| context.visit.iter().try_for_each(|visit| visit.buffer(bytes)))

@@ -34,7 +34,7 @@ fn is_host_pattern(host: &str) -> bool {
 }
 
 impl Origins {
-    fn admit(&self, origin: &HeaderValue) -> bool {
+    pub(crate) fn admit(&self, origin: &HeaderValue) -> bool {
         let origin = origin.to_str().unwrap_or_default();
         self.0.iter().any(|allowed| match allowed.split_once('*') {
             Some((scheme, domain)) => origin.strip_prefix(scheme).is_some_and(|host| host.ends_with(domain)),

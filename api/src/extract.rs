@@ -38,7 +38,7 @@ fn bearer(headers: &HeaderMap) -> Result<&str> {
     }
 }
 
-fn credentials(headers: &HeaderMap) -> Result<Credentials<'_>> {
+pub(crate) fn credentials(headers: &HeaderMap) -> Result<Credentials<'_>> {
     let mut credentials = Credentials::default();
     credentials.token = bearer(headers)?;
     credentials.tenant = header(headers, "toolway-tenant")?;

@@ -7,6 +7,7 @@ mod body;
 mod context;
 mod cors;
 mod extract;
+mod mcp;
 mod openapi;
 mod problem;
 mod reply;
@@ -40,6 +41,7 @@ pub fn router(gateway: Arc<Gateway>, options: Options) -> Router {
     // The validator is a web service, and the page has to work offline.
     let docs = SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none"));
     let routes = Router::from(routes::all())
+        .merge(mcp::routes(options.cors_origins.clone()))
         .merge(docs)
         .layer(middleware::from_fn_with_state(gateway.clone(), context::surround));
     options.cors_origins.layer().into_iter().fold(routes, Router::layer).with_state(gateway)

@@ -97,8 +97,9 @@ impl IntoResponse for Problem {
 
 /// Replaces an error that the framework has answered by itself.
 pub(crate) fn ensure(response: Response, method: &Method, path: &str) -> Response {
-    let is_problem = || response.headers().get(CONTENT_TYPE) == Some(&HeaderValue::from_static(MEDIA_TYPE));
-    if response.status() < StatusCode::BAD_REQUEST || is_problem() {
+    // Plain JSON is an MCP endpoint's JSON-RPC error.
+    let is_ours = |kind: &HeaderValue| kind == MEDIA_TYPE || kind == "application/json";
+    if response.status() < StatusCode::BAD_REQUEST || response.headers().get(CONTENT_TYPE).is_some_and(is_ours) {
         return response;
     }
     let error = match response.status() {

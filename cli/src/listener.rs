@@ -24,16 +24,15 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    /// `variable` is the setting that chose the address.
-    pub(crate) fn bind(address: SocketAddr, variable: &str) -> Result<Self> {
+    /// `setting` is what chose the address.
+    pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<Self> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             Ok::<_, std::io::Error>(Self { address: socket.local_addr()?, socket: socket.listen(BACKLOG)? })
         };
-        let flag = variable.trim_start_matches("TOOLWAY_").replace('_', "-").to_lowercase();
-        bind().with_context(|| format!("cannot listen on {address}; --{flag} or {variable} chooses another address"))
+        bind().with_context(|| format!("cannot listen on {address}; {setting} chooses another address"))
     }
 
     /// Serves until `closing` fires. The task then ends when the requests under way have been answered.

@@ -67,8 +67,9 @@ pub(crate) struct Ports {
 impl Ports {
     /// The addresses are the defaults.
     pub(crate) fn bind(settings: &Settings, public: SocketAddr, internal: Option<SocketAddr>) -> Result<Self> {
-        let public = Listener::bind(settings.listen.unwrap_or(public), "TOOLWAY_LISTEN")?;
-        let internal = settings.internal_listen.or(internal).map(|it| Listener::bind(it, "TOOLWAY_INTERNAL_LISTEN"));
+        let public = Listener::bind(settings.listen.unwrap_or(public), "--listen or TOOLWAY_LISTEN")?;
+        let bind_internal = |address| Listener::bind(address, "--internal-listen or TOOLWAY_INTERNAL_LISTEN");
+        let internal = settings.internal_listen.or(internal).map(bind_internal);
         Ok(Self { public, internal: internal.transpose()? })
     }
 

@@ -8,8 +8,8 @@ use toolway_tests::fixture::{http::Fixture, real, sibling};
 struct Curious;
 
 impl Handler for Curious {
-    fn describe(&self) -> Description {
-        Description::new("curious", "1", RawJson::of(&json!({"tools": {}})))
+    async fn describe(&self) -> Result<Description, RpcError> {
+        Ok(Description::new("curious", "1", RawJson::of(&json!({"tools": {}}))))
     }
 
     async fn handle(&self, method: &str, _: RawJson, peer: Peer) -> Result<RawJson, RpcError> {

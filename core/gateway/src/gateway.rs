@@ -21,6 +21,7 @@ use crate::{
     events::Listeners,
     limits::{Load, Meters},
     runs::Runs,
+    serving::Serving,
     sessions::Pool,
     telemetry::Metrics,
     tenants::Snapshot,
@@ -62,6 +63,7 @@ pub struct Gateway {
     pub(crate) calls: Calls,
     pub(crate) runs: Runs,
     pub(crate) listeners: Listeners,
+    pub(crate) serving: Serving,
     pub(crate) leases: Arc<Leases>,
     /// Wakes the loop that claims calls and runs.
     pub(crate) work_waiting: Notify,
@@ -112,6 +114,7 @@ impl Gateway {
             tenants: RowCache::new(512 * MIB, |tenant| tenant.bytes),
             changes: Changes::new(),
             hop: Hop::new(key, &roster.id, &config.egress)?,
+            serving: Serving::new(&roster.id),
             roster,
             meters: Meters::default(),
             load: Load::default(),
@@ -184,6 +187,7 @@ impl Gateway {
         self.halting.cancel();
         self.runs.report_halt();
         let _ = timeout(WIND_DOWN, self.drain()).await;
+        self.serving.server.close();
         let _ = timeout(WIND_DOWN, self.sessions.close_all()).await;
         let sign_off = async { self.release_sessions().await.and(self.sign_off().await) };
         let _ = timeout(WIND_DOWN, async { tokio::join!(self.calls.log.flush(), sign_off) }).await;

@@ -26,6 +26,7 @@ mod page;
 pub mod providers;
 pub mod runs;
 pub mod servers;
+pub mod serving;
 pub mod sessions;
 pub mod telemetry;
 pub mod tenants;

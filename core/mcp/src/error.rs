@@ -135,6 +135,10 @@ impl From<RpcError> for Error {
 pub struct RpcError(pub(crate) RawJson);
 
 impl RpcError {
+    /// The message is not JSON.
+    pub const PARSE_ERROR: i64 = -32700;
+    /// The message is not a request that can be served.
+    pub const INVALID_REQUEST: i64 = -32600;
     /// The method does not exist.
     pub const METHOD_NOT_FOUND: i64 = -32601;
     /// The parameters are wrong; in the modern revision, also that a resource does not exist.
@@ -153,9 +157,31 @@ impl RpcError {
         Self(RawJson::of(&json!({"code": code, "message": message.as_ref()})))
     }
 
+    /// An error object as another party wrote it.
+    pub fn from_json(object: RawJson) -> Self {
+        Self(object)
+    }
+
+    /// The same with this `data`.
+    #[must_use]
+    pub fn with_data(self, data: RawJson) -> Self {
+        Self(self.0.with("data", Some(data)))
+    }
+
+    /// The same with another code.
+    #[must_use]
+    pub fn with_code(self, code: i64) -> Self {
+        Self(self.0.with("code", Some(RawJson::of(&code))))
+    }
+
+    /// The error for parameters that are wrong.
+    pub fn invalid_params(message: impl AsRef<str>) -> Self {
+        Self::new(Self::INVALID_PARAMS, message)
+    }
+
     /// The error for a method that a server does not have.
     pub fn method_not_found(method: &str) -> Self {
-        Self::new(Self::METHOD_NOT_FOUND, format!("unknown method {method}"))
+        Self::new(Self::METHOD_NOT_FOUND, format!("unknown method {}", excerpt(method)))
     }
 
     /// The code, or 0 if the sender gave none.

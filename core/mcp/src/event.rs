@@ -1,5 +1,5 @@
 use serde_json::json;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::{RawJson, RpcError};
 
@@ -21,6 +21,27 @@ pub struct Notice {
     pub method: String,
     /// As the server wrote them.
     pub params: RawJson,
+    /// Whether a request's own listener has it too.
+    pub is_claimed: bool,
+}
+
+impl Notice {
+    /// The method of progress.
+    pub const PROGRESS: &str = "notifications/progress";
+    /// The method of a log line.
+    pub const LOG: &str = "notifications/message";
+    /// The method by which a resource that was subscribed to is said to have changed.
+    pub const UPDATED: &str = "notifications/resources/updated";
+
+    /// A notification.
+    pub fn new(method: impl Into<String>, params: RawJson) -> Self {
+        Self { method: method.into(), params, is_claimed: false }
+    }
+
+    /// Whether it says that this resource, or a part of it, has changed.
+    pub fn updates(&self, uri: &str) -> bool {
+        self.method == Self::UPDATED && self.params.field::<String>("uri").is_some_and(|it| it.starts_with(uri))
+    }
 }
 
 /// Something that a server may ask of a client.
@@ -36,6 +57,13 @@ pub enum Feature {
 }
 
 impl Feature {
+    pub(crate) const ALL: [Self; 3] = [Self::Elicitation, Self::Sampling, Self::Roots];
+
+    /// The feature that a server asks for by this method.
+    pub fn of_method(method: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|feature| feature.method() == method)
+    }
+
     /// The method by which a server asks.
     pub fn method(self) -> &'static str {
         match self {
@@ -45,12 +73,14 @@ impl Feature {
         }
     }
 
+    /// Its key among a client's capabilities.
+    pub(crate) fn name(self) -> &'static str {
+        self.method().split('/').next().unwrap_or_default()
+    }
+
     pub(crate) fn capability(self) -> (&'static str, RawJson) {
-        match self {
-            Self::Elicitation => ("elicitation", RawJson::of(&json!({"form": {}, "url": {}}))),
-            Self::Sampling => ("sampling", RawJson::empty_object()),
-            Self::Roots => ("roots", RawJson::empty_object()),
-        }
+        let modes = (self == Self::Elicitation).then(|| RawJson::of(&json!({"form": {}, "url": {}})));
+        (self.name(), modes.unwrap_or(RawJson::empty_object()))
     }
 
     /// The protocol's way to say no.
@@ -66,12 +96,30 @@ impl Feature {
 /// A server's request for input, in either era. Dropping it declines. The request's timeout rests while it is open.
 #[derive(Debug)]
 pub struct Question {
+    pub(crate) key: Option<String>,
     pub(crate) feature: Feature,
     pub(crate) params: RawJson,
     pub(crate) answer: oneshot::Sender<RawJson>,
 }
 
 impl Question {
+    /// Asks whoever reads `events`. `None` is a refusal.
+    pub(crate) async fn put(
+        events: &mpsc::Sender<Event>,
+        key: Option<String>,
+        feature: Feature,
+        params: RawJson,
+    ) -> Option<RawJson> {
+        let (answer, answered) = oneshot::channel();
+        events.send(Event::Question(Self { key, feature, params, answer })).await.ok()?;
+        answered.await.ok()
+    }
+
+    /// Its key in a modern server's `inputRequests`.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
     /// What is asked for.
     pub fn feature(&self) -> Feature {
         self.feature

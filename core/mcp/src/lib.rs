@@ -1,4 +1,4 @@
-//! An MCP client for all five revisions (2024-11-05 to 2026-07-28) and every transport.
+//! An MCP client and server for all five revisions (2024-11-05 to 2026-07-28) and every transport.
 //!
 //! - **One interface for both eras.** Send a request; receive [notices and questions](Event); get the result.
 //!   Handshakes, sessions, resumption, `input_required` rounds and tasks stay inside.
@@ -6,6 +6,9 @@
 //!   unknown content types arrive as they were written.
 //! - **Nothing is sent twice.** Every [`Error`] says whether the server may have acted on the request.
 //! - **A server is a stranger.** Its messages, lists, schemas and processes are all bounded.
+//!
+//! To serve, implement [`Handler`], and put it in process with [`Endpoint::in_process`] or on HTTP with
+//! [`http::Server::service`].
 //!
 //! # Example
 //!
@@ -15,6 +18,7 @@
 #![doc = include_str!("../examples/connect/program.rs")]
 //! ```
 
+mod abilities;
 mod client;
 mod error;
 mod event;
@@ -26,6 +30,7 @@ mod schema;
 mod server;
 mod transport;
 
+pub use abilities::Abilities;
 pub use client::{
     Client,
     call::CallOptions,
@@ -39,6 +44,6 @@ pub use event::{Event, Feature, Notice, Question};
 pub use raw::RawJson;
 pub use revision::{Revision, UnknownRevision};
 pub use schema::{Schema, UnusableSchema, Violation, arguments::Arguments};
-pub use server::{Description, Handler, Peer};
+pub use server::{Description, Handler, Notices, Peer, http};
 pub use toolway_egress as egress;
-pub use transport::stdio::StderrTail;
+pub use transport::{mirror::Mirrored, stdio::StderrTail};

@@ -84,7 +84,7 @@ pub(crate) fn notification(method: &str, params: Option<&RawJson>) -> RawJson {
 }
 
 pub(crate) fn reply(id: &RawJson, outcome: &Result<RawJson, RpcError>) -> RawJson {
-    let mut message = envelope(128);
+    let mut message = envelope(128 + outcome.as_ref().map_or(0, |result| result.as_bytes().len()));
     message.raw("id", id);
     match outcome {
         Ok(result) => message.raw("result", result),

@@ -67,6 +67,26 @@ impl RawJson {
         items.into_iter().map(|item| Self::within(&self.0, item)).collect()
     }
 
+    /// An array of these items.
+    pub fn array(items: impl IntoIterator<Item = Self>) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| item.0).collect();
+        Self([b"[", &items.join(&b","[..])[..], b"]"].concat().into())
+    }
+
+    /// This object with one member set, or with `None` left out. The others stay as they are.
+    #[must_use]
+    pub fn with(&self, key: &str, value: Option<Self>) -> Self {
+        self.with_all([(key, value)])
+    }
+
+    pub(crate) fn with_all<const N: usize>(&self, changes: [(&str, Option<Self>); N]) -> Self {
+        let mut object = ObjectWriter::with_capacity(self.0.len() + 64);
+        let kept = self.members().into_iter().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
+        kept.for_each(|(key, value)| object.raw(&key, &value));
+        changes.iter().for_each(|(key, value)| value.iter().for_each(|value| object.raw(key, value)));
+        object.finish()
+    }
+
     /// Whether the value is an object.
     pub fn is_object(&self) -> bool {
         self.0.starts_with(b"{")
@@ -182,6 +202,15 @@ impl ObjectWriter {
         self.0.push(b'{');
         fill(self);
         self.0.push(b'}');
+    }
+
+    /// Adds all members of another object.
+    pub(crate) fn splice(&mut self, object: &RawJson) {
+        let members = object.0.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}")).unwrap_or_default();
+        if self.0.last() != Some(&b'{') && !members.trim_ascii().is_empty() {
+            self.0.push(b',');
+        }
+        self.0.extend_from_slice(members.trim_ascii());
     }
 
     pub(crate) fn finish(mut self) -> RawJson {

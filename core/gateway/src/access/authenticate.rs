@@ -107,7 +107,7 @@ impl Gateway {
             }
         };
         if credentials.tenant.is_some_and(|named| *named != *caller.tenant.name) {
-            return Err(Error::forbidden("only the operator may name another tenant in `Toolway-Tenant`"));
+            return Err(Error::forbidden("only the operator may name another tenant"));
         }
         if let Some(user) = credentials.user.map(|user| names::label("Toolway-User", user)).transpose()?
             && *caller.user.get_or_insert_with(|| user.clone()) != user

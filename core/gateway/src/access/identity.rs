@@ -9,11 +9,12 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{Patterns, Rights, Scope, StoredCaller, Token, ToolPatterns, authenticate::refused};
-use crate::{Error, Gateway, Result, document::http_url, names, tenants::Tenant};
+use crate::{Error, Gateway, Name, Result, document::http_url, names, tenants::Tenant};
 
 /// How far the provider's clock may be from ours.
 const LEEWAY_SECONDS: u64 = 30;
 const MAX_GROUPS: usize = 1000;
+const MAX_SCOPES: usize = 100;
 
 /// An identity provider whose JWTs act as the tenant's end users.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -24,8 +25,12 @@ pub struct Jwt {
     pub issuer: String,
     /// Where its public keys are.
     pub jwks_url: String,
-    /// One of a token's `aud`. No two tenants have the same issuer and audience.
+    /// One of a token's `aud`. No two tenants have the same issuer and audience. Where it is the URL of the tenant's
+    /// MCP endpoint, the URL of one server there is taken too, for that server alone.
     pub audience: String,
+    /// The OAuth scopes that an MCP client is to ask the provider for when its user signs in. They grant nothing here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scopes: Option<Vec<String>>,
     /// The claim that names the end user: `sub` by default. Dots lead into objects.
     pub user_claim: Option<String>,
     /// The claim that lists the user's groups: `groups` by default. Dots lead into objects.
@@ -67,11 +72,24 @@ fn texts(claim: &Value) -> Vec<&str> {
     claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str).collect()
 }
 
+/// The two parts of the URL of one server's MCP endpoint, which is what an IDE asks a token for.
+fn split_endpoint(audience: &str) -> Option<(&str, Name)> {
+    let (endpoint, server) = audience.rsplit_once('/').filter(|(endpoint, _)| endpoint.ends_with("/mcp"))?;
+    Some((endpoint, server.parse().ok()?))
+}
+
 impl Jwt {
     pub(crate) fn check(&self) -> Result<()> {
         http_url("jwt.jwks_url", &self.jwks_url)?;
         names::label("`jwt.issuer`", &self.issuer)?;
         names::label("`jwt.audience`", &self.audience)?;
+        let scopes = self.scopes.as_deref().unwrap_or_default();
+        let is_scope = |it: &String| (1..=256).contains(&it.len()) && it.chars().all(|it| it.is_ascii_graphic());
+        if scopes.len() > MAX_SCOPES || !scopes.iter().all(is_scope) {
+            return Err(Error::invalid(format!(
+                "`jwt.scopes` may have {MAX_SCOPES} scopes, each one word of up to 256 bytes"
+            )));
+        }
         let groups = || self.group_rights.iter().flat_map(BTreeMap::values);
         if groups().count() > MAX_GROUPS {
             return Err(Error::invalid(format!("`jwt.group_rights` may have {MAX_GROUPS} groups")));
@@ -82,7 +100,15 @@ impl Jwt {
         Ok(())
     }
 
-    fn rights(&self, own: &[String]) -> Vec<Rights> {
+    fn rights(&self, issued: &Issued) -> Vec<Rights> {
+        let mut all = self.rights_of_groups(&issued.groups);
+        if let Some(server) = &issued.server {
+            all.iter_mut().for_each(|rights| rights.tools.push(ToolPatterns::all_of(server)));
+        }
+        all
+    }
+
+    fn rights_of_groups(&self, own: &[String]) -> Vec<Rights> {
         let Some(groups) = &self.group_rights else { return vec![GroupRights::default().rights()] };
         let own = groups.iter().filter(|(group, _)| *group == "*" || own.contains(group));
         let mut all: Vec<_> = own.map(|(_, group)| group.rights()).collect();
@@ -107,6 +133,9 @@ pub(super) struct Issued {
     issuer: String,
     audience: String,
     groups: Vec<String>,
+    /// The one server that its audience names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    server: Option<Name>,
     /// When the tenant's settings that its rights are from were made.
     pub(super) settings_at: Option<DateTime<Utc>>,
 }
@@ -119,11 +148,7 @@ impl Token {
         };
         let jwt = settings.jwt.as_ref().filter(|jwt| jwt.issuer == issued.issuer && jwt.audience == issued.audience);
         let jwt = jwt.ok_or_else(|| refused("its tenant no longer trusts its issuer and audience"))?;
-        Ok(Arc::new(Self {
-            rights: jwt.rights(&issued.groups),
-            expires_at: self.expires_at,
-            issued: Some(issued.clone()),
-        }))
+        Ok(Arc::new(Self { rights: jwt.rights(issued), expires_at: self.expires_at, issued: Some(issued.clone()) }))
     }
 }
 
@@ -132,7 +157,9 @@ impl Gateway {
         // These claims only choose whose keys to try. They count once the signature has.
         let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).unwrap_or_default();
         let query = sqlx::query_scalar("SELECT name FROM tenants WHERE issuer = $1 AND audience = ANY($2) LIMIT 2");
-        let query = query.bind(claims["iss"].as_str()).bind(texts(&claims["aud"]));
+        let audiences = texts(&claims["aud"]);
+        let endpoints = audiences.iter().filter_map(|audience| split_endpoint(audience)).map(|(endpoint, _)| endpoint);
+        let query = query.bind(claims["iss"].as_str()).bind(endpoints.chain(audiences.clone()).collect::<Vec<_>>());
         let names: Vec<String> = query.fetch_all(&mut *self.db.begin_system().await?).await?;
         let [name] = &names[..] else { return Err(refused("its issuer and audience are not those of one tenant")) };
         let tenant = self.snapshot(name).await?;
@@ -145,7 +172,10 @@ impl Gateway {
         let mut validation = Validation::new(header.alg);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.set_issuer(&[&jwt.issuer]);
-        validation.set_audience(&[&jwt.audience]);
+        let is_whole = audiences.contains(&jwt.audience.as_str());
+        let mut narrower = audiences.iter().filter_map(|audience| split_endpoint(audience));
+        let server = narrower.find(|(endpoint, _)| !is_whole && *endpoint == jwt.audience).map(|(_, server)| server);
+        validation.set_audience(&[server.as_ref().map_or(jwt.audience.clone(), |it| format!("{}/{it}", jwt.audience))]);
         (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
         let mut outcome = Err("no key of its provider fits its `kid` and `alg`".to_owned());
         for key in self.tokens.key_sets.get(tenant, jwt, header).await?.keys_for(header) {
@@ -178,9 +208,10 @@ impl Gateway {
             issuer: jwt.issuer.clone(),
             audience: jwt.audience.clone(),
             groups: groups.into_iter().map(str::to_owned).collect(),
+            server,
             settings_at: tenant.settings.updated_at,
         };
-        let token = Token { rights: jwt.rights(&issued.groups), expires_at, issued: Some(issued) };
+        let token = Token { rights: jwt.rights(&issued), expires_at, issued: Some(issued) };
         Ok(StoredCaller::of_token(tenant, None, Some(user), token))
     }
 }

@@ -61,6 +61,10 @@ impl Patterns {
 }
 
 impl ToolPatterns {
+    pub(super) fn all_of(server: &crate::Name) -> Self {
+        Self(Patterns(vec![format!("{server}.*")]))
+    }
+
     pub(crate) fn matches(&self, server: &str, tool: &str) -> bool {
         let hits = |pattern: &str| tool_part(pattern, server).is_some_and(|part| glob(part, tool));
         self.0.decide(hits, hits)

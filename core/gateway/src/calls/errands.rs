@@ -41,12 +41,26 @@ impl Errand for PlainCall {
     }
 
     async fn run(self, permit: Permit, session: Hold) -> Result<Answer> {
+        self.send(permit, session, CallOptions::default(), |_, _| Ok(())).await
+    }
+}
+
+impl PlainCall {
+    /// `check` has the last word, on the tool's definition and the arguments.
+    pub(crate) async fn send(
+        self,
+        permit: Permit,
+        session: Hold,
+        options: CallOptions,
+        check: impl FnOnce(&RawJson, &Arguments) -> Result<()>,
+    ) -> Result<Answer> {
         let ready = Ready::prepare(permit, session, &self.tool, self.arguments).await?;
+        check(ready.definition(), &ready.arguments)?;
         // Only where the sender has not yet seen the server's new settings.
         if ready.needs_approval() {
             return Err(Error::new(Code::Unavailable, "the server was changed meanwhile; try again"));
         }
-        ready.send(&self.id, CallOptions::default()).await
+        ready.send(&self.id, options).await
     }
 }
 

@@ -175,7 +175,7 @@ impl Record {
     }
 }
 
-fn own(call_id: &str, error: Error) -> Error {
+pub(crate) fn own(call_id: &str, error: Error) -> Error {
     error.with(|failure| {
         failure.call_id = Some(call_id.to_owned());
         failure.dispatched.get_or_insert(false);

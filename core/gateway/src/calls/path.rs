@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
-use toolway_mcp::{Arguments, CallOptions, ErrorKind, RpcError};
+use toolway_mcp::{Arguments, CallOptions, ErrorKind, RawJson, RpcError};
 
 use super::Answer;
 use crate::{
@@ -40,6 +40,10 @@ impl Ready {
             }
         }
         Ok(Self { permit, arguments, session, tool, _slot: slot })
+    }
+
+    pub(super) fn definition(&self) -> &RawJson {
+        self.tool.tool.definition()
     }
 
     pub(super) fn needs_approval(&self) -> bool {

@@ -89,9 +89,19 @@ impl Gateway {
         if may_wait || request.idempotency_key.is_some() {
             return Box::pin(async { self.start_call(caller, request, Mode::Wait).await?.answer().await }).await;
         }
+        self.call_plainly(caller, request, |permit, call| self.on_session(permit, call)).await
+    }
+
+    /// Has `send` take a call to its session, and logs how that ends.
+    pub(crate) async fn call_plainly<F: Future<Output = Result<Answer>>>(
+        &self,
+        caller: &Caller,
+        request: CallRequest,
+        send: impl FnOnce(Permit, PlainCall) -> F,
+    ) -> Result<Answer> {
         let ((record, permit), CallRequest { id, tool, arguments, .. }) = (request.permit(caller)?, request);
         let mut in_flight = InFlight(self, Some(record));
-        let sent = self.on_session(permit, PlainCall { id, tool, arguments }).await;
+        let sent = send(permit, PlainCall { id, tool, arguments }).await;
         let record = in_flight.1.take().expect("it was put there above");
         let outcome = sent.map_err(|error| record.own(error));
         self.calls.log.record(record, &outcome);
@@ -163,6 +173,14 @@ impl Gateway {
         };
         // Work with a key survives a disconnect, even one while the server is still starting.
         if is_keyed { self.tasks.spawn(start).await.map_err(Error::internal)? } else { start.await }
+    }
+
+    /// Lets the idempotency key of a call that has ended be used anew.
+    pub(crate) async fn free_key(&self, caller: &Caller, id: &str) -> Result<()> {
+        let mut tx = self.db.begin(caller).await?;
+        let free = sqlx::query("UPDATE calls SET idempotency_key = NULL WHERE id = $1 AND finished_at IS NOT NULL");
+        free.bind(id).execute(&mut *tx).await?;
+        tx.commit().await
     }
 
     /// The call that already has this key, if there is one. Unless the caller `may_join` it, one that runs is an error.

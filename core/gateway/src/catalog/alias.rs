@@ -10,21 +10,35 @@ const HASH_LENGTH: usize = 12;
 /// The plain form splits in only one way, at its first `__`. The shortened form has no `__`, so the two never meet.
 pub(crate) fn alias(server: &str, tool: &str) -> String {
     let plain = format!("{server}__{tool}");
-    let starts_well = server.starts_with(|first: char| first.is_ascii_alphabetic());
-    if starts_well
-        && plain.len() <= MAX_LENGTH
-        && plain.find("__") == Some(server.len())
-        && tool.chars().all(Name::allows)
-    {
+    if split(&plain) == Some((server, tool)) {
         return plain;
     }
-    let words = |name: &str, length| {
-        let words = name.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        words.collect::<Vec<_>>().join("_").chars().take(length).collect::<String>()
-    };
-    let server_part = words(&format!("{}{server}", if starts_well { "" } else { "s" }), 16);
-    let readable = words(&format!("{server_part}_{tool}"), MAX_LENGTH - HASH_LENGTH - 1);
+    let readable = words(&format!("{}_{tool}", server_part(server)), MAX_LENGTH - HASH_LENGTH - 1);
     format!("{}_{}", readable.trim_end_matches('_'), &access::hash(&format!("{server}.{tool}"))[..HASH_LENGTH])
+}
+
+/// The two names in an alias of the plain form.
+pub(crate) fn split(alias: &str) -> Option<(&str, &str)> {
+    let is_plain = starts_well(alias) && alias.len() <= MAX_LENGTH && alias.chars().all(Name::allows);
+    alias.split_once("__").filter(|_| is_plain)
+}
+
+/// Whether an alias of the shortened form may be one of this server's.
+pub(crate) fn may_be_of(server: &str, alias: &str) -> bool {
+    alias.starts_with(server_part(server).trim_end_matches('_'))
+}
+
+fn starts_well(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphabetic())
+}
+
+fn server_part(server: &str) -> String {
+    words(&format!("{}{server}", if starts_well(server) { "" } else { "s" }), 16)
+}
+
+fn words(name: &str, length: usize) -> String {
+    let words = name.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_").chars().take(length).collect()
 }
 
 #[cfg(test)]
@@ -41,6 +55,7 @@ mod tests {
         let long = "x".repeat(40);
         let pairs = [("a", "b__c"), ("a__b", "c"), ("a_", "b"), ("a", "_b"), ("s", "a.b"), ("s", "a_b"), ("1", "天気")];
         let aliases: HashSet<_> = pairs.into_iter().chain([(&*long, &*long)]).map(|(a, b)| alias(a, b)).collect();
+        assert!(pairs.iter().all(|(a, b)| split(&alias(a, b)).map_or(may_be_of(a, &alias(a, b)), |it| it == (a, b))));
         assert_eq!(aliases.len(), pairs.len() + 1);
         for alias in aliases {
             assert!(alias.parse::<Name>().is_ok() && alias.starts_with(char::is_alphabetic), "{alias}");

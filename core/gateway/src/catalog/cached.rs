@@ -122,7 +122,7 @@ impl Catalogs {
     pub(crate) async fn tools(&self, session: &Hold, age: Age) -> Result<Arc<Fetched<Tools>>> {
         let fetch = || async {
             let Listing { items, ttl, .. } =
-                session.read(List::Tools.method(), None, async |it, _| it.client.tools().await).await?;
+                session.read(List::Tools.method(), async |it| it.client.tools().await).await?;
             // Postgres cannot store a NUL, and no URL could name the other two.
             let is_usable = |name: &str| !name.is_empty() && name.len() <= 1024 && !name.contains('\0');
             let usable = items.into_iter().filter(|tool| is_usable(tool.name()));
@@ -144,7 +144,7 @@ impl Catalogs {
     pub(crate) async fn others(&self, session: &Hold, list: List, age: Age) -> Result<Arc<Fetched<Vec<RawJson>>>> {
         let fetch = || async {
             let Listing { items, ttl, .. } =
-                session.read(list.method(), None, |it, _| async move { it.client.list(list).await }).await?;
+                session.read(list.method(), |it| async move { it.client.list(list).await }).await?;
             let bytes = items.iter().map(|item| item.as_bytes().len() + 32).sum();
             Ok((items, ttl, bytes))
         };

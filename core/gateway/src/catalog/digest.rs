@@ -9,7 +9,7 @@ use crate::{access, names};
 const MAX_DEPTH: usize = 32;
 
 /// The same for definitions that differ only in spacing, escapes and the order of keys.
-pub(super) fn of(definition: &RawJson) -> String {
+pub(crate) fn of(definition: &RawJson) -> String {
     let mut hasher = Sha256::new();
     feed(&mut hasher, definition, MAX_DEPTH);
     names::hex_digits(&hasher.finalize()).collect()

@@ -5,10 +5,10 @@
 //! - Across servers, one that fails or is slow costs only its own entries, and is named in `errors`.
 //! - A pinned server's tool is listed and called only while its definition is the pinned one.
 
-mod alias;
+pub(crate) mod alias;
 mod cached;
 mod changes;
-mod digest;
+pub(crate) mod digest;
 mod errands;
 mod pins;
 mod search;
@@ -123,14 +123,22 @@ pub struct Catalog<T> {
     pub errors: Vec<ServerError>,
 }
 
+/// An item of any list.
+pub(crate) struct Entry {
+    pub(crate) server: String,
+    /// Its name, URI or URI template.
+    pub(crate) key: String,
+    pub(crate) definition: RawJson,
+}
+
 pub(crate) struct Gathered<T> {
     pub(crate) items: Vec<T>,
     pub(crate) errors: Vec<ServerError>,
 }
 
 impl<T> Gathered<T> {
-    fn page(self, paging: &Paging) -> Result<Catalog<T>> {
-        let Page { data, next_cursor } = paging.slice(self.items.into_iter())?;
+    fn page<U>(self, paging: &Paging, item: fn(T) -> U) -> Result<Catalog<U>> {
+        let Page { data, next_cursor } = paging.slice(self.items.into_iter().map(item))?;
         Ok(Catalog { data, next_cursor, errors: self.errors })
     }
 }
@@ -180,8 +188,8 @@ where
 }
 
 impl Resource {
-    fn new(server: String, uri: String, definition: RawJson) -> Self {
-        Self { server, uri, definition }
+    fn new(Entry { server, key, definition }: Entry) -> Self {
+        Self { server, uri: key, definition }
     }
 }
 
@@ -206,7 +214,7 @@ impl Gateway {
     ) -> Result<Catalog<Tool>> {
         let mut gathered = ask(caller, server, Use::SomeTools, |permit| self.clone().permitted_tools(permit)).await?;
         gathered.items = search::rank(gathered.items, query.unwrap_or_default()).await?;
-        gathered.page(paging)
+        gathered.page(paging, |tool| tool)
     }
 
     /// Gives one tool.
@@ -228,9 +236,7 @@ impl Gateway {
         server: Option<&str>,
         paging: &Paging,
     ) -> Result<Catalog<Resource>> {
-        ask(caller, server, Use::Content, |permit| self.clone().items(permit, List::Resources, "uri", Resource::new))
-            .await?
-            .page(paging)
+        self.entries(caller, server, List::Resources).await?.page(paging, Resource::new)
     }
 
     /// Lists the resource templates of one server or of all.
@@ -243,8 +249,7 @@ impl Gateway {
         server: Option<&str>,
         paging: &Paging,
     ) -> Result<Catalog<Resource>> {
-        let list = |permit| self.clone().items(permit, List::ResourceTemplates, "uriTemplate", Resource::new);
-        ask(caller, server, Use::Content, list).await?.page(paging)
+        self.entries(caller, server, List::ResourceTemplates).await?.page(paging, Resource::new)
     }
 
     /// Lists the prompts of one server or of all.
@@ -257,26 +262,38 @@ impl Gateway {
         server: Option<&str>,
         paging: &Paging,
     ) -> Result<Catalog<Prompt>> {
-        let item = |server, name, definition| Prompt { server, name, definition };
-        ask(caller, server, Use::Content, |permit| self.clone().items(permit, List::Prompts, "name", item))
-            .await?
-            .page(paging)
+        let prompt = |Entry { server, key, definition }| Prompt { server, name: key, definition };
+        self.entries(caller, server, List::Prompts).await?.page(paging, prompt)
     }
 
     pub(crate) async fn permitted_tools(self: Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
         Ok(self.on_session(permit, ListTools).await?.0)
     }
 
-    async fn items<T>(
-        self: Arc<Self>,
-        permit: Permit,
+    /// All that one server or all of them have in a list.
+    pub(crate) async fn entries(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<&str>,
         list: List,
-        key: &str,
-        item: fn(String, String, RawJson) -> T,
-    ) -> Result<Vec<T>> {
-        let server = permit.server().name.clone();
-        let item = |it: RawJson| item(server.to_string(), it.field(key).unwrap_or_default(), it);
-        Ok(self.on_session(permit, ListItems(list)).await?.0.into_iter().map(item).collect())
+    ) -> Result<Gathered<Entry>> {
+        let wanted = if list == List::Tools { Use::SomeTools } else { Use::Content };
+        ask(caller, server, wanted, |permit| self.clone().entries_of(permit, list)).await
+    }
+
+    async fn entries_of(self: Arc<Self>, permit: Permit, list: List) -> Result<Vec<Entry>> {
+        let server = permit.server().name.to_string();
+        let entry = |key, definition| Entry { server: server.clone(), key, definition };
+        if list == List::Tools {
+            return Ok(self
+                .permitted_tools(permit)
+                .await?
+                .into_iter()
+                .map(|it| entry(it.name, it.definition))
+                .collect());
+        }
+        let items = self.on_session(permit, ListItems(list)).await?.0.into_iter();
+        Ok(items.map(|it| entry(it.field(list.key()).unwrap_or_default(), it)).collect())
     }
 
     /// Looks a tool up, and on a miss looks again in a new list.

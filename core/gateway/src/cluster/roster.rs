@@ -1,14 +1,22 @@
 //! Which nodes live. Each renews its own row, and removes the rows that have run out.
 
-use std::sync::{Arc, PoisonError, RwLock, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, PoisonError, RwLock, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use serde::Serialize;
 use sqlx::{Row, postgres::PgRow};
-use tokio::sync::{Mutex, Notify};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{Wake, hop::Address};
 use crate::{Gateway, Result, names};
+
+const FIND_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a node does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -41,6 +49,7 @@ pub(crate) struct Roster {
     peers: RwLock<Arc<[Arc<Peer>]>>,
     /// Asks for a heartbeat now.
     pub(crate) prompt: Notify,
+    renewed: Notify,
     /// Held during a heartbeat.
     standing: Mutex<Standing>,
 }
@@ -57,7 +66,7 @@ enum Standing {
 impl Roster {
     pub(crate) fn new() -> Self {
         let (id, standing) = (names::new_id("node").into(), Mutex::new(Standing::New));
-        Self { id, peers: RwLock::default(), prompt: Notify::new(), standing }
+        Self { id, peers: RwLock::default(), prompt: Notify::new(), renewed: Notify::new(), standing }
     }
 
     pub(crate) fn peers(&self) -> Arc<[Arc<Peer>]> {
@@ -66,6 +75,15 @@ impl Roster {
 
     pub(crate) fn peer(&self, id: &str) -> Option<Arc<Peer>> {
         self.peers().iter().find(|peer| *peer.id == *id).cloned()
+    }
+
+    /// As [`Roster::peer`], but waits for the next heartbeat, since the node may have joined after the last.
+    pub(crate) async fn find(&self, id: &str) -> Option<Arc<Peer>> {
+        let renewed = self.renewed.notified();
+        if self.peer(id).is_none() {
+            let _ = timeout(FIND_PATIENCE, renewed).await;
+        }
+        self.peer(id)
     }
 
     /// The other nodes that take work.
@@ -143,6 +161,7 @@ impl Gateway {
         let mut known = self.roster.peers.write().unwrap_or_else(PoisonError::into_inner);
         let before = std::mem::replace(&mut *known, peers.clone());
         drop(known);
+        self.roster.renewed.notify_waiters();
         before.iter().filter(|old| peers.iter().all(|new| new.id != old.id)).for_each(|old| old.gone.cancel());
         if before.is_empty() && !peers.is_empty() && self.keeps_to_itself() {
             tracing::warn!("there are other nodes, and without TOOLWAY_ADVERTISE_URL this one shares no session");

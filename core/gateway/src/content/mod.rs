@@ -1,7 +1,8 @@
 //! Reading resources, getting prompts and completing their arguments.
 //!
 //! These change nothing, so one that loses its connection is made again. Results pass through as the server wrote
-//! them. Only a tool call can wait for an action, so a question that one of these raises is declined.
+//! them. Only a tool call can wait for an action, so a question that one of these raises is declined,
+//! unless an MCP client is there to be asked.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,7 +12,7 @@ use base64::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use toolway_mcp::{RawJson, RpcError};
+use toolway_mcp::{CallOptions, RawJson, RpcError};
 use utoipa::ToSchema;
 
 use crate::{
@@ -146,7 +147,7 @@ impl Gateway {
 }
 
 /// A request, by its parameters.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fetch {
     Resource(RawJson),
@@ -163,12 +164,18 @@ impl Errand for Fetch {
     }
 
     async fn run(self, _: Permit, session: Hold) -> Result<RawJson> {
-        let (method, params, prompt) = match &self {
+        self.send(&session, &CallOptions::default()).await
+    }
+}
+
+impl Fetch {
+    pub(crate) async fn send(&self, session: &Hold, options: &CallOptions) -> Result<RawJson> {
+        let (method, params, prompt) = match self {
             Self::Resource(params) => ("resources/read", params, None),
             Self::Prompt(params) => ("prompts/get", params, params.field::<String>("name")),
             Self::Completion(params) => ("completion/complete", params, None),
         };
         let request = |it: Arc<Connection>, options| async move { it.client.request(method, params, options).await };
-        Ok(session.read(method, prompt.as_deref(), request).await?)
+        Ok(session.read_with(method, prompt.as_deref(), options, request).await?)
     }
 }

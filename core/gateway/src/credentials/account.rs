@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use toolway_mcp::oauth;
 
 use super::USERS_SCOPES;
@@ -12,6 +12,8 @@ use crate::{
     servers::{Auth, AuthKind, LiveServer, SessionScope},
     tenants::Snapshot,
 };
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The place of one credential, whether or not there is one.
 #[derive(Clone)]
@@ -86,6 +88,22 @@ impl Account {
         let need = Need { owner: self.owner.clone(), url: url.clone(), tried_at, timeout };
         Error::new(Code::AuthorizationRequired, format!("server `{name}`: {why}; {cure}"))
             .with(|failure| (failure.authorization_url, failure.need) = (url, Some(Arc::new(need))))
+    }
+
+    /// Resolves once a credential has been stored after `tried_at`, on any node, and this node goes by it.
+    pub(crate) async fn connected_after(&self, tried_at: Instant) {
+        let is_connected = async || {
+            let query = self
+                .query("SELECT FROM credentials WHERE binding = $1 AND end_user = $2 AND connected_at > now() - $3");
+            let mut tx = self.begin().await?;
+            // As an age, so that it is on the database's clock. Postgres counts in microseconds.
+            let age = Duration::from_micros(tried_at.elapsed().as_micros() as u64);
+            Ok::<_, Error>(query.bind(age).fetch_optional(&mut *tx).await?.is_some())
+        };
+        while !is_connected().await.unwrap_or_default() {
+            sleep(POLL_INTERVAL).await;
+        }
+        self.gateway.catch_up(Duration::ZERO).await;
     }
 
     /// The failure of an OAuth step.

@@ -27,7 +27,7 @@ pub(super) fn union<'a>(lists: impl IntoIterator<Item = &'a [String]>) -> Vec<St
 
 impl Gateway {
     /// Where browsers reach one of our own paths.
-    pub(super) fn public_url(&self, path: &str) -> Result<Url> {
+    pub(crate) fn public_url(&self, path: &str) -> Result<Url> {
         let base = self.config.public_url.as_ref();
         let base =
             base.ok_or_else(|| Error::new(Code::Conflict, "OAuth logins need the operator to set TOOLWAY_PUBLIC_URL"))?;

@@ -28,6 +28,15 @@ pub(crate) struct Listen {
     pub(super) resources: Vec<String>,
     /// Whether a refused subscription is an error, and not just an event.
     pub(super) is_opening: bool,
+    /// An MCP client gets its requests' log lines with those requests, and must not get them twice.
+    #[serde(default)]
+    pub(super) is_for_client: bool,
+}
+
+impl Listen {
+    pub(crate) fn for_client(resource: Option<String>) -> Self {
+        Self { resources: resource.into_iter().collect(), is_opening: false, is_for_client: true }
+    }
 }
 
 impl Errand for Listen {
@@ -40,8 +49,9 @@ impl Errand for Listen {
 
     async fn run(self, permit: Permit, session: Hold) -> Result<Frames> {
         let hears_all = permit.caller().permit(&permit.server().name, Use::Content).is_ok();
-        let ear = Ear { notices: session.notices.subscribe(), session, resources: self.resources, hears_all };
-        let tuned = if self.is_opening { timeout(OPENING_GRACE, ear.tune()).await.ok().transpose()? } else { None };
+        let Self { resources, is_opening, is_for_client } = self;
+        let ear = Ear { notices: session.notices.subscribe(), session, resources, hears_all, is_for_client };
+        let tuned = if is_opening { timeout(OPENING_GRACE, ear.tune()).await.ok().transpose()? } else { None };
         Ok(produce(|sink| ear.listen(tuned, sink)))
     }
 }
@@ -53,13 +63,14 @@ struct Ear {
     resources: Vec<String>,
     /// A key that has only some of a server's tools hears only that the tools have changed.
     hears_all: bool,
+    is_for_client: bool,
 }
 
 type Tuned = (Arc<Connection>, Vec<Subscription>);
 
 impl Ear {
     async fn tune(&self) -> Result<Tuned> {
-        let subscribe = |connection: Arc<Connection>, _| async move {
+        let subscribe = |connection: Arc<Connection>| async move {
             let mut subscriptions = Vec::new();
             for uri in &self.resources {
                 subscriptions.push(connection.client.subscribe(uri).await?);
@@ -68,7 +79,7 @@ impl Ear {
         };
         let (connection, subscriptions) = match self.resources.is_empty() {
             true => (self.session.connect().await?, Vec::new()),
-            false => self.session.read("resources/subscribe", None, subscribe).await?,
+            false => self.session.read("resources/subscribe", subscribe).await?,
         };
         connection.client.enable_logs().await;
         Ok((connection, subscriptions))
@@ -78,11 +89,9 @@ impl Ear {
         let is_shared = self.session.server.settings.session_scope == SessionScope::Tenant;
         match notice.method.as_str() {
             method if List::Tools.is_changed_by(method) => true,
-            _ if !self.hears_all => false,
-            // An update may name a part of the resource that was subscribed to.
-            "notifications/resources/updated" if is_shared || !self.resources.is_empty() => {
-                let updated: String = notice.params.field("uri").unwrap_or_default();
-                self.resources.iter().any(|uri| updated.starts_with(uri))
+            _ if !self.hears_all || (self.is_for_client && notice.is_claimed) => false,
+            Notice::UPDATED if is_shared || !self.resources.is_empty() => {
+                self.resources.iter().any(|uri| notice.updates(uri))
             }
             method => !is_shared || method.ends_with("/list_changed"),
         }

@@ -36,6 +36,9 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a server for which there is no session to spare is left alone.
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(30);
 
+/// The frame that tells an MCP client's listener that a server is no longer among its own.
+pub(crate) const REMOVED: &str = "server.removed";
+
 /// An event of `GET /v1/events`.
 #[derive(Debug, Serialize, ToSchema)]
 #[serde(tag = "event", content = "data")]
@@ -82,7 +85,7 @@ impl Default for Listeners {
 type Sink = mpsc::Sender<Result<Frame>>;
 
 /// The events of a task, which ends when they are dropped.
-fn produce<F: Future<Output = ()> + Send + 'static>(task: impl FnOnce(Sink) -> F) -> Frames {
+pub(crate) fn produce<F: Future<Output = ()> + Send + 'static>(task: impl FnOnce(Sink) -> F) -> Frames {
     let (sink, frames) = mpsc::channel(16);
     let state = (frames, AbortOnDropHandle::new(tokio::spawn(task(sink))));
     stream::unfold(state, async |mut state| Some((state.0.recv().await?, state))).boxed()
@@ -123,9 +126,12 @@ impl Listener {
     }
 
     /// An ear ends when its session is retired or its worker stops, and another is opened here.
-    fn update(&mut self, caller: &Caller, sink: &Sink) -> Result<()> {
+    async fn update(&mut self, caller: &Caller, sink: &Sink) -> Result<()> {
         let permits = self.permits(caller)?;
         let wanted: HashSet<_> = permits.iter().map(|permit| &permit.server().name).collect();
+        if self.listen.is_for_client && self.ears.keys().any(|server| !wanted.contains(server)) {
+            let _ = sink.send(Ok(Frame::new(REMOVED, RawJson::empty_object()))).await;
+        }
         self.ears.retain(|server, task| wanted.contains(server) && !task.is_finished());
         for permit in permits {
             let (server, gateway, listen) = (permit.server().name.clone(), self.gateway.clone(), self.listen.clone());
@@ -138,7 +144,7 @@ impl Listener {
 
     async fn run(mut self, mut caller: Caller, sink: Sink) {
         let error = loop {
-            if let Err(error) = self.update(&caller, &sink) {
+            if let Err(error) = self.update(&caller, &sink).await {
                 break error;
             }
             if self.gateway.draining.run_until_cancelled(sleep(RECHECK_INTERVAL)).await.is_none() {
@@ -169,10 +175,18 @@ impl Gateway {
         if (server.is_none() && !resources.is_empty()) || resources.len() > MAX_RESOURCES {
             return Err(Error::invalid(format!("`resource` needs a `server`, and may be given {MAX_RESOURCES} times")));
         }
+        self.open_listener(caller, server, Listen { resources, is_opening: false, is_for_client: false }).await
+    }
+
+    pub(crate) async fn open_listener(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<String>,
+        listen: Listen,
+    ) -> Result<Frames> {
         let place = self.listeners.0.clone().try_acquire_owned();
         let place =
             place.map_err(|_| Error::new(Code::Overloaded, format!("this node has {MAX_LISTENERS} listeners")))?;
-        let listen = Listen { resources, is_opening: false };
         let mut listener = Listener { gateway: self.clone(), server, listen, ears: HashMap::new() };
         let mut first = None;
         if let Some(permit) = listener.permits(caller)?.pop().filter(|_| !listener.listen.resources.is_empty()) {

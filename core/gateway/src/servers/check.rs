@@ -115,7 +115,7 @@ impl Errand for TryServer {
     async fn run(self, permit: Permit, session: Hold) -> Result<Json<Check>> {
         let settings = &permit.server().settings;
         session.forget_failure();
-        let listed = session.read(List::Tools.method(), None, async |it, _| it.client.tools().await).await;
+        let listed = session.read(List::Tools.method(), async |it| it.client.tools().await).await;
         let connection = session.open_connection();
         let info = connection.as_ref().map(|connection| connection.client.info());
         Ok(Json(Check {

@@ -18,8 +18,8 @@ struct Calculation {
 }
 
 impl Handler for Demo {
-    fn describe(&self) -> Description {
-        Description::new("demo", env!("CARGO_PKG_VERSION"), RawJson::of(&json!({"tools": {}, "resources": {}})))
+    async fn describe(&self) -> Result<Description, RpcError> {
+        Ok(Description::new("demo", env!("CARGO_PKG_VERSION"), RawJson::of(&json!({"tools": {}, "resources": {}}))))
     }
 
     async fn handle(&self, method: &str, params: RawJson, _: Peer) -> Result<RawJson, RpcError> {

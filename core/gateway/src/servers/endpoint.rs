@@ -3,9 +3,9 @@
 use std::{env, io, path::Path, process::Command, sync::Arc};
 
 use tempfile::TempDir;
-use toolway_mcp::{Endpoint, Feature, Options};
+use toolway_mcp::{Endpoint, Options};
 
-use super::{ClientFeature, Server, SessionScope, Transport, settings::commands_are_off};
+use super::{Server, SessionScope, Transport, settings::commands_are_off};
 use crate::{Code, Config, Error, Result, document::http_url, tenants::Snapshot};
 
 pub(crate) struct Target {
@@ -57,14 +57,9 @@ fn no_longer_offered(error: Error) -> Error {
 }
 
 fn options(server: &Server, config: &Config) -> Result<Options> {
-    let feature = |feature: &ClientFeature| match feature {
-        ClientFeature::Elicitation => Feature::Elicitation,
-        ClientFeature::Sampling => Feature::Sampling,
-        ClientFeature::Roots => Feature::Roots,
-    };
     let mut options = Options::default();
     options.revision = server.revision_to_offer()?;
-    options.features = server.client_features.iter().map(feature).collect();
+    options.features = server.features();
     options.roots.clone_from(&server.roots);
     options.timeout = server.timeout();
     options.connect_timeout = options.connect_timeout.max(server.timeout());

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use toolway_mcp::Revision;
+use toolway_mcp::{Feature, Revision};
 use utoipa::ToSchema;
 
 use super::Auth;
@@ -142,6 +142,15 @@ pub enum ClientFeature {
 }
 
 impl Server {
+    pub(crate) fn features(&self) -> Vec<Feature> {
+        let feature = |feature: &ClientFeature| match feature {
+            ClientFeature::Elicitation => Feature::Elicitation,
+            ClientFeature::Sampling => Feature::Sampling,
+            ClientFeature::Roots => Feature::Roots,
+        };
+        self.client_features.iter().map(feature).collect()
+    }
+
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds.unwrap_or(60).into())
     }

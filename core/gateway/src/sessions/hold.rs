@@ -95,12 +95,24 @@ impl Hold {
         }
     }
 
-    /// Runs a request that changes nothing, and so is made once more if the connection was lost. `target` is the
-    /// prompt that it is about.
+    /// Runs a request that changes nothing, and so is made once more if the connection was lost.
     pub(crate) async fn read<T, F>(
         &self,
         method: &'static str,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, toolway_mcp::Error>>,
+    {
+        self.read_with(method, None, &CallOptions::default(), |connection, _| request(connection)).await
+    }
+
+    /// As [`Hold::read`]. `target` is the prompt that it is about.
+    pub(crate) async fn read_with<T, F>(
+        &self,
+        method: &'static str,
         target: Option<&str>,
+        options: &CallOptions,
         request: impl Fn(Arc<Connection>, CallOptions) -> F,
     ) -> Result<T, Fault>
     where
@@ -111,7 +123,7 @@ impl Hold {
         loop {
             let connection = self.connect_to_send().await?;
             let mut operation = Operation::mcp(self, connection.client.info().dialect, method, target);
-            let outcome = request(connection, operation.options(CallOptions::default())).await;
+            let outcome = request(connection, operation.options(options.clone())).await;
             self.note_answer(&outcome);
             let cause = match outcome {
                 Ok(answer) => {

@@ -89,6 +89,7 @@ impl Gateway {
         gauge("toolway_requests_max", "The most requests under way that are taken.", self.config.max_requests);
         gauge("toolway_sessions", "Sessions that this node holds.", self.sessions.count());
         gauge("toolway_sessions_max", "The most sessions that it holds.", self.config.max_sessions);
+        gauge("toolway_mcp_client_sessions", "Legacy MCP clients' sessions.", self.serving.server.sessions());
         gauge("toolway_leases", "Durable calls and runs under way.", self.leases.count());
         let workers = self.roster.workers().count() + usize::from(self.takes_work() && !self.is_stopping());
         gauge("toolway_workers", "Workers that take work, as this node sees them.", workers);

@@ -60,7 +60,8 @@ impl<'a> Operation<'a> {
     /// Has the request carry the trace in its `_meta`.
     pub(crate) fn options(&mut self, mut options: CallOptions) -> CallOptions {
         if let Some(trace) = self.span.trace() {
-            options.meta = trace.iter().map(|(key, value)| (key.clone(), RawJson::of(value))).collect();
+            options.meta.retain(|(key, _)| !matches!(key.as_str(), "traceparent" | "tracestate"));
+            options.meta.extend(trace.iter().map(|(key, value)| (key.clone(), RawJson::of(value))));
             options.request_id = Some(self.request_id.insert(Arc::default()).clone());
         }
         options

@@ -10,8 +10,8 @@ use toolway_mcp::{
 struct Greeter;
 
 impl Handler for Greeter {
-    fn describe(&self) -> Description {
-        Description::new("greeter", "1.0.0", RawJson::of(&json!({"tools": {"listChanged": true}})))
+    async fn describe(&self) -> Result<Description, RpcError> {
+        Ok(Description::new("greeter", "1.0.0", RawJson::of(&json!({"tools": {"listChanged": true}}))))
     }
 
     async fn handle(&self, method: &str, params: RawJson, peer: Peer) -> Result<RawJson, RpcError> {

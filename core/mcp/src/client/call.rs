@@ -9,11 +9,11 @@ use std::{
 };
 
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::mpsc,
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Event, Feature, Notice, Question, RawJson};
+use crate::{Abilities, Event, Feature, Notice, Question, RawJson};
 
 /// Neither progress nor questions keep a request alive for longer.
 const MAX_DURATION: Duration = Duration::from_secs(3600);
@@ -30,6 +30,8 @@ pub struct CallOptions {
     pub logs: bool,
     /// More members for the request's `_meta`, such as `traceparent`.
     pub meta: Vec<(String, RawJson)>,
+    /// What the listener can be asked, in place of the connection's features. Only a modern server is told.
+    pub abilities: Option<Abilities>,
     /// Gets the JSON-RPC id of the request's first round.
     pub request_id: Option<Arc<OnceLock<u64>>>,
 }
@@ -100,15 +102,14 @@ impl Call {
     }
 
     /// Puts a question to the listener. `None` is a refusal.
-    pub(crate) async fn ask(&self, feature: Feature, params: RawJson) -> Option<RawJson> {
-        let events = self.options.events.as_ref()?;
+    pub(crate) async fn ask(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
+        let is_allowed = self.options.abilities.as_ref().is_none_or(|it| it.allow(feature, &params));
+        let events = self.options.events.as_ref().filter(|_| is_allowed)?;
         let _pause = self.pause();
         if self.pauses.load(Relaxed) > MAX_OPEN_QUESTIONS {
             return None;
         }
-        let (answer, answered) = oneshot::channel();
-        events.send(Event::Question(Question { feature, params, answer })).await.ok()?;
-        answered.await.ok()
+        Question::put(events, key, feature, params).await
     }
 
     /// Waits as the server asked, which does not count against it.
@@ -162,7 +163,7 @@ mod tests {
             let _question = listener.recv().await;
             sleep(MINUTE * 5).await;
         };
-        let (limit, ..) = tokio::join!(call.expired(), call.ask(Feature::Roots, RawJson::empty_object()), think);
+        let (limit, ..) = tokio::join!(call.expired(), call.ask(None, Feature::Roots, RawJson::empty_object()), think);
         assert_eq!((limit, started.elapsed()), (MINUTE, MINUTE * 6));
     }
 }

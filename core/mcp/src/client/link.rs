@@ -16,7 +16,7 @@ use super::{
     router::{Outcome, Router},
 };
 use crate::{
-    Endpoint, Error, ErrorKind, Options, RawJson, Revision, Transport, message,
+    Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport, message,
     transport::{Outgoing, Wire, mirror},
 };
 
@@ -44,7 +44,8 @@ pub(crate) struct Link {
     pub(crate) router: Arc<Router>,
     pub(crate) wire: Wire,
     /// What every modern request says about the client.
-    introduction: [(&'static str, RawJson); 3],
+    introduction: [(&'static str, RawJson); 2],
+    capabilities: RawJson,
 }
 
 /// Closes its link when dropped. Background tasks hold the link itself, and so do not keep it open.
@@ -68,19 +69,21 @@ pub(crate) fn client_info() -> RawJson {
     RawJson::of(&json!({"name": "toolway", "version": env!("CARGO_PKG_VERSION")}))
 }
 
+fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>) -> RawJson {
+    capabilities.chain([("extensions", RawJson::of(&json!({"io.modelcontextprotocol/tasks": {}})))]).collect()
+}
+
 impl Link {
     pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, options: &Options) -> Result<OwnedLink, Error> {
         let (outbox, mut posted) = mpsc::channel(OUTBOX_CAPACITY);
         let router = Arc::new(Router::new(options.clone(), outbox));
-        let tasks = ("extensions", RawJson::of(&json!({"io.modelcontextprotocol/tasks": {}})));
-        let capabilities = options.capabilities().chain([tasks]).collect();
+        let capabilities = with_extensions(options.capabilities());
         let introduction = [
             ("io.modelcontextprotocol/protocolVersion", RawJson::of(Revision::MODERN.as_str())),
             ("io.modelcontextprotocol/clientInfo", client_info()),
-            ("io.modelcontextprotocol/clientCapabilities", capabilities),
         ];
         let wire = Wire::open(endpoint, transport, &router).await?;
-        let link = Arc::new(Self { router, wire, introduction });
+        let link = Arc::new(Self { router, wire, introduction, capabilities });
         let sender = link.clone();
         link.router.spawn(stream::poll_fn(move |cx| posted.poll_recv(cx)).for_each_concurrent(8, move |message| {
             let link = sender.clone();
@@ -135,6 +138,15 @@ impl Link {
         outcome.map_err(|error| error.or_dispatched(sent_before))
     }
 
+    fn capabilities_for(&self, call: &Call) -> RawJson {
+        let Some(abilities) = &call.options.abilities else { return self.capabilities.clone() };
+        // Roots that the connection has are answered without asking anyone.
+        let own_roots = self.router.options.roots.as_ref().map(|_| Feature::Roots.capability());
+        let asked =
+            abilities.declared(&Feature::ALL).filter(|(name, _)| own_roots.as_ref().is_none_or(|it| it.0 != *name));
+        with_extensions(asked.chain(own_roots.clone()))
+    }
+
     fn write(&self, draft: &Draft, id: u64, modern: bool, call: &Call) -> RawJson {
         let size: usize = draft.params.iter().map(|(_, value)| value.as_bytes().len()).sum();
         let is_work = call.purpose == Purpose::Work;
@@ -153,6 +165,7 @@ impl Link {
                 }
                 if modern {
                     self.introduction.iter().for_each(|(key, value)| meta.raw(key, value));
+                    meta.raw("io.modelcontextprotocol/clientCapabilities", &self.capabilities_for(call));
                 }
                 if modern && call.options.logs {
                     meta.value("io.modelcontextprotocol/logLevel", "debug");

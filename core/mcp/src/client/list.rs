@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::link::Draft;
-use crate::{Client, Error, ErrorKind, RawJson, RpcError, Transport, transport::mirror::Mirrors};
+use crate::{Client, Error, ErrorKind, Notice, RawJson, RpcError, Transport, transport::mirror::Mirrors};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
@@ -39,6 +39,32 @@ impl List {
     /// The method that fetches it.
     pub fn method(self) -> &'static str {
         self.names().0
+    }
+
+    /// The list that this method fetches.
+    pub fn of_method(method: &str) -> Option<Self> {
+        [Self::Tools, Self::Resources, Self::ResourceTemplates, Self::Prompts]
+            .into_iter()
+            .find(|it| it.method() == method)
+    }
+
+    /// The member that tells one item from another.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Tools | Self::Prompts => "name",
+            Self::Resources => "uri",
+            Self::ResourceTemplates => "uriTemplate",
+        }
+    }
+
+    /// The result that has all of these items.
+    pub fn result(self, items: impl IntoIterator<Item = RawJson>) -> RawJson {
+        [(self.names().1, RawJson::array(items))].into_iter().collect()
+    }
+
+    /// The notification that it has changed.
+    pub fn change(self) -> Notice {
+        Notice::new(format!("notifications/{}/list_changed", self.capability()), RawJson::empty_object())
     }
 
     fn capability(self) -> &'static str {

@@ -131,7 +131,7 @@ impl Default for Options {
 impl Options {
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = (&'static str, RawJson)> {
         let is_on = |it: &Feature| self.features.contains(it) || (*it == Feature::Roots && self.roots.is_some());
-        [Feature::Elicitation, Feature::Sampling, Feature::Roots].into_iter().filter(is_on).map(Feature::capability)
+        Feature::ALL.into_iter().filter(is_on).map(Feature::capability)
     }
 
     /// The longest message: a result with room for its envelope.

@@ -72,10 +72,12 @@ async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call
         let method: String = request.field("method").unwrap_or_default();
         let params = request.get("params").unwrap_or(RawJson::empty_object());
         // A round has no place for an error, so a refusal that is one ends the request.
-        let answer = link.router.ask(&method, params, Some(call.clone())).await.map_err(|error| {
-            let why = if error.code() == RpcError::METHOD_NOT_FOUND { "is not switched on" } else { "was declined" };
-            ErrorKind::Unsupported(format!("the server needs `{}`, which {why}", excerpt(&method))).dispatched(true)
-        })?;
+        let answer =
+            link.router.ask(&method, params, Some(key.clone()), Some(call.clone())).await.map_err(|error| {
+                let why =
+                    if error.code() == RpcError::METHOD_NOT_FOUND { "is not switched on" } else { "was declined" };
+                ErrorKind::Unsupported(format!("the server needs `{}`, which {why}", excerpt(&method))).dispatched(true)
+            })?;
         Ok::<_, Error>((key, answer))
     });
     Ok(try_join_all(answers).await?.into_iter().collect())

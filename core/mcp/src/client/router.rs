@@ -190,7 +190,9 @@ impl Router {
                 Message::Reply { id, outcome } => {
                     let refused_probe = || self.only_pending(|call| call.purpose == Purpose::Probe);
                     // A server that could not read a request cannot name it.
-                    let is_unread = outcome.as_ref().is_err_and(|error| matches!(error.code(), -32700 | -32600));
+                    let is_unread = outcome
+                        .as_ref()
+                        .is_err_and(|error| matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST));
                     let source = || if is_unread { self.source(origin) } else { origin };
                     let unnamed = || source().or_else(refused_probe).filter(|_| outcome.is_err());
                     if let Some(id) = id.or_else(unnamed) {
@@ -210,7 +212,7 @@ impl Router {
         }
         let id_in = |object: &RawJson, key| message::our_id(object.get(key)?.as_str());
         let owner = match method.as_str() {
-            "notifications/progress" => {
+            Notice::PROGRESS => {
                 let Some(call) = id_in(&params, "progressToken").and_then(|token| self.call_by_token(token)) else {
                     return;
                 };
@@ -223,11 +225,12 @@ impl Router {
                 let Some(call) = origin.or(named).and_then(|id| self.call(id)) else { return };
                 Some(call)
             }
-            "notifications/message" => self.source(origin).and_then(|id| self.call(id)),
+            Notice::LOG => self.source(origin).and_then(|id| self.call(id)),
             _ => None,
         };
-        let notice = Notice { method, params };
-        let is_log = notice.method == "notifications/message";
+        let notice =
+            Notice { method, params, is_claimed: owner.as_ref().is_some_and(|it| it.options.events.is_some()) };
+        let is_log = notice.method == Notice::LOG;
         // On a shared connection a log line may tell of any user's call.
         let for_everyone = if is_log { !self.options.shared } else { owner.is_none() };
         if let Some(listener) = self.options.on_notice.as_ref().filter(|_| for_everyone) {
@@ -269,7 +272,7 @@ impl Router {
         }
         let (router, key) = (self.clone(), id.to_string());
         let task = self.spawn(async move {
-            let outcome = router.ask(&method, params, call).await;
+            let outcome = router.ask(&method, params, None, call).await;
             router.state().questions.remove(id.as_str());
             router.post(message::reply(&id, &outcome));
         });
@@ -281,15 +284,20 @@ impl Router {
         &self,
         method: &str,
         params: RawJson,
+        key: Option<String>,
         call: Option<Arc<Call>>,
     ) -> Result<RawJson, RpcError> {
         if let Some(roots) = self.options.roots.as_ref().filter(|_| method == Feature::Roots.method()) {
             return Ok(RawJson::of(&json!({"roots": roots.iter().map(|uri| json!({"uri": uri})).collect::<Vec<_>>()})));
         }
-        let offered = self.options.features.iter().find(|feature| feature.method() == method);
-        let feature = *offered.ok_or_else(|| RpcError::method_not_found(method))?;
+        let abilities = call.as_ref().and_then(|call| call.options.abilities.as_ref());
+        let is_offered = |feature: &Feature| {
+            self.options.features.contains(feature) || abilities.is_some_and(|it| it.allow(*feature, &params))
+        };
+        let feature =
+            Feature::of_method(method).filter(is_offered).ok_or_else(|| RpcError::method_not_found(method))?;
         let answer = match call.filter(|_| params.as_bytes().len() <= MAX_QUESTION_BYTES) {
-            Some(call) => call.ask(feature, params).await,
+            Some(call) => call.ask(key, feature, params).await,
             None => None,
         };
         answer.map_or_else(|| feature.refusal(), Ok)

@@ -1,20 +1,120 @@
 //! The in-process transport: a request is a call of the handler.
 
-use std::{panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex, PoisonError, Weak},
+};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
-use crate::{Error, ErrorKind, Peer, client::router::Router, message::Message, server::SharedHandler};
+use crate::{
+    Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
+    client::router::{Outcome, Router},
+    message::Message,
+    server::{Aside, SharedHandler, Wishes},
+};
 
-pub(crate) async fn send(handler: &SharedHandler, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
-    let Some(id) = message.id.filter(|id| router.mark_sent(*id)) else { return Ok(()) };
-    let parsed = Message::parse(message.body.as_bytes(), true).and_then(|mut messages| messages.pop());
-    let Some(Message::Request { method, params, .. }) = parsed else { return Ok(()) };
-    let progress_token = params.get("_meta").and_then(|meta| meta.get("progressToken"));
-    let peer = Peer { router: Arc::downgrade(router), request: id, progress_token };
-    let outcome = AssertUnwindSafe(handler.serve(&method, params, peer)).catch_unwind().await;
-    let outcome = outcome.map_err(|_| ErrorKind::Closed("the in-process server panicked".into()).dispatched(true))?;
-    router.complete(id, outcome.map_err(Error::from));
-    Ok(())
+pub(crate) struct Local {
+    handler: SharedHandler,
+    subscriptions: Mutex<HashMap<String, AbortOnDropHandle<Option<()>>>>,
+}
+
+impl Aside for Weak<Router> {
+    fn notify(&self, notice: Notice) {
+        self.upgrade().inspect(|router| router.notice(notice.method, notice.params, None));
+    }
+}
+
+async fn pass_on(mut notices: Notices, router: Weak<Router>) {
+    while let Some(notice) = notices.next().await {
+        router.notify(notice);
+    }
+}
+
+impl Local {
+    pub(crate) fn new(handler: SharedHandler) -> Self {
+        Self { handler, subscriptions: Mutex::default() }
+    }
+
+    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
+        let Ok(notices) = self.handler.clone().listen(None).await else { return };
+        drop(opened);
+        pass_on(notices, Arc::downgrade(router)).await;
+    }
+
+    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
+        let Some(id) = message.id.filter(|id| router.mark_sent(*id)) else { return Ok(()) };
+        let parsed = Message::parse(message.body.as_bytes(), true).and_then(|mut messages| messages.pop());
+        let Some(Message::Request { method, params, .. }) = parsed else { return Ok(()) };
+        let outcome = AssertUnwindSafe(self.answer(id, method, params, router)).catch_unwind().await;
+        let outcome =
+            outcome.map_err(|_| ErrorKind::Closed("the in-process server panicked".into()).dispatched(true))?;
+        router.complete(id, outcome.map_err(Error::from));
+        Ok(())
+    }
+
+    async fn answer(
+        &self,
+        id: u64,
+        method: String,
+        params: RawJson,
+        router: &Arc<Router>,
+    ) -> Result<RawJson, RpcError> {
+        let (handler, uri) = (self.handler.clone(), || params.field::<String>("uri").unwrap_or_default());
+        let subscriptions = || self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner);
+        match method.as_str() {
+            "initialize" => {
+                let revision = params.field::<String>("protocolVersion").and_then(|it| it.parse().ok());
+                return Ok(handler.describe().await?.result(revision));
+            }
+            "resources/subscribe" => {
+                let updates = pass_on(handler.listen(Some(uri())).await?, Arc::downgrade(router));
+                let task = tokio::spawn(router.closed.clone().run_until_cancelled_owned(updates));
+                subscriptions().insert(uri(), AbortOnDropHandle::new(task));
+            }
+            "resources/unsubscribe" => drop(subscriptions().remove(&uri())),
+            "logging/setLevel" => {}
+            _ => return handle(handler, id, method, params, router).await,
+        }
+        Ok(RawJson::empty_object())
+    }
+}
+
+async fn handle(
+    handler: SharedHandler,
+    id: u64,
+    method: String,
+    params: RawJson,
+    router: &Arc<Router>,
+) -> Result<RawJson, RpcError> {
+    let wishes =
+        Wishes { abilities: Abilities(router.options.capabilities().collect()), logs: true, ..Wishes::default() };
+    let (peer, mut events) = Peer::new(wishes, Some(Arc::new(Arc::downgrade(router))));
+    let report = |event| match event {
+        Event::Notice(notice) if notice.method == Notice::PROGRESS => {
+            router.notice(notice.method, notice.params.with("progressToken", Some(RawJson::of(&id))), Some(id));
+        }
+        Event::Notice(notice) => router.notice(notice.method, notice.params, Some(id)),
+        Event::Question(question) => {
+            let asking = router.clone();
+            router.spawn(async move {
+                let (method, params) = (question.feature.method(), question.params.clone());
+                asking.ask(method, params, question.key.clone(), asking.call(id)).await.map(|it| question.answer(it))
+            });
+        }
+    };
+    let mut work = handler.handle(method, params, peer);
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut work => break outcome,
+            Some(event) = events.recv() => report(event),
+        }
+    };
+    events.close();
+    std::iter::from_fn(|| events.try_recv().ok()).for_each(report);
+    outcome
 }

@@ -1,14 +1,18 @@
 //! The modern revision repeats parts of a request's body in HTTP headers, for proxies to route by.
 
+use std::borrow::Cow;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Arguments, RawJson, Revision, client::link::Draft};
+use crate::{Arguments, RawJson, Revision, RpcError, client::link::Draft};
 
 pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-const METHOD: HeaderName = HeaderName::from_static("mcp-method");
-const NAME: HeaderName = HeaderName::from_static("mcp-name");
+pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
+pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const KEYWORD: &str = "x-mcp-header";
 const MAX_MIRRORS: usize = 100;
 
@@ -33,6 +37,49 @@ fn encode(text: &str) -> HeaderValue {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && !looks_encoded;
     let value = if is_plain { text.try_into() } else { format!("=?base64?{}?=", STANDARD.encode(text)).try_into() };
     value.expect("visible ASCII is a header value")
+}
+
+fn decode(value: &str) -> Option<Cow<'_, str>> {
+    match value.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")) {
+        Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
+        None => Some(value.into()),
+    }
+}
+
+/// Checks that a header says what the body does.
+pub(crate) fn expect(name: &str, header: Option<&str>, in_body: Option<&str>) -> Result<(), RpcError> {
+    let fault = match (header.map(decode), in_body) {
+        (None, None) => return Ok(()),
+        (Some(Some(header)), Some(in_body)) if header == in_body => return Ok(()),
+        (None, _) => "is missing",
+        _ => "does not match the body",
+    };
+    Err(RpcError::new(RpcError::HEADER_MISMATCH, format!("the header {name} {fault}")))
+}
+
+/// The `Mcp-Param-*` headers of a request that is being served.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mirrored(Vec<(String, String)>);
+
+impl Mirrored {
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
+        let mirrored = headers.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
+        // A value that is not ASCII becomes one that cannot be decoded.
+        Self(
+            mirrored.map(|(name, value)| (name.to_string(), value.to_str().unwrap_or("=?base64?!?=").into())).collect(),
+        )
+    }
+
+    /// Checks them against the arguments that a tool's definition wants mirrored.
+    ///
+    /// # Errors
+    /// One is missing, or differs.
+    pub fn verify(&self, definition: &RawJson, arguments: &Arguments) -> Result<(), RpcError> {
+        Mirrors::of(definition).unwrap_or_default().values(arguments).try_for_each(|(name, value)| {
+            let header = self.0.iter().find(|(given, _)| given == name.as_str()).map(|(_, header)| header.as_str());
+            expect(name.as_str(), header, value.as_deref())
+        })
+    }
 }
 
 /// The arguments that a tool wants in `Mcp-Param-*` headers, each with its path.
@@ -87,24 +134,20 @@ impl Mirrors {
         Ok(())
     }
 
-    pub(crate) fn headers(&self, arguments: &Arguments) -> HeaderMap {
-        let is_scalar = |value: &RawJson| !value.as_str().starts_with(['{', '[']);
-        let header = |(name, path): &(HeaderName, Vec<String>)| {
-            let value = match path
-                .iter()
-                .try_fold(arguments.as_json().clone(), |value, key| value.get(key))
-                .filter(is_scalar)?
-                .read()
-                .ok()?
-            {
-                Value::String(text) => encode(&text),
-                Value::Bool(flag) => encode(&flag.to_string()),
-                Value::Number(number) => encode(number.to_string().trim_end_matches(".0")),
-                _ => return None,
-            };
-            Some((name.clone(), value))
+    /// Each header, with its argument as text if that is there.
+    fn values(&self, arguments: &Arguments) -> impl Iterator<Item = (&HeaderName, Option<String>)> {
+        let text = |path: &[String]| {
+            let value = path.iter().try_fold(arguments.as_json().clone(), |value, key| value.get(key));
+            match value.filter(|value| !value.as_str().starts_with(['{', '[']))?.read().ok()? {
+                Value::String(text) => Some(text),
+                other => Some(other.to_string().trim_end_matches(".0").to_owned()),
+            }
         };
-        self.0.iter().filter_map(header).collect()
+        self.0.iter().map(move |(name, path)| (name, text(path)))
+    }
+
+    pub(crate) fn headers(&self, arguments: &Arguments) -> HeaderMap {
+        self.values(arguments).filter_map(|(name, value)| Some((name.clone(), encode(&value?)))).collect()
     }
 }
 

@@ -14,14 +14,13 @@ use http::HeaderMap;
 use tokio::sync::oneshot;
 
 pub(crate) use self::remote::Remote;
-use self::{sse::Sse, stdio::Stdio, streamable::Streamable};
+use self::{local::Local, sse::Sse, stdio::Stdio, streamable::Streamable};
 use crate::{
     Endpoint, Error, RawJson, Revision, Transport,
     client::{
         options::Place,
         router::{Outcome, Router},
     },
-    server::SharedHandler,
 };
 
 pub(crate) struct Outgoing {
@@ -36,7 +35,7 @@ pub(crate) enum Wire {
     Streamable(Arc<Streamable>),
     Sse(Box<Sse>),
     Stdio(Stdio),
-    Local(SharedHandler),
+    Local(Local),
 }
 
 impl Wire {
@@ -47,7 +46,7 @@ impl Wire {
             }
             Place::Url(remote, _) => Self::Streamable(Streamable::open(remote, router)),
             Place::Command(make) => Self::Stdio(Stdio::open(make, router)?),
-            Place::InProcess(handler) => Self::Local(handler.clone()),
+            Place::InProcess(handler) => Self::Local(Local::new(handler.clone())),
         })
     }
 
@@ -70,7 +69,7 @@ impl Wire {
             Self::Streamable(http) => http.send(message, router).await,
             Self::Sse(sse) => Box::pin(sse.send(message, router)).await,
             Self::Stdio(stdio) => stdio.send(message).await,
-            Self::Local(handler) => Box::pin(local::send(handler, message, router)).await,
+            Self::Local(local) => Box::pin(local.send(message, router)).await,
         }
     }
 
@@ -84,8 +83,10 @@ impl Wire {
     /// Reads the legacy channel for messages that belong to no request, where that has to be asked for.
     /// `opened` is dropped once the server has answered.
     pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
-        if let Self::Streamable(http) = self {
-            http.listen(router, opened).await;
+        match self {
+            Self::Streamable(http) => http.listen(router, opened).await,
+            Self::Local(local) => local.listen(router, opened).await,
+            Self::Sse(_) | Self::Stdio(_) => {}
         }
     }
 

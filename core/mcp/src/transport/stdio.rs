@@ -32,9 +32,17 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// The last 8 KiB that a command wrote to stderr, or to stdout outside of messages. Clones share them.
 #[derive(Clone, Default)]
-pub struct StderrTail(Arc<Mutex<VecDeque<u8>>>);
+pub struct StderrTail {
+    bytes: Arc<Mutex<VecDeque<u8>>>,
+    echoes: bool,
+}
 
 impl StderrTail {
+    /// One that also writes everything to this process's stderr.
+    pub fn echoing() -> Self {
+        Self { echoes: true, ..Self::default() }
+    }
+
     /// The bytes as text, after a `…` if earlier ones are gone.
     pub fn text(&self) -> String {
         let mut bytes = self.bytes();
@@ -47,6 +55,9 @@ impl StderrTail {
     }
 
     fn push(&self, written: &[u8]) {
+        if self.echoes {
+            let _ = io::Write::write_all(&mut io::stderr(), written);
+        }
         let mut bytes = self.bytes();
         bytes.extend(&written[written.len().saturating_sub(TAIL_BYTES)..]);
         let excess = bytes.len().saturating_sub(TAIL_BYTES);
@@ -54,7 +65,7 @@ impl StderrTail {
     }
 
     fn bytes(&self) -> MutexGuard<'_, VecDeque<u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.bytes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -16,7 +16,7 @@ use toolway_egress::{Events, Response};
 
 use super::{
     Backoff, Outgoing,
-    mirror::PROTOCOL_VERSION,
+    mirror::{PROTOCOL_VERSION, SESSION_ID},
     remote::{Refusal, Remote, not_mcp, read_error},
 };
 use crate::{
@@ -27,7 +27,6 @@ use crate::{
     },
 };
 
-const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_RETRY: Duration = Duration::from_millis(250);

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use url::Url;
 
 pub(crate) use self::{
-    reply::{Json, Reply},
+    reply::{Failed, Json, Reply},
     send::{Incoming, Miss},
 };
 use crate::{
@@ -53,6 +53,14 @@ pub(crate) trait Inquiry: Serialize + DeserializeOwned + Send + Sync + 'static {
     type Output: Serialize + DeserializeOwned + Send;
 
     fn run(&self, gateway: &Gateway, caller: &Caller) -> impl Future<Output = Self::Output> + Send;
+}
+
+/// Something for one node in particular, which takes it even while it drains.
+pub(crate) trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {
+    const NAME: &str;
+    type Output: Reply;
+
+    fn run(self, gateway: Arc<Gateway>, caller: Caller) -> impl Future<Output = Result<Self::Output>> + Send;
 }
 
 #[derive(Serialize, Deserialize)]

@@ -74,7 +74,7 @@ impl Reply for Frames {
 
 /// An error, with what a run needs in order to wait for a login.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Failed {
+pub(crate) struct Failed {
     error: Error,
     need: Option<WantedLogin>,
 }
@@ -101,7 +101,7 @@ impl From<Error> for Failed {
 
 impl Failed {
     /// Counting back from when the errand was sent errs on the early side, which at worst costs one more try.
-    pub(super) fn into_error(self, sent_at: Instant) -> Error {
+    pub(crate) fn into_error(self, sent_at: Instant) -> Error {
         let need = self.need.map(|WantedLogin { owner, url, tried_ago, timeout }| {
             let latest = Instant::now().checked_sub(tried_ago).unwrap_or(sent_at);
             Arc::new(Need { owner, url, tried_at: latest.min(sent_at), timeout })

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Envelope, Errand, Inquiry, Json, Reply, STATELESS,
+    Envelope, Errand, Inquiry, Json, Message, Reply, STATELESS,
     reply::{DECLINED, FAILED, Failed},
 };
 use crate::{
@@ -67,7 +67,7 @@ impl Incoming {
         self.response.header(name)
     }
 
-    pub(super) async fn bytes(self) -> Option<Bytes> {
+    pub(crate) async fn bytes(self) -> Option<Bytes> {
         self.watch.wait_for(self.response.bytes(self.limit)).await?.ok()
     }
 
@@ -95,6 +95,16 @@ impl Gateway {
     ) -> Result<Result<E::Output>, Miss> {
         let server = Some((&permit.server().name, permit.server().revision));
         self.post(peer, Letter { name: E::NAME, caller: permit.caller(), server, may_evict, request: errand }).await
+    }
+
+    pub(crate) async fn deliver<M: Message>(
+        &self,
+        node: &str,
+        caller: &Caller,
+        message: &M,
+    ) -> Result<Result<M::Output>, Miss> {
+        let peer = self.roster.find(node).await.ok_or(Miss::Declined(Declined::Unreachable))?;
+        self.post(&peer, Letter { name: M::NAME, caller, server: None, may_evict: false, request: message }).await
     }
 
     /// The other nodes' answers. One that refuses connections has gone, with all that it held.

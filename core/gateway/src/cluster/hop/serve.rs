@@ -17,13 +17,13 @@ use opentelemetry::trace::SpanKind;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Envelope, Errand, Inquiry, Json, PATH, Reply, STATELESS,
+    Envelope, Errand, Inquiry, Json, Message, PATH, Reply, STATELESS,
     reply::{DECLINED, Failed},
 };
 use crate::{
     Error, Gateway, Result,
     access::{self, Caller},
-    calls, catalog, content, events, servers,
+    calls, catalog, content, events, servers, serving,
     sessions::{self, Declined},
     telemetry::Span,
 };
@@ -48,6 +48,11 @@ impl Gateway {
             errand::<content::Fetch>(),
             errand::<events::Listen>(),
             errand::<servers::TryServer>(),
+            errand::<serving::Describe>(),
+            errand::<serving::Relay<calls::PlainCall>>(),
+            errand::<serving::Relay<content::Fetch>>(),
+            message::<serving::Forwarded>(),
+            message::<serving::Respond>(),
             inquiry::<calls::FindCall>(),
             inquiry::<sessions::ListSessions>(),
             inquiry::<sessions::Disconnect>(),
@@ -67,6 +72,15 @@ fn inquiry<I: Inquiry>() -> Router<Arc<Gateway>> {
         Ok::<_, Refusal>(Json(envelope.request.run(&gateway, &caller).await).write(&gateway))
     };
     Router::new().route(&format!("/{PATH}{}", I::NAME), post(handler))
+}
+
+fn message<M: Message>() -> Router<Arc<Gateway>> {
+    let handler = async |State(gateway): Node, request| {
+        let (envelope, caller, _span) = open::<M>(&gateway, M::NAME, request).await?;
+        let output = envelope.request.run(gateway.clone(), caller).await.map_err(Refusal::Failed)?;
+        Ok::<_, Refusal>(output.write(&gateway))
+    };
+    Router::new().route(&format!("/{PATH}{}", M::NAME), post(handler))
 }
 
 enum Refusal {

@@ -1,0 +1,43 @@
+//! Lists, each as one page.
+
+use std::collections::HashMap;
+
+use toolway_mcp::{List, RawJson};
+
+use super::{directory::qualified, failure::with_meta, front::Guest};
+use crate::{
+    Error, Result,
+    catalog::{Entry, Gathered, alias},
+};
+
+impl Guest {
+    pub(super) async fn list(&self, list: List, params: &RawJson) -> Result<RawJson> {
+        if params.field::<String>("cursor").is_some_and(|cursor| !cursor.is_empty()) {
+            return Err(Error::invalid("a list is one page, and has no cursor"));
+        }
+        let Gathered { items, errors } = self.gateway.entries(&self.caller, self.server.as_deref(), list).await?;
+        let result = match self.server {
+            Some(_) => list.result(items.into_iter().map(|entry| entry.definition)),
+            None => list.result(renamed(list, &items)),
+        };
+        Ok(if errors.is_empty() { result } else { with_meta(&result, "toolway/errors", RawJson::of(&errors)) })
+    }
+}
+
+/// A URI stays as it is, since results and prompts refer to it, unless two servers have it.
+fn renamed(list: List, entries: &[Entry]) -> impl Iterator<Item = RawJson> {
+    let has_aliases = matches!(list, List::Tools | List::Prompts);
+    let mut sole_holders = HashMap::new();
+    for Entry { server, key, .. } in entries.iter().filter(|_| !has_aliases) {
+        let holder = sole_holders.entry(key).or_insert(Some(server));
+        *holder = holder.filter(|first| *first == server);
+    }
+    entries.iter().map(move |Entry { server, key, definition }| {
+        let name = match sole_holders.get(key) {
+            Some(Some(_)) => return definition.clone(),
+            Some(None) => qualified(server, key),
+            None => alias::alias(server, key),
+        };
+        definition.with(list.key(), Some(RawJson::of(&name)))
+    })
+}

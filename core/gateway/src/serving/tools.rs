@@ -1,0 +1,51 @@
+//! `tools/call`.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use toolway_mcp::{Arguments, List, Peer, RawJson};
+
+use super::{
+    failure::{as_tool_result, with_meta},
+    front::Guest,
+};
+use crate::{
+    Error, Result,
+    calls::{Answer, CallRequest},
+};
+
+#[derive(Deserialize)]
+struct Params<'a> {
+    name: String,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+impl Guest {
+    pub(super) async fn call_tool(&self, params: &RawJson, peer: &Peer) -> Result<RawJson> {
+        let Params { name, arguments } =
+            params.read().map_err(|error| Error::invalid(format!("in `params`, {error}")))?;
+        let text = arguments.map(|arguments| params.as_bytes().slice_ref(arguments.get().as_bytes()));
+        let arguments = Arguments::parse(text.unwrap_or_default()).map_err(Error::invalid)?;
+        let called = async {
+            let (server, tool) = self.find(List::Tools, name).await?;
+            let request = || CallRequest::new(server.clone(), tool.clone(), arguments.clone());
+            self.with_login(&server, peer, || self.call(request(), peer)).await
+        };
+        match called.await {
+            Ok(answer) if answer.session_reset => {
+                Ok(with_meta(&answer.result, "toolway/sessionReset", RawJson::of(&true)))
+            }
+            Ok(answer) => Ok(answer.result),
+            Err(error) => as_tool_result(error),
+        }
+    }
+
+    async fn call(&self, request: CallRequest, peer: &Peer) -> Result<Answer> {
+        let Self { gateway, caller, .. } = self;
+        let server = caller.tenant.servers.get(&*request.server);
+        if server.is_some_and(|server| server.settings.require_approval.matches(&request.tool)) {
+            return Box::pin(self.call_with_approval(request, peer)).await;
+        }
+        gateway.call_plainly(caller, request, |permit, call| gateway.relay(permit, call, peer)).await
+    }
+}

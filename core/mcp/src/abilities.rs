@@ -1,0 +1,58 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Feature, RawJson};
+
+/// What one client can be asked, in the words of its own capabilities.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Abilities(pub(crate) RawJson);
+
+impl Default for Abilities {
+    fn default() -> Self {
+        Self(RawJson::empty_object())
+    }
+}
+
+impl Abilities {
+    /// What is left of them within `features`.
+    #[must_use]
+    pub fn within(&self, features: &[Feature]) -> Self {
+        Self(self.declared(features).collect())
+    }
+
+    /// Whether the client takes a request for `feature` that has these parameters.
+    pub fn allow(&self, feature: Feature, params: &RawJson) -> bool {
+        let Some(declared) = self.0.get(feature.name()) else { return false };
+        let has = |part| declared.get(part).is_some();
+        match feature {
+            Feature::Elicitation if params.field::<String>("mode").is_some_and(|mode| mode == "url") => has("url"),
+            // Before there were modes, an empty object stood for forms.
+            Feature::Elicitation => has("form") || !has("url"),
+            Feature::Sampling => has("tools") || params.get("tools").is_none(),
+            Feature::Roots => true,
+        }
+    }
+
+    pub(crate) fn declared(&self, features: &[Feature]) -> impl Iterator<Item = (&'static str, RawJson)> {
+        features.iter().filter_map(|feature| Some((feature.name(), self.0.get(feature.name())?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_mode_or_sampling_with_tools_needs_its_own_declaration() {
+        let allow = |declared: Value, feature, params: Value| {
+            Abilities(RawJson::of(&declared)).allow(feature, &RawJson::of(&params))
+        };
+        assert!(allow(json!({"elicitation": {}}), Feature::Elicitation, json!({"mode": "form"})));
+        assert!(!allow(json!({"elicitation": {}}), Feature::Elicitation, json!({"mode": "url"})));
+        assert!(!allow(json!({"elicitation": {"url": {}}}), Feature::Elicitation, json!({})));
+        assert!(!allow(json!({"sampling": {}}), Feature::Sampling, json!({"tools": []})));
+        assert!(allow(json!({"sampling": {"tools": {}}}), Feature::Sampling, json!({"tools": []})));
+        assert!(!allow(json!({"sampling": {}}), Feature::Roots, json!({})));
+    }
+}

@@ -1,0 +1,128 @@
+//! A legacy session's stream for what belongs to no request, and the subscriptions that feed it.
+//!
+//! The handler is listened to only while the stream is open, and anew for each stream. So a client that has gone holds
+//! nothing, and one that comes back is heard with the rights that it has then.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Reply, era, listen::MAX_RESOURCES, session::Session};
+use crate::{
+    Notice, Notices, RawJson, RpcError, message,
+    server::{Aside, SharedHandler},
+};
+
+const CAPACITY: usize = 64;
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const MAX_URI_BYTES: usize = 8 * 1024;
+
+/// Dropping it ends the stream.
+pub(super) struct Channel {
+    pub(super) sender: mpsc::Sender<RawJson>,
+    closed: CancellationToken,
+}
+
+impl Channel {
+    pub(super) fn is_open(&self) -> bool {
+        !self.closed.is_cancelled()
+    }
+
+    /// Passes notices on, until the guard is dropped. If they end first, so does the stream.
+    fn feed(&self, session: &Arc<Session>, mut notices: Notices) -> DropGuard {
+        let (session, sender, closed) = (session.clone(), self.sender.clone(), self.closed.clone());
+        let stop = self.closed.child_token();
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+            while let Some(notice) = notices.next().await {
+                if let Some(message) = session.write(&notice) {
+                    let _ = sender.send(message).await;
+                }
+            }
+            closed.cancel();
+        }));
+        stop.drop_guard()
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.closed.cancel();
+    }
+}
+
+impl Session {
+    fn write(&self, notice: &Notice) -> Option<RawJson> {
+        let is_wanted = notice.method != Notice::LOG || self.state().level.admits(&notice.params);
+        is_wanted.then(|| message::notification(&notice.method, Some(&era::subscribed_as(&notice.params, None))))
+    }
+}
+
+impl Aside for Session {
+    fn notify(&self, notice: Notice) {
+        if let Some((message, channel)) = self.write(&notice).zip(self.state().channel.as_ref()) {
+            let _ = channel.sender.try_send(message);
+        }
+    }
+}
+
+/// A stream has no place for an error, so a handler that refuses is asked again.
+fn insist(handler: SharedHandler, resource: Option<String>) -> Notices {
+    let listening = async move {
+        loop {
+            match handler.clone().listen(resource.clone()).await {
+                Ok(notices) => return notices,
+                Err(_) => sleep(RETRY_PAUSE).await,
+            }
+        }
+    };
+    listening.flatten_stream().boxed()
+}
+
+pub(super) fn open(session: &Arc<Session>, handler: SharedHandler) -> Reply {
+    Reply::Stream(messages(session, &handler))
+}
+
+/// Opens the stream, in place of the one before: its client may have gone without a sign.
+pub(super) fn messages(session: &Arc<Session>, handler: &SharedHandler) -> BoxStream<'static, RawJson> {
+    struct Reader(Arc<Session>, #[expect(dead_code, reason = "they end with the reader")] [DropGuard; 2]);
+    impl Drop for Reader {
+        fn drop(&mut self) {
+            self.0.state().last_used = Instant::now();
+        }
+    }
+    let ((sender, mut received), closed) = (mpsc::channel(CAPACITY), CancellationToken::new());
+    let (channel, mut state) = (Channel { sender, closed: closed.clone() }, session.state());
+    for (uri, listening) in &mut state.subscriptions {
+        *listening = Some(channel.feed(session, insist(handler.clone(), Some(uri.clone()))));
+    }
+    let reader =
+        Reader(session.clone(), [channel.feed(session, insist(handler.clone(), None)), closed.clone().drop_guard()]);
+    state.channel = Some(channel);
+    let next = move |context: &mut std::task::Context| {
+        let _ = &reader;
+        received.poll_recv(context)
+    };
+    stream::poll_fn(next).take_until(closed.cancelled_owned()).boxed()
+}
+
+pub(super) async fn subscribe(session: &Arc<Session>, handler: SharedHandler, uri: String) -> Result<(), RpcError> {
+    if uri.len() > MAX_URI_BYTES {
+        return Err(RpcError::invalid_params(format!("`uri` may have {MAX_URI_BYTES} bytes")));
+    }
+    let updates = handler.listen(Some(uri.clone())).await?;
+    let mut state = session.state();
+    if state.subscriptions.len() >= MAX_RESOURCES && !state.subscriptions.contains_key(&uri) {
+        return Err(RpcError::invalid_params(format!("a session may subscribe to {MAX_RESOURCES} resources")));
+    }
+    let listening = state.channel.as_ref().map(|channel| channel.feed(session, updates));
+    state.subscriptions.insert(uri, listening);
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! Rewrites what one era would not take from the other, and nothing else.
+
+use http::StatusCode;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{json, value::RawValue};
+
+use super::{reply::Out, work::Outcome};
+use crate::{Feature, Question, RawJson, RpcError, message};
+
+/// The legacy way to fail a request until its user has visited a page.
+const URL_ELICITATION_REQUIRED: i64 = -32042;
+
+pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
+    #[derive(Deserialize)]
+    struct Typed {
+        #[serde(rename = "resultType")]
+        result_type: Option<IgnoredAny>,
+    }
+    let result = match outcome {
+        Ok(result) => adapt(method, result, true),
+        Err(error) => {
+            let (status, code) = match error.code() {
+                RpcError::METHOD_NOT_FOUND => (StatusCode::NOT_FOUND, None),
+                RpcError::UNSUPPORTED_VERSION..=RpcError::HEADER_MISMATCH => (StatusCode::BAD_REQUEST, None),
+                RpcError::RESOURCE_NOT_FOUND => (StatusCode::OK, Some(RpcError::INVALID_PARAMS)),
+                URL_ELICITATION_REQUIRED => (StatusCode::OK, Some(RpcError::INTERNAL)),
+                _ => (StatusCode::OK, None),
+            };
+            return Out::Last(status, message::reply(id, &Err(code.into_iter().fold(error, RpcError::with_code))));
+        }
+    };
+    let mut message = message::envelope(result.as_bytes().len() + 128);
+    message.raw("id", id);
+    message.object("result", |members| {
+        if result.read().is_ok_and(|it: Typed| it.result_type.is_none()) {
+            members.value("resultType", "complete");
+        }
+        members.splice(&result);
+    });
+    Out::Last(StatusCode::OK, message.finish())
+}
+
+pub(super) fn legacy_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
+    let is_missing_resource = |error: &RpcError| {
+        let names_uri = || error.as_json().get("data")?.get("uri");
+        method == "resources/read" && error.code() == RpcError::INVALID_PARAMS && names_uri().is_some()
+    };
+    let outcome = match outcome {
+        Ok(result) => Ok(adapt(method, result, false)),
+        Err(error) if is_missing_resource(&error) => Err(error.with_code(RpcError::RESOURCE_NOT_FOUND)),
+        failed => failed,
+    };
+    Out::Last(StatusCode::OK, message::reply(id, &outcome))
+}
+
+fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
+    let result = match method {
+        "tools/call" if is_modern => return result,
+        "tools/call" => return with_object_content(result),
+        "tools/list" => {
+            let tools = result.get("tools").map(|tools| tools.items()).unwrap_or_default();
+            result.with("tools", Some(RawJson::array(tools.into_iter().map(|tool| adapt_tool(tool, is_modern)))))
+        }
+        _ => result,
+    };
+    let is_cacheable = method.ends_with("/list") || matches!(method, "resources/read" | "server/discover");
+    if !is_modern || !is_cacheable {
+        return result;
+    }
+    // A shared cache must not give one visitor what another was allowed to see.
+    let ttl = result.field::<u64>("ttlMs").unwrap_or_default();
+    result.with_all([("ttlMs", Some(RawJson::of(&ttl))), ("cacheScope", Some(RawJson::of("private")))])
+}
+
+fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
+    let part = |keyword, key, inner| {
+        tool.as_str().contains(keyword).then(|| tool.get(key)).flatten().map(|it| it.field::<String>(inner))
+    };
+    // A handler answers with the task's result, and a client that read this would refuse to call it without one.
+    let needs_task = part("taskSupport", "execution", "taskSupport").flatten().is_some_and(|it| it == "required");
+    // A legacy client refuses the whole list over one schema of anything but an object.
+    let is_unfit =
+        !is_modern && part("outputSchema", "outputSchema", "type").is_some_and(|it| it.as_deref() != Some("object"));
+    let dropped = [("execution", needs_task), ("outputSchema", is_unfit)];
+    dropped.into_iter().filter(|(_, is_dropped)| *is_dropped).fold(tool.clone(), |tool, (key, _)| tool.with(key, None))
+}
+
+/// Legacy `structuredContent` is an object. Any other value stays as text, unless the result has content already.
+fn with_object_content(result: RawJson) -> RawJson {
+    #[derive(Deserialize)]
+    struct Structured<'a> {
+        #[serde(rename = "structuredContent", borrow)]
+        value: Option<&'a RawValue>,
+    }
+    let value = result.read().ok().and_then(|it: Structured| it.value);
+    let Some(value) = value.filter(|value| !value.get().starts_with('{')) else { return result };
+    let content = result.get("content").filter(|content| !content.items().is_empty());
+    let content = content.unwrap_or_else(|| RawJson::of(&json!([{"type": "text", "text": value.get()}])));
+    result.with_all([("structuredContent", None), ("content", Some(content))])
+}
+
+/// A question as a legacy server's request.
+pub(super) fn legacy_request(id: u64, question: &Question) -> RawJson {
+    let (params, mut message) = (question.params(), message::envelope(256));
+    let is_url = question.feature() == Feature::Elicitation && params.get("url").is_some();
+    let lacks_id = is_url && params.get("elicitationId").is_none();
+    let named = lacks_id.then(|| params.with("elicitationId", Some(RawJson::of(&id.to_string()))));
+    message.value("id", &id);
+    message.value("method", question.feature().method());
+    message.raw("params", named.as_ref().unwrap_or(params));
+    message.finish()
+}
+
+/// Gives a notification's parameters the id of the client's own subscription, in place of any other.
+pub(super) fn subscribed_as(params: &RawJson, id: Option<&RawJson>) -> RawJson {
+    let meta = params.get("_meta").unwrap_or(RawJson::empty_object());
+    let meta = meta.with("io.modelcontextprotocol/subscriptionId", id.cloned());
+    params.with("_meta", Some(meta).filter(|meta| meta.as_bytes().len() > 2))
+}

@@ -1,0 +1,240 @@
+//! The messages of a legacy session.
+
+use std::sync::Arc;
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, FuturesUnordered},
+};
+use http::StatusCode;
+use serde_json::json;
+use tokio::{sync::oneshot, time::sleep};
+
+use super::{
+    Reply, Visit, channel, era,
+    reply::{Out, Outs},
+    request::Request,
+    session::Session,
+    work::{Filter, Level, MAX_QUESTION_TIME, Outcome, Step, Work},
+};
+use crate::{
+    Abilities, Feature, Question, RawJson, Revision, RpcError,
+    message::{self, Message},
+    server::{SharedHandler, Wishes},
+};
+
+const MAX_BATCH: usize = 100;
+/// A session keeps them for a day.
+const MAX_ABILITIES_BYTES: usize = 1024;
+pub(super) const MAX_REQUESTS: usize = 1000;
+
+pub(super) async fn initialize(visit: Visit<'_>, request: Request) -> Reply {
+    let session = visit.server.0.sessions.begin(visit.server.new_id(), visit.visitor);
+    let outcome = settle(&session, visit.handler, &request).await;
+    if outcome.is_err() {
+        visit.server.0.sessions.end(&session);
+    }
+    let message = Some(message::reply(&request.id, &outcome));
+    Reply::Whole { status: StatusCode::OK, session: outcome.ok().map(|_| session.id.clone()), message }
+}
+
+/// Takes any messages: a notification, the answer to a question, or a batch as 2025-03-26 allows.
+pub(super) async fn receive(
+    session: &Arc<Session>,
+    handler: &SharedHandler,
+    messages: Vec<Message>,
+    streams: bool,
+) -> Result<Reply, Reply> {
+    let requests = start_all(session, handler, messages, streams)?;
+    if requests.is_empty() {
+        return Ok(Reply::empty(StatusCode::ACCEPTED));
+    }
+    let messages = stream::select_all(requests).map(Out::message);
+    Ok(match streams {
+        true => Reply::Stream(messages.boxed()),
+        false => Reply::json(StatusCode::OK, RawJson::array(messages.collect::<Vec<_>>().await)),
+    })
+}
+
+/// Gives what each request among the messages will send.
+pub(super) fn start_all(
+    session: &Arc<Session>,
+    handler: &SharedHandler,
+    messages: Vec<Message>,
+    streams: bool,
+) -> Result<Vec<Outs>, Reply> {
+    if messages.len() > MAX_BATCH {
+        return Err(Reply::invalid(StatusCode::BAD_REQUEST, format!("a batch may have {MAX_BATCH} messages")));
+    }
+    let mut requests = Vec::new();
+    for message in messages {
+        match message {
+            Message::Request { id, method, params } => requests.push(Request::read(id, method, params)?),
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                let cancelled = params.get("requestId");
+                session.state().requests.retain(|_, (id, _)| Some(&*id) != cancelled.as_ref());
+            }
+            Message::Notification { .. } => {}
+            Message::Reply { id, outcome } => {
+                let asker = id.and_then(|id| session.state().questions.remove(&id));
+                asker.zip(outcome.ok().filter(RawJson::is_object)).map(|(asker, answer)| asker.send(answer));
+            }
+        }
+    }
+    Ok(requests.into_iter().map(|request| run(session.clone(), handler.clone(), request, streams)).collect())
+}
+
+pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Request, streams: bool) -> Outs {
+    if matches!(
+        &*request.method,
+        "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
+    ) {
+        let settled = async move {
+            era::legacy_response(&request.id, &request.method, settle(&session, handler, &request).await)
+        };
+        return settled.into_stream().boxed();
+    }
+    let (cancel, cancelled) = oneshot::channel();
+    let (serial, abilities, level) = {
+        let mut state = session.state();
+        if state.requests.len() >= MAX_REQUESTS {
+            let error =
+                RpcError::new(RpcError::INTERNAL, format!("this session has {MAX_REQUESTS} requests under way"));
+            return stream::iter([era::legacy_response(&request.id, &request.method, Err(error))]).boxed();
+        }
+        let serial = state.next_serial();
+        state.requests.insert(serial, (request.id.clone(), cancel));
+        (serial, state.abilities.clone(), state.level)
+    };
+    let mut wishes = Wishes { meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
+    let mut filter = Filter::default();
+    if streams {
+        (wishes.abilities, filter.level) = (abilities, Some(level));
+        filter.progress_token = request.meta.progress_token.take();
+    }
+    let work = Work::start(handler, &request, wishes, filter, Some(session.clone()));
+    let job = Some(Job { work, cancelled, session, serial });
+    let running = Running { job, id: request.id, method: request.method, questions: FuturesUnordered::new() };
+    stream::unfold(running, async |mut running| Some((running.next().await?, running))).boxed()
+}
+
+/// Answers a request about the session itself.
+async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Request) -> Outcome {
+    let params = &request.params;
+    let uri = || params.field::<String>("uri").ok_or_else(|| RpcError::invalid_params("`uri` is missing"));
+    match request.method.as_str() {
+        "initialize" => {
+            let offered = params.field::<String>("protocolVersion");
+            let offered = offered.ok_or_else(|| RpcError::invalid_params("`protocolVersion` is missing"))?;
+            let abilities =
+                Abilities(params.get("capabilities").unwrap_or(RawJson::empty_object())).within(&Feature::ALL);
+            if abilities.0.as_bytes().len() > MAX_ABILITIES_BYTES {
+                let detail =
+                    format!("elicitation, sampling and roots may have {MAX_ABILITIES_BYTES} bytes in `capabilities`");
+                return Err(RpcError::invalid_params(detail));
+            }
+            session.state().abilities = abilities;
+            let revision = offered.parse().unwrap_or(Revision::LAST_LEGACY).min(Revision::LAST_LEGACY);
+            return Ok(handler.describe().await?.result(Some(revision)));
+        }
+        "logging/setLevel" => session.state().level = Level::read(params.get("level").as_ref())?,
+        "resources/subscribe" => channel::subscribe(session, handler, uri()?).await?,
+        "resources/unsubscribe" => drop(session.state().subscriptions.remove(&uri()?)),
+        _ => {}
+    }
+    Ok(RawJson::empty_object())
+}
+
+/// A request, for as long as its session lists it.
+struct Job {
+    work: Work,
+    cancelled: oneshot::Receiver<()>,
+    session: Arc<Session>,
+    serial: u64,
+}
+
+impl Job {
+    /// `None` means that the client has cancelled it.
+    async fn next(&mut self) -> Option<Step> {
+        tokio::select! {
+            biased;
+            _ = &mut self.cancelled => None,
+            step = self.work.next() => Some(step),
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.session.state().requests.remove(&self.serial);
+    }
+}
+
+/// A request whose client is reading.
+struct Running {
+    /// `None` once it has ended.
+    job: Option<Job>,
+    id: RawJson,
+    method: String,
+    /// Each gives the notification that takes its question back, if that comes to no answer.
+    questions: FuturesUnordered<BoxFuture<'static, Option<RawJson>>>,
+}
+
+impl Running {
+    async fn next(&mut self) -> Option<Out> {
+        loop {
+            let job = self.job.as_mut()?;
+            let step = tokio::select! {
+                biased;
+                Some(ended) = self.questions.next() => match ended {
+                    Some(withdrawal) => return Some(Out::Interim(withdrawal)),
+                    None => continue,
+                },
+                step = job.next() => step,
+            };
+            let outcome = match step {
+                Some(Step::Notification(message)) => return Some(Out::Interim(message)),
+                Some(Step::Question(question)) => {
+                    let (request, answered) = put(&job.session, question);
+                    self.questions.push(answered);
+                    return Some(Out::Interim(request));
+                }
+                Some(Step::Done(outcome)) => Some(outcome),
+                None => None,
+            };
+            self.job = None;
+            return outcome.map(|outcome| era::legacy_response(&self.id, &self.method, outcome));
+        }
+    }
+}
+
+/// In this era a lost connection is no cancellation. The work goes on, and its questions are declined.
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some((mut job, runtime)) = self.job.take().zip(tokio::runtime::Handle::try_current().ok()) {
+            runtime.spawn(async move { while job.next().await.is_some_and(|step| !matches!(step, Step::Done(_))) {} });
+        }
+    }
+}
+
+/// Gives a question's request, and the wait for its answer.
+fn put(session: &Arc<Session>, mut question: Question) -> (RawJson, BoxFuture<'static, Option<RawJson>>) {
+    let ((asker, answered), mut state) = (oneshot::channel(), session.state());
+    let id = state.next_serial();
+    state.questions.retain(|_, asker| !asker.is_closed());
+    state.questions.insert(id, asker);
+    let request = era::legacy_request(id, &question);
+    let wait = async move {
+        tokio::select! {
+            answer = answered => {
+                question.answer(answer.ok()?);
+                return None;
+            }
+            () = question.withdrawn() => {}
+            () = sleep(MAX_QUESTION_TIME) => {}
+        }
+        Some(message::notification("notifications/cancelled", Some(&RawJson::of(&json!({"requestId": id})))))
+    };
+    (request, wait.boxed())
+}

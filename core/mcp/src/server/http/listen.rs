@@ -1,0 +1,67 @@
+//! The modern era's `subscriptions/listen`.
+
+use futures_util::{StreamExt, future::join_all, stream};
+use serde::{Deserialize, Serialize};
+
+use super::{Reply, Visit, era, request::Request};
+use crate::{List, Notice, Notices, RawJson, RpcError, message};
+
+pub(super) const MAX_RESOURCES: usize = 100;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Wanted {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    tools_list_changed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    prompts_list_changed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    resources_list_changed: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    resource_subscriptions: Vec<String>,
+}
+
+impl Wanted {
+    fn lists(&self) -> Vec<List> {
+        let lists = [
+            (List::Tools, self.tools_list_changed),
+            (List::Prompts, self.prompts_list_changed),
+            (List::Resources, self.resources_list_changed),
+        ];
+        lists.into_iter().filter_map(|(list, is_wanted)| is_wanted.then_some(list)).collect()
+    }
+}
+
+/// A resource that the handler refuses is left out of the acknowledgement.
+pub(super) async fn open(visit: &Visit<'_>, request: &Request) -> Result<Reply, RpcError> {
+    let wanted =
+        request.params.field::<Wanted>("notifications").filter(|it| it.resource_subscriptions.len() <= MAX_RESOURCES);
+    let mut wanted = wanted.ok_or_else(|| {
+        RpcError::invalid_params(format!("`notifications` must be a filter, with up to {MAX_RESOURCES} resources"))
+    })?;
+    let (lists, mut sources) = (wanted.lists(), Vec::<Notices>::new());
+    if !lists.is_empty() {
+        let is_wanted = move |it: &Notice| std::future::ready(lists.iter().any(|list| list.is_changed_by(&it.method)));
+        sources.push(visit.handler.clone().listen(None).await?.filter(is_wanted).boxed());
+    }
+    let uris = std::mem::take(&mut wanted.resource_subscriptions);
+    let updates = join_all(uris.iter().map(|uri| visit.handler.clone().listen(Some(uri.clone())))).await;
+    for (uri, updates) in uris.into_iter().zip(updates).filter_map(|(uri, updates)| Some((uri, updates.ok()?))) {
+        wanted.resource_subscriptions.push(uri);
+        sources.push(updates);
+    }
+    sources.push(stream::pending().boxed());
+
+    // When one source ends, all do, so that the client knows to listen again.
+    let marked = sources.into_iter().map(|source| source.map(Some).chain(stream::iter([None])));
+    let notices = stream::unfold(stream::select_all(marked), async |mut all| Some((all.next().await??, all)));
+    let notices = notices.take_until(visit.server.0.closed.clone().cancelled_owned());
+    let granted = [("notifications", RawJson::of(&wanted))].into_iter().collect();
+    let acknowledgement = Notice::new("notifications/subscriptions/acknowledged", granted);
+    let id = request.id.clone();
+    let end = era::modern_response(&id, &request.method, Ok(era::subscribed_as(&RawJson::empty_object(), Some(&id))));
+    let write = move |it: Notice| message::notification(&it.method, Some(&era::subscribed_as(&it.params, Some(&id))));
+    Ok(Reply::Stream(
+        stream::iter([acknowledgement]).chain(notices).map(write).chain(stream::iter([end.message()])).boxed(),
+    ))
+}

@@ -1,0 +1,190 @@
+//! Puts a [`Handler`] on Streamable HTTP in both eras, and on HTTP+SSE.
+//!
+//! - A legacy session, and a modern request that waits for input, belong to the [`Visitor`] who began them. To anyone
+//!   else they do not exist.
+//! - Both live in memory. Their ids name the [`Server`] that has them, so that several can stand behind one address.
+//! - A request is handled once: a retry with input goes on with the same work, and uses its state up.
+
+mod channel;
+mod era;
+mod legacy;
+mod listen;
+mod modern;
+mod reply;
+mod request;
+mod service;
+mod session;
+mod waiting;
+mod work;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    reply::{Body, Reply},
+    service::{Service, is_local},
+};
+use self::{request::Request, session::Sessions, waiting::Waiting};
+use crate::{
+    Handler, RawJson, Revision, RpcError,
+    message::Message,
+    server::SharedHandler,
+    transport::mirror::{PROTOCOL_VERSION, SESSION_ID},
+};
+
+/// Whose request it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Visitor {
+    /// Such as a tenant. When the server is full, the group with the most sessions makes room.
+    pub group: String,
+    /// Who it is within the group.
+    pub member: String,
+}
+
+impl Visitor {
+    /// A member of a group.
+    pub fn new(group: String, member: String) -> Self {
+        Self { group, member }
+    }
+}
+
+/// The sessions and waiting requests of one process. Clones share them.
+#[derive(Clone)]
+pub struct Server(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    sessions: Sessions,
+    waiting: Waiting,
+    closed: CancellationToken,
+}
+
+/// One HTTP request, apart from its messages.
+struct Visit<'a> {
+    server: &'a Server,
+    handler: SharedHandler,
+    visitor: Visitor,
+    headers: &'a HeaderMap,
+}
+
+impl Server {
+    /// `name` is visible ASCII, and begins each id that this server makes.
+    pub fn new(name: &str) -> Self {
+        let (sessions, waiting, closed) = Default::default();
+        Self(Arc::new(Shared { name: name.to_owned(), sessions, waiting, closed }))
+    }
+
+    /// A tower service for one handler, whose clients all count as one visitor.
+    pub fn service(&self, handler: impl Handler) -> Service {
+        Service::new(self.clone(), Arc::new(handler))
+    }
+
+    /// Answers a request of Streamable HTTP, whose origin and credentials have been checked.
+    pub async fn answer(&self, handler: impl Handler, visitor: Visitor, request: &http::Request<Bytes>) -> Reply {
+        let visit = Visit { server: self, handler: Arc::new(handler), visitor, headers: request.headers() };
+        visit.answer(request.method(), request.body()).await
+    }
+
+    /// The name of the server that has the request's session or state, if that is not this one.
+    pub fn other_home(&self, request: &http::Request<Bytes>) -> Option<String> {
+        let in_body = || {
+            memchr::memmem::find(request.body(), br#""requestState""#)?;
+            RawJson::parse(request.body().clone()).ok()?.get("params")?.field::<String>("requestState")
+        };
+        let session = header(request.headers(), SESSION_ID.as_str()).filter(|_| !is_modern(request.headers()));
+        let id = session.map(str::to_owned).or_else(in_body)?;
+        id.rsplit_once('.').map(|(home, _)| home).filter(|home| *home != self.0.name).map(str::to_owned)
+    }
+
+    /// How many legacy sessions there are.
+    pub fn sessions(&self) -> usize {
+        self.0.sessions.count()
+    }
+
+    /// Ends every session and stream, and cancels the requests that wait for input.
+    pub fn close(&self) {
+        self.0.closed.cancel();
+        self.0.sessions.end_all();
+        self.0.waiting.clear();
+    }
+
+    fn new_id(&self) -> String {
+        format!("{}.{:032x}", self.0.name, rand::random::<u128>())
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn is_modern(headers: &HeaderMap) -> bool {
+    headers.get(PROTOCOL_VERSION).is_some_and(|version| version == Revision::MODERN.as_str())
+}
+
+/// The messages of a body, or the refusal.
+fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
+    Message::parse(body, true).filter(|messages| !messages.is_empty()).ok_or_else(|| {
+        let error = match RawJson::parse(body.clone()) {
+            Ok(_) => RpcError::new(RpcError::INVALID_REQUEST, "the body is not a JSON-RPC 2.0 message"),
+            Err(error) => RpcError::new(RpcError::PARSE_ERROR, format!("the body is not valid JSON: {error}")),
+        };
+        Reply::refusal(StatusCode::BAD_REQUEST, None, &error)
+    })
+}
+
+impl Visit<'_> {
+    async fn answer(self, method: &Method, body: &Bytes) -> Reply {
+        let has_session = self.headers.contains_key(SESSION_ID) && !is_modern(self.headers);
+        let answered = match *method {
+            Method::POST => self.post(body, has_session).await,
+            Method::GET if has_session => self.session().map(|session| channel::open(&session, self.handler)),
+            Method::DELETE if has_session => self.session().map(|session| {
+                self.server.0.sessions.end(&session);
+                Reply::empty(StatusCode::OK)
+            }),
+            _ => Err(Reply::invalid(StatusCode::METHOD_NOT_ALLOWED, "POST a message; GET and DELETE need a session")),
+        };
+        answered.unwrap_or_else(|refusal| refusal)
+    }
+
+    async fn post(self, body: &Bytes, has_session: bool) -> Result<Reply, Reply> {
+        let (mut messages, is_batch) = (read(body)?, body.trim_ascii_start().starts_with(b"["));
+        let request = match messages.pop_if(|last| !is_batch && matches!(last, Message::Request { .. })) {
+            Some(Message::Request { id, method, params }) => Request::read(id, method, params)?,
+            _ if is_modern(self.headers) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
+            _ => return legacy::receive(&self.session()?, &self.handler, messages, self.takes_streams()).await,
+        };
+        if is_modern(self.headers) || (request.meta.version.is_some() && !has_session) {
+            modern::answer(self, request).await
+        } else if request.method == "initialize" {
+            Ok(Box::pin(legacy::initialize(self, request)).await)
+        } else {
+            let streams = self.takes_streams();
+            Ok(Reply::of(legacy::run(self.session()?, self.handler, request, streams), streams).await)
+        }
+    }
+
+    fn session(&self) -> Result<Arc<session::Session>, Reply> {
+        let refuse = |detail| Reply::invalid(StatusCode::BAD_REQUEST, detail);
+        let id = header(self.headers, SESSION_ID.as_str()).ok_or_else(|| {
+            refuse(
+                "send `initialize` first and then its Mcp-Session-Id, or speak 2026-07-28, which has no sessions"
+                    .into(),
+            )
+        })?;
+        let version = header(self.headers, PROTOCOL_VERSION.as_str());
+        version.map(str::parse::<Revision>).transpose().map_err(|error| refuse(error.to_string()))?;
+        self.server.0.sessions.find(id, &self.visitor)
+    }
+
+    /// A client that takes only JSON gets no notices and no questions.
+    fn takes_streams(&self) -> bool {
+        let accepted = self.headers.get_all(http::header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+        let mut types = accepted.flat_map(|list| list.split([',', ';'])).map(str::trim).peekable();
+        types.peek().is_none() || types.any(|it| matches!(it, "text/event-stream" | "text/*" | "*/*"))
+    }
+}

@@ -1,0 +1,130 @@
+//! Answers, as JSON or as a stream of events.
+
+use std::{convert::Infallible, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use tokio::time::timeout;
+
+use crate::{RawJson, RpcError, message, transport::mirror::SESSION_ID};
+
+/// Well under the minute after which proxies tend to drop a silent connection.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// The body of a response.
+pub type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+/// The answer to an HTTP request. It converts into an [`http::Response`].
+#[non_exhaustive]
+pub enum Reply {
+    /// All at once.
+    Whole {
+        /// The status.
+        status: StatusCode,
+        /// The id of a session that has just begun.
+        session: Option<String>,
+        /// The message, if there is one.
+        message: Option<RawJson>,
+    },
+    /// Messages as they come.
+    Stream(BoxStream<'static, RawJson>),
+}
+
+/// A message for the client of one request.
+pub(super) enum Out {
+    Interim(RawJson),
+    /// The response, with the status that it has if nothing came before it.
+    Last(StatusCode, RawJson),
+}
+
+impl Out {
+    pub(super) fn message(self) -> RawJson {
+        let (Self::Interim(message) | Self::Last(_, message)) = self;
+        message
+    }
+}
+
+pub(super) type Outs = BoxStream<'static, Out>;
+
+impl Reply {
+    pub(super) fn empty(status: StatusCode) -> Self {
+        Self::Whole { status, session: None, message: None }
+    }
+
+    pub(super) fn json(status: StatusCode, message: RawJson) -> Self {
+        Self::Whole { status, session: None, message: Some(message) }
+    }
+
+    pub(super) fn refusal(status: StatusCode, id: Option<&RawJson>, error: &RpcError) -> Self {
+        let mut message = message::envelope(256);
+        id.inspect(|id| message.raw("id", id));
+        message.raw("error", error.as_json());
+        Self::json(status, message.finish())
+    }
+
+    /// An error about the HTTP request as a whole.
+    pub fn invalid(status: StatusCode, detail: impl AsRef<str>) -> Self {
+        Self::refusal(status, None, &RpcError::new(RpcError::INVALID_REQUEST, detail))
+    }
+
+    /// JSON if the response is the first message and comes soon, since that is cheaper for both sides.
+    pub(super) async fn of(mut outs: Outs, streams: bool) -> Self {
+        let first = if streams { timeout(HEARTBEAT, outs.next()).await.ok() } else { Some(outs.next().await) };
+        match first {
+            Some(Some(Out::Last(status, message))) => Self::json(status, message),
+            // The request was cancelled, and has no response.
+            Some(None) if streams => Self::Stream(stream::empty().boxed()),
+            Some(None) => Self::empty(StatusCode::ACCEPTED),
+            first => Self::Stream(stream::iter(first.flatten()).chain(outs).map(Out::message).boxed()),
+        }
+    }
+}
+
+impl From<Reply> for Response<Body> {
+    fn from(reply: Reply) -> Self {
+        let (status, session, message) = match reply {
+            Reply::Whole { status, session, message } => (status, session, message),
+            Reply::Stream(messages) => return event_stream(": open\n\n".into(), messages),
+        };
+        let bytes = message.as_ref().map(|message| message.as_bytes().clone()).unwrap_or_default();
+        let mut response = Response::new(Full::new(bytes).boxed_unsync());
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.extend(message.map(|_| (header::CONTENT_TYPE, HeaderValue::from_static("application/json"))));
+        headers.extend(session.and_then(|id| Some((SESSION_ID, id.try_into().ok()?))));
+        if status == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(header::ALLOW, HeaderValue::from_static("POST"));
+        }
+        response
+    }
+}
+
+/// Sends `opening`, and then each message as an event, with heartbeats between them.
+pub(super) fn event_stream(
+    opening: Bytes,
+    messages: impl Stream<Item = RawJson> + Send + Unpin + 'static,
+) -> Response<Body> {
+    let events = stream::unfold(messages, async |mut messages| {
+        let chunks = match timeout(HEARTBEAT, messages.next()).await {
+            Ok(message) => {
+                ["event: message\ndata: ".into(), message?.one_line().as_bytes().clone(), "\n\n".into()].into()
+            }
+            Err(_) => vec![Bytes::from(": heartbeat\n\n")],
+        };
+        Some((stream::iter(chunks), messages))
+    });
+    let chunks = stream::iter([opening]).chain(events.flatten());
+    let mut response = Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync());
+    for (name, value) in
+        [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")]
+    {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,138 @@
+//! One handler as a tower service.
+
+use std::{
+    convert::Infallible,
+    error::Error,
+    net::IpAddr,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use http::{
+    HeaderMap, Method, Request, Response, StatusCode,
+    header::{HOST, ORIGIN},
+    uri::Authority,
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use tokio::time::timeout;
+
+use super::{Body, Reply, Server, Visit, Visitor, channel, header, legacy, reply, session::Session};
+use crate::server::SharedHandler;
+
+const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Serves HTTP+SSE at paths that end in `/sse` and `/message`, and Streamable HTTP at any other.
+///
+/// It checks no credentials. It refuses a request from a web page, unless that [is local](is_local).
+#[derive(Clone)]
+pub struct Service {
+    server: Server,
+    handler: SharedHandler,
+}
+
+/// Whether a request was made to a loopback name, and by no web page of another origin. A page that has pointed a name
+/// of its own at this machine fails the first test.
+pub fn is_local(headers: &HeaderMap) -> bool {
+    let host = header(headers, HOST.as_str()).unwrap_or_default();
+    let is_loopback = host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    });
+    let is_own = |origin: &http::HeaderValue| {
+        origin.to_str().ok().and_then(|it| it.split_once("://")).is_some_and(|it| it.1 == host)
+    };
+    is_loopback && headers.get_all(ORIGIN).iter().all(is_own)
+}
+
+impl<B> tower_service::Service<Request<B>> for Service
+where
+    B: http_body::Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (service, (head, body)) = (self.clone(), request.into_parts());
+        let body = timeout(READ_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect().boxed());
+        Box::pin(async move {
+            let (status, detail) = match body.await {
+                Ok(Ok(body)) => return Ok(service.answer(&head, &body.to_bytes()).await),
+                Ok(Err(error)) if error.is::<LengthLimitError>() => {
+                    (StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 8 MiB")
+                }
+                _ => (StatusCode::BAD_REQUEST, "the body broke off, or took more than a minute"),
+            };
+            Ok(Reply::invalid(status, detail).into())
+        })
+    }
+}
+
+impl Service {
+    pub(super) fn new(server: Server, handler: SharedHandler) -> Self {
+        Self { server, handler }
+    }
+
+    async fn answer(&self, head: &http::request::Parts, body: &Bytes) -> Response<Body> {
+        if head.headers.contains_key(ORIGIN) && !is_local(&head.headers) {
+            return Reply::invalid(StatusCode::FORBIDDEN, "pages of this Origin may not use this server").into();
+        }
+        let body = &body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
+        let reply = match (&head.method, head.uri.path().rsplit_once('/').unwrap_or_default()) {
+            (&Method::GET, (folder, "sse")) => return self.open_stream(folder),
+            (&Method::POST, (_, "message")) => self.take_message(head.uri.query(), body).unwrap_or_else(|it| it),
+            _ => {
+                let (handler, visitor) = (self.handler.clone(), Visitor::default());
+                Visit { server: &self.server, handler, visitor, headers: &head.headers }
+                    .answer(&head.method, body)
+                    .await
+            }
+        };
+        reply.into()
+    }
+
+    /// A session of HTTP+SSE lasts as long as its stream.
+    fn open_stream(&self, folder: &str) -> Response<Body> {
+        struct Ending(Server, Arc<Session>);
+        impl Drop for Ending {
+            fn drop(&mut self) {
+                self.0.0.sessions.end(&self.1);
+            }
+        }
+        let session = self.server.0.sessions.begin(self.server.new_id(), Visitor::default());
+        let endpoint = format!("event: endpoint\ndata: {folder}/message?sessionId={}\n\n", session.id);
+        let (messages, ending) = (channel::messages(&session, &self.handler), Ending(self.server.clone(), session));
+        reply::event_stream(endpoint.into(), messages.inspect(move |_| _ = &ending))
+    }
+
+    fn take_message(&self, query: Option<&str>, body: &Bytes) -> Result<Reply, Reply> {
+        let mut query = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        let missing = || {
+            Reply::invalid(StatusCode::BAD_REQUEST, "POST to the `endpoint` that GET /sse gives, with its sessionId")
+        };
+        let (_, id) = query.find(|(name, _)| name == "sessionId").ok_or_else(missing)?;
+        let session = self.server.0.sessions.find(&id, &Visitor::default())?;
+        let sender = session.state().channel.as_ref().map(|channel| channel.sender.clone()).ok_or_else(missing)?;
+        // A client that posts and does not read would have replies pile up.
+        if sender.capacity() == 0 && sender.strong_count() > legacy::MAX_REQUESTS {
+            return Err(Reply::invalid(StatusCode::TOO_MANY_REQUESTS, "read the replies on the stream first"));
+        }
+        for mut outs in legacy::start_all(&session, &self.handler, super::read(body)?, true)? {
+            let sender = sender.clone();
+            tokio::spawn(async move {
+                while let Some(out) = outs.next().await {
+                    let _ = sender.send(out.message()).await;
+                }
+            });
+        }
+        Ok(Reply::empty(StatusCode::ACCEPTED))
+    }
+}

@@ -1,0 +1,173 @@
+//! Legacy sessions: what their clients have said and have under way, and when they end.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use http::StatusCode;
+use tokio::{sync::oneshot, time::Instant};
+use tokio_util::sync::DropGuard;
+
+use super::{Reply, Visitor, channel::Channel, work::Level};
+use crate::{Abilities, RawJson};
+
+const MAX_SESSIONS: usize = 50_000;
+const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Session {
+    pub(super) id: String,
+    visitor: Visitor,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub(super) abilities: Abilities,
+    pub(super) level: Level,
+    /// Each request under way by its serial, with the client's id. Removing one cancels it.
+    pub(super) requests: HashMap<u64, (RawJson, oneshot::Sender<()>)>,
+    /// Our open questions, by their serials. Removing one declines it.
+    pub(super) questions: HashMap<u64, oneshot::Sender<RawJson>>,
+    /// The resources, each with what listens to it while there is a channel.
+    pub(super) subscriptions: HashMap<String, Option<DropGuard>>,
+    pub(super) channel: Option<Channel>,
+    pub(super) last_used: Instant,
+    serial: u64,
+}
+
+impl State {
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// `None` while it has a request or a stream.
+    fn idle_for(&self) -> Option<Duration> {
+        let is_busy = !self.requests.is_empty() || self.channel.as_ref().is_some_and(Channel::is_open);
+        (!is_busy).then(|| self.last_used.elapsed())
+    }
+}
+
+impl Session {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn end(&self) {
+        let mut state = self.state();
+        state.requests.clear();
+        state.questions.clear();
+        state.subscriptions.clear();
+        state.channel = None;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sessions(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    by_id: HashMap<String, Arc<Session>>,
+    swept_at: Option<Instant>,
+}
+
+impl Sessions {
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.table().by_id.len()
+    }
+
+    pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
+        let (abilities, requests, questions, subscriptions, channel, serial) = Default::default();
+        let (level, last_used) = (Level::Info, Instant::now());
+        let state = State { abilities, level, requests, questions, subscriptions, channel, last_used, serial };
+        let (session, mut table) = (Arc::new(Session { id, visitor, state: Mutex::new(state) }), self.table());
+        table.make_room(MAX_SESSIONS);
+        table.by_id.insert(session.id.clone(), session.clone());
+        session
+    }
+
+    pub(super) fn find(&self, id: &str, visitor: &Visitor) -> Result<Arc<Session>, Reply> {
+        let session = self.table().by_id.get(id).filter(|session| session.visitor == *visitor).cloned();
+        let session = session.filter(|session| {
+            let mut state = session.state();
+            let is_live = state.idle_for().is_none_or(|idle| idle < IDLE_TIME);
+            is_live.then(|| state.last_used = Instant::now()).is_some()
+        });
+        session.ok_or_else(|| Reply::invalid(StatusCode::NOT_FOUND, "the session has ended; send `initialize` again"))
+    }
+
+    pub(super) fn end(&self, session: &Session) {
+        self.table().by_id.remove(&session.id);
+        session.end();
+    }
+
+    pub(super) fn end_all(&self) {
+        self.table().by_id.drain().for_each(|(_, session)| session.end());
+    }
+}
+
+impl Table {
+    /// Most clients never say that they are done, so a full table is no reason to refuse one.
+    fn make_room(&mut self, most: usize) {
+        if self.swept_at.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL) {
+            self.swept_at = Some(Instant::now());
+            self.by_id.retain(|_, session| session.state().idle_for().is_none_or(|idle| idle < IDLE_TIME));
+        }
+        if self.by_id.len() < most {
+            return;
+        }
+        let mut groups = HashMap::<&str, Vec<_>>::new();
+        for session in self.by_id.values() {
+            groups.entry(&session.visitor.group).or_default().push((session.state().idle_for(), session.clone()));
+        }
+        let mut largest = groups.into_values().max_by_key(Vec::len).unwrap_or_default();
+        largest.sort_by_key(|(idle, _)| std::cmp::Reverse(*idle));
+        // A tenth at once, so that this search is rare.
+        for (_, session) in &largest[..largest.len().div_ceil(10)] {
+            self.by_id.remove(&session.id);
+            session.end();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn of(group: &str) -> Visitor {
+        Visitor { group: group.into(), member: String::new() }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_largest_group_makes_room_with_its_longest_idle_session() {
+        let sessions = Sessions::default();
+        for (id, group) in [("oldest", "small"), ("old", "large"), ("new", "large")] {
+            sessions.begin(id.into(), of(group));
+            advance(Duration::from_secs(1)).await;
+        }
+        sessions.table().make_room(3);
+        let mut left: Vec<_> = sessions.table().by_id.keys().cloned().collect();
+        left.sort();
+        assert_eq!(left, ["new", "oldest"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_session_ends_after_a_day_without_use() {
+        let sessions = Sessions::default();
+        sessions.begin("s".into(), of(""));
+        for (pause, is_found) in [(IDLE_TIME / 2, true), (IDLE_TIME * 3 / 4, true), (IDLE_TIME, false)] {
+            advance(pause).await;
+            assert_eq!(sessions.find("s", &of("")).is_ok(), is_found);
+        }
+        sessions.begin("another".into(), of(""));
+        assert_eq!(sessions.count(), 1);
+    }
+}

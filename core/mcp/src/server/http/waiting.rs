@@ -1,0 +1,124 @@
+//! Modern requests that have asked their client for input, until its retry.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use serde_json::Value;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Server, Visitor,
+    request::Request,
+    work::{MAX_QUESTION_TIME, Work},
+};
+use crate::{Question, RawJson, RpcError};
+
+const MAX_WAITING: usize = 20_000;
+
+pub(super) struct Asked {
+    pub(super) visitor: Visitor,
+    pub(super) request: Request,
+    pub(super) work: Work,
+    pub(super) questions: Vec<(String, Question)>,
+}
+
+/// By their states, each with the timer that cancels it.
+type All = HashMap<String, (Asked, AbortOnDropHandle<()>)>;
+
+#[derive(Default)]
+pub(super) struct Waiting(Mutex<All>);
+
+impl Server {
+    /// Keeps a request, and gives the `requestState` that leads back to it.
+    pub(super) fn hold(&self, mut asked: Asked) -> Result<String, RpcError> {
+        let (state, mut all) = (self.new_id(), self.0.waiting.all());
+        if all.len() >= MAX_WAITING {
+            return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_WAITING} requests are waiting for input")));
+        }
+        asked.work.keep_running();
+        let (server, expiring) = (Arc::downgrade(&self.0), state.clone());
+        let timer = tokio::spawn(async move {
+            sleep(MAX_QUESTION_TIME).await;
+            let _expired = server.upgrade().and_then(|server| server.waiting.all().remove(&expiring));
+        });
+        all.insert(state.clone(), (asked, AbortOnDropHandle::new(timer)));
+        Ok(state)
+    }
+}
+
+impl Waiting {
+    fn all(&self) -> MutexGuard<'_, All> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A retry that is refused leaves the state for one that is right.
+    pub(super) fn take(&self, state: &str, visitor: &Visitor, retry: &Request) -> Result<Asked, RpcError> {
+        let unknown = || {
+            let detail = "`requestState` is unknown, used or expired; the request that it was for may have run in part";
+            RpcError::invalid_params(detail)
+        };
+        let first = self.all().get(state).filter(|(asked, _)| asked.visitor == *visitor).map(|(asked, _)| {
+            let Request { method, subject, arguments, .. } = &asked.request;
+            ((method, subject) == (&retry.method, &retry.subject), arguments.clone())
+        });
+        let (has_same_subject, arguments) = first.ok_or_else(unknown)?;
+        if !has_same_subject || !is_same(arguments, retry.arguments.clone()) {
+            return Err(RpcError::invalid_params("`requestState` belongs to a request with other parameters"));
+        }
+        self.all().remove(state).map(|(asked, _)| asked).ok_or_else(unknown)
+    }
+
+    pub(super) fn clear(&self) {
+        let _cancelled = std::mem::take(&mut *self.all());
+    }
+}
+
+/// A client may write the same arguments anew.
+fn is_same(first: Option<RawJson>, second: Option<RawJson>) -> bool {
+    let [first, second] = [first, second].map(|it| it.unwrap_or(RawJson::empty_object()));
+    first == second || first.read::<Value>().is_ok_and(|first| second.read::<Value>().is_ok_and(|it| it == first))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use bytes::Bytes;
+    use serde_json::json;
+    use tokio::sync::watch;
+
+    use super::*;
+    use crate::{Description, Feature, Handler, Peer, http::Reply};
+
+    struct Asking(watch::Receiver<()>);
+
+    impl Handler for Asking {
+        async fn describe(&self) -> Result<Description, RpcError> {
+            Ok(Description::new("asking", "1", RawJson::empty_object()))
+        }
+
+        async fn handle(&self, _: &str, _: RawJson, peer: Peer) -> Result<RawJson, RpcError> {
+            let _working = self.0.clone();
+            peer.ask(Feature::Roots, RawJson::empty_object()).await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_whose_client_never_comes_back_is_cancelled() {
+        let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {"roots": {}}});
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "t", "_meta": meta}});
+        let request = http::Request::post("/").header("mcp-protocol-version", "2026-07-28");
+        let request = request.header("mcp-method", "tools/call").header("mcp-name", "t");
+        let (server, (work, working)) = (Server::new("s"), watch::channel(()));
+        let request = request.body(Bytes::from(call.to_string())).unwrap();
+        let reply = server.answer(Asking(working), Visitor::default(), &request).await;
+        assert!(matches!(reply, Reply::Whole { message: Some(it), .. } if it.as_str().contains("input_required")));
+        let started = tokio::time::Instant::now();
+        work.closed().await;
+        assert_eq!((started.elapsed(), server.0.waiting.all().len()), (Duration::from_secs(600), 0));
+    }
+}

@@ -1,0 +1,136 @@
+//! A request that its handler is working on, and what that sends meanwhile.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::request::Request;
+use crate::{
+    Event, Notice, Peer, Question, RawJson, RpcError, message,
+    server::{Aside, SharedHandler, Wishes},
+};
+
+/// How long a client has to answer a question.
+pub(super) const MAX_QUESTION_TIME: Duration = Duration::from_secs(600);
+
+pub(super) type Outcome = Result<RawJson, RpcError>;
+
+/// The severity of a log line.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Level {
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+impl Level {
+    pub(super) fn read(level: Option<&RawJson>) -> Result<Self, RpcError> {
+        let levels = "debug, info, notice, warning, error, critical, alert or emergency";
+        level.and_then(|it| it.read().ok()).ok_or_else(|| RpcError::invalid_params(format!("a log level is {levels}")))
+    }
+
+    /// Whether a client that has asked for this level gets the line with these parameters.
+    pub(super) fn admits(self, params: &RawJson) -> bool {
+        params.field("level").is_none_or(|level: Self| level >= self)
+    }
+}
+
+/// Which notices the client wants.
+#[derive(Default)]
+pub(super) struct Filter {
+    pub(super) progress_token: Option<RawJson>,
+    pub(super) level: Option<Level>,
+}
+
+pub(super) enum Step {
+    Notification(RawJson),
+    Question(Question),
+    Done(Outcome),
+}
+
+/// Dropping it cancels the request.
+pub(super) struct Work {
+    future: BoxFuture<'static, Outcome>,
+    outcome: Option<Outcome>,
+    events: mpsc::Receiver<Event>,
+    pub(super) filter: Filter,
+}
+
+impl Work {
+    pub(super) fn start(
+        handler: SharedHandler,
+        request: &Request,
+        wishes: Wishes,
+        filter: Filter,
+        aside: Option<Arc<dyn Aside>>,
+    ) -> Self {
+        let (peer, events) = Peer::new(Wishes { logs: filter.level.is_some(), ..wishes }, aside);
+        Self {
+            future: handler.handle(request.method.clone(), request.params.clone(), peer),
+            outcome: None,
+            events,
+            filter,
+        }
+    }
+
+    /// Safe to cancel. What was sent before the outcome comes before it.
+    pub(super) async fn next(&mut self) -> Step {
+        loop {
+            let event = match self.outcome.take_if(|_| self.events.is_empty()) {
+                Some(outcome) => return Step::Done(outcome),
+                None => tokio::select! {
+                    biased;
+                    outcome = &mut self.future, if self.outcome.is_none() => {
+                        self.events.close();
+                        self.outcome = Some(outcome);
+                        continue;
+                    }
+                    Some(event) = self.events.recv() => event,
+                },
+            };
+            if let Some(step) = self.step(event) {
+                return step;
+            }
+        }
+    }
+
+    /// What is there without waiting, apart from the outcome.
+    pub(super) fn ready(&mut self) -> Option<Step> {
+        loop {
+            let event = self.events.try_recv().ok()?;
+            if let Some(step) = self.step(event) {
+                return Some(step);
+            }
+        }
+    }
+
+    fn step(&self, event: Event) -> Option<Step> {
+        let Notice { method, params, .. } = match event {
+            Event::Question(question) => return Some(Step::Question(question)),
+            Event::Notice(notice) => notice,
+        };
+        let params = match method.as_str() {
+            Notice::PROGRESS => params.with("progressToken", Some(self.filter.progress_token.clone()?)),
+            _ => Some(params).filter(|params| self.filter.level.is_some_and(|level| level.admits(params)))?,
+        };
+        Some(Step::Notification(message::notification(&method, Some(&params))))
+    }
+
+    /// Has the handler go on while nobody calls [`Work::next`]. Standing still, it could hold what others wait for.
+    pub(super) fn keep_running(&mut self) {
+        if self.outcome.is_none() {
+            let future = std::mem::replace(&mut self.future, std::future::pending().boxed());
+            let failed = |_| Err(RpcError::new(RpcError::INTERNAL, "the server failed"));
+            self.future = AbortOnDropHandle::new(tokio::spawn(future)).map(move |it| it.unwrap_or_else(failed)).boxed();
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The serving side: a [`Handler`] knows no era and no transport.
+
+pub mod http;
+mod peer;
+
+use std::sync::Arc;
+
+use futures_util::{
+    StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub use self::peer::Peer;
+pub(crate) use self::peer::{Aside, Wishes};
+use crate::{Notice, RawJson, Revision, RpcError, ServerInfo};
+
+/// The capabilities whose messages a [`Handler`] can pass on. Tasks end inside the [`Client`](crate::Client).
+const RELAYED: [&str; 5] = ["tools", "resources", "prompts", "completions", "logging"];
+
+/// Notifications that belong to no request.
+pub type Notices = BoxStream<'static, Notice>;
+
+/// An MCP server. Handshakes, sessions, pings, log levels, rounds of input and framing are done for it.
+pub trait Handler: Send + Sync + 'static {
+    /// Who the server is and what it offers.
+    fn describe(&self) -> impl Future<Output = Result<Description, RpcError>> + Send;
+
+    /// Answers one request, such as `tools/list`. The future is dropped if the client cancels.
+    fn handle(
+        &self,
+        method: &str,
+        params: RawJson,
+        peer: Peer,
+    ) -> impl Future<Output = Result<RawJson, RpcError>> + Send;
+
+    /// The updates of one resource or, without one, the notifications for every client, such as changes to a list.
+    /// By default there are none, and no resource can be subscribed to.
+    fn listen(&self, resource: Option<&str>) -> impl Future<Output = Result<Notices, RpcError>> + Send {
+        std::future::ready(match resource {
+            Some(_) => Err(RpcError::method_not_found("resources/subscribe")),
+            None => Ok(stream::pending().boxed()),
+        })
+    }
+}
+
+/// What a [`Handler`] says about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Description {
+    /// Its `serverInfo`: name, version and more.
+    pub identity: RawJson,
+    /// Its MCP capabilities, such as `{"tools": {}}`.
+    pub capabilities: RawJson,
+    /// Its advice to a model.
+    pub instructions: Option<String>,
+}
+
+impl Description {
+    /// Describes a server.
+    pub fn new(name: &str, version: &str, capabilities: RawJson) -> Self {
+        Self { identity: RawJson::of(&json!({"name": name, "version": version})), capabilities, instructions: None }
+    }
+
+    /// Describes a handler that passes requests on to this server. `name` stands in if it gave none.
+    pub fn relaying(server: &ServerInfo, name: &str) -> Self {
+        let mut capabilities = server.capabilities.members();
+        // Some servers declare no capability at all, and still have lists.
+        if capabilities.is_empty() {
+            capabilities = RELAYED[..3].iter().map(|list| ((*list).to_owned(), RawJson::empty_object())).collect();
+        }
+        capabilities.retain(|(key, value)| RELAYED.contains(&key.as_str()) && value.is_object());
+        let unnamed = Self::new(name, "unknown", capabilities.into_iter().collect());
+        let identity = server.identity.clone().filter(RawJson::is_object).unwrap_or(unnamed.identity);
+        Self { identity, capabilities: unnamed.capabilities, instructions: server.instructions.clone() }
+    }
+
+    /// The result of `initialize`, or without a revision the part that `server/discover` shares with it.
+    pub(crate) fn result(&self, revision: Option<Revision>) -> RawJson {
+        let named =
+            revision.map(|it| [("protocolVersion", RawJson::of(it.as_str())), ("serverInfo", self.identity.clone())]);
+        let instructions = self.instructions.as_ref().map(|text| ("instructions", RawJson::of(text)));
+        named.into_iter().flatten().chain([("capabilities", self.capabilities.clone())]).chain(instructions).collect()
+    }
+}
+
+type Pending<T> = BoxFuture<'static, Result<T, RpcError>>;
+
+/// [`Handler`] in a form that can stand behind a pointer, and whose work can outlast its caller.
+pub(crate) trait Serve: Send + Sync {
+    fn describe(self: Arc<Self>) -> Pending<Description>;
+    fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson>;
+    fn listen(self: Arc<Self>, resource: Option<String>) -> Pending<Notices>;
+}
+
+pub(crate) type SharedHandler = Arc<dyn Serve>;
+
+impl<H: Handler> Serve for H {
+    fn describe(self: Arc<Self>) -> Pending<Description> {
+        Box::pin(async move { Handler::describe(&*self).await })
+    }
+
+    fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson> {
+        Box::pin(async move { Handler::handle(&*self, &method, params, peer).await })
+    }
+
+    fn listen(self: Arc<Self>, resource: Option<String>) -> Pending<Notices> {
+        Box::pin(async move { Handler::listen(&*self, resource.as_deref()).await })
+    }
+}

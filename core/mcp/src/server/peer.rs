@@ -1,0 +1,88 @@
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use crate::{Abilities, CallOptions, Event, Feature, Mirrored, Notice, Question, RawJson, RpcError};
+
+const EVENT_CAPACITY: usize = 256;
+
+/// What a client has said along with a request.
+#[derive(Clone, Default)]
+pub(crate) struct Wishes {
+    pub(crate) abilities: Abilities,
+    pub(crate) logs: bool,
+    /// The members of `_meta` that are not the protocol's own.
+    pub(crate) meta: Vec<(String, RawJson)>,
+    pub(crate) mirrored: Option<Mirrored>,
+}
+
+/// Takes the notifications that belong to no request, or come after theirs has been answered.
+pub(crate) trait Aside: Send + Sync {
+    fn notify(&self, notice: Notice);
+}
+
+/// The client of one request. It can be kept, to send notifications after the request has been answered.
+#[derive(Clone)]
+pub struct Peer {
+    events: mpsc::Sender<Event>,
+    aside: Option<Arc<dyn Aside>>,
+    wishes: Wishes,
+}
+
+impl Peer {
+    pub(crate) fn new(wishes: Wishes, aside: Option<Arc<dyn Aside>>) -> (Self, mpsc::Receiver<Event>) {
+        let (events, received) = mpsc::channel(EVENT_CAPACITY);
+        (Self { events, aside, wishes }, received)
+    }
+
+    /// Sends a notification, unless the client reads too slowly. A modern client gets only progress and log lines
+    /// this way, and the others from [`Handler::listen`](crate::Handler::listen).
+    pub fn notify(&self, method: &str, params: RawJson) {
+        let notice = Notice::new(method, params);
+        if method == Notice::PROGRESS || (method == Notice::LOG && !self.events.is_closed()) {
+            let _ = self.events.try_send(Event::Notice(notice));
+        } else if let Some(aside) = &self.aside {
+            aside.notify(notice);
+        }
+    }
+
+    /// Reports how far the request has come.
+    pub fn progress(&self, progress: f64, total: Option<f64>) {
+        let total = total.map(|total| ("total", RawJson::of(&total)));
+        self.notify(Notice::PROGRESS, [("progress", RawJson::of(&progress))].into_iter().chain(total).collect());
+    }
+
+    /// Asks the client for input. One that cannot answer, or has gone, declines.
+    ///
+    /// # Errors
+    /// Sampling was declined, for which the protocol has no result.
+    pub async fn ask(&self, feature: Feature, params: RawJson) -> Result<RawJson, RpcError> {
+        self.ask_as(None, feature, params).await.map_or_else(|| feature.refusal(), Ok)
+    }
+
+    /// Asks under a `key` of `inputRequests`. `None` means that no answer came. Questions that are asked at once reach a
+    /// modern client in one round.
+    pub async fn ask_as(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
+        if !self.wishes.abilities.allow(feature, &params) {
+            return None;
+        }
+        Question::put(&self.events, key, feature, params).await
+    }
+
+    /// What the client can be asked.
+    pub fn abilities(&self) -> &Abilities {
+        &self.wishes.abilities
+    }
+
+    /// The request's `Mcp-Param-*` headers, where its revision has them.
+    pub fn mirrored(&self) -> Option<&Mirrored> {
+        self.wishes.mirrored.as_ref()
+    }
+
+    /// For passing the request on to another server, whose progress, log lines and questions then reach this client.
+    pub fn call_options(&self) -> CallOptions {
+        let Wishes { abilities, logs, meta, .. } = &self.wishes;
+        let (events, abilities) = (Some(self.events.clone()), Some(abilities.clone()));
+        CallOptions { events, logs: *logs, meta: meta.clone(), abilities, request_id: None }
+    }
+}
