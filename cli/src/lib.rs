@@ -1,5 +1,6 @@
 //! The `toolway` command line. To embed the gateway in a program of your own, use `toolway-gateway` and `toolway-api`.
 
+mod bridge;
 mod dev;
 mod listener;
 mod logs;
@@ -25,6 +26,8 @@ enum Command {
     Dev(dev::Dev),
     /// Serve in production, on a migrated Postgres
     Serve(serve::Serve),
+    /// Put one stdio MCP server on HTTP, with no database
+    Bridge(bridge::Bridge),
     /// Bring the database up to date
     Migrate(settings::Database),
     /// Move all secrets from TOOLWAY_PREVIOUS_MASTER_KEY to TOOLWAY_MASTER_KEY, while the service runs
@@ -58,6 +61,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Dev(dev) => dev.run().await,
         Command::Serve(serve) => serve.run().await,
+        Command::Bridge(bridge) => bridge.run().await,
         Command::Migrate(database) => {
             toolway_gateway::migrate(&database.url()?).await?;
             println!("The database is up to date.");
