@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds a release and measures it beside nginx. It needs Linux, and nginx, wrk and redis-server on the PATH.
-# Arguments pick parts: calls, credentials, memory, catalog, runs, hop, sessions, neighbour, failover.
+# Arguments pick parts: calls, credentials, memory, catalog, runs, hop, sessions, neighbour, failover, mcp.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

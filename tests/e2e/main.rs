@@ -4,6 +4,7 @@
 
 mod actions;
 mod authorization;
+mod bridge;
 mod calls;
 mod catalog;
 mod check;

@@ -1,5 +1,5 @@
 // The real oidc-provider at /oidc, and an MCP server at /mcp that takes only its access tokens.
-// Usage: node oidc.js PORT
+// Usage: node oidc.js PORT [RESOURCE], where RESOURCE is another server that it gives tokens for.
 // Access tokens last 3 seconds, and a refresh token that is used twice revokes its grant.
 import { generateKeyPairSync } from "node:crypto";
 import { createServer } from "node:http";
@@ -20,7 +20,7 @@ const provider = new Provider(issuer, {
     registration: { enabled: true },
     resourceIndicators: {
       getResourceServerInfo(_, asked) {
-        if (asked !== resource) throw new errors.InvalidTarget();
+        if (![resource, process.argv[3]].includes(asked)) throw new errors.InvalidTarget();
         return { scope: "identity", accessTokenTTL: 3, accessTokenFormat: "jwt" };
       },
     },

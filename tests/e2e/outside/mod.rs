@@ -1,5 +1,6 @@
 //! Tests against programs that other people publish.
 
+mod clients;
 mod conformance;
 mod model;
 mod oidc;

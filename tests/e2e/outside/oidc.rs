@@ -1,14 +1,20 @@
 //! The real `oidc-provider`, as a server's authorization server and as a tenant's identity provider.
 
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
 use super::*;
 
 /// Goes through the provider's own login and consent pages.
-async fn sign_in(user: &Api, account: &str) {
+async fn pass_pages(first: &str, account: &str) -> Visit {
     let mut browser = Browser::default();
-    let login = browser.open(&user.authorize("s").await).await;
+    let login = browser.open(first).await;
     assert!(login.reply.text().contains("Sign-in"), "{}: {}", login.url, login.reply.text());
     let consent = browser.submit(&login, &format!("prompt=login&login={account}&password=any")).await;
-    let credential = user.complete("s", &browser.submit(&consent, "prompt=consent").await.code()).await.ok();
+    browser.submit(&consent, "prompt=consent").await
+}
+
+async fn sign_in(user: &Api, account: &str) {
+    let credential = user.complete("s", &pass_pages(&user.authorize("s").await, account).await.code()).await.ok();
     assert_eq!(pick(&credential, "state refreshable"), json!(["connected", true]));
 }
 
@@ -50,4 +56,24 @@ async fn two_users_each_see_only_themselves_through_expiry_and_refresh() {
     issued.put("/v1/servers/s/credential", json!({"token": "t"})).await.problem(400, "invalid_request", "a login");
     issued.call("s.whoami", "").await.expect(424);
     assert_eq!(issued.column("/v1/calls", "user").await, ["account-of-alice"]);
+}
+
+#[tokio::test]
+#[ignore = "needs oidc-provider and TypeScript SDK 2; run tests/outside.sh"]
+async fn an_official_client_that_knows_only_the_endpoint_signs_its_user_in() {
+    let app = App::start().await;
+    let (endpoint, of_demo) = (format!("{}/t/acme/mcp", app.node.url), format!("{}/t/acme/mcp/demo", app.node.url));
+    let peer = Program::start(&[&node(), &installed("node/oidc.js"), "PORT", &of_demo]).await;
+    let jwt = json!({"issuer": peer.url("/oidc"), "jwks_url": peer.url("/oidc/jwks"), "audience": endpoint,
+        "scopes": ["identity"]});
+    app.change_tenant(json!({"jwt": jwt})).await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+
+    let mut client = Command::new(node());
+    client.args([installed("node/sign_in.js"), of_demo]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut client = client.kill_on_drop(true).spawn().unwrap();
+    let mut lines = BufReader::new(client.stdout.take().unwrap()).lines();
+    let returned = pass_pages(&lines.next_line().await.unwrap().unwrap(), "alice").await;
+    client.stdin.take().unwrap().write_all(returned.url.query().unwrap().as_bytes()).await.unwrap();
+    assert_eq!(lines.next_line().await.unwrap().unwrap(), "calculate now");
 }

@@ -86,7 +86,7 @@ impl Api {
         if response.headers()["content-type"] != "text/event-stream" {
             panic!("no stream, but {}", Reply::read(response).await.text());
         }
-        Events { headers: response.headers().clone(), stream: SseByteStream::new(response.bytes_stream().boxed()) }
+        Events::of(response)
     }
 
     /// Makes a key, and acts with it alone.
@@ -234,6 +234,10 @@ pub struct Events {
 }
 
 impl Events {
+    pub fn of(response: reqwest::Response) -> Self {
+        Self { headers: response.headers().clone(), stream: SseByteStream::new(response.bytes_stream().boxed()) }
+    }
+
     /// `None` at the end, or where the connection breaks.
     pub async fn next(&mut self) -> Option<Event> {
         loop {

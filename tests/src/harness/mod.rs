@@ -1,8 +1,11 @@
 //! Runs `toolway` as its users do.
 
 mod api;
+mod balancer;
+mod bridge;
 mod browser;
 mod cluster;
+mod mcp;
 mod node;
 mod postgres;
 mod redis;
@@ -15,8 +18,11 @@ use std::{
 
 pub use self::{
     api::{Api, Event, Events, Reply},
+    balancer::balance,
+    bridge::Bridge,
     browser::{APPLICATION, Browser, Visit},
     cluster::Cluster,
+    mcp::{Exchange, LEGACY, Mcp, Talk},
     node::{ADMIN_TOKEN, MASTER_KEY, Node, toolway},
     postgres::Database,
     redis::Redis,

@@ -8,7 +8,7 @@ use toolway_tests::harness::{Database, Node, Served, memory, refusing_port, unti
 
 use crate::{
     MIB, at_most, cpu,
-    load::{Target, cpu_ratio, interleave},
+    load::{Target, bearer, cpu_ratio, interleave},
     upstream,
 };
 
@@ -55,7 +55,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
         name,
         pids: vec![pid],
         url,
-        token: tenant.token().into(),
+        headers: bearer(tenant.token()),
         body: body.to_string(),
     };
     let targets = [

@@ -11,7 +11,7 @@ use toolway_tests::{
 
 use crate::{
     at_most,
-    load::{Target, cpu_ratio, interleave},
+    load::{Target, bearer, cpu_ratio, interleave},
     upstream,
 };
 
@@ -38,7 +38,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
 
     let target = |name, token: &str, server| {
         let url = format!("{}/v1/servers/{server}/tools/echo0", node.url);
-        Target { name, pids: vec![node.pid()], url, token: token.into(), body: arguments.to_string() }
+        Target { name, pids: vec![node.pid()], url, headers: bearer(token), body: arguments.to_string() }
     };
     let targets = [
         target("key", key.token(), "bearer"),

@@ -5,7 +5,7 @@ use toolway_tests::harness::{Cluster, Database, Node, Served};
 
 use crate::{
     at_most,
-    load::{Target, cpu_ratio, interleave},
+    load::{Target, bearer, cpu_ratio, interleave},
     upstream,
 };
 
@@ -22,7 +22,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
             name,
             pids: nodes.iter().map(|node| node.pid()).collect(),
             url: format!("{}/v1/servers/up/tools/echo0", nodes[0].url),
-            token: tenant.token().into(),
+            headers: bearer(tenant.token()),
             body: arguments.to_string(),
         }
     };

@@ -14,8 +14,12 @@ pub(crate) struct Target {
     /// The processes whose CPU counts.
     pub(crate) pids: Vec<u32>,
     pub(crate) url: String,
-    pub(crate) token: String,
+    pub(crate) headers: Vec<String>,
     pub(crate) body: String,
+}
+
+pub(crate) fn bearer(token: &str) -> Vec<String> {
+    vec![format!("Authorization: Bearer {token}")]
 }
 
 pub(crate) struct Round {
@@ -51,8 +55,7 @@ pub(crate) fn cpu_ratio(of: &[Round], to: &[Round]) -> f64 {
 async fn round(target: &Target, script: &std::path::Path, expected: &str) -> Round {
     let spent = || target.pids.iter().copied().map(cpu).sum::<Duration>();
     let (before, mut wrk) = (spent(), Command::new("wrk"));
-    wrk.args(["-t1", "-c32", "-d", SECONDS, "-H", &format!("Authorization: Bearer {}", target.token), "-s"])
-        .arg(script);
+    wrk.args(["-t1", "-c32", "-d", SECONDS, "-s"]).arg(script).args(target.headers.iter().flat_map(|it| ["-H", it]));
     let output = wrk.args([&target.url, "--", &target.body, expected]).output().await.unwrap();
     let output = String::from_utf8(output.stdout).unwrap();
     let counted = output.split_once("counted").unwrap().1.split_whitespace().map(|number| number.parse().unwrap());

@@ -6,6 +6,7 @@ mod credentials;
 mod failover;
 mod hop;
 mod load;
+mod mcp;
 mod memory;
 mod neighbour;
 mod runs;
@@ -41,9 +42,10 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover"]
-            .map(String::from)
-            .into();
+        parts =
+            ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover", "mcp"]
+                .map(String::from)
+                .into();
     }
     let mut is_met = true;
     for part in parts {
@@ -52,6 +54,7 @@ async fn main() -> ExitCode {
         is_met &= match part.as_str() {
             "calls" => calls::measure(&database).await,
             "credentials" => credentials::measure(&database).await,
+            "mcp" => mcp::measure(&database).await,
             "memory" => memory::measure(&database).await,
             "catalog" => catalog::measure(&database).await,
             "runs" => runs::measure(&database).await,

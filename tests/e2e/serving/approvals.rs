@@ -1,0 +1,83 @@
+//! Tools that need approval.
+
+use super::*;
+
+async fn setup() -> (App, Fixture) {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), merged(json!({"require_approval": ["*"]}), asking())).await;
+    (app, server)
+}
+
+#[tokio::test]
+async fn a_client_that_may_approve_is_asked_each_time_and_its_user_decides() {
+    let (app, server) = setup().await;
+    for (round, client) in (0..).zip(Mcp::both(&app, "/mcp/s", able()).await) {
+        for count in [2 * round + 1, 2 * round + 2] {
+            let approved = client.call_answering("count", json!({"to": "all"}), json!({"action": "accept"})).await;
+            assert!(text(&approved.questions[0]["params"]["message"]).contains(r#"{"to":"all"}"#));
+            assert_eq!(approved.said(), count.to_string());
+        }
+        client.call_answering("count", json!({}), json!({"action": "decline"})).await.failure("denied", "denied");
+        let asked = client.call_answering("ask", who(), accept()).await;
+        assert_eq!((asked.questions.len(), &asked.result()["structuredContent"]["who"]), (2, &accept()));
+    }
+    assert_eq!(server.seen("tools/call").len(), 6);
+    let audited = app.column("/v1/audit", "action").await;
+    assert_eq!(audited.iter().filter(|action| *action == "action.approved").count(), 6);
+}
+
+#[tokio::test]
+async fn any_other_is_told_where_to_act_and_its_repeated_call_uses_the_approval_once() {
+    let (mut app, server) = setup().await;
+    let user = app.new_key(json!({"user": "alice"})).await;
+    // One may not approve, and the other cannot be asked.
+    for (count, (caller, revision, capabilities)) in
+        (1..).zip([(user, LEGACY, able()), (app.api.clone(), MODERN, json!({}))])
+    {
+        let connect =
+            async |app: &App| Mcp::connect(&caller.at(&app.node.url), "/mcp", revision, capabilities.clone()).await;
+        let (client, arguments) = (connect(&app).await, json!({"a": 1, "b": 2}));
+        let first = client.call("s__count", arguments.clone()).await;
+        let again = client.call("s__count", arguments.clone()).await;
+        let path = format!("/v1/actions?call_id={}", text(&first.failure("action_required", "approve")["call_id"]));
+        let action = app.get(&path).await.ok()["data"][0].take();
+        again.failure("action_required", &format!("POST /v1/actions/{}", text(&action["id"])));
+
+        app.restart(Signal::KILL).await;
+        let client = connect(&app).await;
+        app.answer(&action, json!({"approve": true})).await.ok();
+        client.call("s__count", json!({"a": 1, "b": 3})).await.failure("action_required", "");
+        let message = client.message("tools/call", json!({"name": "s__count", "arguments": arguments}));
+        let reordered = message.to_string().replace(r#"{"a":1,"b":2}"#, r#"{"b": 2, "a": 1}"#);
+        assert_eq!(
+            client.send("POST", &message, reordered).await.next().await.unwrap()["result"]["content"][0]["text"],
+            "1"
+        );
+        client.call("s__count", arguments).await.failure("action_required", "");
+        assert_eq!(server.executions(), count);
+    }
+}
+
+#[tokio::test]
+async fn someone_else_may_answer_while_the_client_is_asked_and_cancelling_withdraws_the_action() {
+    let (app, server) = setup().await;
+    let client = Mcp::connect(&app, "/mcp/s", LEGACY, able()).await;
+    let pending = async || app.get("/v1/actions?status=pending").await.ok()["data"][0].clone();
+    let mut exchange = client.post(&client.message("tools/call", json!({"name": "count"}))).await;
+    assert_eq!(exchange.next().await.unwrap()["method"], "elicitation/create");
+    app.answer(&pending().await, json!({"result": "done by hand"})).await.ok();
+    assert_eq!(exchange.next().await.unwrap()["method"], "notifications/cancelled");
+    assert_eq!(exchange.next().await.unwrap()["result"]["content"][0]["text"], "done by hand");
+
+    let message = client.message("tools/call", json!({"name": "count"}));
+    let mut exchange = client.post(&message).await;
+    exchange.next().await.unwrap();
+    client
+        .post(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}))
+        .await;
+    until("the action is withdrawn", async || pending().await.is_null()).await;
+
+    let dismissed = client.call_answering("held", json!({}), json!({"action": "cancel"})).await;
+    assert_eq!(dismissed.failure("action_required", "")["call_id"], pending().await["call_id"]);
+    assert_eq!(server.executions(), 0);
+}
