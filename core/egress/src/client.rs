@@ -26,6 +26,8 @@ pub struct Options {
     pub allow: Allowlist,
     /// PEM certificates to trust beside the system's.
     pub extra_ca: Option<Vec<u8>>,
+    /// Trusts no CA at all. That spares a short-lived client of plain HTTP the time that it takes to load them.
+    pub without_cas: bool,
     /// An HTTP proxy. The proxy variables of the environment are never read.
     pub proxy: Option<Url>,
     /// Destinations that are dialled directly although there is a proxy.
@@ -49,7 +51,7 @@ impl Client {
     /// # Errors
     /// The certificates or the proxy's URL cannot be used.
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let (guard, tls) = (Guard(Arc::new(options.allow.clone())), tls::config(options.extra_ca.as_deref())?);
+        let (guard, tls) = (Guard(Arc::new(options.allow.clone())), tls::config(options)?);
         let proxied = options.proxy.as_ref().map(|proxy| Route::proxied(proxy, tls.clone())).transpose()?;
         let proxied = proxied.map(|route| (route, options.no_proxy.clone()));
         Ok(Self(Arc::new(Routes { direct: Route::direct(guard.clone(), tls), guard, proxied })))
