@@ -1,6 +1,8 @@
 //! The `toolway` command line. To embed the gateway in a program of your own, use `toolway-gateway` and `toolway-api`.
 
+mod client;
 mod dev;
+mod home;
 mod listener;
 mod logs;
 mod serve;
@@ -9,14 +11,22 @@ mod traces;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A multi-tenant MCP gateway.
 #[derive(Parser)]
-#[command(name = "toolway", version)]
+#[command(name = "toolway", version, after_help = client::AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    role: Role,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    #[command(flatten)]
+    Server(Box<Command>),
+    #[command(flatten)]
+    Client(Box<client::Command>),
 }
 
 #[derive(Subcommand)]
@@ -38,9 +48,15 @@ enum Command {
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| settings::exit_naming_variable::<Cli>(&error));
+    if let Some(invocation) = client::Invocation::of_process(Cli::command) {
+        return client::execute(invocation.run());
+    }
+    let command = match Cli::try_parse().unwrap_or_else(|error| settings::exit_naming_variable::<Cli>(&error)).role {
+        Role::Server(command) => *command,
+        Role::Client(command) => return client::execute(command.run(Cli::command)),
+    };
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli.command));
+        let outcome = runtime.block_on(run(command));
         // A blocking task, such as a DNS look-up, must not hold up the exit.
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         outcome

@@ -216,7 +216,8 @@ pub(crate) fn exit_naming_variable<C: CommandFactory>(error: &clap::Error) -> ! 
     if let Some(ContextValue::String(shown)) = error.get(ContextKind::InvalidArg) {
         let (command, flag) = (C::command(), shown.split(' ').next().and_then(|flag| flag.strip_prefix("--")));
         let mut arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
-        if let Some(variable) = arguments.find(|it| it.get_long() == flag).and_then(clap::Arg::get_env) {
+        let variable = arguments.find(|it| it.get_long() == flag).and_then(clap::Arg::get_env);
+        if let Some(variable) = variable.filter(|name| std::env::var_os(name).is_some()) {
             eprintln!("toolway: check {}", variable.display());
         }
     }

@@ -2,7 +2,8 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io::{ErrorKind, Write},
+    io::ErrorKind,
+    net::SocketAddr,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -11,8 +12,13 @@ use anyhow::{Context, Result, anyhow};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::home;
 
 const SECRETS_FILE: &str = "secrets.json";
+const LOCK_FILE: &str = "lock";
+const URL_FILE: &str = "url";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Secrets {
@@ -37,8 +43,9 @@ impl Folder {
 
     fn try_open(path: &Path) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let lock = File::create(path.join("lock"))?;
+        let lock = File::create(path.join(LOCK_FILE))?;
         lock.try_lock().map_err(|_| anyhow!("another `toolway dev` is using it; stop that one, or give --data-dir"))?;
+        fs::write(path.join(URL_FILE), "")?;
         let (secrets, is_new) = match fs::read(path.join(SECRETS_FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => (Secrets::generate(), true),
             read => (serde_json::from_slice(&read.context(SECRETS_FILE)?).context(SECRETS_FILE)?, false),
@@ -50,13 +57,30 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Replaces the file in one step, with one that only its owner can read.
     pub(super) fn save(&self) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-        file.write_all(&serde_json::to_vec_pretty(&self.secrets)?)?;
-        file.as_file().sync_all()?;
-        file.persist(self.path.join(SECRETS_FILE))?;
-        Ok(File::open(&self.path)?.sync_all()?)
+        Ok(home::write_private(&self.path.join(SECRETS_FILE), &serde_json::to_vec_pretty(&self.secrets)?)?)
+    }
+
+    /// Tells client commands where the gateway is.
+    pub(super) fn announce(&self, address: SocketAddr) -> Result<()> {
+        Ok(home::write_private(&self.path.join(URL_FILE), format!("http://{address}").as_bytes())?)
+    }
+}
+
+/// A `dev` that is serving.
+pub(crate) struct Running {
+    pub(crate) url: Url,
+    pub(crate) key: String,
+    pub(crate) admin_token: String,
+}
+
+impl Running {
+    pub(crate) fn in_folder(path: &Path) -> Option<Self> {
+        // Once `dev` has ended, its port may be another program's, which must not be sent its secrets.
+        File::open(path.join(LOCK_FILE)).ok()?.try_lock_shared().err()?;
+        let url = fs::read_to_string(path.join(URL_FILE)).ok()?.parse().ok()?;
+        let Secrets { key, admin_token, .. } = serde_json::from_slice(&fs::read(path.join(SECRETS_FILE)).ok()?).ok()?;
+        Some(Self { url, key, admin_token })
     }
 }
 

@@ -17,9 +17,10 @@ use toolway_gateway::{
 };
 use tracing::level_filters::LevelFilter;
 
+pub(crate) use self::folder::Running;
 use self::{folder::Folder, postgres::Postgres};
 use crate::{
-    logs,
+    home, logs,
     serve::{Ports, StopSignals, serve},
     settings::{Settings, given},
     traces,
@@ -46,8 +47,7 @@ impl Dev {
     pub(crate) async fn run(mut self) -> Result<()> {
         let _logging = logs::start(self.settings.log.unwrap_or(LevelFilter::WARN));
         let mut stop = StopSignals::new()?;
-        let home = || self.home.clone().or_else(|| Some(std::env::home_dir()?.join(".toolway")));
-        let path = self.data_dir.clone().or_else(|| Some(home()?.join("dev")));
+        let path = self.data_dir.clone().or_else(|| Some(self.home.clone().or_else(home::path)?.join(home::DEV)));
         let mut folder = Folder::open(&path.context("there is no home folder; give --data-dir")?)?;
         let (ports, exporting) = (Ports::bind(&self.settings, ([127, 0, 0, 1], 8080).into(), None)?, traces::start()?);
         let mut postgres = None;
@@ -58,6 +58,7 @@ impl Dev {
         let served = async {
             let Some((gateway, key)) = started.transpose()? else { return Ok(()) };
             let admin_token = self.settings.admin_token.as_deref().unwrap_or_default();
+            folder.announce(ports.public.address)?;
             print_welcome(ports.public.address, &folder, admin_token, &key);
             serve(gateway, ports, &mut stop, &self.settings).await;
             Ok(())

@@ -1,0 +1,78 @@
+//! Why a command fails, and its exit code.
+
+use std::{fmt::Display, io, path::Path};
+
+use toolway_gateway::{Code, Failure};
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Other = 1,
+    Arguments = 2,
+    Connection = 3,
+    Tool = 4,
+    Configuration = 5,
+    Internal = 6,
+    /// As a shell reports Ctrl-C.
+    Interrupted = 130,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Error {
+    pub(super) exit: Exit,
+    pub(super) message: String,
+    /// The gateway's own account, if the failure is one that it has reported.
+    pub(super) problem: Option<Box<Failure>>,
+}
+
+impl Exit {
+    pub(super) fn because(self, message: impl Display) -> Error {
+        Error { exit: self, message: message.to_string(), problem: None }
+    }
+
+    pub(super) fn at(self, path: &Path) -> impl Fn(io::Error) -> Error {
+        move |error| self.because(format_args!("{}: {error}", path.display()))
+    }
+}
+
+impl Error {
+    pub(super) fn is(&self, code: Code) -> bool {
+        self.problem.as_ref().is_some_and(|problem| problem.code == code)
+    }
+
+    pub(super) fn adding(self, more: impl Display) -> Self {
+        Self { message: format!("{}; {more}", self.message), ..self }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(problem: Failure) -> Self {
+        let exit = match problem.code {
+            Code::InvalidRequest | Code::InvalidArguments | Code::NotFound | Code::TooLarge => Exit::Arguments,
+            Code::Unauthenticated => Exit::Configuration,
+            Code::AuthorizationRequired
+            | Code::EgressDenied
+            | Code::OutcomeUnknown
+            | Code::Overloaded
+            | Code::ResultTooLarge
+            | Code::Timeout
+            | Code::Unavailable
+            | Code::UpstreamError
+            | Code::UpstreamUnavailable => Exit::Connection,
+            Code::Internal => Exit::Internal,
+            _ => Exit::Other,
+        };
+        Self { exit, message: problem.detail.clone(), problem: Some(Box::new(problem)) }
+    }
+}
+
+/// Gives up on `work` at Ctrl-C, so that its caller can cancel what it has begun.
+pub(super) async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        Ok(()) = tokio::signal::ctrl_c() => Err(Exit::Interrupted.because("interrupted")),
+        outcome = work => outcome,
+    }
+}

@@ -1,0 +1,151 @@
+//! `toolway install`.
+
+use std::{env, os::unix::fs::symlink, path::PathBuf};
+
+use clap::{Args, value_parser};
+use serde_json::json;
+use toolway_gateway::Code;
+
+use super::{Installed, delete};
+use crate::{
+    client::{
+        config::{Auth, Config, Document, MAX_TIMEOUT_SECONDS, Setting, Target, variables::quote},
+        error::{Exit, Result},
+        gateway::{Acting, Gateway},
+        input,
+        invocation::is_own_name,
+        network,
+        terminal::{self, Layout},
+    },
+    home,
+};
+
+#[derive(Args)]
+pub(crate) struct Install {
+    /// The command's name. With no --url or --from-config, it is for the gateway's server of that name
+    name: String,
+    /// The gateway's server, if its name is another
+    #[arg(long, group = "source", value_name = "NAME")]
+    server: Option<String>,
+    /// Go straight to the MCP server at this URL
+    #[arg(long, group = "source")]
+    url: Option<String>,
+    /// Go straight to the server of this mcp2cli config file, which is copied
+    #[arg(long, group = "source", value_name = "FILE", conflicts_with = "description")]
+    from_config: Option<PathBuf>,
+    /// A bearer token, - for stdin, or '${VAR}' to take it from the environment at each call
+    #[arg(long, requires = "url", conflicts_with_all = ["server", "from_config"], allow_hyphen_values = true)]
+    token: Option<String>,
+    /// Sign in with the browser on first use
+    #[arg(long, requires = "url", conflicts_with_all = ["token", "server", "from_config"])]
+    oauth: bool,
+    /// The time for a request [default: 30]
+    #[arg(long, requires = "url", conflicts_with_all = ["server", "from_config"], value_name = "SECONDS")]
+    #[arg(value_parser = value_parser!(i64).range(1..=MAX_TIMEOUT_SECONDS))]
+    timeout: Option<i64>,
+    /// The first line of its help
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// Replace a command of the same name
+    #[arg(long)]
+    force: bool,
+}
+
+impl Install {
+    pub(super) async fn run(self) -> Result {
+        let installed = Installed::named(&self.name)?;
+        if is_own_name(&self.name) {
+            return Err(Exit::Arguments.because("that is Toolway's own name; give the command another"));
+        }
+        let link = &installed.link;
+        if link.exists() && !link.is_symlink() {
+            return Err(Exit::Other.because(format_args!("{} is in the way, and is not a link", link.display())));
+        }
+        let is_bare = self.server.is_none() && self.url.is_none() && self.from_config.is_none();
+        let is_kept =
+            is_bare && self.description.is_none() && installed.config.exists() && !link.exists() && !self.force;
+        if !is_kept {
+            self.write_config(&installed).await?;
+        }
+        let program =
+            env::current_exe().map_err(|error| Exit::Other.because(format!("cannot find this program: {error}")))?;
+        let folder = home::make_folder_of(link).map_err(Exit::Other.at(link))?;
+        delete(link)?;
+        symlink(program, link).map_err(Exit::Other.at(link))?;
+
+        let (name, config) = (&self.name, installed.config.display());
+        terminal::note(format_args!("Installed {}, with its config in {config}. Try `{name} --help`.", link.display()));
+        if !env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|entry| entry == folder) {
+            let folder = std::path::absolute(folder).map_err(Exit::Other.at(folder))?;
+            let quoted = folder.to_string_lossy().replace('\'', r"'\''");
+            terminal::note(format_args!("First put its folder on your PATH:\n\n  export PATH='{quoted}':\"$PATH\"\n"));
+        }
+        Ok(())
+    }
+
+    async fn write_config(&self, installed: &Installed) -> Result {
+        let document = match &self.from_config {
+            Some(file) => Document::read(file)?,
+            None => Document::new(installed.config.display(), self.new_config()?),
+        };
+        let is_same = input::text(&installed.config).is_ok_and(|old| old == document.text);
+        if installed.config.exists() && !is_same && !self.force {
+            return Err(Exit::Other.because(format_args!("`{}` is installed already; --force replaces it", self.name)));
+        }
+        match Config::read(&document)?.target {
+            Target::Gateway(server) => check_exists(&server).await?,
+            Target::Direct(remote) => {
+                check(&remote.url, network::web_url)?;
+                if let Auth::Bearer(token) = &remote.auth {
+                    check(token, network::bearer)?;
+                }
+            }
+        }
+        // The text is kept as it is, so a secret that a variable holds is not written down.
+        home::write_private(&installed.config, document.text.as_bytes()).map_err(Exit::Other.at(&installed.config))
+    }
+
+    fn new_config(&self) -> Result<String> {
+        let wrong = |flag: &str, why: &str| Exit::Arguments.because(format_args!("{flag} {why}"));
+        if let Some(url) = self.url.as_ref().filter(|url| !url.contains("${")) {
+            network::web_url(url).map_err(|why| wrong("--url", why))?;
+        }
+        let token = self.token.clone().map(input::word_or_stdin).transpose()?;
+        if let Some(token) = &token {
+            let header = if token.trim().is_empty() { Err("is empty") } else { network::bearer(token) };
+            header.map_err(|why| wrong("--token", why))?;
+        }
+        let config = json!({
+            "name": self.name,
+            "gateway": {"server": self.url.is_none().then(|| quote(self.server.as_ref().unwrap_or(&self.name)))},
+            "server": {"url": self.url.as_deref().map(quote), "timeout_seconds": self.timeout},
+            "auth": {
+                "type": if self.oauth { Some("oauth") } else { token.as_ref().map(|_| "bearer") },
+                "token": token.as_deref().map(quote),
+            },
+            "cli": {"description": self.description.as_deref().map(quote)},
+        });
+        Ok(terminal::json(&input::body(config, None)?, Layout::Indented) + "\n")
+    }
+}
+
+/// A variable has to be set only when the command is used.
+fn check<T>(setting: &Setting, reader: fn(&str) -> Result<T, &'static str>) -> Result {
+    match setting.text() {
+        Ok(_) => setting.read(reader).map(drop),
+        Err(unset) => {
+            terminal::note(format_args!("toolway: {unset}; the command will need it"));
+            Ok(())
+        }
+    }
+}
+
+/// A server that is down, or that needs a login, can be installed all the same.
+async fn check_exists(server: &str) -> Result {
+    let gateway = Gateway::find(&Acting::from_environment())?;
+    match gateway.get(&["servers", server, "tools"])?.query(&[("limit", "1")]).bytes().await {
+        Err(error) if error.is(Code::NotFound) => Err(error.adding("give --url to go straight to a server")),
+        Err(error) if error.problem.is_none() || error.exit != Exit::Connection => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,151 @@
+//! Installed commands. Each is a link to this program, a config file, and perhaps a login, under one name:
+//! `bin/NAME`, `configs/NAME.json` and `tokens/NAME.json` in Toolway's folder.
+
+mod install;
+mod list;
+mod login;
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use clap::Subcommand;
+
+use super::{
+    config::Config,
+    direct::Tokens,
+    error::{Exit, Result},
+    gateway::Acting,
+    terminal::{self, Format},
+};
+use crate::home;
+
+const BIN: &str = "bin";
+const CONFIGS: &str = "configs";
+pub(super) const TOKENS: &str = "tokens";
+const MAX_NAME_LENGTH: usize = 64;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Make a command whose subcommands are a server's tools
+    Install(install::Install),
+    /// List the installed commands, with the state of their logins
+    List(Format),
+    /// Remove an installed command, with its config and login
+    Remove {
+        name: String,
+        /// Remove only the command, so that `install NAME` brings it back
+        #[arg(long)]
+        keep_config: bool,
+    },
+    /// Sign in with the browser, for an installed command or one of the gateway's servers
+    Login {
+        #[arg(required_unless_present = "config")]
+        name: Option<String>,
+        /// Sign in for a config file that is not installed
+        #[arg(long, short, value_name = "FILE", conflicts_with = "name")]
+        config: Option<PathBuf>,
+        #[command(flatten)]
+        acting: Acting,
+    },
+    /// Sign in for each installed command that needs it
+    LoginAll,
+}
+
+impl Command {
+    pub(super) async fn run(self) -> Result {
+        match self {
+            Self::Install(install) => install.run().await,
+            Self::List(format) => list::print(format).await,
+            Self::Remove { name, keep_config } => Installed::named(&name)?.remove(keep_config),
+            Self::Login { config: Some(file), acting, .. } => login::for_file(&file, &acting).await,
+            Self::Login { name, acting, .. } => login::by_name(&name.unwrap_or_default(), &acting).await,
+            Self::LoginAll => login::all().await,
+        }
+    }
+}
+
+pub(super) fn folder(name: &str) -> Result<PathBuf> {
+    let home = home::path().ok_or_else(|| Exit::Configuration.because("there is no home folder; set TOOLWAY_HOME"))?;
+    Ok(home.join(name))
+}
+
+/// The places of one command, which need not exist.
+pub(super) struct Installed {
+    name: String,
+    link: PathBuf,
+    config: PathBuf,
+    tokens: PathBuf,
+}
+
+impl Installed {
+    pub(super) fn named(name: &str) -> Result<Self> {
+        let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "_-.".contains(it));
+        if !is_plain || name.len() > MAX_NAME_LENGTH || !name.starts_with(|it: char| it.is_ascii_alphanumeric()) {
+            let rule = "has 1 to 64 letters, digits, `_`, `-` and `.`, and starts with a letter or digit";
+            return Err(Exit::Arguments.because(format_args!("{name:?} cannot be a command's name, which {rule}")));
+        }
+        let file = format!("{name}.json");
+        let (config, tokens) = (folder(CONFIGS)?.join(&file), folder(TOKENS)?.join(&file));
+        Ok(Self { name: name.to_owned(), link: folder(BIN)?.join(name), config, tokens })
+    }
+
+    /// Those with a config file, by name.
+    fn all() -> Result<Vec<Self>> {
+        let folder = folder(CONFIGS)?;
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(Exit::Other.at(&folder))?,
+        };
+        let name = |entry: &fs::DirEntry| Some(entry.file_name().to_str()?.strip_suffix(".json")?.to_owned());
+        let names: BTreeSet<_> = entries.iter().filter_map(name).collect();
+        Ok(names.iter().filter_map(|name| Self::named(name).ok()).collect())
+    }
+
+    pub(super) fn config(&self) -> Result<Config> {
+        if !self.config.exists() {
+            let (name, file) = (&self.name, self.config.display());
+            return Err(Exit::Configuration.because(format_args!(
+                "`{name}` is not installed, since there is no {file}; run `toolway install {name}`, or check TOOLWAY_HOME"
+            )));
+        }
+        Config::load(&self.config)
+    }
+
+    pub(super) fn tokens(&self) -> Tokens {
+        Tokens::at(self.tokens.clone())
+    }
+
+    fn remove(&self, keeps_config: bool) -> Result {
+        // A file that is no link is someone else's.
+        let mut was_there = self.link.is_symlink() && delete(&self.link)?;
+        if !keeps_config {
+            was_there |= delete(&self.config)?;
+            self.forget_login()?;
+        }
+        if !was_there {
+            return Err(Exit::Arguments.because(format_args!("`{}` is not installed", self.name)));
+        }
+        terminal::note(format_args!(
+            "Removed {}{}.",
+            self.name,
+            if keeps_config { ", and kept its config" } else { "" }
+        ));
+        Ok(())
+    }
+
+    fn forget_login(&self) -> Result {
+        self.tokens().files().iter().try_for_each(|file| delete(file).map(drop))
+    }
+}
+
+/// Gives whether it was there.
+fn delete(file: &Path) -> Result<bool> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        outcome => outcome.map(|()| true).map_err(Exit::Other.at(file)),
+    }
+}

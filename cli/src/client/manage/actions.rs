@@ -1,0 +1,46 @@
+//! `toolway actions`.
+
+use clap::Subcommand;
+use http::Method;
+use serde_json::json;
+use toolway_mcp::RawJson;
+
+use super::Collection;
+use crate::client::{error::Result, terminal::Column};
+
+pub(super) const COLUMNS: &[Column] = &[
+    ("ID", "id"),
+    ("KIND", "kind"),
+    ("STATUS", "status"),
+    ("USER", "user"),
+    ("SERVER", "server"),
+    ("TOOL", "tool"),
+    ("ARGUMENTS", "arguments"),
+];
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// List the actions that wait for an answer
+    List,
+    /// Show an action, with all of its arguments
+    Get { id: String },
+    /// Let a call run
+    Approve { id: String },
+    /// Deny a call, or decline a question or a login
+    Deny {
+        id: String,
+        /// Why. A model is told
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+}
+
+pub(super) async fn run(actions: Collection, verb: Option<Verb>) -> Result {
+    let (id, answer) = match verb.unwrap_or(Verb::List) {
+        Verb::List => return actions.list(&[("status", "pending")]).await,
+        Verb::Get { id } => return actions.get(&id).await,
+        Verb::Approve { id } => (id, json!({"approve": true})),
+        Verb::Deny { id, reason } => (id, json!({"approve": false, "reason": reason})),
+    };
+    actions.send(Method::POST, &id, RawJson::of(&answer)).await
+}

@@ -1,0 +1,81 @@
+//! `toolway keys`.
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+use toolway_mcp::RawJson;
+
+use super::Collection;
+use crate::client::{
+    error::Result,
+    input,
+    terminal::{self, Column, Layout},
+};
+
+pub(super) const COLUMNS: &[Column] = &[
+    ("ID", "id"),
+    ("NAME", "name"),
+    ("USER", "user"),
+    ("SCOPES", "scopes"),
+    ("TOOLS", "allowed_tools"),
+    ("EXPIRES", "expires_at"),
+];
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// List the keys
+    List,
+    /// Make a key, and print its secret
+    #[command(alias = "create")]
+    Add(NewKey),
+    /// Revoke a key
+    #[command(alias = "delete")]
+    Remove { id: String },
+}
+
+#[derive(Args)]
+pub(crate) struct NewKey {
+    /// What to call it
+    name: Option<String>,
+    /// call, run, approve or manage; may be repeated [default: all; for a user, call and run]
+    #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',')]
+    scopes: Vec<String>,
+    /// Allow only the tools that match, such as 'github.*'; may be repeated
+    #[arg(long = "allow-tool", value_name = "PATTERN")]
+    allowed_tools: Vec<String>,
+    /// Allow only the models that match, such as 'openai/*'; may be repeated
+    #[arg(long = "allow-model", value_name = "PATTERN")]
+    allowed_models: Vec<String>,
+    /// Bind it to this end user
+    #[arg(long, value_name = "ID")]
+    user: Option<String>,
+    /// When it ends, such as 2030-01-31T00:00:00Z
+    #[arg(long, value_name = "TIME")]
+    expires_at: Option<String>,
+}
+
+pub(super) async fn run(keys: Collection, verb: Option<Verb>) -> Result {
+    match verb.unwrap_or(Verb::List) {
+        Verb::List => keys.list(&[]).await,
+        Verb::Add(new) => add(&keys, new).await,
+        Verb::Remove { id } => keys.remove(&id).await,
+    }
+}
+
+/// The secret alone goes to stdout, for `KEY=$(toolway keys add)`.
+async fn add(keys: &Collection, new: NewKey) -> Result {
+    let flags = json!({
+        "name": new.name,
+        "scopes": new.scopes,
+        "allowed_tools": new.allowed_tools,
+        "allowed_models": new.allowed_models,
+        "user": new.user,
+        "expires_at": new.expires_at,
+    });
+    let key: RawJson = keys.gateway.post(&[keys.route], input::body(flags, None)?)?.read().await?;
+    if keys.format.json {
+        return terminal::print_json(&key, Layout::Line);
+    }
+    let [id, secret] = ["id", "secret"].map(|field| key.field::<String>(field).unwrap_or_default());
+    terminal::note(format_args!("Made {id}. Its secret is shown only this once."));
+    terminal::print(&format!("{secret}\n"))
+}

@@ -1,0 +1,136 @@
+//! `toolway servers`.
+
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use toolway_mcp::RawJson;
+
+use super::{Change, Collection, New};
+use crate::client::{
+    error::{Exit, Result},
+    input,
+    terminal::{self, Column},
+};
+
+pub(super) const COLUMNS: &[Column] = &[
+    ("NAME", "name"),
+    ("AUTH", "auth.type"),
+    ("DISABLED", "disabled"),
+    ("SHARED", "shared"),
+    ("PLACE", "url|template|command|builtin"),
+];
+const STAGE_COLUMNS: &[Column] = &[("STAGE", "name"), ("STATUS", "status"), ("DETAIL", "detail")];
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// List the servers
+    List,
+    /// Show a server's settings
+    Get { name: String },
+    /// Add a server: a URL, a template, or after `--` a command
+    #[command(alias = "create")]
+    Add(Box<NewServer>),
+    /// Change some of a server's settings
+    Update(Change),
+    /// Connect to a server, and report each stage
+    Check { name: String },
+    /// Remove a server, with its credentials
+    #[command(alias = "delete")]
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub(crate) struct NewServer {
+    #[command(flatten)]
+    new: New,
+    /// Where it is
+    #[arg(long)]
+    url: Option<String>,
+    /// A bearer token to send it, or - for stdin
+    #[arg(long, group = "auth", allow_hyphen_values = true)]
+    token: Option<String>,
+    /// A header to send it; may be repeated
+    #[arg(long = "header", group = "auth", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+    /// Sign in to it with OAuth, by `toolway login`
+    #[arg(long, group = "auth")]
+    oauth: bool,
+    /// Have each end user bring their own login or token
+    #[arg(long, conflicts_with_all = ["token", "headers"])]
+    per_user: bool,
+    /// The operator's template to run
+    #[arg(long, value_name = "NAME")]
+    template: Option<String>,
+    /// A variable of the template or the command; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// Hold the calls of the tools that match for an approval; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    require_approval: Vec<String>,
+    /// Hide the tools that match; may be repeated
+    #[arg(long = "disable-tool", value_name = "PATTERN")]
+    disabled_tools: Vec<String>,
+    /// The program to run at the gateway, with the operator's token
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub(super) async fn run(servers: Collection, verb: Option<Verb>) -> Result {
+    match verb.unwrap_or(Verb::List) {
+        Verb::List => servers.list(&[]).await,
+        Verb::Get { name } => servers.get(&name).await,
+        Verb::Add(server) => servers.add(&server.new, server.flags()?).await,
+        Verb::Update(change) => servers.update(&change).await,
+        Verb::Check { name } => check(&servers, &name).await,
+        Verb::Remove { name } => servers.remove(&name).await,
+    }
+}
+
+/// The error does not quote a pair, which may hold a secret.
+fn pairs(words: &[String], separator: char, flag: &str) -> Result<Value> {
+    let wrong = || Exit::Arguments.because(format_args!("{flag} takes NAME{separator}VALUE"));
+    let trimmed = |value| if separator == ':' { str::trim(value) } else { value };
+    words
+        .iter()
+        .map(|word| word.split_once(separator).map(|(name, it)| (name, trimmed(it))).ok_or_else(wrong))
+        .collect()
+}
+
+impl NewServer {
+    fn flags(&self) -> Result<Value> {
+        let kinds = [
+            ("oauth", self.oauth),
+            ("headers", !self.headers.is_empty()),
+            ("bearer", self.token.is_some() || self.per_user),
+        ];
+        let variables = if self.template.is_some() { "variables" } else { "env" };
+        Ok(json!({
+            "url": self.url,
+            "auth": {
+                "type": kinds.iter().find_map(|(kind, is_meant)| is_meant.then_some(kind)),
+                "token": self.token.clone().map(input::word_or_stdin).transpose()?,
+                "headers": pairs(&self.headers, ':', "--header")?,
+                "per_user": self.per_user,
+            },
+            "template": self.template,
+            "command": self.command.first(),
+            "args": self.command.get(1..),
+            variables: pairs(&self.env, '=', "--env")?,
+            "require_approval": self.require_approval,
+            "disabled_tools": self.disabled_tools,
+        }))
+    }
+}
+
+async fn check(servers: &Collection, name: &str) -> Result {
+    let report: RawJson =
+        servers.gateway.post(&[servers.route, name, "check"], RawJson::empty_object())?.read().await?;
+    servers.format.print(&report, &report.get("stages").map(|it| it.items()).unwrap_or_default(), STAGE_COLUMNS)?;
+    let text = |field| report.field::<String>(field).unwrap_or_default();
+    if report.field("ok") != Some(true) {
+        let stderr = Some(text("stderr")).filter(|it| !it.is_empty()).map(|it| format!(". It wrote:\n{it}"));
+        return Err(Exit::Connection.because(format_args!("`{name}` does not work{}", stderr.unwrap_or_default())));
+    }
+    let tools = report.field::<u64>("tools").unwrap_or_default();
+    terminal::note(format_args!("{tools} tools, on MCP {} over {}.", text("protocol_version"), text("transport")));
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! `run`: starts a tool loop at the gateway, and follows it to its end.
+
+mod transcript;
+
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use toolway_egress::Events;
+use toolway_gateway::{Code, Failure};
+use toolway_mcp::RawJson;
+
+use self::transcript::Transcript;
+use super::{
+    error::{Error, Exit, Result, unless_interrupted},
+    gateway::{Acting, Gateway, broken, read},
+    input,
+    terminal::{self, Layout},
+};
+
+const RUN_ID: &str = "toolway-run-id";
+/// Long enough for a gateway to restart.
+const RESUME_PATIENCE: Duration = Duration::from_secs(60);
+const RESUME_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// What to ask, or - for stdin
+    #[arg(required_unless_present = "attach")]
+    prompt: Option<String>,
+    /// The provider's name and its model, such as openai/gpt-5
+    #[arg(long, short, env = "TOOLWAY_MODEL", required_unless_present = "attach")]
+    model: Option<String>,
+    /// The system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    instructions: Option<String>,
+    /// Give the model this server's tools; may be repeated [default: all]
+    #[arg(long = "server", value_name = "NAME")]
+    servers: Vec<String>,
+    /// Give it only the tools that match, such as 'files.read_*'; may be repeated
+    #[arg(long = "allow-tool", value_name = "PATTERN")]
+    allowed_tools: Vec<String>,
+    /// Keep the tools that match from it; may be repeated
+    #[arg(long = "disable-tool", value_name = "PATTERN")]
+    disabled_tools: Vec<String>,
+    /// Ask before calls of the tools that match, or with '*' before all; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    require_approval: Vec<String>,
+    /// The most turns with tools [default: 10]
+    #[arg(long, value_name = "N")]
+    max_rounds: Option<u32>,
+    /// Go on from this run's conversation
+    #[arg(long = "continue", value_name = "RUN")]
+    previous_run: Option<String>,
+    /// Any other fields of POST /v1/runs: a JSON object, @FILE, or - for stdin
+    #[arg(long, value_name = "JSON")]
+    settings: Option<String>,
+    /// Follow a run that has been started before
+    #[arg(long, value_name = "RUN", conflicts_with = "prompt")]
+    attach: Option<String>,
+    /// With no terminal to ask at, wait until someone else gives an approval
+    #[arg(long)]
+    wait: bool,
+    /// Print the finished run as JSON, in place of its text as it comes
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    acting: Acting,
+}
+
+impl Run {
+    pub(super) async fn run(self) -> Result {
+        let gateway = Gateway::find(&self.acting)?;
+        let (events, id) = match &self.attach {
+            Some(id) => (gateway.get(&["runs", id, "events"])?.stream(RUN_ID).await?.0, Some(id.clone())),
+            None => gateway.post(&["runs"], self.request()?)?.stream(RUN_ID).await?,
+        };
+        let id = id.ok_or_else(|| Exit::Connection.because("the gateway has not named the run"))?;
+        let transcript = Transcript::new(!self.json);
+        let mut follower = Follower { gateway: &gateway, id: &id, waits: self.wait, transcript, latest: 0 };
+        let outcome = unless_interrupted(follower.follow(events)).await;
+        follower.transcript.end_line()?;
+        match outcome {
+            Ok(run) => self.conclude(&id, &run),
+            Err(error) if error.exit == Exit::Interrupted => Err(error.adding(gateway.cancel("runs", &id).await)),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn request(&self) -> Result<RawJson> {
+        let flags = json!({
+            "model": self.model,
+            "input": self.prompt.clone().map(input::word_or_stdin).transpose()?,
+            "instructions": self.instructions,
+            "servers": self.servers,
+            "allowed_tools": self.allowed_tools,
+            "disabled_tools": self.disabled_tools,
+            "require_approval": self.require_approval,
+            "max_rounds": self.max_rounds,
+            "previous_run": self.previous_run,
+        });
+        input::body(flags, self.settings.as_deref())
+    }
+
+    fn conclude(&self, id: &str, run: &RawJson) -> Result {
+        if self.json {
+            terminal::print_json(run, Layout::Line)?;
+        } else if terminal::is_attended() {
+            let tokens = run.get("usage").and_then(|usage| usage.field::<u64>("total_tokens")).unwrap_or_default();
+            terminal::note(format_args!("({tokens} tokens; go on with --continue {id})"));
+        }
+        match (run.field::<String>("stop_reason").as_deref(), run.field::<Failure>("error")) {
+            (Some("answered"), _) => Ok(()),
+            (Some("max_rounds"), _) => {
+                terminal::note("toolway: the model has used all of its rounds; --max-rounds gives it more");
+                Ok(())
+            }
+            (Some(reason), _) => Err(Exit::Other.because(format_args!("the run has stopped early: {reason}"))),
+            (None, Some(failure)) => Err(failure.into()),
+            (None, None) => Err(Exit::Other.because("the run was cancelled")),
+        }
+    }
+}
+
+struct Follower<'a> {
+    gateway: &'a Gateway,
+    id: &'a str,
+    waits: bool,
+    transcript: Transcript,
+    /// The id of the last stored event.
+    latest: u64,
+}
+
+impl Follower<'_> {
+    /// Gives the run once it has ended. A run outlives its connection and its node, so a broken stream is resumed.
+    async fn follow(&mut self, mut events: Events) -> Result<RawJson> {
+        let later = format!("`toolway run --attach {}` follows the run again", self.id);
+        loop {
+            let event = match self.transcript.awaiting(events.next()).await {
+                Err(error @ toolway_egress::Error::TooLarge(_)) => return Err(broken(error)),
+                event => event.ok().flatten(),
+            };
+            let Some(event) = event else {
+                events = self.resume().await.map_err(|error| error.adding(&later))?;
+                continue;
+            };
+            let Some(name) = event.name else { continue };
+            let data: RawJson = read(event.data.as_bytes())?;
+            match name.as_str() {
+                "run.completed" | "run.failed" | "run.cancelled" => return Ok(data),
+                "error" => match Error::from(read::<Failure>(data.as_bytes())?) {
+                    error if error.is(Code::Unavailable) => {}
+                    error => return Err(error),
+                },
+                "action.required" => {
+                    self.transcript.end_line()?;
+                    self.gateway.attend(&data, self.waits, &later).await?;
+                }
+                _ => self.transcript.show(&name, &data)?,
+            }
+            self.latest = event.id.and_then(|id| id.parse().ok()).unwrap_or(self.latest);
+        }
+    }
+
+    async fn resume(&mut self) -> Result<Events> {
+        self.transcript.note("toolway: the connection has broken; resuming")?;
+        let since = Instant::now();
+        loop {
+            sleep(RESUME_PAUSE).await;
+            match self.gateway.get(&["runs", self.id, "events"])?.after_event(self.latest).stream(RUN_ID).await {
+                Err(error) if error.exit == Exit::Connection && since.elapsed() < RESUME_PATIENCE => {}
+                outcome => return outcome.map(|(events, _)| events),
+            }
+        }
+    }
+}
