@@ -63,10 +63,11 @@ impl Import {
         }
         let rows: Vec<_> = report.data.iter().map(RawJson::of).collect();
         self.format.print(&RawJson::of(&json!({"data": report.data})), &rows, &COLUMNS)?;
-        match report.data.iter().filter(|server| server["status"] != "imported").count() {
-            0 => Ok(()),
-            skipped => Err(Exit::Other.because(format_args!("servers skipped: {skipped} of {}", rows.len()))),
-        }
+        let skipped: Vec<_> = report.data.iter().filter(|server| server["status"] != "imported").collect();
+        let Some(first) = skipped.first() else { return Ok(()) };
+        let [name, cause] = ["name", "detail"].map(|key| first[key].as_str().unwrap_or_default());
+        let (count, all) = (skipped.len(), rows.len());
+        Err(Exit::Other.because(format_args!("servers skipped: {count} of {all}. The first is `{name}`: {cause}")))
     }
 }
 

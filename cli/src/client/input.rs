@@ -61,12 +61,15 @@ pub(super) fn object(word: &str) -> Result<RawJson, String> {
     Arguments::parse(object.as_bytes().clone()).map(|_| object).map_err(|error| error.to_string())
 }
 
-/// A request's body: the members of `flags` that were given, and then the other members of `--settings`.
+/// A request's body: the members of `flags` that were given, and then those of `--settings`.
 pub(super) fn body(mut flags: Value, settings: Option<&str>) -> Result<RawJson> {
     drop_unset(&mut flags);
     let settings =
         settings.map(object).transpose().map_err(|why| Exit::Arguments.because(format!("--settings: {why}")))?;
-    let others = settings.iter().flat_map(RawJson::members).filter(|(key, _)| flags.get(key).is_none());
+    let others: Vec<_> = settings.iter().flat_map(RawJson::members).collect();
+    if let Some((key, _)) = others.iter().find(|(key, _)| flags.get(key).is_some()) {
+        return Err(Exit::Arguments.because(format_args!("--settings: a flag gives `{key}` too; give it in one place")));
+    }
     Ok(RawJson::of(&flags).members().into_iter().chain(others).collect())
 }
 

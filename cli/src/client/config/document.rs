@@ -42,7 +42,9 @@ impl Document {
     }
 
     pub(crate) fn root(&self) -> Result<Object<'_>> {
-        match parse(&self.text).map_err(|error| self.mistake(error.range().start, error.kind()))? {
+        let not_json =
+            |error: ParseError| self.mistake(error.range().start, format!("this is not JSON: {}", error.kind()));
+        match parse(&self.text).map_err(not_json)? {
             Some(Value::Object(root)) => Ok(root),
             _ => Err(self.mistake(0, "the file has to hold a JSON object")),
         }

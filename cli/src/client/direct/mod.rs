@@ -7,7 +7,10 @@ mod tokens;
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, header::AUTHORIZATION};
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 use toolway_mcp::{Arguments, CallOptions, Client, Endpoint, ErrorKind, Event, Options, RawJson, Tool};
 use url::Url;
 
@@ -21,6 +24,7 @@ use super::{
     tools::{Source, progress_label},
 };
 
+const CANCELLING_TIME: Duration = Duration::from_secs(1);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Direct {
@@ -99,7 +103,7 @@ impl Direct {
         Ok(Connection { tools: client.tools().await?.items, client })
     }
 
-    /// Does `work` on the connection. If it has not run for want of a login or a session, gets that and tries once more.
+    /// Does `work` on the connection. If it has not run for want of a login or a session, gets that and tries again.
     async fn with_connection<T>(
         &mut self,
         refusal: Exit,
@@ -162,6 +166,10 @@ impl Source for Direct {
     async fn call(&mut self, tool: &str, arguments: &Arguments) -> Result<RawJson> {
         let result =
             unless_interrupted(self.with_connection(Exit::Tool, async |it| it.call(tool, arguments).await)).await;
+        if result.as_ref().is_err_and(|error| error.exit != Exit::Tool) {
+            // A call that is given up is cancelled in the background, which closing the connection would cut short.
+            sleep(CANCELLING_TIME).await;
+        }
         result?.ok_or_else(|| Exit::Connection.because(format_args!("the server no longer has the tool `{tool}`")))
     }
 }
@@ -181,7 +189,9 @@ impl Connection {
             tokio::select! {
                 result = spinner.during(&mut call) => return result.map(Some),
                 Some(event) = events.recv() => match event {
-                    Event::Notice(it) if it.method.ends_with("progress") => spinner.relabel(&progress_label(name, &it.params)),
+                    Event::Notice(it) if it.method.ends_with("progress") => {
+                        spinner.relabel(&progress_label(name, &it.params));
+                    }
                     _ => {}
                 },
             }

@@ -109,7 +109,7 @@ impl Installed {
         if !self.config.exists() {
             let (name, file) = (&self.name, self.config.display());
             return Err(Exit::Configuration.because(format_args!(
-                "`{name}` is not installed, since there is no {file}; run `toolway install {name}`, or check TOOLWAY_HOME"
+                "`{name}` is not installed: there is no {file}; run `toolway install {name}`, or check TOOLWAY_HOME"
             )));
         }
         Config::load(&self.config)

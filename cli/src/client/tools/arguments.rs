@@ -36,10 +36,8 @@ pub(super) async fn read(matches: &ArgMatches, properties: &[Property], schema: 
     if faults.is_empty() {
         return Ok(arguments);
     }
-    Err(Exit::Arguments.because(format_args!(
-        "the arguments do not fit the tool's input schema:\n  {}\nSee --help. If the schema is wrong, add --{NO_VALIDATE}.",
-        faults.join("\n  ")
-    )))
+    let (faults, cure) = (faults.join("\n  "), format!("See --help. If the schema is wrong, add --{NO_VALIDATE}."));
+    Err(Exit::Arguments.because(format_args!("the arguments do not fit the tool's input schema:\n  {faults}\n{cure}")))
 }
 
 fn wrong(flag: &str) -> impl Fn(String) -> Error {

@@ -112,7 +112,7 @@ impl Property {
     }
 }
 
-/// A parser of these properties' flags. Whether a property is required is left to validation, since `--json` may give it.
+/// A parser of these properties' flags. It requires none, since `--json` may give the property.
 pub(super) fn command(name: String, properties: &[Property]) -> Command {
     let switch = |flag: &'static str| Arg::new(flag).long(flag).action(ArgAction::SetTrue);
     let json = Arg::new(JSON).long(JSON).value_name("JSON").allow_hyphen_values(true);
