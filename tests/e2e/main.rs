@@ -8,6 +8,7 @@ mod calls;
 mod catalog;
 mod check;
 mod cluster;
+mod commands;
 mod content;
 mod contract;
 mod credentials;

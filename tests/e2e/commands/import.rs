@@ -1,0 +1,79 @@
+//! `toolway import`. The gateway's own tests have each client's spelling.
+
+use toolway_tests::fixture::authority::bearer;
+
+use super::*;
+
+const CLEAN: &str = r#"{
+  "mcpServers": {
+    "My Server": {
+      "url": "${URL}",
+      "headers": {"Authorization": "Bearer ${env:TOKEN}"}
+    }
+  }
+}
+"#;
+
+async fn setup() -> (App, Fixture, Shell) {
+    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let shell = Shell::at(&app).with("URL", &server.url()).with("TOKEN", "t0\"ken");
+    (app, server, shell)
+}
+
+#[tokio::test]
+async fn variables_are_the_users_own_and_each_way_to_save_a_file_gives_the_same_server() {
+    let (app, server, shell) = setup().await;
+    let remote = json!({"command": "npx", "args": ["mcp-remote", "${URL}", "--header", "Authorization:${AUTH}"],
+        "env": {"AUTH": "Bearer ${TOKEN}"}});
+    for file in [
+        CLEAN.to_owned(),
+        format!("\u{feff}// mine\r\n{}", CLEAN.replace('\n', "\r\n").replace(r#""}"#, r#"",}"#)),
+        json!({"editor.fontSize": 12, "mcp": {"servers": {"My Server": remote}}}).to_string(),
+        json!({"name": "My Server", "server": {"url": "$URL"}, "auth": {"type": "bearer", "token": "${TOKEN}"}})
+            .to_string(),
+    ] {
+        shell.write("mcp.json", file);
+        // A file that meant anything else would be a conflict.
+        assert!(shell.run("toolway import mcp.json").await.ended(0, "").rows()[1].starts_with("My-Server imported"));
+    }
+    app.call("My-Server.echo", "").await.ok();
+    assert_eq!(bearer(&server.seen("tools/call")[0]), "t0\"ken");
+
+    let changed = shell.with("TOKEN", "another");
+    assert!(changed.run("toolway import mcp.json").await.ended(1, "skipped: 1 of 1").stdout.contains("--replace"));
+    assert_eq!(
+        changed.run("toolway import - --replace --json <mcp.json").await.json()["data"][0]["status"],
+        "imported"
+    );
+}
+
+#[tokio::test]
+async fn an_unset_variable_is_named_with_its_place_and_skips_only_its_own_server() {
+    let (app, _server, shell) = setup().await;
+    shell.write(
+        "mcp.json",
+        CLEAN.replace("env:TOKEN", "UNSET").replace("    }\n", "    },\n\"b\": {\"url\": \"${URL}\"}"),
+    );
+    let rows = shell
+        .run("toolway import mcp.json")
+        .await
+        .ended(1, "skipped: 1 of 2. The first is `My-Server`: mcp.json")
+        .rows();
+    assert_eq!(rows[1], "My-Server skipped - mcp.json: line 5, column 36: the variable UNSET is not set");
+    assert_eq!(app.column("/v1/servers", "name").await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_file_with_a_mistake_imports_nothing() {
+    let (app, _server, shell) = setup().await;
+    for (file, cause) in [
+        (CLEAN.replace(r#""url":"#, r#""url""#), "mcp.json: line 4, column 13"),
+        (CLEAN.replacen('{', "{\"mcpServers\": {", 1), "mcp.json: line 1, column 1"),
+        (r#"{"theme": "dark"}"#.into(), "`mcpServers`"),
+        (String::new(), "has to hold a JSON object"),
+    ] {
+        shell.write("mcp.json", file);
+        shell.run("toolway import mcp.json").await.ended(5, cause);
+    }
+    assert_eq!(app.column("/v1/servers", "name").await, [""; 0]);
+}
