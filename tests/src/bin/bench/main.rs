@@ -2,6 +2,7 @@
 
 mod calls;
 mod catalog;
+mod cli;
 mod credentials;
 mod failover;
 mod hop;
@@ -41,9 +42,10 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts = ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover"]
-            .map(String::from)
-            .into();
+        parts =
+            ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover", "cli"]
+                .map(String::from)
+                .into();
     }
     let mut is_met = true;
     for part in parts {
@@ -59,6 +61,7 @@ async fn main() -> ExitCode {
             "sessions" => sessions::measure(&database).await,
             "neighbour" => neighbour::measure(&database).await,
             "failover" => failover::measure(&database).await,
+            "cli" => cli::measure(&database).await,
             _ => panic!("there is no part `{part}`"),
         };
     }
