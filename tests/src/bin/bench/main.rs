@@ -2,6 +2,7 @@
 
 mod calls;
 mod catalog;
+mod cli;
 mod credentials;
 mod failover;
 mod hop;
@@ -43,7 +44,7 @@ async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
         parts =
-            ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover", "mcp"]
+            ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover", "mcp", "cli"]
                 .map(String::from)
                 .into();
     }
@@ -62,6 +63,7 @@ async fn main() -> ExitCode {
             "sessions" => sessions::measure(&database).await,
             "neighbour" => neighbour::measure(&database).await,
             "failover" => failover::measure(&database).await,
+            "cli" => cli::measure(&database).await,
             _ => panic!("there is no part `{part}`"),
         };
     }
