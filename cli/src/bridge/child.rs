@@ -44,12 +44,11 @@ pub(super) struct Child {
     tool_changes: Arc<AtomicU64>,
 }
 
+/// Anyone may read it, so it says nothing about the server.
 #[derive(Serialize)]
 pub(super) struct Health {
     pub(super) status: &'static str,
     restarts: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    detail: Option<String>,
 }
 
 impl Default for Child {
@@ -128,12 +127,12 @@ impl Child {
     }
 
     pub(super) fn health(&self) -> Health {
-        let (status, detail) = match &*self.state.borrow() {
-            State::Running(running) if !running.client.is_closed() => ("ok", None),
-            State::Down(reason) => ("down", Some(reason.clone())),
-            _ => ("starting", None),
+        let status = match &*self.state.borrow() {
+            State::Running(running) if !running.client.is_closed() => "ok",
+            State::Down(_) => "down",
+            _ => "starting",
         };
-        Health { status, restarts: self.restarts.load(SeqCst), detail }
+        Health { status, restarts: self.restarts.load(SeqCst) }
     }
 
     /// Returns once its processes are gone.

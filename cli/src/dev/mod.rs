@@ -146,6 +146,8 @@ Try it:
   curl {url}/v1/servers/demo/tools/calculate {auth} -d '{{\"operation\": \"multiply\", \"x\": 6, \"y\": 7}}'
   curl '{url}/v1/servers/demo/resources/read?uri=demo://welcome' {auth}
 
+An MCP client connects to {url}/mcp with the same header. `toolway tools` needs neither.
+
 Press Ctrl-C to stop.",
         data = folder.path.display(),
     );

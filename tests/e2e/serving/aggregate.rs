@@ -46,6 +46,13 @@ async fn a_uri_finds_its_server_and_one_that_two_servers_have_is_qualified() {
     read("test://unlisted").await.error(-32602, "no such resource");
     read("other://thing").await.error(-32602, "there is no resource");
 
+    app.add_server("down", json!({"url": format!("http://{}/mcp", refusing_port().1)})).await;
+    read("greeting://Ada").await.error(-32603, "server `down`");
+    for uri in ["test://static-text", "toolway://notes/greeting://Ada"] {
+        read(uri).await.result();
+    }
+    app.delete("/v1/servers/down").await.expect(204);
+
     app.add_server("b", json!({"url": upstream.url("/mcp")})).await;
     let uris = client.list("resources", "uri").await;
     assert_eq!(

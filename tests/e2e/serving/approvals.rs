@@ -62,10 +62,9 @@ async fn any_other_is_told_where_to_act_and_its_repeated_call_uses_the_approval_
 async fn someone_else_may_answer_while_the_client_is_asked_and_cancelling_withdraws_the_action() {
     let (app, server) = setup().await;
     let client = Mcp::connect(&app, "/mcp/s", LEGACY, able()).await;
-    let pending = async || app.get("/v1/actions?status=pending").await.ok()["data"][0].clone();
     let mut exchange = client.post(&client.message("tools/call", json!({"name": "count"}))).await;
     assert_eq!(exchange.next().await.unwrap()["method"], "elicitation/create");
-    app.answer(&pending().await, json!({"result": "done by hand"})).await.ok();
+    app.answer(&pending(&app).await, json!({"result": "done by hand"})).await.ok();
     assert_eq!(exchange.next().await.unwrap()["method"], "notifications/cancelled");
     assert_eq!(exchange.next().await.unwrap()["result"]["content"][0]["text"], "done by hand");
 
@@ -75,9 +74,50 @@ async fn someone_else_may_answer_while_the_client_is_asked_and_cancelling_withdr
     client
         .post(&json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}))
         .await;
-    until("the action is withdrawn", async || pending().await.is_null()).await;
+    until("the action is withdrawn", async || pending(&app).await.is_null()).await;
 
     let dismissed = client.call_answering("held", json!({}), json!({"action": "cancel"})).await;
-    assert_eq!(dismissed.failure("action_required", "")["call_id"], pending().await["call_id"]);
+    assert_eq!(dismissed.failure("action_required", "")["call_id"], pending(&app).await["call_id"]);
     assert_eq!(server.executions(), 0);
+}
+
+/// The action that waits.
+async fn pending(app: &App) -> Value {
+    app.get("/v1/actions?status=pending").await.ok()["data"][0].clone()
+}
+
+#[tokio::test]
+async fn an_outcome_that_reached_no_client_is_kept_for_the_repeated_call() {
+    let (app, server) = setup().await;
+    let asked = Mcp::connect(&app, "/mcp/s", MODERN, able()).await;
+    let waiting = asked.post(&asked.message("tools/call", json!({"name": "count"}))).await.whole().ok();
+    assert_eq!(waiting["result"]["resultType"], "input_required");
+    app.ended(&app.answer(&pending(&app).await, json!({"approve": true})).await.ok()["call_id"]).await;
+    assert_eq!(asked.call("count", json!({})).await.said(), "1");
+
+    // Each of these repeats leaves while the call runs, and none of them cancels it or takes its outcome away.
+    let [legacy, modern] = Mcp::both(&app, "/mcp/s", json!({})).await;
+    legacy.call("held", json!({})).await.failure("action_required", "");
+    let call = app.answer(&pending(&app).await, json!({"approve": true})).await.ok()["call_id"].take();
+    let repeat = async |client: &Mcp| client.post(&client.message("tools/call", json!({"name": "held"}))).await;
+    assert!(matches!(tokio::join!(repeat(&legacy), repeat(&modern)), (Exchange::Stream(_), Exchange::Stream(_))));
+    legacy.request("ping", json!({})).await.result();
+    server.release.send_replace(true);
+    assert_eq!(app.ended(&call).await["status"], "succeeded");
+    // The abandoned question is still among them.
+    until("the repeats have ended", async || app.node.metric("toolway_requests_in_flight").await == Some(1.0)).await;
+    assert_eq!((legacy.call("held", json!({})).await.said(), server.executions()), ("2", 2));
+}
+
+#[tokio::test]
+async fn an_approval_outlasts_the_token_that_asked_for_it() {
+    let (app, _server) = setup().await;
+    let token = async |seconds| app.new_token(json!({"ttl_seconds": seconds})).await;
+    let client = Mcp::new(&token(3).await, "/mcp/s", MODERN, able());
+    let waiting = client.post(&client.message("tools/call", json!({"name": "count"}))).await.whole().ok();
+    // A stream that goes by the same token has ended, so any check of the call's own would have failed too.
+    client.api.stream("GET", "/v1/events", "").await.rest().await;
+    let answers = json!({"approval": {"action": "accept"}});
+    let retry = json!({"name": "count", "requestState": waiting["result"]["requestState"], "inputResponses": answers});
+    assert_eq!(client.by(&token(600).await).request("tools/call", retry).await.said(), "1");
 }

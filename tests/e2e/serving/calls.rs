@@ -149,3 +149,15 @@ async fn a_trace_that_a_message_names_goes_on_to_the_server() {
     let expected = json!([format!("00-{trace}-{}-01", text(&sent["id"])), "k=v"]);
     assert_eq!(pick(&seen.json["params"]["_meta"], "traceparent baggage"), expected);
 }
+
+#[tokio::test]
+async fn a_legacy_server_cannot_ask_for_input_by_writing_a_modern_result() {
+    let app = App::start().await;
+    let _server = app.fixture("s", json!({}), json!({})).await;
+    let client = Mcp::connect(&app, "/mcp/s", MODERN, able()).await;
+    for member in [r#""resultType":"input_required""#, r#""result\u0054ype":"input_required""#, r#""resultType":null"#]
+    {
+        let result = format!(r#"{{{member},"inputRequests":{{"q":{{"method":"roots/list"}}}}}}"#);
+        assert_eq!(client.call("raw", json!({"result": result})).await.result()["resultType"], "complete");
+    }
+}

@@ -104,12 +104,14 @@ async fn pins_hold_and_each_request_of_a_batch_counts_against_the_rate() {
     client.call("added", json!({})).await.failure("tool_changed", "pinned");
 
     app.change_tenant(json!({"limits": {"requests_per_second": 2}})).await;
-    let batch: Value = (0..50).map(|_| client.message("tools/call", json!({"name": "count"}))).collect();
+    let params = json!({"name": "count", "uri": "note://1", "protocolVersion": LEGACY});
+    let methods = ["tools/call", "resources/subscribe", "initialize"].into_iter().cycle();
+    let batch: Value = methods.take(90).map(|method| client.message(method, params.clone())).collect();
     let (mut replies, mut refused) = (client.post(&batch).await, 0);
     while let Some(reply) = replies.next().await {
         refused += u64::from(reply["error"]["data"]["toolway/error"]["code"] == "rate_limited");
     }
-    assert!(refused >= 25 && refused + server.executions() == 50, "{refused} refused");
+    assert!(refused > 70 && refused + server.executions() <= 90, "{refused} refused");
 }
 
 #[tokio::test]

@@ -39,6 +39,12 @@ async fn the_stream_follows_the_tenants_servers_and_ends_with_its_key() {
     app.delete("/v1/servers/demo").await.expect(204);
     stream.find("tools/list_changed").await;
 
+    let nothing = json!({"notifications": {"resourceSubscriptions": ["note://nobodys"]}});
+    assert_eq!(
+        client.request("subscriptions/listen", nothing).await.notifications[0]["params"]["notifications"],
+        json!({})
+    );
+
     app.delete(&format!("/v1/keys/{}", text(&key["id"]))).await.expect(204);
     while stream.next().await.is_some() {}
     assert_refused(&client.greet().await);

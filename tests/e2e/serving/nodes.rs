@@ -51,7 +51,10 @@ async fn a_dead_worker_leaves_an_unknown_outcome_and_a_dead_api_node_an_ended_se
         fleet.cluster.workers[worker].signal(Signal::KILL);
     };
     tokio::join!(legacy.call("held", json!({})), kill).0.failure("outcome_unknown", "may have run");
-    assert_eq!(legacy.call("count", json!({})).await.result()["_meta"]["toolway/sessionReset"], true);
+    // While its sockets are being closed, a call could still be written to one.
+    fleet.cluster.workers[worker].exited().await;
+    let counted = legacy.call("count", json!({})).await;
+    assert_eq!(counted.result()["_meta"]["toolway/sessionReset"], true, "{counted:?}");
     assert_eq!(server.executions(), 2);
 
     let params = json!({"name": "ask", "arguments": who()});
@@ -82,4 +85,14 @@ async fn a_node_that_stops_ends_its_streams_and_still_takes_the_answer_to_its_qu
         accept()
     );
     assert!(fleet.cluster.apis[0].exited().await.success());
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_be_reached_is_named_as_the_cause() {
+    let (_port, nowhere) = refusing_port();
+    let app = App::start().await;
+    let hidden = Node::start(&app.database.url(), &[("TOOLWAY_ADVERTISE_URL", &format!("http://{nowhere}"))]).await;
+    let client = Mcp::connect(&app.at(&hidden.url), "/mcp", LEGACY, json!({})).await;
+    let reply = client.by(&app).post(&client.message("ping", json!({}))).await.whole();
+    reply.problem(503, "unavailable", "TOOLWAY_ADVERTISE_URL");
 }

@@ -38,6 +38,7 @@ async fn a_tenants_endpoint_names_its_identity_provider_and_takes_a_token_that_i
             tools
         );
         assert_eq!(alice.column("/v1/tools", "name").await.len(), tools);
+        assert_eq!(alice.get("/v1/runs").await.status, if path.ends_with("one") { 403 } else { 200 });
     }
     for foreign in [format!("{endpoint}/one/more"), format!("{endpoint}/*"), endpoint.replace("acme", "rival") + "/one"]
     {
@@ -67,6 +68,17 @@ async fn a_call_that_needs_a_login_sends_the_user_there_and_goes_on() {
         let talk = client.talk("tools/call", json!({"name": "s__whoami"}), sign_in).await;
         assert_eq!((talk.said(), talk.questions.len()), (user, if has_own_page { 1 } else { 2 }));
     }
+
+    // What has changed during a login holds for the call that waited.
+    let sign_in = async |question: &Value| {
+        let code = Browser::signed_in_as("f").open(text(&question["params"]["url"])).await.code();
+        app.user("f").complete("s", &code).await.ok();
+        app.patch("/v1/servers/s", json!({"disabled_tools": ["whoami"]})).await.ok();
+        json!({"action": "accept"})
+    };
+    let client = Mcp::connect(&app.user("f"), "/mcp", MODERN, able()).await;
+    client.talk("tools/call", json!({"name": "s__whoami"}), sign_in).await.error(-32602, "no tool `whoami`");
+    app.patch("/v1/servers/s", json!({"disabled_tools": []})).await.ok();
 
     let link = format!("{}/oauth/start?ticket=", app.node.url);
     let client = Mcp::connect(&app.user("e"), "/mcp", MODERN, json!({"elicitation": {}})).await;

@@ -7,10 +7,7 @@ mod tokens;
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, header::AUTHORIZATION};
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, time::timeout};
 use toolway_mcp::{Arguments, CallOptions, Client, Endpoint, ErrorKind, Event, Options, RawJson, Tool};
 use url::Url;
 
@@ -24,7 +21,6 @@ use super::{
     tools::{Source, progress_label},
 };
 
-const CANCELLING_TIME: Duration = Duration::from_secs(1);
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Direct {
@@ -166,10 +162,6 @@ impl Source for Direct {
     async fn call(&mut self, tool: &str, arguments: &Arguments) -> Result<RawJson> {
         let result =
             unless_interrupted(self.with_connection(Exit::Tool, async |it| it.call(tool, arguments).await)).await;
-        if result.as_ref().is_err_and(|error| error.exit != Exit::Tool) {
-            // A call that is given up is cancelled in the background, which closing the connection would cut short.
-            sleep(CANCELLING_TIME).await;
-        }
         result?.ok_or_else(|| Exit::Connection.because(format_args!("the server no longer has the tool `{tool}`")))
     }
 }

@@ -103,7 +103,10 @@ impl Jwt {
     fn rights(&self, issued: &Issued) -> Vec<Rights> {
         let mut all = self.rights_of_groups(&issued.groups);
         if let Some(server) = &issued.server {
-            all.iter_mut().for_each(|rights| rights.tools.push(ToolPatterns::all_of(server)));
+            for rights in &mut all {
+                rights.tools.push(ToolPatterns::all_of(server));
+                rights.scopes.retain(|scope| *scope != Scope::Run);
+            }
         }
         all
     }

@@ -37,7 +37,7 @@ pub struct CallRequest {
     pub arguments: Arguments,
     /// Makes the call durable. For 24 hours the same key from the same user gives the same outcome.
     pub idempotency_key: Option<String>,
-    id: String,
+    pub(crate) id: String,
 }
 
 impl CallRequest {
@@ -114,8 +114,18 @@ impl Gateway {
     /// # Errors
     /// The call could not be started.
     pub async fn stream_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<(String, Frames)> {
+        let (id, frames) = self.follow_call(caller, request).await?;
+        Ok((id, self.while_admitted(caller, frames)))
+    }
+
+    /// As [`Gateway::stream_call`], but the events outlast the caller's token, as a plain call's result does.
+    pub(crate) async fn follow_call(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CallRequest,
+    ) -> Result<(String, Frames)> {
         let watch = self.start_call(caller, request, Mode::Stream).await?;
-        Ok((watch.id.clone(), self.while_admitted(caller, watch.frames())))
+        Ok((watch.id.clone(), watch.frames()))
     }
 
     /// Starts a durable call, and gives it as it stands.

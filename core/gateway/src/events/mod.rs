@@ -5,6 +5,7 @@
 //! - The stream follows servers that are added, edited or lost, and ends when its key or token does.
 
 mod ear;
+mod places;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,15 +15,12 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
-use tokio::{
-    sync::{Semaphore, mpsc},
-    time::sleep,
-};
+use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-pub(crate) use self::ear::Listen;
+pub(crate) use self::{ear::Listen, places::Listeners};
 use crate::{
     Code, Error, Frame, Frames, Gateway, Name, Result,
     access::{Caller, Permit, Scope},
@@ -30,7 +28,6 @@ use crate::{
     cluster::hop::Errand,
 };
 
-const MAX_LISTENERS: usize = 4096;
 const MAX_RESOURCES: usize = 100;
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a server for which there is no session to spare is left alone.
@@ -72,14 +69,6 @@ pub enum ServerEvent {
         /// How many.
         missed: u64,
     },
-}
-
-pub(crate) struct Listeners(Arc<Semaphore>);
-
-impl Default for Listeners {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_LISTENERS)))
-    }
 }
 
 type Sink = mpsc::Sender<Result<Frame>>;
@@ -184,9 +173,7 @@ impl Gateway {
         server: Option<String>,
         listen: Listen,
     ) -> Result<Frames> {
-        let place = self.listeners.0.clone().try_acquire_owned();
-        let place =
-            place.map_err(|_| Error::new(Code::Overloaded, format!("this node has {MAX_LISTENERS} listeners")))?;
+        let place = self.listeners.take_place(&caller.tenant.id)?;
         let mut listener = Listener { gateway: self.clone(), server, listen, ears: HashMap::new() };
         let mut first = None;
         if let Some(permit) = listener.permits(caller)?.pop().filter(|_| !listener.listen.resources.is_empty()) {

@@ -29,9 +29,10 @@ struct Open {
     request: Option<RawJson>,
 }
 
-/// Cancels the call if the client does, or never comes back with its answer.
+/// Cancels the call if the client that made it does. One that has only joined it, or stays away, leaves it open.
 struct Attendance<'a> {
     guest: &'a Guest,
+    peer: &'a Peer,
     call_id: Option<String>,
 }
 
@@ -39,7 +40,7 @@ impl Drop for Attendance<'_> {
     fn drop(&mut self) {
         let Guest { gateway, caller, .. } = self.guest.clone();
         // A node that stops leaves the call for the client to find on another.
-        if let Some(id) = self.call_id.take().filter(|_| !gateway.is_stopping()) {
+        if let Some(id) = self.call_id.take().filter(|_| !gateway.is_stopping() && !self.peer.is_away()) {
             self.guest.gateway.tasks.spawn(async move {
                 let _ = gateway.cancel_call(&caller, &id).await;
                 gateway.free_key(&caller, &id).await
@@ -63,11 +64,12 @@ impl Guest {
         let sameness = (server, tool, digest::of(arguments.as_json()), caller.actor(), &caller.conversation);
         request.idempotency_key = Some(format!("mcp:{}", access::hash(&db::json(&sameness))));
 
-        let (id, frames) = gateway.stream_call(caller, request).await?;
-        let mut attendance = Attendance { guest: self, call_id: Some(id.clone()) };
+        let new_id = request.id.clone();
+        let (id, frames) = gateway.follow_call(caller, request).await?;
+        let mut attendance = Attendance { guest: self, peer, call_id: Some(new_id).filter(|new_id| *new_id == id) };
         let outcome = self.follow(&id, frames, question.as_deref(), peer).await;
         attendance.call_id = None;
-        if outcome.as_ref().err().is_none_or(|error| error.code != Code::ActionRequired) {
+        if outcome.as_ref().err().is_none_or(|error| error.code != Code::ActionRequired) && peer.is_reading().await {
             // At worst the next such call gets this outcome once more.
             let _ = gateway.free_key(caller, &id).await;
         }
@@ -98,7 +100,9 @@ impl Guest {
 
     async fn put(&self, action: Open, question: Option<&str>, peer: &Peer) -> Result<()> {
         let decision = |approve| ActionAnswer { approve: Some(approve), ..ActionAnswer::default() };
-        let answer = |answer| self.gateway.answer_action(&self.caller, &action.id, answer);
+        // With the rights that the caller has once it has answered.
+        let answer =
+            |answer| async { self.gateway.answer_action(&self.restored().await?.caller, &action.id, answer).await };
         let answered = if action.kind == ActionKind::Approval {
             answer(decision(ask_approval(question, peer).await.ok_or_else(|| unapproved(&action.id))?)).await
         } else {
@@ -112,7 +116,7 @@ impl Guest {
             }
         };
         match answered {
-            Err(error) if error.code != Code::Conflict => Err(error),
+            Err(error) if error.code != Code::Conflict => Err(error.dispatched(action.kind == ActionKind::Input)),
             _ => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use toolway_mcp::{List, RawJson};
 
 use super::front::Guest;
 use crate::{
-    Error, Result,
+    Code, Error, Result,
     catalog::{Entry, alias},
     content::Fetch,
 };
@@ -16,6 +16,10 @@ const SCHEME: &str = "toolway://";
 /// The URI that names its server, and so is never ambiguous.
 pub(super) fn qualified(server: &str, uri: &str) -> String {
     format!("{SCHEME}{server}/{uri}")
+}
+
+fn advice() -> String {
+    format!("put `{}` before its URI", qualified("SERVER", ""))
 }
 
 /// A request for content, in its server's own names.
@@ -77,7 +81,7 @@ impl Guest {
                         return Ok((entry.server, entry.key));
                     }
                 }
-                Err(error) if error.code == crate::Code::NotFound => {}
+                Err(error) if error.code == Code::NotFound => {}
                 Err(error) => failure = error,
             }
         }
@@ -97,17 +101,20 @@ impl Guest {
         let entries = resources.items.iter().chain(&templates.items);
         let fits: Vec<_> = entries.filter_map(|Entry { server, key, .. }| Some((fit(key, uri)?, server))).collect();
         let best = fits.iter().map(|(fit, _)| fit).max();
+        // The URI may be that of a server which did not answer, unless the user has not even signed in there.
+        let mut unlisted = resources.errors.iter().chain(&templates.errors);
+        if let Some(error) = unlisted.find(|it| it.code != Code::AuthorizationRequired && best != Some(&Fit::Exact)) {
+            let detail = format!("{}. It may have this resource; to name another, {}", error.detail, advice());
+            return Err(Error::new(error.code, detail));
+        }
         let servers: BTreeSet<_> =
             fits.iter().filter(|(fit, _)| Some(fit) == best).map(|(_, server)| *server).collect();
         match Vec::from_iter(servers)[..] {
             [server] => Ok((server.clone(), uri)),
-            [] => {
-                let unlisted = resources.errors.iter().map(|error| format!("; {}", error.detail));
-                Err(Error::not_found("resource", uri).with(|it| it.detail.extend(unlisted.take(3))))
-            }
+            [] => Err(Error::not_found("resource", uri)),
             [first, second, ..] => Err(Error::invalid(format!(
-                "the servers `{first}` and `{second}` may both have this resource; put `{}` before its URI",
-                qualified("SERVER", "")
+                "the servers `{first}` and `{second}` may both have this resource; {}",
+                advice()
             ))),
         }
     }

@@ -13,6 +13,7 @@ use crate::{
     Code, Error, Frame, Frames, Gateway, Result,
     access::Caller,
     cluster::hop::{self, Incoming, Message, Miss},
+    sessions::Declined,
 };
 
 /// A reply without it is a stream.
@@ -45,8 +46,12 @@ pub(super) async fn send(
         .await
     {
         Ok(reply) => reply.map(Some),
-        Err(Miss::Declined(crate::sessions::Declined::Refused(error))) => Err(error),
-        Err(Miss::Declined(_)) => Ok(None),
+        Err(Miss::Declined(Declined::Refused(error))) => Err(error),
+        Err(Miss::Declined(_)) if gateway.roster.peer(home).is_none() => Ok(None),
+        Err(Miss::Declined(_)) => {
+            let detail = "the node that has the session cannot be reached at its TOOLWAY_ADVERTISE_URL; try again";
+            Err(Error::new(Code::Unavailable, detail))
+        }
         Err(Miss::Broken) => {
             Err(Error::new(Code::OutcomeUnknown, "the node that had the session stopped; the request may have run"))
         }

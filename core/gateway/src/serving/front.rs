@@ -8,8 +8,15 @@ use std::sync::{
 use opentelemetry::{KeyValue, trace::SpanKind};
 use toolway_mcp::{Description, Handler, List, Notices, Peer, RawJson, RpcError};
 
-use super::failure::rpc_error;
-use crate::{Gateway, Result, access::Caller, content::Fetch, db, telemetry::Span};
+use super::{directory::Place, failure::rpc_error};
+use crate::{
+    Gateway, Result,
+    access::{Caller, Use},
+    calls::Answer,
+    content::Fetch,
+    db,
+    telemetry::Span,
+};
 
 /// A caller at one endpoint.
 #[derive(Clone)]
@@ -22,8 +29,8 @@ pub(super) struct Guest {
 
 pub(super) struct Front {
     guest: Guest,
-    /// Authentication has counted one request. A batch has more.
-    has_had_one: AtomicBool,
+    /// There for a batch. Authentication has counted only its first request.
+    has_had_one: Option<AtomicBool>,
     _visit: Arc<dyn Send + Sync>,
 }
 
@@ -47,18 +54,26 @@ impl Method {
 }
 
 impl Front {
-    pub(super) fn new(
-        gateway: &Arc<Gateway>,
-        caller: Caller,
-        server: Option<String>,
-        visit: Arc<dyn Send + Sync>,
-    ) -> Self {
-        let guest = Guest { gateway: gateway.clone(), caller, server };
-        Self { guest, has_had_one: AtomicBool::new(false), _visit: visit }
+    pub(super) fn new(guest: Guest, body: &[u8], visit: Arc<dyn Send + Sync>) -> Self {
+        Self { guest, has_had_one: body.trim_ascii_start().starts_with(b"[").then(AtomicBool::default), _visit: visit }
+    }
+
+    fn count(&self) -> Result<(), RpcError> {
+        match &self.has_had_one {
+            Some(had) if had.swap(true, Relaxed) => {
+                self.guest.gateway.admit_request(&self.guest.caller).map_err(rpc_error)
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 impl Guest {
+    /// The same guest after a wait, with the rights and servers that it has now.
+    pub(super) async fn restored(&self) -> Result<Self> {
+        Ok(Self { caller: self.gateway.restore(&self.caller.stored()).await?, ..self.clone() })
+    }
+
     /// A message that names a trace in its `_meta` belongs to that, and not to its HTTP request's.
     fn traced(&self, method: &str, params: &RawJson) -> Option<(Self, Span)> {
         let (own, meta) = (self.caller.trace.as_ref()?, params.get("_meta"));
@@ -82,24 +97,28 @@ impl Guest {
 
     async fn fetch(&self, fetch: Fetch, peer: &Peer) -> Result<RawJson> {
         let place = self.locate(fetch).await?;
-        let permit = || self.caller.permit(&place.server, crate::access::Use::Content);
-        let attempt = || async { self.gateway.relay(permit()?, place.fetch.clone(), peer).await };
-        self.with_login(&place.server, peer, attempt).await.map(|answer| place.as_asked(answer.result))
+        let answer = match self.fetch_at(&place, peer).await {
+            Err(error) => self.log_in(&place.server, error, peer).await?.fetch_at(&place, peer).await,
+            answered => answered,
+        };
+        Ok(place.as_asked(answer?.result))
+    }
+
+    async fn fetch_at(&self, place: &Place, peer: &Peer) -> Result<Answer> {
+        self.gateway.relay(self.caller.permit(&place.server, Use::Content)?, place.fetch.clone(), peer).await
     }
 }
 
 impl Handler for Front {
     async fn describe(&self) -> Result<Description, RpcError> {
+        self.count()?;
         self.guest.describe().await.map_err(rpc_error)
     }
 
     async fn handle(&self, method: &str, params: RawJson, peer: Peer) -> Result<RawJson, RpcError> {
         let known = Method::read(method).ok_or_else(|| RpcError::method_not_found(method))?;
-        let Guest { gateway, caller, .. } = &self.guest;
-        if self.has_had_one.swap(true, Relaxed) {
-            gateway.admit_request(caller).map_err(rpc_error)?;
-        }
-        let _awaited_by_a_stop = gateway.tasks.token();
+        self.count()?;
+        let _awaited_by_a_stop = self.guest.gateway.tasks.token();
         let traced = self.guest.traced(method, &params);
         let guest = traced.as_ref().map_or(&self.guest, |(guest, _)| guest);
         guest.answer(known, params, &peer).await.map_err(|error| {
@@ -109,6 +128,7 @@ impl Handler for Front {
     }
 
     async fn listen(&self, resource: Option<&str>) -> Result<Notices, RpcError> {
+        self.count()?;
         match resource {
             Some(uri) => self.guest.updates(uri).await,
             None => self.guest.notices().await,

@@ -13,18 +13,15 @@ use crate::{Error, Result, access::Use, credentials::Account};
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
 impl Guest {
-    /// Makes the attempt, and once more if it needed a login and got one.
-    pub(super) async fn with_login<T, F>(&self, server: &str, peer: &Peer, attempt: impl Fn() -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        match attempt().await {
-            Err(error) if Box::pin(self.log_in(server, &error, peer)).await.is_some() => Box::pin(attempt()).await,
-            settled => settled,
+    /// If a login would cure the error and the user signs in, gives the guest to try again as. Otherwise the error stays.
+    pub(super) async fn log_in(&self, server: &str, error: Error, peer: &Peer) -> Result<Self> {
+        match self.send_to_page(server, &error, peer).await {
+            Some(()) => self.restored().await,
+            None => Err(error),
         }
     }
 
-    async fn log_in(&self, server: &str, error: &Error, peer: &Peer) -> Option<()> {
+    async fn send_to_page(&self, server: &str, error: &Error, peer: &Peer) -> Option<()> {
         let need = error.need.as_ref().filter(|_| error.dispatched != Some(true))?;
         let page = json!({"mode": "url", "url": need.url.as_ref()?, "message": format!("Sign in to use `{server}`.")});
         let permit = self.caller.permit(server, Use::SomeTools).ok()?;

@@ -29,7 +29,7 @@ use toolway_mcp::{
 };
 
 pub use self::discovery::ProtectedResource;
-use self::front::Front;
+use self::front::{Front, Guest};
 pub(crate) use self::{describe::Describe, forward::Forwarded, relay::Relay, remote::Respond};
 use crate::{
     Gateway, Result,
@@ -52,10 +52,9 @@ impl Serving {
 
 /// A new token from the same maker, for the same user and with the same reach, is the same visitor.
 fn visitor(caller: &Caller, server: Option<&str>) -> Visitor {
-    let parts =
-        [server, Some(&caller.actor()), Some(&caller.mark()), caller.user.as_deref(), caller.conversation.as_deref()]
-            .map(Option::unwrap_or_default)
-            .join("\0");
+    let (actor, mark, approves) = (caller.actor(), caller.mark(), caller.has(Scope::Approve).then_some("approves"));
+    let parts = [server, Some(&actor), Some(&mark), approves, caller.user.as_deref(), caller.conversation.as_deref()];
+    let parts = parts.map(Option::unwrap_or_default).join("\0");
     Visitor::new(caller.tenant.id.to_string(), parts)
 }
 
@@ -90,6 +89,7 @@ impl Gateway {
         visit: Arc<dyn Send + Sync>,
     ) -> Reply {
         let visitor = visitor(&caller, server.as_deref());
-        self.serving.server.answer(Front::new(self, caller, server, visit), visitor, request).await
+        let front = Front::new(Guest { gateway: self.clone(), caller, server }, request.body(), visit);
+        self.serving.server.answer(front, visitor, request).await
     }
 }

@@ -29,7 +29,12 @@ impl Guest {
         let called = async {
             let (server, tool) = self.find(List::Tools, name).await?;
             let request = || CallRequest::new(server.clone(), tool.clone(), arguments.clone());
-            self.with_login(&server, peer, || self.call(request(), peer)).await
+            match self.call(request(), peer).await {
+                Err(error) => {
+                    Box::pin(async { self.log_in(&server, error, peer).await?.call(request(), peer).await }).await
+                }
+                answered => answered,
+            }
         };
         match called.await {
             Ok(answer) if answer.session_reset => {

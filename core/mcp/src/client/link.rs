@@ -85,10 +85,13 @@ impl Link {
         let wire = Wire::open(endpoint, transport, &router).await?;
         let link = Arc::new(Self { router, wire, introduction, capabilities });
         let sender = link.clone();
-        link.router.spawn(stream::poll_fn(move |cx| posted.poll_recv(cx)).for_each_concurrent(8, move |message| {
-            let link = sender.clone();
-            async move { drop(timeout(OUTBOX_TIMEOUT, link.tell(message)).await) }
-        }));
+        link.router.spawn(stream::poll_fn(move |cx| posted.poll_recv(cx)).for_each_concurrent(
+            8,
+            move |(message, unsent)| {
+                let link = sender.clone();
+                async move { drop((timeout(OUTBOX_TIMEOUT, link.tell(message)).await, unsent)) }
+            },
+        ));
         Ok(OwnedLink(link))
     }
 

@@ -9,7 +9,7 @@ pub(crate) mod options;
 mod rounds;
 pub(crate) mod router;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::OnceCell, time::timeout};
 
@@ -19,6 +19,8 @@ use self::{
     listen::Subscriptions,
 };
 use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool};
+
+const LAST_MESSAGES: Duration = Duration::from_secs(1);
 
 /// A connection to one server. It carries any number of requests at once. Clones share it, and it closes when the
 /// last one is dropped.
@@ -132,7 +134,11 @@ impl Client {
     }
 
     /// Ends the connection for every clone. Returns once the server has been told, or its processes are gone.
+    /// Cancellations that are on their way get a second to leave first.
     pub async fn close(&self) {
+        let unsent = &self.0.link.router.unsent;
+        unsent.close();
+        let _ = timeout(LAST_MESSAGES, unsent.wait()).await;
         self.0.link.close();
         self.0.link.wire.released().await;
     }

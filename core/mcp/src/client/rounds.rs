@@ -161,6 +161,7 @@ impl Drop for Task {
         }
         let (link, modern, draft) =
             (self.link.clone(), self.modern, Draft::new("tasks/cancel", [("taskId", self.id.clone())]));
-        self.link.router.spawn(async move { link.once(&draft, modern, Purpose::Upkeep, MAX_POLL_INTERVAL).await });
+        let cancel = async move { link.once(&draft, modern, Purpose::Upkeep, MAX_POLL_INTERVAL).await };
+        self.link.router.spawn(self.link.router.unsent.track_future(cancel));
     }
 }

@@ -14,7 +14,10 @@ use tokio::{
     sync::{mpsc, oneshot},
     task::AbortHandle,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use super::call::{Call, Purpose};
 use crate::{
@@ -33,7 +36,9 @@ pub(crate) struct Router {
     pub(crate) options: Options,
     pub(crate) closed: CancellationToken,
     /// Replies and cancellations, which nobody waits for.
-    outbox: mpsc::Sender<RawJson>,
+    outbox: mpsc::Sender<(RawJson, TaskTrackerToken)>,
+    /// Counts those until they have left, so that closing can let them.
+    pub(crate) unsent: TaskTracker,
     next_id: AtomicU64,
     state: Mutex<State>,
 }
@@ -53,8 +58,9 @@ struct Pending {
 }
 
 impl Router {
-    pub(crate) fn new(options: Options, outbox: mpsc::Sender<RawJson>) -> Self {
-        Self { options, closed: CancellationToken::new(), outbox, next_id: AtomicU64::new(1), state: Mutex::default() }
+    pub(crate) fn new(options: Options, outbox: mpsc::Sender<(RawJson, TaskTrackerToken)>) -> Self {
+        let (closed, unsent, state) = Default::default();
+        Self { options, closed, outbox, unsent, next_id: AtomicU64::new(1), state }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -72,7 +78,7 @@ impl Router {
 
     pub(crate) fn post(&self, message: RawJson) {
         // A server that lets the queue fill up is not reading anyway.
-        let _ = self.outbox.try_send(message);
+        let _ = self.outbox.try_send((message, self.unsent.token()));
     }
 
     pub(crate) fn expect(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<Outcome>, Error> {

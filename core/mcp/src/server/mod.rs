@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use self::peer::Peer;
-pub(crate) use self::peer::{Aside, Wishes};
+pub(crate) use self::peer::{Aside, Presence, Wishes};
 use crate::{Notice, RawJson, Revision, RpcError, ServerInfo};
 
 /// The capabilities whose messages a [`Handler`] can pass on. Tasks end inside the [`Client`](crate::Client).

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use crate::{Abilities, CallOptions, Event, Feature, Mirrored, Notice, Question, RawJson, RpcError};
 
@@ -14,6 +14,17 @@ pub(crate) struct Wishes {
     /// The members of `_meta` that are not the protocol's own.
     pub(crate) meta: Vec<(String, RawJson)>,
     pub(crate) mirrored: Option<Mirrored>,
+    /// In process there is none, since the client is always reading.
+    pub(crate) presence: Option<watch::Receiver<Presence>>,
+}
+
+/// Whether a response would reach the client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    Reading,
+    /// It has been asked for input, and may come back with that.
+    Away,
+    Disconnected,
 }
 
 /// Takes the notifications that belong to no request, or come after theirs has been answered.
@@ -67,6 +78,18 @@ impl Peer {
             return None;
         }
         Question::put(&self.events, key, feature, params).await
+    }
+
+    /// Whether the client has been asked for input and has not come back. A request that is dropped meanwhile has run
+    /// out of time, and was not cancelled.
+    pub fn is_away(&self) -> bool {
+        self.wishes.presence.as_ref().is_some_and(|presence| *presence.borrow() == Presence::Away)
+    }
+
+    /// Waits while the client [is away](Peer::is_away), and says whether a response would reach it now.
+    pub async fn is_reading(&self) -> bool {
+        let Some(mut presence) = self.wishes.presence.clone() else { return true };
+        presence.wait_for(|it| *it != Presence::Away).await.is_ok_and(|it| *it == Presence::Reading)
     }
 
     /// What the client can be asked.

@@ -43,10 +43,21 @@ fn median(mut figures: Vec<f64>) -> f64 {
 async fn main() -> ExitCode {
     let mut parts: Vec<String> = std::env::args().skip(1).collect();
     if parts.is_empty() {
-        parts =
-            ["calls", "credentials", "memory", "catalog", "runs", "hop", "sessions", "neighbour", "failover", "mcp", "cli"]
-                .map(String::from)
-                .into();
+        parts = [
+            "calls",
+            "credentials",
+            "memory",
+            "catalog",
+            "runs",
+            "hop",
+            "sessions",
+            "neighbour",
+            "failover",
+            "mcp",
+            "cli",
+        ]
+        .map(String::from)
+        .into();
     }
     let mut is_met = true;
     for part in parts {

@@ -1,7 +1,7 @@
 //! Rewrites what one era would not take from the other, and nothing else.
 
 use http::StatusCode;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 
 use super::{reply::Out, work::Outcome};
@@ -10,12 +10,22 @@ use crate::{Feature, Question, RawJson, RpcError, message};
 /// The legacy way to fail a request until its user has visited a page.
 const URL_ELICITATION_REQUIRED: i64 = -32042;
 
+#[derive(Deserialize)]
+struct Typed {
+    #[serde(rename = "resultType", default)]
+    result_type: Kind,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    #[default]
+    #[serde(skip)]
+    Unsaid,
+    Complete,
+}
+
 pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
-    #[derive(Deserialize)]
-    struct Typed {
-        #[serde(rename = "resultType")]
-        result_type: Option<IgnoredAny>,
-    }
     let result = match outcome {
         Ok(result) => adapt(method, result, true),
         Err(error) => {
@@ -31,12 +41,15 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
     };
     let mut message = message::envelope(result.as_bytes().len() + 128);
     message.raw("id", id);
-    message.object("result", |members| {
-        if result.read().is_ok_and(|it: Typed| it.result_type.is_none()) {
+    match result.read().map(|it: Typed| it.result_type) {
+        Ok(Kind::Complete) => message.raw("result", &result),
+        Ok(Kind::Unsaid) => message.object("result", |members| {
             members.value("resultType", "complete");
-        }
-        members.splice(&result);
-    });
+            members.splice(&result);
+        }),
+        // A legacy server's own word would let it ask for input past every check.
+        Err(_) => message.raw("result", &result.with("resultType", Some(RawJson::of("complete")))),
+    }
     Out::Last(StatusCode::OK, message.finish())
 }
 

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Abilities, Feature, Question, RawJson, Revision, RpcError,
     message::{self, Message},
-    server::{SharedHandler, Wishes},
+    server::{Presence, SharedHandler, Wishes},
 };
 
 const MAX_BATCH: usize = 100;
@@ -213,6 +213,7 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if let Some((mut job, runtime)) = self.job.take().zip(tokio::runtime::Handle::try_current().ok()) {
+            job.work.presence.send_replace(Presence::Disconnected);
             runtime.spawn(async move { while job.next().await.is_some_and(|step| !matches!(step, Step::Done(_))) {} });
         }
     }

@@ -32,7 +32,7 @@ impl Wanted {
     }
 }
 
-/// A resource that the handler refuses is left out of the acknowledgement.
+/// A resource that the handler refuses is left out of the acknowledgement. With nothing left, the stream ends there.
 pub(super) async fn open(visit: &Visit<'_>, request: &Request) -> Result<Reply, RpcError> {
     let wanted =
         request.params.field::<Wanted>("notifications").filter(|it| it.resource_subscriptions.len() <= MAX_RESOURCES);
@@ -50,7 +50,6 @@ pub(super) async fn open(visit: &Visit<'_>, request: &Request) -> Result<Reply, 
         wanted.resource_subscriptions.push(uri);
         sources.push(updates);
     }
-    sources.push(stream::pending().boxed());
 
     // When one source ends, all do, so that the client knows to listen again.
     let marked = sources.into_iter().map(|source| source.map(Some).chain(stream::iter([None])));

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Abilities, Mirrored, Question, RawJson, Revision, RpcError,
-    server::Wishes,
+    server::{Presence, Wishes},
     transport::mirror::{self, PROTOCOL_VERSION},
 };
 
@@ -91,6 +91,7 @@ impl Round {
             Some(state) => {
                 let Asked { mut work, questions, .. } = server.0.waiting.take(state, &visitor, &request)?;
                 work.filter = filter;
+                work.presence.send_replace(Presence::Reading);
                 (work, questions)
             }
             None => {
@@ -98,7 +99,7 @@ impl Round {
                     abilities: if request.may_ask() { abilities } else { Abilities::default() },
                     meta: std::mem::take(&mut request.meta.others),
                     mirrored: Some(Mirrored::of(headers)),
-                    logs: false,
+                    ..Wishes::default()
                 };
                 (Work::start(handler, &request, wishes, filter, None), Vec::new())
             }

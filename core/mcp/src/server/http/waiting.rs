@@ -14,7 +14,7 @@ use super::{
     request::Request,
     work::{MAX_QUESTION_TIME, Work},
 };
-use crate::{Question, RawJson, RpcError};
+use crate::{Question, RawJson, RpcError, server::Presence};
 
 const MAX_WAITING: usize = 20_000;
 
@@ -38,6 +38,7 @@ impl Server {
         if all.len() >= MAX_WAITING {
             return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_WAITING} requests are waiting for input")));
         }
+        asked.work.presence.send_replace(Presence::Away);
         asked.work.keep_running();
         let (server, expiring) = (Arc::downgrade(&self.0), state.clone());
         let timer = tokio::spawn(async move {

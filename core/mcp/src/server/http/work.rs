@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::request::Request;
 use crate::{
     Event, Notice, Peer, Question, RawJson, RpcError, message,
-    server::{Aside, SharedHandler, Wishes},
+    server::{Aside, Presence, SharedHandler, Wishes},
 };
 
 /// How long a client has to answer a question.
@@ -63,6 +63,7 @@ pub(super) struct Work {
     outcome: Option<Outcome>,
     events: mpsc::Receiver<Event>,
     pub(super) filter: Filter,
+    pub(super) presence: watch::Sender<Presence>,
 }
 
 impl Work {
@@ -73,12 +74,15 @@ impl Work {
         filter: Filter,
         aside: Option<Arc<dyn Aside>>,
     ) -> Self {
-        let (peer, events) = Peer::new(Wishes { logs: filter.level.is_some(), ..wishes }, aside);
+        let (presence, watched) = watch::channel(Presence::Reading);
+        let wishes = Wishes { logs: filter.level.is_some(), presence: Some(watched), ..wishes };
+        let (peer, events) = Peer::new(wishes, aside);
         Self {
             future: handler.handle(request.method.clone(), request.params.clone(), peer),
             outcome: None,
             events,
             filter,
+            presence,
         }
     }
 

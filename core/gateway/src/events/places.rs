@@ -1,0 +1,58 @@
+//! How many listeners a node has, and how many of them each tenant.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use crate::{Code, Error, Result, tenants::TenantId};
+
+const MAX_LISTENERS: usize = 8192;
+
+#[derive(Clone, Default)]
+pub(crate) struct Listeners(Arc<Mutex<HashMap<TenantId, usize>>>);
+
+/// It is given back when it is dropped.
+pub(super) struct Place(Listeners, TenantId);
+
+impl Listeners {
+    pub(super) fn take_place(&self, tenant: &TenantId) -> Result<Place> {
+        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (holder, most) = match counts.get(tenant) {
+            Some(own) if *own >= MAX_LISTENERS / 2 => ("this tenant's share of the node", MAX_LISTENERS / 2),
+            _ if counts.values().sum::<usize>() >= MAX_LISTENERS => ("this node", MAX_LISTENERS),
+            _ => {
+                *counts.entry(tenant.clone()).or_default() += 1;
+                return Ok(Place(self.clone(), tenant.clone()));
+            }
+        };
+        Err(Error::new(Code::Overloaded, format!("{holder} is full, at {most} listeners")))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut counts = self.0.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(others) = counts.remove(&self.1).map(|count| count - 1).filter(|others| *others > 0) {
+            counts.insert(self.1.clone(), others);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenant_gets_half_of_the_places_and_gives_them_back() {
+        let listeners = Listeners::default();
+        let take_all = |tenant: &str| {
+            let tenant = serde_json::from_value(tenant.into()).unwrap();
+            std::iter::from_fn(|| listeners.take_place(&tenant).ok()).collect::<Vec<_>>()
+        };
+        let taken = ["a", "b", "c"].map(take_all);
+        assert_eq!(taken.each_ref().map(Vec::len), [4096, 4096, 0]);
+        drop(taken);
+        assert!(listeners.0.lock().unwrap().is_empty());
+    }
+}
