@@ -9,6 +9,7 @@ cd "$(dirname "$0")/.."
 export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
 peers="$TOOLWAY_TEST_PEERS"
 conda_packages=('llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
+old_python_sdk='mcp==1.30.0'
 export PATH="$peers/conda/bin:$peers/python/bin:$PATH:/usr/sbin"
 
 for program in micromamba python3 ip unshare pgbouncer; do
@@ -28,8 +29,10 @@ once() {
 mkdir -p "$peers/node"
 cp tests/peers/package.json tests/peers/*.js "$peers/node"
 [[ -d "$peers/python" ]] || python3 -m venv "$peers/python"
+[[ -d "$peers/python-old" ]] || python3 -m venv "$peers/python-old"
 once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge "${conda_packages[@]}"
 once python "$(<tests/peers/requirements.txt)" "$peers/python/bin/pip" install --quiet --requirement tests/peers/requirements.txt
+once python-old "$old_python_sdk" "$peers/python-old/bin/pip" install --quiet "$old_python_sdk"
 once node "$(<tests/peers/package.json)" npm install --prefix "$peers/node" --no-audit --no-fund --loglevel=error
 once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/peers/model/to_gguf.py "$peers/model.gguf"
 
