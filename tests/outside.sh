@@ -27,7 +27,7 @@ once() {
 }
 
 mkdir -p "$peers/node"
-cp tests/peers/package.json tests/peers/*.js "$peers/node"
+cp tests/peers/package.json tests/peers/*.{js,ts} "$peers/node"
 [[ -d "$peers/python" ]] || python3 -m venv "$peers/python"
 [[ -d "$peers/python-old" ]] || python3 -m venv "$peers/python-old"
 once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge "${conda_packages[@]}"
@@ -40,7 +40,7 @@ shellcheck .ci/run tests/*.sh
 ruff check --no-cache --line-length 120 tests
 ruff format --no-cache --line-length 120 --check tests/peers
 mypy --strict --cache-dir "$peers/mypy" tests/peers/model
-(cd "$peers/node" && node_modules/.bin/eslint ./*.js)
+(cd "$peers/node" && node_modules/.bin/eslint ./*.{js,ts})
 
 # Some of these programs listen on every interface, so the tests get a network that has only loopback.
 cargo test --workspace --test e2e --no-run

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
+use serde_json::{Value, json};
 use utoipa::{
-    IntoParams, OpenApi,
+    IntoParams, OpenApi, ToSchema,
     openapi::{
         self, Content, Ref, RefOr, ResponseBuilder,
         path::{Operation, ParameterIn},
@@ -12,6 +13,9 @@ use utoipa::{
 };
 
 use crate::{problem, routes};
+
+/// In generated code a component's name becomes a file's name.
+const MAX_NAME_LENGTH: usize = 100;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -40,11 +44,36 @@ struct ActingHeaders {
     session: Option<String>,
 }
 
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+pub(crate) struct Binary(#[expect(dead_code, reason = "it only describes a body")] Vec<u8>);
+
 /// The OpenAPI 3.1 description of all routes, as JSON.
 pub fn description() -> &'static str {
-    static DESCRIPTION: LazyLock<String> =
-        LazyLock::new(|| build().to_pretty_json().expect("the description has a JSON form") + "\n");
+    static DESCRIPTION: LazyLock<String> = LazyLock::new(|| format!("{:#}\n", document()));
     &DESCRIPTION
+}
+
+pub(crate) fn document() -> &'static Value {
+    static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+        let mut document = json!(build());
+        mend(&mut document);
+        document
+    });
+    &DOCUMENT
+}
+
+/// A schema that is the component of this name.
+pub(crate) fn reference(name: &str) -> Value {
+    json!({"$ref": format!("#/components/schemas/{name}")})
+}
+
+/// `parent`, followed by the words of `child` in PascalCase.
+pub(crate) fn nested(parent: &str, child: &str) -> String {
+    let capitalized = child.split(|character: char| !character.is_ascii_alphanumeric()).flat_map(|word| {
+        word.chars().enumerate().map(|(place, letter)| if place == 0 { letter.to_ascii_uppercase() } else { letter })
+    });
+    parent.chars().chain(capitalized).take(MAX_NAME_LENGTH).collect()
 }
 
 fn build() -> openapi::OpenApi {
@@ -71,4 +100,35 @@ fn complete(path: &str, operation: &mut Operation) {
         let headers = ActingHeaders::into_params(|| Some(ParameterIn::Header));
         operation.parameters.get_or_insert_default().extend(headers.into_iter().map(Into::into));
     }
+}
+
+/// What annotations cannot say.
+fn mend(document: &mut Value) {
+    let schemas = &mut document["components"]["schemas"];
+    // utoipa leaves out a field that is written but never read.
+    let about = "With `action_required`: the actions to answer.";
+    schemas["Failure"]["properties"]["actions"] =
+        json!({"type": "array", "items": reference("Action"), "description": about});
+    for union in ["CallEvent", "RunEvent", "ServerEvent"] {
+        name_events(schemas, union);
+    }
+    // A body that may be left out may still not be `null`.
+    for operation in members(&mut document["paths"]).flat_map(members) {
+        let kind = operation.pointer_mut("/requestBody/content/application~1json/schema/type");
+        kind.filter(|kind| **kind == json!(["object", "null"])).into_iter().for_each(|kind| *kind = "object".into());
+    }
+}
+
+fn members(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    object.as_object_mut().into_iter().flat_map(|members| members.values_mut())
+}
+
+/// Makes each event a component. A generator would number them, or fail on the objects within them.
+fn name_events(schemas: &mut Value, union: &str) {
+    let Value::Array(mut events) = schemas[union]["oneOf"].take() else { return };
+    for event in &mut events {
+        let name = nested(union, event["properties"]["event"]["enum"][0].as_str().unwrap_or_default());
+        schemas[&name] = std::mem::replace(event, reference(&name));
+    }
+    schemas[union]["oneOf"] = events.into();
 }

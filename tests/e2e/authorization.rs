@@ -77,6 +77,7 @@ fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value) {
         | "list_server_resource_templates"
         | "list_server_prompts"
         | "get_tool" => (Tenants, "call", "", none),
+        "describe_tools" => (Tenants, "call", "?servers=acmes", none),
         "call_tool" => (Tenants, "call", "", json!({"text": "hi"})),
         "read_resource" | "download_resource" => (Tenants, "call", "?uri=note://pixel", none),
         "get_prompt" => (Tenants, "call", "", json!({"code": "x"})),

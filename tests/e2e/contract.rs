@@ -1,8 +1,11 @@
 //! The OpenAPI description, and the form of errors.
 
+pub mod awkward;
+mod tools;
+
 use std::{fs, path::Path};
 
-use toolway_mcp::{Arguments, RawJson, Schema};
+use toolway_mcp::{Arguments, RawJson, Schema, Violation};
 
 use crate::support::*;
 
@@ -18,10 +21,24 @@ pub async fn assert_described(description: &Value, operation: &Value, reply: &Re
 }
 
 pub async fn assert_fits(description: &Value, schema: &Value, value: String) {
+    assert_eq!(violations(description, schema, &value).await, [], "{value}");
+}
+
+async fn violations(description: &Value, schema: &Value, value: &str) -> Vec<Violation> {
     assert!(schema.is_object());
     let schema = json!({"allOf": [schema], "components": description["components"]});
     let schema = Schema::compile(RawJson::of(&schema)).await.unwrap();
-    assert_eq!(schema.violations(&Arguments::parse(value.clone()).unwrap()).await, [], "{value}");
+    schema.violations(&Arguments::parse(value.to_owned()).unwrap()).await
+}
+
+/// Checks that each `$ref` names a component of the description itself.
+fn assert_self_contained(description: &Value, part: &Value) {
+    if let Some(reference) = part["$ref"].as_str() {
+        let pointer = reference.strip_prefix('#').filter(|it| it.starts_with("/components/"));
+        assert!(pointer.and_then(|it| description.pointer(it)).is_some(), "{reference} leads nowhere");
+    }
+    let members = part.as_object().into_iter().flat_map(|members| members.values());
+    members.chain(part.as_array().into_iter().flatten()).for_each(|inner| assert_self_contained(description, inner));
 }
 
 #[tokio::test]
@@ -37,9 +54,8 @@ async fn the_committed_description_is_the_served_one() {
         fs::read(file).unwrap() == served.bytes,
         "openapi/toolway.json is stale; run this test with UPDATE_OPENAPI=1"
     );
-    for reference in served.text().split(r##""$ref": "#"##).skip(1).map(|rest| rest.split('"').next().unwrap()) {
-        assert!(served.ok().pointer(reference).is_some(), "{reference} leads nowhere");
-    }
+    let description = served.ok();
+    assert_self_contained(&description, &description);
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use toolway_gateway::{
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
+use super::{Routes, tool_result::ToolResult};
 use crate::{
     body::{self, PAYLOAD, Raw},
     extract::{As, Listing, Node, Query, Wishes},
@@ -51,7 +51,7 @@ pub(super) fn routes() -> Routes {
     request_body(content = Option<Object>, description = "The arguments."),
     responses(
         (status = OK, description = "The MCP result, also with `isError`.",
-            content((Object = "application/json"), (CallEvent = "text/event-stream")),
+            content((ToolResult = "application/json"), (CallEvent = "text/event-stream")),
             headers(
                 ("Toolway-Call-Id" = String, description = "The call's id."),
                 ("Toolway-Session-Reset" = bool, description = "There if the server's state was lost before the call."),

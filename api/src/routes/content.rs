@@ -7,13 +7,14 @@ use axum::{
 };
 use serde::Deserialize;
 use toolway_gateway::content::CompletionRequest;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
     body::{Object, PAYLOAD},
     extract::{As, Node, Query},
+    openapi::Binary,
     problem::Result,
     reply::Verbatim,
 };
@@ -53,15 +54,12 @@ async fn read_resource(
     Ok(Verbatim(gateway.read_resource(&caller, &server, &location.uri).await?))
 }
 
-#[derive(ToSchema)]
-#[schema(value_type = String, format = Binary)]
-struct Binary(#[expect(dead_code, reason = "it only describes a body")] Vec<u8>);
-
 /// Download a resource's bytes
 ///
 /// They have the server's media type, unless a browser could run that.
 #[utoipa::path(get, path = "/v1/servers/{server}/resources/content", tag = "Resources", params(Location),
-    responses((status = OK, description = "The bytes.", content_type = "*/*", body = inline(Binary))))]
+    responses((status = OK, description = "The bytes.",
+        content((inline(Binary) = "application/octet-stream"), (inline(Binary) = "*/*")))))]
 async fn download_resource(
     gateway: State<Node>,
     As(caller): As,

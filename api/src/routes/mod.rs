@@ -18,6 +18,8 @@ mod servers;
 mod sessions;
 mod shared;
 mod tenants;
+mod tool_description;
+mod tool_result;
 mod webhooks;
 
 use utoipa_axum::router::OpenApiRouter;
@@ -38,6 +40,7 @@ pub(crate) fn all() -> Routes {
         pins::routes(),
         sessions::routes(),
         catalog::routes(),
+        tool_description::routes(),
         content::routes(),
         calls::routes(),
         actions::routes(),

@@ -16,6 +16,7 @@ use super::Routes;
 use crate::{
     body::{Object, PAYLOAD, Raw},
     extract::{As, Listing, Node, Query},
+    openapi::Binary,
     problem::Result,
     reply::{self, WithStatus},
 };
@@ -99,7 +100,8 @@ struct ImportOptions {
 
 /// Import the servers of an MCP client's config file
 #[utoipa::path(post, path = "/v1/import", tag = "Servers", params(ImportOptions),
-    request_body(content = String, description = "The file as it is: JSON, with comments or without."),
+    request_body(content = inline(Binary), content_type = "application/octet-stream",
+        description = "The file as it is: JSON, with comments or without."),
     responses((status = OK, description = "What became of each server.", body = Import)))]
 async fn import_servers(
     gateway: State<Node>,

@@ -1,6 +1,7 @@
 //! Tests against programs that other people publish.
 
 mod conformance;
+mod generated;
 mod model;
 mod oidc;
 mod pgbouncer;
@@ -34,11 +35,15 @@ fn in_peers(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("peers").join(path)
 }
 
-/// Runs a script of `tests/peers`, which prints `checked` once its assertions have held.
+/// Runs a script of `tests/peers`.
 async fn python(script: &str, arguments: &[&str]) {
-    let mut python = Command::new(installed("python/bin/python"));
-    let output = python.arg(in_peers(script)).args(arguments).env("no_proxy", "*").output().await.unwrap();
-    assert_eq!(output.stdout, b"checked\n", "{}", String::from_utf8_lossy(&output.stderr));
+    checks(Command::new(installed("python/bin/python")).arg(in_peers(script)).args(arguments)).await;
+}
+
+/// Runs a program that prints `checked` once its assertions have held.
+async fn checks(program: &mut Command) {
+    let output = program.env("no_proxy", "*").output().await.unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "checked\n", "{}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// A program that listens on a port.

@@ -3,10 +3,13 @@
 pub(crate) mod arguments;
 mod budget;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use crate::{Arguments, RawJson, error::excerpt};
@@ -59,6 +62,15 @@ impl Schema {
         spawn_blocking(move || schema.check(&arguments, MAX_TIME)).await.ok().flatten().unwrap_or_default()
     }
 
+    /// Whether `text` has the syntax of a `pattern`, which is that of ECMA-262. It is not compiled.
+    pub fn is_pattern(text: &str) -> bool {
+        static SYNTAX: LazyLock<Validator> = LazyLock::new(|| {
+            let options = jsonschema::options().offline().should_validate_formats(true);
+            options.build(&json!({"format": "regex"})).expect("the schema is valid")
+        });
+        SYNTAX.is_valid(&text.into())
+    }
+
     fn check(&self, arguments: &Arguments, time: Duration) -> Option<Vec<Violation>> {
         let Some(value) = arguments.to_value() else { return Some(Vec::new()) };
         budget::within(time, || {
@@ -100,8 +112,6 @@ fn violation(error: ValidationError) -> Option<Violation> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     async fn pointers(schema: Value, arguments: Value) -> Result<Vec<String>, UnusableSchema> {
