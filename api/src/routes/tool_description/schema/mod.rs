@@ -7,6 +7,7 @@
 //! - `$ref`, its neighbours and `allOf` are merged. `oneOf`, `anyOf` and a list of types become one flat `anyOf`.
 //! - What cannot be restated is quoted in the description. That only ever widens a type: a client can send all that the
 //!   tool takes, and the call is still checked against the server's own schema.
+//! - One thing narrows a type: `properties` or `items` without a `type` is taken to mean an object or an array.
 //! - Values are copied as text, so numbers keep their digits.
 
 mod alternative;

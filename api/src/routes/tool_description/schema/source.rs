@@ -128,6 +128,8 @@ impl Source {
     /// Notes a schema's `$id` and anchors. Up to draft-07 an anchor is the fragment of an `$id`.
     fn note_names(&mut self, id: Id) {
         let uri = self.member(id, "$id").or_else(|| self.member(id, "id").filter(|_| self.is_old));
+        // Up to draft-07 an `$id` beside a `$ref` has no effect.
+        let uri = uri.filter(|_| !self.is_old || id == ROOT || self.member(id, "$ref").is_none());
         let mut anchors: Vec<_> = ["$anchor", "$dynamicAnchor"].iter().filter_map(|it| self.text(id, it)).collect();
         if let Some((uri, fragment)) = uri.and_then(|uri| self.absolute(self.nodes[id].resource, uri)) {
             if !self.resources.contains_key(&uri) {
