@@ -11,7 +11,10 @@ use std::{
     },
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::{
     process::Command,
@@ -50,6 +53,18 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     Cluster { port, password: secrets["postgres_password"].as_str().unwrap().to_owned(), pg_dump, _keeper: keeper }
 });
 
+/// A password as Postgres stores it (RFC 5803), but with one round of hashing. In a debug build the usual 4,096, for each
+/// connection, are a good part of a test's work.
+fn quick_verifier(password: &str) -> String {
+    let sign = |key: &[u8], text: &[u8]| {
+        Hmac::<Sha256>::new_from_slice(key).unwrap().chain_update(text).finalize().into_bytes()
+    };
+    let salted = sign(password.as_bytes(), b"salt\0\0\0\x01");
+    let keys =
+        [Sha256::digest(sign(&salted, b"Client Key")), sign(&salted, b"Server Key")].map(|key| STANDARD.encode(key));
+    format!("SCRAM-SHA-256$1:{}${}", STANDARD.encode("salt"), keys.join(":"))
+}
+
 /// Postgres takes 100 connections, however many cores run the tests.
 static TURNS: Semaphore = Semaphore::const_new(6);
 
@@ -70,8 +85,12 @@ impl Database {
             name: format!("test{}", COUNT.fetch_add(1, SeqCst)),
             _turn: TURNS.acquire_many(turns).await.unwrap(),
         };
-        let (name, password) = (&database.name, &CLUSTER.password);
+        let (name, password) = (&database.name, quick_verifier(&CLUSTER.password));
         let mut connection = PgConnection::connect(&url("toolway", CLUSTER.port, "postgres")).await.unwrap();
+        if name == "test0" {
+            let quicken = format!("ALTER ROLE toolway PASSWORD '{password}'");
+            sqlx::raw_sql(AssertSqlSafe(quicken)).execute(&mut connection).await.unwrap();
+        }
         // From Postgres 16 on, only a role's maker can grant it, and `dev` has made these.
         let role =
             format!("CREATE ROLE {name} LOGIN CREATEROLE PASSWORD '{password}' IN ROLE toolway_tenant, toolway_system");
