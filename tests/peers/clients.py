@@ -34,7 +34,9 @@ async def connect(stack):
         reader, writer, *_ = await stack.enter_async_context(transport)
         client = await stack.enter_async_context(mcp.ClientSession(reader, writer, **callbacks))
         return client, (await client.initialize()).protocolVersion
-    client = await stack.enter_async_context(mcp.Client(transport, mode="auto" if sdk == "2" else "legacy", **callbacks))
+    client = await stack.enter_async_context(
+        mcp.Client(transport, mode="auto" if sdk == "2" else "legacy", **callbacks)
+    )
     return client, client.protocol_version
 
 
