@@ -151,12 +151,17 @@ async fn what_has_ended_is_deleted_after_its_tenants_retention() {
         tenant.call("demo.calculate", json!({"operation": "add", "x": 1, "y": 1})).await.expect(409);
     }
     app.get("/v1/calls").await.ok();
+    // The added call is as old, but has only just ended.
     let age =
-        "UPDATE calls SET created_at = created_at - interval '3 days', finished_at = finished_at - interval '3 days';
+        "UPDATE calls SET created_at = created_at - interval '3 days', finished_at = finished_at - interval '3 days',
+                   id = first_call_id(created_at - interval '3 days') || right(id, 18) WHERE finished_at IS NOT NULL;
+               INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
+                   SELECT tenant_id, left(id, -1) || 'x', end_user, server, tool, 'denied', created_at, now()
+                   FROM calls WHERE tool = 'now' AND tenant_id = (SELECT tenant_id FROM tenants WHERE name = 'acme');
                UPDATE runs SET finished_at = finished_at - interval '3 days'";
     app.database.execute(age).await;
     app.restart(Signal::TERM).await;
-    until("they are deleted", async || app.column("/v1/calls", "status").await == ["requires_action"]).await;
+    until("they are deleted", async || app.column("/v1/calls", "status").await == ["requires_action", "denied"]).await;
     let rival = rival.at(&app.node.url);
     assert_eq!(
         [

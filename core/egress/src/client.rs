@@ -8,7 +8,7 @@ use http::{
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Error, Response,
+    Allowlist, Error, Response, Target,
     guard::{Guard, resolve},
     route::Route,
     tls,
@@ -61,21 +61,30 @@ impl Client {
     ///
     /// # Errors
     /// The guard refuses the host, or the network fails. An HTTP error status is not an error.
-    pub async fn send(
+    pub async fn send(&self, method: Method, url: Url, headers: HeaderMap, body: Bytes) -> Result<Response, Error> {
+        self.send_to(method, &url.into(), || headers.clone(), &body).await
+    }
+
+    /// As [`Client::send`], with less work for each request. `headers` is called again for each redirect.
+    ///
+    /// # Errors
+    /// As [`Client::send`].
+    pub async fn send_to(
         &self,
         method: Method,
-        mut url: Url,
-        mut headers: HeaderMap,
-        body: Bytes,
+        target: &Target,
+        headers: impl Fn() -> HeaderMap,
+        body: &Bytes,
     ) -> Result<Response, Error> {
-        let route = self.0.choose(&url).await?;
-        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        headers.entry(USER_AGENT).or_insert(AGENT);
-        let (mut redirects, mut resends) = (0..MAX_REDIRECTS, 0..MAX_RESENDS);
+        let route = self.0.choose(&target.url).await?;
+        let (mut redirected, mut redirects, mut resends) = (None::<Box<Target>>, 0..MAX_REDIRECTS, 0..MAX_RESENDS);
         loop {
-            match route.send(method.clone(), &url, headers.clone(), body.clone()).await.map(Response::new) {
-                Ok(response) => match redirect_within_origin(&response, &url) {
-                    Some(target) if redirects.next().is_some() => url = target,
+            let (target, mut headers) = (redirected.as_deref().unwrap_or(target), headers());
+            headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+            headers.entry(USER_AGENT).or_insert(AGENT);
+            match route.send(method.clone(), target, headers, body.clone()).await.map(Response::new) {
+                Ok(response) => match redirect_within_origin(&response, &target.url) {
+                    Some(url) if redirects.next().is_some() => redirected = Some(Box::new(url.into())),
                     _ => return Ok(response),
                 },
                 Err(Error::Declined(_)) if resends.next().is_some() => {}

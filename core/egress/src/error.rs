@@ -53,8 +53,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn interrupted(error: reqwest::Error) -> Self {
-        Self::Interrupted(root_cause(&error.without_url()))
+    pub(crate) fn interrupted(error: &(dyn StdError + 'static)) -> Self {
+        Self::Interrupted(root_cause(error))
     }
 }
 

@@ -7,15 +7,21 @@
 //! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
 
 mod allowlist;
+mod body;
 mod client;
+mod dial;
 mod error;
 mod guard;
+mod http1;
+mod pool;
 mod public;
 mod response;
 mod route;
+mod target;
 mod tls;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
 pub use client::{Client, Options};
 pub use error::Error;
 pub use response::{Event, Events, Response};
+pub use target::Target;

@@ -9,12 +9,9 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
-use http_body::Body as _;
-use http_body_util::BodyExt;
-use reqwest::Body;
 use sse_stream::SseByteStream;
 
-use crate::Error;
+use crate::{Error, body::Body};
 
 /// A response whose body can only be read under a limit.
 pub struct Response(http::Response<Body>);
@@ -50,12 +47,12 @@ impl Response {
     /// # Errors
     /// It is longer than `limit` bytes, or the connection breaks.
     pub async fn bytes(self, limit: usize) -> Result<Bytes, Error> {
-        let declared = usize::try_from(self.0.body().size_hint().lower()).unwrap_or(usize::MAX);
+        let declared = usize::try_from(self.0.body().declared_length()).unwrap_or(usize::MAX);
         if declared > limit {
             return Err(Error::TooLarge(limit));
         }
-        let (mut body, mut chunks) = (Vec::with_capacity(declared), self.0.into_body().into_data_stream());
-        while let Some(chunk) = chunks.next().await.transpose().map_err(Error::interrupted)? {
+        let (mut body, mut chunks) = (Vec::with_capacity(declared), self.0.into_body());
+        while let Some(chunk) = chunks.next().await.transpose()? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
             }
@@ -69,8 +66,8 @@ impl Response {
         let unparsed = Arc::new(AtomicUsize::new(0));
         let counter = unparsed.clone();
         // The parser has no limit of its own, so it is refused more input once an event is overdue.
-        let chunks = self.0.into_body().into_data_stream().map(move |chunk| {
-            let chunk = chunk.map_err(Error::interrupted)?;
+        let chunks = self.0.into_body().map(move |chunk| {
+            let chunk = chunk?;
             if counter.fetch_add(chunk.len(), Relaxed) > limit { Err(Error::TooLarge(limit)) } else { Ok(chunk) }
         });
         Events { parser: SseByteStream::new(chunks.boxed()), unparsed }

@@ -7,27 +7,39 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
-    time::Duration,
 };
+
+use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::Result;
 
-const IDLE_TIME: Duration = Duration::from_secs(3600);
 /// A key and the cache's own bookkeeping.
 const ENTRY_BYTES: usize = 256;
 const STRIPES: usize = 1024;
 
 pub(crate) struct Cache<K, V> {
-    values: moka::future::Cache<K, V>,
+    /// With their sizes. A hit takes only a read lock, where moka would also queue work for its next clean-up.
+    values: quick_cache::sync::Cache<K, (V, usize), Size, RandomState>,
+    bytes: Box<dyn Fn(&V) -> usize + Send + Sync>,
     /// Loads meet here and nothing is kept, so that an old value stays in use until a new one has come.
     loads: moka::future::Cache<K, V>,
 }
 
+#[derive(Clone)]
+struct Size;
+
+impl<K, V> Weighter<K, (V, usize)> for Size {
+    fn weight(&self, _: &K, (_, bytes): &(V, usize)) -> u64 {
+        (bytes + ENTRY_BYTES) as u64
+    }
+}
+
 impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     pub(crate) fn new(max_bytes: u64, bytes: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
-        let weigh = move |_: &K, value: &V| (bytes(value) + ENTRY_BYTES).try_into().unwrap_or(u32::MAX);
-        let values = moka::future::Cache::builder().max_capacity(max_bytes).weigher(weigh).time_to_idle(IDLE_TIME);
-        Self { values: values.build(), loads: moka::future::Cache::new(0) }
+        // A value has to fit into a shard, and one catalog can be a good part of the whole.
+        let options = OptionsBuilder::new().shards(1).weight_capacity(max_bytes).build().expect("the capacity is set");
+        let values = quick_cache::sync::Cache::with_options(options, Size, RandomState::new(), Default::default());
+        Self { values, bytes: Box::new(bytes), loads: moka::future::Cache::new(0) }
     }
 
     /// The cached value if it is fresh, or else one whose load began after this call did.
@@ -37,8 +49,8 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
         Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
         F: Future<Output = Result<V>>,
     {
-        let fresh = || async { self.values.get(key).await.filter(&is_fresh) };
-        if let Some(value) = fresh().await {
+        let fresh = || self.values.get(key).map(|(value, _)| value).filter(&is_fresh);
+        if let Some(value) = fresh() {
             return Ok(value);
         }
         // Boxed, so that the callers' futures are sized for a hit.
@@ -47,11 +59,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
             let own_load = || async {
                 is_own.store(true, SeqCst);
                 // Another load may have ended since the look above.
-                if let Some(value) = fresh().await {
+                if let Some(value) = fresh() {
                     return Ok(value);
                 }
                 let value = load().await?;
-                self.values.insert(key.to_owned(), value.clone()).await;
+                self.values.insert(key.to_owned(), (value.clone(), (self.bytes)(&value)));
                 Ok(value)
             };
             let value = self.loads.try_get_with_by_ref(key, own_load()).await.map_err(Arc::unwrap_or_clone)?;
@@ -65,12 +77,15 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
     }
 
     /// The cached value, however old.
-    pub(crate) async fn peek(&self, key: &K) -> Option<V> {
-        self.values.get(key).await
+    pub(crate) fn peek(&self, key: &K) -> Option<V> {
+        self.values.peek(key).map(|(value, _)| value)
     }
 
-    pub(crate) async fn remove(&self, key: &K) {
-        self.values.invalidate(key).await;
+    pub(crate) fn remove<Q: Hash + Eq + ?Sized>(&self, key: &Q)
+    where
+        K: Borrow<Q>,
+    {
+        self.values.remove(key);
     }
 }
 
@@ -113,6 +128,8 @@ impl<V: Send + Sync + 'static> RowCache<V> {
 
     pub(crate) fn invalidate(&self, key: &str) {
         self.generation(key).fetch_add(1, SeqCst);
+        // A deleted row is not asked for again, and its secrets should not stay.
+        self.values.remove(key);
     }
 
     pub(crate) fn invalidate_all(&self) {

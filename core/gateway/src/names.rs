@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr, sync::Arc};
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Error, Result};
@@ -78,6 +78,12 @@ pub fn new_id(prefix: &str) -> String {
     id.push('_');
     id.extend(hex_digits(&bits.to_be_bytes()));
     id
+}
+
+/// When an id was made.
+pub(crate) fn time_of(id: &str) -> Option<DateTime<Utc>> {
+    let digits = id.split_once('_')?.1.get(..14)?;
+    DateTime::from_timestamp_micros(i64::from_str_radix(digits, 16).ok()?)
 }
 
 pub(crate) fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = char> {

@@ -1,10 +1,16 @@
 //! JSON-RPC framing.
 
 use bytes::Bytes;
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use serde_json::value::RawValue;
 
-use crate::{RawJson, RpcError, raw::ObjectWriter};
+use crate::{
+    RawJson, RpcError,
+    raw::{
+        ObjectWriter, is_utf8,
+        scan::{self, Trust},
+    },
+};
+
+const MEMBERS: [&str; 6] = ["result", "jsonrpc", "id", "method", "params", "error"];
 
 /// A message, whose raw parts share the bytes that it arrived in.
 pub(crate) enum Message {
@@ -13,53 +19,48 @@ pub(crate) enum Message {
     Reply { id: Option<u64>, outcome: Result<RawJson, RpcError> },
 }
 
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    jsonrpc: Option<IgnoredAny>,
-    method: Option<String>,
-    params: Option<&'a RawValue>,
-    #[serde(default, deserialize_with = "present")]
-    result: Option<&'a RawValue>,
-    error: Option<&'a RawValue>,
-}
-
-/// Tells a member that is `null` from one that is not there.
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(deserializer).map(Some)
-}
-
 impl Message {
     /// The messages in `bytes`: one, or a batch as 2025-03-26 allows. `None` if they are not JSON-RPC.
     ///
     /// `is_strict` is for a channel that also carries other JSON, such as log lines.
     pub(crate) fn parse(bytes: &Bytes, is_strict: bool) -> Option<Vec<Self>> {
-        if bytes.trim_ascii_start().starts_with(b"[") {
-            let batch: Vec<Envelope> = serde_json::from_slice(bytes).ok()?;
-            return batch.into_iter().map(|envelope| envelope.open(bytes, is_strict)).collect();
+        if !is_utf8(bytes) {
+            return None;
         }
-        Some(vec![serde_json::from_slice::<Envelope>(bytes).ok()?.open(bytes, is_strict)?])
+        if !bytes.trim_ascii_start().starts_with(b"[") {
+            return Some(vec![Self::open(bytes, bytes, is_strict)?]);
+        }
+        let mut batch = Vec::new();
+        scan::items(bytes, Trust::Unchecked, |item| batch.push(item))?;
+        batch.into_iter().map(|item| Self::open(bytes, item, is_strict)).collect()
     }
-}
 
-impl Envelope<'_> {
-    fn open(self, bytes: &Bytes, is_strict: bool) -> Option<Message> {
-        if is_strict && self.jsonrpc.is_none() {
+    /// One that repeats a member could be read in two ways, and is none.
+    fn open(bytes: &Bytes, object: &[u8], is_strict: bool) -> Option<Self> {
+        let (mut members, mut repeats) = ([None; MEMBERS.len()], false);
+        scan::members(object, Trust::Unchecked, |key, value| {
+            repeats |= scan::which(key, &MEMBERS).is_some_and(|place| members[place].replace(value).is_some());
+        })?;
+        let has_result = members[0].is_some();
+        let [result, jsonrpc, id, method, params, error] = members.map(|value| value.filter(|it| *it != b"null"));
+        if repeats || (is_strict && jsonrpc.is_none()) {
             return None;
         }
         let raw = |part| RawJson::within(bytes, part);
-        let params = self.params.map_or(RawJson::empty_object(), raw);
-        let outcome = match (self.method, self.id, self.error, self.result) {
-            (Some(method), Some(id), ..) => return Some(Message::Request { id: raw(id), method, params }),
-            (Some(method), None, ..) => return Some(Message::Notification { method, params }),
-            (None, _, Some(error), _) => Err(RpcError(raw(error))),
+        if let Some(method) = method {
+            let (method, params) = (scan::text(method)?.into_owned(), params.map_or(RawJson::empty_object(), raw));
+            return Some(match id {
+                Some(id) => Self::Request { id: raw(id), method, params },
+                None => Self::Notification { method, params },
+            });
+        }
+        let outcome = match error {
+            Some(error) => Err(RpcError(raw(error))),
             // Some servers write an empty result as `null`.
-            (None, _, None, Some(result)) if result.get() == "null" => Ok(RawJson::empty_object()),
-            (None, _, None, Some(result)) => Ok(raw(result)),
-            (None, _, None, None) => return None,
+            None if has_result => Ok(result.map_or(RawJson::empty_object(), raw)),
+            None => return None,
         };
-        Some(Message::Reply { id: self.id.and_then(|id| our_id(id.get())), outcome })
+        Some(Self::Reply { id: id.and_then(|id| our_id(std::str::from_utf8(id).ok()?)), outcome })
     }
 }
 
@@ -70,7 +71,7 @@ pub(crate) fn our_id(json: &str) -> Option<u64> {
 
 pub(crate) fn envelope(capacity: usize) -> ObjectWriter {
     let mut message = ObjectWriter::with_capacity(capacity);
-    message.value("jsonrpc", "2.0");
+    message.raw("jsonrpc", &RawJson::literal(r#""2.0""#));
     message
 }
 

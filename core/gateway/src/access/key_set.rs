@@ -69,7 +69,7 @@ impl KeySets {
                 Ok(keys) => KeySet { keys, ..empty },
                 Err(cause) => {
                     tracing::warn!(tenant = &*tenant.name, cause, "cannot fetch `jwt.jwks_url`");
-                    let last = self.0.peek(&name).await.filter(|last| last.fetched_at.elapsed() < MAX_STALENESS);
+                    let last = self.0.peek(&name).filter(|last| last.fetched_at.elapsed() < MAX_STALENESS);
                     KeySet { tried_at: now, ..last.map_or(empty, Arc::unwrap_or_clone) }
                 }
             }))

@@ -135,12 +135,7 @@ pub struct Answer {
 
 impl Answer {
     pub(crate) fn new(call_id: String, result: RawJson, session_reset: bool) -> Self {
-        #[derive(Deserialize)]
-        struct Flag {
-            #[serde(rename = "isError")]
-            is_error: Option<bool>,
-        }
-        let is_error = result.read().is_ok_and(|flag: Flag| flag.is_error == Some(true));
+        let is_error = result.get("isError").is_some_and(|flag| flag.as_bytes() == "true");
         Self { call_id, result, session_reset, is_error }
     }
 }
@@ -159,13 +154,14 @@ pub(crate) struct Record {
 impl Record {
     fn new(id: String, caller: &Caller, server: &str, tool: &str) -> Self {
         Self {
+            // Queries for a range of time rely on the two being the same.
+            created_at: names::time_of(&id).unwrap_or_else(Utc::now),
             id,
             tenant: caller.tenant.id.clone(),
             user: caller.user.clone(),
             server: server.to_owned(),
             // A name that no catalog has is whatever a caller or a model wrote.
             tool: tool.chars().filter(|character| *character != '\0').take(1024).collect(),
-            created_at: Utc::now(),
         }
     }
 

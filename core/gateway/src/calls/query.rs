@@ -59,7 +59,8 @@ impl Gateway {
             "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR server = $3)
                AND ($4::text IS NULL OR tool = $4) AND ($5::text IS NULL OR end_user = $5)
                AND ($6::text IS NULL OR status = $6) AND ($7::text IS NULL OR run_id = $7)
-               AND ($8::timestamptz IS NULL OR created_at >= $8) AND ($9::timestamptz IS NULL OR created_at < $9)
+               AND ($8::timestamptz IS NULL OR id >= first_call_id($8))
+               AND ($9::timestamptz IS NULL OR id < first_call_id($9))
              ORDER BY id DESC LIMIT $10"
         );
         // Planned anew each time, so that the filters which are set can use their indexes.

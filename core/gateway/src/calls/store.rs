@@ -208,9 +208,9 @@ pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> R
 /// Deletes a batch of calls that ended more than `days` ago. A run's calls go with their run.
 pub(crate) async fn delete_older(tx: &mut Tx, days: i32) -> Result<u64> {
     let delete = sqlx::query(
-        "DELETE FROM calls WHERE id IN (
-             SELECT id FROM calls WHERE finished_at < now() - make_interval(days => $1) AND run_id IS NULL
-             LIMIT 10000)",
+        "DELETE FROM calls WHERE id = ANY(ARRAY(
+             SELECT id FROM calls WHERE id < first_call_id(now() - make_interval(days => $1))
+             AND finished_at < now() - make_interval(days => $1) AND run_id IS NULL ORDER BY id LIMIT 10000))",
     );
     Ok(delete.bind(days).execute(&mut **tx).await?.rows_affected())
 }

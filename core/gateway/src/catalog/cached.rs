@@ -131,10 +131,7 @@ impl Catalogs {
                 .collect();
             let bytes = all.iter().map(|known| known.tool.definition().as_bytes().len() + 384).sum();
             let by_name = all.iter().enumerate().map(|(place, known)| (known.tool.name().to_owned(), place)).collect();
-            let before = match session.open_connection() {
-                Some(connection) => self.tools.peek(&(connection.serial, List::Tools)).await,
-                None => None,
-            };
+            let before = session.open_connection().and_then(|it| self.tools.peek(&(it.serial, List::Tools)));
             changes::announce(session, before.map(|before| before.content.all.clone()), all.clone());
             Ok((Tools { all, by_name }, ttl, bytes))
         };
@@ -168,10 +165,10 @@ impl Catalogs {
         }
     }
 
-    pub(crate) async fn forget(&self, connection: u64) {
-        self.tools.remove(&(connection, List::Tools)).await;
+    pub(crate) fn forget(&self, connection: u64) {
+        self.tools.remove(&(connection, List::Tools));
         for list in LISTS {
-            self.others.remove(&(connection, list)).await;
+            self.others.remove(&(connection, list));
         }
     }
 }

@@ -143,7 +143,7 @@ impl Account {
         let (tokens, key) = (&self.gateway.machine_tokens, (self.tenant.id.clone(), self.server.revision));
         let refusal_of = |grant: &Grant| refusal.filter(|refusal| refusal.sent == grant.header());
         let load = || async {
-            let (old, mut missing) = (tokens.peek(&key).await, Vec::new());
+            let (old, mut missing) = (tokens.peek(&key), Vec::new());
             match old.as_ref().and_then(|old| Some((old, refusal_of(old)?))) {
                 Some((old, refusal)) if refusal.challenge.lacks_scope => missing = refusal.missing_scopes(self, old)?,
                 Some((_, refusal)) if refusal.is_repeated => return Err(self.unmendable("it refuses a new token too")),

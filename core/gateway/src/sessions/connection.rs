@@ -102,11 +102,8 @@ impl LiveSession {
             () = client.closed() => {}
             () = self.relist_when_told(&gateway) => {}
         }
-        Box::pin(async {
-            client.close().await;
-            gateway.catalogs.forget(serial).await;
-        })
-        .await;
+        Box::pin(client.close()).await;
+        gateway.catalogs.forget(serial);
     }
 
     /// Lists the tools whenever the server says that they have changed, if a webhook is to hear of that.

@@ -30,7 +30,7 @@ pub(crate) async fn sweep(gateway: &Gateway) -> Result<()> {
 async fn sweep_work(gateway: &Gateway) -> Result<()> {
     let due = sqlx::query(
         "SELECT tenant_id, retention_days FROM tenants, make_interval(days => retention_days) AS kept
-         WHERE EXISTS (SELECT FROM calls WHERE calls.tenant_id = tenants.tenant_id AND finished_at < now() - kept)
+         WHERE (SELECT min(id) FROM calls WHERE calls.tenant_id = tenants.tenant_id) < first_call_id(now() - kept)
             OR EXISTS (SELECT FROM runs WHERE runs.tenant_id = tenants.tenant_id AND finished_at < now() - kept)",
     );
     let due = due.fetch_all(&mut *gateway.db.begin_system().await?).await?;

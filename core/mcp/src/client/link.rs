@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use http::HeaderMap;
 use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
 
@@ -17,7 +16,7 @@ use super::{
 };
 use crate::{
     Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport, message,
-    transport::{Outgoing, Wire, mirror},
+    transport::{Headers, Outgoing, Wire, mirror},
 };
 
 const OUTBOX_CAPACITY: usize = 256;
@@ -31,20 +30,20 @@ pub(crate) struct Draft<'a> {
     /// The caller's own members of `_meta`.
     pub(crate) meta: Vec<(String, RawJson)>,
     /// The `Mcp-Param-*` headers.
-    pub(crate) headers: HeaderMap,
+    pub(crate) headers: Headers,
 }
 
 impl<'a> Draft<'a> {
     pub(crate) fn new(method: &'a str, params: impl Into<Vec<(&'a str, RawJson)>>) -> Self {
-        Self { method, params: params.into(), meta: Vec::new(), headers: HeaderMap::new() }
+        Self { method, params: params.into(), meta: Vec::new(), headers: Vec::new() }
     }
 }
 
 pub(crate) struct Link {
     pub(crate) router: Arc<Router>,
     pub(crate) wire: Wire,
-    /// What every modern request says about the client.
-    introduction: [(&'static str, RawJson); 2],
+    /// The members of `_meta` by which every modern request names the client.
+    introduction: RawJson,
     capabilities: RawJson,
 }
 
@@ -70,7 +69,7 @@ pub(crate) fn client_info() -> RawJson {
 }
 
 fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>) -> RawJson {
-    capabilities.chain([("extensions", RawJson::of(&json!({"io.modelcontextprotocol/tasks": {}})))]).collect()
+    capabilities.chain([("extensions", RawJson::literal(r#"{"io.modelcontextprotocol/tasks":{}}"#))]).collect()
 }
 
 impl Link {
@@ -82,6 +81,7 @@ impl Link {
             ("io.modelcontextprotocol/protocolVersion", RawJson::of(Revision::MODERN.as_str())),
             ("io.modelcontextprotocol/clientInfo", client_info()),
         ];
+        let introduction = introduction.into_iter().collect();
         let wire = Wire::open(endpoint, transport, &router).await?;
         let link = Arc::new(Self { router, wire, introduction, capabilities });
         let sender = link.clone();
@@ -167,7 +167,7 @@ impl Link {
                     meta.value("progressToken", &call.token);
                 }
                 if modern {
-                    self.introduction.iter().for_each(|(key, value)| meta.raw(key, value));
+                    meta.splice(&self.introduction);
                     meta.raw("io.modelcontextprotocol/clientCapabilities", &self.capabilities_for(call));
                 }
                 if modern && call.options.logs {

@@ -39,17 +39,17 @@ pub(crate) enum Place {
 impl Endpoint {
     /// A URL that speaks Streamable HTTP or else HTTP+SSE. `headers` go with every request.
     pub fn url(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Box::new(Remote { http, url, headers, authorizer: None }), None))
+        Self(Place::Url(Remote::new(http, url, headers), None))
     }
 
     /// A URL that speaks Streamable HTTP.
     pub fn streamable_http(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Box::new(Remote { http, url, headers, authorizer: None }), Some(Transport::StreamableHttp)))
+        Self(Place::Url(Remote::new(http, url, headers), Some(Transport::StreamableHttp)))
     }
 
     /// A URL that speaks HTTP+SSE.
     pub fn sse(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Box::new(Remote { http, url, headers, authorizer: None }), Some(Transport::Sse)))
+        Self(Place::Url(Remote::new(http, url, headers), Some(Transport::Sse)))
     }
 
     /// A program that speaks on its standard streams. Negotiation may have to start it twice.

@@ -3,7 +3,6 @@
 use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
-use serde::Deserialize;
 use tokio::time::sleep;
 
 use super::{
@@ -18,17 +17,12 @@ const MAX_QUESTIONS_PER_ROUND: usize = 16;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
 
-#[derive(Deserialize)]
-struct Kind<'a> {
-    #[serde(rename = "resultType", borrow)]
-    result_type: Option<Cow<'a, str>>,
-}
-
 pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
     let mut draft = Cow::Borrowed(first);
     for round in 1..=MAX_ROUNDS {
         let result = link.exchange(&draft, true, call).await?;
-        match result.read::<Kind>().ok().and_then(|kind| kind.result_type).as_deref() {
+        let kind = result.get("resultType");
+        match kind.as_ref().and_then(RawJson::text).as_deref() {
             None | Some("complete") => return Ok(result),
             Some("task") => return Box::pin(Task::new(link, true, &result)?.follow(result.clone(), call)).await,
             Some("input_required") => {}
@@ -43,7 +37,7 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
             // The server only wants to be asked again.
             sleep(MIN_POLL_INTERVAL * round).await;
         } else {
-            retry.params.push(("inputResponses", answers(link, questions, call).await?));
+            retry.params.push(("inputResponses", Box::pin(answers(link, questions, call)).await?));
         }
         draft = Cow::Owned(retry);
     }

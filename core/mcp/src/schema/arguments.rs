@@ -4,7 +4,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::Value;
 
-use crate::{RawJson, error::excerpt};
+use crate::{
+    RawJson,
+    error::excerpt,
+    raw::{scan::Trust, string::end_of_string},
+};
 
 const MAX_DEPTH: usize = 127;
 /// A parsed value takes up to 40 times its text.
@@ -67,7 +71,7 @@ fn survey(json: &str) -> Result<usize, String> {
         match byte {
             b'"' => {
                 let start = at;
-                at = end_of_string(bytes, at + 1);
+                at = end_of_string(bytes, at + 1, Trust::Valid).expect("a string in valid JSON ends") - 1;
                 last_string = &json[start..=at];
             }
             b':' => {
@@ -93,16 +97,6 @@ fn survey(json: &str) -> Result<usize, String> {
         at += 1;
     }
     Ok(values)
-}
-
-fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
-    loop {
-        at += memchr::memchr2(b'"', b'\\', &bytes[at..]).expect("a string in valid JSON ends");
-        if bytes[at] == b'"' {
-            return at;
-        }
-        at += 2;
-    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Headers;
 use crate::{Arguments, RawJson, Revision, RpcError, client::link::Draft};
 
 pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -16,18 +17,18 @@ pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const KEYWORD: &str = "x-mcp-header";
 const MAX_MIRRORS: usize = 100;
 
-pub(crate) fn request_headers(draft: &Draft) -> HeaderMap {
-    let mut headers = HeaderMap::with_capacity(8);
-    headers.extend(draft.headers.clone());
-    headers.insert(PROTOCOL_VERSION, HeaderValue::from_static(Revision::MODERN.as_str()));
-    headers.insert(METHOD, encode(draft.method));
+pub(crate) fn request_headers(draft: &Draft) -> Headers {
+    let mut headers = Vec::with_capacity(6);
+    headers.extend_from_slice(&draft.headers);
+    headers.push((PROTOCOL_VERSION, HeaderValue::from_static(Revision::MODERN.as_str())));
+    headers.push((METHOD, encode(draft.method)));
     let subject = match draft.method {
         "tools/call" | "prompts/get" => "name",
         "resources/read" => "uri",
         "tasks/get" | "tasks/update" | "tasks/cancel" => "taskId",
         _ => return headers,
     };
-    let name = draft.params.iter().find(|(key, _)| *key == subject).and_then(|(_, name)| name.read::<String>().ok());
+    let name = draft.params.iter().find(|(key, _)| *key == subject).and_then(|(_, name)| name.text());
     headers.extend(name.map(|name| (NAME, encode(&name))));
     headers
 }
@@ -146,7 +147,7 @@ impl Mirrors {
         self.0.iter().map(move |(name, path)| (name, text(path)))
     }
 
-    pub(crate) fn headers(&self, arguments: &Arguments) -> HeaderMap {
+    pub(crate) fn headers(&self, arguments: &Arguments) -> Headers {
         self.values(arguments).filter_map(|(name, value)| Some((name.clone(), encode(&value?)))).collect()
     }
 }
@@ -171,7 +172,7 @@ mod tests {
         let marked = |kind| json!({"type": kind, "x-mcp-header": "Zone"});
         let nested = of(json!({"properties": {"a": {"properties": {"b": marked("integer")}}}})).unwrap();
         let headers = nested.headers(&Arguments::parse(r#"{"a": {"b": 42.0}}"#).unwrap());
-        assert_eq!(headers["mcp-param-zone"], "42");
+        assert_eq!(headers, [(HeaderName::from_static("mcp-param-zone"), HeaderValue::from_static("42"))]);
         assert!(of(json!({"properties": {"x-mcp-header": {"type": "string"}}})).unwrap().0.is_empty());
         assert!(of(json!({"properties": {"a": marked("number")}})).is_err());
         assert!(of(json!({"properties": {"a": {"items": marked("string")}}})).is_err());

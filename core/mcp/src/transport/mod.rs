@@ -10,10 +10,9 @@ mod streamable;
 
 use std::{sync::Arc, time::Duration};
 
-use http::HeaderMap;
 use tokio::sync::oneshot;
 
-pub(crate) use self::remote::Remote;
+pub(crate) use self::remote::{Headers, Remote};
 use self::{local::Local, sse::Sse, stdio::Stdio, streamable::Streamable};
 use crate::{
     Endpoint, Error, RawJson, Revision, Transport,
@@ -28,7 +27,7 @@ pub(crate) struct Outgoing {
     /// The id, if this is a request.
     pub(crate) id: Option<u64>,
     /// The headers that mirror the body, if this is a modern request over HTTP.
-    pub(crate) modern: Option<HeaderMap>,
+    pub(crate) modern: Option<Headers>,
 }
 
 pub(crate) enum Wire {

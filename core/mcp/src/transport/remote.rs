@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
 };
-use toolway_egress::{Events, Response};
+use toolway_egress::{Events, Response, Target};
 use url::Url;
 
 use crate::{
@@ -19,25 +19,35 @@ use crate::{
 };
 
 const MAX_ERROR_BYTES: usize = 256 * 1024;
+/// Room for the headers of a usual request, with those that `egress` adds.
+const USUAL_HEADERS: usize = 12;
+
+/// The protocol's headers of one request.
+pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
 
 #[derive(Clone)]
 pub(crate) struct Remote {
     pub(crate) http: toolway_egress::Client,
-    pub(crate) url: Url,
+    pub(crate) target: Target,
     pub(crate) headers: HeaderMap,
     pub(crate) authorizer: Option<Arc<dyn Authorizer>>,
 }
 
 impl Remote {
-    pub(crate) async fn post(&self, mut headers: HeaderMap, body: &RawJson) -> Result<Response, Error> {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        self.send(Method::POST, headers, body.as_bytes().clone()).await
+    pub(crate) fn new(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Box<Self> {
+        Box::new(Self { http, target: url.into(), headers, authorizer: None })
     }
 
-    pub(crate) async fn get_events(&self, mut headers: HeaderMap, router: &Router) -> Result<Events, Error> {
-        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
-        let response = self.send(Method::GET, headers, Bytes::new()).await?;
+    pub(crate) async fn post(&self, mut headers: Headers, body: &RawJson) -> Result<Response, Error> {
+        const JSON: HeaderValue = HeaderValue::from_static("application/json");
+        const EITHER: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
+        headers.extend([(CONTENT_TYPE, JSON), (ACCEPT, EITHER)]);
+        self.send(Method::POST, headers, body.as_bytes()).await
+    }
+
+    pub(crate) async fn get_events(&self, mut headers: Headers, router: &Router) -> Result<Events, Error> {
+        headers.push((ACCEPT, HeaderValue::from_static("text/event-stream")));
+        let response = self.send(Method::GET, headers, &Bytes::new()).await?;
         if !response.status().is_success() {
             return Err(Refusal::read(response).await.into_error());
         }
@@ -47,15 +57,20 @@ impl Remote {
         Ok(response.events(router.options.max_message_bytes()))
     }
 
-    /// The protocol's headers win over the endpoint's own.
-    pub(crate) async fn send(&self, method: Method, mut headers: HeaderMap, body: Bytes) -> Result<Response, Error> {
-        for (name, value) in &self.headers {
-            headers.entry(name).or_insert_with(|| value.clone());
-        }
+    pub(crate) async fn send(&self, method: Method, headers: Headers, body: &Bytes) -> Result<Response, Error> {
         match &self.authorizer {
             Some(authorizer) => Box::pin(self.send_authorized(&**authorizer, method, headers, body)).await,
-            None => Ok(self.http.send(method, self.url.clone(), headers, body).await?),
+            None => Ok(self.http.send_to(method, &self.target, || self.with_own(&headers), body).await?),
         }
+    }
+
+    /// The protocol's headers win over the endpoint's own.
+    fn with_own(&self, headers: &Headers) -> HeaderMap {
+        let mut all = HeaderMap::with_capacity(USUAL_HEADERS);
+        for (name, value) in headers.iter().map(|(name, value)| (name, value)).chain(&self.headers) {
+            all.entry(name).or_insert_with(|| value.clone());
+        }
+        all
     }
 
     /// A server checks the token before it acts, so a request that it has challenged is safe to send again.
@@ -63,20 +78,21 @@ impl Remote {
         &self,
         authorizer: &dyn Authorizer,
         method: Method,
-        mut headers: HeaderMap,
-        body: Bytes,
+        mut headers: Headers,
+        body: &Bytes,
     ) -> Result<Response, Error> {
         let unauthorized = |cause| ErrorKind::Credential(cause).dispatched(false);
         let (mut token, mut is_second) = (authorizer.header().await.map_err(unauthorized)?, false);
         loop {
-            headers.insert(AUTHORIZATION, token.clone());
-            let response = self.http.send(method.clone(), self.url.clone(), headers.clone(), body.clone()).await?;
+            headers.push((AUTHORIZATION, token.clone()));
+            let response = self.http.send_to(method.clone(), &self.target, || self.with_own(&headers), body).await?;
             let Some(challenge) = Challenge::read(response.status(), response.headers()) else { return Ok(response) };
             // It also hears of a second refusal, and so can say what is wrong.
             token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
             if std::mem::replace(&mut is_second, true) {
                 return Ok(response);
             }
+            headers.pop();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use toolway_egress::Events;
 
 use super::{
@@ -18,7 +18,7 @@ pub(crate) struct Sse {
 
 impl Sse {
     pub(crate) async fn open(remote: &Remote, router: &Arc<Router>) -> Result<Self, Error> {
-        let mut events = remote.get_events(HeaderMap::new(), router).await?;
+        let mut events = remote.get_events(Vec::new(), router).await?;
         let endpoint = loop {
             match events.next().await? {
                 Some(event) if event.name.as_deref() == Some("endpoint") => break event.data,
@@ -26,19 +26,20 @@ impl Sse {
                 None => return Err(Error::protocol("the event stream ended without naming an endpoint")),
             }
         };
-        let url = remote.url.join(endpoint.trim()).ok().filter(|url| url.origin() == remote.url.origin());
+        let base = remote.target.url();
+        let url = base.join(endpoint.trim()).ok().filter(|url| url.origin() == base.origin());
         let url = url.ok_or_else(|| {
             ErrorKind::Unsupported("the server names a message endpoint on another origin".into()).dispatched(false)
         })?;
         router.spawn(read(events, router.clone()));
-        Ok(Self { inbox: Remote { url, ..remote.clone() } })
+        Ok(Self { inbox: Remote { target: url.into(), ..remote.clone() } })
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
         if message.id.is_some_and(|id| !router.mark_sent(id)) {
             return Ok(());
         }
-        let response = self.inbox.post(HeaderMap::new(), &message.body).await?;
+        let response = self.inbox.post(Vec::new(), &message.body).await?;
         if response.status().is_success() {
             // Some servers reply here as well as on the stream. The router takes whichever comes first.
             let body = response.bytes(router.options.max_message_bytes()).await;

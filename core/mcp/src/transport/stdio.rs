@@ -7,11 +7,12 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStderr, ChildStdin, ChildStdout},
     sync::mpsc,
+    task::yield_now,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
@@ -24,6 +25,8 @@ use crate::{
 };
 
 const QUEUE_CAPACITY: usize = 64;
+/// A write takes no further message once it has this many bytes, since all of them count as sent from then on.
+const BATCH_BYTES: usize = 8 * 1024;
 const TAIL_BYTES: usize = 8 * 1024;
 /// How much of each end of an oversized line is kept, to find its id.
 const EDGE_BYTES: usize = 256;
@@ -124,16 +127,25 @@ async fn write_messages(
     mut queued: mpsc::Receiver<Outgoing>,
     router: &Router,
 ) -> io::Result<()> {
-    while let Some(message) = queued.recv().await {
-        if message.id.is_some_and(|id| !router.mark_sent(id)) {
-            continue;
-        }
-        let mut line = message.body.one_line().as_bytes().clone().chain(b"\n".as_slice());
-        let length = line.remaining();
-        if let Err(error) = stdin.write_all_buf(&mut line).await {
-            if let Some(id) = message.id.filter(|_| line.remaining() == length) {
-                router.mark_unsent(id);
+    while let Some(first) = queued.recv().await {
+        // Requests that are about to be queued then leave in the same write, which wakes the server once.
+        yield_now().await;
+        let (mut next, mut lines, mut starts) = (Some(first), Vec::new(), Vec::new());
+        while let Some(Outgoing { body, id, .. }) = next.take() {
+            if id.is_none_or(|id| router.mark_sent(id)) {
+                starts.extend(id.map(|id| (id, lines.len())));
+                lines.reserve(body.as_bytes().len() + 1);
+                lines.extend_from_slice(body.one_line().as_bytes());
+                lines.push(b'\n');
             }
+            if lines.len() < BATCH_BYTES {
+                next = queued.try_recv().ok();
+            }
+        }
+        let mut unwritten = &lines[..];
+        if let Err(error) = stdin.write_all_buf(&mut unwritten).await {
+            let written = lines.len() - unwritten.len();
+            starts.into_iter().filter(|(_, start)| *start >= written).for_each(|(id, _)| router.mark_unsent(id));
             return Err(error);
         }
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{HeaderName, HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
@@ -17,7 +17,7 @@ use toolway_egress::{Events, Response};
 use super::{
     Backoff, Outgoing,
     mirror::{PROTOCOL_VERSION, SESSION_ID},
-    remote::{Refusal, Remote, not_mcp, read_error},
+    remote::{Headers, Refusal, Remote, not_mcp, read_error},
 };
 use crate::{
     Error, ErrorKind, Revision, RpcError,
@@ -56,8 +56,9 @@ impl Streamable {
             let _released = closing.released.drop_guard_ref();
             closed.cancelled().await;
             if closing.session.get().is_some() {
-                let goodbye = closing.remote.send(Method::DELETE, closing.legacy_headers(), Bytes::new());
-                let _ = timeout(GOODBYE_TIMEOUT, goodbye).await;
+                let goodbye =
+                    async { closing.remote.send(Method::DELETE, closing.legacy_headers(), &Bytes::new()).await };
+                let _ = Box::pin(timeout(GOODBYE_TIMEOUT, goodbye)).await;
             }
         });
         http
@@ -67,8 +68,8 @@ impl Streamable {
         let _ = self.revision.set(revision);
     }
 
-    fn legacy_headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::with_capacity(8);
+    fn legacy_headers(&self) -> Headers {
+        let mut headers = Vec::with_capacity(6);
         headers.extend(self.session.get().map(|id| (SESSION_ID, id.clone())));
         headers.extend(self.revision.get().map(|it| (PROTOCOL_VERSION, HeaderValue::from_static(it.as_str()))));
         headers
@@ -98,7 +99,7 @@ impl Streamable {
             // Some servers put the reply on the GET stream.
             return Ok(());
         }
-        let is_json = response.header("content-type").is_some_and(|media_type| media_type.contains("json"));
+        let is_json = response.header(CONTENT_TYPE.as_str()).is_some_and(|media_type| media_type.contains("json"));
         let foreign = (!is_json).then(|| not_mcp(&response));
         let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
         router.receive(&body, Some(id));

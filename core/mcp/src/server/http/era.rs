@@ -1,29 +1,16 @@
 //! Rewrites what one era would not take from the other, and nothing else.
 
 use http::StatusCode;
-use serde::Deserialize;
-use serde_json::{json, value::RawValue};
+use serde_json::json;
 
 use super::{reply::Out, work::Outcome};
-use crate::{Feature, Question, RawJson, RpcError, message};
+use crate::{
+    Feature, Question, RawJson, RpcError, message,
+    raw::scan::{self, Trust},
+};
 
 /// The legacy way to fail a request until its user has visited a page.
 const URL_ELICITATION_REQUIRED: i64 = -32042;
-
-#[derive(Deserialize)]
-struct Typed {
-    #[serde(rename = "resultType", default)]
-    result_type: Kind,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    #[default]
-    #[serde(skip)]
-    Unsaid,
-    Complete,
-}
 
 pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
     let result = match outcome {
@@ -41,14 +28,18 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
     };
     let mut message = message::envelope(result.as_bytes().len() + 128);
     message.raw("id", id);
-    match result.read().map(|it: Typed| it.result_type) {
-        Ok(Kind::Complete) => message.raw("result", &result),
-        Ok(Kind::Unsaid) => message.object("result", |members| {
+    let mut kinds = Vec::new();
+    scan::members(result.as_bytes(), Trust::Valid, |key, kind| {
+        kinds.extend(scan::which(key, &["resultType"]).map(|_| kind))
+    });
+    match kinds[..] {
+        [br#""complete""#] => message.raw("result", &result),
+        [] => message.object("result", |members| {
             members.value("resultType", "complete");
             members.splice(&result);
         }),
         // A legacy server's own word would let it ask for input past every check.
-        Err(_) => message.raw("result", &result.with("resultType", Some(RawJson::of("complete")))),
+        _ => message.raw("result", &result.with("resultType", Some(RawJson::of("complete")))),
     }
     Out::Last(StatusCode::OK, message.finish())
 }
@@ -100,15 +91,9 @@ fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
 
 /// Legacy `structuredContent` is an object. Any other value stays as text, unless the result has content already.
 fn with_object_content(result: RawJson) -> RawJson {
-    #[derive(Deserialize)]
-    struct Structured<'a> {
-        #[serde(rename = "structuredContent", borrow)]
-        value: Option<&'a RawValue>,
-    }
-    let value = result.read().ok().and_then(|it: Structured| it.value);
-    let Some(value) = value.filter(|value| !value.get().starts_with('{')) else { return result };
+    let Some(value) = result.get("structuredContent").filter(|value| !value.is_object()) else { return result };
     let content = result.get("content").filter(|content| !content.items().is_empty());
-    let content = content.unwrap_or_else(|| RawJson::of(&json!([{"type": "text", "text": value.get()}])));
+    let content = content.unwrap_or_else(|| RawJson::of(&json!([{"type": "text", "text": value.as_str()}])));
     result.with_all([("structuredContent", None), ("content", Some(content))])
 }
 

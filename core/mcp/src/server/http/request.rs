@@ -57,7 +57,7 @@ impl Request {
             _ if !whole.is_object() => return Err(refuse("`params` must be an object".into())),
             params => params.map_err(|error| refuse(format!("in `params`, {error}")))?,
         };
-        let raw = |part: Option<&RawValue>| part.map(|part| RawJson::within(whole.as_bytes(), part));
+        let raw = |part: Option<&RawValue>| part.map(|part| RawJson::within(whole.as_bytes(), part.get().as_bytes()));
         let (meta, responses) = (raw(params.meta), raw(params.input_responses));
         if meta.as_ref().is_some_and(|meta| meta.as_bytes().len() > MAX_META_BYTES) {
             return Err(refuse(format!("`_meta` may have {MAX_META_BYTES} bytes")));

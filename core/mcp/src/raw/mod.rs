@@ -1,11 +1,17 @@
-use std::fmt;
+//! JSON that is kept as it was written.
+
+pub(crate) mod scan;
+pub(crate) mod string;
+mod writer;
+
+use std::{borrow::Cow, fmt};
 
 use bytes::Bytes;
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{MapAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
+
+use self::scan::Trust;
+pub(crate) use self::writer::ObjectWriter;
 
 /// Valid JSON, kept as the characters that were written. Clones share their bytes.
 ///
@@ -20,7 +26,11 @@ impl RawJson {
     /// They do not.
     pub fn parse(bytes: impl Into<Bytes>) -> serde_json::Result<Self> {
         let bytes = bytes.into();
-        serde_json::from_slice(&bytes).map(|value| Self::within(&bytes, value))
+        match scan::value(&bytes).filter(|value| is_utf8(value)) {
+            Some(value) => Ok(Self::within(&bytes, value)),
+            // serde says what is wrong, and where.
+            None => serde_json::from_slice(&bytes),
+        }
     }
 
     /// The JSON form of `value`.
@@ -33,7 +43,7 @@ impl RawJson {
 
     /// `{}`.
     pub const fn empty_object() -> Self {
-        Self(Bytes::from_static(b"{}"))
+        Self::literal("{}")
     }
 
     /// Reads the value as a `T`.
@@ -46,14 +56,18 @@ impl RawJson {
 
     /// An object's members in their order, or none if this is not an object.
     pub fn members(&self) -> Vec<(String, RawJson)> {
-        let members = self.read::<Members>().map(|members| members.0).unwrap_or_default();
-        members.into_iter().map(|(key, value)| (key, Self::within(&self.0, value))).collect()
+        let mut members = Vec::new();
+        scan::members(&self.0, Trust::Valid, |key, value| {
+            members.extend(scan::text(key).map(|key| (key.into_owned(), Self::within(&self.0, value))));
+        });
+        members
     }
 
     /// One member of an object. `null` counts as absent.
     pub fn get(&self, key: &str) -> Option<RawJson> {
-        let (_, value) = self.members().into_iter().rfind(|(name, _)| name == key)?;
-        (value.0 != "null").then_some(value)
+        let mut found = None;
+        scan::members(&self.0, Trust::Valid, |name, value| found = scan::which(name, &[key]).map(|_| value).or(found));
+        found.filter(|value| *value != b"null").map(|value| Self::within(&self.0, value))
     }
 
     /// One member of an object, if it is there and is a `T`.
@@ -63,8 +77,14 @@ impl RawJson {
 
     /// An array's items, or none if this is not an array.
     pub fn items(&self) -> Vec<RawJson> {
-        let items = self.read::<Vec<&RawValue>>().unwrap_or_default();
-        items.into_iter().map(|item| Self::within(&self.0, item)).collect()
+        let mut items = Vec::new();
+        scan::items(&self.0, Trust::Valid, |item| items.push(Self::within(&self.0, item)));
+        items
+    }
+
+    /// A string's text.
+    pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
+        scan::text(&self.0)
     }
 
     /// An array of these items.
@@ -81,8 +101,12 @@ impl RawJson {
 
     pub(crate) fn with_all<const N: usize>(&self, changes: [(&str, Option<Self>); N]) -> Self {
         let mut object = ObjectWriter::with_capacity(self.0.len() + 64);
-        let kept = self.members().into_iter().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key));
-        kept.for_each(|(key, value)| object.raw(&key, &value));
+        let changed = changes.each_ref().map(|(key, _)| *key);
+        scan::members(&self.0, Trust::Valid, |key, value| {
+            if scan::which(key, &changed).is_none() {
+                object.copy(key, value);
+            }
+        });
         changes.iter().for_each(|(key, value)| value.iter().for_each(|value| object.raw(key, value)));
         object.finish()
     }
@@ -94,7 +118,7 @@ impl RawJson {
 
     /// The characters.
     pub fn as_str(&self) -> &str {
-        std::str::from_utf8(&self.0).expect("JSON is UTF-8")
+        simdutf8::basic::from_utf8(&self.0).expect("JSON is UTF-8")
     }
 
     /// The characters, as bytes.
@@ -112,10 +136,19 @@ impl RawJson {
         Self(self.0.iter().copied().filter(|byte| !matches!(byte, b'\n' | b'\r')).collect())
     }
 
-    /// A part of `whole` that `serde_json` has borrowed from it.
-    pub(crate) fn within(whole: &Bytes, part: &RawValue) -> Self {
-        Self(whole.slice_ref(part.get().as_bytes()))
+    /// A part of `whole` that is known to be a valid value.
+    pub(crate) fn within(whole: &Bytes, part: &[u8]) -> Self {
+        Self(whole.slice_ref(part))
     }
+
+    /// A valid value from the source.
+    pub(crate) const fn literal(json: &'static str) -> Self {
+        Self(Bytes::from_static(json.as_bytes()))
+    }
+}
+
+pub(crate) fn is_utf8(bytes: &[u8]) -> bool {
+    simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
 /// Builds an object.
@@ -154,83 +187,6 @@ impl<'de> Deserialize<'de> for RawJson {
     }
 }
 
-struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
-}
-
-/// Writes nested objects into one buffer, copying raw values without reading them again.
-pub(crate) struct ObjectWriter(Vec<u8>);
-
-impl ObjectWriter {
-    pub(crate) fn with_capacity(bytes: usize) -> Self {
-        let mut buffer = Vec::with_capacity(bytes);
-        buffer.push(b'{');
-        Self(buffer)
-    }
-
-    pub(crate) fn raw(&mut self, key: &str, value: &RawJson) {
-        self.key(key);
-        self.0.extend_from_slice(&value.0);
-    }
-
-    pub(crate) fn value(&mut self, key: &str, value: &(impl Serialize + ?Sized)) {
-        self.key(key);
-        self.write(value);
-    }
-
-    pub(crate) fn object(&mut self, key: &str, fill: impl FnOnce(&mut Self)) {
-        self.key(key);
-        self.0.push(b'{');
-        fill(self);
-        self.0.push(b'}');
-    }
-
-    /// Adds all members of another object.
-    pub(crate) fn splice(&mut self, object: &RawJson) {
-        let members = object.0.strip_prefix(b"{").and_then(|rest| rest.strip_suffix(b"}")).unwrap_or_default();
-        if self.0.last() != Some(&b'{') && !members.trim_ascii().is_empty() {
-            self.0.push(b',');
-        }
-        self.0.extend_from_slice(members.trim_ascii());
-    }
-
-    pub(crate) fn finish(mut self) -> RawJson {
-        self.0.push(b'}');
-        RawJson(self.0.into())
-    }
-
-    fn key(&mut self, key: &str) {
-        if self.0.last() != Some(&b'{') {
-            self.0.push(b',');
-        }
-        self.write(key);
-        self.0.push(b':');
-    }
-
-    fn write(&mut self, value: &(impl Serialize + ?Sized)) {
-        serde_json::to_writer(&mut self.0, value).expect("the value has a JSON form");
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::RawJson;
@@ -241,6 +197,18 @@ mod tests {
         let raw = RawJson::parse(format!(" {text}\n")).unwrap();
         assert_eq!(raw.members().into_iter().collect::<RawJson>().as_str(), text);
         assert_eq!(serde_json::to_string(&raw).unwrap(), text);
+    }
+
+    #[test]
+    fn a_key_is_found_in_any_spelling_and_one_without_a_text_spoils_no_other() {
+        let raw = RawJson::parse(r#"{"a":1, "\ud83d" : 2, "\u0061":3, "b":null}"#).unwrap();
+        assert_eq!((raw.field("a"), raw.get("b")), (Some(3), None));
+        assert_eq!(raw.with("a", None).as_str(), r#"{"\ud83d":2,"b":null}"#);
+    }
+
+    #[test]
+    fn bytes_that_are_not_utf8_are_no_json() {
+        assert!(RawJson::parse(&b"\"\xff\""[..]).is_err());
     }
 
     #[test]

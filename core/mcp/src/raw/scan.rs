@@ -1,0 +1,221 @@
+//! Finds the parts of a JSON text without building them. It takes the texts that `serde_json` takes as a `RawValue`.
+
+use std::borrow::Cow;
+
+use super::string::end_of_string;
+
+/// What is known of a text. Its encoding is not looked at here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trust {
+    Unchecked,
+    /// It has been checked, so its strings need only be skipped.
+    Valid,
+}
+
+struct Cursor<'a> {
+    json: &'a [u8],
+    at: usize,
+    trust: Trust,
+}
+
+/// The one value in `json`, without the white space around it.
+pub(crate) fn value(json: &[u8]) -> Option<&[u8]> {
+    let mut cursor = Cursor { json, at: 0, trust: Trust::Unchecked };
+    cursor.value().filter(|_| cursor.peek().is_none())
+}
+
+/// Gives `each` the keys, in their quotes, and values of an object. `None` if `json` is anything else.
+pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
+    Cursor { json, at: 0, trust }.list(*b"{}", |cursor| {
+        each(cursor.key()?, cursor.value()?);
+        Some(())
+    })
+}
+
+/// Gives `each` the items of an array. `None` if `json` is anything else.
+pub(crate) fn items<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a [u8])) -> Option<()> {
+    Cursor { json, at: 0, trust }.list(*b"[]", |cursor| cursor.value().map(&mut each))
+}
+
+/// The text of a valid value, if it is a string that has one. Half an emoji has none.
+pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
+    let inner = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+    if inner.contains(&b'\\') {
+        return serde_json::from_slice(value).ok().map(Cow::Owned);
+    }
+    std::str::from_utf8(inner).ok().map(Cow::Borrowed)
+}
+
+/// Which of `names` a key is, in any spelling.
+pub(crate) fn which(key: &[u8], names: &[&str]) -> Option<usize> {
+    let inner = &key[1..key.len() - 1];
+    if inner.contains(&b'\\') {
+        return text(key).and_then(|key| names.iter().position(|name| *name == key));
+    }
+    names.iter().position(|name| name.as_bytes() == inner)
+}
+
+impl<'a> Cursor<'a> {
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Option<u8> {
+        self.skip(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t'));
+        self.json.get(self.at).copied()
+    }
+
+    /// Says whether there was any.
+    fn skip(&mut self, is_skipped: impl Fn(u8) -> bool) -> bool {
+        let start = self.at;
+        while self.json.get(self.at).is_some_and(|byte| is_skipped(*byte)) {
+            self.at += 1;
+        }
+        self.at > start
+    }
+
+    fn take_one_of(&mut self, bytes: &[u8]) -> bool {
+        let is_there = self.json.get(self.at).is_some_and(|byte| bytes.contains(byte));
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    /// Takes a byte, after any white space.
+    fn token(&mut self, byte: u8) -> Option<()> {
+        (self.peek()? == byte).then(|| self.at += 1)
+    }
+
+    /// Reads all of the text as one object or array.
+    fn list(&mut self, [open, close]: [u8; 2], mut element: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.token(open)?;
+        if self.token(close).is_none() {
+            element(self)?;
+            while self.token(b',').is_some() {
+                element(self)?;
+            }
+            self.token(close)?;
+        }
+        self.peek().is_none().then_some(())
+    }
+
+    fn string(&mut self) -> Option<&'a [u8]> {
+        self.token(b'"')?;
+        let start = self.at - 1;
+        self.at = end_of_string(self.json, self.at, self.trust)?;
+        Some(&self.json[start..self.at])
+    }
+
+    fn key(&mut self) -> Option<&'a [u8]> {
+        self.string().filter(|_| self.token(b':').is_some())
+    }
+
+    fn word(&mut self, word: &[u8]) -> Option<()> {
+        self.json[self.at..].starts_with(word).then(|| self.at += word.len())
+    }
+
+    fn number(&mut self) -> Option<()> {
+        let digits = |cursor: &mut Self| cursor.skip(|byte| byte.is_ascii_digit()).then_some(());
+        self.take_one_of(b"-");
+        if !self.take_one_of(b"0") {
+            digits(self)?;
+        }
+        if self.take_one_of(b".") {
+            digits(self)?;
+        }
+        if self.take_one_of(b"eE") {
+            self.take_one_of(b"+-");
+            digits(self)?;
+        }
+        Some(())
+    }
+
+    /// There is no recursion, so no depth overflows the stack.
+    fn value(&mut self) -> Option<&'a [u8]> {
+        // The bracket that ends each open object and array.
+        let mut closers = Vec::new();
+        self.peek()?;
+        let start = self.at;
+        loop {
+            if closers.last() == Some(&b'}') {
+                self.key()?;
+            }
+            match self.peek()? {
+                open @ (b'{' | b'[') => {
+                    self.at += 1;
+                    let close = if open == b'{' { b'}' } else { b']' };
+                    if self.token(close).is_none() {
+                        closers.push(close);
+                        continue;
+                    }
+                }
+                b'"' => drop(self.string()?),
+                b't' => self.word(b"true")?,
+                b'f' => self.word(b"false")?,
+                b'n' => self.word(b"null")?,
+                _ => self.number()?,
+            }
+            while closers.pop_if(|close| self.token(*close).is_some()).is_some() {}
+            if closers.is_empty() {
+                return Some(&self.json[start..self.at]);
+            }
+            self.token(b',')?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+    use serde_json::value::RawValue;
+
+    use super::*;
+
+    /// Says whether the text is valid.
+    fn compare(json: &str) -> bool {
+        let expected = serde_json::from_str::<&RawValue>(json).ok().map(|value| value.get().as_bytes());
+        assert_eq!(value(json.as_bytes()), expected, "{json:?}");
+        let array = format!("[{json},0]");
+        for trust in [Trust::Unchecked, Trust::Valid].into_iter().filter(|_| expected.is_some()) {
+            let mut found = Vec::new();
+            items(array.as_bytes(), trust, |item| found.push(item)).unwrap();
+            assert_eq!(found, [expected.unwrap(), b"0"], "{json:?}");
+        }
+        let is_object = members(json.as_bytes(), Trust::Unchecked, |_, _| ()).is_some();
+        assert_eq!(is_object, expected.is_some_and(|it| it[0] == b'{'), "{json:?}");
+        expected.is_some()
+    }
+
+    #[test]
+    fn every_byte_is_judged_as_serde_does_after_a_backslash_and_at_any_place_in_a_block() {
+        for (padding, byte) in (25..35).flat_map(|padding| (0..128).map(move |byte| (padding, char::from(byte)))) {
+            for (before, after) in [("", ""), ("\\", ""), ("\\\\", ""), ("\\\\\\", ""), ("\\u", "000"), ("\\u00A", "")]
+            {
+                compare(&format!("\"{}{before}{byte}{after}\"", "x".repeat(padding)));
+            }
+        }
+    }
+
+    #[test]
+    fn random_strings_and_structures_are_judged_as_serde_does() {
+        let of_strings = [r"\\", r"\\", r#"\""#, r"\n", r"\u00e9", r"\ud83d", "u", "é", "plain text", "\\", "\""];
+        let of_structures = [
+            "{", "}", "[", "]", "[", "]", ",", ":", "\"k\":", "\"s\"", "{\"k\":", "0", "12", "-", ".", "e", "E+",
+            "true", "false", "null", "nul", " ", "\n", "\u{c}",
+        ];
+        let (mut random, mut valid) = (StdRng::seed_from_u64(1), [0, 0]);
+        let mut text = |pieces: &[&str], most| -> String {
+            (0..random.random_range(0..most)).map(|_| *pieces.choose(&mut random).unwrap()).collect()
+        };
+        for _ in 0..20_000 {
+            let (long, short) = (text(&of_strings[..9], 50), text(&of_strings, 8));
+            valid[0] += u32::from(compare(&format!("\"{long}{short}\"")));
+            let inner = text(&of_structures, 6);
+            for json in [format!("[{inner}]"), format!("{{\"a\":[1],{inner}}}"), format!("{{\"a\":{inner}}}"), inner] {
+                valid[1] += u32::from(compare(&json));
+            }
+        }
+        assert!(valid.iter().all(|count| (5000..19_000).contains(count)), "{valid:?}");
+    }
+
+    #[test]
+    fn depth_takes_no_stack() {
+        assert!(compare(&("[".repeat(200_000) + &"]".repeat(200_000))));
+    }
+}

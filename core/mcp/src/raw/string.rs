@@ -1,0 +1,68 @@
+//! Finds the end of a JSON string, 32 bytes at a time. Most of a long result is strings.
+//!
+//! Each kind of byte in a block becomes a mask, whose lowest bit stands for the first byte. So the time does not depend
+//! on how many escapes there are.
+
+use wide::u8x32;
+
+use super::scan::Trust;
+
+const WIDTH: usize = 32;
+const EVEN: u64 = 0x5555_5555;
+
+#[derive(Clone, Copy)]
+struct Block(u8x32);
+
+impl Block {
+    fn any_of<const N: usize>(self, bytes: &[u8; N]) -> u64 {
+        let found = bytes.iter().fold(u8x32::splat(0), |found, byte| found | self.0.simd_eq(u8x32::splat(*byte)));
+        found.to_bitmask().into()
+    }
+
+    fn within(self, first: u8, last: u8) -> u64 {
+        let offset = self.0 - u8x32::splat(first);
+        offset.min(u8x32::splat(last - first)).simd_eq(offset).to_bitmask().into()
+    }
+
+    fn hex_digits(self) -> u64 {
+        self.within(b'0', b'9') | Self(self.0 | u8x32::splat(0x20)).within(b'a', b'f')
+    }
+}
+
+/// Of a row of backslashes, the first, the third and so on each escape the byte after them.
+fn escaped_by(backslashes: u64) -> u64 {
+    let starts = backslashes & !(backslashes << 1);
+    // Adding a row's first bit carries through the row, and clears it.
+    let odd_rows = backslashes & (backslashes + (starts & EVEN));
+    (backslashes & (odd_rows ^ EVEN)) << 1
+}
+
+/// The place after the closing quote of the string whose content begins at `start`.
+pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<usize> {
+    // What an escape that began in the last block says about this one's first bytes.
+    let (mut escaped, mut digits) = (0, 0);
+    let (whole, rest) = json[start..].as_chunks::<WIDTH>();
+    // The zeros after the last byte are control characters.
+    let last = std::iter::once_with(|| std::array::from_fn(|place| rest.get(place).copied().unwrap_or_default()));
+    for (number, bytes) in whole.iter().copied().chain(last).enumerate() {
+        let block = Block(u8x32::from_array(bytes));
+        let mut faults = if trust == Trust::Valid { 0 } else { block.within(0, 0x1f) };
+        let backslashes = block.any_of(b"\\");
+        if backslashes | escaped | digits != 0 {
+            escaped |= escaped_by(backslashes & !escaped);
+            if trust == Trust::Unchecked {
+                let unicode = escaped & block.any_of(b"u");
+                digits |= unicode << 1 | unicode << 2 | unicode << 3 | unicode << 4;
+                faults |= escaped & !(unicode | backslashes | block.any_of(b"\"/bfnrt"));
+                faults |= digits & !block.hex_digits();
+            }
+        }
+        let stops = ((block.any_of(b"\"") & !escaped) | faults) as u32;
+        if stops != 0 {
+            let place = stops.trailing_zeros() as usize;
+            return (faults >> place & 1 == 0).then_some(start + number * WIDTH + place + 1);
+        }
+        (escaped, digits) = (escaped >> WIDTH, digits >> WIDTH);
+    }
+    None
+}
