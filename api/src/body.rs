@@ -9,9 +9,10 @@ use axum::{
 };
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::time::timeout;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout, timeout_at};
 use toolway_gateway::{Code, Error};
+use toolway_mcp::RawJson;
 
 use crate::{
     context,
@@ -22,7 +23,10 @@ const MIB: usize = 1024 * 1024;
 pub(crate) const SETTINGS: usize = MIB;
 /// Arguments, a run's input, and an action's result.
 pub(crate) const PAYLOAD: usize = 8 * MIB;
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// A body gets this long, and another second for each `SLOWEST_RATE` bytes that have come.
+const READ_GRACE: Duration = Duration::from_secs(10);
+const SLOWEST_RATE: usize = 16 * 1024;
+const MAX_VALUES: usize = 500_000;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A body's bytes, without a byte-order mark.
@@ -43,17 +47,16 @@ impl<const LIMIT: usize> Raw<LIMIT> {
             // A client that asked first has not begun to send.
             return Err(refuse((!headers.contains_key(EXPECT)).then_some(body), too_large(LIMIT)));
         }
-        let bytes = match timeout(READ_TIMEOUT, read(&mut body, LIMIT)).await {
-            Ok(read) => read.map_err(|error| refuse(Some(body), error))?,
-            Err(_) => return Err(Error::invalid(format!("the body took more than {READ_TIMEOUT:?}")).into()),
-        };
+        let bytes = read(&mut body, LIMIT).await.map_err(|error| refuse(Some(body), error))?;
         Ok(Self(bytes.slice_ref(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))))
     }
 }
 
 async fn read(body: &mut Body, limit: usize) -> std::result::Result<Bytes, Error> {
-    let (mut chunks, mut length) = (Vec::new(), 0);
-    while let Some(frame) = body.frame().await {
+    let (mut chunks, mut length, started) = (Vec::new(), 0, Instant::now());
+    let deadline = |length| started + READ_GRACE + Duration::from_secs((length / SLOWEST_RATE) as u64);
+    let too_slow = |_| Error::invalid(format!("the body came at less than {} KiB a second", SLOWEST_RATE / 1024));
+    while let Some(frame) = timeout_at(deadline(length), body.frame()).await.map_err(too_slow)? {
         let chunk = frame.map_err(|_| Error::invalid("the body broke off"))?.into_data().unwrap_or_default();
         length += chunk.len();
         if length > limit {
@@ -85,12 +88,20 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Object
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let Raw::<LIMIT>(bytes) = Raw::from_request(request, state).await?;
-        let text = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
-        serde_json::from_slice::<IgnoredAny>(text).map_err(malformed)?;
-        if !text.trim_ascii_start().starts_with(b"{") {
+        let text = if bytes.trim_ascii().is_empty() { Bytes::from_static(b"{}") } else { bytes };
+        let json = RawJson::parse(text.clone()).map_err(malformed)?;
+        if !json.is_object() {
             return Err(Error::invalid("the body must be a JSON object").into());
         }
-        let value = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text));
+        match json.count() {
+            values @ ..=MAX_VALUES => context::buffer(values * size_of::<serde_json::Value>())?,
+            _ => {
+                return Err(
+                    Error::new(Code::TooLarge, format!("the body has more than {MAX_VALUES} JSON values")).into()
+                );
+            }
+        }
+        let value = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&text));
         Ok(Self(value.map_err(Error::misshapen)?))
     }
 }

@@ -9,10 +9,14 @@ use std::{
 use axum::{
     body::{Body, HttpBody},
     extract::{MatchedPath, Request, State},
-    http::{HeaderName, HeaderValue, header::CONNECTION},
+    http::{
+        HeaderName, HeaderValue,
+        header::{CONNECTION, CONTENT_LENGTH},
+    },
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use toolway_gateway::{Code, Error, access::Caller, new_id, telemetry::Visit};
@@ -24,6 +28,8 @@ use crate::{
 };
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// A part of a response up to this length is not counted as load.
+const SHORT: usize = 64 * 1024;
 
 struct Context {
     id: String,
@@ -96,13 +102,14 @@ pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next
     if gateway.is_stopping() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    if response.body().size_hint().exact().is_some() {
-        return response;
+    match response.body().size_hint().exact() {
+        Some(length) if length <= SHORT as u64 => return response,
+        length => response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into()))),
     }
-    // A stream is part of the node's load until it ends.
-    let keep_visit = move |frame| {
-        let _ = &context;
-        frame
+    // A stream is part of the node's load until it ends, and a long answer until its client has taken it.
+    let count = move |data: Bytes| match &context.visit {
+        Some(visit) if data.len() > SHORT => visit.sending(data),
+        _ => data,
     };
-    response.map(|body| Body::new(body.map_frame(keep_visit)))
+    response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&count))))
 }

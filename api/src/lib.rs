@@ -20,6 +20,9 @@ use axum::{Router, middleware};
 use toolway_gateway::Gateway;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use self::routes::tool_description::properties;
 pub use self::{cors::Origins, openapi::description};
 
 /// How the routes are served.

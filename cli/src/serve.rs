@@ -118,8 +118,10 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, ports: Ports, stop: &mut StopSi
         _ => toolway_api::router(gateway.clone(), settings.api_options()),
     };
     let (public_closing, internal_closing) = (CancellationToken::new(), CancellationToken::new());
-    let mut answered = ports.public.serve(routes, public_closing.clone());
-    let hops_answered = ports.internal.map(|it| it.serve(gateway.internal_routes(), internal_closing.clone()));
+    let max_requests = settings.max_requests as usize;
+    let mut answered = ports.public.serve(routes, max_requests, public_closing.clone());
+    let hops_answered =
+        ports.internal.map(|it| it.serve(gateway.internal_routes(), max_requests, internal_closing.clone()));
     stop.next().await;
 
     tracing::info!("stopping");

@@ -113,7 +113,11 @@ pub(crate) struct Settings {
     /// The most requests and streams under way on this node; one tenant may have half
     #[arg(long, env = "TOOLWAY_MAX_REQUESTS", value_name = "N", default_value_t = 10_000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
-    max_requests: u32,
+    pub(crate) max_requests: u32,
+    /// The most bytes of bodies on their way in or out of this node; one tenant may have half
+    #[arg(long, env = "TOOLWAY_MAX_BUFFERED_BYTES", value_name = "N", default_value_t = 512 << 20)]
+    #[arg(value_parser = value_parser!(u64).range(32 << 20..=1 << 40))]
+    max_buffered_bytes: u64,
     /// The longest result of a server
     #[arg(long, env = "TOOLWAY_MAX_RESULT_BYTES", value_name = "N", default_value_t = 32 << 20)]
     #[arg(value_parser = value_parser!(u32).range(1024..=256 << 20))]
@@ -205,6 +209,7 @@ impl Settings {
         config.database_connections = self.database_connections;
         config.max_sessions = self.max_sessions as usize;
         config.max_requests = self.max_requests as usize;
+        config.max_buffered_bytes = usize::try_from(self.max_buffered_bytes).unwrap_or(usize::MAX);
         config.max_result_bytes = self.max_result_bytes as usize;
         config.lease = Duration::from_secs(self.lease_seconds);
         Ok(config)

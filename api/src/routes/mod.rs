@@ -18,7 +18,7 @@ mod servers;
 mod sessions;
 mod shared;
 mod tenants;
-mod tool_description;
+pub(crate) mod tool_description;
 mod tool_result;
 mod webhooks;
 

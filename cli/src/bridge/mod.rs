@@ -20,6 +20,9 @@ use toolway_mcp::{Endpoint, http::Server};
 use self::child::Child;
 use crate::{listener::Listener, serve::StopSignals};
 
+/// What the listener makes room for.
+const MAX_REQUESTS: usize = 10_000;
+
 const TOKEN_VARIABLE: &str = "TOOLWAY_BRIDGE_TOKEN";
 /// How long the last answers get to leave.
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
@@ -64,7 +67,7 @@ impl Bridge {
         });
         let (child, server, closing) = (Arc::new(Child::default()), Server::new("bridge"), CancellationToken::new());
         eprintln!("Listening on http://{0}/mcp (Streamable HTTP) and http://{0}/sse (HTTP+SSE)", listener.address);
-        let answered = listener.serve(routes::all(&server, &child, token), closing.clone());
+        let answered = listener.serve(routes::all(&server, &child, token), MAX_REQUESTS, closing.clone());
         let outcome = tokio::select! {
             error = child.keep_running(&endpoint) => Err(error.into()),
             () = stop.next() => Ok(()),

@@ -3,12 +3,12 @@ use std::{net::IpAddr, sync::Arc};
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method, StatusCode,
-    header::{ACCEPT, LOCATION, USER_AGENT},
+    header::{ACCEPT, ACCEPT_ENCODING, LOCATION, USER_AGENT},
 };
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Error, Response, Target,
+    Allowlist, Budget, Claim, Error, Response, Target,
     guard::{Guard, resolve},
     route::Route,
     tls,
@@ -36,7 +36,10 @@ pub struct Options {
 
 /// A guarded HTTP client. Clones share their connections.
 #[derive(Clone)]
-pub struct Client(Arc<Routes>);
+pub struct Client {
+    routes: Arc<Routes>,
+    budget: Arc<Budget>,
+}
 
 struct Routes {
     guard: Guard,
@@ -54,7 +57,19 @@ impl Client {
         let (guard, tls) = (Guard(Arc::new(options.allow.clone())), tls::config(options)?);
         let proxied = options.proxy.as_ref().map(|proxy| Route::proxied(proxy, tls.clone())).transpose()?;
         let proxied = proxied.map(|route| (route, options.no_proxy.clone()));
-        Ok(Self(Arc::new(Routes { direct: Route::direct(guard.clone(), tls), guard, proxied })))
+        let routes = Arc::new(Routes { direct: Route::direct(guard.clone(), tls), guard, proxied });
+        Ok(Self { routes, budget: Budget::new(usize::MAX) })
+    }
+
+    /// A client with the same connections, whose long responses take their bytes from `budget` while they are read.
+    #[must_use]
+    pub fn within(&self, budget: Arc<Budget>) -> Self {
+        Self { routes: self.routes.clone(), budget }
+    }
+
+    /// A claim on its budget, for what a reader keeps of a response.
+    pub fn claim(&self) -> Claim {
+        self.budget.claim()
     }
 
     /// Sends one request and waits for the response's headers. The caller sets the deadline.
@@ -76,13 +91,16 @@ impl Client {
         headers: impl Fn() -> HeaderMap,
         body: &Bytes,
     ) -> Result<Response, Error> {
-        let route = self.0.choose(&target.url).await?;
+        let route = self.routes.choose(&target.url).await?;
         let (mut redirected, mut redirects, mut resends) = (None::<Box<Target>>, 0..MAX_REDIRECTS, 0..MAX_RESENDS);
         loop {
             let (target, mut headers) = (redirected.as_deref().unwrap_or(target), headers());
             headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
             headers.entry(USER_AGENT).or_insert(AGENT);
-            match route.send(method.clone(), target, headers, body.clone()).await.map(Response::new) {
+            // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            let sent = route.send(method.clone(), target, headers, body.clone()).await;
+            match sent.map(|response| Response::new(response, self.claim())) {
                 Ok(response) => match redirect_within_origin(&response, &target.url) {
                     Some(url) if redirects.next().is_some() => redirected = Some(Box::new(url.into())),
                     _ => return Ok(response),

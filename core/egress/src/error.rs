@@ -3,6 +3,8 @@ use std::{error::Error as StdError, io};
 use h2::Reason;
 use url::{Position, Url};
 
+use crate::Full;
+
 /// Why a request or its response failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -28,6 +30,12 @@ pub enum Error {
     /// A body or an event is longer than this many bytes.
     #[error("the response is larger than the limit of {0} bytes")]
     TooLarge(usize),
+    /// The responses that are being read have used up the client's budget.
+    #[error("{0} bytes of bodies at once")]
+    NoRoom(Full),
+    /// The body is compressed in this way.
+    #[error("the response has the Content-Encoding `{0:.40}`, although only `identity` was accepted")]
+    Encoded(String),
     /// The client's own options are unusable.
     #[error("{0}")]
     Options(String),
@@ -36,7 +44,7 @@ pub enum Error {
 impl Error {
     /// Whether the request may have reached the peer.
     pub fn dispatched(&self) -> bool {
-        matches!(self, Self::Interrupted(_) | Self::TooLarge(_))
+        matches!(self, Self::Interrupted(_) | Self::TooLarge(_) | Self::NoRoom(_) | Self::Encoded(_))
     }
 
     pub(crate) fn from_send(error: &(dyn StdError + 'static), is_unsent: bool, url: &Url) -> Self {

@@ -4,10 +4,12 @@
 //! - Addresses that are not public are refused unless an [`Allowlist`] opens them. That holds for IP literals and
 //!   for every address that a name resolves to, at the moment of dialling.
 //! - Only 307 and 308 redirects within one origin are followed, so a credential stays with its origin.
+//! - Nothing is decompressed, and long responses share a [`Budget`].
 //! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
 
 mod allowlist;
 mod body;
+mod budget;
 mod client;
 mod dial;
 mod error;
@@ -21,6 +23,7 @@ mod target;
 mod tls;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
+pub use budget::{Budget, Claim, Full};
 pub use client::{Client, Options};
 pub use error::Error;
 pub use response::{Event, Events, Response};

@@ -8,17 +8,26 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream::BoxStream};
-use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
+};
 use sse_stream::SseByteStream;
 
-use crate::{Error, body::Body};
+use crate::{Claim, Error, body::Body};
+
+/// A body or an event up to this length needs no room in the budget, so long ones cannot crowd it out.
+const SHORT: usize = 64 * 1024;
+
+/// A peer that floods its stream holds the reader's thread, and delays its timers, for only this many events.
+const EVENTS_IN_A_TURN: usize = 32;
 
 /// A response whose body can only be read under a limit.
-pub struct Response(http::Response<Body>);
+pub struct Response(http::Response<Body>, Claim);
 
 impl Response {
-    pub(crate) fn new(response: http::Response<Body>) -> Self {
-        Self(response)
+    pub(crate) fn new(response: http::Response<Body>, claim: Claim) -> Self {
+        Self(response, claim)
     }
 
     /// The status code.
@@ -45,17 +54,20 @@ impl Response {
     /// Reads the whole body.
     ///
     /// # Errors
-    /// It is longer than `limit` bytes, or the connection breaks.
+    /// It is longer than `limit` bytes, compressed or too much for the budget, or the connection breaks.
     pub async fn bytes(self, limit: usize) -> Result<Bytes, Error> {
         let declared = usize::try_from(self.0.body().declared_length()).unwrap_or(usize::MAX);
         if declared > limit {
             return Err(Error::TooLarge(limit));
         }
-        let (mut body, mut chunks) = (Vec::with_capacity(declared), self.0.into_body());
+        self.check_encoding()?;
+        let (mut body, mut chunks) = (Vec::new(), self.0.into_body());
         while let Some(chunk) = chunks.next().await.transpose()? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
             }
+            claim(&self.1, body.len(), chunk.len())?;
+            body.reserve(declared.saturating_sub(body.len()));
             body.extend_from_slice(&chunk);
         }
         Ok(body.into())
@@ -63,15 +75,31 @@ impl Response {
 
     /// Reads the body as server-sent events of at most `limit` bytes each.
     pub fn events(self, limit: usize) -> Events {
-        let unparsed = Arc::new(AtomicUsize::new(0));
-        let counter = unparsed.clone();
+        let (encoding, unparsed) = (self.check_encoding(), Arc::new((AtomicUsize::new(0), self.1)));
+        let shared = unparsed.clone();
         // The parser has no limit of its own, so it is refused more input once an event is overdue.
         let chunks = self.0.into_body().map(move |chunk| {
-            let chunk = chunk?;
-            if counter.fetch_add(chunk.len(), Relaxed) > limit { Err(Error::TooLarge(limit)) } else { Ok(chunk) }
+            let chunk = encoding.clone().and(chunk)?;
+            match shared.0.fetch_add(chunk.len(), Relaxed) {
+                before if before > limit => Err(Error::TooLarge(limit)),
+                before => claim(&shared.1, before, chunk.len()).map(|()| chunk),
+            }
         });
-        Events { parser: SseByteStream::new(chunks.boxed()), unparsed }
+        Events { parser: SseByteStream::new(chunks.boxed()), unparsed, count: 0 }
     }
+
+    fn check_encoding(&self) -> Result<(), Error> {
+        // Some servers put a charset in this header, which their other clients pass over too.
+        let is_compression =
+            |it: &&str| ["gzip", "deflate", "br", "zstd", "compress"].iter().any(|name| it.contains(name));
+        let encoding = self.headers().get(CONTENT_ENCODING).and_then(|value| value.to_str().ok());
+        encoding.filter(is_compression).map_or(Ok(()), |name| Err(Error::Encoded(name.to_owned())))
+    }
+}
+
+/// Claims room for `more` bytes that follow those from `before`.
+fn claim(claim: &Claim, before: usize, more: usize) -> Result<(), Error> {
+    if before + more <= SHORT { Ok(()) } else { claim.add(more).map_err(Error::NoRoom) }
 }
 
 /// One server-sent event.
@@ -91,22 +119,29 @@ pub struct Event {
 /// A body that is being read as server-sent events.
 pub struct Events {
     parser: SseByteStream<BoxStream<'static, Result<Bytes, Error>>>,
-    unparsed: Arc<AtomicUsize>,
+    /// The bytes since the last event, and their room.
+    unparsed: Arc<(AtomicUsize, Claim)>,
+    count: usize,
 }
 
 impl Events {
     /// The next event, or `None` at the end of the body. Safe to cancel.
     ///
     /// # Errors
-    /// An event is too large or not UTF-8, or the connection breaks.
+    /// An event is too large or not UTF-8, the body is compressed, or the connection breaks.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        self.count += 1;
+        if self.count.is_multiple_of(EVENTS_IN_A_TURN) {
+            tokio::task::yield_now().await;
+        }
         let event = self.parser.next().await.transpose().map_err(|error| match error {
             sse_stream::Error::Body(cause) => {
                 cause.downcast::<Error>().map_or_else(|other| Error::Interrupted(other.to_string()), |ours| *ours)
             }
             other => Error::Interrupted(format!("the event stream is malformed: {other}")),
         })?;
-        self.unparsed.store(0, Relaxed);
+        self.unparsed.0.store(0, Relaxed);
+        self.unparsed.1.release();
         Ok(event.map(|event| Event {
             name: event.event,
             data: event.data.unwrap_or_default(),

@@ -47,6 +47,8 @@ pub struct Config {
     pub max_sessions: usize,
     /// The most requests and streams under way on this node.
     pub max_requests: usize,
+    /// The most bytes of bodies on their way in or out. It is at least four times `max_result_bytes`.
+    pub max_buffered_bytes: usize,
     /// The longest result of a server.
     pub max_result_bytes: usize,
     /// How long a silent node keeps its sessions, calls and runs.
@@ -75,6 +77,7 @@ impl Config {
             database_connections: 16,
             max_sessions: 2000,
             max_requests: 10_000,
+            max_buffered_bytes: 512 << 20,
             max_result_bytes: toolway_mcp::Options::default().max_result_bytes,
             lease: Duration::from_secs(10),
             builtins: BTreeMap::new(),

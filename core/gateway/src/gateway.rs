@@ -117,7 +117,7 @@ impl Gateway {
             serving: Serving::new(&roster.id),
             roster,
             meters: Meters::default(),
-            load: Load::default(),
+            load: Load::new(&config),
             metrics: Metrics::new(),
             http,
             tenant_http: Cache::new(128 * MIB, |_| MIB as usize / 2),

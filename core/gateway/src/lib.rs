@@ -23,6 +23,9 @@ mod idempotency;
 pub mod limits;
 mod names;
 mod page;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod properties;
 pub mod providers;
 pub mod runs;
 pub mod servers;

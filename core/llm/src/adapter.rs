@@ -22,6 +22,9 @@ pub(crate) trait Adapter: Default {
     /// Takes one event's data. `true` means that it was the last.
     fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error>;
 
+    /// The bytes that it has gathered, roughly.
+    fn weight(&self) -> usize;
+
     fn finish(self) -> Result<Turn, Error>;
 }
 

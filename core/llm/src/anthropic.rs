@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, append, parse, rename, set_tools, take},
+    gauge::{weigh, weigh_members},
     schema,
     transcript::settle_ids,
 };
@@ -75,6 +76,11 @@ impl Adapter for Anthropic {
             _ => {}
         }
         Ok(self.has_ended)
+    }
+
+    fn weight(&self) -> usize {
+        weigh_members(&self.usage)
+            + self.blocks.iter().map(|(_, block, input)| weigh(block) + input.len()).sum::<usize>()
     }
 
     fn finish(mut self) -> Result<Turn, Error> {

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use serde_json::Value;
@@ -54,10 +54,9 @@ impl Error {
 
     /// An error that arrives in a response which began with 200.
     pub(crate) fn in_stream(error: &Value) -> Self {
-        let names = [&error["code"], &error["type"]].map(|name| name.as_str().unwrap_or_default());
-        let blames_request = names
-            .iter()
-            .any(|name| name.starts_with("invalid_") || name.contains("policy") || name.contains("context"));
+        let lasting =
+            ["invalid_", "policy", "context", "image", "residency", "authentication", "permission", "not_found"];
+        let blames_request = is_named(error, &lasting);
         Self {
             retryable: !is_out_of_quota(error) && !blames_request,
             ..Self::lasting(format!("the provider failed: {}", reason(error)))
@@ -67,7 +66,9 @@ impl Error {
     pub(crate) async fn from_refusal(response: Response) -> Self {
         let status = response.status();
         let number = |name| response.header(name)?.trim().parse::<f64>().ok();
-        let hinted_seconds = number("retry-after-ms").map(|ms| ms / 1000.0).or_else(|| number("retry-after"));
+        let date = response.header("retry-after").and_then(|date| httpdate::parse_http_date(date).ok());
+        let until_date = date.and_then(|date| date.duration_since(SystemTime::now()).ok()).map(|it| it.as_secs_f64());
+        let hinted_seconds = number("retry-after-ms").map(|ms| ms / 1000.0).or(number("retry-after")).or(until_date);
         let told = response.header("x-should-retry").and_then(|value| value.parse().ok());
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
         let body = serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
@@ -81,6 +82,7 @@ impl Error {
             retryable: told.unwrap_or(may_pass) && !is_out_of_quota(error),
             retry_after: hinted_seconds
                 .or_else(|| retry_delay(error))
+                .filter(|seconds| *seconds > 0.0)
                 .and_then(|s| Duration::try_from_secs_f64(s).ok()),
             network: None,
         }
@@ -102,7 +104,15 @@ fn reason(error: &Value) -> String {
 }
 
 fn is_out_of_quota(error: &Value) -> bool {
-    error["code"] == "insufficient_quota" || error["type"] == "insufficient_quota"
+    is_named(error, &["insufficient_quota", "billing", "credit_balance", "spend_limit"])
+}
+
+/// Whether its code or type has one of these words.
+fn is_named(error: &Value, words: &[&str]) -> bool {
+    ["code", "type"]
+        .iter()
+        .filter_map(|key| error[key].as_str())
+        .any(|name| words.iter().any(|word| name.contains(word)))
 }
 
 /// Google's `RetryInfo`, such as `"retryDelay": "1.5s"`.
@@ -115,8 +125,8 @@ fn retry_delay(error: &Value) -> Option<f64> {
 
 impl From<toolway_egress::Error> for Error {
     fn from(error: toolway_egress::Error) -> Self {
-        use toolway_egress::Error::{Connect, Declined, Dns, Interrupted};
-        let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_));
+        use toolway_egress::Error::{Connect, Declined, Dns, Interrupted, NoRoom};
+        let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_) | NoRoom(_));
         Self { detail: error.to_string(), retryable, retry_after: None, network: Some(error) }
     }
 }

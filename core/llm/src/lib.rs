@@ -7,8 +7,12 @@
 mod adapter;
 mod anthropic;
 mod error;
+mod gauge;
 mod openai_chat;
 mod openai_responses;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod properties;
 mod provider;
 mod schema;
 mod text_mode;

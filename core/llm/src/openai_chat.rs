@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, append, set_tools},
+    gauge::{weigh, weigh_members},
     provider::MAX_CALLS_PER_TURN,
     schema,
     transcript::settle_ids,
@@ -106,6 +107,12 @@ impl Adapter for OpenAiChat {
             self.has_ended = true;
         }
         Ok(false)
+    }
+
+    fn weight(&self) -> usize {
+        let arguments = self.turn.calls.iter().map(|call| call.arguments.len());
+        let extras = self.call_extras.iter().map(|(_, extras)| extras).chain([&self.extras]).map(weigh_members);
+        arguments.chain(extras).chain(self.chunks.iter().map(weigh)).sum()
     }
 
     fn finish(mut self) -> Result<Turn, Error> {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, parse, rename, set_tools, take},
+    gauge::weigh,
     schema,
     transcript::settle_ids,
 };
@@ -65,6 +66,10 @@ impl Adapter for OpenAiResponses {
             _ => {}
         }
         Ok(self.response.is_some())
+    }
+
+    fn weight(&self) -> usize {
+        self.items.iter().map(weigh).sum()
     }
 
     fn finish(self) -> Result<Turn, Error> {

@@ -8,16 +8,15 @@ use url::Url;
 
 use crate::{
     Error, Message, Stop, TextMode, Tool, Turn,
-    adapter::{Adapter, OnDelta},
+    adapter::{Adapter, OnDelta, rename},
     anthropic::Anthropic,
+    gauge::{self, Gauge},
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
     text_mode::Scanner,
 };
 
 const MAX_EVENT_BYTES: usize = 8 * 1024 * 1024;
-/// A stream repeats its envelope for every token, so this is some hundred thousand tokens.
-const MAX_STREAM_BYTES: usize = 64 * 1024 * 1024;
 /// Readers stop at one more, so that a flood of calls costs no time.
 pub(crate) const MAX_CALLS_PER_TURN: usize = 128;
 /// A reasoning model can think for minutes before its first word.
@@ -141,7 +140,9 @@ impl Provider {
         if !response.status().is_success() {
             return Err(Error::from_refusal(response).await.without(&self.key, &self.base_url));
         }
-        let list: Value = serde_json::from_slice(&response.bytes(MAX_EVENT_BYTES).await?).map_err(Error::malformed)?;
+        let body = response.bytes(MAX_EVENT_BYTES).await?;
+        gauge::count(&body)?;
+        let list: Value = serde_json::from_slice(&body).map_err(Error::malformed)?;
         Ok(list["data"]
             .as_array()
             .into_iter()
@@ -167,19 +168,44 @@ impl Provider {
     }
 
     async fn native_turn(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
-        match self.kind {
-            Kind::OpenAiResponses => self.stream::<OpenAiResponses>(prompt, on_delta).await,
-            Kind::Anthropic => self.stream::<Anthropic>(prompt, on_delta).await,
-            Kind::OpenAiChat => match self.stream::<OpenAiChat>(prompt, on_delta).await {
-                // Some compatible servers refuse the option that asks for usage, and send it anyway.
-                Err(error) if !error.is_retryable() && error.mentions("stream_options") => {
-                    let mut params = prompt.params.cloned().unwrap_or_default();
-                    params.insert("stream_options".into(), Value::Null);
-                    self.stream::<OpenAiChat>(&Prompt { params: Some(&params), ..*prompt }, on_delta).await
-                }
-                first => first,
-            },
+        let mut mended = None;
+        loop {
+            let prompt = &Prompt { params: mended.as_ref().or(prompt.params), ..*prompt };
+            let outcome = match self.kind {
+                Kind::OpenAiResponses => self.stream::<OpenAiResponses>(prompt, on_delta).await,
+                Kind::Anthropic => self.stream::<Anthropic>(prompt, on_delta).await,
+                Kind::OpenAiChat => self.stream::<OpenAiChat>(prompt, on_delta).await,
+            };
+            let error = match outcome {
+                Err(error) if !error.is_retryable() => error,
+                other => return other,
+            };
+            let sent = prompt.params.cloned().unwrap_or_default();
+            match self.mend(sent.clone(), &error) {
+                params if params == sent => return Err(error),
+                params => mended = Some(params),
+            }
         }
+    }
+
+    /// Takes back what a provider has refused, where others of its kind take it.
+    fn mend(&self, mut params: Map<String, Value>, error: &Error) -> Map<String, Value> {
+        const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
+        match self.kind {
+            // Such servers send the usage anyway.
+            Kind::OpenAiChat if error.mentions("stream_options") => {
+                _ = params.insert("stream_options".into(), Value::Null)
+            }
+            Kind::OpenAiChat if error.mentions("max_completion_tokens") => {
+                rename(&mut params, &["max_tokens"], "max_completion_tokens");
+            }
+            // Anthropic's own API no longer has them.
+            Kind::Anthropic if SAMPLING.iter().any(|name| error.mentions(name)) => {
+                params.retain(|name, _| !SAMPLING.contains(&name.as_str()));
+            }
+            _ => {}
+        }
+        params
     }
 
     async fn stream<A: Adapter>(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
@@ -195,15 +221,13 @@ impl Provider {
         if !response.is_event_stream() {
             // Some compatible servers answer whole, whatever they were asked.
             let body = timeout(SILENCE_TIMEOUT, response.bytes(MAX_EVENT_BYTES)).await.map_err(silent)??;
+            gauge::count(&body)?;
             adapter.read(&String::from_utf8_lossy(&body), on_delta)?;
             return adapter.finish();
         }
-        let (mut events, mut streamed) = (response.events(MAX_EVENT_BYTES), 0);
+        let (mut events, mut gauge) = (response.events(MAX_EVENT_BYTES), Gauge::new(self.http.claim()));
         while let Some(event) = timeout(SILENCE_TIMEOUT, events.next()).await.map_err(silent)?? {
-            streamed += event.data.len();
-            if streamed > MAX_STREAM_BYTES {
-                return Err(Error::lasting(format!("the provider streamed more than {MAX_STREAM_BYTES} bytes")));
-            }
+            gauge.admit(&event.data, &adapter)?;
             if !event.data.is_empty() && adapter.read(&event.data, on_delta)? {
                 events.drain();
                 break;

@@ -1,7 +1,11 @@
 //! Changes a tool's schema into one that providers accept. It only ever loosens: arguments are still validated
 //! against the original.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
+
+use crate::gauge::weigh;
 
 const COMBINERS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
@@ -22,9 +26,13 @@ fn flatten(root: &mut Map<String, Value>, document: &Value) {
         branches.extend(listed.into_iter().map(|branch| (branch, combiner == "allOf")));
     }
     root.retain(|keyword, _| !matches!(keyword.as_str(), "$schema" | "not" | "enum" | "const"));
+    // Many branches can refer to one large schema. Those beyond this are left out, which only loosens.
+    let (mut room, mut names) = (4 * weigh(document), Vec::new());
     for (branch, always_applies) in &branches {
         let target = branch["$ref"].as_str().and_then(|to| document.pointer(to.strip_prefix('#')?));
         let branch = target.unwrap_or(branch);
+        let Some(left) = room.checked_sub(weigh(branch)) else { break };
+        room = left;
         if let Value::Object(properties) = root.entry("properties").or_insert(json!({})) {
             for (name, property) in branch["properties"].as_object().into_iter().flatten() {
                 match properties.get_mut(name) {
@@ -33,12 +41,13 @@ fn flatten(root: &mut Map<String, Value>, document: &Value) {
                 }
             }
         }
-        for name in branch["required"].as_array().filter(|_| *always_applies).into_iter().flatten() {
-            match root.entry("required").or_insert(json!([])) {
-                Value::Array(required) if !required.contains(name) => required.push(name.clone()),
-                _ => {}
-            }
-        }
+        names.extend(branch["required"].as_array().filter(|_| *always_applies).into_iter().flatten());
+    }
+    if !names.is_empty()
+        && let Value::Array(required) = root.entry("required").or_insert(json!([]))
+    {
+        let mut known: HashSet<_> = required.iter().cloned().collect();
+        required.extend(names.into_iter().filter(|name| known.insert((*name).clone())).cloned());
     }
 }
 
@@ -86,6 +95,14 @@ mod tests {
         assert_eq!(adapted["properties"], json!({"kind": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "b": {}}));
         assert_eq!((&adapted["type"], &adapted["required"]), (&json!("object"), &json!(["kind"])));
         assert!(COMBINERS.iter().all(|combiner| adapted.get(combiner).is_none()));
+    }
+
+    #[test]
+    fn many_references_to_one_large_branch_do_not_multiply_it() {
+        let large = json!({"properties": {"a": {"enum": (0..1000).collect::<Vec<_>>()}}});
+        let branches = vec![json!({"$ref": "#/$defs/large"}); 1000];
+        let schema = json!({"properties": {"a": {}}, "allOf": branches, "$defs": {"large": large}});
+        assert!(weigh(&adapt(&schema)) < 6 * weigh(&schema));
     }
 
     #[test]

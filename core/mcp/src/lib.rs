@@ -24,6 +24,9 @@ mod error;
 mod event;
 mod message;
 pub mod oauth;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod properties;
 mod raw;
 mod revision;
 mod schema;

@@ -10,6 +10,7 @@ use crate::{
     },
 };
 
+const MAX_BATCH: usize = 10_000;
 const MEMBERS: [&str; 6] = ["result", "jsonrpc", "id", "method", "params", "error"];
 
 /// A message, whose raw parts share the bytes that it arrived in.
@@ -31,7 +32,10 @@ impl Message {
             return Some(vec![Self::open(bytes, bytes, is_strict)?]);
         }
         let mut batch = Vec::new();
-        scan::items(bytes, Trust::Unchecked, |item| batch.push(item))?;
+        scan::items(bytes, Trust::Unchecked, |item| batch.extend((batch.len() <= MAX_BATCH).then_some(item)))?;
+        if batch.len() > MAX_BATCH {
+            return None;
+        }
         batch.into_iter().map(|item| Self::open(bytes, item, is_strict)).collect()
     }
 

@@ -5,6 +5,8 @@
 
 mod document;
 mod names;
+#[cfg(feature = "fuzzing")]
+pub mod properties;
 mod schema;
 
 use std::{collections::BTreeSet, time::Duration};

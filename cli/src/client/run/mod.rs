@@ -29,7 +29,7 @@ pub(crate) struct Run {
     /// What to ask, or - for stdin
     #[arg(required_unless_present = "attach")]
     prompt: Option<String>,
-    /// The provider's name and its model, such as openai/gpt-5
+    /// The provider's name and its model, such as openai/gpt-6-sol
     #[arg(long, short, env = "TOOLWAY_MODEL", required_unless_present = "attach")]
     model: Option<String>,
     /// The system prompt

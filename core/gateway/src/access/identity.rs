@@ -171,6 +171,11 @@ impl Gateway {
         if header.alg.family() == AlgorithmFamily::Hmac {
             return Err(refused("it is signed with a shared secret"));
         }
+        // A provider signs other things for the same audience, such as `logout+jwt` (RFC 8725, section 3.12).
+        let kind = header.typ.as_deref().unwrap_or_default().to_ascii_lowercase();
+        if kind.ends_with("+jwt") && !matches!(kind.trim_start_matches("application/"), "at+jwt" | "id_token+jwt") {
+            return Err(refused("its `typ` is not that of an access token"));
+        }
 
         let mut validation = Validation::new(header.alg);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);

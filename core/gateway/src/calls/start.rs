@@ -254,10 +254,16 @@ impl StartCall {
             if !intent.insert(&gateway, &mut tx).await? {
                 return Err(in_progress());
             }
-            tx.commit().await.map(|()| intent.launch(&gateway))
+            tx.commit().await.map(|()| intent.launch(&gateway)).map_err(|_| unconfirmed())
         });
         commit.await.map_err(Error::internal)?.map(|()| watch)
     }
+}
+
+/// If the commit was made, some node finds the call's row and runs it.
+fn unconfirmed() -> Error {
+    let detail = "the database did not confirm that the call is stored, so it may still run; GET /v1/calls/{id} tells";
+    Error::new(Code::OutcomeUnknown, detail).dispatched(true)
 }
 
 fn in_progress() -> Error {

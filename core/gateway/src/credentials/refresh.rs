@@ -73,7 +73,11 @@ impl Account {
                     return Err(self.want(refusal.missing_scopes(self, grant)?, tried_at).await?);
                 }
                 Some(refusal) if refusal.is_repeated => {
-                    return Err(self.required("it refuses a new token too", tried_at));
+                    // Some servers ask for a scope with a 401.
+                    return Err(match refusal.missing_scopes(self, grant) {
+                        Ok(scopes) => self.want(scopes, tried_at).await?,
+                        Err(_) => self.required("it refuses a new token too", tried_at),
+                    });
                 }
                 Some(_) => "it has refused the access token",
                 None if has_passed(self.renew_at(grant)) => "the access token has expired",

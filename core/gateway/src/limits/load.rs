@@ -1,34 +1,35 @@
-//! Load shedding: how many requests, and how many bytes of their bodies, a node holds at once.
+//! Load shedding: how many requests, and how many bytes of bodies, a node holds at once.
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc, Mutex, PoisonError, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, PoisonError, Weak},
 };
 
+use toolway_egress::{Budget, Claim, Full};
+
 use super::Limit;
-use crate::{Code, Error, Gateway, Result, access::Caller, tenants::TenantId};
+use crate::{Code, Config, Error, Gateway, Result, access::Caller, tenants::TenantId};
 
-const MAX_BYTES: usize = 512 * 1024 * 1024;
-
-#[derive(Default)]
 pub(crate) struct Tally {
-    requests: AtomicUsize,
-    bytes: AtomicUsize,
+    requests: Arc<Budget>,
+    pub(crate) bytes: Arc<Budget>,
 }
 
-#[derive(Default)]
 pub(crate) struct Load {
-    node: Tally,
+    pub(crate) node: Tally,
     /// A tenant's snapshot holds its tally, which so outlasts a change to the tenant.
     tenants: Mutex<HashMap<TenantId, Weak<Tally>>>,
 }
 
 impl Load {
+    pub(crate) fn new(config: &Config) -> Self {
+        // A tenant's half has to hold the longest result.
+        let bytes = Budget::new(config.max_buffered_bytes.max(4 * config.max_result_bytes));
+        Self { node: Tally { requests: Budget::new(config.max_requests), bytes }, tenants: Mutex::default() }
+    }
+
     pub(crate) fn requests(&self) -> usize {
-        self.node.requests.load(Relaxed)
+        self.node.requests.used()
     }
 
     pub(crate) fn tally_of(&self, tenant: &TenantId) -> Arc<Tally> {
@@ -36,7 +37,8 @@ impl Load {
         if tenants.len() == tenants.capacity() {
             tenants.retain(|_, tally| tally.strong_count() > 0);
         }
-        let tally = tenants.get(tenant).and_then(Weak::upgrade).unwrap_or_default();
+        let half = || Arc::new(Tally { requests: self.node.requests.half(), bytes: self.node.bytes.half() });
+        let tally = tenants.get(tenant).and_then(Weak::upgrade).unwrap_or_else(half);
         tenants.insert(tenant.clone(), Arc::downgrade(&tally));
         tally
     }
@@ -44,42 +46,24 @@ impl Load {
 
 /// What one request adds to the load, until it is dropped.
 pub(crate) struct Share {
-    gateway: Arc<Gateway>,
-    tenant: Arc<Tally>,
-    own: Tally,
+    pub(crate) tenant: Arc<Tally>,
+    pub(crate) body: Claim,
+    _request: Claim,
 }
 
 impl Gateway {
-    pub(crate) fn take_share(self: &Arc<Self>, caller: &Caller) -> Result<Share> {
-        let share = Share { gateway: self.clone(), tenant: caller.tenant.tally.clone(), own: Tally::default() };
-        share.add(Limit::NodeRequests, |tally| &tally.requests, 1, self.config.max_requests).map(|()| share)
-    }
-}
-
-impl Share {
-    pub(crate) fn buffer(&self, bytes: usize) -> Result<()> {
-        self.add(Limit::NodeBytes, |tally| &tally.bytes, bytes, MAX_BYTES)
+    pub(crate) fn take_share(&self, caller: &Caller) -> Result<Share> {
+        let tenant = caller.tenant.tally.clone();
+        let (request, body) = (tenant.requests.claim(), tenant.bytes.claim());
+        request.add(1).map_err(|full| self.shed(Limit::NodeRequests, full))?;
+        // Answers that their clients leave unread may have overdrawn the bytes.
+        body.add(0).map_err(|full| self.shed(Limit::NodeBytes, full))?;
+        Ok(Share { tenant, body, _request: request })
     }
 
-    fn add(&self, limit: Limit, counter: fn(&Tally) -> &AtomicUsize, amount: usize, most: usize) -> Result<()> {
-        let [_, tenants, nodes] = [&self.own, &self.tenant, &self.gateway.load.node]
-            .map(|it| counter(it).fetch_add(amount, Relaxed) + amount);
-        let (holder, most) = match most.div_ceil(2) {
-            share if tenants > share => ("this tenant's share of the node", share),
-            _ if nodes > most => ("this node", most),
-            _ => return Ok(()),
-        };
-        self.gateway.metrics.refusals.with_label_values(&[limit.name()]).inc();
-        let unit = if limit == Limit::NodeBytes { "bytes of request bodies" } else { "requests" };
-        Err(Error::new(Code::Overloaded, format!("{holder} is full, at {most} {unit} at once; try again")))
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        for tally in [&*self.tenant, &self.gateway.load.node] {
-            tally.requests.fetch_sub(*self.own.requests.get_mut(), Relaxed);
-            tally.bytes.fetch_sub(*self.own.bytes.get_mut(), Relaxed);
-        }
+    pub(crate) fn shed(&self, limit: Limit, full: Full) -> Error {
+        self.metrics.refusals.with_label_values(&[limit.name()]).inc();
+        let unit = if limit == Limit::NodeBytes { "bytes of bodies" } else { "requests" };
+        Error::new(Code::Overloaded, format!("{full} {unit} at once; try again"))
     }
 }

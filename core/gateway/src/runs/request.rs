@@ -42,7 +42,7 @@ const PLAIN_PARAMS: &str = "cache_control frequency_penalty logit_bias logprobs 
 #[non_exhaustive]
 pub struct RunRequest {
     /// A provider's name, `/`, and that provider's name for the model.
-    #[schema(example = "openai/gpt-5")]
+    #[schema(example = "openai/gpt-6-sol")]
     pub model: String,
     /// What to answer.
     pub input: Input,

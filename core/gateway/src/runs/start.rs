@@ -121,7 +121,7 @@ impl Gateway {
                     // Another request with this key got in first.
                     continue;
                 }
-                tx.commit().await?;
+                tx.commit().await.map_err(|_| unconfirmed(&id, key.is_some()))?;
                 let Some(lease) = lease else {
                     gateway.wake(Wake::Work);
                     return Ok(id);
@@ -139,4 +139,10 @@ impl Gateway {
         };
         self.tasks.spawn(start).await.map_err(Error::internal)?
     }
+}
+
+/// If the commit was made, some node finds the run's row and takes it up. Only a key makes a second try safe.
+fn unconfirmed(id: &str, has_key: bool) -> Error {
+    let detail = format!("the database did not confirm that the run is stored; GET /v1/runs/{id} tells whether it is");
+    Error::new(Code::Unavailable, detail).with(|failure| failure.retryable = has_key)
 }

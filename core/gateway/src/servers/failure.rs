@@ -16,6 +16,7 @@ impl LiveServer {
         }
         let (code, advice) = match error.kind() {
             ErrorKind::Network(toolway_egress::Error::Denied(_)) => (Code::EgressDenied, ""),
+            ErrorKind::Network(toolway_egress::Error::NoRoom(_)) => (Code::Overloaded, ""),
             ErrorKind::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
                 let advice = match error.challenge().and_then(|challenge| challenge.resource_metadata.as_ref()) {
                     _ if self.settings.auth.is_some() => "; check its `auth`",

@@ -9,7 +9,7 @@ mod check;
 mod demo;
 pub(crate) mod endpoint;
 mod failure;
-mod import;
+pub(crate) mod import;
 mod sandbox;
 mod scrubber;
 mod secrets;

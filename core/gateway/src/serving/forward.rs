@@ -13,6 +13,7 @@ use crate::{
     Code, Error, Frame, Frames, Gateway, Result,
     access::Caller,
     cluster::hop::{self, Incoming, Message, Miss},
+    limits::Limit,
     sessions::Declined,
 };
 
@@ -65,7 +66,7 @@ impl Message for Forwarded {
     async fn run(self, gateway: Arc<Gateway>, caller: Caller) -> Result<Reply> {
         let body = self.body.map(|body| body.as_bytes().clone()).unwrap_or_default();
         let share = gateway.take_share(&caller)?;
-        share.buffer(body.len())?;
+        share.body.add(body.len()).map_err(|full| gateway.shed(Limit::NodeBytes, full))?;
         let head = Request::builder().method(self.method.as_str());
         let head = self.headers.into_iter().fold(head, |head, (name, value)| head.header(name, value));
         let request = head.body(body).map_err(Error::internal)?;

@@ -86,10 +86,12 @@ impl Gateway {
         let family = |name, help, labels: &[&str]| register(&gauges, IntGaugeVec::new(Opts::new(name, help), labels));
         let gauge = |name, help, value: usize| family(name, help, &[]).with_label_values::<&str>(&[]).set(value as i64);
         gauge("toolway_requests_in_flight", "Requests and streams under way.", self.load.requests());
+        gauge("toolway_buffered_bytes", "Bytes of bodies on their way in or out.", self.load.node.bytes.used());
         gauge("toolway_requests_max", "The most requests under way that are taken.", self.config.max_requests);
         gauge("toolway_sessions", "Sessions that this node holds.", self.sessions.count());
         gauge("toolway_sessions_max", "The most sessions that it holds.", self.config.max_sessions);
         gauge("toolway_mcp_client_sessions", "Legacy MCP clients' sessions.", self.serving.server.sessions());
+        gauge("toolway_tasks", "Tasks of the runtime.", tokio::runtime::Handle::current().metrics().num_alive_tasks());
         gauge("toolway_leases", "Durable calls and runs under way.", self.leases.count());
         let workers = self.roster.workers().count() + usize::from(self.takes_work() && !self.is_stopping());
         gauge("toolway_workers", "Workers that take work, as this node sees them.", workers);

@@ -3,11 +3,17 @@ use std::{
     time::Instant,
 };
 
+use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
+use toolway_egress::Claim;
 
 use super::Span;
-use crate::{Gateway, Result, access::Caller, limits::Share};
+use crate::{
+    Gateway, Result,
+    access::Caller,
+    limits::{Limit, Share},
+};
 
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
@@ -50,7 +56,26 @@ impl Visit {
     /// # Errors
     /// The node, or the tenant's share of it, is full.
     pub fn buffer(&self, bytes: usize) -> Result<()> {
-        self.share.get().map_or(Ok(()), |share| share.buffer(bytes))
+        self.share
+            .get()
+            .map_or(Ok(()), |share| share.body.add(bytes))
+            .map_err(|it| self.gateway.shed(Limit::NodeBytes, it))
+    }
+
+    /// Counts a part of the response until it has been sent. It is never refused, but later requests may be.
+    pub fn sending(&self, bytes: Bytes) -> Bytes {
+        struct Counted {
+            bytes: Bytes,
+            _claim: Claim,
+        }
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        let Some(claim) = self.share.get().map(|share| share.tenant.bytes.claim()) else { return bytes };
+        let _ = claim.add(bytes.len());
+        Bytes::from_owner(Counted { bytes, _claim: claim })
     }
 
     /// Records the head of the response.

@@ -71,14 +71,15 @@ impl Gateway {
         let rows = sqlx::query("SELECT * FROM definitions").fetch_all(&mut *tx).await?;
         let (pins, watches_tools) = (Pins::load(&mut tx).await?, webhooks::watch_tools(&mut tx).await?);
         drop(tx);
+        let tally = self.load.tally_of(&id);
         let sealed_bytes = |row: &PgRow| row.try_get::<&[u8], _>("settings").map_or(0, <[u8]>::len);
         Ok(Some(Snapshot {
             name: if id.is_shared() { Name::shared() } else { row.word("name")? },
             servers: by_name(&rows, &key),
             providers: by_name(&rows, &key),
-            http: self.http_for(&settings).await?,
+            http: self.http_for(&settings).await?.within(tally.bytes.clone()),
             connections: self.db.new_share(),
-            tally: self.load.tally_of(&id),
+            tally,
             bytes: 2048 + pins.bytes() + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
             pins,
             watches_tools,

@@ -118,13 +118,14 @@ impl Call {
         sleep(duration).await;
     }
 
-    fn pause(&self) -> Pause<'_> {
+    /// Stops the clock until it is dropped.
+    pub(crate) fn pause(&self) -> Pause<'_> {
         self.pauses.fetch_add(1, Relaxed);
         Pause(self)
     }
 }
 
-struct Pause<'a>(&'a Call);
+pub(crate) struct Pause<'a>(&'a Call);
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {

@@ -184,7 +184,8 @@ pub(crate) async fn within_time<T>(call: &Call, work: impl Future<Output = Resul
     let limit = tokio::select! {
         biased;
         outcome = work => return outcome,
-        limit = call.expired() => limit,
+        // A server that never stops sending leaves the task no turn for a timer.
+        limit = tokio::task::unconstrained(call.expired()) => limit,
     };
     // `work` has been dropped by now, so nothing more can leave.
     Err(ErrorKind::Timeout(limit).dispatched(call.sent.load(Relaxed)))

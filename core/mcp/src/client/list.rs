@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::link::Draft;
+use super::{link::Draft, router::MAX_VALUES};
 use crate::{Client, Error, ErrorKind, Notice, RawJson, RpcError, Transport, transport::mirror::Mirrors};
 
 const MAX_PAGES: usize = 1000;
@@ -113,8 +113,8 @@ impl Client {
     /// Fetches a whole list. A server that does not have it gives an empty one.
     ///
     /// # Errors
-    /// A page fails, the pages go in a circle, or together they exceed 1,000 pages, 50,000 items or the size of one
-    /// result.
+    /// A page fails, the pages go in a circle, or together they exceed 1,000 pages, 50,000 items or the limits of
+    /// one result.
     pub async fn list(&self, list: List) -> Result<Listing<RawJson>, Error> {
         let (method, member) = list.names();
         let is_declared = self.info().offers(&[list.capability()]);
@@ -125,13 +125,16 @@ impl Client {
         }
         let is_end = |cursor: &str| cursor == "null" || (cursor == EMPTY && !self.is_modern());
         let max_bytes = self.0.link.router.options.max_result_bytes;
-        let (mut draft, mut cursors, mut bytes) = (Draft::new(method, []), HashSet::new(), 0);
+        let (mut draft, mut cursors, mut bytes, mut values) = (Draft::new(method, []), HashSet::new(), 0, 0);
         loop {
             let page = match self.upkeep(&draft).await {
                 Err(error) if cursors.is_empty() && error.has_code(RpcError::METHOD_NOT_FOUND) => return Ok(listing),
                 page => page?,
             };
-            bytes += page.as_bytes().len();
+            (bytes, values) = (bytes + page.as_bytes().len(), values + page.count());
+            if values > MAX_VALUES {
+                return Err(Error::protocol(format!("{method} has more than {MAX_VALUES} JSON values")));
+            }
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
             let items = part(member).map(RawJson::items).unwrap_or_default();

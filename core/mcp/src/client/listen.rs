@@ -14,7 +14,7 @@ use super::{
     link::{Draft, Link},
     router::Outcome,
 };
-use crate::{CallOptions, Client, Error, ErrorKind, Event, RawJson, ServerInfo, transport::Backoff};
+use crate::{CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, transport::Backoff};
 
 /// How long connecting waits for the channel, so that what the first request causes is not missed.
 const OPENING_GRACE: Duration = Duration::from_millis(500);
@@ -38,7 +38,7 @@ pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
 /// Holds a `subscriptions/listen` open, and opens another when it ends. `opened` gets the first acknowledgement,
 /// or the error that came in its place.
 async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sender<Outcome>) {
-    let draft = Draft::new("subscriptions/listen", [("notifications", filter)]);
+    let draft = Draft::new("subscriptions/listen", [("notifications", filter.clone())]);
     let (mut opened, mut backoff) = (Some(opened), Backoff::default());
     loop {
         let (events, mut acknowledgements) = mpsc::channel(1);
@@ -49,18 +49,36 @@ async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sende
         let ended = loop {
             tokio::select! {
                 biased;
-                Some(Event::Notice(ack)) = acknowledgements.recv() => report(&mut opened, Ok(ack.params)),
+                Some(Event::Notice(ack)) = acknowledgements.recv() => match opened {
+                    Some(_) => report(&mut opened, Ok(ack.params)),
+                    None => assume_changes(&link, &filter),
+                },
                 ended = &mut listening => break ended,
             }
         };
         if let Err(error) = ended {
-            let is_refused = error.rpc().is_some();
+            // Any other error may pass: the SDKs' servers give an internal one while they have too many listeners.
+            let is_refused = error.has_code(RpcError::METHOD_NOT_FOUND) || error.has_code(RpcError::INVALID_PARAMS);
             report(&mut opened, Err(error));
             if is_refused {
                 return;
             }
         }
         sleep(backoff.after(started.elapsed())).await;
+    }
+}
+
+/// A stream cannot be resumed, so anything may have changed between two of them.
+fn assume_changes(link: &Link, filter: &RawJson) {
+    for (key, value) in filter.members() {
+        match key.strip_suffix("ListChanged") {
+            Some(list) => {
+                link.router.notice(format!("notifications/{list}/list_changed"), RawJson::empty_object(), None)
+            }
+            None => value.items().into_iter().for_each(|uri| {
+                link.router.notice(Notice::UPDATED.into(), [("uri", uri)].into_iter().collect(), None);
+            }),
+        }
     }
 }
 

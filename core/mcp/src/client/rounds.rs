@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, RawJson, RpcError, error::excerpt};
 const MAX_ROUNDS: u32 = 100;
 const MAX_QUESTIONS_PER_ROUND: usize = 16;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
-const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
     let mut draft = Cow::Borrowed(first);
@@ -98,7 +98,8 @@ impl Task {
     }
 
     async fn follow(mut self, mut state: RawJson, call: &Arc<Call>) -> Outcome {
-        let mut answered = HashSet::new();
+        let (router, mut answered) = (self.link.router.clone(), HashSet::new());
+        let _hearing = router.hear_progress_of(call);
         let mut is_first = true;
         let outcome = loop {
             let status: String = state.field("status").unwrap_or_default();
@@ -106,6 +107,7 @@ impl Task {
                 ("cancelled", ..) => break Err(RpcError::new(RpcError::INTERNAL, "the task was cancelled").into()),
                 // The legacy `tasks/result` waits for the end, and carries the task's questions meanwhile.
                 (status, ..) if !self.modern && status != "working" => {
+                    let _pause = (status == "input_required").then(|| call.pause());
                     break self.send("tasks/result", None, call).await;
                 }
                 ("completed", Some(result), _) => break Ok(result),
@@ -122,7 +124,7 @@ impl Task {
                 self.send("tasks/update", Some(("inputResponses", responses)), call).await?;
             }
             let hint = state.field(if self.modern { "pollIntervalMs" } else { "pollInterval" }).unwrap_or(1000);
-            call.rest(Duration::from_millis(hint).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
+            call.rest(Duration::from_millis(hint).max(MIN_POLL_INTERVAL)).await;
             state = self.poll(call).await?;
             is_first = false;
         };
@@ -130,21 +132,24 @@ impl Task {
         outcome
     }
 
-    /// A poll changes nothing, so one that the network loses is made again until the request's time is up.
+    /// A poll changes nothing, so one that is lost or refused for now is made again until the request's time is up.
     async fn poll(&self, call: &Arc<Call>) -> Outcome {
         loop {
             match self.send("tasks/get", None, call).await {
-                Err(error) if is_passing(&error) => sleep(Duration::from_secs(1)).await,
+                Err(error) if self.is_passing(&error) => {
+                    sleep(error.retry_after().unwrap_or_default().max(Duration::from_secs(1))).await;
+                }
                 polled => return polled,
             }
         }
     }
-}
 
-fn is_passing(error: &Error) -> bool {
-    match error.kind() {
-        ErrorKind::Status(status, _) => status.is_server_error(),
-        kind => matches!(kind, ErrorKind::Network(_)),
+    fn is_passing(&self, error: &Error) -> bool {
+        match error.kind() {
+            ErrorKind::Status(status, _) => status.is_server_error() || status.as_u16() == 429,
+            ErrorKind::Closed(_) => self.link.router.is_open(),
+            kind => matches!(kind, ErrorKind::Network(_)),
+        }
     }
 }
 
@@ -155,7 +160,7 @@ impl Drop for Task {
         }
         let (link, modern, draft) =
             (self.link.clone(), self.modern, Draft::new("tasks/cancel", [("taskId", self.id.clone())]));
-        let cancel = async move { link.once(&draft, modern, Purpose::Upkeep, MAX_POLL_INTERVAL).await };
+        let cancel = async move { link.once(&draft, modern, Purpose::Upkeep, CANCEL_TIMEOUT).await };
         self.link.router.spawn(self.link.router.unsent.track_future(cancel));
     }
 }

@@ -29,6 +29,8 @@ use crate::{
 const MAX_NOTICE_BYTES: usize = 256 * 1024;
 const MAX_QUESTION_BYTES: usize = 1024 * 1024;
 const MAX_SERVER_REQUESTS: usize = 256;
+/// In a result, apart from its `structuredContent`, which is never taken apart.
+pub(super) const MAX_VALUES: usize = 2_000_000;
 
 pub(crate) type Outcome = Result<RawJson, Error>;
 
@@ -46,6 +48,8 @@ pub(crate) struct Router {
 #[derive(Default)]
 struct State {
     pending: HashMap<u64, Pending>,
+    /// The calls that have become tasks, by their token. Between two polls they have nothing pending.
+    tasks: HashMap<u64, Arc<Call>>,
     /// The server's open requests, by their id.
     questions: HashMap<String, AbortHandle>,
     cause_of_close: Option<ErrorKind>,
@@ -107,6 +111,10 @@ impl Router {
         }
     }
 
+    fn is_sent(&self, id: u64) -> bool {
+        self.state().pending.get(&id).is_some_and(|pending| pending.sent)
+    }
+
     /// Stops waiting for a request. `true` means that the server may still be working on it.
     pub(crate) fn abandon(&self, id: u64) -> bool {
         let mut state = self.state();
@@ -124,6 +132,10 @@ impl Router {
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {
             Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).dispatched(true)),
+            Ok(result) if is_too_dense(&result) => {
+                Err(ErrorKind::Unsupported(format!("the answer has more than {MAX_VALUES} JSON values"))
+                    .dispatched(true))
+            }
             other => other,
         };
         let _ = pending.reply.send(outcome);
@@ -201,7 +213,9 @@ impl Router {
                         .is_err_and(|error| matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST));
                     let source = || if is_unread { self.source(origin) } else { origin };
                     let unnamed = || source().or_else(refused_probe).filter(|_| outcome.is_err());
-                    if let Some(id) = id.or_else(unnamed) {
+                    // One request's response cannot answer another, and nothing can answer one that has not left.
+                    let may_answer = |id: &u64| origin.map_or_else(|| self.is_sent(*id), |origin| origin == *id);
+                    if let Some(id) = id.or_else(unnamed).filter(may_answer) {
                         self.complete(id, outcome.map_err(Error::from));
                     }
                 }
@@ -250,7 +264,19 @@ impl Router {
     fn call_by_token(&self, token: u64) -> Option<Arc<Call>> {
         let state = self.state();
         let later_round = || state.pending.values().find(|pending| pending.call.token == token);
-        state.pending.get(&token).or_else(later_round).map(|pending| pending.call.clone())
+        state.pending.get(&token).or_else(later_round).map(|it| &it.call).or(state.tasks.get(&token)).cloned()
+    }
+
+    /// Takes a task's progress until what it gives is dropped.
+    pub(crate) fn hear_progress_of(&self, call: &Arc<Call>) -> impl Sized {
+        struct Hearing<'a>(&'a Router, u64);
+        impl Drop for Hearing<'_> {
+            fn drop(&mut self) {
+                self.0.state().tasks.remove(&self.1);
+            }
+        }
+        self.state().tasks.insert(call.token, call.clone());
+        Hearing(self, call.token)
     }
 
     /// The server takes back a question of its own, or ends one of our subscriptions.
@@ -308,4 +334,9 @@ impl Router {
         };
         answer.map_or_else(|| feature.refusal(), Ok)
     }
+}
+
+fn is_too_dense(result: &RawJson) -> bool {
+    let untouched = || result.get("structuredContent").map_or(0, |content| content.count());
+    result.as_bytes().len() > 2 * MAX_VALUES && result.count() - untouched() > MAX_VALUES
 }

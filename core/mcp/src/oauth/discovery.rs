@@ -57,9 +57,16 @@ impl Discovery {
     ) -> Result<Self, Error> {
         let named = challenge.and_then(|it| it.resource_metadata.as_deref()).map(|url| checked(url, server));
         let well_known = [server.path(), ""].map(|path| well_known(server, "oauth-protected-resource", path));
+        // RFC 9728 keeps a path's last slash, and many servers do not.
+        let exact = (server.path() != "/").then(|| at(server, &format!("{}{}", well_known[1].path(), server.path())));
         let challenged = challenge.map(|it| it.scopes.clone()).filter(|scopes| !scopes.is_empty());
-        let places = named.transpose()?.into_iter().chain(well_known).collect();
+        let is_named = named.is_some();
+        let places = named.transpose()?.into_iter().chain(exact).chain(well_known).collect();
         let Some(described) = first_document::<ResourceMetadata>(http, places).await? else {
+            // Such a server is not of 2025-03-26, so guessing would send secrets to the wrong place.
+            if is_named {
+                return Err(Error::Invalid("the `resource_metadata` that it names cannot be read".into()));
+            }
             let metadata = own_metadata(http, server, challenge.is_some()).await?;
             let resource = format!("{}{}", server.origin().ascii_serialization(), server.path().trim_end_matches('/'));
             return Ok(Self { resource, scopes: challenged.unwrap_or_default(), metadata });

@@ -89,6 +89,10 @@ impl Terms {
         let access_token = text("access_token").filter(|token| header("Bearer", token).is_some());
         let access_token =
             access_token.ok_or_else(|| Error::Invalid("the answer has no usable `access_token`".into()))?;
+        // Servers call their bearer tokens many things, but these two need a proof that is not made here.
+        if let Some(kind) = text("token_type").filter(|it| ["dpop", "mac"].contains(&&*it.to_ascii_lowercase())) {
+            return Err(Error::Invalid(format!("the token is of the type {kind}, and not a bearer token")));
+        }
         // Some servers write the number as text.
         let seconds = answer["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
         Ok(Grant {

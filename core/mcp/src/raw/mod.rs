@@ -82,6 +82,11 @@ impl RawJson {
         items
     }
 
+    /// How many values it holds at any depth, with itself. Taken apart, each needs some 64 bytes, however short it is.
+    pub fn count(&self) -> usize {
+        scan::count(&self.0)
+    }
+
     /// A string's text.
     pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
         scan::text(&self.0)

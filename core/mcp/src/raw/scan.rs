@@ -16,17 +16,26 @@ struct Cursor<'a> {
     json: &'a [u8],
     at: usize,
     trust: Trust,
+    /// How many values it has passed.
+    values: usize,
 }
 
 /// The one value in `json`, without the white space around it.
 pub(crate) fn value(json: &[u8]) -> Option<&[u8]> {
-    let mut cursor = Cursor { json, at: 0, trust: Trust::Unchecked };
+    let mut cursor = Cursor::new(json, Trust::Unchecked);
     cursor.value().filter(|_| cursor.peek().is_none())
+}
+
+/// How many values a valid one has at any depth, with itself.
+pub(crate) fn count(json: &[u8]) -> usize {
+    let mut cursor = Cursor::new(json, Trust::Valid);
+    cursor.value();
+    cursor.values
 }
 
 /// Gives `each` the keys, in their quotes, and values of an object. `None` if `json` is anything else.
 pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
-    Cursor { json, at: 0, trust }.list(*b"{}", |cursor| {
+    Cursor::new(json, trust).list(*b"{}", |cursor| {
         each(cursor.key()?, cursor.value()?);
         Some(())
     })
@@ -34,7 +43,7 @@ pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a
 
 /// Gives `each` the items of an array. `None` if `json` is anything else.
 pub(crate) fn items<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a [u8])) -> Option<()> {
-    Cursor { json, at: 0, trust }.list(*b"[]", |cursor| cursor.value().map(&mut each))
+    Cursor::new(json, trust).list(*b"[]", |cursor| cursor.value().map(&mut each))
 }
 
 /// The text of a valid value, if it is a string that has one. Half an emoji has none.
@@ -56,6 +65,10 @@ pub(crate) fn which(key: &[u8], names: &[&str]) -> Option<usize> {
 }
 
 impl<'a> Cursor<'a> {
+    fn new(json: &'a [u8], trust: Trust) -> Self {
+        Self { json, at: 0, trust, values: 0 }
+    }
+
     /// The next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
         self.skip(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t'));
@@ -136,6 +149,7 @@ impl<'a> Cursor<'a> {
             if closers.last() == Some(&b'}') {
                 self.key()?;
             }
+            self.values += 1;
             match self.peek()? {
                 open @ (b'{' | b'[') => {
                     self.at += 1;

@@ -1,4 +1,4 @@
-//! Bounds the time and stack that a stranger's schema can take.
+//! Bounds the time, stack and memory that a stranger's schema can take.
 //!
 //! The validator cannot be interrupted, so every subschema gets a keyword that always passes, and that unwinds out of
 //! the validator once the budget is spent.
@@ -16,8 +16,12 @@ pub(super) const KEYWORD: &str = "x-toolway-budget";
 const MAX_SUBSCHEMAS: usize = 4000;
 /// Half of what a thread has by default.
 const MAX_STACK_BYTES: usize = 1024 * 1024;
+/// The validator keeps an error for every branch that fails, each with a copy of its value.
+const MAX_ERROR_BYTES: usize = 48 * 1024 * 1024;
+const BYTES_OF_AN_ERROR: usize = 512;
 
 thread_local! {
+    static ERROR_BYTES: Cell<usize> = const { Cell::new(0) };
     /// The deadline, and where the stack stood at the start.
     static BUDGET: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
 }
@@ -27,9 +31,10 @@ fn stack_position() -> usize {
     std::ptr::from_ref(std::hint::black_box(&marker)).addr()
 }
 
-/// Runs `work`, or gives `None` if it takes more than `time` or too much stack.
+/// Runs `work`, or gives `None` if it takes more than `time` or too much stack or memory.
 pub(super) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> Option<T> {
     BUDGET.set(Some((Instant::now() + time, stack_position())));
+    ERROR_BYTES.set(0);
     let outcome = catch_unwind(AssertUnwindSafe(work));
     BUDGET.set(None);
     outcome.ok()
@@ -37,7 +42,9 @@ pub(super) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> Option<T> {
 
 pub(super) fn spend() {
     if let Some((deadline, start)) = BUDGET.get()
-        && (Instant::now() > deadline || start.abs_diff(stack_position()) > MAX_STACK_BYTES)
+        && (Instant::now() > deadline
+            || start.abs_diff(stack_position()) > MAX_STACK_BYTES
+            || ERROR_BYTES.get() > MAX_ERROR_BYTES)
     {
         resume_unwind(Box::new(()));
     }
@@ -46,7 +53,9 @@ pub(super) fn spend() {
 pub(super) struct Checkpoint;
 
 impl<'i> Keyword<'i> for Checkpoint {
-    fn validate(&self, _: &'i Value) -> Result<(), ValidationError<'i>> {
+    /// It is called only while errors are collected.
+    fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
+        ERROR_BYTES.set(ERROR_BYTES.get() + BYTES_OF_AN_ERROR + weight(value));
         spend();
         Ok(())
     }
@@ -55,6 +64,17 @@ impl<'i> Keyword<'i> for Checkpoint {
         spend();
         true
     }
+}
+
+/// The bytes that a copy takes, roughly.
+fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(members) => members.iter().map(|(key, value)| key.len() + weight(value)).sum(),
+            _ => 0,
+        }
 }
 
 /// Adds the checkpoints. Fails with the reason if the schema cannot be bounded.

@@ -2,6 +2,7 @@
 
 pub(crate) mod arguments;
 mod budget;
+mod constant;
 
 use std::{
     sync::{Arc, LazyLock},
@@ -96,6 +97,7 @@ fn build(schema: &RawJson) -> Result<Validator, String> {
             budget::spend();
             Ok(Box::new(budget::Checkpoint))
         })
+        .with_keyword("const", |_, value, _| Ok(Box::new(constant::Constant::new(value))))
         .build(&schema)
         .map_err(|error| excerpt(&error.masked().to_string()))
 }
@@ -136,6 +138,14 @@ mod tests {
         assert!(pointers(schema.clone(), json!({"a": 1, "b": 2, "default": {"x": 1}})).await.unwrap().is_empty());
         let found = pointers(schema, json!({"b": "x", "default": {}})).await.unwrap();
         assert!(found.contains(&"/b".into()) && found.contains(&"/default".into()), "{found:?}");
+    }
+
+    #[tokio::test]
+    async fn a_union_of_many_references_to_a_long_enum_gets_its_verdict() {
+        let long = json!({"properties": {"a": {"enum": (0..20_000).collect::<Vec<_>>()}, "b": {"const": 1}}});
+        let schema = json!({"anyOf": vec![json!({"$ref": "#/$defs/long"}); 300], "$defs": {"long": long}});
+        assert!(pointers(schema.clone(), json!({"a": 0, "b": 1.0})).await.unwrap().is_empty());
+        assert_eq!(pointers(schema, json!({"a": 0, "b": 2})).await.unwrap(), [""]);
     }
 
     #[tokio::test]

@@ -30,6 +30,8 @@ const BATCH_BYTES: usize = 8 * 1024;
 const TAIL_BYTES: usize = 8 * 1024;
 /// How much of each end of an oversized line is kept, to find its id.
 const EDGE_BYTES: usize = 256;
+/// A line that goes on for this many bytes beyond its limit is taken to have no end.
+const ENDLESS: u64 = 256 << 20;
 /// How long a process that is ending gets for its last words.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
@@ -156,6 +158,8 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
     let mut stdout = BufReader::with_capacity(16 * 1024, stdout);
     let limit = router.options.max_message_bytes();
     loop {
+        // One read can bring thousands of lines.
+        tokio::task::coop::consume_budget().await;
         let mut line = Vec::new();
         if (&mut stdout).take(limit as u64).read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
@@ -184,10 +188,11 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
     let head = line[..EDGE_BYTES].to_vec();
     let mut tail = line.split_off(line.len() - EDGE_BYTES);
     drop(line);
-    while !tail.ends_with(b"\n") && stdout.take(64 * 1024).read_until(b'\n', &mut tail).await? > 0 {
+    let mut rest = stdout.take(ENDLESS);
+    while !tail.ends_with(b"\n") && (&mut rest).take(64 * 1024).read_until(b'\n', &mut tail).await? > 0 {
         tail.drain(..tail.len() - EDGE_BYTES);
     }
-    match message::id_of_truncated(&head, &tail) {
+    match message::id_of_truncated(&head, &tail).filter(|_| rest.limit() > 0) {
         Some(id) => router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).dispatched(true))),
         None => router.close_over_size(),
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The server, and the keys that were not used.
-pub(super) fn read(entry: Value) -> (Result<Server>, Vec<String>) {
+pub(crate) fn read(entry: Value) -> (Result<Server>, Vec<String>) {
     let Value::Object(members) = entry else { return (Err(Error::invalid("the entry is not an object")), Vec::new()) };
     let mut entry = Entry(members);
     let server = entry.server();

@@ -1,21 +1,27 @@
 //! Finds the servers in a config file.
 
 use jsonc_parser::{
-    CollectOptions, ParseOptions,
+    CollectOptions, ParseOptions, Scanner, ScannerOptions,
     ast::{Object, Value as Node},
 };
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
 
 const MAX_SERVERS: usize = 1000;
+/// Parsed, each takes some hundred bytes.
+const MAX_TOKENS: usize = 1_000_000;
 /// Claude, Cursor, Cline and Windsurf; VS Code's `mcp.json`; its `settings.json`, in both spellings; and Zed.
 const PLACES: [&[&str]; 5] =
     [&["mcpServers"], &["servers"], &["mcp", "servers"], &["mcp.servers"], &["context_servers"]];
 
 /// Each server's name and entry, in the file's order. A name that is written twice is there twice.
-pub(super) fn entries(file: &str) -> Result<Vec<(String, Value)>> {
+pub(crate) fn entries(file: &str) -> Result<Vec<(String, Value)>> {
     let file = file.trim_start_matches('\u{feff}');
+    let mut scanner = Scanner::new(file, &ScannerOptions::default());
+    if std::iter::from_fn(|| scanner.scan().ok()?).nth(MAX_TOKENS).is_some() {
+        return Err(Error::new(Code::TooLarge, format!("the file has more than {MAX_TOKENS} JSON tokens")));
+    }
     let parsed = jsonc_parser::parse_to_ast(file, &CollectOptions::default(), &ParseOptions::default());
     let parsed = parsed.map_err(|error| Error::invalid(format!("the file is not JSON: {error}")))?;
     let Some(Node::Object(root)) = parsed.value else { return Err(no_servers()) };

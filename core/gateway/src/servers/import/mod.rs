@@ -1,7 +1,7 @@
 //! Imports the servers of an MCP client's config file.
 
-mod entry;
-mod file;
+pub(crate) mod entry;
+pub(crate) mod file;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -54,7 +54,7 @@ pub enum ImportStatus {
 }
 
 /// Each run of other characters becomes a `-`. A name with nothing left is replaced by its hash.
-fn name_for(source: &str) -> String {
+pub(crate) fn name_for(source: &str) -> String {
     if source.parse::<Name>().is_ok() {
         return source.to_owned();
     }

@@ -1,11 +1,11 @@
 //! Rewrites what one era would not take from the other, and nothing else.
 
 use http::StatusCode;
-use serde_json::json;
 
+use super::older;
 use super::{reply::Out, work::Outcome};
 use crate::{
-    Feature, Question, RawJson, RpcError, message,
+    Feature, Question, RawJson, Revision, RpcError, message,
     raw::scan::{self, Trust},
 };
 
@@ -44,13 +44,13 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
     Out::Last(StatusCode::OK, message.finish())
 }
 
-pub(super) fn legacy_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
+pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, outcome: Outcome) -> Out {
     let is_missing_resource = |error: &RpcError| {
         let names_uri = || error.as_json().get("data")?.get("uri");
         method == "resources/read" && error.code() == RpcError::INVALID_PARAMS && names_uri().is_some()
     };
     let outcome = match outcome {
-        Ok(result) => Ok(adapt(method, result, false)),
+        Ok(result) => Ok(older::with_known_content(method, revision, adapt(method, result, false))),
         Err(error) if is_missing_resource(&error) => Err(error.with_code(RpcError::RESOURCE_NOT_FOUND)),
         failed => failed,
     };
@@ -60,7 +60,7 @@ pub(super) fn legacy_response(id: &RawJson, method: &str, outcome: Outcome) -> O
 fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
     let result = match method {
         "tools/call" if is_modern => return result,
-        "tools/call" => return with_object_content(result),
+        "tools/call" => return older::with_object_content(result),
         "tools/list" => {
             let tools = result.get("tools").map(|tools| tools.items()).unwrap_or_default();
             result.with("tools", Some(RawJson::array(tools.into_iter().map(|tool| adapt_tool(tool, is_modern)))))
@@ -86,15 +86,8 @@ fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
     let is_unfit =
         !is_modern && part("outputSchema", "outputSchema", "type").is_some_and(|it| it.as_deref() != Some("object"));
     let dropped = [("execution", needs_task), ("outputSchema", is_unfit)];
-    dropped.into_iter().filter(|(_, is_dropped)| *is_dropped).fold(tool.clone(), |tool, (key, _)| tool.with(key, None))
-}
-
-/// Legacy `structuredContent` is an object. Any other value stays as text, unless the result has content already.
-fn with_object_content(result: RawJson) -> RawJson {
-    let Some(value) = result.get("structuredContent").filter(|value| !value.is_object()) else { return result };
-    let content = result.get("content").filter(|content| !content.items().is_empty());
-    let content = content.unwrap_or_else(|| RawJson::of(&json!([{"type": "text", "text": value.as_str()}])));
-    result.with_all([("structuredContent", None), ("content", Some(content))])
+    let tool = dropped.into_iter().filter(|it| it.1).fold(tool.clone(), |tool, (key, _)| tool.with(key, None));
+    if is_modern { tool } else { older::with_object_schemas(tool) }
 }
 
 /// A question as a legacy server's request.

@@ -91,21 +91,23 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
         "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
     ) {
         let settled = async move {
-            era::legacy_response(&request.id, &request.method, settle(&session, handler, &request).await)
+            let outcome = settle(&session, handler, &request).await;
+            era::legacy_response(&request.id, &request.method, session.state().revision, outcome)
         };
         return settled.into_stream().boxed();
     }
     let (cancel, cancelled) = oneshot::channel();
-    let (serial, abilities, level) = {
+    let (serial, abilities, level, revision) = {
         let mut state = session.state();
         if state.requests.len() >= MAX_REQUESTS {
             let error =
                 RpcError::new(RpcError::INTERNAL, format!("this session has {MAX_REQUESTS} requests under way"));
-            return stream::iter([era::legacy_response(&request.id, &request.method, Err(error))]).boxed();
+            return stream::iter([era::legacy_response(&request.id, &request.method, state.revision, Err(error))])
+                .boxed();
         }
         let serial = state.next_serial();
         state.requests.insert(serial, (request.id.clone(), cancel));
-        (serial, state.abilities.clone(), state.level)
+        (serial, state.abilities.clone(), state.level, state.revision)
     };
     let mut wishes = Wishes { meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
     let mut filter = Filter::default();
@@ -115,7 +117,7 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
     }
     let work = Work::start(handler, &request, wishes, filter, Some(session.clone()));
     let job = Some(Job { work, cancelled, session, serial });
-    let running = Running { job, id: request.id, method: request.method, questions: FuturesUnordered::new() };
+    let running = Running { job, id: request.id, method: request.method, revision, questions: FuturesUnordered::new() };
     stream::unfold(running, async |mut running| Some((running.next().await?, running))).boxed()
 }
 
@@ -136,6 +138,7 @@ async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Reques
             }
             session.state().abilities = abilities;
             let revision = offered.parse().unwrap_or(Revision::LAST_LEGACY).min(Revision::LAST_LEGACY);
+            session.state().revision = revision;
             return Ok(handler.describe().await?.result(Some(revision)));
         }
         "logging/setLevel" => session.state().level = Level::read(params.get("level").as_ref())?,
@@ -177,6 +180,7 @@ struct Running {
     job: Option<Job>,
     id: RawJson,
     method: String,
+    revision: Revision,
     /// Each gives the notification that takes its question back, if that comes to no answer.
     questions: FuturesUnordered<BoxFuture<'static, Option<RawJson>>>,
 }
@@ -204,7 +208,7 @@ impl Running {
                 None => None,
             };
             self.job = None;
-            return outcome.map(|outcome| era::legacy_response(&self.id, &self.method, outcome));
+            return outcome.map(|outcome| era::legacy_response(&self.id, &self.method, self.revision, outcome));
         }
     }
 }

@@ -10,6 +10,7 @@ mod era;
 mod legacy;
 mod listen;
 mod modern;
+mod older;
 mod reply;
 mod request;
 mod service;

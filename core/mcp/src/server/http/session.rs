@@ -11,7 +11,7 @@ use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::DropGuard;
 
 use super::{Reply, Visitor, channel::Channel, work::Level};
-use crate::{Abilities, RawJson};
+use crate::{Abilities, RawJson, Revision};
 
 const MAX_SESSIONS: usize = 50_000;
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
@@ -24,6 +24,7 @@ pub(super) struct Session {
 }
 
 pub(super) struct State {
+    pub(super) revision: Revision,
     pub(super) abilities: Abilities,
     pub(super) level: Level,
     /// Each request under way by its serial, with the client's id. Removing one cancels it.
@@ -85,7 +86,17 @@ impl Sessions {
     pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
         let (abilities, requests, questions, subscriptions, channel, serial) = Default::default();
         let (level, last_used) = (Level::Info, Instant::now());
-        let state = State { abilities, level, requests, questions, subscriptions, channel, last_used, serial };
+        let state = State {
+            revision: Revision::LAST_LEGACY,
+            abilities,
+            level,
+            requests,
+            questions,
+            subscriptions,
+            channel,
+            last_used,
+            serial,
+        };
         let (session, mut table) = (Arc::new(Session { id, visitor, state: Mutex::new(state) }), self.table());
         table.make_room(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());

@@ -1,0 +1,28 @@
+//! The keyword `const`. Replacing it turns off the validator's tables for unions, which it builds by following
+//! references with no checkpoint between: a union of many references to one long `enum` takes gigabytes.
+
+use jsonschema::{Keyword, ValidationError, json::cmp::equal};
+use serde_json::Value;
+
+use crate::error::excerpt;
+
+pub(super) struct Constant {
+    value: Value,
+    mismatch: String,
+}
+
+impl Constant {
+    pub(super) fn new(value: &Value) -> Self {
+        Self { value: value.clone(), mismatch: format!("{} was expected", excerpt(&value.to_string())) }
+    }
+}
+
+impl<'i> Keyword<'i> for Constant {
+    fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
+        if self.is_valid(value) { Ok(()) } else { Err(ValidationError::custom(&self.mismatch)) }
+    }
+
+    fn is_valid(&self, value: &'i Value) -> bool {
+        equal(&self.value, value)
+    }
+}

@@ -1,0 +1,17 @@
+//! The properties of Toolway's parsers. `cargo test` tries each on seeded changes to the lines in `seeds/`, and
+//! `fuzz/run.sh` hands the same lines to libFuzzer.
+
+#[cfg(test)]
+mod seeded;
+
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+pub use toolway_gateway::properties::{import, names};
+pub use toolway_llm::properties::{provider_streams, text_scanner};
+pub use toolway_mcp::properties::framing;
+
+pub fn schemas(input: &[u8]) -> bool {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().build().unwrap());
+    RUNTIME.block_on(toolway_api::properties::schemas(input))
+}
