@@ -1,13 +1,33 @@
 #!/usr/bin/env bash
-# Builds a release and measures it beside nginx. It needs Linux, and nginx, wrk, curl and redis-server on the PATH.
-# Arguments pick parts: calls, credentials, memory, catalog, runs, hop, sessions, neighbour, failover, mcp, cli.
+# Builds a release and measures it beside nginx, mcp-proxy and mcpo. Arguments pick parts; docs/performance.md has them.
+#
+# It needs Linux, Python 3.11 or later, and on Debian as root installs the system packages that it lacks. The other
+# gateways are installed once, into TOOLWAY_TEST_PEERS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-for program in nginx wrk curl redis-server; do
-    command -v "$program" >/dev/null || { echo "$0 needs $program: sudo apt install nginx-light wrk curl redis-server" >&2; exit 1; }
+peers="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
+proxy="$peers/mcp-proxy-0.6.0" mcpo="$peers/mcpo-0.0.20"
+export PATH="$proxy/bin:$PATH:/usr/sbin:$mcpo/bin"
+
+missing=()
+compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null || missing+=(postgresql)
+for need in curl:curl nginx:nginx-light redis-server:redis-server wrk:wrk; do
+    command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
 done
+if ((${#missing[@]})); then
+    [[ $EUID == 0 ]] || { echo "$0 needs more programs: sudo apt install ${missing[*]}" >&2; exit 1; }
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+fi
+
+if (($# == 0)) || [[ " $* " == *" calls "* || " $* " == *" stdio "* ]]; then
+    [[ -x "$proxy/bin/mcp-proxy" ]] || cargo install mcp-proxy --version 0.6.0 --locked --no-default-features --root "$proxy"
+    # mcpo does not start with later versions of these two.
+    [[ -x "$mcpo/bin/mcpo" ]] || { python3 -m venv "$mcpo" && "$mcpo/bin/pip" install --quiet mcpo==0.0.20 mcp==1.30.0 fastapi==0.135.4; }
+fi
+
 ulimit -n "$(ulimit -Hn)"
 cargo build --release --workspace --bin toolway --bin bench --bin fixture
 release="${CARGO_TARGET_DIR:-target}/release"
-TOOLWAY_BIN="$release/toolway" exec "$release/bench" "$@"
+TOOLWAY_BIN="$release/toolway" TOOLWAY_BENCH_CHART="$release/performance.svg" exec "$release/bench" "$@"

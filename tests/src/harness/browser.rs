@@ -47,28 +47,32 @@ impl Browser {
     }
 
     pub async fn open(&mut self, url: &str) -> Visit {
+        self.try_open(url).await.unwrap()
+    }
+
+    pub async fn try_open(&mut self, url: &str) -> reqwest::Result<Visit> {
         self.follow(self.http.get(url)).await
     }
 
     pub async fn submit(&mut self, page: &Visit, form: &str) -> Visit {
         let request = self.http.post(page.url.clone()).header("Content-Type", "application/x-www-form-urlencoded");
-        self.follow(request.body(form.to_owned())).await
+        self.follow(request.body(form.to_owned())).await.unwrap()
     }
 
-    async fn follow(&mut self, mut request: RequestBuilder) -> Visit {
+    async fn follow(&mut self, mut request: RequestBuilder) -> reqwest::Result<Visit> {
         for _ in 0..20 {
             let cookies: Vec<_> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
-            let response = request.header("Cookie", cookies.join("; ")).send().await.unwrap();
-            let (url, reply) = (response.url().clone(), Reply::read(response).await);
+            let response = request.header("Cookie", cookies.join("; ")).send().await?;
+            let (url, reply) = (response.url().clone(), Reply::try_read(response).await?);
             for cookie in reply.headers.get_all("set-cookie") {
                 let (name, value) = cookie.to_str().unwrap().split(';').next().unwrap().split_once('=').unwrap();
                 self.cookies.insert(name.into(), value.into());
             }
             let Some(url) = reply.header("location").map(|next| url.join(next).unwrap()) else {
-                return Visit { url, reply };
+                return Ok(Visit { url, reply });
             };
             if !matches!((url.host_str(), url.port()), (Some("127.0.0.1" | "localhost"), Some(_))) {
-                return Visit { url, reply };
+                return Ok(Visit { url, reply });
             }
             request = self.http.get(url);
         }

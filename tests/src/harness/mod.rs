@@ -5,6 +5,7 @@ mod balancer;
 mod bridge;
 mod browser;
 mod cluster;
+mod database;
 mod mcp;
 mod node;
 mod postgres;
@@ -13,6 +14,10 @@ mod relay;
 
 use std::{
     fs,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 
@@ -22,9 +27,10 @@ pub use self::{
     bridge::Bridge,
     browser::{APPLICATION, Browser, Visit},
     cluster::Cluster,
+    database::Database,
     mcp::{Exchange, LEGACY, Mcp, Talk},
     node::{ADMIN_TOKEN, MASTER_KEY, Node, toolway},
-    postgres::Database,
+    postgres::Postgres,
     redis::Redis,
     relay::{Certificate, Relay},
 };
@@ -65,6 +71,7 @@ pub fn refusing_port() -> (tokio::net::TcpSocket, std::net::SocketAddr) {
 /// Serves routes on loopback until it is dropped.
 pub struct Served {
     pub address: std::net::SocketAddr,
+    connections: Arc<AtomicUsize>,
     _task: tokio_util::task::AbortOnDropHandle<()>,
 }
 
@@ -73,10 +80,20 @@ impl Served {
         use axum::serve::ListenerExt;
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
+        let connections = Arc::<AtomicUsize>::default();
+        let counter = connections.clone();
+        let listener = listener.tap_io(move |stream| {
+            counter.fetch_add(1, SeqCst);
+            stream.set_nodelay(true).unwrap();
+        });
         let routes = routes.layer(axum::extract::DefaultBodyLimit::disable());
         let task = tokio::spawn(async { axum::serve(listener, routes).await.unwrap() });
-        Self { address, _task: tokio_util::task::AbortOnDropHandle::new(task) }
+        Self { address, connections, _task: tokio_util::task::AbortOnDropHandle::new(task) }
+    }
+
+    /// How many it has accepted.
+    pub fn connections(&self) -> usize {
+        self.connections.load(SeqCst)
     }
 
     pub fn url(&self, path: &str) -> String {

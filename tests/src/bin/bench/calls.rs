@@ -1,77 +1,88 @@
-//! The CPU that a warm call costs, beside nginx as a plain proxy of the same server.
+//! What a warm call costs, beside the other gateways.
 
-use std::{fs, path::Path, time::Duration};
+use std::time::Duration;
 
 use serde_json::json;
-use tokio::process::{Child, Command};
-use toolway_tests::harness::{Database, Node, Served, memory, refusing_port, until};
+use toolway_tests::harness::{Certificate, Database, Node, Relay, Served, memory};
 
 use crate::{
-    MIB, at_most, cpu,
-    load::{Target, bearer, cpu_ratio, interleave},
-    upstream,
+    chart,
+    figures::{MIB, at_least, at_most},
+    load::{CONNECTIONS, Target, cpu_ratio, interleave, ratio},
+    peers::{Peer, Way, own_program},
+    shipped::{has_logged, server, tenant},
+    upstream::{self, ESCAPED, PLAIN, STDIO_FLAG},
 };
 
-/// One process, with keep-alive to the upstream and no log.
-async fn start_nginx(folder: &Path, port: u16, upstream: std::net::SocketAddr) -> Child {
-    let config = format!(
-        "daemon off; master_process off; pid nginx.pid; events {{}}
-         http {{
-             access_log off; keepalive_requests 100000000;
-             client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-             upstream mcp {{ server {upstream}; keepalive 64; keepalive_requests 100000000; }}
-             server {{
-                 listen 127.0.0.1:{port};
-                 location / {{ proxy_pass http://mcp; proxy_http_version 1.1; proxy_set_header Connection ''; }}
-             }}
-         }}"
-    );
-    fs::write(folder.join("nginx.conf"), config).unwrap();
-    let nginx =
-        Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder).kill_on_drop(true).spawn();
-    until("nginx listens", async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
-    nginx.unwrap()
-}
-
-async fn postgres_cpu(database: &Database) -> Duration {
-    let pids = sqlx::query_scalar::<_, i32>("SELECT pid FROM pg_stat_activity");
-    pids.fetch_all(&mut database.superuser().await).await.unwrap().into_iter().map(|pid| cpu(pid.cast_unsigned())).sum()
-}
-
-pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, folder) = (Served::start(upstream::routes()).await, tempfile::tempdir().unwrap());
-    let port = refusing_port().1.port();
-    let nginx = start_nginx(folder.path(), port, server.address).await;
-    let node = Node::start(&database.url(), &[]).await;
-    let (tenant, (arguments, expected)) = (node.tenant("bench").await, upstream::exchange());
-    tenant.add_server("up", json!({"url": server.url("/1")})).await;
-    tenant.call("up.echo0", &arguments).await.ok();
+pub(crate) async fn over_http(database: &Database) -> bool {
+    let (served, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
+    let url = served.url("/guarded/json");
+    let key = tenant(&node, "bench", &[("up", server(&url))]).await;
+    let (nginx, proxy) = (Peer::nginx(served.address, "/guarded/json").await, Peer::mcp_proxy(Way::Url(&url)).await);
+    let mcpo = Peer::mcpo(Way::Url(&url)).await;
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let idle = memory(node.pid(), "VmRSS") as f64 / MIB;
+    let resident = |field| memory(node.pid(), field) as f64 / MIB;
+    let (idle, own) = (resident("VmRSS"), resident("RssAnon"));
 
-    let message =
-        json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "echo0", "arguments": arguments}});
-    let target = |name, pid, url, body: &serde_json::Value| Target {
-        name,
-        pids: vec![pid],
-        url,
-        headers: bearer(tenant.token()),
-        body: body.to_string(),
-    };
-    let targets = [
-        target("nginx", nginx.id().unwrap(), format!("http://127.0.0.1:{port}/1"), &message),
-        target("Toolway", node.pid(), format!("{}/v1/servers/up/tools/echo0", node.url), &arguments),
+    let ours = Target::toolway("Toolway", &node, key.token(), "up");
+    let targets = [nginx.target.clone(), ours, proxy.target.clone(), mcpo.target.clone()];
+    let (names, rounds) = (targets.each_ref().map(|target| target.name), interleave(database, targets).await);
+    chart::draw(&names, &rounds);
+    let [nginx, ours, proxy, mcpo] = rounds;
+    println!("MiB idle that are not mapped files: {own:.1}; resident after the load: {:.1}", resident("VmRSS"));
+    at_most("CPU a call, as a multiple of nginx's", cpu_ratio(&ours, &nginx), 2.0)
+        & at_most("CPU a call, as a multiple of mcp-proxy's", cpu_ratio(&ours, &proxy), 0.5)
+        & at_least("Calls a second, as a multiple of mcp-proxy's", ratio(&ours, &proxy, |it| it.per_second), 1.5)
+        & at_least("Calls a second, as a multiple of mcpo's", ratio(&ours, &mcpo, |it| it.per_second), 50.0)
+        & at_most("MiB resident when idle", idle, 30.0)
+        & has_logged(database, &node, &[&ours]).await
+}
+
+pub(crate) async fn over_stdio(database: &Database) -> bool {
+    let (node, proxy) = (Node::start(&database.url(), &[]).await, Peer::mcp_proxy(Way::Stdio).await);
+    let settings = json!({"command": own_program(), "args": [STDIO_FLAG]});
+    let (key, mcpo) = (tenant(&node, "bench", &[("up", settings)]).await, Peer::mcpo(Way::Stdio).await);
+    let targets = [Target::toolway("Toolway", &node, key.token(), "up"), proxy.target.clone(), mcpo.target.clone()];
+    let [ours, proxy, _] = interleave(database, targets).await;
+    at_most("CPU a call, as a multiple of mcp-proxy's", cpu_ratio(&ours, &proxy), 0.6)
+        & has_logged(database, &node, &[&ours]).await
+}
+
+/// Replies by SSE, an upstream behind TLS, and idempotency keys, each beside the usual call.
+pub(crate) async fn variants(database: &Database) -> bool {
+    let (served, streams) = (Served::start(upstream::routes()).await, Served::start(upstream::routes()).await);
+    let certificate = Certificate::generate();
+    let relay = Relay::start(served.address, Some(&certificate)).await;
+    let node = Node::start(&database.url(), &[("TOOLWAY_EGRESS_CA", certificate.ca.path().to_str().unwrap())]).await;
+    let servers = [
+        ("json", server(&served.url("/guarded/json"))),
+        ("sse", server(&streams.url("/guarded/sse"))),
+        ("tls", server(&format!("https://{}/guarded/json", relay.address))),
     ];
-    let postgres_before = postgres_cpu(database).await;
-    let [proxied, ours] = interleave(targets, &expected).await;
-    let postgres_us = postgres_cpu(database).await.saturating_sub(postgres_before).as_secs_f64() * 1e6;
-    let (calls, logged) =
-        (ours.iter().map(|round| round.calls).sum::<f64>(), database.number("SELECT count(*) FROM calls").await);
-    println!(
-        "call log: {logged} rows for {calls} answered calls, at {:.1} µs of Postgres's CPU each",
-        postgres_us / calls
-    );
-    println!("MiB resident after the load: {:.1}", memory(node.pid(), "VmRSS") as f64 / MIB);
-    at_most("CPU a call, as a multiple of nginx's", cpu_ratio(&ours, &proxied), 4.0)
-        & at_most("MiB resident when idle", idle, 40.0)
+    let key = tenant(&node, "bench", &servers).await;
+    let target = |name, server| Target::toolway(name, &node, key.token(), server);
+    let keyed = Target { headers: vec!["Idempotency-Key: {once}".into()], ..target("keyed", "json") };
+    let targets = [target("JSON", "json"), target("SSE", "sse"), target("TLS", "tls"), keyed];
+    let [json, sse, tls, keyed] = interleave(database, targets).await;
+    println!("CPU a call with TLS, as a multiple of that without: {}", cpu_ratio(&tls, &json));
+    println!("CPU a call with an idempotency key, as a multiple of that without: {}", cpu_ratio(&keyed, &json));
+    // Each round ends with calls under way. Those are cancelled, which closes their connections.
+    let opened = streams.connections() as f64 / (sse.len() + 1) as f64;
+    at_most("CPU a call with SSE, as a multiple of that with JSON", cpu_ratio(&sse, &json), 1.25)
+        & at_most("Connections opened for SSE in a round", opened, 2.0 * CONNECTIONS as f64)
+        & has_logged(database, &node, &[&json, &sse, &tls, &keyed]).await
+}
+
+pub(crate) async fn long_results(database: &Database) -> bool {
+    let (served, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
+    let mut is_met = true;
+    for (kind, text) in [("plain", &*PLAIN), ("escaped", &*ESCAPED)] {
+        let path = format!("/guarded/{kind}");
+        let key = tenant(&node, kind, &[("up", server(&served.url(&path)))]).await;
+        let nginx = Peer::nginx(served.address, &path).await;
+        let targets = [nginx.target.clone(), Target::toolway("Toolway", &node, key.token(), "up")];
+        let [nginx, ours] = interleave(database, targets.map(|it| Target { expected: text.clone(), ..it })).await;
+        is_met &= at_most(&format!("CPU for 1 MiB, {kind}, as a multiple of nginx's"), cpu_ratio(&ours, &nginx), 2.0);
+    }
+    is_met
 }

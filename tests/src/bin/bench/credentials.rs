@@ -11,7 +11,7 @@ use toolway_tests::{
 
 use crate::{
     at_most,
-    load::{Target, bearer, cpu_ratio, interleave},
+    load::{Target, cpu_ratio, interleave},
     upstream,
 };
 
@@ -26,7 +26,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
     described.set(authority.describe(&server.url("/1"))).unwrap();
 
     let node = Node::start(&database.url(), &[]).await;
-    let (tenant, (arguments, expected)) = (node.tenant("bench").await, upstream::exchange());
+    let tenant = node.tenant("bench").await;
     node.operator().patch("/v1/tenants/bench", json!({"jwt": provider.trusted_for("acme")})).await.ok();
     for kind in ["bearer", "oauth"] {
         tenant.add_server(kind, json!({"url": server.url("/1"), "auth": {"type": kind, "per_user": true}})).await;
@@ -36,17 +36,14 @@ pub(crate) async fn measure(database: &Database) -> bool {
     key.put("/v1/servers/bearer/credential", json!({"token": "a-stored-token"})).await.expect(201);
     key.connect("oauth", "alices").await;
 
-    let target = |name, token: &str, server| {
-        let url = format!("{}/v1/servers/{server}/tools/echo0", node.url);
-        Target { name, pids: vec![node.pid()], url, headers: bearer(token), body: arguments.to_string() }
-    };
+    let target = |name, token: &str, server| Target::toolway(name, &node, token, server);
     let targets = [
         target("key", key.token(), "bearer"),
         target("minted JWT", minted.token(), "bearer"),
         target("identity provider's JWT", &provider.key.sign(json!({})), "bearer"),
         target("OAuth credential", key.token(), "oauth"),
     ];
-    let (names, rounds) = (targets.each_ref().map(|target| target.name), interleave(targets, &expected).await);
+    let (names, rounds) = (targets.each_ref().map(|target| target.name), interleave(database, targets).await);
     let verdicts = names.iter().zip(&rounds).skip(1).map(|(name, own)| {
         at_most(&format!("{name}: CPU a call, as a multiple of a key's"), cpu_ratio(own, &rounds[0]), 1.15)
     });

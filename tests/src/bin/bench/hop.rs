@@ -5,29 +5,26 @@ use toolway_tests::harness::{Cluster, Database, Node, Served};
 
 use crate::{
     at_most,
-    load::{Target, bearer, cpu_ratio, interleave},
+    load::{Target, cpu_ratio, interleave},
     upstream,
 };
 
 pub(crate) async fn measure(database: &Database) -> bool {
     let (server, apart) = (Served::start(upstream::routes()).await, Database::migrated().await);
     let (single, cluster) = (Node::start(&apart.url(), &[]).await, Cluster::start(&database.url(), 1, 1, &[]).await);
-    let (arguments, expected) = upstream::exchange();
+    let (arguments, _) = upstream::exchange();
     let target = async |name, nodes: Vec<&Node>| {
         let tenant = nodes[0].tenant("bench").await;
         // A legacy server has a session, which an API node never holds.
         tenant.add_server("up", json!({"url": server.url("/1"), "protocol_version": upstream::LEGACY})).await;
         tenant.call("up.echo0", &arguments).await.ok();
         Target {
-            name,
             pids: nodes.iter().map(|node| node.pid()).collect(),
-            url: format!("{}/v1/servers/up/tools/echo0", nodes[0].url),
-            headers: bearer(tenant.token()),
-            body: arguments.to_string(),
+            ..Target::toolway(name, nodes[0], tenant.token(), "up")
         }
     };
     let targets = [target("local", vec![&single]).await, target("forwarded", cluster.nodes().collect()).await];
-    let [local, forwarded] = interleave(targets, &expected).await;
+    let [local, forwarded] = interleave(database, targets).await;
     let hops = cluster.apis[0].metric(r#"toolway_hops_total{outcome="answered"}"#).await.unwrap();
     assert!(hops >= forwarded.iter().map(|round| round.calls).sum(), "only {hops} calls were forwarded");
     at_most(

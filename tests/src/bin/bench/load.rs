@@ -1,68 +1,121 @@
 //! Loads several targets in turn with wrk, so that all of them meet the same drift of the machine.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
+use serde_json::Value;
 use tokio::process::Command;
+use toolway_tests::harness::{Database, Node};
 
-use crate::{cpu, median};
+use crate::{
+    figures::Spread,
+    process::{cpu, postmaster},
+    upstream,
+};
 
-const ROUNDS: usize = 5;
-const SECONDS: &str = "4s";
+pub(crate) const CONNECTIONS: usize = 32;
+pub(crate) const ROUNDS: usize = 5;
+const SECONDS: u64 = 4;
 
+/// `check.lua` describes what `{n}` and `{once}` stand for in a body or a header.
+#[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) name: &'static str,
-    /// The processes whose CPU counts.
+    /// The processes whose CPU counts, with that of their descendants.
     pub(crate) pids: Vec<u32>,
     pub(crate) url: String,
+    /// Requests take these bearer tokens in turn.
+    pub(crate) tokens: Vec<String>,
     pub(crate) headers: Vec<String>,
     pub(crate) body: String,
+    /// What every reply has to hold.
+    pub(crate) expected: String,
 }
 
-pub(crate) fn bearer(token: &str) -> Vec<String> {
-    vec![format!("Authorization: Bearer {token}")]
+impl Target {
+    /// The usual call of 100 bytes, posted to `url` as plain arguments.
+    pub(crate) fn new(name: &'static str, pid: u32, url: String, token: &str) -> Self {
+        let (arguments, expected) = upstream::exchange();
+        let (tokens, body) = (vec![token.to_owned()], arguments.to_string());
+        Self { name, pids: vec![pid], url, tokens, headers: Vec::new(), body, expected }
+    }
+
+    pub(crate) fn toolway(name: &'static str, node: &Node, token: &str, server: &str) -> Self {
+        Self::new(name, node.pid(), format!("{}/v1/servers/{server}/tools/echo0", node.url), token)
+    }
+}
+
+/// A JSON-RPC request as a body in which each request has its own id.
+pub(crate) fn numbered(mut message: Value) -> String {
+    message["id"] = "{n}".into();
+    message.to_string().replace(r#""{n}""#, "{n}")
 }
 
 pub(crate) struct Round {
     pub(crate) calls: f64,
-    per_second: f64,
-    cpu_us: f64,
-    p99_ms: f64,
+    pub(crate) per_second: f64,
+    pub(crate) cpu_us: f64,
+    postgres_us: f64,
 }
 
-/// Gives each target's rounds, and prints their medians. Every reply has to hold `expected`.
-pub(crate) async fn interleave<const N: usize>(targets: [Target; N], expected: &str) -> [Vec<Round>; N] {
-    let script = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&script, include_str!("check.lua")).unwrap();
-    let mut all = [(); N].map(|()| Vec::new());
+/// Gives each target's rounds, after one to warm up, and prints their medians and spreads.
+pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
+    let (mut all, postgres) = ([(); N].map(|()| Vec::new()), postmaster(database).await);
+    for target in &targets {
+        round(target, postgres, 1).await;
+    }
     for _ in 0..ROUNDS {
         for (target, rounds) in targets.iter().zip(&mut all) {
-            rounds.push(round(target, script.path(), expected).await);
+            rounds.push(round(target, postgres, SECONDS).await);
         }
     }
     for (target, rounds) in targets.iter().zip(&all) {
-        let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
-        let (per_second, cpu_us, p99_ms) = (of(|it| it.per_second), of(|it| it.cpu_us), of(|it| it.p99_ms));
-        println!("{}: {per_second:.0} calls/s, {cpu_us:.1} µs CPU a call, p99 {p99_ms:.1} ms", target.name);
+        let of = |figure: fn(&Round) -> f64| Spread::of(rounds.iter().map(figure));
+        let (per_second, cpu_us, postgres_us) = (of(|it| it.per_second), of(|it| it.cpu_us), of(|it| it.postgres_us));
+        println!(
+            "{}: {per_second:.0} a second, {cpu_us:.1} µs of CPU each, and {postgres_us:.1} of Postgres's",
+            target.name
+        );
     }
     all
 }
 
-/// The median, over the rounds, of one target's CPU a call as a multiple of another's.
-pub(crate) fn cpu_ratio(of: &[Round], to: &[Round]) -> f64 {
-    median(of.iter().zip(to).map(|(of, to)| of.cpu_us / to.cpu_us).collect())
+/// One target's figure as a multiple of another's, round by round.
+pub(crate) fn ratio(of: &[Round], to: &[Round], figure: fn(&Round) -> f64) -> Spread {
+    Spread::of(of.iter().zip(to).map(|(of, to)| figure(of) / figure(to)))
 }
 
-async fn round(target: &Target, script: &std::path::Path, expected: &str) -> Round {
-    let spent = || target.pids.iter().copied().map(cpu).sum::<Duration>();
-    let (before, mut wrk) = (spent(), Command::new("wrk"));
-    wrk.args(["-t1", "-c32", "-d", SECONDS, "-s"]).arg(script).args(target.headers.iter().flat_map(|it| ["-H", it]));
-    let output = wrk.args([&target.url, "--", &target.body, expected]).output().await.unwrap();
-    let output = String::from_utf8(output.stdout).unwrap();
-    let counted = output.split_once("counted").unwrap().1.split_whitespace().map(|number| number.parse().unwrap());
-    let [calls, failed, micros, p99] = counted.collect::<Vec<f64>>()[..] else { panic!("{output}") };
-    assert_eq!(failed, 0.0, "{} gave wrong replies:\n{output}", target.name);
+pub(crate) fn cpu_ratio(of: &[Round], to: &[Round]) -> Spread {
+    ratio(of, to, |round| round.cpu_us)
+}
+
+async fn round(target: &Target, postgres: u32, seconds: u64) -> Round {
+    let folder = tempfile::tempdir().unwrap();
+    let tokens = target.tokens.join("\n");
+    for (name, text) in [("check.lua", include_str!("check.lua")), ("expected", &target.expected), ("tokens", &tokens)]
+    {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let mut wrk = Command::new("wrk");
+    wrk.current_dir(&folder).args(["-t1", &format!("-c{CONNECTIONS}"), &format!("-d{seconds}s"), "--timeout=30s"]);
+    wrk.args(["-s", "check.lua", "-H", "Content-Type: application/json"]);
+    wrk.args(target.headers.iter().flat_map(|header| ["-H", header]));
+    wrk.args([&target.url, "--", &target.body, "expected", "tokens"]).arg(folder.path());
+
+    let spent = || [target.pids.iter().copied().map(cpu).sum(), cpu(postgres)];
+    let before = spent();
+    let output = wrk.output().await.unwrap();
+    let counted = str::from_utf8(&output.stdout).unwrap().split("counted").skip(1).flat_map(str::split_whitespace);
+    let [calls, failed, micros] = counted.flat_map(str::parse).collect::<Vec<f64>>()[..] else { panic!("{output:?}") };
+    assert!(failed == 0.0 && calls > 0.0, "{} gave wrong replies: {output:?}", target.name);
     // What a call leaves to be done later, such as writing its log, is part of its cost.
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    let cpu_us = (spent() - before).as_secs_f64() * 1e6 / calls;
-    Round { calls, per_second: calls / micros * 1e6, cpu_us, p99_ms: p99 / 1e3 }
+    let mut after = spent();
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let earlier = std::mem::replace(&mut after, spent());
+        if after[0] + after[1] <= earlier[0] + earlier[1] + Duration::from_millis(250) {
+            break;
+        }
+    }
+    let [cpu_us, postgres_us] = [0, 1].map(|it| after[it].saturating_sub(before[it]).as_secs_f64() * 1e6 / calls);
+    Round { calls, per_second: calls / micros * 1e6, cpu_us, postgres_us }
 }

@@ -2,81 +2,74 @@
 
 mod calls;
 mod catalog;
+mod chart;
 mod cli;
 mod credentials;
 mod failover;
+mod figures;
 mod hop;
+mod latency;
 mod load;
 mod mcp;
 mod memory;
 mod neighbour;
+mod peers;
+mod process;
+mod queries;
 mod runs;
 mod sessions;
+mod shipped;
+mod soak;
+mod tenants;
 mod upstream;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use toolway_tests::harness::Database;
 
-const MIB: f64 = 1024.0 * 1024.0;
+use self::{
+    figures::{MIB, at_most, median},
+    process::cpu,
+};
 
-/// Prints a figure beside its target, and says whether it is met.
-fn at_most(what: &str, figure: f64, target: f64) -> bool {
-    println!("{what}: {figure:.2} (target: at most {target}){}", if figure <= target { "" } else { " MISSED" });
-    figure <= target
-}
+const PARTS: &str = "calls stdio variants results latency tenants queries credentials memory catalog runs hop sessions neighbour failover mcp cli";
 
-/// The CPU time of all of a process's threads, in user and kernel mode.
-fn cpu(pid: u32) -> Duration {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
-    // Linux counts these in hundredths of a second on every architecture in use.
-    Duration::from_millis(10 * fields.skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
+async fn measure(part: &str) -> bool {
+    println!("\n## {part}");
+    let database = &Database::migrated().await;
+    match part {
+        "calls" => calls::over_http(database).await,
+        "stdio" => calls::over_stdio(database).await,
+        "variants" => calls::variants(database).await,
+        "results" => calls::long_results(database).await,
+        "latency" => latency::measure(database).await,
+        "tenants" => tenants::measure(database).await,
+        "queries" => queries::measure(database).await,
+        "credentials" => credentials::measure(database).await,
+        "memory" => memory::measure(database).await,
+        "catalog" => catalog::measure(database).await,
+        "runs" => runs::measure(database).await,
+        "hop" => hop::measure(database).await,
+        "sessions" => sessions::measure(database).await,
+        "neighbour" => neighbour::measure(database).await,
+        "failover" => failover::measure(database).await,
+        "mcp" => mcp::measure(database).await,
+        "cli" => cli::measure(database).await,
+        "soak" => soak::measure(database).await,
+        _ => panic!("there is no part `{part}`; there are: {PARTS} soak"),
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let mut parts: Vec<String> = std::env::args().skip(1).collect();
-    if parts.is_empty() {
-        parts = [
-            "calls",
-            "credentials",
-            "memory",
-            "catalog",
-            "runs",
-            "hop",
-            "sessions",
-            "neighbour",
-            "failover",
-            "mcp",
-            "cli",
-        ]
-        .map(String::from)
-        .into();
+    let asked = std::env::args().skip(1).collect::<Vec<_>>().join(" ");
+    if asked == upstream::STDIO_FLAG {
+        upstream::serve_stdio();
+        return ExitCode::SUCCESS;
     }
     let mut is_met = true;
-    for part in parts {
-        println!("\n## {part}");
-        let database = Database::migrated().await;
-        is_met &= match part.as_str() {
-            "calls" => calls::measure(&database).await,
-            "credentials" => credentials::measure(&database).await,
-            "mcp" => mcp::measure(&database).await,
-            "memory" => memory::measure(&database).await,
-            "catalog" => catalog::measure(&database).await,
-            "runs" => runs::measure(&database).await,
-            "hop" => hop::measure(&database).await,
-            "sessions" => sessions::measure(&database).await,
-            "neighbour" => neighbour::measure(&database).await,
-            "failover" => failover::measure(&database).await,
-            "cli" => cli::measure(&database).await,
-            _ => panic!("there is no part `{part}`"),
-        };
+    for part in if asked.is_empty() { PARTS } else { &asked }.split(' ') {
+        is_met &= measure(part).await;
     }
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,17 +1,23 @@
 //! What runs cost, with a scripted model that answers at once.
 
+use std::time::Instant;
+
 use futures_util::{StreamExt, future::join_all, stream};
 use serde_json::json;
 use tokio::sync::watch;
 use toolway_tests::{
     fixture::{
         http::event_stream,
-        model::{Model, call, say, turn_of},
+        model::{KEY, Model, call, say, turn_of},
     },
     harness::{Api, Database, Node, memory},
 };
 
-use crate::{MIB, at_most};
+use crate::{
+    MIB, at_most,
+    figures::Spread,
+    load::{Target, interleave},
+};
 
 const AT_ONCE: usize = 1000;
 
@@ -61,13 +67,53 @@ async fn stored(database: &Database, api: &Api, rounds: usize) -> (f64, f64) {
     ((database.number(TRANSACTIONS).await - transactions) as f64, (database.number(BYTES).await - bytes) as f64)
 }
 
+/// Runs of two rounds: one call, and an answer.
+async fn rate(database: &Database, node: &Node, api: &Api) {
+    let model = Model::scripted([call(&[("demo__now", "{}")]), say("Done.")]).await;
+    api.put("/v1/providers/p", model.provider()).await;
+    let target = Target {
+        url: format!("{}/v1/runs", node.url),
+        body: json!({"model": "p/m", "input": "Go."}).to_string(),
+        expected: r#""output_text":"Done.""#.into(),
+        ..Target::toolway("whole runs", node, api.token(), "demo")
+    };
+    interleave(database, [target]).await;
+}
+
+/// The time until the first text of a streamed run, beside that of the same request straight to the model.
+async fn first_token(api: &Api) {
+    let model = Model::scripted([say("A few words.")]).await;
+    api.put("/v1/providers/p", model.provider()).await;
+    let (run, direct) = (json!({"model": "p/m", "input": "Go."}), Api::new(&model.served.url("")).with_token(KEY));
+    api.post("/v1/runs", &run).await.ok();
+    let (request, direct) = (&model.requests()[0], direct.with("Content-Type", "application/json"));
+    let mut added = Vec::new();
+    for _ in 0..200 {
+        let start = Instant::now();
+        let mut reply = direct.request("POST", "/v1/chat/completions").body(request.to_string()).send().await.unwrap();
+        assert!(reply.status() == 200 && reply.chunk().await.unwrap().is_some());
+        let straight = start.elapsed();
+        reply.bytes().await.unwrap();
+
+        let start = Instant::now();
+        let mut events = api.stream("POST", "/v1/runs", &run).await;
+        while !events.next().await.unwrap().name.starts_with("text.") {}
+        added.push((start.elapsed().as_secs_f64() - straight.as_secs_f64()) * 1e3);
+        events.rest().await;
+    }
+    println!("ms added to the first token: {:.2}", Spread::of(added));
+}
+
 pub(crate) async fn measure(database: &Database) -> bool {
     let node = Node::start(&database.url(), &[("TOOLWAY_DATABASE_CONNECTIONS", "16")]).await;
     let api = node.tenant("bench").await;
     api.add_server("demo", json!({"builtin": "demo"})).await;
     let (short, long) = (stored(database, &api, 10).await, stored(database, &api, 100).await);
     println!("10 rounds: {} transactions, {} bytes; 100 rounds: {} and {}", short.0, short.1, long.0, long.1);
-    at_most("Writing transactions for each further round", (long.0 - short.0) / 90.0, 4.0)
+    let is_met = at_most("Writing transactions for each further round", (long.0 - short.0) / 90.0, 4.0)
         & at_most("Bytes of 100 rounds, as a multiple of those of 10", long.1 / short.1, 10.5)
-        & streaming(&node, &api).await
+        & streaming(&node, &api).await;
+    first_token(&api).await;
+    rate(database, &node, &api).await;
+    is_met
 }

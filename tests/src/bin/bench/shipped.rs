@@ -1,0 +1,39 @@
+//! Toolway with every check at work.
+
+use serde_json::{Value, json};
+use toolway_tests::harness::{Api, Database, Node};
+
+use crate::{
+    at_most,
+    load::Round,
+    upstream::{self, TOKEN},
+};
+
+/// A server whose token Toolway keeps sealed.
+pub(crate) fn server(url: &str) -> Value {
+    json!({"url": url, "auth": {"type": "bearer", "token": TOKEN}})
+}
+
+/// Makes a tenant that has a rate limit and these servers. Gives a key that may only call their echo.
+pub(crate) async fn tenant(node: &Node, name: &str, servers: &[(&str, Value)]) -> Api {
+    let limits = json!({"limits": {"requests_per_second": 1_000_000}});
+    node.operator().put(&format!("/v1/tenants/{name}"), limits).await.expect(201);
+    let owner = node.operator().with("Toolway-Tenant", name);
+    for (server, settings) in servers {
+        owner.add_server(server, settings.clone()).await;
+    }
+    let tools: Vec<_> = servers.iter().map(|(server, _)| format!("{server}.echo*")).collect();
+    let key = owner.new_key(json!({"scopes": ["call"], "allowed_tools": tools})).await;
+    for (server, _) in servers {
+        key.call(&format!("{server}.echo0"), upstream::exchange().0).await.ok();
+    }
+    key
+}
+
+/// Whether the call log has dropped nothing, and has a row for each call of these rounds.
+pub(crate) async fn has_logged(database: &Database, node: &Node, rounds: &[&[Round]]) -> bool {
+    let calls: f64 = rounds.iter().copied().flatten().map(|round| round.calls).sum();
+    let rows = database.number("SELECT count(*) FROM calls WHERE status = 'succeeded'").await;
+    assert!(rows as f64 >= calls, "the log has {rows} rows for {calls} calls");
+    at_most("Rows dropped from the call log", node.metric("toolway_call_log_dropped_total").await.unwrap(), 0.0)
+}

@@ -1,0 +1,31 @@
+//! Calls that go round 10,000 tenants, each with its own key, limit, server and session, beside those of one tenant.
+
+use futures_util::{StreamExt, stream};
+use toolway_tests::harness::{Database, Node, Served, memory};
+
+use crate::{
+    MIB, at_most,
+    load::{Target, cpu_ratio, interleave},
+    shipped::{has_logged, server, tenant},
+    upstream,
+};
+
+const TENANTS: usize = 10_000;
+
+pub(crate) async fn measure(database: &Database) -> bool {
+    let (served, apart) = (Served::start(upstream::routes()).await, Database::migrated().await);
+    let (settings, servers) = ([("TOOLWAY_MAX_SESSIONS", "20000")], [("up", server(&served.url("/guarded/json")))]);
+    let (single, crowded) = (Node::start(&apart.url(), &settings).await, Node::start(&database.url(), &settings).await);
+    let one = Target::toolway("one tenant", &single, tenant(&single, "bench", &servers).await.token(), "up");
+    let make = async |number| tenant(&crowded, &format!("t{number}"), &servers).await.token().to_owned();
+    let tokens: Vec<_> = stream::iter(0..TENANTS).map(make).buffer_unordered(4).collect().await;
+    // A tenant's change also drops a few other tenants from the cache, and making them is not what is measured.
+    let api = &crowded.operator();
+    let warm = async |token: &String| drop(api.with_token(token).call("up.echo0", upstream::exchange().0).await.ok());
+    stream::iter(&tokens).for_each_concurrent(8, warm).await;
+    let many = Target { tokens, ..Target::toolway("10,000 tenants", &crowded, "", "up") };
+    let [one, many] = interleave(database, [one, many]).await;
+    println!("MiB resident with 10,000 tenants: {:.0}", memory(crowded.pid(), "VmRSS") as f64 / MIB);
+    at_most("CPU a call, as a multiple of one tenant's", cpu_ratio(&many, &one), 1.3)
+        & has_logged(database, &crowded, &[&many]).await
+}
