@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs pinned tools, lints what is in deploy/, and runs the tests in tests/deploy. Arguments go to pytest, so
-# `-k NAME` picks tests. TOOLWAY_BIN names a build to use in place of this tree's.
+# `-k NAME` picks tests. TOOLWAY_BIN names a build to use in place of this tree's. `--install` only installs.
 #
 # It needs Linux, micromamba, iproute2, util-linux, Postgres's programs, Redis, Prometheus and about 1.2 GB in
 # TOOLWAY_TEST_PEERS.
@@ -20,6 +20,7 @@ if [[ ! -f "$tools.done" || "$(<"$tools.done")" != "${conda_packages[*]}" ]]; th
     micromamba create --yes --quiet --prefix "$tools" --channel conda-forge "${conda_packages[@]}"
     printf '%s' "${conda_packages[*]}" >"$tools.done"
 fi
+[[ "${1:-}" != --install ]] || exit 0
 
 if [[ -z "${TOOLWAY_BIN:-}" ]]; then
     cargo build --workspace --bin toolway-under-test

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs pinned versions of the programs that the ignored tests need, lints the servers in tests/peers, and runs
-# those tests. Arguments go to the test binary, so a name picks tests.
+# Installs pinned versions of the programs that the ignored tests need, checks the crates' licences, lints the
+# servers in tests/peers, and runs those tests. Arguments go to the test binary, so a name picks tests. `--install` stops
+# after the first of these.
 #
 # It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer and about 4 GB in TOOLWAY_TEST_PEERS.
 set -euo pipefail
@@ -8,7 +9,7 @@ cd "$(dirname "$0")/.."
 
 export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
 peers="$TOOLWAY_TEST_PEERS"
-conda_packages=('llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
+conda_packages=(cargo-deny=0.19.0 'llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
 old_python_sdk='mcp==1.30.0'
 export PATH="$peers/conda/bin:$peers/python/bin:$PATH:/usr/sbin"
 
@@ -35,8 +36,10 @@ once python "$(<tests/peers/requirements.txt)" "$peers/python/bin/pip" install -
 once python-old "$old_python_sdk" "$peers/python-old/bin/pip" install --quiet "$old_python_sdk"
 once node "$(<tests/peers/package.json)" npm install --prefix "$peers/node" --no-audit --no-fund --loglevel=error
 once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/peers/model/to_gguf.py "$peers/model.gguf"
+[[ "${1:-}" != --install ]] || exit 0
 
-shellcheck .ci/run tests/*.sh
+cargo deny --all-features --log-level error check licenses sources
+shellcheck .ci/run fuzz/*.sh tests/*.sh
 ruff check --no-cache --line-length 120 tests
 ruff format --no-cache --line-length 120 --check tests/peers
 mypy --strict --cache-dir "$peers/mypy" tests/peers/model

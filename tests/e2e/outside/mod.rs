@@ -8,6 +8,7 @@ mod oidc;
 mod pgbouncer;
 mod published;
 mod sandbox;
+mod schemathesis;
 mod sdks;
 mod vendors;
 mod webhooks;
@@ -45,6 +46,7 @@ async fn python(script: &str, arguments: &[&str]) {
 async fn checks(program: &mut Command) {
     let output = program.env("no_proxy", "*").output().await.unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "checked\n", "{}", String::from_utf8_lossy(&output.stderr));
+    eprint!("{}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// A program that listens on a port.

@@ -117,6 +117,8 @@ async fn a_providers_hints_decide_whether_it_is_asked_again() {
         (429, ("retry-after-ms", "10"), plain.clone(), true),
         (429, ("retry-after-ms", "90000"), plain.clone(), false),
         (429, ("retry-after", "90"), plain.clone(), false),
+        (429, ("retry-after", "Thu, 01 Jan 2099 00:00:00 GMT"), plain.clone(), false),
+        (429, none, json!({"error": {"message": "busy", "code": "billing_not_active"}}), false),
         (429, none, gemini("0.01s"), true),
         (429, none, gemini("90s"), false),
         (529, none, plain.clone(), true),

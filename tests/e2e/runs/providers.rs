@@ -121,3 +121,34 @@ async fn a_base_urls_query_is_in_no_error() {
         assert!(shown.contains("?[redacted] and [redacted]"), "{shown}");
     }
 }
+
+#[tokio::test]
+async fn a_parameter_that_only_some_providers_of_a_kind_take_is_mended_where_it_is_refused() {
+    let model = Model::start(|request, _| {
+        let refusal = match text(&request["kind"]) {
+            "anthropic" if request["temperature"].is_number() => "temperature: Extra inputs are not permitted",
+            "openai_chat" if request["max_tokens"].is_number() => "Use 'max_completion_tokens' instead.",
+            _ => return say("Yes.").response(request),
+        };
+        let refusal = (axum::http::StatusCode::BAD_REQUEST, json!({"error": {"message": refusal}}).to_string());
+        axum::response::IntoResponse::into_response(refusal)
+    })
+    .await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    for (kind, sent) in [("openai_chat", json!([0, null, 9])), ("anthropic", json!([null, 9, null]))] {
+        app.put("/v1/providers/p", model.provider_of(kind)).await.ok();
+        assert_eq!(run(&app, json!({"params": {"temperature": 0, "max_tokens": 9}})).await["output_text"], "Yes.");
+        assert_eq!(pick(&model.requests().pop().unwrap(), "temperature max_tokens max_completion_tokens"), sent);
+    }
+}
+
+#[tokio::test]
+async fn an_error_in_a_stream_that_would_only_come_again_is_not_retried() {
+    let error = |kind: &Value| json!({"type": "error", "error": {"type": kind, "message": "no"}}).to_string();
+    let model = Model::start(move |request, _| events([error(&request["model"])])).await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    for (earlier, kind) in ["billing_error", "permission_error", "image_too_large"].into_iter().enumerate() {
+        assert_eq!(run(&app, json!({"model": format!("p/{kind}")})).await["status"], "failed");
+        assert_eq!(model.requests().len(), earlier + 1);
+    }
+}

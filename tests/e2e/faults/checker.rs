@@ -1,0 +1,118 @@
+//! Compares what clients were told with what the upstreams did, and with what the gateway says once all is calm.
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, stream};
+
+use super::{
+    load::{Followed, History, Outcome, Told, Work, call_with_key},
+    nemesis::Fault,
+    stage::{Stage, errors_of},
+};
+use crate::support::*;
+
+const UNFINISHED: &str = "SELECT (SELECT count(*) FROM runs WHERE finished_at IS NULL)
+    + (SELECT count(*) FROM calls WHERE finished_at IS NULL) + (SELECT count(*) FROM deliveries)";
+
+/// Gives the violations.
+pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<String> {
+    let mut connection = stage.superuser().await;
+    until("every call and run has ended, and every webhook is delivered", async || {
+        // A delivery that has failed a few times would wait for hours.
+        let hurry = "UPDATE deliveries SET due_at = now() WHERE due_at > now() + interval '2 s'";
+        sqlx::raw_sql(hurry).execute(&mut connection).await.unwrap();
+        sqlx::query_scalar::<_, i64>(UNFINISHED).fetch_one(&mut connection).await.unwrap() == 0
+    })
+    .await;
+
+    let mut violations = history.violations.clone();
+    violations.extend(history.calls.iter().filter_map(|told| compare_with_record(stage, told)));
+    let lost = stream::iter(&history.calls).map(|told| is_kept(stage, told)).buffered(4);
+    violations.extend(lost.collect::<Vec<_>>().await.into_iter().flatten());
+    for run in &history.runs {
+        violations.extend(check_run(run).await.map(|fault| format!("{}: {fault}", run.name)));
+    }
+    violations.extend(check_webhooks(stage, history));
+
+    let (record, known) = (stage.record.lock().unwrap(), history.calls.iter().map(|told| &told.operation));
+    let known: HashSet<_> = known.collect();
+    let untold = record.receipts.keys().filter(|operation| !known.contains(operation));
+    violations.extend(untold.map(|operation| format!("{operation} ran, and no client has heard of it")));
+    violations.extend(record.strays.iter().map(|stray| format!("a result has reached another run, {stray}")));
+    let errors = stage.errors.iter().cloned().chain(stage.cluster.nodes().flat_map(errors_of));
+    violations.extend(errors.map(|line| format!("a node has logged {line}")));
+
+    // A refresh token is lost only if a node dies between spending it and storing the next.
+    let kills = faults.iter().filter(|fault| matches!(fault, Fault::Kill(_))).count();
+    if history.lost_logins > kills {
+        violations.push(format!("{} logins were lost in {kills} kills", history.lost_logins));
+    }
+    assert!(stage.authority.ledger().refreshes() > 0, "no token was refreshed");
+    assert!(stage.commits.unconfirmed() > 0 || !faults.contains(&Fault::LoseCommitReplies), "no reply was lost");
+    violations
+}
+
+/// A call ran once at most, under its own user's token, and as its client was told.
+fn compare_with_record(stage: &Stage, told: &Told) -> Option<String> {
+    let receipts = stage.record.lock().unwrap().receipts.get(&told.operation).cloned().unwrap_or_default();
+    let token = if told.server == "shared" { told.user.tenant } else { &told.user.account };
+    let own = format!("{} as {token} #", told.operation);
+    let fault = match &told.outcome {
+        _ if receipts.len() > 1 && told.tool != "safe" => "ran more than once",
+        _ if receipts.iter().any(|receipt| !receipt.starts_with(&own)) => "ran under another's token",
+        Outcome::Receipt(receipt) if !receipts.contains(receipt) => "got another's result",
+        Outcome::NotRun if !receipts.is_empty() => "ran, although its client was told that it did not",
+        _ => return None,
+    };
+    Some(format!("{} {fault}: told {:?}, executed {receipts:?}", told.operation, told.outcome))
+}
+
+/// A stored outcome is the same as ever, and only its own user's.
+async fn is_kept(stage: &Stage, told: &Told) -> Option<String> {
+    let now = match &told.stored {
+        Some(id) => {
+            let path = format!("/v1/calls/{id}");
+            let others = stage.users.iter().filter(|user| user.account != told.user.account);
+            let other = others.cycle().nth(told.operation.len())?;
+            if other.insist("GET", &path, &Value::Null).await.status != 404 {
+                return Some(format!("{} is shown to {}", told.operation, other.account));
+            }
+            Outcome::of_call(&told.user.ended(&path).await)
+        }
+        None if told.work == Work::Keyed && told.outcome != Outcome::Unknown => {
+            Outcome::of_reply(&call_with_key(told).await)
+        }
+        None => return None,
+    };
+    (now != told.outcome).then(|| format!("{} was {:?}, and is now {now:?}", told.operation, told.outcome))
+}
+
+/// Its stream had every stored event once, and it ended with its own answer unless the model kept failing.
+async fn check_run(Followed { user, name, events }: &Followed) -> Option<String> {
+    let run = &events.last()?.data;
+    let brief =
+        |events: &[Event]| events.iter().map(|it| (it.id, it.name.clone(), it.text.clone())).collect::<Vec<_>>();
+    if !events.iter().map(|event| event.id).eq((1..=events.len() as u64).map(Some)) {
+        return Some(format!("its stream had a gap or a repeat: {:?}", brief(events)));
+    }
+    if brief(&user.follow(text(&run["id"])).await) != brief(events) {
+        return Some("its stored events are not those that were streamed".into());
+    }
+    let has_answered = run["output_text"] == format!("Done with {name}.") && run["tool_calls"].as_array()?.len() == 6;
+    let blames_model = run["error"]["code"].as_str().is_some_and(|code| code.starts_with("upstream_"));
+    (!has_answered && !blames_model).then(|| format!("it has ended as {run}"))
+}
+
+/// Each run's end and each approval has been delivered, and to its own tenant alone.
+fn check_webhooks(stage: &Stage, history: &History) -> Vec<String> {
+    let ends = history.runs.iter().map(|run| (run.user.tenant, text(&run.events[run.events.len() - 1].data["id"])));
+    let due: Vec<_> = ends.chain(history.actions.iter().map(|(tenant, id)| (*tenant, id.as_str()))).collect();
+    let mut violations = Vec::new();
+    for (tenant, receiver) in &stage.receivers {
+        let accepted = receiver.accepted();
+        let delivered: HashSet<_> = accepted.iter().filter_map(|seen| seen.json["data"]["id"].as_str()).collect();
+        let wrong = due.iter().filter(|(owner, id)| delivered.contains(id) != (owner == tenant));
+        violations.extend(wrong.map(|(owner, id)| format!("{id} is {owner}'s, and {tenant}'s webhook says otherwise")));
+    }
+    violations
+}

@@ -1,0 +1,90 @@
+//! A relay to Postgres that can leave a node in doubt about its commit.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+/// The simple query `COMMIT`, with its length.
+const COMMIT: &[u8] = b"Q\0\0\0\x0bCOMMIT\0";
+
+struct Shared {
+    target: Mutex<SocketAddr>,
+    period: AtomicUsize,
+    commits: AtomicUsize,
+    unconfirmed: AtomicUsize,
+}
+
+pub struct Commits {
+    pub port: u16,
+    shared: Arc<Shared>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Commits {
+    pub async fn relay_to(target: SocketAddr) -> Self {
+        let (listener, (period, commits, unconfirmed)) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), Default::default());
+        let shared = Arc::new(Shared { target: target.into(), period, commits, unconfirmed });
+        let (port, own) = (listener.local_addr().unwrap().port(), shared.clone());
+        let task = tokio::spawn(async move {
+            while let Ok((node, _)) = listener.accept().await {
+                tokio::spawn(own.clone().carry(node));
+            }
+        });
+        Self { port, shared, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn retarget(&self, target: SocketAddr) {
+        *self.shared.target.lock().unwrap() = target;
+    }
+
+    /// Postgres makes every commit, but after each `period` of them a connection breaks before the reply. 0 ends that.
+    pub fn lose_replies(&self, period: usize) {
+        self.shared.period.store(period, SeqCst);
+    }
+
+    pub fn unconfirmed(&self) -> usize {
+        self.shared.unconfirmed.load(SeqCst)
+    }
+}
+
+impl Shared {
+    async fn carry(self: Arc<Self>, mut node: TcpStream) -> io::Result<()> {
+        let target = *self.target.lock().unwrap();
+        let mut postgres = TcpStream::connect(target).await?;
+        node.set_nodelay(true).and(postgres.set_nodelay(true))?;
+        let (mut request, mut reply, mut is_doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        loop {
+            tokio::select! {
+                read = node.read(&mut request) => {
+                    let length @ 1.. = read? else { return Ok(()) };
+                    is_doomed |= request[..length].ends_with(COMMIT) && self.is_due();
+                    postgres.write_all(&request[..length]).await?;
+                }
+                read = postgres.read(&mut reply) => {
+                    let length @ 1.. = read? else { return Ok(()) };
+                    if is_doomed {
+                        self.unconfirmed.fetch_add(1, SeqCst);
+                        return Ok(());
+                    }
+                    node.write_all(&reply[..length]).await?;
+                }
+            }
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        (self.commits.fetch_add(1, SeqCst) + 1).is_multiple_of(self.period.load(SeqCst))
+    }
+}

@@ -1,0 +1,132 @@
+//! The MCP servers, which keep a record of every call that they execute, and the model.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    body::Body,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
+use toolway_tests::fixture::{
+    authority::bearer,
+    model::{Model, Say, say, turn_of},
+    scripted::Seen,
+};
+
+use crate::support::*;
+
+/// `shared` has one session for all of a tenant's users, under the tenant's token.
+pub const SERVERS: [&str; 3] = ["legacy", "modern", "shared"];
+/// The second is `retry_safe`, and the third needs an approval.
+pub const TOOLS: [&str; 3] = ["write", "safe", "guarded"];
+pub const TIMEOUT_SECONDS: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Vice {
+    Stall,
+    Reset,
+    Lie,
+}
+
+#[derive(Default)]
+pub struct Record {
+    /// What each execution of an operation has answered: `<operation> as <token> #<serial>`.
+    pub receipts: HashMap<String, Vec<String>>,
+    /// The results that the model was given in another run than their own.
+    pub strays: Vec<String>,
+    pub upstream: Option<Vice>,
+    pub model: Option<Vice>,
+    serial: u64,
+}
+
+impl Record {
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+pub type Shared = Arc<Mutex<Record>>;
+
+/// An event stream that sends `data` after a pause, and then ends or breaks.
+fn late(pause: Duration, data: Vec<String>, breaks: bool) -> Response {
+    let events = data.into_iter().map(|data| Ok(format!("data: {data}\n\n")));
+    let mut events = events.chain(breaks.then(|| Err(io::Error::other("reset")))).collect::<Vec<_>>();
+    let body = stream::once(sleep(pause)).flat_map(move |()| stream::iter(std::mem::take(&mut events)));
+    ([("content-type", "text/event-stream")], Body::from_stream(body)).into_response()
+}
+
+/// It executes each call at once. Only then does a vice spoil two answers in three.
+pub async fn server(revision: &str, record: Shared) -> Fixture {
+    let tools = TOOLS.map(|name| json!({"name": name, "inputSchema": {"type": "object"}}));
+    let server = Fixture::start(json!({"revision": revision, "tools": tools})).await;
+    server.intercept(move |seen| seen.is_call().then(|| execute(seen, &mut record.lock().unwrap())));
+    server
+}
+
+fn execute(seen: &Seen, record: &mut Record) -> Response {
+    let (serial, operation) = (record.next_serial(), text(&seen.json["params"]["arguments"]["operation"]));
+    let receipt = format!("{operation} as {} #{serial}", bearer(seen));
+    record.receipts.entry(operation.to_owned()).or_default().push(receipt.clone());
+    let (id, pause) = (seen.json["id"].as_u64().unwrap(), Duration::from_millis(serial * 37 % 300));
+    let result = json!({"content": [{"type": "text", "text": receipt}]});
+    let reply = |id: u64| json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string();
+    match (record.upstream, serial % 6) {
+        (None, _) | (_, 0 | 1) => late(pause, vec![reply(id)], false),
+        (Some(Vice::Stall), _) => late(Duration::from_secs(TIMEOUT_SECONDS + 1), vec![reply(id)], false),
+        (Some(Vice::Reset), _) => late(pause, Vec::new(), true),
+        (Some(Vice::Lie), 2) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        (Some(Vice::Lie), 3) => late(pause, vec![reply(id).replace('}', "")], false),
+        // The ids of the requests next to it, which may be under way.
+        (Some(Vice::Lie), _) => late(pause, vec![reply(id - 1), reply(id + 1)], false),
+    }
+}
+
+/// Takes the run's input as its name. It makes five calls at once, then one that needs an approval, and then answers.
+/// A turn that is asked for again names the same operations.
+pub async fn model(record: Shared) -> Model {
+    Model::start(move |request, _| {
+        let (mut record, messages) = (record.lock().unwrap(), request["messages"].as_array().unwrap());
+        let run = text(&messages[0]["content"]);
+        let receipts = messages.iter().filter_map(|it| it["content"].as_str()).filter(|it| it.contains(" #"));
+        record
+            .strays
+            .extend(receipts.filter(|it| !it.starts_with(&format!("{run}."))).map(|it| format!("{run}: {it}")));
+
+        let calls = |tools: &[&str]| {
+            let call = |(place, tool)| {
+                let arguments = json!({"operation": format!("{run}.{tool}{place}")});
+                (format!("{}__{tool}", SERVERS[place % SERVERS.len()]), arguments.to_string())
+            };
+            Say { text: "Calling.".into(), calls: tools.iter().enumerate().map(call).collect() }
+        };
+        let mut data = match turn_of(request) {
+            0 => calls(&["write", "write", "write", "safe", "write"]),
+            1 => calls(&["guarded"]),
+            _ => say(&format!("Done with {run}.")),
+        }
+        .data(request);
+        let (serial, pause) = (record.next_serial(), Duration::from_millis(100));
+        let vice = record.model.filter(|_| serial % 3 != 0);
+        if matches!(vice, Some(Vice::Reset | Vice::Lie)) {
+            // Its calls are whole, and the turn is not.
+            data.truncate(data.len() - 3);
+        }
+        match vice {
+            Some(Vice::Stall) => late(Duration::from_secs(TIMEOUT_SECONDS), data, false),
+            Some(Vice::Lie) if serial % 3 == 1 => {
+                data.extend([json!({"error": {"type": "server_error"}}).to_string(), "[DONE]".into()]);
+                late(pause, data, false)
+            }
+            vice => late(pause, data, vice == Some(Vice::Reset)),
+        }
+    })
+    .await
+}

@@ -1,0 +1,195 @@
+//! What it takes to try every operation of the OpenAPI description.
+
+use std::time::Duration;
+
+use toolway_tests::fixture::{model, real};
+
+use crate::support::*;
+
+/// What an outsider must find.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Needs no credential.
+    Open,
+    /// Needs no credential, but a secret in its query that cannot be guessed.
+    Ticketed,
+    Operator,
+    /// The tenant's thing: absent for another tenant, the same for all of its users.
+    Tenants,
+    /// One user's thing: absent for another user too.
+    Users,
+    /// A list or a stream of the tenant's things, or of one user's, that must not show this text to the others.
+    TenantsList(&'static str),
+    UsersList(&'static str),
+    /// Makes or changes only the caller's own things, whoever that is.
+    Own,
+}
+
+/// `furnish` fills in an address of the tests' own.
+const UNUSED: &str = "{unused}";
+
+/// For each operation: its reach, the scopes that suffice, and the query and body to try it with.
+pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value) {
+    use Reach::*;
+    let none = json!({});
+    match operation {
+        "get_health" | "get_readiness" | "get_openapi" => (Open, "", "", none),
+        "show_login_outcome" | "get_client_metadata" => (Open, "", "", none),
+        "start_login" => (Ticketed, "", "?ticket=acme.AAAA", none),
+        "receive_callback" => (Ticketed, "", "?state=guessed&code=c", none),
+        "put_shared_server" => (Operator, "", "", json!({"builtin": "demo"})),
+        "put_shared_provider" => (Operator, "", "", json!({"kind": "openai_chat", "base_url": UNUSED})),
+        "create_shared_webhook" => (Operator, "", "", json!({"url": UNUSED, "events": ["credential.failed"]})),
+        "list_shared_servers" | "get_shared_server" | "patch_shared_server" | "delete_shared_server" => {
+            (Operator, "", "", none)
+        }
+        "list_shared_providers" | "get_shared_provider" | "delete_shared_provider" => (Operator, "", "", none),
+        "list_shared_webhooks" | "delete_shared_webhook" => (Operator, "", "", none),
+        "create_token" => (Own, "manage", "", none),
+        "delete_user" => (Own, "manage", "", none),
+        "create_webhook" => (Own, "manage", "", json!({"url": UNUSED, "events": ["credential.failed"]})),
+        "list_webhooks" => (TenantsList("acmes"), "manage", "", none),
+        "delete_webhook" | "put_pin" | "get_pin" | "delete_pin" => (Tenants, "manage", "", none),
+        "list_audit" | "list_usage" => (UsersList("alice"), "manage", "", none),
+        "list_credentials" => (UsersList("alice"), "call run manage", "", none),
+        "put_credential" => (Tenants, "call run manage", "", json!({"token": "t"})),
+        "get_credential" | "delete_credential" => (Users, "call run manage", "", none),
+        "authorize" => (Tenants, "call run manage", "", none),
+        "complete_authorization" => (Users, "call run manage", "", json!({"code": "{code}"})),
+        "list_tenants" | "put_tenant" | "get_tenant" | "patch_tenant" | "delete_tenant" => (Operator, "", "", none),
+        "create_key" => (Own, "manage", "", none),
+        "put_server" => (Own, "manage", "", json!({"builtin": "demo"})),
+        "put_provider" => (Own, "manage", "", json!({"kind": "openai_chat", "base_url": UNUSED})),
+        "import_servers" => (Own, "manage", "", json!({"mcpServers": {}})),
+        "delete_sessions" => (Own, "call manage", "", none),
+        "list_keys" => (UsersList("alice"), "manage", "", none),
+        "delete_key" => (Users, "manage", "", none),
+        "list_servers" | "list_providers" | "list_templates" => (TenantsList("acmes"), "manage", "", none),
+        "get_server" | "patch_server" | "delete_server" | "check_server" | "get_provider" | "delete_provider" => {
+            (Tenants, "manage", "", none)
+        }
+        "list_sessions" => (UsersList("alice"), "call manage", "", none),
+        "list_tools" | "list_resources" | "list_resource_templates" | "list_prompts" | "stream_events" => {
+            (TenantsList("acmes"), "call", "", none)
+        }
+        "list_server_tools"
+        | "list_server_resources"
+        | "list_server_resource_templates"
+        | "list_server_prompts"
+        | "get_tool" => (Tenants, "call", "", none),
+        "describe_tools" => (Tenants, "call", "?servers=acmes", none),
+        "call_tool" => (Tenants, "call", "", json!({"text": "hi"})),
+        "read_resource" | "download_resource" => (Tenants, "call", "?uri=note://pixel", none),
+        "get_prompt" => (Tenants, "call", "", json!({"code": "x"})),
+        "complete" => (
+            Tenants,
+            "call",
+            "",
+            json!({"ref": {"type": "ref/prompt", "name": "review"}, "argument": {"name": "code", "value": ""}}),
+        ),
+        "list_calls" => (UsersList("alice"), "call", "", none),
+        "get_call" | "cancel_call" => (Users, "call", "", none),
+        "list_actions" => (UsersList("alice"), "call run approve", "", none),
+        "get_action" => (Users, "call run approve", "", none),
+        "answer_action" => (Users, "approve", "", json!({"approve": false})),
+        "create_run" => (Tenants, "run", "", json!({"model": "acmes/m", "input": "hi"})),
+        "create_chat_completion" => {
+            (Tenants, "run", "", json!({"model": "acmes/m", "messages": [{"role": "user", "content": "hi"}]}))
+        }
+        "list_models" => (TenantsList("acmes"), "run", "", none),
+        "list_runs" => (UsersList("alice"), "run", "", none),
+        "get_run" | "cancel_run" | "delete_run" | "stream_run_events" => (Users, "run", "", none),
+        _ => panic!("the operation {operation} has no authorization test; add it here"),
+    }
+}
+
+/// A stream is read only for a moment.
+pub async fn try_as(api: &Api, method: &str, path: &str, body: &str) -> Reply {
+    let mut response = api.request(method, path).body(body.to_owned()).send().await.unwrap();
+    if response.headers().get("content-type").is_none_or(|media_type| media_type != "text/event-stream") {
+        return Reply::read(response).await;
+    }
+    let mut bytes = Vec::new();
+    while let Ok(Ok(Some(chunk))) = tokio::time::timeout(Duration::from_secs(1), response.chunk()).await {
+        bytes.extend(chunk);
+    }
+    Reply { status: response.status().as_u16(), headers: response.headers().clone(), bytes: bytes.into() }
+}
+
+pub struct Peers {
+    server: Served,
+    protected: Fixture,
+    model: model::Model,
+    pub receiver: Receiver,
+    _authority: Authority,
+}
+
+impl Peers {
+    pub async fn start() -> Self {
+        let authority = Authority::start().await;
+        Self {
+            server: real::serve_http().await,
+            protected: authority.protected_server().await,
+            model: model::Model::scripted([model::say("hello")]).await,
+            receiver: Receiver::start().await,
+            _authority: authority,
+        }
+    }
+}
+
+/// Each operation of a description, with its method and route.
+pub fn operations(description: &Value) -> impl Iterator<Item = (String, &str, &Value)> {
+    description["paths"].as_object().unwrap().iter().flat_map(|(route, item)| {
+        item.as_object().unwrap().iter().map(|(method, operation)| (method.to_uppercase(), route.as_str(), operation))
+    })
+}
+
+/// Gives `acme` and the operator one of each of their things, and its user `alice` one of each of hers. What it gives
+/// fills their names and ids in.
+pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<> {
+    let (alice, operator) = (app.user("alice"), app.node.operator());
+    let auth = json!({"type": "bearer", "per_user": true, "token": "t"});
+    app.put("/v1/servers/acmes", json!({"url": peers.server.url("/mcp"), "require_approval": ["fail"], "auth": auth}))
+        .await;
+    app.put("/v1/servers/oauth", json!({"url": peers.protected.url(), "auth": {"type": "oauth", "per_user": true}}))
+        .await;
+    app.put("/v1/providers/acmes", peers.model.provider()).await;
+    app.put("/v1/servers/acmes/pin", "").await;
+    alice.put("/v1/servers/acmes/credential", json!({"token": "t"})).await;
+    operator.put("/v1/shared/servers/common", json!({"builtin": "demo"})).await;
+    operator.put("/v1/shared/providers/common", peers.model.provider()).await;
+    let webhook = async |api: &Api, path: &str| {
+        if api.column(path, "id").await.is_empty() {
+            api.post(path, json!({"url": peers.receiver.url() + "/acmes"})).await.expect(201);
+        }
+        api.column(path, "id").await.remove(0)
+    };
+    let waiting = alice.call("acmes.fail", "").await.expect(409);
+    let code = Browser::signed_in_as("alices").open(&alice.authorize("oauth").await).await.code();
+    let ids = [
+        ("/v1/keys/{id}", alice.post("/v1/keys", "").await.expect(201)["id"].clone()),
+        ("/v1/calls/{id}", waiting["call_id"].clone()),
+        ("/v1/actions/{id}", waiting["actions"][0]["id"].clone()),
+        ("/v1/runs/{id}", alice.post("/v1/runs", json!({"model": "acmes/m", "input": "hi"})).await.ok()["id"].clone()),
+        ("/v1/webhooks/{id}", webhook(app, "/v1/webhooks").await),
+        ("/v1/shared/webhooks/{id}", webhook(&operator, "/v1/shared/webhooks").await),
+    ];
+    let unused = peers.receiver.url();
+    move |path| {
+        let path =
+            ids.iter().fold(path.to_owned(), |path, (route, id)| path.replace(route, &route.replace("{id}", text(id))));
+        let name = if path.starts_with("/v1/shared/") { "common" } else { "acmes" };
+        let server = if path.contains("/authorize") { "oauth" } else { "acmes" };
+        [
+            ("{server}", server),
+            ("{name}", name),
+            ("{tool}", "echo"),
+            ("{prompt}", "review"),
+            ("{user}", "alice"),
+            ("{code}", &code),
+            ("{unused}", &unused),
+        ]
+        .iter()
+        .fold(path, |path, (parameter, value)| path.replace(parameter, value))
+    }
+}

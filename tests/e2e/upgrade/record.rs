@@ -1,0 +1,77 @@
+//! Stores one of every kind of thing, and saves the database.
+
+use toolway_tests::fixture::{
+    identity::IdentityProvider,
+    model::{Model, call, say},
+};
+
+use super::*;
+
+pub async fn record(folder: &Path) {
+    let (mut app, authority, receiver) = (App::start().await, Authority::start().await, Receiver::start().await);
+    let (server, protected) = (Fixture::start(json!({})).await, authority.protected_server().await);
+    let (operator, alice, identity) = (app.node.operator(), app.user("alice"), IdentityProvider::start().await);
+    let model = Model::scripted([call(&[("plain__echo", r#"{"n":1}"#), ("demo__now", "{}")]), say("Done.")]).await;
+    let limits = json!({"concurrent_calls": 50, "per_user": {"requests_per_second": 1000}});
+    app.change_tenant(json!({"metadata": {"plan": "gold"}, "limits": limits, "jwt": identity.trusted_for("acme")}))
+        .await;
+    operator.put("/v1/shared/servers/common", json!({"builtin": "demo"})).await.expect(201);
+    operator.put("/v1/shared/providers/common", model.provider_of("anthropic")).await.expect(201);
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    app.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
+    let auth = json!({"type": "bearer", "per_user": true, "token": "the-tenants-token"});
+    app.add_server("plain", json!({"url": server.url(), "auth": auth, "retry_safe": ["echo"]})).await;
+    app.add_server("oauth", json!({"url": protected.url(), "auth": {"type": "oauth", "per_user": true}})).await;
+    let child = json!({"command": "true", "env": {"TOKEN": "the-childs-token"}, "disabled": true});
+    app.operator().add_server("child", child).await;
+    app.put("/v1/servers/plain/pin", "").await.expect(201);
+    let webhook = app.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
+    receiver.answer_with(503);
+
+    let users_key = alice.new_key(json!({"scopes": ["call"], "allowed_tools": ["plain.*"]})).await;
+    alice.put("/v1/servers/plain/credential", json!({"token": "alices-token"})).await.expect(201);
+    alice.connect("oauth", "alices-account").await;
+    let code = Browser::signed_in_as("bobs-account").open(&app.user("bob").authorize("oauth").await).await.code();
+    alice.call("plain.refuse", "").await.expect(502);
+    alice.with("Idempotency-Key", "long").call("plain.big", json!({"bytes": 1_500_000})).await.ok();
+    let waiting_call = alice.call("demo.now", "").await.expect(409);
+    let start = async |model| {
+        let request = json!({"model": model, "input": "Go.", "servers": ["plain", "demo"], "metadata": {"a": 1}});
+        alice.post("/v1/runs", request).await.ok()
+    };
+    let (waiting_run, ended_run) = (start("p/m").await, start("common/m").await);
+    alice.answer(&ended_run["actions"][0], json!({"approve": true})).await.ok();
+    alice.run_reaching(&ended_run, "completed").await;
+    // A stop writes the call log out.
+    app.restart(Signal::TERM).await;
+
+    let lists = "servers providers keys credentials webhooks calls actions runs audit usage".split(' ');
+    let runs = [&waiting_run, &ended_run].map(|run| format!("/v1/runs/{}", text(&run["id"])));
+    let others = ["/v1/tenants/acme", "/v1/shared/servers", "/v1/shared/providers"].map(String::from);
+    let mut answers = json!({});
+    for path in lists.map(|list| format!("/v1/{list}")).chain(runs).chain(others) {
+        answers[&path] = app.operator().get(&path).await.ok();
+    }
+    let events = app.stream("GET", &format!("/v1/runs/{}/events", text(&ended_run["id"])), "").await.rest().await;
+    let description = app.get("/openapi.json").await.bytes;
+    let facts = json!({
+        "seconds": app.database.number("SELECT extract(epoch FROM now())::bigint").await,
+        "key": app.token(), "users_key": users_key.token(), "webhook_secret": webhook["secret"], "login_code": code,
+        "waiting_call": waiting_call, "waiting_run": waiting_run, "ended_run": ended_run["id"],
+        "events": events.iter().map(|event| json!([event.id, event.name, event.data])).collect::<Value>(),
+        "answers": answers,
+    });
+    // Killed, it leaves its row among the nodes.
+    app.node.end(Signal::KILL).await;
+    let dump = app.database.dump_with(&["--inserts", "--no-owner"]).await;
+    for table in dump.lines().filter_map(|line| line.strip_prefix("CREATE TABLE ")?.strip_suffix(" (")) {
+        assert!(dump.contains(&format!("INSERT INTO {table} ")), "{table} has no row; store something in it here");
+    }
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("facts.json"), format!("{facts:#}\n")).unwrap();
+    fs::write(folder.join("openapi.json"), description).unwrap();
+    // Lines with a backslash are for psql.
+    let statements: String = dump.split_inclusive('\n').filter(|line| !line.starts_with('\\')).collect();
+    fs::write(folder.join("database.sql"), statements).unwrap();
+    assert!(std::process::Command::new("gzip").arg("-9n").arg(folder.join("database.sql")).status().unwrap().success());
+}
