@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Installs pinned versions of the programs that the ignored tests need, checks the crates' licences, lints the
-# servers in tests/peers, and runs those tests. Arguments go to the test binary, so a name picks tests. `--install` stops
+# code that is not Rust, and runs those tests. Arguments go to the test binary, so a name picks tests. `--install` stops
 # after the first of these.
 #
-# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer and about 4 GB in TOOLWAY_TEST_PEERS.
+# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer, Chromium and about 4 GB in TOOLWAY_TEST_PEERS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,9 +11,9 @@ export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}
 peers="$TOOLWAY_TEST_PEERS"
 conda_packages=(cargo-deny=0.19.0 'llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
 old_python_sdk='mcp==1.30.0'
-export PATH="$peers/conda/bin:$peers/python/bin:$PATH:/usr/sbin"
+export PATH="$peers/conda/bin:$peers/python/bin:$peers/node/node_modules/.bin:$PATH:/usr/sbin"
 
-for program in micromamba python3 ip unshare pgbouncer; do
+for program in micromamba python3 ip unshare pgbouncer chromium; do
     command -v "$program" >/dev/null || { echo "$0 needs $program; see docs/development.md" >&2; exit 1; }
 done
 
@@ -28,7 +28,9 @@ once() {
 }
 
 mkdir -p "$peers/node"
-cp tests/peers/package.json tests/peers/*.{js,ts} "$peers/node"
+rm -rf "$peers/node/"{console,source}
+cp -r tests/peers/*.{js,json,ts} tests/peers/console "$peers/node"
+mkdir "$peers/node/source" && cp -r api/console "$peers/node/source"
 [[ -d "$peers/python" ]] || python3 -m venv "$peers/python"
 [[ -d "$peers/python-old" ]] || python3 -m venv "$peers/python-old"
 once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge "${conda_packages[@]}"
@@ -43,7 +45,10 @@ shellcheck .ci/run fuzz/*.sh tests/*.sh
 ruff check --no-cache --line-length 120 tests
 ruff format --no-cache --line-length 120 --check tests/peers
 mypy --strict --cache-dir "$peers/mypy" tests/peers/model
-(cd "$peers/node" && node_modules/.bin/eslint ./*.{js,ts})
+prettier --log-level warn --print-width 120 --check api/console tests/peers/console
+# The console's types are those of the API's description.
+openapi-ts --silent --no-log-file --input ./openapi/toolway.json --output "$peers/node/api" --plugins @hey-api/typescript
+(cd "$peers/node" && eslint ./*.{js,ts} console source && tsc)
 
 # Some of these programs listen on every interface, so the tests get a network that has only loopback.
 cargo test --workspace --test e2e --no-run

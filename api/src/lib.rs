@@ -1,9 +1,10 @@
-//! Toolway's HTTP interface: routes, problems, event streams and the OpenAPI description.
+//! Toolway's HTTP interface: routes, problems, event streams, the OpenAPI description and the console.
 //!
 //! A handler extracts, calls one gateway function and converts. There is no SQL here, and no rule about
 //! who may do what.
 
 mod body;
+mod console;
 mod context;
 mod cors;
 mod extract;
@@ -46,6 +47,7 @@ pub fn router(gateway: Arc<Gateway>, options: Options) -> Router {
     let routes = Router::from(routes::all())
         .merge(mcp::routes(options.cors_origins.clone()))
         .merge(docs)
+        .merge(console::routes())
         .layer(middleware::from_fn_with_state(gateway.clone(), context::surround));
     options.cors_origins.layer().into_iter().fold(routes, Router::layer).with_state(gateway)
 }

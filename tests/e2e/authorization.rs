@@ -57,7 +57,7 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let lesser: Vec<_> = ALL_SCOPES.into_iter().filter(|scope| !scopes.contains(scope)).collect();
         assert_eq!(
             attempt(&app.new_key(json!({"scopes": lesser})).await).await.status,
-            403,
+            if scopes.is_empty() && reach != Reach::Operator { 200 } else { 403 },
             "{id} with only {lesser:?}"
         );
         let bobs_key = app.new_key(json!({"user": "bob", "scopes": ["call", "run", "approve"]})).await;
@@ -86,7 +86,7 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         assert_eq!(state_of(&app).await, before, "{id} changed something");
 
         // The refusals above mean something only if the owner gets through, with the least scope.
-        let least = json!({"scopes": scopes.split(' ').take(1).collect::<Vec<_>>()});
+        let least = json!({"scopes": [scopes.split_whitespace().next().unwrap_or("call")]});
         let owner = if reach == Reach::Operator { app.node.operator() } else { as_alice(&app.new_key(least).await) };
         let audited = app.node.operator().column("/v1/audit?limit=1", "id").await;
         let reply = attempt(&owner).await;

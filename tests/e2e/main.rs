@@ -10,6 +10,7 @@ mod catalog;
 mod check;
 mod cluster;
 mod commands;
+mod console;
 mod content;
 mod contract;
 mod credentials;

@@ -45,6 +45,7 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         }
         "list_shared_providers" | "get_shared_provider" | "delete_shared_provider" => (Operator, "", "", none),
         "list_shared_webhooks" | "delete_shared_webhook" => (Operator, "", "", none),
+        "get_me" => (UsersList("alice"), "", "", none),
         "create_token" => (Own, "manage", "", none),
         "delete_user" => (Own, "manage", "", none),
         "create_webhook" => (Own, "manage", "", json!({"url": UNUSED, "events": ["credential.failed"]})),

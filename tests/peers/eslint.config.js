@@ -5,5 +5,6 @@ import typescript from "typescript-eslint";
 export default [
   js.configs.recommended,
   ...typescript.configs.recommended.map((config) => ({ ...config, files: ["*.ts"] })),
-  { languageOptions: { globals: globals.node } },
+  { ignores: ["source/console/**"], languageOptions: { globals: globals.node } },
+  { files: ["source/console/**"], languageOptions: { globals: globals.browser } },
 ];

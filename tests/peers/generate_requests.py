@@ -55,7 +55,15 @@ settings = hypothesis.settings(
     database=None,
     deadline=None,
 )
-operations = [result.ok() for result in schemathesis.openapi.from_url(f"{gateway}/openapi.json").get_all_operations()]
+description = session.get(f"{gateway}/openapi.json").json()
+# The description gives an event's `data` as its parsed value, and Schemathesis wants it as the text that holds that.
+for schema in description["components"]["schemas"].values():
+    if {"event", "data"} == set(schema.get("properties", ())):
+        text = {"type": "string", "contentMediaType": "application/json", "contentSchema": schema["properties"]["data"]}
+        schema["properties"]["data"] = text
+loaded = schemathesis.openapi.from_dict(description)
+loaded.config.update(base_url=gateway)
+operations = [result.ok() for result in loaded.get_all_operations()]
 # The stream of events never ends. What deletes or replaces comes last.
 operations = [operation for operation in operations if operation.path != "/v1/events"]
 operations.sort(key=lambda it: (["get", "post", "patch", "put", "delete"].index(it.method), "/tenants" in it.path))
@@ -66,7 +74,7 @@ for operation in operations:
             hypothesis.seed(int(os.environ.get("TOOLWAY_SEED", "1")))(settings(test))()
         except (hypothesis.errors.Unsatisfiable, schemathesis.core.control.SkipTest):
             assert mode == schemathesis.GenerationMode.NEGATIVE, operation.label
-        except BaseException as failure:
+        except (Exception, schemathesis.core.failures.FailureGroup) as failure:  # noqa: BLE001
             failures.append(f"{operation.label}: {failure} {getattr(failure, 'exceptions', '')}")
 
 print(len(operations), "operations:", sorted(statuses.items()), *failures, sep="\n", file=sys.stderr)

@@ -6,7 +6,7 @@ use axum::{
 use serde::Deserialize;
 use toolway_gateway::{
     Page, Paging,
-    access::{Key, MintedToken, NewKey, NewToken},
+    access::{Key, Me, MintedToken, NewKey, NewToken},
 };
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -14,13 +14,17 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::{
     body::Object,
-    extract::{As, Listing, Node},
+    extract::{As, AsOverseer, Listing, Node},
     problem::Result,
     reply::WithStatus,
 };
 
 pub(super) fn routes() -> Routes {
-    Routes::default().routes(routes!(create_key, list_keys)).routes(routes!(delete_key)).routes(routes!(create_token))
+    Routes::default()
+        .routes(routes!(create_key, list_keys))
+        .routes(routes!(delete_key))
+        .routes(routes!(create_token))
+        .routes(routes!(get_me))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -68,4 +72,11 @@ async fn create_token(
     Object(token): Object<NewToken>,
 ) -> Result<WithStatus<MintedToken>> {
     Ok((StatusCode::CREATED, Json(gateway.create_token(&caller, token).await?)))
+}
+
+/// Tell whom this key or token stands for
+#[utoipa::path(get, path = "/v1/me", tag = "Keys",
+    responses((status = OK, description = "Its tenant, end user and scopes.", body = Me)))]
+async fn get_me(AsOverseer(asker): AsOverseer) -> Json<Me> {
+    Json(asker.me())
 }

@@ -136,6 +136,7 @@ fn print_welcome(address: SocketAddr, folder: &Folder, admin_token: &str, key: &
     println!(
         "Toolway is running at {url}, with its API reference at {url}/docs
 
+  Console         {url}/console#token={linked}
   Data            {data}
   Tenant key      {key}
   Operator token  {admin_token}
@@ -150,5 +151,6 @@ An MCP client connects to {url}/mcp with the same header. `toolway tools` needs 
 
 Press Ctrl-C to stop.",
         data = folder.path.display(),
+        linked = url::form_urlencoded::byte_serialize(admin_token.trim().as_bytes()).collect::<String>(),
     );
 }

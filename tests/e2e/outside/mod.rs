@@ -2,6 +2,7 @@
 
 mod clients;
 mod conformance;
+mod console;
 mod generated;
 mod model;
 mod oidc;

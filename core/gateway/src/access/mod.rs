@@ -8,6 +8,7 @@ mod authenticate;
 mod identity;
 mod key_set;
 mod keys;
+mod me;
 mod patterns;
 mod rights;
 mod tokens;
@@ -21,6 +22,7 @@ pub use self::{
     authenticate::Credentials,
     identity::{GroupRights, Jwt},
     keys::{Key, NewKey},
+    me::Me,
     patterns::{Patterns, ToolPatterns},
     tokens::{MintedToken, NewToken},
 };

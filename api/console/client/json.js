@@ -1,0 +1,39 @@
+// JSON in which a number keeps its digits, so that an id of 64 bits is shown, approved and sent as it was written.
+
+/** @typedef {Record<string, any>} JsonObject */
+
+const exact = /** @type {{rawJSON?: (text: string) => unknown, isRawJSON?: (value: unknown) => boolean}} */ (JSON);
+
+/**
+ * @param {string} text
+ * @returns {any}
+ */
+export function parse(text) {
+  /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
+  const keep = (_, value, context) =>
+    typeof value === "number" && context && String(value) !== context.source ? exact.rawJSON?.(context.source) : value;
+  return JSON.parse(text, keep);
+}
+
+/** @param {unknown} value */
+export const pretty = (value) => JSON.stringify(value, null, 2);
+
+/**
+ * A string as it is, and anything else as JSON.
+ * @param {unknown} value
+ */
+export const plain = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
+/**
+ * @param {unknown} value
+ * @returns {value is JsonObject}
+ */
+export const isObject = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value) && !exact.isRawJSON?.(value);
+
+/**
+ * A server's list, which may be missing or may be anything else.
+ * @param {unknown} value
+ * @returns {JsonObject[]}
+ */
+export const objects = (value) => (Array.isArray(value) ? value.filter(isObject) : []);

@@ -1,0 +1,148 @@
+// The form that adds or edits a server.
+
+import { find, getAll, path, request } from "../../client/api.js";
+import { me } from "../../client/session.js";
+import { go } from "../../router.js";
+import { ask } from "../../ui/dialog.js";
+import { fill, h } from "../../ui/dom.js";
+import { fields } from "../../ui/fields.js";
+import { NAME, SECRET, text, texts } from "../../ui/schemas.js";
+
+/** @import { Server, Template } from "#api" */
+/** @import { JsonObject } from "../../client/json.js" */
+
+const OAUTH_CLIENT = {
+  client_id: text("Client id"),
+  client_secret: { ...SECRET, title: "Client secret" },
+  scopes: texts("Scopes"),
+};
+/** @type {Record<string, JsonObject>} */
+const AUTH = {
+  bearer: { token: { ...SECRET, title: "Token" } },
+  headers: { headers: { title: "Headers", description: 'Such as {"X-Api-Key": "…"}. They are never shown again.' } },
+  oauth: OAUTH_CLIENT,
+  client_credentials: OAUTH_CLIENT,
+};
+const RULES = {
+  require_approval: texts("Tools that need an approval", "Patterns, such as delete_* or *."),
+  disabled_tools: texts("Tools that are switched off"),
+  retry_safe: texts("Tools that are safe to send again"),
+  client_features: { ...texts("What the server may ask for"), items: { enum: ["elicitation", "sampling", "roots"] } },
+  timeout_seconds: { type: "integer", title: "Timeout in seconds", default: 60 },
+  disabled: { type: "boolean", title: "Disabled", enumNames: ["Yes", "No"] },
+};
+
+/** @param {Server} server */
+export const placeOf = (server) =>
+  server.url ??
+  (server.command && [server.command, ...(server.args ?? [])].join(" ")) ??
+  (server.template && `template ${server.template}`) ??
+  (server.builtin && `built-in ${server.builtin}`) ??
+  "";
+
+/**
+ * The variables of a template that the tenant fills, or that each user does.
+ * @param {Template | undefined} template
+ * @param {boolean} perUser
+ */
+export function variablesOf(template, perUser) {
+  const own = Object.entries(template?.variables ?? {}).filter(([, it]) => Boolean(it.per_user) === perUser);
+  return {
+    properties: Object.fromEntries(own.map(([name, it]) => [name, { ...SECRET, description: it.description }])),
+  };
+}
+
+/**
+ * The fields that follow from what has been chosen so far.
+ * @param {JsonObject} chosen
+ * @param {Template[]} templates
+ * @returns {JsonObject}
+ */
+function placeFields({ kind, auth_type, template }, templates) {
+  if (kind === "builtin") return { builtin: text("Built-in server", undefined, "demo") };
+  if (kind === "command") return { command: text("Command"), args: texts("Arguments"), env: { title: "Environment" } };
+  if (kind === "template") {
+    const variables = variablesOf(
+      templates.find((it) => it.name === template),
+      false,
+    ).properties;
+    const named = Object.entries(variables).map(([name, it]) => [`variable ${name}`, { ...it, title: name }]);
+    return { template: { title: "Template", enum: templates.map((it) => it.name) }, ...Object.fromEntries(named) };
+  }
+  const enumNames = ["None", "Bearer token", "Headers", "OAuth login", "OAuth client credentials"];
+  const per_user = {
+    type: "boolean",
+    title: "Whose",
+    enumNames: ["Each end user brings their own", "One for the tenant"],
+  };
+  return {
+    url: text("URL", undefined, "https://example.com/mcp"),
+    auth_type: { title: "Credential", enum: ["none", ...Object.keys(AUTH)], enumNames },
+    ...(AUTH[auth_type] && auth_type !== "client_credentials" && { per_user }),
+    ...AUTH[auth_type],
+  };
+}
+
+/**
+ * The settings that the form's values stand for.
+ * @param {JsonObject} values
+ * @param {string[]} shown The names of its fields.
+ */
+function settingsOf(values, shown) {
+  const pick = (/** @type {string[]} */ names) =>
+    Object.fromEntries(names.filter((it) => shown.includes(it)).map((it) => [it, values[it]]));
+  const type = shown.includes("auth_type") && AUTH[values.auth_type] && values.auth_type;
+  const variables = shown
+    .filter((it) => it.startsWith("variable ") && values[it])
+    .map((it) => [it.slice(9), values[it]]);
+  return {
+    ...pick(["url", "template", "command", "args", "env", "builtin"]),
+    auth: type ? { type, ...pick(["per_user", ...Object.keys(AUTH[type])]) } : undefined,
+    variables: variables.length ? Object.fromEntries(variables) : undefined,
+  };
+}
+
+/** @param {Server} [server] Without one, it adds one. */
+export async function editServer(server) {
+  /** @type {Template[]} */
+  const templates = (await getAll("templates")).data;
+  const kinds = {
+    url: "A URL",
+    ...(templates.length > 0 && { template: "A template" }),
+    ...(me.operator && { command: "A command" }),
+    builtin: "Built in",
+  };
+  const kind = { title: "Kind", enum: Object.keys(kinds), enumNames: Object.values(kinds) };
+  const [place, rules] = [
+    h("div"),
+    fields({ properties: RULES }, Object.fromEntries(Object.entries(server ?? {}).filter(([name]) => name in RULES))),
+  ];
+  /** @param {JsonObject} values */
+  const draw = (values) => {
+    const properties = { ...(!server && { name: NAME, kind }), ...placeFields(values, templates) };
+    const made = fields(
+      { properties, required: ["name", "kind", "url", "command", "template", "builtin", "auth_type", "per_user"] },
+      values,
+    );
+    fill(place, made.element);
+    return { shown: Object.keys(properties), ...made };
+  };
+  const own = ["template", "command", "builtin"].find((it) => it in (server ?? {})) ?? "url";
+  let form = draw({ per_user: false, ...server, ...server?.auth, kind: own, auth_type: server?.auth?.type ?? "none" });
+  place.onchange = ({ target }) => {
+    const at = [...place.querySelectorAll("select")].indexOf(/** @type {HTMLSelectElement} */ (target));
+    if (at < 0) return;
+    form = draw(form.read());
+    place.querySelectorAll("select")[at].focus();
+  };
+  const content = [place, h("details", {}, h("summary", {}, "Approvals, timeout and more"), rules.element)];
+  ask(server ? `Edit ${server.name}` : "Add a server", content, "Save", async () => {
+    const values = form.read();
+    const route = path`servers/${values.name}`;
+    if (!server && (await find(route))?.shared === false)
+      throw new Error(`there is already a server named ${values.name}`);
+    const cleared = Object.fromEntries(Object.keys(RULES).map((name) => [name, undefined]));
+    await request("PUT", route, { ...server, ...cleared, ...rules.read(), ...settingsOf(values, form.shown) });
+    await go(route);
+  });
+}

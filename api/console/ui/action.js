@@ -1,0 +1,106 @@
+// An approval, a server's question or a login, with the means to answer it.
+
+import { get, path, request } from "../client/api.js";
+import { isObject, plain } from "../client/json.js";
+import { beginLogin } from "../client/login.js";
+import { me } from "../client/session.js";
+import { form } from "./dialog.js";
+import { fill, h } from "./dom.js";
+import { badge, region } from "./feedback.js";
+import { fields, jsonField } from "./fields.js";
+import { button, json, link, time } from "./parts.js";
+
+/** @import { Action, ActionAnswer } from "#api" */
+/** @typedef {(answer: ActionAnswer) => Promise<void>} Answer */
+
+/** Hears of each answer that this tab gives. */
+export const answers = new EventTarget();
+
+/**
+ * @param {Action} action
+ * @param {Answer} answer
+ */
+function approval(action, answer) {
+  const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason for denying" });
+  const deny = () => answer({ approve: false, reason: reason.value || undefined });
+  const buttons = [button("Approve", () => answer({ approve: true }), "primary"), button("Deny", deny, "danger")];
+  return [json(action.arguments ?? {}), h("div", "item", buttons, reason)];
+}
+
+/**
+ * @param {Action} action
+ * @param {Answer} answer
+ */
+function question(action, answer) {
+  const [params, decline] = [action.request?.params, button("Decline", () => answer({ approve: false }))];
+  if (action.request?.method !== "elicitation/create" || !isObject(params)) {
+    const response = jsonField(undefined, "The MCP result");
+    return [json(action.request), form(response.element, "Send", () => answer({ response: response.read() }), decline)];
+  }
+  const message = h("p", "prose", plain(params.message));
+  if (params.mode === "url") {
+    const url = plain(params.url);
+    const page = /^https?:\/\//.test(url) ? h("a", { href: url, target: "_blank", rel: "noreferrer" }, url) : url;
+    return [message, form(h("p", {}, page), "Accept", () => answer({ response: { action: "accept" } }), decline)];
+  }
+  const content = fields(params.requestedSchema);
+  return [
+    message,
+    form(content.element, "Send", () => answer({ response: { action: "accept", content: content.read() } }), decline),
+  ];
+}
+
+/**
+ * @param {Action} action
+ * @param {Answer} answer
+ */
+function login(action, answer) {
+  const isOwn = action.authorization_url && (action.user ?? null) === (me.user ?? null);
+  const connect = isOwn
+    ? button("Connect", () => beginLogin(action.server), "primary")
+    : link("Open the server", path`servers/${action.server}`, "button");
+  return [
+    h("p", {}, `The run waits for ${action.user ?? "the tenant"} to have a credential at this server.`),
+    h(
+      "div",
+      "row",
+      connect,
+      button("Go on without it", () => answer({ approve: false })),
+    ),
+  ];
+}
+
+const KINDS = {
+  approval: ["Approve", approval],
+  input: ["Question from", question],
+  authorization: ["Sign in to", login],
+};
+
+/** @param {Action} listed */
+export function actionCard(listed) {
+  const kinds = /** @type {Record<string, [string, typeof approval]>} */ (/** @type {unknown} */ (KINDS));
+  const [verb, ask] = kinds[listed.kind] ?? [listed.kind, () => []];
+  const subject = h("code", {}, [listed.server, listed.tool].filter(Boolean).join("."));
+  const head = h(
+    "header",
+    "row spread",
+    h("h3", {}, `${verb} `, subject),
+    h("small", {}, listed.user && `for ${listed.user} · `, "expires ", time(listed.expires_at)),
+  );
+  /** @type {Answer} */
+  const answer = async (body) => {
+    fill(
+      content,
+      h(
+        "div",
+        { class: "row", role: "status" },
+        badge((await request("POST", path`actions/${listed.id}`, body)).status),
+      ),
+    );
+    answers.dispatchEvent(new Event("answer"));
+  };
+  // A list leaves out long arguments, and nobody should approve what they have not seen.
+  const isWhole = listed.kind === "authorization" || (listed.kind === "input" ? listed.request : listed.arguments);
+  const content = region(async () => ask(isWhole ? listed : await get(path`actions/${listed.id}`), answer));
+  return h("section", { class: "card stack action", "aria-label": `${verb} ${subject.textContent}` }, head, content);
+}

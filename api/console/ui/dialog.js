@@ -1,0 +1,68 @@
+// Modal dialogs, and the forms that they and the pages submit.
+
+import { fill, h, newId } from "./dom.js";
+import { errorBox, whileBusy } from "./feedback.js";
+import { button } from "./parts.js";
+
+/** @import { Child } from "./dom.js" */
+
+/**
+ * A failure of `submit` is shown in the form, which keeps what was typed.
+ * @param {Child} fields
+ * @param {string} verb
+ * @param {() => unknown} submit
+ * @param {Child[]} others More buttons.
+ */
+export function form(fields, verb, submit, ...others) {
+  const [outcome, main] = [h("div"), h("button", /^(Delete|Revoke)/.test(verb) ? "primary danger" : "primary", verb)];
+  const onsubmit = (/** @type {SubmitEvent} */ event) => {
+    event.preventDefault();
+    fill(outcome);
+    whileBusy(main, submit).catch((error) => fill(outcome, errorBox(error)).scrollIntoView({ block: "nearest" }));
+  };
+  return h(
+    "form",
+    { class: "stack", autocomplete: "off", onsubmit },
+    fields,
+    outcome,
+    h("div", "row", main, ...others),
+  );
+}
+
+/**
+ * @param {string} title
+ * @param {(close: () => void) => Child} content
+ */
+export function dialog(title, content) {
+  const id = newId();
+  /** @type {HTMLDialogElement} */
+  const element = h("dialog", { "aria-labelledby": id, onclose: () => element.remove() });
+  document.body.append(
+    fill(
+      element,
+      h(
+        "div",
+        "stack",
+        h("h2", { id }, title),
+        content(() => element.close()),
+      ),
+    ),
+  );
+  element.showModal();
+}
+
+/**
+ * @param {string} title
+ * @param {Child} content
+ */
+export const show = (title, content) => dialog(title, (close) => [content, h("div", "row", button("Close", close))]);
+
+/**
+ * A dialog that closes once `submit` has succeeded.
+ * @param {string} title
+ * @param {Child} fields
+ * @param {string} verb
+ * @param {() => unknown} submit
+ */
+export const ask = (title, fields, verb, submit) =>
+  dialog(title, (close) => form(fields, verb, async () => (await submit(), close()), button("Cancel", close)));

@@ -1,0 +1,241 @@
+// The fields for a value, made from its JSON Schema. What no field can express is typed as JSON.
+
+import { isObject, objects, parse, plain, pretty } from "../client/json.js";
+import { fill, h, newId } from "./dom.js";
+import { button, disclosure } from "./parts.js";
+
+/** @import { JsonObject } from "../client/json.js" */
+/** @typedef {{element: HTMLElement, read: () => any}} Field `read` gives undefined for one that is left empty. */
+/** @typedef {{name: string, required: boolean, root: JsonObject, depth: number}} Place */
+
+/** Schemas come from strangers, and may refer to themselves. */
+const MAX_DEPTH = 4;
+const MAX_PROPERTIES = 200;
+const MAX_CHOICES = 2000;
+const NUMBER = String.raw`\s*-?(0|[1-9]\d*)(\.\d+)?([eE][+\-]?\d+)?\s*`;
+
+/**
+ * Follows a local `$ref`, and drops the `null` that makes a value optional.
+ * @param {unknown} schema
+ * @param {JsonObject} root
+ * @returns {JsonObject}
+ */
+function simplify(schema, root, steps = 8) {
+  if (!isObject(schema) || !steps) return {};
+  const { $ref, anyOf, oneOf, allOf, ...own } = schema;
+  if (typeof $ref === "string") {
+    const keys = $ref.split("/").map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~"));
+    return {
+      ...simplify(
+        keys.reduce((it, key) => it?.[key], /** @type {JsonObject} */ ({ "#": root })),
+        root,
+        steps - 1,
+      ),
+      ...own,
+    };
+  }
+  const choices = objects(anyOf ?? oneOf ?? allOf).filter((choice) => choice.type !== "null");
+  if (choices.length && choices.every((choice) => "const" in choice)) {
+    return { ...own, enum: choices.map((it) => it.const), enumNames: choices.map((it) => it.title) };
+  }
+  if (choices.length === 1 && !own.properties) return { ...simplify(choices[0], root, steps - 1), ...own };
+  const types = [own.type].flat().filter((type) => type !== "null");
+  return { ...own, type: types.length === 1 ? types[0] : undefined };
+}
+
+/**
+ * @param {unknown[]} values
+ * @param {unknown} names
+ * @param {unknown} value
+ * @param {boolean} required
+ */
+function select(values, names, value, required) {
+  const option = (/** @type {unknown} */ it, /** @type {number} */ place) =>
+    h(
+      "option",
+      { value: place, selected: plain(it) === plain(value) },
+      plain((Array.isArray(names) && names[place]) || it),
+    );
+  const blank = (!required || value === undefined) && h("option", { value: false }, "");
+  const element = h("select", {}, blank, values.map(option));
+  return { element, read: () => (element.value ? values[Number(element.value)] : undefined) };
+}
+
+/**
+ * Enter submits its form, and Shift+Enter begins a line.
+ * @param {string} text
+ */
+export function textArea(text) {
+  const element = h("textarea", { rows: 1 }, text);
+  element.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    element.form?.requestSubmit();
+  };
+  return element;
+}
+
+/**
+ * @param {unknown} value
+ * @returns {Field}
+ */
+export function jsonField(value, label = "JSON") {
+  const element = h("textarea", { class: "code", rows: 3, spellcheck: "false", placeholder: "JSON" }, pretty(value));
+  const read = () => {
+    try {
+      return element.value.trim() ? parse(element.value) : undefined;
+    } catch (cause) {
+      element.focus();
+      throw new Error(`${label} is not valid JSON: ${/** @type {Error} */ (cause).message}`, { cause });
+    }
+  };
+  element.ariaLabel = label;
+  return { element, read };
+}
+
+/**
+ * @param {JsonObject} schema
+ * @param {unknown} value
+ * @param {Place} place
+ * @returns {Field}
+ */
+function control(schema, value, { name, required }) {
+  const values = schema.type === "boolean" ? [true, false] : schema.enum;
+  if (Array.isArray(values) && values.length <= MAX_CHOICES) {
+    return select(values, schema.enumNames, value ?? (required ? schema.default : undefined), required);
+  }
+  const isNumber = schema.type === "number" || schema.type === "integer";
+  if (!isNumber && schema.type !== "string") return jsonField(value, name);
+  const element = isNumber
+    ? h("input", { value: plain(value), pattern: NUMBER, inputmode: "decimal", title: "A number, such as 1.5" })
+    : schema.format === "password"
+      ? h("input", { type: "password", value: plain(value), autocomplete: "new-password" })
+      : textArea(plain(value));
+  element.placeholder = plain(
+    schema.default ?? schema.examples?.[0] ?? (schema.format === "password" ? "" : schema.format),
+  );
+  element.spellcheck = false;
+  return { element, read: () => (!element.value ? undefined : isNumber ? parse(element.value) : element.value) };
+}
+
+/**
+ * @param {JsonObject} schema
+ * @param {unknown} values
+ * @param {Place} place
+ * @returns {Field}
+ */
+function list(schema, values, place) {
+  const [items, element] = [new Set(/** @type {Field[]} */ ([])), h("div", "stack tight")];
+  const add = (/** @type {unknown} */ value) => {
+    const item = field(schema.items, value, { ...place, name: "Item", required: false, depth: place.depth + 1 });
+    /** @type {HTMLElement} */
+    const row = h(
+      "div",
+      "item",
+      item.element,
+      button("Remove", () => (items.delete(item), row.remove(), more.focus()), "quiet"),
+    );
+    items.add(item);
+    more.before(row);
+    return row;
+  };
+  const more = button("Add an item", () =>
+    /** @type {HTMLElement} */ (add(undefined).querySelector("input, select, textarea"))?.focus(),
+  );
+  fill(element, more);
+  if (Array.isArray(values)) values.forEach(add);
+  const read = () => [...items].map((item) => item.read()).filter((value) => value !== undefined);
+  return { element, read: () => (read().length || place.required ? read() : undefined) };
+}
+
+/**
+ * Members of `value` that the schema does not name are kept.
+ * @param {JsonObject} schema
+ * @param {unknown} value
+ * @param {Place} place
+ * @returns {Field}
+ */
+function members(schema, value, place) {
+  const given = isObject(value) ? value : {};
+  const fields = Object.entries(schema.properties).map(([name, property]) => {
+    // Nothing is demanded of an optional object, so that it can be left empty.
+    const required = place.required && Array.isArray(schema.required) && schema.required.includes(name);
+    const own = Object.hasOwn(given, name) ? given[name] : undefined;
+    return { name, ...field(property, own ?? undefined, { ...place, name, required, depth: place.depth + 1 }) };
+  });
+  const read = () => {
+    const all = Object.entries({ ...given, ...Object.fromEntries(fields.map((it) => [it.name, it.read()])) });
+    const filled = all.filter(([, value]) => value !== undefined);
+    return filled.length || place.required ? Object.fromEntries(filled) : undefined;
+  };
+  return {
+    element: h(
+      "div",
+      "stack",
+      fields.map((it) => it.element),
+    ),
+    read,
+  };
+}
+
+/** @param {JsonObject} schema */
+const hasMembers = (schema) => isObject(schema.properties) && Object.keys(schema.properties).length <= MAX_PROPERTIES;
+
+/**
+ * An optional object's fields are made when it is opened, since a few references can stand for millions of them.
+ * @param {JsonObject} schema
+ * @param {unknown} value
+ * @param {Place} place
+ * @returns {Field}
+ */
+function nested(schema, value, place) {
+  if (value !== undefined || place.name === "Item" || (place.required && place.depth < 2))
+    return members(schema, value, place);
+  /** @type {Field | undefined} */
+  let inner;
+  return {
+    element: disclosure("Fill in", () => (inner = members(schema, value, place)).element),
+    read: () => inner?.read(),
+  };
+}
+
+/**
+ * @param {unknown} written
+ * @param {unknown} value
+ * @param {Place} place
+ * @returns {Field}
+ */
+function field(written, value, place) {
+  const [schema, id] = [simplify(written, place.root), newId()];
+  const title = [
+    plain(schema.title ?? place.name),
+    place.required && h("span", { class: "required", "aria-hidden": "true" }, " *"),
+  ];
+  const help = schema.description && h("small", { id: `${id}-help` }, plain(schema.description));
+  const group =
+    place.depth >= MAX_DEPTH
+      ? null
+      : schema.type === "array" && isObject(schema.items)
+        ? list(schema, value, place)
+        : hasMembers(schema) && Object.keys(schema.properties).length
+          ? nested(schema, value, place)
+          : null;
+  if (group) return { element: h("fieldset", {}, h("legend", {}, title), help, group.element), read: group.read };
+  const { element, read } = control(schema, value, place);
+  Object.assign(element, { id, required: place.required, ariaLabel: null });
+  if (help) element.setAttribute("aria-describedby", help.id);
+  return { element: h("div", "field", h("label", { for: id }, title), element, help), read };
+}
+
+/**
+ * The fields of an object.
+ * @param {unknown} written
+ * @param {unknown} [value]
+ * @returns {Field}
+ */
+export function fields(written, value) {
+  const root = isObject(written) ? written : {};
+  const schema = simplify(root, root);
+  if (hasMembers(schema)) return members(schema, value, { name: "", required: true, root, depth: 0 });
+  return jsonField(value ?? {}, "Arguments");
+}

@@ -1,0 +1,90 @@
+//! The console, in Chromium. Each test sets a stage for one of the journeys in `tests/peers/console`.
+
+use toolway_tests::fixture::{
+    model::{Model, Say, call, say},
+    real,
+};
+
+use super::*;
+
+/// It would run a script wherever it became markup.
+const MARKUP: &str = r#"<img src=x onerror="document.title='broken'"><b>bold</b><script>alert(1)</script>"#;
+
+async fn walk(journey: &str, app: &App, stage: Value) {
+    let own = json!({"url": app.node.url, "key": app.token(), "operator": ADMIN_TOKEN, "markup": MARKUP});
+    let script = installed(&format!("node/console/{journey}.js"));
+    checks(Command::new(node()).arg(script).arg(merged(own, stage).to_string())).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run tests/outside.sh"]
+async fn servers_are_added_imported_diagnosed_signed_in_to_and_pinned() {
+    let templates =
+        file_with("[templates.notes]\ncommand = 'true'\nvariables = { FOLDER = {}, TOKEN = { per_user = true } }");
+    let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
+    let (real, authority, closed) = (real::serve_http().await, Authority::start().await, refusing_port());
+    let protected = authority.protected_server().await;
+    let tool = |description| json!([{"name": "send", "description": description, "inputSchema": {"type": "object"}}]);
+    let (before, after) = (
+        Fixture::start(json!({"tools": tool("Sends a mail.")})).await,
+        Fixture::start(json!({"tools": tool(MARKUP)})).await,
+    );
+    let stage = json!({"real": real.url("/mcp"), "closed": format!("http://{}/mcp", closed.1),
+        "protected": protected.url(), "before": before.url(), "after": after.url()});
+    walk("servers", &app, stage).await;
+    assert_eq!(app.user("zoë").call("private.whoami", "").await.said(), "zoes-account");
+    let kept = app.get("/v1/servers/real").await.ok();
+    assert_eq!(pick(&kept, "require_approval secrets metadata"), json!([["fail"], ["auth.token"], {"team": "a"}]));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run tests/outside.sh"]
+async fn tools_resources_and_prompts_are_found_among_5000_and_used() {
+    let (app, real) = (App::start().await, real::serve_http().await);
+    let address =
+        json!({"type": "object", "properties": {"city": {"type": "string"}, "next": {"$ref": "#/$defs/address"}}});
+    let order = json!({"type": "object", "$defs": {"address": address}, "required": ["id"], "properties": {
+        "id": {"type": "integer", "description": MARKUP}, "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        "size": {"enum": ["S", "M", 3]}, "gift": {"type": "boolean"}, "count": {"type": "integer", "maximum": 9},
+        "tags": {"type": "array", "items": {"type": "string"}}, "to": {"$ref": "#/$defs/address"}, "extra": {}}});
+    let numbered = |number| {
+        let about = format!("Looks up record {number} of the warehouse, and gives all of its fields and its history.");
+        json!({"name": format!("record_{number}"), "description": about, "inputSchema": order})
+    };
+    let special = [
+        json!({"name": "order", "description": MARKUP, "inputSchema": order}),
+        json!({"name": MARKUP, "description": "oddly named", "inputSchema": {"type": "object", "properties": 7}}),
+    ];
+    let tools: Value = (0..5000).map(numbered).chain(special).collect();
+    let _shop = app.fixture("shop", json!({"tools": tools}), json!({"client_features": ["elicitation"]})).await;
+    app.add_server("real", json!({"url": real.url("/mcp")})).await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+    walk("catalog", &app, json!({})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run tests/outside.sh"]
+async fn a_chat_streams_waits_for_approvals_and_shows_in_the_log_and_the_charts() {
+    let app = App::start().await;
+    let multiply = call(&[("demo__calculate", r#"{"operation":"multiply","x":6,"y":7}"#), ("demo__now", "{}")]);
+    let divide = call(&[("demo__calculate", r#"{"operation":"divide","x":42,"y":0}"#)]);
+    let turns = [
+        Say { text: "I will work that out, and look at the clock.".into(), ..multiply },
+        say("6 times 7 is 42, as of just now."),
+        divide,
+        say("That has no answer: nothing can be divided by zero."),
+        say(MARKUP),
+    ];
+    let model = Model::scripted(turns).await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+    app.add_server("guarded", json!({"builtin": "demo", "require_approval": ["*"]})).await;
+    walk("runs", &app, json!({"provider": model.provider()})).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run tests/outside.sh"]
+async fn the_operator_makes_a_tenant_and_a_key_that_signs_in_until_it_is_revoked() {
+    let app = App::start().await;
+    walk("access", &app, json!({})).await;
+    assert_eq!(app.node.operator().column("/v1/tenants", "name").await, ["acme"]);
+}

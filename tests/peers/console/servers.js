@@ -1,0 +1,120 @@
+import assert from "node:assert/strict";
+import {
+  api,
+  button,
+  dialog,
+  field,
+  fill,
+  journey,
+  open,
+  page,
+  picture,
+  sees,
+  showsMarkupAsText,
+  stage,
+  submit,
+} from "./browser.js";
+
+const card = (name) => page.getByRole("region", { name });
+const stages = (status) => card("Health").locator(`li.${status}`);
+
+async function add(values) {
+  await open("Servers");
+  await button("Add a server").click();
+  await submit(values);
+  await page.getByRole("heading", { name: values.Name }).waitFor();
+}
+
+await journey(stage.key, async () => {
+  await sees("No servers yet");
+  assert.ok(!page.url().includes(stage.key));
+  await picture("servers-empty");
+
+  await button("Add a server").click();
+  await fill({ Name: "not a name", URL: stage.real, Credential: "Bearer token", Token: "a-secret" }, dialog);
+  await button("Save").click();
+  await dialog.getByRole("alert").waitFor();
+  await picture("server-form");
+  await submit({ Name: "real" });
+  await sees("streamable http", card("Health"));
+  assert.equal(await stages("ok").count(), 5);
+  await sees("the tenant", card("Live sessions"));
+  await picture("server");
+  await button("Disconnect all").click();
+  await sees("None is open");
+
+  // An edit keeps the secret, and what the form does not show.
+  await api("PATCH", "servers/real", { metadata: { team: "a" } });
+  await page.reload();
+  await button("Edit").click();
+  await dialog.getByText("Approvals, timeout and more").click();
+  await button("Add an item", dialog.getByRole("group", { name: "Tools that need an approval" })).click();
+  await page.keyboard.type("fail");
+  await submit({});
+  await open("Servers");
+  await button("Add a server").click();
+  await fill({ Name: "real", URL: stage.closed }, dialog);
+  await button("Save").click();
+  await sees("There is already a server named real");
+  await page.keyboard.press("Escape");
+
+  await add({ Name: "down", URL: stage.closed });
+  await stages("failed").getByText("Connect").waitFor();
+  await picture("server-down");
+  await button("Delete").click();
+  await submit({}, "Delete");
+  await page.getByRole("heading", { name: "Servers" }).waitFor();
+
+  await add({ Name: "notes", Kind: "A template", Template: "notes", FOLDER: "/notes" });
+  assert.deepEqual((await api("GET", "servers/notes")).secrets, ["variables.FOLDER"]);
+
+  await open("Servers");
+  await button("Import").click();
+  const servers = { "Mail Room": { url: stage.before }, local: { command: "npx" } };
+  const buffer = Buffer.from(`\uFEFF// mine\r\n${JSON.stringify({ mcpServers: servers })}\r\n`);
+  await field("File").setInputFiles({ name: "config.json", mimeType: "application/json", buffer });
+  await submit({}, "Import");
+  await sees("imported", dialog);
+  await sees("skipped", dialog);
+  await picture("import");
+  await button("Close").click();
+  await picture("servers");
+
+  await page.getByRole("link", { name: "Mail-Room" }).click();
+  await button("Pin the tools").click();
+  await sees("Nothing has changed");
+  await button("Edit").click();
+  await submit({ URL: stage.after });
+  await card("Pin").getByText("send").click();
+  await sees("Sends a mail.", page.locator("del"));
+  await sees("<b>bold</b>", page.locator("ins"));
+  await button("Accept the changes").scrollIntoViewIfNeeded();
+  await picture("pin");
+  await button("Accept the changes").click();
+  await sees("Nothing has changed");
+
+  await add({
+    Name: "private",
+    URL: stage.protected,
+    Credential: "OAuth login",
+    Whose: "Each end user brings their own",
+  });
+  await sees("Each end user has their own");
+  await page.getByRole("button", { name: "the whole tenant" }).click();
+  await fill({ "End user": "zoë" }, dialog);
+  await button("Switch").click();
+  await sees("zoë has none yet");
+  await stages("failed").getByText("Credential").waitFor();
+  await button("Connect").click();
+  await sees("The login has failed");
+  await page.context().addCookies([{ name: "user", value: "zoes-account", url: stage.url }]);
+  await button("Connect").click();
+  await sees("connected", card("Credential"));
+  await stages("ok").getByText("Listing").waitFor();
+  await picture("server-connected");
+
+  await page.goto(`${stage.url}/console?nonce=1&server=private&code=forwarded`);
+  await sees("was not begun in this tab");
+  await page.goto(`${stage.url}/console#/tools?server=Mail-Room&name=send`);
+  await showsMarkupAsText();
+});
