@@ -13,7 +13,7 @@ use crate::{
     Config, Error, Result, Role, Secret, StartError,
     access::{self, KnownKey, Tokens},
     cache::{Cache, RowCache},
-    calls::Calls,
+    calls::{self, Calls},
     catalog::Catalogs,
     cluster::{Bus, Changes, Leases, Roster, hop::Hop, worker},
     credentials::MachineTokens,
@@ -97,7 +97,7 @@ impl Gateway {
         }
         let http = toolway_egress::Client::new(&config.egress)
             .map_err(|error| StartError::new(format!("TOOLWAY_EGRESS_CA or TOOLWAY_EGRESS_PROXY: {error}")))?;
-        let (calls, log_writer) = Calls::new();
+        let calls = Calls::new();
         let master_keys = MasterKeys::new(config.master_key.clone(), config.previous_master_key.clone());
         let (url, name) = (config.database_url.expose(), master_keys.application_name());
         let db = Db::open(url, &name, config.database_connections, config.lease).await?;
@@ -143,7 +143,7 @@ impl Gateway {
         if let Some(link) = link {
             tokio::spawn(gateway.stopped.clone().run_until_cancelled_owned(link.run(gateway.clone())));
         }
-        tokio::spawn(gateway.stopped.clone().run_until_cancelled_owned(log_writer.run(gateway.clone())));
+        tokio::spawn(gateway.stopped.clone().run_until_cancelled_owned(calls::log::write(gateway.clone())));
         Ok(gateway)
     }
 

@@ -139,7 +139,7 @@ impl Execution {
         let (gateway, id) = (&self.gateway, &self.record.id);
         let outcome = outcome.map_err(|error| self.record.own(error));
         let Some(lease) = &self.lease else {
-            gateway.calls.log.record(self.record.clone(), &outcome);
+            gateway.calls.log.record(&self.record, &outcome);
             gateway.calls.unstored().remove(id);
             return gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
         };

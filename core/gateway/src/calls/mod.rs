@@ -6,10 +6,11 @@
 //! - A call that has an idempotency key, is asynchronous, needs an action or is part of a run is *durable*. It commits
 //!   its intent under a lease before it is sent, so a crash leaves `outcome_unknown` and never a second execution.
 
+mod batch;
 mod errands;
 mod execution;
 mod intent;
-mod log;
+pub(crate) mod log;
 mod path;
 mod query;
 mod recovery;
@@ -161,7 +162,7 @@ impl Record {
             user: caller.user.clone(),
             server: server.to_owned(),
             // A name that no catalog has is whatever a caller or a model wrote.
-            tool: tool.chars().filter(|character| *character != '\0').take(1024).collect(),
+            tool: tool[..tool.floor_char_boundary(1024)].replace('\0', ""),
         }
     }
 
@@ -206,10 +207,9 @@ pub(crate) struct Calls {
 }
 
 impl Calls {
-    pub(crate) fn new() -> (Self, log::Writer) {
-        let (log, writer) = log::Log::new();
+    pub(crate) fn new() -> Self {
         let lines = moka::sync::Cache::new(MAX_LINES);
-        (Self { log, signals: Arc::default(), unstored: Mutex::default(), lines }, writer)
+        Self { log: log::Log::default(), signals: Arc::default(), unstored: Mutex::default(), lines }
     }
 
     pub(crate) fn report_changed(&self, id: &str) {

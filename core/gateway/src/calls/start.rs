@@ -72,7 +72,7 @@ struct InFlight<'a>(&'a Gateway, Option<Record>);
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         if let Some(record) = self.1.take() {
-            self.0.calls.log.record(record, &Err(cancelled(true)));
+            self.0.calls.log.record(&record, &Err(cancelled(true)));
         }
     }
 }
@@ -104,7 +104,7 @@ impl Gateway {
         let sent = send(permit, PlainCall { id, tool, arguments }).await;
         let record = in_flight.1.take().expect("it was put there above");
         let outcome = sent.map_err(|error| record.own(error));
-        self.calls.log.record(record, &outcome);
+        self.calls.log.record(&record, &outcome);
         outcome
     }
 
@@ -174,7 +174,7 @@ impl Gateway {
                     }
                     Err(error) => {
                         let error = record.own(error);
-                        gateway.calls.log.record(record, &Err(error.clone()));
+                        gateway.calls.log.record(&record, &Err(error.clone()));
                         return Err(lost.unwrap_or(error));
                     }
                 }

@@ -197,7 +197,7 @@ impl Watch {
     fn without_row(&self) -> Result<Option<Update>> {
         match &self.relayed {
             Some(record) if self.relay.is_none() => {
-                self.gateway.calls.log.record(record.clone(), &Err(record.own(interrupted())));
+                self.gateway.calls.log.record(record, &Err(record.own(interrupted())));
                 Err(interrupted())
             }
             None if self.is_durable && self.cancel_on_drop.is_none() => Err(Error::not_found("call", &self.id)),

@@ -14,6 +14,15 @@ const EVEN: u64 = 0x5555_5555;
 struct Block(u8x32);
 
 impl Block {
+    /// The zeros that fill up the last block are control characters.
+    fn first_of(bytes: &[u8]) -> Self {
+        let mut last = [0; WIDTH];
+        Self(u8x32::from_array(*bytes.first_chunk().unwrap_or_else(|| {
+            last[..bytes.len()].copy_from_slice(bytes);
+            &last
+        })))
+    }
+
     fn any_of<const N: usize>(self, bytes: &[u8; N]) -> u64 {
         let found = bytes.iter().fold(u8x32::splat(0), |found, byte| found | self.0.simd_eq(u8x32::splat(*byte)));
         found.to_bitmask().into()
@@ -41,11 +50,8 @@ fn escaped_by(backslashes: u64) -> u64 {
 pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<usize> {
     // What an escape that began in the last block says about this one's first bytes.
     let (mut escaped, mut digits) = (0, 0);
-    let (whole, rest) = json[start..].as_chunks::<WIDTH>();
-    // The zeros after the last byte are control characters.
-    let last = std::iter::once_with(|| std::array::from_fn(|place| rest.get(place).copied().unwrap_or_default()));
-    for (number, bytes) in whole.iter().copied().chain(last).enumerate() {
-        let block = Block(u8x32::from_array(bytes));
+    for at in (start..json.len()).step_by(WIDTH) {
+        let block = Block::first_of(&json[at..]);
         let mut faults = if trust == Trust::Valid { 0 } else { block.within(0, 0x1f) };
         let backslashes = block.any_of(b"\\");
         if backslashes | escaped | digits != 0 {
@@ -60,7 +66,7 @@ pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<u
         let stops = ((block.any_of(b"\"") & !escaped) | faults) as u32;
         if stops != 0 {
             let place = stops.trailing_zeros() as usize;
-            return (faults >> place & 1 == 0).then_some(start + number * WIDTH + place + 1);
+            return (faults >> place & 1 == 0).then_some(at + place + 1);
         }
         (escaped, digits) = (escaped >> WIDTH, digits >> WIDTH);
     }
