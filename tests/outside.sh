@@ -3,7 +3,7 @@
 # code that is not Rust, and runs those tests. Arguments go to the test binary, so a name picks tests. `--install` stops
 # after the first of these.
 #
-# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer, Chromium and about 4 GB in TOOLWAY_TEST_PEERS.
+# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer, Chromium, jq and about 4 GB in TOOLWAY_TEST_PEERS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,7 +13,7 @@ conda_packages=(cargo-deny=0.19.0 'llama.cpp=9222=cpu*' nodejs=22.22.3 shellchec
 old_python_sdk='mcp==1.30.0'
 export PATH="$peers/conda/bin:$peers/python/bin:$peers/node/node_modules/.bin:$PATH:/usr/sbin"
 
-for program in micromamba python3 ip unshare pgbouncer chromium; do
+for program in micromamba python3 ip unshare pgbouncer chromium jq; do
     command -v "$program" >/dev/null || { echo "$0 needs $program; see docs/development.md" >&2; exit 1; }
 done
 
@@ -30,7 +30,7 @@ once() {
 mkdir -p "$peers/node"
 rm -rf "$peers/node/"{console,source}
 cp -r tests/peers/*.{js,json,ts} tests/peers/console "$peers/node"
-mkdir "$peers/node/source" && cp -r api/console "$peers/node/source"
+mkdir "$peers/node/source" && cp -r api/console examples/chat "$peers/node/source"
 [[ -d "$peers/python" ]] || python3 -m venv "$peers/python"
 [[ -d "$peers/python-old" ]] || python3 -m venv "$peers/python-old"
 once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge "${conda_packages[@]}"
@@ -42,10 +42,10 @@ once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/p
 
 cargo deny --all-features --log-level error check licenses sources
 shellcheck .ci/run fuzz/*.sh tests/*.sh
-ruff check --no-cache --line-length 120 tests
-ruff format --no-cache --line-length 120 --check tests/peers
+ruff check --no-cache --line-length 120 examples tests
+ruff format --no-cache --line-length 120 --check examples tests/peers
 mypy --strict --cache-dir "$peers/mypy" tests/peers/model
-prettier --log-level warn --print-width 120 --check api/console tests/peers/console
+prettier --log-level warn --print-width 120 --check api/console examples/chat tests/peers/console
 # The console's types are those of the API's description.
 openapi-ts --silent --no-log-file --input ./openapi/toolway.json --output "$peers/node/api" --plugins @hey-api/typescript
 (cd "$peers/node" && eslint ./*.{js,ts} console source && tsc)

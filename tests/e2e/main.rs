@@ -27,6 +27,7 @@ mod isolation;
 mod keys;
 mod library;
 mod limits;
+mod manual;
 mod negotiation;
 mod oauth;
 mod operations;

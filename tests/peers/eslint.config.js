@@ -2,9 +2,11 @@ import js from "@eslint/js";
 import globals from "globals";
 import typescript from "typescript-eslint";
 
+const PAGES = ["source/console/**", "source/chat/chat.js"];
+
 export default [
   js.configs.recommended,
   ...typescript.configs.recommended.map((config) => ({ ...config, files: ["*.ts"] })),
-  { ignores: ["source/console/**"], languageOptions: { globals: globals.node } },
-  { files: ["source/console/**"], languageOptions: { globals: globals.browser } },
+  { ignores: PAGES, languageOptions: { globals: globals.node } },
+  { files: PAGES, languageOptions: { globals: globals.browser } },
 ];

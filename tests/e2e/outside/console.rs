@@ -12,8 +12,7 @@ const MARKUP: &str = r#"<img src=x onerror="document.title='broken'"><b>bold</b>
 
 async fn walk(journey: &str, app: &App, stage: Value) {
     let own = json!({"url": app.node.url, "key": app.token(), "operator": ADMIN_TOKEN, "markup": MARKUP});
-    let script = installed(&format!("node/console/{journey}.js"));
-    checks(Command::new(node()).arg(script).arg(merged(own, stage).to_string())).await;
+    browse(journey, merged(own, stage)).await;
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod clients;
 mod conformance;
 mod console;
 mod generated;
+mod manual;
 mod model;
 mod oidc;
 mod pgbouncer;
@@ -41,6 +42,11 @@ fn in_peers(path: &str) -> PathBuf {
 /// Runs a script of `tests/peers`.
 async fn python(script: &str, arguments: &[&str]) {
     checks(Command::new(installed("python/bin/python")).arg(in_peers(script)).args(arguments)).await;
+}
+
+/// Runs a script of `tests/peers/console` in Chromium.
+async fn browse(journey: &str, stage: Value) {
+    checks(Command::new(node()).arg(installed(&format!("node/console/{journey}.js"))).arg(stage.to_string())).await;
 }
 
 /// Runs a program that prints `checked` once its assertions have held.

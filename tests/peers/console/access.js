@@ -6,6 +6,7 @@ import {
   field,
   fill,
   journey,
+  linkFor,
   open,
   page,
   picture,
@@ -22,7 +23,7 @@ async function signIn(token) {
   await page.keyboard.press("Enter");
 }
 
-await journey(stage.operator, async () => {
+await journey(linkFor(stage.operator), async () => {
   await open("Tenants");
   await button("Add a tenant").click();
   await fill({ Name: "globex" }, dialog);

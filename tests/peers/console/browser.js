@@ -72,10 +72,12 @@ export async function picture(name) {
   }
 }
 
-/** Opens the link that signs in with `token`, and takes the steps. */
-export async function journey(token, steps) {
+export const linkFor = (token) => `${stage.url}/console#token=${token}`;
+
+/** Opens a link, and takes the steps. */
+export async function journey(link, steps) {
   try {
-    await page.goto(`${stage.url}/console#token=${token}`);
+    await page.goto(link);
     await steps();
     assert.deepEqual(faults, []);
     console.log("checked");

@@ -6,6 +6,7 @@ import {
   field,
   fill,
   journey,
+  linkFor,
   open,
   page,
   picture,
@@ -29,7 +30,7 @@ async function callWith(tool, values) {
   await button("Call").click();
 }
 
-await journey(stage.key, async () => {
+await journey(linkFor(stage.key), async () => {
   await open("Tools");
   await sees("5,021 tools");
   assert.ok((await page.locator("*").count()) < 1000);

@@ -6,6 +6,7 @@ import {
   field,
   fill,
   journey,
+  linkFor,
   open,
   page,
   picture,
@@ -23,7 +24,7 @@ async function say(text) {
   await field("Message").press("Enter");
 }
 
-await journey(stage.key, async () => {
+await journey(linkFor(stage.key), async () => {
   for (const [section, lesson] of [
     ["Inbox", "Nothing is waiting"],
     ["Calls", "No calls yet"],

@@ -6,6 +6,7 @@ import {
   field,
   fill,
   journey,
+  linkFor,
   open,
   page,
   picture,
@@ -25,7 +26,7 @@ async function add(values) {
   await page.getByRole("heading", { name: values.Name }).waitFor();
 }
 
-await journey(stage.key, async () => {
+await journey(linkFor(stage.key), async () => {
   await sees("No servers yet");
   assert.ok(!page.url().includes(stage.key));
   await picture("servers-empty");
