@@ -15,7 +15,7 @@ import { tenantsPage } from "./pages/tenants.js";
 import { toolsPage } from "./pages/tools.js";
 import { usagePage } from "./pages/usage.js";
 import { route, view } from "./router.js";
-import { answers } from "./ui/action.js";
+import { waiting } from "./ui/action.js";
 import { ask } from "./ui/dialog.js";
 import { fill, h } from "./ui/dom.js";
 import { toasts } from "./ui/feedback.js";
@@ -57,8 +57,13 @@ function inboxCount() {
     fill(element, page?.data.length > 0 && `${page.data.length}${page.next_cursor ? "+" : ""}`);
   };
   setInterval(update, INBOX_POLL_MS);
-  answers.addEventListener("answer", update);
-  addEventListener("hashchange", update);
+  // A page of actions changes many times at once.
+  /** @type {ReturnType<typeof setTimeout>} */
+  let soon;
+  waiting.addEventListener("change", () => {
+    clearTimeout(soon);
+    soon = setTimeout(update);
+  });
   update();
   return element;
 }

@@ -53,7 +53,7 @@ export async function showCall(id) {
 /** @type {import("../ui/table.js").Columns<Call>} */
 const COLUMNS = {
   Tool: (it) => button(`${it.server}.${it.tool}`, () => showCall(it.id), "link mono"),
-  Status: (it) => h("span", "row", badge(it.status), h("small", {}, it.error?.code)),
+  Status: (it) => h("span", "row", badge(it.status), it.status === "failed" && h("small", {}, it.error?.code)),
   User: (it) => it.user,
   Started: (it) => time(it.created_at),
   Took: took,

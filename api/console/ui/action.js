@@ -13,8 +13,8 @@ import { button, json, link, time } from "./parts.js";
 /** @import { Action, ActionAnswer } from "#api" */
 /** @typedef {(answer: ActionAnswer) => Promise<void>} Answer */
 
-/** Hears of each answer that this tab gives. */
-export const answers = new EventTarget();
+/** Gets a `change` whenever this tab sees an action come or go. */
+export const waiting = new EventTarget();
 
 /**
  * @param {Action} action
@@ -97,8 +97,9 @@ export function actionCard(listed) {
         badge((await request("POST", path`actions/${listed.id}`, body)).status),
       ),
     );
-    answers.dispatchEvent(new Event("answer"));
+    waiting.dispatchEvent(new Event("change"));
   };
+  waiting.dispatchEvent(new Event("change"));
   // A list leaves out long arguments, and nobody should approve what they have not seen.
   const isWhole = listed.kind === "authorization" || (listed.kind === "input" ? listed.request : listed.arguments);
   const content = region(async () => ask(isWhole ? listed : await get(path`actions/${listed.id}`), answer));

@@ -18,7 +18,10 @@ export function form(fields, verb, submit, ...others) {
   const onsubmit = (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
     fill(outcome);
-    whileBusy(main, submit).catch((error) => fill(outcome, errorBox(error)).scrollIntoView({ block: "nearest" }));
+    whileBusy(main, submit).catch((error) => {
+      fill(outcome, errorBox(error));
+      main.scrollIntoView({ block: "nearest" });
+    });
   };
   return h(
     "form",

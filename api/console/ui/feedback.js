@@ -35,12 +35,21 @@ const isAbort = (error) => error instanceof DOMException && error.name === "Abor
 /** @param {unknown} error */
 export const report = (error) => void (isAbort(error) || toast(describe(error), "bad"));
 
+/**
+ * The gateway's messages have names between backticks.
+ * @param {string} detail
+ */
+export const worded = (detail) =>
+  sentence(detail)
+    .split(/`([^`]+)`/)
+    .map((part, place) => (place % 2 ? h("code", {}, part) : part));
+
 /** @param {Failure & {request_id?: string}} failure */
 export const failureBox = ({ code, detail, errors, request_id }) =>
   h(
     "div",
     { class: "notice bad", role: "alert" },
-    h("p", {}, sentence(detail)),
+    h("p", {}, worded(detail)),
     errors?.map((it) => h("p", {}, h("code", {}, it.pointer || "/"), " ", it.detail)),
     h("small", {}, [code, request_id].filter(Boolean).join(" · ")),
   );

@@ -5,7 +5,7 @@ import { plain } from "../../client/json.js";
 import { go } from "../../router.js";
 import { ask } from "../../ui/dialog.js";
 import { fill, h } from "../../ui/dom.js";
-import { badge, errorBox, region, spinner } from "../../ui/feedback.js";
+import { badge, errorBox, region, spinner, worded } from "../../ui/feedback.js";
 import { sentence, spaced } from "../../ui/format.js";
 import { button, card, code, facts, heading, time } from "../../ui/parts.js";
 import { table } from "../../ui/table.js";
@@ -36,7 +36,7 @@ const diagnosis = (check) => [
       h("li", status, STAGES[name] ?? sentence(name), h("span", "unseen", `: ${status}`)),
     ),
   ),
-  check.error && h("div", "notice bad", sentence(check.error.detail)),
+  check.error && h("div", "notice bad", worded(check.error.detail)),
   facts({
     Server: check.server_info && `${plain(check.server_info.name)} ${plain(check.server_info.version)}`,
     Protocol: check.protocol_version,
