@@ -1,6 +1,6 @@
 // Signs in, and opens the console.
 
-import { get } from "./client/api.js";
+import { Problem, get } from "./client/api.js";
 import { completeLogin } from "./client/login.js";
 import { me, recall, remember, signIn } from "./client/session.js";
 import { signInPage } from "./pages/sign-in.js";
@@ -19,7 +19,7 @@ function takeLink() {
 /** Finds out whose the token is. The operator begins with the first tenant. */
 async function identify() {
   const forget = (/** @type {unknown} */ error) => {
-    if (!recall("tenant") && !recall("user")) throw error;
+    if ((!recall("tenant") && !recall("user")) || (error instanceof Problem && error.failure.retryable)) throw error;
     report(error);
     remember(recall("user") ? "user" : "tenant", "");
     return identify().then(() => me);

@@ -1,6 +1,6 @@
 // What is around every page: the sections, and whom the console acts as.
 
-import { ROOT, get } from "./client/api.js";
+import { ROOT, get, path } from "./client/api.js";
 import { mayAny, me, recall, remember, signIn } from "./client/session.js";
 import { callsPage } from "./pages/calls.js";
 import { inboxPage } from "./pages/inbox.js";
@@ -74,8 +74,9 @@ function chooseWhomToActAs() {
     "The console then has this end user's credentials, sessions, calls and runs. Empty is the whole tenant.";
   const properties = { ...(me.operator && { tenant }), user: { type: "string", title: "End user", description } };
   const chosen = fields({ properties, required: ["tenant"] }, { tenant: recall("tenant"), user: recall("user") });
-  ask("Act as", chosen.element, "Switch", () => {
+  ask("Act as", chosen.element, "Switch", async () => {
     const { tenant = "", user = "" } = chosen.read();
+    if (me.operator) await get(path`tenants/${tenant}`);
     remember("tenant", tenant);
     remember("user", user);
     location.reload();

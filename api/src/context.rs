@@ -86,11 +86,13 @@ pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next
     let mut response = CONTEXT.scope(context.clone(), respond).instrument(span).await;
     // The query is left out, since a resource's URI can be a secret.
     if let Some(visit) = &context.visit {
-        visit.answered(route, uri.path(), &context.id, response.status());
+        // An end user's id is part of one route's path.
+        let path = if route.contains("{user}") { route } else { uri.path() };
+        visit.answered(route, path, &context.id, response.status());
         tracing::info!(
             request_id = context.id,
             method = method.as_str(),
-            path = uri.path(),
+            path,
             status = response.status().as_u16(),
             tenant = context.tenant.get(),
             duration_us = u64::try_from(started.elapsed().as_micros()).ok(),

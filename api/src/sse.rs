@@ -28,7 +28,7 @@ impl IntoResponse for EventStream {
     fn into_response(self) -> Response {
         let request_id = context::request_id();
         let problem = move |error| Frame::new("error", problem::document(error, request_id.clone()));
-        respond(self.0.map(move |frame| write(&frame.unwrap_or_else(&problem))).boxed())
+        respond(self.0.map(move |frame| frame.unwrap_or_else(&problem).chunks().into()).boxed())
     }
 }
 
@@ -41,11 +41,4 @@ pub(crate) fn respond(events: BoxStream<'static, Vec<Bytes>>) -> Response {
     });
     let body = stream::iter([Bytes::from_static(b": open\n\n")]).chain(chunks.flatten());
     (HEADERS, Body::from_stream(body.map(Ok::<_, Infallible>))).into_response()
-}
-
-/// The data is a chunk of its own, so that a long result is not copied.
-fn write(frame: &Frame) -> Vec<Bytes> {
-    let id = frame.id.map(|id| format!("id: {id}\n")).unwrap_or_default();
-    let head = format!("{id}event: {}\ndata: ", frame.name);
-    vec![head.into(), frame.data.one_line().as_bytes().clone(), Bytes::from_static(b"\n\n")]
 }

@@ -3,12 +3,13 @@
 use std::{
     fmt::Debug,
     io::{self, BufWriter, Stderr, Write},
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::LazyLock,
     thread,
     time::Duration,
 };
 
 use chrono::{SecondsFormat, Utc};
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use tracing::{
     Event, Subscriber,
@@ -25,7 +26,7 @@ static BUFFER: LazyLock<Mutex<BufWriter<Stderr>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(64 * 1024, io::stderr())));
 
 fn buffer() -> MutexGuard<'static, BufWriter<Stderr>> {
-    BUFFER.lock().unwrap_or_else(PoisonError::into_inner)
+    BUFFER.lock()
 }
 
 /// Writes what is left of the log when it is dropped.

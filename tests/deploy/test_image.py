@@ -25,8 +25,10 @@ def test_the_build_context_has_all_that_cargo_reads(tmp_path):
         targets = manifest.get("bin", []) + manifest.get("test", [])
         needed += [tmp_path / member / it.get("path", "src") for it in targets]
     for source in tmp_path.rglob("*.rs"):
-        if not source.is_relative_to(tmp_path / "tests"):
-            needed += [source.parent / it for it in re.findall(r'include_\w+!\("(.+?)"\)', source.read_text())]
+        crate, *_ = source.relative_to(tmp_path).parts
+        if crate not in ("fuzz", "tests"):
+            included = re.findall(r'include_\w+!\("(.+?)"\)', source.read_text())
+            needed += [source.parent / it.replace("$CARGO_MANIFEST_DIR", str(tmp_path / crate)) for it in included]
     assert any(it.suffix == ".sql" for it in needed)
     assert [it for it in needed if not it.exists()] == []
 

@@ -135,3 +135,24 @@ async fn erasing_a_user_leaves_no_trace_of_them_on_any_node_and_spares_all_other
     app.user("bob").call("s.whoami", "").await.ok();
     app.user("alice").call("s.whoami", "").await.expect(424);
 }
+
+#[tokio::test]
+async fn a_call_is_logged_while_its_tenant_is_being_changed_and_with_a_short_error() {
+    let app = App::start().await;
+    let schema = json!({"type": "object", "additionalProperties": {"type": "number"}});
+    let _server = app.fixture("s", json!({"tools": [{"name": "strict", "inputSchema": schema}]}), json!({})).await;
+    let mut changing = app.database.superuser().await;
+    let change = "BEGIN; UPDATE tenants SET issuer = 'i', audience = 'a' WHERE name = 'acme'";
+    sqlx::raw_sql(change).execute(&mut changing).await.unwrap();
+    app.call("s.strict", json!({"k".repeat(100_000): "text"})).await.expect(422);
+    let errors = app.column("/v1/calls", "error").await;
+    assert!(matches!(&errors[..], [error] if error["code"] == "invalid_arguments" && error.to_string().len() < 3000));
+}
+
+#[tokio::test]
+async fn the_log_does_not_name_a_user_who_is_erased() {
+    let app = App::start().await;
+    app.delete("/v1/users/forgotten-one").await.expect(204);
+    until("the request is in the log", async || app.node.log().contains("/v1/users/{user}")).await;
+    assert!(!app.node.log().contains("forgotten-one"));
+}

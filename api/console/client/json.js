@@ -37,3 +37,17 @@ export const isObject = (value) =>
  * @returns {JsonObject[]}
  */
 export const objects = (value) => (Array.isArray(value) ? value.filter(isObject) : []);
+
+/**
+ * The JSON merge patch that turns one object into another. Sent in place of the whole, it leaves alone what someone
+ * else has changed meanwhile.
+ * @param {JsonObject} before
+ * @param {JsonObject} after
+ * @returns {JsonObject}
+ */
+export function changes(before, after) {
+  const changed = Object.keys({ ...before, ...after }).filter((key) => pretty(before[key]) !== pretty(after[key]));
+  const change = (/** @type {string} */ key) =>
+    isObject(before[key]) && isObject(after[key]) ? changes(before[key], after[key]) : (after[key] ?? null);
+  return Object.fromEntries(changed.map((key) => [key, change(key)]));
+}

@@ -25,10 +25,9 @@ const PERIODS = { 1: "The last hour", 24: "The last day", 168: "The last week" }
 /** @param {Call} call */
 const took = (call) => call.finished_at && duration(elapsed(call) ?? 0);
 
-/** @param {string} id */
-export async function showCall(id) {
-  /** @type {Call} */
-  const call = await get(path`calls/${id}`);
+/** @param {Call} call */
+export function showCall(call) {
+  const { id } = call;
   const title = `${call.server}.${call.tool}`;
   const content = h(
     "div",
@@ -52,7 +51,7 @@ export async function showCall(id) {
 
 /** @type {import("../ui/table.js").Columns<Call>} */
 const COLUMNS = {
-  Tool: (it) => button(`${it.server}.${it.tool}`, () => showCall(it.id), "link mono"),
+  Tool: (it) => button(`${it.server}.${it.tool}`, () => get(path`calls/${it.id}`).then(showCall), "link mono"),
   Status: (it) => h("span", "row", badge(it.status), it.status === "failed" && h("small", {}, it.error?.code)),
   User: (it) => it.user,
   Started: (it) => time(it.created_at),

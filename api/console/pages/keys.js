@@ -19,17 +19,16 @@ const SCOPES = {
   manage: "change servers, providers and keys",
 };
 const LIMITS = {
-  user: text("End user", "Binds the key to one user. Such a key cannot manage."),
   days: { type: "integer", title: "Days until it expires" },
   allowed_tools: texts("Allowed tools", "Patterns, such as github.* or !github.delete_*. None means all."),
   allowed_models: texts("Allowed models"),
 };
 
 function create() {
-  const [named, limits] = [
-    fields({ properties: { name: text("Name", undefined, "backend") } }),
-    fields({ properties: LIMITS }),
-  ];
+  const user = text("End user", "Binds the key to one user. Such a key cannot manage.");
+  const properties = { name: text("Name", undefined, "backend"), user };
+  const named = fields({ properties, required: me.user ? ["user"] : [] }, { user: me.user });
+  const limits = fields({ properties: LIMITS });
   const scopes = Object.entries(SCOPES)
     .filter(([scope]) => me.scopes.includes(scope))
     .map(([value, meaning]) => {

@@ -1,9 +1,10 @@
-import { find, path, request } from "../client/api.js";
+import { find, get, path, request } from "../client/api.js";
 import { refresh } from "../router.js";
-import { ask } from "../ui/dialog.js";
+import { ask, warnOnce } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { badge } from "../ui/feedback.js";
 import { fields } from "../ui/fields.js";
+import { originOf } from "../ui/format.js";
 import { button, empty, heading } from "../ui/parts.js";
 import { NAME, SECRET, text } from "../ui/schemas.js";
 import { pagedTable } from "../ui/table.js";
@@ -23,7 +24,7 @@ const SETTINGS = {
     description: "Ollama, vLLM and llama.cpp speak Chat Completions.",
   },
   base_url: text("Base URL", "What the vendor's own SDK takes. Empty is OpenAI's or Anthropic's."),
-  api_key: { ...SECRET, title: "API key" },
+  api_key: { ...SECRET, title: "API key", description: "It is never shown again. Left empty, a stored one stays." },
 };
 
 /** @param {Provider} [provider] Without one, it adds one. */
@@ -32,11 +33,17 @@ function edit(provider) {
     { properties: { ...(!provider && { name: NAME }), ...SETTINGS }, required: ["name", "kind"] },
     provider,
   );
+  const warn = warnOnce();
   ask(provider ? `Edit ${provider.name}` : "Add a provider", given.element, "Save", async () => {
     const { name, ...settings } = given.read();
     const route = path`providers/${name}`;
     if (!provider && (await find(route))?.shared === false)
       throw new Error(`there is already a provider named ${name}`);
+    const isMoved =
+      originOf(settings.base_url) !== originOf(provider?.base_url) ||
+      (!settings.base_url && settings.kind !== provider?.kind);
+    if (provider?.secrets?.length && isMoved && !settings.api_key)
+      warn("a provider that moves to another host loses its key");
     await request("PUT", route, settings).then(refresh);
   });
 }
@@ -55,7 +62,7 @@ const COLUMNS = {
   Key: (it) => (it.secrets?.length ? "Stored" : !it.shared && "None"),
   Controls: (it) =>
     !it.shared && [
-      button("Edit", () => edit(it), "quiet"),
+      button("Edit", () => get(path`providers/${it.name ?? ""}`).then(edit), "quiet"),
       button("Delete", () => remove(it.name ?? ""), "quiet danger"),
     ],
 };

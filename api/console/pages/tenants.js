@@ -1,4 +1,5 @@
 import { find, path, request } from "../client/api.js";
+import { changes } from "../client/json.js";
 import { me, remember } from "../client/session.js";
 import { refresh } from "../router.js";
 import { ask } from "../ui/dialog.js";
@@ -41,8 +42,10 @@ function edit(tenant) {
   const given = fields({ properties: { ...(!tenant && { name: NAME }), ...SETTINGS }, required: ["name"] }, tenant);
   ask(tenant ? `Edit ${tenant.name}` : "Add a tenant", given.element, "Save", async () => {
     const { name, ...settings } = given.read();
-    if (!tenant && (await find(path`tenants/${name}`))) throw new Error(`there is already a tenant named ${name}`);
-    await request("PUT", path`tenants/${name}`, settings);
+    const route = path`tenants/${name}`;
+    if (tenant) await request("PATCH", route, changes(tenant, given.read()));
+    else if (await find(route)) throw new Error(`there is already a tenant named ${name}`);
+    else await request("PUT", route, settings);
     await (me.tenant ? refresh() : actFor(name));
   });
 }

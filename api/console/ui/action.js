@@ -3,12 +3,13 @@
 import { get, path, request } from "../client/api.js";
 import { isObject, plain } from "../client/json.js";
 import { beginLogin } from "../client/login.js";
-import { me } from "../client/session.js";
+import { mayAny, me } from "../client/session.js";
 import { form } from "./dialog.js";
 import { fill, h } from "./dom.js";
 import { badge, region } from "./feedback.js";
 import { fields, jsonField } from "./fields.js";
-import { button, json, link, time } from "./parts.js";
+import { button, json, time } from "./parts.js";
+import { SECRET } from "./schemas.js";
 
 /** @import { Action, ActionAnswer } from "#api" */
 /** @typedef {(answer: ActionAnswer) => Promise<void>} Answer */
@@ -21,6 +22,8 @@ export const waiting = new EventTarget();
  * @param {Answer} answer
  */
 function approval(action, answer) {
+  if (!mayAny("approve"))
+    return [json(action.arguments ?? {}), h("p", "muted", "It waits for someone with the scope approve.")];
   const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason for denying" });
   const deny = () => answer({ approve: false, reason: reason.value || undefined });
   const buttons = [button("Approve", () => answer({ approve: true }), "primary"), button("Deny", deny, "danger")];
@@ -55,19 +58,24 @@ function question(action, answer) {
  * @param {Answer} answer
  */
 function login(action, answer) {
-  const isOwn = action.authorization_url && (action.user ?? null) === (me.user ?? null);
-  const connect = isOwn
-    ? button("Connect", () => beginLogin(action.server), "primary")
-    : link("Open the server", path`servers/${action.server}`, "button");
-  return [
-    h("p", {}, `The run waits for ${action.user ?? "the tenant"} to have a credential at this server.`),
-    h(
-      "div",
-      "row",
-      connect,
-      button("Go on without it", () => answer({ approve: false })),
-    ),
-  ];
+  const skip = button("Go on without it", () => answer({ approve: false }));
+  const note = h("p", {}, `The run waits for ${action.user ?? "the tenant"} to have a credential at this server.`);
+  if ((action.user ?? null) !== (me.user ?? null)) return [note, h("div", "row", skip)];
+  if (action.authorization_url)
+    return [
+      note,
+      h(
+        "div",
+        "row",
+        button("Connect", () => beginLogin(action.server), "primary"),
+        skip,
+      ),
+    ];
+  const others = { title: "Or the credential as JSON", description: 'Such as {"headers": {…}} or {"variables": {…}}.' };
+  const given = fields({ properties: { token: { ...SECRET, title: "Token" }, others } });
+  const store = ({ token, others } = given.read()) =>
+    request("PUT", path`servers/${action.server}/credential`, others ?? { token });
+  return [note, form(given.element, "Connect", store, skip)];
 }
 
 const KINDS = {

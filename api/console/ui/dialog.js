@@ -23,13 +23,29 @@ export function form(fields, verb, submit, ...others) {
       main.scrollIntoView({ block: "nearest" });
     });
   };
-  return h(
+  const element = h(
     "form",
     { class: "stack", autocomplete: "off", onsubmit },
     fields,
     outcome,
     h("div", "row", main, ...others),
   );
+  // The browser says nothing of a field in a section that is closed.
+  const reveal = (/** @type {Event} */ event) => {
+    for (const part of event.composedPath()) if (part instanceof HTMLDetailsElement) part.open = true;
+  };
+  element.addEventListener("invalid", reveal, { capture: true });
+  return element;
+}
+
+/** Gives a function that refuses a form with its warning, and lets it through when it is submitted again. */
+export function warnOnce() {
+  let isWarned = false;
+  return (/** @type {string} */ warning) => {
+    if (isWarned) return;
+    isWarned = true;
+    throw new Error(`${warning}. Save again to go ahead`);
+  };
 }
 
 /**

@@ -1,8 +1,9 @@
 // The fields for a value, made from its JSON Schema. What no field can express is typed as JSON.
 
-import { isObject, objects, parse, plain, pretty } from "../client/json.js";
+import { isObject, parse, plain, pretty } from "../client/json.js";
 import { fill, h, newId } from "./dom.js";
 import { button, disclosure } from "./parts.js";
+import { simplify } from "./simplify.js";
 
 /** @import { JsonObject } from "../client/json.js" */
 /** @typedef {{element: HTMLElement, read: () => any}} Field `read` gives undefined for one that is left empty. */
@@ -15,48 +16,16 @@ const MAX_CHOICES = 2000;
 const NUMBER = String.raw`\s*-?(0|[1-9]\d*)(\.\d+)?([eE][+\-]?\d+)?\s*`;
 
 /**
- * Follows a local `$ref`, and drops the `null` that makes a value optional.
- * @param {unknown} schema
- * @param {JsonObject} root
- * @returns {JsonObject}
- */
-function simplify(schema, root, steps = 8) {
-  if (!isObject(schema) || !steps) return {};
-  const { $ref, anyOf, oneOf, allOf, ...own } = schema;
-  if (typeof $ref === "string") {
-    const keys = $ref.split("/").map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~"));
-    return {
-      ...simplify(
-        keys.reduce((it, key) => it?.[key], /** @type {JsonObject} */ ({ "#": root })),
-        root,
-        steps - 1,
-      ),
-      ...own,
-    };
-  }
-  const choices = objects(anyOf ?? oneOf ?? allOf).filter((choice) => choice.type !== "null");
-  if (choices.length && choices.every((choice) => "const" in choice)) {
-    return { ...own, enum: choices.map((it) => it.const), enumNames: choices.map((it) => it.title) };
-  }
-  if (choices.length === 1 && !own.properties) return { ...simplify(choices[0], root, steps - 1), ...own };
-  const types = [own.type].flat().filter((type) => type !== "null");
-  return { ...own, type: types.length === 1 ? types[0] : undefined };
-}
-
-/**
  * @param {unknown[]} values
  * @param {unknown} names
  * @param {unknown} value
  * @param {boolean} required
  */
 function select(values, names, value, required) {
+  const chosen = values.findIndex((it) => pretty(it) === pretty(value));
   const option = (/** @type {unknown} */ it, /** @type {number} */ place) =>
-    h(
-      "option",
-      { value: place, selected: plain(it) === plain(value) },
-      plain((Array.isArray(names) && names[place]) || it),
-    );
-  const blank = (!required || value === undefined) && h("option", { value: false }, "");
+    h("option", { value: place, selected: place === chosen }, plain((Array.isArray(names) && names[place]) || it));
+  const blank = (!required || chosen < 0) && h("option", { value: false }, "");
   const element = h("select", {}, blank, values.map(option));
   return { element, read: () => (element.value ? values[Number(element.value)] : undefined) };
 }
@@ -119,6 +88,18 @@ function control(schema, value, { name, required }) {
 }
 
 /**
+ * A field gives back the value that it was given until it is edited. It could not show `null`, or an empty string.
+ * @param {unknown} value
+ * @param {Field} field
+ * @returns {Field}
+ */
+function untouched(value, { element, read }) {
+  let isEdited = value === undefined;
+  element.addEventListener("input", () => (isEdited = true));
+  return { element, read: () => (isEdited ? read() : value) };
+}
+
+/**
  * @param {JsonObject} schema
  * @param {unknown} values
  * @param {Place} place
@@ -127,14 +108,17 @@ function control(schema, value, { name, required }) {
 function list(schema, values, place) {
   const [items, element] = [new Set(/** @type {Field[]} */ ([])), h("div", "stack tight")];
   const add = (/** @type {unknown} */ value) => {
-    const item = field(schema.items, value, { ...place, name: "Item", required: false, depth: place.depth + 1 });
-    /** @type {HTMLElement} */
-    const row = h(
-      "div",
-      "item",
-      item.element,
-      button("Remove", () => (items.delete(item), row.remove(), more.focus()), "quiet"),
+    const item = untouched(
+      value,
+      field(schema.items, value, { ...place, name: "Item", required: false, depth: place.depth + 1 }),
     );
+    const remove = () => {
+      items.delete(item);
+      row.remove();
+      element.dispatchEvent(new Event("input", { bubbles: true }));
+      more.focus();
+    };
+    const row = h("div", "item", item.element, button("Remove", remove, "quiet"));
     items.add(item);
     more.before(row);
     return row;
@@ -159,14 +143,25 @@ function members(schema, value, place) {
   const given = isObject(value) ? value : {};
   const fields = Object.entries(schema.properties).map(([name, property]) => {
     // Nothing is demanded of an optional object, so that it can be left empty.
-    const required = place.required && Array.isArray(schema.required) && schema.required.includes(name);
+    const isListed = Array.isArray(schema.required) && schema.required.includes(name);
     const own = Object.hasOwn(given, name) ? given[name] : undefined;
-    return { name, ...field(property, own ?? undefined, { ...place, name, required, depth: place.depth + 1 }) };
+    const { nullable, type } = simplify(property, place.root);
+    const ifEmpty = !isListed ? undefined : nullable ? null : type === "array" ? [] : undefined;
+    const required = place.required && isListed && !nullable;
+    return {
+      name,
+      ifEmpty,
+      ...untouched(own, field(property, own ?? undefined, { ...place, name, required, depth: place.depth + 1 })),
+    };
   });
   const read = () => {
-    const all = Object.entries({ ...given, ...Object.fromEntries(fields.map((it) => [it.name, it.read()])) });
-    const filled = all.filter(([, value]) => value !== undefined);
-    return filled.length || place.required ? Object.fromEntries(filled) : undefined;
+    const values = new Map([
+      ...Object.entries(given),
+      ...fields.map((it) => /** @type {const} */ ([it.name, it.read()])),
+    ]);
+    if (!place.required && [...values.values()].every((value) => value === undefined)) return;
+    for (const { name, ifEmpty } of fields) if (values.get(name) === undefined) values.set(name, ifEmpty);
+    return Object.fromEntries([...values].filter(([, value]) => value !== undefined));
   };
   return {
     element: h(
@@ -222,7 +217,7 @@ function field(written, value, place) {
           : null;
   if (group) return { element: h("fieldset", {}, h("legend", {}, title), help, group.element), read: group.read };
   const { element, read } = control(schema, value, place);
-  Object.assign(element, { id, required: place.required, ariaLabel: null });
+  Object.assign(element, { id, required: place.required && value !== "", ariaLabel: null });
   if (help) element.setAttribute("aria-describedby", help.id);
   return { element: h("div", "field", h("label", { for: id }, title), element, help), read };
 }

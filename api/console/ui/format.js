@@ -47,3 +47,6 @@ export const spaced = (word) => word.replaceAll("_", " ");
 
 /** @param {string} text */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** @param {string | null | undefined} url */
+export const originOf = (url) => URL.parse(url ?? "")?.origin;

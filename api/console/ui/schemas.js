@@ -17,5 +17,5 @@ export const NAME = text("Name", "Letters, digits, - and _.");
 export const SECRET = {
   type: "string",
   format: "password",
-  description: "It is never shown again. Left empty, a stored one stays.",
+  description: "It is never shown again.",
 };

@@ -6,7 +6,7 @@ use axum::{
 };
 use toolway_gateway::{
     Error, Page, Paging,
-    runs::{Run, RunEvent, RunFilter, RunRequest, RunStatus},
+    runs::{Run, RunEvent, RunFilter, RunRequest},
 };
 use utoipa_axum::routes;
 
@@ -53,7 +53,7 @@ async fn create_run(
         return Ok(([(RUN_ID, id)], EventStream(frames)).into_response());
     }
     let run = gateway.create_run(&caller, request, key).await?;
-    let goes_on = is_background || matches!(run.status, RunStatus::Queued | RunStatus::Running);
+    let goes_on = is_background || run.status.is_under_way();
     Ok((if goes_on { StatusCode::ACCEPTED } else { StatusCode::OK }, [(RUN_ID, run.id.clone())], Json(run))
         .into_response())
 }

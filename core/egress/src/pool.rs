@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     future::poll_fn,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak},
+    sync::{Arc, Once, Weak},
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use http::{Request, Response, header::HOST};
 use http_body_util::Full;
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::{client::legacy::connect::Connection as _, rt::TokioExecutor};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -56,10 +57,6 @@ pub(crate) struct Loan {
     shelf: Arc<Shelf>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Pool {
     pub(crate) fn new(dialler: Dialler) -> Self {
         Self { dialler, shelves: Arc::default(), sweeper: Once::new() }
@@ -95,7 +92,7 @@ impl Pool {
     }
 
     fn shelf(&self, origin: &Arc<str>) -> Arc<Shelf> {
-        let mut shelves = lock(&self.shelves);
+        let mut shelves = self.shelves.lock();
         shelves.get(origin).cloned().unwrap_or_else(|| shelves.entry(origin.clone()).or_default().clone())
     }
 
@@ -108,7 +105,7 @@ impl Pool {
         let (sender, connection) = http2::handshake(TokioExecutor::new(), socket).await?;
         tokio::spawn(connection);
         // Of several that were dialled at once, the others end with their own requests.
-        *lock(&shelf.0) = vec![(Connection::Http2(sender.clone()), Instant::now())];
+        *shelf.0.lock() = vec![(Connection::Http2(sender.clone()), Instant::now())];
         Ok(Connection::Http2(sender))
     }
 }
@@ -118,8 +115,8 @@ async fn sweep(shelves: Weak<Mutex<Shelves>>) {
     loop {
         sleep(IDLE_TIMEOUT).await;
         let Some(shelves) = shelves.upgrade() else { return };
-        lock(&shelves).retain(|_, shelf| {
-            let mut idle = lock(&shelf.0);
+        shelves.lock().retain(|_, shelf| {
+            let mut idle = shelf.0.lock();
             idle.retain(|(_, used_at)| used_at.elapsed() < IDLE_TIMEOUT);
             !idle.is_empty() || Arc::strong_count(shelf) > 1
         });
@@ -130,7 +127,7 @@ impl Shelf {
     fn take(&self) -> Option<Connection> {
         let now = Instant::now();
         loop {
-            let mut idle = lock(&self.0);
+            let mut idle = self.0.lock();
             match idle.pop().filter(|(_, used_at)| now - *used_at < IDLE_TIMEOUT)?.0 {
                 Connection::Http1(mut connection) => {
                     drop(idle);
@@ -165,7 +162,7 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take_if(|it| it.sender.is_ready() || it.is_ready()) {
-            lock(&self.shelf.0).push((Connection::Http1(connection), Instant::now()));
+            self.shelf.0.lock().push((Connection::Http1(connection), Instant::now()));
         }
     }
 }

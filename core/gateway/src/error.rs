@@ -155,6 +155,7 @@ impl Error {
     }
 
     /// A document does not have the expected shape. serde would quote the value, which may be a secret.
+    #[doc(hidden)]
     pub fn misshapen(cause: impl fmt::Display) -> Self {
         let detail = cause.to_string();
         let unquoted = detail.split_once("invalid type: ").and_then(|(place, rest)| {

@@ -1,3 +1,4 @@
+use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
@@ -23,6 +24,13 @@ impl Frame {
     /// An event without an id.
     pub fn new(name: &str, data: RawJson) -> Self {
         Self { id: None, name: name.to_owned(), data }
+    }
+
+    /// It as a server-sent event. The data is a chunk of its own, so that a long result is not copied.
+    pub fn chunks(&self) -> [Bytes; 3] {
+        let id = self.id.map(|id| format!("id: {id}\n")).unwrap_or_default();
+        let head = format!("{id}event: {}\ndata: ", self.name);
+        [head.into(), self.data.one_line().as_bytes().clone(), Bytes::from_static(b"\n\n")]
     }
 
     /// From a variant of an enum that is tagged as `event` and `data`.

@@ -2,7 +2,7 @@
 
 use toolway_mcp::RawJson;
 
-use crate::{Code, Error, Result, access::Caller, db::Tx};
+use crate::{Code, Error, Result, access::Caller, catalog::digest, db::Tx};
 
 macro_rules! holder_in {
     ($table:literal) => {
@@ -33,21 +33,5 @@ pub(crate) fn mismatch() -> Error {
 /// Whether two values differ only in spacing, escapes and the order of keys. Numbers are compared as written, since
 /// parsing would make two long ones equal.
 pub(crate) fn is_same(a: &RawJson, b: &RawJson) -> bool {
-    let sorted = |object: &RawJson| {
-        let mut members = object.members();
-        members.sort_by(|a, b| a.0.cmp(&b.0));
-        members.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()
-    };
-    let all_same =
-        |a: Vec<RawJson>, b: Vec<RawJson>| a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| is_same(a, b));
-    match (a.as_bytes()[0], b.as_bytes()[0]) {
-        _ if a == b => true,
-        (b'{', b'{') => {
-            let ((a_keys, a), (b_keys, b)) = (sorted(a), sorted(b));
-            a_keys == b_keys && all_same(a, b)
-        }
-        (b'[', b'[') => all_same(a.items(), b.items()),
-        (b'"', b'"') => a.read::<String>().is_ok_and(|a| b.read::<String>().is_ok_and(|b| a == b)),
-        _ => false,
-    }
+    a == b || digest::of(a) == digest::of(b)
 }

@@ -71,13 +71,10 @@ pub(crate) fn label(what: &str, text: &str) -> Result<Arc<str>> {
 }
 
 /// An id such as `call_…`: the time in microseconds, then 72 random bits. Ids of one kind sort by age.
+#[doc(hidden)]
 pub fn new_id(prefix: &str) -> String {
     let bits = (u128::from(Utc::now().timestamp_micros().unsigned_abs()) << 72) | (rand::random::<u128>() >> 56);
-    let mut id = String::with_capacity(prefix.len() + 33);
-    id.push_str(prefix);
-    id.push('_');
-    id.extend(hex_digits(&bits.to_be_bytes()));
-    id
+    [prefix, "_", &hex::encode(bits.to_be_bytes())].concat()
 }
 
 /// When an id was made.
@@ -86,14 +83,7 @@ pub(crate) fn time_of(id: &str) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(i64::from_str_radix(digits, 16).ok()?)
 }
 
-pub(crate) fn hex_digits(bytes: &[u8]) -> impl Iterator<Item = char> {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]))
-}
-
 /// Text that nobody can guess.
 pub(crate) fn new_secret(prefix: &str) -> String {
-    prefix.chars().chain(hex_digits(&rand::random::<[u8; 24]>())).collect()
+    prefix.to_owned() + &hex::encode(rand::random::<[u8; 24]>())
 }

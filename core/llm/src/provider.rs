@@ -199,7 +199,7 @@ impl Provider {
             Kind::OpenAiChat if error.mentions("max_completion_tokens") => {
                 rename(&mut params, &["max_tokens"], "max_completion_tokens");
             }
-            // Anthropic's own API no longer has them.
+            // Anthropic's own API refuses them.
             Kind::Anthropic if SAMPLING.iter().any(|name| error.mentions(name)) => {
                 params.retain(|name, _| !SAMPLING.contains(&name.as_str()));
             }

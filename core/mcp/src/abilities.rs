@@ -25,7 +25,7 @@ impl Abilities {
         let has = |part| declared.get(part).is_some();
         match feature {
             Feature::Elicitation if params.field::<String>("mode").is_some_and(|mode| mode == "url") => has("url"),
-            // Before there were modes, an empty object stood for forms.
+            // An object that names no mode stands for forms.
             Feature::Elicitation => has("form") || !has("url"),
             Feature::Sampling => has("tools") || params.get("tools").is_none(),
             Feature::Roots => true,

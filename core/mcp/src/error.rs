@@ -170,7 +170,7 @@ impl RpcError {
 
     /// The same with another code.
     #[must_use]
-    pub fn with_code(self, code: i64) -> Self {
+    pub(crate) fn with_code(self, code: i64) -> Self {
         Self(self.0.with("code", Some(RawJson::of(&code))))
     }
 

@@ -1,31 +1,54 @@
 //! Compares what clients were told with what the upstreams did, and with what the gateway says once all is calm.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use futures_util::{StreamExt, stream};
 
 use super::{
+    client::json_of,
     load::{Followed, History, Outcome, Told, Work, call_with_key},
     nemesis::Fault,
     stage::{Stage, errors_of},
 };
 use crate::support::*;
 
-const UNFINISHED: &str = "SELECT (SELECT count(*) FROM runs WHERE finished_at IS NULL)
-    + (SELECT count(*) FROM calls WHERE finished_at IS NULL) + (SELECT count(*) FROM deliveries)";
+const UNFINISHED: &str = "SELECT concat_ws(' ', id, status, attempts) FROM runs WHERE finished_at IS NULL
+    UNION ALL SELECT concat_ws(' ', id, status, arguments) FROM calls WHERE finished_at IS NULL
+    UNION ALL SELECT concat_ws(' ', id, attempts, due_at, last_error) FROM deliveries";
 
-/// Gives the violations.
-pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<String> {
-    let mut connection = stage.superuser().await;
-    until("every call and run has ended, and every webhook is delivered", async || {
+/// A call whose client was told `outcome_unknown` may have been stored after all, and then waits for its approval.
+async fn deny_what_was_left_in_doubt(history: &History) {
+    for told in history.calls.iter().filter(|told| told.work == Work::Approved && told.outcome == Outcome::Unknown) {
+        let waiting = json_of(&told.user.insist("GET", "/v1/actions?status=pending", &Value::Null).await);
+        for action in waiting["data"].as_array().unwrap().iter().filter(|it| it["arguments"] == told.request().1) {
+            println!("{} was in doubt, and waits for its approval", told.operation);
+            told.user.answer(action, false).await;
+        }
+    }
+}
+
+/// The calls, runs and deliveries that do not come to an end.
+async fn stuck(stage: &Stage) -> Vec<String> {
+    let (mut connection, since) = (stage.superuser().await, Instant::now());
+    loop {
         // A delivery that has failed a few times would wait for hours.
         let hurry = "UPDATE deliveries SET due_at = now() WHERE due_at > now() + interval '2 s'";
         sqlx::raw_sql(hurry).execute(&mut connection).await.unwrap();
-        sqlx::query_scalar::<_, i64>(UNFINISHED).fetch_one(&mut connection).await.unwrap() == 0
-    })
-    .await;
+        let left = sqlx::query_scalar::<_, String>(UNFINISHED).fetch_all(&mut connection).await.unwrap();
+        if left.is_empty() || since.elapsed() > 2 * PATIENCE {
+            return left.into_iter().map(|row| format!("this has not ended: {row}")).collect();
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
 
-    let mut violations = history.violations.clone();
+/// Gives the violations.
+pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<String> {
+    deny_what_was_left_in_doubt(history).await;
+    let mut violations = [history.violations.clone(), stuck(stage).await].concat();
     violations.extend(history.calls.iter().filter_map(|told| compare_with_record(stage, told)));
     let lost = stream::iter(&history.calls).map(|told| is_kept(stage, told)).buffered(4);
     violations.extend(lost.collect::<Vec<_>>().await.into_iter().flatten());

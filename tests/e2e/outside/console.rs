@@ -18,8 +18,9 @@ async fn walk(journey: &str, app: &App, stage: Value) {
 #[tokio::test]
 #[ignore = "needs Chromium; run tests/outside.sh"]
 async fn servers_are_added_imported_diagnosed_signed_in_to_and_pinned() {
-    let templates =
-        file_with("[templates.notes]\ncommand = 'true'\nvariables = { FOLDER = {}, TOKEN = { per_user = true } }");
+    let templates = file_with(
+        "[templates.notes]\ncommand = 'true'\nvariables = { FOLDER = {}, HOST = { optional = true }, TOKEN = { per_user = true } }",
+    );
     let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
     let (real, authority, closed) = (real::serve_http().await, Authority::start().await, refusing_port());
     let protected = authority.protected_server().await;
@@ -50,7 +51,12 @@ async fn tools_resources_and_prompts_are_found_among_5000_and_used() {
         let about = format!("Looks up record {number} of the warehouse, and gives all of its fields and its history.");
         json!({"name": format!("record_{number}"), "description": about, "inputSchema": order})
     };
+    let row = json!({"properties": {"name": {"type": "string"}, "notes": {"type": "array", "items": {}}}, "required": ["notes"]});
+    let convert = json!({"type": "object", "$defs": {"Unit": {"title": "Unit", "enum": ["m", "ft"]}}, "required": ["from", "to", "due"],
+        "properties": {"from": {"$ref": "#/$defs/Unit"}, "to": {"$ref": "#/$defs/Unit"}, "due": {"type": ["string", "null"]},
+        "state": {"enum": ["", "open"]}, "rows": {"type": "array", "items": row}}});
     let special = [
+        json!({"name": "convert", "inputSchema": convert}),
         json!({"name": "order", "description": MARKUP, "inputSchema": order}),
         json!({"name": MARKUP, "description": "oddly named", "inputSchema": {"type": "object", "properties": 7}}),
     ];
@@ -86,4 +92,16 @@ async fn the_operator_makes_a_tenant_and_a_key_that_signs_in_until_it_is_revoked
     let app = App::start().await;
     walk("access", &app, json!({})).await;
     assert_eq!(app.node.operator().column("/v1/tenants", "name").await, ["acme"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run tests/outside.sh"]
+async fn an_end_user_gives_a_waiting_run_their_token_and_cannot_approve() {
+    let (app, model) = (App::start().await, Model::scripted([call(&[("own__echo", "{}")])]).await);
+    let settings = json!({"auth": {"type": "bearer", "per_user": true}, "require_approval": ["*"]});
+    let (_server, alice) =
+        (app.fixture("own", json!({}), settings).await, app.new_token(json!({"user": "alice"})).await);
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    alice.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "servers": ["own"]})).await.ok();
+    walk("user", &app, json!({"token": alice.token()})).await;
 }

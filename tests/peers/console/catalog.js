@@ -32,7 +32,7 @@ async function callWith(tool, values) {
 
 await journey(linkFor(stage.key), async () => {
   await open("Tools");
-  await sees("5,021 tools");
+  await sees("5,022 tools");
   assert.ok((await page.locator("*").count()) < 1000);
   await button("Show more").click();
   assert.equal(await page.locator(".rows > button").count(), 201);
@@ -79,6 +79,23 @@ await journey(linkFor(stage.key), async () => {
     env: { ...process.env, TOOLWAY_KEY: stage.key },
   });
   assert.equal(answer.toString(), `{"content":[],"structuredContent":${sent}}`);
+
+  // What the form cannot show passes through it.
+  const awkward = { id: 1, note: null, tags: ["a", "", "c\r\n"], size: 3, unknown: [] };
+  await button("JSON", details.locator("form")).click();
+  await fill({ Arguments: JSON.stringify(awkward) });
+  await button("Form", details).click();
+  await fill({ id: "2" });
+  await button("JSON", details.locator("form")).click();
+  assert.deepEqual(JSON.parse(await field("Arguments").inputValue()), { ...awkward, id: 2 });
+
+  await choose("shop convert");
+  await fill({ from: "m", to: "ft" });
+  await button("Add an item").click();
+  await fill({ name: "n" });
+  await button("JSON", details).click();
+  const expected = { from: "m", to: "ft", due: null, rows: [{ name: "n", notes: [] }] };
+  assert.deepEqual(JSON.parse(await field("Arguments").inputValue()), expected);
 
   const content = [
     { type: "text", text: stage.markup },

@@ -44,14 +44,17 @@ await journey(linkFor(stage.key), async () => {
   await button("Disconnect all").click();
   await sees("None is open");
 
-  // An edit keeps the secret, and what the form does not show.
-  await api("PATCH", "servers/real", { metadata: { team: "a" } });
-  await page.reload();
+  // An edit keeps the secret, and what someone else has changed meanwhile.
+  await api("PATCH", "servers/real", { metadata: { team: "a" }, timeout_seconds: 9 });
   await button("Edit").click();
   await dialog.getByText("Approvals, timeout and more").click();
   await button("Add an item", dialog.getByRole("group", { name: "Tools that need an approval" })).click();
   await page.keyboard.type("fail");
-  await submit({});
+  await fill({ "Timeout in seconds": "30s" });
+  await dialog.getByText("Approvals, timeout and more").click();
+  await button("Save").click();
+  await submit({ "Timeout in seconds": "" });
+  assert.equal((await api("GET", "servers/real")).timeout_seconds, 9);
   await open("Servers");
   await button("Add a server").click();
   await fill({ Name: "real", URL: stage.closed }, dialog);
@@ -59,7 +62,13 @@ await journey(linkFor(stage.key), async () => {
   await sees("There is already a server named real");
   await page.keyboard.press("Escape");
 
-  await add({ Name: "down", URL: stage.closed });
+  await add({ Name: "down", URL: stage.closed, Credential: "Bearer token", Token: "t" });
+  await button("Edit").click();
+  await fill({ Credential: "Headers", Headers: '{"X-Key": "k"}' });
+  await button("Save").click();
+  await sees("drops the server's secrets");
+  await submit({});
+  assert.equal((await api("GET", "servers/down")).auth.type, "headers");
   await stages("failed").getByText("Connect").waitFor();
   await picture("server-down");
   await button("Delete").click();
@@ -67,7 +76,9 @@ await journey(linkFor(stage.key), async () => {
   await page.getByRole("heading", { name: "Servers" }).waitFor();
 
   await add({ Name: "notes", Kind: "A template", Template: "notes", FOLDER: "/notes" });
-  assert.deepEqual((await api("GET", "servers/notes")).secrets, ["variables.FOLDER"]);
+  await button("Edit").click();
+  await submit({ HOST: "h" });
+  assert.deepEqual((await api("GET", "servers/notes")).secrets, ["variables.FOLDER", "variables.HOST"]);
 
   await open("Servers");
   await button("Import").click();
@@ -85,7 +96,10 @@ await journey(linkFor(stage.key), async () => {
   await button("Pin the tools").click();
   await sees("Nothing has changed");
   await button("Edit").click();
-  await submit({ URL: stage.after });
+  await fill({ URL: stage.after });
+  await button("Save").click();
+  await sees("Save again");
+  await submit({});
   await card("Pin").getByText("send").click();
   await sees("Sends a mail.", page.locator("del"));
   await sees("<b>bold</b>", page.locator("ins"));

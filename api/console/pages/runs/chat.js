@@ -72,7 +72,8 @@ export async function runsPage({ id, signal }) {
     get(withQuery("runs", { conversation: id, limit: EARLIER_RUNS, cursor }));
   let page = id ? await older("") : { data: [] };
   /** @type {Run | undefined} */
-  let last = page.data[0];
+  // A list leaves out a long request, and with it whether calls are to be asked for.
+  let last = page.data[0] && (await get(path`runs/${page.data[0].id}`));
   const side = h("div", "card picker");
   const list = () => fill(side, conversations(last?.conversation ?? ""));
   const show = (/** @type {Run[]} */ runs) =>
@@ -107,8 +108,9 @@ export async function runsPage({ id, signal }) {
     };
     const run = /** @type {Run} */ (last = await request("POST", "runs", { ...body, background: true }));
     localStorage.setItem("toolway.model", body.model);
+    if (signal.aborted) return;
     history.replaceState(null, "", path`#/runs/${run.conversation}`);
-    input.value = "";
+    input.value = input.value.replace(body.input, "");
     if (hint) hint.remove();
     thread.append(...show([run]));
     list();

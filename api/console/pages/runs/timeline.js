@@ -21,7 +21,7 @@ function spansOf(run, rounds) {
   let from = toMs(run.created_at);
   return rounds.flatMap(({ usage, calls }, place) => {
     const own = [...calls.values()].map((call) => ({
-      label: button(`${call.server}.${call.tool}`, () => showCall(call.id), "link mono"),
+      label: button(`${call.server}.${call.tool}`, () => showCall(call), "link mono"),
       note: badge(call.status),
       from: toMs(call.created_at),
       to: ended(call),

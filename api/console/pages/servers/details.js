@@ -86,6 +86,6 @@ export async function serverPage({ id }) {
     card("Health", health, button("Check again", check)),
     await credentialCard(server, check),
     card("Live sessions", sessions),
-    pinCard(id),
+    !server.disabled && pinCard(id),
   ];
 }

@@ -1,11 +1,13 @@
 // The form that adds or edits a server.
 
 import { find, getAll, path, request } from "../../client/api.js";
+import { changes, pretty } from "../../client/json.js";
 import { me } from "../../client/session.js";
 import { go } from "../../router.js";
-import { ask } from "../../ui/dialog.js";
+import { ask, warnOnce } from "../../ui/dialog.js";
 import { fill, h } from "../../ui/dom.js";
 import { fields } from "../../ui/fields.js";
+import { originOf } from "../../ui/format.js";
 import { NAME, SECRET, text, texts } from "../../ui/schemas.js";
 
 /** @import { Server, Template } from "#api" */
@@ -102,6 +104,13 @@ function settingsOf(values, shown) {
   };
 }
 
+/**
+ * What secrets and credentials are bound to.
+ * @param {JsonObject} settings
+ */
+const identity = ({ url, template, command, auth }) =>
+  pretty([originOf(url), template, command, auth?.type, auth?.client_id]);
+
 /** @param {Server} [server] Without one, it adds one. */
 export async function editServer(server) {
   /** @type {Template[]} */
@@ -135,14 +144,23 @@ export async function editServer(server) {
     form = draw(form.read());
     place.querySelectorAll("select")[at].focus();
   };
+  /** @type {HTMLElement[]} */
   const content = [place, h("details", {}, h("summary", {}, "Approvals, timeout and more"), rules.element)];
+  const read = () => ({ ...rules.read(), ...settingsOf(form.read(), form.shown) });
+  const [before, warn] = [read(), warnOnce()];
+  if (server?.secrets?.length)
+    content.unshift(h("p", "muted", `Stored, and kept unless you replace them: ${server.secrets.join(", ")}`));
   ask(server ? `Edit ${server.name}` : "Add a server", content, "Save", async () => {
-    const values = form.read();
-    const route = path`servers/${values.name}`;
-    if (!server && (await find(route))?.shared === false)
-      throw new Error(`there is already a server named ${values.name}`);
-    const cleared = Object.fromEntries(Object.keys(RULES).map((name) => [name, undefined]));
-    await request("PUT", route, { ...server, ...cleared, ...rules.read(), ...settingsOf(values, form.shown) });
+    const [{ name }, after] = [form.read(), read()];
+    const route = path`servers/${name}`;
+    if (server) {
+      const patch = changes(before, after);
+      if (identity(before) !== identity(after))
+        warn("this change drops the server's secrets and every user's credential");
+      if (patch.auth?.type) patch.auth = { token: null, headers: null, client_secret: null, ...patch.auth };
+      await request("PATCH", route, patch);
+    } else if ((await find(route))?.shared === false) throw new Error(`there is already a server named ${name}`);
+    else await request("PUT", route, after);
     await go(route);
   });
 }

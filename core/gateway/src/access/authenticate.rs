@@ -80,7 +80,7 @@ impl Caller {
 
 /// Tokens are compared by their hashes, so the time that a comparison takes says nothing about them.
 pub(crate) fn hash(token: &str) -> String {
-    names::hex_digits(&Sha256::digest(token)).collect()
+    hex::encode(Sha256::digest(token))
 }
 
 /// Every refusal reads the same, so that it confirms no guess. Only the log has the reason.

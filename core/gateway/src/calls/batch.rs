@@ -41,14 +41,16 @@ impl Batch {
         self.rows.push(Row { texts, created_at: record.created_at, finished_at: Utc::now() });
     }
 
-    /// Keeps the calls that pass a test of their tenant, their user and when they were made.
-    pub(super) fn retain(&mut self, is_kept: impl Fn(&str, &str, DateTime<Utc>) -> bool) {
+    /// Writes the calls that pass a test of their tenant, their user and when they were made.
+    pub(super) async fn write(
+        &self,
+        gateway: &Gateway,
+        is_kept: impl Fn(&str, &str, DateTime<Utc>) -> bool,
+    ) -> Result<()> {
         let text = |row: &Row, place: usize| &self.text[row.texts[place].clone()];
-        self.rows.retain(|row| is_kept(text(row, TENANT), text(row, USER), row.created_at));
-    }
-
-    pub(super) async fn write(&self, gateway: &Gateway) -> Result<()> {
-        // The join drops the calls of a tenant that has been deleted, and its lock keeps one from being deleted now.
+        let rows: Vec<_> =
+            self.rows.iter().filter(|row| is_kept(text(row, TENANT), text(row, USER), row.created_at)).collect();
+        // The subquery leaves out a tenant that is deleted or being deleted, and keeps the others from that meanwhile.
         let mut insert = sqlx::query(
             "WITH logged AS (
                  INSERT INTO calls (tenant_id, id, end_user, server, tool, status, error, created_at, finished_at)
@@ -63,15 +65,15 @@ impl Batch {
              FROM logged GROUP BY 1, 2, 3, 4",
         );
         for place in 0..TEXTS {
-            insert = insert.bind(self.column(|row| &self.text[row.texts[place].clone()]));
+            insert = insert.bind(column(&rows, |row| text(row, place)));
         }
-        let insert = insert.bind(self.column(|row| row.created_at)).bind(self.column(|row| row.finished_at));
+        let insert = insert.bind(column(&rows, |row| row.created_at)).bind(column(&rows, |row| row.finished_at));
         let mut tx = gateway.db.begin_system().await?;
         insert.execute(&mut *tx).await?;
         tx.commit().await
     }
+}
 
-    fn column<T>(&self, value: impl Fn(&Row) -> T) -> Vec<T> {
-        self.rows.iter().map(value).collect()
-    }
+fn column<T>(rows: &[&Row], value: impl Fn(&Row) -> T) -> Vec<T> {
+    rows.iter().copied().map(value).collect()
 }

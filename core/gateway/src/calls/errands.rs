@@ -9,7 +9,7 @@ use toolway_mcp::{Arguments, CallOptions, RawJson};
 
 use super::{Answer, Record, path::Ready, start::Mode, watch::Live};
 use crate::{
-    Code, Error, Frames, Gateway, Result,
+    Code, Error, Frame, Frames, Gateway, Result,
     access::{Caller, Permit, Use},
     cluster::{
         Signal,
@@ -20,6 +20,8 @@ use crate::{
 
 const CALL_ID: &str = "toolway-call-id";
 const SESSION_RESET: &str = "toolway-session-reset";
+const RESULT: &str = "result";
+const RESULT_AFTER_RESET: &str = "result_after_reset";
 /// How long a call that was cancelled gets to end.
 const CANCEL_WAIT: Duration = Duration::from_secs(1);
 
@@ -61,6 +63,18 @@ impl PlainCall {
             return Err(Error::new(Code::Unavailable, "the server was changed meanwhile; try again"));
         }
         ready.send(&self.id, options).await
+    }
+}
+
+/// How an answer ends a stream between nodes.
+impl Answer {
+    pub(crate) fn to_frame(&self) -> Frame {
+        Frame::new(if self.session_reset { RESULT_AFTER_RESET } else { RESULT }, self.result.clone())
+    }
+
+    pub(crate) fn from_frame(call_id: &str, frame: &Frame) -> Option<Self> {
+        let answer = || Self::new(call_id.to_owned(), frame.data.clone(), frame.name == RESULT_AFTER_RESET);
+        matches!(&*frame.name, RESULT | RESULT_AFTER_RESET).then(answer)
     }
 }
 

@@ -101,9 +101,9 @@ impl Execution {
     }
 
     fn report(&self, notice: Notice) {
-        let is_progress = notice.method == "notifications/progress";
+        let is_progress = notice.method == Notice::PROGRESS;
         // The token is ours, and means nothing to the caller.
-        let params: RawJson = notice.params.members().into_iter().filter(|(key, _)| key != "progressToken").collect();
+        let params = notice.params.with("progressToken", None);
         if let Some(run) = self.run_id.as_ref().filter(|_| is_progress) {
             self.gateway.runs.report_progress(run, &self.record.id, params.clone());
         }
@@ -116,7 +116,7 @@ impl Execution {
         let (gateway, id) = (&self.gateway, &self.record.id);
         let mut tx = gateway.db.begin_for(&self.record.tenant).await?;
         let adopted = match &self.lease {
-            Some(lease) if store::lock(&mut tx, id).await?.as_ref() == Some(&lease.token) => None,
+            Some(lease) if store::lock_own(&mut tx, id, lease).await? => None,
             Some(_) => return Err(interrupted()),
             None => Intent::adopt(gateway, &mut tx, &self.record, ready).await?,
         };
@@ -145,7 +145,7 @@ impl Execution {
         };
         let write = || async {
             let mut tx = gateway.db.begin_for(&self.record.tenant).await?;
-            if store::lock(&mut tx, id).await?.as_ref() != Some(&lease.token) {
+            if !store::lock_own(&mut tx, id, lease).await? {
                 return Ok::<_, Error>(None);
             }
             // Only a run waits for a login. Any other caller is there to be told.

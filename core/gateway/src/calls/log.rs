@@ -3,11 +3,12 @@
 use std::{
     collections::{HashMap, VecDeque},
     mem,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
 use chrono::{DateTime, Utc};
+use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
     time::timeout,
@@ -18,6 +19,7 @@ use crate::{Gateway, Result, access, db, tenants::TenantId};
 
 const BATCH_SIZE: usize = 8192;
 const MAX_BATCHES: usize = 8;
+const MAX_DETAIL_BYTES: usize = 2048;
 const BATCH_INTERVAL: Duration = Duration::from_millis(200);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// Longer than any call.
@@ -41,18 +43,17 @@ struct Queue {
     dropped: usize,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Log {
     pub(super) fn record(&self, record: &Record, outcome: &Result<Answer>) {
         // The log keeps no payloads, and a server's error can be as long as a result.
         let brief = |error: &crate::Error| {
-            db::json(&error.clone().with(|it| (it.upstream, it.errors, it.authorization_url) = Default::default()))
+            db::json(&error.clone().with(|it| {
+                (it.upstream, it.errors, it.authorization_url) = Default::default();
+                it.detail.truncate(it.detail.floor_char_boundary(MAX_DETAIL_BYTES));
+            }))
         };
         let error = outcome.as_ref().err().map(brief).unwrap_or_default();
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         if queue.batches.back().is_none_or(|(batch, _)| batch.len() == BATCH_SIZE) {
             match queue.batches.len() {
                 0 => self.begun.notify_one(),
@@ -68,14 +69,14 @@ impl Log {
 
     /// Keeps the calls that an erased user has made so far from being logged after the erasure.
     pub(crate) fn forget_user(&self, tenant: &TenantId, user_hash: &str) {
-        lock(&self.erasures).insert((tenant.to_string(), user_hash.to_owned()), Utc::now());
+        self.erasures.lock().insert((tenant.to_string(), user_hash.to_owned()), Utc::now());
     }
 
     /// Waits, for a moment at most, until what has been recorded so far is written.
     pub(crate) async fn flush(&self) {
         let (done, is_done) = oneshot::channel();
         {
-            let batches = &mut lock(&self.queue).batches;
+            let batches = &mut self.queue.lock().batches;
             match batches.back_mut() {
                 Some((_, waiting)) => {
                     waiting.retain(|it| !it.is_closed());
@@ -90,12 +91,13 @@ impl Log {
         let _ = timeout(FLUSH_TIMEOUT, is_done).await;
     }
 
-    fn drop_erased(&self, batch: &mut Batch) {
-        let mut erasures = lock(&self.erasures);
+    /// Tells from a call's tenant, user and time that no erasure so far covers it.
+    fn spared(&self) -> impl Fn(&str, &str, DateTime<Utc>) -> bool + use<> {
+        let mut erasures = self.erasures.lock();
         erasures.retain(|_, at| *at + ERASURE_MEMORY > Utc::now());
-        if !erasures.is_empty() {
-            let erased_at = |tenant: &str, user: &str| erasures.get(&(tenant.to_owned(), access::hash(user)));
-            batch.retain(|tenant, user, made_at| erased_at(tenant, user).is_none_or(|at| made_at > *at));
+        let erasures = erasures.clone();
+        move |tenant, user, made_at| {
+            erasures.is_empty() || erasures.get(&(tenant.to_owned(), access::hash(user))).is_none_or(|at| made_at > *at)
         }
     }
 }
@@ -103,21 +105,28 @@ impl Log {
 /// Writes the log, for as long as the node runs.
 pub(crate) async fn write(gateway: Arc<Gateway>) {
     let log = &gateway.calls.log;
-    loop {
-        let next = lock(&log.queue).batches.pop_front();
-        let Some((mut batch, waiting)) = next else {
-            log.begun.notified().await;
-            continue;
-        };
-        log.drop_erased(&mut batch);
-        let is_lost = batch.len() > 0 && gateway.persist(|| batch.write(&gateway)).await.is_err();
-        let dropped = mem::take(&mut lock(&log.queue).dropped) + if is_lost { batch.len() } else { 0 };
+    let report = |dropped: usize| {
         if dropped > 0 {
             gateway.metrics.log_dropped.inc_by(dropped as u64);
             tracing::warn!(dropped, "calls were dropped from the log");
         }
+    };
+    loop {
+        let next = log.queue.lock().batches.pop_front();
+        let Some((batch, waiting)) = next else {
+            log.begun.notified().await;
+            continue;
+        };
+        // Each try reports the drops so far, and leaves out a user who has been erased since the last.
+        let attempt = || {
+            report(mem::take(&mut log.queue.lock().dropped));
+            batch.write(&gateway, log.spared())
+        };
+        if batch.len() > 0 && gateway.persist(attempt).await.is_err() {
+            report(batch.len());
+        }
         drop((batch, waiting));
-        if lock(&log.queue).batches.len() < 2 {
+        if log.queue.lock().batches.len() < 2 {
             let _ = timeout(BATCH_INTERVAL, log.hurry.notified()).await;
         }
     }

@@ -18,12 +18,10 @@ mod start;
 mod store;
 mod watch;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use chrono::{DateTime, Utc};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::RawJson;
@@ -223,6 +221,6 @@ impl Calls {
     }
 
     fn unstored(&self) -> MutexGuard<'_, Unstored> {
-        self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
+        self.unstored.lock()
     }
 }

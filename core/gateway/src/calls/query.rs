@@ -93,11 +93,7 @@ impl Gateway {
         let (mut watcher, deadline) = (self.calls.signals.watch(id), Instant::now() + wait);
         loop {
             let call = self.find_call(caller, id).await?;
-            if call.finished_at.is_some()
-                || suffices(&call)
-                || Instant::now() >= deadline
-                || self.draining.is_cancelled()
-            {
+            if call.finished_at.is_some() || suffices(&call) || Instant::now() >= deadline || self.is_stopping() {
                 return Ok(call);
             }
             let changed =

@@ -129,7 +129,7 @@ async fn prepare_again(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> 
 
 async fn mark_running(gateway: &Arc<Gateway>, claim: &Claim) -> Result<()> {
     let mut tx = gateway.db.begin_for(&claim.tenant).await?;
-    if store::lock(&mut tx, &claim.id).await?.as_ref() != Some(&claim.lease.token) {
+    if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
         return Err(interrupted());
     }
     // Questions of an earlier try have nobody to hear their answers.

@@ -110,6 +110,11 @@ pub(crate) async fn lock(tx: &mut Tx, id: &str) -> Result<Option<String>> {
     Ok(lock.fetch_optional(&mut **tx).await?.flatten())
 }
 
+/// Locks a call, and says whether this is still its lease.
+pub(super) async fn lock_own(tx: &mut Tx, id: &str, lease: &crate::cluster::Lease) -> Result<bool> {
+    Ok(lock(tx, id).await?.as_ref() == Some(&lease.token))
+}
+
 /// A change to a call, which others are told of once it is committed.
 #[must_use]
 pub(crate) struct Moved {

@@ -56,8 +56,6 @@ enum Cue {
 }
 
 const BEHIND: &str = "behind";
-const RESULT: &str = "result";
-const RESULT_AFTER_RESET: &str = "result_after_reset";
 const FAILED: &str = "failed";
 
 impl Cue {
@@ -65,9 +63,7 @@ impl Cue {
         let Self::Live(live) = self else { return Frame::new(BEHIND, RawJson::empty_object()) };
         match &**live {
             Live::Frame(frame) => frame.clone(),
-            Live::Ended(Ok(it)) => {
-                Frame::new(if it.session_reset { RESULT_AFTER_RESET } else { RESULT }, it.result.clone())
-            }
+            Live::Ended(Ok(answer)) => answer.to_frame(),
             Live::Ended(Err(error)) => Frame::new(FAILED, RawJson::of(error)),
         }
     }
@@ -75,11 +71,8 @@ impl Cue {
     fn read(frame: Frame, call_id: &str) -> Self {
         Self::Live(Arc::new(match &*frame.name {
             BEHIND => return Self::Behind,
-            name @ (RESULT | RESULT_AFTER_RESET) => {
-                Live::Ended(Ok(Answer::new(call_id.to_owned(), frame.data, name == RESULT_AFTER_RESET)))
-            }
             FAILED => Live::Ended(Err(frame.data.read().unwrap_or_else(Error::internal))),
-            _ => Live::Frame(frame),
+            _ => Answer::from_frame(call_id, &frame).map_or(Live::Frame(frame), |answer| Live::Ended(Ok(answer))),
         }))
     }
 }

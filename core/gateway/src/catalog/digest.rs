@@ -1,9 +1,12 @@
 //! Digests of tools' definitions. Pins store them, so how they are made must never change.
 
+use std::collections::HashMap;
+
+use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 use toolway_mcp::RawJson;
 
-use crate::{access, names};
+use crate::access;
 
 /// What lies deeper counts as it is written.
 const MAX_DEPTH: usize = 32;
@@ -12,7 +15,7 @@ const MAX_DEPTH: usize = 32;
 pub(crate) fn of(definition: &RawJson) -> String {
     let mut hasher = Sha256::new();
     feed(&mut hasher, definition, MAX_DEPTH);
-    names::hex_digits(&hasher.finalize()).collect()
+    hex::encode(hasher.finalize())
 }
 
 /// The same for the same tools in any order.
@@ -24,10 +27,14 @@ pub(super) fn of_all<'a>(digests: impl Iterator<Item = &'a str>) -> String {
 
 /// A key that is written twice counts twice, since readers differ in which of the two they take.
 fn feed(hasher: &mut Sha256, value: &RawJson, depth: usize) {
-    // An object with a key that is no Unicode cannot be taken apart.
-    let mut members = if depth > 0 { value.members() } else { Vec::new() };
+    let can_be_taken_apart = || match depth {
+        0 => !value.as_str().contains('"'),
+        // A key that is no Unicode would be passed over.
+        _ => value.read::<HashMap<String, IgnoredAny>>().is_ok(),
+    };
     match value.as_bytes()[0] {
-        b'{' if !members.is_empty() || !value.as_str().contains('"') => {
+        b'{' if can_be_taken_apart() => {
+            let mut members = value.members();
             members.sort_by(|a, b| a.0.cmp(&b.0));
             hasher.update("{");
             for (key, member) in members {
@@ -60,6 +67,8 @@ mod tests {
         for other in [r#"{"a":["é",1],"b":{}}"#, r#"{"a":[1,"é"],"b":[]}"#, r#"{"a":0,"a":[1,"é"],"b":{}}"#] {
             assert_ne!(digest(other), pinned, "{other}");
         }
-        assert_ne!(digest(r#"{"\ud800":1,"a":1}"#), digest(r#"{"\ud800":1,"a":2}"#));
+        for other in [r#"{"\ud800":1,"a":2}"#, r#"{"\ud800":2,"a":1}"#] {
+            assert_ne!(digest(other), digest(r#"{"\ud800":1,"a":1}"#), "{other}");
+        }
     }
 }

@@ -6,13 +6,14 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 use redis::{
     AsyncConnectionConfig, Client, ErrorKind, RedisError, RedisResult,
     aio::{MultiplexedConnection, PubSubSink, PubSubStream},
@@ -24,7 +25,7 @@ use tokio::{
 };
 
 use super::Wake;
-use crate::{Gateway, StartError, names, vault::SealingKey};
+use crate::{Gateway, StartError, vault::SealingKey};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -74,26 +75,18 @@ impl Bus {
     pub(crate) fn new(url: Option<&str>, key: SealingKey, node: Arc<str>) -> Result<(Self, Option<Link>), StartError> {
         let malformed = |_| StartError::new("REDIS_URL is not a URL such as redis://:password@host:6379 or rediss://…");
         let (client, (outbox, posted)) = (url.map(Client::open).transpose(), mpsc::channel(OUTBOX_CAPACITY));
-        let prefix = format!("toolway:{}:", names::hex_digits(&key.derive(&["prefix"])[..4]).collect::<String>());
+        let prefix = format!("toolway:{}:", hex::encode(&key.derive(&["prefix"])[..4]));
         let (connection, has_audience, topics, topics_changed, failed) = Default::default();
         let bus = Self { key, node, prefix, outbox, connection, has_audience, topics, topics_changed, failed };
         Ok((bus, client.map_err(malformed)?.map(|client| Link(client, posted))))
     }
 
-    fn link(&self) -> MutexGuard<'_, Option<MultiplexedConnection>> {
-        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn topics(&self) -> MutexGuard<'_, Topics> {
-        self.topics.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn is_up(&self) -> bool {
-        self.link().is_some()
+        self.connection.lock().is_some()
     }
 
     pub(crate) fn connection(&self) -> Option<MultiplexedConnection> {
-        self.link().clone()
+        self.connection.lock().clone()
     }
 
     /// A Redis that answers pings but refuses commands, as a replica or a full one does, counts as away.
@@ -130,7 +123,7 @@ impl Bus {
     }
 
     fn count_readers(&self, topic: &str, change: isize) {
-        let mut topics = self.topics();
+        let mut topics = self.topics.lock();
         let before = topics.readers.remove(topic).unwrap_or_default();
         let after = before.saturating_add_signed(change);
         topics.readers.extend((after > 0).then(|| (topic.to_owned(), after)));
@@ -150,8 +143,8 @@ impl Link {
         let mut is_reported = false;
         loop {
             let Err(error) = self.serve(&gateway).await;
-            gateway.bus.topics().changed = None;
-            if gateway.bus.link().take().is_some() || !std::mem::replace(&mut is_reported, true) {
+            gateway.bus.topics.lock().changed = None;
+            if gateway.bus.connection.lock().take().is_some() || !std::mem::replace(&mut is_reported, true) {
                 tracing::warn!(%error, "Redis is away; nodes poll Postgres, and keep their shares of the limits");
             }
             sleep(RECONNECT_PAUSE).await;
@@ -164,9 +157,9 @@ impl Link {
         redis::cmd("SET").arg(bus.name("probe")).arg("").arg("EX").arg(1).exec_async(&mut connection).await?;
         let (mut sink, messages) = in_time(self.0.get_async_pubsub()).await?.split();
         in_time(sink.subscribe(bus.name(WAKES))).await?;
-        *bus.link() = Some(connection.clone());
+        *bus.connection.lock() = Some(connection.clone());
         {
-            let mut topics = bus.topics();
+            let mut topics = bus.topics.lock();
             topics.changed = Some(topics.readers.keys().cloned().collect());
         }
         tracing::info!("Redis is connected");
@@ -192,9 +185,9 @@ impl Link {
 async fn keep_subscribed<T>(gateway: &Gateway, mut sink: PubSubSink) -> RedisResult<T> {
     let bus = &gateway.bus;
     loop {
-        let changed = bus.topics().changed.replace(HashSet::new()).unwrap_or_default();
+        let changed = bus.topics.lock().changed.replace(HashSet::new()).unwrap_or_default();
         for run in changed {
-            if bus.topics().readers.contains_key(&run) {
+            if bus.topics.lock().readers.contains_key(&run) {
                 in_time(sink.subscribe(bus.name(&run))).await?;
                 gateway.runs.report_subscribed(&run);
             } else {

@@ -1,10 +1,8 @@
 //! Keeps every node's caches current.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Notify, time::Instant};
 
@@ -77,25 +75,17 @@ impl Changes {
         Self { state: state.into(), changed_at: Mutex::default(), turn: Instant::now().into(), prompt: Notify::new() }
     }
 
-    fn changed_at(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.changed_at.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// `None` once every node that can has polled since.
     pub(crate) fn last_change_ago(&self) -> Option<Duration> {
-        self.changed_at().map(|at| at.elapsed()).filter(|ago| *ago < MAX_GAP)
+        self.changed_at.lock().map(|at| at.elapsed()).filter(|ago| *ago < MAX_GAP)
     }
 
     pub(crate) fn is_reachable(&self) -> bool {
         self.has_been_steady_for(Duration::ZERO)
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn ensure_current(&self) -> Result<()> {
-        if self.state().polled_at.elapsed() > MAX_STALENESS {
+        if self.state.lock().polled_at.elapsed() > MAX_STALENESS {
             return Err(Error::new(Code::Unavailable, "this node has not reached the database for a minute"));
         }
         Ok(())
@@ -103,7 +93,7 @@ impl Changes {
 
     /// Whether the database has been reachable for this long, so that others have had the time to renew their leases.
     pub(crate) fn has_been_steady_for(&self, time: Duration) -> bool {
-        let state = self.state();
+        let state = self.state.lock();
         !state.has_failed
             && state.polled_at.elapsed() < MAX_GAP
             && state.recovered_at.is_none_or(|at| at.elapsed() > time)
@@ -135,7 +125,7 @@ impl Gateway {
     }
 
     async fn apply(self: &Arc<Self>, change: Change) {
-        *self.changes.changed_at() = Some(Instant::now());
+        *self.changes.changed_at.lock() = Some(Instant::now());
         match change {
             Change::Key(hash) => self.keys.invalidate(&hash),
             Change::Tenant(name) => {
@@ -166,7 +156,7 @@ impl Gateway {
     /// one meets the servers, keys and credentials that it was accepted under.
     pub(crate) async fn catch_up(self: &Arc<Self>, ago: Duration) {
         let Some(wanted) = Instant::now().checked_sub(ago) else { return };
-        if self.changes.state().current_at < wanted && self.changes.is_reachable() {
+        if self.changes.state.lock().current_at < wanted && self.changes.is_reachable() {
             // A task, since a poll that is cut short would leave its changes half applied.
             let gateway = self.clone();
             let _ = tokio::spawn(async move { gateway.poll_changes(wanted).await }).await;
@@ -185,14 +175,14 @@ impl Gateway {
                  SELECT DISTINCT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
                  AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot))",
         );
-        let query = query.bind(self.changes.state().snapshot.clone()).bind(&*self.roster.id);
+        let query = query.bind(self.changes.state.lock().snapshot.clone()).bind(&*self.roster.id);
         let polled = async { Ok::<_, Error>(query.fetch_one(&mut *self.db.begin_system().await?).await?) };
         let polled = tokio::time::timeout(MAX_GAP, polled).await;
         let polled = polled.unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the database does not answer")));
-        let (snapshot, changes) = polled.inspect_err(|_| self.changes.state().has_failed = true)?;
+        let (snapshot, changes) = polled.inspect_err(|_| self.changes.state.lock().has_failed = true)?;
 
         let was_outage = {
-            let state = self.changes.state();
+            let state = self.changes.state.lock();
             state.has_failed || state.polled_at.elapsed() > MAX_GAP
         };
         let known: Vec<Change> = changes.iter().filter_map(|change| serde_json::from_str(change).ok()).collect();
@@ -204,7 +194,7 @@ impl Gateway {
         for change in known {
             self.apply(change).await;
         }
-        let mut state = self.changes.state();
+        let mut state = self.changes.state.lock();
         let recovered_at = if was_outage { Some(Instant::now()) } else { state.recovered_at };
         *state = State {
             snapshot: Some(snapshot),

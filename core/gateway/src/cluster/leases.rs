@@ -3,12 +3,9 @@
 //! A lease is a random token and a deadline in the work's own row. Every write by the owner names the token, so an
 //! owner that was only slow can do no harm once another has taken over.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use sqlx::{Row, postgres::PgRow};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -64,20 +61,12 @@ impl Leases {
         Self { duration, held: Mutex::default(), counts: Mutex::default() }
     }
 
-    fn held(&self) -> MutexGuard<'_, HashMap<String, Arc<Held>>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn count(&self) -> usize {
-        self.held().len()
-    }
-
-    fn counts(&self) -> MutexGuard<'_, HashMap<TenantId, usize>> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held.lock().len()
     }
 
     pub(crate) fn ensure_room(&self, tenant: &TenantId) -> Result<()> {
-        let (whose, most) = match self.counts().get(tenant).copied() {
+        let (whose, most) = match self.counts.lock().get(tenant).copied() {
             Some(count) if count >= MAX_LEASES / 2 => (" of this tenant", MAX_LEASES / 2),
             _ if self.count() >= MAX_LEASES => ("", MAX_LEASES),
             _ => return Ok(()),
@@ -91,7 +80,7 @@ impl Leases {
     }
 
     fn lease(self: &Arc<Self>, tenant: TenantId, token: String, since: Instant) -> Lease {
-        *self.counts().entry(tenant.clone()).or_default() += 1;
+        *self.counts.lock().entry(tenant.clone()).or_default() += 1;
         let (cancel, lost) = Default::default();
         let held = Arc::new(Held { deadline: Mutex::new(since + self.duration), cancel, lost });
         Lease { token, tenant, held, leases: self.clone() }
@@ -111,7 +100,7 @@ impl Leases {
             return Ok(Vec::new());
         }
         let full: Vec<_> =
-            self.counts().iter().filter(|it| *it.1 >= MAX_LEASES / 2).map(|it| it.0.to_string()).collect();
+            self.counts.lock().iter().filter(|it| *it.1 >= MAX_LEASES / 2).map(|it| it.0.to_string()).collect();
         let (since, mut tx) = (Instant::now(), db.begin_system().await?);
         let rows = sqlx::query(statement)
             .bind(self.duration)
@@ -140,7 +129,7 @@ impl Leases {
 
     /// Renews all leases at once, and tells their holders of cancellations and losses.
     pub(crate) async fn renew(&self, db: &Db) -> Result<()> {
-        let (since, mut unconfirmed) = (Instant::now(), self.held().clone());
+        let (since, mut unconfirmed) = (Instant::now(), self.held.lock().clone());
         for statement in RENEWALS {
             if unconfirmed.is_empty() {
                 break;
@@ -152,7 +141,7 @@ impl Leases {
             tx.commit().await?;
             for (token, cancel_requested) in renewed {
                 let Some(held) = unconfirmed.remove(&token) else { continue };
-                *held.deadline.lock().unwrap_or_else(PoisonError::into_inner) = since + self.duration;
+                *held.deadline.lock() = since + self.duration;
                 if cancel_requested {
                     held.cancel.cancel();
                 }
@@ -164,7 +153,7 @@ impl Leases {
 
     /// Tells the holder of a cancellation at once, if that is this node.
     pub(crate) fn cancel(&self, token: &str) {
-        if let Some(held) = self.held().get(token) {
+        if let Some(held) = self.held.lock().get(token) {
             held.cancel.cancel();
         }
     }
@@ -173,7 +162,7 @@ impl Leases {
 impl Lease {
     /// Starts renewing. Before the row is committed, a renewal would take the lease for lost.
     pub(crate) fn keep(&self) {
-        self.leases.held().insert(self.token.clone(), self.held.clone());
+        self.leases.held.lock().insert(self.token.clone(), self.held.clone());
     }
 
     pub(crate) fn duration(&self) -> Duration {
@@ -182,7 +171,7 @@ impl Lease {
 
     /// Whether nobody else can have taken the work yet.
     pub(crate) fn is_live(&self) -> bool {
-        *self.held.deadline.lock().unwrap_or_else(PoisonError::into_inner) > Instant::now()
+        *self.held.deadline.lock() > Instant::now()
     }
 
     /// Fires when someone has asked for the work to be cancelled.
@@ -198,8 +187,8 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.leases.held().remove(&self.token);
-        let mut counts = self.leases.counts();
+        self.leases.held.lock().remove(&self.token);
+        let mut counts = self.leases.counts.lock();
         let left = counts.remove(&self.tenant).map_or(0, |count| count - 1);
         counts.extend((left > 0).then(|| (self.tenant.clone(), left)));
     }

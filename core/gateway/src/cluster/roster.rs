@@ -1,10 +1,11 @@
 //! Which nodes live. Each renews its own row, and removes the rows that have run out.
 
 use std::{
-    sync::{Arc, PoisonError, RwLock, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
+use parking_lot::RwLock;
 use serde::Serialize;
 use sqlx::{Row, postgres::PgRow};
 use tokio::{
@@ -70,7 +71,7 @@ impl Roster {
     }
 
     pub(crate) fn peers(&self) -> Arc<[Arc<Peer>]> {
-        self.peers.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.peers.read().clone()
     }
 
     pub(crate) fn peer(&self, id: &str) -> Option<Arc<Peer>> {
@@ -158,7 +159,7 @@ impl Gateway {
 
     fn note_peers(&self, peers: Arc<[Arc<Peer>]>) {
         self.bus.has_audience.store(!peers.is_empty(), Relaxed);
-        let mut known = self.roster.peers.write().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.roster.peers.write();
         let before = std::mem::replace(&mut *known, peers.clone());
         drop(known);
         self.roster.renewed.notify_waiters();

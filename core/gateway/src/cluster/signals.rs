@@ -1,11 +1,8 @@
 //! Tells whoever waits on this node that a call or run has moved on.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::broadcast::{self, error::RecvError},
     time::{Instant, timeout_at},
@@ -34,26 +31,22 @@ impl<T> Default for Signals<T> {
 }
 
 impl<T: Clone> Signals<T> {
-    fn channels(&self) -> MutexGuard<'_, HashMap<String, broadcast::Sender<Signal<T>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Never waits: a slow watcher loses the oldest signals.
     pub(crate) fn send(&self, id: &str, signal: Signal<T>) {
-        if let Some(channel) = self.channels().get(id) {
+        if let Some(channel) = self.0.lock().get(id) {
             let _ = channel.send(signal);
         }
     }
 
     /// Has every watcher look again.
     pub(crate) fn stir(&self) {
-        self.channels().values().for_each(|channel| drop(channel.send(Signal::Changed)));
+        self.0.lock().values().for_each(|channel| drop(channel.send(Signal::Changed)));
     }
 
     /// Watch first and read the stored state second, and no change falls between the two.
     pub(crate) fn watch(self: &Arc<Self>, id: &str) -> Watcher<T> {
         let receiver =
-            self.channels().entry(id.to_owned()).or_insert_with(|| broadcast::Sender::new(CAPACITY)).subscribe();
+            self.0.lock().entry(id.to_owned()).or_insert_with(|| broadcast::Sender::new(CAPACITY)).subscribe();
         Watcher {
             signals: self.clone(),
             id: id.to_owned(),
@@ -89,7 +82,7 @@ impl<T: Clone> Watcher<T> {
 
 impl<T: Clone> Drop for Watcher<T> {
     fn drop(&mut self) {
-        let mut channels = self.signals.channels();
+        let mut channels = self.signals.0.lock();
         self.receiver = None;
         if channels.get(&self.id).is_some_and(|channel| channel.receiver_count() == 0) {
             channels.remove(&self.id);

@@ -31,10 +31,9 @@ pub(crate) fn start(gateway: &Arc<Gateway>) {
     every(gateway, 5 * SECOND, |gateway| async move { actions::settle_logins(&gateway, None).await });
     every(gateway, Duration::ZERO, webhooks::dispatch);
     every(gateway, 60 * SECOND, |gateway| async move {
-        gateway.prune_changes().await?;
-        gateway.prune_placements().await?;
-        usage::fold(&gateway).await?;
-        retention::sweep(&gateway).await
+        // In turn, so that they take one connection, and each whatever has become of the others.
+        let pruned = gateway.prune_changes().await.and(gateway.prune_placements().await);
+        pruned.and(usage::fold(&gateway).await).and(retention::sweep(&gateway).await)
     });
 }
 

@@ -1,12 +1,13 @@
 //! The access token of one connection. A warm call only reads it.
 
 use std::{
-    sync::{Arc, PoisonError, RwLock},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use http::HeaderValue;
+use parking_lot::RwLock;
 use tokio::{sync::Mutex, time::Instant};
 use toolway_mcp::oauth::{Authorizer, Challenge, Grant, Unauthorized};
 
@@ -59,14 +60,14 @@ impl Bearer {
     }
 
     fn held(&self) -> Option<Held> {
-        self.held.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.held.read().clone()
     }
 
     fn hold(&self, grant: &Grant) -> HeaderValue {
         self.scrubber.learn(grant.access_token());
         let held =
             Held { header: grant.header(), renew_at: self.account.renew_at(grant), expires_at: grant.expires_at() };
-        self.held.write().unwrap_or_else(PoisonError::into_inner).insert(held).header.clone()
+        self.held.write().insert(held).header.clone()
     }
 
     async fn renew(&self, refused: Option<(&HeaderValue, &Challenge)>) -> Result<HeaderValue> {

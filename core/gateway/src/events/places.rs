@@ -1,9 +1,8 @@
 //! How many listeners a node has, and how many of them each tenant.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 
 use crate::{Code, Error, Result, tenants::TenantId};
 
@@ -17,7 +16,7 @@ pub(super) struct Place(Listeners, TenantId);
 
 impl Listeners {
     pub(super) fn take_place(&self, tenant: &TenantId) -> Result<Place> {
-        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = self.0.lock();
         let (holder, most) = match counts.get(tenant) {
             Some(own) if *own >= MAX_LISTENERS / 2 => ("this tenant's share of the node", MAX_LISTENERS / 2),
             _ if counts.values().sum::<usize>() >= MAX_LISTENERS => ("this node", MAX_LISTENERS),
@@ -32,7 +31,7 @@ impl Listeners {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut counts = self.0.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = self.0.0.lock();
         if let Some(others) = counts.remove(&self.1).map(|count| count - 1).filter(|others| *others > 0) {
             counts.insert(self.1.clone(), others);
         }
@@ -53,6 +52,6 @@ mod tests {
         let taken = ["a", "b", "c"].map(take_all);
         assert_eq!(taken.each_ref().map(Vec::len), [4096, 4096, 0]);
         drop(taken);
-        assert!(listeners.0.lock().unwrap().is_empty());
+        assert!(listeners.0.lock().is_empty());
     }
 }

@@ -2,9 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
 };
 
+use parking_lot::Mutex;
 use toolway_egress::{Budget, Claim, Full};
 
 use super::Limit;
@@ -33,7 +34,7 @@ impl Load {
     }
 
     pub(crate) fn tally_of(&self, tenant: &TenantId) -> Arc<Tally> {
-        let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tenants = self.tenants.lock();
         if tenants.len() == tenants.capacity() {
             tenants.retain(|_, tally| tally.strong_count() > 0);
         }

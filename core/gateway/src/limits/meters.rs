@@ -1,12 +1,8 @@
 //! Admits requests and calls by their meters.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout_at},
@@ -33,7 +29,7 @@ pub(crate) struct Meters {
 
 impl Meters {
     pub(super) fn all(&self) -> MutexGuard<'_, HashMap<Key, Meter>> {
-        self.all.lock().unwrap_or_else(PoisonError::into_inner)
+        self.all.lock()
     }
 }
 

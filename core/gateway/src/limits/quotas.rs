@@ -39,7 +39,7 @@ impl Gateway {
         caps: impl Iterator<Item = Cap> + Clone,
     ) -> Result<()> {
         if let Some(cap) = caps.clone().next() {
-            tx.lock_settings(&format!("{}/{}", cap.limit.name(), &*caller.tenant.id)).await?;
+            tx.lock_named(&format!("{}/{}", cap.limit.name(), &*caller.tenant.id)).await?;
         }
         reached(tx, count, caps).await?.map_or(Ok(()), |cap| Err(self.refuse(&cap)))
     }

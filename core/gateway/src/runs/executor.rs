@@ -1,86 +1,30 @@
 //! Takes a run's steps, for as long as this node holds its lease.
 
-use std::{sync::Arc, time::Duration};
-
 use futures_util::{FutureExt, future::join_all};
 use opentelemetry::{KeyValue, trace::SpanKind};
-use sqlx::Row;
 use tokio::time::sleep;
 use toolway_llm::ToolCall;
 
 use super::{
     RunEvent, RunRequest, RunStatus, StopReason, Usage,
     content::result_for_model,
-    conversation::{self, Earlier},
-    journal::{Entry, Journal, Step, Summary},
+    conversation::Earlier,
+    journal::{Entry, Step},
     model::{self, Asked},
     store,
     tools::Toolbox,
     writer::{Then, Writer},
 };
 use crate::{
-    Code, Error, Gateway, Result,
+    Code, Error, Result,
     access::{Caller, StoredCaller},
     actions::{self, Action, ActionStatus},
     calls::{self, Call, CallStatus},
-    cluster::Claim,
-    db::{self, Columns},
+    db,
     telemetry::Span,
 };
 
-/// A run that keeps killing its workers must not get through all of them.
-const MAX_RECOVERIES: i32 = 20;
 const MAX_RESULT_BYTES: usize = 128 * 1024 * 1024;
-/// Each tenant's oldest run comes before any tenant's second.
-pub(crate) const CLAIM: &str = "
-    WITH waiting AS MATERIALIZED (
-        SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id ORDER BY id) AS place FROM runs
-        WHERE (status = 'queued' OR (status = 'running' AND $2 AND lease_until < now())) AND tenant_id <> ALL($5)
-    ), due AS MATERIALIZED (
-        SELECT tenant_id, id FROM runs JOIN waiting USING (tenant_id, id)
-        WHERE status = 'queued' OR (status = 'running' AND lease_until < now())
-        ORDER BY place, id LIMIT $3 FOR NO KEY UPDATE OF runs SKIP LOCKED)
-    UPDATE runs SET status = 'running', lease_token = gen_random_uuid(), lease_until = now() + $1,
-                    attempts = attempts + (status = 'running')::integer
-    FROM due WHERE (runs.tenant_id, runs.id) = (due.tenant_id, due.id)
-    RETURNING runs.tenant_id, runs.id, attempts, lease_token";
-
-pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
-    let mut tx = gateway.db.begin_for(&claim.tenant).await?;
-    let row = sqlx::query("SELECT caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
-    let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
-    if claim.attempts > MAX_RECOVERIES {
-        let length = sqlx::query_scalar("SELECT count(*) FROM run_events WHERE run_id = $1").bind(&claim.id);
-        let mut journal = Journal::default();
-        (journal.length, journal.summary) = (length.fetch_one(&mut *tx).await?, row.json("summary")?);
-        let calls = calls::of_runs(&mut tx, std::slice::from_ref(&claim.id), 0).await?;
-        drop(tx);
-        return give_up(Writer::new(gateway, claim, journal, Duration::ZERO), &calls).await;
-    }
-    let (request, mut journal, earlier) = conversation::load(&mut tx, &claim.id).await?;
-    drop(tx);
-    if row.try_get("cancel_requested")? {
-        claim.lease.cancel_requested().cancel();
-    }
-    let summary: Summary = row.json("summary")?;
-    journal.summary.result_bytes = summary.result_bytes;
-    let spent = Duration::from_millis(summary.active_ms);
-    let mut executor =
-        Executor::new(Writer::new(gateway, claim, journal, spent), request, row.json("caller")?, earlier);
-    drop(row);
-    executor.discard_turn("the worker that was asking the model has stopped");
-    executor.run().await
-}
-
-/// Fails a run without reading its journal, which may be what stops its workers.
-async fn give_up(mut writer: Writer, calls: &[Call]) -> Result<()> {
-    for call in calls {
-        writer.gateway.request_cancel(&writer.claim.tenant, &call.id).await?;
-    }
-    let error = Error::new(Code::Internal, format!("the run was given up after {MAX_RECOVERIES} recoveries"));
-    writer.journal.summary.error = Some(error.into_failure());
-    writer.commit(Then::End(RunStatus::Failed)).await.map(drop)
-}
 
 enum End {
     Completed(StopReason),
@@ -253,7 +197,7 @@ impl Executor {
         }
     }
 
-    fn discard_turn(&mut self, reason: &str) {
+    pub(super) fn discard_turn(&mut self, reason: &str) {
         if self.writer.journal.is_round_open {
             let event =
                 RunEvent::MessageDiscarded { round: self.writer.journal.summary.rounds, reason: reason.to_owned() };

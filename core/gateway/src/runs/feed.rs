@@ -1,10 +1,8 @@
 //! Carries a run's events from its worker to those who follow it, on this node and by way of Redis.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use toolway_llm::Delta;
 use toolway_mcp::RawJson;
@@ -65,7 +63,7 @@ impl Runs {
     }
 
     pub(super) fn drafts(&self) -> MutexGuard<'_, Drafts> {
-        self.drafts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.drafts.lock()
     }
 
     /// To the readers on this node.

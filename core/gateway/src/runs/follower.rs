@@ -70,7 +70,7 @@ impl Follower {
             if std::mem::take(&mut self.is_behind) {
                 match self.catch_up().await {
                     Ok(false) => return Ok(None),
-                    Err(error) if !error.retryable || self.gateway.draining.is_cancelled() => return Err(error),
+                    Err(error) if !error.retryable || self.gateway.is_stopping() => return Err(error),
                     Ok(true) | Err(_) => continue,
                 }
             }
@@ -122,7 +122,7 @@ impl Follower {
         let mut tx = self.gateway.db.begin(&caller).await?;
         let status = store::status(&mut tx, &self.id, None).await?.ok_or_else(|| Error::not_found("run", &self.id))?;
         let frames = store::events_after(&mut tx, &self.id, self.latest, BATCH).await?;
-        if frames.is_empty() && !matches!(status, RunStatus::Queued | RunStatus::Running | RunStatus::RequiresAction) {
+        if frames.is_empty() && status.has_ended() {
             return Ok(false);
         }
         if frames.is_empty() && self.gateway.gives_up_on(&self.id, status) {

@@ -16,6 +16,7 @@ mod input;
 mod journal;
 mod model;
 mod query;
+mod recovery;
 mod request;
 mod start;
 mod store;
@@ -33,8 +34,8 @@ pub use self::{
     request::{Mode, RunRequest},
 };
 pub(crate) use self::{
-    executor::{CLAIM, take_up},
     feed::Runs,
+    recovery::{CLAIM, take_up},
     store::{delete_older, wake},
 };
 use crate::{Failure, actions::Action, calls::Call, catalog::ServerError};
@@ -94,6 +95,17 @@ pub enum RunStatus {
     Failed,
     /// It was cancelled.
     Cancelled,
+}
+
+impl RunStatus {
+    /// Whether it has neither ended nor waits for an action.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+
+    fn has_ended(self) -> bool {
+        !self.is_under_way() && self != Self::RequiresAction
+    }
 }
 
 /// Why a run completed.

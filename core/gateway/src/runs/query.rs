@@ -39,10 +39,6 @@ pub struct RunFilter {
     pub conversation: Option<String>,
 }
 
-fn has_ended(status: RunStatus) -> bool {
-    matches!(status, RunStatus::Completed | RunStatus::Failed | RunStatus::Cancelled)
-}
-
 impl Gateway {
     /// Lists runs, the newest first.
     ///
@@ -133,7 +129,7 @@ impl Gateway {
         store::wake(&mut tx, id).await?;
         tx.commit().await?;
         self.wake(token.map_or(Wake::Work, Wake::Cancel));
-        self.await_run(caller, id, CANCEL_WAIT, has_ended).await
+        self.await_run(caller, id, CANCEL_WAIT, RunStatus::has_ended).await
     }
 
     /// Deletes a run that has ended, with its events and calls.
@@ -141,7 +137,7 @@ impl Gateway {
     /// # Errors
     /// The caller lacks `run`, there is no such run, it has not ended, or another continues it.
     pub async fn delete_run(&self, caller: &Caller, id: &str) -> Result<()> {
-        if !has_ended(self.run_status(caller, id).await?) {
+        if !RunStatus::has_ended(self.run_status(caller, id).await?) {
             return Err(Error::new(Code::Conflict, "the run has not ended; cancel it first"));
         }
         let mut tx = self.db.begin(caller).await?;

@@ -6,9 +6,10 @@ use toolway_mcp::RawJson;
 
 use super::{
     Run, RunRequest, RunStatus, conversation,
-    executor::{Executor, take_up},
+    executor::Executor,
     follower::Follower,
     journal::{Journal, Summary},
+    recovery::take_up,
     writer::Writer,
 };
 use crate::{
@@ -35,7 +36,7 @@ impl Gateway {
         if is_background {
             return self.get_run(caller, &id).await;
         }
-        let is_settled = |status| !matches!(status, RunStatus::Queued | RunStatus::Running);
+        let is_settled = |status: RunStatus| !status.is_under_way();
         let run =
             self.await_run(caller, &id, if id == new_id { Duration::MAX } else { Duration::ZERO }, is_settled).await?;
         if id != new_id && !is_settled(run.status) {

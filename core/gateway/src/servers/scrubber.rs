@@ -1,10 +1,8 @@
 //! Takes secrets out of text that a server wrote, since servers quote what they refuse.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::VecDeque, sync::Arc};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Server;
@@ -28,24 +26,20 @@ struct Known {
 }
 
 impl Scrubber {
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn learn_from(&self, server: &Server) {
-        let settings = &mut self.known().settings;
+        let settings = &mut self.0.lock().settings;
         let new: Vec<_> = server.secret_values().into_iter().filter(|secret| !settings.contains(secret)).collect();
         settings.extend(new);
     }
 
     pub(crate) fn learn(&self, access_token: &str) {
-        let tokens = &mut self.known().tokens;
+        let tokens = &mut self.0.lock().tokens;
         tokens.push_front(access_token.to_owned());
         tokens.truncate(MAX_TOKENS);
     }
 
     pub(crate) fn scrub(&self, text: &str) -> String {
-        let known = self.known();
+        let known = self.0.lock();
         let wholes = known.settings.iter().chain(&known.tokens).map(|whole| whole.trim());
         // The last word of `Bearer abc` is the secret itself.
         let pieces = wholes.flat_map(|whole| [whole, whole.rsplit(' ').next().unwrap_or_default()]);

@@ -46,6 +46,7 @@ impl Gateway {
     }
 
     /// Whether pages of this origin are the gateway's own.
+    #[doc(hidden)]
     pub fn is_own_origin(&self, origin: &str) -> bool {
         self.config.public_url.as_ref().is_some_and(|url| url.origin().ascii_serialization() == origin)
     }

@@ -28,8 +28,6 @@ const EVENT_CAPACITY: usize = 256;
 const QUESTIONS: &str = "questions";
 /// A question has been answered, or taken back.
 const SETTLED: &str = "settled";
-const RESULT: &str = "result";
-const RESULT_AFTER_RESET: &str = "result_after_reset";
 const FAILED: &str = "failed";
 
 #[derive(Serialize, Deserialize)]
@@ -92,7 +90,10 @@ where
             send(&notice.method, notice.params).await;
         }
         match outcome {
-            Ok(answer) => send(if answer.session_reset { RESULT_AFTER_RESET } else { RESULT }, answer.result).await,
+            Ok(answer) => {
+                let frame = answer.to_frame();
+                send(&frame.name, frame.data).await
+            }
             Err(error) => send(FAILED, RawJson::of(&Failed::from(error))).await,
         }
         drop(awaited_by_a_stop);
@@ -139,14 +140,17 @@ pub(super) async fn attend(
     };
     let (mut asking, mut open) = (FuturesUnordered::new(), HashMap::new());
     loop {
-        let Frame { name, data, .. } = tokio::select! {
+        let frame = tokio::select! {
             biased;
             frame = frames.next() => frame?.ok()?,
             // The server would wait in vain for an answer that was lost.
             Some(delivered) = asking.next() => if delivered == Some(false) { return None } else { continue },
         };
+        if let Some(answer) = Answer::from_frame("", &frame) {
+            return Some(Ok(answer));
+        }
+        let Frame { name, data, .. } = frame;
         match name.as_str() {
-            RESULT | RESULT_AFTER_RESET => return Some(Ok(Answer::new(String::new(), data, name != RESULT))),
             FAILED => return Some(Err(data.read::<Failed>().ok()?.into_error(sent_at))),
             QUESTIONS => {
                 for asked in data.read::<Vec<Asked>>().ok()? {

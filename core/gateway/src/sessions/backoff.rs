@@ -1,13 +1,11 @@
 //! Leaves a failing server alone for a while, so that its callers neither wait for it nor keep it down.
 
 use std::{
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{Code, Error, Result};
@@ -32,16 +30,12 @@ struct Pause {
 }
 
 impl Backoff {
-    fn pause(&self) -> MutexGuard<'_, Option<Pause>> {
-        self.pause.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// When a pause is over, one request goes ahead. It begins a longer pause, which its success ends.
     pub(super) fn admit(&self) -> Result<()> {
         if self.failures.load(Relaxed) == 0 {
             return Ok(());
         }
-        let (mut guard, now) = (self.pause(), Instant::now());
+        let (mut guard, now) = (self.pause.lock(), Instant::now());
         let Some(pause) = guard.as_mut() else { return Ok(()) };
         if now < pause.until {
             let detail = format!("{}. That was an earlier request; this one was not sent, to spare it", pause.cause);
@@ -54,7 +48,7 @@ impl Backoff {
 
     pub(super) fn reset(&self) {
         if self.failures.load(Relaxed) > 0 {
-            let mut pause = self.pause();
+            let mut pause = self.pause.lock();
             self.failures.store(0, Relaxed);
             *pause = None;
         }
@@ -62,7 +56,7 @@ impl Backoff {
 
     /// Other callers are told of `cause`, so it must quote nothing. `asked` is the server's own `Retry-After`.
     pub(super) fn note_failure(&self, cause: &str, asked: Option<Duration>) {
-        let mut pause = self.pause();
+        let mut pause = self.pause.lock();
         let failures = self.failures.load(Relaxed).saturating_add(1);
         self.failures.store(failures, Relaxed);
         let first = (failures >= THRESHOLD && pause.is_none()).then_some(FIRST_PAUSE);

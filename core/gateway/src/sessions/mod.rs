@@ -9,6 +9,7 @@
 mod backoff;
 mod connection;
 mod hold;
+mod key;
 mod placement;
 mod pool;
 mod route;
@@ -86,7 +87,7 @@ pub(crate) fn transport_name(transport: Transport) -> String {
 }
 
 impl SessionFilter {
-    fn admits(&self, caller: &Caller, key: &pool::Key) -> bool {
+    fn admits(&self, caller: &Caller, key: &key::Key) -> bool {
         key.tenant == caller.tenant.id
             && (caller.user.is_none() || key.user == caller.user)
             && caller.may_see(&key.server)

@@ -1,19 +1,16 @@
 //! Which worker owns a session. A worker writes the row before it connects, and lets go of it once the session
 //! takes no new requests.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst};
+use std::sync::{Arc, atomic::Ordering::SeqCst};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{
-    Declined,
-    pool::{Key, MEMORY_TIME},
-    session::LiveSession,
-};
+use super::{Declined, pool::MEMORY_TIME, session::LiveSession};
 use crate::{
     Gateway, Result,
     access::{self, Permit},
-    db::{self, Tx},
+    db::Tx,
     limits::Limit,
 };
 
@@ -37,20 +34,9 @@ pub(crate) struct Releases {
 }
 
 impl Releases {
-    fn due(&self) -> MutexGuard<'_, Vec<(String, bool)>> {
-        self.due.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn add(&self, session: &str, has_state: bool) {
-        self.due().push((session.to_owned(), has_state));
+        self.due.lock().push((session.to_owned(), has_state));
         self.prompt.notify_one();
-    }
-}
-
-impl Key {
-    /// The same on every node and in every release. The table so holds no user's id.
-    pub(super) fn digest(&self) -> String {
-        access::hash(&db::json(&(&self.tenant, &self.server, &self.user, &self.conversation)))
     }
 }
 
@@ -66,7 +52,7 @@ impl Gateway {
         let caps = permit.caller().tenant.settings.limits.caps(Limit::Sessions, key.user.as_ref());
         let mut tx = self.db.begin_system_for(permit.caller()).await?;
         if caps.clone().next().is_some() {
-            tx.lock_settings(&format!("sessions/{}", &*key.tenant)).await?;
+            tx.lock_named(&format!("sessions/{}", &*key.tenant)).await?;
         }
         let claim = sqlx::query_as(CLAIM).bind(&*key.tenant).bind(key.digest()).bind(key.revision);
         let claim = claim.bind(key.user.as_deref().map(access::hash)).bind(node).bind(&session.id);
@@ -102,7 +88,7 @@ impl Gateway {
     }
 
     pub(crate) async fn release_sessions(&self) -> Result<()> {
-        let due = std::mem::take(&mut *self.sessions.releases.due());
+        let due = std::mem::take(&mut *self.sessions.releases.due.lock());
         if due.is_empty() {
             return Ok(());
         }
@@ -116,7 +102,7 @@ impl Gateway {
             release.bind(ids(false)).bind(ids(true)).execute(&mut *tx).await?;
             tx.commit().await
         };
-        release.await.inspect_err(|_| self.sessions.releases.due().extend(due.iter().cloned()))
+        release.await.inspect_err(|_| self.sessions.releases.due.lock().extend(due.iter().cloned()))
     }
 
     /// For a node that had been taken for dead: it keeps the sessions that no other has claimed since.

@@ -2,78 +2,27 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::SeqCst},
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
 use moka::sync::Cache;
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolway_mcp::Dialect;
 
-use super::{Hold, backoff::Backoff, placement::Releases, session::LiveSession};
-use crate::{
-    Code, Config, Error, Gateway, Name, Result, access::Permit, limits::Limit, servers::SessionScope, tenants::TenantId,
+use super::{
+    Hold,
+    backoff::Backoff,
+    key::{Group, Key},
+    placement::Releases,
+    session::LiveSession,
 };
+use crate::{Code, Error, Gateway, Result, access::Permit, limits::Limit, tenants::TenantId};
 
 const MAX_PER_USER: usize = 100;
 const MEMORY_ENTRIES: u64 = 100_000;
 pub(super) const MEMORY_TIME: Duration = Duration::from_secs(86_400);
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    pub(super) tenant: TenantId,
-    pub(super) server: Name,
-    pub(super) revision: i64,
-    pub(super) user: Option<Arc<str>>,
-    pub(super) conversation: Option<Arc<str>>,
-}
-
-impl Key {
-    pub(super) fn of(permit: &Permit, config: &Config) -> Self {
-        let (caller, server) = (permit.caller(), permit.server());
-        // A template can have become `per_user` since the server was saved.
-        let is_users = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(config);
-        Self {
-            tenant: caller.tenant.id.clone(),
-            server: server.name.clone(),
-            revision: server.revision,
-            user: caller.user.clone().filter(|_| is_users),
-            conversation: caller.conversation.clone(),
-        }
-    }
-
-    pub(super) fn of_any_revision(&self) -> Self {
-        Self { revision: 0, ..self.clone() }
-    }
-
-    fn groups(&self) -> impl Iterator<Item = Group> {
-        let users = self.user.clone().map(|user| Group::User(self.tenant.clone(), user));
-        users.into_iter().chain([Group::Tenant(self.tenant.clone()), Group::Node])
-    }
-
-    /// The group that a cap on the sessions of `user`, or of the whole tenant, is about.
-    pub(super) fn group(&self, user: Option<&Arc<str>>) -> Group {
-        user.map_or_else(|| Group::Tenant(self.tenant.clone()), |user| Group::User(self.tenant.clone(), user.clone()))
-    }
-}
-
-/// Sessions that share a cap.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum Group {
-    User(TenantId, Arc<str>),
-    Tenant(TenantId),
-    Node,
-}
-
-impl Group {
-    fn has(&self, key: &Key) -> bool {
-        match self {
-            Self::User(tenant, user) => key.user.as_ref() == Some(user) && key.tenant == *tenant,
-            Self::Tenant(tenant) => key.tenant == *tenant,
-            Self::Node => true,
-        }
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Sessions {
@@ -129,7 +78,7 @@ impl Pool {
     }
 
     pub(super) fn sessions(&self) -> MutexGuard<'_, Sessions> {
-        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+        self.sessions.lock()
     }
 
     pub(crate) fn count(&self) -> usize {

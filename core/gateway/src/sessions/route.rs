@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::{Hold, pool::Key};
+use super::{Hold, key::Key};
 use crate::{
     Code, Error, Gateway, Result, Role,
     access::{self, Permit},

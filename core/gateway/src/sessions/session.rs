@@ -2,13 +2,14 @@
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use chrono::{DateTime, Utc};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{OnceCell, broadcast, watch},
     time::Instant,
@@ -16,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::{Notice, StderrTail};
 
-use super::{Connection, Declined, Fault, Session, backoff::Backoff, pool::Key, transport_name};
+use super::{Connection, Declined, Fault, Session, backoff::Backoff, key::Key, transport_name};
 use crate::{
     Name,
     access::Permit,
@@ -113,7 +114,7 @@ impl LiveSession {
     }
 
     pub(super) fn supply(&self) -> MutexGuard<'_, (u64, Option<Arc<Supply>>)> {
-        self.supply.lock().unwrap_or_else(PoisonError::into_inner)
+        self.supply.lock()
     }
 
     /// Whether it has connected, or failed to, with another credential. One that is reading its own reads it again.
@@ -124,7 +125,7 @@ impl LiveSession {
     }
 
     pub(super) fn last_used(&self) -> MutexGuard<'_, Instant> {
-        self.last_used.lock().unwrap_or_else(PoisonError::into_inner)
+        self.last_used.lock()
     }
 
     /// `None` while it is in use.

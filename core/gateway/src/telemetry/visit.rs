@@ -29,6 +29,7 @@ pub struct Visit {
 
 impl Gateway {
     /// Begins a visit. `route` is the pattern that the request has matched, and never its own path.
+    #[doc(hidden)]
     pub fn visit(self: &Arc<Self>, method: &Method, route: &str, headers: &HeaderMap) -> Visit {
         let method = METHODS.into_iter().find(|known| *known == method.as_str()).unwrap_or("_OTHER");
         let field = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
@@ -82,8 +83,6 @@ impl Visit {
     pub fn answered(&self, route: &str, path: &str, request_id: &str, status: StatusCode) {
         let timer = self.gateway.metrics.requests.with_label_values(&[self.method, route, status.as_str()]);
         timer.observe(self.started.elapsed().as_secs_f64());
-        // An end user's id is part of one route's path.
-        let path = if route.contains("{user}") { route } else { path };
         self.span.describe(|| {
             let texts = [
                 ("http.request.method", self.method),

@@ -74,7 +74,7 @@ impl Gateway {
         caller.require(Scope::Manage)?;
         let tenant = &caller.tenant;
         let mut tx = self.db.begin(caller).await?;
-        tx.lock_settings(&tenant.id).await?;
+        tx.lock_named(&tenant.id).await?;
         let row = sqlx::query("SELECT * FROM definitions WHERE kind = $1 AND name = $2").bind(T::KIND).bind(&**name);
         let row = row.fetch_optional(&mut *tx).await?;
         let created = row.is_none();

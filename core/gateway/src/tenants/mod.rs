@@ -124,7 +124,7 @@ impl Gateway {
         change: impl FnOnce(Option<&Tenant>) -> Result<Tenant>,
     ) -> Result<Saved<Tenant>> {
         let mut tx = self.db.begin_system().await?;
-        tx.lock_settings(&name).await?;
+        tx.lock_named(&name).await?;
         let found = find(&mut tx, &name).await?;
         let (old, new) = (found.clone().map(Tenant::settings), change(found.as_ref())?.settings());
         new.check()?;

@@ -8,7 +8,6 @@ use super::{KEY_BYTES, SealingKey};
 use crate::{
     Error, Result, StartError,
     db::{Db, Tx},
-    names,
     tenants::SHARED,
 };
 
@@ -27,7 +26,7 @@ impl FromStr for MasterKey {
         let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| SealingKey::new(&bytes));
         let key =
             key.ok_or_else(|| StartError::new("must be 32 bytes in base64; make one with `openssl rand -base64 32`"))?;
-        Ok(Self { id: names::hex_digits(&key.derive(&["id"])[..8]).collect(), key })
+        Ok(Self { id: hex::encode(&key.derive(&["id"])[..8]), key })
     }
 }
 

@@ -1,14 +1,11 @@
 //! Takes deliveries from the outbox to their receivers.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use chrono::Utc;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
+use parking_lot::Mutex;
 use sqlx::Row;
 use tokio::{
     sync::Notify,
@@ -61,12 +58,6 @@ struct InFlight {
     lanes: HashMap<(String, i64), i64>,
 }
 
-impl Couriers {
-    fn in_flight(&self) -> MutexGuard<'_, InFlight> {
-        self.in_flight.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// A claimed delivery. It counts as in flight until it is dropped.
 struct Delivery {
     gateway: Arc<Gateway>,
@@ -79,7 +70,7 @@ struct Delivery {
 
 /// Sends what is due, and waits until more may be.
 pub(crate) async fn dispatch(gateway: Arc<Gateway>) -> Result<()> {
-    let claimed = if gateway.draining.is_cancelled() { Ok(()) } else { claim(&gateway).await };
+    let claimed = if gateway.is_stopping() { Ok(()) } else { claim(&gateway).await };
     let _ = timeout(Duration::from_secs(1), gateway.couriers.returned.notified()).await;
     // Couriers come back together, and one claim can replace them all.
     sleep(Duration::from_millis(10)).await;
@@ -88,7 +79,7 @@ pub(crate) async fn dispatch(gateway: Arc<Gateway>) -> Result<()> {
 
 async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
     let (busy, room) = {
-        let in_flight = gateway.couriers.in_flight();
+        let in_flight = gateway.couriers.in_flight.lock();
         let busy = in_flight.lanes.iter().filter(|((_, cap), count)| *count >= cap).map(|((id, _), _)| id.clone());
         (busy.collect::<Vec<_>>(), MAX_IN_FLIGHT.saturating_sub(in_flight.total))
     };
@@ -122,7 +113,7 @@ impl Delivery {
             true => vec![(self.webhook.clone(), MAX_PER_SHARED_WEBHOOK)],
             false => vec![(self.webhook.clone(), MAX_PER_WEBHOOK), (self.tenant.to_string(), MAX_PER_TENANT)],
         };
-        let mut in_flight = self.gateway.couriers.in_flight();
+        let mut in_flight = self.gateway.couriers.in_flight.lock();
         in_flight.total = in_flight.total.saturating_add_signed(step as isize);
         for lane in lanes {
             let count = in_flight.lanes.remove(&lane).unwrap_or_default() + step;
@@ -142,7 +133,10 @@ impl Delivery {
             false => gateway.snapshot_by_id(&self.tenant).await?,
         };
         let missed = match row.zip(owner) {
-            Some((row, owner)) => self.send(&owner, Target::read(&row, &owner)?, row.try_get("payload")?).await?,
+            Some((row, owner)) => match Target::read(&row, &owner) {
+                Ok(target) => self.send(&owner, target, row.try_get("payload")?).await?,
+                Err(_) => Some(Miss("its stored URL and secret cannot be read".into(), true)),
+            },
             // Its webhook has been deleted.
             None => None,
         };

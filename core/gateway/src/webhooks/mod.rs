@@ -138,7 +138,7 @@ impl Gateway {
         }
         let (id, target) = (names::new_id("wh"), Target { url: http_url("url", &new.url)?, key: rand::random() });
         let (tenant, mut tx) = (&caller.tenant, self.db.begin(caller).await?);
-        tx.lock_settings(&tenant.id).await?;
+        tx.lock_named(&tenant.id).await?;
         let insert = sqlx::query(
             "INSERT INTO webhooks (tenant_id, id, events, secret)
              SELECT $1, $2, $3, $4 WHERE (SELECT count(*) FROM webhooks WHERE tenant_id = $1) < $5 RETURNING *",

@@ -2,12 +2,13 @@
 
 use std::{
     sync::{
-        Arc, Mutex, OnceLock, PoisonError,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until},
@@ -75,7 +76,7 @@ impl Call {
     }
 
     pub(crate) fn restart_clock(&self) {
-        *self.last_sign_of_life.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *self.last_sign_of_life.lock() = Instant::now();
     }
 
     /// Resolves when time is up, with the limit that was reached.
@@ -85,7 +86,7 @@ impl Call {
             if self.pauses.load(Relaxed) > 0 {
                 self.restart_clock();
             }
-            let since = *self.last_sign_of_life.lock().unwrap_or_else(PoisonError::into_inner);
+            let since = *self.last_sign_of_life.lock();
             let deadline = cap.min(since + self.timeout.min(MAX_DURATION));
             if deadline <= Instant::now() {
                 return if deadline == cap { MAX_DURATION } else { self.timeout };

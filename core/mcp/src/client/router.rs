@@ -3,12 +3,13 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -67,10 +68,6 @@ impl Router {
         Self { options, closed, outbox, unsent, next_id: AtomicU64::new(1), state }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Runs `task` until it or the connection ends.
     pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) -> AbortHandle {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(task)).abort_handle()
@@ -86,7 +83,7 @@ impl Router {
     }
 
     pub(crate) fn expect(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<Outcome>, Error> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if let Some(cause) = &state.cause_of_close {
             return Err(cause.clone().dispatched(false));
         }
@@ -97,7 +94,7 @@ impl Router {
 
     /// Notes that a request is about to leave. `false` means that it has ended and must not.
     pub(crate) fn mark_sent(&self, id: u64) -> bool {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let Some(pending) = state.pending.get_mut(&id) else { return false };
         pending.sent = true;
         pending.call.sent.store(true, Relaxed);
@@ -106,29 +103,29 @@ impl Router {
 
     /// Notes that not one byte of a request has left after all.
     pub(crate) fn mark_unsent(&self, id: u64) {
-        if let Some(pending) = self.state().pending.get_mut(&id) {
+        if let Some(pending) = self.state.lock().pending.get_mut(&id) {
             pending.sent = false;
         }
     }
 
     fn is_sent(&self, id: u64) -> bool {
-        self.state().pending.get(&id).is_some_and(|pending| pending.sent)
+        self.state.lock().pending.get(&id).is_some_and(|pending| pending.sent)
     }
 
     /// Stops waiting for a request. `true` means that the server may still be working on it.
     pub(crate) fn abandon(&self, id: u64) -> bool {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let pending = state.pending.remove(&id);
         self.end_if_retired(&mut state);
         pending.is_some_and(|pending| pending.sent)
     }
 
     pub(crate) fn call(&self, id: u64) -> Option<Arc<Call>> {
-        self.state().pending.get(&id).map(|pending| pending.call.clone())
+        self.state.lock().pending.get(&id).map(|pending| pending.call.clone())
     }
 
     pub(crate) fn complete(&self, id: u64, outcome: Outcome) {
-        let Some(pending) = self.state().pending.remove(&id) else { return };
+        let Some(pending) = self.state.lock().pending.remove(&id) else { return };
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {
             Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).dispatched(true)),
@@ -143,7 +140,7 @@ impl Router {
 
     /// Ends the connection and every request on it.
     pub(crate) fn close(&self, cause: ErrorKind) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.cause_of_close.get_or_insert_with(|| cause.clone());
         self.end(&mut state, &cause);
     }
@@ -151,13 +148,13 @@ impl Router {
     /// Takes no more requests, because the server has forgotten the session. Those on their way are left to learn
     /// from their own responses whether they were refused; the connection ends with the last of them.
     pub(crate) fn retire(&self) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.cause_of_close.get_or_insert(ErrorKind::SessionLost);
         self.end_if_retired(&mut state);
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.state().cause_of_close.is_none()
+        self.state.lock().cause_of_close.is_none()
     }
 
     fn end_if_retired(&self, state: &mut State) {
@@ -180,7 +177,7 @@ impl Router {
         let limit = self.options.max_result_bytes;
         let cause = ErrorKind::Closed(format!("the server sent a message of more than {limit} bytes"));
         // First, so that the caller who is told does not find the connection open for its next call.
-        self.state().cause_of_close.get_or_insert_with(|| cause.clone());
+        self.state.lock().cause_of_close.get_or_insert_with(|| cause.clone());
         if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Work) {
             self.complete(id, Err(ErrorKind::TooLarge(limit).dispatched(true)));
         }
@@ -188,7 +185,7 @@ impl Router {
     }
 
     fn only_pending(&self, counts: impl Fn(&Call) -> bool) -> Option<u64> {
-        let state = self.state();
+        let state = self.state.lock();
         let mut candidates = state.pending.iter().filter(|(_, pending)| pending.sent && counts(&pending.call));
         candidates.next().filter(|_| candidates.next().is_none()).map(|(id, _)| *id)
     }
@@ -262,7 +259,7 @@ impl Router {
     }
 
     fn call_by_token(&self, token: u64) -> Option<Arc<Call>> {
-        let state = self.state();
+        let state = self.state.lock();
         let later_round = || state.pending.values().find(|pending| pending.call.token == token);
         state.pending.get(&token).or_else(later_round).map(|it| &it.call).or(state.tasks.get(&token)).cloned()
     }
@@ -272,17 +269,17 @@ impl Router {
         struct Hearing<'a>(&'a Router, u64);
         impl Drop for Hearing<'_> {
             fn drop(&mut self) {
-                self.0.state().tasks.remove(&self.1);
+                self.0.state.lock().tasks.remove(&self.1);
             }
         }
-        self.state().tasks.insert(call.token, call.clone());
+        self.state.lock().tasks.insert(call.token, call.clone());
         Hearing(self, call.token)
     }
 
     /// The server takes back a question of its own, or ends one of our subscriptions.
     fn withdraw(&self, params: &RawJson) {
         let Some(id) = params.get("requestId") else { return };
-        let question = self.state().questions.remove(id.as_str());
+        let question = self.state.lock().questions.remove(id.as_str());
         if let Some(question) = question {
             return question.abort();
         }
@@ -298,14 +295,14 @@ impl Router {
         }
         let call = self.source(origin).and_then(|id| self.call(id));
 
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
             return self.post(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
         }
         let (router, key) = (self.clone(), id.to_string());
         let task = self.spawn(async move {
             let outcome = router.ask(&method, params, None, call).await;
-            router.state().questions.remove(id.as_str());
+            router.state.lock().questions.remove(id.as_str());
             router.post(message::reply(&id, &outcome));
         });
         state.questions.insert(key, task);

@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
 };
 
 use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -65,7 +66,7 @@ impl Local {
         router: &Arc<Router>,
     ) -> Result<RawJson, RpcError> {
         let (handler, uri) = (self.handler.clone(), || params.field::<String>("uri").unwrap_or_default());
-        let subscriptions = || self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner);
+        let subscriptions = || self.subscriptions.lock();
         match method.as_str() {
             "initialize" => {
                 let revision = params.field::<String>("protocolVersion").and_then(|it| it.parse().ok());

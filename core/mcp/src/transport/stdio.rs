@@ -1,13 +1,9 @@
 //! The stdio transport: a child process with one message on each line.
 
-use std::{
-    collections::VecDeque,
-    io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::VecDeque, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -50,27 +46,23 @@ impl StderrTail {
 
     /// The bytes as text, after a `…` if earlier ones are gone.
     pub fn text(&self) -> String {
-        let mut bytes = self.bytes();
+        let mut bytes = self.bytes.lock();
         let cut = if bytes.len() == TAIL_BYTES { "…" } else { "" };
         format!("{cut}{}", String::from_utf8_lossy(bytes.make_contiguous()))
     }
 
     pub(crate) fn clear(&self) {
-        self.bytes().clear();
+        self.bytes.lock().clear();
     }
 
     fn push(&self, written: &[u8]) {
         if self.echoes {
             let _ = io::Write::write_all(&mut io::stderr(), written);
         }
-        let mut bytes = self.bytes();
+        let mut bytes = self.bytes.lock();
         bytes.extend(&written[written.len().saturating_sub(TAIL_BYTES)..]);
         let excess = bytes.len().saturating_sub(TAIL_BYTES);
         bytes.drain(..excess);
-    }
-
-    fn bytes(&self) -> MutexGuard<'_, VecDeque<u8>> {
-        self.bytes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

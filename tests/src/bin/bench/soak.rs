@@ -37,7 +37,7 @@ async fn act(api: &Api, kind: usize, turn: usize) {
         1 => drop(user.with("Idempotency-Key", &turn.to_string()).call("child.echo", echo).await.ok()),
         2 => drop(user.stream_call("child.slow", slow).await.find("progress").await),
         3 => drop(user.call("child.crash", "").await.expect(502)),
-        4 => drop(user.stream("GET", "/v1/events?servers=http", "").await.next().await),
+        4 => drop(user.stream("GET", "/v1/events?server=http", "").await.next().await),
         5 => drop(user.stream("POST", "/v1/runs", run).await.find("run.completed").await),
         6 => {
             let waiting = user.post(

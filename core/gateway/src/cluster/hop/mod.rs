@@ -25,7 +25,6 @@ pub(crate) use self::{
 use crate::{
     Gateway, Name, Result, StartError,
     access::{self, Caller, Permit, StoredCaller, Use},
-    names,
     sessions::Hold,
     vault::SealingKey,
 };
@@ -88,7 +87,7 @@ pub(crate) struct Address {
 }
 
 fn token(key: &SealingKey, node: &str) -> String {
-    "Bearer ".chars().chain(names::hex_digits(&key.derive(&["hop", node]))).collect()
+    format!("Bearer {}", hex::encode(key.derive(&["hop", node])))
 }
 
 impl Hop {

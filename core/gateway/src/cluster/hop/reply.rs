@@ -6,7 +6,6 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -59,9 +58,7 @@ impl Reply for Frames {
                 frame = frames.next() => frame?.ok()?,
                 () = stopped.cancelled() => return None,
             };
-            let head = Bytes::from(format!("event: {}\ndata: ", frame.name));
-            let chunks = [head, frame.data.one_line().as_bytes().clone(), Bytes::from_static(b"\n\n")];
-            Some((stream::iter(chunks).map(Ok::<_, Infallible>), (frames, stopped)))
+            Some((stream::iter(frame.chunks()).map(Ok::<_, Infallible>), (frames, stopped)))
         };
         Response::new(Body::from_stream(stream::unfold((self, gateway.stopped.clone()), next).flatten()))
     }

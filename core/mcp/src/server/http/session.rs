@@ -1,12 +1,9 @@
 //! Legacy sessions: what their clients have said and have under way, and when they end.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use http::StatusCode;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::DropGuard;
 
@@ -53,7 +50,7 @@ impl State {
 
 impl Session {
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn end(&self) {
@@ -75,12 +72,8 @@ struct Table {
 }
 
 impl Sessions {
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn count(&self) -> usize {
-        self.table().by_id.len()
+        self.0.lock().by_id.len()
     }
 
     pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
@@ -97,14 +90,14 @@ impl Sessions {
             last_used,
             serial,
         };
-        let (session, mut table) = (Arc::new(Session { id, visitor, state: Mutex::new(state) }), self.table());
+        let (session, mut table) = (Arc::new(Session { id, visitor, state: Mutex::new(state) }), self.0.lock());
         table.make_room(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());
         session
     }
 
     pub(super) fn find(&self, id: &str, visitor: &Visitor) -> Result<Arc<Session>, Reply> {
-        let session = self.table().by_id.get(id).filter(|session| session.visitor == *visitor).cloned();
+        let session = self.0.lock().by_id.get(id).filter(|session| session.visitor == *visitor).cloned();
         let session = session.filter(|session| {
             let mut state = session.state();
             let is_live = state.idle_for().is_none_or(|idle| idle < IDLE_TIME);
@@ -114,12 +107,12 @@ impl Sessions {
     }
 
     pub(super) fn end(&self, session: &Session) {
-        self.table().by_id.remove(&session.id);
+        self.0.lock().by_id.remove(&session.id);
         session.end();
     }
 
     pub(super) fn end_all(&self) {
-        self.table().by_id.drain().for_each(|(_, session)| session.end());
+        self.0.lock().by_id.drain().for_each(|(_, session)| session.end());
     }
 }
 
@@ -164,8 +157,8 @@ mod tests {
             sessions.begin(id.into(), of(group));
             advance(Duration::from_secs(1)).await;
         }
-        sessions.table().make_room(3);
-        let mut left: Vec<_> = sessions.table().by_id.keys().cloned().collect();
+        sessions.0.lock().make_room(3);
+        let mut left: Vec<_> = sessions.0.lock().by_id.keys().cloned().collect();
         left.sort();
         assert_eq!(left, ["new", "oldest"]);
     }

@@ -1,10 +1,8 @@
 //! Modern requests that have asked their client for input, until its retry.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -34,7 +32,7 @@ pub(super) struct Waiting(Mutex<All>);
 impl Server {
     /// Keeps a request, and gives the `requestState` that leads back to it.
     pub(super) fn hold(&self, mut asked: Asked) -> Result<String, RpcError> {
-        let (state, mut all) = (self.new_id(), self.0.waiting.all());
+        let (state, mut all) = (self.new_id(), self.0.waiting.0.lock());
         if all.len() >= MAX_WAITING {
             return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_WAITING} requests are waiting for input")));
         }
@@ -43,7 +41,7 @@ impl Server {
         let (server, expiring) = (Arc::downgrade(&self.0), state.clone());
         let timer = tokio::spawn(async move {
             sleep(MAX_QUESTION_TIME).await;
-            let _expired = server.upgrade().and_then(|server| server.waiting.all().remove(&expiring));
+            let _expired = server.upgrade().and_then(|server| server.waiting.0.lock().remove(&expiring));
         });
         all.insert(state.clone(), (asked, AbortOnDropHandle::new(timer)));
         Ok(state)
@@ -51,17 +49,13 @@ impl Server {
 }
 
 impl Waiting {
-    fn all(&self) -> MutexGuard<'_, All> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A retry that is refused leaves the state for one that is right.
     pub(super) fn take(&self, state: &str, visitor: &Visitor, retry: &Request) -> Result<Asked, RpcError> {
         let unknown = || {
             let detail = "`requestState` is unknown, used or expired; the request that it was for may have run in part";
             RpcError::invalid_params(detail)
         };
-        let first = self.all().get(state).filter(|(asked, _)| asked.visitor == *visitor).map(|(asked, _)| {
+        let first = self.0.lock().get(state).filter(|(asked, _)| asked.visitor == *visitor).map(|(asked, _)| {
             let Request { method, subject, arguments, .. } = &asked.request;
             ((method, subject) == (&retry.method, &retry.subject), arguments.clone())
         });
@@ -69,11 +63,11 @@ impl Waiting {
         if !has_same_subject || !is_same(arguments, retry.arguments.clone()) {
             return Err(RpcError::invalid_params("`requestState` belongs to a request with other parameters"));
         }
-        self.all().remove(state).map(|(asked, _)| asked).ok_or_else(unknown)
+        self.0.lock().remove(state).map(|(asked, _)| asked).ok_or_else(unknown)
     }
 
     pub(super) fn clear(&self) {
-        let _cancelled = std::mem::take(&mut *self.all());
+        let _cancelled = std::mem::take(&mut *self.0.lock());
     }
 }
 
@@ -120,6 +114,6 @@ mod tests {
         assert!(matches!(reply, Reply::Whole { message: Some(it), .. } if it.as_str().contains("input_required")));
         let started = tokio::time::Instant::now();
         work.closed().await;
-        assert_eq!((started.elapsed(), server.0.waiting.all().len()), (Duration::from_secs(600), 0));
+        assert_eq!((started.elapsed(), server.0.waiting.0.lock().len()), (Duration::from_secs(600), 0));
     }
 }
