@@ -46,7 +46,9 @@ export const objects = (value) => (Array.isArray(value) ? value.filter(isObject)
  * @returns {JsonObject}
  */
 export function changes(before, after) {
-  const changed = Object.keys({ ...before, ...after }).filter((key) => pretty(before[key]) !== pretty(after[key]));
+  const changed = Object.keys({ ...before, ...after }).filter(
+    (key) => pretty(before[key] ?? null) !== pretty(after[key] ?? null),
+  );
   const change = (/** @type {string} */ key) =>
     isObject(before[key]) && isObject(after[key]) ? changes(before[key], after[key]) : (after[key] ?? null);
   return Object.fromEntries(changed.map((key) => [key, change(key)]));

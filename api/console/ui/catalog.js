@@ -4,6 +4,7 @@ import { getAll, path, withQuery } from "../client/api.js";
 import { plain } from "../client/json.js";
 import { mayAny } from "../client/session.js";
 import { fill, h } from "./dom.js";
+import { worded } from "./feedback.js";
 import { count, sentence } from "./format.js";
 import { button, empty, heading, link } from "./parts.js";
 
@@ -30,7 +31,13 @@ const idOf = (item) => item.name ?? item.uri ?? "";
 
 /** @param {ServerError} error */
 const serverNotice = ({ server, detail }) =>
-  h("div", "notice warn", mayAny("manage") ? link(server, path`servers/${server}`) : server, ` is left out: ${detail}`);
+  h(
+    "div",
+    "notice warn",
+    worded(detail),
+    ". It is left out. ",
+    mayAny("manage") && link("Open it", path`servers/${server}`),
+  );
 
 /**
  * Those with every word somewhere; first those that have them in their name.

@@ -5,7 +5,7 @@ import { objects, plain } from "../../client/json.js";
 import { runEvents } from "../../client/stream.js";
 import { actionCard } from "../../ui/action.js";
 import { fill, h } from "../../ui/dom.js";
-import { badge, errorBox, failureBox, spinner } from "../../ui/feedback.js";
+import { badge, errorBox, failureBox, spinner, worded } from "../../ui/feedback.js";
 import { spaced } from "../../ui/format.js";
 import { button } from "../../ui/parts.js";
 import { timeline } from "./timeline.js";
@@ -46,9 +46,7 @@ export function exchange(run, signal, onChange) {
       switch (message.event) {
         case "run.started":
           notes.append(
-            ...message.data.server_errors.map((it) =>
-              h("div", "notice warn", `${it.server} is left out: ${it.detail}`),
-            ),
+            ...message.data.server_errors.map((it) => h("div", "notice warn", worded(it.detail), ". It is left out.")),
           );
           break;
         case "round.started":
