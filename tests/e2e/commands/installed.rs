@@ -39,28 +39,28 @@ async fn list_shows_each_command_and_remove_takes_it_away_with_or_without_its_co
     shell.write("old.json", json!({"server": {"url": format!("{url}?key=hidden")}, "auth": auth}).to_string());
     shell.run("toolway install copied --from-config old.json").await.ended(0, "UNSET is not set");
     assert_eq!(shell.read(".toolway/configs/copied.json"), shell.read("old.json"));
-    shell.run(&format!("toolway install open --url {url}")).await.ok();
-    shell.run("toolway remove open --keep-config").await.ended(0, "kept its config");
-    shell.run("open count").await.ended(127, "not found");
+    shell.run(&format!("toolway install keyless --url {url}")).await.ok();
+    shell.run("toolway remove keyless --keep-config").await.ended(0, "kept its config");
+    shell.run("keyless count").await.ended(127, "not found");
     shell.write(".toolway/configs/torn.json", "{");
     assert_eq!(
         shell.run("toolway list").await.ended(0, "torn.json: line 1").rows(),
         [
             "NAME WRAPPER AUTH EXPIRES URL",
             &format!("copied yes bearer - {url}"),
-            &format!("open no none - {url}"),
+            &format!("keyless no none - {url}"),
             "torn no unknown - -"
         ]
     );
 
-    shell.run("toolway install open").await.ok();
-    assert_eq!(shell.run("open count").await.said(), "1");
-    shell.run("toolway remove open && toolway remove torn").await.ok();
-    shell.run("toolway remove open").await.ended(2, "not installed");
+    shell.run("toolway install keyless").await.ok();
+    assert_eq!(shell.run("keyless count").await.said(), "1");
+    shell.run("toolway remove keyless && toolway remove torn").await.ok();
+    shell.run("toolway remove keyless").await.ended(2, "not installed");
     let listed = shell.run("toolway list --json").await.json();
     let row = json!({"name": "copied", "wrapper": true, "auth": "bearer", "expires_at": null,
         "refreshable": false, "url": url});
-    assert_eq!((listed, shell.path(".toolway/bin/open").is_symlink()), (json!({"data": [row]}), false));
+    assert_eq!((listed, shell.path(".toolway/bin/keyless").is_symlink()), (json!({"data": [row]}), false));
 }
 
 #[tokio::test]

@@ -61,7 +61,9 @@ async fn tools_resources_and_prompts_are_found_among_5000_and_used() {
         json!({"name": MARKUP, "description": "oddly named", "inputSchema": {"type": "object", "properties": 7}}),
     ];
     let tools: Value = (0..5000).map(numbered).chain(special).collect();
-    let _shop = app.fixture("shop", json!({"tools": tools, "ttl_ms": 600_000}), json!({"client_features": ["elicitation"]})).await;
+    let _shop = app
+        .fixture("shop", json!({"tools": tools, "ttl_ms": 600_000}), json!({"client_features": ["elicitation"]}))
+        .await;
     app.add_server("real", json!({"url": real.url("/mcp")})).await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
     // A list across servers leaves out one that is slow to start.
