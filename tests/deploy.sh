@@ -23,7 +23,8 @@ fi
 [[ "${1:-}" != --install ]] || exit 0
 
 if [[ -z "${TOOLWAY_BIN:-}" ]]; then
-    cargo build --workspace --bin toolway-under-test
+    # `cargo build` would choose other features, and compile everything again.
+    cargo test --workspace --test e2e --no-run
     TOOLWAY_BIN="${CARGO_TARGET_DIR:-target}/debug/toolway-under-test"
 fi
 TOOLWAY_BIN="$(realpath --canonicalize-existing "$TOOLWAY_BIN")"

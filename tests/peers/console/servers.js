@@ -64,7 +64,7 @@ await journey(linkFor(stage.key), async () => {
 
   await add({ Name: "down", URL: stage.closed, Credential: "Bearer token", Token: "t" });
   await button("Edit").click();
-  await fill({ Credential: "Headers", Headers: '{"X-Key": "k"}' });
+  await fill({ Credential: "Headers", Headers: '{"X-Key": "k"}' }, dialog);
   await button("Save").click();
   await sees("drops the server's secrets");
   await submit({});

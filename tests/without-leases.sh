@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Shows that the fault run can fail. It builds a copy of the program whose nodes never check that they still hold a
+# lease, pauses those nodes, and succeeds only if the checker objects.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+copy="$(mktemp -d)"
+trap 'rm -rf "$copy"' EXIT
+git ls-files -z | xargs -0 cp --parents --no-dereference --preserve=timestamps --target-directory "$copy"
+
+# Applies a `sed` command to a file of the gateway, and fails if that changes nothing.
+remove() {
+    sed -i "$2" "$copy/core/gateway/src/$1"
+    ! cmp -s {.,"$copy"}"/core/gateway/src/$1" || { echo "$1 has changed; update $0" >&2; exit 1; }
+}
+remove cluster/leases.rs 's/> Instant::now()$/& || true/'
+remove calls/store.rs 's/\.as_ref() == Some(&lease.token)/& || true/'
+remove runs/writer.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true)/'
+
+target="$(realpath "${CARGO_TARGET_DIR:-target}")"
+# With a setting of its own, the broken crate is kept apart from this tree's, while the dependencies are shared.
+apart='profile.dev.package.toolway-gateway.debug=false'
+(cd "$copy" && CARGO_TARGET_DIR="$target" cargo build --config "$apart" --workspace --bin toolway-under-test)
+mv "$target/debug/toolway-under-test" "$copy/broken"
+
+TOOLWAY_BIN="$copy/broken" TOOLWAY_FAULT='Pause(Worker)' TOOLWAY_FAULTS="${TOOLWAY_FAULTS:-10}" \
+    cargo test --workspace --test e2e faults:: 2>&1 | tee "$copy/output" || true
+grep -q '^[0-9]* violations:' "$copy/output" || { echo "The checker has noticed nothing." >&2; exit 1; }
+echo "The checker has noticed."
