@@ -2,7 +2,7 @@
 # Installs the program in both ways, away from this tree, and has each copy do its main job once its sources are gone:
 # with `cargo install --git`, and from the crates that `cargo package` makes. It takes the tracked files as they stand.
 #
-# The builds are unoptimised and share this tree's target folder, so only Toolway's own crates are compiled.
+# The builds are unoptimised and share this tree's target folder, so the dependencies are compiled once for both.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -6,7 +6,7 @@ import { resultView } from "../ui/content.js";
 import { form } from "../ui/dialog.js";
 import { fill, h } from "../ui/dom.js";
 import { fields } from "../ui/fields.js";
-import { copyButton, disclosure, json } from "../ui/parts.js";
+import { copyButton } from "../ui/parts.js";
 import { text } from "../ui/schemas.js";
 
 /** @param {import("../ui/catalog.js").Item} prompt */
@@ -29,7 +29,6 @@ function use({ server, name = "", definition }) {
       copyButton("Copy as curl", () => curl(route, given.read())),
     ),
     outcome,
-    disclosure("Definition", () => json(definition)),
   ];
 }
 

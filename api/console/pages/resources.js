@@ -5,7 +5,7 @@ import { resultView } from "../ui/content.js";
 import { form } from "../ui/dialog.js";
 import { fill, h } from "../ui/dom.js";
 import { fields } from "../ui/fields.js";
-import { copyButton, disclosure, json } from "../ui/parts.js";
+import { copyButton } from "../ui/parts.js";
 import { text } from "../ui/schemas.js";
 
 /** @param {import("../ui/catalog.js").Item} resource */
@@ -25,7 +25,6 @@ function use({ server, uri, definition }) {
       copyButton("Copy as curl", () => curl(route())),
     ),
     outcome,
-    disclosure("Definition", () => json(definition)),
   ];
 }
 

@@ -10,7 +10,7 @@ import { fill, h } from "../ui/dom.js";
 import { badge } from "../ui/feedback.js";
 import { fields, jsonField } from "../ui/fields.js";
 import { duration } from "../ui/format.js";
-import { button, copyButton, disclosure, json, switcher } from "../ui/parts.js";
+import { button, copyButton, switcher } from "../ui/parts.js";
 
 /** @import { Item } from "../ui/catalog.js" */
 
@@ -83,7 +83,6 @@ function use({ server, name = "", definition }, signal) {
       copyButton("Copy as curl", () => curl(route, read())),
     ),
     outcome,
-    disclosure("Definition", () => json(definition)),
   ];
 }
 

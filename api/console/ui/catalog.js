@@ -6,7 +6,7 @@ import { mayAny } from "../client/session.js";
 import { fill, h } from "./dom.js";
 import { worded } from "./feedback.js";
 import { count, sentence } from "./format.js";
-import { button, empty, heading, link } from "./parts.js";
+import { button, disclosure, empty, heading, json, link } from "./parts.js";
 
 /** @import { ServerError } from "#api" */
 /** @import { JsonObject } from "../client/json.js" */
@@ -108,6 +108,7 @@ export async function catalogPage(kind, { query, signal }) {
       title,
       about && h("p", "prose muted", about),
       kind.use(item, AbortSignal.any([signal, leaving.signal])),
+      disclosure("Definition", () => json(item.definition)),
     );
   };
   /** @param {typeof chosen} entry */
