@@ -6,6 +6,7 @@ mod crashes;
 mod durability;
 mod loops;
 mod openai_front;
+mod plans;
 pub mod providers;
 mod text_mode;
 mod tool_search;

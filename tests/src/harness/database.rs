@@ -14,7 +14,10 @@ use tokio::{
     sync::{Semaphore, SemaphorePermit},
 };
 
-use super::postgres::{Postgres, migrate};
+use super::{
+    postgres::{Postgres, migrate},
+    until,
+};
 
 static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::start);
 
@@ -134,6 +137,14 @@ impl Database {
 
     pub async fn execute(&self, statements: &'static str) {
         sqlx::raw_sql(statements).execute(&mut self.superuser().await).await.unwrap();
+    }
+
+    /// The result of a query on Postgres's statistics. A connection publishes its counts when it closes, at the latest.
+    pub async fn statistic(&self, query: &'static str) -> i64 {
+        let open = "SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database() AND backend_type = 'client backend'";
+        until("all connections have closed", async || self.number(open).await == 1).await;
+        self.number(query).await
     }
 
     pub async fn number(&self, query: &'static str) -> i64 {

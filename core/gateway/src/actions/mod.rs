@@ -137,6 +137,7 @@ impl Gateway {
     pub async fn list_actions(&self, caller: &Caller, filter: &ActionFilter, paging: &Paging) -> Result<Page<Action>> {
         caller.require_any(&SCOPES)?;
         let query = store::select_actions!(
+            "actions",
             "WHERE ($2::text IS NULL OR a.id < $2) AND ($3::text IS NULL OR a.status = $3)
                AND ($4::text IS NULL OR kind = $4) AND ($5::text IS NULL OR call_id = $5)
                AND ($6::text IS NULL OR a.run_id = $6) AND ($7::text IS NULL OR a.end_user = $7)

@@ -12,11 +12,13 @@ use crate::{
 
 /// A query for actions as `a`, whose `$1` is the most bytes to read of the arguments.
 macro_rules! select_actions {
-    ($rest:literal) => {
+    ($from:expr, $rest:literal) => {
         sqlx::query(concat!(
             "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
                     expires_at, answered_at, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments
-             FROM actions a LEFT JOIN calls ON (calls.tenant_id, calls.id) = (a.tenant_id, call_id) ",
+             FROM ",
+            $from,
+            " AS a LEFT JOIN calls ON (calls.tenant_id, calls.id) = (a.tenant_id, call_id) ",
             $rest
         ))
     };
@@ -43,7 +45,7 @@ pub(super) fn read(row: &PgRow) -> Result<Action> {
 }
 
 pub(super) async fn get(tx: &mut Tx, id: &str, max_bytes: i32) -> Result<Option<Action>> {
-    select_actions!("WHERE a.id = $2")
+    select_actions!("actions", "WHERE a.id = $2")
         .bind(max_bytes)
         .bind(id)
         .fetch_optional(&mut **tx)
@@ -54,14 +56,14 @@ pub(super) async fn get(tx: &mut Tx, id: &str, max_bytes: i32) -> Result<Option<
 }
 
 pub(crate) async fn of_calls(tx: &mut Tx, calls: &[String], max_bytes: i32) -> Result<Vec<Action>> {
-    let query = select_actions!("WHERE call_id = ANY($2) ORDER BY a.id").bind(max_bytes).bind(calls);
+    let query = select_actions!(db::rows_by!("actions", "call_id"), "ORDER BY a.id").bind(max_bytes).bind(calls);
     query.fetch_all(&mut **tx).await?.iter().map(read).collect()
 }
 
 /// The logins that these runs have needed in order to start.
 pub(crate) async fn of_starts(tx: &mut Tx, runs: &[String]) -> Result<Vec<Action>> {
-    let query = select_actions!("WHERE a.run_id = ANY($2) AND call_id IS NULL ORDER BY a.id").bind(0).bind(runs);
-    query.fetch_all(&mut **tx).await?.iter().map(read).collect()
+    let query = select_actions!(db::rows_by!("actions", "run_id"), "WHERE call_id IS NULL ORDER BY a.id");
+    query.bind(0).bind(runs).fetch_all(&mut **tx).await?.iter().map(read).collect()
 }
 
 /// `false` means that it was settled before, or that an answer comes after its expiry.

@@ -56,6 +56,7 @@ impl Gateway {
         caller.require(Scope::Call)?;
         self.calls.log.flush().await;
         let query = select_calls!(
+            "calls",
             "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR server = $3)
                AND ($4::text IS NULL OR tool = $4) AND ($5::text IS NULL OR end_user = $5)
                AND ($6::text IS NULL OR status = $6) AND ($7::text IS NULL OR run_id = $7)

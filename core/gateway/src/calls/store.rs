@@ -22,11 +22,13 @@ const PART_BYTES: usize = 1024 * 1024;
 
 /// A query for calls, whose `$1` is the most bytes to read of arguments or a result.
 macro_rules! select_calls {
-    ($rest:literal) => {
+    ($from:expr, $rest:literal) => {
         sqlx::query(concat!(
             "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset,
                     result_bytes, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments,
-                    CASE WHEN octet_length(result) <= $1 THEN result END AS result FROM calls ",
+                    CASE WHEN octet_length(result) <= $1 THEN result END AS result FROM ",
+            $from,
+            " AS calls ",
             $rest
         ))
     };
@@ -90,7 +92,8 @@ async fn write_parts(tx: &mut Tx, id: &str, result: &RawJson) -> Result<()> {
 }
 
 pub(crate) async fn by_ids(tx: &mut Tx, ids: &[String]) -> Result<Vec<Call>> {
-    let rows = select_calls!("WHERE id = ANY($2) ORDER BY id").bind(WHOLE).bind(ids).fetch_all(&mut **tx).await?;
+    let query = select_calls!(db::rows_by!("calls", "id"), "ORDER BY id").bind(WHOLE).bind(ids);
+    let rows = query.fetch_all(&mut **tx).await?;
     with_actions(tx, rows, WHOLE).await
 }
 
@@ -99,8 +102,8 @@ pub(super) async fn get(tx: &mut Tx, id: &str) -> Result<Option<Call>> {
 }
 
 pub(crate) async fn of_runs(tx: &mut Tx, runs: &[String], max_bytes: i32) -> Result<Vec<Call>> {
-    let rows =
-        select_calls!("WHERE run_id = ANY($2) ORDER BY id").bind(max_bytes).bind(runs).fetch_all(&mut **tx).await?;
+    let query = select_calls!(db::rows_by!("calls", "run_id"), "ORDER BY id").bind(max_bytes).bind(runs);
+    let rows = query.fetch_all(&mut **tx).await?;
     with_actions(tx, rows, max_bytes).await
 }
 

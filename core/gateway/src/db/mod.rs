@@ -29,6 +29,21 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) type Statement<'a> = sqlx::query::Query<'a, Postgres, sqlx::postgres::PgArguments>;
 
+/// A subquery for the rows of a table whose column is in the array `$2`, with one look-up for each. For `= ANY`, a
+/// planner that expects a tenant to have few rows reads them all. `OFFSET 0` keeps it from making a join of this.
+macro_rules! rows_by {
+    ($table:literal, $column:literal) => {
+        concat!(
+            "(SELECT found.* FROM unnest($2::text[]) AS wanted, LATERAL (SELECT * FROM ",
+            $table,
+            " WHERE ",
+            $column,
+            " = wanted OFFSET 0) AS found)"
+        )
+    };
+}
+pub(crate) use rows_by;
+
 pub(crate) struct Db {
     pool: PgPool,
     /// A process that stalls in a transaction must not hold its locks past its leases.
@@ -119,10 +134,12 @@ impl Db {
     async fn begin_with(&self, role: &str, tenant: &str, user: &str) -> Result<Transaction<'static, Postgres>> {
         let begin = async {
             let mut tx = self.pool.begin().await?;
+            // A tenant's plan that scans a table while it is small would be kept while the table grows.
             let settings = sqlx::query(
                 "SELECT set_config('role', $1, true), set_config('toolway.tenant', $2, true),
                         set_config('toolway.end_user', $3, true), set_config('statement_timeout', '30s', true),
-                        set_config('idle_in_transaction_session_timeout', $4, true)",
+                        set_config('idle_in_transaction_session_timeout', $4, true),
+                        set_config('enable_seqscan', ($2 = '')::text, true), set_config('jit', 'off', true)",
             );
             settings.bind(role).bind(tenant).bind(user).bind(&self.stall_timeout).execute(&mut *tx).await?;
             Ok::<_, sqlx::Error>(tx)

@@ -9,7 +9,7 @@ use super::{connect_once, connect_options};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
-const MIGRATIONS: [(&str, &str); 7] = [
+const MIGRATIONS: [(&str, &str); 8] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -17,6 +17,7 @@ const MIGRATIONS: [(&str, &str); 7] = [
     ("cluster", include_str!("../../migrations/0005_cluster.sql")),
     ("log", include_str!("../../migrations/0006_log.sql")),
     ("audience", include_str!("../../migrations/0007_audience.sql")),
+    ("plans", include_str!("../../migrations/0008_plans.sql")),
 ];
 
 /// Brings a database up to date. Safe to run again, and on several nodes at once.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use rustix::process::Signal;
 use serde_json::json;
 use sqlx::AssertSqlSafe;
-use toolway_tests::harness::{Database, Node, until};
+use toolway_tests::harness::{Database, Node};
 
 use crate::{at_most, median};
 
@@ -25,12 +25,8 @@ const COUNTS: [&str; 2] = [
     "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'calls'",
 ];
 
-/// Postgres publishes a connection's counts when it closes, at the latest.
 async fn counts(database: &Database) -> [i64; 2] {
-    let open =
-        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'";
-    until("the node's connections have closed", async || database.number(open).await == 1).await;
-    [database.number(COUNTS[0]).await, database.number(COUNTS[1]).await]
+    [database.statistic(COUNTS[0]).await, database.statistic(COUNTS[1]).await]
 }
 
 async fn fill(database: &Database, from: i32, to: i32) -> (String, String) {

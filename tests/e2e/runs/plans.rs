@@ -1,0 +1,48 @@
+//! What a run reads in Postgres does not grow with its tenant, whatever the planner believes.
+
+use toolway_tests::fixture::model::{call, say};
+
+use super::*;
+
+/// Adds 2,000 ended runs, each with a call and an action, for the tenant that this expression gives.
+macro_rules! fill {
+    ($tenant:literal) => {
+        concat!(
+            "SET session_replication_role = replica;
+             CREATE TEMP TABLE new AS SELECT ",
+            $tenant,
+            " AS tenant_id, gen_random_uuid()::text AS id FROM generate_series(1, 2000) AS n;
+             INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, request, status, summary, finished_at)
+             SELECT tenant_id, id, '', '', '', id, '{}', 'completed', '{}', now() FROM new;
+             INSERT INTO calls (tenant_id, id, run_id, end_user, server, tool, status, created_at, finished_at)
+             SELECT tenant_id, 'z' || id, id, '', 's', 'echo', 'succeeded', now(), now() FROM new;
+             INSERT INTO actions (tenant_id, id, call_id, run_id, end_user, server, kind, status, expires_at)
+             SELECT tenant_id, id, 'z' || id, id, '', 's', 'approval', 'approved', now() FROM new;"
+        )
+    };
+}
+
+const NO_ANALYSIS: &str = "ALTER TABLE runs SET (autovacuum_enabled = false);
+    ALTER TABLE calls SET (autovacuum_enabled = false); ALTER TABLE actions SET (autovacuum_enabled = false)";
+const ROWS_READ: &str =
+    "SELECT sum(seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = t.relid))::bigint
+    FROM pg_stat_user_tables AS t WHERE relname IN ('runs', 'calls', 'actions')";
+
+#[tokio::test]
+async fn a_tenant_that_has_outgrown_the_statistics_has_its_rows_looked_up_and_not_scanned() {
+    for beliefs in ["", concat!(fill!("n::text"), "ANALYZE")] {
+        let model = Model::scripted([call(&[("s__echo", "{}")]), say("Done.")]).await;
+        let (mut app, _server) = with_model(App::with(&[("TOOLWAY_DATABASE_CONNECTIONS", "2")]).await, &model).await;
+        app.database.execute(NO_ANALYSIS).await;
+        app.database.execute(beliefs).await;
+        // A statement's plan is kept from its sixth use on a connection.
+        for _ in 0..12 {
+            run(&app, json!({})).await;
+        }
+        app.database.execute(fill!("(SELECT tenant_id FROM definitions LIMIT 1)")).await;
+        assert_eq!(statuses(&run(&app, json!({})).await), ["succeeded"]);
+        app.node.end(Signal::TERM).await;
+        let rows = app.database.statistic(ROWS_READ).await;
+        assert!(rows < 2000, "{rows} rows were read");
+    }
+}
