@@ -66,8 +66,17 @@ pub(super) enum Mode {
     Detach,
 }
 
-/// Logs a plain call as cancelled if its caller leaves before the result.
-struct InFlight<'a>(&'a Gateway, Option<Record>);
+/// Logs how a plain call ends: as cancelled if its caller leaves before the result.
+pub(crate) struct InFlight<'a>(&'a Gateway, Option<Record>);
+
+impl InFlight<'_> {
+    pub(crate) fn end(mut self, sent: Result<Answer>) -> Result<Answer> {
+        let record = self.1.take().expect("only this and dropping take it");
+        let outcome = sent.map_err(|error| record.own(error));
+        self.0.calls.log.record(&record, &outcome);
+        outcome
+    }
+}
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
@@ -89,23 +98,18 @@ impl Gateway {
         if may_wait || request.idempotency_key.is_some() {
             return Box::pin(async { self.start_call(caller, request, Mode::Wait).await?.answer().await }).await;
         }
-        self.call_plainly(caller, request, |permit, call| self.on_session(permit, call)).await
+        let (in_flight, permit, call) = self.begin_plain_call(caller, request)?;
+        let sent = self.on_session(permit, call).await;
+        in_flight.end(sent)
     }
 
-    /// Has `send` take a call to its session, and logs how that ends.
-    pub(crate) async fn call_plainly<F: Future<Output = Result<Answer>>>(
+    pub(crate) fn begin_plain_call(
         &self,
         caller: &Caller,
         request: CallRequest,
-        send: impl FnOnce(Permit, PlainCall) -> F,
-    ) -> Result<Answer> {
+    ) -> Result<(InFlight<'_>, Permit, PlainCall)> {
         let ((record, permit), CallRequest { id, tool, arguments, .. }) = (request.permit(caller)?, request);
-        let mut in_flight = InFlight(self, Some(record));
-        let sent = send(permit, PlainCall { id, tool, arguments }).await;
-        let record = in_flight.1.take().expect("it was put there above");
-        let outcome = sent.map_err(|error| record.own(error));
-        self.calls.log.record(&record, &outcome);
-        outcome
+        Ok((InFlight(self, Some(record)), permit, PlainCall { id, tool, arguments }))
     }
 
     /// Calls a tool, and gives the call's id and its [`CallEvent`](super::CallEvent)s. Dropping the stream cancels the

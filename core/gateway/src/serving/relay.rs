@@ -1,6 +1,6 @@
 //! A request whose progress, log lines and questions go straight to its client, and are stored nowhere.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use tokio::{sync::mpsc, time::Instant};
@@ -96,7 +96,7 @@ impl<E: Relayed> Relay<E> {
         let (mut options, gateway) = (CallOptions::default(), session.gateway.clone());
         (options.events, options.abilities) = (events, Some(self.abilities));
         (options.logs, options.meta) = (self.logs, self.meta);
-        let performing = self.errand.perform(permit, session, options, self.mirrored.as_ref());
+        let performing = pin!(self.errand.perform(permit, session, options, self.mirrored.as_ref()));
         gateway.halting.run_until_cancelled(performing).await.unwrap_or_else(|| Err(E::interrupted()))
     }
 }

@@ -26,22 +26,23 @@ impl Guest {
             params.read().map_err(|error| Error::invalid(format!("in `params`, {error}")))?;
         let text = arguments.map(|arguments| params.as_bytes().slice_ref(arguments.get().as_bytes()));
         let arguments = Arguments::parse(text.unwrap_or_default()).map_err(Error::invalid)?;
-        let called = async {
-            let (server, tool) = self.find(List::Tools, name).await?;
-            let request = || CallRequest::new(server.clone(), tool.clone(), arguments.clone());
-            match self.call(request(), peer).await {
-                Err(error) => {
-                    Box::pin(async { self.log_in(&server, error, peer).await?.call(request(), peer).await }).await
-                }
-                answered => answered,
-            }
-        };
-        match called.await {
+        match self.find_and_call(name, arguments, peer).await {
             Ok(answer) if answer.session_reset => {
                 Ok(with_meta(&answer.result, "toolway/sessionReset", RawJson::of(&true)))
             }
             Ok(answer) => Ok(answer.result),
             Err(error) => as_tool_result(error),
+        }
+    }
+
+    async fn find_and_call(&self, name: String, arguments: Arguments, peer: &Peer) -> Result<Answer> {
+        let (server, tool) = self.find(List::Tools, name).await?;
+        let request = || CallRequest::new(server.clone(), tool.clone(), arguments.clone());
+        match self.call(request(), peer).await {
+            Err(error) => {
+                Box::pin(async { self.log_in(&server, error, peer).await?.call(request(), peer).await }).await
+            }
+            answered => answered,
         }
     }
 
@@ -51,6 +52,8 @@ impl Guest {
         if server.is_some_and(|server| server.settings.require_approval.matches(&request.tool)) {
             return Box::pin(self.call_with_approval(request, peer)).await;
         }
-        gateway.call_plainly(caller, request, |permit, call| gateway.relay(permit, call, peer)).await
+        let (in_flight, permit, call) = gateway.begin_plain_call(caller, request)?;
+        let sent = gateway.relay(permit, call, peer).await;
+        in_flight.end(sent)
     }
 }

@@ -1,6 +1,7 @@
 //! What one request keeps across its rounds: its clock, its listener and whether it has left.
 
 use std::{
+    pin::Pin,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -14,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Abilities, Event, Feature, Notice, Question, RawJson};
+use crate::{Abilities, Error, ErrorKind, Event, Feature, Notice, Question, RawJson};
 
 /// Neither progress nor questions keep a request alive for longer.
 const MAX_DURATION: Duration = Duration::from_secs(3600);
@@ -79,8 +80,22 @@ impl Call {
         *self.last_sign_of_life.lock() = Instant::now();
     }
 
-    /// Resolves when time is up, with the limit that was reached.
-    pub(crate) async fn expired(&self) -> Duration {
+    /// Runs `work` until time is up, and then gives the limit that was reached. Taken by value, it would be copied.
+    pub(crate) async fn in_time<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> Result<T, Duration> {
+        tokio::select! {
+            biased;
+            outcome = work => Ok(outcome),
+            // A server that never stops sending leaves the task no turn for a timer.
+            limit = tokio::task::unconstrained(self.expired()) => Err(limit),
+        }
+    }
+
+    /// The work must have been dropped by now, so that nothing more can leave.
+    pub(crate) fn timed_out(&self, limit: Duration) -> Error {
+        ErrorKind::Timeout(limit).dispatched(self.sent.load(Relaxed))
+    }
+
+    async fn expired(&self) -> Duration {
         let cap = Instant::now() + MAX_DURATION;
         loop {
             if self.pauses.load(Relaxed) > 0 {

@@ -2,6 +2,7 @@
 
 use std::{
     ops::Deref,
+    pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -111,7 +112,8 @@ impl Link {
     /// One round trip, under a timeout, that is nobody's work.
     pub(crate) async fn once(&self, draft: &Draft<'_>, modern: bool, purpose: Purpose, timeout: Duration) -> Outcome {
         let call = self.begin(purpose, timeout, CallOptions::default());
-        within_time(&call, self.exchange(draft, modern, &call)).await
+        let ended = call.in_time(pin!(self.exchange(draft, modern, &call))).await;
+        ended.unwrap_or_else(|limit| Err(call.timed_out(limit)))
     }
 
     /// Sends one request and waits for its reply. Dropping the future cancels the request.
@@ -127,12 +129,12 @@ impl Link {
         // Over modern HTTP, closing the response is the cancellation.
         let by_notice = outgoing.modern.is_none() && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
         let _cancel = CancelOnDrop { router: &self.router, id, by_notice };
-        let deliver = async {
+        let deliver = pin!(async {
             if let Err(error) = self.wire.send(outgoing, &self.router).await {
                 self.router.complete(id, Err(error));
             }
             std::future::pending().await
-        };
+        });
         let outcome = tokio::select! {
             biased;
             never = deliver => never,
@@ -177,18 +179,6 @@ impl Link {
         });
         message.finish()
     }
-}
-
-/// Runs `work` until the clock of `call` runs out.
-pub(crate) async fn within_time<T>(call: &Call, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let limit = tokio::select! {
-        biased;
-        outcome = work => return outcome,
-        // A server that never stops sending leaves the task no turn for a timer.
-        limit = tokio::task::unconstrained(call.expired()) => limit,
-    };
-    // `work` has been dropped by now, so nothing more can leave.
-    Err(ErrorKind::Timeout(limit).dispatched(call.sent.load(Relaxed)))
 }
 
 struct CancelOnDrop<'a> {

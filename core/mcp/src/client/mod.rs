@@ -9,13 +9,13 @@ pub(crate) mod options;
 mod rounds;
 pub(crate) mod router;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{sync::OnceCell, time::timeout};
 
 use self::{
     call::Purpose,
-    link::{Draft, OwnedLink, within_time},
+    link::{Draft, OwnedLink},
     listen::Subscriptions,
 };
 use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool};
@@ -94,14 +94,12 @@ impl Client {
         }
         let link = &self.0.link;
         let call = link.begin(Purpose::Work, link.router.options.timeout, options);
-        let rounds = async {
-            if self.is_modern() {
-                rounds::modern(link, draft, &call).await
-            } else {
-                rounds::legacy(link, draft, &call).await
-            }
+        let ended = if self.is_modern() {
+            call.in_time(pin!(rounds::modern(link, draft, &call))).await
+        } else {
+            call.in_time(pin!(rounds::legacy(link, draft, &call))).await
         };
-        within_time(&call, rounds).await
+        ended.unwrap_or_else(|limit| Err(call.timed_out(limit)))
     }
 
     /// Asks a legacy server to send its log lines from now on. A modern one sends them only with a request.
