@@ -150,6 +150,24 @@ async fn a_call_is_logged_while_its_tenant_is_being_changed_and_with_a_short_err
 }
 
 #[tokio::test]
+async fn a_call_whose_logging_is_being_retried_is_erased_with_its_user() {
+    const REFUSE: &str = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RAISE serialization_failure; END';
+        CREATE TRIGGER refuse BEFORE INSERT ON calls EXECUTE FUNCTION refuse()";
+    let app = App::start().await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+    app.database.execute(REFUSE).await;
+    for user in ["erased", "spared"] {
+        app.user(user).call("demo.now", "").await.ok();
+    }
+    until("a write has failed", async || app.node.log().contains("the database is unavailable")).await;
+    app.delete("/v1/users/erased").await.expect(204);
+    app.database.execute("DROP TRIGGER refuse ON calls").await;
+    until("the other's is logged", async || app.column("/v1/calls", "user").await.contains(&json!("spared"))).await;
+    assert_eq!(app.column("/v1/calls", "user").await, ["spared"]);
+}
+
+#[tokio::test]
 async fn the_log_does_not_name_a_user_who_is_erased() {
     let app = App::start().await;
     app.delete("/v1/users/forgotten-one").await.expect(204);

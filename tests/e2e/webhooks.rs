@@ -126,6 +126,17 @@ async fn deliveries_pass_the_egress_guard_and_end_with_their_webhook() {
 }
 
 #[tokio::test]
+async fn a_secret_that_cannot_be_read_is_a_failed_attempt_with_its_cause() {
+    let (app, _model) = setup().await;
+    let receiver = app.webhook().await;
+    app.database.execute("UPDATE webhooks SET secret = secret || 'x'::bytea").await;
+    run(&app, json!({})).await;
+    let failed = "SELECT count(*) FROM deliveries WHERE last_error LIKE '%cannot be read' AND due_at IS NOT NULL";
+    until("the attempt has failed", async || app.database.number(failed).await == 1).await;
+    assert!(receiver.deliveries().is_empty());
+}
+
+#[tokio::test]
 async fn a_webhook_that_could_not_work_or_would_show_too_much_is_refused() {
     let (app, url) = (App::start().await, "http://127.0.0.1/unused");
     for (webhook, cause) in [

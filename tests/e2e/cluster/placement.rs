@@ -96,3 +96,27 @@ async fn an_api_node_without_a_worker_says_so_and_keeps_a_run_for_the_first() {
     fleet.cluster.workers.push(fleet.cluster.new_node("worker").await);
     assert_eq!(fleet.run_reaching(&run, "completed").await["output_text"], "Hi.");
 }
+
+#[tokio::test]
+async fn a_tenants_new_sessions_take_only_its_share_of_the_database() {
+    let fleet = Fleet::start(1, 1, &[]).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
+    fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"sessions": 100}})).await;
+    let neighbour = fleet.cluster.apis[0].tenant("neighbour").await;
+    neighbour.add_server("s", json!({"url": server.url()})).await;
+    // A tenant with a limit counts its sessions under this lock.
+    let mut blocker = fleet.database.superuser().await;
+    let lock =
+        "SELECT pg_advisory_lock(hashtextextended('sessions/' || tenant_id, 0)) FROM tenants WHERE name = 'acme'";
+    sqlx::raw_sql(lock).execute(&mut blocker).await.unwrap();
+    let blocked =
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+    let waiting = async || fleet.database.number(blocked).await;
+    let meanwhile = async {
+        until("half of the worker's connections wait", async || waiting().await >= 2).await;
+        assert_eq!((count(&neighbour).await, waiting().await), ((1, false), 2));
+        drop(blocker);
+    };
+    let calls = join_all((0..6).map(async |user| count(&fleet.user(&format!("u{user}"))).await));
+    assert_eq!(tokio::join!(calls, meanwhile).0, [(1, false); 6]);
+}

@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
@@ -60,6 +60,7 @@ pub struct Relay {
     pub address: SocketAddr,
     is_cut: watch::Sender<bool>,
     connections: Arc<AtomicUsize>,
+    breaks_next: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -69,10 +70,15 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, acceptor) = (listener.local_addr().unwrap(), certificate.map(|it| it.acceptor.clone()));
         let ((is_cut, cut), connections) = (watch::channel(false), Arc::<AtomicUsize>::default());
-        let counter = connections.clone();
+        let breaks_next = Arc::<AtomicBool>::default();
+        let (counter, breaks) = (connections.clone(), breaks_next.clone());
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 counter.fetch_add(1, SeqCst);
+                if breaks.swap(false, SeqCst) {
+                    let _ = client.readable().await;
+                    continue;
+                }
                 let (mut cut, acceptor) = (cut.clone(), acceptor.clone());
                 tokio::spawn(async move {
                     tokio::select! {
@@ -83,12 +89,17 @@ impl Relay {
                 });
             }
         });
-        Self { address, is_cut, connections, _task: AbortOnDropHandle::new(task) }
+        Self { address, is_cut, connections, breaks_next, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Drops all connections, and new ones for as long as it stays cut.
     pub fn set_cut(&self, is_cut: bool) {
         self.is_cut.send_replace(is_cut);
+    }
+
+    /// Drops the next new connection once its client has begun to send.
+    pub fn break_next(&self) {
+        self.breaks_next.store(true, SeqCst);
     }
 
     pub fn connections(&self) -> usize {
