@@ -3,13 +3,16 @@
 use axum::{
     Router,
     extract::Path,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        StatusCode,
+        header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    },
     response::{IntoResponse, Redirect, Response},
     routing::get,
 };
 use include_dir::{Dir, include_dir};
 
-use crate::extract::Node;
+use crate::{extract::Node, reply::PRIVATE};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
 
@@ -17,13 +20,6 @@ static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; media-src data:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-/// A login comes back to the console with its code in the URL.
-const HEADERS: [(&str, &str); 4] = [
-    ("content-security-policy", POLICY),
-    ("cache-control", "no-store"),
-    ("referrer-policy", "no-referrer"),
-    ("x-content-type-options", "nosniff"),
-];
 
 /// Its links are relative to `/console`, so that a proxy may put the gateway under a prefix.
 pub(crate) fn routes() -> Router<Node> {
@@ -35,7 +31,9 @@ pub(crate) fn routes() -> Router<Node> {
 
 fn file(path: &str) -> Response {
     match (FILES.get_file(path), mime_guess::from_path(path).first_raw()) {
-        (Some(file), Some(kind)) => (HEADERS, [(CONTENT_TYPE, kind)], file.contents()).into_response(),
+        (Some(file), Some(kind)) => {
+            (PRIVATE, [(CONTENT_SECURITY_POLICY, POLICY), (CONTENT_TYPE, kind)], file.contents()).into_response()
+        }
         _ => StatusCode::NOT_FOUND.into_response(),
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use chrono::{SecondsFormat, Utc};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tracing::{
     Event, Subscriber,
@@ -25,10 +25,6 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 static BUFFER: LazyLock<Mutex<BufWriter<Stderr>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(64 * 1024, io::stderr())));
 
-fn buffer() -> MutexGuard<'static, BufWriter<Stderr>> {
-    BUFFER.lock()
-}
-
 /// Writes what is left of the log when it is dropped.
 pub(crate) struct Logging;
 
@@ -39,7 +35,7 @@ pub(crate) fn start(level: LevelFilter) -> Logging {
     thread::spawn(|| {
         loop {
             thread::sleep(FLUSH_INTERVAL);
-            let _ = buffer().flush();
+            let _ = BUFFER.lock().flush();
         }
     });
     Logging
@@ -47,7 +43,7 @@ pub(crate) fn start(level: LevelFilter) -> Logging {
 
 impl Drop for Logging {
     fn drop(&mut self) {
-        let _ = buffer().flush();
+        let _ = BUFFER.lock().flush();
     }
 }
 
@@ -73,7 +69,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         }
         line.0[0] = b'{';
         line.0.extend(b"}\n");
-        let _ = buffer().write_all(&line.0);
+        let _ = BUFFER.lock().write_all(&line.0);
     }
 }
 

@@ -147,6 +147,10 @@ pub(crate) fn given(value: Option<&String>) -> Option<String> {
     value.filter(|value| !value.trim().is_empty()).cloned()
 }
 
+pub(crate) fn variable(name: &str) -> Option<String> {
+    given(std::env::var(name).ok().as_ref())
+}
+
 fn required(value: Option<&String>, variable: &str) -> Result<String> {
     given(value).ok_or_else(|| anyhow!("{variable} is not set"))
 }

@@ -1,20 +1,18 @@
 //! Exports traces over OTLP, as the standard `OTEL_*` variables say.
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use opentelemetry::{KeyValue, global};
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 
+use crate::settings::variable;
+
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Sends the spans that are left when it is dropped.
 pub(crate) struct Exporting(SdkTracerProvider);
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
 
 /// The traces' own setting, or else the one for all signals, with its name.
 fn exporter_setting(setting: &str) -> Option<(String, String)> {

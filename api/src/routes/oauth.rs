@@ -15,11 +15,8 @@ use super::Routes;
 use crate::{
     extract::{Node, Query},
     problem::Result,
+    reply::PRIVATE,
 };
-
-/// These URLs hold codes, which must reach no cache and no other site.
-const PRIVATE: [(&str, &str); 3] =
-    [("cache-control", "no-store"), ("referrer-policy", "no-referrer"), ("x-content-type-options", "nosniff")];
 
 pub(super) fn routes() -> Routes {
     Routes::default()

@@ -47,7 +47,10 @@ impl Relay {
                     Some(Ok(_)) => {}
                     Some(Err(_)) => break None,
                     None => match relay.subscribe(&uri).await {
-                        Ok(renewed) => break (None, held = renewed).0,
+                        Ok(renewed) => {
+                            held = renewed;
+                            break None;
+                        }
                         Err(_) => sleep(RESUBSCRIBE_PAUSE).await,
                     },
                 }
@@ -86,7 +89,7 @@ impl Handler for Relay {
         let Some(tool) = tool else {
             return running.client.request(method, &params, peer.call_options()).await.map_err(rpc_error);
         };
-        let text = params.get("arguments").filter(|it| it.as_str() != "null").map(|it| it.as_bytes().clone());
+        let text = params.get("arguments").map(|it| it.as_bytes().clone());
         let arguments = Arguments::parse(text.unwrap_or_default());
         let arguments = arguments.map_err(|error| RpcError::invalid_params(error.to_string()))?;
         peer.mirrored().map(|mirrored| mirrored.verify(tool.definition(), &arguments)).transpose()?;

@@ -1,17 +1,13 @@
 //! How client commands reach the network.
 
-use std::{env, fs};
+use std::fs;
 
 use http::HeaderValue;
 use toolway_egress::{Allowlist, Client, Options};
 use url::Url;
 
 use super::error::{Exit, Result};
-use crate::{home, settings::given};
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    given(env::var(name).ok().as_ref())
-}
+use crate::{home, settings::variable};
 
 /// A client for requests that may go anywhere.
 pub(super) fn client() -> Result<Client> {

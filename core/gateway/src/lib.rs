@@ -31,6 +31,7 @@ pub mod runs;
 pub mod servers;
 pub mod serving;
 pub mod sessions;
+mod tally;
 #[doc(hidden)]
 pub mod telemetry;
 pub mod tenants;

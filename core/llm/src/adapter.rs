@@ -37,6 +37,11 @@ pub(crate) fn take(event: &mut Value, pointer: &str) -> Value {
     event.pointer_mut(pointer).map(Value::take).unwrap_or_default()
 }
 
+/// A string's text. Anything else has none.
+pub(crate) fn word(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
 /// Text and lists arrive in pieces; anything else arrives whole.
 pub(crate) fn append(gathered: &mut Value, piece: Value) {
     match (gathered, piece) {

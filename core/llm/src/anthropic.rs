@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
-    adapter::{Adapter, OnDelta, append, parse, rename, set_tools, take},
+    adapter::{Adapter, OnDelta, append, parse, rename, set_tools, take, word},
     gauge::{weigh, weigh_members},
     schema,
     transcript::settle_ids,
@@ -91,7 +91,6 @@ impl Adapter for Anthropic {
             Some("refusal") => Stop::Refused,
             _ => Stop::Finished,
         };
-        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let text = self.blocks.iter().map(|(_, block, _)| word(&block["text"])).collect();
         let mut uses: Vec<_> = self.blocks.iter_mut().filter(|(_, block, _)| block["type"] == "tool_use").collect();
         let call = |(_, block, input): &&mut (u64, Value, String)| {

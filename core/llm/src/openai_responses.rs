@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
-    adapter::{Adapter, OnDelta, parse, rename, set_tools, take},
+    adapter::{Adapter, OnDelta, parse, rename, set_tools, take, word},
     gauge::weigh,
     schema,
     transcript::settle_ids,
@@ -78,7 +78,6 @@ impl Adapter for OpenAiResponses {
             if self.items.is_empty() { response["output"].as_array().cloned().unwrap_or_default() } else { self.items };
         // The API refuses reasoning that nothing follows, which is what a turn that was cut short ends in.
         while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
-        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let messages = items.iter().filter(|item| item["type"] == "message");
         let content: Vec<_> = messages.flat_map(|message| message["content"].as_array()).flatten().collect();
         let text = content.iter().map(|part| word(&part["text"]) + &word(&part["refusal"])).collect();

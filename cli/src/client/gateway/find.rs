@@ -7,10 +7,11 @@ use super::Gateway;
 use crate::{
     client::{
         error::{Exit, Result},
-        network::{self, variable},
+        network,
     },
     dev::Running,
     home,
+    settings::variable,
 };
 
 #[derive(Args, Clone)]

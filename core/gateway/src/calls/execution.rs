@@ -35,7 +35,7 @@ impl Execution {
 
     /// A call that gets a row only if it raises a question. Until then, `cancel` ends it.
     pub(super) fn unstored(gateway: &Arc<Gateway>, record: Record, cancel: CancellationToken) -> Self {
-        gateway.calls.unstored().insert(record.id.clone(), (record.clone(), cancel.clone()));
+        gateway.calls.unstored.lock().insert(record.id.clone(), (record.clone(), cancel.clone()));
         Self { gateway: gateway.clone(), record, run_id: None, lease: None, cancel }
     }
 
@@ -129,7 +129,7 @@ impl Execution {
         store::set_status(&mut tx, id, CallStatus::RequiresAction).await?.commit(gateway, tx).await?;
         if let Some(lease) = adopted {
             lease.keep();
-            gateway.calls.unstored().remove(id);
+            gateway.calls.unstored.lock().remove(id);
             (self.cancel, self.lease) = (lease.cancel_requested(), Some(lease));
         }
         Ok(ids)
@@ -140,7 +140,7 @@ impl Execution {
         let outcome = outcome.map_err(|error| self.record.own(error));
         let Some(lease) = &self.lease else {
             gateway.calls.log.record(&self.record, &outcome);
-            gateway.calls.unstored().remove(id);
+            gateway.calls.unstored.lock().remove(id);
             return gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
         };
         let write = || async {

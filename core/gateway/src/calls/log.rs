@@ -97,7 +97,8 @@ impl Log {
         erasures.retain(|_, at| *at + ERASURE_MEMORY > Utc::now());
         let erasures = erasures.clone();
         move |tenant, user, made_at| {
-            erasures.is_empty() || erasures.get(&(tenant.to_owned(), access::hash(user))).is_none_or(|at| made_at > *at)
+            let erased_at = || erasures.get(&(tenant.to_owned(), access::hash(user)));
+            erasures.is_empty() || user.is_empty() || erased_at().is_none_or(|at| made_at > *at)
         }
     }
 }

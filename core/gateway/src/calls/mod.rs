@@ -21,7 +21,7 @@ mod watch;
 use std::{collections::HashMap, sync::Arc};
 
 use chrono::{DateTime, Utc};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::RawJson;
@@ -192,14 +192,13 @@ pub(crate) fn interrupted() -> Error {
 }
 
 type Owner = (TenantId, Option<Arc<str>>);
-type Unstored = HashMap<String, (Record, CancellationToken)>;
 
 /// This node's state for calls.
 pub(crate) struct Calls {
     pub(crate) log: log::Log,
     signals: Arc<Signals<Arc<watch::Live>>>,
     /// The streamed calls in flight that have no row, so that they can be looked up and cancelled too.
-    unstored: Mutex<Unstored>,
+    unstored: Mutex<HashMap<String, (Record, CancellationToken)>>,
     /// For each tenant and user: the stored calls that wait for their turn.
     lines: moka::sync::Cache<Owner, Arc<tokio::sync::Mutex<()>>>,
 }
@@ -217,10 +216,6 @@ impl Calls {
     fn find_unstored(&self, caller: &Caller, id: &str) -> Option<(Record, CancellationToken)> {
         let is_callers =
             |it: &Record| it.tenant == caller.tenant.id && (caller.user.is_none() || it.user == caller.user);
-        self.unstored().get(id).filter(|(record, _)| is_callers(record)).cloned()
-    }
-
-    fn unstored(&self) -> MutexGuard<'_, Unstored> {
-        self.unstored.lock()
+        self.unstored.lock().get(id).filter(|(record, _)| is_callers(record)).cloned()
     }
 }

@@ -4,7 +4,7 @@
 //! sees no payload and cannot make one up.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -25,7 +25,7 @@ use tokio::{
 };
 
 use super::Wake;
-use crate::{Gateway, StartError, vault::SealingKey};
+use crate::{Gateway, StartError, tally::Tally, vault::SealingKey};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ pub(crate) struct Bus {
 
 #[derive(Default)]
 struct Topics {
-    readers: HashMap<String, usize>,
+    readers: Tally<String>,
     /// Those that Redis has yet to be told of. Nothing collects here while it is away.
     changed: Option<HashSet<String>>,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Subscription(Arc<Bus>, String);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.count_readers(&self.1, -1);
+        self.0.count_readers(&self.1, Tally::remove);
     }
 }
 
@@ -118,15 +118,15 @@ impl Bus {
     }
 
     pub(crate) fn subscribe(self: &Arc<Self>, run: &str) -> Subscription {
-        self.count_readers(run, 1);
+        self.count_readers(run, Tally::add);
         Subscription(self.clone(), run.to_owned())
     }
 
-    fn count_readers(&self, topic: &str, change: isize) {
+    fn count_readers(&self, topic: &str, change: fn(&mut Tally<String>, String)) {
         let mut topics = self.topics.lock();
-        let before = topics.readers.remove(topic).unwrap_or_default();
-        let after = before.saturating_add_signed(change);
-        topics.readers.extend((after > 0).then(|| (topic.to_owned(), after)));
+        let before = topics.readers.of(topic);
+        change(&mut topics.readers, topic.to_owned());
+        let after = topics.readers.of(topic);
         if let Some(changed) = topics.changed.as_mut().filter(|_| before == 0 || after == 0) {
             changed.insert(topic.to_owned());
             self.topics_changed.notify_one();
@@ -160,7 +160,7 @@ impl Link {
         *bus.connection.lock() = Some(connection.clone());
         {
             let mut topics = bus.topics.lock();
-            topics.changed = Some(topics.readers.keys().cloned().collect());
+            topics.changed = Some(topics.readers.iter().map(|(topic, _)| topic.clone()).collect());
         }
         tracing::info!("Redis is connected");
         gateway.wake(Wake::Roster);
@@ -187,7 +187,7 @@ async fn keep_subscribed<T>(gateway: &Gateway, mut sink: PubSubSink) -> RedisRes
     loop {
         let changed = bus.topics.lock().changed.replace(HashSet::new()).unwrap_or_default();
         for run in changed {
-            if bus.topics.lock().readers.contains_key(&run) {
+            if bus.topics.lock().readers.of(&run) > 0 {
                 in_time(sink.subscribe(bus.name(&run))).await?;
                 gateway.runs.report_subscribed(&run);
             } else {

@@ -14,6 +14,7 @@ use crate::{
     Code, Error, Result,
     db::{Columns, Db},
     names,
+    tally::Tally,
     tenants::TenantId,
 };
 
@@ -29,7 +30,7 @@ pub(crate) struct Leases {
     pub(crate) duration: Duration,
     held: Mutex<HashMap<String, Arc<Held>>>,
     /// How many leases each tenant has, with those that are not yet committed.
-    counts: Mutex<HashMap<TenantId, usize>>,
+    counts: Mutex<Tally<TenantId>>,
 }
 
 struct Held {
@@ -66,8 +67,8 @@ impl Leases {
     }
 
     pub(crate) fn ensure_room(&self, tenant: &TenantId) -> Result<()> {
-        let (whose, most) = match self.counts.lock().get(tenant).copied() {
-            Some(count) if count >= MAX_LEASES / 2 => (" of this tenant", MAX_LEASES / 2),
+        let (whose, most) = match self.counts.lock().of(tenant) {
+            count if count >= MAX_LEASES / 2 => (" of this tenant", MAX_LEASES / 2),
             _ if self.count() >= MAX_LEASES => ("", MAX_LEASES),
             _ => return Ok(()),
         };
@@ -80,7 +81,7 @@ impl Leases {
     }
 
     fn lease(self: &Arc<Self>, tenant: TenantId, token: String, since: Instant) -> Lease {
-        *self.counts.lock().entry(tenant.clone()).or_default() += 1;
+        self.counts.lock().add(tenant.clone());
         let (cancel, lost) = Default::default();
         let held = Arc::new(Held { deadline: Mutex::new(since + self.duration), cancel, lost });
         Lease { token, tenant, held, leases: self.clone() }
@@ -100,7 +101,7 @@ impl Leases {
             return Ok(Vec::new());
         }
         let full: Vec<_> =
-            self.counts.lock().iter().filter(|it| *it.1 >= MAX_LEASES / 2).map(|it| it.0.to_string()).collect();
+            self.counts.lock().iter().filter(|it| it.1 >= MAX_LEASES / 2).map(|it| it.0.to_string()).collect();
         let (since, mut tx) = (Instant::now(), db.begin_system().await?);
         let rows = sqlx::query(statement)
             .bind(self.duration)
@@ -188,9 +189,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.leases.held.lock().remove(&self.token);
-        let mut counts = self.leases.counts.lock();
-        let left = counts.remove(&self.tenant).map_or(0, |count| count - 1);
-        counts.extend((left > 0).then(|| (self.tenant.clone(), left)));
+        self.leases.counts.lock().remove(self.tenant.clone());
     }
 }
 

@@ -1,15 +1,15 @@
 //! How many listeners a node has, and how many of them each tenant.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Code, Error, Result, tenants::TenantId};
+use crate::{Code, Error, Result, tally::Tally, tenants::TenantId};
 
 const MAX_LISTENERS: usize = 8192;
 
 #[derive(Clone, Default)]
-pub(crate) struct Listeners(Arc<Mutex<HashMap<TenantId, usize>>>);
+pub(crate) struct Listeners(Arc<Mutex<Tally<TenantId>>>);
 
 /// It is given back when it is dropped.
 pub(super) struct Place(Listeners, TenantId);
@@ -17,11 +17,11 @@ pub(super) struct Place(Listeners, TenantId);
 impl Listeners {
     pub(super) fn take_place(&self, tenant: &TenantId) -> Result<Place> {
         let mut counts = self.0.lock();
-        let (holder, most) = match counts.get(tenant) {
-            Some(own) if *own >= MAX_LISTENERS / 2 => ("this tenant's share of the node", MAX_LISTENERS / 2),
-            _ if counts.values().sum::<usize>() >= MAX_LISTENERS => ("this node", MAX_LISTENERS),
+        let (holder, most) = match counts.of(tenant) {
+            own if own >= MAX_LISTENERS / 2 => ("this tenant's share of the node", MAX_LISTENERS / 2),
+            _ if counts.iter().map(|(_, count)| count).sum::<usize>() >= MAX_LISTENERS => ("this node", MAX_LISTENERS),
             _ => {
-                *counts.entry(tenant.clone()).or_default() += 1;
+                counts.add(tenant.clone());
                 return Ok(Place(self.clone(), tenant.clone()));
             }
         };
@@ -31,10 +31,7 @@ impl Listeners {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut counts = self.0.0.lock();
-        if let Some(others) = counts.remove(&self.1).map(|count| count - 1).filter(|others| *others > 0) {
-            counts.insert(self.1.clone(), others);
-        }
+        self.0.0.lock().remove(self.1.clone());
     }
 }
 
@@ -52,6 +49,6 @@ mod tests {
         let taken = ["a", "b", "c"].map(take_all);
         assert_eq!(taken.each_ref().map(Vec::len), [4096, 4096, 0]);
         drop(taken);
-        assert!(listeners.0.lock().is_empty());
+        assert_eq!(listeners.0.lock().iter().count(), 0);
     }
 }

@@ -137,7 +137,7 @@ impl Gateway {
     /// # Errors
     /// The caller lacks `run`, there is no such run, it has not ended, or another continues it.
     pub async fn delete_run(&self, caller: &Caller, id: &str) -> Result<()> {
-        if !RunStatus::has_ended(self.run_status(caller, id).await?) {
+        if !self.run_status(caller, id).await?.has_ended() {
             return Err(Error::new(Code::Conflict, "the run has not ended; cancel it first"));
         }
         let mut tx = self.db.begin(caller).await?;

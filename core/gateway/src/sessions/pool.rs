@@ -18,7 +18,7 @@ use super::{
     placement::Releases,
     session::LiveSession,
 };
-use crate::{Code, Error, Gateway, Result, access::Permit, limits::Limit, tenants::TenantId};
+use crate::{Code, Error, Gateway, Result, access::Permit, limits::Limit, tally::Tally, tenants::TenantId};
 
 const MAX_PER_USER: usize = 100;
 const MEMORY_ENTRIES: u64 = 100_000;
@@ -27,13 +27,7 @@ pub(super) const MEMORY_TIME: Duration = Duration::from_secs(86_400);
 #[derive(Default)]
 pub(super) struct Sessions {
     by_key: HashMap<Key, Arc<LiveSession>>,
-    counts: HashMap<Group, usize>,
-}
-
-impl Sessions {
-    fn count(&self, group: &Group) -> usize {
-        self.counts.get(group).copied().unwrap_or_default()
-    }
+    counts: Tally<Group>,
 }
 
 pub(crate) struct Pool {
@@ -113,10 +107,7 @@ impl Pool {
             return;
         }
         sessions.by_key.remove(&session.key);
-        for group in session.key.groups() {
-            let left = sessions.counts.remove(&group).map_or(0, |count| count - 1);
-            sessions.counts.extend((left > 0).then_some((group, left)));
-        }
+        session.key.groups().for_each(|group| sessions.counts.remove(group));
         if session.has_row.load(SeqCst) {
             self.releases.add(&session.id, self.with_state.contains_key(&session.key.of_any_revision()));
         }
@@ -138,7 +129,7 @@ impl Pool {
     /// Brings a group down to `most` sessions, and says whether it could. It closes idle ones: first those that have no
     /// connection, then the least recently used.
     pub(super) fn trim(&self, sessions: &mut Sessions, group: &Group, most: usize, may_evict: bool) -> bool {
-        while sessions.count(group) > most {
+        while sessions.counts.of(group) > most {
             let members = sessions.by_key.values().filter(|session| may_evict && group.has(&session.key));
             let idle = members.filter_map(|it| Some(((it.open_connection().is_none(), it.idle_for()?), it)));
             let Some(oldest) = idle.max_by_key(|(rank, _)| *rank).map(|(_, it)| it.clone()) else { return false };
@@ -190,7 +181,7 @@ impl Gateway {
         }
         let reachability = pool.reachability.get_with((key.tenant.clone(), key.revision), Arc::default);
         let session = Arc::new(LiveSession::new(key.clone(), permit, reachability, pool.closing.child_token()));
-        key.groups().for_each(|group| *sessions.counts.entry(group).or_default() += 1);
+        key.groups().for_each(|group| sessions.counts.add(group));
         Hold::new(self, sessions.by_key.entry(key.clone()).or_insert(session), trace)
     }
 

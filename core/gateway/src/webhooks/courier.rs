@@ -1,6 +1,6 @@
 //! Takes deliveries from the outbox to their receivers.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use chrono::Utc;
@@ -16,6 +16,7 @@ use super::Target;
 use crate::{
     Error, Gateway, Result,
     db::Columns,
+    tally::Tally,
     tenants::{Snapshot, TenantId},
     vault,
 };
@@ -55,7 +56,19 @@ pub(crate) struct Couriers {
 struct InFlight {
     total: usize,
     /// By the id of a webhook or a tenant, with its cap.
-    lanes: HashMap<(String, i64), i64>,
+    lanes: Tally<(String, i64)>,
+}
+
+impl InFlight {
+    fn add(&mut self, delivery: &Delivery) {
+        self.total += 1;
+        delivery.lanes().into_iter().for_each(|lane| self.lanes.add(lane));
+    }
+
+    fn remove(&mut self, delivery: &Delivery) {
+        self.total -= 1;
+        delivery.lanes().into_iter().for_each(|lane| self.lanes.remove(lane));
+    }
 }
 
 /// A claimed delivery. It counts as in flight until it is dropped.
@@ -80,7 +93,8 @@ pub(crate) async fn dispatch(gateway: Arc<Gateway>) -> Result<()> {
 async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
     let (busy, room) = {
         let in_flight = gateway.couriers.in_flight.lock();
-        let busy = in_flight.lanes.iter().filter(|((_, cap), count)| *count >= cap).map(|((id, _), _)| id.clone());
+        let busy =
+            in_flight.lanes.iter().filter(|((_, cap), count)| *count as i64 >= *cap).map(|((id, _), _)| id.clone());
         (busy.collect::<Vec<_>>(), MAX_IN_FLIGHT.saturating_sub(in_flight.total))
     };
     let mut tx = gateway.db.begin_system().await?;
@@ -98,7 +112,7 @@ async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
             is_shared: row.try_get("is_shared")?,
             attempts: row.try_get("attempts")?,
         };
-        delivery.count(1);
+        gateway.couriers.in_flight.lock().add(&delivery);
         gateway.tasks.spawn(gateway.halting.clone().run_until_cancelled_owned(delivery.attempt()));
     }
     Ok(())
@@ -108,16 +122,10 @@ async fn claim(gateway: &Arc<Gateway>) -> Result<()> {
 struct Miss(String, bool);
 
 impl Delivery {
-    fn count(&self, step: i64) {
-        let lanes = match self.is_shared {
+    fn lanes(&self) -> Vec<(String, i64)> {
+        match self.is_shared {
             true => vec![(self.webhook.clone(), MAX_PER_SHARED_WEBHOOK)],
             false => vec![(self.webhook.clone(), MAX_PER_WEBHOOK), (self.tenant.to_string(), MAX_PER_TENANT)],
-        };
-        let mut in_flight = self.gateway.couriers.in_flight.lock();
-        in_flight.total = in_flight.total.saturating_add_signed(step as isize);
-        for lane in lanes {
-            let count = in_flight.lanes.remove(&lane).unwrap_or_default() + step;
-            in_flight.lanes.extend((count > 0).then_some((lane, count)));
         }
     }
 
@@ -181,7 +189,7 @@ impl Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        self.count(-1);
+        self.gateway.couriers.in_flight.lock().remove(self);
         self.gateway.couriers.returned.notify_one();
     }
 }

@@ -1,0 +1,40 @@
+//! Counts of what is under way, by whose it is.
+
+use std::{
+    borrow::Borrow,
+    collections::{HashMap, hash_map::Entry},
+    hash::Hash,
+};
+
+/// A key whose count is back at zero takes no memory.
+pub(crate) struct Tally<K>(HashMap<K, usize>);
+
+impl<K> Default for Tally<K> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Eq + Hash> Tally<K> {
+    pub(crate) fn of<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> usize
+    where
+        K: Borrow<Q>,
+    {
+        self.0.get(key).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn add(&mut self, key: K) {
+        *self.0.entry(key).or_default() += 1;
+    }
+
+    pub(crate) fn remove(&mut self, key: K) {
+        match self.0.entry(key) {
+            Entry::Occupied(last) if *last.get() == 1 => drop(last.remove()),
+            entry => drop(entry.and_modify(|count| *count -= 1)),
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&K, usize)> {
+        self.0.iter().map(|(key, count)| (key, *count))
+    }
+}
