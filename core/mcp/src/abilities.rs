@@ -16,7 +16,7 @@ impl Abilities {
     /// What is left of them within `features`.
     #[must_use]
     pub fn within(&self, features: &[Feature]) -> Self {
-        Self(self.declared(features).collect())
+        if features.is_empty() { Self::default() } else { Self(self.declared(features).collect()) }
     }
 
     /// Whether the client takes a request for `feature` that has these parameters.

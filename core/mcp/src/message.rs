@@ -41,13 +41,10 @@ impl Message {
 
     /// One that repeats a member could be read in two ways, and is none.
     fn open(bytes: &Bytes, object: &[u8], is_strict: bool) -> Option<Self> {
-        let (mut members, mut repeats) = ([None; MEMBERS.len()], false);
-        scan::members(object, Trust::Unchecked, |key, value| {
-            repeats |= scan::which(key, &MEMBERS).is_some_and(|place| members[place].replace(value).is_some());
-        })?;
+        let members = scan::pick(object, Trust::Unchecked, &MEMBERS)?.ok()?;
         let has_result = members[0].is_some();
         let [result, jsonrpc, id, method, params, error] = members.map(|value| value.filter(|it| *it != b"null"));
-        if repeats || (is_strict && jsonrpc.is_none()) {
+        if is_strict && jsonrpc.is_none() {
             return None;
         }
         let raw = |part| RawJson::within(bytes, part);

@@ -145,9 +145,10 @@ async fn a_malformed_request_is_refused_with_its_cause() {
         (call("{}").replace(":1", ":{}"), 400, -32600, "an id is"),
         (batch, 400, -32600, "100 messages"),
         (call("[]"), 400, -32602, "must be an object"),
-        (call(r#"{"name":"echo","name":"count"}"#), 400, -32602, "duplicate field `name`"),
+        (call(r#"{"name":"echo","name":"count"}"#), 400, -32602, "`name` is given twice"),
         (call(&json!({"name": "echo", "_meta": {"k": "x".repeat(70_000)}}).to_string()), 400, -32602, "65536 bytes"),
-        (call("{}"), 200, -32602, "missing field `name`"),
+        (call(r#"{"name":7}"#), 400, -32602, "`name` must be a string"),
+        (call("{}"), 200, -32602, "`name` is missing"),
         (call(r#"{"name":"echo","arguments":{"a":1,"a":2}}"#), 200, -32602, "`a`"),
     ] {
         let error = client.send("POST", &Value::Null, body).await.whole().expect(status)["error"].take();

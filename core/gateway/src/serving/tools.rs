@@ -1,7 +1,5 @@
 //! `tools/call`.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use toolway_mcp::{Arguments, List, Peer, RawJson};
 
 use super::{
@@ -13,18 +11,10 @@ use crate::{
     calls::{Answer, CallRequest},
 };
 
-#[derive(Deserialize)]
-struct Params<'a> {
-    name: String,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-}
-
 impl Guest {
     pub(super) async fn call_tool(&self, params: &RawJson, peer: &Peer) -> Result<RawJson> {
-        let Params { name, arguments } =
-            params.read().map_err(|error| Error::invalid(format!("in `params`, {error}")))?;
-        let text = arguments.map(|arguments| params.as_bytes().slice_ref(arguments.get().as_bytes()));
+        let name = params.field("name").ok_or_else(|| Error::invalid("in `params`, `name` is missing"))?;
+        let text = params.get("arguments").map(|arguments| arguments.as_bytes().clone());
         let arguments = Arguments::parse(text.unwrap_or_default()).map_err(Error::invalid)?;
         match self.find_and_call(name, arguments, peer).await {
             Ok(answer) if answer.session_reset => {

@@ -16,7 +16,7 @@ use super::{
     router::{Outcome, Router},
 };
 use crate::{
-    Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport, message,
+    Abilities, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport, message,
     transport::{Headers, Outgoing, Wire, mirror},
 };
 
@@ -144,7 +144,8 @@ impl Link {
     }
 
     fn capabilities_for(&self, call: &Call) -> RawJson {
-        let Some(abilities) = &call.options.abilities else { return self.capabilities.clone() };
+        let differs = |it: &&Abilities| !self.router.options.features.is_empty() || it.0 != RawJson::empty_object();
+        let Some(abilities) = call.options.abilities.as_ref().filter(differs) else { return self.capabilities.clone() };
         // Roots that the connection has are answered without asking anyone.
         let own_roots = self.router.options.roots.as_ref().map(|_| Feature::Roots.capability());
         let asked =

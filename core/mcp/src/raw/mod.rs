@@ -57,10 +57,14 @@ impl RawJson {
     /// An object's members in their order, or none if this is not an object.
     pub fn members(&self) -> Vec<(String, RawJson)> {
         let mut members = Vec::new();
-        scan::members(&self.0, Trust::Valid, |key, value| {
-            members.extend(scan::text(key).map(|key| (key.into_owned(), Self::within(&self.0, value))));
-        });
+        self.each_member(|key, value| members.push((key.into_owned(), value)));
         members
+    }
+
+    pub(crate) fn each_member(&self, mut each: impl FnMut(Cow<'_, str>, RawJson)) {
+        scan::members(&self.0, Trust::Valid, |key, value| {
+            scan::text(key).into_iter().for_each(|key| each(key, Self::within(&self.0, value)));
+        });
     }
 
     /// One member of an object. `null` counts as absent.

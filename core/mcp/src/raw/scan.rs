@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use super::string::end_of_string;
 
 /// What is known of a text. Its encoding is not looked at here.
@@ -39,6 +41,20 @@ pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a
         each(cursor.key()?, cursor.value()?);
         Some(())
     })
+}
+
+/// The values of an object's members that have these names. `None` if `json` is no object. The error is a name that is
+/// given twice, which a proxy could read one way and a server another.
+pub(crate) fn pick<'a, const N: usize>(
+    json: &'a [u8],
+    trust: Trust,
+    names: &[&'static str; N],
+) -> Option<Result<[Option<&'a [u8]>; N], &'static str>> {
+    let (mut values, mut repeated) = ([None; N], None);
+    members(json, trust, |key, value| {
+        repeated = which(key, names).filter(|place| values[*place].replace(value).is_some()).or(repeated);
+    })?;
+    Some(repeated.map_or(Ok(values), |place| Err(names[place])))
 }
 
 /// Gives `each` the items of an array. `None` if `json` is anything else.
@@ -142,7 +158,7 @@ impl<'a> Cursor<'a> {
     /// There is no recursion, so no depth overflows the stack.
     fn value(&mut self) -> Option<&'a [u8]> {
         // The bracket that ends each open object and array.
-        let mut closers = Vec::new();
+        let mut closers = SmallVec::<[u8; 16]>::new();
         self.peek()?;
         let start = self.at;
         loop {
@@ -165,7 +181,9 @@ impl<'a> Cursor<'a> {
                 b'n' => self.word(b"null")?,
                 _ => self.number()?,
             }
-            while closers.pop_if(|close| self.token(*close).is_some()).is_some() {}
+            while closers.last().is_some_and(|close| self.token(*close).is_some()) {
+                closers.pop();
+            }
             if closers.is_empty() {
                 return Some(&self.json[start..self.at]);
             }

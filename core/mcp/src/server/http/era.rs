@@ -28,13 +28,9 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
     };
     let mut message = message::envelope(result.as_bytes().len() + 128);
     message.raw("id", id);
-    let mut kinds = Vec::new();
-    scan::members(result.as_bytes(), Trust::Valid, |key, kind| {
-        kinds.extend(scan::which(key, &["resultType"]).map(|_| kind))
-    });
-    match kinds[..] {
-        [br#""complete""#] => message.raw("result", &result),
-        [] => message.object("result", |members| {
+    match scan::pick(result.as_bytes(), Trust::Valid, &["resultType"]) {
+        Some(Ok([Some(br#""complete""#)])) => message.raw("result", &result),
+        None | Some(Ok([None])) => message.object("result", |members| {
             members.value("resultType", "complete");
             members.splice(&result);
         }),

@@ -18,10 +18,10 @@ mod session;
 mod waiting;
 mod work;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -96,8 +96,8 @@ impl Server {
             memchr::memmem::find(request.body(), br#""requestState""#)?;
             RawJson::parse(request.body().clone()).ok()?.get("params")?.field::<String>("requestState")
         };
-        let session = header(request.headers(), SESSION_ID.as_str()).filter(|_| !is_modern(request.headers()));
-        let id = session.map(str::to_owned).or_else(in_body)?;
+        let session = header(request.headers(), &SESSION_ID).filter(|_| !is_modern(request.headers()));
+        let id = session.map(Cow::Borrowed).or_else(|| in_body().map(Cow::Owned))?;
         id.rsplit_once('.').map(|(home, _)| home).filter(|home| *home != self.0.name).map(str::to_owned)
     }
 
@@ -118,7 +118,7 @@ impl Server {
     }
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
@@ -171,13 +171,13 @@ impl Visit<'_> {
 
     fn session(&self) -> Result<Arc<session::Session>, Reply> {
         let refuse = |detail| Reply::invalid(StatusCode::BAD_REQUEST, detail);
-        let id = header(self.headers, SESSION_ID.as_str()).ok_or_else(|| {
+        let id = header(self.headers, &SESSION_ID).ok_or_else(|| {
             refuse(
                 "send `initialize` first and then its Mcp-Session-Id, or speak 2026-07-28, which has no sessions"
                     .into(),
             )
         })?;
-        let version = header(self.headers, PROTOCOL_VERSION.as_str());
+        let version = header(self.headers, &PROTOCOL_VERSION);
         version.map(str::parse::<Revision>).transpose().map_err(|error| refuse(error.to_string()))?;
         self.server.0.sessions.find(id, &self.visitor)
     }

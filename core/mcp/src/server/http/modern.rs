@@ -1,7 +1,7 @@
 //! A request of the modern era, from its checks to its response.
 
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 use serde_json::json;
 
 use super::{
@@ -54,16 +54,16 @@ fn check(visit: &Visit, request: &Request) -> Result<Abilities, RpcError> {
             "`_meta` needs io.modelcontextprotocol/protocolVersion and io.modelcontextprotocol/clientCapabilities",
         ));
     };
-    let mirrors = |name: &str, value| mirror::expect(name, header(visit.headers, name), value);
-    mirrors(PROTOCOL_VERSION.as_str(), Some(version))?;
+    let mirrors = |name: HeaderName, value| mirror::expect(name.as_str(), header(visit.headers, &name), value);
+    mirrors(PROTOCOL_VERSION, Some(version))?;
     if version != Revision::MODERN.as_str() {
         let detail = "a request without a session must be of 2026-07-28; earlier revisions begin with `initialize`";
         let data = RawJson::of(&json!({"supported": [Revision::MODERN.as_str()], "requested": version}));
         return Err(RpcError::new(RpcError::UNSUPPORTED_VERSION, detail).with_data(data));
     }
-    mirrors(mirror::METHOD.as_str(), Some(&request.method))?;
+    mirrors(mirror::METHOD, Some(&request.method))?;
     if request.may_ask() {
-        mirrors(mirror::NAME.as_str(), request.subject.as_deref())?;
+        mirrors(mirror::NAME, request.subject.as_deref())?;
     }
     Ok(Abilities(capabilities.clone()))
 }

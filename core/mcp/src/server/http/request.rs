@@ -1,14 +1,18 @@
 //! A client's request, read as far as serving it needs.
 
+use std::borrow::Cow;
+
 use http::StatusCode;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::Reply;
-use crate::{RawJson, RpcError};
+use crate::{
+    RawJson, RpcError,
+    raw::scan::{self, Trust},
+};
 
 const MAX_ID_BYTES: usize = 1024;
 const MAX_META_BYTES: usize = 64 * 1024;
+const MEMBERS: [&str; 6] = ["name", "uri", "requestState", "arguments", "_meta", "inputResponses"];
 
 pub(super) struct Request {
     pub(super) id: RawJson,
@@ -32,20 +36,6 @@ pub(super) struct Meta {
     pub(super) others: Vec<(String, RawJson)>,
 }
 
-/// serde refuses a member that is given twice, which a proxy could read one way and a server another.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Params<'a> {
-    name: Option<String>,
-    uri: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-    #[serde(rename = "_meta")]
-    meta: Option<&'a RawValue>,
-    request_state: Option<String>,
-    input_responses: Option<&'a RawValue>,
-}
-
 impl Request {
     pub(super) fn read(id: RawJson, method: String, whole: RawJson) -> Result<Self, Reply> {
         if !matches!(id.as_bytes()[0], b'"' | b'-' | b'0'..=b'9') || id.as_bytes().len() > MAX_ID_BYTES {
@@ -53,28 +43,29 @@ impl Request {
             return Err(Reply::invalid(StatusCode::BAD_REQUEST, detail));
         }
         let refuse = |detail| Reply::refusal(StatusCode::BAD_REQUEST, Some(&id), &RpcError::invalid_params(detail));
-        let params = match whole.read::<Params>() {
-            _ if !whole.is_object() => return Err(refuse("`params` must be an object".into())),
-            params => params.map_err(|error| refuse(format!("in `params`, {error}")))?,
+        let [name, uri, state, arguments, meta, responses] = scan::pick(whole.as_bytes(), Trust::Valid, &MEMBERS)
+            .ok_or_else(|| refuse("`params` must be an object".into()))?
+            .map_err(|name| refuse(format!("in `params`, `{name}` is given twice")))?
+            .map(|value| value.filter(|it| *it != b"null"));
+        let text = |key, value: Option<&[u8]>| {
+            let not_text = || refuse(format!("in `params`, `{key}` must be a string"));
+            value.map(|value| scan::text(value).map(Cow::into_owned).ok_or_else(not_text)).transpose()
         };
-        let raw = |part: Option<&RawValue>| part.map(|part| RawJson::within(whole.as_bytes(), part.get().as_bytes()));
-        let (meta, responses) = (raw(params.meta), raw(params.input_responses));
-        if meta.as_ref().is_some_and(|meta| meta.as_bytes().len() > MAX_META_BYTES) {
+        let (name, uri, state) = (text("name", name)?, text("uri", uri)?, text("requestState", state)?);
+        if meta.is_some_and(|meta| meta.len() > MAX_META_BYTES) {
             return Err(refuse(format!("`_meta` may have {MAX_META_BYTES} bytes")));
         }
-        let is_retry = params.request_state.is_some() || responses.is_some();
+        let [arguments, meta, responses] =
+            [arguments, meta, responses].map(|part| part.map(|part| RawJson::within(whole.as_bytes(), part)));
+        let is_retry = state.is_some() || responses.is_some();
         Ok(Self {
-            subject: if method == "resources/read" { params.uri } else { params.name },
-            arguments: raw(params.arguments),
-            state: params.request_state,
-            params: if is_retry {
-                whole.with("requestState", None).with("inputResponses", None)
-            } else {
-                whole.clone()
-            },
+            subject: if method == "resources/read" { uri } else { name },
+            params: if is_retry { whole.with_all([("requestState", None), ("inputResponses", None)]) } else { whole },
             meta: meta.map(Meta::read).unwrap_or_default(),
             id,
             method,
+            arguments,
+            state,
             responses,
         })
     }
@@ -88,16 +79,14 @@ impl Request {
 impl Meta {
     fn read(object: RawJson) -> Self {
         let mut meta = Self::default();
-        for (key, value) in object.members() {
-            match key.strip_prefix("io.modelcontextprotocol/") {
-                Some("protocolVersion") => meta.version = value.read().ok(),
-                Some("clientCapabilities") => meta.capabilities = Some(value).filter(RawJson::is_object),
-                Some("logLevel") => meta.log_level = Some(value),
-                Some(_) => {}
-                None if key == "progressToken" => meta.progress_token = Some(value),
-                None => meta.others.push((key, value)),
-            }
-        }
+        object.each_member(|key, value| match key.strip_prefix("io.modelcontextprotocol/") {
+            Some("protocolVersion") => meta.version = value.text().map(Cow::into_owned),
+            Some("clientCapabilities") => meta.capabilities = Some(value).filter(RawJson::is_object),
+            Some("logLevel") => meta.log_level = Some(value),
+            Some(_) => {}
+            None if key == "progressToken" => meta.progress_token = Some(value),
+            None => meta.others.push((key.into_owned(), value)),
+        });
         meta
     }
 }

@@ -37,7 +37,7 @@ pub struct Service {
 /// Whether a request was made to a loopback name, and by no web page of another origin. A page that has pointed a name
 /// of its own at this machine fails the first test.
 pub fn is_local(headers: &HeaderMap) -> bool {
-    let host = header(headers, HOST.as_str()).unwrap_or_default();
+    let host = header(headers, &HOST).unwrap_or_default();
     let is_loopback = host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
         name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
