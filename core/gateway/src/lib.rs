@@ -12,6 +12,7 @@ pub mod catalog;
 mod cluster;
 mod config;
 pub mod content;
+mod counts;
 pub mod credentials;
 mod db;
 mod document;
@@ -31,7 +32,6 @@ pub mod runs;
 pub mod servers;
 pub mod serving;
 pub mod sessions;
-mod tally;
 #[doc(hidden)]
 pub mod telemetry;
 pub mod tenants;

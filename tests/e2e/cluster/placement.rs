@@ -109,9 +109,7 @@ async fn a_tenants_new_sessions_take_only_its_share_of_the_database() {
     let lock =
         "SELECT pg_advisory_lock(hashtextextended('sessions/' || tenant_id, 0)) FROM tenants WHERE name = 'acme'";
     sqlx::raw_sql(lock).execute(&mut blocker).await.unwrap();
-    let blocked =
-        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
-    let waiting = async || fleet.database.number(blocked).await;
+    let waiting = async || fleet.database.waiting_for_locks().await;
     let meanwhile = async {
         until("half of the worker's connections wait", async || waiting().await >= 2).await;
         assert_eq!((count(&neighbour).await, waiting().await), ((1, false), 2));

@@ -4,7 +4,9 @@ use futures_util::future::select_all;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
+    sync::watch,
 };
+use toolway_tests::fixture::model::{Model, call, say, turn_of};
 
 use crate::support::*;
 
@@ -62,4 +64,33 @@ async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
     drop(uploads);
     until("all are gone", async || app.node.metric("toolway_requests_in_flight").await == Some(0.0)).await;
     app.put("/v1/servers/s", &large).await.expect(201);
+}
+
+#[tokio::test]
+async fn a_tenants_runs_take_only_its_share_of_the_database() {
+    const HOLD: &str = "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+        CREATE TRIGGER hold BEFORE INSERT ON calls EXECUTE FUNCTION hold(); SELECT pg_advisory_lock(1)";
+    let (app, (release, released)) = (App::start().await, watch::channel(false));
+    let (server, neighbour) = (app.fixture("s", json!({}), json!({})).await, app.node.tenant("neighbour").await);
+    // No run gets to its call before all have started.
+    let model = Model::start(move |request, _| {
+        let turn = if turn_of(request) == 0 { call(&[("s__count", "{}")]) } else { say("Done.") };
+        turn.response_after(request, &released)
+    })
+    .await;
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    let mut blocker = app.database.superuser().await;
+    sqlx::raw_sql(HOLD).execute(&mut blocker).await.unwrap();
+    let start =
+        async |_| app.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "background": true})).await.expect(202);
+    let runs = join_all((0..10).map(start)).await;
+    until("all have asked the model", async || model.requests().len() == 10).await;
+    release.send_replace(true);
+    until("half of the connections wait", async || app.database.waiting_for_locks().await >= 3).await;
+    neighbour.get("/v1/runs").await.ok();
+    assert_eq!(app.database.waiting_for_locks().await, 3);
+    drop(blocker);
+    join_all(runs.iter().map(|run| app.run_reaching(run, "completed"))).await;
+    assert_eq!(server.executions(), 10);
 }

@@ -153,18 +153,7 @@ async fn waiting_for_an_approval_is_not_the_runs_time() {
 #[tokio::test]
 async fn a_cancellation_on_another_node_is_heard_before_the_next_call_or_wait() {
     let (release, released) = tokio::sync::watch::channel(false);
-    let model = Model::start(move |request, _| {
-        let (mut released, turn) = (released.clone(), call(&[("s__count", "")]).data(request));
-        let late = async move {
-            released
-                .wait_for(|it| *it)
-                .await
-                .map(|_| turn.iter().map(|it| format!("data: {it}\n\n")).collect())
-                .unwrap()
-        };
-        toolway_tests::fixture::http::event_stream(futures_util::stream::once(late))
-    })
-    .await;
+    let model = Model::start(move |request, _| call(&[("s__count", "")]).response_after(request, &released)).await;
     // No renewal comes in time to bring the news.
     let (app, server) = with_model(App::with(&[("TOOLWAY_LEASE_SECONDS", "600")]).await, &model).await;
     let other = app.another_node().await;

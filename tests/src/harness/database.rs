@@ -147,6 +147,13 @@ impl Database {
         self.number(query).await
     }
 
+    /// How many connections wait for an advisory lock.
+    pub async fn waiting_for_locks(&self) -> i64 {
+        let waiting =
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+        self.number(waiting).await
+    }
+
     pub async fn number(&self, query: &'static str) -> i64 {
         sqlx::query_scalar(query).fetch_one(&mut self.superuser().await).await.unwrap()
     }

@@ -144,7 +144,7 @@ impl Execution {
             return gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
         };
         let write = || async {
-            let mut tx = gateway.db.begin_for(&self.record.tenant).await?;
+            let mut tx = gateway.db.begin_step(&self.record.tenant).await?;
             if !store::lock_own(&mut tx, id, lease).await? {
                 return Ok::<_, Error>(None);
             }

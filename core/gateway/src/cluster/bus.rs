@@ -25,7 +25,7 @@ use tokio::{
 };
 
 use super::Wake;
-use crate::{Gateway, StartError, tally::Tally, vault::SealingKey};
+use crate::{Gateway, StartError, counts::Counts, vault::SealingKey};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ pub(crate) struct Bus {
 
 #[derive(Default)]
 struct Topics {
-    readers: Tally<String>,
+    readers: Counts<String>,
     /// Those that Redis has yet to be told of. Nothing collects here while it is away.
     changed: Option<HashSet<String>>,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Subscription(Arc<Bus>, String);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.count_readers(&self.1, Tally::remove);
+        self.0.count_readers(&self.1, Counts::remove);
     }
 }
 
@@ -118,11 +118,11 @@ impl Bus {
     }
 
     pub(crate) fn subscribe(self: &Arc<Self>, run: &str) -> Subscription {
-        self.count_readers(run, Tally::add);
+        self.count_readers(run, Counts::add);
         Subscription(self.clone(), run.to_owned())
     }
 
-    fn count_readers(&self, topic: &str, change: fn(&mut Tally<String>, String)) {
+    fn count_readers(&self, topic: &str, change: fn(&mut Counts<String>, String)) {
         let mut topics = self.topics.lock();
         let before = topics.readers.of(topic);
         change(&mut topics.readers, topic.to_owned());

@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Code, Error, Result,
+    counts::Counts,
     db::{Columns, Db},
     names,
-    tally::Tally,
     tenants::TenantId,
 };
 
@@ -30,7 +30,7 @@ pub(crate) struct Leases {
     pub(crate) duration: Duration,
     held: Mutex<HashMap<String, Arc<Held>>>,
     /// How many leases each tenant has, with those that are not yet committed.
-    counts: Mutex<Tally<TenantId>>,
+    counts: Mutex<Counts<TenantId>>,
 }
 
 struct Held {

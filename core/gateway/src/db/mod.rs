@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use moka::sync::Cache;
 use sqlx::{
     ConnectOptions, PgConnection, PgPool, Postgres, Transaction,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -26,6 +27,8 @@ pub use self::schema::migrate;
 use crate::{Code, Error, Result, StartError, access::Caller, tenants::TenantId};
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than a transaction lasts.
+const SHARE_MEMORY: Duration = Duration::from_secs(600);
 
 pub(crate) type Statement<'a> = sqlx::query::Query<'a, Postgres, sqlx::postgres::PgArguments>;
 
@@ -46,6 +49,7 @@ pub(crate) use rows_by;
 
 pub(crate) struct Db {
     pool: PgPool,
+    shares: Cache<TenantId, Arc<Semaphore>>,
     /// A process that stalls in a transaction must not hold its locks past its leases.
     stall_timeout: String,
 }
@@ -71,38 +75,43 @@ async fn connect_once(options: &PgConnectOptions) -> Result<PgConnection, StartE
     connected.map_err(|cause| StartError::new(format!("cannot connect to the database of DATABASE_URL: {cause}")))
 }
 
-async fn take_share(caller: &Caller) -> Result<OwnedSemaphorePermit> {
-    let share = timeout(ACQUIRE_TIMEOUT, caller.tenant.connections.clone().acquire_owned()).await;
-    let full = || Error::new(Code::Overloaded, "this tenant is using its whole share of the database; try again");
-    share.ok().and_then(Result::ok).ok_or_else(full)
-}
-
 impl Db {
     pub(crate) async fn open(url: &str, name: &str, connections: u32, lease: Duration) -> Result<Self, StartError> {
         let options = connect_options(url)?.application_name(name);
         schema::check(&mut connect_once(&options).await?).await?;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
-        Ok(Self { pool: pool.connect_lazy_with(options), stall_timeout: lease.as_millis().to_string() })
+        let shares = Cache::builder().time_to_idle(SHARE_MEMORY).build();
+        Ok(Self { pool: pool.connect_lazy_with(options), shares, stall_timeout: lease.as_millis().to_string() })
     }
 
-    /// A tenant's share of the connections: half, so that one tenant cannot starve the others.
-    pub(crate) fn new_share(&self) -> Arc<Semaphore> {
-        Arc::new(Semaphore::new(self.pool.options().get_max_connections().div_ceil(2) as usize))
+    /// A tenant's share of the connections is half, so that it cannot starve the others.
+    async fn take_share(&self, tenant: &TenantId, refusal: Code) -> Result<OwnedSemaphorePermit> {
+        let new = || Arc::new(Semaphore::new(self.pool.options().get_max_connections().div_ceil(2) as usize));
+        let share = timeout(ACQUIRE_TIMEOUT, self.shares.get_with_by_ref(tenant, new).acquire_owned()).await;
+        let full = || Error::new(refusal, "this tenant is using its whole share of the database; try again");
+        share.ok().and_then(Result::ok).ok_or_else(full)
     }
 
     /// A transaction that sees what `caller` may.
     pub(crate) async fn begin(&self, caller: &Caller) -> Result<Tx> {
-        let _share = Some(take_share(caller).await?);
+        let _share = Some(self.take_share(&caller.tenant.id, Code::Overloaded).await?);
         Ok(Tx { inner: self.begin_with("toolway_tenant", &caller.tenant.id, caller.user_column()).await?, _share })
     }
 
     /// A transaction across tenants that `caller` has caused, and that counts towards its tenant's share.
     pub(crate) async fn begin_system_for(&self, caller: &Caller) -> Result<Tx> {
-        let _share = Some(take_share(caller).await?);
+        let _share = Some(self.take_share(&caller.tenant.id, Code::Overloaded).await?);
         Ok(Tx { _share, ..self.begin_system().await? })
     }
 
-    /// A transaction for work on a tenant's rows that no caller is waiting for.
+    /// A transaction for a step of a run or a call, of which a tenant can have thousands. It counts towards its share,
+    /// and a wait that is too long is retried as an outage is.
+    pub(crate) async fn begin_step(&self, tenant: &TenantId) -> Result<Tx> {
+        let _share = Some(self.take_share(tenant, Code::Unavailable).await?);
+        Ok(Tx { _share, ..self.begin_for(tenant).await? })
+    }
+
+    /// A transaction for other work on a tenant's rows that no caller is waiting for.
     pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {
         Ok(Tx { inner: self.begin_with("toolway_tenant", tenant, "").await?, _share: None })
     }

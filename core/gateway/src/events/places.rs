@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Code, Error, Result, tally::Tally, tenants::TenantId};
+use crate::{Code, Error, Result, counts::Counts, tenants::TenantId};
 
 const MAX_LISTENERS: usize = 8192;
 
 #[derive(Clone, Default)]
-pub(crate) struct Listeners(Arc<Mutex<Tally<TenantId>>>);
+pub(crate) struct Listeners(Arc<Mutex<Counts<TenantId>>>);
 
 /// It is given back when it is dropped.
 pub(super) struct Place(Listeners, TenantId);

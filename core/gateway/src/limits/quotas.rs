@@ -62,7 +62,7 @@ impl Gateway {
         if caller.caps(Limit::TokensPerMonth).next().is_none() {
             return Ok(());
         }
-        self.ensure_tokens(&mut self.db.begin_for(&caller.tenant.id).await?, caller).await
+        self.ensure_tokens(&mut self.db.begin_step(&caller.tenant.id).await?, caller).await
     }
 
     async fn ensure_tokens(&self, tx: &mut Tx, caller: &Caller) -> Result<()> {

@@ -261,7 +261,7 @@ impl Executor {
         let (gateway, claim, ids) = (&self.writer.gateway, &self.writer.claim, self.writer.journal.unfinished_calls());
         let is_starting = self.writer.journal.tools.is_none();
         let read = || async {
-            let mut tx = gateway.db.begin_for(&claim.tenant).await?;
+            let mut tx = gateway.db.begin_step(&claim.tenant).await?;
             // A call's change commits with its wake, so the count fits the calls if it is the same on both sides.
             loop {
                 let (wakes, calls) = (store::wakes(&mut tx, &claim.id).await?, calls::by_ids(&mut tx, &ids).await?);

@@ -118,7 +118,7 @@ impl Writer {
     }
 
     async fn try_commit(&mut self, then: Then, is_retry: bool) -> Result<bool> {
-        let (id, mut tx) = (self.claim.id.clone(), self.gateway.db.begin_for(&self.claim.tenant).await?);
+        let (id, mut tx) = (self.claim.id.clone(), self.gateway.db.begin_step(&self.claim.tenant).await?);
         self.journal.summary.active_ms = self.spent().as_millis().try_into().unwrap_or(u64::MAX);
         let update = sqlx::query(
             "UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",

@@ -18,7 +18,7 @@ use super::{
     placement::Releases,
     session::LiveSession,
 };
-use crate::{Code, Error, Gateway, Result, access::Permit, limits::Limit, tally::Tally, tenants::TenantId};
+use crate::{Code, Error, Gateway, Result, access::Permit, counts::Counts, limits::Limit, tenants::TenantId};
 
 const MAX_PER_USER: usize = 100;
 const MEMORY_ENTRIES: u64 = 100_000;
@@ -27,7 +27,7 @@ pub(super) const MEMORY_TIME: Duration = Duration::from_secs(86_400);
 #[derive(Default)]
 pub(super) struct Sessions {
     by_key: HashMap<Key, Arc<LiveSession>>,
-    counts: Tally<Group>,
+    counts: Counts<Group>,
 }
 
 pub(crate) struct Pool {

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use sqlx::{Row, postgres::PgRow};
-use tokio::sync::Semaphore;
 
 use super::{
     Tenant, TenantId,
@@ -27,8 +26,6 @@ pub(crate) struct Snapshot {
     pub(crate) watches_tools: bool,
     /// The way out, with this tenant's allowlist.
     pub(crate) http: toolway_egress::Client,
-    /// Its share of the database's connections.
-    pub(crate) connections: Arc<Semaphore>,
     /// Its part of this node's load.
     pub(crate) tally: Arc<Tally>,
     pub(crate) bytes: usize,
@@ -78,7 +75,6 @@ impl Gateway {
             servers: by_name(&rows, &key),
             providers: by_name(&rows, &key),
             http: self.http_for(&settings).await?.within(tally.bytes.clone()),
-            connections: self.db.new_share(),
             tally,
             bytes: 2048 + pins.bytes() + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
             pins,

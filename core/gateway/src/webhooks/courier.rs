@@ -15,8 +15,8 @@ use tokio::{
 use super::Target;
 use crate::{
     Error, Gateway, Result,
+    counts::Counts,
     db::Columns,
-    tally::Tally,
     tenants::{Snapshot, TenantId},
     vault,
 };
@@ -56,7 +56,7 @@ pub(crate) struct Couriers {
 struct InFlight {
     total: usize,
     /// By the id of a webhook or a tenant, with its cap.
-    lanes: Tally<(String, i64)>,
+    lanes: Counts<(String, i64)>,
 }
 
 impl InFlight {

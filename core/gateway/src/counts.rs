@@ -7,15 +7,15 @@ use std::{
 };
 
 /// A key whose count is back at zero takes no memory.
-pub(crate) struct Tally<K>(HashMap<K, usize>);
+pub(crate) struct Counts<K>(HashMap<K, usize>);
 
-impl<K> Default for Tally<K> {
+impl<K> Default for Counts<K> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<K: Eq + Hash> Tally<K> {
+impl<K: Eq + Hash> Counts<K> {
     pub(crate) fn of<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> usize
     where
         K: Borrow<Q>,
