@@ -20,7 +20,8 @@ remove runs/writer.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true
 target="$(realpath "${CARGO_TARGET_DIR:-target}")"
 # With a setting of its own, the broken crate is kept apart from this tree's, while the dependencies are shared.
 apart='profile.dev.package.toolway-gateway.debug=false'
-(cd "$copy" && CARGO_TARGET_DIR="$target" cargo build --config "$apart" --workspace --bin toolway-under-test)
+# `--examples` gives them the features that they have in tests.
+(cd "$copy" && CARGO_TARGET_DIR="$target" cargo build --config "$apart" --workspace --bin toolway-under-test --examples)
 mv "$target/debug/toolway-under-test" "$copy/broken"
 
 TOOLWAY_BIN="$copy/broken" TOOLWAY_FAULT='Pause(Worker)' TOOLWAY_FAULTS="${TOOLWAY_FAULTS:-10}" \

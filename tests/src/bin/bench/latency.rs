@@ -11,12 +11,13 @@ use toolway_tests::harness::{Database, Node, Served};
 
 use crate::{
     figures::{Spread, at_most},
-    load::{CONNECTIONS, ROUNDS, Target},
+    load::{CONNECTIONS, Target},
     peers::Peer,
     shipped::{server, tenant},
     upstream,
 };
 
+const ROUNDS: usize = 5;
 const RATE: u32 = 2000;
 const SECONDS: u32 = 5;
 

@@ -1,7 +1,8 @@
-//! Loads several targets in turn with wrk, so that all of them meet the same drift of the machine.
+//! Loads several targets with wrk, so that all of them meet the same drift of the machine.
 
 use std::{fs, time::Duration};
 
+use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::process::Command;
 use toolway_tests::harness::{Database, Node};
@@ -13,8 +14,8 @@ use crate::{
 };
 
 pub(crate) const CONNECTIONS: usize = 32;
-pub(crate) const ROUNDS: usize = 5;
-const SECONDS: u64 = 4;
+const ROUNDS: usize = 11;
+const SECONDS: u64 = 2;
 
 /// `check.lua` describes what `{n}` and `{once}` stand for in a body or a header.
 #[derive(Clone)]
@@ -75,6 +76,21 @@ pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Ta
             "{}: {per_second:.0} a second, {cpu_us:.1} µs of CPU each, and {postgres_us:.1} of Postgres's",
             target.name
         );
+    }
+    all
+}
+
+/// Loads targets that have processes of their own all at once. They then meet the very same drift, which resolves a
+/// difference in CPU of a few percent. Nothing else in the rounds means anything.
+pub(crate) async fn side_by_side<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
+    let (mut all, postgres) = ([(); N].map(|()| Vec::new()), postmaster(database).await);
+    let together = async |seconds| join_all(targets.iter().map(|target| round(target, postgres, seconds))).await;
+    together(1).await;
+    for _ in 0..ROUNDS {
+        all.iter_mut().zip(together(SECONDS).await).for_each(|(rounds, round)| rounds.push(round));
+    }
+    for (target, rounds) in targets.iter().zip(&all) {
+        println!("{}: {:.1} µs of CPU a call", target.name, Spread::of(rounds.iter().map(|it| it.cpu_us)));
     }
     all
 }

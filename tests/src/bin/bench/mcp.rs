@@ -8,28 +8,32 @@ use toolway_tests::{
 
 use crate::{
     at_most,
-    load::{Target, cpu_ratio, interleave, numbered},
-    upstream,
+    load::{Target, cpu_ratio, numbered, side_by_side},
+    shipped, upstream,
 };
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
-    let (tenant, (arguments, _)) = (node.tenant("bench").await, upstream::exchange());
-    tenant.add_server("up", json!({"url": server.url("/1")})).await;
-    let rest = |name| Target::toolway(name, &node, tenant.token(), "up");
-    let through_mcp = async |name, revision| {
-        let client = Mcp::connect(&tenant, "/mcp/up", revision, json!({})).await;
+    let (server, url) = (Served::start(upstream::routes()).await, database.url());
+    let start = || Node::start(&url, &[]);
+    let nodes = [start().await, start().await, start().await, start().await];
+    let tenant = shipped::tenant(&nodes[0], "bench", &[("up", shipped::server(&server.url("/guarded/json")))]).await;
+    let (arguments, _) = upstream::exchange();
+    let rest = |name, node| Target::toolway(name, node, tenant.token(), "up");
+    let through_mcp = async |name, node, revision| {
+        let plain = rest(name, node);
+        let client = Mcp::connect(&tenant.at(&node.url), "/mcp/up", revision, json!({})).await;
         let message = client.message("tools/call", json!({"name": "echo0", "arguments": arguments}));
         let own = client.headers(&message).into_iter().map(|(name, value)| format!("{name}: {value}"));
-        Target {
-            url: format!("{}/mcp/up", node.url),
-            headers: own.collect(),
-            body: numbered(message.clone()),
-            ..rest(name)
-        }
+        Target { url: format!("{}/mcp/up", node.url), headers: own.collect(), body: numbered(message.clone()), ..plain }
     };
-    let targets = [rest("REST"), through_mcp("modern", MODERN).await, through_mcp("legacy", LEGACY).await];
-    let [rest, modern, legacy] = interleave(database, targets).await;
+    let targets = [
+        rest("REST", &nodes[0]),
+        through_mcp("modern", &nodes[1], MODERN).await,
+        through_mcp("legacy", &nodes[2], LEGACY).await,
+        rest("REST again", &nodes[3]),
+    ];
+    let [rest, modern, legacy, control] = side_by_side(database, targets).await;
+    println!("CPU for a REST call on a second node, which shows the noise: {:.2}", cpu_ratio(&control, &rest));
     at_most("CPU for a modern client's call, as a multiple of REST's", cpu_ratio(&modern, &rest), 1.3)
         & at_most("CPU for a legacy client's call, as a multiple of REST's", cpu_ratio(&legacy, &rest), 1.3)
 }

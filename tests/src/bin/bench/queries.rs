@@ -13,10 +13,10 @@ use crate::{at_most, median};
 /// one in a million is `rare` in every way.
 const FILL: &str = "
     INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
-    SELECT 'bench', first_call_id(at) || left(md5(n::text), 18), coalesce(rare, 'u' || n % 1000),
+    SELECT tenant_id, first_call_id(at) || left(md5(n::text), 18), coalesce(rare, 'u' || n % 1000),
            coalesce(rare, 's' || n % 20), coalesce(rare, 't' || n % 200),
            CASE WHEN rare IS NOT NULL THEN 'denied' WHEN n % 50 = 0 THEN 'failed' ELSE 'succeeded' END, at, at
-    FROM generate_series($2, $1 + 1, -1) AS n,
+    FROM (SELECT tenant_id FROM tenants WHERE name = 'bench') AS tenant, generate_series($2, $1 + 1, -1) AS n,
          LATERAL (SELECT now() - n * interval '0.2 s' AS at, CASE WHEN n % 1000000 = 0 THEN 'rare' END AS rare) AS it";
 
 /// Scans of the whole table, and the entries that were read from its indexes.

@@ -16,7 +16,7 @@ use toolway_tests::{
 use crate::{
     MIB, at_most,
     figures::Spread,
-    load::{Target, interleave},
+    load::{CONNECTIONS, Target, interleave},
 };
 
 const AT_ONCE: usize = 1000;
@@ -36,13 +36,13 @@ async fn streaming(node: &Node, api: &Api) -> bool {
     })
     .await;
     api.put("/v1/providers/p", model.provider()).await;
-    let mut streams = join_all((0..AT_ONCE).map(async |_| {
+    let starts = stream::iter(0..AT_ONCE).map(async |_| {
         let mut events = api.stream("POST", "/v1/runs", json!({"model": "p/m", "input": "Go."})).await;
         // A reader that has fallen behind gets a snapshot in place of the deltas.
         while !events.next().await.unwrap().name.starts_with("text.") {}
         events
-    }))
-    .await;
+    });
+    let mut streams: Vec<_> = starts.buffer_unordered(CONNECTIONS).collect().await;
     release.send_replace(true);
     for run in join_all(streams.iter_mut().map(|events| events.find("run.completed"))).await {
         assert_eq!(
