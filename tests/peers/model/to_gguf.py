@@ -12,7 +12,7 @@ from typing import Any
 
 import gguf
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -76,13 +76,16 @@ def write_tensors(writer: gguf.GGUFWriter, path: Path, config: dict[str, Any]) -
             writer.add_tensor(name, gguf.quantize(tensor, QUANTIZATION), raw_dtype=QUANTIZATION)
 
 
+def download(name: str) -> Path:
+    return Path(hf_hub_download(MODEL, name))
+
+
 def main(output: Path) -> None:
-    source = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
-    config = json.loads((source / "config.json").read_bytes())
+    config = json.loads(download("config.json").read_bytes())
     writer = gguf.GGUFWriter(output, "llama")
     write_settings(writer, config)
-    write_tokenizer(writer, json.loads((source / "tokenizer.json").read_bytes()))
-    write_tensors(writer, source / "model.safetensors", config)
+    write_tokenizer(writer, json.loads(download("tokenizer.json").read_bytes()))
+    write_tensors(writer, download("model.safetensors"), config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
