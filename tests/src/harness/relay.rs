@@ -76,7 +76,7 @@ impl Relay {
             while let Ok((client, _)) = listener.accept().await {
                 counter.fetch_add(1, SeqCst);
                 if breaks.swap(false, SeqCst) {
-                    let _ = client.readable().await;
+                    let _ = client.peek(&mut [0]).await;
                     continue;
                 }
                 let (mut cut, acceptor) = (cut.clone(), acceptor.clone());
