@@ -174,3 +174,20 @@ async fn the_log_does_not_name_a_user_who_is_erased() {
     until("the request is in the log", async || app.node.log().contains("/v1/users/{user}")).await;
     assert!(!app.node.log().contains("forgotten-one"));
 }
+
+#[tokio::test]
+async fn a_page_of_calls_with_two_filters_reads_no_more_than_a_page() {
+    let mut app = App::start().await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+    let fill = "SET session_replication_role = replica;
+        INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
+        SELECT tenant_id, 'call_' || lpad(n::text, 26, '0'), 'u' || n % 1000, 's' || n % 20, 't' || n % 40,
+               'succeeded', now(), now() FROM definitions, generate_series(1, 60000) AS n;
+        ANALYZE calls";
+    app.database.execute(fill).await;
+    assert_eq!(app.column("/v1/calls?server=s7&tool=t7&limit=50", "tool").await, ["t7"; 50]);
+    app.node.end(Signal::TERM).await;
+    let read = "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'calls'";
+    let entries = app.database.statistic(read).await;
+    assert!((50..100).contains(&entries), "{entries} of 1,500 matches were read");
+}

@@ -70,6 +70,8 @@ impl Gateway {
         let query = query.bind(filter.user.as_deref().or(caller.user.as_deref())).bind(filter.status.map(db::word));
         let query = query.bind(&filter.run_id).bind(filter.since).bind(filter.until).bind(paging.fetch()?);
         let mut tx = self.db.begin(caller).await?;
+        // The planner takes two filters to match few rows, and would collect them all where it can stop at a full page.
+        sqlx::raw_sql("SET LOCAL enable_bitmapscan = off").execute(&mut *tx).await?;
         let rows = query.fetch_all(&mut *tx).await?;
         let mut page = paging.page(store::with_actions(&mut tx, rows, LISTED_BYTES).await?, |call| call.id.clone())?;
         page.data.retain(|call| caller.may_call(&call.server, &call.tool));
