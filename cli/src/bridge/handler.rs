@@ -89,8 +89,7 @@ impl Handler for Relay {
         let Some(tool) = tool else {
             return running.client.request(method, &params, peer.call_options()).await.map_err(rpc_error);
         };
-        let text = params.get("arguments").map(|it| it.as_bytes().clone());
-        let arguments = Arguments::parse(text.unwrap_or_default());
+        let arguments = Arguments::of(params.get("arguments"));
         let arguments = arguments.map_err(|error| RpcError::invalid_params(error.to_string()))?;
         peer.mirrored().map(|mirrored| mirrored.verify(tool.definition(), &arguments)).transpose()?;
         running.client.call_tool(&tool, &arguments, peer.call_options()).await.map_err(rpc_error)

@@ -13,7 +13,7 @@ mod patterns;
 mod rights;
 mod tokens;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -119,22 +119,22 @@ impl Caller {
     }
 
     /// Who it is, for the audit log.
-    pub(crate) fn actor(&self) -> String {
+    pub(crate) fn actor(&self) -> Cow<'_, str> {
         let maker = self.key.as_ref().map_or("operator", |key| &key.id);
         match &self.token {
             Some(token) if token.issued.is_some() => "identity_provider".into(),
-            Some(_) => format!("token:{maker}"),
+            Some(_) => format!("token:{maker}").into(),
             None => maker.into(),
         }
     }
 
     /// What its runs are marked with. That of a restricted token begins with that of its maker.
-    pub(crate) fn mark(&self) -> String {
+    pub(crate) fn mark(&self) -> Cow<'_, str> {
         let maker = self.key.as_ref().map_or("none", |key| &key.id);
         match self.token.as_ref().filter(|token| !token.rights.iter().any(Rights::is_unrestricted)) {
             Some(token) => {
                 let patterns: Vec<_> = token.rights.iter().map(|it| (&it.tools, &it.models)).collect();
-                format!("{maker}/{}", &hash(&db::json(&patterns))[..32])
+                format!("{maker}/{}", &hash(&db::json(&patterns))[..32]).into()
             }
             None => maker.into(),
         }

@@ -71,7 +71,7 @@ pub(crate) struct Change<'a> {
 impl<'a> Change<'a> {
     pub(crate) fn by(caller: &'a Caller, action: &'a str, target: &'a str) -> Self {
         Self {
-            actor: caller.actor(),
+            actor: caller.actor().into_owned(),
             user: caller.user_column(),
             ..Self::by_operator(&caller.tenant.id, action, target)
         }

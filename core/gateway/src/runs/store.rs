@@ -64,7 +64,7 @@ pub(super) async fn with_calls(tx: &mut Tx, rows: &[PgRow], max_bytes: i32) -> R
 
 /// Another's run may show tools and models that a restricted caller must not see, so it sees only those with its mark.
 pub(super) fn only_mark(caller: &Caller) -> Option<String> {
-    caller.is_restricted().then(|| caller.mark())
+    caller.is_restricted().then(|| caller.mark().into_owned())
 }
 
 /// With `mark`, only a run whose own mark begins with it.

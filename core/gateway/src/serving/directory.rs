@@ -1,6 +1,6 @@
 //! Finds the server that a name or a URI belongs to.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use toolway_mcp::{List, RawJson};
 
@@ -64,21 +64,21 @@ fn fit(listed: &str, uri: &str) -> Option<Fit> {
 
 impl Guest {
     /// The server and its own name for a tool or prompt.
-    pub(super) async fn find(&self, list: List, name: String) -> Result<(String, String)> {
+    pub(super) async fn find<'a>(&'a self, list: List, name: &'a str) -> Result<(Cow<'a, str>, Cow<'a, str>)> {
         if let Some(server) = &self.server {
-            return Ok((server.clone(), name));
+            return Ok((server.into(), name.into()));
         }
         let kind = if list == List::Tools { "tool" } else { "prompt" };
-        if let Some((server, own)) = alias::split(&name) {
+        if let Some((server, own)) = alias::split(name) {
             let is_known = self.caller.tenant.servers.contains_key(server) && self.caller.may_see(server);
-            return is_known.then(|| (server.to_owned(), own.to_owned())).ok_or_else(|| Error::not_found(kind, &name));
+            return is_known.then(|| (server.into(), own.into())).ok_or_else(|| Error::not_found(kind, name));
         }
-        let mut failure = Error::not_found(kind, &name);
-        for server in self.caller.tenant.servers.keys().filter(|server| alias::may_be_of(server, &name)) {
+        let mut failure = Error::not_found(kind, name);
+        for server in self.caller.tenant.servers.keys().filter(|server| alias::may_be_of(server, name)) {
             match Box::pin(self.gateway.entries(&self.caller, Some(server), list)).await {
                 Ok(listed) => {
                     if let Some(entry) = listed.items.into_iter().find(|it| alias::alias(server, &it.key) == name) {
-                        return Ok((entry.server, entry.key));
+                        return Ok((entry.server.into(), entry.key.into()));
                     }
                 }
                 Err(error) if error.code == Code::NotFound => {}
@@ -144,8 +144,8 @@ impl Guest {
     async fn resolve(&self, object: &RawJson, key: &str) -> Result<(String, RawJson)> {
         let given: String = object.field(key).ok_or_else(|| Error::invalid(format!("`{key}` must be a string")))?;
         let (server, own) = match key {
-            "name" => self.find(List::Prompts, given.clone()).await?,
-            _ => self.find_resource(&given).await.map(|(server, own)| (server, own.to_owned()))?,
+            "name" => self.find(List::Prompts, &given).await.map(|(server, own)| (server.into_owned(), own))?,
+            _ => self.find_resource(&given).await.map(|(server, own)| (server, own.into()))?,
         };
         Ok((server, if own == given { object.clone() } else { object.with(key, Some(RawJson::of(&own))) }))
     }

@@ -13,10 +13,11 @@ use crate::{
 
 impl Guest {
     pub(super) async fn call_tool(&self, params: &RawJson, peer: &Peer) -> Result<RawJson> {
-        let name = params.field("name").ok_or_else(|| Error::invalid("in `params`, `name` is missing"))?;
-        let text = params.get("arguments").map(|arguments| arguments.as_bytes().clone());
-        let arguments = Arguments::parse(text.unwrap_or_default()).map_err(Error::invalid)?;
-        match self.find_and_call(name, arguments, peer).await {
+        let [name, arguments] = params.get_all(["name", "arguments"]);
+        let name = name.as_ref().and_then(RawJson::text);
+        let name = name.ok_or_else(|| Error::invalid("in `params`, `name` is missing"))?;
+        let arguments = Arguments::of(arguments).map_err(Error::invalid)?;
+        match self.find_and_call(&name, arguments, peer).await {
             Ok(answer) if answer.session_reset => {
                 Ok(with_meta(&answer.result, "toolway/sessionReset", RawJson::of(&true)))
             }
@@ -25,9 +26,9 @@ impl Guest {
         }
     }
 
-    async fn find_and_call(&self, name: String, arguments: Arguments, peer: &Peer) -> Result<Answer> {
+    async fn find_and_call(&self, name: &str, arguments: Arguments, peer: &Peer) -> Result<Answer> {
         let (server, tool) = self.find(List::Tools, name).await?;
-        let request = || CallRequest::new(server.clone(), tool.clone(), arguments.clone());
+        let request = || CallRequest::new(server.to_string(), tool.to_string(), arguments.clone());
         match self.call(request(), peer).await {
             Err(error) => {
                 Box::pin(async { self.log_in(&server, error, peer).await?.call(request(), peer).await }).await

@@ -69,9 +69,17 @@ impl RawJson {
 
     /// One member of an object. `null` counts as absent.
     pub fn get(&self, key: &str) -> Option<RawJson> {
-        let mut found = None;
-        scan::members(&self.0, Trust::Valid, |name, value| found = scan::which(name, &[key]).map(|_| value).or(found));
-        found.filter(|value| *value != b"null").map(|value| Self::within(&self.0, value))
+        let [found] = self.get_all([key]);
+        found
+    }
+
+    /// Several members, as [`RawJson::get`] gives each, in one pass.
+    pub fn get_all<const N: usize>(&self, keys: [&str; N]) -> [Option<RawJson>; N] {
+        let mut found = [None; N];
+        scan::members(&self.0, Trust::Valid, |key, value| {
+            scan::which(key, &keys).into_iter().for_each(|place| found[place] = Some(value));
+        });
+        found.map(|value| value.filter(|it| *it != b"null").map(|it| Self::within(&self.0, it)))
     }
 
     /// One member of an object, if it is there and is a `T`.
@@ -92,7 +100,7 @@ impl RawJson {
     }
 
     /// A string's text.
-    pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
+    pub fn text(&self) -> Option<Cow<'_, str>> {
         scan::text(&self.0)
     }
 
@@ -212,6 +220,7 @@ mod tests {
     fn a_key_is_found_in_any_spelling_and_one_without_a_text_spoils_no_other() {
         let raw = RawJson::parse(r#"{"a":1, "\ud83d" : 2, "\u0061":3, "b":null}"#).unwrap();
         assert_eq!((raw.field("a"), raw.get("b")), (Some(3), None));
+        assert_eq!(raw.get_all(["b", "c", "a"]), [None, None, Some(RawJson::of(&3))]);
         assert_eq!(raw.with("a", None).as_str(), r#"{"\ud83d":2,"b":null}"#);
     }
 

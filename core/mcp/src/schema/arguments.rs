@@ -32,6 +32,14 @@ impl Arguments {
         Self::checked(if text.trim_ascii().is_empty() { RawJson::empty_object() } else { RawJson::parse(text)? })
     }
 
+    /// Reads the `arguments` of a request, which may have none.
+    ///
+    /// # Errors
+    /// As for [`Arguments::parse`].
+    pub fn of(member: Option<RawJson>) -> serde_json::Result<Self> {
+        Self::checked(member.unwrap_or(RawJson::empty_object()))
+    }
+
     fn checked(raw: RawJson) -> serde_json::Result<Self> {
         if !raw.is_object() {
             return Err(Error::custom("the arguments must be a JSON object"));

@@ -103,7 +103,10 @@ impl<H: Handler> Serve for H {
     }
 
     fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson> {
-        Box::pin(async move { Handler::handle(&*self, &method, params, peer).await })
+        // With the box made first, the future's kilobytes are built in it, and not copied there.
+        let room = Box::new_uninit();
+        let work = Box::write(room, async move { Handler::handle(&*self, &method, params, peer).await });
+        Box::into_pin(work)
     }
 
     fn listen(self: Arc<Self>, resource: Option<String>) -> Pending<Notices> {

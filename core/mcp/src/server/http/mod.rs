@@ -70,6 +70,8 @@ struct Visit<'a> {
     handler: SharedHandler,
     visitor: Visitor,
     headers: &'a HeaderMap,
+    /// What the header of the protocol's version says.
+    version: Option<&'a str>,
 }
 
 impl Server {
@@ -86,8 +88,7 @@ impl Server {
 
     /// Answers a request of Streamable HTTP, whose origin and credentials have been checked.
     pub async fn answer(&self, handler: impl Handler, visitor: Visitor, request: &http::Request<Bytes>) -> Reply {
-        let visit = Visit { server: self, handler: Arc::new(handler), visitor, headers: request.headers() };
-        visit.answer(request.method(), request.body()).await
+        Visit::new(self, Arc::new(handler), visitor, request.headers()).answer(request.method(), request.body()).await
     }
 
     /// The name of the server that has the request's session or state, if that is not this one.
@@ -96,7 +97,8 @@ impl Server {
             memchr::memmem::find(request.body(), br#""requestState""#)?;
             RawJson::parse(request.body().clone()).ok()?.get("params")?.field::<String>("requestState")
         };
-        let session = header(request.headers(), &SESSION_ID).filter(|_| !is_modern(request.headers()));
+        let session =
+            header(request.headers(), &SESSION_ID).filter(|_| !is_modern(header(request.headers(), &PROTOCOL_VERSION)));
         let id = session.map(Cow::Borrowed).or_else(|| in_body().map(Cow::Owned))?;
         id.rsplit_once('.').map(|(home, _)| home).filter(|home| *home != self.0.name).map(str::to_owned)
     }
@@ -122,8 +124,8 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-fn is_modern(headers: &HeaderMap) -> bool {
-    headers.get(PROTOCOL_VERSION).is_some_and(|version| version == Revision::MODERN.as_str())
+fn is_modern(version: Option<&str>) -> bool {
+    version == Some(Revision::MODERN.as_str())
 }
 
 /// The messages of a body, or the refusal.
@@ -137,9 +139,13 @@ fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
     })
 }
 
-impl Visit<'_> {
+impl<'a> Visit<'a> {
+    fn new(server: &'a Server, handler: SharedHandler, visitor: Visitor, headers: &'a HeaderMap) -> Self {
+        Self { server, handler, visitor, headers, version: header(headers, &PROTOCOL_VERSION) }
+    }
+
     async fn answer(self, method: &Method, body: &Bytes) -> Reply {
-        let has_session = self.headers.contains_key(SESSION_ID) && !is_modern(self.headers);
+        let has_session = !is_modern(self.version) && self.headers.contains_key(SESSION_ID);
         let answered = match *method {
             Method::POST => self.post(body, has_session).await,
             Method::GET if has_session => self.session().map(|session| channel::open(&session, self.handler)),
@@ -156,10 +162,10 @@ impl Visit<'_> {
         let (mut messages, is_batch) = (read(body)?, body.trim_ascii_start().starts_with(b"["));
         let request = match messages.pop_if(|last| !is_batch && matches!(last, Message::Request { .. })) {
             Some(Message::Request { id, method, params }) => Request::read(id, method, params)?,
-            _ if is_modern(self.headers) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
+            _ if is_modern(self.version) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
             _ => return legacy::receive(&self.session()?, &self.handler, messages, self.takes_streams()).await,
         };
-        if is_modern(self.headers) || (request.meta.version.is_some() && !has_session) {
+        if is_modern(self.version) || (request.meta.version.is_some() && !has_session) {
             modern::answer(self, request).await
         } else if request.method == "initialize" {
             Ok(Box::pin(legacy::initialize(self, request)).await)
@@ -177,8 +183,7 @@ impl Visit<'_> {
                     .into(),
             )
         })?;
-        let version = header(self.headers, &PROTOCOL_VERSION);
-        version.map(str::parse::<Revision>).transpose().map_err(|error| refuse(error.to_string()))?;
+        self.version.map(str::parse::<Revision>).transpose().map_err(|error| refuse(error.to_string()))?;
         self.server.0.sessions.find(id, &self.visitor)
     }
 

@@ -55,7 +55,7 @@ fn check(visit: &Visit, request: &Request) -> Result<Abilities, RpcError> {
         ));
     };
     let mirrors = |name: HeaderName, value| mirror::expect(name.as_str(), header(visit.headers, &name), value);
-    mirrors(PROTOCOL_VERSION, Some(version))?;
+    mirror::expect(PROTOCOL_VERSION.as_str(), visit.version, Some(version))?;
     if version != Revision::MODERN.as_str() {
         let detail = "a request without a session must be of 2026-07-28; earlier revisions begin with `initialize`";
         let data = RawJson::of(&json!({"supported": [Revision::MODERN.as_str()], "requested": version}));
@@ -86,7 +86,7 @@ impl Round {
         if !request.responses.iter().chain(answers.iter().map(|(_, answer)| answer)).all(RawJson::is_object) {
             return Err(RpcError::invalid_params("`inputResponses` must be an object of objects"));
         }
-        let Visit { server, handler, visitor, headers } = visit;
+        let Visit { server, handler, visitor, headers, .. } = visit;
         let (work, asked) = match &request.state {
             Some(state) => {
                 let Asked { mut work, questions, .. } = server.0.waiting.take(state, &visitor, &request)?;

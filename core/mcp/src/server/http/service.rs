@@ -91,9 +91,7 @@ impl Service {
             (&Method::POST, (_, "message")) => self.take_message(head.uri.query(), body).unwrap_or_else(|it| it),
             _ => {
                 let (handler, visitor) = (self.handler.clone(), Visitor::default());
-                Visit { server: &self.server, handler, visitor, headers: &head.headers }
-                    .answer(&head.method, body)
-                    .await
+                Visit::new(&self.server, handler, visitor, &head.headers).answer(&head.method, body).await
             }
         };
         reply.into()
