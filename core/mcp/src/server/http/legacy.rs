@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::{
     FutureExt, StreamExt,
-    future::{BoxFuture, select_all},
-    stream,
+    future::BoxFuture,
+    stream::{self, FuturesUnordered},
 };
 use http::StatusCode;
 use serde_json::json;
@@ -117,7 +117,7 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
     }
     let work = Work::start(handler, &request, wishes, filter, Some(session.clone()));
     let job = Some(Job { work, cancelled, session, serial });
-    let running = Running { job, id: request.id, method: request.method, revision, questions: Vec::new() };
+    let running = Running { job, id: request.id, method: request.method, revision, questions: FuturesUnordered::new() };
     stream::unfold(running, async |mut running| Some((running.next().await?, running))).boxed()
 }
 
@@ -182,7 +182,7 @@ struct Running {
     method: String,
     revision: Revision,
     /// Each gives the notification that takes its question back, if that comes to no answer.
-    questions: Vec<BoxFuture<'static, Option<RawJson>>>,
+    questions: FuturesUnordered<BoxFuture<'static, Option<RawJson>>>,
 }
 
 impl Running {
@@ -191,7 +191,7 @@ impl Running {
             let job = self.job.as_mut()?;
             let step = tokio::select! {
                 biased;
-                Some(ended) = first_ended(&mut self.questions) => match ended {
+                Some(ended) = self.questions.next() => match ended {
                     Some(withdrawal) => return Some(Out::Interim(withdrawal)),
                     None => continue,
                 },
@@ -211,13 +211,6 @@ impl Running {
             return outcome.map(|outcome| era::legacy_response(&self.id, &self.method, self.revision, outcome));
         }
     }
-}
-
-/// Takes out the first to end, if there are any. Safe to cancel.
-async fn first_ended<T>(futures: &mut Vec<BoxFuture<'static, T>>) -> Option<T> {
-    let (output, place, _) = select_all(Some(&mut *futures).filter(|all| !all.is_empty())?).await;
-    drop(futures.swap_remove(place));
-    Some(output)
 }
 
 /// In this era a lost connection is no cancellation. The work goes on, and its questions are declined.
