@@ -58,7 +58,7 @@ pub(super) fn object(word: &str) -> Result<RawJson, String> {
     if !object.is_object() {
         return Err("this is not a JSON object".into());
     }
-    Arguments::parse(object.as_bytes().clone()).map(|_| object).map_err(|error| error.to_string())
+    Arguments::of(Some(object.clone())).map(|_| object).map_err(|error| error.to_string())
 }
 
 /// A request's body: the members of `flags` that were given, and then those of `--settings`.

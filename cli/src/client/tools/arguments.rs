@@ -27,7 +27,7 @@ pub(super) async fn read(matches: &ArgMatches, properties: &[Property], schema: 
             (None, None) => missing.push(format!("--{} is required", property.main_flag())),
         }
     }
-    let arguments = Arguments::parse(members.into_iter().collect::<RawJson>().as_bytes().clone());
+    let arguments = Arguments::of(Some(members.into_iter().collect()));
     let arguments = arguments.map_err(|error| Exit::Arguments.because(error))?;
     if matches.get_flag(NO_VALIDATE) {
         return Ok(arguments);

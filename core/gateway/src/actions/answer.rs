@@ -78,7 +78,7 @@ fn as_tool_result(value: RawJson) -> RawJson {
 async fn check_response(action: &Action, response: &RawJson) -> Result<()> {
     let request: Value = action.request.as_ref().and_then(|request| request.read().ok()).unwrap_or_default();
     let fits = async |schema: &Value, value: &RawJson, pointer: &str| {
-        let value = Arguments::parse(value.as_bytes().clone());
+        let value = Arguments::of(Some(value.clone()));
         let value = value.map_err(|_| Error::invalid(format!("`{pointer}` must be an object that repeats no key")))?;
         let Ok(schema) = Schema::compile(RawJson::of(schema)).await else { return Ok(()) };
         let mut violations = schema.violations(&value).await;

@@ -32,7 +32,7 @@ impl Arguments {
         Self::checked(if text.trim_ascii().is_empty() { RawJson::empty_object() } else { RawJson::parse(text)? })
     }
 
-    /// Reads the `arguments` of a request, which may have none.
+    /// Takes arguments that are JSON already. `None` means `{}`.
     ///
     /// # Errors
     /// As for [`Arguments::parse`].
