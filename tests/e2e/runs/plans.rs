@@ -1,23 +1,25 @@
-//! What a run reads in Postgres does not grow with its tenant, whatever the planner believes.
+//! What a run and the search for waiting work read in Postgres does not grow with the tables, whatever the planner believes.
 
 use toolway_tests::fixture::model::{call, say};
 
 use super::*;
 
-/// Adds 2,000 ended runs, each with a call and an action, for the tenant that this expression gives.
+/// Adds 2,000 ended runs, each with a call and an action, for the tenant that this expression gives. Their ids come
+/// before those of new rows, so a scan that stops at its first match reads them all.
 macro_rules! fill {
     ($tenant:literal) => {
         concat!(
             "SET session_replication_role = replica;
              CREATE TEMP TABLE new AS SELECT ",
             $tenant,
-            " AS tenant_id, gen_random_uuid()::text AS id FROM generate_series(1, 2000) AS n;
+            " AS tenant_id, n, first_call_id(now() - interval '1 hour') || n AS id
+                 FROM generate_series(1, 2000) AS n;
              INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, request, status, summary, finished_at)
              SELECT tenant_id, id, '', '', '', id, '{}', 'completed', '{}', now() FROM new;
              INSERT INTO calls (tenant_id, id, run_id, end_user, server, tool, status, created_at, finished_at)
-             SELECT tenant_id, 'z' || id, id, '', 's', 'echo', 'succeeded', now(), now() FROM new;
+             SELECT tenant_id, id, id, '', 's', 'echo', 'succeeded', now(), now() FROM new;
              INSERT INTO actions (tenant_id, id, call_id, run_id, end_user, server, kind, status, expires_at)
-             SELECT tenant_id, id, 'z' || id, id, '', 's', 'approval', 'approved', now() FROM new;"
+             SELECT tenant_id, n::text, id, id, '', 's', 'approval', 'approved', now() FROM new;"
         )
     };
 }
@@ -41,6 +43,10 @@ async fn a_tenant_that_has_outgrown_the_statistics_has_its_rows_looked_up_and_no
         }
         app.database.execute(fill!("(SELECT tenant_id FROM definitions LIMIT 1)")).await;
         assert_eq!(statuses(&run(&app, json!({})).await), ["succeeded"]);
+        // After an approval, a worker has to find the call, the run and its conversation.
+        let waiting = run(&app, json!({"auto_execute": false})).await;
+        app.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
+        assert_eq!(statuses(&app.run_reaching(&waiting, "completed").await), ["succeeded"]);
         app.node.end(Signal::TERM).await;
         let rows = app.database.statistic(ROWS_READ).await;
         assert!(rows < 2000, "{rows} rows were read");

@@ -10,7 +10,8 @@ use crate::{
     tenants::TenantId,
 };
 
-/// A query for actions as `a`, whose `$1` is the most bytes to read of the arguments.
+/// A query for actions as `a`, whose `$1` is the most bytes to read of the arguments. Each one's call is looked up
+/// as in [`db::rows_by`].
 macro_rules! select_actions {
     ($from:expr, $rest:literal) => {
         sqlx::query(concat!(
@@ -18,7 +19,7 @@ macro_rules! select_actions {
                     expires_at, answered_at, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments
              FROM ",
             $from,
-            " AS a LEFT JOIN calls ON (calls.tenant_id, calls.id) = (a.tenant_id, call_id) ",
+            " AS a LEFT JOIN LATERAL (SELECT tool, arguments FROM calls WHERE id = a.call_id OFFSET 0) AS call ON true ",
             $rest
         ))
     };

@@ -143,12 +143,12 @@ impl Db {
     async fn begin_with(&self, role: &str, tenant: &str, user: &str) -> Result<Transaction<'static, Postgres>> {
         let begin = async {
             let mut tx = self.pool.begin().await?;
-            // A tenant's plan that scans a table while it is small would be kept while the table grows.
+            // A plan that scans a table while it is small would be kept while the table grows.
             let settings = sqlx::query(
                 "SELECT set_config('role', $1, true), set_config('toolway.tenant', $2, true),
                         set_config('toolway.end_user', $3, true), set_config('statement_timeout', '30s', true),
                         set_config('idle_in_transaction_session_timeout', $4, true),
-                        set_config('enable_seqscan', ($2 = '')::text, true), set_config('jit', 'off', true)",
+                        set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)",
             );
             settings.bind(role).bind(tenant).bind(user).bind(&self.stall_timeout).execute(&mut *tx).await?;
             Ok::<_, sqlx::Error>(tx)

@@ -88,8 +88,8 @@ pub(super) async fn load(tx: &mut Tx, id: &str) -> Result<(RunRequest, Journal, 
     let chain = sqlx::query(
         "WITH RECURSIVE chain AS (
              SELECT id, previous_run, request, 0 AS age FROM runs WHERE id = $1
-             UNION ALL SELECT runs.id, runs.previous_run, runs.request, age + 1
-             FROM runs JOIN chain ON runs.id = chain.previous_run)
+             UNION ALL SELECT earlier.*, age + 1 FROM chain,
+                 LATERAL (SELECT id, previous_run, request FROM runs WHERE id = chain.previous_run OFFSET 0) AS earlier)
          SELECT id, request FROM chain ORDER BY age DESC",
     );
     let mut latest: Option<(RunRequest, Journal, _)> = None;
