@@ -19,6 +19,8 @@ use crate::{
 
 pub(crate) type Node = Arc<Gateway>;
 
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
 /// A header that may be given once. Two could be read one way by a proxy and another way here.
 fn header<'a>(headers: &'a HeaderMap, name: &'static str) -> Result<Option<&'a str>> {
     let mut values = headers.get_all(name).iter();
@@ -111,7 +113,7 @@ impl<S: Sync> FromRequestParts<S> for Wishes {
         Ok(Self {
             stream: lists("accept", "text/event-stream"),
             respond_async: lists("prefer", "respond-async"),
-            idempotency_key: header(&parts.headers, "idempotency-key")?.map(str::to_owned),
+            idempotency_key: header(&parts.headers, IDEMPOTENCY_KEY)?.map(str::to_owned),
             last_event_id: header(&parts.headers, "last-event-id")?.map(str::to_owned),
         })
     }

@@ -172,3 +172,20 @@ async fn what_has_ended_is_deleted_after_its_tenants_retention() {
         [0, 1, 2]
     );
 }
+
+#[tokio::test]
+async fn a_call_that_is_refused_as_it_arrives_was_not_dispatched_unless_its_key_may_have_been() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    let too_long = format!(r#"{{"a": "{}"}}"#, "a".repeat(8 * 1024 * 1024));
+    for (api, body, status) in [
+        (app.with_token("tw_unknown"), "", 401),
+        (app.user(""), "", 400),
+        (app.api.clone(), "{oops", 400),
+        (app.api.clone(), &too_long, 413),
+    ] {
+        assert_eq!(api.call("s.count", body).await.expect(status)["dispatched"], false);
+        assert_eq!(api.with("Idempotency-Key", "k").call("s.count", body).await.expect(status).get("dispatched"), None);
+    }
+    assert_eq!(server.executions(), 0);
+}

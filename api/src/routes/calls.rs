@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use axum::{
     Json,
-    extract::{Path, State},
+    extract::{FromRequest, FromRequestParts, Path, Request, State},
     http::{StatusCode, header::LOCATION},
     response::{IntoResponse, Response},
 };
@@ -21,8 +21,8 @@ use utoipa_axum::routes;
 use super::{Routes, tool_result::ToolResult};
 use crate::{
     body::{self, PAYLOAD, Raw},
-    extract::{As, Listing, Node, Query, Wishes},
-    problem::Result,
+    extract::{As, IDEMPOTENCY_KEY, Listing, Node, Query, Wishes},
+    problem::{Problem, Result},
     reply::{CALL_ID, SESSION_RESET, Verbatim},
     sse::EventStream,
 };
@@ -36,6 +36,29 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_calls))
         .routes(routes!(get_call))
         .routes(routes!(cancel_call))
+}
+
+/// What a request for a call has besides its path.
+struct Order(Caller, Wishes, Arguments);
+
+impl FromRequest<Node> for Order {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, gateway: &Node) -> Result<Self> {
+        let (mut head, body) = request.into_parts();
+        let read = async {
+            let As(caller) = As::from_request_parts(&mut head, gateway).await?;
+            let wishes = Wishes::from_request_parts(&mut head, gateway).await?;
+            let Raw(arguments) = Raw::<PAYLOAD>::read(&head.headers, body).await?;
+            Ok(Self(caller, wishes, Arguments::parse(arguments).map_err(body::malformed)?))
+        };
+        read.await.map_err(|Problem(error)| {
+            let mut failure = error.into_failure();
+            // An earlier request with the same key may have run the tool.
+            failure.dispatched = (!head.headers.contains_key(IDEMPOTENCY_KEY)).then_some(false);
+            Problem(failure.into())
+        })
+    }
 }
 
 /// Call a tool
@@ -60,12 +83,10 @@ pub(super) fn routes() -> Routes {
     ))]
 async fn call_tool(
     State(gateway): State<Node>,
-    As(caller): As,
     Path((server, tool)): Path<(String, String)>,
-    wishes: Wishes,
-    Raw(arguments): Raw<PAYLOAD>,
+    Order(caller, wishes, arguments): Order,
 ) -> Result<Response> {
-    let mut request = CallRequest::new(server, tool, Arguments::parse(arguments).map_err(body::malformed)?);
+    let mut request = CallRequest::new(server, tool, arguments);
     request.idempotency_key = wishes.idempotency_key;
     if wishes.respond_async {
         let call = Box::pin(gateway.submit_call(&caller, request)).await?;
