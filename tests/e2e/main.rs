@@ -19,6 +19,7 @@ mod durable_calls;
 mod egress;
 mod events;
 mod faults;
+mod filters;
 mod hostile;
 mod http2;
 mod identity;

@@ -39,11 +39,33 @@ struct Search {
     q: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Source {
+    /// Only those of this server. If it fails, so does the request.
+    server: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ToolFilter {
+    /// Only those of this server. If it fails, so does the request.
+    server: Option<String>,
+    /// Words to look for. Only tools that match are listed, the best first.
+    q: Option<String>,
+}
+
 /// List the tools of all servers
-#[utoipa::path(get, path = "/v1/tools", tag = "Tools", params(Paging, Search),
+#[utoipa::path(get, path = "/v1/tools", tag = "Tools", params(Paging, ToolFilter),
     responses((status = OK, description = "The tools, and the servers that failed.", body = Catalog<Tool>)))]
-async fn list_tools(gateway: State<Node>, As(caller): As, Listing(paging, search): Listing<Search>) -> Listed<Tool> {
-    Ok(Json(gateway.list_tools(&caller, None, search.q.as_deref(), &paging).await?))
+async fn list_tools(
+    gateway: State<Node>,
+    As(caller): As,
+    Listing(paging, filter): Listing<ToolFilter>,
+) -> Listed<Tool> {
+    Ok(Json(gateway.list_tools(&caller, filter.server.as_deref(), filter.q.as_deref(), &paging).await?))
 }
 
 /// List a server's tools
@@ -70,10 +92,14 @@ async fn get_tool(
 }
 
 /// List the resources of all servers
-#[utoipa::path(get, path = "/v1/resources", tag = "Resources", params(Paging),
+#[utoipa::path(get, path = "/v1/resources", tag = "Resources", params(Paging, Source),
     responses((status = OK, description = "The resources, and the servers that failed.", body = Catalog<Resource>)))]
-async fn list_resources(gateway: State<Node>, As(caller): As, Listing(paging, _): Listing) -> Listed<Resource> {
-    Ok(Json(gateway.list_resources(&caller, None, &paging).await?))
+async fn list_resources(
+    gateway: State<Node>,
+    As(caller): As,
+    Listing(paging, source): Listing<Source>,
+) -> Listed<Resource> {
+    Ok(Json(gateway.list_resources(&caller, source.server.as_deref(), &paging).await?))
 }
 
 /// List a server's resources
@@ -89,14 +115,14 @@ async fn list_server_resources(
 }
 
 /// List the resource templates of all servers
-#[utoipa::path(get, path = "/v1/resource-templates", tag = "Resources", params(Paging),
+#[utoipa::path(get, path = "/v1/resource-templates", tag = "Resources", params(Paging, Source),
     responses((status = OK, description = "The templates, and the servers that failed.", body = Catalog<Resource>)))]
 async fn list_resource_templates(
     gateway: State<Node>,
     As(caller): As,
-    Listing(paging, _): Listing,
+    Listing(paging, source): Listing<Source>,
 ) -> Listed<Resource> {
-    Ok(Json(gateway.list_resource_templates(&caller, None, &paging).await?))
+    Ok(Json(gateway.list_resource_templates(&caller, source.server.as_deref(), &paging).await?))
 }
 
 /// List a server's resource templates
@@ -112,10 +138,14 @@ async fn list_server_resource_templates(
 }
 
 /// List the prompts of all servers
-#[utoipa::path(get, path = "/v1/prompts", tag = "Prompts", params(Paging),
+#[utoipa::path(get, path = "/v1/prompts", tag = "Prompts", params(Paging, Source),
     responses((status = OK, description = "The prompts, and the servers that failed.", body = Catalog<Prompt>)))]
-async fn list_prompts(gateway: State<Node>, As(caller): As, Listing(paging, _): Listing) -> Listed<Prompt> {
-    Ok(Json(gateway.list_prompts(&caller, None, &paging).await?))
+async fn list_prompts(
+    gateway: State<Node>,
+    As(caller): As,
+    Listing(paging, source): Listing<Source>,
+) -> Listed<Prompt> {
+    Ok(Json(gateway.list_prompts(&caller, source.server.as_deref(), &paging).await?))
 }
 
 /// List a server's prompts

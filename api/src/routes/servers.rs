@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use toolway_gateway::{
     Error, Page, Paging,
-    servers::{Check, Import, Server, Template},
+    servers::{Check, Import, Server, ServerFilter, Template},
 };
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -31,10 +31,14 @@ pub(super) fn routes() -> Routes {
 }
 
 /// List servers
-#[utoipa::path(get, path = "/v1/servers", tag = "Servers", params(Paging),
+#[utoipa::path(get, path = "/v1/servers", tag = "Servers", params(Paging, ServerFilter),
     responses((status = OK, description = "The servers, by name.", body = Page<Server>)))]
-async fn list_servers(gateway: State<Node>, As(caller): As, Listing(paging, _): Listing) -> Result<Json<Page<Server>>> {
-    Ok(Json(gateway.list_servers(&caller, &paging)?))
+async fn list_servers(
+    gateway: State<Node>,
+    As(caller): As,
+    Listing(paging, filter): Listing<ServerFilter>,
+) -> Result<Json<Page<Server>>> {
+    Ok(Json(gateway.list_servers(&caller, &filter, &paging)?))
 }
 
 /// Create or replace a server

@@ -9,7 +9,7 @@ use serde_json::Value;
 use toolway_gateway::{
     Page, Paging,
     providers::Provider,
-    servers::Server,
+    servers::{Server, ServerFilter},
     webhooks::{NewWebhook, Webhook},
 };
 use utoipa_axum::routes;
@@ -33,14 +33,14 @@ pub(super) fn routes() -> Routes {
 }
 
 /// List shared servers
-#[utoipa::path(get, path = "/v1/shared/servers", tag = "Shared", params(Paging),
+#[utoipa::path(get, path = "/v1/shared/servers", tag = "Shared", params(Paging, ServerFilter),
     responses((status = OK, description = "The servers, by name.", body = Page<Server>)))]
 async fn list_shared_servers(
     gateway: State<Node>,
     AsShared(caller): AsShared,
-    Listing(paging, _): Listing,
+    Listing(paging, filter): Listing<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
-    Ok(Json(gateway.list_servers(&caller, &paging)?))
+    Ok(Json(gateway.list_servers(&caller, &filter, &paging)?))
 }
 
 /// Create or replace a shared server

@@ -4,7 +4,10 @@ use axum::{
     http::StatusCode,
 };
 use serde_json::Value;
-use toolway_gateway::{Page, Paging, tenants::Tenant};
+use toolway_gateway::{
+    Page, Paging,
+    tenants::{Tenant, TenantFilter},
+};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -23,14 +26,14 @@ pub(super) fn routes() -> Routes {
 }
 
 /// List tenants
-#[utoipa::path(get, path = "/v1/tenants", tag = "Tenants", params(Paging),
+#[utoipa::path(get, path = "/v1/tenants", tag = "Tenants", params(Paging, TenantFilter),
     responses((status = OK, description = "The tenants, by name.", body = Page<Tenant>)))]
 async fn list_tenants(
     gateway: State<Node>,
     AsOperator(operator): AsOperator,
-    Listing(paging, _): Listing,
+    Listing(paging, filter): Listing<TenantFilter>,
 ) -> Result<Json<Page<Tenant>>> {
-    Ok(Json(gateway.list_tenants(&operator, &paging).await?))
+    Ok(Json(gateway.list_tenants(&operator, &filter, &paging).await?))
 }
 
 /// Create or replace a tenant

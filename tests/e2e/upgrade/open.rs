@@ -99,6 +99,7 @@ pub async fn open(release: &Path) {
     for (path, then) in facts["answers"].as_object().unwrap() {
         assert_kept(then, &operator.with("Toolway-Tenant", "acme").get(path).await.ok(), path);
     }
+    assert_eq!(api.column("/v1/runs?model=common/m", "id").await, [text(&facts["ended_run"])]);
     let events = api.stream("GET", &format!("/v1/runs/{}/events", text(&facts["ended_run"])), "").await.rest().await;
     assert_kept(&facts["events"], &events.iter().map(|it| json!([it.id, it.name, it.data])).collect(), "events");
     let replayed = alice.with("Idempotency-Key", "long").call("plain.big", json!({"bytes": 1_500_000})).await;

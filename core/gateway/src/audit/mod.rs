@@ -44,6 +44,8 @@ pub struct AuditEntry {
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
 pub struct AuditFilter {
+    /// Only those of this tenant.
+    pub tenant: Option<String>,
     /// Only those of this actor.
     pub actor: Option<String>,
     /// Only those of this end user.
@@ -149,11 +151,12 @@ impl Gateway {
                AND ($4::text IS NULL OR end_user = $4) AND ($5::text IS NULL OR action = $5)
                AND ($6::text IS NULL OR target = $6) AND ($7::timestamptz IS NULL OR created_at >= $7)
                AND ($8::timestamptz IS NULL OR created_at < $8)
-             ORDER BY id DESC LIMIT $9",
+               AND ($9::text IS NULL OR tenant_id = (SELECT tenant_id FROM tenants WHERE name = $9 AND tenant_id <> $1))
+             ORDER BY id DESC LIMIT $10",
         );
         let query = query.persistent(false).bind(SHARED).bind(&paging.cursor).bind(&filter.actor).bind(&filter.user);
         let query = query.bind(&filter.action).bind(&filter.target).bind(filter.since).bind(filter.until);
-        let rows = query.bind(paging.fetch()?).fetch_all(&mut *tx).await?;
+        let rows = query.bind(&filter.tenant).bind(paging.fetch()?).fetch_all(&mut *tx).await?;
         paging.page(rows.iter().map(read).collect::<Result<Vec<_>>>()?, |entry| entry.id.clone())
     }
 }

@@ -9,7 +9,7 @@ use super::{connect_once, connect_options};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
-const MIGRATIONS: [(&str, &str); 8] = [
+const MIGRATIONS: [(&str, &str); 9] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -18,6 +18,7 @@ const MIGRATIONS: [(&str, &str); 8] = [
     ("log", include_str!("../../migrations/0006_log.sql")),
     ("audience", include_str!("../../migrations/0007_audience.sql")),
     ("plans", include_str!("../../migrations/0008_plans.sql")),
+    ("models", include_str!("../../migrations/0009_models.sql")),
 ];
 
 /// Brings a database up to date. Safe to run again, and on several nodes at once.

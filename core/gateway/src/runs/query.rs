@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 use utoipa::IntoParams;
@@ -37,6 +38,12 @@ pub struct RunFilter {
     pub user: Option<String>,
     /// Only those of this conversation.
     pub conversation: Option<String>,
+    /// Only those of this `provider/model`.
+    pub model: Option<String>,
+    /// Only those started at or after this time.
+    pub since: Option<DateTime<Utc>>,
+    /// Only those started before this time.
+    pub until: Option<DateTime<Utc>>,
 }
 
 impl Gateway {
@@ -49,11 +56,13 @@ impl Gateway {
         let query = select_runs!(
             "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR status = $3)
                AND ($4::text IS NULL OR end_user = $4) AND ($5::text IS NULL OR conversation = $5)
-               AND ($6::text IS NULL OR starts_with(mark, $6))
-             ORDER BY id DESC LIMIT $7"
+               AND ($6::text IS NULL OR model = $6) AND ($7::timestamptz IS NULL OR created_at >= $7)
+               AND ($8::timestamptz IS NULL OR created_at < $8) AND ($9::text IS NULL OR starts_with(mark, $9))
+             ORDER BY id DESC LIMIT $10"
         );
         let query = query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(filter.status.map(db::word));
         let query = query.bind(filter.user.as_deref().or(caller.user.as_deref())).bind(&filter.conversation);
+        let query = query.bind(&filter.model).bind(filter.since).bind(filter.until);
         let mut tx = self.db.begin(caller).await?;
         let rows = query.bind(only_mark(caller)).bind(paging.fetch()?).fetch_all(&mut *tx).await?;
         paging.page(store::with_calls(&mut tx, &rows, LISTED_BYTES).await?, |run| run.id.clone())

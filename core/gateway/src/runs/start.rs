@@ -105,8 +105,8 @@ impl Gateway {
                     .then(|| gateway.leases.draft(&caller.tenant.id));
                 let insert = sqlx::query(
                     "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request,
-                                       status, summary, lease_token, lease_until, previous_run)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $13, $9, $10, clock_timestamp() + $11, $12)
+                                       status, summary, lease_token, lease_until, previous_run, model)
+                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $13, $9, $10, clock_timestamp() + $11, $12, $14)
                      ON CONFLICT DO NOTHING",
                 );
                 let insert = insert.bind(&*caller.tenant.id).bind(&id).bind(caller.user_column());
@@ -117,7 +117,7 @@ impl Gateway {
                 let insert = insert.bind(key.as_deref()).bind(text.as_str()).bind(db::json(&Summary::default()));
                 let status = if lease.is_some() { RunStatus::Running } else { RunStatus::Queued };
                 let insert = insert.bind(lease.as_ref().map(|it| &it.token)).bind(lease.as_ref().map(Lease::duration));
-                let insert = insert.bind(&request.previous_run).bind(db::word(status));
+                let insert = insert.bind(&request.previous_run).bind(db::word(status)).bind(&request.model);
                 if insert.execute(&mut *tx).await?.rows_affected() == 0 {
                     // Another request with this key got in first.
                     continue;

@@ -18,7 +18,9 @@ mod templates;
 
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::Value;
+use utoipa::IntoParams;
 
 pub use self::{
     auth::{Auth, AuthKind},
@@ -34,6 +36,25 @@ use crate::{
     actions, catalog,
     tenants::definitions::{Definition, Stored, not_own},
 };
+
+/// Which servers are meant.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct ServerFilter {
+    /// Only those that are disabled, or only those that are not.
+    pub disabled: Option<bool>,
+    /// Only those that the operator shares, or only the tenant's own.
+    pub shared: Option<bool>,
+}
+
+impl ServerFilter {
+    fn admits(&self, server: &LiveServer) -> bool {
+        self.disabled.is_none_or(|it| it == server.settings.disabled)
+            && self.shared.is_none_or(|it| it == server.is_shared)
+    }
+}
 
 /// A stored server, with its secrets.
 pub(crate) type LiveServer = Stored<Server>;
@@ -131,9 +152,10 @@ impl Gateway {
     ///
     /// # Errors
     /// The caller lacks `manage`.
-    pub fn list_servers(&self, caller: &Caller, paging: &Paging) -> Result<Page<Server>> {
+    pub fn list_servers(&self, caller: &Caller, filter: &ServerFilter, paging: &Paging) -> Result<Page<Server>> {
         caller.require(Scope::Manage)?;
-        let servers = caller.tenant.servers.values().filter(|server| paging.admits(&server.name));
+        let servers =
+            caller.tenant.servers.values().filter(|server| paging.admits(&server.name) && filter.admits(server));
         paging.page(servers.map(|server| server.shown(caller)), |server| server.name.clone())
     }
 

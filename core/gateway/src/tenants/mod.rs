@@ -5,14 +5,15 @@ mod erasure;
 pub(crate) mod retention;
 mod snapshot;
 
-use std::{ops::Deref, sync::Arc};
+use std::{future::ready, ops::Deref, sync::Arc};
 
 use chrono::{DateTime, Utc};
+use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sqlx::{Row, postgres::PgRow};
 use toolway_egress::Allowlist;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use self::snapshot::Snapshot;
 use crate::{
@@ -111,6 +112,16 @@ impl Tenant {
     }
 }
 
+/// Which tenants are meant.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct TenantFilter {
+    /// Only those that are disabled, or only those that are not.
+    pub disabled: Option<bool>,
+}
+
 async fn find(tx: &mut Tx, name: &str) -> Result<Option<Tenant>> {
     let query = sqlx::query("SELECT * FROM tenants WHERE name = $1 AND tenant_id <> $2").bind(name).bind(SHARED);
     query.fetch_optional(&mut **tx).await?.as_ref().map(Tenant::read).transpose()
@@ -180,12 +191,15 @@ impl Gateway {
     ///
     /// # Errors
     /// The paging is not valid.
-    pub async fn list_tenants(&self, _: &Operator, paging: &Paging) -> Result<Page<Tenant>> {
+    pub async fn list_tenants(&self, _: &Operator, filter: &TenantFilter, paging: &Paging) -> Result<Page<Tenant>> {
         let query = sqlx::query(
             "SELECT * FROM tenants WHERE name > coalesce($1, '') AND tenant_id <> $2 ORDER BY name LIMIT $3",
         );
-        let query = query.bind(&paging.cursor).bind(SHARED).bind(paging.fetch()?);
-        let rows = query.fetch_all(&mut *self.db.begin_system().await?).await?;
-        paging.page(rows.iter().map(Tenant::read).collect::<Result<Vec<_>>>()?, |tenant| tenant.name.clone())
+        // Settings are only text to Postgres, so with a filter it is the reader that stops at a full page.
+        let (wanted, mut tx) = (paging.fetch()?, self.db.begin_system().await?);
+        let query = query.bind(&paging.cursor).bind(SHARED).bind(filter.disabled.is_none().then_some(wanted));
+        let tenants = query.fetch(&mut *tx).map(|row| Tenant::read(&row?));
+        let tenants = tenants.try_filter(|tenant| ready(filter.disabled.is_none_or(|it| it == tenant.disabled)));
+        paging.page(tenants.take(wanted as usize).try_collect::<Vec<_>>().await?, |tenant| tenant.name.clone())
     }
 }

@@ -48,6 +48,8 @@ pub struct UsageTotal {
 pub struct UsageFilter {
     /// Some of `day`, `tenant`, `user`, `server` and `model`, with commas between. By default all of them.
     pub group_by: Option<String>,
+    /// Only that of this tenant.
+    pub tenant: Option<String>,
     /// Only that of this end user.
     pub user: Option<String>,
     /// Only the calls to this server.
@@ -113,11 +115,13 @@ impl Gateway {
              FROM usage JOIN tenants USING (tenant_id)
              WHERE ($2::text IS NULL OR end_user = $2) AND ($3::text IS NULL OR server = $3)
                AND ($4::text IS NULL OR model = $4) AND ($5::date IS NULL OR day >= $5) AND ($6::date IS NULL OR day < $6)
-             GROUP BY 1, 2, 3, 4, 5 ORDER BY 1 DESC, 2, 3, 4, 5 OFFSET $7 LIMIT $8",
+               AND ($7::text IS NULL OR name = $7)
+             GROUP BY 1, 2, 3, 4, 5 ORDER BY 1 DESC, 2, 3, 4, 5 OFFSET $8 LIMIT $9",
         );
         let query =
             query.persistent(false).bind(dimensions).bind(&filter.user).bind(&filter.server).bind(&filter.model);
-        let query = query.bind(filter.since).bind(filter.until).bind(start as i64).bind(paging.fetch()?);
+        let query = query.bind(filter.since).bind(filter.until).bind(&filter.tenant);
+        let query = query.bind(start as i64).bind(paging.fetch()?);
         let rows = query.fetch_all(&mut *self.begin_overseeing(overseer).await?).await?;
         let totals = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
         paging.page(totals, |_| (start + rows.len() - 1).to_string())
