@@ -203,10 +203,16 @@ pub fn pick(object: &Value, fields: &str) -> Value {
 /// Checks the one refusal that every bad token gets.
 #[track_caller]
 pub fn assert_refused(reply: &Reply) {
+    assert_refused_with(reply, json!({}));
+}
+
+/// The same, with the members that its route adds.
+#[track_caller]
+pub fn assert_refused_with(reply: &Reply, members: Value) {
     let mut problem = reply.problem(401, "unauthenticated", "");
     problem["request_id"].take();
     let detail = "the bearer token is unknown, has expired, or its key has been deleted";
     let expected = json!({"type": "about:blank", "title": "Unauthorized", "status": 401, "code": "unauthenticated",
         "detail": detail, "retryable": false, "request_id": null});
-    assert_eq!((problem, reply.header("www-authenticate")), (expected, Some("Bearer")));
+    assert_eq!((problem, reply.header("www-authenticate")), (merged(expected, members), Some("Bearer")));
 }

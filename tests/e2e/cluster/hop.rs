@@ -153,7 +153,7 @@ async fn a_revocation_on_one_node_reaches_the_others() {
     let (mut held, child) = (doomed.stream_call("s.held", "").await, doomed.call("s.inspect", "").await.ok());
     fleet.delete(&format!("/v1/keys/{}", text(&fleet.column("/v1/keys", "id").await[0]))).await.expect(204);
     assert_eq!(held.find("error").await["code"], "unauthenticated");
-    assert_eq!(doomed.call("s.count", "").await.problem(401, "unauthenticated", "deleted")["dispatched"], false);
+    assert_refused_with(&doomed.call("s.count", "").await, json!({"dispatched": false}));
     fleet.delete("/v1/servers/s").await.expect(204);
     until("the worker has ended the child", async || !is_running(child["pid"].as_u64().unwrap())).await;
 }

@@ -1,4 +1,4 @@
-//! What a run and the search for waiting work read in Postgres does not grow with the tables, whatever the planner believes.
+//! What a run and the search for waiting work read does not grow with the tables, whatever the planner believes.
 
 use toolway_tests::fixture::model::{call, say};
 
