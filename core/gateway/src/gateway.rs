@@ -113,7 +113,7 @@ impl Gateway {
             keys: RowCache::new(32 * MIB, |key| key.bytes),
             tenants: RowCache::new(512 * MIB, |tenant| tenant.bytes),
             changes: Changes::new(),
-            hop: Hop::new(key, &roster.id, &config.egress)?,
+            hop: Hop::new(key, &roster.id)?,
             serving: Serving::new(&roster.id),
             roster,
             meters: Meters::default(),

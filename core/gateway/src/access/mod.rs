@@ -100,7 +100,7 @@ impl Permit {
     }
 
     pub(crate) fn covers(&self, tool: &str) -> bool {
-        self.caller.may_call(&self.server.name, tool) && !self.server.settings.disabled_tools.matches(tool)
+        self.caller.may_call(&self.server.name, tool) && !self.server.disables(tool)
     }
 }
 

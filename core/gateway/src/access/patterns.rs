@@ -54,6 +54,11 @@ impl Patterns {
         self.decide(|pattern| glob(pattern, name), |exception| glob(exception, name))
     }
 
+    /// For a list in the settings of `server`.
+    pub(crate) fn matches_tool(&self, _server: &str, tool: &str) -> bool {
+        self.matches(tool)
+    }
+
     fn decide(&self, includes: impl Fn(&str) -> bool, excludes: impl Fn(&str) -> bool) -> bool {
         self.0.iter().any(|pattern| !pattern.starts_with('!') && includes(pattern))
             && !self.0.iter().filter_map(|pattern| pattern.strip_prefix('!')).any(excludes)

@@ -48,7 +48,7 @@ impl Plan {
 
 impl Intent {
     pub(super) fn new(caller: &Caller, record: Record, arguments: Option<RawJson>, plan: Plan) -> Self {
-        let needs_approval = plan.server().is_some_and(|server| server.settings.require_approval.matches(&record.tool));
+        let needs_approval = plan.server().is_some_and(|server| server.needs_approval(&record.tool));
         let (run_id, idempotency_key, wants_logs, lease) = Default::default();
         Self {
             record,
@@ -161,7 +161,7 @@ impl Intent {
         .bind(&self.run_id)
         .bind(self.idempotency_key.as_deref())
         .bind(server.map(|server| server.revision))
-        .bind(server.is_some_and(|server| server.settings.retry_safe.matches(&record.tool)))
+        .bind(server.is_some_and(|server| server.is_retry_safe(&record.tool)))
         .bind(self.arguments.as_ref().map(RawJson::as_str))
         .bind(self.lease.as_ref().map(|lease| &lease.token))
         .bind(self.lease.as_ref().map(Lease::duration))

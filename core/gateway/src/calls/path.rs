@@ -47,11 +47,11 @@ impl Ready {
     }
 
     pub(super) fn needs_approval(&self) -> bool {
-        self.permit.server().settings.require_approval.matches(self.tool.tool.name())
+        self.permit.server().needs_approval(self.tool.tool.name())
     }
 
     pub(super) fn is_retry_safe(&self) -> bool {
-        self.permit.server().settings.retry_safe.matches(self.tool.tool.name())
+        self.permit.server().is_retry_safe(self.tool.tool.name())
     }
 
     /// The call is sent at most twice, and the second time only where that is safe.

@@ -92,9 +92,10 @@ impl Gateway {
     /// # Errors
     /// There is no result, or not yet: `action_required` names the call, which goes on.
     pub async fn call_tool(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Answer> {
-        let may_wait = caller.tenant.servers.get(&*request.server).is_some_and(|server| {
-            server.settings.require_approval.matches(&request.tool) || !server.settings.client_features.is_empty()
-        });
+        let may_wait =
+            caller.tenant.servers.get(&*request.server).is_some_and(|server| {
+                server.needs_approval(&request.tool) || !server.settings.client_features.is_empty()
+            });
         if may_wait || request.idempotency_key.is_some() {
             return Box::pin(async { self.start_call(caller, request, Mode::Wait).await?.answer().await }).await;
         }

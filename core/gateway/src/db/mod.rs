@@ -4,6 +4,7 @@
 //! queries therefore need no `WHERE tenant_id`.
 
 mod columns;
+mod connect;
 mod schema;
 
 use std::{
@@ -13,16 +14,14 @@ use std::{
 };
 
 use moka::sync::Cache;
-use sqlx::{
-    ConnectOptions, PgConnection, PgPool, Postgres, Transaction,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
+use sqlx::{PgConnection, PgPool, Postgres, Transaction, postgres::PgPoolOptions};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
 
 pub(crate) use self::columns::{Columns, from_stored, json, unreadable, word};
+use self::connect::{connect_once, connect_options};
 pub use self::schema::migrate;
 use crate::{Code, Error, Result, StartError, access::Caller, tenants::TenantId};
 
@@ -57,22 +56,6 @@ pub(crate) struct Db {
 pub(crate) struct Tx {
     inner: Transaction<'static, Postgres>,
     _share: Option<OwnedSemaphorePermit>,
-}
-
-fn connect_options(url: &str) -> Result<PgConnectOptions, StartError> {
-    let malformed = || StartError::new("DATABASE_URL is not a URL of the form postgres://user:password@host/database");
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        return Err(malformed());
-    }
-    let options: PgConnectOptions = url.parse().map_err(|_| malformed())?;
-    Ok(options.application_name("toolway").disable_statement_logging())
-}
-
-async fn connect_once(options: &PgConnectOptions) -> Result<PgConnection, StartError> {
-    let connected = timeout(2 * ACQUIRE_TIMEOUT, options.connect()).await;
-    let connected =
-        connected.map_err(|_| "it does not answer".to_owned()).and_then(|it| it.map_err(|it| it.to_string()));
-    connected.map_err(|cause| StartError::new(format!("cannot connect to the database of DATABASE_URL: {cause}")))
 }
 
 impl Db {

@@ -9,7 +9,7 @@ use super::{connect_once, connect_options};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
-const MIGRATIONS: [(&str, &str); 9] = [
+const MIGRATIONS: [(&str, &str); 10] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -19,6 +19,7 @@ const MIGRATIONS: [(&str, &str); 9] = [
     ("audience", include_str!("../../migrations/0007_audience.sql")),
     ("plans", include_str!("../../migrations/0008_plans.sql")),
     ("models", include_str!("../../migrations/0009_models.sql")),
+    ("estimates", include_str!("../../migrations/0010_estimates.sql")),
 ];
 
 /// Brings a database up to date. Safe to run again, and on several nodes at once.

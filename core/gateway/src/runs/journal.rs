@@ -52,6 +52,7 @@ pub(super) struct Summary {
     pub(super) usage: Usage,
     pub(super) output_text: String,
     pub(super) server_errors: Vec<ServerError>,
+    pub(super) unmatched_patterns: Vec<String>,
     pub(super) stop_reason: Option<StopReason>,
     pub(super) error: Option<Failure>,
     /// The bytes of its calls' results, which its last event and its answer both hold.

@@ -64,6 +64,8 @@ pub struct Run {
     pub actions: Vec<Action>,
     /// The servers that were left out.
     pub server_errors: Vec<ServerError>,
+    /// The patterns in its options that match none of its tools.
+    pub unmatched_patterns: Vec<String>,
     /// The tokens that it has used.
     pub usage: Usage,
     /// Why it failed.

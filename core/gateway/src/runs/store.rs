@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use sqlx::{Row, postgres::PgRow};
 
 use super::{
-    Run, RunStatus, Usage,
+    Run, RunStatus,
     journal::{Entry, Summary},
 };
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     access::Caller,
     actions::{self, Action, ActionStatus},
     calls::{self, Call, WHOLE},
+    cluster::Lease,
     db::{self, Columns, Tx},
 };
 
@@ -40,6 +41,7 @@ fn read(row: &PgRow, tool_calls: Vec<Call>, logins: Vec<Action>) -> Result<Run> 
         actions: logins.into_iter().chain(tool_calls.iter().flat_map(Call::open_actions)).collect(),
         tool_calls,
         server_errors: summary.server_errors,
+        unmatched_patterns: summary.unmatched_patterns,
         usage: summary.usage,
         error: summary.error,
         // One that a later release wrote must not hide the run, or its whole list.
@@ -125,16 +127,19 @@ pub(super) async fn append(tx: &mut Tx, id: &str, events: &[(Frame, String)]) ->
     Ok(())
 }
 
-pub(super) async fn add_usage(tx: &mut Tx, id: &str, model: &str, usage: Usage) -> Result<()> {
-    let insert = sqlx::query(
-        "INSERT INTO usage (tenant_id, end_user, model, input_tokens, output_tokens, cached_input_tokens)
-         SELECT tenant_id, end_user, $2, $3, $4, $5 FROM runs WHERE id = $1",
+/// What others have done to a run that a worker holds.
+pub(super) struct Held {
+    pub(super) wakes: i32,
+    pub(super) cancel_requested: bool,
+}
+
+/// Stores the summary and locks the run. `None` means that the run no longer has this lease.
+pub(super) async fn save_summary(tx: &mut Tx, id: &str, lease: &Lease, summary: &Summary) -> Result<Option<Held>> {
+    let update = sqlx::query_as(
+        "UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
     );
-    // A provider's count is a stranger's number, and must not overflow the sum.
-    let counts =
-        [usage.input_tokens, usage.output_tokens, usage.cached_input_tokens].map(|it| it.min(1 << 40).cast_signed());
-    counts.into_iter().fold(insert.bind(id).bind(model), |insert, count| insert.bind(count)).execute(&mut **tx).await?;
-    Ok(())
+    let row = update.bind(id).bind(&lease.token).bind(db::json(summary)).fetch_optional(&mut **tx).await?;
+    Ok(row.map(|(wakes, cancel_requested)| Held { wakes, cancel_requested }))
 }
 
 /// Gives up the lease of a locked run, and sets the status that it is left in.

@@ -6,7 +6,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sqlx::Row;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -21,6 +20,7 @@ use crate::{
     cluster::{Claim, Wake},
     credentials::Need,
     db::{self, Tx},
+    usage,
     webhooks::{Outbox, WebhookEvent},
 };
 
@@ -120,14 +120,10 @@ impl Writer {
     async fn try_commit(&mut self, then: Then, is_retry: bool) -> Result<bool> {
         let (id, mut tx) = (self.claim.id.clone(), self.gateway.db.begin_step(&self.claim.tenant).await?);
         self.journal.summary.active_ms = self.spent().as_millis().try_into().unwrap_or(u64::MAX);
-        let update = sqlx::query(
-            "UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
-        );
-        let update = update.bind(&id).bind(&self.claim.lease.token).bind(db::json(&self.journal.summary));
-        let row = update.fetch_optional(&mut *tx).await?;
-        let row = row.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
+        let held = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal.summary).await?;
+        let held = held.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
         // A cancellation on another node would otherwise be heard of only at the next renewal, or never if it parks.
-        let is_cancelled: bool = row.try_get("cancel_requested")?;
+        let is_cancelled = held.cancel_requested;
         if is_cancelled {
             self.claim.lease.cancel_requested().cancel();
         }
@@ -146,11 +142,11 @@ impl Writer {
             }
             store::append(&mut tx, &id, &self.events).await?;
             if let Some((model, usage)) = &self.tokens {
-                store::add_usage(&mut tx, &id, model, *usage).await?;
+                usage::add_tokens(&mut tx, &id, model, *usage).await?;
             }
         }
         let status = match then {
-            Then::Park(wakes) if row.try_get::<i32, _>("wakes")? == wakes && !is_cancelled => RunStatus::RequiresAction,
+            Then::Park(wakes) if held.wakes == wakes && !is_cancelled => RunStatus::RequiresAction,
             Then::GoOn | Then::Park(_) => return tx.commit().await.map(|()| true),
             Then::Yield => RunStatus::Queued,
             Then::End(status) => status,

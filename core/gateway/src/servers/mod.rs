@@ -73,6 +73,18 @@ impl Definition for Server {
 }
 
 impl LiveServer {
+    pub(crate) fn disables(&self, tool: &str) -> bool {
+        self.settings.disabled_tools.matches_tool(&self.name, tool)
+    }
+
+    pub(crate) fn needs_approval(&self, tool: &str) -> bool {
+        self.settings.require_approval.matches_tool(&self.name, tool)
+    }
+
+    pub(crate) fn is_retry_safe(&self, tool: &str) -> bool {
+        self.settings.retry_safe.matches_tool(&self.name, tool)
+    }
+
     fn shown(&self, caller: &Caller) -> Server {
         let shown = Server {
             name: self.name.to_string(),

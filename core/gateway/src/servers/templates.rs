@@ -31,9 +31,9 @@ pub(crate) struct Recipe {
     command: PathBuf,
     description: Option<String>,
     #[serde(default)]
-    args: Vec<String>,
+    pub(super) args: Vec<String>,
     #[serde(default)]
-    env: BTreeMap<String, String>,
+    pub(super) env: BTreeMap<String, String>,
     #[serde(default)]
     variables: BTreeMap<String, Variable>,
     #[serde(default)]

@@ -40,7 +40,7 @@ impl Guest {
     async fn call(&self, request: CallRequest, peer: &Peer) -> Result<Answer> {
         let Self { gateway, caller, .. } = self;
         let server = caller.tenant.servers.get(&*request.server);
-        if server.is_some_and(|server| server.settings.require_approval.matches(&request.tool)) {
+        if server.is_some_and(|server| server.needs_approval(&request.tool)) {
             return Box::pin(self.call_with_approval(request, peer)).await;
         }
         let (in_flight, permit, call) = gateway.begin_plain_call(caller, request)?;

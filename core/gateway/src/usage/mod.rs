@@ -7,7 +7,12 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Row, postgres::PgRow};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Error, Gateway, Page, Paging, Result, access::Overseer, db::Columns};
+use crate::{
+    Error, Gateway, Page, Paging, Result,
+    access::Overseer,
+    db::{Columns, Tx},
+    runs::Usage,
+};
 
 const DIMENSIONS: [&str; 5] = ["day", "tenant", "user", "server", "model"];
 const FOLD_BATCH: i64 = 20_000;
@@ -126,6 +131,19 @@ impl Gateway {
         let totals = rows.iter().map(read).collect::<Result<Vec<_>>>()?;
         paging.page(totals, |_| (start + rows.len() - 1).to_string())
     }
+}
+
+/// Counts tokens of the run `id` for its tenant and user.
+pub(crate) async fn add_tokens(tx: &mut Tx, id: &str, model: &str, usage: Usage) -> Result<()> {
+    let insert = sqlx::query(
+        "INSERT INTO usage (tenant_id, end_user, model, input_tokens, output_tokens, cached_input_tokens)
+         SELECT tenant_id, end_user, $2, $3, $4, $5 FROM runs WHERE id = $1",
+    );
+    // A provider's count is a stranger's number, and must not overflow the sum.
+    let counts =
+        [usage.input_tokens, usage.output_tokens, usage.cached_input_tokens].map(|it| it.min(1 << 40).cast_signed());
+    counts.into_iter().fold(insert.bind(id).bind(model), |insert, count| insert.bind(count)).execute(&mut **tx).await?;
+    Ok(())
 }
 
 /// Adds the rows that work has appended to their days' totals. One node does it at a time.

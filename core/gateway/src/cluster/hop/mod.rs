@@ -91,10 +91,9 @@ fn token(key: &SealingKey, node: &str) -> String {
 }
 
 impl Hop {
-    pub(crate) fn new(key: SealingKey, node: &Arc<str>, egress: &toolway_egress::Options) -> Result<Self, StartError> {
+    pub(crate) fn new(key: SealingKey, node: &Arc<str>) -> Result<Self, StartError> {
         let mut options = toolway_egress::Options::default();
         options.allow = "0.0.0.0/0, ::/0".parse().map_err(StartError::new)?;
-        options.extra_ca.clone_from(&egress.extra_ca);
         let client = toolway_egress::Client::new(&options).map_err(StartError::new)?;
         Ok(Self { client, own_token_hash: access::hash(&token(&key, node)), key })
     }

@@ -1,0 +1,1 @@
+//! `sslmode` and `sslrootcert` mean what they mean to `psql`.

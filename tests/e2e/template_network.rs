@@ -1,0 +1,1 @@
+//! A template's child reaches only what the egress guard allows.

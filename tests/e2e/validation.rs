@@ -1,0 +1,1 @@
+//! Nothing that a caller sends switches the check of its arguments off.
