@@ -28,6 +28,8 @@ pub struct Options {
     pub extra_ca: Option<Vec<u8>>,
     /// Trusts no CA at all. That spares a short-lived client of plain HTTP the time that it takes to load them.
     pub without_cas: bool,
+    /// Complete TLS settings, for peers that have a trust of their own. `extra_ca` and `without_cas` are then not read.
+    pub tls: Option<rustls::ClientConfig>,
     /// An HTTP proxy. The proxy variables of the environment are never read.
     pub proxy: Option<Url>,
     /// Destinations that are dialled directly although there is a proxy.

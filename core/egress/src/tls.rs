@@ -11,8 +11,11 @@ use rustls_platform_verifier::Verifier;
 
 use crate::{Error, Options};
 
-/// Trusts the CAs that `options` name, and offers HTTP/2 and HTTP/1.1.
+/// Trusts the CAs that `options` name, and offers HTTP/2 and HTTP/1.1, unless they bring complete settings.
 pub(crate) fn config(options: &Options) -> Result<ClientConfig, Error> {
+    if let Some(config) = &options.tls {
+        return Ok(config.clone());
+    }
     let provider = Arc::new(aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let builder = builder.map_err(invalid)?;
