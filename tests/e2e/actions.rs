@@ -1,6 +1,6 @@
 //! Approvals, and servers' questions.
 
-use crate::support::*;
+use crate::{limits::time::with_enough_seconds, support::*};
 
 async fn waiting(api: &Api, tool: &str, arguments: Value) -> (Value, Value) {
     let mut problem = api.call(tool, arguments).await.problem(409, "action_required", "");
@@ -130,18 +130,37 @@ async fn each_kind_of_question_becomes_an_action_in_both_eras_on_every_transport
 }
 
 #[tokio::test]
-async fn a_question_pauses_the_timeout_and_is_declined_when_it_expires() {
+async fn a_wrong_answer_to_a_form_names_its_field() {
     let app = App::start().await;
-    let settings = json!({"client_features": ["elicitation"], "timeout_seconds": 2, "action_timeout_seconds": 4});
-    join_all([("legacy", "2025-11-25"), ("modern", MODERN)].map(async |(name, revision)| {
-        let _server = app.fixture(name, json!({"revision": revision}), settings.clone()).await;
-        let (call, action) = waiting(&app, &format!("{name}.ask"), asking(form())).await;
+    for (name, revision) in [("legacy", "2025-11-25"), ("modern", MODERN)] {
+        let _server =
+            app.fixture(name, json!({"revision": revision}), json!({"client_features": ["elicitation"]})).await;
+        let (_, action) = waiting(&app, &format!("{name}.ask"), asking(form())).await;
         let wrong = json!({"response": {"action": "accept", "content": {"name": 5}}});
         assert_eq!(
             app.answer(&action, wrong).await.problem(422, "invalid_arguments", "")["errors"][0]["pointer"],
             "/response/content/name"
         );
-        let call = app.ended(&call).await;
+    }
+}
+
+#[tokio::test]
+async fn a_question_pauses_the_timeout_and_is_declined_when_it_expires() {
+    let app = App::start().await;
+    join_all(["2025-11-25", MODERN].map(async |revision| {
+        let call = with_enough_seconds(async |seconds| {
+            let name = format!("s{revision}-{seconds}");
+            let settings =
+                json!({"client_features": ["elicitation"], "timeout_seconds": seconds, "action_timeout_seconds": seconds + 2});
+            let _server = app.fixture(&name, json!({"revision": revision}), settings).await;
+            let reply = app.call(&format!("{name}.ask"), asking(form())).await;
+            if reply.status != 409 {
+                return None;
+            }
+            let call = app.ended(&reply.expect(409)["call_id"]).await;
+            (call["error"]["code"] != "timeout").then_some(call)
+        })
+        .await;
         assert_eq!(
             (&call["result"]["structuredContent"]["q"], &call["actions"][0]["status"]),
             (&json!({"action": "decline"}), &json!("expired"))
@@ -190,10 +209,16 @@ async fn a_question_that_names_no_call_is_declined_where_it_could_be_anothers() 
     for scope in ["user", "tenant"] {
         let settings = json!({"client_features": ["elicitation"], "session_scope": scope});
         app.operator().add_server(scope, merged(stdio::command(json!({})), settings)).await;
-        let mut busy = app.user("a").stream_call(&format!("{scope}.slow"), json!({"steps": 2, "step_ms": 50})).await;
         // A shared session's question may follow from a call that has ended.
-        let _held = if scope == "user" { Some(app.user("a").stream_call("user.held", "").await) } else { None };
-        busy.find("result").await;
+        app.user("a").call(&format!("{scope}.count"), "").await.ok();
+        let mut _held = None;
+        if scope == "user" {
+            _held = Some(app.user("a").stream_call("user.held", "").await);
+            until("the other call has arrived", async || {
+                app.user("a").call("user.seen", "").await.text().contains("held")
+            })
+            .await;
+        }
         let asked = app.user("a").call(&format!("{scope}.ask"), asking(form())).await.ok();
         assert_eq!(asked["structuredContent"]["q"]["action"], "decline", "{scope}");
     }

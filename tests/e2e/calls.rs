@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::support::*;
+use crate::{limits::time::with_enough_seconds, support::*};
 
 /// Waits until the server has heard of this many cancellations, in its era's way.
 async fn await_cancellations(app: &App, server: &str, fixture: Option<&Fixture>, count: usize) {
@@ -61,20 +61,40 @@ async fn a_stream_opens_and_beats_while_its_server_is_still_starting() {
 }
 
 #[tokio::test]
-async fn progress_outlasts_the_timeout_and_silence_does_not() {
-    let app = App::start().await;
-    let servers = app.on_every_transport(json!({"timeout_seconds": 2})).await;
-    join_all(servers.iter().map(async |(server, fixture)| {
-        until("it is up", async || app.call(&format!("{server}.echo"), "").await.status == 200).await;
-        let (slow, held) = (format!("{server}.slow"), format!("{server}.held"));
-        let (busy, silent) = tokio::join!(app.call(&slow, json!({"steps": 15, "step_ms": 200})), app.call(&held, ""));
-        busy.ok();
-        let timeout = silent.problem(504, "timeout", "`timeout_seconds`");
-        assert_eq!((&timeout["dispatched"], &timeout["retryable"]), (&json!(true), &json!(false)));
-        assert_eq!(app.ended(&timeout["call_id"]).await["status"], "outcome_unknown");
-        await_cancellations(&app, server, fixture.as_ref(), 1).await;
-    }))
+async fn progress_outlasts_the_timeout() {
+    with_enough_seconds(async |seconds| {
+        let app = App::start().await;
+        let servers = app.on_every_transport(json!({"timeout_seconds": seconds})).await;
+        // Each step takes a tenth of the timeout, and all of them together half as much again as the timeout.
+        let steps = json!({"steps": 15, "step_ms": 100 * seconds});
+        let replies =
+            join_all(servers.iter().map(async |(server, _)| app.call(&format!("{server}.slow"), &steps).await));
+        replies.await.iter().all(|reply| reply.status == 200).then_some(())
+    })
     .await;
+}
+
+#[tokio::test]
+async fn silence_ends_in_a_timeout_that_the_server_is_told_of() {
+    let (app, servers) = with_enough_seconds(async |seconds| {
+        let app = App::start().await;
+        let servers = app.on_every_transport(json!({"timeout_seconds": seconds})).await;
+        let replies = join_all(servers.iter().map(async |(server, _)| app.call(&format!("{server}.held"), "").await));
+        for reply in replies.await {
+            // The time may have run out while the server was still starting.
+            if reply.expect(reply.status)["dispatched"] == false {
+                return None;
+            }
+            let timeout = reply.problem(504, "timeout", "`timeout_seconds`");
+            assert_eq!((&timeout["dispatched"], &timeout["retryable"]), (&json!(true), &json!(false)));
+            assert_eq!(app.ended(&timeout["call_id"]).await["status"], "outcome_unknown");
+        }
+        Some((app, servers))
+    })
+    .await;
+    for (server, fixture) in &servers {
+        await_cancellations(&app, server, fixture.as_ref(), 1).await;
+    }
 }
 
 #[tokio::test]

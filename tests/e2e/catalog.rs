@@ -49,10 +49,16 @@ async fn a_new_tool_is_found_by_notice_by_expiry_or_by_being_called() {
         server.script.lock().unwrap().tools.push(tool("new", json!({})));
         if name != "quiet" {
             assert!(!has(&app, name, "new").await);
-            server.shared.send(notification("notifications/tools/list_changed", &json!({}))).unwrap();
         }
         for node in &nodes {
-            until("the tool is listed", async || has(node, name, "new").await).await;
+            until("the tool is listed", async || {
+                // A node may begin to listen only after its first listing, so the notice is repeated.
+                if name != "quiet" {
+                    let _ = server.shared.send(notification("notifications/tools/list_changed", &json!({})));
+                }
+                has(node, name, "new").await
+            })
+            .await;
         }
         server.script.lock().unwrap().tools.push(tool("newer", json!({})));
         app.call(&format!("{name}.newer"), "").await.ok();

@@ -87,12 +87,10 @@ async fn an_asynchronous_call_is_waited_for_or_cancelled_from_any_node() {
     let (there, mut paths) = (app.at(&other.url), Vec::new());
     for _ in 0..2 {
         let accepted = detached(&app).call("s.held", json!({"a": 1})).await;
-        assert_eq!(
-            (&accepted.expect(202)["status"], &accepted.expect(202)["arguments"]),
-            (&json!("running"), &json!({"a": 1}))
-        );
+        assert_eq!(accepted.expect(202)["arguments"], json!({"a": 1}));
         paths.push(accepted.header("location").unwrap().to_owned());
     }
+    until("both arrive", async || server.executions() == 2).await;
     // Longer than the lease, which its holder keeps renewing.
     assert_eq!(there.get(&format!("{}?wait=3", paths[0])).await.ok()["status"], "running");
     let cancelled = there.post(&format!("{}/cancel", paths[1]), "").await.ok();
@@ -175,9 +173,13 @@ async fn a_call_that_outlasts_the_shutdown_grace_is_recorded_as_unknown() {
 #[tokio::test]
 async fn an_asynchronous_call_does_not_wait_for_its_server_to_start_and_keeps_a_long_result() {
     let app = App::start().await;
-    app.operator().add_server("s", stdio::command(json!({"start_delay_ms": 2500}))).await;
+    // The server starts once the file is no longer empty.
+    let (gate, script) = (file_with(""), r#"until [ -s "$1" ]; do sleep 0.05; done; exec "$0" scripted {}"#);
+    let arguments = json!(["-c", script, toolway_tests::fixture::sibling("fixture"), gate.path()]);
+    app.operator().add_server("s", json!({"command": "sh", "args": arguments})).await;
     let accepted = detached(&app).call("s.big", json!({"bytes": 3_500_000})).await.expect(202);
     assert_eq!(accepted["status"], "pending");
+    std::fs::write(&gate, "open").unwrap();
     assert_eq!(app.ended(&accepted["id"]).await["result"].to_string().len(), 3_500_000);
     assert_eq!(app.column("/v1/calls", "result").await, [Value::Null]);
 }

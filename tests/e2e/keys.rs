@@ -1,6 +1,6 @@
 use toolway_tests::fixture::real;
 
-use crate::support::*;
+use crate::{limits::time::with_enough_seconds, support::*};
 
 #[tokio::test]
 async fn a_key_never_has_more_than_its_maker() {
@@ -35,10 +35,15 @@ async fn a_key_that_is_bound_to_a_user_is_that_user() {
 async fn a_key_stops_when_it_expires() {
     let app = App::start().await;
     app.post("/v1/keys", json!({"expires_at": "2020-01-01T00:00:00Z"})).await.problem(400, "invalid_request", "past");
-    let soon = sqlx::query_scalar::<_, String>("SELECT to_json(now() + interval '3 seconds') #>> '{}'");
-    let key =
-        app.new_key(json!({"expires_at": soon.fetch_one(&mut app.database.superuser().await).await.unwrap()})).await;
-    key.get("/v1/tools").await.ok();
+    let key = with_enough_seconds(async |seconds| {
+        let soon =
+            sqlx::query_scalar("SELECT to_json(now() + make_interval(secs => $1)) #>> '{}'").bind(seconds as f64);
+        let soon: String = soon.fetch_one(&mut app.database.superuser().await).await.unwrap();
+        let made = app.post("/v1/keys", json!({"expires_at": soon})).await;
+        let key = app.with_token(made.expect(made.status)["secret"].as_str()?);
+        (key.get("/v1/tools").await.status == 200).then_some(key)
+    })
+    .await;
     until("the key expires", async || key.get("/v1/tools").await.status != 200).await;
     key.get("/v1/tools").await.problem(401, "unauthenticated", "expired");
 }

@@ -2,7 +2,7 @@
 
 use toolway_tests::fixture::model::{Model, call, say};
 
-use crate::support::*;
+use crate::{limits::time::with_enough_seconds, support::*};
 
 /// Opens each kind of stream on another node, with work that is held at the server, and then calls `revoke`.
 async fn revoking(code: &str, revoke: impl AsyncFnOnce(&App, &Value)) {
@@ -50,8 +50,13 @@ async fn a_stream_ends_with_its_token_and_the_run_goes_on_for_the_next() {
     let (app, model) = (App::start().await, Model::scripted([call(&[("s__held", "")]), say("Done.")]).await);
     let server = app.fixture("s", json!({}), json!({})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
-    let brief = app.new_token(json!({"user": "alice", "ttl_seconds": 3})).await;
-    let mut events = brief.stream("POST", "/v1/runs", json!({"model": "p/m", "input": "Go."})).await;
+    let mut events = with_enough_seconds(async |seconds| {
+        let brief = app.new_token(json!({"user": "alice", "ttl_seconds": seconds})).await;
+        let request = brief.request("POST", "/v1/runs").header("Accept", "text/event-stream");
+        let response = request.body(json!({"model": "p/m", "input": "Go."}).to_string()).send().await.unwrap();
+        (response.status() != 401).then(|| Events::of(response))
+    })
+    .await;
     let path = format!("/v1/runs/{}/events", events.headers["toolway-run-id"].to_str().unwrap());
     assert_eq!(events.find("error").await["code"], "unauthenticated");
     server.release.send_replace(true);

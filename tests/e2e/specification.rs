@@ -18,10 +18,10 @@ use toolway_tests::fixture::{
     scripted::{Seen, notification},
 };
 
-use crate::support::*;
+use crate::{limits::time::with_enough_seconds, support::*};
 
 /// Answers the first request with this method itself.
-fn once(server: &Fixture, method: &'static str, answer: fn(&Seen) -> Response) {
+fn once(server: &Fixture, method: &'static str, answer: impl Fn(&Seen) -> Response + Send + Sync + 'static) {
     let is_done = AtomicBool::new(false);
     server.intercept(move |seen| (seen.method() == method && !is_done.swap(true, SeqCst)).then(|| answer(seen)));
 }
@@ -68,15 +68,19 @@ async fn a_task_outlasts_a_refused_poll_and_a_long_silence_after_its_question() 
     assert!(server.seen("tasks/cancel").is_empty());
 
     let script = json!({"results": {"tasks/get": {"taskId": "t", "status": "input_required"}}});
-    let server = app.fixture("asking", script, json!({"timeout_seconds": 2})).await;
-    once(&server, "tasks/result", |seen| {
-        let reply = json!({"jsonrpc": "2.0", "id": seen.json["id"], "result": {"content": []}});
-        event_stream(stream::once(async move {
-            tokio::time::sleep(Duration::from_secs(3)).await;
-            format!("data: {reply}\n\n")
-        }))
-    });
-    app.call("asking.task", json!({"id": "t"})).await.ok();
+    with_enough_seconds(async |seconds| {
+        let name = format!("asking{seconds}");
+        let server = app.fixture(&name, script.clone(), json!({"timeout_seconds": seconds})).await;
+        once(&server, "tasks/result", move |seen| {
+            let reply = json!({"jsonrpc": "2.0", "id": seen.json["id"], "result": {"content": []}});
+            event_stream(stream::once(async move {
+                tokio::time::sleep(Duration::from_secs(seconds + 1)).await;
+                format!("data: {reply}\n\n")
+            }))
+        });
+        (app.call(&format!("{name}.task"), json!({"id": "t"})).await.status == 200).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -86,13 +90,15 @@ async fn a_tasks_progress_arrives_between_its_polls() {
     let server = app.fixture("s", script, json!({})).await;
     let mut events = app.stream_call("s.task", json!({"id": "t"})).await;
     until("it has been polled", async || !server.seen("tasks/get").is_empty()).await;
-    tokio::time::sleep(Duration::from_millis(300)).await;
     let token = &server.seen("tools/call")[0].json["params"]["_meta"]["progressToken"];
-    server
-        .shared
-        .send(notification("notifications/progress", &json!({"progressToken": token, "progress": 7})))
-        .unwrap();
-    assert_eq!(events.find("progress").await["progress"], 7);
+    until("the gateway listens", async || server.shared.receiver_count() > 0).await;
+    // The first notices may arrive while the poll is still under way. The later ones arrive after it.
+    for progress in 1..=20 {
+        let notice = notification("notifications/progress", &json!({"progressToken": token, "progress": progress}));
+        server.shared.send(notice).unwrap();
+        assert_eq!(events.find("progress").await["progress"], progress);
+    }
+    assert_eq!(server.seen("tasks/get").len(), 1);
 }
 
 #[tokio::test]

@@ -12,20 +12,22 @@ async fn a_dead_workers_session_reopens_elsewhere_and_its_callers_are_told() {
     let mut streamed = fleet.stream_call("s.held", "").await;
     let (api, owner) = (fleet.on(1), fleet.worker_with("toolway_sessions").await);
     let (keyed, safe) = (api.with("Idempotency-Key", "k"), api.with("Idempotency-Key", "safe"));
+    // The `retry_safe` call gets no answer until the worker has died.
+    server.intercept(|seen| (seen.json["params"]["name"] == "slow").then(|| event_stream(stream::pending())));
     let kill = async {
-        until("all four have begun", async || server.executions() == 5).await;
+        until("all four have begun", async || server.executions() == 4 && server.seen("tools/call").len() == 5).await;
+        server.intercept(|_| None);
         fleet.cluster.workers.remove(owner).end(Signal::KILL).await;
     };
-    let slowly = json!({"steps": 1, "step_ms": 3000});
     let (plain, keyed, safe, ()) =
-        tokio::join!(api.call("s.held", ""), keyed.call("s.held", ""), safe.call("s.slow", slowly), kill);
+        tokio::join!(api.call("s.held", ""), keyed.call("s.held", ""), safe.call("s.slow", ""), kill);
     for problem in [plain.expect(502), keyed.expect(502), streamed.find("error").await] {
         assert_eq!(pick(&problem, "code dispatched"), json!(["outcome_unknown", true]));
         assert_eq!(fleet.ended(&problem["call_id"]).await["status"], "outcome_unknown");
     }
     assert_eq!((safe.said().as_str(), safe.header("toolway-session-reset")), ("1", Some("true")));
     listener.find("server.connected").await;
-    assert_eq!((count(&fleet).await, server.executions()), ((2, false), 7));
+    assert_eq!((count(&fleet).await, server.executions()), ((2, false), 6));
 }
 
 #[tokio::test]
@@ -126,7 +128,9 @@ async fn killing_a_worker_loses_no_run_and_repeats_no_call() {
     let model = Model::start(|request, _| {
         let round = toolway_tests::fixture::model::turn_of(request);
         let arguments = json!({"run": request["messages"][0]["content"], "round": round, "steps": 1, "step_ms": 150});
-        if round < 6 { call(&[("s__slow", &arguments.to_string())]) } else { say("Done.") }.response(request)
+        // No run gets past its fourth round before the worker has been killed.
+        let tool = if round == 3 { "s__held" } else { "s__slow" };
+        if round < 6 { call(&[(tool, &arguments.to_string())]) } else { say("Done.") }.response(request)
     })
     .await;
     fleet.set("PUT", "/v1/providers/p", model.provider()).await;
@@ -137,6 +141,7 @@ async fn killing_a_worker_loses_no_run_and_repeats_no_call() {
     let leases = join_all(fleet.cluster.workers.iter().map(|it| it.metric("toolway_leases"))).await;
     assert!(leases.iter().any(|count| *count > Some(0.0)));
     fleet.cluster.workers.remove(usize::from(leases[1] > leases[0])).end(Signal::KILL).await;
+    server.release.send_replace(true);
 
     let mut succeeded = 0;
     for run in &runs {

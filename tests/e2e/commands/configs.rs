@@ -3,6 +3,7 @@
 use toolway_tests::fixture::authority::bearer;
 
 use super::*;
+use crate::limits::time::with_enough_seconds;
 
 const CLEAN: &str = r#"{
   "name": "weather",
@@ -50,7 +51,7 @@ async fn a_file_is_named_by_a_flag_or_a_variable_and_its_token_is_sent_and_never
 
 #[tokio::test]
 async fn the_cli_settings_and_the_timeout_are_honoured() {
-    let (_server, shell) = setup().await;
+    let (server, shell) = setup().await;
     shell.run("toolway -c w.json forecast --help").await.shows(&["humidity"]);
     shell.write(
         "w.json",
@@ -61,8 +62,12 @@ async fn the_cli_settings_and_the_timeout_are_honoured() {
         shell.run("toolway -c w.json echo").await.ok(),
         "{\n  \"content\": [],\n  \"structuredContent\": {}\n}\n"
     );
-    shell.write("w.json", CLEAN.replace("30", "2"));
-    shell.run("toolway -c w.json held").await.ended(3, "the tool may have run");
+    let timed_out = with_enough_seconds(async |seconds| {
+        shell.write("w.json", CLEAN.replace("30", &seconds.to_string()));
+        let outcome = shell.run("toolway -c w.json held").await;
+        (server.executions() > 0).then_some(outcome)
+    });
+    timed_out.await.ended(3, "the tool may have run");
 }
 
 #[tokio::test]

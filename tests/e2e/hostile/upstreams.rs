@@ -119,7 +119,8 @@ async fn endless_pages_and_answers_of_millions_of_values_are_errors() {
 async fn a_flood_of_notifications_and_requests_ends_with_its_calls_timeout() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), json!({"timeout_seconds": 3})).await;
-    app.call("s.echo", "").await.ok();
+    until("the session is open", async || app.call("s.echo", "").await.status == 200).await;
+    let (since, listings_before) = (std::time::Instant::now(), server.seen("tools/list").len());
     let _unread = app.stream("GET", "/v1/events", "").await;
     let flood = [
         notification("notifications/message", &json!({"level": "info", "data": "x".repeat(10_000)})),
@@ -136,7 +137,8 @@ async fn a_flood_of_notifications_and_requests_ends_with_its_calls_timeout() {
         assert_eq!(streamed.find("error").await["code"], "timeout");
     };
     spares_others(&app, 60, harm).await;
-    assert!(server.seen("tools/list").len() < 20, "each notice has cost a listing");
+    let listings = server.seen("tools/list").len() - listings_before;
+    assert!(listings as u64 <= 10 + 3 * since.elapsed().as_secs(), "the notices have cost {listings} listings");
 }
 
 #[tokio::test]

@@ -12,8 +12,13 @@ async fn hold(api: &Api, server: &Fixture) -> Events {
 
 /// Another worker hears of a call only with the next reconciliation.
 async fn once_refused(api: &Api) -> Reply {
-    until("a call is refused", async || api.call("s.count", "").await.status != 200).await;
-    api.call("s.count", "").await
+    let mut refusal = None;
+    until("a call is refused", async || {
+        refusal = Some(api.call("s.count", "").await).filter(|reply| reply.status != 200);
+        refusal.is_some()
+    })
+    .await;
+    refusal.unwrap()
 }
 
 #[tokio::test]
@@ -29,10 +34,17 @@ async fn calls_at_once_are_counted_over_all_workers_for_a_user_and_for_a_tenant(
         .await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
     let chats = [0, 1, 2, 3].map(|chat| fleet.on(chat).user("a").with("Toolway-Session", &chat.to_string()));
-    // One at a time is within the limit, however it moves between the workers.
-    for chat in chats.iter().cycle().take(12) {
-        chat.call("s.count", "").await.ok();
-    }
+    // One at a time is within the limit, however it moves between the workers. A worker waits only briefly for the
+    // other's newest count, so a round may fail on a busy machine.
+    until("twelve calls in a row pass", async || {
+        for chat in chats.iter().cycle().take(12) {
+            if chat.call("s.count", "").await.status != 200 {
+                return false;
+            }
+        }
+        true
+    })
+    .await;
     let held = hold(&chats[0], &server).await;
     for chat in &chats {
         let refused = once_refused(chat).await;

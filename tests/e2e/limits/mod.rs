@@ -5,6 +5,7 @@ mod calls;
 mod quotas;
 mod rates;
 mod shedding;
+pub mod time;
 
 use crate::support::*;
 

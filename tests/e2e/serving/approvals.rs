@@ -1,6 +1,7 @@
 //! Tools that need approval.
 
 use super::*;
+use crate::limits::time::with_enough_seconds;
 
 async fn setup() -> (App, Fixture) {
     let app = App::start().await;
@@ -113,10 +114,14 @@ async fn an_outcome_that_reached_no_client_is_kept_for_the_repeated_call() {
 async fn an_approval_outlasts_the_token_that_asked_for_it() {
     let (app, _server) = setup().await;
     let token = async |seconds| app.new_token(json!({"ttl_seconds": seconds})).await;
-    let client = Mcp::new(&token(3).await, "/mcp/s", MODERN, able());
-    let waiting = client.post(&client.message("tools/call", json!({"name": "count"}))).await.whole().ok();
-    // A stream that goes by the same token has ended, so any check of the call's own would have failed too.
-    client.api.stream("GET", "/v1/events", "").await.rest().await;
+    let (client, waiting) = with_enough_seconds(async |seconds| {
+        let client = Mcp::new(&token(seconds).await, "/mcp/s", MODERN, able());
+        let reply = client.post(&client.message("tools/call", json!({"name": "count"}))).await.whole();
+        (reply.status != 401).then(|| (client, reply.ok()))
+    })
+    .await;
+    // A stream that goes by the same token ends or is refused, so any check of the call's own would have failed too.
+    assert!(client.api.get("/v1/events").await.text().contains("unauthenticated"));
     let answers = json!({"approval": {"action": "accept"}});
     let retry = json!({"name": "count", "requestState": waiting["result"]["requestState"], "inputResponses": answers});
     assert_eq!(client.by(&token(600).await).request("tools/call", retry).await.said(), "1");

@@ -107,11 +107,14 @@ async fn pins_hold_and_each_request_of_a_batch_counts_against_the_rate() {
     let params = json!({"name": "count", "uri": "note://1", "protocolVersion": LEGACY});
     let methods = ["tools/call", "resources/subscribe", "initialize"].into_iter().cycle();
     let batch: Value = methods.take(90).map(|method| client.message(method, params.clone())).collect();
+    let since = std::time::Instant::now();
     let (mut replies, mut refused) = (client.post(&batch).await, 0);
     while let Some(reply) = replies.next().await {
         refused += u64::from(reply["error"]["data"]["toolway/error"]["code"] == "rate_limited");
     }
-    assert!(refused > 70 && refused + server.executions() <= 90, "{refused} refused");
+    // The bucket holds two requests, and refills while the batch is served.
+    let most = 2 + (2.0 * since.elapsed().as_secs_f64()).ceil() as u64;
+    assert!(90 - refused <= most && refused + server.executions() <= 90, "{refused} refused");
 }
 
 #[tokio::test]

@@ -53,7 +53,13 @@ impl Redis {
         connection
     }
 
+    /// Sends a command that Redis answers with a number.
+    pub async fn number(&self, line: &str) -> usize {
+        let (reply, _) = self.send(line).await;
+        reply.trim_matches([':', '\r', '\n']).parse().expect(&reply)
+    }
+
     pub async fn keys(&self) -> usize {
-        self.send("DBSIZE").await.0.trim_matches([':', '\r', '\n']).parse().unwrap()
+        self.number("DBSIZE").await
     }
 }

@@ -192,6 +192,15 @@ mod tests {
     }
 
     #[test]
+    fn three_flooded_nodes_admit_one_rate_between_them_after_redis_has_gone() {
+        let mut cluster = Cluster::new(3);
+        cluster.run(10, &[1000; 3], View::Reconciled);
+        let admitted: u64 = cluster.run(60, &[1000; 3], View::Apart(3)).iter().sum();
+        // Each node first pays back what the three together were ahead of the rate.
+        assert!((58 * RATE..=61 * RATE).contains(&admitted), "{admitted}");
+    }
+
+    #[test]
     fn a_flush_forgives_one_report_at_most() {
         let mut cluster = Cluster::new(2);
         cluster.run(10, &[1000, 1000], View::Reconciled);

@@ -7,7 +7,11 @@ use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 use toolway_tests::harness::{Api, Cluster, Database, Served};
 
-use crate::{at_most, median, upstream};
+use crate::{
+    at_most,
+    figures::{Spread, at_least},
+    median, upstream,
+};
 
 /// Requests in a second: the quiet tenant's, and the other's limit.
 const RATE: u32 = 200;
@@ -63,10 +67,10 @@ pub(crate) async fn measure(database: &Database) -> bool {
     }
     let ratio = median(beside.iter().zip(&alone).map(|(beside, alone)| beside / alone).collect());
     println!("p99 alone {:.2} ms, beside the flood {:.2} ms", median(alone), median(beside));
-    println!(
-        "of {} requests in {SECONDS} s under a limit of {RATE} a second, {} passed",
-        10 * RATE * SECONDS,
-        median(admitted)
-    );
-    at_most("the neighbour's p99, as a multiple of its p99 alone", ratio, 2.0)
+    let share = Spread::of(admitted.iter().map(|passed| passed / f64::from(RATE * SECONDS)));
+    // Beside the rate, each of the two API nodes may admit one second's worth.
+    let with_bursts = f64::from(SECONDS + 2) / f64::from(SECONDS);
+    at_least("what passes of the flood, as a multiple of its limit", share, 0.9)
+        & at_most("the same", share, with_bursts)
+        & at_most("the neighbour's p99, as a multiple of its p99 alone", ratio, 2.0)
 }
