@@ -21,6 +21,7 @@ pub async fn record(folder: &Path) {
     app.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
     let auth = json!({"type": "bearer", "per_user": true, "token": "the-tenants-token"});
     app.add_server("plain", json!({"url": server.url(), "auth": auth, "retry_safe": ["echo"]})).await;
+    app.add_server("quiz", json!({"url": server.url(), "client_features": ["elicitation"]})).await;
     app.add_server("oauth", json!({"url": protected.url(), "auth": {"type": "oauth", "per_user": true}})).await;
     let child = json!({"command": "true", "env": {"TOKEN": "the-childs-token"}, "disabled": true});
     app.operator().add_server("child", child).await;
@@ -29,11 +30,17 @@ pub async fn record(folder: &Path) {
     receiver.answer_with(503);
 
     let users_key = alice.new_key(json!({"scopes": ["call"], "allowed_tools": ["plain.*"]})).await;
+    let sloppy_key = app.new_key(json!({"allowed_tools": ["plain.*", "!plain.count ", "!plain.raw, !plain.big"]})).await;
     alice.put("/v1/servers/plain/credential", json!({"token": "alices-token"})).await.expect(201);
     alice.connect("oauth", "alices-account").await;
     let code = Browser::signed_in_as("bobs-account").open(&app.user("bob").authorize("oauth").await).await.code();
     alice.call("plain.refuse", "").await.expect(502);
     alice.with("Idempotency-Key", "long").call("plain.big", json!({"bytes": 1_500_000})).await.ok();
+    let question = json!({"method": "elicitation/create", "params": {"message": "Which colour?", "requestedSchema": {}}});
+    let asked = alice.call("quiz.ask", json!({"requests": {"q": question}})).await.expect(409);
+    let response = json!({"action": "accept", "content": {"colour": "turquoise"}});
+    alice.answer(&asked["actions"][0], json!({"response": response})).await.ok();
+    alice.ended(&asked["call_id"]).await;
     let waiting_call = alice.call("demo.now", "").await.expect(409);
     let start = async |model| {
         let request = json!({"model": model, "input": "Go.", "servers": ["plain", "demo"], "metadata": {"a": 1}});
@@ -57,6 +64,7 @@ pub async fn record(folder: &Path) {
     let facts = json!({
         "seconds": app.database.number("SELECT extract(epoch FROM now())::bigint").await,
         "key": app.token(), "users_key": users_key.token(), "webhook_secret": webhook["secret"], "login_code": code,
+        "sloppy_key": sloppy_key.token(),
         "waiting_call": waiting_call, "waiting_run": waiting_run, "ended_run": ended_run["id"],
         "events": events.iter().map(|event| json!([event.id, event.name, event.data])).collect::<Value>(),
         "answers": answers,
