@@ -121,7 +121,7 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, ports: Ports, stop: &mut StopSi
     let max_requests = settings.max_requests as usize;
     let mut answered = ports.public.serve(routes, max_requests, public_closing.clone());
     let hops_answered =
-        ports.internal.map(|it| it.serve(gateway.internal_routes(), max_requests, internal_closing.clone()));
+        ports.internal.map(|it| it.serve_internal(gateway.clone(), max_requests, internal_closing.clone()));
     stop.next().await;
 
     tracing::info!("stopping");

@@ -191,6 +191,11 @@ impl Settings {
         let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key);
         config.previous_master_key = previous_master_key;
         config.advertise_url = web_url(self.advertise_url.as_ref(), "TOOLWAY_ADVERTISE_URL")?;
+        if config.advertise_url.as_ref().is_some_and(|url| url.path() != "/") {
+            return Err(anyhow!(
+                "TOOLWAY_ADVERTISE_URL cannot have a path, since no HTTP proxy can stand between nodes"
+            ));
+        }
         config.redis_url = given(self.redis_url.as_ref()).map(Into::into);
         config.public_url = web_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL")?;
         config.client_metadata_url =

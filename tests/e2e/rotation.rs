@@ -74,3 +74,25 @@ async fn a_wrong_master_key_is_refused_at_the_start_by_name() {
         assert!(message.contains("TOOLWAY_MASTER_KEY is not the key") && !message.contains(NEW_KEY), "{message}");
     }
 }
+
+#[tokio::test]
+async fn nodes_reach_each_other_at_every_step_of_a_rotation() {
+    let mut fleet = Fleet::start(1, 0, &[]).await;
+    let (_server, url) = (fleet.fixture("s", json!({}), json!({})).await, fleet.database.url());
+    let start =
+        async |role, keys: &[(&str, &str)]| Node::start(&url, &[&[("TOOLWAY_ROLE", role)], keys].concat()).await;
+    let _worker = start("worker", &BOTH).await;
+    fleet.cluster.await_metric("toolway_workers", 1.0).await;
+    // Only the worker has the session, so each count comes from it.
+    assert_eq!(fleet.call("s.count", "").await.said(), "1");
+
+    let with_both = start("api", &BOTH).await;
+    fleet.cluster.apis[0].end(Signal::TERM).await;
+    assert_eq!(fleet.at(&with_both.url).call("s.count", "").await.said(), "2");
+    let output = command("rotate-key", &fleet.database, &BOTH).output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(fleet.at(&with_both.url).call("s.count", "").await.said(), "3");
+
+    let with_new = start("api", &BOTH[..1]).await;
+    assert_eq!(fleet.at(&with_new.url).call("s.count", "").await.said(), "4");
+}

@@ -22,8 +22,8 @@ pub struct Config {
     pub previous_master_key: Option<MasterKey>,
     /// What this node does.
     pub role: Role,
-    /// Where other nodes reach its [internal routes](crate::Gateway::internal_routes). A worker needs one, and a node
-    /// of the role `All` that has none shares no session.
+    /// The host and port at which other nodes reach its [internal port](crate::Gateway::accept_internal). A worker
+    /// needs one, and a node of the role `All` that has none shares no session.
     pub advertise_url: Option<Url>,
     /// Where Redis is. One node needs none.
     pub redis_url: Option<Secret>,

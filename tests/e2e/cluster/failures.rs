@@ -61,20 +61,15 @@ async fn a_worker_that_stalls_loses_the_sessions_that_were_needed_and_keeps_the_
 
 #[tokio::test]
 async fn a_keyed_call_and_an_inquiry_are_sent_again_when_the_hop_breaks() {
-    let (mut fleet, (reserved, address)) = (Fleet::start(2, 0, &[]).await, refusing_port());
-    reserved.set_reuseaddr(true).unwrap();
-    let (server, relay) = (fleet.fixture("s", json!({}), json!({})).await, Relay::start(address, None).await);
-    let (listen, url) = (address.to_string(), format!("http://{}", relay.address));
-    let settings = [("TOOLWAY_ROLE", "worker"), ("TOOLWAY_INTERNAL_LISTEN", &listen), ("TOOLWAY_ADVERTISE_URL", &url)];
-    fleet.cluster.workers.push(Node::start(&fleet.database.url(), &settings).await);
-    fleet.cluster.await_metric("toolway_workers", 1.0).await;
+    let mut fleet = Fleet::start(2, 0, &[]).await;
+    let (relay, server) = (add_worker_behind_relay(&mut fleet).await, fleet.fixture("s", json!({}), json!({})).await);
 
-    relay.break_next();
+    relay.break_next_after_handshake();
     let reply = fleet.with("Idempotency-Key", "k").call("s.count", "").await;
     assert_eq!((reply.said().as_str(), server.executions(), relay.connections()), ("1", 1, 2));
     assert_eq!(fleet.column("/v1/calls", "id").await, [reply.header("toolway-call-id").unwrap()]);
 
-    relay.break_next();
+    relay.break_next_after_handshake();
     assert_eq!(fleet.on(1).column("/v1/sessions", "server").await, ["s"]);
     assert_eq!(relay.connections(), 4);
 }

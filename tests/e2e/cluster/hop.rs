@@ -172,15 +172,9 @@ async fn a_worker_makes_a_login_link_only_to_the_public_url() {
 }
 
 #[tokio::test]
-async fn the_internal_port_takes_only_nodes_and_a_worker_takes_no_request() {
+async fn neither_the_internal_port_nor_a_worker_serves_the_api() {
     let fleet = Fleet::start(1, 1, &[]).await;
     let worker = &fleet.cluster.workers[0];
-    for token in [ADMIN_TOKEN, MASTER_KEY, fleet.token(), ""] {
-        let stranger = Api::new(&worker.internal_url).with_token(token);
-        for path in ["/hop/1/call", "/hop/1/disconnect"] {
-            stranger.post(path, "{}").await.expect(401);
-        }
-    }
     fleet.at(&worker.url).get("/readyz").await.ok();
     fleet.at(&worker.url).get("/v1/servers").await.problem(404, "not_found", "");
     fleet.get("/metrics").await.problem(404, "not_found", "");

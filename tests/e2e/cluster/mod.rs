@@ -6,6 +6,7 @@ mod hop;
 mod placement;
 mod redis;
 mod runs;
+mod tls;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
@@ -17,6 +18,18 @@ use toolway_tests::fixture::{
 use crate::support::*;
 
 const SHORT_LEASE: (&str, &str) = ("TOOLWAY_LEASE_SECONDS", "3");
+
+/// Adds the fleet's first worker, which the other nodes reach through the relay that this gives.
+async fn add_worker_behind_relay(fleet: &mut Fleet) -> Relay {
+    let (reserved, address) = refusing_port();
+    reserved.set_reuseaddr(true).unwrap();
+    let relay = Relay::start(address, None).await;
+    let (listen, url) = (address.to_string(), format!("http://{}", relay.address));
+    let settings = [("TOOLWAY_ROLE", "worker"), ("TOOLWAY_INTERNAL_LISTEN", &listen), ("TOOLWAY_ADVERTISE_URL", &url)];
+    fleet.cluster.workers.push(Node::start(&fleet.database.url(), &settings).await);
+    fleet.cluster.await_metric("toolway_workers", 1.0).await;
+    relay
+}
 
 async fn add_model(fleet: &Fleet, turns: impl Into<Vec<Say>>) -> Model {
     let model = Model::scripted(turns).await;

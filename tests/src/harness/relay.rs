@@ -1,16 +1,17 @@
-//! A TCP relay to one loopback address. It can be cut, end TLS, or act as an HTTP proxy.
+//! A TCP relay to one loopback address. It can be cut, record what passes, end TLS, or act as an HTTP proxy.
 
 use std::{
     io,
     net::SocketAddr,
     sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
     },
 };
 
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
     sync::watch,
 };
@@ -56,11 +57,33 @@ impl Certificate {
     }
 }
 
+/// The bytes of one connection.
+#[derive(Clone, Default)]
+pub struct Recording {
+    pub from_client: Vec<u8>,
+    pub from_server: Vec<u8>,
+}
+
+/// When a connection is dropped.
+#[derive(Clone, Copy)]
+enum Break {
+    AtFirstBytes,
+    AtFirstTlsRequest,
+}
+
+/// What is to be done with new connections.
+#[derive(Default)]
+struct Plan {
+    next_break: Option<Break>,
+    /// `None` unless they are recorded.
+    recordings: Option<Vec<Arc<Mutex<Recording>>>>,
+}
+
 pub struct Relay {
     pub address: SocketAddr,
     is_cut: watch::Sender<bool>,
     connections: Arc<AtomicUsize>,
-    breaks_next: Arc<AtomicBool>,
+    plan: Arc<Mutex<Plan>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -70,26 +93,32 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, acceptor) = (listener.local_addr().unwrap(), certificate.map(|it| it.acceptor.clone()));
         let ((is_cut, cut), connections) = (watch::channel(false), Arc::<AtomicUsize>::default());
-        let breaks_next = Arc::<AtomicBool>::default();
-        let (counter, breaks) = (connections.clone(), breaks_next.clone());
+        let plan = Arc::<Mutex<Plan>>::default();
+        let (counter, planned) = (connections.clone(), plan.clone());
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 counter.fetch_add(1, SeqCst);
-                if breaks.swap(false, SeqCst) {
-                    let _ = client.peek(&mut [0]).await;
-                    continue;
-                }
                 let (mut cut, acceptor) = (cut.clone(), acceptor.clone());
+                let mut plan = planned.lock().unwrap();
+                let relaying = match (plan.next_break.take(), &mut plan.recordings) {
+                    (Some(when), _) => break_off(client, target, when).boxed(),
+                    (None, Some(recordings)) => {
+                        let recording = Arc::<Mutex<Recording>>::default();
+                        recordings.push(recording.clone());
+                        record(client, target, recording).boxed()
+                    }
+                    (None, None) => carry(client, target, acceptor).map_ok(drop).boxed(),
+                };
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
                         _ = cut.wait_for(|is_cut| *is_cut) => {}
-                        _ = carry(client, target, acceptor) => {}
+                        _ = relaying => {}
                     }
                 });
             }
         });
-        Self { address, is_cut, connections, breaks_next, _task: AbortOnDropHandle::new(task) }
+        Self { address, is_cut, connections, plan, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Drops all connections, and new ones for as long as it stays cut.
@@ -99,7 +128,21 @@ impl Relay {
 
     /// Drops the next new connection once its client has begun to send.
     pub fn break_next(&self) {
-        self.breaks_next.store(true, SeqCst);
+        self.plan.lock().unwrap().next_break = Some(Break::AtFirstBytes);
+    }
+
+    /// Drops the next new connection once its client has finished a TLS 1.3 handshake and has begun to send.
+    pub fn break_next_after_handshake(&self) {
+        self.plan.lock().unwrap().next_break = Some(Break::AtFirstTlsRequest);
+    }
+
+    /// Records every connection that begins from now on.
+    pub fn start_recording(&self) {
+        self.plan.lock().unwrap().recordings = Some(Vec::new());
+    }
+
+    pub fn recordings(&self) -> Vec<Recording> {
+        self.plan.lock().unwrap().recordings.iter().flatten().map(|it| it.lock().unwrap().clone()).collect()
     }
 
     pub fn connections(&self) -> usize {
@@ -119,4 +162,51 @@ async fn carry(client: TcpStream, target: SocketAddr, acceptor: Option<TlsAccept
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     }
     copy_bidirectional(&mut client, &mut server).await
+}
+
+async fn break_off(mut client: TcpStream, target: SocketAddr, when: Break) -> io::Result<()> {
+    const ENCRYPTED_RECORD: u8 = 0x17;
+    if matches!(when, Break::AtFirstBytes) {
+        return client.peek(&mut [0]).await.map(drop);
+    }
+    let mut server = TcpStream::connect(target).await?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
+    let pass_handshake = async {
+        // The client's first encrypted record ends its handshake, and the second begins its request.
+        let mut encrypted_records = 0;
+        loop {
+            let mut record = vec![0; 5];
+            from_client.read_exact(&mut record).await?;
+            encrypted_records += usize::from(record[0] == ENCRYPTED_RECORD);
+            if encrypted_records == 2 {
+                return Ok(());
+            }
+            record.resize(5 + usize::from(u16::from_be_bytes([record[3], record[4]])), 0);
+            from_client.read_exact(&mut record[5..]).await?;
+            to_server.write_all(&record).await?;
+        }
+    };
+    tokio::select! {
+        passed = pass_handshake => passed,
+        copied = tokio::io::copy(&mut from_server, &mut to_client) => copied.map(drop),
+    }
+}
+
+async fn record(mut client: TcpStream, target: SocketAddr, recording: Arc<Mutex<Recording>>) -> io::Result<()> {
+    let mut server = TcpStream::connect(target).await?;
+    let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    loop {
+        tokio::select! {
+            read = client.read(&mut request) => {
+                let length @ 1.. = read? else { return Ok(()) };
+                recording.lock().unwrap().from_client.extend(&request[..length]);
+                server.write_all(&request[..length]).await?;
+            }
+            read = server.read(&mut reply) => {
+                let length @ 1.. = read? else { return Ok(()) };
+                recording.lock().unwrap().from_server.extend(&reply[..length]);
+                client.write_all(&reply[..length]).await?;
+            }
+        }
+    }
 }

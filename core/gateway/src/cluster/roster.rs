@@ -148,12 +148,17 @@ impl Gateway {
 
     fn read_peer(&self, row: &PgRow) -> Result<Arc<Peer>> {
         let (id, url): (&str, Option<&str>) = (row.try_get("id")?, row.try_get("url")?);
+        // A node's URL never changes, so a known node keeps its address and with it the open connections.
+        let (address, gone) = match self.roster.peer(id) {
+            Some(known) => (known.address.clone(), known.gone.clone()),
+            None => (url.and_then(|url| self.hop.address(id, url)), CancellationToken::new()),
+        };
         Ok(Arc::new(Peer {
             id: id.into(),
-            address: url.and_then(|url| self.hop.address(id, url)),
+            address,
             takes_requests: row.try_get("takes_requests")?,
             takes_work: row.try_get("takes_work")? && !row.try_get::<bool, _>("is_draining")?,
-            gone: self.roster.peer(id).map(|known| known.gone.clone()).unwrap_or_default(),
+            gone,
         }))
     }
 

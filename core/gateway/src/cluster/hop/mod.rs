@@ -2,29 +2,33 @@
 //!
 //! - What crosses is a whole operation, with its caller. The other node checks that caller's rights again, and runs the
 //!   same code as for a request of its own.
-//! - Its bearer token is derived from the master key and the receiving node's id, so a request for a dead node is
-//!   refused by whoever has its address now.
+//! - It goes over TLS, and both ends show a certificate that only the cluster key can issue. The sender checks the
+//!   receiver's id before it sends anything, so a request for a dead node never reaches whoever has its address now.
 //! - The receiver first catches up with the changes that the sender has seen.
 //! - Closing the connection cancels it.
 //! - The path has a version. Within one, fields are only added, and a node declines an errand that it does not know.
 
+mod port;
 mod reply;
 mod send;
 mod serve;
+mod tls;
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue};
+use http::HeaderName;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio_rustls::TlsAcceptor;
 use url::Url;
 
+use self::tls::NodeIdentity;
 pub(crate) use self::{
     reply::{Failed, Json, Reply},
     send::{Incoming, Miss},
 };
 use crate::{
     Gateway, Name, Result, StartError,
-    access::{self, Caller, Permit, StoredCaller, Use},
+    access::{Caller, Permit, StoredCaller, Use},
     sessions::Hold,
     vault::SealingKey,
 };
@@ -74,32 +78,33 @@ struct Envelope<T> {
 }
 
 pub(crate) struct Hop {
-    /// Nodes are on private addresses, which only the roster chooses.
-    client: toolway_egress::Client,
-    key: SealingKey,
-    own_token_hash: String,
+    identity: NodeIdentity,
+    acceptor: TlsAcceptor,
 }
 
-/// Where a node is, and what it wants to be shown.
+/// Where a node is, and the connections to it.
+#[derive(Clone)]
 pub(crate) struct Address {
     url: Url,
-    token: HeaderValue,
-}
-
-fn token(key: &SealingKey, node: &str) -> String {
-    format!("Bearer {}", hex::encode(key.derive(&["hop", node])))
+    /// Each node has a client of its own, which completes a handshake with no other.
+    client: toolway_egress::Client,
 }
 
 impl Hop {
     pub(crate) fn new(key: SealingKey, node: &Arc<str>) -> Result<Self, StartError> {
-        let mut options = toolway_egress::Options::default();
-        options.allow = "0.0.0.0/0, ::/0".parse().map_err(StartError::new)?;
-        let client = toolway_egress::Client::new(&options).map_err(StartError::new)?;
-        Ok(Self { client, own_token_hash: access::hash(&token(&key, node)), key })
+        let failed = |error| StartError::new(format!("cannot make this node's TLS certificate: {error}"));
+        let identity = NodeIdentity::new(&key.derive(&["hop", "authority"]), node).map_err(failed)?;
+        Ok(Self { acceptor: identity.acceptor().map_err(failed)?, identity })
     }
 
-    pub(super) fn address(&self, node: &str, url: &str) -> Option<Address> {
-        let url = format!("{}/{PATH}", url.trim_end_matches('/')).parse().ok()?;
-        Some(Address { url, token: token(&self.key, node).try_into().ok()? })
+    /// Only the host and the port of the advertised URL count. The connection is TLS whatever its scheme.
+    pub(super) fn address(&self, node: &str, advertised: &str) -> Option<Address> {
+        let advertised = Url::parse(advertised).ok()?;
+        let url = format!("https://{}:{}/{PATH}", advertised.host()?, advertised.port_or_known_default()?);
+        let mut options = toolway_egress::Options::default();
+        // Nodes are on private addresses, which only the roster chooses.
+        options.allow = "0.0.0.0/0, ::/0".parse().ok()?;
+        options.tls = Some(self.identity.client_for(node).ok()?);
+        Some(Address { url: url.parse().ok()?, client: toolway_egress::Client::new(&options).ok()? })
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, StreamExt, future::join_all, stream};
-use http::{HeaderMap, Method, StatusCode, header::AUTHORIZATION};
+use http::{HeaderMap, Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
@@ -113,8 +113,8 @@ impl Gateway {
             let letter = || Letter { name: I::NAME, caller, server: None, may_evict: false, request: inquiry };
             let post = async {
                 match self.post::<_, Json<I::Output>>(peer, letter()).await {
-                    // It may just have stopped.
-                    Err(Miss::Broken) => self.post(peer, letter()).await,
+                    // It may just have stopped, or only this connection or its handshake has broken.
+                    Err(Miss::Broken | Miss::Declined(Declined::Unreachable)) => self.post(peer, letter()).await,
                     settled => settled,
                 }
             };
@@ -164,9 +164,9 @@ impl Gateway {
             request: letter.request,
         });
         let url = address.url.join(letter.name).map_err(|_| UNREACHABLE)?;
-        let headers = HeaderMap::from_iter([(AUTHORIZATION, address.token.clone())]);
         let (watch, sent_at) = (Watch { gone: peer.gone.clone(), halting: self.halting.clone() }, Instant::now());
-        let response = match watch.wait_for(self.hop.client.send(Method::POST, url, headers, body.into())).await {
+        let response = match watch.wait_for(address.client.send(Method::POST, url, HeaderMap::new(), body.into())).await
+        {
             Some(Ok(response)) => response,
             Some(Err(error)) if !error.dispatched() => {
                 tracing::debug!(node = &*peer.id, %error, "cannot reach a node");
@@ -184,8 +184,8 @@ impl Gateway {
             StatusCode::OK => R::read(incoming).await.map(Ok).ok_or(Miss::Broken),
             FAILED => Json::<Failed>::read(incoming).await.map(|it| Err(it.0.into_error(sent_at))).ok_or(Miss::Broken),
             DECLINED => Err(Json::read(incoming).await.map_or(UNREACHABLE, |Json(why)| Miss::Declined(why))),
-            // Another process has the address now, or the node's release does not have this errand.
-            StatusCode::UNAUTHORIZED | StatusCode::NOT_FOUND => Err(UNREACHABLE),
+            // The node's release does not have this errand.
+            StatusCode::NOT_FOUND => Err(UNREACHABLE),
             _ => Err(Miss::Broken),
         }
     }

@@ -1,18 +1,18 @@
-//! The receiving end, and the rest of the internal port.
+//! The receiving end.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use axum::{
     Router,
     body::to_bytes,
     extract::{Request, State},
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::post,
 };
-use http::{
-    HeaderValue, StatusCode,
-    header::{AUTHORIZATION, CONTENT_TYPE},
-};
+use http::HeaderValue;
 use opentelemetry::trace::SpanKind;
 use serde::de::DeserializeOwned;
 
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Error, Gateway, Result,
-    access::{self, Caller},
+    access::Caller,
     calls, catalog, content, events, servers, serving,
     sessions::{self, Declined},
     telemetry::Span,
@@ -33,10 +33,9 @@ const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
 
 type Node = State<Arc<Gateway>>;
 
-impl Gateway {
-    /// The routes of the internal port: `/metrics`, which is open, and those that other nodes use.
-    pub fn internal_routes(self: &Arc<Self>) -> Router {
-        let metrics = async |State(gateway): Node| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], gateway.metrics_text());
+/// They check no credential, so they are only for a connection whose TLS handshake has shown a node's certificate.
+pub(super) fn hop_routes() -> Router<Arc<Gateway>> {
+    static ROUTES: LazyLock<Router<Arc<Gateway>>> = LazyLock::new(|| {
         let routes = [
             errand::<calls::PlainCall>(),
             errand::<calls::StartCall>(),
@@ -57,8 +56,9 @@ impl Gateway {
             inquiry::<sessions::ListSessions>(),
             inquiry::<sessions::Disconnect>(),
         ];
-        routes.into_iter().fold(Router::new().route("/metrics", get(metrics)), Router::merge).with_state(self.clone())
-    }
+        routes.into_iter().fold(Router::new(), Router::merge)
+    });
+    ROUTES.clone()
 }
 
 fn errand<E: Errand>() -> Router<Arc<Gateway>> {
@@ -84,7 +84,6 @@ fn message<M: Message>() -> Router<Arc<Gateway>> {
 }
 
 enum Refusal {
-    Stranger,
     Declined(Declined),
     Failed(Error),
 }
@@ -92,7 +91,6 @@ enum Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         match self {
-            Self::Stranger => StatusCode::UNAUTHORIZED.into_response(),
             Self::Declined(why) => (DECLINED, crate::db::json(&why)).into_response(),
             Self::Failed(error) => Failed::from(error).into_response(),
         }
@@ -104,10 +102,6 @@ async fn open<T: DeserializeOwned>(
     name: &str,
     request: Request,
 ) -> Result<(Envelope<T>, Caller, Span), Refusal> {
-    let token = request.headers().get(AUTHORIZATION).and_then(|token| token.to_str().ok());
-    if token.is_none_or(|token| access::hash(token) != gateway.hop.own_token_hash) {
-        return Err(Refusal::Stranger);
-    }
     let body = to_bytes(request.into_body(), MAX_REQUEST_BYTES).await;
     let envelope = body.ok().and_then(|body| serde_json::from_slice::<Envelope<T>>(&body).ok());
     let envelope = envelope.ok_or(Refusal::Declined(Declined::Unreachable))?;
