@@ -34,7 +34,7 @@ impl Redis {
         let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--save", "", "--port", &self.port.to_string()]);
         let child = command.current_dir(std::env::temp_dir()).stdout(Stdio::null()).kill_on_drop(true).spawn();
-        self.child = Some(child.expect("the tests need redis-server on the PATH"));
+        self.child = Some(child.expect("the tests need redis-server on the PATH; tests/run.sh installs it"));
         until("Redis listens", async || TcpStream::connect(("127.0.0.1", self.port)).await.is_ok()).await;
     }
 
