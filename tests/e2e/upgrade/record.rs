@@ -30,13 +30,15 @@ pub async fn record(folder: &Path) {
     receiver.answer_with(503);
 
     let users_key = alice.new_key(json!({"scopes": ["call"], "allowed_tools": ["plain.*"]})).await;
-    let sloppy_key = app.new_key(json!({"allowed_tools": ["plain.*", "!plain.count ", "!plain.raw, !plain.big"]})).await;
+    let sloppy_key =
+        app.new_key(json!({"allowed_tools": ["plain.*", "!plain.count ", "!plain.raw, !plain.big"]})).await;
     alice.put("/v1/servers/plain/credential", json!({"token": "alices-token"})).await.expect(201);
     alice.connect("oauth", "alices-account").await;
     let code = Browser::signed_in_as("bobs-account").open(&app.user("bob").authorize("oauth").await).await.code();
     alice.call("plain.refuse", "").await.expect(502);
     alice.with("Idempotency-Key", "long").call("plain.big", json!({"bytes": 1_500_000})).await.ok();
-    let question = json!({"method": "elicitation/create", "params": {"message": "Which colour?", "requestedSchema": {}}});
+    let question =
+        json!({"method": "elicitation/create", "params": {"message": "Which colour?", "requestedSchema": {}}});
     let asked = alice.call("quiz.ask", json!({"requests": {"q": question}})).await.expect(409);
     let response = json!({"action": "accept", "content": {"colour": "turquoise"}});
     alice.answer(&asked["actions"][0], json!({"response": response})).await.ok();

@@ -27,7 +27,8 @@ pub(super) fn without_settings(program: &OsStr) -> std::process::Command {
     let mut command = std::process::Command::new(program);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
-        let is_setting = ["DATABASE_URL", "REDIS_URL", "OTEL_", "TOOLWAY_"].iter().any(|start| text.starts_with(start));
+        let is_setting =
+            ["DATABASE_URL", "REDIS_URL", "OTEL_", "PG", "TOOLWAY_"].iter().any(|start| text.starts_with(start));
         if is_setting && text != "TOOLWAY_POSTGRES_BIN" {
             command.env_remove(name);
         }

@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::SocketAddr,
+    os::unix::fs::{MetadataExt, PermissionsExt, chown},
     path::{Path, PathBuf},
     process::{Child, Stdio},
 };
@@ -12,7 +13,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use super::node::{program, toolway, without_settings};
+use super::{
+    node::{program, toolway, without_settings},
+    until,
+};
 
 /// `toolway dev` brings the Postgres. The shell stops it and removes its folder once this process has gone, however
 /// that happens, since its stdin then closes. After a line on stdin it leaves the folder.
@@ -80,9 +84,39 @@ impl Postgres {
         format!("postgres://{user}:{}@127.0.0.1:{port}/{database}?sslmode=disable", self.password)
     }
 
+    /// One of the programs that were installed with it, such as `psql`.
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.pg_dump.with_file_name(name)
+    }
+
+    pub async fn execute(&self, database: &str, statements: &str) {
+        let mut connection = PgConnection::connect(&self.url_at(self.port, database)).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
+    }
+
+    /// Puts files into its data folder, adds settings, and waits until new connections get them.
+    pub async fn reconfigure(&self, files: &[(&str, String)], settings: &str) {
+        let data = self.folder.join("postgres/data");
+        let owner = fs::metadata(&data).unwrap();
+        for (name, content) in files {
+            fs::write(data.join(name), content).unwrap();
+            fs::set_permissions(data.join(name), PermissionsExt::from_mode(0o600)).unwrap();
+            chown(data.join(name), Some(owner.uid()), Some(owner.gid())).unwrap();
+        }
+        let marker = rand::random::<u32>().to_string();
+        let mut configuration = fs::File::options().append(true).open(data.join("postgresql.conf")).unwrap();
+        writeln!(configuration, "{settings}\ntests.marker = {marker}").unwrap();
+        kill_process(self.pid, Signal::HUP).unwrap();
+        until("Postgres has reloaded its configuration", async || {
+            let mut connection = PgConnection::connect(&self.url_at(self.port, "template1")).await.unwrap();
+            let loaded = sqlx::query_scalar::<_, Option<String>>("SELECT current_setting('tests.marker', true)");
+            loaded.fetch_one(&mut connection).await.unwrap().as_ref() == Some(&marker)
+        })
+        .await;
+    }
+
     pub async fn create_migrated(&self, database: &str) {
-        let mut connection = PgConnection::connect(&self.url_at(self.port, "postgres")).await.unwrap();
-        sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {database}"))).execute(&mut connection).await.unwrap();
+        self.execute("postgres", &format!("CREATE DATABASE {database}")).await;
         migrate(&self.url_at(self.port, database)).await;
     }
 }

@@ -1,8 +1,23 @@
-//! Reads `DATABASE_URL`, and makes a single connection with it.
+//! Reads `DATABASE_URL`, whose TLS parameters mean what they mean to `psql`, and makes a single connection with it.
+//!
+//! sqlx cannot check a certificate as libpq does: it always trusts the system's CAs beside a root file, and refuses the
+//! self-signed certificates that many servers have. Nor does it take TLS settings from its caller. So whenever a
+//! certificate has to be checked or shown, sqlx connects to a tunnel inside this process, which does the TLS.
 
-use sqlx::{ConnectOptions, PgConnection, postgres::PgConnectOptions};
+mod certificate;
+mod parameters;
+mod tls;
+mod tunnel;
+mod verify;
+
+use sqlx::{
+    ConnectOptions, PgConnection,
+    postgres::{PgConnectOptions, PgSslMode},
+};
 use tokio::time::timeout;
+use url::Url;
 
+use self::{parameters::Parameters, tls::TlsSettings, tunnel::Tunnel};
 use super::ACQUIRE_TIMEOUT;
 use crate::StartError;
 
@@ -11,13 +26,38 @@ pub(super) fn connect_options(url: &str) -> Result<PgConnectOptions, StartError>
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
         return Err(malformed());
     }
-    let options: PgConnectOptions = url.parse().map_err(|_| malformed())?;
+    let mut url = Url::parse(url).map_err(|_| malformed())?;
+    let unusable = |cause| StartError::new(format!("DATABASE_URL cannot be used: {cause}"));
+    let parameters = Parameters::take_from(&mut url).map_err(unusable)?;
+    let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
+    let options = with_tls(options, &parameters).map_err(unusable)?;
     Ok(options.application_name("toolway").disable_statement_logging())
 }
 
+fn with_tls(options: PgConnectOptions, parameters: &Parameters) -> Result<PgConnectOptions, String> {
+    let mode = parameters.mode()?;
+    let host = options.get_host().trim_matches(['[', ']']).to_owned();
+    let address = parameters.get("hostaddr");
+    // libpq never uses TLS on a Unix socket.
+    let is_local = address.is_none() && (options.get_socket().is_some() || host.starts_with('/'));
+    if is_local || matches!(mode, PgSslMode::Disable) {
+        return Ok(options.ssl_mode(PgSslMode::Disable));
+    }
+    let tls = TlsSettings::new(mode, &host, parameters)?;
+    if tls.is_supported_by_sqlx() {
+        return Ok(options.ssl_mode(mode));
+    }
+    let tunnel = Tunnel { address: address.unwrap_or(host), port: options.get_port(), tls };
+    let socket = tunnel.start().map_err(|error| format!("cannot open a local socket for its TLS: {error}"))?;
+    Ok(options.socket(socket).ssl_mode(PgSslMode::Disable))
+}
+
 pub(super) async fn connect_once(options: &PgConnectOptions) -> Result<PgConnection, StartError> {
-    let connected = timeout(2 * ACQUIRE_TIMEOUT, options.connect()).await;
-    let connected =
-        connected.map_err(|_| "it does not answer".to_owned()).and_then(|it| it.map_err(|it| it.to_string()));
-    connected.map_err(|cause| StartError::new(format!("cannot connect to the database of DATABASE_URL: {cause}")))
+    let cause = match timeout(2 * ACQUIRE_TIMEOUT, options.connect()).await {
+        Ok(Ok(connection)) => return Ok(connection),
+        Ok(Err(sqlx::Error::Database(error))) => error.message().to_owned(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "it does not answer".to_owned(),
+    };
+    Err(StartError::new(format!("cannot connect to the database of DATABASE_URL: {cause}")))
 }
