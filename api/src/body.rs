@@ -88,7 +88,24 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Object
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let Raw::<LIMIT>(bytes) = Raw::from_request(request, state).await?;
-        let text = if bytes.trim_ascii().is_empty() { Bytes::from_static(b"{}") } else { bytes };
+        Self::parse(if bytes.trim_ascii().is_empty() { Bytes::from_static(b"{}") } else { bytes })
+    }
+}
+
+/// The body of a `PUT`. Without one, the request leaves what exists as it is.
+pub(crate) struct Replacement<T>(pub(crate) Option<T>);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Replacement<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let Raw::<SETTINGS>(bytes) = Raw::from_request(request, state).await?;
+        Ok(Self(if bytes.trim_ascii().is_empty() { None } else { Some(Object::<T>::parse(bytes)?.0) }))
+    }
+}
+
+impl<T: DeserializeOwned, const LIMIT: usize> Object<T, LIMIT> {
+    fn parse(text: Bytes) -> Result<Self> {
         let json = RawJson::parse(text.clone()).map_err(malformed)?;
         if !json.is_object() {
             return Err(Error::invalid("the body must be a JSON object").into());

@@ -32,7 +32,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const SHORT: usize = 64 * 1024;
 
 struct Context {
-    id: String,
+    id: Arc<str>,
     tenant: OnceLock<String>,
     /// A probe has none.
     visit: Option<Visit>,
@@ -43,14 +43,14 @@ tokio::task_local! {
 }
 
 pub(crate) fn request_id() -> String {
-    CONTEXT.try_with(|context| context.id.clone()).unwrap_or_default()
+    CONTEXT.try_with(|context| context.id.to_string()).unwrap_or_default()
 }
 
 /// Makes this request the caller's.
 pub(crate) fn admit(caller: Caller) -> Result<Caller, Error> {
     CONTEXT.with(|context| {
         let _ = context.tenant.set(caller.tenant().to_owned());
-        context.visit.iter().try_fold(caller, |caller, visit| visit.admit(caller))
+        context.visit.iter().try_fold(caller, |caller, visit| visit.admit(caller, &context.id))
     })
 }
 
@@ -72,7 +72,7 @@ pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next
     let given =
         request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).filter(|id| (1..=128).contains(&id.len()));
     let context =
-        Arc::new(Context { id: given.map_or_else(|| new_id("req"), str::to_owned), tenant: OnceLock::new(), visit });
+        Arc::new(Context { id: given.map_or_else(|| new_id("req").into(), Arc::from), tenant: OnceLock::new(), visit });
     let (method, uri, started) = (request.method().clone(), request.uri().clone(), Instant::now());
     let respond = async {
         match AssertUnwindSafe(next.run(request)).catch_unwind().await {
@@ -82,7 +82,7 @@ pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next
             }
         }
     };
-    let span = tracing::info_span!("request", request_id = context.id);
+    let span = tracing::info_span!("request", request_id = &*context.id);
     let mut response = CONTEXT.scope(context.clone(), respond).instrument(span).await;
     // The query is left out, since a resource's URI can be a secret.
     if let Some(visit) = &context.visit {
@@ -90,7 +90,7 @@ pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next
         let path = if route.contains("{user}") { route } else { uri.path() };
         visit.answered(route, path, &context.id, response.status());
         tracing::info!(
-            request_id = context.id,
+            request_id = &*context.id,
             method = method.as_str(),
             path,
             status = response.status().as_u16(),
@@ -99,7 +99,7 @@ pub(crate) async fn surround(State(gateway): State<Node>, request: Request, next
             "request"
         );
     }
-    response.headers_mut().extend(HeaderValue::try_from(&context.id).ok().map(|id| (REQUEST_ID, id)));
+    response.headers_mut().extend(HeaderValue::try_from(&*context.id).ok().map(|id| (REQUEST_ID, id)));
     // A client that kept its connection would meet the node's end with its next request.
     if gateway.is_stopping() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));

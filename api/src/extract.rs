@@ -8,12 +8,13 @@ use axum::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use toolway_gateway::{
-    Code, Error, Gateway, Paging,
+    Code, EditOptions, Error, Gateway, Paging,
     access::{Caller, Credentials, Operator, Overseer},
 };
+use utoipa::IntoParams;
 
 use crate::{
-    context,
+    context, declared,
     problem::{Problem, Result},
 };
 
@@ -56,7 +57,8 @@ impl FromRequestParts<Node> for As {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
-        Ok(Self(context::admit(gateway.authenticate(credentials(&parts.headers)?).await?)?))
+        let caller = context::admit(gateway.authenticate(credentials(&parts.headers)?).await?)?;
+        Ok(declared::check(parts).map(|()| Self(caller))?)
     }
 }
 
@@ -66,7 +68,8 @@ impl FromRequestParts<Node> for AsOperator {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
-        Ok(Self(gateway.authenticate_operator(bearer(&parts.headers)?).await?))
+        let operator = gateway.authenticate_operator(bearer(&parts.headers)?).await?;
+        Ok(declared::check(parts).map(|()| Self(operator))?)
     }
 }
 
@@ -89,7 +92,8 @@ impl FromRequestParts<Node> for AsOverseer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Node) -> Result<Self> {
-        Ok(Self(gateway.authenticate_overseer(credentials(&parts.headers)?).await?))
+        let overseer = gateway.authenticate_overseer(credentials(&parts.headers)?).await?;
+        Ok(declared::check(parts).map(|()| Self(overseer))?)
     }
 }
 
@@ -116,6 +120,41 @@ impl<S: Sync> FromRequestParts<S> for Wishes {
             idempotency_key: header(&parts.headers, IDEMPOTENCY_KEY)?.map(str::to_owned),
             last_event_id: header(&parts.headers, "last-event-id")?.map(str::to_owned),
         })
+    }
+}
+
+/// The conditions of an edit, and whether it is a dry run.
+pub(crate) struct Edit(pub(crate) EditOptions);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct DryRun {
+    /// Checks the request and shows its result, but stores nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "it only describes the headers that `Edit` reads")]
+pub(crate) struct Conditions {
+    /// The `ETag` that was read. If it has been changed since, the answer is a 412 and nothing is stored.
+    #[param(rename = "If-Match", nullable = false)]
+    if_match: Option<String>,
+    /// With `*`, the answer is a 412 if it exists already.
+    #[param(rename = "If-None-Match", nullable = false)]
+    if_none_match: Option<String>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Edit {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let mut options = EditOptions::default();
+        options.dry_run = parse_query::<DryRun>(parts.uri.query(), |_| true)?.dry_run;
+        options.if_match = header(&parts.headers, "if-match")?.map(str::to_owned);
+        options.if_none_match = header(&parts.headers, "if-none-match")?.map(str::to_owned);
+        Ok(Self(options))
     }
 }
 

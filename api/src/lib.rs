@@ -7,6 +7,7 @@ mod body;
 mod console;
 mod context;
 mod cors;
+mod declared;
 mod extract;
 mod mcp;
 mod openapi;

@@ -20,6 +20,7 @@ use crate::{
     body::{PAYLOAD, Raw},
     context,
     cors::Origins,
+    declared,
     extract::{Node, credentials},
     problem::{Problem, Result},
 };
@@ -56,6 +57,7 @@ async fn serve(gateway: &Node, origins: &Origins, endpoint: &Endpoint, request: 
     }
     let caller = context::admit(gateway.authenticate(credentials).await?)?;
     let (head, body) = request.into_parts();
+    declared::check(&head)?;
     let Raw(body) = Raw::<PAYLOAD>::read(&head.headers, body).await?;
     let request = Request::from_parts(head, body);
     let reply = gateway.serve_mcp(caller, endpoint.server.clone(), &request, context::keep()).await?;

@@ -112,10 +112,28 @@ fn mend(document: &mut Value) {
     for union in ["CallEvent", "RunEvent", "ServerEvent"] {
         name_events(schemas, union);
     }
+    members(&mut document["paths"]).for_each(describe_edits);
     // A body that may be left out may still not be `null`.
     for operation in members(&mut document["paths"]).flat_map(members) {
         let kind = operation.pointer_mut("/requestBody/content/application~1json/schema/type");
         kind.filter(|kind| **kind == json!(["object", "null"])).into_iter().for_each(|kind| *kind = "object".into());
+    }
+}
+
+/// A `PUT` needs no body. What takes `If-Match` is answered with an `ETag`.
+fn describe_edits(route: &mut Value) {
+    if let Some(body) = route.pointer_mut("/put/requestBody") {
+        body["required"] = false.into();
+    }
+    let parameters = route["put"]["parameters"].as_array();
+    if !parameters.is_some_and(|parameters| parameters.iter().any(|it| it["name"] == "If-Match")) {
+        return;
+    }
+    for responses in members(route).filter_map(|operation| operation.get_mut("responses")) {
+        for response in members(responses).filter(|response| response["content"]["application/json"].is_object()) {
+            let about = "The stored version, for `If-Match`. A dry run has none.";
+            response["headers"] = json!({"ETag": {"description": about, "schema": {"type": "string"}}});
+        }
     }
 }
 

@@ -54,6 +54,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::Conflict | Code::InProgress | Code::ActionRequired | Code::ToolChanged | Code::Cancelled => {
             StatusCode::CONFLICT
         }
+        Code::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::InvalidArguments | Code::IdempotencyMismatch | Code::EgressDenied => StatusCode::UNPROCESSABLE_ENTITY,
         Code::AuthorizationRequired => StatusCode::FAILED_DEPENDENCY,

@@ -2,10 +2,14 @@
 
 use axum::{
     Json,
-    http::{HeaderName, HeaderValue, StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderName, HeaderValue, StatusCode,
+        header::{CONTENT_TYPE, ETAG},
+    },
     response::{IntoResponse, Response},
 };
-use toolway_gateway::{Saved, mcp::RawJson};
+use serde::Serialize;
+use toolway_gateway::{EditOptions, Saved, Versioned, mcp::RawJson};
 
 pub(crate) const CALL_ID: HeaderName = HeaderName::from_static("toolway-call-id");
 pub(crate) const RUN_ID: HeaderName = HeaderName::from_static("toolway-run-id");
@@ -29,4 +33,20 @@ pub(crate) type WithStatus<T> = (StatusCode, Json<T>);
 
 pub(crate) fn saved<T>(saved: Saved<T>) -> WithStatus<T> {
     (if saved.created { StatusCode::CREATED } else { StatusCode::OK }, Json(saved.value))
+}
+
+/// A tenant, server or provider, with its `ETag`.
+pub(crate) fn tagged(value: impl Versioned + Serialize) -> Response {
+    (value.etag().map(|etag| [(ETAG, etag)]), Json(value)).into_response()
+}
+
+/// The result of an edit. That of a dry run has no `ETag`, since no such version is stored.
+pub(crate) fn edited(value: impl Versioned + Serialize, options: &EditOptions) -> Response {
+    if options.dry_run { Json(value).into_response() } else { tagged(value) }
+}
+
+/// As [`edited`], with 201 for what is new.
+pub(crate) fn replaced(result: Saved<impl Versioned + Serialize>, options: &EditOptions) -> Response {
+    let (status, Json(value)) = saved(result);
+    (status, edited(value, options)).into_response()
 }

@@ -6,7 +6,7 @@ use toolway_tests::fixture::model::{self, Model};
 use crate::support::*;
 
 /// The only tables that hold nothing of a tenant's.
-const SHARED_TABLES: [&str; 3] = ["_sqlx_migrations", "changes", "nodes"];
+const SHARED_TABLES: [&str; 4] = ["_sqlx_migrations", "changes", "nodes", "revocations"];
 
 async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
     let all = sqlx::query_scalar::<_, String>("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
@@ -29,8 +29,10 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
         tenant.put("/v1/providers/p", model.provider()).await.expect(201);
         tenant.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
         tenant.put("/v1/servers/demo/pin", "").await.expect(201);
+        tenant.delete("/v1/users/someone/tokens").await.expect(204);
         for user in users.iter().map(|user| tenant.user(user)) {
-            user.post("/v1/keys", "").await.expect(201);
+            let key = user.post("/v1/keys", "").await.expect(201);
+            user.post(&format!("/v1/keys/{}/rotate", text(&key["id"])), "").await.ok();
             user.connect("s", "an-account").await;
             user.authorize("s").await;
             let waiting = user.call("demo.now", "").await.expect(409);
@@ -103,7 +105,7 @@ async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload
         ("SET LOCAL ROLE toolway_system; SELECT arguments FROM calls", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT request FROM runs", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT 1 FROM run_events", "permission denied"),
-        ("SET LOCAL ROLE toolway_system; SELECT 1 FROM definitions", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT settings FROM definitions", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT secret FROM credentials", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT payload FROM deliveries", "permission denied"),
         ("SET LOCAL ROLE toolway_tenant; SELECT 1 FROM placements", "permission denied"),
@@ -157,4 +159,34 @@ async fn a_sealed_credential_is_useless_in_another_users_row() {
     app.database.execute("UPDATE credentials SET end_user = 'bob'").await;
     app.user("bob").call("s.whoami", "").await.expect(500);
     assert!(server.seen("server/discover").is_empty());
+}
+
+#[tokio::test]
+async fn a_role_with_default_grants_can_write_to_none_of_the_tables() {
+    let database = Database::create().await;
+    let mut owner = PgConnection::connect(&database.url()).await.unwrap();
+    let grant = "CREATE ROLE bystander; CREATE TABLE theirs (n integer); GRANT ALL ON theirs TO bystander;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO bystander, PUBLIC;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON SEQUENCES TO bystander";
+    sqlx::raw_sql(grant).execute(&mut owner).await.unwrap();
+    let database = database.migrate().await;
+    let writable = sqlx::query_scalar::<_, String>(
+        "SELECT relname::text FROM pg_class WHERE relnamespace = 'public'::regnamespace AND CASE relkind
+             WHEN 'r' THEN has_table_privilege('bystander', oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER, REFERENCES')
+             WHEN 'S' THEN has_sequence_privilege('bystander', oid, 'USAGE, UPDATE') END",
+    );
+    assert_eq!(writable.fetch_all(&mut owner).await.unwrap(), ["theirs"]);
+
+    // A later grant meets row-level security.
+    let node = Node::start(&database.url(), &[]).await;
+    node.tenant("acme").await;
+    database.execute("GRANT ALL ON ALL TABLES IN SCHEMA public TO bystander").await;
+    let mut bystander = database.superuser().await;
+    sqlx::raw_sql("SET ROLE bystander").execute(&mut bystander).await.unwrap();
+    for table in ["nodes", "changes", "_sqlx_migrations"] {
+        let deleted = sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut bystander).await;
+        assert_eq!(deleted.unwrap().rows_affected(), 0, "{table}");
+    }
+    let insert = sqlx::raw_sql("INSERT INTO changes (node, change) VALUES ('n', 'c')").execute(&mut bystander).await;
+    assert!(insert.unwrap_err().to_string().contains("row-level security"));
 }

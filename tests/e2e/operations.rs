@@ -47,7 +47,7 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "list_shared_webhooks" | "delete_shared_webhook" => (Operator, "", "", none),
         "get_me" => (UsersList("alice"), "", "", none),
         "create_token" => (Own, "manage", "", none),
-        "delete_user" => (Own, "manage", "", none),
+        "delete_user" | "delete_user_tokens" => (Own, "manage", "", none),
         "create_webhook" => (Own, "manage", "", json!({"url": UNUSED, "events": ["credential.failed"]})),
         "list_webhooks" => (TenantsList("acmes"), "manage", "", none),
         "delete_webhook" | "put_pin" | "get_pin" | "delete_pin" => (Tenants, "manage", "", none),
@@ -64,7 +64,7 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "import_servers" => (Own, "manage", "", json!({"mcpServers": {}})),
         "delete_sessions" => (Own, "call manage", "", none),
         "list_keys" => (UsersList("alice"), "manage", "", none),
-        "delete_key" => (Users, "manage", "", none),
+        "delete_key" | "rotate_key" => (Users, "manage", "", none),
         "list_servers" | "list_providers" | "list_templates" => (TenantsList("acmes"), "manage", "", none),
         "get_server" | "patch_server" | "delete_server" | "check_server" | "get_provider" | "delete_provider" => {
             (Tenants, "manage", "", none)

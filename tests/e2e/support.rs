@@ -185,6 +185,11 @@ pub fn names(events: &[Event]) -> Vec<&str> {
     events.iter().map(|event| event.name.as_str()).collect()
 }
 
+/// Whether a dump holds this text, also in a column of bytes.
+pub fn is_in(dump: &str, text: &str) -> bool {
+    dump.contains(text) || dump.contains(&text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+}
+
 pub fn file_with(content: &str) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, content).unwrap();

@@ -39,7 +39,8 @@ async fn get_action(gateway: State<Node>, As(caller): As, Path(id): Path<String>
 
 /// Answer an action
 ///
-/// An approval needs the scope `approve`. A second answer is a 409.
+/// An approval needs the scope `approve`. A second answer is a 409, and so is an approval whose call can no longer be
+/// sent.
 #[utoipa::path(post, path = "/v1/actions/{id}", tag = "Actions", request_body = ActionAnswer,
     responses((status = OK, description = "The action.", body = Action)))]
 async fn answer_action(

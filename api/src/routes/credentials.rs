@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
-    body::Object,
+    body::{Object, Replacement},
     extract::{As, Listing, Node},
     problem::Result,
     reply::{self, WithStatus},
@@ -52,7 +52,7 @@ async fn put_credential(
     gateway: State<Node>,
     As(caller): As,
     Path(server): Path<String>,
-    Object(credential): Object<NewCredential>,
+    Replacement(credential): Replacement<NewCredential>,
 ) -> Result<WithStatus<Credential>> {
     Ok(reply::saved(gateway.put_credential(&caller, &server, credential).await?))
 }
@@ -65,6 +65,8 @@ async fn get_credential(gateway: State<Node>, As(caller): As, Path(server): Path
 }
 
 /// Delete a credential
+///
+/// OAuth tokens are revoked at their issuer, if it offers that.
 #[utoipa::path(delete, path = "/v1/servers/{server}/credential", tag = "Credentials",
     responses((status = NO_CONTENT, description = "Deleted.")))]
 async fn delete_credential(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<StatusCode> {

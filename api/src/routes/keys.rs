@@ -6,7 +6,7 @@ use axum::{
 use serde::Deserialize;
 use toolway_gateway::{
     Page, Paging,
-    access::{Key, Me, MintedToken, NewKey, NewToken},
+    access::{Key, Me, MintedToken, NewKey, NewToken, Rotation},
 };
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -23,6 +23,7 @@ pub(super) fn routes() -> Routes {
     Routes::default()
         .routes(routes!(create_key, list_keys))
         .routes(routes!(delete_key))
+        .routes(routes!(rotate_key))
         .routes(routes!(create_token))
         .routes(routes!(get_me))
 }
@@ -59,6 +60,21 @@ async fn list_keys(
 async fn delete_key(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {
     gateway.delete_key(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Give a key a new secret
+///
+/// It stays the same key, so its waiting approvals and its runs go on. The caller cannot rotate a key that may do more
+/// than the caller itself.
+#[utoipa::path(post, path = "/v1/keys/{id}/rotate", tag = "Keys", request_body = Rotation,
+    responses((status = OK, description = "The key, with its new secret.", body = Key)))]
+async fn rotate_key(
+    gateway: State<Node>,
+    As(caller): As,
+    Path(id): Path<String>,
+    Object(rotation): Object<Rotation>,
+) -> Result<Json<Key>> {
+    Ok(Json(gateway.rotate_key(&caller, &id, rotation).await?))
 }
 
 /// Mint a short-lived token

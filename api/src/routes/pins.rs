@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
-    body::Object,
+    body::Replacement,
     extract::{As, Node},
     problem::Result,
     reply::{self, WithStatus},
@@ -20,7 +20,8 @@ pub(super) fn routes() -> Routes {
 
 /// Pin a server's tools
 ///
-/// From now on a tool that is added or changed is withheld, until another PUT accepts it.
+/// From now on a tool that is added or changed is withheld, until a PUT with a body accepts it. One without a body
+/// leaves an existing pin as it is.
 #[utoipa::path(put, path = "/v1/servers/{server}/pin", tag = "Servers", request_body = NewPin,
     responses(
         (status = OK, description = "Replaced.", body = Pin),
@@ -30,7 +31,7 @@ async fn put_pin(
     gateway: State<Node>,
     As(caller): As,
     Path(server): Path<String>,
-    Object(pin): Object<NewPin>,
+    Replacement(pin): Replacement<NewPin>,
 ) -> Result<WithStatus<Pin>> {
     Ok(reply::saved(gateway.put_pin(&caller, &server, pin).await?))
 }

@@ -2,16 +2,17 @@ use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
+    response::Response,
 };
 use toolway_gateway::{Page, Paging, providers::Provider};
 use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
-    body::Object,
-    extract::{As, Listing, Node},
+    body::Replacement,
+    extract::{As, Conditions, DryRun, Edit, Listing, Node},
     problem::Result,
-    reply::{self, WithStatus},
+    reply,
 };
 
 pub(super) fn routes() -> Routes {
@@ -30,31 +31,38 @@ async fn list_providers(
 }
 
 /// Create or replace a provider
-#[utoipa::path(put, path = "/v1/providers/{name}", tag = "Runs", request_body = Provider,
+#[utoipa::path(put, path = "/v1/providers/{name}", tag = "Runs", params(DryRun, Conditions),
+    request_body = Provider,
     responses(
-        (status = OK, description = "Replaced.", body = Provider),
+        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Provider),
         (status = CREATED, description = "Created.", body = Provider),
     ))]
 async fn put_provider(
     gateway: State<Node>,
     As(caller): As,
     Path(name): Path<String>,
-    Object(provider): Object<Provider>,
-) -> Result<WithStatus<Provider>> {
-    Ok(reply::saved(gateway.put_provider(&caller, &name, provider).await?))
+    Edit(options): Edit,
+    Replacement(provider): Replacement<Provider>,
+) -> Result<Response> {
+    Ok(reply::replaced(gateway.put_provider(&caller, &name, provider, &options).await?, &options))
 }
 
 /// Get a provider
 #[utoipa::path(get, path = "/v1/providers/{name}", tag = "Runs",
     responses((status = OK, description = "The provider, without its key.", body = Provider)))]
-async fn get_provider(gateway: State<Node>, As(caller): As, Path(name): Path<String>) -> Result<Json<Provider>> {
-    Ok(Json(gateway.get_provider(&caller, &name)?))
+async fn get_provider(gateway: State<Node>, As(caller): As, Path(name): Path<String>) -> Result<Response> {
+    Ok(reply::tagged(gateway.get_provider(&caller, &name)?))
 }
 
 /// Delete a provider
-#[utoipa::path(delete, path = "/v1/providers/{name}", tag = "Runs",
+#[utoipa::path(delete, path = "/v1/providers/{name}", tag = "Runs", params(DryRun, Conditions),
     responses((status = NO_CONTENT, description = "Deleted.")))]
-async fn delete_provider(gateway: State<Node>, As(caller): As, Path(name): Path<String>) -> Result<StatusCode> {
-    gateway.delete_provider(&caller, &name).await?;
+async fn delete_provider(
+    gateway: State<Node>,
+    As(caller): As,
+    Path(name): Path<String>,
+    Edit(options): Edit,
+) -> Result<StatusCode> {
+    gateway.delete_provider(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }

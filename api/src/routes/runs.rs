@@ -77,6 +77,8 @@ async fn get_run(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -
 }
 
 /// Delete a run that has ended
+///
+/// Its calls stay in the call log, without their arguments and results.
 #[utoipa::path(delete, path = "/v1/runs/{id}", tag = "Runs",
     responses((status = NO_CONTENT, description = "Deleted.")))]
 async fn delete_run(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {

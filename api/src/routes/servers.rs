@@ -2,6 +2,7 @@ use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
+    response::Response,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -14,11 +15,11 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
-    body::{Object, PAYLOAD, Raw},
-    extract::{As, Listing, Node, Query},
+    body::{Object, PAYLOAD, Raw, Replacement},
+    extract::{As, Conditions, DryRun, Edit, Listing, Node, Query},
     openapi::Binary,
     problem::Result,
-    reply::{self, WithStatus},
+    reply,
 };
 
 pub(super) fn routes() -> Routes {
@@ -44,45 +45,53 @@ async fn list_servers(
 /// Create or replace a server
 ///
 /// The server need not be up.
-#[utoipa::path(put, path = "/v1/servers/{server}", tag = "Servers", request_body = Server,
+#[utoipa::path(put, path = "/v1/servers/{server}", tag = "Servers", params(DryRun, Conditions),
+    request_body = Server,
     responses(
-        (status = OK, description = "Replaced.", body = Server),
+        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Server),
         (status = CREATED, description = "Created.", body = Server),
     ))]
 async fn put_server(
     gateway: State<Node>,
     As(caller): As,
     Path(server): Path<String>,
-    Object(settings): Object<Server>,
-) -> Result<WithStatus<Server>> {
-    Ok(reply::saved(gateway.put_server(&caller, &server, settings).await?))
+    Edit(options): Edit,
+    Replacement(settings): Replacement<Server>,
+) -> Result<Response> {
+    Ok(reply::replaced(gateway.put_server(&caller, &server, settings, &options).await?, &options))
 }
 
 /// Get a server
 #[utoipa::path(get, path = "/v1/servers/{server}", tag = "Servers",
     responses((status = OK, description = "The server, without its secrets.", body = Server)))]
-async fn get_server(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<Json<Server>> {
-    Ok(Json(gateway.get_server(&caller, &server)?))
+async fn get_server(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<Response> {
+    Ok(reply::tagged(gateway.get_server(&caller, &server)?))
 }
 
 /// Change a server
-#[utoipa::path(patch, path = "/v1/servers/{server}", tag = "Servers",
+#[utoipa::path(patch, path = "/v1/servers/{server}", tag = "Servers", params(DryRun, Conditions),
     request_body(content = Object, description = "An RFC 7396 merge patch of the server."),
     responses((status = OK, description = "The server.", body = Server)))]
 async fn patch_server(
     gateway: State<Node>,
     As(caller): As,
     Path(server): Path<String>,
+    Edit(options): Edit,
     Object(patch): Object<Value>,
-) -> Result<Json<Server>> {
-    Ok(Json(gateway.patch_server(&caller, &server, &patch).await?))
+) -> Result<Response> {
+    Ok(reply::edited(gateway.patch_server(&caller, &server, &patch, &options).await?, &options))
 }
 
 /// Delete a server
-#[utoipa::path(delete, path = "/v1/servers/{server}", tag = "Servers",
+#[utoipa::path(delete, path = "/v1/servers/{server}", tag = "Servers", params(DryRun, Conditions),
     responses((status = NO_CONTENT, description = "Deleted.")))]
-async fn delete_server(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<StatusCode> {
-    gateway.delete_server(&caller, &server).await?;
+async fn delete_server(
+    gateway: State<Node>,
+    As(caller): As,
+    Path(server): Path<String>,
+    Edit(options): Edit,
+) -> Result<StatusCode> {
+    gateway.delete_server(&caller, &server, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

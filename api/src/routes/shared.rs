@@ -4,6 +4,7 @@ use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
+    response::Response,
 };
 use serde_json::Value;
 use toolway_gateway::{
@@ -16,8 +17,8 @@ use utoipa_axum::routes;
 
 use super::Routes;
 use crate::{
-    body::Object,
-    extract::{AsShared, Listing, Node},
+    body::{Object, Replacement},
+    extract::{AsShared, Conditions, DryRun, Edit, Listing, Node},
     problem::Result,
     reply::{self, WithStatus},
 };
@@ -44,18 +45,20 @@ async fn list_shared_servers(
 }
 
 /// Create or replace a shared server
-#[utoipa::path(put, path = "/v1/shared/servers/{name}", tag = "Shared", request_body = Server,
+#[utoipa::path(put, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRun, Conditions),
+    request_body = Server,
     responses(
-        (status = OK, description = "Replaced.", body = Server),
+        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Server),
         (status = CREATED, description = "Created.", body = Server),
     ))]
 async fn put_shared_server(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
-    Object(server): Object<Server>,
-) -> Result<WithStatus<Server>> {
-    Ok(reply::saved(gateway.put_server(&caller, &name, server).await?))
+    Edit(options): Edit,
+    Replacement(server): Replacement<Server>,
+) -> Result<Response> {
+    Ok(reply::replaced(gateway.put_server(&caller, &name, server, &options).await?, &options))
 }
 
 /// Get a shared server
@@ -65,32 +68,34 @@ async fn get_shared_server(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
-) -> Result<Json<Server>> {
-    Ok(Json(gateway.get_server(&caller, &name)?))
+) -> Result<Response> {
+    Ok(reply::tagged(gateway.get_server(&caller, &name)?))
 }
 
 /// Change a shared server
-#[utoipa::path(patch, path = "/v1/shared/servers/{name}", tag = "Shared",
+#[utoipa::path(patch, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRun, Conditions),
     request_body(content = Object, description = "An RFC 7396 merge patch of the server."),
     responses((status = OK, description = "The server.", body = Server)))]
 async fn patch_shared_server(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
+    Edit(options): Edit,
     Object(patch): Object<Value>,
-) -> Result<Json<Server>> {
-    Ok(Json(gateway.patch_server(&caller, &name, &patch).await?))
+) -> Result<Response> {
+    Ok(reply::edited(gateway.patch_server(&caller, &name, &patch, &options).await?, &options))
 }
 
 /// Delete a shared server
-#[utoipa::path(delete, path = "/v1/shared/servers/{name}", tag = "Shared",
+#[utoipa::path(delete, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRun, Conditions),
     responses((status = NO_CONTENT, description = "Deleted.")))]
 async fn delete_shared_server(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
+    Edit(options): Edit,
 ) -> Result<StatusCode> {
-    gateway.delete_server(&caller, &name).await?;
+    gateway.delete_server(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -106,18 +111,20 @@ async fn list_shared_providers(
 }
 
 /// Create or replace a shared provider
-#[utoipa::path(put, path = "/v1/shared/providers/{name}", tag = "Shared", request_body = Provider,
+#[utoipa::path(put, path = "/v1/shared/providers/{name}", tag = "Shared", params(DryRun, Conditions),
+    request_body = Provider,
     responses(
-        (status = OK, description = "Replaced.", body = Provider),
+        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Provider),
         (status = CREATED, description = "Created.", body = Provider),
     ))]
 async fn put_shared_provider(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
-    Object(provider): Object<Provider>,
-) -> Result<WithStatus<Provider>> {
-    Ok(reply::saved(gateway.put_provider(&caller, &name, provider).await?))
+    Edit(options): Edit,
+    Replacement(provider): Replacement<Provider>,
+) -> Result<Response> {
+    Ok(reply::replaced(gateway.put_provider(&caller, &name, provider, &options).await?, &options))
 }
 
 /// Get a shared provider
@@ -127,19 +134,20 @@ async fn get_shared_provider(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
-) -> Result<Json<Provider>> {
-    Ok(Json(gateway.get_provider(&caller, &name)?))
+) -> Result<Response> {
+    Ok(reply::tagged(gateway.get_provider(&caller, &name)?))
 }
 
 /// Delete a shared provider
-#[utoipa::path(delete, path = "/v1/shared/providers/{name}", tag = "Shared",
+#[utoipa::path(delete, path = "/v1/shared/providers/{name}", tag = "Shared", params(DryRun, Conditions),
     responses((status = NO_CONTENT, description = "Deleted.")))]
 async fn delete_shared_provider(
     gateway: State<Node>,
     AsShared(caller): AsShared,
     Path(name): Path<String>,
+    Edit(options): Edit,
 ) -> Result<StatusCode> {
-    gateway.delete_provider(&caller, &name).await?;
+    gateway.delete_provider(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

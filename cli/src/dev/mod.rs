@@ -10,10 +10,9 @@ use anyhow::{Context, Result};
 use clap::Args;
 use toolway_egress::Allowlist;
 use toolway_gateway::{
-    Code, Gateway,
+    Code, EditOptions, Gateway,
     access::{Credentials, NewKey},
     servers::Server,
-    tenants::Tenant,
 };
 use tracing::level_filters::LevelFilter;
 
@@ -109,17 +108,12 @@ async fn furnish(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut Folder)
         gateway.authenticate(credentials).await
     };
     let operator = gateway.authenticate_operator(admin_token).await?;
-    match gateway.get_tenant(&operator, TENANT).await {
-        Err(error) if error.code == Code::NotFound => {
-            drop(gateway.put_tenant(&operator, TENANT, Tenant::default()).await?)
-        }
-        found => drop(found?),
-    }
+    gateway.put_tenant(&operator, TENANT, None, &EditOptions::default()).await?;
     let caller = authenticate(admin_token).await?;
     if gateway.get_server(&caller, "demo").is_err() {
         let mut demo = Server::default();
         demo.builtin = Some("demo".into());
-        gateway.put_server(&caller, "demo", demo).await?;
+        gateway.put_server(&caller, "demo", Some(demo), &EditOptions::default()).await?;
     }
     if authenticate(&folder.secrets.key).await.is_err_and(|error| error.code == Code::Unauthenticated) {
         let mut key = NewKey::default();

@@ -38,6 +38,8 @@ pub enum Code {
     ToolChanged,
     /// The call was cancelled.
     Cancelled,
+    /// The request's `If-Match` or `If-None-Match` does not hold.
+    PreconditionFailed,
     /// The request is too long.
     TooLarge,
     /// The arguments do not fit their schema.
@@ -56,6 +58,8 @@ pub enum Code {
     UpstreamUnavailable,
     /// The server or provider answered with an error.
     UpstreamError,
+    /// The tool has answered with `isError`. Only a call's record has this code.
+    ToolError,
     /// The call may have run, and its result is lost.
     OutcomeUnknown,
     /// The result is too long.

@@ -42,7 +42,7 @@ const LINGER: Duration = Duration::from_millis(1500);
 pub struct Gateway {
     pub(crate) config: Config,
     pub(crate) admin_hash: String,
-    pub(crate) master_keys: MasterKeys,
+    pub(crate) master_keys: Arc<MasterKeys>,
     pub(crate) db: Db,
     pub(crate) keys: RowCache<KnownKey>,
     pub(crate) tokens: Tokens,
@@ -98,9 +98,9 @@ impl Gateway {
         let http = toolway_egress::Client::new(&config.egress)
             .map_err(|error| StartError::new(format!("TOOLWAY_EGRESS_CA or TOOLWAY_EGRESS_PROXY: {error}")))?;
         let calls = Calls::new();
-        let master_keys = MasterKeys::new(config.master_key.clone(), config.previous_master_key.clone());
-        let (url, name) = (config.database_url.expose(), master_keys.application_name());
-        let db = Db::open(url, &name, config.database_connections, config.lease).await?;
+        let master_keys = Arc::new(MasterKeys::new(config.master_key.clone(), config.previous_master_key.clone()));
+        let db = Db::open(config.database_url.expose(), master_keys.clone(), config.database_connections, config.lease)
+            .await?;
         master_keys.check(&db).await?;
         let (roster, key) = (Roster::new(), master_keys.cluster_key(&db).await.map_err(StartError::new)?);
         let (bus, link) = Bus::new(config.redis_url.as_ref().map(Secret::expose), key.clone(), roster.id.clone())?;

@@ -73,7 +73,12 @@ pub(crate) fn label(what: &str, text: &str) -> Result<Arc<str>> {
 /// An id such as `call_…`: the time in microseconds, then 72 random bits. Ids of one kind sort by age.
 #[doc(hidden)]
 pub fn new_id(prefix: &str) -> String {
-    let bits = (u128::from(Utc::now().timestamp_micros().unsigned_abs()) << 72) | (rand::random::<u128>() >> 56);
+    id_at(prefix, Utc::now())
+}
+
+/// An id that [`time_of`] gives this time for.
+pub(crate) fn id_at(prefix: &str, time: DateTime<Utc>) -> String {
+    let bits = (u128::from(time.timestamp_micros().unsigned_abs()) << 72) | (rand::random::<u128>() >> 56);
     [prefix, "_", &hex::encode(bits.to_be_bytes())].concat()
 }
 

@@ -3,6 +3,7 @@
 mod clients;
 mod logins;
 mod refreshing;
+mod revoking;
 mod waiting;
 
 use crate::{

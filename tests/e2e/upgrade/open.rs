@@ -19,7 +19,7 @@ use toolway_tests::fixture::{
 use super::*;
 
 /// Restores it, and moves all of its times so that it was saved just now.
-async fn restore(release: &Path, seconds: &Value) -> Database {
+pub async fn restore(release: &Path, seconds: &Value) -> Database {
     let (database, file) = (Database::create().await, release.join("database.sql.gz"));
     let statements = std::process::Command::new("gzip").arg("-dc").arg(file).output().unwrap().stdout;
     let mut owner = PgConnection::connect(&database.url()).await.unwrap();
@@ -34,7 +34,7 @@ async fn restore(release: &Path, seconds: &Value) -> Database {
          END $$"
     );
     sqlx::raw_sql(AssertSqlSafe(shift)).execute(&mut database.superuser().await).await.unwrap();
-    database.migrate().await
+    database
 }
 
 /// The stored URLs have ports that are long gone, so the node gets a proxy, which goes by the path.
@@ -82,42 +82,63 @@ fn assert_kept(then: &Value, now: &Value, place: &str) {
     }
 }
 
-pub async fn open(release: &Path) {
-    let facts = read_json(release.join("facts.json"));
-    let database = restore(release, &facts["seconds"]).await;
-    let (model, receiver) = (Model::scripted([say("Still here.")]).await, Receiver::start().await);
-    let server = Fixture::start(json!({"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]})).await;
-    server.intercept(|seen| match bearer(seen) {
-        token if token.starts_with("hidden-access") => Some(StatusCode::UNAUTHORIZED.into_response()),
-        token => seen.is_call().then(|| said(seen, token)),
-    });
-    let proxy = proxy(&server, &model, &receiver).await;
-    let node = Node::start(&database.url(), &[("TOOLWAY_EGRESS_PROXY", &proxy.url(""))]).await;
+async fn assert_all_is_read(node: &Node, facts: &Value) {
     let (api, operator) = (Api::new(&node.url).with_token(text(&facts["key"])), node.operator());
-    let (alice, bob) = (api.user("alice"), api.user("bob"));
-
     for (path, then) in facts["answers"].as_object().unwrap() {
         assert_kept(then, &operator.with("Toolway-Tenant", "acme").get(path).await.ok(), path);
     }
     assert_eq!(api.column("/v1/runs?model=common/m", "id").await, [text(&facts["ended_run"])]);
     let events = api.stream("GET", &format!("/v1/runs/{}/events", text(&facts["ended_run"])), "").await.rest().await;
     assert_kept(&facts["events"], &events.iter().map(|it| json!([it.id, it.name, it.data])).collect(), "events");
+}
+
+/// Parts of what `record` stores: an error, a long result, a question, its answer, arguments, a transcript and a webhook.
+const PAYLOADS: [&str; 7] =
+    ["bad credential", "xxxxxxxxxxxxxxxx", "Which colour?", "turquoise", r#"{"n":1}"#, "Done.", r#""timestamp":"#];
+
+pub async fn open(release: &Path) {
+    let facts = read_json(release.join("facts.json"));
+    let database = restore(release, &facts["seconds"]).await.migrate().await;
+    let (model, receiver) = (Model::scripted([say("Still here.")]).await, Receiver::start().await);
+    let server = Fixture::start(json!({"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]})).await;
+    server.intercept(|seen| match bearer(seen) {
+        token if token.starts_with("hidden-access") => Some(StatusCode::UNAUTHORIZED.into_response()),
+        // In capitals, since the token itself would be masked.
+        token => seen.is_call().then(|| said(seen, &token.to_uppercase())),
+    });
+    receiver.answer_with(503);
+    let proxy = proxy(&server, &model, &receiver).await;
+
+    // An API node does no background work, so it reads the rows as the release has left them.
+    assert_all_is_read(&Node::start(&database.url(), &[("TOOLWAY_ROLE", "api")]).await, &facts).await;
+    let dump = database.dump().await;
+    assert_eq!(PAYLOADS.map(|payload| is_in(&dump, payload)), [true; PAYLOADS.len()]);
+    let node = Node::start(&database.url(), &[("TOOLWAY_EGRESS_PROXY", &proxy.url(""))]).await;
+    let unsealed = "SELECT count(*) FROM tenants WHERE has_plain_payloads";
+    until("the payloads are sealed", async || database.number(unsealed).await == 0).await;
+    let dump = database.dump().await;
+    assert_eq!(PAYLOADS.map(|payload| is_in(&dump, payload)), [false; PAYLOADS.len()]);
+    assert_all_is_read(&node, &facts).await;
+
+    let (api, operator) = (Api::new(&node.url).with_token(text(&facts["key"])), node.operator());
+    let (alice, bob) = (api.user("alice"), api.user("bob"));
     let replayed = alice.with("Idempotency-Key", "long").call("plain.big", json!({"bytes": 1_500_000})).await;
     assert_eq!(replayed.bytes.len(), 1_500_000);
 
     // Each sealed secret reaches the one that it is for, and the rights and the pin still hold.
     let users_key = api.with_token(text(&facts["users_key"]));
-    assert_eq!(users_key.call("plain.echo", "").await.said(), "alices-token");
-    assert_eq!(api.call("plain.echo", "").await.said(), "the-tenants-token");
+    assert_eq!(users_key.call("plain.echo", "").await.said(), "ALICES-TOKEN");
+    assert_eq!(api.call("plain.echo", "").await.said(), "THE-TENANTS-TOKEN");
     users_key.call("oauth.whoami", "").await.expect(404);
     api.call("plain.whoami", "").await.problem(409, "tool_changed", "");
     bob.complete("oauth", text(&facts["login_code"])).await.ok();
     for user in [&alice, &bob] {
-        assert_eq!(user.call("oauth.whoami", "").await.said(), "refreshed");
+        assert_eq!(user.call("oauth.whoami", "").await.said(), "REFRESHED");
     }
     let child = json!({"command": "true", "env": {"TOKEN": "the-childs-token"}, "disabled": true});
     let unchanged = operator.with("Toolway-Tenant", "acme").put("/v1/servers/child", child).await.ok();
     assert!(facts["answers"]["/v1/servers"]["data"][0]["revision"] == unchanged["revision"], "{unchanged}");
+    receiver.answer_with(200);
     database.execute("UPDATE deliveries SET due_at = now()").await;
     receiver.first("run.completed").await;
     let secret = STANDARD.decode(text(&facts["webhook_secret"]).trim_start_matches("whsec_")).unwrap();
@@ -130,6 +151,11 @@ pub async fn open(release: &Path) {
         assert_eq!(signature, format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes())));
     }
 
+    // What waits outlasts a new secret for its key, and a harmless edit of its server.
+    let keys = api.get("/v1/keys").await.ok();
+    let first_key = text(&keys["data"].as_array().unwrap().last().unwrap()["id"]);
+    api.post(&format!("/v1/keys/{first_key}/rotate"), "").await.ok();
+    api.patch("/v1/servers/demo", json!({"metadata": {"owner": "platform"}})).await.ok();
     let (call, run) = (&facts["waiting_call"], &facts["waiting_run"]);
     for waiting in [call, run] {
         alice.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Caller, KnownKey, Operator, Overseer, Token, keys};
+use super::{Caller, KnownKey, Operator, Overseer, RequestIds, Token, keys};
 use crate::{
     Code, Error, Frames, Gateway, Name, Result, names,
     telemetry::Trace,
@@ -38,6 +38,10 @@ pub(crate) struct StoredCaller {
     key_hash: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     token: Option<Arc<Token>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    token_issued_at: Option<DateTime<Utc>>,
+    #[serde(default)]
+    request: RequestIds,
     user: Option<Arc<str>>,
     conversation: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,7 +51,23 @@ pub(crate) struct StoredCaller {
 impl StoredCaller {
     pub(super) fn of_token(tenant: &Snapshot, key_hash: Option<String>, user: Option<Arc<str>>, token: Token) -> Self {
         let (tenant, tenant_id) = (tenant.name.clone(), tenant.id.clone());
-        Self { tenant, tenant_id, key_hash, token: Some(Arc::new(token)), user, conversation: None, trace: None }
+        let (token_issued_at, request, conversation, trace) = Default::default();
+        Self {
+            tenant,
+            tenant_id,
+            key_hash,
+            token: Some(Arc::new(token)),
+            token_issued_at,
+            request,
+            user,
+            conversation,
+            trace,
+        }
+    }
+
+    /// Notes when its token was issued. That matters only for a token which is bound to a user.
+    pub(super) fn issued_at(self, time: DateTime<Utc>) -> Self {
+        Self { token_issued_at: self.user.is_some().then_some(time), ..self }
     }
 
     pub(crate) fn within(self, trace: Option<Trace>) -> Self {
@@ -67,6 +87,8 @@ impl Caller {
             tenant_id: self.tenant.id.clone(),
             key_hash: self.key.as_ref().map(|key| key.hash.clone()),
             token: self.token.clone(),
+            token_issued_at: self.token_issued_at,
+            request: self.request.clone(),
             user: self.user.clone(),
             conversation: self.conversation.clone(),
             trace: self.trace.clone(),
@@ -74,7 +96,8 @@ impl Caller {
     }
 
     fn operator(tenant: Arc<Snapshot>) -> Self {
-        Self { tenant, user: None, conversation: None, trace: None, key: None, token: None }
+        let (user, conversation, trace, key, token, token_issued_at, request) = Default::default();
+        Self { tenant, user, conversation, trace, key, token, token_issued_at, request }
     }
 }
 
@@ -87,6 +110,13 @@ pub(crate) fn hash(token: &str) -> String {
 pub(super) fn refused(reason: &str) -> Error {
     tracing::info!(reason, "a bearer token was refused");
     Error::new(Code::Unauthenticated, "the bearer token is unknown, has expired, or its key has been deleted")
+}
+
+fn ensure_secret_works(key: &KnownKey) -> Result<()> {
+    match key.secret_expires_at {
+        Some(end) if end <= Utc::now() => Err(refused("its key has been rotated")),
+        _ => Ok(()),
+    }
 }
 
 impl Gateway {
@@ -150,7 +180,8 @@ impl Gateway {
         self.shared_snapshot().await.map(Caller::operator)
     }
 
-    /// The caller of stored work, with the rights and servers that it has now. Work outlasts its token's expiry.
+    /// The caller of stored work, with the rights and servers that it has now. Work outlasts its token's expiry,
+    /// and the rotation of its key.
     pub(crate) async fn restore(&self, stored: &StoredCaller) -> Result<Caller> {
         self.changes.ensure_current()?;
         let key = match &stored.key_hash {
@@ -159,8 +190,19 @@ impl Gateway {
         };
         let tenant = self.active_tenant(&stored.tenant, &stored.tenant_id).await?;
         let token = stored.token.as_ref().map(|token| token.under(&tenant.settings)).transpose()?;
-        let (user, conversation) = (stored.user.clone(), stored.conversation.clone());
-        Ok(Caller { tenant, user, conversation, trace: stored.trace.clone(), key, token })
+        if let Some((user, issued_at)) = stored.user.as_ref().zip(stored.token_issued_at) {
+            self.ensure_after_cutoff(&tenant.id, user, issued_at).await?;
+        }
+        Ok(Caller {
+            tenant,
+            user: stored.user.clone(),
+            conversation: stored.conversation.clone(),
+            trace: stored.trace.clone(),
+            key,
+            token,
+            token_issued_at: stored.token_issued_at,
+            request: stored.request.clone(),
+        })
     }
 
     /// The caller, if a request of its own would still be let in.
@@ -168,7 +210,8 @@ impl Gateway {
         if stored.token.as_ref().is_some_and(|token| token.expires_at <= Utc::now()) {
             return Err(refused("it has expired"));
         }
-        self.restore(stored).await
+        let caller = self.restore(stored).await?;
+        caller.key.as_deref().map_or(Ok(()), ensure_secret_works).map(|()| caller)
     }
 
     /// Ends a stream within a second of when its caller would no longer be let in.
@@ -207,15 +250,9 @@ impl Gateway {
             return self.verify(token, &hash).await.map(Some);
         }
         let key = self.valid_key(&hash).await?;
+        ensure_secret_works(&key)?;
         let tenant = self.active_tenant(&key.tenant, &key.tenant_id).await?;
-        Ok(Some(Caller {
-            tenant,
-            user: key.user.clone(),
-            conversation: None,
-            trace: None,
-            key: Some(key),
-            token: None,
-        }))
+        Ok(Some(Caller { user: key.user.clone(), key: Some(key), ..Caller::operator(tenant) }))
     }
 
     async fn valid_key(&self, hash: &str) -> Result<Arc<KnownKey>> {

@@ -9,9 +9,11 @@ use utoipa::ToSchema;
 
 use super::{Caller, Patterns, Rights, Scope, ToolPatterns, hash, rights::Wish};
 use crate::{
-    Code, Error, Gateway, Name, Page, Paging, Result, Secret, audit,
+    Code, Error, Gateway, Name, Page, Paging, Result, Secret,
+    actions::{self, Revoked},
+    audit,
     cluster::Change,
-    db::{self, Columns, Db},
+    db::{self, Columns, Db, Tx},
     names,
     tenants::TenantId,
 };
@@ -44,7 +46,7 @@ pub struct NewKey {
 pub struct Key {
     /// Its id.
     pub id: String,
-    /// The bearer token. It is shown once, when the key is made.
+    /// The bearer token. It is shown once, when the key is made or rotated.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub secret: Option<Secret>,
@@ -66,7 +68,7 @@ pub struct Key {
 }
 
 impl Key {
-    fn read(row: &PgRow) -> Result<Self> {
+    pub(super) fn read(row: &PgRow) -> Result<Self> {
         let mut rights: Rights = row.json("rights")?;
         Ok(Self {
             id: row.try_get("id")?,
@@ -82,10 +84,12 @@ impl Key {
     }
 }
 
-/// A key, as authentication needs it.
+/// A key under one of its secrets, as authentication needs it.
 pub(crate) struct KnownKey {
-    pub(super) id: String,
+    pub(super) id: Arc<str>,
     pub(super) hash: String,
+    /// There for a secret that a rotation has replaced.
+    pub(super) secret_expires_at: Option<DateTime<Utc>>,
     pub(super) tenant: Name,
     pub(super) tenant_id: TenantId,
     pub(super) user: Option<Arc<str>>,
@@ -96,13 +100,16 @@ pub(crate) struct KnownKey {
 
 pub(super) async fn find(db: &Db, hash: &str) -> Result<Option<KnownKey>> {
     let query = sqlx::query(
-        "SELECT id, tenant_id, tenants.name, end_user, rights, expires_at
-         FROM keys JOIN tenants USING (tenant_id) WHERE hash = $1",
+        "SELECT id, tenant_id, tenants.name, end_user, rights, expires_at, secret_expires_at
+         FROM (SELECT tenant_id, id, NULL AS secret_expires_at FROM keys WHERE hash = $1
+               UNION ALL SELECT tenant_id, key_id, expires_at FROM old_secrets WHERE hash = $1) AS secret
+         JOIN keys USING (tenant_id, id) JOIN tenants USING (tenant_id)",
     );
     let Some(row) = query.bind(hash).fetch_optional(&mut *db.begin_system().await?).await? else { return Ok(None) };
     Ok(Some(KnownKey {
-        id: row.try_get("id")?,
+        id: row.try_get::<&str, _>("id")?.into(),
         hash: hash.to_owned(),
+        secret_expires_at: row.try_get("secret_expires_at")?,
         tenant: row.word("name")?,
         tenant_id: row.word("tenant_id")?,
         user: row.user()?.map(Arc::from),
@@ -112,10 +119,27 @@ pub(super) async fn find(db: &Db, hash: &str) -> Result<Option<KnownKey>> {
     }))
 }
 
-/// The hash of a tenant's key.
-pub(super) async fn hash_of(db: &Db, tenant: &TenantId, id: &str) -> Result<Option<String>> {
-    let query = sqlx::query_scalar("SELECT hash FROM keys WHERE id = $1").bind(id);
-    Ok(query.fetch_optional(&mut *db.begin_for(tenant).await?).await?)
+/// The hashes of a key's secrets that still work, the current one first.
+pub(super) async fn working_hashes(db: &Db, tenant: &TenantId, id: &str) -> Result<Vec<String>> {
+    let query = sqlx::query_scalar(
+        "SELECT hash FROM keys WHERE id = $1 UNION ALL SELECT hash FROM old_secrets WHERE key_id = $1 AND expires_at > now()",
+    );
+    Ok(query.bind(id).fetch_all(&mut *db.begin_for(tenant).await?).await?)
+}
+
+/// Gives what nodes must drop from their caches: each secret that these deleted keys have had.
+async fn delete_keys(tx: &mut Tx, ids: &[String]) -> Result<Vec<Change>> {
+    let delete = sqlx::query_scalar(
+        "WITH deleted AS (DELETE FROM keys WHERE id = ANY($1) RETURNING hash)
+         SELECT hash FROM deleted UNION ALL SELECT hash FROM old_secrets WHERE key_id = ANY($1)",
+    );
+    Ok(delete.bind(ids).fetch_all(&mut **tx).await?.into_iter().map(Change::Key).collect())
+}
+
+pub(crate) async fn delete_keys_of_user(tx: &mut Tx, user: &str) -> Result<Vec<Change>> {
+    let ids = sqlx::query_scalar("SELECT id FROM keys WHERE end_user = $1 FOR UPDATE").bind(user);
+    let ids: Vec<String> = ids.fetch_all(&mut **tx).await?;
+    delete_keys(tx, &ids).await
 }
 
 impl NewKey {
@@ -177,10 +201,13 @@ impl Gateway {
     pub async fn delete_key(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<()> {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
-        let deleted = sqlx::query_as::<_, (String, String)>("DELETE FROM keys WHERE id = $1 RETURNING hash, end_user");
-        let deleted = deleted.bind(id).fetch_optional(&mut *tx).await?;
-        let (hash, user) = deleted.ok_or_else(|| Error::not_found("key", id))?;
+        // The lock waits for a rotation, whose new secret must be dropped from the caches too.
+        let user = sqlx::query_scalar::<_, String>("SELECT end_user FROM keys WHERE id = $1 FOR UPDATE").bind(id);
+        let user = user.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("key", id))?;
+        let changes = delete_keys(&mut tx, &[id.to_owned()]).await?;
         audit::Change::by(caller, "key.deleted", id).about(&user).write(&mut tx).await?;
-        self.commit_changes(tx, [Change::Key(hash)]).await
+        self.commit_changes(tx, changes).await?;
+        actions::cancel_impossible_approvals(self, &caller.tenant.id, Revoked::Key(id)).await;
+        Ok(())
     }
 }

@@ -5,16 +5,19 @@
 //! - What a caller may not use does not exist for it.
 
 mod authenticate;
+mod cutoffs;
 mod identity;
 mod key_set;
 mod keys;
 mod me;
 mod patterns;
 mod rights;
+mod rotation;
 mod tokens;
 
 use std::{borrow::Cow, sync::Arc};
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -24,15 +27,22 @@ pub use self::{
     keys::{Key, NewKey},
     me::Me,
     patterns::{Patterns, ToolPatterns},
+    rotation::Rotation,
     tokens::{MintedToken, NewToken},
 };
 pub(crate) use self::{
     authenticate::{StoredCaller, hash},
-    keys::KnownKey,
+    cutoffs::end_tokens,
+    keys::{KnownKey, delete_keys_of_user},
     tokens::Tokens,
 };
 use self::{rights::Rights, tokens::Token};
-use crate::{Error, Result, db, servers::LiveServer, telemetry::Trace, tenants::Snapshot};
+use crate::{
+    Error, Result, db,
+    servers::LiveServer,
+    telemetry::{self, Trace},
+    tenants::Snapshot,
+};
 
 /// A kind of thing that a key or token may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -69,6 +79,16 @@ pub struct Caller {
     /// Its key, or the one that has made its token. Both must allow; the operator has neither.
     key: Option<Arc<KnownKey>>,
     token: Option<Arc<Token>>,
+    /// When its token was issued, if that is bound to a user.
+    token_issued_at: Option<DateTime<Utc>>,
+    pub(crate) request: RequestIds,
+}
+
+/// The HTTP request that a caller's work began with.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RequestIds {
+    pub(crate) id: Option<Arc<str>>,
+    pub(crate) trace_id: Option<Arc<str>>,
 }
 
 /// What a caller wants of a server.
@@ -116,6 +136,16 @@ impl Caller {
 
     pub(crate) fn is_operator(&self) -> bool {
         self.key.is_none() && self.token.is_none()
+    }
+
+    /// The id of its key, or of the key that minted its token.
+    pub(crate) fn key_id(&self) -> Option<&Arc<str>> {
+        self.key.as_ref().map(|key| &key.id)
+    }
+
+    pub(crate) fn trace_id(&self) -> Option<&str> {
+        let own = self.trace.as_ref().and_then(|trace| telemetry::trace_id(trace.get("traceparent")?));
+        own.or(self.request.trace_id.as_deref())
     }
 
     /// Who it is, for the audit log.

@@ -1,13 +1,14 @@
 //! JWTs: those that we mint, and the cache of all that have been verified.
 //!
-//! A minted token is not stored. It is signed with a key that is derived from its tenant's key and its maker's hash, so
-//! it is good for that tenant alone and dies with its maker.
+//! A minted token is not stored. It is signed with a key that is derived from its tenant's key and the hash of the secret
+//! that asked for it. So it is good for that tenant alone, and dies with that secret.
 
 use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
@@ -16,7 +17,11 @@ use super::{
     key_set::KeySets, keys, rights::Wish,
 };
 use crate::{
-    Code, Error, Gateway, Name, Result, Secret, audit, cache::Cache, document::check_range, names, tenants::Snapshot,
+    Code, Error, Gateway, Name, Result, Secret, audit,
+    cache::{Cache, RowCache},
+    document::check_range,
+    names,
+    tenants::Snapshot,
 };
 
 const MAX_BYTES: usize = 16 * 1024;
@@ -83,16 +88,30 @@ pub(crate) struct Tokens {
     /// By the token's hash, so that a warm call checks no signature.
     verified: Cache<String, (usize, Arc<Verified>)>,
     pub(super) key_sets: KeySets,
+    /// For each user whose token has been seen: the time before which their tokens are refused, if there is one.
+    pub(crate) cutoffs: RowCache<DateTime<Utc>>,
 }
 
 impl Tokens {
     pub(crate) fn new() -> Self {
-        Self { verified: Cache::new(64 << 20, |(bytes, _)| *bytes), key_sets: KeySets::new() }
+        Self {
+            verified: Cache::new(64 << 20, |(bytes, _)| *bytes),
+            key_sets: KeySets::new(),
+            cutoffs: RowCache::new(32 << 20, |_| 0),
+        }
     }
 }
 
 fn signing_key(tenant: &Snapshot, makers_hash: &str) -> [u8; 32] {
     tenant.key.derive(&["token", makers_hash])
+}
+
+/// When an identity provider issued a token. One that does not say is taken to be a day old at its expiry.
+fn time_of_issue(verified_token: &str) -> DateTime<Utc> {
+    let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(verified_token).unwrap_or_default();
+    let stated = claims["iat"].as_f64().or(claims["nbf"].as_f64());
+    let seconds = stated.unwrap_or_else(|| claims["exp"].as_f64().unwrap_or_default() - f64::from(MAX_TTL));
+    DateTime::from_timestamp_secs(seconds as i64).unwrap_or_default()
 }
 
 impl Gateway {
@@ -108,16 +127,19 @@ impl Gateway {
         // Rounded up, since a JWT counts in whole seconds.
         let wished = Utc::now().timestamp() + 1 + i64::from(new.ttl_seconds.unwrap_or(DEFAULT_TTL));
         let exp = caller.expires_at().map_or(wished, |end| end.timestamp().min(wished));
-        let (maker, hash) = caller.key.as_ref().map_or((OPERATOR, &self.admin_hash), |key| (&key.id, &key.hash));
+        let (maker, hash) = caller.key.as_ref().map_or((OPERATOR, &self.admin_hash), |key| (&*key.id, &key.hash));
         let mut header = Header::new(Algorithm::HS256);
         header.kid = Some(format!("{}/{maker}", caller.tenant.name));
-        let claims = Claims { sub: user, exp, jti: names::new_id("tok"), rights };
+        // The id holds the time of issue. That is compared with a cutoff, so both are on the database's clock.
+        let mut tx = self.db.begin(caller).await?;
+        let now = sqlx::query_scalar("SELECT clock_timestamp()").fetch_one(&mut *tx).await?;
+        let claims = Claims { sub: user, exp, jti: names::id_at("tok", now), rights };
         let key = EncodingKey::from_secret(&signing_key(&caller.tenant, hash));
         let token = key.and_then(|key| jsonwebtoken::encode(&header, &claims, &key)).map_err(Error::internal)?;
         if token.len() > MAX_BYTES {
             return Err(Error::invalid("a token may have 16 KiB; put long lists of patterns on the key that makes it"));
         }
-        let (mut tx, user) = (self.db.begin(caller).await?, claims.sub.as_deref().unwrap_or_default());
+        let user = claims.sub.as_deref().unwrap_or_default();
         audit::Change::by(caller, "token.created", &claims.jti).about(user).write(&mut tx).await?;
         tx.commit().await?;
         Ok(MintedToken { token: token.into(), expires_at: DateTime::from_timestamp_secs(exp).unwrap_or_default() })
@@ -149,21 +171,31 @@ impl Gateway {
         match header.ok_or_else(|| refused("it is neither a key nor a JWT"))? {
             Header { crit: Some(_), .. } => Err(refused("it has critical header parameters")),
             Header { alg: Algorithm::HS256, kid, .. } => self.verify_minted(token, &kid.unwrap_or_default()).await,
-            header => self.verify_issued(token, &header).await,
+            header => Ok(self.verify_issued(token, &header).await?.issued_at(time_of_issue(token))),
         }
     }
 
     async fn verify_minted(&self, token: &str, kid: &str) -> Result<StoredCaller> {
         let (tenant, maker) = kid.split_once('/').ok_or_else(|| refused("it is signed with a shared secret"))?;
         let tenant = self.snapshot(&tenant.parse::<Name>()?).await?.ok_or_else(|| refused("its tenant is unknown"))?;
-        let key_hash = match maker {
-            OPERATOR => None,
-            id => Some(keys::hash_of(&self.db, &tenant.id, id).await?.ok_or_else(|| refused("its maker is unknown"))?),
+        let hashes = match maker {
+            OPERATOR => vec![self.admin_hash.clone()],
+            id => keys::working_hashes(&self.db, &tenant.id, id).await?,
         };
-        let key = DecodingKey::from_secret(&signing_key(&tenant, key_hash.as_ref().unwrap_or(&self.admin_hash)));
-        let decoded = key.and_then(|key| jsonwebtoken::decode(token, &key, &Validation::new(Algorithm::HS256)));
-        let Claims { sub, exp, rights, .. } = decoded.map_err(|error| refused(&error.to_string()))?.claims;
-        let expires_at = DateTime::from_timestamp_secs(exp).unwrap_or_default();
-        Ok(StoredCaller::of_token(&tenant, key_hash, sub, Token { rights: vec![rights], expires_at, issued: None }))
+        let mut reason = "its maker is unknown".to_owned();
+        for hash in hashes {
+            let key = DecodingKey::from_secret(&signing_key(&tenant, &hash));
+            match key.and_then(|key| jsonwebtoken::decode(token, &key, &Validation::new(Algorithm::HS256))) {
+                Ok(decoded) => {
+                    let Claims { sub, exp, jti, rights } = decoded.claims;
+                    let expires_at = DateTime::from_timestamp_secs(exp).unwrap_or_default();
+                    let token = Token { rights: vec![rights], expires_at, issued: None };
+                    let caller = StoredCaller::of_token(&tenant, (maker != OPERATOR).then_some(hash), sub, token);
+                    return Ok(caller.issued_at(names::time_of(&jti).unwrap_or_default()));
+                }
+                Err(error) => reason = error.to_string(),
+            }
+        }
+        Err(refused(&reason))
     }
 }

@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
+use chrono::Utc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolway_mcp::{Arguments, Feature, RawJson, Schema};
 use utoipa::ToSchema;
 
-use super::{Action, ActionKind, ActionStatus, store};
+use super::{
+    Action, ActionKind, ActionStatus,
+    feasibility::{self, Feasibility},
+    store,
+};
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Scope},
@@ -43,6 +48,20 @@ enum Verdict {
     Response(RawJson),
     Expire,
     Withdraw,
+    /// The call can no longer be sent, and fails with this error.
+    Cancel(Error),
+}
+
+impl Verdict {
+    fn status(&self) -> ActionStatus {
+        match self {
+            Self::Approve => ActionStatus::Approved,
+            Self::Deny(_) => ActionStatus::Denied,
+            Self::Result(_) | Self::Response(_) => ActionStatus::Answered,
+            Self::Expire => ActionStatus::Expired,
+            Self::Withdraw | Self::Cancel(_) => ActionStatus::Cancelled,
+        }
+    }
 }
 
 impl ActionAnswer {
@@ -121,14 +140,8 @@ async fn settle(
         Some(call_id) => calls::lock(&mut tx, call_id).await?.is_some(),
         None => false,
     };
-    let (status, response) = match &verdict {
-        Verdict::Approve => (ActionStatus::Approved, None),
-        Verdict::Deny(_) => (ActionStatus::Denied, None),
-        Verdict::Result(_) => (ActionStatus::Answered, None),
-        Verdict::Response(response) => (ActionStatus::Answered, Some(response)),
-        Verdict::Expire => (ActionStatus::Expired, None),
-        Verdict::Withdraw => (ActionStatus::Cancelled, None),
-    };
+    let status = verdict.status();
+    let response = if let Verdict::Response(response) = &verdict { Some(response) } else { None };
     if !store::settle(&mut tx, &action.id, status, response).await? {
         return Ok(false);
     }
@@ -148,6 +161,7 @@ async fn settle(
         Verdict::Deny(None) => denied("the call was denied".into()),
         Verdict::Deny(Some(reason)) => denied(format!("the call was denied: {reason}")),
         Verdict::Expire => denied("the call was denied: nobody approved it in time".into()),
+        Verdict::Cancel(error) => Some(Err(error)),
         Verdict::Result(result) => Some(Ok(Answer::new(call_id.clone(), result, false))),
         _ => None,
     };
@@ -167,6 +181,11 @@ async fn settle_unasked(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str, ver
 /// The server no longer waits for the answer to this question, or the run for this login.
 pub(crate) async fn withdraw(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str) -> Result<()> {
     settle_unasked(gateway, tenant, id, Verdict::Withdraw).await
+}
+
+/// Cancels an approval whose call can no longer be sent, and fails that call.
+pub(super) async fn cancel(gateway: &Arc<Gateway>, tenant: &TenantId, id: &str, cause: Error) -> Result<()> {
+    settle_unasked(gateway, tenant, id, Verdict::Cancel(cause)).await
 }
 
 async fn settle_found(gateway: &Arc<Gateway>, query: Statement<'_>, verdict: Verdict) -> Result<()> {
@@ -195,7 +214,8 @@ impl Gateway {
     /// Answers an action, and gives it.
     ///
     /// # Errors
-    /// The caller lacks the scope for this kind, the answer does not fit, or the action is already settled.
+    /// The caller lacks the scope for this kind, the answer does not fit, the action is already settled, or an
+    /// approval cannot be carried out.
     pub async fn answer_action(self: &Arc<Self>, caller: &Caller, id: &str, answer: ActionAnswer) -> Result<Action> {
         let action = self.get_action(caller, id).await?;
         match (action.kind, &action.run_id) {
@@ -204,12 +224,32 @@ impl Gateway {
             (_, None) => caller.require(Scope::Call)?,
         }
         let verdict = answer.verdict(&action).await?;
-        let is_first = settle(self, self.db.begin(caller).await?, &action, verdict, Some(caller)).await?;
-        let action = self.get_action(caller, id).await?;
-        if is_first {
-            return Ok(action);
+        let (tenant, status) = (&caller.tenant.id, verdict.status());
+        let lets_call_go_on = action.kind == ActionKind::Approval && status != ActionStatus::Denied;
+        if lets_call_go_on
+            && action.status == ActionStatus::Pending
+            && let Feasibility::Impossible(cause) =
+                feasibility::of(self, tenant, &action, status == ActionStatus::Approved).await?
+        {
+            cancel(self, tenant, id, cause).await?;
+        } else if settle(self, self.db.begin(caller).await?, &action, verdict, Some(caller)).await? {
+            // The answer is committed, so a failure to read it back must not look like a refusal.
+            let settled = Action { status, answered_at: Some(Utc::now()), ..action };
+            return Ok(self.get_action(caller, id).await.unwrap_or(settled));
         }
+        Err(self.why_unanswerable(caller, id).await?)
+    }
+
+    async fn why_unanswerable(&self, caller: &Caller, id: &str) -> Result<Error> {
+        let action = self.get_action(caller, id).await?;
         let status = if action.status == ActionStatus::Pending { ActionStatus::Expired } else { action.status };
-        Err(Error::new(Code::Conflict, format!("the action is already {}", db::word(status))))
+        let mut detail = format!("the action is already {}", db::word(status));
+        if let Some(call_id) = action.call_id.filter(|_| status == ActionStatus::Cancelled)
+            && let Some(error) = calls::error_of(&mut self.db.begin(caller).await?, &call_id).await?
+            && error.code != Code::Cancelled
+        {
+            detail = format!("the action is cancelled, because its call cannot go on: {}", error.detail);
+        }
+        Ok(Error::new(Code::Conflict, detail))
     }
 }

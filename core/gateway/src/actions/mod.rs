@@ -1,11 +1,13 @@
 //! What a call or run waits for: an approval, the answer to a server's question, or a login.
 //!
 //! - An action is settled exactly once: by an answer, by its expiry, or by the end of its call.
-//! - An approval covers the stored arguments and that revision of the server, and holds nothing while it waits.
+//! - An approval covers the stored arguments and where the server points, and holds nothing while it waits.
+//! - An approval is accepted only if its call can be sent. One whose call never can be is cancelled.
 //! - A login is settled by the credential that it waits for, on whichever node that is stored.
 //! - Expiry denies a call, declines a question, and lets a run go on without a login.
 
 mod answer;
+mod feasibility;
 mod opening;
 mod store;
 
@@ -17,6 +19,7 @@ use utoipa::{IntoParams, ToSchema};
 pub use self::answer::ActionAnswer;
 pub(crate) use self::{
     answer::{expire_overdue, retry_logins, settle_logins, withdraw},
+    feasibility::{Revoked, cancel_impossible_approvals},
     opening::Opening,
     store::{any_pending, of_calls, of_starts, response, withdraw_all},
 };
@@ -101,7 +104,7 @@ pub enum ActionStatus {
     Answered,
     /// Nobody answered in time.
     Expired,
-    /// Its call has ended, or the server has taken the question back.
+    /// Its call has ended or can no longer be sent, or the server has taken the question back.
     Cancelled,
 }
 
@@ -147,8 +150,8 @@ impl Gateway {
         let query = query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(filter.status.map(db::word));
         let query = query.bind(filter.kind.map(db::word)).bind(&filter.call_id).bind(&filter.run_id).bind(&filter.user);
         let query = query.bind(&filter.server).bind(&filter.tool).bind(paging.fetch()?);
-        let rows = query.fetch_all(&mut *self.db.begin(caller).await?).await?;
-        let mut page = paging.page(rows.iter().map(store::read).collect::<Result<Vec<_>>>()?, |it| it.id.clone())?;
+        let mut page =
+            paging.page(store::fetch(&mut self.db.begin(caller).await?, query).await?, |it| it.id.clone())?;
         page.data.retain(|action| action.is_visible_to(caller));
         Ok(page)
     }

@@ -12,6 +12,7 @@ use crate::{
     credentials::Need,
     db::{self, Tx},
     names,
+    vault::PayloadColumn,
     webhooks::{Outbox, WebhookData, WebhookEvent},
 };
 
@@ -67,7 +68,9 @@ impl Opening {
              FROM (SELECT tenant_id, end_user, id AS call_id, run_id FROM calls WHERE id = $1
                    UNION ALL SELECT tenant_id, end_user, NULL, id FROM runs WHERE id = $1) AS waiter",
         );
-        let (need, request) = (self.need.as_ref(), self.request.as_ref().map(RawJson::as_str));
+        let (need, key) = (self.need.as_ref(), tx.payload_key().await?);
+        let request =
+            self.request.as_ref().map(|it| key.seal(PayloadColumn::ACTION_REQUEST.of(&self.id), it.as_bytes()));
         let insert = insert.bind(waiter).bind(&self.id).bind(server).bind(db::word(self.kind)).bind(request);
         let insert = insert.bind(self.timeout).bind(need.and_then(|it| it.url.as_ref())).bind(need.map(|it| &it.owner));
         // As an age, so that it is on the database's clock. Postgres counts in microseconds.

@@ -8,6 +8,7 @@ use crate::{
     Gateway, Result,
     db::{self, Columns, Statement, Tx},
     tenants::TenantId,
+    vault::{PayloadColumn, PayloadKey},
 };
 
 /// A query for actions as `a`, whose `$1` is the most bytes to read of the arguments. Each one's call is looked up
@@ -16,7 +17,7 @@ macro_rules! select_actions {
     ($from:expr, $rest:literal) => {
         sqlx::query(concat!(
             "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
-                    expires_at, answered_at, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments
+                    expires_at, answered_at, CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments
              FROM ",
             $from,
             " AS a LEFT JOIN LATERAL (SELECT tool, arguments FROM calls WHERE id = a.call_id OFFSET 0) AS call ON true ",
@@ -26,18 +27,25 @@ macro_rules! select_actions {
 }
 pub(super) use select_actions;
 
-pub(super) fn read(row: &PgRow) -> Result<Action> {
+/// Runs one of the queries that [`select_actions`] makes.
+pub(super) async fn fetch(tx: &mut Tx, query: Statement<'_>) -> Result<Vec<Action>> {
+    let (rows, key) = (query.fetch_all(&mut **tx).await?, tx.payload_key().await?);
+    rows.iter().map(|row| read(&key, row)).collect()
+}
+
+fn read(key: &PayloadKey, row: &PgRow) -> Result<Action> {
+    let call_id: Option<&str> = row.try_get("call_id")?;
     Ok(Action {
         id: row.try_get("id")?,
         kind: row.word("kind")?,
         status: row.word("status")?,
         run_id: row.try_get("run_id")?,
-        call_id: row.try_get("call_id")?,
+        call_id: call_id.map(str::to_owned),
         user: row.user()?,
         server: row.try_get("server")?,
         tool: row.try_get("tool")?,
-        arguments: row.raw("arguments")?,
-        request: row.raw("request")?,
+        arguments: key.raw(row, PayloadColumn::CALL_ARGUMENTS.of(call_id.unwrap_or_default()))?,
+        request: key.raw(row, PayloadColumn::ACTION_REQUEST.of(row.try_get("id")?))?,
         authorization_url: row.try_get("login_url")?,
         created_at: row.try_get("created_at")?,
         expires_at: row.try_get("expires_at")?,
@@ -46,25 +54,18 @@ pub(super) fn read(row: &PgRow) -> Result<Action> {
 }
 
 pub(super) async fn get(tx: &mut Tx, id: &str, max_bytes: i32) -> Result<Option<Action>> {
-    select_actions!("actions", "WHERE a.id = $2")
-        .bind(max_bytes)
-        .bind(id)
-        .fetch_optional(&mut **tx)
-        .await?
-        .as_ref()
-        .map(read)
-        .transpose()
+    Ok(fetch(tx, select_actions!("actions", "WHERE a.id = $2").bind(max_bytes).bind(id)).await?.pop())
 }
 
 pub(crate) async fn of_calls(tx: &mut Tx, calls: &[String], max_bytes: i32) -> Result<Vec<Action>> {
     let query = select_actions!(db::rows_by!("actions", "call_id"), "ORDER BY a.id").bind(max_bytes).bind(calls);
-    query.fetch_all(&mut **tx).await?.iter().map(read).collect()
+    fetch(tx, query).await
 }
 
 /// The logins that these runs have needed in order to start.
 pub(crate) async fn of_starts(tx: &mut Tx, runs: &[String]) -> Result<Vec<Action>> {
     let query = select_actions!(db::rows_by!("actions", "run_id"), "WHERE call_id IS NULL ORDER BY a.id");
-    query.bind(0).bind(runs).fetch_all(&mut **tx).await?.iter().map(read).collect()
+    fetch(tx, query.bind(0).bind(runs)).await
 }
 
 /// `false` means that it was settled before, or that an answer comes after its expiry.
@@ -73,7 +74,9 @@ pub(super) async fn settle(tx: &mut Tx, id: &str, status: ActionStatus, response
         "UPDATE actions SET status = $2, answer = $3, answered_at = now()
          WHERE id = $1 AND status = 'pending' AND (expires_at > now() OR $2 IN ('expired', 'cancelled'))",
     );
-    let update = update.bind(id).bind(db::word(status)).bind(response.map(RawJson::as_str));
+    let key = tx.payload_key().await?;
+    let response = response.map(|response| key.seal(PayloadColumn::ACTION_ANSWER.of(id), response.as_bytes()));
+    let update = update.bind(id).bind(db::word(status)).bind(response);
     Ok(update.execute(&mut **tx).await?.rows_affected() == 1)
 }
 
@@ -92,7 +95,9 @@ pub(crate) async fn any_pending(tx: &mut Tx, call_id: &str) -> Result<bool> {
 /// `None` while a question is open; then its response, if it got one.
 pub(crate) async fn response(gateway: &Gateway, tenant: &TenantId, id: &str) -> Result<Option<Option<RawJson>>> {
     let query = sqlx::query("SELECT answer FROM actions WHERE id = $1 AND status <> 'pending'").bind(id);
-    query.fetch_optional(&mut *gateway.db.begin_for(tenant).await?).await?.map(|row| row.raw("answer")).transpose()
+    let mut tx = gateway.db.begin_for(tenant).await?;
+    let (row, key) = (query.fetch_optional(&mut *tx).await?, tx.payload_key().await?);
+    row.map(|row| key.raw(&row, PayloadColumn::ACTION_ANSWER.of(id))).transpose()
 }
 
 pub(super) const OVERDUE: &str =

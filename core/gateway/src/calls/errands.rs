@@ -136,6 +136,7 @@ impl Errand for VetCall {
 }
 
 /// Where a stored call is to be sent from.
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and mostly is the large one")]
 pub(super) enum Vetted {
     Here(Ready),
     /// From this other worker, or from any.

@@ -7,7 +7,9 @@ use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::{CallOptions, Event, Notice, Question, RawJson};
 
-use super::{Answer, CallStatus, Intent, Record, cancelled, interrupted, path::Ready, store, watch::Live};
+use super::{
+    Answer, CallStatus, Intent, Record, cancelled, interrupted, log::LogEntry, path::Ready, store, watch::Live,
+};
 use crate::{
     Error, Frame, Gateway, Result,
     actions::{self, Opening},
@@ -25,18 +27,28 @@ pub(super) struct Execution {
     run_id: Option<String>,
     /// There from when the call has a row.
     lease: Option<Lease>,
+    /// There if the call began without a row.
+    log_entry: Option<LogEntry>,
     cancel: CancellationToken,
 }
 
 impl Execution {
     pub(super) fn durable(gateway: &Arc<Gateway>, record: Record, run_id: Option<String>, lease: Lease) -> Self {
-        Self { gateway: gateway.clone(), record, run_id, cancel: lease.cancel_requested(), lease: Some(lease) }
+        Self {
+            gateway: gateway.clone(),
+            record,
+            run_id,
+            cancel: lease.cancel_requested(),
+            lease: Some(lease),
+            log_entry: None,
+        }
     }
 
     /// A call that gets a row only if it raises a question. Until then, `cancel` ends it.
-    pub(super) fn unstored(gateway: &Arc<Gateway>, record: Record, cancel: CancellationToken) -> Self {
+    pub(super) fn unstored(gateway: &Arc<Gateway>, entry: LogEntry, cancel: CancellationToken) -> Self {
+        let record = entry.record.clone();
         gateway.calls.unstored.lock().insert(record.id.clone(), (record.clone(), cancel.clone()));
-        Self { gateway: gateway.clone(), record, run_id: None, lease: None, cancel }
+        Self { gateway: gateway.clone(), record, run_id: None, lease: None, log_entry: Some(entry), cancel }
     }
 
     pub(super) fn spawn(self, ready: Ready, logs: bool) {
@@ -139,7 +151,7 @@ impl Execution {
         let (gateway, id) = (&self.gateway, &self.record.id);
         let outcome = outcome.map_err(|error| self.record.own(error));
         let Some(lease) = &self.lease else {
-            gateway.calls.log.record(&self.record, &outcome);
+            self.log_entry.iter().for_each(|entry| gateway.calls.log.record(entry, &outcome));
             gateway.calls.unstored.lock().remove(id);
             return gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
         };

@@ -14,6 +14,7 @@ use crate::{
     cluster::{Lease, Wake},
     db::{self, Tx},
     servers::LiveServer,
+    vault::PayloadColumn,
 };
 
 /// What is to become of a call once it is stored.
@@ -142,12 +143,16 @@ impl Intent {
             _ => Some(&*gateway.roster.id).filter(|_| self.lease.is_none() && !gateway.keeps_to_itself()),
         };
         let (record, server) = (&self.record, self.plan.server());
+        let tenant = &self.caller.tenant;
+        let seal = |arguments: &RawJson| {
+            tenant.payload_key.seal(PayloadColumn::CALL_ARGUMENTS.of(&record.id), arguments.as_bytes())
+        };
         let insert = sqlx::query(
             "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id,
                                 idempotency_key, server_revision, retry_safe, arguments, dispatched, lease_token,
-                                lease_until, worker)
+                                lease_until, worker, server_target, request_id, key_id, trace_id)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $6 = 'running', $14,
-                     clock_timestamp() + $15, $16)
+                     clock_timestamp() + $15, $16, $17, $18, $19, $20)
              ON CONFLICT DO NOTHING",
         )
         .bind(&*record.tenant)
@@ -162,10 +167,14 @@ impl Intent {
         .bind(self.idempotency_key.as_deref())
         .bind(server.map(|server| server.revision))
         .bind(server.is_some_and(|server| server.is_retry_safe(&record.tool)))
-        .bind(self.arguments.as_ref().map(RawJson::as_str))
+        .bind(self.arguments.as_ref().map(seal))
         .bind(self.lease.as_ref().map(|lease| &lease.token))
         .bind(self.lease.as_ref().map(Lease::duration))
-        .bind(worker);
+        .bind(worker)
+        .bind(server.map(|server| server.target(tenant)))
+        .bind(record.request_id.as_deref())
+        .bind(record.key_id.as_deref())
+        .bind(&record.trace_id);
         Ok(insert.execute(&mut **tx).await?.rows_affected() == 1)
     }
 
@@ -204,6 +213,9 @@ impl Record {
             result: None,
             error: None,
             actions: Vec::new(),
+            request_id: self.request_id.as_deref().map(str::to_owned),
+            key_id: self.key_id.as_deref().map(str::to_owned),
+            trace_id: self.trace_id.clone(),
             created_at: self.created_at,
             finished_at: None,
             session_reset: false,

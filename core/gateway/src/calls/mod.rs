@@ -16,6 +16,7 @@ mod query;
 mod recovery;
 mod start;
 mod store;
+mod stored;
 mod watch;
 
 use std::{collections::HashMap, sync::Arc};
@@ -31,7 +32,10 @@ pub(crate) use self::{
     errands::{FindCall, PlainCall, StartCall, VetCall},
     intent::Intent,
     recovery::{CLAIM, take_up},
-    store::{LISTED_BYTES, Moved, WHOLE, by_ids, delete_older, finish, lock, of_runs, resume},
+    store::{
+        LISTED_BYTES, Moved, WHOLE, by_ids, delete_older, detach_from_run, error_of, finish, lock, of_runs, resume,
+    },
+    stored::{StoredCall, fill_in_targets},
 };
 pub use self::{query::CallFilter, start::CallRequest, watch::CallEvent};
 use crate::{
@@ -44,6 +48,8 @@ use crate::{
 };
 
 const MAX_LINES: u64 = 10_000;
+/// How much of an error's text a call keeps without its payloads.
+const MAX_REASON_BYTES: usize = 2048;
 
 /// A tool call.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -62,16 +68,22 @@ pub struct Call {
     /// `pending`, `running`, `requires_action`, `succeeded`, `failed`, `denied`, `cancelled` or `outcome_unknown`.
     #[schema(value_type = String)]
     pub status: CallStatus,
-    /// The arguments of a durable call. A list leaves out those over 64 KiB.
+    /// The arguments of a durable call, or of one that `log_payloads` covers. A list leaves out those over 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
-    /// The MCP result of a durable call. A list leaves out one over 64 KiB.
+    /// The MCP result of such a call. A list leaves out one over 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub result: Option<RawJson>,
-    /// Why there is no result.
+    /// Why it did not succeed. For a result with `isError`, the code is `tool_error` and the detail its text.
     pub error: Option<Failure>,
     /// Its actions, open and settled.
     pub actions: Vec<Action>,
+    /// The `X-Request-Id` of the request that made it, or that started its run.
+    pub request_id: Option<String>,
+    /// The key that made it, or that minted the token which made it.
+    pub key_id: Option<String>,
+    /// Its trace, where that request was traced or had a `traceparent`.
+    pub trace_id: Option<String>,
     /// When it was asked for.
     pub created_at: DateTime<Utc>,
     /// When it ended.
@@ -148,6 +160,9 @@ pub(crate) struct Record {
     server: String,
     tool: String,
     created_at: DateTime<Utc>,
+    request_id: Option<Arc<str>>,
+    key_id: Option<Arc<str>>,
+    trace_id: Option<String>,
 }
 
 impl Record {
@@ -161,6 +176,9 @@ impl Record {
             server: server.to_owned(),
             // A name that no catalog has is whatever a caller or a model wrote.
             tool: tool[..tool.floor_char_boundary(1024)].replace('\0', ""),
+            request_id: caller.request.id.clone(),
+            key_id: caller.key_id().cloned(),
+            trace_id: caller.trace_id().map(str::to_owned),
         }
     }
 
@@ -175,6 +193,31 @@ pub(crate) fn own(call_id: &str, error: Error) -> Error {
         failure.call_id = Some(call_id.to_owned());
         failure.dispatched.get_or_insert(false);
     })
+}
+
+/// Why a call did not succeed, without the payloads that an error can carry.
+fn reason(call_id: &str, outcome: &Result<Answer>) -> Option<Error> {
+    let error = match outcome {
+        Ok(answer) if answer.is_error => Error::new(Code::ToolError, error_text(&answer.result)).dispatched(true),
+        Ok(_) => return None,
+        Err(error) => error.clone(),
+    };
+    Some(own(call_id, error).with(|failure| {
+        (failure.upstream, failure.errors, failure.authorization_url) = Default::default();
+        failure.detail.truncate(failure.detail.floor_char_boundary(MAX_REASON_BYTES));
+    }))
+}
+
+/// What a result with `isError` says: its texts, or else its structured content.
+fn error_text(result: &RawJson) -> String {
+    let blocks = result.get("content").map(|content| content.items()).unwrap_or_default();
+    // A string that is not Unicode is kept as it was written.
+    let text = |block: &RawJson| block.get("text").map(|text| text.read().unwrap_or_else(|_| text.to_string()));
+    let texts: Vec<String> = blocks.iter().filter_map(text).filter(|text| !text.is_empty()).collect();
+    if !texts.is_empty() {
+        return texts.join("\n");
+    }
+    result.get("structuredContent").map_or_else(|| "the tool failed, and gave no text".into(), |data| data.to_string())
 }
 
 fn new_id() -> String {

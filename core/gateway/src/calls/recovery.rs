@@ -2,17 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sqlx::{Row, postgres::PgRow};
 use tokio::time::sleep;
-use toolway_mcp::Arguments;
 
-use super::{CallStatus, Record, cancelled, errands::Vetted, execution::Execution, interrupted, store};
+use super::{CallStatus, StoredCall, cancelled, errands::Vetted, execution::Execution, interrupted, store};
 use crate::{
-    Code, Error, Gateway, Result,
-    access::Use,
-    actions,
+    Code, Error, Gateway, Result, actions,
     cluster::{Claim, Wake},
-    db::Columns,
 };
 
 const MAX_ATTEMPTS: i32 = 5;
@@ -33,26 +28,17 @@ pub(crate) const CLAIM: &str = "
     RETURNING calls.tenant_id, calls.id, attempts, lease_token";
 
 pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
-    let row = sqlx::query("SELECT * FROM calls WHERE id = $1").bind(&claim.id);
-    let Some(row) = row.fetch_optional(&mut *gateway.db.begin_for(&claim.tenant).await?).await? else { return Ok(()) };
-    let record = Record {
-        id: claim.id.clone(),
-        tenant: claim.tenant.clone(),
-        user: row.user()?.map(Arc::from),
-        server: row.try_get("server")?,
-        tool: row.try_get("tool")?,
-        created_at: row.try_get("created_at")?,
-    };
-    let may_have_run: bool = row.try_get("dispatched")?;
-    let vetted = if row.try_get("cancel_requested")? {
+    let Some(call) = StoredCall::read(&gateway.db, &claim.tenant, &claim.id).await? else { return Ok(()) };
+    let may_have_run = call.may_have_run;
+    let vetted = if call.cancel_requested {
         Err(cancelled(may_have_run))
-    } else if may_have_run && !row.try_get::<bool, _>("retry_safe")? {
+    } else if may_have_run && !call.is_retry_safe {
         Err(interrupted())
     } else if claim.attempts > MAX_ATTEMPTS {
         Err(Error::new(Code::Internal, format!("the call was given up after {MAX_ATTEMPTS} nodes had stopped over it")))
     } else {
         let cancel = claim.lease.cancel_requested();
-        cancel.run_until_cancelled(await_turn(&gateway, &record, &row)).await.unwrap_or(Err(cancelled(may_have_run)))
+        cancel.run_until_cancelled(await_turn(&gateway, &call)).await.unwrap_or(Err(cancelled(may_have_run)))
     };
     let ready = match vetted {
         Ok(Vetted::Here(ready)) => mark_running(&gateway, &claim).await.map(|()| Ok(ready))?,
@@ -61,7 +47,7 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
         Err(error) if may_have_run && error.dispatched != Some(true) => Err(interrupted()),
         Err(error) => Err(error),
     };
-    let execution = Execution::durable(&gateway, record, row.try_get("run_id")?, claim.lease);
+    let execution = Execution::durable(&gateway, call.record, call.run_id, claim.lease);
     match ready {
         Ok(ready) => execution.run(ready, true).await,
         Err(error) => execution.finish(Err(error)).await,
@@ -71,15 +57,13 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
 
 /// A call that has been accepted is not refused for a limit on how many run at once. It joins its user's line, of which
 /// only the first keeps asking.
-async fn await_turn(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Vetted> {
-    let ask = || async {
-        Some(prepare_again(gateway, record, row).await)
-            .filter(|it| !matches!(it, Err(it) if it.code == Code::RateLimited))
-    };
+async fn await_turn(gateway: &Arc<Gateway>, call: &StoredCall) -> Result<Vetted> {
+    let ask =
+        || async { Some(call.vet(gateway).await).filter(|it| !matches!(it, Err(it) if it.code == Code::RateLimited)) };
     if let Some(settled) = ask().await {
         return settled;
     }
-    let line = gateway.calls.lines.get_with((record.tenant.clone(), record.user.clone()), Arc::default);
+    let line = gateway.calls.lines.get_with((call.record.tenant.clone(), call.record.user.clone()), Arc::default);
     let wait = async {
         let (_first, mut pause) = (line.lock().await, FIRST_PAUSE);
         loop {
@@ -115,16 +99,6 @@ async fn pass_on(gateway: &Gateway, claim: Claim, worker: Option<String>) -> Res
     );
     update.bind(id).bind(token).bind(worker).execute(&mut *tx).await?;
     tx.commit().await.map(|()| gateway.wake(Wake::Work))
-}
-
-/// The caller's rights are today's, and the server must be the one that the call was approved for.
-async fn prepare_again(gateway: &Arc<Gateway>, record: &Record, row: &PgRow) -> Result<Vetted> {
-    let permit = gateway.restore(&row.json("caller")?).await?.permit(&record.server, Use::Tool(&record.tool))?;
-    if row.try_get::<Option<i64>, _>("server_revision")? != Some(permit.server().revision) {
-        return Err(Error::new(Code::Conflict, "the server was changed after this call was made; make the call again"));
-    }
-    let arguments = Arguments::parse(row.try_get::<String, _>("arguments")?).map_err(Error::internal)?;
-    Vetted::of(gateway, permit, &record.tool, arguments).await
 }
 
 async fn mark_running(gateway: &Arc<Gateway>, claim: &Claim) -> Result<()> {

@@ -10,7 +10,7 @@ use toolway_mcp::Arguments;
 
 use super::{
     Answer, Call, CallStatus, Intent, PlainCall, Record, StartCall, cancelled, execution::Execution, intent::Plan,
-    new_id, own, path::Ready, store, watch::Watch,
+    log::LogEntry, new_id, own, path::Ready, store, watch::Watch,
 };
 use crate::{
     Code, Error, Frames, Gateway, Result,
@@ -18,6 +18,7 @@ use crate::{
     db::Columns,
     idempotency, names,
     sessions::{Hold, Routed},
+    vault::PayloadColumn,
 };
 
 /// How often a call with an idempotency key is started again after the hop to its worker broke.
@@ -51,10 +52,16 @@ impl CallRequest {
         self.idempotency_key.is_none().then_some(&self.id)
     }
 
-    fn permit(&self, caller: &Caller) -> Result<(Record, Permit)> {
+    fn record(&self, caller: &Caller) -> Record {
+        Record::new(self.id.clone(), caller, &self.server, &self.tool)
+    }
+
+    /// The checks that come before the call is logged.
+    fn permit(&self, gateway: &Gateway, caller: &Caller) -> Result<(LogEntry, Permit)> {
         let permit = caller.require(Scope::Call).and_then(|()| caller.permit(&self.server, Use::Tool(&self.tool)));
         let permit = permit.map_err(|error| error.dispatched(false))?;
-        Ok((Record::new(self.id.clone(), caller, &self.server, &self.tool), permit))
+        gateway.calls.log.ensure_room(&caller.tenant.id)?;
+        Ok((LogEntry::new(self.record(caller), caller, &self.arguments), permit))
     }
 }
 
@@ -67,21 +74,21 @@ pub(super) enum Mode {
 }
 
 /// Logs how a plain call ends: as cancelled if its caller leaves before the result.
-pub(crate) struct InFlight<'a>(&'a Gateway, Option<Record>);
+pub(crate) struct InFlight<'a>(&'a Gateway, Option<LogEntry>);
 
 impl InFlight<'_> {
     pub(crate) fn end(mut self, sent: Result<Answer>) -> Result<Answer> {
-        let record = self.1.take().expect("only this and dropping take it");
-        let outcome = sent.map_err(|error| record.own(error));
-        self.0.calls.log.record(&record, &outcome);
+        let entry = self.1.take().expect("only this and dropping take it");
+        let outcome = sent.map_err(|error| entry.record.own(error));
+        self.0.calls.log.record(&entry, &outcome);
         outcome
     }
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        if let Some(record) = self.1.take() {
-            self.0.calls.log.record(&record, &Err(cancelled(true)));
+        if let Some(entry) = self.1.take() {
+            self.0.calls.log.record(&entry, &Err(cancelled(true)));
         }
     }
 }
@@ -109,8 +116,8 @@ impl Gateway {
         caller: &Caller,
         request: CallRequest,
     ) -> Result<(InFlight<'_>, Permit, PlainCall)> {
-        let ((record, permit), CallRequest { id, tool, arguments, .. }) = (request.permit(caller)?, request);
-        Ok((InFlight(self, Some(record)), permit, PlainCall { id, tool, arguments }))
+        let ((entry, permit), CallRequest { id, tool, arguments, .. }) = (request.permit(self, caller)?, request);
+        Ok((InFlight(self, Some(entry)), permit, PlainCall { id, tool, arguments }))
     }
 
     /// Calls a tool, and gives the call's id and its [`CallEvent`](super::CallEvent)s. Dropping the stream cancels the
@@ -138,11 +145,16 @@ impl Gateway {
     /// # Errors
     /// The call could not be started.
     pub async fn submit_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Call> {
+        let arguments = Some(request.arguments.as_json().clone());
+        let accepted = Call { arguments, ..request.record(caller).shown(CallStatus::Pending) };
         let id = self.start_call(caller, request, Mode::Detach).await?.id;
-        let read = async {
-            store::get(&mut self.db.begin(caller).await?, &id).await?.ok_or_else(|| Error::not_found("call", &id))
-        };
-        read.await.map_err(|error| own(&id, error.dispatched(true)))
+        let stored = async { store::get(&mut self.db.begin(caller).await?, &id).await }.await;
+        match stored {
+            Ok(Some(call)) => Ok(call),
+            // The call is committed and will run, so a failure to read it back must not look like a refusal.
+            Err(error) if error.retryable => Ok(Call { id, ..accepted }),
+            other => Err(own(&id, other.err().unwrap_or_else(|| Error::not_found("call", &id)).dispatched(true))),
+        }
     }
 
     async fn start_call(self: &Arc<Self>, caller: &Caller, mut request: CallRequest, mode: Mode) -> Result<Watch> {
@@ -160,13 +172,14 @@ impl Gateway {
                 {
                     return Ok(watch);
                 }
-                let (record, permit) = request.permit(&caller)?;
+                let (entry, permit) =
+                    request.permit(&gateway, &caller).map_err(|error| lost.clone().unwrap_or(error))?;
                 let (id, tool, arguments) = (request.id.clone(), request.tool.clone(), request.arguments.clone());
                 let (call, idempotency_key) = (PlainCall { id, tool, arguments }, request.idempotency_key.clone());
                 let errand = StartCall { call, idempotency_key, mode };
                 let started = match gateway.route(&permit, &errand).await {
                     Ok(Routed::Here(session)) => errand.begin(permit, session).await,
-                    Ok(Routed::There(cues)) => return Ok(Watch::relayed(&gateway, &caller, record, cues)),
+                    Ok(Routed::There(cues)) => return Ok(Watch::relayed(&gateway, &caller, entry, cues)),
                     Err(error) => Err(error),
                 };
                 match started {
@@ -175,11 +188,11 @@ impl Gateway {
                     Err(error) if error.code == Code::InProgress => {}
                     // The key's row shows whether the worker got as far as starting it.
                     Err(error) if error.code == Code::OutcomeUnknown && is_keyed && restarts.next().is_some() => {
-                        lost = Some(record.own(error));
+                        lost = Some(entry.record.own(error));
                     }
                     Err(error) => {
-                        let error = record.own(error);
-                        gateway.calls.log.record(&record, &Err(error.clone()));
+                        let error = entry.record.own(error);
+                        gateway.calls.log.record(&entry, &Err(error.clone()));
                         return Err(lost.unwrap_or(error));
                     }
                 }
@@ -217,8 +230,8 @@ impl Gateway {
         (watch.is_durable, watch.is_behind) = (true, true);
         let row = sqlx::query("SELECT server, tool, arguments, status FROM calls WHERE id = $1").bind(&id);
         let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(None) };
-        let has_same_arguments =
-            row.raw("arguments")?.is_some_and(|it| idempotency::is_same(&it, request.arguments.as_json()));
+        let arguments = caller.tenant.payload_key.raw(&row, PayloadColumn::CALL_ARGUMENTS.of(&id))?;
+        let has_same_arguments = arguments.is_some_and(|it| idempotency::is_same(&it, request.arguments.as_json()));
         if (row.try_get("server")?, row.try_get("tool")?) != (&*request.server, &*request.tool) || !has_same_arguments {
             return Err(idempotency::mismatch().dispatched(false));
         }
@@ -245,7 +258,9 @@ impl StartCall {
             Plan::Send(ready) if idempotency_key.is_none() && mode != Mode::Detach && !ready.needs_approval() => {
                 let cancel = CancellationToken::new();
                 watch.cancel_on_drop = Some(cancel.clone().drop_guard());
-                Execution::unstored(&gateway, record, cancel).spawn(ready, mode == Mode::Stream);
+                gateway.calls.log.ensure_room(&caller.tenant.id)?;
+                let entry = LogEntry::new(record, &caller, &ready.arguments);
+                Execution::unstored(&gateway, entry, cancel).spawn(ready, mode == Mode::Stream);
                 return Ok(watch);
             }
             plan => Intent::new(&caller, record, Some(text), plan),

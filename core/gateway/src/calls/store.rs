@@ -6,12 +6,13 @@ use futures_util::TryStreamExt;
 use sqlx::{Row, postgres::PgRow};
 use toolway_mcp::RawJson;
 
-use super::{Answer, Call, CallStatus, own};
+use super::{Answer, Call, CallStatus, own, reason};
 use crate::{
-    Gateway, Result, actions,
+    Failure, Gateway, Result, actions,
     cluster::Wake,
     db::{self, Columns, Tx},
     runs,
+    vault::{PayloadColumn, PayloadKey},
 };
 
 /// The most that a list shows of arguments or a result.
@@ -25,8 +26,9 @@ macro_rules! select_calls {
     ($from:expr, $rest:literal) => {
         sqlx::query(concat!(
             "SELECT id, end_user, server, tool, status, error, created_at, finished_at, run_id, session_reset,
-                    result_bytes, CASE WHEN octet_length(arguments) <= $1 THEN arguments END AS arguments,
-                    CASE WHEN octet_length(result) <= $1 THEN result END AS result FROM ",
+                    request_id, key_id, trace_id, result_bytes,
+                    CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
+                    CASE WHEN opened_length(result) <= $1 THEN result END AS result FROM ",
             $from,
             " AS calls ",
             $rest
@@ -35,18 +37,22 @@ macro_rules! select_calls {
 }
 pub(super) use select_calls;
 
-fn read(row: &PgRow) -> Result<Call> {
+fn read(key: &PayloadKey, row: &PgRow) -> Result<Call> {
+    let id: &str = row.try_get("id")?;
     Ok(Call {
-        id: row.try_get("id")?,
+        id: id.to_owned(),
         server: row.try_get("server")?,
         tool: row.try_get("tool")?,
         user: row.user()?,
         run_id: row.try_get("run_id")?,
         status: row.word("status")?,
-        arguments: row.raw("arguments")?,
-        result: row.raw("result")?,
-        error: row.json("error")?,
+        arguments: key.raw(row, PayloadColumn::CALL_ARGUMENTS.of(id))?,
+        result: key.raw(row, PayloadColumn::CALL_RESULT.of(id))?,
+        error: key.json(row, PayloadColumn::CALL_ERROR.of(id))?,
         actions: Vec::new(),
+        request_id: row.try_get("request_id")?,
+        key_id: row.try_get("key_id")?,
+        trace_id: row.try_get("trace_id")?,
         created_at: row.try_get("created_at")?,
         finished_at: row.try_get("finished_at")?,
         session_reset: row.try_get("session_reset")?,
@@ -54,9 +60,9 @@ fn read(row: &PgRow) -> Result<Call> {
 }
 
 pub(super) async fn with_actions(tx: &mut Tx, rows: Vec<PgRow>, max_bytes: i32) -> Result<Vec<Call>> {
-    let mut calls = Vec::new();
+    let (key, mut calls) = (tx.payload_key().await?, Vec::new());
     for row in rows {
-        let mut call = read(&row)?;
+        let mut call = read(&key, &row)?;
         if let Some(bytes) =
             row.try_get::<Option<i32>, _>("result_bytes")?.filter(|it| call.result.is_none() && *it <= max_bytes)
         {
@@ -74,17 +80,21 @@ pub(super) async fn with_actions(tx: &mut Tx, rows: Vec<PgRow>, max_bytes: i32) 
 }
 
 async fn read_parts(tx: &mut Tx, id: &str, bytes: usize) -> Result<RawJson> {
+    let key = tx.payload_key().await?;
     let mut parts =
-        sqlx::query("SELECT part FROM result_parts WHERE call_id = $1 ORDER BY place").bind(id).fetch(&mut **tx);
+        sqlx::query("SELECT place, part FROM result_parts WHERE call_id = $1 ORDER BY place").bind(id).fetch(&mut **tx);
     let mut result = Vec::with_capacity(bytes);
     while let Some(row) = parts.try_next().await? {
-        result.extend_from_slice(row.try_get("part")?);
+        let field = PayloadColumn::RESULT_PART.at(id, row.try_get::<i32, _>("place")?.into());
+        result.extend_from_slice(&key.bytes(&row, field)?.unwrap_or_default());
     }
     RawJson::parse(result).map_err(db::unreadable("result"))
 }
 
 async fn write_parts(tx: &mut Tx, id: &str, result: &RawJson) -> Result<()> {
+    let key = tx.payload_key().await?;
     for (place, part) in (0..).zip(result.as_bytes().chunks(PART_BYTES)) {
+        let part = key.seal(PayloadColumn::RESULT_PART.at(id, i64::from(place)), part);
         let insert = "INSERT INTO result_parts SELECT tenant_id, id, $2, end_user, $3 FROM calls WHERE id = $1";
         sqlx::query(insert).bind(id).bind::<i32>(place).bind(part).execute(&mut **tx).await?;
     }
@@ -105,6 +115,33 @@ pub(crate) async fn of_runs(tx: &mut Tx, runs: &[String], max_bytes: i32) -> Res
     let query = select_calls!(db::rows_by!("calls", "run_id"), "ORDER BY id").bind(max_bytes).bind(runs);
     let rows = query.fetch_all(&mut **tx).await?;
     with_actions(tx, rows, max_bytes).await
+}
+
+/// Why a call did not succeed, if it has ended so.
+pub(crate) async fn error_of(tx: &mut Tx, id: &str) -> Result<Option<Failure>> {
+    let row = sqlx::query("SELECT error FROM calls WHERE id = $1").bind(id).fetch_optional(&mut **tx).await?;
+    let key = tx.payload_key().await?;
+    row.map_or(Ok(None), |row| key.json(&row, PayloadColumn::CALL_ERROR.of(id)))
+}
+
+/// Leaves of a run's calls what the log has of any call: all but the payloads. They then outlast the run.
+pub(crate) async fn detach_from_run(tx: &mut Tx, run_id: &str) -> Result<()> {
+    let key = tx.payload_key().await?;
+    let failed = sqlx::query_scalar("SELECT id FROM calls WHERE run_id = $1 AND status <> 'succeeded'").bind(run_id);
+    let failed: Vec<String> = failed.fetch_all(&mut **tx).await?;
+    for id in failed {
+        let reason = get(tx, &id).await?.and_then(Call::outcome).and_then(|outcome| reason(&id, &outcome));
+        let sealed = reason.map(|reason| key.seal_json(PayloadColumn::CALL_ERROR.of(&id), &reason));
+        sqlx::query("UPDATE calls SET error = $2 WHERE id = $1").bind(&id).bind(sealed).execute(&mut **tx).await?;
+    }
+    let detach = sqlx::query(
+        "WITH detached AS (
+             UPDATE calls SET run_id = NULL, caller = NULL, arguments = NULL, result = NULL, result_bytes = NULL
+             WHERE run_id = $1 RETURNING id)
+         DELETE FROM result_parts WHERE call_id IN (SELECT id FROM detached)",
+    );
+    detach.bind(run_id).execute(&mut **tx).await?;
+    Ok(())
 }
 
 /// Locks a call, and gives its lease's token if it has one.
@@ -187,7 +224,10 @@ pub(crate) async fn resume(tx: &mut Tx, id: &str, is_held: bool) -> Result<Moved
 /// Ends a locked call, unless it has ended. A failure that was not dispatched frees its idempotency key.
 pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> Result<Moved> {
     let status = CallStatus::of(outcome);
-    let error = outcome.as_ref().err().map(|error| own(id, error.clone()));
+    let error = match outcome {
+        Ok(_) => reason(id, outcome),
+        Err(error) => Some(own(id, error.clone())),
+    };
     let frees_key = status == CallStatus::Failed && error.as_ref().is_some_and(|error| error.dispatched == Some(false));
     let update = sqlx::query_scalar(
         "WITH ended AS (
@@ -202,8 +242,12 @@ pub(crate) async fn finish(tx: &mut Tx, id: &str, outcome: &Result<Answer>) -> R
     );
     let answer = outcome.as_ref().ok();
     let (result, is_long) = (answer.map(|answer| &answer.result), |it: &RawJson| it.as_bytes().len() > PART_BYTES);
-    let update = update.bind(id).bind(db::word(status)).bind(result.filter(|it| !is_long(it)).map(RawJson::as_str));
-    let update = update.bind(error.as_ref().map(db::json)).bind(answer.is_some_and(|answer| answer.session_reset));
+    let key = tx.payload_key().await?;
+    let sealed_result =
+        result.filter(|it| !is_long(it)).map(|it| key.seal(PayloadColumn::CALL_RESULT.of(id), it.as_bytes()));
+    let sealed_error = error.map(|error| key.seal_json(PayloadColumn::CALL_ERROR.of(id), &error));
+    let update = update.bind(id).bind(db::word(status)).bind(sealed_result).bind(sealed_error);
+    let update = update.bind(answer.is_some_and(|answer| answer.session_reset));
     let ended =
         update.bind(frees_key).bind(result.map(|it| it.as_bytes().len() as i32)).fetch_optional(&mut **tx).await?;
     if let Some(result) = result.filter(|it| ended.is_some() && is_long(it)) {

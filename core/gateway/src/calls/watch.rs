@@ -11,7 +11,7 @@ use tokio_util::sync::DropGuard;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::{Answer, Call, CallStatus, Record, interrupted, own, store};
+use super::{Answer, Call, CallStatus, interrupted, log::LogEntry, own, store};
 use crate::{
     Code, Error, Failure, Frame, Frames, Gateway, Result,
     access::Caller,
@@ -96,8 +96,8 @@ pub(super) struct Watch {
     announced: HashSet<String>,
     /// Cancels a call that has no row when its watcher leaves.
     pub(super) cancel_on_drop: Option<DropGuard>,
-    /// For a call that another node has started: its record, and the cues from there until they break off.
-    relayed: Option<Record>,
+    /// For a call that another node has started: its entry for the log, and the cues from there until they break off.
+    relayed: Option<LogEntry>,
     relay: Option<Frames>,
 }
 
@@ -131,8 +131,9 @@ impl Watch {
         }
     }
 
-    pub(super) fn relayed(gateway: &Arc<Gateway>, caller: &Caller, record: Record, cues: Frames) -> Self {
-        Self { relayed: Some(record.clone()), relay: Some(cues), ..Self::new(gateway, caller, &record.id) }
+    pub(super) fn relayed(gateway: &Arc<Gateway>, caller: &Caller, entry: LogEntry, cues: Frames) -> Self {
+        let watch = Self::new(gateway, caller, &entry.record.id);
+        Self { relayed: Some(entry), relay: Some(cues), ..watch }
     }
 
     /// The cues, for a watch on another node.
@@ -189,8 +190,8 @@ impl Watch {
     /// Whether a call that has no row is over.
     fn without_row(&self) -> Result<Option<Update>> {
         match &self.relayed {
-            Some(record) if self.relay.is_none() => {
-                self.gateway.calls.log.record(record, &Err(record.own(interrupted())));
+            Some(entry) if self.relay.is_none() => {
+                self.gateway.calls.log.record(entry, &Err(entry.record.own(interrupted())));
                 Err(interrupted())
             }
             None if self.is_durable && self.cancel_on_drop.is_none() => Err(Error::not_found("call", &self.id)),

@@ -317,7 +317,7 @@ impl Gateway {
         if !is_listed {
             return Err(Error::not_found("tool", name));
         }
-        let cure = format!("GET /v1/servers/{server}/pin shows the difference, and a PUT there accepts it");
+        let cure = format!("GET /v1/servers/{server}/pin shows the difference, and a PUT with its `digest` accepts it");
         Err(Error::new(
             Code::ToolChanged,
             format!("the tool is new or has changed since its server was pinned; {cure}"),

@@ -137,20 +137,23 @@ async fn find(tx: &mut Tx, server: &str) -> Result<Option<PgRow>> {
 }
 
 impl Gateway {
-    /// Pins the tools that a server lists now, which also accepts any difference from an earlier pin.
+    /// Pins the tools that a server lists now, which also accepts any difference from an earlier pin. Without
+    /// `new` it leaves an earlier pin as it is.
     ///
     /// # Errors
     /// The caller lacks `manage`, the server does not exist or fails, or its tools are not those of `digest`.
-    pub async fn put_pin(self: &Arc<Self>, caller: &Caller, server: &str, new: NewPin) -> Result<Saved<Pin>> {
+    pub async fn put_pin(self: &Arc<Self>, caller: &Caller, server: &str, new: Option<NewPin>) -> Result<Saved<Pin>> {
         let tools = self.on_session(permit(caller, server)?, ListAnew).await?.0;
-        if new.digest.is_some_and(|reviewed| reviewed != digest_of(&tools)) {
+        if new.as_ref().and_then(|new| new.digest.as_ref()).is_some_and(|reviewed| *reviewed != digest_of(&tools)) {
             return Err(Error::new(Code::Conflict, "the tools are no longer those of `digest`; review them again"));
         }
         let digests: BTreeMap<_, _> = tools.iter().map(|it| (&it.name, &it.digest)).collect();
         let definitions: BTreeMap<_, _> = tools.iter().map(|it| (&it.name, &it.definition)).collect();
         let (digests, mut tx) = (db::json(&digests), self.db.begin(caller).await?);
         let old = find(&mut tx, server).await?;
-        if let Some(unchanged) = old.as_ref().filter(|old| old.try_get("digests").ok() == Some(&*digests)) {
+        if let Some(unchanged) =
+            old.as_ref().filter(|old| new.is_none() || old.try_get("digests").ok() == Some(&*digests))
+        {
             return Ok(Saved { value: compare(unchanged, &tools)?, created: false });
         }
         let upsert = sqlx::query(

@@ -28,6 +28,8 @@ pub(crate) enum Change {
     Shared,
     /// The key with this hash.
     Key(String),
+    /// The cutoff of a user's tokens, by its key in the cache.
+    TokenCutoff(String),
     Credential(Replacement),
     /// By its hash, since this row outlasts the erasure.
     UserErased {
@@ -128,6 +130,7 @@ impl Gateway {
         *self.changes.changed_at.lock() = Some(Instant::now());
         match change {
             Change::Key(hash) => self.keys.invalidate(&hash),
+            Change::TokenCutoff(key) => self.tokens.cutoffs.invalidate(&key),
             Change::Tenant(name) => {
                 self.tenants.invalidate(&name);
                 if self.retire_outdated_sessions(Some(&name)).await.is_err() {
@@ -189,6 +192,7 @@ impl Gateway {
         // A failover may have taken commits back, or a later release has written a change that we do not know.
         if was_outage || known.len() < changes.len() {
             self.keys.invalidate_all();
+            self.tokens.cutoffs.invalidate_all();
             self.forget_tenants();
         }
         for change in known {

@@ -119,11 +119,12 @@ impl Gateway {
         let (id, url) = (&*self.roster.id, self.config.advertise_url.as_ref().map(url::Url::as_str));
         let mut tx = self.db.begin_system().await?;
         let renew = sqlx::query_scalar(
-            "INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, clock_timestamp() + $6)
+            "INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, clock_timestamp() + $6, $7)
              ON CONFLICT (id) DO UPDATE SET is_draining = $5, alive_until = excluded.alive_until RETURNING xmax = 0",
         );
         let renew = renew.bind(id).bind(url).bind(self.config.role != Role::Worker).bind(self.takes_work());
-        let is_new: bool = renew.bind(now == Standing::Draining).bind(self.leases.duration).fetch_one(&mut *tx).await?;
+        let renew = renew.bind(now == Standing::Draining).bind(self.leases.duration).bind(env!("CARGO_PKG_VERSION"));
+        let is_new: bool = renew.fetch_one(&mut *tx).await?;
         if is_new && *standing != Standing::New {
             tracing::warn!("the other nodes had taken this one for dead");
             self.reclaim_sessions(&mut tx).await?;

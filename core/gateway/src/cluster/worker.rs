@@ -7,7 +7,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Code, Error, Gateway, Result, actions, calls, limits, runs, tenants::retention, usage, webhooks};
+use crate::{
+    Code, Error, Gateway, Result, actions, calls, credentials, limits, runs, tenants::retention, upgrade, usage,
+    webhooks,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 const CLAIM_BATCH: usize = 64;
@@ -30,6 +33,8 @@ pub(crate) fn start(gateway: &Arc<Gateway>) {
     every(gateway, SECOND, |gateway| async move { actions::expire_overdue(&gateway).await });
     every(gateway, 5 * SECOND, |gateway| async move { actions::settle_logins(&gateway, None).await });
     every(gateway, Duration::ZERO, webhooks::dispatch);
+    every(gateway, 5 * SECOND, credentials::revoke_due);
+    every(gateway, 60 * SECOND, upgrade::finish);
     every(gateway, 60 * SECOND, |gateway| async move {
         // In turn, so that they take one connection, and each whatever has become of the others.
         let pruned = gateway.prune_changes().await.and(gateway.prune_placements().await);

@@ -11,6 +11,7 @@ use super::{Account, bearer::has_passed, refresh::Refusal};
 use crate::{
     Code, Error, Gateway, Result,
     cache::Cache,
+    db::Tx,
     document::http_url,
     servers::{Auth, endpoint},
     tenants::{Snapshot, TenantId},
@@ -23,6 +24,12 @@ pub(crate) type MachineTokens = Cache<(TenantId, i64), Arc<Grant>>;
 pub(super) fn union<'a>(lists: impl IntoIterator<Item = &'a [String]>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     lists.into_iter().flatten().filter(|scope| seen.insert(*scope)).cloned().collect()
+}
+
+/// Lets a client that was registered beforehand be used with another issuer.
+pub(crate) async fn unbind_issuer(tx: &mut Tx, binding: &str) -> Result<()> {
+    let delete = sqlx::query("DELETE FROM oauth_clients WHERE binding = $1 AND registration IS NULL");
+    Ok(delete.bind(binding).execute(&mut **tx).await.map(drop)?)
 }
 
 impl Gateway {
@@ -91,7 +98,7 @@ impl Account {
         if first != issuer {
             let why = format!(
                 "its `client_id` is known to {first:.200}, but it now names {issuer:.200}; give it a new client, or \
-                 remove its `auth` and set it again"
+                 remove its `auth` and set it again, with any `client_secret`"
             );
             return Err(self.failure(&oauth::Error::Invalid(why)));
         }

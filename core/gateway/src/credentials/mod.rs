@@ -1,7 +1,8 @@
 //! What goes to a server on someone's behalf: tokens, headers, template variables and OAuth grants.
 //!
 //! - With `per_user`, a user's calls carry that user's credential or fail. There is no falling back to another's.
-//! - A credential is deleted when its server points elsewhere, so it goes only where it was stored for.
+//! - A credential is set aside when its server points elsewhere, so it goes only where it was stored for.
+//! - Deleting an OAuth credential revokes its tokens at their issuer.
 //! - A session reads its credential when it connects, and is retired when that is replaced.
 //! - An OAuth grant becomes a credential only when the tenant and user that began the login complete it.
 //! - One node at a time refreshes a grant, and stores the new one before anyone uses it.
@@ -12,6 +13,7 @@ mod client;
 mod link;
 mod login;
 mod refresh;
+mod revocation;
 mod store;
 mod supply;
 
@@ -26,7 +28,8 @@ pub use self::login::{Authorization, AuthorizationCode, AuthorizationRequest};
 use self::store::Material;
 pub(crate) use self::{
     account::{Account, Need},
-    client::MachineTokens,
+    client::{MachineTokens, unbind_issuer},
+    revocation::{Revocations, delete_all, delete_under, revoke_due},
     store::{Replacement, audit_loss, supersede},
     supply::Supply,
 };
@@ -35,6 +38,7 @@ use crate::{
     access::{Caller, Scope},
     db::{self, Columns},
     servers::{AuthKind, Secrets},
+    vault::{PayloadColumn, PayloadKey},
 };
 
 const MAX_BYTES: usize = 64 * 1024;
@@ -96,8 +100,9 @@ pub struct CredentialFilter {
 }
 
 impl Credential {
-    fn read(row: &PgRow) -> Result<Self> {
-        let (detail, refreshable): (Option<String>, bool) = (row.try_get("failure")?, row.try_get("refreshable")?);
+    fn read(key: &PayloadKey, row: &PgRow) -> Result<Self> {
+        let detail = key.text(row, PayloadColumn::CREDENTIAL_FAILURE.of(row.try_get("id")?))?;
+        let refreshable: bool = row.try_get("refreshable")?;
         let expires_at: Option<DateTime<Utc>> = row.try_get("expires_at")?;
         let state = match expires_at {
             Some(end) if end <= Utc::now() && !refreshable => "expired",
@@ -149,7 +154,8 @@ impl NewCredential {
 }
 
 impl Gateway {
-    /// Stores the acting user's credential for a server, or without a user the tenant's.
+    /// Stores the acting user's credential for a server, or without a user the tenant's. Without a new one, it
+    /// leaves the stored one as it is.
     ///
     /// # Errors
     /// The caller may not, there is no such server, or the server does not take this credential.
@@ -157,10 +163,15 @@ impl Gateway {
         self: &Arc<Self>,
         caller: &Caller,
         server: &str,
-        new: NewCredential,
+        new: Option<NewCredential>,
     ) -> Result<Saved<Credential>> {
         let account = Account::of_caller(self, caller, server)?;
-        let material = new.material(&account)?;
+        if new.is_none()
+            && let Some(row) = account.row(&mut self.db.begin(caller).await?).await?
+        {
+            return Ok(Saved { value: Credential::read(&caller.tenant.payload_key, &row)?, created: false });
+        }
+        let material = new.unwrap_or_default().material(&account)?;
         account.store(self.db.begin(caller).await?, caller, &material).await
     }
 
@@ -171,10 +182,13 @@ impl Gateway {
     pub async fn get_credential(self: &Arc<Self>, caller: &Caller, server: &str) -> Result<Credential> {
         let account = Account::of_caller(self, caller, server)?;
         let row = account.row(&mut self.db.begin(caller).await?).await?;
-        Credential::read(&row.ok_or_else(|| Error::not_found("credential for the server", server))?)
+        Credential::read(
+            &caller.tenant.payload_key,
+            &row.ok_or_else(|| Error::not_found("credential for the server", server))?,
+        )
     }
 
-    /// Deletes the acting user's credential for a server, or without a user the tenant's.
+    /// Deletes the acting user's credential for a server, or without a user the tenant's, and revokes its tokens.
     ///
     /// # Errors
     /// The caller may not, or there is no such server or credential.
@@ -201,11 +215,12 @@ impl Gateway {
         let query = query.bind(filter.user.as_deref().or(caller.user.as_deref())).bind(paging.fetch()?);
         let rows = query.fetch_all(&mut *self.db.begin(caller).await?).await?;
         let Page { data, next_cursor } = paging.page(&rows, |row| row.try_get("id").unwrap_or_default())?;
-        // A tenant's own server hides a shared one of the same name, and with it the credentials for that.
+        // Left out are those that are set aside, and those for a shared server that one of the tenant's own hides.
         let is_in_use = |row: &&PgRow| {
             let server = caller.tenant.servers.get(row.try_get::<&str, _>("server").unwrap_or_default());
             server.is_some_and(|it| caller.may_see(&it.name) && row.try_get("binding").ok() == Some(&*it.binding))
         };
-        Ok(Page { data: data.into_iter().filter(is_in_use).map(Credential::read).collect::<Result<_>>()?, next_cursor })
+        let shown = data.into_iter().filter(is_in_use).map(|row| Credential::read(&caller.tenant.payload_key, row));
+        Ok(Page { data: shown.collect::<Result<_>>()?, next_cursor })
     }
 }

@@ -84,7 +84,7 @@ impl Account {
                 None => return Ok(grant.clone()),
             };
             if !grant.is_refreshable() {
-                self.mark_failed(&stored.sealed, why).await?;
+                self.mark_failed(&stored.id, &stored.sealed, why).await?;
             } else if stored.is_leased || !self.take_lease(stored).await? {
                 self.gateway.halting.run_until_cancelled(sleep(POLL_INTERVAL)).await.ok_or_else(Error::stopping)?;
             } else if let Some(refreshed) = self.refresh(stored, grant.clone(), tried_at).await? {
@@ -119,7 +119,8 @@ impl Account {
             grant.client_mut().secret = auth.client_secret.as_ref().map(|secret| secret.expose().to_owned());
         }
         let error = match grant.refreshed(&self.tenant.http).await {
-            Ok(new) => return Ok(self.gateway.persist(|| self.replace(&stored.sealed, &new)).await?.then_some(new)),
+            Ok(new) if self.gateway.persist(|| self.replace(&stored.sealed, &new)).await? => return Ok(Some(new)),
+            Ok(new) => return self.revoke_if_deleted(new).await.map(|()| None),
             Err(error) => error,
         };
         let oauth::Error::Refused { code, .. } = &error else {
@@ -131,7 +132,7 @@ impl Account {
             return self.release_lease(stored).await.and(Err(self.required(&why, tried_at)));
         }
         self.forget_client_if(&error).await?;
-        self.mark_failed(&stored.sealed, &why).await.map(|()| None)
+        self.mark_failed(&stored.id, &stored.sealed, &why).await.map(|()| None)
     }
 
     async fn release_lease(&self, stored: &Stored) -> Result<bool> {

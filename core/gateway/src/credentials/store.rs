@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Row, postgres::PgRow};
 use toolway_mcp::oauth::Grant;
 
-use super::{Account, Credential};
+use super::{Account, Credential, Revocations};
 use crate::{
     Error, Result, Saved, Secret,
     access::{self, Caller},
@@ -15,6 +15,7 @@ use crate::{
     names,
     servers::Secrets,
     tenants::TenantId,
+    vault::PayloadColumn,
     webhooks::{CredentialFailed, Outbox, WebhookData, WebhookEvent},
 };
 
@@ -56,13 +57,18 @@ pub(crate) async fn supersede(tx: &mut Tx, caller: &Caller, server: &str, bindin
     audit::Change::by(caller, "credential.deleted", server).write(tx).await
 }
 
-/// Notes that an edit is about to delete a server's credentials. The operator and a user cannot see them all.
+/// Notes that an edit is about to set a server's credentials aside. The operator and a user cannot see them all.
 pub(crate) async fn audit_loss(tx: &mut Tx, caller: &Caller, server: &str, binding: &str) -> Result<()> {
     let any = sqlx::query_scalar("SELECT EXISTS (SELECT FROM credentials WHERE binding = $1)").bind(binding);
     if caller.tenant.id.is_shared() || caller.user.is_some() || any.fetch_one(&mut **tx).await? {
         audit::Change::by(caller, "server.credentials_dropped", server).write(tx).await?;
     }
     Ok(())
+}
+
+/// What a credential's secret is sealed for.
+pub(super) fn place<'a>(binding: &'a str, owner: &'a str) -> [&'a str; 3] {
+    ["credential", binding, owner]
 }
 
 impl Account {
@@ -82,7 +88,7 @@ impl Account {
     }
 
     fn place(&self) -> [&str; 3] {
-        ["credential", &self.server.binding, &self.owner]
+        place(&self.server.binding, &self.owner)
     }
 
     pub(super) async fn begin(&self) -> Result<Tx> {
@@ -102,7 +108,7 @@ impl Account {
             id: row.try_get("id")?,
             material: self.tenant.key.open_json(&self.place(), row.try_get("secret")?)?,
             sealed: row.try_get("secret")?,
-            failure: row.try_get("failure")?,
+            failure: self.tenant.payload_key.text(row, PayloadColumn::CREDENTIAL_FAILURE.of(row.try_get("id")?))?,
             wanted_scopes: row.try_get("wanted_scopes")?,
             is_leased: row.try_get("is_leased")?,
         })
@@ -117,10 +123,14 @@ impl Account {
         let old = self.row(&mut tx).await?;
         let is_same = |old: Stored| old.failure.is_none() && db::json(&old.material) == db::json(material);
         if let Some(unchanged) = old.as_ref().filter(|row| self.open(row).is_ok_and(is_same)) {
-            let value = Credential::read(unchanged)?;
+            let value = Credential::read(&self.tenant.payload_key, unchanged)?;
             return tx.commit().await.map(|()| Saved { value, created: false });
         }
-        if old.is_none() && !self.owner.is_empty() {
+        // A credential that is set aside has the user's place at this server already.
+        let has_place = sqlx::query_scalar::<_, bool>(
+            "SELECT EXISTS (SELECT FROM credentials WHERE server = $1 AND end_user = $2)",
+        );
+        if !self.owner.is_empty() && !has_place.bind(&*self.server.name).bind(&self.owner).fetch_one(&mut *tx).await? {
             self.gateway.admit_credential(&mut tx, caller).await?;
         }
         let upsert = self.query(
@@ -133,20 +143,40 @@ impl Account {
              RETURNING *",
         );
         let upsert = self.with_material(upsert, material).bind(&*self.tenant.id).bind(names::new_id("cred"));
-        let value = Credential::read(&upsert.bind(&*self.server.name).fetch_one(&mut *tx).await?)?;
+        let row = upsert.bind(&*self.server.name).fetch_one(&mut *tx).await?;
+        let value = Credential::read(&self.tenant.payload_key, &row)?;
         self.commit(tx, caller, "credential.stored", Some(value.id.clone())).await?;
         // If this fails, the next sweep does it.
         let _ = actions::settle_logins(&self.gateway, Some(&self.tenant.id)).await;
         Ok(Saved { value, created: old.is_none() })
     }
 
+    /// Those that are set aside go too, or undoing an edit would connect a user who has disconnected.
     pub(super) async fn delete(&self, caller: &Caller) -> Result<()> {
+        let (name, shared) = (&self.server.name, self.gateway.shared_snapshot().await?);
+        let hidden = shared.servers.get(name).filter(|_| !self.server.is_shared).map(|server| &server.binding);
+        let mut revocations = Revocations::new(&self.gateway, &self.tenant).await?;
         let mut tx = self.gateway.db.begin(caller).await?;
-        let delete = self.query("DELETE FROM credentials WHERE binding = $1 AND end_user = $2");
-        if delete.execute(&mut *tx).await?.rows_affected() == 0 {
-            return Err(Error::not_found("credential for the server", &self.server.name));
+        let delete = sqlx::query(
+            "DELETE FROM credentials WHERE server = $1 AND end_user = $2 AND binding IS DISTINCT FROM $3 RETURNING *",
+        );
+        if revocations.delete(&mut tx, delete.bind(&**name).bind(&self.owner).bind(hidden)).await? == 0 {
+            return Err(Error::not_found("credential for the server", name));
         }
-        self.commit(tx, caller, "credential.deleted", None).await
+        self.commit(tx, caller, "credential.deleted", None).await?;
+        revocations.send().await;
+        Ok(())
+    }
+
+    /// For a refreshed grant that could not be stored. If that is because the credential was deleted, nobody else knows
+    /// of these tokens.
+    pub(super) async fn revoke_if_deleted(&self, grant: Grant) -> Result<()> {
+        let mut revocations = Revocations::new(&self.gateway, &self.tenant).await?;
+        let mut tx = self.begin().await?;
+        if self.row(&mut tx).await?.is_none() {
+            revocations.queue(&mut tx, vec![grant]).await?;
+        }
+        tx.commit().await
     }
 
     async fn commit(&self, mut tx: Tx, caller: &Caller, action: &str, id: Option<String>) -> Result<()> {
@@ -173,14 +203,15 @@ impl Account {
         tx.commit().await.map(|()| is_found)
     }
 
-    /// Records that the version `sealed` has been refused, and tells of that once.
-    pub(super) async fn mark_failed(&self, sealed: &[u8], detail: &str) -> Result<()> {
+    /// Records that the version `sealed` of the credential `id` has been refused, and tells of that once.
+    pub(super) async fn mark_failed(&self, id: &str, sealed: &[u8], detail: &str) -> Result<()> {
         let (mut tx, server) = (self.begin().await?, &self.server.name);
         let update = self.query(
             "UPDATE credentials SET failure = $4, lease_until = NULL, updated_at = now()
              WHERE binding = $1 AND end_user = $2 AND secret = $3 AND failure IS NULL",
         );
-        if update.bind(sealed).bind(detail).execute(&mut *tx).await?.rows_affected() == 0 {
+        let failure = self.tenant.payload_key.seal(PayloadColumn::CREDENTIAL_FAILURE.of(id), detail.as_bytes());
+        if update.bind(sealed).bind(failure).execute(&mut *tx).await?.rows_affected() == 0 {
             return Ok(());
         }
         audit::Change::by_gateway(&self.tenant.id, "credential.failed", server)

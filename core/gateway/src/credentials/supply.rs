@@ -106,7 +106,9 @@ impl Supply {
             }
         }
         if let Some(recipe) = account.recipe() {
-            server.variables = Some(self.variables(recipe)?);
+            let variables = self.variables(recipe)?;
+            scrubber.learn_from_template(recipe, &variables);
+            server.variables = Some(variables);
         }
         scrubber.learn_from(&server);
         let mut target = endpoint::target(&server, &account.tenant, &account.gateway.config)?;
@@ -141,8 +143,8 @@ impl Supply {
         let error = account.required(why, self.read_at);
         // A grant fails only by its authorization server's word.
         if !matches!(own.material, Material::Grant(_)) && !self.has_been_refused.swap(true, SeqCst) {
-            let sealed = own.sealed.clone();
-            let mark = async move { account.mark_failed(&sealed, "the server answered HTTP 401").await };
+            let (id, sealed) = (own.id.clone(), own.sealed.clone());
+            let mark = async move { account.mark_failed(&id, &sealed, "the server answered HTTP 401").await };
             self.account.gateway.tasks.spawn(mark);
         }
         Some(error)

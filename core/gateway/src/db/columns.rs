@@ -2,7 +2,6 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 use sqlx::{Row, postgres::PgRow};
-use toolway_mcp::RawJson;
 
 use crate::{Error, Result};
 
@@ -19,7 +18,6 @@ pub(crate) fn word(variant: impl Serialize) -> String {
 /// Reads what [`json`] and [`word`] wrote.
 pub(crate) trait Columns {
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
-    fn raw(&self, column: &str) -> Result<Option<RawJson>>;
     fn word<T: DeserializeOwned>(&self, column: &str) -> Result<T>;
     /// The `end_user` column.
     fn user(&self) -> Result<Option<String>> {
@@ -32,10 +30,6 @@ pub(crate) trait Columns {
 impl Columns for PgRow {
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
         from_stored(self.try_get::<Option<&str>, _>(column)?.unwrap_or("null").as_bytes(), column)
-    }
-
-    fn raw(&self, column: &str) -> Result<Option<RawJson>> {
-        self.try_get::<Option<String>, _>(column)?.map(RawJson::parse).transpose().map_err(unreadable(column))
     }
 
     fn word<T: DeserializeOwned>(&self, column: &str) -> Result<T> {

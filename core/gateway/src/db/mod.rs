@@ -5,6 +5,7 @@
 
 mod columns;
 mod connect;
+mod grants;
 mod schema;
 
 use std::{
@@ -23,11 +24,17 @@ use tokio::{
 pub(crate) use self::columns::{Columns, from_stored, json, unreadable, word};
 use self::connect::{connect_once, connect_options};
 pub use self::schema::migrate;
-use crate::{Code, Error, Result, StartError, access::Caller, tenants::TenantId};
+use crate::{
+    Code, Error, Result, StartError,
+    access::Caller,
+    tenants::TenantId,
+    vault::{MasterKeys, PayloadKey},
+};
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a transaction lasts.
 const SHARE_MEMORY: Duration = Duration::from_secs(600);
+const KEY_MEMORY: Duration = Duration::from_secs(600);
 
 pub(crate) type Statement<'a> = sqlx::query::Query<'a, Postgres, sqlx::postgres::PgArguments>;
 
@@ -51,20 +58,36 @@ pub(crate) struct Db {
     shares: Cache<TenantId, Arc<Semaphore>>,
     /// A process that stalls in a transaction must not hold its locks past its leases.
     stall_timeout: String,
+    keys: Arc<PayloadKeys>,
+}
+
+/// The payload keys of the tenants in use. A tenant's key never changes, so nothing here goes out of date.
+struct PayloadKeys {
+    master_keys: Arc<MasterKeys>,
+    by_tenant: Cache<TenantId, PayloadKey>,
 }
 
 pub(crate) struct Tx {
     inner: Transaction<'static, Postgres>,
+    /// There is none in a transaction across tenants.
+    tenant: Option<TenantId>,
+    keys: Arc<PayloadKeys>,
     _share: Option<OwnedSemaphorePermit>,
 }
 
 impl Db {
-    pub(crate) async fn open(url: &str, name: &str, connections: u32, lease: Duration) -> Result<Self, StartError> {
-        let options = connect_options(url)?.application_name(name);
+    pub(crate) async fn open(
+        url: &str,
+        master_keys: Arc<MasterKeys>,
+        connections: u32,
+        lease: Duration,
+    ) -> Result<Self, StartError> {
+        let options = connect_options(url)?.application_name(&master_keys.application_name());
         schema::check(&mut connect_once(&options).await?).await?;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
         let shares = Cache::builder().time_to_idle(SHARE_MEMORY).build();
-        Ok(Self { pool: pool.connect_lazy_with(options), shares, stall_timeout: lease.as_millis().to_string() })
+        let keys = Arc::new(PayloadKeys { master_keys, by_tenant: Cache::builder().time_to_idle(KEY_MEMORY).build() });
+        Ok(Self { pool: pool.connect_lazy_with(options), shares, stall_timeout: lease.as_millis().to_string(), keys })
     }
 
     /// A tenant's share of the connections is half, so that it cannot starve the others.
@@ -78,7 +101,7 @@ impl Db {
     /// A transaction that sees what `caller` may.
     pub(crate) async fn begin(&self, caller: &Caller) -> Result<Tx> {
         let _share = Some(self.take_share(&caller.tenant.id, Code::Overloaded).await?);
-        Ok(Tx { inner: self.begin_with("toolway_tenant", &caller.tenant.id, caller.user_column()).await?, _share })
+        Ok(Tx { _share, ..self.begin_with(Some(&caller.tenant.id), caller.user_column()).await? })
     }
 
     /// A transaction across tenants that `caller` has caused, and that counts towards its tenant's share.
@@ -96,12 +119,12 @@ impl Db {
 
     /// A transaction for other work on a tenant's rows that no caller is waiting for.
     pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {
-        Ok(Tx { inner: self.begin_with("toolway_tenant", tenant, "").await?, _share: None })
+        self.begin_with(Some(tenant), "").await
     }
 
     /// A transaction across tenants, which can read no payload and no tenant's secret.
     pub(crate) async fn begin_system(&self) -> Result<Tx> {
-        Ok(Tx { inner: self.begin_with("toolway_system", "", "").await?, _share: None })
+        self.begin_with(None, "").await
     }
 
     /// Repeats a statement that changes a bounded number of rows until it finds none, committing each time. Without a
@@ -123,7 +146,8 @@ impl Db {
         }
     }
 
-    async fn begin_with(&self, role: &str, tenant: &str, user: &str) -> Result<Transaction<'static, Postgres>> {
+    async fn begin_with(&self, tenant: Option<&TenantId>, user: &str) -> Result<Tx> {
+        let (role, tenant_id) = tenant.map_or(("toolway_system", ""), |id| ("toolway_tenant", id));
         let begin = async {
             let mut tx = self.pool.begin().await?;
             // A plan that scans a table while it is small would be kept while the table grows.
@@ -133,10 +157,11 @@ impl Db {
                         set_config('idle_in_transaction_session_timeout', $4, true),
                         set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)",
             );
-            settings.bind(role).bind(tenant).bind(user).bind(&self.stall_timeout).execute(&mut *tx).await?;
+            settings.bind(role).bind(tenant_id).bind(user).bind(&self.stall_timeout).execute(&mut *tx).await?;
             Ok::<_, sqlx::Error>(tx)
         };
-        Ok(timeout(2 * ACQUIRE_TIMEOUT, Box::pin(begin)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?)
+        let inner = timeout(2 * ACQUIRE_TIMEOUT, Box::pin(begin)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?;
+        Ok(Tx { inner, tenant: tenant.cloned(), keys: self.keys.clone(), _share: None })
     }
 
     /// How many connections are busy, and how many idle.
@@ -153,6 +178,19 @@ impl Db {
 impl Tx {
     pub(crate) async fn commit(self) -> Result<()> {
         Ok(self.inner.commit().await?)
+    }
+
+    /// The key that seals the payloads of this transaction's tenant.
+    pub(crate) async fn payload_key(&mut self) -> Result<PayloadKey> {
+        let tenant = self.tenant.as_ref().ok_or_else(|| Error::internal("a system transaction has no payload key"))?;
+        if let Some(key) = self.keys.by_tenant.get(tenant) {
+            return Ok(key);
+        }
+        let sealed = sqlx::query_scalar::<_, Vec<u8>>("SELECT data_key FROM tenants").fetch_optional(&mut *self.inner);
+        let sealed = sealed.await?.ok_or_else(|| Error::new(Code::Conflict, "the tenant has just been deleted"))?;
+        let key = PayloadKey::new(&self.keys.master_keys.open_tenant_key(tenant, &sealed)?);
+        self.keys.by_tenant.insert(tenant.clone(), key);
+        Ok(key)
     }
 
     /// Sees the rows of `user` from now on, or with the empty string those of all. Gives the user that it was before.

@@ -1,15 +1,18 @@
 //! Migrations, and the checks that a database has to pass before a node serves from it.
 
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
 use sqlx::{
     Connection, PgConnection, SqlSafeStr,
-    migrate::{Migration, MigrationType, Migrator},
+    migrate::{Migrate, Migration, MigrationType, Migrator},
 };
 
-use super::{connect_once, connect_options};
+use super::{connect_once, connect_options, grants};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
-const MIGRATIONS: [(&str, &str); 10] = [
+const MIGRATIONS: [(&str, &str); 14] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -20,12 +23,19 @@ const MIGRATIONS: [(&str, &str); 10] = [
     ("plans", include_str!("../../migrations/0008_plans.sql")),
     ("models", include_str!("../../migrations/0009_models.sql")),
     ("estimates", include_str!("../../migrations/0010_estimates.sql")),
+    ("payloads", include_str!("../../migrations/0011_payloads.sql")),
+    ("rotation", include_str!("../../migrations/0012_rotation.sql")),
+    ("edits", include_str!("../../migrations/0013_edits.sql")),
+    ("other roles", include_str!("../../migrations/0014_other_roles.sql")),
 ];
+
+/// A node renews its row at least once a second.
+const HEARTBEAT_WATCH: Duration = Duration::from_secs(3);
 
 /// Brings a database up to date. Safe to run again, and on several nodes at once.
 ///
 /// # Errors
-/// The database cannot be reached, or its user may not create tables and roles.
+/// The database cannot be reached, its user may not create tables and roles, or a node of 0.1.0 is running.
 pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     let mut connection = connect_once(&connect_options(database_url)?).await?;
     let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
@@ -34,14 +44,45 @@ pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     let mut migrator = Migrator::with_migrations(migrations.collect());
     // A later release may already have added its own.
     migrator.set_ignore_missing(true);
-    migrator.run(&mut connection).await.map_err(|error| {
+    let failed = |error: &dyn std::error::Error| {
         StartError::new(format!(
             "migration failed: {error}. It needs Postgres 15 or later, and a user that owns the database and has \
              CREATEROLE"
         ))
-    })?;
+    };
+    // The migrator's own lock, held for all three steps. Closing the connection releases it.
+    connection.lock().await.map_err(|error| failed(&error))?;
+    if has_node_of_first_release(&mut connection).await.map_err(|error| failed(&error))? {
+        return Err(StartError::new(
+            "a node of Toolway 0.1.0 is running on this database, and cannot work once it is migrated. Stop every API \
+             node and worker, run `toolway migrate` again, and then start the new ones. Nothing has been changed",
+        ));
+    }
+    migrator.run(&mut connection).await.map_err(|error| failed(&error))?;
+    grants::revoke_writes_of_other_roles(&mut connection).await.map_err(|error| failed(&error))?;
     let _ = connection.close().await;
     Ok(())
+}
+
+/// A node that was killed leaves its row behind, so only a row that is still being renewed counts.
+async fn has_node_of_first_release(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    let is_first_release = sqlx::query_scalar::<_, bool>(
+        "SELECT to_regclass('nodes') IS NOT NULL
+            AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = to_regclass('nodes') AND attname = 'release')",
+    );
+    if !is_first_release.fetch_one(&mut *connection).await? {
+        return Ok(false);
+    }
+    let mut deadlines = async || {
+        let query = sqlx::query_scalar("SELECT alive_until FROM nodes WHERE alive_until > now()");
+        query.fetch_all(&mut *connection).await
+    };
+    let before: Vec<DateTime<Utc>> = deadlines().await?;
+    if before.is_empty() {
+        return Ok(false);
+    }
+    tokio::time::sleep(HEARTBEAT_WATCH).await;
+    Ok(deadlines().await?.iter().any(|deadline| !before.contains(deadline)))
 }
 
 pub(super) async fn check(connection: &mut PgConnection) -> Result<(), StartError> {

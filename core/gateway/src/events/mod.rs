@@ -7,11 +7,7 @@
 mod ear;
 mod places;
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, stream};
 use serde::Serialize;
@@ -33,8 +29,8 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a server for which there is no session to spare is left alone.
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(30);
 
-/// The frame that tells an MCP client's listener that a server is no longer among its own.
-pub(crate) const REMOVED: &str = "server.removed";
+/// The frame that tells an MCP client's listener that one of its servers has been edited or is no longer its own.
+pub(crate) const CHANGED: &str = "server.changed";
 
 /// An event of `GET /v1/events`.
 #[derive(Debug, Serialize, ToSchema)]
@@ -86,6 +82,8 @@ struct Listener {
     server: Option<String>,
     listen: Listen,
     ears: HashMap<Name, AbortOnDropHandle<()>>,
+    /// The revision of each server at the last update.
+    revisions: HashMap<Name, i64>,
 }
 
 impl Listener {
@@ -117,11 +115,14 @@ impl Listener {
     /// An ear ends when its session is retired or its worker stops, and another is opened here.
     async fn update(&mut self, caller: &Caller, sink: &Sink) -> Result<()> {
         let permits = self.permits(caller)?;
-        let wanted: HashSet<_> = permits.iter().map(|permit| &permit.server().name).collect();
-        if self.listen.is_for_client && self.ears.keys().any(|server| !wanted.contains(server)) {
-            let _ = sink.send(Ok(Frame::new(REMOVED, RawJson::empty_object()))).await;
+        let wanted: HashMap<_, _> = permits.iter().map(|it| (it.server().name.clone(), it.server().revision)).collect();
+        if self.listen.is_for_client
+            && self.revisions.iter().any(|(server, revision)| wanted.get(server) != Some(revision))
+        {
+            let _ = sink.send(Ok(Frame::new(CHANGED, RawJson::empty_object()))).await;
         }
-        self.ears.retain(|server, task| wanted.contains(server) && !task.is_finished());
+        self.ears.retain(|server, task| wanted.contains_key(server) && !task.is_finished());
+        self.revisions = wanted;
         for permit in permits {
             let (server, gateway, listen) = (permit.server().name.clone(), self.gateway.clone(), self.listen.clone());
             if !self.ears.contains_key(&server) {
@@ -174,7 +175,8 @@ impl Gateway {
         listen: Listen,
     ) -> Result<Frames> {
         let place = self.listeners.take_place(&caller.tenant.id)?;
-        let mut listener = Listener { gateway: self.clone(), server, listen, ears: HashMap::new() };
+        let mut listener =
+            Listener { gateway: self.clone(), server, listen, ears: HashMap::new(), revisions: HashMap::new() };
         let mut first = None;
         if let Some(permit) = listener.permits(caller)?.pop().filter(|_| !listener.listen.resources.is_empty()) {
             let (server, opening) =

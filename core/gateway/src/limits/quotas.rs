@@ -12,8 +12,9 @@ const TOKENS: &str = "
     SELECT least(coalesce(sum(input_tokens + output_tokens), 0), 9e18)::bigint FROM usage
     WHERE model <> '' AND day >= date_trunc('month', now() AT TIME ZONE 'UTC')::date
       AND ($1::text IS NULL OR end_user = $1)";
-const SERVERS: &str = "SELECT count(*) FROM definitions WHERE kind = 'server' AND $1::text IS NULL";
-const CREDENTIALS: &str = "SELECT count(*) FROM credentials WHERE end_user = $1";
+const SERVERS: &str =
+    "SELECT count(*) FROM definitions WHERE kind = 'server' AND set_aside_at IS NULL AND $1::text IS NULL";
+const CREDENTIALS: &str = "SELECT count(DISTINCT server) FROM credentials WHERE end_user = $1";
 
 /// The first of `caps` that the count has reached. It counts the rows of all of the tenant's users, whoever asks.
 async fn reached(tx: &mut Tx, count: &'static str, caps: impl Iterator<Item = Cap>) -> Result<Option<Cap>> {

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 pub(crate) use self::models::failure;
 pub use self::models::{Model, ModelList, ProviderError};
 use crate::{
-    Error, Gateway, Page, Paging, Result, Saved, Secret,
+    EditOptions, Error, Gateway, Page, Paging, Result, Saved, Secret, Versioned,
     access::{Caller, Scope},
     document::{check_range, http_url},
     tenants::definitions::{Definition, Stored},
@@ -31,7 +31,7 @@ pub struct Provider {
     /// What the vendor's own SDK takes, such as `https://api.openai.com/v1`. By default the vendor's. Its query is a
     /// secret.
     pub base_url: Option<String>,
-    /// The key. If it is left out it stays, until `base_url` has another origin; an empty one removes it.
+    /// The key. If it is left out it stays, and is set aside while `base_url` has another origin; an empty one removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only, value_type = Option<String>)]
     pub api_key: Option<Secret>,
@@ -82,6 +82,27 @@ impl ProviderKind {
 
 impl Definition for Provider {
     const KIND: &'static str = "provider";
+
+    fn keeps_credentials_of(&self, old: &Self) -> bool {
+        self.url().is_ok_and(|url| old.url().is_ok_and(|old| old.origin() == url.origin()))
+    }
+
+    fn inheriting(mut self, old: &Self) -> Self {
+        if let (true, Ok(mut url), Ok(old_url)) = (self.keeps_credentials_of(old), self.url(), old.url()) {
+            if url.query().is_none() {
+                url.set_query(old_url.query());
+            }
+            self.base_url = Some(url.into());
+            self.api_key = self.api_key.or_else(|| old.api_key.clone());
+        }
+        self
+    }
+}
+
+impl Versioned for Provider {
+    fn updated_at(&self) -> Option<DateTime<Utc>> {
+        self.updated_at
+    }
 }
 
 impl Provider {
@@ -98,17 +119,9 @@ impl Provider {
         Ok(toolway_llm::Provider::new(self.kind.details().0, caller.tenant.http.clone(), self.url()?, key))
     }
 
-    fn checked(self, old: Option<&Self>) -> Result<Self> {
+    fn checked(self) -> Result<Self> {
         check_range("max_tools", self.max_tools, 2..=10_000)?;
-        let (mut url, mut key) = (self.url()?, self.api_key);
-        if let Some((old, old_url)) = old.and_then(|old| Some((old, old.url().ok()?)))
-            && old_url.origin() == url.origin()
-        {
-            key = key.or_else(|| old.api_key.clone());
-            if url.query().is_none() {
-                url.set_query(old_url.query());
-            }
-        }
+        let (mut url, key) = (self.url()?, self.api_key);
         if url.query() == Some("") {
             url.set_query(None);
         }
@@ -172,7 +185,7 @@ impl Caller {
 }
 
 impl Gateway {
-    /// Makes or replaces a provider.
+    /// Makes or replaces a provider. Without settings it leaves an existing provider as it is.
     ///
     /// # Errors
     /// The caller lacks `manage`, or a setting is not valid.
@@ -180,9 +193,14 @@ impl Gateway {
         self: &Arc<Self>,
         caller: &Caller,
         name: &str,
-        provider: Provider,
+        provider: Option<Provider>,
+        options: &EditOptions,
     ) -> Result<Saved<Provider>> {
-        let saved = self.save_definition(caller, &name.parse()?, |old| provider.checked(old)).await?;
+        let change = |old: Option<&Provider>| match (provider, old) {
+            (Some(new), old) => old.into_iter().fold(new, Provider::inheriting).checked(),
+            (None, old) => old.cloned().ok_or_else(|| Error::invalid("a new provider needs a body with its `kind`")),
+        };
+        let saved = self.save_definition(caller, &name.parse()?, options, change).await?;
         Ok(Saved { value: saved.value.shown(caller), created: saved.created })
     }
 
@@ -209,9 +227,9 @@ impl Gateway {
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such provider.
-    pub async fn delete_provider(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<()> {
+    pub async fn delete_provider(self: &Arc<Self>, caller: &Caller, name: &str, options: &EditOptions) -> Result<()> {
         caller.require(Scope::Manage)?;
         let is_shared = caller.tenant.providers.get(name).is_some_and(|provider| provider.is_shared);
-        self.delete_definition::<Provider>(self.db.begin(caller).await?, caller, name, is_shared).await
+        self.delete_definition::<Provider>(self.db.begin(caller).await?, caller, name, options, is_shared).await
     }
 }

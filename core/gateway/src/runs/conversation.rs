@@ -43,7 +43,7 @@ impl Earlier {
 pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunRequest) -> Result<Option<String>> {
     let Some(id) = request.previous_run.clone() else { return Ok(None) };
     let query = sqlx::query(
-        "SELECT request, conversation, end_user, finished_at IS NOT NULL AS has_ended,
+        "SELECT id, request, conversation, end_user, finished_at IS NOT NULL AS has_ended,
                 (SELECT count(*) FROM runs AS other WHERE other.conversation = runs.conversation) >= $3 AS is_full
          FROM runs WHERE id = $1 AND ($2::text IS NULL OR starts_with(mark, $2))",
     );
@@ -58,7 +58,7 @@ pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunReque
     if row.try_get("is_full")? {
         return Err(Error::invalid(format!("a conversation may have {MAX_RUNS} runs")));
     }
-    let old: RunRequest = row.json("request")?;
+    let old: RunRequest = store::request(&caller.tenant.payload_key, &row)?;
     if request.mode.is_some_and(|mode| mode != old.mode.unwrap_or_default()) {
         return Err(Error::invalid("a conversation cannot change its `mode`"));
     }
@@ -92,9 +92,10 @@ pub(super) async fn load(tx: &mut Tx, id: &str) -> Result<(RunRequest, Journal, 
                  LATERAL (SELECT id, previous_run, request FROM runs WHERE id = chain.previous_run OFFSET 0) AS earlier)
          SELECT id, request FROM chain ORDER BY age DESC",
     );
+    let key = tx.payload_key().await?;
     let mut latest: Option<(RunRequest, Journal, _)> = None;
     for row in chain.bind(id).fetch_all(&mut **tx).await? {
-        let request: RunRequest = row.json("request")?;
+        let request: RunRequest = store::request(&key, &row)?;
         let (mut messages, earlier) = match latest {
             Some((request, mut journal, _)) => {
                 let earlier = Earlier {

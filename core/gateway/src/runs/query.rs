@@ -17,7 +17,7 @@ use crate::{
     Code, Error, Frames, Gateway, Page, Paging, Result,
     access::{Caller, Scope},
     audit,
-    calls::LISTED_BYTES,
+    calls::{self, LISTED_BYTES},
     cluster::{Signal, Wake},
     db,
 };
@@ -97,8 +97,12 @@ impl Gateway {
         let _awaited_by_a_stop = self.tasks.token();
         loop {
             let is_over = |status| since.elapsed() >= wait || self.gives_up_on(id, status);
-            match self.run_status(caller, id).await {
-                Ok(status) if suffices(status) || is_over(status) => return self.get_run(caller, id).await,
+            let read = match self.run_status(caller, id).await {
+                Ok(status) if suffices(status) || is_over(status) => self.get_run(caller, id).await.map(Some),
+                other => other.map(|_| None),
+            };
+            match read {
+                Ok(Some(run)) => return Ok(run),
                 Err(error) if !error.retryable || is_over(RunStatus::Running) => return Err(error),
                 _ => {}
             }
@@ -141,7 +145,7 @@ impl Gateway {
         self.await_run(caller, id, CANCEL_WAIT, RunStatus::has_ended).await
     }
 
-    /// Deletes a run that has ended, with its events and calls.
+    /// Deletes a run that has ended, with its events. Its calls stay in the log, without their payloads.
     ///
     /// # Errors
     /// The caller lacks `run`, there is no such run, it has not ended, or another continues it.
@@ -154,6 +158,7 @@ impl Gateway {
         if let Some(later) = later.fetch_optional(&mut *tx).await? {
             return Err(Error::new(Code::Conflict, format!("the run {later} continues this one; delete that first")));
         }
+        calls::detach_from_run(&mut tx, id).await?;
         sqlx::query("DELETE FROM runs WHERE id = $1").bind(id).execute(&mut *tx).await?;
         audit::Change::by(caller, "run.deleted", id).write(&mut tx).await?;
         tx.commit().await

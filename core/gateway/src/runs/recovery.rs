@@ -7,7 +7,8 @@ use sqlx::Row;
 use super::{
     RunStatus, conversation,
     executor::Executor,
-    journal::{Journal, Summary},
+    journal::Journal,
+    store,
     writer::{Then, Writer},
 };
 use crate::{
@@ -35,12 +36,13 @@ pub(crate) const CLAIM: &str = "
 
 pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     let mut tx = gateway.db.begin_for(&claim.tenant).await?;
-    let row = sqlx::query("SELECT caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
+    let row = sqlx::query("SELECT id, caller, summary, cancel_requested FROM runs WHERE id = $1").bind(&claim.id);
     let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(()) };
+    let summary = store::summary(&tx.payload_key().await?, &row)?;
     if claim.attempts > MAX_RECOVERIES {
         let length = sqlx::query_scalar("SELECT count(*) FROM run_events WHERE run_id = $1").bind(&claim.id);
         let mut journal = Journal::default();
-        (journal.length, journal.summary) = (length.fetch_one(&mut *tx).await?, row.json("summary")?);
+        (journal.length, journal.summary) = (length.fetch_one(&mut *tx).await?, summary);
         let calls = calls::of_runs(&mut tx, std::slice::from_ref(&claim.id), 0).await?;
         drop(tx);
         return give_up(Writer::new(gateway, claim, journal, Duration::ZERO), &calls).await;
@@ -50,7 +52,6 @@ pub(crate) async fn take_up(gateway: Arc<Gateway>, claim: Claim) -> Result<()> {
     if row.try_get("cancel_requested")? {
         claim.lease.cancel_requested().cancel();
     }
-    let summary: Summary = row.json("summary")?;
     journal.summary.result_bytes = summary.result_bytes;
     let spent = Duration::from_millis(summary.active_ms);
     let mut executor =

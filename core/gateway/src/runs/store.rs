@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use serde::de::DeserializeOwned;
 use sqlx::{Row, postgres::PgRow};
 
 use super::{
@@ -15,6 +16,7 @@ use crate::{
     calls::{self, Call, WHOLE},
     cluster::Lease,
     db::{self, Columns, Tx},
+    vault::{PayloadColumn, PayloadKey},
 };
 
 /// A query for runs, whose `$1` is the most bytes to read of the request.
@@ -22,15 +24,24 @@ macro_rules! select_runs {
     ($rest:literal) => {
         sqlx::query(concat!(
             "SELECT id, conversation, end_user, status, summary, created_at, finished_at,
-                    CASE WHEN octet_length(request) <= $1 THEN request END AS request FROM runs ",
+                    CASE WHEN opened_length(request) <= $1 THEN request END AS request FROM runs ",
             $rest
         ))
     };
 }
 pub(super) use select_runs;
 
-fn read(row: &PgRow, tool_calls: Vec<Call>, logins: Vec<Action>) -> Result<Run> {
-    let summary: Summary = row.json("summary")?;
+/// Reads the request of a row that has the columns `id` and `request`.
+pub(super) fn request<T: DeserializeOwned>(key: &PayloadKey, row: &PgRow) -> Result<T> {
+    key.json(row, PayloadColumn::RUN_REQUEST.of(row.try_get("id")?))
+}
+
+pub(super) fn summary(key: &PayloadKey, row: &PgRow) -> Result<Summary> {
+    key.json(row, PayloadColumn::RUN_SUMMARY.of(row.try_get("id")?))
+}
+
+fn read(key: &PayloadKey, row: &PgRow, tool_calls: Vec<Call>, logins: Vec<Action>) -> Result<Run> {
+    let summary = summary(key, row)?;
     Ok(Run {
         id: row.try_get("id")?,
         conversation: row.try_get("conversation")?,
@@ -45,7 +56,7 @@ fn read(row: &PgRow, tool_calls: Vec<Call>, logins: Vec<Action>) -> Result<Run> 
         usage: summary.usage,
         error: summary.error,
         // One that a later release wrote must not hide the run, or its whole list.
-        request: row.json("request").unwrap_or_default(),
+        request: request(key, row).unwrap_or_default(),
         user: row.user()?,
         created_at: row.try_get("created_at")?,
         finished_at: row.try_get("finished_at")?,
@@ -61,7 +72,11 @@ pub(super) async fn with_calls(tx: &mut Tx, rows: &[PgRow], max_bytes: i32) -> R
     let mut logins = actions::of_starts(tx, &ids).await?;
     logins.retain(|login| login.status == ActionStatus::Pending);
     let mut logins_of = |id| logins.extract_if(.., |login| login.run_id.as_ref() == Some(id)).collect();
-    rows.iter().zip(&ids).map(|(row, id)| read(row, by_run.remove(id).unwrap_or_default(), logins_of(id))).collect()
+    let key = tx.payload_key().await?;
+    rows.iter()
+        .zip(&ids)
+        .map(|(row, id)| read(&key, row, by_run.remove(id).unwrap_or_default(), logins_of(id)))
+        .collect()
 }
 
 /// Another's run may show tools and models that a restricted caller must not see, so it sees only those with its mark.
@@ -99,30 +114,43 @@ pub(super) async fn wakes(tx: &mut Tx, id: &str) -> Result<i32> {
 }
 
 pub(super) async fn entries(tx: &mut Tx, id: &str) -> Result<Vec<Entry>> {
-    let query = sqlx::query("SELECT entry FROM run_events WHERE run_id = $1 ORDER BY seq").bind(id);
-    query.fetch_all(&mut **tx).await?.iter().map(|row| row.json("entry")).collect()
+    let key = tx.payload_key().await?;
+    let query = sqlx::query("SELECT seq, entry FROM run_events WHERE run_id = $1 ORDER BY seq").bind(id);
+    let entry = |row: &PgRow| key.json(row, PayloadColumn::EVENT_ENTRY.at(id, row.try_get("seq")?));
+    query.fetch_all(&mut **tx).await?.iter().map(entry).collect()
 }
 
 pub(super) async fn events_after(tx: &mut Tx, id: &str, after: i64, limit: usize) -> Result<Vec<Frame>> {
     let query =
         sqlx::query("SELECT seq, type, data FROM run_events WHERE run_id = $1 AND seq > $2 ORDER BY seq LIMIT $3");
-    let frame =
-        |row: &PgRow| Ok(Frame { id: row.try_get("seq")?, name: row.try_get("type")?, data: row.json("data")? });
+    let key = tx.payload_key().await?;
+    let frame = |row: &PgRow| {
+        let seq = row.try_get("seq")?;
+        let data = key.json(row, PayloadColumn::EVENT_DATA.at(id, seq))?;
+        Ok(Frame { id: Some(seq), name: row.try_get("type")?, data })
+    };
     query.bind(id).bind(after).bind(limit as i64).fetch_all(&mut **tx).await?.iter().map(frame).collect()
 }
 
 /// Appends events, each with its entry's JSON.
 pub(super) async fn append(tx: &mut Tx, id: &str, events: &[(Frame, String)]) -> Result<()> {
+    let key = tx.payload_key().await?;
+    let seal = |(frame, entry): &(Frame, String)| {
+        let seq = frame.id.unwrap_or_default();
+        let data = key.seal(PayloadColumn::EVENT_DATA.at(id, seq), frame.data.as_bytes());
+        (data, key.seal(PayloadColumn::EVENT_ENTRY.at(id, seq), entry.as_bytes()))
+    };
+    let (data, entries): (Vec<_>, Vec<_>) = events.iter().map(seal).unzip();
     let insert = sqlx::query(
         "INSERT INTO run_events (tenant_id, run_id, end_user, seq, type, data, entry)
          SELECT tenant_id, id, end_user, new.*
-         FROM runs, unnest($2::bigint[], $3::text[], $4::text[], $5::text[]) AS new WHERE id = $1",
+         FROM runs, unnest($2::bigint[], $3::text[], $4::bytea[], $5::bytea[]) AS new WHERE id = $1",
     )
     .bind(id)
     .bind(events.iter().map(|(frame, _)| frame.id).collect::<Vec<_>>())
     .bind(events.iter().map(|(frame, _)| &*frame.name).collect::<Vec<_>>())
-    .bind(events.iter().map(|(frame, _)| frame.data.as_str()).collect::<Vec<_>>())
-    .bind(events.iter().map(|(_, entry)| &**entry).collect::<Vec<_>>());
+    .bind(data)
+    .bind(entries);
     insert.execute(&mut **tx).await?;
     Ok(())
 }
@@ -138,7 +166,8 @@ pub(super) async fn save_summary(tx: &mut Tx, id: &str, lease: &Lease, summary: 
     let update = sqlx::query_as(
         "UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
     );
-    let row = update.bind(id).bind(&lease.token).bind(db::json(summary)).fetch_optional(&mut **tx).await?;
+    let summary = tx.payload_key().await?.seal_json(PayloadColumn::RUN_SUMMARY.of(id), summary);
+    let row = update.bind(id).bind(&lease.token).bind(summary).fetch_optional(&mut **tx).await?;
     Ok(row.map(|(wakes, cancel_requested)| Held { wakes, cancel_requested }))
 }
 

@@ -1,7 +1,7 @@
 //! Tells a caller what went wrong at a server, without the server's secrets.
 
 use http::StatusCode;
-use toolway_mcp::{ErrorKind, RawJson};
+use toolway_mcp::ErrorKind;
 
 use super::{LiveServer, Scrubber};
 use crate::{Code, Error};
@@ -42,7 +42,7 @@ impl LiveServer {
             _ => (Code::UpstreamUnavailable, ""),
         };
         let detail = format!("server `{}`: {}{advice}", self.name, scrubber.scrub(&error.to_string()));
-        let upstream = error.rpc().and_then(|rpc| RawJson::parse(scrubber.scrub(rpc.as_json().as_str())).ok());
+        let upstream = error.rpc().map(|rpc| scrubber.mask_error(rpc.as_json().clone()));
         Error::new(code, detail).with(|failure| failure.upstream = upstream)
     }
 }

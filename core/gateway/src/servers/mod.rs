@@ -18,8 +18,10 @@ mod templates;
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
+use toolway_mcp::RawJson;
 use utoipa::IntoParams;
 
 pub use self::{
@@ -31,9 +33,10 @@ pub use self::{
 };
 pub(crate) use self::{check::TryServer, demo::Demo, scrubber::Scrubber, settings::Secrets, templates::Recipe};
 use crate::{
-    Error, Gateway, Page, Paging, Result, Saved,
+    EditOptions, Error, Gateway, Page, Paging, Result, Saved, Versioned,
     access::{Caller, Scope},
-    actions, catalog,
+    actions::{self, Revoked},
+    catalog,
     tenants::definitions::{Definition, Stored, not_own},
 };
 
@@ -66,9 +69,29 @@ impl Definition for Server {
         self.has_destination_of(old) && self.auth.as_ref().map(Auth::identity) == old.auth.as_ref().map(Auth::identity)
     }
 
+    fn inheriting(self, old: &Self) -> Self {
+        self.with_secrets_of(old)
+    }
+
+    /// These settings are read for each request, and never by a session.
+    fn keeps_sessions_of(&self, old: &Self) -> bool {
+        let Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, .. } = old.clone();
+        Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, ..self.clone() } == *old
+    }
+
+    fn has_client_secret(&self) -> bool {
+        self.auth.as_ref().is_some_and(|auth| auth.client_secret.is_some())
+    }
+
     fn supersedes_credential_of(&self, old: &Self) -> bool {
         let secrets = |server: &Self| server.auth.as_ref().map(|auth| (auth.token.clone(), auth.headers.clone()));
         secrets(self).is_some_and(|new| new != Default::default() && Some(new) != secrets(old))
+    }
+}
+
+impl Versioned for Server {
+    fn updated_at(&self) -> Option<DateTime<Utc>> {
+        self.updated_at
     }
 }
 
@@ -86,7 +109,7 @@ impl LiveServer {
     }
 
     fn shown(&self, caller: &Caller) -> Server {
-        let shown = Server {
+        let mut shown = Server {
             name: self.name.to_string(),
             shared: self.is_shared,
             revision: Some(self.revision),
@@ -94,6 +117,10 @@ impl LiveServer {
             updated_at: Some(self.updated_at),
             ..self.settings.redacted()
         };
+        // Only the operator saves a command, so a credential among its arguments is the operator's.
+        if let Some(args) = shown.args.as_mut().filter(|_| !caller.is_operator()) {
+            *args = self.settings.scrubber().mask_result(RawJson::of(args)).read().unwrap_or_default();
+        }
         if !self.is_shared || caller.tenant.id.is_shared() {
             return shown;
         }
@@ -112,38 +139,59 @@ impl Gateway {
         self: &Arc<Self>,
         caller: &Caller,
         name: &str,
+        options: &EditOptions,
         change: impl FnOnce(Option<&Server>) -> Result<Server>,
     ) -> Result<Saved<Server>> {
         let mut has_new_secret = false;
         let change = |old: Option<&Server>| {
-            let new = change(old)?.checked(caller, &self.config)?;
-            has_new_secret = old.is_some_and(|old| old.secret_values() != new.secret_values());
+            let new = change(old)?;
+            has_new_secret = old.is_some_and(|old| !old.has_secrets_of(&new) || !new.keeps_credentials_of(old));
             Ok(new)
         };
-        let saved = self.save_definition(caller, &name.parse()?, change).await?;
-        if has_new_secret {
+        let saved = self.save_definition(caller, &name.parse()?, options, change).await?;
+        if has_new_secret && !options.dry_run {
             // If this fails, the action can still be answered by hand.
             let _ = actions::retry_logins(self, Some(&caller.tenant.id).filter(|id| !id.is_shared()), name).await;
         }
         Ok(Saved { value: saved.value.shown(caller), created: saved.created })
     }
 
-    /// Makes or replaces a server. Calls under way finish on the old settings.
+    /// Makes or replaces a server. Calls under way finish on the old settings. Without settings it leaves an
+    /// existing server as it is.
     ///
     /// # Errors
     /// The caller lacks `manage`, or a setting is not valid or not allowed.
-    pub async fn put_server(self: &Arc<Self>, caller: &Caller, name: &str, server: Server) -> Result<Saved<Server>> {
-        self.save_server(caller, name, |old| Ok(old.into_iter().fold(server, Server::inheriting))).await
+    pub async fn put_server(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        server: Option<Server>,
+        options: &EditOptions,
+    ) -> Result<Saved<Server>> {
+        let change = |old: Option<&Server>| match (server, old) {
+            (None, Some(old)) => Ok(old.clone()),
+            (Some(new), Some(old)) => new.inheriting(old).checked(caller, &self.config),
+            (new, None) => new.unwrap_or_default().checked(caller, &self.config),
+        };
+        self.save_server(caller, name, options, change).await
     }
 
     /// Changes a server by a JSON merge patch.
     ///
     /// # Errors
     /// As [`Gateway::put_server`], or there is no such server.
-    pub async fn patch_server(self: &Arc<Self>, caller: &Caller, name: &str, patch: &Value) -> Result<Server> {
-        let change =
-            |old: Option<&Server>| old.ok_or_else(|| not_own::<Server>(name, is_shared(caller, name)))?.patched(patch);
-        Ok(self.save_server(caller, name, change).await?.value)
+    pub async fn patch_server(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+        patch: &Value,
+        options: &EditOptions,
+    ) -> Result<Server> {
+        let change = |old: Option<&Server>| {
+            let old = old.ok_or_else(|| not_own::<Server>(name, is_shared(caller, name)))?;
+            old.patched(patch)?.checked(caller, &self.config)
+        };
+        Ok(self.save_server(caller, name, options, change).await?.value)
     }
 
     /// Gives one server, without its secrets.
@@ -175,10 +223,14 @@ impl Gateway {
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such server.
-    pub async fn delete_server(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<()> {
+    pub async fn delete_server(self: &Arc<Self>, caller: &Caller, name: &str, options: &EditOptions) -> Result<()> {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
         catalog::unpin(&mut tx, name).await?;
-        self.delete_definition::<Server>(tx, caller, name, is_shared(caller, name)).await
+        self.delete_definition::<Server>(tx, caller, name, options, is_shared(caller, name)).await?;
+        if !options.dry_run {
+            actions::cancel_impossible_approvals(self, &caller.tenant.id, Revoked::Server(name)).await;
+        }
+        Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use url::Url;
 
-use super::{Auth, Scrubber, Server, settings::Secrets};
-use crate::{Result, document};
+use super::{Auth, LiveServer, Scrubber, Server, scrubber::names_a_secret, settings::Secrets};
+use crate::{Result, db, document, tenants::Snapshot};
 
 impl Server {
     pub(crate) fn parsed_url(&self) -> Option<Url> {
@@ -50,7 +50,7 @@ impl Server {
     }
 
     /// Takes the secrets that this leaves out from `old`, if both point to the same place.
-    pub(super) fn inheriting(mut self, old: &Self) -> Self {
+    pub(super) fn with_secrets_of(mut self, old: &Self) -> Self {
         if !self.has_destination_of(old) {
             return self;
         }
@@ -91,16 +91,36 @@ impl Server {
         Ok(merged)
     }
 
-    /// Its secrets, and the values in its URL's query.
-    pub(super) fn secret_values(&self) -> Vec<String> {
-        let query =
-            self.parsed_url().map(|url| url.query_pairs().map(|(_, value)| value.into_owned()).collect::<Vec<_>>());
-        self.named_secrets().into_iter().map(|(_, value)| value.to_owned()).chain(query.into_iter().flatten()).collect()
+    pub(super) fn has_secrets_of(&self, other: &Self) -> bool {
+        self.named_secrets() == other.named_secrets()
     }
 
     pub(crate) fn scrubber(&self) -> Scrubber {
         let scrubber = Scrubber::default();
         scrubber.learn_from(self);
         scrubber
+    }
+}
+
+impl LiveServer {
+    /// A digest of all that decides where a call goes. A waiting call is sent only while this stays the same.
+    ///
+    /// A new token or password does not change it. Any other header, variable or parameter does, since it may choose a
+    /// project or a database.
+    pub(crate) fn target(&self, tenant: &Snapshot) -> String {
+        let Server { auth, template, variables, command, args, env, cwd, builtin, roots, .. } = &self.settings;
+        let url = self.settings.parsed_url();
+        let query = url.iter().flat_map(|url| url.query_pairs().into_owned());
+        let headers = auth.iter().filter_map(|auth| auth.headers.as_ref());
+        let named = headers
+            .chain(variables)
+            .chain(env)
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.expose().to_owned()));
+        let choices: Vec<_> = query.chain(named).filter(|(name, _)| !names_a_secret(name)).collect();
+        let (path, is_per_user) = (url.as_ref().map(Url::path), auth.as_ref().is_some_and(|auth| auth.per_user));
+        let target =
+            db::json(&(&self.binding, path, is_per_user, choices, template, command, args, cwd, builtin, roots));
+        hex::encode(&tenant.key.derive(&["target", &target])[..16])
     }
 }

@@ -18,8 +18,8 @@ pub(crate) type Secrets = BTreeMap<String, Secret>;
 
 /// An MCP server: one of `url`, `template`, `command` and `builtin`, and how to use it.
 ///
-/// Secrets are write-only. One that a request leaves out stays, until the server points somewhere else. Read-only
-/// fields are ignored in a request, so what GET gives can be PUT back.
+/// Secrets are write-only. One that a request leaves out stays, and is set aside while the server points somewhere else.
+/// Read-only fields are ignored in a request, so what GET gives can be PUT back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

@@ -12,7 +12,7 @@ use super::{directory::qualify, front::Guest};
 use crate::{
     Frame, Frames, Result,
     access::Use,
-    events::{Listen, REMOVED},
+    events::{CHANGED, Listen},
 };
 
 /// How long opening waits for the servers to be heard, so that a change just after it is not missed.
@@ -38,7 +38,7 @@ fn news(frame: &Frame) -> Option<News> {
             let heard = frame.data.read::<Heard>().ok()?;
             Some(News::Notice(Notice::new(heard.method?, heard.params?)))
         }
-        "server.connected" | "lagged" | REMOVED => Some(News::Gap),
+        "server.connected" | "lagged" | CHANGED => Some(News::Gap),
         _ => None,
     }
 }

@@ -152,6 +152,8 @@ impl LiveSession {
         let (notices, generations) = (self.notices.clone(), self.generations.clone());
         target.options.last_dialect = gateway.sessions.dialects.get(&self.key.revision);
         target.options.stderr = self.stderr.clone();
+        let scrubber = self.scrubber.clone();
+        target.options.mask = Some(Arc::new(move |json| scrubber.mask_result(json)));
         target.options.on_notice = Some(Arc::new(move |notice| {
             generations.notice(&notice.method);
             let _ = notices.send(notice);

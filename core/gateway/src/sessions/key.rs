@@ -27,7 +27,7 @@ impl Key {
         Self {
             tenant: caller.tenant.id.clone(),
             server: server.name.clone(),
-            revision: server.revision,
+            revision: server.session_revision,
             user: caller.user.clone().filter(|_| is_users),
             conversation: caller.conversation.clone(),
         }

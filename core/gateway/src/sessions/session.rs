@@ -135,7 +135,7 @@ impl LiveSession {
 
     pub(super) fn is_current(&self, tenant: Option<&Snapshot>) -> bool {
         tenant.is_some_and(|tenant| {
-            let revision = tenant.servers.get(&self.key.server).map(|server| server.revision);
+            let revision = tenant.servers.get(&self.key.server).map(|server| server.session_revision);
             revision == Some(self.key.revision)
                 && !tenant.settings.disabled
                 && tenant.settings.egress_allow == self.egress_allow

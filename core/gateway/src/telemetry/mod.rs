@@ -13,5 +13,5 @@ pub use self::visit::Visit;
 pub(crate) use self::{
     metrics::Metrics,
     operations::Operation,
-    span::{Span, Trace},
+    span::{Span, Trace, trace_id},
 };

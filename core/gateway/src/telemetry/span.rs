@@ -10,6 +10,11 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 /// A place in a trace: W3C's `traceparent`, and `tracestate` if there is one. An empty one begins a new trace.
 pub(crate) type Trace = Arc<HashMap<String, String>>;
 
+/// The trace's id in a `traceparent`.
+pub(crate) fn trace_id(traceparent: &str) -> Option<&str> {
+    traceparent.split('-').nth(1).filter(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
 /// It ends when it is dropped. Outside a trace it is nothing, and costs nothing.
 #[derive(Default)]
 pub(crate) struct Span(Option<Box<Context>>);

@@ -8,10 +8,10 @@ use http::{HeaderMap, Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use toolway_egress::Claim;
 
-use super::Span;
+use super::{Span, trace_id};
 use crate::{
     Gateway, Result,
-    access::Caller,
+    access::{Caller, RequestIds},
     limits::{Limit, Share},
 };
 
@@ -24,6 +24,8 @@ pub struct Visit {
     method: &'static str,
     started: Instant,
     span: Span,
+    /// From the request's `traceparent`. The call log keeps it even where this node does not trace.
+    trace_id: Option<Arc<str>>,
     share: OnceLock<Share>,
 }
 
@@ -36,19 +38,21 @@ impl Gateway {
         let parent = || Arc::new(["traceparent", "tracestate"].into_iter().filter_map(field).collect());
         let name = || format!("{} {route}", method.replace("_OTHER", "HTTP")).trim_end().to_owned();
         let span = Span::under(self.config.traces.then(parent).as_ref(), SpanKind::Server, name);
-        Visit { gateway: self.clone(), method, started: Instant::now(), span, share: OnceLock::new() }
+        let trace_id = headers.get("traceparent").and_then(|it| trace_id(it.to_str().ok()?)).map(Arc::from);
+        Visit { gateway: self.clone(), method, started: Instant::now(), span, trace_id, share: OnceLock::new() }
     }
 }
 
 impl Visit {
-    /// Counts the request as its tenant's, and gives the caller this visit's trace.
+    /// Counts the request as its tenant's, and gives the caller this visit's trace and ids.
     ///
     /// # Errors
     /// The node, or the tenant's share of it, is full.
-    pub fn admit(&self, mut caller: Caller) -> Result<Caller> {
+    pub fn admit(&self, mut caller: Caller, request_id: &Arc<str>) -> Result<Caller> {
         self.span.describe(|| [KeyValue::new("toolway.tenant", caller.tenant().to_owned())]);
         let _ = self.share.set(self.gateway.take_share(&caller)?);
         caller.trace = self.span.trace();
+        caller.request = RequestIds { id: Some(request_id.clone()), trace_id: self.trace_id.clone() };
         Ok(caller)
     }
 

@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{SHARED, TenantId};
+use super::{SHARED, TenantId, lock};
 use crate::{
-    Error, Gateway, Result,
-    access::{self, Caller, Operator, Scope},
+    EditOptions, Error, Gateway, Result,
+    access::{self, Caller, Operator},
     audit,
     cluster::Change,
-    names,
+    credentials::{self, Revocations},
 };
 
 /// Long enough for every node to hear of an erasure, and to stop logging that user's calls.
@@ -28,11 +28,23 @@ const USERS_ROWS: [&str; 6] = [
 ];
 
 impl Gateway {
-    /// Erases a tenant and everything that it has stored, and closes its sessions.
+    /// Erases a tenant and everything that it has stored, closes its sessions, and revokes its OAuth tokens.
     ///
     /// # Errors
     /// There is no such tenant.
-    pub async fn delete_tenant(self: &Arc<Self>, _: &Operator, name: &str) -> Result<()> {
+    pub async fn delete_tenant(self: &Arc<Self>, _: &Operator, name: &str, options: &EditOptions) -> Result<()> {
+        lock(&mut self.db.begin_system().await?, name, options)
+            .await?
+            .ok_or_else(|| Error::not_found("tenant", name))?;
+        if options.dry_run {
+            return Ok(());
+        }
+        // First, since nothing opens its tokens once its key has gone. One whose key is damaged can still be deleted.
+        match self.snapshot(name).await {
+            Ok(Some(tenant)) => credentials::delete_all(self, &tenant).await?,
+            Err(error) if error.retryable => return Err(error),
+            _ => {}
+        }
         let mut tx = self.db.begin_system().await?;
         // The cascade takes as long as the tenant's call log is.
         sqlx::query("SET LOCAL statement_timeout = 0").execute(&mut *tx).await?;
@@ -44,30 +56,29 @@ impl Gateway {
         self.commit_changes(tx, [Change::Tenant(name.parse()?)]).await
     }
 
-    /// Erases an end user's keys, credentials, sessions, calls and runs, and takes their id out of audit and usage.
+    /// Erases an end user's keys, credentials, sessions, calls and runs, ends their tokens, and takes their id out of
+    /// audit and usage.
+    ///
     /// A user of whom nothing is stored is no error, so an erasure that broke off can be asked for again.
     ///
     /// # Errors
     /// The caller lacks `manage`, or acts as another user.
     pub async fn delete_user(self: &Arc<Self>, caller: &Caller, user: &str) -> Result<()> {
-        caller.require(Scope::Manage)?;
-        let user = names::label("a user's id", user)?;
-        if caller.user.as_ref().is_some_and(|own| *own != user) {
-            return Err(Error::not_found("user", &user));
-        }
+        let user = caller.manageable_user(user)?;
         let (tenant, user_hash) = (caller.tenant.id.clone(), access::hash(&user));
+        let mut revocations = Revocations::new(self, &caller.tenant).await?;
         let mut tx = self.db.begin_for(&tenant).await?;
-        let keys = sqlx::query_scalar(
-            "WITH credentials AS (DELETE FROM credentials WHERE end_user = $1),
-                  logins AS (DELETE FROM logins WHERE end_user = $1)
-             DELETE FROM keys WHERE end_user = $1 RETURNING hash",
+        let delete = sqlx::query(
+            "WITH logins AS (DELETE FROM logins WHERE end_user = $1) DELETE FROM credentials WHERE end_user = $1 RETURNING *",
         );
-        let keys = keys.bind(&*user).fetch_all(&mut *tx).await?.into_iter().map(Change::Key);
+        revocations.delete(&mut tx, delete.bind(&*user)).await?;
+        let mut changes = access::delete_keys_of_user(&mut tx, &user).await?;
+        changes.push(access::end_tokens(&mut tx, &tenant, &user).await?);
         audit::Change::by(caller, "user.erased", &user_hash).about("").write(&mut tx).await?;
         let (gateway, erased) = (self.clone(), Change::UserErased { tenant: tenant.clone(), user_hash });
         let erase = async move {
-            gateway.commit_changes(tx, keys.chain([erased])).await?;
-            gateway.erase_work(&tenant, &user).await
+            gateway.commit_changes(tx, changes.into_iter().chain([erased])).await?;
+            tokio::join!(gateway.erase_work(&tenant, &user), revocations.send()).0
         };
         self.tasks.spawn(erase).await.map_err(Error::internal)?
     }

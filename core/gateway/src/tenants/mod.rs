@@ -3,6 +3,7 @@
 pub(crate) mod definitions;
 mod erasure;
 pub(crate) mod retention;
+mod set_aside;
 mod snapshot;
 
 use std::{future::ready, ops::Deref, sync::Arc};
@@ -17,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use self::snapshot::Snapshot;
 use crate::{
-    Error, Gateway, Name, Page, Paging, Result,
+    EditOptions, Error, Gateway, Name, Page, Paging, Result, Versioned,
     access::{Jwt, Operator},
     audit,
     cluster::Change,
@@ -36,6 +37,10 @@ pub(crate) const SHARED: &str = "shared";
 pub(crate) struct TenantId(Arc<str>);
 
 impl TenantId {
+    pub(crate) fn from_stored(id: String) -> Self {
+        Self(id.into())
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         *self.0 == *SHARED
     }
@@ -64,6 +69,8 @@ pub struct Tenant {
     /// How many days finished calls and runs are kept: 1 to 3,650, and 30 by default.
     #[schema(minimum = 1, maximum = 3650)]
     pub retention_days: Option<u32>,
+    /// Which plain calls keep their arguments and result in the call log. Durable calls always do.
+    pub log_payloads: LogPayloads,
     /// Addresses, CIDR ranges and host names that it may reach although they are not public.
     pub egress_allow: Vec<String>,
     /// The pages that a browser may be sent back to after an OAuth login. The first is the default.
@@ -78,6 +85,26 @@ pub struct Tenant {
     /// When it was last changed.
     #[schema(read_only)]
     pub updated_at: Option<DateTime<Utc>>,
+}
+
+/// Which plain calls keep their payloads in the call log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LogPayloads {
+    /// None of them. A failed call still keeps its error's text.
+    #[default]
+    None,
+    /// Those that did not succeed.
+    Failed,
+    /// All of them.
+    All,
+}
+
+impl Versioned for Tenant {
+    fn updated_at(&self) -> Option<DateTime<Utc>> {
+        self.updated_at
+    }
 }
 
 impl Tenant {
@@ -96,7 +123,7 @@ impl Tenant {
     }
 
     fn check(&self) -> Result<()> {
-        self.allowlist()?;
+        allowlist(&self.egress_allow)?;
         self.limits.check()?;
         document::check_range("retention_days", self.retention_days, 1..=3650)?;
         let is_page =
@@ -106,10 +133,10 @@ impl Tenant {
         }
         self.jwt.iter().try_for_each(Jwt::check)
     }
+}
 
-    fn allowlist(&self) -> Result<Allowlist> {
-        self.egress_allow.join(",").parse().map_err(|error| Error::invalid(format!("egress_allow: {error}")))
-    }
+fn allowlist(egress_allow: &[String]) -> Result<Allowlist> {
+    egress_allow.join(",").parse().map_err(|error| Error::invalid(format!("egress_allow: {error}")))
 }
 
 /// Which tenants are meant.
@@ -127,16 +154,23 @@ async fn find(tx: &mut Tx, name: &str) -> Result<Option<Tenant>> {
     query.fetch_optional(&mut **tx).await?.as_ref().map(Tenant::read).transpose()
 }
 
+/// Locks a tenant's name, checks the edit's conditions, and gives the tenant.
+async fn lock(tx: &mut Tx, name: &str, options: &EditOptions) -> Result<Option<Tenant>> {
+    tx.lock_named(name).await?;
+    let found = find(tx, name).await?;
+    options.check(found.as_ref().and_then(|tenant| tenant.updated_at)).map(|()| found)
+}
+
 impl Gateway {
     /// Saves what `change` makes of the old settings, under a lock. Equal ones change nothing.
     async fn save_tenant(
         self: &Arc<Self>,
         name: Name,
+        options: &EditOptions,
         change: impl FnOnce(Option<&Tenant>) -> Result<Tenant>,
     ) -> Result<Saved<Tenant>> {
         let mut tx = self.db.begin_system().await?;
-        tx.lock_named(&name).await?;
-        let found = find(&mut tx, &name).await?;
+        let found = lock(&mut tx, &name, options).await?;
         let (old, new) = (found.clone().map(Tenant::settings), change(found.as_ref())?.settings());
         new.check()?;
         if let Some(unchanged) = found.filter(|_| old.as_ref() == Some(&new)) {
@@ -146,7 +180,7 @@ impl Gateway {
             "INSERT INTO tenants (tenant_id, name, settings, retention_days, issuer, audience, data_key, master_key_id)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
              ON CONFLICT (name) DO UPDATE SET settings = $3, retention_days = $4, issuer = $5, audience = $6,
-                 updated_at = now()
+                 updated_at = clock_timestamp()
              RETURNING *",
         );
         let (id, days) = (names::new_id("ten"), new.retention_days.unwrap_or(DEFAULT_RETENTION_DAYS).cast_signed());
@@ -157,26 +191,40 @@ impl Gateway {
         let action = if old.is_some() { "tenant.updated" } else { "tenant.created" };
         let entry = audit::Change::by_operator(row.try_get("tenant_id")?, action, &name).between(old.as_ref(), &new);
         entry.write(&mut tx).await?;
-        self.commit_changes(tx, [Change::Tenant(name)]).await?;
+        if !options.dry_run {
+            self.commit_changes(tx, [Change::Tenant(name)]).await?;
+        }
         Ok(Saved { created: old.is_none(), value: Tenant::read(&row)? })
     }
 
-    /// Makes a tenant, or replaces its settings.
+    /// Makes a tenant, or replaces its settings. Without settings it leaves an existing tenant as it is.
     ///
     /// # Errors
     /// The name or a setting is not valid.
-    pub async fn put_tenant(self: &Arc<Self>, _: &Operator, name: &str, tenant: Tenant) -> Result<Saved<Tenant>> {
-        self.save_tenant(name.parse()?, |_| Ok(tenant)).await
+    pub async fn put_tenant(
+        self: &Arc<Self>,
+        _: &Operator,
+        name: &str,
+        tenant: Option<Tenant>,
+        options: &EditOptions,
+    ) -> Result<Saved<Tenant>> {
+        self.save_tenant(name.parse()?, options, |old| Ok(tenant.or_else(|| old.cloned()).unwrap_or_default())).await
     }
 
     /// Changes a tenant's settings by a JSON merge patch.
     ///
     /// # Errors
     /// There is no such tenant, or the outcome is not valid.
-    pub async fn patch_tenant(self: &Arc<Self>, _: &Operator, name: &str, patch: &Value) -> Result<Tenant> {
+    pub async fn patch_tenant(
+        self: &Arc<Self>,
+        _: &Operator,
+        name: &str,
+        patch: &Value,
+        options: &EditOptions,
+    ) -> Result<Tenant> {
         let change =
             |old: Option<&Tenant>| document::patched(old.ok_or_else(|| Error::not_found("tenant", name))?, patch);
-        Ok(self.save_tenant(name.parse()?, change).await?.value)
+        Ok(self.save_tenant(name.parse()?, options, change).await?.value)
     }
 
     /// Gives one tenant.

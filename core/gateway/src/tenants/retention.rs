@@ -1,12 +1,18 @@
 //! Deletes what has been kept for long enough, in batches, so that no transaction is long.
 
+use std::sync::Arc;
+
 use sqlx::Row;
 
-use super::TenantId;
+use super::{TenantId, set_aside};
 use crate::{Gateway, Result, calls, db::Columns, runs};
 
 /// Audit and usage are kept for 400 days, or for the tenant's `retention_days` if those are more.
-const OUTDATED: [&str; 4] = [
+const OUTDATED: [&str; 6] = [
+    "DELETE FROM old_secrets WHERE hash IN (
+         SELECT hash FROM old_secrets WHERE expires_at < now() - interval '400 days' LIMIT 10000)",
+    "DELETE FROM token_cutoffs WHERE (user_hash, tenant_id) IN (
+         SELECT user_hash, tenant_id FROM token_cutoffs WHERE cutoff < now() - interval '400 days' LIMIT 10000)",
     "DELETE FROM logins WHERE (tenant_id, id) IN (SELECT tenant_id, id FROM logins WHERE expires_at < now() LIMIT 10000)",
     "DELETE FROM deliveries WHERE (tenant_id, id) IN (
          SELECT tenant_id, id FROM deliveries JOIN tenants USING (tenant_id)
@@ -19,11 +25,11 @@ const OUTDATED: [&str; 4] = [
          WHERE is_total AND day < current_date - 400 AND day < current_date - retention_days LIMIT 10000))",
 ];
 
-pub(crate) async fn sweep(gateway: &Gateway) -> Result<()> {
+pub(crate) async fn sweep(gateway: &Arc<Gateway>) -> Result<()> {
     for statement in OUTDATED {
         gateway.db.in_batches(None, || sqlx::query(statement)).await?;
     }
-    sweep_work(gateway).await
+    sweep_work(gateway).await.and(set_aside::sweep(gateway).await)
 }
 
 /// Finished calls and runs are kept for their tenant's `retention_days`.

@@ -5,12 +5,18 @@ use std::{collections::BTreeMap, sync::Arc};
 use sqlx::{Row, postgres::PgRow};
 
 use super::{
-    Tenant, TenantId,
+    Tenant, TenantId, allowlist,
     definitions::{Definition, Stored},
 };
 use crate::{
-    Error, Gateway, Name, Result, catalog::Pins, db::Columns, limits::Tally, providers::Provider, servers::LiveServer,
-    vault::SealingKey, webhooks,
+    Error, Gateway, Name, Result,
+    catalog::Pins,
+    db::Columns,
+    limits::Tally,
+    providers::Provider,
+    servers::LiveServer,
+    vault::{PayloadKey, SealingKey},
+    webhooks,
 };
 
 pub(crate) struct Snapshot {
@@ -18,6 +24,7 @@ pub(crate) struct Snapshot {
     pub(crate) name: Name,
     pub(crate) settings: Tenant,
     pub(crate) key: SealingKey,
+    pub(crate) payload_key: PayloadKey,
     /// Its own, and the shared ones of other names.
     pub(crate) servers: BTreeMap<Name, Arc<LiveServer>>,
     pub(crate) providers: BTreeMap<Name, Arc<Stored<Provider>>>,
@@ -65,7 +72,7 @@ impl Gateway {
         let (id, settings): (TenantId, _) = (row.word("tenant_id")?, Tenant::read(&row)?);
         let key = self.master_keys.open_tenant_key(&id, row.try_get("data_key")?)?;
         let mut tx = self.db.begin_for(&id).await?;
-        let rows = sqlx::query("SELECT * FROM definitions").fetch_all(&mut *tx).await?;
+        let rows = sqlx::query("SELECT * FROM definitions WHERE set_aside_at IS NULL").fetch_all(&mut *tx).await?;
         let (pins, watches_tools) = (Pins::load(&mut tx).await?, webhooks::watch_tools(&mut tx).await?);
         drop(tx);
         let tally = self.load.tally_of(&id);
@@ -74,23 +81,24 @@ impl Gateway {
             name: if id.is_shared() { Name::shared() } else { row.word("name")? },
             servers: by_name(&rows, &key),
             providers: by_name(&rows, &key),
-            http: self.http_for(&settings).await?.within(tally.bytes.clone()),
+            http: self.http_for(&settings.egress_allow).await?.within(tally.bytes.clone()),
             tally,
             bytes: 2048 + pins.bytes() + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
             pins,
             watches_tools,
             id,
+            payload_key: PayloadKey::new(&key),
             key,
             settings,
         }))
     }
 
     /// Tenants with the same allowlist share a client, and so its connections.
-    async fn http_for(&self, tenant: &Tenant) -> Result<toolway_egress::Client> {
-        if tenant.egress_allow.is_empty() {
+    pub(crate) async fn http_for(&self, egress_allow: &[String]) -> Result<toolway_egress::Client> {
+        if egress_allow.is_empty() {
             return Ok(self.http.clone());
         }
-        let allow = tenant.allowlist()?;
+        let allow = allowlist(egress_allow)?;
         let build = || async {
             let mut options = self.config.egress.clone();
             options.allow = options.allow.union(&allow);

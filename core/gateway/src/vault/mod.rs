@@ -1,10 +1,12 @@
-//! Seals secrets.
+//! Seals secrets and [payloads].
 //!
 //! The master key seals one key for each tenant, and that key seals the tenant's secrets. A sealed value opens only
 //! in the place that it was sealed for, so copying it to another row yields nothing. Its form is a version byte, a
 //! 24-byte nonce, and XChaCha20-Poly1305 ciphertext.
 
+pub(crate) mod backlog;
 mod master;
+mod payloads;
 mod rotation;
 
 use std::fmt;
@@ -17,8 +19,11 @@ use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::Sha256;
 
-pub(crate) use self::master::MasterKeys;
 pub use self::{master::MasterKey, rotation::rotate_master_key};
+pub(crate) use self::{
+    master::MasterKeys,
+    payloads::{PayloadColumn, PayloadKey},
+};
 use crate::{Error, Result, db};
 
 const VERSION: u8 = 1;

@@ -1,6 +1,6 @@
 //! Moves every tenant's key under a new master key. The tenants' keys stay the same, so nothing else is rewritten.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{MasterKey, MasterKeys};
 use crate::{
@@ -17,8 +17,8 @@ const BATCH: i64 = 200;
 /// # Errors
 /// The database cannot be reached, a tenant's key is under neither of the two, or a running node lacks `new`.
 pub async fn rotate_master_key(database_url: &str, new: MasterKey, old: Option<MasterKey>) -> Result<u64, StartError> {
-    let keys = MasterKeys::new(new, old);
-    let db = Db::open(database_url, &keys.application_name(), 1, Duration::from_secs(10)).await?;
+    let keys = Arc::new(MasterKeys::new(new, old));
+    let db = Db::open(database_url, keys.clone(), 1, Duration::from_secs(10)).await?;
     keys.check(&db).await?;
     let rotated = rotate(&db, &keys).await.map_err(StartError::new);
     db.close().await;

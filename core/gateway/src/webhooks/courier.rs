@@ -18,7 +18,7 @@ use crate::{
     counts::Counts,
     db::Columns,
     tenants::{Snapshot, TenantId},
-    vault,
+    vault::{self, PayloadColumn},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -135,16 +135,20 @@ impl Delivery {
             "SELECT webhooks.id, secret, payload FROM deliveries JOIN webhooks ON webhooks.id = webhook_id
              WHERE deliveries.id = $1",
         );
-        let row = query.bind(&self.id).fetch_optional(&mut *gateway.db.begin_for(&self.tenant).await?).await?;
+        let mut tx = gateway.db.begin_for(&self.tenant).await?;
+        let (row, key) = (query.bind(&self.id).fetch_optional(&mut *tx).await?, tx.payload_key().await?);
+        drop(tx);
         let owner = match self.is_shared {
             true => Some(gateway.shared_snapshot().await?),
             false => gateway.snapshot_by_id(&self.tenant).await?,
         };
         let missed = match row.zip(owner) {
-            Some((row, owner)) => match Target::read(&row, &owner) {
-                Ok(target) => self.send(&owner, target, row.try_get("payload")?).await?,
-                Err(_) => Some(Miss("its stored URL and secret cannot be read".into(), true)),
-            },
+            Some((row, owner)) => {
+                match (Target::read(&row, &owner), key.text(&row, PayloadColumn::DELIVERY.of(&self.id))) {
+                    (Ok(target), Ok(Some(payload))) => self.send(&owner, target, payload).await?,
+                    _ => Some(Miss("its stored URL, secret or payload cannot be read".into(), true)),
+                }
+            }
             // Its webhook has been deleted.
             None => None,
         };

@@ -12,6 +12,7 @@ use crate::{
     names,
     runs::{Run, RunStatus, StopReason, Usage},
     tenants::SHARED,
+    vault::PayloadColumn,
 };
 
 const MAX_TEXT_BYTES: usize = 256 * 1024;
@@ -135,11 +136,14 @@ impl Outbox {
         let payload = WebhookPayload { event: self.event, timestamp: Utc::now(), tenant, data };
         let insert = sqlx::query(
             "INSERT INTO deliveries (tenant_id, end_user, payload, id, webhook_id, is_shared)
-             SELECT $1, $2, $3, new.* FROM unnest($4::text[], $5::text[], $6::boolean[]) AS new",
+             SELECT $1, $2, new.* FROM unnest($3::bytea[], $4::text[], $5::text[], $6::boolean[]) AS new",
         );
         let ids: Vec<_> = self.webhooks.iter().map(|_| names::new_id("msg")).collect();
+        let (key, payload) = (tx.payload_key().await?, db::json(&payload));
+        let sealed: Vec<_> =
+            ids.iter().map(|id| key.seal(PayloadColumn::DELIVERY.of(id), payload.as_bytes())).collect();
         let (webhooks, are_shared): (Vec<_>, Vec<_>) = self.webhooks.into_iter().unzip();
-        let insert = insert.bind(tenant_id).bind(user.unwrap_or_default()).bind(db::json(&payload));
+        let insert = insert.bind(tenant_id).bind(user.unwrap_or_default()).bind(sealed);
         insert.bind(ids).bind(webhooks).bind(are_shared).execute(&mut **tx).await?;
         Ok(())
     }

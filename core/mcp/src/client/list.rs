@@ -137,7 +137,8 @@ impl Client {
             }
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
-            let items = part(member).map(RawJson::items).unwrap_or_default();
+            let items = part(member).map(|items| self.0.link.router.options.masked(items.clone()).items());
+            let items = items.unwrap_or_default();
             // In the modern revision an empty cursor is a cursor, but some servers mean the end by it and start over.
             if draft.params.iter().any(|(_, cursor)| cursor.as_str() == EMPTY) && items.first() == listing.items.first()
             {

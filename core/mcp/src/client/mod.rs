@@ -99,7 +99,7 @@ impl Client {
         } else {
             call.in_time(pin!(rounds::legacy(link, draft, &call))).await
         };
-        ended.unwrap_or_else(|limit| Err(call.timed_out(limit)))
+        ended.unwrap_or_else(|limit| Err(call.timed_out(limit))).map(|result| link.router.options.masked(result))
     }
 
     /// Asks a legacy server to send its log lines from now on. A modern one sends them only with a request.

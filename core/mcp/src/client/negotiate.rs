@@ -39,6 +39,7 @@ pub struct ServerInfo {
 
 impl ServerInfo {
     fn new(result: &RawJson, revision: Revision, link: &Link) -> Self {
+        let result = &link.router.options.masked(result.clone());
         let in_meta = || result.get("_meta")?.get("io.modelcontextprotocol/serverInfo");
         Self {
             dialect: Dialect { revision, transport: link.wire.transport() },

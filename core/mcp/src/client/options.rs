@@ -109,6 +109,9 @@ pub struct Options {
     pub on_notice: Option<Arc<dyn Fn(Notice) + Send + Sync>>,
     /// Keeps the end of what a command writes beside its messages.
     pub stderr: StderrTail,
+    /// Takes secrets out of what the server sends: results, the items of lists, notifications, questions and its
+    /// description of itself. What goes back to the server, such as a cursor, is left alone, and so are errors.
+    pub mask: Option<Arc<dyn Fn(RawJson) -> RawJson + Send + Sync>>,
 }
 
 impl Default for Options {
@@ -124,11 +127,19 @@ impl Default for Options {
             shared: false,
             on_notice: None,
             stderr: StderrTail::default(),
+            mask: None,
         }
     }
 }
 
 impl Options {
+    pub(crate) fn masked(&self, json: RawJson) -> RawJson {
+        match &self.mask {
+            Some(mask) => mask(json),
+            None => json,
+        }
+    }
+
     pub(crate) fn capabilities(&self) -> impl Iterator<Item = (&'static str, RawJson)> {
         let is_on = |it: &Feature| self.features.contains(it) || (*it == Feature::Roots && self.roots.is_some());
         Feature::ALL.into_iter().filter(is_on).map(Feature::capability)

@@ -245,6 +245,7 @@ impl Router {
             Notice::LOG => self.source(origin).and_then(|id| self.call(id)),
             _ => None,
         };
+        let params = self.options.masked(params);
         let notice =
             Notice { method, params, is_claimed: owner.as_ref().is_some_and(|it| it.options.events.is_some()) };
         let is_log = notice.method == Notice::LOG;
@@ -326,7 +327,7 @@ impl Router {
         let feature =
             Feature::of_method(method).filter(is_offered).ok_or_else(|| RpcError::method_not_found(method))?;
         let answer = match call.filter(|_| params.as_bytes().len() <= MAX_QUESTION_BYTES) {
-            Some(call) => call.ask(key, feature, params).await,
+            Some(call) => call.ask(key, feature, self.options.masked(params)).await,
             None => None,
         };
         answer.map_or_else(|| feature.refusal(), Ok)

@@ -123,7 +123,7 @@ async fn own_metadata(http: &toolway_egress::Client, server: &Url, has_asked: bo
 }
 
 /// Plain HTTP is accepted only on loopback, or where the server itself is reached by it.
-fn checked(text: &str, server: &Url) -> Result<Url, Error> {
+pub(super) fn checked(text: &str, server: &Url) -> Result<Url, Error> {
     let is_safe = |url: &Url| match url.scheme() {
         "https" => true,
         "http" => server.scheme() == "http" || is_loopback(url),
@@ -151,14 +151,14 @@ fn well_known(base: &Url, name: &str, path: &str) -> Url {
     at(base, &format!("/.well-known/{name}{}", path.trim_end_matches('/')))
 }
 
-fn metadata_places(issuer: &Url) -> Vec<Url> {
+pub(super) fn metadata_places(issuer: &Url) -> Vec<Url> {
     let path = issuer.path().trim_end_matches('/');
     let inserted = ["oauth-authorization-server", "openid-configuration"].map(|name| well_known(issuer, name, path));
     inserted.into_iter().chain([at(issuer, &format!("{path}/.well-known/openid-configuration"))]).collect()
 }
 
 /// A place that fails is passed over, and its error counts only if no other has the document.
-async fn first_document<T: DeserializeOwned>(
+pub(super) async fn first_document<T: DeserializeOwned>(
     http: &toolway_egress::Client,
     mut places: Vec<Url>,
 ) -> Result<Option<T>, Error> {

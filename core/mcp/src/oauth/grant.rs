@@ -3,8 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue,
+    HeaderMap, HeaderValue, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE},
 };
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use super::{Discovery, Error, Registration, discovery::contains, exchange, read_
 /// A token is renewed this long before it expires, or after nine tenths of its life if that is later.
 const EARLY: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: f64 = 10.0 * 365.0 * 86_400.0;
+/// The fields of a form that are no secret.
+const PUBLIC_FIELDS: [&str; 5] = ["grant_type", "redirect_uri", "resource", "scope", "token_type_hint"];
 
 /// Who asks whom for what.
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,16 +25,16 @@ pub(super) struct Terms {
     pub(super) issuer: String,
     token_endpoint: Url,
     client: Registration,
-    resource: String,
+    pub(super) resource: String,
     scopes: Vec<String>,
 }
 
 /// An access token, and all that it takes to renew it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
-    terms: Terms,
+    pub(super) terms: Terms,
     access_token: String,
-    refresh_token: Option<String>,
+    pub(super) refresh_token: Option<String>,
     issued_at: SystemTime,
     lifetime: Option<Duration>,
 }
@@ -58,19 +61,32 @@ impl Discovery {
     }
 }
 
+/// What an endpoint has answered, with the secrets that it was sent and may quote.
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
+    body: Bytes,
+    secrets: Vec<String>,
+}
+
+impl Answer {
+    pub(super) fn read(&self) -> Result<serde_json::Value, Error> {
+        read_answer(self.status, &self.body, &self.secrets.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+}
+
 impl Terms {
-    pub(super) async fn request(
+    /// Posts a form as the client.
+    pub(super) async fn post(
         &self,
         http: &toolway_egress::Client,
-        grant_type: &str,
+        endpoint: &Url,
         fields: &[(&str, &str)],
-    ) -> Result<Grant, Error> {
+    ) -> Result<Answer, Error> {
         let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         let Registration { id, secret, posts_secret } = &self.client;
         let basic = secret.as_ref().filter(|_| !posts_secret);
         let basic = basic.map(|secret| STANDARD.encode(format!("{}:{}", encoded(id), encoded(secret))));
         let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs([("grant_type", grant_type), ("resource", &self.resource)])
             .extend_pairs(fields)
             .extend_pairs(basic.is_none().then_some(("client_id", id)))
             .extend_pairs(secret.as_ref().filter(|_| *posts_secret).map(|secret| ("client_secret", secret)))
@@ -79,12 +95,21 @@ impl Terms {
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
         headers.extend(basic.as_ref().and_then(|basic| header("Basic", basic)).map(|value| (AUTHORIZATION, value)));
 
-        let issued_at = SystemTime::now();
-        let (status, body) = exchange(http, &self.token_endpoint, headers, form.into()).await?;
-        let sent = fields.iter().filter(|(name, _)| !matches!(*name, "scope" | "redirect_uri")).map(|(_, it)| *it);
+        let (status, body) = exchange(http, endpoint, headers, form.into()).await?;
+        let sent = fields.iter().filter(|(name, _)| !PUBLIC_FIELDS.contains(name)).map(|(_, value)| *value);
         let secrets = sent.chain(secret.as_deref()).flat_map(|it| [it.to_owned(), encoded(it)]).chain(basic);
-        let secrets: Vec<_> = secrets.collect();
-        let answer = read_answer(status, &body, &secrets.iter().map(String::as_str).collect::<Vec<_>>())?;
+        Ok(Answer { status, body, secrets: secrets.collect() })
+    }
+
+    pub(super) async fn request(
+        &self,
+        http: &toolway_egress::Client,
+        grant_type: &str,
+        fields: &[(&str, &str)],
+    ) -> Result<Grant, Error> {
+        let form = [&[("grant_type", grant_type), ("resource", &self.resource)], fields].concat();
+        let issued_at = SystemTime::now();
+        let answer = self.post(http, &self.token_endpoint, &form).await?.read()?;
         let text = |field: &str| answer[field].as_str().filter(|text| !text.is_empty());
         let access_token = text("access_token").filter(|token| header("Bearer", token).is_some());
         let access_token =

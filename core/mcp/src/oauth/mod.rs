@@ -6,6 +6,7 @@
 //! 2. [`Discovery::known_client`], [`Discovery::published_client`] or [`Discovery::register`] give a [`Registration`].
 //! 3. [`Discovery::begin`] gives the URL for the user's browser, and a [`Pending`] login.
 //! 4. [`Pending::finish`] turns the browser's return into a [`Grant`], and [`Grant::refreshed`] renews that.
+//! 5. [`Grant::revoke`] ends it.
 //!
 //! An [`Authorizer`] then puts the access token on a connection's requests.
 
@@ -14,6 +15,7 @@ mod discovery;
 mod grant;
 mod login;
 mod registration;
+mod revocation;
 
 use std::{sync::Arc, time::Duration};
 

@@ -93,7 +93,7 @@ impl Gateway {
         errand: &E,
         may_evict: bool,
     ) -> Result<Result<E::Output>, Miss> {
-        let server = Some((&permit.server().name, permit.server().revision));
+        let server = Some((&permit.server().name, permit.server().session_revision));
         self.post(peer, Letter { name: E::NAME, caller: permit.caller(), server, may_evict, request: errand }).await
     }
 

@@ -127,7 +127,7 @@ async fn run_errand<E: Errand>(gateway: Arc<Gateway>, request: Request) -> Resul
     let server = envelope.server.as_deref().unwrap_or_default();
     let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
     let session = gateway.take_session(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
-    let revision = permit.server().revision;
+    let revision = permit.server().session_revision;
     let mut response = envelope.request.run(permit, session).await.map_err(Refusal::Failed)?.write(&gateway);
     if gateway.sessions.is_stateless(revision) {
         response.headers_mut().insert(STATELESS, HeaderValue::from_static("1"));

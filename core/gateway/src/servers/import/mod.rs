@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::Server;
 use crate::{
-    Code, Error, Gateway, Name, Result,
+    Code, EditOptions, Error, Gateway, Name, Result,
     access::{self, Caller, Scope},
 };
 
@@ -111,6 +111,6 @@ impl Gateway {
                 _ => Err(Error::new(Code::Conflict, "a different server has this name; import with ?replace=true")),
             }
         };
-        self.save_definition(caller, &name.parse()?, change).await.map(drop)
+        self.save_definition(caller, &name.parse()?, &EditOptions::default(), change).await.map(drop)
     }
 }

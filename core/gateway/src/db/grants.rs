@@ -1,0 +1,27 @@
+//! Keeps other roles from writing to Toolway's tables.
+//!
+//! `ALTER DEFAULT PRIVILEGES` gives a role rights to every table that a migration makes. Row-level security stops most
+//! of what it could do with them, but not `TRUNCATE`, a trigger or a change to a sequence. The right to read stays,
+//! since a role for backups needs it.
+
+use sqlx::{AssertSqlSafe, PgConnection};
+
+/// A `REVOKE` for each other role that may write. Toolway's relations are those that its own roles have a right to, so
+/// another program's tables in the same schema are left alone.
+const REVOKES: &str = "
+    WITH own_roles AS (SELECT oid FROM pg_roles WHERE rolname IN ('toolway_tenant', 'toolway_system'))
+    SELECT DISTINCT format('REVOKE %s ON %s FROM %s CASCADE', granted.privilege_type, pg_class.oid::regclass,
+                           CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::regrole::text END)
+    FROM pg_class, aclexplode(relacl) AS granted
+    WHERE relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+      AND (relname = '_sqlx_migrations' OR EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee IN (TABLE own_roles)))
+      AND granted.privilege_type <> 'SELECT' AND granted.grantor = relowner
+      AND granted.grantee <> relowner AND granted.grantee NOT IN (TABLE own_roles)";
+
+pub(super) async fn revoke_writes_of_other_roles(connection: &mut PgConnection) -> sqlx::Result<()> {
+    let revokes: Vec<String> = sqlx::query_scalar(REVOKES).fetch_all(&mut *connection).await?;
+    for revoke in revokes {
+        sqlx::raw_sql(AssertSqlSafe(revoke)).execute(&mut *connection).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,317 @@
+//! Tells the credentials in a server's settings from its other values, by their names and their looks.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+/// A name that has one of these words, or ends in one of the first six, names a secret.
+const SECRET_WORDS: [&str; 22] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "apikey",
+    "key",
+    "pass",
+    "pwd",
+    "pw",
+    "pat",
+    "auth",
+    "authorization",
+    "authentication",
+    "bearer",
+    "cookie",
+    "credential",
+    "credentials",
+    "jwt",
+    "session",
+    "sig",
+    "signature",
+];
+/// Unless it ends in one of these, as `TOKEN_URL` and `AUTH_MODE` do.
+const SETTING_WORDS: &str = "accept account address agent alias arn audience branch bucket channel cluster command commit \
+    config country currency database dataset db dir directory domain email encoding endpoint env environment features \
+    file folder format group header home host hostname id ids index issuer lang language length level limit locale \
+    location login method mode model name namespace org organization origin owner path port prefix profile project \
+    provider referer region repo repository role root schema scope scopes server sha site slug stage subdomain table team \
+    tenant timeout timezone tools toolsets ttl type tz uri url user username version warehouse workspace zone";
+/// Before `key`, these make it an identifier.
+const PUBLIC_KEYS: [&str; 8] = ["issue", "partition", "primary", "project", "public", "routing", "sort", "space"];
+const SWITCHES: [&str; 6] = ["default", "disabled", "enabled", "false", "optional", "required"];
+/// JSON and lists of pairs are looked into this deep.
+const MAX_DEPTH: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Certainty {
+    /// Nothing says whether it is a secret. It is masked in errors and stderr, and left alone in data.
+    Possible,
+    /// It is masked everywhere.
+    Sure,
+}
+
+#[derive(Default)]
+pub(super) struct Findings(pub(super) Vec<(String, Certainty)>);
+
+/// The words of `X-Api-Key`, `API_KEY` or `apiKey`, in lower case.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for character in name.chars() {
+        if character.is_ascii_uppercase() && spaced.ends_with(|last: char| last.is_ascii_lowercase()) {
+            spaced.push(' ');
+        }
+        spaced.push(if character.is_ascii_alphabetic() { character } else { ' ' });
+    }
+    spaced.split_whitespace().map(str::to_ascii_lowercase).collect()
+}
+
+fn names_a_setting(name: &str) -> bool {
+    match &words(name)[..] {
+        [.., kind, last] if last == "key" => PUBLIC_KEYS.contains(&&**kind),
+        [.., kind, last] if last == "id" && kind == "session" => false,
+        [.., last] => SETTING_WORDS.split(' ').any(|word| word == last),
+        [] => false,
+    }
+}
+
+pub(in crate::servers) fn names_a_secret(name: &str) -> bool {
+    let is_secret = |word: &String| SECRET_WORDS.contains(&&**word) || is_unmistakable(word);
+    words(name).iter().any(is_secret) && !names_a_setting(name)
+}
+
+/// As `token`, `PGPASSWORD` and `accesstoken` are. A `key` or `credentials` is often a file's path.
+fn is_unmistakable(word: &str) -> bool {
+    SECRET_WORDS[..6].iter().any(|ending| word.ends_with(ending))
+}
+
+/// Whether it has a long run of mixed letters and digits, as generated keys do.
+fn looks_random(value: &str) -> bool {
+    let is_mixed = |run: &str| {
+        let has = |test: fn(&u8) -> bool| run.as_bytes().iter().any(test);
+        run.len() >= 16 && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic)
+    };
+    !value.contains(char::is_whitespace) && value.split(|it: char| !it.is_ascii_alphanumeric()).any(is_mixed)
+}
+
+/// Base64 can begin with a slash too, but has capitals and no dot.
+fn looks_like_a_path(value: &str) -> bool {
+    ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
+        && (value.contains('.') || !looks_random(value) || !value.contains(char::is_uppercase))
+}
+
+fn percent_decoded(text: &str) -> String {
+    let escaped = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+    form_urlencoded::parse(escaped.as_bytes()).map(|(decoded, _)| decoded).collect()
+}
+
+impl Findings {
+    pub(super) fn add(&mut self, secret: &str, certainty: Certainty) {
+        self.0.push((secret.trim().to_owned(), certainty));
+    }
+
+    /// Reads a header, a variable or a parameter. `otherwise` is for a value whose name and looks say nothing.
+    pub(super) fn read_setting(&mut self, name: &str, value: &str, otherwise: Certainty) {
+        self.read_nested(name, value.trim(), otherwise, MAX_DEPTH);
+    }
+
+    fn read_nested(&mut self, name: &str, value: &str, otherwise: Certainty, depth: usize) {
+        let has_parts = depth > 0 && self.read_parts(name, value, depth - 1);
+        if SWITCHES.contains(&&*value.to_ascii_lowercase()) {
+            return;
+        }
+        let is_path = looks_like_a_path(value);
+        if names_a_secret(name) && (!is_path || words(name).iter().any(|word| is_unmistakable(word))) {
+            // In `Bearer abc`, the scheme is no secret.
+            let is_scheme =
+                |word: &str| name.to_ascii_lowercase().contains("auth") || word.eq_ignore_ascii_case("bearer");
+            let secret = value.split_once(' ').filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest);
+            return self.add(secret, Certainty::Sure);
+        }
+        if has_parts || is_path || names_a_setting(name) || (value.len() < 12 && value.parse::<f64>().is_ok()) {
+            return;
+        }
+        let is_prose = value.contains([' ', ',']) || (value.len() <= 12 && value.chars().all(char::is_alphabetic));
+        match value {
+            _ if looks_random(value) => self.add(value, Certainty::Sure),
+            _ if is_prose => self.add(value, Certainty::Possible),
+            _ => self.add(value, otherwise),
+        }
+    }
+
+    /// Looks into a value that is made of others, and says whether it is.
+    fn read_parts(&mut self, name: &str, value: &str, depth: usize) -> bool {
+        if let Ok(Value::Object(members)) = serde_json::from_str(value) {
+            for (name, member) in &members {
+                let text = member.as_str().map_or_else(|| member.to_string(), str::to_owned);
+                self.read_nested(name, text.trim(), Certainty::Possible, depth);
+            }
+            return true;
+        }
+        if let Some((scheme, credential)) = value.split_once(' ')
+            && ["bearer", "basic"].contains(&&*scheme.to_ascii_lowercase())
+            && !credential.trim().contains(' ')
+        {
+            self.add(credential, Certainty::Sure);
+            if let Some(login) = STANDARD.decode(credential.trim()).ok().and_then(|it| String::from_utf8(it).ok()) {
+                self.read_login(&login);
+            }
+            return true;
+        }
+        // A cookie, or a connection string such as `Host=db;Password=abc`.
+        let items: Vec<_> =
+            value.split(if value.contains(';') { ';' } else { ' ' }).filter(|it| !it.trim().is_empty()).collect();
+        let pairs: Vec<_> = items.iter().filter_map(|item| item.split_once('=')).collect();
+        let is_cookie = words(name).iter().any(|word| word == "cookie");
+        if (is_cookie || pairs.len() > 1) && pairs.len() == items.len() {
+            let otherwise = if is_cookie { Certainty::Sure } else { Certainty::Possible };
+            for (name, value) in pairs {
+                self.read_nested(name, value.trim().trim_matches(['"', '\'']), otherwise, depth);
+            }
+            return true;
+        }
+        let is_url = value.contains("://") || value.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
+        if is_url {
+            self.read_url_parts(value, depth);
+        }
+        is_url
+    }
+
+    /// `user:password`. Some services take their key as the user.
+    fn read_login(&mut self, login: &str) {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        self.add(password, Certainty::Sure);
+        if looks_random(user) {
+            self.add(user, Certainty::Sure);
+        }
+    }
+
+    /// Reads a server's own URL, whose whole query is write-only.
+    pub(super) fn read_url(&mut self, url: &str) {
+        self.read_url_parts(url, MAX_DEPTH);
+        if let Some((_, query)) = url.split_once('?') {
+            self.add(query, Certainty::Possible);
+        }
+    }
+
+    /// By hand, since the URLs of databases often have several hosts, or no scheme, and then no parser takes them.
+    fn read_url_parts(&mut self, url: &str, depth: usize) {
+        let (place, query) = url.split_once('?').unwrap_or((url, ""));
+        let mut place = place.split_once("://").map_or(place, |(_, rest)| rest);
+        if let Some((login, rest)) =
+            place.rsplit_once('@').filter(|(login, _)| !login.split(':').next().unwrap_or_default().contains('/'))
+        {
+            self.read_login(&percent_decoded(login));
+            place = rest;
+        }
+        for segment in place.split('/').skip(1).filter(|segment| segment.len() >= 20 && looks_random(segment)) {
+            self.add(&percent_decoded(segment), Certainty::Sure);
+        }
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let (name, value) = if value.is_empty() { ("", &*name) } else { (&*name, &*value) };
+            self.read_nested(name, value, Certainty::Possible, depth.saturating_sub(1));
+        }
+    }
+
+    /// Reads a command's arguments: `--token abc`, `--token=abc`, `TOKEN=abc`, `Authorization: Bearer abc` and URLs.
+    /// Arguments are not write-only, so only those that surely are credentials count.
+    pub(super) fn read_arguments(&mut self, arguments: &[String]) {
+        let (mut found, mut flag) = (Self::default(), "");
+        for argument in arguments {
+            let is_name = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
+            let pair =
+                argument.split_once(['=', ':']).filter(|(name, value)| is_name(name) && !value.starts_with("//"));
+            match pair {
+                _ if !argument.starts_with('-') && names_a_secret(flag) => {
+                    found.read_setting(flag, argument, Certainty::Possible)
+                }
+                Some((name, value)) => found.read_setting(name, value, Certainty::Possible),
+                None if argument.starts_with('-') => {}
+                None => found.read_setting(flag, argument, Certainty::Possible),
+            }
+            flag = if argument.starts_with('-') && pair.is_none() { argument } else { "" };
+        }
+        self.0.extend(found.0.into_iter().filter(|(_, certainty)| *certainty == Certainty::Sure));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sure(findings: Findings) -> Vec<String> {
+        let sure =
+            findings.0.into_iter().filter(|(secret, certainty)| *certainty == Certainty::Sure && !secret.is_empty());
+        sure.map(|(secret, _)| secret).collect()
+    }
+
+    fn in_setting(name: &str, value: &str, otherwise: Certainty) -> Vec<String> {
+        let mut findings = Findings::default();
+        findings.read_setting(name, value, otherwise);
+        sure(findings)
+    }
+
+    #[test]
+    fn credentials_are_found_by_their_name_or_their_looks() {
+        for (name, value, secret) in [
+            ("GITHUB_PERSONAL_ACCESS_TOKEN", "hunter2", "hunter2"),
+            ("PGPASSWORD", "/two words", "/two words"),
+            ("apiKey", "letmein", "letmein"),
+            ("AWS_SECRET_ACCESS_KEY", "/aB3dE5fG7hI9jK1lM3nO5", "/aB3dE5fG7hI9jK1lM3nO5"),
+            ("GH", "ghp_a1b2c3d4e5f6g7h8i9j0", "ghp_a1b2c3d4e5f6g7h8i9j0"),
+            ("Authorization", "Key abc-def", "abc-def"),
+            ("Authorization", "Basic dXNlcjpzM2NyZXQh", "s3cret!"),
+            ("Cookie", "lang=en; sid=abc-def", "abc-def"),
+            ("DATABASE_URL", "postgres://app:p%40ss+word@db1:5432,db2:5432/shop", "p@ss+word"),
+            ("DSN", "app:letmein@tcp(db:3306)/shop", "letmein"),
+            ("CONNECTION", "Server=db;User Id=app;Password=let me in;", "let me in"),
+            ("ENDPOINT", "https://example.com/v1?region=eu-west-1&api_key=letmein", "letmein"),
+            ("HOOK_URL", "https://example.com/hooks/a1b2c3d4e5f6g7h8i9j0k1l2", "a1b2c3d4e5f6g7h8i9j0k1l2"),
+            ("HEADERS", r#"{"Authorization": "Bearer letmein", "Notion-Version": "2022-06-28"}"#, "letmein"),
+        ] {
+            assert!(in_setting(name, value, Certainty::Possible).contains(&secret.to_owned()), "{name}");
+        }
+    }
+
+    #[test]
+    fn other_settings_are_no_credentials_even_among_headers() {
+        for (name, value) in [
+            ("AWS_REGION", "eu-west-1"),
+            ("DATA", "/srv/data/reports"),
+            ("GOOGLE_APPLICATION_CREDENTIALS", "/etc/google/account.json"),
+            ("TOKEN_FILE", "token.txt"),
+            ("AUTH_MODE", "password"),
+            ("AUTH", "disabled"),
+            ("MAX_TOKENS", "100000"),
+            ("JIRA_PROJECT_KEY", "PLATFORM"),
+            ("NOTION_PAGE_ID", "0123456789abcdef0123456789abcdef"),
+            ("API_BASE", "https://example.com/api/v2"),
+            ("DATABASE_URL", "postgres://reporting@db/warehouse"),
+            ("Notion-Version", "2022-06-28"),
+            ("X-Department", "finance"),
+            ("X-MCP-Toolsets", "repos,issues"),
+        ] {
+            assert_eq!(in_setting(name, value, Certainty::Sure), [""; 0], "{name}");
+        }
+    }
+
+    #[test]
+    fn credentials_are_found_among_a_commands_arguments() {
+        let arguments = [
+            "-y",
+            "@scope/server@1.2.3",
+            "/srv/data",
+            "--region",
+            "eu-west-1",
+            "--token",
+            "first-one",
+            "--api-key=second-one",
+            "-e",
+            "PASSWORD=third-one",
+            "--header",
+            "X-Api-Key: fourth-one",
+            "postgres://a:fifth-one@db/x",
+        ];
+        let mut findings = Findings::default();
+        findings.read_arguments(&arguments.map(String::from));
+        assert_eq!(sure(findings), ["first-one", "second-one", "third-one", "fourth-one", "fifth-one"]);
+    }
+}

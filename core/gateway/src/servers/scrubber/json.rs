@@ -1,0 +1,82 @@
+//! Masks credentials in JSON. Only the strings and numbers that hold one are written anew.
+
+use std::fmt;
+
+use memchr::{memchr, memchr2};
+use serde::de::{Deserializer, Visitor};
+use toolway_mcp::RawJson;
+
+use super::{REDACTED, needle::Needle};
+
+pub(super) fn mask<'a>(json: RawJson, needles: impl Iterator<Item = &'a Needle>) -> RawJson {
+    let suspects: Vec<_> = needles.filter(|needle| needle.may_be_in(json.as_bytes())).collect();
+    if suspects.is_empty() {
+        return json;
+    }
+    let (mut rest, mut masked) = (&json.as_bytes()[..], Vec::with_capacity(json.as_bytes().len()));
+    while !rest.is_empty() {
+        let (between, string, after) = split_at_string(rest);
+        mask_numbers(between, &suspects, &mut masked);
+        match mask_string(string, &suspects) {
+            Some(changed) => masked.extend_from_slice(changed.as_bytes()),
+            None => masked.extend_from_slice(string),
+        }
+        rest = after;
+    }
+    RawJson::parse(masked).expect("only whole values were replaced")
+}
+
+/// What comes before the next string, that string with its quotes, and what follows it.
+fn split_at_string(json: &[u8]) -> (&[u8], &[u8], &[u8]) {
+    let (before, rest) = json.split_at(memchr(b'"', json).unwrap_or(json.len()));
+    let mut length = 1;
+    while let Some(found) = rest.get(length..).and_then(|unread| memchr2(b'"', b'\\', unread)) {
+        length += found + 1;
+        if rest[length - 1] == b'"' {
+            break;
+        }
+        length += 1;
+    }
+    let (string, after) = rest.split_at(length.min(rest.len()));
+    (before, string, after)
+}
+
+fn mask_numbers(between: &[u8], needles: &[&Needle], masked: &mut Vec<u8>) {
+    let is_in_number = |byte: &u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+    for piece in between.chunk_by(|a, b| is_in_number(a) == is_in_number(b)) {
+        if piece[0].is_ascii_digit() && needles.iter().any(|needle| needle.secret().as_bytes() == piece) {
+            masked.extend_from_slice(RawJson::of(REDACTED).as_bytes());
+        } else {
+            masked.extend_from_slice(piece);
+        }
+    }
+}
+
+fn mask_string(string: &[u8], needles: &[&Needle]) -> Option<RawJson> {
+    if !needles.iter().any(|needle| needle.may_be_in(string)) {
+        return None;
+    }
+    let mut text = serde_json::Deserializer::from_slice(string).deserialize_bytes(Unescaped).ok()?;
+    let mut is_changed = false;
+    for needle in needles {
+        if let Some(masked) = needle.mask(&text) {
+            (text, is_changed) = (masked, true);
+        }
+    }
+    is_changed.then(|| RawJson::of(&String::from_utf8_lossy(&text)))
+}
+
+/// Reads a string as bytes, which works also for one with half a surrogate pair.
+struct Unescaped;
+
+impl Visitor<'_> for Unescaped {
+    type Value = Vec<u8>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+        Ok(bytes.to_vec())
+    }
+}

@@ -1,0 +1,186 @@
+//! Masks the credentials that a server was given in whatever comes back from it.
+//!
+//! - [`classify`] decides which of a server's settings are credentials. A path or a region is not one, and stays.
+//! - [`needle`] finds one credential in a text, however it has been escaped or encoded.
+//! - A result that has no credential in it is passed on as the same bytes.
+
+mod classify;
+mod json;
+mod needle;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::RwLock;
+use toolway_mcp::RawJson;
+
+pub(super) use self::classify::names_a_secret;
+use self::{
+    classify::{Certainty, Findings},
+    needle::Needle,
+};
+use super::{Recipe, Secrets, Server};
+
+/// A request that is still in flight can carry a token that has been replaced.
+const MAX_TOKENS: usize = 4;
+const REDACTED: &str = "[redacted]";
+
+/// The secrets that have gone to one server. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct Scrubber(Arc<RwLock<Known>>);
+
+#[derive(Default)]
+struct Known {
+    /// The longest comes first, since a shorter one may be a part of it.
+    settings: Vec<(Needle, Certainty)>,
+    tokens: VecDeque<Needle>,
+}
+
+impl Known {
+    fn needles(&self, least: Certainty) -> impl Iterator<Item = &Needle> + Clone {
+        let settings = self.settings.iter().filter(move |(_, certainty)| *certainty >= least);
+        self.tokens.iter().chain(settings.map(|(needle, _)| needle))
+    }
+}
+
+impl Scrubber {
+    pub(crate) fn learn_from(&self, server: &Server) {
+        let mut findings = Findings::default();
+        if let Some(url) = &server.url {
+            findings.read_url(url);
+        }
+        if let Some(auth) = &server.auth {
+            auth.token.iter().for_each(|token| findings.read_setting("token", token.expose(), Certainty::Sure));
+            auth.client_secret.iter().for_each(|secret| findings.add(secret.expose(), Certainty::Sure));
+            for (name, value) in auth.headers.iter().flatten() {
+                findings.read_setting(name, value.expose(), Certainty::Sure);
+            }
+        }
+        for (name, value) in server.env.iter().chain(&server.variables).flatten() {
+            findings.read_setting(name, value.expose(), Certainty::Possible);
+        }
+        findings.read_arguments(server.args.as_deref().unwrap_or_default());
+        self.keep(findings);
+    }
+
+    /// A variable that each user gives is their credential, whatever its name.
+    pub(crate) fn learn_from_template(&self, recipe: &Recipe, variables: &Secrets) {
+        let mut findings = Findings::default();
+        for (name, value) in variables.iter().filter(|(name, _)| recipe.is_per_user(name)) {
+            findings.read_setting(name, value.expose(), Certainty::Sure);
+        }
+        recipe.env.iter().for_each(|(name, value)| findings.read_setting(name, value, Certainty::Possible));
+        findings.read_arguments(&recipe.args);
+        self.keep(findings);
+    }
+
+    fn keep(&self, findings: Findings) {
+        let settings = &mut self.0.write().settings;
+        for (secret, certainty) in findings.0 {
+            match settings.iter_mut().find(|(needle, _)| needle.secret() == secret) {
+                Some((_, known)) => *known = certainty.max(*known),
+                None => settings.extend(Needle::new(secret).map(|needle| (needle, certainty))),
+            }
+        }
+        settings.sort_by_key(|(needle, _)| std::cmp::Reverse(needle.secret().len()));
+    }
+
+    pub(crate) fn learn(&self, access_token: &str) {
+        let Some(needle) = Needle::new(access_token.to_owned()) else { return };
+        let tokens = &mut self.0.write().tokens;
+        tokens.push_front(needle);
+        tokens.truncate(MAX_TOKENS);
+    }
+
+    /// For data, in which only what surely is a credential may be changed.
+    pub(crate) fn mask_result(&self, result: RawJson) -> RawJson {
+        json::mask(result, self.0.read().needles(Certainty::Sure))
+    }
+
+    /// For a JSON-RPC error, in which whatever may be a secret is masked.
+    pub(crate) fn mask_error(&self, error: RawJson) -> RawJson {
+        json::mask(error, self.0.read().needles(Certainty::Possible))
+    }
+
+    /// For an error's text or a child's stderr, which may have been cut in the middle of a secret.
+    pub(crate) fn scrub(&self, text: &str) -> String {
+        let known = self.0.read();
+        let needles = known.needles(Certainty::Possible);
+        let masked = needles.clone().fold(text.as_bytes().to_vec(), |text, needle| needle.mask(&text).unwrap_or(text));
+        needles.fold(String::from_utf8_lossy(&masked).into_owned(), |text, needle| needle.mask_cut(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn masked(settings: Value, result: &'static str) -> String {
+        let server: Server = serde_json::from_value(settings).unwrap();
+        server.scrubber().mask_result(RawJson::parse(result).unwrap()).to_string()
+    }
+
+    fn with_token(token: &str, result: &'static str) -> String {
+        masked(json!({"auth": {"type": "bearer", "token": token}}), result)
+    }
+
+    #[test]
+    fn only_the_string_with_the_credential_changes() {
+        let result = r#"{ "a": "\u00e9", "n": 1e400, "b": "got Bearer abc123xyz.", "abc123xyz": ["\ud83d"] }"#;
+        let expected = r#"{ "a": "\u00e9", "n": 1e400, "b": "got Bearer [redacted].", "[redacted]": ["\ud83d"] }"#;
+        assert_eq!(with_token("abc123xyz", result), expected);
+    }
+
+    #[test]
+    fn a_credential_is_found_under_any_escapes() {
+        for result in [
+            r#""a/b\"cé+d1""#,
+            r#""a\/b\u0022c\u00E9\u002bd1""#,
+            r#""\u0061\u002f\u0062\u0022\u0063\u00e9\u002b\u0064\u0031""#,
+            r#""a\\/b\\\"c\\u00e9+d1""#,
+            r#""a%2Fb%22c%C3%A9%2bd1""#,
+        ] {
+            assert_eq!(with_token("a/b\"cé+d1", result), r#""[redacted]""#, "{result}");
+        }
+    }
+
+    #[test]
+    fn text_that_only_looks_like_it_across_an_escape_stays() {
+        assert_eq!(with_token("token123", r#""\token123""#), r#""\token123""#);
+    }
+
+    #[test]
+    fn a_string_that_is_no_unicode_is_masked_too() {
+        assert!(!with_token("abc123xyz", r#""\ud83d abc123xyz""#).contains("abc123xyz"));
+    }
+
+    #[test]
+    fn a_numeric_credential_is_masked_as_a_number_too() {
+        assert_eq!(with_token("12345678", r#"[12345678, 123456789]"#), r#"["[redacted]", 123456789]"#);
+    }
+
+    #[test]
+    fn base64_stays_base64() {
+        use base64::{Engine, engine::general_purpose::STANDARD};
+        let scrubber = Scrubber::default();
+        scrubber.learn("abc123xyz");
+        for before in ["", "k", "k=", "key"] {
+            let blob = |secret| json!({"blob": STANDARD.encode(format!("{before}{secret}\n"))});
+            assert_eq!(scrubber.mask_result(RawJson::of(&blob("abc123xyz"))), RawJson::of(&blob(REDACTED)));
+        }
+    }
+
+    #[test]
+    fn a_value_that_is_too_short_to_be_a_secret_stays() {
+        assert_eq!(with_token("k", r#""200000 tokens""#), r#""200000 tokens""#);
+    }
+
+    #[test]
+    fn a_value_of_unknown_kind_is_masked_in_errors_only() {
+        let server: Server = serde_json::from_value(json!({"env": {"A": "blue-whale"}})).unwrap();
+        let (scrubber, text) = (server.scrubber(), RawJson::of("a blue-whale"));
+        assert_eq!(scrubber.mask_result(text.clone()), text);
+        assert_eq!(scrubber.mask_error(text), RawJson::of("a [redacted]"));
+    }
+}

@@ -1,0 +1,196 @@
+//! Finds one secret in a text: as it is, under any depth of JSON's escapes, percent-encoded, or within base64.
+
+use base64::{
+    Engine, alphabet,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+};
+use memchr::memmem::{self, Finder};
+
+use super::REDACTED;
+
+/// A shorter value, such as `true`, is no secret, and hiding it would garble the text around it.
+const MIN_LENGTH: usize = 6;
+/// How far into a secret a cut is looked for.
+const MAX_CUT_LENGTH: usize = 2048;
+/// Each depth of JSON within JSON doubles the backslashes.
+const MAX_BACKSLASHES: usize = 32;
+/// The comparisons that a search may make for each byte of the text. Only a contrived secret needs more than two.
+const STEPS_PER_BYTE: usize = 16;
+/// Enough of a secret's base64 to rule out almost every text.
+const BASE64_ANCHOR_LENGTH: usize = 32;
+
+const LENIENT: GeneralPurposeConfig =
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, LENIENT);
+const BASE64_URL: GeneralPurpose = GeneralPurpose::new(&alphabet::URL_SAFE, LENIENT);
+
+pub(super) struct Needle {
+    secret: String,
+    /// Its longest run of letters and digits, which encoders leave as they are.
+    anchor: Finder<'static>,
+    /// The same for its base64, at each of the three offsets that it can have in a longer text.
+    base64_anchors: [Finder<'static>; 3],
+}
+
+fn longest_word(text: &str) -> &str {
+    text.split(|it: char| !it.is_ascii_alphanumeric()).max_by_key(|word| word.len()).unwrap_or_default()
+}
+
+fn hex_number(digits: &[u8]) -> Option<u32> {
+    digits.iter().try_fold(0, |number, digit| Some(16 * number + char::from(*digit).to_digit(16)?))
+}
+
+impl Needle {
+    /// `None` for a value that is too short to be a secret.
+    pub(super) fn new(secret: String) -> Option<Self> {
+        if secret.len() < MIN_LENGTH {
+            return None;
+        }
+        let base64_anchor = |skipped: usize| {
+            let whole_groups = &secret.as_bytes()[skipped..][..(secret.len() - skipped) / 3 * 3];
+            let encoded = BASE64.encode(whole_groups);
+            let word = longest_word(&encoded);
+            Finder::new(&word[..word.len().min(BASE64_ANCHOR_LENGTH)]).into_owned()
+        };
+        let (anchor, base64_anchors) = (Finder::new(longest_word(&secret)).into_owned(), [0, 1, 2].map(base64_anchor));
+        Some(Self { secret, anchor, base64_anchors })
+    }
+
+    pub(super) fn secret(&self) -> &str {
+        &self.secret
+    }
+
+    /// A quick test that rules out almost every text without the secret.
+    pub(super) fn may_be_in(&self, text: &[u8]) -> bool {
+        self.may_be_spelled_in(text) || self.may_be_encoded_in(text)
+    }
+
+    fn may_be_spelled_in(&self, text: &[u8]) -> bool {
+        let escapes_a_letter = |at: usize| {
+            let byte = text.get(at + 4..at + 6).and_then(hex_number).and_then(char::from_u32);
+            byte.is_some_and(|it| it.is_ascii_alphanumeric())
+        };
+        self.anchor.find(text).is_some() || memmem::find_iter(text, br"\u00").any(escapes_a_letter)
+    }
+
+    fn may_be_encoded_in(&self, text: &[u8]) -> bool {
+        self.base64_anchors.iter().any(|anchor| anchor.find(text).is_some())
+    }
+
+    /// The text with each occurrence masked, or `None` if it has none.
+    pub(super) fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let spelled = self.mask_spelled(text);
+        self.mask_encoded(spelled.as_deref().unwrap_or(text)).or(spelled)
+    }
+
+    fn mask_spelled(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if !self.may_be_spelled_in(text) {
+            return None;
+        }
+        let first = self.secret.as_bytes()[0];
+        let (mut masked, mut copied, mut steps) = (Vec::new(), 0, 0);
+        for at in memchr::memchr3_iter(first, b'\\', b'%', text) {
+            if at < copied {
+                continue;
+            }
+            if let Some(length) = self.length_at(&text[at..], &mut steps) {
+                masked.extend([&text[copied..at], REDACTED.as_bytes()].concat());
+                copied = at + length;
+            } else if steps > STEPS_PER_BYTE * text.len() {
+                // What cannot be searched is not passed on.
+                return Some(REDACTED.into());
+            }
+        }
+        (copied > 0).then(|| [&masked, &text[copied..]].concat())
+    }
+
+    /// How many bytes the secret takes at the start of `text`, if it is there.
+    fn length_at(&self, text: &[u8], steps: &mut usize) -> Option<usize> {
+        let common = self.secret.bytes().zip(text).take_while(|(ours, theirs)| ours == *theirs).count();
+        *steps += common;
+        if common == self.secret.len() {
+            return Some(common);
+        }
+        // A backslash that escapes nothing, as in a Windows path, is no part of the secret.
+        if text[0] == b'\\'
+            && text[1..].starts_with(self.secret.as_bytes())
+            && self.secret.starts_with(char::is_alphanumeric)
+        {
+            return None;
+        }
+        let length = self.secret.chars().try_fold(0, |length, character| {
+            *steps += 1;
+            Some(length + length_of(character, &text[length..])?)
+        });
+        length.filter(|length| *length >= MIN_LENGTH)
+    }
+
+    /// Decodes each run of base64 that may hold the secret, so that it is still base64 once the secret is masked.
+    fn mask_encoded(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if !self.may_be_encoded_in(text) {
+            return None;
+        }
+        let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+        let (mut masked, mut rest, mut is_changed) = (Vec::with_capacity(text.len()), text, false);
+        while let Some(start) = rest.iter().position(is_base64) {
+            let digits = rest[start..].iter().take_while(|byte| is_base64(byte)).count();
+            let end = start + digits + rest[start + digits..].iter().take(2).take_while(|byte| **byte == b'=').count();
+            let run = &rest[start..end];
+            let recode = |engine: GeneralPurpose| Some(engine.encode(self.mask_spelled(&engine.decode(run).ok()?)?));
+            let recoded =
+                if self.may_be_encoded_in(run) { recode(BASE64).or_else(|| recode(BASE64_URL)) } else { None };
+            is_changed |= recoded.is_some();
+            masked.extend_from_slice(&rest[..start]);
+            masked.extend_from_slice(recoded.as_ref().map_or(run, |it| it.as_bytes()));
+            rest = &rest[end..];
+        }
+        is_changed.then(|| [&masked, rest].concat())
+    }
+
+    /// Masks the parts of the secret beside a `…`, which marks where an excerpt was cut.
+    pub(super) fn mask_cut(&self, text: String) -> String {
+        if !text.contains('…') {
+            return text;
+        }
+        let secret = &self.secret;
+        let (heads, tails): (Vec<_>, Vec<_>) =
+            secret.char_indices().take(MAX_CUT_LENGTH).map(|(at, _)| secret.split_at(at)).unzip();
+        let parts =
+            heads.iter().rev().map(|head| format!("{head}…")).chain(tails.iter().map(|tail| format!("…{tail}")));
+        parts.filter(|part| part.len() >= MIN_LENGTH).fold(text, |text, part| text.replace(&part, REDACTED))
+    }
+}
+
+/// How many bytes `character` takes at the start of `text`, in any of its spellings.
+fn length_of(character: char, text: &[u8]) -> Option<usize> {
+    let backslashes = count_backslashes(text);
+    let rest = &text[backslashes..];
+    let mut buffer = [0; 4];
+    let bytes = character.encode_utf8(&mut buffer).as_bytes();
+    let is_percent_encoded = bytes.iter().enumerate().all(|(place, byte)| {
+        let spelled = rest.get(3 * place..3 * place + 3).and_then(|it| it.strip_prefix(b"%"));
+        spelled.and_then(hex_number) == Some((*byte).into())
+    });
+    let short_escape = [('\n', b'n'), ('\r', b'r'), ('\t', b't')].contains(&(character, *rest.first().unwrap_or(&0)));
+    match character {
+        _ if is_percent_encoded => Some(backslashes + 3 * bytes.len()),
+        _ if backslashes > 0 && short_escape => Some(backslashes + 1),
+        _ if let Some(length) = length_of_unicode_escape(character, text) => Some(length),
+        // Its backslashes are passed over with the next character's.
+        '\\' => Some(0),
+        ' ' if rest.starts_with(b"+") => Some(backslashes + 1),
+        _ => rest.starts_with(bytes).then_some(backslashes + bytes.len()),
+    }
+}
+
+fn length_of_unicode_escape(character: char, text: &[u8]) -> Option<usize> {
+    character.encode_utf16(&mut [0; 2]).iter().try_fold(0, |length, unit| {
+        let backslashes = count_backslashes(&text[length..]);
+        let digits = text[length + backslashes..].strip_prefix(b"u")?.get(..4)?;
+        (backslashes > 0 && hex_number(digits)? == u32::from(*unit)).then_some(length + backslashes + 5)
+    })
+}
+
+fn count_backslashes(text: &[u8]) -> usize {
+    text.iter().take(MAX_BACKSLASHES).take_while(|byte| **byte == b'\\').count()
+}
