@@ -97,9 +97,11 @@ async fn a_user_has_the_sum_of_their_groups_rights_as_they_are_now() {
         json!({"user_claim": "https://example.com/email", "groups_claim": "realm.roles", "group_rights": rights});
     let (app, provider) = setup(claims).await;
     let member = |roles: Value| {
-        app.with_token(
-            &provider.key.sign(json!({"https://example.com/email": "a@example.com", "realm": {"roles": roles}})),
-        )
+        app.with_token(&provider.key.sign(json!({
+            "https://example.com/email": "a@example.com",
+            "https://example.com/email_verified": true,
+            "realm": {"roles": roles},
+        })))
     };
     for roles in [json!([]), json!(["unknown"]), json!("approvers")] {
         assert_eq!(member(roles.clone()).column("/v1/tools", "name").await, ["now"]);
@@ -135,20 +137,45 @@ async fn narrower_settings_reach_waiting_calls_and_open_streams() {
     let (waiting, mut events) =
         (alice.call("demo.now", "").await.expect(409), alice.stream("GET", "/v1/events", "").await);
     app.change_tenant(json!({"jwt": {"group_rights": {"*": {"allowed_tools": ["demo.calculate"]}}}})).await;
-    app.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
-    assert_eq!(app.ended(&waiting["call_id"]).await["error"]["code"], "not_found");
+    app.answer(&waiting["actions"][0], json!({"approve": true})).await.problem(409, "conflict", "no tool `now`");
+    assert_eq!(app.ended(&waiting["call_id"]).await["error"]["dispatched"], false);
     app.change_tenant(json!({"jwt": {"audience": "another"}})).await;
     assert_eq!(events.find("error").await["code"], "unauthenticated");
 }
 
 #[tokio::test]
-async fn an_address_that_is_not_verified_names_no_user() {
-    let (app, provider) = setup(json!({"user_claim": "email"})).await;
+async fn an_address_or_number_names_a_user_only_if_the_token_says_that_it_is_verified() {
+    let (app, provider) = setup(json!({})).await;
+    let (address, number) = ("a@example.com", "+15550100");
+    for (user_claim, claims, is_accepted) in [
+        ("email", json!({"email": address, "email_verified": true}), true),
+        ("email", json!({"email": address, "email_verified": "true"}), true),
+        ("email", json!({"email": address, "xms_edov": true}), true),
+        ("email", json!({"email": address, "xms_edov": false}), false),
+        ("email", json!({"email": address, "xms_edov": "0", "email_verified": true}), false),
+        ("email", json!({"email": address, "email_verified": false}), false),
+        ("email", json!({"email": address, "email_verified": "False"}), false),
+        ("email", json!({"email": address}), false),
+        ("user.email", json!({"user": {"email": address, "email_verified": true}}), true),
+        ("user.email", json!({"user": {"email": address, "email_verified": false}}), false),
+        ("https://a.example/email", json!({"https://a.example/email": address, "email_verified": true}), true),
+        ("https://a.example/email", json!({"https://a.example/email": address}), false),
+        ("work_email", json!({"work_email": address, "email": "b@example.com", "email_verified": true}), false),
+        ("phone_number", json!({"phone_number": number, "phone_number_verified": true}), true),
+        ("phone_number", json!({"phone_number": number, "email_verified": true}), false),
+    ] {
+        app.change_tenant(json!({"jwt": {"user_claim": user_claim}})).await;
+        let reply = app.with_token(&provider.key.sign(claims.clone())).get("/v1/calls").await;
+        assert_eq!(reply.status, if is_accepted { 200 } else { 401 }, "{user_claim} in {claims}");
+    }
+}
+
+#[tokio::test]
+async fn a_trusted_user_claim_is_refused_only_where_the_token_says_that_it_is_not_verified() {
+    let (app, provider) = setup(json!({"user_claim": "email", "trust_user_claim": true})).await;
     let with = |verified: Value| {
         app.with_token(&provider.key.sign(json!({"email": "a@example.com", "email_verified": verified})))
     };
-    with(true.into()).get("/v1/calls").await.ok();
-    for unverified in [json!(false), json!("false")] {
-        assert_refused(&with(unverified).get("/v1/calls").await);
-    }
+    with(Value::Null).get("/v1/calls").await.ok();
+    assert_refused(&with(false.into()).get("/v1/calls").await);
 }

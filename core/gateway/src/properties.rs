@@ -7,8 +7,8 @@ use crate::{
     servers::import::{entry, file, name_for},
 };
 
-/// The input is a server, a tool and patterns, between tabs. An alias is safe and belongs to one tool, and patterns
-/// match what their definition says.
+/// The input is a server, a tool and patterns, between tabs. An alias is safe and belongs to one tool. As a
+/// pattern it names that tool alone, and no second reading of a pattern weakens an exception.
 pub fn names(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let [server, tool, patterns @ ..] = &text.split('\t').collect::<Vec<_>>()[..] else { return false };
@@ -24,16 +24,35 @@ pub fn names(input: &[u8]) -> bool {
         assert_ne!(alias(&joined[..at], &joined[at + 2..]), own);
     }
 
-    let list = patterns.iter().map(ToString::to_string).collect::<Vec<_>>();
-    let Ok(parsed) = ToolPatterns::try_from(list) else { return false };
-    let hits = |pattern: &str| {
-        let (servers, tools) = pattern.split_once('.').unwrap_or((pattern, "*"));
-        is_match(servers, server) && is_match(tools, tool)
+    let parse = |list: &[&str]| ToolPatterns::try_from(list.iter().map(ToString::to_string).collect::<Vec<_>>());
+    let Ok(parsed) = parse(patterns) else { return false };
+    assert_eq!(serde_json::json!(parsed), serde_json::json!(patterns), "a list is shown as it was written");
+    let hits = |pattern: &str| match pattern.split_once('.') {
+        Some((servers, tools)) => is_match(servers, server) && is_match(tools, tool),
+        None => pattern == "*",
     };
     let is_excepted = patterns.iter().filter_map(|pattern| pattern.strip_prefix('!')).any(hits);
-    let expected = patterns.iter().any(|pattern| !pattern.starts_with('!') && hits(pattern)) && !is_excepted;
-    assert_eq!(parsed.matches(server, tool), expected);
-    assert!(parsed.touches(server) || !(expected || parsed.spans(server)));
+    let is_included = patterns.iter().any(|pattern| !pattern.starts_with('!') && hits(pattern));
+    let is_allowed = parsed.matches(server, tool);
+    assert!(!(is_excepted && is_allowed), "an exception holds for what it names literally");
+    assert!(!is_allowed || parsed.restricts(server, tool), "doubt never allows more than it restricts");
+    assert!(parsed.touches(server) || !(is_allowed || parsed.spans(server)));
+    // Without a second dot, an underscore or anything to trim, a pattern has only its literal reading.
+    let has_one_reading = |pattern: &&str| {
+        let text = pattern.strip_prefix('!').unwrap_or(pattern);
+        text.matches('.').count() <= 1 && text.chars().all(|it| it.is_ascii_alphanumeric() || "*.-".contains(it))
+    };
+    if patterns.iter().all(has_one_reading) {
+        assert_eq!([is_allowed, parsed.restricts(server, tool)], [is_included && !is_excepted; 2]);
+    }
+
+    for spelling in [own.clone(), format!("*.{own}"), format!(" {own}\u{200b},")] {
+        let alone = parse(&[&spelling]).expect("an alias is a pattern");
+        assert!(alone.matches(server, tool) && alone.restricts(server, tool) && alone.touches(server));
+        assert!(!parse(&["*", &format!("!{spelling}")]).expect("it can be excepted").matches(server, tool));
+    }
+    let (by_alias, other) = (parse(&[&own]).expect("an alias is a pattern"), format!("{server}_"));
+    assert!([tool, own.as_str(), joined.as_str()].iter().all(|tool| !by_alias.matches(&other, tool)));
     true
 }
 

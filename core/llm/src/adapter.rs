@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Delta, Error, Message, Prompt, Tool, Turn};
+use crate::{Delta, Error, Message, Prompt, Tool, Turn, Usage};
 
 pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
 
@@ -24,6 +24,9 @@ pub(crate) trait Adapter: Default {
 
     /// The bytes that it has gathered, roughly.
     fn weight(&self) -> usize;
+
+    /// The provider's counts so far, and the bytes of calls' arguments that have arrived.
+    fn progress(&self) -> (Usage, usize);
 
     fn finish(self) -> Result<Turn, Error>;
 }

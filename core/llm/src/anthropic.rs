@@ -83,6 +83,10 @@ impl Adapter for Anthropic {
             + self.blocks.iter().map(|(_, block, input)| weigh(block) + input.len()).sum::<usize>()
     }
 
+    fn progress(&self) -> (Usage, usize) {
+        (self.counted(), self.blocks.iter().map(|(_, _, input)| input.len()).sum())
+    }
+
     fn finish(mut self) -> Result<Turn, Error> {
         let stop = match self.stop_reason.as_deref() {
             _ if !self.has_ended => return Err(Error::cut_off()),
@@ -106,19 +110,23 @@ impl Adapter for Anthropic {
         for ((_, block, _), call) in uses.iter_mut().zip(&calls) {
             (block["id"], block["input"]) = (safe_id(&call.id).into(), input_of(call));
         }
-        // `input_tokens` leaves out what was read from the cache or written to it.
-        let count = |key| self.usage.get(key).and_then(Value::as_u64).unwrap_or(0);
-        let cached_input_tokens = count("cache_read_input_tokens");
-        let input_tokens = count("input_tokens")
-            .saturating_add(count("cache_creation_input_tokens"))
-            .saturating_add(cached_input_tokens);
-        let usage = Usage { input_tokens, output_tokens: count("output_tokens"), cached_input_tokens };
+        let usage = self.counted();
         let native = self.blocks.into_iter().map(|(_, block, _)| block).filter(|block| !is_blank(block)).collect();
         Ok(Turn { text, calls, stop, usage, native: Some((Kind::Anthropic, native)), written: None })
     }
 }
 
 impl Anthropic {
+    fn counted(&self) -> Usage {
+        // `input_tokens` leaves out what was read from the cache or written to it.
+        let count = |key| self.usage.get(key).and_then(Value::as_u64).unwrap_or(0);
+        let cached_input_tokens = count("cache_read_input_tokens");
+        let input_tokens = count("input_tokens")
+            .saturating_add(count("cache_creation_input_tokens"))
+            .saturating_add(cached_input_tokens);
+        Usage { input_tokens, output_tokens: count("output_tokens"), cached_input_tokens, estimated_tokens: 0 }
+    }
+
     /// The counts are running totals, so a later one replaces an earlier.
     fn note_usage(&mut self, usage: Value) {
         if let Value::Object(usage) = usage {

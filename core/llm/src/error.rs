@@ -4,7 +4,10 @@ use http::StatusCode;
 use serde_json::Value;
 use toolway_egress::Response;
 
+use crate::mask::mask;
+
 const MAX_ERROR_BYTES: usize = 64 * 1024;
+const MAX_DETAIL_CHARS: usize = 1000;
 
 /// Why there is no turn. The text may quote the provider, but never holds the key.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -88,13 +91,11 @@ impl Error {
         }
     }
 
-    /// Takes the key and the URL's query out, and only then shortens the text, so that no piece of them is left.
+    /// Takes the key and the URL's query out, and shortens the text.
     pub(crate) fn without(mut self, key: &str, url: &url::Url) -> Self {
-        // A short value is a setting, such as a version.
-        let values = url.query_pairs().map(|(_, value)| value).filter(|value| value.len() >= 6);
-        let secrets = [key, url.query().unwrap_or_default()].map(Into::into).into_iter().chain(values);
-        let detail = secrets.filter(|it| !it.is_empty()).fold(self.detail, |text, it| text.replace(&*it, "[redacted]"));
-        self.detail = detail.chars().take(1000).collect();
+        // More is searched than is kept, so that the final cut does not leave the start of a secret.
+        self.detail.truncate(self.detail.floor_char_boundary(MAX_ERROR_BYTES));
+        self.detail = mask(&self.detail, key, url).chars().take(MAX_DETAIL_CHARS).collect();
         self
     }
 }

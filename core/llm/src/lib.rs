@@ -2,12 +2,15 @@
 //!
 //! - A turn keeps the provider's own form beside the common one, so reasoning and signatures go back unchanged.
 //! - A turn that is cut off is an [`Error`], never a shorter turn. An error says whether to try again, and when.
+//! - A turn always has a count of its tokens. What the provider has not counted is estimated, and marked so.
 //! - Keys come only from the caller, never from the environment.
 
 mod adapter;
 mod anthropic;
 mod error;
 mod gauge;
+mod mask;
+mod meter;
 mod openai_chat;
 mod openai_responses;
 #[cfg(feature = "fuzzing")]
@@ -19,6 +22,7 @@ mod text_mode;
 mod transcript;
 
 pub use error::Error;
+pub use meter::Meter;
 pub use provider::{Delta, Kind, Prompt, Provider};
 pub use text_mode::TextMode;
 pub use transcript::{Message, Part, Stop, Tool, ToolCall, ToolResult, Turn, Usage};

@@ -70,7 +70,6 @@ impl Adapter for OpenAiChat {
         let system = prompt.instructions.map(|text| json!({"role": "system", "content": text}));
         let messages: Value = system.into_iter().chain(prompt.messages.iter().flat_map(write_message)).collect();
         body.insert("messages".into(), messages);
-        body.entry("stream_options").or_insert(json!({"include_usage": true}));
         let write = |tool: &crate::Tool| {
             let parameters = schema::adapt(&tool.schema);
             let function = json!({"name": tool.name, "description": tool.description, "parameters": parameters});
@@ -113,6 +112,10 @@ impl Adapter for OpenAiChat {
         let arguments = self.turn.calls.iter().map(|call| call.arguments.len());
         let extras = self.call_extras.iter().map(|(_, extras)| extras).chain([&self.extras]).map(weigh_members);
         arguments.chain(extras).chain(self.chunks.iter().map(weigh)).sum()
+    }
+
+    fn progress(&self) -> (Usage, usize) {
+        (self.turn.usage, self.turn.calls.iter().map(|call| call.arguments.len()).sum())
     }
 
     fn finish(mut self) -> Result<Turn, Error> {
@@ -219,6 +222,7 @@ fn read_usage(usage: &Value) -> Usage {
         // Gemini counts reasoning only in the total.
         output_tokens: count("/completion_tokens").max(count("/total_tokens").saturating_sub(input_tokens)),
         cached_input_tokens: count("/prompt_tokens_details/cached_tokens").max(count("/prompt_cache_hit_tokens")),
+        estimated_tokens: 0,
     }
 }
 

@@ -19,6 +19,7 @@ pub(crate) struct OpenAiResponses {
     items: Vec<Value>,
     /// The response that the last event carries.
     response: Option<Value>,
+    argument_bytes: usize,
 }
 
 impl Adapter for OpenAiResponses {
@@ -59,6 +60,7 @@ impl Adapter for OpenAiResponses {
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
                 on_delta(Delta::Reasoning(delta))
             }
+            "response.function_call_arguments.delta" => self.argument_bytes += delta.len(),
             "response.output_item.done" => self.items.push(take(&mut event, "/item")),
             "response.completed" | "response.incomplete" => self.response = Some(take(&mut event, "/response")),
             "response.failed" => return Err(Error::in_stream(&event["response"]["error"])),
@@ -70,6 +72,10 @@ impl Adapter for OpenAiResponses {
 
     fn weight(&self) -> usize {
         self.items.iter().map(weigh).sum()
+    }
+
+    fn progress(&self) -> (Usage, usize) {
+        (self.response.as_ref().map(read_usage).unwrap_or_default(), self.argument_bytes)
     }
 
     fn finish(self) -> Result<Turn, Error> {
@@ -102,13 +108,18 @@ impl Adapter for OpenAiResponses {
         for (item, call) in asked.iter_mut().zip(&calls) {
             (item["call_id"], item["arguments"]) = (call.id.clone().into(), call.sound_arguments().into());
         }
-        let count = |pointer| response["usage"].pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
-        let usage = Usage {
-            input_tokens: count("/input_tokens"),
-            output_tokens: count("/output_tokens"),
-            cached_input_tokens: count("/input_tokens_details/cached_tokens"),
-        };
+        let usage = read_usage(&response);
         Ok(Turn { text, calls, stop, usage, native: Some((Kind::OpenAiResponses, items.into())), written: None })
+    }
+}
+
+fn read_usage(response: &Value) -> Usage {
+    let count = |pointer| response["usage"].pointer(pointer).and_then(Value::as_u64).unwrap_or(0);
+    Usage {
+        input_tokens: count("/input_tokens"),
+        output_tokens: count("/output_tokens"),
+        cached_input_tokens: count("/input_tokens_details/cached_tokens"),
+        estimated_tokens: 0,
     }
 }
 

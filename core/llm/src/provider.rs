@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Method, header::CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 use url::Url;
 
 use crate::{
-    Error, Message, Stop, TextMode, Tool, Turn,
+    Error, Message, Meter, Stop, TextMode, Tool, Turn,
     adapter::{Adapter, OnDelta, rename},
     anthropic::Anthropic,
     gauge::{self, Gauge},
@@ -57,6 +57,8 @@ pub struct Prompt<'a> {
     pub text_mode: Option<&'a TextMode>,
     /// More headers for the request, such as `traceparent`.
     pub headers: Option<&'a HeaderMap>,
+    /// Takes note of the tokens as they are used, for a caller that has to count a turn which does not finish.
+    pub meter: Option<&'a Meter>,
 }
 
 impl<'a> Prompt<'a> {
@@ -71,6 +73,7 @@ impl<'a> Prompt<'a> {
             params: None,
             text_mode: None,
             headers: None,
+            meter: None,
         }
     }
 }
@@ -105,11 +108,14 @@ impl Provider {
     /// # Errors
     /// The provider cannot be reached, refuses, or does not finish the turn.
     pub async fn turn(&self, prompt: &Prompt<'_>, mut on_delta: impl FnMut(Delta) + Send) -> Result<Turn, Error> {
+        let own_meter = Meter::default();
+        let meter = prompt.meter.unwrap_or(&own_meter);
         let turn = match prompt.text_mode {
-            Some(mode) => self.turn_in_text(mode, prompt, &mut on_delta).await,
-            None => self.native_turn(prompt, &mut on_delta).await,
+            Some(mode) => self.turn_in_text(mode, prompt, meter, &mut on_delta).await,
+            None => self.native_turn(prompt, meter, &mut on_delta).await,
         };
         let mut turn = turn.map_err(|error| error.without(&self.key, &self.base_url))?;
+        turn.usage = meter.finished(prompt, &turn);
         if turn.calls.len() > MAX_CALLS_PER_TURN {
             return Err(Error::lasting(format!(
                 "the model asked for more than {MAX_CALLS_PER_TURN} calls in one turn"
@@ -129,6 +135,10 @@ impl Provider {
     /// # Errors
     /// The provider cannot be reached, or has no such list.
     pub async fn models(&self) -> Result<Vec<String>, Error> {
+        self.fetch_models().await.map_err(|error| error.without(&self.key, &self.base_url))
+    }
+
+    async fn fetch_models(&self) -> Result<Vec<String>, Error> {
         let (mut url, headers) = match self.kind {
             Kind::Anthropic => self.target::<Anthropic>(Anthropic::MODELS_PATH)?,
             _ => self.target::<OpenAiChat>(OpenAiChat::MODELS_PATH)?,
@@ -138,7 +148,7 @@ impl Provider {
         }
         let response = self.http.send(Method::GET, url, headers, Vec::new().into()).await?;
         if !response.status().is_success() {
-            return Err(Error::from_refusal(response).await.without(&self.key, &self.base_url));
+            return Err(Error::from_refusal(response).await);
         }
         let body = response.bytes(MAX_EVENT_BYTES).await?;
         gauge::count(&body)?;
@@ -151,14 +161,20 @@ impl Provider {
             .collect())
     }
 
-    async fn turn_in_text(&self, mode: &TextMode, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+    async fn turn_in_text(
+        &self,
+        mode: &TextMode,
+        prompt: &Prompt<'_>,
+        meter: &Meter,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Turn, Error> {
         let ((instructions, messages), mut scanner) = (mode.rewrite(prompt), Scanner::new(mode));
         let plain = Prompt { instructions: instructions.as_deref(), messages: &messages, tools: &[], ..*prompt };
         let mut scan = |delta: Delta| match delta {
             Delta::Text(piece) => on_delta(Delta::Text(scanner.push(piece))),
             other => on_delta(other),
         };
-        let raw = self.native_turn(&plain, &mut scan).await?;
+        let raw = self.native_turn(&plain, meter, &mut scan).await?;
         on_delta(Delta::Text(scanner.end()));
         // The turn's own text counts, since a provider need not have streamed all of it.
         let mut whole = Scanner::new(mode);
@@ -167,24 +183,29 @@ impl Provider {
         Ok(whole.into_turn(raw))
     }
 
-    async fn native_turn(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
-        let mut mended = None;
+    async fn native_turn(&self, prompt: &Prompt<'_>, meter: &Meter, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+        // The stream is ours to read, so the caller has no say in its options, and cannot switch the usage off.
+        let mut params = prompt.params.cloned().unwrap_or_default();
+        params.shift_remove("stream_options");
+        if self.kind == Kind::OpenAiChat {
+            params.insert("stream_options".into(), json!({"include_usage": true}));
+        }
         loop {
-            let prompt = &Prompt { params: mended.as_ref().or(prompt.params), ..*prompt };
+            let prompt = &Prompt { params: Some(&params), ..*prompt };
             let outcome = match self.kind {
-                Kind::OpenAiResponses => self.stream::<OpenAiResponses>(prompt, on_delta).await,
-                Kind::Anthropic => self.stream::<Anthropic>(prompt, on_delta).await,
-                Kind::OpenAiChat => self.stream::<OpenAiChat>(prompt, on_delta).await,
+                Kind::OpenAiResponses => self.stream::<OpenAiResponses>(prompt, meter, on_delta).await,
+                Kind::Anthropic => self.stream::<Anthropic>(prompt, meter, on_delta).await,
+                Kind::OpenAiChat => self.stream::<OpenAiChat>(prompt, meter, on_delta).await,
             };
             let error = match outcome {
                 Err(error) if !error.is_retryable() => error,
                 other => return other,
             };
-            let sent = prompt.params.cloned().unwrap_or_default();
-            match self.mend(sent.clone(), &error) {
-                params if params == sent => return Err(error),
-                params => mended = Some(params),
+            let mended = self.mend(params.clone(), &error);
+            if mended == params {
+                return Err(error);
             }
+            params = mended;
         }
     }
 
@@ -192,7 +213,7 @@ impl Provider {
     fn mend(&self, mut params: Map<String, Value>, error: &Error) -> Map<String, Value> {
         const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
         match self.kind {
-            // Such servers send the usage anyway.
+            // Most such servers send the usage anyway. Otherwise it is estimated.
             Kind::OpenAiChat if error.mentions("stream_options") => {
                 _ = params.insert("stream_options".into(), Value::Null)
             }
@@ -208,27 +229,42 @@ impl Provider {
         params
     }
 
-    async fn stream<A: Adapter>(&self, prompt: &Prompt<'_>, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+    async fn stream<A: Adapter>(
+        &self,
+        prompt: &Prompt<'_>,
+        meter: &Meter,
+        on_delta: OnDelta<'_>,
+    ) -> Result<Turn, Error> {
         let silent = |_| Error::passing(format!("the provider sent nothing for {SILENCE_TIMEOUT:?}"));
         let (url, mut headers) = self.target::<A>(A::PATH)?;
         headers.extend(prompt.headers.cloned().unwrap_or_default());
         let sent = timeout(SILENCE_TIMEOUT, self.http.send(Method::POST, url, headers, body::<A>(prompt).into()));
-        let response = sent.await.map_err(silent)??;
+        meter.set_charged(true);
+        let response = sent.await.map_err(silent)?.inspect_err(|error| meter.set_charged(error.dispatched()))?;
         if !response.status().is_success() {
+            meter.set_charged(false);
             return Err(Error::from_refusal(response).await);
         }
+        let on_delta: OnDelta = &mut |delta| {
+            let (Delta::Text(text) | Delta::Reasoning(text)) = delta;
+            meter.note_text(text);
+            on_delta(delta);
+        };
         let mut adapter = A::default();
         if !response.is_event_stream() {
             // Some compatible servers answer whole, whatever they were asked.
             let body = timeout(SILENCE_TIMEOUT, response.bytes(MAX_EVENT_BYTES)).await.map_err(silent)??;
             gauge::count(&body)?;
             adapter.read(&String::from_utf8_lossy(&body), on_delta)?;
+            meter.note_progress(adapter.progress());
             return adapter.finish();
         }
         let (mut events, mut gauge) = (response.events(MAX_EVENT_BYTES), Gauge::new(self.http.claim()));
         while let Some(event) = timeout(SILENCE_TIMEOUT, events.next()).await.map_err(silent)?? {
             gauge.admit(&event.data, &adapter)?;
-            if !event.data.is_empty() && adapter.read(&event.data, on_delta)? {
+            let is_last = !event.data.is_empty() && adapter.read(&event.data, on_delta)?;
+            meter.note_progress(adapter.progress());
+            if is_last {
                 events.drain();
                 break;
             }

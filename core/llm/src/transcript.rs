@@ -131,6 +131,9 @@ pub struct Usage {
     pub output_tokens: u64,
     /// The part of the input that came from the provider's cache.
     pub cached_input_tokens: u64,
+    /// The part of the input and output that is an estimate, because the provider gave no count.
+    #[serde(default)]
+    pub estimated_tokens: u64,
 }
 
 /// A tool, as the model sees it.

@@ -32,6 +32,11 @@ impl Abilities {
         }
     }
 
+    /// Whether the client has declared the MCP Apps extension.
+    pub(crate) fn has_apps(&self) -> bool {
+        self.0.get("extensions").is_some_and(|extensions| extensions.get("io.modelcontextprotocol/ui").is_some())
+    }
+
     pub(crate) fn declared(&self, features: &[Feature]) -> impl Iterator<Item = (&'static str, RawJson)> {
         features.iter().filter_map(|feature| Some((feature.name(), self.0.get(feature.name())?)))
     }

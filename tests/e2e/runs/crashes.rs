@@ -55,9 +55,11 @@ async fn assert_whole(api: &Api, run: &Value, server: &Fixture, calls_before: us
         "{case}"
     );
     let run = events.pop().unwrap().data;
+    // A turn that the dead worker may have asked for is estimated on top.
+    let tokens = |key: &str| run["usage"][key].as_u64().unwrap_or(0);
     assert_eq!(
-        (ending(&run), text(&run["output_text"]), &run["usage"]["total_tokens"]),
-        (("completed", "answered"), "Done.", &json!(45))
+        (ending(&run), text(&run["output_text"]), tokens("total_tokens") - tokens("estimated_tokens")),
+        (("completed", "answered"), "Done.", 45)
     );
     for (status, round) in statuses(&run).into_iter().zip(1..) {
         let sent = server.seen("tools/call")[calls_before..]

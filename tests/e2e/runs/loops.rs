@@ -40,7 +40,7 @@ async fn a_run_calls_tools_over_several_rounds_and_answers() {
         (run.clone(), json!([run]))
     );
     app.delete(&path).await.expect(204);
-    assert_eq!(app.column("/v1/calls", "id").await, [""; 0]);
+    assert_eq!(app.column("/v1/calls", "result").await, vec![Value::Null; 3]);
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn each_limit_has_its_stop_reason() {
     let stuck = Model::scripted([call(&[("s__held", "{}")])]).await;
     app.put("/v1/providers/p", stuck.provider()).await.ok();
     let late = run(&app, json!({"timeout_seconds": 2})).await;
-    assert_eq!((ending(&late), statuses(&late)), (("completed", "timeout"), vec!["cancelled"]));
+    assert_eq!((ending(&late), statuses(&late)), (("failed", "timeout"), vec!["cancelled"]));
 }
 
 #[tokio::test]
@@ -167,7 +167,7 @@ async fn a_conversation_with_images_can_be_the_input() {
 
 #[tokio::test]
 async fn a_request_that_cannot_run_is_refused_at_once() {
-    let (app, _server, _model) = setup([say("")]).await;
+    let (app, _server, _model) = setup([say("Hello.")]).await;
     let narrow = app.new_key(json!({"allowed_models": ["p/small-*"]})).await;
     for (api, options, status, code, cause) in [
         (&app.api, json!({"model": "gpt-5"}), 400, "invalid_request", "provider's name"),
@@ -177,6 +177,10 @@ async fn a_request_that_cannot_run_is_refused_at_once() {
         (&app.api, json!({"input": [{"role": "robot", "content": ""}]}), 400, "invalid_request", "robot"),
         (&app.api, json!({"max_rounds": 0}), 400, "invalid_request", "max_rounds"),
         (&app.api, json!({"params": {"tools": []}}), 400, "invalid_request", "params.tools"),
+        (&app.api, json!({"params": {"Model": "other"}}), 400, "invalid_request", "params.Model"),
+        (&app.api, json!({"params": {"functions": []}}), 400, "invalid_request", "params.functions"),
+        (&app.api, json!({"params": {"mcp_servers": []}}), 400, "invalid_request", "params.mcp_servers"),
+        (&narrow, json!({"model": "p/small-1", "params": {"prompt": {}}}), 403, "forbidden", "params.prompt"),
         (&narrow, json!({}), 403, "forbidden", "allowed_models"),
     ] {
         api.post("/v1/runs", request(options)).await.problem(status, code, cause);

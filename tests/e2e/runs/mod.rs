@@ -1,14 +1,17 @@
 //! Tool loops, on a scripted model.
 
+mod app_tools;
 mod chat_completions;
 mod conversations;
 mod crashes;
 mod durability;
 mod loops;
 mod openai_front;
+mod outcomes;
 mod plans;
 pub mod providers;
 mod text_mode;
+mod tokens;
 mod tool_search;
 
 use toolway_tests::fixture::model::{Model, Say};

@@ -9,9 +9,10 @@ use toolway_gateway::{Code, Error, Failure, Frame, Frames, runs::Run};
 
 use crate::context;
 
-fn finish_reason(stop_reason: &Value) -> &'static str {
+fn finish_reason(stop_reason: &Value, text: &str) -> &'static str {
     match stop_reason.as_str() {
         Some("max_tokens" | "timeout") => "length",
+        Some("max_rounds") if text.trim().is_empty() => "length",
         Some("refused") => "content_filter",
         _ => "stop",
     }
@@ -28,12 +29,13 @@ fn usage(usage: &Value) -> Value {
 
 pub(super) fn whole(run: &Run) -> Value {
     let message = json!({"role": "assistant", "content": run.output_text});
+    let finish_reason = finish_reason(&json!(run.stop_reason), &run.output_text);
     json!({
         "id": run.id,
         "object": "chat.completion",
         "created": run.created_at.timestamp(),
         "model": run.request.as_ref().map(|request| &request.model),
-        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason(&json!(run.stop_reason))}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
         "usage": usage(&json!(run.usage)),
     })
 }
@@ -84,7 +86,7 @@ impl Chunker {
             "text.delta" => self.written.push_str(&text()),
             "text.snapshot" | "message.completed" => self.written = text(),
             "run.completed" => {
-                let finish = self.delta(json!({}), Some(finish_reason(&field("stop_reason"))));
+                let finish = self.delta(json!({}), Some(finish_reason(&field("stop_reason"), &self.written)));
                 let usage = self.wants_usage.then(|| self.chunk("usage", usage(&field("usage"))));
                 return Ok([finish].into_iter().chain(usage).chain(["[DONE]".into()]).collect());
             }

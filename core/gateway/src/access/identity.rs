@@ -33,6 +33,10 @@ pub struct Jwt {
     pub scopes: Option<Vec<String>>,
     /// The claim that names the end user: `sub` by default. Dots lead into objects.
     pub user_claim: Option<String>,
+    /// An email address or phone number names a user only if the token says that it is verified. `true` takes one
+    /// about which the token says nothing, for a provider whose users cannot choose their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trust_user_claim: Option<bool>,
     /// The claim that lists the user's groups: `groups` by default. Dots lead into objects.
     pub groups_claim: Option<String>,
     /// What each group may do, with `*` for everyone. A user has the sum. By default everyone has `call` and `run`.
@@ -67,6 +71,36 @@ fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |object, key| &object[key]))
 }
 
+/// What a token says about whether the email address or phone number in the claim `name` is verified. `None` if the
+/// claim holds neither.
+fn verification_flags<'a>(claims: &'a Value, name: &str) -> Option<Vec<&'a Value>> {
+    let (namespace, last_part) = name.split_at(name.rfind(['/', '.', ':', '#']).map_or(0, |at| at + 1));
+    let letters = last_part.to_ascii_lowercase().replace(['_', '-'], "");
+    let ends_in = |endings: &[&str]| endings.iter().any(|ending| letters.ends_with(ending));
+    let (standard_claim, standard_flags) = if ends_in(&["mail", "mailaddress"]) {
+        // Entra has no `email_verified`. Its `xms_edov` says whether the owner of the address's domain is verified.
+        ("email", ["email_verified", "xms_edov"])
+    } else if ends_in(&["phone", "phonenumber"]) {
+        ("phone_number", ["phone_number_verified", "phone_verified"])
+    } else {
+        return None;
+    };
+    let mut flags = vec![format!("{name}_verified"), format!("{name}Verified")];
+    if letters == standard_claim.replace('_', "") {
+        flags.extend(standard_flags.map(|flag| format!("{namespace}{flag}")));
+    }
+    // The standard flags say nothing about an address other than the one in the standard claim.
+    if claims[standard_claim].is_null() || claims[standard_claim] == *claim(claims, name) {
+        flags.extend(standard_flags.map(str::to_owned));
+    }
+    Some(flags.iter().map(|flag| claim(claims, flag)).filter(|flag| !flag.is_null()).collect())
+}
+
+/// Some providers write a boolean as text or as a number.
+fn is_true(flag: &Value) -> bool {
+    *flag == true || *flag == 1 || flag.as_str().is_some_and(|text| text == "1" || text.eq_ignore_ascii_case("true"))
+}
+
 /// One text, or a list of them.
 fn texts(claim: &Value) -> Vec<&str> {
     claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str).collect()
@@ -98,6 +132,17 @@ impl Jwt {
             return Err(Error::invalid("`jwt.group_rights` cannot give the scope `manage` to end users"));
         }
         Ok(())
+    }
+
+    /// Many providers let a user type any email address or phone number, and so pose as its owner.
+    fn ensure_user_is_verified(&self, claims: &Value) -> Result<()> {
+        let Some(flags) = self.user_claim.as_ref().and_then(|name| verification_flags(claims, name)) else {
+            return Ok(());
+        };
+        if flags.is_empty() && self.trust_user_claim != Some(true) {
+            return Err(refused("it does not say that its user claim is verified; see `jwt.trust_user_claim`"));
+        }
+        if flags.into_iter().all(is_true) { Ok(()) } else { Err(refused("its user claim is not verified")) }
     }
 
     fn rights(&self, issued: &Issued) -> Vec<Rights> {
@@ -198,11 +243,7 @@ impl Gateway {
         }
         let claims = outcome.map_err(|reason| refused(&reason))?.claims;
 
-        // Many providers let a user type any address.
-        let is_unverified = claims["email_verified"] == false || claims["email_verified"] == "false";
-        if jwt.user_claim.as_deref() == Some("email") && is_unverified {
-            return Err(refused("its `email` is not verified"));
-        }
+        jwt.ensure_user_is_verified(&claims)?;
         let user = match claim(&claims, jwt.user_claim.as_deref().unwrap_or("sub")) {
             Value::Number(number) => number.to_string(),
             other => other.as_str().unwrap_or_default().to_owned(),

@@ -9,12 +9,24 @@ const HASH_LENGTH: usize = 12;
 ///
 /// The plain form splits in only one way, at its first `__`. The shortened form has no `__`, so the two never meet.
 pub(crate) fn alias(server: &str, tool: &str) -> String {
-    let plain = format!("{server}__{tool}");
-    if split(&plain) == Some((server, tool)) {
-        return plain;
+    if is_plain(server, tool) {
+        return format!("{server}__{tool}");
     }
     let readable = words(&format!("{}_{tool}", server_part(server)), MAX_LENGTH - HASH_LENGTH - 1);
     format!("{}_{}", readable.trim_end_matches('_'), &access::hash(&format!("{server}.{tool}"))[..HASH_LENGTH])
+}
+
+/// Whether this tool's alias is `server__tool`.
+pub(crate) fn is_plain(server: &str, tool: &str) -> bool {
+    let splits_after_server = !server.contains("__") && !server.ends_with('_');
+    let fits = server.len() + "__".len() + tool.len() <= MAX_LENGTH;
+    splits_after_server && fits && starts_well(server) && server.chars().chain(tool.chars()).all(Name::allows)
+}
+
+/// Whether `text` ends as an alias of the shortened form does.
+pub(crate) fn ends_in_hash(text: &str) -> bool {
+    let last_word = text.rsplit(['_', '*']).next().filter(|word| word.len() < text.len());
+    last_word.is_some_and(|word| word.len() == HASH_LENGTH && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// The two names in an alias of the plain form.
@@ -25,7 +37,7 @@ pub(crate) fn split(alias: &str) -> Option<(&str, &str)> {
 
 /// Whether an alias of the shortened form may be one of this server's.
 pub(crate) fn may_be_of(server: &str, alias: &str) -> bool {
-    alias.starts_with(server_part(server).trim_end_matches('_'))
+    alias.strip_prefix(server_part(server).trim_end_matches('_')).is_some_and(|rest| rest.starts_with('_'))
 }
 
 fn starts_well(name: &str) -> bool {

@@ -13,13 +13,15 @@ use sha2::{Digest, Sha256};
 use tokio::{sync::Notify, time::Instant};
 use toolway_mcp::{Arguments, List, Listing, RawJson, Schema, Violation};
 
-use super::{changes, digest};
+use super::{changes, digest, visibility};
 use crate::{Result, cache::Cache, sessions::Hold};
 
 const MIB: u64 = 1024 * 1024;
 /// For a server that gives no hint.
 const DEFAULT_TTL: Duration = Duration::from_secs(15);
 const MAX_TTL: Duration = Duration::from_secs(3600);
+/// Only a part of a longer schema is compiled. It has to fit into the cache, or every call would compile it again.
+const MAX_WEIGHED_SCHEMA: usize = 1024 * 1024;
 const LISTS: [List; 4] = [List::Tools, List::Resources, List::ResourceTemplates, List::Prompts];
 
 /// How often a server has said that each of its lists changed.
@@ -92,21 +94,34 @@ pub(crate) struct KnownTool {
     /// The input schema and its hash, found at the first call.
     schema: OnceLock<Option<(RawJson, [u8; 32])>>,
     digest: OnceLock<String>,
+    is_for_models: OnceLock<bool>,
 }
 
 impl KnownTool {
+    fn new(tool: toolway_mcp::Tool) -> Self {
+        Self { tool, schema: OnceLock::new(), digest: OnceLock::new(), is_for_models: OnceLock::new() }
+    }
+
+    pub(super) fn is_for_models(&self) -> bool {
+        *self.is_for_models.get_or_init(|| visibility::is_for_models(self.tool.definition()))
+    }
+
     pub(super) fn digest(&self) -> &str {
         self.digest.get_or_init(|| digest::of(self.tool.definition()))
     }
 }
 
+/// A tenant, a user, a server's revision and a tool.
+type ToolOfUser = (String, Option<Arc<str>>, i64, String);
 type Lists<T> = Cache<(u64, List), Arc<Fetched<T>>>;
 
 pub(crate) struct Catalogs {
     tools: Lists<Tools>,
     others: Lists<Vec<RawJson>>,
-    /// By the hash of their text, so sessions share them. `None` is one that cannot be used.
+    /// By the hash of their text, so sessions share them. `None` is one that is no schema at all.
     schemas: Cache<[u8; 32], (usize, Option<Schema>)>,
+    /// Whether a tool is for models, when that was asked, and the entry's bytes.
+    pub(super) visibilities: Cache<ToolOfUser, (bool, Instant, usize)>,
 }
 
 impl Catalogs {
@@ -115,7 +130,8 @@ impl Catalogs {
             tools: Cache::new(256 * MIB, |tools: &Arc<Fetched<_>>| tools.bytes),
             others: Cache::new(128 * MIB, |items: &Arc<Fetched<_>>| items.bytes),
             // A compiled schema is some tens of times its text.
-            schemas: Cache::new(128 * MIB, |(length, _)| 4096 + 50 * length),
+            schemas: Cache::new(128 * MIB, |(length, _)| 4096 + 60 * MAX_WEIGHED_SCHEMA.min(*length)),
+            visibilities: Cache::new(16 * MIB, |(_, _, bytes)| *bytes),
         }
     }
 
@@ -126,9 +142,7 @@ impl Catalogs {
             // Postgres cannot store a NUL, and no URL could name the other two.
             let is_usable = |name: &str| !name.is_empty() && name.len() <= 1024 && !name.contains('\0');
             let usable = items.into_iter().filter(|tool| is_usable(tool.name()));
-            let all: Vec<_> = usable
-                .map(|tool| Arc::new(KnownTool { tool, schema: OnceLock::new(), digest: OnceLock::new() }))
-                .collect();
+            let all: Vec<_> = usable.map(KnownTool::new).map(Arc::new).collect();
             let bytes = all.iter().map(|known| known.tool.definition().as_bytes().len() + 384).sum();
             let by_name = all.iter().enumerate().map(|(place, known)| (known.tool.name().to_owned(), place)).collect();
             let before = session.open_connection().and_then(|it| self.tools.peek(&(it.serial, List::Tools)));
@@ -148,15 +162,18 @@ impl Catalogs {
         cached(&self.others, session, list, age, fetch).await
     }
 
-    /// A tool without a usable schema takes any arguments: its server will judge them.
+    /// A tool without a schema takes any arguments.
     pub(crate) async fn violations(&self, known: &KnownTool, arguments: &Arguments) -> Vec<Violation> {
         let find =
             || known.tool.definition().get("inputSchema").map(|it| (it.clone(), Sha256::digest(it.as_bytes()).into()));
         let Some((text, hash)) = known.schema.get_or_init(find) else { return Vec::new() };
         let compile = || async {
             let schema = Schema::compile(text.clone()).await;
-            let schema =
-                schema.inspect_err(|error| tracing::info!(tool = known.tool.name(), %error, "not validated")).ok();
+            let tool = known.tool.name();
+            let schema = schema.inspect_err(|error| tracing::info!(tool, %error, "not validated")).ok();
+            if let Some(defect) = schema.as_ref().and_then(Schema::defect) {
+                tracing::info!(tool, defect, "only a part of the schema is validated");
+            }
             Ok((schema.as_ref().map_or(0, |_| text.as_bytes().len()), schema))
         };
         match self.schemas.get(hash, |_| true, compile).await {

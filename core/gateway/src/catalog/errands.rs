@@ -1,12 +1,14 @@
 //! What is asked of the node that holds a session, and with it the session's lists.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use toolway_mcp::{List, RawJson};
 
-use super::{Age, Tool};
+use super::{Age, Tool, too_slow};
 use crate::{
-    Result,
+    Error, Result,
     access::{Permit, Use},
     cluster::hop::{Errand, Json},
     sessions::Hold,
@@ -14,7 +16,10 @@ use crate::{
 
 /// The tools that the caller may call.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ListTools;
+pub(crate) struct ListTools {
+    /// How long to wait for the server. A listing that takes longer goes on, and fills the cache.
+    pub(super) deadline: Option<Duration>,
+}
 
 impl Errand for ListTools {
     const NAME: &str = "list_tools";
@@ -25,8 +30,15 @@ impl Errand for ListTools {
     }
 
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
-        let tools = session.gateway.catalogs.tools(&session, Age::Unexpired).await?;
         let (server, pins) = (&permit.server().name, &permit.caller().tenant.pins);
+        let listing = async move { session.gateway.catalogs.tools(&session, Age::Unexpired).await };
+        let tools = match self.deadline {
+            Some(deadline) => {
+                let joined = timeout(deadline, tokio::spawn(listing)).await.map_err(|_| too_slow(server, deadline))?;
+                joined.map_err(Error::internal)??
+            }
+            None => listing.await?,
+        };
         let permitted =
             tools.content.all.iter().filter(|known| permit.covers(known.tool.name()) && pins.admit(server, known));
         Ok(Json(permitted.map(|known| Tool::new(server, known)).collect()))
@@ -34,18 +46,23 @@ impl Errand for ListTools {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct GetTool(pub(super) String);
+pub(crate) struct GetTool {
+    pub(super) name: String,
+    /// Whether a definition from an expired list will do, as it does for a call.
+    pub(super) may_be_expired: bool,
+}
 
 impl Errand for GetTool {
     const NAME: &str = "get_tool";
     type Output = Json<Tool>;
 
     fn wanted(&self) -> Use<'_> {
-        Use::Tool(&self.0)
+        Use::Tool(&self.name)
     }
 
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
-        let known = session.gateway.find_tool(&permit, &session, &self.0, Age::Unexpired).await?;
+        let age = if self.may_be_expired { Age::Any } else { Age::Unexpired };
+        let known = session.gateway.find_tool(&permit, &session, &self.name, age).await?;
         Ok(Json(Tool::new(&permit.server().name, &known)))
     }
 }

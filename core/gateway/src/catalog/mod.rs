@@ -12,6 +12,7 @@ pub(crate) mod digest;
 mod errands;
 mod pins;
 mod search;
+mod visibility;
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,6 +31,7 @@ pub(crate) use self::{
     errands::{GetTool, ListAnew, ListItems, ListTools},
     pins::{Pins, unpin},
     search::rank,
+    visibility::is_for_models,
 };
 use crate::{
     Code, Error, Gateway, Page, Paging, Result,
@@ -159,14 +161,16 @@ where
     let mut gathered = Gathered { items: Vec::new(), errors: Vec::new() };
     for (permit, listed) in permits.iter().zip(lists) {
         let server = &permit.server().name;
-        let late =
-            |_| Err(Error::new(Code::Timeout, format!("server `{server}`: it did not answer within {deadline:?}")));
-        match listed.unwrap_or_else(late) {
+        match listed.unwrap_or_else(|_| Err(too_slow(server, deadline))) {
             Ok(items) => gathered.items.extend(items),
             Err(error) => gathered.errors.push(ServerError::new(server, &error)),
         }
     }
     gathered
+}
+
+pub(crate) fn too_slow(server: &str, deadline: Duration) -> Error {
+    Error::new(Code::Timeout, format!("server `{server}`: it did not answer within {deadline:?}"))
 }
 
 /// Asks one server, whose failure is then the whole answer, or all of them.
@@ -223,7 +227,8 @@ impl Gateway {
     /// The caller lacks `call`, there is no such tool, or its server fails.
     pub async fn get_tool(self: &Arc<Self>, caller: &Caller, server: &str, name: &str) -> Result<Tool> {
         caller.require(Scope::Call)?;
-        Ok(self.on_session(caller.permit(server, Use::Tool(name))?, GetTool(name.to_owned())).await?.0)
+        let errand = GetTool { name: name.to_owned(), may_be_expired: false };
+        Ok(self.on_session(caller.permit(server, Use::Tool(name))?, errand).await?.0)
     }
 
     /// Lists the resources of one server or of all.
@@ -267,7 +272,16 @@ impl Gateway {
     }
 
     pub(crate) async fn permitted_tools(self: Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
-        Ok(self.on_session(permit, ListTools).await?.0)
+        self.permitted_tools_within(permit, None).await
+    }
+
+    /// The `deadline` starts once the node that holds the session has been found.
+    pub(crate) async fn permitted_tools_within(
+        self: Arc<Self>,
+        permit: Permit,
+        deadline: Option<Duration>,
+    ) -> Result<Vec<Tool>> {
+        Ok(self.on_session(permit, ListTools { deadline }).await?.0)
     }
 
     /// All that one server or all of them have in a list.

@@ -60,7 +60,11 @@ pub(crate) fn failure(subject: &str, cause: &toolway_llm::Error) -> Error {
         Some(_) => Code::UpstreamUnavailable,
         None => Code::UpstreamError,
     };
-    Error::new(code, format!("`{subject}`: {cause}"))
+    let error = Error::new(code, format!("`{subject}`: {cause}")).with(|it| it.retryable = cause.is_retryable());
+    match cause.retry_after() {
+        Some(wait) if cause.is_retryable() => error.retry_after(wait),
+        _ => error,
+    }
 }
 
 impl Gateway {

@@ -19,6 +19,8 @@ pub enum RunEvent {
         tools: usize,
         /// The servers that were left out.
         server_errors: Vec<ServerError>,
+        /// The patterns in its options that match none of its tools.
+        unmatched_patterns: Vec<String>,
     },
     /// The model is asked for a turn.
     #[serde(rename = "round.started")]
@@ -36,7 +38,7 @@ pub enum RunEvent {
         /// The turn's tokens.
         usage: Usage,
     },
-    /// The turn so far does not count. Drop its text; unless the run ends, the turn is repeated.
+    /// The turn so far is void, though its tokens are counted. Drop its text; unless the run ends, the turn is repeated.
     #[serde(rename = "message.discarded")]
     MessageDiscarded {
         /// The round.

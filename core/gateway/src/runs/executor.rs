@@ -3,14 +3,15 @@
 use futures_util::{FutureExt, future::join_all};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use tokio::time::sleep;
-use toolway_llm::ToolCall;
+use toolway_llm::{Delta, Meter, ToolCall, Turn};
 
 use super::{
     RunEvent, RunRequest, RunStatus, StopReason, Usage,
     content::result_for_model,
     conversation::Earlier,
     journal::{Entry, Step},
-    model::{self, Asked},
+    listing::Listing,
+    model::{self, Asked, Attempt},
     store,
     tools::Toolbox,
     writer::{Then, Writer},
@@ -25,10 +26,13 @@ use crate::{
 };
 
 const MAX_RESULT_BYTES: usize = 128 * 1024 * 1024;
+const STOPPED: &str = "the worker that was asking the model has stopped";
 
 enum End {
     Completed(StopReason),
     Failed(Error),
+    /// The run's time is up.
+    TimedOut,
     Cancelled,
     /// The node is stopping, and another goes on.
     Yielded,
@@ -65,23 +69,43 @@ impl Executor {
                 break end;
             }
         };
-        let status = match end {
+        let outcome = match end {
             End::Released => return Ok(()),
-            End::Yielded => return self.writer.commit(Then::Yield).await.map(drop),
-            End::Cancelled => RunStatus::Cancelled,
-            End::Completed(_) => RunStatus::Completed,
-            End::Failed(_) => RunStatus::Failed,
+            End::Yielded => {
+                if self.writer.journal.yielded_after != Some(self.writer.claim.attempts) {
+                    self.break_off(STOPPED, toolway_llm::Usage::default(), true);
+                }
+                return self.writer.commit(Then::Yield).await.map(drop);
+            }
+            End::Cancelled => None,
+            End::Completed(reason) => Some(Ok(reason)),
+            End::Failed(error) => Some(Err(error)),
+            End::TimedOut if self.writer.journal.summary.output_text.trim().is_empty() => Some(Err(self.timeout())),
+            End::TimedOut => Some(Ok(StopReason::Timeout)),
         };
         self.cancel_calls().await?;
-        match end {
-            End::Completed(reason) => self.writer.journal.summary.stop_reason = Some(reason),
-            End::Failed(error) => {
+        let status = match outcome {
+            Some(Ok(reason)) => {
+                self.writer.journal.summary.stop_reason = Some(reason);
+                RunStatus::Completed
+            }
+            Some(Err(error)) => {
                 span.fail(&db::word(error.code));
                 self.writer.journal.summary.error = Some(error.into_failure());
+                RunStatus::Failed
             }
-            _ => {}
-        }
+            None => RunStatus::Cancelled,
+        };
         self.writer.commit(Then::End(status)).await.map(drop)
+    }
+
+    /// The failure of a run whose time is up before it has an answer.
+    fn timeout(&self) -> Error {
+        let (journal, limit) = (&self.writer.journal, self.request.timeout());
+        let waits_for_calls = !journal.calls.is_empty();
+        let awaited = if journal.is_round_open { "the model" } else { "its servers" };
+        let detail = format!("the run waited for {awaited} until its `timeout_seconds` ({limit:?}), and has no answer");
+        Error::new(Code::Timeout, detail).with(|failure| failure.retryable = !waits_for_calls)
     }
 
     async fn step(&mut self) -> Result<Option<End>> {
@@ -121,7 +145,7 @@ impl Executor {
             () = lost.cancelled() => Err(End::Released),
             () = cancel.cancelled() => Err(End::Cancelled),
             () = self.writer.gateway.halting.cancelled() => Err(End::Yielded),
-            () = sleep(time_left) => Err(End::Completed(StopReason::Timeout)),
+            () = sleep(time_left) => Err(End::TimedOut),
             done = work => done.map_err(End::Failed),
         }
     }
@@ -132,85 +156,132 @@ impl Executor {
     }
 
     async fn start(&mut self) -> Result<(), End> {
-        let gather = async {
+        let fetch = async {
             let caller = self.caller().await?;
-            let (tools, errors) = match self.earlier.as_ref().and_then(|earlier| earlier.tools_for(&self.request)) {
-                Some(frozen) => (frozen.restricted_to(&caller), Vec::new()),
-                None => Toolbox::gather(&self.writer.gateway, &caller, &self.request).await,
-            };
-            model::check_tool_count(&caller, &self.request, tools.specs.len()).map(|()| (caller, tools, errors))
+            Ok((Listing::fetch(&self.writer.gateway, &caller, &self.request).await, caller))
         };
-        let (caller, tools, server_errors) = self.unless_ended(Box::pin(gather)).await?;
+        let (listing, caller) = self.unless_ended(Box::pin(fetch)).await?;
+        let tools = match self.earlier.as_ref().and_then(|earlier| earlier.tools_for(&self.request)) {
+            Some(frozen) => frozen.still_offered(&caller, &self.request, &listing),
+            None => Toolbox::new(&self.request, &listing),
+        };
+        model::check_tool_count(&caller, &self.request, tools.specs.len()).map_err(End::Failed)?;
         // A run waits for the servers that it has named, and asks for each only once.
         if self.request.servers.is_some() && self.writer.journal.logins.is_empty() {
-            for (server, need) in server_errors.iter().filter_map(|it| Some((&it.server, it.need.as_ref()?))) {
+            for (server, need) in listing.errors.iter().filter_map(|it| Some((&it.server, it.need.as_ref()?))) {
                 self.writer.require_login(caller.user.as_deref(), server, need);
             }
             if self.writer.journal.is_waiting() {
                 return Ok(());
             }
         }
-        let id = self.writer.claim.id.clone();
-        let event = RunEvent::Started { id, tools: tools.specs.len(), server_errors: server_errors.clone() };
+        if let Err(error) = listing.ensure_some_server() {
+            self.writer.journal.summary.server_errors = listing.errors;
+            return Err(End::Failed(error));
+        }
+        let (unmatched_patterns, server_errors) = (listing.unmatched_patterns(&caller, &self.request), listing.errors);
+        let event = RunEvent::Started {
+            id: self.writer.claim.id.clone(),
+            tools: tools.specs.len(),
+            server_errors: server_errors.clone(),
+            unmatched_patterns: unmatched_patterns.clone(),
+        };
         let forgets_reasoning =
             self.earlier.take().is_some_and(|earlier| !earlier.is_same_start(&self.request, &tools));
-        self.writer.record(Entry::Started { tools, server_errors, forgets_reasoning }, &event);
+        self.writer.record(Entry::Started { tools, server_errors, forgets_reasoning, unmatched_patterns }, &event);
         Ok(())
     }
 
     async fn ask(&mut self, may_call_tools: bool) -> Result<(), End> {
-        let (writer, mut has_spoken) = (&self.writer, false);
-        let on_delta = |delta: toolway_llm::Delta| {
-            has_spoken = true;
+        let (writer, meter, mut text) = (&self.writer, Meter::default(), String::new());
+        let on_delta = |delta: Delta| {
+            if let Delta::Text(piece) = delta {
+                text.push_str(piece);
+            }
             writer.gateway.runs.report_delta(&writer.claim.id, delta);
         };
         let ask = async {
             let (gateway, caller) = (&writer.gateway, self.caller().await?);
             gateway.persist(|| gateway.admit_turn(&caller)).await?;
-            model::ask(gateway, &caller, &self.request, &writer.journal, may_call_tools, self.tries + 1, on_delta).await
+            let attempt = Attempt { number: self.tries + 1, may_call_tools, meter: &meter };
+            model::ask(gateway, &caller, &self.request, &writer.journal, attempt, on_delta).await
         };
-        match self.unless_ended(Box::pin(ask)).await {
+        let ended = match self.unless_ended(Box::pin(ask)).await {
             Ok(Asked::Turn(turn)) => {
-                let mut usage = Usage::default();
-                usage.add(turn.usage);
-                let event =
-                    RunEvent::MessageCompleted { round: writer.journal.summary.rounds, text: turn.text.clone(), usage };
-                self.writer.count_tokens(&self.request.model, usage);
-                self.writer.record(Entry::Said(turn), &event);
-                self.tries = 0;
-                Ok(())
+                self.record_turn(turn);
+                return Ok(());
             }
-            Ok(Asked::Again(error, wait)) => {
-                if has_spoken {
-                    self.discard_turn(&error.detail);
-                }
+            Ok(Asked::Failed { error, usage, wait }) => {
+                self.break_off(&error.detail, usage, false);
                 self.tries += 1;
-                self.unless_ended(sleep(wait).map(Ok)).await
+                match wait {
+                    Some(wait) if !self.writer.journal.is_out_of_tokens(&self.request) => {
+                        self.unless_ended(sleep(wait).map(Ok)).await
+                    }
+                    _ => Err(End::Failed(error)),
+                }
             }
             Err(end) => {
-                // The next worker of a run that yields says so itself.
-                if has_spoken && !matches!(end, End::Yielded) {
-                    self.discard_turn("the run ended before the turn did");
+                let usage = model::unfinished_usage(&self.request, &self.writer.journal, Some(&meter));
+                match end {
+                    // What the model had written when the time was up is the answer.
+                    End::TimedOut if !text.trim().is_empty() => {
+                        let mut turn = Turn::saying(text);
+                        turn.usage = usage;
+                        self.record_turn(turn);
+                    }
+                    End::Yielded => self.break_off(STOPPED, usage, true),
+                    _ => self.break_off("the run ended before the turn did", usage, false),
                 }
                 Err(end)
             }
+        };
+        match ended {
+            // The text of an earlier turn, such as "Let me look that up", is no answer.
+            Err(End::TimedOut) if self.writer.journal.is_round_open => Err(End::Failed(self.timeout())),
+            other => other,
         }
     }
 
+    fn record_turn(&mut self, turn: Turn) {
+        let mut usage = Usage::default();
+        usage.add(turn.usage);
+        let round = self.writer.journal.summary.rounds;
+        let event = RunEvent::MessageCompleted { round, text: turn.text.clone(), usage };
+        self.writer.count_tokens(&self.request.model, turn.usage);
+        self.writer.record(Entry::Said(turn), &event);
+        self.tries = 0;
+    }
+
+    /// For a run that has just been taken up: gives up the turn that a dead worker was asking for. A worker that gave
+    /// the run back has done that itself, and has left the number of recoveries as it was.
     pub(super) fn discard_turn(&mut self, reason: &str) {
-        if self.writer.journal.is_round_open {
+        let journal = &self.writer.journal;
+        if journal.is_round_open && journal.yielded_after != Some(self.writer.claim.attempts) {
+            self.break_off(reason, model::unfinished_usage(&self.request, journal, None), false);
+        }
+    }
+
+    /// Records a try that gave no turn, and counts its tokens. One that the provider never began leaves no trace,
+    /// unless the next worker has to know of it.
+    fn break_off(&mut self, reason: &str, usage: toolway_llm::Usage, is_yielding: bool) {
+        if self.writer.journal.is_round_open && (is_yielding || usage != toolway_llm::Usage::default()) {
             let event =
                 RunEvent::MessageDiscarded { round: self.writer.journal.summary.rounds, reason: reason.to_owned() };
-            self.writer.record(Entry::Discarded, &event);
+            let yielded_after = is_yielding.then_some(self.writer.claim.attempts);
+            self.writer.count_tokens(&self.request.model, usage);
+            self.writer.record(Entry::BrokenOff { usage, yielded_after }, &event);
         }
     }
 
     async fn start_calls(&mut self, calls: &[ToolCall]) -> Result<(), End> {
         let check = async {
-            let (caller, tools) = (self.caller().await?, self.writer.journal.tools.iter());
-            let intents = tools.flat_map(|tools| {
-                calls.iter().map(|call| tools.intent(&self.writer.gateway, &caller, &self.request, call))
-            });
+            let (gateway, caller, request) = (&self.writer.gateway, &self.caller().await?, &self.request);
+            let tools = self.writer.journal.tools.iter();
+            let resolving =
+                tools.flat_map(|tools| calls.iter().map(|call| tools.resolve(gateway, caller, request, call)));
+            let resolved = join_all(resolving.collect::<Vec<_>>()).await;
+            let intents = resolved.into_iter().map(|call| call.into_intent(gateway, caller, request));
             Ok(join_all(intents.collect::<Vec<_>>()).await)
         };
         for intent in self.unless_ended(Box::pin(check)).await? {

@@ -19,9 +19,19 @@ pub(super) enum Entry {
         /// Whether the conversation's start has changed, so that earlier turns go without their reasoning.
         #[serde(default)]
         forgets_reasoning: bool,
+        #[serde(default)]
+        unmatched_patterns: Vec<String>,
     },
     RoundStarted,
+    /// A try at a turn that gave none, from a release that did not count its tokens.
     Discarded,
+    /// A try at a turn that gave none.
+    BrokenOff {
+        usage: toolway_llm::Usage,
+        /// There if a stopping worker gave the run back: how often the run had been recovered from a dead one by then.
+        #[serde(default)]
+        yielded_after: Option<i32>,
+    },
     Said(Turn),
     /// One for each call of the turn, in their order.
     CallStarted {
@@ -90,6 +100,8 @@ pub(super) struct Journal {
     pub(super) tools: Option<Toolbox>,
     pub(super) messages: Vec<Message>,
     pub(super) is_round_open: bool,
+    /// That of the last entry, if it is a [`Entry::BrokenOff`].
+    pub(super) yielded_after: Option<i32>,
     /// Whether the last message is a turn of this run that has not been dealt with.
     has_fresh_turn: bool,
     pub(super) calls: Vec<OpenCall>,
@@ -113,8 +125,10 @@ impl Journal {
 
     pub(super) fn apply(&mut self, entry: Entry) {
         self.length += 1;
+        self.yielded_after = None;
         match entry {
-            Entry::Started { tools, server_errors, forgets_reasoning } => {
+            Entry::Started { tools, server_errors, forgets_reasoning, unmatched_patterns } => {
+                self.summary.unmatched_patterns = unmatched_patterns;
                 (self.tools, self.summary.server_errors) = (Some(tools), server_errors);
                 for message in self.messages.iter_mut().filter(|_| forgets_reasoning) {
                     if let Message::Assistant(turn) = message {
@@ -123,6 +137,10 @@ impl Journal {
                 }
             }
             Entry::RoundStarted => (self.summary.rounds, self.is_round_open) = (self.summary.rounds + 1, true),
+            Entry::BrokenOff { usage, yielded_after } => {
+                self.summary.usage.add(usage);
+                self.yielded_after = yielded_after;
+            }
             Entry::Said(turn) => {
                 self.summary.usage.add(turn.usage);
                 self.summary.output_text.clone_from(&turn.text);
@@ -178,13 +196,17 @@ impl Journal {
         !self.calls.is_empty() || !self.open_logins().is_empty()
     }
 
+    pub(super) fn is_out_of_tokens(&self, request: &RunRequest) -> bool {
+        request.max_total_tokens.is_some_and(|max| self.summary.usage.total_tokens >= max.into())
+    }
+
     pub(super) fn next(&self, request: &RunRequest) -> Step {
         let is_last_round = self.summary.rounds > request.max_rounds();
-        let is_out_of_tokens =
-            request.max_total_tokens.is_some_and(|max| self.summary.usage.total_tokens >= max.into());
+        let is_out_of_tokens = self.is_out_of_tokens(request);
         match self.fresh_turn() {
             _ if self.is_waiting() => Step::AwaitCalls,
             _ if self.tools.is_none() => Step::Start,
+            _ if self.is_round_open && is_out_of_tokens => Step::Finish(StopReason::MaxTokens),
             _ if self.is_round_open => Step::Ask { may_call_tools: !is_last_round },
             None => Step::OpenRound,
             Some(turn) if turn.stop == Stop::Refused => Step::Finish(StopReason::Refused),
@@ -202,12 +224,17 @@ mod tests {
     use super::*;
 
     /// Entries as they are stored. Every later release must read them to the same steps.
-    const STORED: [(&str, &str); 12] = [
+    const STORED: [(&str, &str); 13] = [
         (r#"{"login_required":{"id":"l"}}"#, "AwaitCalls"),
         (r#"{"action_answered":{"id":"l"}}"#, "Start"),
         (r#"{"started":{"tools":{"specs":[],"targets":[]},"server_errors":[]}}"#, "OpenRound"),
         (r#""round_started""#, "Ask { may_call_tools: true }"),
         (r#""discarded""#, "Ask { may_call_tools: true }"),
+        (
+            r#"{"broken_off":{"yielded_after":0,
+                "usage":{"input_tokens":2,"output_tokens":1,"cached_input_tokens":0,"estimated_tokens":3}}}"#,
+            "Ask { may_call_tools: true }",
+        ),
         (
             r#"{"said":{"text":"","stop":"finished","native":["openai_chat",{}],
                 "calls":[{"id":"a","name":"t","arguments":"{}"},{"id":"b","name":"t","arguments":"{}"}],
@@ -236,6 +263,6 @@ mod tests {
         }
         let Some(Message::Results(results)) = journal.messages.last() else { panic!("no results") };
         assert_eq!(results.iter().map(|result| &*result.call_id).collect::<Vec<_>>(), ["a", "b"]);
-        assert_eq!(journal.summary.usage.total_tokens, 7);
+        assert_eq!((journal.summary.usage.total_tokens, journal.summary.usage.estimated_tokens), (10, 3));
     }
 }

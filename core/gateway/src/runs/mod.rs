@@ -14,6 +14,7 @@ mod feed;
 mod follower;
 mod input;
 mod journal;
+mod listing;
 mod model;
 mod query;
 mod recovery;
@@ -121,7 +122,7 @@ pub enum StopReason {
     MaxRounds,
     /// The run's or the provider's limit on tokens was reached.
     MaxTokens,
-    /// The run's time was up.
+    /// The run's time was up, after the model had written some text.
     Timeout,
     /// The model or its provider refused.
     Refused,
@@ -139,6 +140,13 @@ pub struct Usage {
     pub total_tokens: u64,
     /// The part of the input that came from the provider's cache.
     pub cached_input_tokens: u64,
+    /// The part of the total that is an estimate, because the provider gave no count. It is left out when it is 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub estimated_tokens: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Usage {
@@ -146,6 +154,7 @@ impl Usage {
         self.input_tokens = self.input_tokens.saturating_add(turn.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(turn.output_tokens);
         self.cached_input_tokens = self.cached_input_tokens.saturating_add(turn.cached_input_tokens);
+        self.estimated_tokens = self.estimated_tokens.saturating_add(turn.estimated_tokens);
         self.total_tokens = self.input_tokens.saturating_add(self.output_tokens);
     }
 }

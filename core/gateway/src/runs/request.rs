@@ -30,6 +30,9 @@ const OWN_PARAMS: [&str; 11] = [
     "n",
 ];
 
+/// Members that would give the model tools which no pattern or approval of the run applies to.
+const TOOL_PARAMS: [&str; 3] = ["functions", "function_call", "mcp_servers"];
+
 /// Members that only shape the answer. Others can make a router pick another model, or raise the price of a token.
 const PLAIN_PARAMS: &str = "cache_control frequency_penalty logit_bias logprobs max_completion_tokens max_output_tokens \
     max_tokens metadata min_p output_config parallel_tool_calls presence_penalty prompt_cache_key reasoning \
@@ -122,8 +125,18 @@ impl RunRequest {
         check_range("max_rounds", self.max_rounds, 1..=200)?;
         check_range("max_total_tokens", self.max_total_tokens, 1..=u32::MAX)?;
         check_range("timeout_seconds", self.timeout_seconds, 1..=86_400)?;
-        if let Some(param) = OWN_PARAMS.iter().find(|param| self.params.contains_key(**param)) {
+        // Providers that are written in Go, such as Ollama, read the names of members in any case.
+        let given =
+            |names: &[&str]| self.params.keys().find(|key| names.contains(&&*key.to_uppercase().to_lowercase()));
+        if let Some(param) = given(&OWN_PARAMS) {
             return Err(Error::invalid(format!("`params.{param}` cannot be given: the run sets it")));
+        }
+        if let Some(param) = given(&TOOL_PARAMS) {
+            return Err(Error::invalid(format!("`params.{param}` cannot be given: a run's tools are its servers'")));
+        }
+        // A prompt that is stored at OpenAI can bring tools of its own.
+        if let Some(param) = given(&["prompt"]).filter(|_| caller.is_restricted()) {
+            return Err(Error::forbidden(format!("`params.{param}` cannot be given by a restricted key or token")));
         }
         if self.model.len() > 512 || self.model.contains(char::is_control) {
             return Err(Error::invalid("`model` must have at most 512 visible characters"));
@@ -174,24 +187,28 @@ impl RunRequest {
         Duration::from_secs(self.timeout_seconds.unwrap_or(600).into())
     }
 
+    /// Whether `servers` has this one, or is not given.
+    pub(super) fn includes(&self, server: &str) -> bool {
+        self.servers.as_ref().is_none_or(|named| named.iter().any(|name| name == server))
+    }
+
     /// A permit for each server that the run may draw on.
     pub(super) fn permits(&self, caller: &Caller) -> Vec<Permit> {
         let mut permits = caller.permits(Use::SomeTools);
         permits.retain(|permit| {
             let server = &*permit.server().name;
-            self.servers.as_ref().is_none_or(|named| named.iter().any(|name| name == server))
-                && self.allowed_tools.as_ref().is_none_or(|allowed| allowed.touches(server))
+            self.includes(server) && self.allowed_tools.as_ref().is_none_or(|allowed| allowed.touches(server))
         });
         permits
     }
 
     pub(super) fn offers(&self, server: &str, tool: &str) -> bool {
         self.allowed_tools.as_ref().is_none_or(|it| it.matches(server, tool))
-            && !self.disabled_tools.as_ref().is_some_and(|it| it.matches(server, tool))
+            && !self.disabled_tools.as_ref().is_some_and(|it| it.restricts(server, tool))
     }
 
     pub(super) fn needs_approval(&self, server: &str, tool: &str) -> bool {
-        self.auto_execute == Some(false) || self.require_approval.as_ref().is_some_and(|it| it.matches(server, tool))
+        self.auto_execute == Some(false) || self.require_approval.as_ref().is_some_and(|it| it.restricts(server, tool))
     }
 
     fn listed(&self) -> &[InputMessage] {

@@ -1,22 +1,23 @@
 //! Stands between a model and the tools: what it is offered, and what its calls become.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolway_llm::ToolCall;
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Mode, RunRequest};
+use super::{Mode, RunRequest, listing::Listing};
 use crate::{
     Code, Error, Gateway, Result,
-    access::Caller,
+    access::{Caller, Use},
     calls::Intent,
-    catalog::{self, Gathered, ServerError, Tool},
+    catalog::{self, Tool},
 };
 
-/// How long a run waits for a server that it did not name. One that it named gets its whole timeout.
-const LISTING_DEADLINE: Duration = Duration::from_secs(10);
 /// The run's own tools, which have no server.
 const SEARCH: &str = "search_tools";
 const CALL: &str = "call_tool";
@@ -28,15 +29,17 @@ pub(super) struct Toolbox {
     pub(super) specs: Vec<toolway_llm::Tool>,
     /// The server and name of each.
     targets: Vec<(String, String)>,
+    /// With tool search: each server that answered, and those of its tools that only an app may call.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    app_only: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// The tools that this caller may use in this run, as they are now.
-async fn available(gateway: &Arc<Gateway>, caller: &Caller, request: &RunRequest) -> Gathered<Tool> {
-    let deadline = if request.servers.is_some() { request.timeout() } else { LISTING_DEADLINE };
-    let mut gathered =
-        catalog::gather(request.permits(caller), deadline, |permit| gateway.clone().permitted_tools(permit)).await;
-    gathered.items.retain(|tool| request.offers(&tool.server, &tool.name));
-    gathered
+fn app_only(listing: &Listing) -> BTreeMap<String, BTreeSet<String>> {
+    let mut by_server: BTreeMap<_, _> = listing.listed.iter().map(|server| (server.clone(), BTreeSet::new())).collect();
+    for tool in listing.app_only() {
+        by_server.entry(tool.server.clone()).or_default().insert(tool.name.clone());
+    }
+    by_server
 }
 
 fn describe(tool: &Tool) -> (String, Value) {
@@ -45,20 +48,17 @@ fn describe(tool: &Tool) -> (String, Value) {
 }
 
 impl Toolbox {
-    pub(super) async fn gather(
-        gateway: &Arc<Gateway>,
-        caller: &Caller,
-        request: &RunRequest,
-    ) -> (Self, Vec<ServerError>) {
-        let (Gathered { items, errors }, mut toolbox) = (available(gateway, caller, request).await, Self::default());
+    pub(super) fn new(request: &RunRequest, listing: &Listing) -> Self {
+        let (tools, mut toolbox) = (listing.offered(request), Self::default());
         if request.tool_search == Some(true) {
-            toolbox.add_own(request, &items);
-            return (toolbox, errors);
+            toolbox.add_own(request, &tools);
+            toolbox.app_only = app_only(listing);
+            return toolbox;
         }
-        for tool in items {
+        for tool in tools {
             toolbox.add(request, &tool.server, &tool.name, &tool.alias, describe(&tool));
         }
-        (toolbox, errors)
+        toolbox
     }
 
     fn add(
@@ -95,25 +95,52 @@ impl Toolbox {
         );
     }
 
-    /// The same tools, without those that the caller may not use.
-    pub(super) fn restricted_to(&self, caller: &Caller) -> Self {
+    /// The tools of an earlier run with their definitions as they were, without those that this run must not offer.
+    pub(super) fn still_offered(&self, caller: &Caller, request: &RunRequest, listing: &Listing) -> Self {
+        let app_only = app_only(listing);
+        let is_offered = |server: &str, tool: &str| {
+            app_only.get(server).is_some_and(|withheld| !withheld.contains(tool))
+                && request.offers(server, tool)
+                && caller.permit(server, Use::Tool(tool)).is_ok()
+        };
         let pairs = self.specs.iter().cloned().zip(self.targets.iter().cloned());
         let (specs, targets) =
-            pairs.filter(|(_, (server, tool))| server.is_empty() || caller.may_call(server, tool)).unzip();
-        Self { specs, targets }
+            pairs.filter(|(_, (server, tool))| server.is_empty() || is_offered(server, tool)).unzip();
+        Self { specs, targets, app_only: if request.tool_search == Some(true) { app_only } else { BTreeMap::new() } }
+    }
+
+    /// Refuses a tool that only an app may call. A call that has to wait for a login or for its turn cannot be looked up
+    /// yet, so it goes by what its server listed when the run started.
+    async fn ensure_for_models(&self, gateway: &Arc<Gateway>, caller: &Caller, server: &str, tool: &str) -> Result<()> {
+        let was_offered = || {
+            self.targets.iter().any(|target| target.0 == server && target.1 == tool)
+                || self.app_only.get(server).is_some_and(|withheld| !withheld.contains(tool))
+        };
+        let has_to_wait =
+            |error: &Error| error.need.is_some() || matches!(error.code, Code::RateLimited | Code::Unavailable);
+        match gateway.is_for_models(&caller.permit(server, Use::Tool(tool))?, tool).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::not_found("tool", tool)),
+            Err(error) if has_to_wait(&error) && was_offered() => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     /// A model can call only what it was offered, and only while its caller still may.
-    pub(super) async fn intent(
+    pub(super) async fn resolve(
         &self,
         gateway: &Arc<Gateway>,
         caller: &Caller,
         request: &RunRequest,
         call: &ToolCall,
-    ) -> Intent {
+    ) -> Resolved {
         let arguments = Arguments::parse(call.arguments.clone());
         let shown = arguments.as_ref().ok().map(|arguments| arguments.as_json().clone());
-        let settled = |server: &str, tool: &str, outcome| Intent::settled(caller, server, tool, shown.clone(), outcome);
+        let settled = |server: &str, tool: &str, outcome| Resolved {
+            server: server.to_owned(),
+            tool: tool.to_owned(),
+            next: Next::Settle { arguments: shown.clone(), outcome },
+        };
         let Some((server, tool)) = self.specs.iter().position(|it| it.name == call.name).map(|at| &self.targets[at])
         else {
             let unreadable = || invalid(r#"the call is not JSON of the form {"server": …, "tool": …, "args": {…}}"#);
@@ -134,7 +161,37 @@ impl Toolbox {
             Ok(target) => target,
             Err(error) => return settled(server, tool, Err(error)),
         };
-        let mut intent = Intent::checked(gateway, caller, &server, &tool, arguments).await;
+        match self.ensure_for_models(gateway, caller, &server, &tool).await {
+            Ok(()) => Resolved { server, tool, next: Next::Send(arguments) },
+            Err(error) => settled(&server, &tool, Err(error)),
+        }
+    }
+}
+
+/// A model's call, once it is known which tool it means.
+pub(super) struct Resolved {
+    server: String,
+    tool: String,
+    next: Next,
+}
+
+enum Next {
+    Send(Arguments),
+    /// The run has refused the call, or has answered it itself.
+    Settle {
+        arguments: Option<RawJson>,
+        outcome: Result<RawJson>,
+    },
+}
+
+impl Resolved {
+    /// The call gets its id before this first waits, so the ids of a turn's calls keep the model's order.
+    pub(super) async fn into_intent(self, gateway: &Arc<Gateway>, caller: &Caller, request: &RunRequest) -> Intent {
+        let Self { server, tool, next } = self;
+        let mut intent = match next {
+            Next::Send(arguments) => Intent::checked(gateway, caller, &server, &tool, arguments).await,
+            Next::Settle { arguments, outcome } => return Intent::settled(caller, &server, &tool, arguments, outcome),
+        };
         if request.needs_approval(&server, &tool) {
             intent.require_approval();
         }
@@ -152,12 +209,18 @@ fn not_an_object(error: serde_json::Error) -> Error {
 
 async fn search(gateway: &Arc<Gateway>, caller: &Caller, request: &RunRequest, arguments: &RawJson) -> Result<RawJson> {
     let query: String = arguments.field("query").ok_or_else(|| invalid("give a `query` of keywords"))?;
-    let found = catalog::rank(available(gateway, caller, request).await.items, &query).await?;
+    let listing = Listing::fetch(gateway, caller, request).await;
+    let found = catalog::rank(listing.offered(request), &query).await?;
     let show = |tool: &Tool| {
         let (description, schema) = describe(tool);
         json!({"name": format!("{}.{}", tool.server, tool.name), "description": description, "input_schema": schema})
     };
-    let text = json!({"tools": found.iter().take(MAX_FOUND).map(show).collect::<Value>()}).to_string();
+    let mut result = json!({"tools": found.iter().take(MAX_FOUND).map(show).collect::<Value>()});
+    // The model would otherwise conclude that no such tool exists.
+    if !listing.errors.is_empty() {
+        result["unavailable_servers"] = listing.errors.iter().map(|error| error.server.as_str()).collect();
+    }
+    let text = result.to_string();
     Ok(RawJson::of(&json!({"content": [{"type": "text", "text": text}]})))
 }
 

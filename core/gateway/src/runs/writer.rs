@@ -43,7 +43,7 @@ pub(super) struct Writer {
     intents: Vec<Intent>,
     /// Each with its server.
     logins: Vec<(Opening, String)>,
-    /// The model, and what its turn has cost.
+    /// The model, and what its turns have cost since the last commit.
     tokens: Option<(String, Usage)>,
     /// The time that earlier workers have spent on the run, and when this one began.
     spent_before: Duration,
@@ -74,8 +74,10 @@ impl Writer {
         self.journal.apply(entry);
     }
 
-    pub(super) fn count_tokens(&mut self, model: &str, usage: Usage) {
-        self.tokens = Some((model.to_owned(), usage));
+    pub(super) fn count_tokens(&mut self, model: &str, usage: toolway_llm::Usage) {
+        if usage != toolway_llm::Usage::default() {
+            self.tokens.get_or_insert_with(|| (model.to_owned(), Usage::default())).1.add(usage);
+        }
     }
 
     pub(super) fn start_call(&mut self, mut intent: Intent) {

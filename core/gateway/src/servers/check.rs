@@ -39,6 +39,8 @@ pub struct Check {
     pub instructions: Option<String>,
     /// How many tools it lists.
     pub tools: Option<usize>,
+    /// The patterns in its `disabled_tools`, `require_approval` and `retry_safe` that match none of those tools.
+    pub unmatched_patterns: Vec<String>,
     /// The last 8 KiB that a stdio server wrote beside its messages.
     pub stderr: Option<String>,
 }
@@ -90,6 +92,12 @@ fn stages(server: &Server, fault: Option<&Fault>, was_connected: bool) -> Vec<St
     names.iter().enumerate().map(stage).collect()
 }
 
+fn unmatched_patterns(name: &str, server: &Server, tools: &[toolway_mcp::Tool]) -> Vec<String> {
+    let tools: Vec<_> = tools.iter().map(toolway_mcp::Tool::name).collect();
+    let lists = [&server.disabled_tools, &server.require_approval, &server.retry_safe];
+    lists.iter().flat_map(|list| list.unmatched(name, &tools)).collect()
+}
+
 impl Gateway {
     /// Connects to a server in the caller's own session, without waiting out a back-off, and lists its tools.
     ///
@@ -127,6 +135,9 @@ impl Errand for TryServer {
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
             tools: listed.as_ref().ok().map(|tools| tools.items.len()),
+            unmatched_patterns: (listed.iter())
+                .flat_map(|tools| unmatched_patterns(&permit.server().name, settings, &tools.items))
+                .collect(),
             stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|fault| fault.error.into_failure()),
         }))

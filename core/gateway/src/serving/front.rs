@@ -90,7 +90,7 @@ impl Guest {
     async fn answer(&self, method: Method, params: RawJson, peer: &Peer) -> Result<RawJson> {
         match method {
             Method::Call => self.call_tool(&params, peer).await,
-            Method::List(list) => Box::pin(self.list(list, &params)).await,
+            Method::List(list) => Box::pin(self.list(list, &params, peer)).await,
             Method::Fetch(fetch) => Box::pin(self.fetch(fetch(params), peer)).await,
         }
     }

@@ -2,20 +2,24 @@
 
 use std::collections::HashMap;
 
-use toolway_mcp::{List, RawJson};
+use toolway_mcp::{List, Peer, RawJson};
 
 use super::{directory::qualified, failure::with_meta, front::Guest};
 use crate::{
     Error, Result,
-    catalog::{Entry, Gathered, alias},
+    catalog::{Entry, Gathered, alias, is_for_models},
 };
 
 impl Guest {
-    pub(super) async fn list(&self, list: List, params: &RawJson) -> Result<RawJson> {
+    pub(super) async fn list(&self, list: List, params: &RawJson, peer: &Peer) -> Result<RawJson> {
         if params.field::<String>("cursor").is_some_and(|cursor| !cursor.is_empty()) {
             return Err(Error::invalid("a list is one page, and has no cursor"));
         }
-        let Gathered { items, errors } = self.gateway.entries(&self.caller, self.server.as_deref(), list).await?;
+        let Gathered { mut items, errors } = self.gateway.entries(&self.caller, self.server.as_deref(), list).await?;
+        // A client that knows nothing of MCP Apps would give every tool to its model.
+        if list == List::Tools && !peer.has_apps() {
+            items.retain(|tool| is_for_models(&tool.definition));
+        }
         let result = match self.server {
             Some(_) => list.result(items.into_iter().map(|entry| entry.definition)),
             None => list.result(renamed(list, &items)),

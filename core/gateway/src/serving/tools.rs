@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    access::{Permit, Use},
     calls::{Answer, CallRequest},
 };
 
@@ -41,10 +42,30 @@ impl Guest {
         let Self { gateway, caller, .. } = self;
         let server = caller.tenant.servers.get(&*request.server);
         if server.is_some_and(|server| server.needs_approval(&request.tool)) {
+            let permit = caller.permit(&request.server, Use::Tool(&request.tool));
+            if let Ok(permit) = permit {
+                Box::pin(self.ensure_offered(&permit, &request.tool, peer)).await?;
+            }
             return Box::pin(self.call_with_approval(request, peer)).await;
         }
+        let tool = request.tool.clone();
         let (in_flight, permit, call) = gateway.begin_plain_call(caller, request)?;
-        let sent = gateway.relay(permit, call, peer).await;
+        let sent = match self.ensure_offered(&permit, &tool, peer).await {
+            Ok(()) => gateway.relay(permit, call, peer).await,
+            Err(error) => Err(error),
+        };
         in_flight.end(sent)
+    }
+
+    /// From a client without MCP Apps, a call of an app's own tool can only be its model's.
+    async fn ensure_offered(&self, permit: &Permit, tool: &str, peer: &Peer) -> Result<()> {
+        if peer.has_apps() {
+            return Ok(());
+        }
+        match self.gateway.is_for_models(permit, tool).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::not_found("tool", tool).dispatched(false)),
+            Err(error) => Err(error.dispatched(false)),
+        }
     }
 }

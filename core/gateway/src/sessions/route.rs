@@ -49,6 +49,11 @@ impl Gateway {
         self.config.role == Role::All && self.config.advertise_url.is_none()
     }
 
+    /// The longest that it takes for another worker to get a session once its owner has stopped answering.
+    pub(crate) fn failover_time(&self) -> Duration {
+        self.leases.duration + 2 * PATIENCE
+    }
+
     /// Whether a session with this server is nobody's to own.
     fn needs_no_owner(&self, key: &Key) -> bool {
         self.keeps_to_itself() || self.sessions.is_stateless(key.revision)

@@ -43,6 +43,8 @@ pub struct UsageTotal {
     pub total_tokens: i64,
     /// The part of the input that came from the provider's cache.
     pub cached_input_tokens: i64,
+    /// The part of the total that is an estimate, because the provider gave no count.
+    pub estimated_tokens: i64,
 }
 
 /// Which usage is meant, and how to group it.
@@ -92,6 +94,7 @@ fn read(row: &PgRow) -> Result<UsageTotal> {
         output_tokens,
         total_tokens: input_tokens.saturating_add(output_tokens),
         cached_input_tokens: row.try_get("cached_input_tokens")?,
+        estimated_tokens: row.try_get("estimated_tokens")?,
     })
 }
 
@@ -116,7 +119,8 @@ impl Gateway {
                     CASE WHEN 'model' = ANY($1) THEN model ELSE '' END AS model,
                     sum(calls)::bigint AS calls, sum(failed_calls)::bigint AS failed_calls,
                     sum(input_tokens)::bigint AS input_tokens, sum(output_tokens)::bigint AS output_tokens,
-                    sum(cached_input_tokens)::bigint AS cached_input_tokens
+                    sum(cached_input_tokens)::bigint AS cached_input_tokens,
+                    sum(estimated_tokens)::bigint AS estimated_tokens
              FROM usage JOIN tenants USING (tenant_id)
              WHERE ($2::text IS NULL OR end_user = $2) AND ($3::text IS NULL OR server = $3)
                AND ($4::text IS NULL OR model = $4) AND ($5::date IS NULL OR day >= $5) AND ($6::date IS NULL OR day < $6)
@@ -136,12 +140,12 @@ impl Gateway {
 /// Counts tokens of the run `id` for its tenant and user.
 pub(crate) async fn add_tokens(tx: &mut Tx, id: &str, model: &str, usage: Usage) -> Result<()> {
     let insert = sqlx::query(
-        "INSERT INTO usage (tenant_id, end_user, model, input_tokens, output_tokens, cached_input_tokens)
-         SELECT tenant_id, end_user, $2, $3, $4, $5 FROM runs WHERE id = $1",
+        "INSERT INTO usage (tenant_id, end_user, model, input_tokens, output_tokens, cached_input_tokens, estimated_tokens)
+         SELECT tenant_id, end_user, $2, $3, $4, $5, $6 FROM runs WHERE id = $1",
     );
     // A provider's count is a stranger's number, and must not overflow the sum.
-    let counts =
-        [usage.input_tokens, usage.output_tokens, usage.cached_input_tokens].map(|it| it.min(1 << 40).cast_signed());
+    let counts = [usage.input_tokens, usage.output_tokens, usage.cached_input_tokens, usage.estimated_tokens]
+        .map(|it| it.min(1 << 40).cast_signed());
     counts.into_iter().fold(insert.bind(id).bind(model), |insert, count| insert.bind(count)).execute(&mut **tx).await?;
     Ok(())
 }
@@ -156,13 +160,14 @@ pub(crate) async fn fold(gateway: &Gateway) -> Result<()> {
                  DELETE FROM usage WHERE ctid = ANY(ARRAY(SELECT ctid FROM usage WHERE NOT is_total LIMIT $1)) RETURNING *)
              INSERT INTO usage AS old
              SELECT tenant_id, day, end_user, server, model, sum(calls), sum(failed_calls), sum(input_tokens),
-                    sum(output_tokens), sum(cached_input_tokens), true
+                    sum(output_tokens), sum(cached_input_tokens), true, sum(estimated_tokens)
              FROM taken GROUP BY 1, 2, 3, 4, 5
              ON CONFLICT (tenant_id, day, end_user, server, model) WHERE is_total DO UPDATE
              SET calls = old.calls + excluded.calls, failed_calls = old.failed_calls + excluded.failed_calls,
                  input_tokens = old.input_tokens + excluded.input_tokens,
                  output_tokens = old.output_tokens + excluded.output_tokens,
-                 cached_input_tokens = old.cached_input_tokens + excluded.cached_input_tokens",
+                 cached_input_tokens = old.cached_input_tokens + excluded.cached_input_tokens,
+                 estimated_tokens = old.estimated_tokens + excluded.estimated_tokens",
         );
         if !lock.fetch_one(&mut *tx).await? {
             return Ok(());

@@ -13,12 +13,22 @@ use crate::{
 const MAX_DEPTH: usize = 127;
 /// A parsed value takes up to 40 times its text.
 const MAX_PARSED_VALUES: usize = 200_000;
+/// A 64-bit float tells all numbers with this many digits apart.
+const EXACT_DIGITS: usize = 15;
 
 /// A tool's arguments: a JSON object that can be read in only one way. What is sent is the text as it was written.
 #[derive(Clone, Debug)]
 pub struct Arguments {
     raw: RawJson,
+    survey: Survey,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Survey {
+    /// Roughly.
     values: usize,
+    /// Whether some number has so many digits, or such an exponent, that parsing may change it.
+    may_be_rounded: bool,
 }
 
 impl Arguments {
@@ -44,7 +54,7 @@ impl Arguments {
         if !raw.is_object() {
             return Err(Error::custom("the arguments must be a JSON object"));
         }
-        Ok(Self { values: survey(raw.as_str()).map_err(Error::custom)?, raw })
+        Ok(Self { survey: survey(raw.as_str()).map_err(Error::custom)?, raw })
     }
 
     /// The text.
@@ -52,9 +62,9 @@ impl Arguments {
         &self.raw
     }
 
-    /// `None` if there are too many values, or one that only the text can hold, such as `1e400` or half an emoji.
+    /// `None` if there are very many values, or one that only the text may hold, such as `1e400` or half an emoji.
     pub(crate) fn to_value(&self) -> Option<Value> {
-        (self.values <= MAX_PARSED_VALUES).then(|| self.raw.read().ok())?
+        (self.survey.values <= MAX_PARSED_VALUES && !self.survey.may_be_rounded).then(|| self.raw.read().ok())?
     }
 }
 
@@ -70,11 +80,12 @@ impl<'de> Deserialize<'de> for Arguments {
     }
 }
 
-/// Checks the keys and the depth of valid JSON without building it, and counts its values, roughly.
-fn survey(json: &str) -> Result<usize, String> {
+/// Checks the keys and the depth of valid JSON without building it.
+fn survey(json: &str) -> Result<Survey, String> {
     // The keys of all open objects, and where each open object's or array's own begin.
     let (mut keys, mut open) = (Vec::<Cow<str>>::new(), Vec::new());
     let (bytes, mut at, mut values, mut last_string) = (json.as_bytes(), 0, 0, "");
+    let mut may_be_rounded = false;
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => {
@@ -100,11 +111,16 @@ fn survey(json: &str) -> Result<usize, String> {
                 values += 1;
             }
             b',' => values += 1,
+            b'0'..=b'9' => {
+                let length = bytes[at..].iter().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
+                at += length - 1;
+                may_be_rounded |= length > EXACT_DIGITS || matches!(bytes.get(at + 1), Some(b'e' | b'E'));
+            }
             _ => {}
         }
         at += 1;
     }
-    Ok(values)
+    Ok(Survey { values, may_be_rounded })
 }
 
 #[cfg(test)]

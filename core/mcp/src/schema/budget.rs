@@ -77,43 +77,60 @@ fn weight(value: &Value) -> usize {
         }
 }
 
-/// Adds the checkpoints. Fails with the reason if the schema cannot be bounded.
+/// Adds the checkpoints to a schema as its server wrote it. Fails with the reason if it cannot be bounded.
 pub(super) fn add_checkpoints(schema: &mut Value) -> Result<(), &'static str> {
-    visit(schema, &mut 0)
-}
-
-/// A `$ref` can point anywhere, so whatever is not known to be data is taken for a schema.
-fn visit(schema: &mut Value, count: &mut usize) -> Result<(), &'static str> {
-    match schema {
-        Value::Array(items) => items.iter_mut().try_for_each(|item| visit(item, count)),
-        Value::Object(keywords) => visit_keywords(keywords, count),
+    let mut found = Findings { most: MAX_SUBSCHEMAS, ..Findings::default() };
+    visit(schema, &mut found);
+    match found {
+        Findings { subschemas, .. } if subschemas > MAX_SUBSCHEMAS => Err("it has more than 4,000 subschemas"),
+        Findings { has_reference_in_constant: true, .. } => Err("it has a reference inside a constant"),
         _ => Ok(()),
     }
 }
 
-fn visit_keywords(keywords: &mut Map<String, Value>, count: &mut usize) -> Result<(), &'static str> {
-    *count += 1;
-    if *count > MAX_SUBSCHEMAS {
-        return Err("it has more than 4,000 subschemas");
+/// Adds the checkpoints to a salvaged schema, whose size is bounded already and whose references lead only to schemas.
+pub(super) fn add_checkpoints_to_salvaged(schema: &mut Value) {
+    visit(schema, &mut Findings { most: usize::MAX, ..Findings::default() });
+}
+
+#[derive(Default)]
+struct Findings {
+    subschemas: usize,
+    /// The visit stops after this many subschemas.
+    most: usize,
+    has_reference_in_constant: bool,
+}
+
+/// A `$ref` can point anywhere, so whatever is not known to be data is taken for a schema.
+fn visit(schema: &mut Value, found: &mut Findings) {
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(|item| visit(item, found)),
+        Value::Object(keywords) => visit_keywords(keywords, found),
+        _ => {}
+    }
+}
+
+fn visit_keywords(keywords: &mut Map<String, Value>, found: &mut Findings) {
+    found.subschemas += 1;
+    if found.subschemas > found.most {
+        return;
     }
     keywords.retain(|keyword, _| !matches!(keyword.as_str(), "default" | "examples"));
     for (keyword, value) in keywords.iter_mut() {
         match (keyword.as_str(), value) {
-            ("const" | "enum", data) if has_reference(data) => return Err("it has a reference inside a constant"),
-            ("const" | "enum", _) => {}
+            ("const" | "enum", data) => found.has_reference_in_constant |= has_reference(data),
             (
                 "$defs" | "definitions" | "properties" | "patternProperties" | "dependencies" | "dependentSchemas"
                 | "dependentRequired" | "$vocabulary",
                 Value::Object(by_name),
-            ) => by_name.values_mut().try_for_each(|schema| visit(schema, count))?,
-            (_, other) => visit(other, count)?,
+            ) => by_name.values_mut().for_each(|schema| visit(schema, found)),
+            (_, other) => visit(other, found),
         }
     }
     // `allOf` is evaluated before the keywords that branch. Appending keeps pointers into it valid.
     if let Value::Array(all) = keywords.entry("allOf").or_insert(json!([])) {
         all.push(json!({KEYWORD: true}));
     }
-    Ok(())
 }
 
 fn has_reference(data: &Value) -> bool {

@@ -1,15 +1,20 @@
 //! Arguments, and their validation against a server's schema.
+//!
+//! - Arguments pass only if they were checked. Those that cannot be, for whatever reason, have a violation that says why.
+//! - Of a schema that cannot be compiled, every constraint that can be evaluated still holds.
 
 pub(crate) mod arguments;
 mod budget;
 mod constant;
+mod reader;
+mod salvage;
 
 use std::{
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
-use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
+use jsonschema::{PatternOptions, ValidationError, ValidationOptions, Validator, error::ValidationErrorKind};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
@@ -21,11 +26,25 @@ const MAX_BACKTRACKS: usize = 100_000;
 /// Validation starts on the caller's thread, and moves to a blocking one if it takes longer than this.
 const INLINE_TIME: Duration = Duration::from_millis(2);
 const INLINE_BYTES: usize = 64 * 1024;
-const MAX_TIME: Duration = Duration::from_secs(1);
+/// Validation gets a second, and one more for each of these.
+const BYTES_PER_SECOND: usize = 512 * 1024;
+const COMPILE_TIME: Duration = Duration::from_secs(2);
+/// How deep a salvaged schema goes, and the time for it. Each is tried if the one before takes too long. The last has
+/// only the root's own keywords, and is given the time to succeed on a busy node too.
+const SALVAGE_STEPS: [(usize, Duration); 4] =
+    [(64, COMPILE_TIME), (6, COMPILE_TIME), (2, COMPILE_TIME), (0, Duration::from_secs(60))];
 
-/// A compiled JSON Schema. It never fetches a reference, and takes at most a second to compile or to validate.
+/// A compiled JSON Schema. It never fetches a reference, and takes bounded time to compile and to validate.
 #[derive(Clone)]
-pub struct Schema(Arc<Validator>);
+pub struct Schema(Arc<Compiled>);
+
+struct Compiled {
+    validator: Validator,
+    /// What the validator was built from, without the checkpoints.
+    document: Value,
+    /// Why the schema could not be compiled as it was written.
+    defect: Option<String>,
+}
 
 /// Why a schema cannot be used to validate.
 #[derive(Debug, thiserror::Error)]
@@ -42,25 +61,43 @@ pub struct Violation {
     pub detail: String,
 }
 
-impl Schema {
-    /// Compiles on a blocking thread. A schema that names no dialect is read as 2020-12.
-    ///
-    /// # Errors
-    /// It is invalid, refers to another document, or is too large or too slow.
-    pub async fn compile(schema: RawJson) -> Result<Self, UnusableSchema> {
-        let compiled = spawn_blocking(move || budget::within(MAX_TIME, || build(&schema))).await.ok().flatten();
-        compiled.unwrap_or_else(|| Err("it is too complex".into())).map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
+impl Violation {
+    fn of_the_whole(detail: &str) -> Self {
+        Self { pointer: String::new(), detail: detail.into() }
     }
 
-    /// The first 20 violations. There are none if the arguments cannot be checked in bounded time and memory: the
-    /// server has the last word anyway.
+    /// The same violation, seen from the value that has this one as its member or item `name`.
+    fn under(self, name: &str) -> Self {
+        Self { pointer: format!("/{}{}", name.replace('~', "~0").replace('/', "~1"), self.pointer), ..self }
+    }
+}
+
+impl Schema {
+    /// Compiles on a blocking thread. A schema that names no dialect is read as 2020-12. Of one that is invalid, refers
+    /// to another document, or is too large or too slow, the parts that can be evaluated are compiled.
+    ///
+    /// # Errors
+    /// No part of it can be evaluated, as when it is not an object.
+    pub async fn compile(schema: RawJson) -> Result<Self, UnusableSchema> {
+        let compiled = spawn_blocking(move || compile(&schema)).await.unwrap_or_else(|error| Err(error.to_string()));
+        compiled.map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
+    }
+
+    /// Why the schema could not be compiled as it was written, if only parts of it are checked.
+    pub fn defect(&self) -> Option<&str> {
+        self.0.defect.as_deref()
+    }
+
+    /// The first 20 violations. Arguments that cannot be checked in bounded time and memory have one that says so.
     pub async fn violations(&self, arguments: &Arguments) -> Vec<Violation> {
-        let is_short = arguments.as_json().as_bytes().len() <= INLINE_BYTES;
-        if let Some(violations) = is_short.then(|| self.check(arguments, INLINE_TIME)).flatten() {
+        let length = arguments.as_json().as_bytes().len();
+        if let Some(Ok(violations)) = (length <= INLINE_BYTES).then(|| self.check(arguments, INLINE_TIME)) {
             return violations;
         }
+        let time = Duration::from_secs(1 + (length / BYTES_PER_SECOND) as u64);
         let (schema, arguments) = (self.clone(), arguments.clone());
-        spawn_blocking(move || schema.check(&arguments, MAX_TIME)).await.ok().flatten().unwrap_or_default()
+        let checked = spawn_blocking(move || schema.check(&arguments, time)).await.unwrap_or(Err(UNCHECKED));
+        checked.unwrap_or_else(|cause| vec![Violation::of_the_whole(cause)])
     }
 
     /// Whether `text` has the syntax of a `pattern`, which is that of ECMA-262. It is not compiled.
@@ -72,23 +109,58 @@ impl Schema {
         SYNTAX.is_valid(&text.into())
     }
 
-    fn check(&self, arguments: &Arguments, time: Duration) -> Option<Vec<Violation>> {
-        let Some(value) = arguments.to_value() else { return Some(Vec::new()) };
-        budget::within(time, || {
-            if self.0.is_valid(&value) {
+    /// An error is what to tell the caller when the check has run out of time or memory.
+    fn check(&self, arguments: &Arguments, time: Duration) -> Result<Vec<Violation>, &'static str> {
+        let Compiled { validator, document, .. } = &*self.0;
+        let mut cause = UNCHECKED;
+        let checked = budget::within(time, || {
+            let value = match arguments.to_value().map_or_else(|| reader::read(document, arguments.as_json()), Ok) {
+                Ok(value) => value,
+                Err(violation) => return vec![violation],
+            };
+            if validator.is_valid(&value) {
                 return Vec::new();
             }
-            self.0.iter_errors(&value).filter_map(violation).take(MAX_VIOLATIONS).collect()
-        })
+            cause = UNEXPLAINED;
+            let violations: Vec<_> = validator.iter_errors(&value).map(violation).take(MAX_VIOLATIONS).collect();
+            if violations.is_empty() { vec![Violation::of_the_whole(UNEXPLAINED)] } else { violations }
+        });
+        checked.ok_or(cause)
     }
 }
 
-fn build(schema: &RawJson) -> Result<Validator, String> {
+const UNCHECKED: &str = "checking the arguments takes more time or memory than is allowed";
+const UNEXPLAINED: &str = "the arguments are not valid, and finding where takes more time or memory than is allowed";
+
+fn compile(schema: &RawJson) -> Result<Compiled, String> {
+    let defect = match budget::within(COMPILE_TIME, || compile_whole(schema)) {
+        Some(Ok(compiled)) => return Ok(compiled),
+        Some(Err(defect)) if !schema.is_object() => return Err(defect),
+        Some(Err(defect)) => defect,
+        None => "it is too complex".into(),
+    };
+    let compile_part = |max_depth| {
+        let document = salvage::salvage(schema, max_depth);
+        let mut bounded = document.clone();
+        budget::add_checkpoints_to_salvaged(&mut bounded);
+        Some(Compiled { validator: options().build(&bounded).ok()?, document, defect: Some(defect.clone()) })
+    };
+    let salvaged = SALVAGE_STEPS.iter().find_map(|&(depth, time)| budget::within(time, || compile_part(depth))?);
+    salvaged.ok_or(defect)
+}
+
+fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {
     if schema.as_bytes().len() > MAX_SCHEMA_BYTES {
         return Err("it is larger than 1 MiB".into());
     }
-    let mut schema: Value = schema.read().map_err(|error| error.to_string())?;
-    budget::add_checkpoints(&mut schema)?;
+    let document: Value = schema.read().map_err(|error| error.to_string())?;
+    let mut bounded = document.clone();
+    budget::add_checkpoints(&mut bounded)?;
+    let validator = options().build(&bounded).map_err(|error| excerpt(&error.masked().to_string()))?;
+    Ok(Compiled { validator, document, defect: None })
+}
+
+fn options() -> ValidationOptions<'static> {
     jsonschema::options()
         .offline()
         .should_validate_formats(false)
@@ -98,80 +170,25 @@ fn build(schema: &RawJson) -> Result<Validator, String> {
             Ok(Box::new(budget::Checkpoint))
         })
         .with_keyword("const", |_, value, _| Ok(Box::new(constant::Constant::new(value))))
-        .build(&schema)
-        .map_err(|error| excerpt(&error.masked().to_string()))
 }
 
-fn violation(error: ValidationError) -> Option<Violation> {
+/// The JSON Pointer in a reference such as `#/$defs/a%20b`.
+fn pointer_of(reference: &str) -> Option<String> {
+    let fragment = reference.strip_prefix('#').filter(|it| it.is_empty() || it.starts_with('/'))?;
+    // A form's value has the same percent-encoding, except for these characters.
+    let as_form = fragment.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
+    Some(url::form_urlencoded::parse(as_form.as_bytes()).map(|(text, _)| text).collect())
+}
+
+fn violation(error: ValidationError) -> Violation {
     let detail = match error.kind() {
-        ValidationErrorKind::BacktrackLimitExceeded { .. } => return None,
+        ValidationErrorKind::BacktrackLimitExceeded { .. } => "matching it against its pattern takes too long".into(),
         ValidationErrorKind::Enum { options } => format!("value is not one of {options}"),
         ValidationErrorKind::Not { .. } => "value matches a schema that it must not".into(),
         _ => error.masked().to_string(),
     };
-    Some(Violation { pointer: error.instance_path().to_string(), detail: excerpt(&detail) })
+    Violation { pointer: error.instance_path().to_string(), detail: excerpt(&detail) }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    async fn pointers(schema: Value, arguments: Value) -> Result<Vec<String>, UnusableSchema> {
-        let schema = Schema::compile(RawJson::of(&schema)).await?;
-        let violations = schema.violations(&Arguments::parse(arguments.to_string()).unwrap()).await;
-        Ok(violations.into_iter().map(|violation| violation.pointer).collect())
-    }
-
-    /// Definitions `0..=length`, each made by `link` from a reference to the next.
-    fn chain(length: usize, link: impl Fn(Value) -> Value, last: Value) -> Value {
-        let links = (0..length).map(|n| (n.to_string(), link(json!({"$ref": format!("#/$defs/{}", n + 1)}))));
-        json!({"$ref": "#/$defs/0", "$defs": links.chain([(length.to_string(), last)]).collect::<Value>()})
-    }
-
-    #[tokio::test]
-    async fn checkpoints_change_no_verdict() {
-        let schema = json!({
-            "allOf": [{"properties": {"a": {"type": "integer"}}}],
-            "properties": {"b": {"$ref": "#/allOf/0/properties/a"}, "default": {"const": {"x": 1}}, "enum": {}},
-            "unevaluatedProperties": false,
-        });
-        assert!(pointers(schema.clone(), json!({"a": 1, "b": 2, "default": {"x": 1}})).await.unwrap().is_empty());
-        let found = pointers(schema, json!({"b": "x", "default": {}})).await.unwrap();
-        assert!(found.contains(&"/b".into()) && found.contains(&"/default".into()), "{found:?}");
-    }
-
-    #[tokio::test]
-    async fn a_union_of_many_references_to_a_long_enum_gets_its_verdict() {
-        let long = json!({"properties": {"a": {"enum": (0..20_000).collect::<Vec<_>>()}, "b": {"const": 1}}});
-        let schema = json!({"anyOf": vec![json!({"$ref": "#/$defs/long"}); 300], "$defs": {"long": long}});
-        assert!(pointers(schema.clone(), json!({"a": 0, "b": 1.0})).await.unwrap().is_empty());
-        assert_eq!(pointers(schema, json!({"a": 0, "b": 2})).await.unwrap(), [""]);
-    }
-
-    #[tokio::test]
-    async fn exponential_schemas_end_without_a_verdict() {
-        for (keyword, last) in [("allOf", json!({})), ("anyOf", json!({"type": "null"})), ("oneOf", json!({}))] {
-            for dialect in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
-                let mut schema = chain(60, |next| json!({keyword: [next, next]}), last.clone());
-                schema["$schema"] = dialect.into();
-                assert!(pointers(schema, json!({})).await.unwrap_or_default().len() <= 1, "{keyword} {dialect}");
-            }
-        }
-    }
-
-    #[tokio::test]
-    async fn long_and_circular_references_do_not_overflow_the_stack() {
-        let long = chain(3900, |next| next, json!({}));
-        let deep = chain(900, |next| json!({"not": {"not": {"allOf": [next]}}}), json!({}));
-        let circular = chain(1, |next| json!({"allOf": [next]}), json!({"$ref": "#/$defs/0"}));
-        for schema in [long, deep, circular] {
-            assert!(pointers(schema, json!({})).await.unwrap_or_default().is_empty());
-        }
-    }
-
-    #[tokio::test]
-    async fn a_pattern_that_backtracks_too_far_is_not_held_against_the_caller() {
-        let schema = json!({"properties": {"a": {"pattern": "^(a|a)*(?=b)\\1$"}}});
-        assert!(pointers(schema, json!({"a": "a".repeat(64)})).await.unwrap().is_empty());
-    }
-}
+mod tests;

@@ -10,6 +10,7 @@ const EVENT_CAPACITY: usize = 256;
 #[derive(Clone, Default)]
 pub(crate) struct Wishes {
     pub(crate) abilities: Abilities,
+    pub(crate) has_apps: bool,
     pub(crate) logs: bool,
     /// The members of `_meta` that are not the protocol's own.
     pub(crate) meta: Vec<(String, RawJson)>,
@@ -95,6 +96,11 @@ impl Peer {
     /// What the client can be asked.
     pub fn abilities(&self) -> &Abilities {
         &self.wishes.abilities
+    }
+
+    /// Whether the client has declared the MCP Apps extension, and so keeps an app's own tools from its model.
+    pub fn has_apps(&self) -> bool {
+        self.wishes.has_apps
     }
 
     /// The request's `Mcp-Param-*` headers, where its revision has them.

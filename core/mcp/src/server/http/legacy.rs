@@ -97,7 +97,7 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
         return settled.into_stream().boxed();
     }
     let (cancel, cancelled) = oneshot::channel();
-    let (serial, abilities, level, revision) = {
+    let (serial, abilities, has_apps, level, revision) = {
         let mut state = session.state();
         if state.requests.len() >= MAX_REQUESTS {
             let error =
@@ -107,9 +107,9 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
         }
         let serial = state.next_serial();
         state.requests.insert(serial, (request.id.clone(), cancel));
-        (serial, state.abilities.clone(), state.level, state.revision)
+        (serial, state.abilities.clone(), state.has_apps, state.level, state.revision)
     };
-    let mut wishes = Wishes { meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
+    let mut wishes = Wishes { has_apps, meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
     let mut filter = Filter::default();
     if streams {
         (wishes.abilities, filter.level) = (abilities, Some(level));
@@ -129,14 +129,15 @@ async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Reques
         "initialize" => {
             let offered = params.field::<String>("protocolVersion");
             let offered = offered.ok_or_else(|| RpcError::invalid_params("`protocolVersion` is missing"))?;
-            let abilities =
-                Abilities(params.get("capabilities").unwrap_or(RawJson::empty_object())).within(&Feature::ALL);
+            let declared = Abilities(params.get("capabilities").unwrap_or(RawJson::empty_object()));
+            let abilities = declared.within(&Feature::ALL);
             if abilities.0.as_bytes().len() > MAX_ABILITIES_BYTES {
                 let detail =
                     format!("elicitation, sampling and roots may have {MAX_ABILITIES_BYTES} bytes in `capabilities`");
                 return Err(RpcError::invalid_params(detail));
             }
             session.state().abilities = abilities;
+            session.state().has_apps = declared.has_apps();
             let revision = offered.parse().unwrap_or(Revision::LAST_LEGACY).min(Revision::LAST_LEGACY);
             session.state().revision = revision;
             return Ok(handler.describe().await?.result(Some(revision)));

@@ -96,6 +96,7 @@ impl Round {
             }
             None => {
                 let wishes = Wishes {
+                    has_apps: abilities.has_apps(),
                     abilities: if request.may_ask() { abilities } else { Abilities::default() },
                     meta: std::mem::take(&mut request.meta.others),
                     mirrored: Some(Mirrored::of(headers)),

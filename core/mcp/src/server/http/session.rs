@@ -23,6 +23,7 @@ pub(super) struct Session {
 pub(super) struct State {
     pub(super) revision: Revision,
     pub(super) abilities: Abilities,
+    pub(super) has_apps: bool,
     pub(super) level: Level,
     /// Each request under way by its serial, with the client's id. Removing one cancels it.
     pub(super) requests: HashMap<u64, (RawJson, oneshot::Sender<()>)>,
@@ -82,6 +83,7 @@ impl Sessions {
         let state = State {
             revision: Revision::LAST_LEGACY,
             abilities,
+            has_apps: false,
             level,
             requests,
             questions,

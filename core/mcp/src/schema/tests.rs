@@ -1,0 +1,155 @@
+use serde_json::Map;
+
+use super::*;
+
+async fn pointers(schema: Value, arguments: Value) -> Result<Vec<String>, UnusableSchema> {
+    let schema = Schema::compile(RawJson::of(&schema)).await?;
+    let violations = schema.violations(&Arguments::parse(arguments.to_string()).unwrap()).await;
+    Ok(violations.into_iter().map(|violation| violation.pointer).collect())
+}
+
+/// Definitions `0..=length`, each made by `link` from a reference to the next.
+fn chain(length: usize, link: impl Fn(Value) -> Value, last: Value) -> Value {
+    let links = (0..length).map(|n| (n.to_string(), link(json!({"$ref": format!("#/$defs/{}", n + 1)}))));
+    json!({"$ref": "#/$defs/0", "$defs": links.chain([(length.to_string(), last)]).collect::<Value>()})
+}
+
+#[tokio::test]
+async fn checkpoints_change_no_verdict() {
+    let schema = json!({
+        "allOf": [{"properties": {"a": {"type": "integer"}}}],
+        "properties": {"b": {"$ref": "#/allOf/0/properties/a"}, "default": {"const": {"x": 1}}, "enum": {}},
+        "unevaluatedProperties": false,
+    });
+    assert!(pointers(schema.clone(), json!({"a": 1, "b": 2, "default": {"x": 1}})).await.unwrap().is_empty());
+    let found = pointers(schema, json!({"b": "x", "default": {}})).await.unwrap();
+    assert!(found.contains(&"/b".into()) && found.contains(&"/default".into()), "{found:?}");
+}
+
+#[tokio::test]
+async fn a_union_of_many_references_to_a_long_enum_gets_its_verdict() {
+    let long = json!({"properties": {"a": {"enum": (0..20_000).collect::<Vec<_>>()}, "b": {"const": 1}}});
+    let schema = json!({"anyOf": vec![json!({"$ref": "#/$defs/long"}); 300], "$defs": {"long": long}});
+    assert!(pointers(schema.clone(), json!({"a": 0, "b": 1.0})).await.unwrap().is_empty());
+    assert_eq!(pointers(schema, json!({"a": 0, "b": 2})).await.unwrap(), [""]);
+}
+
+#[tokio::test]
+async fn exponential_schemas_end() {
+    for (keyword, last) in [("allOf", json!({})), ("anyOf", json!({"type": "null"})), ("oneOf", json!({}))] {
+        for dialect in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
+            let mut schema = chain(60, |next| json!({keyword: [next, next]}), last.clone());
+            schema["$schema"] = dialect.into();
+            assert!(pointers(schema, json!({})).await.unwrap_or_default().len() <= 1, "{keyword} {dialect}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn long_and_circular_references_do_not_overflow_the_stack() {
+    let long = chain(3900, |next| next, json!({}));
+    let deep = chain(900, |next| json!({"not": {"not": {"allOf": [next]}}}), json!({}));
+    let circular = chain(1, |next| json!({"allOf": [next]}), json!({"$ref": "#/$defs/0"}));
+    for schema in [long, deep, circular] {
+        assert!(pointers(schema, json!({})).await.unwrap().len() <= 1);
+    }
+}
+
+#[tokio::test]
+async fn text_that_makes_a_pattern_backtrack_too_far_is_refused() {
+    let schema = json!({"properties": {"a": {"pattern": "^(a|a)*(?=b)\\1$"}}});
+    assert_eq!(pointers(schema, json!({"a": "a".repeat(64)})).await.unwrap(), ["/a"]);
+}
+
+/// The pointers of the violations, for a schema and arguments that a `Value` may not hold.
+async fn verdict(schema: &str, arguments: &str) -> Vec<String> {
+    let schema = Schema::compile(RawJson::parse(schema.to_owned()).unwrap()).await.unwrap();
+    let violations = schema.violations(&Arguments::parse(arguments.to_owned()).unwrap()).await;
+    violations.into_iter().map(|violation| violation.pointer).collect()
+}
+
+async fn verdict_on_a(schema: &str, value: &str) -> Vec<String> {
+    verdict(&format!(r#"{{"properties": {{"a": {schema}}}}}"#), &format!(r#"{{"a": {value}}}"#)).await
+}
+
+#[tokio::test]
+async fn an_odd_value_is_refused_where_it_could_change_the_verdict() {
+    for (schema, value, pointer) in [
+        (r#"{"maximum": 5}"#, "5.0000000000000000001", "/a"),
+        (r#"{"minimum": 0}"#, "-1e-400", "/a"),
+        (r#"{"minimum": 0}"#, "1e400", "/a"),
+        (r#"{"not": {"exclusiveMinimum": 5}}"#, "5.0000000000000000001", "/a"),
+        (r#"{"type": "integer"}"#, "1.0000000000000000001", "/a"),
+        (r#"{"type": "integer"}"#, "9007199254740993.5", "/a"),
+        (r#"{"type": "string"}"#, "1e400", "/a"),
+        (r#"{"multipleOf": 2}"#, "18446744073709551617", "/a"),
+        (r#"{"enum": [1]}"#, "1.0000000000000000001", "/a"),
+        (r#"{"const": {"b": [1]}}"#, r#"{"b": [1.0000000000000000001]}"#, "/a/b/0"),
+        (r#"{"items": {"maxLength": 5}}"#, r#"["", "\ud83d"]"#, "/a/1"),
+        (r#"{"additionalProperties": false}"#, r#"{"\ud83d": 1}"#, "/a"),
+        (r#"{"uniqueItems": true}"#, "[[1e400], [1e400]]", "/a"),
+    ] {
+        assert_eq!(verdict_on_a(schema, value).await, [pointer], "{value} against {schema}");
+    }
+}
+
+#[tokio::test]
+async fn an_odd_value_passes_where_it_cannot_change_the_verdict() {
+    for (schema, value) in [
+        (r#"{"type": "integer", "minimum": 0}"#, "123456789012345678901234567890"),
+        (r#"{"type": "number", "minimum": 0, "maximum": 4}"#, "3.14159265358979323846264338327950288"),
+        (r#"{"minimum": 0.1, "maximum": 0.1}"#, "0.10000000000000001"),
+        (r#"{"type": "integer", "enum": [-100]}"#, "-1.0000000000000000000E+2"),
+        (r#"{"type": "number"}"#, "1e400"),
+        (r#"{"type": "string"}"#, r#""\ud83d""#),
+        (r#"{"properties": {"b": {"maxLength": 1}}}"#, r#"{"b": "b", "c": "\ud83d", "\ud83d": [1e400]}"#),
+        (r#"{"uniqueItems": true}"#, "[[1e400], [2]]"),
+    ] {
+        assert_eq!(verdict_on_a(schema, value).await, [""; 0], "{value} against {schema}");
+    }
+}
+
+#[tokio::test]
+async fn only_values_that_the_schema_applies_to_count_against_the_limit() {
+    let many = format!("[{}0]", "0,".repeat(600_000));
+    assert_eq!(verdict_on_a("true", &many).await, [""; 0]);
+    assert_eq!(verdict_on_a(r#"{"items": {"type": "integer"}}"#, &many).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_broken_part_of_a_schema_leaves_the_other_parts_in_force() {
+    let many: Map<_, _> = (0..5000).map(|n| (format!("p{n}"), json!({"type": "string"}))).collect();
+    for broken in [
+        r#""required": null"#.to_owned(),
+        r#""type": "dict", "minProperties": -1"#.to_owned(),
+        r#""$schema": "https://example.com/dialect""#.to_owned(),
+        r#""$ref": "https://example.com/schema""#.to_owned(),
+        r##""allOf": [{"$ref": "#/$defs/gone"}], "unevaluatedProperties": false"##.to_owned(),
+        r#""patternProperties": {"(": {}}, "additionalProperties": false"#.to_owned(),
+        r#""default": 1e400, "description": "\ud83d""#.to_owned(),
+        r#""not": {"properties": {"b": {"pattern": "("}}}"#.to_owned(),
+        r##""oneOf": [{"$ref": "#/gone"}, {"$ref": "#/lost"}]"##.to_owned(),
+        r##""if": {"$ref": "#/gone"}, "then": false"##.to_owned(),
+        format!(r#""description": "{}""#, "x".repeat(MAX_SCHEMA_BYTES)),
+        format!(r#""allOf": [{}]"#, json!({"properties": many})),
+    ] {
+        let schema = format!(
+            r##"{{"properties": {{"a": {{"$ref": "#/$defs/a%20b"}}}}, "$defs": {{"a b": {{"maxLength": 5}}}}, {broken}}}"##
+        );
+        assert_eq!(verdict(&schema, r#"{"a": "short", "b": "b"}"#).await, [""; 0], "{broken:.80}");
+        assert_eq!(verdict(&schema, r#"{"a": "much too long"}"#).await, ["/a"], "{broken:.80}");
+    }
+}
+
+#[tokio::test]
+async fn keywords_of_older_dialects_keep_their_meaning() {
+    for (schema, good, bad) in [
+        (r#"{"minimum": 0, "exclusiveMinimum": true}"#, "1", "0"),
+        (r#"{"items": [{"type": "string"}], "additionalItems": false}"#, r#"["a"]"#, r#"["a", "b"]"#),
+        (r#"{"required": true, "type": "string", "nullable": true}"#, "null", "1"),
+        (r#"{"required": ["b", "b"], "dependencies": {"b": ["c"]}}"#, r#"{"b": 1, "c": 1}"#, r#"{"b": 1}"#),
+    ] {
+        assert!(verdict_on_a(schema, good).await.is_empty(), "{schema}");
+        assert!(!verdict_on_a(schema, bad).await.is_empty(), "{schema}");
+    }
+}
