@@ -76,7 +76,7 @@ services:
 
   redis:
     image: redis:7
-    # It holds nothing durable. It has a password because a child with network access can reach it.
+    # It holds nothing durable. It has a password because a template with an unguarded network can reach it.
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?}"]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?}

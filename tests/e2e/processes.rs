@@ -138,3 +138,83 @@ async fn what_a_crashed_server_has_started_ends_too() {
     app.call("s.crash", "").await.expect(502);
     until("the tree has ended", async || !tree.iter().any(|pid| is_running(*pid))).await;
 }
+
+#[cfg(target_os = "linux")]
+mod sandboxed {
+    use std::os::unix::fs::MetadataExt;
+
+    use crate::{support::*, template_network::Sandboxes};
+
+    const CHANGES: [&str; 4] = ["chmod", "fchmod", "chown", "times"];
+
+    async fn shell(sandboxes: &Sandboxes, script: &str) -> String {
+        text(&sandboxes.app.call("s.inspect", json!({"run": ["sh", "-c", script]})).await.ok()["run"]).to_owned()
+    }
+
+    #[tokio::test]
+    async fn a_child_cannot_change_the_metadata_of_a_file_outside_its_folders() {
+        let file = file_with("x");
+        let sandboxes = Sandboxes::start(&[("s", &format!("read = [{}]", json!(file.path())))], &[]).await;
+        let metadata = || file.as_file().metadata().map(|it| (it.mode(), it.mtime(), it.ctime_nsec())).unwrap();
+        let before = metadata();
+        assert_eq!(shell(&sandboxes, &format!("ln -s {} link", path_of(&file))).await, "");
+        for target in [path_of(&file), "link", &format!("../..{}", path_of(&file))] {
+            for change in CHANGES {
+                assert_ne!(sandboxes.attempt("s", change, target).await, "done", "{change} {target}");
+            }
+            assert_eq!(sandboxes.attempt("s", "attribute", target).await, "Unsupported");
+        }
+        // This one is allowed, and has to change the link alone.
+        assert_eq!(shell(&sandboxes, "touch -h -d @5 link && stat -c %Y link").await, "5\n");
+        assert_eq!(metadata(), before);
+    }
+
+    #[tokio::test]
+    async fn a_child_changes_the_metadata_of_its_own_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let sandboxes = Sandboxes::start(&[("s", &format!("write = [{}]", json!(folder.path())))], &[]).await;
+        for target in ["own", &format!("{}/listed", path_of(&folder))] {
+            assert_eq!(shell(&sandboxes, &format!("touch {target}")).await, "");
+            for change in CHANGES {
+                assert_eq!(sandboxes.attempt("s", change, target).await, "done", "{change} {target}");
+            }
+            let copied = shell(&sandboxes, &format!("cp -p {target} copy && stat -c '%a %Y' copy")).await;
+            assert_eq!(copied, "751 1000\n");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_child_changes_the_priority_of_its_own_processes_only() {
+        // Two children have the same user and capabilities, so the kernel itself would allow it.
+        let sandboxes = Sandboxes::start(&[("s", ""), ("other", "")], &[]).await;
+        for (server, outcome) in [("s", "done"), ("other", "PermissionDenied")] {
+            let pid = sandboxes.app.call(&format!("{server}.inspect"), "").await.ok()["pid"].take();
+            assert_eq!(sandboxes.attempt("s", "priority", pid).await, outcome, "{server}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_child_cannot_look_for_another_processs_shared_memory() {
+        let sandboxes = Sandboxes::start(&[("s", "")], &[]).await;
+        assert_eq!(sandboxes.attempt("s", "shared-memory", sandboxes.app.node.pid()).await, "PermissionDenied");
+    }
+
+    #[tokio::test]
+    async fn a_child_keeps_no_capability_but_that_of_ignoring_file_modes() {
+        const DAC_OVERRIDE: u64 = 1 << 1;
+        let sandboxes = Sandboxes::start(&[("s", "")], &[]).await;
+        let held: u64 = sandboxes.attempt("s", "capabilities", "").await.parse().unwrap();
+        assert_eq!(held & !DAC_OVERRIDE, 0);
+    }
+
+    #[tokio::test]
+    async fn a_daemon_that_a_child_has_started_ends_with_the_session() {
+        let sandboxes = Sandboxes::start(&[("s", "")], &[]).await;
+        // The shell that prints its id is in a session of its own, and its parent has exited.
+        let daemon = shell(&sandboxes, "setsid --fork sh -c 'echo $$; exec sleep 100 >/dev/null 2>&1'").await;
+        let daemon: u64 = daemon.trim().parse().unwrap();
+        assert!(is_running(daemon));
+        sandboxes.app.delete("/v1/sessions").await.expect(204);
+        until("the daemon has ended", async || !is_running(daemon)).await;
+    }
+}

@@ -1,5 +1,6 @@
 // A server on TypeScript SDK 2 whose tools try what a sandbox may forbid. Each answers "done" or the error's code.
 import { createSocket } from "node:dgram";
+import { resolve4 } from "node:dns/promises";
 import { once } from "node:events";
 import { openSync, readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
@@ -13,6 +14,12 @@ const attempts = {
   tcp: async (port) => void (await once(connect(Number(port), "127.0.0.1"), "connect")),
   udp: async () => void (await once(createSocket("udp4").bind(0, "127.0.0.1"), "listening")),
   unix: async (path) => void (await once(connect(path), "connect")),
+  fetch: (url) =>
+    fetch(url).then(
+      (response) => response.text(),
+      (error) => error.cause.code,
+    ),
+  resolve: async (name) => (await resolve4(name)).join(),
   signal: (pid) => void process.kill(Number(pid), 0),
   allocate: (mib) => void Buffer.alloc(Number(mib) * 2 ** 20),
   fill: (mib) => writeFileSync("big", Buffer.alloc(Number(mib) * 2 ** 20)),

@@ -1,11 +1,14 @@
 """A server on FastMCP whose tools try what a sandbox may forbid. Each answers "done" or the error's code."""
 
+import asyncio
 import errno
 import json
 import os
 import resource
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from fastmcp import FastMCP
 
@@ -15,12 +18,25 @@ def spin(_):
         pass
 
 
+async def get(url: str) -> str:
+    address = urlsplit(url)
+    reader, writer = await asyncio.open_connection(address.hostname, address.port)
+    writer.write(f"GET {address.path} HTTP/1.0\r\n\r\n".encode())
+    return (await reader.read()).decode().rpartition("\n")[2]
+
+
+def fetch(url: str) -> str:
+    with ThreadPoolExecutor() as threads:
+        return threads.submit(asyncio.run, get(url)).result()
+
+
 ATTEMPTS = {
     "read": lambda path: Path(path).read_bytes(),
     "write": lambda path: Path(path).write_text("x"),
     "tcp": lambda port: socket.socket().connect(("127.0.0.1", int(port))),
     "udp": lambda _: socket.socket(type=socket.SOCK_DGRAM).bind(("127.0.0.1", 0)),
     "unix": lambda path: socket.socket(socket.AF_UNIX).connect(path),
+    "fetch": fetch,
     "signal": lambda pid: os.kill(int(pid), 0),
     "limits": lambda pid: resource.prlimit(int(pid), resource.RLIMIT_NOFILE),
     "allocate": lambda mib: bytearray(int(mib) << 20),

@@ -29,11 +29,13 @@ impl Allowlist {
         self
     }
 
-    pub(crate) fn has_address(&self, address: IpAddr) -> bool {
+    /// Whether an address is in one of the networks.
+    pub fn has_address(&self, address: IpAddr) -> bool {
         self.networks.iter().any(|network| network.contains(&address.to_canonical()))
     }
 
-    pub(crate) fn has_name(&self, name: &str) -> bool {
+    /// Whether a name, given in lower case, is listed or is beneath a listed wildcard.
+    pub fn has_name(&self, name: &str) -> bool {
         let name = name.trim_end_matches('.');
         self.hosts.iter().any(|host| host.strip_prefix('*').map_or(host == name, |suffix| name.ends_with(suffix)))
     }

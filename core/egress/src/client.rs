@@ -1,4 +1,4 @@
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{
@@ -7,12 +7,7 @@ use http::{
 };
 use url::{Host, Url};
 
-use crate::{
-    Allowlist, Budget, Claim, Error, Response, Target,
-    guard::{Guard, resolve},
-    route::Route,
-    tls,
-};
+use crate::{Allowlist, Budget, Claim, Error, Gate, Response, Target, route::Route, tls};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_RESENDS: usize = 2;
@@ -44,10 +39,9 @@ pub struct Client {
 }
 
 struct Routes {
-    guard: Guard,
+    gate: Arc<Gate>,
     direct: Route,
-    /// With the destinations that bypass it.
-    proxied: Option<(Route, Allowlist)>,
+    proxied: Option<Route>,
 }
 
 impl Client {
@@ -56,10 +50,10 @@ impl Client {
     /// # Errors
     /// The certificates or the proxy's URL cannot be used.
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let (guard, tls) = (Guard(Arc::new(options.allow.clone())), tls::config(options)?);
+        let tls = tls::config(options)?;
+        let gate = Arc::new(Gate::new(options, &tls)?);
         let proxied = options.proxy.as_ref().map(|proxy| Route::proxied(proxy, tls.clone())).transpose()?;
-        let proxied = proxied.map(|route| (route, options.no_proxy.clone()));
-        let routes = Arc::new(Routes { direct: Route::direct(guard.clone(), tls), guard, proxied });
+        let routes = Arc::new(Routes { direct: Route::direct(gate.guard.clone(), tls), gate, proxied });
         Ok(Self { routes, budget: Budget::new(usize::MAX) })
     }
 
@@ -67,6 +61,11 @@ impl Client {
     #[must_use]
     pub fn within(&self, budget: Arc<Budget>) -> Self {
         Self { routes: self.routes.clone(), budget }
+    }
+
+    /// Its guard and proxy, for connections that are not its own requests.
+    pub fn gate(&self) -> &Arc<Gate> {
+        &self.routes.gate
     }
 
     /// A claim on its budget, for what a reader keeps of a response.
@@ -117,33 +116,15 @@ impl Client {
 impl Routes {
     /// Picks the route, and makes the checks that its resolver would not.
     async fn choose(&self, url: &Url) -> Result<&Route, Error> {
-        let literal = match url.host() {
-            Some(Host::Ipv4(address)) => IpAddr::from(address),
-            Some(Host::Ipv6(address)) => IpAddr::from(address),
-            _ => return self.choose_by_name(url.host_str().unwrap_or_default()).await,
+        let is_proxied = match url.host() {
+            Some(Host::Ipv4(address)) => self.gate.proxies_address(address.into())?,
+            Some(Host::Ipv6(address)) => self.gate.proxies_address(address.into())?,
+            _ => self.gate.proxies_name(url.host_str().unwrap_or_default()).await?,
         };
-        if !self.guard.permits(literal) {
-            return Err(Error::Denied(literal.to_string()));
-        }
         Ok(match &self.proxied {
-            Some((proxied, bypass)) if !bypass.has_address(literal) => proxied,
+            Some(proxied) if is_proxied => proxied,
             _ => &self.direct,
         })
-    }
-
-    async fn choose_by_name(&self, name: &str) -> Result<&Route, Error> {
-        let Some((proxied, bypass)) = self.proxied.as_ref().filter(|(_, bypass)| !bypass.has_name(name)) else {
-            return Ok(&self.direct);
-        };
-        if self.guard.0.has_name(name) {
-            return Ok(proxied);
-        }
-        // The proxy chooses among the name's addresses, so every one of them has to pass.
-        let addresses = resolve(name).await?;
-        if !addresses.iter().all(|address| self.guard.permits(address.ip())) {
-            return Err(Error::Denied(name.to_owned()));
-        }
-        Ok(if addresses.iter().all(|address| bypass.has_address(address.ip())) { &self.direct } else { proxied })
     }
 }
 

@@ -20,6 +20,13 @@ impl Guard {
     pub(crate) fn permits(&self, address: IpAddr) -> bool {
         is_public(address) || self.0.has_address(address)
     }
+
+    /// The addresses of a name that may be dialled. There is at least one.
+    pub(crate) async fn resolve(&self, name: &str) -> Result<Vec<SocketAddr>, Error> {
+        let mut addresses = resolve(name).await?;
+        addresses.retain(|address| self.0.has_name(name) || self.permits(address.ip()));
+        if addresses.is_empty() { Err(Error::Denied(name.to_owned())) } else { Ok(addresses) }
+    }
 }
 
 pub(crate) async fn resolve(name: &str) -> Result<Vec<SocketAddr>, Error> {
@@ -38,11 +45,6 @@ impl Service<Name> for Guard {
 
     fn call(&mut self, name: Name) -> Self::Future {
         let guard = self.clone();
-        Box::pin(async move {
-            let name = name.as_str();
-            let mut addresses = resolve(name).await?;
-            addresses.retain(|address| guard.0.has_name(name) || guard.permits(address.ip()));
-            if addresses.is_empty() { Err(Error::Denied(name.to_owned())) } else { Ok(addresses.into_iter()) }
-        })
+        Box::pin(async move { guard.resolve(name.as_str()).await.map(Vec::into_iter) })
     }
 }

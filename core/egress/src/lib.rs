@@ -3,6 +3,7 @@
 //!
 //! - Addresses that are not public are refused unless an [`Allowlist`] opens them. That holds for IP literals and
 //!   for every address that a name resolves to, at the moment of dialling.
+//! - A [`Gate`] applies the same guard and proxy to connections that are not HTTP requests of this process.
 //! - Only 307 and 308 redirects within one origin are followed, so a credential stays with its origin.
 //! - Nothing is decompressed, and long responses share a [`Budget`].
 //! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
@@ -13,6 +14,7 @@ mod budget;
 mod client;
 mod dial;
 mod error;
+mod gate;
 mod guard;
 mod http1;
 mod pool;
@@ -26,5 +28,6 @@ pub use allowlist::{Allowlist, InvalidAllowlist};
 pub use budget::{Budget, Claim, Full};
 pub use client::{Client, Options};
 pub use error::Error;
+pub use gate::{Gate, Reach, Tunnel};
 pub use response::{Event, Events, Response};
 pub use target::Target;

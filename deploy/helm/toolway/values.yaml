@@ -111,8 +111,9 @@ ingress:
     # Above Toolway's own 8 MiB, so that the refusal is Toolway's.
     nginx.ingress.kubernetes.io/proxy-body-size: 9m
 
-# A stdio child with network access is not behind the gateway's egress guard, so only this keeps it from the cluster's
-# other services and the cloud's metadata. Each list holds NetworkPolicy peers, and an empty one allows nobody.
+# A second barrier behind the gateway's egress guard. Only this keeps an unguarded template or an operator's command from
+# the cluster's other services and the cloud's metadata.
+# Each list holds NetworkPolicy peers, and an empty one allows nobody.
 networkPolicy:
   enabled: true
   # Who may call the API.

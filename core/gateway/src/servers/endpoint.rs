@@ -5,7 +5,7 @@ use std::{env, io, path::Path, process::Command, sync::Arc};
 use tempfile::TempDir;
 use toolway_mcp::{Endpoint, Options};
 
-use super::{Server, SessionScope, Transport, settings::commands_are_off};
+use super::{Server, SessionScope, Transport, sandbox::Owner, settings::commands_are_off};
 use crate::{Code, Config, Error, Result, document::http_url, tenants::Snapshot};
 
 pub(crate) struct Target {
@@ -37,7 +37,12 @@ pub(crate) fn target(server: &Server, tenant: &Snapshot, config: &Config) -> Res
         Server { template: Some(name), variables, .. } => {
             let template = config.templates.get(name, &tenant.name).map_err(no_longer_offered)?.clone();
             let (variables, scratch) = (variables.clone().unwrap_or_default(), new_scratch()?);
-            Endpoint::command(move || template.command(&variables, &scratch))
+            let owner = Owner {
+                tenant: tenant.name.to_string(),
+                template: name.to_string(),
+                egress: tenant.http.gate().clone(),
+            };
+            Endpoint::command(move || template.command(&variables, &scratch, &owner))
         }
         Server { command: Some(_), .. } if !config.allow_commands => return Err(commands_are_off()),
         Server { command: Some(program), .. } => {

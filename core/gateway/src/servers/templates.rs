@@ -12,7 +12,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{endpoint::bare_command, sandbox, settings::Secrets};
+use super::{
+    endpoint::bare_command,
+    sandbox::{self, Network, Owner, Policy},
+    settings::Secrets,
+};
 use crate::{
     Error, Gateway, Name, Page, Paging, Result, StartError,
     access::{Caller, Scope},
@@ -40,8 +44,7 @@ pub(crate) struct Recipe {
     read: Vec<PathBuf>,
     #[serde(default)]
     write: Vec<PathBuf>,
-    #[serde(default)]
-    network: bool,
+    network: Option<Network>,
     /// All of them, if this is left out.
     tenants: Option<Vec<Name>>,
     sandbox: Option<bool>,
@@ -78,7 +81,14 @@ impl FromStr for Templates {
     type Err = StartError;
 
     fn from_str(text: &str) -> Result<Self, StartError> {
-        toml::from_str(text).map_err(StartError::new)
+        let parsed: Self = toml::from_str(text).map_err(StartError::new)?;
+        if let Some((name, _)) = parsed.templates.iter().find(|(_, recipe)| recipe.has_unenforced_network()) {
+            return Err(StartError::new(format!(
+                "the template `{name}` has `sandbox = false`, so nothing would enforce its `network`; \
+                 remove `sandbox = false`, or write `network = \"unguarded\"`"
+            )));
+        }
+        Ok(parsed)
     }
 }
 
@@ -94,6 +104,10 @@ impl Templates {
 }
 
 impl Recipe {
+    fn has_unenforced_network(&self) -> bool {
+        self.sandbox == Some(false) && self.network.as_ref().is_some_and(|network| *network != Network::Unguarded)
+    }
+
     fn is_for(&self, tenant: &str) -> bool {
         self.tenants.as_ref().is_none_or(|tenants| tenants.iter().any(|name| **name == *tenant))
     }
@@ -125,21 +139,26 @@ impl Recipe {
         missing.map(|(name, _)| name.as_str())
     }
 
-    pub(super) fn command(&self, variables: &Secrets, scratch: &Path) -> io::Result<Command> {
+    pub(super) fn command(&self, variables: &Secrets, scratch: &Path, owner: &Owner) -> io::Result<Command> {
         let program = self.program()?;
         let mut command = bare_command(&program, scratch);
         command.args(&self.args).current_dir(scratch).envs(&self.env);
         // The template may have dropped a variable since it was given.
         let declared = variables.iter().filter(|(name, _)| self.variables.contains_key(*name));
         command.envs(declared.map(|(name, value)| (name, value.expose())));
-        self.limits.impose(&mut command);
         if self.sandbox != Some(false) {
-            let read = self.read.iter().chain([&program]).map(PathBuf::as_path);
-            let write = self.write.iter().map(PathBuf::as_path).chain([scratch]);
-            sandbox::confine(&mut command, read, write, self.network).map_err(|error| {
+            let policy = Policy {
+                read: self.read.iter().cloned().chain([program]).collect(),
+                write: self.write.iter().cloned().chain([scratch.to_owned()]).collect(),
+                network: self.network.clone().unwrap_or_default(),
+                owner: owner.clone(),
+            };
+            sandbox::confine(&mut command, policy).map_err(|error| {
                 io::Error::other(format!("it cannot be sandboxed ({error}); the template can set `sandbox = false`"))
             })?;
         }
+        // This comes last: until `exec` the child has all of the gateway's descriptors, and the sandbox opens more.
+        self.limits.impose(&mut command);
         Ok(command)
     }
 

@@ -1,0 +1,114 @@
+//! Compiles an ordered list of rules into a seccomp filter.
+
+use std::mem::offset_of;
+
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_int, c_long, seccomp_data,
+    sock_filter,
+};
+
+/// This build's `AUDIT_ARCH` value. All three are 64-bit and little-endian, which the other modules rely on.
+pub(super) const ARCHITECTURE: Option<u32> = if cfg!(any(target_endian = "big", target_pointer_width = "32")) {
+    None
+} else if cfg!(target_arch = "x86_64") {
+    Some(0xc000_003e)
+} else if cfg!(target_arch = "aarch64") {
+    Some(0xc000_00b7)
+} else if cfg!(target_arch = "riscv64") {
+    Some(0xc000_00f3)
+} else {
+    None
+};
+
+/// `setxattrat` and all later calls look absent, so that a new kernel opens no new way out. The calls of x86-64's x32
+/// interface have higher numbers too.
+const FIRST_UNKNOWN_CALL: u32 = 463;
+
+#[derive(Clone, Copy)]
+pub(super) enum Action {
+    Allow,
+    /// Returns this error without running the call.
+    Fail(c_int),
+    /// Returns success without running the call.
+    Skip,
+    /// Waits for the supervisor's answer.
+    Supervise,
+}
+
+/// The first rule that matches a call decides. A call that matches none is allowed.
+pub(super) struct Rule {
+    call: c_long,
+    conditions: Vec<Condition>,
+    action: Action,
+}
+
+/// Only the low 32 bits of an argument are compared, since the kernel ignores the rest of an `int`.
+struct Condition {
+    argument: usize,
+    mask: u32,
+    value: u32,
+}
+
+impl Rule {
+    pub(super) fn new(call: c_long, action: Action) -> Self {
+        Self { call, conditions: Vec::new(), action }
+    }
+
+    /// Narrows the rule to calls whose argument at this index has this value.
+    pub(super) fn when(self, argument: usize, value: c_int) -> Self {
+        self.when_masked(argument, !0, value)
+    }
+
+    /// As [`Rule::when`], for the bits of `mask` only.
+    pub(super) fn when_masked(mut self, argument: usize, mask: c_int, value: c_int) -> Self {
+        self.conditions.push(Condition { argument, mask: mask.cast_unsigned(), value: value.cast_unsigned() });
+        self
+    }
+}
+
+pub(super) fn compile(rules: &[Rule]) -> Vec<sock_filter> {
+    let mut program = vec![
+        load(offset_of!(seccomp_data, arch)),
+        jump(BPF_JEQ, ARCHITECTURE.unwrap_or_default(), 1, 0),
+        statement(BPF_RET | BPF_K, libc::SECCOMP_RET_KILL_PROCESS),
+        load(offset_of!(seccomp_data, nr)),
+        jump(BPF_JGE, FIRST_UNKNOWN_CALL, 0, 1),
+        decide(Action::Fail(libc::ENOSYS)),
+    ];
+    for rule in rules {
+        // A comparison that fails skips the rest of its rule: three instructions for each condition, and the action.
+        let rest = |conditions: usize| (3 * conditions + 1) as u8;
+        program.push(load(offset_of!(seccomp_data, nr)));
+        program.push(jump(BPF_JEQ, rule.call as u32, 0, rest(rule.conditions.len())));
+        for (index, condition) in rule.conditions.iter().enumerate() {
+            program.push(load(offset_of!(seccomp_data, args) + condition.argument * size_of::<u64>()));
+            program.push(statement(BPF_ALU | BPF_AND | BPF_K, condition.mask));
+            program.push(jump(BPF_JEQ, condition.value, 0, rest(rule.conditions.len() - index - 1)));
+        }
+        program.push(decide(rule.action));
+    }
+    program.push(decide(Action::Allow));
+    program
+}
+
+fn decide(action: Action) -> sock_filter {
+    let verdict = match action {
+        Action::Allow => libc::SECCOMP_RET_ALLOW,
+        Action::Fail(error) => libc::SECCOMP_RET_ERRNO | error.cast_unsigned(),
+        Action::Skip => libc::SECCOMP_RET_ERRNO,
+        Action::Supervise => libc::SECCOMP_RET_USER_NOTIF,
+    };
+    statement(BPF_RET | BPF_K, verdict)
+}
+
+fn load(offset: usize) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset as u32)
+}
+
+fn statement(code: u32, operand: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k: operand }
+}
+
+fn jump(comparison: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
+    sock_filter { code: (BPF_JMP | comparison | BPF_K) as u16, jt: skip_if_true, jf: skip_if_false, k: operand }
+}

@@ -1,0 +1,53 @@
+//! Reads and writes the `sockaddr` structures in a child's memory.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+
+use libc::{AF_INET, AF_INET6, AF_UNIX, c_int, sockaddr_storage};
+use rustix::io::{Errno, Result};
+
+use super::notify::Call;
+
+pub(super) enum Address {
+    Internet(SocketAddr),
+    /// The path of a Unix socket. It is empty for a socket in the abstract namespace.
+    Unix(Vec<u8>),
+}
+
+impl Address {
+    /// Copies the address whose pointer is the argument at `index`, and whose length is the next one.
+    pub(super) fn read(call: &Call, index: usize) -> Result<Self> {
+        let mut buffer = [0; size_of::<sockaddr_storage>()];
+        let length = usize::try_from(call.int(index + 1)).map_err(|_| Errno::INVAL)?;
+        let bytes = buffer.get_mut(..length).ok_or(Errno::INVAL)?;
+        call.read(call.arguments[index], bytes)?;
+        let port = || field(bytes, 2).map(u16::from_be_bytes);
+        match c_int::from(u16::from_ne_bytes(field(bytes, 0)?)) {
+            AF_INET => Ok(Self::Internet((Ipv4Addr::from(field::<4>(bytes, 4)?), port()?).into())),
+            AF_INET6 => {
+                let scope = field(bytes, 24).map_or(0, u32::from_ne_bytes);
+                Ok(Self::Internet(SocketAddrV6::new(Ipv6Addr::from(field::<16>(bytes, 8)?), port()?, 0, scope).into()))
+            }
+            AF_UNIX => Ok(Self::Unix(bytes[2..].iter().copied().take_while(|byte| *byte != 0).collect())),
+            _ => Err(Errno::AFNOSUPPORT),
+        }
+    }
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N]> {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(Errno::INVAL)
+}
+
+/// Fills a buffer of the caller's with an address. `length` points to the buffer's size. Returns the address's size.
+pub(super) fn write(call: &Call, address: SocketAddr, buffer: u64, length: u64) -> Result<u32> {
+    let port = address.port().to_be_bytes();
+    let bytes = match address {
+        SocketAddr::V4(v4) => [&(AF_INET as u16).to_ne_bytes()[..], &port, &v4.ip().octets(), &[0; 8]].concat(),
+        SocketAddr::V6(v6) => {
+            let family = (AF_INET6 as u16).to_ne_bytes();
+            [&family[..], &port, &[0; 4], &v6.ip().octets(), &v6.scope_id().to_ne_bytes()].concat()
+        }
+    };
+    let room = u32::from_ne_bytes(call.read_array(length)?) as usize;
+    call.write(buffer, &bytes[..bytes.len().min(room)])?;
+    Ok(bytes.len() as u32)
+}
