@@ -99,7 +99,9 @@ async fn a_tenant_fills_only_the_variables_that_a_template_declares() {
     app.call("s.inspect", "").await.problem(424, "authorization_required", "variables.TOKEN");
     app.patch("/v1/servers/s", json!({"variables": {"TOKEN": "a b; c"}})).await.ok();
     let env = app.call("s.inspect", "").await.ok()["env"].take();
-    assert_eq!([&env["TOKEN"], &env["MODE"], &env["REGION"]], [&json!("a b; c"), &json!("fixed"), &Value::Null]);
+    assert_eq!([&env["TOKEN"], &env["MODE"], &env["REGION"]], [&json!("[redacted]"), &json!("fixed"), &Value::Null]);
+    let compare = json!({"run": ["sh", "-c", r#"[ "$TOKEN" = "a b; c" ] && printf unchanged"#]});
+    assert_eq!(app.call("s.inspect", compare).await.ok()["run"], "unchanged");
 }
 
 #[cfg(target_os = "linux")]

@@ -50,7 +50,7 @@ async fn a_child_reaches_nothing_of_the_gateways_or_of_another_childs() {
         let (gateway, other, file) =
             (app.node.pid(), &sibling["pid"], format!("{}/own", text(&sibling["env"]["HOME"])));
         assert_eq!(attempt(&app.user("other"), server, "write", "own").await, "done");
-        assert_eq!(sibling["env"]["TOKEN"], format!("secret-of-{server}"));
+        assert_eq!(sibling["env"]["TOKEN"], "[redacted]");
         assert!(!sibling.to_string().contains(MASTER_KEY) && !sibling.to_string().contains("postgres://"));
         let mut forbidden = vec![
             ("read", format!("/proc/{gateway}/environ"), "EACCES"),
