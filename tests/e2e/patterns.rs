@@ -130,3 +130,17 @@ async fn a_run_names_the_patterns_that_match_nothing() {
     });
     assert_eq!(run(&app, lists).await["unmatched_patterns"], json!(["cmr.*", "*.dorp", "crm__delte"]));
 }
+
+#[tokio::test]
+async fn a_check_and_a_run_name_the_patterns_of_their_key_that_match_nothing() {
+    let (app, _crm, _git) = setup().await;
+    let _model = add_model(&app, "git__read").await;
+    let patterns = ["git.*", "crm.read", "!git.write ", "!git.dorp", "!gti.drop", "!*.delete", "!*.purge"];
+    let key = app.new_key(json!({"allowed_tools": patterns})).await;
+    // A check sees one server, so it cannot tell that no other has a tool `purge`.
+    assert_eq!(
+        key.post("/v1/servers/git/check", "").await.ok()["unmatched_patterns"],
+        json!(["!git.dorp", "!gti.drop"])
+    );
+    assert_eq!(run(&key, json!({})).await["unmatched_patterns"], json!(["!git.dorp", "!gti.drop", "!*.purge"]));
+}

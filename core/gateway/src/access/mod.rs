@@ -208,6 +208,16 @@ impl Caller {
         self.all_tool_layers(|layer| layer.touches(server))
     }
 
+    /// The patterns in the `allowed_tools` of its key and token that name no tool. `tools` has all the tools of the
+    /// `listed` servers. A pattern that may name a tool of another server is not reported.
+    pub(crate) fn unmatched_patterns(&self, tools: &[(&str, &str)], listed: &[&str]) -> Vec<String> {
+        let unlisted: Vec<_> =
+            self.tenant.servers.keys().map(|name| &**name).filter(|it| !listed.contains(it)).collect();
+        let of_key = self.key.iter().map(|key| &key.rights);
+        let lists = of_key.chain(self.token.iter().flat_map(|token| &token.rights)).flat_map(|rights| &rights.tools);
+        lists.flat_map(|list| list.surely_unmatched(tools, &unlisted)).collect()
+    }
+
     pub(crate) fn may_use_any_model(&self) -> bool {
         self.allows(|rights| rights.models.is_empty())
     }

@@ -21,9 +21,18 @@ pub(crate) struct ListTools {
     pub(super) deadline: Option<Duration>,
 }
 
+/// One server's tools, as one caller sees them.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ToolList {
+    pub(crate) server: String,
+    pub(crate) permitted: Vec<Tool>,
+    /// The names of the other tools. They are never shown to the caller.
+    pub(crate) withheld: Vec<String>,
+}
+
 impl Errand for ListTools {
     const NAME: &str = "list_tools";
-    type Output = Json<Vec<Tool>>;
+    type Output = Json<ToolList>;
 
     fn wanted(&self) -> Use<'_> {
         Use::SomeTools
@@ -39,9 +48,15 @@ impl Errand for ListTools {
             }
             None => listing.await?,
         };
-        let permitted =
-            tools.content.all.iter().filter(|known| permit.covers(known.tool.name()) && pins.admit(server, known));
-        Ok(Json(permitted.map(|known| Tool::new(server, known)).collect()))
+        let mut list = ToolList { server: server.to_string(), permitted: Vec::new(), withheld: Vec::new() };
+        for known in &tools.content.all {
+            if permit.covers(known.tool.name()) && pins.admit(server, known) {
+                list.permitted.push(Tool::new(server, known));
+            } else {
+                list.withheld.push(known.tool.name().to_owned());
+            }
+        }
+        Ok(Json(list))
     }
 }
 

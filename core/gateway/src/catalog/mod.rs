@@ -28,7 +28,7 @@ use utoipa::ToSchema;
 pub use self::pins::{NewPin, Pin, ToolDifference};
 pub(crate) use self::{
     cached::{Age, Catalogs, Generations, KnownTool},
-    errands::{GetTool, ListAnew, ListItems, ListTools},
+    errands::{GetTool, ListAnew, ListItems, ListTools, ToolList},
     pins::{Pins, unpin},
     search::rank,
     visibility::is_for_models,
@@ -272,15 +272,11 @@ impl Gateway {
     }
 
     pub(crate) async fn permitted_tools(self: Arc<Self>, permit: Permit) -> Result<Vec<Tool>> {
-        self.permitted_tools_within(permit, None).await
+        Ok(self.tool_list(permit, None).await?.permitted)
     }
 
     /// The `deadline` starts once the node that holds the session has been found.
-    pub(crate) async fn permitted_tools_within(
-        self: Arc<Self>,
-        permit: Permit,
-        deadline: Option<Duration>,
-    ) -> Result<Vec<Tool>> {
+    pub(crate) async fn tool_list(self: Arc<Self>, permit: Permit, deadline: Option<Duration>) -> Result<ToolList> {
         Ok(self.on_session(permit, ListTools { deadline }).await?.0)
     }
 

@@ -8,7 +8,7 @@ use super::RunRequest;
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Permit, Use},
-    catalog::{self, Gathered, ServerError, Tool},
+    catalog::{self, Gathered, ServerError, Tool, ToolList},
 };
 
 /// How long a run waits for a server that it did not name. One that it named gets its whole timeout.
@@ -21,6 +21,8 @@ pub(super) struct Listing {
     pub(super) errors: Vec<ServerError>,
     /// The servers that answered.
     pub(super) listed: Vec<String>,
+    /// The server and the name of each tool that the caller may not use.
+    withheld: Vec<(String, String)>,
 }
 
 impl Listing {
@@ -35,21 +37,24 @@ impl Listing {
             let gateway = gateway.clone();
             async move {
                 let server = permit.server().name.clone();
-                let listing =
-                    gateway.persist(|| gateway.clone().permitted_tools_within(permit.clone(), for_the_server));
+                let listing = gateway.persist(|| gateway.clone().tool_list(permit.clone(), for_the_server));
                 // The task outlives the deadline in order to fill the cache, but must not retry for ever.
                 let patience = deadline + gateway.failover_time();
-                timeout(patience, listing).await.unwrap_or_else(|_| Err(catalog::too_slow(&server, patience)))
+                let list = timeout(patience, listing).await.map_err(|_| catalog::too_slow(&server, patience))??;
+                Ok(vec![list])
             }
         };
-        let permits = request.permits(caller);
-        let mut listed: Vec<_> = permits.iter().map(|permit| permit.server().name.to_string()).collect();
-        let Gathered { items, mut errors } = catalog::gather(permits, deadline, list).await;
-        listed.retain(|server| errors.iter().all(|error| error.server != *server));
+        let Gathered { items: lists, mut errors } = catalog::gather(request.permits(caller), deadline, list).await;
         // A named server can have been deleted or disabled since the run was accepted.
         let refusal = |server: &String| Some(ServerError::new(server, &caller.permit(server, Use::SomeTools).err()?));
         errors.extend(request.servers.iter().flatten().filter_map(refusal));
-        Self { tools: items, errors, listed }
+        let mut listing = Self { tools: Vec::new(), errors, listed: Vec::new(), withheld: Vec::new() };
+        for ToolList { server, permitted, withheld } in lists {
+            listing.tools.extend(permitted);
+            listing.withheld.extend(withheld.into_iter().map(|tool| (server.clone(), tool)));
+            listing.listed.push(server);
+        }
+        listing
     }
 
     /// The tools that the run's model gets.
@@ -78,7 +83,7 @@ impl Listing {
         }
     }
 
-    /// The patterns in the run's options that name none of these tools.
+    /// The patterns in the run's options that name none of these tools, and then those of the caller's key or token.
     pub(super) fn unmatched_patterns(&self, caller: &Caller, request: &RunRequest) -> Vec<String> {
         let tools: Vec<_> = self.tools.iter().map(|tool| (tool.server.as_str(), tool.name.as_str())).collect();
         let permits = caller.permits(Use::SomeTools);
@@ -86,6 +91,10 @@ impl Listing {
         let unlisted: Vec<_> = servers.filter(|server| self.listed.iter().all(|listed| listed != server)).collect();
         let allowed = request.allowed_tools.iter().flat_map(|list| list.unmatched(&tools, &unlisted));
         let restricting = request.disabled_tools.iter().chain(&request.require_approval);
-        allowed.chain(restricting.flat_map(|list| list.unmatched_restrictions(&tools, &unlisted))).collect()
+        let restricting = restricting.flat_map(|list| list.unmatched_restrictions(&tools, &unlisted));
+        let withheld = self.withheld.iter().map(|(server, tool)| (server.as_str(), tool.as_str()));
+        let all_tools: Vec<_> = tools.iter().copied().chain(withheld).collect();
+        let listed: Vec<_> = self.listed.iter().map(String::as_str).collect();
+        allowed.chain(restricting).chain(caller.unmatched_patterns(&all_tools, &listed)).collect()
     }
 }

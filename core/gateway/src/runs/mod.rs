@@ -65,7 +65,7 @@ pub struct Run {
     pub actions: Vec<Action>,
     /// The servers that were left out.
     pub server_errors: Vec<ServerError>,
-    /// The patterns in its options that match none of its tools.
+    /// The patterns in its options, and in its caller's `allowed_tools`, that match no tool.
     pub unmatched_patterns: Vec<String>,
     /// The tokens that it has used.
     pub usage: Usage,

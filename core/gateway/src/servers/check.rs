@@ -39,7 +39,8 @@ pub struct Check {
     pub instructions: Option<String>,
     /// How many tools it lists.
     pub tools: Option<usize>,
-    /// The patterns in its `disabled_tools`, `require_approval` and `retry_safe` that match none of those tools.
+    /// The patterns in its `disabled_tools`, `require_approval` and `retry_safe` that match none of those tools, and
+    /// those in the `allowed_tools` of the caller's key or token that can match no tool.
     pub unmatched_patterns: Vec<String>,
     /// The last 8 KiB that a stdio server wrote beside its messages.
     pub stderr: Option<String>,
@@ -92,10 +93,13 @@ fn stages(server: &Server, fault: Option<&Fault>, was_connected: bool) -> Vec<St
     names.iter().enumerate().map(stage).collect()
 }
 
-fn unmatched_patterns(name: &str, server: &Server, tools: &[toolway_mcp::Tool]) -> Vec<String> {
-    let tools: Vec<_> = tools.iter().map(toolway_mcp::Tool::name).collect();
-    let lists = [&server.disabled_tools, &server.require_approval, &server.retry_safe];
-    lists.iter().flat_map(|list| list.unmatched(name, &tools)).collect()
+fn unmatched_patterns(permit: &Permit, tools: &[toolway_mcp::Tool]) -> Vec<String> {
+    let (server, settings) = (&*permit.server().name, &permit.server().settings);
+    let names: Vec<_> = tools.iter().map(toolway_mcp::Tool::name).collect();
+    let lists = [&settings.disabled_tools, &settings.require_approval, &settings.retry_safe];
+    let qualified: Vec<_> = names.iter().map(|name| (server, *name)).collect();
+    let of_caller = permit.caller().unmatched_patterns(&qualified, &[server]);
+    lists.iter().flat_map(|list| list.unmatched(server, &names)).chain(of_caller).collect()
 }
 
 impl Gateway {
@@ -135,9 +139,7 @@ impl Errand for TryServer {
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
             tools: listed.as_ref().ok().map(|tools| tools.items.len()),
-            unmatched_patterns: (listed.iter())
-                .flat_map(|tools| unmatched_patterns(&permit.server().name, settings, &tools.items))
-                .collect(),
+            unmatched_patterns: (listed.iter()).flat_map(|tools| unmatched_patterns(&permit, &tools.items)).collect(),
             stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|fault| fault.error.into_failure()),
         }))

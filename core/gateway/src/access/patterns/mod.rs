@@ -199,18 +199,29 @@ impl ToolPatterns {
     /// The patterns in this list of allowed tools that name none of `tools`, each a server and a name. The tools of the
     /// `unlisted` servers are not known, so a pattern that is meant for one of those servers is not reported.
     pub(crate) fn unmatched(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
-        self.unmatched_for(Purpose::Allow, tools, unlisted)
+        self.unmatched_for(Purpose::Allow, tools, |reading| unlisted.iter().any(|it| reading.is_meant_for(it)))
+    }
+
+    /// As [`ToolPatterns::unmatched`], but a pattern whose wildcard takes in an `unlisted` server is not reported either.
+    /// That suits a key's list, which is written for more servers than one request uses.
+    pub(super) fn surely_unmatched(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
+        self.unmatched_for(Purpose::Allow, tools, |reading| unlisted.iter().any(|it| reading.concerns(it)))
     }
 
     /// As [`ToolPatterns::unmatched`], for a list of tools to hold back.
     pub(crate) fn unmatched_restrictions(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
-        self.unmatched_for(Purpose::Restrict, tools, unlisted)
+        self.unmatched_for(Purpose::Restrict, tools, |reading| unlisted.iter().any(|it| reading.is_meant_for(it)))
     }
 
-    fn unmatched_for(&self, purpose: Purpose, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
+    fn unmatched_for(
+        &self,
+        purpose: Purpose,
+        tools: &[(&str, &str)],
+        is_for_unlisted: impl Fn(&Reading) -> bool,
+    ) -> Vec<String> {
         let targets: Vec<_> = tools.iter().map(|(server, tool)| Target::new(server, tool)).collect();
         self.list().unmatched(purpose, |reading| {
-            targets.iter().any(|target| reading.names(target)) || unlisted.iter().any(|it| reading.is_meant_for(it))
+            targets.iter().any(|target| reading.names(target)) || is_for_unlisted(reading)
         })
     }
 }
