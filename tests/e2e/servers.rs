@@ -37,6 +37,27 @@ async fn an_identical_put_changes_nothing_and_a_left_out_secret_stays() {
 }
 
 #[tokio::test]
+async fn a_key_in_a_urls_path_is_write_only() {
+    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let shown = server.served.url("/s/[redacted]/mcp");
+    let whole = json!({"url": shown.replace("[redacted]", "NGY3a2Vd8x1QpZ0mT5rW9sLc")});
+    let made = app.put("/v1/servers/s", &whole).await.expect(201);
+    assert_eq!((&made["url"], &made["secrets"]), (&json!(shown), &json!(["url.path"])));
+
+    // Only an edit that changes nothing keeps the revision, so the key is still stored after each of these.
+    assert_eq!(app.put("/v1/servers/s", &made).await.ok(), made);
+    assert_eq!(app.patch("/v1/servers/s", json!({"url": shown})).await.ok(), made);
+    for url in ["http://127.0.0.1:1/s/[redacted]/mcp".to_owned(), server.served.url("/[redacted]/mcp")] {
+        app.patch("/v1/servers/s", json!({"url": url})).await.problem(400, "invalid_request", "the whole URL");
+    }
+    assert_eq!(app.put("/v1/servers/s", &whole).await.ok(), made);
+    assert_eq!(app.post("/v1/webhooks", &whole).await.expect(201)["url"], shown);
+
+    let plain = server.served.url("/my-long-server-name-v2/0b9c1d2e-3f40-4a5b-8c6d-7e8f90a1b2c3/mcp");
+    assert_eq!(app.put("/v1/servers/s", json!({"url": plain})).await.ok()["url"], plain);
+}
+
+#[tokio::test]
 async fn a_credential_does_not_follow_its_server_to_another_origin() {
     let (app, old, new) = (App::start().await, Fixture::start(json!({})).await, Fixture::start(json!({})).await);
     for method in ["PUT", "PATCH"] {

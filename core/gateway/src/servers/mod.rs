@@ -10,6 +10,7 @@ mod demo;
 pub(crate) mod endpoint;
 mod failure;
 pub(crate) mod import;
+pub(crate) mod path_keys;
 mod sandbox;
 mod scrubber;
 mod secrets;
@@ -28,10 +29,11 @@ pub use self::{
     auth::{Auth, AuthKind},
     check::{Check, Stage},
     import::{Import, ImportStatus, Imported},
+    scrubber::Scrubber,
     settings::{ClientFeature, Server, SessionScope, Transport},
     templates::{Template, Templates, Variable},
 };
-pub(crate) use self::{check::TryServer, demo::Demo, scrubber::Scrubber, settings::Secrets, templates::Recipe};
+pub(crate) use self::{check::TryServer, demo::Demo, settings::Secrets, templates::Recipe};
 use crate::{
     EditOptions, Error, Gateway, Page, Paging, Result, Saved, Versioned,
     access::{Caller, Scope},
@@ -79,8 +81,12 @@ impl Definition for Server {
         Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, ..self.clone() } == *old
     }
 
-    fn has_client_secret(&self) -> bool {
-        self.auth.as_ref().is_some_and(|auth| auth.client_secret.is_some())
+    fn has_auth(&self) -> bool {
+        self.auth.is_some()
+    }
+
+    fn client_secret(&self) -> Option<&str> {
+        Some(self.auth.as_ref()?.client_secret.as_ref()?.expose())
     }
 
     fn supersedes_credential_of(&self, old: &Self) -> bool {

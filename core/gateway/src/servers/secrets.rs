@@ -3,7 +3,7 @@
 use serde_json::Value;
 use url::Url;
 
-use super::{Auth, LiveServer, Scrubber, Server, scrubber::names_a_secret, settings::Secrets};
+use super::{Auth, LiveServer, Scrubber, Server, path_keys, scrubber::names_a_secret, settings::Secrets};
 use crate::{Result, db, document, tenants::Snapshot};
 
 impl Server {
@@ -26,11 +26,13 @@ impl Server {
             of.into_iter().flatten().map(move |(name, value)| (format!("{field}.{name}"), value.expose()))
         }
         let auth = self.auth.as_ref();
+        let has_key_in_path = self.parsed_url().is_some_and(|url| path_keys::has_any(&url));
+        let path = self.url.as_deref().filter(|_| has_key_in_path).map(|url| ("url.path".to_owned(), url));
         let query = self.query().map(|query| ("url.query".to_owned(), query));
         let token = auth.and_then(|auth| auth.token.as_ref()).map(|token| ("auth.token".to_owned(), token.expose()));
         let secret =
             auth.and_then(|auth| auth.client_secret.as_ref()).map(|it| ("auth.client_secret".to_owned(), it.expose()));
-        (query.into_iter().chain(token).chain(secret))
+        (path.into_iter().chain(query).chain(token).chain(secret))
             .chain(members("auth.headers", auth.and_then(|auth| auth.headers.as_ref())))
             .chain(members("variables", self.variables.as_ref()))
             .chain(members("env", self.env.as_ref()))
@@ -38,11 +40,9 @@ impl Server {
     }
 
     pub(super) fn redacted(&self) -> Self {
-        let mut shown = Self { env: None, variables: None, ..self.clone() };
+        let url = self.parsed_url().map(path_keys::shown_url);
+        let mut shown = Self { url, env: None, variables: None, ..self.clone() };
         shown.secrets = self.named_secrets().into_iter().map(|(name, _)| name).collect();
-        if let Some(url) = &mut shown.url {
-            url.truncate(url.find('?').unwrap_or(url.len()));
-        }
         if let Some(auth) = &mut shown.auth {
             (auth.token, auth.headers, auth.client_secret) = (None, None, None);
         }
@@ -54,7 +54,7 @@ impl Server {
         if !self.has_destination_of(old) {
             return self;
         }
-        self.inherit_query(old);
+        self.inherit_url_secrets(old);
         self.env = self.env.or_else(|| old.env.clone());
         self.variables = self.variables.or_else(|| old.variables.clone());
         if let (Some(auth), Some(old)) = (&mut self.auth, &old.auth)
@@ -67,11 +67,13 @@ impl Server {
         self
     }
 
-    fn inherit_query(&mut self, old: &Self) {
-        if let Some(mut url) = self.parsed_url().filter(|url| url.query().is_none()) {
-            url.set_query(old.query());
-            self.url = Some(url.into());
+    fn inherit_url_secrets(&mut self, old: &Self) {
+        let Some((mut url, stored)) = self.parsed_url().zip(old.parsed_url()) else { return };
+        if url.query().is_none() {
+            url.set_query(stored.query());
         }
+        path_keys::restore(&mut url, &stored);
+        self.url = Some(url.into());
     }
 
     /// Applies a merge patch. One that points the server elsewhere keeps only the secrets that it brings.
@@ -87,7 +89,7 @@ impl Server {
             base.auth = self.redacted().auth;
         }
         let mut merged = document::patched(&base, patch)?;
-        merged.inherit_query(self);
+        merged.inherit_url_secrets(self);
         Ok(merged)
     }
 

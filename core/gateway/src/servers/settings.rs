@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use toolway_mcp::{Feature, Revision};
 use utoipa::ToSchema;
 
-use super::Auth;
+use super::{Auth, path_keys};
 use crate::{
     Config, Error, Metadata, Result, Secret,
     access::{Caller, Patterns},
@@ -27,7 +27,8 @@ pub struct Server {
     /// Its name.
     #[schema(read_only)]
     pub name: String,
-    /// An HTTP or HTTPS URL. Its query is a secret; end the URL with `?` to remove a stored one.
+    /// An HTTP or HTTPS URL. Its query is a secret; end the URL with `?` to remove a stored one. A key in its path is
+    /// shown as `[redacted]`, and stays when that is sent back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// With `url`: the transport. By default it is found.
@@ -185,6 +186,7 @@ impl Server {
         }
         if let Some(url) = &mut self.url {
             let mut parsed = http_url("url", url)?;
+            path_keys::check_whole(&parsed)?;
             if parsed.query() == Some("") {
                 parsed.set_query(None);
             }

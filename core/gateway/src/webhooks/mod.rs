@@ -28,6 +28,7 @@ use crate::{
     db,
     document::http_url,
     names,
+    servers::path_keys,
     tenants::Snapshot,
 };
 
@@ -61,7 +62,7 @@ pub enum WebhookEvent {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NewWebhook {
-    /// Where to post. Its query is a secret.
+    /// Where to post. Its query is a secret, and so is a generated key in its path.
     pub url: String,
     /// What to tell of. By default all that there are today.
     pub events: Option<Vec<WebhookEvent>>,
@@ -73,7 +74,7 @@ pub struct NewWebhook {
 pub struct Webhook {
     /// Its id.
     pub id: String,
-    /// Its URL, without the query.
+    /// Its URL, without the query, and with `[redacted]` for a generated key in its path.
     pub url: String,
     /// What it is told of.
     pub events: Vec<String>,
@@ -105,11 +106,10 @@ impl Target {
 }
 
 fn read(row: &PgRow, owner: &Snapshot) -> Result<Webhook> {
-    let mut url = Target::read(row, owner)?.url;
-    url.set_query(None);
+    let url = path_keys::shown_url(Target::read(row, owner)?.url);
     let (secret, pending, failed, last_error) = Default::default();
     let (id, events, created_at) = (row.try_get("id")?, row.try_get("events")?, row.try_get("created_at")?);
-    Ok(Webhook { id, url: url.into(), events, secret, pending, failed, last_error, created_at })
+    Ok(Webhook { id, url, events, secret, pending, failed, last_error, created_at })
 }
 
 /// A webhook hears of all users and tools, so it is for those who may see them all.
@@ -137,6 +137,7 @@ impl Gateway {
             return Err(Error::invalid(format!("`events` cannot be empty, and `url` may have {MAX_URL_BYTES} bytes")));
         }
         let (id, target) = (names::new_id("wh"), Target { url: http_url("url", &new.url)?, key: rand::random() });
+        path_keys::check_whole(&target.url)?;
         let (tenant, mut tx) = (&caller.tenant, self.db.begin(caller).await?);
         tx.lock_named(&tenant.id).await?;
         let insert = sqlx::query(

@@ -92,6 +92,15 @@ fn looks_random(value: &str) -> bool {
     !value.contains(char::is_whitespace) && value.split(|it: char| !it.is_ascii_alphanumeric()).any(is_mixed)
 }
 
+fn is_uuid(value: &str) -> bool {
+    value.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && value.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
+}
+
+/// For a segment of a URL's path, which has no name to go by.
+pub(in crate::servers) fn looks_like_a_key(segment: &str) -> bool {
+    segment.len() >= 20 && looks_random(segment)
+}
+
 /// Base64 can begin with a slash too, but has capitals and no dot.
 fn looks_like_a_path(value: &str) -> bool {
     ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
@@ -202,8 +211,13 @@ impl Findings {
             self.read_login(&percent_decoded(login));
             place = rest;
         }
-        for segment in place.split('/').skip(1).filter(|segment| segment.len() >= 20 && looks_random(segment)) {
-            self.add(&percent_decoded(segment), Certainty::Sure);
+        for segment in place.split('/').skip(1) {
+            if looks_like_a_key(segment) {
+                self.add(&percent_decoded(segment), Certainty::Sure);
+            } else if is_uuid(segment) {
+                // A UUID is the secret of some hosted servers, and a workspace's id at others.
+                self.add(segment, Certainty::Possible);
+            }
         }
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             let (name, value) = if value.is_empty() { ("", &*name) } else { (&*name, &*value) };

@@ -12,8 +12,9 @@ use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::RwLock;
 use toolway_mcp::RawJson;
+use url::Url;
 
-pub(super) use self::classify::names_a_secret;
+pub(super) use self::classify::{looks_like_a_key, names_a_secret};
 use self::{
     classify::{Certainty, Findings},
     needle::Needle,
@@ -22,11 +23,11 @@ use super::{Recipe, Secrets, Server};
 
 /// A request that is still in flight can carry a token that has been replaced.
 const MAX_TOKENS: usize = 4;
-const REDACTED: &str = "[redacted]";
+pub(super) const REDACTED: &str = "[redacted]";
 
 /// The secrets that have gone to one server. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct Scrubber(Arc<RwLock<Known>>);
+pub struct Scrubber(Arc<RwLock<Known>>);
 
 #[derive(Default)]
 struct Known {
@@ -84,15 +85,25 @@ impl Scrubber {
         settings.sort_by_key(|(needle, _)| std::cmp::Reverse(needle.secret().len()));
     }
 
-    pub(crate) fn learn(&self, access_token: &str) {
+    /// Learns the credentials in a server's URL, such as the value of `?api_key=`.
+    pub fn learn_from_url(&self, url: &Url) {
+        let mut findings = Findings::default();
+        findings.read_url(url.as_str());
+        self.keep(findings);
+    }
+
+    /// Learns a bearer token. The latest four are kept.
+    pub fn learn(&self, access_token: &str) {
         let Some(needle) = Needle::new(access_token.to_owned()) else { return };
         let tokens = &mut self.0.write().tokens;
+        tokens.retain(|known| known.secret() != access_token);
         tokens.push_front(needle);
         tokens.truncate(MAX_TOKENS);
     }
 
     /// For data, in which only what surely is a credential may be changed.
-    pub(crate) fn mask_result(&self, result: RawJson) -> RawJson {
+    #[must_use]
+    pub fn mask_result(&self, result: RawJson) -> RawJson {
         json::mask(result, self.0.read().needles(Certainty::Sure))
     }
 
@@ -102,7 +113,8 @@ impl Scrubber {
     }
 
     /// For an error's text or a child's stderr, which may have been cut in the middle of a secret.
-    pub(crate) fn scrub(&self, text: &str) -> String {
+    #[must_use]
+    pub fn scrub(&self, text: &str) -> String {
         let known = self.0.read();
         let needles = known.needles(Certainty::Possible);
         let masked = needles.clone().fold(text.as_bytes().to_vec(), |text, needle| needle.mask(&text).unwrap_or(text));
@@ -182,5 +194,15 @@ mod tests {
         let (scrubber, text) = (server.scrubber(), RawJson::of("a blue-whale"));
         assert_eq!(scrubber.mask_result(text.clone()), text);
         assert_eq!(scrubber.mask_error(text), RawJson::of("a [redacted]"));
+    }
+
+    #[test]
+    fn a_uuid_in_the_servers_path_is_masked_in_errors() {
+        let url = "https://example.com/0b9c1d2e-3f40-4a5b-8c6d-7e8f90a1b2c3/mcp";
+        let server: Server = serde_json::from_value(json!({"url": url})).unwrap();
+        assert_eq!(
+            server.scrubber().scrub(&format!("no route {url}.")),
+            "no route https://example.com/[redacted]/mcp."
+        );
     }
 }
