@@ -3,7 +3,6 @@
 use toolway_tests::fixture::authority::bearer;
 
 use super::*;
-use crate::limits::time::with_enough_seconds;
 
 const CLEAN: &str = r#"{
   "name": "weather",

@@ -184,3 +184,33 @@ async fn a_login_to_the_gateways_server_is_kept_at_the_gateway_for_its_user() {
     assert!(!ann.path(".toolway").exists());
     ann.with_browser("consent=no").run("toolway login s").await.ended(3, "the login has failed");
 }
+
+#[tokio::test]
+async fn removing_a_command_revokes_its_login() {
+    let (authority, _server, shell) = setup().await;
+    shell.run("toolway login s && toolway remove s --keep-config").await.ok();
+    assert_eq!(authority.ledger().live_tokens(), 2);
+    shell.run("toolway remove s").await.ok();
+    assert_eq!(authority.ledger().live_tokens(), 0);
+}
+
+#[tokio::test]
+async fn a_command_is_removed_while_its_issuer_is_down_and_says_that_the_login_lives_on() {
+    let (authority, _server, shell) = setup().await;
+    shell.run("toolway login s").await.ok();
+    authority.ledger().failure = Some((503, "temporarily_unavailable"));
+    shell.run("toolway remove s").await.ended(0, "could not be revoked");
+    assert_eq!(shell.run("ls -A .toolway/tokens").await.ok(), "");
+}
+
+#[tokio::test]
+async fn a_token_that_a_result_quotes_is_masked() {
+    let (_authority, server, shell) = setup().await;
+    shell.run("toolway login s").await.ok();
+    let token = serde_json::from_str::<Value>(&shell.read(TOKENS)).unwrap()["access_token"].take();
+    shell.run(&format!("toolway install fixed --url {} --token {token}", server.url())).await.ok();
+    for command in ["s", "fixed"] {
+        let printed = shell.run(&format!(r#"{command} echo --json '{{"quoted":{token}}}'"#)).await;
+        assert_eq!(printed.echoed(), r#"{"quoted":"[redacted]"}"#);
+    }
+}

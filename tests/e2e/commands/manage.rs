@@ -23,6 +23,10 @@ async fn an_operator_adds_a_tenant_and_a_key_and_erases_a_tenant_only_when_sure(
     assert_eq!(pick(&listed, "name scopes allowed_tools"), json!(["ci", ["call", "run"], ["demo.*"]]));
     let id = text(&listed["id"]);
     assert_eq!(shell.run("toolway keys --tenant beta").await.rows()[1], format!("{id} ci - call,run demo.* -"));
+    let rotated = shell.run(&format!("toolway keys rotate {id} --tenant beta --overlap-seconds 0")).await;
+    key.get("/v1/tools").await.expect(401);
+    let key = app.with_token(rotated.ok().trim_end());
+    key.get("/v1/tools").await.ok();
     shell.run(&format!("TOOLWAY_TENANT=beta toolway keys remove {id}")).await.ok();
     key.get("/v1/tools").await.expect(401);
 

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use futures_util::future::BoxFuture;
 use http::HeaderValue;
+use toolway_gateway::servers::Scrubber;
 use toolway_mcp::{
     ErrorKind,
     oauth::{self, Authorizer, Challenge, Grant, Unauthorized},
@@ -23,6 +24,8 @@ pub(super) struct Account {
     pub(super) server: Url,
     pub(super) client: OauthClient,
     pub(super) tokens: Tokens,
+    /// Learns each token that is sent.
+    scrubber: Scrubber,
 }
 
 /// Why there is no token to send.
@@ -40,8 +43,8 @@ fn has_passed(time: Option<SystemTime>) -> bool {
 }
 
 impl Account {
-    pub(super) fn new(server: Url, client: OauthClient, tokens: Tokens) -> Self {
-        Self { server, client, tokens }
+    pub(super) fn new(server: Url, client: OauthClient, tokens: Tokens, scrubber: Scrubber) -> Self {
+        Self { server, client, tokens, scrubber }
     }
 
     pub(super) fn stored(&self) -> Option<Grant> {
@@ -52,15 +55,33 @@ impl Account {
         self.stored().map(|grant| grant.header())
     }
 
-    pub(super) fn access_token(&self) -> Option<String> {
-        self.stored().map(|grant| grant.access_token().to_owned())
+    /// Asks the issuer to end the stored login, if there is one.
+    pub(super) async fn revoke(&self) -> Result<(), Error> {
+        let _lock = self.tokens.lock().await?;
+        let Some(mut grant) = self.stored() else { return Ok(()) };
+        self.use_configured_secret(&mut grant)?;
+        grant.revoke(&network::client()?).await.map_err(|error| Exit::Connection.because(error))
+    }
+
+    /// The secret of a client that is registered beforehand may have changed since the login.
+    fn use_configured_secret(&self, grant: &mut Grant) -> Result<(), Error> {
+        if let Some(secret) = self.client.secret.as_ref().filter(|_| self.client.id.is_some()) {
+            grant.client_mut().secret = Some(secret.text()?);
+        }
+        Ok(())
+    }
+
+    /// The header that sends this login's access token.
+    fn header_of(&self, grant: &Grant) -> HeaderValue {
+        self.scrubber.learn(grant.access_token());
+        grant.header()
     }
 
     /// The header to send, which is not the one that was `refused`.
     pub(super) async fn usable(&self, refused: Option<HeaderValue>) -> Result<HeaderValue, Lapse> {
         let grant = self.stored().ok_or(Lapse::Login(None, None))?;
         if !has_passed(grant.renew_at()) && refused != Some(grant.header()) {
-            return Ok(grant.header());
+            return Ok(self.header_of(&grant));
         }
         // On a task of its own, so that a request which is given up does not lose the new refresh token.
         let refreshing = tokio::spawn(self.clone().refresh(grant.header(), refused.is_some()));
@@ -71,14 +92,12 @@ impl Account {
         let lock = self.tokens.lock().await?;
         let mut grant = self.stored().ok_or(Lapse::Login(None, None))?;
         if grant.header() != old {
-            return Ok(grant.header());
+            return Ok(self.header_of(&grant));
         }
-        if let Some(secret) = self.client.secret.as_ref().filter(|_| self.client.id.is_some()) {
-            grant.client_mut().secret = Some(secret.text()?);
-        }
+        self.use_configured_secret(&mut grant)?;
         match grant.refreshed(&network::client()?).await {
-            Ok(new) => Ok(self.tokens.write(&new, &lock).map(|()| new.header())?),
-            Err(_) if !was_refused && !has_passed(grant.expires_at()) => Ok(old),
+            Ok(new) => Ok(self.tokens.write(&new, &lock).map(|()| self.header_of(&new))?),
+            Err(_) if !was_refused && !has_passed(grant.expires_at()) => Ok(self.header_of(&grant)),
             // A new login would fail as well, and this one may work again later.
             Err(error @ (oauth::Error::Network(_) | oauth::Error::Unavailable(_))) => {
                 Err(Exit::Connection.because(format_args!("cannot refresh the login: {error}")).into())

@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use tokio::{sync::mpsc, time::timeout};
+use toolway_gateway::servers::Scrubber;
 use toolway_mcp::{Arguments, CallOptions, Client, Endpoint, ErrorKind, Event, Options, RawJson, Tool};
 use url::Url;
 
@@ -27,8 +28,9 @@ pub(super) struct Direct {
     url: Url,
     endpoint: Endpoint,
     options: Options,
-    /// A server's error can quote it.
-    token: Option<String>,
+    has_token: bool,
+    /// A server can quote its credential, and what a command prints often goes to a model or a log.
+    scrubber: Scrubber,
     account: Option<Account>,
     connection: Option<Connection>,
 }
@@ -42,15 +44,19 @@ impl Direct {
     /// `tokens` is asked only for a server with OAuth.
     pub(super) fn new(remote: &Remote, tokens: impl FnOnce(&Url) -> Result<Tokens>) -> Result<Self> {
         let url = remote.url.read(network::web_url)?;
-        let (mut headers, mut token, mut account) = (HeaderMap::new(), None, None);
+        let (mut headers, mut account) = (HeaderMap::new(), None);
+        let scrubber = Scrubber::default();
+        scrubber.learn_from_url(&url);
         match &remote.auth {
             Auth::None => {}
             Auth::Bearer(setting) => {
                 let header = |text: &str| if text.is_empty() { Err("is empty") } else { network::bearer(text) };
                 headers.insert(AUTHORIZATION, setting.read(header)?);
-                token = Some(setting.text()?.trim().to_owned());
+                scrubber.learn(setting.text()?.trim());
             }
-            Auth::Oauth(client) => account = Some(Account::new(url.clone(), (**client).clone(), tokens(&url)?)),
+            Auth::Oauth(client) => {
+                account = Some(Account::new(url.clone(), (**client).clone(), tokens(&url)?, scrubber.clone()))
+            }
         }
         let endpoint = match remote.transport {
             Transport::Auto => Endpoint::url,
@@ -60,7 +66,10 @@ impl Direct {
         let endpoint = endpoint(network::client_for(&url)?, url.clone(), headers);
         let mut options = Options::default();
         (options.timeout, options.connect_timeout) = (remote.timeout, remote.timeout);
-        Ok(Self { url, endpoint, options, token, account, connection: None })
+        let for_results = scrubber.clone();
+        options.mask = Some(Arc::new(move |result| for_results.mask_result(result)));
+        let has_token = matches!(remote.auth, Auth::Bearer(_));
+        Ok(Self { url, endpoint, options, has_token, scrubber, account, connection: None })
     }
 
     /// Signs in anew if it is `forced` to, and otherwise only if no stored login can be used or refreshed.
@@ -73,6 +82,14 @@ impl Direct {
             Err(lapse) => lapse,
         };
         account.recover(&lapse, &self.endpoint, &self.options).await
+    }
+
+    /// Revokes the tokens of the stored login, if there is one, at their issuer.
+    pub(super) async fn revoke_login(&self) -> Result {
+        match &self.account {
+            Some(account) => account.revoke().await,
+            None => Ok(()),
+        }
     }
 
     /// Lets the server drop its session.
@@ -133,12 +150,9 @@ impl Direct {
     }
 
     fn failure(&self, error: &toolway_mcp::Error) -> Error {
-        let secret = self.token.clone().or_else(|| self.account.as_ref()?.access_token());
-        let message =
-            secret.map_or_else(|| error.to_string(), |secret| error.to_string().replace(&secret, "[redacted]"));
-        let failure = Exit::Connection.because(message);
+        let failure = Exit::Connection.because(self.scrubber.scrub(&error.to_string()));
         match error.challenge() {
-            Some(_) if self.token.is_some() => failure.adding("check `auth.token`"),
+            Some(_) if self.has_token => failure.adding("check `auth.token`"),
             Some(_) if self.account.is_none() => failure.adding("the server needs `auth`: a token, or OAuth"),
             _ => failure,
         }

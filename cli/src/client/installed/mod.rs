@@ -15,8 +15,8 @@ use std::{
 use clap::Subcommand;
 
 use super::{
-    config::Config,
-    direct::Tokens,
+    config::{Config, Target},
+    direct::{Direct, Tokens},
     error::{Exit, Result},
     gateway::Acting,
     terminal::{self, Format},
@@ -60,7 +60,7 @@ impl Command {
         match self {
             Self::Install(install) => install.run().await,
             Self::List(format) => list::print(format).await,
-            Self::Remove { name, keep_config } => Installed::named(&name)?.remove(keep_config),
+            Self::Remove { name, keep_config } => Installed::named(&name)?.remove(keep_config).await,
             Self::Login { config: Some(file), acting, .. } => login::for_file(&file, &acting).await,
             Self::Login { name, acting, .. } => login::by_name(&name.unwrap_or_default(), &acting).await,
             Self::LoginAll => login::all().await,
@@ -119,12 +119,12 @@ impl Installed {
         Tokens::at(self.tokens.clone())
     }
 
-    fn remove(&self, keeps_config: bool) -> Result {
+    async fn remove(&self, keeps_config: bool) -> Result {
         // A file that is no link is someone else's.
         let mut was_there = self.link.is_symlink() && delete(&self.link)?;
         if !keeps_config {
+            self.end_login().await?;
             was_there |= delete(&self.config)?;
-            self.forget_login()?;
         }
         if !was_there {
             return Err(Exit::Arguments.because(format_args!("`{}` is not installed", self.name)));
@@ -137,8 +137,21 @@ impl Installed {
         Ok(())
     }
 
-    fn forget_login(&self) -> Result {
+    /// An issuer that is down does not stop a removal.
+    async fn end_login(&self) -> Result {
+        if self.tokens.exists()
+            && let Err(error) = self.revoke_login().await
+        {
+            terminal::note(format_args!("The login could not be revoked, so end it at its issuer: {error}"));
+        }
         self.tokens().files().iter().try_for_each(|file| delete(file).map(drop))
+    }
+
+    async fn revoke_login(&self) -> Result {
+        match self.config()?.target {
+            Target::Direct(remote) => Direct::new(&remote, |_| Ok(self.tokens()))?.revoke_login().await,
+            Target::Gateway(_) => Ok(()),
+        }
     }
 }
 

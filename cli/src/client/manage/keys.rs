@@ -27,6 +27,13 @@ pub(crate) enum Verb {
     /// Make a key, and print its secret
     #[command(alias = "create")]
     Add(NewKey),
+    /// Give a key a new secret, and print it
+    Rotate {
+        id: String,
+        /// How long the old secret goes on working; 0 for one that has leaked [default: 3600]
+        #[arg(long, value_name = "SECONDS")]
+        overlap_seconds: Option<u32>,
+    },
     /// Revoke a key
     #[command(alias = "delete")]
     Remove { id: String },
@@ -57,11 +64,15 @@ pub(super) async fn run(keys: Collection, verb: Option<Verb>) -> Result {
     match verb.unwrap_or(Verb::List) {
         Verb::List => keys.list(&[]).await,
         Verb::Add(new) => add(&keys, new).await,
+        Verb::Rotate { id, overlap_seconds } => {
+            let body = input::body(json!({"overlap_seconds": overlap_seconds}), None)?;
+            let key = keys.gateway.post(&[keys.route, &id, "rotate"], body)?.read().await?;
+            print_secret(&keys, "Rotated", &key)
+        }
         Verb::Remove { id } => keys.remove(&id).await,
     }
 }
 
-/// The secret alone goes to stdout, for `KEY=$(toolway keys add)`.
 async fn add(keys: &Collection, new: NewKey) -> Result {
     let flags = json!({
         "name": new.name,
@@ -72,10 +83,15 @@ async fn add(keys: &Collection, new: NewKey) -> Result {
         "expires_at": new.expires_at,
     });
     let key: RawJson = keys.gateway.post(&[keys.route], input::body(flags, None)?)?.read().await?;
+    print_secret(keys, "Made", &key)
+}
+
+/// The secret alone goes to stdout, for `KEY=$(toolway keys add)`.
+fn print_secret(keys: &Collection, done: &str, key: &RawJson) -> Result {
     if keys.format.json {
-        return terminal::print_json(&key, Layout::Line);
+        return terminal::print_json(key, Layout::Line);
     }
     let [id, secret] = ["id", "secret"].map(|field| key.field::<String>(field).unwrap_or_default());
-    terminal::note(format_args!("Made {id}. Its secret is shown only this once."));
+    terminal::note(format_args!("{done} {id}. Its secret is shown only this once."));
     terminal::print(&format!("{secret}\n"))
 }
