@@ -48,6 +48,10 @@ async fn a_registered_clients_secret_can_be_mended_and_goes_to_no_other_issuer()
     alice.post("/v1/servers/s/authorize", "").await.problem(502, "upstream_error", "remove its `auth`");
     set_auth(Value::Null).await;
     set_auth(json!({"type": "oauth", "per_user": true, "client_id": "ours"})).await;
+    // The stored secret has come back, and this request did not know it.
+    alice.post("/v1/servers/s/authorize", "").await.problem(502, "upstream_error", "remove its `auth`");
+    set_auth(Value::Null).await;
+    set_auth(json!({"type": "oauth", "per_user": true, "client_id": "ours", "client_secret": "the-new-issuers"})).await;
     alice.get(CREDENTIAL).await.expect(404);
     alice.authorize("s").await;
     assert_eq!((authority.ledger().registrations, impostor.ledger().token_requests.len()), (0, 0));

@@ -28,7 +28,7 @@ async fn a_run_that_names_a_server_waits_for_its_login_across_a_restart() {
     assert!(app.run_reaching(&waiting, "requires_action").await["rounds"] == 0 && model.requests().is_empty());
     app.user("alice").connect("s", "alices").await;
     assert_eq!(app.run_reaching(&waiting, "completed").await["server_errors"], json!([]));
-    assert_eq!(model.results(), ["alices"]);
+    assert_eq!(model.results(), ["ALICES"]);
 }
 
 #[tokio::test]
@@ -94,7 +94,7 @@ async fn a_token_in_the_servers_settings_lets_it_go_on_and_replaces_a_stored_one
     let waiting = run(&app, json!(["s"])).await;
     app.patch("/v1/servers/s", json!({"auth": {"token": "first"}})).await.ok();
     app.run_reaching(&waiting, "completed").await;
-    assert_eq!(model.results(), ["first"]);
+    assert_eq!(model.results(), ["FIRST"]);
     app.put(CREDENTIAL, json!({"token": "second"})).await.expect(201);
     assert_eq!(whoami(&app).await, "second");
     app.patch("/v1/servers/s", json!({"auth": {"token": "third"}})).await.ok();

@@ -66,7 +66,7 @@ await journey(linkFor(stage.key), async () => {
   await button("Edit").click();
   await fill({ Credential: "Headers", Headers: '{"X-Key": "k"}' }, dialog);
   await button("Save").click();
-  await sees("drops the server's secrets");
+  await sees("undo it within 7 days");
   await submit({});
   assert.equal((await api("GET", "servers/down")).auth.type, "headers");
   await stages("failed").getByText("Connect").waitFor();

@@ -38,8 +38,12 @@ pub(crate) trait Definition: Serialize + DeserializeOwned + PartialEq + Send + S
         false
     }
 
-    fn has_client_secret(&self) -> bool {
+    fn has_auth(&self) -> bool {
         false
+    }
+
+    fn client_secret(&self) -> Option<&str> {
+        None
     }
 
     /// Whether it has a token or headers that `old` has not, which then replace the tenant's stored credential.
@@ -113,7 +117,13 @@ async fn place<T: Definition>(
     if let Some(old) = old.filter(|_| T::KIND == Server::KIND) {
         credentials::audit_loss(tx, caller, name, &old.binding).await?;
     }
+    let brings_other_secret =
+        |earlier: &T| settings.client_secret().is_some_and(|secret| earlier.client_secret() != Some(secret));
+    // An OAuth client moves to another issuer by having its `auth` removed, and set again with a new secret. Its old
+    // logins must then stay aside, since a refresh would send the new secret to the old issuer.
+    let had_no_auth = old.is_none_or(|old| !old.settings.has_auth());
     let earlier = set_aside::find(tx, caller, name, &settings).await?;
+    let earlier = earlier.filter(|earlier| !(had_no_auth && brings_other_secret(&earlier.settings)));
     set_aside::put(tx, T::KIND, name).await?;
     let Some(earlier) = earlier else {
         return Ok((Placement { binding: names::new_id("bind"), session_revision: None }, settings));
@@ -121,12 +131,11 @@ async fn place<T: Definition>(
     if settings.supersedes_credential_of(&earlier.settings) {
         credentials::supersede(tx, caller, name, &earlier.binding).await?;
     }
-    let brings_secret = settings.has_client_secret();
-    let settings = settings.inheriting(&earlier.settings);
-    // A client stays with its issuer only to protect a stored secret that this request does not have.
-    if brings_secret || !settings.has_client_secret() {
+    // A client stays with its issuer to protect a secret from whoever does not know it.
+    if settings.client_secret() == earlier.settings.client_secret() {
         credentials::unbind_issuer(tx, &earlier.binding).await?;
     }
+    let settings = settings.inheriting(&earlier.settings);
     audit::Change::by(caller, &format!("{}.credentials_restored", T::KIND), name).write(tx).await?;
     Ok((Placement { binding: earlier.binding, session_revision: None }, settings))
 }
