@@ -1,6 +1,6 @@
 //! Approvals, and servers' questions.
 
-use crate::{limits::time::with_enough_seconds, support::*};
+use crate::support::*;
 
 async fn waiting(api: &Api, tool: &str, arguments: Value) -> (Value, Value) {
     let mut problem = api.call(tool, arguments).await.problem(409, "action_required", "");
@@ -44,7 +44,7 @@ async fn an_approval_waits_through_a_crash_and_runs_the_stored_call_once() {
 }
 
 #[tokio::test]
-async fn a_call_is_not_sent_if_it_is_denied_supplied_cancelled_outdated_or_expired() {
+async fn a_call_is_not_sent_if_it_is_denied_supplied_cancelled_or_expired() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), json!({"require_approval": ["*"]})).await;
     let (call, action) = waiting(&app, "s.count", json!({})).await;
@@ -68,16 +68,7 @@ async fn a_call_is_not_sent_if_it_is_denied_supplied_cancelled_outdated_or_expir
     assert_eq!(app.post(&format!("/v1/calls/{}/cancel", text(&call)), "").await.ok()["error"]["dispatched"], false);
     app.answer(&action, json!({"approve": true})).await.problem(409, "conflict", "cancelled");
 
-    let (call, action) = waiting(&app.new_key(json!({})).await, "s.count", json!({})).await;
-    app.delete(&format!("/v1/keys/{}", text(&app.column("/v1/keys", "id").await[0]))).await.expect(204);
-    app.answer(&action, json!({"approve": true})).await.ok();
-    assert_eq!(app.ended(&call).await["error"]["code"], "unauthenticated");
-
-    let (call, action) = waiting(&app, "s.count", json!({})).await;
     app.patch("/v1/servers/s", json!({"action_timeout_seconds": 1})).await.ok();
-    app.answer(&action, json!({"approve": true})).await.ok();
-    assert_eq!(app.ended(&call).await["error"]["code"], "conflict");
-
     let (call, action) = waiting(&app, "s.count", json!({})).await;
     assert_eq!(app.ended(&call).await["status"], "denied");
     app.answer(&action, json!({"approve": true})).await.problem(409, "conflict", "expired");

@@ -39,11 +39,12 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let fill = furnish(&app, &peers).await;
         let (path, body) = (fill(route) + query, fill(&body.to_string()));
         let before = state_of(&app).await;
-        let attempt = async |api: &Api| {
-            let reply = try_as(api, &method, &path, &body).await;
+        let attempt_until = async |api: &Api, awaited: &str| {
+            let reply = try_as(api, &method, &path, &body, awaited).await;
             assert_described(&description, operation, &reply).await;
             reply
         };
+        let attempt = async |api: &Api| attempt_until(api, "").await;
         assert_eq!(operation["security"].is_null(), matches!(reach, Reach::Open | Reach::Ticketed), "{id}");
         if operation["security"].is_null() {
             attempt(&nobody).await.expect(if reach == Reach::Open { 200 } else { 400 });
@@ -86,14 +87,16 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         assert_eq!(state_of(&app).await, before, "{id} changed something");
 
         // The refusals above mean something only if the owner gets through, with the least scope.
-        let least = json!({"scopes": [scopes.split_whitespace().next().unwrap_or("call")]});
+        let least = match id {
+            // It gives the key's secret, so it also needs the key's own scopes.
+            "rotate_key" => json!({"scopes": ["manage", "call", "run"]}),
+            _ => json!({"scopes": [scopes.split_whitespace().next().unwrap_or("call")]}),
+        };
         let owner = if reach == Reach::Operator { app.node.operator() } else { as_alice(&app.new_key(least).await) };
         let audited = app.node.operator().column("/v1/audit?limit=1", "id").await;
-        let reply = attempt(&owner).await;
-        assert!(reply.status < 300, "{id} as its owner: {}", reply.text());
-        if let Reach::TenantsList(secret) | Reach::UsersList(secret) = reach {
-            assert!(reply.text().contains(secret), "{id} as its owner: {}", reply.text());
-        }
+        let secret = if let Reach::TenantsList(secret) | Reach::UsersList(secret) = reach { secret } else { "" };
+        let reply = attempt_until(&owner, secret).await;
+        assert!(reply.status < 300 && reply.text().contains(secret), "{id} as its owner: {}", reply.text());
         let is_audited = app.node.operator().column("/v1/audit?limit=1", "id").await != audited;
         let is_change = reply.status == 201 || (method == "DELETE" && id != "delete_sessions");
         assert!(is_audited || !is_change, "{id} leaves no entry in the audit log");

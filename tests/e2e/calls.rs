@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::{limits::time::with_enough_seconds, support::*};
+use crate::support::*;
 
 /// Waits until the server has heard of this many cancellations, in its era's way.
 async fn await_cancellations(app: &App, server: &str, fixture: Option<&Fixture>, count: usize) {

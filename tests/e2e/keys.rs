@@ -1,6 +1,6 @@
 use toolway_tests::fixture::real;
 
-use crate::{limits::time::with_enough_seconds, support::*};
+use crate::support::*;
 
 #[tokio::test]
 async fn a_key_never_has_more_than_its_maker() {

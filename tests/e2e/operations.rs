@@ -104,14 +104,18 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
     }
 }
 
-/// A stream is read only for a moment.
-pub async fn try_as(api: &Api, method: &str, path: &str, body: &str) -> Reply {
+/// A stream is read until it has had the `awaited` text, and then until it is silent for a moment.
+pub async fn try_as(api: &Api, method: &str, path: &str, body: &str, awaited: &str) -> Reply {
     let mut response = api.request(method, path).body(body.to_owned()).send().await.unwrap();
     if response.headers().get("content-type").is_none_or(|media_type| media_type != "text/event-stream") {
         return Reply::read(response).await;
     }
     let mut bytes = Vec::new();
-    while let Ok(Ok(Some(chunk))) = tokio::time::timeout(Duration::from_secs(1), response.chunk()).await {
+    let wait = |so_far: &[u8]| match String::from_utf8_lossy(so_far).contains(awaited) {
+        true => Duration::from_secs(1),
+        false => PATIENCE,
+    };
+    while let Ok(Ok(Some(chunk))) = tokio::time::timeout(wait(&bytes), response.chunk()).await {
         bytes.extend(chunk);
     }
     Reply { status: response.status().as_u16(), headers: response.headers().clone(), bytes: bytes.into() }

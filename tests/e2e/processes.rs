@@ -11,24 +11,29 @@ fn stubborn(pids: &str) -> Value {
     json!({"command": "bash", "args": ["-c", script, sibling("fixture"), pids]})
 }
 
-async fn start_tree(app: &App, pids: &str) -> Vec<u64> {
+/// Gives the ids of the tree's processes, or nothing if one of them has ended already.
+async fn start_tree(app: &App, pids: &str) -> Option<Vec<u64>> {
     let server = app.call("s.inspect", "").await.ok()["pid"].as_u64().unwrap();
     let tree: Vec<_> =
         std::fs::read_to_string(pids).unwrap().lines().map(|pid| pid.parse().unwrap()).chain([server]).collect();
-    assert!(tree.len() == 3 && tree.iter().all(|pid| is_running(*pid)));
-    tree
+    assert_eq!(tree.len(), 3);
+    tree.iter().all(|pid| is_running(*pid)).then_some(tree)
 }
 
 #[tokio::test]
 async fn a_whole_process_tree_ends_when_its_session_idles_out_or_the_gateway_stops() {
     let (mut app, pids) = (App::start().await, file_with(""));
-    app.operator().add_server("s", merged(stubborn(path_of(&pids)), json!({"idle_seconds": 2}))).await;
-    let tree = start_tree(&app, path_of(&pids)).await;
+    app.operator().add_server("s", stubborn(path_of(&pids))).await;
+    let tree = with_enough_seconds(async |seconds| {
+        app.operator().patch("/v1/servers/s", json!({"idle_seconds": seconds})).await.ok();
+        start_tree(&app, path_of(&pids)).await
+    })
+    .await;
     until("the tree has ended", async || !tree.iter().any(|pid| is_running(*pid))).await;
     assert_eq!(app.column("/v1/sessions", "id").await, [""; 0]);
 
     app.operator().patch("/v1/servers/s", json!({"idle_seconds": null})).await.ok();
-    let tree = start_tree(&app, path_of(&pids)).await;
+    let tree = start_tree(&app, path_of(&pids)).await.unwrap();
     assert!(app.node.end(Signal::TERM).await.success());
     assert!(!tree.iter().any(|pid| is_running(*pid)));
 }
@@ -136,7 +141,7 @@ async fn what_a_crashed_server_has_started_ends_too() {
         .replace(r#""$0" scripted {}; sleep 300"#, r#"exec "$0" scripted '{"start_delay_ms":1000}'"#)
         .into();
     app.operator().add_server("s", settings).await;
-    let tree = start_tree(&app, path_of(&pids)).await;
+    let tree = start_tree(&app, path_of(&pids)).await.unwrap();
     app.call("s.crash", "").await.expect(502);
     until("the tree has ended", async || !tree.iter().any(|pid| is_running(*pid))).await;
 }

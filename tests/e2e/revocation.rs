@@ -2,7 +2,7 @@
 
 use toolway_tests::fixture::model::{Model, call, say};
 
-use crate::{limits::time::with_enough_seconds, support::*};
+use crate::support::*;
 
 /// Opens each kind of stream on another node, with work that is held at the server, and then calls `revoke`.
 async fn revoking(code: &str, revoke: impl AsyncFnOnce(&App, &Value)) {

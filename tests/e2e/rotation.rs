@@ -2,7 +2,10 @@
 
 use sqlx::Connection;
 
-use crate::{credentials::mirror, support::*};
+use crate::{
+    credentials::{mirror, whoami},
+    support::*,
+};
 
 const NEW_KEY: &str = "ICEiIyQlJicoKSorLC0uLzAxMjM0NTY3ODk6Ozw9Pj8=";
 const BOTH: [(&str, &str); 2] = [("TOOLWAY_MASTER_KEY", NEW_KEY), ("TOOLWAY_PREVIOUS_MASTER_KEY", MASTER_KEY)];
@@ -45,7 +48,7 @@ async fn a_rotation_can_be_killed_and_run_again_while_the_service_runs() {
     until("one batch is moved", async || database.number(moved).await == 201).await;
     rotation.kill().await.unwrap();
     lock.rollback().await.unwrap();
-    assert_eq!(alice.at(&node.url).call("s.whoami", "").await.said(), "alices");
+    assert_eq!(whoami(&alice.at(&node.url)).await, "alices");
     node.tenant("meanwhile").await.add_server("demo", json!({"builtin": "demo"})).await;
     for only in [MASTER_KEY, NEW_KEY] {
         assert!(
@@ -61,7 +64,7 @@ async fn a_rotation_can_be_killed_and_run_again_while_the_service_runs() {
     }
     node.end(Signal::TERM).await;
     let node = Node::start(&database.url(), &BOTH[..1]).await;
-    assert_eq!(alice.at(&node.url).call("s.whoami", "").await.said(), "alices");
+    assert_eq!(whoami(&alice.at(&node.url)).await, "alices");
     node.operator().with("Toolway-Tenant", "meanwhile").call("demo.now", "").await.ok();
     assert_eq!(node.operator().column("/v1/audit?action=master_key.rotated", "actor").await, ["operator"]);
 }

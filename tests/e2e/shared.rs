@@ -2,7 +2,10 @@
 
 use toolway_tests::fixture::model::{Model, call, say};
 
-use crate::{credentials::mirror, support::*};
+use crate::{
+    credentials::{mirror, whoami},
+    support::*,
+};
 
 #[tokio::test]
 async fn every_tenant_runs_on_the_one_model_key_with_sessions_and_usage_of_its_own() {
@@ -47,9 +50,9 @@ async fn a_tenants_own_name_wins_and_never_inherits_the_operators_secret() {
     app.call("s.whoami", "").await.expect(424);
     let own = app.put("/v1/providers/p", json!({"kind": "openai_chat", "base_url": model.served.url("/v1")})).await;
     assert_eq!(own.expect(201)["secrets"], json!([]));
-    assert_eq!(rival.call("s.whoami", "").await.said(), "operators");
+    assert_eq!(whoami(&rival).await, "operators");
     app.delete("/v1/servers/s").await.expect(204);
-    assert_eq!(app.call("s.whoami", "").await.said(), "operators");
+    assert_eq!(whoami(&app).await, "operators");
 }
 
 #[tokio::test]
@@ -62,13 +65,15 @@ async fn users_of_two_tenants_connect_their_own_accounts_through_one_oauth_clien
     at_acme.connect("s", "acmes-alice").await;
     at_rival.call("s.whoami", "").await.expect(424);
     at_rival.connect("s", "rivals-alice").await;
-    assert_eq!(at_acme.call("s.whoami", "").await.said(), "acmes-alice");
-    assert_eq!(at_rival.call("s.whoami", "").await.said(), "rivals-alice");
+    assert_eq!(whoami(&at_acme).await, "acmes-alice");
+    assert_eq!(whoami(&at_rival).await, "rivals-alice");
     assert_eq!(authority.ledger().registrations, 1);
 
     let elsewhere = authority.protected_server().await;
     operator.patch("/v1/shared/servers/s", json!({"url": elsewhere.url()})).await.ok();
-    assert_eq!(app.database.number("SELECT count(*) FROM credentials").await, 0);
+    for alice in [at_acme, at_rival] {
+        alice.call("s.whoami", "").await.expect(424);
+    }
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use toolway_tests::fixture::{
     scripted::{Seen, notification},
 };
 
-use crate::{limits::time::with_enough_seconds, support::*};
+use crate::support::*;
 
 /// Answers the first request with this method itself.
 fn once(server: &Fixture, method: &'static str, answer: impl Fn(&Seen) -> Response + Send + Sync + 'static) {

@@ -16,7 +16,7 @@ use super::{
 use crate::support::*;
 
 const UNFINISHED: &str = "SELECT concat_ws(' ', id, status, attempts) FROM runs WHERE finished_at IS NULL
-    UNION ALL SELECT concat_ws(' ', id, status, arguments) FROM calls WHERE finished_at IS NULL
+    UNION ALL SELECT concat_ws(' ', id, status, tool) FROM calls WHERE finished_at IS NULL
     UNION ALL SELECT concat_ws(' ', id, attempts, due_at, last_error) FROM deliveries";
 
 /// A call whose client was told `outcome_unknown` may have been stored after all, and then waits for its approval.
@@ -79,7 +79,7 @@ pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<St
 fn compare_with_record(stage: &Stage, told: &Told) -> Option<String> {
     let receipts = stage.record.lock().unwrap().receipts.get(&told.operation).cloned().unwrap_or_default();
     let token = if told.server == "shared" { told.user.tenant } else { &told.user.account };
-    let own = format!("{} as {token} #", told.operation);
+    let own = format!("{} as {} #", told.operation, token.to_uppercase());
     let fault = match &told.outcome {
         _ if receipts.len() > 1 && told.tool != "safe" => "ran more than once",
         _ if receipts.iter().any(|receipt| !receipt.starts_with(&own)) => "ran under another's token",

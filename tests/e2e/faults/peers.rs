@@ -73,7 +73,8 @@ pub async fn server(revision: &str, record: Shared) -> Fixture {
 
 fn execute(seen: &Seen, record: &mut Record) -> Response {
     let (serial, operation) = (record.next_serial(), text(&seen.json["params"]["arguments"]["operation"]));
-    let receipt = format!("{operation} as {} #{serial}", bearer(seen));
+    // In capitals, the token is not masked.
+    let receipt = format!("{operation} as {} #{serial}", bearer(seen).to_uppercase());
     record.receipts.entry(operation.to_owned()).or_default().push(receipt.clone());
     let (id, pause) = (seen.json["id"].as_u64().unwrap(), Duration::from_millis(serial * 37 % 300));
     let result = json!({"content": [{"type": "text", "text": receipt}]});

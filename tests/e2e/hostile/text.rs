@@ -68,7 +68,7 @@ async fn no_text_in_any_parameter_header_or_member_breaks_an_operation() {
         }
         let mut statuses = std::collections::HashSet::new();
         for (api, path, body) in attempts {
-            let reply = try_as(&api, &method, &path, &body).await;
+            let reply = try_as(&api, &method, &path, &body, "").await;
             assert!(reply.status != 500 && reply.header("injected").is_none(), "{method} {path} {body}");
             let is_page = reply.header("content-type").is_some_and(|it| it.contains("html"));
             assert!(!is_page || !reply.text().contains("<script>"), "{method} {path} {body}");

@@ -5,7 +5,6 @@ mod calls;
 mod quotas;
 mod rates;
 mod shedding;
-pub mod time;
 
 use crate::support::*;
 

@@ -121,9 +121,11 @@ async fn every_node_refuses_requests_once_other_nodes_have_used_up_the_rate() {
 
 #[tokio::test]
 async fn without_redis_each_of_three_nodes_keeps_to_a_third_of_the_rate() {
-    let mut fleet = three_nodes().await;
+    let mut fleet = Fleet::start(3, 0, &[]).await;
     fleet.cluster.redis.kill().await;
     fleet.cluster.await_metric("toolway_redis_up", 0.0).await;
+    // A node keeps the share of the traffic that it had, so the limit begins only now, with equal shares.
+    fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"requests_per_second": 1}})).await;
     // With the whole rate, a node would never ask for a wait of more than one second.
     join_all([0, 1, 2].map(async |turn| {
         until("the node admits one request in three seconds", async || seconds_to_wait(&fleet.on(turn)).await == 3)

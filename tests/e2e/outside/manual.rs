@@ -108,7 +108,7 @@ async fn the_readme_leads_to_a_call_a_run_and_the_console() {
     let mut reader = Reader::of("README.md", &own);
     let link = word_after(&reader.starts_dev().await, "Console");
     // It is what `.ci/run` has just done.
-    assert!(reader.blocks.next().unwrap().starts_with("cargo test --workspace "));
+    assert!(reader.blocks.next().unwrap().starts_with("tests/run.sh "));
     assert!(reader.types().await.contains(r#""text":"42""#));
     let printed = reader.types().await;
     assert!(

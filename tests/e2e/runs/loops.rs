@@ -97,7 +97,10 @@ async fn each_limit_has_its_stop_reason() {
 
     let stuck = Model::scripted([call(&[("s__held", "{}")])]).await;
     app.put("/v1/providers/p", stuck.provider()).await.ok();
-    let late = run(&app, json!({"timeout_seconds": 2})).await;
+    let reaches_its_call = async |seconds| {
+        Some(run(&app, json!({"timeout_seconds": seconds})).await).filter(|run| !statuses(run).is_empty())
+    };
+    let late = with_enough_seconds(reaches_its_call).await;
     assert_eq!((ending(&late), statuses(&late)), (("failed", "timeout"), vec!["cancelled"]));
 }
 

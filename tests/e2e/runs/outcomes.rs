@@ -79,7 +79,11 @@ async fn a_provider_that_hangs_is_a_504_on_chat_completions() {
 async fn text_that_was_written_before_the_timeout_is_the_answer() {
     let model = Model::start(|_, _| stalling("So far")).await;
     let (app, _server) = with_model(App::start().await, &model).await;
-    let run = run(&app, json!({"timeout_seconds": 3, "servers": []})).await;
+    let run = with_enough_seconds(async |seconds| {
+        let run = run(&app, json!({"timeout_seconds": seconds, "servers": []})).await;
+        (run["status"] != "failed").then_some(run)
+    })
+    .await;
     assert_eq!((ending(&run), text(&run["output_text"])), (("completed", "timeout"), "So far"));
 }
 

@@ -1,7 +1,6 @@
 //! Tools that need approval.
 
 use super::*;
-use crate::limits::time::with_enough_seconds;
 
 async fn setup() -> (App, Fixture) {
     let app = App::start().await;

@@ -130,6 +130,13 @@ pub async fn open(release: &Path) {
     assert_eq!(users_key.call("plain.echo", "").await.said(), "ALICES-TOKEN");
     assert_eq!(api.call("plain.echo", "").await.said(), "THE-TENANTS-TOKEN");
     users_key.call("oauth.whoami", "").await.expect(404);
+    // The exceptions of this key have blanks and commas, and had no effect in the release.
+    let sloppy_key = api.with_token(text(&facts["sloppy_key"]));
+    sloppy_key.call("plain.echo", "").await.ok();
+    for excepted in ["plain.count", "plain.raw", "plain.big"] {
+        api.get(&format!("/v1/servers/{}", excepted.replace('.', "/tools/"))).await.ok();
+        sloppy_key.call(excepted, "").await.expect(404);
+    }
     api.call("plain.whoami", "").await.problem(409, "tool_changed", "");
     bob.complete("oauth", text(&facts["login_code"])).await.ok();
     for user in [&alice, &bob] {

@@ -11,6 +11,7 @@ mod node;
 mod postgres;
 mod redis;
 mod relay;
+mod time;
 
 use std::{
     fs,
@@ -33,6 +34,7 @@ pub use self::{
     postgres::Postgres,
     redis::Redis,
     relay::{Certificate, Relay},
+    time::with_enough_seconds,
 };
 
 /// How long anything may take before a test fails. No test asserts on speed.
