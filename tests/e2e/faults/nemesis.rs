@@ -74,6 +74,12 @@ impl Stage {
             sleep(Duration::from_millis(random.random_range(300..2000) + more)).await;
         }
         self.repair(damage).await;
+        // The other fault may have held up every commit, so that there was no reply to lose.
+        if faults.contains(&Fault::LoseCommitReplies) && self.commits.unconfirmed() == 0 {
+            self.commits.lose_replies(2);
+            until("a reply is lost", async || self.commits.unconfirmed() > 0).await;
+            self.commits.lose_replies(0);
+        }
     }
 
     fn nodes(&mut self, role: Role) -> &mut Vec<Node> {

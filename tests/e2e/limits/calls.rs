@@ -84,7 +84,7 @@ async fn a_call_that_ends_while_redis_is_away_stops_counting_when_it_is_back() {
 #[tokio::test]
 async fn calls_that_wait_for_their_turn_go_to_another_worker_when_theirs_stops() {
     let (mut fleet, model) =
-        (Fleet::start(1, 1, &[]).await, Model::scripted([call(&[("s__held", "{}"); 20]), say("")]).await);
+        (Fleet::start(1, 1, &[]).await, Model::scripted([call(&[("s__held", "{}"); 20]), say("Done.")]).await);
     fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"concurrent_calls": 1}})).await;
     fleet.set("PUT", "/v1/providers/p", model.provider()).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;

@@ -28,7 +28,7 @@ async fn a_run_that_names_a_server_waits_for_its_login_across_a_restart() {
     assert!(app.run_reaching(&waiting, "requires_action").await["rounds"] == 0 && model.requests().is_empty());
     app.user("alice").connect("s", "alices").await;
     assert_eq!(app.run_reaching(&waiting, "completed").await["server_errors"], json!([]));
-    assert_eq!(model.results(), ["ALICES"]);
+    assert_eq!(model.results(), ["alices"]);
 }
 
 #[tokio::test]
@@ -83,7 +83,7 @@ async fn a_stored_token_lets_a_waiting_run_go_on_too() {
     assert_eq!(pick(&waiting["actions"][0], "kind authorization_url"), json!(["authorization", null]));
     app.user("alice").put(CREDENTIAL, json!({"token": "alices"})).await.expect(201);
     app.run_reaching(&waiting, "completed").await;
-    assert_eq!(model.results(), ["alices"]);
+    assert_eq!(model.results(), ["ALICES"]);
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ async fn tenants_stay_apart_and_runs_work_on_two_connections_pooled_by_transacti
     let _pooler = Program::start_on(port, &["pgbouncer", path_of(&config)]).await;
     let cluster = Cluster::start(&(database.url_at(port) + "&statement-cache-capacity=0"), 1, 2, &[]).await;
     let (server, model) =
-        (Fixture::start(json!({})).await, Model::scripted([call(&[("s__count", "{}")]), say("")]).await);
+        (Fixture::start(json!({})).await, Model::scripted([call(&[("s__count", "{}")]), say("Done.")]).await);
 
     let tenant = async |name: &str| {
         let api = cluster.apis[0].tenant(name).await;

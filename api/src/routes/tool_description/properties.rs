@@ -9,8 +9,8 @@ use super::schema::Components;
 const OF_ONE_TYPE: [&str; 7] =
     ["properties", "required", "additionalProperties", "patternProperties", "items", "prefixItems", "additionalItems"];
 
-/// The input is a schema and some arguments, between tabs. Restated as components, the schema refers only to those,
-/// is valid, and takes all arguments that it took before.
+/// The input is a schema and some arguments, between tabs. Restated as components, a valid schema refers only to those,
+/// is still valid, and takes all arguments that it took before.
 pub async fn schemas(input: &[u8]) -> bool {
     let mut parts = input.split(|byte| *byte == b'\t').map(<[u8]>::to_vec);
     let Some(Ok(schema)) = parts.next().map(RawJson::parse) else { return false };
@@ -22,7 +22,11 @@ pub async fn schemas(input: &[u8]) -> bool {
     let (Ok(original), Ok(value)) = (Schema::compile(schema.clone()).await, schema.read::<Value>()) else {
         return false;
     };
+    if original.defect().is_some() {
+        return false;
+    }
     let restated = Schema::compile(document.clone()).await.unwrap_or_else(|error| panic!("{error}: {document}"));
+    assert_eq!(restated.defect(), None, "{document}");
     for arguments in parts.filter_map(|part| Arguments::parse(part).ok()).filter(|_| !narrows(&value)) {
         if original.violations(&arguments).await.is_empty() {
             assert_eq!(restated.violations(&arguments).await, [], "{document}");
