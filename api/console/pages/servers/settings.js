@@ -156,7 +156,9 @@ export async function editServer(server) {
     if (server) {
       const patch = changes(before, after);
       if (identity(before) !== identity(after))
-        warn("this change sets the server's secrets and every user's credential aside; undo it within 7 days to get them back");
+        warn(
+          "this change sets the server's secrets and every user's credential aside; undo it within 7 days to get them back",
+        );
       if (patch.auth?.type) patch.auth = { token: null, headers: null, client_secret: null, ...patch.auth };
       await request("PATCH", route, patch);
     } else if ((await find(route))?.shared === false) throw new Error(`there is already a server named ${name}`);
