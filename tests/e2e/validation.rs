@@ -1,5 +1,7 @@
 //! Nothing that a caller sends switches the check of its arguments off.
 
+use toolway_tests::fixture::model::{self, Model};
+
 use crate::support::*;
 
 async fn setup(schema: Value) -> (App, Fixture) {
@@ -81,4 +83,22 @@ async fn an_answer_to_a_servers_question_is_checked_in_the_same_way() {
     let path = format!("/v1/actions/{}", text(&waiting["actions"][0]["id"]));
     let answer = r#"{"response": {"action": "accept", "content": {"text": "much too long", "x": 1e400}}}"#;
     app.post(&path, answer).await.problem(422, "invalid_arguments", "/text");
+}
+
+#[tokio::test]
+async fn the_key_that_serde_json_reserves_is_refused_from_callers_models_and_servers() {
+    const RESERVED: &str = r#"{"text": {"$serde_json::private::RawValue": "\"ok\""}}"#;
+    let (app, server) = setup(short_text()).await;
+    app.call("s.t", RESERVED).await.problem(400, "invalid_request", "is reserved");
+
+    server.intercept(|seen| {
+        let reply = format!(r#"{{"id":{},"result":{{"structuredContent":{RESERVED}}}}}"#, seen.json["id"]);
+        seen.text.contains("tools/call").then(|| axum::response::IntoResponse::into_response(reply))
+    });
+    let model = Model::scripted([model::call(&[("s__t", RESERVED), ("s__t", "{}")]), model::say("Done.")]).await;
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    let run = app.post("/v1/runs", json!({"model": "p/m", "input": "Go."})).await.ok();
+    assert_eq!(run["status"], "completed");
+    assert!(run["tool_calls"].as_array().unwrap().iter().all(|call| call["error"].is_object()), "{run}");
+    assert_eq!(app.column("/v1/calls", "tool").await.len(), 2);
 }

@@ -13,6 +13,14 @@ use serde_json::value::RawValue;
 use self::scan::Trust;
 pub(crate) use self::writer::ObjectWriter;
 
+/// serde_json reads an object with this key as the JSON that the key's value spells, and cannot carry it as text. So JSON
+/// that has the key is refused where it comes in.
+pub(crate) const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
+pub(crate) fn reserved_key_error() -> String {
+    format!("the key `{RESERVED_KEY}` is reserved")
+}
+
 /// Valid JSON, kept as the characters that were written. Clones share their bytes.
 ///
 /// It serializes as those characters, with `serde_json` only.
@@ -28,6 +36,9 @@ impl RawJson {
         let bytes = bytes.into();
         match scan::value(&bytes).filter(|value| is_utf8(value)) {
             Some(value) => Ok(Self::within(&bytes, value)),
+            None if memchr::memmem::find(&bytes, RESERVED_KEY.as_bytes()).is_some() => {
+                Err(serde::de::Error::custom(reserved_key_error()))
+            }
             // serde says what is wrong, and where.
             None => serde_json::from_slice(&bytes),
         }
@@ -222,6 +233,16 @@ mod tests {
         assert_eq!((raw.field("a"), raw.get("b")), (Some(3), None));
         assert_eq!(raw.get_all(["b", "c", "a"]), [None, None, Some(RawJson::of(&3))]);
         assert_eq!(raw.with("a", None).as_str(), r#"{"\ud83d":2,"b":null}"#);
+    }
+
+    #[test]
+    fn the_key_that_serde_json_reserves_is_refused_as_a_key_only() {
+        let key = super::RESERVED_KEY;
+        for spelling in [key.to_owned(), key.replace('$', r"\u0024"), key.replace('V', r"\u0056")] {
+            assert!(RawJson::parse(format!(r#"[{{"{spelling}": "1"}}]"#)).is_err(), "{spelling}");
+        }
+        let text = RawJson::parse(format!(r#"{{"$ref": "{key}"}}"#)).unwrap();
+        assert_eq!(RawJson::of(&text), text);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::string::end_of_string;
+use super::{RESERVED_KEY, string::end_of_string};
 
 /// What is known of a text. Its encoding is not looked at here.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,7 +132,12 @@ impl<'a> Cursor<'a> {
     }
 
     fn key(&mut self) -> Option<&'a [u8]> {
-        self.string().filter(|_| self.token(b':').is_some())
+        let key = self.string()?;
+        let may_be_reserved = self.trust == Trust::Unchecked && key.len() > RESERVED_KEY.len();
+        if may_be_reserved && which(key, &[RESERVED_KEY]).is_some() {
+            return None;
+        }
+        self.token(b':').map(|()| key)
     }
 
     fn word(&mut self, word: &[u8]) -> Option<()> {

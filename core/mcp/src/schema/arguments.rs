@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     RawJson,
     error::excerpt,
-    raw::{scan::Trust, string::end_of_string},
+    raw::{RESERVED_KEY, reserved_key_error, scan::Trust, string::end_of_string},
 };
 
 const MAX_DEPTH: usize = 127;
@@ -95,7 +95,11 @@ fn survey(json: &str) -> Result<Survey, String> {
             }
             b':' => {
                 let unescaped = last_string.contains('\\').then(|| serde_json::from_str(last_string).ok()).flatten();
-                keys.push(unescaped.map_or(Cow::Borrowed(&last_string[1..last_string.len() - 1]), Cow::Owned));
+                let key = unescaped.map_or(Cow::Borrowed(&last_string[1..last_string.len() - 1]), Cow::Owned);
+                if key == RESERVED_KEY {
+                    return Err(reserved_key_error());
+                }
+                keys.push(key);
             }
             b'{' | b'[' if open.len() == MAX_DEPTH => {
                 return Err(format!("the arguments nest more than {MAX_DEPTH} deep"));
