@@ -78,7 +78,6 @@ async fn it_is_cancelled_when_its_tool_is_disabled() {
 async fn it_is_cancelled_when_the_server_no_longer_has_its_tool() {
     let waiting = Waiting::start().await;
     waiting.server.script.lock().unwrap().results.insert("tools/list".into(), json!({"tools": []}));
-    waiting.app.delete("/v1/sessions").await.expect(204);
     waiting.assert_is_cancelled("no tool `count`").await;
 }
 
@@ -101,9 +100,12 @@ async fn it_goes_on_waiting_while_its_server_is_down() {
     use axum::{http::StatusCode, response::IntoResponse};
     let waiting = Waiting::start().await;
     waiting.server.intercept(|_| Some(StatusCode::BAD_GATEWAY.into_response()));
-    waiting.app.delete("/v1/sessions").await.expect(204);
-    let refused = waiting.app.answer(&waiting.action, json!({"approve": true})).await;
-    assert_eq!(refused.problem(502, "upstream_unavailable", "still waits")["retryable"], true);
+    // First with the session that is still open, and then without it.
+    for _ in 0..2 {
+        let refused = waiting.app.answer(&waiting.action, json!({"approve": true})).await;
+        assert_eq!(refused.problem(502, "upstream_unavailable", "still waits")["retryable"], true);
+        waiting.app.delete("/v1/sessions").await.expect(204);
+    }
     waiting.server.intercept(|_| None);
     assert_eq!(waiting.app.post("/v1/servers/s/check", "").await.ok()["ok"], true);
     waiting.assert_runs().await;

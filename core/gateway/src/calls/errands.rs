@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use toolway_mcp::{Arguments, CallOptions, RawJson};
 
 use super::{Answer, Record, path::Ready, start::Mode, watch::Live};
 use crate::{
     Code, Error, Frame, Frames, Gateway, Result,
     access::{Caller, Permit, Use},
+    catalog::Age,
     cluster::{
         Signal,
         hop::{Errand, Incoming, Inquiry, Json, Reply},
@@ -132,6 +133,28 @@ impl Errand for VetCall {
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
         let node = session.gateway.roster.id.to_string();
         Ready::prepare(permit, session, &self.tool, self.arguments).await.map(|_| Json(node))
+    }
+}
+
+/// As [`VetCall`], with a tool list that is fetched now. That shows whether the server is up and still has the tool.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ProbeCall {
+    pub(super) tool: String,
+    pub(super) arguments: Arguments,
+}
+
+impl Errand for ProbeCall {
+    const NAME: &str = "probe_call";
+    const NEEDS_WORKER: bool = true;
+    type Output = Json<()>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.tool)
+    }
+
+    async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
+        session.gateway.catalogs.tools(&session, Age::FetchedAfter(Instant::now())).await?;
+        Ready::prepare(permit, session, &self.tool, self.arguments).await.map(|_| Json(()))
     }
 }
 

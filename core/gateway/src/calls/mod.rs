@@ -29,7 +29,7 @@ use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
 pub(crate) use self::{
-    errands::{FindCall, PlainCall, StartCall, VetCall},
+    errands::{FindCall, PlainCall, ProbeCall, StartCall, VetCall},
     intent::Intent,
     recovery::{CLAIM, take_up},
     store::{

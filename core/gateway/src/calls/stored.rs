@@ -5,7 +5,10 @@ use std::sync::Arc;
 use sqlx::Row;
 use toolway_mcp::Arguments;
 
-use super::{Record, errands::Vetted};
+use super::{
+    Record,
+    errands::{ProbeCall, Vetted},
+};
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Permit, StoredCaller, Use},
@@ -101,7 +104,8 @@ impl StoredCall {
 
     /// Whether it could be sent now.
     pub(crate) async fn check(&self, gateway: &Arc<Gateway>) -> Result<()> {
-        self.vet(gateway).await.map(drop)
+        let probe = ProbeCall { tool: self.record.tool.clone(), arguments: self.arguments.clone() };
+        gateway.on_session(self.permit(gateway).await?, probe).await.map(drop)
     }
 }
 

@@ -40,6 +40,7 @@ pub(super) fn hop_routes() -> Router<Arc<Gateway>> {
             errand::<calls::PlainCall>(),
             errand::<calls::StartCall>(),
             errand::<calls::VetCall>(),
+            errand::<calls::ProbeCall>(),
             errand::<catalog::ListTools>(),
             errand::<catalog::GetTool>(),
             errand::<catalog::ListItems>(),
