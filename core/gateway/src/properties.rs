@@ -37,12 +37,12 @@ pub fn names(input: &[u8]) -> bool {
     assert!(!(is_excepted && is_allowed), "an exception holds for what it names literally");
     assert!(!is_allowed || parsed.restricts(server, tool), "doubt never allows more than it restricts");
     assert!(parsed.touches(server) || !(is_allowed || parsed.spans(server)));
-    // Without a second dot, an underscore or anything to trim, a pattern has only its literal reading.
+    // Without a second dot, an underscore, a capital or anything to trim, a pattern has only its literal reading.
     let has_one_reading = |pattern: &&str| {
         let text = pattern.strip_prefix('!').unwrap_or(pattern);
         text.matches('.').count() <= 1 && text.chars().all(|it| it.is_ascii_alphanumeric() || "*.-".contains(it))
     };
-    if patterns.iter().all(has_one_reading) {
+    if patterns.iter().all(has_one_reading) && text == text.to_lowercase() {
         assert_eq!([is_allowed, parsed.restricts(server, tool)], [is_included && !is_excepted; 2]);
     }
 

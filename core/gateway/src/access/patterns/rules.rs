@@ -1,4 +1,5 @@
-//! Finds the patterns in one item of a list, which may have been pasted with blanks, commas or invisible characters.
+//! Finds the patterns in one item of a list, which may have been pasted with blanks, commas, quotes or invisible
+//! characters.
 
 use super::{
     Purpose,
@@ -52,19 +53,24 @@ pub(super) fn parse(item: usize, written: &str, scope: Scope) -> Vec<Rule> {
     let mut rules = vec![rule(literal.0, literal.1)];
     let mut follows_exception = false;
     for part in split(written) {
-        let text = part.trim_start_matches(|it: char| it == '!' || it.is_whitespace());
+        let text = part.trim_start_matches(|it: char| it == '!' || is_padding(it));
         let effect = match part[..part.len() - text.len()].matches('!').count() {
             0 if !follows_exception => Effect::Include,
             1 => Effect::Except,
             _ => Effect::Unclear,
         };
         follows_exception |= effect != Effect::Include;
-        let text = without_blanks_at_separators(text);
+        let text = without_blanks_at_separators(text.trim_end_matches(is_padding));
         if !text.is_empty() && (effect, text.as_str()) != literal {
             rules.push(rule(effect, &text));
         }
     }
     rules
+}
+
+/// What surrounds a pattern that was copied from a list in code or from a page.
+fn is_padding(character: char) -> bool {
+    character.is_whitespace() || "\"'`“”‘’[]".contains(character)
 }
 
 /// Splits at commas, semicolons, line breaks and tabs, and at a blank before `!`. Drops invisible characters.

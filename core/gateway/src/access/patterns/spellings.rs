@@ -9,6 +9,8 @@ use crate::catalog::alias;
 
 /// A server's name may itself hold `__`. A pattern is split at this many of them.
 const MAX_ALIAS_SPLITS: usize = 3;
+/// A pattern with more words than this is not taken for a list of patterns.
+const MAX_WORDS: usize = 32;
 
 /// Whose tools a list is about.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub(super) struct Reading {
 #[derive(Debug, PartialEq, Eq)]
 enum ToolGlob {
     OwnName(String),
+    /// In lower case, for the tool's name in lower case.
+    AnyCase(String),
     HashedAlias(String),
 }
 
@@ -40,11 +44,12 @@ pub(super) struct Target<'a> {
     tool: &'a str,
     /// Computed for the first pattern that needs it. `None` if the tool's alias has the plain form.
     hashed_alias: OnceCell<Option<String>>,
+    lowercase: OnceCell<String>,
 }
 
 impl<'a> Target<'a> {
     pub(super) fn new(server: &'a str, tool: &'a str) -> Self {
-        Self { server, tool, hashed_alias: OnceCell::new() }
+        Self { server, tool, hashed_alias: OnceCell::new(), lowercase: OnceCell::new() }
     }
 
     fn hashed_alias(&self) -> Option<&str> {
@@ -54,6 +59,36 @@ impl<'a> Target<'a> {
 }
 
 pub(super) fn read(pattern: &str, scope: Scope) -> Vec<Reading> {
+    let lowercase = pattern.to_lowercase();
+    let guesses = guesses(&lowercase, scope).into_iter().flat_map(|guess| read_as_written(&guess, scope));
+    let doubtful = guesses.map(|reading| match reading.tool {
+        ToolGlob::OwnName(name) => Reading { tool: ToolGlob::AnyCase(name), is_sure: false, ..reading },
+        _ => Reading { is_sure: false, ..reading },
+    });
+    read_as_written(pattern, scope).into_iter().chain(doubtful).collect()
+}
+
+/// The pattern, and what its author may have meant by it: `mcp__git__write` and `git/write` are how other programs name
+/// a tool, and `git.read git.write` and `git.{read,write}` are two patterns each.
+fn guesses(pattern: &str, scope: Scope) -> Vec<String> {
+    let is_pattern = |word: &&str| *word != "*" && (scope == Scope::OneServer || word.contains(['.', '_']));
+    let words: Vec<_> = pattern.split_whitespace().collect();
+    let is_list = (2..=MAX_WORDS).contains(&words.len()) && words.iter().all(is_pattern);
+    let mut guesses = Vec::new();
+    if let Some((before, rest)) = pattern.split_once('{')
+        && let Some((choices, after)) = rest.split_once('}')
+    {
+        guesses.extend(choices.split(',').take(MAX_WORDS).map(|choice| [before, choice.trim(), after].concat()));
+    }
+    for text in words.into_iter().filter(|_| is_list).chain([pattern]) {
+        guesses.push(text.to_owned());
+        guesses.extend(text.strip_prefix("mcp__").filter(|alias| alias.contains("__")).map(str::to_owned));
+        guesses.extend(text.split_once(['/', ':']).map(|(server, tool)| format!("{server}.{tool}")));
+    }
+    guesses
+}
+
+fn read_as_written(pattern: &str, scope: Scope) -> Vec<Reading> {
     let mut readings = Vec::new();
     let mut add = |servers: &[&str], tool, is_sure| {
         readings.push(Reading { servers: servers.iter().map(ToString::to_string).collect(), tool, is_sure });
@@ -105,6 +140,9 @@ impl Reading {
         self.concerns(target.server)
             && match &self.tool {
                 ToolGlob::OwnName(pattern) => glob(pattern, target.tool),
+                ToolGlob::AnyCase(pattern) => {
+                    glob(pattern, target.lowercase.get_or_init(|| target.tool.to_lowercase()))
+                }
                 ToolGlob::HashedAlias(pattern) => target.hashed_alias().is_some_and(|alias| glob(pattern, alias)),
             }
     }
@@ -113,14 +151,15 @@ impl Reading {
     pub(super) fn concerns(&self, server: &str) -> bool {
         self.servers.iter().all(|pattern| glob(pattern, server))
             && match &self.tool {
-                ToolGlob::OwnName(_) => true,
+                ToolGlob::OwnName(_) | ToolGlob::AnyCase(_) => true,
                 ToolGlob::HashedAlias(pattern) => pattern.starts_with('*') || alias::may_be_of(server, pattern),
             }
     }
 
     /// Whether it names every tool of `server`.
     pub(super) fn spans(&self, server: &str) -> bool {
-        matches!(&self.tool, ToolGlob::OwnName(pattern) if pattern == "*") && self.concerns(server)
+        matches!(&self.tool, ToolGlob::OwnName(pattern) | ToolGlob::AnyCase(pattern) if pattern == "*")
+            && self.concerns(server)
     }
 
     /// Whether it names `server` without a wildcard, or all of its tools.

@@ -66,6 +66,11 @@ fn a_doubtful_spelling_restricts_but_does_not_allow() {
         ("*.git.write", "git", "write"),
         ("a__b__c", "a__b", "c"),
         ("git__write", "evil", "git__write"),
+        ("Git.Write", "git", "write"),
+        ("git.createissue", "git", "createIssue"),
+        ("mcp__git__write", "git", "write"),
+        ("git.read git.write", "git", "write"),
+        ("git.{read,write}", "git", "write"),
     ] {
         assert!(tools(&[pattern]).restricts(server, tool), "{pattern}");
         assert!(!tools(&["*", &format!("!{pattern}")]).matches(server, tool), "{pattern}");
@@ -107,6 +112,8 @@ fn an_exception_holds_despite_blanks_commas_and_invisible_characters() {
         "!git.drop !git.write",
         "!git.drop\n!git__write",
         "!!git.write",
+        r#""!git.write""#,
+        r#"["!git.drop", "!git.write"]"#,
     ] {
         let patterns = tools(&["git.*", exception]);
         assert!(!patterns.matches("git", "write") && patterns.matches("git", "read"), "{exception:?}");
@@ -118,6 +125,15 @@ fn an_exception_holds_despite_blanks_commas_and_invisible_characters() {
 fn a_name_with_blanks_or_commas_is_still_matched_literally() {
     assert!(!tools(&["*", "!s.a, b "]).matches("s", "a, b "));
     assert!(names(&["a, b "]).matches_tool("s", "a, b "));
+}
+
+#[test]
+fn a_servers_own_list_takes_other_programs_spellings_and_words_between_blanks() {
+    for pattern in ["git/write", "git:write", "mcp__git__write", "read write", "'write'"] {
+        let patterns = names(&[pattern]);
+        assert!(patterns.matches_tool("git", "write") && !patterns.matches_tool("git", "log"), "{pattern}");
+    }
+    assert!(!names(&["delete *"]).matches_tool("git", "log"));
 }
 
 #[test]
