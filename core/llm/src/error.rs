@@ -91,11 +91,11 @@ impl Error {
         }
     }
 
-    /// Takes the key and the URL's query out, and shortens the text.
-    pub(crate) fn without(mut self, key: &str, url: &url::Url) -> Self {
+    /// Takes the keys and the URL's query out, and shortens the text.
+    pub(crate) fn without(mut self, keys: &[&str], url: &url::Url) -> Self {
         // More is searched than is kept, so that the final cut does not leave the start of a secret.
         self.detail.truncate(self.detail.floor_char_boundary(MAX_ERROR_BYTES));
-        self.detail = mask(&self.detail, key, url).chars().take(MAX_DETAIL_CHARS).collect();
+        self.detail = mask(&self.detail, keys, url).chars().take(MAX_DETAIL_CHARS).collect();
         self
     }
 }

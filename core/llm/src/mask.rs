@@ -10,8 +10,8 @@ const MIN_SECRET_CHARS: usize = 8;
 const MIN_LETTERS_ONLY_CHARS: usize = 12;
 const MASK: &str = "[redacted]";
 
-/// Replaces the key, the query of `base_url` and the values in that query, and every longer piece of them.
-pub(crate) fn mask(text: &str, key: &str, base_url: &Url) -> String {
+/// Replaces the keys, the query of `base_url` and the values in that query, and every longer piece of them.
+pub(crate) fn mask(text: &str, keys: &[&str], base_url: &Url) -> String {
     let text = match base_url.query().filter(|query| query.len() >= MIN_SECRET_CHARS) {
         Some(query) => text.replace(query, MASK),
         None => text.to_owned(),
@@ -19,7 +19,8 @@ pub(crate) fn mask(text: &str, key: &str, base_url: &Url) -> String {
     // A value such as Azure's `api-version` is a setting, which an error may have to name.
     let pairs = base_url.query_pairs().filter(|(name, _)| !name.to_ascii_lowercase().ends_with("version"));
     let values = pairs.map(|(name, value)| if value.is_empty() { name } else { value });
-    let secrets: Vec<_> = values.chain([key.into()]).map(|secret| unescape(&secret).0).collect();
+    let secrets: Vec<_> =
+        values.chain(keys.iter().map(|key| (*key).into())).map(|secret| unescape(&secret).0).collect();
     let pieces: HashSet<_> = secrets.iter().flat_map(|secret| secret.windows(MIN_SECRET_CHARS)).collect();
 
     let (characters, places) = unescape(&text);
@@ -70,7 +71,7 @@ fn unescape(text: &str) -> (Vec<char>, Vec<Range<usize>>) {
 #[cfg(test)]
 mod tests {
     fn mask(text: &str, key: &str, query: &str) -> String {
-        super::mask(text, key, &format!("https://example.com/v1?{query}").parse().unwrap())
+        super::mask(text, &[key], &format!("https://example.com/v1?{query}").parse().unwrap())
     }
 
     #[test]

@@ -95,12 +95,24 @@ pub struct Provider {
     http: toolway_egress::Client,
     base_url: Url,
     key: String,
+    other_secrets: Vec<String>,
 }
 
 impl Provider {
     /// `base_url` is what the vendor's own SDK takes. An empty key is not sent.
     pub fn new(kind: Kind, http: toolway_egress::Client, base_url: Url, key: String) -> Self {
-        Self { kind, http, base_url, key }
+        Self { kind, http, base_url, key, other_secrets: Vec::new() }
+    }
+
+    /// Names more values to keep out of errors, beside the key and the query of `base_url`.
+    #[must_use]
+    pub fn with_secrets(self, other_secrets: Vec<String>) -> Self {
+        Self { other_secrets, ..self }
+    }
+
+    fn masked(&self, error: Error) -> Error {
+        let keys: Vec<_> = self.other_secrets.iter().chain([&self.key]).map(String::as_str).collect();
+        error.without(&keys, &self.base_url)
     }
 
     /// Asks for one turn, once. Dropping the future closes the request.
@@ -114,7 +126,7 @@ impl Provider {
             Some(mode) => self.turn_in_text(mode, prompt, meter, &mut on_delta).await,
             None => self.native_turn(prompt, meter, &mut on_delta).await,
         };
-        let mut turn = turn.map_err(|error| error.without(&self.key, &self.base_url))?;
+        let mut turn = turn.map_err(|error| self.masked(error))?;
         turn.usage = meter.finished(prompt, &turn);
         if turn.calls.len() > MAX_CALLS_PER_TURN {
             return Err(Error::lasting(format!(
@@ -135,7 +147,7 @@ impl Provider {
     /// # Errors
     /// The provider cannot be reached, or has no such list.
     pub async fn models(&self) -> Result<Vec<String>, Error> {
-        self.fetch_models().await.map_err(|error| error.without(&self.key, &self.base_url))
+        self.fetch_models().await.map_err(|error| self.masked(error))
     }
 
     async fn fetch_models(&self) -> Result<Vec<String>, Error> {

@@ -123,6 +123,21 @@ async fn a_base_urls_query_is_in_no_error() {
 }
 
 #[tokio::test]
+async fn a_key_in_a_base_urls_path_is_write_only_and_in_no_error() {
+    const KEY: &str = "NGY3a2Vd8x1QpZ0mT5rW9sLc";
+    let (app, echo) = (App::start().await, Fixture::start(json!({})).await);
+    echo.intercept(|seen| Some(toolway_tests::fixture::http::refusal(404, 1, &seen.target)));
+    let provider = json!({"kind": "openai_chat", "base_url": echo.served.url(&format!("/{KEY}/v1"))});
+    let made = app.put("/v1/providers/p", provider).await.expect(201);
+    assert_eq!(pick(&made, "base_url secrets"), json!([echo.served.url("/[redacted]/v1"), ["base_url.path"]]));
+    assert_eq!(app.put("/v1/providers/p", &made).await.ok(), made);
+    app.put("/v1/providers/other", &made).await.problem(400, "invalid_request", "the whole URL");
+    for shown in [run(&app, json!({})).await.to_string(), app.get("/v1/models").await.text()] {
+        assert!(shown.contains("/[redacted]/v1") && !shown.contains(KEY), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn a_parameter_that_only_some_providers_of_a_kind_take_is_mended_where_it_is_refused() {
     let model = Model::start(|request, _| {
         let refusal = match text(&request["kind"]) {

@@ -14,6 +14,7 @@ use crate::{
     EditOptions, Error, Gateway, Page, Paging, Result, Saved, Secret, Versioned,
     access::{Caller, Scope},
     document::{check_range, http_url},
+    servers::path_keys,
     tenants::definitions::{Definition, Stored},
 };
 
@@ -29,7 +30,7 @@ pub struct Provider {
     /// The API that it speaks.
     pub kind: ProviderKind,
     /// What the vendor's own SDK takes, such as `https://api.openai.com/v1`. By default the vendor's. Its query is a
-    /// secret.
+    /// secret, and so is a generated key in its path.
     pub base_url: Option<String>,
     /// The key. If it is left out it stays, and is set aside while `base_url` has another origin; an empty one removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +39,7 @@ pub struct Provider {
     /// The most tools that it takes in one request: by default OpenAI's 128, and 1,000 for `anthropic`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tools: Option<u32>,
-    /// The secrets that are stored: `api_key` and `base_url.query`.
+    /// The secrets that are stored: `api_key`, `base_url.path` and `base_url.query`.
     #[serde(default)]
     #[schema(read_only)]
     pub secrets: Vec<String>,
@@ -92,6 +93,7 @@ impl Definition for Provider {
             if url.query().is_none() {
                 url.set_query(old_url.query());
             }
+            path_keys::restore(&mut url, &old_url);
             self.base_url = Some(url.into());
             self.api_key = self.api_key.or_else(|| old.api_key.clone());
         }
@@ -116,12 +118,16 @@ impl Provider {
 
     pub(crate) fn client(&self, caller: &Caller) -> Result<toolway_llm::Provider> {
         let key = self.api_key.as_ref().map(|key| key.expose().to_owned()).unwrap_or_default();
-        Ok(toolway_llm::Provider::new(self.kind.details().0, caller.tenant.http.clone(), self.url()?, key))
+        let url = self.url()?;
+        let keys_in_path = path_keys::keys(&url).map(str::to_owned).collect();
+        let provider = toolway_llm::Provider::new(self.kind.details().0, caller.tenant.http.clone(), url, key);
+        Ok(provider.with_secrets(keys_in_path))
     }
 
     fn checked(self) -> Result<Self> {
         check_range("max_tools", self.max_tools, 2..=10_000)?;
         let (mut url, key) = (self.url()?, self.api_key);
+        path_keys::check_whole("base_url", &url)?;
         if url.query() == Some("") {
             url.set_query(None);
         }
@@ -144,15 +150,15 @@ impl Provider {
 
 impl Stored<Provider> {
     fn shown(&self, caller: &Caller) -> Provider {
-        let url = self.settings.base_url.as_deref().unwrap_or_default();
-        let secrets = [("api_key", self.settings.api_key.is_some()), ("base_url.query", url.contains('?'))];
+        let url = self.settings.url().ok();
+        let secrets = [
+            ("api_key", self.settings.api_key.is_some()),
+            ("base_url.path", url.as_ref().is_some_and(path_keys::has_any)),
+            ("base_url.query", url.as_ref().is_some_and(|url| url.query().is_some())),
+        ];
         Provider {
             name: self.name.to_string(),
-            base_url: url
-                .split('?')
-                .next()
-                .filter(|_| !self.is_shared || caller.tenant.id.is_shared())
-                .map(str::to_owned),
+            base_url: url.filter(|_| !self.is_shared || caller.tenant.id.is_shared()).map(path_keys::shown_url),
             shared: self.is_shared,
             api_key: None,
             secrets: secrets.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name.to_owned()).collect(),

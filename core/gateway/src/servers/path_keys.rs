@@ -1,4 +1,4 @@
-//! Keeps a key in a URL's path write-only. Hosted servers and chat webhooks are often addressed by such a secret URL.
+//! Keeps a key in a URL's path write-only. Hosted servers, proxies and chat webhooks are often addressed by such a secret URL.
 
 use url::Url;
 
@@ -9,8 +9,12 @@ fn segments(url: &Url) -> impl Iterator<Item = &str> {
     url.path().split('/')
 }
 
-pub(super) fn has_any(url: &Url) -> bool {
-    segments(url).any(looks_like_a_key)
+pub(crate) fn keys(url: &Url) -> impl Iterator<Item = &str> {
+    segments(url).filter(|segment| looks_like_a_key(segment))
+}
+
+pub(crate) fn has_any(url: &Url) -> bool {
+    keys(url).next().is_some()
 }
 
 /// The URL as the API shows it: without its query, and with `[redacted]` for each key in its path.
@@ -22,7 +26,7 @@ pub(crate) fn shown_url(mut url: Url) -> String {
 }
 
 /// Replaces each `[redacted]` with the key that `stored` has in the same place.
-pub(super) fn restore(url: &mut Url, stored: &Url) {
+pub(crate) fn restore(url: &mut Url, stored: &Url) {
     let mut stored = segments(stored);
     let restored = segments(url).map(|segment| match stored.next() {
         Some(key) if segment == REDACTED && looks_like_a_key(key) => key,
@@ -33,9 +37,9 @@ pub(super) fn restore(url: &mut Url, stored: &Url) {
 }
 
 /// Refuses a URL that was copied from an answer, and whose key is not stored for it.
-pub(crate) fn check_whole(url: &Url) -> Result<()> {
+pub(crate) fn check_whole(field: &str, url: &Url) -> Result<()> {
     if segments(url).any(|segment| segment == REDACTED) {
-        return Err(Error::invalid(format!("`url` has `{REDACTED}` in place of a key; give the whole URL")));
+        return Err(Error::invalid(format!("`{field}` has `{REDACTED}` in place of a key; give the whole URL")));
     }
     Ok(())
 }

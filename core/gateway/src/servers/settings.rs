@@ -186,7 +186,7 @@ impl Server {
         }
         if let Some(url) = &mut self.url {
             let mut parsed = http_url("url", url)?;
-            path_keys::check_whole(&parsed)?;
+            path_keys::check_whole("url", &parsed)?;
             if parsed.query() == Some("") {
                 parsed.set_query(None);
             }

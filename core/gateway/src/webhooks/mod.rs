@@ -137,7 +137,7 @@ impl Gateway {
             return Err(Error::invalid(format!("`events` cannot be empty, and `url` may have {MAX_URL_BYTES} bytes")));
         }
         let (id, target) = (names::new_id("wh"), Target { url: http_url("url", &new.url)?, key: rand::random() });
-        path_keys::check_whole(&target.url)?;
+        path_keys::check_whole("url", &target.url)?;
         let (tenant, mut tx) = (&caller.tenant, self.db.begin(caller).await?);
         tx.lock_named(&tenant.id).await?;
         let insert = sqlx::query(

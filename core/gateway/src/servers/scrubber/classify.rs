@@ -73,9 +73,19 @@ fn names_a_setting(name: &str) -> bool {
     }
 }
 
+fn has_secret_word(name: &str) -> bool {
+    words(name).iter().any(|word| SECRET_WORDS.contains(&&**word) || is_unmistakable(word))
+}
+
 pub(in crate::servers) fn names_a_secret(name: &str) -> bool {
-    let is_secret = |word: &String| SECRET_WORDS.contains(&&**word) || is_unmistakable(word);
-    words(name).iter().any(is_secret) && !names_a_setting(name)
+    has_secret_word(name) && !names_a_setting(name)
+}
+
+/// `PROJECT_KEY` and `SECRET_ID` are identifiers at some services and secrets at others, so their values decide.
+fn is_ambiguous(name: &str) -> bool {
+    let words = words(name);
+    let is_identifier = words.last().is_some_and(|last| last == "key" || last == "id");
+    is_identifier && has_secret_word(name) && !words.iter().any(|word| word == "public")
 }
 
 /// As `token`, `PGPASSWORD` and `accesstoken` are. A `key` or `credentials` is often a file's path.
@@ -134,6 +144,12 @@ impl Findings {
                 |word: &str| name.to_ascii_lowercase().contains("auth") || word.eq_ignore_ascii_case("bearer");
             let secret = value.split_once(' ').filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest);
             return self.add(secret, Certainty::Sure);
+        }
+        if is_ambiguous(name) && !has_parts && !is_path {
+            let is_code = value.contains(char::is_lowercase) && value.contains(|it: char| it.is_ascii_digit());
+            if looks_random(value) || is_uuid(value) || (is_code && otherwise == Certainty::Sure) {
+                return self.add(value, Certainty::Sure);
+            }
         }
         if has_parts || is_path || names_a_setting(name) || (value.len() < 12 && value.parse::<f64>().is_ok()) {
             return;
@@ -269,6 +285,8 @@ mod tests {
             ("GITHUB_PERSONAL_ACCESS_TOKEN", "hunter2", "hunter2"),
             ("PGPASSWORD", "/two words", "/two words"),
             ("apiKey", "letmein", "letmein"),
+            ("PAGERDUTY_ROUTING_KEY", "a1b2c3d4e5f6g7h8i9j0", "a1b2c3d4e5f6g7h8i9j0"),
+            ("VAULT_SECRET_ID", "0b9c1d2e-3f40-4a5b-8c6d-7e8f90a1b2c3", "0b9c1d2e-3f40-4a5b-8c6d-7e8f90a1b2c3"),
             ("AWS_SECRET_ACCESS_KEY", "/aB3dE5fG7hI9jK1lM3nO5", "/aB3dE5fG7hI9jK1lM3nO5"),
             ("GH", "ghp_a1b2c3d4e5f6g7h8i9j0", "ghp_a1b2c3d4e5f6g7h8i9j0"),
             ("Authorization", "Key abc-def", "abc-def"),
@@ -286,6 +304,13 @@ mod tests {
     }
 
     #[test]
+    fn a_header_with_an_ambiguous_name_is_a_credential_if_it_has_small_letters_and_digits() {
+        for name in ["X-Project-Key", "X-Token-Id"] {
+            assert_eq!(in_setting(name, "open4sesame", Certainty::Sure), ["open4sesame"]);
+        }
+    }
+
+    #[test]
     fn other_settings_are_no_credentials_even_among_headers() {
         for (name, value) in [
             ("AWS_REGION", "eu-west-1"),
@@ -296,6 +321,8 @@ mod tests {
             ("AUTH", "disabled"),
             ("MAX_TOKENS", "100000"),
             ("JIRA_PROJECT_KEY", "PLATFORM"),
+            ("X-Issue-Key", "PLATFORM-123"),
+            ("PUBLIC_KEY", "a1b2c3d4e5f6g7h8i9j0"),
             ("NOTION_PAGE_ID", "0123456789abcdef0123456789abcdef"),
             ("API_BASE", "https://example.com/api/v2"),
             ("DATABASE_URL", "postgres://reporting@db/warehouse"),

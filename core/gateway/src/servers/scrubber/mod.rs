@@ -176,10 +176,12 @@ mod tests {
     fn base64_stays_base64() {
         use base64::{Engine, engine::general_purpose::STANDARD};
         let scrubber = Scrubber::default();
-        scrubber.learn("abc123xyz");
+        scrubber.learn("abc123xyz+/1");
         for before in ["", "k", "k=", "key"] {
-            let blob = |secret| json!({"blob": STANDARD.encode(format!("{before}{secret}\n"))});
-            assert_eq!(scrubber.mask_result(RawJson::of(&blob("abc123xyz"))), RawJson::of(&blob(REDACTED)));
+            let blob = |secret| RawJson::of(&json!({"blob": STANDARD.encode(format!("{before}{secret}\n"))}));
+            for spelling in ["abc123xyz+/1", "abc123xyz%2B%2F1", r"abc123xyz+\/1"] {
+                assert_eq!(scrubber.mask_result(blob(spelling)), blob(REDACTED));
+            }
         }
     }
 

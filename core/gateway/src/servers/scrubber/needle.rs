@@ -18,6 +18,8 @@ const MAX_BACKSLASHES: usize = 32;
 const STEPS_PER_BYTE: usize = 16;
 /// Enough of a secret's base64 to rule out almost every text.
 const BASE64_ANCHOR_LENGTH: usize = 32;
+/// The base64 of a shorter word is in too many texts to rule any out.
+const MIN_BASE64_WORD_LENGTH: usize = 8;
 
 const LENIENT: GeneralPurposeConfig =
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
@@ -46,8 +48,10 @@ impl Needle {
         if secret.len() < MIN_LENGTH {
             return None;
         }
+        // The secret may have been escaped before it was encoded, which leaves only its words as they are.
+        let plain = Some(longest_word(&secret)).filter(|word| word.len() >= MIN_BASE64_WORD_LENGTH).unwrap_or(&secret);
         let base64_anchor = |skipped: usize| {
-            let whole_groups = &secret.as_bytes()[skipped..][..(secret.len() - skipped) / 3 * 3];
+            let whole_groups = &plain.as_bytes()[skipped..][..(plain.len() - skipped) / 3 * 3];
             let encoded = BASE64.encode(whole_groups);
             let word = longest_word(&encoded);
             Finder::new(&word[..word.len().min(BASE64_ANCHOR_LENGTH)]).into_owned()
