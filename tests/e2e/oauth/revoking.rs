@@ -25,6 +25,18 @@ async fn deleting_the_credential_its_user_its_server_or_its_tenant_revokes_both_
 }
 
 #[tokio::test]
+async fn erasing_a_user_or_tenant_revokes_a_login_that_was_not_completed() {
+    for path in ["/v1/users/alice", "/v1/tenants/acme"] {
+        let (app, authority) = (App::start().await, Authority::start().await);
+        let _server = app.oauth_server("s", &authority).await;
+        Browser::signed_in_as("alices-account").open(&app.user("alice").authorize("s").await).await;
+        assert_eq!(authority.ledger().live_tokens(), 2);
+        app.operator().delete(path).await.expect(204);
+        until_revoked(&app, &authority).await;
+    }
+}
+
+#[tokio::test]
 async fn deleting_a_shared_server_revokes_the_tokens_of_every_tenant() {
     let (app, authority) = (App::start().await, Authority::start().await);
     let server = authority.protected_server().await;

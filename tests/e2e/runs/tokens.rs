@@ -60,6 +60,17 @@ async fn turns_that_are_cancelled_once_their_text_has_streamed_use_up_the_month(
 }
 
 #[tokio::test]
+async fn a_turn_is_counted_when_its_user_is_erased_during_it() {
+    let model = Model::start(|_, _| stalling(&"word ".repeat(2000))).await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let mut events = app.user("alice").stream("POST", "/v1/runs", request(json!({"servers": []}))).await;
+    events.find("text.delta").await;
+    app.delete("/v1/users/alice").await.expect(204);
+    let usage = app.get("/v1/usage?group_by=user").await.ok()["data"].take();
+    assert_eq!(pick(&usage[0], "user output_tokens"), json!(["(erased)", 2500]));
+}
+
+#[tokio::test]
 async fn a_try_that_broke_off_is_counted_beside_the_one_that_worked() {
     let model = Model::start(|request, earlier| {
         events(say("The whole answer.").data(request).into_iter().take(if earlier == 0 { 2 } else { 99 }))

@@ -65,7 +65,7 @@ struct Begun {
     pending: Pending,
 }
 
-fn open<T: serde::de::DeserializeOwned>(tenant: &Snapshot, row: &PgRow) -> Result<T> {
+pub(super) fn open<T: serde::de::DeserializeOwned>(tenant: &Snapshot, row: &PgRow) -> Result<T> {
     tenant.key.open_json(&["login", row.try_get("id")?], row.try_get("secret")?)
 }
 

@@ -10,7 +10,10 @@ use sqlx::Row;
 use tokio::time::timeout;
 use toolway_mcp::oauth::{self, Grant};
 
-use super::store::{Material, place};
+use super::{
+    login,
+    store::{Material, place},
+};
 use crate::{
     Gateway, Result,
     db::{Statement, Tx},
@@ -72,6 +75,12 @@ impl Revocations {
         self.queue(tx, grants).await.map(|()| rows.len())
     }
 
+    /// Runs a `DELETE FROM logins … RETURNING *`. A login that only waits to be completed has a grant already.
+    pub(crate) async fn delete_logins(&mut self, tx: &mut Tx, delete: Statement<'_>) -> Result<()> {
+        let rows = delete.fetch_all(&mut **tx).await?;
+        self.queue(tx, rows.iter().filter_map(|row| login::open(&self.tenant, row).ok()).collect()).await
+    }
+
     pub(super) async fn queue(&mut self, tx: &mut Tx, grants: Vec<Grant>) -> Result<()> {
         if grants.is_empty() {
             return Ok(());
@@ -107,10 +116,14 @@ impl Revocations {
     }
 }
 
-/// Deletes all credentials of a tenant. Workers send their revocations.
+/// Deletes all logins and credentials of a tenant. Workers send their revocations.
 pub(crate) async fn delete_all(gateway: &Arc<Gateway>, tenant: &Arc<Snapshot>) -> Result<()> {
+    let mut revocations = Revocations::new(gateway, tenant).await?;
+    let mut tx = gateway.db.begin_for(&tenant.id).await?;
+    revocations.delete_logins(&mut tx, sqlx::query("DELETE FROM logins RETURNING *")).await?;
+    tx.commit().await?;
     let delete = "DELETE FROM credentials WHERE id IN (SELECT id FROM credentials LIMIT 500) RETURNING *";
-    Revocations::new(gateway, tenant).await?.delete_in_batches(|| sqlx::query(delete)).await
+    revocations.delete_in_batches(|| sqlx::query(delete)).await
 }
 
 /// Deletes the credentials under these bindings, in every tenant. Workers send their revocations.

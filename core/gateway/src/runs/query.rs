@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use utoipa::IntoParams;
 
 use super::{
@@ -20,10 +20,12 @@ use crate::{
     calls::{self, LISTED_BYTES},
     cluster::{Signal, Wake},
     db,
+    tenants::TenantId,
 };
 
 /// Long enough for the node that has the run to hear of it.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
+const STOP_POLL: Duration = Duration::from_millis(250);
 
 /// Which runs are meant.
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -143,6 +145,25 @@ impl Gateway {
         tx.commit().await?;
         self.wake(token.map_or(Wake::Work, Wake::Cancel));
         self.await_run(caller, id, CANCEL_WAIT, RunStatus::has_ended).await
+    }
+
+    /// Cancels the runs of a user that workers are running, and waits a moment for them to end.
+    pub(crate) async fn stop_runs_of(&self, tenant: &TenantId, user: &str) -> Result<()> {
+        let since = Instant::now();
+        loop {
+            let mut tx = self.db.begin_for(tenant).await?;
+            let mark = sqlx::query_scalar(
+                "UPDATE runs SET cancel_requested = true WHERE end_user = $1 AND lease_token IS NOT NULL
+                 RETURNING lease_token",
+            );
+            let tokens: Vec<String> = mark.bind(user).fetch_all(&mut *tx).await?;
+            tx.commit().await?;
+            if tokens.is_empty() || since.elapsed() >= CANCEL_WAIT {
+                return Ok(());
+            }
+            tokens.into_iter().for_each(|token| self.wake(Wake::Cancel(token)));
+            sleep(STOP_POLL).await;
+        }
     }
 
     /// Deletes a run that has ended, with its events. Its calls stay in the log, without their payloads.

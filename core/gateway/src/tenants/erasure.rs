@@ -68,9 +68,9 @@ impl Gateway {
         let (tenant, user_hash) = (caller.tenant.id.clone(), access::hash(&user));
         let mut revocations = Revocations::new(self, &caller.tenant).await?;
         let mut tx = self.db.begin_for(&tenant).await?;
-        let delete = sqlx::query(
-            "WITH logins AS (DELETE FROM logins WHERE end_user = $1) DELETE FROM credentials WHERE end_user = $1 RETURNING *",
-        );
+        let delete = sqlx::query("DELETE FROM logins WHERE end_user = $1 RETURNING *");
+        revocations.delete_logins(&mut tx, delete.bind(&*user)).await?;
+        let delete = sqlx::query("DELETE FROM credentials WHERE end_user = $1 RETURNING *");
         revocations.delete(&mut tx, delete.bind(&*user)).await?;
         let mut changes = access::delete_keys_of_user(&mut tx, &user).await?;
         changes.push(access::end_tokens(&mut tx, &tenant, &user).await?);
@@ -84,7 +84,8 @@ impl Gateway {
     }
 
     async fn erase_work(&self, tenant: &TenantId, user: &str) -> Result<()> {
-        sleep(SETTLING_TIME).await;
+        // A run counts the tokens of its last turn as it ends, which it cannot do once its row has gone.
+        tokio::join!(self.stop_runs_of(tenant, user), sleep(SETTLING_TIME)).0?;
         for statement in USERS_ROWS {
             self.db.in_batches(Some(tenant), || sqlx::query(statement).persistent(false).bind(user)).await?;
         }
