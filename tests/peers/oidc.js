@@ -47,5 +47,6 @@ createServer(async (request, response) => {
   const token = request.headers.authorization?.replace("Bearer ", "");
   const verified = await jwtVerify(token, publicKey, { issuer, audience: resource }).catch(() => undefined);
   if (!verified) return response.writeHead(401, { "WWW-Authenticate": `Bearer resource_metadata="${described}"` }).end();
-  return serve(handler, request, response, { authInfo: { ...verified.payload, token } });
+  // The gateway would mask the token in a result, so the test gets it backwards.
+  return serve(handler, request, response, { authInfo: { ...verified.payload, token: [...token].reverse().join("") } });
 }).listen(port, "127.0.0.1");

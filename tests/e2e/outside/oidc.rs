@@ -52,7 +52,8 @@ async fn two_users_each_see_only_themselves_through_expiry_and_refresh() {
 
     let jwt = json!({"issuer": peer.url("/oidc"), "jwks_url": peer.url("/oidc/jwks"), "audience": peer.url("/mcp")});
     app.change_tenant(json!({"jwt": jwt})).await;
-    let issued = app.with_token(text(&whoami(&app.user("alice")).await["token"]));
+    let token: String = text(&whoami(&app.user("alice")).await["token"]).chars().rev().collect();
+    let issued = app.with_token(&token);
     issued.put("/v1/servers/s/credential", json!({"token": "t"})).await.problem(400, "invalid_request", "a login");
     issued.call("s.whoami", "").await.expect(424);
     assert_eq!(issued.column("/v1/calls", "user").await, ["account-of-alice"]);
