@@ -86,9 +86,14 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::RotateKey { database, keys } => {
             let (new, old) = keys.read()?;
             let count = toolway_gateway::rotate_master_key(&database.url()?, new, old).await?;
-            println!(
-                "Tenants moved: {count}. All are now under TOOLWAY_MASTER_KEY, so the previous key can be removed."
-            );
+            let advice = match count {
+                0 => {
+                    "All were under TOOLWAY_MASTER_KEY already, so keep that key. If you expected a change, check that \
+                      the two keys are not swapped."
+                }
+                _ => "All are now under TOOLWAY_MASTER_KEY, so the previous key can be removed.",
+            };
+            println!("Tenants moved: {count}. {advice}");
             Ok(())
         }
     }

@@ -155,10 +155,10 @@ fn required(value: Option<&String>, variable: &str) -> Result<String> {
     given(value).ok_or_else(|| anyhow!("{variable} is not set"))
 }
 
-fn web_url(value: Option<&String>, variable: &str) -> Result<Option<Url>> {
+fn web_url(value: Option<&String>, variable: &str, example: &str) -> Result<Option<Url>> {
     let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
     let read = |text: String| Url::parse(&text).ok().filter(is_plain);
-    let wrong = || anyhow!("{variable} is not a URL such as https://toolway.example.com");
+    let wrong = || anyhow!("{variable} is not a URL such as {example}");
     given(value).map(|text| read(text).ok_or_else(wrong)).transpose()
 }
 
@@ -190,16 +190,19 @@ impl Settings {
         let (master_key, previous_master_key) = self.keys.read()?;
         let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key);
         config.previous_master_key = previous_master_key;
-        config.advertise_url = web_url(self.advertise_url.as_ref(), "TOOLWAY_ADVERTISE_URL")?;
+        config.advertise_url = web_url(self.advertise_url.as_ref(), "TOOLWAY_ADVERTISE_URL", "http://10.0.0.7:8081")?;
         if config.advertise_url.as_ref().is_some_and(|url| url.path() != "/") {
             return Err(anyhow!(
                 "TOOLWAY_ADVERTISE_URL cannot have a path, since no HTTP proxy can stand between nodes"
             ));
         }
         config.redis_url = given(self.redis_url.as_ref()).map(Into::into);
-        config.public_url = web_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL")?;
-        config.client_metadata_url =
-            web_url(self.oauth_client_metadata_url.as_ref(), "TOOLWAY_OAUTH_CLIENT_METADATA_URL")?;
+        config.public_url = web_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL", "https://toolway.example.com")?;
+        config.client_metadata_url = web_url(
+            self.oauth_client_metadata_url.as_ref(),
+            "TOOLWAY_OAUTH_CLIENT_METADATA_URL",
+            "https://example.com/client.json",
+        )?;
         config.egress.allow = self.egress_allow.clone().unwrap_or_default();
         config.egress.no_proxy = self.egress_no_proxy.clone().unwrap_or_default();
         if let Some(file) = &self.egress_ca {

@@ -177,6 +177,10 @@ async fn a_role_with_default_grants_can_write_to_none_of_the_tables() {
     );
     assert_eq!(writable.fetch_all(&mut owner).await.unwrap(), ["theirs"]);
 
+    database.execute("GRANT UPDATE (hash) ON keys TO bystander").await;
+    let database = database.migrate().await;
+    assert_eq!(database.number("SELECT has_any_column_privilege('bystander', 'keys', 'UPDATE')::int::bigint").await, 0);
+
     // A later grant meets row-level security.
     let node = Node::start(&database.url(), &[]).await;
     node.tenant("acme").await;

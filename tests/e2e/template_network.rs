@@ -308,6 +308,8 @@ async fn a_network_setting_that_cannot_be_honoured_stops_the_start() {
         ("network = ['api.test:443']", "no port"),
         ("network = ['api.*.test']", "`api.*.test` is not"),
         ("network = ['*']", "write `network = true`"),
+        ("network = ['unguarded']", "without the brackets"),
+        ("network = ['.example.org']", "write `*.example.org`"),
         ("network = ['a.test, b.test']", "one host"),
         ("network = [443]", "one host"),
         ("network = ['api.test']\nsandbox = false", "nothing would enforce"),

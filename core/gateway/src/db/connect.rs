@@ -56,6 +56,11 @@ pub(super) async fn connect_once(options: &PgConnectOptions) -> Result<PgConnect
     let cause = match timeout(2 * ACQUIRE_TIMEOUT, options.connect()).await {
         Ok(Ok(connection)) => return Ok(connection),
         Ok(Err(sqlx::Error::Database(error))) => error.message().to_owned(),
+        // sqlx hands on only the text of rustls's error.
+        Ok(Err(error)) if error.to_string().contains("UnsupportedCertVersion") => {
+            "its certificate is not X.509 version 3; issue it again with an extension such as `subjectAltName`"
+                .to_owned()
+        }
         Ok(Err(error)) => error.to_string(),
         Err(_) => "it does not answer".to_owned(),
     };

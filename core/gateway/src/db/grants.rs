@@ -7,12 +7,14 @@
 use sqlx::{AssertSqlSafe, PgConnection};
 
 /// A `REVOKE` for each other role that may write. Toolway's relations are those that its own roles have a right to, so
-/// another program's tables in the same schema are left alone.
+/// another program's tables in the same schema are left alone. Revoking a right to a table revokes it for its columns too.
 const REVOKES: &str = "
     WITH own_roles AS (SELECT oid FROM pg_roles WHERE rolname IN ('toolway_tenant', 'toolway_system'))
     SELECT DISTINCT format('REVOKE %s ON %s FROM %s CASCADE', granted.privilege_type, pg_class.oid::regclass,
                            CASE granted.grantee WHEN 0 THEN 'PUBLIC' ELSE granted.grantee::regrole::text END)
-    FROM pg_class, aclexplode(relacl) AS granted
+    FROM pg_class,
+         LATERAL (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = pg_class.oid) AS lists (acl),
+         aclexplode(acl) AS granted
     WHERE relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
       AND (relname = '_sqlx_migrations' OR EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee IN (TABLE own_roles)))
       AND granted.privilege_type <> 'SELECT' AND granted.grantor = relowner

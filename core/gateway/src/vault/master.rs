@@ -104,9 +104,10 @@ impl MasterKeys {
         };
         match unopened.await.map_err(StartError::new)? {
             (0, _) => Ok(()),
-            (unopened, all) if unopened == all => {
-                Err(StartError::new("TOOLWAY_MASTER_KEY is not the key that this database's secrets are sealed with"))
-            }
+            (unopened, all) if unopened == all => Err(StartError::new(
+                "TOOLWAY_MASTER_KEY is not the key that this database's secrets are sealed with. To change the key, \
+                     give the old one as TOOLWAY_PREVIOUS_MASTER_KEY",
+            )),
             _ => Err(StartError::new(
                 "a rotation of TOOLWAY_MASTER_KEY is unfinished; set it to the new key and TOOLWAY_PREVIOUS_MASTER_KEY \
                  to the old one, and run `toolway rotate-key`",

@@ -14,7 +14,7 @@ mod send;
 mod serve;
 mod tls;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use http::HeaderName;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -88,6 +88,8 @@ pub(crate) struct Address {
     url: Url,
     /// Each node has a client of its own, which completes a handshake with no other.
     client: toolway_egress::Client,
+    /// Only the first failure to connect is logged.
+    has_been_unreachable: Arc<AtomicBool>,
 }
 
 impl Hop {
@@ -105,6 +107,7 @@ impl Hop {
         // Nodes are on private addresses, which only the roster chooses.
         options.allow = "0.0.0.0/0, ::/0".parse().ok()?;
         options.tls = Some(self.identity.client_for(node).ok()?);
-        Some(Address { url: url.parse().ok()?, client: toolway_egress::Client::new(&options).ok()? })
+        let client = toolway_egress::Client::new(&options).ok()?;
+        Some(Address { url: url.parse().ok()?, client, has_been_unreachable: Arc::default() })
     }
 }

@@ -1,6 +1,9 @@
 //! The sending end.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, StreamExt, future::join_all, stream};
@@ -169,7 +172,9 @@ impl Gateway {
         {
             Some(Ok(response)) => response,
             Some(Err(error)) if !error.dispatched() => {
-                tracing::debug!(node = &*peer.id, %error, "cannot reach a node");
+                if !address.has_been_unreachable.swap(true, Ordering::Relaxed) {
+                    tracing::warn!(node = &*peer.id, url = %address.url, %error, "cannot reach a node");
+                }
                 return Err(UNREACHABLE);
             }
             _ => return Err(Miss::Broken),

@@ -41,6 +41,8 @@ fn parse_hosts(entries: &[Value]) -> Result<Allowlist, String> {
     for entry in entries {
         let host = match entry.as_str().map(str::trim) {
             Some("*") => return Err("`network` cannot list `*`; write `network = true` for every host".into()),
+            Some("unguarded") => return Err(r#"write `network = "unguarded"` without the brackets"#.into()),
+            Some(host) if host.starts_with('.') => return Err(format!("`network`: write `*{host}` for subdomains")),
             Some(host) if !host.is_empty() && !host.contains(',') => host,
             _ => return Err("each entry of `network` must be a string with one host".into()),
         };
