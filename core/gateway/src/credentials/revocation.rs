@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
+use sqlx::{Row, ValueRef};
 use tokio::time::timeout;
 use toolway_mcp::oauth::{self, Grant};
 
@@ -78,7 +78,8 @@ impl Revocations {
     /// Runs a `DELETE FROM logins … RETURNING *`. A login that only waits to be completed has a grant already.
     pub(crate) async fn delete_logins(&mut self, tx: &mut Tx, delete: Statement<'_>) -> Result<()> {
         let rows = delete.fetch_all(&mut **tx).await?;
-        self.queue(tx, rows.iter().filter_map(|row| login::open(&self.tenant, row).ok()).collect()).await
+        let parked = rows.iter().filter(|row| row.try_get_raw("code_hash").is_ok_and(|hash| !hash.is_null()));
+        self.queue(tx, parked.filter_map(|row| login::open(&self.tenant, row).ok()).collect()).await
     }
 
     pub(super) async fn queue(&mut self, tx: &mut Tx, grants: Vec<Grant>) -> Result<()> {
