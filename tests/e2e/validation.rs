@@ -90,6 +90,10 @@ async fn the_key_that_serde_json_reserves_is_refused_from_callers_models_and_ser
     const RESERVED: &str = r#"{"text": {"$serde_json::private::RawValue": "\"ok\""}}"#;
     let (app, server) = setup(short_text()).await;
     app.call("s.t", RESERVED).await.problem(400, "invalid_request", "is reserved");
+    let settings = format!(r#"{{"metadata": {RESERVED}}}"#);
+    app.patch("/v1/servers/s", settings).await.problem(400, "invalid_request", "is reserved");
+    let escaped = r#"{"a": 1, "\u0024serde_json::private::RawValue": "1"}"#;
+    app.call("s.t", escaped).await.problem(400, "invalid_request", "is reserved");
 
     server.intercept(|seen| {
         let reply = format!(r#"{{"id":{},"result":{{"structuredContent":{RESERVED}}}}}"#, seen.json["id"]);

@@ -88,7 +88,7 @@ async fn read_parts(tx: &mut Tx, id: &str, bytes: usize) -> Result<RawJson> {
         let field = PayloadColumn::RESULT_PART.at(id, row.try_get::<i32, _>("place")?.into());
         result.extend_from_slice(&key.bytes(&row, field)?.unwrap_or_default());
     }
-    RawJson::parse(result).map_err(db::unreadable("result"))
+    RawJson::parse_stored(result).map_err(db::unreadable("result"))
 }
 
 async fn write_parts(tx: &mut Tx, id: &str, result: &RawJson) -> Result<()> {

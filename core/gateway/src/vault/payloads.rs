@@ -137,7 +137,7 @@ impl PayloadKey {
     }
 
     pub(crate) fn raw(&self, row: &PgRow, field: Field) -> Result<Option<RawJson>> {
-        self.bytes(row, field)?.map(RawJson::parse).transpose().map_err(db::unreadable(field.column.name))
+        self.bytes(row, field)?.map(RawJson::parse_stored).transpose().map_err(db::unreadable(field.column.name))
     }
 
     /// A NULL is read as JSON's `null`.

@@ -44,6 +44,16 @@ impl RawJson {
         }
     }
 
+    /// As [`RawJson::parse`], for JSON that was accepted earlier. It may have the reserved key wherever serde_json can
+    /// carry that, which is after an object's first member.
+    ///
+    /// # Errors
+    /// `bytes` do not hold one JSON value.
+    pub fn parse_stored(bytes: impl Into<Bytes>) -> serde_json::Result<Self> {
+        let bytes = bytes.into();
+        Self::parse(bytes.clone()).or_else(|_| serde_json::from_slice(&bytes))
+    }
+
     /// The JSON form of `value`.
     ///
     /// # Panics
@@ -243,6 +253,13 @@ mod tests {
         }
         let text = RawJson::parse(format!(r#"{{"$ref": "{key}"}}"#)).unwrap();
         assert_eq!(RawJson::of(&text), text);
+    }
+
+    #[test]
+    fn stored_json_with_the_reserved_key_after_another_still_opens() {
+        let text = r#"{"a":1,"$serde_json::private::RawValue":2}"#;
+        assert!(RawJson::parse(text).is_err());
+        assert_eq!(RawJson::of(&RawJson::parse_stored(text).unwrap()).as_str(), text);
     }
 
     #[test]
