@@ -71,6 +71,24 @@ async fn a_turn_is_counted_when_its_user_is_erased_during_it() {
 }
 
 #[tokio::test]
+async fn a_turn_is_counted_when_it_begins_while_its_user_is_being_erased() {
+    let model = Model::start(|_, _| stalling("word")).await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let start = async {
+        let has_begun = "SELECT count(*) FROM audit WHERE action = 'user.erased'";
+        until("the erasure has begun", async || app.database.number(has_begun).await == 1).await;
+        app.user("alice").post("/v1/runs", request(json!({"servers": [], "background": true}))).await.expect(202);
+        until("the model is asked", async || !model.requests().is_empty()).await;
+    };
+    tokio::join!(app.delete("/v1/users/alice"), start).0.expect(204);
+    // On a slow machine the run starts only after the erasure, and is still there.
+    for id in app.column("/v1/runs", "id").await {
+        app.post(&format!("/v1/runs/{}/cancel", text(&id)), "").await.ok();
+    }
+    assert!(app.column("/v1/usage?group_by=", "input_tokens").await[0].as_u64() > Some(0));
+}
+
+#[tokio::test]
 async fn a_try_that_broke_off_is_counted_beside_the_one_that_worked() {
     let model = Model::start(|request, earlier| {
         events(say("The whole answer.").data(request).into_iter().take(if earlier == 0 { 2 } else { 99 }))

@@ -25,6 +25,7 @@ use crate::{
 
 /// Long enough for the node that has the run to hear of it.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
+/// How often an erasure looks whether the runs that it has cancelled have ended.
 const STOP_POLL: Duration = Duration::from_millis(250);
 
 /// Which runs are meant.
@@ -147,17 +148,18 @@ impl Gateway {
         self.await_run(caller, id, CANCEL_WAIT, RunStatus::has_ended).await
     }
 
-    /// Cancels the runs of a user that workers are running, and waits a moment for them to end.
+    /// Cancels a user's queued and running runs, and waits up to [`CANCEL_WAIT`] until no worker has one.
     pub(crate) async fn stop_runs_of(&self, tenant: &TenantId, user: &str) -> Result<()> {
         let since = Instant::now();
         loop {
             let mut tx = self.db.begin_for(tenant).await?;
             let mark = sqlx::query_scalar(
-                "UPDATE runs SET cancel_requested = true WHERE end_user = $1 AND lease_token IS NOT NULL
+                "UPDATE runs SET cancel_requested = true WHERE end_user = $1 AND status IN ('queued', 'running')
                  RETURNING lease_token",
             );
-            let tokens: Vec<String> = mark.bind(user).fetch_all(&mut *tx).await?;
+            let leases: Vec<Option<String>> = mark.bind(user).fetch_all(&mut *tx).await?;
             tx.commit().await?;
+            let tokens: Vec<_> = leases.into_iter().flatten().collect();
             if tokens.is_empty() || since.elapsed() >= CANCEL_WAIT {
                 return Ok(());
             }

@@ -84,8 +84,9 @@ impl Gateway {
     }
 
     async fn erase_work(&self, tenant: &TenantId, user: &str) -> Result<()> {
+        sleep(SETTLING_TIME).await;
         // A run counts the tokens of its last turn as it ends, which it cannot do once its row has gone.
-        tokio::join!(self.stop_runs_of(tenant, user), sleep(SETTLING_TIME)).0?;
+        self.stop_runs_of(tenant, user).await?;
         for statement in USERS_ROWS {
             self.db.in_batches(Some(tenant), || sqlx::query(statement).persistent(false).bind(user)).await?;
         }
