@@ -7,6 +7,7 @@
 mod classify;
 mod json;
 mod needle;
+mod wrapped;
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -181,6 +182,27 @@ mod tests {
             let blob = |secret| RawJson::of(&json!({"blob": STANDARD.encode(format!("{before}{secret}\n"))}));
             for spelling in ["abc123xyz+/1", "abc123xyz%2B%2F1", r"abc123xyz+\/1"] {
                 assert_eq!(scrubber.mask_result(blob(spelling)), blob(REDACTED));
+            }
+        }
+    }
+
+    #[test]
+    fn a_credential_is_found_in_base64_wherever_its_lines_break() {
+        use base64::{Engine, engine::general_purpose::STANDARD};
+        const TOKEN: &str = "a1b2c3d4e5f6g7h8i9j0k1l2";
+        let scrubber = Scrubber::default();
+        scrubber.learn(TOKEN);
+        for (width, line_break) in [(76, "\n"), (76, "\r\n"), (64, "\n"), (60, "\n")] {
+            let wrapped = |plain: &str| {
+                let encoded = STANDARD.encode(plain);
+                let lines: Vec<_> = encoded.as_bytes().chunks(width).map(String::from_utf8_lossy).collect();
+                RawJson::of(&format!("-----{line_break}{}{line_break}-----", lines.join(line_break)))
+            };
+            for before in (0..130).map(|length| "x".repeat(length)) {
+                let masked: String = scrubber.mask_result(wrapped(&format!("{before}{TOKEN}."))).read().unwrap();
+                let decoded = STANDARD.decode(masked.replace(['-', '\r', '\n'], "")).unwrap();
+                assert_eq!(String::from_utf8(decoded).unwrap(), format!("{before}{REDACTED}."), "{width}");
+                assert_eq!(scrubber.mask_result(wrapped(&before)), wrapped(&before));
             }
         }
     }

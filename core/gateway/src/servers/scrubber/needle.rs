@@ -6,7 +6,7 @@ use base64::{
 };
 use memchr::memmem::{self, Finder};
 
-use super::REDACTED;
+use super::{REDACTED, wrapped};
 
 /// A shorter value, such as `true`, is no secret, and hiding it would garble the text around it.
 const MIN_LENGTH: usize = 6;
@@ -64,9 +64,9 @@ impl Needle {
         &self.secret
     }
 
-    /// A quick test that rules out almost every text without the secret.
+    /// A quick test that rules out almost all JSON without the secret.
     pub(super) fn may_be_in(&self, text: &[u8]) -> bool {
-        self.may_be_spelled_in(text) || self.may_be_encoded_in(text)
+        self.may_be_spelled_in(text) || self.may_be_encoded_in(text) || wrapped::may_be_in_json(text)
     }
 
     fn may_be_spelled_in(&self, text: &[u8]) -> bool {
@@ -84,7 +84,9 @@ impl Needle {
     /// The text with each occurrence masked, or `None` if it has none.
     pub(super) fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
         let spelled = self.mask_spelled(text);
-        self.mask_encoded(spelled.as_deref().unwrap_or(text)).or(spelled)
+        // Whole blocks come first: masking one of their lines alone could leave padding in the middle.
+        let masked = wrapped::mask(spelled.as_deref().unwrap_or(text), |joined| self.mask_encoded(joined)).or(spelled);
+        self.mask_encoded(masked.as_deref().unwrap_or(text)).or(masked)
     }
 
     fn mask_spelled(&self, text: &[u8]) -> Option<Vec<u8>> {

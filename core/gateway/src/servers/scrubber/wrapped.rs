@@ -1,0 +1,55 @@
+//! Base64 that is broken into lines, as in MIME and PEM. A line break can fall inside a secret.
+
+use memchr::{memchr_iter, memmem};
+
+/// Encoders write lines of 60, 64 or 76 characters.
+const MIN_LINE_LENGTH: usize = 60;
+
+fn is_base64(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+/=".contains(byte)
+}
+
+/// Whether some escaped line break follows what may be a full line of base64.
+pub(super) fn may_be_in_json(json: &[u8]) -> bool {
+    let is_full_line = |line: &[u8]| line.iter().rev().all(|byte| is_base64(byte) || *byte == b'\\');
+    memmem::find_iter(json, br"\n").any(|at| at >= MIN_LINE_LENGTH && is_full_line(&json[at - MIN_LINE_LENGTH..at]))
+}
+
+/// Gives each block of such lines to `mask_joined` as one line. A block that it changes stays one line, and the others
+/// keep their line breaks. `None` if nothing has changed.
+pub(super) fn mask(text: &[u8], mask_joined: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    let (mut masked, mut copied, mut searched) = (Vec::new(), 0, 0);
+    for at in memchr_iter(b'\n', text) {
+        let Some(before) = text.get(searched..at) else { continue };
+        let before = before.strip_suffix(b"\r").unwrap_or(before);
+        let line_length = before.iter().rev().take_while(|byte| is_base64(byte)).count();
+        if line_length < MIN_LINE_LENGTH {
+            continue;
+        }
+        let start = searched + before.len() - line_length;
+        let (joined, block_length) = join_lines(&text[start..]);
+        searched = start + block_length;
+        if let Some(changed) = mask_joined(&joined) {
+            masked.extend([&text[copied..start], &changed].concat());
+            copied = searched;
+        }
+    }
+    (copied > 0).then(|| [&masked, &text[copied..]].concat())
+}
+
+/// The block at the start of `text` without its line breaks, and how many bytes it takes with them.
+fn join_lines(text: &[u8]) -> (Vec<u8>, usize) {
+    let (mut joined, mut line_start, mut end) = (Vec::new(), 0, 0);
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        let (encoded, rest) = line.split_at(line.iter().take_while(|byte| is_base64(byte)).count());
+        if !encoded.is_empty() {
+            joined.extend_from_slice(encoded);
+            end = line_start + encoded.len();
+        }
+        if encoded.len() < MIN_LINE_LENGTH || !matches!(rest, b"\n" | b"\r\n") {
+            break;
+        }
+        line_start += line.len();
+    }
+    (joined, end)
+}
