@@ -89,7 +89,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             let advice = match count {
                 0 => {
                     "All were under TOOLWAY_MASTER_KEY already, so keep that key. If you expected a change, check that \
-                      the two keys are not swapped."
+                     the two keys are not swapped."
                 }
                 _ => "All are now under TOOLWAY_MASTER_KEY, so the previous key can be removed.",
             };

@@ -117,8 +117,8 @@ impl Errand for StartCall {
 /// Takes a stored call along the path up to the send, and gives the id of the node that is to send it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct VetCall {
-    tool: String,
-    arguments: Arguments,
+    pub(super) tool: String,
+    pub(super) arguments: Arguments,
 }
 
 impl Errand for VetCall {
@@ -138,23 +138,20 @@ impl Errand for VetCall {
 
 /// As [`VetCall`], with a tool list that is fetched now. That shows whether the server is up and still has the tool.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ProbeCall {
-    pub(super) tool: String,
-    pub(super) arguments: Arguments,
-}
+pub(crate) struct ProbeCall(pub(super) VetCall);
 
 impl Errand for ProbeCall {
     const NAME: &str = "probe_call";
     const NEEDS_WORKER: bool = true;
-    type Output = Json<()>;
+    type Output = Json<String>;
 
     fn wanted(&self) -> Use<'_> {
-        Use::Tool(&self.tool)
+        self.0.wanted()
     }
 
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
         session.gateway.catalogs.tools(&session, Age::FetchedAfter(Instant::now())).await?;
-        Ready::prepare(permit, session, &self.tool, self.arguments).await.map(|_| Json(()))
+        self.0.run(permit, session).await
     }
 }
 

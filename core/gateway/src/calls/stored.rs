@@ -7,7 +7,7 @@ use toolway_mcp::Arguments;
 
 use super::{
     Record,
-    errands::{ProbeCall, Vetted},
+    errands::{ProbeCall, VetCall, Vetted},
 };
 use crate::{
     Code, Error, Gateway, Result,
@@ -104,7 +104,7 @@ impl StoredCall {
 
     /// Whether it could be sent now.
     pub(crate) async fn check(&self, gateway: &Arc<Gateway>) -> Result<()> {
-        let probe = ProbeCall { tool: self.record.tool.clone(), arguments: self.arguments.clone() };
+        let probe = ProbeCall(VetCall { tool: self.record.tool.clone(), arguments: self.arguments.clone() });
         gateway.on_session(self.permit(gateway).await?, probe).await.map(drop)
     }
 }

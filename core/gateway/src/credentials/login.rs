@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sqlx::{Row, postgres::PgRow};
+use sqlx::{Row, ValueRef, postgres::PgRow};
 use toolway_mcp::oauth::{self, Callback, Grant, Pending};
 use url::Url;
 use utoipa::ToSchema;
@@ -65,8 +65,14 @@ struct Begun {
     pending: Pending,
 }
 
-pub(super) fn open<T: serde::de::DeserializeOwned>(tenant: &Snapshot, row: &PgRow) -> Result<T> {
+fn open<T: serde::de::DeserializeOwned>(tenant: &Snapshot, row: &PgRow) -> Result<T> {
     tenant.key.open_json(&["login", row.try_get("id")?], row.try_get("secret")?)
+}
+
+/// The grant of a login that has reached the callback. A login that has not has no grant yet.
+pub(super) fn parked_grant(tenant: &Snapshot, row: &PgRow) -> Option<Grant> {
+    let is_parked = !row.try_get_raw("code_hash").ok()?.is_null();
+    is_parked.then(|| open(tenant, row).ok())?
 }
 
 fn page_of(mut url: Url) -> Url {

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use sqlx::{Row, ValueRef};
+use sqlx::Row;
 use tokio::time::timeout;
 use toolway_mcp::oauth::{self, Grant};
 
@@ -75,11 +75,10 @@ impl Revocations {
         self.queue(tx, grants).await.map(|()| rows.len())
     }
 
-    /// Runs a `DELETE FROM logins … RETURNING *`. A login that only waits to be completed has a grant already.
+    /// Runs a `DELETE FROM logins … RETURNING *`, and queues the revocation of the grants that were parked there.
     pub(crate) async fn delete_logins(&mut self, tx: &mut Tx, delete: Statement<'_>) -> Result<()> {
         let rows = delete.fetch_all(&mut **tx).await?;
-        let parked = rows.iter().filter(|row| row.try_get_raw("code_hash").is_ok_and(|hash| !hash.is_null()));
-        self.queue(tx, parked.filter_map(|row| login::open(&self.tenant, row).ok()).collect()).await
+        self.queue(tx, rows.iter().filter_map(|row| login::parked_grant(&self.tenant, row)).collect()).await
     }
 
     pub(super) async fn queue(&mut self, tx: &mut Tx, grants: Vec<Grant>) -> Result<()> {

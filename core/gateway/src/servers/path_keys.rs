@@ -1,4 +1,4 @@
-//! Keeps a key in a URL's path write-only. Hosted servers, proxies and chat webhooks are often addressed by such a secret URL.
+//! Keeps a key in a URL's path write-only. Hosted servers, proxies and chat webhooks often have such a secret URL.
 
 use url::Url;
 

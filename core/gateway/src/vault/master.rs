@@ -106,7 +106,7 @@ impl MasterKeys {
             (0, _) => Ok(()),
             (unopened, all) if unopened == all => Err(StartError::new(
                 "TOOLWAY_MASTER_KEY is not the key that this database's secrets are sealed with. To change the key, \
-                     give the old one as TOOLWAY_PREVIOUS_MASTER_KEY",
+                 give the old one as TOOLWAY_PREVIOUS_MASTER_KEY",
             )),
             _ => Err(StartError::new(
                 "a rotation of TOOLWAY_MASTER_KEY is unfinished; set it to the new key and TOOLWAY_PREVIOUS_MASTER_KEY \

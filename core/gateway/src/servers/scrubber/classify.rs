@@ -146,8 +146,9 @@ impl Findings {
             return self.add(secret, Certainty::Sure);
         }
         if is_ambiguous(name) && !has_parts && !is_path {
-            let is_code = value.contains(char::is_lowercase) && value.contains(|it: char| it.is_ascii_digit());
-            if looks_random(value) || is_uuid(value) || (is_code && otherwise == Certainty::Sure) {
+            let has_lowercase_and_digits =
+                value.contains(char::is_lowercase) && value.contains(|it: char| it.is_ascii_digit());
+            if looks_random(value) || is_uuid(value) || (has_lowercase_and_digits && otherwise == Certainty::Sure) {
                 return self.add(value, Certainty::Sure);
             }
         }
