@@ -64,6 +64,20 @@ async fn list_shows_each_command_and_remove_takes_it_away_with_or_without_its_co
 }
 
 #[tokio::test]
+async fn list_shows_no_key_that_is_written_in_a_url() {
+    let shell = Shell::new();
+    for (written, shown) in [
+        ("https://example.com/s/Zk81mQ2vX7pL4nR9tB3wY6/mcp", "https://example.com/s/[redacted]/mcp"),
+        ("${BASE}/Zk81mQ2vX7pL4nR9tB3wY6?team=7", "${BASE}/[redacted]"),
+        ("https://ann:open-sesame@example.com/mcp", "https://ann:[redacted]@example.com/mcp"),
+        ("https://example.com/${WEATHER_KEY}/v2/mcp", "https://example.com/${WEATHER_KEY}/v2/mcp"),
+    ] {
+        shell.write(".toolway/configs/s.json", json!({"server": {"url": written}}).to_string());
+        assert_eq!(shell.run("toolway list --json").await.json()["data"][0]["url"], shown);
+    }
+}
+
+#[tokio::test]
 async fn an_install_that_is_refused_loses_nothing() {
     let server = Fixture::start(json!({})).await;
     let shell = Shell::straight_to(&server).await.with("URL", &server.url());

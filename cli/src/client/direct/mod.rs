@@ -46,7 +46,7 @@ impl Direct {
         let url = remote.url.read(network::web_url)?;
         let (mut headers, mut account) = (HeaderMap::new(), None);
         let scrubber = Scrubber::default();
-        scrubber.learn_from_url(&url);
+        scrubber.learn_from_url(url.as_str());
         match &remote.auth {
             Auth::None => {}
             Auth::Bearer(setting) => {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
-use toolway_gateway::Code;
+use toolway_gateway::{Code, servers::Scrubber};
 use toolway_mcp::RawJson;
 
 use super::Installed;
@@ -50,10 +50,17 @@ async fn row(installed: &Installed) -> RawJson {
     RawJson::of(&row)
 }
 
+/// Drops the query and masks a password or a key in the rest. Variables stay as they are written.
+fn without_secrets(url: &str) -> String {
+    let url = url.split_once('?').map_or(url, |(place, _query)| place).trim();
+    let scrubber = Scrubber::default();
+    scrubber.learn_from_url(url);
+    scrubber.scrub(url)
+}
+
 impl Row<'_> {
     fn fill_from_file(&mut self, installed: &Installed, remote: &Remote) {
-        // A query or a variable may hold a secret.
-        self.url = remote.url.written.split('?').next().map(str::to_owned);
+        self.url = Some(without_secrets(&remote.url.written));
         self.auth = match (&remote.auth, remote.url.read(network::web_url)) {
             (Auth::None, _) => "none",
             (Auth::Bearer(_), _) => "bearer",

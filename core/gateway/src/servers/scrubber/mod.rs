@@ -13,7 +13,6 @@ use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::RwLock;
 use toolway_mcp::RawJson;
-use url::Url;
 
 pub(super) use self::classify::{looks_like_a_key, names_a_secret};
 use self::{
@@ -87,9 +86,9 @@ impl Scrubber {
     }
 
     /// Learns the credentials in a server's URL, such as the value of `?api_key=`.
-    pub fn learn_from_url(&self, url: &Url) {
+    pub fn learn_from_url(&self, url: &str) {
         let mut findings = Findings::default();
-        findings.read_url(url.as_str());
+        findings.read_url(url);
         self.keep(findings);
     }
 
