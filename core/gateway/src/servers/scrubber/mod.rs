@@ -186,6 +186,18 @@ mod tests {
     }
 
     #[test]
+    fn a_credential_is_found_whichever_of_its_letters_is_escaped() {
+        const TOKEN: &str = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+        let scrubber = Scrubber::default();
+        scrubber.learn(TOKEN);
+        for letter in TOKEN.chars() {
+            let escaped = TOKEN.replace(letter, &format!(r"\u{:04x}", u32::from(letter)));
+            let result = RawJson::parse(format!(r#""{escaped}""#)).unwrap();
+            assert_eq!(scrubber.mask_result(result), RawJson::of(REDACTED), "{letter}");
+        }
+    }
+
+    #[test]
     fn a_credential_is_found_in_base64_wherever_its_lines_break() {
         use base64::{Engine, engine::general_purpose::STANDARD};
         const TOKEN: &str = "a1b2c3d4e5f6g7h8i9j0k1l2";

@@ -42,6 +42,18 @@ fn hex_number(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |number, digit| Some(16 * number + char::from(*digit).to_digit(16)?))
 }
 
+/// Whether an ASCII letter or digit is written as an escape. Those lie between `\u0030` and `\u007a`.
+fn has_escaped_alphanumeric(text: &[u8]) -> bool {
+    let is_in_range = |part: &[u8]| (part[0] == b'u') & (part[2] == b'0') & (b'3'..=b'7').contains(&part[3]);
+    let is_alphanumeric = |at: usize| {
+        let character = text.get(at + 4..at + 6).and_then(hex_number).and_then(char::from_u32);
+        character.is_some_and(|it| it.is_ascii_alphanumeric())
+    };
+    // The first pass has no branch, so it is vectorised. It spares a text full of accents a stop at each one.
+    text.windows(4).fold(false, |found, part| found | is_in_range(part))
+        && memmem::find_iter(text, br"\u00").any(is_alphanumeric)
+}
+
 impl Needle {
     /// `None` for a value that is too short to be a secret.
     pub(super) fn new(secret: String) -> Option<Self> {
@@ -70,11 +82,7 @@ impl Needle {
     }
 
     fn may_be_spelled_in(&self, text: &[u8]) -> bool {
-        let escapes_a_letter = |at: usize| {
-            let byte = text.get(at + 4..at + 6).and_then(hex_number).and_then(char::from_u32);
-            byte.is_some_and(|it| it.is_ascii_alphanumeric())
-        };
-        self.anchor.find(text).is_some() || memmem::find_iter(text, br"\u00").any(escapes_a_letter)
+        self.anchor.find(text).is_some() || has_escaped_alphanumeric(text)
     }
 
     fn may_be_encoded_in(&self, text: &[u8]) -> bool {
