@@ -50,7 +50,7 @@ async fn row(installed: &Installed) -> RawJson {
     RawJson::of(&row)
 }
 
-/// Drops the query and masks a password or a key in the rest. Variables stay as they are written.
+/// Drops the query and masks a password or a key in the rest. Variables are not expanded.
 fn without_secrets(url: &str) -> String {
     let url = url.split_once('?').map_or(url, |(place, _query)| place).trim();
     let scrubber = Scrubber::default();

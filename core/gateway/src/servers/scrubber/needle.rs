@@ -49,7 +49,8 @@ fn has_escaped_alphanumeric(text: &[u8]) -> bool {
         let character = text.get(at + 4..at + 6).and_then(hex_number).and_then(char::from_u32);
         character.is_some_and(|it| it.is_ascii_alphanumeric())
     };
-    // The first pass has no branch, so it is vectorised. It spares a text full of accents a stop at each one.
+    // The first pass has no branch, so the compiler vectorises it. The second is exact, but stops at every `\u00`,
+    // which is slow in a text full of escaped accents.
     text.windows(4).fold(false, |found, part| found | is_in_range(part))
         && memmem::find_iter(text, br"\u00").any(is_alphanumeric)
 }

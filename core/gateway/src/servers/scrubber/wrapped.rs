@@ -4,8 +4,8 @@ use memchr::{memchr_iter, memmem};
 
 /// Encoders write lines of 60, 64 or 76 characters.
 const MIN_LINE_LENGTH: usize = 60;
-/// Samples of this length are taken so close together that every full line holds one.
 const SAMPLE_LENGTH: usize = 16;
+/// The longest step at which every full line still contains a whole sample.
 const SAMPLE_STEP: usize = MIN_LINE_LENGTH - SAMPLE_LENGTH + 1;
 
 fn is_base64(byte: &u8) -> bool {
