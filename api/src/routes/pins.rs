@@ -20,8 +20,8 @@ pub(super) fn routes() -> Routes {
 
 /// Pin a server's tools
 ///
-/// From now on a tool that is added or changed is withheld, until a PUT with a body accepts it. One without a body
-/// leaves an existing pin as it is.
+/// From now on a tool that is added or changed is withheld, as are changed instructions, until a PUT with a body accepts
+/// the change. One without a body leaves an existing pin as it is.
 #[utoipa::path(put, path = "/v1/servers/{server}/pin", tag = "Servers", request_body = NewPin,
     responses(
         (status = OK, description = "Replaced.", body = Pin),

@@ -4,6 +4,7 @@ mod aggregate;
 mod approvals;
 mod calls;
 mod guards;
+mod instructions;
 mod listening;
 mod nodes;
 mod signing_in;

@@ -1,4 +1,4 @@
-// A server's pin, and how its tools differ from it.
+// A server's pin, and how its tools and instructions differ from it.
 
 import { find, path, request } from "../../client/api.js";
 import { pretty } from "../../client/json.js";
@@ -7,14 +7,14 @@ import { badge, region } from "../../ui/feedback.js";
 import { count } from "../../ui/format.js";
 import { button, card, disclosure, time } from "../../ui/parts.js";
 
-/** @import { Pin, ToolDifference } from "#api" */
+/** @import { InstructionsDifference, Pin, ToolDifference } from "#api" */
 
 /**
- * Both definitions, with the lines between their common beginning and end marked.
- * @param {ToolDifference} tool
+ * Both versions, with the lines between their common beginning and end marked.
+ * @param {ToolDifference | InstructionsDifference} versions
  */
 function difference({ pinned, current }) {
-  const [old, now] = [pinned, current].map((it) => (it ? pretty(it).split("\n") : []));
+  const [old, now] = [pinned, current].map((it) => (it ? (typeof it === "string" ? it : pretty(it)).split("\n") : []));
   const shorter = Math.min(old.length, now.length);
   let [head, tail] = [0, 0];
   while (head < shorter && old[head] === now[head]) head++;
@@ -41,7 +41,7 @@ export function pinCard(server) {
       const pin = await find(route);
       if (!pin) {
         const lesson =
-          "A pin freezes today's tool definitions. A tool that is added or changed later is withheld until you accept it.";
+          "A pin freezes today's tools and instructions. What is added or changed later is withheld until you accept it.";
         return [
           h("p", "muted", lesson),
           h(
@@ -54,6 +54,10 @@ export function pinCard(server) {
       const changes = /** @type {const} */ (["changed", "added", "removed"]).flatMap((kind) =>
         pin[kind].map((tool) => disclosure([badge(kind), " ", h("code", {}, tool.name)], () => difference(tool))),
       );
+      const { instructions } = pin;
+      if (instructions) {
+        changes.push(disclosure([badge("changed"), " The server's instructions"], () => difference(instructions)));
+      }
       const accept = () => request("PUT", route, { digest: pin.digest }).then(reload);
       return [
         h(

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 use toolway_mcp::{List, RawJson};
 
-use super::{Age, Tool, too_slow};
+use super::{Age, Instructions, Tool, instructions, too_slow};
 use crate::{
     Error, Result,
     access::{Permit, Use},
@@ -28,6 +28,10 @@ pub(crate) struct ToolList {
     pub(crate) permitted: Vec<Tool>,
     /// The names of the other tools. They are never shown to the caller.
     pub(crate) withheld: Vec<String>,
+    /// The server's instructions, masked and cut to their limit. There are none if they differ from its pin, or if the
+    /// caller can use nothing of the server.
+    #[serde(default)]
+    pub(crate) instructions: Option<String>,
 }
 
 impl Errand for ListTools {
@@ -40,21 +44,29 @@ impl Errand for ListTools {
 
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
         let (server, pins) = (&permit.server().name, &permit.caller().tenant.pins);
-        let listing = async move { session.gateway.catalogs.tools(&session, Age::Unexpired).await };
-        let tools = match self.deadline {
+        let own_permit = permit.clone();
+        let listing = async move {
+            let tools = session.gateway.catalogs.tools(&session, Age::Unexpired).await?;
+            Ok::<_, Error>((tools, Instructions::admitted(&own_permit, &session).await?))
+        };
+        let (tools, instructions) = match self.deadline {
             Some(deadline) => {
                 let joined = timeout(deadline, tokio::spawn(listing)).await.map_err(|_| too_slow(server, deadline))?;
                 joined.map_err(Error::internal)??
             }
             None => listing.await?,
         };
-        let mut list = ToolList { server: server.to_string(), permitted: Vec::new(), withheld: Vec::new() };
+        let mut list =
+            ToolList { server: server.to_string(), permitted: Vec::new(), withheld: Vec::new(), instructions: None };
         for known in &tools.content.all {
             if permit.covers(known.tool.name()) && pins.admit(server, known) {
                 list.permitted.push(Tool::new(server, known));
             } else {
                 list.withheld.push(known.tool.name().to_owned());
             }
+        }
+        if !list.permitted.is_empty() || permit.caller().permit(server, Use::Content).is_ok() {
+            list.instructions = instructions.map(instructions::cut);
         }
         Ok(Json(list))
     }
@@ -99,9 +111,17 @@ impl Errand for ListItems {
     }
 }
 
-/// All tools as the server lists them now, whatever is pinned.
+/// All tools and the instructions as the server gives them now, whatever is pinned.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ListAnew;
+
+/// All that a pin covers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Offer {
+    pub(super) tools: Vec<Digested>,
+    pub(super) instructions: Option<String>,
+    pub(super) instructions_digest: Option<String>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Digested {
@@ -112,7 +132,7 @@ pub(crate) struct Digested {
 
 impl Errand for ListAnew {
     const NAME: &str = "list_anew";
-    type Output = Json<Vec<Digested>>;
+    type Output = Json<Offer>;
 
     fn wanted(&self) -> Use<'_> {
         Use::Content
@@ -125,6 +145,11 @@ impl Errand for ListAnew {
             definition: known.tool.definition().clone(),
             digest: known.digest().to_owned(),
         });
-        Ok(Json(digested.collect()))
+        let instructions = Instructions::read_anew(&session).await?;
+        Ok(Json(Offer {
+            tools: digested.collect(),
+            instructions: instructions.text.clone(),
+            instructions_digest: instructions.digest.clone(),
+        }))
     }
 }

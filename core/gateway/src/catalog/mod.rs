@@ -3,20 +3,22 @@
 //! - A list is cached with the connection that fetched it, so it is never seen under another credential.
 //! - It is fetched again when its server says that it has changed, when it expires, or when a tool is not in it.
 //! - Across servers, one that fails or is slow costs only its own entries, and is named in `errors`.
-//! - A pinned server's tool is listed and called only while its definition is the pinned one.
+//! - A pinned server's tool is listed and called only while its definition is the pinned one. The same holds for
+//!   its instructions.
 
 pub(crate) mod alias;
 mod cached;
 mod changes;
 pub(crate) mod digest;
 mod errands;
+mod instructions;
 mod pins;
 mod search;
 mod visibility;
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::join_all};
+use futures_util::{FutureExt, TryFutureExt, future::join_all};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Semaphore,
@@ -25,10 +27,11 @@ use tokio::{
 use toolway_mcp::{List, RawJson};
 use utoipa::ToSchema;
 
-pub use self::pins::{NewPin, Pin, ToolDifference};
+pub use self::pins::{InstructionsDifference, NewPin, Pin, ToolDifference};
 pub(crate) use self::{
     cached::{Age, Catalogs, Generations, KnownTool},
     errands::{GetTool, ListAnew, ListItems, ListTools, ToolList},
+    instructions::{Instructions, combine_instructions},
     pins::{Pins, unpin},
     search::rank,
     visibility::is_for_models,
@@ -278,6 +281,13 @@ impl Gateway {
     /// The `deadline` starts once the node that holds the session has been found.
     pub(crate) async fn tool_list(self: Arc<Self>, permit: Permit, deadline: Option<Duration>) -> Result<ToolList> {
         Ok(self.on_session(permit, ListTools { deadline }).await?.0)
+    }
+
+    /// The instructions of the servers whose tools the caller lists, as one text. A server that fails is left out.
+    pub(crate) async fn combined_instructions(self: &Arc<Self>, caller: &Caller) -> Option<String> {
+        let list = |permit| self.clone().tool_list(permit, None).map_ok(|list| vec![list]);
+        let lists = gather(caller.permits(Use::SomeTools), DEADLINE, list).await.items;
+        combine_instructions(lists.iter().filter_map(|list| Some((&*list.server, list.instructions.as_deref()?))))
     }
 
     /// All that one server or all of them have in a list.

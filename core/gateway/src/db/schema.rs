@@ -12,7 +12,7 @@ use super::{connect_once, connect_options, grants};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
-const MIGRATIONS: [(&str, &str); 14] = [
+const MIGRATIONS: [(&str, &str); 15] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -27,6 +27,7 @@ const MIGRATIONS: [(&str, &str); 14] = [
     ("rotation", include_str!("../../migrations/0012_rotation.sql")),
     ("edits", include_str!("../../migrations/0013_edits.sql")),
     ("other roles", include_str!("../../migrations/0014_other_roles.sql")),
+    ("pinned instructions", include_str!("../../migrations/0015_pinned_instructions.sql")),
 ];
 
 /// A node renews its row at least once a second.

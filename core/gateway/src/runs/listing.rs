@@ -49,7 +49,7 @@ impl Listing {
         let refusal = |server: &String| Some(ServerError::new(server, &caller.permit(server, Use::SomeTools).err()?));
         errors.extend(request.servers.iter().flatten().filter_map(refusal));
         let mut listing = Self { tools: Vec::new(), errors, listed: Vec::new(), withheld: Vec::new() };
-        for ToolList { server, permitted, withheld } in lists {
+        for ToolList { server, permitted, withheld, .. } in lists {
             listing.tools.extend(permitted);
             listing.withheld.extend(withheld.into_iter().map(|tool| (server.clone(), tool)));
             listing.listed.push(server);

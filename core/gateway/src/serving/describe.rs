@@ -8,6 +8,7 @@ use super::front::Guest;
 use crate::{
     Result,
     access::{Permit, Use},
+    catalog::Instructions,
     cluster::hop::{Errand, Json},
     sessions::Hold,
 };
@@ -29,6 +30,7 @@ impl Errand for Describe {
     async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
         let server = &permit.server().name;
         let mut description = Description::relaying(session.connect().await?.client.info(), server);
+        description.instructions = Instructions::admitted(&permit, &session).await?;
         let has_content = permit.caller().permit(server, Use::Content).is_ok();
         let offered = description.capabilities.members().into_iter();
         let offered = offered.filter(|(name, _)| has_content || matches!(name.as_str(), "tools" | "logging"));
@@ -52,7 +54,9 @@ impl Guest {
                 "completions": {},
                 "logging": {},
             });
-            return Ok(Description::new("toolway", env!("CARGO_PKG_VERSION"), RawJson::of(&capabilities)));
+            let mut description = Description::new("toolway", env!("CARGO_PKG_VERSION"), RawJson::of(&capabilities));
+            description.instructions = self.gateway.combined_instructions(&self.caller).await;
+            return Ok(description);
         };
         Ok(self.gateway.on_session(self.caller.permit(server, Use::SomeTools)?, Describe).await?.0)
     }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep},
@@ -20,7 +21,7 @@ use super::{
 };
 use crate::{
     Code, Error, Gateway, Result,
-    catalog::Age,
+    catalog::{Age, Instructions},
     credentials::{Account, Supply},
     servers::endpoint::Target,
 };
@@ -36,6 +37,7 @@ pub(crate) struct Connection {
     pub(crate) client: Client,
     /// Unique on this node.
     pub(crate) serial: u64,
+    pub(crate) instructions: Mutex<Arc<Instructions>>,
     pub(super) has_carried_calls: AtomicBool,
 }
 
@@ -93,7 +95,9 @@ impl LiveSession {
         self.reachability.reset();
         gateway.sessions.dialects.insert(self.key.revision, client.info().dialect);
         let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
-        let connection = Connection { client: client.clone(), serial, has_carried_calls: AtomicBool::new(false) };
+        let instructions = Mutex::new(Instructions::new(client.info().instructions.clone()));
+        let connection =
+            Connection { client: client.clone(), serial, instructions, has_carried_calls: AtomicBool::new(false) };
         self.is_stateless.store(connection.is_stateless(), SeqCst);
         gateway.sessions.note_stateless(self.key.revision, connection.is_stateless());
         self.state.send_replace(State::Open(Arc::new(connection)));
@@ -163,7 +167,7 @@ impl LiveSession {
     }
 
     /// Words a failure, and backs off if it is one of those that come in rows.
-    pub(super) fn fault(&self, cause: toolway_mcp::Error) -> Fault {
+    pub(crate) fn fault(&self, cause: toolway_mcp::Error) -> Fault {
         let refused = cause.challenge().filter(|challenge| !challenge.lacks_scope).and(self.supply().1.clone());
         let refused = refused.and_then(|supply| supply.refused(&self.scrubber.scrub(&cause.to_string())));
         let error = refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber));

@@ -57,6 +57,27 @@ impl Client {
         &self.0.info
     }
 
+    /// The server's instructions as they are now. A session's are those of its handshake. A server that keeps no session
+    /// can be replaced without the connection ending, and is asked again.
+    ///
+    /// # Errors
+    /// It was asked, and did not answer.
+    pub async fn current_instructions(&self) -> Result<Option<String>, Error> {
+        let link = &self.0.link;
+        let draft = match self.info().dialect.revision {
+            revision if revision.is_modern() => Draft::new("server/discover", []),
+            revision if link.wire.is_sessionless() => negotiate::greeting(revision, &link.router.options),
+            _ => return Ok(self.info().instructions.clone()),
+        };
+        let result = link.once(&draft, self.is_modern(), Purpose::Handshake, link.router.options.timeout).await;
+        match result {
+            Ok(result) => Ok(link.router.options.masked(result).field("instructions")),
+            // Some servers take only one `initialize`, although they name no session.
+            Err(error) if !self.is_modern() && negotiate::is_refusal(&error) => Ok(self.info().instructions.clone()),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Calls a tool, and follows it through requests for input and tasks to its result.
     ///
     /// # Errors

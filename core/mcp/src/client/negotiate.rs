@@ -88,7 +88,7 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
 }
 
 /// Whether something answered, but not to this way of speaking.
-fn is_refusal(error: &Error) -> bool {
+pub(super) fn is_refusal(error: &Error) -> bool {
     match error.kind() {
         ErrorKind::Status(status, _) => {
             let is_about_the_caller = [StatusCode::UNAUTHORIZED, StatusCode::TOO_MANY_REQUESTS].contains(status);
@@ -169,15 +169,18 @@ async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
     Ok(ServerInfo::new(&result, Revision::MODERN, link))
 }
 
-async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
-    let options = &link.router.options;
+pub(super) fn greeting(offer: Revision, options: &Options) -> Draft<'static> {
     let params = [
         ("protocolVersion", RawJson::of(offer.as_str())),
         ("capabilities", options.capabilities().collect()),
         ("clientInfo", client_info()),
     ];
-    let result =
-        link.once(&Draft::new("initialize", params), false, Purpose::Handshake, options.connect_timeout).await?;
+    Draft::new("initialize", params)
+}
+
+async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
+    let options = &link.router.options;
+    let result = link.once(&greeting(offer, options), false, Purpose::Handshake, options.connect_timeout).await?;
     let version: String = result.field("protocolVersion").ok_or_else(|| {
         Error::protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server")
     })?;

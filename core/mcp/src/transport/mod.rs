@@ -62,6 +62,11 @@ impl Wire {
         matches!(self, Self::Streamable(_))
     }
 
+    /// Whether each request stands alone, so that nothing tells when the server is replaced.
+    pub(crate) fn is_sessionless(&self) -> bool {
+        matches!(self, Self::Streamable(http) if !http.has_session())
+    }
+
     /// Sends a message. Where the reply has a channel of its own, this also reads that channel.
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
         match self {

@@ -68,6 +68,10 @@ impl Streamable {
         let _ = self.revision.set(revision);
     }
 
+    pub(crate) fn has_session(&self) -> bool {
+        self.session.get().is_some()
+    }
+
     fn legacy_headers(&self) -> Headers {
         let mut headers = Vec::with_capacity(6);
         headers.extend(self.session.get().map(|id| (SESSION_ID, id.clone())));
