@@ -179,3 +179,63 @@ async fn a_trusted_user_claim_is_refused_only_where_the_token_says_that_it_is_no
     with(Value::Null).get("/v1/calls").await.ok();
     assert_refused(&with(false.into()).get("/v1/calls").await);
 }
+
+/// The claims that differ from a usual token's, as Cognito, Clerk and Keycloak write them.
+fn tokens_without_our_aud() -> [(&'static str, Value); 3] {
+    [
+        ("client_id", json!({"aud": null, "client_id": "acme", "token_use": "access"})),
+        ("azp", json!({"aud": null, "azp": "acme", "sid": "sess_1", "note": "any\0text"})),
+        ("azp", json!({"aud": "account", "azp": "acme"})),
+    ]
+}
+
+#[tokio::test]
+async fn a_tenant_can_name_the_claim_that_holds_its_audience() {
+    let (app, provider) = setup(json!({})).await;
+    for (claim, claims) in tokens_without_our_aud() {
+        app.change_tenant(json!({"jwt": {"audience_claim": claim}})).await;
+        app.with_token(&provider.key.sign(claims)).call("demo.now", "").await.ok();
+    }
+}
+
+#[tokio::test]
+async fn only_aud_holds_the_audience_by_default() {
+    let (app, provider) = setup(json!({})).await;
+    for (_, claims) in tokens_without_our_aud() {
+        assert_refused(&app.with_token(&provider.key.sign(claims)).get("/v1/calls").await);
+    }
+}
+
+#[tokio::test]
+async fn no_other_claim_stands_in_for_the_named_one() {
+    let (app, provider) = setup(json!({"audience_claim": "client_id"})).await;
+    for claims in [
+        json!({"aud": "acme", "token_use": "id"}),
+        json!({"aud": "acme", "client_id": "other"}),
+        json!({"aud": "client_id\nacme"}),
+        json!({"aud": null, "azp": "acme"}),
+        json!({"aud": null, "client_id": "acme", "iss": "https://other.example.com/"}),
+    ] {
+        assert_refused(&app.with_token(&provider.key.sign(claims)).get("/v1/calls").await);
+    }
+}
+
+#[tokio::test]
+async fn the_named_claim_tells_tenants_of_one_issuer_apart() {
+    let (app, provider) = setup(json!({"audience_claim": "client_id"})).await;
+    let trusting = |id| json!({"jwt": merged(provider.trusted_for(id), json!({"audience_claim": "client_id"}))});
+    app.node.operator().put("/v1/tenants/rival", trusting("acme")).await.problem(409, "conflict", "jwt.audience");
+    app.node.operator().put("/v1/tenants/rival", trusting("rival")).await.expect(201);
+    let of_client = |id| app.with_token(&provider.key.sign(json!({"aud": null, "client_id": id})));
+    of_client("acme").call("demo.now", "").await.ok();
+    of_client("rival").call("demo.now", "").await.problem(404, "not_found", "demo");
+}
+
+#[tokio::test]
+async fn changing_the_named_claim_ends_the_tokens_that_were_accepted_by_it() {
+    let (app, provider) = setup(json!({"audience_claim": "azp"})).await;
+    let alice = app.with_token(&provider.key.sign(json!({"aud": null, "azp": "acme"})));
+    alice.get("/v1/calls").await.ok();
+    app.change_tenant(json!({"jwt": {"audience_claim": null}})).await;
+    assert_refused(&alice.get("/v1/calls").await);
+}

@@ -25,9 +25,15 @@ pub struct Jwt {
     pub issuer: String,
     /// Where its public keys are.
     pub jwks_url: String,
-    /// One of a token's `aud`. No two tenants have the same issuer and audience. Where it is the URL of the tenant's
-    /// MCP endpoint, the URL of one server there is taken too, for that server alone.
+    /// One of a token's `aud`, or the value of `audience_claim`. No two tenants have the same issuer and audience.
+    /// Where it is the URL of the tenant's MCP endpoint, the URL of one server there is taken too, for that server
+    /// alone.
     pub audience: String,
+    /// The top-level claim that holds `audience`, for a provider whose tokens have no `aud`: `client_id` for Cognito,
+    /// or `azp` for Clerk. `aud` is then not checked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(example = "client_id")]
+    pub audience_claim: Option<String>,
     /// The OAuth scopes that an MCP client is to ask the provider for when its user signs in. They grant nothing here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scopes: Option<Vec<String>>,
@@ -112,11 +118,54 @@ fn split_endpoint(audience: &str) -> Option<(&str, Name)> {
     Some((endpoint, server.parse().ok()?))
 }
 
+/// The key under which a tenant is found by a claim other than `aud`. No audience has a line break.
+fn claim_key(claim: &str, audience: &str) -> String {
+    format!("{claim}\n{audience}")
+}
+
+/// Each [`Jwt::lookup_key`] that a token with these claims could belong to.
+fn lookup_keys(claims: &Value) -> Vec<String> {
+    let is_label = |text: &str| names::label("a claim", text).is_ok();
+    let audiences = texts(&claims["aud"]);
+    let endpoints = audiences.iter().filter_map(|audience| split_endpoint(audience)).map(|(endpoint, _)| endpoint);
+    let by_aud = endpoints.chain(audiences.iter().copied()).filter(|it| is_label(it)).map(str::to_owned);
+    let members = claims.as_object().into_iter().flatten().filter_map(|(name, value)| Some((name, value.as_str()?)));
+    let by_claim = members.filter(|(name, value)| is_label(name) && is_label(value));
+    by_aud.chain(by_claim.map(|(name, value)| claim_key(name, value))).collect()
+}
+
 impl Jwt {
+    /// The claim that stands in for `aud`, if any.
+    fn other_audience_claim(&self) -> Option<&str> {
+        self.audience_claim.as_deref().filter(|name| *name != "aud")
+    }
+
+    /// What the column `tenants.audience` holds, so that one indexed query finds a token's tenant.
+    pub(crate) fn lookup_key(&self) -> String {
+        self.other_audience_claim().map_or_else(|| self.audience.clone(), |claim| claim_key(claim, &self.audience))
+    }
+
+    /// Checks a token's audience. Gives the one server that it is for, if it is not for the whole tenant.
+    fn server_of_audience(&self, claims: &Value) -> Result<Option<Name>> {
+        let foreign = || refused("its audience is not that of its tenant");
+        if let Some(claim) = self.other_audience_claim() {
+            return if claims[claim] == self.audience { Ok(None) } else { Err(foreign()) };
+        }
+        let audiences = texts(&claims["aud"]);
+        if audiences.contains(&self.audience.as_str()) {
+            return Ok(None);
+        }
+        let own = audiences.into_iter().filter_map(split_endpoint).find(|(endpoint, _)| *endpoint == self.audience);
+        own.map(|(_, server)| Some(server)).ok_or_else(foreign)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         http_url("jwt.jwks_url", &self.jwks_url)?;
         names::label("`jwt.issuer`", &self.issuer)?;
         names::label("`jwt.audience`", &self.audience)?;
+        if let Some(claim) = &self.audience_claim {
+            names::label("`jwt.audience_claim`", claim)?;
+        }
         let scopes = self.scopes.as_deref().unwrap_or_default();
         let is_scope = |it: &String| (1..=256).contains(&it.len()) && it.chars().all(|it| it.is_ascii_graphic());
         if scopes.len() > MAX_SCOPES || !scopes.iter().all(is_scope) {
@@ -179,6 +228,7 @@ impl Jwt {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Issued {
     issuer: String,
+    /// The tenant's [`Jwt::lookup_key`].
     audience: String,
     groups: Vec<String>,
     /// The one server that its audience names.
@@ -194,7 +244,8 @@ impl Token {
         let Some(issued) = self.issued.as_ref().filter(|issued| issued.settings_at != settings.updated_at) else {
             return Ok(self.clone());
         };
-        let jwt = settings.jwt.as_ref().filter(|jwt| jwt.issuer == issued.issuer && jwt.audience == issued.audience);
+        let jwt =
+            settings.jwt.as_ref().filter(|jwt| jwt.issuer == issued.issuer && jwt.lookup_key() == issued.audience);
         let jwt = jwt.ok_or_else(|| refused("its tenant no longer trusts its issuer and audience"))?;
         Ok(Arc::new(Self { rights: jwt.rights(issued), expires_at: self.expires_at, issued: Some(issued.clone()) }))
     }
@@ -205,9 +256,7 @@ impl Gateway {
         // These claims only choose whose keys to try. They count once the signature has.
         let claims: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).unwrap_or_default();
         let query = sqlx::query_scalar("SELECT name FROM tenants WHERE issuer = $1 AND audience = ANY($2) LIMIT 2");
-        let audiences = texts(&claims["aud"]);
-        let endpoints = audiences.iter().filter_map(|audience| split_endpoint(audience)).map(|(endpoint, _)| endpoint);
-        let query = query.bind(claims["iss"].as_str()).bind(endpoints.chain(audiences.clone()).collect::<Vec<_>>());
+        let query = query.bind(claims["iss"].as_str()).bind(lookup_keys(&claims));
         let names: Vec<String> = query.fetch_all(&mut *self.db.begin_system().await?).await?;
         let [name] = &names[..] else { return Err(refused("its issuer and audience are not those of one tenant")) };
         let tenant = self.snapshot(name).await?;
@@ -223,12 +272,10 @@ impl Gateway {
         }
 
         let mut validation = Validation::new(header.alg);
-        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.set_required_spec_claims(&["exp", "iss"]);
         validation.set_issuer(&[&jwt.issuer]);
-        let is_whole = audiences.contains(&jwt.audience.as_str());
-        let mut narrower = audiences.iter().filter_map(|audience| split_endpoint(audience));
-        let server = narrower.find(|(endpoint, _)| !is_whole && *endpoint == jwt.audience).map(|(_, server)| server);
-        validation.set_audience(&[server.as_ref().map_or(jwt.audience.clone(), |it| format!("{}/{it}", jwt.audience))]);
+        // `server_of_audience` checks it below.
+        validation.validate_aud = false;
         (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
         let mut outcome = Err("no key of its provider fits its `kid` and `alg`".to_owned());
         for key in self.tokens.key_sets.get(tenant, jwt, header).await?.keys_for(header) {
@@ -243,6 +290,7 @@ impl Gateway {
         }
         let claims = outcome.map_err(|reason| refused(&reason))?.claims;
 
+        let server = jwt.server_of_audience(&claims)?;
         jwt.ensure_user_is_verified(&claims)?;
         let user = match claim(&claims, jwt.user_claim.as_deref().unwrap_or("sub")) {
             Value::Number(number) => number.to_string(),
@@ -255,7 +303,7 @@ impl Gateway {
         let groups = texts(claim(&claims, jwt.groups_claim.as_deref().unwrap_or("groups")));
         let issued = Issued {
             issuer: jwt.issuer.clone(),
-            audience: jwt.audience.clone(),
+            audience: jwt.lookup_key(),
             groups: groups.into_iter().map(str::to_owned).collect(),
             server,
             settings_at: tenant.settings.updated_at,

@@ -184,7 +184,7 @@ impl Gateway {
              RETURNING *",
         );
         let (id, days) = (names::new_id("ten"), new.retention_days.unwrap_or(DEFAULT_RETENTION_DAYS).cast_signed());
-        let (issuer, audience) = new.jwt.as_ref().map(|jwt| (&jwt.issuer, &jwt.audience)).unzip();
+        let (issuer, audience) = new.jwt.as_ref().map(|jwt| (&jwt.issuer, jwt.lookup_key())).unzip();
         let (data_key, master_key_id) = self.master_keys.new_tenant_key(&mut tx, &id).await?;
         let upsert = upsert.bind(&id).bind(&*name).bind(db::json(&new)).bind(days).bind(issuer).bind(audience);
         let row = upsert.bind(data_key).bind(master_key_id).fetch_one(&mut *tx).await?;
