@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
 peers="$TOOLWAY_TEST_PEERS"
 conda_packages=(cargo-deny=0.19.0 'llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
-old_python_sdk='mcp==1.30.0'
+old_python_packages=(fastmcp==3.4.18 mcp==1.30.0)
 export PATH="$peers/conda/bin:$peers/python/bin:$peers/node/node_modules/.bin:$PATH:/usr/sbin"
 
 for program in micromamba python3 ip unshare pgbouncer chromium jq; do
@@ -35,7 +35,7 @@ mkdir "$peers/node/source" && cp -r api/console examples/chat "$peers/node/sourc
 [[ -d "$peers/python-old" ]] || python3 -m venv "$peers/python-old"
 once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$peers/conda" --channel conda-forge "${conda_packages[@]}"
 once python "$(<tests/peers/requirements.txt)" "$peers/python/bin/pip" install --quiet --requirement tests/peers/requirements.txt
-once python-old "$old_python_sdk" "$peers/python-old/bin/pip" install --quiet "$old_python_sdk"
+once python-old "${old_python_packages[*]}" "$peers/python-old/bin/pip" install --quiet "${old_python_packages[@]}"
 once node "$(<tests/peers/package.json)" npm install --prefix "$peers/node" --no-audit --no-fund --loglevel=error
 once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/peers/model/to_gguf.py "$peers/model.gguf"
 [[ "${1:-}" != --install ]] || exit 0

@@ -147,6 +147,43 @@ async fn a_file_that_is_not_installed_keeps_its_login_and_can_name_its_own_clien
     assert_eq!((ledger.logins.len(), ledger.registrations, &*ledger.logins[0]["client_id"]), (1, 0, "ours"));
 }
 
+fn write_config(shell: &Shell, server: &Fixture, auth: Value) {
+    shell.write("code.json", json!({"name": "code", "server": {"url": server.url()}, "auth": auth}).to_string());
+}
+
+#[tokio::test]
+async fn a_file_can_replace_discovery() {
+    let (authority, server, shell) = setup().await;
+    authority.ledger().metadata.insert("issuer".into(), "https://other.example".into());
+    let params = json!({"scopes": ["read", "offline_access"], "authorization_params": {"max_age": 0, "prompt": null}});
+    write_config(&shell, &server, merged(authority.configured(), params));
+    shell.run("toolway login --config code.json").await.ok();
+    assert_eq!(shell.run("toolway --config code.json whoami").await.said(), "alice");
+    let login = authority.ledger().logins[0].clone();
+    assert_eq!((login["max_age"].as_str(), login.get("prompt")), ("0", None));
+}
+
+#[tokio::test]
+async fn a_login_is_not_refreshed_once_its_file_names_another_token_endpoint() {
+    let ((first, server, shell), second) = (setup().await, Authority::start().await);
+    write_config(&shell, &server, first.configured());
+    shell.run("toolway login --config code.json").await.ok();
+    first.ledger().revoke_access_tokens();
+    write_config(&shell, &server, second.configured());
+    // The server does not accept the tokens of the second.
+    shell.run("toolway --config code.json whoami").await;
+    assert_eq!(counts(&first), (1, 0));
+    assert!(!second.ledger().logins.is_empty());
+}
+
+#[tokio::test]
+async fn a_file_cannot_change_a_reserved_parameter() {
+    let (authority, server, shell) = setup().await;
+    write_config(&shell, &server, merged(authority.configured(), json!({"authorization_params": {"state": "mine"}})));
+    let ran = shell.run("toolway login --config code.json").await;
+    ran.ended(5, "cannot change `state`");
+}
+
 #[tokio::test]
 async fn a_login_that_release_0_1_has_stored_is_read() {
     let server = Fixture::start(json!({})).await;

@@ -1,9 +1,14 @@
 //! OAuth to servers, against an authorization server that misbehaves on demand. `outside` has a real one.
 
+mod client_auth;
 mod clients;
+mod discovery;
 mod logins;
+mod overrides;
 mod refreshing;
+mod registration;
 mod revoking;
+mod vendors;
 mod waiting;
 
 use crate::{

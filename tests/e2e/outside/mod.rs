@@ -9,6 +9,7 @@ mod model;
 mod oidc;
 mod pgbouncer;
 mod published;
+mod python_logins;
 mod sandbox;
 mod schemathesis;
 mod sdks;

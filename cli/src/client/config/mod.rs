@@ -53,6 +53,10 @@ pub(super) struct OauthClient {
     pub(super) secret: Option<Setting>,
     pub(super) scopes: Vec<String>,
     pub(super) callback_port: u16,
+    pub(super) authorization_endpoint: Option<Setting>,
+    pub(super) token_endpoint: Option<Setting>,
+    pub(super) revocation_endpoint: Option<Setting>,
+    pub(super) authorization_params: Vec<(String, Option<Setting>)>,
 }
 
 impl FromStr for Transport {
@@ -118,6 +122,10 @@ fn auth(mut section: Section) -> Result<Auth> {
             secret: section.setting("client_secret")?,
             scopes: section.list("scopes")?,
             callback_port: section.parsed("callback_port", "a port")?.unwrap_or_default(),
+            authorization_endpoint: section.setting("authorization_endpoint")?,
+            token_endpoint: section.setting("token_endpoint")?,
+            revocation_endpoint: section.setting("revocation_endpoint")?,
+            authorization_params: section.section("authorization_params")?.entries()?,
         })),
         _ => Auth::None,
     };

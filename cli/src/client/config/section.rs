@@ -105,6 +105,15 @@ impl<'a> Section<'a> {
         items.iter().map(|item| self.scalar(key, item)?.text()).collect()
     }
 
+    /// All members, under their names as they are written. `null` is `None`.
+    pub(super) fn entries(self) -> Result<Vec<(String, Option<Setting>)>> {
+        let entry = |member: &ObjectProp| {
+            let (name, is_null) = (member.name.as_str(), member.value.as_null_keyword().is_some());
+            Ok((name.to_owned(), if is_null { None } else { Some(self.scalar(name, &member.value)?) }))
+        };
+        self.members.iter().map(entry).collect()
+    }
+
     /// mcp2cli passes over a key that it does not know, so that is no error. It may be a misspelling all the same.
     pub(super) fn finish(self) {
         // mcp2cli writes a setting that it does not use as empty text.

@@ -7,13 +7,13 @@ use http::HeaderValue;
 use toolway_gateway::servers::Scrubber;
 use toolway_mcp::{
     ErrorKind,
-    oauth::{self, Authorizer, Challenge, Grant, Unauthorized},
+    oauth::{self, Authorizer, Challenge, Grant, Overrides, Unauthorized},
 };
 use url::Url;
 
 use super::Tokens;
 use crate::client::{
-    config::OauthClient,
+    config::{OauthClient, Setting},
     error::{Error, Exit},
     network,
 };
@@ -23,6 +23,7 @@ use crate::client::{
 pub(super) struct Account {
     pub(super) server: Url,
     pub(super) client: OauthClient,
+    pub(super) overrides: Overrides,
     pub(super) tokens: Tokens,
     /// Learns each token that is sent.
     scrubber: Scrubber,
@@ -42,13 +43,33 @@ fn has_passed(time: Option<SystemTime>) -> bool {
     time.is_some_and(|time| time <= SystemTime::now())
 }
 
+/// The settings that take the place of discovery, with their variables expanded.
+fn overrides_of(client: &OauthClient, server: &Url) -> Result<Overrides, Error> {
+    let text = |setting: &Option<Setting>| setting.as_ref().map(Setting::text).transpose();
+    let mut overrides = Overrides::default();
+    overrides.scopes = (!client.scopes.is_empty()).then(|| client.scopes.clone());
+    overrides.authorization_endpoint = text(&client.authorization_endpoint)?;
+    overrides.token_endpoint = text(&client.token_endpoint)?;
+    overrides.revocation_endpoint = text(&client.revocation_endpoint)?;
+    for (name, value) in &client.authorization_params {
+        overrides.authorization_params.insert(name.clone(), text(value)?);
+    }
+    overrides.check(server).map_err(|error| Exit::Configuration.because(error))?;
+    if client.token_endpoint.is_some() && (client.id.is_none() || client.authorization_endpoint.is_none()) {
+        let fault = "`auth.token_endpoint` needs `auth.client_id` and `auth.authorization_endpoint`";
+        return Err(Exit::Configuration.because(fault));
+    }
+    Ok(overrides)
+}
+
 impl Account {
-    pub(super) fn new(server: Url, client: OauthClient, tokens: Tokens, scrubber: Scrubber) -> Self {
-        Self { server, client, tokens, scrubber }
+    pub(super) fn new(server: Url, client: OauthClient, tokens: Tokens, scrubber: Scrubber) -> Result<Self, Error> {
+        Ok(Self { overrides: overrides_of(&client, &server)?, server, client, tokens, scrubber })
     }
 
+    /// A login from before `auth.token_endpoint` was changed is none.
     pub(super) fn stored(&self) -> Option<Grant> {
-        self.tokens.read(&self.server)
+        self.tokens.read(&self.server).filter(|grant| grant.fits(&self.overrides))
     }
 
     pub(super) fn stored_header(&self) -> Option<HeaderValue> {

@@ -35,15 +35,19 @@ impl Account {
         let begin = async {
             let challenge = match challenge {
                 Some(challenge) => Some(challenge.clone()),
-                None => Challenge::provoke(endpoint, options).await.map_err(failed)?,
+                None if self.overrides.needs_challenge() => {
+                    Challenge::provoke(endpoint, options).await.map_err(failed)?
+                }
+                None => None,
             };
-            let discovery = Discovery::fetch(&http, &self.server, challenge.as_ref()).await.map_err(failed)?;
+            let discovery = Discovery::fetch_with(&http, &self.server, challenge.as_ref(), &self.overrides).await;
+            let mut discovery = discovery.map_err(failed)?;
+            discovery.scopes = scopes(&discovery, challenge.as_ref(), earlier.as_ref());
             let client = match self.known_client(&discovery, earlier.as_ref())? {
                 Some(client) => client,
                 None => discovery.register(&http, &back.url).await.map_err(failed)?,
             };
-            let scopes = self.scopes(&discovery, challenge.as_ref(), earlier.as_ref());
-            discovery.begin(client, &back.url, scopes, &back.state).map_err(failed)
+            discovery.begin(client, &back.url, discovery.scopes.clone(), &back.state).map_err(failed)
         };
         let (page, pending) = Spinner::new("Preparing the login").during(begin).await?;
         let grant = pending.finish(&http, &back.visit(&page).await?).await.map_err(failed)?;
@@ -54,23 +58,23 @@ impl Account {
         let Some(id) = &self.client.id else { return Ok(None) };
         let secret = self.client.secret.as_ref().map(|secret| secret.text()).transpose()?;
         // Otherwise a server could have the secret sent to an issuer of its choice.
-        if secret.is_some() && earlier.is_some_and(|grant| grant.issuer() != discovery.issuer()) {
+        if secret.is_some() && earlier.is_some_and(|grant| !discovery.has_issuer(grant.issuer())) {
             let (issuer, [file, _]) = (discovery.issuer(), self.tokens.files());
             let cure = format!("to send it the `client_secret`, delete {}", file.display());
             return Err(failed(format_args!("it now names another issuer, {issuer}; {cure}")));
         }
         Ok(Some(discovery.known_client(&id.text()?, secret.as_deref())))
     }
+}
 
-    /// A login for one more scope must not lose those that were granted.
-    fn scopes(&self, discovery: &Discovery, challenge: Option<&Challenge>, earlier: Option<&Grant>) -> Vec<String> {
-        let mut scopes = if self.client.scopes.is_empty() { &discovery.scopes } else { &self.client.scopes }.clone();
-        if let Some(challenge) = challenge.filter(|it| it.lacks_scope) {
-            let granted = earlier.filter(|grant| grant.issuer() == discovery.issuer()).map_or(&[][..], Grant::scopes);
-            scopes.extend(challenge.scopes.iter().chain(granted).cloned());
-        }
-        scopes.sort();
-        scopes.dedup();
-        scopes
+/// A login for one more scope must not lose those that were granted.
+fn scopes(discovery: &Discovery, challenge: Option<&Challenge>, earlier: Option<&Grant>) -> Vec<String> {
+    let mut scopes = discovery.scopes.clone();
+    if let Some(challenge) = challenge.filter(|it| it.lacks_scope) {
+        let kept = earlier.filter(|grant| discovery.has_issuer(grant.issuer())).map_or(&[][..], Grant::scopes_to_keep);
+        scopes.extend(challenge.scopes.iter().chain(kept).cloned());
     }
+    scopes.sort();
+    scopes.dedup();
+    scopes
 }

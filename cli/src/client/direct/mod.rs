@@ -55,7 +55,7 @@ impl Direct {
                 scrubber.learn(setting.text()?.trim());
             }
             Auth::Oauth(client) => {
-                account = Some(Account::new(url.clone(), (**client).clone(), tokens(&url)?, scrubber.clone()))
+                account = Some(Account::new(url.clone(), (**client).clone(), tokens(&url)?, scrubber.clone())?)
             }
         }
         let endpoint = match remote.transport {

@@ -60,13 +60,19 @@ impl Gateway {
 
 impl Account {
     /// It is never cached, since a server can move to another authorization server.
-    pub(super) async fn discover(&self) -> Result<Discovery> {
+    pub(super) async fn discover(&self, auth: &Auth) -> Result<Discovery> {
+        let url = http_url("url", self.server.settings.url.as_deref().unwrap_or_default())?;
+        let overrides = auth.overrides();
+        let challenge = if overrides.needs_challenge() { self.challenge().await? } else { None };
+        let discovery = Discovery::fetch_with(&self.tenant.http, &url, challenge.as_ref(), &overrides).await;
+        discovery.map_err(|error| self.failure(&error))
+    }
+
+    async fn challenge(&self) -> Result<Option<Challenge>> {
         let settings = &self.server.settings;
         let target = endpoint::target(settings, &self.tenant, &self.gateway.config)?;
         let challenge = Challenge::provoke(&target.endpoint, &target.options).await;
-        let challenge = challenge.map_err(|cause| self.server.failure(&cause, &settings.scrubber()))?;
-        let url = http_url("url", settings.url.as_deref().unwrap_or_default())?;
-        Discovery::fetch(&self.tenant.http, &url, challenge.as_ref()).await.map_err(|error| self.failure(&error))
+        challenge.map_err(|cause| self.server.failure(&cause, &settings.scrubber()))
     }
 
     /// Whoever has defined the server, and so owns its client.
@@ -77,7 +83,7 @@ impl Account {
     /// The first of: the client in the settings, our metadata document, and a registration.
     pub(super) async fn client(&self, auth: &Auth, discovery: &Discovery) -> Result<Registration> {
         if let Some(id) = &auth.client_id {
-            self.bind_issuer(discovery.issuer()).await?;
+            self.bind_issuer(discovery).await?;
             return Ok(discovery.known_client(id, auth.client_secret.as_ref().map(|secret| secret.expose())));
         }
         match discovery.published_client(&self.gateway.client_metadata_url()?) {
@@ -87,15 +93,15 @@ impl Account {
     }
 
     /// A server that names another issuer later must not get the client's secret sent there.
-    async fn bind_issuer(&self, issuer: &str) -> Result<()> {
-        let definer = self.definer().await?;
+    async fn bind_issuer(&self, discovery: &Discovery) -> Result<()> {
+        let (definer, issuer) = (self.definer().await?, discovery.issuer());
         let mut tx = self.gateway.db.begin_for(&definer.id).await?;
         let first = sqlx::query_scalar::<_, String>(
             "INSERT INTO oauth_clients AS old (tenant_id, binding, issuer) VALUES ($1, $2, $3)
              ON CONFLICT (binding) DO UPDATE SET issuer = old.issuer RETURNING issuer",
         );
         let first = first.bind(&*definer.id).bind(&self.server.binding).bind(issuer).fetch_one(&mut *tx).await?;
-        if first != issuer {
+        if !discovery.has_issuer(&first) {
             let why = format!(
                 "its `client_id` is known to {first:.200}, but it now names {issuer:.200}; give it a new client, or \
                  remove its `auth` and set it again, with any `client_secret`"
@@ -105,8 +111,8 @@ impl Account {
         tx.commit().await
     }
 
-    /// A registration serves new logins for a day. An authorization server that has forgotten one says so only in the
-    /// user's browser, where we cannot see it.
+    /// A registration serves new logins for a day, if it has their scopes. An authorization server that has forgotten
+    /// one says so only in the user's browser, where we cannot see it.
     async fn registered_client(&self, discovery: &Discovery) -> Result<Registration> {
         let (definer, redirect_uri, db) = (self.definer().await?, self.gateway.redirect_uri()?, &self.gateway.db);
         let (binding, issuer) = (&self.server.binding, discovery.issuer());
@@ -118,7 +124,7 @@ impl Account {
             recent.bind(binding).bind(issuer).fetch_optional(&mut *db.begin_for(&definer.id).await?).await?
         {
             let (registered_for, client): (Url, _) = definer.key.open_json(&place, row.try_get("registration")?)?;
-            if registered_for == redirect_uri {
+            if registered_for == redirect_uri && discovery.can_reuse(&client) {
                 return Ok(client);
             }
         }
@@ -136,7 +142,7 @@ impl Account {
 
     /// Makes the next login register anew, if `error` says that the client is not known.
     pub(super) async fn forget_client_if(&self, error: &oauth::Error) -> Result<()> {
-        if !matches!(error, oauth::Error::Refused { code, .. } if code == "invalid_client") {
+        if !error.is_about_client() {
             return Ok(());
         }
         let mut tx = self.gateway.db.begin_for(&self.definer().await?.id).await?;
@@ -159,9 +165,9 @@ impl Account {
             if auth.client_secret.is_none() {
                 return Err(self.unmendable("there is no `auth.client_secret`"));
             }
-            let discovery = self.discover().await?;
-            let earlier = old.as_ref().map(|old| old.scopes()).unwrap_or_default();
-            let scopes = union([&auth.scopes.as_ref().unwrap_or(&discovery.scopes)[..], earlier, &missing]);
+            let discovery = self.discover(auth).await?;
+            let earlier = old.as_ref().map(|old| old.scopes_to_keep()).unwrap_or_default();
+            let scopes = union([&discovery.scopes[..], earlier, &missing]);
             let grant =
                 discovery.client_credentials(&self.tenant.http, self.client(auth, &discovery).await?, scopes).await;
             grant.map(Arc::new).map_err(|error| self.failure(&error))

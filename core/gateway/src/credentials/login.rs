@@ -104,15 +104,16 @@ impl Account {
         let not_oauth =
             || Error::invalid(format!("the `auth.type` of the server `{}` is not `oauth`", self.server.name));
         let (auth, return_url) = (self.auth(AuthKind::Oauth).ok_or_else(not_oauth)?, self.return_url(return_url)?);
-        let (discovery, stored) = (self.discover().await?, self.read().await?);
+        let (mut discovery, stored) = (self.discover(auth).await?, self.read().await?);
         // A login for one more scope must not lose those that the user has granted.
         let earlier = stored.iter().flat_map(|stored| match &stored.material {
-            Material::Grant(grant) if grant.issuer() == discovery.issuer() => {
-                vec![grant.scopes(), &stored.wanted_scopes]
+            Material::Grant(grant) if discovery.has_issuer(grant.issuer()) => {
+                vec![grant.scopes_to_keep(), &stored.wanted_scopes]
             }
             _ => Vec::new(),
         });
-        let scopes = union([&auth.scopes.as_ref().unwrap_or(&discovery.scopes)[..]].into_iter().chain(earlier));
+        let scopes = union([&discovery.scopes[..]].into_iter().chain(earlier));
+        discovery.scopes = scopes.clone();
         let (client, state) = (self.client(auth, &discovery).await?, names::new_secret(""));
         let begun = discovery.begin(client, &self.gateway.redirect_uri()?, scopes, &state);
         let (url, pending) = begun.map_err(|error| self.failure(&error))?;
@@ -135,7 +136,7 @@ impl Account {
             Ok(grant) => grant,
             Err(error) => {
                 // An `error` in the callback is only the browser's word.
-                if callback.error.is_none() {
+                if callback.error.as_deref().is_none_or(str::is_empty) {
                     self.forget_client_if(&error).await?;
                 }
                 let failure = self.failure(&error);

@@ -128,7 +128,7 @@ impl Account {
         };
         let why = format!("the refresh failed: {}", self.server.settings.scrubber().scrub(&error.to_string()));
         // A wrong `client_secret` or a proxy's refusal can be mended, and must not cost every user their grant.
-        if !DEAD_GRANT.contains(&code.as_str()) && (known_client.is_some() || code != "invalid_client") {
+        if !DEAD_GRANT.contains(&code.as_str()) && (known_client.is_some() || !error.is_about_client()) {
             return self.release_lease(stored).await.and(Err(self.required(&why, tried_at)));
         }
         self.forget_client_if(&error).await?;

@@ -131,6 +131,7 @@ impl LiveServer {
             return shown;
         }
         // A path or an argument can be a secret too.
+        shown.auth = shown.auth.map(Auth::without_overrides);
         Server { url: None, command: None, args: None, cwd: None, metadata: Default::default(), ..shown }
     }
 }

@@ -78,6 +78,12 @@ impl Server {
 
     /// Applies a merge patch. One that points the server elsewhere keeps only the secrets that it brings.
     pub(super) fn patched(&self, patch: &Value) -> Result<Self> {
+        let mut patched = self.merged(patch)?;
+        patched.auth.iter_mut().for_each(|auth| auth.keep_omissions_of(&patch["auth"]));
+        Ok(patched)
+    }
+
+    fn merged(&self, patch: &Value) -> Result<Self> {
         let bare = document::patched(&self.redacted(), patch)?;
         if !bare.has_destination_of(self) {
             return Ok(bare);

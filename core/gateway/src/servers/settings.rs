@@ -190,10 +190,10 @@ impl Server {
             if parsed.query() == Some("") {
                 parsed.set_query(None);
             }
+            self.auth.iter_mut().try_for_each(|auth| auth.check(&parsed))?;
             *url = parsed.into();
             self.transport.get_or_insert(Transport::Auto);
         }
-        self.auth.iter_mut().try_for_each(Auth::check)?;
         if self.command.is_some() {
             self.check_command(caller, config)?;
         }

@@ -4,6 +4,9 @@ use http::{HeaderMap, StatusCode, header::WWW_AUTHENTICATE};
 
 use crate::{Client, Endpoint, ErrorKind, Options};
 
+/// AWS's API Gateway and Lambda URLs give `WWW-Authenticate` this name.
+const REMAPPED: &str = "x-amzn-remapped-www-authenticate";
+
 /// A 401, or a 403 that asks for more scopes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,11 +24,12 @@ impl Challenge {
         if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return None;
         }
-        let values = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
-        let mut all = values.flat_map(|value| http_auth::ChallengeParser::new(value).map_while(Result::ok));
-        let params = all.find(|it| it.scheme.eq_ignore_ascii_case("bearer")).map(|it| it.params).unwrap_or_default();
+        let values = headers.get_all(WWW_AUTHENTICATE).iter().chain(headers.get_all(REMAPPED));
+        let params: Vec<_> = values.flat_map(|value| parse(&String::from_utf8_lossy(value.as_bytes()))).collect();
         let param = |name: &str| {
-            params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_unescaped())
+            // RFC 9728 allows `resource_metadata` in any scheme.
+            let counts = |it: &&Param| (it.is_bearer || name == "resource_metadata") && !it.value.is_empty();
+            params.iter().filter(counts).find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| it.value.clone())
         };
         let lacks_scope = param("error").is_some_and(|error| error == "insufficient_scope");
         (lacks_scope || status == StatusCode::UNAUTHORIZED).then(|| Self {
@@ -48,24 +52,100 @@ impl Challenge {
     }
 }
 
+struct Param {
+    is_bearer: bool,
+    name: String,
+    value: String,
+}
+
+/// The parameters of a `WWW-Authenticate` header. Servers leave out commas, quotes and the scheme, so this is more
+/// lenient than RFC 9110's grammar.
+fn parse(header: &str) -> Vec<Param> {
+    let (mut params, mut is_bearer) = (Vec::new(), true);
+    let mut rest = header;
+    // Only a word at the start or after a comma names a scheme.
+    let mut may_be_scheme = true;
+    loop {
+        let word = rest.trim_start_matches([' ', '\t', ',', ';']);
+        if word.is_empty() {
+            return params;
+        }
+        may_be_scheme |= rest[..rest.len() - word.len()].contains(',');
+        let (name, after) = word.split_at(word.find([' ', '\t', ',', ';', '=']).unwrap_or(word.len()));
+        rest = after;
+        if let Some(after) = after.trim_start().strip_prefix('=') {
+            let (value, after) = split_value(after.trim_start());
+            params.push(Param { is_bearer, name: name.to_owned(), value });
+            rest = after;
+        } else if may_be_scheme {
+            is_bearer = name.eq_ignore_ascii_case("bearer");
+        }
+        may_be_scheme = false;
+    }
+}
+
+/// The quoted or bare value that `text` begins with, and what follows it.
+fn split_value(text: &str) -> (String, &str) {
+    let Some(quoted) = text.strip_prefix('"') else {
+        let (value, rest) = text.split_at(text.find([' ', '\t', ',', ';']).unwrap_or(text.len()));
+        return (value.to_owned(), rest);
+    };
+    let (mut value, mut characters) = (String::new(), quoted.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '"' => break,
+            '\\' => value.extend(characters.next()),
+            other => value.push(other),
+        }
+    }
+    (value, characters.as_str())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn read(status: u16, values: &[&'static str]) -> Option<Challenge> {
-        let headers = values.iter().map(|value| (WWW_AUTHENTICATE, value.parse().unwrap())).collect();
-        Challenge::read(status.try_into().unwrap(), &headers)
+    fn read(status: u16, values: &[&str]) -> Option<Challenge> {
+        let header = |value: &&str| (WWW_AUTHENTICATE, http::HeaderValue::from_bytes(value.as_bytes()).unwrap());
+        Challenge::read(status.try_into().unwrap(), &values.iter().map(header).collect())
     }
 
     #[test]
-    fn the_bearer_challenge_is_found_among_others_and_only_a_403_about_scopes_is_one() {
-        let mixed = r#"Basic realm="a, scope=\"no\"", bearer Scope="a b", resource_metadata="https://h/m""#;
-        let found = read(401, &["Negotiate", mixed]).unwrap();
-        assert_eq!(
-            (found.scopes, found.resource_metadata.unwrap()),
-            (vec!["a".into(), "b".into()], "https://h/m".into())
-        );
-        assert_eq!(read(401, &[]), Some(Challenge::default()));
+    fn a_challenge_is_read_in_each_form_that_servers_use() {
+        for header in [
+            r#"Basic realm="a, scope=\"no\"", bearer Scope="read", resource_metadata="https://h/m?a=b""#,
+            r#"Bearer scope=read, resource_metadata=https://h/m?a=b"#,
+            r#"Bearer realm="r" scope = "read" resource_metadata="https://h/m?a=b""#,
+            r#"Bearer, realm="r"; scope="read"; resource_metadata="https://h/m?a=b","#,
+            r#"Bearer error_description="Anmeldung nötig", scope="read", resource_metadata="https://h/m?a=b""#,
+            r#"Bearer error_description="no "token" here", scope="read", resource_metadata="https://h/m?a=b""#,
+            r#"Bearer error_description="give scope=no", scope="read", resource_metadata="https://h/m?a=b""#,
+            r#"Bearer realm=My Server, scope="read", resource_metadata="https://h/m?a=b""#,
+            r#"DPoP scope="no", resource_metadata="https://h/m?a=b", Bearer scope="read""#,
+            r#"Bearer realm="first", scope="", Bearer scope="read", resource_metadata="https://h/m?a=b""#,
+            r#"scope="read", resource_metadata="https://h/m?a=b"#,
+        ] {
+            let found = read(401, &["Negotiate YWJj==", header]).unwrap();
+            assert_eq!(found.scopes, ["read"], "{header}");
+            assert_eq!(found.resource_metadata.as_deref(), Some("https://h/m?a=b"), "{header}");
+        }
+    }
+
+    #[test]
+    fn a_challenge_is_read_under_the_name_that_aws_gives_it() {
+        let headers = HeaderMap::from_iter([(REMAPPED.parse().unwrap(), "Bearer scope=read".parse().unwrap())]);
+        assert_eq!(Challenge::read(StatusCode::UNAUTHORIZED, &headers).unwrap().scopes, ["read"]);
+    }
+
+    #[test]
+    fn any_401_is_a_challenge() {
+        for headers in [&[][..], &["Bearer"], &[r#"Bearer resource_metadata="""#], &[r#"=,="\"#]] {
+            assert_eq!(read(401, headers), Some(Challenge::default()));
+        }
+    }
+
+    #[test]
+    fn a_403_is_a_challenge_only_if_it_is_about_scopes() {
         assert_eq!(read(403, &[r#"Bearer error="invalid_request""#]), None);
         assert!(read(403, &["Bearer error=insufficient_scope"]).unwrap().lacks_scope);
     }

@@ -2,31 +2,52 @@
 
 use std::time::{Duration, SystemTime};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, StatusCode,
-    header::{AUTHORIZATION, CONTENT_TYPE},
-};
+use http::HeaderValue;
 use serde::{Deserialize, Serialize};
-use url::{Url, form_urlencoded};
+use url::Url;
 
-use super::{Discovery, Error, Registration, discovery::contains, exchange, read_answer, scopes_of};
+use super::{
+    Discovery, Error, Overrides, Registration, client_auth::authorization, document::Document, lists, scopes_of,
+    urls::contains,
+};
 
 /// A token is renewed this long before it expires, or after nine tenths of its life if that is later.
 const EARLY: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: f64 = 10.0 * 365.0 * 86_400.0;
-/// The fields of a form that are no secret.
-const PUBLIC_FIELDS: [&str; 5] = ["grant_type", "redirect_uri", "resource", "scope", "token_type_hint"];
 
-/// Who asks whom for what.
+/// Who asks whom for what. Its serde form is a released format.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Terms {
     pub(super) issuer: String,
-    token_endpoint: Url,
-    client: Registration,
-    pub(super) resource: String,
+    pub(super) token_endpoint: Url,
+    pub(super) client: Registration,
+    /// The MCP server, or a URL above it. Tokens go nowhere else.
+    resource: String,
+    /// Those that were granted, or else those that were asked for.
     scopes: Vec<String>,
+    #[serde(default)]
+    requested_scopes: Vec<String>,
+    #[serde(default)]
+    resource_param: ResourceParam,
+    #[serde(default)]
+    pub(super) configured: Option<ConfiguredEndpoints>,
+}
+
+/// What token requests send as `resource`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ResourceParam {
+    #[default]
+    Server,
+    Omitted,
+    Other(String),
+}
+
+/// The other endpoints of an authorization server that was not discovered.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ConfiguredEndpoints {
+    pub(super) authorization_endpoint: Option<Url>,
+    pub(super) revocation_endpoint: Option<Url>,
 }
 
 /// An access token, and all that it takes to renew it.
@@ -40,9 +61,26 @@ pub struct Grant {
 }
 
 impl Discovery {
-    pub(super) fn terms(&self, client: Registration, scopes: Vec<String>) -> Terms {
-        let (issuer, token_endpoint) = (self.issuer().to_owned(), self.metadata.token_endpoint.clone());
-        Terms { issuer, token_endpoint, client, resource: self.resource.clone(), scopes }
+    pub(super) fn terms(&self, mut client: Registration, scopes: Vec<String>) -> Terms {
+        client.validity = Default::default();
+        let metadata = &self.metadata;
+        Terms {
+            issuer: metadata.issuer.clone(),
+            token_endpoint: metadata.token_endpoint.clone(),
+            client,
+            resource: self.resource.clone(),
+            requested_scopes: scopes.clone(),
+            scopes,
+            resource_param: match self.params.get("resource") {
+                None => ResourceParam::Server,
+                Some(None) => ResourceParam::Omitted,
+                Some(Some(other)) => ResourceParam::Other(other.clone()),
+            },
+            configured: self.is_configured.then(|| ConfiguredEndpoints {
+                authorization_endpoint: metadata.authorization_endpoint.clone().and_then(Result::ok),
+                revocation_endpoint: metadata.revocation_endpoint.clone().and_then(Result::ok),
+            }),
+        }
     }
 
     /// Gets a token for the client itself, with no user.
@@ -56,84 +94,68 @@ impl Discovery {
         scopes: Vec<String>,
     ) -> Result<Grant, Error> {
         let scope = scopes.join(" ");
-        let form = (!scope.is_empty()).then_some(("scope", scope.as_str()));
-        self.terms(client, scopes).request(http, "client_credentials", form.as_slice()).await
-    }
-}
-
-/// What an endpoint has answered, with the secrets that it was sent and may quote.
-pub(super) struct Answer {
-    pub(super) status: StatusCode,
-    body: Bytes,
-    secrets: Vec<String>,
-}
-
-impl Answer {
-    pub(super) fn read(&self) -> Result<serde_json::Value, Error> {
-        read_answer(self.status, &self.body, &self.secrets.iter().map(String::as_str).collect::<Vec<_>>())
+        let added = self.params.iter().filter(|(name, _)| *name != "resource");
+        let mut form: Vec<_> = added.filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))).collect();
+        if !scope.is_empty() && !self.omits("scope") {
+            form.push(("scope", &scope));
+        }
+        self.terms(client, scopes).request_first(http, "client_credentials", &form).await
     }
 }
 
 impl Terms {
-    /// Posts a form as the client.
-    pub(super) async fn post(
-        &self,
-        http: &toolway_egress::Client,
-        endpoint: &Url,
-        fields: &[(&str, &str)],
-    ) -> Result<Answer, Error> {
-        let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-        let Registration { id, secret, posts_secret } = &self.client;
-        let basic = secret.as_ref().filter(|_| !posts_secret);
-        let basic = basic.map(|secret| STANDARD.encode(format!("{}:{}", encoded(id), encoded(secret))));
-        let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(fields)
-            .extend_pairs(basic.is_none().then_some(("client_id", id)))
-            .extend_pairs(secret.as_ref().filter(|_| *posts_secret).map(|secret| ("client_secret", secret)))
-            .finish();
-        let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
-        headers.extend(basic.as_ref().and_then(|basic| header("Basic", basic)).map(|value| (AUTHORIZATION, value)));
-
-        let (status, body) = exchange(http, endpoint, headers, form.into()).await?;
-        let sent = fields.iter().filter(|(name, _)| !PUBLIC_FIELDS.contains(name)).map(|(_, value)| *value);
-        let secrets = sent.chain(secret.as_deref()).flat_map(|it| [it.to_owned(), encoded(it)]).chain(basic);
-        Ok(Answer { status, body, secrets: secrets.collect() })
+    pub(super) fn server(&self) -> Result<Url, Error> {
+        Url::parse(&self.resource).map_err(|error| Error::Invalid(error.to_string()))
     }
 
-    pub(super) async fn request(
+    /// Requests a grant's first tokens. The grant keeps the way of sending the secret that was accepted.
+    pub(super) async fn request_first(
         &self,
         http: &toolway_egress::Client,
         grant_type: &str,
         fields: &[(&str, &str)],
     ) -> Result<Grant, Error> {
-        let form = [&[("grant_type", grant_type), ("resource", &self.resource)], fields].concat();
-        let issued_at = SystemTime::now();
-        let answer = self.post(http, &self.token_endpoint, &form).await?.read()?;
-        let text = |field: &str| answer[field].as_str().filter(|text| !text.is_empty());
-        let access_token = text("access_token").filter(|token| header("Bearer", token).is_some());
+        let (form, issued_at) = (self.form(grant_type, fields), SystemTime::now());
+        let (client, answer) = self.client.post_by_any_method(http, &self.token_endpoint, &form).await?;
+        Self { client, ..self.clone() }.grant(&answer.read()?, issued_at)
+    }
+
+    fn form<'a>(&'a self, grant_type: &'a str, fields: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
+        let mut form = vec![("grant_type", grant_type)];
+        match &self.resource_param {
+            ResourceParam::Server => form.push(("resource", &self.resource)),
+            ResourceParam::Other(other) => form.push(("resource", other)),
+            ResourceParam::Omitted => {}
+        }
+        form.extend(fields);
+        form
+    }
+
+    fn grant(&self, answer: &Document, issued_at: SystemTime) -> Result<Grant, Error> {
+        let access_token =
+            answer.text("access_token").map(str::trim).filter(|it| authorization("Bearer", it).is_some());
         let access_token =
             access_token.ok_or_else(|| Error::Invalid("the answer has no usable `access_token`".into()))?;
         // Servers call their bearer tokens many things, but these two need a proof that is not made here.
-        if let Some(kind) = text("token_type").filter(|it| ["dpop", "mac"].contains(&&*it.to_ascii_lowercase())) {
+        if let Some(kind) = answer.text("token_type").filter(|it| ["dpop", "mac"].contains(&&*it.to_ascii_lowercase()))
+        {
             return Err(Error::Invalid(format!("the token is of the type {kind}, and not a bearer token")));
         }
-        // Some servers write the number as text.
-        let seconds = answer["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
         Ok(Grant {
-            terms: Self { scopes: text("scope").map_or_else(|| self.scopes.clone(), scopes_of), ..self.clone() },
+            terms: Self { scopes: self.granted_scopes(answer), ..self.clone() },
             access_token: access_token.to_owned(),
-            refresh_token: text("refresh_token").map(str::to_owned),
+            refresh_token: answer.text("refresh_token").map(str::to_owned),
             issued_at,
-            lifetime: seconds.filter(|it| *it > 0.0).map(|it| Duration::from_secs_f64(it.min(MAX_LIFETIME))),
+            lifetime: answer.positive("expires_in").map(|seconds| Duration::from_secs_f64(seconds.min(MAX_LIFETIME))),
         })
     }
-}
 
-fn header(scheme: &str, secret: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::try_from(format!("{scheme} {secret}")).ok()?;
-    value.set_sensitive(true);
-    Some(value)
+    /// GitHub and Slack separate scopes by commas. A scope that was asked for with a comma in it stays whole.
+    fn granted_scopes(&self, answer: &Document) -> Vec<String> {
+        let separated = |word: String| if lists(&self.scopes, &word) { word } else { word.replace(',', " ") };
+        let granted = scopes_of(&answer.words("scope").into_iter().map(separated).collect::<Vec<_>>().join(" "));
+        if granted.is_empty() { self.scopes.clone() } else { granted }
+    }
 }
 
 impl Grant {
@@ -144,7 +166,7 @@ impl Grant {
 
     /// The `Authorization` header.
     pub fn header(&self) -> HeaderValue {
-        header("Bearer", &self.access_token).unwrap_or(HeaderValue::from_static("Bearer"))
+        authorization("Bearer", &self.access_token).unwrap_or(HeaderValue::from_static("Bearer"))
     }
 
     /// The authorization server's identifier.
@@ -154,12 +176,25 @@ impl Grant {
 
     /// Whether it was issued for the MCP server at this URL. No other may be sent it.
     pub fn is_for(&self, server: &Url) -> bool {
-        Url::parse(&self.terms.resource).is_ok_and(|resource| contains(&resource, server))
+        self.terms.server().is_ok_and(|resource| contains(&resource, server))
+    }
+
+    /// Whether it is from the token endpoint that `overrides` name, or from discovery if they name none. If not,
+    /// renewing it would send the configured secret to another endpoint than it is meant for.
+    pub fn fits(&self, overrides: &Overrides) -> bool {
+        let own = self.terms.configured.as_ref().map(|_| Ok(self.terms.token_endpoint.clone()));
+        own == overrides.token_endpoint.as_deref().map(Url::parse)
     }
 
     /// The scopes that were granted.
     pub fn scopes(&self) -> &[String] {
         &self.terms.scopes
+    }
+
+    /// The scopes for a new login that is to lose nothing: those that were asked for, or else those that were granted.
+    /// Granted ones cannot always be asked for. Entra expands `.default`, and refuses it beside what it expands to.
+    pub fn scopes_to_keep(&self) -> &[String] {
+        if self.terms.requested_scopes.is_empty() { &self.terms.scopes } else { &self.terms.requested_scopes }
     }
 
     /// The client, whose secret may have been changed since.
@@ -189,8 +224,62 @@ impl Grant {
     /// There is no refresh token, or the authorization server refuses or fails.
     pub async fn refreshed(&self, http: &toolway_egress::Client) -> Result<Self, Error> {
         let token = self.refresh_token.as_deref().ok_or_else(|| Error::Invalid("there is no refresh token".into()))?;
-        let mut new = self.terms.request(http, "refresh_token", &[("refresh_token", token)]).await?;
+        let (form, issued_at) = (self.terms.form("refresh_token", &[("refresh_token", token)]), SystemTime::now());
+        let answer = self.terms.client.post(http, &self.terms.token_endpoint, &form).await?;
+        let mut new = self.terms.grant(&answer.read()?, issued_at)?;
         new.refresh_token.get_or_insert_with(|| token.to_owned());
         Ok(new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::exchange::Reply, *};
+
+    fn read(body: &str) -> Result<Grant, Error> {
+        let terms: Terms = serde_json::from_value(serde_json::json!({
+            "issuer": "https://id.example", "token_endpoint": "https://id.example/token",
+            "resource": "https://a.example", "scopes": ["read", "x,y"],
+            "client": {"id": "ours", "secret": null, "posts_secret": false},
+        }))
+        .unwrap();
+        terms.grant(&Reply::new(200, body).read("access_token", &[])?, SystemTime::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn tokens_are_read_in_each_form_that_servers_use() {
+        for body in [
+            r#"{"access_token": "a", "token_type": "bearer", "expires_in": "60", "refresh_token": "r"}"#,
+            r#"{"access_token": "a\n", "token_type": "user", "expires_in": 60.0, "refresh_token": "r", "error": ""}"#,
+            "\u{feff}{\"access_token\": \"a\", \"expires_in\": 60, \"refresh_token\": \"r\", \"id_token\": null}",
+            "access_token=a&token_type=BEARER&expires_in=60&refresh_token=r\n",
+        ] {
+            let grant = read(body).unwrap();
+            let read = (grant.access_token(), grant.lifetime, grant.refresh_token.as_deref());
+            assert_eq!(read, ("a", Some(Duration::from_secs(60)), Some("r")), "{body}");
+        }
+    }
+
+    #[test]
+    fn a_placeholder_is_no_value() {
+        for placeholder in ["null", r#""""#, "0"] {
+            let members = ["expires_in", "refresh_token", "scope"].map(|name| format!(r#""{name}": {placeholder}"#));
+            let grant = read(&format!(r#"{{"access_token": "a", {}}}"#, members.join(", "))).unwrap();
+            assert_eq!((grant.expires_at(), grant.is_refreshable()), (None, false));
+            assert_eq!(grant.scopes(), ["read", "x,y"]);
+        }
+    }
+
+    #[test]
+    fn granted_scopes_may_be_a_list_or_have_commas() {
+        for scope in [r#""read write x,y""#, r#""read,write x,y""#, r#"["read", "write", "x,y"]"#] {
+            let grant = read(&format!(r#"{{"access_token": "a", "scope": {scope}}}"#)).unwrap();
+            assert_eq!(grant.scopes(), ["read", "write", "x,y"]);
+        }
+    }
+
+    #[test]
+    fn a_token_that_needs_a_proof_is_refused() {
+        assert!(read(r#"{"access_token": "a", "token_type": "DPoP"}"#).err().unwrap().to_string().contains("DPoP"));
     }
 }

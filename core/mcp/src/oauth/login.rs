@@ -1,13 +1,16 @@
 //! The authorization code flow, with PKCE.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::{Discovery, Error, Grant, Registration, discovery::lists, grant::Terms};
+use super::{Discovery, Error, Grant, Registration, grant::Terms, lists, metadata::Metadata};
 
 const OFFLINE: &str = "offline_access";
+const GOOGLE: &str = "accounts.google.com";
 
 /// A login whose user is at the authorization server.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +38,49 @@ pub struct Callback {
 }
 
 impl Discovery {
+    /// Google has no `offline_access`. It gives a refresh token only for `access_type=offline`, and only when it shows
+    /// its consent page.
+    fn is_google(&self) -> bool {
+        let endpoint = self.metadata.authorization_endpoint.iter().flatten().next();
+        endpoint.is_some_and(|url| url.host_str() == Some(GOOGLE)) || self.has_issuer(&format!("https://{GOOGLE}"))
+    }
+
+    pub(super) fn omits(&self, param: &str) -> bool {
+        self.params.get(param).is_some_and(Option::is_none)
+    }
+
+    /// What a login asks for in order to get `scopes` and a refresh token.
+    pub(super) fn login_scopes(&self, mut scopes: Vec<String>) -> Vec<String> {
+        if self.omits("scope") {
+            scopes.clear();
+        }
+        if self.is_google() {
+            scopes.retain(|scope| scope != OFFLINE);
+            return scopes;
+        }
+        // Alone, it would take the place of the default scopes.
+        if !scopes.is_empty() && lists(&self.metadata.scopes, OFFLINE) && !lists(&scopes, OFFLINE) {
+            scopes.push(OFFLINE.into());
+        }
+        scopes
+    }
+
+    /// The parameters that settings can change. `None` is one to leave out.
+    fn optional_params<'a>(&'a self, endpoint: &Url, scopes: &[String]) -> BTreeMap<&'a str, Option<&'a str>> {
+        let mut params = BTreeMap::new();
+        // OpenID Connect ignores `offline_access` without it.
+        if self.is_google() || lists(scopes, OFFLINE) {
+            params.insert("prompt", Some("consent"));
+        }
+        if self.is_google() {
+            params.insert("access_type", Some("offline"));
+        }
+        params.retain(|name, _| !endpoint.query_pairs().any(|(own, _)| own == *name));
+        params.insert("resource", Some(self.resource.as_str()));
+        params.extend(self.params.iter().map(|(name, value)| (name.as_str(), value.as_deref())));
+        params
+    }
+
     /// Gives the URL to open in the user's browser. `state` has to be unguessable.
     ///
     /// # Errors
@@ -43,37 +89,35 @@ impl Discovery {
         &self,
         client: Registration,
         redirect_uri: &Url,
-        mut scopes: Vec<String>,
+        scopes: Vec<String>,
         state: &str,
     ) -> Result<(Url, Pending), Error> {
-        let metadata = &self.metadata;
-        let has_pkce = lists(metadata.code_challenge_methods_supported.as_ref(), "S256");
-        let mut url = metadata.authorization_endpoint.clone().filter(|_| has_pkce).ok_or_else(|| {
-            Error::Invalid("its authorization server does not declare a login with PKCE and S256".into())
-        })?;
-        // Alone, it would take the place of the default scopes.
-        if !scopes.is_empty() && lists(metadata.scopes_supported.as_ref(), OFFLINE) && !lists(Some(&scopes), OFFLINE) {
-            scopes.push(OFFLINE.into());
+        let no_login = || Error::needs_endpoints("its authorization server has no `authorization_endpoint`");
+        let endpoint = self.metadata.authorization_endpoint.clone().ok_or_else(no_login)??;
+        if !self.metadata.has_pkce {
+            return Err(Error::needs_endpoints("its authorization server does not declare PKCE with S256"));
         }
+        let scopes = self.login_scopes(scopes);
         let verifier = URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
+        let (scope, challenge) = (scopes.join(" "), URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier)));
+        let mut params = self.optional_params(&endpoint, &scopes);
+        params.extend((!scope.is_empty()).then_some(("scope", Some(scope.as_str()))));
+        params.extend([
+            ("response_type", Some("code")),
+            ("client_id", Some(client.id.as_str())),
+            ("redirect_uri", Some(redirect_uri.as_str())),
+            ("state", Some(state)),
+            ("code_challenge", Some(challenge.as_str())),
+            ("code_challenge_method", Some("S256")),
+        ]);
+        // The endpoint keeps its own query, but no parameter may appear twice (RFC 6749, section 3.1).
+        let mut url = endpoint.clone();
         url.query_pairs_mut()
-            .extend_pairs([
-                ("response_type", "code"),
-                ("client_id", &client.id),
-                ("redirect_uri", redirect_uri.as_str()),
-                ("state", state),
-                ("code_challenge", &URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
-                ("code_challenge_method", "S256"),
-                ("resource", &self.resource),
-            ])
-            .extend_pairs((!scopes.is_empty()).then(|| ("scope", scopes.join(" "))))
-            // OpenID Connect ignores `offline_access` without it.
-            .extend_pairs(lists(Some(&scopes), OFFLINE).then_some(("prompt", "consent")));
-        let needs_iss = metadata.authorization_response_iss_parameter_supported == Some(true);
-        Ok((
-            url,
-            Pending { terms: self.terms(client, scopes), redirect_uri: redirect_uri.clone(), verifier, needs_iss },
-        ))
+            .clear()
+            .extend_pairs(endpoint.query_pairs().filter(|(name, _)| !params.contains_key(&**name)))
+            .extend_pairs(params.iter().filter_map(|(name, value)| Some((*name, (*value)?))));
+        let (terms, needs_iss) = (self.terms(client, scopes), self.metadata.sends_iss);
+        Ok((url, Pending { terms, redirect_uri: redirect_uri.clone(), verifier, needs_iss }))
     }
 }
 
@@ -83,14 +127,33 @@ impl Pending {
     /// # Errors
     /// The answer is not the expected issuer's, the user has refused, or the exchange fails.
     pub async fn finish(self, http: &toolway_egress::Client, callback: &Callback) -> Result<Grant, Error> {
-        if callback.iss.as_ref().map_or(self.needs_iss, |issuer| *issuer != self.terms.issuer) {
+        if !self.is_expected_issuer(http, callback.iss.as_deref()).await? {
             return Err(Error::Invalid("the answer's `iss` is not the authorization server that was asked".into()));
         }
-        if let Some(code) = &callback.error {
+        if let Some(code) = callback.error.as_ref().filter(|code| !code.is_empty()) {
             return Err(Error::refused(code, callback.error_description.as_deref().unwrap_or_default()));
         }
         let code = callback.code.as_deref().ok_or_else(|| Error::Invalid("the answer has no `code`".into()))?;
         let form = [("code", code), ("code_verifier", &self.verifier), ("redirect_uri", self.redirect_uri.as_str())];
-        self.terms.request(http, "authorization_code", &form).await
+        self.terms.request_first(http, "authorization_code", &form).await
+    }
+
+    /// The check of RFC 9207, which keeps a code from going to another server than the one that issued it.
+    async fn is_expected_issuer(&self, http: &toolway_egress::Client, iss: Option<&str>) -> Result<bool, Error> {
+        let Some(iss) = iss else { return Ok(!self.needs_iss) };
+        let Some(configured) = &self.terms.configured else { return Ok(iss == self.terms.issuer) };
+
+        // Configured endpoints name no issuer. So `iss` has to own the token endpoint, by its origin or by its
+        // metadata.
+        let Ok(origin) = Url::parse(iss).map(|url| url.origin()) else { return Ok(false) };
+        if origin == self.terms.token_endpoint.origin() {
+            return Ok(true);
+        }
+        // `iss` comes from the browser, which must not choose the host that we ask.
+        if configured.authorization_endpoint.as_ref().is_none_or(|url| url.origin() != origin) {
+            return Ok(false);
+        }
+        let metadata = Metadata::fetch(http, iss, &self.terms.server()?).await?;
+        Ok(metadata.is_some_and(|it| it.token_endpoint.origin() == self.terms.token_endpoint.origin()))
     }
 }

@@ -1,15 +1,19 @@
 //! The three ways to be known to an authorization server.
 
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Discovery, Error, discovery::lists, exchange, is_loopback, read_answer};
+use super::{Discovery, Error, document::Document, exchange::exchange, lists, urls::is_loopback};
 
 const BASIC: &str = "client_secret_basic";
-const POST: &str = "client_secret_post";
+pub(super) const POST: &str = "client_secret_post";
 const NONE: &str = "none";
+/// A secret that expires sooner than this is not used for a new login.
+const MIN_SECRET_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// A client, as one authorization server knows it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,6 +25,22 @@ pub struct Registration {
     pub secret: Option<String>,
     /// Whether the secret goes in a request's body, and not in its header.
     pub(super) posts_secret: bool,
+    /// Whether the id and secret go in that header as they are, for a server that does not percent-decode them.
+    #[serde(default)]
+    pub(super) skips_encoding: bool,
+    /// What a dynamic registration is good for.
+    #[serde(default)]
+    pub(super) validity: Validity,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Validity {
+    /// The scopes that it was made for.
+    scopes: Vec<String>,
+    /// Whether the authorization server has refused those, and has registered the client with its default scopes.
+    has_default_scopes: bool,
+    /// When the secret expires, in seconds since 1970.
+    expires_at: Option<u64>,
 }
 
 fn description(redirect_uri: &Url) -> Value {
@@ -30,7 +50,6 @@ fn description(redirect_uri: &Url) -> Value {
         "redirect_uris": [redirect_uri],
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],
-        "token_endpoint_auth_method": NONE,
     })
 }
 
@@ -38,49 +57,110 @@ fn description(redirect_uri: &Url) -> Value {
 pub fn client_metadata(url: &Url, redirect_uri: &Url) -> Value {
     let mut document = description(redirect_uri);
     document["client_id"] = url.as_str().into();
+    document["token_endpoint_auth_method"] = NONE.into();
     document
 }
 
 impl Discovery {
-    /// RFC 8414 makes the first of these the default.
-    fn auth_method(&self) -> &'static str {
-        let supported = self.metadata.token_endpoint_auth_methods_supported.as_ref();
-        [BASIC, POST, NONE].into_iter().find(|method| lists(supported, method)).unwrap_or(BASIC)
+    /// POST comes first, because servers disagree about Basic: some need `client_id` beside it, and some refuse that.
+    fn preferred_auth_method(&self) -> Option<&'static str> {
+        [POST, BASIC, NONE].into_iter().find(|method| lists(&self.metadata.auth_methods, method))
     }
 
     /// A client that was registered beforehand.
     pub fn known_client(&self, id: &str, secret: Option<&str>) -> Registration {
-        Registration { id: id.to_owned(), secret: secret.map(str::to_owned), posts_secret: self.auth_method() == POST }
+        Registration {
+            id: id.to_owned(),
+            secret: secret.map(str::to_owned),
+            // RFC 8414 makes Basic the default.
+            posts_secret: self.preferred_auth_method().is_some_and(|method| method != BASIC),
+            skips_encoding: false,
+            validity: Validity::default(),
+        }
     }
 
     /// The client whose [`client_metadata`] is at `url`, if the authorization server reads such documents.
     pub fn published_client(&self, url: &Url) -> Option<Registration> {
-        let is_usable = self.metadata.client_id_metadata_document_supported == Some(true) && url.scheme() == "https";
+        let is_usable = self.metadata.reads_client_documents && url.scheme() == "https";
         is_usable.then(|| self.known_client(url.as_str(), None))
     }
 
-    /// Registers a client by RFC 7591.
+    /// Whether an earlier registration at this authorization server can serve a login for [`Discovery::scopes`].
+    pub fn can_reuse(&self, client: &Registration) -> bool {
+        let Validity { scopes, has_default_scopes, expires_at } = &client.validity;
+        let needed = self.login_scopes(self.scopes.clone());
+        // The scope that was refused may be one that is no longer needed.
+        let has_scopes =
+            if *has_default_scopes { needed == *scopes } else { needed.iter().all(|it| scopes.contains(it)) };
+        let needed_until = (SystemTime::now() + MIN_SECRET_LIFETIME).duration_since(UNIX_EPOCH).unwrap_or_default();
+        has_scopes && expires_at.is_none_or(|end| end > needed_until.as_secs())
+    }
+
+    /// Registers a client for [`Discovery::scopes`], by RFC 7591.
     ///
     /// # Errors
     /// The authorization server does not register clients, or refuses this one.
     pub async fn register(&self, http: &toolway_egress::Client, redirect_uri: &Url) -> Result<Registration, Error> {
-        let endpoint = self.metadata.registration_endpoint.as_ref().ok_or_else(|| {
-            Error::Invalid("its authorization server does not register clients, so it needs a `client_id`".into())
-        })?;
-        let (mut request, grants) = (description(redirect_uri), self.metadata.grant_types_supported.as_ref());
-        request["token_endpoint_auth_method"] = self.auth_method().into();
-        if grants.is_some() && !lists(grants, "refresh_token") {
-            request["grant_types"] = json!(["authorization_code"]);
+        let unsupported =
+            || Error::Invalid("its authorization server does not register clients, so it needs a `client_id`".into());
+        let endpoint = self.metadata.registration_endpoint.clone().ok_or_else(unsupported)??;
+        let failed =
+            |error| Error::Invalid(format!("registering a client failed, so it may need a `client_id`: {error}"));
+        let mut refusal = None;
+        for request in self.registration_requests(redirect_uri) {
+            let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+            match exchange(http, &endpoint, headers, request.to_string().into()).await?.read("client_id", &[]) {
+                Ok(answer) => return Ok(self.registered_client(&request, &answer)),
+                Err(error @ Error::Refused { .. }) => refusal = refusal.or(Some(error)),
+                Err(error @ Error::Unavailable(_)) => return Err(error),
+                Err(error) => return Err(failed(refusal.unwrap_or(error))),
+            }
         }
-        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        let (status, body) = exchange(http, endpoint, headers, request.to_string().into()).await?;
-        let answer = read_answer(status, &body, &[]).map_err(|error| match error {
-            Error::Unavailable(_) => error,
-            _ => Error::Invalid(format!("registering a client failed, so it may need a `client_id`: {error}")),
-        })?;
-        let id = answer["client_id"].as_str().ok_or_else(|| Error::Invalid("the registration has no id".into()))?;
-        let method = answer["token_endpoint_auth_method"].as_str().unwrap_or(self.auth_method());
-        let secret = answer["client_secret"].as_str().filter(|secret| method != NONE && !secret.is_empty());
-        Ok(Registration { id: id.to_owned(), secret: secret.map(str::to_owned), posts_secret: method == POST })
+        Err(refusal.map_or_else(unsupported, failed))
+    }
+
+    /// The requests to try, in order. Most servers need `scope`, and some refuse it. Some register only public clients.
+    fn registration_requests(&self, redirect_uri: &Url) -> Vec<Value> {
+        let mut base = description(redirect_uri);
+        let grant_types = &self.metadata.grant_types;
+        if !grant_types.is_empty() && !lists(grant_types, "refresh_token") {
+            base["grant_types"] = json!(["authorization_code"]);
+        }
+        let mut methods = vec![self.preferred_auth_method()];
+        if methods[0] != Some(NONE) && lists(&self.metadata.auth_methods, NONE) {
+            methods.push(Some(NONE));
+        }
+        let scope = self.login_scopes(self.scopes.clone()).join(" ");
+        let mut requests = Vec::new();
+        for method in methods {
+            let mut request = base.clone();
+            if let Some(method) = method {
+                request["token_endpoint_auth_method"] = method.into();
+            }
+            if !scope.is_empty() {
+                let mut with_scope = request.clone();
+                with_scope["scope"] = scope.as_str().into();
+                requests.push(with_scope);
+            }
+            requests.push(request);
+        }
+        requests
+    }
+
+    fn registered_client(&self, request: &Value, answer: &Document) -> Registration {
+        let offered = &self.metadata.auth_methods;
+        let assigned = answer.text("token_endpoint_auth_method").filter(|it| offered.is_empty() || lists(offered, it));
+        let secret = answer.text("client_secret").filter(|_| assigned != Some(NONE));
+        let mut client = self.known_client(&answer.identifier("client_id").unwrap_or_default(), secret);
+        if let Some(method) = assigned {
+            client.posts_secret = method == POST;
+        }
+        let scopes = self.login_scopes(self.scopes.clone());
+        client.validity = Validity {
+            has_default_scopes: !scopes.is_empty() && request["scope"].is_null(),
+            scopes,
+            expires_at: secret.and(answer.positive("client_secret_expires_at")).map(|seconds| seconds as u64),
+        };
+        client
     }
 }

@@ -1,23 +1,11 @@
 //! Revoking a grant, by RFC 7009.
 
-use serde::Deserialize;
 use url::Url;
 
-use super::{
-    Error, Grant,
-    discovery::{checked, first_document, metadata_places},
-};
-
-/// The part of an authorization server's metadata that matters here.
-#[derive(Deserialize)]
-struct Metadata {
-    issuer: String,
-    revocation_endpoint: Option<String>,
-}
+use super::{Error, Grant, metadata::Metadata};
 
 impl Grant {
-    /// Revokes the refresh token and the access token. It does nothing where the issuer's metadata names no endpoint for
-    /// that.
+    /// Revokes the refresh token and the access token. It does nothing if no endpoint for that is known.
     ///
     /// # Errors
     /// The authorization server refuses or fails. It is safe to try again.
@@ -27,9 +15,10 @@ impl Grant {
         let mut outcome = Ok(());
         // A server need not revoke the one with the other, so a refusal of the first must not spare the second.
         for (kind, token) in tokens.into_iter().filter_map(|(kind, token)| Some((kind, token?))) {
-            let answer = self.terms.post(http, &endpoint, &[("token", token), ("token_type_hint", kind)]).await?;
+            let form = [("token", token), ("token_type_hint", kind)];
+            let (_, answer) = self.terms.client.post_by_any_method(http, &endpoint, &form).await?;
             match answer.read() {
-                _ if answer.status.is_success() => {}
+                _ if answer.reply.status.is_success() => {}
                 // It cannot revoke this kind, or has revoked this token with the other.
                 Err(Error::Refused { code, .. }) if matches!(&*code, "unsupported_token_type" | "invalid_token") => {}
                 refused => outcome = outcome.and(refused.map(drop)),
@@ -39,9 +28,10 @@ impl Grant {
     }
 
     async fn revocation_endpoint(&self, http: &toolway_egress::Client) -> Result<Option<Url>, Error> {
-        let server = Url::parse(&self.terms.resource).map_err(|error| Error::Invalid(error.to_string()))?;
-        let places = metadata_places(&checked(self.issuer(), &server)?);
-        let metadata = first_document::<Metadata>(http, places).await?.filter(|it| it.issuer == self.issuer());
-        metadata.and_then(|it| it.revocation_endpoint).map(|endpoint| checked(&endpoint, &server)).transpose()
+        if let Some(configured) = &self.terms.configured {
+            return Ok(configured.revocation_endpoint.clone());
+        }
+        let metadata = Metadata::fetch(http, self.issuer(), &self.terms.server()?).await?;
+        metadata.and_then(|it| it.revocation_endpoint).transpose()
     }
 }

@@ -1,0 +1,123 @@
+//! Authenticates the client at a token or revocation endpoint.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{
+    HeaderMap, HeaderValue,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::{Url, form_urlencoded};
+
+use super::{
+    Error, Registration,
+    document::Document,
+    exchange::{Reply, exchange},
+};
+
+/// The fields of a form that hold a secret.
+const SECRET_FIELDS: [&str; 4] = ["code", "code_verifier", "refresh_token", "token"];
+/// The refusals that may only mean that the secret was sent in the wrong way.
+const CLIENT_REFUSALS: [&str; 6] =
+    ["invalid_client", "unauthorized_client", "invalid_request", "access_denied", "http_400", "http_401"];
+/// All but RFC 3986's unreserved characters.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// What an endpoint has answered, with the secrets that it was sent and may quote.
+pub(super) struct Answer {
+    pub(super) reply: Reply,
+    secrets: Vec<String>,
+}
+
+impl Answer {
+    pub(super) fn read(&self) -> Result<Document, Error> {
+        self.reply.read("access_token", &self.secrets)
+    }
+
+    fn is_refusal(&self, codes: &[&str]) -> bool {
+        matches!(self.read(), Err(Error::Refused { code, .. }) if codes.contains(&code.as_str()))
+    }
+}
+
+fn percent_encoded(text: &str) -> String {
+    utf8_percent_encode(text, ENCODED).to_string()
+}
+
+pub(super) fn authorization(scheme: &str, secret: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(format!("{scheme} {secret}")).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+impl Registration {
+    /// The credentials for `Authorization: Basic`, if this client uses that.
+    fn basic(&self) -> Option<String> {
+        let secret = self.secret.as_deref().filter(|_| !self.posts_secret)?;
+        let encoded = |text: &str| if self.skips_encoding { text.to_owned() } else { percent_encoded(text) };
+        Some(STANDARD.encode(format!("{}:{}", encoded(&self.id), encoded(secret))))
+    }
+
+    /// This client with each other way to send its secret.
+    fn with_other_methods(&self) -> Vec<Self> {
+        let mut tried = vec![self.basic()];
+        let mut others = Vec::new();
+        for (posts_secret, skips_encoding) in [(true, false), (false, false), (false, true)] {
+            let other = Self { posts_secret, skips_encoding, ..self.clone() };
+            if !tried.contains(&other.basic()) {
+                tried.push(other.basic());
+                others.push(other);
+            }
+        }
+        others
+    }
+
+    /// Posts a form, and sends the secret in each other way while the client is refused. Gives the client as it was
+    /// sent.
+    ///
+    /// Metadata lists the methods of an authorization server, but not the one that a client was registered with. And
+    /// Cognito takes only Basic at its revocation endpoint.
+    pub(super) async fn post_by_any_method(
+        &self,
+        http: &toolway_egress::Client,
+        endpoint: &Url,
+        fields: &[(&str, &str)],
+    ) -> Result<(Self, Answer), Error> {
+        let first = self.post(http, endpoint, fields).await?;
+        if first.is_refusal(&CLIENT_REFUSALS) {
+            for other in self.with_other_methods() {
+                let answer = other.post(http, endpoint, fields).await?;
+                // The first attempt may have spent the code, and then its refusal is the cause.
+                if answer.is_refusal(&["invalid_grant"]) {
+                    break;
+                }
+                if !answer.is_refusal(&CLIENT_REFUSALS) {
+                    return Ok((other, answer));
+                }
+            }
+        }
+        Ok((self.clone(), first))
+    }
+
+    /// Posts a form as this client. `client_id` is never sent beside Basic, which some servers take for two methods.
+    pub(super) async fn post(
+        &self,
+        http: &toolway_egress::Client,
+        endpoint: &Url,
+        fields: &[(&str, &str)],
+    ) -> Result<Answer, Error> {
+        let basic = self.basic();
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(fields)
+            .extend_pairs(basic.is_none().then_some(("client_id", &self.id)))
+            .extend_pairs(self.secret.as_ref().filter(|_| basic.is_none()).map(|secret| ("client_secret", secret)))
+            .finish();
+        let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
+        headers.extend(basic.as_ref().and_then(|it| authorization("Basic", it)).map(|value| (AUTHORIZATION, value)));
+        let reply = exchange(http, endpoint, headers, form.into()).await?;
+
+        let sent = fields.iter().filter(|(name, _)| SECRET_FIELDS.contains(name)).map(|(_, value)| *value);
+        let spellings =
+            |it: &str| [it.to_owned(), percent_encoded(it), form_urlencoded::byte_serialize(it.as_bytes()).collect()];
+        Ok(Answer { reply, secrets: sent.chain(self.secret.as_deref()).flat_map(spellings).chain(basic).collect() })
+    }
+}
