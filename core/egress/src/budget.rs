@@ -74,6 +74,11 @@ impl Claim {
         outcome
     }
 
+    /// An empty claim on the same budget.
+    pub(crate) fn another(&self) -> Self {
+        self.budget.claim()
+    }
+
     /// Gives back all that it has.
     pub fn release(&self) {
         if let amount @ 1.. = self.amount.swap(0, Relaxed) {

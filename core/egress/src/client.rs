@@ -7,7 +7,7 @@ use http::{
 };
 use url::{Host, Url};
 
-use crate::{Allowlist, Budget, Claim, Error, Gate, Response, Target, route::Route, tls};
+use crate::{Allowlist, Budget, Claim, Error, Gate, Response, Target, cookies::Jar, route::Route, tls};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_RESENDS: usize = 2;
@@ -36,6 +36,7 @@ pub struct Options {
 pub struct Client {
     routes: Arc<Routes>,
     budget: Arc<Budget>,
+    cookies: Option<Arc<Jar>>,
 }
 
 struct Routes {
@@ -54,13 +55,20 @@ impl Client {
         let gate = Arc::new(Gate::new(options, &tls)?);
         let proxied = options.proxy.as_ref().map(|proxy| Route::proxied(proxy, tls.clone())).transpose()?;
         let routes = Arc::new(Routes { direct: Route::direct(gate.guard.clone(), tls), gate, proxied });
-        Ok(Self { routes, budget: Budget::new(usize::MAX) })
+        Ok(Self { routes, budget: Budget::new(usize::MAX), cookies: None })
     }
 
     /// A client with the same connections, whose long responses take their bytes from `budget` while they are read.
     #[must_use]
     pub fn within(&self, budget: Arc<Budget>) -> Self {
-        Self { routes: self.routes.clone(), budget }
+        Self { budget, ..self.clone() }
+    }
+
+    /// A client with the same connections, which keeps the cookies that the origin of `url` sets and sends them back there.
+    /// It starts with none, and shares them only with its clones.
+    #[must_use]
+    pub fn with_cookies(&self, url: &Url) -> Self {
+        Self { cookies: Some(Arc::new(Jar::new(url.origin()))), ..self.clone() }
     }
 
     /// Its guard and proxy, for connections that are not its own requests.
@@ -100,7 +108,13 @@ impl Client {
             headers.entry(USER_AGENT).or_insert(AGENT);
             // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            if let Some(jar) = &self.cookies {
+                jar.add_to(&target.url, &mut headers);
+            }
             let sent = route.send(method.clone(), target, headers, body.clone()).await;
+            if let (Some(jar), Ok(response)) = (&self.cookies, &sent) {
+                jar.keep(&target.url, response.headers());
+            }
             match sent.map(|response| Response::new(response, self.claim())) {
                 Ok(response) => match redirect_within_origin(&response, &target.url) {
                     Some(url) if redirects.next().is_some() => redirected = Some(Box::new(url.into())),

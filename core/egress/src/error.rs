@@ -33,8 +33,8 @@ pub enum Error {
     /// The responses that are being read have used up the client's budget.
     #[error("{0} bytes of bodies at once")]
     NoRoom(Full),
-    /// The body is compressed in this way.
-    #[error("the response has the Content-Encoding `{0:.40}`, although only `identity` was accepted")]
+    /// The body cannot be decompressed, for this reason.
+    #[error("the response cannot be decompressed as its Content-Encoding says: {0}")]
     Encoded(String),
     /// The client's own options are unusable.
     #[error("{0}")]

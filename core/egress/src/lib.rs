@@ -5,13 +5,17 @@
 //!   for every address that a name resolves to, at the moment of dialling.
 //! - A [`Gate`] applies the same guard and proxy to connections that are not HTTP requests of this process.
 //! - Only 307 and 308 redirects within one origin are followed, so a credential stays with its origin.
-//! - Nothing is decompressed, and long responses share a [`Budget`].
+//! - Compression is never asked for. A body that is compressed anyway is read, and its limit applies to what it expands to.
+//! - Long responses share a [`Budget`].
+//! - A client keeps cookies only if it was [made to](Client::with_cookies), and then only those of one origin.
 //! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
 
 mod allowlist;
 mod body;
 mod budget;
 mod client;
+mod cookies;
+mod decompress;
 mod dial;
 mod error;
 mod gate;

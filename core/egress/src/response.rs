@@ -7,14 +7,18 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, future::Either};
 use http::{
     HeaderMap, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
 use sse_stream::SseByteStream;
 
-use crate::{Claim, Error, body::Body};
+use crate::{
+    Claim, Error,
+    body::Body,
+    decompress::{self, Chunks, Coding},
+};
 
 /// A body or an event up to this length needs no room in the budget, so long ones cannot crowd it out.
 const SHORT: usize = 64 * 1024;
@@ -54,19 +58,19 @@ impl Response {
     /// Reads the whole body.
     ///
     /// # Errors
-    /// It is longer than `limit` bytes, compressed or too much for the budget, or the connection breaks.
+    /// Decompressed, it is longer than `limit` bytes or too much for the budget; or it is corrupt, or the connection breaks.
     pub async fn bytes(self, limit: usize) -> Result<Bytes, Error> {
         let declared = usize::try_from(self.0.body().declared_length()).unwrap_or(usize::MAX);
         if declared > limit {
             return Err(Error::TooLarge(limit));
         }
-        self.check_encoding()?;
-        let (mut body, mut chunks) = (Vec::new(), self.0.into_body());
+        let (mut chunks, room) = self.into_chunks();
+        let mut body = Vec::new();
         while let Some(chunk) = chunks.next().await.transpose()? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
             }
-            claim(&self.1, body.len(), chunk.len())?;
+            claim(&room, body.len(), chunk.len())?;
             body.reserve(declared.saturating_sub(body.len()));
             body.extend_from_slice(&chunk);
         }
@@ -75,11 +79,12 @@ impl Response {
 
     /// Reads the body as server-sent events of at most `limit` bytes each.
     pub fn events(self, limit: usize) -> Events {
-        let (encoding, unparsed) = (self.check_encoding(), Arc::new((AtomicUsize::new(0), self.1)));
+        let (chunks, room) = self.into_chunks();
+        let unparsed = Arc::new((AtomicUsize::new(0), room));
         let shared = unparsed.clone();
         // The parser has no limit of its own, so it is refused more input once an event is overdue.
-        let chunks = self.0.into_body().map(move |chunk| {
-            let chunk = encoding.clone().and(chunk)?;
+        let chunks = chunks.map(move |chunk| {
+            let chunk = chunk?;
             match shared.0.fetch_add(chunk.len(), Relaxed) {
                 before if before > limit => Err(Error::TooLarge(limit)),
                 before => claim(&shared.1, before, chunk.len()).map(|()| chunk),
@@ -88,12 +93,14 @@ impl Response {
         Events { parser: SseByteStream::new(chunks.boxed()), unparsed, count: 0 }
     }
 
-    fn check_encoding(&self) -> Result<(), Error> {
-        // Some servers put a charset in this header, which their other clients pass over too.
-        let is_compression =
-            |it: &&str| ["gzip", "deflate", "br", "zstd", "compress"].iter().any(|name| it.contains(name));
-        let encoding = self.headers().get(CONTENT_ENCODING).and_then(|value| value.to_str().ok());
-        encoding.filter(is_compression).map_or(Ok(()), |name| Err(Error::Encoded(name.to_owned())))
+    /// The body, decompressed where it has to be.
+    fn into_chunks(self) -> (Either<Body, Chunks>, Claim) {
+        let Self(response, room) = self;
+        if !response.headers().contains_key(CONTENT_ENCODING) {
+            return (Either::Left(response.into_body()), room);
+        }
+        let codings = Coding::all_in(response.headers());
+        (Either::Right(decompress::expand(&codings, response.into_body().boxed(), &room)), room)
     }
 }
 
@@ -118,7 +125,7 @@ pub struct Event {
 
 /// A body that is being read as server-sent events.
 pub struct Events {
-    parser: SseByteStream<BoxStream<'static, Result<Bytes, Error>>>,
+    parser: SseByteStream<Chunks>,
     /// The bytes since the last event, and their room.
     unparsed: Arc<(AtomicUsize, Claim)>,
     count: usize,
@@ -128,7 +135,7 @@ impl Events {
     /// The next event, or `None` at the end of the body. Safe to cancel.
     ///
     /// # Errors
-    /// An event is too large or not UTF-8, the body is compressed, or the connection breaks.
+    /// An event is too large or not UTF-8, the body is corrupt, or the connection breaks.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         self.count += 1;
         if self.count.is_multiple_of(EVENTS_IN_A_TURN) {

@@ -69,8 +69,8 @@ async fn a_child_that_never_ends_its_line_is_stopped() {
 }
 
 #[tokio::test]
-async fn a_compression_bomb_is_never_opened() {
-    let app = App::start().await;
+async fn a_compression_bomb_is_opened_only_up_to_the_limit() {
+    let app = App::with(&[("TOOLWAY_MAX_RESULT_BYTES", "1048576")]).await;
     let server = app.fixture("s", json!({}), json!({})).await;
     let bomb = tokio::process::Command::new("sh").args(["-c", "head -c 100000000 /dev/zero | gzip -1"]).output().await;
     let bomb = Bytes::from(bomb.unwrap().stdout);
@@ -80,7 +80,7 @@ async fn a_compression_bomb_is_never_opened() {
             on_calls(&server, move |_| {
                 ([("content-type", media_type), ("content-encoding", "gzip")], bomb.clone()).into_response()
             });
-            app.call("s.echo", "").await.problem(502, "outcome_unknown", "Content-Encoding `gzip`");
+            app.call("s.echo", "").await.problem(502, "result_too_large", "1048576 bytes");
         }
     };
     spares_others(&app, 30, harm).await;

@@ -1,0 +1,118 @@
+//! The cookies of one origin, by which a load balancer finds the same replica again.
+
+use std::{convert::Infallible, sync::OnceLock};
+
+use cookie_store::CookieStore;
+use http::{
+    HeaderMap, HeaderValue,
+    header::{COOKIE, SET_COOKIE},
+};
+use parking_lot::Mutex;
+use url::{Origin, Url};
+
+const MAX_COOKIES: usize = 32;
+const MAX_SET_COOKIE_BYTES: usize = 4096;
+/// Of all names and values. Many servers refuse a header of more than 8 KiB.
+const MAX_BYTES: usize = 6 * 1024;
+
+pub(crate) struct Jar {
+    origin: Origin,
+    /// Made for the first cookie, so that requests to a peer without any take no lock.
+    store: OnceLock<Mutex<CookieStore>>,
+}
+
+impl Jar {
+    pub(crate) fn new(origin: Origin) -> Self {
+        Self { origin, store: OnceLock::new() }
+    }
+
+    /// Keeps the cookies that a response sets. One that would go over a limit is ignored.
+    pub(crate) fn keep(&self, url: &Url, response: &HeaderMap) {
+        if !response.contains_key(SET_COOKIE) || url.origin() != self.origin {
+            return;
+        }
+        let mut store = self.store.get_or_init(Mutex::default).lock();
+        let values = response.get_all(SET_COOKIE).iter().filter(|value| value.len() <= MAX_SET_COOKIE_BYTES);
+        for value in values.filter_map(|value| value.to_str().ok()).take(MAX_COOKIES) {
+            let live = store.iter_unexpired().cloned().map(Ok::<_, Infallible>);
+            let Ok(mut changed) = CookieStore::from_cookies(live, false);
+            if changed.parse(value, url).is_ok() && is_within_limits(&changed) {
+                *store = changed;
+            }
+        }
+    }
+
+    /// Adds the cookies for `url` to a request. A cookie that the request has already, such as a credential, stays.
+    pub(crate) fn add_to(&self, url: &Url, request: &mut HeaderMap) {
+        let Some(store) = self.store.get().filter(|_| url.origin() == self.origin) else { return };
+        let Ok(own) = request.get(COOKIE).map(HeaderValue::to_str).transpose() else { return };
+        let own: Vec<_> = own.unwrap_or_default().split(';').map(str::trim).filter(|it| !it.is_empty()).collect();
+        let is_own = |name: &str| own.iter().any(|pair| pair.split('=').next() == Some(name));
+        let mut pairs: Vec<_> = own.iter().map(ToString::to_string).collect();
+        for (name, value) in store.lock().get_request_values(url).filter(|(name, _)| !is_own(name)) {
+            pairs.push(format!("{name}={value}"));
+        }
+        if pairs.len() > own.len()
+            && let Ok(mut header) = HeaderValue::try_from(pairs.join("; "))
+        {
+            header.set_sensitive(true);
+            request.insert(COOKIE, header);
+        }
+    }
+}
+
+fn is_within_limits(store: &CookieStore) -> bool {
+    let bytes: usize = store.iter_unexpired().map(|cookie| cookie.name().len() + cookie.value().len()).sum();
+    store.iter_unexpired().count() <= MAX_COOKIES && bytes <= MAX_BYTES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOME: &str = "https://mcp.example.com/mcp";
+
+    fn jar_with(cookies: &[&str]) -> Jar {
+        let home: Url = HOME.parse().unwrap();
+        let jar = Jar::new(home.origin());
+        for cookie in cookies {
+            jar.keep(&home, &HeaderMap::from_iter([(SET_COOKIE, cookie.parse().unwrap())]));
+        }
+        jar
+    }
+
+    fn sent(jar: &Jar, url: &str, own: Option<&str>) -> String {
+        let mut request = own.map(|own| (COOKIE, own.parse().unwrap())).into_iter().collect();
+        jar.add_to(&url.parse().unwrap(), &mut request);
+        request.get(COOKIE).map(|value| value.to_str().unwrap().to_owned()).unwrap_or_default()
+    }
+
+    #[test]
+    fn a_cookie_goes_only_to_its_origin_whatever_its_domain_says() {
+        let jar = jar_with(&["route=a%2F+b==; Domain=example.com; Path=/"]);
+        assert_eq!(sent(&jar, "https://mcp.example.com/message", None), "route=a%2F+b==");
+        for url in ["https://example.com/mcp", "https://mcp.example.com:444/mcp", "http://mcp.example.com/mcp"] {
+            assert_eq!(sent(&jar, url, None), "", "{url}");
+        }
+    }
+
+    #[test]
+    fn a_cookie_can_be_replaced_or_deleted() {
+        assert_eq!(sent(&jar_with(&["a=1", "b=1", "a=2", "b=; Max-Age=0"]), HOME, None), "a=2");
+    }
+
+    #[test]
+    fn a_configured_cookie_wins_over_one_of_its_name() {
+        assert_eq!(sent(&jar_with(&["login=x", "route=a"]), HOME, Some("login=mine")), "login=mine; route=a");
+    }
+
+    #[test]
+    fn cookies_over_a_limit_do_not_push_out_earlier_ones() {
+        for size in [1, 1000, 5000] {
+            let flood: Vec<_> = (0..100).map(|n| format!("c{n}={}", "x".repeat(size))).collect();
+            let cookies: Vec<_> = ["route=a"].into_iter().chain(flood.iter().map(String::as_str)).collect();
+            let header = sent(&jar_with(&cookies), HOME, None);
+            assert!(header.contains("route=a") && header.len() < 8192 && header.split(';').count() <= MAX_COOKIES);
+        }
+    }
+}

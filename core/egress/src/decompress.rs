@@ -1,0 +1,114 @@
+//! Expands a compressed body piece by piece, so that its reader's limit stops a bomb early.
+
+use std::{io, pin::Pin};
+
+use async_compression::{
+    tokio::bufread::{BrotliDecoder, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder},
+    zstd::DParameter,
+};
+use bytes::Bytes;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use http::{HeaderMap, header::CONTENT_ENCODING};
+use tokio::io::{AsyncBufReadExt, AsyncRead};
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use crate::{Claim, Error};
+
+const PIECE_BYTES: usize = 16 * 1024;
+/// Two proxies in a row may each compress.
+const MAX_CODINGS: usize = 2;
+/// The largest window that RFC 9659 allows in HTTP, as a power of two.
+const ZSTD_WINDOW_LOG: u32 = 23;
+/// The low seven bits of a brotli stream that asks for a window of up to 1 GiB, which RFC 7932 does not have.
+const BROTLI_LARGE_WINDOW: u8 = 0x11;
+
+pub(crate) type Chunks = BoxStream<'static, Result<Bytes, Error>>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Coding {
+    Gzip,
+    Deflate,
+    Brotli,
+    Zstd,
+}
+
+impl Coding {
+    /// The codings in the order in which they were applied. Other words are ignored, as other clients ignore them: some
+    /// servers put a charset in this header.
+    pub(crate) fn all_in(headers: &HeaderMap) -> Vec<Self> {
+        let values = headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
+        let named = |name: &str| match name.trim().to_ascii_lowercase().as_str() {
+            "gzip" | "x-gzip" => Some(Self::Gzip),
+            "deflate" => Some(Self::Deflate),
+            "br" => Some(Self::Brotli),
+            "zstd" => Some(Self::Zstd),
+            _ => None,
+        };
+        values.flat_map(|value| value.split(',')).filter_map(named).collect()
+    }
+
+    /// How much of its output the decoder may keep, where that is enough to count against a budget.
+    fn window_bytes(self) -> usize {
+        match self {
+            Self::Gzip | Self::Deflate => 0,
+            Self::Brotli => 1 << 24,
+            Self::Zstd => 1 << ZSTD_WINDOW_LOG,
+        }
+    }
+
+    async fn decoder(self, chunks: Chunks) -> io::Result<Pin<Box<dyn AsyncRead + Send>>> {
+        let mut input = StreamReader::new(chunks.map_err(io::Error::other));
+        // A proxy labels the empty body of a 202 like any other.
+        let Some(&first) = input.fill_buf().await?.first() else { return Ok(Box::pin(tokio::io::empty())) };
+        Ok(match self {
+            Self::Gzip => {
+                let mut decoder = GzipDecoder::new(input);
+                decoder.multiple_members(true);
+                Box::pin(decoder)
+            }
+            // HTTP's `deflate` has a zlib header, which some servers leave out.
+            Self::Deflate if first & 0x0f == 8 => Box::pin(ZlibDecoder::new(input)),
+            Self::Deflate => Box::pin(DeflateDecoder::new(input)),
+            Self::Brotli if first & 0x7f == BROTLI_LARGE_WINDOW => {
+                return Err(io::Error::other("its window is larger than 16 MiB"));
+            }
+            Self::Brotli => Box::pin(BrotliDecoder::new(input)),
+            Self::Zstd => {
+                let mut decoder = ZstdDecoder::with_params(input, &[DParameter::window_log_max(ZSTD_WINDOW_LOG)]);
+                decoder.multiple_members(true);
+                Box::pin(decoder)
+            }
+        })
+    }
+
+    fn expand(self, chunks: Chunks, window: Claim) -> Chunks {
+        let pieces = stream::once(self.decoder(chunks)).map_ok(|it| ReaderStream::with_capacity(it, PIECE_BYTES));
+        let mut unclaimed = self.window_bytes();
+        let account = move |piece: io::Result<Bytes>| {
+            let piece = piece.map_err(|error| error.downcast().unwrap_or_else(|it| Error::Encoded(it.to_string())))?;
+            let kept = piece.len().min(unclaimed);
+            if kept > 0 {
+                unclaimed -= kept;
+                window.add(kept).map_err(Error::NoRoom)?;
+            }
+            Ok(piece)
+        };
+        // A few bytes from the network can give many pieces, and other tasks need their turns meanwhile.
+        let with_pause = async |piece| {
+            tokio::task::coop::consume_budget().await;
+            piece
+        };
+        pieces.try_flatten().map(account).then(with_pause).boxed()
+    }
+}
+
+/// What `chunks` expand to. The decoders' own memory comes from the budget of `claim`.
+pub(crate) fn expand(codings: &[Coding], chunks: Chunks, claim: &Claim) -> Chunks {
+    if codings.len() > MAX_CODINGS {
+        return stream::iter([Err(Error::Encoded(format!("it has more than {MAX_CODINGS} codings")))]).boxed();
+    }
+    codings.iter().rev().fold(chunks, |chunks, coding| coding.expand(chunks, claim.another()))
+}
