@@ -106,3 +106,11 @@ async fn the_key_that_serde_json_reserves_is_refused_from_callers_models_and_ser
     assert!(run["tool_calls"].as_array().unwrap().iter().all(|call| call["error"].is_object()), "{run}");
     assert_eq!(app.column("/v1/calls", "tool").await.len(), 2);
 }
+
+#[tokio::test]
+async fn null_reaches_the_server_only_where_the_schema_is_nullable() {
+    let properties = json!({"note": {"type": "string", "nullable": true}, "name": {"type": "string"}});
+    let (app, _server) = setup(json!({"type": "object", "properties": properties})).await;
+    assert_eq!(app.call("s.t", json!({"note": null})).await.ok()["params"]["arguments"], json!({"note": null}));
+    app.call("s.t", json!({"name": null})).await.problem(422, "invalid_arguments", "/name");
+}

@@ -115,7 +115,10 @@ fn visit_keywords(keywords: &mut Map<String, Value>, found: &mut Findings) {
     if found.subschemas > found.most {
         return;
     }
-    keywords.retain(|keyword, _| !matches!(keyword.as_str(), "default" | "examples"));
+    // The validator would enforce the last two in draft 7, and the SDKs' validators never do.
+    keywords.retain(|keyword, _| {
+        !matches!(keyword.as_str(), "default" | "examples" | "contentEncoding" | "contentMediaType")
+    });
     for (keyword, value) in keywords.iter_mut() {
         match (keyword.as_str(), value) {
             ("const" | "enum", data) => found.has_reference_in_constant |= has_reference(data),

@@ -2,10 +2,12 @@
 //!
 //! - Arguments pass only if they were checked. Those that cannot be, for whatever reason, have a violation that says why.
 //! - Of a schema that cannot be compiled, every constraint that can be evaluated still holds.
+//! - OpenAPI's keywords, such as `nullable`, mean what they mean there.
 
 pub(crate) mod arguments;
 mod budget;
 mod constant;
+mod dialect;
 mod reader;
 mod salvage;
 
@@ -154,6 +156,9 @@ fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {
         return Err("it is larger than 1 MiB".into());
     }
     let document: Value = schema.read().map_err(|error| error.to_string())?;
+    if dialect::is_used_in(schema) {
+        return Err("it is written in a dialect such as OpenAPI's".into());
+    }
     let mut bounded = document.clone();
     budget::add_checkpoints(&mut bounded)?;
     let validator = options().build(&bounded).map_err(|error| excerpt(&error.masked().to_string()))?;
@@ -173,7 +178,7 @@ fn options() -> ValidationOptions<'static> {
 }
 
 /// The JSON Pointer in a reference such as `#/$defs/a%20b`.
-fn pointer_of(reference: &str) -> Option<String> {
+pub(crate) fn pointer_of(reference: &str) -> Option<String> {
     let fragment = reference.strip_prefix('#').filter(|it| it.is_empty() || it.starts_with('/'))?;
     // A form's value has the same percent-encoding, except for these characters.
     let as_form = fragment.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");

@@ -1,4 +1,4 @@
-//! Rewrites a schema that cannot be compiled into one that keeps every constraint that can be evaluated.
+//! Rewrites a schema that cannot be compiled, or is written in another [dialect](super::dialect), into one that keeps every constraint that can be evaluated.
 //!
 //! The result is in the 2020-12 dialect, and accepts all that the original was meant to accept. Leaving a constraint out
 //! inside `not`, `if` or `oneOf` could refuse valid arguments, so those keywords are weakened along with their parts.
@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::budget;
+use super::{budget, dialect};
 use crate::RawJson;
 
 /// Further subschemas are left out.
@@ -75,8 +75,16 @@ impl Salvager<'_> {
         if kept.shift_remove(LOST_NAMES).is_some() {
             kept.shift_remove("additionalProperties");
         }
-        // OpenAPI 3.0's way to allow null.
-        if schema.field("nullable") == Some(true) { json!({"anyOf": [{"type": "null"}, kept]}) } else { kept.into() }
+        if let Some(Value::Array(required)) = kept.get_mut("required") {
+            let left_out = dialect::required_only_in_responses(&keywords);
+            required.retain(|name| name.as_str().is_none_or(|name| !left_out.contains(name)));
+        }
+        // Unlike `anyOf`, this keeps the place and the cause of a violation inside the value.
+        if dialect::means_to_allow_null(&keywords) {
+            json!({"if": {"type": "null"}, "else": kept})
+        } else {
+            kept.into()
+        }
     }
 
     /// The rewritten subschema, and whether it is whole.
@@ -110,7 +118,8 @@ impl Salvager<'_> {
             "allOf" | "anyOf" | "oneOf" => {
                 let branches = self.list(value, depth);
                 // Branches that have lost what told them apart may all match.
-                let keyword = if keyword == "oneOf" && self.losses > losses_before { "anyOf" } else { keyword };
+                let may_overlap = self.losses > losses_before || dialect::has_discriminator(neighbours);
+                let keyword = if keyword == "oneOf" && may_overlap { "anyOf" } else { keyword };
                 if branches.is_empty() {
                     self.losses += 1;
                 } else {
@@ -269,5 +278,5 @@ fn require(kept: &mut Map<String, Value>, schema: Value) {
 }
 
 fn is_usable_pattern(pattern: &str) -> bool {
-    super::options().build(&json!({"pattern": pattern})).is_ok()
+    !dialect::is_misread(pattern) && super::options().build(&json!({"pattern": pattern})).is_ok()
 }

@@ -153,3 +153,79 @@ async fn keywords_of_older_dialects_keep_their_meaning() {
         assert!(!verdict_on_a(schema, bad).await.is_empty(), "{schema}");
     }
 }
+
+#[tokio::test]
+async fn each_way_to_allow_null_allows_nothing_more() {
+    for property in [
+        json!({"type": "string", "nullable": true}),
+        json!({"type": "string", "x-nullable": true}),
+        json!({"enum": ["a"], "nullable": true}),
+        json!({"type": ["string", "null"], "enum": ["a"]}),
+        json!({"type": "string", "default": null}),
+        json!({"$ref": "#/$defs/text", "nullable": true}),
+        json!({"$ref": "#/$defs/optional"}),
+        json!({"allOf": [{"$ref": "#/$defs/text"}], "nullable": true}),
+        json!({"allOf": [{"$ref": "#/$defs/text"}, {"nullable": true}]}),
+        json!({"anyOf": [{"type": "string", "nullable": true}, {"type": "array"}]}),
+        json!({"oneOf": [{"type": "string", "nullable": true}, {"type": "array", "nullable": true}]}),
+    ] {
+        for dialect in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
+            let schema = json!({"$schema": dialect, "properties": {"a": property, "b": {"type": "string"}},
+                "$defs": {"text": {"type": "string"}, "optional": {"type": "string", "nullable": true}}});
+            for (arguments, expected) in [
+                (json!({"a": null}), vec![]),
+                (json!({"a": "a"}), vec![]),
+                (json!({"a": 1}), vec!["/a"]),
+                (json!({"b": null}), vec!["/b"]),
+            ] {
+                let mut found = pointers(schema.clone(), arguments.clone()).await.unwrap();
+                found.dedup();
+                assert_eq!(found, expected, "{arguments} against {property}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_violation_inside_a_nullable_object_keeps_its_place() {
+    let schema = r#"{"type": "object", "nullable": true, "properties": {"b": {"type": "integer"}}}"#;
+    assert_eq!(verdict_on_a(schema, r#"{"b": "x"}"#).await, ["/a/b"]);
+}
+
+#[tokio::test]
+async fn what_a_generator_meant_to_accept_is_accepted() {
+    let pets =
+        r#"{"discriminator": {"propertyName": "kind"}, "oneOf": [{"required": ["kind"]}, {"required": ["kind"]}]}"#;
+    let record = r#"{"required": ["id", "name"], "properties": {"id": {"readOnly": true}}}"#;
+    let mut wrong = Vec::new();
+    for (schema, good, bad) in [
+        (pets, r#"{"kind": "cat"}"#, "{}"),
+        (record, r#"{"name": "x"}"#, r#"{"id": 1}"#),
+        (r#"{"type": "string", "enum": []}"#, r#""x""#, "1"),
+        (r#"{"type": "string", "pattern": "/^[a-z]+$/i"}"#, r#""Abc""#, "1"),
+        (r#"{"type": "string", "pattern": "\\A[a-z]+\\Z"}"#, r#""abc""#, "1"),
+        (r#"{"type": "string", "pattern": "\\A[a-z]+\\z"}"#, r#""abc""#, "1"),
+        (r#"{"type": "string", "pattern": "(?i)^(?P<word>[a-z]+)$"}"#, r#""Abc""#, "1"),
+        (r#"{"type": "string", "pattern": "^[[:alpha:]]+$"}"#, r#""abc""#, "1"),
+        (r#"{"type": "string", "pattern": "^[\\w-.]+\\_\\@[^]$"}"#, r#""a-b_@c""#, "1"),
+        (r#"{"type": "string", "pattern": "^[a-z[\\]]+$"}"#, r#""a[b]""#, "1"),
+        (r#"{"type": "string", "pattern": "^[a-z&&~~]+$"}"#, r#""a&b~""#, "1"),
+        (r#"{"type": "string", "pattern": "^\\<\\w+\\>$"}"#, r#""<a>""#, "1"),
+        (r#"{"pattern": "^\\p{L}+$"}"#, r#""José""#, r#""1""#),
+        (r#"{"multipleOf": 0.01}"#, "19.99", "19.995"),
+        (r#"{"type": "STRING", "maxLength": 1}"#, r#""x""#, r#""xx""#),
+        (r#"{"type": "integer", "format": "int32"}"#, "1.0", "1.5"),
+    ] {
+        if !verdict_on_a(schema, good).await.is_empty() || verdict_on_a(schema, bad).await.is_empty() {
+            wrong.push(schema);
+        }
+    }
+    assert_eq!(wrong, [""; 0]);
+}
+
+#[tokio::test]
+async fn the_encoding_of_a_text_is_not_checked_in_draft_7() {
+    let schema = json!({"$schema": "http://json-schema.org/draft-07/schema#",
+        "properties": {"a": {"contentEncoding": "base64"}, "b": {"contentMediaType": "application/json"}}});
+    assert!(pointers(schema, json!({"a": "data:,x", "b": ""})).await.unwrap().is_empty());
+}
