@@ -40,9 +40,10 @@ pub(crate) fn routes(origins: Origins) -> Router<Node> {
                 Err(problem) => Box::pin(refuse(&gateway, &endpoint, problem)).await,
             }
         });
-    ["/mcp", "/mcp/", "/mcp/{server}", "/t/{tenant}/mcp", "/t/{tenant}/mcp/", "/t/{tenant}/mcp/{server}"]
+    ["/mcp", "/mcp/{server}", "/t/{tenant}/mcp", "/t/{tenant}/mcp/{server}"]
         .into_iter()
-        .fold(Router::new(), |routes, path| routes.route(path, endpoint.clone()))
+        .flat_map(|path| [path.to_owned(), format!("{path}/")])
+        .fold(Router::new(), |routes, path| routes.route(&path, endpoint.clone()))
         .route("/.well-known/oauth-protected-resource/t/{tenant}/mcp", get(metadata))
         .route("/.well-known/oauth-protected-resource/t/{tenant}/mcp/{server}", get(metadata))
 }

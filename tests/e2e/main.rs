@@ -63,6 +63,7 @@ mod telemetry;
 mod template_network;
 mod tenants;
 mod tokens;
+mod transport;
 mod upgrade;
 mod user_tokens;
 mod validation;

@@ -28,7 +28,7 @@ fn once(server: &Fixture, method: &'static str, answer: impl Fn(&Seen) -> Respon
 
 #[tokio::test]
 async fn a_legacy_client_gets_only_schemas_and_content_that_its_revision_has() {
-    let (app, open) = (App::start().await, json!({"properties": {"any": true, "none": false}}));
+    let (app, open) = (App::start().await, json!({"type": "object", "properties": {"any": true, "none": false}}));
     let script = json!({"revision": MODERN, "tools": [{"name": "open", "inputSchema": open}]});
     let _server = app.fixture("s", script, json!({})).await;
     let restated = json!({"type": "object", "properties": {"any": {}, "none": {"not": {}}}});

@@ -76,6 +76,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
         .await
     }
 
+    pub(crate) fn insert(&self, key: K, value: V) {
+        let bytes = (self.bytes)(&value);
+        self.values.insert(key, (value, bytes));
+    }
+
     /// The cached value, however old.
     pub(crate) fn peek(&self, key: &K) -> Option<V> {
         self.values.peek(key).map(|(value, _)| value)

@@ -2,6 +2,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Feature, RawJson};
 
+/// The name of the MCP Apps extension.
+pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
+/// Sessions keep the extension's settings.
+const MAX_APPS_BYTES: usize = 1024;
+
 /// What one client can be asked, in the words of its own capabilities.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Abilities(pub(crate) RawJson);
@@ -32,9 +37,12 @@ impl Abilities {
         }
     }
 
-    /// Whether the client has declared the MCP Apps extension.
-    pub(crate) fn has_apps(&self) -> bool {
-        self.0.get("extensions").is_some_and(|extensions| extensions.get("io.modelcontextprotocol/ui").is_some())
+    /// The client's settings of the MCP Apps extension, if it has declared that. Odd or long ones count as empty.
+    pub(crate) fn apps(&self) -> Option<RawJson> {
+        let settings = self.0.get("extensions")?.get(APPS_EXTENSION)?;
+        let is_usable = settings.is_object() && settings.as_bytes().len() <= MAX_APPS_BYTES;
+        // A copy, since a part would keep its whole request in memory.
+        Some(if is_usable { RawJson::of(&settings) } else { RawJson::empty_object() })
     }
 
     pub(crate) fn declared(&self, features: &[Feature]) -> impl Iterator<Item = (&'static str, RawJson)> {

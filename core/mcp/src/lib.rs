@@ -33,7 +33,7 @@ mod schema;
 mod server;
 mod transport;
 
-pub use abilities::Abilities;
+pub use abilities::{APPS_EXTENSION, Abilities};
 pub use client::{
     Client,
     call::CallOptions,

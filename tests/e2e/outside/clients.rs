@@ -1,6 +1,7 @@
 //! The official clients, old and new, against the gateway and the bridge.
 
 use super::*;
+use crate::serving::odd;
 
 /// A script that takes `SDK URL TOKEN PREFIX`, and prints the revision that it has spoken.
 struct Official {
@@ -20,8 +21,17 @@ impl Official {
     }
 
     async fn run(&self, url: &str, token: &str, prefix: &str) -> String {
+        self.run_script(&self.script, url, token, prefix).await
+    }
+
+    /// Uses all that an endpoint lists, and gives how many tools, resources, templates and prompts that is.
+    async fn use_everything(&self, url: &str, token: &str) -> String {
+        self.run_script(&self.script.replace("/clients.", "/use_everything."), url, token, "").await
+    }
+
+    async fn run_script(&self, script: &str, url: &str, token: &str, prefix: &str) -> String {
         let mut client = Command::new(&self.program);
-        client.args([&self.script, self.sdk, url, token, prefix]).env("no_proxy", "*").kill_on_drop(true);
+        client.args([script, self.sdk, url, token, prefix]).env("no_proxy", "*").kill_on_drop(true);
         let output = tokio::time::timeout(PATIENCE, client.output()).await;
         let output = output.unwrap_or_else(|_| panic!("{} hangs at {url}", self.sdk)).unwrap();
         assert!(output.status.success(), "{} at {url}: {}", self.sdk, String::from_utf8_lossy(&output.stderr));
@@ -69,6 +79,21 @@ async fn python() {
     for sdk in ["1", "2-legacy"] {
         assert_eq!(Official::python(sdk).through_the_bridge("/sse").await, LEGACY);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the TypeScript and Python SDKs; run tests/outside.sh"]
+async fn every_client_uses_all_that_an_odd_server_offers() {
+    let app = App::start().await;
+    let _server = odd::start(&app).await;
+    let typescript = ["1.32", "2-legacy", "2"].map(Official::typescript);
+    let clients = typescript.into_iter().chain(["1", "2-legacy", "2"].map(Official::python));
+    for client in clients {
+        let counts = client.use_everything(&format!("{}/mcp", app.node.url), app.token()).await;
+        assert_eq!(counts, format!("{} 5 1 2", odd::tools().len()), "{} {}", client.program, client.sdk);
+    }
+    // Only here does a client get the server's own description.
+    Official::typescript("1.32").use_everything(&format!("{}/mcp/odd", app.node.url), app.token()).await;
 }
 
 /// As people try a server by hand: a form's content type, no `initialized`, one id throughout, and a misspelled schema.

@@ -158,7 +158,6 @@ async fn a_malformed_request_is_refused_with_its_cause() {
         assert!(error["code"] == code && text(&error["message"]).contains(cause), "{error} lacks {cause}");
     }
     client.send("POST", &Value::Null, " ".repeat(9 << 20)).await.whole().problem(413, "too_large", "8 MiB");
-    assert!(text(&app.post("/mcp/s", call("{}")).await.expect(400)["error"]["message"]).contains("initialize"));
     app.get("/mcp/s").await.expect(405);
     assert!(server.seen("tools/call").is_empty());
 

@@ -2,11 +2,14 @@
 
 mod aggregate;
 mod approvals;
+mod apps;
 mod calls;
+mod clients;
 mod guards;
 mod instructions;
 mod listening;
 mod nodes;
+pub mod odd;
 mod signing_in;
 
 use toolway_tests::fixture::showcase;

@@ -45,6 +45,8 @@ pub(crate) struct StoredCaller {
     user: Option<Arc<str>>,
     conversation: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    apps: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trace: Option<Trace>,
 }
 
@@ -61,6 +63,7 @@ impl StoredCaller {
             request,
             user,
             conversation,
+            apps: None,
             trace,
         }
     }
@@ -91,13 +94,14 @@ impl Caller {
             request: self.request.clone(),
             user: self.user.clone(),
             conversation: self.conversation.clone(),
+            apps: self.apps.clone(),
             trace: self.trace.clone(),
         }
     }
 
     fn operator(tenant: Arc<Snapshot>) -> Self {
         let (user, conversation, trace, key, token, token_issued_at, request) = Default::default();
-        Self { tenant, user, conversation, trace, key, token, token_issued_at, request }
+        Self { tenant, user, conversation, apps: None, trace, key, token, token_issued_at, request }
     }
 }
 
@@ -197,6 +201,7 @@ impl Gateway {
             tenant,
             user: stored.user.clone(),
             conversation: stored.conversation.clone(),
+            apps: stored.apps.clone(),
             trace: stored.trace.clone(),
             key,
             token,

@@ -74,6 +74,8 @@ pub struct Caller {
     pub(crate) user: Option<Arc<str>>,
     /// The `Toolway-Session` value.
     pub(crate) conversation: Option<Arc<str>>,
+    /// For an MCP client that hosts apps: its settings of that extension, as JSON.
+    pub(crate) apps: Option<Arc<str>>,
     /// The span that its work belongs to.
     pub(crate) trace: Option<Trace>,
     /// Its key, or the one that has made its token. Both must allow; the operator has neither.

@@ -15,7 +15,7 @@ type Listed = Vec<Arc<KnownTool>>;
 /// Compares a list that has just been fetched with the session's last, and with the last of any session.
 pub(super) fn announce(session: &Hold, before: Option<Listed>, now: Listed) {
     let (gateway, tenant, server) = (session.gateway.clone(), session.tenant_name.clone(), session.server.clone());
-    let user = session.user().map(str::to_owned);
+    let (user, has_apps) = (session.user().map(str::to_owned), session.has_apps());
     session.gateway.tasks.spawn(async move {
         let Some(tenant) = gateway.snapshot(&tenant).await?.filter(|tenant| tenant.watches_tools) else {
             return Ok(());
@@ -23,6 +23,10 @@ pub(super) fn announce(session: &Hold, before: Option<Listed>, now: Listed) {
         let digest = |tools: Listed| digest::of_all(tools.iter().map(|known| known.digest()));
         let digests = tokio::task::spawn_blocking(move || (before.map(digest), digest(now)));
         let (before, now) = digests.await.map_err(Error::internal)?;
+        // A host of apps may be offered other tools than the rest, so only a change of its own list is news.
+        if has_apps && before.as_ref().is_none_or(|before| *before == now) {
+            return Ok(());
+        }
         let owner = Account::new(&gateway, &tenant, &server, user.as_deref()).owner;
         let mut tx = gateway.db.begin_for(&tenant.id).await?;
         // The first digest is only something to compare with. A session whose own list is the same has no news.

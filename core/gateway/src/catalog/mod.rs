@@ -34,7 +34,7 @@ pub(crate) use self::{
     instructions::{Instructions, combine_instructions},
     pins::{Pins, unpin},
     search::rank,
-    visibility::is_for_models,
+    visibility::{is_for_apps, is_for_models},
 };
 use crate::{
     Code, Error, Gateway, Page, Paging, Result,

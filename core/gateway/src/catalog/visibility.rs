@@ -13,10 +13,19 @@ const MEMORY_TIME: Duration = Duration::from_secs(15);
 
 /// Whether a tool's definition lets a model see and call it. It does unless its `_meta.ui.visibility` leaves `model` out.
 pub(crate) fn is_for_models(definition: &RawJson) -> bool {
+    is_visible_to("model", definition)
+}
+
+/// The same for the app that its server provides.
+pub(crate) fn is_for_apps(definition: &RawJson) -> bool {
+    is_visible_to("app", definition)
+}
+
+fn is_visible_to(caller: &str, definition: &RawJson) -> bool {
     let Some(visibility) = definition.get("_meta").and_then(|meta| meta.get("ui")?.get("visibility")) else {
         return true;
     };
-    visibility.items().iter().chain([&visibility]).any(|audience| audience.text().is_some_and(|it| it == "model"))
+    visibility.items().iter().chain([&visibility]).any(|audience| audience.text().is_some_and(|it| it == caller))
 }
 
 impl Gateway {

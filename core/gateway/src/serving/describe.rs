@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use toolway_mcp::{Description, RawJson};
+use toolway_mcp::{APPS_EXTENSION, Description, RawJson};
 
 use super::front::Guest;
 use crate::{
@@ -46,6 +46,15 @@ impl Errand for Describe {
 
 impl Guest {
     pub(super) async fn describe(&self) -> Result<Description> {
+        let mut description = self.describe_servers().await?;
+        if self.caller.apps.is_some() {
+            let extensions = RawJson::of(&json!({APPS_EXTENSION: {}}));
+            description.capabilities = description.capabilities.with("extensions", Some(extensions));
+        }
+        Ok(description)
+    }
+
+    async fn describe_servers(&self) -> Result<Description> {
         let Some(server) = &self.server else {
             let capabilities = json!({
                 "tools": {"listChanged": true},

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 use toolway_mcp::{List, RawJson};
 
-use super::front::Guest;
+use super::{apps, front::Guest};
 use crate::{
     Code, Error, Result,
     catalog::{Entry, alias},
@@ -12,10 +12,23 @@ use crate::{
 };
 
 const SCHEME: &str = "toolway://";
+/// Hosts load an app only from a `ui://` URI, so there the server's name follows this.
+const APP_PREFIX: &str = "ui://toolway.server/";
 
 /// The URI that names its server, and so is never ambiguous.
 pub(super) fn qualified(server: &str, uri: &str) -> String {
-    format!("{SCHEME}{server}/{uri}")
+    match uri.strip_prefix(apps::SCHEME) {
+        Some(rest) => format!("{APP_PREFIX}{server}/{rest}"),
+        None => format!("{SCHEME}{server}/{uri}"),
+    }
+}
+
+/// The server and its own URI, if `uri` is qualified.
+fn unqualified(uri: &str) -> Option<(&str, Cow<'_, str>)> {
+    if let Some((server, rest)) = uri.strip_prefix(APP_PREFIX).and_then(|rest| rest.split_once('/')) {
+        return Some((server, format!("{}{rest}", apps::SCHEME).into()));
+    }
+    uri.strip_prefix(SCHEME)?.split_once('/').map(|(server, own)| (server, own.into()))
 }
 
 fn advice() -> String {
@@ -51,6 +64,8 @@ enum Fit {
     /// By the length of the text before the template's first variable.
     Template(usize),
     Exact,
+    /// A tool names it as its app. No list of resources needs to have it.
+    App,
 }
 
 fn fit(listed: &str, uri: &str) -> Option<Fit> {
@@ -89,28 +104,33 @@ impl Guest {
     }
 
     /// The server and its own URI for a resource or template.
-    pub(super) async fn find_resource<'a>(&self, uri: &'a str) -> Result<(String, &'a str)> {
+    pub(super) async fn find_resource<'a>(&self, uri: &'a str) -> Result<(String, Cow<'a, str>)> {
         if let Some(server) = &self.server {
-            return Ok((server.clone(), uri));
+            return Ok((server.clone(), uri.into()));
         }
-        if let Some((server, own)) = uri.strip_prefix(SCHEME).and_then(|rest| rest.split_once('/')) {
+        if let Some((server, own)) = unqualified(uri) {
             return Ok((server.to_owned(), own));
         }
         let list = |list| self.gateway.entries(&self.caller, None, list);
-        let (resources, templates) = tokio::try_join!(list(List::Resources), list(List::ResourceTemplates))?;
+        let tools =
+            async { Ok(if uri.starts_with(apps::SCHEME) { list(List::Tools).await?.items } else { Vec::new() }) };
+        let (resources, templates, tools) =
+            tokio::try_join!(list(List::Resources), list(List::ResourceTemplates), tools)?;
         let entries = resources.items.iter().chain(&templates.items);
-        let fits: Vec<_> = entries.filter_map(|Entry { server, key, .. }| Some((fit(key, uri)?, server))).collect();
+        let mut fits: Vec<_> = entries.filter_map(|Entry { server, key, .. }| Some((fit(key, uri)?, server))).collect();
+        let of_apps = tools.iter().filter(|tool| apps::resource_of(&tool.definition).is_some_and(|it| it == uri));
+        fits.extend(of_apps.map(|tool| (Fit::App, &tool.server)));
         let best = fits.iter().map(|(fit, _)| fit).max();
         // The URI may be that of a server which did not answer, unless the user has not even signed in there.
         let mut unlisted = resources.errors.iter().chain(&templates.errors);
-        if let Some(error) = unlisted.find(|it| it.code != Code::AuthorizationRequired && best != Some(&Fit::Exact)) {
+        if let Some(error) = unlisted.find(|it| it.code != Code::AuthorizationRequired && best < Some(&Fit::Exact)) {
             let detail = format!("{}. It may have this resource; to name another, {}", error.detail, advice());
             return Err(Error::new(error.code, detail));
         }
         let servers: BTreeSet<_> =
             fits.iter().filter(|(fit, _)| Some(fit) == best).map(|(_, server)| *server).collect();
         match Vec::from_iter(servers)[..] {
-            [server] => Ok((server.clone(), uri)),
+            [server] => Ok((server.clone(), uri.into())),
             [] => Err(Error::not_found("resource", uri)),
             [first, second, ..] => Err(Error::invalid(format!(
                 "the servers `{first}` and `{second}` may both have this resource; {}",
@@ -145,7 +165,7 @@ impl Guest {
         let given: String = object.field(key).ok_or_else(|| Error::invalid(format!("`{key}` must be a string")))?;
         let (server, own) = match key {
             "name" => self.find(List::Prompts, &given).await.map(|(server, own)| (server.into_owned(), own))?,
-            _ => self.find_resource(&given).await.map(|(server, own)| (server, own.into()))?,
+            _ => self.find_resource(&given).await?,
         };
         Ok((server, if own == given { object.clone() } else { object.with(key, Some(RawJson::of(&own))) }))
     }

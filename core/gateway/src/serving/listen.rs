@@ -75,7 +75,7 @@ impl Guest {
 
     pub(super) async fn updates(&self, uri: &str) -> Result<Notices> {
         let (server, own) = self.find_resource(uri).await?;
-        let (is_qualified, own) = (own != uri, own.to_owned());
+        let (is_qualified, own) = (own != uri, own.into_owned());
         let listen = Listen::for_client(Some(own.clone()));
         let frames = self.gateway.open_listener(&self.caller, Some(server.clone()), listen).await?;
         let news = open(frames, [server.clone()].into()).await;

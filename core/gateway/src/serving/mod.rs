@@ -6,6 +6,7 @@
 //! - Both belong to one caller and one endpoint. To anyone else they do not exist.
 
 mod approval;
+mod apps;
 mod describe;
 mod directory;
 mod discovery;
@@ -42,11 +43,12 @@ pub(crate) struct Serving {
     pub(crate) server: Server,
     /// The answers to questions that were put to a client of another node. `None` declines.
     answers: Arc<Signals<Option<RawJson>>>,
+    app_tools: apps::AppTools,
 }
 
 impl Serving {
     pub(crate) fn new(node: &str) -> Self {
-        Self { server: Server::new(node), answers: Arc::default() }
+        Self { server: Server::new(node), answers: Arc::default(), app_tools: apps::AppTools::new() }
     }
 }
 
@@ -83,12 +85,13 @@ impl Gateway {
 
     async fn answer_mcp(
         self: &Arc<Self>,
-        caller: Caller,
+        mut caller: Caller,
         server: Option<String>,
         request: &Request<Bytes>,
         visit: Arc<dyn Send + Sync>,
     ) -> Reply {
         let visitor = visitor(&caller, server.as_deref());
+        caller.apps = self.serving.server.declared_apps(&visitor, request).map(|settings| settings.as_str().into());
         let front = Front::new(Guest { gateway: self.clone(), caller, server }, request.body(), visit);
         self.serving.server.answer(front, visitor, request).await
     }

@@ -7,7 +7,7 @@ use super::{
     front::Guest,
 };
 use crate::{
-    Error, Result,
+    Code, Error, Result,
     access::{Permit, Use},
     calls::{Answer, CallRequest},
 };
@@ -28,7 +28,12 @@ impl Guest {
     }
 
     async fn find_and_call(&self, name: &str, arguments: Arguments, peer: &Peer) -> Result<Answer> {
-        let (server, tool) = self.find(List::Tools, name).await?;
+        let (server, tool) = match self.find(List::Tools, name).await {
+            Err(error) if error.code == Code::NotFound && peer.has_apps() => {
+                (Box::pin(self.find_for_app(name)).await?.into(), name.into())
+            }
+            found => found?,
+        };
         let request = || CallRequest::new(server.to_string(), tool.to_string(), arguments.clone());
         match self.call(request(), peer).await {
             Err(error) => {

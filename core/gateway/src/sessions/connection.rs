@@ -13,7 +13,7 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep},
 };
-use toolway_mcp::{Client, ErrorKind, Transport};
+use toolway_mcp::{APPS_EXTENSION, Client, ErrorKind, RawJson, Transport};
 
 use super::{
     Hold,
@@ -156,6 +156,10 @@ impl LiveSession {
         let (notices, generations) = (self.notices.clone(), self.generations.clone());
         target.options.last_dialect = gateway.sessions.dialects.get(&self.key.revision);
         target.options.stderr = self.stderr.clone();
+        if let Some(apps) = &self.key.apps {
+            let settings = RawJson::parse(apps.to_string()).map_err(Error::internal)?;
+            target.options.extensions.push((APPS_EXTENSION.into(), settings));
+        }
         let scrubber = self.scrubber.clone();
         target.options.mask = Some(Arc::new(move |json| scrubber.mask_result(json)));
         target.options.on_notice = Some(Arc::new(move |notice| {

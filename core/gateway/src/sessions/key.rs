@@ -17,6 +17,8 @@ pub(super) struct Key {
     pub(super) revision: i64,
     pub(super) user: Option<Arc<str>>,
     pub(super) conversation: Option<Arc<str>>,
+    /// The settings of MCP Apps that the server is told. It may offer other tools to a client that declares them.
+    pub(super) apps: Option<Arc<str>>,
 }
 
 impl Key {
@@ -30,6 +32,8 @@ impl Key {
             revision: server.session_revision,
             user: caller.user.clone().filter(|_| is_users),
             conversation: caller.conversation.clone(),
+            // A pin has the tools that the server offers without the extension, and would withhold any others.
+            apps: caller.apps.as_ref().filter(|_| !caller.tenant.pins.has(&server.name)).cloned(),
         }
     }
 
@@ -39,7 +43,8 @@ impl Key {
 
     /// The same on every node and in every release. The table so holds no user's id.
     pub(super) fn digest(&self) -> String {
-        access::hash(&db::json(&(&self.tenant, &self.server, &self.user, &self.conversation)))
+        let parts = db::json(&(&self.tenant, &self.server, &self.user, &self.conversation));
+        access::hash(&(parts + self.apps.as_deref().unwrap_or_default()))
     }
 
     pub(super) fn groups(&self) -> impl Iterator<Item = Group> {

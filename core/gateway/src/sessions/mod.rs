@@ -1,6 +1,7 @@
 //! Live connections to servers.
 //!
-//! - Nothing is shared between two keys: tenant, server, server revision, end user and `Toolway-Session`.
+//! - Nothing is shared between two keys: tenant, server, server revision, end user, `Toolway-Session`, and what
+//!   an MCP client has declared of MCP Apps.
 //! - A session connects on first use, once however many callers wait, and carries their requests at the same time.
 //! - In a cluster it lives on one worker, and every node's requests go there. A modern HTTP server keeps nothing
 //!   between requests, so each node calls it itself.

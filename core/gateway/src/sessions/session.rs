@@ -104,6 +104,11 @@ impl LiveSession {
         self.key.user.as_deref()
     }
 
+    /// Whether its server has been told of the MCP Apps extension.
+    pub(crate) fn has_apps(&self) -> bool {
+        self.key.apps.is_some()
+    }
+
     pub(super) fn is_owned(&self) -> bool {
         matches!(self.claim.get(), Some(None))
     }

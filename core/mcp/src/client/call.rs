@@ -60,6 +60,8 @@ pub(crate) struct Call {
     timeout: Duration,
     last_sign_of_life: Mutex<Instant>,
     pauses: AtomicUsize,
+    /// Whether the server has sent progress, a log line or a question for it.
+    has_begun: AtomicBool,
 }
 
 impl Call {
@@ -73,11 +75,17 @@ impl Call {
             timeout,
             last_sign_of_life: Mutex::new(Instant::now()),
             pauses: AtomicUsize::new(0),
+            has_begun: AtomicBool::new(false),
         }
     }
 
     pub(crate) fn restart_clock(&self) {
         *self.last_sign_of_life.lock() = Instant::now();
+    }
+
+    /// Whether the server has shown that it began the work, or has had more than `time` for it.
+    pub(crate) fn seems_begun(&self, time: Duration) -> bool {
+        self.has_begun.load(Relaxed) || self.last_sign_of_life.lock().elapsed() > time
     }
 
     /// Runs `work` until time is up, and then gives the limit that was reached. Taken by value, it would be copied.
@@ -111,6 +119,7 @@ impl Call {
     }
 
     pub(crate) fn notify(&self, notice: Notice) {
+        self.has_begun.store(true, Relaxed);
         if let Some(events) = &self.options.events {
             // A slow listener loses notices, so that it never holds up the connection.
             let _ = events.try_send(Event::Notice(notice));
@@ -119,6 +128,7 @@ impl Call {
 
     /// Puts a question to the listener. `None` is a refusal.
     pub(crate) async fn ask(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
+        self.has_begun.store(true, Relaxed);
         let is_allowed = self.options.abilities.as_ref().is_none_or(|it| it.allow(feature, &params));
         let events = self.options.events.as_ref().filter(|_| is_allowed)?;
         let _pause = self.pause();

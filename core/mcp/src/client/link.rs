@@ -3,7 +3,7 @@
 use std::{
     ops::Deref,
     pin::pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use super::{
     call::{Call, CallOptions, Purpose},
+    lost::Symptom,
     router::{Outcome, Router},
 };
 use crate::{
@@ -46,6 +47,8 @@ pub(crate) struct Link {
     /// The members of `_meta` by which every modern request names the client.
     introduction: RawJson,
     capabilities: RawJson,
+    /// How the server refuses every request, once it has lost the session.
+    pub(super) symptom: OnceLock<Symptom>,
 }
 
 /// Closes its link when dropped. Background tasks hold the link itself, and so do not keep it open.
@@ -69,22 +72,23 @@ pub(crate) fn client_info() -> RawJson {
     RawJson::of(&json!({"name": "toolway", "version": env!("CARGO_PKG_VERSION")}))
 }
 
-fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>) -> RawJson {
-    capabilities.chain([("extensions", RawJson::literal(r#"{"io.modelcontextprotocol/tasks":{}}"#))]).collect()
+fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>, options: &Options) -> RawJson {
+    let tasks = ("io.modelcontextprotocol/tasks".to_owned(), RawJson::empty_object());
+    capabilities.chain([("extensions", options.extensions.iter().cloned().chain([tasks]).collect())]).collect()
 }
 
 impl Link {
     pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, options: &Options) -> Result<OwnedLink, Error> {
         let (outbox, mut posted) = mpsc::channel(OUTBOX_CAPACITY);
         let router = Arc::new(Router::new(options.clone(), outbox));
-        let capabilities = with_extensions(options.capabilities());
+        let capabilities = with_extensions(options.capabilities(), options);
         let introduction = [
             ("io.modelcontextprotocol/protocolVersion", RawJson::of(Revision::MODERN.as_str())),
             ("io.modelcontextprotocol/clientInfo", client_info()),
         ];
         let introduction = introduction.into_iter().collect();
         let wire = Wire::open(endpoint, transport, &router).await?;
-        let link = Arc::new(Self { router, wire, introduction, capabilities });
+        let link = Arc::new(Self { router, wire, introduction, capabilities, symptom: OnceLock::new() });
         let sender = link.clone();
         link.router.spawn(stream::poll_fn(move |cx| posted.poll_recv(cx)).for_each_concurrent(
             8,
@@ -119,13 +123,24 @@ impl Link {
     /// Sends one request and waits for its reply. Dropping the future cancels the request.
     pub(crate) async fn exchange(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
         let sent_before = call.sent.load(Relaxed);
+        let outcome = match self.round_trip(draft, modern, call).await {
+            Err(error) if !modern && matches!(call.purpose, Purpose::Work | Purpose::Upkeep) => {
+                Err(Box::pin(self.check_session(error, call)).await)
+            }
+            outcome => outcome,
+        };
+        outcome.map_err(|error| error.or_dispatched(sent_before))
+    }
+
+    pub(super) async fn round_trip(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
+        let sent_before = call.sent.load(Relaxed);
         let id = if sent_before { self.router.next_id() } else { call.token };
         let outgoing = Outgoing {
             body: self.write(draft, id, modern, call),
             id: Some(id),
             modern: (modern && self.wire.is_streamable_http()).then(|| mirror::request_headers(draft)),
         };
-        let reply = self.router.expect(id, call).map_err(|error| error.or_dispatched(sent_before))?;
+        let reply = self.router.expect(id, call)?;
         // Over modern HTTP, closing the response is the cancellation.
         let by_notice = outgoing.modern.is_none() && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
         let _cancel = CancelOnDrop { router: &self.router, id, by_notice };
@@ -135,12 +150,11 @@ impl Link {
             }
             std::future::pending().await
         });
-        let outcome = tokio::select! {
+        tokio::select! {
             biased;
             never = deliver => never,
             reply = reply => reply.expect("a pending request is answered before it is dropped"),
-        };
-        outcome.map_err(|error| error.or_dispatched(sent_before))
+        }
     }
 
     fn capabilities_for(&self, call: &Call) -> RawJson {
@@ -150,7 +164,7 @@ impl Link {
         let own_roots = self.router.options.roots.as_ref().map(|_| Feature::Roots.capability());
         let asked =
             abilities.declared(&Feature::ALL).filter(|(name, _)| own_roots.as_ref().is_none_or(|it| it.0 != *name));
-        with_extensions(asked.chain(own_roots.clone()))
+        with_extensions(asked.chain(own_roots.clone()), &self.router.options)
     }
 
     fn write(&self, draft: &Draft, id: u64, modern: bool, call: &Call) -> RawJson {

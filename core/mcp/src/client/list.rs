@@ -41,6 +41,11 @@ impl List {
         self.names().0
     }
 
+    /// The member of its result that holds the items.
+    pub(crate) fn member(self) -> &'static str {
+        self.names().1
+    }
+
     /// The list that this method fetches.
     pub fn of_method(method: &str) -> Option<Self> {
         [Self::Tools, Self::Resources, Self::ResourceTemplates, Self::Prompts]

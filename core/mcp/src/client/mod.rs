@@ -4,6 +4,7 @@ pub(crate) mod call;
 pub(crate) mod link;
 pub(crate) mod list;
 pub(crate) mod listen;
+pub(crate) mod lost;
 pub(crate) mod negotiate;
 pub(crate) mod options;
 mod rounds;

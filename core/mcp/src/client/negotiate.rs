@@ -170,9 +170,11 @@ async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
 }
 
 pub(super) fn greeting(offer: Revision, options: &Options) -> Draft<'static> {
+    let extensions =
+        (!options.extensions.is_empty()).then(|| ("extensions", options.extensions.iter().cloned().collect()));
     let params = [
         ("protocolVersion", RawJson::of(offer.as_str())),
-        ("capabilities", options.capabilities().collect()),
+        ("capabilities", options.capabilities().chain(extensions).collect()),
         ("clientInfo", client_info()),
     ];
     Draft::new("initialize", params)

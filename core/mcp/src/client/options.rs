@@ -94,6 +94,8 @@ pub struct Options {
     pub last_dialect: Option<Dialect>,
     /// What the server may ask of us. Nothing else is advertised.
     pub features: Vec<Feature>,
+    /// The extensions to declare, each by its name with its settings.
+    pub extensions: Vec<(String, RawJson)>,
     /// URIs that answer every `roots/list`. Many servers ask only once, before there is a request to put it to.
     pub roots: Option<Vec<String>>,
     /// The time for connecting and negotiating. One minute by default, since `npx` may have to download the server.
@@ -120,6 +122,7 @@ impl Default for Options {
             revision: None,
             last_dialect: None,
             features: Vec::new(),
+            extensions: Vec::new(),
             roots: None,
             connect_timeout: Duration::from_secs(60),
             timeout: Duration::from_secs(60),

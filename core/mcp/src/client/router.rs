@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,6 +15,7 @@ use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
     task::AbortHandle,
+    time::Instant,
 };
 use tokio_util::{
     sync::CancellationToken,
@@ -32,6 +34,8 @@ const MAX_QUESTION_BYTES: usize = 1024 * 1024;
 const MAX_SERVER_REQUESTS: usize = 256;
 /// In a result, apart from its `structuredContent`, which is never taken apart.
 pub(super) const MAX_VALUES: usize = 2_000_000;
+/// A server that refuses a connection this young, before it has served anything, has hardly restarted.
+const YOUNG: Duration = Duration::from_secs(10);
 
 pub(crate) type Outcome = Result<RawJson, Error>;
 
@@ -43,6 +47,7 @@ pub(crate) struct Router {
     /// Counts those until they have left, so that closing can let them.
     pub(crate) unsent: TaskTracker,
     next_id: AtomicU64,
+    opened_at: Instant,
     state: Mutex<State>,
 }
 
@@ -54,6 +59,8 @@ struct State {
     /// The server's open requests, by their id.
     questions: HashMap<String, AbortHandle>,
     cause_of_close: Option<ErrorKind>,
+    /// Whether a request after the handshake has succeeded.
+    has_served: bool,
 }
 
 struct Pending {
@@ -65,7 +72,7 @@ struct Pending {
 impl Router {
     pub(crate) fn new(options: Options, outbox: mpsc::Sender<(RawJson, TaskTrackerToken)>) -> Self {
         let (closed, unsent, state) = Default::default();
-        Self { options, closed, outbox, unsent, next_id: AtomicU64::new(1), state }
+        Self { options, closed, outbox, unsent, next_id: AtomicU64::new(1), opened_at: Instant::now(), state }
     }
 
     /// Runs `task` until it or the connection ends.
@@ -125,7 +132,10 @@ impl Router {
     }
 
     pub(crate) fn complete(&self, id: u64, outcome: Outcome) {
-        let Some(pending) = self.state.lock().pending.remove(&id) else { return };
+        let mut state = self.state.lock();
+        let Some(pending) = state.pending.remove(&id) else { return };
+        state.has_served |= outcome.is_ok() && matches!(pending.call.purpose, Purpose::Work | Purpose::Upkeep);
+        drop(state);
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {
             Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).dispatched(true)),
@@ -151,6 +161,18 @@ impl Router {
         let mut state = self.state.lock();
         state.cause_of_close.get_or_insert(ErrorKind::SessionLost);
         self.end_if_retired(&mut state);
+    }
+
+    /// Retires the connection, and gives the error of a request that the server has refused for that reason.
+    pub(crate) fn lose_session(&self) -> Error {
+        self.retire();
+        ErrorKind::SessionLost.dispatched(false)
+    }
+
+    /// Whether the session has worked, or lasted, so that a refusal which blames it can be believed. A new session's
+    /// refusal is about something else, such as a login that the server also calls a session.
+    pub(crate) fn is_established(&self) -> bool {
+        self.state.lock().has_served || self.opened_at.elapsed() > YOUNG
     }
 
     pub(crate) fn is_open(&self) -> bool {

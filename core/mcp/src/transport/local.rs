@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
 use crate::{
-    Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
+    APPS_EXTENSION, Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
     client::router::{Outcome, Router},
     message::Message,
     server::{Aside, SharedHandler, Wishes},
@@ -92,8 +92,13 @@ async fn handle(
     params: RawJson,
     router: &Arc<Router>,
 ) -> Result<RawJson, RpcError> {
-    let wishes =
-        Wishes { abilities: Abilities(router.options.capabilities().collect()), logs: true, ..Wishes::default() };
+    let has_apps = router.options.extensions.iter().any(|(name, _)| name == APPS_EXTENSION);
+    let wishes = Wishes {
+        abilities: Abilities(router.options.capabilities().collect()),
+        has_apps,
+        logs: true,
+        ..Wishes::default()
+    };
     let (peer, mut events) = Peer::new(wishes, Some(Arc::new(Arc::downgrade(router))));
     let report = |event| match event {
         Event::Notice(notice) if notice.method == Notice::PROGRESS => {

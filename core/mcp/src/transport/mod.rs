@@ -41,9 +41,9 @@ impl Wire {
     pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, router: &Arc<Router>) -> Result<Self, Error> {
         Ok(match &endpoint.0 {
             Place::Url(remote, _) if transport == Transport::Sse => {
-                Self::Sse(Box::new(Sse::open(remote, router).await?))
+                Self::Sse(Box::new(Sse::open(remote.for_new_connection(), router).await?))
             }
-            Place::Url(remote, _) => Self::Streamable(Streamable::open(remote, router)),
+            Place::Url(remote, _) => Self::Streamable(Streamable::open(remote.for_new_connection(), router)),
             Place::Command(make) => Self::Stdio(Stdio::open(make, router)?),
             Place::InProcess(handler) => Self::Local(Local::new(handler.clone())),
         })

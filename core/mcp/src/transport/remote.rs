@@ -5,14 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE},
 };
 use toolway_egress::{Events, Response, Target};
 use url::Url;
 
+use super::mirror::SESSION_ID;
 use crate::{
     Error, ErrorKind, RawJson, RpcError,
-    client::router::Router,
+    client::{lost, router::Router},
     error::excerpt,
     message::Message,
     oauth::{Authorizer, Challenge},
@@ -33,35 +34,81 @@ pub(crate) struct Remote {
     pub(crate) authorizer: Option<Arc<dyn Authorizer>>,
 }
 
+/// How a server has answered an HTTP request.
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one, and a box would cost each call")]
+pub(crate) enum Answer {
+    Accepted(Response),
+    Refused(Box<Refusal>),
+    /// With a 401 that is about the session, and not about the credential.
+    Forgotten,
+}
+
+impl Answer {
+    /// `may_be_forgotten` says whether the request names a session that the server can have lost.
+    async fn of(response: Response, may_be_forgotten: &impl Fn() -> bool) -> Self {
+        if response.status().is_success() {
+            return Self::Accepted(response);
+        }
+        let challenges = response.headers().get_all(WWW_AUTHENTICATE);
+        let blames_token = challenges.iter().any(|it| it.to_str().is_ok_and(|it| it.contains("invalid_token")));
+        let refusal = Box::pin(Refusal::read(response)).await;
+        let is_about_session = !blames_token && lost::is_worded_as_lost(&refusal.text);
+        if refusal.status == StatusCode::UNAUTHORIZED && is_about_session && may_be_forgotten() {
+            return Self::Forgotten;
+        }
+        Self::Refused(Box::new(refusal))
+    }
+}
+
 impl Remote {
     pub(crate) fn new(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Box<Self> {
         Box::new(Self { http, target: url.into(), headers, authorizer: None })
     }
 
-    pub(crate) async fn post(&self, mut headers: Headers, body: &RawJson) -> Result<Response, Error> {
+    /// The same with an empty cookie jar of its own.
+    pub(crate) fn for_new_connection(&self) -> Self {
+        Self { http: self.http.with_cookies(self.target.url()), ..self.clone() }
+    }
+
+    pub(crate) async fn post(
+        &self,
+        mut headers: Headers,
+        body: &RawJson,
+        may_be_forgotten: impl Fn() -> bool,
+    ) -> Result<Answer, Error> {
         const JSON: HeaderValue = HeaderValue::from_static("application/json");
         const EITHER: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
         headers.extend([(CONTENT_TYPE, JSON), (ACCEPT, EITHER)]);
-        self.send(Method::POST, headers, body.as_bytes()).await
+        self.send(Method::POST, headers, body.as_bytes(), may_be_forgotten).await
     }
 
     pub(crate) async fn get_events(&self, mut headers: Headers, router: &Router) -> Result<Events, Error> {
         headers.push((ACCEPT, HeaderValue::from_static("text/event-stream")));
-        let response = self.send(Method::GET, headers, &Bytes::new()).await?;
-        if !response.status().is_success() {
-            return Err(Refusal::read(response).await.into_error());
-        }
+        let names_session = headers.iter().any(|(name, _)| name == SESSION_ID);
+        let response =
+            match self.send(Method::GET, headers, &Bytes::new(), || names_session && router.is_established()).await? {
+                Answer::Accepted(response) => response,
+                Answer::Refused(refusal) => return Err(refusal.into_error()),
+                Answer::Forgotten => return Err(ErrorKind::SessionLost.dispatched(false)),
+            };
         if !response.is_event_stream() {
             return Err(not_mcp(&response));
         }
         Ok(response.events(router.options.max_message_bytes()))
     }
 
-    pub(crate) async fn send(&self, method: Method, headers: Headers, body: &Bytes) -> Result<Response, Error> {
-        match &self.authorizer {
-            Some(authorizer) => Box::pin(self.send_authorized(&**authorizer, method, headers, body)).await,
-            None => Ok(self.http.send_to(method, &self.target, || self.with_own(&headers), body).await?),
+    pub(crate) async fn send(
+        &self,
+        method: Method,
+        headers: Headers,
+        body: &Bytes,
+        may_be_forgotten: impl Fn() -> bool,
+    ) -> Result<Answer, Error> {
+        if let Some(authorizer) = &self.authorizer {
+            return Box::pin(self.send_authorized(&**authorizer, method, headers, body, &may_be_forgotten)).await;
         }
+        let response = self.http.send_to(method, &self.target, || self.with_own(&headers), body).await?;
+        Ok(Answer::of(response, &may_be_forgotten).await)
     }
 
     /// The protocol's headers win over the endpoint's own.
@@ -80,17 +127,20 @@ impl Remote {
         method: Method,
         mut headers: Headers,
         body: &Bytes,
-    ) -> Result<Response, Error> {
+        may_be_forgotten: &impl Fn() -> bool,
+    ) -> Result<Answer, Error> {
         let unauthorized = |cause| ErrorKind::Credential(cause).dispatched(false);
         let (mut token, mut is_second) = (authorizer.header().await.map_err(unauthorized)?, false);
         loop {
             headers.push((AUTHORIZATION, token.clone()));
             let response = self.http.send_to(method.clone(), &self.target, || self.with_own(&headers), body).await?;
-            let Some(challenge) = Challenge::read(response.status(), response.headers()) else { return Ok(response) };
+            let answer = Answer::of(response, may_be_forgotten).await;
+            let Answer::Refused(refusal) = &answer else { return Ok(answer) };
+            let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };
             // It also hears of a second refusal, and so can say what is wrong.
             token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
             if std::mem::replace(&mut is_second, true) {
-                return Ok(response);
+                return Ok(answer);
             }
             headers.pop();
         }
@@ -122,7 +172,7 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) async fn read(response: Response) -> Self {
+    async fn read(response: Response) -> Self {
         let (status, challenge) = (response.status(), Challenge::read(response.status(), response.headers()));
         let retry_after = response.header("retry-after").filter(|_| matches!(status.as_u16(), 429 | 503));
         let retry_after = retry_after.and_then(|seconds| seconds.parse().ok());
@@ -131,12 +181,14 @@ impl Refusal {
             let text = format!("it redirects to {target}; only 307 and 308 within one origin are followed");
             return Self { status, error: None, is_reply: false, text, challenge, retry_after };
         }
-        let is_page = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
+        let is_html = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
         let (error, is_reply) = match Message::parse(&body, false).and_then(|mut messages| messages.pop()) {
             Some(Message::Reply { id, outcome: Err(error) }) if error.code() != 0 => (Some(error), id.is_some()),
             _ => (None, false),
         };
+        // Express labels a plain sentence as HTML too.
+        let is_page = is_html && body.contains(&b'<');
         let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };
         Self { status, error, is_reply, text, challenge, retry_after }
     }

@@ -7,7 +7,7 @@ use toolway_egress::Events;
 
 use super::{
     Outgoing,
-    remote::{Refusal, Remote, read_error},
+    remote::{Answer, Refusal, Remote, read_error},
 };
 use crate::{Error, ErrorKind, client::router::Router};
 
@@ -17,7 +17,7 @@ pub(crate) struct Sse {
 }
 
 impl Sse {
-    pub(crate) async fn open(remote: &Remote, router: &Arc<Router>) -> Result<Self, Error> {
+    pub(crate) async fn open(remote: Remote, router: &Arc<Router>) -> Result<Self, Error> {
         let mut events = remote.get_events(Vec::new(), router).await?;
         let endpoint = loop {
             match events.next().await? {
@@ -32,27 +32,31 @@ impl Sse {
             ErrorKind::Unsupported("the server names a message endpoint on another origin".into()).dispatched(false)
         })?;
         router.spawn(read(events, router.clone()));
-        Ok(Self { inbox: Remote { target: url.into(), ..remote.clone() } })
+        Ok(Self { inbox: Remote { target: url.into(), ..remote } })
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
         if message.id.is_some_and(|id| !router.mark_sent(id)) {
             return Ok(());
         }
-        let response = self.inbox.post(Vec::new(), &message.body).await?;
-        if response.status().is_success() {
-            // Some servers reply here as well as on the stream. The router takes whichever comes first.
-            let body = response.bytes(router.options.max_message_bytes()).await;
-            router.receive(&body.map_err(|error| read_error(error, router))?, message.id);
-            return Ok(());
+        match self.inbox.post(Vec::new(), &message.body, || router.is_established()).await? {
+            Answer::Accepted(response) => {
+                // Some servers reply here as well as on the stream. The router takes whichever comes first.
+                let body = response.bytes(router.options.max_message_bytes()).await;
+                router.receive(&body.map_err(|error| read_error(error, router))?, message.id);
+                Ok(())
+            }
+            Answer::Refused(refusal) if !is_forgotten(&refusal) => Err(refusal.into_error()),
+            Answer::Refused(_) | Answer::Forgotten => Err(router.lose_session()),
         }
-        let refusal = Refusal::read(response).await;
-        let is_unknown = refusal.status == StatusCode::NOT_FOUND && !refusal.is_reply;
-        if is_unknown || (matches!(refusal.status.as_u16(), 400 | 404) && refusal.blames_session()) {
-            router.retire();
-            return Err(ErrorKind::SessionLost.dispatched(false));
-        }
-        Err(refusal.into_error())
+    }
+}
+
+fn is_forgotten(refusal: &Refusal) -> bool {
+    match refusal.status {
+        StatusCode::NOT_FOUND | StatusCode::GONE => !refusal.is_reply || refusal.blames_session(),
+        StatusCode::BAD_REQUEST => refusal.blames_session(),
+        _ => false,
     }
 }
 

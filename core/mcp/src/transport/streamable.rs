@@ -12,12 +12,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use toolway_egress::{Events, Response};
+use toolway_egress::Events;
 
 use super::{
     Backoff, Outgoing,
     mirror::{PROTOCOL_VERSION, SESSION_ID},
-    remote::{Headers, Refusal, Remote, not_mcp, read_error},
+    remote::{Answer, Headers, Refusal, Remote, not_mcp, read_error},
 };
 use crate::{
     Error, ErrorKind, Revision, RpcError,
@@ -48,16 +48,17 @@ struct Position {
 }
 
 impl Streamable {
-    pub(crate) fn open(remote: &Remote, router: &Router) -> Arc<Self> {
+    pub(crate) fn open(remote: Remote, router: &Router) -> Arc<Self> {
         let (session, revision, released) = Default::default();
-        let http = Arc::new(Self { remote: remote.clone(), session, revision, released });
+        let http = Arc::new(Self { remote, session, revision, released });
         let (closing, closed) = (http.clone(), router.closed.clone());
         tokio::spawn(async move {
             let _released = closing.released.drop_guard_ref();
             closed.cancelled().await;
             if closing.session.get().is_some() {
-                let goodbye =
-                    async { closing.remote.send(Method::DELETE, closing.legacy_headers(), &Bytes::new()).await };
+                let goodbye = async {
+                    closing.remote.send(Method::DELETE, closing.legacy_headers(), &Bytes::new(), || true).await
+                };
                 let _ = Box::pin(timeout(GOODBYE_TIMEOUT, goodbye)).await;
             }
         });
@@ -85,11 +86,13 @@ impl Streamable {
             return Ok(());
         }
         let is_legacy = modern.is_none();
-        let response = self.remote.post(modern.unwrap_or_else(|| self.legacy_headers()), &body).await?;
+        let headers = modern.unwrap_or_else(|| self.legacy_headers());
+        let response = match self.remote.post(headers, &body, || self.has_session() && router.is_established()).await? {
+            Answer::Accepted(response) => response,
+            Answer::Refused(refusal) => return Err(self.refused(*refusal, id, is_legacy, router)),
+            Answer::Forgotten => return Err(router.lose_session()),
+        };
         drop(body);
-        if !response.status().is_success() {
-            return Err(Box::pin(self.refused(response, id, is_legacy, router)).await);
-        }
         let Some(id) = id else { return Ok(()) };
         if let Some(session) = response.headers().get(SESSION_ID).filter(|_| is_legacy && self.revision.get().is_none())
         {
@@ -115,8 +118,7 @@ impl Streamable {
     }
 
     /// Turns a refusal into an error, and ends a connection that the server no longer knows.
-    async fn refused(&self, response: Response, id: Option<u64>, is_legacy: bool, router: &Router) -> Error {
-        let mut refusal = Refusal::read(response).await;
+    fn refused(&self, mut refusal: Refusal, id: Option<u64>, is_legacy: bool, router: &Router) -> Error {
         // The modern revision checks these before it acts. To a legacy server they are codes like any other.
         let is_checked_first =
             |it: &RpcError| matches!(it.code(), RpcError::HEADER_MISMATCH | RpcError::UNSUPPORTED_VERSION);
@@ -131,14 +133,15 @@ impl Streamable {
         if is_negotiating || !self.is_forgotten(&refusal) {
             return refusal.into_error();
         }
-        router.retire();
-        ErrorKind::SessionLost.dispatched(false)
+        router.lose_session()
     }
 
     fn is_forgotten(&self, refusal: &Refusal) -> bool {
         let code = refusal.error.as_ref().map(RpcError::code).filter(|_| !refusal.is_reply);
         match refusal.status {
-            StatusCode::NOT_FOUND => self.session.get().is_some() && (!refusal.is_reply || refusal.blames_session()),
+            StatusCode::NOT_FOUND | StatusCode::GONE => {
+                self.has_session() && (!refusal.is_reply || refusal.blames_session())
+            }
             // Without a session this is a server that has changed its era.
             StatusCode::BAD_REQUEST => {
                 refusal.blames_session() || matches!(code, Some(-32000 | RpcError::UNSUPPORTED_VERSION))
@@ -199,6 +202,7 @@ impl Streamable {
                 }
                 Err(error) => match error.kind() {
                     ErrorKind::Network(_) | ErrorKind::Credential(_) => {}
+                    ErrorKind::SessionLost if has_been_open => return router.retire(),
                     // 409 means that the server has not yet noticed the end of the last stream.
                     ErrorKind::Status(status, _)
                         if status.is_server_error() || matches!(status.as_u16(), 409 | 429) => {}

@@ -2,8 +2,7 @@
 
 use http::StatusCode;
 
-use super::older;
-use super::{reply::Out, work::Outcome};
+use super::{mend, older, reply::Out, work::Outcome};
 use crate::{
     Feature, Question, RawJson, Revision, RpcError, message,
     raw::scan::{self, Trust},
@@ -13,7 +12,7 @@ use crate::{
 const URL_ELICITATION_REQUIRED: i64 = -32042;
 
 pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
-    let result = match outcome {
+    let result = match outcome.map_err(mend::error) {
         Ok(result) => adapt(method, result, true),
         Err(error) => {
             let (status, code) = match error.code() {
@@ -45,7 +44,7 @@ pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, ou
         let names_uri = || error.as_json().get("data")?.get("uri");
         method == "resources/read" && error.code() == RpcError::INVALID_PARAMS && names_uri().is_some()
     };
-    let outcome = match outcome {
+    let outcome = match outcome.map_err(mend::error) {
         Ok(result) => Ok(older::with_known_content(method, revision, adapt(method, result, false))),
         Err(error) if is_missing_resource(&error) => Err(error.with_code(RpcError::RESOURCE_NOT_FOUND)),
         failed => failed,
@@ -54,6 +53,7 @@ pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, ou
 }
 
 fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
+    let result = mend::result(method, result);
     let result = match method {
         "tools/call" if is_modern => return result,
         "tools/call" => return older::with_object_content(result),
@@ -83,7 +83,7 @@ fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
         !is_modern && part("outputSchema", "outputSchema", "type").is_some_and(|it| it.as_deref() != Some("object"));
     let dropped = [("execution", needs_task), ("outputSchema", is_unfit)];
     let tool = dropped.into_iter().filter(|it| it.1).fold(tool.clone(), |tool, (key, _)| tool.with(key, None));
-    if is_modern { tool } else { older::with_object_schemas(tool) }
+    if is_modern { tool } else { older::with_object_properties(tool) }
 }
 
 /// A question as a legacy server's request.

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::{sync::oneshot, time::sleep};
 
 use super::{
-    Reply, Visit, channel, era,
+    Reply, Visit, channel, era, mend,
     reply::{Out, Outs},
     request::Request,
     session::Session,
@@ -89,6 +89,8 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
     if matches!(
         &*request.method,
         "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
+            // Hand-written clients give it an id.
+            | "notifications/initialized"
     ) {
         let settled = async move {
             let outcome = settle(&session, handler, &request).await;
@@ -107,7 +109,7 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
         }
         let serial = state.next_serial();
         state.requests.insert(serial, (request.id.clone(), cancel));
-        (serial, state.abilities.clone(), state.has_apps, state.level, state.revision)
+        (serial, state.abilities.clone(), state.apps.is_some(), state.level, state.revision)
     };
     let mut wishes = Wishes { has_apps, meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
     let mut filter = Filter::default();
@@ -137,12 +139,16 @@ async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Reques
                 return Err(RpcError::invalid_params(detail));
             }
             session.state().abilities = abilities;
-            session.state().has_apps = declared.has_apps();
+            session.state().apps = declared.apps();
             let revision = offered.parse().unwrap_or(Revision::LAST_LEGACY).min(Revision::LAST_LEGACY);
             session.state().revision = revision;
-            return Ok(handler.describe().await?.result(Some(revision)));
+            return Ok(mend::description(handler.describe().await?).result(Some(revision)));
         }
         "logging/setLevel" => session.state().level = Level::read(params.get("level").as_ref())?,
+        "resources/subscribe" if session.is_transient() => {
+            let detail = "a subscription needs a session; send the Mcp-Session-Id that `initialize` has given";
+            return Err(RpcError::new(RpcError::INVALID_REQUEST, detail));
+        }
         "resources/subscribe" => channel::subscribe(session, handler, uri()?).await?,
         "resources/unsubscribe" => drop(session.state().subscriptions.remove(&uri()?)),
         _ => {}

@@ -3,12 +3,14 @@
 //! - A legacy session, and a modern request that waits for input, belong to the [`Visitor`] who began them. To anyone
 //!   else they do not exist.
 //! - Both live in memory. Their ids name the [`Server`] that has them, so that several can stand behind one address.
+//! - A legacy client that names no session is served without one.
 //! - A request is handled once: a retry with input goes on with the same work, and uses its state up.
 
 mod channel;
 mod era;
 mod legacy;
 mod listen;
+mod mend;
 mod modern;
 mod older;
 mod reply;
@@ -28,9 +30,13 @@ pub use self::{
     reply::{Body, Reply},
     service::{Service, is_local},
 };
-use self::{request::Request, session::Sessions, waiting::Waiting};
+use self::{
+    request::Request,
+    session::{Session, Sessions},
+    waiting::Waiting,
+};
 use crate::{
-    Handler, RawJson, Revision, RpcError,
+    Abilities, Handler, RawJson, Revision, RpcError,
     message::Message,
     server::SharedHandler,
     transport::mirror::{PROTOCOL_VERSION, SESSION_ID},
@@ -97,10 +103,20 @@ impl Server {
             memchr::memmem::find(request.body(), br#""requestState""#)?;
             RawJson::parse(request.body().clone()).ok()?.get("params")?.field::<String>("requestState")
         };
-        let session =
-            header(request.headers(), &SESSION_ID).filter(|_| !is_modern(header(request.headers(), &PROTOCOL_VERSION)));
-        let id = session.map(Cow::Borrowed).or_else(|| in_body().map(Cow::Owned))?;
+        let id = session_id(request.headers()).map(Cow::Borrowed).or_else(|| in_body().map(Cow::Owned))?;
         id.rsplit_once('.').map(|(home, _)| home).filter(|home| *home != self.0.name).map(str::to_owned)
+    }
+
+    /// What the request's client has declared of the MCP Apps extension, in its session or in the request itself.
+    pub fn declared_apps(&self, visitor: &Visitor, request: &http::Request<Bytes>) -> Option<RawJson> {
+        if let Some(session) = session_id(request.headers()).and_then(|id| self.0.sessions.find(id, visitor).ok()) {
+            return session.state().apps.clone();
+        }
+        // The end of the extension's name, which spares other requests the parsing.
+        memchr::memmem::find(request.body(), br#"/ui""#)?;
+        let [capabilities, meta] =
+            RawJson::parse(request.body().clone()).ok()?.get("params")?.get_all(["capabilities", "_meta"]);
+        Abilities(capabilities.or_else(|| meta?.get("io.modelcontextprotocol/clientCapabilities"))?).apps()
     }
 
     /// How many legacy sessions there are.
@@ -124,6 +140,19 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
+/// The value of a header that has only one. A client that sets it twice, in two spellings, sends it as a list.
+fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
+    let mut values = header(headers, name)?.split(',').map(str::trim);
+    let first = values.next()?;
+    if values.all(|other| other == first) { Some(first) } else { header(headers, name) }
+}
+
+/// The legacy session that a request names. Some clients send the header before they have a value for it.
+fn session_id(headers: &HeaderMap) -> Option<&str> {
+    let id = single(headers, &SESSION_ID).filter(|id| !matches!(*id, "" | "null" | "undefined" | "None"))?;
+    (!is_modern(single(headers, &PROTOCOL_VERSION))).then_some(id)
+}
+
 fn is_modern(version: Option<&str>) -> bool {
     version == Some(Revision::MODERN.as_str())
 }
@@ -141,11 +170,17 @@ fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
 
 impl<'a> Visit<'a> {
     fn new(server: &'a Server, handler: SharedHandler, visitor: Visitor, headers: &'a HeaderMap) -> Self {
-        Self { server, handler, visitor, headers, version: header(headers, &PROTOCOL_VERSION) }
+        Self {
+            server,
+            handler,
+            visitor,
+            headers,
+            version: single(headers, &PROTOCOL_VERSION).filter(|it| !it.is_empty()),
+        }
     }
 
     async fn answer(self, method: &Method, body: &Bytes) -> Reply {
-        let has_session = !is_modern(self.version) && self.headers.contains_key(SESSION_ID);
+        let has_session = session_id(self.headers).is_some();
         let answered = match *method {
             Method::POST => self.post(body, has_session).await,
             Method::GET if has_session => self.session().map(|session| channel::open(&session, self.handler)),
@@ -165,7 +200,11 @@ impl<'a> Visit<'a> {
             _ if is_modern(self.version) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
             _ => return legacy::receive(&self.session()?, &self.handler, messages, self.takes_streams()).await,
         };
-        if is_modern(self.version) || (request.meta.version.is_some() && !has_session) {
+        // Before a revision is agreed on, some clients put the newest that they know into the header.
+        let is_handshake = request.method == "initialize"
+            && request.meta.version.is_none()
+            && request.params.get("protocolVersion").is_some();
+        if !is_handshake && (is_modern(self.version) || (request.meta.version.is_some() && !has_session)) {
             modern::answer(self, request).await
         } else if request.method == "initialize" {
             Ok(Box::pin(legacy::initialize(self, request)).await)
@@ -175,16 +214,15 @@ impl<'a> Visit<'a> {
         }
     }
 
-    fn session(&self) -> Result<Arc<session::Session>, Reply> {
-        let refuse = |detail| Reply::invalid(StatusCode::BAD_REQUEST, detail);
-        let id = header(self.headers, &SESSION_ID).ok_or_else(|| {
-            refuse(
-                "send `initialize` first and then its Mcp-Session-Id, or speak 2026-07-28, which has no sessions"
-                    .into(),
-            )
-        })?;
-        self.version.map(str::parse::<Revision>).transpose().map_err(|error| refuse(error.to_string()))?;
-        self.server.0.sessions.find(id, &self.visitor)
+    fn session(&self) -> Result<Arc<Session>, Reply> {
+        let revision = self.version.map(str::parse::<Revision>).transpose();
+        let revision = revision.map_err(|error| Reply::invalid(StatusCode::BAD_REQUEST, error.to_string()))?;
+        match (session_id(self.headers), revision) {
+            (Some(id), _) => self.server.0.sessions.find(id, &self.visitor),
+            (None, Some(Revision::MODERN)) => Err(Reply::invalid(StatusCode::BAD_REQUEST, "2026-07-28 has no batches")),
+            // The specification names this revision for a request without the header.
+            (None, revision) => Ok(Session::transient(revision.unwrap_or(Revision::V2025_03_26))),
+        }
     }
 
     /// A client that takes only JSON gets no notices and no questions.

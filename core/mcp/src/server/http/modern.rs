@@ -5,7 +5,7 @@ use http::{HeaderName, StatusCode};
 use serde_json::json;
 
 use super::{
-    Reply, Server, Visit, Visitor, era, header, listen,
+    Reply, Server, Visit, Visitor, era, header, listen, mend,
     reply::Out,
     request::Request,
     waiting::Asked,
@@ -28,7 +28,7 @@ pub(super) async fn answer(visit: Visit<'_>, mut request: Request) -> Result<Rep
     let filter =
         if streams { Filter { progress_token: request.meta.progress_token.take(), level } } else { Filter::default() };
     let settled = match request.method.as_str() {
-        "server/discover" => visit.handler.describe().await.map(|description| {
+        "server/discover" => visit.handler.describe().await.map(mend::description).map(|description| {
             let meta = [("io.modelcontextprotocol/serverInfo", description.identity.clone())].into_iter().collect();
             let versions = RawJson::of(&[Revision::MODERN.as_str()]);
             description.result(None).with_all([("supportedVersions", Some(versions)), ("_meta", Some(meta))])
@@ -96,7 +96,7 @@ impl Round {
             }
             None => {
                 let wishes = Wishes {
-                    has_apps: abilities.has_apps(),
+                    has_apps: abilities.apps().is_some(),
                     abilities: if request.may_ask() { abilities } else { Abilities::default() },
                     meta: std::mem::take(&mut request.meta.others),
                     mirrored: Some(Mirrored::of(headers)),

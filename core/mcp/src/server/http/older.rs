@@ -6,7 +6,12 @@ use crate::{RawJson, Revision};
 
 /// Legacy `structuredContent` is an object. Any other value stays as text, unless the result has content already.
 pub(super) fn with_object_content(result: RawJson) -> RawJson {
-    let Some(value) = result.get("structuredContent").filter(|value| !value.is_object()) else { return result };
+    let mut value = None;
+    result.each_member(|key, member| value = if key == "structuredContent" { Some(member) } else { value.take() });
+    let Some(value) = value.filter(|value| !value.is_object()) else { return result };
+    if value.as_bytes() == "null" {
+        return result.with("structuredContent", None);
+    }
     let content = result.get("content").filter(|content| !content.items().is_empty());
     let content = content.unwrap_or_else(|| RawJson::of(&json!([{"type": "text", "text": value.as_str()}])));
     result.with_all([("structuredContent", None), ("content", Some(content))])
@@ -33,19 +38,16 @@ pub(super) fn with_known_content(method: &str, revision: Revision, result: RawJs
     result.with(key, Some(RawJson::array(items.into_iter().map(change))))
 }
 
-/// A legacy tool's schemas say that they are of objects, and each of their properties is an object too.
-pub(super) fn with_object_schemas(tool: RawJson) -> RawJson {
-    let input = tool.get("inputSchema").filter(RawJson::is_object).unwrap_or(RawJson::empty_object());
-    let schemas = [("inputSchema", Some(input)), ("outputSchema", tool.get("outputSchema"))];
-    let changes = schemas.into_iter().filter_map(|(key, schema)| Some((key, of_an_object(&schema?)?)));
-    changes.fold(tool, |tool, (key, schema)| tool.with(key, Some(schema)))
+/// In a legacy tool's schemas each property is an object, and never `true` or `false`.
+pub(super) fn with_object_properties(tool: RawJson) -> RawJson {
+    let schemas = ["inputSchema", "outputSchema"].map(|key| Some((key, restate_booleans(&tool.get(key)?)?)));
+    schemas.into_iter().flatten().fold(tool, |tool, (key, schema)| tool.with(key, Some(schema)))
 }
 
-/// `None` if it is one already.
-fn of_an_object(schema: &RawJson) -> Option<RawJson> {
-    let properties = schema.get("properties").map(|it| it.members());
-    let object = RawJson::literal(r#""object""#);
-    if schema.get("type").as_ref() == Some(&object) && properties.iter().flatten().all(|(_, it)| it.is_object()) {
+/// `None` if there are none.
+fn restate_booleans(schema: &RawJson) -> Option<RawJson> {
+    let properties = schema.get("properties")?.members();
+    if properties.iter().all(|(_, property)| property.is_object()) {
         return None;
     }
     let restate = |(name, property): (String, RawJson)| match property.as_bytes()[0] {
@@ -53,10 +55,5 @@ fn of_an_object(schema: &RawJson) -> Option<RawJson> {
         b'f' => (name, RawJson::literal(r#"{"not":{}}"#)),
         _ => (name, RawJson::empty_object()),
     };
-    Some(
-        schema.with_all([
-            ("type", Some(object)),
-            ("properties", properties.map(|it| it.into_iter().map(restate).collect())),
-        ]),
-    )
+    Some(schema.with("properties", Some(properties.into_iter().map(restate).collect())))
 }

@@ -23,7 +23,8 @@ pub(super) struct Session {
 pub(super) struct State {
     pub(super) revision: Revision,
     pub(super) abilities: Abilities,
-    pub(super) has_apps: bool,
+    /// What the client has declared of the MCP Apps extension.
+    pub(super) apps: Option<RawJson>,
     pub(super) level: Level,
     /// Each request under way by its serial, with the client's id. Removing one cancels it.
     pub(super) requests: HashMap<u64, (RawJson, oneshot::Sender<()>)>,
@@ -50,6 +51,23 @@ impl State {
 }
 
 impl Session {
+    fn new(id: String, visitor: Visitor, revision: Revision) -> Arc<Self> {
+        let (abilities, apps, requests, questions, subscriptions, channel, serial) = Default::default();
+        let (level, last_used) = (Level::Info, Instant::now());
+        let state =
+            State { revision, abilities, apps, level, requests, questions, subscriptions, channel, last_used, serial };
+        Arc::new(Self { id, visitor, state: Mutex::new(state) })
+    }
+
+    /// For one HTTP request of a client that names no session. It is kept nowhere, and can be asked nothing.
+    pub(super) fn transient(revision: Revision) -> Arc<Self> {
+        Self::new(String::new(), Visitor::default(), revision)
+    }
+
+    pub(super) fn is_transient(&self) -> bool {
+        self.id.is_empty()
+    }
+
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
@@ -78,21 +96,7 @@ impl Sessions {
     }
 
     pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
-        let (abilities, requests, questions, subscriptions, channel, serial) = Default::default();
-        let (level, last_used) = (Level::Info, Instant::now());
-        let state = State {
-            revision: Revision::LAST_LEGACY,
-            abilities,
-            has_apps: false,
-            level,
-            requests,
-            questions,
-            subscriptions,
-            channel,
-            last_used,
-            serial,
-        };
-        let (session, mut table) = (Arc::new(Session { id, visitor, state: Mutex::new(state) }), self.0.lock());
+        let (session, mut table) = (Session::new(id, visitor, Revision::LAST_LEGACY), self.0.lock());
         table.make_room(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());
         session

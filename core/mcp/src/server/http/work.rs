@@ -4,12 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::Deserialize;
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    task::{JoinError, spawn_blocking},
+};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::request::Request;
+use super::{mend, request::Request};
 use crate::{
-    Event, Notice, Peer, Question, RawJson, RpcError, message,
+    Event, List, Notice, Peer, Question, RawJson, RpcError, message,
     server::{Aside, Presence, SharedHandler, Wishes},
 };
 
@@ -77,13 +80,11 @@ impl Work {
         let (presence, watched) = watch::channel(Presence::Reading);
         let wishes = Wishes { logs: filter.level.is_some(), presence: Some(watched), ..wishes };
         let (peer, events) = Peer::new(wishes, aside);
-        Self {
-            future: handler.handle(request.method.clone(), request.params.clone(), peer),
-            outcome: None,
-            events,
-            filter,
-            presence,
+        let mut future = handler.handle(request.method.clone(), request.params.clone(), peer);
+        if let Some(list) = List::of_method(&request.method) {
+            future = mended_list(list, future).boxed();
         }
+        Self { future, outcome: None, events, filter, presence }
     }
 
     /// Safe to cancel. What was sent before the outcome comes before it.
@@ -133,8 +134,16 @@ impl Work {
     pub(super) fn keep_running(&mut self) {
         if self.outcome.is_none() {
             let future = std::mem::replace(&mut self.future, std::future::pending().boxed());
-            let failed = |_| Err(RpcError::new(RpcError::INTERNAL, "the server failed"));
-            self.future = AbortOnDropHandle::new(tokio::spawn(future)).map(move |it| it.unwrap_or_else(failed)).boxed();
+            self.future = AbortOnDropHandle::new(tokio::spawn(future)).map(|it| it.map_err(failed)?).boxed();
         }
     }
+}
+
+fn failed(_: JoinError) -> RpcError {
+    RpcError::new(RpcError::INTERNAL, "the server failed")
+}
+
+async fn mended_list(list: List, listing: BoxFuture<'static, Outcome>) -> Outcome {
+    let result = listing.await?;
+    spawn_blocking(move || mend::list(list, result)).await.map_err(failed)
 }

@@ -1,0 +1,115 @@
+//! Mends what the official clients would refuse. They refuse a whole list over one odd item, and a whole result over one
+//! `null`. Whatever they take stays the same bytes.
+
+mod output_schema;
+mod protocol;
+mod shape;
+
+use self::{output_schema::Addresses, shape::Shape};
+use crate::{Description, List, RawJson, RpcError};
+
+/// Of a definition's member. The JSON parsers of Rust and Python clients give up at 128 and 200 levels.
+const MAX_DEPTH: usize = 100;
+
+pub(super) fn description(mut description: Description) -> Description {
+    description.identity = protocol::IDENTITY.mend(without_lone_surrogates(description.identity));
+    description.capabilities = protocol::CAPABILITIES.mend(description.capabilities);
+    description
+}
+
+pub(super) fn result(method: &str, result: RawJson) -> RawJson {
+    match method {
+        "tools/call" => protocol::TOOL_RESULT.mend(result),
+        "prompts/get" => protocol::PROMPT_RESULT.mend(result),
+        "resources/read" => protocol::RESOURCE_RESULT.mend(result),
+        "completion/complete" => protocol::COMPLETION_RESULT.mend(result),
+        _ => result,
+    }
+}
+
+/// A client does not take a malformed error for an answer, and waits on.
+pub(super) fn error(error: RpcError) -> RpcError {
+    let object = if error.0.is_object() { error.0 } else { [("message", error.0)].into_iter().collect() };
+    RpcError(protocol::ERROR.mend(object))
+}
+
+/// Takes time in proportion to the list, so it belongs on a blocking thread.
+pub(super) fn list(list: List, result: RawJson) -> RawJson {
+    let shape: &Shape = match list {
+        List::Tools => &protocol::TOOL,
+        List::Prompts => &protocol::PROMPT,
+        List::Resources => &protocol::RESOURCE,
+        List::ResourceTemplates => &protocol::TEMPLATE,
+    };
+    let mut addresses = Addresses::default();
+    let mend = |item: RawJson| {
+        let item = without_deep_members(without_lone_surrogates(item));
+        let item = shape.judge(&item).applied_to(item)?;
+        // Its results keep their `structuredContent`, which the client then does not check.
+        let is_refused = item.get("outputSchema").is_some_and(|it| !output_schema::is_portable(&it, &mut addresses));
+        Some(if is_refused { item.with("outputSchema", None) } else { item })
+    };
+    let items = result.get(list.member()).map(|items| items.items()).unwrap_or_default();
+    let items = RawJson::array(items.into_iter().filter_map(mend));
+    protocol::PAGE.mend(result).with(list.member(), Some(items))
+}
+
+fn without_deep_members(item: RawJson) -> RawJson {
+    if depth(&item) <= MAX_DEPTH + 1 {
+        return item;
+    }
+    item.members().into_iter().filter(|(_, value)| depth(value) <= MAX_DEPTH).collect()
+}
+
+fn depth(value: &RawJson) -> usize {
+    let (mut level, mut deepest, mut is_in_text) = (0, 0, false);
+    let mut bytes = value.as_bytes().iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_in_text = !is_in_text,
+            b'{' | b'[' if !is_in_text => {
+                level += 1;
+                deepest = level.max(deepest);
+            }
+            b'}' | b']' if !is_in_text => level -= 1,
+            _ => {}
+        }
+    }
+    deepest
+}
+
+/// A text that was cut inside an emoji has half of a surrogate pair, over which Python refuses the whole message.
+fn without_lone_surrogates(value: RawJson) -> RawJson {
+    const ESCAPE_BYTES: usize = 6;
+    let json = value.as_str();
+    let unit_at = |at: usize| u16::from_str_radix(json.get(at..at + ESCAPE_BYTES)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut next) = (None::<String>, 0);
+    while let Some(at) = json[next..].find('\\').map(|offset| next + offset) {
+        next = at + 2;
+        match (unit_at(at), unit_at(at + ESCAPE_BYTES)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => next = at + 2 * ESCAPE_BYTES,
+            (Some(0xd800..0xe000), _) => {
+                mended.get_or_insert_with(|| json.to_owned()).replace_range(at..at + ESCAPE_BYTES, "\\ufffd");
+            }
+            _ => {}
+        }
+    }
+    mended.and_then(|mended| RawJson::parse(mended).ok()).unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_halves_of_surrogate_pairs_are_replaced() {
+        let text = RawJson::literal(r#""\ud83d\ude00 \\ud83d \uD83D é \ude00\ud83d""#);
+        assert_eq!(without_lone_surrogates(text).as_str(), r#""\ud83d\ude00 \\ud83d \ufffd é \ufffd\ufffd""#);
+    }
+
+    #[test]
+    fn brackets_in_a_text_are_no_depth() {
+        assert_eq!(depth(&RawJson::literal(r#"{"a": ["\"[[[\\", {}], "b": []}"#)), 3);
+    }
+}

@@ -1,0 +1,147 @@
+//! The form that clients demand of a value, and the least change that gives a value that form.
+
+use chrono::{DateTime, Timelike};
+
+use crate::RawJson;
+
+pub(super) enum Shape {
+    Text,
+    Flag,
+    Integer,
+    /// From 0 to 1.
+    Fraction,
+    /// With a time zone.
+    Time,
+    /// One of these strings.
+    Word(&'static [&'static str]),
+    /// An object with these members, and any others.
+    Object(&'static [Member]),
+    /// Its unusable items are left out.
+    List(&'static Shape),
+    Custom(fn(&RawJson) -> Verdict),
+}
+
+/// A name, a shape, and what to do if the value is absent or unusable.
+pub(super) type Member = (&'static str, Shape, Fallback);
+
+pub(super) enum Fallback {
+    /// The member is optional.
+    Omit,
+    /// Its object is of no use without it.
+    Reject,
+    /// This JSON takes its place.
+    Use(&'static str),
+    /// The value's own JSON, as a string.
+    Spell,
+    /// The value of this other member.
+    Copy(&'static str),
+}
+
+pub(super) enum Verdict {
+    Fits,
+    Mended(RawJson),
+    Unusable,
+}
+
+impl Verdict {
+    fn of(fits: bool) -> Self {
+        if fits { Self::Fits } else { Self::Unusable }
+    }
+
+    /// What stands for `value`, if anything does.
+    pub(super) fn applied_to(self, value: RawJson) -> Option<RawJson> {
+        match self {
+            Self::Fits => Some(value),
+            Self::Mended(mended) => Some(mended),
+            Self::Unusable => None,
+        }
+    }
+}
+
+impl Shape {
+    /// The value in this shape. One that fits, or that nothing can mend, stays the same bytes.
+    pub(super) fn mend(&self, value: RawJson) -> RawJson {
+        match self.judge(&value) {
+            Verdict::Mended(mended) => mended,
+            Verdict::Fits | Verdict::Unusable => value,
+        }
+    }
+
+    pub(super) fn judge(&self, value: &RawJson) -> Verdict {
+        match self {
+            Self::Text => Verdict::of(value.as_bytes().starts_with(b"\"")),
+            Self::Flag => match value.as_str() {
+                "true" | "false" => Verdict::Fits,
+                r#""true""# | "1" => Verdict::Mended(RawJson::literal("true")),
+                r#""false""# | "0" => Verdict::Mended(RawJson::literal("false")),
+                _ => Verdict::Unusable,
+            },
+            Self::Integer => {
+                Verdict::of(value.read::<f64>().is_ok_and(|it| it.fract() == 0.0 && it.abs() < 2f64.powi(53)))
+            }
+            Self::Fraction => Verdict::of(value.read::<f64>().is_ok_and(|it| (0.0..=1.0).contains(&it))),
+            Self::Time => Verdict::of(value.text().is_some_and(|text| is_time(&text))),
+            Self::Word(words) => Verdict::of(value.text().is_some_and(|text| words.contains(&&*text))),
+            Self::Object(members) => judge_object(members, value),
+            Self::List(shape) => judge_list(shape, value),
+            Self::Custom(judge) => judge(value),
+        }
+    }
+}
+
+/// The TypeScript SDK takes less than RFC 3339 allows: no space, small letters or leap second.
+fn is_time(text: &str) -> bool {
+    let is_plain = text.is_ascii() && !text.contains([' ', 't', 'z']);
+    is_plain && DateTime::parse_from_rfc3339(text).is_ok_and(|time| time.nanosecond() < 1_000_000_000)
+}
+
+fn judge_object(members: &[Member], object: &RawJson) -> Verdict {
+    if !object.is_object() {
+        return Verdict::Unusable;
+    }
+    if members.is_empty() {
+        return Verdict::Fits;
+    }
+    // Clients take the last of two members of one name.
+    let mut values: smallvec::SmallVec<[_; 12]> = smallvec::smallvec![None; members.len()];
+    object.each_member(|key, value| {
+        if let Some(place) = members.iter().position(|(name, ..)| *name == key) {
+            values[place] = Some(value);
+        }
+    });
+    let mut mended: Option<RawJson> = None;
+    for ((name, shape, fallback), value) in members.iter().zip(values) {
+        let replacement = match (value.as_ref().map(|value| shape.judge(value)), fallback) {
+            (Some(Verdict::Fits), _) | (None, Fallback::Omit) => continue,
+            (Some(Verdict::Mended(value)), _) => Some(value),
+            (_, Fallback::Omit) => None,
+            (_, Fallback::Reject) => return Verdict::Unusable,
+            (_, Fallback::Use(json)) => Some(RawJson::literal(json)),
+            (_, Fallback::Copy(other)) => object.get(other),
+            (_, Fallback::Spell) => {
+                Some(RawJson::of(value.as_ref().map(RawJson::as_str).filter(|it| *it != "null").unwrap_or_default()))
+            }
+        };
+        mended = Some(mended.as_ref().unwrap_or(object).with(name, replacement));
+    }
+    mended.map_or(Verdict::Fits, Verdict::Mended)
+}
+
+fn judge_list(shape: &Shape, list: &RawJson) -> Verdict {
+    if !list.as_bytes().starts_with(b"[") {
+        return Verdict::Unusable;
+    }
+    let (mut items, mut is_changed) = (list.items(), false);
+    items.retain_mut(|item| match shape.judge(item) {
+        Verdict::Fits => true,
+        Verdict::Mended(mended) => {
+            (*item, is_changed) = (mended, true);
+            true
+        }
+        Verdict::Unusable => {
+            is_changed = true;
+            false
+        }
+    });
+    if is_changed { Verdict::Mended(RawJson::array(items)) } else { Verdict::Fits }
+}
