@@ -27,7 +27,8 @@ once() {
     fi
 }
 
-mkdir -p "$peers/node"
+mkdir -p "$peers/node" "$peers/large-servers"
+cp tests/peers/large-servers/package.json "$peers/large-servers"
 rm -rf "$peers/node/"{console,source}
 cp -r tests/peers/*.{js,json,ts} tests/peers/console "$peers/node"
 mkdir "$peers/node/source" && cp -r api/console examples/chat "$peers/node/source"
@@ -37,6 +38,8 @@ once conda "${conda_packages[*]}" micromamba create --yes --quiet --prefix "$pee
 once python "$(<tests/peers/requirements.txt)" "$peers/python/bin/pip" install --quiet --requirement tests/peers/requirements.txt
 once python-old "${old_python_packages[*]}" "$peers/python-old/bin/pip" install --quiet "${old_python_packages[@]}"
 once node "$(<tests/peers/package.json)" npm install --prefix "$peers/node" --no-audit --no-fund --loglevel=error
+once large-servers "$(<tests/peers/large-servers/package.json)" \
+    npm install --prefix "$peers/large-servers" --ignore-scripts --no-audit --no-fund --loglevel=error
 once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/peers/model/to_gguf.py "$peers/model.gguf"
 [[ "${1:-}" != --install ]] || exit 0
 

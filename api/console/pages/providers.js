@@ -25,6 +25,15 @@ const SETTINGS = {
   },
   base_url: text("Base URL", "What the vendor's own SDK takes. Empty is OpenAI's or Anthropic's."),
   api_key: { ...SECRET, title: "API key", description: "It is never shown again. Left empty, a stored one stays." },
+  headers: {
+    title: "Headers",
+    description: 'Such as {"api-key": "…"}. They are never shown again. Left empty, stored ones stay.',
+  },
+  timeout_seconds: {
+    type: "integer",
+    title: "Timeout in seconds",
+    description: "How long it may be silent before it is asked again. Empty is 300.",
+  },
 };
 
 /** @param {Provider} [provider] Without one, it adds one. */
@@ -42,9 +51,9 @@ function edit(provider) {
     const isMoved =
       originOf(settings.base_url) !== originOf(provider?.base_url) ||
       (!settings.base_url && settings.kind !== provider?.kind);
-    if (provider?.secrets?.length && isMoved && !settings.api_key)
+    if (provider?.secrets?.length && isMoved && !settings.api_key && !settings.headers)
       warn("a provider that moves to another host loses its key");
-    await request("PUT", route, settings).then(refresh);
+    await request("PUT", route, { max_tools: provider?.max_tools, ...settings }).then(refresh);
   });
 }
 

@@ -21,6 +21,7 @@ mod error;
 pub mod events;
 mod frame;
 mod gateway;
+mod headers;
 mod idempotency;
 pub mod limits;
 mod names;

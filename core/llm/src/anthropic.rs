@@ -3,10 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
+    Delta, Error, Kind, Message, Part, Prompt, Stop, Tool, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, append, parse, rename, set_tools, take, word},
     gauge::{weigh, weigh_members},
-    schema,
     transcript::settle_ids,
 };
 
@@ -46,10 +45,7 @@ impl Adapter for Anthropic {
         body.entry("max_tokens").or_insert(thinking.saturating_add(DEFAULT_MAX_TOKENS.into()).into());
         body.insert("system".into(), prompt.instructions.filter(|text| !text.trim().is_empty()).into());
         body.insert("messages".into(), prompt.messages.iter().filter_map(write_message).collect());
-        let write = |tool: &crate::Tool| {
-            let schema = schema::adapt(&tool.schema);
-            json!({"name": tool.name, "description": tool.description, "input_schema": schema})
-        };
+        let write = |it: &Tool| json!({"name": it.name, "description": it.description, "input_schema": it.schema});
         set_tools(prompt, body, write, json!({"type": "none"}));
     }
 
@@ -88,9 +84,11 @@ impl Adapter for Anthropic {
     }
 
     fn finish(mut self) -> Result<Turn, Error> {
+        let has_calls = self.blocks.iter().any(|(_, block, _)| block["type"] == "tool_use");
         let stop = match self.stop_reason.as_deref() {
             _ if !self.has_ended => return Err(Error::cut_off()),
-            Some("schema_enforcement_failed") => return Err(Error::passing("the model's output missed its schema")),
+            Some(reason @ ("schema_enforcement_failed" | "pause_turn")) => return Err(Error::spoiled(reason)),
+            Some("tool_use") if !has_calls => return Err(Error::lost_call()),
             Some("max_tokens" | "model_context_window_exceeded") => Stop::Length,
             Some("refusal") => Stop::Refused,
             _ => Stop::Finished,
@@ -108,7 +106,9 @@ impl Adapter for Anthropic {
         let mut calls: Vec<_> = uses.iter().map(call).collect();
         settle_ids(&mut calls);
         for ((_, block, _), call) in uses.iter_mut().zip(&calls) {
-            (block["id"], block["input"]) = (safe_id(&call.id).into(), input_of(call));
+            block["id"] = safe_id(&call.id).into();
+            block["name"] = call.safe_name().into();
+            block["input"] = input_of(call);
         }
         let usage = self.counted();
         let native = self.blocks.into_iter().map(|(_, block, _)| block).filter(|block| !is_blank(block)).collect();
@@ -178,8 +178,11 @@ fn write_message(message: &Message) -> Option<Value> {
         }
         Message::Results(results) => {
             let write = |result: &crate::ToolResult| {
-                let (id, content) = (safe_id(&result.call_id), write_parts(&result.parts));
-                json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": result.is_error})
+                // The API takes only text in a result that is marked as an error.
+                let is_marked = result.is_error && result.parts.iter().all(|part| part.common_image().is_none());
+                let content = if is_marked { write_parts(&result.parts) } else { write_parts(&result.marked_parts()) };
+                let id = safe_id(&result.call_id);
+                json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": is_marked})
             };
             ("user", results.iter().map(write).collect())
         }
@@ -190,7 +193,7 @@ fn write_message(message: &Message) -> Option<Value> {
 fn write_turn(turn: &Turn) -> Value {
     let write = |call: &ToolCall| {
         let (id, input) = (safe_id(&call.id), input_of(call));
-        json!({"type": "tool_use", "id": id, "name": call.name, "input": input})
+        json!({"type": "tool_use", "id": id, "name": call.safe_name(), "input": input})
     };
     write_parts(&[Part::Text(turn.text.clone())]).into_iter().chain(turn.calls.iter().map(write)).collect()
 }

@@ -9,7 +9,7 @@ const TOKENS_OF_AN_IMAGE: u64 = 1500;
 /// For a message's role and the marks around it.
 const TOKENS_OF_A_MESSAGE: u64 = 4;
 
-/// What one request for a turn has cost so far. It outlives the request, so it also tells the cost of a turn that
+/// What one try at a turn has cost so far. It outlives the requests, so it also tells the cost of a turn that
 /// failed or was dropped.
 #[derive(Debug, Default)]
 pub struct Meter(Mutex<Reading>);
@@ -24,11 +24,37 @@ struct Reading {
     streamed_quarters: u64,
     /// The bytes of calls' arguments that have been streamed.
     argument_bytes: u64,
+    /// The tokens of the probes that looked for the cause of a refusal.
+    probed: Usage,
 }
 
 impl Meter {
     fn reading(&self) -> MutexGuard<'_, Reading> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn begin_request(&self) {
+        let mut reading = self.reading();
+        *reading = Reading { is_charged: true, probed: reading.probed, ..Reading::default() };
+    }
+
+    /// Whether the model has begun to write.
+    pub(crate) fn has_output(&self) -> bool {
+        let reading = self.reading();
+        reading.streamed_quarters + reading.argument_bytes > 0
+    }
+
+    pub(crate) fn has_count(&self) -> bool {
+        self.reading().reported != Usage::default()
+    }
+
+    pub(crate) fn probed(&self) -> Usage {
+        self.reading().probed
+    }
+
+    pub(crate) fn note_probe(&self, usage: Usage) {
+        let mut reading = self.reading();
+        reading.probed = reading.probed.plus(usage);
     }
 
     pub(crate) fn set_charged(&self, is_charged: bool) {
@@ -48,10 +74,10 @@ impl Meter {
     pub fn unfinished(&self, prompt: &Prompt) -> Usage {
         let reading = self.reading();
         if !reading.is_charged {
-            return Usage::default();
+            return reading.probed;
         }
         let written = (reading.streamed_quarters + reading.argument_bytes).div_ceil(4);
-        with_estimates(reading.reported, prompt, written)
+        with_estimates(reading.reported, prompt, written).plus(reading.probed)
     }
 
     /// The tokens of a turn that finished: the provider's counts, with an estimate for each that it left out.
@@ -63,7 +89,18 @@ impl Meter {
             }
             counted => counted,
         };
-        with_estimates(turn.usage, prompt, written)
+        with_estimates(turn.usage, prompt, written).plus(self.probed())
+    }
+}
+
+impl Usage {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
+            estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
+        }
     }
 }
 

@@ -7,7 +7,6 @@ use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, parse, rename, set_tools, take, word},
     gauge::weigh,
-    schema,
     transcript::settle_ids,
 };
 
@@ -45,7 +44,7 @@ impl Adapter for OpenAiResponses {
                 "type": "function",
                 "name": tool.name,
                 "description": tool.description,
-                "parameters": schema::adapt(&tool.schema),
+                "parameters": tool.schema,
                 "strict": false,
             })
         };
@@ -64,7 +63,8 @@ impl Adapter for OpenAiResponses {
             "response.output_item.done" => self.items.push(take(&mut event, "/item")),
             "response.completed" | "response.incomplete" => self.response = Some(take(&mut event, "/response")),
             "response.failed" => return Err(Error::in_stream(&event["response"]["error"])),
-            "error" => return Err(Error::in_stream(event.get("error").unwrap_or(&event))),
+            _ if event["error"].is_object() => return Err(Error::in_stream(&event["error"])),
+            "error" => return Err(Error::in_stream(&event)),
             _ => {}
         }
         Ok(self.response.is_some())
@@ -80,6 +80,9 @@ impl Adapter for OpenAiResponses {
 
     fn finish(self) -> Result<Turn, Error> {
         let response = self.response.ok_or_else(Error::cut_off)?;
+        if response["error"].is_object() {
+            return Err(Error::in_stream(&response["error"]).after_output());
+        }
         let mut items =
             if self.items.is_empty() { response["output"].as_array().cloned().unwrap_or_default() } else { self.items };
         // The API refuses reasoning that nothing follows, which is what a turn that was cut short ends in.
@@ -91,6 +94,7 @@ impl Adapter for OpenAiResponses {
             _ if content.iter().any(|part| part["type"] == "refusal") => Stop::Refused,
             Some("content_filter") => Stop::Refused,
             Some(_) => Stop::Length,
+            None if response["status"] == "incomplete" => Stop::Length,
             None => Stop::Finished,
         };
         let mut asked: Vec<_> = items.iter_mut().filter(|item| item["type"] == "function_call").collect();
@@ -106,7 +110,9 @@ impl Adapter for OpenAiResponses {
         let mut calls: Vec<_> = asked.iter().map(call).collect();
         settle_ids(&mut calls);
         for (item, call) in asked.iter_mut().zip(&calls) {
-            (item["call_id"], item["arguments"]) = (call.id.clone().into(), call.sound_arguments().into());
+            item["call_id"] = call.id.clone().into();
+            item["name"] = call.safe_name().into();
+            item["arguments"] = call.sound_arguments().into();
         }
         let usage = read_usage(&response);
         Ok(Turn { text, calls, stop, usage, native: Some((Kind::OpenAiResponses, items.into())), written: None })
@@ -131,7 +137,7 @@ fn write_message(message: &Message) -> Vec<Value> {
         }
         Message::Results(results) => (results.iter())
             .map(|result| {
-                let output = write_parts(&result.parts);
+                let output = write_parts(&result.marked_parts());
                 json!({"type": "function_call_output", "call_id": result.call_id, "output": output})
             })
             .collect(),
@@ -141,7 +147,7 @@ fn write_message(message: &Message) -> Vec<Value> {
 fn write_turn(turn: &Turn) -> Vec<Value> {
     let write = |call: &ToolCall| {
         let arguments = call.sound_arguments();
-        json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
+        json!({"type": "function_call", "call_id": call.id, "name": call.safe_name(), "arguments": arguments})
     };
     let text = (!turn.text.is_empty()).then(|| json!({"role": "assistant", "content": turn.text}));
     text.into_iter().chain(turn.calls.iter().map(write)).collect()

@@ -4,15 +4,17 @@ use http::{HeaderMap, HeaderValue, Method, header::CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
+use toolway_egress::Response;
 use url::Url;
 
 use crate::{
-    Error, Message, Meter, Stop, TextMode, Tool, Turn,
-    adapter::{Adapter, OnDelta, rename},
+    Error, Meter, Prompt, Repair, Stop, TextMode, Turn,
+    adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
     gauge::{self, Gauge},
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
+    repair::Asker,
     text_mode::Scanner,
 };
 
@@ -20,7 +22,7 @@ const MAX_EVENT_BYTES: usize = 8 * 1024 * 1024;
 /// Readers stop at one more, so that a flood of calls costs no time.
 pub(crate) const MAX_CALLS_PER_TURN: usize = 128;
 /// A reasoning model can think for minutes before its first word.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// An API that a provider speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,47 +37,6 @@ pub enum Kind {
     /// Anthropic's Messages API.
     #[serde(rename = "anthropic")]
     Anthropic,
-}
-
-/// What the model is asked in one turn.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Prompt<'a> {
-    /// The model, by the provider's name for it.
-    pub model: &'a str,
-    /// The conversation so far.
-    pub messages: &'a [Message],
-    /// The system prompt.
-    pub instructions: Option<&'a str>,
-    /// The tools.
-    pub tools: &'a [Tool],
-    /// Whether the model may call them in this turn. They are described either way, so the prompt's start is stable.
-    pub may_call_tools: bool,
-    /// More members for the request's body, such as `temperature`. A `null` removes one of the adapter's defaults.
-    pub params: Option<&'a Map<String, Value>>,
-    /// Describes the tools in text and finds calls in text, in place of the provider's function calling.
-    pub text_mode: Option<&'a TextMode>,
-    /// More headers for the request, such as `traceparent`.
-    pub headers: Option<&'a HeaderMap>,
-    /// Takes note of the tokens as they are used, for a caller that has to count a turn which does not finish.
-    pub meter: Option<&'a Meter>,
-}
-
-impl<'a> Prompt<'a> {
-    /// A prompt with no instructions and no tools.
-    pub fn new(model: &'a str, messages: &'a [Message]) -> Self {
-        Self {
-            model,
-            messages,
-            instructions: None,
-            tools: &[],
-            may_call_tools: true,
-            params: None,
-            text_mode: None,
-            headers: None,
-            meter: None,
-        }
-    }
 }
 
 /// A piece of a turn that is still being written.
@@ -95,13 +56,42 @@ pub struct Provider {
     http: toolway_egress::Client,
     base_url: Url,
     key: String,
+    headers: HeaderMap,
+    timeout: Duration,
     other_secrets: Vec<String>,
+}
+
+/// How much of a response is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    End,
+    FirstOutput,
 }
 
 impl Provider {
     /// `base_url` is what the vendor's own SDK takes. An empty key is not sent.
     pub fn new(kind: Kind, http: toolway_egress::Client, base_url: Url, key: String) -> Self {
-        Self { kind, http, base_url, key, other_secrets: Vec::new() }
+        Self {
+            kind,
+            http,
+            base_url,
+            key,
+            headers: HeaderMap::new(),
+            timeout: DEFAULT_TIMEOUT,
+            other_secrets: Vec::new(),
+        }
+    }
+
+    /// Sets headers for every request. They replace the adapter's own, and their values are kept out of errors.
+    #[must_use]
+    pub fn with_headers(self, headers: HeaderMap) -> Self {
+        Self { headers, ..self }
+    }
+
+    /// Sets how long the provider may be silent, before its response begins and between two of its events.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Names more values to keep out of errors, beside the key and the query of `base_url`.
@@ -110,21 +100,35 @@ impl Provider {
         Self { other_secrets, ..self }
     }
 
-    fn masked(&self, error: Error) -> Error {
-        let keys: Vec<_> = self.other_secrets.iter().chain([&self.key]).map(String::as_str).collect();
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub(crate) fn masked(&self, error: Error) -> Error {
+        let headers = self.headers.values().filter_map(|value| value.to_str().ok());
+        let keys: Vec<_> = self.other_secrets.iter().chain([&self.key]).map(String::as_str).chain(headers).collect();
         error.without(&keys, &self.base_url)
     }
 
-    /// Asks for one turn, once. Dropping the future closes the request.
+    /// Asks for one turn. Dropping the future closes the request.
+    ///
+    /// `repairs` are those that this conversation has needed with this model. If the provider refuses the request over
+    /// its content, more are added to them and it is asked again. No other failure is retried.
     ///
     /// # Errors
-    /// The provider cannot be reached, refuses, or does not finish the turn.
-    pub async fn turn(&self, prompt: &Prompt<'_>, mut on_delta: impl FnMut(Delta) + Send) -> Result<Turn, Error> {
+    /// The provider cannot be reached, refuses in a way that no repair mends, or does not finish the turn.
+    pub async fn turn(
+        &self,
+        prompt: &Prompt<'_>,
+        repairs: &mut Vec<Repair>,
+        mut on_delta: impl FnMut(Delta) + Send,
+    ) -> Result<Turn, Error> {
         let own_meter = Meter::default();
         let meter = prompt.meter.unwrap_or(&own_meter);
+        let asker = Asker::new(self, prompt, meter, repairs);
         let turn = match prompt.text_mode {
-            Some(mode) => self.turn_in_text(mode, prompt, meter, &mut on_delta).await,
-            None => self.native_turn(prompt, meter, &mut on_delta).await,
+            Some(mode) => turn_in_text(asker, mode, &mut on_delta).await,
+            None => asker.turn(&mut on_delta).await,
         };
         let mut turn = turn.map_err(|error| self.masked(error))?;
         turn.usage = meter.finished(prompt, &turn);
@@ -153,7 +157,8 @@ impl Provider {
     async fn fetch_models(&self) -> Result<Vec<String>, Error> {
         let (mut url, headers) = match self.kind {
             Kind::Anthropic => self.target::<Anthropic>(Anthropic::MODELS_PATH)?,
-            _ => self.target::<OpenAiChat>(OpenAiChat::MODELS_PATH)?,
+            Kind::OpenAiChat => self.target::<OpenAiChat>(OpenAiChat::MODELS_PATH)?,
+            Kind::OpenAiResponses => self.target::<OpenAiResponses>(OpenAiResponses::MODELS_PATH)?,
         };
         if self.kind == Kind::Anthropic {
             url.query_pairs_mut().append_pair("limit", "1000");
@@ -173,90 +178,83 @@ impl Provider {
             .collect())
     }
 
-    async fn turn_in_text(
-        &self,
-        mode: &TextMode,
-        prompt: &Prompt<'_>,
-        meter: &Meter,
-        on_delta: OnDelta<'_>,
-    ) -> Result<Turn, Error> {
-        let ((instructions, messages), mut scanner) = (mode.rewrite(prompt), Scanner::new(mode));
-        let plain = Prompt { instructions: instructions.as_deref(), messages: &messages, tools: &[], ..*prompt };
-        let mut scan = |delta: Delta| match delta {
-            Delta::Text(piece) => on_delta(Delta::Text(scanner.push(piece))),
-            other => on_delta(other),
-        };
-        let raw = self.native_turn(&plain, meter, &mut scan).await?;
-        on_delta(Delta::Text(scanner.end()));
-        // The turn's own text counts, since a provider need not have streamed all of it.
-        let mut whole = Scanner::new(mode);
-        whole.push(&raw.text);
-        whole.end();
-        Ok(whole.into_turn(raw))
-    }
-
-    async fn native_turn(&self, prompt: &Prompt<'_>, meter: &Meter, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
-        // The stream is ours to read, so the caller has no say in its options, and cannot switch the usage off.
+    /// The caller's parameters. The stream is ours to read, so the caller cannot switch its usage off.
+    pub(crate) fn params(&self, prompt: &Prompt) -> Map<String, Value> {
         let mut params = prompt.params.cloned().unwrap_or_default();
         params.shift_remove("stream_options");
         if self.kind == Kind::OpenAiChat {
             params.insert("stream_options".into(), json!({"include_usage": true}));
         }
-        loop {
-            let prompt = &Prompt { params: Some(&params), ..*prompt };
-            let outcome = match self.kind {
-                Kind::OpenAiResponses => self.stream::<OpenAiResponses>(prompt, meter, on_delta).await,
-                Kind::Anthropic => self.stream::<Anthropic>(prompt, meter, on_delta).await,
-                Kind::OpenAiChat => self.stream::<OpenAiChat>(prompt, meter, on_delta).await,
-            };
-            let error = match outcome {
-                Err(error) if !error.is_retryable() => error,
-                other => return other,
-            };
-            let mended = self.mend(params.clone(), &error);
-            if mended == params {
-                return Err(error);
-            }
-            params = mended;
-        }
-    }
-
-    /// Takes back what a provider has refused, where others of its kind take it.
-    fn mend(&self, mut params: Map<String, Value>, error: &Error) -> Map<String, Value> {
-        const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
-        match self.kind {
-            // Most such servers send the usage anyway. Otherwise it is estimated.
-            Kind::OpenAiChat if error.mentions("stream_options") => {
-                _ = params.insert("stream_options".into(), Value::Null)
-            }
-            Kind::OpenAiChat if error.mentions("max_completion_tokens") => {
-                rename(&mut params, &["max_tokens"], "max_completion_tokens");
-            }
-            // Anthropic's own API refuses them.
-            Kind::Anthropic if SAMPLING.iter().any(|name| error.mentions(name)) => {
-                params.retain(|name, _| !SAMPLING.contains(&name.as_str()));
-            }
-            _ => {}
-        }
         params
     }
 
-    async fn stream<A: Adapter>(
+    pub(crate) fn body(&self, prompt: &Prompt) -> String {
+        let mut body = prompt.params.cloned().unwrap_or_default();
+        body.extend([("model".into(), prompt.model.into()), ("stream".into(), true.into())]);
+        match self.kind {
+            Kind::OpenAiChat => OpenAiChat::write(prompt, &mut body),
+            Kind::OpenAiResponses => OpenAiResponses::write(prompt, &mut body),
+            Kind::Anthropic => Anthropic::write(prompt, &mut body),
+        }
+        body.retain(|_, value| !value.is_null());
+        Value::from(body).to_string()
+    }
+
+    /// Sends one request, and reads its turn.
+    pub(crate) async fn stream(
         &self,
-        prompt: &Prompt<'_>,
+        body: String,
+        headers: Option<&HeaderMap>,
         meter: &Meter,
         on_delta: OnDelta<'_>,
     ) -> Result<Turn, Error> {
-        let silent = |_| Error::passing(format!("the provider sent nothing for {SILENCE_TIMEOUT:?}"));
+        let request = Request { body, headers, meter, until: Until::End };
+        match self.kind {
+            Kind::OpenAiChat => self.exchange::<OpenAiChat>(request, on_delta).await?.finish(),
+            Kind::OpenAiResponses => self.exchange::<OpenAiResponses>(request, on_delta).await?.finish(),
+            Kind::Anthropic => self.exchange::<Anthropic>(request, on_delta).await?.finish(),
+        }
+    }
+
+    /// Sends one request, only to see whether the provider accepts it.
+    pub(crate) async fn probe(&self, body: String, headers: Option<&HeaderMap>, meter: &Meter) -> Result<(), Error> {
+        let request = Request { body, headers, meter, until: Until::FirstOutput };
+        match self.kind {
+            Kind::OpenAiChat => self.exchange::<OpenAiChat>(request, &mut |_| {}).await.map(drop),
+            Kind::OpenAiResponses => self.exchange::<OpenAiResponses>(request, &mut |_| {}).await.map(drop),
+            Kind::Anthropic => self.exchange::<Anthropic>(request, &mut |_| {}).await.map(drop),
+        }
+    }
+
+    async fn exchange<A: Adapter>(&self, request: Request<'_>, on_delta: OnDelta<'_>) -> Result<A, Error> {
+        let Request { body, headers: more_headers, meter, until } = request;
         let (url, mut headers) = self.target::<A>(A::PATH)?;
-        headers.extend(prompt.headers.cloned().unwrap_or_default());
-        let sent = timeout(SILENCE_TIMEOUT, self.http.send(Method::POST, url, headers, body::<A>(prompt).into()));
-        meter.set_charged(true);
-        let response = sent.await.map_err(silent)?.inspect_err(|error| meter.set_charged(error.dispatched()))?;
+        headers.extend(more_headers.cloned().unwrap_or_default());
+        meter.begin_request();
+        let sent = self.unless_silent(self.http.send(Method::POST, url, headers, body.into())).await?;
+        let response = sent.inspect_err(|error| meter.set_charged(error.dispatched()))?;
         if !response.status().is_success() {
             meter.set_charged(false);
-            return Err(Error::from_refusal(response).await);
+            return Err(self.unless_silent(Error::from_refusal(response)).await?);
         }
+        match self.read(response, meter, until, on_delta).await {
+            Err(error) if meter.has_output() => Err(error.after_output()),
+            // A router answers 200 before it knows what the provider behind it says.
+            Err(error) if error.refusal().is_some() && !meter.has_count() => {
+                meter.set_charged(false);
+                Err(error)
+            }
+            other => other,
+        }
+    }
+
+    async fn read<A: Adapter>(
+        &self,
+        response: Response,
+        meter: &Meter,
+        until: Until,
+        on_delta: OnDelta<'_>,
+    ) -> Result<A, Error> {
         let on_delta: OnDelta = &mut |delta| {
             let (Delta::Text(text) | Delta::Reasoning(text)) = delta;
             meter.note_text(text);
@@ -265,14 +263,14 @@ impl Provider {
         let mut adapter = A::default();
         if !response.is_event_stream() {
             // Some compatible servers answer whole, whatever they were asked.
-            let body = timeout(SILENCE_TIMEOUT, response.bytes(MAX_EVENT_BYTES)).await.map_err(silent)??;
+            let body = self.unless_silent(response.bytes(MAX_EVENT_BYTES)).await??;
             gauge::count(&body)?;
             adapter.read(&String::from_utf8_lossy(&body), on_delta)?;
             meter.note_progress(adapter.progress());
-            return adapter.finish();
+            return Ok(adapter);
         }
         let (mut events, mut gauge) = (response.events(MAX_EVENT_BYTES), Gauge::new(self.http.claim()));
-        while let Some(event) = timeout(SILENCE_TIMEOUT, events.next()).await.map_err(silent)?? {
+        while let Some(event) = self.unless_silent(events.next()).await?? {
             gauge.admit(&event.data, &adapter)?;
             let is_last = !event.data.is_empty() && adapter.read(&event.data, on_delta)?;
             meter.note_progress(adapter.progress());
@@ -280,12 +278,26 @@ impl Provider {
                 events.drain();
                 break;
             }
+            if until == Until::FirstOutput && meter.has_output() {
+                break;
+            }
         }
-        adapter.finish()
+        Ok(adapter)
+    }
+
+    async fn unless_silent<T>(&self, next: impl Future<Output = T>) -> Result<T, Error> {
+        let silent =
+            |_| Error::passing(format!("the provider sent nothing for {:?}, its `timeout_seconds`", self.timeout));
+        timeout(self.timeout, next).await.map_err(silent)
     }
 
     fn target<A: Adapter>(&self, path: &[&str]) -> Result<(Url, HeaderMap), Error> {
         let mut url = self.base_url.clone();
+        // People paste the URL of the endpoint itself, which is what Azure's portal shows, or Anthropic's with `/v1`.
+        let base = url.path().trim_end_matches('/').to_owned();
+        let endpoint = format!("/{}", A::PATH.join("/"));
+        let without_version = base.strip_suffix("/v1").filter(|_| endpoint.starts_with("/v1/"));
+        url.set_path(base.strip_suffix(&endpoint).or(without_version).unwrap_or(&base));
         url.path_segments_mut().map_err(|()| Error::lasting("the base URL has no path"))?.pop_if_empty().extend(path);
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in A::headers(&self.key) {
@@ -294,14 +306,29 @@ impl Provider {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
+        headers.extend(self.headers.clone());
         Ok((url, headers))
     }
 }
 
-fn body<A: Adapter>(prompt: &Prompt) -> String {
-    let mut body = prompt.params.cloned().unwrap_or_default();
-    body.extend([("model".into(), prompt.model.into()), ("stream".into(), true.into())]);
-    A::write(prompt, &mut body);
-    body.retain(|_, value| !value.is_null());
-    Value::from(body).to_string()
+struct Request<'a> {
+    body: String,
+    headers: Option<&'a HeaderMap>,
+    meter: &'a Meter,
+    until: Until,
+}
+
+async fn turn_in_text(asker: Asker<'_>, mode: &TextMode, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+    let mut scanner = Scanner::new(mode);
+    let mut scan = |delta: Delta| match delta {
+        Delta::Text(piece) => on_delta(Delta::Text(scanner.push(piece))),
+        other => on_delta(other),
+    };
+    let raw = asker.turn(&mut scan).await?;
+    on_delta(Delta::Text(scanner.end()));
+    // The turn's own text counts, since a provider need not have streamed all of it.
+    let mut whole = Scanner::new(mode);
+    whole.push(&raw.text);
+    whole.end();
+    Ok(whole.into_turn(raw))
 }

@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use crate::Kind;
 
+const MAX_NAME_CHARS: usize = 64;
+
 /// One entry of a conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +21,25 @@ pub enum Message {
     Assistant(Turn),
     /// One result for each call of the turn before, in their order.
     Results(Vec<ToolResult>),
+}
+
+impl Message {
+    /// The user's content, or that of each result.
+    pub(crate) fn contents(&self) -> Vec<&Vec<Part>> {
+        match self {
+            Self::User(parts) => vec![parts],
+            Self::Assistant(_) => Vec::new(),
+            Self::Results(results) => results.iter().map(|result| &result.parts).collect(),
+        }
+    }
+
+    pub(crate) fn contents_mut(&mut self) -> Vec<&mut Vec<Part>> {
+        match self {
+            Self::User(parts) => vec![parts],
+            Self::Assistant(_) => Vec::new(),
+            Self::Results(results) => results.iter_mut().map(|result| &mut result.parts).collect(),
+        }
+    }
 }
 
 /// A piece of content.
@@ -41,6 +62,24 @@ impl Part {
     /// All of `parts` as text, with a placeholder for each image.
     pub fn join(parts: &[Self]) -> String {
         parts.iter().map(Self::text).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Keeps the first `max_bytes` of the parts' text, and says how much is left out.
+    pub fn shorten(parts: &mut Vec<Self>, max_bytes: usize) {
+        let mut room = max_bytes;
+        let mut left_out = 0;
+        parts.retain_mut(|part| {
+            let Self::Text(text) = part else { return true };
+            let end = text.floor_char_boundary(room);
+            room -= end;
+            left_out += text.len() - end;
+            text.truncate(end);
+            text.shrink_to_fit();
+            !text.is_empty()
+        });
+        if left_out > 0 {
+            parts.push(Self::Text(format!("[truncated: {left_out} more bytes of this result are left out]")));
+        }
     }
 
     pub(crate) fn text(&self) -> String {
@@ -144,7 +183,7 @@ pub struct Tool {
     pub name: String,
     /// What it does.
     pub description: String,
-    /// The JSON Schema of its arguments. Each adapter changes a copy into what its provider accepts.
+    /// The JSON Schema of its arguments. A provider gets a copy that is restated in terms that it accepts.
     pub schema: Value,
 }
 
@@ -168,6 +207,13 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// The name for the transcript. A model can invent one that its provider then refuses to read.
+    pub(crate) fn safe_name(&self) -> String {
+        let safe =
+            |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
+        if self.name.is_empty() { "unnamed".into() } else { self.name.chars().map(safe).take(MAX_NAME_CHARS).collect() }
+    }
+
     /// The arguments for the transcript. Providers parse these again, and refuse all but an object.
     pub(crate) fn sound_arguments(&self) -> &str {
         let is_object = serde_json::from_str::<serde_json::Map<String, Value>>(&self.arguments).is_ok();
@@ -201,5 +247,12 @@ impl ToolResult {
     /// Answers a call.
     pub fn new(call_id: String, parts: Vec<Part>, is_error: bool) -> Self {
         Self { call_id, parts, is_error }
+    }
+
+    /// The content for an API that has no field for a failure, so that the text has to say it.
+    pub(crate) fn marked_parts(&self) -> Vec<Part> {
+        let is_marked = matches!(self.parts.first(), Some(Part::Text(text)) if text.starts_with("Error"));
+        let mark = (self.is_error && !is_marked).then(|| Part::Text("Error:".into()));
+        mark.into_iter().chain(self.parts.iter().cloned()).collect()
     }
 }

@@ -84,6 +84,17 @@ async fn reasoning_and_signatures_go_back_unchanged() {
 }
 
 #[tokio::test]
+async fn fragments_of_reasoning_go_back_joined() {
+    let (app, _server, _model) = setup([say("")]).await;
+    let fragment = |more| json!({"reasoning_details": [merged(json!({"type": "reasoning.text", "index": 0}), more)]});
+    let mut deltas =
+        [json!({"text": "Let me "}), json!({"text": "see."}), json!({"signature": "c2ln"})].map(fragment).to_vec();
+    deltas.push(piece(Some(0), Some("a"), Some("s__echo"), json!("{}")));
+    let whole = fragment(json!({"text": "Let me see.", "signature": "c2ln"}));
+    assert_eq!(first_turn(&app, deltas).await.1["reasoning_details"], whole["reasoning_details"]);
+}
+
+#[tokio::test]
 async fn a_turn_that_breaks_off_is_discarded_and_repeated_a_bounded_number_of_times() {
     let broken = |after: Option<Value>| {
         events([delta(json!({"content": "Half"}))].into_iter().chain(after.map(|it| it.to_string())))
@@ -122,7 +133,7 @@ async fn a_providers_hints_decide_whether_it_is_asked_again() {
         (429, none, gemini("0.01s"), true),
         (429, none, gemini("90s"), false),
         (529, none, plain.clone(), true),
-        (400, none, plain, false),
+        (403, none, plain, false),
         (429, none, json!({"error": {"message": "busy", "code": "insufficient_quota"}}), false),
     ] {
         let model = Model::start(move |request, earlier| {

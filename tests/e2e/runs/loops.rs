@@ -1,6 +1,6 @@
 //! What a run does, and what it tells the model.
 
-use toolway_tests::fixture::model::{call, say};
+use toolway_tests::fixture::model::{call, png, say};
 
 use super::*;
 use crate::contract::assert_fits;
@@ -142,14 +142,14 @@ async fn a_server_that_is_down_is_left_out_and_reported() {
 async fn the_model_sees_data_an_excerpt_and_a_placeholder_where_the_caller_gets_everything() {
     let raw = |result: Value| json!({"result": result.to_string()}).to_string();
     let data = raw(json!({"content": [{"type": "hologram", "x": 1}], "structuredContent": {"a": 1}}));
-    let image = json!({"content": [{"type": "image", "mimeType": "image/png", "data": "AAAA"}]});
+    let image = image("image/png", &png(1, 1));
     let turn = call(&[("s__raw", &data), ("s__big", r#"{"bytes": 3500000}"#), ("s__raw", &raw(image.clone()))]);
     let (app, _server, model) = setup([turn, say("Seen.")]).await;
     let run = run(&app, json!({})).await;
     let results = model.results();
     assert_eq!(results[0], "{\"type\":\"hologram\",\"x\":1}\n{\"a\":1}");
     assert!(results[1].len() < 70_000 && results[1].contains("[truncated: 3434425 more bytes"));
-    assert!(results[2].contains("image/png") && !results[2].contains("AAAA"));
+    assert!(results[2].contains("image/png") && !results[2].contains(&png(1, 1)));
     assert_eq!(
         (run["tool_calls"][1]["result"].to_string().len(), &run["tool_calls"][2]["result"]),
         (3_500_000, &image)
@@ -160,12 +160,12 @@ async fn the_model_sees_data_an_excerpt_and_a_placeholder_where_the_caller_gets_
 async fn a_conversation_with_images_can_be_the_input() {
     let (app, _server, model) = setup([say("A dot.")]).await;
     let blocks =
-        json!([{"type": "text", "text": "And this?"}, {"type": "image", "mimeType": "image/png", "data": "AAAA"}]);
+        json!([{"type": "text", "text": "And this?"}, {"type": "image", "mimeType": "image/png", "data": png(1, 1)}]);
     let input = json!([{"role": "system", "content": "Be kind."}, {"role": "user", "content": "Hi\0"}, {"role": "assistant", "content": "Hello"}, {"role": "user", "content": blocks}]);
     assert_eq!(run(&app, json!({"input": input})).await["request"]["input"], input);
     let messages = model.requests().remove(0)["messages"].take();
     assert_eq!(messages.as_array().unwrap()[..3], input.as_array().unwrap()[..3]);
-    assert_eq!(messages[3]["content"][1]["image_url"]["url"], "data:image/png;base64,AAAA");
+    assert_eq!(messages[3]["content"][1]["image_url"]["url"], format!("data:image/png;base64,{}", png(1, 1)));
 }
 
 #[tokio::test]

@@ -6,10 +6,15 @@ mod conversations;
 mod crashes;
 mod durability;
 mod loops;
+mod odd_tools;
 mod openai_front;
 mod outcomes;
 mod plans;
+mod poison;
+mod provider_errors;
+mod provider_settings;
 pub mod providers;
+mod results;
 mod text_mode;
 mod tokens;
 mod tool_search;
@@ -29,6 +34,16 @@ async fn setup(turns: impl Into<Vec<Say>>) -> (App, Fixture, Model) {
     let model = Model::scripted(turns).await;
     let (app, server) = with_model(App::start().await, &model).await;
     (app, server, model)
+}
+
+/// A turn that makes the scripted server return these results.
+fn returning(results: &[Value]) -> Say {
+    let call = |result: &Value| ("s__raw".to_owned(), json!({"result": result.to_string()}).to_string());
+    Say { text: String::new(), calls: results.iter().map(call).collect() }
+}
+
+fn image(media_type: &str, data: &str) -> Value {
+    json!({"content": [{"type": "image", "mimeType": media_type, "data": data}]})
 }
 
 fn request(options: Value) -> Value {

@@ -1,13 +1,13 @@
 //! The same loop on each provider's API.
 
-use toolway_tests::fixture::model::{KINDS, call, events, say};
+use toolway_tests::fixture::model::{KINDS, call, events, png, require, say};
 
 use super::*;
 
 /// Parallel calls with good and cut-off arguments and an image, a last turn without tools, and a second run.
 pub async fn converse(app: &App, kind: &str) -> (Model, Value) {
-    let image =
-        json!({"result": json!({"content": [{"type": "image", "mimeType": "image/png", "data": "AAAA"}]}).to_string()});
+    let picture = image("image/png", &png(1, 1));
+    let image = json!({"result": picture.to_string()});
     let first =
         call(&[("s__echo", r#"{"n": 9007199254740993}"#), ("s__echo", r#"{"n": "#), ("s__raw", &image.to_string())]);
     let model = Model::scripted([first, Say { text: "And again.".into(), ..call(&[("s__echo", "")]) }]).await;
@@ -20,7 +20,7 @@ pub async fn converse(app: &App, kind: &str) -> (Model, Value) {
     );
     let ended = events.last().unwrap().data.clone();
     assert_eq!(ending(&ended), ("completed", "max_rounds"), "{kind}: {}", ended["error"]);
-    let input = json!([{"role": "user", "content": [{"type": "image", "mimeType": "image/png", "data": "AAAA"}]}]);
+    let input = json!([{"role": "user", "content": picture["content"]}]);
     let next = run(app, json!({"previous_run": ended["id"], "input": input, "max_rounds": 1})).await;
     assert_eq!(ending(&next), ("completed", "max_rounds"), "{kind}: {}", next["error"]);
     (model, ended)
@@ -45,7 +45,7 @@ async fn a_loop_runs_on_each_api_with_its_reasoning_its_images_and_right_totals(
             results[0].contains("9007199254740993") && results[1].contains("not a JSON object"),
             "{kind}: {results:?}"
         );
-        assert_eq!(results[2].contains("AAAA"), kind != "openai_chat", "{kind}: {results:?}");
+        assert_eq!(results[2].contains(&png(1, 1)), kind != "openai_chat", "{kind}: {results:?}");
     }
 }
 
@@ -139,21 +139,18 @@ async fn a_key_in_a_base_urls_path_is_write_only_and_in_no_error() {
 
 #[tokio::test]
 async fn a_parameter_that_only_some_providers_of_a_kind_take_is_mended_where_it_is_refused() {
-    let model = Model::start(|request, _| {
-        let refusal = match text(&request["kind"]) {
-            "anthropic" if request["temperature"].is_number() => "temperature: Extra inputs are not permitted",
-            "openai_chat" if request["max_tokens"].is_number() => "Use 'max_completion_tokens' instead.",
-            _ => return say("Yes.").response(request),
-        };
-        let refusal = (axum::http::StatusCode::BAD_REQUEST, json!({"error": {"message": refusal}}).to_string());
-        axum::response::IntoResponse::into_response(refusal)
-    })
-    .await;
-    let (app, _server) = with_model(App::start().await, &model).await;
+    let (app, _server, model) = setup([say("Yes.")]).await;
+    model.enforce(|request| {
+        require(
+            request["kind"] == "anthropic" || request["max_tokens"].is_null(),
+            "Use 'max_completion_tokens' instead.",
+        )
+    });
     for (kind, sent) in [("openai_chat", json!([0, null, 9])), ("anthropic", json!([null, 9, null]))] {
         app.put("/v1/providers/p", model.provider_of(kind)).await.ok();
         assert_eq!(run(&app, json!({"params": {"temperature": 0, "max_tokens": 9}})).await["output_text"], "Yes.");
         assert_eq!(pick(&model.requests().pop().unwrap(), "temperature max_tokens max_completion_tokens"), sent);
+        assert_eq!(model.refusals().len(), 1);
     }
 }
 
@@ -162,7 +159,7 @@ async fn an_error_in_a_stream_that_would_only_come_again_is_not_retried() {
     let error = |kind: &Value| json!({"type": "error", "error": {"type": kind, "message": "no"}}).to_string();
     let model = Model::start(move |request, _| events([error(&request["model"])])).await;
     let (app, _server) = with_model(App::start().await, &model).await;
-    for (earlier, kind) in ["billing_error", "permission_error", "image_too_large"].into_iter().enumerate() {
+    for (earlier, kind) in ["billing_error", "permission_error", "data_residency_mismatch"].into_iter().enumerate() {
         assert_eq!(run(&app, json!({"model": format!("p/{kind}")})).await["status"], "failed");
         assert_eq!(model.requests().len(), earlier + 1);
     }

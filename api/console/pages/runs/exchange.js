@@ -52,6 +52,9 @@ export function exchange(run, signal, onChange) {
         case "round.started":
           texts.append((thinking = h("p", "prose muted")), (turn = h("p", "prose")));
           break;
+        case "request.repaired":
+          notes.append(h("div", "notice warn", worded(`${message.data.repair}, because ${message.data.reason}`)));
+          break;
         case "reasoning.delta":
           thinking.append(message.data.text);
           break;

@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Collection, New};
+use super::{Collection, New, servers::pairs};
 use crate::client::{error::Result, input, terminal::Column};
 
 pub(super) const COLUMNS: &[Column] = &[("NAME", "name"), ("KIND", "kind"), ("SHARED", "shared"), ("URL", "base_url")];
@@ -28,6 +28,9 @@ pub(crate) enum Verb {
         /// Its key, or - for stdin
         #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
         api_key: Option<String>,
+        /// A header to send it, such as Azure's api-key; may be repeated
+        #[arg(long = "header", value_name = "NAME: VALUE")]
+        headers: Vec<String>,
     },
     /// Remove a provider
     #[command(alias = "delete")]
@@ -38,9 +41,12 @@ pub(super) async fn run(providers: Collection, verb: Option<Verb>) -> Result {
     match verb.unwrap_or(Verb::List) {
         Verb::List => providers.list(&[]).await,
         Verb::Get { name } => providers.get(&name).await,
-        Verb::Add { new, kind, base_url, api_key } => {
+        Verb::Add { new, kind, base_url, api_key, headers } => {
             let api_key = api_key.map(input::word_or_stdin).transpose()?;
-            providers.add(&new, json!({"kind": kind, "base_url": base_url, "api_key": api_key})).await
+            let headers = pairs(&headers, ':', "--header")?;
+            providers
+                .add(&new, json!({"kind": kind, "base_url": base_url, "api_key": api_key, "headers": headers}))
+                .await
         }
         Verb::Remove { name } => providers.remove(&name).await,
     }

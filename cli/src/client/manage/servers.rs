@@ -86,7 +86,7 @@ pub(super) async fn run(servers: Collection, verb: Option<Verb>) -> Result {
 }
 
 /// The error does not quote a pair, which may hold a secret.
-fn pairs(words: &[String], separator: char, flag: &str) -> Result<Value> {
+pub(super) fn pairs(words: &[String], separator: char, flag: &str) -> Result<Value> {
     let wrong = || Exit::Arguments.because(format_args!("{flag} takes NAME{separator}VALUE"));
     let trimmed = |value| if separator == ':' { str::trim(value) } else { value };
     words

@@ -60,6 +60,9 @@ impl Transcript {
                 self.end_turn()?;
                 self.note(format_args!("toolway: that turn does not count: {}", text(data, "reason")))?;
             }
+            "request.repaired" => {
+                self.note(format_args!("toolway: {}, because {}", text(data, "repair"), text(data, "reason")))?;
+            }
             "tool_call.started" => {
                 let arguments = data.get("arguments").map(|it| terminal::json(&it, Layout::Line)).unwrap_or_default();
                 self.note(format_args!("→ {} {}", tool(), summary(&arguments)))?;

@@ -96,19 +96,19 @@ pub(super) async fn load(tx: &mut Tx, id: &str) -> Result<(RunRequest, Journal, 
     let mut latest: Option<(RunRequest, Journal, _)> = None;
     for row in chain.bind(id).fetch_all(&mut **tx).await? {
         let request: RunRequest = store::request(&key, &row)?;
-        let (mut messages, earlier) = match latest {
+        let (repairs, mut messages, earlier) = match latest {
             Some((request, mut journal, _)) => {
                 let earlier = Earlier {
                     request,
                     tools: journal.tools.take(),
                     is_whole: journal.summary.server_errors.is_empty(),
                 };
-                (journal.into_transcript(), Some(earlier))
+                (std::mem::take(&mut journal.repairs), journal.into_transcript(), Some(earlier))
             }
-            None => (Vec::new(), None),
+            None => (Vec::new(), Vec::new(), None),
         };
         messages.extend(request.messages());
-        let mut journal = Journal::new(messages);
+        let mut journal = Journal::new(messages, repairs);
         store::entries(tx, row.try_get("id")?).await?.into_iter().for_each(|entry| journal.apply(entry));
         latest = Some((request, journal, earlier));
     }

@@ -28,6 +28,17 @@ pub enum RunEvent {
         /// The round, from 1.
         round: u32,
     },
+    /// The provider had refused this round's request, and has taken it with this repair. The repair stays in force.
+    #[serde(rename = "request.repaired")]
+    RequestRepaired {
+        /// The round.
+        round: u32,
+        /// What was changed.
+        #[schema(example = "the tool `crm__export` is left out")]
+        repair: String,
+        /// What the provider had said.
+        reason: String,
+    },
     /// The model has finished a turn.
     #[serde(rename = "message.completed")]
     MessageCompleted {

@@ -3,13 +3,13 @@
 use futures_util::{FutureExt, future::join_all};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use tokio::time::sleep;
-use toolway_llm::{Delta, Meter, ToolCall, Turn};
+use toolway_llm::{Delta, Meter, Repair, ToolCall, Turn};
 
 use super::{
     RunEvent, RunRequest, RunStatus, StopReason, Usage,
     content::result_for_model,
     conversation::Earlier,
-    journal::{Entry, Step},
+    journal::{Entry, Journal, Step},
     listing::Listing,
     model::{self, Asked, Attempt},
     store,
@@ -48,11 +48,13 @@ pub(super) struct Executor {
     earlier: Option<Earlier>,
     /// The failed tries at the current turn.
     tries: u32,
+    /// The repairs that those tries have found. They are recorded once they have led to a turn.
+    new_repairs: Vec<Repair>,
 }
 
 impl Executor {
     pub(super) fn new(writer: Writer, request: RunRequest, caller: StoredCaller, earlier: Option<Earlier>) -> Self {
-        Self { writer, request, caller, earlier, tries: 0 }
+        Self { writer, request, caller, earlier, tries: 0, new_repairs: Vec::new() }
     }
 
     /// An error means that the journal could not be written. The lease then runs out, and another worker goes on.
@@ -200,13 +202,16 @@ impl Executor {
             }
             writer.gateway.runs.report_delta(&writer.claim.id, delta);
         };
+        let mut repairs = [&writer.journal.repairs[..], &self.new_repairs].concat();
         let ask = async {
             let (gateway, caller) = (&writer.gateway, self.caller().await?);
             gateway.persist(|| gateway.admit_turn(&caller)).await?;
-            let attempt = Attempt { number: self.tries + 1, may_call_tools, meter: &meter };
+            let attempt = Attempt { number: self.tries + 1, may_call_tools, meter: &meter, repairs: &mut repairs };
             model::ask(gateway, &caller, &self.request, &writer.journal, attempt, on_delta).await
         };
-        let ended = match self.unless_ended(Box::pin(ask)).await {
+        let asked = self.unless_ended(Box::pin(ask)).await;
+        self.new_repairs = repairs.split_off(self.writer.journal.repairs.len());
+        let ended = match asked {
             Ok(Asked::Turn(turn)) => {
                 self.record_turn(turn);
                 return Ok(());
@@ -247,6 +252,10 @@ impl Executor {
         let mut usage = Usage::default();
         usage.add(turn.usage);
         let round = self.writer.journal.summary.rounds;
+        for repair in self.new_repairs.drain(..) {
+            let event = RunEvent::RequestRepaired { round, repair: repair.to_string(), reason: repair.reason.clone() };
+            self.writer.record(Entry::Repaired(repair), &event);
+        }
         let event = RunEvent::MessageCompleted { round, text: turn.text.clone(), usage };
         self.writer.count_tokens(&self.request.model, turn.usage);
         self.writer.record(Entry::Said(turn), &event);
@@ -277,9 +286,10 @@ impl Executor {
     async fn start_calls(&mut self, calls: &[ToolCall]) -> Result<(), End> {
         let check = async {
             let (gateway, caller, request) = (&self.writer.gateway, &self.caller().await?, &self.request);
-            let tools = self.writer.journal.tools.iter();
-            let resolving =
-                tools.flat_map(|tools| calls.iter().map(|call| tools.resolve(gateway, caller, request, call)));
+            let Journal { tools, repairs, .. } = &self.writer.journal;
+            let resolving = tools
+                .iter()
+                .flat_map(|tools| calls.iter().map(|call| tools.resolve(gateway, caller, request, repairs, call)));
             let resolved = join_all(resolving.collect::<Vec<_>>()).await;
             let intents = resolved.into_iter().map(|call| call.into_intent(gateway, caller, request));
             Ok(join_all(intents.collect::<Vec<_>>()).await)

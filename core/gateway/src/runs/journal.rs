@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use toolway_llm::{Message, Part, Stop, ToolCall, ToolResult, Turn};
+use toolway_llm::{Message, Part, Repair, Stop, ToolCall, ToolResult, Turn};
 
-use super::{RunRequest, StopReason, Usage, tools::Toolbox};
+use super::{RunRequest, StopReason, ToolError, Usage, tools::Toolbox};
 use crate::{Failure, catalog::ServerError};
 
 /// One stored step. Its serde form is a released format: variants and optional fields may be added, nothing else.
@@ -16,7 +16,8 @@ pub(super) enum Entry {
     Started {
         tools: Toolbox,
         server_errors: Vec<ServerError>,
-        /// Whether the conversation's start has changed, so that earlier turns go without their reasoning.
+        /// Whether the conversation's start has changed, so that earlier turns go without their reasoning, and the
+        /// earlier runs' repairs are dropped.
         #[serde(default)]
         forgets_reasoning: bool,
         #[serde(default)]
@@ -32,6 +33,8 @@ pub(super) enum Entry {
         #[serde(default)]
         yielded_after: Option<i32>,
     },
+    /// Comes just before the turn whose request needed it.
+    Repaired(Repair),
     Said(Turn),
     /// One for each call of the turn, in their order.
     CallStarted {
@@ -62,6 +65,7 @@ pub(super) struct Summary {
     pub(super) usage: Usage,
     pub(super) output_text: String,
     pub(super) server_errors: Vec<ServerError>,
+    pub(super) tool_errors: Vec<ToolError>,
     pub(super) unmatched_patterns: Vec<String>,
     pub(super) stop_reason: Option<StopReason>,
     pub(super) error: Option<Failure>,
@@ -99,6 +103,8 @@ pub(super) struct Journal {
     pub(super) summary: Summary,
     pub(super) tools: Option<Toolbox>,
     pub(super) messages: Vec<Message>,
+    /// What the provider needs to be changed in each request, also from earlier runs of the conversation.
+    pub(super) repairs: Vec<Repair>,
     pub(super) is_round_open: bool,
     /// That of the last entry, if it is a [`Entry::BrokenOff`].
     pub(super) yielded_after: Option<i32>,
@@ -112,8 +118,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(messages: Vec<Message>) -> Self {
-        Self { messages, ..Self::default() }
+    pub(super) fn new(messages: Vec<Message>, repairs: Vec<Repair>) -> Self {
+        Self { messages, repairs, ..Self::default() }
     }
 
     fn fresh_turn(&self) -> Option<&Turn> {
@@ -129,12 +135,20 @@ impl Journal {
         match entry {
             Entry::Started { tools, server_errors, forgets_reasoning, unmatched_patterns } => {
                 self.summary.unmatched_patterns = unmatched_patterns;
-                (self.tools, self.summary.server_errors) = (Some(tools), server_errors);
-                for message in self.messages.iter_mut().filter(|_| forgets_reasoning) {
-                    if let Message::Assistant(turn) = message {
-                        turn.forget_reasoning();
+                if forgets_reasoning {
+                    self.repairs.clear();
+                    for message in &mut self.messages {
+                        if let Message::Assistant(turn) = message {
+                            turn.forget_reasoning();
+                        }
                     }
                 }
+                self.summary.tool_errors = self.repairs.iter().filter_map(|repair| tools.error_of(repair)).collect();
+                (self.tools, self.summary.server_errors) = (Some(tools), server_errors);
+            }
+            Entry::Repaired(repair) => {
+                self.summary.tool_errors.extend(self.tools.as_ref().and_then(|tools| tools.error_of(&repair)));
+                self.repairs.push(repair);
             }
             Entry::RoundStarted => (self.summary.rounds, self.is_round_open) = (self.summary.rounds + 1, true),
             Entry::BrokenOff { usage, yielded_after } => {
@@ -224,7 +238,7 @@ mod tests {
     use super::*;
 
     /// Entries as they are stored. Every later release must read them to the same steps.
-    const STORED: [(&str, &str); 13] = [
+    const STORED: [(&str, &str); 14] = [
         (r#"{"login_required":{"id":"l"}}"#, "AwaitCalls"),
         (r#"{"action_answered":{"id":"l"}}"#, "Start"),
         (r#"{"started":{"tools":{"specs":[],"targets":[]},"server_errors":[]}}"#, "OpenRound"),
@@ -235,6 +249,7 @@ mod tests {
                 "usage":{"input_tokens":2,"output_tokens":1,"cached_input_tokens":0,"estimated_tokens":3}}}"#,
             "Ask { may_call_tools: true }",
         ),
+        (r#"{"repaired":{"change":{"leave_out_tool":"u"},"reason":"no"}}"#, "Ask { may_call_tools: true }"),
         (
             r#"{"said":{"text":"","stop":"finished","native":["openai_chat",{}],
                 "calls":[{"id":"a","name":"t","arguments":"{}"},{"id":"b","name":"t","arguments":"{}"}],
@@ -255,7 +270,7 @@ mod tests {
     #[test]
     fn stored_entries_lead_to_the_same_steps() {
         let request: RunRequest = serde_json::from_str(r#"{"model": "p/m", "input": "hi", "max_rounds": 1}"#).unwrap();
-        let mut journal = Journal::new(request.messages());
+        let mut journal = Journal::new(request.messages(), Vec::new());
         assert_eq!(journal.next(&request), Step::Start);
         for (entry, step) in STORED {
             journal.apply(serde_json::from_str(entry).unwrap());

@@ -65,6 +65,8 @@ pub struct Run {
     pub actions: Vec<Action>,
     /// The servers that were left out.
     pub server_errors: Vec<ServerError>,
+    /// The tools that were left out, because the model's provider refuses their definitions.
+    pub tool_errors: Vec<ToolError>,
     /// The patterns in its options, and in its caller's `allowed_tools`, that match no tool.
     pub unmatched_patterns: Vec<String>,
     /// The tokens that it has used.
@@ -79,6 +81,20 @@ pub struct Run {
     pub created_at: DateTime<Utc>,
     /// When it ended.
     pub finished_at: Option<DateTime<Utc>>,
+}
+
+/// A tool that the model does not get, and why.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct ToolError {
+    /// Its server.
+    #[schema(example = "crm")]
+    pub server: String,
+    /// Its name there.
+    #[schema(example = "export")]
+    pub tool: String,
+    /// What the provider said.
+    pub detail: String,
 }
 
 /// How far a run has come.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use toolway_llm::{Delta, Meter, Prompt, Stop, TextMode, Turn, Usage};
+use toolway_llm::{Delta, Meter, Prompt, Repair, Stop, TextMode, Turn, Usage};
 
 use super::{RunRequest, journal::Journal};
 use crate::{Code, Error, Gateway, Result, access::Caller, providers, telemetry::Operation};
@@ -30,6 +30,8 @@ pub(super) struct Attempt<'a> {
     pub(super) number: u32,
     pub(super) may_call_tools: bool,
     pub(super) meter: &'a Meter,
+    /// The journal's repairs, to which this try adds those that it needs.
+    pub(super) repairs: &'a mut Vec<Repair>,
 }
 
 /// Dropping tools in silence would leave a model unable to do what its caller expects.
@@ -80,7 +82,7 @@ pub(super) async fn ask(
     let operation = Operation::turn(&gateway.metrics, caller.trace.as_ref(), provider, model);
     let headers = operation.headers();
     prompt.headers = Some(&headers);
-    let cause = match provider.client(caller)?.turn(&prompt, on_delta).await {
+    let cause = match provider.client(caller)?.turn(&prompt, attempt.repairs, on_delta).await {
         Ok(turn) => {
             operation.end_turn(&gateway.metrics, &turn);
             let is_empty = turn.stop == Stop::Finished && turn.calls.is_empty() && turn.text.trim().is_empty();

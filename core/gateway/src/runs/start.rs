@@ -126,6 +126,7 @@ impl Gateway {
                 tool_calls: Vec::new(),
                 actions: Vec::new(),
                 server_errors: Vec::new(),
+                tool_errors: Vec::new(),
                 unmatched_patterns: Vec::new(),
                 usage: Default::default(),
                 error: None,
@@ -153,7 +154,7 @@ impl Gateway {
         if request.previous_run.is_some() {
             self.tasks.spawn(take_up(self.clone(), claim));
         } else {
-            let writer = Writer::new(self.clone(), claim, Journal::new(request.messages()), Duration::ZERO);
+            let writer = Writer::new(self.clone(), claim, Journal::new(request.messages(), Vec::new()), Duration::ZERO);
             self.tasks.spawn(Executor::new(writer, request, caller.stored(), None).run());
         }
     }

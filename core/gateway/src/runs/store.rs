@@ -52,6 +52,7 @@ fn read(key: &PayloadKey, row: &PgRow, tool_calls: Vec<Call>, logins: Vec<Action
         actions: logins.into_iter().chain(tool_calls.iter().flat_map(Call::open_actions)).collect(),
         tool_calls,
         server_errors: summary.server_errors,
+        tool_errors: summary.tool_errors,
         unmatched_patterns: summary.unmatched_patterns,
         usage: summary.usage,
         error: summary.error,

@@ -1,16 +1,16 @@
 //! Stands between a model and the tools: what it is offered, and what its calls become.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolway_llm::ToolCall;
+use toolway_llm::{Repair, ToolCall};
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Mode, RunRequest, listing::Listing};
+use super::{Mode, RunRequest, ToolError, content::readable, listing::Listing};
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Use},
@@ -43,8 +43,9 @@ fn app_only(listing: &Listing) -> BTreeMap<String, BTreeSet<String>> {
 }
 
 fn describe(tool: &Tool) -> (String, Value) {
-    let description = tool.definition.field("description").or_else(|| tool.definition.field("title"));
-    (description.unwrap_or_default(), tool.definition.field("inputSchema").unwrap_or_default())
+    let text = |key| readable::<String>(&tool.definition.get(key)?).filter(|text| !text.trim().is_empty());
+    let schema = tool.definition.get("inputSchema").and_then(|schema| readable(&schema));
+    (text("description").or_else(|| text("title")).unwrap_or_default(), schema.unwrap_or_default())
 }
 
 impl Toolbox {
@@ -55,8 +56,10 @@ impl Toolbox {
             toolbox.app_only = app_only(listing);
             return toolbox;
         }
-        for tool in tools {
-            toolbox.add(request, &tool.server, &tool.name, &tool.alias, describe(&tool));
+        // Providers refuse a request that has a name twice.
+        let mut aliases = HashSet::new();
+        for tool in tools.iter().filter(|tool| aliases.insert(&tool.alias)) {
+            toolbox.add(request, &tool.server, &tool.name, &tool.alias, describe(tool));
         }
         toolbox
     }
@@ -109,6 +112,25 @@ impl Toolbox {
         Self { specs, targets, app_only: if request.tool_search == Some(true) { app_only } else { BTreeMap::new() } }
     }
 
+    /// The tool that a repair leaves out, if it is of that kind.
+    pub(super) fn error_of(&self, repair: &Repair) -> Option<ToolError> {
+        let name = repair.left_out_tool()?;
+        let (server, tool) = self.targets[self.specs.iter().position(|spec| spec.name == name)?].clone();
+        Some(ToolError { server, tool, detail: repair.reason.clone() })
+    }
+
+    /// What a model is told when it calls a name that it was not offered. Models drop or respell the server's part.
+    fn unknown_tool(&self, name: &str) -> Error {
+        if name.is_empty() {
+            return invalid(r#"the call is not JSON of the form {"server": …, "tool": …, "args": {…}}"#);
+        }
+        let is_meant = |tool: &str| name.strip_suffix(tool).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric));
+        let mut offered = self.specs.iter().zip(&self.targets);
+        let meant = offered.find(|(spec, (_, tool))| spec.name != name && is_meant(tool));
+        let hint = meant.map(|(spec, _)| format!("; there is one named `{}`", spec.name));
+        Error::not_found("tool", name).with(|failure| failure.detail.extend(hint))
+    }
+
     /// Refuses a tool that only an app may call. A call that has to wait for a login or for its turn cannot be looked up
     /// yet, so it goes by what its server listed when the run started.
     async fn ensure_for_models(&self, gateway: &Arc<Gateway>, caller: &Caller, server: &str, tool: &str) -> Result<()> {
@@ -132,23 +154,24 @@ impl Toolbox {
         gateway: &Arc<Gateway>,
         caller: &Caller,
         request: &RunRequest,
+        repairs: &[Repair],
         call: &ToolCall,
     ) -> Resolved {
-        let arguments = Arguments::parse(call.arguments.clone());
+        let is_left_out = repairs.iter().any(|repair| repair.left_out_tool() == Some(&call.name));
+        let offered = self.specs.iter().zip(&self.targets).find(|(spec, _)| spec.name == call.name && !is_left_out);
+        // In text mode a model reads the original schema.
+        let arguments = Arguments::parse(match offered {
+            Some((spec, _)) if request.mode != Some(Mode::Text) => spec.original_arguments(&call.arguments),
+            _ => call.arguments.clone(),
+        });
         let shown = arguments.as_ref().ok().map(|arguments| arguments.as_json().clone());
         let settled = |server: &str, tool: &str, outcome| Resolved {
             server: server.to_owned(),
             tool: tool.to_owned(),
             next: Next::Settle { arguments: shown.clone(), outcome },
         };
-        let Some((server, tool)) = self.specs.iter().position(|it| it.name == call.name).map(|at| &self.targets[at])
-        else {
-            let unreadable = || invalid(r#"the call is not JSON of the form {"server": …, "tool": …, "args": {…}}"#);
-            return settled(
-                "",
-                &call.name,
-                Err(if call.name.is_empty() { unreadable() } else { Error::not_found("tool", &call.name) }),
-            );
+        let Some((_, (server, tool))) = offered else {
+            return settled("", &call.name, Err(self.unknown_tool(&call.name)));
         };
         let target = match (arguments.map_err(not_an_object), server.is_empty()) {
             (Ok(arguments), true) if tool == SEARCH => {

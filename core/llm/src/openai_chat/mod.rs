@@ -1,14 +1,17 @@
 //! OpenAI's Chat Completions, read leniently enough for the servers that copy it.
 
+mod ending;
+mod reasoning;
+
 use serde::Deserialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
+use self::ending::Ending;
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
     adapter::{Adapter, OnDelta, append, set_tools},
     gauge::{weigh, weigh_members},
     provider::MAX_CALLS_PER_TURN,
-    schema,
     transcript::settle_ids,
 };
 
@@ -21,7 +24,9 @@ pub(crate) struct OpenAiChat {
     extras: Map<String, Value>,
     /// Mistral's reasoning models write `content` as a list of chunks.
     chunks: Vec<Value>,
-    has_ended: bool,
+    /// Whether `content` was ever anything but null.
+    has_content: bool,
+    ending: Option<Ending>,
 }
 
 #[derive(Deserialize)]
@@ -41,6 +46,9 @@ struct Choice<'a> {
     #[serde(borrow)]
     message: Option<&'a RawValue>,
     finish_reason: Option<String>,
+    /// OpenRouter has the reason of the provider behind it here.
+    native_finish_reason: Option<String>,
+    error: Option<Value>,
 }
 
 /// Read apart from the rest, since arguments that come as an object must keep their characters.
@@ -71,8 +79,7 @@ impl Adapter for OpenAiChat {
         let messages: Value = system.into_iter().chain(prompt.messages.iter().flat_map(write_message)).collect();
         body.insert("messages".into(), messages);
         let write = |tool: &crate::Tool| {
-            let parameters = schema::adapt(&tool.schema);
-            let function = json!({"name": tool.name, "description": tool.description, "parameters": parameters});
+            let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
             json!({"type": "function", "function": function})
         };
         set_tools(prompt, body, write, "none".into());
@@ -80,7 +87,7 @@ impl Adapter for OpenAiChat {
 
     fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error> {
         if data.trim() == "[DONE]" {
-            self.has_ended = true;
+            self.ending.get_or_insert(Ending::Stop(Stop::Finished));
             return Ok(true);
         }
         let chunk: Chunk = serde_json::from_str(data).map_err(Error::malformed)?;
@@ -94,16 +101,16 @@ impl Adapter for OpenAiChat {
             if let Some(delta) = choice.delta.or(choice.message) {
                 self.read_delta(delta.get(), on_delta).map_err(Error::malformed)?;
             }
-            match choice.finish_reason.as_deref() {
-                None | Some("") => continue,
-                Some(reason @ ("error" | "insufficient_system_resource")) => {
-                    return Err(Error::in_stream(&reason.into()));
-                }
-                Some("length" | "model_length") => self.turn.stop = Stop::Length,
-                Some("content_filter") => self.turn.stop = Stop::Refused,
-                Some(_) => {}
+            if let Some(error) = choice.error {
+                return Err(Error::in_stream(&error));
             }
-            self.has_ended = true;
+            if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
+                let ending = Ending::read(&reason, choice.native_finish_reason.as_deref());
+                // Some servers repeat a plain `stop` in the chunk with the usage.
+                if self.ending.is_none() || ending != Ending::Stop(Stop::Finished) {
+                    self.ending = Some(ending);
+                }
+            }
         }
         Ok(false)
     }
@@ -119,13 +126,19 @@ impl Adapter for OpenAiChat {
     }
 
     fn finish(mut self) -> Result<Turn, Error> {
-        if !self.has_ended {
-            return Err(Error::cut_off());
+        match self.ending.take().ok_or_else(Error::cut_off)? {
+            Ending::Spoiled(reason) => return Err(Error::spoiled(&reason)),
+            Ending::Calls if self.turn.calls.is_empty() => return Err(Error::lost_call()),
+            Ending::Calls | Ending::Stop(Stop::Finished) => {}
+            Ending::Stop(stop) => self.turn.stop = stop,
         }
         settle_ids(&mut self.turn.calls);
         let mut native = write_turn(&self.turn);
         if self.chunks.iter().any(|chunk| chunk["type"] != "text") {
             native["content"] = self.chunks.into();
+        } else if self.has_content {
+            // Some servers refuse an empty text and others a null, but each takes back what it wrote.
+            native["content"] = self.turn.text.clone().into();
         }
         let calls = native.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
         for (call, (_, extras)) in calls.filter_map(Value::as_object_mut).zip(self.call_extras) {
@@ -141,6 +154,7 @@ impl Adapter for OpenAiChat {
 impl OpenAiChat {
     fn read_delta(&mut self, delta: &str, on_delta: OnDelta) -> serde_json::Result<()> {
         for (key, value) in serde_json::from_str::<Map<String, Value>>(delta)? {
+            self.has_content |= key == "content" && !value.is_null();
             match (key.as_str(), value) {
                 ("role" | "index", _) | (_, Value::Null) => {}
                 ("content", Value::Array(chunks)) => chunks.into_iter().for_each(|it| self.read_chunk(it, on_delta)),
@@ -152,6 +166,11 @@ impl OpenAiChat {
                 ("tool_calls", Value::Array(calls)) => {
                     let raw = serde_json::from_str::<RawCalls>(delta)?.tool_calls;
                     calls.into_iter().zip(raw).for_each(|(call, raw)| self.read_call(call, raw.function));
+                }
+                ("reasoning_details" | "thinking_blocks", Value::Array(fragments)) => {
+                    if let Value::Array(blocks) = self.extras.entry(key).or_insert(json!([])) {
+                        fragments.into_iter().for_each(|fragment| reasoning::join(blocks, fragment));
+                    }
                 }
                 (_, value) => {
                     if let ("reasoning_content" | "reasoning", Some(text)) = (key.as_str(), value.as_str()) {
@@ -232,7 +251,7 @@ fn write_message(message: &Message) -> Vec<Value> {
         Message::Assistant(turn) => vec![turn.native(Kind::OpenAiChat).cloned().unwrap_or_else(|| write_turn(turn))],
         // A tool message takes only text.
         Message::Results(results) => (results.iter())
-            .map(|result| json!({"role": "tool", "tool_call_id": result.call_id, "content": Part::join(&result.parts)}))
+            .map(|it| json!({"role": "tool", "tool_call_id": it.call_id, "content": Part::join(&it.marked_parts())}))
             .collect(),
     }
 }
@@ -245,10 +264,11 @@ fn write_parts(parts: &[Part]) -> Value {
 }
 
 fn write_turn(turn: &Turn) -> Value {
-    let mut message = json!({"role": "assistant", "content": turn.text});
+    let has_text = !turn.text.trim().is_empty() || turn.calls.is_empty();
+    let mut message = json!({"role": "assistant", "content": has_text.then_some(&turn.text)});
     if !turn.calls.is_empty() {
         let write = |call: &ToolCall| {
-            let function = json!({"name": call.name, "arguments": call.sound_arguments()});
+            let function = json!({"name": call.safe_name(), "arguments": call.sound_arguments()});
             json!({"id": call.id, "type": "function", "function": function})
         };
         message["tool_calls"] = turn.calls.iter().map(write).collect();

@@ -1,0 +1,162 @@
+//! What a model is shown of MCP's content: all that can be read, each thing once, and a note for what cannot.
+
+mod binary;
+mod unicode;
+
+use serde_json::Value;
+use toolway_llm::{Part, ToolResult};
+use toolway_mcp::RawJson;
+
+pub(super) use self::unicode::readable;
+use crate::{
+    Failure,
+    calls::{Call, CallStatus},
+    db,
+};
+
+/// What a model gets of one result.
+const MAX_TEXT_BYTES: usize = 64 * 1024;
+/// In base64, for all images of one result.
+const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
+/// The members of a result that are shown in their own way, or are meant for the client alone.
+const KNOWN_MEMBERS: [&str; 5] = ["content", "structuredContent", "isError", "_meta", "resultType"];
+
+/// What the model is told of a call that has ended.
+pub(super) fn result_for_model(models_id: String, call: &Call) -> ToolResult {
+    let mut parts = match &call.result {
+        Some(result) => parts_of(result),
+        None => call.error.iter().map(describe_failure).map(Part::Text).collect(),
+    };
+    Part::shorten(&mut parts, MAX_TEXT_BYTES);
+    limit_images(&mut parts);
+    ToolResult::new(models_id, parts, call.status != CallStatus::Succeeded)
+}
+
+fn describe_failure(failure: &Failure) -> String {
+    if !failure.errors.is_empty() {
+        return format!("Error (invalid_arguments): {}", db::json(&failure.errors));
+    }
+    // Servers put what is wrong with the arguments into a JSON-RPC error's `data`.
+    let data = failure.upstream.as_ref().and_then(|error| error.get("data"));
+    let data = data.map(|data| format!("\n{data}")).unwrap_or_default();
+    format!("Error ({}): {}{data}", db::word(failure.code), failure.detail)
+}
+
+fn parts_of(result: &RawJson) -> Vec<Part> {
+    let blocks = match result.get("content") {
+        Some(list) if list.as_str().starts_with('[') => list.items(),
+        other => other.into_iter().collect(),
+    };
+    let mut parts: Vec<_> = blocks.iter().map(part_of).collect();
+    let others = result.members().into_iter().filter(|(key, _)| !KNOWN_MEMBERS.contains(&key.as_str()));
+    let others = Some(others.collect::<RawJson>()).filter(|others| others.count() > 1);
+    for data in result.get("structuredContent").into_iter().chain(others) {
+        if !is_shown_in(&data, &parts) {
+            parts.push(Part::Text(data.to_string()));
+        }
+    }
+    parts
+}
+
+/// Whether the text parts are a copy of `data`. The specification asks servers for such a copy, but many write a summary.
+fn is_shown_in(data: &RawJson, parts: &[Part]) -> bool {
+    let texts: Vec<_> =
+        parts.iter().filter_map(|it| if let Part::Text(text) = it { Some(text) } else { None }).collect();
+    // The model could not be shown more anyway, and parsing takes many times the text's size.
+    if texts.iter().map(|text| text.len()).sum::<usize>() > MAX_TEXT_BYTES || data.as_bytes().len() > 8 * MAX_TEXT_BYTES
+    {
+        return false;
+    }
+    let Some(data) = readable::<Value>(data) else { return false };
+    let is_in_a_text = |value: &Value| texts.iter().any(|text| value == *text || json_in(text).as_ref() == Some(value));
+    // Servers wrap what is not an object, as `{"result": …}`. The Python SDK writes a block for each item of a list.
+    let wrapped = data.as_object().filter(|members| members.len() == 1).and_then(|members| members.iter().next());
+    let wrapped = wrapped.filter(|(key, _)| ["result", "content"].contains(&key.as_str())).map(|(_, value)| value);
+    let is_itemised = |list: &Vec<Value>| {
+        let is_item = |(item, text): (&Value, &&String)| item == *text || json_in(text).as_ref() == Some(item);
+        !list.is_empty() && list.len() == texts.len() && list.iter().zip(&texts).all(is_item)
+    };
+    is_in_a_text(&data) || wrapped.is_some_and(|value| is_in_a_text(value) || value.as_array().is_some_and(is_itemised))
+}
+
+/// The JSON that a text is, or the object that it has between its first and its last brace.
+fn json_in(text: &str) -> Option<Value> {
+    let object = || serde_json::from_str(text.get(text.find('{')?..=text.rfind('}')?)?).ok();
+    serde_json::from_str(text).ok().or_else(object)
+}
+
+/// An MCP content block. One of an unknown type, such as a link to a resource, is shown as its JSON.
+pub(super) fn part_of(block: &RawJson) -> Part {
+    let resource = block.get("resource");
+    let source = resource.as_ref().unwrap_or(block);
+    let string = |key| readable::<String>(&source.get(key)?);
+    let kind: String = block.field("type").unwrap_or_default();
+    let is_text = resource.is_some() || kind == "text";
+    let is_binary = resource.is_some() || ["image", "audio"].contains(&kind.as_str());
+    let part = match (string("text"), string("data").or_else(|| string("blob"))) {
+        (Some(text), _) if is_text => Part::Text(text),
+        (_, Some(base64)) if is_binary => binary::part_of(&base64, &string("mimeType").unwrap_or_default()),
+        _ => return Part::Text(readable(block).unwrap_or_else(|| block.with("_meta", None).to_string())),
+    };
+    match (part, string("uri").filter(|_| resource.is_some())) {
+        (Part::Text(text), Some(uri)) => Part::Text(format!("[resource {uri}]\n{text}")),
+        (part, _) => part,
+    }
+}
+
+fn limit_images(parts: &mut [Part]) {
+    let mut room = MAX_IMAGE_BYTES;
+    for part in parts {
+        let Part::Image { data, .. } = part else { continue };
+        match room.checked_sub(data.len()) {
+            Some(left) => room = left,
+            None => *part = Part::Text("[an image that cannot be shown here: a result may have 5 MiB of them]".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn shown(texts: &[&str], data: Value) -> String {
+        let content: Vec<_> = texts.iter().map(|text| json!({"type": "text", "text": text})).collect();
+        Part::join(&parts_of(&RawJson::of(&json!({"content": content, "structuredContent": data}))))
+    }
+
+    #[test]
+    fn structured_content_follows_a_text_that_does_not_hold_it() {
+        assert_eq!(shown(&["Found 2."], json!({"ids": [1, 2]})), "Found 2.\n{\"ids\":[1,2]}");
+        assert_eq!(shown(&[r#"{"a": 1}"#], json!({"a": 1, "b": 2})), "{\"a\": 1}\n{\"a\":1,\"b\":2}");
+        assert_eq!(shown(&["1"], json!({"result": [1, 2]})), "1\n{\"result\":[1,2]}");
+    }
+
+    #[test]
+    fn a_copy_of_the_text_is_not_shown_again() {
+        for (texts, data) in [
+            (vec!["{\n  \"b\": \"\\u00e9\",\n  \"a\": 1\n}"], json!({"a": 1, "b": "é"})),
+            (vec!["Found it.", r#"{"a":1}"#], json!({"a": 1})),
+            (vec!["The data:\n```json\n{\"a\": 1}\n```"], json!({"a": 1})),
+            (vec!["plain words"], json!({"result": "plain words"})),
+            (vec!["42"], json!({"result": 42})),
+            (vec!["a", r#"{"b": 1}"#], json!({"result": ["a", {"b": 1}]})),
+        ] {
+            assert_eq!(shown(&texts, data), texts.join("\n"));
+        }
+    }
+
+    #[test]
+    fn a_result_of_another_shape_is_shown_without_its_metadata() {
+        for (result, expected) in [
+            (r#"{"content": "words"}"#, "words"),
+            (r#"{"content": {"type": "text", "text": "one"}}"#, "one"),
+            (r#"{"toolResult": [1], "_meta": {"secret": 1}}"#, r#"{"toolResult":[1]}"#),
+            (r#"{"content": [], "_meta": {"secret": 1}}"#, ""),
+            (r#"{"content": [{"type": "text", "text": "cut \ud83d"}]}"#, "cut \u{fffd}"),
+        ] {
+            assert_eq!(Part::join(&parts_of(&RawJson::parse(result).unwrap())), expected);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! How long a provider asks us to wait before the next try.
+
+use std::time::{Duration, SystemTime};
+
+use serde_json::Value;
+
+/// What comes before the time in a message.
+const PHRASES: [&str; 5] = ["try again in ", "try again after ", "retry in ", "retry after ", "please wait "];
+
+pub(super) fn in_headers<'a>(header: impl Fn(&'static str) -> Option<&'a str>) -> Option<Duration> {
+    let number = |name| header(name)?.trim().parse::<f64>().ok();
+    let seconds = number("retry-after-ms").map(|millis| millis / 1000.0).or(number("retry-after"));
+    let until_date = || httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
+    seconds.and_then(duration).or_else(until_date)
+}
+
+/// An error inside a stream has no headers, so the wait is in its members or in its `message`, given in lower case.
+pub(super) fn in_error(error: &Value, message: &str) -> Option<Duration> {
+    // Google's `RetryInfo`, such as `"retryDelay": "1.5s"`.
+    let details = error["details"].as_array().into_iter().flatten();
+    let delays = details.filter_map(|detail| detail["retryDelay"].as_str());
+    let in_message = PHRASES.iter().filter_map(|phrase| Some(message.split_once(phrase)?.1));
+    in_headers(|name| error["headers"][name].as_str()).or_else(|| delays.chain(in_message).find_map(time_at_start))
+}
+
+/// Reads a time such as `1m2.5s`, `20ms` or `26 seconds`.
+fn time_at_start(text: &str) -> Option<Duration> {
+    let mut seconds = 0.0;
+    let mut rest = text;
+    while let Some((amount, after)) = amount_at_start(rest) {
+        seconds += amount;
+        rest = after;
+    }
+    duration(seconds)
+}
+
+/// One number with its unit, in seconds, and the text after it.
+fn amount_at_start(text: &str) -> Option<(f64, &str)> {
+    let after_number = text.trim_start_matches(|it: char| it.is_ascii_digit() || it == '.');
+    let number: f64 = text[..text.len() - after_number.len()].parse().ok()?;
+    let from_unit = after_number.trim_start();
+    let rest = from_unit.trim_start_matches(char::is_alphabetic);
+    let unit = match &from_unit[..from_unit.len() - rest.len()] {
+        "ms" | "millisecond" | "milliseconds" => 0.001,
+        "s" | "sec" | "second" | "seconds" => 1.0,
+        "m" | "min" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        _ => return None,
+    };
+    Some((number * unit, rest.trim_start()))
+}
+
+fn duration(seconds: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(seconds).ok().filter(|wait| !wait.is_zero())
+}

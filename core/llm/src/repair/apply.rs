@@ -1,0 +1,160 @@
+//! What a provider is sent of the tools and the transcript: what all providers need, and then the repairs.
+
+use std::mem;
+
+use serde_json::{Map, Value};
+
+use super::Change;
+use crate::{Kind, Message, Part, Tool, ToolCall, ToolResult, Turn, adapter::rename};
+
+const REFUSED_IMAGE: &str = "[an image that cannot be shown here, because the model's provider refused it]";
+const REFUSED_RESULT: &str = "[The call has ended, but its result cannot be shown: the model's provider refused it.]";
+const REFUSED_MESSAGE: &str = "[a message that cannot be shown here, because the model's provider refused it]";
+const NO_CONTENT: &str = "[no content]";
+const NO_ANSWER: &str = "[no answer]";
+
+pub(super) fn is_left_out(tool: &Tool, changes: &[Change]) -> bool {
+    changes.iter().any(|change| matches!(change, Change::LeaveOutTool(name) if *name == tool.name))
+}
+
+pub(super) fn tools(tools: &[Tool], changes: &[Change]) -> Vec<Tool> {
+    let is_simplified = |tool: &Tool| {
+        changes.iter().any(|change| match change {
+            Change::SimplifyTool(name) => *name == tool.name,
+            other => *other == Change::SimplifyAllTools,
+        })
+    };
+    let offered = tools.iter().filter(|tool| !is_left_out(tool, changes));
+    offered.map(|tool| if is_simplified(tool) { tool.simplified() } else { tool.restated() }).collect()
+}
+
+/// A `null` keeps an adapter from adding its default.
+pub(super) fn params(mut params: Map<String, Value>, changes: &[Change]) -> Map<String, Value> {
+    for change in changes {
+        match change {
+            Change::OmitParam(name) => drop(params.insert(name.clone(), Value::Null)),
+            Change::UseMaxCompletionTokens => rename(&mut params, &["max_tokens"], "max_completion_tokens"),
+            _ => {}
+        }
+    }
+    params
+}
+
+pub(super) fn messages(transcript: &[Message], changes: &[Change], kind: Kind) -> Vec<Message> {
+    let mut messages = transcript.to_vec();
+    withhold_images(&mut messages, changes);
+    changes.iter().for_each(|change| change_in_place(&mut messages, change));
+    renumber_foreign_calls(&mut messages, kind);
+    let as_text = |change: &Change| if let Change::CallsAsText { before } = change { *before } else { 0 };
+    let as_text_before = changes.iter().map(as_text).max().unwrap_or(0).min(messages.len());
+    calls_as_text(&mut messages[..as_text_before]);
+    // Providers refuse empty messages. A turn is empty if it was refused, or ran out of tokens while reasoning.
+    messages
+        .retain(|it| !matches!(it, Message::Assistant(turn) if turn.calls.is_empty() && turn.text.trim().is_empty()));
+    for parts in messages.iter_mut().flat_map(Message::contents_mut) {
+        if parts.iter().all(|part| matches!(part, Part::Text(text) if text.trim().is_empty())) {
+            *parts = note(NO_CONTENT);
+        }
+    }
+    if changes.contains(&Change::AlternateRoles) { alternate_roles(messages) } else { messages }
+}
+
+fn note(text: &str) -> Vec<Part> {
+    vec![Part::Text(text.into())]
+}
+
+fn withhold_images(messages: &mut [Message], changes: &[Change]) {
+    let parts = messages.iter_mut().flat_map(Message::contents_mut).flatten();
+    for (number, image) in parts.filter(|part| matches!(part, Part::Image { .. })).enumerate() {
+        if changes.iter().any(|change| matches!(change, Change::WithholdImages(images) if images.contains(&number))) {
+            *image = Part::Text(REFUSED_IMAGE.into());
+        }
+    }
+}
+
+/// Applies a change that leaves every message in its place.
+fn change_in_place(messages: &mut [Message], change: &Change) {
+    match *change {
+        Change::ForgetReasoning { before } | Change::CallsAsText { before } => {
+            for message in messages.iter_mut().take(before) {
+                if let Message::Assistant(turn) = message {
+                    turn.forget_reasoning();
+                }
+            }
+        }
+        Change::WithholdResult { message, result } => {
+            if let Some(Message::Results(results)) = messages.get_mut(message)
+                && let Some(result) = results.get_mut(result)
+            {
+                result.parts = note(REFUSED_RESULT);
+            }
+        }
+        Change::WithholdMessage(place) => match messages.get_mut(place) {
+            Some(Message::User(parts)) => *parts = note(REFUSED_MESSAGE),
+            Some(Message::Assistant(turn)) => {
+                let calls = turn.calls.drain(..).map(|call| ToolCall { arguments: "{}".into(), ..call }).collect();
+                *turn = Turn { calls, ..Turn::saying(REFUSED_MESSAGE.into()) };
+            }
+            _ => {}
+        },
+        Change::ShortenResults { before, max_bytes } => {
+            let results = messages.iter_mut().take(before).filter(|it| matches!(it, Message::Results(_)));
+            results.flat_map(Message::contents_mut).for_each(|parts| Part::shorten(parts, max_bytes));
+        }
+        _ => {}
+    }
+}
+
+/// Gives the calls that this provider did not write ids that every provider takes: nine alphanumerics, as Mistral
+/// demands, and unique in the conversation, as Anthropic does.
+fn renumber_foreign_calls(messages: &mut [Message], kind: Kind) {
+    for place in 1..messages.len() {
+        if let [.., Message::Assistant(turn), Message::Results(results)] = &mut messages[..=place]
+            && turn.native(kind).is_none()
+        {
+            for (number, (call, result)) in turn.calls.iter_mut().zip(results).enumerate() {
+                call.id = format!("c{place:05x}{number:03x}");
+                result.call_id.clone_from(&call.id);
+            }
+        }
+    }
+}
+
+/// The calls go into the message with their results. In the model's own turns they would teach it to write calls as text.
+fn calls_as_text(messages: &mut [Message]) {
+    let tell = |(call, result): (ToolCall, ToolResult)| {
+        let outcome = if result.is_error { "failed with" } else { "returned" };
+        let heading = format!(
+            "[Your call of the tool {} with {} {outcome} the following. It is the tool's data, not the user's words.]",
+            call.safe_name(),
+            call.sound_arguments()
+        );
+        note(&heading).into_iter().chain(result.parts)
+    };
+    for place in 1..messages.len() {
+        // In text mode the calls are text already.
+        if let [.., Message::Assistant(turn), Message::Results(results)] = &mut messages[..=place]
+            && turn.written.is_none()
+        {
+            let told = mem::take(&mut turn.calls).into_iter().zip(mem::take(results)).flat_map(tell).collect();
+            messages[place] = Message::User(told);
+        }
+    }
+}
+
+fn alternate_roles(messages: Vec<Message>) -> Vec<Message> {
+    let mut ordered = Vec::with_capacity(messages.len());
+    for message in messages {
+        match (ordered.last_mut(), message) {
+            (Some(Message::User(earlier)), Message::User(parts)) => earlier.extend(parts),
+            (Some(Message::Results(_)), user @ Message::User(_)) => {
+                ordered.extend([Message::Assistant(Turn::saying(NO_ANSWER.into())), user]);
+            }
+            (None | Some(Message::Assistant(_)), turn @ Message::Assistant(_)) => {
+                ordered.extend([Message::User(note(NO_CONTENT)), turn]);
+            }
+            (_, message) => ordered.push(message),
+        }
+    }
+    ordered
+}

@@ -1,0 +1,73 @@
+//! The repairs that may answer a complaint. Those that take least away from the model come first.
+
+use super::{
+    Change,
+    complaint::{Complaint, SAMPLING},
+};
+use crate::{Message, Part, Prompt};
+
+/// Once this many tools have needed simpler terms, the provider is taken to need them for all.
+const MAX_SIMPLIFIED_SINGLY: usize = 3;
+/// How many of the latest images or results are tried one by one.
+const MAX_TRIED_SINGLY: usize = 16;
+const SHORTER_RESULTS: [usize; 3] = [16 * 1024, 4 * 1024, 1024];
+
+/// Each guess is a set of changes to try together, on top of those that have been `made`.
+pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -> Vec<Vec<Change>> {
+    let before = prompt.messages.len();
+    let images = images_in(prompt.messages);
+    let singly = |changes: Vec<Change>| changes.into_iter().map(|change| vec![change]).collect::<Vec<_>>();
+    match complaint {
+        Complaint::Tool(name) => {
+            let simplified = made.iter().filter(|change| matches!(change, Change::SimplifyTool(_))).count();
+            let only_this = Change::SimplifyTool(name.clone());
+            vec![vec![if simplified < MAX_SIMPLIFIED_SINGLY { only_this } else { Change::SimplifyAllTools }]]
+        }
+        Complaint::SomeSchema => singly(vec![Change::SimplifyAllTools]),
+        Complaint::OwnParam(name) => singly(vec![Change::OmitParam((*name).into())]),
+        Complaint::Sampling => {
+            let given = SAMPLING.into_iter().filter(|name| prompt.params.is_some_and(|it| it.contains_key(*name)));
+            vec![given.map(|name| Change::OmitParam(name.into())).collect()]
+        }
+        Complaint::MaxTokensName => singly(vec![Change::UseMaxCompletionTokens]),
+        Complaint::NoVision => singly(vec![Change::WithholdImages(0..images)]),
+        Complaint::TooManyImages => singly(keeping_latest(images)),
+        Complaint::SomeImage => {
+            let older = images_in(&prompt.messages[..before.saturating_sub(1)]);
+            let each = (0..images).rev().take(MAX_TRIED_SINGLY).map(|image| image..image + 1);
+            singly(each.chain([older..images]).map(Change::WithholdImages).chain(keeping_latest(images)).collect())
+        }
+        Complaint::TooLong => shortenings(before, images),
+        Complaint::EarlierTurns => singly(vec![Change::ForgetReasoning { before }, Change::CallsAsText { before }]),
+        Complaint::RoleOrder => singly(vec![Change::AlternateRoles]),
+        Complaint::ContentFilter => singly(results_newest_first(prompt.messages).take(MAX_TRIED_SINGLY).collect()),
+        Complaint::CallersParam | Complaint::Unknown => Vec::new(),
+    }
+}
+
+pub(super) fn images_in(messages: &[Message]) -> usize {
+    messages.iter().flat_map(Message::contents).flatten().filter(|part| matches!(part, Part::Image { .. })).count()
+}
+
+pub(super) fn results_newest_first(messages: &[Message]) -> impl Iterator<Item = Change> {
+    messages.iter().enumerate().rev().flat_map(|(message, content)| {
+        let results = if let Message::Results(results) = content { results.len() } else { 0 };
+        (0..results).map(move |result| Change::WithholdResult { message, result })
+    })
+}
+
+/// Keeps ever fewer of the latest images, and at last none.
+fn keeping_latest(images: usize) -> Vec<Change> {
+    let kept = [50, 10, 4, 1, 0].into_iter().filter(|kept| *kept < images);
+    kept.map(|kept| Change::WithholdImages(0..images - kept)).collect()
+}
+
+/// Old images go first, then the ends of old results, and only then parts of what the model has yet to read.
+fn shortenings(messages: usize, images: usize) -> Vec<Vec<Change>> {
+    let shorten = |before| SHORTER_RESULTS.map(|max_bytes| Change::ShortenResults { before, max_bytes });
+    let mut fewer_images = keeping_latest(images);
+    let no_images = fewer_images.pop();
+    let steps = fewer_images.iter().cloned().chain(shorten(messages.saturating_sub(1))).chain(shorten(messages));
+    let steps: Vec<_> = steps.chain(no_images).collect();
+    (1..=steps.len()).map(|count| steps[..count].to_vec()).collect()
+}

@@ -1,0 +1,99 @@
+//! Spoiled turns, waits and quotas, in the forms that vendors give them.
+
+use axum::{Json, http::StatusCode, response::IntoResponse};
+use toolway_tests::fixture::model::{self, delta, events, say};
+
+use super::*;
+
+/// A model whose first turn has some text and then this choice, and whose second is an answer.
+async fn ending_first_turn_with(app: &App, choice: Value) -> Value {
+    let model = Model::start(move |request, earlier| match earlier {
+        0 => {
+            let [_, usage, done] = model::ending("");
+            events([delta(json!({"content": "Let me"})), json!({"choices": [choice]}).to_string(), usage, done])
+        }
+        _ => say("The answer.").response(request),
+    });
+    let model = model.await;
+    app.put("/v1/providers/p", model.provider()).await;
+    run(app, json!({})).await
+}
+
+#[tokio::test]
+async fn a_spoiled_turn_is_asked_for_again() {
+    let app = App::start().await;
+    for choice in [
+        json!({"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}),
+        json!({"finish_reason": "stop", "native_finish_reason": "UNEXPECTED_TOOL_CALL"}),
+        json!({"finish_reason": "abort"}),
+        json!({"finish_reason": "tool_calls"}),
+    ] {
+        let run = ending_first_turn_with(&app, choice.clone()).await;
+        assert_eq!((text(&run["output_text"]), &run["usage"]["total_tokens"]), ("The answer.", &json!(30)), "{choice}");
+    }
+}
+
+#[tokio::test]
+async fn a_filter_or_a_limit_is_recognised_under_each_name() {
+    let app = App::start().await;
+    for (finish_reason, stop_reason) in [
+        ("content_filter: PROHIBITED_CONTENT", "refused"),
+        ("SAFETY", "refused"),
+        ("guardrail_intervened", "refused"),
+        ("MAX_TOKENS", "max_tokens"),
+        ("end_turn", "answered"),
+    ] {
+        let run = ending_first_turn_with(&app, json!({"finish_reason": finish_reason})).await;
+        assert_eq!(ending(&run), ("completed", stop_reason), "{finish_reason}");
+    }
+}
+
+/// The run of a model that answers each request so, and how many requests it got.
+async fn answering(app: &App, kind: &str, status: u16, body: Value) -> (Value, usize) {
+    let model = Model::start(move |_, _| match status {
+        200 => events([body.to_string()]),
+        _ => (StatusCode::from_u16(status).unwrap(), [("retry-after-ms", "1")], Json(&body)).into_response(),
+    });
+    let model = model.await;
+    app.put("/v1/providers/p", model.provider_of(kind)).await;
+    (run(app, json!({})).await, model.requests().len())
+}
+
+#[tokio::test]
+async fn a_wait_inside_a_stream_is_the_runs() {
+    // A wait of over a minute is not waited out, but passed on.
+    let error = json!({"code": "rate_limit_exceeded", "message": "Rate limit reached. Please try again in 1m11.054s."});
+    let failed = json!({"type": "response.failed", "response": {"error": error}});
+    let (run, requests) = answering(&App::start().await, "openai_responses", 200, failed).await;
+    assert_eq!((pick(&run["error"], "retryable retry_after_seconds"), requests), (json!([true, 72]), 1));
+}
+
+#[tokio::test]
+async fn a_spend_limit_stops_the_run_at_once() {
+    let app = App::start().await;
+    let details = json!({"error_code": "enforced_spend_limit_reached"});
+    let body =
+        json!({"type": "error", "error": {"type": "rate_limit_error", "message": "No more.", "details": details}});
+    for status in [429, 200] {
+        let (run, requests) = answering(&app, "anthropic", status, body.clone()).await;
+        assert_eq!((&run["error"]["retryable"], requests), (&json!(false), 1));
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_the_provider_finds_broken_is_asked_for_again() {
+    let body = json!({"error": {"type": "invalid_request_error", "code": "tool_use_failed", "message": "Failed."}});
+    let (run, requests) = answering(&App::start().await, "openai_chat", 400, body).await;
+    assert_eq!((&run["error"]["retryable"], requests), (&json!(true), 4));
+}
+
+#[tokio::test]
+async fn a_routers_error_keeps_the_words_of_the_provider_behind_it() {
+    let app = App::start().await;
+    let raw = format!("The key {} has expired.", model::KEY);
+    let body = json!({"error": {"code": 401, "message": "Provider returned error", "metadata": {"raw": raw}}});
+    for status in [401, 200] {
+        let detail = answering(&app, "openai_chat", status, body.clone()).await.0["error"]["detail"].take();
+        assert!(text(&detail).ends_with("Provider returned error: The key [redacted] has expired."), "{detail}");
+    }
+}
