@@ -43,7 +43,7 @@ impl Adapter for Anthropic {
         // Thinking counts against the limit.
         let thinking = body.get("thinking").and_then(|thinking| thinking["budget_tokens"].as_u64()).unwrap_or(0);
         body.entry("max_tokens").or_insert(thinking.saturating_add(DEFAULT_MAX_TOKENS.into()).into());
-        body.insert("system".into(), prompt.instructions.filter(|text| !text.trim().is_empty()).into());
+        body.insert("system".into(), prompt.instructions.into());
         body.insert("messages".into(), prompt.messages.iter().filter_map(write_message).collect());
         let write = |it: &Tool| json!({"name": it.name, "description": it.description, "input_schema": it.schema});
         set_tools(prompt, body, write, json!({"type": "none"}));

@@ -35,4 +35,13 @@ async fn a_real_model_calls_a_real_tool_and_answers_from_its_result() {
         assert!(text(&run["output_text"]).contains("8413"), "{run}");
         assert!(names(&events).contains(&"text.delta") && run["usage"]["output_tokens"].as_u64().unwrap() > 0);
     }
+
+    // llama.cpp cannot make a grammar of this schema, and its error names no tool.
+    let schema = json!({"type": "object", "properties": {"text": {"type": "string", "pattern": r"\S"}}});
+    let _server = app.fixture("s", json!({"tools": [{"name": "odd", "inputSchema": schema}]}), json!({})).await;
+    app.put("/v1/providers/local", json!({"kind": "openai_chat", "base_url": llama.url("/v1")})).await.ok();
+    let request = json!({"model": "local/m", "input": "Hi", "allowed_tools": ["s.odd"], "params": {"max_tokens": 1}});
+    let events = app.stream("POST", "/v1/runs", request).await.rest().await;
+    assert!(names(&events).contains(&"request.repaired"));
+    assert_eq!(pick(&events.last().unwrap().data, "status tool_errors"), json!(["completed", []]));
 }

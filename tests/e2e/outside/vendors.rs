@@ -36,6 +36,7 @@ async fn the_official_openai_client_works_unchanged() {
     let key = app.new_key(json!({"allowed_models": ["*", "!wrong/big", "!wrong/small"]})).await;
     python("openai_client.py", &[&app.node.url, key.token()]).await;
     assert_eq!((model.results(), &model.requests()[0]["system"]), (vec!["42".to_owned()], &json!("Be brief.")));
+    assert!(model.refusals().iter().all(|refusal| refusal.contains("temperature")));
 }
 
 #[tokio::test]

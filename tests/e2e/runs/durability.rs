@@ -192,7 +192,8 @@ async fn values_nested_to_the_limit_are_read_back() {
     let id = json!({"id": waiting.header("toolway-run-id")});
     assert_eq!(app.post(&format!("/v1/runs/{}/cancel", text(&id["id"])), "").await.status, 200);
     assert_eq!(journal(&app, &id).await.pop().unwrap().name, "run.cancelled");
-    let chat = format!(r#"{{"model": "p/m", "messages": [{{"role": "user", "content": "Go."}}], "p": {}}}"#, deep(125));
+    let chat =
+        format!(r#"{{"model": "p/m", "messages": [{{"role": "user", "content": "Go."}}], "metadata": {}}}"#, deep(125));
     assert_eq!(app.post("/v1/chat/completions", chat).await.ok()["model"], "p/m");
 }
 

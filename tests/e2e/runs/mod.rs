@@ -5,6 +5,7 @@ mod chat_completions;
 mod conversations;
 mod crashes;
 mod durability;
+mod instructions;
 mod loops;
 mod odd_tools;
 mod openai_front;

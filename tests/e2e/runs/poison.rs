@@ -116,6 +116,21 @@ async fn only_the_result_that_is_refused_is_withheld() {
 }
 
 #[tokio::test]
+async fn a_provider_that_demands_its_reasoning_back_keeps_it_during_a_search() {
+    let (app, _server, model) = setup([call(&[("s__count", ""); 2]), say("Done.")]).await;
+    app.put("/v1/providers/p", model.provider_of("openai_responses")).await.ok();
+    model.enforce(|request| {
+        let input = request["input"].to_string();
+        require(
+            !input.contains("function_call") || (input.contains("sealed") && !input.contains(r#""output":"2""#)),
+            "No.",
+        )
+    });
+    assert_recovers(&app, &model, json!({})).await;
+    assert!(model.results().contains(&"1".to_owned()), "{:?}", model.results());
+}
+
+#[tokio::test]
 async fn a_refused_question_fails_only_its_own_run() {
     let (app, _server, model) = setup([call(&[("s__count", "")]), say("Fine.")]).await;
     model.enforce(|request| require(!request.to_string().contains("poison"), "Flagged by our policy."));
@@ -131,7 +146,7 @@ async fn results_are_cut_to_fit_a_small_context() {
     let (app, _server, model) = setup([call(&[("s__big", r#"{"bytes": 50000}"#)]), say("Done.")]).await;
     model.enforce(|request| require(request.to_string().len() < 12_000, "prompt is too long"));
     assert_recovers(&app, &model, json!({})).await;
-    assert!(model.results()[0].starts_with(&"x".repeat(4096)) && model.results()[0].contains("[truncated"));
+    assert!(model.results()[0].starts_with(&"x".repeat(4096)) && model.results()[0].contains("[truncated: 45865 more"));
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Asks a run's servers for their tools, and decides whether the run can go on with what they gave.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
@@ -15,6 +15,7 @@ use crate::{
 const LISTING_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What a run's servers offer its caller now.
+#[derive(Default)]
 pub(super) struct Listing {
     /// Before the run's own patterns, and with the tools that are not for models.
     pub(super) tools: Vec<Tool>,
@@ -23,6 +24,8 @@ pub(super) struct Listing {
     pub(super) listed: Vec<String>,
     /// The server and the name of each tool that the caller may not use.
     withheld: Vec<(String, String)>,
+    /// Each server that has instructions for the model, with them.
+    instructions: Vec<(String, String)>,
 }
 
 impl Listing {
@@ -48,8 +51,9 @@ impl Listing {
         // A named server can have been deleted or disabled since the run was accepted.
         let refusal = |server: &String| Some(ServerError::new(server, &caller.permit(server, Use::SomeTools).err()?));
         errors.extend(request.servers.iter().flatten().filter_map(refusal));
-        let mut listing = Self { tools: Vec::new(), errors, listed: Vec::new(), withheld: Vec::new() };
-        for ToolList { server, permitted, withheld, .. } in lists {
+        let mut listing = Self { errors, ..Self::default() };
+        for ToolList { server, permitted, withheld, instructions } in lists {
+            listing.instructions.extend(instructions.map(|text| (server.clone(), text)));
             listing.tools.extend(permitted);
             listing.withheld.extend(withheld.into_iter().map(|tool| (server.clone(), tool)));
             listing.listed.push(server);
@@ -62,6 +66,13 @@ impl Listing {
         let is_offered =
             |tool: &&Tool| request.offers(&tool.server, &tool.name) && catalog::is_for_models(&tool.definition);
         self.tools.iter().filter(is_offered).cloned().collect()
+    }
+
+    /// The instructions of the servers whose tools the model gets.
+    pub(super) fn instructions(&self, request: &RunRequest) -> Option<String> {
+        let offered: HashSet<_> = self.offered(request).into_iter().map(|tool| tool.server).collect();
+        let wanted = self.instructions.iter().filter(|(server, _)| offered.contains(server));
+        catalog::combine_instructions(wanted.map(|(server, text)| (server.as_str(), text.as_str())))
     }
 
     pub(super) fn app_only(&self) -> impl Iterator<Item = &Tool> {

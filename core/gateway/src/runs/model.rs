@@ -56,6 +56,7 @@ fn prompt<'a>(
     let mut prompt = Prompt::new(model, &journal.messages);
     (prompt.instructions, prompt.text_mode, prompt.params) = (instructions, text_mode, Some(&request.params));
     prompt.tools = journal.tools.as_ref().map_or(&[], |toolbox| &toolbox.specs);
+    prompt.tool_instructions = journal.tools.as_ref().and_then(|toolbox| toolbox.instructions.as_deref());
     prompt
 }
 

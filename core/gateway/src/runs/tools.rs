@@ -32,6 +32,9 @@ pub(super) struct Toolbox {
     /// With tool search: each server that answered, and those of its tools that only an app may call.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     app_only: BTreeMap<String, BTreeSet<String>>,
+    /// What their servers tell a model about them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) instructions: Option<String>,
 }
 
 fn app_only(listing: &Listing) -> BTreeMap<String, BTreeSet<String>> {
@@ -50,7 +53,8 @@ fn describe(tool: &Tool) -> (String, Value) {
 
 impl Toolbox {
     pub(super) fn new(request: &RunRequest, listing: &Listing) -> Self {
-        let (tools, mut toolbox) = (listing.offered(request), Self::default());
+        let tools = listing.offered(request);
+        let mut toolbox = Self { instructions: listing.instructions(request), ..Self::default() };
         if request.tool_search == Some(true) {
             toolbox.add_own(request, &tools);
             toolbox.app_only = app_only(listing);
@@ -99,6 +103,7 @@ impl Toolbox {
     }
 
     /// The tools of an earlier run with their definitions as they were, without those that this run must not offer.
+    /// The instructions are today's, so that a pin or a lost right takes them away.
     pub(super) fn still_offered(&self, caller: &Caller, request: &RunRequest, listing: &Listing) -> Self {
         let app_only = app_only(listing);
         let is_offered = |server: &str, tool: &str| {
@@ -109,7 +114,8 @@ impl Toolbox {
         let pairs = self.specs.iter().cloned().zip(self.targets.iter().cloned());
         let (specs, targets) =
             pairs.filter(|(_, (server, tool))| server.is_empty() || is_offered(server, tool)).unzip();
-        Self { specs, targets, app_only: if request.tool_search == Some(true) { app_only } else { BTreeMap::new() } }
+        let app_only = if request.tool_search == Some(true) { app_only } else { BTreeMap::new() };
+        Self { specs, targets, app_only, instructions: listing.instructions(request) }
     }
 
     /// The tool that a repair leaves out, if it is of that kind.

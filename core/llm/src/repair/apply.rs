@@ -5,7 +5,7 @@ use std::mem;
 use serde_json::{Map, Value};
 
 use super::Change;
-use crate::{Kind, Message, Part, Tool, ToolCall, ToolResult, Turn, adapter::rename};
+use crate::{Kind, Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, adapter::rename};
 
 const REFUSED_IMAGE: &str = "[an image that cannot be shown here, because the model's provider refused it]";
 const REFUSED_RESULT: &str = "[The call has ended, but its result cannot be shown: the model's provider refused it.]";
@@ -28,6 +28,13 @@ pub(super) fn tools(tools: &[Tool], changes: &[Change]) -> Vec<Tool> {
     offered.map(|tool| if is_simplified(tool) { tool.simplified() } else { tool.restated() }).collect()
 }
 
+pub(super) fn instructions(prompt: &Prompt, changes: &[Change]) -> Option<String> {
+    let of_tools = if changes.contains(&Change::WithholdToolInstructions) { None } else { prompt.tool_instructions };
+    let texts: Vec<_> =
+        prompt.instructions.into_iter().chain(of_tools).filter(|text| !text.trim().is_empty()).collect();
+    (!texts.is_empty()).then(|| texts.join("\n\n"))
+}
+
 /// A `null` keeps an adapter from adding its default.
 pub(super) fn params(mut params: Map<String, Value>, changes: &[Change]) -> Map<String, Value> {
     for change in changes {
@@ -43,6 +50,7 @@ pub(super) fn params(mut params: Map<String, Value>, changes: &[Change]) -> Map<
 pub(super) fn messages(transcript: &[Message], changes: &[Change], kind: Kind) -> Vec<Message> {
     let mut messages = transcript.to_vec();
     withhold_images(&mut messages, changes);
+    shorten_results(&mut messages, changes);
     changes.iter().for_each(|change| change_in_place(&mut messages, change));
     renumber_foreign_calls(&mut messages, kind);
     let as_text = |change: &Change| if let Change::CallsAsText { before } = change { *before } else { 0 };
@@ -72,6 +80,19 @@ fn withhold_images(messages: &mut [Message], changes: &[Change]) {
     }
 }
 
+/// Cuts each result once, to the lowest limit that applies to it.
+fn shorten_results(messages: &mut [Message], changes: &[Change]) {
+    for (place, message) in messages.iter_mut().enumerate() {
+        let limits = changes.iter().filter_map(|change| match *change {
+            Change::ShortenResults { before, max_bytes } if place < before => Some(max_bytes),
+            _ => None,
+        });
+        if let (Message::Results(results), Some(limit)) = (message, limits.min()) {
+            results.iter_mut().for_each(|result| Part::shorten(&mut result.parts, limit));
+        }
+    }
+}
+
 /// Applies a change that leaves every message in its place.
 fn change_in_place(messages: &mut [Message], change: &Change) {
     match *change {
@@ -97,10 +118,6 @@ fn change_in_place(messages: &mut [Message], change: &Change) {
             }
             _ => {}
         },
-        Change::ShortenResults { before, max_bytes } => {
-            let results = messages.iter_mut().take(before).filter(|it| matches!(it, Message::Results(_)));
-            results.flat_map(Message::contents_mut).for_each(|parts| Part::shorten(parts, max_bytes));
-        }
         _ => {}
     }
 }

@@ -138,7 +138,9 @@ impl<'a> Asker<'a> {
     pub(super) fn body(&self, prompt: &Prompt, changes: &[Change]) -> String {
         let params = apply::params(self.provider.params(prompt), changes);
         let messages = apply::messages(prompt.messages, changes, self.provider.kind());
-        let repaired = Prompt { params: Some(&params), messages: &messages, ..*prompt };
+        let instructions = apply::instructions(prompt, changes);
+        let instructions = instructions.as_deref();
+        let repaired = Prompt { params: Some(&params), messages: &messages, instructions, ..*prompt };
         match prompt.text_mode {
             Some(mode) => {
                 let (instructions, messages) = mode.rewrite(&repaired);

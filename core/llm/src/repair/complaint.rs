@@ -101,8 +101,17 @@ const NO_VISION: [&str; 8] = [
     "multimodal",
     "multi-modal",
 ];
-const ABOUT_CALLS: [&str; 8] =
-    ["tool_use", "tooluse", "tool_calls", "tool call id", "tool_call_id", "call_id", "duplicate item", "].name"];
+const ABOUT_CALLS: [&str; 9] = [
+    "tool_use",
+    "tooluse",
+    "tool_calls",
+    "tool call id",
+    "tool_call_id",
+    "call_id",
+    "duplicate item",
+    "].name",
+    "toolconfig field",
+];
 const TOO_LONG: [&str; 9] = [
     "context length",
     "context_length",

@@ -68,6 +68,6 @@ fn shortenings(messages: usize, images: usize) -> Vec<Vec<Change>> {
     let mut fewer_images = keeping_latest(images);
     let no_images = fewer_images.pop();
     let steps = fewer_images.iter().cloned().chain(shorten(messages.saturating_sub(1))).chain(shorten(messages));
-    let steps: Vec<_> = steps.chain(no_images).collect();
+    let steps: Vec<_> = steps.chain(no_images).chain([Change::WithholdToolInstructions]).collect();
     (1..=steps.len()).map(|count| steps[..count].to_vec()).collect()
 }

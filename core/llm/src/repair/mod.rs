@@ -57,6 +57,7 @@ pub(crate) enum Change {
     },
     /// A message of the user, or a turn's text and arguments.
     WithholdMessage(usize),
+    WithholdToolInstructions,
     ShortenResults {
         before: usize,
         max_bytes: usize,
@@ -78,7 +79,8 @@ impl fmt::Display for Repair {
             Change::WithholdImages(images) => write!(f, "{} images are replaced by notes", images.len()),
             Change::WithholdResult { .. } => write!(f, "a call's result is replaced by a note"),
             Change::WithholdMessage(_) => write!(f, "an earlier message is replaced by a note"),
-            Change::ShortenResults { max_bytes, .. } => write!(f, "earlier results are cut to {max_bytes} bytes each"),
+            Change::WithholdToolInstructions => write!(f, "the servers' instructions are left out"),
+            Change::ShortenResults { max_bytes, .. } => write!(f, "results so far are cut to {max_bytes} bytes each"),
         }
     }
 }

@@ -105,7 +105,9 @@ impl Asker<'_> {
 
     /// Applies ever more of the suspects until the provider accepts the request. The last that it needed is the repair.
     async fn search_transcript(&mut self, rejection: &Rejection) -> Result<bool, Error> {
-        let suspects = suspects(self.prompt.messages);
+        let mut suspects = suspects_beside_turns(self.prompt.messages);
+        let beside_turns = suspects.len();
+        suspects.extend(other_suspects(self.prompt.messages));
         let unchanged = self.hash(&self.body(self.prompt, &self.changes(&[])));
         if unchanged == self.hash(&self.body(self.prompt, &self.changes(&suspects))) {
             return Ok(false);
@@ -127,6 +129,8 @@ impl Asker<'_> {
                 }
                 Some(enough) => usize::midpoint(too_few, enough),
                 None if too_few == suspects.len() => break,
+                // Gemini refuses a call without its signature, so the turns are touched only once all else has failed.
+                None if too_few < beside_turns => (2 * too_few + 1).min(beside_turns),
                 None => (2 * too_few + 1).min(suspects.len()),
             };
             match self.probe(self.prompt, &suspects[..count]).await? {
@@ -165,14 +169,18 @@ impl Asker<'_> {
     }
 }
 
-/// Everything in a transcript that can be changed: first its form, and then its content, from the newest. The user's
-/// latest text is not among it, since an answer without that would be worthless.
-fn suspects(messages: &[Message]) -> Vec<Change> {
-    let before = messages.len();
-    let form = [Change::AlternateRoles, Change::ForgetReasoning { before }, Change::CallsAsText { before }];
+/// What can be changed while the model's turns stay as it wrote them, from the newest.
+fn suspects_beside_turns(messages: &[Message]) -> Vec<Change> {
     let images = (0..images_in(messages)).rev().map(|image| Change::WithholdImages(image..image + 1));
+    let content = images.chain(results_newest_first(messages));
+    [Change::AlternateRoles].into_iter().chain(content).chain([Change::WithholdToolInstructions]).collect()
+}
+
+/// The turns' reasoning, and then each message from the newest. The user's latest is not among them, since an answer
+/// without it would be worthless.
+fn other_suspects(messages: &[Message]) -> impl Iterator<Item = Change> {
     let question = messages.iter().rposition(|message| matches!(message, Message::User(_)));
-    let is_suspect = |place: &usize| Some(*place) != question && !matches!(messages[*place], Message::Results(_));
-    let others = (0..before).rev().filter(is_suspect).map(Change::WithholdMessage);
-    form.into_iter().chain(images).chain(results_newest_first(messages)).chain(others).collect()
+    let is_suspect = move |place: &usize| Some(*place) != question && !matches!(messages[*place], Message::Results(_));
+    let each = (0..messages.len()).rev().filter(is_suspect).map(Change::WithholdMessage);
+    [Change::ForgetReasoning { before: messages.len() }].into_iter().chain(each)
 }

@@ -7,6 +7,8 @@ mod restate;
 mod root;
 mod simplify;
 
+use std::{borrow::Cow, collections::HashSet};
+
 use serde_json::{Map, Value, json};
 
 use self::names::Renames;
@@ -56,10 +58,14 @@ fn add_note(schema: &mut Keywords, note: &str) {
     }
 }
 
-/// The schema that a local `$ref` points to.
+/// The JSON pointer of a `$ref` that stays within its document.
+fn pointer(reference: &Value) -> Option<Cow<'_, str>> {
+    percent_encoding::percent_decode_str(reference.as_str()?.strip_prefix('#')?).decode_utf8().ok()
+}
+
+/// The schema that such a `$ref` points to.
 fn follow<'a>(document: &'a Value, reference: &Value) -> Option<&'a Value> {
-    let pointer = percent_encoding::percent_decode_str(reference.as_str()?.strip_prefix('#')?).decode_utf8().ok()?;
-    document.pointer(&pointer).filter(|target| target.is_object())
+    document.pointer(&pointer(reference)?).filter(|target| target.is_object())
 }
 
 /// The names in a schema's `type`, which is one name or a list of them.
@@ -73,7 +79,7 @@ fn types(schema: &Keywords) -> Vec<&str> {
 /// Adds names to a schema's `required`, which may list each only once.
 fn require(schema: &mut Keywords, names: impl IntoIterator<Item = Value>) {
     let known = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let all: Vec<_> = known.into_iter().chain(names).filter(|name| seen.insert(name.clone())).collect();
     if !all.is_empty() {
         schema.insert("required".into(), json!(all));

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     Keywords, MAX_DEPTH, add_note, follow,
     names::{self, Renames},
-    pattern, require, types,
+    pattern, pointer, require, types,
 };
 use crate::gauge::weigh;
 
@@ -163,7 +163,7 @@ impl<'a> Restater<'a> {
             return None;
         };
         self.room = room;
-        let mut name = names::stem(reference.as_str()?.rsplit('/').next()?);
+        let mut name = names::stem(&pointer(reference)?.rsplit('/').next()?.replace("~1", "/"));
         while !self.definition_names.insert(name.clone()) {
             name = format!("{name}_{}", self.definition_names.len());
         }
