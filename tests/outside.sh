@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 export TOOLWAY_TEST_PEERS="${TOOLWAY_TEST_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/toolway-tests}"
 peers="$TOOLWAY_TEST_PEERS"
 conda_packages=(cargo-deny=0.19.0 'llama.cpp=9222=cpu*' nodejs=22.22.3 shellcheck)
-old_python_packages=(fastmcp==3.4.18 mcp==1.30.0)
+old_python_packages=(fastmcp==3.4.18 mcp==1.30.0 mcp-atlassian==0.23.1)
 export PATH="$peers/conda/bin:$peers/python/bin:$peers/node/node_modules/.bin:$PATH:/usr/sbin"
 
 for program in micromamba python3 ip unshare pgbouncer chromium jq; do

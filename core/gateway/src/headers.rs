@@ -31,8 +31,8 @@ fn name(field: &str, name: &str) -> Result<HeaderName> {
 }
 
 pub(crate) fn value(field: &str, text: &str) -> Result<HeaderValue> {
-    let invalid = || Error::invalid(format!("`{field}` may hold only visible ASCII: no line break or no-break space"));
-    let mut value = HeaderValue::try_from(text.trim()).ok().filter(|it| it.to_str().is_ok()).ok_or_else(invalid)?;
+    let invalid = |_| Error::invalid(format!("`{field}` may hold only visible ASCII: no line break or no-break space"));
+    let mut value = HeaderValue::try_from(text.trim()).map_err(invalid)?;
     value.set_sensitive(true);
     Ok(value)
 }

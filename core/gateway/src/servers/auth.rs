@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
+use http::{HeaderMap, header::AUTHORIZATION};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolway_mcp::oauth::Overrides;
@@ -10,11 +10,7 @@ use url::Url;
 use utoipa::ToSchema;
 
 use super::Secrets;
-use crate::{Error, Result, Secret};
-
-/// Headers that belong to the connection or to the protocol.
-const RESERVED_HEADERS: &str = "connection content-length keep-alive last-event-id mcp-method mcp-name \
-    mcp-protocol-version mcp-session-id proxy-authorization te trailer transfer-encoding upgrade host";
+use crate::{Error, Result, Secret, headers};
 
 /// The credential that goes to a server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -203,30 +199,9 @@ impl Auth {
         match (self.token.as_ref().map(|token| token.expose().trim()), &self.headers) {
             (Some(""), _) => Err(Error::invalid("`auth.token` is empty")),
             (Some(token), _) => {
-                Ok([(AUTHORIZATION, header_value("token", &format!("Bearer {token}"))?)].into_iter().collect())
+                Ok([(AUTHORIZATION, headers::value("auth.token", &format!("Bearer {token}"))?)].into_iter().collect())
             }
-            (None, Some(headers)) if headers.len() > 64 => Err(Error::invalid("`auth.headers` may have 64 headers")),
-            (None, headers) => (headers.iter().flatten())
-                .map(|(name, value)| {
-                    Ok((header_name(name)?, header_value(&format!("headers.{name}"), value.expose())?))
-                })
-                .collect(),
+            (None, given) => headers::parse("auth.headers", given.as_ref()),
         }
     }
-}
-
-fn header_name(name: &str) -> Result<HeaderName> {
-    match HeaderName::try_from(name) {
-        Ok(name) if !RESERVED_HEADERS.split(' ').any(|reserved| name == reserved) => Ok(name),
-        Ok(name) => Err(Error::invalid(format!("`auth.headers` cannot set {name}, which belongs to the protocol"))),
-        Err(_) => Err(Error::invalid("`auth.headers` has a name that is not a header's: no spaces and no colon")),
-    }
-}
-
-fn header_value(field: &str, text: &str) -> Result<HeaderValue> {
-    let invalid =
-        |_| Error::invalid(format!("`auth.{field}` may hold only visible ASCII: no line break or no-break space"));
-    let mut value = HeaderValue::try_from(text.trim()).map_err(invalid)?;
-    value.set_sensitive(true);
-    Ok(value)
 }
