@@ -130,8 +130,8 @@ impl Prompt<'_> {
             .map(|tool| quarters(&tool.name) + quarters(&tool.description) + quarters(&tool.schema.to_string()));
         // A schema for the answer is part of the prompt.
         let params = self.params.into_iter().flat_map(|params| params.values()).map(|it| quarters(&it.to_string()));
-        let system = [self.instructions, self.tool_instructions, self.text_mode.map(|mode| mode.prompt.as_str())];
-        let system = system.into_iter().flatten().map(quarters);
+        let system = self.instructions.into_iter().chain(self.text_mode.map(|mode| mode.prompt.as_str()));
+        let system = system.chain(self.tool_instructions.iter().map(String::as_str)).map(quarters);
         let text: u64 = messages.chain(tools).chain(params).chain(system).sum();
         let tokens = text.div_ceil(4) + TOKENS_OF_A_MESSAGE * self.messages.len() as u64;
         Usage { input_tokens: tokens, estimated_tokens: tokens, ..Usage::default() }

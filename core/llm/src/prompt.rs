@@ -13,8 +13,8 @@ pub struct Prompt<'a> {
     pub messages: &'a [Message],
     /// The system prompt.
     pub instructions: Option<&'a str>,
-    /// What the tools' authors say about them. It follows the system prompt.
-    pub tool_instructions: Option<&'a str>,
+    /// What the tools' authors say about them. Each is a paragraph after the system prompt.
+    pub tool_instructions: &'a [String],
     /// The tools.
     pub tools: &'a [Tool],
     /// Whether the model may call them in this turn. They are described either way, so the prompt's start is stable.
@@ -36,7 +36,7 @@ impl<'a> Prompt<'a> {
             model,
             messages,
             instructions: None,
-            tool_instructions: None,
+            tool_instructions: &[],
             tools: &[],
             may_call_tools: true,
             params: None,

@@ -25,8 +25,8 @@ pub fn text_scanner(input: &[u8]) -> bool {
     for size in [1, 2, 3, 7] {
         assert_eq!(scan(&text, size), (visible.clone(), calls.clone()));
     }
-    assert_eq!(text.contains("<T>"), !calls.is_empty());
-    assert!(visible == text || !calls.is_empty());
+    assert!(text.contains("<T>") != calls.is_empty() || visible.contains("think>"));
+    assert!(visible == text || text.contains("<T>"));
 
     let call = ToolCall { id: "1".into(), name: text.to_string(), arguments: text.to_string() };
     let result = ToolResult::new("1".into(), vec![Part::Text(text.to_string())], false);

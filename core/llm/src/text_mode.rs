@@ -3,11 +3,15 @@
 //! Only the model's own text is searched for calls, and every `<` in a result is escaped, so nothing that a tool
 //! returns can pose as a call or close its own tag.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, provider::MAX_CALLS_PER_TURN, transcript::settle_ids,
+    Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn,
+    provider::MAX_CALLS_PER_TURN,
+    transcript::{end_of_thoughts, settle_ids},
 };
 
 const DEFAULT_PROMPT: &str = r#"You can use tools. To call one, write exactly this and wait for its result:
@@ -46,6 +50,18 @@ struct Task<'a> {
     args: Option<&'a RawValue>,
 }
 
+impl<'a> Task<'a> {
+    /// `None` also for a block that has other members in place of `args`. They may be the arguments, and a tool must
+    /// not run without those.
+    fn read(block: &'a str) -> Option<Self> {
+        let task: Self = serde_json::from_str(block).ok()?;
+        let members: BTreeMap<String, IgnoredAny> = serde_json::from_str(block).ok()?;
+        let has_others = members.keys().any(|key| !["server", "tool", "args", "arguments"].contains(&key.as_str()));
+        let has_args = task.args.is_some_and(|args| args.get().contains(':'));
+        (has_args || !has_others).then_some(task)
+    }
+}
+
 fn escaped(json: &str) -> String {
     json.replace('<', r"\u003c")
 }
@@ -56,6 +72,11 @@ fn names_of(name: &str) -> String {
 }
 
 impl TextMode {
+    /// Whether a model has made up a result in place of calling a tool or answering.
+    pub(crate) fn is_invented_result(&self, turn: &Turn) -> bool {
+        turn.calls.is_empty() && turn.answer().starts_with(&format!("<{}>", self.result_tag))
+    }
+
     /// The instructions and messages of the same prompt, with no tools of the provider's.
     pub(crate) fn rewrite<'a>(&self, prompt: &Prompt<'a>) -> (Option<String>, Vec<Message>) {
         let guide = (!prompt.tools.is_empty()).then(|| self.guide(prompt.tools));
@@ -107,6 +128,8 @@ pub(crate) struct Scanner {
     block: Option<Block>,
     visible: String,
     calls: Vec<ToolCall>,
+    /// For each call, the length of the visible text before it.
+    places: Vec<usize>,
 }
 
 /// How far a block has been searched for its closing tag, which does not count inside a JSON string.
@@ -119,7 +142,15 @@ struct Block {
 impl Scanner {
     pub(crate) fn new(mode: &TextMode) -> Self {
         let (open, close) = (format!("<{}>", mode.task_tag), format!("</{}>", mode.task_tag));
-        Self { open, close, held: String::new(), block: None, visible: String::new(), calls: Vec::new() }
+        Self {
+            open,
+            close,
+            held: String::new(),
+            block: None,
+            visible: String::new(),
+            calls: Vec::new(),
+            places: Vec::new(),
+        }
     }
 
     /// Gives the text that has become visible.
@@ -165,13 +196,14 @@ impl Scanner {
     /// A block that cannot be read becomes a call without a name, so that the model can be told.
     fn take_block(&mut self, end: usize) {
         let inside = self.held[..end].trim().trim_start_matches("```json").trim_matches('`');
-        self.calls.push(match serde_json::from_str::<Task>(inside) {
-            Ok(Task { server, tool, args }) => {
+        self.calls.push(match Task::read(inside) {
+            Some(Task { server, tool, args }) => {
                 let arguments = args.map_or("{}", RawValue::get).to_owned();
                 ToolCall { id: String::new(), name: format!("{server}.{tool}"), arguments }
             }
-            Err(_) => ToolCall { arguments: inside.to_owned(), ..ToolCall::default() },
+            None => ToolCall { arguments: inside.to_owned(), ..ToolCall::default() },
         });
+        self.places.push(self.visible.len());
         self.held.drain(..self.held.len().min(end + self.close.len()));
         self.block = None;
     }
@@ -189,6 +221,12 @@ impl Scanner {
     }
 
     pub(crate) fn into_turn(mut self, raw: Turn) -> Turn {
+        // A call that the model has only thought about is not made.
+        let drafts = match end_of_thoughts(&self.visible) {
+            Some(end) => self.places.partition_point(|place| *place < end),
+            None => self.calls.len(),
+        };
+        self.calls.drain(..drafts);
         settle_ids(&mut self.calls);
         // Calls that the provider made of its own accord would stay unanswered in its form of the turn.
         let native = raw.native.filter(|_| raw.calls.is_empty());

@@ -78,7 +78,7 @@ impl Part {
             !text.is_empty()
         });
         if left_out > 0 {
-            parts.push(Self::Text(format!("[truncated: {left_out} more bytes of this result are left out]")));
+            parts.push(Self::Text(format!("[truncated: {left_out} more bytes are left out]")));
         }
     }
 
@@ -135,6 +135,18 @@ impl Turn {
         Self { text, ..Self::default() }
     }
 
+    /// Whether it has neither a call nor anything for the user to read.
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty() && self.answer().is_empty()
+    }
+
+    /// The text after any thoughts, from its first visible character.
+    pub(crate) fn answer(&self) -> &str {
+        let is_invisible =
+            |it: char| it.is_whitespace() || it.is_control() || "\u{200b}\u{200c}\u{200d}\u{feff}".contains(it);
+        end_of_thoughts(&self.text).map_or("", |end| self.text[end..].trim_start_matches(is_invisible))
+    }
+
     /// Drops the provider's own form, with its reasoning. That is signed for one model and one start of the
     /// conversation, and is refused once either changes.
     pub fn forget_reasoning(&mut self) {
@@ -143,6 +155,17 @@ impl Turn {
 
     pub(crate) fn native(&self, kind: Kind) -> Option<&Value> {
         self.native.as_ref().filter(|(author, _)| *author == kind).map(|(_, native)| native)
+    }
+}
+
+/// Where the reasoning ends that a model has written into its text: 0 if there is none, and `None` if it never ends.
+/// The opening tag is missing where the model's template has written it.
+pub(crate) fn end_of_thoughts(text: &str) -> Option<usize> {
+    const END: &str = "</think>";
+    let is_opened = text.trim_start().starts_with("<think>");
+    match text.find(END) {
+        Some(end) if is_opened || !text[..end].contains("<think>") => Some(end + END.len()),
+        _ => (!is_opened).then_some(0),
     }
 }
 

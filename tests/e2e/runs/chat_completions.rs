@@ -133,7 +133,7 @@ async fn a_providers_hints_decide_whether_it_is_asked_again() {
         (429, none, gemini("0.01s"), true),
         (429, none, gemini("90s"), false),
         (529, none, plain.clone(), true),
-        (403, none, plain, false),
+        (401, none, plain, false),
         (429, none, json!({"error": {"message": "busy", "code": "insufficient_quota"}}), false),
     ] {
         let model = Model::start(move |request, earlier| {
@@ -197,4 +197,24 @@ async fn another_name_without_an_id_is_another_call() {
     let deltas = [("s__count", ""), ("s__echo", "{}")]
         .map(|(name, arguments)| piece(Some(0), Some(""), Some(name), json!(arguments)));
     assert_eq!(statuses(&first_turn(&app, deltas.into()).await.0), ["succeeded"; 2]);
+}
+
+#[tokio::test]
+async fn a_call_without_arguments_or_a_reason_to_stop_is_not_run() {
+    let model = Model::start(|request, _| match turn_of(request) {
+        0 => events([delta(piece(Some(0), Some("a"), Some("s__count"), json!(""))), "[DONE]".into()]),
+        _ => events([delta(json!({"content": "Oh."})), "[DONE]".into()]),
+    })
+    .await;
+    let (app, server) = with_model(App::start().await, &model).await;
+    let run = run(&app, json!({})).await;
+    assert_eq!((ending(&run), statuses(&run), server.executions()), (("completed", "answered"), vec!["failed"], 0));
+}
+
+#[tokio::test]
+async fn half_an_emoji_does_not_spoil_a_turn() {
+    let pieces = [r"a\ud83d", r"\ude00 \ud83d b"].map(|text| delta(json!({"content": "TEXT"})).replace("TEXT", text));
+    let model = Model::start(move |_, _| events(pieces.clone().into_iter().chain(model::ending("stop")))).await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    assert_eq!(run(&app, json!({})).await["output_text"], "a😀 \u{fffd} b");
 }

@@ -56,10 +56,10 @@ async fn a_pin_keeps_changed_ones_from_the_model() {
 }
 
 #[tokio::test]
-async fn those_that_the_provider_refuses_are_left_out() {
+async fn only_those_that_the_provider_refuses_are_left_out() {
     let (app, _server, model) = with_advice().await;
+    let _other = app.fixture("wiki", json!({"instructions": "Search first."}), json!({})).await;
     model.enforce(|request| require(!request.to_string().contains(ADVICE), "Flagged by our policy."));
-    let run = run(&app, json!({"instructions": "Be brief."})).await;
-    assert_eq!((ending(&run), system_prompt(&model)), (("completed", "answered"), "Be brief.".to_owned()));
-    assert!(!model.refusals().is_empty());
+    assert_eq!(ending(&run(&app, json!({})).await), ("completed", "answered"));
+    assert!(system_prompt(&model).contains("Search first.") && !model.refusals().is_empty());
 }

@@ -1,5 +1,6 @@
 //! One odd tool costs only itself.
 
+use axum::{http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::model::{KINDS, Verdict, call, definitions, require, say, vendors};
 
 use super::*;
@@ -178,4 +179,33 @@ async fn the_tokens_of_a_search_are_counted() {
     let (total, estimated) = (usage["total_tokens"].as_u64().unwrap(), usage["estimated_tokens"].as_u64().unwrap());
     assert!(estimated > 0 && total == 15 + estimated && !model.refusals().is_empty(), "{usage}");
     assert_eq!(app.get("/v1/usage").await.ok()["data"][0]["total_tokens"], total);
+}
+
+#[tokio::test]
+async fn a_refused_description_costs_only_its_tool_in_text_mode() {
+    let (app, _server, model) = with_tools([say("Done.")], [json!({"name": "odd", "description": "poison"})]).await;
+    model.enforce(|request| require(!request.to_string().contains("poison"), "Flagged by our policy."));
+    let run = run(&app, json!({"mode": "text"})).await;
+    assert_eq!((ending(&run), &run["tool_errors"][0]["tool"]), (("completed", "answered"), &json!("odd")));
+    assert!(model.requests().pop().unwrap().to_string().contains("echo") && !model.refusals().is_empty());
+}
+
+#[tokio::test]
+async fn a_firewall_or_a_broken_template_is_a_refusal_too() {
+    let odd = json!({"path": {"anyOf": [{"type": "string"}, {"type": "null"}], "description": "../../etc"}});
+    let (app, _server, _model) = with_tools([say("")], [tool("odd", odd)]).await;
+    for (status, trigger, message, left_out) in
+        [(403, "../../etc", "<html>Blocked</html>", 1), (500, "anyOf", "template: :108: index out of range", 0)]
+    {
+        let model = Model::start(move |request, _| {
+            if request.to_string().contains(trigger) {
+                return (StatusCode::from_u16(status).unwrap(), message).into_response();
+            }
+            say("Done.").response(request)
+        });
+        let model = model.await;
+        app.put("/v1/providers/p", model.provider()).await.ok();
+        let run = run(&app, json!({})).await;
+        assert_eq!((ending(&run), run["tool_errors"].as_array().unwrap().len()), (("completed", "answered"), left_out));
+    }
 }

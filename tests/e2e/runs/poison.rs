@@ -150,6 +150,27 @@ async fn results_are_cut_to_fit_a_small_context() {
 }
 
 #[tokio::test]
+async fn long_arguments_are_cut_to_fit_a_small_context() {
+    let long = json!({"body": "z".repeat(40_000)}).to_string();
+    let (app, server, model) = setup([call(&[("s__count", &long)]), say("Done.")]).await;
+    model.enforce(|request| require(request.to_string().len() < 30_000, "prompt is too long"));
+    for (kind, count) in KINDS.into_iter().zip(1..) {
+        app.put("/v1/providers/p", model.provider_of(kind)).await.ok();
+        assert_recovers(&app, &model, json!({})).await;
+        assert_eq!(server.executions(), count);
+    }
+}
+
+#[tokio::test]
+async fn a_question_that_is_too_long_is_cut_only_once_another_follows() {
+    let (app, _server, model) = setup([say("Done.")]).await;
+    model.enforce(|request| require(request.to_string().len() < 30_000, "prompt is too long"));
+    let failed = run(&app, json!({"input": "z".repeat(40_000)})).await;
+    assert_eq!(ending(&failed), ("failed", "upstream_error"));
+    assert_recovers(&app, &model, json!({"previous_run": failed["id"]})).await;
+}
+
+#[tokio::test]
 async fn reasoning_that_the_provider_no_longer_takes_is_dropped() {
     let (app, _server, model) = setup([call(&[("s__count", "")]), say("Done.")]).await;
     for (kind, stale, message) in [

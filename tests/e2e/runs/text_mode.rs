@@ -68,3 +68,41 @@ async fn the_tags_and_the_prompt_can_be_chosen_and_calls_approved_by_hand() {
         "`task_tag`",
     );
 }
+
+#[tokio::test]
+async fn a_call_with_its_arguments_under_another_name_is_not_run() {
+    let block =
+        |more| format!("<MCP_HOST_TASK>{}</MCP_HOST_TASK>", merged(json!({"server": "s", "tool": "count"}), more));
+    let blocks = [json!({"parameters": {"n": 1}}), json!({"args": {}, "n": 1}), json!({"args": {"n": 1}, "why": "x"})];
+    let (app, _server, _model) = setup([say(&blocks.map(block).concat()), say("Oh.")]).await;
+    assert_eq!(statuses(&run(&app, json!({"mode": "text"})).await), ["failed", "failed", "succeeded"]);
+}
+
+#[tokio::test]
+async fn a_call_inside_the_models_thoughts_is_not_run() {
+    let count = task("count", json!({}));
+    let app = App::start().await;
+    let _server = app.fixture("s", json!({}), json!({})).await;
+    for (turn, calls) in [
+        (format!("<think>I could write {count}, but no.</think>I will not."), 0),
+        (format!("<think>I will write {count}.</think>{count}"), 1),
+        (format!("I will write {count}.</think>{count}"), 1),
+        (task("count", json!({"text": "</think>"})), 1),
+    ] {
+        let model = Model::scripted([say(&turn), say("Done.")]).await;
+        app.put("/v1/providers/p", model.provider()).await;
+        assert_eq!(statuses(&run(&app, json!({"mode": "text"})).await).len(), calls, "{turn}");
+    }
+}
+
+#[tokio::test]
+async fn a_turn_with_only_thoughts_or_an_invented_result_is_asked_for_again() {
+    let app = App::start().await;
+    for turn in ["<think>Hm.</think>\n", "<think>Hm.", "\u{200b}", "<MCP_HOST_RESULT>{}</MCP_HOST_RESULT>"] {
+        let model =
+            Model::start(move |request, earlier| say(if earlier == 0 { turn } else { "Done." }).response(request));
+        let model = model.await;
+        app.put("/v1/providers/p", model.provider()).await;
+        assert_eq!(run(&app, json!({"mode": "text"})).await["output_text"], "Done.", "{turn}");
+    }
+}

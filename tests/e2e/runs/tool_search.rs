@@ -41,3 +41,13 @@ async fn thousands_of_tools_are_an_error_that_names_tool_search_which_then_finds
         (r#"{"n": 1.10}"#, 2, 0)
     );
 }
+
+#[tokio::test]
+async fn arguments_in_the_wrong_place_are_never_dropped() {
+    let calls =
+        [r#"{"name": "s.count", "args": {"n": 1}}"#, r#"{"name": "s.count", "n": 1}"#, r#"{"name": "s__count"}"#];
+    let (app, server, model) = setup([call(&calls.map(|it| ("call_tool", it))), say("Oh.")]).await;
+    let run = run(&app, json!({"tool_search": true})).await;
+    assert_eq!((statuses(&run), server.executions()), (vec!["failed", "failed", "succeeded"], 1));
+    assert!(model.results()[0].contains("into `arguments`"));
+}

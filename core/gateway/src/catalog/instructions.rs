@@ -13,6 +13,8 @@ use crate::{
 /// Of one server's instructions, where they stand beside those of others.
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_COMBINED_BYTES: usize = 64 * 1024;
+const HEADING: &str =
+    "Each block below is one MCP server's advice about its own tools, which it names without the server's prefix.";
 const TAG: &str = "server_instructions";
 const CUT: &str = "\n[The rest was left out, because it is too long.]";
 
@@ -59,29 +61,29 @@ pub(super) fn cut(mut text: String) -> String {
     text
 }
 
-/// One text for a model, from servers' names and their [`ToolList::instructions`](super::ToolList). Each part is marked
-/// with its server's name. A part that would take the text over its limit is left out.
+/// One text for a model, from servers' names and their [`ToolList::instructions`](super::ToolList).
 pub(crate) fn combine_instructions<'a>(servers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<String> {
-    let mut blocks = String::new();
+    Some(instruction_paragraphs(servers).join("\n\n")).filter(|text| !text.is_empty())
+}
+
+/// The paragraphs of that text. Each server has one, marked with its name, unless it would take the text over its limit.
+pub(crate) fn instruction_paragraphs<'a>(servers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let mut paragraphs = vec![HEADING.to_owned()];
+    let mut room = MAX_COMBINED_BYTES;
     let mut left_out = 0;
     for (server, text) in servers {
-        let block = format!("\n\n<{TAG} server=\"{server}\">\n{}\n</{TAG}>", without_tags(text.trim()));
-        if blocks.len() + block.len() <= MAX_COMBINED_BYTES {
-            blocks.push_str(&block);
+        let block = format!("<{TAG} server=\"{server}\">\n{}\n</{TAG}>", without_tags(text.trim()));
+        if block.len() <= room {
+            room -= block.len();
+            paragraphs.push(block);
         } else {
             left_out += 1;
         }
     }
-    if blocks.is_empty() {
-        return None;
-    }
-    let mut combined = format!(
-        "Each block below is one MCP server's advice about its own tools, which it names without the server's prefix.{blocks}"
-    );
     if left_out > 0 {
-        combined.push_str(&format!("\n\n[Servers whose advice was left out for lack of room: {left_out}.]"));
+        paragraphs.push(format!("[Servers whose advice was left out for lack of room: {left_out}.]"));
     }
-    Some(combined)
+    if paragraphs.len() == 1 { Vec::new() } else { paragraphs }
 }
 
 /// Respells our tag, so that a server cannot end its own block and write under another server's name.

@@ -31,7 +31,7 @@ pub use self::pins::{InstructionsDifference, NewPin, Pin, ToolDifference};
 pub(crate) use self::{
     cached::{Age, Catalogs, Generations, KnownTool},
     errands::{GetTool, ListAnew, ListItems, ListTools, ToolList},
-    instructions::{Instructions, combine_instructions},
+    instructions::{Instructions, combine_instructions, instruction_paragraphs},
     pins::{Pins, unpin},
     search::rank,
     visibility::{is_for_apps, is_for_models},

@@ -69,10 +69,10 @@ impl Listing {
     }
 
     /// The instructions of the servers whose tools the model gets.
-    pub(super) fn instructions(&self, request: &RunRequest) -> Option<String> {
+    pub(super) fn instructions(&self, request: &RunRequest) -> Vec<String> {
         let offered: HashSet<_> = self.offered(request).into_iter().map(|tool| tool.server).collect();
         let wanted = self.instructions.iter().filter(|(server, _)| offered.contains(server));
-        catalog::combine_instructions(wanted.map(|(server, text)| (server.as_str(), text.as_str())))
+        catalog::instruction_paragraphs(wanted.map(|(server, text)| (server.as_str(), text.as_str())))
     }
 
     pub(super) fn app_only(&self) -> impl Iterator<Item = &Tool> {

@@ -56,7 +56,7 @@ fn prompt<'a>(
     let mut prompt = Prompt::new(model, &journal.messages);
     (prompt.instructions, prompt.text_mode, prompt.params) = (instructions, text_mode, Some(&request.params));
     prompt.tools = journal.tools.as_ref().map_or(&[], |toolbox| &toolbox.specs);
-    prompt.tool_instructions = journal.tools.as_ref().and_then(|toolbox| toolbox.instructions.as_deref());
+    prompt.tool_instructions = journal.tools.as_ref().map_or(&[], |toolbox| &toolbox.instructions);
     prompt
 }
 
@@ -86,7 +86,7 @@ pub(super) async fn ask(
     let cause = match provider.client(caller)?.turn(&prompt, attempt.repairs, on_delta).await {
         Ok(turn) => {
             operation.end_turn(&gateway.metrics, &turn);
-            let is_empty = turn.stop == Stop::Finished && turn.calls.is_empty() && turn.text.trim().is_empty();
+            let is_empty = turn.stop == Stop::Finished && turn.is_empty();
             // After the last round the run's `stop_reason` says that there may be no answer.
             if !is_empty || !attempt.may_call_tools {
                 return Ok(Asked::Turn(turn));

@@ -33,8 +33,8 @@ pub(super) struct Toolbox {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     app_only: BTreeMap<String, BTreeSet<String>>,
     /// What their servers tell a model about them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) instructions: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) instructions: Vec<String>,
 }
 
 fn app_only(listing: &Listing) -> BTreeMap<String, BTreeSet<String>> {
@@ -259,7 +259,12 @@ fn unwrap_call(caller: &Caller, request: &RunRequest, call: &RawJson) -> Result<
     let is_offered = |(server, tool): &(&str, &str)| {
         request.offers(server, tool) && request.permits(caller).iter().any(|permit| *permit.server().name == **server)
     };
-    let (server, tool) = name.split_once('.').filter(is_offered).ok_or_else(|| Error::not_found("tool", &name))?;
+    let named = name.split_once('.').or_else(|| catalog::alias::split(&name));
+    let (server, tool) = named.filter(is_offered).ok_or_else(|| Error::not_found("tool", &name))?;
+    // They may be the arguments, and a tool must not run without those.
+    if let Some((key, _)) = call.members().iter().find(|(key, _)| key != "name" && key != "arguments") {
+        return Err(invalid(&format!("`{key:.100}` is not known here; put the tool's arguments into `arguments`")));
+    }
     // Some models write an object that has no declared properties as a string.
     let text = call.field("arguments").or_else(|| call.get("arguments").map(|it| it.to_string())).unwrap_or_default();
     Ok((server.to_owned(), tool.to_owned(), Arguments::parse(text).map_err(not_an_object)?))

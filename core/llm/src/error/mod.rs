@@ -172,10 +172,21 @@ fn codes(error: &Value) -> String {
 fn is_out_of_quota(status: u16, error: &Value, words: &str, wait: Option<Duration>) -> bool {
     let certain = ["insufficient_quota", "exceeded_current_quota", "credit_balance", "spend_limit", "usage_limit"];
     // Gemini says "exceeded your current quota" of its limits for a minute too, but then names a wait.
-    let likely =
-        ["spend limit", "usage limit", "credit balance", "insufficient balance", "exceeded your current quota"];
+    let likely = [
+        "spend limit",
+        "spending limit",
+        "usage limit",
+        "credit balance",
+        "available credits",
+        "insufficient credits",
+        "insufficient balance",
+        "exceeded your current quota",
+        "per-day",
+    ];
     let violations = error["details"].as_array().into_iter().flatten().filter_map(|it| it["violations"].as_array());
     let is_daily = violations.flatten().any(|it| it["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")));
+    // An error about a schema quotes that schema.
+    let words = if words.contains("schema") { "" } else { words };
     status == 402
         || is_daily
         || has_any(&codes(error), &["billing", "budget_exceeded"])
@@ -224,6 +235,8 @@ mod tests {
             json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}),
             json!({"type": "rate_limit_error", "message": "This would exceed your monthly spend limit."}),
             json!({"code": "insufficient_quota"}),
+            json!({"code": 429, "message": "Your team has reached its monthly spending limit."}),
+            json!({"code": 429, "message": "Rate limit exceeded: free-models-per-day."}),
             json!({"code": 402, "message": "Add credits."}),
             json!({"code": 429, "message": "Failed", "metadata": {"raw": r#"{"code": "insufficient_quota"}"#}}),
             json!({"code": 429, "details": daily}),

@@ -36,6 +36,8 @@ pub(super) enum Ending {
     Stop(Stop),
     /// The model has asked for calls.
     Calls,
+    /// The stream has ended properly, but without a reason, as that of some servers always does.
+    Unstated,
     /// The turn is no answer, for this reason.
     Spoiled(String),
 }

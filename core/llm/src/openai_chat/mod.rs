@@ -87,7 +87,7 @@ impl Adapter for OpenAiChat {
 
     fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error> {
         if data.trim() == "[DONE]" {
-            self.ending.get_or_insert(Ending::Stop(Stop::Finished));
+            self.ending.get_or_insert(Ending::Unstated);
             return Ok(true);
         }
         let chunk: Chunk = serde_json::from_str(data).map_err(Error::malformed)?;
@@ -129,7 +129,11 @@ impl Adapter for OpenAiChat {
         match self.ending.take().ok_or_else(Error::cut_off)? {
             Ending::Spoiled(reason) => return Err(Error::spoiled(&reason)),
             Ending::Calls if self.turn.calls.is_empty() => return Err(Error::lost_call()),
-            Ending::Calls | Ending::Stop(Stop::Finished) => {}
+            // The stream may have been cut just before the arguments. The call is refused, and the model is told.
+            Ending::Unstated if self.turn.calls.last().is_some_and(|last| last.arguments.trim().is_empty()) => {
+                self.turn.stop = Stop::Length;
+            }
+            Ending::Calls | Ending::Unstated | Ending::Stop(Stop::Finished) => {}
             Ending::Stop(stop) => self.turn.stop = stop,
         }
         settle_ids(&mut self.turn.calls);

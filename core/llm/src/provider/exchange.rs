@@ -12,6 +12,7 @@ use crate::{
     gauge::{self, Gauge},
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
+    surrogates::{PairJoiner, replace_lone_surrogates},
 };
 
 struct Request<'a> {
@@ -94,14 +95,15 @@ impl Provider {
             // Some compatible servers answer whole, whatever they were asked.
             let body = self.unless_silent(response.bytes(MAX_EVENT_BYTES)).await??;
             gauge::count(&body)?;
-            adapter.read(&String::from_utf8_lossy(&body), on_delta)?;
+            adapter.read(&replace_lone_surrogates(&String::from_utf8_lossy(&body)), on_delta)?;
             meter.note_progress(adapter.progress());
             return Ok(adapter);
         }
         let (mut events, mut gauge) = (response.events(MAX_EVENT_BYTES), Gauge::new(self.http.claim()));
+        let mut joiner = PairJoiner::default();
         while let Some(event) = self.unless_silent(events.next()).await?? {
             gauge.admit(&event.data, &adapter)?;
-            let is_last = !event.data.is_empty() && adapter.read(&event.data, on_delta)?;
+            let is_last = !event.data.is_empty() && adapter.read(&joiner.mend(&event.data), on_delta)?;
             meter.note_progress(adapter.progress());
             if is_last {
                 events.drain();

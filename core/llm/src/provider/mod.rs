@@ -227,5 +227,6 @@ async fn turn_in_text(asker: Asker<'_>, mode: &TextMode, on_delta: OnDelta<'_>) 
     let mut whole = Scanner::new(mode);
     whole.push(&raw.text);
     whole.end();
-    Ok(whole.into_turn(raw))
+    let turn = whole.into_turn(raw);
+    if mode.is_invented_result(&turn) { Err(Error::spoiled("it makes up a tool's result")) } else { Ok(turn) }
 }

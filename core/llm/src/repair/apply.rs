@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::Change;
 use crate::{Kind, Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, adapter::rename};
@@ -29,7 +29,8 @@ pub(super) fn tools(tools: &[Tool], changes: &[Change]) -> Vec<Tool> {
 }
 
 pub(super) fn instructions(prompt: &Prompt, changes: &[Change]) -> Option<String> {
-    let of_tools = if changes.contains(&Change::WithholdToolInstructions) { None } else { prompt.tool_instructions };
+    let is_kept = |(place, _): &(usize, _)| !changes.contains(&Change::WithholdToolInstructions(*place));
+    let of_tools = prompt.tool_instructions.iter().enumerate().filter(is_kept).map(|(_, text)| text.as_str());
     let texts: Vec<_> =
         prompt.instructions.into_iter().chain(of_tools).filter(|text| !text.trim().is_empty()).collect();
     (!texts.is_empty()).then(|| texts.join("\n\n"))
@@ -50,7 +51,7 @@ pub(super) fn params(mut params: Map<String, Value>, changes: &[Change]) -> Map<
 pub(super) fn messages(transcript: &[Message], changes: &[Change], kind: Kind) -> Vec<Message> {
     let mut messages = transcript.to_vec();
     withhold_images(&mut messages, changes);
-    shorten_results(&mut messages, changes);
+    shorten(&mut messages, changes);
     changes.iter().for_each(|change| change_in_place(&mut messages, change));
     renumber_foreign_calls(&mut messages, kind);
     let as_text = |change: &Change| if let Change::CallsAsText { before } = change { *before } else { 0 };
@@ -80,16 +81,38 @@ fn withhold_images(messages: &mut [Message], changes: &[Change]) {
     }
 }
 
-/// Cuts each result once, to the lowest limit that applies to it.
-fn shorten_results(messages: &mut [Message], changes: &[Change]) {
+/// Cuts each message once, to the lowest limit that applies to it.
+fn shorten(messages: &mut [Message], changes: &[Change]) {
     for (place, message) in messages.iter_mut().enumerate() {
+        let is_result = matches!(message, Message::Results(_));
         let limits = changes.iter().filter_map(|change| match *change {
-            Change::ShortenResults { before, max_bytes } if place < before => Some(max_bytes),
+            Change::ShortenResults { before, max_bytes } if is_result && place < before => Some(max_bytes),
+            Change::ShortenMessages { before, question, max_bytes } if !is_result && place < before => {
+                (question != Some(place)).then_some(max_bytes)
+            }
             _ => None,
         });
-        if let (Message::Results(results), Some(limit)) = (message, limits.min()) {
-            results.iter_mut().for_each(|result| Part::shorten(&mut result.parts, limit));
+        match (message, limits.min()) {
+            (_, None) => {}
+            (Message::Assistant(turn), Some(limit)) => shorten_turn(turn, limit),
+            (other, Some(limit)) => other.contents_mut().into_iter().for_each(|parts| Part::shorten(parts, limit)),
         }
+    }
+}
+
+fn shorten_turn(turn: &mut Turn, limit: usize) {
+    let shortened = |text: &str| {
+        let mut parts = note(text);
+        Part::shorten(&mut parts, limit);
+        Part::join(&parts)
+    };
+    for text in [&mut turn.text].into_iter().chain(&mut turn.written).filter(|text| text.len() > limit) {
+        *text = shortened(text);
+        turn.native = None;
+    }
+    for call in turn.calls.iter_mut().filter(|call| call.arguments.len() > limit) {
+        call.arguments = json!({"start_of_the_arguments": shortened(&call.arguments)}).to_string();
+        turn.native = None;
     }
 }
 

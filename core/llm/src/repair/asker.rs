@@ -143,7 +143,9 @@ impl<'a> Asker<'a> {
         let repaired = Prompt { params: Some(&params), messages: &messages, instructions, ..*prompt };
         match prompt.text_mode {
             Some(mode) => {
-                let (instructions, messages) = mode.rewrite(&repaired);
+                let tools: Vec<_> =
+                    prompt.tools.iter().filter(|it| !apply::is_left_out(it, changes)).cloned().collect();
+                let (instructions, messages) = mode.rewrite(&Prompt { tools: &tools, ..repaired });
                 let instructions = instructions.as_deref();
                 self.provider.body(&Prompt { instructions, messages: &messages, tools: &[], ..repaired })
             }

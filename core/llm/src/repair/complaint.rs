@@ -40,9 +40,10 @@ impl Complaint {
     pub(super) fn read(refusal: &Refusal, kind: Kind, tools: &[&Tool], params: &Map<String, Value>) -> Option<Self> {
         let complaint = Self::from_words(refusal, kind, tools, params);
         let is_about_content = match refusal.status {
-            400 | 413 | 422 => true,
-            // Local servers answer 500 where their template or grammar fails, and OpenRouter has 403 and 404.
-            403 | 404 | 500 => !matches!(complaint, Self::Unknown | Self::CallersParam),
+            // A firewall in front of the provider answers 403 for a text that looks like an attack.
+            400 | 403 | 413 | 422 => true,
+            // Local servers answer 500 where their template or grammar fails, and OpenRouter has 404.
+            404 | 500 => !matches!(complaint, Self::Unknown | Self::CallersParam),
             // One request has more tokens than a whole minute may have.
             429 => refusal.words.contains("request too large"),
             _ => false,
@@ -83,7 +84,7 @@ impl Complaint {
             Self::CallersParam
         } else if says(&["signature", "thinking", "reasoning", "encrypted", "'rs_"]) {
             Self::EarlierTurns
-        } else if says(&["schema", "grammar", "function_declarations", "function.parameters"]) {
+        } else if says(&["schema", "grammar", "function_declarations", "function.parameters", "template:"]) {
             Self::SomeSchema
         } else {
             Self::Unknown
@@ -112,7 +113,13 @@ const ABOUT_CALLS: [&str; 9] = [
     "].name",
     "toolconfig field",
 ];
-const TOO_LONG: [&str; 9] = [
+const TOO_LONG: [&str; 15] = [
+    "input length",
+    "model length",
+    "prompt too long",
+    "too many tokens",
+    "reduce the length",
+    "must be at least 1, got -",
     "context length",
     "context_length",
     "context window",

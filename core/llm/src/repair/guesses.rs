@@ -10,7 +10,7 @@ use crate::{Message, Part, Prompt};
 const MAX_SIMPLIFIED_SINGLY: usize = 3;
 /// How many of the latest images or results are tried one by one.
 const MAX_TRIED_SINGLY: usize = 16;
-const SHORTER_RESULTS: [usize; 3] = [16 * 1024, 4 * 1024, 1024];
+const SHORTER: [usize; 3] = [16 * 1024, 4 * 1024, 1024];
 
 /// Each guess is a set of changes to try together, on top of those that have been `made`.
 pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -> Vec<Vec<Change>> {
@@ -37,7 +37,7 @@ pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -
             let each = (0..images).rev().take(MAX_TRIED_SINGLY).map(|image| image..image + 1);
             singly(each.chain([older..images]).map(Change::WithholdImages).chain(keeping_latest(images)).collect())
         }
-        Complaint::TooLong => shortenings(before, images),
+        Complaint::TooLong => shortenings(prompt, images),
         Complaint::EarlierTurns => singly(vec![Change::ForgetReasoning { before }, Change::CallsAsText { before }]),
         Complaint::RoleOrder => singly(vec![Change::AlternateRoles]),
         Complaint::ContentFilter => singly(results_newest_first(prompt.messages).take(MAX_TRIED_SINGLY).collect()),
@@ -62,12 +62,22 @@ fn keeping_latest(images: usize) -> Vec<Change> {
     kept.map(|kept| Change::WithholdImages(0..images - kept)).collect()
 }
 
-/// Old images go first, then the ends of old results, and only then parts of what the model has yet to read.
-fn shortenings(messages: usize, images: usize) -> Vec<Vec<Change>> {
-    let shorten = |before| SHORTER_RESULTS.map(|max_bytes| Change::ShortenResults { before, max_bytes });
-    let mut fewer_images = keeping_latest(images);
-    let no_images = fewer_images.pop();
-    let steps = fewer_images.iter().cloned().chain(shorten(messages.saturating_sub(1))).chain(shorten(messages));
-    let steps: Vec<_> = steps.chain(no_images).chain([Change::WithholdToolInstructions]).collect();
+/// The place of the user's latest message. It is never changed, since an answer without it would be worthless.
+pub(super) fn question(messages: &[Message]) -> Option<usize> {
+    messages.iter().rposition(|message| matches!(message, Message::User(_)))
+}
+
+/// Old images go first, then the ends of what the model has read or written, and only then parts of what it has yet to read.
+fn shortenings(prompt: &Prompt, images: usize) -> Vec<Vec<Change>> {
+    let (before, question) = (prompt.messages.len(), question(prompt.messages));
+    let mut steps = keeping_latest(images);
+    let no_images = steps.pop();
+    for max_bytes in SHORTER {
+        steps.push(Change::ShortenResults { before: before.saturating_sub(1), max_bytes });
+        steps.push(Change::ShortenMessages { before, question, max_bytes });
+    }
+    steps.extend(SHORTER.map(|max_bytes| Change::ShortenResults { before, max_bytes }));
+    steps.extend(no_images);
+    steps.extend((0..prompt.tool_instructions.len()).rev().map(Change::WithholdToolInstructions));
     (1..=steps.len()).map(|count| steps[..count].to_vec()).collect()
 }

@@ -57,7 +57,14 @@ pub(crate) enum Change {
     },
     /// A message of the user, or a turn's text and arguments.
     WithholdMessage(usize),
-    WithholdToolInstructions,
+    /// The paragraph with this place in [`Prompt::tool_instructions`](crate::Prompt).
+    WithholdToolInstructions(usize),
+    /// Cuts the text and the arguments of turns, and the user's messages except for the one at `question`.
+    ShortenMessages {
+        before: usize,
+        question: Option<usize>,
+        max_bytes: usize,
+    },
     ShortenResults {
         before: usize,
         max_bytes: usize,
@@ -79,7 +86,10 @@ impl fmt::Display for Repair {
             Change::WithholdImages(images) => write!(f, "{} images are replaced by notes", images.len()),
             Change::WithholdResult { .. } => write!(f, "a call's result is replaced by a note"),
             Change::WithholdMessage(_) => write!(f, "an earlier message is replaced by a note"),
-            Change::WithholdToolInstructions => write!(f, "the servers' instructions are left out"),
+            Change::WithholdToolInstructions(_) => write!(f, "a server's instructions are left out"),
+            Change::ShortenMessages { max_bytes, .. } => {
+                write!(f, "earlier messages are cut to {max_bytes} bytes each")
+            }
             Change::ShortenResults { max_bytes, .. } => write!(f, "results so far are cut to {max_bytes} bytes each"),
         }
     }

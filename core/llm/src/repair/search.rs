@@ -10,7 +10,7 @@ use super::{
     Asker, Change, apply,
     asker::{MAX_REQUESTS, Rejection, Reply},
     complaint::Complaint,
-    guesses::{images_in, results_newest_first},
+    guesses::{images_in, question, results_newest_first},
 };
 use crate::{Error, Message, Meter, Part, Prompt, Tool};
 
@@ -34,8 +34,7 @@ impl Asker<'_> {
     /// Looks for the cause of a refusal, and keeps its repair. `false` means that there is no point in asking again.
     pub(super) async fn search(&mut self, rejection: &Rejection) -> Result<bool, Error> {
         let made = self.changes(&[]);
-        let is_sent = |tool: &&Tool| self.prompt.text_mode.is_none() && !apply::is_left_out(tool, &made);
-        let tools: Vec<_> = self.prompt.tools.iter().filter(is_sent).cloned().collect();
+        let tools: Vec<_> = self.prompt.tools.iter().filter(|tool| !apply::is_left_out(tool, &made)).cloned().collect();
         if !self.may_probe() || matches!(rejection.complaint, Complaint::CallersParam | Complaint::TooLong) {
             return Ok(false);
         }
@@ -105,7 +104,7 @@ impl Asker<'_> {
 
     /// Applies ever more of the suspects until the provider accepts the request. The last that it needed is the repair.
     async fn search_transcript(&mut self, rejection: &Rejection) -> Result<bool, Error> {
-        let mut suspects = suspects_beside_turns(self.prompt.messages);
+        let mut suspects = suspects_beside_turns(self.prompt);
         let beside_turns = suspects.len();
         suspects.extend(other_suspects(self.prompt.messages));
         let unchanged = self.hash(&self.body(self.prompt, &self.changes(&[])));
@@ -147,8 +146,8 @@ impl Asker<'_> {
         // It may name a tool that is not among these.
         let mut params = self.prompt.params.cloned().unwrap_or_default();
         params.shift_remove("tool_choice");
-        let (params, headers) = (Some(&params), self.prompt.headers);
-        self.probe(&Prompt { tools, params, headers, ..Prompt::new(self.prompt.model, &messages) }, more).await
+        let greeting = Prompt { messages: &messages, instructions: None, tool_instructions: &[], ..*self.prompt };
+        self.probe(&Prompt { tools, params: Some(&params), ..greeting }, more).await
     }
 
     async fn probe(&mut self, prompt: &Prompt<'_>, more: &[Change]) -> Result<Reply<()>, Error> {
@@ -170,16 +169,16 @@ impl Asker<'_> {
 }
 
 /// What can be changed while the model's turns stay as it wrote them, from the newest.
-fn suspects_beside_turns(messages: &[Message]) -> Vec<Change> {
-    let images = (0..images_in(messages)).rev().map(|image| Change::WithholdImages(image..image + 1));
-    let content = images.chain(results_newest_first(messages));
-    [Change::AlternateRoles].into_iter().chain(content).chain([Change::WithholdToolInstructions]).collect()
+fn suspects_beside_turns(prompt: &Prompt) -> Vec<Change> {
+    let images = (0..images_in(prompt.messages)).rev().map(|image| Change::WithholdImages(image..image + 1));
+    let instructions = (0..prompt.tool_instructions.len()).rev().map(Change::WithholdToolInstructions);
+    let content = images.chain(results_newest_first(prompt.messages)).chain(instructions);
+    [Change::AlternateRoles].into_iter().chain(content).collect()
 }
 
-/// The turns' reasoning, and then each message from the newest. The user's latest is not among them, since an answer
-/// without it would be worthless.
+/// The turns' reasoning, and then each message from the newest.
 fn other_suspects(messages: &[Message]) -> impl Iterator<Item = Change> {
-    let question = messages.iter().rposition(|message| matches!(message, Message::User(_)));
+    let question = question(messages);
     let is_suspect = move |place: &usize| Some(*place) != question && !matches!(messages[*place], Message::Results(_));
     let each = (0..messages.len()).rev().filter(is_suspect).map(Change::WithholdMessage);
     [Change::ForgetReasoning { before: messages.len() }].into_iter().chain(each)

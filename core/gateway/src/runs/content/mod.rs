@@ -1,13 +1,12 @@
 //! What a model is shown of MCP's content: all that can be read, each thing once, and a note for what cannot.
 
 mod binary;
-mod unicode;
+mod copies;
 
-use serde_json::Value;
-use toolway_llm::{Part, ToolResult};
+use serde::de::DeserializeOwned;
+use toolway_llm::{Part, ToolResult, replace_lone_surrogates};
 use toolway_mcp::RawJson;
 
-pub(super) use self::unicode::readable;
 use crate::{
     Failure,
     calls::{Call, CallStatus},
@@ -51,38 +50,16 @@ fn parts_of(result: &RawJson) -> Vec<Part> {
     let others = result.members().into_iter().filter(|(key, _)| !KNOWN_MEMBERS.contains(&key.as_str()));
     let others = Some(others.collect::<RawJson>()).filter(|others| others.count() > 1);
     for data in result.get("structuredContent").into_iter().chain(others) {
-        if !is_shown_in(&data, &parts) {
-            parts.push(Part::Text(data.to_string()));
+        if !copies::is_shown_in(&data, &parts) {
+            parts.push(Part::Text(copies::without_binary_of(&blocks, &data)));
         }
     }
     parts
 }
 
-/// Whether the text parts are a copy of `data`. The specification asks servers for such a copy, but many write a summary.
-fn is_shown_in(data: &RawJson, parts: &[Part]) -> bool {
-    let texts: Vec<_> =
-        parts.iter().filter_map(|it| if let Part::Text(text) = it { Some(text) } else { None }).collect();
-    // The model could not be shown more anyway, and parsing takes many times the text's size.
-    if texts.iter().map(|text| text.len()).sum::<usize>() > MAX_TEXT_BYTES || data.as_bytes().len() > 8 * MAX_TEXT_BYTES
-    {
-        return false;
-    }
-    let Some(data) = readable::<Value>(data) else { return false };
-    let is_in_a_text = |value: &Value| texts.iter().any(|text| value == *text || json_in(text).as_ref() == Some(value));
-    // Servers wrap what is not an object, as `{"result": …}`. The Python SDK writes a block for each item of a list.
-    let wrapped = data.as_object().filter(|members| members.len() == 1).and_then(|members| members.iter().next());
-    let wrapped = wrapped.filter(|(key, _)| ["result", "content"].contains(&key.as_str())).map(|(_, value)| value);
-    let is_itemised = |list: &Vec<Value>| {
-        let is_item = |(item, text): (&Value, &&String)| item == *text || json_in(text).as_ref() == Some(item);
-        !list.is_empty() && list.len() == texts.len() && list.iter().zip(&texts).all(is_item)
-    };
-    is_in_a_text(&data) || wrapped.is_some_and(|value| is_in_a_text(value) || value.as_array().is_some_and(is_itemised))
-}
-
-/// The JSON that a text is, or the object that it has between its first and its last brace.
-fn json_in(text: &str) -> Option<Value> {
-    let object = || serde_json::from_str(text.get(text.find('{')?..=text.rfind('}')?)?).ok();
-    serde_json::from_str(text).ok().or_else(object)
+/// The value as a `T`, even if a string in it holds half an emoji.
+pub(super) fn readable<T: DeserializeOwned>(json: &RawJson) -> Option<T> {
+    json.read().or_else(|_| serde_json::from_str(&replace_lone_surrogates(json.as_str()))).ok()
 }
 
 /// An MCP content block. One of an unknown type, such as a link to a resource, is shown as its JSON.
@@ -94,7 +71,7 @@ pub(super) fn part_of(block: &RawJson) -> Part {
     let is_text = resource.is_some() || kind == "text";
     let is_binary = resource.is_some() || ["image", "audio"].contains(&kind.as_str());
     let part = match (string("text"), string("data").or_else(|| string("blob"))) {
-        (Some(text), _) if is_text => Part::Text(text),
+        (Some(text), base64) if is_text && (!text.is_empty() || base64.is_none()) => Part::Text(text),
         (_, Some(base64)) if is_binary => binary::part_of(&base64, &string("mimeType").unwrap_or_default()),
         _ => return Part::Text(readable(block).unwrap_or_else(|| block.with("_meta", None).to_string())),
     };
@@ -117,7 +94,7 @@ fn limit_images(parts: &mut [Part]) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -141,10 +118,26 @@ mod tests {
             (vec!["The data:\n```json\n{\"a\": 1}\n```"], json!({"a": 1})),
             (vec!["plain words"], json!({"result": "plain words"})),
             (vec!["42"], json!({"result": 42})),
+            (vec![r#"{"price": [10.0]}"#], json!({"price": [10]})),
             (vec!["a", r#"{"b": 1}"#], json!({"result": ["a", {"b": 1}]})),
         ] {
             assert_eq!(shown(&texts, data), texts.join("\n"));
         }
+    }
+
+    #[test]
+    fn numbers_that_differ_only_in_a_late_digit_are_no_copies() {
+        let result = r#"{"content": [{"type": "text", "text": "[12345678901234567890123]"}],
+            "structuredContent": {"result": [12345678901234567890124]}}"#;
+        assert_eq!(parts_of(&RawJson::parse(result).unwrap()).len(), 2);
+    }
+
+    #[test]
+    fn structured_content_does_not_repeat_a_blocks_base64() {
+        let content = json!([{"type": "audio", "mimeType": "audio/wav", "data": "AAAA".repeat(100)}]);
+        let result = RawJson::of(&json!({"content": content, "structuredContent": {"content": content, "seconds": 3}}));
+        let shown = Part::join(&parts_of(&result));
+        assert!(!shown.contains("AAAA") && shown.contains(r#""seconds":3"#), "{shown}");
     }
 
     #[test]
@@ -153,6 +146,7 @@ mod tests {
             (r#"{"content": "words"}"#, "words"),
             (r#"{"content": {"type": "text", "text": "one"}}"#, "one"),
             (r#"{"toolResult": [1], "_meta": {"secret": 1}}"#, r#"{"toolResult":[1]}"#),
+            (r#"{"content": [{"type": "resource", "resource": {"text": "", "blob": "aGk="}}]}"#, "hi"),
             (r#"{"content": [], "_meta": {"secret": 1}}"#, ""),
             (r#"{"content": [{"type": "text", "text": "cut \ud83d"}]}"#, "cut \u{fffd}"),
         ] {
