@@ -64,6 +64,7 @@ mod template_network;
 mod tenants;
 mod tokens;
 mod transport;
+mod trace_settings;
 mod upgrade;
 mod user_tokens;
 mod validation;

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// What `serve` says as it refuses to start. An empty value leaves a setting out.
-async fn refusal(database_url: &str, changes: &[(&str, &str)]) -> String {
+pub async fn refusal(database_url: &str, changes: &[(&str, &str)]) -> String {
     let good =
         [("DATABASE_URL", database_url), ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN), ("TOOLWAY_MASTER_KEY", MASTER_KEY)];
     let mut serve = toolway();

@@ -17,7 +17,10 @@ use tokio::{
 };
 use tokio_rustls::{
     TlsAcceptor,
-    rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, pki_types::PrivateKeyDer},
+    rustls::{
+        RootCertStore, ServerConfig, crypto::aws_lc_rs::default_provider, pki_types::PrivateKeyDer,
+        server::WebPkiClientVerifier,
+    },
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,11 +28,22 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Certificate {
     /// The CA, as a PEM file.
     pub ca: tempfile::NamedTempFile,
+    /// A client's certificate from the same CA, and its key, as PEM files.
+    pub client_files: [tempfile::NamedTempFile; 2],
     acceptor: TlsAcceptor,
 }
 
 impl Certificate {
     pub fn generate() -> Self {
+        Self::new(false)
+    }
+
+    /// One whose server refuses a client without the certificate of `client_files`.
+    pub fn generate_mutual() -> Self {
+        Self::new(true)
+    }
+
+    fn new(is_mutual: bool) -> Self {
         let mut authority = rcgen::CertificateParams::default();
         authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         authority.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
@@ -37,16 +51,28 @@ impl Certificate {
         let key = rcgen::KeyPair::generate().unwrap();
         let leaf =
             rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+        let client_files = [leaf.pem(), key.serialize_pem()].map(|pem| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, pem).unwrap();
+            file
+        });
+        let verifier = if is_mutual {
+            let mut roots = RootCertStore::empty();
+            roots.add(authority.der().clone()).unwrap();
+            WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::new(default_provider())).build().unwrap()
+        } else {
+            WebPkiClientVerifier::no_client_auth()
+        };
         let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
         let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_no_client_auth()
+            .with_client_cert_verifier(verifier)
             .with_single_cert(vec![leaf.der().clone()], key)
             .unwrap();
         let ca = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&ca, authority.pem()).unwrap();
-        Self { ca, acceptor: Arc::new(config).into() }
+        Self { ca, client_files, acceptor: Arc::new(config).into() }
     }
 
     /// Ends TLS for a server that speaks HTTP/2 alone.

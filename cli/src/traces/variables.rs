@@ -1,0 +1,77 @@
+//! Reads the kinds of value that OpenTelemetry's variables have. No error quotes a value, which may be a secret.
+
+use anyhow::{Context, Result, ensure};
+use percent_encoding::percent_decode_str;
+
+use crate::settings::variable;
+
+/// An environment variable that is set and not empty.
+pub(super) struct Variable {
+    pub(super) name: String,
+    pub(super) value: String,
+}
+
+pub(super) fn first_of(names: &[&str]) -> Option<Variable> {
+    names.iter().find_map(|name| Variable::get(name))
+}
+
+/// The value of the first of these that is set.
+pub(super) fn number(names: &[&str], least: u32) -> Result<Option<u32>> {
+    first_of(names).map(|variable| variable.number(least)).transpose()
+}
+
+impl Variable {
+    pub(super) fn get(name: &str) -> Option<Self> {
+        Some(Self { name: name.to_owned(), value: variable(name)? })
+    }
+
+    pub(super) fn choice(&self, choices: &[&'static str]) -> Result<&'static str> {
+        let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(self.value.trim()));
+        found.copied().with_context(|| format!("{} can only be {}", self.name, choices.join(" or ")))
+    }
+
+    /// Spaces around it are an error, because the SDK would ignore such a value.
+    pub(super) fn number(&self, least: u32) -> Result<u32> {
+        self.value.parse().ok().filter(|number| *number >= least).with_context(|| {
+            format!(
+                "{} has to be a whole number from {least}, with no unit or space; times are milliseconds",
+                self.name
+            )
+        })
+    }
+
+    pub(super) fn ratio(&self) -> Result<f64> {
+        let ratio = self.value.trim().parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+        ratio.with_context(|| format!("{} has to be a number from 0 to 1, such as 0.25", self.name))
+    }
+
+    /// A list between commas, in lower case.
+    pub(super) fn words(&self) -> Vec<String> {
+        self.items().map(str::to_ascii_lowercase).collect()
+    }
+
+    /// `key=value,key=value`, where the values are percent-encoded.
+    pub(super) fn pairs(&self) -> Result<Vec<(String, String)>> {
+        let pair = |(index, item): (usize, &str)| {
+            let wrong = |why: &str| format!("{}: item {} {why}", self.name, index + 1);
+            let pair = item.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+            let (key, value) = pair
+                .filter(|(key, _)| !key.is_empty())
+                .with_context(|| wrong("is not of the form key=value; write a comma in a value as %2C"))?;
+            ensure!(![key, value].iter().any(|it| it.starts_with(['"', '\''])), wrong("has quotes; remove them"));
+            let value =
+                percent_decode_str(value).decode_utf8().with_context(|| wrong("is not percent-encoded UTF-8"))?;
+            Ok((key.to_owned(), value.into_owned()))
+        };
+        self.items().enumerate().map(pair).collect()
+    }
+
+    /// The content of the file that it names.
+    pub(super) fn file(&self) -> Result<Vec<u8>> {
+        std::fs::read(self.value.trim()).with_context(|| format!("{} names a file that cannot be read", self.name))
+    }
+
+    fn items(&self) -> impl Iterator<Item = &str> {
+        self.value.split(',').map(str::trim).filter(|item| !item.is_empty())
+    }
+}
