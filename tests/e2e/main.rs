@@ -16,6 +16,7 @@ mod console;
 mod content;
 mod contract;
 mod credentials;
+mod database_roles;
 mod database_tls;
 mod dev;
 mod durable_calls;

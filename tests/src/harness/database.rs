@@ -36,6 +36,9 @@ fn quick_verifier(password: &str) -> String {
 /// Postgres takes 100 connections, however many cores run the tests.
 static TURNS: Semaphore = Semaphore::const_new(6);
 
+/// From Postgres 16 on, only a role's maker can grant it, and `dev` has made these.
+const USUAL_OWNER: &str = "CREATEROLE IN ROLE toolway_tenant, toolway_system";
+
 /// An empty database, owned by a user that is no superuser, as a managed Postgres gives one.
 pub struct Database {
     name: String,
@@ -44,10 +47,15 @@ pub struct Database {
 
 impl Database {
     pub async fn create() -> Self {
-        Self::taking(1).await
+        Self::for_owner_with(USUAL_OWNER).await
     }
 
-    async fn taking(turns: u32) -> Self {
+    /// `options` are those of `CREATE ROLE`.
+    pub async fn for_owner_with(options: &str) -> Self {
+        Self::taking(1, options).await
+    }
+
+    async fn taking(turns: u32, owner_options: &str) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let database = Self {
             name: format!("test{}", COUNT.fetch_add(1, SeqCst)),
@@ -59,9 +67,7 @@ impl Database {
             let quicken = format!("ALTER ROLE toolway PASSWORD '{password}'");
             sqlx::raw_sql(AssertSqlSafe(quicken)).execute(&mut connection).await.unwrap();
         }
-        // From Postgres 16 on, only a role's maker can grant it, and `dev` has made these.
-        let role =
-            format!("CREATE ROLE {name} LOGIN CREATEROLE PASSWORD '{password}' IN ROLE toolway_tenant, toolway_system");
+        let role = format!("CREATE ROLE {name} LOGIN PASSWORD '{password}' {owner_options}");
         for statement in [role, format!("CREATE DATABASE {name} OWNER {name}")] {
             sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
         }
@@ -74,12 +80,24 @@ impl Database {
 
     /// With the connections for a handful of nodes.
     pub async fn for_cluster() -> Self {
-        Self::taking(2).await.migrate().await
+        Self::taking(2, USUAL_OWNER).await.migrate().await
     }
 
     pub async fn migrate(self) -> Self {
         migrate(&self.url()).await;
         self
+    }
+
+    /// Also the name of its owner.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Makes the user `{name}_{suffix}`, who has no rights.
+    pub async fn url_of_new_user(&self, suffix: &str) -> String {
+        let (user, password) = (format!("{}_{suffix}", self.name), quick_verifier(&SHARED.password));
+        SHARED.execute("postgres", &format!("CREATE ROLE {user} LOGIN PASSWORD '{password}'")).await;
+        SHARED.url_as(&user, SHARED.port, &self.name)
     }
 
     pub fn address(&self) -> std::net::SocketAddr {
@@ -117,12 +135,17 @@ impl Database {
 
     /// A new database with a backup of this one in it, made as docs/operations.md says.
     pub async fn restored(&self) -> Self {
-        let copy = Self::taking(0).await;
+        self.restored_with(&[]).await
+    }
+
+    /// The same, with more flags for `pg_restore`.
+    pub async fn restored_with(&self, flags: &[&str]) -> Self {
+        let copy = Self::taking(0, USUAL_OWNER).await;
         let file = tempfile::NamedTempFile::new().unwrap();
         let (mut dump, mut restore) =
             (Command::new(&SHARED.pg_dump), Command::new(SHARED.pg_dump.with_file_name("pg_restore")));
         dump.args(["--format=custom", &self.superuser_url(), "--file"]).arg(file.path());
-        restore.args(["--dbname", &copy.superuser_url()]).arg(file.path());
+        restore.args(flags).args(["--dbname", &copy.superuser_url()]).arg(file.path());
         for mut command in [dump, restore] {
             let output = command.output().await.unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -46,6 +46,10 @@ impl Postgres {
         let has_started = lines.any(|line| line.unwrap().contains("Ctrl-C"));
         assert!(has_started, "`toolway dev` could not start a Postgres for the tests");
         let read = |file| fs::read_to_string(folder.join(file)).unwrap();
+        if let Ok(expected) = std::env::var("TOOLWAY_TEST_POSTGRES_VERSION") {
+            // A server opens only the data of its own major version.
+            assert_eq!(read("postgres/data/PG_VERSION").trim(), expected, "the tests have another Postgres");
+        }
         let secrets: Value = serde_json::from_str(&read("secrets.json")).unwrap();
         let (pid_file, command_line) = (read("postgres/data/postmaster.pid"), read("postgres/data/postmaster.opts"));
         let line = |place| pid_file.lines().nth(place).unwrap();
@@ -113,6 +117,14 @@ impl Postgres {
             loaded.fetch_one(&mut connection).await.unwrap().as_ref() == Some(&marker)
         })
         .await;
+    }
+
+    /// Makes a user with these options of `CREATE ROLE`, and its database of the same name. Gives its URL.
+    pub async fn create_with_owner(&self, name: &str, options: &str) -> String {
+        let role = format!(r#"CREATE ROLE "{name}" LOGIN PASSWORD '{}' {options}"#, self.password);
+        self.execute("postgres", &role).await;
+        self.execute("postgres", &format!(r#"CREATE DATABASE "{name}" OWNER "{name}""#)).await;
+        self.url_as(name, self.port, name)
     }
 
     pub async fn create_migrated(&self, database: &str) {

@@ -6,6 +6,7 @@
 mod columns;
 mod connect;
 mod grants;
+mod roles;
 mod schema;
 
 use std::{
@@ -58,6 +59,8 @@ pub(crate) struct Db {
     shares: Cache<TenantId, Arc<Semaphore>>,
     /// A process that stalls in a transaction must not hold its locks past its leases.
     stall_timeout: String,
+    /// Where the tables are. The `"$user"` of the default `search_path` would change with a transaction's role.
+    schema: String,
     keys: Arc<PayloadKeys>,
 }
 
@@ -83,11 +86,17 @@ impl Db {
         lease: Duration,
     ) -> Result<Self, StartError> {
         let options = connect_options(url)?.application_name(&master_keys.application_name());
-        schema::check(&mut connect_once(&options).await?).await?;
+        let schema = schema::check(&mut connect_once(&options).await?).await?;
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
         let shares = Cache::builder().time_to_idle(SHARE_MEMORY).build();
         let keys = Arc::new(PayloadKeys { master_keys, by_tenant: Cache::builder().time_to_idle(KEY_MEMORY).build() });
-        Ok(Self { pool: pool.connect_lazy_with(options), shares, stall_timeout: lease.as_millis().to_string(), keys })
+        Ok(Self {
+            pool: pool.connect_lazy_with(options),
+            shares,
+            stall_timeout: lease.as_millis().to_string(),
+            schema,
+            keys,
+        })
     }
 
     /// A tenant's share of the connections is half, so that it cannot starve the others.
@@ -154,10 +163,11 @@ impl Db {
             let settings = sqlx::query(
                 "SELECT set_config('role', $1, true), set_config('toolway.tenant', $2, true),
                         set_config('toolway.end_user', $3, true), set_config('statement_timeout', '30s', true),
-                        set_config('idle_in_transaction_session_timeout', $4, true),
+                        set_config('idle_in_transaction_session_timeout', $4, true), set_config('search_path', $5, true),
                         set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)",
             );
-            settings.bind(role).bind(tenant_id).bind(user).bind(&self.stall_timeout).execute(&mut *tx).await?;
+            let settings = settings.bind(role).bind(tenant_id).bind(user);
+            settings.bind(&self.stall_timeout).bind(&self.schema).execute(&mut *tx).await?;
             Ok::<_, sqlx::Error>(tx)
         };
         let inner = timeout(2 * ACQUIRE_TIMEOUT, Box::pin(begin)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?;

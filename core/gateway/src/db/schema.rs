@@ -8,7 +8,10 @@ use sqlx::{
     migrate::{Migrate, Migration, MigrationType, Migrator},
 };
 
-use super::{connect_once, connect_options, grants};
+use super::{
+    connect_once, connect_options, grants,
+    roles::{self, Login, ROLES},
+};
 use crate::StartError;
 
 /// Forward only. A released one is never edited: its checksum is stored.
@@ -36,7 +39,7 @@ const HEARTBEAT_WATCH: Duration = Duration::from_secs(3);
 /// Brings a database up to date. Safe to run again, and on several nodes at once.
 ///
 /// # Errors
-/// The database cannot be reached, its user may not create tables and roles, or a node of 0.1.0 is running.
+/// The database cannot be reached, its user lacks a right, or a node of 0.1.0 is running.
 pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     let mut connection = connect_once(&connect_options(database_url)?).await?;
     let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
@@ -46,13 +49,13 @@ pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     // A later release may already have added its own.
     migrator.set_ignore_missing(true);
     let failed = |error: &dyn std::error::Error| {
-        StartError::new(format!(
-            "migration failed: {error}. It needs Postgres 15 or later, and a user that owns the database and has \
-             CREATEROLE"
-        ))
+        StartError::new(format!("migration failed: {error}. It needs Postgres 15 or later"))
     };
-    // The migrator's own lock, held for all three steps. Closing the connection releases it.
+    // The migrator's own lock, held for all steps. Closing the connection releases it.
     connection.lock().await.map_err(|error| failed(&error))?;
+    roles::check_restore(&mut connection).await?;
+    let login = Login::of(&mut connection).await.map_err(roles::unreadable)?;
+    login.prepare_to_migrate(&mut connection).await?;
     if has_node_of_first_release(&mut connection).await.map_err(|error| failed(&error))? {
         return Err(StartError::new(
             "a node of Toolway 0.1.0 is running on this database, and cannot work once it is migrated. Stop every API \
@@ -63,6 +66,12 @@ pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     grants::revoke_writes_of_other_roles(&mut connection).await.map_err(|error| failed(&error))?;
     let _ = connection.close().await;
     Ok(())
+}
+
+/// The functions that the migrations make.
+pub(super) fn function_names() -> Vec<&'static str> {
+    let definitions = MIGRATIONS.iter().flat_map(|(_, sql)| sql.split("CREATE FUNCTION ").skip(1));
+    definitions.filter_map(|definition| definition.split('(').next()).collect()
 }
 
 /// A node that was killed leaves its row behind, so only a row that is still being renewed counts.
@@ -86,20 +95,25 @@ async fn has_node_of_first_release(connection: &mut PgConnection) -> sqlx::Resul
     Ok(deadlines().await?.iter().any(|deadline| !before.contains(deadline)))
 }
 
-pub(super) async fn check(connection: &mut PgConnection) -> Result<(), StartError> {
+/// Gives the schema that has the tables, quoted for SQL.
+pub(super) async fn check(connection: &mut PgConnection) -> Result<String, StartError> {
+    roles::check_restore(connection).await?;
+    let login = Login::of(connection).await.map_err(roles::unreadable)?;
     let applied = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM _sqlx_migrations WHERE success");
     // Outside a transaction, a pooler could prepare the statement on one connection and run it on another.
     match async { applied.fetch_one(&mut *connection.begin().await?).await }.await {
         Ok(count) if count >= MIGRATIONS.len() as i64 => {}
         Err(error) if error.as_database_error().and_then(|it| it.code()).is_none_or(|state| state != "42P01") => {
+            login.check_to_serve(connection).await?;
             return Err(StartError::new(format!("cannot read the database's version: {error}")));
         }
         _ => return Err(StartError::new("the database is not migrated; run `toolway migrate`")),
     }
-    for role in ["toolway_tenant", "toolway_system"] {
-        let unguarded = unguarded_tables(connection, role).await.map_err(|error| {
-            StartError::new(format!("cannot act as the role {role}: {error}. Run: GRANT {role} TO <this user>"))
-        })?;
+    login.check_to_serve(connection).await?;
+    for role in ROLES {
+        let unguarded = unguarded_tables(connection, role, &login.schema).await;
+        let unguarded =
+            unguarded.map_err(|error| StartError::new(format!("cannot act as the role {role}: {error}")))?;
         if !unguarded.is_empty() {
             let tables = unguarded.join(", ");
             return Err(StartError::new(format!(
@@ -108,12 +122,13 @@ pub(super) async fn check(connection: &mut PgConnection) -> Result<(), StartErro
             )));
         }
     }
-    Ok(())
+    Ok(login.schema)
 }
 
-async fn unguarded_tables(connection: &mut PgConnection, role: &str) -> sqlx::Result<Vec<String>> {
+async fn unguarded_tables(connection: &mut PgConnection, role: &str, schema: &str) -> sqlx::Result<Vec<String>> {
     let mut tx = connection.begin().await?;
-    sqlx::query("SELECT set_config('role', $1, true)").bind(role).execute(&mut *tx).await?;
+    let act = sqlx::query("SELECT set_config('role', $1, true), set_config('search_path', $2, true)");
+    act.bind(role).bind(schema).execute(&mut *tx).await?;
     let tables = sqlx::query_scalar(
         "SELECT relname::text FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid AND attname = 'tenant_id'
          WHERE relkind = 'r' AND pg_table_is_visible(pg_class.oid) AND NOT row_security_active(pg_class.oid)

@@ -1,0 +1,166 @@
+//! Checks the rights that Toolway's database user needs, and names the statements that give any that it lacks.
+//!
+//! A managed Postgres has no superuser, and roles belong to a whole cluster. So Toolway's two roles may have been made
+//! by someone else. From Postgres 16 on, `CREATEROLE` is then not enough to take them.
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use super::schema::function_names;
+use crate::StartError;
+
+pub(super) const ROLES: [&str; 2] = ["toolway_tenant", "toolway_system"];
+
+/// Who is connected, and where. The names are quoted for SQL.
+pub(super) struct Login {
+    user: String,
+    database: String,
+    /// The one that has Toolway's tables, or that is to get them.
+    pub(super) schema: String,
+    /// From Postgres 16 on, a member may `SET ROLE` only if its grant has the `SET` option.
+    has_set_option: bool,
+}
+
+impl Login {
+    pub(super) async fn of(connection: &mut PgConnection) -> sqlx::Result<Self> {
+        let facts = sqlx::query_as(
+            "SELECT quote_ident(current_user), quote_ident(current_database()),
+                    coalesce((SELECT relnamespace::regnamespace::text FROM pg_class
+                              WHERE oid = to_regclass('_sqlx_migrations')), quote_ident(current_schema()), 'public'),
+                    current_setting('server_version_num')::int >= 160000",
+        );
+        // Outside a transaction, a pooler could prepare a statement on one connection and run it on another.
+        let (user, database, schema, has_set_option) = facts.fetch_one(&mut *connection.begin().await?).await?;
+        Ok(Self { user, database, schema, has_set_option })
+    }
+
+    /// Gives itself the roles as far as it may. The error has the statements for the rest.
+    pub(super) async fn prepare_to_migrate(&self, connection: &mut PgConnection) -> Result<(), StartError> {
+        let mut missing = self.missing_to_own_tables(connection).await.map_err(unreadable)?;
+        if missing.is_empty() {
+            for statement in self.missing_to_use_roles(connection).await.map_err(unreadable)? {
+                // It may be refused, or another database's migration may do the same now. The next check tells.
+                let _ = sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *connection).await;
+            }
+        }
+        missing.extend(self.missing_to_use_roles(connection).await.map_err(unreadable)?);
+        self.refuse_unless_empty(&missing)
+    }
+
+    pub(super) async fn check_to_serve(&self, connection: &mut PgConnection) -> Result<(), StartError> {
+        let missing = async {
+            let mut missing = self.missing_to_use_roles(connection).await?;
+            let can_read = "SELECT coalesce(has_table_privilege(to_regclass($1), 'SELECT'), true)";
+            if !is_true(connection, can_read, "_sqlx_migrations").await? {
+                missing.push(format!("GRANT SELECT ON {}._sqlx_migrations TO {};", self.schema, self.user));
+            }
+            Ok(missing)
+        };
+        self.refuse_unless_empty(&missing.await.map_err(unreadable)?)
+    }
+
+    async fn missing_to_use_roles(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
+        let Self { user, schema, .. } = self;
+        let (right, option) = if self.has_set_option { ("SET", " WITH SET TRUE") } else { ("MEMBER", "") };
+        let mut missing = Vec::new();
+        for role in ROLES {
+            let state = sqlx::query_as::<_, (bool, bool, bool)>(
+                "SELECT to_regrole($1) IS NOT NULL, coalesce(pg_has_role(to_regrole($1), $2), false),
+                        coalesce(has_schema_privilege(to_regrole($1), to_regnamespace($3), 'USAGE'),
+                                 has_schema_privilege('public', to_regnamespace($3), 'USAGE'), false)",
+            );
+            let state = state.bind(role).bind(right).bind(schema);
+            let (exists, can_take, sees_schema) = state.fetch_one(&mut *connection.begin().await?).await?;
+            if !exists {
+                missing.push(format!("CREATE ROLE {role} NOLOGIN;"));
+            }
+            if !can_take && (exists || !is_true(connection, "SELECT current_setting($1)::bool", "is_superuser").await?)
+            {
+                missing.push(format!("GRANT {role} TO {user}{option};"));
+            }
+            if !sees_schema {
+                missing.push(format!("GRANT USAGE ON SCHEMA {schema} TO {role};"));
+            }
+        }
+        Ok(missing)
+    }
+
+    /// A restore, or a first `migrate` by an administrator, leaves the tables with another owner.
+    async fn missing_to_own_tables(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
+        let Self { user, schema, .. } = self;
+        let mut missing = Vec::new();
+        let can_create = "SELECT has_schema_privilege(to_regnamespace($1), 'CREATE')
+                             AND has_schema_privilege(to_regnamespace($1), 'USAGE')";
+        if !is_true(connection, "SELECT to_regnamespace($1) IS NOT NULL", schema).await? {
+            missing.push(format!("CREATE SCHEMA {schema} AUTHORIZATION {user};"));
+        } else if !is_true(connection, can_create, schema).await? {
+            missing.push(format!("GRANT USAGE, CREATE ON SCHEMA {schema} TO {user};"));
+        }
+        // Toolway's relations are those that its roles have a right to. A column's sequence follows its table.
+        let foreign = sqlx::query_scalar::<_, String>(
+            "WITH own AS (
+                 SELECT oid, relkind, relname, relowner FROM pg_class
+                 WHERE relnamespace = to_regnamespace($1) AND relkind IN ('r', 'S')
+                   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = pg_class.oid
+                                                           AND relkind = 'S' AND deptype IN ('a', 'i'))
+                   AND EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee::regrole::text = ANY ($2)))
+             SELECT format('%s %s.%I', CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, $1, relname)
+             FROM (TABLE own UNION SELECT oid, relkind, relname, relowner FROM pg_class
+                                   WHERE relnamespace = to_regnamespace($1) AND relname = '_sqlx_migrations') AS it
+             WHERE NOT pg_has_role(relowner, 'USAGE')
+             UNION
+             SELECT format('FUNCTION %s.%I(%s)', $1, proname, pg_get_function_identity_arguments(oid)) FROM pg_proc
+             WHERE pronamespace = to_regnamespace($1) AND NOT pg_has_role(proowner, 'USAGE')
+               AND proname = ANY ($3)
+             ORDER BY 1",
+        );
+        let foreign = foreign.bind(schema).bind(ROLES).bind(function_names()).fetch_all(&mut *connection).await?;
+        missing.extend(foreign.iter().map(|object| format!("ALTER {object} OWNER TO {user};")));
+        Ok(missing)
+    }
+
+    fn refuse_unless_empty(&self, statements: &[String]) -> Result<(), StartError> {
+        if statements.is_empty() {
+            return Ok(());
+        }
+        let Self { user, database, .. } = self;
+        let mut message = format!(
+            "the database user {user} lacks rights that Toolway needs. Run this in the database {database} as an \
+             administrator, and try again:\n\n    {}\n",
+            statements.join("\n    ")
+        );
+        if statements.iter().any(|statement| statement.starts_with("GRANT toolway_")) {
+            message.push_str(
+                "\nA role can be granted by a superuser, or by the user that made it. Its members can use it in every \
+                 database of the cluster that they may connect to. To keep installations apart, have each owner run \
+                 `REVOKE CONNECT ON DATABASE … FROM PUBLIC` on its own database first.",
+            );
+        }
+        Err(StartError::new(message))
+    }
+}
+
+/// A dump that is restored with `--no-acl`, or before the roles exist, loses their grants and policies.
+pub(super) async fn check_restore(connection: &mut PgConnection) -> Result<(), StartError> {
+    let is_whole = "SELECT to_regclass('_sqlx_migrations') IS NULL OR NOT EXISTS (
+        SELECT FROM pg_class WHERE oid = to_regclass('tenants') AND relforcerowsecurity AND NOT (
+            EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee = to_regrole($1))
+            AND EXISTS (SELECT FROM pg_policy WHERE polrelid = pg_class.oid AND to_regrole($1)::oid = ANY (polroles))))";
+    for role in ROLES {
+        if !is_true(connection, is_whole, role).await.map_err(unreadable)? {
+            return Err(StartError::new(format!(
+                "Toolway's tables have lost the grants or policies of the role {role}. That happens when a dump is made \
+                 or restored with --no-acl, or is restored before the role exists. Make the roles toolway_tenant and \
+                 toolway_system, and restore a dump that has its grants into an empty database"
+            )));
+        }
+    }
+    Ok(())
+}
+
+async fn is_true(connection: &mut PgConnection, query: &'static str, argument: &str) -> sqlx::Result<bool> {
+    sqlx::query_scalar(query).bind(argument).fetch_one(&mut *connection.begin().await?).await
+}
+
+pub(super) fn unreadable(error: sqlx::Error) -> StartError {
+    StartError::new(format!("cannot read the database user's rights: {error}"))
+}
