@@ -1,4 +1,4 @@
-//! Config files as people have them. Saving a server does not connect to it, so nothing here is dialled.
+//! Config files as people have them. Saving a server does not connect to it, so `example.com` is never dialled.
 
 use crate::support::*;
 
@@ -116,7 +116,7 @@ async fn a_file_that_cannot_be_read_gets_a_message_with_the_place() {
         "invalid_request",
         "line 2 column 13",
     );
-    for nothing in ["", "[]", r#"{"theme": "dark"}"#] {
+    for nothing in ["", "[]", r#"{"theme": "dark"}"#, r#"{"mcpServers": {}}"#] {
         app.post("/v1/import", nothing).await.problem(400, "invalid_request", "`mcpServers`");
     }
     app.post("/v1/import", "[".repeat(100_000)).await.problem(400, "invalid_request", "nesting");
@@ -138,4 +138,36 @@ async fn numbers_keep_their_digits_and_an_allow_list_is_kept() {
     .await;
     let server = app.get("/v1/servers/s").await.ok();
     assert_eq!((&server["args"], &server["disabled_tools"]), (&json!(["1.10"]), &json!(["*", "!a"])));
+}
+
+#[tokio::test]
+async fn a_variable_in_any_spelling_skips_its_server() {
+    let app = App::with(&[("PAT", "of the gateway")]).await;
+    let codex = "[mcp_servers.web]\nurl = 'https://mcp.example.com/mcp'\nbearer_token_env_var = 'PAT'".to_owned();
+    let spelled = ["$PAT", "${PAT:-hunter2}", "{env:PAT}", "%PAT%"].map(|variable| CLEAN.replace("t0ken", variable));
+    for file in spelled.into_iter().chain([codex]) {
+        let report = import(&app, &file).await.remove(0);
+        let detail = text(&report["detail"]);
+        assert!(report["status"] == "skipped" && detail.contains("PAT") && !detail.contains("hunter2"), "{report}");
+    }
+    assert_eq!(app.column("/v1/servers", "name").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_literal_import_keeps_a_token_that_looks_like_a_variable() {
+    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let file = CLEAN.replace("https://mcp.example.com/mcp", &server.url()).replace("t0ken", "$ECRET_WORD");
+    assert_eq!(app.post("/v1/import?literal=true", &file).await.ok()["data"][0]["status"], "imported");
+    app.call("web.count", "").await.ok();
+    assert_eq!(server.seen("tools/call")[0].headers["authorization"], "Bearer $ECRET_WORD");
+}
+
+#[tokio::test]
+async fn claude_codes_oauth_client_in_a_project_is_imported() {
+    let app = App::start().await;
+    let web =
+        json!({"type": "http", "url": "https://mcp.example.com/mcp", "oauth": {"clientId": "c", "callbackPort": 80}});
+    let report = import(&app, &json!({"projects": {"/src": {"mcpServers": {"web": web}}}}).to_string()).await.remove(0);
+    assert_eq!(pick(&report, "status ignored"), json!(["imported", ["oauth.callbackPort"]]));
+    assert_eq!(app.get("/v1/servers/web").await.ok()["auth"], json!({"type": "oauth", "client_id": "c"}));
 }

@@ -61,7 +61,9 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "create_key" => (Own, "manage", "", none),
         "put_server" => (Own, "manage", "", json!({"builtin": "demo"})),
         "put_provider" => (Own, "manage", "", json!({"kind": "openai_chat", "base_url": UNUSED})),
-        "import_servers" => (Own, "manage", "", json!({"mcpServers": {}})),
+        "import_servers" => {
+            (Own, "manage", "", json!({"mcpServers": {"imported": {"url": "https://mcp.example.com/mcp"}}}))
+        }
         "delete_sessions" => (Own, "call manage", "", none),
         "list_keys" => (UsersList("alice"), "manage", "", none),
         "delete_key" | "rotate_key" => (Users, "manage", "", none),

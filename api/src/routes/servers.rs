@@ -4,13 +4,11 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use serde::Deserialize;
 use serde_json::Value;
 use toolway_gateway::{
     Error, Page, Paging,
-    servers::{Check, Import, Server, ServerFilter, Template},
+    servers::{Check, Import, ImportOptions, Server, ServerFilter, Template},
 };
-use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -102,19 +100,10 @@ async fn check_server(gateway: State<Node>, As(caller): As, Path(server): Path<S
     Ok(Json(gateway.check_server(&caller, &server).await?))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct ImportOptions {
-    /// Whether a different server of the same name is replaced.
-    #[serde(default)]
-    replace: bool,
-}
-
 /// Import the servers of an MCP client's config file
 #[utoipa::path(post, path = "/v1/import", tag = "Servers", params(ImportOptions),
     request_body(content = inline(Binary), content_type = "application/octet-stream",
-        description = "The file as it is: JSON, with comments or without."),
+        description = "The file as it is: JSON, with comments or without, or TOML."),
     responses((status = OK, description = "What became of each server.", body = Import)))]
 async fn import_servers(
     gateway: State<Node>,
@@ -124,7 +113,7 @@ async fn import_servers(
 ) -> Result<Json<Import>> {
     let file =
         std::str::from_utf8(&file).map_err(|error| Error::invalid(format!("save the file as UTF-8: {error}")))?;
-    Ok(Json(gateway.import_servers(&caller, file, options.replace).await?))
+    Ok(Json(gateway.import_servers_with(&caller, file, &options).await?))
 }
 
 /// List the operator's templates

@@ -36,8 +36,8 @@ pub(crate) use self::invocation::Invocation;
 pub(crate) const AFTER_HELP: &str = "\
 Client commands find the gateway through TOOLWAY_URL and TOOLWAY_KEY, or else use the `dev` that runs on this machine.
 
-With no gateway, straight to the server of an mcp2cli config file (also given by -c or TOOLWAY_CONFIG):
-  toolway --config FILE [tools | TOOL --help | TOOL --flag value]";
+With no gateway, straight to a server of an MCP client's config file (also given by -c or TOOLWAY_CONFIG):
+  toolway --config FILE[#SERVER] [tools | TOOL --help | TOOL --flag value]";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

@@ -49,8 +49,14 @@ pub(super) fn web_url(text: &str) -> Result<Url, &'static str> {
 }
 
 pub(super) fn bearer(token: &str) -> Result<HeaderValue, &'static str> {
-    let header = HeaderValue::try_from(format!("Bearer {}", token.trim()));
-    let mut header = header.map_err(|_| "holds a character that a header cannot carry")?;
+    header(&format!("Bearer {}", token.trim()))
+}
+
+pub(super) fn header(text: &str) -> Result<HeaderValue, &'static str> {
+    if text.is_empty() {
+        return Err("is empty");
+    }
+    let mut header = HeaderValue::try_from(text).map_err(|_| "holds a character that a header cannot carry")?;
     header.set_sensitive(true);
     Ok(header)
 }

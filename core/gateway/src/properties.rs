@@ -4,7 +4,7 @@ use crate::{
     Name,
     access::ToolPatterns,
     catalog::alias::{alias, may_be_of, split},
-    servers::import::{entry, file, name_for},
+    servers::import::{entries, refuse_variable},
 };
 
 /// The input is a server, a tool and patterns, between tabs. An alias is safe and belongs to one tool. As a
@@ -69,19 +69,28 @@ fn is_match(pattern: &str, name: &str) -> bool {
     matched[name.len()]
 }
 
-/// A config file gives valid names, and the same servers with a byte-order mark, comments and blank lines around it.
+/// A config file gives valid names, and the same servers with a byte-order mark and blank lines around it. A server
+/// that the command line writes out again reads as the same.
 pub fn import(input: &[u8]) -> bool {
-    let read = |text: &str| {
-        let server = |(source, value): (String, _)| {
-            assert!(name_for(&source).parse::<Name>().is_ok());
-            let (server, ignored) = entry::read(value);
-            (source, server.map_err(|error| error.to_string()), ignored)
+    let read = |text: &str, is_literal: bool| {
+        let server = |entry: &crate::servers::import::Entry| {
+            assert!(entry.name.parse::<Name>().is_ok());
+            (entry.name.clone(), entry.convert(&refuse_variable, is_literal).map_err(|error| error.to_string()))
         };
-        file::entries(text).ok().map(|entries| entries.into_iter().map(server).collect::<Vec<_>>())
+        entries(text).ok().map(|entries| entries.iter().map(server).collect::<Vec<_>>())
     };
     let text = String::from_utf8_lossy(input);
-    let Some(servers) = read(&text) else { return false };
-    let dressed = format!("\u{feff}// servers\r\n\t/* é */{}\r\n\r\n// end", text.trim_start_matches('\u{feff}'));
-    assert!(read(&dressed).as_ref() == Some(&servers));
-    servers.iter().any(|(_, server, _)| server.is_ok())
+    let Some(servers) = read(&text, false) else { return false };
+    let dressed = format!("\u{feff}\r\n\t{}\r\n\r\n", text.trim_start_matches('\u{feff}'));
+    assert!(read(&dressed, false).as_ref() == Some(&servers));
+    let converted: Vec<_> = servers.iter().filter_map(|(_, converted)| converted.as_ref().ok()).collect();
+    for first in converted.iter().filter(|it| it.server.url.as_ref().is_some_and(|url| !url.is_empty())) {
+        let again = read(&serde_json::json!({"servers": {"s": first.to_entry()}}).to_string(), true);
+        if let Some((_, Ok(second))) = again.expect("it is a config file").pop() {
+            assert!(
+                second.server.url == first.server.url && second.server.auth.is_some() == first.server.auth.is_some()
+            );
+        }
+    }
+    !converted.is_empty()
 }

@@ -97,6 +97,7 @@ async fn a_mistake_gets_its_line_and_column_and_an_unset_variable_its_name() {
         ("${WEATHER_TOKEN}", "${WETHER_TOKEN}", "line 10, column 14: the variable WETHER_TOKEN is not set"),
         ("${WEATHER_TOKEN}", "pa$word", "the variable word is not set; for a dollar sign, write $$"),
         ("${WEATHER_TOKEN}", r"a\r\nX-Admin: 1", "line 10, column 14: `auth.token` holds a character"),
+        ("${WEATHER_TOKEN}", r"a\d", "write each backslash twice"),
         ("${WEATHER_TOKEN}", "", "line 8, column 11: `auth.token` is missing"),
         ("${WEATHER_URL}", "localhost/mcp", "line 4, column 12: `server.url` is not a URL"),
         (r#""url""#, r#""uri""#, "line 3, column 13: `server.url` is missing"),
@@ -104,7 +105,6 @@ async fn a_mistake_gets_its_line_and_column_and_an_unset_variable_its_name() {
         ("30", r#""30s""#, "line 6, column 24: `server.timeout_seconds` has to be a whole number"),
         ("30", "86400", "line 6, column 24: `server.timeout_seconds` has to be a whole number up to 3600"),
         ("bearer", "basic", "line 9, column 13: `auth.type` has to be `bearer` or `oauth`"),
-        (r#""server""#, r#""mcpServers""#, "`toolway import`"),
     ] {
         let file = CLEAN.replace(right, wrong);
         for saved in [format!("\u{feff}{}", file.replace('\n', "\r\n")), file] {

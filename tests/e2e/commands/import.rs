@@ -70,10 +70,50 @@ async fn a_file_with_a_mistake_imports_nothing() {
         (CLEAN.replace(r#""url":"#, r#""url""#), "mcp.json: line 4, column 13"),
         (CLEAN.replacen('{', "{\"mcpServers\": {", 1), "mcp.json: line 1, column 1"),
         (r#"{"theme": "dark"}"#.into(), "`mcpServers`"),
-        (String::new(), "has to hold a JSON object"),
+        (String::new(), "no server was found"),
     ] {
         shell.write("mcp.json", file);
         shell.run("toolway import mcp.json").await.ended(5, cause);
     }
     assert_eq!(app.column("/v1/servers", "name").await, [""; 0]);
+}
+
+#[tokio::test]
+async fn each_clients_way_to_name_a_variable_sends_its_value() {
+    let (app, server, shell) = setup().await;
+    // What looks like another variable has to arrive as it is.
+    let token = "a${HOME}$PATH";
+    let shell = shell.with("TOKEN", token).with("INPUT_THE_KEY", token);
+    let header = |value: &str| json!({"url": server.url(), "headers": {"Authorization": format!("Bearer {value}")}});
+    let remote = json!({"url": server.url(), "headers": [{"name": "Authorization", "value": "Bearer {the_key}"}]});
+    for (name, file) in [
+        ("gemini", json!({"mcpServers": {"gemini": header("$TOKEN")}}).to_string()),
+        ("opencode", json!({"mcp": {"opencode": header("{env:TOKEN}")}}).to_string()),
+        ("code", json!({"servers": {"code": header("${input:the-key}")}}).to_string()),
+        ("plugin", json!({"plugin": header("${TOKEN}")}).to_string()),
+        ("registry", json!({"name": "io.example/registry", "remotes": [remote]}).to_string()),
+        ("codex", format!("[mcp_servers.codex]\nurl = '{}'\nbearer_token_env_var = 'TOKEN'", server.url())),
+    ] {
+        shell.write("file", file);
+        shell.run("toolway import file").await.ok();
+        app.call(&format!("{name}.echo"), "").await.ok();
+        assert_eq!(bearer(&server.seen("tools/call").pop().unwrap()), token, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn an_empty_variable_is_no_credential() {
+    let (_app, _server, shell) = setup().await;
+    shell.write("mcp.json", CLEAN);
+    shell.with("TOKEN", "").run("toolway import mcp.json").await.ended(1, "the variable TOKEN is empty");
+}
+
+#[tokio::test]
+async fn literal_keeps_a_token_that_looks_like_a_variable() {
+    let (app, server, shell) = setup().await;
+    shell.write("mcp.json", CLEAN.replace("${URL}", &server.url()).replace("${env:TOKEN}", "$ECRET"));
+    shell.run("toolway import mcp.json").await.ended(1, "use --literal");
+    shell.run("toolway import --literal mcp.json").await.ok();
+    app.call("My-Server.echo", "").await.ok();
+    assert_eq!(bearer(&server.seen("tools/call")[0]), "$ECRET");
 }

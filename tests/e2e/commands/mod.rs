@@ -1,6 +1,7 @@
 //! The client commands, typed into a shell.
 
 mod approvals;
+mod client_files;
 mod completions;
 mod configs;
 mod finding;

@@ -39,6 +39,8 @@ impl Postgres {
 
     fn start_in(folder: &Path) -> Self {
         let mut keeper = without_settings("sh".as_ref());
+        // Only its Postgres is wanted. Its gateway would log errors about what tests do to that.
+        keeper.env("TOOLWAY_LOG", "off");
         let keeper =
             keeper.args(["-c", KEEPER]).arg(program()).arg(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut keeper = keeper.spawn().unwrap();

@@ -7,6 +7,7 @@ use jsonc_parser::{
     ast::{Object, Value},
     errors::ParseError,
 };
+use toolway_gateway::servers::import::{self, Entry};
 
 use crate::client::{
     error::{Error, Exit, Result},
@@ -18,10 +19,14 @@ const MAX_UNQUOTED_VARIABLES: usize = 16;
 pub(crate) struct Document {
     name: String,
     pub(crate) text: String,
+    /// The user has never seen its text, so its lines would mean nothing to them.
+    is_translated: bool,
 }
 
 fn parse(text: &str) -> Result<Option<Value<'_>>, ParseError> {
-    jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &ParseOptions::default()).map(|parsed| parsed.value)
+    // JSON5's escapes would drop the backslash of a token such as `a\d`.
+    let options = ParseOptions { allow_extended_string_escapes: false, ..ParseOptions::default() };
+    jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options).map(|parsed| parsed.value)
 }
 
 impl Document {
@@ -38,7 +43,25 @@ impl Document {
             let quoted = serde_json::Value::from(variable.written).to_string();
             text.replace_range(start..start + length, &quoted);
         }
-        Self { name: name.to_string(), text }
+        Self { name: name.to_string(), text, is_translated: false }
+    }
+
+    pub(super) fn translated(name: impl Display, text: String) -> Self {
+        Self { name: name.to_string(), text, is_translated: true }
+    }
+
+    /// Its servers, in whichever client's format it is.
+    pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
+        import::entries(&self.text).map_err(|error| {
+            // A mistake in JSON reads as the file's other mistakes do, with its place first.
+            let message = error.to_string();
+            match message.strip_prefix("the file is not JSON: ").and(self.root().err()) {
+                Some(mistake) if self.text.trim_start().starts_with(['{', '/']) => {
+                    message.split_once("; ").into_iter().fold(mistake, |mistake, (_, cure)| mistake.adding(cure))
+                }
+                _ => Exit::Configuration.because(format_args!("{}: {message}", self.name)),
+            }
+        })
     }
 
     pub(crate) fn root(&self) -> Result<Object<'_>> {
@@ -51,7 +74,18 @@ impl Document {
     }
 
     pub(crate) fn place(&self, offset: usize) -> String {
-        format!("{}: {}", self.name, input::place(&self.text, offset))
+        if self.is_translated {
+            self.name.clone()
+        } else {
+            format!("{}: {}", self.name, input::place(&self.text, offset))
+        }
+    }
+
+    /// The place of the first quoted value that has this text in it.
+    pub(crate) fn place_of(&self, text: &str) -> String {
+        let Some(at) = self.text.find(text) else { return self.name.clone() };
+        let quote = self.text[..at].rfind(['"', '\'', '\n']).filter(|found| !self.text[*found..].starts_with('\n'));
+        self.place(quote.unwrap_or(at))
     }
 
     pub(crate) fn mistake(&self, offset: usize, what: impl Display) -> Error {

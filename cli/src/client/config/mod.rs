@@ -3,10 +3,13 @@
 //! A mistake is reported with its line and column, and a variable that is not set by its name.
 
 mod document;
+pub(super) mod foreign;
 mod section;
 pub(super) mod variables;
 
 use std::{path::Path, str::FromStr, time::Duration};
+
+use http::HeaderName;
 
 use self::section::Section;
 pub(super) use self::{document::Document, section::Setting};
@@ -44,6 +47,7 @@ pub(super) enum Transport {
 pub(super) enum Auth {
     None,
     Bearer(Setting),
+    Headers(Vec<(HeaderName, Setting)>),
     Oauth(Box<OauthClient>),
 }
 
@@ -74,16 +78,11 @@ impl FromStr for Transport {
 
 impl Config {
     pub(super) fn load(path: &Path) -> Result<Self> {
-        Self::read(&Document::read(path)?)
+        Self::read(&foreign::document(path, None)?)
     }
 
     pub(super) fn read(document: &Document) -> Result<Self> {
-        let root = document.root()?;
-        if let Some(servers) = root.get("mcpServers").or(root.get("servers")) {
-            let cure = "this file lists an MCP client's servers; `toolway import` adds those to a gateway";
-            return Err(document.mistake(servers.range.start, cure));
-        }
-        let mut root = Section::new(document, String::new(), root);
+        let mut root = Section::new(document, String::new(), document.root()?);
         let name = root.setting("name")?.map(|name| name.written).unwrap_or_default();
         let mut gateway = root.section("gateway")?;
         let target = match gateway.setting("server")? {
@@ -112,11 +111,12 @@ fn remote(mut server: Section, auth: Section) -> Result<Remote> {
 
 fn auth(mut section: Section) -> Result<Auth> {
     let known = |kind: &str| {
-        let found = ["none", "bearer", "oauth"].into_iter().find(|known| kind.eq_ignore_ascii_case(known));
-        found.ok_or_else(|| format!("has to be `bearer` or `oauth`, and not `{kind}`"))
+        let found = ["none", "bearer", "headers", "oauth"].into_iter().find(|known| kind.eq_ignore_ascii_case(known));
+        found.ok_or_else(|| format!("has to be `bearer` or `oauth`, or `headers`, and not `{kind}`"))
     };
     let auth = match section.setting("type")?.map(|kind| kind.read(known)).transpose()? {
         Some("bearer") => Auth::Bearer(section.required("token")?),
+        Some("headers") => Auth::Headers(headers(section.section("headers")?)?),
         Some("oauth") => Auth::Oauth(Box::new(OauthClient {
             id: section.setting("client_id")?,
             secret: section.setting("client_secret")?,
@@ -131,6 +131,13 @@ fn auth(mut section: Section) -> Result<Auth> {
     };
     section.finish();
     Ok(auth)
+}
+
+fn headers(section: Section) -> Result<Vec<(HeaderName, Setting)>> {
+    let header = |(name, value): (String, Setting)| {
+        Ok((name.parse().map_err(|_| value.mistake("is not a header's name"))?, value))
+    };
+    section.entries()?.into_iter().filter_map(|(name, value)| Some((name, value?))).map(header).collect()
 }
 
 fn style(mut cli: Section) -> Result<Style> {

@@ -26,7 +26,12 @@ pub(crate) struct Setting {
 impl Setting {
     pub(crate) fn text(&self) -> Result<String> {
         let unset = |complaint| Exit::Configuration.because(format_args!("{}: {complaint}", self.place));
-        variables::expand(&self.written, true, |it| it.value().ok_or_else(|| unset(it.complaint())))
+        variables::expand(&self.written, |it| it.value().ok_or_else(|| unset(it.complaint())))
+    }
+
+    /// `${KEY:-}` marks a value that may be left out.
+    pub(crate) fn is_left_out(&self) -> bool {
+        self.written.ends_with(":-}") && self.text().is_ok_and(|text| text.is_empty())
     }
 
     /// `reader`'s error completes a sentence that begins with the key.
@@ -34,7 +39,7 @@ impl Setting {
         reader(self.text()?.trim()).map_err(|why| self.mistake(why))
     }
 
-    fn mistake(&self, why: impl Display) -> Error {
+    pub(super) fn mistake(&self, why: impl Display) -> Error {
         Exit::Configuration.because(format_args!("{}: `{}` {why}", self.place, self.key))
     }
 }

@@ -6,10 +6,14 @@ pub(crate) struct Reference<'a> {
     default: Option<&'a str>,
 }
 
+/// A default also stands in for an empty value.
+pub(crate) fn value(name: &str, default: Option<&str>) -> Option<String> {
+    std::env::var(name).ok().filter(|it| !it.is_empty() || default.is_none()).or(default.map(str::to_owned))
+}
+
 impl Reference<'_> {
     pub(crate) fn value(&self) -> Option<String> {
-        let value = std::env::var(self.name).ok();
-        value.filter(|it| !it.is_empty() || self.default.is_none()).or(self.default.map(str::to_owned))
+        value(self.name, self.default)
     }
 
     pub(crate) fn complaint(&self) -> String {
@@ -40,19 +44,15 @@ pub(super) fn reference(text: &str, takes_bare: bool) -> Option<(Reference<'_>, 
     Some((Reference { written: &text[..length], name, default }, length))
 }
 
-/// Puts what `fill` gives in the place of each reference. With `takes_bare`, `$VAR` is one too, and `$$` is `$`.
-pub(crate) fn expand<E>(
-    mut text: &str,
-    takes_bare: bool,
-    mut fill: impl FnMut(&Reference) -> Result<String, E>,
-) -> Result<String, E> {
+/// Puts what `fill` gives in the place of each reference. `$$` is a dollar sign.
+pub(crate) fn expand<E>(mut text: &str, mut fill: impl FnMut(&Reference) -> Result<String, E>) -> Result<String, E> {
     let mut out = String::new();
     while let Some(start) = text.find('$') {
         out.push_str(&text[..start]);
         text = &text[start..];
-        let (value, length) = match reference(text, takes_bare) {
+        let (value, length) = match reference(text, true) {
             Some((reference, length)) => (fill(&reference)?, length),
-            None => ("$".into(), if takes_bare && text.starts_with("$$") { 2 } else { 1 }),
+            None => ("$".into(), if text.starts_with("$$") { 2 } else { 1 }),
         };
         out.push_str(&value);
         text = &text[length..];
@@ -70,19 +70,18 @@ pub(crate) fn quote(text: &str) -> String {
 mod tests {
     use super::*;
 
-    fn marked(text: &str, takes_bare: bool) -> String {
-        expand(text, takes_bare, |it| Ok::<_, ()>(format!("<{}{}>", it.name, it.default.unwrap_or_default()))).unwrap()
+    fn marked(text: &str) -> String {
+        expand(text, |it| Ok::<_, ()>(format!("<{}{}>", it.name, it.default.unwrap_or_default()))).unwrap()
     }
 
     #[test]
     fn finds_each_spelling_and_leaves_what_is_no_reference() {
         let text = "${A}${env:B}${C:-d e} $D/$$E $1 ${input:x} ${ $";
-        assert_eq!(marked(text, true), "<A><B><Cd e> <D>/$E $1 ${input:x} ${ $");
-        assert_eq!(marked(text, false), "<A><B><Cd e> $D/$$E $1 ${input:x} ${ $");
+        assert_eq!(marked(text), "<A><B><Cd e> <D>/$E $1 ${input:x} ${ $");
     }
 
     #[test]
     fn a_quoted_value_reads_as_it_was_given() {
-        assert_eq!(marked(&quote("a$b$$c${D}$${E}é$"), true), "a$b$$c<D>$<E>é$");
+        assert_eq!(marked(&quote("a$b$$c${D}$${E}é$")), "a$b$$c<D>$<E>é$");
     }
 }

@@ -54,6 +54,12 @@ impl Direct {
                 headers.insert(AUTHORIZATION, setting.read(header)?);
                 scrubber.learn(setting.text()?.trim());
             }
+            Auth::Headers(settings) => {
+                for (name, setting) in settings.iter().filter(|(_, setting)| !setting.is_left_out()) {
+                    headers.insert(name, setting.read(network::header)?);
+                    scrubber.learn_from_header(name.as_str(), setting.text()?.trim());
+                }
+            }
             Auth::Oauth(client) => {
                 account = Some(Account::new(url.clone(), (**client).clone(), tokens(&url)?, scrubber.clone())?)
             }

@@ -9,7 +9,7 @@ use toolway_gateway::Code;
 use super::{Installed, delete};
 use crate::{
     client::{
-        config::{Auth, Config, Document, MAX_TIMEOUT_SECONDS, Setting, Target, variables::quote},
+        config::{Auth, Config, Document, MAX_TIMEOUT_SECONDS, Setting, Target, foreign, variables::quote},
         error::{Exit, Result},
         gateway::{Acting, Gateway},
         input,
@@ -30,7 +30,7 @@ pub(crate) struct Install {
     /// Go straight to the MCP server at this URL
     #[arg(long, group = "source")]
     url: Option<String>,
-    /// Go straight to the server of this mcp2cli config file, which is copied
+    /// Go straight to a server of this MCP client's config file; FILE#NAME chooses among several
     #[arg(long, group = "source", value_name = "FILE", conflicts_with = "description")]
     from_config: Option<PathBuf>,
     /// A bearer token, - for stdin, or '${VAR}' to take it from the environment at each call
@@ -85,7 +85,7 @@ impl Install {
 
     async fn write_config(&self, installed: &Installed) -> Result {
         let document = match &self.from_config {
-            Some(file) => Document::read(file)?,
+            Some(file) => foreign::document(file, Some(&self.name))?,
             None => Document::new(installed.config.display(), self.new_config()?),
         };
         let is_same = input::text(&installed.config).is_ok_and(|old| old == document.text);
@@ -96,8 +96,13 @@ impl Install {
             Target::Gateway(server) => check_exists(&server).await?,
             Target::Direct(remote) => {
                 check(&remote.url, network::web_url)?;
-                if let Auth::Bearer(token) = &remote.auth {
-                    check(token, network::bearer)?;
+                match &remote.auth {
+                    Auth::Bearer(token) => check(token, network::bearer)?,
+                    Auth::Headers(headers) => {
+                        let mut required = headers.iter().filter(|(_, value)| !value.is_left_out());
+                        required.try_for_each(|(_, value)| check(value, network::header))?;
+                    }
+                    Auth::None | Auth::Oauth(_) => {}
                 }
             }
         }

@@ -64,6 +64,7 @@ impl Row<'_> {
         self.auth = match (&remote.auth, remote.url.read(network::web_url)) {
             (Auth::None, _) => "none",
             (Auth::Bearer(_), _) => "bearer",
+            (Auth::Headers(_), _) => "headers",
             (Auth::Oauth(_), Err(_)) => "unknown",
             (Auth::Oauth(_), Ok(url)) => installed.tokens().read(&url).map_or("no-login", |grant| {
                 (self.expires_at, self.refreshable) = (grant.expires_at().map(Into::into), grant.is_refreshable());

@@ -9,7 +9,7 @@ mod check;
 mod demo;
 pub(crate) mod endpoint;
 mod failure;
-pub(crate) mod import;
+pub mod import;
 pub(crate) mod path_keys;
 mod sandbox;
 mod scrubber;
@@ -28,7 +28,7 @@ use utoipa::IntoParams;
 pub use self::{
     auth::{Auth, AuthKind},
     check::{Check, Stage},
-    import::{Import, ImportStatus, Imported},
+    import::{Import, ImportOptions, ImportStatus, Imported},
     scrubber::Scrubber,
     settings::{ClientFeature, Server, SessionScope, Transport},
     templates::{Template, Templates, Variable},

@@ -1,156 +1,184 @@
 //! Reads one server of a config file, in any client's spelling.
 
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
+use super::{
+    blanks, command, credential,
+    file::name_for,
+    members::{Members, plain},
+    variables::{Dollars, Filler, Resolve},
+};
 use crate::{
-    Error, Result, Secret,
+    Error, Result,
     access::Patterns,
-    document,
-    servers::{Auth, AuthKind, Server, Transport, settings::Secrets},
+    servers::{Server, Transport},
 };
 
-/// The server, and the keys that were not used.
-pub(crate) fn read(entry: Value) -> (Result<Server>, Vec<String>) {
-    let Value::Object(members) = entry else { return (Err(Error::invalid("the entry is not an object")), Vec::new()) };
-    let mut entry = Entry(members);
-    let server = entry.server();
-    let ignored = if server.is_ok() { entry.0.into_iter().map(|(key, _)| key).collect() } else { Vec::new() };
-    (server, ignored)
+const MAX_TIMEOUT_SECONDS: f64 = 3600.0;
+
+/// One server of a config file, as it is written there.
+#[non_exhaustive]
+pub struct Entry {
+    /// Its name in the file.
+    pub source_name: String,
+    /// Its name in Toolway.
+    pub name: String,
+    pub(super) value: Value,
+    pub(super) dialect: Dialect,
+    /// Whether a list elsewhere in the file switches it off.
+    pub(super) is_disabled: bool,
 }
 
-/// The members that have not been read yet.
-struct Entry(Map<String, Value>);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Usual,
+    Mcp2cli,
+    Registry,
+}
+
+/// An entry as Toolway's settings.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Converted {
+    /// The settings, which have not been checked yet.
+    pub server: Server,
+    /// The keys that were not used.
+    pub ignored: Vec<String>,
+    /// The loopback port that its OAuth client is registered with. Only a command line can use that.
+    pub callback_port: Option<u16>,
+}
+
+impl Converted {
+    /// An entry that gives the same server when it is read literally.
+    pub fn to_entry(&self) -> Value {
+        let Server { url, auth, command, args, env, cwd, disabled, disabled_tools, timeout_seconds, .. } = &self.server;
+        let args = command.as_ref().map(|_| args.clone().unwrap_or_default());
+        let mut entry = json!({"url": url, "auth": auth, "command": command, "args": args, "env": env, "cwd": cwd,
+            "disabled": disabled, "disabled_tools": disabled_tools, "timeout_seconds": timeout_seconds});
+        entry.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
+        entry
+    }
+}
 
 impl Entry {
-    /// The first of these keys that has a value.
-    fn take<T: DeserializeOwned>(&mut self, keys: &[&str]) -> Result<Option<T>> {
-        let found = keys.iter().find_map(|key| Some((key, self.0.shift_remove(*key).filter(|it| !it.is_null())?)));
-        let Some((key, value)) = found else { return Ok(None) };
-        document::from_value(value).map(Some).map_err(|error| Error::invalid(format!("`{key}`: {error}")))
+    pub(super) fn new(source_name: &str, value: Value) -> Self {
+        let (name, source_name) = (name_for(source_name), source_name.to_owned());
+        Self { source_name, name, value, dialect: Dialect::Usual, is_disabled: false }
     }
 
-    fn take_secrets(&mut self, key: &str) -> Result<Secrets> {
-        let members: Map<String, Value> = self.take(&[key])?.unwrap_or_default();
-        let set = members.into_iter().filter(|(_, value)| !value.is_null());
-        set.map(|(name, value)| Ok((name, word(key, value)?.into()))).collect()
+    /// Whether the file is mcp2cli's.
+    pub fn is_mcp2cli(&self) -> bool {
+        self.dialect == Dialect::Mcp2cli
     }
 
-    fn server(&mut self) -> Result<Server> {
-        let mut server = Server {
-            url: self.take(&["url", "serverUrl", "httpUrl"])?,
-            command: self.take(&["command"])?,
-            disabled: self.take(&["disabled"])? == Some(true) || self.take(&["enabled"])? == Some(false),
-            disabled_tools: self.disabled_tools()?,
-            timeout_seconds: self.take(&["timeout_seconds"])?,
-            ..Server::default()
+    /// With `is_literal`, no value is taken for a variable or for a blank to fill in.
+    ///
+    /// # Errors
+    /// The entry is malformed, a variable cannot be filled, or its credential cannot be carried over.
+    pub fn convert(&self, resolve: Resolve, is_literal: bool) -> Result<Converted> {
+        let dollars = match self.dialect {
+            // Its placeholders are ours, for the inputs that it declares.
+            Dialect::Registry => Dollars::Usual,
+            _ if is_literal => Dollars::Literal,
+            Dialect::Mcp2cli => Dollars::Mcp2cli,
+            Dialect::Usual => Dollars::Usual,
         };
-        let kind: Option<String> = self.take(&["type", "transport", "transportType"])?;
-        let kind = kind.map(|kind| kind.to_ascii_lowercase().replace(['-', '_'], ""));
-        match (&server.url, &server.command, kind.as_deref()) {
-            (Some(_), None, None | Some("http" | "streamablehttp" | "sse" | "remote")) => {
-                // Files often name the wrong one of the two, and the clients that read them try both.
-                server.transport = Some(Transport::Auto);
-                server.auth = self.auth()?;
-            }
-            (None, Some(_), None | Some("stdio" | "local")) => self.command(&mut server)?,
-            (None, None, _) => return Err(Error::invalid("the entry has neither `url` nor `command`")),
-            (.., None) => return Err(Error::invalid("the entry has both `url` and `command`")),
-            (.., Some(kind)) => {
-                return Err(Error::invalid(format!("the type `{kind}` is unknown or does not fit the entry")));
-            }
+        let mut members = flattened(&self.value)?;
+        let mut server = server(&mut members, &Filler::new(dollars, resolve))?;
+        server.disabled |= self.is_disabled;
+        if !is_literal {
+            blanks::refuse(&server)?;
         }
-        refuse_placeholders(&server)?;
-        Ok(server)
-    }
-
-    /// An allow-list becomes exceptions from `*`.
-    fn disabled_tools(&mut self) -> Result<Patterns> {
-        let excluded: Vec<String> = self.take(&["disabledTools", "excludeTools"])?.unwrap_or_default();
-        let Some(included) = self.take::<Vec<String>>(&["includeTools"])? else {
-            return excluded.try_into().map_err(Error::invalid);
-        };
-        let exceptions = included.iter().filter(|tool| !excluded.contains(tool)).map(|tool| format!("!{tool}"));
-        ["*".to_owned()].into_iter().chain(exceptions).collect::<Vec<_>>().try_into().map_err(Error::invalid)
-    }
-
-    fn auth(&mut self) -> Result<Option<Auth>> {
-        let mut headers = self.take_secrets("headers")?;
-        let auth: Value = self.take(&["auth"])?.unwrap_or_default();
-        match (auth["type"].as_str(), auth["token"].as_str()) {
-            (Some("bearer"), Some(token)) => {
-                drop(headers.insert("Authorization".into(), format!("Bearer {token}").into()))
-            }
-            (Some("bearer"), None) => return Err(Error::invalid("`auth` has no `token`")),
-            (Some("oauth"), _) if headers.is_empty() => return Ok(Some(Auth::new(AuthKind::Oauth))),
-            (Some("oauth"), _) => return Err(Error::invalid("`auth` of the type `oauth` cannot go with `headers`")),
-            (None | Some("" | "none"), _) => {}
-            (Some(other), _) => return Err(Error::invalid(format!("`auth` of the type `{other}` cannot be imported"))),
-        }
-        Ok(auth_from(headers))
-    }
-
-    fn command(&mut self, server: &mut Server) -> Result<()> {
-        let args: Vec<Value> = self.take(&["args"])?.unwrap_or_default();
-        let args = args.into_iter().map(|arg| word("args", arg)).collect::<Result<Vec<_>>>()?;
-        let env = self.take_secrets("env")?;
-        let words: Vec<&str> = server.command.iter().chain(&args).map(String::as_str).collect();
-        if let Some((url, headers)) = mcp_remote(&words, &env) {
-            (server.command, server.url) = (None, Some(url));
-            (server.transport, server.auth) = (Some(Transport::Auto), auth_from(headers));
-            return Ok(());
-        }
-        if self.0.contains_key("envFile") {
-            return Err(Error::invalid("`envFile` is not read; put its values in `env`"));
-        }
-        server.args = Some(args).filter(|args| !args.is_empty());
-        server.env = Some(env).filter(|env| !env.is_empty());
-        server.cwd = self.take(&["cwd"])?;
-        Ok(())
+        let port = members.0.iter().find(|(key, _)| plain(key) == "callbackport").and_then(|(_, port)| port.as_u64());
+        let callback_port = port.and_then(|port| port.try_into().ok());
+        Ok(Converted { server, ignored: members.0.into_iter().map(|(key, _)| key).collect(), callback_port })
     }
 }
 
-/// People write ports and switches without quotes.
-fn word(key: &str, value: Value) -> Result<String> {
-    match value {
-        Value::String(text) => Ok(text),
-        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        _ => Err(Error::invalid(format!("`{key}` holds something that is not text"))),
+/// Cline, Zed, JetBrains and Continue each put some settings in an object of their own.
+fn flattened(entry: &Value) -> Result<Members> {
+    let entry = entry.as_object().ok_or_else(|| Error::invalid("the entry is not an object"))?;
+    let mut members = Members::of("", entry.clone())?;
+    for key in ["transport", "command", "requestInit", "requestOptions"] {
+        let Some(mut inner) = members.take_object(key)? else { continue };
+        let program = inner.take(&["path"]).map(|(_, path)| ("command".to_owned(), path));
+        members.0.extend(inner.0.into_iter().chain(program));
     }
+    Ok(members)
 }
 
-fn auth_from(headers: Secrets) -> Option<Auth> {
-    let (name, value) = headers.first_key_value()?;
-    let is_only_authorization = headers.len() == 1 && name.eq_ignore_ascii_case("authorization");
-    Some(match value.expose().strip_prefix("Bearer ").filter(|_| is_only_authorization) {
-        Some(token) => Auth::bearer(token.to_owned().into()),
-        None => Auth::with_headers(headers),
+fn server(members: &mut Members, filler: &Filler) -> Result<Server> {
+    let is_disabled = members.switch(&["disabled"])? == Some(true);
+    let is_disabled = members.switch(&["enabled", "isActive"])? == Some(false) || is_disabled;
+    let url = members.text(&["httpUrl", "url", "serverUrl", "baseUrl", "uri"])?;
+    let command = members.take(&["command"]).map(|(_, command)| command);
+    let kind = members.text(&["type", "transport", "transportType"])?.map(|kind| plain(&kind));
+    let mut server = match (url, command, kind.as_deref()) {
+        (Some(url), None, None | Some("http" | "streamablehttp" | "sse" | "remote" | "url" | "auto")) => {
+            remote(&url, members, filler)?
+        }
+        (None, Some(command), None | Some("stdio" | "local")) => command::read(command, members, filler)?,
+        (None, None, _) => return Err(Error::invalid(why_no_target(members))),
+        (.., None) => return Err(Error::invalid("the entry has both `url` and `command`")),
+        (.., Some(kind)) => {
+            return Err(Error::invalid(format!("the type `{kind}` is unknown or does not fit the entry")));
+        }
+    };
+    server.disabled = is_disabled;
+    server.disabled_tools = disabled_tools(members)?;
+    if let Some(timeout) = members.text(&["timeout_seconds", "tool_timeout_sec"])? {
+        server.timeout_seconds = seconds(&filler.fill(&timeout)?)?;
+    }
+    Ok(server)
+}
+
+pub(super) fn remote(url: &str, members: &mut Members, filler: &Filler) -> Result<Server> {
+    // No client gives `env` to a URL, but people set their headers' variables there. It stays among the ignored keys.
+    let mut own = Members(members.0.get("env").map(|env| ("env".to_owned(), env.clone())).into_iter().collect());
+    let env = own.pairs(&["env"]).unwrap_or_default();
+    Ok(Server {
+        url: Some(filler.fill_from(url, &env)?),
+        // Files often name the wrong one of the two, and the clients that read them try both.
+        transport: Some(Transport::Auto),
+        auth: credential::read(members, filler, &env)?,
+        ..Server::default()
     })
 }
 
-/// `mcp-remote` only puts a URL on stdio. It fills `${NAME}` in its headers from the entry's own `env`.
-fn mcp_remote(words: &[&str], env: &Secrets) -> Option<(String, Secrets)> {
-    let is_package =
-        |word: &&str| word.rsplit(['/', '\\']).next().and_then(|it| it.split('@').next()) == Some("mcp-remote");
-    let args = &words[words.iter().position(is_package)? + 1..];
-    let fill = |text: &str| {
-        env.iter().fold(text.to_owned(), |text, (name, it)| text.replace(&format!("${{{name}}}"), it.expose()))
-    };
-    let headers = args.windows(2).filter(|pair| pair[0] == "--header").filter_map(|pair| pair[1].split_once(':'));
-    let headers = headers.map(|(name, value)| (name.trim().to_owned(), Secret::from(fill(value.trim())))).collect();
-    let url = args.iter().map(|arg| fill(arg)).find(|arg| arg.starts_with("http://") || arg.starts_with("https://"))?;
-    Some((url, headers))
+fn why_no_target(members: &mut Members) -> &'static str {
+    if members.take(&["packages"]).is_some() {
+        "it has no `remotes`, only `packages`; add its package as a command or a template"
+    } else if members.take(&["settings"]).is_some() {
+        "it has neither `url` nor `command`; a Zed extension starts it"
+    } else {
+        "the entry has neither `url` nor `command`"
+    }
 }
 
-/// A `${VAR}` means the user's own environment. The gateway's would be the wrong one, and holds its secrets.
-fn refuse_placeholders(server: &Server) -> Result<()> {
-    let text = crate::db::json(server);
-    let mut candidates = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-    let is_name = |name: &&str| !name.is_empty() && !name.contains('"');
-    match candidates.find(is_name).map(|name| name.split(":-").next().unwrap_or(name)) {
-        Some(name) => {
-            Err(Error::invalid(format!("it uses ${{{name}}}, which the gateway does not expand; put the value in")))
-        }
-        None => Ok(()),
+/// Zero is the default. Clients allow more than Toolway's longest time.
+fn seconds(text: &str) -> Result<Option<u32>> {
+    let seconds = text.trim().parse::<f64>().map_err(|_| Error::invalid("its timeout is not a number of seconds"))?;
+    Ok((seconds > 0.0).then(|| seconds.min(MAX_TIMEOUT_SECONDS).ceil() as u32))
+}
+
+/// An allow-list becomes exceptions from `*`.
+fn disabled_tools(members: &mut Members) -> Result<Patterns> {
+    let mut excluded = members.list(&["disabledTools"])?.unwrap_or_default();
+    excluded.extend(members.list(&["excludeTools"])?.unwrap_or_default());
+    let mut included = members.list(&["includeTools", "enabledTools", "allowedTools"])?;
+    // Copilot's allow-list. Other clients keep descriptions or approvals under this key.
+    if included.is_none()
+        && members.0.get("tools").and_then(Value::as_array).is_some_and(|it| it.iter().all(Value::is_string))
+    {
+        included = members.list(&["tools"])?;
     }
+    // This also limits the list's length, before it is searched.
+    let only_excluded = Patterns::try_from(excluded.clone()).map_err(Error::invalid)?;
+    let Some(included) = included.filter(|tools| !tools.iter().any(|tool| tool == "*")) else {
+        return Ok(only_excluded);
+    };
+    // Gemini CLI allows `name(arguments)`.
+    let included = included.iter().map(|tool| tool.split('(').next().unwrap_or(tool));
+    let exceptions = included.filter(|tool| !excluded.iter().any(|it| it == tool)).map(|tool| format!("!{tool}"));
+    ["*".to_owned()].into_iter().chain(exceptions).collect::<Vec<_>>().try_into().map_err(Error::invalid)
 }

@@ -1,18 +1,49 @@
 //! Imports the servers of an MCP client's config file.
+//!
+//! - A server is never imported with a wrong credential, or without the one that its entry gives. It is skipped instead.
+//! - The gateway fills no variable: its own environment is the wrong one, and holds its secrets. The command line uses
+//!   [`entries`] and [`Entry::convert`] to fill the user's.
 
-pub(crate) mod entry;
-pub(crate) mod file;
+mod blanks;
+mod command;
+mod credential;
+mod entry;
+mod file;
+mod members;
+mod proxy;
+mod registry;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod variables;
 
 use std::{collections::HashMap, sync::Arc};
 
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
+pub use self::{
+    entry::{Converted, Entry},
+    file::entries,
+    variables::{Reference, Resolve},
+};
 use super::Server;
 use crate::{
-    Code, EditOptions, Error, Gateway, Name, Result,
-    access::{self, Caller, Scope},
+    Code, EditOptions, Error, Gateway, Result,
+    access::{Caller, Scope},
 };
+
+/// How a config file is imported.
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+#[non_exhaustive]
+pub struct ImportOptions {
+    /// Whether a different server of the same name is replaced.
+    pub replace: bool,
+    /// Whether values are taken as they are, even one that looks like a variable or like `YOUR_API_KEY`.
+    pub literal: bool,
+}
 
 /// What became of a config file.
 #[derive(Debug, Serialize, ToSchema)]
@@ -53,16 +84,12 @@ pub enum ImportStatus {
     Skipped,
 }
 
-/// Each run of other characters becomes a `-`. A name with nothing left is replaced by its hash.
-pub(crate) fn name_for(source: &str) -> String {
-    if source.parse::<Name>().is_ok() {
-        return source.to_owned();
-    }
-    let words: Vec<_> = source.split(|character| !Name::allows(character)).filter(|word| !word.is_empty()).collect();
-    match words.join("-").trim_start_matches(['_', '-']) {
-        "" => format!("server-{}", &access::hash(source)[..8]),
-        name => name.chars().take(Name::MAX_LENGTH).collect(),
-    }
+pub(crate) fn refuse_variable(reference: &Reference) -> Result<String, String> {
+    // A default may be a secret.
+    let shown = if reference.default.is_some() { &reference.name } else { reference.written };
+    Err(format!(
+        "it uses the variable {shown}, which the gateway does not fill; put the value in, or use `toolway import`"
+    ))
 }
 
 impl Gateway {
@@ -72,14 +99,28 @@ impl Gateway {
     /// # Errors
     /// The caller lacks `manage`, or the file as a whole cannot be read.
     pub async fn import_servers(self: &Arc<Self>, caller: &Caller, file: &str, replace: bool) -> Result<Import> {
+        self.import_servers_with(caller, file, &ImportOptions { replace, literal: false }).await
+    }
+
+    /// [`Self::import_servers`], with all options.
+    ///
+    /// # Errors
+    /// The same.
+    pub async fn import_servers_with(
+        self: &Arc<Self>,
+        caller: &Caller,
+        file: &str,
+        options: &ImportOptions,
+    ) -> Result<Import> {
         caller.require(Scope::Manage)?;
         let (mut data, mut sources) = (Vec::new(), HashMap::<String, String>::new());
-        for (source_name, value) in file::entries(file)? {
-            let name = name_for(&source_name);
-            let (server, ignored) = entry::read(value);
-            let saved = match (sources.get(&name), server) {
+        for entry in entries(file)? {
+            let converted = entry.convert(&refuse_variable, options.literal);
+            let Entry { source_name, name, .. } = entry;
+            let ignored = converted.as_ref().map(|it| it.ignored.clone()).unwrap_or_default();
+            let saved = match (sources.get(&name), converted) {
                 (Some(earlier), _) => Err(Error::new(Code::Conflict, format!("`{earlier}` has this name; rename one"))),
-                (None, Ok(server)) => self.import_server(caller, &name, server, replace).await,
+                (None, Ok(converted)) => self.import_server(caller, &name, converted.server, options.replace).await,
                 (None, Err(error)) => Err(error),
             };
             sources.entry(name.clone()).or_insert_with(|| source_name.clone());

@@ -92,6 +92,13 @@ impl Scrubber {
         self.keep(findings);
     }
 
+    /// Learns the credential in a header, if it holds one.
+    pub fn learn_from_header(&self, name: &str, value: &str) {
+        let mut findings = Findings::default();
+        findings.read_setting(name, value, Certainty::Sure);
+        self.keep(findings);
+    }
+
     /// Learns a bearer token. The latest four are kept.
     pub fn learn(&self, access_token: &str) {
         let Some(needle) = Needle::new(access_token.to_owned()) else { return };

@@ -1,0 +1,103 @@
+//! Lets a command use one server of another MCP client's config file, by translating it to Toolway's format.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+use toolway_gateway::servers::import::{Converted, Entry, Reference};
+
+use super::{Document, variables::quote};
+use crate::client::{
+    error::{Exit, Result},
+    terminal,
+};
+
+const MAX_NAMES_SHOWN: usize = 20;
+
+/// A file in Toolway's format as it is, or else the translation of one of its servers: that of `FILE#NAME`, or the
+/// `preferred` one, or the only one.
+pub(crate) fn document(path: &Path, preferred: Option<&str>) -> Result<Document> {
+    let (path, named) = split_name(path);
+    let document = Document::read(&path)?;
+    let entries = match document.entries() {
+        Ok(entries) if !entries.iter().any(Entry::is_mcp2cli) => entries,
+        Err(error) if !is_meant_as_own(&document) => return Err(error),
+        _ => return Ok(document),
+    };
+    let wrong = |why: &dyn std::fmt::Display| Exit::Configuration.because(format_args!("{}: {why}", path.display()));
+    let entry = choose(&entries, named.as_deref(), preferred).map_err(|why| wrong(&why))?;
+    let wrong = |why: &dyn std::fmt::Display| wrong(&format_args!("`{}`: {why}", entry.name));
+    let converted = entry.convert(&keep_variable, false).map_err(|error| wrong(&error))?;
+    if converted.server.url.is_none() {
+        return Err(wrong(
+            &"it is a command, and only a URL can be reached directly; `toolway import` adds it to a gateway",
+        ));
+    }
+    if converted.server.disabled_tools != Default::default() {
+        terminal::note(format_args!("toolway: `{}`: its list of tools applies only at a gateway", entry.name));
+    }
+    let text = serde_json::to_string_pretty(&translation(&entry.name, &converted)).map_err(|error| wrong(&error))?;
+    Ok(Document::translated(format_args!("{}: `{}`", path.display(), entry.name), text + "\n"))
+}
+
+/// A file that has a `#` in its own name comes first.
+fn split_name(path: &Path) -> (PathBuf, Option<String>) {
+    let bytes = path.as_os_str().as_bytes();
+    match bytes.iter().rposition(|byte| *byte == b'#').filter(|_| !path.exists()) {
+        Some(at) => (OsStr::from_bytes(&bytes[..at]).into(), Some(String::from_utf8_lossy(&bytes[at + 1..]).into())),
+        None => (path.into(), None),
+    }
+}
+
+fn is_meant_as_own(document: &Document) -> bool {
+    let is_own_key = |key: &str| ["server", "gateway"].iter().any(|own| key.eq_ignore_ascii_case(own));
+    document.root().is_ok_and(|root| root.properties.iter().any(|member| is_own_key(member.name.as_str())))
+}
+
+fn choose<'a>(entries: &'a [Entry], named: Option<&str>, preferred: Option<&str>) -> Result<&'a Entry, String> {
+    // Of a name that is written twice, clients use the last.
+    let find = |name: &str| {
+        entries.iter().rfind(|entry| entry.name == name).or_else(|| entries.iter().rfind(|it| it.source_name == name))
+    };
+    let chosen = match (named, entries) {
+        (Some(name), _) => find(name),
+        (None, [only]) => Some(only),
+        (None, _) => preferred.and_then(find),
+    };
+    chosen.ok_or_else(|| {
+        let names: Vec<_> = entries.iter().take(MAX_NAMES_SHOWN).map(|entry| entry.name.as_str()).collect();
+        format!("choose one of its servers by writing FILE#NAME: {}", names.join(", "))
+    })
+}
+
+/// A variable is filled when the command is used, so that `install` writes no secret down.
+fn keep_variable(Reference { name, default, .. }: &Reference) -> Result<String, String> {
+    Ok(default.map_or_else(|| format!("${{{name}}}"), |default| format!("${{{name}:-{default}}}")))
+}
+
+fn translation(name: &str, Converted { server, callback_port, .. }: &Converted) -> Value {
+    let mut config = json!({"name": name, "server": {"url": server.url}});
+    if let Some(seconds) = server.timeout_seconds {
+        config["server"]["timeout_seconds"] = seconds.into();
+    }
+    if let Some(auth) = &server.auth {
+        config["auth"] = json!(auth);
+        if let Some(port) = callback_port {
+            config["auth"]["callback_port"] = (*port).into();
+        }
+    }
+    quote_all(&mut config);
+    config
+}
+
+fn quote_all(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = quote(text),
+        Value::Array(items) => items.iter_mut().for_each(quote_all),
+        Value::Object(members) => members.values_mut().for_each(quote_all),
+        _ => {}
+    }
+}

@@ -1,0 +1,151 @@
+//! Parses a config file, which is JSON with comments or TOML.
+
+use std::borrow::Cow;
+
+use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, ast};
+use serde_json::Value;
+use toml::de::{DeTable, DeValue};
+
+use crate::{Code, Error, Result};
+
+/// Parsed, each takes some hundred bytes.
+const MAX_JSON_TOKENS: usize = 1_000_000;
+const MAX_TOML_BYTES: usize = 1 << 20;
+
+/// A value whose objects keep the file's order, and a key that is written twice.
+pub(super) enum Node {
+    Object(Vec<(String, Node)>),
+    Array(Vec<Node>),
+    Scalar(Value),
+}
+
+impl Node {
+    pub(super) fn members(&self) -> &[(String, Self)] {
+        if let Self::Object(members) = self { members } else { &[] }
+    }
+
+    /// All values at a path, since a snippet that was pasted into a file can repeat a key.
+    pub(super) fn all_at(&self, path: &[&str]) -> Vec<&Self> {
+        let Some((key, rest)) = path.split_first() else { return vec![self] };
+        let members = self.members().iter().filter(|(name, _)| name.eq_ignore_ascii_case(key));
+        members.flat_map(|(_, inner)| inner.all_at(rest)).collect()
+    }
+
+    pub(super) fn at(&self, path: &[&str]) -> Option<&Self> {
+        self.all_at(path).pop()
+    }
+
+    pub(super) fn text_at(&self, path: &[&str]) -> Option<&str> {
+        if let Self::Scalar(value) = self.at(path)? { value.as_str() } else { None }
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        match self {
+            Self::Object(members) => members.iter().map(|(key, value)| (key, value.to_value())).collect(),
+            Self::Array(items) => items.iter().map(Self::to_value).collect(),
+            Self::Scalar(value) => value.clone(),
+        }
+    }
+}
+
+pub(super) fn parse(file: &str) -> Result<Node> {
+    let file = file.trim_start_matches('\u{feff}');
+    let start = file.trim_start();
+    let is_toml = start.trim_start_matches(['[', ' ']).starts_with(|first: char| first.is_alphabetic() || first == '#');
+    if is_toml {
+        toml(file)
+    } else if start.starts_with('"') {
+        // Instructions often show `"name": {…}` without the braces around it.
+        json(&format!("{{{file}\n}}"))
+    } else {
+        json(file)
+    }
+}
+
+fn json(file: &str) -> Result<Node> {
+    let file = without_lone_surrogates(file);
+    let mut scanner = Scanner::new(&file, &ScannerOptions::default());
+    if std::iter::from_fn(|| scanner.scan().ok()?).nth(MAX_JSON_TOKENS).is_some() {
+        return Err(Error::new(Code::TooLarge, format!("the file has more than {MAX_JSON_TOKENS} JSON tokens")));
+    }
+    // JSON5's escapes would read `C:\Programs` as `C:Programs`.
+    let options = ParseOptions { allow_extended_string_escapes: false, ..ParseOptions::default() };
+    let parsed = jsonc_parser::parse_to_ast(&file, &CollectOptions::default(), &options);
+    let parsed = parsed.map_err(|error| {
+        let cure = match file.get(error.range().start..).and_then(|rest| rest.chars().next()) {
+            Some('“' | '”' | '‘' | '’') => "; replace its curly quotes with straight ones",
+            Some('`') => "; remove the ``` lines around it",
+            Some('\\') => "; write each backslash twice",
+            _ => "",
+        };
+        Error::invalid(format!("the file is not JSON: {error}{cure}"))
+    })?;
+    Ok(parsed.value.map_or(Node::Scalar(Value::Null), from_json))
+}
+
+/// JavaScript writes half an emoji where it cuts a text short, as in the prompts that `~/.claude.json` keeps.
+fn without_lone_surrogates(file: &str) -> Cow<'_, str> {
+    let unit_at = |at: usize| u16::from_str_radix(file.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut next) = (Cow::Borrowed(file), 0);
+    for (at, _) in file.match_indices('\\') {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match (unit_at(at), unit_at(at + 6)) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => next = at + 12,
+            (Some(0xD800..=0xDFFF), _) => mended.to_mut().replace_range(at..at + 6, "\\ufffd"),
+            _ => {}
+        }
+    }
+    mended
+}
+
+/// A number that reading would change, such as the version `1.10`, is kept as the text that was written.
+fn number(written: &str) -> Node {
+    Node::Scalar(written.parse::<u32>().map_or_else(|_| written.into(), Value::from))
+}
+
+fn from_json(value: ast::Value) -> Node {
+    match value {
+        ast::Value::NumberLit(literal) => number(literal.value),
+        ast::Value::Array(array) => Node::Array(array.elements.into_iter().map(from_json).collect()),
+        ast::Value::Object(object) => {
+            Node::Object(object.properties.into_iter().map(|it| (it.name.into_string(), from_json(it.value))).collect())
+        }
+        other => Node::Scalar(other.into()),
+    }
+}
+
+fn toml(file: &str) -> Result<Node> {
+    if file.len() > MAX_TOML_BYTES {
+        return Err(Error::new(Code::TooLarge, "the file is not JSON, and a TOML file may have 1 MiB"));
+    }
+    // The error's own text quotes the line, which may hold a secret.
+    let table = DeTable::parse(file).map_err(|error| {
+        let before = &file[..file.floor_char_boundary(error.span().map_or(0, |span| span.start))];
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|it| *it != '\n').count() + 1;
+        let cause = error.message();
+        Error::invalid(format!("the file is neither JSON nor TOML. As TOML: {cause} on line {line} column {column}"))
+    })?;
+    Ok(from_table(table.get_ref()))
+}
+
+fn from_table(table: &DeTable) -> Node {
+    let mut members: Vec<_> = table.iter().collect();
+    members.sort_by_key(|(key, _)| key.span().start);
+    Node::Object(members.iter().map(|(key, value)| (key.get_ref().to_string(), from_toml(value.get_ref()))).collect())
+}
+
+fn from_toml(value: &DeValue) -> Node {
+    match value {
+        DeValue::Table(table) => from_table(table),
+        DeValue::Array(items) => Node::Array(items.iter().map(|item| from_toml(item.get_ref())).collect()),
+        DeValue::Integer(integer) => number(&integer.to_string()),
+        DeValue::Float(float) => number(float.as_str()),
+        DeValue::String(text) => Node::Scalar(text.as_ref().into()),
+        DeValue::Boolean(switch) => Node::Scalar((*switch).into()),
+        DeValue::Datetime(time) => Node::Scalar(time.to_string().into()),
+    }
+}
