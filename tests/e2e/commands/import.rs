@@ -102,6 +102,23 @@ async fn each_clients_way_to_name_a_variable_sends_its_value() {
 }
 
 #[tokio::test]
+async fn oauth_settings_reach_the_gateway_whole() {
+    let (app, _server, shell) = setup().await;
+    let (login, token) = ("https://id.example.com/login", "https://id.example.com/token");
+    let oauth = json!({"clientId": "c", "clientSecret": "$TOKEN", "authorizationUrl": login, "tokenUrl": token});
+    let remote = ["mcp-remote", "https://mcp.example.com/", "--disable-resource-parameter"];
+    let servers = json!({"a": {"url": remote[1], "oauth": oauth}, "b": {"command": "npx", "args": remote}});
+    shell.write("settings.json", json!({"mcpServers": servers}).to_string());
+    shell.run("toolway import settings.json").await.ok();
+    let expected = [
+        json!({"type": "oauth", "client_id": "c", "authorization_endpoint": login, "token_endpoint": token}),
+        json!({"type": "oauth", "authorization_params": {"resource": null}}),
+    ];
+    assert_eq!(app.column("/v1/servers", "auth").await, expected);
+    assert_eq!(app.column("/v1/servers", "secrets").await[0], json!(["auth.client_secret"]));
+}
+
+#[tokio::test]
 async fn an_empty_variable_is_no_credential() {
     let (_app, _server, shell) = setup().await;
     shell.write("mcp.json", CLEAN);

@@ -217,6 +217,28 @@ fn every_spelling_of_an_oauth_client_is_the_same() {
 }
 
 #[test]
+fn geminis_endpoints_replace_discovery() {
+    let (login, token) = ("https://id.example.com/login", "https://id.example.com/token");
+    let oauth = json!({"clientId": "c", "authorizationUrl": login, "tokenUrl": token, "audiences": ["a", "b"]});
+    let expected = json!({"type": "oauth", "client_id": "c", "authorization_endpoint": login, "token_endpoint": token,
+        "authorization_params": {"audience": "a b"}});
+    assert_eq!(server(&at_url(json!({"oauth": oauth})))["auth"], expected);
+}
+
+#[test]
+fn a_resource_becomes_a_parameter_of_the_login() {
+    let resource = "https://shop.example.com/";
+    for (entry, expected) in [
+        (at_url(json!({"oauth_resource": resource})), json!(resource)),
+        (json!({"command": "mcp-remote", "args": ["--resource", resource, URL]}), json!(resource)),
+        (mcp_remote(&["--disable-resource-parameter"]), Value::Null),
+    ] {
+        let auth = json!({"type": "oauth", "authorization_params": {"resource": expected}});
+        assert_eq!(server(&entry), json!({"url": URL, "auth": auth}), "{entry}");
+    }
+}
+
+#[test]
 fn oauth_without_a_client_registers_itself_unless_it_is_off() {
     for (members, auth) in [
         (json!({"oauth": {}}), json!({"type": "oauth"})),

@@ -59,7 +59,7 @@ enum Placeholder<'a> {
 }
 
 pub(super) struct Filler<'a> {
-    pub(super) dollars: Dollars,
+    dollars: Dollars,
     resolve: Resolve<'a>,
     filled_bytes: Cell<usize>,
 }
@@ -202,6 +202,8 @@ fn braced<'t>(written: &'t str, inner: &'t str) -> Placeholder<'t> {
     let rest = ["env:", "env.", "localEnv:"].iter().find_map(|prefix| inner.strip_prefix(prefix)).unwrap_or(inner);
     match name_at(rest).map(|name| rest.split_at(name.len())) {
         _ if ["/", "pathSeparator"].contains(&inner) => Placeholder::Text("/"),
+        // A variable in another's default.
+        _ if inner.contains('{') => Placeholder::Foreign,
         Some(("userHome", "")) => variable("HOME", None),
         Some((name, suffix)) if suffix.is_empty() || suffix.starts_with(":?") => variable(name, None),
         Some((name, suffix)) if suffix.starts_with(":-") => variable(name, suffix.strip_prefix(":-")),
@@ -273,7 +275,7 @@ mod tests {
 
     #[test]
     fn what_only_a_client_can_fill_is_an_error() {
-        for text in ["{file:~/key}", "${file:~/key}", "$(gh auth token)", "${{ secrets.KEY }}", "${command:pick}"] {
+        for text in ["{file:~/key}", "${file:~/key}", "$(gh auth token)", "${{ secrets.KEY }}", "${A:-${B}}"] {
             assert!(marked(text).unwrap_err().to_string().contains("only its own client"), "{text}");
         }
     }
