@@ -25,6 +25,7 @@ mod pool;
 mod public;
 mod response;
 mod route;
+mod surrogates;
 mod target;
 mod tls;
 
@@ -34,4 +35,5 @@ pub use client::{Client, Options};
 pub use error::Error;
 pub use gate::{Gate, Reach, Tunnel};
 pub use response::{Event, Events, Response};
+pub use surrogates::{PairJoiner, replace_lone_surrogates};
 pub use target::Target;

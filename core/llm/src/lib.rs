@@ -21,7 +21,6 @@ pub mod properties;
 mod provider;
 mod repair;
 mod schema;
-mod surrogates;
 mod text_mode;
 mod transcript;
 
@@ -30,6 +29,5 @@ pub use meter::Meter;
 pub use prompt::Prompt;
 pub use provider::{Delta, Kind, Provider};
 pub use repair::Repair;
-pub use surrogates::replace_lone_surrogates;
 pub use text_mode::TextMode;
 pub use transcript::{Message, Part, Stop, Tool, ToolCall, ToolResult, Turn, Usage};

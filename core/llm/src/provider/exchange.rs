@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Method};
 use tokio::time::timeout;
-use toolway_egress::Response;
+use toolway_egress::{PairJoiner, Response, replace_lone_surrogates};
 
 use super::{Delta, Kind, MAX_EVENT_BYTES, Provider};
 use crate::{
@@ -12,7 +12,6 @@ use crate::{
     gauge::{self, Gauge},
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
-    surrogates::{PairJoiner, replace_lone_surrogates},
 };
 
 struct Request<'a> {

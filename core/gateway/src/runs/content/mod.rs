@@ -4,7 +4,8 @@ mod binary;
 mod copies;
 
 use serde::de::DeserializeOwned;
-use toolway_llm::{Part, ToolResult, replace_lone_surrogates};
+use toolway_egress::replace_lone_surrogates;
+use toolway_llm::{Part, ToolResult};
 use toolway_mcp::RawJson;
 
 use crate::{

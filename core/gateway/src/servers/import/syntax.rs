@@ -1,10 +1,9 @@
 //! Parses a config file, which is JSON with comments or TOML.
 
-use std::borrow::Cow;
-
 use jsonc_parser::{CollectOptions, ParseOptions, Scanner, ScannerOptions, ast};
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
+use toolway_egress::replace_lone_surrogates;
 
 use crate::{Code, Error, Result};
 
@@ -63,7 +62,8 @@ pub(super) fn parse(file: &str) -> Result<Node> {
 }
 
 fn json(file: &str) -> Result<Node> {
-    let file = without_lone_surrogates(file);
+    // The prompts that `~/.claude.json` keeps can be cut inside an emoji.
+    let file = replace_lone_surrogates(file);
     let mut scanner = Scanner::new(&file, &ScannerOptions::default());
     if std::iter::from_fn(|| scanner.scan().ok()?).nth(MAX_JSON_TOKENS).is_some() {
         return Err(Error::new(Code::TooLarge, format!("the file has more than {MAX_JSON_TOKENS} JSON tokens")));
@@ -81,24 +81,6 @@ fn json(file: &str) -> Result<Node> {
         Error::invalid(format!("the file is not JSON: {error}{cure}"))
     })?;
     Ok(parsed.value.map_or(Node::Scalar(Value::Null), from_json))
-}
-
-/// JavaScript writes half an emoji where it cuts a text short, as in the prompts that `~/.claude.json` keeps.
-fn without_lone_surrogates(file: &str) -> Cow<'_, str> {
-    let unit_at = |at: usize| u16::from_str_radix(file.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut next) = (Cow::Borrowed(file), 0);
-    for (at, _) in file.match_indices('\\') {
-        if at < next {
-            continue;
-        }
-        next = at + 2;
-        match (unit_at(at), unit_at(at + 6)) {
-            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => next = at + 12,
-            (Some(0xD800..=0xDFFF), _) => mended.to_mut().replace_range(at..at + 6, "\\ufffd"),
-            _ => {}
-        }
-    }
-    mended
 }
 
 /// A number that reading would change, such as the version `1.10`, is kept as the text that was written.

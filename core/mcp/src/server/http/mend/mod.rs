@@ -5,6 +5,8 @@ mod output_schema;
 mod protocol;
 mod shape;
 
+use std::borrow::Cow;
+
 use self::{output_schema::Addresses, shape::Shape};
 use crate::{Description, List, RawJson, RpcError};
 
@@ -81,32 +83,15 @@ fn depth(value: &RawJson) -> usize {
 
 /// A text that was cut inside an emoji has half of a surrogate pair, over which Python refuses the whole message.
 fn without_lone_surrogates(value: RawJson) -> RawJson {
-    const ESCAPE_BYTES: usize = 6;
-    let json = value.as_str();
-    let unit_at = |at: usize| u16::from_str_radix(json.get(at..at + ESCAPE_BYTES)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut next) = (None::<String>, 0);
-    while let Some(at) = json[next..].find('\\').map(|offset| next + offset) {
-        next = at + 2;
-        match (unit_at(at), unit_at(at + ESCAPE_BYTES)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => next = at + 2 * ESCAPE_BYTES,
-            (Some(0xd800..0xe000), _) => {
-                mended.get_or_insert_with(|| json.to_owned()).replace_range(at..at + ESCAPE_BYTES, "\\ufffd");
-            }
-            _ => {}
-        }
+    match toolway_egress::replace_lone_surrogates(value.as_str()) {
+        Cow::Owned(mended) => RawJson::parse(mended).unwrap_or(value),
+        Cow::Borrowed(_) => value,
     }
-    mended.and_then(|mended| RawJson::parse(mended).ok()).unwrap_or(value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_halves_of_surrogate_pairs_are_replaced() {
-        let text = RawJson::literal(r#""\ud83d\ude00 \\ud83d \uD83D é \ude00\ud83d""#);
-        assert_eq!(without_lone_surrogates(text).as_str(), r#""\ud83d\ude00 \\ud83d \ufffd é \ufffd\ufffd""#);
-    }
 
     #[test]
     fn brackets_in_a_text_are_no_depth() {

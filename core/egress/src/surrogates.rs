@@ -1,27 +1,25 @@
 //! Makes JSON readable whose strings hold half an emoji, as they do where JavaScript or Python has cut a text.
 
-use std::{
-    borrow::Cow,
-    char::{REPLACEMENT_CHARACTER, decode_utf16},
-    ops::RangeInclusive,
-};
+use std::{borrow::Cow, ops::RangeInclusive};
 
 const FIRST_HALVES: RangeInclusive<u16> = 0xD800..=0xDBFF;
 const SECOND_HALVES: RangeInclusive<u16> = 0xDC00..=0xDFFF;
+const ESCAPE_BYTES: usize = r"\ud83d".len();
 
-/// The same JSON, with U+FFFD for each unpaired surrogate.
+/// The same JSON, with `\ufffd` for each unpaired surrogate. All other bytes stay as they are.
 pub fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
     mend(json, |_, _| {})
 }
 
 /// Mends the events of a stream, in which one may end with the first half of a pair and the next begin with the second.
-#[derive(Default)]
-pub(crate) struct PairJoiner {
+#[derive(Debug, Default)]
+pub struct PairJoiner {
     held: Option<u16>,
 }
 
 impl PairJoiner {
-    pub(crate) fn mend<'a>(&mut self, event: &'a str) -> Cow<'a, str> {
+    /// Mends the next event. A first half at the end of one of its strings is held back for the event after it.
+    pub fn mend<'a>(&mut self, event: &'a str) -> Cow<'a, str> {
         let earlier = self.held.take();
         mend(event, |row, after| {
             if let Some(first) = earlier.filter(|_| SECOND_HALVES.contains(&row[0])) {
@@ -34,8 +32,7 @@ impl PairJoiner {
     }
 }
 
-/// Writes each row of escaped surrogates as the characters that it stands for. `adjust` gets the row first, with the
-/// JSON after it.
+/// Replaces the unpaired surrogates in each row of escaped ones. `adjust` gets the row first, with the JSON after it.
 fn mend(json: &str, mut adjust: impl FnMut(&mut Vec<u16>, &str)) -> Cow<'_, str> {
     if !json.contains(r"\ud") && !json.contains(r"\uD") {
         return json.into();
@@ -45,18 +42,25 @@ fn mend(json: &str, mut adjust: impl FnMut(&mut Vec<u16>, &str)) -> Cow<'_, str>
     while let Some(start) = rest.find('\\') {
         mended.push_str(&rest[..start]);
         rest = &rest[start..];
-        let escapes = (0..).map(|place| rest.get(6 * place..6 * place + 6)?.strip_prefix(r"\u"));
+        let escapes = (0..).step_by(ESCAPE_BYTES).map(|at| rest.get(at..at + ESCAPE_BYTES)?.strip_prefix(r"\u"));
         let units = escapes.map_while(|digits| u16::from_str_radix(digits?, 16).ok());
-        let mut row: Vec<_> = units.take_while(|it| FIRST_HALVES.contains(it) || SECOND_HALVES.contains(it)).collect();
+        let row: Vec<_> = units.take_while(|it| FIRST_HALVES.contains(it) || SECOND_HALVES.contains(it)).collect();
         if row.is_empty() {
             // An escaped backslash begins no escape.
             let (escape, after) = rest.split_at(if rest.starts_with(r"\\") { 2 } else { 1 });
             mended.push_str(escape);
             rest = after;
         } else {
-            rest = &rest[6 * row.len()..];
-            adjust(&mut row, rest);
-            mended.extend(decode_utf16(row).map(|character| character.unwrap_or(REPLACEMENT_CHARACTER)));
+            let (written, after) = rest.split_at(ESCAPE_BYTES * row.len());
+            let mut adjusted = row.clone();
+            adjust(&mut adjusted, after);
+            let paired: Vec<_> = String::from_utf16_lossy(&adjusted).encode_utf16().collect();
+            if paired == row {
+                mended.push_str(written);
+            } else {
+                mended.extend(paired.iter().map(|unit| format!(r"\u{unit:04x}")));
+            }
+            rest = after;
         }
     }
     (mended + rest).into()
@@ -68,14 +72,14 @@ mod tests {
 
     #[test]
     fn only_an_unpaired_surrogate_is_replaced() {
-        let mended = replace_lone_surrogates(r#""\ud83d\ude00\ud83d \\ud83d \u00e9\n\ude00\uD83D"\é\"#);
-        assert_eq!(mended, "\"😀\u{fffd} \\\\ud83d \\u00e9\\n\u{fffd}\u{fffd}\"\\é\\");
+        let mended = replace_lone_surrogates(r#""\uD83D\ude00 \ud83d \\ud83d \u00e9\n\ude00\uD83D"\é\"#);
+        assert_eq!(mended, r#""\uD83D\ude00 \ufffd \\ud83d \u00e9\n\ufffd\ufffd"\é\"#);
     }
 
     #[test]
     fn a_pair_that_spans_two_events_is_joined() {
         let mut joiner = PairJoiner::default();
         let events = [r#""a\ud83d""#, r#""\ude00b""#, r#""\ude00""#].map(|event| joiner.mend(event));
-        assert_eq!(events, ["\"a\"", "\"😀b\"", "\"\u{fffd}\""]);
+        assert_eq!(events, [r#""a""#, r#""\ud83d\ude00b""#, r#""\ufffd""#]);
     }
 }
