@@ -17,12 +17,17 @@ const OAUTH_CLIENT = {
   client_id: text("Client id"),
   client_secret: { ...SECRET, title: "Client secret" },
   scopes: texts("Scopes"),
+  token_endpoint: text("Token endpoint", "Only where discovery fails."),
 };
 /** @type {Record<string, JsonObject>} */
 const AUTH = {
   bearer: { token: { ...SECRET, title: "Token" } },
   headers: { headers: { title: "Headers", description: 'Such as {"X-Api-Key": "…"}. They are never shown again.' } },
-  oauth: OAUTH_CLIENT,
+  oauth: {
+    ...OAUTH_CLIENT,
+    authorization_endpoint: text("Authorization endpoint", "Together with the token endpoint."),
+    revocation_endpoint: text("Revocation endpoint"),
+  },
   client_credentials: OAUTH_CLIENT,
 };
 const RULES = {
@@ -109,7 +114,7 @@ function settingsOf(values, shown) {
  * @param {JsonObject} settings
  */
 const identity = ({ url, template, command, auth }) =>
-  pretty([originOf(url), template, command, auth?.type, auth?.client_id]);
+  pretty([originOf(url), template, command, auth?.type, auth?.client_id, auth?.token_endpoint, auth?.revocation_endpoint]);
 
 /** @param {Server} [server] Without one, it adds one. */
 export async function editServer(server) {
@@ -159,7 +164,8 @@ export async function editServer(server) {
         warn(
           "this change sets the server's secrets and every user's credential aside; undo it within 7 days to get them back",
         );
-      if (patch.auth?.type) patch.auth = { token: null, headers: null, client_secret: null, ...patch.auth };
+      if (patch.auth?.type)
+        patch.auth = { token: null, headers: null, client_secret: null, authorization_params: null, ...patch.auth };
       await request("PATCH", route, patch);
     } else if ((await find(route))?.shared === false) throw new Error(`there is already a server named ${name}`);
     else await request("PUT", route, after);
