@@ -126,7 +126,7 @@ pub async fn try_as(api: &Api, method: &str, path: &str, body: &str, awaited: &s
 pub struct Peers {
     server: Served,
     protected: Fixture,
-    model: model::Model,
+    pub model: model::Model,
     pub receiver: Receiver,
     _authority: Authority,
 }

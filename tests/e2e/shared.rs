@@ -102,4 +102,5 @@ async fn params_are_no_way_round_the_choice_of_models() {
         run(api, model, json!({"temperature": 0})).await.ok();
     }
     run(&app, "own/small", json!({"models": ["big"]})).await.ok();
+    assert_eq!(model.refusals(), ["Unknown parameter: 'models'"], "only a router knows it");
 }

@@ -89,6 +89,9 @@ impl Adapter for Anthropic {
             _ if !self.has_ended => return Err(Error::cut_off()),
             Some(reason @ ("schema_enforcement_failed" | "pause_turn")) => return Err(Error::spoiled(reason)),
             Some("tool_use") if !has_calls => return Err(Error::lost_call()),
+            Some("model_context_window_exceeded") if self.blocks.is_empty() => {
+                return Err(Error::in_stream(&json!({"code": 400, "message": "the prompt fills the context window"})));
+            }
             Some("max_tokens" | "model_context_window_exceeded") => Stop::Length,
             Some("refusal") => Stop::Refused,
             _ => Stop::Finished,
@@ -112,7 +115,7 @@ impl Adapter for Anthropic {
         }
         let usage = self.counted();
         let native = self.blocks.into_iter().map(|(_, block, _)| block).filter(|block| !is_blank(block)).collect();
-        Ok(Turn { text, calls, stop, usage, native: Some((Kind::Anthropic, native)), written: None })
+        Ok(Turn { text, calls, stop, usage, native: Some((Kind::Anthropic, native)), ..Turn::default() })
     }
 }
 

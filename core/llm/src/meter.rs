@@ -57,6 +57,12 @@ impl Meter {
         reading.probed = reading.probed.plus(usage);
     }
 
+    /// Adds the cost of the latest request to that of the probes, so that it still counts after another request.
+    pub(crate) fn keep_cost(&self, prompt: &Prompt) {
+        let probed = self.unfinished(prompt);
+        *self.reading() = Reading { probed, ..Reading::default() };
+    }
+
     pub(crate) fn set_charged(&self, is_charged: bool) {
         self.reading().is_charged = is_charged;
     }

@@ -88,10 +88,11 @@ impl Adapter for OpenAiResponses {
         // The API refuses reasoning that nothing follows, which is what a turn that was cut short ends in.
         while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
         let messages = items.iter().filter(|item| item["type"] == "message");
-        let content: Vec<_> = messages.flat_map(|message| message["content"].as_array()).flatten().collect();
-        let text = content.iter().map(|part| word(&part["text"]) + &word(&part["refusal"])).collect();
+        let text = messages.clone().map(text_of).collect();
+        let preamble = messages.clone().take_while(|message| message["phase"] == "commentary").map(text_of).collect();
+        let is_refusal = messages.flat_map(parts_of).any(|part| part["type"] == "refusal");
         let stop = match response["incomplete_details"]["reason"].as_str() {
-            _ if content.iter().any(|part| part["type"] == "refusal") => Stop::Refused,
+            _ if is_refusal => Stop::Refused,
             Some("content_filter") => Stop::Refused,
             Some(_) => Stop::Length,
             None if response["status"] == "incomplete" => Stop::Length,
@@ -115,8 +116,17 @@ impl Adapter for OpenAiResponses {
             item["arguments"] = call.sound_arguments().into();
         }
         let usage = read_usage(&response);
-        Ok(Turn { text, calls, stop, usage, native: Some((Kind::OpenAiResponses, items.into())), written: None })
+        let native = Some((Kind::OpenAiResponses, items.into()));
+        Ok(Turn { text, calls, stop, usage, native, written: None, preamble })
     }
+}
+
+fn parts_of(message: &Value) -> impl Iterator<Item = &Value> {
+    message["content"].as_array().into_iter().flatten()
+}
+
+fn text_of(message: &Value) -> String {
+    parts_of(message).map(|part| word(&part["text"]) + &word(&part["refusal"])).collect()
 }
 
 fn read_usage(response: &Value) -> Usage {

@@ -9,6 +9,13 @@ use serde_json::Value;
 use crate::Kind;
 
 const MAX_NAME_CHARS: usize = 64;
+const THOUGHT_TAGS: [(&str, &str); 5] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("[THINK]", "[/THINK]"),
+];
 
 /// One entry of a conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -127,6 +134,9 @@ pub struct Turn {
     /// In text mode: the text with its tags.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) written: Option<String>,
+    /// The start of the text, if that only announces what the model is about to do.
+    #[serde(skip)]
+    pub(crate) preamble: String,
 }
 
 impl Turn {
@@ -138,6 +148,13 @@ impl Turn {
     /// Whether it has neither a call nor anything for the user to read.
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty() && self.answer().is_empty()
+    }
+
+    /// A preamble belongs with calls. It is no part of an answer.
+    pub(crate) fn drop_preamble_of_answer(&mut self) {
+        if self.calls.is_empty() && self.stop == Stop::Finished && self.text.starts_with(&self.preamble) {
+            self.text.drain(..self.preamble.len());
+        }
     }
 
     /// The text after any thoughts, from its first visible character.
@@ -159,14 +176,15 @@ impl Turn {
 }
 
 /// Where the reasoning ends that a model has written into its text: 0 if there is none, and `None` if it never ends.
-/// The opening tag is missing where the model's template has written it.
 pub(crate) fn end_of_thoughts(text: &str) -> Option<usize> {
-    const END: &str = "</think>";
-    let is_opened = text.trim_start().starts_with("<think>");
-    match text.find(END) {
-        Some(end) if is_opened || !text[..end].contains("<think>") => Some(end + END.len()),
-        _ => (!is_opened).then_some(0),
+    // The opening tag is missing where the model's template has written it.
+    let (open, close) = THOUGHT_TAGS[0];
+    let mut end = text.find(close).filter(|at| !text[..*at].contains(open)).map_or(0, |at| at + close.len());
+    // Bedrock puts tags around each piece of a stream.
+    while let Some((_, close)) = THOUGHT_TAGS.iter().find(|(open, _)| text[end..].trim_start().starts_with(open)) {
+        end += text[end..].find(close)? + close.len();
     }
+    Some(end)
 }
 
 /// Why a turn ended.

@@ -80,6 +80,8 @@ async fn no_text_in_any_parameter_header_or_member_breaks_an_operation() {
     }
     println!("{requests} requests");
     assert!(requests > 1000);
+    let refusals = peers.model.refusals();
+    assert!(refusals.iter().all(|refusal| refusal.starts_with("Unknown parameter")), "{refusals:?}");
     for line in app.node.log().split_inclusive('\n').filter(|line| line.ends_with('\n')) {
         assert!(serde_json::from_str::<Value>(line).is_ok_and(|line| line["level"] != "ERROR"), "{line}");
     }

@@ -47,6 +47,13 @@ async fn calls_are_put_together_however_their_pieces_are_numbered() {
             piece(Some(0), Some("a"), echo, close(1)),
             piece(Some(1), None, None, close(2)),
         ]],
+        vec![vec![
+            piece(Some(0), Some("a"), echo, json!("")),
+            piece(Some(0), Some("x"), None, open.clone()),
+            piece(Some(0), Some("y"), echo, close(1)),
+            piece(Some(1), Some("b"), echo, json!({"n": 2})),
+            piece(Some(2), Some("b"), echo, json!({"n": 2})),
+        ]],
         [None, Some(""), Some("same")]
             .map(|id| vec![piece(Some(0), id, echo, json!({"n": 1})), piece(Some(0), id, echo, json!(r#"{"n":2}"#))])
             .to_vec(),

@@ -209,3 +209,20 @@ async fn a_firewall_or_a_broken_template_is_a_refusal_too() {
         assert_eq!((ending(&run), run["tool_errors"].as_array().unwrap().len()), (("completed", "answered"), left_out));
     }
 }
+
+#[tokio::test]
+async fn a_tool_that_fills_the_context_is_left_out() {
+    let huge = json!({"name": "huge", "description": "word ".repeat(40_000), "inputSchema": {"type": "object"}});
+    let (app, _server, model) = with_tools([call(&[("s__big", r#"{"bytes": 5000}"#)]), say("Done.")], [huge]).await;
+    model.enforce(|request| require(request.to_string().len() < 100_000, "prompt is too long"));
+    let run = run(&app, json!({})).await;
+    assert_eq!((ending(&run), &run["tool_errors"][0]["tool"]), (("completed", "answered"), &json!("huge")), "{run}");
+    assert!(!model.refusals().is_empty() && !model.results()[0].contains("truncated"));
+}
+
+#[tokio::test]
+async fn a_model_learns_a_name_that_the_alias_has_lost() {
+    let (app, _server, model) = with_tools([say("Done.")], [tool("天気", json!({}))]).await;
+    run(&app, json!({})).await;
+    assert!(model.requests()[0]["tools"].to_string().contains("Its server calls this tool `天気`."));
+}

@@ -230,3 +230,30 @@ async fn a_refusal_by_chance_takes_nothing_from_the_model() {
     assert_eq!((text(&run["output_text"]), model.refusals().len()), ("Done.", 1));
     assert!(!names(&journal(&app, &run).await).contains(&"request.repaired"));
 }
+
+#[tokio::test]
+async fn what_a_filter_has_stopped_does_not_stop_the_next_run() {
+    let (app, _server, _model) = setup([say("")]).await;
+    let model = Model::start(|request, _| {
+        let messages = request["messages"].as_array().unwrap();
+        if messages.iter().any(|it| it["role"] != "assistant" && it["content"].to_string().contains("poison")) {
+            events(toolway_tests::fixture::model::ending("content_filter: PROHIBITED_CONTENT"))
+        } else if turn_of(request) == 0 {
+            returning(&[saying("poison")]).response(request)
+        } else {
+            say("Fine.").response(request)
+        }
+    })
+    .await;
+    app.put("/v1/providers/p", model.provider()).await.ok();
+    let mut previous = Value::Null;
+    for (input, expected) in [("Read it.", "refused"), ("poison", "refused"), ("2+2", "answered"), ("3+3", "answered")]
+    {
+        let run = run(&app, json!({"previous_run": previous, "input": input})).await;
+        assert_eq!(ending(&run), ("completed", expected), "{input}");
+        previous = run["id"].clone();
+    }
+    // Two turns, two tries for each of the next two runs, and one for the last.
+    assert_eq!(model.requests().len(), 7);
+    assert!(model.requests()[6].to_string().contains("Read it."));
+}

@@ -97,3 +97,39 @@ async fn a_routers_error_keeps_the_words_of_the_provider_behind_it() {
         assert!(text(&detail).ends_with("Provider returned error: The key [redacted] has expired."), "{detail}");
     }
 }
+
+#[tokio::test]
+async fn a_preamble_is_no_answer() {
+    let app = App::start().await;
+    let model = Model::start(|_, earlier| {
+        let message = |phase, text| {
+            json!({"type": "message", "role": "assistant", "phase": phase, "content": [{"type": "output_text", "text": text}]})
+        };
+        let output = [message("commentary", "I will look."), message("final_answer", "42")];
+        let response = json!({"status": "completed", "output": output[..=earlier]});
+        events([json!({"type": "response.completed", "response": response}).to_string()])
+    })
+    .await;
+    app.put("/v1/providers/p", model.provider_of("openai_responses")).await;
+    assert_eq!(run(&app, json!({})).await["output_text"], "42");
+}
+
+#[tokio::test]
+async fn thoughts_alone_are_no_answer_in_any_tags() {
+    let app = App::start().await;
+    for thoughts in ["<reasoning>We</reasoning><reasoning> call</reasoning>", "[THINK]Hm[/THINK]", "<thought>So"] {
+        let model = Model::start(move |request, earlier| say([thoughts, "42"][earlier]).response(request)).await;
+        app.put("/v1/providers/p", model.provider()).await;
+        assert_eq!(run(&app, json!({})).await["output_text"], "42", "{thoughts}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_default_of_max_tokens_is_lowered_for_a_small_model() {
+    let (app, _server, model) = setup([say("Done.")]).await;
+    app.put("/v1/providers/p", model.provider_of("anthropic")).await.ok();
+    model.enforce(|request| model::require(request["max_tokens"].as_u64() <= Some(4096), "max_tokens: too large"));
+    assert_eq!(ending(&run(&app, json!({})).await), ("completed", "answered"));
+    assert_eq!(ending(&run(&app, json!({"params": {"max_tokens": 5000}})).await), ("failed", "upstream_error"));
+    assert_eq!(model.refusals().len(), 2);
+}

@@ -79,6 +79,12 @@ impl Toolbox {
         // No server can be named `_`.
         let owner = if server.is_empty() { "_" } else { server };
         let name = if request.mode == Some(Mode::Text) { format!("{owner}.{tool}") } else { alias.to_owned() };
+        // An alias keeps only the letters and digits of ASCII, and only so many.
+        let description = if name.contains(tool) {
+            description
+        } else {
+            format!("{description}\n\nIts server calls this tool `{tool:.200}`.").trim_start().to_owned()
+        };
         self.specs.push(toolway_llm::Tool::new(name, description, schema));
         self.targets.push((server.to_owned(), tool.to_owned()));
     }

@@ -79,6 +79,11 @@ impl Error {
         Self::spoiled("it ended in order to call a tool, but has no call")
     }
 
+    /// For the reason of a repair, since such a turn is no failure.
+    pub(crate) fn filtered() -> Self {
+        Self::lasting("the provider's filter has stopped this turn, as it stopped an earlier one")
+    }
+
     /// The same error, for a turn that the model had begun to write. Its request was not refused.
     pub(crate) fn after_output(self) -> Self {
         Self { refusal: None, ..self }
@@ -175,6 +180,10 @@ fn is_out_of_quota(status: u16, error: &Value, words: &str, wait: Option<Duratio
     let likely = [
         "spend limit",
         "spending limit",
+        "spending cap",
+        "credits are depleted",
+        "tokens per day",
+        "requests per day",
         "usage limit",
         "credit balance",
         "available credits",
@@ -187,7 +196,12 @@ fn is_out_of_quota(status: u16, error: &Value, words: &str, wait: Option<Duratio
     let is_daily = violations.flatten().any(|it| it["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")));
     // An error about a schema quotes that schema.
     let words = if words.contains("schema") { "" } else { words };
-    status == 402
+    // Gemini names a wait even where the plan allows no request at all.
+    let allows_none = words.contains("quota")
+        && words.split("limit: 0").skip(1).any(|rest| !rest.trim_start_matches('.').starts_with(char::is_numeric));
+    // OpenRouter takes a shorter prompt for the credit that is left.
+    (status == 402 && !words.contains("prompt tokens limit"))
+        || allows_none
         || is_daily
         || has_any(&codes(error), &["billing", "budget_exceeded"])
         || has_any(words, &certain)
@@ -218,6 +232,7 @@ mod tests {
             (json!({"message": "You exceeded your current quota. Please retry in 3.5s."}), 3500),
             (json!({"message": "Please wait 2 minutes before retrying."}), 120_000),
             (json!({"message": "busy", "headers": {"retry-after-ms": "750"}}), 750),
+            (json!({"code": 429, "message": "Busy", "metadata": {"retry_after_seconds": 11}}), 11_000),
             (json!({"code": 429, "message": "Failed", "metadata": {"raw": "try again in 4s"}}), 4000),
         ] {
             let read = Error::in_stream(&error);
@@ -238,6 +253,9 @@ mod tests {
             json!({"code": 429, "message": "Your team has reached its monthly spending limit."}),
             json!({"code": 429, "message": "Rate limit exceeded: free-models-per-day."}),
             json!({"code": 402, "message": "Add credits."}),
+            json!({"code": 429, "message": "The project is over its monthly spending cap."}),
+            json!({"code": 429, "message": "Too many tokens per day, please wait before trying again."}),
+            json!({"code": 429, "message": "Quota exceeded for metric: requests, limit: 0\nPlease retry in 6s."}),
             json!({"code": 429, "message": "Failed", "metadata": {"raw": r#"{"code": "insufficient_quota"}"#}}),
             json!({"code": 429, "details": daily}),
         ] {

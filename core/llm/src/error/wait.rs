@@ -20,7 +20,9 @@ pub(super) fn in_error(error: &Value, message: &str) -> Option<Duration> {
     let details = error["details"].as_array().into_iter().flatten();
     let delays = details.filter_map(|detail| detail["retryDelay"].as_str());
     let in_message = PHRASES.iter().filter_map(|phrase| Some(message.split_once(phrase)?.1));
-    in_headers(|name| error["headers"][name].as_str()).or_else(|| delays.chain(in_message).find_map(time_at_start))
+    let seconds = error["metadata"]["retry_after_seconds"].as_f64().or(error["retry_after"].as_f64());
+    let stated = in_headers(|name| error["headers"][name].as_str()).or(seconds.and_then(duration));
+    stated.or_else(|| delays.chain(in_message).find_map(time_at_start))
 }
 
 /// Reads a time such as `1m2.5s`, `20ms` or `26 seconds`.

@@ -136,6 +136,7 @@ impl Adapter for OpenAiChat {
             Ending::Calls | Ending::Unstated | Ending::Stop(Stop::Finished) => {}
             Ending::Stop(stop) => self.turn.stop = stop,
         }
+        self.drop_repeated_calls();
         settle_ids(&mut self.turn.calls);
         let mut native = write_turn(&self.turn);
         if self.chunks.iter().any(|chunk| chunk["type"] != "text") {
@@ -206,6 +207,17 @@ impl OpenAiChat {
         }
     }
 
+    /// Some servers send one call at several indexes. It must run once.
+    fn drop_repeated_calls(&mut self) {
+        let calls = &mut self.turn.calls;
+        for at in (0..calls.len()).rev() {
+            if !calls[at].id.is_empty() && calls[..at].contains(&calls[at]) {
+                calls.remove(at);
+                self.call_extras.remove(at);
+            }
+        }
+    }
+
     /// A new id opens a call. Without one, the index says which call goes on; without that, the last does.
     fn read_call(&mut self, call: Value, function: Option<RawFunction>) {
         let (Value::Object(mut call), ..=MAX_CALLS_PER_TURN) = (call, self.turn.calls.len()) else { return };
@@ -214,9 +226,15 @@ impl OpenAiChat {
         let (name, arguments) = function.map_or((None, None), |function| (function.name, function.arguments));
         let name = name.unwrap_or_default();
         let calls = &mut self.turn.calls;
-        let continued = (0..calls.len())
-            .rfind(|&at| (id.is_empty() || calls[at].id == id) && (index.is_none() || self.call_extras[at].0 == index));
         let piece = arguments.map(|raw| serde_json::from_str(raw.get()).unwrap_or_else(|_| raw.get().to_owned()));
+        let mut at_index = (0..calls.len()).filter(|&at| index.is_none() || self.call_extras[at].0 == index);
+        // Some servers make up a new id for each piece of the arguments.
+        let goes_on = |at: &usize| {
+            let is_unfinished = index.is_some() && !calls[*at].arguments.ends_with('}');
+            piece.as_ref().is_some_and(|it| !it.is_empty()) && (name.is_empty() || is_unfinished)
+        };
+        let latest = at_index.clone().next_back();
+        let continued = at_index.rfind(|&at| id.is_empty() || calls[at].id == id).or(latest.filter(goes_on));
         // Servers that send no ids, or the same for all, send each call whole.
         let is_another = |at: &usize| {
             let starts_anew =

@@ -127,6 +127,7 @@ impl Provider {
         };
         let mut turn = turn.map_err(|error| self.masked(error))?;
         turn.usage = meter.finished(prompt, &turn);
+        turn.drop_preamble_of_answer();
         if turn.calls.len() > MAX_CALLS_PER_TURN {
             return Err(Error::lasting(format!(
                 "the model asked for more than {MAX_CALLS_PER_TURN} calls in one turn"

@@ -42,6 +42,7 @@ pub(super) fn params(mut params: Map<String, Value>, changes: &[Change]) -> Map<
         match change {
             Change::OmitParam(name) => drop(params.insert(name.clone(), Value::Null)),
             Change::UseMaxCompletionTokens => rename(&mut params, &["max_tokens"], "max_completion_tokens"),
+            Change::DefaultMaxTokens(tokens) => _ = params.entry("max_tokens").or_insert((*tokens).into()),
             _ => {}
         }
     }

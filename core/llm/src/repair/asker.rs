@@ -8,8 +8,13 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use super::{Change, Repair, apply, complaint::Complaint, guesses::guesses, search::Findings};
-use crate::{Error, Meter, Prompt, Provider, Turn, adapter::OnDelta};
+use super::{
+    Change, Repair, apply,
+    complaint::Complaint,
+    guesses::{guesses, inputs_of_refused_turns},
+    search::Findings,
+};
+use crate::{Error, Meter, Prompt, Provider, Stop, Turn, adapter::OnDelta};
 
 /// The most requests for one try at a turn. Finding ten tools among 200 without any hint takes about 100.
 pub(super) const MAX_REQUESTS: usize = 200;
@@ -49,7 +54,28 @@ impl<'a> Asker<'a> {
         Self { provider, prompt, meter, repairs, refused, hasher, requests: 0, findings }
     }
 
+    /// A filter answers with a turn, and stops every later turn of a conversation that still holds the cause. So from
+    /// the second such turn on, the model is asked again without what led to the earlier ones.
     pub(crate) async fn turn(mut self, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+        let turn = self.accepted_turn(on_delta).await?;
+        if turn.stop != Stop::Refused || !turn.is_empty() {
+            return Ok(turn);
+        }
+        let (made, mut suspects) = (self.changes(&[]), inputs_of_refused_turns(self.prompt.messages));
+        suspects.retain(|change| !made.contains(change));
+        if suspects.is_empty() {
+            return Ok(turn);
+        }
+        self.meter.keep_cost(self.prompt);
+        self.keep(suspects, &Error::filtered());
+        let second = self.accepted_turn(on_delta).await;
+        if !second.as_ref().is_ok_and(|turn| turn.stop != Stop::Refused) {
+            self.repairs.truncate(made.len());
+        }
+        second
+    }
+
+    async fn accepted_turn(&mut self, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
         'repairing: loop {
             let rejection = match self.ask(&[], on_delta).await? {
                 Reply::Accepted(turn) => return Ok(turn),
@@ -109,7 +135,10 @@ impl<'a> Asker<'a> {
         self.requests += 1;
         match self.provider.stream(body, self.prompt.headers, self.meter, on_delta).await {
             Ok(turn) => Ok(Reply::Accepted(turn)),
-            Err(error) => self.note_refusal(hash, self.prompt, &changes, error).map(Reply::Rejected),
+            Err(error) => {
+                self.meter.keep_cost(self.prompt);
+                self.note_refusal(hash, self.prompt, &changes, error).map(Reply::Rejected)
+            }
         }
     }
 

@@ -21,6 +21,8 @@ pub(super) enum Complaint {
     OwnParam(&'static str),
     Sampling,
     MaxTokensName,
+    /// The `max_tokens` that the adapter gives where the caller has none.
+    OwnMaxTokens,
     /// A parameter that the caller gave. Only the caller can mend that.
     CallersParam,
     NoVision,
@@ -41,11 +43,12 @@ impl Complaint {
         let complaint = Self::from_words(refusal, kind, tools, params);
         let is_about_content = match refusal.status {
             // A firewall in front of the provider answers 403 for a text that looks like an attack.
-            400 | 403 | 413 | 422 => true,
+            400 | 403 | 413 | 422 | 451 => true,
+            402 => complaint == Self::TooLong,
             // Local servers answer 500 where their template or grammar fails, and OpenRouter has 404.
             404 | 500 => !matches!(complaint, Self::Unknown | Self::CallersParam),
-            // One request has more tokens than a whole minute may have.
-            429 => refusal.words.contains("request too large"),
+            // One request has more tokens than a whole minute, or the account's plan, may have.
+            429 => has_any(&refusal.words, &["request too large", "long context"]),
             _ => false,
         };
         is_about_content.then_some(complaint)
@@ -82,6 +85,8 @@ impl Complaint {
             Self::RoleOrder
         } else if params.keys().any(is_blamed) {
             Self::CallersParam
+        } else if kind == Kind::Anthropic && says(&["max_tokens"]) && !says(&["thinking"]) {
+            Self::OwnMaxTokens
         } else if says(&["signature", "thinking", "reasoning", "encrypted", "'rs_"]) {
             Self::EarlierTurns
         } else if says(&["schema", "grammar", "function_declarations", "function.parameters", "template:"]) {
@@ -113,7 +118,9 @@ const ABOUT_CALLS: [&str; 9] = [
     "].name",
     "toolconfig field",
 ];
-const TOO_LONG: [&str; 15] = [
+const TOO_LONG: [&str; 17] = [
+    "long context",
+    "prompt tokens limit",
     "input length",
     "model length",
     "prompt too long",
@@ -130,8 +137,19 @@ const TOO_LONG: [&str; 15] = [
     "maximum number of tokens",
     "token limit",
 ];
-const FILTERED: [&str; 7] =
-    ["content_filter", "content management", "policy", "flagged", "inappropriate", "exists risk", "invalid_prompt"];
+const FILTERED: [&str; 11] = [
+    "content_filter",
+    "content management",
+    "policy",
+    "flagged",
+    "inappropriate",
+    "exists risk",
+    "invalid_prompt",
+    "new_sensitive",
+    "sensitive content",
+    "censorship",
+    "moderation",
+];
 
 /// The tool that an error points to, by its name or by its place in the request.
 fn named_tool<'a>(words: &str, tools: &[&'a Tool]) -> Option<&'a Tool> {
@@ -200,6 +218,9 @@ mod tests {
     fn only_a_refusal_of_the_content_is_a_complaint() {
         assert_eq!(read(400, "Unknown parameter: 'seed'"), Some(Complaint::CallersParam));
         assert_eq!(read(500, "JSON schema conversion failed"), Some(Complaint::SomeSchema));
+        assert_eq!(read(500, "input new_sensitive (1026)"), Some(Complaint::ContentFilter));
+        assert_eq!(read(451, "censorship_blocked"), Some(Complaint::ContentFilter));
+        assert_eq!(read(402, "Prompt tokens limit exceeded: 30601 > 25000"), Some(Complaint::TooLong));
         for (status, message) in [(401, "no image key"), (404, "no such model"), (429, "token limit"), (500, "oops")] {
             assert_eq!(read(status, message), None, "{message}");
         }

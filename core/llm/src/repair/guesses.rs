@@ -4,13 +4,16 @@ use super::{
     Change,
     complaint::{Complaint, SAMPLING},
 };
-use crate::{Message, Part, Prompt};
+use crate::{Message, Part, Prompt, Stop, Tool};
 
 /// Once this many tools have needed simpler terms, the provider is taken to need them for all.
 const MAX_SIMPLIFIED_SINGLY: usize = 3;
 /// How many of the latest images or results are tried one by one.
 const MAX_TRIED_SINGLY: usize = 16;
 const SHORTER: [usize; 3] = [16 * 1024, 4 * 1024, 1024];
+/// A definition of more bytes than this may be why a prompt is too long.
+const OUTSIZED_TOOL: usize = 16 * 1024;
+const MAX_OUTSIZED_TOOLS: usize = 4;
 
 /// Each guess is a set of changes to try together, on top of those that have been `made`.
 pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -> Vec<Vec<Change>> {
@@ -30,6 +33,7 @@ pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -
             vec![given.map(|name| Change::OmitParam(name.into())).collect()]
         }
         Complaint::MaxTokensName => singly(vec![Change::UseMaxCompletionTokens]),
+        Complaint::OwnMaxTokens => singly([4096, 1024].map(Change::DefaultMaxTokens).into()),
         Complaint::NoVision => singly(vec![Change::WithholdImages(0..images)]),
         Complaint::TooManyImages => singly(keeping_latest(images)),
         Complaint::SomeImage => {
@@ -68,6 +72,7 @@ pub(super) fn question(messages: &[Message]) -> Option<usize> {
 }
 
 /// Old images go first, then the ends of what the model has read or written, and only then parts of what it has yet to read.
+/// If all that is not enough, it starts again without the largest tool.
 fn shortenings(prompt: &Prompt, images: usize) -> Vec<Vec<Change>> {
     let (before, question) = (prompt.messages.len(), question(prompt.messages));
     let mut steps = keeping_latest(images);
@@ -79,5 +84,33 @@ fn shortenings(prompt: &Prompt, images: usize) -> Vec<Vec<Change>> {
     steps.extend(SHORTER.map(|max_bytes| Change::ShortenResults { before, max_bytes }));
     steps.extend(no_images);
     steps.extend((0..prompt.tool_instructions.len()).rev().map(Change::WithholdToolInstructions));
-    (1..=steps.len()).map(|count| steps[..count].to_vec()).collect()
+    let tools = outsized_tools(prompt.tools);
+    let counts = (0..=tools.len()).flat_map(|tools| (0..=steps.len()).map(move |steps| (tools, steps)));
+    counts.skip(1).map(|(left_out, taken)| [&tools[..left_out], &steps[..taken]].concat()).collect()
+}
+
+/// From the largest.
+fn outsized_tools(tools: &[Tool]) -> Vec<Change> {
+    let sizes = tools.iter().map(|tool| (tool.description.len() + tool.schema.to_string().len(), &tool.name));
+    let mut outsized: Vec<_> = sizes.filter(|(bytes, _)| *bytes > OUTSIZED_TOOL).collect();
+    outsized.sort();
+    outsized.iter().rev().take(MAX_OUTSIZED_TOOLS).map(|(_, name)| Change::LeaveOutTool((*name).clone())).collect()
+}
+
+/// Withholds what the model was given just before each turn that a filter has stopped.
+pub(super) fn inputs_of_refused_turns(messages: &[Message]) -> Vec<Change> {
+    let (question, mut changes, mut is_before_refusal) = (question(messages), Vec::new(), false);
+    for (message, content) in messages.iter().enumerate().rev() {
+        match content {
+            Message::Assistant(turn) => is_before_refusal = turn.stop == Stop::Refused,
+            Message::Results(results) if is_before_refusal => {
+                changes.extend((0..results.len()).map(|result| Change::WithholdResult { message, result }));
+            }
+            Message::User(_) if is_before_refusal && question != Some(message) => {
+                changes.push(Change::WithholdMessage(message));
+            }
+            _ => {}
+        }
+    }
+    changes
 }

@@ -37,6 +37,8 @@ impl Repair {
 pub(crate) enum Change {
     OmitParam(String),
     UseMaxCompletionTokens,
+    /// Sets `max_tokens`, unless the caller has.
+    DefaultMaxTokens(u32),
     SimplifyTool(String),
     SimplifyAllTools,
     LeaveOutTool(String),
@@ -76,6 +78,7 @@ impl fmt::Display for Repair {
         match &self.change {
             Change::OmitParam(name) => write!(f, "the parameter `{name}` is left out"),
             Change::UseMaxCompletionTokens => write!(f, "`max_tokens` is sent as `max_completion_tokens`"),
+            Change::DefaultMaxTokens(tokens) => write!(f, "`max_tokens` is lowered to {tokens}"),
             Change::SimplifyTool(name) => write!(f, "the tool `{name}` is described in simpler terms"),
             Change::SimplifyAllTools => write!(f, "all tools are described in simpler terms"),
             Change::LeaveOutTool(name) => write!(f, "the tool `{name}` is left out"),

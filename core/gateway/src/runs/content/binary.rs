@@ -22,6 +22,9 @@ pub(super) fn part_of(base64: &str, label: &str) -> Part {
     let label = if label.is_empty() { "unknown type" } else { label };
     let note = |why: &str| Part::Text(format!("[data of {label:.100}, which cannot be shown here: {why}]"));
     let Some(bytes) = decode(base64) else { return note("it is not base64") };
+    if bytes.is_empty() && !label.starts_with("text/") {
+        return note("it is empty");
+    }
     let Some(media_type) = image_type(&bytes) else {
         return text_of(&bytes, label).map_or_else(|| note(&format!("{} bytes, not text", bytes.len())), Part::Text);
     };
