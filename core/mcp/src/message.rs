@@ -65,6 +65,23 @@ impl Message {
     }
 }
 
+/// Reads what the official SDKs read and JSON does not allow. A byte that is not UTF-8 becomes U+FFFD, and Python's `NaN`
+/// and `Infinity` become `null`.
+pub(crate) fn as_valid_json(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let (mut valid, mut is_in_string) = (String::with_capacity(text.len()), false);
+    for piece in text.split_inclusive('"') {
+        if is_in_string {
+            valid.push_str(piece);
+        } else {
+            valid.push_str(&piece.replace("-Infinity", "null").replace("Infinity", "null").replace("NaN", "null"));
+        }
+        let backslashes = piece.bytes().rev().skip(1).take_while(|byte| *byte == b'\\').count();
+        is_in_string = !is_in_string || backslashes % 2 == 1;
+    }
+    valid
+}
+
 /// Reads an id or token that this client made. Some servers echo the number as a string or a float.
 pub(crate) fn our_id(json: &str) -> Option<u64> {
     json.trim_matches('"').trim_end_matches(".0").parse().ok()
@@ -108,7 +125,13 @@ pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::id_of_truncated;
+    use super::{as_valid_json, id_of_truncated};
+
+    #[test]
+    fn only_what_json_forbids_is_replaced() {
+        let valid = as_valid_json(b"[-Infinity, \"caf\xe9 \\\" NaN \\\\\", NaN]");
+        assert_eq!(valid, "[null, \"caf\u{fffd} \\\" NaN \\\\\", null]");
+    }
 
     #[test]
     fn finds_the_id_on_either_side_of_a_result_but_not_inside_it() {

@@ -135,3 +135,16 @@ async fn odd_tools_change_no_other_operation_of_the_openapi_description() {
     let count = |description: &Value| description["paths"].as_object().unwrap().len();
     assert_eq!(count(&beside), count(&alone) + tools().len());
 }
+
+#[tokio::test]
+async fn a_value_that_json_forbids_costs_no_tool() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    server.intercept(|seen| {
+        let start = format!("\u{feff}{{\"jsonrpc\": \"2.0\", \"id\": {}, \"result\": ", seen.json["id"]);
+        let list = b"{\"tools\": [{\"name\": \"count\", \"description\": \"caf\xe9\", \"inputSchema\": {\"maximum\": Infinity}}]}}";
+        let reply = ([("content-type", "application/json")], [start.as_bytes(), list].concat());
+        (seen.method() == "tools/list").then(|| reply.into_response())
+    });
+    assert_eq!(app.call("s.count", "").await.said(), "1");
+}

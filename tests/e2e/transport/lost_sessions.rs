@@ -33,7 +33,7 @@ fn events(messages: Vec<String>) -> Response {
     event_stream(stream::iter(messages.into_iter().map(|message| format!("data: {message}\n\n"))))
 }
 
-const WAYS: [Refuse; 14] = [
+const WAYS: [Refuse; 19] = [
     |_| plain(401, "Unauthorized: Session not found"),
     |_| ([("www-authenticate", "Bearer")], refusal(401, -32001, "Invalid session ID")).into_response(),
     |_| ([("content-type", "text/html")], plain(400, "No transport found for sessionId")).into_response(),
@@ -48,6 +48,15 @@ const WAYS: [Refuse; 14] = [
     |_| Json(json!({"error": "Invalid or expired session"})).into_response(),
     |seen| Json(error(seen, -32600, "Server not initialized")).into_response(),
     |seen| events(vec![error(seen, -32603, "Session terminated").to_string()]),
+    |_| plain(400, ""),
+    |_| plain(404, "Not Found"),
+    |_| plain(400, r#"{"error": "Transport not found"}"#),
+    |_| refusal(400, -32600, "Must call initialize first"),
+    |seen| {
+        let mut reply = error(seen, -32600, "Invalid Request");
+        reply["error"]["data"] = json!({"details": "Unknown session id"});
+        Json(reply).into_response()
+    },
 ];
 
 /// Has a server without a GET stream refuse the session of its last call.
@@ -106,6 +115,31 @@ async fn a_tools_error_about_a_session_of_its_own_changes_nothing() {
     server.intercept(|seen| (seen.json["params"]["name"] == "echo").then(|| not_found(seen)));
     assert_eq!(app.call("s.echo", "").await.problem(502, "upstream_error", "Session not found")["dispatched"], true);
     assert_eq!((server.seen("tools/call").len(), app.call("s.count", "").await.said().as_str()), (2, "2"));
+}
+
+#[tokio::test]
+async fn a_status_that_a_tool_passes_on_sends_no_call_again() {
+    let (app, server) = counting().await;
+    let ways: [Refuse; 3] = [
+        |_| plain(404, r#"{"detail": "Order 7 not found"}"#),
+        |_| plain(400, r#"{"detail": "The training session on Monday is full"}"#),
+        |seen| (StatusCode::UNAUTHORIZED, Json(error(seen, -32603, "CRM: Session expired"))).into_response(),
+    ];
+    for (fail, calls) in ways.into_iter().zip(2..) {
+        server.intercept(move |seen| seen.is_call().then(|| fail(seen)));
+        assert_ne!(app.call("s.count", "").await.status, 200);
+        assert_eq!((server.seen("tools/call").len(), server.seen("initialize").len()), (calls, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_refuses_everything_in_vague_words_is_replaced() {
+    let (app, server) = counting().await;
+    restart(&server, |seen| Json(error(seen, -32602, "Invalid request parameters")).into_response());
+    for _ in 0..2 {
+        assert_eq!(app.call("s.count", "").await.expect(502)["dispatched"], true);
+    }
+    assert_eq!((app.call("s.count", "").await.said().as_str(), server.executions()), ("1", 2));
 }
 
 #[tokio::test]

@@ -61,6 +61,8 @@ struct State {
     cause_of_close: Option<ErrorKind>,
     /// Whether a request after the handshake has succeeded.
     has_served: bool,
+    /// When the server first refused a request since the last one that succeeded.
+    failing_since: Option<Instant>,
 }
 
 struct Pending {
@@ -135,6 +137,9 @@ impl Router {
         let mut state = self.state.lock();
         let Some(pending) = state.pending.remove(&id) else { return };
         state.has_served |= outcome.is_ok() && matches!(pending.call.purpose, Purpose::Work | Purpose::Upkeep);
+        if outcome.is_ok() {
+            state.failing_since = None;
+        }
         drop(state);
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {
@@ -173,6 +178,14 @@ impl Router {
     /// refusal is about something else, such as a login that the server also calls a session.
     pub(crate) fn is_established(&self) -> bool {
         self.state.lock().has_served || self.opened_at.elapsed() > YOUNG
+    }
+
+    /// Notes a refusal, and gives the time since the first of those before it that no success has followed.
+    pub(crate) fn note_failure(&self) -> Option<Duration> {
+        let mut state = self.state.lock();
+        let earlier = state.failing_since.map(|since| since.elapsed());
+        state.failing_since.get_or_insert_with(Instant::now);
+        earlier
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -221,7 +234,12 @@ impl Router {
     /// Takes bytes from the server, which came in answer to the request `origin` or on a shared channel.
     /// `false` means that they are not JSON-RPC.
     pub(crate) fn receive(self: &Arc<Self>, bytes: &Bytes, origin: Option<u64>) -> bool {
-        let Some(messages) = Message::parse(bytes, origin.is_none()) else { return false };
+        let bytes =
+            bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest));
+        let Some(messages) = Message::parse(&bytes, origin.is_none()).or_else(|| self.mended_list(&bytes, origin))
+        else {
+            return false;
+        };
         for message in messages {
             match message {
                 Message::Reply { id, outcome } => {
@@ -243,6 +261,13 @@ impl Router {
             }
         }
         true
+    }
+
+    /// One odd value must not cost all of a list. A call's result is never changed so.
+    fn mended_list(&self, bytes: &[u8], origin: Option<u64>) -> Option<Vec<Message>> {
+        let is_listing = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
+        let messages = Message::parse(&message::as_valid_json(bytes).into(), origin.is_none())?;
+        matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)
     }
 
     pub(crate) fn notice(&self, method: String, params: RawJson, origin: Option<u64>) {

@@ -131,7 +131,10 @@ async fn discover(
     match Metadata::fetch(http, issuer, server).await? {
         Some(metadata) => Ok((metadata, described)),
         None if described.issuer.is_none() => Err(Error::needs_endpoints("its metadata names no authorization server")),
-        None => Err(Error::needs_endpoints(format_args!("{} has no OAuth metadata", shown(issuer)))),
+        None => Err(Error::needs_endpoints(format_args!(
+            "{} has no OAuth metadata with an `issuer` and a `token_endpoint`",
+            shown(issuer)
+        ))),
     }
 }
 

@@ -51,6 +51,11 @@ impl Discovery {
 
     /// What a login asks for in order to get `scopes` and a refresh token.
     pub(super) fn login_scopes(&self, mut scopes: Vec<String>) -> Vec<String> {
+        // Entra refuses `.default` beside named scopes, which a step-up or an earlier grant adds.
+        let is_default = |scope: &String| scope.ends_with("/.default");
+        if scopes.iter().any(|it| !is_default(it) && !["openid", "profile", "email", OFFLINE].contains(&it.as_str())) {
+            scopes.retain(|scope| !is_default(scope));
+        }
         if self.omits("scope") {
             scopes.clear();
         }

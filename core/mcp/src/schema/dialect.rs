@@ -49,7 +49,7 @@ pub(super) fn means_to_allow_null(keywords: &Keywords) -> bool {
         // OpenAPI 3.0 ignores the neighbours of a `$ref`, so the flag gets a branch of its own.
         || branches("allOf").any(|it| has_null_flag(&it) && !it.contains_key("type"))
         // `null` may fit several branches.
-        || branches("oneOf").any(|it| has_null_flag(&it))
+        || branches("oneOf").any(|it| has_null_flag(&it) || is(&it, "default", "null"))
 }
 
 /// The discriminator picks the branch of a `oneOf`, so the value may fit other branches too.

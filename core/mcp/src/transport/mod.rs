@@ -62,6 +62,11 @@ impl Wire {
         matches!(self, Self::Streamable(_))
     }
 
+    /// Whether requests name a session that the server can lose while it goes on answering.
+    pub(crate) fn has_session(&self) -> bool {
+        matches!(self, Self::Streamable(http) if http.has_session())
+    }
+
     /// Whether each request stands alone, so that nothing tells when the server is replaced.
     pub(crate) fn is_sessionless(&self) -> bool {
         matches!(self, Self::Streamable(http) if !http.has_session())

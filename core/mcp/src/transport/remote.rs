@@ -52,7 +52,7 @@ impl Answer {
         let challenges = response.headers().get_all(WWW_AUTHENTICATE);
         let blames_token = challenges.iter().any(|it| it.to_str().is_ok_and(|it| it.contains("invalid_token")));
         let refusal = Box::pin(Refusal::read(response)).await;
-        let is_about_session = !blames_token && lost::is_worded_as_lost(&refusal.text);
+        let is_about_session = !blames_token && refusal.blames_session();
         if refusal.status == StatusCode::UNAUTHORIZED && is_about_session && may_be_forgotten() {
             return Self::Forgotten;
         }
@@ -196,11 +196,13 @@ impl Refusal {
     /// An error that names its request may be a tool's, so there only the SDKs' own wordings count.
     pub(crate) fn blames_session(&self) -> bool {
         let Some(error) = self.error.as_ref().filter(|_| self.is_reply) else {
-            return self.text.to_ascii_lowercase().contains("session");
+            return lost::is_worded_as_lost(&self.text);
         };
         let message = error.message().to_ascii_lowercase();
         let wordings = ["no valid session id", "session not found", "invalid session id", "missing session id"];
-        wordings.iter().any(|wording| message.trim_start_matches("bad request: ").starts_with(wording))
+        wordings.iter().any(|wording| {
+            message.trim_start_matches("bad request: ").trim_start_matches("unauthorized: ").starts_with(wording)
+        })
     }
 
     pub(crate) fn into_error(self) -> Error {

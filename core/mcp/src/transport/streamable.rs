@@ -20,7 +20,7 @@ use super::{
     remote::{Answer, Headers, Refusal, Remote, not_mcp, read_error},
 };
 use crate::{
-    Error, ErrorKind, Revision, RpcError,
+    Error, ErrorKind, RawJson, Revision, RpcError,
     client::{
         call::Purpose,
         router::{Outcome, Router},
@@ -112,8 +112,10 @@ impl Streamable {
         router.receive(&body, Some(id));
         match router.call(id) {
             None => Ok(()),
-            Some(_) => Err(foreign
-                .unwrap_or_else(|| Error::protocol("the server's answer is not a JSON-RPC reply to the request"))),
+            Some(_) => Err(foreign.unwrap_or_else(|| {
+                let cause = RawJson::parse(body).err().map(|error| format!(": {error}")).unwrap_or_default();
+                Error::protocol(format!("the server's answer is not a JSON-RPC reply to the request{cause}"))
+            })),
         }
     }
 
@@ -136,11 +138,12 @@ impl Streamable {
         router.lose_session()
     }
 
+    /// Only the clear signs. A 404 in other words may be a tool's, so a probe has to confirm it.
     fn is_forgotten(&self, refusal: &Refusal) -> bool {
         let code = refusal.error.as_ref().map(RpcError::code).filter(|_| !refusal.is_reply);
         match refusal.status {
             StatusCode::NOT_FOUND | StatusCode::GONE => {
-                self.has_session() && (!refusal.is_reply || refusal.blames_session())
+                self.has_session() && (refusal.text.is_empty() || code.is_some() || refusal.blames_session())
             }
             // Without a session this is a server that has changed its era.
             StatusCode::BAD_REQUEST => {

@@ -220,10 +220,21 @@ fn address(base: &Url, reference: &str) -> Option<Url> {
         return None;
     }
     let mut address = base.join(reference).ok().filter(|address| address.as_str().len() <= MAX_ADDRESS_BYTES)?;
+    // Ajv has rules of its own for these, and throws on a URN that breaks them.
+    if address.scheme() == "urn" && !is_plain_urn(address.path()) {
+        return None;
+    }
     if address.fragment() == Some("") {
         address.set_fragment(None);
     }
     Some(address)
+}
+
+fn is_plain_urn(path: &str) -> bool {
+    path.split_once(':').is_some_and(|(namespace, name)| {
+        let is_word = (1..=32).contains(&namespace.len()) && namespace.bytes().all(|it| it.is_ascii_alphanumeric());
+        is_word && !name.is_empty() && !namespace.eq_ignore_ascii_case("uuid")
+    })
 }
 
 fn is_set_of_texts(value: &Value) -> bool {
@@ -236,14 +247,19 @@ fn is_pattern(pattern: &str) -> bool {
     pattern.len() <= MAX_PATTERN_BYTES
         && regress::backends::try_parse(pattern.chars().map(u32::from), "u".into()).is_ok()
         && !is_refused_by_node_22(pattern)
+        && !is_refused_by_python(pattern)
 }
 
-/// The parser also takes inline flags, two groups of one name, and a repeated word boundary.
+/// Python's `re` has no Unicode properties, and spells named groups in another way.
+fn is_refused_by_python(pattern: &str) -> bool {
+    let pattern = pattern.replace(r"\\", "");
+    let has_named_group = pattern.split("(?<").skip(1).any(|rest| !rest.starts_with(['=', '!']));
+    has_named_group || [r"\p", r"\P", r"\u{", r"\c", "[^]"].iter().any(|syntax| pattern.contains(syntax))
+}
+
+/// The parser also takes inline flags and a repeated word boundary.
 fn is_refused_by_node_22(pattern: &str) -> bool {
     let after = |start| pattern.split(start).skip(1);
-    let mut names = HashSet::new();
-    let mut named = after("(?<").filter(|rest| !rest.starts_with(['=', '!'])).map(|rest| rest.split('>').next());
     after("(?").any(|rest| rest.starts_with(['i', 'm', 's', '-']))
-        || !named.all(|name| names.insert(name))
         || after("\\b").chain(after("\\B")).any(|rest| rest.starts_with(['*', '+', '?', '{']))
 }

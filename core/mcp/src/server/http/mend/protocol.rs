@@ -103,12 +103,17 @@ pub(super) const ERROR: Shape = Object(&[("code", Integer, Use("-32603")), ("mes
 
 pub(super) const IDENTITY: Shape =
     Object(&[("name", Text, Spell), ("version", Text, Spell), TITLE, DESCRIPTION, ("websiteUrl", Text, Omit), ICONS]);
-const LIST_CAPABILITY: Shape = Object(&[("listChanged", Flag, Omit), ("subscribe", Flag, Omit)]);
+const LIST_CAPABILITY: Shape = Custom(judge_capability);
 pub(super) const CAPABILITIES: Shape = Object(&[
     ("tools", LIST_CAPABILITY, Omit),
     ("resources", LIST_CAPABILITY, Omit),
     ("prompts", LIST_CAPABILITY, Omit),
 ]);
+
+fn judge_capability(capability: &RawJson) -> Verdict {
+    const SETTINGS: Shape = Object(&[("listChanged", Flag, Omit), ("subscribe", Flag, Omit)]);
+    if capability.as_str() == "true" { Verdict::Mended(RawJson::empty_object()) } else { SETTINGS.judge(capability) }
+}
 
 /// A property that is no schema stays, and takes any value.
 fn judge_properties(properties: &RawJson) -> Verdict {
