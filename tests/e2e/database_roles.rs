@@ -218,3 +218,28 @@ async fn a_restore_into_a_cluster_without_the_roles_is_refused() {
     restore_as_owner(&original, &postgres, &url).await;
     assert!(migrate(&url).await.unwrap_err().contains("restored before the role exists"));
 }
+
+#[tokio::test]
+async fn another_applications_tables_are_left_alone() {
+    for table in ["usage", "_sqlx_migrations"] {
+        let database = Database::create().await;
+        execute(&database.superuser_url(), &format!("CREATE TABLE {table} AS SELECT 20240101 AS version")).await;
+        let message = migrate(&database.url()).await.unwrap_err();
+        assert!(message.contains(&format!("another application, whose names Toolway needs: {table}.")), "{message}");
+        assert_advice_works(&message, &database.superuser_url(), &database.url()).await;
+        assert_eq!(database.number("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").await, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_schema_that_the_user_cannot_see_is_not_passed_over() {
+    let database = Database::create().await;
+    let setup =
+        format!(r#"CREATE SCHEMA "Tool way"; ALTER ROLE {} SET search_path = "Tool way", public"#, database.name());
+    execute(&database.superuser_url(), &setup).await;
+    let of_node = refusal(&database.url(), &[]).await;
+    assert_eq!(advice(&of_node), [format!(r#"GRANT USAGE ON SCHEMA "Tool way" TO {};"#, database.name())]);
+    let message = migrate(&database.url()).await.unwrap_err();
+    assert_advice_works(&message, &database.superuser_url(), &database.url()).await;
+    assert_eq!(database.number("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").await, 0);
+}

@@ -5,7 +5,7 @@
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use super::schema::function_names;
+use super::schema::created_names;
 use crate::StartError;
 
 pub(super) const ROLES: [&str; 2] = ["toolway_tenant", "toolway_system"];
@@ -22,11 +22,18 @@ pub(super) struct Login {
 
 impl Login {
     pub(super) async fn of(connection: &mut PgConnection) -> sqlx::Result<Self> {
+        // `current_schema()` would pass over a schema that the user has no right to.
         let facts = sqlx::query_as(
-            "SELECT quote_ident(current_user), quote_ident(current_database()),
+            r#"SELECT quote_ident(current_user), quote_ident(current_database()),
                     coalesce((SELECT relnamespace::regnamespace::text FROM pg_class
-                              WHERE oid = to_regclass('_sqlx_migrations')), quote_ident(current_schema()), 'public'),
-                    current_setting('server_version_num')::int >= 160000",
+                              WHERE oid = to_regclass('_sqlx_migrations')),
+                             (SELECT quote_ident(nspname)
+                              FROM unnest(string_to_array(current_setting('search_path'), ',')) WITH ORDINALITY
+                                       AS path (item, place)
+                              JOIN pg_namespace ON nspname = replace(btrim(item, ' "'), '$user', current_user)
+                              ORDER BY place LIMIT 1),
+                             quote_ident(current_schema()), 'public'),
+                    current_setting('server_version_num')::int >= 160000"#,
         );
         // Outside a transaction, a pooler could prepare a statement on one connection and run it on another.
         let (user, database, schema, has_set_option) = facts.fetch_one(&mut *connection.begin().await?).await?;
@@ -35,6 +42,7 @@ impl Login {
 
     /// Gives itself the roles as far as it may. The error has the statements for the rest.
     pub(super) async fn prepare_to_migrate(&self, connection: &mut PgConnection) -> Result<(), StartError> {
+        self.refuse_foreign_tables(connection).await?;
         let mut missing = self.missing_to_own_tables(connection).await.map_err(unreadable)?;
         if missing.is_empty() {
             for statement in self.missing_to_use_roles(connection).await.map_err(unreadable)? {
@@ -44,6 +52,41 @@ impl Login {
         }
         missing.extend(self.missing_to_use_roles(connection).await.map_err(unreadable)?);
         self.refuse_unless_empty(&missing)
+    }
+
+    /// Before the first migration, a table with the name of one of Toolway's is another application's.
+    async fn refuse_foreign_tables(&self, connection: &mut PgConnection) -> Result<(), StartError> {
+        let Self { user, database, schema, .. } = self;
+        // A first migration that has failed leaves `_sqlx_migrations` behind, without a page of rows.
+        let foreign = sqlx::query_scalar::<_, String>(
+            "WITH here AS (SELECT oid, relname, relrowsecurity FROM pg_class WHERE relnamespace = to_regnamespace($1))
+             SELECT relname::text FROM here
+             WHERE (relname = ANY ($2) OR (relname = '_sqlx_migrations' AND pg_relation_size(oid) > 0))
+               AND NOT (EXISTS (SELECT FROM here WHERE relname = '_sqlx_migrations')
+                        AND EXISTS (SELECT FROM here WHERE relname = 'tenants' AND relrowsecurity))
+             ORDER BY 1",
+        );
+        let foreign =
+            foreign.bind(schema).bind(created_names("TABLE")).fetch_all(connection).await.map_err(unreadable)?;
+        if foreign.is_empty() {
+            return Ok(());
+        }
+        Err(StartError::new(format!(
+            "the schema {schema} has tables of another application, whose names Toolway needs: {}. Give Toolway a \
+             database of its own, or give it a user of its own and run this as an administrator:\n\n    \
+             CREATE SCHEMA toolway AUTHORIZATION {user};\n    \
+             ALTER ROLE {user} IN DATABASE {database} SET search_path = toolway;\n",
+            foreign.join(", ")
+        )))
+    }
+
+    /// Without it, a migrated database looks like an empty one.
+    pub(super) async fn check_schema_usage(&self, connection: &mut PgConnection) -> Result<(), StartError> {
+        let can_use = "SELECT coalesce(has_schema_privilege(to_regnamespace($1), 'USAGE'), true)";
+        if is_true(connection, can_use, &self.schema).await.map_err(unreadable)? {
+            return Ok(());
+        }
+        self.refuse_unless_empty(&[format!("GRANT USAGE ON SCHEMA {} TO {};", self.schema, self.user)])
     }
 
     pub(super) async fn check_to_serve(&self, connection: &mut PgConnection) -> Result<(), StartError> {
@@ -113,7 +156,8 @@ impl Login {
                AND proname = ANY ($3)
              ORDER BY 1",
         );
-        let foreign = foreign.bind(schema).bind(ROLES).bind(function_names()).fetch_all(&mut *connection).await?;
+        let foreign =
+            foreign.bind(schema).bind(ROLES).bind(created_names("FUNCTION")).fetch_all(&mut *connection).await?;
         missing.extend(foreign.iter().map(|object| format!("ALTER {object} OWNER TO {user};")));
         Ok(missing)
     }
@@ -132,7 +176,7 @@ impl Login {
             message.push_str(
                 "\nA role can be granted by a superuser, or by the user that made it. Its members can use it in every \
                  database of the cluster that they may connect to. To keep installations apart, have each owner run \
-                 `REVOKE CONNECT ON DATABASE … FROM PUBLIC` on its own database first.",
+                 `REVOKE CONNECT ON DATABASE … FROM PUBLIC` on its own database first, and `GRANT CONNECT` to its other users.",
             );
         }
         Err(StartError::new(message))

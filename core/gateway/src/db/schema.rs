@@ -68,10 +68,11 @@ pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     Ok(())
 }
 
-/// The functions that the migrations make.
-pub(super) fn function_names() -> Vec<&'static str> {
-    let definitions = MIGRATIONS.iter().flat_map(|(_, sql)| sql.split("CREATE FUNCTION ").skip(1));
-    definitions.filter_map(|definition| definition.split('(').next()).collect()
+/// The names of the objects of this kind that the migrations make.
+pub(super) fn created_names(kind: &str) -> Vec<&'static str> {
+    let start = format!("CREATE {kind} ");
+    let definitions = MIGRATIONS.iter().flat_map(|(_, sql)| sql.split(&start).skip(1));
+    definitions.filter_map(|definition| definition.split(['(', ' ']).next()).collect()
 }
 
 /// A node that was killed leaves its row behind, so only a row that is still being renewed counts.
@@ -107,7 +108,10 @@ pub(super) async fn check(connection: &mut PgConnection) -> Result<String, Start
             login.check_to_serve(connection).await?;
             return Err(StartError::new(format!("cannot read the database's version: {error}")));
         }
-        _ => return Err(StartError::new("the database is not migrated; run `toolway migrate`")),
+        _ => {
+            login.check_schema_usage(connection).await?;
+            return Err(StartError::new("the database is not migrated; run `toolway migrate`"));
+        }
     }
     login.check_to_serve(connection).await?;
     for role in ROLES {
