@@ -63,7 +63,7 @@ impl Import {
         self.print(&reports)
     }
 
-    /// Gives the gateway's report on each. A name that is there twice stays so, for the gateway to refuse.
+    /// Gives the gateway's report on each.
     async fn send(&self, servers: Vec<(&Entry, &Converted)>) -> Result<Vec<Value>> {
         if servers.is_empty() {
             return Ok(Vec::new());

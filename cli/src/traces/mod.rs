@@ -40,7 +40,9 @@ pub(crate) fn start() -> Result<Option<Exporting>> {
         variables::number(&["OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"], 0)?;
     let max_count = variables::number(&["OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"], 0)?;
 
-    let mut builder = SdkTracerProvider::builder().with_sampler(sampler()?).with_resource(resource()?);
+    // The builder reads the variable too, and would warn of a fallback before the node stops.
+    let sampler = sampler()?;
+    let mut builder = SdkTracerProvider::builder().with_sampler(sampler).with_resource(resource()?);
     if let Some(max_count) = max_count {
         builder = builder.with_max_attributes_per_span(max_count);
     }

@@ -58,13 +58,14 @@ fn is_meant_as_own(document: &Document) -> bool {
 }
 
 fn choose<'a>(entries: &'a [Entry], named: Option<&str>, preferred: Option<&str>) -> Result<&'a Entry, String> {
-    // Of a name that is written twice, clients use the last.
+    let entries: Vec<_> = entries.iter().filter(|entry| !entry.is_shadowed()).collect();
     let find = |name: &str| {
-        entries.iter().rfind(|entry| entry.name == name).or_else(|| entries.iter().rfind(|it| it.source_name == name))
+        let by_name = entries.iter().find(|entry| entry.name == name);
+        by_name.or_else(|| entries.iter().find(|entry| entry.source_name == name)).copied()
     };
-    let chosen = match (named, entries) {
+    let chosen = match (named, &entries[..]) {
         (Some(name), _) => find(name),
-        (None, [only]) => Some(only),
+        (None, [only]) => Some(*only),
         (None, _) => preferred.and_then(find),
     };
     chosen.ok_or_else(|| {

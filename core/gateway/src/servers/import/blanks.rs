@@ -17,7 +17,12 @@ pub(super) fn refuse(server: &Server) -> Result<()> {
     credentials
         .extend(named.filter(|(name, _)| names_a_secret(name)).map(|(name, it)| (format!("`{name}`"), it.expose())));
 
-    let in_credential = credentials.into_iter().find(|(_, text)| has_brackets(text) || has_your(&text.to_uppercase()));
+    if let Some((place, _)) = credentials.iter().find(|(_, text)| is_reference(text)) {
+        return Err(Error::invalid(format!(
+            "{place} names a secret that only its own client can fetch; put the value in"
+        )));
+    }
+    let in_credential = credentials.into_iter().find(|(_, text)| is_blank(text));
     // `your-shop.example.com` may be a real host, so only capitals count in these.
     let in_url = server.url.as_ref().filter(|url| has_brackets(url) || has_your(url)).map(|_| "its URL".to_owned());
     let in_args = server.args.iter().flatten().find(|arg| has_your(arg)).map(|_| "`args`".to_owned());
@@ -25,6 +30,24 @@ pub(super) fn refuse(server: &Server) -> Result<()> {
         Some(place) => Err(Error::invalid(format!("{place} still has a blank from an example; put the real value in"))),
         None => Ok(()),
     }
+}
+
+fn is_blank(credential: &str) -> bool {
+    let value = credential.rsplit(' ').next().unwrap_or(credential);
+    let words: Vec<_> = value.split(['_', '-']).collect();
+    let has_order = words.len() > 1 && words.iter().any(|it| ["HERE", "REPLACE", "PASTE", "INSERT"].contains(it));
+    let is_crossed_out =
+        matches!(words[..], [_, .., last] if last.len() > 3 && last.trim_matches(['x', 'X']).is_empty());
+    let is_elided = ["...", "…", "***"].iter().any(|mark| value.ends_with(mark));
+    has_order || is_crossed_out || is_elided || has_brackets(credential) || has_your(&credential.to_uppercase())
+}
+
+/// A password manager's address, a command, a template, or a variable whose brace is never closed.
+fn is_reference(credential: &str) -> bool {
+    let is_enclosed = |open, close| credential.split_once(open).is_some_and(|(_, rest)| rest.contains(close));
+    let is_command = credential.contains(' ') && (credential.starts_with('!') || is_enclosed("`", "`"));
+    let is_unclosed = credential.contains("${") && !is_enclosed("${", "}");
+    credential.contains("op://") || is_command || is_enclosed("{{", "}}") || is_unclosed
 }
 
 /// `<api key>` or `{api_key}`, but not a variable that is to be filled later.

@@ -24,7 +24,7 @@ pub(super) fn program_name(word: &str) -> &str {
 
 pub(super) fn read(command: Value, members: &mut Members, filler: &Filler) -> Result<Server> {
     let words = words(command, members.list(&["args"])?)?;
-    let env = members.pairs(&["env", "environment"])?;
+    let env = members.pairs(&["env", "environment", "envs"])?;
     if let Some(server) = proxy::read(&words, &env, members, filler)? {
         return Ok(server);
     }
@@ -49,23 +49,27 @@ pub(super) fn read(command: Value, members: &mut Members, filler: &Filler) -> Re
 fn words(command: Value, args: Option<Vec<String>>) -> Result<Vec<String>> {
     let mut words = match command {
         Value::Array(items) => items.into_iter().map(|item| word("command", item)).collect::<Result<_>>()?,
-        Value::String(line) if args.is_none() && is_command_line(&line) => {
-            line.split_whitespace().map(str::to_owned).collect()
-        }
         other => vec![word("command", other)?],
     };
     words.extend(args.unwrap_or_default());
+    words = split_lone_line(words);
     // Windows needs `cmd /c` before `npx`.
     if matches!(&words[..], [program, flag, _, ..] if program_name(program) == "cmd" && flag.eq_ignore_ascii_case("/c"))
     {
-        words.drain(..2);
+        words = split_lone_line(words.split_off(2));
     }
     Ok(words)
 }
 
-/// A path may have spaces in it, and quotes would need a shell.
-fn is_command_line(line: &str) -> bool {
-    line.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '$'])) && !line.contains(['"', '\''])
+/// One word that is a whole command line becomes its words. A path may have spaces in it, and stays whole.
+fn split_lone_line(words: Vec<String>) -> Vec<String> {
+    match &words[..] {
+        [line] if line.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '$'])) => {
+            // A backslash is a part of a Windows path, unless a quote follows it.
+            shlex::split(&line.replace('\\', r"\\").replace(r#"\\""#, r#"\""#)).unwrap_or(words)
+        }
+        _ => words,
+    }
 }
 
 /// A child of the gateway inherits nothing. So a variable that the entry passes on from its user is filled in here.
@@ -79,7 +83,7 @@ fn environment(
     for (name, value) in env {
         filled.insert(name.clone(), filler.fill(value)?.into());
     }
-    let listed = members.take(&["env_vars"]).map(|(_, names)| names).unwrap_or_default();
+    let listed = members.take(&["env_vars", "env_keys"]).map(|(_, names)| names).unwrap_or_default();
     let listed =
         listed.as_array().into_iter().flatten().map(|it| it.as_str().or(it["name"].as_str()).unwrap_or_default());
     for name in listed.chain(secrets_for_container(words)) {
@@ -93,6 +97,7 @@ fn environment(
 /// `docker run -e TOKEN` takes the value from Docker's own environment.
 fn secrets_for_container(words: &[String]) -> impl Iterator<Item = &str> {
     let is_container = words.first().is_some_and(|program| ["docker", "podman"].contains(&program_name(program)));
-    let passed = words.windows(2).filter(move |pair| is_container && ["-e", "--env"].contains(&&*pair[0]));
-    passed.map(|pair| pair[1].as_str()).filter(|name| !name.contains(['=', '$']) && names_a_secret(name))
+    let after_flag = words.windows(2).filter(|pair| ["-e", "--env"].contains(&&*pair[0])).map(|pair| pair[1].as_str());
+    let attached = words.iter().filter_map(|word| word.strip_prefix("--env="));
+    after_flag.chain(attached).filter(move |name| is_container && !name.contains(['=', '$']) && names_a_secret(name))
 }

@@ -16,6 +16,9 @@ use crate::{
 /// A key with one of these words that nothing has read may be the credential.
 const CREDENTIAL_WORDS: [&str; 9] =
     ["auth", "token", "secret", "header", "apikey", "credential", "password", "bearer", "cert"];
+/// Any other text under `auth` is a token.
+const AUTH_KINDS: [&str; 9] =
+    ["none", "true", "bearer", "basic", "oauth", "oauth2", "apikey", "headers", "clientcredentials"];
 /// The OAuth settings that Codex, Copilot and Kiro have beside `url`, and their names in an `oauth` object.
 const LOOSE_OAUTH_KEYS: [(&str, &str); 6] = [
     ("oauthClientId", "client_id"),
@@ -97,6 +100,10 @@ impl Reader<'_> {
     }
 
     fn read_headers(&mut self, members: &mut Members) -> Result<()> {
+        let given = members.0.get("headers").and_then(Value::as_object).into_iter().flatten();
+        for (name, _) in given.filter(|(name, value)| value.is_null() && names_a_secret(name)) {
+            self.add_header(name, "")?;
+        }
         for (name, written) in members.pairs(&["headers", "http_headers"])? {
             let value = self.fill(&written)?;
             // `${KEY:-}` marks a header as optional.
@@ -127,7 +134,7 @@ impl Reader<'_> {
             Some((_, Value::Bool(false))) | None => {}
             Some((key, value)) => {
                 let text = word(&key, value)?;
-                let is_kind = key != "auth" || ["none", "bearer", "oauth", "basic", "true"].contains(&&*plain(&text));
+                let is_kind = key != "auth" || AUTH_KINDS.contains(&&*plain(&text));
                 auth.0.insert(if is_kind { "type" } else { "token" }.into(), text.into());
             }
         }

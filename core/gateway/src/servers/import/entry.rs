@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use super::{
     blanks, command, credential,
     file::name_for,
+    leftovers,
     members::{Members, plain},
     variables::{Dollars, Filler, Resolve},
 };
 use crate::{
-    Error, Result,
+    Code, Error, Result,
     access::Patterns,
     servers::{Server, Transport},
 };
@@ -27,6 +28,8 @@ pub struct Entry {
     pub(super) dialect: Dialect,
     /// Whether a list elsewhere in the file switches it off.
     pub(super) is_disabled: bool,
+    /// Why another entry gets its name, if one does.
+    pub(super) conflict: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +66,12 @@ impl Converted {
 impl Entry {
     pub(super) fn new(source_name: &str, value: Value) -> Self {
         let (name, source_name) = (name_for(source_name), source_name.to_owned());
-        Self { source_name, name, value, dialect: Dialect::Usual, is_disabled: false }
+        Self { source_name, name, value, dialect: Dialect::Usual, is_disabled: false, conflict: None }
+    }
+
+    /// Whether another entry of the file gets its name.
+    pub fn is_shadowed(&self) -> bool {
+        self.conflict.is_some()
     }
 
     /// Whether the file is mcp2cli's.
@@ -76,6 +84,9 @@ impl Entry {
     /// # Errors
     /// The entry is malformed, a variable cannot be filled, or its credential cannot be carried over.
     pub fn convert(&self, resolve: Resolve, is_literal: bool) -> Result<Converted> {
+        if let Some(conflict) = &self.conflict {
+            return Err(Error::new(Code::Conflict, conflict.clone()));
+        }
         let dollars = match self.dialect {
             // Its placeholders are ours, for the inputs that it declares.
             Dialect::Registry => Dollars::Usual,
@@ -86,6 +97,9 @@ impl Entry {
         let mut members = flattened(&self.value)?;
         let mut server = server(&mut members, &Filler::new(dollars, resolve))?;
         server.disabled |= self.is_disabled;
+        if server.auth.is_none() {
+            leftovers::refuse_credential(&members, &self.value)?;
+        }
         if !is_literal {
             blanks::refuse(&server)?;
         }
@@ -112,15 +126,16 @@ fn server(members: &mut Members, filler: &Filler) -> Result<Server> {
     let is_disabled = members.switch(&["enabled", "isActive"])? == Some(false) || is_disabled;
     let url = members.text(&["httpUrl", "url", "serverUrl", "baseUrl", "uri"])?;
     let command = members.take(&["command"]).map(|(_, command)| command);
-    let kind = members.text(&["type", "transport", "transportType"])?.map(|kind| plain(&kind));
-    let mut server = match (url, command, kind.as_deref()) {
+    let kind = members.text(&["type", "transport", "transportType"])?;
+    let mut server = match (url, command, kind.as_deref().map(plain).as_deref()) {
         (Some(url), None, None | Some("http" | "streamablehttp" | "sse" | "remote" | "url" | "auto")) => {
             remote(&url, members, filler)?
         }
         (None, Some(command), None | Some("stdio" | "local")) => command::read(command, members, filler)?,
         (None, None, _) => return Err(Error::invalid(why_no_target(members))),
         (.., None) => return Err(Error::invalid("the entry has both `url` and `command`")),
-        (.., Some(kind)) => {
+        (.., Some(_)) => {
+            let kind = kind.unwrap_or_default();
             return Err(Error::invalid(format!("the type `{kind}` is unknown or does not fit the entry")));
         }
     };
@@ -137,7 +152,7 @@ pub(super) fn remote(url: &str, members: &mut Members, filler: &Filler) -> Resul
     let mut own = Members(members.0.get("env").map(|env| ("env".to_owned(), env.clone())).into_iter().collect());
     let env = own.pairs(&["env"]).unwrap_or_default();
     Ok(Server {
-        url: Some(filler.fill_from(url, &env)?),
+        url: Some(filler.fill_url(url, &env)?),
         // Files often name the wrong one of the two, and the clients that read them try both.
         transport: Some(Transport::Auto),
         auth: credential::read(members, filler, &env)?,

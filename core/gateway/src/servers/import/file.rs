@@ -1,6 +1,8 @@
 //! Finds the servers in a config file, wherever its client keeps them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+
+use serde_json::Value;
 
 use super::{
     entry::{Dialect, Entry},
@@ -54,7 +56,42 @@ pub fn entries(file: &str) -> Result<Vec<Entry>> {
                 .into(),
         }));
     }
+    apply_opencode_switches(&root, &mut entries);
+    mark_conflicts(&mut entries);
     Ok(entries)
+}
+
+/// Of a name that is written twice, clients use the last. Of different names that become one here, the first keeps it.
+fn mark_conflicts(entries: &mut [Entry]) {
+    let mut later = HashSet::new();
+    for entry in entries.iter_mut().rev() {
+        if !later.insert((entry.source_name.clone(), entry.name.clone())) {
+            entry.conflict = Some("the file has this name twice, and the later server counts; rename one".into());
+        }
+    }
+    let mut sources = HashMap::new();
+    for entry in entries.iter_mut().filter(|entry| entry.conflict.is_none()) {
+        let earlier = sources.entry(entry.name.clone()).or_insert_with(|| entry.source_name.clone());
+        if *earlier != entry.source_name {
+            entry.conflict = Some(format!("`{earlier}` has this name; rename one"));
+        }
+    }
+}
+
+/// opencode switches tools off beside its servers, as `"tools": {"wiki_delete": false, "crm*": false}`.
+fn apply_opencode_switches(root: &Node, entries: &mut [Entry]) {
+    let switches = root.at(&["tools"]).map(Node::members).unwrap_or_default();
+    let off: Vec<_> = switches.iter().filter(|(_, it)| matches!(it, Node::Scalar(Value::Bool(false)))).collect();
+    for entry in entries {
+        let tool_of = |pattern: &str| {
+            let rest = pattern.strip_prefix(&entry.source_name)?;
+            rest.strip_prefix('_').or((rest == "*").then_some(rest)).map(Value::from)
+        };
+        let tools: Vec<_> = off.iter().filter_map(|(pattern, _)| tool_of(pattern)).collect();
+        if let Some(members) = entry.value.as_object_mut().filter(|_| !tools.is_empty()) {
+            members.entry("excludeTools").or_insert(tools.into());
+        }
+    }
 }
 
 fn too_many() -> Error {
@@ -73,8 +110,9 @@ pub(super) fn name_for(source: &str) -> String {
     }
 }
 
+/// Claude Code's hooks and status line have a `command` too.
 fn is_server(node: &Node) -> bool {
-    TARGETS.iter().any(|key| node.at(&[key]).is_some())
+    TARGETS.iter().any(|key| node.at(&[key]).is_some()) && node.text_at(&["type"]) != Some("command")
 }
 
 /// An object that may be a list of servers is one if any member is a server. Its other objects are then reported too.
@@ -174,7 +212,7 @@ fn apply_gemini_lists(root: &Node, entries: &mut [Entry]) {
 }
 
 /// Claude Code keeps servers for each project. A server that several have counts once. A different server of the same
-/// name gets its project's folder added to that name.
+/// name gets its project's folder added to that name, and then a number if that is not enough.
 fn add_projects(root: &Node, entries: &mut Vec<Entry>) -> Result<()> {
     let mut count = 0;
     for (path, project) in root.all_at(&["projects"]).into_iter().flat_map(Node::members) {
@@ -193,7 +231,11 @@ fn add_projects(root: &Node, entries: &mut Vec<Entry>) -> Result<()> {
             }
             if entries.iter().any(|earlier| earlier.name == entry.name) {
                 let folder = path.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or_default();
-                entry.name = name_for(&format!("{}-{folder}", entry.name));
+                let stem = name_for(&format!("{}-{folder}", entry.name));
+                let taken: HashSet<_> = entries.iter().map(|earlier| &earlier.name).collect();
+                let numbered = (2..).map(|number| format!("{stem:.0$}-{number}", Name::MAX_LENGTH - 5));
+                let mut names = [stem.clone()].into_iter().chain(numbered);
+                entry.name = names.find(|name| !taken.contains(name)).unwrap_or_default();
             }
             entries.push(entry);
         }

@@ -9,6 +9,7 @@ mod command;
 mod credential;
 mod entry;
 mod file;
+mod leftovers;
 mod members;
 mod proxy;
 mod registry;
@@ -17,7 +18,7 @@ mod syntax;
 mod tests;
 mod variables;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -113,17 +114,15 @@ impl Gateway {
         options: &ImportOptions,
     ) -> Result<Import> {
         caller.require(Scope::Manage)?;
-        let (mut data, mut sources) = (Vec::new(), HashMap::<String, String>::new());
+        let mut data = Vec::new();
         for entry in entries(file)? {
             let converted = entry.convert(&refuse_variable, options.literal);
             let Entry { source_name, name, .. } = entry;
             let ignored = converted.as_ref().map(|it| it.ignored.clone()).unwrap_or_default();
-            let saved = match (sources.get(&name), converted) {
-                (Some(earlier), _) => Err(Error::new(Code::Conflict, format!("`{earlier}` has this name; rename one"))),
-                (None, Ok(converted)) => self.import_server(caller, &name, converted.server, options.replace).await,
-                (None, Err(error)) => Err(error),
+            let saved = match converted {
+                Ok(converted) => self.import_server(caller, &name, converted.server, options.replace).await,
+                Err(error) => Err(error),
             };
-            sources.entry(name.clone()).or_insert_with(|| source_name.clone());
             let status = if saved.is_ok() { ImportStatus::Imported } else { ImportStatus::Skipped };
             let (code, detail) = saved.err().map(|error| (error.code, error.to_string())).unzip();
             data.push(Imported { source_name, name, status, code, detail, ignored });

@@ -54,8 +54,10 @@ pub(super) fn read(
     // The other two can also serve a local program, or be another program of the same name.
     let is_understood = proxy == Proxy::McpRemote || arguments.unknown_flags.is_empty();
     let Some(url) = arguments.url.filter(|_| is_understood) else { return Ok(None) };
-    if let Some(token) = env.get("API_ACCESS_TOKEN").filter(|_| proxy == Proxy::McpProxy) {
-        arguments.headers.insert("Authorization".into(), format!("Bearer {}", filler.fill(token)?).into());
+    if proxy == Proxy::McpProxy
+        && let Some(token) = access_token(env, members, filler)?
+    {
+        arguments.headers.insert("Authorization".into(), format!("Bearer {token}").into());
     }
     for flag in arguments.unknown_flags {
         if ["auth", "token", "header", "client", "key", "secret"].iter().any(|word| flag.contains(word)) {
@@ -75,7 +77,20 @@ pub(super) fn read(
     let nothing = |reference: &Reference| Err(format!("{} cannot be filled", reference.name));
     let server = entry::remote(&url, &mut remote, &Filler::new(Dollars::Literal, &nothing))?;
     members.0.extend(remote.0);
+    if server.auth.is_none() && !env.is_empty() {
+        members.0.insert("env".into(), json!(env));
+    }
     Ok(Some(server))
+}
+
+/// `mcp-proxy` reads it from its environment, to which Codex's `env_vars` passes the user's own.
+fn access_token(env: &BTreeMap<String, String>, members: &Members, filler: &Filler) -> Result<Option<String>> {
+    const NAME: &str = "API_ACCESS_TOKEN";
+    let is_passed_on = members.0.get("env_vars").and_then(Value::as_array).is_some_and(|it| it.contains(&NAME.into()));
+    match env.get(NAME) {
+        Some(token) => filler.fill(token).map(Some),
+        None => is_passed_on.then(|| filler.named("env_vars", NAME)).transpose(),
+    }
 }
 
 impl Arguments {
@@ -85,6 +100,9 @@ impl Arguments {
             if !arg.starts_with('-') {
                 if ["http://", "https://", "${"].iter().any(|start| arg.starts_with(start)) {
                     parsed.url.get_or_insert_with(|| arg.into());
+                } else if !parsed.headers.is_empty() && arg.contains(':') {
+                    // supergateway takes several values after one `--header`.
+                    parsed.apply("--header", || Ok(arg))?;
                 }
                 continue;
             }

@@ -109,7 +109,9 @@ fn toml(file: &str) -> Result<Node> {
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|it| *it != '\n').count() + 1;
         let cause = error.message();
-        Error::invalid(format!("the file is neither JSON nor TOML. As TOML: {cause} on line {line} column {column}"))
+        Error::invalid(format!(
+            "the file is neither JSON nor TOML, and YAML is not read. As TOML: {cause} on line {line} column {column}"
+        ))
     })?;
     Ok(from_table(table.get_ref()))
 }

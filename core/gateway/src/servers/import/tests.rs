@@ -325,3 +325,69 @@ fn variables_cannot_multiply_a_file() {
     let entry = json!({"url": "${A}".repeat(2000), "env": {"A": "a".repeat(1000)}});
     assert_skipped(&entry, "more than 1 MiB");
 }
+
+#[test]
+fn a_credential_that_nothing_reads_skips_its_server() {
+    let beside_proxy = |key: &str, value: Value| {
+        let mut entry = mcp_remote(&[]);
+        entry[key] = value;
+        entry
+    };
+    for entry in [
+        at_url(json!({"env": {"API_KEY": "a-long-key"}})),
+        at_url(json!({"options": {"headers": {"X-Api-Key": "${KEY}"}}})),
+        at_url(json!({"args": ["--header", "Authorization: Bearer a"]})),
+        beside_proxy("headers", json!({"Authorization": "Bearer a"})),
+        beside_proxy("env", json!({"AUTH_TOKEN": "a-long-key"})),
+        json!({"command": "wiki", "settings": {"api_key": "a-long-key"}}),
+    ] {
+        assert_skipped(&entry, "holds a credential");
+    }
+    let used = json!({"url": format!("{URL}?key=${{API_KEY}}"), "env": {"API_KEY": "a-long-key"}});
+    assert_eq!(server(&used)["url"], format!("{URL}?key=a-long-key"));
+    assert_eq!(server(&at_url(json!({"permissions": {"get_token": "allow"}})))["url"], URL);
+}
+
+#[test]
+fn a_value_that_only_stands_for_a_credential_skips_its_server() {
+    let with_token = |token: &str| at_url(json!({"headers": {"Authorization": format!("Bearer {token}")}}));
+    for blank in ["ghp_xxxxxxxx", "sk-...", "****", "REPLACE_ME", "TOKEN_HERE"] {
+        assert_skipped(&with_token(blank), "blank from an example");
+    }
+    for reference in ["op://vault/item/key", "`gh auth token`", "{{ env.KEY }}", "${KEY"] {
+        assert_skipped(&with_token(reference), "only its own client");
+    }
+    assert_skipped(&at_url(json!({"headers": {"Authorization": null}})), "no credential");
+    assert_skipped(&json!({"url": format!("{URL}?key=${{A}}"), "env": {"A": "a#b"}}), "percent-encode");
+    assert_eq!(server(&at_url(json!({"auth": "oauth2"})))["auth"]["type"], "oauth");
+}
+
+#[test]
+fn a_command_line_in_one_word_is_split() {
+    let line = format!(r#"npx mcp-remote {URL} --header "X-Team: a b" "X-Key: k""#);
+    let proxied = server(&json!({"command": "cmd", "args": ["/c", line]}));
+    assert_eq!(proxied["auth"]["headers"], json!({"X-Team": "a b", "X-Key": "k"}));
+    let local = server(&json!({"command": r#"node C:\wiki\main.js "C:\My Files""#, "args": []}));
+    assert_eq!(local, json!({"command": "node", "args": [r"C:\wiki\main.js", r"C:\My Files"]}));
+}
+
+#[test]
+fn a_name_belongs_to_one_server() {
+    let twice = read(r#"{"mcpServers": {"a": {"command": "old"}, "a": {"command": "new"}}}"#);
+    assert_eq!((twice[0].1.is_string(), &twice[1].1), (true, &json!({"command": "new"})));
+    let db = |command: &str| json!({"mcpServers": {"db": {"command": command}}});
+    let file = json!({"projects": {"/shop": db("a"), "/a/shop": db("b"), "/b/shop": db("c")}});
+    let names: Vec<_> = read(&file.to_string()).into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["db", "db-shop", "db-shop-2"]);
+}
+
+#[test]
+fn opencodes_switches_disable_tools() {
+    let file = json!({"mcp": {"a": {"url": URL}}, "tools": {"a_delete": false, "a_read": true, "ab_send": false}});
+    assert_eq!(read(&file.to_string())[0].1["disabled_tools"], json!(["delete"]));
+}
+
+#[test]
+fn a_status_line_is_no_server() {
+    assert!(entries(r#"{"statusLine": {"type": "command", "command": "s.sh"}, "permissions": {}}"#).is_err());
+}

@@ -82,6 +82,18 @@ impl<'a> Filler<'a> {
         })
     }
 
+    /// Clients put a value into a URL as it is, so a key with one of the URL's own characters would be cut short.
+    pub(super) fn fill_url(&self, url: &str, env: &BTreeMap<String, String>) -> Result<String> {
+        self.replace(url, |written, _| {
+            let value = self.fill_from(written, env)?;
+            let is_in_query = url.contains('?') && url.contains(&format!("={written}"));
+            if is_in_query && value.contains(['#', '&']) {
+                return Err(Error::invalid("a variable in its URL holds a `#` or `&`; percent-encode the value"));
+            }
+            Ok(value)
+        })
+    }
+
     /// A shell fills what it knows itself. It would find the user's other variables empty.
     pub(super) fn fill_script(&self, script: &str, env: &BTreeMap<String, String>) -> Result<String> {
         let words = script.split_inclusive(|it| !is_in_name(it));

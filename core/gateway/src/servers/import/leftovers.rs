@@ -1,0 +1,38 @@
+//! Looks for a credential in the parts of an entry that nothing has read.
+
+use serde_json::Value;
+
+use super::members::{Members, plain};
+use crate::{Error, Result, servers::scrubber::names_a_secret};
+
+/// A shorter value under a name such as `get_token` is a setting, as `allow` is.
+const MIN_SECRET_LENGTH: usize = 8;
+/// They describe an entry or its tools, and hold no credential.
+const DESCRIPTIVE: [&str; 5] = ["tools", "inputs", "meta", "metadata", "description"];
+
+/// `entry` is the whole of which `unread` is left.
+pub(super) fn refuse_credential(unread: &Members, entry: &Value) -> Result<()> {
+    let written = entry.to_string();
+    // A name that the entry has twice is a variable that it sets and uses.
+    let is_unused = |name: &str| written.matches(name).nth(1).is_none();
+    match unread.0.iter().find(|(key, value)| holds_credential(key, value, &is_unused)) {
+        Some((key, _)) => Err(Error::invalid(format!(
+            "`{key}` holds a credential that its server would not get; move it to `headers` for a URL, to `--header` \
+             for a proxy, or to `env` for another command"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn holds_credential(key: &str, value: &Value, is_unused: &impl Fn(&str) -> bool) -> bool {
+    match value {
+        _ if DESCRIPTIVE.contains(&plain(key).as_str()) => false,
+        Value::Object(members) => members.iter().any(|(key, value)| holds_credential(key, value, is_unused)),
+        Value::Array(items) => items.iter().any(|item| holds_credential("", item, is_unused)),
+        Value::String(text) => {
+            let is_secret = text.len() >= MIN_SECRET_LENGTH || text.contains('$');
+            text.contains("Bearer ") || (is_secret && names_a_secret(key) && is_unused(key))
+        }
+        _ => false,
+    }
+}
