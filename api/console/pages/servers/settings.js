@@ -114,7 +114,15 @@ function settingsOf(values, shown) {
  * @param {JsonObject} settings
  */
 const identity = ({ url, template, command, auth }) =>
-  pretty([originOf(url), template, command, auth?.type, auth?.client_id, auth?.token_endpoint, auth?.revocation_endpoint]);
+  pretty([
+    originOf(url),
+    template,
+    command,
+    auth?.type,
+    auth?.client_id,
+    auth?.token_endpoint,
+    auth?.revocation_endpoint,
+  ]);
 
 /** @param {Server} [server] Without one, it adds one. */
 export async function editServer(server) {

@@ -39,7 +39,7 @@ pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -
         Complaint::SomeImage => {
             let older = images_in(&prompt.messages[..before.saturating_sub(1)]);
             let each = (0..images).rev().take(MAX_TRIED_SINGLY).map(|image| image..image + 1);
-            singly(each.chain([older..images]).map(Change::WithholdImages).chain(keeping_latest(images)).collect())
+            singly(each.chain(Some(older..images)).map(Change::WithholdImages).chain(keeping_latest(images)).collect())
         }
         Complaint::TooLong => shortenings(prompt, images),
         Complaint::EarlierTurns => singly(vec![Change::ForgetReasoning { before }, Change::CallsAsText { before }]),

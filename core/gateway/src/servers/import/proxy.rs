@@ -13,7 +13,7 @@ use super::{
 use crate::{Error, Result, servers::Server};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Proxy {
+enum Program {
     McpRemote,
     Supergateway,
     McpProxy,
@@ -42,9 +42,9 @@ pub(super) fn read(
     filler: &Filler,
 ) -> Result<Option<Server>> {
     let proxy_of = |word: &String| match program_name(word) {
-        "mcp-remote" => Some(Proxy::McpRemote),
-        "supergateway" => Some(Proxy::Supergateway),
-        "mcp-proxy" => Some(Proxy::McpProxy),
+        "mcp-remote" => Some(Program::McpRemote),
+        "supergateway" => Some(Program::Supergateway),
+        "mcp-proxy" => Some(Program::McpProxy),
         _ => None,
     };
     let found = words.iter().enumerate().find_map(|(at, word)| Some((proxy_of(word)?, &words[at + 1..])));
@@ -52,9 +52,9 @@ pub(super) fn read(
     let args = args.iter().map(|arg| filler.fill_from(arg, env)).collect::<Result<Vec<_>>>()?;
     let mut arguments = Arguments::parse(&args)?;
     // The other two can also serve a local program, or be another program of the same name.
-    let is_understood = proxy == Proxy::McpRemote || arguments.unknown_flags.is_empty();
+    let is_understood = proxy == Program::McpRemote || arguments.unknown_flags.is_empty();
     let Some(url) = arguments.url.filter(|_| is_understood) else { return Ok(None) };
-    if proxy == Proxy::McpProxy
+    if proxy == Program::McpProxy
         && let Some(token) = access_token(env, members, filler)?
     {
         arguments.headers.insert("Authorization".into(), format!("Bearer {token}").into());
