@@ -90,9 +90,13 @@ async fn an_owner_without_createrole_gets_the_grants() {
 #[tokio::test]
 async fn an_owner_that_inherits_nothing_needs_only_the_schema() {
     let database = Database::for_owner_with("NOINHERIT IN ROLE toolway_tenant, toolway_system").await;
-    let message = migrate(&database.url()).await.unwrap_err();
-    assert_eq!(advice(&message), [format!("GRANT USAGE, CREATE ON SCHEMA public TO {};", database.name())]);
-    assert_advice_works(&message, &database.superuser_url(), &database.url()).await;
+    // From Postgres 16 on, such an owner has the rights of `pg_database_owner` all the same.
+    if !has_set_option(&database).await {
+        let message = migrate(&database.url()).await.unwrap_err();
+        assert_eq!(advice(&message), [format!("GRANT USAGE, CREATE ON SCHEMA public TO {};", database.name())]);
+        execute(&database.superuser_url(), &advice(&message).concat()).await;
+    }
+    assert_serves(&database.migrate().await.url()).await;
 }
 
 #[tokio::test]
