@@ -39,7 +39,13 @@ fn is_blank(credential: &str) -> bool {
     let is_crossed_out =
         matches!(words[..], [_, .., last] if last.len() > 3 && last.trim_matches(['x', 'X']).is_empty());
     let is_elided = ["...", "…", "***"].iter().any(|mark| value.ends_with(mark));
-    has_order || is_crossed_out || is_elided || has_brackets(credential) || has_your(&credential.to_uppercase())
+    let is_stand_in = ["API_KEY", "API_TOKEN", "xxx", "XXX"].contains(&value);
+    has_order
+        || is_crossed_out
+        || is_stand_in
+        || is_elided
+        || has_brackets(credential)
+        || has_your(&credential.to_uppercase())
 }
 
 /// A password manager's address, a command, a template, or a variable whose brace is never closed.

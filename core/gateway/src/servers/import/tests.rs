@@ -351,7 +351,7 @@ fn a_credential_that_nothing_reads_skips_its_server() {
 #[test]
 fn a_value_that_only_stands_for_a_credential_skips_its_server() {
     let with_token = |token: &str| at_url(json!({"headers": {"Authorization": format!("Bearer {token}")}}));
-    for blank in ["ghp_xxxxxxxx", "sk-...", "****", "REPLACE_ME", "TOKEN_HERE"] {
+    for blank in ["ghp_xxxxxxxx", "sk-...", "****", "REPLACE_ME", "TOKEN_HERE", "API_KEY", "xxx"] {
         assert_skipped(&with_token(blank), "blank from an example");
     }
     for reference in ["op://vault/item/key", "`gh auth token`", "{{ env.KEY }}", "${KEY"] {
