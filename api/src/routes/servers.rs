@@ -113,7 +113,7 @@ async fn import_servers(
 ) -> Result<Json<Import>> {
     let file =
         std::str::from_utf8(&file).map_err(|error| Error::invalid(format!("save the file as UTF-8: {error}")))?;
-    Ok(Json(gateway.import_servers_with(&caller, file, &options).await?))
+    Ok(Json(gateway.import_servers(&caller, file, &options).await?))
 }
 
 /// List the operator's templates

@@ -24,8 +24,8 @@ struct Reading {
     streamed_quarters: u64,
     /// The bytes of calls' arguments that have been streamed.
     argument_bytes: u64,
-    /// The tokens of the probes that looked for the cause of a refusal.
-    probed: Usage,
+    /// The tokens of this try's earlier requests, such as the probes that looked for the cause of a refusal.
+    earlier: Usage,
 }
 
 impl Meter {
@@ -35,7 +35,7 @@ impl Meter {
 
     pub(crate) fn begin_request(&self) {
         let mut reading = self.reading();
-        *reading = Reading { is_charged: true, probed: reading.probed, ..Reading::default() };
+        *reading = Reading { is_charged: true, earlier: reading.earlier, ..Reading::default() };
     }
 
     /// Whether the model has begun to write.
@@ -48,19 +48,19 @@ impl Meter {
         self.reading().reported != Usage::default()
     }
 
-    pub(crate) fn probed(&self) -> Usage {
-        self.reading().probed
+    pub(crate) fn earlier(&self) -> Usage {
+        self.reading().earlier
     }
 
     pub(crate) fn note_probe(&self, usage: Usage) {
         let mut reading = self.reading();
-        reading.probed = reading.probed.plus(usage);
+        reading.earlier = reading.earlier.plus(usage);
     }
 
-    /// Adds the cost of the latest request to that of the probes, so that it still counts after another request.
+    /// Counts the latest request among the earlier ones, so that the next does not erase its cost.
     pub(crate) fn keep_cost(&self, prompt: &Prompt) {
-        let probed = self.unfinished(prompt);
-        *self.reading() = Reading { probed, ..Reading::default() };
+        let earlier = self.unfinished(prompt);
+        *self.reading() = Reading { earlier, ..Reading::default() };
     }
 
     pub(crate) fn set_charged(&self, is_charged: bool) {
@@ -80,10 +80,10 @@ impl Meter {
     pub fn unfinished(&self, prompt: &Prompt) -> Usage {
         let reading = self.reading();
         if !reading.is_charged {
-            return reading.probed;
+            return reading.earlier;
         }
         let written = (reading.streamed_quarters + reading.argument_bytes).div_ceil(4);
-        with_estimates(reading.reported, prompt, written).plus(reading.probed)
+        with_estimates(reading.reported, prompt, written).plus(reading.earlier)
     }
 
     /// The tokens of a turn that finished: the provider's counts, with an estimate for each that it left out.
@@ -95,7 +95,7 @@ impl Meter {
             }
             counted => counted,
         };
-        with_estimates(turn.usage, prompt, written).plus(self.probed())
+        with_estimates(turn.usage, prompt, written).plus(self.earlier())
     }
 }
 

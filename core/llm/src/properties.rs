@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Delta, Message, Part, Prompt, TextMode, ToolCall, ToolResult, Turn, adapter::Adapter, anthropic::Anthropic,
-    openai_chat::OpenAiChat, openai_responses::OpenAiResponses, text_mode::Scanner,
+    openai_chat::OpenAiChat, openai_responses::OpenAiResponses, text_mode::Scanner, transcript::end_of_thoughts,
 };
 
 /// What is found does not depend on where a text is cut, and no result can pose as a call.
@@ -25,7 +25,9 @@ pub fn text_scanner(input: &[u8]) -> bool {
     for size in [1, 2, 3, 7] {
         assert_eq!(scan(&text, size), (visible.clone(), calls.clone()));
     }
-    assert!(text.contains("<T>") != calls.is_empty() || visible.contains("think>"));
+    // Only a block inside the model's thoughts makes no call.
+    let has_thoughts = end_of_thoughts(&visible) != Some(0);
+    assert!(if calls.is_empty() { !text.contains("<T>") || has_thoughts } else { text.contains("<T>") });
     assert!(visible == text || text.contains("<T>"));
 
     let call = ToolCall { id: "1".into(), name: text.to_string(), arguments: text.to_string() };

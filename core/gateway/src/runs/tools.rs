@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use toolway_llm::{Repair, ToolCall};
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{Mode, RunRequest, ToolError, content::readable, listing::Listing};
+use super::{Mode, RunRequest, ToolError, listing::Listing};
 use crate::{
     Code, Error, Gateway, Result,
     access::{Caller, Use},
@@ -46,8 +46,8 @@ fn app_only(listing: &Listing) -> BTreeMap<String, BTreeSet<String>> {
 }
 
 fn describe(tool: &Tool) -> (String, Value) {
-    let text = |key| readable::<String>(&tool.definition.get(key)?).filter(|text| !text.trim().is_empty());
-    let schema = tool.definition.get("inputSchema").and_then(|schema| readable(&schema));
+    let text = |key| tool.definition.get(key)?.read_lossy::<String>().filter(|text| !text.trim().is_empty());
+    let schema = tool.definition.get("inputSchema").and_then(|schema| schema.read_lossy());
     (text("description").or_else(|| text("title")).unwrap_or_default(), schema.unwrap_or_default())
 }
 

@@ -79,7 +79,7 @@ impl Error {
         Self::spoiled("it ended in order to call a tool, but has no call")
     }
 
-    /// For the reason of a repair, since such a turn is no failure.
+    /// The reason that a repair gives after a filtered turn. It never fails a run.
     pub(crate) fn filtered() -> Self {
         Self::lasting("the provider's filter has stopped this turn, as it stopped an earlier one")
     }

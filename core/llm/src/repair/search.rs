@@ -65,7 +65,7 @@ impl Asker<'_> {
 
     fn may_probe(&self) -> bool {
         let allowed = MAX_PROMPTS_READ * self.prompt.estimated_input().input_tokens + SPARE_TOKENS;
-        self.requests < MAX_REQUESTS && self.meter.probed().input_tokens < allowed
+        self.requests < MAX_REQUESTS && self.meter.earlier().input_tokens < allowed
     }
 
     /// If it does not, the fault is in the model's name or the parameters, or the model has no function calling.

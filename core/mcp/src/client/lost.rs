@@ -81,7 +81,7 @@ impl Symptom {
         Some(Self { sign, is_worded_as_lost: is_worded_as_lost(&text) })
     }
 
-    /// `failing_for` is how long ago the first of the failures since the last success was, if there was one before this.
+    /// `failing_for` is how long requests have been failing, or `None` if this is the first failure since a success.
     fn is_worth_a_probe(&self, failing_for: Option<Duration>) -> bool {
         let is_lasting = failing_for.is_some_and(|time| time > OUTAGE_TIME);
         match &self.sign {

@@ -72,7 +72,7 @@ impl Client {
         };
         let result = link.once(&draft, self.is_modern(), Purpose::Handshake, link.router.options.timeout).await;
         match result {
-            Ok(result) => Ok(link.router.options.masked(result).field("instructions")),
+            Ok(result) => Ok(link.router.options.masked(result).get("instructions").and_then(|text| text.read_lossy())),
             // Some servers take only one `initialize`, although they name no session.
             Err(error) if !self.is_modern() && negotiate::is_refusal(&error) => Ok(self.info().instructions.clone()),
             Err(error) => Err(error),

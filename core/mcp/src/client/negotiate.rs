@@ -45,9 +45,7 @@ impl ServerInfo {
             dialect: Dialect { revision, transport: link.wire.transport() },
             identity: result.get("serverInfo").or_else(in_meta),
             capabilities: result.get("capabilities").unwrap_or(RawJson::empty_object()),
-            instructions: result
-                .get("instructions")
-                .and_then(|text| serde_json::from_str(&toolway_egress::replace_lone_surrogates(text.as_str())).ok()),
+            instructions: result.get("instructions").and_then(|text| text.read_lossy()),
         }
     }
 

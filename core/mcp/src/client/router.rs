@@ -180,7 +180,7 @@ impl Router {
         self.state.lock().has_served || self.opened_at.elapsed() > YOUNG
     }
 
-    /// Notes a refusal, and gives the time since the first of those before it that no success has followed.
+    /// Notes a refusal. Gives how long requests have been failing, or `None` if this is the first since a success.
     pub(crate) fn note_failure(&self) -> Option<Duration> {
         let mut state = self.state.lock();
         let earlier = state.failing_since.map(|since| since.elapsed());
@@ -263,8 +263,12 @@ impl Router {
         true
     }
 
-    /// One odd value must not cost all of a list. A call's result is never changed so.
+    /// Reads a list that is not valid JSON, so that one odd value does not cost every tool. A call's result is never mended.
     fn mended_list(&self, bytes: &[u8], origin: Option<u64>) -> Option<Vec<Message>> {
+        // A child's log lines come here too, and are not worth a second parse.
+        if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Upkeep) {
+            return None;
+        }
         let is_listing = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
         let messages = Message::parse(&message::as_valid_json(bytes).into(), origin.is_none())?;
         matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)

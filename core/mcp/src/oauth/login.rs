@@ -51,11 +51,7 @@ impl Discovery {
 
     /// What a login asks for in order to get `scopes` and a refresh token.
     pub(super) fn login_scopes(&self, mut scopes: Vec<String>) -> Vec<String> {
-        // Entra refuses `.default` beside named scopes, which a step-up or an earlier grant adds.
-        let is_default = |scope: &String| scope.ends_with("/.default");
-        if scopes.iter().any(|it| !is_default(it) && !["openid", "profile", "email", OFFLINE].contains(&it.as_str())) {
-            scopes.retain(|scope| !is_default(scope));
-        }
+        drop_default_beside_named(&mut scopes);
         if self.omits("scope") {
             scopes.clear();
         }
@@ -160,5 +156,31 @@ impl Pending {
         }
         let metadata = Metadata::fetch(http, iss, &self.terms.server()?).await?;
         Ok(metadata.is_some_and(|it| it.token_endpoint.origin() == self.terms.token_endpoint.origin()))
+    }
+}
+
+/// Entra refuses `.default` beside named scopes, which a step-up or an earlier grant adds.
+fn drop_default_beside_named(scopes: &mut Vec<String>) {
+    let is_default = |scope: &String| scope.ends_with("/.default");
+    if scopes.iter().any(|it| !is_default(it) && !["openid", "profile", "email", OFFLINE].contains(&it.as_str())) {
+        scopes.retain(|scope| !is_default(scope));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_scope_gives_way_only_to_a_named_one() {
+        for (given, expected) in [
+            ("api://crm/.default offline_access openid", "api://crm/.default offline_access openid"),
+            ("api://crm/.default offline_access api://crm/Write", "offline_access api://crm/Write"),
+            ("User.Read https://graph.example.com/.default", "User.Read"),
+        ] {
+            let mut scopes: Vec<_> = given.split(' ').map(str::to_owned).collect();
+            drop_default_beside_named(&mut scopes);
+            assert_eq!(scopes.join(" "), expected);
+        }
     }
 }

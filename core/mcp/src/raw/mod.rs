@@ -75,6 +75,11 @@ impl RawJson {
         serde_json::from_slice(&self.0)
     }
 
+    /// The value as a `T`, with U+FFFD in place of half an emoji. `None` if it does not have that shape.
+    pub fn read_lossy<T: for<'a> Deserialize<'a>>(&self) -> Option<T> {
+        serde_json::from_str(&toolway_egress::replace_lone_surrogates(self.as_str())).ok()
+    }
+
     /// An object's members in their order, or none if this is not an object.
     pub fn members(&self) -> Vec<(String, RawJson)> {
         let mut members = Vec::new();

@@ -168,6 +168,7 @@ async fn each_way_to_allow_null_allows_nothing_more() {
         json!({"allOf": [{"$ref": "#/$defs/text"}, {"nullable": true}]}),
         json!({"anyOf": [{"type": "string", "nullable": true}, {"type": "array"}]}),
         json!({"oneOf": [{"type": "string", "nullable": true}, {"type": "array", "nullable": true}]}),
+        json!({"oneOf": [{"type": "string", "default": null}, {"type": "null"}]}),
     ] {
         for dialect in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
             let schema = json!({"$schema": dialect, "properties": {"a": property, "b": {"type": "string"}},

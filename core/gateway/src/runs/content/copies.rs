@@ -5,7 +5,7 @@ use serde_json::Value;
 use toolway_llm::Part;
 use toolway_mcp::RawJson;
 
-use super::{MAX_TEXT_BYTES, readable};
+use super::MAX_TEXT_BYTES;
 
 /// A 64-bit float tells all numbers with this many digits apart.
 const EXACT_DIGITS: usize = 15;
@@ -23,7 +23,7 @@ pub(super) fn is_shown_in(data: &RawJson, parts: &[Part]) -> bool {
     {
         return false;
     }
-    let Some(value) = readable::<Value>(data) else { return false };
+    let Some(value) = data.read_lossy::<Value>() else { return false };
     let is_in_a_text = |value: &Value| texts.iter().any(|text| says(text, value));
     // Servers wrap what is not an object, as `{"result": …}`. The Python SDK writes a block for each item of a list.
     let wrapped = value.as_object().filter(|members| members.len() == 1).and_then(|members| members.iter().next());

@@ -3,8 +3,6 @@
 mod binary;
 mod copies;
 
-use serde::de::DeserializeOwned;
-use toolway_egress::replace_lone_surrogates;
 use toolway_llm::{Part, ToolResult};
 use toolway_mcp::RawJson;
 
@@ -58,23 +56,18 @@ fn parts_of(result: &RawJson) -> Vec<Part> {
     parts
 }
 
-/// The value as a `T`, even if a string in it holds half an emoji.
-pub(super) fn readable<T: DeserializeOwned>(json: &RawJson) -> Option<T> {
-    json.read().or_else(|_| serde_json::from_str(&replace_lone_surrogates(json.as_str()))).ok()
-}
-
 /// An MCP content block. One of an unknown type, such as a link to a resource, is shown as its JSON.
 pub(super) fn part_of(block: &RawJson) -> Part {
     let resource = block.get("resource");
     let source = resource.as_ref().unwrap_or(block);
-    let string = |key| readable::<String>(&source.get(key)?);
+    let string = |key| source.get(key)?.read_lossy::<String>();
     let kind: String = block.field("type").unwrap_or_default();
     let is_text = resource.is_some() || kind == "text";
     let is_binary = resource.is_some() || ["image", "audio"].contains(&kind.as_str());
     let part = match (string("text"), string("data").or_else(|| string("blob"))) {
         (Some(text), base64) if is_text && (!text.is_empty() || base64.is_none()) => Part::Text(text),
         (_, Some(base64)) if is_binary => binary::part_of(&base64, &string("mimeType").unwrap_or_default()),
-        _ => return Part::Text(readable(block).unwrap_or_else(|| block.with("_meta", None).to_string())),
+        _ => return Part::Text(block.read_lossy().unwrap_or_else(|| block.with("_meta", None).to_string())),
     };
     match (part, string("uri").filter(|_| resource.is_some())) {
         (Part::Text(text), Some(uri)) => Part::Text(format!("[resource {uri}]\n{text}")),

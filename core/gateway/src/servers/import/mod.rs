@@ -95,19 +95,11 @@ pub(crate) fn refuse_variable(reference: &Reference) -> Result<String, String> {
 
 impl Gateway {
     /// Saves each server of a config file that can be saved. A server of the same name that points somewhere else, or
-    /// with other secrets, is kept unless `replace` is set; settings that such files do not have are always kept.
+    /// with other secrets, is kept unless `options.replace` is set; settings that such files do not have are always kept.
     ///
     /// # Errors
     /// The caller lacks `manage`, or the file as a whole cannot be read.
-    pub async fn import_servers(self: &Arc<Self>, caller: &Caller, file: &str, replace: bool) -> Result<Import> {
-        self.import_servers_with(caller, file, &ImportOptions { replace, literal: false }).await
-    }
-
-    /// [`Self::import_servers`], with all options.
-    ///
-    /// # Errors
-    /// The same.
-    pub async fn import_servers_with(
+    pub async fn import_servers(
         self: &Arc<Self>,
         caller: &Caller,
         file: &str,

@@ -94,6 +94,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_capability_that_is_only_a_switch_becomes_an_object_or_goes() {
+        let mended = protocol::CAPABILITIES.mend(RawJson::literal(r#"{"tools":true,"prompts":false}"#));
+        assert_eq!(mended.as_str(), r#"{"tools":{}}"#);
+    }
+
+    #[test]
     fn brackets_in_a_text_are_no_depth() {
         assert_eq!(depth(&RawJson::literal(r#"{"a": ["\"[[[\\", {}], "b": []}"#)), 3);
     }
