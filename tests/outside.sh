@@ -53,6 +53,9 @@ prettier --log-level warn --print-width 120 --check api/console examples/chat te
 openapi-ts --silent --no-log-file --input ./openapi/toolway.json --output "$peers/node/api" --plugins @hey-api/typescript
 (cd "$peers/node" && eslint ./*.{js,ts} console source && tsc)
 
+# These tests keep a core busy each, so they get fewer threads than .cargo/config.toml gives the others.
+export RUST_TEST_THREADS="${RUST_TEST_THREADS:-$(nproc)}"
+
 # Some of these programs listen on every interface, so the tests get a network that has only loopback.
 cargo test --workspace --test e2e --no-run
 as_user=()

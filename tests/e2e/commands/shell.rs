@@ -25,22 +25,23 @@ impl Shell {
         let own = shell.home.path().to_str().unwrap();
         symlink(toolway().as_std().get_program(), shell.path("toolway")).unwrap();
         let path = format!("{own}:{own}/.toolway/bin:{}", env::var("PATH").unwrap());
-        shell.with("HOME", own).with("PATH", &path).with("TZ", "UTC").with_browser("user=alice")
+        let shell = shell.with("HOME", own).with("PATH", &path).with("TZ", "UTC");
+        shell.with("SSL_CERT_FILE", UNUSED_CA).with_browser("user=alice")
     }
 
-    /// With the tenant's key.
+    /// A shell that is set up to use the app's node, with the tenant's key.
     pub fn at(app: &App) -> Self {
         Self::new().with("TOOLWAY_URL", &app.node.url).with("TOOLWAY_KEY", app.token())
     }
 
-    /// With the server installed as `s`.
+    /// A shell in which the server is installed as the command `s`, with no gateway between them.
     pub async fn straight_to(server: &Fixture) -> Self {
         let shell = Self::new();
         shell.run(&format!("toolway install s --url {}", server.url())).await.ok();
         shell
     }
 
-    /// The same home, with one more variable.
+    /// A shell with the same home folder, and one more environment variable.
     pub fn with(&self, name: &str, value: &str) -> Self {
         let mut shell = self.clone();
         shell.variables.push((name.into(), value.into()));
@@ -77,7 +78,7 @@ impl Shell {
         command
     }
 
-    /// With no terminal.
+    /// Runs a command line without a terminal.
     pub async fn run(&self, line: &str) -> Outcome {
         let output = timeout(PATIENCE, self.command(line).output()).await.expect(line).unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
@@ -109,7 +110,7 @@ impl Outcome {
         &self.ended(0, "").stdout
     }
 
-    /// Checks that stdout has each of these.
+    /// Checks that stdout contains each of these texts.
     #[track_caller]
     pub fn shows(&self, parts: &[&str]) {
         for part in parts {

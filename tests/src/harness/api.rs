@@ -89,19 +89,19 @@ impl Api {
         Events::of(response)
     }
 
-    /// Makes a key, and acts with it alone.
+    /// Creates a key, and returns a client that sends only that key, without this client's other headers.
     pub async fn new_key(&self, key: Value) -> Self {
         let key = self.post("/v1/keys", key).await.expect(201);
         Self { headers: HeaderMap::new(), ..self.clone() }.with_token(key["secret"].as_str().unwrap())
     }
 
-    /// Mints a token, and acts with it alone.
+    /// Mints a token, and returns a client that sends only that token, without this client's other headers.
     pub async fn new_token(&self, token: Value) -> Self {
         let token = self.post("/v1/tokens", token).await.expect(201);
         Self { headers: HeaderMap::new(), ..self.clone() }.with_token(token["token"].as_str().unwrap())
     }
 
-    /// Begins an OAuth login, and gives the page for the browser.
+    /// Begins an OAuth login, and returns the URL for the browser to open.
     pub async fn authorize(&self, server: &str) -> String {
         let begun = self.post(&format!("/v1/servers/{server}/authorize"), json!({"return_url": APPLICATION})).await;
         begun.ok()["authorization_url"].as_str().unwrap().to_owned()
@@ -111,7 +111,7 @@ impl Api {
         self.post(&format!("/v1/servers/{server}/authorize/complete"), json!({"code": code})).await
     }
 
-    /// A whole login at the scripted authorization server. Gives the credential.
+    /// Goes through a whole login at the scripted authorization server, and returns the stored credential.
     pub async fn connect(&self, server: &str, account: &str) -> Value {
         let returned = Browser::signed_in_as(account).open(&self.authorize(server).await).await;
         self.complete(server, &returned.code()).await.ok()
@@ -121,7 +121,7 @@ impl Api {
         self.put(&format!("/v1/servers/{name}"), settings).await.expect(201);
     }
 
-    /// `tool` is `server.tool`.
+    /// Calls a tool, which is named as `server.tool`.
     pub async fn call(&self, tool: &str, arguments: impl Display) -> Reply {
         self.post(&tool_path(tool), arguments).await
     }
@@ -130,7 +130,7 @@ impl Api {
         self.stream("POST", &tool_path(tool), arguments).await
     }
 
-    /// The run, once it has this status.
+    /// Waits until the run has this status, and returns it.
     pub async fn run_reaching(&self, run: &Value, status: &str) -> Value {
         let (path, mut run) = (format!("/v1/runs/{}", run["id"].as_str().unwrap()), Value::Null);
         until(&format!("the run is {status}"), async || {
@@ -142,7 +142,7 @@ impl Api {
         run
     }
 
-    /// The call, once it has ended.
+    /// Waits until the call has ended, and returns it.
     pub async fn ended(&self, call_id: &Value) -> Value {
         let mut call = Value::Null;
         until("the call ends", async || {
@@ -157,7 +157,7 @@ impl Api {
         self.post(&format!("/v1/actions/{}", action["id"].as_str().unwrap()), answer).await
     }
 
-    /// One field of each item of a list.
+    /// Fetches a list, and returns one field of each item.
     pub async fn column(&self, path: &str, field: &str) -> Vec<Value> {
         self.get(path).await.ok()["data"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
     }
@@ -209,7 +209,8 @@ impl Reply {
         result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}")).to_owned()
     }
 
-    /// Checks that this is a whole problem, whose detail has `mentioning`.
+    /// Checks that the reply is a well-formed problem with this status and code, whose detail contains `mentioning`.
+    /// Returns the problem.
     #[track_caller]
     pub fn problem(&self, status: u16, code: &str, mentioning: &str) -> Value {
         let problem = self.expect(status);
@@ -242,7 +243,7 @@ impl Events {
         Self { headers: response.headers().clone(), stream: SseByteStream::new(response.bytes_stream().boxed()) }
     }
 
-    /// `None` at the end, or where the connection breaks.
+    /// Returns the next event, or `None` if the stream has ended or its connection has broken.
     pub async fn next(&mut self) -> Option<Event> {
         loop {
             let event = tokio::time::timeout(PATIENCE, self.stream.next()).await.expect("no event came")?.ok()?;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::{Api, Served};
 
-/// Gives each request to the next of these callers' nodes, with that caller's key unless it has one of its own.
+/// Starts a round-robin proxy to these callers' nodes. A request without a key gets that of the node's caller.
 pub async fn balance(callers: Vec<Api>) -> Served {
     let turn = Arc::new(AtomicUsize::new(0));
     let pass_on = async move |head: Parts, body: Bytes| {

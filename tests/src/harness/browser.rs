@@ -14,7 +14,7 @@ pub struct Browser {
     cookies: BTreeMap<String, String>,
 }
 
-/// Where a browser has come to rest.
+/// The URL and the response at which a browser has stopped following redirects.
 pub struct Visit {
     pub url: Url,
     /// The page, or the redirect to one that is not on 127.0.0.1 or `localhost` with a port.

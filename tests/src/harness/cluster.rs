@@ -23,7 +23,7 @@ impl Cluster {
         cluster
     }
 
-    /// Starts a node that is not yet among `apis` or `workers`.
+    /// Starts another node. The caller has to add it to `apis` or `workers`.
     pub async fn new_node(&self, role: &str) -> Node {
         let redis_url = self.redis.url();
         let own = [("TOOLWAY_ROLE", role), ("REDIS_URL", &redis_url), ("TOOLWAY_DATABASE_CONNECTIONS", "4")];

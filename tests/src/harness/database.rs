@@ -1,7 +1,7 @@
 //! A database for each test, in one Postgres for the whole test process.
 
 use std::sync::{
-    LazyLock,
+    LazyLock, Mutex,
     atomic::{AtomicU32, Ordering::SeqCst},
 };
 
@@ -11,15 +11,31 @@ use sha2::{Digest, Sha256};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::{
     process::Command,
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OnceCell, Semaphore, SemaphorePermit},
 };
 
 use super::{
+    TAKES_SHORTCUTS,
     postgres::{Postgres, migrate},
     until,
 };
 
-static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::start);
+static SHARED: LazyLock<Postgres> = LazyLock::new(|| {
+    let shortcuts = if TAKES_SHORTCUTS { SHORTCUTS } else { "" };
+    Postgres::start_with(&format!("max_connections = 400\n{shortcuts}"))
+});
+
+/// The shared Postgres need not survive a crash: the fault run, which crashes Postgres, has one of its own. Autovacuum
+/// would keep visiting the hundreds of databases that finished tests leave behind.
+const SHORTCUTS: &str = "
+    fsync = off
+    full_page_writes = off
+    wal_level = minimal
+    max_wal_senders = 0
+    autovacuum = off";
+
+/// The database that `CREATE DATABASE` copies by default.
+const EMPTY_TEMPLATE: &str = "template1";
 
 /// A password as Postgres stores it (RFC 5803), but with one round of hashing. In a debug build the usual 4,096, for each
 /// connection, are a good part of a test's work.
@@ -33,62 +49,88 @@ fn quick_verifier(password: &str) -> String {
     format!("SCRAM-SHA-256$1:{}${}", STANDARD.encode("salt"), keys.join(":"))
 }
 
-/// Postgres takes 100 connections, however many cores run the tests.
-static TURNS: Semaphore = Semaphore::const_new(6);
+/// Limits how many tests use the shared Postgres at once, so that its connections suffice with any number of threads.
+static PERMITS: Semaphore = Semaphore::const_new(24);
 
-/// From Postgres 16 on, only a role's maker can grant it, and `dev` has made these.
+/// The `CREATE ROLE` options of a database's owner. From Postgres 16 on, only the creator of a role can grant it.
+/// `toolway dev` has created Toolway's two roles, so the owner cannot grant them to itself.
 const USUAL_OWNER: &str = "CREATEROLE IN ROLE toolway_tenant, toolway_system";
 
-/// An empty database, owned by a user that is no superuser, as a managed Postgres gives one.
+/// A test's database, owned by a user that is no superuser, as a managed Postgres gives one.
 pub struct Database {
     name: String,
-    _turn: SemaphorePermit<'static>,
+    /// A superuser's connection that [`Self::number`] reuses. Tests poll with it, and connecting costs far more CPU
+    /// time than their queries do.
+    idle_connection: Mutex<Option<PgConnection>>,
+    _permit: SemaphorePermit<'static>,
 }
 
 impl Database {
+    /// An empty database, for tests that run the migrations themselves.
     pub async fn create() -> Self {
         Self::for_owner_with(USUAL_OWNER).await
     }
 
-    /// `options` are those of `CREATE ROLE`.
+    /// An empty database whose owner has these options of `CREATE ROLE`.
     pub async fn for_owner_with(options: &str) -> Self {
-        Self::taking(1, options).await
+        Self::copy_of(EMPTY_TEMPLATE, options, 1).await
     }
 
-    async fn taking(turns: u32, owner_options: &str) -> Self {
+    /// A migrated database.
+    pub async fn migrated() -> Self {
+        Self::copy_of_migrated_template(1).await
+    }
+
+    /// A migrated database, with the connections for a handful of nodes.
+    pub async fn for_cluster() -> Self {
+        Self::copy_of_migrated_template(2).await
+    }
+
+    /// The copy's tables and functions go to its own owner, as if that user had run the migrations.
+    async fn copy_of_migrated_template(permits: u32) -> Self {
+        static TEMPLATE: OnceCell<String> = OnceCell::const_new();
+        let template = TEMPLATE.get_or_init(Self::create_migrated_template).await;
+
+        let copy = Self::copy_of(template, USUAL_OWNER, permits).await;
+        SHARED.execute(&copy.name, &format!("REASSIGN OWNED BY {template} TO {}", copy.name)).await;
+        copy
+    }
+
+    /// Runs the migrations in a new database, and returns its name, which is also that of its tables' owner.
+    async fn create_migrated_template() -> String {
+        let name = Self::copy_of(EMPTY_TEMPLATE, USUAL_OWNER, 0).await.migrate().await.name;
+        // `REASSIGN OWNED` in a copy would also hand over the template itself, if that user still owned it.
+        SHARED.execute("postgres", &format!("ALTER DATABASE {name} OWNER TO toolway")).await;
+        name
+    }
+
+    async fn copy_of(template: &str, owner_options: &str, permits: u32) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let database = Self {
-            name: format!("test{}", COUNT.fetch_add(1, SeqCst)),
-            _turn: TURNS.acquire_many(turns).await.unwrap(),
-        };
-        let (name, password) = (&database.name, quick_verifier(&SHARED.password));
+        let name = format!("test{}", COUNT.fetch_add(1, SeqCst));
+        let permit = PERMITS.acquire_many(permits).await.unwrap();
+
+        let password = quick_verifier(&SHARED.password);
         let mut connection = PgConnection::connect(&SHARED.url_at(SHARED.port, "postgres")).await.unwrap();
         if name == "test0" {
             let quicken = format!("ALTER ROLE toolway PASSWORD '{password}'");
             sqlx::raw_sql(AssertSqlSafe(quicken)).execute(&mut connection).await.unwrap();
         }
         let role = format!("CREATE ROLE {name} LOGIN PASSWORD '{password}' {owner_options}");
-        for statement in [role, format!("CREATE DATABASE {name} OWNER {name}")] {
+        // Copying files takes about half the CPU time of the default strategy, which copies each page through the WAL.
+        let database = format!("CREATE DATABASE {name} OWNER {name} TEMPLATE {template} STRATEGY FILE_COPY");
+        for statement in [role, database] {
             sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
         }
-        database
+        Self { name, idle_connection: Mutex::default(), _permit: permit }
     }
 
-    pub async fn migrated() -> Self {
-        Self::create().await.migrate().await
-    }
-
-    /// With the connections for a handful of nodes.
-    pub async fn for_cluster() -> Self {
-        Self::taking(2, USUAL_OWNER).await.migrate().await
-    }
-
+    /// Runs `toolway migrate` as the owner.
     pub async fn migrate(self) -> Self {
         migrate(&self.url()).await;
         self
     }
 
-    /// Also the name of its owner.
+    /// The name of the database, which is also that of its owner.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -108,7 +150,7 @@ impl Database {
         self.url_at(SHARED.port)
     }
 
-    /// The same database by way of a relay.
+    /// The owner's URL with another port, such as a relay's.
     pub fn url_at(&self, port: u16) -> String {
         SHARED.url_as(&self.name, port, &self.name)
     }
@@ -122,7 +164,7 @@ impl Database {
         PgConnection::connect(&self.superuser_url()).await.unwrap()
     }
 
-    /// What the `pg_dump` beside the running Postgres gives.
+    /// Dumps the database as SQL, with the `pg_dump` that belongs to the running Postgres.
     pub async fn dump(&self) -> String {
         self.dump_with(&[]).await
     }
@@ -138,9 +180,9 @@ impl Database {
         self.restored_with(&[]).await
     }
 
-    /// The same, with more flags for `pg_restore`.
+    /// Like [`Self::restored`], with more flags for `pg_restore`.
     pub async fn restored_with(&self, flags: &[&str]) -> Self {
-        let copy = Self::taking(0, USUAL_OWNER).await;
+        let copy = Self::copy_of(EMPTY_TEMPLATE, USUAL_OWNER, 0).await;
         let file = tempfile::NamedTempFile::new().unwrap();
         let (mut dump, mut restore) =
             (Command::new(&SHARED.pg_dump), Command::new(SHARED.pg_dump.with_file_name("pg_restore")));
@@ -153,7 +195,7 @@ impl Database {
         copy
     }
 
-    /// This database as the owner of `other`, to whom a restore has given the tables.
+    /// The URL of this database for the owner of `other`, who owns the tables after a restore from `other`.
     pub fn url_as_owner_of(&self, other: &Self) -> String {
         SHARED.url_as(&other.name, SHARED.port, &self.name)
     }
@@ -162,8 +204,12 @@ impl Database {
         sqlx::raw_sql(statements).execute(&mut self.superuser().await).await.unwrap();
     }
 
-    /// The result of a query on Postgres's statistics. A connection publishes its counts when it closes, at the latest.
+    /// Runs a query on Postgres's statistics. It first waits for all other connections to close, since a connection may
+    /// not publish its counts before that.
     pub async fn statistic(&self, query: &'static str) -> i64 {
+        let idle = self.idle_connection.lock().unwrap().take();
+        drop(idle);
+
         let open = "SELECT count(*) FROM pg_stat_activity
             WHERE datname = current_database() AND backend_type = 'client backend'";
         until("all connections have closed", async || self.number(open).await == 1).await;
@@ -177,7 +223,15 @@ impl Database {
         self.number(waiting).await
     }
 
+    /// Runs a query that returns one `bigint`, as a superuser.
     pub async fn number(&self, query: &'static str) -> i64 {
-        sqlx::query_scalar(query).fetch_one(&mut self.superuser().await).await.unwrap()
+        let idle = self.idle_connection.lock().unwrap().take();
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => self.superuser().await,
+        };
+        let number = sqlx::query_scalar(query).fetch_one(&mut connection).await.unwrap();
+        *self.idle_connection.lock().unwrap() = Some(connection);
+        number
     }
 }

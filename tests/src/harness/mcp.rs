@@ -1,4 +1,4 @@
-//! An MCP client of either era that hides nothing of what is on the wire.
+//! An MCP client for both the legacy and the modern revisions, which lets tests see the raw messages.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -28,7 +28,7 @@ pub enum Exchange {
     Stream(Events),
 }
 
-/// All that came of one request.
+/// The response to one MCP request, with the messages that came before it.
 #[derive(Debug, Default)]
 pub struct Talk {
     pub notifications: Vec<Value>,
@@ -54,7 +54,7 @@ impl Talk {
         error
     }
 
-    /// Checks that this is a result that tells of a failure at the gateway, and gives that failure.
+    /// Checks that the result reports a failure at the gateway, and returns that failure.
     #[track_caller]
     pub fn failure(&self, code: &str, mentioning: &str) -> &Value {
         let failure = &self.result()["_meta"]["toolway/error"];
@@ -135,7 +135,7 @@ impl Mcp {
         self.revision == MODERN
     }
 
-    /// The same client, session and all, in another's hands or at another node.
+    /// The same client with the same session, but with the credentials and the node of `api`.
     pub fn by(&self, api: &Api) -> Self {
         Self { api: api.clone(), ..self.clone() }
     }
@@ -172,7 +172,7 @@ impl Mcp {
         self.send("POST", message, message.to_string()).await
     }
 
-    /// Sends a request, and answers its questions in the era's way.
+    /// Sends a request, and answers the server's questions with `answer`, in the way that the client's revision does.
     pub async fn talk(&self, method: &str, mut params: Value, mut answer: impl AsyncFnMut(&Value) -> Value) -> Talk {
         let (mut talk, mut exchange) = (Talk::default(), self.post(&self.message(method, params.clone())).await);
         loop {

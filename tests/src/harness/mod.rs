@@ -30,7 +30,7 @@ pub use self::{
     cluster::Cluster,
     database::Database,
     mcp::{Exchange, LEGACY, Mcp, Talk},
-    node::{ADMIN_TOKEN, MASTER_KEY, Node, toolway},
+    node::{ADMIN_TOKEN, MASTER_KEY, Node, UNUSED_CA, toolway},
     postgres::Postgres,
     redis::Redis,
     relay::{Certificate, Relay},
@@ -40,16 +40,20 @@ pub use self::{
 /// How long anything may take before a test fails. No test asserts on speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Waits for a condition.
+/// Whether to save CPU time in ways that would falsify the benchmark, which is a release build of this harness.
+const TAKES_SHORTCUTS: bool = cfg!(debug_assertions);
+
+/// Waits for a condition. The longer that takes, the less often it checks, to leave the CPU to other tests.
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let since = Instant::now();
     while !holds().await {
         assert!(since.elapsed() < PATIENCE, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        let pause = (since.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(100));
+        tokio::time::sleep(pause).await;
     }
 }
 
-/// A process that has ended but waits for its parent does not count.
+/// Whether a process is running. A zombie does not count.
 pub fn is_running(pid: u64) -> bool {
     let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
     !matches!(state.trim_ascii_start().first(), None | Some(b'Z'))
@@ -93,7 +97,7 @@ impl Served {
         Self { address, connections, _task: tokio_util::task::AbortOnDropHandle::new(task) }
     }
 
-    /// How many it has accepted.
+    /// How many connections the server has accepted.
     pub fn connections(&self) -> usize {
         self.connections.load(SeqCst)
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use super::{Api, until};
+use super::{Api, TAKES_SHORTCUTS, until};
 
 pub const ADMIN_TOKEN: &str = "the-operators-test-token";
 pub const MASTER_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
@@ -36,9 +36,17 @@ pub(super) fn without_settings(program: &OsStr) -> std::process::Command {
     command
 }
 
+/// A certificate whose private key was discarded. It stands in for the system's root certificates, which no test needs
+/// and which a debug build is slow to parse. The program refuses to start with no root certificate at all.
+pub const UNUSED_CA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/harness/unused-ca.pem");
+
+/// A command that runs the program under test.
 pub fn toolway() -> Command {
     let mut command = Command::from(without_settings(program().as_os_str()));
     command.stdin(Stdio::null()).kill_on_drop(true);
+    if TAKES_SHORTCUTS {
+        command.env("SSL_CERT_FILE", UNUSED_CA).env_remove("SSL_CERT_DIR");
+    }
     command
 }
 
@@ -50,7 +58,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// It reaches loopback and runs commands, unless `settings` say otherwise.
+    /// Starts a node, and waits until it listens. It may reach loopback and run commands, unless `settings` say
+    /// otherwise.
     pub async fn start(database_url: &str, settings: &[(&str, &str)]) -> Self {
         let defaults = [
             ("DATABASE_URL", database_url),
@@ -103,7 +112,7 @@ impl Node {
         Api::new(&self.url).with_token(ADMIN_TOKEN)
     }
 
-    /// Makes a tenant, and acts with a key of its own.
+    /// Creates a tenant, and returns a client with a new key of that tenant.
     pub async fn tenant(&self, name: &str) -> Api {
         self.operator().put(&format!("/v1/tenants/{name}"), json!({})).await.expect(201);
         self.operator().with("Toolway-Tenant", name).new_key(json!({})).await
@@ -112,7 +121,8 @@ impl Node {
     pub fn signal(&self, signal: Signal) {
         let pid = Pid::from_raw(self.pid().cast_signed()).unwrap();
         kill_process(pid, signal).unwrap();
-        // One thread takes the signal, and until that has had its turn the others go on answering.
+        // One thread receives STOP, and the others keep answering until it has been scheduled. So wait for the whole
+        // process to stop.
         if signal == Signal::STOP {
             waitid(WaitId::Pid(pid), WaitIdOptions::STOPPED | WaitIdOptions::NOWAIT).unwrap();
         }

@@ -18,8 +18,8 @@ use super::{
     until,
 };
 
-/// `toolway dev` brings the Postgres. The shell stops it and removes its folder once this process has gone, however
-/// that happens, since its stdin then closes. After a line on stdin it leaves the folder.
+/// A shell script that runs `toolway dev`, which starts the Postgres. When the test process ends, in whatever way, the
+/// script's stdin closes, and it stops `dev` and removes the folder. A line on stdin stops `dev` but keeps the folder.
 const KEEPER: &str = r#"trap '' INT; "$0" dev --listen 127.0.0.1:0 --data-dir "$1" </dev/null & exec >/dev/null 2>&1
 read -r stays; kill $!; wait; [ -n "$stays" ] || rm -rf "$1""#;
 
@@ -37,9 +37,24 @@ impl Postgres {
         Self::start_in(&tempfile::Builder::new().prefix("toolway-tests-").tempdir().unwrap().keep())
     }
 
+    /// Starts a Postgres with these lines added to its `postgresql.conf`. Some settings only take effect at a restart.
+    pub(super) fn start_with(settings: &str) -> Self {
+        let mut postgres = Self::start();
+        postgres.append_settings(settings);
+        postgres.stop(false);
+        postgres.start_again();
+        postgres
+    }
+
+    fn append_settings(&self, settings: &str) {
+        let path = self.folder.join("postgres/data/postgresql.conf");
+        writeln!(fs::File::options().append(true).open(path).unwrap(), "{settings}").unwrap();
+    }
+
     fn start_in(folder: &Path) -> Self {
         let mut keeper = without_settings("sh".as_ref());
-        // Only its Postgres is wanted. Its gateway would log errors about what tests do to that.
+        // Only the Postgres of `dev` is used. Its gateway would log errors when tests stop or reconfigure that
+        // Postgres.
         keeper.env("TOOLWAY_LOG", "off");
         let keeper =
             keeper.args(["-c", KEEPER]).arg(program()).arg(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
@@ -65,13 +80,13 @@ impl Postgres {
         }
     }
 
-    /// Ends it and keeps its data. QUIT is Postgres's immediate shutdown, and INT its fast one.
+    /// Stops Postgres and keeps its data. QUIT is Postgres's immediate shutdown, and INT its fast one.
     pub fn stop(&mut self, crashes: bool) {
         kill_process(self.pid, if crashes { Signal::QUIT } else { Signal::INT }).unwrap();
         writeln!(self.keeper.stdin.as_ref().unwrap(), "stay").unwrap();
     }
 
-    /// It gets another port.
+    /// Starts Postgres again on the same data after [`Self::stop`]. It gets another port.
     pub fn start_again(&mut self) {
         self.keeper.wait().unwrap();
         *self = Self::start_in(&self.folder);
@@ -90,7 +105,7 @@ impl Postgres {
         format!("postgres://{user}:{}@127.0.0.1:{port}/{database}?sslmode=disable", self.password)
     }
 
-    /// One of the programs that were installed with it, such as `psql`.
+    /// The path of a program that was installed with this Postgres, such as `psql`.
     pub fn program(&self, name: &str) -> PathBuf {
         self.pg_dump.with_file_name(name)
     }
@@ -110,8 +125,7 @@ impl Postgres {
             chown(data.join(name), Some(owner.uid()), Some(owner.gid())).unwrap();
         }
         let marker = rand::random::<u32>().to_string();
-        let mut configuration = fs::File::options().append(true).open(data.join("postgresql.conf")).unwrap();
-        writeln!(configuration, "{settings}\ntests.marker = {marker}").unwrap();
+        self.append_settings(&format!("{settings}\ntests.marker = {marker}"));
         kill_process(self.pid, Signal::HUP).unwrap();
         until("Postgres has reloaded its configuration", async || {
             let mut connection = PgConnection::connect(&self.url_at(self.port, "template1")).await.unwrap();
@@ -121,7 +135,8 @@ impl Postgres {
         .await;
     }
 
-    /// Makes a user with these options of `CREATE ROLE`, and its database of the same name. Gives its URL.
+    /// Creates a user with these options of `CREATE ROLE`, and a database of the same name that the user owns. Returns
+    /// the user's URL.
     pub async fn create_with_owner(&self, name: &str, options: &str) -> String {
         let role = format!(r#"CREATE ROLE "{name}" LOGIN PASSWORD '{}' {options}"#, self.password);
         self.execute("postgres", &role).await;

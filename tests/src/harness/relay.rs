@@ -38,7 +38,7 @@ impl Certificate {
         Self::new(false)
     }
 
-    /// One whose server refuses a client without the certificate of `client_files`.
+    /// Generates a certificate whose server refuses any client without the certificate in `client_files`.
     pub fn generate_mutual() -> Self {
         Self::new(true)
     }
@@ -75,7 +75,7 @@ impl Certificate {
         Self { ca, client_files, acceptor: Arc::new(config).into() }
     }
 
-    /// Ends TLS for a server that speaks HTTP/2 alone.
+    /// A TLS acceptor for a server that speaks only HTTP/2.
     pub fn http2_acceptor(&self) -> TlsAcceptor {
         let mut config = ServerConfig::clone(self.acceptor.config());
         config.alpn_protocols = vec![b"h2".into()];
@@ -90,18 +90,18 @@ pub struct Recording {
     pub from_server: Vec<u8>,
 }
 
-/// When a connection is dropped.
+/// The moment at which the relay drops a connection.
 #[derive(Clone, Copy)]
 enum Break {
     AtFirstBytes,
     AtFirstTlsRequest,
 }
 
-/// What is to be done with new connections.
+/// How the relay treats new connections.
 #[derive(Default)]
 struct Plan {
     next_break: Option<Break>,
-    /// `None` unless they are recorded.
+    /// The recordings so far, or `None` while recording is off.
     recordings: Option<Vec<Arc<Mutex<Recording>>>>,
 }
 
@@ -114,7 +114,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// With a certificate, its clients speak TLS.
+    /// Starts a relay to `target`. If it is given a certificate, it expects TLS from its clients.
     pub async fn start(target: SocketAddr, certificate: Option<&Certificate>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, acceptor) = (listener.local_addr().unwrap(), certificate.map(|it| it.acceptor.clone()));
