@@ -200,7 +200,7 @@ async fn a_question_that_names_no_call_is_declined_where_it_could_be_anothers() 
     for scope in ["user", "tenant"] {
         let settings = json!({"client_features": ["elicitation"], "session_scope": scope});
         app.operator().add_server(scope, merged(stdio::command(json!({})), settings)).await;
-        // A shared session's question may follow from a call that has ended.
+        // The server of a shared session may ask a question because of a call that has already ended.
         app.user("a").call(&format!("{scope}.count"), "").await.ok();
         let mut _held = None;
         if scope == "user" {

@@ -100,7 +100,7 @@ async fn it_goes_on_waiting_while_its_server_is_down() {
     use axum::{http::StatusCode, response::IntoResponse};
     let waiting = Waiting::start().await;
     waiting.server.intercept(|_| Some(StatusCode::BAD_GATEWAY.into_response()));
-    // First with the session that is still open, and then without it.
+    // The first round uses the session that is still open, and the second has none.
     for _ in 0..2 {
         let refused = waiting.app.answer(&waiting.action, json!({"approve": true})).await;
         assert_eq!(refused.problem(502, "upstream_unavailable", "still waits")["retryable"], true);

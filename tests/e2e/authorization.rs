@@ -21,7 +21,9 @@ async fn state_of(app: &App) -> Vec<Vec<Value>> {
         ("webhooks", "id"),
         ("audit?user=alice", "id"),
     ];
-    join_all(lists.map(async |(list, field)| app.column(&format!("/v1/{list}"), field).await)).await
+    let state = join_all(lists.map(async |(list, field)| app.column(&format!("/v1/{list}"), field).await)).await;
+    assert!(non_empty(state.iter().flatten()).all(|value| !value.is_null()), "{state:?}");
+    state
 }
 
 #[tokio::test]
@@ -64,7 +66,7 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let bobs_key = app.new_key(json!({"user": "bob", "scopes": ["call", "run", "approve"]})).await;
         assert_eq!(attempt(&bobs_key.user("alice")).await.status, 403, "{id} naming another user");
 
-        // Webhooks are refused to whoever acts as a user.
+        // The webhook routes refuse any caller that acts as a user.
         let as_alice = |api: &Api| if route.starts_with("/v1/webhooks") { api.clone() } else { api.user("alice") };
         let (as_rival, as_bob) = (attempt(&as_alice(&rival)).await, async || attempt(&app.user("bob")).await);
         match reach {
@@ -88,7 +90,7 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
 
         // The refusals above mean something only if the owner gets through, with the least scope.
         let least = match id {
-            // It gives the key's secret, so it also needs the key's own scopes.
+            // Rotation returns the key's secret, so the caller also needs all of that key's scopes.
             "rotate_key" => json!({"scopes": ["manage", "call", "run"]}),
             _ => json!({"scopes": [scopes.split_whitespace().next().unwrap_or("call")]}),
         };

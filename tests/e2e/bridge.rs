@@ -16,7 +16,7 @@ async fn child_of(client: &Mcp) -> u64 {
     client.call("inspect", json!({})).await.result()["pid"].as_u64().unwrap()
 }
 
-/// A session of HTTP+SSE: its stream, and where to post.
+/// Opens an HTTP+SSE session, and returns its event stream and the path to post messages to.
 async fn open_sse(bridge: &Bridge) -> (Events, String) {
     let mut events = bridge.stream("GET", "/sse", "").await;
     let endpoint = events.next().await.unwrap();

@@ -4,7 +4,7 @@ use toolway_tests::fixture::model::{self, Model};
 
 use crate::support::*;
 
-/// The arguments with which `raw` fails.
+/// Arguments that make the scripted tool `raw` fail with this reason.
 fn failing(reason: &str) -> Value {
     json!({"result": json!({"content": [{"type": "text", "text": reason}], "isError": true}).to_string()})
 }

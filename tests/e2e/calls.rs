@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::support::*;
 
-/// Waits until the server has heard of this many cancellations, in its era's way.
+/// Waits until the server has seen this many cancellations, in whichever form its MCP revision uses.
 async fn await_cancellations(app: &App, server: &str, fixture: Option<&Fixture>, count: usize) {
     until(&format!("{server} hears of the cancellation"), async || {
         match fixture.filter(|fixture| fixture.is_modern()) {
@@ -26,7 +26,7 @@ async fn a_streamed_call_shows_progress_and_logs_and_then_one_result() {
         let stream = app.stream_call(&format!("{server}.slow"), json!({"steps": 2})).await;
         assert!(stream.headers["toolway-call-id"].as_bytes().starts_with(b"call_"));
         let events = stream.rest().await;
-        // With JSON replies the notices take another connection, which the result can overtake.
+        // With JSON replies, notifications use another connection, so the result can arrive before them.
         if *server != "legacy-json" {
             assert_eq!(names(&events), ["progress", "log", "progress", "log", "result"], "{server}");
             assert_eq!(
@@ -65,7 +65,7 @@ async fn progress_outlasts_the_timeout() {
     with_enough_seconds(async |seconds| {
         let app = App::start().await;
         let servers = app.on_every_transport(json!({"timeout_seconds": seconds})).await;
-        // Each step takes a tenth of the timeout, and all of them together half as much again as the timeout.
+        // Each step takes a tenth of the timeout, and all steps together take 1.5 times the timeout.
         let steps = json!({"steps": 15, "step_ms": 100 * seconds});
         let replies =
             join_all(servers.iter().map(async |(server, _)| app.call(&format!("{server}.slow"), &steps).await));
@@ -171,7 +171,7 @@ async fn what_has_ended_is_deleted_after_its_tenants_retention() {
         tenant.call("demo.calculate", json!({"operation": "add", "x": 1, "y": 1})).await.expect(409);
     }
     app.get("/v1/calls").await.ok();
-    // The added call is as old, but has only just ended.
+    // The inserted call started just as long ago, but has only just ended.
     let age =
         "UPDATE calls SET created_at = created_at - interval '3 days', finished_at = finished_at - interval '3 days',
                    id = first_call_id(created_at - interval '3 days') || right(id, 18) WHERE finished_at IS NOT NULL;

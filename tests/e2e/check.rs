@@ -1,4 +1,4 @@
-//! A failed `check` names the stage and the cure.
+//! A failed `check` names the stage that failed, and how to fix it.
 
 use axum::response::{Html, IntoResponse};
 

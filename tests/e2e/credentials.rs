@@ -10,8 +10,8 @@ use crate::support::*;
 
 pub const CREDENTIAL: &str = "/v1/servers/s/credential";
 
-/// `whoami` gives the bearer token or the header `X-Key`, in capitals so that it is not masked. The token `revoked` is
-/// refused.
+/// Starts a server whose tool `whoami` returns the bearer token or the header `X-Key`, in capitals so that the gateway
+/// does not mask it. The server refuses the token `revoked`.
 pub async fn mirror() -> Fixture {
     let server = Fixture::start(json!({"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]})).await;
     server.intercept(|seen| match seen.headers.get("x-key").map_or(bearer(seen), |key| key.to_str().unwrap()) {
@@ -84,7 +84,7 @@ async fn a_credential_outlasts_an_edit_and_never_follows_its_server_to_another_o
     app.patch("/v1/servers/s", json!({"url": elsewhere.url()})).await.ok();
     alice.call("s.whoami", "").await.expect(424);
     assert_eq!(app.column("/v1/audit?action=server.credentials_dropped", "target").await, ["s"]);
-    assert!(elsewhere.seen("server/discover").is_empty());
+    assert!(elsewhere.all_seen().is_empty());
 }
 
 #[tokio::test]

@@ -11,13 +11,13 @@ async fn execute(url: &str, statements: &str) {
     sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await.unwrap();
 }
 
-/// The error is what it has printed.
+/// Runs `toolway migrate`. The error holds the message that the command printed.
 async fn migrate(url: &str) -> Result<(), String> {
     let output = toolway().arg("migrate").env("DATABASE_URL", url).output().await.unwrap();
     if output.status.success() { Ok(()) } else { Err(String::from_utf8(output.stderr).unwrap()) }
 }
 
-/// The statements that a message asks for.
+/// Extracts the SQL statements that an error message tells the administrator to run.
 fn advice(message: &str) -> Vec<&str> {
     message.lines().filter_map(|line| line.strip_prefix("    ")).collect()
 }
@@ -44,7 +44,7 @@ async fn assert_advice_works(message: &str, administrator_url: &str, url: &str) 
     assert_serves(url).await;
 }
 
-/// A cluster of its own, in which Toolway's roles do not exist yet.
+/// Starts a separate Postgres, in which Toolway's roles do not exist yet.
 async fn new_cluster() -> Postgres {
     let postgres = block_in_place(Postgres::start);
     for role in ["toolway_tenant", "toolway_system"] {

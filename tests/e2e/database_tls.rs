@@ -18,7 +18,7 @@ type Signer = CertifiedIssuer<'static, KeyPair>;
 enum Outcome {
     Plain,
     Encrypted,
-    /// With a message that has this text.
+    /// The connection is refused, with a message that contains this text.
     Refused(&'static str),
 }
 

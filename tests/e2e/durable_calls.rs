@@ -25,7 +25,8 @@ async fn twenty_requests_with_one_key_run_the_tool_once() {
     }
     for node in nodes {
         let replayed = node.call("s.slow", "{ \"step_ms\": 500,\n \"st\\u0065ps\": 1 }").await;
-        assert!(replies.iter().all(|reply| reply.header("toolway-call-id") == replayed.header("toolway-call-id")));
+        let call_id = replayed.header("toolway-call-id").unwrap();
+        assert!(replies.iter().all(|reply| reply.header("toolway-call-id") == Some(call_id)));
         assert_eq!(replayed.said(), "1");
     }
     assert_eq!(server.executions(), 1);
@@ -91,7 +92,7 @@ async fn an_asynchronous_call_is_waited_for_or_cancelled_from_any_node() {
         paths.push(accepted.header("location").unwrap().to_owned());
     }
     until("both arrive", async || server.executions() == 2).await;
-    // Longer than the lease, which its holder keeps renewing.
+    // This waits longer than the lease lasts, so the node that runs the call has to renew it.
     assert_eq!(there.get(&format!("{}?wait=3", paths[0])).await.ok()["status"], "running");
     let cancelled = there.post(&format!("{}/cancel", paths[1]), "").await.ok();
     assert_eq!((&cancelled["status"], &cancelled["error"]["dispatched"]), (&json!("cancelled"), &json!(true)));

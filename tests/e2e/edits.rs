@@ -133,7 +133,9 @@ async fn every_route_refuses_a_parameter_or_a_condition_that_it_does_not_take() 
     let (app, peers) = (App::start().await, Peers::start().await);
     let (fill, description) = (furnish(&app, &peers).await, app.get("/openapi.json").await.ok());
     let audited = app.database.number("SELECT count(*) FROM audit").await;
-    for (method, route, operation) in operations(&description).filter(|(_, route, _)| route.starts_with("/v1/")) {
+    for (method, route, operation) in
+        non_empty(operations(&description).filter(|(_, route, _)| route.starts_with("/v1/")))
+    {
         let takes = |name: &str| operation["parameters"].as_array().into_iter().flatten().any(|it| it["name"] == name);
         for unknown in ["dryrun", "dry_run"].into_iter().filter(|name| !takes(name)) {
             let refused = app.operator().send(&method, &format!("{}?{unknown}=true", fill(route)), "").await;

@@ -17,11 +17,11 @@ use toolway_egress::{Client, Error, Options};
 
 use crate::support::*;
 
-/// What the server does with a request. After its script it answers.
+/// What the server does with one request. Once its script of steps is used up, it answers normally.
 #[derive(Clone, Copy)]
 enum Step {
     Reset(Reason),
-    /// Says goodbye, naming this stream as the last one that it has taken on, and closes.
+    /// Sends GOAWAY, naming this stream as the last one that it has processed, and closes the connection.
     GoAway(u8),
 }
 

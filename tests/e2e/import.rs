@@ -45,7 +45,7 @@ async fn every_clients_spelling_gives_the_same_server_as_a_clean_file() {
             "auth": {"type": "bearer", "token": "t0ken"}, "cli": {"pretty_json": true}}"#
             .into(),
     ] {
-        // A file that meant anything else, its secret included, would be a conflict.
+        // Importing again reports a conflict unless the file describes exactly the stored server, including its secret.
         assert_eq!(import(&app, &file).await[0]["status"], "imported", "{file}");
         assert_eq!(app.get("/v1/servers").await.ok(), clean, "{file}");
     }

@@ -10,15 +10,11 @@ const SHARED_TABLES: [&str; 4] = ["_sqlx_migrations", "changes", "nodes", "revoc
 
 async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
     let all = sqlx::query_scalar::<_, String>("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
-    all.fetch_all(connection)
-        .await
-        .unwrap()
-        .into_iter()
-        .filter(|table| !SHARED_TABLES.contains(&table.as_str()))
-        .collect()
+    let all = all.fetch_all(connection).await.unwrap();
+    non_empty(all.into_iter().filter(|table| !SHARED_TABLES.contains(&table.as_str()))).collect()
 }
 
-/// Puts a row in every table, for each of two tenants and each user. What it gives keeps their servers up.
+/// Puts a row in every table, for each of two tenants and each user. Dropping the returned value stops their servers.
 pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
     let (model, authority) = (Model::scripted([model::call(&[("demo__now", "{}")])]).await, Authority::start().await);
     let (server, receiver) = (authority.protected_server().await, Receiver::start().await);
@@ -80,7 +76,7 @@ async fn a_query_without_a_where_clause_sees_only_its_own_tenant_and_user() {
         )));
         assert_eq!(tenants.fetch_one(&mut connection).await.unwrap(), 2, "`populate` must fill {table}");
         if table == "placements" {
-            // No tenant's transaction can read it at all, which the next test checks.
+            // No tenant's transaction can read this table at all, which the next test checks.
             continue;
         }
         assert_eq!(visible(&mut connection, &table, "tenant_id", &acme, "").await, [acme.as_str()], "{table}");
@@ -158,7 +154,7 @@ async fn a_sealed_credential_is_useless_in_another_users_row() {
     app.user("alice").put("/v1/servers/s/credential", json!({"token": "alices"})).await.expect(201);
     app.database.execute("UPDATE credentials SET end_user = 'bob'").await;
     app.user("bob").call("s.whoami", "").await.expect(500);
-    assert!(server.seen("server/discover").is_empty());
+    assert!(server.all_seen().is_empty());
 }
 
 #[tokio::test]
@@ -181,7 +177,7 @@ async fn a_role_with_default_grants_can_write_to_none_of_the_tables() {
     let database = database.migrate().await;
     assert_eq!(database.number("SELECT has_any_column_privilege('bystander', 'keys', 'UPDATE')::int::bigint").await, 0);
 
-    // A later grant meets row-level security.
+    // Row-level security also blocks a right that is granted after the migration.
     let node = Node::start(&database.url(), &[]).await;
     node.tenant("acme").await;
     database.execute("GRANT ALL ON ALL TABLES IN SCHEMA public TO bystander").await;

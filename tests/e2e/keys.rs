@@ -14,7 +14,7 @@ async fn a_key_never_has_more_than_its_maker() {
     let made = maker.post("/v1/keys", json!({"allowed_tools": ["*"]})).await.expect(201);
     assert_eq!((&made["scopes"], &made["expires_at"]), (&json!(["call", "manage"]), &json!("2999-01-01T00:00:00Z")));
     assert_eq!(app.with_token(text(&made["secret"])).column("/v1/tools", "name").await, ["now"]);
-    assert!(app.column("/v1/keys", "secret").await.iter().all(Value::is_null));
+    assert!(non_empty(app.column("/v1/keys", "secret").await).all(|secret| secret.is_null()));
 }
 
 #[tokio::test]

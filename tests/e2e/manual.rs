@@ -48,8 +48,10 @@ fn every_link_leads_to_a_file_and_a_heading() {
         words.replace(' ', "-").replace(|it: char| !it.is_alphanumeric() && !"-_".contains(it), "")
     };
     let mut broken = Vec::new();
+    let mut links_checked = 0;
     for page in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
         for link in between(&fs::read_to_string(&page).unwrap(), "](", ')').filter(|link| !link.contains("://")) {
+            links_checked += 1;
             let (file, part) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_heading = |text: String| text.lines().any(|line| line.starts_with('#') && anchor(line) == part);
@@ -58,5 +60,6 @@ fn every_link_leads_to_a_file_and_a_heading() {
             }
         }
     }
+    assert!(links_checked > 0);
     assert_eq!(broken, [""; 0]);
 }

@@ -1,4 +1,4 @@
-//! The credentials that a server was sent are masked in whatever comes back from it. Nothing else is.
+//! The credentials that a server was sent are masked in whatever comes back from it. Nothing else is masked.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use toolway_tests::fixture::model::{self, Model};

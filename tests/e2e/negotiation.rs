@@ -84,7 +84,7 @@ async fn http_sse_takes_one_of_two_replies_and_no_endpoint_on_another_origin() {
     app.user("new").call("s.count", "").await.problem(502, "upstream_error", "another origin");
     app.patch("/v1/servers/s", json!({"transport": "auto"})).await.ok();
     app.call("s.count", "").await.problem(502, "upstream_error", "another origin");
-    assert!(elsewhere.seen("initialize").is_empty());
+    assert!(elsewhere.all_seen().is_empty());
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! What it takes to try every operation of the OpenAPI description.
+//! Helpers for tests that try every operation of the OpenAPI description.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use toolway_tests::fixture::{model, real};
 
 use crate::support::*;
 
-/// What an outsider must find.
+/// Who may use an operation, and so what everyone else must get from it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     /// Needs no credential.
@@ -14,9 +14,9 @@ pub enum Reach {
     /// Needs no credential, but a secret in its query that cannot be guessed.
     Ticketed,
     Operator,
-    /// The tenant's thing: absent for another tenant, the same for all of its users.
+    /// The resource belongs to the tenant. Another tenant gets 404, and all of the tenant's users see the same.
     Tenants,
-    /// One user's thing: absent for another user too.
+    /// The resource belongs to one user. Another tenant or another user gets 404.
     Users,
     /// A list or a stream of the tenant's things, or of one user's, that must not show this text to the others.
     TenantsList(&'static str),
@@ -25,7 +25,7 @@ pub enum Reach {
     Own,
 }
 
-/// `furnish` fills in an address of the tests' own.
+/// A placeholder that `furnish` replaces with an address that belongs to the tests.
 const UNUSED: &str = "{unused}";
 
 /// For each operation: its reach, the scopes that suffice, and the query and body to try it with.
@@ -106,7 +106,8 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
     }
 }
 
-/// A stream is read until it has had the `awaited` text, and then until it is silent for a moment.
+/// Sends a request. If the answer is a stream, reads it until it contains `awaited`, and then until it is silent for a
+/// moment.
 pub async fn try_as(api: &Api, method: &str, path: &str, body: &str, awaited: &str) -> Reply {
     let mut response = api.request(method, path).body(body.to_owned()).send().await.unwrap();
     if response.headers().get("content-type").is_none_or(|media_type| media_type != "text/event-stream") {
@@ -146,13 +147,13 @@ impl Peers {
 
 /// Each operation of a description, with its method and route.
 pub fn operations(description: &Value) -> impl Iterator<Item = (String, &str, &Value)> {
-    description["paths"].as_object().unwrap().iter().flat_map(|(route, item)| {
+    non_empty(description["paths"].as_object().unwrap()).flat_map(|(route, item)| {
         item.as_object().unwrap().iter().map(|(method, operation)| (method.to_uppercase(), route.as_str(), operation))
     })
 }
 
-/// Gives `acme` and the operator one of each of their things, and its user `alice` one of each of hers. What it gives
-/// fills their names and ids in.
+/// Creates one resource of each kind for the operator, for `acme` and for its user `alice`. Returns a function that
+/// replaces the placeholders in a text with their names and ids.
 pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<> {
     let (alice, operator) = (app.user("alice"), app.node.operator());
     let auth = json!({"type": "bearer", "per_user": true, "token": "t"});

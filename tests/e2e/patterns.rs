@@ -65,7 +65,9 @@ async fn a_run_disables_a_tool_in_any_spelling() {
     for spelling in CRM_DELETE {
         assert_eq!(run(&app, json!({"disabled_tools": [spelling]})).await["tool_calls"][0]["status"], "failed");
     }
-    assert!(model.requests().iter().all(|request| !request["tools"].to_string().contains("crm__delete")));
+    for request in non_empty(model.requests()) {
+        assert!(!present(&request["tools"]).to_string().contains("crm__delete"));
+    }
     assert!(crm.seen("tools/call").is_empty());
 }
 
@@ -84,7 +86,7 @@ async fn an_exception_of_a_key_token_or_group_holds_however_it_was_typed() {
         }
         assert!(app.column("/v1/keys", "allowed_tools").await.contains(&rights["allowed_tools"]), "{exception:?}");
     }
-    assert!(git.seen("tools/call").iter().all(|seen| seen.json["params"]["name"] == "read"));
+    assert!(non_empty(git.seen("tools/call")).all(|seen| seen.json["params"]["name"] == "read"));
 }
 
 #[tokio::test]

@@ -55,7 +55,7 @@ async fn a_long_result_is_whole_up_to_the_cap_and_refused_one_byte_beyond() {
         for bytes in [CAP + 1, 2 * CAP] {
             assert_eq!(big(bytes).await.problem(502, "result_too_large", "3500000")["dispatched"], true, "{server}");
         }
-        // HTTP+SSE has no way past an event that is too long but a new connection.
+        // On HTTP+SSE, only a new connection gets past an event that is too long.
         let next = app.call(&format!("{server}.count"), "").await;
         assert_eq!((next.status, next.header("toolway-session-reset").is_some()), (200, server == "sse"));
     }

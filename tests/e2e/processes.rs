@@ -62,7 +62,7 @@ async fn a_command_is_the_operators_and_gets_a_clean_environment_and_a_folder_of
         (inherited, text(&env["GREETING"])),
         (["GREETING", "HOME", "LANG", "PATH", "TMPDIR"].map(String::from).iter().collect(), "$(id) `id`")
     );
-    assert_ne!(app.user("other").call("s.inspect", "").await.ok()["env"]["HOME"], env["HOME"]);
+    assert_ne!(text(&app.user("other").call("s.inspect", "").await.ok()["env"]["HOME"]), text(&env["HOME"]));
     let scratch = std::path::Path::new(text(&env["HOME"]));
     assert!(scratch.is_dir());
     app.delete("/v1/sessions").await.expect(204);

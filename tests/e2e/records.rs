@@ -121,11 +121,13 @@ async fn erasing_a_user_leaves_no_trace_of_them_on_any_node_and_spares_all_other
     assert_eq!(key.column("/v1/calls?tool=count", "user").await, ["alice"]);
     let total = async || app.column("/v1/usage?group_by=", "calls").await;
     let (calls, bobs) = (total().await, app.column("/v1/calls?user=bob", "id").await);
+    assert!(!calls.is_empty() && !bobs.is_empty());
 
     for _ in 0..2 {
         app.delete("/v1/users/alice").await.expect(204);
     }
-    assert!(!app.database.dump().await.contains("alice"));
+    let dump = app.database.dump().await;
+    assert!(dump.contains("bob") && !dump.contains("alice"));
     until("her key and sessions are gone", async || {
         key.get("/v1/calls").await.status == 401
             && app.api.at(&other.url).column("/v1/sessions?user=alice", "id").await.is_empty()

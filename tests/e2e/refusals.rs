@@ -6,7 +6,7 @@ use toolway_tests::fixture::model::{self, Model};
 
 use crate::support::*;
 
-/// Each of this tenant's transactions then waits for the one before it, and most wait too long.
+/// Triggers that slow down inserts. The tenant's transactions then queue up, and most of them time out.
 const SLOW_INSERTS: &str = "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_sleep(0.2); RETURN NULL; END';
     CREATE TRIGGER slow BEFORE INSERT ON runs EXECUTE FUNCTION slow();

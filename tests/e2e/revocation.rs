@@ -1,4 +1,4 @@
-//! What becomes of streams and runs when their caller is no longer let in.
+//! What happens to open streams and runs when their caller's access is revoked.
 
 use toolway_tests::fixture::model::{Model, call, say};
 

@@ -12,7 +12,7 @@ use crate::support::*;
 
 const MARKER: &str = "hidden-";
 
-/// All that the gateway has said.
+/// The text of every response that the gateway has given.
 #[derive(Default)]
 struct Transcript(String);
 
@@ -24,7 +24,7 @@ impl Transcript {
     }
 }
 
-/// The servers quote what they refuse.
+/// These servers quote the secrets that they refuse.
 async fn use_static_secrets(app: &App, server: &Fixture, said: &mut Transcript) {
     let bearer = json!({"type": "bearer", "token": "hidden-token", "per_user": true});
     let headers = json!({"type": "headers", "headers": {"Authorization": "Key hidden-header"}});
@@ -68,7 +68,7 @@ async fn use_static_secrets(app: &App, server: &Fixture, said: &mut Transcript) 
     }
 }
 
-/// Gives the secrets that the gateway has made on the way.
+/// Returns the secrets that the gateway generated during the login.
 async fn use_oauth(app: &App, said: &mut Transcript) -> [String; 2] {
     let authority = Authority::start().await;
     let (server, alice) = (app.oauth_server("oauth", &authority).await, app.user("alice"));

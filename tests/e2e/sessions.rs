@@ -107,13 +107,18 @@ async fn a_restarted_server_is_reconnected_to_and_one_that_is_down_is_backed_off
 #[tokio::test]
 async fn a_write_whose_answer_is_lost_ran_once_and_its_outcome_is_unknown() {
     let app = App::start().await;
+    let mut sessions_checked = 0;
     for (server, fixture) in app.on_every_transport(json!({"timeout_seconds": 3600})).await {
         let lost = app.call(&format!("{server}.crash"), "").await.problem(502, "outcome_unknown", "may have run");
         assert_eq!((&lost["dispatched"], &lost["retryable"]), (&json!(true), &json!(false)), "{server}");
         assert_eq!(app.ended(&lost["call_id"]).await["status"], "outcome_unknown");
         assert!(fixture.is_none_or(|fixture| fixture.executions() == 1));
-        assert!(app.column("/v1/sessions", "in_flight").await.iter().all(|load| load == 0));
+        let loads = app.column("/v1/sessions", "in_flight").await;
+        assert!(loads.iter().all(|load| load == 0));
+        sessions_checked += loads.len();
     }
+    // A crash may close its session, so one list may be empty, but not all of them.
+    assert!(sessions_checked > 0);
     let safe = app.fixture("safe", json!({}), json!({"retry_safe": ["crash"]})).await;
     app.call("safe.crash", "").await.problem(502, "outcome_unknown", "");
     assert_eq!(safe.executions(), 2);

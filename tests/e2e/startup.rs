@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-/// What `serve` says as it refuses to start. An empty value leaves a setting out.
+/// Returns the message with which `serve` refuses to start. An empty value in `changes` leaves that setting out.
 pub async fn refusal(database_url: &str, changes: &[(&str, &str)]) -> String {
     let good =
         [("DATABASE_URL", database_url), ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN), ("TOOLWAY_MASTER_KEY", MASTER_KEY)];

@@ -8,7 +8,7 @@ pub use toolway_tests::{
     harness::*,
 };
 
-/// A node with the tenant `acme`. It acts as that tenant's key.
+/// One node on its own database, with the tenant `acme`. It dereferences to a client that uses that tenant's key.
 pub struct App {
     pub api: Api,
     pub node: Node,
@@ -82,8 +82,8 @@ impl App {
         until("all is delivered", async || self.database.number("SELECT count(*) FROM deliveries").await == 0).await;
     }
 
-    /// Registers the scripted server on every transport, in each era that the transport has. Gives the names, each
-    /// with its fixture unless that is a child process.
+    /// Registers the scripted server on every transport, in each era that the transport supports. Returns each server's
+    /// name, with its fixture unless the server is a child process.
     pub async fn on_every_transport(&self, settings: Value) -> Vec<(&'static str, Option<Fixture>)> {
         let mut servers = Vec::new();
         for (name, revision, transport) in [
@@ -113,7 +113,7 @@ impl App {
     }
 }
 
-/// A cluster with the tenant `acme`. It acts as that tenant's key, at the first API node.
+/// A cluster with the tenant `acme`. It dereferences to a client that uses that tenant's key at the first API node.
 pub struct Fleet {
     pub api: Api,
     pub cluster: Cluster,
@@ -135,7 +135,7 @@ impl Fleet {
         Self { api: cluster.apis[0].tenant("acme").await, cluster, database }
     }
 
-    /// The same caller, at each API node in turn.
+    /// The tenant's client, at the API node with this index. The index wraps around.
     pub fn on(&self, turn: usize) -> Api {
         self.api.at(&self.cluster.apis[turn % self.cluster.apis.len()].url)
     }
@@ -144,7 +144,7 @@ impl Fleet {
     pub async fn set(&self, method: &str, path: &str, body: Value) {
         let as_operator = |node: &Node| node.operator().with("Toolway-Tenant", "acme");
         assert!(as_operator(&self.cluster.apis[0]).send(method, path, body).await.status < 300);
-        // Changes are applied in their order, so a node that has this server has the change too.
+        // Nodes apply changes in order, so a node that knows this marker server also knows the change before it.
         let marker = format!("/v1/servers/marker{}", self.database.number("SELECT nextval('revisions')").await);
         as_operator(&self.cluster.apis[0]).put(&marker, json!({"builtin": "demo", "disabled": true})).await.expect(201);
         for node in &self.cluster.apis {
@@ -158,7 +158,7 @@ impl Fleet {
         fixture
     }
 
-    /// The place of the one worker whose gauge is not zero.
+    /// Waits until exactly one worker has a value other than zero for this gauge, and returns that worker's index.
     pub async fn worker_with(&self, gauge: &str) -> usize {
         let mut found = Vec::new();
         until(&format!("one worker has {gauge}"), async || {
@@ -181,11 +181,26 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
+/// Fails the test if the value is null or missing. Two missing members would compare as equal.
+#[track_caller]
+pub fn present(value: &Value) -> &Value {
+    assert!(!value.is_null(), "the value is null or missing");
+    value
+}
+
+/// Fails the test if there are no items. A loop or an `all` over nothing would check nothing.
+#[track_caller]
+pub fn non_empty<I: IntoIterator>(items: I) -> impl Iterator<Item = I::Item> {
+    let mut items = items.into_iter().peekable();
+    assert!(items.peek().is_some(), "there is nothing to check");
+    items
+}
+
 pub fn names(events: &[Event]) -> Vec<&str> {
     events.iter().map(|event| event.name.as_str()).collect()
 }
 
-/// Whether a dump holds this text, also in a column of bytes.
+/// Whether a database dump contains this text, either as it is or hex-encoded in a `bytea` column.
 pub fn is_in(dump: &str, text: &str) -> bool {
     dump.contains(text) || dump.contains(&text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
@@ -200,18 +215,18 @@ pub fn path_of(file: &impl AsRef<std::path::Path>) -> &str {
     file.as_ref().to_str().unwrap()
 }
 
-/// The values of some fields of an object.
+/// The values of some fields of an object, as an array. `fields` has their names, separated by spaces.
 pub fn pick(object: &Value, fields: &str) -> Value {
     fields.split(' ').map(|field| object[field].clone()).collect()
 }
 
-/// Checks the one refusal that every bad token gets.
+/// Checks that the reply is the 401 that every bad token gets, whatever is wrong with it.
 #[track_caller]
 pub fn assert_refused(reply: &Reply) {
     assert_refused_with(reply, json!({}));
 }
 
-/// The same, with the members that its route adds.
+/// Like [`assert_refused`], for a route that adds these members to the problem.
 #[track_caller]
 pub fn assert_refused_with(reply: &Reply, members: Value) {
     let mut problem = reply.problem(401, "unauthenticated", "");

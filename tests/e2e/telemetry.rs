@@ -98,6 +98,7 @@ async fn a_runs_trace_reaches_the_model_and_outlasts_a_wait_and_holds_nothing_pr
     drop(fleet);
     let exported = collector.text();
     assert!(exported.contains("resources/read") && exported.contains("DELETE /v1/users/{user}"));
+    assert!(metrics.contains("toolway_"), "{metrics}");
     for private in [secret, KEY, &token, ADMIN_TOKEN] {
         assert!(!exported.contains(private) && !metrics.contains(private), "{private}");
     }
@@ -111,7 +112,7 @@ async fn the_callers_choice_not_to_sample_is_kept_and_a_malformed_header_begins_
     in_trace(&fleet, "00").call("s.count", "").await.ok();
     fleet.with("traceparent", "00-nonsense").call("s.echo", "").await.ok();
     until("the second is exported", async || collector.text().contains("tools/call echo")).await;
-    assert!(collector.spans().iter().all(|span| span["trace"] != TRACE));
+    assert!(non_empty(collector.spans()).all(|span| span["trace"] != TRACE));
     let sent: Vec<_> =
         server.seen("tools/call").iter().map(|it| it.json["params"]["_meta"]["traceparent"].clone()).collect();
     assert!(

@@ -38,7 +38,7 @@ async fn a_token_never_has_more_than_its_maker() {
     let rights = json!({"scopes": ["call", "run", "manage"], "allowed_tools": ["s.echo", "s.count"], "allowed_models": ["p/small"]});
     let maker = app.new_key(rights).await;
     let token = maker.new_token(json!({"allowed_tools": ["*", "!s.count"], "allowed_models": ["*"]})).await;
-    // What a token makes keeps the restrictions of both.
+    // A key or a token that is made with a token keeps the restrictions of both.
     for holder in [token.new_token(json!({})).await, token.new_key(json!({})).await, token] {
         assert_eq!(holder.column("/v1/tools", "name").await, ["echo"]);
         holder.call("s.count", "").await.problem(404, "not_found", "count");
@@ -72,7 +72,7 @@ async fn a_restricted_token_sees_only_the_runs_made_under_its_own_restrictions()
         (json!({"model": "p/m", "input": "Hi."}), json!({"user": "alice", "allowed_tools": ["s.*"]}));
     app.user("alice").post("/v1/runs", &request).await.ok();
     let own = app.new_token(narrow.clone()).await.post("/v1/runs", &request).await.ok();
-    // A chat outlasts its token.
+    // A run stays visible after the token that started it is replaced.
     assert_eq!(app.new_token(narrow).await.column("/v1/runs", "id").await, [own["id"].clone()]);
     assert_eq!(app.new_token(json!({"user": "alice"})).await.column("/v1/runs", "id").await.len(), 2);
 }

@@ -103,7 +103,7 @@ async fn the_key_that_serde_json_reserves_is_refused_from_callers_models_and_ser
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let run = app.post("/v1/runs", json!({"model": "p/m", "input": "Go."})).await.ok();
     assert_eq!(run["status"], "completed");
-    assert!(run["tool_calls"].as_array().unwrap().iter().all(|call| call["error"].is_object()), "{run}");
+    assert!(non_empty(run["tool_calls"].as_array().unwrap()).all(|call| call["error"].is_object()), "{run}");
     assert_eq!(app.column("/v1/calls", "tool").await.len(), 2);
 }
 

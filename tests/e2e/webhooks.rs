@@ -92,7 +92,7 @@ async fn a_delivery_outlasts_its_node_and_a_stalled_receiver_holds_up_no_other()
     until("the prompt one has all", async || prompt.deliveries().len() == 40).await;
     app.restart(Signal::KILL).await;
     stalled.answer_with(200);
-    // As if their leases had run out.
+    // Makes the deliveries due again, as if their leases had expired.
     until("all is delivered", async || {
         app.database.execute("UPDATE deliveries SET due_at = now()").await;
         app.database.number("SELECT count(*) FROM deliveries").await == 0

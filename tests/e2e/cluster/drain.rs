@@ -1,4 +1,4 @@
-//! Nodes are told to stop.
+//! Graceful shutdown of nodes in a cluster.
 
 use std::{
     cell::{Cell, RefCell},
@@ -73,7 +73,7 @@ async fn a_rolling_restart_of_all_four_nodes_under_load_fails_no_request() {
     let mut fleet = Fleet::start(2, 2, &[("TOOLWAY_DRAIN_DELAY_SECONDS", "1")]).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
     let _model = add_model(&fleet, [call(&[("s__slow", r#"{"steps": 1, "step_ms": 20}"#)]), say("Done.")]).await;
-    // As a load balancer's: a node is in it from when it is ready until it is told to stop.
+    // A load balancer's list of nodes: a node is in it from when it is ready until it is told to stop.
     let balancer = RefCell::new([0, 1].map(|turn| fleet.on(turn)).to_vec());
     let (is_done, answered, calls) = (Cell::new(false), Cell::new(0), Cell::new(0));
     let client = async |client: usize| {

@@ -1,4 +1,4 @@
-//! What crosses from an API node to a worker.
+//! Requests that an API node forwards to a worker.
 
 use super::*;
 

@@ -19,7 +19,7 @@ use crate::support::*;
 
 const SHORT_LEASE: (&str, &str) = ("TOOLWAY_LEASE_SECONDS", "3");
 
-/// Adds the fleet's first worker, which the other nodes reach through the relay that this gives.
+/// Adds the fleet's first worker, and returns the relay through which the other nodes reach it.
 async fn add_worker_behind_relay(fleet: &mut Fleet) -> Relay {
     let (reserved, address) = refusing_port();
     reserved.set_reuseaddr(true).unwrap();
@@ -37,7 +37,7 @@ async fn add_model(fleet: &Fleet, turns: impl Into<Vec<Say>>) -> Model {
     model
 }
 
-/// A model that writes `one `, `two ` and `three` in each turn, as far as the gate's number allows.
+/// Adds a model that streams `one `, `two ` and `three` in each turn. The sender sets how many of these it may send.
 async fn add_gated_model(fleet: &Fleet) -> (Model, watch::Sender<usize>) {
     let (gate, open) = watch::channel(0);
     let model = Model::start(move |_, _| {

@@ -1,10 +1,10 @@
-//! Where sessions live.
+//! Which worker holds a session.
 
 use super::*;
 
 #[tokio::test]
 async fn new_sessions_go_to_workers_with_room_and_only_then_is_one_closed() {
-    // A tenant may have half.
+    // One tenant may use half of a worker's sessions.
     let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "12")]).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
     for round in 1..=2 {

@@ -1,4 +1,4 @@
-//! Redis is only there to make things prompt.
+//! Redis only speeds things up: the cluster works without it.
 
 use tokio::io::AsyncBufReadExt;
 

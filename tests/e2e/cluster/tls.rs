@@ -82,7 +82,7 @@ async fn plain_http_gets_the_metrics_and_no_hop() {
     }
 }
 
-/// A stranger does not know the installation's CA, and takes any server for it.
+/// A certificate verifier that accepts any server, for a client that does not know the installation's CA.
 #[derive(Debug)]
 struct AnyServer;
 
@@ -163,7 +163,7 @@ async fn a_certificate_from_another_ca_of_the_same_name_is_refused() {
 
 #[tokio::test]
 async fn a_call_is_not_sent_to_whoever_else_has_its_workers_address() {
-    // One of the same installation, and one of another that has the same master key.
+    // Nodes of this installation, and a node of another installation that has the same master key.
     let (fleet, foreign) = (Fleet::start(2, 0, &[SHORT_LEASE]).await, App::start().await);
     let server = fleet.fixture("s", json!({}), json!({})).await;
     for other in [&fleet.cluster.apis[1], &foreign.node] {

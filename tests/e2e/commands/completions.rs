@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// What bash offers for the last word, once it has run what `COMMAND completions bash` prints.
+/// Returns bash's completions for the last word, after running the script that `COMMAND completions bash` prints.
 async fn offers(shell: &Shell, words: &str) -> Vec<String> {
     let script = format!(
         r#"COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); name=${{COMP_WORDS[0]}}
@@ -35,6 +35,7 @@ async fn an_installed_command_completes_its_tools_and_runs_nothing_that_the_serv
     assert_eq!(offers(&shell, "my-sky forecast --ci").await, ["--city"]);
     assert_eq!(offers(&shell, "s for__a.b --a").await, ["--a"]);
     for name in ["bash", "elvish", "fish", "powershell", "zsh"] {
-        assert!(!shell.run(&format!("s completions {name}")).await.ok().contains("planted"));
+        let script = shell.run(&format!("s completions {name}")).await.ok().to_owned();
+        assert!(script.contains("forecast") && !script.contains("planted"), "{name}");
     }
 }

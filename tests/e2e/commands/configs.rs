@@ -22,7 +22,7 @@ const CLEAN: &str = r#"{
   }
 }
 "#;
-/// With what would end a JSON string, and what looks like another variable.
+/// A token with characters that would end a JSON string, and with text that looks like a variable.
 const TOKEN: &str = r#"t0"ken\${HOME}"#;
 
 async fn setup() -> (Fixture, Shell) {
@@ -56,7 +56,8 @@ async fn the_cli_settings_and_the_timeout_are_honoured() {
         "w.json",
         CLEAN.replace(r#"help": true"#, r#"help": false"#).replace(r#"json": false"#, r#"json": true"#),
     );
-    assert!(!shell.run("toolway -c w.json forecast --help").await.ok().contains("humidity"));
+    let help = shell.run("toolway -c w.json forecast --help").await.ok().to_owned();
+    assert!(help.contains("--city") && !help.contains("humidity"), "{help}");
     assert_eq!(
         shell.run("toolway -c w.json echo").await.ok(),
         "{\n  \"content\": [],\n  \"structuredContent\": {}\n}\n"

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Checks which arguments each line sends, both ways.
+/// Checks which arguments each command line sends, both directly and through a gateway.
 async fn assert_sent(tools: Value, lines: &[(&str, &str)]) {
     let (_app, _server, shells) = both_ways(json!({"tools": tools})).await;
     for shell in shells {
@@ -74,7 +74,7 @@ async fn a_schema_that_flags_cannot_express_leaves_only_its_own_tool_with_json()
         (r#"s spaced --json '{"a b": "x"}' --d y"#, r#"{"a b":"x","d":"y"}"#),
     ];
     assert_sent(tools.clone(), &lines).await;
-    assert!(elsewhere.seen("GET").is_empty());
+    assert!(elsewhere.all_seen().is_empty());
 
     let server = Fixture::start(json!({"tools": tools})).await;
     let shell = Shell::straight_to(&server).await;

@@ -1,4 +1,4 @@
-//! `toolway import`. The gateway's own tests have each client's spelling.
+//! `toolway import`. The gateway's own tests cover each client's file format.
 
 use toolway_tests::fixture::authority::bearer;
 
@@ -33,7 +33,7 @@ async fn variables_are_the_users_own_and_each_way_to_save_a_file_gives_the_same_
             .to_string(),
     ] {
         shell.write("mcp.json", file);
-        // A file that meant anything else would be a conflict.
+        // Importing again reports a conflict unless the file describes exactly the stored server.
         assert!(shell.run("toolway import mcp.json").await.ended(0, "").rows()[1].starts_with("My-Server imported"));
     }
     app.call("My-Server.echo", "").await.ok();
@@ -81,7 +81,7 @@ async fn a_file_with_a_mistake_imports_nothing() {
 #[tokio::test]
 async fn each_clients_way_to_name_a_variable_sends_its_value() {
     let (app, server, shell) = setup().await;
-    // What looks like another variable has to arrive as it is.
+    // Text in the token that looks like a variable must not be expanded.
     let token = "a${HOME}$PATH";
     let shell = shell.with("TOKEN", token).with("INPUT_THE_KEY", token);
     let header = |value: &str| json!({"url": server.url(), "headers": {"Authorization": format!("Bearer {value}")}});

@@ -48,7 +48,8 @@ async fn a_server_is_added_checked_changed_and_removed() {
     app.call("s.echo", "").await.ok();
     assert_eq!(server.seen("tools/call")[0].headers["x-key"], "a:b");
     assert_eq!(shell.run("toolway servers").await.rows()[1], format!("s headers no no {}", server.url()));
-    assert_eq!(shell.run("toolway servers --json").await.json()["data"], app.get("/v1/servers").await.ok()["data"]);
+    let servers = app.get("/v1/servers").await.ok();
+    assert_eq!(&shell.run("toolway servers --json").await.json()["data"], present(&servers["data"]));
     shell.run("toolway servers check s").await.ended(0, "on MCP 2025-11-25").shows(&["handshake"]);
 
     shell

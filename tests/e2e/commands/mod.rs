@@ -18,7 +18,8 @@ mod tools;
 use self::shell::Shell;
 use crate::support::*;
 
-/// A scripted server, and two shells in which it is the command `s`: one goes straight to it, one through a gateway.
+/// Starts a scripted server, and two shells in which it is the command `s`. One shell connects to it directly, and the
+/// other through a gateway.
 async fn both_ways(script: Value) -> (App, Fixture, [Shell; 2]) {
     let app = App::start().await;
     let server = app.fixture("s", script, json!({})).await;

@@ -21,7 +21,7 @@ pub struct Terminal {
     keyboard: File,
     screen: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
-    /// How much of the screen `sees` has passed.
+    /// How much of the output `sees` has already consumed.
     passed: usize,
 }
 
@@ -66,7 +66,7 @@ impl Terminal {
         writeln!(self.sees(question).await.keyboard, "{line}").unwrap();
     }
 
-    /// As Ctrl-C does.
+    /// Interrupts the command, as Ctrl-C does.
     pub fn interrupt(&self) {
         kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
     }

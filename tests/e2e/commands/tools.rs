@@ -1,4 +1,4 @@
-//! A server's tools as subcommands. What holds for both ways to a server is tested on both.
+//! A server's tools as subcommands. Shared behaviour is tested both on a direct connection and through a gateway.
 
 use axum::{http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::{http::refusal, real};

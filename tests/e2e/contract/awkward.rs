@@ -29,7 +29,7 @@ pub async fn listing(app: &App, name: &str, tools: impl Display) -> Fixture {
 }
 
 impl Awkward {
-    /// Registers it as `odd`.
+    /// Starts the server, and registers it as `odd`.
     pub async fn start(app: &App) -> Self {
         let canary = Fixture::start(json!({})).await;
         let cases = RawJson::parse(include_str!("awkward.json").replace("CANARY", &canary.served.url(""))).unwrap();

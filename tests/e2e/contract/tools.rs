@@ -19,7 +19,7 @@ fn operation_ids(description: &Value) -> Vec<&str> {
     description["paths"].as_object().unwrap().values().map(|item| text(&item["post"]["operationId"])).collect()
 }
 
-/// `tool` is `server/tools/name`.
+/// Finds a tool's operation in the description. `tool` has the form `server/tools/name`.
 fn operation<'a>(description: &'a Value, tool: &str) -> &'a Value {
     &description["paths"][format!("/v1/servers/{tool}")]["post"]
 }

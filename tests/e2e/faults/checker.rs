@@ -1,4 +1,5 @@
-//! Compares what clients were told with what the upstreams did, and with what the gateway says once all is calm.
+//! Compares what clients were told with what the upstreams did, and with what the gateway reports after the faults have
+//! ended.
 
 use std::{
     collections::HashSet,
@@ -45,8 +46,9 @@ async fn stuck(stage: &Stage) -> Vec<String> {
     }
 }
 
-/// Gives the violations.
+/// Runs every check, and returns the violations.
 pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<String> {
+    assert!(!history.calls.is_empty() && !history.runs.is_empty(), "there is nothing to check");
     deny_what_was_left_in_doubt(history).await;
     let mut violations = [history.violations.clone(), stuck(stage).await].concat();
     violations.extend(history.calls.iter().filter_map(|told| compare_with_record(stage, told)));
@@ -75,7 +77,7 @@ pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<St
     violations
 }
 
-/// A call ran once at most, under its own user's token, and as its client was told.
+/// Checks that a call ran at most once, with its own user's token, and with the outcome that its client was told.
 fn compare_with_record(stage: &Stage, told: &Told) -> Option<String> {
     let receipts = stage.record.lock().unwrap().receipts.get(&told.operation).cloned().unwrap_or_default();
     let token = if told.server == "shared" { told.user.tenant } else { &told.user.account };
@@ -90,13 +92,13 @@ fn compare_with_record(stage: &Stage, told: &Told) -> Option<String> {
     Some(format!("{} {fault}: told {:?}, executed {receipts:?}", told.operation, told.outcome))
 }
 
-/// A stored outcome is the same as ever, and only its own user's.
+/// Checks that a call's stored outcome has not changed, and that no other user can read it.
 async fn is_kept(stage: &Stage, told: &Told) -> Option<String> {
     let now = match &told.stored {
         Some(id) => {
             let path = format!("/v1/calls/{id}");
             let others = stage.users.iter().filter(|user| user.account != told.user.account);
-            let other = others.cycle().nth(told.operation.len())?;
+            let other = others.cycle().nth(told.operation.len()).unwrap();
             if other.insist("GET", &path, &Value::Null).await.status != 404 {
                 return Some(format!("{} is shown to {}", told.operation, other.account));
             }
@@ -110,9 +112,10 @@ async fn is_kept(stage: &Stage, told: &Told) -> Option<String> {
     (now != told.outcome).then(|| format!("{} was {:?}, and is now {now:?}", told.operation, told.outcome))
 }
 
-/// Its stream had every stored event once, and it ended with its own answer unless the model kept failing.
+/// Checks that a run's stream had every stored event once, and that the run ended with its own answer, unless the model
+/// kept failing.
 async fn check_run(Followed { user, name, events }: &Followed) -> Option<String> {
-    let run = &events.last()?.data;
+    let run = &events.last().expect("a run has events").data;
     let brief =
         |events: &[Event]| events.iter().map(|it| (it.id, it.name.clone(), it.text.clone())).collect::<Vec<_>>();
     if !events.iter().map(|event| event.id).eq((1..=events.len() as u64).map(Some)) {
@@ -121,12 +124,13 @@ async fn check_run(Followed { user, name, events }: &Followed) -> Option<String>
     if brief(&user.follow(text(&run["id"])).await) != brief(events) {
         return Some("its stored events are not those that were streamed".into());
     }
-    let has_answered = run["output_text"] == format!("Done with {name}.") && run["tool_calls"].as_array()?.len() == 6;
+    let calls = run["tool_calls"].as_array().unwrap();
+    let has_answered = run["output_text"] == format!("Done with {name}.") && calls.len() == 6;
     let blames_model = run["error"]["code"].as_str().is_some_and(|code| code.starts_with("upstream_"));
     (!has_answered && !blames_model).then(|| format!("it has ended as {run}"))
 }
 
-/// Each run's end and each approval has been delivered, and to its own tenant alone.
+/// Checks that a webhook was delivered for each ended run and each approval, and only to its own tenant.
 fn check_webhooks(stage: &Stage, history: &History) -> Vec<String> {
     let ends = history.runs.iter().map(|run| (run.user.tenant, text(&run.events[run.events.len() - 1].data["id"])));
     let due: Vec<_> = ends.chain(history.actions.iter().map(|(tenant, id)| (*tenant, id.as_str()))).collect();

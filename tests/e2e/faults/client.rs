@@ -17,7 +17,7 @@ const SILENCE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct User {
     pub tenant: &'static str,
-    /// Its name at the upstreams, and its token there.
+    /// The user's name at the upstream servers, which is also the user's token there.
     pub account: String,
     pub api: Api,
     pub doors: Arc<RwLock<Vec<String>>>,
@@ -36,7 +36,7 @@ impl User {
         self.api.at(self.doors.read().unwrap().choose(&mut rand::rng()).unwrap())
     }
 
-    /// `None` means that no answer came.
+    /// Sends one request. Returns `None` if no answer came.
     pub async fn ask(&self, method: &str, path: &str, body: &Value) -> Option<Reply> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let response = self.at_any_node().request(method, path).timeout(TIMEOUT).body(body).send().await.ok()?;
@@ -45,7 +45,7 @@ impl User {
         Some(reply)
     }
 
-    /// Repeats a request until its answer is one that `settles` it.
+    /// Repeats a request until `settles` accepts the answer.
     pub async fn repeat(&self, method: &str, path: &str, body: &Value, settles: impl Fn(u16, &Value) -> bool) -> Reply {
         let since = Instant::now();
         loop {
@@ -62,13 +62,13 @@ impl User {
         self.repeat(method, path, body, |status, _| !matches!(status, 429 | 503)).await
     }
 
-    /// A call or a run, once it has ended.
+    /// Waits until the call or run at this path has ended, and returns it.
     pub async fn ended(&self, path: &str) -> Value {
         let settles = |status, it: &Value| status == 404 || !it["finished_at"].is_null();
         self.repeat("GET", path, &Value::Null, settles).await.ok()
     }
 
-    /// An answer whose reply was lost is a conflict when it is repeated.
+    /// Approves or denies an action. If the reply to an earlier attempt was lost, the retry gets a conflict.
     pub async fn answer(&self, action: &Value, approves: bool) {
         let path = format!("/v1/actions/{}", text(&action["id"]));
         let reply = self.insist("POST", &path, &json!({"approve": approves})).await;
@@ -100,7 +100,7 @@ impl User {
         panic!("the run {run} does not end: {:?}", names(&stored))
     }
 
-    /// `None` if a fault got in the way.
+    /// Goes through an OAuth login. Returns `None` if a fault interrupted it.
     pub async fn sign_in(&self) -> Option<()> {
         let begun = self.ask("POST", "/v1/servers/oauth/authorize", &json!({"return_url": APPLICATION})).await?;
         let (page, mut browser) = (json_of(&begun)["authorization_url"].take(), Browser::signed_in_as(&self.account));

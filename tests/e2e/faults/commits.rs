@@ -49,7 +49,8 @@ impl Commits {
         *self.shared.target.lock().unwrap() = target;
     }
 
-    /// Postgres makes every commit, but after each `period` of them a connection breaks before the reply. 0 ends that.
+    /// Breaks a connection after every `period` commits, once Postgres has committed but before the node gets the
+    /// reply. A period of 0 turns this off.
     pub fn lose_replies(&self, period: usize) {
         self.shared.period.store(period, SeqCst);
     }

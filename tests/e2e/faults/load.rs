@@ -90,7 +90,7 @@ pub struct History {
     /// The id of each approval that was asked for, with its tenant.
     pub actions: Vec<(&'static str, String)>,
     pub lost_logins: usize,
-    /// What a client could see for itself to be wrong.
+    /// Violations that a client noticed itself, without the checker.
     pub violations: Vec<String>,
     /// How much of each kind of work has succeeded.
     successes: [usize; WORK.len()],
@@ -114,7 +114,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// Two clients for each kind of work.
+    /// Starts two clients for each kind of work.
     pub fn start(stage: &Stage, random: &mut StdRng) -> Self {
         let (history, stop) = (Arc::<Mutex<History>>::default(), CancellationToken::new());
         let client = |(number, work): (usize, Work)| {
@@ -165,7 +165,7 @@ impl Client {
         self.history.lock().unwrap()
     }
 
-    /// Says whether it succeeded.
+    /// Does one piece of work, and returns whether it succeeded.
     async fn work(&mut self, work: Work, user: &User, operation: String) -> bool {
         let server = SERVERS.choose(&mut self.random).unwrap().to_string();
         let tool = if work == Work::Approved { "guarded" } else { peers::TOOLS[self.random.random_range(0..2)] }.into();

@@ -18,7 +18,7 @@ use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 use self::{load::Load, nemesis::Fault, stage::Stage};
 
-/// Every kind comes once before any comes again.
+/// Returns the faults in random order. Every kind comes once before any is repeated.
 fn schedule(random: &mut StdRng) -> Vec<Fault> {
     let word = env::var("TOOLWAY_FAULT").unwrap_or_default();
     let mut kinds: Vec<_> = Fault::ALL.into_iter().filter(|fault| format!("{fault:?}").contains(&word)).collect();

@@ -22,7 +22,7 @@ pub enum Fault {
     Kill(Role),
     Pause(Role),
     RestartPostgres,
-    /// It ends without a checkpoint, and recovers from its log.
+    /// Postgres stops without a checkpoint, and has to recover from its write-ahead log.
     CrashPostgres,
     LoseCommitReplies,
     RestartRedis,

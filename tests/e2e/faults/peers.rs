@@ -22,9 +22,9 @@ use toolway_tests::fixture::{
 
 use crate::support::*;
 
-/// `shared` has one session for all of a tenant's users, under the tenant's token.
+/// The servers' names. `shared` has one session for all of a tenant's users, under the tenant's token.
 pub const SERVERS: [&str; 3] = ["legacy", "modern", "shared"];
-/// The second is `retry_safe`, and the third needs an approval.
+/// The tools' names. `safe` is `retry_safe`, and `guarded` needs an approval.
 pub const TOOLS: [&str; 3] = ["write", "safe", "guarded"];
 pub const TIMEOUT_SECONDS: u64 = 3;
 
@@ -39,7 +39,7 @@ pub enum Vice {
 pub struct Record {
     /// What each execution of an operation has answered: `<operation> as <token> #<serial>`.
     pub receipts: HashMap<String, Vec<String>>,
-    /// The results that the model was given in another run than their own.
+    /// Tool results that the model received in a run that they do not belong to.
     pub strays: Vec<String>,
     pub upstream: Option<Vice>,
     pub model: Option<Vice>,
@@ -63,7 +63,8 @@ fn late(pause: Duration, data: Vec<String>, breaks: bool) -> Response {
     ([("content-type", "text/event-stream")], Body::from_stream(body)).into_response()
 }
 
-/// It executes each call at once. Only then does a vice spoil two answers in three.
+/// Starts an MCP server that executes each call at once. While a `Vice` is set, it then spoils two of every three
+/// answers.
 pub async fn server(revision: &str, record: Shared) -> Fixture {
     let tools = TOOLS.map(|name| json!({"name": name, "inputSchema": {"type": "object"}}));
     let server = Fixture::start(json!({"revision": revision, "tools": tools})).await;
@@ -73,7 +74,7 @@ pub async fn server(revision: &str, record: Shared) -> Fixture {
 
 fn execute(seen: &Seen, record: &mut Record) -> Response {
     let (serial, operation) = (record.next_serial(), text(&seen.json["params"]["arguments"]["operation"]));
-    // In capitals, the token is not masked.
+    // The token is in capitals so that the gateway does not mask it.
     let receipt = format!("{operation} as {} #{serial}", bearer(seen).to_uppercase());
     record.receipts.entry(operation.to_owned()).or_default().push(receipt.clone());
     let (id, pause) = (seen.json["id"].as_u64().unwrap(), Duration::from_millis(serial * 37 % 300));
@@ -85,13 +86,13 @@ fn execute(seen: &Seen, record: &mut Record) -> Response {
         (Some(Vice::Reset), _) => late(pause, Vec::new(), true),
         (Some(Vice::Lie), 2) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         (Some(Vice::Lie), 3) => late(pause, vec![reply(id).replace('}', "")], false),
-        // The ids of the requests next to it, which may be under way.
+        // Answers with the ids of the neighbouring requests, which may be in flight.
         (Some(Vice::Lie), _) => late(pause, vec![reply(id - 1), reply(id + 1)], false),
     }
 }
 
-/// Takes the run's input as its name. It makes five calls at once, then one that needs an approval, and then answers.
-/// A turn that is asked for again names the same operations.
+/// Starts the model. It uses the run's input as the run's name, makes five calls at once, then one that needs an
+/// approval, and then answers. A repeated turn names the same operations.
 pub async fn model(record: Shared) -> Model {
     Model::start(move |request, _| {
         let (mut record, messages) = (record.lock().unwrap(), request["messages"].as_array().unwrap());
@@ -117,7 +118,7 @@ pub async fn model(record: Shared) -> Model {
         let (serial, pause) = (record.next_serial(), Duration::from_millis(100));
         let vice = record.model.filter(|_| serial % 3 != 0);
         if matches!(vice, Some(Vice::Reset | Vice::Lie)) {
-            // Its calls are whole, and the turn is not.
+            // Cuts the stream after the tool calls are complete, but before the turn has ended.
             data.truncate(data.len() - 3);
         }
         match vice {

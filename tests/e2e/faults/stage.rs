@@ -21,13 +21,13 @@ pub struct Stage {
     pub cluster: Cluster,
     pub commits: Commits,
     pub postgres: Postgres,
-    /// Where clients believe the API nodes to be.
+    /// The URLs of the API nodes, as far as the clients know them.
     pub doors: Arc<RwLock<Vec<String>>>,
     pub users: Vec<User>,
     pub record: peers::Shared,
     pub receivers: [(&'static str, Receiver); 2],
     pub authority: Authority,
-    /// The errors in the logs of nodes that have gone.
+    /// The errors that killed nodes had logged.
     pub errors: Vec<Value>,
     _peers: ([Fixture; 3], Model),
 }

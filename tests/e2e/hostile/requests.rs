@@ -17,7 +17,7 @@ fn head(app: &App, line: &str, more: &str) -> String {
     format!("{line} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\n{more}", app.token())
 }
 
-/// The first that comes back, or nothing if the connection is closed.
+/// Returns the first bytes that come back, or an empty string if the connection is closed.
 async fn answer(stream: &mut (impl AsyncReadExt + Unpin)) -> String {
     let mut bytes = vec![0; 4096];
     let length = timeout(PATIENCE, stream.read(&mut bytes)).await.expect("it is never refused").unwrap_or(0);
@@ -77,7 +77,9 @@ async fn no_operation_takes_a_body_that_is_too_deep_or_too_dense() {
     let (app, peers) = (App::start().await, Peers::start().await);
     let (fill, description) = (furnish(&app, &peers).await, app.get("/openapi.json").await.ok());
     let harm = async {
-        for (method, route, operation) in operations(&description).filter(|it| it.2["requestBody"].is_object()) {
+        for (method, route, operation) in
+            non_empty(operations(&description).filter(|it| it.2["requestBody"].is_object()))
+        {
             let is_operators = expectation(text(&operation["operationId"])).0 == Reach::Operator;
             let api = if is_operators { app.node.operator() } else { app.user("alice") };
             for deep in ["[".repeat(100_000), r#"{"a":"#.repeat(50_000) + "0" + &"}".repeat(50_000)] {

@@ -8,10 +8,11 @@ use crate::{
     operations::{Peers, Reach, expectation, furnish, operations, try_as},
 };
 
-/// It would end a header, an event, a log line, an SQL string, a shell word and an HTML attribute.
+/// Text that, if it were not escaped, would break out of a header, an event, a log line, an SQL string, a shell word
+/// and an HTML attribute.
 const BREAKING: &str =
     "a\r\nInjected: 1\r\n\r\nevent: injected\ndata: {}\n\n'; DROP TABLE keys; --\"$(true)><script>%s\\";
-/// A change of direction, line and paragraph separators, a joined emoji, a lone accent and a character that is none.
+/// A right-to-left override, line and paragraph separators, a joined emoji, a lone accent and a noncharacter.
 const ODD: &str = "\u{202e}é\u{2028}\u{2029}👩‍🔬\u{301}\u{feff}\u{ffff}'\"<b>%00İ";
 
 fn texts() -> [String; 3] {
@@ -82,7 +83,7 @@ async fn no_text_in_any_parameter_header_or_member_breaks_an_operation() {
     assert!(requests > 1000);
     let refusals = peers.model.refusals();
     assert!(refusals.iter().all(|refusal| refusal.starts_with("Unknown parameter")), "{refusals:?}");
-    for line in app.node.log().split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+    for line in non_empty(app.node.log().split_inclusive('\n').filter(|line| line.ends_with('\n'))) {
         assert!(serde_json::from_str::<Value>(line).is_ok_and(|line| line["level"] != "ERROR"), "{line}");
     }
 }
@@ -110,7 +111,7 @@ async fn a_text_comes_back_as_it_was_from_a_server_a_model_a_stream_and_the_data
                 assert!(!names(&events).contains(&"injected"));
                 assert_eq!(events.last().unwrap().data["structuredContent"], arguments, "{events:?}");
             }
-            assert!(server.seen("tools/call").iter().all(|seen| !seen.headers.contains_key("injected")));
+            assert!(non_empty(server.seen("tools/call")).all(|seen| !seen.headers.contains_key("injected")));
             servers.push(server);
         }
 

@@ -1,10 +1,10 @@
-//! A failing server is left alone.
+//! The gateway backs off from a failing server.
 
 use axum::{http::StatusCode, response::IntoResponse};
 
 use crate::support::*;
 
-/// Calls until one is held back, and gives how many were sent before it.
+/// Calls until the gateway refuses a call without sending it. Returns how many were sent before, and the refusal.
 async fn until_spared(mut call: impl AsyncFnMut(usize) -> Reply) -> (usize, Reply) {
     for sent in 0..100 {
         let reply = call(sent).await;

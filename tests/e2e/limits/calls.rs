@@ -97,7 +97,7 @@ async fn calls_that_wait_for_their_turn_go_to_another_worker_when_theirs_stops()
     until("the worker has them", async || fleet.cluster.workers[0].metric("toolway_leases").await == Some(19.0)).await;
     server.release.send_replace(true);
     let calls = fleet.run_reaching(&run, "completed").await["tool_calls"].take();
-    assert!(calls.as_array().unwrap().iter().all(|call| call["status"] == "succeeded"));
+    assert!(non_empty(calls.as_array().unwrap()).all(|call| call["status"] == "succeeded"));
     assert_eq!((server.executions(), first.exited().await.success()), (20, true));
 }
 

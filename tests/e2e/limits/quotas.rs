@@ -36,7 +36,7 @@ async fn tokens_end_a_run_after_the_turn_that_crosses_the_limit_until_the_next_m
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let _server = app.fixture("s", json!({}), json!({})).await;
     let start = async |user| app.user(user).post("/v1/runs", json!({"model": "p/m", "input": "Go."})).await;
-    // A turn costs 15.
+    // Each turn of the scripted model costs 15 tokens.
     for (user, rounds, limit) in [("a", 30, "limits.per_user.tokens_per_month"), ("b", 15, "limits.tokens_per_month")] {
         let run = start(user).await.ok();
         assert_eq!((&run["error"]["code"], &run["usage"]["total_tokens"]), (&json!("quota_exceeded"), &json!(rounds)));

@@ -70,7 +70,7 @@ async fn a_refused_request_leaves_nothing_in_redis_for_its_user() {
         later > 0 && fleet.cluster.redis.keys().await > 2
     })
     .await;
-    // The tenant's own, and the one that nodes write as they connect.
+    // The two extra keys are the tenant's own, and the one that nodes write when they connect.
     assert!(fleet.cluster.redis.keys().await <= passed + later + 2);
 }
 

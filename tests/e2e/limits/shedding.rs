@@ -1,4 +1,4 @@
-//! A node that is full says so.
+//! An overloaded node refuses requests, and says why.
 
 use futures_util::future::select_all;
 use tokio::{
@@ -41,7 +41,7 @@ async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
         app.token()
     );
     let (almost_all, mut uploads) = (head + &" ".repeat(BODY - 1), Vec::new());
-    // One more than fit.
+    // This is one more than the limit allows.
     for _ in 0..33 {
         let mut upload = TcpStream::connect(app.node.url.trim_start_matches("http://")).await.unwrap();
         upload.write_all(almost_all.as_bytes()).await.unwrap();

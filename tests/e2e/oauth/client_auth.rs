@@ -4,7 +4,7 @@ use toolway_tests::fixture::authority::AuthMethod;
 
 use super::*;
 
-/// It changes when it is percent-encoded, and when it is decoded.
+/// A secret that both percent-encoding and percent-decoding would change.
 const SECRET: &str = "hidden+secret/~=";
 
 fn offer(authority: &Authority, methods: Value) {

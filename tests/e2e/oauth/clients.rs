@@ -1,4 +1,4 @@
-//! The ways in which an authorization server knows the gateway.
+//! The ways in which the gateway gets a client id at an authorization server.
 
 use toolway_tests::fixture::authority::CLIENT_SECRET;
 

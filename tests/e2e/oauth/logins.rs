@@ -152,5 +152,5 @@ async fn a_token_is_not_sent_to_another_path_than_it_was_issued_for() {
     app.user("alice").connect("s", "alices").await;
     app.patch("/v1/servers/s", json!({"url": server.served.url("/other/mcp")})).await.ok();
     app.user("alice").call("s.whoami", "").await.problem(424, "authorization_required", "another path");
-    assert!(server.seen("server/discover").iter().all(|seen| seen.target == "/mcp"));
+    assert!(non_empty(server.seen("server/discover")).all(|seen| seen.target == "/mcp"));
 }

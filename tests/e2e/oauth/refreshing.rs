@@ -1,6 +1,6 @@
 use super::*;
 
-/// Gives `alice` an access token that has expired. The next ones last.
+/// Gives `alice` an access token that has expired. Tokens that are issued afterwards last an hour.
 async fn with_expired_token(app: &App, authority: &Authority) -> Api {
     let alice = app.user("alice");
     authority.ledger().lifetime = 1;
@@ -17,10 +17,10 @@ async fn twenty_calls_on_two_nodes_spend_a_single_use_refresh_token_once() {
     let (mut app, authority, _server) = setup().await;
     let other = app.another_node().await;
     let alice = with_expired_token(&app, &authority).await;
-    // Each has a session, and so a token, of its own.
+    // Each caller has its own session, and so its own copy of the token.
     let caller = |it: usize| alice.at([&app.node.url, &other.url][it % 2]).with("Toolway-Session", &it.to_string());
     let callers: Vec<_> = (0..20).map(caller).collect();
-    // First the token is known to have expired. Then open sessions are refused.
+    // In the first round the gateway knows that the token has expired. In the second, the server refuses open sessions.
     for refreshes in [1, 2] {
         assert_eq!(join_all(callers.iter().map(whoami)).await, ["alices"; 20]);
         assert_eq!(authority.ledger().refreshes(), refreshes);
@@ -42,13 +42,15 @@ async fn a_new_token_is_not_used_before_it_is_stored() {
              CREATE TRIGGER refuse BEFORE UPDATE OF secret ON credentials FOR EACH ROW EXECUTE FUNCTION refuse()",
         )
         .await;
+    let has_seen_a_token = || non_empty(server.all_seen()).any(|seen| seen.headers.contains_key("authorization"));
     let mend = async {
         until("the write is tried again", async || app.database.number("SELECT last_value FROM tries").await >= 2)
             .await;
-        assert!(server.seen("initialize").iter().all(|seen| !seen.headers.contains_key("authorization")));
+        assert!(!has_seen_a_token());
         app.database.execute("DROP TRIGGER refuse ON credentials").await;
     };
     assert_eq!(tokio::join!(whoami(&alice), mend).0, "alices");
+    assert!(has_seen_a_token());
     assert_eq!(authority.ledger().refreshes(), 1);
 }
 

@@ -76,7 +76,7 @@ async fn placeholders_in_the_answer_do_no_harm() {
 #[tokio::test]
 async fn a_secret_that_is_about_to_expire_serves_no_new_login() {
     let (app, authority, _server) = setup().await;
-    // Zero means never.
+    // An `expires_at` of zero means that the client never expires.
     for (expires_at, registrations) in [(now() + 60, 2), (0, 3)] {
         authority.ledger().registration_answer.insert("client_secret_expires_at".into(), expires_at.into());
         for user in ["a", "b"] {

@@ -21,7 +21,7 @@ async fn a_run_that_names_a_server_waits_for_its_login_across_a_restart() {
     let waiting = run(&app.user("alice"), json!(["s"])).await;
     let action = &waiting["actions"][0];
     assert_eq!(pick(action, "kind server user call_id"), json!(["authorization", "s", "alice", null]));
-    assert_eq!(receiver.first("action.required").await["authorization_url"], action["authorization_url"]);
+    assert_eq!(receiver.first("action.required").await["authorization_url"], text(&action["authorization_url"]));
 
     app.restart(Signal::KILL).await;
     app.user("bob").connect("s", "bobs").await;

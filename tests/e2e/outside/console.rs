@@ -7,7 +7,7 @@ use toolway_tests::fixture::{
 
 use super::*;
 
-/// It would run a script wherever it became markup.
+/// Text that would run a script if the console ever treated it as HTML.
 const MARKUP: &str = r#"<img src=x onerror="document.title='broken'"><b>bold</b><script>alert(1)</script>"#;
 
 async fn walk(journey: &str, app: &App, stage: Value) {

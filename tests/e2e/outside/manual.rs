@@ -94,7 +94,7 @@ fn word_after(text: &str, label: &str) -> String {
     text.split_once(label).unwrap().1.split_whitespace().next().unwrap().to_owned()
 }
 
-/// What stands in the place of a key for OpenAI.
+/// The replacement for a guide's OpenAI key, which points the provider at this stand-in model.
 fn reaching(model: &Model) -> String {
     format!(r#""{}", "base_url": "{}""#, model::KEY, model.served.url("/v1"))
 }
@@ -107,7 +107,7 @@ async fn the_readme_leads_to_a_call_a_run_and_the_console() {
     let own = [("https://mcp.example.com/mcp", &*server.url("/mcp")), (r#""sk-…""#, &reaching(&model))];
     let mut reader = Reader::of("README.md", &own);
     let link = word_after(&reader.starts_dev().await, "Console");
-    // It is what `.ci/run` has just done.
+    // This block runs the tests, which `.ci/run` has just done.
     assert!(reader.blocks.next().unwrap().starts_with("tests/run.sh "));
     assert!(reader.types().await.contains(r#""text":"42""#));
     let printed = reader.types().await;

@@ -10,7 +10,7 @@ async fn tenants_stay_apart_and_runs_work_on_two_connections_pooled_by_transacti
     let (database, port) = (Database::for_cluster().await, refusing_port().1.port());
     let url = reqwest::Url::parse(&database.url()).unwrap();
     let (user, password, postgres) = (url.username(), url.password().unwrap(), database.address().port());
-    // It refuses to run as root.
+    // PgBouncer refuses to run as root.
     let run_as = if rustix::process::geteuid().is_root() { "user = nobody" } else { "" };
     let config = file_with(&format!(
         "[databases]\n{user} = host=127.0.0.1 port={postgres} user={user} password={password}\n\

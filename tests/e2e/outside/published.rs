@@ -48,7 +48,10 @@ async fn two_tenants_use_the_published_servers_and_neither_sees_the_others() {
 
     for ((_, tenant), ((other, _), folder)) in tenants.iter().zip(tenants.iter().zip(&folders).rev()) {
         for list in ["servers", "templates", "tools", "resources", "calls", "sessions"] {
-            assert!(!tenant.get(&format!("/v1/{list}")).await.text().contains(&format!("{other}-")), "{list}");
+            assert!(
+                !tenant.get(&format!("/v1/{list}")).await.ok().to_string().contains(&format!("{other}-")),
+                "{list}"
+            );
         }
         tenant.call(&format!("{other}-everything.echo"), json!({"message": "hi"})).await.problem(
             404,

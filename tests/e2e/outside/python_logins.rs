@@ -23,7 +23,7 @@ async fn a_login_to_fastmcp_3_on_sdk_1_is_refreshed() {
     let first = about_token(&alice).await;
     assert_eq!(pick(&first, "fastmcp sdk"), json!([3, 1]));
     alice.call("s.expire_token", "").await.ok();
-    assert_ne!(about_token(&alice).await["digest"], first["digest"]);
+    assert_ne!(present(&about_token(&alice).await["digest"]), present(&first["digest"]));
 }
 
 #[tokio::test]

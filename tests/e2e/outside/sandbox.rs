@@ -10,7 +10,8 @@ fn readable() -> Value {
     json!([installed(""), in_peers(""), python.ancestors().nth(2).unwrap()])
 }
 
-/// Each language as the servers `NAME` and, as the proof that an attempt can succeed, `NAME-open` with no sandbox.
+/// Registers each language's server twice: as `NAME` in a sandbox, and as `NAME-open` without one, to prove that an
+/// attempt can succeed.
 async fn confined(limits: &str) -> (App, tempfile::NamedTempFile) {
     let python = installed("python/bin/python");
     let read = readable();

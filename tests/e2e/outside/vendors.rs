@@ -50,7 +50,8 @@ async fn the_manuals_recipes_send_what_the_vendors_sdks_send() {
         Some(refusal(401, 1, "no"))
     });
     let mut sent = json!({});
-    for row in include_str!("../../../docs/providers.md").lines().filter(|row| row.contains(r#"| `{"kind""#)) {
+    for row in non_empty(include_str!("../../../docs/providers.md").lines().filter(|row| row.contains(r#"| `{"kind""#)))
+    {
         let cells: Vec<_> = row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
         let mut recipe: Value = serde_json::from_str(cells[2]).unwrap();
         let base_url = reqwest::Url::parse(text(&recipe["base_url"])).unwrap();

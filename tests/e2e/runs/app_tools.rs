@@ -57,7 +57,7 @@ async fn an_mcp_client_gets_one_only_if_it_has_declared_the_extension() {
     let apps = json!({"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}});
     for (path, name) in [("/mcp", "s__secret"), ("/mcp/s", "secret")] {
         for client in Mcp::both(&app, path, json!({})).await {
-            assert!(!client.list("tools", "name").await.contains(&name.to_owned()));
+            assert!(non_empty(client.list("tools", "name").await).all(|listed| listed != name));
             client.call(name, json!({})).await.error(-32602, "no tool");
         }
         for client in Mcp::both(&app, path, apps.clone()).await {

@@ -14,11 +14,14 @@ async fn a_conversation_keeps_its_start_and_its_reasoning_until_it_changes_them(
     let second = run(&app, json!({"previous_run": first["id"], "input": "More."})).await;
     assert_eq!(
         (text(&second["output_text"]), &second["conversation"], &second["rounds"]),
-        ("Two.", &first["conversation"], &json!(1))
+        ("Two.", present(&first["conversation"]), &json!(1))
     );
     let thoughts = |request: &Value| request["messages"].to_string().matches("\"signature\"").count();
     let (start, asked) = (model.requests().remove(0), model.requests().pop().unwrap());
-    assert_eq!((&asked["system"], &asked["tools"], thoughts(&asked)), (&start["system"], &start["tools"], 2));
+    assert_eq!(
+        (&asked["system"], &asked["tools"], thoughts(&asked)),
+        (present(&start["system"]), present(&start["tools"]), 2)
+    );
 
     let third = run(&app, json!({"previous_run": second["id"], "servers": ["s"]})).await;
     let asked = model.requests().pop().unwrap();

@@ -61,7 +61,7 @@ async fn assert_whole(api: &Api, run: &Value, server: &Fixture, calls_before: us
         (ending(&run), text(&run["output_text"]), tokens("total_tokens") - tokens("estimated_tokens")),
         (("completed", "answered"), "Done.", 45)
     );
-    for (status, round) in statuses(&run).into_iter().zip(1..) {
+    for (status, round) in non_empty(statuses(&run).into_iter().zip(1..)) {
         let sent = server.seen("tools/call")[calls_before..]
             .iter()
             .filter(|it| it.json["params"]["arguments"]["round"] == round)

@@ -121,6 +121,7 @@ async fn a_tool_that_is_disabled_unknown_or_wrongly_called_is_not_run_and_the_mo
     assert_eq!((ending(&run), statuses(&run), server.executions()), (("completed", "answered"), vec!["failed"; 6], 0));
     let told =
         ["no tool `s__count`", "no tool `s__slow`", "no tool", "not a JSON object", "is a required property", "-32050"];
+    assert_eq!(model.results().len(), told.len());
     assert!(model.results().iter().zip(told).all(|(result, cause)| result.contains(cause)), "{:?}", model.results());
     let offered = model.requests()[0]["tools"].to_string();
     assert!(offered.contains("s__echo") && !offered.contains("s__count") && !offered.contains("s__slow"));

@@ -137,7 +137,7 @@ async fn a_conversation_remembers_a_refused_tool_until_its_model_changes() {
     assert!(!model.refusals().is_empty());
 
     let second = run(&app, json!({"previous_run": first["id"]})).await;
-    assert_eq!((&second["tool_errors"], model.refusals()), (&first["tool_errors"], vec![]));
+    assert_eq!((&second["tool_errors"], model.refusals()), (present(&first["tool_errors"]), vec![]));
 
     model.enforce(|_| Ok(()));
     let third = run(&app, json!({"previous_run": second["id"], "model": "p/another"})).await;

@@ -1,4 +1,4 @@
-//! Whatever a tool returned or a model wrote, the conversation goes on.
+//! A conversation can go on, whatever a tool returned or a model wrote.
 
 use toolway_tests::fixture::model::{KINDS, call, events, images, png, require, say, turn_of, vendors};
 
@@ -228,7 +228,7 @@ async fn a_refusal_by_chance_takes_nothing_from_the_model() {
     });
     let run = run(&app, json!({})).await;
     assert_eq!((text(&run["output_text"]), model.refusals().len()), ("Done.", 1));
-    assert!(!names(&journal(&app, &run).await).contains(&"request.repaired"));
+    assert!(non_empty(journal(&app, &run).await).all(|event| event.name != "request.repaired"));
 }
 
 #[tokio::test]

@@ -128,7 +128,7 @@ async fn thoughts_alone_are_no_answer_in_any_tags() {
 async fn only_the_default_of_max_tokens_is_lowered_for_a_small_model() {
     let (app, _server, model) = setup([say("Done.")]).await;
     app.put("/v1/providers/p", model.provider_of("anthropic")).await.ok();
-    model.enforce(|request| model::require(request["max_tokens"].as_u64() <= Some(4096), "max_tokens: too large"));
+    model.enforce(|request| model::require(request["max_tokens"].as_u64().unwrap() <= 4096, "max_tokens: too large"));
     assert_eq!(ending(&run(&app, json!({})).await), ("completed", "answered"));
     assert_eq!(ending(&run(&app, json!({"params": {"max_tokens": 5000}})).await), ("failed", "upstream_error"));
     assert_eq!(model.refusals().len(), 2);

@@ -29,7 +29,8 @@ async fn headers_are_never_shown() {
     for shown in [run(&app, json!({})).await.to_string(), app.get("/v1/models").await.text()] {
         assert!(shown.contains("[redacted]") && !shown.contains(SECRET), "{shown}");
     }
-    assert!(!app.get("/v1/audit").await.text().contains(SECRET));
+    let audit = app.get("/v1/audit").await.ok().to_string();
+    assert!(audit.contains("provider") && !audit.contains(SECRET), "{audit}");
 }
 
 #[tokio::test]

@@ -84,7 +84,7 @@ async fn tokens_are_recorded_by_run_user_and_model_and_outlast_the_run() {
         [&used["user"], &used["input_tokens"], &used["output_tokens"]],
         [&json!("alice"), &json!(20), &json!(10)]
     );
-    assert_eq!(run["usage"]["total_tokens"], used["total_tokens"]);
+    assert_eq!(&run["usage"]["total_tokens"], present(&used["total_tokens"]));
 }
 
 #[tokio::test]

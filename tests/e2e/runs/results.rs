@@ -45,7 +45,8 @@ async fn a_credential_in_a_blob_is_not_decoded_for_the_model() {
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let _server = app.fixture("s", json!({}), json!({"auth": {"type": "bearer", "token": TOKEN}})).await;
     assert_eq!(statuses(&run(&app, json!({})).await), ["succeeded"]);
-    assert!(!model.results()[0].contains(&TOKEN[4..16]), "{:?}", model.results());
+    let result = &model.results()[0];
+    assert!(result.contains("token: [redacted]") && !result.contains(&TOKEN[4..16]), "{result}");
 }
 
 #[tokio::test]

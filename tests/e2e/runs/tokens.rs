@@ -38,7 +38,7 @@ async fn a_turn_without_a_count_is_estimated_on_every_kind() {
         let usage = run(&app, json!({"servers": [], "input": "word ".repeat(800)})).await["usage"].take();
         assert_eq!(
             (&usage["input_tokens"], &usage["estimated_tokens"]),
-            (&json!(1004), &usage["total_tokens"]),
+            (&json!(1004), present(&usage["total_tokens"])),
             "{kind}"
         );
         // Some kinds also stream a word of reasoning.

@@ -30,7 +30,7 @@ async fn a_client_that_may_approve_is_asked_each_time_and_its_user_decides() {
 async fn any_other_is_told_where_to_act_and_its_repeated_call_uses_the_approval_once() {
     let (mut app, server) = setup().await;
     let user = app.new_key(json!({"user": "alice"})).await;
-    // One may not approve, and the other cannot be asked.
+    // The first caller may not approve, and the second has a client that cannot be asked.
     for (count, (caller, revision, capabilities)) in
         (1..).zip([(user, LEGACY, able()), (app.api.clone(), MODERN, json!({}))])
     {
@@ -77,11 +77,11 @@ async fn someone_else_may_answer_while_the_client_is_asked_and_cancelling_withdr
     until("the action is withdrawn", async || pending(&app).await.is_null()).await;
 
     let dismissed = client.call_answering("held", json!({}), json!({"action": "cancel"})).await;
-    assert_eq!(dismissed.failure("action_required", "")["call_id"], pending(&app).await["call_id"]);
+    assert_eq!(dismissed.failure("action_required", "")["call_id"], text(&pending(&app).await["call_id"]));
     assert_eq!(server.executions(), 0);
 }
 
-/// The action that waits.
+/// Returns the pending action.
 async fn pending(app: &App) -> Value {
     app.get("/v1/actions?status=pending").await.ok()["data"][0].clone()
 }
@@ -95,7 +95,7 @@ async fn an_outcome_that_reached_no_client_is_kept_for_the_repeated_call() {
     app.ended(&app.answer(&pending(&app).await, json!({"approve": true})).await.ok()["call_id"]).await;
     assert_eq!(asked.call("count", json!({})).await.said(), "1");
 
-    // Each of these repeats leaves while the call runs, and none of them cancels it or takes its outcome away.
+    // Each of these retries disconnects while the call runs. None of them may cancel the call or lose its outcome.
     let [legacy, modern] = Mcp::both(&app, "/mcp/s", json!({})).await;
     legacy.call("held", json!({})).await.failure("action_required", "");
     let call = app.answer(&pending(&app).await, json!({"approve": true})).await.ok()["call_id"].take();

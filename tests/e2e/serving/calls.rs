@@ -143,7 +143,7 @@ async fn a_trace_that_a_message_names_goes_on_to_the_server() {
     let span = |name: &str| collector.spans().into_iter().find(|span| span["name"] == name && span["trace"] == trace);
     until("both are exported", async || span("tools/call").and(span("tools/call count")).is_some()).await;
     let (served, sent) = (span("tools/call").unwrap(), span("tools/call count").unwrap());
-    assert_eq!((&served["parent"], &sent["parent"]), (&json!("00f067aa0ba902b7"), &served["id"]));
+    assert_eq!((&served["parent"], &sent["parent"]), (&json!("00f067aa0ba902b7"), present(&served["id"])));
     let seen = server.seen("tools/call").remove(0);
     assert_eq!(seen.text.matches("traceparent").count(), 1);
     let expected = json!([format!("00-{trace}-{}-01", text(&sent["id"])), "k=v"]);

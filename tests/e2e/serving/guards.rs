@@ -1,4 +1,4 @@
-//! Rights, limits, pins and the log apply as they do to REST, and nothing of one caller's is another's.
+//! Rights, limits, pins and the call log apply to MCP as they do to REST, and callers are isolated from each other.
 
 use super::*;
 
@@ -20,7 +20,7 @@ async fn a_key_sees_and_uses_only_what_it_may() {
             }
         }
     }
-    assert!(hidden.seen("initialize").is_empty());
+    assert!(hidden.all_seen().is_empty());
     assert_eq!(app.column("/v1/calls?user=alice&status=succeeded", "tool").await, ["now"; 8]);
 
     let greet = async |api: &Api, path| Mcp::new(api, path, LEGACY, json!({})).greet().await;
@@ -100,7 +100,7 @@ async fn pins_hold_and_each_request_of_a_batch_counts_against_the_rate() {
     app.put("/v1/servers/s/pin", "").await.expect(201);
     server.script.lock().unwrap().tools = vec![json!({"name": "added", "inputSchema": {"type": "object"}})];
     let client = Mcp::connect(&app, "/mcp/s", "2025-03-26", json!({})).await;
-    assert!(!client.list("tools", "name").await.contains(&"added".into()));
+    assert!(non_empty(client.list("tools", "name").await).all(|name| name != "added"));
     client.call("added", json!({})).await.failure("tool_changed", "pinned");
 
     app.change_tenant(json!({"limits": {"requests_per_second": 2}})).await;

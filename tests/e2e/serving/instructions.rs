@@ -4,7 +4,7 @@ use super::*;
 
 const PIN: &str = "/v1/servers/s/pin";
 
-/// What a new client of each era is told.
+/// Returns the instructions that a new client gets, which have to be the same in each era.
 async fn told(api: &Api, path: &str) -> String {
     let [legacy, modern] = Mcp::both(api, path, json!({})).await.map(|client| client.server["instructions"].clone());
     assert_eq!(legacy, modern);
@@ -15,7 +15,7 @@ fn block(server: &str, text: &str) -> String {
     format!("<server_instructions server=\"{server}\">\n{text}\n</server_instructions>")
 }
 
-/// As a new release of the server would.
+/// Changes the server's instructions, as a new release of the server would.
 fn redeploy(server: &Fixture, instructions: &str) {
     server.script.lock().unwrap().instructions = Some(instructions.into());
     server.forget_sessions();

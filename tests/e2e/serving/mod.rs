@@ -34,7 +34,7 @@ pub fn accept() -> Value {
     json!({"action": "accept", "content": {"name": "Ada"}})
 }
 
-/// Begins a call, and cancels it in the era's way once `is_due`.
+/// Starts a call, and cancels it once `is_due` holds, in the way that the client's MCP revision does.
 pub async fn cancel(client: &Mcp, tool: &str, is_due: impl AsyncFnMut() -> bool) {
     let message = client.message("tools/call", json!({"name": tool}));
     let cancelling = async {
@@ -57,7 +57,8 @@ fn has_stopped(server: &Fixture, count: usize) -> bool {
     dropped.max(server.seen("notifications/cancelled").len()) == count
 }
 
-/// A legacy client cannot know when its stream is heard, so the notice is sent until it is.
+/// Repeats `send` until the notification arrives, since a legacy client cannot know when its stream has been
+/// subscribed.
 pub async fn hear(stream: &mut Exchange, method: &str, mut send: impl AsyncFnMut()) -> Value {
     let sending = until("it is heard", async || (send().await, false).1);
     tokio::select! {

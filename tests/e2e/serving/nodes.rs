@@ -10,7 +10,7 @@ async fn each_message_of_a_conversation_may_come_to_another_node() {
         let settings = merged(json!({"require_approval": ["count"]}), asking());
         let server = fleet.fixture(name, json!({"revision": revision}), settings).await;
         let clients = Mcp::both(&Api::new(&front.url("")), &format!("/mcp/{name}"), able()).await;
-        // Twice, so that the turns fall the other way too.
+        // Each client goes twice, so that its requests also reach the nodes in the other order.
         for (round, client) in (1..).zip(clients.iter().chain(&clients)) {
             let two = json!({"requests": merged(who()["requests"].take(), json!({"too": who()["requests"]["who"]}))});
             let asked = client.call_answering("ask", two, accept()).await;

@@ -1,4 +1,5 @@
-//! One odd item costs only itself. `outside/clients.rs` puts the same server before the official clients.
+//! A malformed item in a server's list does not affect the other items. `outside/clients.rs` tries the same server with
+//! the official clients.
 
 use axum::response::IntoResponse;
 use toolway_mcp::RawJson;
@@ -56,7 +57,7 @@ async fn a_well_formed_definition_passes_byte_for_byte() {
     let (_app, _server, clients) = setup().await;
     for client in clients {
         let listed = client.post(&client.message("tools/list", json!({}))).await.whole().text();
-        for tool in cases("well_formed").items() {
+        for tool in non_empty(cases("well_formed").items()) {
             assert!(listed.contains(tool.as_str()), "{tool}");
         }
     }
@@ -76,7 +77,7 @@ async fn an_odd_tool_loses_only_its_odd_parts() {
         );
         assert_eq!(tool("odd_hints")["annotations"], json!({"readOnlyHint": true}));
         assert_eq!(tool("cut_emoji")["description"], "Smile \u{fffd}");
-        for tool in listed.iter().filter(|tool| text(&tool["name"]).starts_with("output_")) {
+        for tool in non_empty(listed.iter().filter(|tool| text(&tool["name"]).starts_with("output_"))) {
             assert!(tool.get("outputSchema").is_none(), "{tool}");
         }
     }
@@ -86,7 +87,7 @@ async fn an_odd_tool_loses_only_its_odd_parts() {
 async fn an_odd_result_keeps_its_data() {
     let (_app, _server, clients) = setup().await;
     for client in clients {
-        for number in 0..cases("results").items().len() {
+        for number in non_empty(0..cases("results").items().len()) {
             let result = client.call(&format!("result_{number}"), json!({})).await.result().clone();
             assert!(result["content"].is_array() && result.to_string().contains("data"), "{result}");
         }
@@ -128,7 +129,7 @@ async fn odd_tools_change_no_other_operation_of_the_openapi_description() {
     let _server = start(&app).await;
     let beside = app.get("/v1/tools/openapi.json").await.ok();
     for part in ["/paths", "/components/schemas"] {
-        for (name, value) in alone.pointer(part).unwrap().as_object().unwrap() {
+        for (name, value) in non_empty(alone.pointer(part).unwrap().as_object().unwrap()) {
             assert_eq!(&beside.pointer(part).unwrap()[name], value, "{name}");
         }
     }

@@ -89,7 +89,7 @@ impl<'a> Comparison<'a> {
         if new.is_null() {
             return self.require(false, place, "gone");
         }
-        // All that the one side may send, the other has to take.
+        // Whatever the sender may send, the receiver has to accept.
         let [sent, taken] = if way == Way::Request { [old, new] } else { [new, old] };
         for key in ["type", "enum", "const", "format", "pattern"] {
             self.require(
@@ -136,7 +136,7 @@ fn breaks(old: &Value, new: &Value) -> Vec<String> {
     comparison.breaks
 }
 
-/// Another test checks that this is the one that is served.
+/// Reads the committed description. Another test checks that it equals the served one.
 fn current() -> Value {
     read_json(Path::new(env!("CARGO_MANIFEST_DIR")).join("../openapi/toolway.json"))
 }

@@ -18,7 +18,7 @@ use toolway_tests::fixture::{
 
 use super::*;
 
-/// Restores it, and moves all of its times so that it was saved just now.
+/// Restores a release's database, and shifts all of its timestamps as if it had been saved just now.
 pub async fn restore(release: &Path, seconds: &Value) -> Database {
     let (database, file) = (Database::create().await, release.join("database.sql.gz"));
     let statements = std::process::Command::new("gzip").arg("-dc").arg(file).output().unwrap().stdout;
@@ -37,7 +37,7 @@ pub async fn restore(release: &Path, seconds: &Value) -> Database {
     database
 }
 
-/// The stored URLs have ports that are long gone, so the node gets a proxy, which goes by the path.
+/// The stored URLs name ports that no longer exist, so the node gets a proxy that routes by path.
 async fn proxy(server: &Fixture, model: &Model, receiver: &Receiver) -> Served {
     let to = |base: String| {
         let api = Api::new(&base);
@@ -63,7 +63,7 @@ async fn proxy(server: &Fixture, model: &Model, receiver: &Receiver) -> Served {
     Served::start(routes).await
 }
 
-/// `now` has all that `then` had, apart from the times.
+/// Checks that `now` has everything that `then` had. Timestamps may differ.
 fn assert_kept(then: &Value, now: &Value, place: &str) {
     match (then, now) {
         (Value::Object(then), Value::Object(now)) => {
@@ -84,7 +84,7 @@ fn assert_kept(then: &Value, now: &Value, place: &str) {
 
 async fn assert_all_is_read(node: &Node, facts: &Value) {
     let (api, operator) = (Api::new(&node.url).with_token(text(&facts["key"])), node.operator());
-    for (path, then) in facts["answers"].as_object().unwrap() {
+    for (path, then) in non_empty(facts["answers"].as_object().unwrap()) {
         assert_kept(then, &operator.with("Toolway-Tenant", "acme").get(path).await.ok(), path);
     }
     assert_eq!(api.column("/v1/runs?model=common/m", "id").await, [text(&facts["ended_run"])]);
@@ -158,7 +158,7 @@ pub async fn open(release: &Path) {
         assert_eq!(signature, format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes())));
     }
 
-    // What waits outlasts a new secret for its key, and a harmless edit of its server.
+    // Waiting work survives a rotation of its key, and a harmless edit of its server.
     let keys = api.get("/v1/keys").await.ok();
     let first_key = text(&keys["data"].as_array().unwrap().last().unwrap()["id"]);
     api.post(&format!("/v1/keys/{first_key}/rotate"), "").await.ok();

@@ -71,10 +71,10 @@ pub async fn record(folder: &Path) {
         "events": events.iter().map(|event| json!([event.id, event.name, event.data])).collect::<Value>(),
         "answers": answers,
     });
-    // Killed, it leaves its row among the nodes.
+    // A node that is killed leaves its row in `nodes`, so that table has one too.
     app.node.end(Signal::KILL).await;
     let dump = app.database.dump_with(&["--inserts", "--no-owner"]).await;
-    for table in dump.lines().filter_map(|line| line.strip_prefix("CREATE TABLE ")?.strip_suffix(" (")) {
+    for table in non_empty(dump.lines().filter_map(|line| line.strip_prefix("CREATE TABLE ")?.strip_suffix(" ("))) {
         assert!(dump.contains(&format!("INSERT INTO {table} ")), "{table} has no row; store something in it here");
     }
     fs::create_dir_all(folder).unwrap();
