@@ -11,6 +11,7 @@
 //! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
 
 mod allowlist;
+mod backoff;
 mod body;
 mod budget;
 mod client;
@@ -30,6 +31,7 @@ mod target;
 mod tls;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
+pub use backoff::Backoff;
 pub use budget::{Budget, Claim, Full};
 pub use client::{Client, Options};
 pub use error::Error;
