@@ -1,4 +1,4 @@
-//! A response's bytes, whichever way they come.
+//! A response's body as a stream of bytes, over HTTP/1 or HTTP/2.
 
 use std::{
     pin::Pin,
@@ -10,22 +10,19 @@ use futures_util::Stream;
 use http_body::Body as _;
 use hyper::body::Incoming;
 
-use crate::{Error, pool::Loan};
+use crate::{Error, pool::PooledConnection};
 
 pub(crate) enum Body {
-    /// In this order, so that hyper has let go of the body when the loan ends.
-    Http1(Incoming, Loan),
+    /// Fields drop in this order, so hyper has released the body before the connection tries to return to the pool.
+    Http1(Incoming, PooledConnection),
     Http2(Incoming),
-    Proxied(reqwest::Body),
 }
 
 impl Body {
-    /// Zero if it has none.
+    /// The `Content-Length`, or zero if the response has none.
     pub(crate) fn declared_length(&self) -> u64 {
-        match self {
-            Self::Http1(body, _) | Self::Http2(body) => body.size_hint().lower(),
-            Self::Proxied(body) => body.size_hint().lower(),
-        }
+        let (Self::Http1(body, _) | Self::Http2(body)) = self;
+        body.size_hint().lower()
     }
 }
 
@@ -34,16 +31,17 @@ impl Stream for Body {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let frame = match self.get_mut() {
-            Self::Http1(body, loan) => loan
-                .connection()
-                .poll_until(context, |context| Pin::new(&mut *body).poll_frame(context))
-                .map_err(|error| Error::interrupted(&error)),
-            Self::Http2(body) => Pin::new(body).poll_frame(context).map_err(|error| Error::interrupted(&error)),
-            Self::Proxied(body) => {
-                Pin::new(body).poll_frame(context).map_err(|it| Error::interrupted(&it.without_url()))
+            Self::Http1(body, pooled) => {
+                pooled.connection().poll_until(context, |context| Pin::new(&mut *body).poll_frame(context))
             }
+            Self::Http2(body) => Pin::new(body).poll_frame(context),
         };
-        // Trailers are the last frame.
-        Poll::Ready(ready!(frame).and_then(|frame| frame.map(|frame| frame.into_data().ok()).transpose()))
+
+        Poll::Ready(match ready!(frame) {
+            // A frame without data holds trailers, which end the body.
+            Some(Ok(frame)) => frame.into_data().ok().map(Ok),
+            Some(Err(error)) => Some(Err(Error::interrupted(&error))),
+            None => None,
+        })
     }
 }

@@ -1,13 +1,18 @@
+//! The HTTP client: chooses the direct or the proxied pool, adds default headers and cookies, and follows redirects.
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, StatusCode,
+    HeaderMap, HeaderValue, Method, Request, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, LOCATION, USER_AGENT},
 };
+use http_body_util::Full;
 use url::{Host, Url};
 
-use crate::{Allowlist, Budget, Claim, Error, Gate, Response, Target, cookies::Jar, route::Route, tls};
+use crate::{
+    Allowlist, Budget, Claim, Error, Gate, Response, Target, connect::Connector, cookies::Jar, pool::Pool, tls,
+};
 
 const MAX_REDIRECTS: usize = 5;
 const MAX_RESENDS: usize = 2;
@@ -34,15 +39,16 @@ pub struct Options {
 /// A guarded HTTP client. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    routes: Arc<Routes>,
+    pools: Arc<Pools>,
     budget: Arc<Budget>,
     cookies: Option<Arc<Jar>>,
 }
 
-struct Routes {
+/// The connection pools, and the gate that chooses between them.
+struct Pools {
     gate: Arc<Gate>,
-    direct: Route,
-    proxied: Option<Route>,
+    direct: Pool,
+    proxied: Option<Pool>,
 }
 
 impl Client {
@@ -53,9 +59,11 @@ impl Client {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let tls = tls::config(options)?;
         let gate = Arc::new(Gate::new(options, &tls)?);
-        let proxied = options.proxy.as_ref().map(|proxy| Route::proxied(proxy, tls.clone())).transpose()?;
-        let routes = Arc::new(Routes { direct: Route::direct(gate.guard.clone(), tls), gate, proxied });
-        Ok(Self { routes, budget: Budget::new(usize::MAX), cookies: None })
+        let direct = Pool::new(Connector::direct(gate.guard.clone(), tls));
+        let proxied = gate.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy)));
+
+        let pools = Arc::new(Pools { gate, direct, proxied });
+        Ok(Self { pools, budget: Budget::new(usize::MAX), cookies: None })
     }
 
     /// A client with the same connections, whose long responses take their bytes from `budget` while they are read.
@@ -73,7 +81,7 @@ impl Client {
 
     /// Its guard and proxy, for connections that are not its own requests.
     pub fn gate(&self) -> &Arc<Gate> {
-        &self.routes.gate
+        &self.pools.gate
     }
 
     /// A claim on its budget, for what a reader keeps of a response.
@@ -100,41 +108,59 @@ impl Client {
         headers: impl Fn() -> HeaderMap,
         body: &Bytes,
     ) -> Result<Response, Error> {
-        let route = self.routes.choose(&target.url).await?;
-        let (mut redirected, mut redirects, mut resends) = (None::<Box<Target>>, 0..MAX_REDIRECTS, 0..MAX_RESENDS);
+        // Redirects stay within the origin, so this choice and its checks hold for them too.
+        let pool = self.pools.choose(&target.url).await?;
+        let mut redirected: Option<Box<Target>> = None;
+        let mut redirects = 0;
+        let mut resends = 0;
+
         loop {
-            let (target, mut headers) = (redirected.as_deref().unwrap_or(target), headers());
-            headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-            headers.entry(USER_AGENT).or_insert(AGENT);
-            // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
-            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            let target = redirected.as_deref().unwrap_or(target);
+            let request = self.request(method.clone(), &target.url, headers(), body.clone());
+            let response = match pool.send(target, request).await {
+                Ok(response) => Response::new(response, self.claim()),
+                Err(Error::Declined(_)) if resends < MAX_RESENDS => {
+                    resends += 1;
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+
             if let Some(jar) = &self.cookies {
-                jar.add_to(&target.url, &mut headers);
-            }
-            let sent = route.send(method.clone(), target, headers, body.clone()).await;
-            if let (Some(jar), Ok(response)) = (&self.cookies, &sent) {
                 jar.keep(&target.url, response.headers());
             }
-            match sent.map(|response| Response::new(response, self.claim())) {
-                Ok(response) => match redirect_within_origin(&response, &target.url) {
-                    Some(url) if redirects.next().is_some() => redirected = Some(Box::new(url.into())),
-                    _ => return Ok(response),
-                },
-                Err(Error::Declined(_)) if resends.next().is_some() => {}
-                Err(error) => return Err(error),
+            match redirect_within_origin(&response, &target.url) {
+                Some(url) if redirects < MAX_REDIRECTS => {
+                    redirects += 1;
+                    redirected = Some(Box::new(url.into()));
+                }
+                _ => return Ok(response),
             }
         }
     }
+
+    /// Builds a request with the default headers and the cookies for `url`. The pool sets its URI.
+    fn request(&self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+        headers.entry(USER_AGENT).or_insert(AGENT);
+        // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        if let Some(jar) = &self.cookies {
+            jar.add_to(url, &mut headers);
+        }
+
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.headers_mut() = headers;
+        request
+    }
 }
 
-impl Routes {
-    /// Picks the route, and makes the checks that its resolver would not.
-    async fn choose(&self, url: &Url) -> Result<&Route, Error> {
-        let is_proxied = match url.host() {
-            Some(Host::Ipv4(address)) => self.gate.proxies_address(address.into())?,
-            Some(Host::Ipv6(address)) => self.gate.proxies_address(address.into())?,
-            _ => self.gate.proxies_name(url.host_str().unwrap_or_default()).await?,
-        };
+impl Pools {
+    /// Chooses the pool for a URL. Fails if the guard refuses a host that the pool's own resolver would never see: an IP
+    /// address, or a name behind the proxy.
+    async fn choose(&self, url: &Url) -> Result<&Pool, Error> {
+        let is_proxied = self.gate.proxies(&url.host().unwrap_or(Host::Domain(""))).await?;
         Ok(match &self.proxied {
             Some(proxied) if is_proxied => proxied,
             _ => &self.direct,
@@ -142,6 +168,7 @@ impl Routes {
     }
 }
 
+/// The URL to go to next, if the response is a redirect that keeps the method, the body and the origin.
 fn redirect_within_origin(response: &Response, url: &Url) -> Option<Url> {
     if !matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT) {
         return None;

@@ -47,18 +47,25 @@ impl Error {
         matches!(self, Self::Interrupted(_) | Self::TooLarge(_) | Self::NoRoom(_) | Self::Encoded(_))
     }
 
-    pub(crate) fn from_send(error: &(dyn StdError + 'static), is_unsent: bool, url: &Url) -> Self {
-        if let Some(refusal) = cause::<Self>(error) {
-            return refusal.clone();
+    /// Classifies a failure that happened before any of the request was written.
+    pub(crate) fn before_send(error: &(dyn StdError + 'static), url: &Url) -> Self {
+        let peer = host_and_port(url);
+        // The guard is the connector's resolver, so its errors come back wrapped in hyper's.
+        if let Some(from_guard) = find_cause::<Self>(error) {
+            return from_guard.clone();
         }
-        if cause(error).is_some_and(is_declined) {
-            return Self::Declined(peer(url).to_owned());
+        if is_declined(error) {
+            return Self::Declined(peer.to_owned());
         }
-        match cause::<rustls::Error>(error) {
-            _ if !is_unsent => Self::Interrupted(root_cause(error)),
-            Some(tls) => Self::Tls(format!("{}: {tls}{}", peer(url), tls_cure(tls))),
-            None => Self::Connect(format!("{}: {}", peer(url), root_cause(error))),
+        match find_cause::<rustls::Error>(error) {
+            Some(tls) => Self::Tls(format!("{peer}: {tls}{}", tls_advice(tls))),
+            None => Self::Connect(format!("{peer}: {}", root_cause(error))),
         }
+    }
+
+    /// Classifies a failure that happened when the request may have been written, and no response had begun.
+    pub(crate) fn after_send(error: &(dyn StdError + 'static), url: &Url) -> Self {
+        if is_declined(error) { Self::Declined(host_and_port(url).to_owned()) } else { Self::interrupted(error) }
     }
 
     pub(crate) fn interrupted(error: &(dyn StdError + 'static)) -> Self {
@@ -66,18 +73,21 @@ impl Error {
     }
 }
 
-fn peer(url: &Url) -> &str {
+fn host_and_port(url: &Url) -> &str {
     &url[Position::BeforeHost..Position::AfterPort]
 }
 
-/// The two ways in which an HTTP/2 server says that it has not processed a request (RFC 9113, section 8.7).
-fn is_declined(error: &h2::Error) -> bool {
-    let reason = error.reason().filter(|_| error.is_remote());
-    (error.is_go_away() && reason == Some(Reason::NO_ERROR))
-        || (error.is_reset() && reason == Some(Reason::REFUSED_STREAM))
+/// Whether an HTTP/2 server has said that it did not process the request, so that sending it again is safe. It can say
+/// so with a graceful `GOAWAY` or with `REFUSED_STREAM` (RFC 9113, section 8.7).
+fn is_declined(error: &(dyn StdError + 'static)) -> bool {
+    let Some(error) = find_cause::<h2::Error>(error) else { return false };
+    let is_graceful_shutdown = error.is_go_away() && error.reason() == Some(Reason::NO_ERROR);
+    let is_refused_stream = error.is_reset() && error.reason() == Some(Reason::REFUSED_STREAM);
+    error.is_remote() && (is_graceful_shutdown || is_refused_stream)
 }
 
-fn tls_cure(error: &rustls::Error) -> &'static str {
+/// How to fix a common TLS mistake, as a suffix for the error's message.
+fn tls_advice(error: &rustls::Error) -> &'static str {
     match error {
         rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer) => {
             "; serve the whole chain, or have the operator trust its CA with TOOLWAY_EGRESS_CA"
@@ -91,7 +101,7 @@ pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
-fn cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
+fn find_cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
     causes(error).find_map(|cause| cause.downcast_ref())
 }
 

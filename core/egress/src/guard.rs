@@ -1,4 +1,4 @@
-//! Decides which addresses may be dialled.
+//! The guard against server-side request forgery: permits public addresses, and what the allowlist adds to them.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -14,26 +14,39 @@ use tower_service::Service;
 use crate::{Allowlist, Error, public::is_public};
 
 #[derive(Clone)]
-pub(crate) struct Guard(pub(crate) Arc<Allowlist>);
+pub(crate) struct Guard {
+    allowlist: Arc<Allowlist>,
+}
 
 impl Guard {
-    pub(crate) fn permits(&self, address: IpAddr) -> bool {
-        is_public(address) || self.0.has_address(address)
+    pub(crate) fn new(allowlist: Allowlist) -> Self {
+        Self { allowlist: Arc::new(allowlist) }
     }
 
-    /// The addresses of a name that may be dialled. There is at least one.
+    pub(crate) fn permits_address(&self, address: IpAddr) -> bool {
+        is_public(address) || self.allowlist.has_address(address)
+    }
+
+    /// Whether the allowlist has this name, which permits every address that the name resolves to.
+    pub(crate) fn permits_name(&self, name: &str) -> bool {
+        self.allowlist.has_name(name)
+    }
+
+    /// Resolves a name, and keeps the permitted addresses. Fails if there is none.
     pub(crate) async fn resolve(&self, name: &str) -> Result<Vec<SocketAddr>, Error> {
-        let mut addresses = resolve(name).await?;
-        addresses.retain(|address| self.0.has_name(name) || self.permits(address.ip()));
+        let mut addresses = resolve_unchecked(name).await?;
+        addresses.retain(|address| self.permits_name(name) || self.permits_address(address.ip()));
         if addresses.is_empty() { Err(Error::Denied(name.to_owned())) } else { Ok(addresses) }
     }
 }
 
-pub(crate) async fn resolve(name: &str) -> Result<Vec<SocketAddr>, Error> {
+/// All addresses of a name, whether or not they are permitted.
+pub(crate) async fn resolve_unchecked(name: &str) -> Result<Vec<SocketAddr>, Error> {
     Ok(tokio::net::lookup_host((name, 0)).await.map_err(|_| Error::Dns(name.to_owned()))?.collect())
 }
 
-/// As a connector's resolver it gives permitted addresses only, so no second look-up can change what is dialled.
+/// Makes the guard a connector's DNS resolver. The addresses that are checked are then the ones that are connected to,
+/// with no second look-up that could answer differently (DNS rebinding).
 impl Service<Name> for Guard {
     type Response = vec::IntoIter<SocketAddr>;
     type Error = Error;

@@ -1,6 +1,6 @@
-//! An HTTP/1 connection that has no task of its own: whoever waits for it drives it.
+//! An HTTP/1 connection without a background task. The task that waits for the response also drives the connection.
 //!
-//! A request and its reply then never pass between tasks, and so never between threads.
+//! So a request and its response never pass between tasks, or between threads.
 
 use std::{
     pin::pin,
@@ -13,54 +13,58 @@ use http_body_util::Full;
 use hyper::client::conn::http1;
 use tokio::task::unconstrained;
 
-use crate::dial::Socket;
+use crate::connect::Socket;
 
-/// It bounds a response's head too. A larger buffer would leave the processor's cache between two reads.
+/// The size limit of hyper's buffer, which is also the limit of a response's head. A larger buffer would fall out of the
+/// CPU's cache between two reads.
 const MAX_BUFFER_BYTES: usize = 128 * 1024;
 
-pub(crate) struct Http1 {
+pub(crate) struct Http1Connection {
     pub(crate) sender: http1::SendRequest<Full<Bytes>>,
-    /// `None` once it has ended.
-    connection: Option<http1::Connection<Socket, Full<Bytes>>>,
+    /// The future that reads and writes the socket. `None` once the connection has closed.
+    driver: Option<http1::Connection<Socket, Full<Bytes>>>,
 }
 
-impl Http1 {
+impl Http1Connection {
     pub(crate) async fn open(socket: Socket) -> hyper::Result<Self> {
-        let (sender, connection) = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(socket).await?;
-        Ok(Self { sender, connection: Some(connection) })
+        let (sender, driver) = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(socket).await?;
+        Ok(Self { sender, driver: Some(driver) })
     }
 
-    /// Takes in what has happened since it was last driven, and says whether it can carry a request.
+    /// Whether the connection can carry a request. It is polled first, since the peer may have closed it while it was idle.
     pub(crate) fn is_ready(&mut self) -> bool {
-        // A task that has used up its turn would otherwise not see that the peer has closed.
-        let catch_up = unconstrained(async { self.advance(&mut Context::from_waker(Waker::noop())) });
+        // Without `unconstrained`, a task that has used up its cooperative budget in tokio would not see the close.
+        let catch_up = unconstrained(async { self.drive(&mut Context::from_waker(Waker::noop())) });
         pin!(catch_up).now_or_never();
         self.sender.is_ready()
     }
 
-    /// Drives the connection until `wanted`, which is its response or a part of that, is ready.
+    /// Drives the connection until `poll_wanted` is ready. That function polls the response's head or a frame of its body.
     pub(crate) fn poll_until<T>(
         &mut self,
         context: &mut Context<'_>,
-        mut wanted: impl FnMut(&mut Context<'_>) -> Poll<T>,
+        mut poll_wanted: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        // hyper's two halves wake each other. With the task's own waker, each such call would schedule it once more.
-        let unheard = &mut Context::from_waker(Waker::noop());
-        if let Poll::Ready(value) = wanted(unheard) {
+        // hyper's driver and its response wake each other. With the task's real waker, each such wake-up would schedule
+        // the task once more. So make all the progress possible with a no-op waker, and register the real one last.
+        let noop_context = &mut Context::from_waker(Waker::noop());
+        if let Poll::Ready(value) = poll_wanted(noop_context) {
             return Poll::Ready(value);
         }
-        self.advance(unheard);
-        if let Poll::Ready(value) = wanted(unheard) {
+
+        self.drive(noop_context);
+        if let Poll::Ready(value) = poll_wanted(noop_context) {
             return Poll::Ready(value);
         }
-        self.advance(context);
-        wanted(context)
+
+        self.drive(context);
+        poll_wanted(context)
     }
 
-    /// A failure reaches the request under way, as its response or its body's.
-    fn advance(&mut self, context: &mut Context<'_>) {
-        if self.connection.as_mut().is_some_and(|connection| connection.poll_unpin(context).is_ready()) {
-            self.connection = None;
+    /// Polls the driver once. Its error is ignored here, because hyper also reports it through the response or the body.
+    fn drive(&mut self, context: &mut Context<'_>) {
+        if self.driver.as_mut().is_some_and(|driver| driver.poll_unpin(context).is_ready()) {
+            self.driver = None;
         }
     }
 }

@@ -1,3 +1,5 @@
+//! A URL, converted once into the forms that requests need.
+
 use std::sync::Arc;
 
 use http::{HeaderValue, Uri};
@@ -5,27 +7,28 @@ use url::{Position, Url};
 
 use crate::Error;
 
-/// A URL, with the parts of a request that follow from it. Keep one for a URL that gets many requests.
+/// A URL that has been prepared for sending requests to it. Keep one for a URL that gets many requests.
 #[derive(Clone)]
 pub struct Target {
     pub(crate) url: Url,
-    /// An error is told when a request is sent.
-    pub(crate) parts: Result<Parts, Error>,
+    /// If the URL cannot be converted, the error is kept here and returned when a request is sent.
+    pub(crate) parts: Result<UrlParts, Error>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Parts {
-    /// What connections are pooled by.
+pub(crate) struct UrlParts {
+    /// Scheme, host and port: the key of the connection pool.
     pub(crate) origin: Arc<str>,
-    /// For dialling, and for HTTP/2.
-    pub(crate) whole: Uri,
-    /// For HTTP/1.
+    /// The URL without credentials and fragment: for connecting, for HTTP/2 and for a forwarding proxy.
+    pub(crate) absolute: Uri,
+    /// The path and query, for an HTTP/1 request line.
     pub(crate) path: Uri,
+    /// The value of the `Host` header.
     pub(crate) host: HeaderValue,
 }
 
 impl Target {
-    /// Its URL.
+    /// The URL that this target was made from.
     pub fn url(&self) -> &Url {
         &self.url
     }
@@ -33,16 +36,19 @@ impl Target {
 
 impl From<Url> for Target {
     fn from(url: Url) -> Self {
-        Self { parts: Parts::of(&url).map_err(|error| Error::from_send(&error, true, &url)), url }
+        let parts = UrlParts::new(&url).map_err(|error| Error::before_send(&error, &url));
+        Self { url, parts }
     }
 }
 
-impl Parts {
-    fn of(url: &Url) -> Result<Self, http::Error> {
+impl UrlParts {
+    fn new(url: &Url) -> Result<Self, http::Error> {
         let host = &url[Position::BeforeHost..Position::AfterPort];
-        let (origin, path) = (format!("{}://{host}", url.scheme()), &url[Position::BeforePath..Position::AfterQuery]);
-        let whole: Uri = format!("{origin}{path}").try_into()?;
-        let path = whole.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        Ok(Self { origin: origin.into(), whole, path, host: host.try_into()? })
+        let path_and_query = &url[Position::BeforePath..Position::AfterQuery];
+        let origin = format!("{}://{host}", url.scheme());
+
+        let absolute: Uri = format!("{origin}{path_and_query}").try_into()?;
+        let path = absolute.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        Ok(Self { origin: origin.into(), absolute, path, host: host.try_into()? })
     }
 }
