@@ -1,14 +1,17 @@
 //! The connection to the collector, from the variables `OTEL_EXPORTER_OTLP_*`.
 
-use std::{collections::HashMap, thread, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::{HeaderName, HeaderValue};
 use opentelemetry_otlp::{Compression, Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
-use reqwest::{Certificate, Identity, blocking::Client};
+use rustls::ClientConfig;
 use url::Url;
 
-use super::variables::{self, Variable, first_of};
+use super::{
+    client::{self, CollectorClient, Identity},
+    variables::{self, Variable, first_of},
+};
 
 const PATH: &str = "/v1/traces";
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318/v1/traces";
@@ -25,13 +28,14 @@ pub(super) fn build() -> Result<SpanExporter> {
         protocol.choice(&["http/protobuf"]).map_err(|error| anyhow!("{error}, which collectors take on port 4318"))?;
     }
     let timeout = timeout()?;
+    let endpoint = endpoint()?;
     let mut builder = SpanExporter::builder()
         .with_http()
         .with_protocol(Protocol::HttpBinary)
-        .with_endpoint(endpoint()?)
+        .with_endpoint(&endpoint)
         .with_headers(headers()?)
         .with_timeout(timeout)
-        .with_http_client(client(timeout)?);
+        .with_http_client(CollectorClient::new(&endpoint, tls()?, timeout)?);
     if setting("COMPRESSION").map(|it| it.choice(&["gzip", "none"])).transpose()? == Some("gzip") {
         builder = builder.with_compression(Compression::Gzip);
     }
@@ -80,23 +84,21 @@ fn timeout() -> Result<Duration> {
     Ok(Duration::from_millis(own.min(of_batch).into()))
 }
 
-fn client(timeout: Duration) -> Result<Client> {
-    let mut builder = Client::builder().timeout(timeout);
+fn tls() -> Result<ClientConfig> {
+    let mut authorities = None;
     if let Some(variable) = setting("CERTIFICATE") {
-        let authorities = Certificate::from_pem_bundle(&variable.file()?).unwrap_or_default();
-        ensure!(!authorities.is_empty(), "{} names a file with no PEM certificate", variable.name);
-        builder = builder.tls_certs_only(authorities);
+        authorities = client::certificates(&variable.file()?);
+        ensure!(authorities.is_some(), "{} names a file with no PEM certificate", variable.name);
     }
-    match (setting("CLIENT_CERTIFICATE"), setting("CLIENT_KEY")) {
-        (None, None) => {}
+    let identity = match (setting("CLIENT_CERTIFICATE"), setting("CLIENT_KEY")) {
+        (None, None) => None,
         (Some(certificate), Some(key)) => {
             let identity = Identity::from_pem(&[certificate.file()?, key.file()?].join(&b'\n'));
             let wrong = || format!("{} and {} have to name a PEM certificate and its key", certificate.name, key.name);
-            builder = builder.identity(identity.with_context(wrong)?);
+            Some(identity.with_context(wrong)?)
         }
         _ => bail!("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY have to be set together"),
-    }
-    // A blocking client cannot be built on a thread of the async runtime.
-    let built = thread::spawn(|| builder.build()).join().map_err(|_| anyhow!("the traces' client has panicked"))?;
-    built.context("the certificates or the key of OTEL_EXPORTER_OTLP_* cannot be used")
+    };
+    client::tls_config(authorities, identity)
+        .context("the certificates or the key of OTEL_EXPORTER_OTLP_* cannot be used")
 }

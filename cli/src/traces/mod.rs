@@ -3,6 +3,7 @@
 //! The SDK replaces a value that it cannot use with a default, often in silence. So each variable is checked here first,
 //! and a wrong one stops the node with its name.
 
+mod client;
 mod exporter;
 mod truncate;
 mod variables;
