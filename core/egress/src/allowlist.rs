@@ -1,3 +1,5 @@
+//! Lists of networks and host names, which name the exceptions to the guard and to the proxy.
+
 use std::{net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
@@ -10,18 +12,18 @@ pub struct Allowlist {
     hosts: Vec<String>,
 }
 
-/// An entry of an [`Allowlist`] that cannot be read.
+/// An entry of an [`Allowlist`] that cannot be parsed.
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not an IP address, a CIDR range or a host name (write no scheme and no port)")]
 pub struct InvalidAllowlist(String);
 
 impl Allowlist {
-    /// This machine's own addresses.
+    /// The loopback addresses of IPv4 and IPv6.
     pub fn loopback() -> Self {
         "127.0.0.0/8, ::1".parse().expect("the list is well formed")
     }
 
-    /// Everything that either list has.
+    /// A list with the entries of both lists.
     #[must_use]
     pub fn union(mut self, other: &Self) -> Self {
         self.networks.extend(&other.networks);
@@ -34,10 +36,13 @@ impl Allowlist {
         self.networks.iter().any(|network| network.contains(&address.to_canonical()))
     }
 
-    /// Whether a name, given in lower case, is listed or is beneath a listed wildcard.
+    /// Whether a name is listed, or is a subdomain of a `*.` entry. The name must be in lower case.
     pub fn has_name(&self, name: &str) -> bool {
         let name = name.trim_end_matches('.');
-        self.hosts.iter().any(|host| host.strip_prefix('*').map_or(host == name, |suffix| name.ends_with(suffix)))
+        self.hosts.iter().any(|host| match host.strip_prefix('*') {
+            Some(suffix) => name.ends_with(suffix),
+            None => host == name,
+        })
     }
 }
 
@@ -51,6 +56,7 @@ impl FromStr for Allowlist {
                 list.networks.push(network);
                 continue;
             }
+
             let (wildcard, name) = entry.strip_prefix("*.").map_or(("", entry), |name| ("*.", name));
             match Host::parse(name.trim_end_matches('.')) {
                 Ok(Host::Domain(name)) if !name.contains('*') => list.hosts.push(format!("{wildcard}{name}")),

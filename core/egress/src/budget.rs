@@ -1,57 +1,57 @@
-//! How much of something may be in use at once.
+//! Limits on how much of a resource, such as memory, may be in use at once.
 
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// An amount, such as bytes of memory, that [`Claim`]s share.
+/// A limited amount of a resource, such as bytes of memory. Each user of the resource holds a [`Claim`] on it.
 #[derive(Debug)]
 pub struct Budget {
-    most: usize,
+    limit: usize,
     used: AtomicUsize,
-    /// The budget that this one is a share of.
-    whole: Option<Arc<Self>>,
+    /// The larger budget that this one is a share of. What is claimed here also counts there.
+    parent: Option<Arc<Self>>,
 }
 
-/// A [`Budget`] has no room.
+/// The error for a claim that exceeds a [`Budget`].
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("{} is full, at {most}", if *.is_share { "this tenant's share of the node" } else { "this node" })]
 #[non_exhaustive]
 pub struct Full {
-    /// The size of the budget.
+    /// The limit of the budget that was exceeded.
     pub most: usize,
-    /// Whether it is a share of another.
+    /// Whether that budget is a share of a larger one, as a tenant's is of the node's.
     pub is_share: bool,
 }
 
 impl Budget {
-    /// A budget of this size.
-    pub fn new(most: usize) -> Arc<Self> {
-        Arc::new(Self { most, used: AtomicUsize::new(0), whole: None })
+    /// A budget with this limit.
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0), parent: None })
     }
 
-    /// A budget that may use up to half of this one.
+    /// A share of this budget with half its limit. Claims on the share count against both.
     pub fn half(self: &Arc<Self>) -> Arc<Self> {
-        Arc::new(Self { most: self.most.div_ceil(2), used: AtomicUsize::new(0), whole: Some(self.clone()) })
+        Arc::new(Self { limit: self.limit.div_ceil(2), used: AtomicUsize::new(0), parent: Some(self.clone()) })
     }
 
-    /// How much is claimed.
+    /// The total of all claims on this budget and on its shares.
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    /// A claim that has nothing yet.
+    /// Starts an empty claim on this budget. [`Claim::add`] makes it grow.
     pub fn claim(self: &Arc<Self>) -> Claim {
         Claim { budget: self.clone(), amount: AtomicUsize::new(0) }
     }
 
-    fn with_wholes(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |budget| budget.whole.as_deref())
+    fn self_and_ancestors(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |budget| budget.parent.as_deref())
     }
 }
 
-/// A part of a [`Budget`], until it is dropped.
+/// A guard for an amount that is taken from a [`Budget`]. Dropping it gives the amount back.
 #[derive(Debug)]
 pub struct Claim {
     budget: Arc<Budget>,
@@ -59,30 +59,37 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Claims more.
+    /// Adds to the claim.
     ///
     /// # Errors
-    /// The budget is overdrawn. The amount counts all the same, since it may be in use already.
+    /// The budget, or one that it is a share of, is now over its limit. The amount is counted all the same, because the
+    /// caller may be using it already.
     pub fn add(&self, amount: usize) -> Result<(), Full> {
         self.amount.fetch_add(amount, Relaxed);
+
         let mut outcome = Ok(());
-        for Budget { most, used, whole } in self.budget.with_wholes() {
-            if used.fetch_add(amount, Relaxed) + amount > *most {
-                outcome = outcome.and(Err(Full { most: *most, is_share: whole.is_some() }));
+        for budget in self.budget.self_and_ancestors() {
+            let used = budget.used.fetch_add(amount, Relaxed) + amount;
+            if used > budget.limit && outcome.is_ok() {
+                outcome = Err(Full { most: budget.limit, is_share: budget.parent.is_some() });
             }
         }
         outcome
     }
 
     /// An empty claim on the same budget.
-    pub(crate) fn another(&self) -> Self {
+    pub(crate) fn sibling(&self) -> Self {
         self.budget.claim()
     }
 
-    /// Gives back all that it has.
+    /// Gives the whole amount back to the budget. The claim can grow again afterwards.
     pub fn release(&self) {
-        if let amount @ 1.. = self.amount.swap(0, Relaxed) {
-            self.budget.with_wholes().for_each(|budget| _ = budget.used.fetch_sub(amount, Relaxed));
+        let amount = self.amount.swap(0, Relaxed);
+        if amount == 0 {
+            return;
+        }
+        for budget in self.budget.self_and_ancestors() {
+            budget.used.fetch_sub(amount, Relaxed);
         }
     }
 }

@@ -11,37 +11,39 @@ use http_body_util::Full;
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Budget, Claim, Error, Gate, Response, Target, connect::Connector, cookies::Jar, pool::Pool, tls,
+    Allowlist, Budget, Claim, Error, Gate, Response, Target, connect::Connector, cookies::CookieJar, pool::Pool, tls,
 };
 
 const MAX_REDIRECTS: usize = 5;
+/// How often a request is sent again after an HTTP/2 server has declined it without processing it.
 const MAX_RESENDS: usize = 2;
-const AGENT: HeaderValue = HeaderValue::from_static(concat!("toolway/", env!("CARGO_PKG_VERSION")));
+const DEFAULT_USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("toolway/", env!("CARGO_PKG_VERSION")));
 
-/// How a [`Client`] reaches the network. By default it dials public addresses only, with the system's CAs.
+/// How a [`Client`] reaches the network. By default it connects only to public addresses, and trusts the system's CAs.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Destinations that may be dialled although they are not public.
+    /// Destinations that are permitted although they are not public.
     pub allow: Allowlist,
-    /// PEM certificates to trust beside the system's.
+    /// PEM certificates to trust in addition to the system's.
     pub extra_ca: Option<Vec<u8>>,
-    /// Trusts no CA at all. That spares a short-lived client of plain HTTP the time that it takes to load them.
+    /// Trusts no CA at all. Loading the system's CAs takes time, which a short-lived client of plain HTTP can save.
     pub without_cas: bool,
-    /// Complete TLS settings, for peers that have a trust of their own. `extra_ca` and `without_cas` are then not read.
+    /// Complete TLS settings, for peers that need their own CAs or a client certificate. `extra_ca` and `without_cas`
+    /// are then ignored.
     pub tls: Option<rustls::ClientConfig>,
-    /// An HTTP proxy. The proxy variables of the environment are never read.
+    /// The URL of an HTTP proxy, with any credentials. `HTTPS_PROXY` and similar environment variables are never read.
     pub proxy: Option<Url>,
-    /// Destinations that are dialled directly although there is a proxy.
+    /// Destinations that are connected to directly although there is a proxy.
     pub no_proxy: Allowlist,
 }
 
-/// A guarded HTTP client. Clones share their connections.
+/// An HTTP client that refuses destinations which its [`Options`] do not permit. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
     pools: Arc<Pools>,
     budget: Arc<Budget>,
-    cookies: Option<Arc<Jar>>,
+    cookies: Option<Arc<CookieJar>>,
 }
 
 /// The connection pools, and the gate that chooses between them.
@@ -66,25 +68,25 @@ impl Client {
         Ok(Self { pools, budget: Budget::new(usize::MAX), cookies: None })
     }
 
-    /// A client with the same connections, whose long responses take their bytes from `budget` while they are read.
+    /// A client that shares these connections, and counts large responses against `budget` while it reads them.
     #[must_use]
     pub fn within(&self, budget: Arc<Budget>) -> Self {
         Self { budget, ..self.clone() }
     }
 
-    /// A client with the same connections, which keeps the cookies that the origin of `url` sets and sends them back there.
-    /// It starts with none, and shares them only with its clones.
+    /// A client that shares these connections, stores the cookies that the origin of `url` sets, and sends them back to
+    /// that origin. It starts with no cookies, and shares them only with its own clones.
     #[must_use]
     pub fn with_cookies(&self, url: &Url) -> Self {
-        Self { cookies: Some(Arc::new(Jar::new(url.origin()))), ..self.clone() }
+        Self { cookies: Some(Arc::new(CookieJar::new(url.origin()))), ..self.clone() }
     }
 
-    /// Its guard and proxy, for connections that are not its own requests.
+    /// This client's guard and proxy, for connections other than its own requests.
     pub fn gate(&self) -> &Arc<Gate> {
         &self.pools.gate
     }
 
-    /// A claim on its budget, for what a reader keeps of a response.
+    /// Starts a claim on this client's budget, for memory that the caller keeps after reading from a response.
     pub fn claim(&self) -> Claim {
         self.budget.claim()
     }
@@ -97,10 +99,11 @@ impl Client {
         self.send_to(method, &url.into(), || headers.clone(), &body).await
     }
 
-    /// As [`Client::send`], with less work for each request. `headers` is called again for each redirect.
+    /// Like [`Client::send`], but does not convert the URL or clone the headers for each request. `headers` is called
+    /// once for each request that goes out, so again after a redirect.
     ///
     /// # Errors
-    /// As [`Client::send`].
+    /// The same as for [`Client::send`].
     pub async fn send_to(
         &self,
         method: Method,
@@ -127,7 +130,7 @@ impl Client {
             };
 
             if let Some(jar) = &self.cookies {
-                jar.keep(&target.url, response.headers());
+                jar.store_from(&target.url, response.headers());
             }
             match redirect_within_origin(&response, &target.url) {
                 Some(url) if redirects < MAX_REDIRECTS => {
@@ -142,7 +145,7 @@ impl Client {
     /// Builds a request with the default headers and the cookies for `url`. The pool sets its URI.
     fn request(&self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        headers.entry(USER_AGENT).or_insert(AGENT);
+        headers.entry(USER_AGENT).or_insert(DEFAULT_USER_AGENT);
         // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if let Some(jar) = &self.cookies {
@@ -157,8 +160,8 @@ impl Client {
 }
 
 impl Pools {
-    /// Chooses the pool for a URL. Fails if the guard refuses a host that the pool's own resolver would never see: an IP
-    /// address, or a name behind the proxy.
+    /// Chooses the pool for a URL. Fails if the guard refuses a host that the pool's own resolver would never see: an
+    /// IP address, or a name behind the proxy.
     async fn choose(&self, url: &Url) -> Result<&Pool, Error> {
         let is_proxied = self.gate.proxies(&url.host().unwrap_or(Host::Domain(""))).await?;
         Ok(match &self.proxied {
@@ -174,6 +177,6 @@ fn redirect_within_origin(response: &Response, url: &Url) -> Option<Url> {
         return None;
     }
     let target = url.join(response.header(LOCATION.as_str())?).ok()?;
-    // A `blob:` URL has the origin of the one inside it, and no host.
+    // A `blob:` URL has the origin of the URL inside it but no host, so the origin alone is not enough.
     (target.origin() == url.origin() && target.has_host()).then_some(target)
 }

@@ -1,4 +1,4 @@
-//! The cookies of one origin, by which a load balancer finds the same replica again.
+//! A cookie jar for one origin. A load balancer with sticky sessions needs its cookies back to find the same replica.
 
 use std::{convert::Infallible, sync::OnceLock};
 
@@ -12,28 +12,30 @@ use url::{Origin, Url};
 
 const MAX_COOKIES: usize = 32;
 const MAX_SET_COOKIE_BYTES: usize = 4096;
-/// Of all names and values. Many servers refuse a header of more than 8 KiB.
-const MAX_BYTES: usize = 6 * 1024;
+/// The limit for all names and values together. Many servers refuse a header of more than 8 KiB.
+const MAX_TOTAL_BYTES: usize = 6 * 1024;
 
-pub(crate) struct Jar {
+pub(crate) struct CookieJar {
     origin: Origin,
-    /// Made for the first cookie, so that requests to a peer without any take no lock.
+    /// Created when the first cookie arrives, so that requests to a peer that sets no cookies take no lock.
     store: OnceLock<Mutex<CookieStore>>,
 }
 
-impl Jar {
+impl CookieJar {
     pub(crate) fn new(origin: Origin) -> Self {
         Self { origin, store: OnceLock::new() }
     }
 
-    /// Keeps the cookies that a response sets. One that would go over a limit is ignored.
-    pub(crate) fn keep(&self, url: &Url, response: &HeaderMap) {
+    /// Stores the cookies that a response sets. A cookie that would exceed a limit is ignored.
+    pub(crate) fn store_from(&self, url: &Url, response: &HeaderMap) {
         if !response.contains_key(SET_COOKIE) || url.origin() != self.origin {
             return;
         }
+
         let mut store = self.store.get_or_init(Mutex::default).lock();
         let values = response.get_all(SET_COOKIE).iter().filter(|value| value.len() <= MAX_SET_COOKIE_BYTES);
         for value in values.filter_map(|value| value.to_str().ok()).take(MAX_COOKIES) {
+            // Add the cookie to a copy, which replaces the store only if it is within the limits.
             let live = store.iter_unexpired().cloned().map(Ok::<_, Infallible>);
             let Ok(mut changed) = CookieStore::from_cookies(live, false);
             if changed.parse(value, url).is_ok() && is_within_limits(&changed) {
@@ -42,16 +44,23 @@ impl Jar {
         }
     }
 
-    /// Adds the cookies for `url` to a request. A cookie that the request has already, such as a credential, stays.
+    /// Adds the cookies for `url` to a request. A cookie that the request already has, such as a credential, wins over
+    /// a stored one of the same name.
     pub(crate) fn add_to(&self, url: &Url, request: &mut HeaderMap) {
-        let Some(store) = self.store.get().filter(|_| url.origin() == self.origin) else { return };
+        let Some(store) = self.store.get() else { return };
+        if url.origin() != self.origin {
+            return;
+        }
+
         let Ok(own) = request.get(COOKIE).map(HeaderValue::to_str).transpose() else { return };
-        let own: Vec<_> = own.unwrap_or_default().split(';').map(str::trim).filter(|it| !it.is_empty()).collect();
+        let own: Vec<_> = own.unwrap_or_default().split(';').map(str::trim).filter(|pair| !pair.is_empty()).collect();
         let is_own = |name: &str| own.iter().any(|pair| pair.split('=').next() == Some(name));
+
         let mut pairs: Vec<_> = own.iter().map(ToString::to_string).collect();
         for (name, value) in store.lock().get_request_values(url).filter(|(name, _)| !is_own(name)) {
             pairs.push(format!("{name}={value}"));
         }
+
         if pairs.len() > own.len()
             && let Ok(mut header) = HeaderValue::try_from(pairs.join("; "))
         {
@@ -63,7 +72,7 @@ impl Jar {
 
 fn is_within_limits(store: &CookieStore) -> bool {
     let bytes: usize = store.iter_unexpired().map(|cookie| cookie.name().len() + cookie.value().len()).sum();
-    store.iter_unexpired().count() <= MAX_COOKIES && bytes <= MAX_BYTES
+    store.iter_unexpired().count() <= MAX_COOKIES && bytes <= MAX_TOTAL_BYTES
 }
 
 #[cfg(test)]
@@ -72,16 +81,16 @@ mod tests {
 
     const HOME: &str = "https://mcp.example.com/mcp";
 
-    fn jar_with(cookies: &[&str]) -> Jar {
+    fn jar_with(cookies: &[&str]) -> CookieJar {
         let home: Url = HOME.parse().unwrap();
-        let jar = Jar::new(home.origin());
+        let jar = CookieJar::new(home.origin());
         for cookie in cookies {
-            jar.keep(&home, &HeaderMap::from_iter([(SET_COOKIE, cookie.parse().unwrap())]));
+            jar.store_from(&home, &HeaderMap::from_iter([(SET_COOKIE, cookie.parse().unwrap())]));
         }
         jar
     }
 
-    fn sent(jar: &Jar, url: &str, own: Option<&str>) -> String {
+    fn sent(jar: &CookieJar, url: &str, own: Option<&str>) -> String {
         let mut request = own.map(|own| (COOKIE, own.parse().unwrap())).into_iter().collect();
         jar.add_to(&url.parse().unwrap(), &mut request);
         request.get(COOKIE).map(|value| value.to_str().unwrap().to_owned()).unwrap_or_default()

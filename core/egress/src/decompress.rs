@@ -1,4 +1,4 @@
-//! Expands a compressed body piece by piece, so that its reader's limit stops a bomb early.
+//! Decompresses a body piece by piece, so that the reader's size limit stops a decompression bomb early.
 
 use std::{io, pin::Pin};
 
@@ -18,15 +18,17 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use crate::{Claim, Error};
 
 const PIECE_BYTES: usize = 16 * 1024;
-/// Two proxies in a row may each compress.
+/// A body can be compressed twice, because two proxies in a row may each compress it.
 const MAX_CODINGS: usize = 2;
 /// The largest window that RFC 9659 allows in HTTP, as a power of two.
 const ZSTD_WINDOW_LOG: u32 = 23;
-/// The low seven bits of a brotli stream that asks for a window of up to 1 GiB, which RFC 7932 does not have.
+/// The low seven bits of the first byte of a brotli stream with the "large window" extension. That extension is not in
+/// RFC 7932, and lets a stream demand a window of up to 1 GiB.
 const BROTLI_LARGE_WINDOW: u8 = 0x11;
 
 pub(crate) type Chunks = BoxStream<'static, Result<Bytes, Error>>;
 
+/// A compression format that `Content-Encoding` can name.
 #[derive(Clone, Copy)]
 pub(crate) enum Coding {
     Gzip,
@@ -36,9 +38,9 @@ pub(crate) enum Coding {
 }
 
 impl Coding {
-    /// The codings in the order in which they were applied. Other words are ignored, as other clients ignore them: some
-    /// servers put a charset in this header.
-    pub(crate) fn all_in(headers: &HeaderMap) -> Vec<Self> {
+    /// The response's codings, in the order in which they were applied. Unknown words are ignored, as other clients
+    /// ignore them: some servers put a charset in this header.
+    pub(crate) fn from_headers(headers: &HeaderMap) -> Vec<Self> {
         let values = headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
         let named = |name: &str| match name.trim().to_ascii_lowercase().as_str() {
             "gzip" | "x-gzip" => Some(Self::Gzip),
@@ -50,7 +52,8 @@ impl Coding {
         values.flat_map(|value| value.split(',')).filter_map(named).collect()
     }
 
-    /// How much of its output the decoder may keep, where that is enough to count against a budget.
+    /// The most output that the decoder keeps in memory as its window. It is 0 where the window is too small to count
+    /// against a budget.
     fn window_bytes(self) -> usize {
         match self {
             Self::Gzip | Self::Deflate => 0,
@@ -61,8 +64,9 @@ impl Coding {
 
     async fn decoder(self, chunks: Chunks) -> io::Result<Pin<Box<dyn AsyncRead + Send>>> {
         let mut input = StreamReader::new(chunks.map_err(io::Error::other));
-        // A proxy labels the empty body of a 202 like any other.
+        // A proxy sets `Content-Encoding` even on the empty body of a 202, which a decoder would take for truncated.
         let Some(&first) = input.fill_buf().await?.first() else { return Ok(Box::pin(tokio::io::empty())) };
+
         Ok(match self {
             Self::Gzip => {
                 let mut decoder = GzipDecoder::new(input);
@@ -84,31 +88,37 @@ impl Coding {
         })
     }
 
-    fn expand(self, chunks: Chunks, window: Claim) -> Chunks {
-        let pieces = stream::once(self.decoder(chunks)).map_ok(|it| ReaderStream::with_capacity(it, PIECE_BYTES));
-        let mut unclaimed = self.window_bytes();
-        let account = move |piece: io::Result<Bytes>| {
-            let piece = piece.map_err(|error| error.downcast().unwrap_or_else(|it| Error::Encoded(it.to_string())))?;
-            let kept = piece.len().min(unclaimed);
+    fn decode(self, chunks: Chunks, window: Claim) -> Chunks {
+        let pieces =
+            stream::once(self.decoder(chunks)).map_ok(|decoder| ReaderStream::with_capacity(decoder, PIECE_BYTES));
+
+        // The decoder's window fills as it writes output, so the claim grows with the output, up to the window's size.
+        let mut unclaimed_window = self.window_bytes();
+        let claim_window = move |piece: io::Result<Bytes>| {
+            let piece =
+                piece.map_err(|error| error.downcast().unwrap_or_else(|other| Error::Encoded(other.to_string())))?;
+            let kept = piece.len().min(unclaimed_window);
             if kept > 0 {
-                unclaimed -= kept;
+                unclaimed_window -= kept;
                 window.add(kept).map_err(Error::NoRoom)?;
             }
             Ok(piece)
         };
-        // A few bytes from the network can give many pieces, and other tasks need their turns meanwhile.
-        let with_pause = async |piece| {
+
+        // A few bytes from the network can decompress to many pieces without any waiting, so let other tasks run in
+        // between.
+        let yield_if_due = async |piece| {
             tokio::task::coop::consume_budget().await;
             piece
         };
-        pieces.try_flatten().map(account).then(with_pause).boxed()
+        pieces.try_flatten().map(claim_window).then(yield_if_due).boxed()
     }
 }
 
-/// What `chunks` expand to. The decoders' own memory comes from the budget of `claim`.
-pub(crate) fn expand(codings: &[Coding], chunks: Chunks, claim: &Claim) -> Chunks {
+/// Decompresses `chunks`. The decoders' own memory counts against the budget of `claim`.
+pub(crate) fn decode(codings: &[Coding], chunks: Chunks, claim: &Claim) -> Chunks {
     if codings.len() > MAX_CODINGS {
         return stream::iter([Err(Error::Encoded(format!("it has more than {MAX_CODINGS} codings")))]).boxed();
     }
-    codings.iter().rev().fold(chunks, |chunks, coding| coding.expand(chunks, claim.another()))
+    codings.iter().rev().fold(chunks, |chunks, coding| coding.decode(chunks, claim.sibling()))
 }

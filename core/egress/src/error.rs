@@ -1,3 +1,5 @@
+//! The errors of requests and responses, and how those of hyper and rustls map to them.
+
 use std::{error::Error as StdError, io};
 
 use h2::Reason;
@@ -21,7 +23,7 @@ pub enum Error {
     /// The TLS handshake failed.
     #[error("TLS failed with {0}")]
     Tls(String),
-    /// An HTTP/2 server has turned the request away unprocessed, three times.
+    /// An HTTP/2 server has declined the request three times, each time without processing it.
     #[error("{0} keeps declining the request; it may be overloaded or shutting down")]
     Declined(String),
     /// The connection broke after the request may have been sent.
@@ -30,7 +32,7 @@ pub enum Error {
     /// A body or an event is longer than this many bytes.
     #[error("the response is larger than the limit of {0} bytes")]
     TooLarge(usize),
-    /// The responses that are being read have used up the client's budget.
+    /// The responses that are being read at this moment have used up the client's memory budget.
     #[error("{0} bytes of bodies at once")]
     NoRoom(Full),
     /// The body cannot be decompressed, for this reason.
@@ -68,6 +70,7 @@ impl Error {
         if is_declined(error) { Self::Declined(host_and_port(url).to_owned()) } else { Self::interrupted(error) }
     }
 
+    /// The error for a connection that broke after the request may have been sent.
     pub(crate) fn interrupted(error: &(dyn StdError + 'static)) -> Self {
         Self::Interrupted(root_cause(error))
     }
@@ -97,6 +100,7 @@ fn tls_advice(error: &rustls::Error) -> &'static str {
     }
 }
 
+/// The message of the innermost error. Outer ones, such as hyper's "connection error", say little.
 pub(crate) fn root_cause(error: &(dyn StdError + 'static)) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
@@ -105,7 +109,7 @@ fn find_cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) ->
     causes(error).find_map(|cause| cause.downcast_ref())
 }
 
-/// `io::Error::source` skips the error that it wraps, so that one is followed by hand.
+/// An error and all of its causes. `io::Error::source` skips the error that it wraps, so `get_ref` is used for that.
 fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),

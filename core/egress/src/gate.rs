@@ -79,9 +79,11 @@ impl Gate {
         tunnel.map_err(|error| failed(&root_cause(&*error)))
     }
 
-    /// Whether a host is behind the proxy. Fails if the guard refuses an IP address, or a name that is behind the proxy.
+    /// Whether a host is behind the proxy. Fails if the guard refuses an IP address, or a name that is behind the
+    /// proxy.
     ///
-    /// A name that is connected to directly is not checked here. [`Guard::resolve`] checks it when the connection is made.
+    /// A name that is connected to directly is not checked here. [`Guard::resolve`] checks it when the connection is
+    /// made.
     pub(crate) async fn proxies(&self, host: &Host<impl AsRef<str>>) -> Result<bool, Error> {
         match host {
             Host::Domain(name) => self.proxies_name(name.as_ref()).await,

@@ -15,8 +15,8 @@ use tokio::task::unconstrained;
 
 use crate::connect::Socket;
 
-/// The size limit of hyper's buffer, which is also the limit of a response's head. A larger buffer would fall out of the
-/// CPU's cache between two reads.
+/// The size limit of hyper's buffer, which is also the limit of a response's head. A larger buffer would fall out of
+/// the CPU's cache between two reads.
 const MAX_BUFFER_BYTES: usize = 128 * 1024;
 
 pub(crate) struct Http1Connection {
@@ -31,7 +31,8 @@ impl Http1Connection {
         Ok(Self { sender, driver: Some(driver) })
     }
 
-    /// Whether the connection can carry a request. It is polled first, since the peer may have closed it while it was idle.
+    /// Whether the connection can carry a request. It is polled first, since the peer may have closed it while it was
+    /// idle.
     pub(crate) fn is_ready(&mut self) -> bool {
         // Without `unconstrained`, a task that has used up its cooperative budget in tokio would not see the close.
         let catch_up = unconstrained(async { self.drive(&mut Context::from_waker(Waker::noop())) });
@@ -39,7 +40,8 @@ impl Http1Connection {
         self.sender.is_ready()
     }
 
-    /// Drives the connection until `poll_wanted` is ready. That function polls the response's head or a frame of its body.
+    /// Drives the connection until `poll_wanted` is ready. That function polls the response's head or a frame of its
+    /// body.
     pub(crate) fn poll_until<T>(
         &mut self,
         context: &mut Context<'_>,
@@ -61,7 +63,8 @@ impl Http1Connection {
         poll_wanted(context)
     }
 
-    /// Polls the driver once. Its error is ignored here, because hyper also reports it through the response or the body.
+    /// Polls the driver once. Its error is ignored here, because hyper also reports it through the response or the
+    /// body.
     fn drive(&mut self, context: &mut Context<'_>) {
         if self.driver.as_mut().is_some_and(|driver| driver.poll_unpin(context).is_ready()) {
             self.driver = None;

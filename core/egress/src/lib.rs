@@ -1,14 +1,16 @@
-//! The only way out of Toolway: an HTTP client that checks the address it dials, and readers that bound what
-//! comes back.
+//! Toolway's outbound HTTP client. It checks every address that it connects to, and limits the size of every response.
 //!
-//! - Addresses that are not public are refused unless an [`Allowlist`] opens them. That holds for IP literals and
-//!   for every address that a name resolves to, at the moment of dialling.
-//! - A [`Gate`] applies the same guard and proxy to connections that are not HTTP requests of this process.
-//! - Only 307 and 308 redirects within one origin are followed, so a credential stays with its origin.
-//! - Compression is never asked for. A body that is compressed anyway is read, and its limit applies to what it expands to.
-//! - Long responses share a [`Budget`].
-//! - A client keeps cookies only if it was [made to](Client::with_cookies), and then only those of one origin.
-//! - Every [`Error`] knows whether the request may have been sent, and none holds a URL's path or query.
+//! - Addresses that are not public are refused unless an [`Allowlist`] permits them. That applies to IP literals, and
+//!   to every address that a name resolves to at the moment of connecting.
+//! - A [`Gate`] applies the same guard and proxy to other connections, such as those of a sandboxed child process.
+//! - Only 307 and 308 redirects within one origin are followed, so a credential never reaches another origin.
+//! - Compression is never requested. A body that is compressed anyway is decompressed, and the size limit applies to
+//!   the result.
+//! - Large responses count against a shared memory [`Budget`].
+//! - A client keeps cookies only if it comes from [`Client::with_cookies`], and then only those of one origin.
+//! - Every [`Error`] says whether the request may have been sent, and none contains a URL's path or query.
+//!
+//! The crate also has the [`Backoff`] that all of Toolway's retry loops use.
 
 mod allowlist;
 mod backoff;

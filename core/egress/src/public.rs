@@ -1,4 +1,4 @@
-//! Which addresses belong to the public internet, after IANA's special-purpose address registries.
+//! Decides which addresses belong to the public internet, following IANA's special-purpose address registries.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -39,7 +39,8 @@ const RESERVED_V6: [Ipv6Net; 4] = [
     v6(0x3fff, 0, 20),     // documentation
 ];
 
-/// An IPv6 address that carries an IPv4 one is judged as that address.
+/// Whether an address is public. An IPv6 address that embeds an IPv4 address (mapped or NAT64) is judged by that
+/// address.
 pub(crate) fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => !RESERVED_V4.iter().any(|net| net.contains(&address)),

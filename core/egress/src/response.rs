@@ -1,3 +1,5 @@
+//! A response, and the two ways to read its body under a size limit: whole, or as server-sent events.
+
 use std::{
     sync::{
         Arc,
@@ -20,31 +22,36 @@ use crate::{
     decompress::{self, Chunks, Coding},
 };
 
-/// A body or an event up to this length needs no room in the budget, so long ones cannot crowd it out.
-const SHORT: usize = 64 * 1024;
+/// A body or an event up to this length does not count against the budget, so large ones can never crowd it out.
+const MAX_UNCOUNTED_BYTES: usize = 64 * 1024;
 
-/// A peer that floods its stream holds the reader's thread, and delays its timers, for only this many events.
-const EVENTS_IN_A_TURN: usize = 32;
+/// The reader yields to the runtime after this many events. Otherwise a peer that floods its stream would hold the
+/// reader's thread and delay its timers.
+const EVENTS_BETWEEN_YIELDS: usize = 32;
 
-/// A response whose body can only be read under a limit.
-pub struct Response(http::Response<Body>, Claim);
+/// A response whose body can be read only with a size limit.
+pub struct Response {
+    inner: http::Response<Body>,
+    /// Counts the body against the budget while it is read.
+    claim: Claim,
+}
 
 impl Response {
-    pub(crate) fn new(response: http::Response<Body>, claim: Claim) -> Self {
-        Self(response, claim)
+    pub(crate) fn new(inner: http::Response<Body>, claim: Claim) -> Self {
+        Self { inner, claim }
     }
 
     /// The status code.
     pub fn status(&self) -> StatusCode {
-        self.0.status()
+        self.inner.status()
     }
 
     /// The headers.
     pub fn headers(&self) -> &HeaderMap {
-        self.0.headers()
+        self.inner.headers()
     }
 
-    /// One header, if it is there and is text.
+    /// The value of a header, if it is present and is text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers().get(name)?.to_str().ok()
     }
@@ -58,19 +65,21 @@ impl Response {
     /// Reads the whole body.
     ///
     /// # Errors
-    /// Decompressed, it is longer than `limit` bytes or too much for the budget; or it is corrupt, or the connection breaks.
+    /// The decompressed body is longer than `limit` bytes or exceeds the budget, the body is corrupt, or the connection
+    /// breaks.
     pub async fn bytes(self, limit: usize) -> Result<Bytes, Error> {
-        let declared = usize::try_from(self.0.body().declared_length()).unwrap_or(usize::MAX);
+        let declared = usize::try_from(self.inner.body().declared_length()).unwrap_or(usize::MAX);
         if declared > limit {
             return Err(Error::TooLarge(limit));
         }
-        let (mut chunks, room) = self.into_chunks();
+
+        let (mut chunks, claim) = self.into_chunks();
         let mut body = Vec::new();
         while let Some(chunk) = chunks.next().await.transpose()? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
             }
-            claim(&room, body.len(), chunk.len())?;
+            claim_if_large(&claim, body.len(), chunk.len())?;
             body.reserve(declared.saturating_sub(body.len()));
             body.extend_from_slice(&chunk);
         }
@@ -79,34 +88,39 @@ impl Response {
 
     /// Reads the body as server-sent events of at most `limit` bytes each.
     pub fn events(self, limit: usize) -> Events {
-        let (chunks, room) = self.into_chunks();
-        let unparsed = Arc::new((AtomicUsize::new(0), room));
-        let shared = unparsed.clone();
-        // The parser has no limit of its own, so it is refused more input once an event is overdue.
+        let (chunks, claim) = self.into_chunks();
+        let pending = Arc::new(PendingEvent { bytes: AtomicUsize::new(0), claim });
+
+        // The parser has no size limit of its own. So it gets an error in place of more input once it has taken more
+        // than `limit` bytes without completing an event.
+        let counted = pending.clone();
         let chunks = chunks.map(move |chunk| {
             let chunk = chunk?;
-            match shared.0.fetch_add(chunk.len(), Relaxed) {
-                before if before > limit => Err(Error::TooLarge(limit)),
-                before => claim(&shared.1, before, chunk.len()).map(|()| chunk),
+            let before = counted.bytes.fetch_add(chunk.len(), Relaxed);
+            if before > limit {
+                return Err(Error::TooLarge(limit));
             }
+            claim_if_large(&counted.claim, before, chunk.len())?;
+            Ok(chunk)
         });
-        Events { parser: SseByteStream::new(chunks.boxed()), unparsed, count: 0 }
+        Events { parser: SseByteStream::new(chunks.boxed()), pending, count: 0 }
     }
 
-    /// The body, decompressed where it has to be.
+    /// The body's chunks, decompressed if necessary, and the claim to count them against.
     fn into_chunks(self) -> (Either<Body, Chunks>, Claim) {
-        let Self(response, room) = self;
-        if !response.headers().contains_key(CONTENT_ENCODING) {
-            return (Either::Left(response.into_body()), room);
+        let Self { inner, claim } = self;
+        if !inner.headers().contains_key(CONTENT_ENCODING) {
+            return (Either::Left(inner.into_body()), claim);
         }
-        let codings = Coding::all_in(response.headers());
-        (Either::Right(decompress::expand(&codings, response.into_body().boxed(), &room)), room)
+        let codings = Coding::from_headers(inner.headers());
+        (Either::Right(decompress::decode(&codings, inner.into_body().boxed(), &claim)), claim)
     }
 }
 
-/// Claims room for `more` bytes that follow those from `before`.
-fn claim(claim: &Claim, before: usize, more: usize) -> Result<(), Error> {
-    if before + more <= SHORT { Ok(()) } else { claim.add(more).map_err(Error::NoRoom) }
+/// Counts `more` bytes against the budget, unless the body or event is still small with them. `before` is its length so
+/// far.
+fn claim_if_large(claim: &Claim, before: usize, more: usize) -> Result<(), Error> {
+    if before + more <= MAX_UNCOUNTED_BYTES { Ok(()) } else { claim.add(more).map_err(Error::NoRoom) }
 }
 
 /// One server-sent event.
@@ -126,9 +140,15 @@ pub struct Event {
 /// A body that is being read as server-sent events.
 pub struct Events {
     parser: SseByteStream<Chunks>,
-    /// The bytes since the last event, and their room.
-    unparsed: Arc<(AtomicUsize, Claim)>,
+    pending: Arc<PendingEvent>,
+    /// How often [`Events::next`] has been called.
     count: usize,
+}
+
+/// The input that the parser has taken since its last complete event.
+struct PendingEvent {
+    bytes: AtomicUsize,
+    claim: Claim,
 }
 
 impl Events {
@@ -138,17 +158,19 @@ impl Events {
     /// An event is too large or not UTF-8, the body is corrupt, or the connection breaks.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         self.count += 1;
-        if self.count.is_multiple_of(EVENTS_IN_A_TURN) {
+        if self.count.is_multiple_of(EVENTS_BETWEEN_YIELDS) {
             tokio::task::yield_now().await;
         }
+
         let event = self.parser.next().await.transpose().map_err(|error| match error {
             sse_stream::Error::Body(cause) => {
                 cause.downcast::<Error>().map_or_else(|other| Error::Interrupted(other.to_string()), |ours| *ours)
             }
             other => Error::Interrupted(format!("the event stream is malformed: {other}")),
         })?;
-        self.unparsed.0.store(0, Relaxed);
-        self.unparsed.1.release();
+        self.pending.bytes.store(0, Relaxed);
+        self.pending.claim.release();
+
         Ok(event.map(|event| Event {
             name: event.event,
             data: event.data.unwrap_or_default(),
@@ -157,9 +179,11 @@ impl Events {
         }))
     }
 
-    /// Reads what is left in the background, for a moment. A connection is reused only once its body has ended.
+    /// Reads the rest of the body in the background, for at most a second and 16 events. A connection can be reused
+    /// only after its body has ended.
     pub fn drain(mut self) {
-        if !matches!(self.parser.next().now_or_never(), Some(None)) {
+        let has_ended = matches!(self.parser.next().now_or_never(), Some(None));
+        if !has_ended {
             let rest = self.parser.take(16).count();
             tokio::spawn(tokio::time::timeout(Duration::from_secs(1), rest));
         }

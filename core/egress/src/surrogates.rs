@@ -1,69 +1,83 @@
-//! Makes JSON readable whose strings hold half an emoji, as they do where JavaScript or Python has cut a text.
+//! Repairs JSON whose strings hold an unpaired UTF-16 surrogate, such as `"\ud83d"`, which serde_json refuses.
+//! JavaScript and Python write these when a text has been cut in the middle of an emoji.
 
 use std::{borrow::Cow, ops::RangeInclusive};
 
-const FIRST_HALVES: RangeInclusive<u16> = 0xD800..=0xDBFF;
-const SECOND_HALVES: RangeInclusive<u16> = 0xDC00..=0xDFFF;
+const HIGH_SURROGATES: RangeInclusive<u16> = 0xD800..=0xDBFF;
+const LOW_SURROGATES: RangeInclusive<u16> = 0xDC00..=0xDFFF;
 const ESCAPE_BYTES: usize = r"\ud83d".len();
 
-/// The same JSON, with `\ufffd` for each unpaired surrogate. All other bytes stay as they are.
+/// Replaces each unpaired surrogate with `\ufffd`. All other bytes stay as they are.
 pub fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
-    mend(json, |_, _| {})
+    replace_in_runs(json, |_, _| {})
 }
 
-/// Mends the events of a stream, in which one may end with the first half of a pair and the next begin with the second.
+/// Like [`replace_lone_surrogates`], for the events of a stream. A surrogate pair that is split between two events is
+/// joined again.
 #[derive(Debug, Default)]
 pub struct PairJoiner {
+    /// The high surrogate that ended a string in the previous event.
     held: Option<u16>,
 }
 
 impl PairJoiner {
-    /// Mends the next event. A first half at the end of one of its strings is held back for the event after it.
+    /// Repairs the next event. A high surrogate at the end of one of its strings is removed, and kept for the next
+    /// event.
     pub fn mend<'a>(&mut self, event: &'a str) -> Cow<'a, str> {
         let earlier = self.held.take();
-        mend(event, |row, after| {
-            if let Some(first) = earlier.filter(|_| SECOND_HALVES.contains(&row[0])) {
-                row.insert(0, first);
+        replace_in_runs(event, |run, after| {
+            if let Some(high) = earlier
+                && LOW_SURROGATES.contains(&run[0])
+            {
+                run.insert(0, high);
             }
             if after.starts_with('"') {
-                self.held = row.pop_if(|last| FIRST_HALVES.contains(last));
+                self.held = run.pop_if(|last| HIGH_SURROGATES.contains(last));
             }
         })
     }
 }
 
-/// Replaces the unpaired surrogates in each row of escaped ones. `adjust` gets the row first, with the JSON after it.
-fn mend(json: &str, mut adjust: impl FnMut(&mut Vec<u16>, &str)) -> Cow<'_, str> {
+/// Finds each run of consecutive escaped surrogates, and replaces the unpaired ones in it. `adjust` may change the run
+/// first, and is also given the JSON that follows the run.
+fn replace_in_runs(json: &str, mut adjust: impl FnMut(&mut Vec<u16>, &str)) -> Cow<'_, str> {
     if !json.contains(r"\ud") && !json.contains(r"\uD") {
         return json.into();
     }
-    let mut mended = String::with_capacity(json.len());
+
+    let mut repaired = String::with_capacity(json.len());
     let mut rest = json;
     while let Some(start) = rest.find('\\') {
-        mended.push_str(&rest[..start]);
+        repaired.push_str(&rest[..start]);
         rest = &rest[start..];
-        let escapes = (0..).step_by(ESCAPE_BYTES).map(|at| rest.get(at..at + ESCAPE_BYTES)?.strip_prefix(r"\u"));
-        let units = escapes.map_while(|digits| u16::from_str_radix(digits?, 16).ok());
-        let row: Vec<_> = units.take_while(|it| FIRST_HALVES.contains(it) || SECOND_HALVES.contains(it)).collect();
-        if row.is_empty() {
-            // An escaped backslash begins no escape.
+
+        let run = leading_surrogates(rest);
+        if run.is_empty() {
+            // Skip both characters of an escaped backslash, so that the second is not taken for the start of an escape.
             let (escape, after) = rest.split_at(if rest.starts_with(r"\\") { 2 } else { 1 });
-            mended.push_str(escape);
+            repaired.push_str(escape);
             rest = after;
         } else {
-            let (written, after) = rest.split_at(ESCAPE_BYTES * row.len());
-            let mut adjusted = row.clone();
+            let (written, after) = rest.split_at(ESCAPE_BYTES * run.len());
+            let mut adjusted = run.clone();
             adjust(&mut adjusted, after);
             let paired: Vec<_> = String::from_utf16_lossy(&adjusted).encode_utf16().collect();
-            if paired == row {
-                mended.push_str(written);
+            if paired == run {
+                repaired.push_str(written);
             } else {
-                mended.extend(paired.iter().map(|unit| format!(r"\u{unit:04x}")));
+                repaired.extend(paired.iter().map(|unit| format!(r"\u{unit:04x}")));
             }
             rest = after;
         }
     }
-    (mended + rest).into()
+    (repaired + rest).into()
+}
+
+/// The surrogates that are escaped, one after another, at the start of `json`.
+fn leading_surrogates(json: &str) -> Vec<u16> {
+    let escapes = (0..).step_by(ESCAPE_BYTES).map(|at| json.get(at..at + ESCAPE_BYTES)?.strip_prefix(r"\u"));
+    let units = escapes.map_while(|digits| u16::from_str_radix(digits?, 16).ok());
+    units.take_while(|unit| HIGH_SURROGATES.contains(unit) || LOW_SURROGATES.contains(unit)).collect()
 }
 
 #[cfg(test)]
@@ -72,8 +86,8 @@ mod tests {
 
     #[test]
     fn only_an_unpaired_surrogate_is_replaced() {
-        let mended = replace_lone_surrogates(r#""\uD83D\ude00 \ud83d \\ud83d \u00e9\n\ude00\uD83D"\é\"#);
-        assert_eq!(mended, r#""\uD83D\ude00 \ufffd \\ud83d \u00e9\n\ufffd\ufffd"\é\"#);
+        let repaired = replace_lone_surrogates(r#""\uD83D\ude00 \ud83d \\ud83d \u00e9\n\ude00\uD83D"\é\"#);
+        assert_eq!(repaired, r#""\uD83D\ude00 \ufffd \\ud83d \u00e9\n\ufffd\ufffd"\é\"#);
     }
 
     #[test]

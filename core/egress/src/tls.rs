@@ -1,4 +1,4 @@
-//! Whom to trust.
+//! The client's TLS settings: which CAs it trusts, and which protocols it offers.
 
 use std::sync::Arc;
 
@@ -11,26 +11,30 @@ use rustls_platform_verifier::Verifier;
 
 use crate::{Error, Options};
 
-/// Trusts the CAs that `options` name, and offers HTTP/2 and HTTP/1.1, unless they bring complete settings.
+/// Returns `options.tls` if it is set. Otherwise builds settings that trust the CAs which `options` name, and offer
+/// HTTP/2 and HTTP/1.1.
 pub(crate) fn config(options: &Options) -> Result<ClientConfig, Error> {
     if let Some(config) = &options.tls {
         return Ok(config.clone());
     }
+
     let provider = Arc::new(aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let builder = builder.map_err(invalid)?;
     let builder = if options.without_cas {
         builder.with_root_certificates(RootCertStore::empty())
     } else {
-        // rustls calls every verifier but its own dangerous. This one is how it is meant to reach the system's CAs.
+        // rustls puts every custom verifier behind `dangerous()`. This verifier is the recommended way to use the
+        // system's CAs.
         builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier(options.extra_ca.as_deref(), provider)?))
     };
+
     let mut config = builder.with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(config)
 }
 
-/// Trusts the system's CAs and those in `extra_ca`.
+/// A verifier that trusts the system's CAs and those in `extra_ca`.
 fn verifier(extra_ca: Option<&[u8]>, provider: Arc<CryptoProvider>) -> Result<Verifier, Error> {
     let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(extra_ca.unwrap_or_default()).collect();
     let roots = roots.map_err(|error| Error::Options(format!("the CA file is malformed: {error}")))?;

@@ -90,7 +90,8 @@ impl Proxy {
     /// Opens a tunnel to `host:port` for any protocol.
     ///
     /// In some protocols the server speaks first, as a database does with its greeting, and those bytes can arrive
-    /// together with the proxy's answer. hyper's upgrade keeps them. [`TunnelConnector`] does not, so it suits only TLS.
+    /// together with the proxy's answer. hyper's upgrade keeps them. [`TunnelConnector`] does not, so it suits only
+    /// TLS.
     pub(crate) async fn open_tunnel(&self, authority: &str) -> Result<Tunnel, BoxError> {
         let mut request = Request::connect(authority).header(HOST, authority).body(Empty::<Bytes>::new())?;
         self.authorize(&mut request);
