@@ -1,33 +1,39 @@
-//! What the adapters have in common.
+//! The trait that each provider API implements, and the helpers that the implementations share.
 
 use serde_json::{Map, Value};
 
-use crate::{Delta, Error, Message, Prompt, Tool, Turn, Usage};
+use crate::{Delta, Error, Message, Prompt, Tool, Turn, meter::Progress};
 
+/// A callback for the pieces of a turn, as they stream in.
 pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
 
-/// One API's wire format. A value gathers one turn from its stream.
+/// One API's wire format: how to write a request, and how to read its response. An instance collects one turn from the
+/// events of one response.
 pub(crate) trait Adapter: Default {
-    /// What follows the base URL, for a turn and for the list of models.
+    /// The path segments after the base URL, for requesting a turn.
     const PATH: &'static [&'static str];
+    /// The path segments after the base URL, for listing the models.
     const MODELS_PATH: &'static [&'static str] = &["models"];
 
+    /// The headers that the API requires, such as the one with the key. An empty key is not sent.
     fn headers(key: &str) -> Vec<(&'static str, String)> {
-        (!key.is_empty()).then(|| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+        if key.is_empty() { Vec::new() } else { vec![("authorization", format!("Bearer {key}"))] }
     }
 
-    /// The request's body, on top of the caller's `params`. Members that are `null` are then left out.
+    /// Writes the prompt into `body`, which already holds the caller's `params`. Members that are `null` afterwards are
+    /// not sent.
     fn write(prompt: &Prompt, body: &mut Map<String, Value>);
 
-    /// Takes one event's data. `true` means that it was the last.
+    /// Reads the data of one event. Returns `true` if it was the last event of the turn.
     fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error>;
 
-    /// The bytes that it has gathered, roughly.
-    fn weight(&self) -> usize;
+    /// Roughly how much memory the turn that has been collected so far takes.
+    fn collected_bytes(&self) -> usize;
 
-    /// The provider's counts so far, and the bytes of calls' arguments that have arrived.
-    fn progress(&self) -> (Usage, usize);
+    /// How far the turn has come, for counting its tokens even if it never finishes.
+    fn progress(&self) -> Progress;
 
+    /// Builds the turn. Fails if the stream ended early, or the turn is unusable.
     fn finish(self) -> Result<Turn, Error>;
 }
 
@@ -35,26 +41,29 @@ pub(crate) fn parse(data: &str) -> Result<Value, Error> {
     serde_json::from_str(data).map_err(Error::malformed)
 }
 
-/// Takes a value out of an event. Indexing to change it would panic where a provider has sent another shape.
+/// Moves the value at a JSON pointer out of an event, or returns `null`. Mutable indexing would panic if the provider
+/// sent an unexpected shape.
 pub(crate) fn take(event: &mut Value, pointer: &str) -> Value {
     event.pointer_mut(pointer).map(Value::take).unwrap_or_default()
 }
 
-/// A string's text. Anything else has none.
-pub(crate) fn word(value: &Value) -> String {
+/// The text of a JSON string. Any other value gives an empty string.
+pub(crate) fn string_or_empty(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-/// Text and lists arrive in pieces; anything else arrives whole.
-pub(crate) fn append(gathered: &mut Value, piece: Value) {
-    match (gathered, piece) {
+/// Adds a streamed piece to a value. Strings and arrays arrive in pieces, and are extended. Any other value arrives
+/// whole, and replaces the earlier one.
+pub(crate) fn append(collected: &mut Value, piece: Value) {
+    match (collected, piece) {
         (Value::String(text), Value::String(more)) => text.push_str(&more),
         (Value::Array(items), Value::Array(more)) => items.extend(more),
-        (gathered, piece) => *gathered = piece,
+        (collected, piece) => *collected = piece,
     }
 }
 
-/// Takes a parameter by the names that it has at other providers.
+/// Renames a parameter from the names that other providers use to this API's `own` name. A value that is already under
+/// `own` wins.
 pub(crate) fn rename(body: &mut Map<String, Value>, others: &[&str], own: &str) {
     for other in others {
         if let Some(value) = body.shift_remove(*other) {
@@ -63,16 +72,24 @@ pub(crate) fn rename(body: &mut Map<String, Value>, others: &[&str], own: &str) 
     }
 }
 
-/// `none` is the `tool_choice` that switches tools off.
-pub(crate) fn set_tools(prompt: &Prompt, body: &mut Map<String, Value>, write: impl Fn(&Tool) -> Value, none: Value) {
+/// Adds the prompt's tools to `body`, each as `write` formats it. `choice_none` is this API's `tool_choice` for calling
+/// no tool.
+pub(crate) fn set_tools(
+    prompt: &Prompt,
+    body: &mut Map<String, Value>,
+    write: impl Fn(&Tool) -> Value,
+    choice_none: Value,
+) {
     if prompt.tools.is_empty() {
-        return body.retain(|key, _| !matches!(key.as_str(), "tool_choice" | "parallel_tool_calls"));
+        body.retain(|key, _| !matches!(key.as_str(), "tool_choice" | "parallel_tool_calls"));
+        return;
     }
+
     body.insert("tools".into(), prompt.tools.iter().map(write).collect());
     if !prompt.may_call_tools {
-        body.insert("tool_choice".into(), none);
+        body.insert("tool_choice".into(), choice_none);
     } else if matches!(prompt.messages.last(), Some(Message::Results(_))) {
-        // A choice that forces a call would otherwise never let the model answer.
+        // A `tool_choice` that forces a call is dropped once there are results. Otherwise the model could never answer.
         body.shift_remove("tool_choice");
     }
 }

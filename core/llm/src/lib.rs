@@ -1,16 +1,17 @@
 //! Adapters for model providers: a [`Prompt`] goes in, text streams out, and a whole [`Turn`] comes back.
 //!
-//! - A turn keeps the provider's own form beside the common one, so reasoning and signatures go back unchanged.
-//! - A turn that is cut off is an [`Error`], never a shorter turn. An error says whether to try again, and when.
-//! - A request that is refused over one tool or one part of the transcript is [repaired](Repair) and sent again.
-//! - A turn always has a count of its tokens. What the provider has not counted is estimated, and marked so.
+//! - A turn keeps the provider's own JSON beside the common form, so reasoning and signatures are sent back unchanged.
+//! - A stream that is cut off gives an [`Error`], never a shorter turn. The error says whether and when to retry.
+//! - If a provider refuses a request because of one tool or one part of the transcript, the request is
+//!   [repaired](Repair) and sent again.
+//! - A turn always has token counts. Counts that the provider does not give are estimated, and marked as estimates.
 //! - Keys come only from the caller, never from the environment.
 
 mod adapter;
 mod anthropic;
 mod error;
-mod gauge;
 mod mask;
+mod memory;
 mod meter;
 mod openai_chat;
 mod openai_responses;

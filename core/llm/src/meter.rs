@@ -1,97 +1,109 @@
-//! Counts the tokens of a turn while it is written, and estimates those for which the provider gives no count.
+//! Counts a turn's tokens while it streams, and estimates the counts that the provider does not give.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::{Message, Part, Prompt, Turn, Usage};
 
-/// About what providers charge for an image of a screen's size.
-const TOKENS_OF_AN_IMAGE: u64 = 1500;
-/// For a message's role and the marks around it.
-const TOKENS_OF_A_MESSAGE: u64 = 4;
+/// Roughly what providers charge for an image the size of a screen.
+const TOKENS_PER_IMAGE: u64 = 1500;
+/// The overhead of a message: its role, and the delimiters around it.
+const TOKENS_PER_MESSAGE: u64 = 4;
 
-/// What one try at a turn has cost so far. It outlives the requests, so it also tells the cost of a turn that
-/// failed or was dropped.
+/// The tokens that one attempt at a turn has used so far, over all of its requests. The caller owns the meter, so it
+/// can also read the cost of a turn that failed or was cancelled.
 #[derive(Debug, Default)]
-pub struct Meter(Mutex<Reading>);
+pub struct Meter(Mutex<Counts>);
 
 #[derive(Debug, Default)]
-struct Reading {
-    /// Whether the provider may have begun to work, and so to charge.
+struct Counts {
+    /// Whether the provider may have begun to work on the current request, and so may charge for it.
     is_charged: bool,
-    /// The provider's own counts so far.
+    /// The provider's own counts for the current request.
     reported: Usage,
     /// The text and reasoning that have been streamed, in quarters of a token.
-    streamed_quarters: u64,
-    /// The bytes of calls' arguments that have been streamed.
+    streamed_quarter_tokens: u64,
+    /// The bytes of tool call arguments that have been streamed.
     argument_bytes: u64,
-    /// The tokens of this try's earlier requests, such as the probes that looked for the cause of a refusal.
+    /// The tokens of this attempt's earlier requests, such as the probes that searched for the cause of a refusal.
     earlier: Usage,
 }
 
+/// What an adapter knows about the size of a turn that is still streaming.
+pub(crate) struct Progress {
+    /// The provider's own counts so far.
+    pub(crate) reported: Usage,
+    /// The bytes of tool call arguments that have arrived.
+    pub(crate) argument_bytes: usize,
+}
+
 impl Meter {
-    fn reading(&self) -> MutexGuard<'_, Reading> {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn begin_request(&self) {
-        let mut reading = self.reading();
-        *reading = Reading { is_charged: true, earlier: reading.earlier, ..Reading::default() };
+        let mut counts = self.counts();
+        *counts = Counts { is_charged: true, earlier: counts.earlier, ..Counts::default() };
     }
 
     /// Whether the model has begun to write.
     pub(crate) fn has_output(&self) -> bool {
-        let reading = self.reading();
-        reading.streamed_quarters + reading.argument_bytes > 0
+        let counts = self.counts();
+        counts.streamed_quarter_tokens + counts.argument_bytes > 0
     }
 
-    pub(crate) fn has_count(&self) -> bool {
-        self.reading().reported != Usage::default()
+    pub(crate) fn has_reported_usage(&self) -> bool {
+        self.counts().reported != Usage::default()
     }
 
     pub(crate) fn earlier(&self) -> Usage {
-        self.reading().earlier
+        self.counts().earlier
     }
 
-    pub(crate) fn note_probe(&self, usage: Usage) {
-        let mut reading = self.reading();
-        reading.earlier = reading.earlier.plus(usage);
+    pub(crate) fn record_probe(&self, usage: Usage) {
+        let mut counts = self.counts();
+        counts.earlier = counts.earlier.plus(usage);
     }
 
-    /// Counts the latest request among the earlier ones, so that the next does not erase its cost.
-    pub(crate) fn keep_cost(&self, prompt: &Prompt) {
+    /// Adds the current request's cost to the earlier ones, so that the next request does not erase it.
+    pub(crate) fn carry_over_cost(&self, prompt: &Prompt) {
         let earlier = self.unfinished(prompt);
-        *self.reading() = Reading { earlier, ..Reading::default() };
+        *self.counts() = Counts { earlier, ..Counts::default() };
     }
 
-    pub(crate) fn set_charged(&self, is_charged: bool) {
-        self.reading().is_charged = is_charged;
+    /// Records that the current request costs nothing, because the provider refused it or never received it.
+    pub(crate) fn mark_uncharged(&self) {
+        self.counts().is_charged = false;
     }
 
-    pub(crate) fn note_text(&self, text: &str) {
-        self.reading().streamed_quarters += quarters(text);
+    pub(crate) fn record_text(&self, text: &str) {
+        self.counts().streamed_quarter_tokens += quarter_tokens(text);
     }
 
-    pub(crate) fn note_progress(&self, (reported, argument_bytes): (Usage, usize)) {
-        let mut reading = self.reading();
-        (reading.reported, reading.argument_bytes) = (reported, argument_bytes as u64);
+    pub(crate) fn record_progress(&self, progress: Progress) {
+        let mut counts = self.counts();
+        counts.reported = progress.reported;
+        counts.argument_bytes = progress.argument_bytes as u64;
     }
 
-    /// The tokens of a turn that did not finish. There are none if the provider refused or never got the request.
+    /// The tokens of a turn that did not finish. A request that the provider refused or never received adds none.
     pub fn unfinished(&self, prompt: &Prompt) -> Usage {
-        let reading = self.reading();
-        if !reading.is_charged {
-            return reading.earlier;
+        let counts = self.counts();
+        if !counts.is_charged {
+            return counts.earlier;
         }
-        let written = (reading.streamed_quarters + reading.argument_bytes).div_ceil(4);
-        with_estimates(reading.reported, prompt, written).plus(reading.earlier)
+        let written = (counts.streamed_quarter_tokens + counts.argument_bytes).div_ceil(4);
+        with_estimates(counts.reported, prompt, written).plus(counts.earlier)
     }
 
     /// The tokens of a turn that finished: the provider's counts, with an estimate for each that it left out.
     pub(crate) fn finished(&self, prompt: &Prompt, turn: &Turn) -> Usage {
         let written = match turn.usage.output_tokens {
             0 => {
-                let text = self.reading().streamed_quarters.max(quarters(turn.written.as_ref().unwrap_or(&turn.text)));
-                (text + if turn.written.is_some() { 0 } else { quarters_of_calls(turn) }).div_ceil(4)
+                // In text mode, the text that the model wrote already contains its calls.
+                let text = quarter_tokens(turn.written.as_ref().unwrap_or(&turn.text));
+                let calls = if turn.written.is_some() { 0 } else { quarter_tokens_of_calls(turn) };
+                (self.counts().streamed_quarter_tokens.max(text) + calls).div_ceil(4)
             }
             counted => counted,
         };
@@ -110,6 +122,8 @@ impl Usage {
     }
 }
 
+/// Completes the provider's counts. A missing input count is estimated from the prompt, and the output count is raised
+/// to `written`, our estimate of it.
 fn with_estimates(reported: Usage, prompt: &Prompt, written: u64) -> Usage {
     let mut usage = if reported.input_tokens == 0 { prompt.estimated_input() } else { reported };
     usage.output_tokens = reported.output_tokens.max(written);
@@ -120,41 +134,45 @@ fn with_estimates(reported: Usage, prompt: &Prompt, written: u64) -> Usage {
 impl Prompt<'_> {
     /// An estimate of the tokens that a model reads for this prompt.
     pub fn estimated_input(&self) -> Usage {
-        let of_parts = |parts: &[Part]| -> u64 {
-            let of_part = |part: &Part| match part {
-                Part::Text(text) => quarters(text),
-                Part::Image { .. } => 4 * TOKENS_OF_AN_IMAGE,
+        let count_parts = |parts: &[Part]| -> u64 {
+            let count_part = |part: &Part| match part {
+                Part::Text(text) => quarter_tokens(text),
+                Part::Image { .. } => 4 * TOKENS_PER_IMAGE,
             };
-            parts.iter().map(of_part).sum()
+            parts.iter().map(count_part).sum()
         };
+
         let messages = self.messages.iter().map(|message| match message {
-            Message::User(parts) => of_parts(parts),
-            Message::Assistant(turn) => quarters(&turn.text) + quarters_of_calls(turn),
-            Message::Results(results) => results.iter().map(|result| of_parts(&result.parts)).sum(),
+            Message::User(parts) => count_parts(parts),
+            Message::Assistant(turn) => quarter_tokens(&turn.text) + quarter_tokens_of_calls(turn),
+            Message::Results(results) => results.iter().map(|result| count_parts(&result.parts)).sum(),
         });
-        let tools = (self.tools.iter())
-            .map(|tool| quarters(&tool.name) + quarters(&tool.description) + quarters(&tool.schema.to_string()));
-        // A schema for the answer is part of the prompt.
-        let params = self.params.into_iter().flat_map(|params| params.values()).map(|it| quarters(&it.to_string()));
+        let tools = (self.tools.iter()).map(|tool| {
+            quarter_tokens(&tool.name) + quarter_tokens(&tool.description) + quarter_tokens(&tool.schema.to_string())
+        });
+        // Parameters count too, because a JSON schema for the answer becomes part of the prompt.
+        let params =
+            self.params.into_iter().flat_map(|params| params.values()).map(|value| quarter_tokens(&value.to_string()));
         let system = self.instructions.into_iter().chain(self.text_mode.map(|mode| mode.prompt.as_str()));
-        let system = system.chain(self.tool_instructions.iter().map(String::as_str)).map(quarters);
+        let system = system.chain(self.tool_instructions.iter().map(String::as_str)).map(quarter_tokens);
+
         let text: u64 = messages.chain(tools).chain(params).chain(system).sum();
-        let tokens = text.div_ceil(4) + TOKENS_OF_A_MESSAGE * self.messages.len() as u64;
+        let tokens = text.div_ceil(4) + TOKENS_PER_MESSAGE * self.messages.len() as u64;
         Usage { input_tokens: tokens, estimated_tokens: tokens, ..Usage::default() }
     }
 }
 
-fn quarters_of_calls(turn: &Turn) -> u64 {
-    turn.calls.iter().map(|call| quarters(&call.name) + quarters(&call.arguments)).sum()
+fn quarter_tokens_of_calls(turn: &Turn) -> u64 {
+    turn.calls.iter().map(|call| quarter_tokens(&call.name) + quarter_tokens(&call.arguments)).sum()
 }
 
 /// The length of a text in quarters of a token. A token is taken to be four letters of English, two digits or
 /// punctuation marks, or one character outside ASCII.
-fn quarters(text: &str) -> u64 {
-    let of_character = |character: char| match character {
+fn quarter_tokens(text: &str) -> u64 {
+    let count_character = |character: char| match character {
         'a'..='z' | 'A'..='Z' | ' ' => 1,
         '\0'..='\x7f' => 2,
         _ => 4,
     };
-    text.chars().map(of_character).sum()
+    text.chars().map(count_character).sum()
 }

@@ -4,19 +4,20 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Delta, Error, Kind, Message, Part, Prompt, Stop, ToolCall, Turn, Usage,
-    adapter::{Adapter, OnDelta, parse, rename, set_tools, take, word},
-    gauge::weigh,
-    transcript::settle_ids,
+    Delta, Error, Kind, Message, Part, Prompt, Stop, Tool, ToolCall, Turn, Usage,
+    adapter::{Adapter, OnDelta, parse, rename, set_tools, string_or_empty, take},
+    memory::memory_size,
+    meter::Progress,
+    transcript::ensure_unique_ids,
 };
 
 const ENCRYPTED_REASONING: &str = "reasoning.encrypted_content";
 
 #[derive(Default)]
 pub(crate) struct OpenAiResponses {
-    /// Items as `output_item.done` gives them: only there are they whole.
+    /// The turn's items, from the `output_item.done` events. Only those events have them complete.
     items: Vec<Value>,
-    /// The response that the last event carries.
+    /// The response object from the last event. `None` until the turn has ended.
     response: Option<Value>,
     argument_bytes: usize,
 }
@@ -30,16 +31,16 @@ impl Adapter for OpenAiResponses {
             body.entry("reasoning").or_insert(json!({"effort": effort}));
         }
         body.entry("store").or_insert(false.into());
-        match body.entry("include").or_insert(json!([])) {
-            Value::Array(include) if !include.contains(&ENCRYPTED_REASONING.into()) => {
-                include.push(ENCRYPTED_REASONING.into())
-            }
-            _ => {}
+        if let Value::Array(include) = body.entry("include").or_insert(json!([]))
+            && !include.contains(&ENCRYPTED_REASONING.into())
+        {
+            include.push(ENCRYPTED_REASONING.into());
         }
+
         body.insert("instructions".into(), prompt.instructions.into());
         body.insert("input".into(), prompt.messages.iter().flat_map(write_message).collect());
-        // Strict mode is the default here, and would make every optional argument required.
-        let write = |tool: &crate::Tool| {
+        // This API's default is strict mode, which would make every optional argument required.
+        let write = |tool: &Tool| {
             json!({
                 "type": "function",
                 "name": tool.name,
@@ -70,12 +71,13 @@ impl Adapter for OpenAiResponses {
         Ok(self.response.is_some())
     }
 
-    fn weight(&self) -> usize {
-        self.items.iter().map(weigh).sum()
+    fn collected_bytes(&self) -> usize {
+        self.items.iter().map(memory_size).sum()
     }
 
-    fn progress(&self) -> (Usage, usize) {
-        (self.response.as_ref().map(read_usage).unwrap_or_default(), self.argument_bytes)
+    fn progress(&self) -> Progress {
+        let reported = self.response.as_ref().map(read_usage).unwrap_or_default();
+        Progress { reported, argument_bytes: self.argument_bytes }
     }
 
     fn finish(self) -> Result<Turn, Error> {
@@ -83,10 +85,13 @@ impl Adapter for OpenAiResponses {
         if response["error"].is_object() {
             return Err(Error::in_stream(&response["error"]).after_output());
         }
+
         let mut items =
             if self.items.is_empty() { response["output"].as_array().cloned().unwrap_or_default() } else { self.items };
-        // The API refuses reasoning that nothing follows, which is what a turn that was cut short ends in.
+        // A turn that was cut short can end in reasoning. Drop that, because the API refuses to take back a reasoning
+        // item that nothing follows.
         while items.pop_if(|item| item["type"] == "reasoning").is_some() {}
+
         let messages = items.iter().filter(|item| item["type"] == "message");
         let text = messages.clone().map(text_of).collect();
         let preamble = messages.clone().take_while(|message| message["phase"] == "commentary").map(text_of).collect();
@@ -98,23 +103,26 @@ impl Adapter for OpenAiResponses {
             None if response["status"] == "incomplete" => Stop::Length,
             None => Stop::Finished,
         };
-        let mut asked: Vec<_> = items.iter_mut().filter(|item| item["type"] == "function_call").collect();
+
+        let mut call_items: Vec<_> = items.iter_mut().filter(|item| item["type"] == "function_call").collect();
         let call = |item: &&mut Value| ToolCall {
-            id: word(&item["call_id"]),
-            name: word(&item["name"]),
+            id: string_or_empty(&item["call_id"]),
+            name: string_or_empty(&item["name"]),
             arguments: if item["arguments"].is_object() {
                 item["arguments"].to_string()
             } else {
-                word(&item["arguments"])
+                string_or_empty(&item["arguments"])
             },
         };
-        let mut calls: Vec<_> = asked.iter().map(call).collect();
-        settle_ids(&mut calls);
-        for (item, call) in asked.iter_mut().zip(&calls) {
+        let mut calls: Vec<_> = call_items.iter().map(call).collect();
+        ensure_unique_ids(&mut calls);
+        // The items are sent back in later requests, so make each call one that the API accepts.
+        for (item, call) in call_items.iter_mut().zip(&calls) {
             item["call_id"] = call.id.clone().into();
             item["name"] = call.safe_name().into();
-            item["arguments"] = call.sound_arguments().into();
+            item["arguments"] = call.safe_arguments().into();
         }
+
         let usage = read_usage(&response);
         let native = Some((Kind::OpenAiResponses, items.into()));
         Ok(Turn { text, calls, stop, usage, native, written: None, preamble })
@@ -126,7 +134,7 @@ fn parts_of(message: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn text_of(message: &Value) -> String {
-    parts_of(message).map(|part| word(&part["text"]) + &word(&part["refusal"])).collect()
+    parts_of(message).map(|part| string_or_empty(&part["text"]) + &string_or_empty(&part["refusal"])).collect()
 }
 
 fn read_usage(response: &Value) -> Usage {
@@ -147,7 +155,7 @@ fn write_message(message: &Message) -> Vec<Value> {
         }
         Message::Results(results) => (results.iter())
             .map(|result| {
-                let output = write_parts(&result.marked_parts());
+                let output = write_parts(&result.parts_with_error_prefix());
                 json!({"type": "function_call_output", "call_id": result.call_id, "output": output})
             })
             .collect(),
@@ -156,7 +164,7 @@ fn write_message(message: &Message) -> Vec<Value> {
 
 fn write_turn(turn: &Turn) -> Vec<Value> {
     let write = |call: &ToolCall| {
-        let arguments = call.sound_arguments();
+        let arguments = call.safe_arguments();
         json!({"type": "function_call", "call_id": call.id, "name": call.safe_name(), "arguments": arguments})
     };
     let text = (!turn.text.is_empty()).then(|| json!({"role": "assistant", "content": turn.text}));

@@ -1,3 +1,5 @@
+//! The input for one turn of a model.
+
 use http::HeaderMap;
 use serde_json::{Map, Value};
 
@@ -13,19 +15,21 @@ pub struct Prompt<'a> {
     pub messages: &'a [Message],
     /// The system prompt.
     pub instructions: Option<&'a str>,
-    /// What the tools' authors say about them. Each is a paragraph after the system prompt.
+    /// Instructions from the servers that offer the tools. Each becomes a paragraph after the system prompt.
     pub tool_instructions: &'a [String],
-    /// The tools.
+    /// The tools that are described to the model.
     pub tools: &'a [Tool],
-    /// Whether the model may call them in this turn. They are described either way, so the prompt's start is stable.
+    /// Whether the model may call tools in this turn. They are described either way, so that the start of the prompt
+    /// stays the same from turn to turn.
     pub may_call_tools: bool,
     /// More members for the request's body, such as `temperature`. A `null` removes one of the adapter's defaults.
     pub params: Option<&'a Map<String, Value>>,
-    /// Describes the tools in text and finds calls in text, in place of the provider's function calling.
+    /// If set, the tools are described in the system prompt and calls are parsed from the model's text. The provider's
+    /// function calling is not used.
     pub text_mode: Option<&'a TextMode>,
     /// More headers for the request, such as `traceparent`.
     pub headers: Option<&'a HeaderMap>,
-    /// Takes note of the tokens as they are used, for a caller that has to count a turn which does not finish.
+    /// Records token usage while the turn streams, for a caller that has to account for a turn that never finishes.
     pub meter: Option<&'a Meter>,
 }
 

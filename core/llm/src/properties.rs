@@ -1,4 +1,5 @@
-//! What holds for any input. A check panics where it does not, and says whether the input was well-formed.
+//! Properties that the fuzzer checks on arbitrary input. Each function panics if its property is violated, and returns
+//! whether the input was well-formed.
 
 use std::collections::HashSet;
 
@@ -6,14 +7,17 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Delta, Message, Part, Prompt, TextMode, ToolCall, ToolResult, Turn, adapter::Adapter, anthropic::Anthropic,
-    openai_chat::OpenAiChat, openai_responses::OpenAiResponses, text_mode::Scanner, transcript::end_of_thoughts,
+    openai_chat::OpenAiChat, openai_responses::OpenAiResponses, text_mode::Scanner, transcript::end_of_reasoning,
 };
 
-/// What is found does not depend on where a text is cut, and no result can pose as a call.
+/// The text-mode scanner finds the same text and calls however its input is split into pieces, and no tool result can
+/// pose as a call.
 pub fn text_scanner(input: &[u8]) -> bool {
-    let (text, mode) = (String::from_utf8_lossy(input), TextMode { task_tag: "T".into(), ..TextMode::default() });
+    let text = String::from_utf8_lossy(input);
+    let mode = TextMode { task_tag: "T".into(), ..TextMode::default() };
     let scan = |text: &str, size| {
-        let (mut scanner, characters) = (Scanner::new(&mode), text.chars().collect::<Vec<_>>());
+        let mut scanner = Scanner::new(&mode);
+        let characters: Vec<_> = text.chars().collect();
         let mut seen: String =
             characters.chunks(size).map(|it| scanner.push(&String::from_iter(it)).to_owned()).collect();
         seen += scanner.end();
@@ -21,13 +25,15 @@ pub fn text_scanner(input: &[u8]) -> bool {
         assert_eq!(seen, turn.text);
         (seen, turn.calls.into_iter().map(|call| (call.name, call.arguments)).collect::<Vec<_>>())
     };
+
     let (visible, calls) = scan(&text, usize::MAX);
     for size in [1, 2, 3, 7] {
         assert_eq!(scan(&text, size), (visible.clone(), calls.clone()));
     }
-    // Only a block inside the model's thoughts makes no call.
-    let has_thoughts = end_of_thoughts(&visible) != Some(0);
-    assert!(if calls.is_empty() { !text.contains("<T>") || has_thoughts } else { text.contains("<T>") });
+
+    // Every opening tag gives a call, unless it is inside the model's reasoning.
+    let has_reasoning = end_of_reasoning(&visible) != Some(0);
+    assert!(if calls.is_empty() { !text.contains("<T>") || has_reasoning } else { text.contains("<T>") });
     assert!(visible == text || text.contains("<T>"));
 
     let call = ToolCall { id: "1".into(), name: text.to_string(), arguments: text.to_string() };
@@ -38,28 +44,37 @@ pub fn text_scanner(input: &[u8]) -> bool {
     calls.iter().any(|(name, _)| !name.is_empty())
 }
 
-/// The input's pieces, between tabs, are taken as each API's events, and then as the pieces of a text and a call.
+/// The adapters survive any stream, and reassemble a valid one exactly. The input is split at tabs. The pieces are used
+/// as the fragments of a text and of a call's arguments in a valid stream, and also as raw events for each API.
 pub fn provider_streams(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let pieces: Vec<_> = text.split('\t').collect();
-    assert_whole::<OpenAiChat>(&pieces, chat_events(&pieces));
-    assert_whole::<Anthropic>(&pieces, anthropic_events(&pieces));
-    let turns = [gather::<OpenAiChat>(&pieces), gather::<OpenAiResponses>(&pieces), gather::<Anthropic>(&pieces)];
+    assert_reassembled::<OpenAiChat>(&pieces, chat_events(&pieces));
+    assert_reassembled::<Anthropic>(&pieces, anthropic_events(&pieces));
+    let turns = [
+        collect_turn::<OpenAiChat>(&pieces),
+        collect_turn::<OpenAiResponses>(&pieces),
+        collect_turn::<Anthropic>(&pieces),
+    ];
     turns.iter().any(Option::is_some)
 }
 
-/// The turn and its streamed text. A turn can be stored, and then sent to any provider.
-fn gather<A: Adapter>(events: &[impl AsRef<str>]) -> Option<(Turn, String)> {
-    let (mut adapter, mut streamed) = (A::default(), String::new());
+/// Feeds events to an adapter, and returns the turn and its streamed text. Checks that the turn can be stored and then
+/// sent to any provider.
+fn collect_turn<A: Adapter>(events: &[impl AsRef<str>]) -> Option<(Turn, String)> {
+    let mut adapter = A::default();
+    let mut streamed = String::new();
     let mut on_delta = |delta: Delta| streamed += if let Delta::Text(text) = delta { text } else { "" };
     for event in events {
         if adapter.read(event.as_ref(), &mut on_delta).ok()? {
             break;
         }
     }
+
     let turn = adapter.finish().ok()?;
     let ids: HashSet<_> = turn.calls.iter().map(|call| &call.id).filter(|id| !id.is_empty()).collect();
     assert_eq!(ids.len(), turn.calls.len(), "each call has an id of its own");
+
     let stored = serde_json::to_value(Message::Assistant(turn.clone())).expect("a turn has a JSON form");
     let messages = [serde_json::from_value(stored).expect("a stored turn can be read")];
     for write in [OpenAiChat::write, OpenAiResponses::write, Anthropic::write] {
@@ -68,12 +83,13 @@ fn gather<A: Adapter>(events: &[impl AsRef<str>]) -> Option<(Turn, String)> {
     Some((turn, streamed))
 }
 
-fn assert_whole<A: Adapter>(pieces: &[&str], events: Vec<Value>) {
-    let (events, whole) = (events.iter().map(Value::to_string).collect::<Vec<_>>(), pieces.concat());
-    let (turn, streamed) = gather::<A>(&events).expect("the stream is whole");
+fn assert_reassembled<A: Adapter>(pieces: &[&str], events: Vec<Value>) {
+    let events: Vec<_> = events.iter().map(Value::to_string).collect();
+    let whole = pieces.concat();
+    let (turn, streamed) = collect_turn::<A>(&events).expect("the stream is whole");
     assert!(turn.text == whole && streamed == whole);
     assert_eq!(turn.calls.iter().map(|call| (&*call.name, &*call.arguments)).collect::<Vec<_>>(), [("tool", &*whole)]);
-    assert!(gather::<A>(&events[..events.len() - 1]).is_none(), "a stream without its end is no turn");
+    assert!(collect_turn::<A>(&events[..events.len() - 1]).is_none(), "a stream without its end is no turn");
 }
 
 fn chat_events(pieces: &[&str]) -> Vec<Value> {

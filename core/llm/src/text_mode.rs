@@ -1,4 +1,5 @@
-//! Tool calls for a model that has no function calling. It writes them between tags, and gets results between others.
+//! Text mode: tool calls for a model without function calling. The model writes each call as JSON between tags, and
+//! gets each result between other tags.
 //!
 //! Only the model's own text is searched for calls, and every `<` in a result is escaped, so nothing that a tool
 //! returns can pose as a call or close its own tag.
@@ -11,7 +12,7 @@ use serde_json::{Value, json, value::RawValue};
 use crate::{
     Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn,
     provider::MAX_CALLS_PER_TURN,
-    transcript::{end_of_thoughts, settle_ids},
+    transcript::{end_of_reasoning, ensure_unique_ids},
 };
 
 const DEFAULT_PROMPT: &str = r#"You can use tools. To call one, write exactly this and wait for its result:
@@ -23,7 +24,7 @@ These are the tools, each with the JSON Schema of its args:
 {tools}"#;
 const LAST_TURN: &str = "No more tools can be called. Answer now with what you have.";
 
-/// How calls are written as text. A [`Tool`]'s name is then `server.tool`.
+/// The settings of text mode. In this mode a [`Tool`]'s name has the form `server.tool`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TextMode {
@@ -31,8 +32,8 @@ pub struct TextMode {
     pub task_tag: String,
     /// The tag around a result.
     pub result_tag: String,
-    /// What tells the model how to call. `{task_tag}`, `{result_tag}` and `{tools}` are filled in; without the last,
-    /// the tools follow it.
+    /// The instructions that tell the model how to call tools. `{task_tag}`, `{result_tag}` and `{tools}` are filled
+    /// in. If there is no `{tools}`, the tools are appended.
     pub prompt: String,
 }
 
@@ -42,17 +43,18 @@ impl Default for TextMode {
     }
 }
 
+/// A call as the model writes it between the tags.
 #[derive(Deserialize)]
-struct Task<'a> {
+struct WrittenCall<'a> {
     server: String,
     tool: String,
     #[serde(borrow, alias = "arguments")]
     args: Option<&'a RawValue>,
 }
 
-impl<'a> Task<'a> {
-    /// `None` also for a block that has other members in place of `args`. They may be the arguments, and a tool must
-    /// not run without those.
+impl<'a> WrittenCall<'a> {
+    /// Parses a call. One that has no arguments but has unknown members is refused too: the model may have meant those
+    /// as the arguments, and the tool must not run without them.
     fn read(block: &'a str) -> Option<Self> {
         let task: Self = serde_json::from_str(block).ok()?;
         let members: BTreeMap<String, IgnoredAny> = serde_json::from_str(block).ok()?;
@@ -62,26 +64,30 @@ impl<'a> Task<'a> {
     }
 }
 
-fn escaped(json: &str) -> String {
+/// Escapes every `<` in a JSON text, so that it cannot contain a tag.
+fn escape_tags(json: &str) -> String {
     json.replace('<', r"\u003c")
 }
 
-fn names_of(name: &str) -> String {
+/// The JSON members `server` and `tool`, without braces, for a name of the form `server.tool`.
+fn name_members(name: &str) -> String {
     let (server, tool) = name.split_once('.').unwrap_or(("", name));
     format!(r#""server":{},"tool":{}"#, json!(server), json!(tool))
 }
 
 impl TextMode {
-    /// Whether a model has made up a result in place of calling a tool or answering.
+    /// Whether the model has written a made-up tool result, instead of calling a tool or answering.
     pub(crate) fn is_invented_result(&self, turn: &Turn) -> bool {
         turn.calls.is_empty() && turn.answer().starts_with(&format!("<{}>", self.result_tag))
     }
 
-    /// The instructions and messages of the same prompt, with no tools of the provider's.
+    /// Rewrites a prompt for text mode. Returns the instructions, which now describe the tools, and the messages, in
+    /// which calls and results are text.
     pub(crate) fn rewrite<'a>(&self, prompt: &Prompt<'a>) -> (Option<String>, Vec<Message>) {
         let guide = (!prompt.tools.is_empty()).then(|| self.guide(prompt.tools));
         let instructions =
             prompt.instructions.map(str::to_owned).into_iter().chain(guide).reduce(|a, b| format!("{a}\n\n{b}"));
+
         let mut calls: &[ToolCall] = &[];
         let rewrite = |message: &'a Message| match message {
             Message::Assistant(turn) => {
@@ -90,49 +96,61 @@ impl TextMode {
                 Message::Assistant(Turn { native: turn.native.clone(), ..Turn::saying(text) })
             }
             Message::Results(results) => {
-                Message::User(calls.iter().zip(results).map(|(call, it)| self.result(call, it)).collect())
+                Message::User(calls.iter().zip(results).map(|(call, result)| self.write_result(call, result)).collect())
             }
             other => other.clone(),
         };
+
         let mut messages: Vec<_> = prompt.messages.iter().map(rewrite).collect();
-        if let Some(Message::User(parts)) = messages.last_mut().filter(|_| !prompt.may_call_tools) {
+        if !prompt.may_call_tools
+            && let Some(Message::User(parts)) = messages.last_mut()
+        {
             parts.push(Part::Text(LAST_TURN.into()));
         }
         (instructions, messages)
     }
 
+    /// The part of the system prompt that explains how to call tools, and lists them.
     fn guide(&self, tools: &[Tool]) -> String {
-        let line = |it: &Tool| {
-            format!(r#"{{{},"description":{},"args":{}}}"#, names_of(&it.name), json!(it.description), it.schema)
+        let line = |tool: &Tool| {
+            format!(
+                r#"{{{},"description":{},"args":{}}}"#,
+                name_members(&tool.name),
+                json!(tool.description),
+                tool.schema
+            )
         };
-        let tools = escaped(&tools.iter().map(line).collect::<Vec<_>>().join("\n"));
+        let tools = escape_tags(&tools.iter().map(line).collect::<Vec<_>>().join("\n"));
         let guide = self.prompt.replace("{task_tag}", &self.task_tag).replace("{result_tag}", &self.result_tag);
         if guide.contains("{tools}") { guide.replace("{tools}", &tools) } else { format!("{guide}\n\n{tools}") }
     }
 
-    fn result(&self, call: &ToolCall, result: &ToolResult) -> Part {
+    fn write_result(&self, call: &ToolCall, result: &ToolResult) -> Part {
         let (status, key) = if result.is_error { ("error", "error") } else { ("success", "result") };
-        let (names, args, text) =
-            (names_of(&call.name), call.sound_arguments(), Value::from(Part::join(&result.parts)));
-        let json = escaped(&format!(r#"{{{names},"args":{args},"status":"{status}","{key}":{text}}}"#));
+        let names = name_members(&call.name);
+        let args = call.safe_arguments();
+        let text = Value::from(Part::join(&result.parts));
+
+        let json = escape_tags(&format!(r#"{{{names},"args":{args},"status":"{status}","{key}":{text}}}"#));
         Part::Text(format!("<{tag}>{json}</{tag}>", tag = self.result_tag))
     }
 }
 
 /// Splits a model's text, as it arrives in pieces, into what the user sees and the calls.
 pub(crate) struct Scanner {
-    open: String,
-    close: String,
-    /// What cannot be placed yet: the start of a tag, or the inside of a block.
-    held: String,
+    open_tag: String,
+    close_tag: String,
+    /// Input that is not classified yet: what may be the start of an opening tag, or the inside of an unfinished block.
+    pending: String,
+    /// Set while the scanner is inside a block, which is the text between the tags of a call.
     block: Option<Block>,
     visible: String,
     calls: Vec<ToolCall>,
     /// For each call, the length of the visible text before it.
-    places: Vec<usize>,
+    call_offsets: Vec<usize>,
 }
 
-/// How far a block has been searched for its closing tag, which does not count inside a JSON string.
+/// How far a block has been searched for its closing tag. A closing tag inside a JSON string does not count.
 #[derive(Default)]
 struct Block {
     at: usize,
@@ -141,45 +159,51 @@ struct Block {
 
 impl Scanner {
     pub(crate) fn new(mode: &TextMode) -> Self {
-        let (open, close) = (format!("<{}>", mode.task_tag), format!("</{}>", mode.task_tag));
         Self {
-            open,
-            close,
-            held: String::new(),
+            open_tag: format!("<{}>", mode.task_tag),
+            close_tag: format!("</{}>", mode.task_tag),
+            pending: String::new(),
             block: None,
             visible: String::new(),
             calls: Vec::new(),
-            places: Vec::new(),
+            call_offsets: Vec::new(),
         }
     }
 
-    /// Gives the text that has become visible.
+    /// Takes the next piece of the text, and returns the text that has become visible with it.
     pub(crate) fn push(&mut self, piece: &str) -> &str {
         let start = self.visible.len();
-        self.held.push_str(piece);
-        while self.calls.len() <= MAX_CALLS_PER_TURN
-            && if self.block.is_some() { self.close_block() } else { self.open_block() }
-        {}
+        self.pending.push_str(piece);
+        while self.calls.len() <= MAX_CALLS_PER_TURN {
+            let has_found_tag = if self.block.is_some() { self.close_block() } else { self.open_block() };
+            if !has_found_tag {
+                break;
+            }
+        }
         &self.visible[start..]
     }
 
+    /// Makes the text before the next opening tag visible. Returns whether it found a whole tag.
     fn open_block(&mut self) -> bool {
-        let tag = self.held.find(&self.open);
-        let partial = || self.held.rfind('<').filter(|at| self.open.starts_with(&self.held[*at..]));
-        let end = tag.or_else(partial).unwrap_or(self.held.len());
-        self.visible.extend(self.held.drain(..end));
+        let tag = self.pending.find(&self.open_tag);
+        let partial = || self.pending.rfind('<').filter(|at| self.open_tag.starts_with(&self.pending[*at..]));
+        let end = tag.or_else(partial).unwrap_or(self.pending.len());
+        self.visible.extend(self.pending.drain(..end));
         if tag.is_some() {
-            self.held.drain(..self.open.len());
+            self.pending.drain(..self.open_tag.len());
             self.block = Some(Block::default());
         }
         tag.is_some()
     }
 
+    /// Searches on for the current block's closing tag, and turns the block into a call. Returns whether it found the
+    /// tag.
     fn close_block(&mut self) -> bool {
         let Some(block) = &mut self.block else { return false };
-        while let Some(rest) = self.held.as_bytes().get(block.at..).filter(|rest| rest.len() >= self.close.len()) {
+        while let Some(rest) = self.pending.as_bytes().get(block.at..).filter(|rest| rest.len() >= self.close_tag.len())
+        {
             match rest[0] {
-                b'<' if !block.in_string && rest.starts_with(self.close.as_bytes()) => {
+                b'<' if !block.in_string && rest.starts_with(self.close_tag.as_bytes()) => {
                     let end = block.at;
                     self.take_block(end);
                     return true;
@@ -193,43 +217,48 @@ impl Scanner {
         false
     }
 
-    /// A block that cannot be read becomes a call without a name, so that the model can be told.
+    /// Turns the block that ends at `end` into a call. A block that cannot be parsed becomes a call without a name, so
+    /// that the model can be told of its mistake.
     fn take_block(&mut self, end: usize) {
-        let inside = self.held[..end].trim().trim_start_matches("```json").trim_matches('`');
-        self.calls.push(match Task::read(inside) {
-            Some(Task { server, tool, args }) => {
+        let inside = self.pending[..end].trim().trim_start_matches("```json").trim_matches('`');
+        self.calls.push(match WrittenCall::read(inside) {
+            Some(WrittenCall { server, tool, args }) => {
                 let arguments = args.map_or("{}", RawValue::get).to_owned();
                 ToolCall { id: String::new(), name: format!("{server}.{tool}"), arguments }
             }
             None => ToolCall { arguments: inside.to_owned(), ..ToolCall::default() },
         });
-        self.places.push(self.visible.len());
-        self.held.drain(..self.held.len().min(end + self.close.len()));
+
+        self.call_offsets.push(self.visible.len());
+        self.pending.drain(..self.pending.len().min(end + self.close_tag.len()));
         self.block = None;
     }
 
-    /// Ends the text, and gives what has become visible with that.
+    /// Marks the end of the text, and returns the text that was still held back.
     pub(crate) fn end(&mut self) -> &str {
         let start = self.visible.len();
         while self.block.is_some() {
-            // The model has left out the closing tag, or a quote before it.
-            self.take_block(self.held.find(&self.close).unwrap_or(self.held.len()));
+            // The model has left out the closing tag, or a closing quote so that the tag seems to be inside a string.
+            self.take_block(self.pending.find(&self.close_tag).unwrap_or(self.pending.len()));
             self.push("");
         }
-        self.visible.extend(self.held.drain(..));
+        self.visible.extend(self.pending.drain(..));
         &self.visible[start..]
     }
 
+    /// Replaces the text and calls of the provider's turn with those that were scanned.
     pub(crate) fn into_turn(mut self, raw: Turn) -> Turn {
-        // A call that the model has only thought about is not made.
-        let drafts = match end_of_thoughts(&self.visible) {
-            Some(end) => self.places.partition_point(|place| *place < end),
+        // A call inside the model's reasoning is only a draft, and is not made.
+        let drafts = match end_of_reasoning(&self.visible) {
+            Some(end) => self.call_offsets.partition_point(|offset| *offset < end),
             None => self.calls.len(),
         };
         self.calls.drain(..drafts);
-        settle_ids(&mut self.calls);
-        // Calls that the provider made of its own accord would stay unanswered in its form of the turn.
-        let native = raw.native.filter(|_| raw.calls.is_empty());
+        ensure_unique_ids(&mut self.calls);
+
+        // If the provider has parsed calls itself, drop its own JSON for the turn. Those calls would be sent back
+        // without results.
+        let native = if raw.calls.is_empty() { raw.native } else { None };
         Turn { text: self.visible, calls: self.calls, written: Some(raw.text), native, ..raw }
     }
 }
@@ -238,7 +267,7 @@ impl Scanner {
 mod tests {
     use super::*;
 
-    /// The visible text and the calls, which must not depend on where the pieces are cut.
+    /// Returns the visible text and the calls, and checks that they are the same for every size of piece.
     fn scan(text: &str) -> (String, Vec<(String, String)>) {
         let characters: Vec<char> = text.chars().collect();
         let mut outcomes = (1..=characters.len()).map(|size| {

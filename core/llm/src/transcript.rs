@@ -1,4 +1,6 @@
-//! A conversation, in a form that every provider can be given. Its serde form is stored, so it only grows.
+//! The transcript of a conversation, in a form that is independent of the provider.
+//!
+//! Run journals store these types with serde. Fields and variants may be added, but never renamed or removed.
 
 use std::collections::HashSet;
 
@@ -8,8 +10,11 @@ use serde_json::Value;
 
 use crate::Kind;
 
+/// The longest tool name that is sent back to a provider.
 const MAX_NAME_CHARS: usize = 64;
-const THOUGHT_TAGS: [(&str, &str); 5] = [
+const ZERO_WIDTH: &str = "\u{200b}\u{200c}\u{200d}\u{feff}";
+/// The tags between which models write reasoning into their text.
+const REASONING_TAGS: [(&str, &str); 5] = [
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
     ("<thought>", "</thought>"),
@@ -26,12 +31,12 @@ pub enum Message {
     User(Vec<Part>),
     /// What the model said.
     Assistant(Turn),
-    /// One result for each call of the turn before, in their order.
+    /// The results of the previous turn's calls: one for each call, in the same order.
     Results(Vec<ToolResult>),
 }
 
 impl Message {
-    /// The user's content, or that of each result.
+    /// The lists of parts in this message: one for a user's message, one for each result, and none for a turn.
     pub(crate) fn contents(&self) -> Vec<&Vec<Part>> {
         match self {
             Self::User(parts) => vec![parts],
@@ -71,24 +76,26 @@ impl Part {
         parts.iter().map(Self::text).collect::<Vec<_>>().join("\n")
     }
 
-    /// Keeps the first `max_bytes` of the parts' text, and says how much is left out.
+    /// Cuts the parts' text to `max_bytes` in total, and appends a note that says how many bytes were cut.
     pub fn shorten(parts: &mut Vec<Self>, max_bytes: usize) {
-        let mut room = max_bytes;
+        let mut bytes_left = max_bytes;
         let mut left_out = 0;
         parts.retain_mut(|part| {
             let Self::Text(text) = part else { return true };
-            let end = text.floor_char_boundary(room);
-            room -= end;
+            let end = text.floor_char_boundary(bytes_left);
+            bytes_left -= end;
             left_out += text.len() - end;
             text.truncate(end);
             text.shrink_to_fit();
             !text.is_empty()
         });
+
         if left_out > 0 {
             parts.push(Self::Text(format!("[truncated: {left_out} more bytes are left out]")));
         }
     }
 
+    /// The part's text, or a placeholder for an image.
     pub(crate) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
@@ -96,20 +103,21 @@ impl Part {
         }
     }
 
-    /// The media type and data of an image in a format that providers take.
-    pub(crate) fn common_image(&self) -> Option<(&str, &str)> {
+    /// The media type and data, if this is an image in a format that providers accept.
+    pub(crate) fn supported_image(&self) -> Option<(&str, &str)> {
         let Self::Image { media_type, data } = self else { return None };
-        matches!(media_type.as_str(), "image/png" | "image/jpeg" | "image/gif" | "image/webp")
-            .then_some((media_type, data))
+        let is_supported = matches!(media_type.as_str(), "image/png" | "image/jpeg" | "image/gif" | "image/webp");
+        is_supported.then_some((media_type, data))
     }
 
     pub(crate) fn data_url(&self) -> Option<String> {
-        self.common_image().map(|(media_type, data)| format!("data:{media_type};base64,{data}"))
+        self.supported_image().map(|(media_type, data)| format!("data:{media_type};base64,{data}"))
     }
 
-    /// Plain text where that will do, since not every server takes blocks.
+    /// A message's content as a list of blocks if it has an image, and otherwise as one string, because not every
+    /// server accepts blocks.
     pub(crate) fn text_or_blocks(parts: &[Self], block: impl Fn(&Self) -> Value) -> Value {
-        if parts.iter().any(|part| part.common_image().is_some()) {
+        if parts.iter().any(|part| part.supported_image().is_some()) {
             parts.iter().map(block).collect()
         } else {
             Self::join(parts).into()
@@ -123,65 +131,71 @@ impl Part {
 pub struct Turn {
     /// The text for the user.
     pub text: String,
-    /// The tools that it wants called.
+    /// The tool calls that the model asks for.
     pub calls: Vec<ToolCall>,
-    /// Why it stopped.
+    /// Why the model stopped.
     pub stop: Stop,
-    /// What it cost.
+    /// The tokens that the turn used.
     pub usage: Usage,
-    /// The turn as its provider wants it back.
+    /// The turn in the JSON of the API that produced it, with its reasoning and signatures. Later requests to the same
+    /// API send this back unchanged.
     pub(crate) native: Option<(Kind, Value)>,
-    /// In text mode: the text with its tags.
+    /// In text mode, the text as the model wrote it, including the calls and their tags.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) written: Option<String>,
-    /// The start of the text, if that only announces what the model is about to do.
+    /// The start of `text`, if the provider has marked it as commentary that only announces what the model is about to
+    /// do.
     #[serde(skip)]
     pub(crate) preamble: String,
 }
 
 impl Turn {
-    /// A turn that only says `text`, for a conversation that began elsewhere.
+    /// A turn with only text, such as an assistant message from a conversation that began elsewhere.
     pub fn saying(text: String) -> Self {
         Self { text, ..Self::default() }
     }
 
-    /// Whether it has neither a call nor anything for the user to read.
+    /// Whether the turn has neither a call nor any text for the user to read.
     pub fn is_empty(&self) -> bool {
         self.calls.is_empty() && self.answer().is_empty()
     }
 
-    /// A preamble belongs with calls. It is no part of an answer.
+    /// Removes the preamble from the text of a final answer. A turn with calls keeps it, because there it tells the
+    /// user what is happening.
     pub(crate) fn drop_preamble_of_answer(&mut self) {
         if self.calls.is_empty() && self.stop == Stop::Finished && self.text.starts_with(&self.preamble) {
             self.text.drain(..self.preamble.len());
         }
     }
 
-    /// The text after any thoughts, from its first visible character.
+    /// The text that follows any inline reasoning, from its first visible character.
     pub(crate) fn answer(&self) -> &str {
         let is_invisible =
-            |it: char| it.is_whitespace() || it.is_control() || "\u{200b}\u{200c}\u{200d}\u{feff}".contains(it);
-        end_of_thoughts(&self.text).map_or("", |end| self.text[end..].trim_start_matches(is_invisible))
+            |character: char| character.is_whitespace() || character.is_control() || ZERO_WIDTH.contains(character);
+        end_of_reasoning(&self.text).map_or("", |end| self.text[end..].trim_start_matches(is_invisible))
     }
 
-    /// Drops the provider's own form, with its reasoning. That is signed for one model and one start of the
-    /// conversation, and is refused once either changes.
+    /// Drops the provider's own JSON for this turn, and with it the reasoning. Reasoning is signed for one model and
+    /// for everything before it in the conversation, and the provider refuses it once either changes.
     pub fn forget_reasoning(&mut self) {
         self.native = None;
     }
 
+    /// The provider's own JSON for this turn, if the turn came from an API of this kind.
     pub(crate) fn native(&self, kind: Kind) -> Option<&Value> {
         self.native.as_ref().filter(|(author, _)| *author == kind).map(|(_, native)| native)
     }
 }
 
-/// Where the reasoning ends that a model has written into its text: 0 if there is none, and `None` if it never ends.
-pub(crate) fn end_of_thoughts(text: &str) -> Option<usize> {
-    // The opening tag is missing where the model's template has written it.
-    let (open, close) = THOUGHT_TAGS[0];
+/// The offset at which the reasoning ends that a model has written at the start of its text. It is 0 if there is no
+/// reasoning, and `None` if the closing tag is missing.
+pub(crate) fn end_of_reasoning(text: &str) -> Option<usize> {
+    // The text lacks the opening tag if the model's chat template has already put it in the prompt.
+    let (open, close) = REASONING_TAGS[0];
     let mut end = text.find(close).filter(|at| !text[..*at].contains(open)).map_or(0, |at| at + close.len());
-    // Bedrock puts tags around each piece of a stream.
-    while let Some((_, close)) = THOUGHT_TAGS.iter().find(|(open, _)| text[end..].trim_start().starts_with(open)) {
+
+    // Bedrock puts tags around each piece of a stream, so several blocks can follow one another.
+    while let Some((_, close)) = REASONING_TAGS.iter().find(|(open, _)| text[end..].trim_start().starts_with(open)) {
         end += text[end..].find(close)? + close.len();
     }
     Some(end)
@@ -195,7 +209,7 @@ pub enum Stop {
     /// The model had finished.
     #[default]
     Finished,
-    /// It reached the provider's limit on tokens.
+    /// The model reached the provider's limit on tokens.
     Length,
     /// The model or the provider's filter refused.
     Refused,
@@ -224,7 +238,7 @@ pub struct Tool {
     pub name: String,
     /// What it does.
     pub description: String,
-    /// The JSON Schema of its arguments. A provider gets a copy that is restated in terms that it accepts.
+    /// The JSON Schema of its arguments. The provider is sent a normalized copy that it accepts.
     pub schema: Value,
 }
 
@@ -235,35 +249,38 @@ impl Tool {
     }
 }
 
-/// The model's wish to call a tool.
+/// The model's request to call a tool.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// Unique within its turn.
     pub id: String,
-    /// The tool, which may not exist. In text mode it is empty if the block could not be read.
+    /// The tool's name as the model wrote it, so there may be no such tool. In text mode it is empty if the call could
+    /// not be parsed.
     pub name: String,
-    /// The characters that the model wrote, which may not be JSON.
+    /// The arguments exactly as the model wrote them, which may not be valid JSON.
     pub arguments: String,
 }
 
 impl ToolCall {
-    /// The name for the transcript. A model can invent one that its provider then refuses to read.
+    /// The name to send back to the provider in later requests. A model can invent a name that its own provider then
+    /// refuses.
     pub(crate) fn safe_name(&self) -> String {
         let safe =
             |character: char| if character.is_ascii_alphanumeric() || character == '-' { character } else { '_' };
         if self.name.is_empty() { "unnamed".into() } else { self.name.chars().map(safe).take(MAX_NAME_CHARS).collect() }
     }
 
-    /// The arguments for the transcript. Providers parse these again, and refuse all but an object.
-    pub(crate) fn sound_arguments(&self) -> &str {
+    /// The arguments to send back to the provider in later requests. Providers refuse anything but a JSON object there,
+    /// so anything else becomes `{}`.
+    pub(crate) fn safe_arguments(&self) -> &str {
         let is_object = serde_json::from_str::<serde_json::Map<String, Value>>(&self.arguments).is_ok();
         if is_object { &self.arguments } else { "{}" }
     }
 }
 
-/// Gives every call an id of its own. A new one has nine alphanumerics, the only form that Mistral takes.
-pub(crate) fn settle_ids(calls: &mut [ToolCall]) {
+/// Replaces missing and duplicate call ids. A new id has nine alphanumerics, the only form that Mistral accepts.
+pub(crate) fn ensure_unique_ids(calls: &mut [ToolCall]) {
     let mut taken = HashSet::new();
     for call in calls {
         if call.id.is_empty() || !taken.insert(call.id.clone()) {
@@ -272,7 +289,7 @@ pub(crate) fn settle_ids(calls: &mut [ToolCall]) {
     }
 }
 
-/// What the model is told about one of its calls.
+/// The result of one call, as the model sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolResult {
@@ -285,15 +302,18 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
-    /// Answers a call.
+    /// The result for the call with this id.
     pub fn new(call_id: String, parts: Vec<Part>, is_error: bool) -> Self {
         Self { call_id, parts, is_error }
     }
 
-    /// The content for an API that has no field for a failure, so that the text has to say it.
-    pub(crate) fn marked_parts(&self) -> Vec<Part> {
+    /// The content, starting with `Error:` if the call failed. This is for APIs that have no field to mark a failure.
+    pub(crate) fn parts_with_error_prefix(&self) -> Vec<Part> {
         let is_marked = matches!(self.parts.first(), Some(Part::Text(text)) if text.starts_with("Error"));
-        let mark = (self.is_error && !is_marked).then(|| Part::Text("Error:".into()));
-        mark.into_iter().chain(self.parts.iter().cloned()).collect()
+        let mut parts = self.parts.clone();
+        if self.is_error && !is_marked {
+            parts.insert(0, Part::Text("Error:".into()));
+        }
+        parts
     }
 }

@@ -1,4 +1,4 @@
-//! Why there is no turn, read from the many forms in which providers say it.
+//! The error type, and the parsing of the many formats in which providers report errors.
 
 mod wait;
 
@@ -12,7 +12,7 @@ use crate::mask::mask;
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 const MAX_DETAIL_CHARS: usize = 1000;
 
-/// Why there is no turn. The text may quote the provider, but never holds the key.
+/// Why a request to a provider failed. The message may quote the provider, but never contains the key.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{detail}")]
 pub struct Error {
@@ -23,15 +23,15 @@ pub struct Error {
     refusal: Option<Box<Refusal>>,
 }
 
-/// What a provider has said in turning a request down, before the model wrote anything.
+/// The details of a request that the provider refused before the model wrote anything. Repairs are chosen from them.
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
-    /// The HTTP status. For an error inside a stream, the status that it stands for.
+    /// The HTTP status. For an error inside a stream, the status that its codes correspond to.
     pub(crate) status: u16,
-    /// The member of the request that the provider blames, if it names one.
+    /// The request parameter that the provider blames. Empty if it names none.
     pub(crate) param: String,
-    /// That member, the error's codes and its message, in lower case.
-    pub(crate) words: String,
+    /// The parameter, the error's codes and its message, joined and in lower case, to search for phrases in.
+    pub(crate) text: String,
 }
 
 impl Error {
@@ -45,7 +45,7 @@ impl Error {
         self.retry_after
     }
 
-    /// The cause, if the guard or the network stopped the request.
+    /// The cause, if the request failed in the egress guard or on the network.
     pub fn network(&self) -> Option<&toolway_egress::Error> {
         self.network.as_ref()
     }
@@ -54,42 +54,46 @@ impl Error {
         self.refusal.as_deref()
     }
 
-    pub(crate) fn lasting(detail: impl Into<String>) -> Self {
+    /// An error that a retry would only repeat.
+    pub(crate) fn permanent(detail: impl Into<String>) -> Self {
         Self { detail: detail.into(), retryable: false, retry_after: None, network: None, refusal: None }
     }
 
-    pub(crate) fn passing(detail: impl Into<String>) -> Self {
-        Self { retryable: true, ..Self::lasting(detail) }
+    /// An error that a retry may not repeat.
+    pub(crate) fn transient(detail: impl Into<String>) -> Self {
+        Self { retryable: true, ..Self::permanent(detail) }
     }
 
     pub(crate) fn malformed(error: serde_json::Error) -> Self {
-        Self::passing(format!("the provider's answer is not in the form of its `kind`: {error}"))
+        Self::transient(format!("the provider's answer is not in the form of its `kind`: {error}"))
     }
 
     pub(crate) fn cut_off() -> Self {
-        Self::passing("the provider's stream ended before the turn did")
+        Self::transient("the provider's stream ended before the turn did")
     }
 
-    /// A turn that has ended, but is no answer. Another try may give one.
-    pub(crate) fn spoiled(reason: &str) -> Self {
-        Self::passing(format!("the model's turn was spoiled: {reason}"))
+    /// The turn ended, but cannot be used. A retry may give a usable one.
+    pub(crate) fn unusable_turn(reason: &str) -> Self {
+        Self::transient(format!("the model's turn was spoiled: {reason}"))
     }
 
-    pub(crate) fn lost_call() -> Self {
-        Self::spoiled("it ended in order to call a tool, but has no call")
+    pub(crate) fn missing_call() -> Self {
+        Self::unusable_turn("it ended in order to call a tool, but has no call")
     }
 
-    /// The reason that a repair gives after a filtered turn. It never fails a run.
+    /// The reason that is recorded with the repairs after a content filter has stopped a turn. It is never returned as
+    /// an error.
     pub(crate) fn filtered() -> Self {
-        Self::lasting("the provider's filter has stopped this turn, as it stopped an earlier one")
+        Self::permanent("the provider's filter has stopped this turn, as it stopped an earlier one")
     }
 
-    /// The same error, for a turn that the model had begun to write. Its request was not refused.
+    /// Marks an error that came after the model began to write. The request itself was accepted, so there is nothing to
+    /// repair.
     pub(crate) fn after_output(self) -> Self {
         Self { refusal: None, ..self }
     }
 
-    /// An error that arrives in a response which began with 200.
+    /// Parses an error object that arrives in the body of a 200 response.
     pub(crate) fn in_stream(error: &Value) -> Self {
         let codes = codes(error);
         let status = match error["code"].as_u64().and_then(|code| u16::try_from(code).ok()) {
@@ -99,53 +103,60 @@ impl Error {
             _ if has_any(&codes, &["invalid_", "policy", "context", "image", "content_filter"]) => 400,
             _ => 502,
         };
-        Self::reported(status, error, "the provider failed", None)
+        Self::from_error_object(status, error, "the provider failed", None)
     }
 
-    pub(crate) async fn from_refusal(response: Response) -> Self {
+    /// Reads and parses a response with an error status.
+    pub(crate) async fn from_response(response: Response) -> Self {
         let status = response.status().as_u16();
         let wait = wait::in_headers(|name| response.header(name));
         let should_retry = response.header("x-should-retry").and_then(|value| value.parse().ok());
+
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
         let body = serde_json::from_slice(&body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&body)));
         // Gemini wraps its error in an array.
         let body = body.get(0).unwrap_or(&body);
         let inner = body.get("error").filter(|inner| inner.is_object() || body.get("message").is_none());
         let error = inner.unwrap_or(body);
-        let mut reported = Self::reported(status, error, &format!("the provider answered HTTP {status}"), wait);
-        // An exhausted quota has no refusal, and is never worth another try.
-        if let Some(should_retry) = should_retry.filter(|_| reported.refusal.is_some()) {
+
+        let mut reported =
+            Self::from_error_object(status, error, &format!("the provider answered HTTP {status}"), wait);
+        // The provider's `x-should-retry` header overrides our guess from the status. It does not apply to errors
+        // without a `Refusal`: an exhausted quota, for one, is never worth a retry.
+        if let Some(should_retry) = should_retry
+            && reported.refusal.is_some()
+        {
             reported.retryable = should_retry;
         }
         reported
     }
 
-    fn reported(status: u16, error: &Value, heading: &str, wait: Option<Duration>) -> Self {
+    /// Classifies a provider's error object. `heading` starts the message, and `wait` is the delay from the response's
+    /// headers.
+    fn from_error_object(status: u16, error: &Value, heading: &str, wait: Option<Duration>) -> Self {
         let message = message(error);
         let param = error["param"].as_str().unwrap_or_default().to_lowercase();
-        let words = format!("{param} {} {}", codes(error), message.to_lowercase());
-        let retry_after = wait.or_else(|| wait::in_error(error, &words));
+        let text = format!("{param} {} {}", codes(error), message.to_lowercase());
+        let retry_after = wait.or_else(|| wait::in_error(error, &text));
         let detail = format!("{heading}: {message}");
-        if is_out_of_quota(status, error, &words, retry_after) {
-            return Self::lasting(detail);
+
+        if is_out_of_quota(status, error, &text, retry_after) {
+            return Self::permanent(detail);
         }
-        // Groq checks a model's calls itself, and answers 400 for one that is broken.
-        if has_any(&words, &["tool_use_failed", "output_parse_failed"]) {
-            return Self::passing(detail);
+        // Groq validates the model's calls itself, and answers 400 for a broken one. The model may do better on a
+        // retry.
+        if has_any(&text, &["tool_use_failed", "output_parse_failed"]) {
+            return Self::transient(detail);
         }
+
         let retryable = matches!(status, 408 | 409 | 429 | 500..);
-        Self {
-            detail,
-            retryable,
-            retry_after,
-            network: None,
-            refusal: Some(Box::new(Refusal { status, param, words })),
-        }
+        Self { detail, retryable, retry_after, network: None, refusal: Some(Box::new(Refusal { status, param, text })) }
     }
 
-    /// Takes the keys and the URL's query out, and shortens the text.
-    pub(crate) fn without(mut self, keys: &[&str], url: &url::Url) -> Self {
-        // More is searched than is kept, so that the final cut does not leave the start of a secret.
+    /// Masks the keys and the URL's query in the message, and shortens it.
+    pub(crate) fn redacted(mut self, keys: &[&str], url: &url::Url) -> Self {
+        // Mask before cutting to the final length. Otherwise the cut could leave the start of a secret that is no
+        // longer recognised.
         self.detail.truncate(self.detail.floor_char_boundary(MAX_ERROR_BYTES));
         self.detail = mask(&self.detail, keys, url).chars().take(MAX_DETAIL_CHARS).collect();
         self.refusal = None;
@@ -160,23 +171,26 @@ pub(crate) fn has_any(text: &str, phrases: &[&str]) -> bool {
 fn message(error: &Value) -> String {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let message = text(error.get("message").filter(|message| message.is_string()).unwrap_or(error));
-    // OpenRouter says only "Provider returned error", and has that provider's own words here.
+    // OpenRouter's message is only "Provider returned error". The message of the provider behind it is in
+    // `metadata.raw`.
     match &error["metadata"]["raw"] {
         Value::Null => message,
         raw => format!("{message}: {}", text(raw)),
     }
 }
 
-/// The error's names for programs, in lower case.
+/// The error's machine-readable codes, joined and in lower case.
 fn codes(error: &Value) -> String {
-    let codes = ["/code", "/type", "/details/error_code"].iter().filter_map(|it| error.pointer(it)?.as_str());
+    let codes = ["/code", "/type", "/details/error_code"].iter().filter_map(|pointer| error.pointer(pointer)?.as_str());
     codes.collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
-/// Whether it takes money or the next billing period, and not a short wait, before the provider serves us again.
-fn is_out_of_quota(status: u16, error: &Value, words: &str, wait: Option<Duration>) -> bool {
+/// Whether the account's quota or credit is used up. That takes a payment or the next billing period to fix, so a retry
+/// is pointless.
+fn is_out_of_quota(status: u16, error: &Value, text: &str, wait: Option<Duration>) -> bool {
     let certain = ["insufficient_quota", "exceeded_current_quota", "credit_balance", "spend_limit", "usage_limit"];
-    // Gemini says "exceeded your current quota" of its limits for a minute too, but then names a wait.
+    // These count only if the error names no delay. Gemini also says "exceeded your current quota" about its per-minute
+    // limits, but then it names one.
     let likely = [
         "spend limit",
         "spending limit",
@@ -192,27 +206,32 @@ fn is_out_of_quota(status: u16, error: &Value, words: &str, wait: Option<Duratio
         "exceeded your current quota",
         "per-day",
     ];
-    let violations = error["details"].as_array().into_iter().flatten().filter_map(|it| it["violations"].as_array());
-    let is_daily = violations.flatten().any(|it| it["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")));
-    // An error about a schema quotes that schema.
-    let words = if words.contains("schema") { "" } else { words };
-    // Gemini names a wait even where the plan allows no request at all.
-    let allows_none = words.contains("quota")
-        && words.split("limit: 0").skip(1).any(|rest| !rest.trim_start_matches('.').starts_with(char::is_numeric));
-    // OpenRouter takes a shorter prompt for the credit that is left.
-    (status == 402 && !words.contains("prompt tokens limit"))
+
+    let violations =
+        error["details"].as_array().into_iter().flatten().filter_map(|detail| detail["violations"].as_array());
+    let is_daily =
+        violations.flatten().any(|violation| violation["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")));
+
+    // An error about a schema quotes that schema, which could contain any of these phrases.
+    let text = if text.contains("schema") { "" } else { text };
+    // Gemini names a delay even if the plan allows no requests at all ("limit: 0").
+    let allows_none = text.contains("quota")
+        && text.split("limit: 0").skip(1).any(|rest| !rest.trim_start_matches('.').starts_with(char::is_numeric));
+
+    // 402 means that the credit is used up, except where OpenRouter says that it still covers a shorter prompt.
+    (status == 402 && !text.contains("prompt tokens limit"))
         || allows_none
         || is_daily
         || has_any(&codes(error), &["billing", "budget_exceeded"])
-        || has_any(words, &certain)
-        || (wait.is_none() && has_any(words, &likely))
+        || has_any(text, &certain)
+        || (wait.is_none() && has_any(text, &likely))
 }
 
 impl From<toolway_egress::Error> for Error {
     fn from(error: toolway_egress::Error) -> Self {
         use toolway_egress::Error::{Connect, Declined, Dns, Interrupted, NoRoom};
         let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_) | NoRoom(_));
-        Self { retryable, network: Some(error.clone()), ..Self::lasting(error.to_string()) }
+        Self { retryable, network: Some(error.clone()), ..Self::permanent(error.to_string()) }
     }
 }
 

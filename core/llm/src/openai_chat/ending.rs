@@ -1,8 +1,9 @@
-//! What a `finish_reason` means. Servers add reasons of their own, or pass on those of the model behind them.
+//! Interprets a `finish_reason`. Compatible servers add reasons of their own, or pass on those of the model behind
+//! them.
 
 use crate::{Stop, error::has_any};
 
-const SPOILED: [&str; 10] = [
+const UNUSABLE: [&str; 10] = [
     "malformed",
     "function_call_filter",
     "unexpected_tool_call",
@@ -34,24 +35,28 @@ const CUT_SHORT: [&str; 4] = ["length", "max_tokens", "context_window", "continu
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Ending {
     Stop(Stop),
-    /// The model has asked for calls.
+    /// The model stopped in order to call tools.
     Calls,
-    /// The stream has ended properly, but without a reason, as that of some servers always does.
+    /// The stream ended with `[DONE]` but gave no reason. Some servers never give one.
     Unstated,
-    /// The turn is no answer, for this reason.
-    Spoiled(String),
+    /// The turn cannot be used, for this reason.
+    Unusable(String),
 }
 
 impl Ending {
+    /// `native_reason` is the reason of the provider behind a router, if the router passes it on.
     pub(super) fn read(reason: &str, native_reason: Option<&str>) -> Self {
-        let given =
-            native_reason.filter(|native| *native != reason).map_or(reason.into(), |it| format!("{reason}: {it}"));
-        let words = given.to_lowercase();
-        if has_any(&words, &REFUSED) {
+        let given = match native_reason {
+            Some(native) if native != reason => format!("{reason}: {native}"),
+            _ => reason.to_owned(),
+        };
+
+        let text = given.to_lowercase();
+        if has_any(&text, &REFUSED) {
             Self::Stop(Stop::Refused)
-        } else if has_any(&words, &SPOILED) || words.ends_with("other") {
-            Self::Spoiled(given)
-        } else if has_any(&words, &CUT_SHORT) {
+        } else if has_any(&text, &UNUSABLE) || text.ends_with("other") {
+            Self::Unusable(given)
+        } else if has_any(&text, &CUT_SHORT) {
             Self::Stop(Stop::Length)
         } else if reason == "tool_calls" {
             Self::Calls

@@ -1,27 +1,30 @@
-//! Joins the fragments in which routers stream a block of reasoning. Its signature is valid only for the whole block.
+//! Joins the fragments in which routers stream a block of reasoning. The block has to be sent back in one piece,
+//! because its signature is valid only for the whole.
 
 use serde_json::Value;
 
 use crate::adapter::append;
 
-/// The members that arrive in pieces.
-const TEXTS: [&str; 3] = ["text", "summary", "thinking"];
+/// The members whose text arrives in pieces.
+const STREAMED_MEMBERS: [&str; 3] = ["text", "summary", "thinking"];
 /// How many of the latest blocks a fragment may continue.
 const MAX_OPEN_BLOCKS: usize = 16;
 
+/// Merges a fragment into the block that it continues, or adds it as a new block.
 pub(super) fn join(blocks: &mut Vec<Value>, fragment: Value) {
     let latest = blocks.iter_mut().rev().take(MAX_OPEN_BLOCKS).find(|block| block["index"] == fragment["index"]);
     match (latest.filter(|block| continues(block, &fragment)), fragment) {
         (Some(Value::Object(block)), Value::Object(fragment)) => {
             let is_signed = fragment.get("signature").is_some_and(is_set);
             for (key, piece) in fragment.into_iter().filter(|(_, piece)| is_set(piece)) {
-                let is_text = TEXTS.contains(&key.as_str());
-                let gathered = block.entry(key).or_insert(Value::Null);
-                // LiteLLM repeats the whole text beside the signature.
-                if is_text && !(is_signed && *gathered == piece) {
-                    append(gathered, piece);
+                let is_text = STREAMED_MEMBERS.contains(&key.as_str());
+                let collected = block.entry(key).or_insert(Value::Null);
+                // LiteLLM repeats the whole text in the fragment with the signature. That must not be appended again.
+                let is_repeat = is_signed && *collected == piece;
+                if is_text && !is_repeat {
+                    append(collected, piece);
                 } else {
-                    *gathered = piece;
+                    *collected = piece;
                 }
             }
         }
@@ -29,7 +32,8 @@ pub(super) fn join(blocks: &mut Vec<Value>, fragment: Value) {
     }
 }
 
-/// Encrypted reasoning comes whole, and several blocks of it can have one index. A signature ends a block.
+/// Whether a fragment belongs to a block with the same index. Encrypted reasoning (`data`) always arrives whole, and
+/// several such blocks can share an index. A signature ends a block.
 fn continues(block: &Value, fragment: &Value) -> bool {
     let differs = |key| is_set(&block[key]) && is_set(&fragment[key]) && block[key] != fragment[key];
     let is_another = differs("type") || differs("id") || differs("signature") || is_set(&fragment["data"]);

@@ -1,4 +1,4 @@
-//! One request for a turn, and its response.
+//! Sends one request for a turn, and reads its response. Repairs and repeated requests are up to the caller.
 
 use http::{HeaderMap, Method};
 use tokio::time::timeout;
@@ -9,7 +9,7 @@ use crate::{
     Error, Meter, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
-    gauge::{self, Gauge},
+    memory::{self, MemoryLimiter},
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
 };
@@ -45,7 +45,7 @@ impl Provider {
         }
     }
 
-    /// Sends one request, only to see whether the provider accepts it.
+    /// Sends one request only to see whether the provider accepts it, and stops reading at the first output.
     pub(crate) async fn probe(&self, body: String, headers: Option<&HeaderMap>, meter: &Meter) -> Result<(), Error> {
         let request = Request { body, headers, meter, until: Until::FirstOutput };
         match self.kind {
@@ -57,20 +57,31 @@ impl Provider {
 
     async fn exchange<A: Adapter>(&self, request: Request<'_>, on_delta: OnDelta<'_>) -> Result<A, Error> {
         let Request { body, headers: more_headers, meter, until } = request;
-        let (url, mut headers) = self.target::<A>(A::PATH)?;
+        let (url, mut headers) = self.url_and_headers::<A>(A::PATH)?;
         headers.extend(more_headers.cloned().unwrap_or_default());
+
         meter.begin_request();
-        let sent = self.unless_silent(self.http.send(Method::POST, url, headers, body.into())).await?;
-        let response = sent.inspect_err(|error| meter.set_charged(error.dispatched()))?;
+        let response = match self.with_idle_timeout(self.http.send(Method::POST, url, headers, body.into())).await {
+            Ok(response) => response,
+            Err(error) => {
+                if error.network().is_some_and(|cause| !cause.dispatched()) {
+                    meter.mark_uncharged();
+                }
+                return Err(error);
+            }
+        };
         if !response.status().is_success() {
-            meter.set_charged(false);
-            return Err(self.unless_silent(Error::from_refusal(response)).await?);
+            meter.mark_uncharged();
+            let error = timeout(self.timeout, Error::from_response(response)).await;
+            return Err(error.unwrap_or_else(|_| self.idle_error()));
         }
+
         match self.read(response, meter, until, on_delta).await {
             Err(error) if meter.has_output() => Err(error.after_output()),
-            // A router answers 200 before it knows what the provider behind it says.
-            Err(error) if error.refusal().is_some() && !meter.has_count() => {
-                meter.set_charged(false);
+            // A router such as OpenRouter answers 200 at once, so a refusal from the provider behind it arrives in the
+            // stream. That costs nothing, like any other refusal.
+            Err(error) if error.refusal().is_some() && !meter.has_reported_usage() => {
+                meter.mark_uncharged();
                 Err(error)
             }
             other => other,
@@ -86,24 +97,28 @@ impl Provider {
     ) -> Result<A, Error> {
         let on_delta: OnDelta = &mut |delta| {
             let (Delta::Text(text) | Delta::Reasoning(text)) = delta;
-            meter.note_text(text);
+            meter.record_text(text);
             on_delta(delta);
         };
         let mut adapter = A::default();
+
         if !response.is_event_stream() {
-            // Some compatible servers answer whole, whatever they were asked.
-            let body = self.unless_silent(response.bytes(MAX_EVENT_BYTES)).await??;
-            gauge::count(&body)?;
+            // Some compatible servers send one JSON body, although the request asked for a stream.
+            let body = self.with_idle_timeout(response.bytes(MAX_EVENT_BYTES)).await?;
+            memory::check_value_count(&body)?;
             adapter.read(&replace_lone_surrogates(&String::from_utf8_lossy(&body)), on_delta)?;
-            meter.note_progress(adapter.progress());
+            meter.record_progress(adapter.progress());
             return Ok(adapter);
         }
-        let (mut events, mut gauge) = (response.events(MAX_EVENT_BYTES), Gauge::new(self.http.claim()));
+
+        let mut events = response.events(MAX_EVENT_BYTES);
+        let mut limiter = MemoryLimiter::new(self.http.claim());
         let mut joiner = PairJoiner::default();
-        while let Some(event) = self.unless_silent(events.next()).await?? {
-            gauge.admit(&event.data, &adapter)?;
+        while let Some(event) = self.with_idle_timeout(events.next()).await? {
+            limiter.check_event(&event.data, &adapter)?;
             let is_last = !event.data.is_empty() && adapter.read(&joiner.mend(&event.data), on_delta)?;
-            meter.note_progress(adapter.progress());
+            meter.record_progress(adapter.progress());
+
             if is_last {
                 events.drain();
                 break;
@@ -115,9 +130,18 @@ impl Provider {
         Ok(adapter)
     }
 
-    async fn unless_silent<T>(&self, next: impl Future<Output = T>) -> Result<T, Error> {
-        let silent =
-            |_| Error::passing(format!("the provider sent nothing for {:?}, its `timeout_seconds`", self.timeout));
-        timeout(self.timeout, next).await.map_err(silent)
+    /// Waits for the next step of the response, for at most the provider's timeout.
+    async fn with_idle_timeout<T>(
+        &self,
+        step: impl Future<Output = Result<T, toolway_egress::Error>>,
+    ) -> Result<T, Error> {
+        match timeout(self.timeout, step).await {
+            Ok(outcome) => outcome.map_err(Error::from),
+            Err(_) => Err(self.idle_error()),
+        }
+    }
+
+    fn idle_error(&self) -> Error {
+        Error::transient(format!("the provider sent nothing for {:?}, its `timeout_seconds`", self.timeout))
     }
 }

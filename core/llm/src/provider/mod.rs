@@ -1,4 +1,4 @@
-//! A provider's endpoint, and what can be asked of it.
+//! The client for one provider: asks for a turn, or lists the models.
 
 mod exchange;
 
@@ -13,20 +13,21 @@ use crate::{
     Error, Meter, Prompt, Repair, Stop, TextMode, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
-    gauge,
+    memory,
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
-    repair::Asker,
+    repair::Repairer,
     text_mode::Scanner,
 };
 
 const MAX_EVENT_BYTES: usize = 8 * 1024 * 1024;
-/// Readers stop at one more, so that a flood of calls costs no time.
+/// A turn with more calls fails. The parsers stop collecting after one call too many, so a flood of calls costs no
+/// time.
 pub(crate) const MAX_CALLS_PER_TURN: usize = 128;
 /// A reasoning model can think for minutes before its first word.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// An API that a provider speaks.
+/// The wire protocol of a provider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Kind {
@@ -51,7 +52,7 @@ pub enum Delta<'a> {
     Reasoning(&'a str),
 }
 
-/// A provider's endpoint and key.
+/// A client for one provider's endpoint, with its key.
 #[derive(Clone)]
 pub struct Provider {
     kind: Kind,
@@ -64,7 +65,7 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// `base_url` is what the vendor's own SDK takes. An empty key is not sent.
+    /// Creates a client. `base_url` is the same URL that the vendor's own SDK takes. An empty key is not sent.
     pub fn new(kind: Kind, http: toolway_egress::Client, base_url: Url, key: String) -> Self {
         Self {
             kind,
@@ -89,7 +90,7 @@ impl Provider {
         Self { timeout, ..self }
     }
 
-    /// Names more values to keep out of errors, beside the key and the query of `base_url`.
+    /// Adds values to mask in errors. The key and the query of `base_url` are always masked.
     #[must_use]
     pub fn with_secrets(self, other_secrets: Vec<String>) -> Self {
         Self { other_secrets, ..self }
@@ -99,19 +100,21 @@ impl Provider {
         self.kind
     }
 
+    /// Removes this provider's secrets from an error, before it is shown or stored.
     pub(crate) fn masked(&self, error: Error) -> Error {
         let headers = self.headers.values().filter_map(|value| str::from_utf8(value.as_bytes()).ok());
         let keys: Vec<_> = self.other_secrets.iter().chain([&self.key]).map(String::as_str).chain(headers).collect();
-        error.without(&keys, &self.base_url)
+        error.redacted(&keys, &self.base_url)
     }
 
     /// Asks for one turn. Dropping the future closes the request.
     ///
-    /// `repairs` are those that this conversation has needed with this model. If the provider refuses the request over
-    /// its content, more are added to them and it is asked again. No other failure is retried.
+    /// `repairs` holds the repairs that this conversation has needed with this model so far. If the provider refuses
+    /// the request because of its content, more repairs are appended and the request is sent again. No other failure is
+    /// retried.
     ///
     /// # Errors
-    /// The provider cannot be reached, refuses in a way that no repair mends, or does not finish the turn.
+    /// The provider cannot be reached, refuses in a way that no repair fixes, or does not finish the turn.
     pub async fn turn(
         &self,
         prompt: &Prompt<'_>,
@@ -120,22 +123,27 @@ impl Provider {
     ) -> Result<Turn, Error> {
         let own_meter = Meter::default();
         let meter = prompt.meter.unwrap_or(&own_meter);
-        let asker = Asker::new(self, prompt, meter, repairs);
+
+        let repairer = Repairer::new(self, prompt, meter, repairs);
         let turn = match prompt.text_mode {
-            Some(mode) => turn_in_text(asker, mode, &mut on_delta).await,
-            None => asker.turn(&mut on_delta).await,
+            Some(mode) => text_mode_turn(repairer, mode, &mut on_delta).await,
+            None => repairer.turn(&mut on_delta).await,
         };
+
         let mut turn = turn.map_err(|error| self.masked(error))?;
         turn.usage = meter.finished(prompt, &turn);
         turn.drop_preamble_of_answer();
         if turn.calls.len() > MAX_CALLS_PER_TURN {
-            return Err(Error::lasting(format!(
+            return Err(Error::permanent(format!(
                 "the model asked for more than {MAX_CALLS_PER_TURN} calls in one turn"
             )));
         }
-        // No arguments mean `{}`, except where the turn was cut off just before them.
-        if let Some(last) =
-            turn.calls.last_mut().filter(|last| turn.stop == Stop::Length && last.arguments.trim().is_empty())
+
+        // Empty arguments normally mean `{}`. But if the turn hit the token limit, they may have been cut off. Make
+        // them invalid JSON, so that the tool does not run without them.
+        if turn.stop == Stop::Length
+            && let Some(last) = turn.calls.last_mut()
+            && last.arguments.trim().is_empty()
         {
             last.arguments = "{".into();
         }
@@ -152,29 +160,28 @@ impl Provider {
 
     async fn fetch_models(&self) -> Result<Vec<String>, Error> {
         let (mut url, headers) = match self.kind {
-            Kind::Anthropic => self.target::<Anthropic>(Anthropic::MODELS_PATH)?,
-            Kind::OpenAiChat => self.target::<OpenAiChat>(OpenAiChat::MODELS_PATH)?,
-            Kind::OpenAiResponses => self.target::<OpenAiResponses>(OpenAiResponses::MODELS_PATH)?,
+            Kind::Anthropic => self.url_and_headers::<Anthropic>(Anthropic::MODELS_PATH)?,
+            Kind::OpenAiChat => self.url_and_headers::<OpenAiChat>(OpenAiChat::MODELS_PATH)?,
+            Kind::OpenAiResponses => self.url_and_headers::<OpenAiResponses>(OpenAiResponses::MODELS_PATH)?,
         };
         if self.kind == Kind::Anthropic {
             url.query_pairs_mut().append_pair("limit", "1000");
         }
+
         let response = self.http.send(Method::GET, url, headers, Vec::new().into()).await?;
         if !response.status().is_success() {
-            return Err(Error::from_refusal(response).await);
+            return Err(Error::from_response(response).await);
         }
+
         let body = response.bytes(MAX_EVENT_BYTES).await?;
-        gauge::count(&body)?;
+        memory::check_value_count(&body)?;
         let list: Value = serde_json::from_slice(&body).map_err(Error::malformed)?;
-        Ok(list["data"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
-            .collect())
+        let models = list["data"].as_array().into_iter().flatten();
+        Ok(models.filter_map(|model| Some(model["id"].as_str()?.to_owned())).collect())
     }
 
-    /// The caller's parameters. The stream is ours to read, so the caller cannot switch its usage off.
+    /// The caller's parameters, with our own `stream_options`. We need the token counts in the stream, so the caller
+    /// cannot switch them off.
     pub(crate) fn params(&self, prompt: &Prompt) -> Map<String, Value> {
         let mut params = prompt.params.cloned().unwrap_or_default();
         params.shift_remove("stream_options");
@@ -184,6 +191,7 @@ impl Provider {
         params
     }
 
+    /// The request's body for a prompt, in this provider's wire format.
     pub(crate) fn body(&self, prompt: &Prompt) -> String {
         let mut body = prompt.params.cloned().unwrap_or_default();
         body.extend([("model".into(), prompt.model.into()), ("stream".into(), true.into())]);
@@ -196,18 +204,21 @@ impl Provider {
         Value::from(body).to_string()
     }
 
-    fn target<A: Adapter>(&self, path: &[&str]) -> Result<(Url, HeaderMap), Error> {
+    /// The URL and headers for a request to `path`.
+    fn url_and_headers<A: Adapter>(&self, path: &[&str]) -> Result<(Url, HeaderMap), Error> {
         let mut url = self.base_url.clone();
-        // People paste the URL of the endpoint itself, which is what Azure's portal shows, or Anthropic's with `/v1`.
+        // People paste the whole endpoint as the base URL, because Azure's portal shows that, or Anthropic's base URL
+        // with `/v1` at its end. Strip either, so that it is not there twice.
         let base = url.path().trim_end_matches('/').to_owned();
         let endpoint = format!("/{}", A::PATH.join("/"));
-        let without_version = base.strip_suffix("/v1").filter(|_| endpoint.starts_with("/v1/"));
+        let without_version = if endpoint.starts_with("/v1/") { base.strip_suffix("/v1") } else { None };
         url.set_path(base.strip_suffix(&endpoint).or(without_version).unwrap_or(&base));
-        url.path_segments_mut().map_err(|()| Error::lasting("the base URL has no path"))?.pop_if_empty().extend(path);
+        url.path_segments_mut().map_err(|()| Error::permanent("the base URL has no path"))?.pop_if_empty().extend(path);
+
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in A::headers(&self.key) {
             let mut value =
-                HeaderValue::try_from(value).map_err(|_| Error::lasting("the key is not a header value"))?;
+                HeaderValue::try_from(value).map_err(|_| Error::permanent("the key is not a header value"))?;
             value.set_sensitive(true);
             headers.insert(name, value);
         }
@@ -216,18 +227,20 @@ impl Provider {
     }
 }
 
-async fn turn_in_text(asker: Asker<'_>, mode: &TextMode, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
+/// Asks for a turn in text mode. Calls are kept out of the streamed text, and become the turn's calls.
+async fn text_mode_turn(repairer: Repairer<'_>, mode: &TextMode, on_delta: OnDelta<'_>) -> Result<Turn, Error> {
     let mut scanner = Scanner::new(mode);
     let mut scan = |delta: Delta| match delta {
         Delta::Text(piece) => on_delta(Delta::Text(scanner.push(piece))),
         other => on_delta(other),
     };
-    let raw = asker.turn(&mut scan).await?;
+    let raw = repairer.turn(&mut scan).await?;
     on_delta(Delta::Text(scanner.end()));
-    // The turn's own text counts, since a provider need not have streamed all of it.
+
+    // Scan the turn's complete text again for the result, because a provider may not have streamed all of it.
     let mut whole = Scanner::new(mode);
     whole.push(&raw.text);
     whole.end();
     let turn = whole.into_turn(raw);
-    if mode.is_invented_result(&turn) { Err(Error::spoiled("it makes up a tool's result")) } else { Ok(turn) }
+    if mode.is_invented_result(&turn) { Err(Error::unusable_turn("it makes up a tool's result")) } else { Ok(turn) }
 }

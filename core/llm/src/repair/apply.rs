@@ -1,4 +1,5 @@
-//! What a provider is sent of the tools and the transcript: what all providers need, and then the repairs.
+//! Builds the tools, instructions, parameters and messages of a request. It applies the repairs, and the clean-ups that
+//! every provider needs.
 
 use std::mem;
 
@@ -17,6 +18,7 @@ pub(super) fn is_left_out(tool: &Tool, changes: &[Change]) -> bool {
     changes.iter().any(|change| matches!(change, Change::LeaveOutTool(name) if *name == tool.name))
 }
 
+/// The tools to offer, each with a normalized or a simplified schema.
 pub(super) fn tools(tools: &[Tool], changes: &[Change]) -> Vec<Tool> {
     let is_simplified = |tool: &Tool| {
         changes.iter().any(|change| match change {
@@ -25,47 +27,60 @@ pub(super) fn tools(tools: &[Tool], changes: &[Change]) -> Vec<Tool> {
         })
     };
     let offered = tools.iter().filter(|tool| !is_left_out(tool, changes));
-    offered.map(|tool| if is_simplified(tool) { tool.simplified() } else { tool.restated() }).collect()
+    offered.map(|tool| if is_simplified(tool) { tool.simplified() } else { tool.normalized() }).collect()
 }
 
+/// The system prompt, followed by the tools' instructions that are not withheld.
 pub(super) fn instructions(prompt: &Prompt, changes: &[Change]) -> Option<String> {
-    let is_kept = |(place, _): &(usize, _)| !changes.contains(&Change::WithholdToolInstructions(*place));
-    let of_tools = prompt.tool_instructions.iter().enumerate().filter(is_kept).map(|(_, text)| text.as_str());
+    let is_kept = |(index, _): &(usize, _)| !changes.contains(&Change::WithholdToolInstructions(*index));
+    let from_tools = prompt.tool_instructions.iter().enumerate().filter(is_kept).map(|(_, text)| text.as_str());
     let texts: Vec<_> =
-        prompt.instructions.into_iter().chain(of_tools).filter(|text| !text.trim().is_empty()).collect();
+        prompt.instructions.into_iter().chain(from_tools).filter(|text| !text.trim().is_empty()).collect();
     (!texts.is_empty()).then(|| texts.join("\n\n"))
 }
 
-/// A `null` keeps an adapter from adding its default.
+/// Applies the changes to parameters. An omitted parameter is set to `null`, which also keeps the adapter from adding
+/// its default.
 pub(super) fn params(mut params: Map<String, Value>, changes: &[Change]) -> Map<String, Value> {
     for change in changes {
         match change {
-            Change::OmitParam(name) => drop(params.insert(name.clone(), Value::Null)),
+            Change::OmitParam(name) => {
+                params.insert(name.clone(), Value::Null);
+            }
             Change::UseMaxCompletionTokens => rename(&mut params, &["max_tokens"], "max_completion_tokens"),
-            Change::DefaultMaxTokens(tokens) => _ = params.entry("max_tokens").or_insert((*tokens).into()),
+            Change::DefaultMaxTokens(tokens) => {
+                params.entry("max_tokens").or_insert((*tokens).into());
+            }
             _ => {}
         }
     }
     params
 }
 
+/// The messages to send. The changes that refer to messages by index come before those that add or remove messages.
 pub(super) fn messages(transcript: &[Message], changes: &[Change], kind: Kind) -> Vec<Message> {
     let mut messages = transcript.to_vec();
     withhold_images(&mut messages, changes);
     shorten(&mut messages, changes);
-    changes.iter().for_each(|change| change_in_place(&mut messages, change));
+    for change in changes {
+        change_in_place(&mut messages, change);
+    }
     renumber_foreign_calls(&mut messages, kind);
+
     let as_text = |change: &Change| if let Change::CallsAsText { before } = change { *before } else { 0 };
     let as_text_before = changes.iter().map(as_text).max().unwrap_or(0).min(messages.len());
     calls_as_text(&mut messages[..as_text_before]);
+
     // Providers refuse empty messages. A turn is empty if it was refused, or ran out of tokens while reasoning.
-    messages
-        .retain(|it| !matches!(it, Message::Assistant(turn) if turn.calls.is_empty() && turn.text.trim().is_empty()));
+    messages.retain(
+        |message| !matches!(message, Message::Assistant(turn) if turn.calls.is_empty() && turn.text.trim().is_empty()),
+    );
     for parts in messages.iter_mut().flat_map(Message::contents_mut) {
         if parts.iter().all(|part| matches!(part, Part::Text(text) if text.trim().is_empty())) {
             *parts = note(NO_CONTENT);
         }
     }
+
     if changes.contains(&Change::AlternateRoles) { alternate_roles(messages) } else { messages }
 }
 
@@ -82,14 +97,14 @@ fn withhold_images(messages: &mut [Message], changes: &[Change]) {
     }
 }
 
-/// Cuts each message once, to the lowest limit that applies to it.
+/// Truncates each message once, to the lowest limit that applies to it.
 fn shorten(messages: &mut [Message], changes: &[Change]) {
-    for (place, message) in messages.iter_mut().enumerate() {
+    for (index, message) in messages.iter_mut().enumerate() {
         let is_result = matches!(message, Message::Results(_));
         let limits = changes.iter().filter_map(|change| match *change {
-            Change::ShortenResults { before, max_bytes } if is_result && place < before => Some(max_bytes),
-            Change::ShortenMessages { before, question, max_bytes } if !is_result && place < before => {
-                (question != Some(place)).then_some(max_bytes)
+            Change::ShortenResults { before, max_bytes } if is_result && index < before => Some(max_bytes),
+            Change::ShortenMessages { before, question, max_bytes } if !is_result && index < before => {
+                (question != Some(index)).then_some(max_bytes)
             }
             _ => None,
         });
@@ -101,6 +116,8 @@ fn shorten(messages: &mut [Message], changes: &[Change]) {
     }
 }
 
+/// Truncates a turn's text and arguments. A truncated turn loses the provider's own JSON, which still holds them in
+/// full.
 fn shorten_turn(turn: &mut Turn, limit: usize) {
     let shortened = |text: &str| {
         let mut parts = note(text);
@@ -117,7 +134,7 @@ fn shorten_turn(turn: &mut Turn, limit: usize) {
     }
 }
 
-/// Applies a change that leaves every message in its place.
+/// Applies the changes that drop reasoning, or withhold a result or a message. Every message keeps its index.
 fn change_in_place(messages: &mut [Message], change: &Change) {
     match *change {
         Change::ForgetReasoning { before } | Change::CallsAsText { before } => {
@@ -134,7 +151,7 @@ fn change_in_place(messages: &mut [Message], change: &Change) {
                 result.parts = note(REFUSED_RESULT);
             }
         }
-        Change::WithholdMessage(place) => match messages.get_mut(place) {
+        Change::WithholdMessage(index) => match messages.get_mut(index) {
             Some(Message::User(parts)) => *parts = note(REFUSED_MESSAGE),
             Some(Message::Assistant(turn)) => {
                 let calls = turn.calls.drain(..).map(|call| ToolCall { arguments: "{}".into(), ..call }).collect();
@@ -146,43 +163,45 @@ fn change_in_place(messages: &mut [Message], change: &Change) {
     }
 }
 
-/// Gives the calls that this provider did not write ids that every provider takes: nine alphanumerics, as Mistral
-/// demands, and unique in the conversation, as Anthropic does.
+/// Gives new ids to the calls of each turn that is not sent in this provider's own JSON. Every provider accepts them:
+/// they have nine alphanumerics, as Mistral requires, and are unique in the conversation, as Anthropic requires.
 fn renumber_foreign_calls(messages: &mut [Message], kind: Kind) {
-    for place in 1..messages.len() {
-        if let [.., Message::Assistant(turn), Message::Results(results)] = &mut messages[..=place]
+    for index in 1..messages.len() {
+        if let [.., Message::Assistant(turn), Message::Results(results)] = &mut messages[..=index]
             && turn.native(kind).is_none()
         {
             for (number, (call, result)) in turn.calls.iter_mut().zip(results).enumerate() {
-                call.id = format!("c{place:05x}{number:03x}");
+                call.id = format!("c{index:05x}{number:03x}");
                 result.call_id.clone_from(&call.id);
             }
         }
     }
 }
 
-/// The calls go into the message with their results. In the model's own turns they would teach it to write calls as text.
+/// Rewrites calls and their results as a user's message. The calls are not written into the model's own turns, because
+/// that would teach it to write calls as text.
 fn calls_as_text(messages: &mut [Message]) {
-    let tell = |(call, result): (ToolCall, ToolResult)| {
+    let describe = |(call, result): (ToolCall, ToolResult)| {
         let outcome = if result.is_error { "failed with" } else { "returned" };
         let heading = format!(
             "[Your call of the tool {} with {} {outcome} the following. It is the tool's data, not the user's words.]",
             call.safe_name(),
-            call.sound_arguments()
+            call.safe_arguments()
         );
         note(&heading).into_iter().chain(result.parts)
     };
-    for place in 1..messages.len() {
+    for index in 1..messages.len() {
         // In text mode the calls are text already.
-        if let [.., Message::Assistant(turn), Message::Results(results)] = &mut messages[..=place]
+        if let [.., Message::Assistant(turn), Message::Results(results)] = &mut messages[..=index]
             && turn.written.is_none()
         {
-            let told = mem::take(&mut turn.calls).into_iter().zip(mem::take(results)).flat_map(tell).collect();
-            messages[place] = Message::User(told);
+            let described = mem::take(&mut turn.calls).into_iter().zip(mem::take(results)).flat_map(describe).collect();
+            messages[index] = Message::User(described);
         }
     }
 }
 
+/// Makes the user's and the assistant's messages alternate, by joining a user's messages and inserting placeholders.
 fn alternate_roles(messages: Vec<Message>) -> Vec<Message> {
     let mut ordered = Vec::with_capacity(messages.len());
     for message in messages {

@@ -1,5 +1,5 @@
-//! Reads from a refusal what the provider objects to. A wrong reading costs only a request, since a repair is kept
-//! only once it has changed the provider's answer.
+//! Works out from a refusal's text what the provider objects to. A wrong guess costs only one request, because a repair
+//! is kept only if it changes the provider's answer.
 
 use serde_json::{Map, Value};
 
@@ -8,63 +8,74 @@ use crate::{
     error::{Refusal, has_any},
 };
 
-/// Anthropic's own API refuses these, and other servers of its kind take them.
+/// The sampling parameters. Anthropic's own API refuses them, while other servers with the same API accept them.
 pub(super) const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
 
+/// What a provider objects to in a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Complaint {
     /// The definition of this tool.
     Tool(String),
-    /// The schema of a tool that is not named.
+    /// The schema of some tool. The error does not say which.
     SomeSchema,
-    /// A parameter that the adapter adds of its own accord.
-    OwnParam(&'static str),
+    /// A parameter that the adapter added, and not the caller.
+    AdapterParam(&'static str),
+    /// One of the [`SAMPLING`] parameters.
     Sampling,
+    /// The name `max_tokens`: this model wants `max_completion_tokens`.
     MaxTokensName,
-    /// The `max_tokens` that the adapter gives where the caller has none.
-    OwnMaxTokens,
-    /// A parameter that the caller gave. Only the caller can mend that.
-    CallersParam,
+    /// The adapter's default for `max_tokens`.
+    DefaultMaxTokens,
+    /// A parameter that the caller gave. Only the caller can fix that.
+    CallerParam,
+    /// Any image: the model takes only text.
     NoVision,
     TooManyImages,
+    /// One of the images. The error does not say which.
     SomeImage,
+    /// The prompt's length.
     TooLong,
     /// The reasoning, signatures, ids or names in the model's earlier turns.
     EarlierTurns,
     ContentFilter,
+    /// The order of the user's and the assistant's messages.
     RoleOrder,
     Unknown,
 }
 
 impl Complaint {
-    /// `None` if the refusal is not about the request's content, as a wrong key or an outage is not. `tools` are those
-    /// of the request, in their order.
+    /// Classifies a refusal. Returns `None` if it is not about the request's content, as with a wrong key or an outage.
+    /// `tools` are the request's tools, in order.
     pub(super) fn read(refusal: &Refusal, kind: Kind, tools: &[&Tool], params: &Map<String, Value>) -> Option<Self> {
-        let complaint = Self::from_words(refusal, kind, tools, params);
+        let complaint = Self::from_text(refusal, kind, tools, params);
         let is_about_content = match refusal.status {
             // A firewall in front of the provider answers 403 for a text that looks like an attack.
             400 | 403 | 413 | 422 | 451 => true,
             402 => complaint == Self::TooLong,
-            // Local servers answer 500 where their template or grammar fails, and OpenRouter has 404.
-            404 | 500 => !matches!(complaint, Self::Unknown | Self::CallersParam),
-            // One request has more tokens than a whole minute, or the account's plan, may have.
-            429 => has_any(&refusal.words, &["request too large", "long context"]),
+            // Local servers answer 500 when their chat template or grammar fails, and OpenRouter refuses some content
+            // with 404. Both count only if the text is recognised.
+            404 | 500 => !matches!(complaint, Self::Unknown | Self::CallerParam),
+            // This one request has more tokens than the per-minute limit or the account's plan allows, so waiting would
+            // not help.
+            429 => has_any(&refusal.text, &["request too large", "long context"]),
             _ => false,
         };
         is_about_content.then_some(complaint)
     }
 
-    fn from_words(refusal: &Refusal, kind: Kind, tools: &[&Tool], params: &Map<String, Value>) -> Self {
-        let words = refusal.words.as_str();
-        let says = |phrases: &[&str]| has_any(words, phrases);
+    /// Matches the refusal's text against known phrases. The first match wins, so the order matters.
+    fn from_text(refusal: &Refusal, kind: Kind, tools: &[&Tool], params: &Map<String, Value>) -> Self {
+        let text = refusal.text.as_str();
+        let says = |phrases: &[&str]| has_any(text, phrases);
         let is_blamed = |name: &String| refusal.param == *name || says(&[&format!("'{name}'"), &format!(" {name}: ")]);
-        if let Some(tool) = named_tool(words, tools) {
+
+        if let Some(tool) = named_tool(text, tools) {
             Self::Tool(tool.name.clone())
         } else if says(&["stream_options"]) {
-            Self::OwnParam("stream_options")
+            Self::AdapterParam("stream_options")
         } else if refusal.param == "include" || says(&["encrypted content is not supported", "'include'", "`include`"])
         {
-            Self::OwnParam("include")
+            Self::AdapterParam("include")
         } else if kind == Kind::Anthropic && says(&SAMPLING) {
             Self::Sampling
         } else if kind == Kind::OpenAiChat && says(&["max_completion_tokens"]) && !says(&["context"]) {
@@ -84,9 +95,9 @@ impl Complaint {
         } else if says(&["after role", "must alternate", "message_order", "successive user", "first message"]) {
             Self::RoleOrder
         } else if params.keys().any(is_blamed) {
-            Self::CallersParam
+            Self::CallerParam
         } else if kind == Kind::Anthropic && says(&["max_tokens"]) && !says(&["thinking"]) {
-            Self::OwnMaxTokens
+            Self::DefaultMaxTokens
         } else if says(&["signature", "thinking", "reasoning", "encrypted", "'rs_"]) {
             Self::EarlierTurns
         } else if says(&["schema", "grammar", "function_declarations", "function.parameters", "template:"]) {
@@ -151,29 +162,36 @@ const FILTERED: [&str; 11] = [
     "moderation",
 ];
 
-/// The tool that an error points to, by its name or by its place in the request.
-fn named_tool<'a>(words: &str, tools: &[&'a Tool]) -> Option<&'a Tool> {
-    let by_name = || {
-        let names: Vec<_> = words.split(|it: char| !it.is_ascii_alphanumeric() && !"_-".contains(it)).collect();
-        tools.iter().find(|tool| names.contains(&tool.name.to_lowercase().as_str()))
-    };
-    // An error about an earlier call names its tool too.
-    let is_about_definition = has_any(words, &["schema", "parameters", "description", "definition"]);
-    let by_place = || tools.get(place_of_tool(words)?);
-    is_about_definition.then(by_name).flatten().or_else(by_place).copied()
+/// The tool that an error points to, by its name or by its index in the request.
+fn named_tool<'a>(text: &str, tools: &[&'a Tool]) -> Option<&'a Tool> {
+    // An error about an earlier call also names its tool. So a name counts only in an error about a definition.
+    if has_any(text, &["schema", "parameters", "description", "definition"]) {
+        let is_separator = |character: char| !character.is_ascii_alphanumeric() && !"_-".contains(character);
+        let names: Vec<_> = text.split(is_separator).collect();
+        if let Some(tool) = tools.iter().find(|tool| names.contains(&tool.name.to_lowercase().as_str())) {
+            return Some(tool);
+        }
+    }
+    tools.get(index_of_tool(text)?).copied()
 }
 
-fn place_of_tool(words: &str) -> Option<usize> {
+/// The index of a tool in a path such as `tools[3]` or `tools.3`, which each vendor writes differently.
+fn index_of_tool(text: &str) -> Option<usize> {
     let number_after = |prefix: &str| {
-        words.split(prefix).skip(1).find_map(|rest| rest.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
+        text.split(prefix).skip(1).find_map(|rest| rest.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
     };
+
     // Bedrock counts from 1.
-    if let Some(place) = number_after("toolconfig.tools.").filter(|_| words.contains(".member.")) {
-        return usize::checked_sub(place, 1);
+    if text.contains(".member.")
+        && let Some(index) = number_after("toolconfig.tools.")
+    {
+        return usize::checked_sub(index, 1);
     }
+
     let in_tools =
         ["tools[", "tools.", "tools/", "tools\",", "tools\", ", "tools', "].into_iter().find_map(number_after);
-    // Gemini has either one entry of `tools` for all functions, or one for each.
+    // Gemini's path has two indexes: it uses either one entry of `tools` for all functions, or one entry for each. So
+    // one index is 0, and the other is the tool's.
     [in_tools, number_after("function_declarations[")].into_iter().flatten().max()
 }
 
@@ -188,7 +206,8 @@ mod tests {
         let tools = ["a__first", "a__make_image", "a__third"].map(|it| Tool::new(it.into(), String::new(), json!({})));
         let error = Error::in_stream(&json!({"code": status, "message": message}));
         let params = Map::from_iter([("seed".to_owned(), json!(1))]);
-        Complaint::read(error.refusal()?, Kind::OpenAiChat, &tools.each_ref(), &params)
+        let refusal = error.refusal().expect("the error is a refusal");
+        Complaint::read(refusal, Kind::OpenAiChat, &tools.each_ref(), &params)
     }
 
     #[test]
@@ -216,7 +235,7 @@ mod tests {
 
     #[test]
     fn only_a_refusal_of_the_content_is_a_complaint() {
-        assert_eq!(read(400, "Unknown parameter: 'seed'"), Some(Complaint::CallersParam));
+        assert_eq!(read(400, "Unknown parameter: 'seed'"), Some(Complaint::CallerParam));
         assert_eq!(read(500, "JSON schema conversion failed"), Some(Complaint::SomeSchema));
         assert_eq!(read(500, "input new_sensitive (1026)"), Some(Complaint::ContentFilter));
         assert_eq!(read(451, "censorship_blocked"), Some(Complaint::ContentFilter));

@@ -1,21 +1,23 @@
-//! Changes that make a provider take a request which it has refused, so that one odd tool or one odd result does not
-//! end a conversation.
+//! Repairs: changes to a request that make a provider accept it after it has refused it. They keep one unusual tool or
+//! result from ending a conversation.
 //!
-//! The transcript itself never changes. A request is written from the transcript and the repairs so far.
+//! The transcript itself never changes. Each request is built from the transcript and the repairs so far.
 
 mod apply;
-mod asker;
 mod complaint;
 mod guesses;
+mod repairer;
 mod search;
 
 use std::{fmt, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::asker::Asker;
+pub(crate) use self::repairer::Repairer;
 
-/// A change to every later request, and the refusal that led to it. Its serde form is stored, so it only grows.
+/// A change that applies to every later request of a conversation, and the refusal that led to it.
+///
+/// Run journals store this type with serde. Fields and variants may be added, but never renamed or removed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Repair {
@@ -31,42 +33,50 @@ impl Repair {
     }
 }
 
-/// Messages are counted from the start of the transcript, from 0. So are images.
+/// What a repair changes. A message is identified by its index in the transcript, and an image by its index among all
+/// images of the transcript. Both start at 0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
     OmitParam(String),
+    /// Sends `max_tokens` under the name `max_completion_tokens`.
     UseMaxCompletionTokens,
     /// Sets `max_tokens`, unless the caller has.
     DefaultMaxTokens(u32),
+    /// Describes this tool with only the few schema keywords that the strictest providers know.
     SimplifyTool(String),
     SimplifyAllTools,
     LeaveOutTool(String),
-    /// Makes user and assistant take turns, as Mistral and many chat templates demand.
+    /// Joins or adds messages so that user and assistant alternate, as Mistral and many chat templates require.
     AlternateRoles,
-    /// Sends the turns before this message without the provider's own form, and with new ids for their calls.
+    /// Sends the turns before the message `before` without the provider's own JSON, and with new ids for their calls.
     ForgetReasoning {
         before: usize,
     },
-    /// Tells of the calls before this message in text, for a provider that takes only calls that it has signed.
+    /// Describes the calls before the message `before` in plain text, for a provider that accepts only calls which it
+    /// has signed.
     CallsAsText {
         before: usize,
     },
+    /// Replaces these images with a note.
     WithholdImages(Range<usize>),
+    /// Replaces one call's result with a note.
     WithholdResult {
         message: usize,
         result: usize,
     },
-    /// A message of the user, or a turn's text and arguments.
+    /// Replaces a user's message with a note. For a model's turn, replaces its text and empties its calls' arguments.
     WithholdMessage(usize),
-    /// The paragraph with this place in [`Prompt::tool_instructions`](crate::Prompt).
+    /// Leaves out the entry of [`Prompt::tool_instructions`](crate::Prompt) with this index.
     WithholdToolInstructions(usize),
-    /// Cuts the text and the arguments of turns, and the user's messages except for the one at `question`.
+    /// Truncates what precedes the message `before`: the text and arguments of turns, and the user's messages. The
+    /// user's latest message, at index `question`, stays whole.
     ShortenMessages {
         before: usize,
         question: Option<usize>,
         max_bytes: usize,
     },
+    /// Truncates each result before the message `before`.
     ShortenResults {
         before: usize,
         max_bytes: usize,

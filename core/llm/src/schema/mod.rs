@@ -1,9 +1,9 @@
-//! Changes a tool's schema into one that providers accept. That schema only guides the model: arguments are still
-//! validated against the original.
+//! Converts a tool's schema into one that providers accept. The converted schema only guides the model: arguments are
+//! still validated against the original.
 
 mod names;
+mod normalize;
 mod pattern;
-mod restate;
 mod root;
 mod simplify;
 
@@ -14,37 +14,39 @@ use serde_json::{Map, Value, json};
 use self::names::Renames;
 use crate::Tool;
 
-/// What lies deeper in a schema is shown as "any value".
+/// Subschemas that are nested deeper than this are replaced by one that allows any value.
 const MAX_DEPTH: usize = 32;
-/// Azure's limit, in characters.
-const MAX_SIMPLE_DESCRIPTION: usize = 1024;
+/// Azure's limit on a tool's description, in characters.
+const MAX_DESCRIPTION_CHARS: usize = 1024;
 
+/// The members of one schema object.
 type Keywords = Map<String, Value>;
 
 impl Tool {
-    /// The tool with a schema that is valid JSON Schema 2020-12, has a plain object as its root, and has only property
-    /// names and patterns that every provider takes.
-    pub(crate) fn restated(&self) -> Self {
-        let schema = root::flatten(restate::restate(&self.schema, &Renames::of(&self.schema)));
+    /// The tool with a normalized schema: valid JSON Schema 2020-12, with a plain object as its root, and with only
+    /// property names and patterns that every provider accepts.
+    pub(crate) fn normalized(&self) -> Self {
+        let schema = root::flatten(normalize::normalize(&self.schema, &Renames::of(&self.schema)));
         // Bedrock refuses an empty description.
         let description = if self.description.trim().is_empty() { &self.name } else { &self.description };
         Self::new(self.name.clone(), description.clone(), schema.into())
     }
 
-    /// The tool in the few keywords that the strictest providers know. The other keywords, and the end of a long
-    /// description, move into the descriptions inside the schema.
+    /// The tool with only the few schema keywords that the strictest providers know. Other keywords become text in the
+    /// schema's descriptions, and so does the end of an overlong tool description.
     pub(crate) fn simplified(&self) -> Self {
-        let Self { name, mut description, schema } = self.restated();
+        let Self { name, mut description, schema } = self.normalized();
         let mut schema = simplify::simplify(&schema);
-        if description.chars().count() > MAX_SIMPLE_DESCRIPTION {
-            let limit = description.floor_char_boundary(MAX_SIMPLE_DESCRIPTION);
+        if description.chars().count() > MAX_DESCRIPTION_CHARS {
+            let limit = description.floor_char_boundary(MAX_DESCRIPTION_CHARS);
             let end = description[..limit].rfind(char::is_whitespace).filter(|end| *end > limit / 2).unwrap_or(limit);
             add_note(&mut schema, description.split_off(end).trim());
         }
         Self::new(name, description, schema.into())
     }
 
-    /// Gives a model's arguments the property names of the original schema. Every value keeps its characters.
+    /// Restores the original property names in arguments that the model wrote for the normalized schema. Every value
+    /// keeps its exact text.
     pub fn original_arguments(&self, written: &str) -> String {
         Renames::of(&self.schema).undo(&self.schema, written)
     }
@@ -54,17 +56,19 @@ impl Tool {
 fn add_note(schema: &mut Keywords, note: &str) {
     match schema.get_mut("description") {
         Some(Value::String(text)) if !text.is_empty() => text.extend(["\n", note]),
-        _ => drop(schema.insert("description".into(), note.into())),
+        _ => {
+            schema.insert("description".into(), note.into());
+        }
     }
 }
 
-/// The JSON pointer of a `$ref` that stays within its document.
+/// The JSON pointer in a `$ref`. `None` if it refers to another document.
 fn pointer(reference: &Value) -> Option<Cow<'_, str>> {
     percent_encoding::percent_decode_str(reference.as_str()?.strip_prefix('#')?).decode_utf8().ok()
 }
 
-/// The schema that such a `$ref` points to.
-fn follow<'a>(document: &'a Value, reference: &Value) -> Option<&'a Value> {
+/// The schema that a `$ref` points to within `document`.
+fn resolve_ref<'a>(document: &'a Value, reference: &Value) -> Option<&'a Value> {
     document.pointer(&pointer(reference)?).filter(|target| target.is_object())
 }
 

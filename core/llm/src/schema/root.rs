@@ -1,15 +1,16 @@
-//! Providers want a plain object as a schema's root, so the properties of the root's branches move up into it.
+//! Flattens a schema's root into a plain object, which providers require. The properties of the root's branches
+//! (`$ref`, `allOf`, `anyOf` and `oneOf`) move up into it.
 
 use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use super::{Keywords, add_note, follow, require};
-use crate::gauge::weigh;
+use super::{Keywords, add_note, require, resolve_ref};
+use crate::memory::memory_size;
 
 const COMBINERS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
-/// Takes a schema that has been restated.
+/// Flattens the root of a schema that has been normalized.
 pub(super) fn flatten(mut root: Keywords) -> Keywords {
     let document = Value::from(root.clone());
     root.retain(|keyword, _| {
@@ -17,24 +18,28 @@ pub(super) fn flatten(mut root: Keywords) -> Keywords {
     });
     root.insert("type".into(), "object".into());
     root.entry("properties").or_insert(json!({}));
-    // Many branches can refer to one large schema, or to each other. Those beyond this room are left out.
-    let mut room = 4 * weigh(&document);
+
+    // Many branches can refer to one large schema, or to each other. So the total size that is copied is limited, and
+    // branches beyond the limit are left out.
+    let mut bytes_left = 4 * memory_size(&document);
     let mut required = Vec::new();
     let mut alternatives = Vec::new();
-    let mut pending = VecDeque::from(branches(&document, &document, true));
-    while let Some((branch, always_applies)) = pending.pop_front() {
-        let Some(left) = room.checked_sub(weigh(branch)) else { break };
-        room = left;
-        for (name, property) in branch["properties"].as_object().into_iter().flatten() {
-            admit(&mut root["properties"][name], property);
+    let mut pending = VecDeque::from(Branch { schema: &document, always_applies: true }.children(&document));
+    while let Some(branch) = pending.pop_front() {
+        let Some(left) = bytes_left.checked_sub(memory_size(branch.schema)) else { break };
+        bytes_left = left;
+
+        for (name, property) in branch.schema["properties"].as_object().into_iter().flatten() {
+            widen(&mut root["properties"][name], property);
         }
-        match branch["required"].as_array() {
-            Some(names) if always_applies => required.extend(names.iter().cloned()),
-            Some(_) => alternatives.push(branch["required"].to_string()),
+        match branch.schema["required"].as_array() {
+            Some(names) if branch.always_applies => required.extend(names.iter().cloned()),
+            Some(_) => alternatives.push(branch.schema["required"].to_string()),
             None => {}
         }
-        pending.extend(branches(&document, branch, always_applies));
+        pending.extend(branch.children(&document));
     }
+
     require(&mut root, required);
     if alternatives.len() > 1 {
         add_note(&mut root, &format!("Takes one of these sets of properties: {}.", alternatives.join(" or ")));
@@ -42,19 +47,35 @@ pub(super) fn flatten(mut root: Keywords) -> Keywords {
     root
 }
 
-/// The schemas that `schema` is made of, each with whether every value has to fit it.
-fn branches<'a>(document: &'a Value, schema: &'a Value, always_applies: bool) -> Vec<(&'a Value, bool)> {
-    let listed = COMBINERS.into_iter().flat_map(|combiner| {
-        let branches = schema[combiner].as_array().into_iter().flatten();
-        branches.map(move |branch| (branch, always_applies && combiner == "allOf"))
-    });
-    follow(document, &schema["$ref"]).map(|target| (target, always_applies)).into_iter().chain(listed).collect()
+/// A schema that is part of the root, directly or through other branches.
+struct Branch<'a> {
+    schema: &'a Value,
+    /// Whether every value has to match it. That is not so beneath an `anyOf` or a `oneOf`.
+    always_applies: bool,
 }
 
-/// Widens a property's schema, which is null if there is none yet, so that it also admits `alternative`.
-fn admit(known: &mut Value, alternative: &Value) {
+impl<'a> Branch<'a> {
+    /// The target of this schema's `$ref`, and the entries of its `allOf`, `anyOf` and `oneOf`.
+    fn children(&self, document: &'a Value) -> Vec<Self> {
+        let mut children = Vec::new();
+        if let Some(schema) = resolve_ref(document, &self.schema["$ref"]) {
+            children.push(Self { schema, always_applies: self.always_applies });
+        }
+        for combiner in COMBINERS {
+            let always_applies = self.always_applies && combiner == "allOf";
+            let entries = self.schema[combiner].as_array().into_iter().flatten();
+            children.extend(entries.map(|schema| Self { schema, always_applies }));
+        }
+        children
+    }
+}
+
+/// Widens a property's schema so that it also allows `alternative`. `known` is `null` if the property has no schema
+/// yet.
+fn widen(known: &mut Value, alternative: &Value) {
     if known.is_null() || known == alternative {
-        return known.clone_from(alternative);
+        known.clone_from(alternative);
+        return;
     }
     match known.get_mut("anyOf") {
         Some(Value::Array(alternatives)) => alternatives.push(alternative.clone()),

@@ -1,12 +1,12 @@
 use super::*;
-use crate::gauge::weigh;
+use crate::memory::memory_size;
 
 fn tool(schema: Value) -> Tool {
     Tool::new("t".into(), "Does it.".into(), schema)
 }
 
-fn restated(property: Value) -> Value {
-    tool(json!({"properties": {"p": property}})).restated().schema["properties"]["p"].take()
+fn normalized(property: Value) -> Value {
+    tool(json!({"properties": {"p": property}})).normalized().schema["properties"]["p"].take()
 }
 
 fn simplified(property: Value) -> Value {
@@ -14,7 +14,7 @@ fn simplified(property: Value) -> Value {
 }
 
 #[test]
-fn older_drafts_are_restated_with_their_meaning() {
+fn older_drafts_are_normalized_with_their_meaning() {
     let pair = json!([{"type": "number"}, {"type": "string"}]);
     for (old, new) in [
         (json!({"items": pair, "additionalItems": false}), json!({"prefixItems": pair, "items": {}, "maxItems": 2})),
@@ -28,12 +28,12 @@ fn older_drafts_are_restated_with_their_meaning() {
             json!({"type": ["string", "null"], "enum": ["a", null]}),
         ),
     ] {
-        assert_eq!(restated(old), new);
+        assert_eq!(normalized(old), new);
     }
 }
 
 #[test]
-fn mistakes_are_mended_or_dropped() {
+fn mistakes_are_fixed_or_dropped() {
     for (odd, sound) in [
         (json!({"type": "STRING", "maxLength": "5", "minLength": -1}), json!({"type": "string", "maxLength": 5})),
         (json!({"type": ["int", "integer"], "multipleOf": 0}), json!({"type": "integer"})),
@@ -44,7 +44,7 @@ fn mistakes_are_mended_or_dropped() {
         (json!({"$ref": "https://example.com/schema.json"}), json!({})),
         (json!("string"), json!({"type": "string"})),
     ] {
-        assert_eq!(restated(odd), sound);
+        assert_eq!(normalized(odd), sound);
     }
 }
 
@@ -53,10 +53,10 @@ fn a_pattern_that_some_language_cannot_compile_moves_to_the_description() {
     for odd in [r"^\p{L}+$", r"^(?<year>\d+)$", "^(?!-)a$", r"[\w-.]", r"a\z", "(", "a++", "(?i)a", r"\u{1F600}", "[^]"]
     {
         let described = format!("Must match the regular expression {odd}");
-        assert_eq!(restated(json!({"pattern": odd})), json!({"description": described}));
+        assert_eq!(normalized(json!({"pattern": odd})), json!({"description": described}));
     }
     for portable in [r"^AC[0-9a-fA-F]{32}$", r"^(?:\d+\.)+\w*?$", r"^\+\d{1,3}$"] {
-        assert_eq!(restated(json!({"pattern": portable})), json!({"pattern": portable}));
+        assert_eq!(normalized(json!({"pattern": portable})), json!({"pattern": portable}));
     }
 }
 
@@ -66,9 +66,9 @@ fn only_the_targets_of_references_are_kept_as_definitions() {
         "properties": {"a": {"type": "string"}, "b": {"$ref": "#/properties/a"}, "c": {"$ref": "#/definitions/A%20list"}},
         "definitions": {"A list": {"type": "array"}, "unused": {}},
     });
-    let restated = tool(schema).restated().schema;
-    assert_eq!(restated["$defs"], json!({"a": {"type": "string"}, "A_list": {"type": "array", "items": {}}}));
-    assert_eq!(restated["properties"]["c"], json!({"$ref": "#/$defs/A_list"}));
+    let normalized = tool(schema).normalized().schema;
+    assert_eq!(normalized["$defs"], json!({"a": {"type": "string"}, "A_list": {"type": "array", "items": {}}}));
+    assert_eq!(normalized["properties"]["c"], json!({"$ref": "#/$defs/A_list"}));
 }
 
 #[test]
@@ -78,9 +78,10 @@ fn a_root_of_alternatives_becomes_one_object_that_admits_each() {
         "allOf": [{"required": ["kind"]}],
         "$defs": {"a": {"properties": {"kind": {"const": "a"}}}},
     });
-    let root = tool(schema).restated().schema;
+    let root = tool(schema).normalized().schema;
     assert_eq!(root["properties"], json!({"kind": {"anyOf": [{"const": "b"}, {"const": "a"}]}, "b": {}}));
-    assert_eq!((&root["type"], &root["required"]), (&json!("object"), &json!(["kind"])));
+    assert_eq!(root["type"], "object");
+    assert_eq!(root["required"], json!(["kind"]));
     assert!(["allOf", "oneOf"].iter().all(|combiner| root.get(combiner).is_none()));
 }
 
@@ -89,7 +90,11 @@ fn many_references_to_one_large_branch_do_not_multiply_it() {
     let large = json!({"properties": {"a": {"enum": (0..1000).collect::<Vec<_>>()}}});
     let branches = vec![json!({"$ref": "#/$defs/large"}); 1000];
     let schema = json!({"properties": {"a": {}}, "allOf": branches, "$defs": {"large": large}});
-    assert!(weigh(&tool(schema.clone()).restated().schema) < 6 * weigh(&schema));
+
+    let normalized = tool(schema.clone()).normalized().schema;
+
+    assert_eq!(normalized["properties"]["a"]["anyOf"][1], large["properties"]["a"]);
+    assert!(memory_size(&normalized) < 6 * memory_size(&schema));
 }
 
 #[test]
@@ -100,21 +105,25 @@ fn references_that_double_at_each_level_do_not_explode() {
     };
     let mut schema = level(0);
     schema["$defs"] = (0..40).map(|at| (at.to_string(), level(at + 1))).collect();
-    assert!(weigh(&tool(schema.clone()).simplified().schema) < 20 * weigh(&schema));
+
+    let simplified = tool(schema.clone()).simplified().schema;
+
+    assert_eq!(simplified["properties"]["a"]["properties"]["a"]["type"], "object");
+    assert!(memory_size(&simplified) < 20 * memory_size(&schema));
 }
 
 #[test]
 fn bare_objects_are_completed_but_data_is_not() {
     let property = json!({"type": ["array", "null"], "default": {"type": "object"}});
-    assert_eq!(restated(property), json!({"type": ["array", "null"], "default": {"type": "object"}, "items": {}}));
-    assert_eq!(tool(Value::Null).restated().schema, json!({"type": "object", "properties": {}}));
+    assert_eq!(normalized(property), json!({"type": ["array", "null"], "default": {"type": "object"}, "items": {}}));
+    assert_eq!(tool(Value::Null).normalized().schema, json!({"type": "object", "properties": {}}));
 }
 
 #[test]
 fn replaced_names_stay_readable_and_distinct() {
     let names = ["page[size]", "page_size", "DateSent<", "DateSent>", "$filter", "名前", "住所", "", &"n".repeat(70)];
     let properties: Value = names.iter().map(|name| (*name, json!({}))).collect();
-    let schema = tool(json!({"properties": properties, "required": ["page[size]"]})).restated().schema;
+    let schema = tool(json!({"properties": properties, "required": ["page[size]"]})).normalized().schema;
     let shown: Vec<_> = schema["properties"].as_object().unwrap().keys().map(String::as_str).collect();
     assert_eq!(shown[..5], ["page_size_2", "page_size", "DateSent_lt", "DateSent_gt", "filter"]);
     assert!(shown.len() == names.len() && shown.iter().all(|name| names::is_safe(name)), "{shown:?}");
@@ -161,6 +170,6 @@ fn a_simplified_schema_describes_what_it_cannot_say() {
 fn the_end_of_a_long_description_moves_into_the_simplified_schema() {
     let description = "Läuft. ".repeat(300);
     let tool = Tool::new("t".into(), description.clone(), json!({})).simplified();
-    assert!(tool.description.chars().count() <= MAX_SIMPLE_DESCRIPTION);
+    assert!(tool.description.chars().count() <= MAX_DESCRIPTION_CHARS);
     assert_eq!(format!("{} {} ", tool.description, tool.schema["description"].as_str().unwrap()), description);
 }

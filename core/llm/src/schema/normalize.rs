@@ -1,4 +1,5 @@
-//! Says in valid JSON Schema 2020-12 what a schema says in any draft, in OpenAPI's dialect, or with mistakes.
+//! Normalizes a schema to valid JSON Schema 2020-12. The input may be in any draft or in OpenAPI's dialect, and may
+//! have mistakes.
 //!
 //! A keyword that cannot be understood is dropped. The targets of `$ref`s move to the root's `$defs`, and definitions
 //! that nothing refers to are left out.
@@ -11,25 +12,26 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Keywords, MAX_DEPTH, add_note, follow,
+    Keywords, MAX_DEPTH, add_note,
     names::{self, Renames},
-    pattern, pointer, require, types,
+    pattern, pointer, require, resolve_ref, types,
 };
-use crate::gauge::weigh;
+use crate::memory::memory_size;
 
-pub(super) fn restate(document: &Value, renames: &Renames) -> Keywords {
-    let mut restater = Restater {
+pub(super) fn normalize(document: &Value, renames: &Renames) -> Keywords {
+    let mut normalizer = Normalizer {
         document,
         renames,
         references: HashMap::from([(ptr::from_ref(document), "#".to_owned())]),
         definition_names: HashSet::new(),
         pending: Vec::new(),
-        room: 4 * weigh(document),
+        bytes_left: 4 * memory_size(document),
     };
-    let mut root = restater.schema(document, 0);
+
+    let mut root = normalizer.schema(document, 0);
     let mut definitions = Keywords::new();
-    while let Some((name, target)) = restater.pending.pop() {
-        definitions.insert(name, restater.schema(target, 1).into());
+    while let Some((name, target)) = normalizer.pending.pop() {
+        definitions.insert(name, normalizer.schema(target, 1).into());
     }
     if !definitions.is_empty() {
         root.insert("$defs".into(), definitions.into());
@@ -37,7 +39,7 @@ pub(super) fn restate(document: &Value, renames: &Renames) -> Keywords {
     root
 }
 
-struct Restater<'a> {
+struct Normalizer<'a> {
     document: &'a Value,
     renames: &'a Renames,
     /// The new `$ref` for each target.
@@ -45,41 +47,46 @@ struct Restater<'a> {
     definition_names: HashSet<String>,
     /// The targets that are still to be written, each with its name in `$defs`.
     pending: Vec<(String, &'a Value)>,
-    /// How much more may be copied to `$defs`. Targets can lie inside one another.
-    room: usize,
+    /// How many more bytes may be copied to `$defs`. Targets can be nested in one another, so the copies could
+    /// otherwise be far larger than the original.
+    bytes_left: usize,
 }
 
-impl<'a> Restater<'a> {
+impl<'a> Normalizer<'a> {
     fn schema(&mut self, schema: &'a Value, depth: usize) -> Keywords {
         let given = match schema {
             Value::Object(given) if depth <= MAX_DEPTH => given,
-            // People write `"path": "string"` for a property.
-            Value::String(_) => return Keywords::from_iter(type_of(schema).map(|it| ("type".to_owned(), it))),
+            // People write `"path": "string"` where they mean `"path": {"type": "string"}`.
+            Value::String(_) => return Keywords::from_iter(type_of(schema).map(|name| ("type".to_owned(), name))),
             _ => return Keywords::new(),
         };
-        let mut restated = Keywords::new();
+
+        let mut normalized = Keywords::new();
         for (keyword, value) in given {
-            restated.extend(self.keyword(keyword, value, depth + 1).map(|value| (keyword.clone(), value)));
+            normalized.extend(self.keyword(keyword, value, depth + 1).map(|value| (keyword.clone(), value)));
         }
-        self.restate_tuple(schema, &mut restated, depth + 1);
-        self.restate_dependencies(schema, &mut restated, depth + 1);
-        restate_bounds(schema, &mut restated);
-        restate_nullable(schema, &mut restated);
+
+        self.convert_tuple(schema, &mut normalized, depth + 1);
+        self.convert_dependencies(schema, &mut normalized, depth + 1);
+        convert_bounds(schema, &mut normalized);
+        convert_nullable(schema, &mut normalized);
+
         // Draft 3 marks a required property inside that property.
         let properties = schema["properties"].as_object().into_iter().flatten();
         let marked = properties.filter(|(_, property)| property["required"] == true);
-        require(&mut restated, marked.map(|(name, _)| self.renames.shown(name).into()));
-        describe_odd_patterns(schema, &mut restated);
+        require(&mut normalized, marked.map(|(name, _)| self.renames.shown(name).into()));
+        describe_unportable_patterns(schema, &mut normalized);
+
         // OpenAI refuses an object without `properties` and an array without `items`.
         for (kind, needed) in [("object", "properties"), ("array", "items")] {
-            if types(&restated).contains(&kind) {
-                restated.entry(needed).or_insert(json!({}));
+            if types(&normalized).contains(&kind) {
+                normalized.entry(needed).or_insert(json!({}));
             }
         }
-        restated
+        normalized
     }
 
-    /// The value that a keyword keeps, if any.
+    /// The normalized value of a keyword, or `None` if the keyword is dropped.
     fn keyword(&mut self, keyword: &str, value: &'a Value, depth: usize) -> Option<Value> {
         let kept_if = |is_valid: bool| is_valid.then(|| value.clone());
         match keyword {
@@ -93,7 +100,7 @@ impl<'a> Restater<'a> {
             "required" => self.names(value),
             "allOf" | "anyOf" | "oneOf" => self.list(value, depth),
             "additionalProperties" | "unevaluatedProperties" | "unevaluatedItems" if value.is_boolean() => {
-                kept_if(true)
+                Some(value.clone())
             }
             "additionalProperties"
             | "unevaluatedProperties"
@@ -115,8 +122,8 @@ impl<'a> Restater<'a> {
             "pattern" => kept_if(value.as_str().is_some_and(pattern::is_portable)),
             "enum" => kept_if(value.as_array().is_some_and(|values| !values.is_empty())),
             "examples" => kept_if(value.is_array()),
-            "const" | "default" => kept_if(true),
-            // `schema` and `restate` deal with these.
+            "const" | "default" => Some(value.clone()),
+            // These are converted elsewhere in this file, or are no longer needed.
             "prefixItems" | "additionalItems" | "dependencies" | "dependentRequired" | "dependentSchemas"
             | "nullable" | "definitions" | "id" => None,
             // An unknown keyword is valid, and may tell the model something.
@@ -126,7 +133,7 @@ impl<'a> Restater<'a> {
 
     fn properties(&mut self, given: &'a Keywords, depth: usize) -> Keywords {
         let mut properties = Keywords::new();
-        // The schema `false` forbids a property.
+        // The schema `false` forbids a property, so the model is not told of it.
         for (name, schema) in given.iter().filter(|(_, schema)| **schema != false) {
             let mut property = self.schema(schema, depth);
             let shown = self.renames.shown(name);
@@ -143,7 +150,7 @@ impl<'a> Restater<'a> {
         Some(schemas.iter().map(|schema| self.schema(schema, depth)).collect())
     }
 
-    /// A list of property names, or a single one in place of the list.
+    /// Normalizes a list of property names, as in `required`. A single name is accepted in place of a list.
     fn names(&self, value: &Value) -> Option<Value> {
         let listed = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let mut seen = HashSet::new();
@@ -152,56 +159,60 @@ impl<'a> Restater<'a> {
         (!shown.is_empty()).then(|| shown.into())
     }
 
-    /// `None` for a reference that leads nowhere or to another document.
+    /// The new value of a `$ref`, whose target is queued for `$defs`. `None` if the target does not exist, is in
+    /// another document, or would exceed the size limit.
     fn reference(&mut self, reference: &Value) -> Option<String> {
-        let target = follow(self.document, reference)?;
+        let target = resolve_ref(self.document, reference)?;
         if let Some(known) = self.references.get(&ptr::from_ref(target)) {
             return Some(known.clone());
         }
-        let Some(room) = self.room.checked_sub(weigh(target)) else {
-            self.room = 0;
+        let Some(bytes_left) = self.bytes_left.checked_sub(memory_size(target)) else {
+            self.bytes_left = 0;
             return None;
         };
-        self.room = room;
+        self.bytes_left = bytes_left;
+
         let mut name = names::stem(&pointer(reference)?.rsplit('/').next()?.replace("~1", "/"));
         while !self.definition_names.insert(name.clone()) {
             name = format!("{name}_{}", self.definition_names.len());
         }
-        let restated = format!("#/$defs/{name}");
-        self.references.insert(ptr::from_ref(target), restated.clone());
+        let normalized = format!("#/$defs/{name}");
+        self.references.insert(ptr::from_ref(target), normalized.clone());
         self.pending.push((name, target));
-        Some(restated)
+        Some(normalized)
     }
 
-    /// Before 2020-12, a tuple was a list in `items`, and `additionalItems` described the rest.
-    fn restate_tuple(&mut self, schema: &'a Value, restated: &mut Keywords, depth: usize) {
+    /// Converts a tuple. Before 2020-12, a tuple was a list in `items`, and `additionalItems` described the remaining
+    /// items.
+    fn convert_tuple(&mut self, schema: &'a Value, normalized: &mut Keywords, depth: usize) {
         let (tuple, rest) =
             if schema["items"].is_array() { ("items", "additionalItems") } else { ("prefixItems", "items") };
         let Some(items) = self.list(&schema[tuple], depth) else { return };
         if schema[rest] == false {
-            restated.entry("maxItems").or_insert(items.as_array().map(Vec::len).into());
+            normalized.entry("maxItems").or_insert(items.as_array().map(Vec::len).into());
         }
-        restated.insert("prefixItems".into(), items);
-        if !restated.contains_key("items") {
-            restated.insert("items".into(), self.schema(&schema[rest], depth).into());
+        normalized.insert("prefixItems".into(), items);
+        if !normalized.contains_key("items") {
+            normalized.insert("items".into(), self.schema(&schema[rest], depth).into());
         }
     }
 
-    /// Before 2019-09, both kinds of dependency were in `dependencies`.
-    fn restate_dependencies(&mut self, schema: &'a Value, restated: &mut Keywords, depth: usize) {
+    /// Converts dependencies. Before 2019-09, `dependentRequired` and `dependentSchemas` were one keyword,
+    /// `dependencies`.
+    fn convert_dependencies(&mut self, schema: &'a Value, normalized: &mut Keywords, depth: usize) {
         let keywords = ["dependencies", "dependentRequired", "dependentSchemas"];
         for (name, needed) in keywords.iter().filter_map(|keyword| schema[keyword].as_object()).flatten() {
             let (keyword, needed) = match self.names(needed) {
                 Some(names) => ("dependentRequired", names),
                 None => ("dependentSchemas", self.schema(needed, depth).into()),
             };
-            restated.entry(keyword).or_insert(json!({}))[self.renames.shown(name)] = needed;
+            normalized.entry(keyword).or_insert(json!({}))[self.renames.shown(name)] = needed;
         }
     }
 }
 
-/// The standard's names for the types in `value`, which may be those of a programming language. One that is not known,
-/// such as `any`, may stand for every type.
+/// Converts a `type` to the standard's names. People also use those of programming languages, such as `int`. Returns
+/// `None` if a name is unknown, because one such as `any` may stand for every type.
 fn type_of(value: &Value) -> Option<Value> {
     let mut names = Vec::new();
     for given in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
@@ -226,7 +237,7 @@ fn type_of(value: &Value) -> Option<Value> {
     }
 }
 
-/// A number, also one that is written as text.
+/// The value as a number. A number that is written as a string is accepted too.
 fn number(value: &Value) -> Option<Value> {
     match value {
         Value::Number(_) => Some(value.clone()),
@@ -235,46 +246,51 @@ fn number(value: &Value) -> Option<Value> {
     }
 }
 
+/// The value as a whole number that is not negative.
 fn count(value: &Value) -> Option<Value> {
     number(value).filter(|number| number.as_f64().is_some_and(|it| it >= 0.0 && it.fract() == 0.0))
 }
 
-/// In draft 4 and OpenAPI 3.0, `"exclusiveMinimum": true` says how to read `minimum`.
-fn restate_bounds(schema: &Value, restated: &mut Keywords) {
+/// Converts exclusive bounds. In draft 4 and OpenAPI 3.0, `"exclusiveMinimum": true` makes `minimum` exclusive.
+fn convert_bounds(schema: &Value, normalized: &mut Keywords) {
     for (bound, exclusive) in [("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")] {
         if schema[exclusive] == true
-            && let Some(limit) = restated.shift_remove(bound)
+            && let Some(limit) = normalized.shift_remove(bound)
         {
-            restated.insert(exclusive.into(), limit);
+            normalized.insert(exclusive.into(), limit);
         }
     }
 }
 
-/// OpenAPI 3.0 has `nullable` in place of the type `null`.
-fn restate_nullable(schema: &Value, restated: &mut Keywords) {
+/// Converts OpenAPI 3.0's `nullable` to the type `null`.
+fn convert_nullable(schema: &Value, normalized: &mut Keywords) {
     if schema["nullable"] != true {
         return;
     }
-    let mut names = types(restated);
+    let mut names = types(normalized);
     if !names.is_empty() && !names.contains(&"null") {
         names.push("null");
         let names = json!(names);
-        restated.insert("type".into(), names);
+        normalized.insert("type".into(), names);
     }
-    match restated.get_mut("enum") {
-        Some(Value::Array(values)) if !values.contains(&Value::Null) => values.push(Value::Null),
-        _ => {}
+    if let Some(Value::Array(values)) = normalized.get_mut("enum")
+        && !values.contains(&Value::Null)
+    {
+        values.push(Value::Null);
     }
 }
 
-/// A model can still read a pattern that its provider could not compile.
-fn describe_odd_patterns(schema: &Value, restated: &mut Keywords) {
-    if let Some(pattern) = schema["pattern"].as_str().filter(|_| !restated.contains_key("pattern")) {
-        add_note(restated, &format!("Must match the regular expression {pattern}"));
+/// Mentions the patterns that were dropped as not portable in the description. The model can still follow a pattern
+/// that its provider could not compile.
+fn describe_unportable_patterns(schema: &Value, normalized: &mut Keywords) {
+    if let Some(pattern) = schema["pattern"].as_str()
+        && !normalized.contains_key("pattern")
+    {
+        add_note(normalized, &format!("Must match the regular expression {pattern}"));
     }
     let keys = schema["patternProperties"].as_object().into_iter().flat_map(Keywords::keys);
     for pattern in keys.filter(|pattern| !pattern::is_portable(pattern)) {
-        add_note(restated, &format!("Takes keys that match the regular expression {pattern}"));
-        restated.shift_remove("additionalProperties");
+        add_note(normalized, &format!("Takes keys that match the regular expression {pattern}"));
+        normalized.shift_remove("additionalProperties");
     }
 }
