@@ -1,3 +1,5 @@
+//! The client's error type, and JSON-RPC error objects.
+
 use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
@@ -9,6 +11,9 @@ use crate::{
 };
 
 /// Why a request failed, and whether the server may have acted on it.
+///
+/// Every way to build one states the second part. It has no default, because a wrong "not sent" lets a caller run a
+/// tool twice.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{kind}")]
 pub struct Error {
@@ -22,22 +27,22 @@ pub struct Error {
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The guard or the network stopped the request.
+    /// The egress guard refused the address, or the network failed.
     #[error(transparent)]
     Network(toolway_egress::Error),
     /// The command could not be started.
     #[error("cannot start {0}")]
     Spawn(String),
-    /// The server answered with this HTTP status and, in place of a JSON-RPC error, this excerpt of text.
+    /// The server answered with this HTTP status and no JSON-RPC error. The string is the start of the body.
     #[error("the server answered HTTP {0}{colon}{1}", colon = if .1.is_empty() { "" } else { ": " })]
     Status(StatusCode, String),
-    /// The connection's [`Authorizer`](crate::oauth::Authorizer) has no token that the server takes.
+    /// The connection's [`Authorizer`](crate::oauth::Authorizer) has no token that the server accepts.
     #[error("{0}")]
     Credential(Unauthorized),
     /// The server answered with a JSON-RPC error.
     #[error(transparent)]
     Rpc(RpcError),
-    /// The server no longer knows this connection. A new one may succeed.
+    /// The server no longer knows this connection's session. A new connection may succeed.
     #[error("the server has forgotten the session")]
     SessionLost,
     /// The connection ended, for this reason.
@@ -76,12 +81,12 @@ impl Error {
         }
     }
 
-    /// What the server asked for, if it refused for want of a token.
+    /// The server's `WWW-Authenticate` challenge, if it refused the request for a missing or insufficient token.
     pub fn challenge(&self) -> Option<&Challenge> {
         self.challenge.as_deref()
     }
 
-    /// How long the server asked to be left alone, with a 429 or a 503.
+    /// The `Retry-After` delay of a 429 or 503 response.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()))
     }
@@ -90,7 +95,7 @@ impl Error {
         Self { challenge: challenge.map(Arc::new), retry_after_seconds, ..self }
     }
 
-    /// For the failure of a handshake, which does no work at the server.
+    /// Marks the error as safe to retry. Only for a failed handshake, which makes the server do no work.
     pub(crate) fn undispatched(self) -> Self {
         Self { dispatched: false, ..self }
     }
@@ -103,7 +108,7 @@ impl Error {
         ErrorKind::Protocol(detail.into()).dispatched(true)
     }
 
-    /// Raises `dispatched`, and never lowers it.
+    /// Marks the error as possibly sent if `dispatched` is true. An error that is already marked stays so.
     pub(crate) fn or_dispatched(mut self, dispatched: bool) -> Self {
         self.dispatched |= dispatched;
         self
@@ -141,13 +146,13 @@ impl RpcError {
     pub const INVALID_REQUEST: i64 = -32600;
     /// The method does not exist.
     pub const METHOD_NOT_FOUND: i64 = -32601;
-    /// The parameters are wrong; in the modern revision, also that a resource does not exist.
+    /// The parameters are invalid. The modern revision also uses this code for a resource that does not exist.
     pub const INVALID_PARAMS: i64 = -32602;
     /// The server failed.
     pub const INTERNAL: i64 = -32603;
     /// A resource does not exist, in the legacy revisions.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
-    /// The HTTP headers do not mirror the body.
+    /// The request's HTTP headers do not match its body.
     pub const HEADER_MISMATCH: i64 = -32020;
     /// The server does not speak the request's revision.
     pub const UNSUPPORTED_VERSION: i64 = -32022;
@@ -157,18 +162,18 @@ impl RpcError {
         Self(RawJson::of(&json!({"code": code, "message": message.as_ref()})))
     }
 
-    /// An error object as another party wrote it.
+    /// Wraps an error object that a client or server sent, without checking or changing it.
     pub fn from_json(object: RawJson) -> Self {
         Self(object)
     }
 
-    /// The same with this `data`.
+    /// Sets the error's `data`.
     #[must_use]
     pub fn with_data(self, data: RawJson) -> Self {
         Self(self.0.with("data", Some(data)))
     }
 
-    /// The same with another code.
+    /// Replaces the error's code.
     #[must_use]
     pub(crate) fn with_code(self, code: i64) -> Self {
         Self(self.0.with("code", Some(RawJson::of(&code))))
@@ -189,18 +194,19 @@ impl RpcError {
         self.0.field("code").unwrap_or_default()
     }
 
-    /// The start of the message.
+    /// The message, cut to 500 characters.
     pub fn message(&self) -> String {
         excerpt(&self.0.field("message").unwrap_or_else(|| self.0.to_string()))
     }
 
-    /// The whole object.
+    /// The whole error object.
     pub fn as_json(&self) -> &RawJson {
         &self.0
     }
 }
 
-/// The start of a server's text, for an error message. A cut is marked, so that a secret which it splits can be found.
+/// Cuts a server's text to 500 characters, for use in an error message. The cut is marked with `…`, so that whoever
+/// masks secrets can still recognize one that was cut in two.
 pub(crate) fn excerpt(text: &str) -> String {
     let text = text.trim();
     text.char_indices().nth(500).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))

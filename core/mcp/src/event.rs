@@ -1,3 +1,5 @@
+//! The notifications and requests for input that a server sends to a client.
+
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
@@ -13,38 +15,38 @@ pub enum Event {
     Question(Question),
 }
 
-/// A notification.
+/// A JSON-RPC notification.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Notice {
-    /// Such as `notifications/progress`.
+    /// The method, such as `notifications/progress`.
     pub method: String,
-    /// As the server wrote them.
+    /// The parameters, as the server wrote them.
     pub params: RawJson,
-    /// Whether a request's own listener has it too.
+    /// Whether the notification also goes to the `events` channel of the request that it belongs to.
     pub is_claimed: bool,
 }
 
 impl Notice {
-    /// The method of progress.
+    /// The method of a progress notification.
     pub const PROGRESS: &str = "notifications/progress";
     /// The method of a log line.
     pub const LOG: &str = "notifications/message";
-    /// The method by which a resource that was subscribed to is said to have changed.
+    /// The method that reports a change to a subscribed resource.
     pub const UPDATED: &str = "notifications/resources/updated";
 
-    /// A notification.
+    /// Creates a notification.
     pub fn new(method: impl Into<String>, params: RawJson) -> Self {
         Self { method: method.into(), params, is_claimed: false }
     }
 
-    /// Whether it says that this resource, or a part of it, has changed.
+    /// Whether this notification reports a change to the resource `uri`, or to one whose URI starts with it.
     pub fn updates(&self, uri: &str) -> bool {
         self.method == Self::UPDATED && self.params.field::<String>("uri").is_some_and(|it| it.starts_with(uri))
     }
 }
 
-/// Something that a server may ask of a client.
+/// A kind of input that a server may request from a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Feature {
@@ -59,12 +61,12 @@ pub enum Feature {
 impl Feature {
     pub(crate) const ALL: [Self; 3] = [Self::Elicitation, Self::Sampling, Self::Roots];
 
-    /// The feature that a server asks for by this method.
+    /// The feature that a server requests with this JSON-RPC method.
     pub fn of_method(method: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|feature| feature.method() == method)
     }
 
-    /// The method by which a server asks.
+    /// The JSON-RPC method with which a server requests this feature.
     pub fn method(self) -> &'static str {
         match self {
             Self::Elicitation => "elicitation/create",
@@ -73,17 +75,18 @@ impl Feature {
         }
     }
 
-    /// Its key among a client's capabilities.
+    /// The feature's key in a client's `capabilities`.
     pub(crate) fn name(self) -> &'static str {
         self.method().split('/').next().unwrap_or_default()
     }
 
+    /// The key and value that declare full support for this feature in a client's `capabilities`.
     pub(crate) fn capability(self) -> (&'static str, RawJson) {
         let modes = (self == Self::Elicitation).then(|| RawJson::of(&json!({"form": {}, "url": {}})));
         (self.name(), modes.unwrap_or(RawJson::empty_object()))
     }
 
-    /// The protocol's way to say no.
+    /// The response with which a client declines a request for this feature.
     pub(crate) fn refusal(self) -> Result<RawJson, RpcError> {
         match self {
             Self::Elicitation => Ok(RawJson::of(&json!({"action": "decline"}))),
@@ -93,7 +96,8 @@ impl Feature {
     }
 }
 
-/// A server's request for input, in either era. Dropping it declines. The request's timeout rests while it is open.
+/// A server's request for input, in either era. Dropping it declines the request. While it is unanswered, the timeout
+/// of the call that it belongs to is paused.
 #[derive(Debug)]
 pub struct Question {
     pub(crate) key: Option<String>,
@@ -103,7 +107,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// Asks whoever reads `events`. `None` is a refusal.
+    /// Sends a question to `events` and waits for its answer. Returns `None` if it is declined.
     pub(crate) async fn put(
         events: &mpsc::Sender<Event>,
         key: Option<String>,
@@ -115,12 +119,12 @@ impl Question {
         answered.await.ok()
     }
 
-    /// Its key in a modern server's `inputRequests`.
+    /// The question's key in a modern server's `inputRequests`.
     pub fn key(&self) -> Option<&str> {
         self.key.as_deref()
     }
 
-    /// What is asked for.
+    /// The kind of input that the server requests.
     pub fn feature(&self) -> Feature {
         self.feature
     }
@@ -130,7 +134,7 @@ impl Question {
         &self.params
     }
 
-    /// Sends the result. An accepted form gets its schema's defaults for the fields that it leaves out.
+    /// Sends the answer to the server. If it accepts a form, omitted fields get the defaults of the form's schema.
     pub fn answer(self, result: RawJson) {
         let result = self.with_defaults(&result).unwrap_or(result);
         // The server may have withdrawn the question meanwhile.
@@ -142,6 +146,7 @@ impl Question {
         self.answer.closed().await;
     }
 
+    /// Fills in the defaults of an accepted form. Returns `None` if `result` is any other answer.
     fn with_defaults(&self, result: &RawJson) -> Option<RawJson> {
         result.field::<String>("action").filter(|action| action == "accept")?;
         let mut content = result.get("content").map(|content| content.members()).unwrap_or_default();

@@ -1,14 +1,18 @@
 //! An MCP client and server for all five revisions (2024-11-05 to 2026-07-28) and every transport.
 //!
-//! - **One interface for both eras.** Send a request; receive [notices and questions](Event); get the result.
-//!   Handshakes, sessions, resumption, `input_required` rounds and tasks stay inside.
+//! The revisions fall into two *eras*. The *legacy* era, up to 2025-11-25, begins a session with `initialize` and lets
+//! a server send requests to its client. The *modern* era has no sessions: a server that needs input answers
+//! `input_required`, and the client repeats its request with that input. Each repetition is a *round*.
+//!
+//! - **One interface for both eras.** Send a request, receive [notifications and requests for input](Event), and get
+//!   the result. Handshakes, sessions, resumed streams, rounds and tasks are handled inside.
 //! - **JSON passes through unchanged.** Arguments and results are [`RawJson`], so large numbers, unknown fields and
 //!   unknown content types arrive as they were written.
 //! - **Nothing is sent twice.** Every [`Error`] says whether the server may have acted on the request.
-//! - **A server is a stranger.** Its messages, lists, schemas and processes are all bounded.
+//! - **Servers are not trusted.** Their messages, lists, schemas and processes all have limits.
 //!
-//! To serve, implement [`Handler`], and put it in process with [`Endpoint::in_process`] or on HTTP with
-//! [`http::Server::service`].
+//! To write a server, implement [`Handler`]. Connect to it in process with [`Endpoint::in_process`], or serve it over
+//! HTTP with [`http::Server::service`].
 //!
 //! # Example
 //!

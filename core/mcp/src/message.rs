@@ -1,4 +1,4 @@
-//! JSON-RPC framing.
+//! Parses and writes JSON-RPC messages.
 
 use bytes::Bytes;
 
@@ -13,7 +13,7 @@ use crate::{
 const MAX_BATCH: usize = 10_000;
 const MEMBERS: [&str; 6] = ["result", "jsonrpc", "id", "method", "params", "error"];
 
-/// A message, whose raw parts share the bytes that it arrived in.
+/// A JSON-RPC message. Its `RawJson` fields are slices of the buffer that it was parsed from.
 pub(crate) enum Message {
     Request { id: RawJson, method: String, params: RawJson },
     Notification { method: String, params: RawJson },
@@ -21,9 +21,7 @@ pub(crate) enum Message {
 }
 
 impl Message {
-    /// The messages in `bytes`: one, or a batch as 2025-03-26 allows. `None` if they are not JSON-RPC.
-    ///
-    /// `is_strict` is for a channel that also carries other JSON, such as log lines.
+    /// Parses one message, or a batch as 2025-03-26 allows. Returns `None` if `bytes` are not JSON-RPC.
     pub(crate) fn parse(bytes: &Bytes, is_strict: bool) -> Option<Vec<Self>> {
         if !is_utf8(bytes) {
             return None;
@@ -39,7 +37,7 @@ impl Message {
         batch.into_iter().map(|item| Self::open(bytes, item, is_strict)).collect()
     }
 
-    /// One that repeats a member could be read in two ways, and is none.
+    /// Parses `object`, a slice of `bytes`. An object that repeats a JSON-RPC member is ambiguous, and is rejected.
     fn open(bytes: &Bytes, object: &[u8], is_strict: bool) -> Option<Self> {
         let members = scan::pick(object, Trust::Unchecked, &MEMBERS)?.ok()?;
         let has_result = members[0].is_some();
@@ -65,7 +63,7 @@ impl Message {
     }
 }
 
-/// Reads what the official SDKs read and JSON does not allow. A byte that is not UTF-8 becomes U+FFFD, and Python's `NaN`
+/// Repairs the invalid JSON that the official SDKs accept. A byte that is not UTF-8 becomes U+FFFD, and Python's `NaN`
 /// and `Infinity` become `null`.
 pub(crate) fn as_valid_json(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
@@ -82,11 +80,13 @@ pub(crate) fn as_valid_json(bytes: &[u8]) -> String {
     valid
 }
 
-/// Reads an id or token that this client made. Some servers echo the number as a string or a float.
+/// Parses a request id or progress token that this client generated. Some servers echo the number as a string or a
+/// float.
 pub(crate) fn our_id(json: &str) -> Option<u64> {
     json.trim_matches('"').trim_end_matches(".0").parse().ok()
 }
 
+/// Starts a message, with only its `jsonrpc` member written.
 pub(crate) fn envelope(capacity: usize) -> ObjectWriter {
     let mut message = ObjectWriter::with_capacity(capacity);
     message.raw("jsonrpc", &RawJson::literal(r#""2.0""#));
@@ -112,8 +112,8 @@ pub(crate) fn reply(id: &RawJson, outcome: &Result<RawJson, RpcError>) -> RawJso
     message.finish()
 }
 
-/// The id of a reply that is too long to keep or cannot be read, from its first and last bytes: the id precedes
-/// or follows the result.
+/// Finds the id of a reply that is too long to keep or is not valid JSON, given only its first and last bytes. The id
+/// comes either before or after the result, so it is in one of the two.
 pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
     let id_in = |parts: [&[u8]; 2]| our_id(RawJson::parse(parts.concat()).ok()?.get("id")?.as_str());
     let before = [br#""result""#.as_slice(), br#""error""#]

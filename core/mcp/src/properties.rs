@@ -1,4 +1,5 @@
-//! What holds for any input. A check panics where it does not, and says whether the input was well-formed.
+//! Properties that the fuzzer checks. Each function panics if its property does not hold for the input, and returns
+//! whether the input was well-formed.
 
 use bytes::Bytes;
 use serde_json::{Value, value::RawValue};
@@ -8,7 +9,7 @@ use crate::{
     message::{self, Message},
 };
 
-/// The scanner and the framing read a message as `serde_json` does.
+/// Checks that the JSON scanner and the message parser read `input` as `serde_json` does.
 pub fn framing(input: &[u8]) -> bool {
     let bytes = Bytes::copy_from_slice(input);
     let (raw, messages) = (RawJson::parse(bytes.clone()).ok(), Message::parse(&bytes, false));
@@ -17,7 +18,7 @@ pub fn framing(input: &[u8]) -> bool {
     assert!(messages.is_none() || raw.is_some(), "a message is JSON");
     assert!(messages.is_some() || Message::parse(&bytes, true).is_none(), "strictness only refuses");
     let id_at_edges = message::id_of_truncated(input, input);
-    // Some valid texts have no `Value`, such as `1e400`.
+    // Some valid JSON, such as `1e400`, cannot be represented as a `Value`.
     let Some((raw, value)) = raw.zip(serde_json::from_slice::<Value>(input).ok()) else { return false };
     assert_eq!(raw.one_line().read::<Value>().ok().as_ref(), Some(&value));
     if Arguments::parse(bytes.clone()).is_ok() {

@@ -1,3 +1,5 @@
+//! The revisions of MCP.
+
 use std::{fmt, str::FromStr};
 
 /// A revision of the protocol, ordered by age.
@@ -18,7 +20,7 @@ impl Revision {
     pub(crate) const MODERN: Self = Self::V2026_07_28;
     pub(crate) const LAST_LEGACY: Self = Self::V2025_11_25;
 
-    /// The date by which the protocol names it.
+    /// The revision's name in the protocol, which is a date.
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::V2024_11_05 => "2024-11-05",
@@ -29,7 +31,8 @@ impl Revision {
         }
     }
 
-    /// Whether it does without `initialize`, sessions and requests from the server.
+    /// Whether the revision is of the modern era, which has no `initialize`, no sessions and no requests from the
+    /// server.
     pub fn is_modern(self) -> bool {
         self >= Self::MODERN
     }

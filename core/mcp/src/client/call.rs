@@ -1,4 +1,4 @@
-//! What one request keeps across its rounds: its clock, its listener and whether it has left.
+//! The state that one request keeps across its rounds: its timeout, its event channel and whether it has been sent.
 
 use std::{
     pin::Pin,
@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{Abilities, Error, ErrorKind, Event, Feature, Notice, Question, RawJson};
 
-/// Neither progress nor questions keep a request alive for longer.
+/// The longest that a request may take, even if progress and open questions keep extending its timeout.
 const MAX_DURATION: Duration = Duration::from_secs(3600);
 const MAX_OPEN_QUESTIONS: usize = 16;
 
@@ -25,42 +25,46 @@ const MAX_OPEN_QUESTIONS: usize = 16;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CallOptions {
-    /// Where progress, log lines and questions go. A notice is dropped when the channel is full; without a
-    /// channel, questions are declined.
+    /// Receives the request's progress, log lines and questions. Notifications are dropped while the channel is full.
+    /// Without a channel, questions are declined.
     pub events: Option<mpsc::Sender<Event>>,
     /// Whether to ask the server for log lines.
     pub logs: bool,
     /// More members for the request's `_meta`, such as `traceparent`.
     pub meta: Vec<(String, RawJson)>,
-    /// What the listener can be asked, in place of the connection's features. Only a modern server is told.
+    /// The kinds of question that the reader of `events` can answer. If set, they are declared for this request in
+    /// place of the connection's features. Only a modern server can be told this per request.
     pub abilities: Option<Abilities>,
-    /// Gets the JSON-RPC id of the request's first round.
+    /// If given, it is set to the JSON-RPC id of the request's first round.
     pub request_id: Option<Arc<OnceLock<u64>>>,
 }
 
+/// Why a request is sent, which decides how its messages are routed and whether it can be cancelled.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// A caller's request, which may be the source of a question or log line.
+    /// A request made by the library's caller. Only these can cause a question or a log line.
     Work,
-    /// A listing or a subscription.
+    /// A request that the client makes for itself, such as fetching a list or subscribing.
     Upkeep,
-    /// The test for the modern era. Legacy servers refuse it without naming its id.
+    /// The `server/discover` that tests for the modern era. Legacy servers may refuse it with an error that has no id.
     Probe,
     /// `initialize`, which must not be cancelled.
     Handshake,
 }
 
+/// One request, from its first round to its result.
 pub(crate) struct Call {
     pub(crate) purpose: Purpose,
     pub(crate) options: CallOptions,
     /// The progress token, which is also the id of the first round.
     pub(crate) token: u64,
-    /// Whether a round is on its way or the server has acted on an earlier one.
+    /// Whether any round has been sent, so that the server may have acted.
     pub(crate) sent: AtomicBool,
     timeout: Duration,
     last_sign_of_life: Mutex<Instant>,
+    /// How many [`Pause`] guards exist. The timeout does not run while there is one.
     pauses: AtomicUsize,
-    /// Whether the server has sent progress, a log line or a question for it.
+    /// Whether the server has sent progress, a log line or a question for this request.
     has_begun: AtomicBool,
 }
 
@@ -83,26 +87,30 @@ impl Call {
         *self.last_sign_of_life.lock() = Instant::now();
     }
 
-    /// Whether the server has shown that it began the work, or has had more than `time` for it.
+    /// Whether the server may have started the work: it has sent an event for it, or more than `time` has passed.
     pub(crate) fn seems_begun(&self, time: Duration) -> bool {
         self.has_begun.load(Relaxed) || self.last_sign_of_life.lock().elapsed() > time
     }
 
-    /// Runs `work` until time is up, and then gives the limit that was reached. Taken by value, it would be copied.
+    /// Runs `work` under the request's timeout. The error is the time limit that was reached. `work` is borrowed
+    /// because moving a large future would copy it.
     pub(crate) async fn in_time<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> Result<T, Duration> {
         tokio::select! {
             biased;
             outcome = work => Ok(outcome),
-            // A server that never stops sending leaves the task no turn for a timer.
+            // `unconstrained`, because a server that sends without pause uses up the task's Tokio budget, and the timer
+            // would never be polled.
             limit = tokio::task::unconstrained(self.expired()) => Err(limit),
         }
     }
 
-    /// The work must have been dropped by now, so that nothing more can leave.
+    /// The error for a request that has timed out. Drop the request's future first, or it could still be sent after
+    /// this has reported that it was not.
     pub(crate) fn timed_out(&self, limit: Duration) -> Error {
         ErrorKind::Timeout(limit).dispatched(self.sent.load(Relaxed))
     }
 
+    /// Resolves when the request times out, with the limit that was reached.
     async fn expired(&self) -> Duration {
         let cap = Instant::now() + MAX_DURATION;
         loop {
@@ -121,12 +129,12 @@ impl Call {
     pub(crate) fn notify(&self, notice: Notice) {
         self.has_begun.store(true, Relaxed);
         if let Some(events) = &self.options.events {
-            // A slow listener loses notices, so that it never holds up the connection.
+            // Drop the notification if the channel is full, so that a slow reader never blocks the connection.
             let _ = events.try_send(Event::Notice(notice));
         }
     }
 
-    /// Puts a question to the listener. `None` is a refusal.
+    /// Sends a question to the request's event channel, and waits for the answer. Returns `None` if it is declined.
     pub(crate) async fn ask(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
         self.has_begun.store(true, Relaxed);
         let is_allowed = self.options.abilities.as_ref().is_none_or(|it| it.allow(feature, &params));
@@ -138,13 +146,13 @@ impl Call {
         Question::put(events, key, feature, params).await
     }
 
-    /// Waits as the server asked, which does not count against it.
+    /// Sleeps for a delay that the server asked for, with the timeout paused.
     pub(crate) async fn rest(&self, duration: Duration) {
         let _pause = self.pause();
         sleep(duration).await;
     }
 
-    /// Stops the clock until it is dropped.
+    /// Pauses the timeout. It starts again from zero when the returned guard is dropped.
     pub(crate) fn pause(&self) -> Pause<'_> {
         self.pauses.fetch_add(1, Relaxed);
         Pause(self)

@@ -1,4 +1,4 @@
-//! One round trip over one transport.
+//! A transport together with its router: writes one request, sends it and waits for the reply.
 
 use std::{
     ops::Deref,
@@ -24,7 +24,7 @@ use crate::{
 const OUTBOX_CAPACITY: usize = 256;
 const OUTBOX_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A request before it has an id and an era.
+/// A request's method and parameters, before it gets an id and is serialized for an era.
 #[derive(Clone)]
 pub(crate) struct Draft<'a> {
     pub(crate) method: &'a str,
@@ -44,14 +44,15 @@ impl<'a> Draft<'a> {
 pub(crate) struct Link {
     pub(crate) router: Arc<Router>,
     pub(crate) wire: Wire,
-    /// The members of `_meta` by which every modern request names the client.
+    /// The protocol version and client info, which every modern request carries in its `_meta`.
     introduction: RawJson,
     capabilities: RawJson,
-    /// How the server refuses every request, once it has lost the session.
+    /// The error with which the server refuses every request. It is set once a probe has confirmed that the session is
+    /// lost.
     pub(super) symptom: OnceLock<Symptom>,
 }
 
-/// Closes its link when dropped. Background tasks hold the link itself, and so do not keep it open.
+/// Closes the connection when dropped. Background tasks hold a plain `Arc`, so they do not keep it open.
 pub(crate) struct OwnedLink(pub(crate) Arc<Link>);
 
 impl Deref for OwnedLink {
@@ -72,6 +73,7 @@ pub(crate) fn client_info() -> RawJson {
     RawJson::of(&json!({"name": "toolway", "version": env!("CARGO_PKG_VERSION")}))
 }
 
+/// Builds a modern `capabilities` object from `capabilities`, the configured extensions and the tasks extension.
 fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>, options: &Options) -> RawJson {
     let tasks = ("io.modelcontextprotocol/tasks".to_owned(), RawJson::empty_object());
     capabilities.chain([("extensions", options.extensions.iter().cloned().chain([tasks]).collect())]).collect()
@@ -104,7 +106,7 @@ impl Link {
         self.router.close(ErrorKind::Closed("the connection was closed".into()));
     }
 
-    /// Sends a message that has no reply.
+    /// Sends a message that expects no reply: a notification, or a reply to the server.
     pub(crate) async fn tell(&self, body: RawJson) -> Result<(), Error> {
         self.wire.send(Outgoing { body, id: None, modern: None }, &self.router).await
     }
@@ -113,14 +115,15 @@ impl Link {
         Arc::new(Call::new(purpose, self.router.next_id(), timeout, options))
     }
 
-    /// One round trip, under a timeout, that is nobody's work.
+    /// Makes a single round trip with a timeout and no event channel, for a request of the client's own.
     pub(crate) async fn once(&self, draft: &Draft<'_>, modern: bool, purpose: Purpose, timeout: Duration) -> Outcome {
         let call = self.begin(purpose, timeout, CallOptions::default());
         let ended = call.in_time(pin!(self.exchange(draft, modern, &call))).await;
         ended.unwrap_or_else(|limit| Err(call.timed_out(limit)))
     }
 
-    /// Sends one request and waits for its reply. Dropping the future cancels the request.
+    /// Sends one round of `call` and waits for its reply. If a legacy server fails it, this also checks whether the
+    /// session is lost. Dropping the future cancels the request.
     pub(crate) async fn exchange(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
         let sent_before = call.sent.load(Relaxed);
         let outcome = match self.round_trip(draft, modern, call).await {
@@ -132,6 +135,7 @@ impl Link {
         outcome.map_err(|error| error.or_dispatched(sent_before))
     }
 
+    /// Sends one round of `call` and waits for its reply, without checking for a lost session.
     pub(super) async fn round_trip(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
         let sent_before = call.sent.load(Relaxed);
         let id = if sent_before { self.router.next_id() } else { call.token };
@@ -141,7 +145,7 @@ impl Link {
             modern: (modern && self.wire.is_streamable_http()).then(|| mirror::request_headers(draft)),
         };
         let reply = self.router.expect(id, call)?;
-        // Over modern HTTP, closing the response is the cancellation.
+        // Over modern HTTP a request is cancelled by closing its response, so it needs no notification.
         let by_notice = outgoing.modern.is_none() && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
         let _cancel = CancelOnDrop { router: &self.router, id, by_notice };
         let deliver = pin!(async {
@@ -157,10 +161,11 @@ impl Link {
         }
     }
 
+    /// The capabilities to declare in a modern request: the call's own if it has any, or else the connection's.
     fn capabilities_for(&self, call: &Call) -> RawJson {
         let differs = |it: &&Abilities| !self.router.options.features.is_empty() || it.0 != RawJson::empty_object();
         let Some(abilities) = call.options.abilities.as_ref().filter(differs) else { return self.capabilities.clone() };
-        // Roots that the connection has are answered without asking anyone.
+        // Configured roots are always declared, because the router answers `roots/list` from them by itself.
         let own_roots = self.router.options.roots.as_ref().map(|_| Feature::Roots.capability());
         let asked =
             abilities.declared(&Feature::ALL).filter(|(name, _)| own_roots.as_ref().is_none_or(|it| it.0 != *name));
@@ -196,6 +201,7 @@ impl Link {
     }
 }
 
+/// Stops waiting for a request when dropped, and tells the server if it may still be working on it.
 struct CancelOnDrop<'a> {
     router: &'a Router,
     id: u64,

@@ -1,4 +1,4 @@
-//! Paged lists.
+//! Fetches a server's lists, page by page.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -11,7 +11,7 @@ const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
 const EMPTY: &str = r#""""#;
 
-/// A list that a server keeps.
+/// One of the lists that a server offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum List {
@@ -36,12 +36,12 @@ impl List {
         }
     }
 
-    /// The method that fetches it.
+    /// The method that fetches this list.
     pub fn method(self) -> &'static str {
         self.names().0
     }
 
-    /// The member of its result that holds the items.
+    /// The member of the list's result that holds the items.
     pub(crate) fn member(self) -> &'static str {
         self.names().1
     }
@@ -53,7 +53,7 @@ impl List {
             .find(|it| it.method() == method)
     }
 
-    /// The member that tells one item from another.
+    /// The member that uniquely identifies an item of this list.
     pub fn key(self) -> &'static str {
         match self {
             Self::Tools | Self::Prompts => "name",
@@ -62,12 +62,12 @@ impl List {
         }
     }
 
-    /// The result that has all of these items.
+    /// Builds the result of this list's method, with all of `items` on one page.
     pub fn result(self, items: impl IntoIterator<Item = RawJson>) -> RawJson {
         [(self.names().1, RawJson::array(items))].into_iter().collect()
     }
 
-    /// The notification that it has changed.
+    /// The notification that this list has changed.
     pub fn change(self) -> Notice {
         Notice::new(format!("notifications/{}/list_changed", self.capability()), RawJson::empty_object())
     }
@@ -83,13 +83,13 @@ impl List {
     }
 }
 
-/// Every page of a list.
+/// The items from all pages of a list.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Listing<T> {
-    /// In the server's order.
+    /// The items, in the server's order.
     pub items: Vec<T>,
-    /// How long the server says that they may be cached: the least of its pages' hints.
+    /// How long the server allows the items to be cached: the smallest `ttlMs` of any page.
     pub ttl: Option<Duration>,
 }
 
@@ -115,11 +115,11 @@ impl Tool {
 }
 
 impl Client {
-    /// Fetches a whole list. A server that does not have it gives an empty one.
+    /// Fetches all pages of a list. The result is empty if the server does not offer the list.
     ///
     /// # Errors
-    /// A page fails, the pages go in a circle, or together they exceed 1,000 pages, 50,000 items or the limits of
-    /// one result.
+    /// A page fails, a cursor repeats, or the pages together exceed 1,000 pages, 50,000 items or the size limits of one
+    /// result.
     pub async fn list(&self, list: List) -> Result<Listing<RawJson>, Error> {
         let (method, member) = list.names();
         let is_declared = self.info().offers(&[list.capability()]);
@@ -144,7 +144,8 @@ impl Client {
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
             let items = part(member).map(|items| self.0.link.router.options.masked(items.clone()).items());
             let items = items.unwrap_or_default();
-            // In the modern revision an empty cursor is a cursor, but some servers mean the end by it and start over.
+            // In the modern revision an empty string is a valid cursor. But some servers send it to mean "no more
+            // pages", and answer it with the first page again.
             if draft.params.iter().any(|(_, cursor)| cursor.as_str() == EMPTY) && items.first() == listing.items.first()
             {
                 return Ok(listing);
@@ -169,8 +170,8 @@ impl Client {
         }
     }
 
-    /// Fetches the tools. Left out are those without a name, those whose name came before, and those whose
-    /// `x-mcp-header` is invalid where it would apply.
+    /// Fetches the tools. A tool is left out if it has no name, repeats an earlier tool's name, or has an invalid
+    /// `x-mcp-header` on a connection that would send such headers.
     ///
     /// # Errors
     /// As [`Client::list`].

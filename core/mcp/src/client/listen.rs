@@ -1,4 +1,4 @@
-//! Opens the channels on which a server sends notifications that belong to no request.
+//! Receives the notifications that belong to no request: changes to lists and to subscribed resources.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -16,9 +16,11 @@ use super::{
 };
 use crate::{CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, transport::Backoff};
 
-/// How long connecting waits for the channel, so that what the first request causes is not missed.
+/// How long connecting waits for the notification stream to open, so that notifications caused by the first request are
+/// not missed.
 const OPENING_GRACE: Duration = Duration::from_millis(500);
 
+/// Starts listening for a new connection's notifications in the background.
 pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
     let (opened, is_open) = oneshot::channel();
     if info.dialect.revision.is_modern() {
@@ -35,8 +37,8 @@ pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
     let _ = timeout(OPENING_GRACE, is_open).await;
 }
 
-/// Holds a `subscriptions/listen` open, and opens another when it ends. `opened` gets the first acknowledgement,
-/// or the error that came in its place.
+/// Keeps a `subscriptions/listen` request open, and sends a new one whenever it ends. `opened` receives the first
+/// acknowledgement, or the error that came instead.
 async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sender<Outcome>) {
     let draft = Draft::new("subscriptions/listen", [("notifications", filter.clone())]);
     let (mut opened, mut backoff) = (Some(opened), Backoff::default());
@@ -57,7 +59,8 @@ async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sende
             }
         };
         if let Err(error) = ended {
-            // Any other error may pass: the SDKs' servers give an internal one while they have too many listeners.
+            // Only these two errors are final. The SDKs' servers, for example, return an internal error while they have
+            // too many listeners.
             let is_refused = error.has_code(RpcError::METHOD_NOT_FOUND) || error.has_code(RpcError::INVALID_PARAMS);
             report(&mut opened, Err(error));
             if is_refused {
@@ -68,7 +71,8 @@ async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sende
     }
 }
 
-/// A stream cannot be resumed, so anything may have changed between two of them.
+/// Reports everything in `filter` as changed. A modern stream cannot be resumed, so any change between two streams
+/// would otherwise be missed.
 fn assume_changes(link: &Link, filter: &RawJson) {
     for (key, value) in filter.members() {
         match key.strip_suffix("ListChanged") {
@@ -88,13 +92,14 @@ fn report(opened: &mut Option<oneshot::Sender<Outcome>>, outcome: Outcome) {
     }
 }
 
-/// The subscribed resources. The lock keeps the subscribing and unsubscribing requests in order.
+/// The subscribed resources, by URI. The lock is held across the subscribe and unsubscribe requests, to keep them in
+/// order.
 #[derive(Default)]
 pub(crate) struct Subscriptions(Mutex<HashMap<String, Subscribed>>);
 
 struct Subscribed {
     holders: usize,
-    /// The modern era's open request.
+    /// The task that keeps `subscriptions/listen` open. `None` in the legacy era.
     listener: Option<Listener>,
 }
 
@@ -106,7 +111,8 @@ impl Drop for Listener {
     }
 }
 
-/// While this lives, changes to a resource reach [`Options::on_notice`](crate::Options::on_notice).
+/// A subscription to a resource. Until it is dropped, changes to the resource reach
+/// [`Options::on_notice`](crate::Options::on_notice).
 #[must_use = "dropping it unsubscribes"]
 pub struct Subscription {
     link: Arc<Link>,

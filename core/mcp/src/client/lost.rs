@@ -1,8 +1,9 @@
-//! Finds out whether an error means that the server has lost our session.
+//! Decides whether an error means that a legacy server has lost the client's session.
 //!
-//! The transports know the clear signs, such as a 404 that says so. Servers also use other statuses, errors in a 200, and
-//! words that say nothing. A tool can fail in the same ways for reasons of its own. So such an error only prompts a probe,
-//! whose answer decides. That is a `tools/list`, since a server may answer a `ping` without a session.
+//! The transports recognize the clear cases, such as a 404 that says so. But servers also report a lost session with
+//! other statuses, with an error inside a 200, or with a vague message, and a tool can fail in the same ways. So after
+//! such an error the client sends a probe, and the probe's answer decides. The probe is a `tools/list`, because a
+//! server may answer `ping` without a session.
 
 use std::time::Duration;
 
@@ -16,10 +17,13 @@ use super::{
 use crate::{CallOptions, Error, ErrorKind, List, RpcError, error::excerpt};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A server checks the session first. An error that comes later than this may follow from work.
+/// A server checks the session before it does any work, so it refuses a lost one quickly. After an error that takes
+/// longer than this, the tool may have run.
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
-/// A server whose own backend is down fails every request too, and its session is worth keeping for a while.
+/// How long internal errors must persist before the session is suspected. A server whose backend is down also fails
+/// every request, and its session is worth keeping through a short outage.
 const OUTAGE_TIME: Duration = Duration::from_secs(30);
+/// Phrases that report a lost session when the text also has the word "session".
 const OF_A_SESSION: [&str; 17] = [
     "required",
     "not found",
@@ -39,7 +43,8 @@ const OF_A_SESSION: [&str; 17] = [
     "closed",
     "stale",
 ];
-/// A server that makes up a new session for an id it does not know then finds that one uninitialized.
+/// Phrases that report a missing handshake. Some servers create a new session for an unknown id, and then complain that
+/// it is not initialized.
 const OF_A_HANDSHAKE: [&str; 6] = [
     "not initialized",
     "uninitialized",
@@ -49,13 +54,15 @@ const OF_A_HANDSHAKE: [&str; 6] = [
     "initialize first",
 ];
 
+/// Whether an error's text reads like a report of a lost session.
 pub(crate) fn is_worded_as_lost(text: &str) -> bool {
     let text = text.to_ascii_lowercase().replace(['_', '-'], " ");
     let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     (text.contains("session") && has_any(&OF_A_SESSION)) || has_any(&OF_A_HANDSHAKE)
 }
 
-/// An error of a kind that a lost session can cause, without what differs from one request to the next.
+/// An error that a lost session could have caused, reduced to the parts that are the same for every request so that two
+/// errors can be compared.
 #[derive(PartialEq, Eq)]
 pub(super) struct Symptom {
     sign: Sign,
@@ -81,7 +88,8 @@ impl Symptom {
         Some(Self { sign, is_worded_as_lost: is_worded_as_lost(&text) })
     }
 
-    /// `failing_for` is how long requests have been failing, or `None` if this is the first failure since a success.
+    /// Whether the error makes a lost session likely enough to send a probe. `failing_for` is how long requests have
+    /// been failing, or `None` if this is the first failure since a success.
     fn is_worth_a_probe(&self, failing_for: Option<Duration>) -> bool {
         let is_lasting = failing_for.is_some_and(|time| time > OUTAGE_TIME);
         match &self.sign {
@@ -89,17 +97,18 @@ impl Symptom {
             Sign::Status(StatusCode::INTERNAL_SERVER_ERROR) | Sign::Rpc(RpcError::INTERNAL, _) => is_lasting,
             Sign::Status(status) => matches!(status.as_u16(), 400 | 404 | 410 | 422),
             Sign::Rpc(RpcError::METHOD_NOT_FOUND, _) => false,
-            // One such error is most often about a call's arguments.
+            // A single JSON-RPC error is usually about the call's arguments, so wait for a second.
             Sign::Rpc(..) => failing_for.is_some(),
         }
     }
 }
 
 impl Link {
-    /// Retires the connection if `error` shows that its session is lost, and gives the error for the request's caller.
+    /// Probes whether `error` was caused by a lost session, and if so stops the connection from accepting requests.
+    /// Returns the error to report to the caller.
     ///
-    /// A request that may have run counts as not dispatched only if it was refused at once, over its session, and exactly
-    /// as the probe was.
+    /// A request that may have run is reported as not dispatched only if the server refused it promptly, blamed the
+    /// session, and refused the probe with exactly the same error.
     pub(super) async fn check_session(&self, error: Error, call: &Call) -> Error {
         let Some(symptom) = Symptom::of(&error) else { return error };
         let may_be_lost = symptom.is_worded_as_lost || self.wire.has_session();
@@ -112,7 +121,8 @@ impl Link {
             timeout(PROBE_TIMEOUT, self.round_trip(&Draft::new(List::Tools.method(), []), false, &probe)).await;
         let Ok(Err(refusal)) = probed else { return error };
         match Symptom::of(&refusal).filter(|it| it.is_worded_as_lost || *it == symptom) {
-            // Requests that fail together share it, since retiring the connection ends their own probes.
+            // Store the probe's error for other requests that failed at the same time. Their own probes are cut short
+            // when the connection closes.
             Some(confirmed) => drop(self.symptom.set(confirmed)),
             None if matches!(refusal.kind(), ErrorKind::SessionLost) => {}
             None => return error,

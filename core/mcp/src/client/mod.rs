@@ -21,6 +21,7 @@ use self::{
 };
 use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool};
 
+/// How long closing waits for queued cancellations and replies to be sent.
 const LAST_MESSAGES: Duration = Duration::from_secs(1);
 
 /// A connection to one server. It carries any number of requests at once. Clones share it, and it closes when the
@@ -39,7 +40,7 @@ struct Connection {
 }
 
 impl Client {
-    /// Connects, and settles on the newest revision that both sides speak.
+    /// Connects, and negotiates the newest revision that both sides speak.
     ///
     /// # Errors
     /// The server cannot be reached or does not speak MCP. Such an error is never `dispatched`.
@@ -53,16 +54,16 @@ impl Client {
         Ok(Self(Arc::new(Connection { link, info, logs_enabled: OnceCell::new(), subscriptions: Arc::default() })))
     }
 
-    /// What the server said about itself.
+    /// The server's identity, capabilities and instructions, as of the handshake.
     pub fn info(&self) -> &ServerInfo {
         &self.0.info
     }
 
-    /// The server's instructions as they are now. A session's are those of its handshake. A server that keeps no session
-    /// can be replaced without the connection ending, and is asked again.
+    /// The server's current instructions. On a connection with a session, these are the instructions from the
+    /// handshake. A server without sessions can be replaced while the connection stays open, so it is asked again.
     ///
     /// # Errors
-    /// It was asked, and did not answer.
+    /// The server was asked again, and that request failed.
     pub async fn current_instructions(&self) -> Result<Option<String>, Error> {
         let link = &self.0.link;
         let draft = match self.info().dialect.revision {
@@ -73,7 +74,7 @@ impl Client {
         let result = link.once(&draft, self.is_modern(), Purpose::Handshake, link.router.options.timeout).await;
         match result {
             Ok(result) => Ok(link.router.options.masked(result).get("instructions").and_then(|text| text.read_lossy())),
-            // Some servers take only one `initialize`, although they name no session.
+            // Some servers accept only one `initialize`, although they issue no session id.
             Err(error) if !self.is_modern() && negotiate::is_refusal(&error) => Ok(self.info().instructions.clone()),
             Err(error) => Err(error),
         }
@@ -82,7 +83,7 @@ impl Client {
     /// Calls a tool, and follows it through requests for input and tasks to its result.
     ///
     /// # Errors
-    /// There is no result. One with `isError` is not an error here.
+    /// The call produced no result. A result with `isError` is returned as `Ok`.
     pub async fn call_tool(&self, tool: &Tool, arguments: &Arguments, options: CallOptions) -> Result<RawJson, Error> {
         let params = [("name", RawJson::of(tool.name())), ("arguments", arguments.as_json().clone())];
         let mut draft = Draft::new("tools/call", params);
@@ -96,7 +97,7 @@ impl Client {
     /// Sends any request, such as `resources/read`. `params` is an object.
     ///
     /// # Errors
-    /// There is no result.
+    /// The request produced no result.
     pub async fn request(&self, method: &str, params: &RawJson, options: CallOptions) -> Result<RawJson, Error> {
         let members = params.members();
         let own = members.iter().filter(|(key, _)| key != "_meta").map(|(key, value)| (key.as_str(), value.clone()));
@@ -110,6 +111,7 @@ impl Client {
         self.run(&draft, options).await
     }
 
+    /// Runs a caller's request through all of its rounds, under its timeout.
     async fn run(&self, draft: &Draft<'_>, options: CallOptions) -> Result<RawJson, Error> {
         if options.logs {
             Box::pin(self.enable_logs()).await;
@@ -124,16 +126,18 @@ impl Client {
         ended.unwrap_or_else(|limit| Err(call.timed_out(limit))).map(|result| link.router.options.masked(result))
     }
 
-    /// Asks a legacy server to send its log lines from now on. A modern one sends them only with a request.
+    /// Asks a legacy server to send its log lines from now on. Does nothing for a modern server, where each request
+    /// asks for its own.
     pub async fn enable_logs(&self) {
         if self.is_modern() || !self.info().offers(&["logging"]) {
             return;
         }
         let draft = Draft::new("logging/setLevel", [("level", RawJson::of("debug"))]);
-        // A server that refuses still serves its other requests.
+        // Ignore a refusal: the server can still serve other requests.
         self.0.logs_enabled.get_or_init(async || drop(self.upkeep(&draft).await)).await;
     }
 
+    /// Sends a request of the client's own, such as for one page of a list.
     async fn upkeep(&self, draft: &Draft<'_>) -> Result<RawJson, Error> {
         let link = &self.0.link;
         link.once(draft, self.is_modern(), Purpose::Upkeep, link.router.options.timeout).await
@@ -153,8 +157,8 @@ impl Client {
         self.0.link.router.closed.cancelled().await;
     }
 
-    /// Ends the connection for every clone. Returns once the server has been told, or its processes are gone.
-    /// Cancellations that are on their way get a second to leave first.
+    /// Closes the connection for every clone. Returns once the server's session has been ended or its processes have
+    /// exited. Queued cancellations get up to a second to be sent first.
     pub async fn close(&self) {
         let unsent = &self.0.link.router.unsent;
         unsent.close();

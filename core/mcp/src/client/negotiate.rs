@@ -1,4 +1,4 @@
-//! Finds the era and transport that a server speaks.
+//! The handshake, which finds out which era, revision and transport a server speaks.
 
 use std::time::Duration;
 
@@ -10,10 +10,10 @@ use super::{
 };
 use crate::{Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, Transport, message};
 
-/// Some legacy servers never answer a method that they do not know.
+/// The timeout of the probe for the modern era. It is short because some legacy servers never answer an unknown method.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How a server was reached.
+/// The revision and transport that a connection has negotiated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dialect {
@@ -23,17 +23,17 @@ pub struct Dialect {
     pub transport: Transport,
 }
 
-/// What a server said about itself on connecting.
+/// What a server reported about itself in the handshake.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ServerInfo {
-    /// How it was reached.
+    /// The negotiated revision and transport.
     pub dialect: Dialect,
-    /// Its `serverInfo`: name, version and more.
+    /// The server's `serverInfo`: name, version and more.
     pub identity: Option<RawJson>,
-    /// Its capabilities.
+    /// The server's `capabilities` object.
     pub capabilities: RawJson,
-    /// Its advice to a model.
+    /// The server's instructions for a model.
     pub instructions: Option<String>,
 }
 
@@ -58,6 +58,7 @@ impl ServerInfo {
 
 type Connected = Result<(OwnedLink, ServerInfo), Error>;
 
+/// Tries the legacy dialect that worked last time, then the endpoint's preferred transport, and then HTTP+SSE.
 pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected {
     if let Some(Dialect { revision, transport }) = options.last_dialect.filter(|last| !last.revision.is_modern()) {
         match legacy(endpoint, transport, revision, options).await {
@@ -75,7 +76,8 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
     };
     match connected {
         Err(error) if endpoint.may_be_sse() && is_refusal(&error) && options.revision != Some(Revision::MODERN) => {
-            // If the URL does not open an event stream either, the first error says more.
+            // If HTTP+SSE fails too, report the first error, unless the second is about credentials or an unsupported
+            // server.
             let telling = |second: Error| {
                 let is_telling = matches!(second.kind(), ErrorKind::Unsupported(_) | ErrorKind::Credential(_));
                 if is_telling || second.challenge().is_some() { second } else { error }
@@ -87,7 +89,7 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
     }
 }
 
-/// Whether something answered, but not to this way of speaking.
+/// Whether the server answered but rejected this era or transport, so that another is worth trying.
 pub(super) fn is_refusal(error: &Error) -> bool {
     match error.kind() {
         ErrorKind::Status(status, _) => {
@@ -103,6 +105,7 @@ async fn legacy(endpoint: &Endpoint, transport: Transport, offer: Revision, opti
     initialize(&link, offer).await.map(|info| (link, info))
 }
 
+/// Probes for the modern era with `server/discover`, and falls back to `initialize`.
 async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options) -> Connected {
     let link = Link::open(endpoint, transport, options).await?;
     let is_pinned = options.revision.is_some();
@@ -119,7 +122,8 @@ async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options
         Ok(info) => return Ok((link, info)),
         Err(error) => error,
     };
-    // A modern server may let `initialize` past its check of tokens, only to refuse it.
+    // A modern server may check no token for `initialize`, and then refuse it as unknown. The probe's challenge is the
+    // real cause.
     if probe_error.challenge().is_some() && is_refusal(&error) {
         return Err(probe_error);
     }
@@ -131,7 +135,7 @@ async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options
         };
     }
     if transport == Transport::Stdio && matches!(error.kind(), ErrorKind::Closed(_)) {
-        // Some servers exit on a method that they do not know.
+        // Some servers exit on an unknown method, so start the process again and skip the probe.
         options.stderr.clear();
         return legacy(endpoint, transport, Revision::LAST_LEGACY, options).await;
     }
@@ -142,6 +146,7 @@ fn supported_versions(error: &Error) -> Option<Vec<String>> {
     error.rpc()?.as_json().get("data")?.field("supported")
 }
 
+/// Replaces an error that lists the server's supported revisions by one that names them.
 fn with_versions(error: Error) -> Error {
     supported_versions(&error).map_or(error, |versions| no_common_revision(&versions))
 }
@@ -169,6 +174,7 @@ async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
     Ok(ServerInfo::new(&result, Revision::MODERN, link))
 }
 
+/// Builds the `initialize` request.
 pub(super) fn greeting(offer: Revision, options: &Options) -> Draft<'static> {
     let extensions =
         (!options.extensions.is_empty()).then(|| ("extensions", options.extensions.iter().cloned().collect()));

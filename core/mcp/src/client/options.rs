@@ -8,7 +8,7 @@ use crate::{
     transport::Remote,
 };
 
-/// A way to carry messages.
+/// A kind of MCP transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Transport {
@@ -24,13 +24,13 @@ pub enum Transport {
 
 pub(crate) type MakeCommand = Arc<dyn Fn() -> io::Result<Command> + Send + Sync>;
 
-/// Where a server is.
+/// Where a server is and how to reach it: a URL, a command or a handler in this process.
 #[derive(Clone)]
 pub struct Endpoint(pub(crate) Place);
 
 #[derive(Clone)]
 pub(crate) enum Place {
-    /// With the transport, if it is known.
+    /// The transport is `None` if it has to be detected.
     Url(Box<Remote>, Option<Transport>),
     Command(MakeCommand),
     InProcess(SharedHandler),
@@ -52,7 +52,7 @@ impl Endpoint {
         Self(Place::Url(Remote::new(http, url, headers), Some(Transport::Sse)))
     }
 
-    /// A program that speaks on its standard streams. Negotiation may have to start it twice.
+    /// A program that speaks MCP on its standard streams. `make` may be called twice, if negotiation has to restart it.
     pub fn command(make: impl Fn() -> io::Result<Command> + Send + Sync + 'static) -> Self {
         Self(Place::Command(Arc::new(make)))
     }
@@ -62,7 +62,7 @@ impl Endpoint {
         Self(Place::InProcess(Arc::new(handler)))
     }
 
-    /// Has `authorizer` give each request to a URL its `Authorization` header.
+    /// Takes each request's `Authorization` header from `authorizer`. Has no effect unless the endpoint is a URL.
     #[must_use]
     pub fn authorized_by(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
         if let Place::Url(remote, _) = &mut self.0 {
@@ -88,31 +88,34 @@ impl Endpoint {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// The revision to offer, in place of finding the newest. A legacy server may still answer with another.
+    /// The revision to offer. By default the newest is negotiated. A legacy server may still answer with another.
     pub revision: Option<Revision>,
-    /// How the same endpoint was reached before. It is tried first, which spares a legacy server the probe.
+    /// The dialect of an earlier connection to the same endpoint. A legacy one is tried first, which skips the probe
+    /// for the modern era.
     pub last_dialect: Option<Dialect>,
-    /// What the server may ask of us. Nothing else is advertised.
+    /// The kinds of input that the server may request. No others are declared.
     pub features: Vec<Feature>,
     /// The extensions to declare, each by its name with its settings.
     pub extensions: Vec<(String, RawJson)>,
-    /// URIs that answer every `roots/list`. Many servers ask only once, before there is a request to put it to.
+    /// URIs with which to answer every `roots/list`. Many servers ask only once, right after the handshake, when there
+    /// is no request whose caller could answer.
     pub roots: Option<Vec<String>>,
-    /// The time for connecting and negotiating. One minute by default, since `npx` may have to download the server.
+    /// The timeout for connecting and negotiating. One minute by default, since `npx` may have to download the server.
     pub connect_timeout: Duration,
-    /// The time for a request, restarted by progress, up to one hour in all. One minute by default.
+    /// The timeout of a request. Progress restarts it, up to one hour in all. One minute by default.
     pub timeout: Duration,
-    /// The longest result. 32 MiB by default.
+    /// The size limit of a result. 32 MiB by default.
     pub max_result_bytes: usize,
-    /// Whether several users share the connection. A message that names no request is then given to none of them.
+    /// Whether several users share the connection. If so, a log line or question that cannot be tied to a request is
+    /// delivered to nobody, because it could belong to any of them.
     pub shared: bool,
-    /// Gets log lines, and the notifications that belong to no request. It runs on the connection's reader, so it
-    /// must not block.
+    /// Called with log lines, and with notifications that belong to no request. It runs on the task that reads the
+    /// connection, so it must not block.
     pub on_notice: Option<Arc<dyn Fn(Notice) + Send + Sync>>,
-    /// Keeps the end of what a command writes beside its messages.
+    /// Collects the last output of a child process that is not a message.
     pub stderr: StderrTail,
-    /// Takes secrets out of what the server sends: results, the items of lists, notifications, questions and its
-    /// description of itself. What goes back to the server, such as a cursor, is left alone, and so are errors.
+    /// Removes secrets from what the server sends: results, list items, notifications, questions and server info. It is
+    /// not applied to errors, nor to values that go back to the server, such as cursors.
     pub mask: Option<Arc<dyn Fn(RawJson) -> RawJson + Send + Sync>>,
 }
 
@@ -148,7 +151,7 @@ impl Options {
         Feature::ALL.into_iter().filter(is_on).map(Feature::capability)
     }
 
-    /// The longest message: a result with room for its envelope.
+    /// The size limit of a whole message: that of a result, plus room for the JSON-RPC envelope.
     pub(crate) fn max_message_bytes(&self) -> usize {
         self.max_result_bytes.saturating_add(64 * 1024)
     }

@@ -17,6 +17,7 @@ const MAX_QUESTIONS_PER_ROUND: usize = 16;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Sends a modern request, and repeats it with the requested input until the server returns a result or a task.
 pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
     let mut draft = Cow::Borrowed(first);
     for round in 1..=MAX_ROUNDS {
@@ -34,7 +35,7 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
         retry.params.extend(result.get("requestState").map(|state| ("requestState", state)));
         let questions = questions_in(&result);
         if questions.is_empty() {
-            // The server only wants to be asked again.
+            // With no questions, the server just wants the request repeated later.
             sleep(MIN_POLL_INTERVAL * round).await;
         } else {
             retry.params.push(("inputResponses", Box::pin(answers(link, questions, call)).await?));
@@ -44,7 +45,8 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
     Err(Error::protocol(format!("the server still asks for input after {MAX_ROUNDS} rounds")))
 }
 
-/// A legacy server answers with a task only when it was asked for one.
+/// Sends a legacy request, and follows its task if it has one. A legacy server creates a task only when the request
+/// asks for one.
 pub(crate) async fn legacy(link: &Arc<Link>, draft: &Draft<'_>, call: &Arc<Call>) -> Outcome {
     let result = link.exchange(draft, false, call).await?;
     let asked_for_task = draft.params.iter().any(|(key, _)| *key == "task");
@@ -58,6 +60,7 @@ fn questions_in(result: &RawJson) -> Vec<(String, RawJson)> {
     result.get("inputRequests").map(|requests| requests.members()).unwrap_or_default()
 }
 
+/// Collects the answers to one round's questions, as an `inputResponses` object.
 async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call>) -> Outcome {
     if questions.len() > MAX_QUESTIONS_PER_ROUND {
         return Err(Error::protocol(format!("the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once")));
@@ -65,7 +68,7 @@ async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call
     let answers = questions.into_iter().map(async |(key, request)| {
         let method: String = request.field("method").unwrap_or_default();
         let params = request.get("params").unwrap_or(RawJson::empty_object());
-        // A round has no place for an error, so a refusal that is one ends the request.
+        // `inputResponses` cannot hold an error, so a question that is declined with one fails the whole request.
         let answer =
             link.router.ask(&method, params, Some(key.clone()), Some(call.clone())).await.map_err(|error| {
                 let why =
@@ -97,6 +100,7 @@ impl Task {
         self.link.exchange(&Draft::new(method, params), self.modern, call).await
     }
 
+    /// Polls the task, starting from `state`, and answers its questions until it ends.
     async fn follow(mut self, mut state: RawJson, call: &Arc<Call>) -> Outcome {
         let (router, mut answered) = (self.link.router.clone(), HashSet::new());
         let _hearing = router.hear_progress_of(call);
@@ -105,7 +109,8 @@ impl Task {
             let status: String = state.field("status").unwrap_or_default();
             match (status.as_str(), state.get("result"), state.get("error")) {
                 ("cancelled", ..) => break Err(RpcError::new(RpcError::INTERNAL, "the task was cancelled").into()),
-                // The legacy `tasks/result` waits for the end, and carries the task's questions meanwhile.
+                // The legacy `tasks/result` blocks until the task ends, and the server sends the task's questions while
+                // it does.
                 (status, ..) if !self.modern && status != "working" => {
                     let _pause = (status == "input_required").then(|| call.pause());
                     break self.send("tasks/result", None, call).await;
@@ -132,7 +137,8 @@ impl Task {
         outcome
     }
 
-    /// A poll changes nothing, so one that is lost or refused for now is made again until the request's time is up.
+    /// Fetches the task's state. Polling has no side effects, so transient failures are retried until the request times
+    /// out.
     async fn poll(&self, call: &Arc<Call>) -> Outcome {
         loop {
             match self.send("tasks/get", None, call).await {

@@ -1,4 +1,4 @@
-//! Gives each incoming message to the request that it belongs to, and never to another.
+//! Tracks a connection's pending requests, and routes each incoming message to the request that it belongs to.
 
 use std::{
     collections::HashMap,
@@ -28,23 +28,26 @@ use crate::{
     message::{self, Message},
 };
 
-/// A longer notification is dropped: listeners queue them.
+/// Larger notifications are dropped, because their receivers queue them in memory.
 const MAX_NOTICE_BYTES: usize = 256 * 1024;
 const MAX_QUESTION_BYTES: usize = 1024 * 1024;
 const MAX_SERVER_REQUESTS: usize = 256;
-/// In a result, apart from its `structuredContent`, which is never taken apart.
+/// The most JSON values that a result may have. `structuredContent` is not counted, because it is never split into
+/// values.
 pub(super) const MAX_VALUES: usize = 2_000_000;
-/// A server that refuses a connection this young, before it has served anything, has hardly restarted.
+/// For this long, a connection that has served no request is considered new. A server that refuses so new a session is
+/// unlikely to have restarted and lost it.
 const YOUNG: Duration = Duration::from_secs(10);
 
 pub(crate) type Outcome = Result<RawJson, Error>;
 
+/// The state that a connection's requests and its transport share.
 pub(crate) struct Router {
     pub(crate) options: Options,
     pub(crate) closed: CancellationToken,
-    /// Replies and cancellations, which nobody waits for.
+    /// The queue of messages that are sent in the background: replies to the server, and cancellations.
     outbox: mpsc::Sender<(RawJson, TaskTrackerToken)>,
-    /// Counts those until they have left, so that closing can let them.
+    /// Tracks the background messages that have not been sent yet, so that closing can wait for them.
     pub(crate) unsent: TaskTracker,
     next_id: AtomicU64,
     opened_at: Instant,
@@ -54,9 +57,9 @@ pub(crate) struct Router {
 #[derive(Default)]
 struct State {
     pending: HashMap<u64, Pending>,
-    /// The calls that have become tasks, by their token. Between two polls they have nothing pending.
+    /// The calls that have become tasks, by progress token. Between two polls such a call has no entry in `pending`.
     tasks: HashMap<u64, Arc<Call>>,
-    /// The server's open requests, by their id.
+    /// The Tokio tasks that are answering the server's own requests, by request id.
     questions: HashMap<String, AbortHandle>,
     cause_of_close: Option<ErrorKind>,
     /// Whether a request after the handshake has succeeded.
@@ -65,6 +68,7 @@ struct State {
     failing_since: Option<Instant>,
 }
 
+/// A request that is waiting for its reply.
 struct Pending {
     call: Arc<Call>,
     reply: oneshot::Sender<Outcome>,
@@ -86,11 +90,13 @@ impl Router {
         self.next_id.fetch_add(1, Relaxed)
     }
 
+    /// Queues a message to be sent in the background.
     pub(crate) fn post(&self, message: RawJson) {
-        // A server that lets the queue fill up is not reading anyway.
+        // Drop the message if the queue is full: such a server is not reading anyway.
         let _ = self.outbox.try_send((message, self.unsent.token()));
     }
 
+    /// Registers a request as pending, and returns the receiver of its reply. Fails if the connection is closing.
     pub(crate) fn expect(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<Outcome>, Error> {
         let mut state = self.state.lock();
         if let Some(cause) = &state.cause_of_close {
@@ -101,7 +107,7 @@ impl Router {
         Ok(replied)
     }
 
-    /// Notes that a request is about to leave. `false` means that it has ended and must not.
+    /// Records that a request is about to be sent. Returns `false` if it is no longer pending, and must not be sent.
     pub(crate) fn mark_sent(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         let Some(pending) = state.pending.get_mut(&id) else { return false };
@@ -110,7 +116,7 @@ impl Router {
         true
     }
 
-    /// Notes that not one byte of a request has left after all.
+    /// Undoes `mark_sent` for a request of which no byte was written.
     pub(crate) fn mark_unsent(&self, id: u64) {
         if let Some(pending) = self.state.lock().pending.get_mut(&id) {
             pending.sent = false;
@@ -121,7 +127,7 @@ impl Router {
         self.state.lock().pending.get(&id).is_some_and(|pending| pending.sent)
     }
 
-    /// Stops waiting for a request. `true` means that the server may still be working on it.
+    /// Stops waiting for a request. Returns whether the server may still be working on it.
     pub(crate) fn abandon(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         let pending = state.pending.remove(&id);
@@ -133,6 +139,7 @@ impl Router {
         self.state.lock().pending.get(&id).map(|pending| pending.call.clone())
     }
 
+    /// Delivers a pending request's outcome. A result that is over the limits becomes an error.
     pub(crate) fn complete(&self, id: u64, outcome: Outcome) {
         let mut state = self.state.lock();
         let Some(pending) = state.pending.remove(&id) else { return };
@@ -160,27 +167,28 @@ impl Router {
         self.end(&mut state, &cause);
     }
 
-    /// Takes no more requests, because the server has forgotten the session. Those on their way are left to learn
-    /// from their own responses whether they were refused; the connection ends with the last of them.
+    /// Stops accepting requests because the server has lost the session. Callers' requests in flight are left to
+    /// finish, since only their own responses can tell whether they ran. The connection closes after the last of them.
     pub(crate) fn retire(&self) {
         let mut state = self.state.lock();
         state.cause_of_close.get_or_insert(ErrorKind::SessionLost);
         self.end_if_retired(&mut state);
     }
 
-    /// Retires the connection, and gives the error of a request that the server has refused for that reason.
+    /// Drains the connection, and returns the error for a request that the server refused because its session is lost.
     pub(crate) fn lose_session(&self) -> Error {
         self.retire();
         ErrorKind::SessionLost.dispatched(false)
     }
 
-    /// Whether the session has worked, or lasted, so that a refusal which blames it can be believed. A new session's
-    /// refusal is about something else, such as a login that the server also calls a session.
+    /// Whether the session has served a request or is no longer new. Only then is an error that blames the session
+    /// believed. On a new session it means something else, such as a login that the server also calls a session.
     pub(crate) fn is_established(&self) -> bool {
         self.state.lock().has_served || self.opened_at.elapsed() > YOUNG
     }
 
-    /// Notes a refusal. Gives how long requests have been failing, or `None` if this is the first since a success.
+    /// Records a failed request. Returns how long requests have been failing, or `None` if this is the first failure
+    /// since a success.
     pub(crate) fn note_failure(&self) -> Option<Duration> {
         let mut state = self.state.lock();
         let earlier = state.failing_since.map(|since| since.elapsed());
@@ -207,11 +215,12 @@ impl Router {
         self.closed.cancel();
     }
 
-    /// Ends the connection over a message that is too long to read and cannot be told apart.
+    /// Closes the connection because of an oversized message whose request cannot be identified. If only one caller's
+    /// request is in flight, that one fails as too large.
     pub(crate) fn close_over_size(&self) {
         let limit = self.options.max_result_bytes;
         let cause = ErrorKind::Closed(format!("the server sent a message of more than {limit} bytes"));
-        // First, so that the caller who is told does not find the connection open for its next call.
+        // Mark the connection as closing first, so that the caller who gets this error does not reuse it.
         self.state.lock().cause_of_close.get_or_insert_with(|| cause.clone());
         if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Work) {
             self.complete(id, Err(ErrorKind::TooLarge(limit).dispatched(true)));
@@ -219,20 +228,21 @@ impl Router {
         self.close(cause);
     }
 
+    /// The id of the only sent request for which `counts` holds. `None` if there is none, or more than one.
     fn only_pending(&self, counts: impl Fn(&Call) -> bool) -> Option<u64> {
         let state = self.state.lock();
         let mut candidates = state.pending.iter().filter(|(_, pending)| pending.sent && counts(&pending.call));
         candidates.next().filter(|_| candidates.next().is_none()).map(|(id, _)| *id)
     }
 
-    /// The request behind a message that names none. Where users share the connection, even the only one in flight
-    /// will not do: the message may follow from another user's request that has ended.
+    /// Finds the request that caused a message without an id: `origin`, or else the only caller's request in flight. A
+    /// shared connection never guesses, because the message may stem from another user's request that has ended.
     fn source(&self, origin: Option<u64>) -> Option<u64> {
         origin.or_else(|| self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !self.options.shared))
     }
 
-    /// Takes bytes from the server, which came in answer to the request `origin` or on a shared channel.
-    /// `false` means that they are not JSON-RPC.
+    /// Parses and routes bytes from the server. `origin` is the request in whose HTTP response they came, or `None` on
+    /// a stream that all requests share. Returns `false` if the bytes are not JSON-RPC.
     pub(crate) fn receive(self: &Arc<Self>, bytes: &Bytes, origin: Option<u64>) -> bool {
         let bytes =
             bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest));
@@ -244,13 +254,14 @@ impl Router {
             match message {
                 Message::Reply { id, outcome } => {
                     let refused_probe = || self.only_pending(|call| call.purpose == Purpose::Probe);
-                    // A server that could not read a request cannot name it.
+                    // A server that could not parse a request does not know its id.
                     let is_unread = outcome
                         .as_ref()
                         .is_err_and(|error| matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST));
                     let source = || if is_unread { self.source(origin) } else { origin };
                     let unnamed = || source().or_else(refused_probe).filter(|_| outcome.is_err());
-                    // One request's response cannot answer another, and nothing can answer one that has not left.
+                    // A reply in one request's HTTP response must not answer another request, and no reply may answer a
+                    // request that has not been sent.
                     let may_answer = |id: &u64| origin.map_or_else(|| self.is_sent(*id), |origin| origin == *id);
                     if let Some(id) = id.or_else(unnamed).filter(may_answer) {
                         self.complete(id, outcome.map_err(Error::from));
@@ -263,9 +274,10 @@ impl Router {
         true
     }
 
-    /// Reads a list that is not valid JSON, so that one odd value does not cost every tool. A call's result is never mended.
+    /// Repairs and parses a list reply that is not valid JSON, so that one bad value does not lose every tool. The
+    /// result of a caller's request is never repaired.
     fn mended_list(&self, bytes: &[u8], origin: Option<u64>) -> Option<Vec<Message>> {
-        // A child's log lines come here too, and are not worth a second parse.
+        // A child process's log lines also end up here. Skip the second parse unless a list may be pending.
         if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Upkeep) {
             return None;
         }
@@ -274,6 +286,7 @@ impl Router {
         matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)
     }
 
+    /// Routes a notification to the request that it belongs to, to `Options::on_notice`, or to both.
     pub(crate) fn notice(&self, method: String, params: RawJson, origin: Option<u64>) {
         if params.as_bytes().len() > MAX_NOTICE_BYTES {
             return;
@@ -300,7 +313,7 @@ impl Router {
         let notice =
             Notice { method, params, is_claimed: owner.as_ref().is_some_and(|it| it.options.events.is_some()) };
         let is_log = notice.method == Notice::LOG;
-        // On a shared connection a log line may tell of any user's call.
+        // On a shared connection a log line may reveal any user's call, so it never goes to `on_notice`.
         let for_everyone = if is_log { !self.options.shared } else { owner.is_none() };
         if let Some(listener) = self.options.on_notice.as_ref().filter(|_| for_everyone) {
             listener(notice.clone());
@@ -316,7 +329,7 @@ impl Router {
         state.pending.get(&token).or_else(later_round).map(|it| &it.call).or(state.tasks.get(&token)).cloned()
     }
 
-    /// Takes a task's progress until what it gives is dropped.
+    /// Keeps routing progress to `call` between the polls of its task, until the returned guard is dropped.
     pub(crate) fn hear_progress_of(&self, call: &Arc<Call>) -> impl Sized {
         struct Hearing<'a>(&'a Router, u64);
         impl Drop for Hearing<'_> {
@@ -328,7 +341,7 @@ impl Router {
         Hearing(self, call.token)
     }
 
-    /// The server takes back a question of its own, or ends one of our subscriptions.
+    /// Handles `notifications/cancelled`, by which the server withdraws a question or ends a subscription.
     fn withdraw(&self, params: &RawJson) {
         let Some(id) = params.get("requestId") else { return };
         let question = self.state.lock().questions.remove(id.as_str());
@@ -341,6 +354,7 @@ impl Router {
         }
     }
 
+    /// Answers a request from a legacy server, in the background.
     fn serve(self: &Arc<Self>, id: RawJson, method: String, params: RawJson, origin: Option<u64>) {
         if method == "ping" {
             return self.post(message::reply(&id, &Ok(RawJson::empty_object())));
@@ -360,7 +374,8 @@ impl Router {
         state.questions.insert(key, task);
     }
 
-    /// Gets the answer to a question from the listener of `call`, or else a refusal.
+    /// Answers a server's request for input, from the configured roots or by asking the caller of `call`. Declines it
+    /// if nobody can answer.
     pub(crate) async fn ask(
         &self,
         method: &str,
@@ -385,6 +400,8 @@ impl Router {
     }
 }
 
+/// Whether a result has more than [`MAX_VALUES`] values. Each takes at least two bytes, so a short result is not
+/// counted.
 fn is_too_dense(result: &RawJson) -> bool {
     let untouched = || result.get("structuredContent").map_or(0, |content| content.count());
     result.as_bytes().len() > 2 * MAX_VALUES && result.count() - untouched() > MAX_VALUES

@@ -1,21 +1,21 @@
-//! What a server says when it refuses a token.
+//! Parses the `WWW-Authenticate` challenge with which a server asks for a token.
 
 use http::{HeaderMap, StatusCode, header::WWW_AUTHENTICATE};
 
 use crate::{Client, Endpoint, ErrorKind, Options};
 
-/// AWS's API Gateway and Lambda URLs give `WWW-Authenticate` this name.
+/// AWS API Gateway and Lambda URLs rename `WWW-Authenticate` to this.
 const REMAPPED: &str = "x-amzn-remapped-www-authenticate";
 
-/// A 401, or a 403 that asks for more scopes.
+/// A server's demand for authorization: a 401, or a 403 that asks for more scopes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Challenge {
-    /// Whether the token is valid, but does not reach far enough.
+    /// Whether the token is valid but lacks a required scope.
     pub lacks_scope: bool,
     /// The scopes that the request needs.
     pub scopes: Vec<String>,
-    /// Where the server describes its authorization.
+    /// The URL of the server's protected resource metadata (RFC 9728).
     pub resource_metadata: Option<String>,
 }
 
@@ -39,8 +39,8 @@ impl Challenge {
         })
     }
 
-    /// Connects without a token and lists the tools, since many servers ask for a token only then. `None` is a server
-    /// that did not ask.
+    /// Gets a server's challenge by connecting without a token and listing its tools, since many servers ask for a
+    /// token only then. Returns `None` if the server does not ask for one.
     ///
     /// # Errors
     /// The server cannot be reached.
@@ -84,7 +84,7 @@ fn parse(header: &str) -> Vec<Param> {
     }
 }
 
-/// The quoted or bare value that `text` begins with, and what follows it.
+/// Splits `text` into its leading value, quoted or bare, and the rest.
 fn split_value(text: &str) -> (String, &str) {
     let Some(quoted) = text.strip_prefix('"') else {
         let (value, rest) = text.split_at(text.find([' ', '\t', ',', ';']).unwrap_or(text.len()));

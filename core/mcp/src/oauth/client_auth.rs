@@ -16,13 +16,13 @@ use super::{
 
 /// The fields of a form that hold a secret.
 const SECRET_FIELDS: [&str; 4] = ["code", "code_verifier", "refresh_token", "token"];
-/// The refusals that may only mean that the secret was sent in the wrong way.
+/// Error codes that may only mean that the client secret was sent by the wrong method.
 const CLIENT_REFUSALS: [&str; 6] =
     ["invalid_client", "unauthorized_client", "invalid_request", "access_denied", "http_400", "http_401"];
-/// All but RFC 3986's unreserved characters.
+/// The characters to percent-encode: all except those that RFC 3986 calls unreserved.
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// What an endpoint has answered, with the secrets that it was sent and may quote.
+/// An endpoint's response, with the secrets that the request carried so that they can be masked if it quotes them.
 pub(super) struct Answer {
     pub(super) reply: Reply,
     secrets: Vec<String>,
@@ -42,6 +42,7 @@ fn percent_encoded(text: &str) -> String {
     utf8_percent_encode(text, ENCODED).to_string()
 }
 
+/// Builds an `Authorization` header that is marked as sensitive. `None` if `secret` has invalid characters.
 pub(super) fn authorization(scheme: &str, secret: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(format!("{scheme} {secret}")).ok()?;
     value.set_sensitive(true);
@@ -56,7 +57,7 @@ impl Registration {
         Some(STANDARD.encode(format!("{}:{}", encoded(&self.id), encoded(secret))))
     }
 
-    /// This client with each other way to send its secret.
+    /// Copies of this client, one for each other method of sending its secret.
     fn with_other_methods(&self) -> Vec<Self> {
         let mut tried = vec![self.basic()];
         let mut others = Vec::new();
@@ -70,11 +71,11 @@ impl Registration {
         others
     }
 
-    /// Posts a form, and sends the secret in each other way while the client is refused. Gives the client as it was
-    /// sent.
+    /// Posts a form, and retries with each other authentication method while the endpoint rejects the client. Returns
+    /// the response, and the client with the method that got it.
     ///
-    /// Metadata lists the methods of an authorization server, but not the one that a client was registered with. And
-    /// Cognito takes only Basic at its revocation endpoint.
+    /// The methods must be tried because metadata lists those of the authorization server, but not the one that this
+    /// client was registered with. Also, Cognito accepts only Basic at its revocation endpoint.
     pub(super) async fn post_by_any_method(
         &self,
         http: &toolway_egress::Client,
@@ -85,7 +86,7 @@ impl Registration {
         if first.is_refusal(&CLIENT_REFUSALS) {
             for other in self.with_other_methods() {
                 let answer = other.post(http, endpoint, fields).await?;
-                // The first attempt may have spent the code, and then its refusal is the cause.
+                // The first attempt may have used up the authorization code. Its error is then the one to report.
                 if answer.is_refusal(&["invalid_grant"]) {
                     break;
                 }
@@ -97,7 +98,8 @@ impl Registration {
         Ok((self.clone(), first))
     }
 
-    /// Posts a form as this client. `client_id` is never sent beside Basic, which some servers take for two methods.
+    /// Posts a form, authenticated as this client. With Basic, `client_id` is left out of the form, because some
+    /// servers would count it as a second authentication method.
     pub(super) async fn post(
         &self,
         http: &toolway_egress::Client,

@@ -1,4 +1,4 @@
-//! Finds a server's authorization server, by RFC 9728.
+//! Discovers the authorization server of an MCP server, as RFC 9728 describes.
 
 use std::collections::BTreeMap;
 
@@ -13,13 +13,13 @@ use super::{
     urls::{at, canonical, checked, contains, is_same_issuer, secure, shown},
 };
 
-/// How a server wants its clients to get a token.
+/// The result of discovery: where and how a client gets a token for an MCP server.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Discovery {
-    /// What tokens are to be issued for.
+    /// The resource indicator (RFC 8707) to request tokens for.
     pub resource: String,
-    /// The scopes to ask for at first. A client is registered for these.
+    /// The scopes to request at the first login. Dynamic registration asks for these too.
     pub scopes: Vec<String>,
     pub(super) metadata: Metadata,
     /// Whether the endpoints are from [`Overrides`].
@@ -27,7 +27,7 @@ pub struct Discovery {
     pub(super) params: BTreeMap<String, Option<String>>,
 }
 
-/// An MCP server's metadata.
+/// An MCP server's protected resource metadata.
 #[derive(Default)]
 struct ResourceMetadata {
     resource: Option<String>,
@@ -39,7 +39,7 @@ impl Discovery {
     /// Reads the metadata of the MCP server at `server`, and of the first authorization server that it names.
     ///
     /// # Errors
-    /// There is none, or it describes another server or issuer than the one that was asked.
+    /// There is no metadata, or it describes a different server or issuer from the one that was asked for.
     pub async fn fetch(
         http: &toolway_egress::Client,
         server: &Url,
@@ -48,7 +48,7 @@ impl Discovery {
         Self::fetch_with(http, server, challenge, &Overrides::default()).await
     }
 
-    /// As [`Discovery::fetch`], for what `overrides` leave open.
+    /// Like [`Discovery::fetch`], but discovers only what `overrides` do not set.
     ///
     /// # Errors
     /// As [`Discovery::fetch`] and [`Overrides::check`].
@@ -63,7 +63,8 @@ impl Discovery {
         let scopes = overrides.scopes.clone().or(challenged);
         let (metadata, described) = match overrides.metadata(server)? {
             Some(metadata) if scopes.is_some() => (metadata, ResourceMetadata::default()),
-            // Only the scopes are read. The endpoints may be set because the server's metadata is wrong or unreadable.
+            // Take only the scopes from the server's metadata, and ignore errors. The endpoints may have been
+            // configured precisely because that metadata is wrong or unreadable.
             Some(metadata) => {
                 let described = ResourceMetadata::fetch(http, server, challenge).await.ok().flatten();
                 (metadata, ResourceMetadata { resource: None, ..described.unwrap_or_default() })
@@ -79,12 +80,13 @@ impl Discovery {
         })
     }
 
-    /// The authorization server's identifier, or its token endpoint where that is configured.
+    /// The authorization server's issuer identifier. With configured endpoints it is the token endpoint.
     pub fn issuer(&self) -> &str {
         &self.metadata.issuer
     }
 
-    /// Whether `issuer` is this authorization server, in any spelling.
+    /// Whether `issuer` identifies this authorization server, ignoring a final slash, the host's case and a default
+    /// port.
     pub fn has_issuer(&self, issuer: &str) -> bool {
         is_same_issuer(self.issuer(), issuer)
     }
@@ -100,7 +102,7 @@ async fn discover(
     let described = match ResourceMetadata::fetch(http, server, challenge).await {
         Ok(Some(described)) => described,
         Err(error) if names_metadata => return Err(error),
-        // Some servers answer every unknown path with a 5xx.
+        // Some servers answer every unknown path with a 5xx, so still look for authorization server metadata.
         Err(error) => {
             let own = Metadata::fetch(http, &origin, server).await.ok().flatten();
             return Ok((own.ok_or(error)?, ResourceMetadata::default()));
@@ -109,7 +111,8 @@ async fn discover(
         Ok(None) => {
             let own = match Metadata::fetch(http, &origin, server).await? {
                 Some(metadata) => metadata,
-                // Such a server is of a later revision, so guessing would send secrets to the wrong place.
+                // Only later revisions name `resource_metadata`. For those, guessing the fixed paths could send secrets
+                // to the wrong place.
                 None if names_metadata => {
                     return Err(Error::needs_endpoints("the `resource_metadata` that it names cannot be read"));
                 }
@@ -166,7 +169,8 @@ impl ResourceMetadata {
     }
 }
 
-/// The URL in a challenge. It may be relative, and a server behind a TLS proxy may write its own with `http`.
+/// Resolves the `resource_metadata` URL of a challenge. It may be relative, and a server behind a TLS proxy may write
+/// its own address with `http`.
 fn named_location(named: &str, server: &Url) -> Option<Url> {
     let mut url = server.join(named).ok()?;
     if url.scheme() == "http" && url.authority() == server.authority() {
@@ -175,7 +179,8 @@ fn named_location(named: &str, server: &Url) -> Option<Url> {
     secure(url.as_str(), server)
 }
 
-/// RFC 9728 keeps the server's query and the last slash of its path, and many servers do not.
+/// The well-known URLs to try for a server's metadata. RFC 9728 keeps the query and the path's final slash, but many
+/// servers drop them.
 fn well_known_locations(server: &Url) -> [Url; 4] {
     let below = |path: &str| at(server, &format!("/.well-known/oauth-protected-resource{path}"));
     let exact = below(if server.path() == "/" { "" } else { server.path() });

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 use url::form_urlencoded;
 
-/// A JSON object that is read one member at a time, so that an odd member which is not needed does no harm.
-/// `null` and empty text count as absent.
+/// A JSON object that is read one member at a time, so that a malformed member does no harm unless it is needed. `null`
+/// and empty strings count as absent.
 #[derive(Default)]
 pub(super) struct Document(Map<String, Value>);
 
@@ -21,12 +21,12 @@ impl Document {
         self.0.get(name)?.as_str().filter(|text| !text.trim().is_empty())
     }
 
-    /// Text, or a number as text.
+    /// A member that is a string or a number, as a string.
     pub(super) fn identifier(&self, name: &str) -> Option<String> {
         self.text(name).map(str::to_owned).or_else(|| Some(self.0.get(name)?.as_number()?.to_string()))
     }
 
-    /// The words of a list, or of a single text.
+    /// A member that is a string or an array of strings, split at white space.
     pub(super) fn words(&self, name: &str) -> Vec<String> {
         let items = match self.0.get(name) {
             Some(Value::Array(items)) => items.as_slice(),
@@ -35,7 +35,7 @@ impl Document {
         items.iter().filter_map(Value::as_str).flat_map(str::split_whitespace).map(str::to_owned).collect()
     }
 
-    /// A number above zero, which may be written as text.
+    /// A member that is a number above zero. It may be written as a string.
     pub(super) fn positive(&self, name: &str) -> Option<f64> {
         let number = self.0.get(name)?.as_f64().or_else(|| self.text(name)?.trim().parse().ok());
         number.filter(|number| *number > 0.0)
@@ -45,7 +45,7 @@ impl Document {
         self.0.get(name).is_some_and(|value| *value == true || *value == "true")
     }
 
-    /// The object in a member.
+    /// A member that is an object.
     pub(super) fn object(&self, name: &str) -> Option<Self> {
         self.0.get(name)?.as_object().cloned().map(Self)
     }

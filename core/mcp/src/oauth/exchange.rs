@@ -1,4 +1,4 @@
-//! HTTP requests to an authorization server, and its refusals.
+//! Sends HTTP requests to an authorization server, and reads its error responses.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header::ACCEPT};
@@ -16,7 +16,8 @@ pub(super) struct Reply {
     body: Bytes,
 }
 
-/// Makes one request, a POST if it has a body. A status that says "later" is an error.
+/// Sends one request: a POST if `body` is not empty, and a GET otherwise. A timeout, 408, 429 or 5xx becomes
+/// [`Error::Unavailable`].
 pub(super) async fn exchange(
     http: &toolway_egress::Client,
     url: &Url,
@@ -43,7 +44,7 @@ pub(super) async fn exchange(
 async fn get(http: &toolway_egress::Client, mut url: Url) -> Result<Option<Document>, Error> {
     for _ in 0..=MAX_REDIRECTS {
         let reply = match exchange(http, &url, HeaderMap::new(), Bytes::new()).await {
-            // Sites answer an unknown path with a page of any length.
+            // An oversized body is not metadata: many sites answer an unknown path with a long web page.
             Err(Error::Network(toolway_egress::Error::TooLarge(_))) => break,
             outcome => outcome?,
         };
@@ -60,7 +61,8 @@ async fn get(http: &toolway_egress::Client, mut url: Url) -> Result<Option<Docum
     Ok(None)
 }
 
-/// Tries each URL until `read` accepts a document. The first error counts only if no URL has one.
+/// Fetches each URL in turn until `read` accepts a document. If it accepts none, the first error is returned, if there
+/// was one.
 pub(super) async fn first_document<T>(
     http: &toolway_egress::Client,
     urls: &[Url],
@@ -86,14 +88,14 @@ impl Reply {
         Self { status: status.try_into().unwrap(), location: None, body: body.to_owned().into() }
     }
 
-    /// Reads the answer to a POST, which has the member `expected` if it is a success. `secrets` are masked in a
-    /// refusal, which may quote them.
+    /// Reads the response to a POST. It is a success only if it has the member `expected`. An error response may quote
+    /// the request, so `secrets` are masked in the error.
     pub(super) fn read(&self, expected: &str, secrets: &[String]) -> Result<Document, Error> {
         let answer = Document::from_json(&self.body).unwrap_or_else(|| Document::from_form(self.body.trim_ascii()));
         if self.status.is_success() && answer.identifier(expected).is_some() {
             return Ok(answer);
         }
-        // Besides RFC 6749's form there are Okta's, and an `error` that is an object.
+        // Besides RFC 6749's error format, accept Okta's, and an `error` that is an object.
         let nested = answer.object("error").unwrap_or_default();
         let code = answer.text("error").or(answer.text("errorCode")).or(nested.text("code"));
         let description = ["error_description", "errorSummary", "message"].iter().find_map(|name| answer.text(name));
@@ -102,7 +104,7 @@ impl Reply {
             secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
         };
         let description = masked(description.or(nested.text("message")).unwrap_or_default());
-        // GitHub and Slack refuse with a 200.
+        // The error code counts for more than the status, because GitHub and Slack send errors with a 200.
         Err(match (code, self.status.as_u16()) {
             (Some(code @ ("server_error" | "temporarily_unavailable" | "slow_down")), _) => {
                 Error::Unavailable(format!("the authorization server answered `{code}`"))

@@ -1,4 +1,4 @@
-//! Tokens, and the endpoint that issues them.
+//! Requests and refreshes tokens at the token endpoint.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,15 +15,16 @@ use super::{
 const EARLY: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: f64 = 10.0 * 365.0 * 86_400.0;
 
-/// Who asks whom for what. Its serde form is a released format.
+/// The parameters of a grant's token requests: the endpoint, client, resource and scopes. This is stored, so its
+/// serialized form must stay compatible.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Terms {
     pub(super) issuer: String,
     pub(super) token_endpoint: Url,
     pub(super) client: Registration,
-    /// The MCP server, or a URL above it. Tokens go nowhere else.
+    /// The URL of the MCP server, or of a parent path. Tokens are sent only to servers at or below it.
     resource: String,
-    /// Those that were granted, or else those that were asked for.
+    /// The scopes that were granted, or the requested ones if the authorization server did not say.
     scopes: Vec<String>,
     #[serde(default)]
     requested_scopes: Vec<String>,
@@ -43,14 +44,14 @@ enum ResourceParam {
     Other(String),
 }
 
-/// The other endpoints of an authorization server that was not discovered.
+/// The endpoints that a user configured besides the token endpoint, in place of discovery.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ConfiguredEndpoints {
     pub(super) authorization_endpoint: Option<Url>,
     pub(super) revocation_endpoint: Option<Url>,
 }
 
-/// An access token, and all that it takes to renew it.
+/// An access token, with everything needed to renew it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
     pub(super) terms: Terms,
@@ -83,7 +84,7 @@ impl Discovery {
         }
     }
 
-    /// Gets a token for the client itself, with no user.
+    /// Gets a token with the client credentials grant, which involves no user.
     ///
     /// # Errors
     /// The authorization server refuses or fails.
@@ -108,7 +109,7 @@ impl Terms {
         Url::parse(&self.resource).map_err(|error| Error::Invalid(error.to_string()))
     }
 
-    /// Requests a grant's first tokens. The grant keeps the way of sending the secret that was accepted.
+    /// Requests a grant's first tokens. The grant remembers which client authentication method was accepted.
     pub(super) async fn request_first(
         &self,
         http: &toolway_egress::Client,
@@ -131,12 +132,14 @@ impl Terms {
         form
     }
 
+    /// Builds a grant from a successful token response.
     fn grant(&self, answer: &Document, issued_at: SystemTime) -> Result<Grant, Error> {
         let access_token =
             answer.text("access_token").map(str::trim).filter(|it| authorization("Bearer", it).is_some());
         let access_token =
             access_token.ok_or_else(|| Error::Invalid("the answer has no usable `access_token`".into()))?;
-        // Servers call their bearer tokens many things, but these two need a proof that is not made here.
+        // Servers put many names in `token_type` for a bearer token. Only DPoP and MAC are rejected, because they need
+        // a proof of possession that this client does not make.
         if let Some(kind) = answer.text("token_type").filter(|it| ["dpop", "mac"].contains(&&*it.to_ascii_lowercase()))
         {
             return Err(Error::Invalid(format!("the token is of the type {kind}, and not a bearer token")));
@@ -150,7 +153,8 @@ impl Terms {
         })
     }
 
-    /// GitHub and Slack separate scopes by commas. A scope that was asked for with a comma in it stays whole.
+    /// The scopes in a token response. GitHub and Slack separate them with commas, so commas split too, except in a
+    /// scope that was requested with one.
     fn granted_scopes(&self, answer: &Document) -> Vec<String> {
         let separated = |word: String| if lists(&self.scopes, &word) { word } else { word.replace(',', " ") };
         let granted = scopes_of(&answer.words("scope").into_iter().map(separated).collect::<Vec<_>>().join(" "));
@@ -174,13 +178,14 @@ impl Grant {
         &self.terms.issuer
     }
 
-    /// Whether it was issued for the MCP server at this URL. No other may be sent it.
+    /// Whether the token was issued for the MCP server at this URL. It must not be sent to any other.
     pub fn is_for(&self, server: &Url) -> bool {
         self.terms.server().is_ok_and(|resource| contains(&resource, server))
     }
 
-    /// Whether it is from the token endpoint that `overrides` name, or from discovery if they name none. If not,
-    /// renewing it would send the configured secret to another endpoint than it is meant for.
+    /// Whether the grant matches the current settings: it came from the token endpoint in `overrides`, or from
+    /// discovery if they name none. Renewing a grant that does not match would send the configured secret to the wrong
+    /// endpoint.
     pub fn fits(&self, overrides: &Overrides) -> bool {
         let own = self.terms.configured.as_ref().map(|_| Ok(self.terms.token_endpoint.clone()));
         own == overrides.token_endpoint.as_deref().map(Url::parse)
@@ -191,13 +196,13 @@ impl Grant {
         &self.terms.scopes
     }
 
-    /// The scopes for a new login that is to lose nothing: those that were asked for, or else those that were granted.
-    /// Granted ones cannot always be asked for. Entra expands `.default`, and refuses it beside what it expands to.
+    /// The scopes that a new login should request to keep this grant's access: the requested ones, or else the granted
+    /// ones. Granted scopes cannot always be requested: Entra expands `.default`, and rejects it next to its expansion.
     pub fn scopes_to_keep(&self) -> &[String] {
         if self.terms.requested_scopes.is_empty() { &self.terms.scopes } else { &self.terms.requested_scopes }
     }
 
-    /// The client, whose secret may have been changed since.
+    /// The grant's client, so that the caller can update a secret that has changed since the grant was issued.
     pub fn client_mut(&mut self) -> &mut Registration {
         &mut self.terms.client
     }
@@ -217,8 +222,8 @@ impl Grant {
         self.refresh_token.is_some()
     }
 
-    /// Gets new tokens. The refresh token may be good only once, so do this in one place at a time, and store the
-    /// outcome before using it.
+    /// Gets new tokens. A refresh token may be valid only once, so do not refresh concurrently, and store the new grant
+    /// before using it.
     ///
     /// # Errors
     /// There is no refresh token, or the authorization server refuses or fails.

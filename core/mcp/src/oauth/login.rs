@@ -12,7 +12,7 @@ use super::{Discovery, Error, Grant, Registration, grant::Terms, lists, metadata
 const OFFLINE: &str = "offline_access";
 const GOOGLE: &str = "accounts.google.com";
 
-/// A login whose user is at the authorization server.
+/// A login that has begun, and waits for the user's browser to return from the authorization server.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pending {
     terms: Terms,
@@ -21,35 +21,36 @@ pub struct Pending {
     needs_iss: bool,
 }
 
-/// The query with which a browser comes back.
+/// The query parameters with which the browser returns to the redirect URI.
 #[derive(Default, Deserialize)]
 #[non_exhaustive]
 pub struct Callback {
-    /// What [`Discovery::begin`] was given. Its caller finds the [`Pending`] login by it.
+    /// The `state` that was passed to [`Discovery::begin`]. The caller uses it to find the [`Pending`] login.
     pub state: Option<String>,
     /// The authorization code.
     pub code: Option<String>,
-    /// Who is answering, by RFC 9207.
+    /// The issuer that sent this response (RFC 9207).
     pub iss: Option<String>,
-    /// Why there is no code.
+    /// The error code, if the login failed.
     pub error: Option<String>,
-    /// The same, for people.
+    /// A human-readable description of the error.
     pub error_description: Option<String>,
 }
 
 impl Discovery {
-    /// Google has no `offline_access`. It gives a refresh token only for `access_type=offline`, and only when it shows
-    /// its consent page.
+    /// Whether the authorization server is Google's, which does not support `offline_access`. It issues a refresh token
+    /// only for `access_type=offline`, and only when it shows its consent page.
     fn is_google(&self) -> bool {
         let endpoint = self.metadata.authorization_endpoint.iter().flatten().next();
         endpoint.is_some_and(|url| url.host_str() == Some(GOOGLE)) || self.has_issuer(&format!("https://{GOOGLE}"))
     }
 
+    /// Whether the user's settings turn off the parameter `param`.
     pub(super) fn omits(&self, param: &str) -> bool {
         self.params.get(param).is_some_and(Option::is_none)
     }
 
-    /// What a login asks for in order to get `scopes` and a refresh token.
+    /// The scopes that a login requests in order to get `scopes` and a refresh token.
     pub(super) fn login_scopes(&self, mut scopes: Vec<String>) -> Vec<String> {
         drop_default_beside_named(&mut scopes);
         if self.omits("scope") {
@@ -59,17 +60,18 @@ impl Discovery {
             scopes.retain(|scope| scope != OFFLINE);
             return scopes;
         }
-        // Alone, it would take the place of the default scopes.
+        // Never request `offline_access` alone: it would replace the server's default scopes.
         if !scopes.is_empty() && lists(&self.metadata.scopes, OFFLINE) && !lists(&scopes, OFFLINE) {
             scopes.push(OFFLINE.into());
         }
         scopes
     }
 
-    /// The parameters that settings can change. `None` is one to leave out.
+    /// The login parameters that the user's settings can override. A value of `None` means that the parameter is
+    /// omitted.
     fn optional_params<'a>(&'a self, endpoint: &Url, scopes: &[String]) -> BTreeMap<&'a str, Option<&'a str>> {
         let mut params = BTreeMap::new();
-        // OpenID Connect ignores `offline_access` without it.
+        // OpenID Connect ignores `offline_access` without `prompt=consent`.
         if self.is_google() || lists(scopes, OFFLINE) {
             params.insert("prompt", Some("consent"));
         }
@@ -82,10 +84,10 @@ impl Discovery {
         params
     }
 
-    /// Gives the URL to open in the user's browser. `state` has to be unguessable.
+    /// Starts a login, and returns the URL to open in the user's browser. `state` must be unguessable.
     ///
     /// # Errors
-    /// The authorization server has no login, or does not protect it with PKCE.
+    /// The authorization server has no usable authorization endpoint, or does not support PKCE with S256.
     pub fn begin(
         &self,
         client: Registration,
@@ -126,7 +128,7 @@ impl Pending {
     /// Exchanges the code for tokens.
     ///
     /// # Errors
-    /// The answer is not the expected issuer's, the user has refused, or the exchange fails.
+    /// The callback is not from the expected issuer, the user has declined, or the token request fails.
     pub async fn finish(self, http: &toolway_egress::Client, callback: &Callback) -> Result<Grant, Error> {
         if !self.is_expected_issuer(http, callback.iss.as_deref()).await? {
             return Err(Error::Invalid("the answer's `iss` is not the authorization server that was asked".into()));
@@ -139,18 +141,19 @@ impl Pending {
         self.terms.request_first(http, "authorization_code", &form).await
     }
 
-    /// The check of RFC 9207, which keeps a code from going to another server than the one that issued it.
+    /// Checks the callback's `iss` (RFC 9207), so that a code is never sent to a server that did not issue it.
     async fn is_expected_issuer(&self, http: &toolway_egress::Client, iss: Option<&str>) -> Result<bool, Error> {
         let Some(iss) = iss else { return Ok(!self.needs_iss) };
         let Some(configured) = &self.terms.configured else { return Ok(iss == self.terms.issuer) };
 
-        // Configured endpoints name no issuer. So `iss` has to own the token endpoint, by its origin or by its
-        // metadata.
+        // With configured endpoints the issuer is unknown. Accept `iss` if the token endpoint belongs to it: the two
+        // share an origin, or its metadata names a token endpoint on that origin.
         let Ok(origin) = Url::parse(iss).map(|url| url.origin()) else { return Ok(false) };
         if origin == self.terms.token_endpoint.origin() {
             return Ok(true);
         }
-        // `iss` comes from the browser, which must not choose the host that we ask.
+        // `iss` comes from the browser, so fetch metadata only from the origin of the configured authorization
+        // endpoint.
         if configured.authorization_endpoint.as_ref().is_none_or(|url| url.origin() != origin) {
             return Ok(false);
         }
@@ -159,7 +162,8 @@ impl Pending {
     }
 }
 
-/// Entra refuses `.default` beside named scopes, which a step-up or an earlier grant adds.
+/// Removes `.default` scopes if there are also named ones, because Entra rejects the combination. It arises when a
+/// step-up login or an earlier grant adds scopes.
 fn drop_default_beside_named(scopes: &mut Vec<String>) {
     let is_default = |scope: &String| scope.ends_with("/.default");
     if scopes.iter().any(|it| !is_default(it) && !["openid", "profile", "email", OFFLINE].contains(&it.as_str())) {

@@ -9,10 +9,11 @@ use super::{
     urls::{at, checked, is_same_issuer, shown},
 };
 
-/// Its endpoints have been checked. An optional one that is not safe is an error only when it is needed.
+/// An authorization server's endpoints and features. Every endpoint has been checked to be safe for secrets. An
+/// optional endpoint that failed the check holds its error, which is reported only if that endpoint is needed.
 #[derive(Clone, Debug)]
 pub(super) struct Metadata {
-    /// As the authorization server spells it, which is what `iss` is compared with.
+    /// The issuer exactly as the authorization server wrote it, since a callback's `iss` must equal that.
     pub(super) issuer: String,
     pub(super) token_endpoint: Url,
     pub(super) authorization_endpoint: Option<Result<Url, Error>>,
@@ -27,7 +28,7 @@ pub(super) struct Metadata {
 }
 
 impl Metadata {
-    /// For an authorization server that publishes none. It is trusted to check PKCE.
+    /// The metadata to assume for an authorization server that publishes none. It is trusted to check PKCE.
     pub(super) fn assumed(issuer: String, token_endpoint: Url) -> Self {
         Self {
             issuer,
@@ -80,15 +81,16 @@ impl Metadata {
     }
 }
 
+/// The URLs to try for an issuer's metadata, in order.
 fn locations(issuer: &Url) -> [Url; 6] {
     let (oauth, openid) = ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration");
     let path = issuer.path().trim_end_matches('/');
     [
-        // The specification's three, in its order.
+        // The three locations that the MCP specification lists, in its order.
         format!("{oauth}{path}"),
         format!("{openid}{path}"),
         format!("{path}{openid}"),
-        // Where a server that is mounted below a path often has it.
+        // Locations that servers mounted below a path often use instead.
         format!("{path}{oauth}"),
         oauth.to_owned(),
         openid.to_owned(),

@@ -37,20 +37,21 @@ pub use self::{
     registration::{Registration, client_metadata},
 };
 
-/// The time for one request to an authorization server.
+/// The timeout of one request to an authorization server.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_SCOPES: usize = 200;
 
-/// Why an [`Authorizer`] has no header. It comes back as [`ErrorKind::Credential`](crate::ErrorKind::Credential).
+/// Why an [`Authorizer`] cannot provide a header. The request fails with it as
+/// [`ErrorKind::Credential`](crate::ErrorKind::Credential).
 pub type Unauthorized = Arc<dyn std::error::Error + Send + Sync>;
 
-/// Gives a connection its `Authorization` header, which can change from one request to the next.
+/// Provides a connection's `Authorization` header, which can change from one request to the next.
 pub trait Authorizer: Send + Sync + 'static {
     /// The header for the next request.
     fn header(&self) -> BoxFuture<'_, Result<HeaderValue, Unauthorized>>;
 
-    /// The server has refused `sent` without acting on the request, which is sent once more with the header that this
-    /// gives.
+    /// Called when the server has rejected the header `sent` without acting on the request. The request is retried once
+    /// with the header that this returns.
     fn replace<'a>(
         &'a self,
         sent: &'a HeaderValue,
@@ -58,37 +59,37 @@ pub trait Authorizer: Send + Sync + 'static {
     ) -> BoxFuture<'a, Result<HeaderValue, Unauthorized>>;
 }
 
-/// Why a step failed. It holds no secret.
+/// Why an OAuth step failed. It never contains a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The guard or the network stopped a request.
+    /// The egress guard refused the address, or the network failed.
     #[error(transparent)]
     Network(#[from] toolway_egress::Error),
-    /// The other side failed in a way that may pass.
+    /// The remote server failed in a way that may be temporary.
     #[error("{0}")]
     Unavailable(String),
-    /// The authorization server said no.
+    /// The authorization server rejected the request.
     #[error("the authorization server answered `{code}`{}{description}", if description.is_empty() { "" } else { ": " })]
     #[non_exhaustive]
     Refused {
-        /// Such as `invalid_grant`, or `http_400` or `http_401` if it gave none.
+        /// The OAuth error code, such as `invalid_grant`. It is `http_400` or `http_401` if the server gave none.
         code: String,
-        /// The start of its `error_description`.
+        /// The server's `error_description`, cut to 500 characters.
         description: String,
     },
-    /// What the other side sent breaks the specification, or lacks something that is needed.
+    /// A response or a setting breaks the specification, or lacks something that is needed.
     #[error("{0}")]
     Invalid(String),
 }
 
 impl Error {
-    /// Whether the authorization server does not accept the client, whatever the grant.
+    /// Whether the authorization server rejected the client itself, and not one particular grant.
     pub fn is_about_client(&self) -> bool {
         matches!(self, Self::Refused { code, .. } if matches!(code.as_str(), "invalid_client" | "unauthorized_client"))
     }
 
-    /// A failure of discovery that [`Overrides`] can get around.
+    /// A discovery error whose message says which [`Overrides`] would avoid it.
     fn needs_endpoints(cause: impl Display) -> Self {
         let cure = "to do without discovery, set `auth.client_id` and `auth.token_endpoint`, \
             and for a login `auth.authorization_endpoint`";
@@ -101,7 +102,7 @@ impl Error {
     }
 }
 
-/// The scopes of a space-separated list. Those that RFC 6749 would not allow are left out.
+/// Splits a space-separated list of scopes. Scopes that are too long or are not visible ASCII are left out.
 fn scopes_of(list: &str) -> Vec<String> {
     let is_valid = |scope: &&str| scope.len() <= 256 && scope.chars().all(|it| it.is_ascii_graphic());
     list.split_ascii_whitespace().filter(is_valid).take(MAX_SCOPES).map(str::to_owned).collect()

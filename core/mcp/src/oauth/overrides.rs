@@ -13,33 +13,33 @@ const MAX_VALUE_BYTES: usize = 2048;
 const RESERVED_PARAMS: &str = "client_assertion client_assertion_type client_id client_secret code code_challenge \
     code_challenge_method code_verifier grant_type redirect_uri refresh_token request request_uri response_type state";
 
-/// What a user has configured in place of what would be discovered. The fields have the names of the `auth` settings.
+/// A user's settings that replace the results of discovery. The fields are named after a server's `auth` settings.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Overrides {
     /// The scopes to ask for, in place of those that the server names.
     pub scopes: Option<Vec<String>>,
-    /// Where the browser is sent. It needs `token_endpoint`.
+    /// Where the browser is sent to log in. Requires `token_endpoint`.
     pub authorization_endpoint: Option<String>,
-    /// Where tokens are fetched. With it, no authorization server is discovered.
+    /// Where tokens are requested. Setting it turns off the discovery of an authorization server.
     pub token_endpoint: Option<String>,
-    /// Where tokens are revoked. It needs `token_endpoint`.
+    /// Where tokens are revoked. Requires `token_endpoint`.
     pub revocation_endpoint: Option<String>,
-    /// More parameters for a login, or for a request for client credentials. `None` leaves one of ours out.
+    /// Extra parameters for a login or a client credentials request. A value of `None` removes one of
+    /// [`Overrides::OPTIONAL_PARAMS`].
     pub authorization_params: BTreeMap<String, Option<String>>,
 }
 
 impl Overrides {
-    /// The parameters that we add to a login, and that `authorization_params` can leave out.
+    /// The parameters that this client adds to a login by itself, and that `authorization_params` can remove.
     pub const OPTIONAL_PARAMS: [&str; 4] = ["access_type", "prompt", "resource", "scope"];
 
-    /// Whether anything still has to be read from the MCP server, so that its [`Challenge`](super::Challenge) is
-    /// needed.
+    /// Whether discovery still needs the MCP server's [`Challenge`](super::Challenge), for the endpoints or the scopes.
     pub fn needs_challenge(&self) -> bool {
         self.token_endpoint.is_none() || self.scopes.is_none()
     }
 
-    /// Checks them for the MCP server at `server`.
+    /// Validates the settings for the MCP server at `server`.
     ///
     /// # Errors
     /// An endpoint is not safe or lacks `token_endpoint`, or a parameter is reserved or too long.
@@ -57,7 +57,7 @@ impl Overrides {
         let authorization = endpoint("authorization_endpoint", self.authorization_endpoint.as_deref(), server)?;
         let revocation = endpoint("revocation_endpoint", self.revocation_endpoint.as_deref(), server)?;
         match token_endpoint {
-            // The issuer's identifier is not known, so the token endpoint stands for it.
+            // The issuer identifier is unknown, so use the token endpoint in its place.
             Some(url) => Ok(Some(Metadata {
                 authorization_endpoint: authorization.map(Ok),
                 revocation_endpoint: revocation.map(Ok),

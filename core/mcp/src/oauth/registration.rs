@@ -1,4 +1,4 @@
-//! The three ways to be known to an authorization server.
+//! The three ways to get a client id: registered in advance, a client ID metadata document, or dynamic registration.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -15,29 +15,29 @@ const NONE: &str = "none";
 /// A secret that expires sooner than this is not used for a new login.
 const MIN_SECRET_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// A client, as one authorization server knows it.
+/// An OAuth client's credentials at one authorization server.
 #[derive(Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Registration {
-    /// Its `client_id`.
+    /// The `client_id`.
     pub id: String,
-    /// Its `client_secret`.
+    /// The `client_secret`. A public client has none.
     pub secret: Option<String>,
-    /// Whether the secret goes in a request's body, and not in its header.
+    /// Whether the secret is sent in the request's body. Otherwise it is sent with HTTP Basic.
     pub(super) posts_secret: bool,
-    /// Whether the id and secret go in that header as they are, for a server that does not percent-decode them.
+    /// Whether HTTP Basic carries the id and secret without percent-encoding, for a server that does not decode them.
     #[serde(default)]
     pub(super) skips_encoding: bool,
-    /// What a dynamic registration is good for.
+    /// The scopes and expiry of a dynamic registration, which decide whether it can be reused.
     #[serde(default)]
     pub(super) validity: Validity,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Validity {
-    /// The scopes that it was made for.
+    /// The scopes that the client was registered for.
     scopes: Vec<String>,
-    /// Whether the authorization server has refused those, and has registered the client with its default scopes.
+    /// Whether the authorization server rejected `scopes`, and registered the client with its default scopes instead.
     has_default_scopes: bool,
     /// When the secret expires, in seconds since 1970.
     expires_at: Option<u64>,
@@ -62,7 +62,8 @@ pub fn client_metadata(url: &Url, redirect_uri: &Url) -> Value {
 }
 
 impl Discovery {
-    /// POST comes first, because servers disagree about Basic: some need `client_id` beside it, and some refuse that.
+    /// The client authentication method to try first. `client_secret_post` is preferred because servers disagree about
+    /// Basic: some require `client_id` in the form as well, and some reject that.
     fn preferred_auth_method(&self) -> Option<&'static str> {
         [POST, BASIC, NONE].into_iter().find(|method| lists(&self.metadata.auth_methods, method))
     }
@@ -89,7 +90,7 @@ impl Discovery {
     pub fn can_reuse(&self, client: &Registration) -> bool {
         let Validity { scopes, has_default_scopes, expires_at } = &client.validity;
         let needed = self.login_scopes(self.scopes.clone());
-        // The scope that was refused may be one that is no longer needed.
+        // If the scopes were rejected and have changed since, register again: the rejected one may no longer be needed.
         let has_scopes =
             if *has_default_scopes { needed == *scopes } else { needed.iter().all(|it| scopes.contains(it)) };
         let needed_until = (SystemTime::now() + MIN_SECRET_LIFETIME).duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -119,7 +120,8 @@ impl Discovery {
         Err(refusal.map_or_else(unsupported, failed))
     }
 
-    /// The requests to try, in order. Most servers need `scope`, and some refuse it. Some register only public clients.
+    /// The registration requests to try, in order. Most servers need `scope`, but some reject it, and some register
+    /// only public clients.
     fn registration_requests(&self, redirect_uri: &Url) -> Vec<Value> {
         let mut base = description(redirect_uri);
         let grant_types = &self.metadata.grant_types;

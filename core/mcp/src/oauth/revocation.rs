@@ -5,7 +5,7 @@ use url::Url;
 use super::{Error, Grant, metadata::Metadata};
 
 impl Grant {
-    /// Revokes the refresh token and the access token. It does nothing if no endpoint for that is known.
+    /// Revokes the refresh token and the access token. Does nothing if no revocation endpoint is known.
     ///
     /// # Errors
     /// The authorization server refuses or fails. It is safe to try again.
@@ -13,13 +13,13 @@ impl Grant {
         let Some(endpoint) = self.revocation_endpoint(http).await? else { return Ok(()) };
         let tokens = [("refresh_token", self.refresh_token.as_deref()), ("access_token", Some(self.access_token()))];
         let mut outcome = Ok(());
-        // A server need not revoke the one with the other, so a refusal of the first must not spare the second.
+        // Revoking one token need not revoke the other, so try the second even if the server refuses the first.
         for (kind, token) in tokens.into_iter().filter_map(|(kind, token)| Some((kind, token?))) {
             let form = [("token", token), ("token_type_hint", kind)];
             let (_, answer) = self.terms.client.post_by_any_method(http, &endpoint, &form).await?;
             match answer.read() {
                 _ if answer.reply.status.is_success() => {}
-                // It cannot revoke this kind, or has revoked this token with the other.
+                // The server cannot revoke this kind of token, or already revoked it along with the other.
                 Err(Error::Refused { code, .. }) if matches!(&*code, "unsupported_token_type" | "invalid_token") => {}
                 refused => outcome = outcome.and(refused.map(drop)),
             }

@@ -15,7 +15,8 @@ pub(super) fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// The URL, if secrets may go there. Plain HTTP is accepted only on loopback, or where the server itself uses it.
+/// Parses a URL, if it is safe to send secrets to. Plain HTTP is accepted only for loopback, or if the MCP server
+/// itself uses it.
 pub(super) fn secure(text: &str, server: &Url) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     let is_private = match url.scheme() {
@@ -26,13 +27,13 @@ pub(super) fn secure(text: &str, server: &Url) -> Option<Url> {
     (is_private && url.username().is_empty() && url.password().is_none()).then_some(url)
 }
 
-/// As [`secure`], for a URL that metadata names.
+/// Like [`parse_secure`], but fails with an error that blames the server's metadata.
 pub(super) fn checked(text: &str, server: &Url) -> Result<Url, Error> {
     let refusal = || Error::Invalid(format!("its metadata names {}, which is not an HTTPS URL", shown(text)));
     secure(text, server).ok_or_else(refusal)
 }
 
-/// A URL for an error message. Its query may be a secret.
+/// Prepares a URL for an error message by removing its query, which may hold a secret.
 pub(super) fn shown(url: &str) -> String {
     excerpt(url.split('?').next().unwrap_or_default())
 }
@@ -42,14 +43,14 @@ fn segments(url: &Url) -> Vec<Vec<u8>> {
     url.path().trim_end_matches('/').split('/').map(|segment| percent_decode_str(segment).collect()).collect()
 }
 
-/// Whether `resource` is `server`, or lies above it. A server must not get tokens that are meant for another.
+/// Whether `resource` is the URL `server` or a parent path of it. This keeps a server from getting another's tokens.
 pub(super) fn contains(resource: &Url, server: &Url) -> bool {
     resource.origin() == server.origin() && segments(server).starts_with(&segments(resource))
 }
 
-/// Whether two identifiers differ at most by a final slash, the host's case or a default port.
+/// Whether two issuer identifiers differ at most by a final slash, the host's case or a default port.
 ///
-/// Such spellings have their metadata at the same URL, so one cannot be used to pose as the other.
+/// Such variants have their metadata at the same URL, so one cannot impersonate the other.
 pub(super) fn is_same_issuer(one: &str, other: &str) -> bool {
     let normalized = |text: &str| {
         let url = Url::parse(text).ok()?;
@@ -59,12 +60,12 @@ pub(super) fn is_same_issuer(one: &str, other: &str) -> bool {
     normalized(one).is_some_and(|one| Some(one) == normalized(other))
 }
 
-/// The identifier of a server that publishes none.
+/// The resource identifier for a server that publishes none: its URL without the query and the final slash.
 pub(super) fn canonical(server: &Url) -> String {
     format!("{}{}", server.origin().ascii_serialization(), server.path().trim_end_matches('/'))
 }
 
-/// `path` on the origin of `base`.
+/// The URL of `path` on the origin of `base`.
 pub(super) fn at(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     url.set_path(path);

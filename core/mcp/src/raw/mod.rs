@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 use self::scan::Trust;
 pub(crate) use self::writer::ObjectWriter;
 
-/// serde_json reads an object with this key as the JSON that the key's value spells, and cannot carry it as text. So JSON
-/// that has the key is refused where it comes in.
+/// A key that `serde_json` treats specially: it replaces an object that has this key by the JSON in the key's value.
+/// Such an object cannot pass through unchanged, so [`RawJson::parse`] rejects it.
 pub(crate) const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 pub(crate) fn reserved_key_error() -> String {
@@ -31,7 +31,7 @@ impl RawJson {
     /// Checks that `bytes` hold one JSON value, and drops the white space around it.
     ///
     /// # Errors
-    /// They do not.
+    /// `bytes` are not exactly one JSON value, or use the key that `serde_json` reserves.
     pub fn parse(bytes: impl Into<Bytes>) -> serde_json::Result<Self> {
         let bytes = bytes.into();
         match scan::value(&bytes).filter(|value| is_utf8(value)) {
@@ -39,13 +39,13 @@ impl RawJson {
             None if memchr::memmem::find(&bytes, RESERVED_KEY.as_bytes()).is_some() => {
                 Err(serde::de::Error::custom(reserved_key_error()))
             }
-            // serde says what is wrong, and where.
+            // The scanner gives no reason, so let serde report what is wrong and where.
             None => serde_json::from_slice(&bytes),
         }
     }
 
-    /// As [`RawJson::parse`], for JSON that was accepted earlier. It may have the reserved key wherever serde_json can
-    /// carry that, which is after an object's first member.
+    /// Like [`RawJson::parse`], for JSON that was accepted and stored earlier. It allows the key that `serde_json`
+    /// reserves wherever that is harmless, which is after an object's first member.
     ///
     /// # Errors
     /// `bytes` do not hold one JSON value.
@@ -54,33 +54,34 @@ impl RawJson {
         Self::parse(bytes.clone()).or_else(|_| serde_json::from_slice(&bytes))
     }
 
-    /// The JSON form of `value`.
+    /// Serializes `value`.
     ///
     /// # Panics
-    /// `value` has none, as a map with keys that are not strings.
+    /// `value` cannot be serialized as JSON, such as a map whose keys are not strings.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Self {
         Self(serde_json::to_vec(value).expect("the value has a JSON form").into())
     }
 
-    /// `{}`.
+    /// The empty object, `{}`.
     pub const fn empty_object() -> Self {
         Self::literal("{}")
     }
 
-    /// Reads the value as a `T`.
+    /// Deserializes the value as a `T`.
     ///
     /// # Errors
-    /// It does not have that shape.
+    /// The value is not a valid `T`.
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_slice(&self.0)
     }
 
-    /// The value as a `T`, with U+FFFD in place of half an emoji. `None` if it does not have that shape.
+    /// Deserializes the value as a `T`, replacing each lone surrogate (half of an emoji) with U+FFFD. Returns `None` if
+    /// the value is not a valid `T`.
     pub fn read_lossy<T: for<'a> Deserialize<'a>>(&self) -> Option<T> {
         serde_json::from_str(&toolway_egress::replace_lone_surrogates(self.as_str())).ok()
     }
 
-    /// An object's members in their order, or none if this is not an object.
+    /// An object's members, in order. Empty if this is not an object.
     pub fn members(&self) -> Vec<(String, RawJson)> {
         let mut members = Vec::new();
         self.each_member(|key, value| members.push((key.into_owned(), value)));
@@ -99,7 +100,7 @@ impl RawJson {
         found
     }
 
-    /// Several members, as [`RawJson::get`] gives each, in one pass.
+    /// Looks up several members in one pass, each as [`RawJson::get`] would.
     pub fn get_all<const N: usize>(&self, keys: [&str; N]) -> [Option<RawJson>; N] {
         let mut found = [None; N];
         scan::members(&self.0, Trust::Valid, |key, value| {
@@ -108,24 +109,25 @@ impl RawJson {
         found.map(|value| value.filter(|it| *it != b"null").map(|it| Self::within(&self.0, it)))
     }
 
-    /// One member of an object, if it is there and is a `T`.
+    /// Deserializes one member of an object. Returns `None` if it is absent or is not a valid `T`.
     pub fn field<T: for<'a> Deserialize<'a>>(&self, key: &str) -> Option<T> {
         self.get(key)?.read().ok()
     }
 
-    /// An array's items, or none if this is not an array.
+    /// An array's items. Empty if this is not an array.
     pub fn items(&self) -> Vec<RawJson> {
         let mut items = Vec::new();
         scan::items(&self.0, Trust::Valid, |item| items.push(Self::within(&self.0, item)));
         items
     }
 
-    /// How many values it holds at any depth, with itself. Taken apart, each needs some 64 bytes, however short it is.
+    /// Counts this value and all values nested in it. Use it to bound memory: once split out, each value takes about 64
+    /// bytes, however short it is.
     pub fn count(&self) -> usize {
         scan::count(&self.0)
     }
 
-    /// A string's text.
+    /// The unescaped text of a string. `None` for any other value, and for a string with a lone surrogate.
     pub fn text(&self) -> Option<Cow<'_, str>> {
         scan::text(&self.0)
     }
@@ -136,7 +138,8 @@ impl RawJson {
         Self([b"[", &items.join(&b","[..])[..], b"]"].concat().into())
     }
 
-    /// This object with one member set, or with `None` left out. The others stay as they are.
+    /// Returns this object with the member `key` set to `value`, or removed if that is `None`. The other members are
+    /// unchanged.
     #[must_use]
     pub fn with(&self, key: &str, value: Option<Self>) -> Self {
         self.with_all([(key, value)])
@@ -159,12 +162,12 @@ impl RawJson {
         self.0.starts_with(b"{")
     }
 
-    /// The characters.
+    /// The JSON text.
     pub fn as_str(&self) -> &str {
         simdutf8::basic::from_utf8(&self.0).expect("JSON is UTF-8")
     }
 
-    /// The characters, as bytes.
+    /// The JSON text, as bytes.
     pub fn as_bytes(&self) -> &Bytes {
         &self.0
     }
@@ -179,12 +182,12 @@ impl RawJson {
         Self(self.0.iter().copied().filter(|byte| !matches!(byte, b'\n' | b'\r')).collect())
     }
 
-    /// A part of `whole` that is known to be a valid value.
+    /// Wraps `part`, a slice of `whole`, without copying it. The caller must know that it is valid JSON.
     pub(crate) fn within(whole: &Bytes, part: &[u8]) -> Self {
         Self(whole.slice_ref(part))
     }
 
-    /// A valid value from the source.
+    /// Wraps a string literal, which must be valid JSON.
     pub(crate) const fn literal(json: &'static str) -> Self {
         Self(Bytes::from_static(json.as_bytes()))
     }

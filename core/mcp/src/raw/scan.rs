@@ -1,4 +1,5 @@
-//! Finds the parts of a JSON text without building them. It takes the texts that `serde_json` takes as a `RawValue`.
+//! A JSON scanner that returns slices of its input and builds no values. It accepts the same texts as `serde_json`'s
+//! `RawValue`, except those that have the reserved key.
 
 use std::borrow::Cow;
 
@@ -6,11 +7,11 @@ use smallvec::SmallVec;
 
 use super::{RESERVED_KEY, string::end_of_string};
 
-/// What is known of a text. Its encoding is not looked at here.
+/// Whether a text is already known to be valid JSON. The scanner never checks UTF-8.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Trust {
     Unchecked,
-    /// It has been checked, so its strings need only be skipped.
+    /// The text was validated earlier, so strings are skipped without checking their escapes.
     Valid,
 }
 
@@ -18,24 +19,24 @@ struct Cursor<'a> {
     json: &'a [u8],
     at: usize,
     trust: Trust,
-    /// How many values it has passed.
+    /// How many values have been scanned so far.
     values: usize,
 }
 
-/// The one value in `json`, without the white space around it.
+/// Validates `json` as exactly one value, and returns it without the white space around it.
 pub(crate) fn value(json: &[u8]) -> Option<&[u8]> {
     let mut cursor = Cursor::new(json, Trust::Unchecked);
     cursor.value().filter(|_| cursor.peek().is_none())
 }
 
-/// How many values a valid one has at any depth, with itself.
+/// Counts the values in valid JSON, including the outermost one.
 pub(crate) fn count(json: &[u8]) -> usize {
     let mut cursor = Cursor::new(json, Trust::Valid);
     cursor.value();
     cursor.values
 }
 
-/// Gives `each` the keys, in their quotes, and values of an object. `None` if `json` is anything else.
+/// Calls `each` with every key, still in its quotes, and value of an object. Returns `None` if `json` is not an object.
 pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
     Cursor::new(json, trust).list(*b"{}", |cursor| {
         each(cursor.key()?, cursor.value()?);
@@ -43,8 +44,7 @@ pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a
     })
 }
 
-/// The values of an object's members that have these names. `None` if `json` is no object. The error is a name that is
-/// given twice, which a proxy could read one way and a server another.
+/// Finds the values of the members `names` in an object, in the order of `names`.
 pub(crate) fn pick<'a, const N: usize>(
     json: &'a [u8],
     trust: Trust,
@@ -57,12 +57,12 @@ pub(crate) fn pick<'a, const N: usize>(
     Some(repeated.map_or(Ok(values), |place| Err(names[place])))
 }
 
-/// Gives `each` the items of an array. `None` if `json` is anything else.
+/// Calls `each` with every item of an array. Returns `None` if `json` is not an array.
 pub(crate) fn items<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a [u8])) -> Option<()> {
     Cursor::new(json, trust).list(*b"[]", |cursor| cursor.value().map(&mut each))
 }
 
-/// The text of a valid value, if it is a string that has one. Half an emoji has none.
+/// Unescapes a valid JSON string. Returns `None` for any other value, and for a string with a lone surrogate.
 pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
     let inner = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
     if inner.contains(&b'\\') {
@@ -71,7 +71,7 @@ pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
     std::str::from_utf8(inner).ok().map(Cow::Borrowed)
 }
 
-/// Which of `names` a key is, in any spelling.
+/// The index in `names` of a quoted `key`, however that is escaped.
 pub(crate) fn which(key: &[u8], names: &[&str]) -> Option<usize> {
     let inner = &key[1..key.len() - 1];
     if inner.contains(&b'\\') {
@@ -85,13 +85,13 @@ impl<'a> Cursor<'a> {
         Self { json, at: 0, trust, values: 0 }
     }
 
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     fn peek(&mut self) -> Option<u8> {
         self.skip(|byte| matches!(byte, b' ' | b'\n' | b'\r' | b'\t'));
         self.json.get(self.at).copied()
     }
 
-    /// Says whether there was any.
+    /// Skips bytes while `is_skipped` holds, and returns whether it skipped any.
     fn skip(&mut self, is_skipped: impl Fn(u8) -> bool) -> bool {
         let start = self.at;
         while self.json.get(self.at).is_some_and(|byte| is_skipped(*byte)) {
@@ -106,12 +106,12 @@ impl<'a> Cursor<'a> {
         is_there
     }
 
-    /// Takes a byte, after any white space.
+    /// Skips white space, and consumes `byte` if that comes next.
     fn token(&mut self, byte: u8) -> Option<()> {
         (self.peek()? == byte).then(|| self.at += 1)
     }
 
-    /// Reads all of the text as one object or array.
+    /// Scans the whole text as one object or array, calling `element` to scan each member or item.
     fn list(&mut self, [open, close]: [u8; 2], mut element: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
         self.token(open)?;
         if self.token(close).is_none() {
@@ -160,7 +160,7 @@ impl<'a> Cursor<'a> {
         Some(())
     }
 
-    /// There is no recursion, so no depth overflows the stack.
+    /// Scans one value. It does not recurse, so deep nesting cannot overflow the stack.
     fn value(&mut self) -> Option<&'a [u8]> {
         // The bracket that ends each open object and array.
         let mut closers = SmallVec::<[u8; 16]>::new();
@@ -204,7 +204,7 @@ mod tests {
 
     use super::*;
 
-    /// Says whether the text is valid.
+    /// Asserts that the scanner agrees with `serde_json` about `json`, and returns whether it is valid.
     fn compare(json: &str) -> bool {
         let expected = serde_json::from_str::<&RawValue>(json).ok().map(|value| value.get().as_bytes());
         assert_eq!(value(json.as_bytes()), expected, "{json:?}");

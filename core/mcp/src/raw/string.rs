@@ -1,7 +1,7 @@
-//! Finds the end of a JSON string, 32 bytes at a time. Most of a long result is strings.
+//! Finds the end of a JSON string with SIMD, 32 bytes at a time. This matters because a long result is mostly strings.
 //!
-//! Each kind of byte in a block becomes a mask, whose lowest bit stands for the first byte. So the time does not depend
-//! on how many escapes there are.
+//! For each class of byte, such as quotes or backslashes, a block yields a bit mask whose lowest bit stands for the
+//! first byte. The masks are combined without a loop, so the time does not depend on the number of escapes.
 
 use wide::u8x32;
 
@@ -14,7 +14,7 @@ const EVEN: u64 = 0x5555_5555;
 struct Block(u8x32);
 
 impl Block {
-    /// The zeros that fill up the last block are control characters.
+    /// Loads the first 32 of `bytes`. A shorter input is padded with zeros, which count as control characters.
     fn first_of(bytes: &[u8]) -> Self {
         let mut last = [0; WIDTH];
         Self(u8x32::from_array(*bytes.first_chunk().unwrap_or_else(|| {
@@ -23,11 +23,13 @@ impl Block {
         })))
     }
 
+    /// The mask of the bytes that equal one of `bytes`.
     fn any_of<const N: usize>(self, bytes: &[u8; N]) -> u64 {
         let found = bytes.iter().fold(u8x32::splat(0), |found, byte| found | self.0.simd_eq(u8x32::splat(*byte)));
         found.to_bitmask().into()
     }
 
+    /// The mask of the bytes in the range `first..=last`.
     fn within(self, first: u8, last: u8) -> u64 {
         let offset = self.0 - u8x32::splat(first);
         offset.min(u8x32::splat(last - first)).simd_eq(offset).to_bitmask().into()
@@ -38,17 +40,20 @@ impl Block {
     }
 }
 
-/// Of a row of backslashes, the first, the third and so on each escape the byte after them.
+/// The mask of the bytes that a backslash escapes. In a run of backslashes, the first, the third and so on each escape
+/// the next byte.
 fn escaped_by(backslashes: u64) -> u64 {
     let starts = backslashes & !(backslashes << 1);
-    // Adding a row's first bit carries through the row, and clears it.
+    // Adding a run's lowest bit carries through the run and clears it. This keeps the runs that start at an odd bit.
     let odd_rows = backslashes & (backslashes + (starts & EVEN));
     (backslashes & (odd_rows ^ EVEN)) << 1
 }
 
-/// The place after the closing quote of the string whose content begins at `start`.
+/// The index just after the closing quote of the string whose content begins at `start`. `None` if the string is
+/// invalid or does not end.
 pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<usize> {
-    // What an escape that began in the last block says about this one's first bytes.
+    // Masks of the bytes that are escaped, and of those that must be hex digits of a `\u` escape. An escape can span
+    // two blocks, so the high bits carry over into the next.
     let (mut escaped, mut digits) = (0, 0);
     for at in (start..json.len()).step_by(WIDTH) {
         let block = Block::first_of(&json[at..]);

@@ -1,8 +1,10 @@
+//! Builds JSON objects from raw values.
+
 use serde::Serialize;
 
 use super::RawJson;
 
-/// Writes nested objects into one buffer, copying raw values without reading them again.
+/// Writes nested objects into one buffer, copying raw values without parsing them again.
 pub(crate) struct ObjectWriter(Vec<u8>);
 
 impl ObjectWriter {
@@ -17,7 +19,7 @@ impl ObjectWriter {
         self.0.extend_from_slice(&value.0);
     }
 
-    /// Adds a member of another object, whose key is in its quotes.
+    /// Adds a member that was scanned from another object. `key` includes its quotes.
     pub(super) fn copy(&mut self, key: &[u8], value: &[u8]) {
         self.separate();
         [key, b":", value].iter().for_each(|part| self.0.extend_from_slice(part));

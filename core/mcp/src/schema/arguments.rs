@@ -1,3 +1,5 @@
+//! A tool call's arguments.
+
 use std::borrow::Cow;
 
 use bytes::Bytes;
@@ -11,38 +13,39 @@ use crate::{
 };
 
 const MAX_DEPTH: usize = 127;
-/// A parsed value takes up to 40 times its text.
+/// The most values to parse into a `Value` in one go, since that takes up to 40 times the memory of their text.
 const MAX_PARSED_VALUES: usize = 200_000;
-/// A 64-bit float tells all numbers with this many digits apart.
+/// A 64-bit float distinguishes all numbers that have at most this many digits.
 const EXACT_DIGITS: usize = 15;
 
-/// A tool's arguments: a JSON object that can be read in only one way. What is sent is the text as it was written.
+/// A tool's arguments: a JSON object that every parser reads the same way. It is sent exactly as it was written.
 #[derive(Clone, Debug)]
 pub struct Arguments {
     raw: RawJson,
     survey: Survey,
 }
 
+/// What one pass over the arguments found out about them.
 #[derive(Clone, Copy, Debug)]
 struct Survey {
-    /// Roughly.
+    /// The approximate number of JSON values.
     values: usize,
-    /// Whether some number has so many digits, or such an exponent, that parsing may change it.
+    /// Whether a number has an exponent or so many digits that parsing it as a float may change it.
     may_be_rounded: bool,
 }
 
 impl Arguments {
-    /// Reads arguments. No text at all means `{}`.
+    /// Parses arguments. Empty text means `{}`.
     ///
     /// # Errors
-    /// They are not a JSON object, nest more than 127 deep, or repeat a key: a validator and a server could then
-    /// each read another value.
+    /// The text is not a JSON object, nests more than 127 deep, or repeats a key. With a repeated key, the validator
+    /// and the server could read different values.
     pub fn parse(text: impl Into<Bytes>) -> serde_json::Result<Self> {
         let text = text.into();
         Self::checked(if text.trim_ascii().is_empty() { RawJson::empty_object() } else { RawJson::parse(text)? })
     }
 
-    /// Takes arguments that are JSON already. `None` means `{}`.
+    /// Checks arguments that are already JSON. `None` means `{}`.
     ///
     /// # Errors
     /// As for [`Arguments::parse`].
@@ -57,12 +60,13 @@ impl Arguments {
         Ok(Self { survey: survey(raw.as_str()).map_err(Error::custom)?, raw })
     }
 
-    /// The text.
+    /// The arguments as they were written.
     pub fn as_json(&self) -> &RawJson {
         &self.raw
     }
 
-    /// `None` if there are very many values, or one that only the text may hold, such as `1e400` or half an emoji.
+    /// Parses the arguments into a `Value`. Returns `None` if they have too many values, or one that a `Value` cannot
+    /// hold exactly, such as `1e400` or a lone surrogate.
     pub(crate) fn to_value(&self) -> Option<Value> {
         (self.survey.values <= MAX_PARSED_VALUES && !self.survey.may_be_rounded).then(|| self.raw.read().ok())?
     }
@@ -80,9 +84,10 @@ impl<'de> Deserialize<'de> for Arguments {
     }
 }
 
-/// Checks the keys and the depth of valid JSON without building it.
+/// Scans valid JSON without building it, and rejects repeated keys, the reserved key and deep nesting.
 fn survey(json: &str) -> Result<Survey, String> {
-    // The keys of all open objects, and where each open object's or array's own begin.
+    // `keys` holds the keys of all open objects. For each open object or array, `open` holds the index in `keys` where
+    // its own begin.
     let (mut keys, mut open) = (Vec::<Cow<str>>::new(), Vec::new());
     let (bytes, mut at, mut values, mut last_string) = (json.as_bytes(), 0, 0, "");
     let mut may_be_rounded = false;

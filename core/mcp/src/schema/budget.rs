@@ -1,7 +1,7 @@
-//! Bounds the time, stack and memory that a stranger's schema can take.
+//! Limits the time, stack and memory that an untrusted schema can use.
 //!
-//! The validator cannot be interrupted, so every subschema gets a keyword that always passes, and that unwinds out of
-//! the validator once the budget is spent.
+//! The validator cannot be interrupted. So every subschema gets a *checkpoint*: a custom keyword that always passes,
+//! but unwinds out of the validator once the budget is spent.
 
 use std::{
     cell::Cell,
@@ -14,15 +14,15 @@ use serde_json::{Map, Value, json};
 
 pub(super) const KEYWORD: &str = "x-toolway-budget";
 const MAX_SUBSCHEMAS: usize = 4000;
-/// Half of what a thread has by default.
+/// Half of a thread's default stack.
 const MAX_STACK_BYTES: usize = 1024 * 1024;
-/// The validator keeps an error for every branch that fails, each with a copy of its value.
+/// The limit on memory for errors. The validator keeps one for every branch that fails, each with a copy of the value.
 const MAX_ERROR_BYTES: usize = 48 * 1024 * 1024;
 const BYTES_OF_AN_ERROR: usize = 512;
 
 thread_local! {
     static ERROR_BYTES: Cell<usize> = const { Cell::new(0) };
-    /// The deadline, and where the stack stood at the start.
+    /// The current budget: its deadline, and the stack position at which it started.
     static BUDGET: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
 }
 
@@ -31,7 +31,7 @@ fn stack_position() -> usize {
     std::ptr::from_ref(std::hint::black_box(&marker)).addr()
 }
 
-/// Runs `work`, or gives `None` if it takes more than `time` or too much stack or memory.
+/// Runs `work` under a budget. Returns `None` if it takes longer than `time`, or uses too much stack or memory.
 pub(super) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> Option<T> {
     BUDGET.set(Some((Instant::now() + time, stack_position())));
     ERROR_BYTES.set(0);
@@ -40,6 +40,7 @@ pub(super) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> Option<T> {
     outcome.ok()
 }
 
+/// Unwinds to the enclosing [`within`] if the budget is spent. Does nothing outside of one.
 pub(super) fn spend() {
     if let Some((deadline, start)) = BUDGET.get()
         && (Instant::now() > deadline
@@ -53,7 +54,7 @@ pub(super) fn spend() {
 pub(super) struct Checkpoint;
 
 impl<'i> Keyword<'i> for Checkpoint {
-    /// It is called only while errors are collected.
+    /// The validator calls this only while it collects errors, so this is where their memory is counted.
     fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
         ERROR_BYTES.set(ERROR_BYTES.get() + BYTES_OF_AN_ERROR + weight(value));
         spend();
@@ -66,7 +67,7 @@ impl<'i> Keyword<'i> for Checkpoint {
     }
 }
 
-/// The bytes that a copy takes, roughly.
+/// Estimates the memory that a copy of `value` takes, in bytes.
 fn weight(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
@@ -77,7 +78,7 @@ fn weight(value: &Value) -> usize {
         }
 }
 
-/// Adds the checkpoints to a schema as its server wrote it. Fails with the reason if it cannot be bounded.
+/// Adds checkpoints to a schema that is as its server wrote it. Fails with the reason if checkpoints cannot bound it.
 pub(super) fn add_checkpoints(schema: &mut Value) -> Result<(), &'static str> {
     let mut found = Findings { most: MAX_SUBSCHEMAS, ..Findings::default() };
     visit(schema, &mut found);
@@ -88,7 +89,8 @@ pub(super) fn add_checkpoints(schema: &mut Value) -> Result<(), &'static str> {
     }
 }
 
-/// Adds the checkpoints to a salvaged schema, whose size is bounded already and whose references lead only to schemas.
+/// Adds checkpoints to a salvaged schema. This cannot fail: its size is already limited, and its references lead only
+/// to schemas.
 pub(super) fn add_checkpoints_to_salvaged(schema: &mut Value) {
     visit(schema, &mut Findings { most: usize::MAX, ..Findings::default() });
 }
@@ -101,7 +103,8 @@ struct Findings {
     has_reference_in_constant: bool,
 }
 
-/// A `$ref` can point anywhere, so whatever is not known to be data is taken for a schema.
+/// Adds a checkpoint to every subschema. A `$ref` can point anywhere, so every object that is not known to be data is
+/// treated as a schema.
 fn visit(schema: &mut Value, found: &mut Findings) {
     match schema {
         Value::Array(items) => items.iter_mut().for_each(|item| visit(item, found)),
@@ -115,7 +118,8 @@ fn visit_keywords(keywords: &mut Map<String, Value>, found: &mut Findings) {
     if found.subschemas > found.most {
         return;
     }
-    // The validator would enforce the last two in draft 7, and the SDKs' validators never do.
+    // `default` and `examples` are data that validation does not need. The validator would enforce the two `content`
+    // keywords in draft 7, which the SDKs' validators never do.
     keywords.retain(|keyword, _| {
         !matches!(keyword.as_str(), "default" | "examples" | "contentEncoding" | "contentMediaType")
     });
@@ -130,7 +134,8 @@ fn visit_keywords(keywords: &mut Map<String, Value>, found: &mut Findings) {
             (_, other) => visit(other, found),
         }
     }
-    // `allOf` is evaluated before the keywords that branch. Appending keeps pointers into it valid.
+    // The checkpoint goes in `allOf` because that is evaluated before the keywords that branch. It goes last, so that
+    // references to the existing items stay valid.
     if let Value::Array(all) = keywords.entry("allOf").or_insert(json!([])) {
         all.push(json!({KEYWORD: true}));
     }

@@ -1,5 +1,7 @@
-//! The keyword `const`. Replacing it turns off the validator's tables for unions, which it builds by following
-//! references with no checkpoint between: a union of many references to one long `enum` takes gigabytes.
+//! A replacement for the validator's `const` keyword.
+//!
+//! Overriding `const` turns off the lookup tables that the validator builds for unions. It builds them by following
+//! references without passing a checkpoint, so a union of many references to one long `enum` would take gigabytes.
 
 use jsonschema::{Keyword, ValidationError, json::cmp::equal};
 use serde_json::Value;

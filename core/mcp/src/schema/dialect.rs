@@ -1,4 +1,5 @@
-//! What OpenAPI and schema generators write, and JSON Schema would read more strictly than their servers do.
+//! Detects the quirks of OpenAPI and of schema generators. Read as plain JSON Schema, these would reject arguments that
+//! the server accepts.
 
 use std::collections::{HashMap, HashSet};
 
@@ -19,7 +20,7 @@ fn has_null_flag(keywords: &Keywords) -> bool {
     is(keywords, "nullable", "true") || is(keywords, "x-nullable", "true")
 }
 
-/// Whether some part of a schema has to be restated before it is compiled.
+/// Whether any part of a schema has a quirk, so that it must be rewritten before it is compiled.
 pub(super) fn is_used_in(schema: &RawJson) -> bool {
     budget::spend();
     if !schema.is_object() {
@@ -35,7 +36,7 @@ pub(super) fn is_used_in(schema: &RawJson) -> bool {
         || keywords.values().any(is_used_in)
 }
 
-/// Whether a schema says that it takes `null`, in a way that JSON Schema does not read so.
+/// Whether a schema allows `null` in a way that JSON Schema does not recognize, such as `nullable: true`.
 pub(super) fn means_to_allow_null(keywords: &Keywords) -> bool {
     let has = |keyword: &str| keywords.contains_key(keyword);
     let items = |keyword: &str| keywords.get(keyword).map(RawJson::items).unwrap_or_default();
@@ -46,19 +47,19 @@ pub(super) fn means_to_allow_null(keywords: &Keywords) -> bool {
     has_null_flag(keywords)
         || (is(keywords, "default", "null") && is_typed && !has_null_type)
         || (has_null_type && has("enum") && items("enum").iter().all(|value| value.as_str() != "null"))
-        // OpenAPI 3.0 ignores the neighbours of a `$ref`, so the flag gets a branch of its own.
+        // OpenAPI 3.0 ignores the siblings of a `$ref`, so generators put `nullable` in an `allOf` branch of its own.
         || branches("allOf").any(|it| has_null_flag(&it) && !it.contains_key("type"))
-        // `null` may fit several branches.
+        // `null` may match several branches, which `oneOf` would reject.
         || branches("oneOf").any(|it| has_null_flag(&it) || is(&it, "default", "null"))
 }
 
-/// The discriminator picks the branch of a `oneOf`, so the value may fit other branches too.
+/// Whether a `oneOf` has an OpenAPI discriminator. That selects the branch, so a valid value may match others too.
 pub(super) fn has_discriminator(keywords: &Keywords) -> bool {
     let Some(name) = keywords.get("discriminator").and_then(|it| it.get("propertyName")) else { return false };
     name.text().is_some() && keywords.contains_key("oneOf")
 }
 
-/// The `required` properties that are `readOnly`, which a request leaves out.
+/// The `required` properties that are `readOnly`. OpenAPI requires those only in responses, and a request omits them.
 pub(super) fn required_only_in_responses(keywords: &Keywords) -> HashSet<String> {
     let required = keywords.get("required").and_then(|names| names.read::<HashSet<String>>().ok());
     let (Some(required), Some(properties)) = (required, keywords.get("properties")) else { return HashSet::new() };
@@ -67,16 +68,16 @@ pub(super) fn required_only_in_responses(keywords: &Keywords) -> HashSet<String>
     properties.members().into_iter().filter(is_left_out).map(|(name, _)| name).collect()
 }
 
-/// Whether the validator would read a pattern otherwise than its server, and refuse what that takes.
+/// Whether the validator would read a pattern differently from the server, and reject text that the server accepts.
 pub(super) fn is_misread(pattern: &str) -> bool {
-    // Such as `/^[a-z]+$/i`, which as a pattern matches nothing.
+    // A JavaScript literal such as `/^[a-z]+$/i`, which matches nothing when it is used as a pattern.
     let is_literal =
         pattern.starts_with("/^") && pattern.trim_end_matches(|it: char| it.is_ascii_lowercase()).ends_with('/');
-    // Such as `[[:alpha:]]`, which Go, Rust, Ruby and PHP know.
+    // A POSIX class such as `[[:alpha:]]`, which Go, Rust, Ruby and PHP support.
     let is_class_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase());
     let has_posix_class =
         pattern.split("[:").skip(1).any(|rest| rest.split_once(":]").is_some_and(|it| is_class_name(it.0)));
-    // The validator takes these for the edges of a word, and JavaScript and Python for the characters.
+    // The validator reads `\<` and `\>` as word boundaries. JavaScript and Python read them as literal characters.
     let has_escaped_angle = pattern.contains("\\<") || pattern.contains("\\>");
     is_literal || has_posix_class || has_escaped_angle
 }

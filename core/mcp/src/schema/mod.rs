@@ -1,8 +1,8 @@
-//! Arguments, and their validation against a server's schema.
+//! Tool arguments, and their validation against a server's JSON Schema.
 //!
-//! - Arguments pass only if they were checked. Those that cannot be, for whatever reason, have a violation that says why.
-//! - Of a schema that cannot be compiled, every constraint that can be evaluated still holds.
-//! - OpenAPI's keywords, such as `nullable`, mean what they mean there.
+//! - Validation fails closed. Arguments that cannot be checked, for whatever reason, get a violation that says why.
+//! - If a schema cannot be compiled as a whole, each of its constraints that can be evaluated is still enforced.
+//! - OpenAPI's keywords, such as `nullable`, have their OpenAPI meaning.
 
 pub(crate) mod arguments;
 mod budget;
@@ -28,11 +28,11 @@ const MAX_BACKTRACKS: usize = 100_000;
 /// Validation starts on the caller's thread, and moves to a blocking one if it takes longer than this.
 const INLINE_TIME: Duration = Duration::from_millis(2);
 const INLINE_BYTES: usize = 64 * 1024;
-/// Validation gets a second, and one more for each of these.
+/// Validation may take one second, plus one for each this many bytes of arguments.
 const BYTES_PER_SECOND: usize = 512 * 1024;
 const COMPILE_TIME: Duration = Duration::from_secs(2);
-/// How deep a salvaged schema goes, and the time for it. Each is tried if the one before takes too long. The last has
-/// only the root's own keywords, and is given the time to succeed on a busy node too.
+/// The attempts at salvaging a schema, as a maximum depth and a time limit. Each is tried if the previous one takes too
+/// long. The last keeps only the root's own keywords, and has enough time to succeed on a busy node.
 const SALVAGE_STEPS: [(usize, Duration); 4] =
     [(64, COMPILE_TIME), (6, COMPILE_TIME), (2, COMPILE_TIME), (0, Duration::from_secs(60))];
 
@@ -53,13 +53,13 @@ struct Compiled {
 #[error("the schema cannot be used: {0}")]
 pub struct UnusableSchema(String);
 
-/// One way in which arguments miss their schema.
+/// One way in which arguments violate their schema.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
     /// A JSON Pointer to the value.
     pub pointer: String,
-    /// What is wrong with it.
+    /// What is wrong with the value.
     pub detail: String,
 }
 
@@ -68,29 +68,30 @@ impl Violation {
         Self { pointer: String::new(), detail: detail.into() }
     }
 
-    /// The same violation, seen from the value that has this one as its member or item `name`.
+    /// Prefixes the pointer with `name`, the key or index that the value has in its parent.
     fn under(self, name: &str) -> Self {
         Self { pointer: format!("/{}{}", name.replace('~', "~0").replace('/', "~1"), self.pointer), ..self }
     }
 }
 
 impl Schema {
-    /// Compiles on a blocking thread. A schema that names no dialect is read as 2020-12. Of one that is invalid, refers
-    /// to another document, or is too large or too slow, the parts that can be evaluated are compiled.
+    /// Compiles a schema on a blocking thread. One without `$schema` is read as 2020-12. If a schema is invalid, refers
+    /// to another document, or is too large or too slow, the parts of it that can be evaluated are compiled.
     ///
     /// # Errors
-    /// No part of it can be evaluated, as when it is not an object.
+    /// No part of the schema can be evaluated, as when it is not an object.
     pub async fn compile(schema: RawJson) -> Result<Self, UnusableSchema> {
         let compiled = spawn_blocking(move || compile(&schema)).await.unwrap_or_else(|error| Err(error.to_string()));
         compiled.map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
     }
 
-    /// Why the schema could not be compiled as it was written, if only parts of it are checked.
+    /// Why the schema could not be compiled as it was written. If this is `Some`, only parts of it may be enforced.
     pub fn defect(&self) -> Option<&str> {
         self.0.defect.as_deref()
     }
 
-    /// The first 20 violations. Arguments that cannot be checked in bounded time and memory have one that says so.
+    /// Validates `arguments`, and returns up to 20 violations. Arguments that cannot be checked within the time and
+    /// memory limits get a violation that says so.
     pub async fn violations(&self, arguments: &Arguments) -> Vec<Violation> {
         let length = arguments.as_json().as_bytes().len();
         if let Some(Ok(violations)) = (length <= INLINE_BYTES).then(|| self.check(arguments, INLINE_TIME)) {
@@ -102,7 +103,7 @@ impl Schema {
         checked.unwrap_or_else(|cause| vec![Violation::of_the_whole(cause)])
     }
 
-    /// Whether `text` has the syntax of a `pattern`, which is that of ECMA-262. It is not compiled.
+    /// Whether `text` is valid syntax for `pattern`, which is an ECMA-262 regular expression. It is only parsed.
     pub fn is_pattern(text: &str) -> bool {
         static SYNTAX: LazyLock<Validator> = LazyLock::new(|| {
             let options = jsonschema::options().offline().should_validate_formats(true);
@@ -111,7 +112,7 @@ impl Schema {
         SYNTAX.is_valid(&text.into())
     }
 
-    /// An error is what to tell the caller when the check has run out of time or memory.
+    /// Validates under a budget. If that runs out, the error is the message to report to the caller.
     fn check(&self, arguments: &Arguments, time: Duration) -> Result<Vec<Violation>, &'static str> {
         let Compiled { validator, document, .. } = &*self.0;
         let mut cause = UNCHECKED;
@@ -134,6 +135,7 @@ impl Schema {
 const UNCHECKED: &str = "checking the arguments takes more time or memory than is allowed";
 const UNEXPLAINED: &str = "the arguments are not valid, and finding where takes more time or memory than is allowed";
 
+/// Compiles the schema as it is, or else salvages as much of it as the time limits allow.
 fn compile(schema: &RawJson) -> Result<Compiled, String> {
     let defect = match budget::within(COMPILE_TIME, || compile_whole(schema)) {
         Some(Ok(compiled)) => return Ok(compiled),
@@ -177,10 +179,10 @@ fn options() -> ValidationOptions<'static> {
         .with_keyword("const", |_, value, _| Ok(Box::new(constant::Constant::new(value))))
 }
 
-/// The JSON Pointer in a reference such as `#/$defs/a%20b`.
+/// Extracts and decodes the JSON Pointer in a local reference such as `#/$defs/a%20b`.
 pub(crate) fn pointer_of(reference: &str) -> Option<String> {
     let fragment = reference.strip_prefix('#').filter(|it| it.is_empty() || it.starts_with('/'))?;
-    // A form's value has the same percent-encoding, except for these characters.
+    // Reuse the form decoder for percent-decoding. These three characters are special in a form, so escape them first.
     let as_form = fragment.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
     Some(url::form_urlencoded::parse(as_form.as_bytes()).map(|(text, _)| text).collect())
 }

@@ -1,8 +1,9 @@
-//! Reads arguments that a plain parse cannot hand to the validator faithfully: those with very many values, with a
-//! number that a 64-bit float does not hold, or with half of a surrogate pair.
+//! Converts arguments to a `Value` for the validator when a plain parse would not do: they have very many values, a
+//! number that a 64-bit float cannot hold, or a lone surrogate.
 //!
-//! The reader walks the schema beside the arguments. A part that no subschema applies to is replaced by `null`, unread.
-//! An odd value gets a stand-in where that cannot change the verdict, and is refused everywhere else.
+//! The reader walks the schema and the arguments together. A value to which no subschema applies is replaced by `null`
+//! without being parsed. A value that cannot be represented exactly is replaced by an approximation if that cannot
+//! change the result of validation, and is rejected otherwise.
 
 use std::collections::HashSet;
 
@@ -15,6 +16,7 @@ use crate::{
 };
 
 const MAX_VALUES: usize = 500_000;
+/// Keywords whose subschemas apply to the same value as the schema that has them.
 const IN_PLACE: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else"];
 const ON_ITEMS: [&str; 5] = ["items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"];
 const ON_TEXT: [&str; 5] = ["minLength", "maxLength", "pattern", "contentEncoding", "contentMediaType"];
@@ -34,7 +36,7 @@ pub(super) fn read(schema: &Value, arguments: &RawJson) -> Result<Value, Violati
     reader.value(arguments, &rules)
 }
 
-/// Inside a subschema that has an address of its own, a pointer does not start at the root.
+/// Whether a subschema has an `$id` of its own. References inside it are relative to it, and not to the root.
 fn has_embedded_documents(schema: &Value) -> bool {
     let has_address =
         |it: &Value| ["$id", "id"].iter().any(|key| it[key].as_str().is_some_and(|id| !id.starts_with('#')));
@@ -46,14 +48,14 @@ fn has_embedded_documents(schema: &Value) -> bool {
     }
 }
 
-/// All that may apply to one value.
+/// The subschemas that may apply to one value, and how exactly that value must be read.
 #[derive(Default)]
 struct Rules<'a> {
     schemas: Vec<&'a Value>,
     /// The value is part of one that `uniqueItems` compares, so it has to be read.
     is_compared: bool,
-    /// Anything about the value may matter: it is part of one that `const` or `enum` compares, or it is under a
-    /// reference that the reader cannot follow.
+    /// The value must be read exactly. It is part of one that `const` or `enum` compares, or is governed by a reference
+    /// that the reader cannot follow.
     needs_exactness: bool,
 }
 
@@ -86,7 +88,8 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The rules of a child of `parent`: `pending`, and every subschema that they apply to the same value.
+    /// Collects the rules for a member or item of the value that `parent` governs. They are the subschemas in
+    /// `pending`, and all that those apply to the same value through `$ref`, `allOf` and the like.
     fn rules(&self, mut pending: Vec<&'a Value>, parent: &Rules) -> Rules<'a> {
         let mut rules = Rules {
             schemas: Vec::new(),
@@ -129,7 +132,7 @@ impl<'a> Reader<'a> {
                 None if rules.needs_exactness || rules.has(&ON_TEXT) || rules.has(&["const", "enum"]) => {
                     Err(Violation::of_the_whole("the text has half of a surrogate pair, so it cannot be checked"))
                 }
-                // Its spelling stands in for it.
+                // No keyword looks at the text, so the escaped form can stand in for it.
                 None => Ok(json.as_str().into()),
             },
             b'-' | b'0'..=b'9' => number(json.as_str(), rules),
@@ -161,7 +164,7 @@ impl<'a> Reader<'a> {
         outcome.map(|()| members.into())
     }
 
-    /// `None` for a member whose name cannot be read, and does not matter.
+    /// Reads one member. Returns `None` if its name has a lone surrogate and no keyword depends on the name.
     fn member(&mut self, name: &[u8], json: &RawJson, rules: &Rules<'a>) -> Result<Option<(String, Value)>, Violation> {
         let Some(name) = scan::text(name) else {
             let matters = rules.needs_exactness
@@ -183,6 +186,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Reads a number, rounding it only if that cannot change the result of validation.
 fn number(text: &str, rules: &Rules) -> Result<Value, Violation> {
     if let Ok(integer) = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from)) {
         return Ok(integer);
@@ -190,12 +194,12 @@ fn number(text: &str, rules: &Rules) -> Result<Value, Violation> {
     let rounded: f64 = text.parse().unwrap_or(f64::INFINITY);
     let Some(stand_in) = Number::from_f64(rounded.clamp(f64::MIN, f64::MAX)) else { return Ok(Value::Null) };
     let exact = Decimal::of(text);
-    // A program writes a float in its shortest form, or with 17 digits.
+    // Programs print a float in its shortest form or with 17 digits. Either means exactly that float.
     let is_float = || [format!("{rounded:e}"), format!("{rounded:.16e}")].iter().any(|it| Decimal::of(it) == exact);
     if rounded.is_finite() && is_float() {
         return Ok(stand_in.into());
     }
-    // Rounding never carries a number past a bound, only onto it.
+    // Rounding can move a number onto a bound but never past it, so only equality with a bound is in doubt.
     let meets_limit = rules.all(&BOUNDS).chain(rules.constants()).any(|it| it.as_f64() == Some(rounded));
     let needs_integer = rules.all(&["type"]).flat_map(one_or_many).any(|name| name == "integer");
     let becomes_integer = exact.exponent < 0 && stand_in.as_f64().is_some_and(|it| it.fract() == 0.0);

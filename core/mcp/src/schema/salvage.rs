@@ -1,7 +1,9 @@
-//! Rewrites a schema that cannot be compiled, or is written in another [dialect](super::dialect), into one that keeps every constraint that can be evaluated.
+//! Rewrites a schema that cannot be compiled, or has [quirks](super::quirks), into one that keeps every constraint that
+//! can be evaluated.
 //!
-//! The result is in the 2020-12 dialect, and accepts all that the original was meant to accept. Leaving a constraint out
-//! inside `not`, `if` or `oneOf` could refuse valid arguments, so those keywords are weakened along with their parts.
+//! The result is in the 2020-12 dialect, and accepts everything that the original was meant to accept. Dropping a
+//! constraint inside `not`, `if` or `oneOf` could reject valid arguments, so those keywords are weakened too when one
+//! of their subschemas is.
 
 use std::collections::HashMap;
 
@@ -10,13 +12,13 @@ use serde_json::{Map, Value, json};
 use super::{budget, dialect};
 use crate::RawJson;
 
-/// Further subschemas are left out.
+/// Subschemas beyond this number are dropped.
 const MAX_SUBSCHEMAS: usize = 20_000;
-/// Of all keywords that hold data, such as `enum`, together.
+/// The limit on the total size of the keywords that hold data, such as `enum`.
 const MAX_DATA_BYTES: usize = 4 * 1024 * 1024;
 const TYPES: [&str; 7] = ["null", "boolean", "object", "array", "number", "string", "integer"];
 
-/// Subschemas below `max_depth` are left out.
+/// Rewrites `root`, dropping the subschemas that are nested deeper than `max_depth`.
 pub(super) fn salvage(root: &RawJson, max_depth: usize) -> Value {
     let mut salvager = Salvager {
         root,
@@ -29,7 +31,8 @@ pub(super) fn salvage(root: &RawJson, max_depth: usize) -> Value {
         losses: 0,
     };
     let mut schema = salvager.schema(root, 0);
-    // Arguments are always an object, so the root's `type` says nothing, unless it is a slip that refuses every call.
+    // Arguments are always an object. So the root's `type` is either redundant or a mistake that would reject every
+    // call.
     if let Value::Object(keywords) = &mut schema {
         keywords.shift_remove("type");
     }
@@ -39,14 +42,14 @@ pub(super) fn salvage(root: &RawJson, max_depth: usize) -> Value {
 struct Salvager<'a> {
     root: &'a RawJson,
     max_depth: usize,
-    /// The members or items of each value that a reference has passed through, by that value's pointer.
+    /// A cache for resolving references: the members or items of each value visited, by that value's JSON Pointer.
     children: HashMap<String, HashMap<String, RawJson>>,
     /// For each reference: the name of its target in `definitions`, and whether the target has lost a constraint.
     targets: HashMap<String, (String, bool)>,
     definitions: Map<String, Value>,
     subschemas: usize,
     data_bytes: usize,
-    /// How many constraints have been left out so far. A subschema is whole if rewriting it adds none.
+    /// How many constraints have been dropped so far. A subschema is intact if rewriting it does not raise this count.
     losses: usize,
 }
 
@@ -68,7 +71,7 @@ impl Salvager<'_> {
                 self.keyword(&keyword, &value, &keywords, depth + 1, &mut kept);
             }
         }
-        // These apply to whatever their neighbours do not cover, which grows when a neighbour is left out.
+        // `unevaluated*` applies to whatever its siblings do not cover, so dropping a sibling would make it stricter.
         if self.losses > losses_before {
             kept.retain(|keyword, _| !matches!(keyword.as_str(), "unevaluatedProperties" | "unevaluatedItems"));
         }
@@ -79,7 +82,7 @@ impl Salvager<'_> {
             let left_out = dialect::required_only_in_responses(&keywords);
             required.retain(|name| name.as_str().is_none_or(|name| !left_out.contains(name)));
         }
-        // Unlike `anyOf`, this keeps the place and the cause of a violation inside the value.
+        // `if`/`else`, because `anyOf` would hide where in the value a violation is, and why.
         if dialect::means_to_allow_null(&keywords) {
             json!({"if": {"type": "null"}, "else": kept})
         } else {
@@ -87,7 +90,7 @@ impl Salvager<'_> {
         }
     }
 
-    /// The rewritten subschema, and whether it is whole.
+    /// Rewrites a subschema, and returns whether it kept all of its constraints.
     fn part(&mut self, schema: &RawJson, depth: usize) -> (Value, bool) {
         let losses_before = self.losses;
         (self.schema(schema, depth), self.losses == losses_before)
@@ -117,7 +120,7 @@ impl Salvager<'_> {
             "$dynamicRef" | "$recursiveRef" => self.losses += 1,
             "allOf" | "anyOf" | "oneOf" => {
                 let branches = self.list(value, depth);
-                // Branches that have lost what told them apart may all match.
+                // Once branches have lost the constraints that told them apart, a valid value may match several.
                 let may_overlap = self.losses > losses_before || dialect::has_discriminator(neighbours);
                 let keyword = if keyword == "oneOf" && may_overlap { "anyOf" } else { keyword };
                 if branches.is_empty() {
@@ -191,7 +194,7 @@ impl Salvager<'_> {
         let is_type = |value: &Value| value.as_str().is_some_and(|name| TYPES.contains(&name));
         let is_usable: &dyn Fn(&Value) -> bool = match keyword {
             "const" => &|_| true,
-            // An empty one is a generator's slip, and would refuse every value.
+            // An empty `enum` is a generator's mistake, and would reject every value.
             "enum" => &|it| it.as_array().is_some_and(|all| !all.is_empty()),
             "required" => &Value::is_array,
             "type" => &|it| is_type(it) || it.as_array().is_some_and(|all| !all.is_empty() && all.iter().all(is_type)),
@@ -203,7 +206,7 @@ impl Salvager<'_> {
             _ => return,
         };
         let value = match (keyword, value.as_str()) {
-            // In draft 4 these are flags on the neighbouring bound.
+            // In draft 4 these two are booleans that make the sibling `minimum` or `maximum` exclusive.
             ("exclusiveMinimum", "true") => neighbours.get("minimum").unwrap_or(value),
             ("exclusiveMaximum", "true") => neighbours.get("maximum").unwrap_or(value),
             _ => value,
@@ -222,7 +225,8 @@ impl Salvager<'_> {
         kept.insert(keyword.into(), data);
     }
 
-    /// The name under which the reference's target is in `definitions`, unless it has no target in this document.
+    /// Rewrites a reference's target into `definitions`, and returns its name there. Returns `None` if the target is
+    /// not in this document.
     fn reference(&mut self, reference: &RawJson, depth: usize) -> Option<String> {
         let reference = reference.text()?.into_owned();
         if let Some((name, is_damaged)) = self.targets.get(&reference) {
@@ -267,10 +271,11 @@ impl Salvager<'_> {
     }
 }
 
-/// Marks, while a subschema is being rewritten, that it no longer says which names of properties it knows.
+/// A temporary key that marks a subschema which has lost some of its `properties` or `patternProperties`. Its
+/// `additionalProperties` would then apply to too many names, and is dropped.
 const LOST_NAMES: &str = "lost names";
 
-/// Adds a further schema that a value has to fit.
+/// Adds `schema` to the `allOf` of `kept`.
 fn require(kept: &mut Map<String, Value>, schema: Value) {
     if let Value::Array(all) = kept.entry("allOf").or_insert(json!([])) {
         all.push(schema);

@@ -8,7 +8,8 @@ async fn pointers(schema: Value, arguments: Value) -> Result<Vec<String>, Unusab
     Ok(violations.into_iter().map(|violation| violation.pointer).collect())
 }
 
-/// Definitions `0..=length`, each made by `link` from a reference to the next.
+/// A schema with the definitions `0..=length`. `link` builds each from a reference to the next, and `last` ends the
+/// chain.
 fn chain(length: usize, link: impl Fn(Value) -> Value, last: Value) -> Value {
     let links = (0..length).map(|n| (n.to_string(), link(json!({"$ref": format!("#/$defs/{}", n + 1)}))));
     json!({"$ref": "#/$defs/0", "$defs": links.chain([(length.to_string(), last)]).collect::<Value>()})
@@ -61,7 +62,7 @@ async fn text_that_makes_a_pattern_backtrack_too_far_is_refused() {
     assert_eq!(pointers(schema, json!({"a": "a".repeat(64)})).await.unwrap(), ["/a"]);
 }
 
-/// The pointers of the violations, for a schema and arguments that a `Value` may not hold.
+/// The pointers of the violations. It takes JSON text, for schemas and arguments that a `Value` cannot hold.
 async fn verdict(schema: &str, arguments: &str) -> Vec<String> {
     let schema = Schema::compile(RawJson::parse(schema.to_owned()).unwrap()).await.unwrap();
     let violations = schema.violations(&Arguments::parse(arguments.to_owned()).unwrap()).await;

@@ -1,4 +1,4 @@
-//! The serving side: a [`Handler`] knows no era and no transport.
+//! The server side. A [`Handler`] implements MCP's methods, independent of era and transport.
 
 pub mod http;
 mod peer;
@@ -17,15 +17,16 @@ pub use self::peer::Peer;
 pub(crate) use self::peer::{Aside, Presence, Wishes};
 use crate::{Notice, RawJson, Revision, RpcError, ServerInfo};
 
-/// The capabilities whose messages a [`Handler`] can pass on. Tasks end inside the [`Client`](crate::Client).
+/// The capabilities that a [`Handler`] can relay from another server. `tasks` is not one, because the
+/// [`Client`](crate::Client) follows a task to its result by itself.
 const RELAYED: [&str; 5] = ["tools", "resources", "prompts", "completions", "logging"];
 
-/// Notifications that belong to no request.
+/// A stream of notifications that belong to no request.
 pub type Notices = BoxStream<'static, Notice>;
 
-/// An MCP server. Handshakes, sessions, pings, log levels, rounds of input and framing are done for it.
+/// An MCP server. The crate takes care of handshakes, sessions, pings, log levels, rounds of input and framing.
 pub trait Handler: Send + Sync + 'static {
-    /// Who the server is and what it offers.
+    /// The server's identity, capabilities and instructions.
     fn describe(&self) -> impl Future<Output = Result<Description, RpcError>> + Send;
 
     /// Answers one request, such as `tools/list`. The future is dropped if the client cancels.
@@ -36,8 +37,8 @@ pub trait Handler: Send + Sync + 'static {
         peer: Peer,
     ) -> impl Future<Output = Result<RawJson, RpcError>> + Send;
 
-    /// The updates of one resource or, without one, the notifications for every client, such as changes to a list.
-    /// By default there are none, and no resource can be subscribed to.
+    /// Streams the updates of `resource`. With `None`, streams the notifications that are meant for every client, such
+    /// as changes to a list. By default there are no notifications, and no resource can be subscribed to.
     fn listen(&self, resource: Option<&str>) -> impl Future<Output = Result<Notices, RpcError>> + Send {
         std::future::ready(match resource {
             Some(_) => Err(RpcError::method_not_found("resources/subscribe")),
@@ -46,15 +47,15 @@ pub trait Handler: Send + Sync + 'static {
     }
 }
 
-/// What a [`Handler`] says about itself.
+/// What a [`Handler`] reports about itself in the handshake.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Description {
-    /// Its `serverInfo`: name, version and more.
+    /// The `serverInfo`: name, version and more.
     pub identity: RawJson,
-    /// Its MCP capabilities, such as `{"tools": {}}`.
+    /// The MCP capabilities, such as `{"tools": {}}`.
     pub capabilities: RawJson,
-    /// Its advice to a model.
+    /// Instructions for a model.
     pub instructions: Option<String>,
 }
 
@@ -64,7 +65,7 @@ impl Description {
         Self { identity: RawJson::of(&json!({"name": name, "version": version})), capabilities, instructions: None }
     }
 
-    /// Describes a handler that passes requests on to this server. `name` stands in if it gave none.
+    /// Describes a handler that relays requests to `server`. `name` is used if that server reported no identity.
     pub fn relaying(server: &ServerInfo, name: &str) -> Self {
         let mut capabilities = server.capabilities.members();
         // Some servers declare no capability at all, and still have lists.
@@ -77,7 +78,8 @@ impl Description {
         Self { identity, capabilities: unnamed.capabilities, instructions: server.instructions.clone() }
     }
 
-    /// The result of `initialize`, or without a revision the part that `server/discover` shares with it.
+    /// Builds the result of `initialize` for `revision`. With `None`, builds only the members that `server/discover`
+    /// has too.
     pub(crate) fn result(&self, revision: Option<Revision>) -> RawJson {
         let named =
             revision.map(|it| [("protocolVersion", RawJson::of(it.as_str())), ("serverInfo", self.identity.clone())]);
@@ -88,7 +90,7 @@ impl Description {
 
 type Pending<T> = BoxFuture<'static, Result<T, RpcError>>;
 
-/// [`Handler`] in a form that can stand behind a pointer, and whose work can outlast its caller.
+/// A dyn-compatible form of [`Handler`]. Its futures own the handler, so they can outlive their caller.
 pub(crate) trait Serve: Send + Sync {
     fn describe(self: Arc<Self>) -> Pending<Description>;
     fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson>;
@@ -103,7 +105,8 @@ impl<H: Handler> Serve for H {
     }
 
     fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson> {
-        // With the box made first, the future's kilobytes are built in it, and not copied there.
+        // Allocate first, so that the future, which can be kilobytes, is built in the box instead of being copied
+        // there.
         let room = Box::new_uninit();
         let work = Box::write(room, async move { Handler::handle(&*self, &method, params, peer).await });
         Box::into_pin(work)

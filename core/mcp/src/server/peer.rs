@@ -1,3 +1,5 @@
+//! A handler's view of the client that sent a request.
+
 use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
@@ -6,7 +8,8 @@ use crate::{Abilities, CallOptions, Event, Feature, Mirrored, Notice, Question, 
 
 const EVENT_CAPACITY: usize = 256;
 
-/// What a client has said along with a request.
+/// What is known about a request's client: its capabilities, its `_meta` and headers, and whether it is still
+/// connected.
 #[derive(Clone, Default)]
 pub(crate) struct Wishes {
     pub(crate) abilities: Abilities,
@@ -15,7 +18,7 @@ pub(crate) struct Wishes {
     /// The members of `_meta` that are not the protocol's own.
     pub(crate) meta: Vec<(String, RawJson)>,
     pub(crate) mirrored: Option<Mirrored>,
-    /// In process there is none, since the client is always reading.
+    /// `None` for an in-process client, which is always reading.
     pub(crate) presence: Option<watch::Receiver<Presence>>,
 }
 
@@ -23,17 +26,17 @@ pub(crate) struct Wishes {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Presence {
     Reading,
-    /// It has been asked for input, and may come back with that.
+    /// The client was sent `input_required`, and may still return with the input.
     Away,
     Disconnected,
 }
 
-/// Takes the notifications that belong to no request, or come after theirs has been answered.
+/// Receives the notifications that belong to no request, or that a handler sends after its request was answered.
 pub(crate) trait Aside: Send + Sync {
     fn notify(&self, notice: Notice);
 }
 
-/// The client of one request. It can be kept, to send notifications after the request has been answered.
+/// A handle to the client of one request. A handler may keep it, to send notifications after it has answered.
 #[derive(Clone)]
 pub struct Peer {
     events: mpsc::Sender<Event>,
@@ -47,8 +50,8 @@ impl Peer {
         (Self { events, aside, wishes }, received)
     }
 
-    /// Sends a notification, unless the client reads too slowly. A modern client gets only progress and log lines
-    /// this way, and the others from [`Handler::listen`](crate::Handler::listen).
+    /// Sends a notification, or drops it if the client reads too slowly. A modern client gets only progress and log
+    /// lines this way. Other notifications reach it only from [`Handler::listen`](crate::Handler::listen).
     pub fn notify(&self, method: &str, params: RawJson) {
         let notice = Notice::new(method, params);
         if method == Notice::PROGRESS || (method == Notice::LOG && !self.events.is_closed()) {
@@ -58,13 +61,13 @@ impl Peer {
         }
     }
 
-    /// Reports how far the request has come.
+    /// Reports the request's progress.
     pub fn progress(&self, progress: f64, total: Option<f64>) {
         let total = total.map(|total| ("total", RawJson::of(&total)));
         self.notify(Notice::PROGRESS, [("progress", RawJson::of(&progress))].into_iter().chain(total).collect());
     }
 
-    /// Asks the client for input. One that cannot answer, or has gone, declines.
+    /// Asks the client for input. If the client does not support `feature` or has disconnected, it counts as declining.
     ///
     /// # Errors
     /// Sampling was declined, for which the protocol has no result.
@@ -72,8 +75,8 @@ impl Peer {
         self.ask_as(None, feature, params).await.map_or_else(|| feature.refusal(), Ok)
     }
 
-    /// Asks under a `key` of `inputRequests`. `None` means that no answer came. Questions that are asked at once reach a
-    /// modern client in one round.
+    /// Like [`Peer::ask`], with `key` as the question's key in `inputRequests`. Returns `None` if no answer came.
+    /// Questions that are asked concurrently reach a modern client in one round.
     pub async fn ask_as(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
         if !self.wishes.abilities.allow(feature, &params) {
             return None;
@@ -81,24 +84,24 @@ impl Peer {
         Question::put(&self.events, key, feature, params).await
     }
 
-    /// Whether the client has been asked for input and has not come back. A request that is dropped meanwhile has run
-    /// out of time, and was not cancelled.
+    /// Whether the client was sent `input_required` and has not returned yet. If the handler's future is dropped in
+    /// that state, the request has timed out, and was not cancelled.
     pub fn is_away(&self) -> bool {
         self.wishes.presence.as_ref().is_some_and(|presence| *presence.borrow() == Presence::Away)
     }
 
-    /// Waits while the client [is away](Peer::is_away), and says whether a response would reach it now.
+    /// Waits while the client [is away](Peer::is_away), and then returns whether a response would reach it.
     pub async fn is_reading(&self) -> bool {
         let Some(mut presence) = self.wishes.presence.clone() else { return true };
         presence.wait_for(|it| *it != Presence::Away).await.is_ok_and(|it| *it == Presence::Reading)
     }
 
-    /// What the client can be asked.
+    /// The kinds of input that the client can be asked for.
     pub fn abilities(&self) -> &Abilities {
         &self.wishes.abilities
     }
 
-    /// Whether the client has declared the MCP Apps extension, and so keeps an app's own tools from its model.
+    /// Whether the client has declared the MCP Apps extension. Such a client hides app-only tools from its model.
     pub fn has_apps(&self) -> bool {
         self.wishes.has_apps
     }
@@ -108,7 +111,8 @@ impl Peer {
         self.wishes.mirrored.as_ref()
     }
 
-    /// For passing the request on to another server, whose progress, log lines and questions then reach this client.
+    /// Options for relaying this request to another server, so that its progress, log lines and questions reach this
+    /// client.
     pub fn call_options(&self) -> CallOptions {
         let Wishes { abilities, logs, meta, .. } = &self.wishes;
         let (events, abilities) = (Some(self.events.clone()), Some(abilities.clone()));

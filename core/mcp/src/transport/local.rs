@@ -1,4 +1,4 @@
-//! The in-process transport: a request is a call of the handler.
+//! The in-process transport, which turns each request into a direct call of a [`Handler`](crate::Handler).
 
 use std::{
     collections::HashMap,
@@ -30,6 +30,7 @@ impl Aside for Weak<Router> {
     }
 }
 
+/// Forwards the handler's notifications to the client until they end.
 async fn pass_on(mut notices: Notices, router: Weak<Router>) {
     while let Some(notice) = notices.next().await {
         router.notify(notice);
@@ -58,6 +59,7 @@ impl Local {
         Ok(())
     }
 
+    /// Answers the requests that concern the session itself, and passes all others to the handler.
     async fn answer(
         &self,
         id: u64,
@@ -85,6 +87,7 @@ impl Local {
     }
 }
 
+/// Runs the handler on one request, forwarding its notifications and questions to the client meanwhile.
 async fn handle(
     handler: SharedHandler,
     id: u64,

@@ -1,4 +1,5 @@
-//! The modern revision repeats parts of a request's body in HTTP headers, for proxies to route by.
+//! MCP's HTTP headers. The modern revision mirrors parts of a request's body in headers, so that proxies can route by
+//! them.
 
 use std::borrow::Cow;
 
@@ -33,6 +34,7 @@ pub(crate) fn request_headers(draft: &Draft) -> Headers {
     headers
 }
 
+/// Makes a header value of `text`, as `=?base64?...?=` if a header cannot carry it as it is.
 fn encode(text: &str) -> HeaderValue {
     let looks_encoded = text.starts_with("=?base64?") && text.ends_with("?=");
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && !looks_encoded;
@@ -47,7 +49,7 @@ fn decode(value: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-/// Checks that a header says what the body does.
+/// Checks that the header `name` has the same value as the part of the body that it mirrors.
 pub(crate) fn expect(name: &str, header: Option<&str>, in_body: Option<&str>) -> Result<(), RpcError> {
     let fault = match (header.map(decode), in_body) {
         (None, None) => return Ok(()),
@@ -65,16 +67,16 @@ pub struct Mirrored(Vec<(String, String)>);
 impl Mirrored {
     pub(crate) fn of(headers: &HeaderMap) -> Self {
         let mirrored = headers.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
-        // A value that is not ASCII becomes one that cannot be decoded.
+        // Replace a value that is not ASCII by invalid base64, so that it never matches the body.
         Self(
             mirrored.map(|(name, value)| (name.to_string(), value.to_str().unwrap_or("=?base64?!?=").into())).collect(),
         )
     }
 
-    /// Checks them against the arguments that a tool's definition wants mirrored.
+    /// Checks the headers against the arguments that the tool's `definition` marks with `x-mcp-header`.
     ///
     /// # Errors
-    /// One is missing, or differs.
+    /// A header is missing, or differs from its argument.
     pub fn verify(&self, definition: &RawJson, arguments: &Arguments) -> Result<(), RpcError> {
         Mirrors::of(definition).unwrap_or_default().values(arguments).try_for_each(|(name, value)| {
             let header = self.0.iter().find(|(given, _)| given == name.as_str()).map(|(_, header)| header.as_str());
@@ -83,12 +85,12 @@ impl Mirrored {
     }
 }
 
-/// The arguments that a tool wants in `Mcp-Param-*` headers, each with its path.
+/// The `Mcp-Param-*` headers that a tool's definition asks for, each with the path to its argument.
 #[derive(Debug, Default)]
 pub(crate) struct Mirrors(Vec<(HeaderName, Vec<String>)>);
 
 impl Mirrors {
-    /// Fails with the reason if an annotation breaks the specification's rules.
+    /// Reads the `x-mcp-header` annotations of a tool. Fails with the reason if one breaks the specification's rules.
     pub(crate) fn of(definition: &RawJson) -> Result<Self, &'static str> {
         let mut mirrors = Self::default();
         if definition.as_str().contains(KEYWORD) {
@@ -97,7 +99,8 @@ impl Mirrors {
         Ok(mirrors)
     }
 
-    /// `path` is `None` once the way from the root has led through anything but `properties`.
+    /// Collects the annotations in `schema`. `path` holds the property names that lead to it from the root. It is
+    /// `None` below any keyword other than `properties`, where annotations are not allowed.
     fn collect(&mut self, schema: &Value, path: Option<&[String]>) -> Result<(), &'static str> {
         if let Some(items) = schema.as_array() {
             return items.iter().try_for_each(|item| self.collect(item, None));
@@ -135,7 +138,7 @@ impl Mirrors {
         Ok(())
     }
 
-    /// Each header, with its argument as text if that is there.
+    /// Each header's name, with the text of its argument if that is present and is not an object or array.
     fn values(&self, arguments: &Arguments) -> impl Iterator<Item = (&HeaderName, Option<String>)> {
         let text = |path: &[String]| {
             let value = path.iter().try_fold(arguments.as_json().clone(), |value, key| value.get(key));

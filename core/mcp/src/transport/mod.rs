@@ -1,4 +1,4 @@
-//! The transports. Each carries messages out, and gives what comes in to the router.
+//! The client's transports. Each sends messages to a server, and passes those that it receives to the [`Router`].
 
 mod local;
 pub(crate) mod mirror;
@@ -22,6 +22,7 @@ use crate::{
     },
 };
 
+/// A serialized message that is ready to send.
 pub(crate) struct Outgoing {
     pub(crate) body: RawJson,
     /// The id, if this is a request.
@@ -30,6 +31,7 @@ pub(crate) struct Outgoing {
     pub(crate) modern: Option<Headers>,
 }
 
+/// An open transport of any kind.
 pub(crate) enum Wire {
     Streamable(Arc<Streamable>),
     Sse(Box<Sse>),
@@ -62,17 +64,17 @@ impl Wire {
         matches!(self, Self::Streamable(_))
     }
 
-    /// Whether requests name a session that the server can lose while it goes on answering.
+    /// Whether requests carry a session id. The server can lose such a session while it keeps answering HTTP requests.
     pub(crate) fn has_session(&self) -> bool {
         matches!(self, Self::Streamable(http) if http.has_session())
     }
 
-    /// Whether each request stands alone, so that nothing tells when the server is replaced.
+    /// Whether requests are independent of each other, so that the client cannot notice when the server is replaced.
     pub(crate) fn is_sessionless(&self) -> bool {
         matches!(self, Self::Streamable(http) if !http.has_session())
     }
 
-    /// Sends a message. Where the reply has a channel of its own, this also reads that channel.
+    /// Sends a message. If the reply comes on a channel of its own, such as an HTTP response, this also reads that.
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
         match self {
             Self::Streamable(http) => http.send(message, router).await,
@@ -82,15 +84,15 @@ impl Wire {
         }
     }
 
-    /// Notes the revision that `initialize` agreed on.
+    /// Records the revision that `initialize` agreed on.
     pub(crate) fn settle_on(&self, revision: Revision) {
         if let Self::Streamable(http) = self {
             http.settle_on(revision);
         }
     }
 
-    /// Reads the legacy channel for messages that belong to no request, where that has to be asked for.
-    /// `opened` is dropped once the server has answered.
+    /// Receives a legacy server's messages that belong to no request, on the transports that need a separate stream for
+    /// them. `opened` is dropped once the server has answered the request for that stream.
     pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
         match self {
             Self::Streamable(http) => http.listen(router, opened).await,
@@ -99,7 +101,7 @@ impl Wire {
         }
     }
 
-    /// Resolves once a closed connection holds nothing any more.
+    /// Resolves once a closed connection has ended its HTTP session or stopped its processes.
     pub(crate) async fn released(&self) {
         match self {
             Self::Streamable(http) => http.released.cancelled().await,

@@ -1,4 +1,4 @@
-//! A child process, and the end of everything that it started.
+//! Runs a child process, and stops it together with all of its descendants.
 
 use std::{
     collections::HashSet,
@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-/// How long each of closing stdin, TERM and KILL gets to work.
+/// How long to wait for the processes to exit after each step of stopping: closing stdin, TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);
 const MAX_WATCH_PAUSE: Duration = Duration::from_secs(5);
 
@@ -40,8 +40,8 @@ impl Process {
         self.child.wait().await
     }
 
-    /// Resolves when the child exits. Descendants can be found only while their parents live, so it looks for them
-    /// meanwhile, often at first.
+    /// Resolves when the child exits, and records the process groups of its descendants until then. A descendant can be
+    /// found only while its parent lives, so this polls, most often just after the start.
     pub(crate) async fn watch(&mut self) {
         let mut pause = Duration::from_millis(100);
         while timeout(pause, self.child.wait()).await.is_err() {
@@ -51,7 +51,7 @@ impl Process {
     }
 
     fn note_groups(&mut self) {
-        // The number of a group that has ended may be given to another.
+        // Forget groups that have ended, because the system may reuse their ids for unrelated processes.
         self.groups.retain(|group| test_kill_process_group(*group).is_ok());
         let descendants = pid_of(&self.child).map(descendants).unwrap_or_default();
         let groups = descendants.into_iter().filter_map(|pid| getpgid(Some(pid)).ok());
@@ -95,7 +95,7 @@ impl Process {
     }
 }
 
-/// Covers a runtime that shuts down before `stop` has run.
+/// Kills the processes if the runtime shuts down before `stop` has run.
 impl Drop for Process {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
@@ -106,7 +106,7 @@ fn pid_of(child: &Child) -> Option<Pid> {
     Pid::from_raw(child.id()?.try_into().ok()?)
 }
 
-/// Empty where there is no `/proc`.
+/// Lists `root` and its descendants. On a system without `/proc`, it finds only `root`.
 fn descendants(root: Pid) -> Vec<Pid> {
     let (mut found, mut unvisited) = (Vec::new(), vec![root]);
     while let Some(pid) = unvisited.pop() {

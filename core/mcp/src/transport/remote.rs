@@ -1,4 +1,4 @@
-//! What the two HTTP transports share.
+//! HTTP requests to a server, and the reading of error responses. Both HTTP transports use this.
 
 use std::sync::Arc;
 
@@ -20,12 +20,13 @@ use crate::{
 };
 
 const MAX_ERROR_BYTES: usize = 256 * 1024;
-/// Room for the headers of a usual request, with those that `egress` adds.
+/// The initial capacity of a header map: enough for a usual request, including the headers that `egress` adds.
 const USUAL_HEADERS: usize = 12;
 
-/// The protocol's headers of one request.
+/// The MCP headers of one request.
 pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
 
+/// A server's URL, with the HTTP client, headers and credentials for reaching it.
 #[derive(Clone)]
 pub(crate) struct Remote {
     pub(crate) http: toolway_egress::Client,
@@ -39,12 +40,13 @@ pub(crate) struct Remote {
 pub(crate) enum Answer {
     Accepted(Response),
     Refused(Box<Refusal>),
-    /// With a 401 that is about the session, and not about the credential.
+    /// A 401 that blames the session and not the credential.
     Forgotten,
 }
 
 impl Answer {
-    /// `may_be_forgotten` says whether the request names a session that the server can have lost.
+    /// Classifies a response. `may_have_lost_session` says whether the request carried the id of a session that the
+    /// server could have lost.
     async fn of(response: Response, may_be_forgotten: &impl Fn() -> bool) -> Self {
         if response.status().is_success() {
             return Self::Accepted(response);
@@ -65,7 +67,7 @@ impl Remote {
         Box::new(Self { http, target: url.into(), headers, authorizer: None })
     }
 
-    /// The same with an empty cookie jar of its own.
+    /// A copy with an empty cookie jar, so that connections never share cookies.
     pub(crate) fn for_new_connection(&self) -> Self {
         Self { http: self.http.with_cookies(self.target.url()), ..self.clone() }
     }
@@ -82,6 +84,7 @@ impl Remote {
         self.send(Method::POST, headers, body.as_bytes(), may_be_forgotten).await
     }
 
+    /// Opens an event stream with a GET request.
     pub(crate) async fn get_events(&self, mut headers: Headers, router: &Router) -> Result<Events, Error> {
         headers.push((ACCEPT, HeaderValue::from_static("text/event-stream")));
         let names_session = headers.iter().any(|(name, _)| name == SESSION_ID);
@@ -111,7 +114,7 @@ impl Remote {
         Ok(Answer::of(response, &may_be_forgotten).await)
     }
 
-    /// The protocol's headers win over the endpoint's own.
+    /// Merges a request's MCP headers with the endpoint's configured headers. The MCP headers take precedence.
     fn with_own(&self, headers: &Headers) -> HeaderMap {
         let mut all = HeaderMap::with_capacity(USUAL_HEADERS);
         for (name, value) in headers.iter().map(|(name, value)| (name, value)).chain(&self.headers) {
@@ -120,7 +123,8 @@ impl Remote {
         all
     }
 
-    /// A server checks the token before it acts, so a request that it has challenged is safe to send again.
+    /// Sends a request with the authorizer's token, and retries once with a new token if the server challenges it. The
+    /// retry is safe because a server checks the token before it acts.
     async fn send_authorized(
         &self,
         authorizer: &dyn Authorizer,
@@ -137,7 +141,7 @@ impl Remote {
             let answer = Answer::of(response, may_be_forgotten).await;
             let Answer::Refused(refusal) = &answer else { return Ok(answer) };
             let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };
-            // It also hears of a second refusal, and so can say what is wrong.
+            // Tell the authorizer about a second refusal too, so that it can fail with a more helpful error.
             token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
             if std::mem::replace(&mut is_second, true) {
                 return Ok(answer);
@@ -147,12 +151,14 @@ impl Remote {
     }
 }
 
+/// The error for a successful response whose content type is not one that MCP uses.
 pub(crate) fn not_mcp(response: &Response) -> Error {
     let media_type = excerpt(response.header("content-type").unwrap_or("no content type"));
     Error::protocol(format!("the server answered HTTP {} with {media_type}, and not with MCP", response.status()))
 }
 
-/// A reader's limit has room for the envelope; the limit that callers know is the result's.
+/// Converts an error from reading a response. A size error reports the result limit that the caller configured, and not
+/// the reader's own limit, which has extra room for the JSON-RPC envelope.
 pub(crate) fn read_error(error: toolway_egress::Error, router: &Router) -> Error {
     match error {
         toolway_egress::Error::TooLarge(_) => ErrorKind::TooLarge(router.options.max_result_bytes).dispatched(true),
@@ -164,7 +170,7 @@ pub(crate) fn read_error(error: toolway_egress::Error, router: &Router) -> Error
 pub(crate) struct Refusal {
     pub(crate) status: StatusCode,
     pub(crate) error: Option<RpcError>,
-    /// Whether the error names a request, which shows that the server has read it.
+    /// Whether `error` came with a request id, which shows that the server has read the request.
     pub(crate) is_reply: bool,
     pub(crate) text: String,
     challenge: Option<Challenge>,
@@ -187,13 +193,14 @@ impl Refusal {
             Some(Message::Reply { id, outcome: Err(error) }) if error.code() != 0 => (Some(error), id.is_some()),
             _ => (None, false),
         };
-        // Express labels a plain sentence as HTML too.
+        // Keep the body unless it is a web page. The content type does not tell: Express labels plain text as HTML too.
         let is_page = is_html && body.contains(&b'<');
         let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };
         Self { status, error, is_reply, text, challenge, retry_after }
     }
 
-    /// An error that names its request may be a tool's, so there only the SDKs' own wordings count.
+    /// Whether the response says that the session is unknown. An error with a request id may come from a tool, so for
+    /// those only the exact messages of the official SDKs count.
     pub(crate) fn blames_session(&self) -> bool {
         let Some(error) = self.error.as_ref().filter(|_| self.is_reply) else {
             return lost::is_worded_as_lost(&self.text);
@@ -206,7 +213,8 @@ impl Refusal {
     }
 
     pub(crate) fn into_error(self) -> Error {
-        // A proxy gives 408, 499 and 5xx also when the server is working on the request.
+        // A proxy can answer 408, 499 or 5xx while the server is working on the request, and a 302 or 303 can follow a
+        // POST that was processed.
         let may_have_run = self.status.is_server_error() || matches!(self.status.as_u16(), 302 | 303 | 408 | 499);
         match self.error {
             Some(error) if !matches!(self.status.as_u16(), 401 | 403 | 429) => {

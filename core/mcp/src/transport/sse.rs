@@ -12,7 +12,7 @@ use super::{
 use crate::{Error, ErrorKind, client::router::Router};
 
 pub(crate) struct Sse {
-    /// Where the server takes messages.
+    /// The URL for POSTing messages, which the server named in its `endpoint` event.
     inbox: Remote,
 }
 
@@ -60,6 +60,7 @@ fn is_forgotten(refusal: &Refusal) -> bool {
     }
 }
 
+/// Passes the stream's messages to the router, and closes the connection when the stream ends.
 async fn read(mut events: Events, router: Arc<Router>) {
     loop {
         match events.next().await {

@@ -21,17 +21,19 @@ use crate::{
 };
 
 const QUEUE_CAPACITY: usize = 64;
-/// A write takes no further message once it has this many bytes, since all of them count as sent from then on.
+/// Messages are batched into one write until it has this many bytes. Batches are kept small because all of their
+/// requests count as possibly sent as soon as the write starts.
 const BATCH_BYTES: usize = 8 * 1024;
 const TAIL_BYTES: usize = 8 * 1024;
 /// How much of each end of an oversized line is kept, to find its id.
 const EDGE_BYTES: usize = 256;
-/// A line that goes on for this many bytes beyond its limit is taken to have no end.
+/// How many bytes of an oversized line are skipped before giving up on it and closing the connection.
 const ENDLESS: u64 = 256 << 20;
-/// How long a process that is ending gets for its last words.
+/// How long to keep reading the output of a process that is exiting.
 const LAST_WORDS: Duration = Duration::from_millis(500);
 
-/// The last 8 KiB that a command wrote to stderr, or to stdout outside of messages. Clones share them.
+/// The last 8 KiB that a child process wrote to stderr, or wrote to stdout without it being a message. Clones share one
+/// buffer.
 #[derive(Clone, Default)]
 pub struct StderrTail {
     bytes: Arc<Mutex<VecDeque<u8>>>,
@@ -39,12 +41,12 @@ pub struct StderrTail {
 }
 
 impl StderrTail {
-    /// One that also writes everything to this process's stderr.
+    /// Creates a tail that also copies everything to this process's stderr.
     pub fn echoing() -> Self {
         Self { echoes: true, ..Self::default() }
     }
 
-    /// The bytes as text, after a `…` if earlier ones are gone.
+    /// The buffered output as text. It starts with `…` if earlier output was dropped.
     pub fn text(&self) -> String {
         let mut bytes = self.bytes.lock();
         let cut = if bytes.len() == TAIL_BYTES { "…" } else { "" };
@@ -67,8 +69,9 @@ impl StderrTail {
 }
 
 pub(crate) struct Stdio {
-    /// One task writes, so a request that is cancelled never leaves half a line.
+    /// The queue of the writer task. Only that task writes to stdin, so a cancelled request never leaves half a line.
     queue: mpsc::Sender<Outgoing>,
+    /// Cancelled once the child and its descendants have been stopped.
     pub(crate) released: CancellationToken,
 }
 
@@ -110,7 +113,8 @@ impl Stdio {
     }
 
     pub(crate) async fn send(&self, message: Outgoing) -> Result<(), Error> {
-        // If the writer has gone, the router is about to tell every request how the process ended.
+        // Sending fails only if the writer has stopped. The router then fails every request with the process's exit
+        // status.
         let _ = self.queue.send(message).await;
         Ok(())
     }
@@ -122,7 +126,7 @@ async fn write_messages(
     router: &Router,
 ) -> io::Result<()> {
     while let Some(first) = queued.recv().await {
-        // Requests that are about to be queued then leave in the same write, which wakes the server once.
+        // Yield so that requests which are about to be queued join this write, and the server wakes up only once.
         yield_now().await;
         let (mut next, mut lines, mut starts) = (Some(first), Vec::new(), Vec::new());
         while let Some(Outgoing { body, id, .. }) = next.take() {
@@ -150,7 +154,7 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
     let mut stdout = BufReader::with_capacity(16 * 1024, stdout);
     let limit = router.options.max_message_bytes();
     loop {
-        // One read can bring thousands of lines.
+        // One read can buffer thousands of lines, so let other tasks run between them.
         tokio::task::coop::consume_budget().await;
         let mut line = Vec::new();
         if (&mut stdout).take(limit as u64).read_until(b'\n', &mut line).await? == 0 {
@@ -175,7 +179,8 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
     }
 }
 
-/// Reads past the rest of a line, and fails only the request that it answers.
+/// Skips the rest of a line that is over the size limit, and fails the request that it answers. If that request cannot
+/// be identified, the connection is closed.
 async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, router: &Router) -> io::Result<()> {
     let head = line[..EDGE_BYTES].to_vec();
     let mut tail = line.split_off(line.len() - EDGE_BYTES);

@@ -1,4 +1,4 @@
-//! Streamable HTTP, in both eras.
+//! The Streamable HTTP transport, for both eras.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -28,19 +28,21 @@ use crate::{
 };
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+/// The timeout of the DELETE request that ends a session.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_RETRY: Duration = Duration::from_millis(250);
-/// How often in a row a request's stream may fail to resume.
+/// How many times in a row resuming a request's stream may fail before the request does.
 const MAX_FAILED_RESUMES: u32 = 3;
 
 pub(crate) struct Streamable {
     remote: Remote,
     session: OnceLock<HeaderValue>,
     revision: OnceLock<Revision>,
+    /// Cancelled once the connection has closed and its session, if any, has been deleted.
     pub(crate) released: CancellationToken,
 }
 
-/// Where a stream would go on.
+/// What is needed to resume an event stream: the last event's id, and the delay that the server asked for.
 #[derive(Default)]
 struct Position {
     last_event_id: Option<HeaderValue>,
@@ -119,9 +121,11 @@ impl Streamable {
         }
     }
 
-    /// Turns a refusal into an error, and ends a connection that the server no longer knows.
+    /// Turns an error response into the request's error. If it shows that the session is lost, the connection stops
+    /// accepting requests.
     fn refused(&self, mut refusal: Refusal, id: Option<u64>, is_legacy: bool, router: &Router) -> Error {
-        // The modern revision checks these before it acts. To a legacy server they are codes like any other.
+        // A modern server returns these two codes before it acts, so the request has not run. For a legacy server they
+        // have no such meaning.
         let is_checked_first =
             |it: &RpcError| matches!(it.code(), RpcError::HEADER_MISMATCH | RpcError::UNSUPPORTED_VERSION);
         if !is_legacy
@@ -138,14 +142,15 @@ impl Streamable {
         router.lose_session()
     }
 
-    /// Only the clear signs. A 404 in other words may be a tool's, so a probe has to confirm it.
+    /// Whether the response clearly says that the session is lost. A 404 with any other text may come from a tool, so
+    /// the client confirms that with a probe.
     fn is_forgotten(&self, refusal: &Refusal) -> bool {
         let code = refusal.error.as_ref().map(RpcError::code).filter(|_| !refusal.is_reply);
         match refusal.status {
             StatusCode::NOT_FOUND | StatusCode::GONE => {
                 self.has_session() && (refusal.text.is_empty() || code.is_some() || refusal.blames_session())
             }
-            // Without a session this is a server that has changed its era.
+            // On a connection without a session, these errors mean that the server has changed its era.
             StatusCode::BAD_REQUEST => {
                 refusal.blames_session() || matches!(code, Some(-32000 | RpcError::UNSUPPORTED_VERSION))
             }
@@ -166,7 +171,7 @@ impl Streamable {
                 Err(error) => Error::or_dispatched(error, true),
             };
             let was_cut = matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Closed(_));
-            // A server that set a `retry` closes streams on purpose, to be polled.
+            // A server that sent a `retry` field closes streams on purpose, and expects the client to poll.
             let is_polling = position.retry.is_some() && matches!(error.kind(), ErrorKind::Closed(_));
             failures = if position.last_event_id == resumed_at && !is_polling { failures + 1 } else { 0 };
             if !resumable || !was_cut || position.last_event_id.is_none() || failures >= MAX_FAILED_RESUMES {
@@ -185,7 +190,7 @@ impl Streamable {
         self.remote.get_events(headers, router).await
     }
 
-    /// Keeps the GET stream open, unless the server has none.
+    /// Keeps the legacy GET stream open, reconnecting when it ends. Returns if the server offers no such stream.
     pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
         let (mut position, mut backoff, mut opened) = (Position::default(), Backoff::default(), Some(opened));
         let mut has_been_open = false;
@@ -199,7 +204,7 @@ impl Streamable {
                     if let Err(error) = read(events, None, &mut position, router).await
                         && matches!(error.kind(), ErrorKind::TooLarge(_))
                     {
-                        // Resuming would bring the same event again.
+                        // Do not resume from here: the server would send the same oversized event again.
                         position.last_event_id = None;
                     }
                 }
@@ -223,7 +228,8 @@ fn ended_early() -> Error {
     ErrorKind::Closed("the server ended the stream before the result".into()).dispatched(true)
 }
 
-/// Gives a stream's messages to the router until the request `origin` has its reply.
+/// Passes a stream's messages to the router. Succeeds once the request `origin` has its reply, and fails if the stream
+/// ends before that.
 async fn read(
     mut events: Events,
     origin: Option<u64>,

@@ -1,7 +1,7 @@
-//! A legacy session's stream for what belongs to no request, and the subscriptions that feed it.
+//! A legacy session's stream for notifications that belong to no request, and the subscriptions that feed it.
 //!
-//! The handler is listened to only while the stream is open, and anew for each stream. So a client that has gone holds
-//! nothing, and one that comes back is heard with the rights that it has then.
+//! `Handler::listen` runs only while the stream is open, and is called again for each new stream. So a client that has
+//! left holds no resources, and one that reconnects has its current permissions checked.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ const CAPACITY: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const MAX_URI_BYTES: usize = 8 * 1024;
 
-/// Dropping it ends the stream.
+/// The sending side of a session's notification stream. Dropping it ends the stream.
 pub(super) struct Channel {
     pub(super) sender: mpsc::Sender<RawJson>,
     closed: CancellationToken,
@@ -36,7 +36,8 @@ impl Channel {
         !self.closed.is_cancelled()
     }
 
-    /// Passes notices on, until the guard is dropped. If they end first, so does the stream.
+    /// Forwards `notices` to the client until the returned guard is dropped. If `notices` ends first, the stream is
+    /// closed.
     fn feed(&self, session: &Arc<Session>, mut notices: Notices) -> DropGuard {
         let (session, sender, closed) = (session.clone(), self.sender.clone(), self.closed.clone());
         let stop = self.closed.child_token();
@@ -59,6 +60,7 @@ impl Drop for Channel {
 }
 
 impl Session {
+    /// Serializes a notification for this session. Returns `None` for a log line below the session's level.
     fn write(&self, notice: &Notice) -> Option<RawJson> {
         let is_wanted = notice.method != Notice::LOG || self.state().level.admits(&notice.params);
         is_wanted.then(|| message::notification(&notice.method, Some(&era::subscribed_as(&notice.params, None))))
@@ -73,7 +75,7 @@ impl Aside for Session {
     }
 }
 
-/// A stream has no place for an error, so a handler that refuses is asked again.
+/// Calls `Handler::listen`, and retries while it fails, because an open stream has no way to report an error.
 fn insist(handler: SharedHandler, resource: Option<String>) -> Notices {
     let listening = async move {
         loop {
@@ -90,7 +92,7 @@ pub(super) fn open(session: &Arc<Session>, handler: SharedHandler) -> Reply {
     Reply::Stream(messages(session, &handler))
 }
 
-/// Opens the stream, in place of the one before: its client may have gone without a sign.
+/// Opens the session's notification stream. It replaces any earlier one, whose client may have vanished unnoticed.
 pub(super) fn messages(session: &Arc<Session>, handler: &SharedHandler) -> BoxStream<'static, RawJson> {
     struct Reader(Arc<Session>, #[expect(dead_code, reason = "they end with the reader")] [DropGuard; 2]);
     impl Drop for Reader {

@@ -1,4 +1,5 @@
-//! Rewrites what one era would not take from the other, and nothing else.
+//! Writes a handler's results in the form of the client's era. A handler may relay a server of the other era, so
+//! whatever this client would reject is rewritten, and nothing else.
 
 use http::StatusCode;
 
@@ -8,7 +9,7 @@ use crate::{
     raw::scan::{self, Trust},
 };
 
-/// The legacy way to fail a request until its user has visited a page.
+/// The legacy error code for a request that cannot proceed until the user has visited a URL.
 const URL_ELICITATION_REQUIRED: i64 = -32042;
 
 pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
@@ -33,7 +34,8 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
             members.value("resultType", "complete");
             members.splice(&result);
         }),
-        // A legacy server's own word would let it ask for input past every check.
+        // Overwrite any other `resultType`. A legacy server could otherwise send `input_required`, and ask the client
+        // for input while bypassing every check.
         _ => message.raw("result", &result.with("resultType", Some(RawJson::of("complete")))),
     }
     Out::Last(StatusCode::OK, message.finish())
@@ -52,6 +54,7 @@ pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, ou
     Out::Last(StatusCode::OK, message::reply(id, &outcome))
 }
 
+/// Repairs a result, and adds or removes what differs between the eras.
 fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
     let result = mend::result(method, result);
     let result = match method {
@@ -67,7 +70,7 @@ fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
     if !is_modern || !is_cacheable {
         return result;
     }
-    // A shared cache must not give one visitor what another was allowed to see.
+    // Always `private`: a shared cache must not give one visitor what only another may see.
     let ttl = result.field::<u64>("ttlMs").unwrap_or_default();
     result.with_all([("ttlMs", Some(RawJson::of(&ttl))), ("cacheScope", Some(RawJson::of("private")))])
 }
@@ -76,9 +79,10 @@ fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
     let part = |keyword, key, inner| {
         tool.as_str().contains(keyword).then(|| tool.get(key)).flatten().map(|it| it.field::<String>(inner))
     };
-    // A handler answers with the task's result, and a client that read this would refuse to call it without one.
+    // A handler waits for a task and returns its result. A client that saw `taskSupport: required` would refuse to call
+    // the tool without a task.
     let needs_task = part("taskSupport", "execution", "taskSupport").flatten().is_some_and(|it| it == "required");
-    // A legacy client refuses the whole list over one schema of anything but an object.
+    // A legacy client rejects the whole list if one output schema describes anything but an object.
     let is_unfit =
         !is_modern && part("outputSchema", "outputSchema", "type").is_some_and(|it| it.as_deref() != Some("object"));
     let dropped = [("execution", needs_task), ("outputSchema", is_unfit)];
@@ -86,7 +90,7 @@ fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
     if is_modern { tool } else { older::with_object_properties(tool) }
 }
 
-/// A question as a legacy server's request.
+/// Writes a question as the JSON-RPC request that a legacy server sends.
 pub(super) fn legacy_request(id: u64, question: &Question) -> RawJson {
     let (params, mut message) = (question.params(), message::envelope(256));
     let is_url = question.feature() == Feature::Elicitation && params.get("url").is_some();
@@ -98,7 +102,8 @@ pub(super) fn legacy_request(id: u64, question: &Question) -> RawJson {
     message.finish()
 }
 
-/// Gives a notification's parameters the id of the client's own subscription, in place of any other.
+/// Sets the subscription id in a notification's `_meta` to `id`, or removes it. An id that is already there belongs to
+/// a subscription at an upstream server, and not to this client's.
 pub(super) fn subscribed_as(params: &RawJson, id: Option<&RawJson>) -> RawJson {
     let meta = params.get("_meta").unwrap_or(RawJson::empty_object());
     let meta = meta.with("io.modelcontextprotocol/subscriptionId", id.cloned());

@@ -1,4 +1,4 @@
-//! The messages of a legacy session.
+//! Serves the messages of a legacy session.
 
 use std::sync::Arc;
 
@@ -25,8 +25,9 @@ use crate::{
 };
 
 const MAX_BATCH: usize = 100;
-/// A session keeps them for a day.
+/// The size limit of a client's capabilities, which its session keeps in memory for up to a day.
 const MAX_ABILITIES_BYTES: usize = 1024;
+/// The most requests that one session may have in progress.
 pub(super) const MAX_REQUESTS: usize = 1000;
 
 pub(super) async fn initialize(visit: Visit<'_>, request: Request) -> Reply {
@@ -39,7 +40,8 @@ pub(super) async fn initialize(visit: Visit<'_>, request: Request) -> Reply {
     Reply::Whole { status: StatusCode::OK, session: outcome.ok().map(|_| session.id.clone()), message }
 }
 
-/// Takes any messages: a notification, the answer to a question, or a batch as 2025-03-26 allows.
+/// Handles a body that is not a single request: a notification, the answer to a question, or a batch as 2025-03-26
+/// allows.
 pub(super) async fn receive(
     session: &Arc<Session>,
     handler: &SharedHandler,
@@ -57,7 +59,8 @@ pub(super) async fn receive(
     })
 }
 
-/// Gives what each request among the messages will send.
+/// Applies the cancellations and answers among `messages`, and starts the requests. Returns one response stream for
+/// each request.
 pub(super) fn start_all(
     session: &Arc<Session>,
     handler: &SharedHandler,
@@ -85,11 +88,12 @@ pub(super) fn start_all(
     Ok(requests.into_iter().map(|request| run(session.clone(), handler.clone(), request, streams)).collect())
 }
 
+/// Starts one request, and returns the stream of its messages.
 pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Request, streams: bool) -> Outs {
     if matches!(
         &*request.method,
         "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
-            // Hand-written clients give it an id.
+            // This is a notification, but some hand-written clients send it with an id.
             | "notifications/initialized"
     ) {
         let settled = async move {
@@ -123,7 +127,7 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
     stream::unfold(running, async |mut running| Some((running.next().await?, running))).boxed()
 }
 
-/// Answers a request about the session itself.
+/// Answers a request that concerns the session itself, such as `initialize` or `ping`.
 async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Request) -> Outcome {
     let params = &request.params;
     let uri = || params.field::<String>("uri").ok_or_else(|| RpcError::invalid_params("`uri` is missing"));
@@ -156,7 +160,7 @@ async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Reques
     Ok(RawJson::empty_object())
 }
 
-/// A request, for as long as its session lists it.
+/// A request in progress. Dropping it removes it from its session's table of requests.
 struct Job {
     work: Work,
     cancelled: oneshot::Receiver<()>,
@@ -165,7 +169,7 @@ struct Job {
 }
 
 impl Job {
-    /// `None` means that the client has cancelled it.
+    /// The handler's next step, or `None` if the client has cancelled the request.
     async fn next(&mut self) -> Option<Step> {
         tokio::select! {
             biased;
@@ -181,14 +185,14 @@ impl Drop for Job {
     }
 }
 
-/// A request whose client is reading.
+/// Produces the messages of one request for as long as its client reads them.
 struct Running {
-    /// `None` once it has ended.
+    /// `None` once the request has ended.
     job: Option<Job>,
     id: RawJson,
     method: String,
     revision: Revision,
-    /// Each gives the notification that takes its question back, if that comes to no answer.
+    /// One future for each open question. It yields a cancellation to send if the question is withdrawn or times out.
     questions: FuturesUnordered<BoxFuture<'static, Option<RawJson>>>,
 }
 
@@ -220,7 +224,8 @@ impl Running {
     }
 }
 
-/// In this era a lost connection is no cancellation. The work goes on, and its questions are declined.
+/// In the legacy era, a lost connection does not cancel a request. The handler runs on in the background, and its
+/// questions are declined.
 impl Drop for Running {
     fn drop(&mut self) {
         if let Some((mut job, runtime)) = self.job.take().zip(tokio::runtime::Handle::try_current().ok()) {
@@ -230,7 +235,7 @@ impl Drop for Running {
     }
 }
 
-/// Gives a question's request, and the wait for its answer.
+/// Registers a question in the session. Returns the request to send, and a future that waits for the client's answer.
 fn put(session: &Arc<Session>, mut question: Question) -> (RawJson, BoxFuture<'static, Option<RawJson>>) {
     let ((asker, answered), mut state) = (oneshot::channel(), session.state());
     let id = state.next_serial();

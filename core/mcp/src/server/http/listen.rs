@@ -1,4 +1,4 @@
-//! The modern era's `subscriptions/listen`.
+//! Serves the modern era's `subscriptions/listen`.
 
 use futures_util::{StreamExt, future::join_all, stream};
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use crate::{List, Notice, Notices, RawJson, RpcError, message};
 
 pub(super) const MAX_RESOURCES: usize = 100;
 
+/// The notifications that a client asks for. The acknowledgement lists the granted ones in the same form.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Wanted {
@@ -32,7 +33,8 @@ impl Wanted {
     }
 }
 
-/// A resource that the handler refuses is left out of the acknowledgement. With nothing left, the stream ends there.
+/// Opens the stream. A resource that the handler refuses is left out of the acknowledgement. If nothing is left to
+/// listen to, the stream ends right after that.
 pub(super) async fn open(visit: &Visit<'_>, request: &Request) -> Result<Reply, RpcError> {
     let wanted =
         request.params.field::<Wanted>("notifications").filter(|it| it.resource_subscriptions.len() <= MAX_RESOURCES);
@@ -51,7 +53,7 @@ pub(super) async fn open(visit: &Visit<'_>, request: &Request) -> Result<Reply, 
         sources.push(updates);
     }
 
-    // When one source ends, all do, so that the client knows to listen again.
+    // End the whole stream when any source ends, so that the client knows to listen again. `None` marks a source's end.
     let marked = sources.into_iter().map(|source| source.map(Some).chain(stream::iter([None])));
     let notices = stream::unfold(stream::select_all(marked), async |mut all| Some((all.next().await??, all)));
     let notices = notices.take_until(visit.server.0.closed.clone().cancelled_owned());

@@ -1,10 +1,12 @@
-//! Puts a [`Handler`] on Streamable HTTP in both eras, and on HTTP+SSE.
+//! Serves a [`Handler`] over Streamable HTTP in both eras, and over HTTP+SSE.
 //!
-//! - A legacy session, and a modern request that waits for input, belong to the [`Visitor`] who began them. To anyone
-//!   else they do not exist.
-//! - Both live in memory. Their ids name the [`Server`] that has them, so that several can stand behind one address.
-//! - A legacy client that names no session is served without one.
-//! - A request is handled once: a retry with input goes on with the same work, and uses its state up.
+//! - A legacy session, and a modern request that waits for input, belong to the [`Visitor`] who started them. Anyone
+//!   else is told that they do not exist.
+//! - Both are kept in memory. Their ids include the name of the [`Server`] that holds them, so that several servers can
+//!   run behind one address.
+//! - A legacy client that sends no session id is served without a session.
+//! - The handler is called once for each request. When a modern client repeats a request with input, the same call
+//!   continues, and that `requestState` cannot be used again.
 
 mod channel;
 mod era;
@@ -42,24 +44,25 @@ use crate::{
     transport::mirror::{PROTOCOL_VERSION, SESSION_ID},
 };
 
-/// Whose request it is.
+/// The identity of the client that sent a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Visitor {
-    /// Such as a tenant. When the server is full, the group with the most sessions makes room.
+    /// The client's group, such as a tenant. When the server is full, it evicts sessions of the group that has the
+    /// most.
     pub group: String,
-    /// Who it is within the group.
+    /// The client's identity within its group.
     pub member: String,
 }
 
 impl Visitor {
-    /// A member of a group.
+    /// Creates the identity of `member` in `group`.
     pub fn new(group: String, member: String) -> Self {
         Self { group, member }
     }
 }
 
-/// The sessions and waiting requests of one process. Clones share them.
+/// The HTTP server's state: the legacy sessions, and the modern requests that wait for input. Clones share it.
 #[derive(Clone)]
 pub struct Server(Arc<Shared>);
 
@@ -70,18 +73,19 @@ struct Shared {
     closed: CancellationToken,
 }
 
-/// One HTTP request, apart from its messages.
+/// The context of one HTTP request: everything except its body.
 struct Visit<'a> {
     server: &'a Server,
     handler: SharedHandler,
     visitor: Visitor,
     headers: &'a HeaderMap,
-    /// What the header of the protocol's version says.
+    /// The value of the `MCP-Protocol-Version` header.
     version: Option<&'a str>,
 }
 
 impl Server {
-    /// `name` is visible ASCII, and begins each id that this server makes.
+    /// Creates a server. `name` must be visible ASCII. It is the prefix of each session id and `requestState` that the
+    /// server issues.
     pub fn new(name: &str) -> Self {
         let (sessions, waiting, closed) = Default::default();
         Self(Arc::new(Shared { name: name.to_owned(), sessions, waiting, closed }))
@@ -92,12 +96,12 @@ impl Server {
         Service::new(self.clone(), Arc::new(handler))
     }
 
-    /// Answers a request of Streamable HTTP, whose origin and credentials have been checked.
+    /// Answers a Streamable HTTP request. The caller must already have checked its origin and credentials.
     pub async fn answer(&self, handler: impl Handler, visitor: Visitor, request: &http::Request<Bytes>) -> Reply {
         Visit::new(self, Arc::new(handler), visitor, request.headers()).answer(request.method(), request.body()).await
     }
 
-    /// The name of the server that has the request's session or state, if that is not this one.
+    /// The name of the server that holds the request's session or `requestState`, if that is not this server.
     pub fn other_home(&self, request: &http::Request<Bytes>) -> Option<String> {
         let in_body = || {
             memchr::memmem::find(request.body(), br#""requestState""#)?;
@@ -107,12 +111,13 @@ impl Server {
         id.rsplit_once('.').map(|(home, _)| home).filter(|home| *home != self.0.name).map(str::to_owned)
     }
 
-    /// What the request's client has declared of the MCP Apps extension, in its session or in the request itself.
+    /// The client's settings for the MCP Apps extension, from its session or else from the request itself. `None` if it
+    /// has not declared the extension.
     pub fn declared_apps(&self, visitor: &Visitor, request: &http::Request<Bytes>) -> Option<RawJson> {
         if let Some(session) = session_id(request.headers()).and_then(|id| self.0.sessions.find(id, visitor).ok()) {
             return session.state().apps.clone();
         }
-        // The end of the extension's name, which spares other requests the parsing.
+        // Search for the end of the extension's name first, so that most requests need no parsing.
         memchr::memmem::find(request.body(), br#"/ui""#)?;
         let [capabilities, meta] =
             RawJson::parse(request.body().clone()).ok()?.get("params")?.get_all(["capabilities", "_meta"]);
@@ -140,14 +145,16 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// The value of a header that has only one. A client that sets it twice, in two spellings, sends it as a list.
+/// Reads a header that should have one value. A client that sets it twice, with different capitalization, sends a list
+/// of equal values, which counts as one.
 fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     let mut values = header(headers, name)?.split(',').map(str::trim);
     let first = values.next()?;
     if values.all(|other| other == first) { Some(first) } else { header(headers, name) }
 }
 
-/// The legacy session that a request names. Some clients send the header before they have a value for it.
+/// The id of the request's legacy session. Placeholders such as `null` are ignored, since some clients send the header
+/// before they have an id.
 fn session_id(headers: &HeaderMap) -> Option<&str> {
     let id = single(headers, &SESSION_ID).filter(|id| !matches!(*id, "" | "null" | "undefined" | "None"))?;
     (!is_modern(single(headers, &PROTOCOL_VERSION))).then_some(id)
@@ -157,7 +164,7 @@ fn is_modern(version: Option<&str>) -> bool {
     version == Some(Revision::MODERN.as_str())
 }
 
-/// The messages of a body, or the refusal.
+/// Parses a body into messages. The error is the response to send.
 fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
     Message::parse(body, true).filter(|messages| !messages.is_empty()).ok_or_else(|| {
         let error = match RawJson::parse(body.clone()) {
@@ -200,7 +207,8 @@ impl<'a> Visit<'a> {
             _ if is_modern(self.version) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
             _ => return legacy::receive(&self.session()?, &self.handler, messages, self.takes_streams()).await,
         };
-        // Before a revision is agreed on, some clients put the newest that they know into the header.
+        // `initialize` is a legacy handshake even under a modern version header: before negotiating, some clients send
+        // the newest revision that they know.
         let is_handshake = request.method == "initialize"
             && request.meta.version.is_none()
             && request.params.get("protocolVersion").is_some();
@@ -214,6 +222,7 @@ impl<'a> Visit<'a> {
         }
     }
 
+    /// Finds the request's legacy session, or makes a transient one if it names none.
     fn session(&self) -> Result<Arc<Session>, Reply> {
         let revision = self.version.map(str::parse::<Revision>).transpose();
         let revision = revision.map_err(|error| Reply::invalid(StatusCode::BAD_REQUEST, error.to_string()))?;
@@ -225,7 +234,7 @@ impl<'a> Visit<'a> {
         }
     }
 
-    /// A client that takes only JSON gets no notices and no questions.
+    /// Whether the client's `Accept` header allows an event stream.
     fn takes_streams(&self) -> bool {
         let accepted = self.headers.get_all(http::header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
         let mut types = accepted.flat_map(|list| list.split([',', ';'])).map(str::trim).peekable();

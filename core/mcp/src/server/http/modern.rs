@@ -1,4 +1,4 @@
-//! A request of the modern era, from its checks to its response.
+//! Serves a request of the modern era.
 
 use futures_util::{StreamExt, stream};
 use http::{HeaderName, StatusCode};
@@ -17,6 +17,7 @@ use crate::{
     transport::mirror::{self, PROTOCOL_VERSION},
 };
 
+/// The legacy methods that the modern revision has removed.
 const REMOVED: [&str; 5] = ["initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
 
 pub(super) async fn answer(visit: Visit<'_>, mut request: Request) -> Result<Reply, Reply> {
@@ -47,7 +48,8 @@ pub(super) async fn answer(visit: Visit<'_>, mut request: Request) -> Result<Rep
     Ok(Reply::of(stream::iter([era::modern_response(&id, &request.method, settled)]).boxed(), false).await)
 }
 
-/// Checks what every request must say about itself, and that its headers say the same.
+/// Checks that the request's `_meta` has a supported version and the client's capabilities, and that its headers match
+/// its body. Returns those capabilities.
 fn check(visit: &Visit, request: &Request) -> Result<Abilities, RpcError> {
     let (Some(version), Some(capabilities)) = (&request.meta.version, &request.meta.capabilities) else {
         return Err(RpcError::invalid_params(
@@ -68,7 +70,7 @@ fn check(visit: &Visit, request: &Request) -> Result<Abilities, RpcError> {
     Ok(Abilities(capabilities.clone()))
 }
 
-/// The part of a request's work that one HTTP request sees.
+/// One HTTP request's share of a handler invocation. It ends with the result, or with `input_required`.
 struct Round {
     server: Server,
     visitor: Visitor,
@@ -76,11 +78,12 @@ struct Round {
     work: Work,
     /// The questions that the client has yet to answer, by their keys.
     open: Vec<(String, Question)>,
-    /// Its answers, which may have come before their questions.
+    /// The answers that came with this request. The handler may not have asked all of their questions yet.
     answers: Vec<(String, RawJson)>,
 }
 
 impl Round {
+    /// Starts the handler, or resumes the parked invocation that the request's `requestState` names.
     fn begin(visit: Visit, mut request: Request, abilities: Abilities, filter: Filter) -> Result<Self, RpcError> {
         let answers = request.responses.as_ref().map(RawJson::members).unwrap_or_default();
         if !request.responses.iter().chain(answers.iter().map(|(_, answer)| answer)).all(RawJson::is_object) {
@@ -110,6 +113,7 @@ impl Round {
         Ok(round)
     }
 
+    /// Answers a question from the answers at hand, or else keeps it to send to the client.
     fn hear(&mut self, key: String, question: Question) {
         match self.answers.iter().position(|(answered, _)| *answered == key) {
             Some(place) => question.answer(self.answers.swap_remove(place).1),
@@ -118,10 +122,11 @@ impl Round {
         }
     }
 
-    /// The next message, and the round unless that was its last.
+    /// Returns the next message for the client, and the round itself unless that message is the last.
     async fn next(mut self) -> (Out, Option<Self>) {
         let outcome = loop {
-            // Questions that were asked together leave together.
+            // Once there is an open question, take only what is ready, so that questions asked together are sent
+            // together.
             let step = if self.open.is_empty() { Some(self.work.next().await) } else { self.work.ready() };
             match step {
                 Some(Step::Notification(message)) => return (Out::Interim(message), Some(self)),
@@ -137,6 +142,7 @@ impl Round {
         (era::modern_response(&self.request.id, &self.request.method, outcome), None)
     }
 
+    /// Parks the invocation, and builds the `input_required` response with its open questions.
     fn wait_for_input(self) -> Out {
         let Self { server, visitor, request, work, open: questions, .. } = self;
         let as_request = |(key, question): &(String, Question)| {

@@ -1,10 +1,11 @@
-//! Restates what a legacy client would refuse, often together with all that is around it.
+//! Downgrades the parts of a result that a legacy client does not know, since it would often reject the whole result.
 
 use serde_json::json;
 
 use crate::{RawJson, Revision};
 
-/// Legacy `structuredContent` is an object. Any other value stays as text, unless the result has content already.
+/// Removes a `structuredContent` that is not an object, which the legacy era does not allow. If the result has no other
+/// content, the value becomes a text block.
 pub(super) fn with_object_content(result: RawJson) -> RawJson {
     let mut value = None;
     result.each_member(|key, member| value = if key == "structuredContent" { Some(member) } else { value.take() });
@@ -17,7 +18,7 @@ pub(super) fn with_object_content(result: RawJson) -> RawJson {
     result.with_all([("structuredContent", None), ("content", Some(content))])
 }
 
-/// A block of a kind that came after `revision` becomes text.
+/// Replaces content blocks of types that are newer than `revision` with text blocks.
 pub(super) fn with_known_content(method: &str, revision: Revision, result: RawJson) -> RawJson {
     let known = |block: RawJson| {
         let text = match block.field::<String>("type").as_deref() {
@@ -38,13 +39,13 @@ pub(super) fn with_known_content(method: &str, revision: Revision, result: RawJs
     result.with(key, Some(RawJson::array(items.into_iter().map(change))))
 }
 
-/// In a legacy tool's schemas each property is an object, and never `true` or `false`.
+/// Rewrites the properties in a tool's schemas that are `true` or `false`, because the legacy era requires objects.
 pub(super) fn with_object_properties(tool: RawJson) -> RawJson {
     let schemas = ["inputSchema", "outputSchema"].map(|key| Some((key, restate_booleans(&tool.get(key)?)?)));
     schemas.into_iter().flatten().fold(tool, |tool, (key, schema)| tool.with(key, Some(schema)))
 }
 
-/// `None` if there are none.
+/// Replaces a schema's boolean properties with equivalent objects. Returns `None` if it has none.
 fn restate_booleans(schema: &RawJson) -> Option<RawJson> {
     let properties = schema.get("properties")?.members();
     if properties.iter().all(|(_, property)| property.is_object()) {

@@ -1,4 +1,4 @@
-//! Answers, as JSON or as a stream of events.
+//! HTTP responses, as one JSON body or as an event stream.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::{RawJson, RpcError, message, transport::mirror::SESSION_ID};
 
-/// Well under the minute after which proxies tend to drop a silent connection.
+/// The interval of heartbeats on a silent stream. It is well under the minute after which proxies tend to drop one.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// The body of a response.
@@ -23,7 +23,7 @@ pub type Body = UnsyncBoxBody<Bytes, Infallible>;
 /// The answer to an HTTP request. It converts into an [`http::Response`].
 #[non_exhaustive]
 pub enum Reply {
-    /// All at once.
+    /// A complete response.
     Whole {
         /// The status.
         status: StatusCode,
@@ -32,14 +32,15 @@ pub enum Reply {
         /// The message, if there is one.
         message: Option<RawJson>,
     },
-    /// Messages as they come.
+    /// An event stream, with one event for each message.
     Stream(BoxStream<'static, RawJson>),
 }
 
 /// A message for the client of one request.
 pub(super) enum Out {
+    /// A notification or question that comes before the response.
     Interim(RawJson),
-    /// The response, with the status that it has if nothing came before it.
+    /// The JSON-RPC response. The HTTP status applies only if no message came before it.
     Last(StatusCode, RawJson),
 }
 
@@ -68,12 +69,13 @@ impl Reply {
         Self::json(status, message.finish())
     }
 
-    /// An error about the HTTP request as a whole.
+    /// A JSON-RPC "invalid request" error without an id, for a fault in the HTTP request as a whole.
     pub fn invalid(status: StatusCode, detail: impl AsRef<str>) -> Self {
         Self::refusal(status, None, &RpcError::new(RpcError::INVALID_REQUEST, detail))
     }
 
-    /// JSON if the response is the first message and comes soon, since that is cheaper for both sides.
+    /// Builds the HTTP response for one request's messages. If the first message is the final one and comes soon, it is
+    /// sent as plain JSON, which is cheaper for both sides. Otherwise the response is an event stream.
     pub(super) async fn of(mut outs: Outs, streams: bool) -> Self {
         let first = if streams { timeout(HEARTBEAT, outs.next()).await.ok() } else { Some(outs.next().await) };
         match first {

@@ -1,4 +1,4 @@
-//! A client's request, read as far as serving it needs.
+//! A client's JSON-RPC request, with the members that the server needs parsed out.
 
 use std::borrow::Cow;
 
@@ -17,10 +17,10 @@ const MEMBERS: [&str; 6] = ["name", "uri", "requestState", "arguments", "_meta",
 pub(super) struct Request {
     pub(super) id: RawJson,
     pub(super) method: String,
-    /// Without `requestState` and `inputResponses`, which are ours.
+    /// The parameters for the handler. `requestState` and `inputResponses` are removed, since this layer handles them.
     pub(super) params: RawJson,
     pub(super) meta: Meta,
-    /// The tool, prompt or resource that it is about.
+    /// The name or URI of the tool, prompt or resource that the request is about.
     pub(super) subject: Option<String>,
     pub(super) arguments: Option<RawJson>,
     pub(super) state: Option<String>,
@@ -70,7 +70,7 @@ impl Request {
         })
     }
 
-    /// Whether the protocol lets a server ask for input during it.
+    /// Whether the protocol allows a server to ask for input during this request.
     pub(super) fn may_ask(&self) -> bool {
         matches!(self.method.as_str(), "tools/call" | "prompts/get" | "resources/read")
     }

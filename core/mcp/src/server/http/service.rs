@@ -27,15 +27,16 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Serves HTTP+SSE at paths that end in `/sse` and `/message`, and Streamable HTTP at any other.
 ///
-/// It checks no credentials. It refuses a request from a web page, unless that [is local](is_local).
+/// It checks no credentials. It refuses a request with an `Origin` header, as web pages send, unless the request [is
+/// local](is_local).
 #[derive(Clone)]
 pub struct Service {
     server: Server,
     handler: SharedHandler,
 }
 
-/// Whether a request was made to a loopback name, and by no web page of another origin. A page that has pointed a name
-/// of its own at this machine fails the first test.
+/// Whether a request's `Host` is a loopback name, and its `Origin`, if it has one, is that same host. The check of
+/// `Host` stops DNS rebinding, in which a web page points its own name at this machine.
 pub fn is_local(headers: &HeaderMap) -> bool {
     let host = header(headers, &HOST).unwrap_or_default();
     let is_loopback = host.parse::<Authority>().is_ok_and(|authority| {
@@ -97,7 +98,7 @@ impl Service {
         reply.into()
     }
 
-    /// A session of HTTP+SSE lasts as long as its stream.
+    /// Starts an HTTP+SSE session, which lasts as long as its event stream.
     fn open_stream(&self, folder: &str) -> Response<Body> {
         struct Ending(Server, Arc<Session>);
         impl Drop for Ending {
@@ -111,6 +112,7 @@ impl Service {
         reply::event_stream(endpoint.into(), messages.inspect(move |_| _ = &ending))
     }
 
+    /// Accepts a POST of an HTTP+SSE session. The replies are sent on that session's event stream.
     fn take_message(&self, query: Option<&str>, body: &Bytes) -> Result<Reply, Reply> {
         let mut query = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
         let missing = || {
@@ -119,7 +121,7 @@ impl Service {
         let (_, id) = query.find(|(name, _)| name == "sessionId").ok_or_else(missing)?;
         let session = self.server.0.sessions.find(&id, &Visitor::default())?;
         let sender = session.state().channel.as_ref().map(|channel| channel.sender.clone()).ok_or_else(missing)?;
-        // A client that posts and does not read would have replies pile up.
+        // Refuse a client that keeps posting without reading its stream, or its replies would pile up in memory.
         if sender.capacity() == 0 && sender.strong_count() > legacy::MAX_REQUESTS {
             return Err(Reply::invalid(StatusCode::TOO_MANY_REQUESTS, "read the replies on the stream first"));
         }

@@ -1,4 +1,4 @@
-//! Legacy sessions: what their clients have said and have under way, and when they end.
+//! Legacy sessions: their state, expiry and eviction.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -23,14 +23,14 @@ pub(super) struct Session {
 pub(super) struct State {
     pub(super) revision: Revision,
     pub(super) abilities: Abilities,
-    /// What the client has declared of the MCP Apps extension.
+    /// The client's settings for the MCP Apps extension, if it has declared that.
     pub(super) apps: Option<RawJson>,
     pub(super) level: Level,
-    /// Each request under way by its serial, with the client's id. Removing one cancels it.
+    /// The requests in progress by serial number, each with its JSON-RPC id. Removing one cancels it.
     pub(super) requests: HashMap<u64, (RawJson, oneshot::Sender<()>)>,
-    /// Our open questions, by their serials. Removing one declines it.
+    /// The questions that the client has not answered yet, by serial number. Removing one declines it.
     pub(super) questions: HashMap<u64, oneshot::Sender<RawJson>>,
-    /// The resources, each with what listens to it while there is a channel.
+    /// The subscribed resources by URI. While a notification stream is open, each has the guard of its forwarding task.
     pub(super) subscriptions: HashMap<String, Option<DropGuard>>,
     pub(super) channel: Option<Channel>,
     pub(super) last_used: Instant,
@@ -43,7 +43,7 @@ impl State {
         self.serial
     }
 
-    /// `None` while it has a request or a stream.
+    /// How long the session has been idle. `None` while it has a request in progress or an open stream.
     fn idle_for(&self) -> Option<Duration> {
         let is_busy = !self.requests.is_empty() || self.channel.as_ref().is_some_and(Channel::is_open);
         (!is_busy).then(|| self.last_used.elapsed())
@@ -59,7 +59,8 @@ impl Session {
         Arc::new(Self { id, visitor, state: Mutex::new(state) })
     }
 
-    /// For one HTTP request of a client that names no session. It is kept nowhere, and can be asked nothing.
+    /// A session for a single HTTP request that has no session id. It is not stored, and its client cannot be asked for
+    /// input.
     pub(super) fn transient(revision: Revision) -> Arc<Self> {
         Self::new(String::new(), Visitor::default(), revision)
     }
@@ -102,6 +103,7 @@ impl Sessions {
         session
     }
 
+    /// Looks up a session of `visitor` that has not expired, and marks it as used.
     pub(super) fn find(&self, id: &str, visitor: &Visitor) -> Result<Arc<Session>, Reply> {
         let session = self.0.lock().by_id.get(id).filter(|session| session.visitor == *visitor).cloned();
         let session = session.filter(|session| {
@@ -123,7 +125,8 @@ impl Sessions {
 }
 
 impl Table {
-    /// Most clients never say that they are done, so a full table is no reason to refuse one.
+    /// Removes expired sessions. If the table still has `most` or more, evicts the longest idle of the largest group.
+    /// Most clients never end their sessions, so a full table is no reason to refuse a new one.
     fn make_room(&mut self, most: usize) {
         if self.swept_at.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL) {
             self.swept_at = Some(Instant::now());
@@ -138,7 +141,7 @@ impl Table {
         }
         let mut largest = groups.into_values().max_by_key(Vec::len).unwrap_or_default();
         largest.sort_by_key(|(idle, _)| std::cmp::Reverse(*idle));
-        // A tenth at once, so that this search is rare.
+        // Evict a tenth of the group at once, so that this scan of all sessions is rare.
         for (_, session) in &largest[..largest.len().div_ceil(10)] {
             self.by_id.remove(&session.id);
             session.end();

@@ -1,4 +1,4 @@
-//! Modern requests that have asked their client for input, until its retry.
+//! Keeps the modern requests that have answered `input_required`, until their clients repeat them with the input.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,6 +16,7 @@ use crate::{Question, RawJson, RpcError, server::Presence};
 
 const MAX_WAITING: usize = 20_000;
 
+/// A request whose handler is still running, and waits for the answers to `questions`.
 pub(super) struct Asked {
     pub(super) visitor: Visitor,
     pub(super) request: Request,
@@ -23,14 +24,14 @@ pub(super) struct Asked {
     pub(super) questions: Vec<(String, Question)>,
 }
 
-/// By their states, each with the timer that cancels it.
+/// The parked requests by `requestState`, each with the timer that cancels it if its client does not return.
 type All = HashMap<String, (Asked, AbortOnDropHandle<()>)>;
 
 #[derive(Default)]
 pub(super) struct Waiting(Mutex<All>);
 
 impl Server {
-    /// Keeps a request, and gives the `requestState` that leads back to it.
+    /// Parks a request, and returns the `requestState` with which its client can resume it.
     pub(super) fn hold(&self, mut asked: Asked) -> Result<String, RpcError> {
         let (state, mut all) = (self.new_id(), self.0.waiting.0.lock());
         if all.len() >= MAX_WAITING {
@@ -49,7 +50,8 @@ impl Server {
 }
 
 impl Waiting {
-    /// A retry that is refused leaves the state for one that is right.
+    /// Removes and returns the parked request that `retry` resumes. If `retry` does not match it, it stays parked for a
+    /// correct retry.
     pub(super) fn take(&self, state: &str, visitor: &Visitor, retry: &Request) -> Result<Asked, RpcError> {
         let unknown = || {
             let detail = "`requestState` is unknown, used or expired; the request that it was for may have run in part";
@@ -71,7 +73,8 @@ impl Waiting {
     }
 }
 
-/// A client may write the same arguments anew.
+/// Whether two sets of arguments are equal as JSON values, since a client may serialize them differently when it
+/// retries.
 fn is_same(first: Option<RawJson>, second: Option<RawJson>) -> bool {
     let [first, second] = [first, second].map(|it| it.unwrap_or(RawJson::empty_object()));
     first == second || first.read::<Value>().is_ok_and(|first| second.read::<Value>().is_ok_and(|it| it == first))

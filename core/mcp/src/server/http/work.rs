@@ -1,4 +1,4 @@
-//! A request that its handler is working on, and what that sends meanwhile.
+//! Runs a handler on one request, and yields its notifications, questions and result in order.
 
 use std::{sync::Arc, time::Duration};
 
@@ -47,20 +47,21 @@ impl Level {
     }
 }
 
-/// Which notices the client wants.
+/// Which of a request's notifications the client has asked for.
 #[derive(Default)]
 pub(super) struct Filter {
     pub(super) progress_token: Option<RawJson>,
     pub(super) level: Option<Level>,
 }
 
+/// The next thing that a running handler has produced.
 pub(super) enum Step {
     Notification(RawJson),
     Question(Question),
     Done(Outcome),
 }
 
-/// Dropping it cancels the request.
+/// One call of `Handler::handle`. Dropping it cancels the request.
 pub(super) struct Work {
     future: BoxFuture<'static, Outcome>,
     outcome: Option<Outcome>,
@@ -87,7 +88,7 @@ impl Work {
         Self { future, outcome: None, events, filter, presence }
     }
 
-    /// Safe to cancel. What was sent before the outcome comes before it.
+    /// Waits for the next step. Events that the handler sent before it finished come before `Step::Done`. Cancel safe.
     pub(super) async fn next(&mut self) -> Step {
         loop {
             let event = match self.outcome.take_if(|_| self.events.is_empty()) {
@@ -108,7 +109,7 @@ impl Work {
         }
     }
 
-    /// What is there without waiting, apart from the outcome.
+    /// Returns a notification or question that is ready, without waiting and without polling the handler.
     pub(super) fn ready(&mut self) -> Option<Step> {
         loop {
             let event = self.events.try_recv().ok()?;
@@ -130,7 +131,8 @@ impl Work {
         Some(Step::Notification(message::notification(&method, Some(&params))))
     }
 
-    /// Has the handler go on while nobody calls [`Work::next`]. Standing still, it could hold what others wait for.
+    /// Moves the handler to a Tokio task, so that it keeps running while nobody calls `next`. A handler that is not
+    /// polled could hold a lock or permit that others wait for.
     pub(super) fn keep_running(&mut self) {
         if self.outcome.is_none() {
             let future = std::mem::replace(&mut self.future, std::future::pending().boxed());

@@ -1,5 +1,5 @@
-//! Mends what the official clients would refuse. They refuse a whole list over one odd item, and a whole result over one
-//! `null`. Whatever they take stays the same bytes.
+//! Repairs responses that the official clients would reject. They reject a whole list for one malformed item, and a
+//! whole result for one `null`. Anything that they accept passes through byte for byte.
 
 mod output_schema;
 mod protocol;
@@ -10,7 +10,8 @@ use std::borrow::Cow;
 use self::{output_schema::Addresses, shape::Shape};
 use crate::{Description, List, RawJson, RpcError};
 
-/// Of a definition's member. The JSON parsers of Rust and Python clients give up at 128 and 200 levels.
+/// The deepest nesting allowed in a member of a list item. The JSON parsers of Rust and Python clients give up at 128
+/// and 200 levels.
 const MAX_DEPTH: usize = 100;
 
 pub(super) fn description(mut description: Description) -> Description {
@@ -29,13 +30,14 @@ pub(super) fn result(method: &str, result: RawJson) -> RawJson {
     }
 }
 
-/// A client does not take a malformed error for an answer, and waits on.
+/// Repairs an error object. A client ignores a malformed one, and would keep waiting for a response.
 pub(super) fn error(error: RpcError) -> RpcError {
     let object = if error.0.is_object() { error.0 } else { [("message", error.0)].into_iter().collect() };
     RpcError(protocol::ERROR.mend(object))
 }
 
-/// Takes time in proportion to the list, so it belongs on a blocking thread.
+/// Repairs the result of a list, and drops the items that cannot be repaired. The time grows with the list, so call it
+/// on a blocking thread.
 pub(super) fn list(list: List, result: RawJson) -> RawJson {
     let shape: &Shape = match list {
         List::Tools => &protocol::TOOL,
@@ -47,7 +49,8 @@ pub(super) fn list(list: List, result: RawJson) -> RawJson {
     let mend = |item: RawJson| {
         let item = without_deep_members(without_lone_surrogates(item));
         let item = shape.judge(&item).applied_to(item)?;
-        // Its results keep their `structuredContent`, which the client then does not check.
+        // Drop an output schema that clients cannot compile. The tool's results keep their `structuredContent`, which
+        // the client then does not validate.
         let is_refused = item.get("outputSchema").is_some_and(|it| !output_schema::is_portable(&it, &mut addresses));
         Some(if is_refused { item.with("outputSchema", None) } else { item })
     };
@@ -81,7 +84,7 @@ fn depth(value: &RawJson) -> usize {
     deepest
 }
 
-/// A text that was cut inside an emoji has half of a surrogate pair, over which Python refuses the whole message.
+/// Replaces lone surrogates, as are left by cutting text inside an emoji. Python rejects a whole message that has one.
 fn without_lone_surrogates(value: RawJson) -> RawJson {
     match toolway_egress::replace_lone_surrogates(value.as_str()) {
         Cow::Owned(mended) => RawJson::parse(mended).unwrap_or(value),

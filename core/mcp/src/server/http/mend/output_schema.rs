@@ -1,7 +1,8 @@
-//! Whether the official clients can compile a tool's `outputSchema`.
+//! Decides whether the official clients can compile a tool's `outputSchema`.
 //!
-//! The TypeScript SDK 1 compiles those of a whole list with one Ajv, and loses the list if one throws. The other SDKs fail
-//! each call of the tool. So a schema has to be valid JSON Schema, refer only to itself, and avoid what Ajv refuses.
+//! Version 1 of the TypeScript SDK compiles all output schemas of a list with one instance of the Ajv validator, and
+//! fails the whole list if one throws. The other SDKs fail each call of that tool. So a schema must be valid JSON
+//! Schema, refer only to itself, and avoid what Ajv rejects.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,18 +15,21 @@ use url::Url;
 use crate::{RawJson, schema::pointer_of};
 
 const MAX_BYTES: usize = 1024 * 1024;
-/// Ajv compiles by recursion: into subschemas, along references, and from each branch of a union to the next.
+/// This limit and the next protect Ajv's stack. It recurses into subschemas, along references, and from each branch of
+/// a union to the next.
 const MAX_DEPTH: usize = 128;
 const MAX_BRANCHES: usize = 500;
 const MAX_ADDRESS_BYTES: usize = 1024;
 const MAX_PATTERN_BYTES: usize = 8 * 1024;
-/// Stands for the address of a schema that has no `$id`.
+/// The base URL for a schema that has no `$id`.
 const UNNAMED: &str = "https://unnamed.invalid/unnamed/unnamed";
 const TYPES: [&str; 7] = ["null", "boolean", "object", "array", "number", "string", "integer"];
 
-/// The `$id`s of a list's schemas so far, each with its schema if it is that of a root. Ajv mixes up those that repeat.
+/// The `$id`s that a list's schemas have used so far, since Ajv confuses schemas that share one. The value is the
+/// schema if the `$id` is on its root, and `None` if it is on a subschema.
 pub(super) type Addresses = HashMap<Url, Option<RawJson>>;
 
+/// Whether every official client can compile `schema`. If so, its `$id`s are added to `taken`.
 pub(super) fn is_portable(schema: &RawJson, taken: &mut Addresses) -> bool {
     let root = (schema.as_bytes().len() <= MAX_BYTES).then(|| schema.read::<Value>().ok()).flatten();
     let Some((root, unnamed)) = root.zip(Url::parse(UNNAMED).ok()) else { return false };
@@ -46,12 +50,12 @@ pub(super) fn is_portable(schema: &RawJson, taken: &mut Addresses) -> bool {
 #[derive(Default)]
 struct Document<'a> {
     is_before_2020: bool,
-    /// What each `$id` and anchor names.
+    /// The subschema that each `$id` and anchor identifies.
     targets: HashMap<Url, &'a Value>,
-    /// Where the `$ref` of each object leads.
+    /// The resolved `$ref` of each object that has one, by the object's address in memory.
     references: HashMap<*const Value, Url>,
     seen: HashSet<*const Value>,
-    /// Definitions, which Ajv reaches only by way of references.
+    /// Definitions still to be checked. Ajv reaches them only through references, so their depth starts again at zero.
     deferred: Vec<&'a Value>,
 }
 
@@ -66,12 +70,12 @@ impl<'a> Document<'a> {
         };
         let mut document = Self { is_before_2020, targets: [(unnamed.clone(), root)].into(), ..Self::default() };
         document.index(root, unnamed)?;
-        // Ajv does not find the root by an anchor.
+        // Ajv cannot resolve an anchor that is on the root.
         document.targets.retain(|address, part| address.fragment().is_none() || !ptr::eq(*part, root));
         Some(document)
     }
 
-    /// Finds the addresses. As Ajv does, it looks under every keyword that is not known to hold data.
+    /// Records every `$id`, anchor and `$ref`. Like Ajv, it looks under every keyword that is not known to hold data.
     fn index(&mut self, part: &'a Value, base: &Url) -> Option<()> {
         let Some(keywords) = part.as_object() else {
             return part.as_array().into_iter().flatten().try_for_each(|item| self.index(item, base));
@@ -98,6 +102,7 @@ impl<'a> Document<'a> {
         })
     }
 
+    /// Registers `part` under `address`. Fails if that is already taken, or belongs to json-schema.org.
     fn name(&mut self, part: &'a Value, address: Url) -> Option<Url> {
         let is_free =
             address.host_str() != Some("json-schema.org") && self.targets.insert(address.clone(), part).is_none();
@@ -135,13 +140,13 @@ impl<'a> Document<'a> {
             })
     }
 
-    /// References that lead only to each other never end.
+    /// Whether the `$ref` in `schema` leads to a valid schema. A cycle of nothing but references is invalid.
     fn is_reference(&mut self, schema: &'a Value, depth: usize) -> bool {
         let ends = std::iter::successors(Some(schema), |it| self.target_of(it)).nth(MAX_DEPTH).is_none();
         ends && self.target_of(schema).is_some_and(|target| self.is_schema(target, depth))
     }
 
-    /// Whether the keyword has valid subschemas wherever it should.
+    /// Whether the keyword's subschemas, if it takes any, are valid.
     fn has_schemas(&mut self, keyword: &str, value: &'a Value, depth: usize) -> bool {
         let is_tuple = keyword == "items" && value.is_array() && self.is_before_2020;
         match keyword {
@@ -174,7 +179,7 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Whether the keyword's value is right, apart from its subschemas.
+    /// Whether the keyword's value has the right type and form, apart from its subschemas.
     fn has_form(&self, keyword: &str, value: &Value, neighbours: &Map<String, Value>) -> bool {
         let is_type = |name: &Value| name.as_str().is_some_and(|name| TYPES.contains(&name));
         let has_items = value.as_array().is_some_and(|items| !items.is_empty());
@@ -212,7 +217,8 @@ impl<'a> Document<'a> {
     }
 }
 
-/// `None` also for a reference that a URL parser would have to repair, since Ajv's does not.
+/// Resolves `reference` against `base`. Returns `None` if it is invalid, or parses only because the URL parser repairs
+/// it, which Ajv's does not.
 fn address(base: &Url, reference: &str) -> Option<Url> {
     let is_escape = |rest: &str| rest.get(..2).is_some_and(|it| it.bytes().all(|byte| byte.is_ascii_hexdigit()));
     let is_clean = reference.trim() == reference && !reference.contains(|it: char| it.is_control() || it == '\\');
@@ -220,7 +226,7 @@ fn address(base: &Url, reference: &str) -> Option<Url> {
         return None;
     }
     let mut address = base.join(reference).ok().filter(|address| address.as_str().len() <= MAX_ADDRESS_BYTES)?;
-    // Ajv has rules of its own for these, and throws on a URN that breaks them.
+    // Ajv has its own rules for URNs, and throws on one that breaks them.
     if address.scheme() == "urn" && !is_plain_urn(address.path()) {
         return None;
     }
@@ -242,7 +248,8 @@ fn is_set_of_texts(value: &Value) -> bool {
     value.as_array().is_some_and(|items| items.iter().all(|item| item.as_str().is_some_and(|text| seen.insert(text))))
 }
 
-/// Ajv compiles patterns with JavaScript's flag `u`, under which a needless escape such as `\_` is an error.
+/// Whether every client can compile a pattern. Ajv uses JavaScript's `u` flag, under which a needless escape such as
+/// `\_` is an error.
 fn is_pattern(pattern: &str) -> bool {
     pattern.len() <= MAX_PATTERN_BYTES
         && regress::backends::try_parse(pattern.chars().map(u32::from), "u".into()).is_ok()
@@ -257,7 +264,7 @@ fn is_refused_by_python(pattern: &str) -> bool {
     has_named_group || [r"\p", r"\P", r"\u{", r"\c", "[^]"].iter().any(|syntax| pattern.contains(syntax))
 }
 
-/// The parser also takes inline flags and a repeated word boundary.
+/// Detects syntax that `regress` accepts and Node 22 does not: inline flags, and a quantifier on a word boundary.
 fn is_refused_by_node_22(pattern: &str) -> bool {
     let after = |start| pattern.split(start).skip(1);
     after("(?").any(|rest| rest.starts_with(['i', 'm', 's', '-']))

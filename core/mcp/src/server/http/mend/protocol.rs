@@ -1,4 +1,5 @@
-//! The shapes of MCP's definitions and results: all that the TypeScript or the Python SDK demands, in version 1 or 2.
+//! The shapes of MCP's definitions and results. They combine the requirements of the TypeScript and Python SDKs, in
+//! versions 1 and 2.
 
 use super::shape::{
     Fallback::{Copy, Omit, Reject, Spell, Use},
@@ -77,7 +78,7 @@ pub(super) const TEMPLATE: Shape = Object(&[
     ICONS,
     META,
 ]);
-/// What a list's result has beside its items.
+/// The members of a list's result other than its items.
 pub(super) const PAGE: Shape = Object(&[("nextCursor", Text, Omit), META]);
 
 const URI: Member = ("uri", Text, Use(r#""about:blank""#));
@@ -115,7 +116,7 @@ fn judge_capability(capability: &RawJson) -> Verdict {
     if capability.as_str() == "true" { Verdict::Mended(RawJson::empty_object()) } else { SETTINGS.judge(capability) }
 }
 
-/// A property that is no schema stays, and takes any value.
+/// Checks an input schema's `properties`. A property whose value is not a schema is kept, with `{}` as its schema.
 fn judge_properties(properties: &RawJson) -> Verdict {
     if !properties.is_object() {
         return Verdict::Unusable;
@@ -134,7 +135,7 @@ fn judge_contents(contents: &RawJson) -> Verdict {
     if is_blob { BLOB_CONTENTS.judge(contents) } else { TEXT_CONTENTS.judge(contents) }
 }
 
-/// A lone block or string stands for a list of one.
+/// Checks a tool result's `content`. A single block or string is wrapped in an array.
 fn judge_content(content: &RawJson) -> Verdict {
     const BLOCKS: Shape = List(&BLOCK);
     match content.as_bytes()[0] {
@@ -143,7 +144,8 @@ fn judge_content(content: &RawJson) -> Verdict {
     }
 }
 
-/// A kind that we do not know passes as it is. What is no block at all becomes text, so that no data is lost.
+/// Checks a content block. A block of an unknown type passes unchanged. A value that is not a usable block becomes a
+/// text block, so that no data is lost.
 fn judge_block(block: &RawJson) -> Verdict {
     let verdict = match block.get("type").as_ref().and_then(RawJson::text).as_deref() {
         Some("text") => TEXT_BLOCK.judge(block),

@@ -1,4 +1,4 @@
-//! The form that clients demand of a value, and the least change that gives a value that form.
+//! Describes the form that clients require of a JSON value, and makes the smallest change that gives a value that form.
 
 use chrono::{DateTime, Timelike};
 
@@ -8,35 +8,36 @@ pub(super) enum Shape {
     Text,
     Flag,
     Integer,
-    /// From 0 to 1.
+    /// A number from 0 to 1.
     Fraction,
-    /// With a time zone.
+    /// An RFC 3339 timestamp with a time zone.
     Time,
     /// One of these strings.
     Word(&'static [&'static str]),
     /// An object with these members, and any others.
     Object(&'static [Member]),
-    /// Its unusable items are left out.
+    /// An array of items in this shape. Items that cannot be repaired are dropped.
     List(&'static Shape),
     Custom(fn(&RawJson) -> Verdict),
 }
 
-/// A name, a shape, and what to do if the value is absent or unusable.
+/// A member of an object: its name, its shape, and what to do if its value is absent or unusable.
 pub(super) type Member = (&'static str, Shape, Fallback);
 
 pub(super) enum Fallback {
-    /// The member is optional.
+    /// Leave the member out, since it is optional.
     Omit,
-    /// Its object is of no use without it.
+    /// Treat the whole object as unusable.
     Reject,
-    /// This JSON takes its place.
+    /// Use this JSON instead.
     Use(&'static str),
-    /// The value's own JSON, as a string.
+    /// Use the value's JSON text as a string, or an empty string if it is absent or `null`.
     Spell,
-    /// The value of this other member.
+    /// Use the value of this other member.
     Copy(&'static str),
 }
 
+/// The result of checking a value against a shape.
 pub(super) enum Verdict {
     Fits,
     Mended(RawJson),
@@ -48,7 +49,7 @@ impl Verdict {
         if fits { Self::Fits } else { Self::Unusable }
     }
 
-    /// What stands for `value`, if anything does.
+    /// The value to use in place of `value`, or `None` if it is unusable.
     pub(super) fn applied_to(self, value: RawJson) -> Option<RawJson> {
         match self {
             Self::Fits => Some(value),
@@ -59,7 +60,7 @@ impl Verdict {
 }
 
 impl Shape {
-    /// The value in this shape. One that fits, or that nothing can mend, stays the same bytes.
+    /// Repairs `value` to have this shape. A value that already fits, or cannot be repaired, is returned unchanged.
     pub(super) fn mend(&self, value: RawJson) -> RawJson {
         match self.judge(&value) {
             Verdict::Mended(mended) => mended,
@@ -89,7 +90,7 @@ impl Shape {
     }
 }
 
-/// The TypeScript SDK takes less than RFC 3339 allows: no space, small letters or leap second.
+/// The TypeScript SDK is stricter than RFC 3339: it accepts no space, no lowercase `t` or `z`, and no leap second.
 fn is_time(text: &str) -> bool {
     let is_plain = text.is_ascii() && !text.contains([' ', 't', 'z']);
     is_plain && DateTime::parse_from_rfc3339(text).is_ok_and(|time| time.nanosecond() < 1_000_000_000)
@@ -102,7 +103,7 @@ fn judge_object(members: &[Member], object: &RawJson) -> Verdict {
     if members.is_empty() {
         return Verdict::Fits;
     }
-    // Clients take the last of two members of one name.
+    // If a member is repeated, check the last one, because that is the one that clients use.
     let mut values: smallvec::SmallVec<[_; 12]> = smallvec::smallvec![None; members.len()];
     object.each_member(|key, value| {
         if let Some(place) = members.iter().position(|(name, ..)| *name == key) {
