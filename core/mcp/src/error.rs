@@ -96,16 +96,12 @@ impl Error {
     }
 
     /// Marks the error as safe to retry. Only for a failed handshake, which makes the server do no work.
-    pub(crate) fn undispatched(self) -> Self {
+    pub(crate) fn into_not_sent(self) -> Self {
         Self { dispatched: false, ..self }
     }
 
     pub(crate) fn has_code(&self, code: i64) -> bool {
         self.rpc().is_some_and(|error| error.code() == code)
-    }
-
-    pub(crate) fn protocol(detail: impl Into<String>) -> Self {
-        ErrorKind::Protocol(detail.into()).dispatched(true)
     }
 
     /// Marks the error as possibly sent if `dispatched` is true. An error that is already marked stays so.
@@ -116,21 +112,27 @@ impl Error {
 }
 
 impl ErrorKind {
-    pub(crate) fn dispatched(self, dispatched: bool) -> Error {
+    /// Makes the error of a request on which the server has certainly not acted, so that it is safe to send again.
+    pub(crate) fn not_sent(self) -> Error {
+        self.maybe_sent_if(false)
+    }
+
+    /// Makes the error of a request on which the server may have acted.
+    pub(crate) fn maybe_sent(self) -> Error {
+        self.maybe_sent_if(true)
+    }
+
+    /// Makes the error of a request on which the server may have acted if `dispatched` is true.
+    pub(crate) fn maybe_sent_if(self, dispatched: bool) -> Error {
         Error { kind: self, dispatched, challenge: None, retry_after_seconds: None }
     }
 }
 
+/// An egress error already states whether its request may have been sent.
 impl From<toolway_egress::Error> for Error {
     fn from(error: toolway_egress::Error) -> Self {
         let dispatched = error.dispatched();
-        ErrorKind::Network(error).dispatched(dispatched)
-    }
-}
-
-impl From<RpcError> for Error {
-    fn from(error: RpcError) -> Self {
-        ErrorKind::Rpc(error).dispatched(true)
+        ErrorKind::Network(error).maybe_sent_if(dispatched)
     }
 }
 

@@ -107,7 +107,7 @@ impl Call {
     /// The error for a request that has timed out. Drop the request's future first, or it could still be sent after
     /// this has reported that it was not.
     pub(crate) fn timed_out(&self, limit: Duration) -> Error {
-        ErrorKind::Timeout(limit).dispatched(self.sent.load(Relaxed))
+        ErrorKind::Timeout(limit).maybe_sent_if(self.sent.load(Relaxed))
     }
 
     /// Resolves when the request times out, with the limit that was reached.

@@ -138,7 +138,9 @@ impl Client {
             };
             (bytes, values) = (bytes + page.as_bytes().len(), values + page.count());
             if values > MAX_VALUES {
-                return Err(Error::protocol(format!("{method} has more than {MAX_VALUES} JSON values")));
+                return Err(
+                    ErrorKind::Protocol(format!("{method} has more than {MAX_VALUES} JSON values")).maybe_sent()
+                );
             }
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
@@ -154,10 +156,13 @@ impl Client {
             let ttl = part("ttlMs").and_then(|ttl| ttl.read::<f64>().ok()).map(|ms| Duration::from_millis(ms as u64));
             listing.ttl = listing.ttl.into_iter().chain(ttl).min();
             if bytes > max_bytes {
-                return Err(ErrorKind::TooLarge(max_bytes).dispatched(true));
+                return Err(ErrorKind::TooLarge(max_bytes).maybe_sent());
             }
             if listing.items.len() > MAX_ITEMS || cursors.len() >= MAX_PAGES {
-                return Err(Error::protocol(format!("{method} has more than {MAX_ITEMS} items or {MAX_PAGES} pages")));
+                return Err(ErrorKind::Protocol(format!(
+                    "{method} has more than {MAX_ITEMS} items or {MAX_PAGES} pages"
+                ))
+                .maybe_sent());
             }
             let Some(cursor) = part("nextCursor").filter(|cursor| !is_end(cursor.as_str())) else {
                 return Ok(listing);
@@ -165,7 +170,9 @@ impl Client {
             if cursors.insert(cursor.to_string()) {
                 draft.params = vec![("cursor", cursor.clone())];
             } else {
-                return Err(Error::protocol(format!("{method} repeats a cursor, so its pages never end")));
+                return Err(
+                    ErrorKind::Protocol(format!("{method} repeats a cursor, so its pages never end")).maybe_sent()
+                );
             }
         }
     }

@@ -147,16 +147,16 @@ impl Client {
         let filter = RawJson::of(&json!({"resourceSubscriptions": [uri]}));
         let listener = Listener(link.router.spawn(keep_listening(Arc::clone(link), filter, opened)));
         let limit = link.router.options.timeout;
-        let acknowledged = timeout(limit, is_open).await.map_err(|_| ErrorKind::Timeout(limit).dispatched(true))?;
+        let acknowledged = timeout(limit, is_open).await.map_err(|_| ErrorKind::Timeout(limit).maybe_sent())?;
         let acknowledged =
-            acknowledged.map_err(|_| ErrorKind::Closed("the connection was closed".into()).dispatched(true))??;
+            acknowledged.map_err(|_| ErrorKind::Closed("the connection was closed".into()).maybe_sent())??;
         let granted = acknowledged.get("notifications").and_then(|granted| granted.get("resourceSubscriptions"));
         granted.filter(|uris| !uris.items().is_empty()).map(|_| listener).ok_or_else(unsupported)
     }
 }
 
 fn unsupported() -> Error {
-    ErrorKind::Unsupported("the server does not offer subscriptions to this resource".into()).dispatched(false)
+    ErrorKind::Unsupported("the server does not offer subscriptions to this resource".into()).not_sent()
 }
 
 impl Drop for Subscription {

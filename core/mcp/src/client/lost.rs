@@ -132,7 +132,7 @@ impl Link {
             return error;
         }
         let was_turned_away = symptom.is_worded_as_lost && !seems_begun && self.symptom.get() == Some(&symptom);
-        ErrorKind::SessionLost.dispatched(error.dispatched() && !was_turned_away)
+        ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_turned_away)
     }
 }
 
@@ -142,7 +142,8 @@ mod tests {
 
     #[test]
     fn an_internal_error_casts_doubt_on_a_session_only_once_it_has_lasted() {
-        let symptom = Symptom::of(&RpcError::new(RpcError::INTERNAL, "Internal server error").into()).unwrap();
+        let error = ErrorKind::Rpc(RpcError::new(RpcError::INTERNAL, "Internal server error")).maybe_sent();
+        let symptom = Symptom::of(&error).unwrap();
         let verdicts = [None, Some(OUTAGE_TIME / 2), Some(OUTAGE_TIME * 2)].map(|it| symptom.is_worth_a_probe(it));
         assert_eq!(verdicts, [false, false, true]);
     }

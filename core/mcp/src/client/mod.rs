@@ -47,8 +47,8 @@ impl Client {
     pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Self, Error> {
         let limit = options.connect_timeout;
         let (link, info) = match timeout(limit, Box::pin(negotiate::connect(endpoint, options))).await {
-            Ok(connected) => connected.map_err(Error::undispatched)?,
-            Err(_) => return Err(ErrorKind::Timeout(limit).dispatched(false)),
+            Ok(connected) => connected.map_err(Error::into_not_sent)?,
+            Err(_) => return Err(ErrorKind::Timeout(limit).not_sent()),
         };
         listen::start(&link, &info).await;
         Ok(Self(Arc::new(Connection { link, info, logs_enabled: OnceCell::new(), subscriptions: Arc::default() })))

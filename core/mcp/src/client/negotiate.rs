@@ -153,7 +153,7 @@ fn with_versions(error: Error) -> Error {
 
 fn no_common_revision(versions: &[String]) -> Error {
     let versions = crate::error::excerpt(&versions.join(", "));
-    ErrorKind::Unsupported(format!("the server speaks only these MCP revisions: {versions}")).dispatched(false)
+    ErrorKind::Unsupported(format!("the server speaks only these MCP revisions: {versions}")).not_sent()
 }
 
 async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
@@ -190,7 +190,8 @@ async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
     let options = &link.router.options;
     let result = link.once(&greeting(offer, options), false, Purpose::Handshake, options.connect_timeout).await?;
     let version: String = result.field("protocolVersion").ok_or_else(|| {
-        Error::protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server")
+        ErrorKind::Protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server".into())
+            .maybe_sent()
     })?;
     // A server that echoes a modern revision here is still speaking the legacy protocol.
     let revision = version.parse::<Revision>().map_err(|_| no_common_revision(&[version]))?.min(Revision::LAST_LEGACY);

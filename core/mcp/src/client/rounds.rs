@@ -28,7 +28,9 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
             Some("task") => return Box::pin(Task::new(link, true, &result)?.follow(result.clone(), call)).await,
             Some("input_required") => {}
             Some(other) => {
-                return Err(Error::protocol(format!("the result has the unknown type `{}`", excerpt(other))));
+                return Err(
+                    ErrorKind::Protocol(format!("the result has the unknown type `{}`", excerpt(other))).maybe_sent()
+                );
             }
         }
         let mut retry = first.clone();
@@ -42,7 +44,7 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
         }
         draft = Cow::Owned(retry);
     }
-    Err(Error::protocol(format!("the server still asks for input after {MAX_ROUNDS} rounds")))
+    Err(ErrorKind::Protocol(format!("the server still asks for input after {MAX_ROUNDS} rounds")).maybe_sent())
 }
 
 /// Sends a legacy request, and follows its task if it has one. A legacy server creates a task only when the request
@@ -63,7 +65,10 @@ fn questions_in(result: &RawJson) -> Vec<(String, RawJson)> {
 /// Collects the answers to one round's questions, as an `inputResponses` object.
 async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call>) -> Outcome {
     if questions.len() > MAX_QUESTIONS_PER_ROUND {
-        return Err(Error::protocol(format!("the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once")));
+        return Err(ErrorKind::Protocol(format!(
+            "the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once"
+        ))
+        .maybe_sent());
     }
     let answers = questions.into_iter().map(async |(key, request)| {
         let method: String = request.field("method").unwrap_or_default();
@@ -73,7 +78,7 @@ async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call
             link.router.ask(&method, params, Some(key.clone()), Some(call.clone())).await.map_err(|error| {
                 let why =
                     if error.code() == RpcError::METHOD_NOT_FOUND { "is not switched on" } else { "was declined" };
-                ErrorKind::Unsupported(format!("the server needs `{}`, which {why}", excerpt(&method))).dispatched(true)
+                ErrorKind::Unsupported(format!("the server needs `{}`, which {why}", excerpt(&method))).maybe_sent()
             })?;
         Ok::<_, Error>((key, answer))
     });
@@ -90,8 +95,9 @@ struct Task {
 
 impl Task {
     fn new(link: &Arc<Link>, modern: bool, state: &RawJson) -> Result<Self, Error> {
-        let id =
-            state.get("taskId").ok_or_else(|| Error::protocol("the server answered with a task that has no id"))?;
+        let id = state
+            .get("taskId")
+            .ok_or_else(|| ErrorKind::Protocol("the server answered with a task that has no id".into()).maybe_sent())?;
         Ok(Self { link: link.clone(), modern, id, finished: false })
     }
 
@@ -108,7 +114,10 @@ impl Task {
         let outcome = loop {
             let status: String = state.field("status").unwrap_or_default();
             match (status.as_str(), state.get("result"), state.get("error")) {
-                ("cancelled", ..) => break Err(RpcError::new(RpcError::INTERNAL, "the task was cancelled").into()),
+                ("cancelled", ..) => {
+                    let error = RpcError::new(RpcError::INTERNAL, "the task was cancelled");
+                    break Err(ErrorKind::Rpc(error).maybe_sent());
+                }
                 // The legacy `tasks/result` blocks until the task ends, and the server sends the task's questions while
                 // it does.
                 (status, ..) if !self.modern && status != "working" => {
@@ -116,9 +125,9 @@ impl Task {
                     break self.send("tasks/result", None, call).await;
                 }
                 ("completed", Some(result), _) => break Ok(result),
-                ("failed", _, Some(error)) => break Err(RpcError(error).into()),
+                ("failed", _, Some(error)) => break Err(ErrorKind::Rpc(RpcError(error)).maybe_sent()),
                 ("completed" | "failed", ..) if !is_first => {
-                    break Err(Error::protocol("the task ended without result"));
+                    break Err(ErrorKind::Protocol("the task ended without result".into()).maybe_sent());
                 }
                 _ => {}
             }

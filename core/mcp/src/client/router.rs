@@ -100,7 +100,7 @@ impl Router {
     pub(crate) fn expect(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<Outcome>, Error> {
         let mut state = self.state.lock();
         if let Some(cause) = &state.cause_of_close {
-            return Err(cause.clone().dispatched(false));
+            return Err(cause.clone().not_sent());
         }
         let (reply, replied) = oneshot::channel();
         state.pending.insert(id, Pending { call: call.clone(), reply, sent: false });
@@ -150,10 +150,9 @@ impl Router {
         drop(state);
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {
-            Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).dispatched(true)),
+            Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).maybe_sent()),
             Ok(result) if is_too_dense(&result) => {
-                Err(ErrorKind::Unsupported(format!("the answer has more than {MAX_VALUES} JSON values"))
-                    .dispatched(true))
+                Err(ErrorKind::Unsupported(format!("the answer has more than {MAX_VALUES} JSON values")).maybe_sent())
             }
             other => other,
         };
@@ -178,7 +177,7 @@ impl Router {
     /// Drains the connection, and returns the error for a request that the server refused because its session is lost.
     pub(crate) fn lose_session(&self) -> Error {
         self.retire();
-        ErrorKind::SessionLost.dispatched(false)
+        ErrorKind::SessionLost.not_sent()
     }
 
     /// Whether the session has served a request or is no longer new. Only then is an error that blames the session
@@ -210,7 +209,7 @@ impl Router {
 
     fn end(&self, state: &mut State, cause: &ErrorKind) {
         for (_, pending) in state.pending.drain() {
-            let _ = pending.reply.send(Err(cause.clone().dispatched(pending.sent)));
+            let _ = pending.reply.send(Err(cause.clone().maybe_sent_if(pending.sent)));
         }
         self.closed.cancel();
     }
@@ -223,7 +222,7 @@ impl Router {
         // Mark the connection as closing first, so that the caller who gets this error does not reuse it.
         self.state.lock().cause_of_close.get_or_insert_with(|| cause.clone());
         if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Work) {
-            self.complete(id, Err(ErrorKind::TooLarge(limit).dispatched(true)));
+            self.complete(id, Err(ErrorKind::TooLarge(limit).maybe_sent()));
         }
         self.close(cause);
     }
@@ -264,7 +263,7 @@ impl Router {
                     // request that has not been sent.
                     let may_answer = |id: &u64| origin.map_or_else(|| self.is_sent(*id), |origin| origin == *id);
                     if let Some(id) = id.or_else(unnamed).filter(may_answer) {
-                        self.complete(id, outcome.map_err(Error::from));
+                        self.complete(id, outcome.map_err(|error| ErrorKind::Rpc(error).maybe_sent()));
                     }
                 }
                 Message::Notification { method, params } => self.notice(method, params, origin),
@@ -350,7 +349,7 @@ impl Router {
         }
         let is_upkeep = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
         if let Some(id) = message::our_id(id.as_str()).filter(is_upkeep) {
-            self.complete(id, Err(ErrorKind::Closed("the server ended the request".into()).dispatched(true)));
+            self.complete(id, Err(ErrorKind::Closed("the server ended the request".into()).maybe_sent()));
         }
     }
 

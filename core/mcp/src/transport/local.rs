@@ -53,9 +53,8 @@ impl Local {
         let parsed = Message::parse(message.body.as_bytes(), true).and_then(|mut messages| messages.pop());
         let Some(Message::Request { method, params, .. }) = parsed else { return Ok(()) };
         let outcome = AssertUnwindSafe(self.answer(id, method, params, router)).catch_unwind().await;
-        let outcome =
-            outcome.map_err(|_| ErrorKind::Closed("the in-process server panicked".into()).dispatched(true))?;
-        router.complete(id, outcome.map_err(Error::from));
+        let outcome = outcome.map_err(|_| ErrorKind::Closed("the in-process server panicked".into()).maybe_sent())?;
+        router.complete(id, outcome.map_err(|error| ErrorKind::Rpc(error).maybe_sent()));
         Ok(())
     }
 

@@ -92,7 +92,7 @@ impl Remote {
             match self.send(Method::GET, headers, &Bytes::new(), || names_session && router.is_established()).await? {
                 Answer::Accepted(response) => response,
                 Answer::Refused(refusal) => return Err(refusal.into_error()),
-                Answer::Forgotten => return Err(ErrorKind::SessionLost.dispatched(false)),
+                Answer::Forgotten => return Err(ErrorKind::SessionLost.not_sent()),
             };
         if !response.is_event_stream() {
             return Err(not_mcp(&response));
@@ -133,7 +133,7 @@ impl Remote {
         body: &Bytes,
         may_be_forgotten: &impl Fn() -> bool,
     ) -> Result<Answer, Error> {
-        let unauthorized = |cause| ErrorKind::Credential(cause).dispatched(false);
+        let unauthorized = |cause| ErrorKind::Credential(cause).not_sent();
         let (mut token, mut is_second) = (authorizer.header().await.map_err(unauthorized)?, false);
         loop {
             headers.push((AUTHORIZATION, token.clone()));
@@ -154,14 +154,15 @@ impl Remote {
 /// The error for a successful response whose content type is not one that MCP uses.
 pub(crate) fn not_mcp(response: &Response) -> Error {
     let media_type = excerpt(response.header("content-type").unwrap_or("no content type"));
-    Error::protocol(format!("the server answered HTTP {} with {media_type}, and not with MCP", response.status()))
+    ErrorKind::Protocol(format!("the server answered HTTP {} with {media_type}, and not with MCP", response.status()))
+        .maybe_sent()
 }
 
 /// Converts an error from reading a response. A size error reports the result limit that the caller configured, and not
 /// the reader's own limit, which has extra room for the JSON-RPC envelope.
 pub(crate) fn read_error(error: toolway_egress::Error, router: &Router) -> Error {
     match error {
-        toolway_egress::Error::TooLarge(_) => ErrorKind::TooLarge(router.options.max_result_bytes).dispatched(true),
+        toolway_egress::Error::TooLarge(_) => ErrorKind::TooLarge(router.options.max_result_bytes).maybe_sent(),
         other => other.into(),
     }
 }
@@ -218,14 +219,10 @@ impl Refusal {
         let may_have_run = self.status.is_server_error() || matches!(self.status.as_u16(), 302 | 303 | 408 | 499);
         match self.error {
             Some(error) if !matches!(self.status.as_u16(), 401 | 403 | 429) => {
-                if self.is_reply {
-                    error.into()
-                } else {
-                    ErrorKind::Rpc(error).dispatched(may_have_run)
-                }
+                ErrorKind::Rpc(error).maybe_sent_if(self.is_reply || may_have_run)
             }
             _ => ErrorKind::Status(self.status, self.text)
-                .dispatched(may_have_run)
+                .maybe_sent_if(may_have_run)
                 .with_advice(self.challenge, self.retry_after),
         }
     }

@@ -23,13 +23,17 @@ impl Sse {
             match events.next().await? {
                 Some(event) if event.name.as_deref() == Some("endpoint") => break event.data,
                 Some(_) => {}
-                None => return Err(Error::protocol("the event stream ended without naming an endpoint")),
+                None => {
+                    return Err(
+                        ErrorKind::Protocol("the event stream ended without naming an endpoint".into()).maybe_sent()
+                    );
+                }
             }
         };
         let base = remote.target.url();
         let url = base.join(endpoint.trim()).ok().filter(|url| url.origin() == base.origin());
         let url = url.ok_or_else(|| {
-            ErrorKind::Unsupported("the server names a message endpoint on another origin".into()).dispatched(false)
+            ErrorKind::Unsupported("the server names a message endpoint on another origin".into()).not_sent()
         })?;
         router.spawn(read(events, router.clone()));
         Ok(Self { inbox: Remote { target: url.into(), ..remote } })

@@ -77,7 +77,7 @@ pub(crate) struct Stdio {
 
 impl Stdio {
     pub(crate) fn open(make: &MakeCommand, router: &Arc<Router>) -> Result<Self, Error> {
-        let failed = |detail| ErrorKind::Spawn(detail).dispatched(false);
+        let failed = |detail| ErrorKind::Spawn(detail).not_sent();
         let command = make().map_err(|error| failed(format!("the command: {error}")))?;
         let program = command.get_program().display().to_string();
         let (mut process, mut stdin, stdout, stderr) =
@@ -171,9 +171,10 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
         let is_ours = |_: &u64| memchr::memmem::find(&line, br#""jsonrpc""#).is_some();
         let (head, tail) = (&line[..line.len().min(EDGE_BYTES)], &line[line.len().saturating_sub(EDGE_BYTES)..]);
         match (message::id_of_truncated(head, tail).filter(is_ours), RawJson::parse(line.clone())) {
-            (Some(id), Err(error)) => {
-                router.complete(id, Err(Error::protocol(format!("the server's reply is not JSON: {error}"))))
-            }
+            (Some(id), Err(error)) => router.complete(
+                id,
+                Err(ErrorKind::Protocol(format!("the server's reply is not JSON: {error}")).maybe_sent()),
+            ),
             _ => router.options.stderr.push(&line),
         }
     }
@@ -190,7 +191,7 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
         tail.drain(..tail.len() - EDGE_BYTES);
     }
     match message::id_of_truncated(&head, &tail).filter(|_| rest.limit() > 0) {
-        Some(id) => router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).dispatched(true))),
+        Some(id) => router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).maybe_sent())),
         None => router.close_over_size(),
     }
     Ok(())

@@ -116,7 +116,8 @@ impl Streamable {
             None => Ok(()),
             Some(_) => Err(foreign.unwrap_or_else(|| {
                 let cause = RawJson::parse(body).err().map(|error| format!(": {error}")).unwrap_or_default();
-                Error::protocol(format!("the server's answer is not a JSON-RPC reply to the request{cause}"))
+                ErrorKind::Protocol(format!("the server's answer is not a JSON-RPC reply to the request{cause}"))
+                    .maybe_sent()
             })),
         }
     }
@@ -225,7 +226,7 @@ impl Streamable {
 }
 
 fn ended_early() -> Error {
-    ErrorKind::Closed("the server ended the stream before the result".into()).dispatched(true)
+    ErrorKind::Closed("the server ended the stream before the result".into()).maybe_sent()
 }
 
 /// Passes a stream's messages to the router. Succeeds once the request `origin` has its reply, and fails if the stream
@@ -242,7 +243,7 @@ async fn read(
             position.last_event_id = HeaderValue::try_from(id).ok().filter(|id| !id.is_empty());
         }
         if event.name.as_deref() == Some("endpoint") {
-            return Err(Error::protocol("the server speaks HTTP+SSE, and not Streamable HTTP"));
+            return Err(ErrorKind::Protocol("the server speaks HTTP+SSE, and not Streamable HTTP".into()).maybe_sent());
         }
         router.receive(&event.data.into(), origin);
         if origin.is_some_and(|id| router.call(id).is_none()) {
