@@ -14,7 +14,9 @@ use super::{
     link::{Draft, Link},
     router::Outcome,
 };
-use crate::{CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, transport::Backoff};
+use crate::{
+    CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, transport::ReconnectDelay,
+};
 
 /// How long connecting waits for the notification stream to open, so that notifications caused by the first request are
 /// not missed.
@@ -41,7 +43,7 @@ pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
 /// acknowledgement, or the error that came instead.
 async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sender<Outcome>) {
     let draft = Draft::new("subscriptions/listen", [("notifications", filter.clone())]);
-    let (mut opened, mut backoff) = (Some(opened), Backoff::default());
+    let (mut opened, mut reconnect_delay) = (Some(opened), ReconnectDelay::default());
     loop {
         let (events, mut acknowledgements) = mpsc::channel(1);
         let call =
@@ -67,7 +69,7 @@ async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sende
                 return;
             }
         }
-        sleep(backoff.after(started.elapsed())).await;
+        sleep(reconnect_delay.after(started.elapsed())).await;
     }
 }
 

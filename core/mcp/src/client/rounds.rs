@@ -4,6 +4,7 @@ use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
+use toolway_egress::Backoff;
 
 use super::{
     call::{Call, Purpose},
@@ -14,13 +15,15 @@ use crate::{Error, ErrorKind, RawJson, RpcError, error::excerpt};
 
 const MAX_ROUNDS: u32 = 100;
 const MAX_QUESTIONS_PER_ROUND: usize = 16;
+/// The delay before a request is repeated, when the server answers `input_required` without asking anything.
+const ROUND_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(2500));
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Sends a modern request, and repeats it with the requested input until the server returns a result or a task.
 pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
     let mut draft = Cow::Borrowed(first);
-    for round in 1..=MAX_ROUNDS {
+    for round in 0..MAX_ROUNDS {
         let result = link.exchange(&draft, true, call).await?;
         let kind = result.get("resultType");
         match kind.as_ref().and_then(RawJson::text).as_deref() {
@@ -38,7 +41,7 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
         let questions = questions_in(&result);
         if questions.is_empty() {
             // With no questions, the server just wants the request repeated later.
-            sleep(MIN_POLL_INTERVAL * round).await;
+            sleep(ROUND_BACKOFF.delay(round)).await;
         } else {
             retry.params.push(("inputResponses", Box::pin(answers(link, questions, call)).await?));
         }

@@ -11,6 +11,7 @@ mod streamable;
 use std::{sync::Arc, time::Duration};
 
 use tokio::sync::oneshot;
+use toolway_egress::Backoff;
 
 pub(crate) use self::remote::{Headers, Remote};
 use self::{local::Local, sse::Sse, stdio::Stdio, streamable::Streamable};
@@ -111,13 +112,34 @@ impl Wire {
     }
 }
 
-/// The pause before a stream is opened again. It grows while streams keep ending early.
+/// The delay before a stream is opened again. It grows while streams keep ending early.
 #[derive(Default)]
-pub(crate) struct Backoff(u32);
+pub(crate) struct ReconnectDelay {
+    /// How many streams in a row have ended early.
+    failures: u32,
+}
 
-impl Backoff {
+impl ReconnectDelay {
+    const BACKOFF: Backoff = Backoff::new(Duration::from_millis(125), Duration::from_secs(32));
+    /// A stream that has lasted longer than this was healthy, and resets the delay.
+    const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+
+    /// The delay after a stream that was open for `lasted`.
     pub(crate) fn after(&mut self, lasted: Duration) -> Duration {
-        self.0 = if lasted > Duration::from_secs(10) { 0 } else { (self.0 + 1).min(8) };
-        Duration::from_millis(125 << self.0)
+        self.failures = if lasted > Self::HEALTHY_AFTER { 0 } else { self.failures.saturating_add(1) };
+        Self::BACKOFF.delay(self.failures)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reconnect_delay_grows_until_a_stream_lasts() {
+        let mut delay = ReconnectDelay::default();
+        let delays: Vec<_> = (0..9).map(|_| delay.after(Duration::ZERO).as_millis()).collect();
+        assert_eq!(delays, [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 32_000]);
+        assert_eq!(delay.after(Duration::from_secs(11)), Duration::from_millis(125));
     }
 }

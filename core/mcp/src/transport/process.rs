@@ -12,10 +12,12 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
     time::{sleep, timeout},
 };
+use toolway_egress::Backoff;
 
 /// How long to wait for the processes to exit after each step of stopping: closing stdin, TERM and KILL.
 const GRACE: Duration = Duration::from_secs(1);
-const MAX_WATCH_PAUSE: Duration = Duration::from_secs(5);
+/// The intervals at which a running child's descendants are looked up.
+const WATCH_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 
 pub(crate) struct Process {
     child: Child,
@@ -43,10 +45,10 @@ impl Process {
     /// Resolves when the child exits, and records the process groups of its descendants until then. A descendant can be
     /// found only while its parent lives, so this polls, most often just after the start.
     pub(crate) async fn watch(&mut self) {
-        let mut pause = Duration::from_millis(100);
-        while timeout(pause, self.child.wait()).await.is_err() {
+        let mut polls: u32 = 0;
+        while timeout(WATCH_BACKOFF.delay(polls), self.child.wait()).await.is_err() {
             self.note_groups();
-            pause = MAX_WATCH_PAUSE.min(pause * 2);
+            polls = polls.saturating_add(1);
         }
     }
 

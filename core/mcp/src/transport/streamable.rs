@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use toolway_egress::Events;
 
 use super::{
-    Backoff, Outgoing,
+    Outgoing, ReconnectDelay,
     mirror::{PROTOCOL_VERSION, SESSION_ID},
     remote::{Answer, Headers, Refusal, Remote, not_mcp, read_error},
 };
@@ -193,7 +193,8 @@ impl Streamable {
 
     /// Keeps the legacy GET stream open, reconnecting when it ends. Returns if the server offers no such stream.
     pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
-        let (mut position, mut backoff, mut opened) = (Position::default(), Backoff::default(), Some(opened));
+        let (mut position, mut reconnect_delay, mut opened) =
+            (Position::default(), ReconnectDelay::default(), Some(opened));
         let mut has_been_open = false;
         loop {
             let started = Instant::now();
@@ -220,7 +221,7 @@ impl Streamable {
                     _ => return,
                 },
             }
-            sleep(backoff.after(started.elapsed()).max(position.retry.unwrap_or_default())).await;
+            sleep(reconnect_delay.after(started.elapsed()).max(position.retry.unwrap_or_default())).await;
         }
     }
 }
