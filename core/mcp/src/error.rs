@@ -104,10 +104,9 @@ impl Error {
         self.rpc().is_some_and(|error| error.code() == code)
     }
 
-    /// Marks the error as possibly sent if `dispatched` is true. An error that is already marked stays so.
-    pub(crate) fn or_dispatched(mut self, dispatched: bool) -> Self {
-        self.dispatched |= dispatched;
-        self
+    /// Marks the error as unsafe to retry, because an earlier step of the same request may have reached the server.
+    pub(crate) fn into_maybe_sent(self) -> Self {
+        Self { dispatched: true, ..self }
     }
 }
 

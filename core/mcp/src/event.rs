@@ -82,8 +82,11 @@ impl Feature {
 
     /// The key and value that declare full support for this feature in a client's `capabilities`.
     pub(crate) fn capability(self) -> (&'static str, RawJson) {
-        let modes = (self == Self::Elicitation).then(|| RawJson::of(&json!({"form": {}, "url": {}})));
-        (self.name(), modes.unwrap_or(RawJson::empty_object()))
+        let settings = match self {
+            Self::Elicitation => RawJson::of(&json!({"form": {}, "url": {}})),
+            Self::Sampling | Self::Roots => RawJson::empty_object(),
+        };
+        (self.name(), settings)
     }
 
     /// The response with which a client declines a request for this feature.
@@ -148,10 +151,15 @@ impl Question {
 
     /// Fills in the defaults of an accepted form. Returns `None` if `result` is any other answer.
     fn with_defaults(&self, result: &RawJson) -> Option<RawJson> {
-        result.field::<String>("action").filter(|action| action == "accept")?;
+        if result.field::<String>("action")? != "accept" {
+            return None;
+        }
+
         let mut content = result.get("content").map(|content| content.members()).unwrap_or_default();
         for (name, property) in self.params.get("requestedSchema")?.get("properties")?.members() {
-            if let Some(default) = property.get("default").filter(|_| content.iter().all(|(key, _)| *key != name)) {
+            if let Some(default) = property.get("default")
+                && content.iter().all(|(key, _)| *key != name)
+            {
                 content.push((name, default));
             }
         }

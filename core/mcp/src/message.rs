@@ -20,34 +20,48 @@ pub(crate) enum Message {
     Reply { id: Option<u64>, outcome: Result<RawJson, RpcError> },
 }
 
+/// Whether a message must have the `jsonrpc` member.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Strictness {
+    /// It must. This tells messages from other JSON on the same channel, such as log lines.
+    Strict,
+    /// It need not, as in the HTTP response to a request, which can be nothing but a message.
+    Lenient,
+}
+
 impl Message {
     /// Parses one message, or a batch as 2025-03-26 allows. Returns `None` if `bytes` are not JSON-RPC.
-    pub(crate) fn parse(bytes: &Bytes, is_strict: bool) -> Option<Vec<Self>> {
+    pub(crate) fn parse(bytes: &Bytes, strictness: Strictness) -> Option<Vec<Self>> {
         if !is_utf8(bytes) {
             return None;
         }
         if !bytes.trim_ascii_start().starts_with(b"[") {
-            return Some(vec![Self::open(bytes, bytes, is_strict)?]);
+            return Some(vec![Self::open(bytes, bytes, strictness)?]);
         }
         let mut batch = Vec::new();
-        scan::items(bytes, Trust::Unchecked, |item| batch.extend((batch.len() <= MAX_BATCH).then_some(item)))?;
+        scan::items(bytes, Trust::Unchecked, |item| {
+            if batch.len() <= MAX_BATCH {
+                batch.push(item);
+            }
+        })?;
         if batch.len() > MAX_BATCH {
             return None;
         }
-        batch.into_iter().map(|item| Self::open(bytes, item, is_strict)).collect()
+        batch.into_iter().map(|item| Self::open(bytes, item, strictness)).collect()
     }
 
     /// Parses `object`, a slice of `bytes`. An object that repeats a JSON-RPC member is ambiguous, and is rejected.
-    fn open(bytes: &Bytes, object: &[u8], is_strict: bool) -> Option<Self> {
-        let members = scan::pick(object, Trust::Unchecked, &MEMBERS)?.ok()?;
+    fn open(bytes: &Bytes, object: &[u8], strictness: Strictness) -> Option<Self> {
+        let members = scan::pick(object, Trust::Unchecked, &MEMBERS).ok()?;
         let has_result = members[0].is_some();
         let [result, jsonrpc, id, method, params, error] = members.map(|value| value.filter(|it| *it != b"null"));
-        if is_strict && jsonrpc.is_none() {
+        if strictness == Strictness::Strict && jsonrpc.is_none() {
             return None;
         }
         let raw = |part| RawJson::within(bytes, part);
         if let Some(method) = method {
-            let (method, params) = (scan::text(method)?.into_owned(), params.map_or(RawJson::empty_object(), raw));
+            let method = scan::text(method)?.into_owned();
+            let params = params.map_or(RawJson::empty_object(), raw);
             return Some(match id {
                 Some(id) => Self::Request { id: raw(id), method, params },
                 None => Self::Notification { method, params },
@@ -67,7 +81,8 @@ impl Message {
 /// and `Infinity` become `null`.
 pub(crate) fn as_valid_json(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
-    let (mut valid, mut is_in_string) = (String::with_capacity(text.len()), false);
+    let mut valid = String::with_capacity(text.len());
+    let mut is_in_string = false;
     for piece in text.split_inclusive('"') {
         if is_in_string {
             valid.push_str(piece);
@@ -119,8 +134,16 @@ pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
     let before = [br#""result""#.as_slice(), br#""error""#]
         .into_iter()
         .find_map(|key| id_in([&head[..memchr::memmem::find(head, key)? + key.len()], b":0}"]));
+    if before.is_some() {
+        return before;
+    }
+
     let is_request = memchr::memmem::find(head, br#""method""#).is_some();
-    before.or_else(|| id_in([b"{", &tail[memchr::memmem::rfind(tail, br#""id""#).filter(|_| !is_request)?..]]))
+    if is_request {
+        return None;
+    }
+    let id_start = memchr::memmem::rfind(tail, br#""id""#)?;
+    id_in([b"{", &tail[id_start..]])
 }
 
 #[cfg(test)]

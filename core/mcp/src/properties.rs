@@ -6,17 +6,18 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     Arguments, RawJson,
-    message::{self, Message},
+    message::{self, Message, Strictness},
 };
 
 /// Checks that the JSON scanner and the message parser read `input` as `serde_json` does.
 pub fn framing(input: &[u8]) -> bool {
     let bytes = Bytes::copy_from_slice(input);
-    let (raw, messages) = (RawJson::parse(bytes.clone()).ok(), Message::parse(&bytes, false));
+    let raw = RawJson::parse(bytes.clone()).ok();
+    let messages = Message::parse(&bytes, Strictness::Lenient);
     let expected = serde_json::from_slice::<&RawValue>(input).ok().map(RawValue::get);
     assert_eq!(crate::raw::scan::value(input).filter(|it| crate::raw::is_utf8(it)), expected.map(str::as_bytes));
     assert!(messages.is_none() || raw.is_some(), "a message is JSON");
-    assert!(messages.is_some() || Message::parse(&bytes, true).is_none(), "strictness only refuses");
+    assert!(messages.is_some() || Message::parse(&bytes, Strictness::Strict).is_none(), "strictness only refuses");
     let id_at_edges = message::id_of_truncated(input, input);
     // Some valid JSON, such as `1e400`, cannot be represented as a `Value`.
     let Some((raw, value)) = raw.zip(serde_json::from_slice::<Value>(input).ok()) else { return false };
@@ -56,7 +57,7 @@ fn compare(message: Message, object: &Value) {
             assert!(object["method"].is_null() && object["id"].as_u64().is_none_or(|number| id == Some(number)));
             let written = message::reply(&RawJson::of(&id), &outcome).one_line();
             assert!(!written.as_bytes().contains(&b'\n'));
-            match Message::parse(written.as_bytes(), true).as_deref() {
+            match Message::parse(written.as_bytes(), Strictness::Strict).as_deref() {
                 Some([Message::Reply { id: again, outcome: Ok(result) }]) if *again == id => {
                     assert_is(result, "result")
                 }

@@ -36,6 +36,17 @@ impl Revision {
     pub fn is_modern(self) -> bool {
         self >= Self::MODERN
     }
+
+    pub(crate) fn era(self) -> Era {
+        if self.is_modern() { Era::Modern } else { Era::Legacy }
+    }
+}
+
+/// The two families of revisions, which the crate's documentation describes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Era {
+    Legacy,
+    Modern,
 }
 
 /// A protocol version that this crate does not speak.

@@ -70,7 +70,9 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(purpose: Purpose, token: u64, timeout: Duration, options: CallOptions) -> Self {
-        options.request_id.iter().for_each(|id| _ = id.set(token));
+        if let Some(request_id) = &options.request_id {
+            let _ = request_id.set(token);
+        }
         Self {
             purpose,
             options,
@@ -138,7 +140,11 @@ impl Call {
     pub(crate) async fn ask(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
         self.has_begun.store(true, Relaxed);
         let is_allowed = self.options.abilities.as_ref().is_none_or(|it| it.allow(feature, &params));
-        let events = self.options.events.as_ref().filter(|_| is_allowed)?;
+        if !is_allowed {
+            return None;
+        }
+
+        let events = self.options.events.as_ref()?;
         let _pause = self.pause();
         if self.pauses.load(Relaxed) > MAX_OPEN_QUESTIONS {
             return None;

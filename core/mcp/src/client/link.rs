@@ -10,6 +10,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     call::{Call, CallOptions, Purpose},
@@ -18,10 +19,12 @@ use super::{
 };
 use crate::{
     Abilities, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport, message,
+    revision::Era,
     transport::{Headers, Outgoing, Wire, mirror},
 };
 
 const OUTBOX_CAPACITY: usize = 256;
+const OUTBOX_CONCURRENCY: usize = 8;
 const OUTBOX_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A request's method and parameters, before it gets an id and is serialized for an era.
@@ -80,8 +83,8 @@ fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>, 
 }
 
 impl Link {
-    pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, options: &Options) -> Result<OwnedLink, Error> {
-        let (outbox, mut posted) = mpsc::channel(OUTBOX_CAPACITY);
+    pub(crate) async fn open(endpoint: &Endpoint, kind: Transport, options: &Options) -> Result<OwnedLink, Error> {
+        let (outbox, queued) = mpsc::channel(OUTBOX_CAPACITY);
         let router = Arc::new(Router::new(options.clone(), outbox));
         let capabilities = with_extensions(options.capabilities(), options);
         let introduction = [
@@ -89,17 +92,23 @@ impl Link {
             ("io.modelcontextprotocol/clientInfo", client_info()),
         ];
         let introduction = introduction.into_iter().collect();
-        let wire = Wire::open(endpoint, transport, &router).await?;
+        let wire = Wire::open(endpoint, kind, &router).await?;
         let link = Arc::new(Self { router, wire, introduction, capabilities, symptom: OnceLock::new() });
-        let sender = link.clone();
-        link.router.spawn(stream::poll_fn(move |cx| posted.poll_recv(cx)).for_each_concurrent(
-            8,
-            move |(message, unsent)| {
-                let link = sender.clone();
-                async move { drop((timeout(OUTBOX_TIMEOUT, link.tell(message)).await, unsent)) }
-            },
-        ));
+        link.router.spawn(link.clone().send_outbox(queued));
         Ok(OwnedLink(link))
+    }
+
+    /// Sends the messages that the router queues. A failure is ignored, since nobody waits for them.
+    async fn send_outbox(self: Arc<Self>, mut queued: mpsc::Receiver<(RawJson, TaskTrackerToken)>) {
+        let messages = stream::poll_fn(move |cx| queued.poll_recv(cx));
+        let sending = messages.for_each_concurrent(OUTBOX_CONCURRENCY, |(message, unsent)| {
+            let link = self.clone();
+            async move {
+                let _ = timeout(OUTBOX_TIMEOUT, link.tell(message)).await;
+                drop(unsent);
+            }
+        });
+        sending.await;
     }
 
     pub(crate) fn close(&self) {
@@ -108,7 +117,7 @@ impl Link {
 
     /// Sends a message that expects no reply: a notification, or a reply to the server.
     pub(crate) async fn tell(&self, body: RawJson) -> Result<(), Error> {
-        self.wire.send(Outgoing { body, id: None, modern: None }, &self.router).await
+        self.wire.send(Outgoing { body, id: None, modern_headers: None }, &self.router).await
     }
 
     pub(crate) fn begin(&self, purpose: Purpose, timeout: Duration, options: CallOptions) -> Arc<Call> {
@@ -116,37 +125,39 @@ impl Link {
     }
 
     /// Makes a single round trip with a timeout and no event channel, for a request of the client's own.
-    pub(crate) async fn once(&self, draft: &Draft<'_>, modern: bool, purpose: Purpose, timeout: Duration) -> Outcome {
+    pub(crate) async fn once(&self, draft: &Draft<'_>, era: Era, purpose: Purpose, timeout: Duration) -> Outcome {
         let call = self.begin(purpose, timeout, CallOptions::default());
-        let ended = call.in_time(pin!(self.exchange(draft, modern, &call))).await;
+        let ended = call.in_time(pin!(self.exchange(draft, era, &call))).await;
         ended.unwrap_or_else(|limit| Err(call.timed_out(limit)))
     }
 
     /// Sends one round of `call` and waits for its reply. If a legacy server fails it, this also checks whether the
     /// session is lost. Dropping the future cancels the request.
-    pub(crate) async fn exchange(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
+    pub(crate) async fn exchange(&self, draft: &Draft<'_>, era: Era, call: &Arc<Call>) -> Outcome {
         let sent_before = call.sent.load(Relaxed);
-        let outcome = match self.round_trip(draft, modern, call).await {
-            Err(error) if !modern && matches!(call.purpose, Purpose::Work | Purpose::Upkeep) => {
+        let outcome = match self.round_trip(draft, era, call).await {
+            Err(error) if era == Era::Legacy && matches!(call.purpose, Purpose::Work | Purpose::Upkeep) => {
                 Err(Box::pin(self.check_session(error, call)).await)
             }
             outcome => outcome,
         };
-        outcome.map_err(|error| error.or_dispatched(sent_before))
+        outcome.map_err(|error| if sent_before { error.into_maybe_sent() } else { error })
     }
 
     /// Sends one round of `call` and waits for its reply, without checking for a lost session.
-    pub(super) async fn round_trip(&self, draft: &Draft<'_>, modern: bool, call: &Arc<Call>) -> Outcome {
+    pub(super) async fn round_trip(&self, draft: &Draft<'_>, era: Era, call: &Arc<Call>) -> Outcome {
         let sent_before = call.sent.load(Relaxed);
         let id = if sent_before { self.router.next_id() } else { call.token };
+        let is_modern_http = era == Era::Modern && self.wire.is_streamable_http();
         let outgoing = Outgoing {
-            body: self.write(draft, id, modern, call),
+            body: self.write(draft, id, era, call),
             id: Some(id),
-            modern: (modern && self.wire.is_streamable_http()).then(|| mirror::request_headers(draft)),
+            modern_headers: is_modern_http
+                .then(|| mirror::request_headers(draft.method, &draft.params, &draft.headers)),
         };
         let reply = self.router.expect(id, call)?;
         // Over modern HTTP a request is cancelled by closing its response, so it needs no notification.
-        let by_notice = outgoing.modern.is_none() && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
+        let by_notice = !is_modern_http && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
         let _cancel = CancelOnDrop { router: &self.router, id, by_notice };
         let deliver = pin!(async {
             if let Err(error) = self.wire.send(outgoing, &self.router).await {
@@ -172,27 +183,32 @@ impl Link {
         with_extensions(asked.chain(own_roots.clone()), &self.router.options)
     }
 
-    fn write(&self, draft: &Draft, id: u64, modern: bool, call: &Call) -> RawJson {
+    fn write(&self, draft: &Draft, id: u64, era: Era, call: &Call) -> RawJson {
         let size: usize = draft.params.iter().map(|(_, value)| value.as_bytes().len()).sum();
         let is_work = call.purpose == Purpose::Work;
+        let is_modern = era == Era::Modern;
         let mut message = message::envelope(size + 512);
         message.value("id", &id);
         message.value("method", draft.method);
         message.object("params", |params| {
-            draft.params.iter().for_each(|(key, value)| params.raw(key, value));
-            if !modern && !is_work {
+            for (key, value) in &draft.params {
+                params.raw(key, value);
+            }
+            if !is_modern && !is_work {
                 return;
             }
             params.object("_meta", |meta| {
-                draft.meta.iter().chain(&call.options.meta).for_each(|(key, value)| meta.raw(key, value));
+                for (key, value) in draft.meta.iter().chain(&call.options.meta) {
+                    meta.raw(key, value);
+                }
                 if is_work {
                     meta.value("progressToken", &call.token);
                 }
-                if modern {
+                if is_modern {
                     meta.splice(&self.introduction);
                     meta.raw("io.modelcontextprotocol/clientCapabilities", &self.capabilities_for(call));
                 }
-                if modern && call.options.logs {
+                if is_modern && call.options.logs {
                     meta.value("io.modelcontextprotocol/logLevel", "debug");
                 }
             });

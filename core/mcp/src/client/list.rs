@@ -130,13 +130,17 @@ impl Client {
         }
         let is_end = |cursor: &str| cursor == "null" || (cursor == EMPTY && !self.is_modern());
         let max_bytes = self.0.link.router.options.max_result_bytes;
-        let (mut draft, mut cursors, mut bytes, mut values) = (Draft::new(method, []), HashSet::new(), 0, 0);
+        let mut draft = Draft::new(method, []);
+        let mut cursors = HashSet::new();
+        let mut bytes = 0;
+        let mut values = 0;
         loop {
             let page = match self.upkeep(&draft).await {
                 Err(error) if cursors.is_empty() && error.has_code(RpcError::METHOD_NOT_FOUND) => return Ok(listing),
                 page => page?,
             };
-            (bytes, values) = (bytes + page.as_bytes().len(), values + page.count());
+            bytes += page.as_bytes().len();
+            values += page.count();
             if values > MAX_VALUES {
                 return Err(
                     ErrorKind::Protocol(format!("{method} has more than {MAX_VALUES} JSON values")).maybe_sent()

@@ -15,7 +15,8 @@ use super::{
     router::Outcome,
 };
 use crate::{
-    CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, transport::ReconnectDelay,
+    CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, revision::Era,
+    transport::ReconnectDelay,
 };
 
 /// How long connecting waits for the notification stream to open, so that notifications caused by the first request are
@@ -43,13 +44,14 @@ pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
 /// acknowledgement, or the error that came instead.
 async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sender<Outcome>) {
     let draft = Draft::new("subscriptions/listen", [("notifications", filter.clone())]);
-    let (mut opened, mut reconnect_delay) = (Some(opened), ReconnectDelay::default());
+    let mut opened = Some(opened);
+    let mut reconnect_delay = ReconnectDelay::default();
     loop {
         let (events, mut acknowledgements) = mpsc::channel(1);
         let call =
             link.begin(Purpose::Upkeep, Duration::MAX, CallOptions { events: Some(events), ..CallOptions::default() });
         let started = Instant::now();
-        let mut listening = std::pin::pin!(link.exchange(&draft, true, &call));
+        let mut listening = std::pin::pin!(link.exchange(&draft, Era::Modern, &call));
         let ended = loop {
             tokio::select! {
                 biased;
@@ -81,9 +83,11 @@ fn assume_changes(link: &Link, filter: &RawJson) {
             Some(list) => {
                 link.router.notice(format!("notifications/{list}/list_changed"), RawJson::empty_object(), None)
             }
-            None => value.items().into_iter().for_each(|uri| {
-                link.router.notice(Notice::UPDATED.into(), [("uri", uri)].into_iter().collect(), None);
-            }),
+            None => {
+                for uri in value.items() {
+                    link.router.notice(Notice::UPDATED.into(), [("uri", uri)].into_iter().collect(), None);
+                }
+            }
         }
     }
 }
@@ -153,7 +157,7 @@ impl Client {
         let acknowledged =
             acknowledged.map_err(|_| ErrorKind::Closed("the connection was closed".into()).maybe_sent())??;
         let granted = acknowledged.get("notifications").and_then(|granted| granted.get("resourceSubscriptions"));
-        granted.filter(|uris| !uris.items().is_empty()).map(|_| listener).ok_or_else(unsupported)
+        if granted.is_some_and(|uris| !uris.items().is_empty()) { Ok(listener) } else { Err(unsupported()) }
     }
 }
 
@@ -163,14 +167,23 @@ fn unsupported() -> Error {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let (link, all, uri) = (self.link.clone(), self.all.clone(), std::mem::take(&mut self.uri));
+        let link = self.link.clone();
+        let all = self.all.clone();
+        let uri = std::mem::take(&mut self.uri);
         self.link.router.spawn(async move {
             let mut all = all.0.lock().await;
             let Some(subscribed) = all.get_mut(&uri) else { return };
             subscribed.holders -= 1;
-            if subscribed.holders == 0 && all.remove(&uri).is_some_and(|last| last.listener.is_none()) {
+            if subscribed.holders > 0 {
+                return;
+            }
+
+            // Dropping a modern subscription's listener ends it. A legacy one needs a request.
+            let is_legacy = subscribed.listener.is_none();
+            all.remove(&uri);
+            if is_legacy {
                 let draft = Draft::new("resources/unsubscribe", [("uri", RawJson::of(&uri))]);
-                let _ = link.once(&draft, false, Purpose::Upkeep, link.router.options.timeout).await;
+                let _ = link.once(&draft, Era::Legacy, Purpose::Upkeep, link.router.options.timeout).await;
             }
         });
     }

@@ -14,7 +14,7 @@ use super::{
     call::{Call, Purpose},
     link::{Draft, Link},
 };
-use crate::{CallOptions, Error, ErrorKind, List, RpcError, error::excerpt};
+use crate::{CallOptions, Error, ErrorKind, List, RpcError, error::excerpt, revision::Era};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server checks the session before it does any work, so it refuses a lost one quickly. After an error that takes
@@ -118,7 +118,7 @@ impl Link {
         let seems_begun = call.seems_begun(REFUSAL_TIME);
         let probe = self.begin(Purpose::Upkeep, PROBE_TIMEOUT, CallOptions::default());
         let probed =
-            timeout(PROBE_TIMEOUT, self.round_trip(&Draft::new(List::Tools.method(), []), false, &probe)).await;
+            timeout(PROBE_TIMEOUT, self.round_trip(&Draft::new(List::Tools.method(), []), Era::Legacy, &probe)).await;
         let Ok(Err(refusal)) = probed else { return error };
         match Symptom::of(&refusal).filter(|it| it.is_worded_as_lost || *it == symptom) {
             // Store the probe's error for other requests that failed at the same time. Their own probes are cut short

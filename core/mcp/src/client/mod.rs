@@ -19,7 +19,7 @@ use self::{
     link::{Draft, OwnedLink},
     listen::Subscriptions,
 };
-use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool};
+use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool, revision::Era};
 
 /// How long closing waits for queued cancellations and replies to be sent.
 const LAST_MESSAGES: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ impl Client {
             revision if link.wire.is_sessionless() => negotiate::greeting(revision, &link.router.options),
             _ => return Ok(self.info().instructions.clone()),
         };
-        let result = link.once(&draft, self.is_modern(), Purpose::Handshake, link.router.options.timeout).await;
+        let result = link.once(&draft, self.era(), Purpose::Handshake, link.router.options.timeout).await;
         match result {
             Ok(result) => Ok(link.router.options.masked(result).get("instructions").and_then(|text| text.read_lossy())),
             // Some servers accept only one `initialize`, although they issue no session id.
@@ -140,7 +140,11 @@ impl Client {
     /// Sends a request of the client's own, such as for one page of a list.
     async fn upkeep(&self, draft: &Draft<'_>) -> Result<RawJson, Error> {
         let link = &self.0.link;
-        link.once(draft, self.is_modern(), Purpose::Upkeep, link.router.options.timeout).await
+        link.once(draft, self.era(), Purpose::Upkeep, link.router.options.timeout).await
+    }
+
+    fn era(&self) -> Era {
+        self.0.info.dialect.revision.era()
     }
 
     fn is_modern(&self) -> bool {

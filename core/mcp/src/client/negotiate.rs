@@ -8,7 +8,7 @@ use super::{
     call::Purpose,
     link::{Draft, Link, OwnedLink, client_info},
 };
-use crate::{Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, Transport, message};
+use crate::{Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, Transport, message, revision::Era};
 
 /// The timeout of the probe for the modern era. It is short because some legacy servers never answer an unknown method.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,7 +42,7 @@ impl ServerInfo {
         let result = &link.router.options.masked(result.clone());
         let in_meta = || result.get("_meta")?.get("io.modelcontextprotocol/serverInfo");
         Self {
-            dialect: Dialect { revision, transport: link.wire.transport() },
+            dialect: Dialect { revision, transport: link.wire.kind() },
             identity: result.get("serverInfo").or_else(in_meta),
             capabilities: result.get("capabilities").unwrap_or(RawJson::empty_object()),
             instructions: result.get("instructions").and_then(|text| text.read_lossy()),
@@ -78,11 +78,11 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
         Err(error) if endpoint.may_be_sse() && is_refusal(&error) && options.revision != Some(Revision::MODERN) => {
             // If HTTP+SSE fails too, report the first error, unless the second is about credentials or an unsupported
             // server.
-            let telling = |second: Error| {
-                let is_telling = matches!(second.kind(), ErrorKind::Unsupported(_) | ErrorKind::Credential(_));
-                if is_telling || second.challenge().is_some() { second } else { error }
+            let more_informative = |second: Error| {
+                let is_informative = matches!(second.kind(), ErrorKind::Unsupported(_) | ErrorKind::Credential(_));
+                if is_informative || second.challenge().is_some() { second } else { error }
             };
-            let link = Link::open(endpoint, Transport::Sse, options).await.map_err(telling)?;
+            let link = Link::open(endpoint, Transport::Sse, options).await.map_err(more_informative)?;
             initialize(&link, offer).await.map(|info| (link, info))
         }
         settled => settled,
@@ -109,8 +109,8 @@ async fn legacy(endpoint: &Endpoint, transport: Transport, offer: Revision, opti
 async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options) -> Connected {
     let link = Link::open(endpoint, transport, options).await?;
     let is_pinned = options.revision.is_some();
-    let patience = if is_pinned { options.connect_timeout } else { PROBE_TIMEOUT };
-    let probe_error = match discover(&link, patience).await {
+    let probe_timeout = if is_pinned { options.connect_timeout } else { PROBE_TIMEOUT };
+    let probe_error = match discover(&link, probe_timeout).await {
         Ok(info) => return Ok((link, info)),
         Err(error) => error,
     };
@@ -159,10 +159,10 @@ fn no_common_revision(versions: &[String]) -> Error {
 async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
     let has_ours = |versions: &[String]| versions.iter().any(|version| version == Revision::MODERN.as_str());
     let draft = Draft::new("server/discover", []);
-    let result = match link.once(&draft, true, Purpose::Probe, timeout).await {
+    let result = match link.once(&draft, Era::Modern, Purpose::Probe, timeout).await {
         // Behind a load balancer, the instance that refuses can name a revision that the others speak.
         Err(error) if supported_versions(&error).is_some_and(|versions| has_ours(&versions)) => {
-            link.once(&draft, true, Purpose::Probe, timeout).await
+            link.once(&draft, Era::Modern, Purpose::Probe, timeout).await
         }
         first => first,
     };
@@ -188,7 +188,7 @@ pub(super) fn greeting(offer: Revision, options: &Options) -> Draft<'static> {
 
 async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
     let options = &link.router.options;
-    let result = link.once(&greeting(offer, options), false, Purpose::Handshake, options.connect_timeout).await?;
+    let result = link.once(&greeting(offer, options), Era::Legacy, Purpose::Handshake, options.connect_timeout).await?;
     let version: String = result.field("protocolVersion").ok_or_else(|| {
         ErrorKind::Protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server".into())
             .maybe_sent()

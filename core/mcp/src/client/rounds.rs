@@ -11,7 +11,7 @@ use super::{
     link::{Draft, Link},
     router::Outcome,
 };
-use crate::{Error, ErrorKind, RawJson, RpcError, error::excerpt};
+use crate::{Error, ErrorKind, RawJson, RpcError, error::excerpt, revision::Era};
 
 const MAX_ROUNDS: u32 = 100;
 const MAX_QUESTIONS_PER_ROUND: usize = 16;
@@ -24,11 +24,11 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
     let mut draft = Cow::Borrowed(first);
     for round in 0..MAX_ROUNDS {
-        let result = link.exchange(&draft, true, call).await?;
+        let result = link.exchange(&draft, Era::Modern, call).await?;
         let kind = result.get("resultType");
         match kind.as_ref().and_then(RawJson::text).as_deref() {
             None | Some("complete") => return Ok(result),
-            Some("task") => return Box::pin(Task::new(link, true, &result)?.follow(result.clone(), call)).await,
+            Some("task") => return Box::pin(Task::new(link, Era::Modern, &result)?.follow(result.clone(), call)).await,
             Some("input_required") => {}
             Some(other) => {
                 return Err(
@@ -53,12 +53,12 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
 /// Sends a legacy request, and follows its task if it has one. A legacy server creates a task only when the request
 /// asks for one.
 pub(crate) async fn legacy(link: &Arc<Link>, draft: &Draft<'_>, call: &Arc<Call>) -> Outcome {
-    let result = link.exchange(draft, false, call).await?;
+    let result = link.exchange(draft, Era::Legacy, call).await?;
     let asked_for_task = draft.params.iter().any(|(key, _)| *key == "task");
-    match asked_for_task.then(|| result.get("task")).flatten() {
-        Some(state) => Box::pin(Task::new(link, false, &state)?.follow(state.clone(), call)).await,
-        None => Ok(result),
+    if asked_for_task && let Some(state) = result.get("task") {
+        return Box::pin(Task::new(link, Era::Legacy, &state)?.follow(state.clone(), call)).await;
     }
+    Ok(result)
 }
 
 fn questions_in(result: &RawJson) -> Vec<(String, RawJson)> {
@@ -91,27 +91,28 @@ async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call
 /// A task that the server is working on. Dropping it unfinished cancels it.
 struct Task {
     link: Arc<Link>,
-    modern: bool,
+    era: Era,
     id: RawJson,
     finished: bool,
 }
 
 impl Task {
-    fn new(link: &Arc<Link>, modern: bool, state: &RawJson) -> Result<Self, Error> {
+    fn new(link: &Arc<Link>, era: Era, state: &RawJson) -> Result<Self, Error> {
         let id = state
             .get("taskId")
             .ok_or_else(|| ErrorKind::Protocol("the server answered with a task that has no id".into()).maybe_sent())?;
-        Ok(Self { link: link.clone(), modern, id, finished: false })
+        Ok(Self { link: link.clone(), era, id, finished: false })
     }
 
     async fn send(&self, method: &str, extra: Option<(&str, RawJson)>, call: &Arc<Call>) -> Outcome {
         let params: Vec<_> = [("taskId", self.id.clone())].into_iter().chain(extra).collect();
-        self.link.exchange(&Draft::new(method, params), self.modern, call).await
+        self.link.exchange(&Draft::new(method, params), self.era, call).await
     }
 
     /// Polls the task, starting from `state`, and answers its questions until it ends.
     async fn follow(mut self, mut state: RawJson, call: &Arc<Call>) -> Outcome {
-        let (router, mut answered) = (self.link.router.clone(), HashSet::new());
+        let router = self.link.router.clone();
+        let mut answered = HashSet::new();
         let _hearing = router.hear_progress_of(call);
         let mut is_first = true;
         let outcome = loop {
@@ -123,7 +124,7 @@ impl Task {
                 }
                 // The legacy `tasks/result` blocks until the task ends, and the server sends the task's questions while
                 // it does.
-                (status, ..) if !self.modern && status != "working" => {
+                (status, ..) if self.era == Era::Legacy && status != "working" => {
                     let _pause = (status == "input_required").then(|| call.pause());
                     break self.send("tasks/result", None, call).await;
                 }
@@ -140,7 +141,11 @@ impl Task {
                 let responses = answers(&self.link, questions, call).await?;
                 self.send("tasks/update", Some(("inputResponses", responses)), call).await?;
             }
-            let hint = state.field(if self.modern { "pollIntervalMs" } else { "pollInterval" }).unwrap_or(1000);
+            let interval_key = match self.era {
+                Era::Modern => "pollIntervalMs",
+                Era::Legacy => "pollInterval",
+            };
+            let hint = state.field(interval_key).unwrap_or(1000);
             call.rest(Duration::from_millis(hint).max(MIN_POLL_INTERVAL)).await;
             state = self.poll(call).await?;
             is_first = false;
@@ -176,9 +181,10 @@ impl Drop for Task {
         if self.finished {
             return;
         }
-        let (link, modern, draft) =
-            (self.link.clone(), self.modern, Draft::new("tasks/cancel", [("taskId", self.id.clone())]));
-        let cancel = async move { link.once(&draft, modern, Purpose::Upkeep, CANCEL_TIMEOUT).await };
+        let link = self.link.clone();
+        let era = self.era;
+        let draft = Draft::new("tasks/cancel", [("taskId", self.id.clone())]);
+        let cancel = async move { link.once(&draft, era, Purpose::Upkeep, CANCEL_TIMEOUT).await };
         self.link.router.spawn(self.link.router.unsent.track_future(cancel));
     }
 }

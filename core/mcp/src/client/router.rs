@@ -25,7 +25,7 @@ use tokio_util::{
 use super::call::{Call, Purpose};
 use crate::{
     Error, ErrorKind, Feature, Notice, Options, RawJson, RpcError,
-    message::{self, Message},
+    message::{self, Message, Strictness},
 };
 
 /// Larger notifications are dropped, because their receivers queue them in memory.
@@ -77,8 +77,15 @@ struct Pending {
 
 impl Router {
     pub(crate) fn new(options: Options, outbox: mpsc::Sender<(RawJson, TaskTrackerToken)>) -> Self {
-        let (closed, unsent, state) = Default::default();
-        Self { options, closed, outbox, unsent, next_id: AtomicU64::new(1), opened_at: Instant::now(), state }
+        Self {
+            options,
+            closed: CancellationToken::new(),
+            outbox,
+            unsent: TaskTracker::new(),
+            next_id: AtomicU64::new(1),
+            opened_at: Instant::now(),
+            state: Mutex::default(),
+        }
     }
 
     /// Runs `task` until it or the connection ends.
@@ -231,13 +238,19 @@ impl Router {
     fn only_pending(&self, counts: impl Fn(&Call) -> bool) -> Option<u64> {
         let state = self.state.lock();
         let mut candidates = state.pending.iter().filter(|(_, pending)| pending.sent && counts(&pending.call));
-        candidates.next().filter(|_| candidates.next().is_none()).map(|(id, _)| *id)
+        match (candidates.next(), candidates.next()) {
+            (Some((id, _)), None) => Some(*id),
+            _ => None,
+        }
     }
 
     /// Finds the request that caused a message without an id: `origin`, or else the only caller's request in flight. A
     /// shared connection never guesses, because the message may stem from another user's request that has ended.
     fn source(&self, origin: Option<u64>) -> Option<u64> {
-        origin.or_else(|| self.only_pending(|call| call.purpose == Purpose::Work).filter(|_| !self.options.shared))
+        if origin.is_some() || self.options.shared {
+            return origin;
+        }
+        self.only_pending(|call| call.purpose == Purpose::Work)
     }
 
     /// Parses and routes bytes from the server. `origin` is the request in whose HTTP response they came, or `None` on
@@ -245,27 +258,13 @@ impl Router {
     pub(crate) fn receive(self: &Arc<Self>, bytes: &Bytes, origin: Option<u64>) -> bool {
         let bytes =
             bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest));
-        let Some(messages) = Message::parse(&bytes, origin.is_none()).or_else(|| self.mended_list(&bytes, origin))
-        else {
+        let strictness = if origin.is_some() { Strictness::Lenient } else { Strictness::Strict };
+        let Some(messages) = Message::parse(&bytes, strictness).or_else(|| self.mended_list(&bytes, strictness)) else {
             return false;
         };
         for message in messages {
             match message {
-                Message::Reply { id, outcome } => {
-                    let refused_probe = || self.only_pending(|call| call.purpose == Purpose::Probe);
-                    // A server that could not parse a request does not know its id.
-                    let is_unread = outcome
-                        .as_ref()
-                        .is_err_and(|error| matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST));
-                    let source = || if is_unread { self.source(origin) } else { origin };
-                    let unnamed = || source().or_else(refused_probe).filter(|_| outcome.is_err());
-                    // A reply in one request's HTTP response must not answer another request, and no reply may answer a
-                    // request that has not been sent.
-                    let may_answer = |id: &u64| origin.map_or_else(|| self.is_sent(*id), |origin| origin == *id);
-                    if let Some(id) = id.or_else(unnamed).filter(may_answer) {
-                        self.complete(id, outcome.map_err(|error| ErrorKind::Rpc(error).maybe_sent()));
-                    }
-                }
+                Message::Reply { id, outcome } => self.receive_reply(id, outcome, origin),
                 Message::Notification { method, params } => self.notice(method, params, origin),
                 Message::Request { id, method, params } => self.serve(id, method, params, origin),
             }
@@ -273,15 +272,41 @@ impl Router {
         true
     }
 
+    fn receive_reply(&self, id: Option<u64>, outcome: Result<RawJson, RpcError>, origin: Option<u64>) {
+        let id = match (id, &outcome) {
+            (None, Err(error)) => self.request_failed_by(error, origin),
+            _ => id,
+        };
+        let Some(id) = id else { return };
+
+        // A reply in one request's HTTP response must not answer another request, and no reply may answer a request
+        // that has not been sent.
+        let may_answer = match origin {
+            Some(origin) => origin == id,
+            None => self.is_sent(id),
+        };
+        if may_answer {
+            self.complete(id, outcome.map_err(|error| ErrorKind::Rpc(error).maybe_sent()));
+        }
+    }
+
+    /// Finds the request that an error without an id belongs to.
+    fn request_failed_by(&self, error: &RpcError, origin: Option<u64>) -> Option<u64> {
+        // A server that could not parse a request does not know its id.
+        let is_unparsed = matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST);
+        let source = if is_unparsed { self.source(origin) } else { origin };
+        source.or_else(|| self.only_pending(|call| call.purpose == Purpose::Probe))
+    }
+
     /// Repairs and parses a list reply that is not valid JSON, so that one bad value does not lose every tool. The
     /// result of a caller's request is never repaired.
-    fn mended_list(&self, bytes: &[u8], origin: Option<u64>) -> Option<Vec<Message>> {
+    fn mended_list(&self, bytes: &[u8], strictness: Strictness) -> Option<Vec<Message>> {
         // A child process's log lines also end up here. Skip the second parse unless a list may be pending.
         if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Upkeep) {
             return None;
         }
         let is_listing = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
-        let messages = Message::parse(&message::as_valid_json(bytes).into(), origin.is_none())?;
+        let messages = Message::parse(&message::as_valid_json(bytes).into(), strictness)?;
         matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)
     }
 
@@ -314,7 +339,7 @@ impl Router {
         let is_log = notice.method == Notice::LOG;
         // On a shared connection a log line may reveal any user's call, so it never goes to `on_notice`.
         let for_everyone = if is_log { !self.options.shared } else { owner.is_none() };
-        if let Some(listener) = self.options.on_notice.as_ref().filter(|_| for_everyone) {
+        if for_everyone && let Some(listener) = &self.options.on_notice {
             listener(notice.clone());
         }
         if let Some(call) = owner {
@@ -364,7 +389,8 @@ impl Router {
         if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
             return self.post(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
         }
-        let (router, key) = (self.clone(), id.to_string());
+        let router = self.clone();
+        let key = id.to_string();
         let task = self.spawn(async move {
             let outcome = router.ask(&method, params, None, call).await;
             router.state.lock().questions.remove(id.as_str());
@@ -382,7 +408,9 @@ impl Router {
         key: Option<String>,
         call: Option<Arc<Call>>,
     ) -> Result<RawJson, RpcError> {
-        if let Some(roots) = self.options.roots.as_ref().filter(|_| method == Feature::Roots.method()) {
+        if method == Feature::Roots.method()
+            && let Some(roots) = &self.options.roots
+        {
             return Ok(RawJson::of(&json!({"roots": roots.iter().map(|uri| json!({"uri": uri})).collect::<Vec<_>>()})));
         }
         let abilities = call.as_ref().and_then(|call| call.options.abilities.as_ref());
@@ -391,9 +419,11 @@ impl Router {
         };
         let feature =
             Feature::of_method(method).filter(is_offered).ok_or_else(|| RpcError::method_not_found(method))?;
-        let answer = match call.filter(|_| params.as_bytes().len() <= MAX_QUESTION_BYTES) {
-            Some(call) => call.ask(key, feature, self.options.masked(params)).await,
-            None => None,
+        let answer = match call {
+            Some(call) if params.as_bytes().len() <= MAX_QUESTION_BYTES => {
+                call.ask(key, feature, self.options.masked(params)).await
+            }
+            _ => None,
         };
         answer.map_or_else(|| feature.refusal(), Ok)
     }

@@ -61,7 +61,8 @@ struct Param {
 /// The parameters of a `WWW-Authenticate` header. Servers leave out commas, quotes and the scheme, so this is more
 /// lenient than RFC 9110's grammar.
 fn parse(header: &str) -> Vec<Param> {
-    let (mut params, mut is_bearer) = (Vec::new(), true);
+    let mut params = Vec::new();
+    let mut is_bearer = true;
     let mut rest = header;
     // Only a word at the start or after a comma names a scheme.
     let mut may_be_scheme = true;
@@ -90,7 +91,8 @@ fn split_value(text: &str) -> (String, &str) {
         let (value, rest) = text.split_at(text.find([' ', '\t', ',', ';']).unwrap_or(text.len()));
         return (value.to_owned(), rest);
     };
-    let (mut value, mut characters) = (String::new(), quoted.chars());
+    let mut value = String::new();
+    let mut characters = quoted.chars();
     while let Some(character) = characters.next() {
         match character {
             '"' => break,

@@ -52,7 +52,10 @@ pub(super) fn authorization(scheme: &str, secret: &str) -> Option<HeaderValue> {
 impl Registration {
     /// The credentials for `Authorization: Basic`, if this client uses that.
     fn basic(&self) -> Option<String> {
-        let secret = self.secret.as_deref().filter(|_| !self.posts_secret)?;
+        if self.posts_secret {
+            return None;
+        }
+        let secret = self.secret.as_deref()?;
         let encoded = |text: &str| if self.skips_encoding { text.to_owned() } else { percent_encoded(text) };
         Some(STANDARD.encode(format!("{}:{}", encoded(&self.id), encoded(secret))))
     }
@@ -61,8 +64,11 @@ impl Registration {
     fn with_other_methods(&self) -> Vec<Self> {
         let mut tried = vec![self.basic()];
         let mut others = Vec::new();
-        for (posts_secret, skips_encoding) in [(true, false), (false, false), (false, true)] {
-            let other = Self { posts_secret, skips_encoding, ..self.clone() };
+        for other in [
+            Self { posts_secret: true, skips_encoding: false, ..self.clone() },
+            Self { posts_secret: false, skips_encoding: false, ..self.clone() },
+            Self { posts_secret: false, skips_encoding: true, ..self.clone() },
+        ] {
             if !tried.contains(&other.basic()) {
                 tried.push(other.basic());
                 others.push(other);
@@ -107,11 +113,18 @@ impl Registration {
         fields: &[(&str, &str)],
     ) -> Result<Answer, Error> {
         let basic = self.basic();
-        let form = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(fields)
-            .extend_pairs(basic.is_none().then_some(("client_id", &self.id)))
-            .extend_pairs(self.secret.as_ref().filter(|_| basic.is_none()).map(|secret| ("client_secret", secret)))
-            .finish();
+        let form = {
+            let mut form = form_urlencoded::Serializer::new(String::new());
+            form.extend_pairs(fields);
+            if basic.is_none() {
+                form.append_pair("client_id", &self.id);
+                if let Some(secret) = &self.secret {
+                    form.append_pair("client_secret", secret);
+                }
+            }
+            form.finish()
+        };
+
         let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
         headers.extend(basic.as_ref().and_then(|it| authorization("Basic", it)).map(|value| (AUTHORIZATION, value)));

@@ -28,7 +28,8 @@ pub(super) async fn exchange(
     let exchange = async {
         let method = if body.is_empty() { Method::GET } else { Method::POST };
         let response = http.send(method, url.clone(), headers, body).await?;
-        let (status, location) = (response.status(), response.header("location").map(str::to_owned));
+        let status = response.status();
+        let location = response.header("location").map(str::to_owned);
         Ok::<_, Error>(Reply { status, location, body: response.bytes(MAX_BODY_BYTES).await? })
     };
     let unavailable = |why: String| Error::Unavailable(format!("{} {why}", url.authority()));

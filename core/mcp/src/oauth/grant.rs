@@ -116,7 +116,8 @@ impl Terms {
         grant_type: &str,
         fields: &[(&str, &str)],
     ) -> Result<Grant, Error> {
-        let (form, issued_at) = (self.form(grant_type, fields), SystemTime::now());
+        let form = self.form(grant_type, fields);
+        let issued_at = SystemTime::now();
         let (client, answer) = self.client.post_by_any_method(http, &self.token_endpoint, &form).await?;
         Self { client, ..self.clone() }.grant(&answer.read()?, issued_at)
     }
@@ -229,7 +230,8 @@ impl Grant {
     /// There is no refresh token, or the authorization server refuses or fails.
     pub async fn refreshed(&self, http: &toolway_egress::Client) -> Result<Self, Error> {
         let token = self.refresh_token.as_deref().ok_or_else(|| Error::Invalid("there is no refresh token".into()))?;
-        let (form, issued_at) = (self.terms.form("refresh_token", &[("refresh_token", token)]), SystemTime::now());
+        let form = self.terms.form("refresh_token", &[("refresh_token", token)]);
+        let issued_at = SystemTime::now();
         let answer = self.terms.client.post(http, &self.terms.token_endpoint, &form).await?;
         let mut new = self.terms.grant(&answer.read()?, issued_at)?;
         new.refresh_token.get_or_insert_with(|| token.to_owned());

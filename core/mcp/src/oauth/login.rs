@@ -102,9 +102,12 @@ impl Discovery {
         }
         let scopes = self.login_scopes(scopes);
         let verifier = URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
-        let (scope, challenge) = (scopes.join(" "), URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier)));
+        let scope = scopes.join(" ");
+        let challenge = URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier));
         let mut params = self.optional_params(&endpoint, &scopes);
-        params.extend((!scope.is_empty()).then_some(("scope", Some(scope.as_str()))));
+        if !scope.is_empty() {
+            params.insert("scope", Some(scope.as_str()));
+        }
         params.extend([
             ("response_type", Some("code")),
             ("client_id", Some(client.id.as_str())),
@@ -119,7 +122,8 @@ impl Discovery {
             .clear()
             .extend_pairs(endpoint.query_pairs().filter(|(name, _)| !params.contains_key(&**name)))
             .extend_pairs(params.iter().filter_map(|(name, value)| Some((*name, (*value)?))));
-        let (terms, needs_iss) = (self.terms(client, scopes), self.metadata.sends_iss);
+        let terms = self.terms(client, scopes);
+        let needs_iss = self.metadata.sends_iss;
         Ok((url, Pending { terms, redirect_uri: redirect_uri.clone(), verifier, needs_iss }))
     }
 }

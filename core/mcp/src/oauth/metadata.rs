@@ -61,7 +61,8 @@ impl Metadata {
             return Ok(None);
         };
         if !is_same_issuer(issuer, expected_issuer) {
-            let (asked, named) = (shown(expected_issuer), shown(issuer));
+            let asked = shown(expected_issuer);
+            let named = shown(issuer);
             return Err(Error::needs_endpoints(format_args!("the metadata of {asked} names another issuer, {named}")));
         }
         let endpoint = |name| document.text(name).map(|url| checked(url, server));
@@ -83,7 +84,8 @@ impl Metadata {
 
 /// The URLs to try for an issuer's metadata, in order.
 fn locations(issuer: &Url) -> [Url; 6] {
-    let (oauth, openid) = ("/.well-known/oauth-authorization-server", "/.well-known/openid-configuration");
+    let oauth = "/.well-known/oauth-authorization-server";
+    let openid = "/.well-known/openid-configuration";
     let path = issuer.path().trim_end_matches('/');
     [
         // The three locations that the MCP specification lists, in its order.

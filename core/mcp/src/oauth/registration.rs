@@ -152,7 +152,7 @@ impl Discovery {
     fn registered_client(&self, request: &Value, answer: &Document) -> Registration {
         let offered = &self.metadata.auth_methods;
         let assigned = answer.text("token_endpoint_auth_method").filter(|it| offered.is_empty() || lists(offered, it));
-        let secret = answer.text("client_secret").filter(|_| assigned != Some(NONE));
+        let secret = if assigned == Some(NONE) { None } else { answer.text("client_secret") };
         let mut client = self.known_client(&answer.identifier("client_id").unwrap_or_default(), secret);
         if let Some(method) = assigned {
             client.posts_secret = method == POST;

@@ -14,7 +14,8 @@ impl Grant {
         let tokens = [("refresh_token", self.refresh_token.as_deref()), ("access_token", Some(self.access_token()))];
         let mut outcome = Ok(());
         // Revoking one token need not revoke the other, so try the second even if the server refuses the first.
-        for (kind, token) in tokens.into_iter().filter_map(|(kind, token)| Some((kind, token?))) {
+        for (kind, token) in tokens {
+            let Some(token) = token else { continue };
             let form = [("token", token), ("token_type_hint", kind)];
             let (_, answer) = self.terms.client.post_by_any_method(http, &endpoint, &form).await?;
             match answer.read() {

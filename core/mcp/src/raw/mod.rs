@@ -90,7 +90,9 @@ impl RawJson {
 
     pub(crate) fn each_member(&self, mut each: impl FnMut(Cow<'_, str>, RawJson)) {
         scan::members(&self.0, Trust::Valid, |key, value| {
-            scan::text(key).into_iter().for_each(|key| each(key, Self::within(&self.0, value)));
+            if let Some(key) = scan::text(key) {
+                each(key, Self::within(&self.0, value));
+            }
         });
     }
 
@@ -104,7 +106,9 @@ impl RawJson {
     pub fn get_all<const N: usize>(&self, keys: [&str; N]) -> [Option<RawJson>; N] {
         let mut found = [None; N];
         scan::members(&self.0, Trust::Valid, |key, value| {
-            scan::which(key, &keys).into_iter().for_each(|place| found[place] = Some(value));
+            if let Some(index) = scan::which(key, &keys) {
+                found[index] = Some(value);
+            }
         });
         found.map(|value| value.filter(|it| *it != b"null").map(|it| Self::within(&self.0, it)))
     }
@@ -153,7 +157,11 @@ impl RawJson {
                 object.copy(key, value);
             }
         });
-        changes.iter().for_each(|(key, value)| value.iter().for_each(|value| object.raw(key, value)));
+        for (key, value) in &changes {
+            if let Some(value) = value {
+                object.raw(key, value);
+            }
+        }
         object.finish()
     }
 

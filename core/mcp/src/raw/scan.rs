@@ -26,7 +26,8 @@ struct Cursor<'a> {
 /// Validates `json` as exactly one value, and returns it without the white space around it.
 pub(crate) fn value(json: &[u8]) -> Option<&[u8]> {
     let mut cursor = Cursor::new(json, Trust::Unchecked);
-    cursor.value().filter(|_| cursor.peek().is_none())
+    let value = cursor.value()?;
+    cursor.peek().is_none().then_some(value)
 }
 
 /// Counts the values in valid JSON, including the outermost one.
@@ -44,17 +45,35 @@ pub(crate) fn members<'a>(json: &'a [u8], trust: Trust, mut each: impl FnMut(&'a
     })
 }
 
+/// Why [`pick_members`] failed.
+pub(crate) enum PickError {
+    NotAnObject,
+    /// This member appears twice, so a proxy and a server could each read a different value.
+    Repeated(&'static str),
+}
+
 /// Finds the values of the members `names` in an object, in the order of `names`.
 pub(crate) fn pick<'a, const N: usize>(
     json: &'a [u8],
     trust: Trust,
     names: &[&'static str; N],
-) -> Option<Result<[Option<&'a [u8]>; N], &'static str>> {
-    let (mut values, mut repeated) = ([None; N], None);
+) -> Result<[Option<&'a [u8]>; N], PickError> {
+    let mut values = [None; N];
+    let mut repeated = None;
     members(json, trust, |key, value| {
-        repeated = which(key, names).filter(|place| values[*place].replace(value).is_some()).or(repeated);
-    })?;
-    Some(repeated.map_or(Ok(values), |place| Err(names[place])))
+        if let Some(index) = which(key, names) {
+            if values[index].is_some() {
+                repeated = Some(names[index]);
+            }
+            values[index] = Some(value);
+        }
+    })
+    .ok_or(PickError::NotAnObject)?;
+
+    match repeated {
+        Some(name) => Err(PickError::Repeated(name)),
+        None => Ok(values),
+    }
 }
 
 /// Calls `each` with every item of an array. Returns `None` if `json` is not an array.
@@ -108,7 +127,11 @@ impl<'a> Cursor<'a> {
 
     /// Skips white space, and consumes `byte` if that comes next.
     fn token(&mut self, byte: u8) -> Option<()> {
-        (self.peek()? == byte).then(|| self.at += 1)
+        if self.peek()? != byte {
+            return None;
+        }
+        self.at += 1;
+        Some(())
     }
 
     /// Scans the whole text as one object or array, calling `element` to scan each member or item.
@@ -141,7 +164,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn word(&mut self, word: &[u8]) -> Option<()> {
-        self.json[self.at..].starts_with(word).then(|| self.at += word.len())
+        if !self.json[self.at..].starts_with(word) {
+            return None;
+        }
+        self.at += word.len();
+        Some(())
     }
 
     fn number(&mut self) -> Option<()> {
@@ -209,10 +236,12 @@ mod tests {
         let expected = serde_json::from_str::<&RawValue>(json).ok().map(|value| value.get().as_bytes());
         assert_eq!(value(json.as_bytes()), expected, "{json:?}");
         let array = format!("[{json},0]");
-        for trust in [Trust::Unchecked, Trust::Valid].into_iter().filter(|_| expected.is_some()) {
-            let mut found = Vec::new();
-            items(array.as_bytes(), trust, |item| found.push(item)).unwrap();
-            assert_eq!(found, [expected.unwrap(), b"0"], "{json:?}");
+        if let Some(expected) = expected {
+            for trust in [Trust::Unchecked, Trust::Valid] {
+                let mut found = Vec::new();
+                items(array.as_bytes(), trust, |item| found.push(item)).unwrap();
+                assert_eq!(found, [expected, b"0"], "{json:?}");
+            }
         }
         let is_object = members(json.as_bytes(), Trust::Unchecked, |_, _| ()).is_some();
         assert_eq!(is_object, expected.is_some_and(|it| it[0] == b'{'), "{json:?}");
@@ -236,12 +265,14 @@ mod tests {
             "{", "}", "[", "]", "[", "]", ",", ":", "\"k\":", "\"s\"", "{\"k\":", "0", "12", "-", ".", "e", "E+",
             "true", "false", "null", "nul", " ", "\n", "\u{c}",
         ];
-        let (mut random, mut valid) = (StdRng::seed_from_u64(1), [0, 0]);
+        let mut random = StdRng::seed_from_u64(1);
+        let mut valid = [0, 0];
         let mut text = |pieces: &[&str], most| -> String {
             (0..random.random_range(0..most)).map(|_| *pieces.choose(&mut random).unwrap()).collect()
         };
         for _ in 0..20_000 {
-            let (long, short) = (text(&of_strings[..9], 50), text(&of_strings, 8));
+            let long = text(&of_strings[..9], 50);
+            let short = text(&of_strings, 8);
             valid[0] += u32::from(compare(&format!("\"{long}{short}\"")));
             let inner = text(&of_structures, 6);
             for json in [format!("[{inner}]"), format!("{{\"a\":[1],{inner}}}"), format!("{{\"a\":{inner}}}"), inner] {

@@ -54,7 +54,8 @@ fn escaped_by(backslashes: u64) -> u64 {
 pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<usize> {
     // Masks of the bytes that are escaped, and of those that must be hex digits of a `\u` escape. An escape can span
     // two blocks, so the high bits carry over into the next.
-    let (mut escaped, mut digits) = (0, 0);
+    let mut escaped = 0;
+    let mut digits = 0;
     for at in (start..json.len()).step_by(WIDTH) {
         let block = Block::first_of(&json[at..]);
         let mut faults = if trust == Trust::Valid { 0 } else { block.within(0, 0x1f) };
@@ -73,7 +74,8 @@ pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<u
             let place = stops.trailing_zeros() as usize;
             return (faults >> place & 1 == 0).then_some(at + place + 1);
         }
-        (escaped, digits) = (escaped >> WIDTH, digits >> WIDTH);
+        escaped >>= WIDTH;
+        digits >>= WIDTH;
     }
     None
 }

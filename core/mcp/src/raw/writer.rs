@@ -22,7 +22,9 @@ impl ObjectWriter {
     /// Adds a member that was scanned from another object. `key` includes its quotes.
     pub(super) fn copy(&mut self, key: &[u8], value: &[u8]) {
         self.separate();
-        [key, b":", value].iter().for_each(|part| self.0.extend_from_slice(part));
+        self.0.extend_from_slice(key);
+        self.0.push(b':');
+        self.0.extend_from_slice(value);
     }
 
     pub(crate) fn value(&mut self, key: &str, value: &(impl Serialize + ?Sized)) {

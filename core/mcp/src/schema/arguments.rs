@@ -68,7 +68,10 @@ impl Arguments {
     /// Parses the arguments into a `Value`. Returns `None` if they have too many values, or one that a `Value` cannot
     /// hold exactly, such as `1e400` or a lone surrogate.
     pub(crate) fn to_value(&self) -> Option<Value> {
-        (self.survey.values <= MAX_PARSED_VALUES && !self.survey.may_be_rounded).then(|| self.raw.read().ok())?
+        if self.survey.values > MAX_PARSED_VALUES || self.survey.may_be_rounded {
+            return None;
+        }
+        self.raw.read().ok()
     }
 }
 
@@ -88,8 +91,12 @@ impl<'de> Deserialize<'de> for Arguments {
 fn survey(json: &str) -> Result<Survey, String> {
     // `keys` holds the keys of all open objects. For each open object or array, `open` holds the index in `keys` where
     // its own begin.
-    let (mut keys, mut open) = (Vec::<Cow<str>>::new(), Vec::new());
-    let (bytes, mut at, mut values, mut last_string) = (json.as_bytes(), 0, 0, "");
+    let mut keys = Vec::<Cow<str>>::new();
+    let mut open = Vec::new();
+    let bytes = json.as_bytes();
+    let mut at = 0;
+    let mut values = 0;
+    let mut last_string = "";
     let mut may_be_rounded = false;
     while let Some(byte) = bytes.get(at) {
         match byte {
@@ -99,7 +106,7 @@ fn survey(json: &str) -> Result<Survey, String> {
                 last_string = &json[start..=at];
             }
             b':' => {
-                let unescaped = last_string.contains('\\').then(|| serde_json::from_str(last_string).ok()).flatten();
+                let unescaped = if last_string.contains('\\') { serde_json::from_str(last_string).ok() } else { None };
                 let key = unescaped.map_or(Cow::Borrowed(&last_string[1..last_string.len() - 1]), Cow::Owned);
                 if key == RESERVED_KEY {
                     return Err(reserved_key_error());

@@ -94,11 +94,14 @@ impl Schema {
     /// memory limits get a violation that says so.
     pub async fn violations(&self, arguments: &Arguments) -> Vec<Violation> {
         let length = arguments.as_json().as_bytes().len();
-        if let Some(Ok(violations)) = (length <= INLINE_BYTES).then(|| self.check(arguments, INLINE_TIME)) {
+        if length <= INLINE_BYTES
+            && let Ok(violations) = self.check(arguments, INLINE_TIME)
+        {
             return violations;
         }
         let time = Duration::from_secs(1 + (length / BYTES_PER_SECOND) as u64);
-        let (schema, arguments) = (self.clone(), arguments.clone());
+        let schema = self.clone();
+        let arguments = arguments.clone();
         let checked = spawn_blocking(move || schema.check(&arguments, time)).await.unwrap_or(Err(UNCHECKED));
         checked.unwrap_or_else(|cause| vec![Violation::of_the_whole(cause)])
     }

@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
             pending.extend(IN_PLACE.iter().filter_map(|keyword| schema.get(keyword)).flat_map(one_or_many));
             pending.extend(values_of(&schema["dependentSchemas"]).chain(values_of(&schema["dependencies"])));
             if let Some(reference) = schema["$ref"].as_str() {
-                let pointer = super::pointer_of(reference).filter(|_| !self.has_embedded_documents);
+                let pointer = if self.has_embedded_documents { None } else { super::pointer_of(reference) };
                 let target = pointer.and_then(|pointer| self.root.pointer(&pointer));
                 rules.needs_exactness |= target.is_none();
                 pending.extend(target);
@@ -143,7 +143,8 @@ impl<'a> Reader<'a> {
     fn array(&mut self, json: &RawJson, rules: &Rules<'a>) -> Result<Value, Violation> {
         let keywords = rules.schemas.iter().flat_map(|&schema| ON_ITEMS.iter().filter_map(|it| schema.get(it)));
         let rules = self.rules(keywords.flat_map(one_or_many).collect(), rules);
-        let (mut items, mut outcome) = (Vec::new(), Ok(()));
+        let mut items = Vec::new();
+        let mut outcome = Ok(());
         scan::items(json.as_bytes(), Trust::Valid, |item| {
             if outcome.is_ok() {
                 let read = self.value(&RawJson::within(json.as_bytes(), item), &rules);
@@ -154,7 +155,8 @@ impl<'a> Reader<'a> {
     }
 
     fn object(&mut self, json: &RawJson, rules: &Rules<'a>) -> Result<Value, Violation> {
-        let (mut members, mut outcome) = (Map::new(), Ok(()));
+        let mut members = Map::new();
+        let mut outcome = Ok(());
         scan::members(json.as_bytes(), Trust::Valid, |name, value| {
             if outcome.is_ok() {
                 let read = self.member(name, &RawJson::within(json.as_bytes(), value), rules);
@@ -174,13 +176,19 @@ impl<'a> Reader<'a> {
             let detail = "a name has half of a surrogate pair, so it cannot be checked";
             return if matters { Err(Violation::of_the_whole(detail)) } else { Ok(None) };
         };
-        let applying = rules.schemas.iter().flat_map(|&schema| {
-            let own = schema["properties"].get(&*name);
-            let for_others = ["additionalProperties", "unevaluatedProperties"].map(|keyword| schema.get(keyword));
-            let for_others = for_others.into_iter().flatten().filter(move |_| own.is_none());
-            own.into_iter().chain(for_others).chain(values_of(&schema["patternProperties"]))
-        });
-        let rules = self.rules(applying.collect(), rules);
+        let mut applying = Vec::new();
+        for &schema in &rules.schemas {
+            match schema["properties"].get(&*name) {
+                Some(own) => applying.push(own),
+                None => {
+                    applying.extend(schema.get("additionalProperties"));
+                    applying.extend(schema.get("unevaluatedProperties"));
+                }
+            }
+            applying.extend(values_of(&schema["patternProperties"]));
+        }
+
+        let rules = self.rules(applying, rules);
         let value = self.value(json, &rules).map_err(|violation| violation.under(&name))?;
         Ok(Some((name.into_owned(), value)))
     }

@@ -64,7 +64,8 @@ impl Salvager<'_> {
             self.losses += 1;
             return true.into();
         }
-        let (losses_before, mut kept) = (self.losses, Map::new());
+        let losses_before = self.losses;
+        let mut kept = Map::new();
         let keywords: HashMap<_, _> = schema.members().into_iter().collect();
         for (keyword, value) in schema.members() {
             if value.as_str() != "null" || keyword == "const" {
@@ -93,7 +94,8 @@ impl Salvager<'_> {
     /// Rewrites a subschema, and returns whether it kept all of its constraints.
     fn part(&mut self, schema: &RawJson, depth: usize) -> (Value, bool) {
         let losses_before = self.losses;
-        (self.schema(schema, depth), self.losses == losses_before)
+        let rewritten = self.schema(schema, depth);
+        (rewritten, self.losses == losses_before)
     }
 
     fn list(&mut self, schemas: &RawJson, depth: usize) -> Vec<Value> {
@@ -148,21 +150,24 @@ impl Salvager<'_> {
                 let (schema, is_whole) = self.part(value, depth);
                 let count = |name: &str| neighbours.get(name).and_then(|it| it.read::<u64>().ok());
                 let mut contains = json!({"contains": schema, "minContains": count("minContains").unwrap_or(1)});
-                if let Some(most) = count("maxContains").filter(|_| is_whole) {
+                if is_whole && let Some(most) = count("maxContains") {
                     contains["maxContains"] = most.into();
                 }
                 require(kept, contains);
             }
             "items" | "prefixItems" if is_list(value) => {
                 let schemas = self.list(value, depth);
-                kept.extend((!schemas.is_empty()).then(|| ("prefixItems".to_owned(), schemas.into())));
+                if !schemas.is_empty() {
+                    kept.insert("prefixItems".into(), schemas.into());
+                }
             }
             "additionalItems" if is_tuple => drop(kept.insert("items".into(), self.schema(value, depth))),
             "items" | "additionalProperties" | "propertyNames" | "unevaluatedProperties" | "unevaluatedItems" => {
                 kept.insert(keyword.into(), self.schema(value, depth));
             }
             "properties" | "patternProperties" => {
-                let (mut members, mut schemas) = (value.members(), Map::new());
+                let mut members = value.members();
+                let mut schemas = Map::new();
                 let count = members.len();
                 members.retain(|(name, _)| keyword == "properties" || is_usable_pattern(name));
                 if members.len() < count || !value.is_object() {
@@ -212,7 +217,8 @@ impl Salvager<'_> {
             _ => value,
         };
         let has_room = self.data_bytes + value.as_bytes().len() <= MAX_DATA_BYTES;
-        let Some(mut data) = has_room.then(|| value.read::<Value>().ok()).flatten().filter(is_usable) else {
+        let data = if has_room { value.read::<Value>().ok() } else { None };
+        let Some(mut data) = data.filter(is_usable) else {
             self.losses += 1;
             return;
         };
@@ -233,7 +239,8 @@ impl Salvager<'_> {
             self.losses += usize::from(*is_damaged);
             return Some(name.clone());
         }
-        let (target, name) = (self.resolve(&reference)?, self.targets.len().to_string());
+        let target = self.resolve(&reference)?;
+        let name = self.targets.len().to_string();
         self.targets.insert(reference.clone(), (name.clone(), false));
         let (schema, is_whole) = self.part(&target, depth);
         self.targets.insert(reference, (name.clone(), !is_whole));
@@ -254,7 +261,8 @@ impl Salvager<'_> {
                 [anchor, schema.field("$id")].iter().flatten().any(|name| name == local)
             });
         };
-        let (mut target, mut path) = (self.root.clone(), String::new());
+        let mut target = self.root.clone();
+        let mut path = String::new();
         for step in pointer.split('/').skip(1) {
             target = self.child(&path, &target, &step.replace("~1", "/").replace("~0", "~"))?;
             path = format!("{path}/{step}");

@@ -81,10 +81,16 @@ impl Description {
     /// Builds the result of `initialize` for `revision`. With `None`, builds only the members that `server/discover`
     /// has too.
     pub(crate) fn result(&self, revision: Option<Revision>) -> RawJson {
-        let named =
-            revision.map(|it| [("protocolVersion", RawJson::of(it.as_str())), ("serverInfo", self.identity.clone())]);
-        let instructions = self.instructions.as_ref().map(|text| ("instructions", RawJson::of(text)));
-        named.into_iter().flatten().chain([("capabilities", self.capabilities.clone())]).chain(instructions).collect()
+        let mut members = Vec::new();
+        if let Some(revision) = revision {
+            members.push(("protocolVersion", RawJson::of(revision.as_str())));
+            members.push(("serverInfo", self.identity.clone()));
+        }
+        members.push(("capabilities", self.capabilities.clone()));
+        if let Some(instructions) = &self.instructions {
+            members.push(("instructions", RawJson::of(instructions)));
+        }
+        members.into_iter().collect()
     }
 }
 

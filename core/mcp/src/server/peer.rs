@@ -115,7 +115,8 @@ impl Peer {
     /// client.
     pub fn call_options(&self) -> CallOptions {
         let Wishes { abilities, logs, meta, .. } = &self.wishes;
-        let (events, abilities) = (Some(self.events.clone()), Some(abilities.clone()));
+        let events = Some(self.events.clone());
+        let abilities = Some(abilities.clone());
         CallOptions { events, logs: *logs, meta: meta.clone(), abilities, request_id: None }
     }
 }

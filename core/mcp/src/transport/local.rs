@@ -15,7 +15,7 @@ use super::Outgoing;
 use crate::{
     APPS_EXTENSION, Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
     client::router::{Outcome, Router},
-    message::Message,
+    message::{Message, Strictness},
     server::{Aside, SharedHandler, Wishes},
 };
 
@@ -26,7 +26,9 @@ pub(crate) struct Local {
 
 impl Aside for Weak<Router> {
     fn notify(&self, notice: Notice) {
-        self.upgrade().inspect(|router| router.notice(notice.method, notice.params, None));
+        if let Some(router) = self.upgrade() {
+            router.notice(notice.method, notice.params, None);
+        }
     }
 }
 
@@ -49,8 +51,13 @@ impl Local {
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
-        let Some(id) = message.id.filter(|id| router.mark_sent(*id)) else { return Ok(()) };
-        let parsed = Message::parse(message.body.as_bytes(), true).and_then(|mut messages| messages.pop());
+        let Some(id) = message.id else { return Ok(()) };
+        if !router.mark_sent(id) {
+            return Ok(());
+        }
+
+        let parsed =
+            Message::parse(message.body.as_bytes(), Strictness::Strict).and_then(|mut messages| messages.pop());
         let Some(Message::Request { method, params, .. }) = parsed else { return Ok(()) };
         let outcome = AssertUnwindSafe(self.answer(id, method, params, router)).catch_unwind().await;
         let outcome = outcome.map_err(|_| ErrorKind::Closed("the in-process server panicked".into()).maybe_sent())?;
@@ -66,7 +73,8 @@ impl Local {
         params: RawJson,
         router: &Arc<Router>,
     ) -> Result<RawJson, RpcError> {
-        let (handler, uri) = (self.handler.clone(), || params.field::<String>("uri").unwrap_or_default());
+        let handler = self.handler.clone();
+        let uri = || params.field::<String>("uri").unwrap_or_default();
         let subscriptions = || self.subscriptions.lock();
         match method.as_str() {
             "initialize" => {
@@ -110,8 +118,11 @@ async fn handle(
         Event::Question(question) => {
             let asking = router.clone();
             router.spawn(async move {
-                let (method, params) = (question.feature.method(), question.params.clone());
-                asking.ask(method, params, question.key.clone(), asking.call(id)).await.map(|it| question.answer(it))
+                let method = question.feature.method();
+                let params = question.params.clone();
+                if let Ok(answer) = asking.ask(method, params, question.key.clone(), asking.call(id)).await {
+                    question.answer(answer);
+                }
             });
         }
     };
@@ -123,6 +134,8 @@ async fn handle(
         }
     };
     events.close();
-    std::iter::from_fn(|| events.try_recv().ok()).for_each(report);
+    while let Ok(event) = events.try_recv() {
+        report(event);
+    }
     outcome
 }

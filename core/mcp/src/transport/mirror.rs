@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Headers;
-use crate::{Arguments, RawJson, Revision, RpcError, client::link::Draft};
+use crate::{Arguments, RawJson, Revision, RpcError};
 
 pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
@@ -18,18 +18,19 @@ pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const KEYWORD: &str = "x-mcp-header";
 const MAX_MIRRORS: usize = 100;
 
-pub(crate) fn request_headers(draft: &Draft) -> Headers {
+/// The headers of a modern request: `param_headers`, the protocol version, the method and the name of its subject.
+pub(crate) fn request_headers(method: &str, params: &[(&str, RawJson)], param_headers: &Headers) -> Headers {
     let mut headers = Vec::with_capacity(6);
-    headers.extend_from_slice(&draft.headers);
+    headers.extend_from_slice(param_headers);
     headers.push((PROTOCOL_VERSION, HeaderValue::from_static(Revision::MODERN.as_str())));
-    headers.push((METHOD, encode(draft.method)));
-    let subject = match draft.method {
+    headers.push((METHOD, encode(method)));
+    let subject = match method {
         "tools/call" | "prompts/get" => "name",
         "resources/read" => "uri",
         "tasks/get" | "tasks/update" | "tasks/cancel" => "taskId",
         _ => return headers,
     };
-    let name = draft.params.iter().find(|(key, _)| *key == subject).and_then(|(_, name)| name.text());
+    let name = params.iter().find(|(key, _)| *key == subject).and_then(|(_, name)| name.text());
     headers.extend(name.map(|name| (NAME, encode(&name))));
     headers
 }

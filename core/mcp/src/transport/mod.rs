@@ -29,7 +29,7 @@ pub(crate) struct Outgoing {
     /// The id, if this is a request.
     pub(crate) id: Option<u64>,
     /// The headers that mirror the body, if this is a modern request over HTTP.
-    pub(crate) modern: Option<Headers>,
+    pub(crate) modern_headers: Option<Headers>,
 }
 
 /// An open transport of any kind.
@@ -41,9 +41,9 @@ pub(crate) enum Wire {
 }
 
 impl Wire {
-    pub(crate) async fn open(endpoint: &Endpoint, transport: Transport, router: &Arc<Router>) -> Result<Self, Error> {
+    pub(crate) async fn open(endpoint: &Endpoint, kind: Transport, router: &Arc<Router>) -> Result<Self, Error> {
         Ok(match &endpoint.0 {
-            Place::Url(remote, _) if transport == Transport::Sse => {
+            Place::Url(remote, _) if kind == Transport::Sse => {
                 Self::Sse(Box::new(Sse::open(remote.for_new_connection(), router).await?))
             }
             Place::Url(remote, _) => Self::Streamable(Streamable::open(remote.for_new_connection(), router)),
@@ -52,7 +52,7 @@ impl Wire {
         })
     }
 
-    pub(crate) fn transport(&self) -> Transport {
+    pub(crate) fn kind(&self) -> Transport {
         match self {
             Self::Streamable(_) => Transport::StreamableHttp,
             Self::Sse(_) => Transport::Sse,

@@ -110,7 +110,8 @@ fn pid_of(child: &Child) -> Option<Pid> {
 
 /// Lists `root` and its descendants. On a system without `/proc`, it finds only `root`.
 fn descendants(root: Pid) -> Vec<Pid> {
-    let (mut found, mut unvisited) = (Vec::new(), vec![root]);
+    let mut found = Vec::new();
+    let mut unvisited = vec![root];
     while let Some(pid) = unvisited.pop() {
         found.push(pid);
         for thread in fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero())).into_iter().flatten().flatten() {

@@ -15,7 +15,7 @@ use crate::{
     Error, ErrorKind, RawJson, RpcError,
     client::{lost, router::Router},
     error::excerpt,
-    message::Message,
+    message::{Message, Strictness},
     oauth::{Authorizer, Challenge},
 };
 
@@ -134,7 +134,8 @@ impl Remote {
         may_be_forgotten: &impl Fn() -> bool,
     ) -> Result<Answer, Error> {
         let unauthorized = |cause| ErrorKind::Credential(cause).not_sent();
-        let (mut token, mut is_second) = (authorizer.header().await.map_err(unauthorized)?, false);
+        let mut token = authorizer.header().await.map_err(unauthorized)?;
+        let mut has_retried = false;
         loop {
             headers.push((AUTHORIZATION, token.clone()));
             let response = self.http.send_to(method.clone(), &self.target, || self.with_own(&headers), body).await?;
@@ -143,9 +144,10 @@ impl Remote {
             let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };
             // Tell the authorizer about a second refusal too, so that it can fail with a more helpful error.
             token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
-            if std::mem::replace(&mut is_second, true) {
+            if has_retried {
                 return Ok(answer);
             }
+            has_retried = true;
             headers.pop();
         }
     }
@@ -180,17 +182,23 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     async fn read(response: Response) -> Self {
-        let (status, challenge) = (response.status(), Challenge::read(response.status(), response.headers()));
-        let retry_after = response.header("retry-after").filter(|_| matches!(status.as_u16(), 429 | 503));
-        let retry_after = retry_after.and_then(|seconds| seconds.parse().ok());
-        if let Some(target) = response.header("location").filter(|_| status.is_redirection()) {
+        let status = response.status();
+        let challenge = Challenge::read(response.status(), response.headers());
+        let retry_after = match status.as_u16() {
+            429 | 503 => response.header("retry-after").and_then(|seconds| seconds.parse().ok()),
+            _ => None,
+        };
+        if status.is_redirection()
+            && let Some(target) = response.header("location")
+        {
             let target = excerpt(target.split(['?', '#']).next().unwrap_or_default());
             let text = format!("it redirects to {target}; only 307 and 308 within one origin are followed");
             return Self { status, error: None, is_reply: false, text, challenge, retry_after };
         }
         let is_html = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
-        let (error, is_reply) = match Message::parse(&body, false).and_then(|mut messages| messages.pop()) {
+        let (error, is_reply) = match Message::parse(&body, Strictness::Lenient).and_then(|mut messages| messages.pop())
+        {
             Some(Message::Reply { id, outcome: Err(error) }) if error.code() != 0 => (Some(error), id.is_some()),
             _ => (None, false),
         };
@@ -203,8 +211,9 @@ impl Refusal {
     /// Whether the response says that the session is unknown. An error with a request id may come from a tool, so for
     /// those only the exact messages of the official SDKs count.
     pub(crate) fn blames_session(&self) -> bool {
-        let Some(error) = self.error.as_ref().filter(|_| self.is_reply) else {
-            return lost::is_worded_as_lost(&self.text);
+        let error = match &self.error {
+            Some(error) if self.is_reply => error,
+            _ => return lost::is_worded_as_lost(&self.text),
         };
         let message = error.message().to_ascii_lowercase();
         let wordings = ["no valid session id", "session not found", "invalid session id", "missing session id"];

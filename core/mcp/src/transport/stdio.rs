@@ -84,7 +84,8 @@ impl Stdio {
             Process::spawn(command).map_err(|error| failed(format!("`{program}`: {error}")))?;
         let (queue, queued) = mpsc::channel(QUEUE_CAPACITY);
         let released = CancellationToken::new();
-        let (router, release) = (router.clone(), released.clone().drop_guard());
+        let router = router.clone();
+        let release = released.clone().drop_guard();
         tokio::spawn(async move {
             let _release = release;
             let mut reader = tokio::spawn(read_messages(stdout, router.clone()));
@@ -128,7 +129,10 @@ async fn write_messages(
     while let Some(first) = queued.recv().await {
         // Yield so that requests which are about to be queued join this write, and the server wakes up only once.
         yield_now().await;
-        let (mut next, mut lines, mut starts) = (Some(first), Vec::new(), Vec::new());
+        let mut next = Some(first);
+        let mut lines = Vec::new();
+        // Each request's id with its offset in `lines`, to tell which were not sent if the write fails.
+        let mut starts = Vec::new();
         while let Some(Outgoing { body, id, .. }) = next.take() {
             if id.is_none_or(|id| router.mark_sent(id)) {
                 starts.extend(id.map(|id| (id, lines.len())));
@@ -143,7 +147,11 @@ async fn write_messages(
         let mut unwritten = &lines[..];
         if let Err(error) = stdin.write_all_buf(&mut unwritten).await {
             let written = lines.len() - unwritten.len();
-            starts.into_iter().filter(|(_, start)| *start >= written).for_each(|(id, _)| router.mark_unsent(id));
+            for (id, start) in starts {
+                if start >= written {
+                    router.mark_unsent(id);
+                }
+            }
             return Err(error);
         }
     }
@@ -168,16 +176,24 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
         if router.receive(&line, None) {
             continue;
         }
-        let is_ours = |_: &u64| memchr::memmem::find(&line, br#""jsonrpc""#).is_some();
-        let (head, tail) = (&line[..line.len().min(EDGE_BYTES)], &line[line.len().saturating_sub(EDGE_BYTES)..]);
-        match (message::id_of_truncated(head, tail).filter(is_ours), RawJson::parse(line.clone())) {
-            (Some(id), Err(error)) => router.complete(
-                id,
-                Err(ErrorKind::Protocol(format!("the server's reply is not JSON: {error}")).maybe_sent()),
-            ),
-            _ => router.options.stderr.push(&line),
+        match unparsable_reply(&line) {
+            Some((id, error)) => {
+                let cause = ErrorKind::Protocol(format!("the server's reply is not JSON: {error}"));
+                router.complete(id, Err(cause.maybe_sent()));
+            }
+            None => router.options.stderr.push(&line),
         }
     }
+}
+
+/// If `line` looks like a reply but is not valid JSON, returns the id that it answers and the parse error.
+fn unparsable_reply(line: &Bytes) -> Option<(u64, serde_json::Error)> {
+    memchr::memmem::find(line, br#""jsonrpc""#)?;
+    let head = &line[..line.len().min(EDGE_BYTES)];
+    let tail = &line[line.len().saturating_sub(EDGE_BYTES)..];
+    let id = message::id_of_truncated(head, tail)?;
+    let error = RawJson::parse(line.clone()).err()?;
+    Some((id, error))
 }
 
 /// Skips the rest of a line that is over the size limit, and fails the request that it answers. If that request cannot
@@ -190,9 +206,12 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
     while !tail.ends_with(b"\n") && (&mut rest).take(64 * 1024).read_until(b'\n', &mut tail).await? > 0 {
         tail.drain(..tail.len() - EDGE_BYTES);
     }
-    match message::id_of_truncated(&head, &tail).filter(|_| rest.limit() > 0) {
-        Some(id) => router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).maybe_sent())),
-        None => router.close_over_size(),
+    let has_ended = rest.limit() > 0;
+    match message::id_of_truncated(&head, &tail) {
+        Some(id) if has_ended => {
+            router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).maybe_sent()))
+        }
+        _ => router.close_over_size(),
     }
     Ok(())
 }

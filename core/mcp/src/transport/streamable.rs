@@ -25,6 +25,7 @@ use crate::{
         call::Purpose,
         router::{Outcome, Router},
     },
+    revision::Era,
 };
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -51,9 +52,15 @@ struct Position {
 
 impl Streamable {
     pub(crate) fn open(remote: Remote, router: &Router) -> Arc<Self> {
-        let (session, revision, released) = Default::default();
-        let http = Arc::new(Self { remote, session, revision, released });
-        let (closing, closed) = (http.clone(), router.closed.clone());
+        let http = Arc::new(Self {
+            remote,
+            session: OnceLock::new(),
+            revision: OnceLock::new(),
+            released: CancellationToken::new(),
+        });
+
+        let closing = http.clone();
+        let closed = router.closed.clone();
         tokio::spawn(async move {
             let _released = closing.released.drop_guard_ref();
             closed.cancelled().await;
@@ -83,38 +90,38 @@ impl Streamable {
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
-        let Outgoing { body, id, modern } = message;
+        let Outgoing { body, id, modern_headers } = message;
         if id.is_some_and(|id| !router.mark_sent(id)) {
             return Ok(());
         }
-        let is_legacy = modern.is_none();
-        let headers = modern.unwrap_or_else(|| self.legacy_headers());
+        let era = if modern_headers.is_some() { Era::Modern } else { Era::Legacy };
+        let headers = modern_headers.unwrap_or_else(|| self.legacy_headers());
         let response = match self.remote.post(headers, &body, || self.has_session() && router.is_established()).await? {
             Answer::Accepted(response) => response,
-            Answer::Refused(refusal) => return Err(self.refused(*refusal, id, is_legacy, router)),
+            Answer::Refused(refusal) => return Err(self.refused(*refusal, id, era, router)),
             Answer::Forgotten => return Err(router.lose_session()),
         };
         drop(body);
         let Some(id) = id else { return Ok(()) };
-        if let Some(session) = response.headers().get(SESSION_ID).filter(|_| is_legacy && self.revision.get().is_none())
-        {
+        let is_handshake = era == Era::Legacy && self.revision.get().is_none();
+        if is_handshake && let Some(session) = response.headers().get(SESSION_ID) {
             let _ = self.session.set(session.clone());
         }
         let limit = router.options.max_message_bytes();
         if response.is_event_stream() {
-            return Box::pin(self.follow(response.events(limit), id, is_legacy, router)).await;
+            return Box::pin(self.follow(response.events(limit), id, era, router)).await;
         }
-        if response.status() == StatusCode::ACCEPTED && is_legacy && self.revision.get().is_some() {
+        if response.status() == StatusCode::ACCEPTED && era == Era::Legacy && self.revision.get().is_some() {
             // Some servers put the reply on the GET stream.
             return Ok(());
         }
         let is_json = response.header(CONTENT_TYPE.as_str()).is_some_and(|media_type| media_type.contains("json"));
-        let foreign = (!is_json).then(|| not_mcp(&response));
+        let wrong_content_type = (!is_json).then(|| not_mcp(&response));
         let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
         router.receive(&body, Some(id));
         match router.call(id) {
             None => Ok(()),
-            Some(_) => Err(foreign.unwrap_or_else(|| {
+            Some(_) => Err(wrong_content_type.unwrap_or_else(|| {
                 let cause = RawJson::parse(body).err().map(|error| format!(": {error}")).unwrap_or_default();
                 ErrorKind::Protocol(format!("the server's answer is not a JSON-RPC reply to the request{cause}"))
                     .maybe_sent()
@@ -124,12 +131,12 @@ impl Streamable {
 
     /// Turns an error response into the request's error. If it shows that the session is lost, the connection stops
     /// accepting requests.
-    fn refused(&self, mut refusal: Refusal, id: Option<u64>, is_legacy: bool, router: &Router) -> Error {
+    fn refused(&self, mut refusal: Refusal, id: Option<u64>, era: Era, router: &Router) -> Error {
         // A modern server returns these two codes before it acts, so the request has not run. For a legacy server they
         // have no such meaning.
         let is_checked_first =
             |it: &RpcError| matches!(it.code(), RpcError::HEADER_MISMATCH | RpcError::UNSUPPORTED_VERSION);
-        if !is_legacy
+        if era == Era::Modern
             && refusal.status == StatusCode::BAD_REQUEST
             && refusal.error.as_ref().is_some_and(is_checked_first)
         {
@@ -146,7 +153,7 @@ impl Streamable {
     /// Whether the response clearly says that the session is lost. A 404 with any other text may come from a tool, so
     /// the client confirms that with a probe.
     fn is_forgotten(&self, refusal: &Refusal) -> bool {
-        let code = refusal.error.as_ref().map(RpcError::code).filter(|_| !refusal.is_reply);
+        let code = if refusal.is_reply { None } else { refusal.error.as_ref().map(RpcError::code) };
         match refusal.status {
             StatusCode::NOT_FOUND | StatusCode::GONE => {
                 self.has_session() && (refusal.text.is_empty() || code.is_some() || refusal.blames_session())
@@ -160,8 +167,10 @@ impl Streamable {
     }
 
     /// Reads a request's stream up to its reply, resuming it where the revision and the server allow.
-    async fn follow(&self, events: Events, id: u64, resumable: bool, router: &Arc<Router>) -> Result<(), Error> {
-        let (mut position, mut failures, mut stream) = (Position::default(), 0, Ok(events));
+    async fn follow(&self, events: Events, id: u64, era: Era, router: &Arc<Router>) -> Result<(), Error> {
+        let mut position = Position::default();
+        let mut failures = 0;
+        let mut stream: Result<Events, Error> = Ok(events);
         loop {
             let resumed_at = position.last_event_id.clone();
             let error = match stream {
@@ -169,13 +178,14 @@ impl Streamable {
                     Ok(()) => return Ok(()),
                     Err(error) => error,
                 },
-                Err(error) => Error::or_dispatched(error, true),
+                // The GET that resumes may not have been sent, but the request itself was.
+                Err(error) => error.into_maybe_sent(),
             };
             let was_cut = matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Closed(_));
             // A server that sent a `retry` field closes streams on purpose, and expects the client to poll.
             let is_polling = position.retry.is_some() && matches!(error.kind(), ErrorKind::Closed(_));
             failures = if position.last_event_id == resumed_at && !is_polling { failures + 1 } else { 0 };
-            if !resumable || !was_cut || position.last_event_id.is_none() || failures >= MAX_FAILED_RESUMES {
+            if era == Era::Modern || !was_cut || position.last_event_id.is_none() || failures >= MAX_FAILED_RESUMES {
                 let is_refused_resume =
                     resumed_at.is_some() && matches!(error.kind(), ErrorKind::Status(..) | ErrorKind::Rpc(_));
                 return Err(if is_refused_resume { ended_early() } else { error });
@@ -193,8 +203,9 @@ impl Streamable {
 
     /// Keeps the legacy GET stream open, reconnecting when it ends. Returns if the server offers no such stream.
     pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
-        let (mut position, mut reconnect_delay, mut opened) =
-            (Position::default(), ReconnectDelay::default(), Some(opened));
+        let mut position = Position::default();
+        let mut reconnect_delay = ReconnectDelay::default();
+        let mut opened = Some(opened);
         let mut has_been_open = false;
         loop {
             let started = Instant::now();
@@ -216,7 +227,8 @@ impl Streamable {
                     // 409 means that the server has not yet noticed the end of the last stream.
                     ErrorKind::Status(status, _)
                         if status.is_server_error() || matches!(status.as_u16(), 409 | 429) => {}
-                    _ if position.last_event_id.take().is_some() => {}
+                    // The server may have refused only to resume, so try again from the start.
+                    _ if position.last_event_id.is_some() => position.last_event_id = None,
                     _ if has_been_open && self.session.get().is_some() => return router.retire(),
                     _ => return,
                 },

@@ -39,7 +39,9 @@ impl Channel {
     /// Forwards `notices` to the client until the returned guard is dropped. If `notices` ends first, the stream is
     /// closed.
     fn feed(&self, session: &Arc<Session>, mut notices: Notices) -> DropGuard {
-        let (session, sender, closed) = (session.clone(), self.sender.clone(), self.closed.clone());
+        let session = session.clone();
+        let sender = self.sender.clone();
+        let closed = self.closed.clone();
         let stop = self.closed.child_token();
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Some(notice) = notices.next().await {
@@ -69,7 +71,9 @@ impl Session {
 
 impl Aside for Session {
     fn notify(&self, notice: Notice) {
-        if let Some((message, channel)) = self.write(&notice).zip(self.state().channel.as_ref()) {
+        if let Some(message) = self.write(&notice)
+            && let Some(channel) = &self.state().channel
+        {
             let _ = channel.sender.try_send(message);
         }
     }
@@ -92,23 +96,36 @@ pub(super) fn open(session: &Arc<Session>, handler: SharedHandler) -> Reply {
     Reply::Stream(messages(session, &handler))
 }
 
+/// Lives as long as the client reads the stream. Dropping it stops the forwarding, and starts the session's idle time.
+struct ReaderGuard {
+    session: Arc<Session>,
+    _forwarding: DropGuard,
+    _closing: DropGuard,
+}
+
+impl Drop for ReaderGuard {
+    fn drop(&mut self) {
+        self.session.state().last_used = Instant::now();
+    }
+}
+
 /// Opens the session's notification stream. It replaces any earlier one, whose client may have vanished unnoticed.
 pub(super) fn messages(session: &Arc<Session>, handler: &SharedHandler) -> BoxStream<'static, RawJson> {
-    struct Reader(Arc<Session>, #[expect(dead_code, reason = "they end with the reader")] [DropGuard; 2]);
-    impl Drop for Reader {
-        fn drop(&mut self) {
-            self.0.state().last_used = Instant::now();
-        }
-    }
-    let ((sender, mut received), closed) = (mpsc::channel(CAPACITY), CancellationToken::new());
-    let (channel, mut state) = (Channel { sender, closed: closed.clone() }, session.state());
+    let (sender, mut received) = mpsc::channel(CAPACITY);
+    let closed = CancellationToken::new();
+    let channel = Channel { sender, closed: closed.clone() };
+    let mut state = session.state();
     for (uri, listening) in &mut state.subscriptions {
         *listening = Some(channel.feed(session, insist(handler.clone(), Some(uri.clone()))));
     }
-    let reader =
-        Reader(session.clone(), [channel.feed(session, insist(handler.clone(), None)), closed.clone().drop_guard()]);
+    let reader = ReaderGuard {
+        session: session.clone(),
+        _forwarding: channel.feed(session, insist(handler.clone(), None)),
+        _closing: closed.clone().drop_guard(),
+    };
     state.channel = Some(channel);
     let next = move |context: &mut std::task::Context| {
+        // Moves the guard into the stream.
         let _ = &reader;
         received.poll_recv(context)
     };

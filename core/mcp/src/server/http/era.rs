@@ -6,7 +6,8 @@ use http::StatusCode;
 use super::{mend, older, reply::Out, work::Outcome};
 use crate::{
     Feature, Question, RawJson, Revision, RpcError, message,
-    raw::scan::{self, Trust},
+    raw::scan::{self, PickError, Trust},
+    revision::Era,
 };
 
 /// The legacy error code for a request that cannot proceed until the user has visited a URL.
@@ -14,23 +15,23 @@ const URL_ELICITATION_REQUIRED: i64 = -32042;
 
 pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
     let result = match outcome.map_err(mend::error) {
-        Ok(result) => adapt(method, result, true),
+        Ok(result) => adapt(method, result, Era::Modern),
         Err(error) => {
-            let (status, code) = match error.code() {
-                RpcError::METHOD_NOT_FOUND => (StatusCode::NOT_FOUND, None),
-                RpcError::UNSUPPORTED_VERSION..=RpcError::HEADER_MISMATCH => (StatusCode::BAD_REQUEST, None),
-                RpcError::RESOURCE_NOT_FOUND => (StatusCode::OK, Some(RpcError::INVALID_PARAMS)),
-                URL_ELICITATION_REQUIRED => (StatusCode::OK, Some(RpcError::INTERNAL)),
-                _ => (StatusCode::OK, None),
+            let (status, error) = match error.code() {
+                RpcError::METHOD_NOT_FOUND => (StatusCode::NOT_FOUND, error),
+                RpcError::UNSUPPORTED_VERSION..=RpcError::HEADER_MISMATCH => (StatusCode::BAD_REQUEST, error),
+                RpcError::RESOURCE_NOT_FOUND => (StatusCode::OK, error.with_code(RpcError::INVALID_PARAMS)),
+                URL_ELICITATION_REQUIRED => (StatusCode::OK, error.with_code(RpcError::INTERNAL)),
+                _ => (StatusCode::OK, error),
             };
-            return Out::Last(status, message::reply(id, &Err(code.into_iter().fold(error, RpcError::with_code))));
+            return Out::Last(status, message::reply(id, &Err(error)));
         }
     };
     let mut message = message::envelope(result.as_bytes().len() + 128);
     message.raw("id", id);
     match scan::pick(result.as_bytes(), Trust::Valid, &["resultType"]) {
-        Some(Ok([Some(br#""complete""#)])) => message.raw("result", &result),
-        None | Some(Ok([None])) => message.object("result", |members| {
+        Ok([Some(br#""complete""#)]) => message.raw("result", &result),
+        Ok([None]) | Err(PickError::NotAnObject) => message.object("result", |members| {
             members.value("resultType", "complete");
             members.splice(&result);
         }),
@@ -47,7 +48,7 @@ pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, ou
         method == "resources/read" && error.code() == RpcError::INVALID_PARAMS && names_uri().is_some()
     };
     let outcome = match outcome.map_err(mend::error) {
-        Ok(result) => Ok(older::with_known_content(method, revision, adapt(method, result, false))),
+        Ok(result) => Ok(older::with_known_content(method, revision, adapt(method, result, Era::Legacy))),
         Err(error) if is_missing_resource(&error) => Err(error.with_code(RpcError::RESOURCE_NOT_FOUND)),
         failed => failed,
     };
@@ -55,19 +56,19 @@ pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, ou
 }
 
 /// Repairs a result, and adds or removes what differs between the eras.
-fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
+fn adapt(method: &str, result: RawJson, era: Era) -> RawJson {
     let result = mend::result(method, result);
     let result = match method {
-        "tools/call" if is_modern => return result,
+        "tools/call" if era == Era::Modern => return result,
         "tools/call" => return older::with_object_content(result),
         "tools/list" => {
             let tools = result.get("tools").map(|tools| tools.items()).unwrap_or_default();
-            result.with("tools", Some(RawJson::array(tools.into_iter().map(|tool| adapt_tool(tool, is_modern)))))
+            result.with("tools", Some(RawJson::array(tools.into_iter().map(|tool| adapt_tool(tool, era)))))
         }
         _ => result,
     };
     let is_cacheable = method.ends_with("/list") || matches!(method, "resources/read" | "server/discover");
-    if !is_modern || !is_cacheable {
+    if era == Era::Legacy || !is_cacheable {
         return result;
     }
     // Always `private`: a shared cache must not give one visitor what only another may see.
@@ -75,24 +76,33 @@ fn adapt(method: &str, result: RawJson, is_modern: bool) -> RawJson {
     result.with_all([("ttlMs", Some(RawJson::of(&ttl))), ("cacheScope", Some(RawJson::of("private")))])
 }
 
-fn adapt_tool(tool: RawJson, is_modern: bool) -> RawJson {
-    let part = |keyword, key, inner| {
-        tool.as_str().contains(keyword).then(|| tool.get(key)).flatten().map(|it| it.field::<String>(inner))
-    };
-    // A handler waits for a task and returns its result. A client that saw `taskSupport: required` would refuse to call
-    // the tool without a task.
-    let needs_task = part("taskSupport", "execution", "taskSupport").flatten().is_some_and(|it| it == "required");
+fn adapt_tool(mut tool: RawJson, era: Era) -> RawJson {
+    // A handler waits for a task and returns its result. A client that saw `taskSupport: required` would refuse to
+    // call the tool without a task.
+    if tool.as_str().contains("taskSupport")
+        && let Some(execution) = tool.get("execution")
+        && execution.field::<String>("taskSupport").as_deref() == Some("required")
+    {
+        tool = tool.with("execution", None);
+    }
+    if era == Era::Modern {
+        return tool;
+    }
+
     // A legacy client rejects the whole list if one output schema describes anything but an object.
-    let is_unfit =
-        !is_modern && part("outputSchema", "outputSchema", "type").is_some_and(|it| it.as_deref() != Some("object"));
-    let dropped = [("execution", needs_task), ("outputSchema", is_unfit)];
-    let tool = dropped.into_iter().filter(|it| it.1).fold(tool.clone(), |tool, (key, _)| tool.with(key, None));
-    if is_modern { tool } else { older::with_object_properties(tool) }
+    if tool.as_str().contains("outputSchema")
+        && let Some(schema) = tool.get("outputSchema")
+        && schema.field::<String>("type").as_deref() != Some("object")
+    {
+        tool = tool.with("outputSchema", None);
+    }
+    older::with_object_properties(tool)
 }
 
 /// Writes a question as the JSON-RPC request that a legacy server sends.
 pub(super) fn legacy_request(id: u64, question: &Question) -> RawJson {
-    let (params, mut message) = (question.params(), message::envelope(256));
+    let params = question.params();
+    let mut message = message::envelope(256);
     let is_url = question.feature() == Feature::Elicitation && params.get("url").is_some();
     let lacks_id = is_url && params.get("elicitationId").is_none();
     let named = lacks_id.then(|| params.with("elicitationId", Some(RawJson::of(&id.to_string()))));

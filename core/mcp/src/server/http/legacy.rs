@@ -13,7 +13,7 @@ use tokio::{sync::oneshot, time::sleep};
 
 use super::{
     Reply, Visit, channel, era, mend,
-    reply::{Out, Outs},
+    reply::{Accepts, Out, Outs},
     request::Request,
     session::Session,
     work::{Filter, Level, MAX_QUESTION_TIME, Outcome, Step, Work},
@@ -37,7 +37,7 @@ pub(super) async fn initialize(visit: Visit<'_>, request: Request) -> Reply {
         visit.server.0.sessions.end(&session);
     }
     let message = Some(message::reply(&request.id, &outcome));
-    Reply::Whole { status: StatusCode::OK, session: outcome.ok().map(|_| session.id.clone()), message }
+    Reply::Whole { status: StatusCode::OK, session: outcome.is_ok().then(|| session.id.clone()), message }
 }
 
 /// Handles a body that is not a single request: a notification, the answer to a question, or a batch as 2025-03-26
@@ -46,16 +46,16 @@ pub(super) async fn receive(
     session: &Arc<Session>,
     handler: &SharedHandler,
     messages: Vec<Message>,
-    streams: bool,
+    accepts: Accepts,
 ) -> Result<Reply, Reply> {
-    let requests = start_all(session, handler, messages, streams)?;
+    let requests = start_all(session, handler, messages, accepts)?;
     if requests.is_empty() {
         return Ok(Reply::empty(StatusCode::ACCEPTED));
     }
     let messages = stream::select_all(requests).map(Out::message);
-    Ok(match streams {
-        true => Reply::Stream(messages.boxed()),
-        false => Reply::json(StatusCode::OK, RawJson::array(messages.collect::<Vec<_>>().await)),
+    Ok(match accepts {
+        Accepts::EventStream => Reply::Stream(messages.boxed()),
+        Accepts::JsonOnly => Reply::json(StatusCode::OK, RawJson::array(messages.collect::<Vec<_>>().await)),
     })
 }
 
@@ -65,7 +65,7 @@ pub(super) fn start_all(
     session: &Arc<Session>,
     handler: &SharedHandler,
     messages: Vec<Message>,
-    streams: bool,
+    accepts: Accepts,
 ) -> Result<Vec<Outs>, Reply> {
     if messages.len() > MAX_BATCH {
         return Err(Reply::invalid(StatusCode::BAD_REQUEST, format!("a batch may have {MAX_BATCH} messages")));
@@ -81,15 +81,21 @@ pub(super) fn start_all(
             Message::Notification { .. } => {}
             Message::Reply { id, outcome } => {
                 let asker = id.and_then(|id| session.state().questions.remove(&id));
-                asker.zip(outcome.ok().filter(RawJson::is_object)).map(|(asker, answer)| asker.send(answer));
+                // Any other reply drops the sender, which declines the question.
+                if let Some(asker) = asker
+                    && let Ok(answer) = outcome
+                    && answer.is_object()
+                {
+                    let _ = asker.send(answer);
+                }
             }
         }
     }
-    Ok(requests.into_iter().map(|request| run(session.clone(), handler.clone(), request, streams)).collect())
+    Ok(requests.into_iter().map(|request| run(session.clone(), handler.clone(), request, accepts)).collect())
 }
 
 /// Starts one request, and returns the stream of its messages.
-pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Request, streams: bool) -> Outs {
+pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Request, accepts: Accepts) -> Outs {
     if matches!(
         &*request.method,
         "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
@@ -117,8 +123,9 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
     };
     let mut wishes = Wishes { has_apps, meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
     let mut filter = Filter::default();
-    if streams {
-        (wishes.abilities, filter.level) = (abilities, Some(level));
+    if accepts == Accepts::EventStream {
+        wishes.abilities = abilities;
+        filter.level = Some(level);
         filter.progress_token = request.meta.progress_token.take();
     }
     let work = Work::start(handler, &request, wishes, filter, Some(session.clone()));
@@ -228,16 +235,24 @@ impl Running {
 /// questions are declined.
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Some((mut job, runtime)) = self.job.take().zip(tokio::runtime::Handle::try_current().ok()) {
-            job.work.presence.send_replace(Presence::Disconnected);
-            runtime.spawn(async move { while job.next().await.is_some_and(|step| !matches!(step, Step::Done(_))) {} });
-        }
+        let Some(mut job) = self.job.take() else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+
+        job.work.presence.send_replace(Presence::Disconnected);
+        runtime.spawn(async move {
+            while let Some(step) = job.next().await {
+                if matches!(step, Step::Done(_)) {
+                    break;
+                }
+            }
+        });
     }
 }
 
 /// Registers a question in the session. Returns the request to send, and a future that waits for the client's answer.
 fn put(session: &Arc<Session>, mut question: Question) -> (RawJson, BoxFuture<'static, Option<RawJson>>) {
-    let ((asker, answered), mut state) = (oneshot::channel(), session.state());
+    let (asker, answered) = oneshot::channel();
+    let mut state = session.state();
     let id = state.next_serial();
     state.questions.retain(|_, asker| !asker.is_closed());
     state.questions.insert(id, asker);

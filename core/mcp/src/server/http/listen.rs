@@ -41,14 +41,16 @@ pub(super) async fn open(visit: &Visit<'_>, request: &Request) -> Result<Reply, 
     let mut wanted = wanted.ok_or_else(|| {
         RpcError::invalid_params(format!("`notifications` must be a filter, with up to {MAX_RESOURCES} resources"))
     })?;
-    let (lists, mut sources) = (wanted.lists(), Vec::<Notices>::new());
+    let lists = wanted.lists();
+    let mut sources = Vec::<Notices>::new();
     if !lists.is_empty() {
         let is_wanted = move |it: &Notice| std::future::ready(lists.iter().any(|list| list.is_changed_by(&it.method)));
         sources.push(visit.handler.clone().listen(None).await?.filter(is_wanted).boxed());
     }
     let uris = std::mem::take(&mut wanted.resource_subscriptions);
     let updates = join_all(uris.iter().map(|uri| visit.handler.clone().listen(Some(uri.clone())))).await;
-    for (uri, updates) in uris.into_iter().zip(updates).filter_map(|(uri, updates)| Some((uri, updates.ok()?))) {
+    for (uri, updates) in uris.into_iter().zip(updates) {
+        let Ok(updates) = updates else { continue };
         wanted.resource_subscriptions.push(uri);
         sources.push(updates);
     }

@@ -28,18 +28,19 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 
-pub use self::{
-    reply::{Body, Reply},
-    service::{Service, is_local},
-};
 use self::{
+    reply::Accepts,
     request::Request,
     session::{Session, Sessions},
     waiting::Waiting,
 };
+pub use self::{
+    reply::{Body, Reply},
+    service::{Service, is_local},
+};
 use crate::{
     Abilities, Handler, RawJson, Revision, RpcError,
-    message::Message,
+    message::{Message, Strictness},
     server::SharedHandler,
     transport::mirror::{PROTOCOL_VERSION, SESSION_ID},
 };
@@ -87,8 +88,12 @@ impl Server {
     /// Creates a server. `name` must be visible ASCII. It is the prefix of each session id and `requestState` that the
     /// server issues.
     pub fn new(name: &str) -> Self {
-        let (sessions, waiting, closed) = Default::default();
-        Self(Arc::new(Shared { name: name.to_owned(), sessions, waiting, closed }))
+        Self(Arc::new(Shared {
+            name: name.to_owned(),
+            sessions: Sessions::default(),
+            waiting: Waiting::default(),
+            closed: CancellationToken::new(),
+        }))
     }
 
     /// A tower service for one handler, whose clients all count as one visitor.
@@ -166,7 +171,7 @@ fn is_modern(version: Option<&str>) -> bool {
 
 /// Parses a body into messages. The error is the response to send.
 fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
-    Message::parse(body, true).filter(|messages| !messages.is_empty()).ok_or_else(|| {
+    Message::parse(body, Strictness::Strict).filter(|messages| !messages.is_empty()).ok_or_else(|| {
         let error = match RawJson::parse(body.clone()) {
             Ok(_) => RpcError::new(RpcError::INVALID_REQUEST, "the body is not a JSON-RPC 2.0 message"),
             Err(error) => RpcError::new(RpcError::PARSE_ERROR, format!("the body is not valid JSON: {error}")),
@@ -201,11 +206,12 @@ impl<'a> Visit<'a> {
     }
 
     async fn post(self, body: &Bytes, has_session: bool) -> Result<Reply, Reply> {
-        let (mut messages, is_batch) = (read(body)?, body.trim_ascii_start().starts_with(b"["));
+        let mut messages = read(body)?;
+        let is_batch = body.trim_ascii_start().starts_with(b"[");
         let request = match messages.pop_if(|last| !is_batch && matches!(last, Message::Request { .. })) {
             Some(Message::Request { id, method, params }) => Request::read(id, method, params)?,
             _ if is_modern(self.version) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
-            _ => return legacy::receive(&self.session()?, &self.handler, messages, self.takes_streams()).await,
+            _ => return legacy::receive(&self.session()?, &self.handler, messages, self.accepts()).await,
         };
         // `initialize` is a legacy handshake even under a modern version header: before negotiating, some clients send
         // the newest revision that they know.
@@ -217,8 +223,8 @@ impl<'a> Visit<'a> {
         } else if request.method == "initialize" {
             Ok(Box::pin(legacy::initialize(self, request)).await)
         } else {
-            let streams = self.takes_streams();
-            Ok(Reply::of(legacy::run(self.session()?, self.handler, request, streams), streams).await)
+            let accepts = self.accepts();
+            Ok(Reply::of(legacy::run(self.session()?, self.handler, request, accepts), accepts).await)
         }
     }
 
@@ -234,10 +240,14 @@ impl<'a> Visit<'a> {
         }
     }
 
-    /// Whether the client's `Accept` header allows an event stream.
-    fn takes_streams(&self) -> bool {
+    /// Reads the `Accept` header. A client that sends none accepts anything.
+    fn accepts(&self) -> Accepts {
         let accepted = self.headers.get_all(http::header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
         let mut types = accepted.flat_map(|list| list.split([',', ';'])).map(str::trim).peekable();
-        types.peek().is_none() || types.any(|it| matches!(it, "text/event-stream" | "text/*" | "*/*"))
+        if types.peek().is_none() || types.any(|it| matches!(it, "text/event-stream" | "text/*" | "*/*")) {
+            Accepts::EventStream
+        } else {
+            Accepts::JsonOnly
+        }
     }
 }

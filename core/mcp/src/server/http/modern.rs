@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Reply, Server, Visit, Visitor, era, header, listen, mend,
-    reply::Out,
+    reply::{Accepts, Out},
     request::Request,
     waiting::Asked,
     work::{Filter, Level, Step, Work},
@@ -25,9 +25,11 @@ pub(super) async fn answer(visit: Visit<'_>, mut request: Request) -> Result<Rep
     let refuse = |error| Reply::refusal(StatusCode::BAD_REQUEST, Some(&id), &error);
     let abilities = check(&visit, &request).map_err(refuse)?;
     let level = request.meta.log_level.as_ref().map(|level| Level::read(Some(level))).transpose().map_err(refuse)?;
-    let streams = visit.takes_streams();
-    let filter =
-        if streams { Filter { progress_token: request.meta.progress_token.take(), level } } else { Filter::default() };
+    let accepts = visit.accepts();
+    let filter = match accepts {
+        Accepts::EventStream => Filter { progress_token: request.meta.progress_token.take(), level },
+        Accepts::JsonOnly => Filter::default(),
+    };
     let settled = match request.method.as_str() {
         "server/discover" => visit.handler.describe().await.map(mend::description).map(|description| {
             let meta = [("io.modelcontextprotocol/serverInfo", description.identity.clone())].into_iter().collect();
@@ -42,10 +44,11 @@ pub(super) async fn answer(visit: Visit<'_>, mut request: Request) -> Result<Rep
         _ => {
             let round = Round::begin(visit, request, abilities, filter).map_err(refuse)?;
             let outs = stream::unfold(Some(round), async |round| Some(round?.next().await));
-            return Ok(Reply::of(outs.boxed(), streams).await);
+            return Ok(Reply::of(outs.boxed(), accepts).await);
         }
     };
-    Ok(Reply::of(stream::iter([era::modern_response(&id, &request.method, settled)]).boxed(), false).await)
+    let response = era::modern_response(&id, &request.method, settled);
+    Ok(Reply::of(stream::iter([response]).boxed(), Accepts::JsonOnly).await)
 }
 
 /// Checks that the request's `_meta` has a supported version and the client's capabilities, and that its headers match
@@ -109,7 +112,9 @@ impl Round {
             }
         };
         let mut round = Self { server: server.clone(), visitor, request, work, open: Vec::new(), answers };
-        asked.into_iter().for_each(|(key, question)| round.hear(key, question));
+        for (key, question) in asked {
+            round.hear(key, question);
+        }
         Ok(round)
     }
 
@@ -149,7 +154,8 @@ impl Round {
             let request = [("method", RawJson::of(question.feature().method())), ("params", question.params().clone())];
             (key.clone(), request.into_iter().collect())
         };
-        let (id, requests) = (request.id.clone(), questions.iter().map(as_request).collect());
+        let id = request.id.clone();
+        let requests = questions.iter().map(as_request).collect();
         let result = server.hold(Asked { visitor, request, work, questions }).map(|state| {
             let kind = ("resultType", RawJson::of("input_required"));
             [kind, ("inputRequests", requests), ("requestState", RawJson::of(&state))].into_iter().collect()

@@ -8,7 +8,12 @@ use crate::{RawJson, Revision};
 /// content, the value becomes a text block.
 pub(super) fn with_object_content(result: RawJson) -> RawJson {
     let mut value = None;
-    result.each_member(|key, member| value = if key == "structuredContent" { Some(member) } else { value.take() });
+    // `get` would not do, because it treats `null` as absent.
+    result.each_member(|key, member| {
+        if key == "structuredContent" {
+            value = Some(member);
+        }
+    });
     let Some(value) = value.filter(|value| !value.is_object()) else { return result };
     if value.as_bytes() == "null" {
         return result.with("structuredContent", None);
@@ -40,9 +45,13 @@ pub(super) fn with_known_content(method: &str, revision: Revision, result: RawJs
 }
 
 /// Rewrites the properties in a tool's schemas that are `true` or `false`, because the legacy era requires objects.
-pub(super) fn with_object_properties(tool: RawJson) -> RawJson {
-    let schemas = ["inputSchema", "outputSchema"].map(|key| Some((key, restate_booleans(&tool.get(key)?)?)));
-    schemas.into_iter().flatten().fold(tool, |tool, (key, schema)| tool.with(key, Some(schema)))
+pub(super) fn with_object_properties(mut tool: RawJson) -> RawJson {
+    for key in ["inputSchema", "outputSchema"] {
+        if let Some(schema) = tool.get(key).and_then(|schema| restate_booleans(&schema)) {
+            tool = tool.with(key, Some(schema));
+        }
+    }
+    tool
 }
 
 /// Replaces a schema's boolean properties with equivalent objects. Returns `None` if it has none.

@@ -36,6 +36,15 @@ pub enum Reply {
     Stream(BoxStream<'static, RawJson>),
 }
 
+/// The kinds of response that a client accepts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Accepts {
+    /// An event stream, or JSON.
+    EventStream,
+    /// Only JSON, so the client gets no notifications or questions before the response.
+    JsonOnly,
+}
+
 /// A message for the client of one request.
 pub(super) enum Out {
     /// A notification or question that comes before the response.
@@ -64,7 +73,9 @@ impl Reply {
 
     pub(super) fn refusal(status: StatusCode, id: Option<&RawJson>, error: &RpcError) -> Self {
         let mut message = message::envelope(256);
-        id.inspect(|id| message.raw("id", id));
+        if let Some(id) = id {
+            message.raw("id", id);
+        }
         message.raw("error", error.as_json());
         Self::json(status, message.finish())
     }
@@ -76,14 +87,21 @@ impl Reply {
 
     /// Builds the HTTP response for one request's messages. If the first message is the final one and comes soon, it is
     /// sent as plain JSON, which is cheaper for both sides. Otherwise the response is an event stream.
-    pub(super) async fn of(mut outs: Outs, streams: bool) -> Self {
-        let first = if streams { timeout(HEARTBEAT, outs.next()).await.ok() } else { Some(outs.next().await) };
+    pub(super) async fn of(mut outs: Outs, accepts: Accepts) -> Self {
+        let first = match accepts {
+            Accepts::JsonOnly => outs.next().await,
+            Accepts::EventStream => match timeout(HEARTBEAT, outs.next()).await {
+                Ok(first) => first,
+                // Open the stream now, so that heartbeats keep the connection alive.
+                Err(_) => return Self::Stream(outs.map(Out::message).boxed()),
+            },
+        };
         match first {
-            Some(Some(Out::Last(status, message))) => Self::json(status, message),
+            Some(Out::Last(status, message)) => Self::json(status, message),
+            Some(interim) => Self::Stream(stream::iter([interim]).chain(outs).map(Out::message).boxed()),
             // The request was cancelled, and has no response.
-            Some(None) if streams => Self::Stream(stream::empty().boxed()),
-            Some(None) => Self::empty(StatusCode::ACCEPTED),
-            first => Self::Stream(stream::iter(first.flatten()).chain(outs).map(Out::message).boxed()),
+            None if accepts == Accepts::EventStream => Self::Stream(stream::empty().boxed()),
+            None => Self::empty(StatusCode::ACCEPTED),
         }
     }
 }
@@ -98,8 +116,12 @@ impl From<Reply> for Response<Body> {
         let mut response = Response::new(Full::new(bytes).boxed_unsync());
         *response.status_mut() = status;
         let headers = response.headers_mut();
-        headers.extend(message.map(|_| (header::CONTENT_TYPE, HeaderValue::from_static("application/json"))));
-        headers.extend(session.and_then(|id| Some((SESSION_ID, id.try_into().ok()?))));
+        if message.is_some() {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        if let Some(id) = session.and_then(|id| HeaderValue::try_from(id).ok()) {
+            headers.insert(SESSION_ID, id);
+        }
         if status == StatusCode::METHOD_NOT_ALLOWED {
             headers.insert(header::ALLOW, HeaderValue::from_static("POST"));
         }

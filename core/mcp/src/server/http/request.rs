@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::Reply;
 use crate::{
     RawJson, RpcError,
-    raw::scan::{self, Trust},
+    raw::scan::{self, PickError, Trust},
 };
 
 const MAX_ID_BYTES: usize = 1024;
@@ -44,14 +44,18 @@ impl Request {
         }
         let refuse = |detail| Reply::refusal(StatusCode::BAD_REQUEST, Some(&id), &RpcError::invalid_params(detail));
         let [name, uri, state, arguments, meta, responses] = scan::pick(whole.as_bytes(), Trust::Valid, &MEMBERS)
-            .ok_or_else(|| refuse("`params` must be an object".into()))?
-            .map_err(|name| refuse(format!("in `params`, `{name}` is given twice")))?
+            .map_err(|error| match error {
+                PickError::NotAnObject => refuse("`params` must be an object".into()),
+                PickError::Repeated(name) => refuse(format!("in `params`, `{name}` is given twice")),
+            })?
             .map(|value| value.filter(|it| *it != b"null"));
         let text = |key, value: Option<&[u8]>| {
             let not_text = || refuse(format!("in `params`, `{key}` must be a string"));
             value.map(|value| scan::text(value).map(Cow::into_owned).ok_or_else(not_text)).transpose()
         };
-        let (name, uri, state) = (text("name", name)?, text("uri", uri)?, text("requestState", state)?);
+        let name = text("name", name)?;
+        let uri = text("uri", uri)?;
+        let state = text("requestState", state)?;
         if meta.is_some_and(|meta| meta.len() > MAX_META_BYTES) {
             return Err(refuse(format!("`_meta` may have {MAX_META_BYTES} bytes")));
         }

@@ -19,7 +19,11 @@ use http::{
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
-use super::{Body, Reply, Server, Visit, Visitor, channel, header, legacy, reply, session::Session};
+use super::{
+    Body, Reply, Server, Visit, Visitor, channel, header, legacy,
+    reply::{self, Accepts},
+    session::Session,
+};
 use crate::server::SharedHandler;
 
 const MAX_BODY_BYTES: usize = 8 * 1024 * 1024;
@@ -62,7 +66,8 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let (service, (head, body)) = (self.clone(), request.into_parts());
+        let service = self.clone();
+        let (head, body) = request.into_parts();
         let body = timeout(READ_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect().boxed());
         Box::pin(async move {
             let (status, detail) = match body.await {
@@ -74,6 +79,18 @@ where
             };
             Ok(Reply::invalid(status, detail).into())
         })
+    }
+}
+
+/// Ends an HTTP+SSE session when dropped.
+struct SessionGuard {
+    server: Server,
+    session: Arc<Session>,
+}
+
+impl Drop for SessionGuard {
+    fn drop(&mut self) {
+        self.server.0.sessions.end(&self.session);
     }
 }
 
@@ -91,7 +108,8 @@ impl Service {
             (&Method::GET, (folder, "sse")) => return self.open_stream(folder),
             (&Method::POST, (_, "message")) => self.take_message(head.uri.query(), body).unwrap_or_else(|it| it),
             _ => {
-                let (handler, visitor) = (self.handler.clone(), Visitor::default());
+                let handler = self.handler.clone();
+                let visitor = Visitor::default();
                 Visit::new(&self.server, handler, visitor, &head.headers).answer(&head.method, body).await
             }
         };
@@ -100,16 +118,12 @@ impl Service {
 
     /// Starts an HTTP+SSE session, which lasts as long as its event stream.
     fn open_stream(&self, folder: &str) -> Response<Body> {
-        struct Ending(Server, Arc<Session>);
-        impl Drop for Ending {
-            fn drop(&mut self) {
-                self.0.0.sessions.end(&self.1);
-            }
-        }
         let session = self.server.0.sessions.begin(self.server.new_id(), Visitor::default());
         let endpoint = format!("event: endpoint\ndata: {folder}/message?sessionId={}\n\n", session.id);
-        let (messages, ending) = (channel::messages(&session, &self.handler), Ending(self.server.clone(), session));
-        reply::event_stream(endpoint.into(), messages.inspect(move |_| _ = &ending))
+        let messages = channel::messages(&session, &self.handler);
+        let guard = SessionGuard { server: self.server.clone(), session };
+        // The closure owns the guard, so the session ends when the stream is dropped.
+        reply::event_stream(endpoint.into(), messages.inspect(move |_| _ = &guard))
     }
 
     /// Accepts a POST of an HTTP+SSE session. The replies are sent on that session's event stream.
@@ -125,7 +139,7 @@ impl Service {
         if sender.capacity() == 0 && sender.strong_count() > legacy::MAX_REQUESTS {
             return Err(Reply::invalid(StatusCode::TOO_MANY_REQUESTS, "read the replies on the stream first"));
         }
-        for mut outs in legacy::start_all(&session, &self.handler, super::read(body)?, true)? {
+        for mut outs in legacy::start_all(&session, &self.handler, super::read(body)?, Accepts::EventStream)? {
             let sender = sender.clone();
             tokio::spawn(async move {
                 while let Some(out) = outs.next().await {

@@ -52,10 +52,18 @@ impl State {
 
 impl Session {
     fn new(id: String, visitor: Visitor, revision: Revision) -> Arc<Self> {
-        let (abilities, apps, requests, questions, subscriptions, channel, serial) = Default::default();
-        let (level, last_used) = (Level::Info, Instant::now());
-        let state =
-            State { revision, abilities, apps, level, requests, questions, subscriptions, channel, last_used, serial };
+        let state = State {
+            revision,
+            abilities: Abilities::default(),
+            apps: None,
+            level: Level::Info,
+            requests: HashMap::new(),
+            questions: HashMap::new(),
+            subscriptions: HashMap::new(),
+            channel: None,
+            last_used: Instant::now(),
+            serial: 0,
+        };
         Arc::new(Self { id, visitor, state: Mutex::new(state) })
     }
 
@@ -97,7 +105,8 @@ impl Sessions {
     }
 
     pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
-        let (session, mut table) = (Session::new(id, visitor, Revision::LAST_LEGACY), self.0.lock());
+        let session = Session::new(id, visitor, Revision::LAST_LEGACY);
+        let mut table = self.0.lock();
         table.make_room(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());
         session
@@ -106,12 +115,16 @@ impl Sessions {
     /// Looks up a session of `visitor` that has not expired, and marks it as used.
     pub(super) fn find(&self, id: &str, visitor: &Visitor) -> Result<Arc<Session>, Reply> {
         let session = self.0.lock().by_id.get(id).filter(|session| session.visitor == *visitor).cloned();
-        let session = session.filter(|session| {
-            let mut state = session.state();
-            let is_live = state.idle_for().is_none_or(|idle| idle < IDLE_TIME);
-            is_live.then(|| state.last_used = Instant::now()).is_some()
-        });
-        session.ok_or_else(|| Reply::invalid(StatusCode::NOT_FOUND, "the session has ended; send `initialize` again"))
+        let ended = || Reply::invalid(StatusCode::NOT_FOUND, "the session has ended; send `initialize` again");
+        let session = session.ok_or_else(ended)?;
+
+        let mut state = session.state();
+        if state.idle_for().is_some_and(|idle| idle >= IDLE_TIME) {
+            return Err(ended());
+        }
+        state.last_used = Instant::now();
+        drop(state);
+        Ok(session)
     }
 
     pub(super) fn end(&self, session: &Session) {

@@ -33,13 +33,15 @@ pub(super) struct Waiting(Mutex<All>);
 impl Server {
     /// Parks a request, and returns the `requestState` with which its client can resume it.
     pub(super) fn hold(&self, mut asked: Asked) -> Result<String, RpcError> {
-        let (state, mut all) = (self.new_id(), self.0.waiting.0.lock());
+        let state = self.new_id();
+        let mut all = self.0.waiting.0.lock();
         if all.len() >= MAX_WAITING {
             return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_WAITING} requests are waiting for input")));
         }
         asked.work.presence.send_replace(Presence::Away);
         asked.work.keep_running();
-        let (server, expiring) = (Arc::downgrade(&self.0), state.clone());
+        let server = Arc::downgrade(&self.0);
+        let expiring = state.clone();
         let timer = tokio::spawn(async move {
             sleep(MAX_QUESTION_TIME).await;
             let _expired = server.upgrade().and_then(|server| server.waiting.0.lock().remove(&expiring));
@@ -111,7 +113,8 @@ mod tests {
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "t", "_meta": meta}});
         let request = http::Request::post("/").header("mcp-protocol-version", "2026-07-28");
         let request = request.header("mcp-method", "tools/call").header("mcp-name", "t");
-        let (server, (work, working)) = (Server::new("s"), watch::channel(()));
+        let server = Server::new("s");
+        let (work, working) = watch::channel(());
         let request = request.body(Bytes::from(call.to_string())).unwrap();
         let reply = server.answer(Asking(working), Visitor::default(), &request).await;
         assert!(matches!(reply, Reply::Whole { message: Some(it), .. } if it.as_str().contains("input_required")));

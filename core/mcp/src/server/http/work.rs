@@ -91,17 +91,20 @@ impl Work {
     /// Waits for the next step. Events that the handler sent before it finished come before `Step::Done`. Cancel safe.
     pub(super) async fn next(&mut self) -> Step {
         loop {
-            let event = match self.outcome.take_if(|_| self.events.is_empty()) {
-                Some(outcome) => return Step::Done(outcome),
-                None => tokio::select! {
-                    biased;
-                    outcome = &mut self.future, if self.outcome.is_none() => {
-                        self.events.close();
-                        self.outcome = Some(outcome);
-                        continue;
-                    }
-                    Some(event) = self.events.recv() => event,
-                },
+            if self.events.is_empty()
+                && let Some(outcome) = self.outcome.take()
+            {
+                return Step::Done(outcome);
+            }
+
+            let event = tokio::select! {
+                biased;
+                outcome = &mut self.future, if self.outcome.is_none() => {
+                    self.events.close();
+                    self.outcome = Some(outcome);
+                    continue;
+                }
+                Some(event) = self.events.recv() => event,
             };
             if let Some(step) = self.step(event) {
                 return step;
@@ -126,7 +129,8 @@ impl Work {
         };
         let params = match method.as_str() {
             Notice::PROGRESS => params.with("progressToken", Some(self.filter.progress_token.clone()?)),
-            _ => Some(params).filter(|params| self.filter.level.is_some_and(|level| level.admits(params)))?,
+            _ if self.filter.level.is_some_and(|level| level.admits(&params)) => params,
+            _ => return None,
         };
         Some(Step::Notification(message::notification(&method, Some(&params))))
     }

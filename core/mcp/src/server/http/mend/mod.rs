@@ -67,7 +67,9 @@ fn without_deep_members(item: RawJson) -> RawJson {
 }
 
 fn depth(value: &RawJson) -> usize {
-    let (mut level, mut deepest, mut is_in_text) = (0, 0, false);
+    let mut level = 0;
+    let mut deepest = 0;
+    let mut is_in_text = false;
     let mut bytes = value.as_bytes().iter();
     while let Some(byte) = bytes.next() {
         match byte {

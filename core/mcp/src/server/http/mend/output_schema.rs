@@ -31,8 +31,11 @@ pub(super) type Addresses = HashMap<Url, Option<RawJson>>;
 
 /// Whether every official client can compile `schema`. If so, its `$id`s are added to `taken`.
 pub(super) fn is_portable(schema: &RawJson, taken: &mut Addresses) -> bool {
-    let root = (schema.as_bytes().len() <= MAX_BYTES).then(|| schema.read::<Value>().ok()).flatten();
-    let Some((root, unnamed)) = root.zip(Url::parse(UNNAMED).ok()) else { return false };
+    if schema.as_bytes().len() > MAX_BYTES {
+        return false;
+    }
+    let Ok(root) = schema.read::<Value>() else { return false };
+    let Ok(unnamed) = Url::parse(UNNAMED) else { return false };
     let Some(mut document) = Document::read(&root, &unnamed) else { return false };
     if !document.is_valid(&root) {
         return false;
@@ -88,7 +91,10 @@ impl<'a> Document<'a> {
         for anchor in ["$anchor", "$dynamicAnchor"].iter().filter_map(|keyword| part[keyword].as_str()) {
             let is_name = anchor.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
                 && anchor.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
-            self.name(part, is_name.then(|| address(base, &format!("#{anchor}")))??)?;
+            if !is_name {
+                return None;
+            }
+            self.name(part, address(base, &format!("#{anchor}"))?)?;
         }
         if let Some(target) = part["$ref"].as_str().and_then(|reference| address(base, reference)) {
             self.references.insert(part, target);
@@ -150,7 +156,11 @@ impl<'a> Document<'a> {
     fn has_schemas(&mut self, keyword: &str, value: &'a Value, depth: usize) -> bool {
         let is_tuple = keyword == "items" && value.is_array() && self.is_before_2020;
         match keyword {
-            "$defs" | "definitions" => value.as_object().map(|named| self.deferred.extend(named.values())).is_some(),
+            "$defs" | "definitions" => {
+                let Some(named) = value.as_object() else { return false };
+                self.deferred.extend(named.values());
+                true
+            }
             "properties" | "patternProperties" | "dependentSchemas" | "dependencies" => {
                 value.as_object().is_some_and(|named| {
                     named

@@ -132,11 +132,13 @@ fn judge_list(shape: &Shape, list: &RawJson) -> Verdict {
     if !list.as_bytes().starts_with(b"[") {
         return Verdict::Unusable;
     }
-    let (mut items, mut is_changed) = (list.items(), false);
+    let mut items = list.items();
+    let mut is_changed = false;
     items.retain_mut(|item| match shape.judge(item) {
         Verdict::Fits => true,
         Verdict::Mended(mended) => {
-            (*item, is_changed) = (mended, true);
+            *item = mended;
+            is_changed = true;
             true
         }
         Verdict::Unusable => {
