@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     RawJson,
-    oauth::{Challenge, Unauthorized},
+    auth::{Challenge, Unauthorized},
 };
 
 /// Why a request failed, and whether the server may have acted on it.

@@ -12,15 +12,14 @@ use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{
-    call::{Call, CallOptions, Purpose},
-    lost::Symptom,
-    router::{Outcome, Router},
-};
+use super::lost::Symptom;
 use crate::{
-    Abilities, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport, message,
+    Abilities, CallOptions, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport,
+    headers::{self, Headers},
+    message,
     revision::Era,
-    transport::{Headers, Outgoing, Wire, mirror},
+    router::{Call, Outcome, Purpose, Router},
+    transport::{Outgoing, Wire},
 };
 
 const OUTBOX_CAPACITY: usize = 256;
@@ -153,7 +152,7 @@ impl Link {
             body: self.write(draft, id, era, call),
             id: Some(id),
             modern_headers: is_modern_http
-                .then(|| mirror::request_headers(draft.method, &draft.params, &draft.headers)),
+                .then(|| headers::request_headers(draft.method, &draft.params, &draft.headers)),
         };
         let reply = self.router.expect(id, call)?;
         // Over modern HTTP a request is cancelled by closing its response, so it needs no notification.

@@ -2,86 +2,12 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
-use super::{link::Draft, router::MAX_VALUES};
-use crate::{Client, Error, ErrorKind, Notice, RawJson, RpcError, Transport, transport::mirror::Mirrors};
+use super::link::Draft;
+use crate::{Client, Error, ErrorKind, List, RawJson, RpcError, Transport, headers::Mirrors, router::MAX_VALUES};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
 const EMPTY: &str = r#""""#;
-
-/// One of the lists that a server offers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum List {
-    /// `tools/list`.
-    Tools,
-    /// `resources/list`.
-    Resources,
-    /// `resources/templates/list`.
-    ResourceTemplates,
-    /// `prompts/list`.
-    Prompts,
-}
-
-impl List {
-    /// The method, and the member of its result that holds the items.
-    fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Tools => ("tools/list", "tools"),
-            Self::Resources => ("resources/list", "resources"),
-            Self::ResourceTemplates => ("resources/templates/list", "resourceTemplates"),
-            Self::Prompts => ("prompts/list", "prompts"),
-        }
-    }
-
-    /// The method that fetches this list.
-    pub fn method(self) -> &'static str {
-        self.names().0
-    }
-
-    /// The member of the list's result that holds the items.
-    pub(crate) fn member(self) -> &'static str {
-        self.names().1
-    }
-
-    /// The list that this method fetches.
-    pub fn of_method(method: &str) -> Option<Self> {
-        [Self::Tools, Self::Resources, Self::ResourceTemplates, Self::Prompts]
-            .into_iter()
-            .find(|it| it.method() == method)
-    }
-
-    /// The member that uniquely identifies an item of this list.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Tools | Self::Prompts => "name",
-            Self::Resources => "uri",
-            Self::ResourceTemplates => "uriTemplate",
-        }
-    }
-
-    /// Builds the result of this list's method, with all of `items` on one page.
-    pub fn result(self, items: impl IntoIterator<Item = RawJson>) -> RawJson {
-        [(self.names().1, RawJson::array(items))].into_iter().collect()
-    }
-
-    /// The notification that this list has changed.
-    pub fn change(self) -> Notice {
-        Notice::new(format!("notifications/{}/list_changed", self.capability()), RawJson::empty_object())
-    }
-
-    fn capability(self) -> &'static str {
-        if self == Self::ResourceTemplates { "resources" } else { self.names().1 }
-    }
-
-    /// Whether a notification with this method says that the list has changed.
-    pub fn is_changed_by(self, method: &str) -> bool {
-        let subject = method.strip_prefix("notifications/").and_then(|rest| rest.strip_suffix("/list_changed"));
-        subject == Some(self.capability())
-    }
-}
 
 /// The items from all pages of a list.
 #[derive(Debug)]
@@ -121,7 +47,7 @@ impl Client {
     /// A page fails, a cursor repeats, or the pages together exceed 1,000 pages, 50,000 items or the size limits of one
     /// result.
     pub async fn list(&self, list: List) -> Result<Listing<RawJson>, Error> {
-        let (method, member) = list.names();
+        let method = list.method();
         let is_declared = self.info().offers(&[list.capability()]);
         let mut listing = Listing { items: Vec::new(), ttl: None };
         // Some servers declare no capability at all, and still have lists.
@@ -148,7 +74,7 @@ impl Client {
             }
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
-            let items = part(member).map(|items| self.0.link.router.options.masked(items.clone()).items());
+            let items = part(list.member()).map(|items| self.0.link.router.options.masked(items.clone()).items());
             let items = items.unwrap_or_default();
             // In the modern revision an empty string is a valid cursor. But some servers send it to mean "no more
             // pages", and answer it with the first page again.

@@ -9,13 +9,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{
-    call::Purpose,
-    link::{Draft, Link},
-    router::Outcome,
-};
+use super::link::{Draft, Link};
 use crate::{
-    CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo, revision::Era,
+    CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo,
+    revision::Era,
+    router::{Outcome, Purpose},
     transport::ReconnectDelay,
 };
 

@@ -10,11 +10,14 @@ use std::time::Duration;
 use http::StatusCode;
 use tokio::time::timeout;
 
-use super::{
-    call::{Call, Purpose},
-    link::{Draft, Link},
+use super::link::{Draft, Link};
+use crate::{
+    CallOptions, Error, ErrorKind, List, RpcError,
+    error::excerpt,
+    revision::Era,
+    router::{Call, Purpose},
+    transport::is_worded_as_lost,
 };
-use crate::{CallOptions, Error, ErrorKind, List, RpcError, error::excerpt, revision::Era};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server checks the session before it does any work, so it refuses a lost one quickly. After an error that takes
@@ -23,43 +26,6 @@ const REFUSAL_TIME: Duration = Duration::from_secs(2);
 /// How long internal errors must persist before the session is suspected. A server whose backend is down also fails
 /// every request, and its session is worth keeping through a short outage.
 const OUTAGE_TIME: Duration = Duration::from_secs(30);
-/// Phrases that report a lost session when the text also has the word "session".
-const OF_A_SESSION: [&str; 17] = [
-    "required",
-    "not found",
-    "not exist",
-    "not find",
-    "no such",
-    "no valid",
-    "no active",
-    "no session",
-    "no transport",
-    "no longer",
-    "unknown",
-    "invalid",
-    "missing",
-    "expired",
-    "terminated",
-    "closed",
-    "stale",
-];
-/// Phrases that report a missing handshake. Some servers create a new session for an unknown id, and then complain that
-/// it is not initialized.
-const OF_A_HANDSHAKE: [&str; 6] = [
-    "not initialized",
-    "uninitialized",
-    "before initializ",
-    "session initialization",
-    "expect initialize",
-    "initialize first",
-];
-
-/// Whether an error's text reads like a report of a lost session.
-pub(crate) fn is_worded_as_lost(text: &str) -> bool {
-    let text = text.to_ascii_lowercase().replace(['_', '-'], " ");
-    let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    (text.contains("session") && has_any(&OF_A_SESSION)) || has_any(&OF_A_HANDSHAKE)
-}
 
 /// An error that a lost session could have caused, reduced to the parts that are the same for every request so that two
 /// errors can be compared.

@@ -1,25 +1,27 @@
 //! The client side: one interface for every revision and transport.
 
-pub(crate) mod call;
-pub(crate) mod link;
-pub(crate) mod list;
-pub(crate) mod listen;
-pub(crate) mod lost;
-pub(crate) mod negotiate;
-pub(crate) mod options;
+mod link;
+mod list;
+mod listen;
+mod lost;
+mod negotiate;
 mod rounds;
-pub(crate) mod router;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{sync::OnceCell, time::timeout};
 
 use self::{
-    call::Purpose,
     link::{Draft, OwnedLink},
     listen::Subscriptions,
 };
-use crate::{Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, Tool, revision::Era};
+pub use self::{
+    list::{Listing, Tool},
+    listen::Subscription,
+};
+use crate::{
+    Arguments, CallOptions, Endpoint, Error, ErrorKind, Options, RawJson, ServerInfo, revision::Era, router::Purpose,
+};
 
 /// How long closing waits for queued cancellations and replies to be sent.
 const LAST_MESSAGES: Duration = Duration::from_secs(1);

@@ -4,57 +4,14 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::{
-    call::Purpose,
-    link::{Draft, Link, OwnedLink, client_info},
+use super::link::{Draft, Link, OwnedLink, client_info};
+use crate::{
+    Dialect, Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, ServerInfo, Transport, message,
+    revision::Era, router::Purpose,
 };
-use crate::{Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, Transport, message, revision::Era};
 
 /// The timeout of the probe for the modern era. It is short because some legacy servers never answer an unknown method.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// The revision and transport that a connection has negotiated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Dialect {
-    /// The revision in use.
-    pub revision: Revision,
-    /// The transport in use.
-    pub transport: Transport,
-}
-
-/// What a server reported about itself in the handshake.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ServerInfo {
-    /// The negotiated revision and transport.
-    pub dialect: Dialect,
-    /// The server's `serverInfo`: name, version and more.
-    pub identity: Option<RawJson>,
-    /// The server's `capabilities` object.
-    pub capabilities: RawJson,
-    /// The server's instructions for a model.
-    pub instructions: Option<String>,
-}
-
-impl ServerInfo {
-    fn new(result: &RawJson, revision: Revision, link: &Link) -> Self {
-        let result = &link.router.options.masked(result.clone());
-        let in_meta = || result.get("_meta")?.get("io.modelcontextprotocol/serverInfo");
-        Self {
-            dialect: Dialect { revision, transport: link.wire.kind() },
-            identity: result.get("serverInfo").or_else(in_meta),
-            capabilities: result.get("capabilities").unwrap_or(RawJson::empty_object()),
-            instructions: result.get("instructions").and_then(|text| text.read_lossy()),
-        }
-    }
-
-    /// Whether the capability at this path, such as `["resources", "subscribe"]`, is declared and not `false`.
-    pub fn offers(&self, path: &[&str]) -> bool {
-        let found = path.iter().try_fold(self.capabilities.clone(), |object, key| object.get(key));
-        found.is_some_and(|value| value.as_str() != "false")
-    }
-}
 
 type Connected = Result<(OwnedLink, ServerInfo), Error>;
 
@@ -171,7 +128,7 @@ async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
     if !has_ours(&versions) {
         return Err(no_common_revision(&versions));
     }
-    Ok(ServerInfo::new(&result, Revision::MODERN, link))
+    Ok(server_info(&result, Revision::MODERN, link))
 }
 
 /// Builds the `initialize` request.
@@ -197,5 +154,17 @@ async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
     let revision = version.parse::<Revision>().map_err(|_| no_common_revision(&[version]))?.min(Revision::LAST_LEGACY);
     link.wire.settle_on(revision);
     link.tell(message::notification("notifications/initialized", None)).await?;
-    Ok(ServerInfo::new(&result, revision, link))
+    Ok(server_info(&result, revision, link))
+}
+
+/// Reads the result of `initialize` or `server/discover`.
+fn server_info(result: &RawJson, revision: Revision, link: &Link) -> ServerInfo {
+    let result = &link.router.options.masked(result.clone());
+    let in_meta = || result.get("_meta")?.get("io.modelcontextprotocol/serverInfo");
+    ServerInfo {
+        dialect: Dialect { revision, transport: link.wire.kind() },
+        identity: result.get("serverInfo").or_else(in_meta),
+        capabilities: result.get("capabilities").unwrap_or(RawJson::empty_object()),
+        instructions: result.get("instructions").and_then(|text| text.read_lossy()),
+    }
 }

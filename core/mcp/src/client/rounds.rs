@@ -6,12 +6,13 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 use toolway_egress::Backoff;
 
-use super::{
-    call::{Call, Purpose},
-    link::{Draft, Link},
-    router::Outcome,
+use super::link::{Draft, Link};
+use crate::{
+    Error, ErrorKind, RawJson, RpcError,
+    error::excerpt,
+    revision::Era,
+    router::{Call, Outcome, Purpose},
 };
-use crate::{Error, ErrorKind, RawJson, RpcError, error::excerpt, revision::Era};
 
 const MAX_ROUNDS: u32 = 100;
 const MAX_QUESTIONS_PER_ROUND: usize = 16;

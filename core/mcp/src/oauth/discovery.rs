@@ -9,9 +9,9 @@ use super::{
     document::Document,
     exchange::first_document,
     metadata::Metadata,
-    scopes_of,
     urls::{at, canonical, checked, contains, is_same_issuer, secure, shown},
 };
+use crate::{Client, Endpoint, ErrorKind, Options, auth::scopes_of};
 
 /// The result of discovery: where and how a client gets a token for an MCP server.
 #[derive(Clone, Debug)]
@@ -187,6 +187,20 @@ fn well_known_locations(server: &Url) -> [Url; 4] {
     let mut with_query = exact.clone();
     with_query.set_query(server.query());
     [with_query, exact, below(server.path().trim_end_matches('/')), below("")]
+}
+
+impl Challenge {
+    /// Gets a server's challenge by connecting without a token and listing its tools, since many servers ask for a
+    /// token only then. Returns `None` if the server does not ask for one.
+    ///
+    /// # Errors
+    /// The server cannot be reached.
+    pub async fn provoke(endpoint: &Endpoint, options: &Options) -> Result<Option<Self>, crate::Error> {
+        match async { Client::connect(endpoint, options).await?.tools().await }.await {
+            Err(error) if matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Timeout(_)) => Err(error),
+            listed => Ok(listed.err().and_then(|error| error.challenge().cloned())),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Discovery, Error, Overrides, Registration, client_auth::authorization, document::Document, lists, scopes_of,
-    urls::contains,
+    Discovery, Error, Overrides, Registration, client_auth::authorization, document::Document, lists, urls::contains,
 };
+use crate::auth::scopes_of;
 
 /// A token is renewed this long before it expires, or after nine tenths of its life if that is later.
 const EARLY: Duration = Duration::from_secs(60);

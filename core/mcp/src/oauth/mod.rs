@@ -10,7 +10,6 @@
 //!
 //! An [`Authorizer`] then puts the access token on a connection's requests.
 
-mod challenge;
 mod client_auth;
 mod discovery;
 mod document;
@@ -23,41 +22,19 @@ mod registration;
 mod revocation;
 mod urls;
 
-use std::{fmt::Display, sync::Arc, time::Duration};
-
-use futures_util::future::BoxFuture;
-use http::HeaderValue;
+use std::{fmt::Display, time::Duration};
 
 pub use self::{
-    challenge::Challenge,
     discovery::Discovery,
     grant::Grant,
     login::{Callback, Pending},
     overrides::Overrides,
     registration::{Registration, client_metadata},
 };
+pub use crate::auth::{Authorizer, Challenge, Unauthorized};
 
 /// The timeout of one request to an authorization server.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
-const MAX_SCOPES: usize = 200;
-
-/// Why an [`Authorizer`] cannot provide a header. The request fails with it as
-/// [`ErrorKind::Credential`](crate::ErrorKind::Credential).
-pub type Unauthorized = Arc<dyn std::error::Error + Send + Sync>;
-
-/// Provides a connection's `Authorization` header, which can change from one request to the next.
-pub trait Authorizer: Send + Sync + 'static {
-    /// The header for the next request.
-    fn header(&self) -> BoxFuture<'_, Result<HeaderValue, Unauthorized>>;
-
-    /// Called when the server has rejected the header `sent` without acting on the request. The request is retried once
-    /// with the header that this returns.
-    fn replace<'a>(
-        &'a self,
-        sent: &'a HeaderValue,
-        challenge: &'a Challenge,
-    ) -> BoxFuture<'a, Result<HeaderValue, Unauthorized>>;
-}
 
 /// Why an OAuth step failed. It never contains a secret.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -100,12 +77,6 @@ impl Error {
         let visible = |text: &str| crate::error::excerpt(&text.replace(char::is_control, " "));
         Self::Refused { code: visible(code), description: visible(description) }
     }
-}
-
-/// Splits a space-separated list of scopes. Scopes that are too long or are not visible ASCII are left out.
-fn scopes_of(list: &str) -> Vec<String> {
-    let is_valid = |scope: &&str| scope.len() <= 256 && scope.chars().all(|it| it.is_ascii_graphic());
-    list.split_ascii_whitespace().filter(is_valid).take(MAX_SCOPES).map(str::to_owned).collect()
 }
 
 fn lists(list: &[String], item: &str) -> bool {

@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Outgoing;
 use crate::{
     APPS_EXTENSION, Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
-    client::router::{Outcome, Router},
     message::{Message, Strictness},
+    router::{Outcome, Router},
     server::{Aside, SharedHandler, Wishes},
 };
 

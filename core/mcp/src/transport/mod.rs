@@ -1,11 +1,12 @@
 //! The client's transports. Each sends messages to a server, and passes those that it receives to the [`Router`].
 
+mod endpoint;
 mod local;
-pub(crate) mod mirror;
 mod process;
 mod remote;
+mod session_wording;
 mod sse;
-pub(crate) mod stdio;
+mod stdio;
 mod streamable;
 
 use std::{sync::Arc, time::Duration};
@@ -13,14 +14,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::oneshot;
 use toolway_egress::Backoff;
 
-pub(crate) use self::remote::{Headers, Remote};
-use self::{local::Local, sse::Sse, stdio::Stdio, streamable::Streamable};
+pub use self::endpoint::Endpoint;
+pub(crate) use self::session_wording::is_worded_as_lost;
+use self::{endpoint::Place, local::Local, sse::Sse, stdio::Stdio, streamable::Streamable};
 use crate::{
-    Endpoint, Error, RawJson, Revision, Transport,
-    client::{
-        options::Place,
-        router::{Outcome, Router},
-    },
+    Error, RawJson, Revision, Transport,
+    headers::Headers,
+    router::{Outcome, Router},
 };
 
 /// A serialized message that is ready to send.

@@ -4,27 +4,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
+    HeaderMap, HeaderValue, Method, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE},
 };
 use toolway_egress::{Events, Response, Target};
 use url::Url;
 
-use super::mirror::SESSION_ID;
+use super::is_worded_as_lost;
 use crate::{
     Error, ErrorKind, RawJson, RpcError,
-    client::{lost, router::Router},
+    auth::{Authorizer, Challenge},
     error::excerpt,
+    headers::{Headers, SESSION_ID},
     message::{Message, Strictness},
-    oauth::{Authorizer, Challenge},
+    router::Router,
 };
 
 const MAX_ERROR_BYTES: usize = 256 * 1024;
 /// The initial capacity of a header map: enough for a usual request, including the headers that `egress` adds.
 const USUAL_HEADERS: usize = 12;
-
-/// The MCP headers of one request.
-pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
 
 /// A server's URL, with the HTTP client, headers and credentials for reaching it.
 #[derive(Clone)]
@@ -213,7 +211,7 @@ impl Refusal {
     pub(crate) fn blames_session(&self) -> bool {
         let error = match &self.error {
             Some(error) if self.is_reply => error,
-            _ => return lost::is_worded_as_lost(&self.text),
+            _ => return is_worded_as_lost(&self.text),
         };
         let message = error.message().to_ascii_lowercase();
         let wordings = ["no valid session id", "session not found", "invalid session id", "missing session id"];

@@ -9,7 +9,7 @@ use super::{
     Outgoing,
     remote::{Answer, Refusal, Remote, read_error},
 };
-use crate::{Error, ErrorKind, client::router::Router};
+use crate::{Error, ErrorKind, router::Router};
 
 pub(crate) struct Sse {
     /// The URL for POSTing messages, which the server named in its `endpoint` event.

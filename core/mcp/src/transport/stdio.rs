@@ -1,9 +1,8 @@
 //! The stdio transport: a child process with one message on each line.
 
-use std::{collections::VecDeque, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -13,60 +12,19 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Outgoing, process::Process};
-use crate::{
-    Error, ErrorKind, RawJson,
-    client::{options::MakeCommand, router::Router},
-    message,
-};
+use super::{Outgoing, endpoint::MakeCommand, process::Process};
+use crate::{Error, ErrorKind, RawJson, StderrTail, message, router::Router};
 
 const QUEUE_CAPACITY: usize = 64;
 /// Messages are batched into one write until it has this many bytes. Batches are kept small because all of their
 /// requests count as possibly sent as soon as the write starts.
 const BATCH_BYTES: usize = 8 * 1024;
-const TAIL_BYTES: usize = 8 * 1024;
 /// How much of each end of an oversized line is kept, to find its id.
 const EDGE_BYTES: usize = 256;
 /// How many bytes of an oversized line are skipped before giving up on it and closing the connection.
 const ENDLESS: u64 = 256 << 20;
 /// How long to keep reading the output of a process that is exiting.
 const LAST_WORDS: Duration = Duration::from_millis(500);
-
-/// The last 8 KiB that a child process wrote to stderr, or wrote to stdout without it being a message. Clones share one
-/// buffer.
-#[derive(Clone, Default)]
-pub struct StderrTail {
-    bytes: Arc<Mutex<VecDeque<u8>>>,
-    echoes: bool,
-}
-
-impl StderrTail {
-    /// Creates a tail that also copies everything to this process's stderr.
-    pub fn echoing() -> Self {
-        Self { echoes: true, ..Self::default() }
-    }
-
-    /// The buffered output as text. It starts with `…` if earlier output was dropped.
-    pub fn text(&self) -> String {
-        let mut bytes = self.bytes.lock();
-        let cut = if bytes.len() == TAIL_BYTES { "…" } else { "" };
-        format!("{cut}{}", String::from_utf8_lossy(bytes.make_contiguous()))
-    }
-
-    pub(crate) fn clear(&self) {
-        self.bytes.lock().clear();
-    }
-
-    fn push(&self, written: &[u8]) {
-        if self.echoes {
-            let _ = io::Write::write_all(&mut io::stderr(), written);
-        }
-        let mut bytes = self.bytes.lock();
-        bytes.extend(&written[written.len().saturating_sub(TAIL_BYTES)..]);
-        let excess = bytes.len().saturating_sub(TAIL_BYTES);
-        bytes.drain(..excess);
-    }
-}
 
 pub(crate) struct Stdio {
     /// The queue of the writer task. Only that task writes to stdin, so a cancelled request never leaves half a line.
@@ -217,7 +175,7 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
 }
 
 async fn read_stderr(mut stderr: ChildStderr, tail: StderrTail) {
-    let mut buffer = vec![0; TAIL_BYTES];
+    let mut buffer = vec![0; 8 * 1024];
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
         tail.push(&buffer[..length]);
     }

@@ -16,16 +16,13 @@ use toolway_egress::Events;
 
 use super::{
     Outgoing, ReconnectDelay,
-    mirror::{PROTOCOL_VERSION, SESSION_ID},
-    remote::{Answer, Headers, Refusal, Remote, not_mcp, read_error},
+    remote::{Answer, Refusal, Remote, not_mcp, read_error},
 };
 use crate::{
     Error, ErrorKind, RawJson, Revision, RpcError,
-    client::{
-        call::Purpose,
-        router::{Outcome, Router},
-    },
+    headers::{Headers, PROTOCOL_VERSION, SESSION_ID},
     revision::Era,
+    router::{Outcome, Purpose, Router},
 };
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");

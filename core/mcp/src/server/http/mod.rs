@@ -40,9 +40,9 @@ pub use self::{
 };
 use crate::{
     Abilities, Handler, RawJson, Revision, RpcError,
+    headers::{PROTOCOL_VERSION, SESSION_ID},
     message::{Message, Strictness},
     server::SharedHandler,
-    transport::mirror::{PROTOCOL_VERSION, SESSION_ID},
 };
 
 /// The identity of the client that sent a request.

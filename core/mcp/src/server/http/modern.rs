@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     Abilities, Mirrored, Question, RawJson, Revision, RpcError,
+    headers::{self, PROTOCOL_VERSION},
     server::{Presence, Wishes},
-    transport::mirror::{self, PROTOCOL_VERSION},
 };
 
 /// The legacy methods that the modern revision has removed.
@@ -59,16 +59,16 @@ fn check(visit: &Visit, request: &Request) -> Result<Abilities, RpcError> {
             "`_meta` needs io.modelcontextprotocol/protocolVersion and io.modelcontextprotocol/clientCapabilities",
         ));
     };
-    let mirrors = |name: HeaderName, value| mirror::expect(name.as_str(), header(visit.headers, &name), value);
-    mirror::expect(PROTOCOL_VERSION.as_str(), visit.version, Some(version))?;
+    let mirrors = |name: HeaderName, value| headers::expect(name.as_str(), header(visit.headers, &name), value);
+    headers::expect(PROTOCOL_VERSION.as_str(), visit.version, Some(version))?;
     if version != Revision::MODERN.as_str() {
         let detail = "a request without a session must be of 2026-07-28; earlier revisions begin with `initialize`";
         let data = RawJson::of(&json!({"supported": [Revision::MODERN.as_str()], "requested": version}));
         return Err(RpcError::new(RpcError::UNSUPPORTED_VERSION, detail).with_data(data));
     }
-    mirrors(mirror::METHOD, Some(&request.method))?;
+    mirrors(headers::METHOD, Some(&request.method))?;
     if request.may_ask() {
-        mirrors(mirror::NAME, request.subject.as_deref())?;
+        mirrors(headers::NAME, request.subject.as_deref())?;
     }
     Ok(Abilities(capabilities.clone()))
 }

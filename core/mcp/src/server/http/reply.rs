@@ -12,7 +12,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use tokio::time::timeout;
 
-use crate::{RawJson, RpcError, message, transport::mirror::SESSION_ID};
+use crate::{RawJson, RpcError, headers::SESSION_ID, message};
 
 /// The interval of heartbeats on a silent stream. It is well under the minute after which proxies tend to drop one.
 const HEARTBEAT: Duration = Duration::from_secs(10);

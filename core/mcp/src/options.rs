@@ -1,88 +1,13 @@
-use std::{io, process::Command, sync::Arc, time::Duration};
+//! The client's settings, for a connection and for one request.
 
-use http::HeaderMap;
-use url::Url;
-
-use crate::{
-    Dialect, Feature, Handler, Notice, RawJson, Revision, StderrTail, oauth::Authorizer, server::SharedHandler,
-    transport::Remote,
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-/// A kind of MCP transport.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// One URL that takes every message by POST.
-    StreamableHttp,
-    /// The HTTP+SSE transport of 2024-11-05.
-    Sse,
-    /// A child process.
-    Stdio,
-    /// A [`Handler`] in this process.
-    InProcess,
-}
+use tokio::sync::mpsc;
 
-pub(crate) type MakeCommand = Arc<dyn Fn() -> io::Result<Command> + Send + Sync>;
-
-/// Where a server is and how to reach it: a URL, a command or a handler in this process.
-#[derive(Clone)]
-pub struct Endpoint(pub(crate) Place);
-
-#[derive(Clone)]
-pub(crate) enum Place {
-    /// The transport is `None` if it has to be detected.
-    Url(Box<Remote>, Option<Transport>),
-    Command(MakeCommand),
-    InProcess(SharedHandler),
-}
-
-impl Endpoint {
-    /// A URL that speaks Streamable HTTP or else HTTP+SSE. `headers` go with every request.
-    pub fn url(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Remote::new(http, url, headers), None))
-    }
-
-    /// A URL that speaks Streamable HTTP.
-    pub fn streamable_http(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Remote::new(http, url, headers), Some(Transport::StreamableHttp)))
-    }
-
-    /// A URL that speaks HTTP+SSE.
-    pub fn sse(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Remote::new(http, url, headers), Some(Transport::Sse)))
-    }
-
-    /// A program that speaks MCP on its standard streams. `make` may be called twice, if negotiation has to restart it.
-    pub fn command(make: impl Fn() -> io::Result<Command> + Send + Sync + 'static) -> Self {
-        Self(Place::Command(Arc::new(make)))
-    }
-
-    /// A server in this process.
-    pub fn in_process(handler: impl Handler) -> Self {
-        Self(Place::InProcess(Arc::new(handler)))
-    }
-
-    /// Takes each request's `Authorization` header from `authorizer`. Has no effect unless the endpoint is a URL.
-    #[must_use]
-    pub fn authorized_by(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
-        if let Place::Url(remote, _) = &mut self.0 {
-            remote.authorizer = Some(authorizer);
-        }
-        self
-    }
-
-    pub(crate) fn first_transport(&self) -> Transport {
-        match &self.0 {
-            Place::Url(_, transport) => transport.unwrap_or(Transport::StreamableHttp),
-            Place::Command(_) => Transport::Stdio,
-            Place::InProcess(_) => Transport::InProcess,
-        }
-    }
-
-    pub(crate) fn may_be_sse(&self) -> bool {
-        matches!(self.0, Place::Url(_, None))
-    }
-}
+use crate::{Abilities, Dialect, Event, Feature, Notice, RawJson, Revision, StderrTail};
 
 /// Settings of a connection.
 #[derive(Clone)]
@@ -155,4 +80,22 @@ impl Options {
     pub(crate) fn max_message_bytes(&self) -> usize {
         self.max_result_bytes.saturating_add(64 * 1024)
     }
+}
+
+/// Settings of one request.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CallOptions {
+    /// Receives the request's progress, log lines and questions. Notifications are dropped while the channel is full.
+    /// Without a channel, questions are declined.
+    pub events: Option<mpsc::Sender<Event>>,
+    /// Whether to ask the server for log lines.
+    pub logs: bool,
+    /// More members for the request's `_meta`, such as `traceparent`.
+    pub meta: Vec<(String, RawJson)>,
+    /// The kinds of question that the reader of `events` can answer. If set, they are declared for this request in
+    /// place of the connection's features. Only a modern server can be told this per request.
+    pub abilities: Option<Abilities>,
+    /// If given, it is set to the JSON-RPC id of the request's first round.
+    pub request_id: Option<Arc<OnceLock<u64>>>,
 }

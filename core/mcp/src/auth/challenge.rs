@@ -2,8 +2,6 @@
 
 use http::{HeaderMap, StatusCode, header::WWW_AUTHENTICATE};
 
-use crate::{Client, Endpoint, ErrorKind, Options};
-
 /// AWS API Gateway and Lambda URLs rename `WWW-Authenticate` to this.
 const REMAPPED: &str = "x-amzn-remapped-www-authenticate";
 
@@ -37,18 +35,6 @@ impl Challenge {
             scopes: super::scopes_of(&param("scope").unwrap_or_default()),
             resource_metadata: param("resource_metadata"),
         })
-    }
-
-    /// Gets a server's challenge by connecting without a token and listing its tools, since many servers ask for a
-    /// token only then. Returns `None` if the server does not ask for one.
-    ///
-    /// # Errors
-    /// The server cannot be reached.
-    pub async fn provoke(endpoint: &Endpoint, options: &Options) -> Result<Option<Self>, crate::Error> {
-        match async { Client::connect(endpoint, options).await?.tools().await }.await {
-            Err(error) if matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Timeout(_)) => Err(error),
-            listed => Ok(listed.err().and_then(|error| error.challenge().cloned())),
-        }
     }
 }
 

@@ -1,5 +1,8 @@
 //! Tracks a connection's pending requests, and routes each incoming message to the request that it belongs to.
 
+mod call;
+mod incoming;
+
 use std::{
     collections::HashMap,
     sync::{
@@ -9,9 +12,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
     task::AbortHandle,
@@ -22,19 +23,12 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::call::{Call, Purpose};
-use crate::{
-    Error, ErrorKind, Feature, Notice, Options, RawJson, RpcError,
-    message::{self, Message, Strictness},
-};
+pub(crate) use self::call::{Call, Purpose};
+use crate::{Error, ErrorKind, Options, RawJson};
 
-/// Larger notifications are dropped, because their receivers queue them in memory.
-const MAX_NOTICE_BYTES: usize = 256 * 1024;
-const MAX_QUESTION_BYTES: usize = 1024 * 1024;
-const MAX_SERVER_REQUESTS: usize = 256;
 /// The most JSON values that a result may have. `structuredContent` is not counted, because it is never split into
 /// values.
-pub(super) const MAX_VALUES: usize = 2_000_000;
+pub(crate) const MAX_VALUES: usize = 2_000_000;
 /// For this long, a connection that has served no request is considered new. A server that refuses so new a session is
 /// unlikely to have restarted and lost it.
 const YOUNG: Duration = Duration::from_secs(10);
@@ -244,188 +238,22 @@ impl Router {
         }
     }
 
-    /// Finds the request that caused a message without an id: `origin`, or else the only caller's request in flight. A
-    /// shared connection never guesses, because the message may stem from another user's request that has ended.
-    fn source(&self, origin: Option<u64>) -> Option<u64> {
-        if origin.is_some() || self.options.shared {
-            return origin;
-        }
-        self.only_pending(|call| call.purpose == Purpose::Work)
-    }
-
-    /// Parses and routes bytes from the server. `origin` is the request in whose HTTP response they came, or `None` on
-    /// a stream that all requests share. Returns `false` if the bytes are not JSON-RPC.
-    pub(crate) fn receive(self: &Arc<Self>, bytes: &Bytes, origin: Option<u64>) -> bool {
-        let bytes =
-            bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest));
-        let strictness = if origin.is_some() { Strictness::Lenient } else { Strictness::Strict };
-        let Some(messages) = Message::parse(&bytes, strictness).or_else(|| self.mended_list(&bytes, strictness)) else {
-            return false;
-        };
-        for message in messages {
-            match message {
-                Message::Reply { id, outcome } => self.receive_reply(id, outcome, origin),
-                Message::Notification { method, params } => self.notice(method, params, origin),
-                Message::Request { id, method, params } => self.serve(id, method, params, origin),
-            }
-        }
-        true
-    }
-
-    fn receive_reply(&self, id: Option<u64>, outcome: Result<RawJson, RpcError>, origin: Option<u64>) {
-        let id = match (id, &outcome) {
-            (None, Err(error)) => self.request_failed_by(error, origin),
-            _ => id,
-        };
-        let Some(id) = id else { return };
-
-        // A reply in one request's HTTP response must not answer another request, and no reply may answer a request
-        // that has not been sent.
-        let may_answer = match origin {
-            Some(origin) => origin == id,
-            None => self.is_sent(id),
-        };
-        if may_answer {
-            self.complete(id, outcome.map_err(|error| ErrorKind::Rpc(error).maybe_sent()));
-        }
-    }
-
-    /// Finds the request that an error without an id belongs to.
-    fn request_failed_by(&self, error: &RpcError, origin: Option<u64>) -> Option<u64> {
-        // A server that could not parse a request does not know its id.
-        let is_unparsed = matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST);
-        let source = if is_unparsed { self.source(origin) } else { origin };
-        source.or_else(|| self.only_pending(|call| call.purpose == Purpose::Probe))
-    }
-
-    /// Repairs and parses a list reply that is not valid JSON, so that one bad value does not lose every tool. The
-    /// result of a caller's request is never repaired.
-    fn mended_list(&self, bytes: &[u8], strictness: Strictness) -> Option<Vec<Message>> {
-        // A child process's log lines also end up here. Skip the second parse unless a list may be pending.
-        if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Upkeep) {
-            return None;
-        }
-        let is_listing = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
-        let messages = Message::parse(&message::as_valid_json(bytes).into(), strictness)?;
-        matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)
-    }
-
-    /// Routes a notification to the request that it belongs to, to `Options::on_notice`, or to both.
-    pub(crate) fn notice(&self, method: String, params: RawJson, origin: Option<u64>) {
-        if params.as_bytes().len() > MAX_NOTICE_BYTES {
-            return;
-        }
-        let id_in = |object: &RawJson, key| message::our_id(object.get(key)?.as_str());
-        let owner = match method.as_str() {
-            Notice::PROGRESS => {
-                let Some(call) = id_in(&params, "progressToken").and_then(|token| self.call_by_token(token)) else {
-                    return;
-                };
-                call.restart_clock();
-                Some(call)
-            }
-            "notifications/cancelled" => return self.withdraw(&params),
-            "notifications/subscriptions/acknowledged" => {
-                let named = params.get("_meta").and_then(|meta| id_in(&meta, "io.modelcontextprotocol/subscriptionId"));
-                let Some(call) = origin.or(named).and_then(|id| self.call(id)) else { return };
-                Some(call)
-            }
-            Notice::LOG => self.source(origin).and_then(|id| self.call(id)),
-            _ => None,
-        };
-        let params = self.options.masked(params);
-        let notice =
-            Notice { method, params, is_claimed: owner.as_ref().is_some_and(|it| it.options.events.is_some()) };
-        let is_log = notice.method == Notice::LOG;
-        // On a shared connection a log line may reveal any user's call, so it never goes to `on_notice`.
-        let for_everyone = if is_log { !self.options.shared } else { owner.is_none() };
-        if for_everyone && let Some(listener) = &self.options.on_notice {
-            listener(notice.clone());
-        }
-        if let Some(call) = owner {
-            call.notify(notice);
-        }
-    }
-
-    fn call_by_token(&self, token: u64) -> Option<Arc<Call>> {
-        let state = self.state.lock();
-        let later_round = || state.pending.values().find(|pending| pending.call.token == token);
-        state.pending.get(&token).or_else(later_round).map(|it| &it.call).or(state.tasks.get(&token)).cloned()
-    }
-
     /// Keeps routing progress to `call` between the polls of its task, until the returned guard is dropped.
-    pub(crate) fn hear_progress_of(&self, call: &Arc<Call>) -> impl Sized {
-        struct Hearing<'a>(&'a Router, u64);
-        impl Drop for Hearing<'_> {
-            fn drop(&mut self) {
-                self.0.state.lock().tasks.remove(&self.1);
-            }
-        }
+    pub(crate) fn hear_progress_of(&self, call: &Arc<Call>) -> TaskGuard<'_> {
         self.state.lock().tasks.insert(call.token, call.clone());
-        Hearing(self, call.token)
+        TaskGuard { router: self, token: call.token }
     }
+}
 
-    /// Handles `notifications/cancelled`, by which the server withdraws a question or ends a subscription.
-    fn withdraw(&self, params: &RawJson) {
-        let Some(id) = params.get("requestId") else { return };
-        let question = self.state.lock().questions.remove(id.as_str());
-        if let Some(question) = question {
-            return question.abort();
-        }
-        let is_upkeep = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
-        if let Some(id) = message::our_id(id.as_str()).filter(is_upkeep) {
-            self.complete(id, Err(ErrorKind::Closed("the server ended the request".into()).maybe_sent()));
-        }
-    }
+/// Stops routing progress to a task's call when dropped.
+pub(crate) struct TaskGuard<'a> {
+    router: &'a Router,
+    token: u64,
+}
 
-    /// Answers a request from a legacy server, in the background.
-    fn serve(self: &Arc<Self>, id: RawJson, method: String, params: RawJson, origin: Option<u64>) {
-        if method == "ping" {
-            return self.post(message::reply(&id, &Ok(RawJson::empty_object())));
-        }
-        let call = self.source(origin).and_then(|id| self.call(id));
-
-        let mut state = self.state.lock();
-        if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
-            return self.post(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
-        }
-        let router = self.clone();
-        let key = id.to_string();
-        let task = self.spawn(async move {
-            let outcome = router.ask(&method, params, None, call).await;
-            router.state.lock().questions.remove(id.as_str());
-            router.post(message::reply(&id, &outcome));
-        });
-        state.questions.insert(key, task);
-    }
-
-    /// Answers a server's request for input, from the configured roots or by asking the caller of `call`. Declines it
-    /// if nobody can answer.
-    pub(crate) async fn ask(
-        &self,
-        method: &str,
-        params: RawJson,
-        key: Option<String>,
-        call: Option<Arc<Call>>,
-    ) -> Result<RawJson, RpcError> {
-        if method == Feature::Roots.method()
-            && let Some(roots) = &self.options.roots
-        {
-            return Ok(RawJson::of(&json!({"roots": roots.iter().map(|uri| json!({"uri": uri})).collect::<Vec<_>>()})));
-        }
-        let abilities = call.as_ref().and_then(|call| call.options.abilities.as_ref());
-        let is_offered = |feature: &Feature| {
-            self.options.features.contains(feature) || abilities.is_some_and(|it| it.allow(*feature, &params))
-        };
-        let feature =
-            Feature::of_method(method).filter(is_offered).ok_or_else(|| RpcError::method_not_found(method))?;
-        let answer = match call {
-            Some(call) if params.as_bytes().len() <= MAX_QUESTION_BYTES => {
-                call.ask(key, feature, self.options.masked(params)).await
-            }
-            _ => None,
-        };
-        answer.map_or_else(|| feature.refusal(), Ok)
+impl Drop for TaskGuard<'_> {
+    fn drop(&mut self) {
+        self.router.state.lock().tasks.remove(&self.token);
     }
 }
 

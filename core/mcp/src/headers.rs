@@ -8,7 +8,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Headers;
 use crate::{Arguments, RawJson, Revision, RpcError};
 
 pub(crate) const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -17,6 +16,9 @@ pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const KEYWORD: &str = "x-mcp-header";
 const MAX_MIRRORS: usize = 100;
+
+/// The MCP headers of one request.
+pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
 
 /// The headers of a modern request: `param_headers`, the protocol version, the method and the name of its subject.
 pub(crate) fn request_headers(method: &str, params: &[(&str, RawJson)], param_headers: &Headers) -> Headers {

@@ -2,42 +2,18 @@
 
 use std::{
     pin::Pin,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{Abilities, Error, ErrorKind, Event, Feature, Notice, Question, RawJson};
+use crate::{CallOptions, Error, ErrorKind, Event, Feature, Notice, Question, RawJson};
 
 /// The longest that a request may take, even if progress and open questions keep extending its timeout.
 const MAX_DURATION: Duration = Duration::from_secs(3600);
 const MAX_OPEN_QUESTIONS: usize = 16;
-
-/// Settings of one request.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct CallOptions {
-    /// Receives the request's progress, log lines and questions. Notifications are dropped while the channel is full.
-    /// Without a channel, questions are declined.
-    pub events: Option<mpsc::Sender<Event>>,
-    /// Whether to ask the server for log lines.
-    pub logs: bool,
-    /// More members for the request's `_meta`, such as `traceparent`.
-    pub meta: Vec<(String, RawJson)>,
-    /// The kinds of question that the reader of `events` can answer. If set, they are declared for this request in
-    /// place of the connection's features. Only a modern server can be told this per request.
-    pub abilities: Option<Abilities>,
-    /// If given, it is set to the JSON-RPC id of the request's first round.
-    pub request_id: Option<Arc<OnceLock<u64>>>,
-}
 
 /// Why a request is sent, which decides how its messages are routed and whether it can be cancelled.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -176,6 +152,8 @@ impl Drop for Pause<'_> {
 
 #[cfg(test)]
 mod tests {
+    use tokio::sync::mpsc;
+
     use super::*;
 
     const MINUTE: Duration = Duration::from_secs(60);
