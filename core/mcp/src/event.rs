@@ -111,7 +111,7 @@ pub struct Question {
 
 impl Question {
     /// Sends a question to `events` and waits for its answer. Returns `None` if it is declined.
-    pub(crate) async fn put(
+    pub(crate) async fn ask(
         events: &mpsc::Sender<Event>,
         key: Option<String>,
         feature: Feature,

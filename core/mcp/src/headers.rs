@@ -15,7 +15,7 @@ pub(crate) const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-i
 pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 const KEYWORD: &str = "x-mcp-header";
-const MAX_MIRRORS: usize = 100;
+const MAX_PARAM_HEADERS: usize = 100;
 
 /// The MCP headers of one request.
 pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
@@ -53,7 +53,7 @@ fn decode(value: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Checks that the header `name` has the same value as the part of the body that it mirrors.
-pub(crate) fn expect(name: &str, header: Option<&str>, in_body: Option<&str>) -> Result<(), RpcError> {
+pub(crate) fn check_matches(name: &str, header: Option<&str>, in_body: Option<&str>) -> Result<(), RpcError> {
     let fault = match (header.map(decode), in_body) {
         (None, None) => return Ok(()),
         (Some(Some(header)), Some(in_body)) if header == in_body => return Ok(()),
@@ -81,25 +81,25 @@ impl Mirrored {
     /// # Errors
     /// A header is missing, or differs from its argument.
     pub fn verify(&self, definition: &RawJson, arguments: &Arguments) -> Result<(), RpcError> {
-        Mirrors::of(definition).unwrap_or_default().values(arguments).try_for_each(|(name, value)| {
+        ParamHeaders::of(definition).unwrap_or_default().values(arguments).try_for_each(|(name, value)| {
             let header = self.0.iter().find(|(given, _)| given == name.as_str()).map(|(_, header)| header.as_str());
-            expect(name.as_str(), header, value.as_deref())
+            check_matches(name.as_str(), header, value.as_deref())
         })
     }
 }
 
 /// The `Mcp-Param-*` headers that a tool's definition asks for, each with the path to its argument.
 #[derive(Debug, Default)]
-pub(crate) struct Mirrors(Vec<(HeaderName, Vec<String>)>);
+pub(crate) struct ParamHeaders(Vec<(HeaderName, Vec<String>)>);
 
-impl Mirrors {
+impl ParamHeaders {
     /// Reads the `x-mcp-header` annotations of a tool. Fails with the reason if one breaks the specification's rules.
     pub(crate) fn of(definition: &RawJson) -> Result<Self, &'static str> {
-        let mut mirrors = Self::default();
+        let mut param_headers = Self::default();
         if definition.as_str().contains(KEYWORD) {
-            mirrors.collect(&definition.field("inputSchema").unwrap_or_default(), Some(&[]))?;
+            param_headers.collect(&definition.field("inputSchema").unwrap_or_default(), Some(&[]))?;
         }
-        Ok(mirrors)
+        Ok(param_headers)
     }
 
     /// Collects the annotations in `schema`. `path` holds the property names that lead to it from the root. It is
@@ -134,7 +134,7 @@ impl Mirrors {
         if !types.iter().any(is_primitive) || !types.iter().all(|name| is_primitive(name) || name == "null") {
             return Err("x-mcp-header is on a property that is not a string, an integer or a boolean");
         }
-        if self.0.len() >= MAX_MIRRORS || self.0.iter().any(|(taken, _)| *taken == name) {
+        if self.0.len() >= MAX_PARAM_HEADERS || self.0.iter().any(|(taken, _)| *taken == name) {
             return Err("x-mcp-header names a header twice, or more than 100");
         }
         self.0.push((name, path.to_vec()));
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn accepts_annotations_only_on_primitive_properties_reached_through_properties() {
-        let of = |schema: Value| Mirrors::of(&RawJson::of(&json!({"inputSchema": schema})));
+        let of = |schema: Value| ParamHeaders::of(&RawJson::of(&json!({"inputSchema": schema})));
         let marked = |kind| json!({"type": kind, "x-mcp-header": "Zone"});
         let nested = of(json!({"properties": {"a": {"properties": {"b": marked("integer")}}}})).unwrap();
         let headers = nested.headers(&Arguments::parse(r#"{"a": {"b": 42.0}}"#).unwrap());

@@ -36,7 +36,7 @@ impl Message {
             return None;
         }
         if !bytes.trim_ascii_start().starts_with(b"[") {
-            return Some(vec![Self::open(bytes, bytes, strictness)?]);
+            return Some(vec![Self::parse_object(bytes, bytes, strictness)?]);
         }
         let mut batch = Vec::new();
         scan::items(bytes, Trust::Unchecked, |item| {
@@ -47,18 +47,18 @@ impl Message {
         if batch.len() > MAX_BATCH {
             return None;
         }
-        batch.into_iter().map(|item| Self::open(bytes, item, strictness)).collect()
+        batch.into_iter().map(|item| Self::parse_object(bytes, item, strictness)).collect()
     }
 
     /// Parses `object`, a slice of `bytes`. An object that repeats a JSON-RPC member is ambiguous, and is rejected.
-    fn open(bytes: &Bytes, object: &[u8], strictness: Strictness) -> Option<Self> {
-        let members = scan::pick(object, Trust::Unchecked, &MEMBERS).ok()?;
+    fn parse_object(bytes: &Bytes, object: &[u8], strictness: Strictness) -> Option<Self> {
+        let members = scan::pick_members(object, Trust::Unchecked, &MEMBERS).ok()?;
         let has_result = members[0].is_some();
         let [result, jsonrpc, id, method, params, error] = members.map(|value| value.filter(|it| *it != b"null"));
         if strictness == Strictness::Strict && jsonrpc.is_none() {
             return None;
         }
-        let raw = |part| RawJson::within(bytes, part);
+        let raw = |part| RawJson::from_part(bytes, part);
         if let Some(method) = method {
             let method = scan::text(method)?.into_owned();
             let params = params.map_or(RawJson::empty_object(), raw);
@@ -73,13 +73,13 @@ impl Message {
             None if has_result => Ok(result.map_or(RawJson::empty_object(), raw)),
             None => return None,
         };
-        Some(Self::Reply { id: id.and_then(|id| our_id(std::str::from_utf8(id).ok()?)), outcome })
+        Some(Self::Reply { id: id.and_then(|id| parse_own_id(std::str::from_utf8(id).ok()?)), outcome })
     }
 }
 
 /// Repairs the invalid JSON that the official SDKs accept. A byte that is not UTF-8 becomes U+FFFD, and Python's `NaN`
 /// and `Infinity` become `null`.
-pub(crate) fn as_valid_json(bytes: &[u8]) -> String {
+pub(crate) fn repair_json(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     let mut valid = String::with_capacity(text.len());
     let mut is_in_string = false;
@@ -97,7 +97,7 @@ pub(crate) fn as_valid_json(bytes: &[u8]) -> String {
 
 /// Parses a request id or progress token that this client generated. Some servers echo the number as a string or a
 /// float.
-pub(crate) fn our_id(json: &str) -> Option<u64> {
+pub(crate) fn parse_own_id(json: &str) -> Option<u64> {
     json.trim_matches('"').trim_end_matches(".0").parse().ok()
 }
 
@@ -130,7 +130,7 @@ pub(crate) fn reply(id: &RawJson, outcome: &Result<RawJson, RpcError>) -> RawJso
 /// Finds the id of a reply that is too long to keep or is not valid JSON, given only its first and last bytes. The id
 /// comes either before or after the result, so it is in one of the two.
 pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
-    let id_in = |parts: [&[u8]; 2]| our_id(RawJson::parse(parts.concat()).ok()?.get("id")?.as_str());
+    let id_in = |parts: [&[u8]; 2]| parse_own_id(RawJson::parse(parts.concat()).ok()?.get("id")?.as_str());
     let before = [br#""result""#.as_slice(), br#""error""#]
         .into_iter()
         .find_map(|key| id_in([&head[..memchr::memmem::find(head, key)? + key.len()], b":0}"]));
@@ -148,11 +148,11 @@ pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::{as_valid_json, id_of_truncated};
+    use super::{id_of_truncated, repair_json};
 
     #[test]
     fn only_what_json_forbids_is_replaced() {
-        let valid = as_valid_json(b"[-Infinity, \"caf\xe9 \\\" NaN \\\\\", NaN]");
+        let valid = repair_json(b"[-Infinity, \"caf\xe9 \\\" NaN \\\\\", NaN]");
         assert_eq!(valid, "[null, \"caf\u{fffd} \\\" NaN \\\\\", null]");
     }
 

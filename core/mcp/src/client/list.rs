@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use super::link::Draft;
-use crate::{Client, Error, ErrorKind, List, RawJson, RpcError, Transport, headers::Mirrors, router::MAX_VALUES};
+use super::connection::RequestParts;
+use crate::{Client, Error, ErrorKind, List, RawJson, RpcError, Transport, headers::ParamHeaders, router::MAX_VALUES};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
@@ -24,7 +24,7 @@ pub struct Listing<T> {
 pub struct Tool {
     name: String,
     definition: RawJson,
-    pub(crate) mirrors: Mirrors,
+    pub(crate) param_headers: ParamHeaders,
     pub(crate) needs_task: bool,
 }
 
@@ -55,13 +55,13 @@ impl Client {
             return Ok(listing);
         }
         let is_end = |cursor: &str| cursor == "null" || (cursor == EMPTY && !self.is_modern());
-        let max_bytes = self.0.link.router.options.max_result_bytes;
-        let mut draft = Draft::new(method, []);
+        let max_bytes = self.0.connection.router.options.max_result_bytes;
+        let mut request = RequestParts::new(method, []);
         let mut cursors = HashSet::new();
         let mut bytes = 0;
         let mut values = 0;
         loop {
-            let page = match self.upkeep(&draft).await {
+            let page = match self.send_internal(&request).await {
                 Err(error) if cursors.is_empty() && error.has_code(RpcError::METHOD_NOT_FOUND) => return Ok(listing),
                 page => page?,
             };
@@ -74,11 +74,12 @@ impl Client {
             }
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
-            let items = part(list.member()).map(|items| self.0.link.router.options.masked(items.clone()).items());
+            let items = part(list.member()).map(|items| self.0.connection.router.options.masked(items.clone()).items());
             let items = items.unwrap_or_default();
             // In the modern revision an empty string is a valid cursor. But some servers send it to mean "no more
             // pages", and answer it with the first page again.
-            if draft.params.iter().any(|(_, cursor)| cursor.as_str() == EMPTY) && items.first() == listing.items.first()
+            if request.params.iter().any(|(_, cursor)| cursor.as_str() == EMPTY)
+                && items.first() == listing.items.first()
             {
                 return Ok(listing);
             }
@@ -98,7 +99,7 @@ impl Client {
                 return Ok(listing);
             };
             if cursors.insert(cursor.to_string()) {
-                draft.params = vec![("cursor", cursor.clone())];
+                request.params = vec![("cursor", cursor.clone())];
             } else {
                 return Err(
                     ErrorKind::Protocol(format!("{method} repeats a cursor, so its pages never end")).maybe_sent()
@@ -114,16 +115,18 @@ impl Client {
     /// As [`Client::list`].
     pub async fn tools(&self) -> Result<Listing<Tool>, Error> {
         let Listing { items, ttl } = self.list(List::Tools).await?;
-        let mirrors_apply = self.is_modern() && self.info().dialect.transport == Transport::StreamableHttp;
+        let sends_param_headers = self.is_modern() && self.info().dialect.transport == Transport::StreamableHttp;
         let asks_for_tasks = !self.is_modern() && self.info().offers(&["tasks", "requests", "tools", "call"]);
         let mut names = HashSet::new();
         let tools = items.into_iter().filter_map(|definition| {
             let name = definition.field::<String>("name").filter(|name| names.insert(name.clone()))?;
-            let mirrors = if mirrors_apply { Mirrors::of(&definition) } else { Ok(Mirrors::default()) };
-            let mirrors = mirrors.inspect_err(|reason| tracing::warn!(tool = name, reason, "tool left out")).ok()?;
+            let param_headers =
+                if sends_param_headers { ParamHeaders::of(&definition) } else { Ok(ParamHeaders::default()) };
+            let param_headers =
+                param_headers.inspect_err(|reason| tracing::warn!(tool = name, reason, "tool left out")).ok()?;
             let task_support = || definition.get("execution")?.field::<String>("taskSupport");
             let needs_task = asks_for_tasks && task_support().is_some_and(|support| support == "required");
-            Some(Tool { name, definition, mirrors, needs_task })
+            Some(Tool { name, definition, param_headers, needs_task })
         });
         Ok(Listing { items: tools.collect(), ttl })
     }

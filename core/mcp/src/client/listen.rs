@@ -9,11 +9,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::link::{Draft, Link};
+use super::connection::{Connection, RequestParts};
 use crate::{
     CallOptions, Client, Error, ErrorKind, Event, Notice, RawJson, RpcError, ServerInfo,
     revision::Era,
-    router::{Outcome, Purpose},
+    router::{CallResult, Purpose},
     transport::ReconnectDelay,
 };
 
@@ -22,40 +22,43 @@ use crate::{
 const OPENING_GRACE: Duration = Duration::from_millis(500);
 
 /// Starts listening for a new connection's notifications in the background.
-pub(crate) async fn start(link: &Arc<Link>, info: &ServerInfo) {
+pub(crate) async fn start(connection: &Arc<Connection>, info: &ServerInfo) {
     let (opened, is_open) = oneshot::channel();
     if info.dialect.revision.is_modern() {
         let changing = ["tools", "prompts", "resources"].into_iter().filter(|list| info.offers(&[list, "listChanged"]));
         let filter: RawJson = changing.map(|list| (format!("{list}ListChanged"), RawJson::of(&true))).collect();
-        if link.router.options.on_notice.is_none() || filter.members().is_empty() {
+        if connection.router.options.on_notice.is_none() || filter.members().is_empty() {
             return;
         }
-        link.router.spawn(keep_listening(link.clone(), filter, opened));
+        connection.router.spawn(keep_listening(connection.clone(), filter, opened));
     } else {
-        let listener = link.clone();
-        link.router.spawn(async move { listener.wire.listen(&listener.router, opened).await });
+        let listener = connection.clone();
+        connection.router.spawn(async move { listener.transport.listen(&listener.router, opened).await });
     }
     let _ = timeout(OPENING_GRACE, is_open).await;
 }
 
 /// Keeps a `subscriptions/listen` request open, and sends a new one whenever it ends. `opened` receives the first
 /// acknowledgement, or the error that came instead.
-async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sender<Outcome>) {
-    let draft = Draft::new("subscriptions/listen", [("notifications", filter.clone())]);
+async fn keep_listening(connection: Arc<Connection>, filter: RawJson, opened: oneshot::Sender<CallResult>) {
+    let request = RequestParts::new("subscriptions/listen", [("notifications", filter.clone())]);
     let mut opened = Some(opened);
     let mut reconnect_delay = ReconnectDelay::default();
     loop {
         let (events, mut acknowledgements) = mpsc::channel(1);
-        let call =
-            link.begin(Purpose::Upkeep, Duration::MAX, CallOptions { events: Some(events), ..CallOptions::default() });
+        let call = connection.new_call(
+            Purpose::Internal,
+            Duration::MAX,
+            CallOptions { events: Some(events), ..CallOptions::default() },
+        );
         let started = Instant::now();
-        let mut listening = std::pin::pin!(link.exchange(&draft, Era::Modern, &call));
+        let mut listening = std::pin::pin!(connection.exchange(&request, Era::Modern, &call));
         let ended = loop {
             tokio::select! {
                 biased;
                 Some(Event::Notice(ack)) = acknowledgements.recv() => match opened {
                     Some(_) => report(&mut opened, Ok(ack.params)),
-                    None => assume_changes(&link, &filter),
+                    None => assume_changes(&connection, &filter),
                 },
                 ended = &mut listening => break ended,
             }
@@ -75,22 +78,24 @@ async fn keep_listening(link: Arc<Link>, filter: RawJson, opened: oneshot::Sende
 
 /// Reports everything in `filter` as changed. A modern stream cannot be resumed, so any change between two streams
 /// would otherwise be missed.
-fn assume_changes(link: &Link, filter: &RawJson) {
+fn assume_changes(connection: &Connection, filter: &RawJson) {
     for (key, value) in filter.members() {
         match key.strip_suffix("ListChanged") {
-            Some(list) => {
-                link.router.notice(format!("notifications/{list}/list_changed"), RawJson::empty_object(), None)
-            }
+            Some(list) => connection.router.route_notice(
+                format!("notifications/{list}/list_changed"),
+                RawJson::empty_object(),
+                None,
+            ),
             None => {
                 for uri in value.items() {
-                    link.router.notice(Notice::UPDATED.into(), [("uri", uri)].into_iter().collect(), None);
+                    connection.router.route_notice(Notice::UPDATED.into(), [("uri", uri)].into_iter().collect(), None);
                 }
             }
         }
     }
 }
 
-fn report(opened: &mut Option<oneshot::Sender<Outcome>>, outcome: Outcome) {
+fn report(opened: &mut Option<oneshot::Sender<CallResult>>, outcome: CallResult) {
     if let Some(opened) = opened.take() {
         let _ = opened.send(outcome);
     }
@@ -119,7 +124,7 @@ impl Drop for Listener {
 /// [`Options::on_notice`](crate::Options::on_notice).
 #[must_use = "dropping it unsubscribes"]
 pub struct Subscription {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     all: Arc<Subscriptions>,
     uri: String,
 }
@@ -139,18 +144,22 @@ impl Client {
         } else if self.is_modern() {
             all.insert(uri.to_owned(), Subscribed { holders: 1, listener: Some(self.listen_to(uri).await?) });
         } else {
-            self.upkeep(&Draft::new("resources/subscribe", [("uri", RawJson::of(uri))])).await?;
+            self.send_internal(&RequestParts::new("resources/subscribe", [("uri", RawJson::of(uri))])).await?;
             all.insert(uri.to_owned(), Subscribed { holders: 1, listener: None });
         }
-        Ok(Subscription { link: self.0.link.clone(), all: self.0.subscriptions.clone(), uri: uri.to_owned() })
+        Ok(Subscription {
+            connection: self.0.connection.clone(),
+            all: self.0.subscriptions.clone(),
+            uri: uri.to_owned(),
+        })
     }
 
     async fn listen_to(&self, uri: &str) -> Result<Listener, Error> {
-        let link = &self.0.link;
+        let connection = &self.0.connection;
         let (opened, is_open) = oneshot::channel();
         let filter = RawJson::of(&json!({"resourceSubscriptions": [uri]}));
-        let listener = Listener(link.router.spawn(keep_listening(Arc::clone(link), filter, opened)));
-        let limit = link.router.options.timeout;
+        let listener = Listener(connection.router.spawn(keep_listening(Arc::clone(connection), filter, opened)));
+        let limit = connection.router.options.timeout;
         let acknowledged = timeout(limit, is_open).await.map_err(|_| ErrorKind::Timeout(limit).maybe_sent())?;
         let acknowledged =
             acknowledged.map_err(|_| ErrorKind::Closed("the connection was closed".into()).maybe_sent())??;
@@ -165,10 +174,10 @@ fn unsupported() -> Error {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let link = self.link.clone();
+        let connection = self.connection.clone();
         let all = self.all.clone();
         let uri = std::mem::take(&mut self.uri);
-        self.link.router.spawn(async move {
+        self.connection.router.spawn(async move {
             let mut all = all.0.lock().await;
             let Some(subscribed) = all.get_mut(&uri) else { return };
             subscribed.holders -= 1;
@@ -180,8 +189,10 @@ impl Drop for Subscription {
             let is_legacy = subscribed.listener.is_none();
             all.remove(&uri);
             if is_legacy {
-                let draft = Draft::new("resources/unsubscribe", [("uri", RawJson::of(&uri))]);
-                let _ = link.once(&draft, Era::Legacy, Purpose::Upkeep, link.router.options.timeout).await;
+                let request = RequestParts::new("resources/unsubscribe", [("uri", RawJson::of(&uri))]);
+                let _ = connection
+                    .request_once(&request, Era::Legacy, Purpose::Internal, connection.router.options.timeout)
+                    .await;
             }
         });
     }

@@ -1,18 +1,18 @@
 //! The client side: one interface for every revision and transport.
 
-mod link;
+mod connection;
 mod list;
 mod listen;
-mod lost;
 mod negotiate;
 mod rounds;
+mod session_loss;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{sync::OnceCell, time::timeout};
 
 use self::{
-    link::{Draft, OwnedLink},
+    connection::{ConnectionGuard, RequestParts},
     listen::Subscriptions,
 };
 pub use self::{
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// How long closing waits for queued cancellations and replies to be sent.
-const LAST_MESSAGES: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A connection to one server. It carries any number of requests at once. Clones share it, and it closes when the
 /// last one is dropped.
@@ -32,10 +32,10 @@ const LAST_MESSAGES: Duration = Duration::from_secs(1);
 /// Dropping a request's future cancels the request at the server. No request is ever sent twice: an [`Error`] says
 /// whether that would be safe.
 #[derive(Clone)]
-pub struct Client(Arc<Connection>);
+pub struct Client(Arc<ClientInner>);
 
-struct Connection {
-    link: OwnedLink,
+struct ClientInner {
+    connection: ConnectionGuard,
     info: ServerInfo,
     logs_enabled: OnceCell<()>,
     subscriptions: Arc<Subscriptions>,
@@ -48,12 +48,17 @@ impl Client {
     /// The server cannot be reached or does not speak MCP. Such an error is never `dispatched`.
     pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Self, Error> {
         let limit = options.connect_timeout;
-        let (link, info) = match timeout(limit, Box::pin(negotiate::connect(endpoint, options))).await {
+        let (connection, info) = match timeout(limit, Box::pin(negotiate::connect(endpoint, options))).await {
             Ok(connected) => connected.map_err(Error::into_not_sent)?,
             Err(_) => return Err(ErrorKind::Timeout(limit).not_sent()),
         };
-        listen::start(&link, &info).await;
-        Ok(Self(Arc::new(Connection { link, info, logs_enabled: OnceCell::new(), subscriptions: Arc::default() })))
+        listen::start(&connection, &info).await;
+        Ok(Self(Arc::new(ClientInner {
+            connection,
+            info,
+            logs_enabled: OnceCell::new(),
+            subscriptions: Arc::default(),
+        })))
     }
 
     /// The server's identity, capabilities and instructions, as of the handshake.
@@ -67,15 +72,20 @@ impl Client {
     /// # Errors
     /// The server was asked again, and that request failed.
     pub async fn current_instructions(&self) -> Result<Option<String>, Error> {
-        let link = &self.0.link;
-        let draft = match self.info().dialect.revision {
-            revision if revision.is_modern() => Draft::new("server/discover", []),
-            revision if link.wire.is_sessionless() => negotiate::greeting(revision, &link.router.options),
+        let connection = &self.0.connection;
+        let request = match self.info().dialect.revision {
+            revision if revision.is_modern() => RequestParts::new("server/discover", []),
+            revision if connection.transport.is_sessionless() => {
+                negotiate::initialize_request(revision, &connection.router.options)
+            }
             _ => return Ok(self.info().instructions.clone()),
         };
-        let result = link.once(&draft, self.era(), Purpose::Handshake, link.router.options.timeout).await;
+        let result =
+            connection.request_once(&request, self.era(), Purpose::Handshake, connection.router.options.timeout).await;
         match result {
-            Ok(result) => Ok(link.router.options.masked(result).get("instructions").and_then(|text| text.read_lossy())),
+            Ok(result) => {
+                Ok(connection.router.options.masked(result).get("instructions").and_then(|text| text.read_lossy()))
+            }
             // Some servers accept only one `initialize`, although they issue no session id.
             Err(error) if !self.is_modern() && negotiate::is_refusal(&error) => Ok(self.info().instructions.clone()),
             Err(error) => Err(error),
@@ -88,12 +98,12 @@ impl Client {
     /// The call produced no result. A result with `isError` is returned as `Ok`.
     pub async fn call_tool(&self, tool: &Tool, arguments: &Arguments, options: CallOptions) -> Result<RawJson, Error> {
         let params = [("name", RawJson::of(tool.name())), ("arguments", arguments.as_json().clone())];
-        let mut draft = Draft::new("tools/call", params);
-        draft.headers = tool.mirrors.headers(arguments);
+        let mut request = RequestParts::new("tools/call", params);
+        request.headers = tool.param_headers.headers(arguments);
         if tool.needs_task {
-            draft.params.push(("task", RawJson::empty_object()));
+            request.params.push(("task", RawJson::empty_object()));
         }
-        self.run(&draft, options).await
+        self.run(&request, options).await
     }
 
     /// Sends any request, such as `resources/read`. `params` is an object.
@@ -103,29 +113,29 @@ impl Client {
     pub async fn request(&self, method: &str, params: &RawJson, options: CallOptions) -> Result<RawJson, Error> {
         let members = params.members();
         let own = members.iter().filter(|(key, _)| key != "_meta").map(|(key, value)| (key.as_str(), value.clone()));
-        let mut draft = Draft::new(method, own.collect::<Vec<_>>());
-        draft.meta = params.get("_meta").map(|meta| meta.members()).unwrap_or_default();
-        draft.meta.retain(|(key, _)| {
+        let mut request = RequestParts::new(method, own.collect::<Vec<_>>());
+        request.meta = params.get("_meta").map(|meta| meta.members()).unwrap_or_default();
+        request.meta.retain(|(key, _)| {
             key != "progressToken"
                 && options.meta.iter().all(|(own, _)| own != key)
                 && !key.starts_with("io.modelcontextprotocol/")
         });
-        self.run(&draft, options).await
+        self.run(&request, options).await
     }
 
     /// Runs a caller's request through all of its rounds, under its timeout.
-    async fn run(&self, draft: &Draft<'_>, options: CallOptions) -> Result<RawJson, Error> {
+    async fn run(&self, request: &RequestParts<'_>, options: CallOptions) -> Result<RawJson, Error> {
         if options.logs {
             Box::pin(self.enable_logs()).await;
         }
-        let link = &self.0.link;
-        let call = link.begin(Purpose::Work, link.router.options.timeout, options);
+        let connection = &self.0.connection;
+        let call = connection.new_call(Purpose::Caller, connection.router.options.timeout, options);
         let ended = if self.is_modern() {
-            call.in_time(pin!(rounds::modern(link, draft, &call))).await
+            call.with_timeout(pin!(rounds::modern(connection, request, &call))).await
         } else {
-            call.in_time(pin!(rounds::legacy(link, draft, &call))).await
+            call.with_timeout(pin!(rounds::legacy(connection, request, &call))).await
         };
-        ended.unwrap_or_else(|limit| Err(call.timed_out(limit))).map(|result| link.router.options.masked(result))
+        ended.unwrap_or_else(|limit| Err(call.timed_out(limit))).map(|result| connection.router.options.masked(result))
     }
 
     /// Asks a legacy server to send its log lines from now on. Does nothing for a modern server, where each request
@@ -134,15 +144,15 @@ impl Client {
         if self.is_modern() || !self.info().offers(&["logging"]) {
             return;
         }
-        let draft = Draft::new("logging/setLevel", [("level", RawJson::of("debug"))]);
+        let request = RequestParts::new("logging/setLevel", [("level", RawJson::of("debug"))]);
         // Ignore a refusal: the server can still serve other requests.
-        self.0.logs_enabled.get_or_init(async || drop(self.upkeep(&draft).await)).await;
+        self.0.logs_enabled.get_or_init(async || drop(self.send_internal(&request).await)).await;
     }
 
     /// Sends a request of the client's own, such as for one page of a list.
-    async fn upkeep(&self, draft: &Draft<'_>) -> Result<RawJson, Error> {
-        let link = &self.0.link;
-        link.once(draft, self.era(), Purpose::Upkeep, link.router.options.timeout).await
+    async fn send_internal(&self, request: &RequestParts<'_>) -> Result<RawJson, Error> {
+        let connection = &self.0.connection;
+        connection.request_once(request, self.era(), Purpose::Internal, connection.router.options.timeout).await
     }
 
     fn era(&self) -> Era {
@@ -155,21 +165,21 @@ impl Client {
 
     /// Whether the connection takes no more requests.
     pub fn is_closed(&self) -> bool {
-        !self.0.link.router.is_open()
+        !self.0.connection.router.is_open()
     }
 
     /// Resolves when the connection ends, from either side.
     pub async fn closed(&self) {
-        self.0.link.router.closed.cancelled().await;
+        self.0.connection.router.closed.cancelled().await;
     }
 
     /// Closes the connection for every clone. Returns once the server's session has been ended or its processes have
     /// exited. Queued cancellations get up to a second to be sent first.
     pub async fn close(&self) {
-        let unsent = &self.0.link.router.unsent;
+        let unsent = &self.0.connection.router.unsent;
         unsent.close();
-        let _ = timeout(LAST_MESSAGES, unsent.wait()).await;
-        self.0.link.close();
-        self.0.link.wire.released().await;
+        let _ = timeout(FLUSH_TIMEOUT, unsent.wait()).await;
+        self.0.connection.close();
+        self.0.connection.transport.released().await;
     }
 }

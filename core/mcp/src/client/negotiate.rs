@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::link::{Draft, Link, OwnedLink, client_info};
+use super::connection::{Connection, ConnectionGuard, RequestParts, client_info};
 use crate::{
     Dialect, Endpoint, Error, ErrorKind, Options, RawJson, Revision, RpcError, ServerInfo, Transport, message,
     revision::Era, router::Purpose,
@@ -13,12 +13,12 @@ use crate::{
 /// The timeout of the probe for the modern era. It is short because some legacy servers never answer an unknown method.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-type Connected = Result<(OwnedLink, ServerInfo), Error>;
+type Connected = Result<(ConnectionGuard, ServerInfo), Error>;
 
 /// Tries the legacy dialect that worked last time, then the endpoint's preferred transport, and then HTTP+SSE.
 pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected {
     if let Some(Dialect { revision, transport }) = options.last_dialect.filter(|last| !last.revision.is_modern()) {
-        match legacy(endpoint, transport, revision, options).await {
+        match connect_legacy(endpoint, transport, revision, options).await {
             Err(error) if is_refusal(&error) => {}
             settled => return settled,
         }
@@ -27,9 +27,9 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
     let offer = revision.unwrap_or(Revision::LAST_LEGACY);
     let transport = endpoint.first_transport();
     let connected = if revision.is_some() || matches!(transport, Transport::Sse | Transport::InProcess) {
-        legacy(endpoint, transport, offer, options).await
+        connect_legacy(endpoint, transport, offer, options).await
     } else {
-        either_era(endpoint, transport, options).await
+        connect_either_era(endpoint, transport, options).await
     };
     match connected {
         Err(error) if endpoint.may_be_sse() && is_refusal(&error) && options.revision != Some(Revision::MODERN) => {
@@ -39,8 +39,8 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
                 let is_informative = matches!(second.kind(), ErrorKind::Unsupported(_) | ErrorKind::Credential(_));
                 if is_informative || second.challenge().is_some() { second } else { error }
             };
-            let link = Link::open(endpoint, Transport::Sse, options).await.map_err(more_informative)?;
-            initialize(&link, offer).await.map(|info| (link, info))
+            let connection = Connection::open(endpoint, Transport::Sse, options).await.map_err(more_informative)?;
+            initialize(&connection, offer).await.map(|info| (connection, info))
         }
         settled => settled,
     }
@@ -57,26 +57,26 @@ pub(super) fn is_refusal(error: &Error) -> bool {
     }
 }
 
-async fn legacy(endpoint: &Endpoint, transport: Transport, offer: Revision, options: &Options) -> Connected {
-    let link = Link::open(endpoint, transport, options).await?;
-    initialize(&link, offer).await.map(|info| (link, info))
+async fn connect_legacy(endpoint: &Endpoint, transport: Transport, offer: Revision, options: &Options) -> Connected {
+    let connection = Connection::open(endpoint, transport, options).await?;
+    initialize(&connection, offer).await.map(|info| (connection, info))
 }
 
 /// Probes for the modern era with `server/discover`, and falls back to `initialize`.
-async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options) -> Connected {
-    let link = Link::open(endpoint, transport, options).await?;
+async fn connect_either_era(endpoint: &Endpoint, transport: Transport, options: &Options) -> Connected {
+    let connection = Connection::open(endpoint, transport, options).await?;
     let is_pinned = options.revision.is_some();
     let probe_timeout = if is_pinned { options.connect_timeout } else { PROBE_TIMEOUT };
-    let probe_error = match discover(&link, probe_timeout).await {
-        Ok(info) => return Ok((link, info)),
+    let probe_error = match discover(&connection, probe_timeout).await {
+        Ok(info) => return Ok((connection, info)),
         Err(error) => error,
     };
     let is_unreachable = matches!(probe_error.kind(), ErrorKind::Network(cause) if !cause.dispatched());
     if is_pinned || is_unreachable || matches!(probe_error.kind(), ErrorKind::Credential(_)) {
         return Err(probe_error);
     }
-    let error = match initialize(&link, Revision::LAST_LEGACY).await {
-        Ok(info) => return Ok((link, info)),
+    let error = match initialize(&connection, Revision::LAST_LEGACY).await {
+        Ok(info) => return Ok((connection, info)),
         Err(error) => error,
     };
     // A modern server may check no token for `initialize`, and then refuse it as unknown. The probe's challenge is the
@@ -86,15 +86,15 @@ async fn either_era(endpoint: &Endpoint, transport: Transport, options: &Options
     }
     let was_only_slow = matches!(probe_error.kind(), ErrorKind::Timeout(_)) && error.rpc().is_some();
     if was_only_slow || error.has_code(RpcError::UNSUPPORTED_VERSION) {
-        return match discover(&link, options.connect_timeout).await {
-            Ok(info) => Ok((link, info)),
+        return match discover(&connection, options.connect_timeout).await {
+            Ok(info) => Ok((connection, info)),
             Err(_) => Err(with_versions(error)),
         };
     }
     if transport == Transport::Stdio && matches!(error.kind(), ErrorKind::Closed(_)) {
         // Some servers exit on an unknown method, so start the process again and skip the probe.
         options.stderr.clear();
-        return legacy(endpoint, transport, Revision::LAST_LEGACY, options).await;
+        return connect_legacy(endpoint, transport, Revision::LAST_LEGACY, options).await;
     }
     Err(error)
 }
@@ -113,13 +113,13 @@ fn no_common_revision(versions: &[String]) -> Error {
     ErrorKind::Unsupported(format!("the server speaks only these MCP revisions: {versions}")).not_sent()
 }
 
-async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
+async fn discover(connection: &Connection, timeout: Duration) -> Result<ServerInfo, Error> {
     let has_ours = |versions: &[String]| versions.iter().any(|version| version == Revision::MODERN.as_str());
-    let draft = Draft::new("server/discover", []);
-    let result = match link.once(&draft, Era::Modern, Purpose::Probe, timeout).await {
+    let request = RequestParts::new("server/discover", []);
+    let result = match connection.request_once(&request, Era::Modern, Purpose::EraProbe, timeout).await {
         // Behind a load balancer, the instance that refuses can name a revision that the others speak.
         Err(error) if supported_versions(&error).is_some_and(|versions| has_ours(&versions)) => {
-            link.once(&draft, Era::Modern, Purpose::Probe, timeout).await
+            connection.request_once(&request, Era::Modern, Purpose::EraProbe, timeout).await
         }
         first => first,
     };
@@ -128,11 +128,11 @@ async fn discover(link: &Link, timeout: Duration) -> Result<ServerInfo, Error> {
     if !has_ours(&versions) {
         return Err(no_common_revision(&versions));
     }
-    Ok(server_info(&result, Revision::MODERN, link))
+    Ok(server_info(&result, Revision::MODERN, connection))
 }
 
 /// Builds the `initialize` request.
-pub(super) fn greeting(offer: Revision, options: &Options) -> Draft<'static> {
+pub(super) fn initialize_request(offer: Revision, options: &Options) -> RequestParts<'static> {
     let extensions =
         (!options.extensions.is_empty()).then(|| ("extensions", options.extensions.iter().cloned().collect()));
     let params = [
@@ -140,29 +140,31 @@ pub(super) fn greeting(offer: Revision, options: &Options) -> Draft<'static> {
         ("capabilities", options.capabilities().chain(extensions).collect()),
         ("clientInfo", client_info()),
     ];
-    Draft::new("initialize", params)
+    RequestParts::new("initialize", params)
 }
 
-async fn initialize(link: &Link, offer: Revision) -> Result<ServerInfo, Error> {
-    let options = &link.router.options;
-    let result = link.once(&greeting(offer, options), Era::Legacy, Purpose::Handshake, options.connect_timeout).await?;
+async fn initialize(connection: &Connection, offer: Revision) -> Result<ServerInfo, Error> {
+    let options = &connection.router.options;
+    let result = connection
+        .request_once(&initialize_request(offer, options), Era::Legacy, Purpose::Handshake, options.connect_timeout)
+        .await?;
     let version: String = result.field("protocolVersion").ok_or_else(|| {
         ErrorKind::Protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server".into())
             .maybe_sent()
     })?;
     // A server that echoes a modern revision here is still speaking the legacy protocol.
     let revision = version.parse::<Revision>().map_err(|_| no_common_revision(&[version]))?.min(Revision::LAST_LEGACY);
-    link.wire.settle_on(revision);
-    link.tell(message::notification("notifications/initialized", None)).await?;
-    Ok(server_info(&result, revision, link))
+    connection.transport.set_revision(revision);
+    connection.send_one_way(message::notification("notifications/initialized", None)).await?;
+    Ok(server_info(&result, revision, connection))
 }
 
 /// Reads the result of `initialize` or `server/discover`.
-fn server_info(result: &RawJson, revision: Revision, link: &Link) -> ServerInfo {
-    let result = &link.router.options.masked(result.clone());
+fn server_info(result: &RawJson, revision: Revision, connection: &Connection) -> ServerInfo {
+    let result = &connection.router.options.masked(result.clone());
     let in_meta = || result.get("_meta")?.get("io.modelcontextprotocol/serverInfo");
     ServerInfo {
-        dialect: Dialect { revision, transport: link.wire.kind() },
+        dialect: Dialect { revision, transport: connection.transport.kind() },
         identity: result.get("serverInfo").or_else(in_meta),
         capabilities: result.get("capabilities").unwrap_or(RawJson::empty_object()),
         instructions: result.get("instructions").and_then(|text| text.read_lossy()),

@@ -6,12 +6,12 @@ use futures_util::future::try_join_all;
 use tokio::time::sleep;
 use toolway_egress::Backoff;
 
-use super::link::{Draft, Link};
+use super::connection::{Connection, RequestParts};
 use crate::{
     Error, ErrorKind, RawJson, RpcError,
     error::excerpt,
     revision::Era,
-    router::{Call, Outcome, Purpose},
+    router::{Call, CallResult, Purpose},
 };
 
 const MAX_ROUNDS: u32 = 100;
@@ -22,14 +22,16 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Sends a modern request, and repeats it with the requested input until the server returns a result or a task.
-pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>) -> Outcome {
-    let mut draft = Cow::Borrowed(first);
+pub(crate) async fn modern(connection: &Arc<Connection>, first: &RequestParts<'_>, call: &Arc<Call>) -> CallResult {
+    let mut request = Cow::Borrowed(first);
     for round in 0..MAX_ROUNDS {
-        let result = link.exchange(&draft, Era::Modern, call).await?;
+        let result = connection.exchange(&request, Era::Modern, call).await?;
         let kind = result.get("resultType");
         match kind.as_ref().and_then(RawJson::text).as_deref() {
             None | Some("complete") => return Ok(result),
-            Some("task") => return Box::pin(Task::new(link, Era::Modern, &result)?.follow(result.clone(), call)).await,
+            Some("task") => {
+                return Box::pin(Task::new(connection, Era::Modern, &result)?.follow(result.clone(), call)).await;
+            }
             Some("input_required") => {}
             Some(other) => {
                 return Err(
@@ -44,20 +46,20 @@ pub(crate) async fn modern(link: &Arc<Link>, first: &Draft<'_>, call: &Arc<Call>
             // With no questions, the server just wants the request repeated later.
             sleep(ROUND_BACKOFF.delay(round)).await;
         } else {
-            retry.params.push(("inputResponses", Box::pin(answers(link, questions, call)).await?));
+            retry.params.push(("inputResponses", Box::pin(answers(connection, questions, call)).await?));
         }
-        draft = Cow::Owned(retry);
+        request = Cow::Owned(retry);
     }
     Err(ErrorKind::Protocol(format!("the server still asks for input after {MAX_ROUNDS} rounds")).maybe_sent())
 }
 
 /// Sends a legacy request, and follows its task if it has one. A legacy server creates a task only when the request
 /// asks for one.
-pub(crate) async fn legacy(link: &Arc<Link>, draft: &Draft<'_>, call: &Arc<Call>) -> Outcome {
-    let result = link.exchange(draft, Era::Legacy, call).await?;
-    let asked_for_task = draft.params.iter().any(|(key, _)| *key == "task");
+pub(crate) async fn legacy(connection: &Arc<Connection>, request: &RequestParts<'_>, call: &Arc<Call>) -> CallResult {
+    let result = connection.exchange(request, Era::Legacy, call).await?;
+    let asked_for_task = request.params.iter().any(|(key, _)| *key == "task");
     if asked_for_task && let Some(state) = result.get("task") {
-        return Box::pin(Task::new(link, Era::Legacy, &state)?.follow(state.clone(), call)).await;
+        return Box::pin(Task::new(connection, Era::Legacy, &state)?.follow(state.clone(), call)).await;
     }
     Ok(result)
 }
@@ -67,7 +69,7 @@ fn questions_in(result: &RawJson) -> Vec<(String, RawJson)> {
 }
 
 /// Collects the answers to one round's questions, as an `inputResponses` object.
-async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call>) -> Outcome {
+async fn answers(connection: &Connection, questions: Vec<(String, RawJson)>, call: &Arc<Call>) -> CallResult {
     if questions.len() > MAX_QUESTIONS_PER_ROUND {
         return Err(ErrorKind::Protocol(format!(
             "the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once"
@@ -79,7 +81,7 @@ async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call
         let params = request.get("params").unwrap_or(RawJson::empty_object());
         // `inputResponses` cannot hold an error, so a question that is declined with one fails the whole request.
         let answer =
-            link.router.ask(&method, params, Some(key.clone()), Some(call.clone())).await.map_err(|error| {
+            connection.router.ask(&method, params, Some(key.clone()), Some(call.clone())).await.map_err(|error| {
                 let why =
                     if error.code() == RpcError::METHOD_NOT_FOUND { "is not switched on" } else { "was declined" };
                 ErrorKind::Unsupported(format!("the server needs `{}`, which {why}", excerpt(&method))).maybe_sent()
@@ -91,30 +93,30 @@ async fn answers(link: &Link, questions: Vec<(String, RawJson)>, call: &Arc<Call
 
 /// A task that the server is working on. Dropping it unfinished cancels it.
 struct Task {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     era: Era,
     id: RawJson,
     finished: bool,
 }
 
 impl Task {
-    fn new(link: &Arc<Link>, era: Era, state: &RawJson) -> Result<Self, Error> {
+    fn new(connection: &Arc<Connection>, era: Era, state: &RawJson) -> Result<Self, Error> {
         let id = state
             .get("taskId")
             .ok_or_else(|| ErrorKind::Protocol("the server answered with a task that has no id".into()).maybe_sent())?;
-        Ok(Self { link: link.clone(), era, id, finished: false })
+        Ok(Self { connection: connection.clone(), era, id, finished: false })
     }
 
-    async fn send(&self, method: &str, extra: Option<(&str, RawJson)>, call: &Arc<Call>) -> Outcome {
+    async fn send(&self, method: &str, extra: Option<(&str, RawJson)>, call: &Arc<Call>) -> CallResult {
         let params: Vec<_> = [("taskId", self.id.clone())].into_iter().chain(extra).collect();
-        self.link.exchange(&Draft::new(method, params), self.era, call).await
+        self.connection.exchange(&RequestParts::new(method, params), self.era, call).await
     }
 
     /// Polls the task, starting from `state`, and answers its questions until it ends.
-    async fn follow(mut self, mut state: RawJson, call: &Arc<Call>) -> Outcome {
-        let router = self.link.router.clone();
+    async fn follow(mut self, mut state: RawJson, call: &Arc<Call>) -> CallResult {
+        let router = self.connection.router.clone();
         let mut answered = HashSet::new();
-        let _hearing = router.hear_progress_of(call);
+        let _progress_guard = router.track_task(call);
         let mut is_first = true;
         let outcome = loop {
             let status: String = state.field("status").unwrap_or_default();
@@ -139,7 +141,7 @@ impl Task {
             let mut questions = questions_in(&state);
             questions.retain(|(key, _)| answered.insert(key.clone()));
             if !questions.is_empty() {
-                let responses = answers(&self.link, questions, call).await?;
+                let responses = answers(&self.connection, questions, call).await?;
                 self.send("tasks/update", Some(("inputResponses", responses)), call).await?;
             }
             let interval_key = match self.era {
@@ -147,7 +149,7 @@ impl Task {
                 Era::Legacy => "pollInterval",
             };
             let hint = state.field(interval_key).unwrap_or(1000);
-            call.rest(Duration::from_millis(hint).max(MIN_POLL_INTERVAL)).await;
+            call.sleep_paused(Duration::from_millis(hint).max(MIN_POLL_INTERVAL)).await;
             state = self.poll(call).await?;
             is_first = false;
         };
@@ -157,10 +159,10 @@ impl Task {
 
     /// Fetches the task's state. Polling has no side effects, so transient failures are retried until the request times
     /// out.
-    async fn poll(&self, call: &Arc<Call>) -> Outcome {
+    async fn poll(&self, call: &Arc<Call>) -> CallResult {
         loop {
             match self.send("tasks/get", None, call).await {
-                Err(error) if self.is_passing(&error) => {
+                Err(error) if self.is_transient(&error) => {
                     sleep(error.retry_after().unwrap_or_default().max(Duration::from_secs(1))).await;
                 }
                 polled => return polled,
@@ -168,10 +170,10 @@ impl Task {
         }
     }
 
-    fn is_passing(&self, error: &Error) -> bool {
+    fn is_transient(&self, error: &Error) -> bool {
         match error.kind() {
             ErrorKind::Status(status, _) => status.is_server_error() || status.as_u16() == 429,
-            ErrorKind::Closed(_) => self.link.router.is_open(),
+            ErrorKind::Closed(_) => self.connection.router.is_open(),
             kind => matches!(kind, ErrorKind::Network(_)),
         }
     }
@@ -182,10 +184,10 @@ impl Drop for Task {
         if self.finished {
             return;
         }
-        let link = self.link.clone();
+        let connection = self.connection.clone();
         let era = self.era;
-        let draft = Draft::new("tasks/cancel", [("taskId", self.id.clone())]);
-        let cancel = async move { link.once(&draft, era, Purpose::Upkeep, CANCEL_TIMEOUT).await };
-        self.link.router.spawn(self.link.router.unsent.track_future(cancel));
+        let request = RequestParts::new("tasks/cancel", [("taskId", self.id.clone())]);
+        let cancel = async move { connection.request_once(&request, era, Purpose::Internal, CANCEL_TIMEOUT).await };
+        self.connection.router.spawn(self.connection.router.unsent.track_future(cancel));
     }
 }

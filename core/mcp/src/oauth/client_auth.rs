@@ -11,7 +11,7 @@ use url::{Url, form_urlencoded};
 use super::{
     Error, Registration,
     document::Document,
-    exchange::{Reply, exchange},
+    request::{HttpResponse, send},
 };
 
 /// The fields of a form that hold a secret.
@@ -23,12 +23,12 @@ const CLIENT_REFUSALS: [&str; 6] =
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// An endpoint's response, with the secrets that the request carried so that they can be masked if it quotes them.
-pub(super) struct Answer {
-    pub(super) reply: Reply,
+pub(super) struct FormResponse {
+    pub(super) reply: HttpResponse,
     secrets: Vec<String>,
 }
 
-impl Answer {
+impl FormResponse {
     pub(super) fn read(&self) -> Result<Document, Error> {
         self.reply.read("access_token", &self.secrets)
     }
@@ -87,7 +87,7 @@ impl Registration {
         http: &toolway_egress::Client,
         endpoint: &Url,
         fields: &[(&str, &str)],
-    ) -> Result<(Self, Answer), Error> {
+    ) -> Result<(Self, FormResponse), Error> {
         let first = self.post(http, endpoint, fields).await?;
         if first.is_refusal(&CLIENT_REFUSALS) {
             for other in self.with_other_methods() {
@@ -111,7 +111,7 @@ impl Registration {
         http: &toolway_egress::Client,
         endpoint: &Url,
         fields: &[(&str, &str)],
-    ) -> Result<Answer, Error> {
+    ) -> Result<FormResponse, Error> {
         let basic = self.basic();
         let form = {
             let mut form = form_urlencoded::Serializer::new(String::new());
@@ -128,11 +128,14 @@ impl Registration {
         let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
         headers.extend(basic.as_ref().and_then(|it| authorization("Basic", it)).map(|value| (AUTHORIZATION, value)));
-        let reply = exchange(http, endpoint, headers, form.into()).await?;
+        let reply = send(http, endpoint, headers, form.into()).await?;
 
         let sent = fields.iter().filter(|(name, _)| SECRET_FIELDS.contains(name)).map(|(_, value)| *value);
         let spellings =
             |it: &str| [it.to_owned(), percent_encoded(it), form_urlencoded::byte_serialize(it.as_bytes()).collect()];
-        Ok(Answer { reply, secrets: sent.chain(self.secret.as_deref()).flat_map(spellings).chain(basic).collect() })
+        Ok(FormResponse {
+            reply,
+            secrets: sent.chain(self.secret.as_deref()).flat_map(spellings).chain(basic).collect(),
+        })
     }
 }

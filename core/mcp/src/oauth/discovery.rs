@@ -7,9 +7,9 @@ use url::Url;
 use super::{
     Challenge, Error, Overrides,
     document::Document,
-    exchange::first_document,
     metadata::Metadata,
-    urls::{at, canonical, checked, contains, is_same_issuer, secure, shown},
+    request::first_document,
+    urls::{canonical, covers, for_display, is_same_issuer, parse_secure, require_secure, with_path},
 };
 use crate::{Client, Endpoint, ErrorKind, Options, auth::scopes_of};
 
@@ -123,11 +123,11 @@ async fn discover(
         }
     };
     if let Some(resource) = &described.resource
-        && !Url::parse(resource).is_ok_and(|resource| contains(&resource, server))
+        && !Url::parse(resource).is_ok_and(|resource| covers(&resource, server))
     {
         return Err(Error::needs_endpoints(format_args!(
             "its metadata describes another resource, {}",
-            shown(resource)
+            for_display(resource)
         )));
     }
     let issuer = described.issuer.as_ref().unwrap_or(&origin);
@@ -136,17 +136,17 @@ async fn discover(
         None if described.issuer.is_none() => Err(Error::needs_endpoints("its metadata names no authorization server")),
         None => Err(Error::needs_endpoints(format_args!(
             "{} has no OAuth metadata with an `issuer` and a `token_endpoint`",
-            shown(issuer)
+            for_display(issuer)
         ))),
     }
 }
 
 fn at_fixed_paths(origin: String, server: &Url) -> Result<Metadata, Error> {
-    let base = checked(&origin, server)?;
+    let base = require_secure(&origin, server)?;
     Ok(Metadata {
-        authorization_endpoint: Some(Ok(at(&base, "/authorize"))),
-        registration_endpoint: Some(Ok(at(&base, "/register"))),
-        ..Metadata::assumed(origin, at(&base, "/token"))
+        authorization_endpoint: Some(Ok(with_path(&base, "/authorize"))),
+        registration_endpoint: Some(Ok(with_path(&base, "/register"))),
+        ..Metadata::assumed(origin, with_path(&base, "/token"))
     })
 }
 
@@ -176,13 +176,13 @@ fn named_location(named: &str, server: &Url) -> Option<Url> {
     if url.scheme() == "http" && url.authority() == server.authority() {
         url.set_scheme(server.scheme()).ok()?;
     }
-    secure(url.as_str(), server)
+    parse_secure(url.as_str(), server)
 }
 
 /// The well-known URLs to try for a server's metadata. RFC 9728 keeps the query and the path's final slash, but many
 /// servers drop them.
 fn well_known_locations(server: &Url) -> [Url; 4] {
-    let below = |path: &str| at(server, &format!("/.well-known/oauth-protected-resource{path}"));
+    let below = |path: &str| with_path(server, &format!("/.well-known/oauth-protected-resource{path}"));
     let exact = below(if server.path() == "/" { "" } else { server.path() });
     let mut with_query = exact.clone();
     with_query.set_query(server.query());

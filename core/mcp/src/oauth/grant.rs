@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Discovery, Error, Overrides, Registration, client_auth::authorization, document::Document, lists, urls::contains,
+    Discovery, Error, Overrides, Registration, client_auth::authorization, document::Document, includes, urls::covers,
 };
 use crate::auth::scopes_of;
 
 /// A token is renewed this long before it expires, or after nine tenths of its life if that is later.
-const EARLY: Duration = Duration::from_secs(60);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: f64 = 10.0 * 365.0 * 86_400.0;
 
 /// The parameters of a grant's token requests: the endpoint, client, resource and scopes. This is stored, so its
 /// serialized form must stay compatible.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct GrantParams {
     pub(super) issuer: String,
     pub(super) token_endpoint: Url,
     pub(super) client: Registration,
@@ -54,7 +54,7 @@ pub(super) struct ConfiguredEndpoints {
 /// An access token, with everything needed to renew it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {
-    pub(super) terms: Terms,
+    pub(super) terms: GrantParams,
     access_token: String,
     pub(super) refresh_token: Option<String>,
     issued_at: SystemTime,
@@ -62,10 +62,10 @@ pub struct Grant {
 }
 
 impl Discovery {
-    pub(super) fn terms(&self, mut client: Registration, scopes: Vec<String>) -> Terms {
+    pub(super) fn terms(&self, mut client: Registration, scopes: Vec<String>) -> GrantParams {
         client.validity = Default::default();
         let metadata = &self.metadata;
-        Terms {
+        GrantParams {
             issuer: metadata.issuer.clone(),
             token_endpoint: metadata.token_endpoint.clone(),
             client,
@@ -104,7 +104,7 @@ impl Discovery {
     }
 }
 
-impl Terms {
+impl GrantParams {
     pub(super) fn server(&self) -> Result<Url, Error> {
         Url::parse(&self.resource).map_err(|error| Error::Invalid(error.to_string()))
     }
@@ -157,7 +157,7 @@ impl Terms {
     /// The scopes in a token response. GitHub and Slack separate them with commas, so commas split too, except in a
     /// scope that was requested with one.
     fn granted_scopes(&self, answer: &Document) -> Vec<String> {
-        let separated = |word: String| if lists(&self.scopes, &word) { word } else { word.replace(',', " ") };
+        let separated = |word: String| if includes(&self.scopes, &word) { word } else { word.replace(',', " ") };
         let granted = scopes_of(&answer.words("scope").into_iter().map(separated).collect::<Vec<_>>().join(" "));
         if granted.is_empty() { self.scopes.clone() } else { granted }
     }
@@ -181,7 +181,7 @@ impl Grant {
 
     /// Whether the token was issued for the MCP server at this URL. It must not be sent to any other.
     pub fn is_for(&self, server: &Url) -> bool {
-        self.terms.server().is_ok_and(|resource| contains(&resource, server))
+        self.terms.server().is_ok_and(|resource| covers(&resource, server))
     }
 
     /// Whether the grant matches the current settings: it came from the token endpoint in `overrides`, or from
@@ -215,7 +215,7 @@ impl Grant {
 
     /// When to get the next access token.
     pub fn renew_at(&self) -> Option<SystemTime> {
-        Some(self.expires_at()? - EARLY.min(self.lifetime? / 10))
+        Some(self.expires_at()? - RENEWAL_MARGIN.min(self.lifetime? / 10))
     }
 
     /// Whether there is a refresh token.
@@ -241,16 +241,16 @@ impl Grant {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::exchange::Reply, *};
+    use super::{super::request::HttpResponse, *};
 
     fn read(body: &str) -> Result<Grant, Error> {
-        let terms: Terms = serde_json::from_value(serde_json::json!({
+        let terms: GrantParams = serde_json::from_value(serde_json::json!({
             "issuer": "https://id.example", "token_endpoint": "https://id.example/token",
             "resource": "https://a.example", "scopes": ["read", "x,y"],
             "client": {"id": "ours", "secret": null, "posts_secret": false},
         }))
         .unwrap();
-        terms.grant(&Reply::new(200, body).read("access_token", &[])?, SystemTime::UNIX_EPOCH)
+        terms.grant(&HttpResponse::new(200, body).read("access_token", &[])?, SystemTime::UNIX_EPOCH)
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::{Discovery, Error, Grant, Registration, grant::Terms, lists, metadata::Metadata};
+use super::{Discovery, Error, Grant, Registration, grant::GrantParams, includes, metadata::Metadata};
 
 const OFFLINE: &str = "offline_access";
 const GOOGLE: &str = "accounts.google.com";
@@ -15,7 +15,7 @@ const GOOGLE: &str = "accounts.google.com";
 /// A login that has begun, and waits for the user's browser to return from the authorization server.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pending {
-    terms: Terms,
+    terms: GrantParams,
     redirect_uri: Url,
     verifier: String,
     needs_iss: bool,
@@ -61,7 +61,7 @@ impl Discovery {
             return scopes;
         }
         // Never request `offline_access` alone: it would replace the server's default scopes.
-        if !scopes.is_empty() && lists(&self.metadata.scopes, OFFLINE) && !lists(&scopes, OFFLINE) {
+        if !scopes.is_empty() && includes(&self.metadata.scopes, OFFLINE) && !includes(&scopes, OFFLINE) {
             scopes.push(OFFLINE.into());
         }
         scopes
@@ -72,7 +72,7 @@ impl Discovery {
     fn optional_params<'a>(&'a self, endpoint: &Url, scopes: &[String]) -> BTreeMap<&'a str, Option<&'a str>> {
         let mut params = BTreeMap::new();
         // OpenID Connect ignores `offline_access` without `prompt=consent`.
-        if self.is_google() || lists(scopes, OFFLINE) {
+        if self.is_google() || includes(scopes, OFFLINE) {
             params.insert("prompt", Some("consent"));
         }
         if self.is_google() {

@@ -5,8 +5,8 @@ use url::Url;
 use super::{
     Error,
     document::Document,
-    exchange::first_document,
-    urls::{at, checked, is_same_issuer, shown},
+    request::first_document,
+    urls::{for_display, is_same_issuer, require_secure, with_path},
 };
 
 /// An authorization server's endpoints and features. Every endpoint has been checked to be safe for secrets. An
@@ -52,8 +52,10 @@ impl Metadata {
         issuer: &str,
         server: &Url,
     ) -> Result<Option<Self>, Error> {
-        first_document(http, &locations(&checked(issuer, server)?), |document| Self::read(&document, issuer, server))
-            .await
+        first_document(http, &locations(&require_secure(issuer, server)?), |document| {
+            Self::read(&document, issuer, server)
+        })
+        .await
     }
 
     fn read(document: &Document, expected_issuer: &str, server: &Url) -> Result<Option<Self>, Error> {
@@ -61,14 +63,14 @@ impl Metadata {
             return Ok(None);
         };
         if !is_same_issuer(issuer, expected_issuer) {
-            let asked = shown(expected_issuer);
-            let named = shown(issuer);
+            let asked = for_display(expected_issuer);
+            let named = for_display(issuer);
             return Err(Error::needs_endpoints(format_args!("the metadata of {asked} names another issuer, {named}")));
         }
-        let endpoint = |name| document.text(name).map(|url| checked(url, server));
+        let endpoint = |name| document.text(name).map(|url| require_secure(url, server));
         Ok(Some(Self {
             issuer: issuer.to_owned(),
-            token_endpoint: checked(token_endpoint, server)?,
+            token_endpoint: require_secure(token_endpoint, server)?,
             authorization_endpoint: endpoint("authorization_endpoint"),
             registration_endpoint: endpoint("registration_endpoint"),
             revocation_endpoint: endpoint("revocation_endpoint"),
@@ -97,5 +99,5 @@ fn locations(issuer: &Url) -> [Url; 6] {
         oauth.to_owned(),
         openid.to_owned(),
     ]
-    .map(|path| at(issuer, &path))
+    .map(|path| with_path(issuer, &path))
 }

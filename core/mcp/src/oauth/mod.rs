@@ -13,12 +13,12 @@
 mod client_auth;
 mod discovery;
 mod document;
-mod exchange;
 mod grant;
 mod login;
 mod metadata;
 mod overrides;
 mod registration;
+mod request;
 mod revocation;
 mod urls;
 
@@ -68,9 +68,9 @@ impl Error {
 
     /// A discovery error whose message says which [`Overrides`] would avoid it.
     fn needs_endpoints(cause: impl Display) -> Self {
-        let cure = "to do without discovery, set `auth.client_id` and `auth.token_endpoint`, \
+        let remedy = "to do without discovery, set `auth.client_id` and `auth.token_endpoint`, \
             and for a login `auth.authorization_endpoint`";
-        Self::Invalid(format!("{cause}; {cure}"))
+        Self::Invalid(format!("{cause}; {remedy}"))
     }
 
     fn refused(code: &str, description: &str) -> Self {
@@ -79,6 +79,6 @@ impl Error {
     }
 }
 
-fn lists(list: &[String], item: &str) -> bool {
+fn includes(list: &[String], item: &str) -> bool {
     list.iter().any(|it| it == item)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use url::Url;
 
-use super::{Error, metadata::Metadata, registration::POST, urls::secure};
+use super::{Error, metadata::Metadata, registration::SECRET_POST, urls::parse_secure};
 
 const MAX_PARAMS: usize = 32;
 const MAX_NAME_BYTES: usize = 64;
@@ -61,7 +61,7 @@ impl Overrides {
             Some(url) => Ok(Some(Metadata {
                 authorization_endpoint: authorization.map(Ok),
                 revocation_endpoint: revocation.map(Ok),
-                auth_methods: vec![POST.into()],
+                auth_methods: vec![SECRET_POST.into()],
                 ..Metadata::assumed(url.to_string(), url)
             })),
             None if authorization.is_none() && revocation.is_none() => Ok(None),
@@ -72,7 +72,7 @@ impl Overrides {
 
 fn endpoint(name: &str, text: Option<&str>, server: &Url) -> Result<Option<Url>, Error> {
     let Some(text) = text else { return Ok(None) };
-    match secure(text, server) {
+    match parse_secure(text, server) {
         Some(url) if url.fragment().is_none() && text.len() <= MAX_VALUE_BYTES => Ok(Some(url)),
         _ => Err(Error::Invalid(format!(
             "`auth.{name}` must be an HTTPS URL of up to {MAX_VALUE_BYTES} bytes, with no user, password or fragment"

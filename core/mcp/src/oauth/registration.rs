@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Discovery, Error, document::Document, exchange::exchange, lists, urls::is_loopback};
+use super::{Discovery, Error, document::Document, includes, request::send, urls::is_loopback};
 
-const BASIC: &str = "client_secret_basic";
-pub(super) const POST: &str = "client_secret_post";
-const NONE: &str = "none";
+const SECRET_BASIC: &str = "client_secret_basic";
+pub(super) const SECRET_POST: &str = "client_secret_post";
+const NO_SECRET: &str = "none";
 /// A secret that expires sooner than this is not used for a new login.
 const MIN_SECRET_LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -57,7 +57,7 @@ fn description(redirect_uri: &Url) -> Value {
 pub fn client_metadata(url: &Url, redirect_uri: &Url) -> Value {
     let mut document = description(redirect_uri);
     document["client_id"] = url.as_str().into();
-    document["token_endpoint_auth_method"] = NONE.into();
+    document["token_endpoint_auth_method"] = NO_SECRET.into();
     document
 }
 
@@ -65,7 +65,7 @@ impl Discovery {
     /// The client authentication method to try first. `client_secret_post` is preferred because servers disagree about
     /// Basic: some require `client_id` in the form as well, and some reject that.
     fn preferred_auth_method(&self) -> Option<&'static str> {
-        [POST, BASIC, NONE].into_iter().find(|method| lists(&self.metadata.auth_methods, method))
+        [SECRET_POST, SECRET_BASIC, NO_SECRET].into_iter().find(|method| includes(&self.metadata.auth_methods, method))
     }
 
     /// A client that was registered beforehand.
@@ -74,7 +74,7 @@ impl Discovery {
             id: id.to_owned(),
             secret: secret.map(str::to_owned),
             // RFC 8414 makes Basic the default.
-            posts_secret: self.preferred_auth_method().is_some_and(|method| method != BASIC),
+            posts_secret: self.preferred_auth_method().is_some_and(|method| method != SECRET_BASIC),
             skips_encoding: false,
             validity: Validity::default(),
         }
@@ -110,7 +110,7 @@ impl Discovery {
         let mut refusal = None;
         for request in self.registration_requests(redirect_uri) {
             let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-            match exchange(http, &endpoint, headers, request.to_string().into()).await?.read("client_id", &[]) {
+            match send(http, &endpoint, headers, request.to_string().into()).await?.read("client_id", &[]) {
                 Ok(answer) => return Ok(self.registered_client(&request, &answer)),
                 Err(error @ Error::Refused { .. }) => refusal = refusal.or(Some(error)),
                 Err(error @ Error::Unavailable(_)) => return Err(error),
@@ -125,12 +125,12 @@ impl Discovery {
     fn registration_requests(&self, redirect_uri: &Url) -> Vec<Value> {
         let mut base = description(redirect_uri);
         let grant_types = &self.metadata.grant_types;
-        if !grant_types.is_empty() && !lists(grant_types, "refresh_token") {
+        if !grant_types.is_empty() && !includes(grant_types, "refresh_token") {
             base["grant_types"] = json!(["authorization_code"]);
         }
         let mut methods = vec![self.preferred_auth_method()];
-        if methods[0] != Some(NONE) && lists(&self.metadata.auth_methods, NONE) {
-            methods.push(Some(NONE));
+        if methods[0] != Some(NO_SECRET) && includes(&self.metadata.auth_methods, NO_SECRET) {
+            methods.push(Some(NO_SECRET));
         }
         let scope = self.login_scopes(self.scopes.clone()).join(" ");
         let mut requests = Vec::new();
@@ -151,11 +151,12 @@ impl Discovery {
 
     fn registered_client(&self, request: &Value, answer: &Document) -> Registration {
         let offered = &self.metadata.auth_methods;
-        let assigned = answer.text("token_endpoint_auth_method").filter(|it| offered.is_empty() || lists(offered, it));
-        let secret = if assigned == Some(NONE) { None } else { answer.text("client_secret") };
+        let assigned =
+            answer.text("token_endpoint_auth_method").filter(|it| offered.is_empty() || includes(offered, it));
+        let secret = if assigned == Some(NO_SECRET) { None } else { answer.text("client_secret") };
         let mut client = self.known_client(&answer.identifier("client_id").unwrap_or_default(), secret);
         if let Some(method) = assigned {
-            client.posts_secret = method == POST;
+            client.posts_secret = method == SECRET_POST;
         }
         let scopes = self.login_scopes(self.scopes.clone());
         client.validity = Validity {

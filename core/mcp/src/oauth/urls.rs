@@ -17,7 +17,7 @@ pub(super) fn is_loopback(url: &Url) -> bool {
 
 /// Parses a URL, if it is safe to send secrets to. Plain HTTP is accepted only for loopback, or if the MCP server
 /// itself uses it.
-pub(super) fn secure(text: &str, server: &Url) -> Option<Url> {
+pub(super) fn parse_secure(text: &str, server: &Url) -> Option<Url> {
     let url = Url::parse(text).ok()?;
     let is_private = match url.scheme() {
         "https" => true,
@@ -28,13 +28,13 @@ pub(super) fn secure(text: &str, server: &Url) -> Option<Url> {
 }
 
 /// Like [`parse_secure`], but fails with an error that blames the server's metadata.
-pub(super) fn checked(text: &str, server: &Url) -> Result<Url, Error> {
-    let refusal = || Error::Invalid(format!("its metadata names {}, which is not an HTTPS URL", shown(text)));
-    secure(text, server).ok_or_else(refusal)
+pub(super) fn require_secure(text: &str, server: &Url) -> Result<Url, Error> {
+    let refusal = || Error::Invalid(format!("its metadata names {}, which is not an HTTPS URL", for_display(text)));
+    parse_secure(text, server).ok_or_else(refusal)
 }
 
 /// Prepares a URL for an error message by removing its query, which may hold a secret.
-pub(super) fn shown(url: &str) -> String {
+pub(super) fn for_display(url: &str) -> String {
     excerpt(url.split('?').next().unwrap_or_default())
 }
 
@@ -44,7 +44,7 @@ fn segments(url: &Url) -> Vec<Vec<u8>> {
 }
 
 /// Whether `resource` is the URL `server` or a parent path of it. This keeps a server from getting another's tokens.
-pub(super) fn contains(resource: &Url, server: &Url) -> bool {
+pub(super) fn covers(resource: &Url, server: &Url) -> bool {
     resource.origin() == server.origin() && segments(server).starts_with(&segments(resource))
 }
 
@@ -66,7 +66,7 @@ pub(super) fn canonical(server: &Url) -> String {
 }
 
 /// The URL of `path` on the origin of `base`.
-pub(super) fn at(base: &Url, path: &str) -> Url {
+pub(super) fn with_path(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     url.set_path(path);
     url.set_query(None);
@@ -86,7 +86,7 @@ mod tests {
     fn a_resource_covers_the_paths_at_or_below_it() {
         let server = url("https://a.example/team/mcp?key=1");
         for resource in ["https://A.example", "https://a.example/team/", "https://a.example:443/t%65am/mcp/"] {
-            assert!(contains(&url(resource), &server), "{resource}");
+            assert!(covers(&url(resource), &server), "{resource}");
         }
         for resource in [
             "https://b.example/team/mcp",
@@ -95,7 +95,7 @@ mod tests {
             "https://a.example/team/mcp/more",
             "http://a.example/team/mcp",
         ] {
-            assert!(!contains(&url(resource), &server), "{resource}");
+            assert!(!covers(&url(resource), &server), "{resource}");
         }
     }
 
@@ -103,10 +103,10 @@ mod tests {
     fn an_endpoint_is_no_less_safe_than_its_server() {
         let server = url("https://a.example/mcp");
         for endpoint in ["https://b.example/token", "http://localhost/t", "http://id.localhost/t"] {
-            assert!(secure(endpoint, &server).is_some(), "{endpoint}");
+            assert!(parse_secure(endpoint, &server).is_some(), "{endpoint}");
         }
         for endpoint in ["http://b.example/token", "javascript:alert(1)", "https://user@b.example", "/token"] {
-            assert!(secure(endpoint, &server).is_none(), "{endpoint}");
+            assert!(parse_secure(endpoint, &server).is_none(), "{endpoint}");
         }
     }
 

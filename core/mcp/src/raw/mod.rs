@@ -35,7 +35,7 @@ impl RawJson {
     pub fn parse(bytes: impl Into<Bytes>) -> serde_json::Result<Self> {
         let bytes = bytes.into();
         match scan::value(&bytes).filter(|value| is_utf8(value)) {
-            Some(value) => Ok(Self::within(&bytes, value)),
+            Some(value) => Ok(Self::from_part(&bytes, value)),
             None if memchr::memmem::find(&bytes, RESERVED_KEY.as_bytes()).is_some() => {
                 Err(serde::de::Error::custom(reserved_key_error()))
             }
@@ -91,7 +91,7 @@ impl RawJson {
     pub(crate) fn each_member(&self, mut each: impl FnMut(Cow<'_, str>, RawJson)) {
         scan::members(&self.0, Trust::Valid, |key, value| {
             if let Some(key) = scan::text(key) {
-                each(key, Self::within(&self.0, value));
+                each(key, Self::from_part(&self.0, value));
             }
         });
     }
@@ -106,11 +106,11 @@ impl RawJson {
     pub fn get_all<const N: usize>(&self, keys: [&str; N]) -> [Option<RawJson>; N] {
         let mut found = [None; N];
         scan::members(&self.0, Trust::Valid, |key, value| {
-            if let Some(index) = scan::which(key, &keys) {
+            if let Some(index) = scan::key_index(key, &keys) {
                 found[index] = Some(value);
             }
         });
-        found.map(|value| value.filter(|it| *it != b"null").map(|it| Self::within(&self.0, it)))
+        found.map(|value| value.filter(|it| *it != b"null").map(|it| Self::from_part(&self.0, it)))
     }
 
     /// Deserializes one member of an object. Returns `None` if it is absent or is not a valid `T`.
@@ -121,7 +121,7 @@ impl RawJson {
     /// An array's items. Empty if this is not an array.
     pub fn items(&self) -> Vec<RawJson> {
         let mut items = Vec::new();
-        scan::items(&self.0, Trust::Valid, |item| items.push(Self::within(&self.0, item)));
+        scan::items(&self.0, Trust::Valid, |item| items.push(Self::from_part(&self.0, item)));
         items
     }
 
@@ -153,7 +153,7 @@ impl RawJson {
         let mut object = ObjectWriter::with_capacity(self.0.len() + 64);
         let changed = changes.each_ref().map(|(key, _)| *key);
         scan::members(&self.0, Trust::Valid, |key, value| {
-            if scan::which(key, &changed).is_none() {
+            if scan::key_index(key, &changed).is_none() {
                 object.copy(key, value);
             }
         });
@@ -191,7 +191,7 @@ impl RawJson {
     }
 
     /// Wraps `part`, a slice of `whole`, without copying it. The caller must know that it is valid JSON.
-    pub(crate) fn within(whole: &Bytes, part: &[u8]) -> Self {
+    pub(crate) fn from_part(whole: &Bytes, part: &[u8]) -> Self {
         Self(whole.slice_ref(part))
     }
 

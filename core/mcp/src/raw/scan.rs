@@ -53,7 +53,7 @@ pub(crate) enum PickError {
 }
 
 /// Finds the values of the members `names` in an object, in the order of `names`.
-pub(crate) fn pick<'a, const N: usize>(
+pub(crate) fn pick_members<'a, const N: usize>(
     json: &'a [u8],
     trust: Trust,
     names: &[&'static str; N],
@@ -61,7 +61,7 @@ pub(crate) fn pick<'a, const N: usize>(
     let mut values = [None; N];
     let mut repeated = None;
     members(json, trust, |key, value| {
-        if let Some(index) = which(key, names) {
+        if let Some(index) = key_index(key, names) {
             if values[index].is_some() {
                 repeated = Some(names[index]);
             }
@@ -91,7 +91,7 @@ pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
 }
 
 /// The index in `names` of a quoted `key`, however that is escaped.
-pub(crate) fn which(key: &[u8], names: &[&str]) -> Option<usize> {
+pub(crate) fn key_index(key: &[u8], names: &[&str]) -> Option<usize> {
     let inner = &key[1..key.len() - 1];
     if inner.contains(&b'\\') {
         return text(key).and_then(|key| names.iter().position(|name| *name == key));
@@ -157,7 +157,7 @@ impl<'a> Cursor<'a> {
     fn key(&mut self) -> Option<&'a [u8]> {
         let key = self.string()?;
         let may_be_reserved = self.trust == Trust::Unchecked && key.len() > RESERVED_KEY.len();
-        if may_be_reserved && which(key, &[RESERVED_KEY]).is_some() {
+        if may_be_reserved && key_index(key, &[RESERVED_KEY]).is_some() {
             return None;
         }
         self.token(b':').map(|()| key)

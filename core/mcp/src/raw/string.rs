@@ -30,13 +30,13 @@ impl Block {
     }
 
     /// The mask of the bytes in the range `first..=last`.
-    fn within(self, first: u8, last: u8) -> u64 {
+    fn in_range(self, first: u8, last: u8) -> u64 {
         let offset = self.0 - u8x32::splat(first);
         offset.min(u8x32::splat(last - first)).simd_eq(offset).to_bitmask().into()
     }
 
     fn hex_digits(self) -> u64 {
-        self.within(b'0', b'9') | Self(self.0 | u8x32::splat(0x20)).within(b'a', b'f')
+        self.in_range(b'0', b'9') | Self(self.0 | u8x32::splat(0x20)).in_range(b'a', b'f')
     }
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<u
     let mut digits = 0;
     for at in (start..json.len()).step_by(WIDTH) {
         let block = Block::first_of(&json[at..]);
-        let mut faults = if trust == Trust::Valid { 0 } else { block.within(0, 0x1f) };
+        let mut faults = if trust == Trust::Valid { 0 } else { block.in_range(0, 0x1f) };
         let backslashes = block.any_of(b"\\");
         if backslashes | escaped | digits != 0 {
             escaped |= escaped_by(backslashes & !escaped);

@@ -19,11 +19,11 @@ const MAX_OPEN_QUESTIONS: usize = 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// A request made by the library's caller. Only these can cause a question or a log line.
-    Work,
+    Caller,
     /// A request that the client makes for itself, such as fetching a list or subscribing.
-    Upkeep,
+    Internal,
     /// The `server/discover` that tests for the modern era. Legacy servers may refuse it with an error that has no id.
-    Probe,
+    EraProbe,
     /// `initialize`, which must not be cancelled.
     Handshake,
 }
@@ -37,11 +37,11 @@ pub(crate) struct Call {
     /// Whether any round has been sent, so that the server may have acted.
     pub(crate) sent: AtomicBool,
     timeout: Duration,
-    last_sign_of_life: Mutex<Instant>,
+    last_activity: Mutex<Instant>,
     /// How many [`Pause`] guards exist. The timeout does not run while there is one.
     pauses: AtomicUsize,
     /// Whether the server has sent progress, a log line or a question for this request.
-    has_begun: AtomicBool,
+    has_started: AtomicBool,
 }
 
 impl Call {
@@ -55,24 +55,24 @@ impl Call {
             token,
             sent: AtomicBool::new(false),
             timeout,
-            last_sign_of_life: Mutex::new(Instant::now()),
+            last_activity: Mutex::new(Instant::now()),
             pauses: AtomicUsize::new(0),
-            has_begun: AtomicBool::new(false),
+            has_started: AtomicBool::new(false),
         }
     }
 
-    pub(crate) fn restart_clock(&self) {
-        *self.last_sign_of_life.lock() = Instant::now();
+    pub(crate) fn restart_timeout(&self) {
+        *self.last_activity.lock() = Instant::now();
     }
 
     /// Whether the server may have started the work: it has sent an event for it, or more than `time` has passed.
-    pub(crate) fn seems_begun(&self, time: Duration) -> bool {
-        self.has_begun.load(Relaxed) || self.last_sign_of_life.lock().elapsed() > time
+    pub(crate) fn may_have_started(&self, time: Duration) -> bool {
+        self.has_started.load(Relaxed) || self.last_activity.lock().elapsed() > time
     }
 
     /// Runs `work` under the request's timeout. The error is the time limit that was reached. `work` is borrowed
     /// because moving a large future would copy it.
-    pub(crate) async fn in_time<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> Result<T, Duration> {
+    pub(crate) async fn with_timeout<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> Result<T, Duration> {
         tokio::select! {
             biased;
             outcome = work => Ok(outcome),
@@ -93,9 +93,9 @@ impl Call {
         let cap = Instant::now() + MAX_DURATION;
         loop {
             if self.pauses.load(Relaxed) > 0 {
-                self.restart_clock();
+                self.restart_timeout();
             }
-            let since = *self.last_sign_of_life.lock();
+            let since = *self.last_activity.lock();
             let deadline = cap.min(since + self.timeout.min(MAX_DURATION));
             if deadline <= Instant::now() {
                 return if deadline == cap { MAX_DURATION } else { self.timeout };
@@ -105,7 +105,7 @@ impl Call {
     }
 
     pub(crate) fn notify(&self, notice: Notice) {
-        self.has_begun.store(true, Relaxed);
+        self.has_started.store(true, Relaxed);
         if let Some(events) = &self.options.events {
             // Drop the notification if the channel is full, so that a slow reader never blocks the connection.
             let _ = events.try_send(Event::Notice(notice));
@@ -114,7 +114,7 @@ impl Call {
 
     /// Sends a question to the request's event channel, and waits for the answer. Returns `None` if it is declined.
     pub(crate) async fn ask(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
-        self.has_begun.store(true, Relaxed);
+        self.has_started.store(true, Relaxed);
         let is_allowed = self.options.abilities.as_ref().is_none_or(|it| it.allow(feature, &params));
         if !is_allowed {
             return None;
@@ -125,11 +125,11 @@ impl Call {
         if self.pauses.load(Relaxed) > MAX_OPEN_QUESTIONS {
             return None;
         }
-        Question::put(events, key, feature, params).await
+        Question::ask(events, key, feature, params).await
     }
 
     /// Sleeps for a delay that the server asked for, with the timeout paused.
-    pub(crate) async fn rest(&self, duration: Duration) {
+    pub(crate) async fn sleep_paused(&self, duration: Duration) {
         let _pause = self.pause();
         sleep(duration).await;
     }
@@ -145,7 +145,7 @@ pub(crate) struct Pause<'a>(&'a Call);
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
-        self.0.restart_clock();
+        self.0.restart_timeout();
         self.0.pauses.fetch_sub(1, Relaxed);
     }
 }
@@ -160,11 +160,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn progress_restarts_the_timeout_up_to_the_cap() {
-        let call = Call::new(Purpose::Work, 1, MINUTE, CallOptions::default());
+        let call = Call::new(Purpose::Caller, 1, MINUTE, CallOptions::default());
         let progress = async {
             loop {
                 sleep(MINUTE / 2).await;
-                call.restart_clock();
+                call.restart_timeout();
             }
         };
         tokio::select! {
@@ -176,7 +176,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_open_question_pauses_the_timeout() {
         let (events, mut listener) = mpsc::channel(1);
-        let call = Call::new(Purpose::Work, 1, MINUTE, CallOptions { events: Some(events), ..CallOptions::default() });
+        let call =
+            Call::new(Purpose::Caller, 1, MINUTE, CallOptions { events: Some(events), ..CallOptions::default() });
         let started = Instant::now();
         let think = async {
             let _question = listener.recv().await;

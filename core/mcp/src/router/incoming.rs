@@ -23,14 +23,15 @@ impl Router {
         let bytes =
             bytes.strip_prefix("\u{feff}".as_bytes()).map_or_else(|| bytes.clone(), |rest| bytes.slice_ref(rest));
         let strictness = if origin.is_some() { Strictness::Lenient } else { Strictness::Strict };
-        let Some(messages) = Message::parse(&bytes, strictness).or_else(|| self.mended_list(&bytes, strictness)) else {
+        let Some(messages) = Message::parse(&bytes, strictness).or_else(|| self.repaired_list(&bytes, strictness))
+        else {
             return false;
         };
         for message in messages {
             match message {
                 Message::Reply { id, outcome } => self.receive_reply(id, outcome, origin),
-                Message::Notification { method, params } => self.notice(method, params, origin),
-                Message::Request { id, method, params } => self.serve(id, method, params, origin),
+                Message::Notification { method, params } => self.route_notice(method, params, origin),
+                Message::Request { id, method, params } => self.answer_server_request(id, method, params, origin),
             }
         }
         true
@@ -59,7 +60,7 @@ impl Router {
         // A server that could not parse a request does not know its id.
         let is_unparsed = matches!(error.code(), RpcError::PARSE_ERROR | RpcError::INVALID_REQUEST);
         let source = if is_unparsed { self.source(origin) } else { origin };
-        source.or_else(|| self.only_pending(|call| call.purpose == Purpose::Probe))
+        source.or_else(|| self.only_pending(|call| call.purpose == Purpose::EraProbe))
     }
 
     /// Finds the request that caused a message without an id: `origin`, or else the only caller's request in flight. A
@@ -68,42 +69,42 @@ impl Router {
         if origin.is_some() || self.options.shared {
             return origin;
         }
-        self.only_pending(|call| call.purpose == Purpose::Work)
+        self.only_pending(|call| call.purpose == Purpose::Caller)
     }
 
     /// Repairs and parses a list reply that is not valid JSON, so that one bad value does not lose every tool. The
     /// result of a caller's request is never repaired.
-    fn mended_list(&self, bytes: &[u8], strictness: Strictness) -> Option<Vec<Message>> {
+    fn repaired_list(&self, bytes: &[u8], strictness: Strictness) -> Option<Vec<Message>> {
         // A child process's log lines also end up here. Skip the second parse unless a list may be pending.
-        if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Upkeep) {
+        if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Internal) {
             return None;
         }
-        let is_listing = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
-        let messages = Message::parse(&message::as_valid_json(bytes).into(), strictness)?;
+        let is_listing = |id: &u64| self.pending_call(*id).is_some_and(|call| call.purpose == Purpose::Internal);
+        let messages = Message::parse(&message::repair_json(bytes).into(), strictness)?;
         matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)
     }
 
     /// Routes a notification to the request that it belongs to, to `Options::on_notice`, or to both.
-    pub(crate) fn notice(&self, method: String, params: RawJson, origin: Option<u64>) {
+    pub(crate) fn route_notice(&self, method: String, params: RawJson, origin: Option<u64>) {
         if params.as_bytes().len() > MAX_NOTICE_BYTES {
             return;
         }
-        let id_in = |object: &RawJson, key| message::our_id(object.get(key)?.as_str());
+        let id_in = |object: &RawJson, key| message::parse_own_id(object.get(key)?.as_str());
         let owner = match method.as_str() {
             Notice::PROGRESS => {
                 let Some(call) = id_in(&params, "progressToken").and_then(|token| self.call_by_token(token)) else {
                     return;
                 };
-                call.restart_clock();
+                call.restart_timeout();
                 Some(call)
             }
-            "notifications/cancelled" => return self.withdraw(&params),
+            "notifications/cancelled" => return self.cancelled_by_server(&params),
             "notifications/subscriptions/acknowledged" => {
                 let named = params.get("_meta").and_then(|meta| id_in(&meta, "io.modelcontextprotocol/subscriptionId"));
-                let Some(call) = origin.or(named).and_then(|id| self.call(id)) else { return };
+                let Some(call) = origin.or(named).and_then(|id| self.pending_call(id)) else { return };
                 Some(call)
             }
-            Notice::LOG => self.source(origin).and_then(|id| self.call(id)),
+            Notice::LOG => self.source(origin).and_then(|id| self.pending_call(id)),
             _ => None,
         };
         let params = self.options.masked(params);
@@ -127,35 +128,36 @@ impl Router {
     }
 
     /// Handles `notifications/cancelled`, by which the server withdraws a question or ends a subscription.
-    fn withdraw(&self, params: &RawJson) {
+    fn cancelled_by_server(&self, params: &RawJson) {
         let Some(id) = params.get("requestId") else { return };
         let question = self.state.lock().questions.remove(id.as_str());
         if let Some(question) = question {
             return question.abort();
         }
-        let is_upkeep = |id: &u64| self.call(*id).is_some_and(|call| call.purpose == Purpose::Upkeep);
-        if let Some(id) = message::our_id(id.as_str()).filter(is_upkeep) {
+        let is_internal = |id: &u64| self.pending_call(*id).is_some_and(|call| call.purpose == Purpose::Internal);
+        if let Some(id) = message::parse_own_id(id.as_str()).filter(is_internal) {
             self.complete(id, Err(ErrorKind::Closed("the server ended the request".into()).maybe_sent()));
         }
     }
 
     /// Answers a request from a legacy server, in the background.
-    fn serve(self: &Arc<Self>, id: RawJson, method: String, params: RawJson, origin: Option<u64>) {
+    fn answer_server_request(self: &Arc<Self>, id: RawJson, method: String, params: RawJson, origin: Option<u64>) {
         if method == "ping" {
-            return self.post(message::reply(&id, &Ok(RawJson::empty_object())));
+            return self.send_later(message::reply(&id, &Ok(RawJson::empty_object())));
         }
-        let call = self.source(origin).and_then(|id| self.call(id));
+        let call = self.source(origin).and_then(|id| self.pending_call(id));
 
         let mut state = self.state.lock();
         if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
-            return self.post(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
+            return self
+                .send_later(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
         }
         let router = self.clone();
         let key = id.to_string();
         let task = self.spawn(async move {
             let outcome = router.ask(&method, params, None, call).await;
             router.state.lock().questions.remove(id.as_str());
-            router.post(message::reply(&id, &outcome));
+            router.send_later(message::reply(&id, &outcome));
         });
         state.questions.insert(key, task);
     }

@@ -31,9 +31,9 @@ use crate::{Error, ErrorKind, Options, RawJson};
 pub(crate) const MAX_VALUES: usize = 2_000_000;
 /// For this long, a connection that has served no request is considered new. A server that refuses so new a session is
 /// unlikely to have restarted and lost it.
-const YOUNG: Duration = Duration::from_secs(10);
+const NEW_CONNECTION_AGE: Duration = Duration::from_secs(10);
 
-pub(crate) type Outcome = Result<RawJson, Error>;
+pub(crate) type CallResult = Result<RawJson, Error>;
 
 /// The state that a connection's requests and its transport share.
 pub(crate) struct Router {
@@ -50,12 +50,12 @@ pub(crate) struct Router {
 
 #[derive(Default)]
 struct State {
-    pending: HashMap<u64, Pending>,
+    pending: HashMap<u64, PendingRequest>,
     /// The calls that have become tasks, by progress token. Between two polls such a call has no entry in `pending`.
     tasks: HashMap<u64, Arc<Call>>,
     /// The Tokio tasks that are answering the server's own requests, by request id.
     questions: HashMap<String, AbortHandle>,
-    cause_of_close: Option<ErrorKind>,
+    close_cause: Option<ErrorKind>,
     /// Whether a request after the handshake has succeeded.
     has_served: bool,
     /// When the server first refused a request since the last one that succeeded.
@@ -63,9 +63,9 @@ struct State {
 }
 
 /// A request that is waiting for its reply.
-struct Pending {
+struct PendingRequest {
     call: Arc<Call>,
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<CallResult>,
     sent: bool,
 }
 
@@ -92,19 +92,19 @@ impl Router {
     }
 
     /// Queues a message to be sent in the background.
-    pub(crate) fn post(&self, message: RawJson) {
+    pub(crate) fn send_later(&self, message: RawJson) {
         // Drop the message if the queue is full: such a server is not reading anyway.
         let _ = self.outbox.try_send((message, self.unsent.token()));
     }
 
     /// Registers a request as pending, and returns the receiver of its reply. Fails if the connection is closing.
-    pub(crate) fn expect(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<Outcome>, Error> {
+    pub(crate) fn register(&self, id: u64, call: &Arc<Call>) -> Result<oneshot::Receiver<CallResult>, Error> {
         let mut state = self.state.lock();
-        if let Some(cause) = &state.cause_of_close {
+        if let Some(cause) = &state.close_cause {
             return Err(cause.clone().not_sent());
         }
         let (reply, replied) = oneshot::channel();
-        state.pending.insert(id, Pending { call: call.clone(), reply, sent: false });
+        state.pending.insert(id, PendingRequest { call: call.clone(), reply, sent: false });
         Ok(replied)
     }
 
@@ -132,19 +132,19 @@ impl Router {
     pub(crate) fn abandon(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         let pending = state.pending.remove(&id);
-        self.end_if_retired(&mut state);
+        self.end_if_drained(&mut state);
         pending.is_some_and(|pending| pending.sent)
     }
 
-    pub(crate) fn call(&self, id: u64) -> Option<Arc<Call>> {
+    pub(crate) fn pending_call(&self, id: u64) -> Option<Arc<Call>> {
         self.state.lock().pending.get(&id).map(|pending| pending.call.clone())
     }
 
     /// Delivers a pending request's outcome. A result that is over the limits becomes an error.
-    pub(crate) fn complete(&self, id: u64, outcome: Outcome) {
+    pub(crate) fn complete(&self, id: u64, outcome: CallResult) {
         let mut state = self.state.lock();
         let Some(pending) = state.pending.remove(&id) else { return };
-        state.has_served |= outcome.is_ok() && matches!(pending.call.purpose, Purpose::Work | Purpose::Upkeep);
+        state.has_served |= outcome.is_ok() && matches!(pending.call.purpose, Purpose::Caller | Purpose::Internal);
         if outcome.is_ok() {
             state.failing_since = None;
         }
@@ -152,7 +152,7 @@ impl Router {
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {
             Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).maybe_sent()),
-            Ok(result) if is_too_dense(&result) => {
+            Ok(result) if has_too_many_values(&result) => {
                 Err(ErrorKind::Unsupported(format!("the answer has more than {MAX_VALUES} JSON values")).maybe_sent())
             }
             other => other,
@@ -163,33 +163,33 @@ impl Router {
     /// Ends the connection and every request on it.
     pub(crate) fn close(&self, cause: ErrorKind) {
         let mut state = self.state.lock();
-        state.cause_of_close.get_or_insert_with(|| cause.clone());
+        state.close_cause.get_or_insert_with(|| cause.clone());
         self.end(&mut state, &cause);
     }
 
     /// Stops accepting requests because the server has lost the session. Callers' requests in flight are left to
     /// finish, since only their own responses can tell whether they ran. The connection closes after the last of them.
-    pub(crate) fn retire(&self) {
+    pub(crate) fn drain(&self) {
         let mut state = self.state.lock();
-        state.cause_of_close.get_or_insert(ErrorKind::SessionLost);
-        self.end_if_retired(&mut state);
+        state.close_cause.get_or_insert(ErrorKind::SessionLost);
+        self.end_if_drained(&mut state);
     }
 
     /// Drains the connection, and returns the error for a request that the server refused because its session is lost.
-    pub(crate) fn lose_session(&self) -> Error {
-        self.retire();
+    pub(crate) fn session_lost(&self) -> Error {
+        self.drain();
         ErrorKind::SessionLost.not_sent()
     }
 
     /// Whether the session has served a request or is no longer new. Only then is an error that blames the session
     /// believed. On a new session it means something else, such as a login that the server also calls a session.
     pub(crate) fn is_established(&self) -> bool {
-        self.state.lock().has_served || self.opened_at.elapsed() > YOUNG
+        self.state.lock().has_served || self.opened_at.elapsed() > NEW_CONNECTION_AGE
     }
 
     /// Records a failed request. Returns how long requests have been failing, or `None` if this is the first failure
     /// since a success.
-    pub(crate) fn note_failure(&self) -> Option<Duration> {
+    pub(crate) fn record_failure(&self) -> Option<Duration> {
         let mut state = self.state.lock();
         let earlier = state.failing_since.map(|since| since.elapsed());
         state.failing_since.get_or_insert_with(Instant::now);
@@ -197,12 +197,12 @@ impl Router {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.state.lock().cause_of_close.is_none()
+        self.state.lock().close_cause.is_none()
     }
 
-    fn end_if_retired(&self, state: &mut State) {
-        if let Some(cause) = state.cause_of_close.clone()
-            && state.pending.values().all(|pending| pending.call.purpose != Purpose::Work)
+    fn end_if_drained(&self, state: &mut State) {
+        if let Some(cause) = state.close_cause.clone()
+            && state.pending.values().all(|pending| pending.call.purpose != Purpose::Caller)
         {
             self.end(state, &cause);
         }
@@ -217,12 +217,12 @@ impl Router {
 
     /// Closes the connection because of an oversized message whose request cannot be identified. If only one caller's
     /// request is in flight, that one fails as too large.
-    pub(crate) fn close_over_size(&self) {
+    pub(crate) fn close_for_oversized_message(&self) {
         let limit = self.options.max_result_bytes;
         let cause = ErrorKind::Closed(format!("the server sent a message of more than {limit} bytes"));
         // Mark the connection as closing first, so that the caller who gets this error does not reuse it.
-        self.state.lock().cause_of_close.get_or_insert_with(|| cause.clone());
-        if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Work) {
+        self.state.lock().close_cause.get_or_insert_with(|| cause.clone());
+        if let Some(id) = self.only_pending(|call| call.purpose == Purpose::Caller) {
             self.complete(id, Err(ErrorKind::TooLarge(limit).maybe_sent()));
         }
         self.close(cause);
@@ -239,7 +239,7 @@ impl Router {
     }
 
     /// Keeps routing progress to `call` between the polls of its task, until the returned guard is dropped.
-    pub(crate) fn hear_progress_of(&self, call: &Arc<Call>) -> TaskGuard<'_> {
+    pub(crate) fn track_task(&self, call: &Arc<Call>) -> TaskGuard<'_> {
         self.state.lock().tasks.insert(call.token, call.clone());
         TaskGuard { router: self, token: call.token }
     }
@@ -259,7 +259,7 @@ impl Drop for TaskGuard<'_> {
 
 /// Whether a result has more than [`MAX_VALUES`] values. Each takes at least two bytes, so a short result is not
 /// counted.
-fn is_too_dense(result: &RawJson) -> bool {
+fn has_too_many_values(result: &RawJson) -> bool {
     let untouched = || result.get("structuredContent").map_or(0, |content| content.count());
     result.as_bytes().len() > 2 * MAX_VALUES && result.count() - untouched() > MAX_VALUES
 }

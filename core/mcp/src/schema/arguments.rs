@@ -22,12 +22,12 @@ const EXACT_DIGITS: usize = 15;
 #[derive(Clone, Debug)]
 pub struct Arguments {
     raw: RawJson,
-    survey: Survey,
+    summary: Summary,
 }
 
 /// What one pass over the arguments found out about them.
 #[derive(Clone, Copy, Debug)]
-struct Survey {
+struct Summary {
     /// The approximate number of JSON values.
     values: usize,
     /// Whether a number has an exponent or so many digits that parsing it as a float may change it.
@@ -57,7 +57,7 @@ impl Arguments {
         if !raw.is_object() {
             return Err(Error::custom("the arguments must be a JSON object"));
         }
-        Ok(Self { survey: survey(raw.as_str()).map_err(Error::custom)?, raw })
+        Ok(Self { summary: summarize(raw.as_str()).map_err(Error::custom)?, raw })
     }
 
     /// The arguments as they were written.
@@ -68,7 +68,7 @@ impl Arguments {
     /// Parses the arguments into a `Value`. Returns `None` if they have too many values, or one that a `Value` cannot
     /// hold exactly, such as `1e400` or a lone surrogate.
     pub(crate) fn to_value(&self) -> Option<Value> {
-        if self.survey.values > MAX_PARSED_VALUES || self.survey.may_be_rounded {
+        if self.summary.values > MAX_PARSED_VALUES || self.summary.may_be_rounded {
             return None;
         }
         self.raw.read().ok()
@@ -88,7 +88,7 @@ impl<'de> Deserialize<'de> for Arguments {
 }
 
 /// Scans valid JSON without building it, and rejects repeated keys, the reserved key and deep nesting.
-fn survey(json: &str) -> Result<Survey, String> {
+fn summarize(json: &str) -> Result<Summary, String> {
     // `keys` holds the keys of all open objects. For each open object or array, `open` holds the index in `keys` where
     // its own begin.
     let mut keys = Vec::<Cow<str>>::new();
@@ -136,7 +136,7 @@ fn survey(json: &str) -> Result<Survey, String> {
         }
         at += 1;
     }
-    Ok(Survey { values, may_be_rounded })
+    Ok(Summary { values, may_be_rounded })
 }
 
 #[cfg(test)]

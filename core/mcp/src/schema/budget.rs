@@ -41,7 +41,7 @@ pub(super) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// Unwinds to the enclosing [`within`] if the budget is spent. Does nothing outside of one.
-pub(super) fn spend() {
+pub(super) fn check() {
     if let Some((deadline, start)) = BUDGET.get()
         && (Instant::now() > deadline
             || start.abs_diff(stack_position()) > MAX_STACK_BYTES
@@ -56,24 +56,24 @@ pub(super) struct Checkpoint;
 impl<'i> Keyword<'i> for Checkpoint {
     /// The validator calls this only while it collects errors, so this is where their memory is counted.
     fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
-        ERROR_BYTES.set(ERROR_BYTES.get() + BYTES_OF_AN_ERROR + weight(value));
-        spend();
+        ERROR_BYTES.set(ERROR_BYTES.get() + BYTES_OF_AN_ERROR + approximate_bytes(value));
+        check();
         Ok(())
     }
 
     fn is_valid(&self, _: &'i Value) -> bool {
-        spend();
+        check();
         true
     }
 }
 
 /// Estimates the memory that a copy of `value` takes, in bytes.
-fn weight(value: &Value) -> usize {
+fn approximate_bytes(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
             Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(weight).sum(),
-            Value::Object(members) => members.iter().map(|(key, value)| key.len() + weight(value)).sum(),
+            Value::Array(items) => items.iter().map(approximate_bytes).sum(),
+            Value::Object(members) => members.iter().map(|(key, value)| key.len() + approximate_bytes(value)).sum(),
             _ => 0,
         }
 }

@@ -7,7 +7,7 @@
 pub(crate) mod arguments;
 mod budget;
 mod constant;
-mod dialect;
+mod quirks;
 mod reader;
 mod salvage;
 
@@ -64,7 +64,7 @@ pub struct Violation {
 }
 
 impl Violation {
-    fn of_the_whole(detail: &str) -> Self {
+    fn at_root(detail: &str) -> Self {
         Self { pointer: String::new(), detail: detail.into() }
     }
 
@@ -103,7 +103,7 @@ impl Schema {
         let schema = self.clone();
         let arguments = arguments.clone();
         let checked = spawn_blocking(move || schema.check(&arguments, time)).await.unwrap_or(Err(UNCHECKED));
-        checked.unwrap_or_else(|cause| vec![Violation::of_the_whole(cause)])
+        checked.unwrap_or_else(|cause| vec![Violation::at_root(cause)])
     }
 
     /// Whether `text` is valid syntax for `pattern`, which is an ECMA-262 regular expression. It is only parsed.
@@ -129,7 +129,7 @@ impl Schema {
             }
             cause = UNEXPLAINED;
             let violations: Vec<_> = validator.iter_errors(&value).map(violation).take(MAX_VIOLATIONS).collect();
-            if violations.is_empty() { vec![Violation::of_the_whole(UNEXPLAINED)] } else { violations }
+            if violations.is_empty() { vec![Violation::at_root(UNEXPLAINED)] } else { violations }
         });
         checked.ok_or(cause)
     }
@@ -161,7 +161,7 @@ fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {
         return Err("it is larger than 1 MiB".into());
     }
     let document: Value = schema.read().map_err(|error| error.to_string())?;
-    if dialect::is_used_in(schema) {
+    if quirks::has_quirks(schema) {
         return Err("it is written in a dialect such as OpenAPI's".into());
     }
     let mut bounded = document.clone();
@@ -176,7 +176,7 @@ fn options() -> ValidationOptions<'static> {
         .should_validate_formats(false)
         .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
         .with_keyword(budget::KEYWORD, |_, _, _| {
-            budget::spend();
+            budget::check();
             Ok(Box::new(budget::Checkpoint))
         })
         .with_keyword("const", |_, value, _| Ok(Box::new(constant::Constant::new(value))))

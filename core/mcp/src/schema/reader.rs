@@ -17,10 +17,10 @@ use crate::{
 
 const MAX_VALUES: usize = 500_000;
 /// Keywords whose subschemas apply to the same value as the schema that has them.
-const IN_PLACE: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else"];
-const ON_ITEMS: [&str; 5] = ["items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"];
-const ON_TEXT: [&str; 5] = ["minLength", "maxLength", "pattern", "contentEncoding", "contentMediaType"];
-const ON_NAMES: [&str; 6] = [
+const SAME_VALUE_KEYWORDS: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else"];
+const ITEM_KEYWORDS: [&str; 5] = ["items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"];
+const STRING_KEYWORDS: [&str; 5] = ["minLength", "maxLength", "pattern", "contentEncoding", "contentMediaType"];
+const NAME_KEYWORDS: [&str; 6] = [
     "patternProperties",
     "additionalProperties",
     "unevaluatedProperties",
@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
                 continue;
             }
             rules.schemas.push(schema);
-            pending.extend(IN_PLACE.iter().filter_map(|keyword| schema.get(keyword)).flat_map(one_or_many));
+            pending.extend(SAME_VALUE_KEYWORDS.iter().filter_map(|keyword| schema.get(keyword)).flat_map(one_or_many));
             pending.extend(values_of(&schema["dependentSchemas"]).chain(values_of(&schema["dependencies"])));
             if let Some(reference) = schema["$ref"].as_str() {
                 let pointer = if self.has_embedded_documents { None } else { super::pointer_of(reference) };
@@ -116,10 +116,10 @@ impl<'a> Reader<'a> {
     }
 
     fn value(&mut self, json: &RawJson, rules: &Rules<'a>) -> Result<Value, Violation> {
-        budget::spend();
+        budget::check();
         self.values += 1;
         if self.values > MAX_VALUES {
-            return Err(Violation::of_the_whole("the arguments have more than 500,000 values to check"));
+            return Err(Violation::at_root("the arguments have more than 500,000 values to check"));
         }
         if rules.schemas.is_empty() && !rules.is_compared && !rules.needs_exactness {
             return Ok(Value::Null);
@@ -129,8 +129,8 @@ impl<'a> Reader<'a> {
             b'[' => self.array(json, rules),
             b'"' => match json.text() {
                 Some(text) => Ok(text.into()),
-                None if rules.needs_exactness || rules.has(&ON_TEXT) || rules.has(&["const", "enum"]) => {
-                    Err(Violation::of_the_whole("the text has half of a surrogate pair, so it cannot be checked"))
+                None if rules.needs_exactness || rules.has(&STRING_KEYWORDS) || rules.has(&["const", "enum"]) => {
+                    Err(Violation::at_root("the text has half of a surrogate pair, so it cannot be checked"))
                 }
                 // No keyword looks at the text, so the escaped form can stand in for it.
                 None => Ok(json.as_str().into()),
@@ -141,13 +141,13 @@ impl<'a> Reader<'a> {
     }
 
     fn array(&mut self, json: &RawJson, rules: &Rules<'a>) -> Result<Value, Violation> {
-        let keywords = rules.schemas.iter().flat_map(|&schema| ON_ITEMS.iter().filter_map(|it| schema.get(it)));
+        let keywords = rules.schemas.iter().flat_map(|&schema| ITEM_KEYWORDS.iter().filter_map(|it| schema.get(it)));
         let rules = self.rules(keywords.flat_map(one_or_many).collect(), rules);
         let mut items = Vec::new();
         let mut outcome = Ok(());
         scan::items(json.as_bytes(), Trust::Valid, |item| {
             if outcome.is_ok() {
-                let read = self.value(&RawJson::within(json.as_bytes(), item), &rules);
+                let read = self.value(&RawJson::from_part(json.as_bytes(), item), &rules);
                 outcome = read.map_err(|it| it.under(&items.len().to_string())).map(|item| items.push(item));
             }
         });
@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
         let mut outcome = Ok(());
         scan::members(json.as_bytes(), Trust::Valid, |name, value| {
             if outcome.is_ok() {
-                let read = self.member(name, &RawJson::within(json.as_bytes(), value), rules);
+                let read = self.member(name, &RawJson::from_part(json.as_bytes(), value), rules);
                 outcome = read.map(|member| members.extend(member));
             }
         });
@@ -172,9 +172,9 @@ impl<'a> Reader<'a> {
             let matters = rules.needs_exactness
                 || rules.is_compared
                 || rules.has(&["const", "enum"])
-                || rules.all(&ON_NAMES).any(|value| *value != true);
+                || rules.all(&NAME_KEYWORDS).any(|value| *value != true);
             let detail = "a name has half of a surrogate pair, so it cannot be checked";
-            return if matters { Err(Violation::of_the_whole(detail)) } else { Ok(None) };
+            return if matters { Err(Violation::at_root(detail)) } else { Ok(None) };
         };
         let mut applying = Vec::new();
         for &schema in &rules.schemas {
@@ -217,7 +217,7 @@ fn number(text: &str, rules: &Rules) -> Result<Value, Violation> {
         || (needs_integer && becomes_integer)
         || (rounded.is_infinite() && rules.has(&BOUNDS))
     {
-        return Err(Violation::of_the_whole("the number is too large or too precise to be checked"));
+        return Err(Violation::at_root("the number is too large or too precise to be checked"));
     }
     Ok(stand_in.into())
 }

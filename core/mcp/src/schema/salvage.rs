@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{budget, dialect};
+use super::{budget, quirks};
 use crate::RawJson;
 
 /// Subschemas beyond this number are dropped.
@@ -55,7 +55,7 @@ struct Salvager<'a> {
 
 impl Salvager<'_> {
     fn schema(&mut self, schema: &RawJson, depth: usize) -> Value {
-        budget::spend();
+        budget::check();
         self.subschemas += 1;
         if let Ok(boolean) = schema.read::<bool>() {
             return boolean.into();
@@ -76,19 +76,15 @@ impl Salvager<'_> {
         if self.losses > losses_before {
             kept.retain(|keyword, _| !matches!(keyword.as_str(), "unevaluatedProperties" | "unevaluatedItems"));
         }
-        if kept.shift_remove(LOST_NAMES).is_some() {
+        if kept.shift_remove(LOST_PROPERTIES).is_some() {
             kept.shift_remove("additionalProperties");
         }
         if let Some(Value::Array(required)) = kept.get_mut("required") {
-            let left_out = dialect::required_only_in_responses(&keywords);
+            let left_out = quirks::required_only_in_responses(&keywords);
             required.retain(|name| name.as_str().is_none_or(|name| !left_out.contains(name)));
         }
         // `if`/`else`, because `anyOf` would hide where in the value a violation is, and why.
-        if dialect::means_to_allow_null(&keywords) {
-            json!({"if": {"type": "null"}, "else": kept})
-        } else {
-            kept.into()
-        }
+        if quirks::means_to_allow_null(&keywords) { json!({"if": {"type": "null"}, "else": kept}) } else { kept.into() }
     }
 
     /// Rewrites a subschema, and returns whether it kept all of its constraints.
@@ -107,12 +103,12 @@ impl Salvager<'_> {
         &mut self,
         keyword: &str,
         value: &RawJson,
-        neighbours: &HashMap<String, RawJson>,
+        siblings: &HashMap<String, RawJson>,
         depth: usize,
         kept: &mut Map<String, Value>,
     ) {
         let is_list = |value: &RawJson| value.as_bytes()[0] == b'[';
-        let is_tuple = neighbours.get("items").is_some_and(is_list);
+        let is_tuple = siblings.get("items").is_some_and(is_list);
         let losses_before = self.losses;
         match keyword {
             "$ref" => match self.reference(value, depth) {
@@ -123,7 +119,7 @@ impl Salvager<'_> {
             "allOf" | "anyOf" | "oneOf" => {
                 let branches = self.list(value, depth);
                 // Once branches have lost the constraints that told them apart, a valid value may match several.
-                let may_overlap = self.losses > losses_before || dialect::has_discriminator(neighbours);
+                let may_overlap = self.losses > losses_before || quirks::has_discriminator(siblings);
                 let keyword = if keyword == "oneOf" && may_overlap { "anyOf" } else { keyword };
                 if branches.is_empty() {
                     self.losses += 1;
@@ -137,20 +133,20 @@ impl Salvager<'_> {
                 }
             }
             "if" => {
-                let (condition, is_whole) = self.part(value, depth);
+                let (condition, is_intact) = self.part(value, depth);
                 let [then, otherwise] =
-                    ["then", "else"].map(|name| neighbours.get(name).map_or(true.into(), |it| self.schema(it, depth)));
-                if is_whole {
+                    ["then", "else"].map(|name| siblings.get(name).map_or(true.into(), |it| self.schema(it, depth)));
+                if is_intact {
                     require(kept, json!({"if": condition, "then": then, "else": otherwise}));
                 } else {
                     require(kept, json!({"anyOf": [then, otherwise]}));
                 }
             }
             "contains" => {
-                let (schema, is_whole) = self.part(value, depth);
-                let count = |name: &str| neighbours.get(name).and_then(|it| it.read::<u64>().ok());
+                let (schema, is_intact) = self.part(value, depth);
+                let count = |name: &str| siblings.get(name).and_then(|it| it.read::<u64>().ok());
                 let mut contains = json!({"contains": schema, "minContains": count("minContains").unwrap_or(1)});
-                if is_whole && let Some(most) = count("maxContains") {
+                if is_intact && let Some(most) = count("maxContains") {
                     contains["maxContains"] = most.into();
                 }
                 require(kept, contains);
@@ -172,7 +168,7 @@ impl Salvager<'_> {
                 members.retain(|(name, _)| keyword == "properties" || is_usable_pattern(name));
                 if members.len() < count || !value.is_object() {
                     self.losses += 1;
-                    kept.insert(LOST_NAMES.into(), true.into());
+                    kept.insert(LOST_PROPERTIES.into(), true.into());
                 }
                 schemas.extend(members.into_iter().map(|(name, schema)| (name, self.schema(&schema, depth))));
                 kept.insert(keyword.into(), schemas.into());
@@ -183,7 +179,7 @@ impl Salvager<'_> {
                     require(kept, json!({"dependentSchemas": {name: self.schema(&needed, depth)}}));
                 }
             }
-            _ => self.assertion(keyword, value, neighbours, kept),
+            _ => self.assertion(keyword, value, siblings, kept),
         }
     }
 
@@ -192,7 +188,7 @@ impl Salvager<'_> {
         &mut self,
         keyword: &str,
         value: &RawJson,
-        neighbours: &HashMap<String, RawJson>,
+        siblings: &HashMap<String, RawJson>,
         kept: &mut Map<String, Value>,
     ) {
         let is_count = |value: &Value| value.as_f64().is_some_and(|it| it >= 0.0 && it.fract() == 0.0);
@@ -212,8 +208,8 @@ impl Salvager<'_> {
         };
         let value = match (keyword, value.as_str()) {
             // In draft 4 these two are booleans that make the sibling `minimum` or `maximum` exclusive.
-            ("exclusiveMinimum", "true") => neighbours.get("minimum").unwrap_or(value),
-            ("exclusiveMaximum", "true") => neighbours.get("maximum").unwrap_or(value),
+            ("exclusiveMinimum", "true") => siblings.get("minimum").unwrap_or(value),
+            ("exclusiveMaximum", "true") => siblings.get("maximum").unwrap_or(value),
             _ => value,
         };
         let has_room = self.data_bytes + value.as_bytes().len() <= MAX_DATA_BYTES;
@@ -242,15 +238,15 @@ impl Salvager<'_> {
         let target = self.resolve(&reference)?;
         let name = self.targets.len().to_string();
         self.targets.insert(reference.clone(), (name.clone(), false));
-        let (schema, is_whole) = self.part(&target, depth);
-        self.targets.insert(reference, (name.clone(), !is_whole));
+        let (schema, is_intact) = self.part(&target, depth);
+        self.targets.insert(reference, (name.clone(), !is_intact));
         self.definitions.insert(name.clone(), schema);
         Some(name)
     }
 
     /// Follows a JSON Pointer, or finds a definition by its `$anchor` or `$id`.
     fn resolve(&mut self, reference: &str) -> Option<RawJson> {
-        budget::spend();
+        budget::check();
         let own_id = self.child("", self.root, "$id").and_then(|id| id.read::<String>().ok()).unwrap_or_default();
         let local = reference.strip_prefix(own_id.trim_end_matches('#')).unwrap_or(reference);
         let Some(pointer) = super::pointer_of(local) else {
@@ -281,7 +277,7 @@ impl Salvager<'_> {
 
 /// A temporary key that marks a subschema which has lost some of its `properties` or `patternProperties`. Its
 /// `additionalProperties` would then apply to too many names, and is dropped.
-const LOST_NAMES: &str = "lost names";
+const LOST_PROPERTIES: &str = "lost names";
 
 /// Adds `schema` to the `allOf` of `kept`.
 fn require(kept: &mut Map<String, Value>, schema: Value) {
@@ -291,5 +287,5 @@ fn require(kept: &mut Map<String, Value>, schema: Value) {
 }
 
 fn is_usable_pattern(pattern: &str) -> bool {
-    !dialect::is_misread(pattern) && super::options().build(&json!({"pattern": pattern})).is_ok()
+    !quirks::is_misread(pattern) && super::options().build(&json!({"pattern": pattern})).is_ok()
 }

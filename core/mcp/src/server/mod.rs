@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use self::peer::Peer;
-pub(crate) use self::peer::{Aside, Presence, Wishes};
+pub(crate) use self::peer::{ClientStatus, NoticeSink, RequestContext};
 use crate::{Notice, RawJson, Revision, RpcError, ServerInfo};
 
 /// The capabilities that a [`Handler`] can relay from another server. `tasks` is not one, because the
@@ -94,31 +94,31 @@ impl Description {
     }
 }
 
-type Pending<T> = BoxFuture<'static, Result<T, RpcError>>;
+type HandlerFuture<T> = BoxFuture<'static, Result<T, RpcError>>;
 
 /// A dyn-compatible form of [`Handler`]. Its futures own the handler, so they can outlive their caller.
-pub(crate) trait Serve: Send + Sync {
-    fn describe(self: Arc<Self>) -> Pending<Description>;
-    fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson>;
-    fn listen(self: Arc<Self>, resource: Option<String>) -> Pending<Notices>;
+pub(crate) trait DynHandler: Send + Sync {
+    fn describe(self: Arc<Self>) -> HandlerFuture<Description>;
+    fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> HandlerFuture<RawJson>;
+    fn listen(self: Arc<Self>, resource: Option<String>) -> HandlerFuture<Notices>;
 }
 
-pub(crate) type SharedHandler = Arc<dyn Serve>;
+pub(crate) type SharedHandler = Arc<dyn DynHandler>;
 
-impl<H: Handler> Serve for H {
-    fn describe(self: Arc<Self>) -> Pending<Description> {
+impl<H: Handler> DynHandler for H {
+    fn describe(self: Arc<Self>) -> HandlerFuture<Description> {
         Box::pin(async move { Handler::describe(&*self).await })
     }
 
-    fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> Pending<RawJson> {
+    fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> HandlerFuture<RawJson> {
         // Allocate first, so that the future, which can be kilobytes, is built in the box instead of being copied
         // there.
-        let room = Box::new_uninit();
-        let work = Box::write(room, async move { Handler::handle(&*self, &method, params, peer).await });
+        let allocation = Box::new_uninit();
+        let work = Box::write(allocation, async move { Handler::handle(&*self, &method, params, peer).await });
         Box::into_pin(work)
     }
 
-    fn listen(self: Arc<Self>, resource: Option<String>) -> Pending<Notices> {
+    fn listen(self: Arc<Self>, resource: Option<String>) -> HandlerFuture<Notices> {
         Box::pin(async move { Handler::listen(&*self, resource.as_deref()).await })
     }
 }

@@ -11,7 +11,7 @@ const EVENT_CAPACITY: usize = 256;
 /// What is known about a request's client: its capabilities, its `_meta` and headers, and whether it is still
 /// connected.
 #[derive(Clone, Default)]
-pub(crate) struct Wishes {
+pub(crate) struct RequestContext {
     pub(crate) abilities: Abilities,
     pub(crate) has_apps: bool,
     pub(crate) logs: bool,
@@ -19,20 +19,20 @@ pub(crate) struct Wishes {
     pub(crate) meta: Vec<(String, RawJson)>,
     pub(crate) mirrored: Option<Mirrored>,
     /// `None` for an in-process client, which is always reading.
-    pub(crate) presence: Option<watch::Receiver<Presence>>,
+    pub(crate) client_status: Option<watch::Receiver<ClientStatus>>,
 }
 
 /// Whether a response would reach the client.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Presence {
+pub(crate) enum ClientStatus {
     Reading,
     /// The client was sent `input_required`, and may still return with the input.
-    Away,
+    AskedForInput,
     Disconnected,
 }
 
 /// Receives the notifications that belong to no request, or that a handler sends after its request was answered.
-pub(crate) trait Aside: Send + Sync {
+pub(crate) trait NoticeSink: Send + Sync {
     fn notify(&self, notice: Notice);
 }
 
@@ -40,14 +40,14 @@ pub(crate) trait Aside: Send + Sync {
 #[derive(Clone)]
 pub struct Peer {
     events: mpsc::Sender<Event>,
-    aside: Option<Arc<dyn Aside>>,
-    wishes: Wishes,
+    sink: Option<Arc<dyn NoticeSink>>,
+    context: RequestContext,
 }
 
 impl Peer {
-    pub(crate) fn new(wishes: Wishes, aside: Option<Arc<dyn Aside>>) -> (Self, mpsc::Receiver<Event>) {
+    pub(crate) fn new(context: RequestContext, sink: Option<Arc<dyn NoticeSink>>) -> (Self, mpsc::Receiver<Event>) {
         let (events, received) = mpsc::channel(EVENT_CAPACITY);
-        (Self { events, aside, wishes }, received)
+        (Self { events, sink, context }, received)
     }
 
     /// Sends a notification, or drops it if the client reads too slowly. A modern client gets only progress and log
@@ -56,8 +56,8 @@ impl Peer {
         let notice = Notice::new(method, params);
         if method == Notice::PROGRESS || (method == Notice::LOG && !self.events.is_closed()) {
             let _ = self.events.try_send(Event::Notice(notice));
-        } else if let Some(aside) = &self.aside {
-            aside.notify(notice);
+        } else if let Some(sink) = &self.sink {
+            sink.notify(notice);
         }
     }
 
@@ -78,43 +78,49 @@ impl Peer {
     /// Like [`Peer::ask`], with `key` as the question's key in `inputRequests`. Returns `None` if no answer came.
     /// Questions that are asked concurrently reach a modern client in one round.
     pub async fn ask_as(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
-        if !self.wishes.abilities.allow(feature, &params) {
+        if !self.context.abilities.allow(feature, &params) {
             return None;
         }
-        Question::put(&self.events, key, feature, params).await
+        Question::ask(&self.events, key, feature, params).await
     }
 
     /// Whether the client was sent `input_required` and has not returned yet. If the handler's future is dropped in
     /// that state, the request has timed out, and was not cancelled.
     pub fn is_away(&self) -> bool {
-        self.wishes.presence.as_ref().is_some_and(|presence| *presence.borrow() == Presence::Away)
+        self.context
+            .client_status
+            .as_ref()
+            .is_some_and(|client_status| *client_status.borrow() == ClientStatus::AskedForInput)
     }
 
     /// Waits while the client [is away](Peer::is_away), and then returns whether a response would reach it.
     pub async fn is_reading(&self) -> bool {
-        let Some(mut presence) = self.wishes.presence.clone() else { return true };
-        presence.wait_for(|it| *it != Presence::Away).await.is_ok_and(|it| *it == Presence::Reading)
+        let Some(mut client_status) = self.context.client_status.clone() else { return true };
+        client_status
+            .wait_for(|it| *it != ClientStatus::AskedForInput)
+            .await
+            .is_ok_and(|it| *it == ClientStatus::Reading)
     }
 
     /// The kinds of input that the client can be asked for.
     pub fn abilities(&self) -> &Abilities {
-        &self.wishes.abilities
+        &self.context.abilities
     }
 
     /// Whether the client has declared the MCP Apps extension. Such a client hides app-only tools from its model.
     pub fn has_apps(&self) -> bool {
-        self.wishes.has_apps
+        self.context.has_apps
     }
 
     /// The request's `Mcp-Param-*` headers, where its revision has them.
     pub fn mirrored(&self) -> Option<&Mirrored> {
-        self.wishes.mirrored.as_ref()
+        self.context.mirrored.as_ref()
     }
 
     /// Options for relaying this request to another server, so that its progress, log lines and questions reach this
     /// client.
     pub fn call_options(&self) -> CallOptions {
-        let Wishes { abilities, logs, meta, .. } = &self.wishes;
+        let RequestContext { abilities, logs, meta, .. } = &self.context;
         let events = Some(self.events.clone());
         let abilities = Some(abilities.clone());
         CallOptions { events, logs: *logs, meta: meta.clone(), abilities, request_id: None }

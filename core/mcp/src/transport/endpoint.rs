@@ -5,19 +5,19 @@ use std::{io, process::Command, sync::Arc};
 use http::HeaderMap;
 use url::Url;
 
-use super::remote::Remote;
+use super::remote::RemoteServer;
 use crate::{Handler, Transport, auth::Authorizer, server::SharedHandler};
 
 pub(crate) type MakeCommand = Arc<dyn Fn() -> io::Result<Command> + Send + Sync>;
 
 /// Where a server is and how to reach it: a URL, a command or a handler in this process.
 #[derive(Clone)]
-pub struct Endpoint(pub(crate) Place);
+pub struct Endpoint(pub(crate) EndpointKind);
 
 #[derive(Clone)]
-pub(crate) enum Place {
+pub(crate) enum EndpointKind {
     /// The transport is `None` if it has to be detected.
-    Url(Box<Remote>, Option<Transport>),
+    Url(Box<RemoteServer>, Option<Transport>),
     Command(MakeCommand),
     InProcess(SharedHandler),
 }
@@ -25,33 +25,33 @@ pub(crate) enum Place {
 impl Endpoint {
     /// A URL that speaks Streamable HTTP or else HTTP+SSE. `headers` go with every request.
     pub fn url(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Remote::new(http, url, headers), None))
+        Self(EndpointKind::Url(RemoteServer::new(http, url, headers), None))
     }
 
     /// A URL that speaks Streamable HTTP.
     pub fn streamable_http(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Remote::new(http, url, headers), Some(Transport::StreamableHttp)))
+        Self(EndpointKind::Url(RemoteServer::new(http, url, headers), Some(Transport::StreamableHttp)))
     }
 
     /// A URL that speaks HTTP+SSE.
     pub fn sse(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Self {
-        Self(Place::Url(Remote::new(http, url, headers), Some(Transport::Sse)))
+        Self(EndpointKind::Url(RemoteServer::new(http, url, headers), Some(Transport::Sse)))
     }
 
     /// A program that speaks MCP on its standard streams. `make` may be called twice, if negotiation has to restart it.
     pub fn command(make: impl Fn() -> io::Result<Command> + Send + Sync + 'static) -> Self {
-        Self(Place::Command(Arc::new(make)))
+        Self(EndpointKind::Command(Arc::new(make)))
     }
 
     /// A server in this process.
     pub fn in_process(handler: impl Handler) -> Self {
-        Self(Place::InProcess(Arc::new(handler)))
+        Self(EndpointKind::InProcess(Arc::new(handler)))
     }
 
     /// Takes each request's `Authorization` header from `authorizer`. Has no effect unless the endpoint is a URL.
     #[must_use]
     pub fn authorized_by(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
-        if let Place::Url(remote, _) = &mut self.0 {
+        if let EndpointKind::Url(remote, _) = &mut self.0 {
             remote.authorizer = Some(authorizer);
         }
         self
@@ -59,13 +59,13 @@ impl Endpoint {
 
     pub(crate) fn first_transport(&self) -> Transport {
         match &self.0 {
-            Place::Url(_, transport) => transport.unwrap_or(Transport::StreamableHttp),
-            Place::Command(_) => Transport::Stdio,
-            Place::InProcess(_) => Transport::InProcess,
+            EndpointKind::Url(_, transport) => transport.unwrap_or(Transport::StreamableHttp),
+            EndpointKind::Command(_) => Transport::Stdio,
+            EndpointKind::InProcess(_) => Transport::InProcess,
         }
     }
 
     pub(crate) fn may_be_sse(&self) -> bool {
-        matches!(self.0, Place::Url(_, None))
+        matches!(self.0, EndpointKind::Url(_, None))
     }
 }

@@ -1,7 +1,7 @@
 //! The client's transports. Each sends messages to a server, and passes those that it receives to the [`Router`].
 
 mod endpoint;
-mod local;
+mod in_process;
 mod process;
 mod remote;
 mod session_wording;
@@ -15,12 +15,12 @@ use tokio::sync::oneshot;
 use toolway_egress::Backoff;
 
 pub use self::endpoint::Endpoint;
-pub(crate) use self::session_wording::is_worded_as_lost;
-use self::{endpoint::Place, local::Local, sse::Sse, stdio::Stdio, streamable::Streamable};
+pub(crate) use self::session_wording::reads_as_session_lost;
+use self::{endpoint::EndpointKind, in_process::InProcess, sse::Sse, stdio::Stdio, streamable::Streamable};
 use crate::{
     Error, RawJson, Revision, Transport,
     headers::Headers,
-    router::{Outcome, Router},
+    router::{CallResult, Router},
 };
 
 /// A serialized message that is ready to send.
@@ -33,22 +33,22 @@ pub(crate) struct Outgoing {
 }
 
 /// An open transport of any kind.
-pub(crate) enum Wire {
+pub(crate) enum OpenTransport {
     Streamable(Arc<Streamable>),
     Sse(Box<Sse>),
     Stdio(Stdio),
-    Local(Local),
+    InProcess(InProcess),
 }
 
-impl Wire {
+impl OpenTransport {
     pub(crate) async fn open(endpoint: &Endpoint, kind: Transport, router: &Arc<Router>) -> Result<Self, Error> {
         Ok(match &endpoint.0 {
-            Place::Url(remote, _) if kind == Transport::Sse => {
+            EndpointKind::Url(remote, _) if kind == Transport::Sse => {
                 Self::Sse(Box::new(Sse::open(remote.for_new_connection(), router).await?))
             }
-            Place::Url(remote, _) => Self::Streamable(Streamable::open(remote.for_new_connection(), router)),
-            Place::Command(make) => Self::Stdio(Stdio::open(make, router)?),
-            Place::InProcess(handler) => Self::Local(Local::new(handler.clone())),
+            EndpointKind::Url(remote, _) => Self::Streamable(Streamable::open(remote.for_new_connection(), router)),
+            EndpointKind::Command(make) => Self::Stdio(Stdio::open(make, router)?),
+            EndpointKind::InProcess(handler) => Self::InProcess(InProcess::new(handler.clone())),
         })
     }
 
@@ -57,7 +57,7 @@ impl Wire {
             Self::Streamable(_) => Transport::StreamableHttp,
             Self::Sse(_) => Transport::Sse,
             Self::Stdio(_) => Transport::Stdio,
-            Self::Local(_) => Transport::InProcess,
+            Self::InProcess(_) => Transport::InProcess,
         }
     }
 
@@ -81,23 +81,23 @@ impl Wire {
             Self::Streamable(http) => http.send(message, router).await,
             Self::Sse(sse) => Box::pin(sse.send(message, router)).await,
             Self::Stdio(stdio) => stdio.send(message).await,
-            Self::Local(local) => Box::pin(local.send(message, router)).await,
+            Self::InProcess(in_process) => Box::pin(in_process.send(message, router)).await,
         }
     }
 
     /// Records the revision that `initialize` agreed on.
-    pub(crate) fn settle_on(&self, revision: Revision) {
+    pub(crate) fn set_revision(&self, revision: Revision) {
         if let Self::Streamable(http) = self {
-            http.settle_on(revision);
+            http.set_revision(revision);
         }
     }
 
     /// Receives a legacy server's messages that belong to no request, on the transports that need a separate stream for
     /// them. `opened` is dropped once the server has answered the request for that stream.
-    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
+    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<CallResult>) {
         match self {
             Self::Streamable(http) => http.listen(router, opened).await,
-            Self::Local(local) => local.listen(router, opened).await,
+            Self::InProcess(in_process) => in_process.listen(router, opened).await,
             Self::Sse(_) | Self::Stdio(_) => {}
         }
     }
@@ -107,7 +107,7 @@ impl Wire {
         match self {
             Self::Streamable(http) => http.released.cancelled().await,
             Self::Stdio(stdio) => stdio.released.cancelled().await,
-            Self::Sse(_) | Self::Local(_) => {}
+            Self::Sse(_) | Self::InProcess(_) => {}
         }
     }
 }

@@ -47,12 +47,12 @@ impl Process {
     pub(crate) async fn watch(&mut self) {
         let mut polls: u32 = 0;
         while timeout(WATCH_BACKOFF.delay(polls), self.child.wait()).await.is_err() {
-            self.note_groups();
+            self.record_groups();
             polls = polls.saturating_add(1);
         }
     }
 
-    fn note_groups(&mut self) {
+    fn record_groups(&mut self) {
         // Forget groups that have ended, because the system may reuse their ids for unrelated processes.
         self.groups.retain(|group| test_kill_process_group(*group).is_ok());
         let descendants = pid_of(&self.child).map(descendants).unwrap_or_default();
@@ -60,7 +60,7 @@ impl Process {
         self.groups.extend(groups.filter(|group| *group != getpgrp()));
     }
 
-    pub(crate) fn how_it_ended(&mut self) -> String {
+    pub(crate) fn exit_description(&mut self) -> String {
         match self.child.try_wait() {
             Ok(Some(status)) => format!("the server's process ended ({status})"),
             _ => "the server's process closed its standard streams".into(),
@@ -69,7 +69,7 @@ impl Process {
 
     /// Closes stdin, then sends TERM, then KILL, until no process is left.
     pub(crate) async fn stop(mut self, stdin: ChildStdin) {
-        self.note_groups();
+        self.record_groups();
         drop(stdin);
         let _ = timeout(GRACE, self.child.wait()).await;
         for signal in [Signal::TERM, Signal::KILL] {

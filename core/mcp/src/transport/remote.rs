@@ -10,7 +10,7 @@ use http::{
 use toolway_egress::{Events, Response, Target};
 use url::Url;
 
-use super::is_worded_as_lost;
+use super::reads_as_session_lost;
 use crate::{
     Error, ErrorKind, RawJson, RpcError,
     auth::{Authorizer, Challenge},
@@ -26,7 +26,7 @@ const USUAL_HEADERS: usize = 12;
 
 /// A server's URL, with the HTTP client, headers and credentials for reaching it.
 #[derive(Clone)]
-pub(crate) struct Remote {
+pub(crate) struct RemoteServer {
     pub(crate) http: toolway_egress::Client,
     pub(crate) target: Target,
     pub(crate) headers: HeaderMap,
@@ -35,32 +35,32 @@ pub(crate) struct Remote {
 
 /// How a server has answered an HTTP request.
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one, and a box would cost each call")]
-pub(crate) enum Answer {
+pub(crate) enum HttpOutcome {
     Accepted(Response),
-    Refused(Box<Refusal>),
+    Refused(Box<ErrorResponse>),
     /// A 401 that blames the session and not the credential.
-    Forgotten,
+    SessionLost,
 }
 
-impl Answer {
+impl HttpOutcome {
     /// Classifies a response. `may_have_lost_session` says whether the request carried the id of a session that the
     /// server could have lost.
-    async fn of(response: Response, may_be_forgotten: &impl Fn() -> bool) -> Self {
+    async fn of(response: Response, may_have_lost_session: &impl Fn() -> bool) -> Self {
         if response.status().is_success() {
             return Self::Accepted(response);
         }
         let challenges = response.headers().get_all(WWW_AUTHENTICATE);
         let blames_token = challenges.iter().any(|it| it.to_str().is_ok_and(|it| it.contains("invalid_token")));
-        let refusal = Box::pin(Refusal::read(response)).await;
+        let refusal = Box::pin(ErrorResponse::read(response)).await;
         let is_about_session = !blames_token && refusal.blames_session();
-        if refusal.status == StatusCode::UNAUTHORIZED && is_about_session && may_be_forgotten() {
-            return Self::Forgotten;
+        if refusal.status == StatusCode::UNAUTHORIZED && is_about_session && may_have_lost_session() {
+            return Self::SessionLost;
         }
         Self::Refused(Box::new(refusal))
     }
 }
 
-impl Remote {
+impl RemoteServer {
     pub(crate) fn new(http: toolway_egress::Client, url: Url, headers: HeaderMap) -> Box<Self> {
         Box::new(Self { http, target: url.into(), headers, authorizer: None })
     }
@@ -74,12 +74,12 @@ impl Remote {
         &self,
         mut headers: Headers,
         body: &RawJson,
-        may_be_forgotten: impl Fn() -> bool,
-    ) -> Result<Answer, Error> {
+        may_have_lost_session: impl Fn() -> bool,
+    ) -> Result<HttpOutcome, Error> {
         const JSON: HeaderValue = HeaderValue::from_static("application/json");
         const EITHER: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
         headers.extend([(CONTENT_TYPE, JSON), (ACCEPT, EITHER)]);
-        self.send(Method::POST, headers, body.as_bytes(), may_be_forgotten).await
+        self.send(Method::POST, headers, body.as_bytes(), may_have_lost_session).await
     }
 
     /// Opens an event stream with a GET request.
@@ -88,9 +88,9 @@ impl Remote {
         let names_session = headers.iter().any(|(name, _)| name == SESSION_ID);
         let response =
             match self.send(Method::GET, headers, &Bytes::new(), || names_session && router.is_established()).await? {
-                Answer::Accepted(response) => response,
-                Answer::Refused(refusal) => return Err(refusal.into_error()),
-                Answer::Forgotten => return Err(ErrorKind::SessionLost.not_sent()),
+                HttpOutcome::Accepted(response) => response,
+                HttpOutcome::Refused(refusal) => return Err(refusal.into_error()),
+                HttpOutcome::SessionLost => return Err(ErrorKind::SessionLost.not_sent()),
             };
         if !response.is_event_stream() {
             return Err(not_mcp(&response));
@@ -103,17 +103,17 @@ impl Remote {
         method: Method,
         headers: Headers,
         body: &Bytes,
-        may_be_forgotten: impl Fn() -> bool,
-    ) -> Result<Answer, Error> {
+        may_have_lost_session: impl Fn() -> bool,
+    ) -> Result<HttpOutcome, Error> {
         if let Some(authorizer) = &self.authorizer {
-            return Box::pin(self.send_authorized(&**authorizer, method, headers, body, &may_be_forgotten)).await;
+            return Box::pin(self.send_authorized(&**authorizer, method, headers, body, &may_have_lost_session)).await;
         }
-        let response = self.http.send_to(method, &self.target, || self.with_own(&headers), body).await?;
-        Ok(Answer::of(response, &may_be_forgotten).await)
+        let response = self.http.send_to(method, &self.target, || self.merge_headers(&headers), body).await?;
+        Ok(HttpOutcome::of(response, &may_have_lost_session).await)
     }
 
     /// Merges a request's MCP headers with the endpoint's configured headers. The MCP headers take precedence.
-    fn with_own(&self, headers: &Headers) -> HeaderMap {
+    fn merge_headers(&self, headers: &Headers) -> HeaderMap {
         let mut all = HeaderMap::with_capacity(USUAL_HEADERS);
         for (name, value) in headers.iter().map(|(name, value)| (name, value)).chain(&self.headers) {
             all.entry(name).or_insert_with(|| value.clone());
@@ -129,16 +129,17 @@ impl Remote {
         method: Method,
         mut headers: Headers,
         body: &Bytes,
-        may_be_forgotten: &impl Fn() -> bool,
-    ) -> Result<Answer, Error> {
+        may_have_lost_session: &impl Fn() -> bool,
+    ) -> Result<HttpOutcome, Error> {
         let unauthorized = |cause| ErrorKind::Credential(cause).not_sent();
         let mut token = authorizer.header().await.map_err(unauthorized)?;
         let mut has_retried = false;
         loop {
             headers.push((AUTHORIZATION, token.clone()));
-            let response = self.http.send_to(method.clone(), &self.target, || self.with_own(&headers), body).await?;
-            let answer = Answer::of(response, may_be_forgotten).await;
-            let Answer::Refused(refusal) = &answer else { return Ok(answer) };
+            let response =
+                self.http.send_to(method.clone(), &self.target, || self.merge_headers(&headers), body).await?;
+            let answer = HttpOutcome::of(response, may_have_lost_session).await;
+            let HttpOutcome::Refused(refusal) = &answer else { return Ok(answer) };
             let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };
             // Tell the authorizer about a second refusal too, so that it can fail with a more helpful error.
             token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
@@ -168,7 +169,7 @@ pub(crate) fn read_error(error: toolway_egress::Error, router: &Router) -> Error
 }
 
 /// A response with a status other than 2xx.
-pub(crate) struct Refusal {
+pub(crate) struct ErrorResponse {
     pub(crate) status: StatusCode,
     pub(crate) error: Option<RpcError>,
     /// Whether `error` came with a request id, which shows that the server has read the request.
@@ -178,7 +179,7 @@ pub(crate) struct Refusal {
     retry_after: Option<u16>,
 }
 
-impl Refusal {
+impl ErrorResponse {
     async fn read(response: Response) -> Self {
         let status = response.status();
         let challenge = Challenge::read(response.status(), response.headers());
@@ -211,7 +212,7 @@ impl Refusal {
     pub(crate) fn blames_session(&self) -> bool {
         let error = match &self.error {
             Some(error) if self.is_reply => error,
-            _ => return is_worded_as_lost(&self.text),
+            _ => return reads_as_session_lost(&self.text),
         };
         let message = error.message().to_ascii_lowercase();
         let wordings = ["no valid session id", "session not found", "invalid session id", "missing session id"];

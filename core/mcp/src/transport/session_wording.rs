@@ -1,7 +1,7 @@
 //! Recognizes the words with which servers report a lost session.
 
 /// Phrases that report a lost session when the text also has the word "session".
-const OF_A_SESSION: [&str; 17] = [
+const SESSION_PHRASES: [&str; 17] = [
     "required",
     "not found",
     "not exist",
@@ -23,7 +23,7 @@ const OF_A_SESSION: [&str; 17] = [
 
 /// Phrases that report a missing handshake. Some servers create a new session for an unknown id, and then complain that
 /// it is not initialized.
-const OF_A_HANDSHAKE: [&str; 6] = [
+const HANDSHAKE_PHRASES: [&str; 6] = [
     "not initialized",
     "uninitialized",
     "before initializ",
@@ -33,8 +33,8 @@ const OF_A_HANDSHAKE: [&str; 6] = [
 ];
 
 /// Whether an error's text reads like a report of a lost session.
-pub(crate) fn is_worded_as_lost(text: &str) -> bool {
+pub(crate) fn reads_as_session_lost(text: &str) -> bool {
     let text = text.to_ascii_lowercase().replace(['_', '-'], " ");
     let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    (text.contains("session") && has_any(&OF_A_SESSION)) || has_any(&OF_A_HANDSHAKE)
+    (text.contains("session") && has_any(&SESSION_PHRASES)) || has_any(&HANDSHAKE_PHRASES)
 }

@@ -7,17 +7,17 @@ use toolway_egress::Events;
 
 use super::{
     Outgoing,
-    remote::{Answer, Refusal, Remote, read_error},
+    remote::{ErrorResponse, HttpOutcome, RemoteServer, read_error},
 };
 use crate::{Error, ErrorKind, router::Router};
 
 pub(crate) struct Sse {
     /// The URL for POSTing messages, which the server named in its `endpoint` event.
-    inbox: Remote,
+    message_endpoint: RemoteServer,
 }
 
 impl Sse {
-    pub(crate) async fn open(remote: Remote, router: &Arc<Router>) -> Result<Self, Error> {
+    pub(crate) async fn open(remote: RemoteServer, router: &Arc<Router>) -> Result<Self, Error> {
         let mut events = remote.get_events(Vec::new(), router).await?;
         let endpoint = loop {
             match events.next().await? {
@@ -36,27 +36,27 @@ impl Sse {
             ErrorKind::Unsupported("the server names a message endpoint on another origin".into()).not_sent()
         })?;
         router.spawn(read(events, router.clone()));
-        Ok(Self { inbox: Remote { target: url.into(), ..remote } })
+        Ok(Self { message_endpoint: RemoteServer { target: url.into(), ..remote } })
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
         if message.id.is_some_and(|id| !router.mark_sent(id)) {
             return Ok(());
         }
-        match self.inbox.post(Vec::new(), &message.body, || router.is_established()).await? {
-            Answer::Accepted(response) => {
+        match self.message_endpoint.post(Vec::new(), &message.body, || router.is_established()).await? {
+            HttpOutcome::Accepted(response) => {
                 // Some servers reply here as well as on the stream. The router takes whichever comes first.
                 let body = response.bytes(router.options.max_message_bytes()).await;
                 router.receive(&body.map_err(|error| read_error(error, router))?, message.id);
                 Ok(())
             }
-            Answer::Refused(refusal) if !is_forgotten(&refusal) => Err(refusal.into_error()),
-            Answer::Refused(_) | Answer::Forgotten => Err(router.lose_session()),
+            HttpOutcome::Refused(refusal) if !means_session_lost(&refusal) => Err(refusal.into_error()),
+            HttpOutcome::Refused(_) | HttpOutcome::SessionLost => Err(router.session_lost()),
         }
     }
 }
 
-fn is_forgotten(refusal: &Refusal) -> bool {
+fn means_session_lost(refusal: &ErrorResponse) -> bool {
     match refusal.status {
         StatusCode::NOT_FOUND | StatusCode::GONE => !refusal.is_reply || refusal.blames_session(),
         StatusCode::BAD_REQUEST => refusal.blames_session(),
@@ -70,7 +70,7 @@ async fn read(mut events: Events, router: Arc<Router>) {
         match events.next().await {
             Ok(Some(event)) => drop(router.receive(&event.data.into(), None)),
             Ok(None) => return router.close(ErrorKind::Closed("the server ended its event stream".into())),
-            Err(toolway_egress::Error::TooLarge(_)) => return router.close_over_size(),
+            Err(toolway_egress::Error::TooLarge(_)) => return router.close_for_oversized_message(),
             Err(error) => return router.close(ErrorKind::Closed(error.to_string())),
         }
     }

@@ -22,9 +22,9 @@ const BATCH_BYTES: usize = 8 * 1024;
 /// How much of each end of an oversized line is kept, to find its id.
 const EDGE_BYTES: usize = 256;
 /// How many bytes of an oversized line are skipped before giving up on it and closing the connection.
-const ENDLESS: u64 = 256 << 20;
+const MAX_SKIPPED_BYTES: u64 = 256 << 20;
 /// How long to keep reading the output of a process that is exiting.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const EXIT_OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Stdio {
     /// The queue of the writer task. Only that task writes to stdin, so a cancelled request never leaves half a line.
@@ -55,14 +55,14 @@ impl Stdio {
                 _ = &mut reader => true,
             };
             if ended_by_itself {
-                let last_words = async {
+                let remaining_output = async {
                     if !reader.is_finished() {
                         let _ = (&mut reader).await;
                     }
                     let _ = tokio::join!(&mut logger, process.exited());
                 };
-                let _ = timeout(LAST_WORDS, last_words).await;
-                router.close(ErrorKind::Closed(process.how_it_ended()));
+                let _ = timeout(EXIT_OUTPUT_TIMEOUT, remaining_output).await;
+                router.close(ErrorKind::Closed(process.exit_description()));
             }
             process.stop(stdin).await;
             reader.abort();
@@ -160,7 +160,7 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
     let head = line[..EDGE_BYTES].to_vec();
     let mut tail = line.split_off(line.len() - EDGE_BYTES);
     drop(line);
-    let mut rest = stdout.take(ENDLESS);
+    let mut rest = stdout.take(MAX_SKIPPED_BYTES);
     while !tail.ends_with(b"\n") && (&mut rest).take(64 * 1024).read_until(b'\n', &mut tail).await? > 0 {
         tail.drain(..tail.len() - EDGE_BYTES);
     }
@@ -169,7 +169,7 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
         Some(id) if has_ended => {
             router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).maybe_sent()))
         }
-        _ => router.close_over_size(),
+        _ => router.close_for_oversized_message(),
     }
     Ok(())
 }

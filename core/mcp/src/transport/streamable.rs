@@ -16,24 +16,24 @@ use toolway_egress::Events;
 
 use super::{
     Outgoing, ReconnectDelay,
-    remote::{Answer, Refusal, Remote, not_mcp, read_error},
+    remote::{ErrorResponse, HttpOutcome, RemoteServer, not_mcp, read_error},
 };
 use crate::{
     Error, ErrorKind, RawJson, Revision, RpcError,
     headers::{Headers, PROTOCOL_VERSION, SESSION_ID},
     revision::Era,
-    router::{Outcome, Purpose, Router},
+    router::{CallResult, Purpose, Router},
 };
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 /// The timeout of the DELETE request that ends a session.
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_RETRY: Duration = Duration::from_millis(250);
 /// How many times in a row resuming a request's stream may fail before the request does.
 const MAX_FAILED_RESUMES: u32 = 3;
 
 pub(crate) struct Streamable {
-    remote: Remote,
+    remote: RemoteServer,
     session: OnceLock<HeaderValue>,
     revision: OnceLock<Revision>,
     /// Cancelled once the connection has closed and its session, if any, has been deleted.
@@ -42,13 +42,13 @@ pub(crate) struct Streamable {
 
 /// What is needed to resume an event stream: the last event's id, and the delay that the server asked for.
 #[derive(Default)]
-struct Position {
+struct ResumePoint {
     last_event_id: Option<HeaderValue>,
     retry: Option<Duration>,
 }
 
 impl Streamable {
-    pub(crate) fn open(remote: Remote, router: &Router) -> Arc<Self> {
+    pub(crate) fn open(remote: RemoteServer, router: &Router) -> Arc<Self> {
         let http = Arc::new(Self {
             remote,
             session: OnceLock::new(),
@@ -62,16 +62,16 @@ impl Streamable {
             let _released = closing.released.drop_guard_ref();
             closed.cancelled().await;
             if closing.session.get().is_some() {
-                let goodbye = async {
+                let delete = async {
                     closing.remote.send(Method::DELETE, closing.legacy_headers(), &Bytes::new(), || true).await
                 };
-                let _ = Box::pin(timeout(GOODBYE_TIMEOUT, goodbye)).await;
+                let _ = Box::pin(timeout(DELETE_TIMEOUT, delete)).await;
             }
         });
         http
     }
 
-    pub(crate) fn settle_on(&self, revision: Revision) {
+    pub(crate) fn set_revision(&self, revision: Revision) {
         let _ = self.revision.set(revision);
     }
 
@@ -94,9 +94,9 @@ impl Streamable {
         let era = if modern_headers.is_some() { Era::Modern } else { Era::Legacy };
         let headers = modern_headers.unwrap_or_else(|| self.legacy_headers());
         let response = match self.remote.post(headers, &body, || self.has_session() && router.is_established()).await? {
-            Answer::Accepted(response) => response,
-            Answer::Refused(refusal) => return Err(self.refused(*refusal, id, era, router)),
-            Answer::Forgotten => return Err(router.lose_session()),
+            HttpOutcome::Accepted(response) => response,
+            HttpOutcome::Refused(refusal) => return Err(self.refused(*refusal, id, era, router)),
+            HttpOutcome::SessionLost => return Err(router.session_lost()),
         };
         drop(body);
         let Some(id) = id else { return Ok(()) };
@@ -116,7 +116,7 @@ impl Streamable {
         let wrong_content_type = (!is_json).then(|| not_mcp(&response));
         let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
         router.receive(&body, Some(id));
-        match router.call(id) {
+        match router.pending_call(id) {
             None => Ok(()),
             Some(_) => Err(wrong_content_type.unwrap_or_else(|| {
                 let cause = RawJson::parse(body).err().map(|error| format!(": {error}")).unwrap_or_default();
@@ -128,7 +128,7 @@ impl Streamable {
 
     /// Turns an error response into the request's error. If it shows that the session is lost, the connection stops
     /// accepting requests.
-    fn refused(&self, mut refusal: Refusal, id: Option<u64>, era: Era, router: &Router) -> Error {
+    fn refused(&self, mut refusal: ErrorResponse, id: Option<u64>, era: Era, router: &Router) -> Error {
         // A modern server returns these two codes before it acts, so the request has not run. For a legacy server they
         // have no such meaning.
         let is_checked_first =
@@ -139,17 +139,17 @@ impl Streamable {
         {
             refusal.is_reply = false;
         }
-        let call = id.and_then(|id| router.call(id));
-        let is_negotiating = call.is_none_or(|call| matches!(call.purpose, Purpose::Probe | Purpose::Handshake));
-        if is_negotiating || !self.is_forgotten(&refusal) {
+        let call = id.and_then(|id| router.pending_call(id));
+        let is_negotiating = call.is_none_or(|call| matches!(call.purpose, Purpose::EraProbe | Purpose::Handshake));
+        if is_negotiating || !self.means_session_lost(&refusal) {
             return refusal.into_error();
         }
-        router.lose_session()
+        router.session_lost()
     }
 
     /// Whether the response clearly says that the session is lost. A 404 with any other text may come from a tool, so
     /// the client confirms that with a probe.
-    fn is_forgotten(&self, refusal: &Refusal) -> bool {
+    fn means_session_lost(&self, refusal: &ErrorResponse) -> bool {
         let code = if refusal.is_reply { None } else { refusal.error.as_ref().map(RpcError::code) };
         match refusal.status {
             StatusCode::NOT_FOUND | StatusCode::GONE => {
@@ -165,7 +165,7 @@ impl Streamable {
 
     /// Reads a request's stream up to its reply, resuming it where the revision and the server allow.
     async fn follow(&self, events: Events, id: u64, era: Era, router: &Arc<Router>) -> Result<(), Error> {
-        let mut position = Position::default();
+        let mut position = ResumePoint::default();
         let mut failures = 0;
         let mut stream: Result<Events, Error> = Ok(events);
         loop {
@@ -192,15 +192,15 @@ impl Streamable {
         }
     }
 
-    async fn resume(&self, position: &Position, router: &Router) -> Result<Events, Error> {
+    async fn resume(&self, position: &ResumePoint, router: &Router) -> Result<Events, Error> {
         let mut headers = self.legacy_headers();
         headers.extend(position.last_event_id.clone().map(|id| (LAST_EVENT_ID, id)));
         self.remote.get_events(headers, router).await
     }
 
     /// Keeps the legacy GET stream open, reconnecting when it ends. Returns if the server offers no such stream.
-    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
-        let mut position = Position::default();
+    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<CallResult>) {
+        let mut position = ResumePoint::default();
         let mut reconnect_delay = ReconnectDelay::default();
         let mut opened = Some(opened);
         let mut has_been_open = false;
@@ -220,13 +220,13 @@ impl Streamable {
                 }
                 Err(error) => match error.kind() {
                     ErrorKind::Network(_) | ErrorKind::Credential(_) => {}
-                    ErrorKind::SessionLost if has_been_open => return router.retire(),
+                    ErrorKind::SessionLost if has_been_open => return router.drain(),
                     // 409 means that the server has not yet noticed the end of the last stream.
                     ErrorKind::Status(status, _)
                         if status.is_server_error() || matches!(status.as_u16(), 409 | 429) => {}
                     // The server may have refused only to resume, so try again from the start.
                     _ if position.last_event_id.is_some() => position.last_event_id = None,
-                    _ if has_been_open && self.session.get().is_some() => return router.retire(),
+                    _ if has_been_open && self.session.get().is_some() => return router.drain(),
                     _ => return,
                 },
             }
@@ -244,7 +244,7 @@ fn ended_early() -> Error {
 async fn read(
     mut events: Events,
     origin: Option<u64>,
-    position: &mut Position,
+    position: &mut ResumePoint,
     router: &Arc<Router>,
 ) -> Result<(), Error> {
     while let Some(event) = events.next().await.map_err(|error| read_error(error, router))? {
@@ -256,7 +256,7 @@ async fn read(
             return Err(ErrorKind::Protocol("the server speaks HTTP+SSE, and not Streamable HTTP".into()).maybe_sent());
         }
         router.receive(&event.data.into(), origin);
-        if origin.is_some_and(|id| router.call(id).is_none()) {
+        if origin.is_some_and(|id| router.pending_call(id).is_none()) {
             events.drain();
             return Ok(());
         }

@@ -12,16 +12,18 @@ use serde_json::json;
 use tokio::{sync::oneshot, time::sleep};
 
 use super::{
-    Reply, Visit, channel, era, mend,
-    reply::{Accepts, Out, Outs},
+    IncomingRequest, Reply,
+    invocation::{HandlerResult, Invocation, LogLevel, MAX_QUESTION_TIME, NoticeFilter, Step},
+    notifications, repair,
+    reply::{Accepts, ResponseMessage, ResponseStream},
     request::Request,
     session::Session,
-    work::{Filter, Level, MAX_QUESTION_TIME, Outcome, Step, Work},
+    translate,
 };
 use crate::{
     Abilities, Feature, Question, RawJson, Revision, RpcError,
     message::{self, Message},
-    server::{Presence, SharedHandler, Wishes},
+    server::{ClientStatus, RequestContext, SharedHandler},
 };
 
 const MAX_BATCH: usize = 100;
@@ -30,11 +32,11 @@ const MAX_ABILITIES_BYTES: usize = 1024;
 /// The most requests that one session may have in progress.
 pub(super) const MAX_REQUESTS: usize = 1000;
 
-pub(super) async fn initialize(visit: Visit<'_>, request: Request) -> Reply {
-    let session = visit.server.0.sessions.begin(visit.server.new_id(), visit.visitor);
-    let outcome = settle(&session, visit.handler, &request).await;
+pub(super) async fn initialize(incoming: IncomingRequest<'_>, request: Request) -> Reply {
+    let session = incoming.server.0.sessions.begin(incoming.server.new_id(), incoming.visitor);
+    let outcome = answer_session_request(&session, incoming.handler, &request).await;
     if outcome.is_err() {
-        visit.server.0.sessions.end(&session);
+        incoming.server.0.sessions.end(&session);
     }
     let message = Some(message::reply(&request.id, &outcome));
     Reply::Whole { status: StatusCode::OK, session: outcome.is_ok().then(|| session.id.clone()), message }
@@ -52,7 +54,7 @@ pub(super) async fn receive(
     if requests.is_empty() {
         return Ok(Reply::empty(StatusCode::ACCEPTED));
     }
-    let messages = stream::select_all(requests).map(Out::message);
+    let messages = stream::select_all(requests).map(ResponseMessage::message);
     Ok(match accepts {
         Accepts::EventStream => Reply::Stream(messages.boxed()),
         Accepts::JsonOnly => Reply::json(StatusCode::OK, RawJson::array(messages.collect::<Vec<_>>().await)),
@@ -66,7 +68,7 @@ pub(super) fn start_all(
     handler: &SharedHandler,
     messages: Vec<Message>,
     accepts: Accepts,
-) -> Result<Vec<Outs>, Reply> {
+) -> Result<Vec<ResponseStream>, Reply> {
     if messages.len() > MAX_BATCH {
         return Err(Reply::invalid(StatusCode::BAD_REQUEST, format!("a batch may have {MAX_BATCH} messages")));
     }
@@ -80,13 +82,13 @@ pub(super) fn start_all(
             }
             Message::Notification { .. } => {}
             Message::Reply { id, outcome } => {
-                let asker = id.and_then(|id| session.state().questions.remove(&id));
+                let answer_sender = id.and_then(|id| session.state().questions.remove(&id));
                 // Any other reply drops the sender, which declines the question.
-                if let Some(asker) = asker
+                if let Some(answer_sender) = answer_sender
                     && let Ok(answer) = outcome
                     && answer.is_object()
                 {
-                    let _ = asker.send(answer);
+                    let _ = answer_sender.send(answer);
                 }
             }
         }
@@ -95,7 +97,12 @@ pub(super) fn start_all(
 }
 
 /// Starts one request, and returns the stream of its messages.
-pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Request, accepts: Accepts) -> Outs {
+pub(super) fn run(
+    session: Arc<Session>,
+    handler: SharedHandler,
+    mut request: Request,
+    accepts: Accepts,
+) -> ResponseStream {
     if matches!(
         &*request.method,
         "initialize" | "ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe"
@@ -103,8 +110,8 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
             | "notifications/initialized"
     ) {
         let settled = async move {
-            let outcome = settle(&session, handler, &request).await;
-            era::legacy_response(&request.id, &request.method, session.state().revision, outcome)
+            let outcome = answer_session_request(&session, handler, &request).await;
+            translate::legacy_response(&request.id, &request.method, session.state().revision, outcome)
         };
         return settled.into_stream().boxed();
     }
@@ -114,28 +121,35 @@ pub(super) fn run(session: Arc<Session>, handler: SharedHandler, mut request: Re
         if state.requests.len() >= MAX_REQUESTS {
             let error =
                 RpcError::new(RpcError::INTERNAL, format!("this session has {MAX_REQUESTS} requests under way"));
-            return stream::iter([era::legacy_response(&request.id, &request.method, state.revision, Err(error))])
-                .boxed();
+            return stream::iter([translate::legacy_response(
+                &request.id,
+                &request.method,
+                state.revision,
+                Err(error),
+            )])
+            .boxed();
         }
         let serial = state.next_serial();
         state.requests.insert(serial, (request.id.clone(), cancel));
         (serial, state.abilities.clone(), state.apps.is_some(), state.level, state.revision)
     };
-    let mut wishes = Wishes { has_apps, meta: std::mem::take(&mut request.meta.others), ..Wishes::default() };
-    let mut filter = Filter::default();
+    let mut context =
+        RequestContext { has_apps, meta: std::mem::take(&mut request.meta.others), ..RequestContext::default() };
+    let mut filter = NoticeFilter::default();
     if accepts == Accepts::EventStream {
-        wishes.abilities = abilities;
+        context.abilities = abilities;
         filter.level = Some(level);
         filter.progress_token = request.meta.progress_token.take();
     }
-    let work = Work::start(handler, &request, wishes, filter, Some(session.clone()));
-    let job = Some(Job { work, cancelled, session, serial });
-    let running = Running { job, id: request.id, method: request.method, revision, questions: FuturesUnordered::new() };
+    let invocation = Invocation::start(handler, &request, context, filter, Some(session.clone()));
+    let active = Some(ActiveRequest { invocation, cancelled, session, serial });
+    let running =
+        RequestStream { active, id: request.id, method: request.method, revision, questions: FuturesUnordered::new() };
     stream::unfold(running, async |mut running| Some((running.next().await?, running))).boxed()
 }
 
 /// Answers a request that concerns the session itself, such as `initialize` or `ping`.
-async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Request) -> Outcome {
+async fn answer_session_request(session: &Arc<Session>, handler: SharedHandler, request: &Request) -> HandlerResult {
     let params = &request.params;
     let uri = || params.field::<String>("uri").ok_or_else(|| RpcError::invalid_params("`uri` is missing"));
     match request.method.as_str() {
@@ -153,14 +167,14 @@ async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Reques
             session.state().apps = declared.apps();
             let revision = offered.parse().unwrap_or(Revision::LAST_LEGACY).min(Revision::LAST_LEGACY);
             session.state().revision = revision;
-            return Ok(mend::description(handler.describe().await?).result(Some(revision)));
+            return Ok(repair::description(handler.describe().await?).result(Some(revision)));
         }
-        "logging/setLevel" => session.state().level = Level::read(params.get("level").as_ref())?,
+        "logging/setLevel" => session.state().level = LogLevel::read(params.get("level").as_ref())?,
         "resources/subscribe" if session.is_transient() => {
             let detail = "a subscription needs a session; send the Mcp-Session-Id that `initialize` has given";
             return Err(RpcError::new(RpcError::INVALID_REQUEST, detail));
         }
-        "resources/subscribe" => channel::subscribe(session, handler, uri()?).await?,
+        "resources/subscribe" => notifications::subscribe(session, handler, uri()?).await?,
         "resources/unsubscribe" => drop(session.state().subscriptions.remove(&uri()?)),
         _ => {}
     }
@@ -168,34 +182,34 @@ async fn settle(session: &Arc<Session>, handler: SharedHandler, request: &Reques
 }
 
 /// A request in progress. Dropping it removes it from its session's table of requests.
-struct Job {
-    work: Work,
+struct ActiveRequest {
+    invocation: Invocation,
     cancelled: oneshot::Receiver<()>,
     session: Arc<Session>,
     serial: u64,
 }
 
-impl Job {
+impl ActiveRequest {
     /// The handler's next step, or `None` if the client has cancelled the request.
     async fn next(&mut self) -> Option<Step> {
         tokio::select! {
             biased;
             _ = &mut self.cancelled => None,
-            step = self.work.next() => Some(step),
+            step = self.invocation.next() => Some(step),
         }
     }
 }
 
-impl Drop for Job {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.session.state().requests.remove(&self.serial);
     }
 }
 
 /// Produces the messages of one request for as long as its client reads them.
-struct Running {
+struct RequestStream {
     /// `None` once the request has ended.
-    job: Option<Job>,
+    active: Option<ActiveRequest>,
     id: RawJson,
     method: String,
     revision: Revision,
@@ -203,44 +217,44 @@ struct Running {
     questions: FuturesUnordered<BoxFuture<'static, Option<RawJson>>>,
 }
 
-impl Running {
-    async fn next(&mut self) -> Option<Out> {
+impl RequestStream {
+    async fn next(&mut self) -> Option<ResponseMessage> {
         loop {
-            let job = self.job.as_mut()?;
+            let active = self.active.as_mut()?;
             let step = tokio::select! {
                 biased;
                 Some(ended) = self.questions.next() => match ended {
-                    Some(withdrawal) => return Some(Out::Interim(withdrawal)),
+                    Some(withdrawal) => return Some(ResponseMessage::Interim(withdrawal)),
                     None => continue,
                 },
-                step = job.next() => step,
+                step = active.next() => step,
             };
             let outcome = match step {
-                Some(Step::Notification(message)) => return Some(Out::Interim(message)),
+                Some(Step::Notification(message)) => return Some(ResponseMessage::Interim(message)),
                 Some(Step::Question(question)) => {
-                    let (request, answered) = put(&job.session, question);
+                    let (request, answered) = register_question(&active.session, question);
                     self.questions.push(answered);
-                    return Some(Out::Interim(request));
+                    return Some(ResponseMessage::Interim(request));
                 }
                 Some(Step::Done(outcome)) => Some(outcome),
                 None => None,
             };
-            self.job = None;
-            return outcome.map(|outcome| era::legacy_response(&self.id, &self.method, self.revision, outcome));
+            self.active = None;
+            return outcome.map(|outcome| translate::legacy_response(&self.id, &self.method, self.revision, outcome));
         }
     }
 }
 
 /// In the legacy era, a lost connection does not cancel a request. The handler runs on in the background, and its
 /// questions are declined.
-impl Drop for Running {
+impl Drop for RequestStream {
     fn drop(&mut self) {
-        let Some(mut job) = self.job.take() else { return };
+        let Some(mut active) = self.active.take() else { return };
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
 
-        job.work.presence.send_replace(Presence::Disconnected);
+        active.invocation.client_status.send_replace(ClientStatus::Disconnected);
         runtime.spawn(async move {
-            while let Some(step) = job.next().await {
+            while let Some(step) = active.next().await {
                 if matches!(step, Step::Done(_)) {
                     break;
                 }
@@ -250,13 +264,13 @@ impl Drop for Running {
 }
 
 /// Registers a question in the session. Returns the request to send, and a future that waits for the client's answer.
-fn put(session: &Arc<Session>, mut question: Question) -> (RawJson, BoxFuture<'static, Option<RawJson>>) {
-    let (asker, answered) = oneshot::channel();
+fn register_question(session: &Arc<Session>, mut question: Question) -> (RawJson, BoxFuture<'static, Option<RawJson>>) {
+    let (answer_sender, answered) = oneshot::channel();
     let mut state = session.state();
     let id = state.next_serial();
-    state.questions.retain(|_, asker| !asker.is_closed());
-    state.questions.insert(id, asker);
-    let request = era::legacy_request(id, &question);
+    state.questions.retain(|_, answer_sender| !answer_sender.is_closed());
+    state.questions.insert(id, answer_sender);
+    let request = translate::legacy_request(id, &question);
     let wait = async move {
         tokio::select! {
             answer = answered => {

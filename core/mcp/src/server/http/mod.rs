@@ -8,19 +8,19 @@
 //! - The handler is called once for each request. When a modern client repeats a request with input, the same call
 //!   continues, and that `requestState` cannot be used again.
 
-mod channel;
-mod era;
+mod downgrade;
+mod invocation;
 mod legacy;
 mod listen;
-mod mend;
 mod modern;
-mod older;
+mod notifications;
+mod parked;
+mod repair;
 mod reply;
 mod request;
 mod service;
 mod session;
-mod waiting;
-mod work;
+mod translate;
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -29,10 +29,10 @@ use http::{HeaderMap, HeaderName, Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    parked::ParkedRequests,
     reply::Accepts,
     request::Request,
     session::{Session, Sessions},
-    waiting::Waiting,
 };
 pub use self::{
     reply::{Body, Reply},
@@ -70,12 +70,12 @@ pub struct Server(Arc<Shared>);
 struct Shared {
     name: String,
     sessions: Sessions,
-    waiting: Waiting,
+    parked: ParkedRequests,
     closed: CancellationToken,
 }
 
 /// The context of one HTTP request: everything except its body.
-struct Visit<'a> {
+struct IncomingRequest<'a> {
     server: &'a Server,
     handler: SharedHandler,
     visitor: Visitor,
@@ -91,7 +91,7 @@ impl Server {
         Self(Arc::new(Shared {
             name: name.to_owned(),
             sessions: Sessions::default(),
-            waiting: Waiting::default(),
+            parked: ParkedRequests::default(),
             closed: CancellationToken::new(),
         }))
     }
@@ -103,7 +103,9 @@ impl Server {
 
     /// Answers a Streamable HTTP request. The caller must already have checked its origin and credentials.
     pub async fn answer(&self, handler: impl Handler, visitor: Visitor, request: &http::Request<Bytes>) -> Reply {
-        Visit::new(self, Arc::new(handler), visitor, request.headers()).answer(request.method(), request.body()).await
+        IncomingRequest::new(self, Arc::new(handler), visitor, request.headers())
+            .answer(request.method(), request.body())
+            .await
     }
 
     /// The name of the server that holds the request's session or `requestState`, if that is not this server.
@@ -138,7 +140,7 @@ impl Server {
     pub fn close(&self) {
         self.0.closed.cancel();
         self.0.sessions.end_all();
-        self.0.waiting.clear();
+        self.0.parked.clear();
     }
 
     fn new_id(&self) -> String {
@@ -152,7 +154,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
 
 /// Reads a header that should have one value. A client that sets it twice, with different capitalization, sends a list
 /// of equal values, which counts as one.
-fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
+fn single_header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     let mut values = header(headers, name)?.split(',').map(str::trim);
     let first = values.next()?;
     if values.all(|other| other == first) { Some(first) } else { header(headers, name) }
@@ -161,8 +163,8 @@ fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
 /// The id of the request's legacy session. Placeholders such as `null` are ignored, since some clients send the header
 /// before they have an id.
 fn session_id(headers: &HeaderMap) -> Option<&str> {
-    let id = single(headers, &SESSION_ID).filter(|id| !matches!(*id, "" | "null" | "undefined" | "None"))?;
-    (!is_modern(single(headers, &PROTOCOL_VERSION))).then_some(id)
+    let id = single_header(headers, &SESSION_ID).filter(|id| !matches!(*id, "" | "null" | "undefined" | "None"))?;
+    (!is_modern(single_header(headers, &PROTOCOL_VERSION))).then_some(id)
 }
 
 fn is_modern(version: Option<&str>) -> bool {
@@ -180,14 +182,14 @@ fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
     })
 }
 
-impl<'a> Visit<'a> {
+impl<'a> IncomingRequest<'a> {
     fn new(server: &'a Server, handler: SharedHandler, visitor: Visitor, headers: &'a HeaderMap) -> Self {
         Self {
             server,
             handler,
             visitor,
             headers,
-            version: single(headers, &PROTOCOL_VERSION).filter(|it| !it.is_empty()),
+            version: single_header(headers, &PROTOCOL_VERSION).filter(|it| !it.is_empty()),
         }
     }
 
@@ -195,7 +197,7 @@ impl<'a> Visit<'a> {
         let has_session = session_id(self.headers).is_some();
         let answered = match *method {
             Method::POST => self.post(body, has_session).await,
-            Method::GET if has_session => self.session().map(|session| channel::open(&session, self.handler)),
+            Method::GET if has_session => self.session().map(|session| notifications::open(&session, self.handler)),
             Method::DELETE if has_session => self.session().map(|session| {
                 self.server.0.sessions.end(&session);
                 Reply::empty(StatusCode::OK)

@@ -46,21 +46,21 @@ pub(super) enum Accepts {
 }
 
 /// A message for the client of one request.
-pub(super) enum Out {
+pub(super) enum ResponseMessage {
     /// A notification or question that comes before the response.
     Interim(RawJson),
     /// The JSON-RPC response. The HTTP status applies only if no message came before it.
-    Last(StatusCode, RawJson),
+    Final(StatusCode, RawJson),
 }
 
-impl Out {
+impl ResponseMessage {
     pub(super) fn message(self) -> RawJson {
-        let (Self::Interim(message) | Self::Last(_, message)) = self;
+        let (Self::Interim(message) | Self::Final(_, message)) = self;
         message
     }
 }
 
-pub(super) type Outs = BoxStream<'static, Out>;
+pub(super) type ResponseStream = BoxStream<'static, ResponseMessage>;
 
 impl Reply {
     pub(super) fn empty(status: StatusCode) -> Self {
@@ -87,18 +87,20 @@ impl Reply {
 
     /// Builds the HTTP response for one request's messages. If the first message is the final one and comes soon, it is
     /// sent as plain JSON, which is cheaper for both sides. Otherwise the response is an event stream.
-    pub(super) async fn of(mut outs: Outs, accepts: Accepts) -> Self {
+    pub(super) async fn of(mut messages: ResponseStream, accepts: Accepts) -> Self {
         let first = match accepts {
-            Accepts::JsonOnly => outs.next().await,
-            Accepts::EventStream => match timeout(HEARTBEAT, outs.next()).await {
+            Accepts::JsonOnly => messages.next().await,
+            Accepts::EventStream => match timeout(HEARTBEAT, messages.next()).await {
                 Ok(first) => first,
                 // Open the stream now, so that heartbeats keep the connection alive.
-                Err(_) => return Self::Stream(outs.map(Out::message).boxed()),
+                Err(_) => return Self::Stream(messages.map(ResponseMessage::message).boxed()),
             },
         };
         match first {
-            Some(Out::Last(status, message)) => Self::json(status, message),
-            Some(interim) => Self::Stream(stream::iter([interim]).chain(outs).map(Out::message).boxed()),
+            Some(ResponseMessage::Final(status, message)) => Self::json(status, message),
+            Some(interim) => {
+                Self::Stream(stream::iter([interim]).chain(messages).map(ResponseMessage::message).boxed())
+            }
             // The request was cancelled, and has no response.
             None if accepts == Accepts::EventStream => Self::Stream(stream::empty().boxed()),
             None => Self::empty(StatusCode::ACCEPTED),

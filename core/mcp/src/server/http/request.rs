@@ -43,12 +43,13 @@ impl Request {
             return Err(Reply::invalid(StatusCode::BAD_REQUEST, detail));
         }
         let refuse = |detail| Reply::refusal(StatusCode::BAD_REQUEST, Some(&id), &RpcError::invalid_params(detail));
-        let [name, uri, state, arguments, meta, responses] = scan::pick(whole.as_bytes(), Trust::Valid, &MEMBERS)
-            .map_err(|error| match error {
-                PickError::NotAnObject => refuse("`params` must be an object".into()),
-                PickError::Repeated(name) => refuse(format!("in `params`, `{name}` is given twice")),
-            })?
-            .map(|value| value.filter(|it| *it != b"null"));
+        let [name, uri, state, arguments, meta, responses] =
+            scan::pick_members(whole.as_bytes(), Trust::Valid, &MEMBERS)
+                .map_err(|error| match error {
+                    PickError::NotAnObject => refuse("`params` must be an object".into()),
+                    PickError::Repeated(name) => refuse(format!("in `params`, `{name}` is given twice")),
+                })?
+                .map(|value| value.filter(|it| *it != b"null"));
         let text = |key, value: Option<&[u8]>| {
             let not_text = || refuse(format!("in `params`, `{key}` must be a string"));
             value.map(|value| scan::text(value).map(Cow::into_owned).ok_or_else(not_text)).transpose()
@@ -60,7 +61,7 @@ impl Request {
             return Err(refuse(format!("`_meta` may have {MAX_META_BYTES} bytes")));
         }
         let [arguments, meta, responses] =
-            [arguments, meta, responses].map(|part| part.map(|part| RawJson::within(whole.as_bytes(), part)));
+            [arguments, meta, responses].map(|part| part.map(|part| RawJson::from_part(whole.as_bytes(), part)));
         let is_retry = state.is_some() || responses.is_some();
         Ok(Self {
             subject: if method == "resources/read" { uri } else { name },

@@ -20,7 +20,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
 use super::{
-    Body, Reply, Server, Visit, Visitor, channel, header, legacy,
+    Body, IncomingRequest, Reply, Server, Visitor, header, legacy, notifications,
     reply::{self, Accepts},
     session::Session,
 };
@@ -106,11 +106,11 @@ impl Service {
         let body = &body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
         let reply = match (&head.method, head.uri.path().rsplit_once('/').unwrap_or_default()) {
             (&Method::GET, (folder, "sse")) => return self.open_stream(folder),
-            (&Method::POST, (_, "message")) => self.take_message(head.uri.query(), body).unwrap_or_else(|it| it),
+            (&Method::POST, (_, "message")) => self.accept_message(head.uri.query(), body).unwrap_or_else(|it| it),
             _ => {
                 let handler = self.handler.clone();
                 let visitor = Visitor::default();
-                Visit::new(&self.server, handler, visitor, &head.headers).answer(&head.method, body).await
+                IncomingRequest::new(&self.server, handler, visitor, &head.headers).answer(&head.method, body).await
             }
         };
         reply.into()
@@ -120,29 +120,29 @@ impl Service {
     fn open_stream(&self, folder: &str) -> Response<Body> {
         let session = self.server.0.sessions.begin(self.server.new_id(), Visitor::default());
         let endpoint = format!("event: endpoint\ndata: {folder}/message?sessionId={}\n\n", session.id);
-        let messages = channel::messages(&session, &self.handler);
+        let messages = notifications::messages(&session, &self.handler);
         let guard = SessionGuard { server: self.server.clone(), session };
         // The closure owns the guard, so the session ends when the stream is dropped.
         reply::event_stream(endpoint.into(), messages.inspect(move |_| _ = &guard))
     }
 
     /// Accepts a POST of an HTTP+SSE session. The replies are sent on that session's event stream.
-    fn take_message(&self, query: Option<&str>, body: &Bytes) -> Result<Reply, Reply> {
+    fn accept_message(&self, query: Option<&str>, body: &Bytes) -> Result<Reply, Reply> {
         let mut query = url::form_urlencoded::parse(query.unwrap_or_default().as_bytes());
         let missing = || {
             Reply::invalid(StatusCode::BAD_REQUEST, "POST to the `endpoint` that GET /sse gives, with its sessionId")
         };
         let (_, id) = query.find(|(name, _)| name == "sessionId").ok_or_else(missing)?;
         let session = self.server.0.sessions.find(&id, &Visitor::default())?;
-        let sender = session.state().channel.as_ref().map(|channel| channel.sender.clone()).ok_or_else(missing)?;
+        let sender = session.state().notifications.as_ref().map(|stream| stream.sender.clone()).ok_or_else(missing)?;
         // Refuse a client that keeps posting without reading its stream, or its replies would pile up in memory.
         if sender.capacity() == 0 && sender.strong_count() > legacy::MAX_REQUESTS {
             return Err(Reply::invalid(StatusCode::TOO_MANY_REQUESTS, "read the replies on the stream first"));
         }
-        for mut outs in legacy::start_all(&session, &self.handler, super::read(body)?, Accepts::EventStream)? {
+        for mut messages in legacy::start_all(&session, &self.handler, super::read(body)?, Accepts::EventStream)? {
             let sender = sender.clone();
             tokio::spawn(async move {
-                while let Some(out) = outs.next().await {
+                while let Some(out) = messages.next().await {
                     let _ = sender.send(out.message()).await;
                 }
             });

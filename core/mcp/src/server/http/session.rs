@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::DropGuard;
 
-use super::{Reply, Visitor, channel::Channel, work::Level};
+use super::{Reply, Visitor, invocation::LogLevel, notifications::NotificationStream};
 use crate::{Abilities, RawJson, Revision};
 
 const MAX_SESSIONS: usize = 50_000;
@@ -25,14 +25,14 @@ pub(super) struct State {
     pub(super) abilities: Abilities,
     /// The client's settings for the MCP Apps extension, if it has declared that.
     pub(super) apps: Option<RawJson>,
-    pub(super) level: Level,
+    pub(super) level: LogLevel,
     /// The requests in progress by serial number, each with its JSON-RPC id. Removing one cancels it.
     pub(super) requests: HashMap<u64, (RawJson, oneshot::Sender<()>)>,
     /// The questions that the client has not answered yet, by serial number. Removing one declines it.
     pub(super) questions: HashMap<u64, oneshot::Sender<RawJson>>,
     /// The subscribed resources by URI. While a notification stream is open, each has the guard of its forwarding task.
     pub(super) subscriptions: HashMap<String, Option<DropGuard>>,
-    pub(super) channel: Option<Channel>,
+    pub(super) notifications: Option<NotificationStream>,
     pub(super) last_used: Instant,
     serial: u64,
 }
@@ -45,7 +45,7 @@ impl State {
 
     /// How long the session has been idle. `None` while it has a request in progress or an open stream.
     fn idle_for(&self) -> Option<Duration> {
-        let is_busy = !self.requests.is_empty() || self.channel.as_ref().is_some_and(Channel::is_open);
+        let is_busy = !self.requests.is_empty() || self.notifications.as_ref().is_some_and(NotificationStream::is_open);
         (!is_busy).then(|| self.last_used.elapsed())
     }
 }
@@ -56,11 +56,11 @@ impl Session {
             revision,
             abilities: Abilities::default(),
             apps: None,
-            level: Level::Info,
+            level: LogLevel::Info,
             requests: HashMap::new(),
             questions: HashMap::new(),
             subscriptions: HashMap::new(),
-            channel: None,
+            notifications: None,
             last_used: Instant::now(),
             serial: 0,
         };
@@ -86,7 +86,7 @@ impl Session {
         state.requests.clear();
         state.questions.clear();
         state.subscriptions.clear();
-        state.channel = None;
+        state.notifications = None;
     }
 }
 
@@ -107,7 +107,7 @@ impl Sessions {
     pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
         let session = Session::new(id, visitor, Revision::LAST_LEGACY);
         let mut table = self.0.lock();
-        table.make_room(MAX_SESSIONS);
+        table.evict(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());
         session
     }
@@ -140,7 +140,7 @@ impl Sessions {
 impl Table {
     /// Removes expired sessions. If the table still has `most` or more, evicts the longest idle of the largest group.
     /// Most clients never end their sessions, so a full table is no reason to refuse a new one.
-    fn make_room(&mut self, most: usize) {
+    fn evict(&mut self, most: usize) {
         if self.swept_at.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL) {
             self.swept_at = Some(Instant::now());
             self.by_id.retain(|_, session| session.state().idle_for().is_none_or(|idle| idle < IDLE_TIME));
@@ -179,7 +179,7 @@ mod tests {
             sessions.begin(id.into(), of(group));
             advance(Duration::from_secs(1)).await;
         }
-        sessions.0.lock().make_room(3);
+        sessions.0.lock().evict(3);
         let mut left: Vec<_> = sessions.0.lock().by_id.keys().cloned().collect();
         left.sort();
         assert_eq!(left, ["new", "oldest"]);

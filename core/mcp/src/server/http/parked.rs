@@ -9,65 +9,65 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Server, Visitor,
+    invocation::{Invocation, MAX_QUESTION_TIME},
     request::Request,
-    work::{MAX_QUESTION_TIME, Work},
 };
-use crate::{Question, RawJson, RpcError, server::Presence};
+use crate::{Question, RawJson, RpcError, server::ClientStatus};
 
-const MAX_WAITING: usize = 20_000;
+const MAX_PARKED: usize = 20_000;
 
 /// A request whose handler is still running, and waits for the answers to `questions`.
-pub(super) struct Asked {
+pub(super) struct ParkedRequest {
     pub(super) visitor: Visitor,
     pub(super) request: Request,
-    pub(super) work: Work,
+    pub(super) invocation: Invocation,
     pub(super) questions: Vec<(String, Question)>,
 }
 
 /// The parked requests by `requestState`, each with the timer that cancels it if its client does not return.
-type All = HashMap<String, (Asked, AbortOnDropHandle<()>)>;
+type ByState = HashMap<String, (ParkedRequest, AbortOnDropHandle<()>)>;
 
 #[derive(Default)]
-pub(super) struct Waiting(Mutex<All>);
+pub(super) struct ParkedRequests(Mutex<ByState>);
 
 impl Server {
     /// Parks a request, and returns the `requestState` with which its client can resume it.
-    pub(super) fn hold(&self, mut asked: Asked) -> Result<String, RpcError> {
+    pub(super) fn park(&self, mut parked: ParkedRequest) -> Result<String, RpcError> {
         let state = self.new_id();
-        let mut all = self.0.waiting.0.lock();
-        if all.len() >= MAX_WAITING {
-            return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_WAITING} requests are waiting for input")));
+        let mut all = self.0.parked.0.lock();
+        if all.len() >= MAX_PARKED {
+            return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_PARKED} requests are waiting for input")));
         }
-        asked.work.presence.send_replace(Presence::Away);
-        asked.work.keep_running();
+        parked.invocation.client_status.send_replace(ClientStatus::AskedForInput);
+        parked.invocation.keep_running();
         let server = Arc::downgrade(&self.0);
         let expiring = state.clone();
         let timer = tokio::spawn(async move {
             sleep(MAX_QUESTION_TIME).await;
-            let _expired = server.upgrade().and_then(|server| server.waiting.0.lock().remove(&expiring));
+            let _expired = server.upgrade().and_then(|server| server.parked.0.lock().remove(&expiring));
         });
-        all.insert(state.clone(), (asked, AbortOnDropHandle::new(timer)));
+        all.insert(state.clone(), (parked, AbortOnDropHandle::new(timer)));
         Ok(state)
     }
 }
 
-impl Waiting {
+impl ParkedRequests {
     /// Removes and returns the parked request that `retry` resumes. If `retry` does not match it, it stays parked for a
     /// correct retry.
-    pub(super) fn take(&self, state: &str, visitor: &Visitor, retry: &Request) -> Result<Asked, RpcError> {
+    pub(super) fn take(&self, state: &str, visitor: &Visitor, retry: &Request) -> Result<ParkedRequest, RpcError> {
         let unknown = || {
             let detail = "`requestState` is unknown, used or expired; the request that it was for may have run in part";
             RpcError::invalid_params(detail)
         };
-        let first = self.0.lock().get(state).filter(|(asked, _)| asked.visitor == *visitor).map(|(asked, _)| {
-            let Request { method, subject, arguments, .. } = &asked.request;
+        let first = self.0.lock().get(state).filter(|(parked, _)| parked.visitor == *visitor).map(|(parked, _)| {
+            let Request { method, subject, arguments, .. } = &parked.request;
             ((method, subject) == (&retry.method, &retry.subject), arguments.clone())
         });
         let (has_same_subject, arguments) = first.ok_or_else(unknown)?;
         if !has_same_subject || !is_same(arguments, retry.arguments.clone()) {
             return Err(RpcError::invalid_params("`requestState` belongs to a request with other parameters"));
         }
-        self.0.lock().remove(state).map(|(asked, _)| asked).ok_or_else(unknown)
+        self.0.lock().remove(state).map(|(parked, _)| parked).ok_or_else(unknown)
     }
 
     pub(super) fn clear(&self) {
@@ -114,12 +114,12 @@ mod tests {
         let request = http::Request::post("/").header("mcp-protocol-version", "2026-07-28");
         let request = request.header("mcp-method", "tools/call").header("mcp-name", "t");
         let server = Server::new("s");
-        let (work, working) = watch::channel(());
+        let (invocation, working) = watch::channel(());
         let request = request.body(Bytes::from(call.to_string())).unwrap();
         let reply = server.answer(Asking(working), Visitor::default(), &request).await;
         assert!(matches!(reply, Reply::Whole { message: Some(it), .. } if it.as_str().contains("input_required")));
         let started = tokio::time::Instant::now();
-        work.closed().await;
-        assert_eq!((started.elapsed(), server.0.waiting.0.lock().len()), (Duration::from_secs(600), 0));
+        invocation.closed().await;
+        assert_eq!((started.elapsed(), server.0.parked.0.lock().len()), (Duration::from_secs(600), 0));
     }
 }

@@ -10,13 +10,13 @@ use std::time::Duration;
 use http::StatusCode;
 use tokio::time::timeout;
 
-use super::link::{Draft, Link};
+use super::connection::{Connection, RequestParts};
 use crate::{
     CallOptions, Error, ErrorKind, List, RpcError,
     error::excerpt,
     revision::Era,
     router::{Call, Purpose},
-    transport::is_worded_as_lost,
+    transport::reads_as_session_lost,
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,75 +30,77 @@ const OUTAGE_TIME: Duration = Duration::from_secs(30);
 /// An error that a lost session could have caused, reduced to the parts that are the same for every request so that two
 /// errors can be compared.
 #[derive(PartialEq, Eq)]
-pub(super) struct Symptom {
-    sign: Sign,
-    is_worded_as_lost: bool,
+pub(super) struct ErrorSignature {
+    code: ErrorCode,
+    reads_as_session_lost: bool,
 }
 
 #[derive(PartialEq, Eq)]
-enum Sign {
+enum ErrorCode {
     Status(StatusCode),
     Rpc(i64, String),
 }
 
-impl Symptom {
+impl ErrorSignature {
     fn of(error: &Error) -> Option<Self> {
-        let (sign, text) = match error.kind() {
-            ErrorKind::Status(status, text) => (Sign::Status(*status), text.clone()),
+        let (code, text) = match error.kind() {
+            ErrorKind::Status(status, text) => (ErrorCode::Status(*status), text.clone()),
             ErrorKind::Rpc(rpc) => {
                 let data = rpc.as_json().get("data").map(|data| excerpt(data.as_str())).unwrap_or_default();
-                (Sign::Rpc(rpc.code(), rpc.message()), format!("{} {data}", rpc.message()))
+                (ErrorCode::Rpc(rpc.code(), rpc.message()), format!("{} {data}", rpc.message()))
             }
             _ => return None,
         };
-        Some(Self { sign, is_worded_as_lost: is_worded_as_lost(&text) })
+        Some(Self { code, reads_as_session_lost: reads_as_session_lost(&text) })
     }
 
     /// Whether the error makes a lost session likely enough to send a probe. `failing_for` is how long requests have
     /// been failing, or `None` if this is the first failure since a success.
     fn is_worth_a_probe(&self, failing_for: Option<Duration>) -> bool {
         let is_lasting = failing_for.is_some_and(|time| time > OUTAGE_TIME);
-        match &self.sign {
-            _ if self.is_worded_as_lost => true,
-            Sign::Status(StatusCode::INTERNAL_SERVER_ERROR) | Sign::Rpc(RpcError::INTERNAL, _) => is_lasting,
-            Sign::Status(status) => matches!(status.as_u16(), 400 | 404 | 410 | 422),
-            Sign::Rpc(RpcError::METHOD_NOT_FOUND, _) => false,
+        match &self.code {
+            _ if self.reads_as_session_lost => true,
+            ErrorCode::Status(StatusCode::INTERNAL_SERVER_ERROR) | ErrorCode::Rpc(RpcError::INTERNAL, _) => is_lasting,
+            ErrorCode::Status(status) => matches!(status.as_u16(), 400 | 404 | 410 | 422),
+            ErrorCode::Rpc(RpcError::METHOD_NOT_FOUND, _) => false,
             // A single JSON-RPC error is usually about the call's arguments, so wait for a second.
-            Sign::Rpc(..) => failing_for.is_some(),
+            ErrorCode::Rpc(..) => failing_for.is_some(),
         }
     }
 }
 
-impl Link {
+impl Connection {
     /// Probes whether `error` was caused by a lost session, and if so stops the connection from accepting requests.
     /// Returns the error to report to the caller.
     ///
     /// A request that may have run is reported as not dispatched only if the server refused it promptly, blamed the
     /// session, and refused the probe with exactly the same error.
     pub(super) async fn check_session(&self, error: Error, call: &Call) -> Error {
-        let Some(symptom) = Symptom::of(&error) else { return error };
-        let may_be_lost = symptom.is_worded_as_lost || self.wire.has_session();
-        if !may_be_lost || !symptom.is_worth_a_probe(self.router.note_failure()) {
+        let Some(signature) = ErrorSignature::of(&error) else { return error };
+        let may_be_lost = signature.reads_as_session_lost || self.transport.has_session();
+        if !may_be_lost || !signature.is_worth_a_probe(self.router.record_failure()) {
             return error;
         }
-        let seems_begun = call.seems_begun(REFUSAL_TIME);
-        let probe = self.begin(Purpose::Upkeep, PROBE_TIMEOUT, CallOptions::default());
+        let may_have_started = call.may_have_started(REFUSAL_TIME);
+        let probe = self.new_call(Purpose::Internal, PROBE_TIMEOUT, CallOptions::default());
         let probed =
-            timeout(PROBE_TIMEOUT, self.round_trip(&Draft::new(List::Tools.method(), []), Era::Legacy, &probe)).await;
+            timeout(PROBE_TIMEOUT, self.round_trip(&RequestParts::new(List::Tools.method(), []), Era::Legacy, &probe))
+                .await;
         let Ok(Err(refusal)) = probed else { return error };
-        match Symptom::of(&refusal).filter(|it| it.is_worded_as_lost || *it == symptom) {
+        match ErrorSignature::of(&refusal).filter(|it| it.reads_as_session_lost || *it == signature) {
             // Store the probe's error for other requests that failed at the same time. Their own probes are cut short
             // when the connection closes.
-            Some(confirmed) => drop(self.symptom.set(confirmed)),
+            Some(confirmed) => drop(self.lost_session_error.set(confirmed)),
             None if matches!(refusal.kind(), ErrorKind::SessionLost) => {}
             None => return error,
         }
-        self.router.retire();
+        self.router.drain();
         if !self.router.is_established() {
             return error;
         }
-        let was_turned_away = symptom.is_worded_as_lost && !seems_begun && self.symptom.get() == Some(&symptom);
-        ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_turned_away)
+        let was_refused_unrun =
+            signature.reads_as_session_lost && !may_have_started && self.lost_session_error.get() == Some(&signature);
+        ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_refused_unrun)
     }
 }
 
@@ -109,8 +111,8 @@ mod tests {
     #[test]
     fn an_internal_error_casts_doubt_on_a_session_only_once_it_has_lasted() {
         let error = ErrorKind::Rpc(RpcError::new(RpcError::INTERNAL, "Internal server error")).maybe_sent();
-        let symptom = Symptom::of(&error).unwrap();
-        let verdicts = [None, Some(OUTAGE_TIME / 2), Some(OUTAGE_TIME * 2)].map(|it| symptom.is_worth_a_probe(it));
+        let signature = ErrorSignature::of(&error).unwrap();
+        let verdicts = [None, Some(OUTAGE_TIME / 2), Some(OUTAGE_TIME * 2)].map(|it| signature.is_worth_a_probe(it));
         assert_eq!(verdicts, [false, false, true]);
     }
 }

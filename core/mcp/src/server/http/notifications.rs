@@ -15,10 +15,10 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Reply, era, listen::MAX_RESOURCES, session::Session};
+use super::{Reply, listen::MAX_RESOURCES, session::Session, translate};
 use crate::{
     Notice, Notices, RawJson, RpcError, message,
-    server::{Aside, SharedHandler},
+    server::{NoticeSink, SharedHandler},
 };
 
 const CAPACITY: usize = 64;
@@ -26,19 +26,19 @@ const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const MAX_URI_BYTES: usize = 8 * 1024;
 
 /// The sending side of a session's notification stream. Dropping it ends the stream.
-pub(super) struct Channel {
+pub(super) struct NotificationStream {
     pub(super) sender: mpsc::Sender<RawJson>,
     closed: CancellationToken,
 }
 
-impl Channel {
+impl NotificationStream {
     pub(super) fn is_open(&self) -> bool {
         !self.closed.is_cancelled()
     }
 
     /// Forwards `notices` to the client until the returned guard is dropped. If `notices` ends first, the stream is
     /// closed.
-    fn feed(&self, session: &Arc<Session>, mut notices: Notices) -> DropGuard {
+    fn forward(&self, session: &Arc<Session>, mut notices: Notices) -> DropGuard {
         let session = session.clone();
         let sender = self.sender.clone();
         let closed = self.closed.clone();
@@ -55,7 +55,7 @@ impl Channel {
     }
 }
 
-impl Drop for Channel {
+impl Drop for NotificationStream {
     fn drop(&mut self) {
         self.closed.cancel();
     }
@@ -65,22 +65,22 @@ impl Session {
     /// Serializes a notification for this session. Returns `None` for a log line below the session's level.
     fn write(&self, notice: &Notice) -> Option<RawJson> {
         let is_wanted = notice.method != Notice::LOG || self.state().level.admits(&notice.params);
-        is_wanted.then(|| message::notification(&notice.method, Some(&era::subscribed_as(&notice.params, None))))
+        is_wanted.then(|| message::notification(&notice.method, Some(&translate::subscribed_as(&notice.params, None))))
     }
 }
 
-impl Aside for Session {
+impl NoticeSink for Session {
     fn notify(&self, notice: Notice) {
         if let Some(message) = self.write(&notice)
-            && let Some(channel) = &self.state().channel
+            && let Some(stream) = &self.state().notifications
         {
-            let _ = channel.sender.try_send(message);
+            let _ = stream.sender.try_send(message);
         }
     }
 }
 
 /// Calls `Handler::listen`, and retries while it fails, because an open stream has no way to report an error.
-fn insist(handler: SharedHandler, resource: Option<String>) -> Notices {
+fn listen_with_retry(handler: SharedHandler, resource: Option<String>) -> Notices {
     let listening = async move {
         loop {
             match handler.clone().listen(resource.clone()).await {
@@ -113,17 +113,17 @@ impl Drop for ReaderGuard {
 pub(super) fn messages(session: &Arc<Session>, handler: &SharedHandler) -> BoxStream<'static, RawJson> {
     let (sender, mut received) = mpsc::channel(CAPACITY);
     let closed = CancellationToken::new();
-    let channel = Channel { sender, closed: closed.clone() };
+    let stream = NotificationStream { sender, closed: closed.clone() };
     let mut state = session.state();
     for (uri, listening) in &mut state.subscriptions {
-        *listening = Some(channel.feed(session, insist(handler.clone(), Some(uri.clone()))));
+        *listening = Some(stream.forward(session, listen_with_retry(handler.clone(), Some(uri.clone()))));
     }
     let reader = ReaderGuard {
         session: session.clone(),
-        _forwarding: channel.feed(session, insist(handler.clone(), None)),
+        _forwarding: stream.forward(session, listen_with_retry(handler.clone(), None)),
         _closing: closed.clone().drop_guard(),
     };
-    state.channel = Some(channel);
+    state.notifications = Some(stream);
     let next = move |context: &mut std::task::Context| {
         // Moves the guard into the stream.
         let _ = &reader;
@@ -141,7 +141,7 @@ pub(super) async fn subscribe(session: &Arc<Session>, handler: SharedHandler, ur
     if state.subscriptions.len() >= MAX_RESOURCES && !state.subscriptions.contains_key(&uri) {
         return Err(RpcError::invalid_params(format!("a session may subscribe to {MAX_RESOURCES} resources")));
     }
-    let listening = state.channel.as_ref().map(|channel| channel.feed(session, updates));
+    let listening = state.notifications.as_ref().map(|stream| stream.forward(session, updates));
     state.subscriptions.insert(uri, listening);
     Ok(())
 }

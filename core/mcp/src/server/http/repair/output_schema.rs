@@ -27,10 +27,10 @@ const TYPES: [&str; 7] = ["null", "boolean", "object", "array", "number", "strin
 
 /// The `$id`s that a list's schemas have used so far, since Ajv confuses schemas that share one. The value is the
 /// schema if the `$id` is on its root, and `None` if it is on a subschema.
-pub(super) type Addresses = HashMap<Url, Option<RawJson>>;
+pub(super) type UsedIds = HashMap<Url, Option<RawJson>>;
 
 /// Whether every official client can compile `schema`. If so, its `$id`s are added to `taken`.
-pub(super) fn is_portable(schema: &RawJson, taken: &mut Addresses) -> bool {
+pub(super) fn is_portable(schema: &RawJson, taken: &mut UsedIds) -> bool {
     if schema.as_bytes().len() > MAX_BYTES {
         return false;
     }
@@ -41,7 +41,7 @@ pub(super) fn is_portable(schema: &RawJson, taken: &mut Addresses) -> bool {
         return false;
     }
     let own = document.targets.iter().filter(|(address, _)| address.fragment().is_none() && **address != unnamed);
-    let own: Addresses =
+    let own: UsedIds =
         own.map(|(address, part)| (address.clone(), ptr::eq(*part, &root).then(|| schema.clone()))).collect();
     let is_free = own.iter().all(|(address, holder)| taken.get(address).is_none_or(|earlier| earlier == holder));
     if is_free {
@@ -165,7 +165,7 @@ impl<'a> Document<'a> {
                 value.as_object().is_some_and(|named| {
                     named
                         .values()
-                        .all(|it| (keyword == "dependencies" && is_set_of_texts(it)) || self.is_schema(it, depth))
+                        .all(|it| (keyword == "dependencies" && is_unique_strings(it)) || self.is_schema(it, depth))
                 })
             }
             _ if is_tuple || matches!(keyword, "allOf" | "anyOf" | "oneOf" | "prefixItems") => {
@@ -190,16 +190,16 @@ impl<'a> Document<'a> {
     }
 
     /// Whether the keyword's value has the right type and form, apart from its subschemas.
-    fn has_form(&self, keyword: &str, value: &Value, neighbours: &Map<String, Value>) -> bool {
+    fn has_form(&self, keyword: &str, value: &Value, siblings: &Map<String, Value>) -> bool {
         let is_type = |name: &Value| name.as_str().is_some_and(|name| TYPES.contains(&name));
         let has_items = value.as_array().is_some_and(|items| !items.is_empty());
         match keyword {
-            "type" if has_items => is_set_of_texts(value) && value.as_array().into_iter().flatten().all(is_type),
+            "type" if has_items => is_unique_strings(value) && value.as_array().into_iter().flatten().all(is_type),
             "type" => is_type(value),
             "enum" => has_items,
             "examples" => value.is_array(),
-            "required" => is_set_of_texts(value),
-            "dependentRequired" => value.as_object().is_some_and(|named| named.values().all(is_set_of_texts)),
+            "required" => is_unique_strings(value),
+            "dependentRequired" => value.as_object().is_some_and(|named| named.values().all(is_unique_strings)),
             "pattern" => value.as_str().is_some_and(is_pattern),
             "patternProperties" => value.as_object().is_some_and(|named| named.keys().all(|name| is_pattern(name))),
             "multipleOf" => value.as_f64().is_some_and(|number| number > 0.0),
@@ -212,7 +212,7 @@ impl<'a> Document<'a> {
             "$id" => value.as_str().is_some_and(|id| self.is_before_2020 || !id.trim_end_matches('#').contains('#')),
             "$dynamicRef" | "$recursiveRef" => value.as_str().is_some_and(|reference| reference.starts_with('#')),
             // The rest are Ajv's own rules.
-            "nullable" => neighbours.get("type").is_some_and(|types| {
+            "nullable" => siblings.get("type").is_some_and(|types| {
                 let has_null = types == "null" || types.as_array().is_some_and(|all| all.iter().any(|it| it == "null"));
                 value.as_bool().is_some_and(|is_nullable| is_nullable || !has_null)
             }),
@@ -253,7 +253,7 @@ fn is_plain_urn(path: &str) -> bool {
     })
 }
 
-fn is_set_of_texts(value: &Value) -> bool {
+fn is_unique_strings(value: &Value) -> bool {
     let mut seen = HashSet::new();
     value.as_array().is_some_and(|items| items.iter().all(|item| item.as_str().is_some_and(|text| seen.insert(text))))
 }

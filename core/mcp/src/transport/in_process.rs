@@ -15,39 +15,39 @@ use super::Outgoing;
 use crate::{
     APPS_EXTENSION, Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
     message::{Message, Strictness},
-    router::{Outcome, Router},
-    server::{Aside, SharedHandler, Wishes},
+    router::{CallResult, Router},
+    server::{NoticeSink, RequestContext, SharedHandler},
 };
 
-pub(crate) struct Local {
+pub(crate) struct InProcess {
     handler: SharedHandler,
     subscriptions: Mutex<HashMap<String, AbortOnDropHandle<Option<()>>>>,
 }
 
-impl Aside for Weak<Router> {
+impl NoticeSink for Weak<Router> {
     fn notify(&self, notice: Notice) {
         if let Some(router) = self.upgrade() {
-            router.notice(notice.method, notice.params, None);
+            router.route_notice(notice.method, notice.params, None);
         }
     }
 }
 
 /// Forwards the handler's notifications to the client until they end.
-async fn pass_on(mut notices: Notices, router: Weak<Router>) {
+async fn forward_notices(mut notices: Notices, router: Weak<Router>) {
     while let Some(notice) = notices.next().await {
         router.notify(notice);
     }
 }
 
-impl Local {
+impl InProcess {
     pub(crate) fn new(handler: SharedHandler) -> Self {
         Self { handler, subscriptions: Mutex::default() }
     }
 
-    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<Outcome>) {
+    pub(crate) async fn listen(&self, router: &Arc<Router>, opened: oneshot::Sender<CallResult>) {
         let Ok(notices) = self.handler.clone().listen(None).await else { return };
         drop(opened);
-        pass_on(notices, Arc::downgrade(router)).await;
+        forward_notices(notices, Arc::downgrade(router)).await;
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
@@ -82,7 +82,7 @@ impl Local {
                 return Ok(handler.describe().await?.result(revision));
             }
             "resources/subscribe" => {
-                let updates = pass_on(handler.listen(Some(uri())).await?, Arc::downgrade(router));
+                let updates = forward_notices(handler.listen(Some(uri())).await?, Arc::downgrade(router));
                 let task = tokio::spawn(router.closed.clone().run_until_cancelled_owned(updates));
                 subscriptions().insert(uri(), AbortOnDropHandle::new(task));
             }
@@ -103,24 +103,24 @@ async fn handle(
     router: &Arc<Router>,
 ) -> Result<RawJson, RpcError> {
     let has_apps = router.options.extensions.iter().any(|(name, _)| name == APPS_EXTENSION);
-    let wishes = Wishes {
+    let context = RequestContext {
         abilities: Abilities(router.options.capabilities().collect()),
         has_apps,
         logs: true,
-        ..Wishes::default()
+        ..RequestContext::default()
     };
-    let (peer, mut events) = Peer::new(wishes, Some(Arc::new(Arc::downgrade(router))));
+    let (peer, mut events) = Peer::new(context, Some(Arc::new(Arc::downgrade(router))));
     let report = |event| match event {
         Event::Notice(notice) if notice.method == Notice::PROGRESS => {
-            router.notice(notice.method, notice.params.with("progressToken", Some(RawJson::of(&id))), Some(id));
+            router.route_notice(notice.method, notice.params.with("progressToken", Some(RawJson::of(&id))), Some(id));
         }
-        Event::Notice(notice) => router.notice(notice.method, notice.params, Some(id)),
+        Event::Notice(notice) => router.route_notice(notice.method, notice.params, Some(id)),
         Event::Question(question) => {
             let asking = router.clone();
             router.spawn(async move {
                 let method = question.feature.method();
                 let params = question.params.clone();
-                if let Ok(answer) = asking.ask(method, params, question.key.clone(), asking.call(id)).await {
+                if let Ok(answer) = asking.ask(method, params, question.key.clone(), asking.pending_call(id)).await {
                     question.answer(answer);
                 }
             });

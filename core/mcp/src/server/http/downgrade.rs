@@ -47,7 +47,7 @@ pub(super) fn with_known_content(method: &str, revision: Revision, result: RawJs
 /// Rewrites the properties in a tool's schemas that are `true` or `false`, because the legacy era requires objects.
 pub(super) fn with_object_properties(mut tool: RawJson) -> RawJson {
     for key in ["inputSchema", "outputSchema"] {
-        if let Some(schema) = tool.get(key).and_then(|schema| restate_booleans(&schema)) {
+        if let Some(schema) = tool.get(key).and_then(|schema| replace_boolean_properties(&schema)) {
             tool = tool.with(key, Some(schema));
         }
     }
@@ -55,15 +55,15 @@ pub(super) fn with_object_properties(mut tool: RawJson) -> RawJson {
 }
 
 /// Replaces a schema's boolean properties with equivalent objects. Returns `None` if it has none.
-fn restate_booleans(schema: &RawJson) -> Option<RawJson> {
+fn replace_boolean_properties(schema: &RawJson) -> Option<RawJson> {
     let properties = schema.get("properties")?.members();
     if properties.iter().all(|(_, property)| property.is_object()) {
         return None;
     }
-    let restate = |(name, property): (String, RawJson)| match property.as_bytes()[0] {
+    let replace = |(name, property): (String, RawJson)| match property.as_bytes()[0] {
         b'{' => (name, property),
         b'f' => (name, RawJson::literal(r#"{"not":{}}"#)),
         _ => (name, RawJson::empty_object()),
     };
-    Some(schema.with("properties", Some(properties.into_iter().map(restate).collect())))
+    Some(schema.with("properties", Some(properties.into_iter().map(replace).collect())))
 }

@@ -10,7 +10,7 @@ use crate::error::excerpt;
 const MAX_BODY_BYTES: usize = 256 * 1024;
 const MAX_REDIRECTS: usize = 5;
 
-pub(super) struct Reply {
+pub(super) struct HttpResponse {
     pub(super) status: StatusCode,
     location: Option<String>,
     body: Bytes,
@@ -18,19 +18,19 @@ pub(super) struct Reply {
 
 /// Sends one request: a POST if `body` is not empty, and a GET otherwise. A timeout, 408, 429 or 5xx becomes
 /// [`Error::Unavailable`].
-pub(super) async fn exchange(
+pub(super) async fn send(
     http: &toolway_egress::Client,
     url: &Url,
     mut headers: HeaderMap,
     body: Bytes,
-) -> Result<Reply, Error> {
+) -> Result<HttpResponse, Error> {
     headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
     let exchange = async {
         let method = if body.is_empty() { Method::GET } else { Method::POST };
         let response = http.send(method, url.clone(), headers, body).await?;
         let status = response.status();
         let location = response.header("location").map(str::to_owned);
-        Ok::<_, Error>(Reply { status, location, body: response.bytes(MAX_BODY_BYTES).await? })
+        Ok::<_, Error>(HttpResponse { status, location, body: response.bytes(MAX_BODY_BYTES).await? })
     };
     let unavailable = |why: String| Error::Unavailable(format!("{} {why}", url.authority()));
     let reply = tokio::time::timeout(TIMEOUT, exchange).await;
@@ -44,7 +44,7 @@ pub(super) async fn exchange(
 /// Fetches a JSON object, following redirects within the origin. `None` means that there is none at this URL.
 async fn get(http: &toolway_egress::Client, mut url: Url) -> Result<Option<Document>, Error> {
     for _ in 0..=MAX_REDIRECTS {
-        let reply = match exchange(http, &url, HeaderMap::new(), Bytes::new()).await {
+        let reply = match send(http, &url, HeaderMap::new(), Bytes::new()).await {
             // An oversized body is not metadata: many sites answer an unknown path with a long web page.
             Err(Error::Network(toolway_egress::Error::TooLarge(_))) => break,
             outcome => outcome?,
@@ -83,7 +83,7 @@ pub(super) async fn first_document<T>(
     failure.map_or(Ok(None), Err)
 }
 
-impl Reply {
+impl HttpResponse {
     #[cfg(test)]
     pub(super) fn new(status: u16, body: &str) -> Self {
         Self { status: status.try_into().unwrap(), location: None, body: body.to_owned().into() }
@@ -128,7 +128,7 @@ mod tests {
     use super::*;
 
     fn refusal(status: u16, body: &str) -> String {
-        Reply::new(status, body).read("access_token", &["s3cret".into()]).err().unwrap().to_string()
+        HttpResponse::new(status, body).read("access_token", &["s3cret".into()]).err().unwrap().to_string()
     }
 
     #[test]

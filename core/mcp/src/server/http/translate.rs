@@ -3,7 +3,7 @@
 
 use http::StatusCode;
 
-use super::{mend, older, reply::Out, work::Outcome};
+use super::{downgrade, invocation::HandlerResult, repair, reply::ResponseMessage};
 use crate::{
     Feature, Question, RawJson, Revision, RpcError, message,
     raw::scan::{self, PickError, Trust},
@@ -13,8 +13,8 @@ use crate::{
 /// The legacy error code for a request that cannot proceed until the user has visited a URL.
 const URL_ELICITATION_REQUIRED: i64 = -32042;
 
-pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> Out {
-    let result = match outcome.map_err(mend::error) {
+pub(super) fn modern_response(id: &RawJson, method: &str, outcome: HandlerResult) -> ResponseMessage {
+    let result = match outcome.map_err(repair::error) {
         Ok(result) => adapt(method, result, Era::Modern),
         Err(error) => {
             let (status, error) = match error.code() {
@@ -24,12 +24,12 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
                 URL_ELICITATION_REQUIRED => (StatusCode::OK, error.with_code(RpcError::INTERNAL)),
                 _ => (StatusCode::OK, error),
             };
-            return Out::Last(status, message::reply(id, &Err(error)));
+            return ResponseMessage::Final(status, message::reply(id, &Err(error)));
         }
     };
     let mut message = message::envelope(result.as_bytes().len() + 128);
     message.raw("id", id);
-    match scan::pick(result.as_bytes(), Trust::Valid, &["resultType"]) {
+    match scan::pick_members(result.as_bytes(), Trust::Valid, &["resultType"]) {
         Ok([Some(br#""complete""#)]) => message.raw("result", &result),
         Ok([None]) | Err(PickError::NotAnObject) => message.object("result", |members| {
             members.value("resultType", "complete");
@@ -39,28 +39,33 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: Outcome) -> O
         // for input while bypassing every check.
         _ => message.raw("result", &result.with("resultType", Some(RawJson::of("complete")))),
     }
-    Out::Last(StatusCode::OK, message.finish())
+    ResponseMessage::Final(StatusCode::OK, message.finish())
 }
 
-pub(super) fn legacy_response(id: &RawJson, method: &str, revision: Revision, outcome: Outcome) -> Out {
+pub(super) fn legacy_response(
+    id: &RawJson,
+    method: &str,
+    revision: Revision,
+    outcome: HandlerResult,
+) -> ResponseMessage {
     let is_missing_resource = |error: &RpcError| {
         let names_uri = || error.as_json().get("data")?.get("uri");
         method == "resources/read" && error.code() == RpcError::INVALID_PARAMS && names_uri().is_some()
     };
-    let outcome = match outcome.map_err(mend::error) {
-        Ok(result) => Ok(older::with_known_content(method, revision, adapt(method, result, Era::Legacy))),
+    let outcome = match outcome.map_err(repair::error) {
+        Ok(result) => Ok(downgrade::with_known_content(method, revision, adapt(method, result, Era::Legacy))),
         Err(error) if is_missing_resource(&error) => Err(error.with_code(RpcError::RESOURCE_NOT_FOUND)),
         failed => failed,
     };
-    Out::Last(StatusCode::OK, message::reply(id, &outcome))
+    ResponseMessage::Final(StatusCode::OK, message::reply(id, &outcome))
 }
 
 /// Repairs a result, and adds or removes what differs between the eras.
 fn adapt(method: &str, result: RawJson, era: Era) -> RawJson {
-    let result = mend::result(method, result);
+    let result = repair::result(method, result);
     let result = match method {
         "tools/call" if era == Era::Modern => return result,
-        "tools/call" => return older::with_object_content(result),
+        "tools/call" => return downgrade::with_object_content(result),
         "tools/list" => {
             let tools = result.get("tools").map(|tools| tools.items()).unwrap_or_default();
             result.with("tools", Some(RawJson::array(tools.into_iter().map(|tool| adapt_tool(tool, era)))))
@@ -96,7 +101,7 @@ fn adapt_tool(mut tool: RawJson, era: Era) -> RawJson {
     {
         tool = tool.with("outputSchema", None);
     }
-    older::with_object_properties(tool)
+    downgrade::with_object_properties(tool)
 }
 
 /// Writes a question as the JSON-RPC request that a legacy server sends.

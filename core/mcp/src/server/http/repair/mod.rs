@@ -7,7 +7,7 @@ mod shape;
 
 use std::borrow::Cow;
 
-use self::{output_schema::Addresses, shape::Shape};
+use self::{output_schema::UsedIds, shape::Shape};
 use crate::{Description, List, RawJson, RpcError};
 
 /// The deepest nesting allowed in a member of a list item. The JSON parsers of Rust and Python clients give up at 128
@@ -15,17 +15,17 @@ use crate::{Description, List, RawJson, RpcError};
 const MAX_DEPTH: usize = 100;
 
 pub(super) fn description(mut description: Description) -> Description {
-    description.identity = protocol::IDENTITY.mend(without_lone_surrogates(description.identity));
-    description.capabilities = protocol::CAPABILITIES.mend(description.capabilities);
+    description.identity = protocol::IDENTITY.repair(without_lone_surrogates(description.identity));
+    description.capabilities = protocol::CAPABILITIES.repair(description.capabilities);
     description
 }
 
 pub(super) fn result(method: &str, result: RawJson) -> RawJson {
     match method {
-        "tools/call" => protocol::TOOL_RESULT.mend(result),
-        "prompts/get" => protocol::PROMPT_RESULT.mend(result),
-        "resources/read" => protocol::RESOURCE_RESULT.mend(result),
-        "completion/complete" => protocol::COMPLETION_RESULT.mend(result),
+        "tools/call" => protocol::TOOL_RESULT.repair(result),
+        "prompts/get" => protocol::PROMPT_RESULT.repair(result),
+        "resources/read" => protocol::RESOURCE_RESULT.repair(result),
+        "completion/complete" => protocol::COMPLETION_RESULT.repair(result),
         _ => result,
     }
 }
@@ -33,7 +33,7 @@ pub(super) fn result(method: &str, result: RawJson) -> RawJson {
 /// Repairs an error object. A client ignores a malformed one, and would keep waiting for a response.
 pub(super) fn error(error: RpcError) -> RpcError {
     let object = if error.0.is_object() { error.0 } else { [("message", error.0)].into_iter().collect() };
-    RpcError(protocol::ERROR.mend(object))
+    RpcError(protocol::ERROR.repair(object))
 }
 
 /// Repairs the result of a list, and drops the items that cannot be repaired. The time grows with the list, so call it
@@ -45,18 +45,18 @@ pub(super) fn list(list: List, result: RawJson) -> RawJson {
         List::Resources => &protocol::RESOURCE,
         List::ResourceTemplates => &protocol::TEMPLATE,
     };
-    let mut addresses = Addresses::default();
-    let mend = |item: RawJson| {
+    let mut addresses = UsedIds::default();
+    let repair = |item: RawJson| {
         let item = without_deep_members(without_lone_surrogates(item));
-        let item = shape.judge(&item).applied_to(item)?;
+        let item = shape.check(&item).applied_to(item)?;
         // Drop an output schema that clients cannot compile. The tool's results keep their `structuredContent`, which
         // the client then does not validate.
         let is_refused = item.get("outputSchema").is_some_and(|it| !output_schema::is_portable(&it, &mut addresses));
         Some(if is_refused { item.with("outputSchema", None) } else { item })
     };
     let items = result.get(list.member()).map(|items| items.items()).unwrap_or_default();
-    let items = RawJson::array(items.into_iter().filter_map(mend));
-    protocol::PAGE.mend(result).with(list.member(), Some(items))
+    let items = RawJson::array(items.into_iter().filter_map(repair));
+    protocol::PAGE.repair(result).with(list.member(), Some(items))
 }
 
 fn without_deep_members(item: RawJson) -> RawJson {
@@ -89,7 +89,7 @@ fn depth(value: &RawJson) -> usize {
 /// Replaces lone surrogates, as are left by cutting text inside an emoji. Python rejects a whole message that has one.
 fn without_lone_surrogates(value: RawJson) -> RawJson {
     match toolway_egress::replace_lone_surrogates(value.as_str()) {
-        Cow::Owned(mended) => RawJson::parse(mended).unwrap_or(value),
+        Cow::Owned(repaired) => RawJson::parse(repaired).unwrap_or(value),
         Cow::Borrowed(_) => value,
     }
 }
@@ -100,8 +100,8 @@ mod tests {
 
     #[test]
     fn a_capability_that_is_only_a_switch_becomes_an_object_or_goes() {
-        let mended = protocol::CAPABILITIES.mend(RawJson::literal(r#"{"tools":true,"prompts":false}"#));
-        assert_eq!(mended.as_str(), r#"{"tools":{}}"#);
+        let repaired = protocol::CAPABILITIES.repair(RawJson::literal(r#"{"tools":true,"prompts":false}"#));
+        assert_eq!(repaired.as_str(), r#"{"tools":{}}"#);
     }
 
     #[test]

@@ -21,10 +21,10 @@ fn has_null_flag(keywords: &Keywords) -> bool {
 }
 
 /// Whether any part of a schema has a quirk, so that it must be rewritten before it is compiled.
-pub(super) fn is_used_in(schema: &RawJson) -> bool {
-    budget::spend();
+pub(super) fn has_quirks(schema: &RawJson) -> bool {
+    budget::check();
     if !schema.is_object() {
-        return schema.items().iter().any(is_used_in);
+        return schema.items().iter().any(has_quirks);
     }
     let keywords = keywords_of(schema);
     let is_list = |value: &RawJson| value.as_bytes().starts_with(b"[");
@@ -33,7 +33,7 @@ pub(super) fn is_used_in(schema: &RawJson) -> bool {
         || !required_only_in_responses(&keywords).is_empty()
         || keywords.get("enum").is_some_and(|values| is_list(values) && values.items().is_empty())
         || keywords.get("pattern").and_then(RawJson::text).is_some_and(|it| is_misread(&it))
-        || keywords.values().any(is_used_in)
+        || keywords.values().any(has_quirks)
 }
 
 /// Whether a schema allows `null` in a way that JSON Schema does not recognize, such as `nullable: true`.

@@ -6,14 +6,14 @@ use crate::RawJson;
 
 pub(super) enum Shape {
     Text,
-    Flag,
+    Boolean,
     Integer,
     /// A number from 0 to 1.
-    Fraction,
+    UnitInterval,
     /// An RFC 3339 timestamp with a time zone.
     Time,
     /// One of these strings.
-    Word(&'static [&'static str]),
+    OneOf(&'static [&'static str]),
     /// An object with these members, and any others.
     Object(&'static [Member]),
     /// An array of items in this shape. Items that cannot be repaired are dropped.
@@ -32,7 +32,7 @@ pub(super) enum Fallback {
     /// Use this JSON instead.
     Use(&'static str),
     /// Use the value's JSON text as a string, or an empty string if it is absent or `null`.
-    Spell,
+    Stringify,
     /// Use the value of this other member.
     Copy(&'static str),
 }
@@ -40,7 +40,7 @@ pub(super) enum Fallback {
 /// The result of checking a value against a shape.
 pub(super) enum Verdict {
     Fits,
-    Mended(RawJson),
+    Repaired(RawJson),
     Unusable,
 }
 
@@ -53,7 +53,7 @@ impl Verdict {
     pub(super) fn applied_to(self, value: RawJson) -> Option<RawJson> {
         match self {
             Self::Fits => Some(value),
-            Self::Mended(mended) => Some(mended),
+            Self::Repaired(repaired) => Some(repaired),
             Self::Unusable => None,
         }
     }
@@ -61,31 +61,31 @@ impl Verdict {
 
 impl Shape {
     /// Repairs `value` to have this shape. A value that already fits, or cannot be repaired, is returned unchanged.
-    pub(super) fn mend(&self, value: RawJson) -> RawJson {
-        match self.judge(&value) {
-            Verdict::Mended(mended) => mended,
+    pub(super) fn repair(&self, value: RawJson) -> RawJson {
+        match self.check(&value) {
+            Verdict::Repaired(repaired) => repaired,
             Verdict::Fits | Verdict::Unusable => value,
         }
     }
 
-    pub(super) fn judge(&self, value: &RawJson) -> Verdict {
+    pub(super) fn check(&self, value: &RawJson) -> Verdict {
         match self {
             Self::Text => Verdict::of(value.as_bytes().starts_with(b"\"")),
-            Self::Flag => match value.as_str() {
+            Self::Boolean => match value.as_str() {
                 "true" | "false" => Verdict::Fits,
-                r#""true""# | "1" => Verdict::Mended(RawJson::literal("true")),
-                r#""false""# | "0" => Verdict::Mended(RawJson::literal("false")),
+                r#""true""# | "1" => Verdict::Repaired(RawJson::literal("true")),
+                r#""false""# | "0" => Verdict::Repaired(RawJson::literal("false")),
                 _ => Verdict::Unusable,
             },
             Self::Integer => {
                 Verdict::of(value.read::<f64>().is_ok_and(|it| it.fract() == 0.0 && it.abs() < 2f64.powi(53)))
             }
-            Self::Fraction => Verdict::of(value.read::<f64>().is_ok_and(|it| (0.0..=1.0).contains(&it))),
+            Self::UnitInterval => Verdict::of(value.read::<f64>().is_ok_and(|it| (0.0..=1.0).contains(&it))),
             Self::Time => Verdict::of(value.text().is_some_and(|text| is_time(&text))),
-            Self::Word(words) => Verdict::of(value.text().is_some_and(|text| words.contains(&&*text))),
-            Self::Object(members) => judge_object(members, value),
-            Self::List(shape) => judge_list(shape, value),
-            Self::Custom(judge) => judge(value),
+            Self::OneOf(words) => Verdict::of(value.text().is_some_and(|text| words.contains(&&*text))),
+            Self::Object(members) => check_object(members, value),
+            Self::List(shape) => check_list(shape, value),
+            Self::Custom(check) => check(value),
         }
     }
 }
@@ -96,7 +96,7 @@ fn is_time(text: &str) -> bool {
     is_plain && DateTime::parse_from_rfc3339(text).is_ok_and(|time| time.nanosecond() < 1_000_000_000)
 }
 
-fn judge_object(members: &[Member], object: &RawJson) -> Verdict {
+fn check_object(members: &[Member], object: &RawJson) -> Verdict {
     if !object.is_object() {
         return Verdict::Unusable;
     }
@@ -110,34 +110,34 @@ fn judge_object(members: &[Member], object: &RawJson) -> Verdict {
             values[place] = Some(value);
         }
     });
-    let mut mended: Option<RawJson> = None;
+    let mut repaired: Option<RawJson> = None;
     for ((name, shape, fallback), value) in members.iter().zip(values) {
-        let replacement = match (value.as_ref().map(|value| shape.judge(value)), fallback) {
+        let replacement = match (value.as_ref().map(|value| shape.check(value)), fallback) {
             (Some(Verdict::Fits), _) | (None, Fallback::Omit) => continue,
-            (Some(Verdict::Mended(value)), _) => Some(value),
+            (Some(Verdict::Repaired(value)), _) => Some(value),
             (_, Fallback::Omit) => None,
             (_, Fallback::Reject) => return Verdict::Unusable,
             (_, Fallback::Use(json)) => Some(RawJson::literal(json)),
             (_, Fallback::Copy(other)) => object.get(other),
-            (_, Fallback::Spell) => {
+            (_, Fallback::Stringify) => {
                 Some(RawJson::of(value.as_ref().map(RawJson::as_str).filter(|it| *it != "null").unwrap_or_default()))
             }
         };
-        mended = Some(mended.as_ref().unwrap_or(object).with(name, replacement));
+        repaired = Some(repaired.as_ref().unwrap_or(object).with(name, replacement));
     }
-    mended.map_or(Verdict::Fits, Verdict::Mended)
+    repaired.map_or(Verdict::Fits, Verdict::Repaired)
 }
 
-fn judge_list(shape: &Shape, list: &RawJson) -> Verdict {
+fn check_list(shape: &Shape, list: &RawJson) -> Verdict {
     if !list.as_bytes().starts_with(b"[") {
         return Verdict::Unusable;
     }
     let mut items = list.items();
     let mut is_changed = false;
-    items.retain_mut(|item| match shape.judge(item) {
+    items.retain_mut(|item| match shape.check(item) {
         Verdict::Fits => true,
-        Verdict::Mended(mended) => {
-            *item = mended;
+        Verdict::Repaired(repaired) => {
+            *item = repaired;
             is_changed = true;
             true
         }
@@ -146,5 +146,5 @@ fn judge_list(shape: &Shape, list: &RawJson) -> Verdict {
             false
         }
     });
-    if is_changed { Verdict::Mended(RawJson::array(items)) } else { Verdict::Fits }
+    if is_changed { Verdict::Repaired(RawJson::array(items)) } else { Verdict::Fits }
 }

@@ -10,21 +10,21 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{mend, request::Request};
+use super::{repair, request::Request};
 use crate::{
     Event, List, Notice, Peer, Question, RawJson, RpcError, message,
-    server::{Aside, Presence, SharedHandler, Wishes},
+    server::{ClientStatus, NoticeSink, RequestContext, SharedHandler},
 };
 
 /// How long a client has to answer a question.
 pub(super) const MAX_QUESTION_TIME: Duration = Duration::from_secs(600);
 
-pub(super) type Outcome = Result<RawJson, RpcError>;
+pub(super) type HandlerResult = Result<RawJson, RpcError>;
 
 /// The severity of a log line.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Level {
+pub(super) enum LogLevel {
     Debug,
     Info,
     Notice,
@@ -35,7 +35,7 @@ pub(super) enum Level {
     Emergency,
 }
 
-impl Level {
+impl LogLevel {
     pub(super) fn read(level: Option<&RawJson>) -> Result<Self, RpcError> {
         let levels = "debug, info, notice, warning, error, critical, alert or emergency";
         level.and_then(|it| it.read().ok()).ok_or_else(|| RpcError::invalid_params(format!("a log level is {levels}")))
@@ -49,43 +49,43 @@ impl Level {
 
 /// Which of a request's notifications the client has asked for.
 #[derive(Default)]
-pub(super) struct Filter {
+pub(super) struct NoticeFilter {
     pub(super) progress_token: Option<RawJson>,
-    pub(super) level: Option<Level>,
+    pub(super) level: Option<LogLevel>,
 }
 
 /// The next thing that a running handler has produced.
 pub(super) enum Step {
     Notification(RawJson),
     Question(Question),
-    Done(Outcome),
+    Done(HandlerResult),
 }
 
 /// One call of `Handler::handle`. Dropping it cancels the request.
-pub(super) struct Work {
-    future: BoxFuture<'static, Outcome>,
-    outcome: Option<Outcome>,
+pub(super) struct Invocation {
+    future: BoxFuture<'static, HandlerResult>,
+    outcome: Option<HandlerResult>,
     events: mpsc::Receiver<Event>,
-    pub(super) filter: Filter,
-    pub(super) presence: watch::Sender<Presence>,
+    pub(super) filter: NoticeFilter,
+    pub(super) client_status: watch::Sender<ClientStatus>,
 }
 
-impl Work {
+impl Invocation {
     pub(super) fn start(
         handler: SharedHandler,
         request: &Request,
-        wishes: Wishes,
-        filter: Filter,
-        aside: Option<Arc<dyn Aside>>,
+        context: RequestContext,
+        filter: NoticeFilter,
+        sink: Option<Arc<dyn NoticeSink>>,
     ) -> Self {
-        let (presence, watched) = watch::channel(Presence::Reading);
-        let wishes = Wishes { logs: filter.level.is_some(), presence: Some(watched), ..wishes };
-        let (peer, events) = Peer::new(wishes, aside);
+        let (client_status, watched) = watch::channel(ClientStatus::Reading);
+        let context = RequestContext { logs: filter.level.is_some(), client_status: Some(watched), ..context };
+        let (peer, events) = Peer::new(context, sink);
         let mut future = handler.handle(request.method.clone(), request.params.clone(), peer);
         if let Some(list) = List::of_method(&request.method) {
-            future = mended_list(list, future).boxed();
+            future = repaired_list(list, future).boxed();
         }
-        Self { future, outcome: None, events, filter, presence }
+        Self { future, outcome: None, events, filter, client_status }
     }
 
     /// Waits for the next step. Events that the handler sent before it finished come before `Step::Done`. Cancel safe.
@@ -149,7 +149,7 @@ fn failed(_: JoinError) -> RpcError {
     RpcError::new(RpcError::INTERNAL, "the server failed")
 }
 
-async fn mended_list(list: List, listing: BoxFuture<'static, Outcome>) -> Outcome {
+async fn repaired_list(list: List, listing: BoxFuture<'static, HandlerResult>) -> HandlerResult {
     let result = listing.await?;
-    spawn_blocking(move || mend::list(list, result)).await.map_err(failed)
+    spawn_blocking(move || repair::list(list, result)).await.map_err(failed)
 }

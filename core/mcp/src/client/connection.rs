@@ -12,14 +12,14 @@ use serde_json::json;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::lost::Symptom;
+use super::session_loss::ErrorSignature;
 use crate::{
     Abilities, CallOptions, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport,
     headers::{self, Headers},
     message,
     revision::Era,
-    router::{Call, Outcome, Purpose, Router},
-    transport::{Outgoing, Wire},
+    router::{Call, CallResult, Purpose, Router},
+    transport::{OpenTransport, Outgoing},
 };
 
 const OUTBOX_CAPACITY: usize = 256;
@@ -28,7 +28,7 @@ const OUTBOX_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A request's method and parameters, before it gets an id and is serialized for an era.
 #[derive(Clone)]
-pub(crate) struct Draft<'a> {
+pub(crate) struct RequestParts<'a> {
     pub(crate) method: &'a str,
     pub(crate) params: Vec<(&'a str, RawJson)>,
     /// The caller's own members of `_meta`.
@@ -37,35 +37,35 @@ pub(crate) struct Draft<'a> {
     pub(crate) headers: Headers,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> RequestParts<'a> {
     pub(crate) fn new(method: &'a str, params: impl Into<Vec<(&'a str, RawJson)>>) -> Self {
         Self { method, params: params.into(), meta: Vec::new(), headers: Vec::new() }
     }
 }
 
-pub(crate) struct Link {
+pub(crate) struct Connection {
     pub(crate) router: Arc<Router>,
-    pub(crate) wire: Wire,
+    pub(crate) transport: OpenTransport,
     /// The protocol version and client info, which every modern request carries in its `_meta`.
-    introduction: RawJson,
+    identity_meta: RawJson,
     capabilities: RawJson,
     /// The error with which the server refuses every request. It is set once a probe has confirmed that the session is
     /// lost.
-    pub(super) symptom: OnceLock<Symptom>,
+    pub(super) lost_session_error: OnceLock<ErrorSignature>,
 }
 
 /// Closes the connection when dropped. Background tasks hold a plain `Arc`, so they do not keep it open.
-pub(crate) struct OwnedLink(pub(crate) Arc<Link>);
+pub(crate) struct ConnectionGuard(pub(crate) Arc<Connection>);
 
-impl Deref for OwnedLink {
-    type Target = Arc<Link>;
+impl Deref for ConnectionGuard {
+    type Target = Arc<Connection>;
 
-    fn deref(&self) -> &Arc<Link> {
+    fn deref(&self) -> &Arc<Connection> {
         &self.0
     }
 }
 
-impl Drop for OwnedLink {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         self.0.close();
     }
@@ -81,29 +81,34 @@ fn with_extensions(capabilities: impl Iterator<Item = (&'static str, RawJson)>, 
     capabilities.chain([("extensions", options.extensions.iter().cloned().chain([tasks]).collect())]).collect()
 }
 
-impl Link {
-    pub(crate) async fn open(endpoint: &Endpoint, kind: Transport, options: &Options) -> Result<OwnedLink, Error> {
+impl Connection {
+    pub(crate) async fn open(
+        endpoint: &Endpoint,
+        kind: Transport,
+        options: &Options,
+    ) -> Result<ConnectionGuard, Error> {
         let (outbox, queued) = mpsc::channel(OUTBOX_CAPACITY);
         let router = Arc::new(Router::new(options.clone(), outbox));
         let capabilities = with_extensions(options.capabilities(), options);
-        let introduction = [
+        let identity_meta = [
             ("io.modelcontextprotocol/protocolVersion", RawJson::of(Revision::MODERN.as_str())),
             ("io.modelcontextprotocol/clientInfo", client_info()),
         ];
-        let introduction = introduction.into_iter().collect();
-        let wire = Wire::open(endpoint, kind, &router).await?;
-        let link = Arc::new(Self { router, wire, introduction, capabilities, symptom: OnceLock::new() });
-        link.router.spawn(link.clone().send_outbox(queued));
-        Ok(OwnedLink(link))
+        let identity_meta = identity_meta.into_iter().collect();
+        let transport = OpenTransport::open(endpoint, kind, &router).await?;
+        let connection =
+            Arc::new(Self { router, transport, identity_meta, capabilities, lost_session_error: OnceLock::new() });
+        connection.router.spawn(connection.clone().send_outbox(queued));
+        Ok(ConnectionGuard(connection))
     }
 
     /// Sends the messages that the router queues. A failure is ignored, since nobody waits for them.
     async fn send_outbox(self: Arc<Self>, mut queued: mpsc::Receiver<(RawJson, TaskTrackerToken)>) {
         let messages = stream::poll_fn(move |cx| queued.poll_recv(cx));
         let sending = messages.for_each_concurrent(OUTBOX_CONCURRENCY, |(message, unsent)| {
-            let link = self.clone();
+            let connection = self.clone();
             async move {
-                let _ = timeout(OUTBOX_TIMEOUT, link.tell(message)).await;
+                let _ = timeout(OUTBOX_TIMEOUT, connection.send_one_way(message)).await;
                 drop(unsent);
             }
         });
@@ -115,27 +120,33 @@ impl Link {
     }
 
     /// Sends a message that expects no reply: a notification, or a reply to the server.
-    pub(crate) async fn tell(&self, body: RawJson) -> Result<(), Error> {
-        self.wire.send(Outgoing { body, id: None, modern_headers: None }, &self.router).await
+    pub(crate) async fn send_one_way(&self, body: RawJson) -> Result<(), Error> {
+        self.transport.send(Outgoing { body, id: None, modern_headers: None }, &self.router).await
     }
 
-    pub(crate) fn begin(&self, purpose: Purpose, timeout: Duration, options: CallOptions) -> Arc<Call> {
+    pub(crate) fn new_call(&self, purpose: Purpose, timeout: Duration, options: CallOptions) -> Arc<Call> {
         Arc::new(Call::new(purpose, self.router.next_id(), timeout, options))
     }
 
     /// Makes a single round trip with a timeout and no event channel, for a request of the client's own.
-    pub(crate) async fn once(&self, draft: &Draft<'_>, era: Era, purpose: Purpose, timeout: Duration) -> Outcome {
-        let call = self.begin(purpose, timeout, CallOptions::default());
-        let ended = call.in_time(pin!(self.exchange(draft, era, &call))).await;
+    pub(crate) async fn request_once(
+        &self,
+        request: &RequestParts<'_>,
+        era: Era,
+        purpose: Purpose,
+        timeout: Duration,
+    ) -> CallResult {
+        let call = self.new_call(purpose, timeout, CallOptions::default());
+        let ended = call.with_timeout(pin!(self.exchange(request, era, &call))).await;
         ended.unwrap_or_else(|limit| Err(call.timed_out(limit)))
     }
 
     /// Sends one round of `call` and waits for its reply. If a legacy server fails it, this also checks whether the
     /// session is lost. Dropping the future cancels the request.
-    pub(crate) async fn exchange(&self, draft: &Draft<'_>, era: Era, call: &Arc<Call>) -> Outcome {
+    pub(crate) async fn exchange(&self, request: &RequestParts<'_>, era: Era, call: &Arc<Call>) -> CallResult {
         let sent_before = call.sent.load(Relaxed);
-        let outcome = match self.round_trip(draft, era, call).await {
-            Err(error) if era == Era::Legacy && matches!(call.purpose, Purpose::Work | Purpose::Upkeep) => {
+        let outcome = match self.round_trip(request, era, call).await {
+            Err(error) if era == Era::Legacy && matches!(call.purpose, Purpose::Caller | Purpose::Internal) => {
                 Err(Box::pin(self.check_session(error, call)).await)
             }
             outcome => outcome,
@@ -144,22 +155,22 @@ impl Link {
     }
 
     /// Sends one round of `call` and waits for its reply, without checking for a lost session.
-    pub(super) async fn round_trip(&self, draft: &Draft<'_>, era: Era, call: &Arc<Call>) -> Outcome {
+    pub(super) async fn round_trip(&self, request: &RequestParts<'_>, era: Era, call: &Arc<Call>) -> CallResult {
         let sent_before = call.sent.load(Relaxed);
         let id = if sent_before { self.router.next_id() } else { call.token };
-        let is_modern_http = era == Era::Modern && self.wire.is_streamable_http();
+        let is_modern_http = era == Era::Modern && self.transport.is_streamable_http();
         let outgoing = Outgoing {
-            body: self.write(draft, id, era, call),
+            body: self.serialize(request, id, era, call),
             id: Some(id),
             modern_headers: is_modern_http
-                .then(|| headers::request_headers(draft.method, &draft.params, &draft.headers)),
+                .then(|| headers::request_headers(request.method, &request.params, &request.headers)),
         };
-        let reply = self.router.expect(id, call)?;
+        let reply = self.router.register(id, call)?;
         // Over modern HTTP a request is cancelled by closing its response, so it needs no notification.
-        let by_notice = !is_modern_http && matches!(call.purpose, Purpose::Work | Purpose::Upkeep);
-        let _cancel = CancelOnDrop { router: &self.router, id, by_notice };
+        let sends_cancellation = !is_modern_http && matches!(call.purpose, Purpose::Caller | Purpose::Internal);
+        let _cancel = CancelOnDrop { router: &self.router, id, sends_cancellation };
         let deliver = pin!(async {
-            if let Err(error) = self.wire.send(outgoing, &self.router).await {
+            if let Err(error) = self.transport.send(outgoing, &self.router).await {
                 self.router.complete(id, Err(error));
             }
             std::future::pending().await
@@ -182,29 +193,29 @@ impl Link {
         with_extensions(asked.chain(own_roots.clone()), &self.router.options)
     }
 
-    fn write(&self, draft: &Draft, id: u64, era: Era, call: &Call) -> RawJson {
-        let size: usize = draft.params.iter().map(|(_, value)| value.as_bytes().len()).sum();
-        let is_work = call.purpose == Purpose::Work;
+    fn serialize(&self, request: &RequestParts, id: u64, era: Era, call: &Call) -> RawJson {
+        let size: usize = request.params.iter().map(|(_, value)| value.as_bytes().len()).sum();
+        let is_callers = call.purpose == Purpose::Caller;
         let is_modern = era == Era::Modern;
         let mut message = message::envelope(size + 512);
         message.value("id", &id);
-        message.value("method", draft.method);
+        message.value("method", request.method);
         message.object("params", |params| {
-            for (key, value) in &draft.params {
+            for (key, value) in &request.params {
                 params.raw(key, value);
             }
-            if !is_modern && !is_work {
+            if !is_modern && !is_callers {
                 return;
             }
             params.object("_meta", |meta| {
-                for (key, value) in draft.meta.iter().chain(&call.options.meta) {
+                for (key, value) in request.meta.iter().chain(&call.options.meta) {
                     meta.raw(key, value);
                 }
-                if is_work {
+                if is_callers {
                     meta.value("progressToken", &call.token);
                 }
                 if is_modern {
-                    meta.splice(&self.introduction);
+                    meta.splice(&self.identity_meta);
                     meta.raw("io.modelcontextprotocol/clientCapabilities", &self.capabilities_for(call));
                 }
                 if is_modern && call.options.logs {
@@ -220,14 +231,14 @@ impl Link {
 struct CancelOnDrop<'a> {
     router: &'a Router,
     id: u64,
-    by_notice: bool,
+    sends_cancellation: bool,
 }
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        if self.router.abandon(self.id) && self.by_notice {
+        if self.router.abandon(self.id) && self.sends_cancellation {
             let params = RawJson::of(&json!({"requestId": self.id}));
-            self.router.post(message::notification("notifications/cancelled", Some(&params)));
+            self.router.send_later(message::notification("notifications/cancelled", Some(&params)));
         }
     }
 }
