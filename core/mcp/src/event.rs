@@ -163,6 +163,7 @@ impl Question {
                 content.push((name, default));
             }
         }
+
         let others = result.members().into_iter().filter(|(key, _)| key != "content");
         Some(others.chain([("content".to_owned(), content.into_iter().collect())]).collect())
     }

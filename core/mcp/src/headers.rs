@@ -108,6 +108,7 @@ impl ParamHeaders {
         if let Some(items) = schema.as_array() {
             return items.iter().try_for_each(|item| self.collect(item, None));
         }
+
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             match keyword.as_str() {
                 KEYWORD => self.add(value, schema, path)?,
@@ -137,6 +138,7 @@ impl ParamHeaders {
         if self.0.len() >= MAX_PARAM_HEADERS || self.0.iter().any(|(taken, _)| *taken == name) {
             return Err("x-mcp-header names a header twice, or more than 100");
         }
+
         self.0.push((name, path.to_vec()));
         Ok(())
     }

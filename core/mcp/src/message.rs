@@ -38,6 +38,7 @@ impl Message {
         if !bytes.trim_ascii_start().starts_with(b"[") {
             return Some(vec![Self::parse_object(bytes, bytes, strictness)?]);
         }
+
         let mut batch = Vec::new();
         scan::items(bytes, Trust::Unchecked, |item| {
             if batch.len() <= MAX_BATCH {
@@ -58,6 +59,7 @@ impl Message {
         if strictness == Strictness::Strict && jsonrpc.is_none() {
             return None;
         }
+
         let raw = |part| RawJson::from_part(bytes, part);
         if let Some(method) = method {
             let method = scan::text(method)?.into_owned();
@@ -67,6 +69,7 @@ impl Message {
                 None => Self::Notification { method, params },
             });
         }
+
         let outcome = match error {
             Some(error) => Err(RpcError(raw(error))),
             // Some servers write an empty result as `null`.
@@ -83,6 +86,7 @@ pub(crate) fn repair_json(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     let mut valid = String::with_capacity(text.len());
     let mut is_in_string = false;
+
     for piece in text.split_inclusive('"') {
         if is_in_string {
             valid.push_str(piece);
@@ -142,6 +146,7 @@ pub(crate) fn id_of_truncated(head: &[u8], tail: &[u8]) -> Option<u64> {
     if is_request {
         return None;
     }
+
     let id_start = memchr::memmem::rfind(tail, br#""id""#)?;
     id_in([b"{", &tail[id_start..]])
 }

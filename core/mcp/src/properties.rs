@@ -19,15 +19,18 @@ pub fn framing(input: &[u8]) -> bool {
     assert!(messages.is_none() || raw.is_some(), "a message is JSON");
     assert!(messages.is_some() || Message::parse(&bytes, Strictness::Strict).is_none(), "strictness only refuses");
     let id_at_edges = message::id_of_truncated(input, input);
+
     // Some valid JSON, such as `1e400`, cannot be represented as a `Value`.
     let Some((raw, value)) = raw.zip(serde_json::from_slice::<Value>(input).ok()) else { return false };
     assert_eq!(raw.one_line().read::<Value>().ok().as_ref(), Some(&value));
     if Arguments::parse(bytes.clone()).is_ok() {
         assert_eq!(raw.count(), count(&value), "arguments that are taken repeat no key");
     }
+
     let Some(messages) = messages else { return false };
     let objects = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
     assert_eq!(messages.len(), objects.len());
+
     for (message, object) in messages.into_iter().zip(objects) {
         if let Message::Reply { id: id @ Some(_), .. } = &message {
             let may_mislead = value.is_array() || input.contains(&b'\\');
@@ -43,6 +46,7 @@ fn compare(message: Message, object: &Value) {
         Value::Null => assert_eq!(part.as_str(), "{}"),
         expected => assert_eq!(part.read::<Value>().ok().as_ref(), Some(expected)),
     };
+
     match message {
         Message::Request { id, method, params } => {
             assert_eq!(object["method"], method);

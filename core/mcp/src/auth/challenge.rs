@@ -22,6 +22,7 @@ impl Challenge {
         if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return None;
         }
+
         let values = headers.get_all(WWW_AUTHENTICATE).iter().chain(headers.get_all(REMAPPED));
         let params: Vec<_> = values.flat_map(|value| parse(&String::from_utf8_lossy(value.as_bytes()))).collect();
         let param = |name: &str| {
@@ -50,6 +51,7 @@ fn parse(header: &str) -> Vec<Param> {
     let mut params = Vec::new();
     let mut is_bearer = true;
     let mut rest = header;
+
     // Only a word at the start or after a comma names a scheme.
     let mut may_be_scheme = true;
     loop {
@@ -57,6 +59,7 @@ fn parse(header: &str) -> Vec<Param> {
         if word.is_empty() {
             return params;
         }
+
         may_be_scheme |= rest[..rest.len() - word.len()].contains(',');
         let (name, after) = word.split_at(word.find([' ', '\t', ',', ';', '=']).unwrap_or(word.len()));
         rest = after;
@@ -77,6 +80,7 @@ fn split_value(text: &str) -> (String, &str) {
         let (value, rest) = text.split_at(text.find([' ', '\t', ',', ';']).unwrap_or(text.len()));
         return (value.to_owned(), rest);
     };
+
     let mut value = String::new();
     let mut characters = quoted.chars();
     while let Some(character) = characters.next() {

@@ -14,7 +14,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::session_loss::ErrorSignature;
 use crate::{
-    Abilities, CallOptions, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport,
+    CallOptions, Endpoint, Error, ErrorKind, Feature, Options, RawJson, Revision, Transport,
     headers::{self, Headers},
     message,
     revision::Era,
@@ -165,6 +165,7 @@ impl Connection {
             modern_headers: is_modern_http
                 .then(|| headers::request_headers(request.method, &request.params, &request.headers)),
         };
+
         let reply = self.router.register(id, call)?;
         // Over modern HTTP a request is cancelled by closing its response, so it needs no notification.
         let sends_cancellation = !is_modern_http && matches!(call.purpose, Purpose::Caller | Purpose::Internal);
@@ -175,6 +176,7 @@ impl Connection {
             }
             std::future::pending().await
         });
+
         tokio::select! {
             biased;
             never = deliver => never,
@@ -184,18 +186,25 @@ impl Connection {
 
     /// The capabilities to declare in a modern request: the call's own if it has any, or else the connection's.
     fn capabilities_for(&self, call: &Call) -> RawJson {
-        let differs = |it: &&Abilities| !self.router.options.features.is_empty() || it.0 != RawJson::empty_object();
-        let Some(abilities) = call.options.abilities.as_ref().filter(differs) else { return self.capabilities.clone() };
+        let options = &self.router.options;
+        let Some(abilities) = &call.options.abilities else { return self.capabilities.clone() };
+        if options.features.is_empty() && abilities.0 == RawJson::empty_object() {
+            // Neither declares a feature, so the object that is already built is the right one.
+            return self.capabilities.clone();
+        }
+
+        let mut declared: Vec<_> = abilities.declared(&Feature::ALL).collect();
         // Configured roots are always declared, because the router answers `roots/list` from them by itself.
-        let own_roots = self.router.options.roots.as_ref().map(|_| Feature::Roots.capability());
-        let asked =
-            abilities.declared(&Feature::ALL).filter(|(name, _)| own_roots.as_ref().is_none_or(|it| it.0 != *name));
-        with_extensions(asked.chain(own_roots.clone()), &self.router.options)
+        if options.roots.is_some() {
+            declared.retain(|(name, _)| *name != Feature::Roots.name());
+            declared.push(Feature::Roots.capability());
+        }
+        with_extensions(declared.into_iter(), options)
     }
 
     fn serialize(&self, request: &RequestParts, id: u64, era: Era, call: &Call) -> RawJson {
         let size: usize = request.params.iter().map(|(_, value)| value.as_bytes().len()).sum();
-        let is_callers = call.purpose == Purpose::Caller;
+        let is_for_caller = call.purpose == Purpose::Caller;
         let is_modern = era == Era::Modern;
         let mut message = message::envelope(size + 512);
         message.value("id", &id);
@@ -204,14 +213,14 @@ impl Connection {
             for (key, value) in &request.params {
                 params.raw(key, value);
             }
-            if !is_modern && !is_callers {
+            if !is_modern && !is_for_caller {
                 return;
             }
             params.object("_meta", |meta| {
                 for (key, value) in request.meta.iter().chain(&call.options.meta) {
                     meta.raw(key, value);
                 }
-                if is_callers {
+                if is_for_caller {
                     meta.value("progressToken", &call.token);
                 }
                 if is_modern {

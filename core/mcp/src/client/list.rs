@@ -50,16 +50,19 @@ impl Client {
         let method = list.method();
         let is_declared = self.info().offers(&[list.capability()]);
         let mut listing = Listing { items: Vec::new(), ttl: None };
+
         // Some servers declare no capability at all, and still have lists.
         if !is_declared && !self.info().capabilities.members().is_empty() {
             return Ok(listing);
         }
+
         let is_end = |cursor: &str| cursor == "null" || (cursor == EMPTY && !self.is_modern());
         let max_bytes = self.0.connection.router.options.max_result_bytes;
         let mut request = RequestParts::new(method, []);
         let mut cursors = HashSet::new();
         let mut bytes = 0;
         let mut values = 0;
+
         loop {
             let page = match self.send_internal(&request).await {
                 Err(error) if cursors.is_empty() && error.has_code(RpcError::METHOD_NOT_FOUND) => return Ok(listing),
@@ -72,10 +75,12 @@ impl Client {
                     ErrorKind::Protocol(format!("{method} has more than {MAX_VALUES} JSON values")).maybe_sent()
                 );
             }
+
             let page = page.members();
             let part = |name| page.iter().find(|(key, _)| key == name).map(|(_, value)| value);
             let items = part(list.member()).map(|items| self.0.connection.router.options.masked(items.clone()).items());
             let items = items.unwrap_or_default();
+
             // In the modern revision an empty string is a valid cursor. But some servers send it to mean "no more
             // pages", and answer it with the first page again.
             if request.params.iter().any(|(_, cursor)| cursor.as_str() == EMPTY)
@@ -83,6 +88,7 @@ impl Client {
             {
                 return Ok(listing);
             }
+
             listing.items.extend(items);
             let ttl = part("ttlMs").and_then(|ttl| ttl.read::<f64>().ok()).map(|ms| Duration::from_millis(ms as u64));
             listing.ttl = listing.ttl.into_iter().chain(ttl).min();
@@ -95,9 +101,11 @@ impl Client {
                 ))
                 .maybe_sent());
             }
+
             let Some(cursor) = part("nextCursor").filter(|cursor| !is_end(cursor.as_str())) else {
                 return Ok(listing);
             };
+
             if cursors.insert(cursor.to_string()) {
                 request.params = vec![("cursor", cursor.clone())];
             } else {

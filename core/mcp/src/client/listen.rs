@@ -44,6 +44,7 @@ async fn keep_listening(connection: Arc<Connection>, filter: RawJson, opened: on
     let request = RequestParts::new("subscriptions/listen", [("notifications", filter.clone())]);
     let mut opened = Some(opened);
     let mut reconnect_delay = ReconnectDelay::default();
+
     loop {
         let (events, mut acknowledgements) = mpsc::channel(1);
         let call = connection.new_call(
@@ -63,6 +64,7 @@ async fn keep_listening(connection: Arc<Connection>, filter: RawJson, opened: on
                 ended = &mut listening => break ended,
             }
         };
+
         if let Err(error) = ended {
             // Only these two errors are final. The SDKs' servers, for example, return an internal error while they have
             // too many listeners.
@@ -138,6 +140,7 @@ impl Client {
         if !self.info().offers(&["resources", "subscribe"]) {
             return Err(unsupported());
         }
+
         let mut all = self.0.subscriptions.0.lock().await;
         if let Some(subscribed) = all.get_mut(uri) {
             subscribed.holders += 1;
@@ -147,6 +150,7 @@ impl Client {
             self.send_internal(&RequestParts::new("resources/subscribe", [("uri", RawJson::of(uri))])).await?;
             all.insert(uri.to_owned(), Subscribed { holders: 1, listener: None });
         }
+
         Ok(Subscription {
             connection: self.0.connection.clone(),
             all: self.0.subscriptions.clone(),

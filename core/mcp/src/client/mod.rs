@@ -52,6 +52,7 @@ impl Client {
             Ok(connected) => connected.map_err(Error::into_not_sent)?,
             Err(_) => return Err(ErrorKind::Timeout(limit).not_sent()),
         };
+
         listen::start(&connection, &info).await;
         Ok(Self(Arc::new(ClientInner {
             connection,
@@ -80,6 +81,7 @@ impl Client {
             }
             _ => return Ok(self.info().instructions.clone()),
         };
+
         let result =
             connection.request_once(&request, self.era(), Purpose::Handshake, connection.router.options.timeout).await;
         match result {
@@ -128,6 +130,7 @@ impl Client {
         if options.logs {
             Box::pin(self.enable_logs()).await;
         }
+
         let connection = &self.0.connection;
         let call = connection.new_call(Purpose::Caller, connection.router.options.timeout, options);
         let ended = if self.is_modern() {

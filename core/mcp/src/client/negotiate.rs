@@ -20,9 +20,10 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
     if let Some(Dialect { revision, transport }) = options.last_dialect.filter(|last| !last.revision.is_modern()) {
         match connect_legacy(endpoint, transport, revision, options).await {
             Err(error) if is_refusal(&error) => {}
-            settled => return settled,
+            outcome => return outcome,
         }
     }
+
     let revision = options.revision.filter(|revision| !revision.is_modern());
     let offer = revision.unwrap_or(Revision::LAST_LEGACY);
     let transport = endpoint.first_transport();
@@ -42,7 +43,7 @@ pub(crate) async fn connect(endpoint: &Endpoint, options: &Options) -> Connected
             let connection = Connection::open(endpoint, Transport::Sse, options).await.map_err(more_informative)?;
             initialize(&connection, offer).await.map(|info| (connection, info))
         }
-        settled => settled,
+        outcome => outcome,
     }
 }
 
@@ -75,15 +76,18 @@ async fn connect_either_era(endpoint: &Endpoint, transport: Transport, options: 
     if is_pinned || is_unreachable || matches!(probe_error.kind(), ErrorKind::Credential(_)) {
         return Err(probe_error);
     }
+
     let error = match initialize(&connection, Revision::LAST_LEGACY).await {
         Ok(info) => return Ok((connection, info)),
         Err(error) => error,
     };
+
     // A modern server may check no token for `initialize`, and then refuse it as unknown. The probe's challenge is the
     // real cause.
     if probe_error.challenge().is_some() && is_refusal(&error) {
         return Err(probe_error);
     }
+
     let was_only_slow = matches!(probe_error.kind(), ErrorKind::Timeout(_)) && error.rpc().is_some();
     if was_only_slow || error.has_code(RpcError::UNSUPPORTED_VERSION) {
         return match discover(&connection, options.connect_timeout).await {
@@ -91,6 +95,7 @@ async fn connect_either_era(endpoint: &Endpoint, transport: Transport, options: 
             Err(_) => Err(with_versions(error)),
         };
     }
+
     if transport == Transport::Stdio && matches!(error.kind(), ErrorKind::Closed(_)) {
         // Some servers exit on an unknown method, so start the process again and skip the probe.
         options.stderr.clear();
@@ -152,6 +157,7 @@ async fn initialize(connection: &Connection, offer: Revision) -> Result<ServerIn
         ErrorKind::Protocol("the answer to `initialize` has no protocolVersion, so this is not an MCP server".into())
             .maybe_sent()
     })?;
+
     // A server that echoes a modern revision here is still speaking the legacy protocol.
     let revision = version.parse::<Revision>().map_err(|_| no_common_revision(&[version]))?.min(Revision::LAST_LEGACY);
     connection.transport.set_revision(revision);

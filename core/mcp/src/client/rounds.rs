@@ -34,11 +34,11 @@ pub(crate) async fn modern(connection: &Arc<Connection>, first: &RequestParts<'_
             }
             Some("input_required") => {}
             Some(other) => {
-                return Err(
-                    ErrorKind::Protocol(format!("the result has the unknown type `{}`", excerpt(other))).maybe_sent()
-                );
+                let detail = format!("the result has the unknown type `{}`", excerpt(other));
+                return Err(ErrorKind::Protocol(detail).maybe_sent());
             }
         }
+
         let mut retry = first.clone();
         retry.params.extend(result.get("requestState").map(|state| ("requestState", state)));
         let questions = questions_in(&result);
@@ -71,11 +71,10 @@ fn questions_in(result: &RawJson) -> Vec<(String, RawJson)> {
 /// Collects the answers to one round's questions, as an `inputResponses` object.
 async fn answers(connection: &Connection, questions: Vec<(String, RawJson)>, call: &Arc<Call>) -> CallResult {
     if questions.len() > MAX_QUESTIONS_PER_ROUND {
-        return Err(ErrorKind::Protocol(format!(
-            "the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once"
-        ))
-        .maybe_sent());
+        let detail = format!("the server asks more than {MAX_QUESTIONS_PER_ROUND} questions at once");
+        return Err(ErrorKind::Protocol(detail).maybe_sent());
     }
+
     let answers = questions.into_iter().map(async |(key, request)| {
         let method: String = request.field("method").unwrap_or_default();
         let params = request.get("params").unwrap_or(RawJson::empty_object());
@@ -153,6 +152,7 @@ impl Task {
             state = self.poll(call).await?;
             is_first = false;
         };
+
         self.finished = true;
         outcome
     }

@@ -81,11 +81,11 @@ impl Connection {
         if !may_be_lost || !signature.is_worth_a_probe(self.router.record_failure()) {
             return error;
         }
+
         let may_have_started = call.may_have_started(REFUSAL_TIME);
         let probe = self.new_call(Purpose::Internal, PROBE_TIMEOUT, CallOptions::default());
-        let probed =
-            timeout(PROBE_TIMEOUT, self.round_trip(&RequestParts::new(List::Tools.method(), []), Era::Legacy, &probe))
-                .await;
+        let request = RequestParts::new(List::Tools.method(), []);
+        let probed = timeout(PROBE_TIMEOUT, self.round_trip(&request, Era::Legacy, &probe)).await;
         let Ok(Err(refusal)) = probed else { return error };
         match ErrorSignature::of(&refusal).filter(|it| it.reads_as_session_lost || *it == signature) {
             // Store the probe's error for other requests that failed at the same time. Their own probes are cut short
@@ -94,13 +94,15 @@ impl Connection {
             None if matches!(refusal.kind(), ErrorKind::SessionLost) => {}
             None => return error,
         }
+
         self.router.drain();
         if !self.router.is_established() {
             return error;
         }
-        let was_refused_unrun =
+
+        let was_refused_before_running =
             signature.reads_as_session_lost && !may_have_started && self.lost_session_error.get() == Some(&signature);
-        ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_refused_unrun)
+        ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_refused_before_running)
     }
 }
 

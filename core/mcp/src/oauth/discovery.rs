@@ -71,6 +71,7 @@ impl Discovery {
             }
             None => discover(http, server, challenge).await?,
         };
+
         Ok(Self {
             resource: described.resource.unwrap_or_else(|| canonical(server)),
             scopes: scopes.unwrap_or(described.scopes),
@@ -122,6 +123,7 @@ async fn discover(
             return Ok((own, ResourceMetadata::default()));
         }
     };
+
     if let Some(resource) = &described.resource
         && !Url::parse(resource).is_ok_and(|resource| covers(&resource, server))
     {
@@ -130,6 +132,7 @@ async fn discover(
             for_display(resource)
         )));
     }
+
     let issuer = described.issuer.as_ref().unwrap_or(&origin);
     match Metadata::fetch(http, issuer, server).await? {
         Some(metadata) => Ok((metadata, described)),

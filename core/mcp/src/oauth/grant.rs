@@ -139,12 +139,14 @@ impl GrantParams {
             answer.text("access_token").map(str::trim).filter(|it| authorization("Bearer", it).is_some());
         let access_token =
             access_token.ok_or_else(|| Error::Invalid("the answer has no usable `access_token`".into()))?;
+
         // Servers put many names in `token_type` for a bearer token. Only DPoP and MAC are rejected, because they need
         // a proof of possession that this client does not make.
         if let Some(kind) = answer.text("token_type").filter(|it| ["dpop", "mac"].contains(&&*it.to_ascii_lowercase()))
         {
             return Err(Error::Invalid(format!("the token is of the type {kind}, and not a bearer token")));
         }
+
         Ok(Grant {
             terms: Self { scopes: self.granted_scopes(answer), ..self.clone() },
             access_token: access_token.to_owned(),

@@ -56,10 +56,12 @@ impl Discovery {
         if self.omits("scope") {
             scopes.clear();
         }
+
         if self.is_google() {
             scopes.retain(|scope| scope != OFFLINE);
             return scopes;
         }
+
         // Never request `offline_access` alone: it would replace the server's default scopes.
         if !scopes.is_empty() && includes(&self.metadata.scopes, OFFLINE) && !includes(&scopes, OFFLINE) {
             scopes.push(OFFLINE.into());
@@ -75,9 +77,11 @@ impl Discovery {
         if self.is_google() || includes(scopes, OFFLINE) {
             params.insert("prompt", Some("consent"));
         }
+
         if self.is_google() {
             params.insert("access_type", Some("offline"));
         }
+
         params.retain(|name, _| !endpoint.query_pairs().any(|(own, _)| own == *name));
         params.insert("resource", Some(self.resource.as_str()));
         params.extend(self.params.iter().map(|(name, value)| (name.as_str(), value.as_deref())));
@@ -100,6 +104,7 @@ impl Discovery {
         if !self.metadata.has_pkce {
             return Err(Error::needs_endpoints("its authorization server does not declare PKCE with S256"));
         }
+
         let scopes = self.login_scopes(scopes);
         let verifier = URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
         let scope = scopes.join(" ");
@@ -108,6 +113,7 @@ impl Discovery {
         if !scope.is_empty() {
             params.insert("scope", Some(scope.as_str()));
         }
+
         params.extend([
             ("response_type", Some("code")),
             ("client_id", Some(client.id.as_str())),
@@ -116,6 +122,7 @@ impl Discovery {
             ("code_challenge", Some(challenge.as_str())),
             ("code_challenge_method", Some("S256")),
         ]);
+
         // The endpoint keeps its own query, but no parameter may appear twice (RFC 6749, section 3.1).
         let mut url = endpoint.clone();
         url.query_pairs_mut()
@@ -156,11 +163,13 @@ impl Pending {
         if origin == self.terms.token_endpoint.origin() {
             return Ok(true);
         }
+
         // `iss` comes from the browser, so fetch metadata only from the origin of the configured authorization
         // endpoint.
         if configured.authorization_endpoint.as_ref().is_none_or(|url| url.origin() != origin) {
             return Ok(false);
         }
+
         let metadata = Metadata::fetch(http, iss, &self.terms.server()?).await?;
         Ok(metadata.is_some_and(|it| it.token_endpoint.origin() == self.terms.token_endpoint.origin()))
     }

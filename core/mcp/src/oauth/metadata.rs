@@ -62,11 +62,13 @@ impl Metadata {
         let (Some(issuer), Some(token_endpoint)) = (document.text("issuer"), document.text("token_endpoint")) else {
             return Ok(None);
         };
+
         if !is_same_issuer(issuer, expected_issuer) {
             let asked = for_display(expected_issuer);
             let named = for_display(issuer);
             return Err(Error::needs_endpoints(format_args!("the metadata of {asked} names another issuer, {named}")));
         }
+
         let endpoint = |name| document.text(name).map(|url| require_secure(url, server));
         Ok(Some(Self {
             issuer: issuer.to_owned(),

@@ -86,6 +86,7 @@ fn check_param(name: &str, value: Option<&str>) -> Result<(), Error> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || !name.chars().all(is_plain) {
         return refuse(format!("needs names of 1 to {MAX_NAME_BYTES} letters, digits and `-._:`"));
     }
+
     match (name.to_ascii_lowercase().as_str(), value) {
         (lower, _) if RESERVED_PARAMS.split(' ').any(|reserved| reserved == lower) => {
             refuse(format!("cannot change `{name}`, which the login depends on"))

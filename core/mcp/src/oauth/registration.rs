@@ -108,6 +108,7 @@ impl Discovery {
         let failed =
             |error| Error::Invalid(format!("registering a client failed, so it may need a `client_id`: {error}"));
         let mut refusal = None;
+
         for request in self.registration_requests(redirect_uri) {
             let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
             match send(http, &endpoint, headers, request.to_string().into()).await?.read("client_id", &[]) {
@@ -128,10 +129,12 @@ impl Discovery {
         if !grant_types.is_empty() && !includes(grant_types, "refresh_token") {
             base["grant_types"] = json!(["authorization_code"]);
         }
+
         let mut methods = vec![self.preferred_auth_method()];
         if methods[0] != Some(NO_SECRET) && includes(&self.metadata.auth_methods, NO_SECRET) {
             methods.push(Some(NO_SECRET));
         }
+
         let scope = self.login_scopes(self.scopes.clone()).join(" ");
         let mut requests = Vec::new();
         for method in methods {
@@ -139,6 +142,7 @@ impl Discovery {
             if let Some(method) = method {
                 request["token_endpoint_auth_method"] = method.into();
             }
+
             if !scope.is_empty() {
                 let mut with_scope = request.clone();
                 with_scope["scope"] = scope.as_str().into();
@@ -158,6 +162,7 @@ impl Discovery {
         if let Some(method) = assigned {
             client.posts_secret = method == SECRET_POST;
         }
+
         let scopes = self.login_scopes(self.scopes.clone());
         client.validity = Validity {
             has_default_scopes: !scopes.is_empty() && request["scope"].is_null(),

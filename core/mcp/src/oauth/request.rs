@@ -32,6 +32,7 @@ pub(super) async fn send(
         let location = response.header("location").map(str::to_owned);
         Ok::<_, Error>(HttpResponse { status, location, body: response.bytes(MAX_BODY_BYTES).await? })
     };
+
     let unavailable = |why: String| Error::Unavailable(format!("{} {why}", url.authority()));
     let reply = tokio::time::timeout(TIMEOUT, exchange).await;
     let reply = reply.map_err(|_| unavailable(format!("did not answer within {TIMEOUT:?}")))??;
@@ -52,6 +53,7 @@ async fn get(http: &toolway_egress::Client, mut url: Url) -> Result<Option<Docum
         if reply.status.is_success() {
             return Ok(Document::from_json(&reply.body));
         }
+
         match reply.location.and_then(|location| url.join(&location).ok()) {
             Some(next) if reply.status.is_redirection() && next.has_host() && next.origin() == url.origin() => {
                 url = next;
@@ -96,6 +98,7 @@ impl HttpResponse {
         if self.status.is_success() && answer.identifier(expected).is_some() {
             return Ok(answer);
         }
+
         // Besides RFC 6749's error format, accept Okta's, and an `error` that is an object.
         let nested = answer.object("error").unwrap_or_default();
         let code = answer.text("error").or(answer.text("errorCode")).or(nested.text("code"));
@@ -105,6 +108,7 @@ impl HttpResponse {
             secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
         };
         let description = masked(description.or(nested.text("message")).unwrap_or_default());
+
         // The error code counts for more than the status, because GitHub and Slack send errors with a 200.
         Err(match (code, self.status.as_u16()) {
             (Some(code @ ("server_error" | "temporarily_unavailable" | "slow_down")), _) => {

@@ -13,6 +13,7 @@ impl Grant {
         let Some(endpoint) = self.revocation_endpoint(http).await? else { return Ok(()) };
         let tokens = [("refresh_token", self.refresh_token.as_deref()), ("access_token", Some(self.access_token()))];
         let mut outcome = Ok(());
+
         // Revoking one token need not revoke the other, so try the second even if the server refuses the first.
         for (kind, token) in tokens {
             let Some(token) = token else { continue };

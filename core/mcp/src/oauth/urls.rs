@@ -88,6 +88,7 @@ mod tests {
         for resource in ["https://A.example", "https://a.example/team/", "https://a.example:443/t%65am/mcp/"] {
             assert!(covers(&url(resource), &server), "{resource}");
         }
+
         for resource in [
             "https://b.example/team/mcp",
             "https://a.example/te",
@@ -115,6 +116,7 @@ mod tests {
         for same in ["https://id.example/realm/", "https://ID.example:443/realm"] {
             assert!(is_same_issuer("https://id.example/realm", same), "{same}");
         }
+
         for other in [
             "https://id.example",
             "https://id.example/Realm",

@@ -157,6 +157,7 @@ impl RawJson {
                 object.copy(key, value);
             }
         });
+
         for (key, value) in &changes {
             if let Some(value) = value {
                 object.raw(key, value);

@@ -177,9 +177,11 @@ impl<'a> Cursor<'a> {
         if !self.take_one_of(b"0") {
             digits(self)?;
         }
+
         if self.take_one_of(b".") {
             digits(self)?;
         }
+
         if self.take_one_of(b"eE") {
             self.take_one_of(b"+-");
             digits(self)?;
@@ -193,10 +195,12 @@ impl<'a> Cursor<'a> {
         let mut closers = SmallVec::<[u8; 16]>::new();
         self.peek()?;
         let start = self.at;
+
         loop {
             if closers.last() == Some(&b'}') {
                 self.key()?;
             }
+
             self.values += 1;
             match self.peek()? {
                 open @ (b'{' | b'[') => {
@@ -213,9 +217,11 @@ impl<'a> Cursor<'a> {
                 b'n' => self.word(b"null")?,
                 _ => self.number()?,
             }
+
             while closers.last().is_some_and(|close| self.token(*close).is_some()) {
                 closers.pop();
             }
+
             if closers.is_empty() {
                 return Some(&self.json[start..self.at]);
             }
@@ -243,6 +249,7 @@ mod tests {
                 assert_eq!(found, [expected, b"0"], "{json:?}");
             }
         }
+
         let is_object = members(json.as_bytes(), Trust::Unchecked, |_, _| ()).is_some();
         assert_eq!(is_object, expected.is_some_and(|it| it[0] == b'{'), "{json:?}");
         expected.is_some()
@@ -270,6 +277,7 @@ mod tests {
         let mut text = |pieces: &[&str], most| -> String {
             (0..random.random_range(0..most)).map(|_| *pieces.choose(&mut random).unwrap()).collect()
         };
+
         for _ in 0..20_000 {
             let long = text(&of_strings[..9], 50);
             let short = text(&of_strings, 8);

@@ -56,6 +56,7 @@ pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<u
     // two blocks, so the high bits carry over into the next.
     let mut escaped = 0;
     let mut digits = 0;
+
     for at in (start..json.len()).step_by(WIDTH) {
         let block = Block::first_of(&json[at..]);
         let mut faults = if trust == Trust::Valid { 0 } else { block.in_range(0, 0x1f) };
@@ -69,11 +70,13 @@ pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<u
                 faults |= digits & !block.hex_digits();
             }
         }
+
         let stops = ((block.any_of(b"\"") & !escaped) | faults) as u32;
         if stops != 0 {
             let place = stops.trailing_zeros() as usize;
             return (faults >> place & 1 == 0).then_some(at + place + 1);
         }
+
         escaped >>= WIDTH;
         digits >>= WIDTH;
     }

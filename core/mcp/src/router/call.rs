@@ -49,6 +49,7 @@ impl Call {
         if let Some(request_id) = &options.request_id {
             let _ = request_id.set(token);
         }
+
         Self {
             purpose,
             options,
@@ -167,6 +168,7 @@ mod tests {
                 call.restart_timeout();
             }
         };
+
         tokio::select! {
             limit = call.expired() => assert_eq!(limit, MAX_DURATION),
             () = progress => unreachable!(),

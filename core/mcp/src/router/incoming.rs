@@ -27,6 +27,7 @@ impl Router {
         else {
             return false;
         };
+
         for message in messages {
             match message {
                 Message::Reply { id, outcome } => self.receive_reply(id, outcome, origin),
@@ -89,6 +90,7 @@ impl Router {
         if params.as_bytes().len() > MAX_NOTICE_BYTES {
             return;
         }
+
         let id_in = |object: &RawJson, key| message::parse_own_id(object.get(key)?.as_str());
         let owner = match method.as_str() {
             Notice::PROGRESS => {
@@ -107,15 +109,18 @@ impl Router {
             Notice::LOG => self.source(origin).and_then(|id| self.pending_call(id)),
             _ => None,
         };
+
         let params = self.options.masked(params);
         let notice =
             Notice { method, params, is_claimed: owner.as_ref().is_some_and(|it| it.options.events.is_some()) };
         let is_log = notice.method == Notice::LOG;
+
         // On a shared connection a log line may reveal any user's call, so it never goes to `on_notice`.
         let for_everyone = if is_log { !self.options.shared } else { owner.is_none() };
         if for_everyone && let Some(listener) = &self.options.on_notice {
             listener(notice.clone());
         }
+
         if let Some(call) = owner {
             call.notify(notice);
         }
@@ -145,13 +150,15 @@ impl Router {
         if method == "ping" {
             return self.send_later(message::reply(&id, &Ok(RawJson::empty_object())));
         }
+
         let call = self.source(origin).and_then(|id| self.pending_call(id));
 
         let mut state = self.state.lock();
         if state.questions.len() >= MAX_SERVER_REQUESTS || state.questions.contains_key(id.as_str()) {
-            return self
-                .send_later(message::reply(&id, &Err(RpcError::new(RpcError::INTERNAL, "too many open requests"))));
+            let error = RpcError::new(RpcError::INTERNAL, "too many open requests");
+            return self.send_later(message::reply(&id, &Err(error)));
         }
+
         let router = self.clone();
         let key = id.to_string();
         let task = self.spawn(async move {
@@ -176,10 +183,12 @@ impl Router {
         {
             return Ok(RawJson::of(&json!({"roots": roots.iter().map(|uri| json!({"uri": uri})).collect::<Vec<_>>()})));
         }
+
         let abilities = call.as_ref().and_then(|call| call.options.abilities.as_ref());
         let is_offered = |feature: &Feature| {
             self.options.features.contains(feature) || abilities.is_some_and(|it| it.allow(*feature, &params))
         };
+
         let feature =
             Feature::of_method(method).filter(is_offered).ok_or_else(|| RpcError::method_not_found(method))?;
         let answer = match call {

@@ -148,6 +148,7 @@ impl Router {
         if outcome.is_ok() {
             state.failing_since = None;
         }
+
         drop(state);
         let limit = self.options.max_result_bytes;
         let outcome = match outcome {

@@ -98,6 +98,7 @@ fn summarize(json: &str) -> Result<Summary, String> {
     let mut values = 0;
     let mut last_string = "";
     let mut may_be_rounded = false;
+
     while let Some(byte) = bytes.get(at) {
         match byte {
             b'"' => {

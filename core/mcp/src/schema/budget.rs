@@ -118,11 +118,13 @@ fn visit_keywords(keywords: &mut Map<String, Value>, found: &mut Findings) {
     if found.subschemas > found.most {
         return;
     }
+
     // `default` and `examples` are data that validation does not need. The validator would enforce the two `content`
     // keywords in draft 7, which the SDKs' validators never do.
     keywords.retain(|keyword, _| {
         !matches!(keyword.as_str(), "default" | "examples" | "contentEncoding" | "contentMediaType")
     });
+
     for (keyword, value) in keywords.iter_mut() {
         match (keyword.as_str(), value) {
             ("const" | "enum", data) => found.has_reference_in_constant |= has_reference(data),
@@ -134,6 +136,7 @@ fn visit_keywords(keywords: &mut Map<String, Value>, found: &mut Findings) {
             (_, other) => visit(other, found),
         }
     }
+
     // The checkpoint goes in `allOf` because that is evaluated before the keywords that branch. It goes last, so that
     // references to the existing items stay valid.
     if let Value::Array(all) = keywords.entry("allOf").or_insert(json!([])) {

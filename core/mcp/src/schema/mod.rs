@@ -99,6 +99,7 @@ impl Schema {
         {
             return violations;
         }
+
         let time = Duration::from_secs(1 + (length / BYTES_PER_SECOND) as u64);
         let schema = self.clone();
         let arguments = arguments.clone();
@@ -146,6 +147,7 @@ fn compile(schema: &RawJson) -> Result<Compiled, String> {
         Some(Err(defect)) => defect,
         None => "it is too complex".into(),
     };
+
     let compile_part = |max_depth| {
         let document = salvage::salvage(schema, max_depth);
         let mut bounded = document.clone();
@@ -160,10 +162,12 @@ fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {
     if schema.as_bytes().len() > MAX_SCHEMA_BYTES {
         return Err("it is larger than 1 MiB".into());
     }
+
     let document: Value = schema.read().map_err(|error| error.to_string())?;
     if quirks::has_quirks(schema) {
         return Err("it is written in a dialect such as OpenAPI's".into());
     }
+
     let mut bounded = document.clone();
     budget::add_checkpoints(&mut bounded)?;
     let validator = options().build(&bounded).map_err(|error| excerpt(&error.masked().to_string()))?;

@@ -26,6 +26,7 @@ pub(super) fn has_quirks(schema: &RawJson) -> bool {
     if !schema.is_object() {
         return schema.items().iter().any(has_quirks);
     }
+
     let keywords = keywords_of(schema);
     let is_list = |value: &RawJson| value.as_bytes().starts_with(b"[");
     means_to_allow_null(&keywords)
@@ -73,10 +74,12 @@ pub(super) fn is_misread(pattern: &str) -> bool {
     // A JavaScript literal such as `/^[a-z]+$/i`, which matches nothing when it is used as a pattern.
     let is_literal =
         pattern.starts_with("/^") && pattern.trim_end_matches(|it: char| it.is_ascii_lowercase()).ends_with('/');
+
     // A POSIX class such as `[[:alpha:]]`, which Go, Rust, Ruby and PHP support.
     let is_class_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase());
     let has_posix_class =
         pattern.split("[:").skip(1).any(|rest| rest.split_once(":]").is_some_and(|it| is_class_name(it.0)));
+
     // The validator reads `\<` and `\>` as word boundaries. JavaScript and Python read them as literal characters.
     let has_escaped_angle = pattern.contains("\\<") || pattern.contains("\\>");
     is_literal || has_posix_class || has_escaped_angle

@@ -96,11 +96,13 @@ impl<'a> Reader<'a> {
             is_compared: parent.is_compared || parent.has(&["uniqueItems"]),
             needs_exactness: parent.needs_exactness || parent.has(&["const", "enum"]),
         };
+
         let mut seen = HashSet::new();
         while let Some(schema) = pending.pop() {
             if !schema.is_object() || !seen.insert(std::ptr::from_ref(schema)) {
                 continue;
             }
+
             rules.schemas.push(schema);
             pending.extend(SAME_VALUE_KEYWORDS.iter().filter_map(|keyword| schema.get(keyword)).flat_map(one_or_many));
             pending.extend(values_of(&schema["dependentSchemas"]).chain(values_of(&schema["dependencies"])));
@@ -111,6 +113,7 @@ impl<'a> Reader<'a> {
                 pending.extend(target);
             }
         }
+
         rules.needs_exactness |= rules.has(&["$dynamicRef", "$recursiveRef"]);
         rules
     }
@@ -124,6 +127,7 @@ impl<'a> Reader<'a> {
         if rules.schemas.is_empty() && !rules.is_compared && !rules.needs_exactness {
             return Ok(Value::Null);
         }
+
         match json.as_bytes()[0] {
             b'{' => self.object(json, rules),
             b'[' => self.array(json, rules),
@@ -176,6 +180,7 @@ impl<'a> Reader<'a> {
             let detail = "a name has half of a surrogate pair, so it cannot be checked";
             return if matters { Err(Violation::at_root(detail)) } else { Ok(None) };
         };
+
         let mut applying = Vec::new();
         for &schema in &rules.schemas {
             match schema["properties"].get(&*name) {
@@ -199,14 +204,17 @@ fn number(text: &str, rules: &Rules) -> Result<Value, Violation> {
     if let Ok(integer) = text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from)) {
         return Ok(integer);
     }
+
     let rounded: f64 = text.parse().unwrap_or(f64::INFINITY);
     let Some(stand_in) = Number::from_f64(rounded.clamp(f64::MIN, f64::MAX)) else { return Ok(Value::Null) };
     let exact = Decimal::of(text);
+
     // Programs print a float in its shortest form or with 17 digits. Either means exactly that float.
     let is_float = || [format!("{rounded:e}"), format!("{rounded:.16e}")].iter().any(|it| Decimal::of(it) == exact);
     if rounded.is_finite() && is_float() {
         return Ok(stand_in.into());
     }
+
     // Rounding can move a number onto a bound but never past it, so only equality with a bound is in doubt.
     let meets_limit = rules.all(&BOUNDS).chain(rules.constants()).any(|it| it.as_f64() == Some(rounded));
     let needs_integer = rules.all(&["type"]).flat_map(one_or_many).any(|name| name == "integer");
@@ -238,6 +246,7 @@ impl Decimal {
         if digits.is_empty() {
             return Self::default();
         }
+
         let overflow = if exponent.starts_with('-') { i64::MIN } else { i64::MAX };
         let shift = (all.len() - digits.len()) as i64 - fraction.len() as i64;
         let exponent = exponent.parse().unwrap_or(overflow).saturating_add(shift);

@@ -31,6 +31,7 @@ pub(super) fn salvage(root: &RawJson, max_depth: usize) -> Value {
         losses: 0,
     };
     let mut schema = salvager.schema(root, 0);
+
     // Arguments are always an object. So the root's `type` is either redundant or a mistake that would reject every
     // call.
     if let Value::Object(keywords) = &mut schema {
@@ -60,29 +61,36 @@ impl Salvager<'_> {
         if let Ok(boolean) = schema.read::<bool>() {
             return boolean.into();
         }
+
         if !schema.is_object() || depth > self.max_depth || self.subschemas > MAX_SUBSCHEMAS {
             self.losses += 1;
             return true.into();
         }
+
         let losses_before = self.losses;
         let mut kept = Map::new();
         let keywords: HashMap<_, _> = schema.members().into_iter().collect();
+
         for (keyword, value) in schema.members() {
             if value.as_str() != "null" || keyword == "const" {
                 self.keyword(&keyword, &value, &keywords, depth + 1, &mut kept);
             }
         }
+
         // `unevaluated*` applies to whatever its siblings do not cover, so dropping a sibling would make it stricter.
         if self.losses > losses_before {
             kept.retain(|keyword, _| !matches!(keyword.as_str(), "unevaluatedProperties" | "unevaluatedItems"));
         }
+
         if kept.shift_remove(LOST_PROPERTIES).is_some() {
             kept.shift_remove("additionalProperties");
         }
+
         if let Some(Value::Array(required)) = kept.get_mut("required") {
             let left_out = quirks::required_only_in_responses(&keywords);
             required.retain(|name| name.as_str().is_none_or(|name| !left_out.contains(name)));
         }
+
         // `if`/`else`, because `anyOf` would hide where in the value a violation is, and why.
         if quirks::means_to_allow_null(&keywords) { json!({"if": {"type": "null"}, "else": kept}) } else { kept.into() }
     }
@@ -206,6 +214,7 @@ impl Salvager<'_> {
             "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => &is_count,
             _ => return,
         };
+
         let value = match (keyword, value.as_str()) {
             // In draft 4 these two are booleans that make the sibling `minimum` or `maximum` exclusive.
             ("exclusiveMinimum", "true") => siblings.get("minimum").unwrap_or(value),
@@ -218,6 +227,7 @@ impl Salvager<'_> {
             self.losses += 1;
             return;
         };
+
         self.data_bytes += value.as_bytes().len();
         if let ("required" | "type", Value::Array(names)) = (keyword, &mut data) {
             names.retain(Value::is_string);
@@ -235,6 +245,7 @@ impl Salvager<'_> {
             self.losses += usize::from(*is_damaged);
             return Some(name.clone());
         }
+
         let target = self.resolve(&reference)?;
         let name = self.targets.len().to_string();
         self.targets.insert(reference.clone(), (name.clone(), false));
@@ -257,6 +268,7 @@ impl Salvager<'_> {
                 [anchor, schema.field("$id")].iter().flatten().any(|name| name == local)
             });
         };
+
         let mut target = self.root.clone();
         let mut path = String::new();
         for step in pointer.split('/').skip(1) {

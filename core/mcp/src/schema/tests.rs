@@ -200,6 +200,7 @@ async fn what_a_generator_meant_to_accept_is_accepted() {
         r#"{"discriminator": {"propertyName": "kind"}, "oneOf": [{"required": ["kind"]}, {"required": ["kind"]}]}"#;
     let record = r#"{"required": ["id", "name"], "properties": {"id": {"readOnly": true}}}"#;
     let mut wrong = Vec::new();
+
     for (schema, good, bad) in [
         (pets, r#"{"kind": "cat"}"#, "{}"),
         (record, r#"{"name": "x"}"#, r#"{"id": 1}"#),

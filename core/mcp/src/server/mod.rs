@@ -86,6 +86,7 @@ impl Description {
             members.push(("protocolVersion", RawJson::of(revision.as_str())));
             members.push(("serverInfo", self.identity.clone()));
         }
+
         members.push(("capabilities", self.capabilities.clone()));
         if let Some(instructions) = &self.instructions {
             members.push(("instructions", RawJson::of(instructions)));

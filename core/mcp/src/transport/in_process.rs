@@ -126,6 +126,7 @@ async fn handle(
             });
         }
     };
+
     let mut work = handler.handle(method, params, peer);
     let outcome = loop {
         tokio::select! {
@@ -133,6 +134,7 @@ async fn handle(
             Some(event) = events.recv() => report(event),
         }
     };
+
     events.close();
     while let Ok(event) = events.try_recv() {
         report(event);

@@ -49,6 +49,7 @@ impl HttpOutcome {
         if response.status().is_success() {
             return Self::Accepted(response);
         }
+
         let challenges = response.headers().get_all(WWW_AUTHENTICATE);
         let blames_token = challenges.iter().any(|it| it.to_str().is_ok_and(|it| it.contains("invalid_token")));
         let refusal = Box::pin(ErrorResponse::read(response)).await;
@@ -134,6 +135,7 @@ impl RemoteServer {
         let unauthorized = |cause| ErrorKind::Credential(cause).not_sent();
         let mut token = authorizer.header().await.map_err(unauthorized)?;
         let mut has_retried = false;
+
         loop {
             headers.push((AUTHORIZATION, token.clone()));
             let response =
@@ -141,11 +143,13 @@ impl RemoteServer {
             let answer = HttpOutcome::of(response, may_have_lost_session).await;
             let HttpOutcome::Refused(refusal) = &answer else { return Ok(answer) };
             let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };
+
             // Tell the authorizer about a second refusal too, so that it can fail with a more helpful error.
             token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
             if has_retried {
                 return Ok(answer);
             }
+
             has_retried = true;
             headers.pop();
         }
@@ -187,6 +191,7 @@ impl ErrorResponse {
             429 | 503 => response.header("retry-after").and_then(|seconds| seconds.parse().ok()),
             _ => None,
         };
+
         if status.is_redirection()
             && let Some(target) = response.header("location")
         {
@@ -194,6 +199,7 @@ impl ErrorResponse {
             let text = format!("it redirects to {target}; only 307 and 308 within one origin are followed");
             return Self { status, error: None, is_reply: false, text, challenge, retry_after };
         }
+
         let is_html = response.header("content-type").is_some_and(|media_type| media_type.contains("html"));
         let body = response.bytes(MAX_ERROR_BYTES).await.unwrap_or_default();
         let (error, is_reply) = match Message::parse(&body, Strictness::Lenient).and_then(|mut messages| messages.pop())
@@ -201,6 +207,7 @@ impl ErrorResponse {
             Some(Message::Reply { id, outcome: Err(error) }) if error.code() != 0 => (Some(error), id.is_some()),
             _ => (None, false),
         };
+
         // Keep the body unless it is a web page. The content type does not tell: Express labels plain text as HTML too.
         let is_page = is_html && body.contains(&b'<');
         let text = if is_page { String::new() } else { excerpt(&String::from_utf8_lossy(&body)) };

@@ -30,6 +30,7 @@ impl Sse {
                 }
             }
         };
+
         let base = remote.target.url();
         let url = base.join(endpoint.trim()).ok().filter(|url| url.origin() == base.origin());
         let url = url.ok_or_else(|| {
@@ -43,6 +44,7 @@ impl Sse {
         if message.id.is_some_and(|id| !router.mark_sent(id)) {
             return Ok(());
         }
+
         match self.message_endpoint.post(Vec::new(), &message.body, || router.is_established()).await? {
             HttpOutcome::Accepted(response) => {
                 // Some servers reply here as well as on the stream. The router takes whichever comes first.

@@ -40,10 +40,13 @@ impl Stdio {
         let program = command.get_program().display().to_string();
         let (mut process, mut stdin, stdout, stderr) =
             Process::spawn(command).map_err(|error| failed(format!("`{program}`: {error}")))?;
+
         let (queue, queued) = mpsc::channel(QUEUE_CAPACITY);
         let released = CancellationToken::new();
         let router = router.clone();
         let release = released.clone().drop_guard();
+
+        // This task supervises the child: it runs until either side ends the connection, and then stops the process.
         tokio::spawn(async move {
             let _release = release;
             let mut reader = tokio::spawn(read_messages(stdout, router.clone()));
@@ -54,6 +57,7 @@ impl Stdio {
                 () = process.watch() => true,
                 _ = &mut reader => true,
             };
+
             if ended_by_itself {
                 let remaining_output = async {
                     if !reader.is_finished() {
@@ -64,6 +68,7 @@ impl Stdio {
                 let _ = timeout(EXIT_OUTPUT_TIMEOUT, remaining_output).await;
                 router.close(ErrorKind::Closed(process.exit_description()));
             }
+
             process.stop(stdin).await;
             reader.abort();
             logger.abort();
@@ -89,6 +94,7 @@ async fn write_messages(
         yield_now().await;
         let mut next = Some(first);
         let mut lines = Vec::new();
+
         // Each request's id with its offset in `lines`, to tell which were not sent if the write fails.
         let mut starts = Vec::new();
         while let Some(Outgoing { body, id, .. }) = next.take() {
@@ -102,6 +108,7 @@ async fn write_messages(
                 next = queued.try_recv().ok();
             }
         }
+
         let mut unwritten = &lines[..];
         if let Err(error) = stdin.write_all_buf(&mut unwritten).await {
             let written = lines.len() - unwritten.len();
@@ -126,14 +133,17 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
         if (&mut stdout).take(limit as u64).read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
         }
+
         if line.len() == limit && !line.ends_with(b"\n") {
             skip_oversized(line, &mut stdout, &router).await?;
             continue;
         }
+
         let line = Bytes::from(line);
         if router.receive(&line, None) {
             continue;
         }
+
         match unparsable_reply(&line) {
             Some((id, error)) => {
                 let cause = ErrorKind::Protocol(format!("the server's reply is not JSON: {error}"));
@@ -161,9 +171,11 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
     let mut tail = line.split_off(line.len() - EDGE_BYTES);
     drop(line);
     let mut rest = stdout.take(MAX_SKIPPED_BYTES);
+
     while !tail.ends_with(b"\n") && (&mut rest).take(64 * 1024).read_until(b'\n', &mut tail).await? > 0 {
         tail.drain(..tail.len() - EDGE_BYTES);
     }
+
     let has_ended = rest.limit() > 0;
     match message::id_of_truncated(&head, &tail) {
         Some(id) if has_ended => {

@@ -91,6 +91,7 @@ impl Streamable {
         if id.is_some_and(|id| !router.mark_sent(id)) {
             return Ok(());
         }
+
         let era = if modern_headers.is_some() { Era::Modern } else { Era::Legacy };
         let headers = modern_headers.unwrap_or_else(|| self.legacy_headers());
         let response = match self.remote.post(headers, &body, || self.has_session() && router.is_established()).await? {
@@ -98,20 +99,24 @@ impl Streamable {
             HttpOutcome::Refused(refusal) => return Err(self.refused(*refusal, id, era, router)),
             HttpOutcome::SessionLost => return Err(router.session_lost()),
         };
+
         drop(body);
         let Some(id) = id else { return Ok(()) };
         let is_handshake = era == Era::Legacy && self.revision.get().is_none();
         if is_handshake && let Some(session) = response.headers().get(SESSION_ID) {
             let _ = self.session.set(session.clone());
         }
+
         let limit = router.options.max_message_bytes();
         if response.is_event_stream() {
             return Box::pin(self.follow(response.events(limit), id, era, router)).await;
         }
+
         if response.status() == StatusCode::ACCEPTED && era == Era::Legacy && self.revision.get().is_some() {
             // Some servers put the reply on the GET stream.
             return Ok(());
         }
+
         let is_json = response.header(CONTENT_TYPE.as_str()).is_some_and(|media_type| media_type.contains("json"));
         let wrong_content_type = (!is_json).then(|| not_mcp(&response));
         let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
@@ -137,8 +142,10 @@ impl Streamable {
             && refusal.status == StatusCode::BAD_REQUEST
             && refusal.error.as_ref().is_some_and(is_checked_first)
         {
+            // An error that counts as a reply would be reported as possibly sent.
             refusal.is_reply = false;
         }
+
         let call = id.and_then(|id| router.pending_call(id));
         let is_negotiating = call.is_none_or(|call| matches!(call.purpose, Purpose::EraProbe | Purpose::Handshake));
         if is_negotiating || !self.means_session_lost(&refusal) {
@@ -168,6 +175,7 @@ impl Streamable {
         let mut position = ResumePoint::default();
         let mut failures = 0;
         let mut stream: Result<Events, Error> = Ok(events);
+
         loop {
             let resumed_at = position.last_event_id.clone();
             let error = match stream {
@@ -179,6 +187,7 @@ impl Streamable {
                 Err(error) => error.into_maybe_sent(),
             };
             let was_cut = matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Closed(_));
+
             // A server that sent a `retry` field closes streams on purpose, and expects the client to poll.
             let is_polling = position.retry.is_some() && matches!(error.kind(), ErrorKind::Closed(_));
             failures = if position.last_event_id == resumed_at && !is_polling { failures + 1 } else { 0 };
@@ -187,6 +196,7 @@ impl Streamable {
                     resumed_at.is_some() && matches!(error.kind(), ErrorKind::Status(..) | ErrorKind::Rpc(_));
                 return Err(if is_refused_resume { ended_early() } else { error });
             }
+
             sleep(position.retry.map_or(DEFAULT_RETRY, |retry| retry.max(Duration::from_millis(50)))).await;
             stream = self.resume(&position, router).await;
         }
@@ -204,6 +214,7 @@ impl Streamable {
         let mut reconnect_delay = ReconnectDelay::default();
         let mut opened = Some(opened);
         let mut has_been_open = false;
+
         loop {
             let started = Instant::now();
             let stream = self.resume(&position, router).await;
@@ -252,9 +263,11 @@ async fn read(
         if let Some(id) = event.id {
             position.last_event_id = HeaderValue::try_from(id).ok().filter(|id| !id.is_empty());
         }
+
         if event.name.as_deref() == Some("endpoint") {
             return Err(ErrorKind::Protocol("the server speaks HTTP+SSE, and not Streamable HTTP".into()).maybe_sent());
         }
+
         router.receive(&event.data.into(), origin);
         if origin.is_some_and(|id| router.pending_call(id).is_none()) {
             events.drain();

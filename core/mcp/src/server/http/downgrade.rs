@@ -14,10 +14,12 @@ pub(super) fn with_object_content(result: RawJson) -> RawJson {
             value = Some(member);
         }
     });
+
     let Some(value) = value.filter(|value| !value.is_object()) else { return result };
     if value.as_bytes() == "null" {
         return result.with("structuredContent", None);
     }
+
     let content = result.get("content").filter(|content| !content.items().is_empty());
     let content = content.unwrap_or_else(|| RawJson::of(&json!([{"type": "text", "text": value.as_str()}])));
     result.with_all([("structuredContent", None), ("content", Some(content))])
@@ -40,6 +42,7 @@ pub(super) fn with_known_content(method: &str, revision: Revision, result: RawJs
         "prompts/get" => ("messages", &in_message),
         _ => return result,
     };
+
     let Some(items) = result.get(key).map(|it| it.items()).filter(|it| !it.is_empty()) else { return result };
     result.with(key, Some(RawJson::array(items.into_iter().map(change))))
 }
@@ -60,6 +63,7 @@ fn replace_boolean_properties(schema: &RawJson) -> Option<RawJson> {
     if properties.iter().all(|(_, property)| property.is_object()) {
         return None;
     }
+
     let replace = |(name, property): (String, RawJson)| match property.as_bytes()[0] {
         b'{' => (name, property),
         b'f' => (name, RawJson::literal(r#"{"not":{}}"#)),

@@ -127,6 +127,7 @@ impl Invocation {
             Event::Question(question) => return Some(Step::Question(question)),
             Event::Notice(notice) => notice,
         };
+
         let params = match method.as_str() {
             Notice::PROGRESS => params.with("progressToken", Some(self.filter.progress_token.clone()?)),
             _ if self.filter.level.is_some_and(|level| level.admits(&params)) => params,

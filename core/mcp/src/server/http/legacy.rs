@@ -72,6 +72,7 @@ pub(super) fn start_all(
     if messages.len() > MAX_BATCH {
         return Err(Reply::invalid(StatusCode::BAD_REQUEST, format!("a batch may have {MAX_BATCH} messages")));
     }
+
     let mut requests = Vec::new();
     for message in messages {
         match message {
@@ -109,30 +110,27 @@ pub(super) fn run(
             // This is a notification, but some hand-written clients send it with an id.
             | "notifications/initialized"
     ) {
-        let settled = async move {
+        let response = async move {
             let outcome = answer_session_request(&session, handler, &request).await;
             translate::legacy_response(&request.id, &request.method, session.state().revision, outcome)
         };
-        return settled.into_stream().boxed();
+        return response.into_stream().boxed();
     }
+
     let (cancel, cancelled) = oneshot::channel();
     let (serial, abilities, has_apps, level, revision) = {
         let mut state = session.state();
         if state.requests.len() >= MAX_REQUESTS {
             let error =
                 RpcError::new(RpcError::INTERNAL, format!("this session has {MAX_REQUESTS} requests under way"));
-            return stream::iter([translate::legacy_response(
-                &request.id,
-                &request.method,
-                state.revision,
-                Err(error),
-            )])
-            .boxed();
+            let response = translate::legacy_response(&request.id, &request.method, state.revision, Err(error));
+            return stream::iter([response]).boxed();
         }
         let serial = state.next_serial();
         state.requests.insert(serial, (request.id.clone(), cancel));
         (serial, state.abilities.clone(), state.apps.is_some(), state.level, state.revision)
     };
+
     let mut context =
         RequestContext { has_apps, meta: std::mem::take(&mut request.meta.others), ..RequestContext::default() };
     let mut filter = NoticeFilter::default();
@@ -141,11 +139,12 @@ pub(super) fn run(
         filter.level = Some(level);
         filter.progress_token = request.meta.progress_token.take();
     }
+
     let invocation = Invocation::start(handler, &request, context, filter, Some(session.clone()));
     let active = Some(ActiveRequest { invocation, cancelled, session, serial });
-    let running =
+    let messages =
         RequestStream { active, id: request.id, method: request.method, revision, questions: FuturesUnordered::new() };
-    stream::unfold(running, async |mut running| Some((running.next().await?, running))).boxed()
+    stream::unfold(messages, async |mut messages| Some((messages.next().await?, messages))).boxed()
 }
 
 /// Answers a request that concerns the session itself, such as `initialize` or `ping`.
@@ -239,6 +238,7 @@ impl RequestStream {
                 Some(Step::Done(outcome)) => Some(outcome),
                 None => None,
             };
+
             self.active = None;
             return outcome.map(|outcome| translate::legacy_response(&self.id, &self.method, self.revision, outcome));
         }

@@ -49,6 +49,7 @@ pub(super) async fn open(incoming: &IncomingRequest<'_>, request: &Request) -> R
         let is_wanted = move |it: &Notice| std::future::ready(lists.iter().any(|list| list.is_changed_by(&it.method)));
         sources.push(incoming.handler.clone().listen(None).await?.filter(is_wanted).boxed());
     }
+
     let uris = std::mem::take(&mut wanted.resource_subscriptions);
     let updates = join_all(uris.iter().map(|uri| incoming.handler.clone().listen(Some(uri.clone())))).await;
     for (uri, updates) in uris.into_iter().zip(updates) {

@@ -196,7 +196,7 @@ impl<'a> IncomingRequest<'a> {
     async fn answer(self, method: &Method, body: &Bytes) -> Reply {
         let has_session = session_id(self.headers).is_some();
         let answered = match *method {
-            Method::POST => self.post(body, has_session).await,
+            Method::POST => self.post(body).await,
             Method::GET if has_session => self.session().map(|session| notifications::open(&session, self.handler)),
             Method::DELETE if has_session => self.session().map(|session| {
                 self.server.0.sessions.end(&session);
@@ -207,7 +207,8 @@ impl<'a> IncomingRequest<'a> {
         answered.unwrap_or_else(|refusal| refusal)
     }
 
-    async fn post(self, body: &Bytes, has_session: bool) -> Result<Reply, Reply> {
+    async fn post(self, body: &Bytes) -> Result<Reply, Reply> {
+        let has_session = session_id(self.headers).is_some();
         let mut messages = read(body)?;
         let is_batch = body.trim_ascii_start().starts_with(b"[");
         let request = match messages.pop_if(|last| !is_batch && matches!(last, Message::Request { .. })) {
@@ -215,6 +216,7 @@ impl<'a> IncomingRequest<'a> {
             _ if is_modern(self.version) && !is_batch => return Ok(Reply::empty(StatusCode::ACCEPTED)),
             _ => return legacy::receive(&self.session()?, &self.handler, messages, self.accepts()).await,
         };
+
         // `initialize` is a legacy handshake even under a modern version header: before negotiating, some clients send
         // the newest revision that they know.
         let is_handshake = request.method == "initialize"

@@ -33,7 +33,8 @@ pub(super) async fn answer(incoming: IncomingRequest<'_>, mut request: Request) 
         Accepts::EventStream => NoticeFilter { progress_token: request.meta.progress_token.take(), level },
         Accepts::JsonOnly => NoticeFilter::default(),
     };
-    let settled = match request.method.as_str() {
+
+    let outcome = match request.method.as_str() {
         "server/discover" => incoming.handler.describe().await.map(repair::description).map(|description| {
             let meta = [("io.modelcontextprotocol/serverInfo", description.identity.clone())].into_iter().collect();
             let versions = RawJson::of(&[Revision::MODERN.as_str()]);
@@ -50,7 +51,8 @@ pub(super) async fn answer(incoming: IncomingRequest<'_>, mut request: Request) 
             return Ok(Reply::of(messages.boxed(), accepts).await);
         }
     };
-    let response = translate::modern_response(&id, &request.method, settled);
+
+    let response = translate::modern_response(&id, &request.method, outcome);
     Ok(Reply::of(stream::iter([response]).boxed(), Accepts::JsonOnly).await)
 }
 
@@ -62,6 +64,7 @@ fn check(incoming: &IncomingRequest, request: &Request) -> Result<Abilities, Rpc
             "`_meta` needs io.modelcontextprotocol/protocolVersion and io.modelcontextprotocol/clientCapabilities",
         ));
     };
+
     let check_header =
         |name: HeaderName, value| headers::check_matches(name.as_str(), header(incoming.headers, &name), value);
     headers::check_matches(PROTOCOL_VERSION.as_str(), incoming.version, Some(version))?;
@@ -70,6 +73,7 @@ fn check(incoming: &IncomingRequest, request: &Request) -> Result<Abilities, Rpc
         let data = RawJson::of(&json!({"supported": [Revision::MODERN.as_str()], "requested": version}));
         return Err(RpcError::new(RpcError::UNSUPPORTED_VERSION, detail).with_data(data));
     }
+
     check_header(headers::METHOD, Some(&request.method))?;
     if request.may_ask() {
         check_header(headers::NAME, request.subject.as_deref())?;
@@ -101,6 +105,7 @@ impl Round {
         if !request.responses.iter().chain(answers.iter().map(|(_, answer)| answer)).all(RawJson::is_object) {
             return Err(RpcError::invalid_params("`inputResponses` must be an object of objects"));
         }
+
         let IncomingRequest { server, handler, visitor, headers, .. } = incoming;
         let (invocation, asked) = match &request.state {
             Some(state) => {
@@ -121,6 +126,7 @@ impl Round {
                 (Invocation::start(handler, &request, context, filter, None), Vec::new())
             }
         };
+
         let mut round = Self { server: server.clone(), visitor, request, invocation, open: Vec::new(), answers };
         for (key, question) in asked {
             round.take_question(key, question);
@@ -164,6 +170,7 @@ impl Round {
             let request = [("method", RawJson::of(question.feature().method())), ("params", question.params().clone())];
             (key.clone(), request.into_iter().collect())
         };
+
         let id = request.id.clone();
         let requests = questions.iter().map(as_request).collect();
         let result = server.park(ParkedRequest { visitor, request, invocation, questions }).map(|state| {

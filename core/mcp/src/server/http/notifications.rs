@@ -115,14 +115,17 @@ pub(super) fn messages(session: &Arc<Session>, handler: &SharedHandler) -> BoxSt
     let closed = CancellationToken::new();
     let stream = NotificationStream { sender, closed: closed.clone() };
     let mut state = session.state();
+
     for (uri, listening) in &mut state.subscriptions {
         *listening = Some(stream.forward(session, listen_with_retry(handler.clone(), Some(uri.clone()))));
     }
+
     let reader = ReaderGuard {
         session: session.clone(),
         _forwarding: stream.forward(session, listen_with_retry(handler.clone(), None)),
         _closing: closed.clone().drop_guard(),
     };
+
     state.notifications = Some(stream);
     let next = move |context: &mut std::task::Context| {
         // Moves the guard into the stream.
@@ -136,11 +139,13 @@ pub(super) async fn subscribe(session: &Arc<Session>, handler: SharedHandler, ur
     if uri.len() > MAX_URI_BYTES {
         return Err(RpcError::invalid_params(format!("`uri` may have {MAX_URI_BYTES} bytes")));
     }
+
     let updates = handler.listen(Some(uri.clone())).await?;
     let mut state = session.state();
     if state.subscriptions.len() >= MAX_RESOURCES && !state.subscriptions.contains_key(&uri) {
         return Err(RpcError::invalid_params(format!("a session may subscribe to {MAX_RESOURCES} resources")));
     }
+
     let listening = state.notifications.as_ref().map(|stream| stream.forward(session, updates));
     state.subscriptions.insert(uri, listening);
     Ok(())

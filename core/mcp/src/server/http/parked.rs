@@ -38,6 +38,7 @@ impl Server {
         if all.len() >= MAX_PARKED {
             return Err(RpcError::new(RpcError::INTERNAL, format!("{MAX_PARKED} requests are waiting for input")));
         }
+
         parked.invocation.client_status.send_replace(ClientStatus::AskedForInput);
         parked.invocation.keep_running();
         let server = Arc::downgrade(&self.0);
@@ -59,12 +60,13 @@ impl ParkedRequests {
             let detail = "`requestState` is unknown, used or expired; the request that it was for may have run in part";
             RpcError::invalid_params(detail)
         };
+
         let first = self.0.lock().get(state).filter(|(parked, _)| parked.visitor == *visitor).map(|(parked, _)| {
             let Request { method, subject, arguments, .. } = &parked.request;
             ((method, subject) == (&retry.method, &retry.subject), arguments.clone())
         });
         let (has_same_subject, arguments) = first.ok_or_else(unknown)?;
-        if !has_same_subject || !is_same(arguments, retry.arguments.clone()) {
+        if !has_same_subject || !are_equal(arguments, retry.arguments.clone()) {
             return Err(RpcError::invalid_params("`requestState` belongs to a request with other parameters"));
         }
         self.0.lock().remove(state).map(|(parked, _)| parked).ok_or_else(unknown)
@@ -77,7 +79,7 @@ impl ParkedRequests {
 
 /// Whether two sets of arguments are equal as JSON values, since a client may serialize them differently when it
 /// retries.
-fn is_same(first: Option<RawJson>, second: Option<RawJson>) -> bool {
+fn are_equal(first: Option<RawJson>, second: Option<RawJson>) -> bool {
     let [first, second] = [first, second].map(|it| it.unwrap_or(RawJson::empty_object()));
     first == second || first.read::<Value>().is_ok_and(|first| second.read::<Value>().is_ok_and(|it| it == first))
 }
@@ -114,12 +116,12 @@ mod tests {
         let request = http::Request::post("/").header("mcp-protocol-version", "2026-07-28");
         let request = request.header("mcp-method", "tools/call").header("mcp-name", "t");
         let server = Server::new("s");
-        let (invocation, working) = watch::channel(());
+        let (handler_alive, working) = watch::channel(());
         let request = request.body(Bytes::from(call.to_string())).unwrap();
         let reply = server.answer(Asking(working), Visitor::default(), &request).await;
         assert!(matches!(reply, Reply::Whole { message: Some(it), .. } if it.as_str().contains("input_required")));
         let started = tokio::time::Instant::now();
-        invocation.closed().await;
+        handler_alive.closed().await;
         assert_eq!((started.elapsed(), server.0.parked.0.lock().len()), (Duration::from_secs(600), 0));
     }
 }

@@ -114,6 +114,7 @@ impl From<Reply> for Response<Body> {
             Reply::Whole { status, session, message } => (status, session, message),
             Reply::Stream(messages) => return event_stream(": open\n\n".into(), messages),
         };
+
         let bytes = message.as_ref().map(|message| message.as_bytes().clone()).unwrap_or_default();
         let mut response = Response::new(Full::new(bytes).boxed_unsync());
         *response.status_mut() = status;
@@ -121,9 +122,11 @@ impl From<Reply> for Response<Body> {
         if message.is_some() {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
+
         if let Some(id) = session.and_then(|id| HeaderValue::try_from(id).ok()) {
             headers.insert(SESSION_ID, id);
         }
+
         if status == StatusCode::METHOD_NOT_ALLOWED {
             headers.insert(header::ALLOW, HeaderValue::from_static("POST"));
         }
@@ -147,6 +150,7 @@ pub(super) fn event_stream(
     });
     let chunks = stream::iter([opening]).chain(events.flatten());
     let mut response = Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync());
+
     for (name, value) in
         [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")]
     {

@@ -42,6 +42,7 @@ impl Request {
             let detail = format!("an id is a number, or a string of up to {MAX_ID_BYTES} bytes");
             return Err(Reply::invalid(StatusCode::BAD_REQUEST, detail));
         }
+
         let refuse = |detail| Reply::refusal(StatusCode::BAD_REQUEST, Some(&id), &RpcError::invalid_params(detail));
         let [name, uri, state, arguments, meta, responses] =
             scan::pick_members(whole.as_bytes(), Trust::Valid, &MEMBERS)
@@ -54,12 +55,14 @@ impl Request {
             let not_text = || refuse(format!("in `params`, `{key}` must be a string"));
             value.map(|value| scan::text(value).map(Cow::into_owned).ok_or_else(not_text)).transpose()
         };
+
         let name = text("name", name)?;
         let uri = text("uri", uri)?;
         let state = text("requestState", state)?;
         if meta.is_some_and(|meta| meta.len() > MAX_META_BYTES) {
             return Err(refuse(format!("`_meta` may have {MAX_META_BYTES} bytes")));
         }
+
         let [arguments, meta, responses] =
             [arguments, meta, responses].map(|part| part.map(|part| RawJson::from_part(whole.as_bytes(), part)));
         let is_retry = state.is_some() || responses.is_some();

@@ -103,6 +103,7 @@ impl Service {
         if head.headers.contains_key(ORIGIN) && !is_local(&head.headers) {
             return Reply::invalid(StatusCode::FORBIDDEN, "pages of this Origin may not use this server").into();
         }
+
         let body = &body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
         let reply = match (&head.method, head.uri.path().rsplit_once('/').unwrap_or_default()) {
             (&Method::GET, (folder, "sse")) => return self.open_stream(folder),
@@ -135,10 +136,12 @@ impl Service {
         let (_, id) = query.find(|(name, _)| name == "sessionId").ok_or_else(missing)?;
         let session = self.server.0.sessions.find(&id, &Visitor::default())?;
         let sender = session.state().notifications.as_ref().map(|stream| stream.sender.clone()).ok_or_else(missing)?;
+
         // Refuse a client that keeps posting without reading its stream, or its replies would pile up in memory.
         if sender.capacity() == 0 && sender.strong_count() > legacy::MAX_REQUESTS {
             return Err(Reply::invalid(StatusCode::TOO_MANY_REQUESTS, "read the replies on the stream first"));
         }
+
         for mut messages in legacy::start_all(&session, &self.handler, super::read(body)?, Accepts::EventStream)? {
             let sender = sender.clone();
             tokio::spawn(async move {

@@ -122,6 +122,7 @@ impl Sessions {
         if state.idle_for().is_some_and(|idle| idle >= IDLE_TIME) {
             return Err(ended());
         }
+
         state.last_used = Instant::now();
         drop(state);
         Ok(session)
@@ -145,13 +146,16 @@ impl Table {
             self.swept_at = Some(Instant::now());
             self.by_id.retain(|_, session| session.state().idle_for().is_none_or(|idle| idle < IDLE_TIME));
         }
+
         if self.by_id.len() < most {
             return;
         }
+
         let mut groups = HashMap::<&str, Vec<_>>::new();
         for session in self.by_id.values() {
             groups.entry(&session.visitor.group).or_default().push((session.state().idle_for(), session.clone()));
         }
+
         let mut largest = groups.into_values().max_by_key(Vec::len).unwrap_or_default();
         largest.sort_by_key(|(idle, _)| std::cmp::Reverse(*idle));
         // Evict a tenth of the group at once, so that this scan of all sessions is rare.

@@ -27,6 +27,7 @@ pub(super) fn modern_response(id: &RawJson, method: &str, outcome: HandlerResult
             return ResponseMessage::Final(status, message::reply(id, &Err(error)));
         }
     };
+
     let mut message = message::envelope(result.as_bytes().len() + 128);
     message.raw("id", id);
     match scan::pick_members(result.as_bytes(), Trust::Valid, &["resultType"]) {
@@ -52,6 +53,7 @@ pub(super) fn legacy_response(
         let names_uri = || error.as_json().get("data")?.get("uri");
         method == "resources/read" && error.code() == RpcError::INVALID_PARAMS && names_uri().is_some()
     };
+
     let outcome = match outcome.map_err(repair::error) {
         Ok(result) => Ok(downgrade::with_known_content(method, revision, adapt(method, result, Era::Legacy))),
         Err(error) if is_missing_resource(&error) => Err(error.with_code(RpcError::RESOURCE_NOT_FOUND)),
@@ -72,10 +74,12 @@ fn adapt(method: &str, result: RawJson, era: Era) -> RawJson {
         }
         _ => result,
     };
+
     let is_cacheable = method.ends_with("/list") || matches!(method, "resources/read" | "server/discover");
     if era == Era::Legacy || !is_cacheable {
         return result;
     }
+
     // Always `private`: a shared cache must not give one visitor what only another may see.
     let ttl = result.field::<u64>("ttlMs").unwrap_or_default();
     result.with_all([("ttlMs", Some(RawJson::of(&ttl))), ("cacheScope", Some(RawJson::of("private")))])
@@ -90,6 +94,7 @@ fn adapt_tool(mut tool: RawJson, era: Era) -> RawJson {
     {
         tool = tool.with("execution", None);
     }
+
     if era == Era::Modern {
         return tool;
     }

@@ -45,6 +45,7 @@ pub(super) fn list(list: List, result: RawJson) -> RawJson {
         List::Resources => &protocol::RESOURCE,
         List::ResourceTemplates => &protocol::TEMPLATE,
     };
+
     let mut addresses = UsedIds::default();
     let repair = |item: RawJson| {
         let item = without_deep_members(without_lone_surrogates(item));
@@ -54,6 +55,7 @@ pub(super) fn list(list: List, result: RawJson) -> RawJson {
         let is_refused = item.get("outputSchema").is_some_and(|it| !output_schema::is_portable(&it, &mut addresses));
         Some(if is_refused { item.with("outputSchema", None) } else { item })
     };
+
     let items = result.get(list.member()).map(|items| items.items()).unwrap_or_default();
     let items = RawJson::array(items.into_iter().filter_map(repair));
     protocol::PAGE.repair(result).with(list.member(), Some(items))
@@ -71,6 +73,7 @@ fn depth(value: &RawJson) -> usize {
     let mut deepest = 0;
     let mut is_in_text = false;
     let mut bytes = value.as_bytes().iter();
+
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),

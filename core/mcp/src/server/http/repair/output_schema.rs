@@ -34,12 +34,14 @@ pub(super) fn is_portable(schema: &RawJson, taken: &mut UsedIds) -> bool {
     if schema.as_bytes().len() > MAX_BYTES {
         return false;
     }
+
     let Ok(root) = schema.read::<Value>() else { return false };
     let Ok(unnamed) = Url::parse(UNNAMED) else { return false };
     let Some(mut document) = Document::read(&root, &unnamed) else { return false };
     if !document.is_valid(&root) {
         return false;
     }
+
     let own = document.targets.iter().filter(|(address, _)| address.fragment().is_none() && **address != unnamed);
     let own: UsedIds =
         own.map(|(address, part)| (address.clone(), ptr::eq(*part, &root).then(|| schema.clone()))).collect();
@@ -73,6 +75,7 @@ impl<'a> Document<'a> {
         };
         let mut document = Self { is_before_2020, targets: [(unnamed.clone(), root)].into(), ..Self::default() };
         document.index(root, unnamed)?;
+
         // Ajv cannot resolve an anchor that is on the root.
         document.targets.retain(|address, part| address.fragment().is_none() || !ptr::eq(*part, root));
         Some(document)
@@ -83,11 +86,13 @@ impl<'a> Document<'a> {
         let Some(keywords) = part.as_object() else {
             return part.as_array().into_iter().flatten().try_for_each(|item| self.index(item, base));
         };
+
         let own = match part["$id"].as_str() {
             Some(id) => Some(self.name(part, address(base, id)?)?),
             None => None,
         };
         let base = own.as_ref().filter(|own| own.fragment().is_none()).unwrap_or(base);
+
         for anchor in ["$anchor", "$dynamicAnchor"].iter().filter_map(|keyword| part[keyword].as_str()) {
             let is_name = anchor.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
                 && anchor.chars().all(|it| it.is_ascii_alphanumeric() || "-._".contains(it));
@@ -96,9 +101,11 @@ impl<'a> Document<'a> {
             }
             self.name(part, address(base, &format!("#{anchor}"))?)?;
         }
+
         if let Some(target) = part["$ref"].as_str().and_then(|reference| address(base, reference)) {
             self.references.insert(part, target);
         }
+
         keywords.iter().try_for_each(|(keyword, value)| match (keyword.as_str(), value) {
             ("const" | "enum" | "default" | "examples", _) => Some(()),
             ("$defs" | "definitions" | "properties" | "patternProperties" | "dependencies", Value::Object(named)) => {
@@ -235,11 +242,13 @@ fn address(base: &Url, reference: &str) -> Option<Url> {
     if !is_clean || !reference.split('%').skip(1).all(is_escape) {
         return None;
     }
+
     let mut address = base.join(reference).ok().filter(|address| address.as_str().len() <= MAX_ADDRESS_BYTES)?;
     // Ajv has its own rules for URNs, and throws on one that breaks them.
     if address.scheme() == "urn" && !is_plain_urn(address.path()) {
         return None;
     }
+
     if address.fragment() == Some("") {
         address.set_fragment(None);
     }

@@ -127,11 +127,13 @@ fn check_properties(properties: &RawJson) -> Verdict {
     if !properties.is_object() {
         return Verdict::Unusable;
     }
+
     let is_schema = |value: &RawJson| matches!(value.as_bytes()[0], b'{' | b't' | b'f');
     let members = properties.members();
     if members.iter().all(|(_, value)| is_schema(value)) {
         return Verdict::Fits;
     }
+
     let repair = |(name, value)| (name, if is_schema(&value) { value } else { RawJson::empty_object() });
     Verdict::Repaired(members.into_iter().map(repair).collect())
 }
@@ -164,6 +166,7 @@ fn check_block(block: &RawJson) -> Verdict {
     if !matches!(verdict, Verdict::Unusable) || block.as_bytes() == "null" {
         return verdict;
     }
+
     let as_text = [("type", RawJson::literal(r#""text""#)), ("text", block.clone())].into_iter().collect();
     Verdict::Repaired(TEXT_BLOCK.repair(as_text))
 }

@@ -103,6 +103,7 @@ fn check_object(members: &[Member], object: &RawJson) -> Verdict {
     if members.is_empty() {
         return Verdict::Fits;
     }
+
     // If a member is repeated, check the last one, because that is the one that clients use.
     let mut values: smallvec::SmallVec<[_; 12]> = smallvec::smallvec![None; members.len()];
     object.each_member(|key, value| {
@@ -110,6 +111,7 @@ fn check_object(members: &[Member], object: &RawJson) -> Verdict {
             values[place] = Some(value);
         }
     });
+
     let mut repaired: Option<RawJson> = None;
     for ((name, shape, fallback), value) in members.iter().zip(values) {
         let replacement = match (value.as_ref().map(|value| shape.check(value)), fallback) {
@@ -132,6 +134,7 @@ fn check_list(shape: &Shape, list: &RawJson) -> Verdict {
     if !list.as_bytes().starts_with(b"[") {
         return Verdict::Unusable;
     }
+
     let mut items = list.items();
     let mut is_changed = false;
     items.retain_mut(|item| match shape.check(item) {
