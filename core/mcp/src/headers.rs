@@ -182,8 +182,13 @@ mod tests {
         let headers = nested.headers(&Arguments::parse(r#"{"a": {"b": 42.0}}"#).unwrap());
         assert_eq!(headers, [(HeaderName::from_static("mcp-param-zone"), HeaderValue::from_static("42"))]);
         assert!(of(json!({"properties": {"x-mcp-header": {"type": "string"}}})).unwrap().0.is_empty());
-        assert!(of(json!({"properties": {"a": marked("number")}})).is_err());
-        assert!(of(json!({"properties": {"a": {"items": marked("string")}}})).is_err());
-        assert!(of(json!({"properties": {"a": marked("string"), "b": marked("boolean")}})).is_err());
+        for (properties, reason) in [
+            (json!({"a": marked("number")}), "not a string, an integer or a boolean"),
+            (json!({"a": {"items": marked("string")}}), "not on a plain property"),
+            (json!({"a": marked("string"), "b": marked("boolean")}), "names a header twice"),
+        ] {
+            let error = of(json!({"properties": properties})).unwrap_err();
+            assert!(error.contains(reason), "{error}");
+        }
     }
 }

@@ -267,6 +267,7 @@ mod tests {
         let key = super::RESERVED_KEY;
         for spelling in [key.to_owned(), key.replace('$', r"\u0024"), key.replace('V', r"\u0056")] {
             assert!(RawJson::parse(format!(r#"[{{"{spelling}": "1"}}]"#)).is_err(), "{spelling}");
+            assert!(RawJson::parse(format!(r#"[{{"{spelling}2": "1"}}]"#)).is_ok(), "{spelling}");
         }
         let text = RawJson::parse(format!(r#"{{"$ref": "{key}"}}"#)).unwrap();
         assert_eq!(RawJson::of(&text), text);

@@ -264,3 +264,29 @@ fn has_too_many_values(result: &RawJson) -> bool {
     let untouched = || result.get("structuredContent").map_or(0, |content| content.count());
     result.as_bytes().len() > 2 * MAX_VALUES && result.count() - untouched() > MAX_VALUES
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::CallOptions;
+
+    #[tokio::test]
+    async fn closing_reports_only_the_requests_that_left_as_dispatched() {
+        let (outbox, _queued) = mpsc::channel(1);
+        let router = Router::new(Options::default(), outbox);
+        let [sent, queued, unwritten] = [1, 2, 3].map(|id| {
+            let call = Arc::new(Call::new(Purpose::Caller, id, Duration::MAX, CallOptions::default()));
+            router.register(id, &call).unwrap()
+        });
+        assert!(router.mark_sent(1));
+        assert!(router.mark_sent(3));
+        router.mark_unsent(3);
+
+        router.close(ErrorKind::Closed("the server has gone".into()));
+
+        assert!(sent.await.unwrap().unwrap_err().dispatched());
+        assert!(!queued.await.unwrap().unwrap_err().dispatched());
+        assert!(!unwritten.await.unwrap().unwrap_err().dispatched());
+        assert!(!router.mark_sent(2), "a request that was reported as not sent must never leave");
+    }
+}

@@ -35,13 +35,36 @@ async fn a_union_of_many_references_to_a_long_enum_gets_its_verdict() {
     assert_eq!(pointers(schema, json!({"a": 0, "b": 2})).await.unwrap(), [""]);
 }
 
+/// Compiles a [`chain`] that also requires the member `a`, and asserts that arguments without `a` are refused however
+/// costly the chain is.
+async fn compile_costly(mut schema: Value) -> Schema {
+    // Draft 7 ignores the siblings of a `$ref`.
+    let reference = schema.as_object_mut().unwrap().shift_remove("$ref").unwrap();
+    schema["allOf"] = json!([{"$ref": reference}]);
+    schema["required"] = json!(["a"]);
+
+    let schema = Schema::compile(RawJson::of(&schema)).await.unwrap();
+    assert_ne!(schema.violations(&Arguments::parse("{}").unwrap()).await, []);
+    schema
+}
+
+async fn details_with_a(schema: &Schema) -> Vec<String> {
+    let violations = schema.violations(&Arguments::parse(r#"{"a": 1}"#).unwrap()).await;
+    violations.into_iter().map(|violation| violation.detail).collect()
+}
+
 #[tokio::test]
-async fn exponential_schemas_end() {
-    for (keyword, last) in [("allOf", json!({})), ("anyOf", json!({"type": "null"})), ("oneOf", json!({}))] {
+async fn an_exponential_schema_gets_the_right_verdict_in_bounded_time() {
+    for (keyword, last, expected) in [
+        ("allOf", json!({}), vec![]),
+        ("anyOf", json!({"type": "null"}), vec![UNEXPLAINED]),
+        ("oneOf", json!({}), vec![UNEXPLAINED]),
+    ] {
         for dialect in ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-07/schema#"] {
             let mut schema = chain(60, |next| json!({keyword: [next, next]}), last.clone());
             schema["$schema"] = dialect.into();
-            assert!(pointers(schema, json!({})).await.unwrap_or_default().len() <= 1, "{keyword} {dialect}");
+            let schema = compile_costly(schema).await;
+            assert_eq!(details_with_a(&schema).await, expected, "{keyword} {dialect}");
         }
     }
 }
@@ -51,8 +74,9 @@ async fn long_and_circular_references_do_not_overflow_the_stack() {
     let long = chain(3900, |next| next, json!({}));
     let deep = chain(900, |next| json!({"not": {"not": {"allOf": [next]}}}), json!({}));
     let circular = chain(1, |next| json!({"allOf": [next]}), json!({"$ref": "#/$defs/0"}));
-    for schema in [long, deep, circular] {
-        assert!(pointers(schema, json!({})).await.unwrap().len() <= 1);
+    for (name, schema) in [("long", long), ("deep", deep), ("circular", circular)] {
+        let schema = compile_costly(schema).await;
+        assert_eq!(details_with_a(&schema).await, [""; 0], "{name}");
     }
 }
 
@@ -107,6 +131,10 @@ async fn an_odd_value_passes_where_it_cannot_change_the_verdict() {
         (r#"{"uniqueItems": true}"#, "[[1e400], [2]]"),
     ] {
         assert_eq!(verdict_on_a(schema, value).await, [""; 0], "{value} against {schema}");
+
+        // The rest of the arguments is still checked.
+        let with_z = format!(r#"{{"properties": {{"a": {schema}, "z": {{"type": "string"}}}}}}"#);
+        assert_eq!(verdict(&with_z, &format!(r#"{{"a": {value}, "z": 1}}"#)).await, ["/z"], "{value} against {schema}");
     }
 }
 
@@ -229,6 +257,7 @@ async fn what_a_generator_meant_to_accept_is_accepted() {
 #[tokio::test]
 async fn the_encoding_of_a_text_is_not_checked_in_draft_7() {
     let schema = json!({"$schema": "http://json-schema.org/draft-07/schema#",
-        "properties": {"a": {"contentEncoding": "base64"}, "b": {"contentMediaType": "application/json"}}});
-    assert!(pointers(schema, json!({"a": "data:,x", "b": ""})).await.unwrap().is_empty());
+        "properties": {"a": {"contentEncoding": "base64"}, "b": {"contentMediaType": "application/json"},
+            "c": {"type": "string"}}});
+    assert_eq!(pointers(schema, json!({"a": "data:,x", "b": "", "c": 1})).await.unwrap(), ["/c"]);
 }
