@@ -1,4 +1,4 @@
-//! Rewrites a schema that cannot be compiled, or has [quirks](super::quirks), into one that keeps every constraint that
+//! Rewrites a schema that cannot be compiled, or has [quirks], into one that keeps every constraint that
 //! can be evaluated.
 //!
 //! The result is in the 2020-12 dialect, and accepts everything that the original was meant to accept. Dropping a
