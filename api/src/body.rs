@@ -1,4 +1,4 @@
-//! Request bodies. They are read under a limit, whatever their `Content-Type`.
+//! Extractors for request bodies. They limit the size of a body and the time to send it, and ignore `Content-Type`.
 
 use std::time::Duration;
 
@@ -20,19 +20,20 @@ use crate::{
 };
 
 const MIB: usize = 1024 * 1024;
-pub(crate) const SETTINGS: usize = MIB;
-/// Arguments, a run's input, and an action's result.
-pub(crate) const PAYLOAD: usize = 8 * MIB;
-/// A body gets this long, and another second for each `SLOWEST_RATE` bytes that have come.
+/// The size limit for settings, and for every body that has no other limit.
+pub(crate) const SETTINGS_LIMIT: usize = MIB;
+/// The size limit for a tool's arguments, a run's input and an action's result.
+pub(crate) const PAYLOAD_LIMIT: usize = 8 * MIB;
+/// A client has this long to send a body, plus one second for every `MIN_BYTES_PER_SECOND` bytes that have arrived.
 const READ_GRACE: Duration = Duration::from_secs(10);
-const SLOWEST_RATE: usize = 16 * 1024;
-const MAX_VALUES: usize = 500_000;
+const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
+const MAX_JSON_VALUES: usize = 500_000;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A body's bytes, without a byte-order mark.
-pub(crate) struct Raw<const LIMIT: usize>(pub(crate) Bytes);
+/// The bytes of a body of at most `LIMIT` bytes, with any leading byte-order mark removed.
+pub(crate) struct RawBody<const LIMIT: usize>(pub(crate) Bytes);
 
-impl<S: Sync, const LIMIT: usize> FromRequest<S> for Raw<LIMIT> {
+impl<S: Sync, const LIMIT: usize> FromRequest<S> for RawBody<LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
@@ -41,89 +42,100 @@ impl<S: Sync, const LIMIT: usize> FromRequest<S> for Raw<LIMIT> {
     }
 }
 
-impl<const LIMIT: usize> Raw<LIMIT> {
+impl<const LIMIT: usize> RawBody<LIMIT> {
     pub(crate) async fn read(headers: &HeaderMap, mut body: Body) -> Result<Self> {
         if body.size_hint().lower() > LIMIT as u64 {
-            // A client that asked first has not begun to send.
-            return Err(refuse((!headers.contains_key(EXPECT)).then_some(body), too_large(LIMIT)));
+            // A client that sent `Expect: 100-continue` has not started to send the body, so there is nothing to drain.
+            if !headers.contains_key(EXPECT) {
+                drain(body);
+            }
+            return Err(too_large(LIMIT).into());
         }
-        let bytes = read(&mut body, LIMIT).await.map_err(|error| refuse(Some(body), error))?;
-        Ok(Self(bytes.slice_ref(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))))
+
+        let bytes = collect(&mut body, LIMIT).await.inspect_err(|_| drain(body))?;
+        let without_bom = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        Ok(Self(bytes.slice_ref(without_bom)))
     }
 }
 
-async fn read(body: &mut Body, limit: usize) -> std::result::Result<Bytes, Error> {
-    let (mut chunks, mut length, started) = (Vec::new(), 0, Instant::now());
-    let deadline = |length| started + READ_GRACE + Duration::from_secs((length / SLOWEST_RATE) as u64);
-    let too_slow = |_| Error::invalid(format!("the body came at less than {} KiB a second", SLOWEST_RATE / 1024));
+async fn collect(body: &mut Body, limit: usize) -> std::result::Result<Bytes, Error> {
+    let started = Instant::now();
+    let deadline = |length| started + READ_GRACE + Duration::from_secs((length / MIN_BYTES_PER_SECOND) as u64);
+    let too_slow =
+        |_| Error::invalid(format!("the body came at less than {} KiB a second", MIN_BYTES_PER_SECOND / 1024));
+
+    let mut chunks = Vec::new();
+    let mut length = 0;
     while let Some(frame) = timeout_at(deadline(length), body.frame()).await.map_err(too_slow)? {
         let chunk = frame.map_err(|_| Error::invalid("the body broke off"))?.into_data().unwrap_or_default();
         length += chunk.len();
         if length > limit {
             return Err(too_large(limit));
         }
-        context::buffer(chunk.len())?;
+        context::reserve_memory(chunk.len())?;
         chunks.push(chunk);
     }
-    Ok(<[Bytes; 1]>::try_from(chunks).map_or_else(|chunks| chunks.concat().into(), |[whole]| whole))
+
+    // Most bodies arrive as one chunk, which needs no copy.
+    if chunks.len() == 1 { Ok(chunks.remove(0)) } else { Ok(chunks.concat().into()) }
 }
 
-/// Many clients read no answer before they have sent everything, so the rest is read and dropped, for a moment.
-fn refuse(rest: Option<Body>, error: Error) -> Problem {
-    if let Some(mut rest) = rest {
-        tokio::spawn(timeout(DRAIN_TIMEOUT, async move { while let Some(Ok(_)) = rest.frame().await {} }));
-    }
-    error.into()
+/// Reads and discards the rest of a rejected body in the background, for up to `DRAIN_TIMEOUT`. Many clients do not
+/// read the response until they have sent the whole request.
+fn drain(mut body: Body) {
+    tokio::spawn(timeout(DRAIN_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
 }
 
 fn too_large(limit: usize) -> Error {
     Error::new(Code::TooLarge, format!("the body is larger than this route's limit of {} MiB", limit / MIB))
 }
 
-/// A JSON object. No body at all means `{}`.
-pub(crate) struct Object<T, const LIMIT: usize = SETTINGS>(pub(crate) T);
+/// A body that must be a JSON object, deserialized as `T`. An empty body is read as `{}`.
+pub(crate) struct JsonBody<T, const LIMIT: usize = SETTINGS_LIMIT>(pub(crate) T);
 
-impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for Object<T, LIMIT> {
+impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for JsonBody<T, LIMIT> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let Raw::<LIMIT>(bytes) = Raw::from_request(request, state).await?;
-        Self::parse(if bytes.trim_ascii().is_empty() { Bytes::from_static(b"{}") } else { bytes })
+        let RawBody::<LIMIT>(bytes) = RawBody::from_request(request, state).await?;
+        let text = if bytes.trim_ascii().is_empty() { Bytes::from_static(b"{}") } else { bytes };
+        parse_object(text).map(Self)
     }
 }
 
-/// The body of a `PUT`. Without one, the request leaves what exists as it is.
-pub(crate) struct Replacement<T>(pub(crate) Option<T>);
+/// The JSON object in a `PUT`, or `None` if the body is empty. A `PUT` without a body leaves an existing object
+/// unchanged.
+pub(crate) struct PutBody<T>(pub(crate) Option<T>);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Replacement<T> {
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for PutBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let Raw::<SETTINGS>(bytes) = Raw::from_request(request, state).await?;
-        Ok(Self(if bytes.trim_ascii().is_empty() { None } else { Some(Object::<T>::parse(bytes)?.0) }))
+        let RawBody::<SETTINGS_LIMIT>(bytes) = RawBody::from_request(request, state).await?;
+        if bytes.trim_ascii().is_empty() {
+            return Ok(Self(None));
+        }
+        Ok(Self(Some(parse_object(bytes)?)))
     }
 }
 
-impl<T: DeserializeOwned, const LIMIT: usize> Object<T, LIMIT> {
-    fn parse(text: Bytes) -> Result<Self> {
-        let json = RawJson::parse(text.clone()).map_err(malformed)?;
-        if !json.is_object() {
-            return Err(Error::invalid("the body must be a JSON object").into());
-        }
-        match json.count() {
-            values @ ..=MAX_VALUES => context::buffer(values * size_of::<serde_json::Value>())?,
-            _ => {
-                return Err(
-                    Error::new(Code::TooLarge, format!("the body has more than {MAX_VALUES} JSON values")).into()
-                );
-            }
-        }
-        let value = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&text));
-        Ok(Self(value.map_err(Error::misshapen)?))
+fn parse_object<T: DeserializeOwned>(text: Bytes) -> Result<T> {
+    let json = RawJson::parse(text.clone()).map_err(invalid_json)?;
+    if !json.is_object() {
+        return Err(Error::invalid("the body must be a JSON object").into());
     }
+
+    let values = json.count();
+    if values > MAX_JSON_VALUES {
+        return Err(Error::new(Code::TooLarge, format!("the body has more than {MAX_JSON_VALUES} JSON values")).into());
+    }
+    context::reserve_memory(values * size_of::<serde_json::Value>())?;
+
+    let value = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&text));
+    Ok(value.map_err(Error::misshapen)?)
 }
 
-/// serde's message has the line and column.
-pub(crate) fn malformed(error: serde_json::Error) -> Error {
+/// Converts a JSON parse error into a 400. It keeps serde's message, which gives the line and column.
+pub(crate) fn invalid_json(error: serde_json::Error) -> Error {
     if error.is_data() { Error::invalid(error) } else { Error::invalid(format!("the body is not valid JSON: {error}")) }
 }

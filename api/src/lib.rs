@@ -1,54 +1,92 @@
-//! Toolway's HTTP interface: routes, problems, event streams, the OpenAPI description and the console.
+//! Toolway's HTTP interface: the REST routes, the MCP endpoints, the OpenAPI description and the console.
 //!
-//! A handler extracts, calls one gateway function and converts. There is no SQL here, and no rule about
-//! who may do what.
+//! A handler extracts its inputs, calls one gateway function and converts the result. This crate contains no SQL and no
+//! authorization rules.
+//!
+//! # Layers
+//!
+//! A module uses only modules in the rows below its own.
+//!
+//! | Layer | Modules | Purpose |
+//! |---|---|---|
+//! | 6 | `routes`, `mcp`, `console` | The handlers |
+//! | 5 | `extract` | Authentication, and extractors for headers and queries |
+//! | 4 | `state` | The state that all handlers share |
+//! | 3 | `body`, `sse`, `middleware`, `openapi`, `parameters` | Bodies, event streams, logging, the API's description |
+//! | 2 | `problem`, `tool_openapi` | Error responses; the compiler from tools' JSON Schemas to OpenAPI |
+//! | 1 | `context`, `cors`, `reply`, `component` | The current request; CORS; response helpers; component names |
+//!
+//! This file is above them all. It builds the OpenAPI description from `routes` and hands it down through `state`.
 
 mod body;
+mod component;
 mod console;
 mod context;
 mod cors;
-mod declared;
 mod extract;
 mod mcp;
+mod middleware;
 mod openapi;
+mod parameters;
 mod problem;
 mod reply;
 mod routes;
 mod sse;
+mod state;
+mod tool_openapi;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use axum::{Router, middleware};
+use axum::{Router, middleware::from_fn_with_state};
 use toolway_gateway::Gateway;
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
+pub use self::cors::Origins;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
-pub use self::routes::tool_description::properties;
-pub use self::{cors::Origins, openapi::description};
+pub use self::tool_openapi::properties;
+use self::{openapi::Description, parameters::DeclaredParameters, state::AppState};
 
-/// How the routes are served.
+static DESCRIPTION: LazyLock<Description> = LazyLock::new(|| Description::new(routes::all().into_openapi()));
+static PARAMETERS: LazyLock<DeclaredParameters> =
+    LazyLock::new(|| DeclaredParameters::new(routes::all().into_openapi()));
+
+/// Options for [`router`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// The origins whose pages may call them. By default none.
+    /// The origins whose web pages may call the API. By default, no other origin may.
     pub cors_origins: Origins,
 }
 
-/// Only `/healthz` and `/readyz`, for a node that takes no requests.
-pub fn probes(gateway: Arc<Gateway>) -> Router {
-    let routes = Router::from(routes::probes());
-    routes.layer(middleware::from_fn_with_state(gateway.clone(), context::surround)).with_state(gateway)
-}
-
-/// All routes, served by `gateway`.
+/// Builds a router with all routes, served by `gateway`.
 pub fn router(gateway: Arc<Gateway>, options: Options) -> Router {
-    // The validator is a web service, and the page has to work offline.
+    // Swagger UI's validator is a web service. It is switched off so that the page works offline.
     let docs = SwaggerUi::new("/docs").config(Config::from("/openapi.json").validator_url("none"));
-    let routes = Router::from(routes::all())
+
+    let mut router = Router::from(routes::all())
         .merge(mcp::routes(options.cors_origins.clone()))
         .merge(docs)
         .merge(console::routes())
-        .layer(middleware::from_fn_with_state(gateway.clone(), context::surround));
-    options.cors_origins.layer().into_iter().fold(routes, Router::layer).with_state(gateway)
+        .layer(from_fn_with_state(gateway.clone(), middleware::track_request));
+    if let Some(cors) = options.cors_origins.layer() {
+        router = router.layer(cors);
+    }
+    router.with_state(app_state(gateway))
+}
+
+/// Builds a router with only `/healthz` and `/readyz`, for a worker node, which serves no API requests.
+pub fn probes(gateway: Arc<Gateway>) -> Router {
+    Router::from(routes::probes())
+        .layer(from_fn_with_state(gateway.clone(), middleware::track_request))
+        .with_state(app_state(gateway))
+}
+
+/// Returns the OpenAPI 3.1 description of all routes, as JSON.
+pub fn description() -> &'static str {
+    &DESCRIPTION.text
+}
+
+fn app_state(gateway: Arc<Gateway>) -> AppState {
+    AppState { gateway, description: &DESCRIPTION, parameters: &PARAMETERS }
 }

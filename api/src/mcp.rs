@@ -13,61 +13,71 @@ use axum::{
     routing::{any, get},
 };
 use serde::Deserialize;
-use toolway_gateway::{Code, Error, serving::ProtectedResource};
+use toolway_gateway::{Code, Error, Gateway, serving::ProtectedResource};
 use toolway_mcp::http::{Body, is_local};
 
 use crate::{
-    body::{PAYLOAD, Raw},
+    body::{PAYLOAD_LIMIT, RawBody},
     context,
     cors::Origins,
-    declared,
-    extract::{Node, credentials},
+    extract::credentials,
+    parameters,
     problem::{Problem, Result},
+    state::AppState,
 };
 
+/// The path parameters of an MCP endpoint.
 #[derive(Deserialize)]
 struct Endpoint {
     tenant: Option<String>,
     server: Option<String>,
 }
 
-pub(crate) fn routes(origins: Origins) -> Router<Node> {
+pub(crate) fn routes(origins: Origins) -> Router<AppState> {
     let origins = Arc::new(origins);
-    let endpoint =
-        any(async move |State(gateway): State<Node>, Path(endpoint): Path<Endpoint>, request| {
-            match serve(&gateway, &origins, &endpoint, request).await {
+    let handler =
+        any(async move |State(state): State<AppState>, Path(endpoint): Path<Endpoint>, request| {
+            match serve(&state, &origins, &endpoint, request).await {
                 Ok(response) => response,
-                Err(problem) => Box::pin(refuse(&gateway, &endpoint, problem)).await,
+                Err(problem) => Box::pin(error_response(&state.gateway, &endpoint, problem)).await,
             }
         });
-    ["/mcp", "/mcp/{server}", "/t/{tenant}/mcp", "/t/{tenant}/mcp/{server}"]
-        .into_iter()
-        .flat_map(|path| [path.to_owned(), format!("{path}/")])
-        .fold(Router::new(), |routes, path| routes.route(&path, endpoint.clone()))
-        .route("/.well-known/oauth-protected-resource/t/{tenant}/mcp", get(metadata))
-        .route("/.well-known/oauth-protected-resource/t/{tenant}/mcp/{server}", get(metadata))
+
+    let mut router = Router::new();
+    for path in ["/mcp", "/mcp/{server}", "/t/{tenant}/mcp", "/t/{tenant}/mcp/{server}"] {
+        router = router.route(path, handler.clone()).route(&format!("{path}/"), handler.clone());
+    }
+    router
+        .route("/.well-known/oauth-protected-resource/t/{tenant}/mcp", get(resource_metadata))
+        .route("/.well-known/oauth-protected-resource/t/{tenant}/mcp/{server}", get(resource_metadata))
 }
 
-async fn serve(gateway: &Node, origins: &Origins, endpoint: &Endpoint, request: Request) -> Result<Response> {
+async fn serve(state: &AppState, origins: &Origins, endpoint: &Endpoint, request: Request) -> Result<Response> {
+    let gateway = &state.gateway;
     check_origin(gateway, origins, request.headers())?;
+
     let mut credentials = credentials(request.headers())?;
-    if let Some(tenant) = endpoint.tenant.as_deref()
-        && credentials.tenant.replace(tenant).is_some_and(|named| named != tenant)
-    {
-        return Err(Error::invalid("the path and `Toolway-Tenant` name different tenants").into());
+    if let Some(tenant) = endpoint.tenant.as_deref() {
+        if credentials.tenant.is_some_and(|named| named != tenant) {
+            return Err(Error::invalid("the path and `Toolway-Tenant` name different tenants").into());
+        }
+        credentials.tenant = Some(tenant);
     }
-    let caller = context::admit(gateway.authenticate(credentials).await?)?;
+    let caller = context::attach_caller(gateway.authenticate(credentials).await?)?;
+
     let (head, body) = request.into_parts();
-    declared::check(&head)?;
-    let Raw(body) = Raw::<PAYLOAD>::read(&head.headers, body).await?;
+    parameters::check(state.parameters, &head)?;
+    let RawBody(body) = RawBody::<PAYLOAD_LIMIT>::read(&head.headers, body).await?;
     let request = Request::from_parts(head, body);
-    let reply = gateway.serve_mcp(caller, endpoint.server.clone(), &request, context::keep()).await?;
+
+    let reply = gateway.serve_mcp(caller, endpoint.server.clone(), &request, context::load_guard()).await?;
     Ok(Response::<Body>::from(reply).into_response())
 }
 
-/// The specification asks for this, against pages that point a name of their own at the gateway.
-fn check_origin(gateway: &Node, origins: &Origins, headers: &HeaderMap) -> Result<()> {
-    let is_allowed = |it: &HeaderValue| origins.admit(it) || it.to_str().is_ok_and(|it| gateway.is_own_origin(it));
+/// Rejects requests from web pages whose origin is not allowed. The MCP specification requires this check against DNS
+/// rebinding, in which a page points its own host name at the gateway.
+fn check_origin(gateway: &Gateway, origins: &Origins, headers: &HeaderMap) -> Result<()> {
+    let is_allowed = |it: &HeaderValue| origins.allows(it) || it.to_str().is_ok_and(|it| gateway.is_own_origin(it));
     if headers.get_all(ORIGIN).iter().all(is_allowed) || is_local(headers) {
         return Ok(());
     }
@@ -75,17 +85,23 @@ fn check_origin(gateway: &Node, origins: &Origins, headers: &HeaderMap) -> Resul
         .into())
 }
 
-/// A tenant's own endpoint tells a client that has no good token where to get one.
-async fn refuse(gateway: &Node, endpoint: &Endpoint, problem: Problem) -> Response {
-    let mut challenge = None;
-    if let Some(tenant) = endpoint.tenant.as_deref().filter(|_| problem.0.code == Code::Unauthenticated) {
-        let metadata = gateway.protected_resource(tenant, endpoint.server.as_deref()).await;
-        challenge =
-            metadata.ok().map(|it| [(WWW_AUTHENTICATE, format!("Bearer resource_metadata=\"{}\"", it.location))]);
+/// Converts a problem into a response. On a tenant's own endpoint, a 401 also points to the OAuth metadata, from which
+/// the client learns where to get a token.
+async fn error_response(gateway: &Arc<Gateway>, endpoint: &Endpoint, problem: Problem) -> Response {
+    if problem.0.code == Code::Unauthenticated
+        && let Some(tenant) = &endpoint.tenant
+        && let Ok(metadata) = gateway.protected_resource(tenant, endpoint.server.as_deref()).await
+    {
+        let challenge = format!("Bearer resource_metadata=\"{}\"", metadata.location);
+        return ([(WWW_AUTHENTICATE, challenge)], problem).into_response();
     }
-    (challenge, problem).into_response()
+    problem.into_response()
 }
 
-async fn metadata(State(gateway): State<Node>, Path(endpoint): Path<Endpoint>) -> Result<Json<ProtectedResource>> {
+/// Serves an endpoint's OAuth protected resource metadata (RFC 9728).
+async fn resource_metadata(
+    State(gateway): State<Arc<Gateway>>,
+    Path(endpoint): Path<Endpoint>,
+) -> Result<Json<ProtectedResource>> {
     Ok(Json(gateway.protected_resource(&endpoint.tenant.unwrap_or_default(), endpoint.server.as_deref()).await?))
 }

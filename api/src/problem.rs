@@ -20,21 +20,22 @@ pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
+/// A gateway error that can be returned from a handler.
 pub(crate) struct Problem(pub(crate) Error);
 
-/// An RFC 9457 problem. Programs should go by its `code`.
+/// An error response, in the RFC 9457 problem format. Programs should use its `code` to tell errors apart.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Problem)]
-pub(crate) struct Document {
-    /// Always `about:blank`.
+pub(crate) struct ProblemBody {
+    /// This is always `about:blank`.
     r#type: &'static str,
-    /// The name of the HTTP status.
+    /// This is the reason phrase of the HTTP status, such as `Not Found`.
     title: &'static str,
-    /// The HTTP status.
+    /// This is the HTTP status code of the response.
     status: u16,
     #[serde(flatten)]
     failure: Failure,
-    /// The request's id, which is also in `X-Request-Id` and in the log.
+    /// This id identifies the request. It is also in the `X-Request-Id` header and in Toolway's log.
     request_id: String,
 }
 
@@ -68,10 +69,11 @@ fn status_of(code: Code) -> StatusCode {
     }
 }
 
-pub(crate) fn document(error: Error, request_id: String) -> RawJson {
+/// Serializes an error as the body of a problem.
+pub(crate) fn to_json(error: Error, request_id: String) -> RawJson {
     let status = status_of(error.code);
     let title = status.canonical_reason().unwrap_or_default();
-    RawJson::of(&Document {
+    RawJson::of(&ProblemBody {
         r#type: "about:blank",
         title,
         status: status.as_u16(),
@@ -82,27 +84,32 @@ pub(crate) fn document(error: Error, request_id: String) -> RawJson {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let challenge = (self.0.code == Code::Unauthenticated).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        let wait = self.0.retry_after_seconds.or(match self.0.code {
+        let Self(error) = self;
+        let status = status_of(error.code);
+        let challenge = (error.code == Code::Unauthenticated).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let default_retry_after = match error.code {
             Code::InProgress | Code::Overloaded | Code::RateLimited | Code::Unavailable => Some(1),
             Code::QuotaExceeded => Some(3600),
             _ => None,
-        });
-        let wait = wait.map(|seconds| [(RETRY_AFTER, seconds)]);
-        let (status, call_id) = (status_of(self.0.code), self.0.call_id.clone().map(|id| [(CALL_ID, id)]));
-        let reset = self.0.session_reset.then_some([SESSION_RESET]);
-        let body = document(self.0, context::request_id()).as_bytes().clone();
-        (status, [(CONTENT_TYPE, MEDIA_TYPE)], challenge, wait, call_id, reset, body).into_response()
+        };
+        let retry_after = error.retry_after_seconds.or(default_retry_after).map(|seconds| [(RETRY_AFTER, seconds)]);
+        let call_id = error.call_id.clone().map(|id| [(CALL_ID, id)]);
+        let reset = error.session_reset.then_some([SESSION_RESET]);
+
+        let body = to_json(error, context::request_id()).as_bytes().clone();
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], challenge, retry_after, call_id, reset, body).into_response()
     }
 }
 
-/// Replaces an error that the framework has answered by itself.
-pub(crate) fn ensure(response: Response, method: &Method, path: &str) -> Response {
-    // Plain JSON is an MCP endpoint's JSON-RPC error.
-    let is_ours = |kind: &HeaderValue| kind == MEDIA_TYPE || kind == "application/json";
+/// Replaces an error response that axum produced itself, such as the 404 for an unknown route, with a problem. All
+/// other responses are returned unchanged.
+pub(crate) fn replace_framework_error(response: Response, method: &Method, path: &str) -> Response {
+    // An error in plain JSON is a JSON-RPC error from an MCP endpoint, and must stay one.
+    let is_ours = |media_type: &HeaderValue| media_type == MEDIA_TYPE || media_type == "application/json";
     if response.status() < StatusCode::BAD_REQUEST || response.headers().get(CONTENT_TYPE).is_some_and(is_ours) {
         return response;
     }
+
     let error = match response.status() {
         StatusCode::NOT_FOUND => Error::new(Code::NotFound, format!("there is no route {path}; /docs lists them")),
         StatusCode::METHOD_NOT_ALLOWED => Error::new(Code::MethodNotAllowed, format!("{path} does not take {method}")),

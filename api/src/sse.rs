@@ -16,27 +16,30 @@ use toolway_gateway::{Frame, Frames};
 
 use crate::{context, problem};
 
-/// Well under the minute after which proxies tend to drop a silent connection.
-const HEARTBEAT: Duration = Duration::from_secs(10);
+/// The time after which an idle stream gets a heartbeat. Proxies often drop a connection that is silent for a minute.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const HEADERS: [(&str, &str); 3] =
     [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
 
-/// A stream that begins at once. An error becomes its last event, `error`, with the problem as its data.
+/// A response that streams events. Its headers are sent at once, so a later error cannot change the status. It becomes
+/// the last event instead, named `error`, with the problem as its data.
 pub(crate) struct EventStream(pub(crate) Frames);
 
 impl IntoResponse for EventStream {
     fn into_response(self) -> Response {
         let request_id = context::request_id();
-        let problem = move |error| Frame::new("error", problem::document(error, request_id.clone()));
-        respond(self.0.map(move |frame| frame.unwrap_or_else(&problem).chunks().into()).boxed())
+        let error_frame = move |error| Frame::new("error", problem::to_json(error, request_id.clone()));
+        respond(self.0.map(move |frame| frame.unwrap_or_else(&error_frame).chunks().into()).boxed())
     }
 }
 
-/// Sends events, each as its chunks, with heartbeats between them.
+/// Builds a streaming response from events, each given as the chunks of its text. Heartbeats fill the pauses.
 pub(crate) fn respond(events: BoxStream<'static, Vec<Bytes>>) -> Response {
     let chunks = stream::unfold(events, async |mut events| {
-        let chunks =
-            timeout(HEARTBEAT, events.next()).await.unwrap_or(Some(vec![Bytes::from_static(b": heartbeat\n\n")]))?;
+        let chunks = match timeout(HEARTBEAT_INTERVAL, events.next()).await {
+            Ok(event) => event?,
+            Err(_) => vec![Bytes::from_static(b": heartbeat\n\n")],
+        };
         Some((stream::iter(chunks), events))
     });
     let body = stream::iter([Bytes::from_static(b": open\n\n")]).chain(chunks.flatten());

@@ -1,18 +1,20 @@
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::{Path, State},
 };
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     actions::{Action, ActionAnswer, ActionFilter},
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::{Object, PAYLOAD},
-    extract::{As, Listing, Node},
+    body::{JsonBody, PAYLOAD_LIMIT},
+    extract::{ListQuery, TenantAuth},
     problem::Result,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -21,33 +23,37 @@ pub(super) fn routes() -> Routes {
 
 /// List actions
 #[utoipa::path(get, path = "/v1/actions", tag = "Actions", params(Paging, ActionFilter),
-    responses((status = OK, description = "The actions, the newest first.", body = Page<Action>)))]
+    responses((status = OK, description = "Returns the actions, newest first.", body = Page<Action>)))]
 async fn list_actions(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<ActionFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<ActionFilter>,
 ) -> Result<Json<Page<Action>>> {
     Ok(Json(gateway.list_actions(&caller, &filter, &paging).await?))
 }
 
 /// Get an action
 #[utoipa::path(get, path = "/v1/actions/{id}", tag = "Actions",
-    responses((status = OK, description = "The action.", body = Action)))]
-async fn get_action(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<Json<Action>> {
+    responses((status = OK, description = "Returns the action.", body = Action)))]
+async fn get_action(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(id): Path<String>,
+) -> Result<Json<Action>> {
     Ok(Json(gateway.get_action(&caller, &id).await?))
 }
 
 /// Answer an action
 ///
-/// An approval needs the scope `approve`. A second answer is a 409, and so is an approval whose call can no longer be
-/// sent.
+/// Answering an approval requires the scope `approve`. The request fails with 409 if the action has already been
+/// answered, or if it is an approval whose call can no longer be sent.
 #[utoipa::path(post, path = "/v1/actions/{id}", tag = "Actions", request_body = ActionAnswer,
-    responses((status = OK, description = "The action.", body = Action)))]
+    responses((status = OK, description = "Returns the action.", body = Action)))]
 async fn answer_action(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
-    Object(answer): Object<ActionAnswer, PAYLOAD>,
+    JsonBody(answer): JsonBody<ActionAnswer, PAYLOAD_LIMIT>,
 ) -> Result<Json<Action>> {
     Ok(Json(gateway.answer_action(&caller, &id, answer).await?))
 }

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryFutureExt};
 use serde::Deserialize;
 use tokio::time::timeout;
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     access::Caller,
     calls::{Call, CallEvent, CallFilter, CallRequest},
     mcp::Arguments,
@@ -18,17 +18,19 @@ use toolway_gateway::{
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::{Routes, tool_result::ToolResult};
+use super::tool_result::ToolResult;
 use crate::{
-    body::{self, PAYLOAD, Raw},
-    extract::{As, IDEMPOTENCY_KEY, Listing, Node, Query, Wishes},
+    body::{self, PAYLOAD_LIMIT, RawBody},
+    extract::{IDEMPOTENCY_KEY, ListQuery, Query, RequestOptions, TenantAuth},
     problem::{Problem, Result},
-    reply::{CALL_ID, SESSION_RESET, Verbatim},
+    reply::{CALL_ID, RawJsonResponse, SESSION_RESET},
     sse::EventStream,
+    state::{AppState, Routes},
 };
 
-/// A call that is refused within this time gets a status code. After it the stream opens, and carries any error.
-const STREAM_PATIENCE: Duration = Duration::from_millis(500);
+/// How long a streamed call may take to start before its stream is opened anyway. An error within this time gets an
+/// HTTP status code. A later error is sent as an event.
+const STREAM_OPEN_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -38,24 +40,31 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(cancel_call))
 }
 
-/// What a request for a call has besides its path.
-struct Order(Caller, Wishes, Arguments);
+/// Everything that `call_tool` reads from a request, except its path. It is one extractor so that every rejection can
+/// say whether the tool may have run.
+struct CallInput {
+    caller: Caller,
+    options: RequestOptions,
+    arguments: Arguments,
+}
 
-impl FromRequest<Node> for Order {
+impl FromRequest<AppState> for CallInput {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, gateway: &Node) -> Result<Self> {
+    async fn from_request(request: Request, state: &AppState) -> Result<Self> {
         let (mut head, body) = request.into_parts();
         let read = async {
-            let As(caller) = As::from_request_parts(&mut head, gateway).await?;
-            let wishes = Wishes::from_request_parts(&mut head, gateway).await?;
-            let Raw(arguments) = Raw::<PAYLOAD>::read(&head.headers, body).await?;
-            Ok(Self(caller, wishes, Arguments::parse(arguments).map_err(body::malformed)?))
+            let TenantAuth(caller) = TenantAuth::from_request_parts(&mut head, state).await?;
+            let options = RequestOptions::from_request_parts(&mut head, state).await?;
+            let RawBody(body) = RawBody::<PAYLOAD_LIMIT>::read(&head.headers, body).await?;
+            let arguments = Arguments::parse(body).map_err(body::invalid_json)?;
+            Ok(Self { caller, options, arguments })
         };
+
         read.await.map_err(|Problem(error)| {
             let mut failure = error.into_failure();
-            // An earlier request with the same key may have run the tool.
-            failure.dispatched = (!head.headers.contains_key(IDEMPOTENCY_KEY)).then_some(false);
+            // This request sent nothing, but an earlier one with the same idempotency key may have run the tool.
+            failure.dispatched = if head.headers.contains_key(IDEMPOTENCY_KEY) { None } else { Some(false) };
             Problem(failure.into())
         })
     }
@@ -63,51 +72,60 @@ impl FromRequest<Node> for Order {
 
 /// Call a tool
 ///
-/// A call that needs an approval or raises a question answers 409 `action_required`, and goes on once its actions are
-/// answered. Send `Accept: text/event-stream` for progress, logs and actions as they happen.
+/// If the call needs an approval, or the server asks a question, the response is a 409 with the code `action_required`.
+/// The call continues once its actions are answered. Send `Accept: text/event-stream` to receive progress, logs and
+/// actions as they happen.
 #[utoipa::path(post, path = "/v1/servers/{server}/tools/{tool}", tag = "Tools",
     params(
         ("Idempotency-Key" = Option<String>, Header, nullable = false,
-            description = "Replays the outcome for 24 hours."),
-        ("Prefer" = Option<String>, Header, nullable = false, description = "`respond-async` answers 202 at once."),
+            description = "For 24 hours, a request with the same key returns the first outcome instead of calling \
+                the tool again."),
+        ("Prefer" = Option<String>, Header, nullable = false,
+            description = "Send `respond-async` to get a 202 at once instead of waiting for the result."),
     ),
-    request_body(content = Option<Object>, description = "The arguments."),
+    request_body(content = Option<Object>, description = "The body holds the tool's arguments."),
     responses(
-        (status = OK, description = "The MCP result, also with `isError`.",
+        (status = OK, description = "Returns the MCP result. The status is 200 even if the result has `isError`.",
             content((ToolResult = "application/json"), (CallEvent = "text/event-stream")),
             headers(
-                ("Toolway-Call-Id" = String, description = "The call's id."),
-                ("Toolway-Session-Reset" = bool, description = "There if the server's state was lost before the call."),
+                ("Toolway-Call-Id" = String, description = "This id identifies the call."),
+                ("Toolway-Session-Reset" = bool,
+                    description = "This header is present if the server's session state was lost before the call."),
             )),
-        (status = ACCEPTED, description = "The call, which goes on.", body = Call),
+        (status = ACCEPTED, description = "Returns the call, which continues in the background.", body = Call),
     ))]
 async fn call_tool(
-    State(gateway): State<Node>,
+    State(gateway): State<Arc<Gateway>>,
     Path((server, tool)): Path<(String, String)>,
-    Order(caller, wishes, arguments): Order,
+    CallInput { caller, options, arguments }: CallInput,
 ) -> Result<Response> {
     let mut request = CallRequest::new(server, tool, arguments);
-    request.idempotency_key = wishes.idempotency_key;
-    if wishes.respond_async {
+    request.idempotency_key = options.idempotency_key;
+
+    if options.respond_async {
         let call = Box::pin(gateway.submit_call(&caller, request)).await?;
         let headers = [(CALL_ID, call.id.clone()), (LOCATION, format!("/v1/calls/{}", call.id))];
         return Ok(
             (StatusCode::ACCEPTED, headers, [("preference-applied", "respond-async")], Json(call)).into_response()
         );
     }
-    if wishes.stream {
+    if options.stream {
         return stream_call(gateway, caller, request).await;
     }
+
     let answer = gateway.call_tool(&caller, request).await?;
     let reset = answer.session_reset.then_some([SESSION_RESET]);
-    Ok(([(CALL_ID, answer.call_id)], reset, Verbatim(answer.result)).into_response())
+    Ok(([(CALL_ID, answer.call_id)], reset, RawJsonResponse(answer.result)).into_response())
 }
 
-async fn stream_call(gateway: Node, caller: Caller, request: CallRequest) -> Result<Response> {
+async fn stream_call(gateway: Arc<Gateway>, caller: Caller, request: CallRequest) -> Result<Response> {
     let expected_id = request.id().map(str::to_owned);
     let mut starting = Box::pin(async move { gateway.stream_call(&caller, request).await });
-    let (id, frames) = match timeout(STREAM_PATIENCE, &mut starting).await {
-        Ok(started) => started.map(|(id, frames)| (Some(id), frames))?,
+    let (id, frames) = match timeout(STREAM_OPEN_DELAY, &mut starting).await {
+        Ok(started) => {
+            let (id, frames) = started?;
+            (Some(id), frames)
+        }
         Err(_) => (expected_id, starting.map_ok(|(_, frames)| frames).try_flatten_stream().boxed()),
     };
     Ok((id.map(|id| [(CALL_ID, id)]), EventStream(frames)).into_response())
@@ -115,11 +133,11 @@ async fn stream_call(gateway: Node, caller: Caller, request: CallRequest) -> Res
 
 /// List calls
 #[utoipa::path(get, path = "/v1/calls", tag = "Calls", params(Paging, CallFilter),
-    responses((status = OK, description = "The calls, the newest first.", body = Page<Call>)))]
+    responses((status = OK, description = "Returns the calls, newest first.", body = Page<Call>)))]
 async fn list_calls(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<CallFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<CallFilter>,
 ) -> Result<Json<Page<Call>>> {
     Ok(Json(gateway.list_calls(&caller, &filter, &paging).await?))
 }
@@ -127,28 +145,33 @@ async fn list_calls(
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Patience {
-    /// How many seconds to wait for the call to end or to need an action.
+struct WaitQuery {
+    /// The request waits up to this many seconds for the call to end or to need an action.
     #[serde(default)]
     #[param(maximum = 300)]
     wait: u32,
 }
 
 /// Get a call
-#[utoipa::path(get, path = "/v1/calls/{id}", tag = "Calls", params(Patience),
-    responses((status = OK, description = "The call.", body = Call)))]
+#[utoipa::path(get, path = "/v1/calls/{id}", tag = "Calls", params(WaitQuery),
+    responses((status = OK, description = "Returns the call.", body = Call)))]
 async fn get_call(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
-    Query(patience): Query<Patience>,
+    Query(query): Query<WaitQuery>,
 ) -> Result<Json<Call>> {
-    Ok(Json(gateway.get_call(&caller, &id, Duration::from_secs(patience.wait.into())).await?))
+    Ok(Json(gateway.get_call(&caller, &id, Duration::from_secs(query.wait.into())).await?))
 }
 
 /// Cancel a call
 #[utoipa::path(post, path = "/v1/calls/{id}/cancel", tag = "Calls",
-    responses((status = OK, description = "The call. One that had ended stays as it was.", body = Call)))]
-async fn cancel_call(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<Json<Call>> {
+    responses((status = OK, description = "Returns the call. A call that had already ended is unchanged.",
+        body = Call)))]
+async fn cancel_call(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(id): Path<String>,
+) -> Result<Json<Call>> {
     Ok(Json(gateway.cancel_call(&caller, &id).await?))
 }

@@ -1,22 +1,24 @@
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::{Path, State},
 };
 use serde::Deserialize;
 use toolway_gateway::{
-    Paging,
+    Gateway, Paging,
     catalog::{Catalog, Prompt, Resource, Tool},
 };
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    extract::{As, Listing, Node},
+    extract::{ListQuery, TenantAuth},
     problem::Result,
+    state::Routes,
 };
 
-type Listed<T> = Result<Json<Catalog<T>>>;
+type CatalogResponse<T> = Result<Json<Catalog<T>>>;
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -34,16 +36,16 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Search {
-    /// Words to look for. Only tools that match are listed, the best first.
+struct SearchQuery {
+    /// Only tools that match these search words are listed, with the best match first.
     q: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Source {
-    /// Only those of this server. If it fails, so does the request.
+struct ServerQuery {
+    /// Only this server is asked for its list. If the server fails, the request fails too.
     server: Option<String>,
 }
 
@@ -51,111 +53,114 @@ struct Source {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct ToolFilter {
-    /// Only those of this server. If it fails, so does the request.
+    /// Only this server is asked for its list. If the server fails, the request fails too.
     server: Option<String>,
-    /// Words to look for. Only tools that match are listed, the best first.
+    /// Only tools that match these search words are listed, with the best match first.
     q: Option<String>,
 }
 
 /// List the tools of all servers
 #[utoipa::path(get, path = "/v1/tools", tag = "Tools", params(Paging, ToolFilter),
-    responses((status = OK, description = "The tools, and the servers that failed.", body = Catalog<Tool>)))]
+    responses((status = OK, description = "Returns the tools, and the servers that failed.", body = Catalog<Tool>)))]
 async fn list_tools(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<ToolFilter>,
-) -> Listed<Tool> {
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<ToolFilter>,
+) -> CatalogResponse<Tool> {
     Ok(Json(gateway.list_tools(&caller, filter.server.as_deref(), filter.q.as_deref(), &paging).await?))
 }
 
 /// List a server's tools
-#[utoipa::path(get, path = "/v1/servers/{server}/tools", tag = "Tools", params(Paging, Search),
-    responses((status = OK, description = "The tools.", body = Catalog<Tool>)))]
+#[utoipa::path(get, path = "/v1/servers/{server}/tools", tag = "Tools", params(Paging, SearchQuery),
+    responses((status = OK, description = "Returns the tools.", body = Catalog<Tool>)))]
 async fn list_server_tools(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Listing(paging, search): Listing<Search>,
-) -> Listed<Tool> {
+    ListQuery(paging, search): ListQuery<SearchQuery>,
+) -> CatalogResponse<Tool> {
     Ok(Json(gateway.list_tools(&caller, Some(&server), search.q.as_deref(), &paging).await?))
 }
 
 /// Get a tool
 #[utoipa::path(get, path = "/v1/servers/{server}/tools/{tool}", tag = "Tools",
-    responses((status = OK, description = "The tool.", body = Tool)))]
+    responses((status = OK, description = "Returns the tool.", body = Tool)))]
 async fn get_tool(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path((server, tool)): Path<(String, String)>,
 ) -> Result<Json<Tool>> {
     Ok(Json(gateway.get_tool(&caller, &server, &tool).await?))
 }
 
 /// List the resources of all servers
-#[utoipa::path(get, path = "/v1/resources", tag = "Resources", params(Paging, Source),
-    responses((status = OK, description = "The resources, and the servers that failed.", body = Catalog<Resource>)))]
+#[utoipa::path(get, path = "/v1/resources", tag = "Resources", params(Paging, ServerQuery),
+    responses((status = OK, description = "Returns the resources, and the servers that failed.",
+        body = Catalog<Resource>)))]
 async fn list_resources(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, source): Listing<Source>,
-) -> Listed<Resource> {
-    Ok(Json(gateway.list_resources(&caller, source.server.as_deref(), &paging).await?))
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, query): ListQuery<ServerQuery>,
+) -> CatalogResponse<Resource> {
+    Ok(Json(gateway.list_resources(&caller, query.server.as_deref(), &paging).await?))
 }
 
 /// List a server's resources
 #[utoipa::path(get, path = "/v1/servers/{server}/resources", tag = "Resources", params(Paging),
-    responses((status = OK, description = "The resources.", body = Catalog<Resource>)))]
+    responses((status = OK, description = "Returns the resources.", body = Catalog<Resource>)))]
 async fn list_server_resources(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Listing(paging, _): Listing,
-) -> Listed<Resource> {
+    ListQuery(paging, _): ListQuery,
+) -> CatalogResponse<Resource> {
     Ok(Json(gateway.list_resources(&caller, Some(&server), &paging).await?))
 }
 
 /// List the resource templates of all servers
-#[utoipa::path(get, path = "/v1/resource-templates", tag = "Resources", params(Paging, Source),
-    responses((status = OK, description = "The templates, and the servers that failed.", body = Catalog<Resource>)))]
+#[utoipa::path(get, path = "/v1/resource-templates", tag = "Resources", params(Paging, ServerQuery),
+    responses((status = OK, description = "Returns the templates, and the servers that failed.",
+        body = Catalog<Resource>)))]
 async fn list_resource_templates(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, source): Listing<Source>,
-) -> Listed<Resource> {
-    Ok(Json(gateway.list_resource_templates(&caller, source.server.as_deref(), &paging).await?))
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, query): ListQuery<ServerQuery>,
+) -> CatalogResponse<Resource> {
+    Ok(Json(gateway.list_resource_templates(&caller, query.server.as_deref(), &paging).await?))
 }
 
 /// List a server's resource templates
 #[utoipa::path(get, path = "/v1/servers/{server}/resource-templates", tag = "Resources", params(Paging),
-    responses((status = OK, description = "The templates.", body = Catalog<Resource>)))]
+    responses((status = OK, description = "Returns the templates.", body = Catalog<Resource>)))]
 async fn list_server_resource_templates(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Listing(paging, _): Listing,
-) -> Listed<Resource> {
+    ListQuery(paging, _): ListQuery,
+) -> CatalogResponse<Resource> {
     Ok(Json(gateway.list_resource_templates(&caller, Some(&server), &paging).await?))
 }
 
 /// List the prompts of all servers
-#[utoipa::path(get, path = "/v1/prompts", tag = "Prompts", params(Paging, Source),
-    responses((status = OK, description = "The prompts, and the servers that failed.", body = Catalog<Prompt>)))]
+#[utoipa::path(get, path = "/v1/prompts", tag = "Prompts", params(Paging, ServerQuery),
+    responses((status = OK, description = "Returns the prompts, and the servers that failed.",
+        body = Catalog<Prompt>)))]
 async fn list_prompts(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, source): Listing<Source>,
-) -> Listed<Prompt> {
-    Ok(Json(gateway.list_prompts(&caller, source.server.as_deref(), &paging).await?))
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, query): ListQuery<ServerQuery>,
+) -> CatalogResponse<Prompt> {
+    Ok(Json(gateway.list_prompts(&caller, query.server.as_deref(), &paging).await?))
 }
 
 /// List a server's prompts
 #[utoipa::path(get, path = "/v1/servers/{server}/prompts", tag = "Prompts", params(Paging),
-    responses((status = OK, description = "The prompts.", body = Catalog<Prompt>)))]
+    responses((status = OK, description = "Returns the prompts.", body = Catalog<Prompt>)))]
 async fn list_server_prompts(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Listing(paging, _): Listing,
-) -> Listed<Prompt> {
+    ListQuery(paging, _): ListQuery,
+) -> CatalogResponse<Prompt> {
     Ok(Json(gateway.list_prompts(&caller, Some(&server), &paging).await?))
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     extract::{Path, State},
@@ -6,20 +6,21 @@ use axum::{
     response::IntoResponse,
 };
 use serde::Deserialize;
-use toolway_gateway::content::CompletionRequest;
+use toolway_gateway::{Gateway, content::CompletionRequest};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::{Object, PAYLOAD},
-    extract::{As, Node, Query},
+    body::{JsonBody, PAYLOAD_LIMIT},
+    extract::{Query, TenantAuth},
     openapi::Binary,
     problem::Result,
-    reply::Verbatim,
+    reply::RawJsonResponse,
+    state::Routes,
 };
 
-/// The bytes are a stranger's, and are served from our origin.
+/// A download is untrusted content that is served from the gateway's origin. These headers stop a browser from
+/// rendering or running it.
 const DOWNLOAD_HEADERS: [(&str, &str); 3] = [
     ("content-disposition", "attachment"),
     ("x-content-type-options", "nosniff"),
@@ -37,66 +38,69 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Location {
-    /// The resource's URI.
+struct ResourceQuery {
+    /// This URI identifies the resource to read.
     uri: String,
 }
 
 /// Read a resource
-#[utoipa::path(get, path = "/v1/servers/{server}/resources/read", tag = "Resources", params(Location),
-    responses((status = OK, description = "The MCP result.", body = Object)))]
+#[utoipa::path(get, path = "/v1/servers/{server}/resources/read", tag = "Resources", params(ResourceQuery),
+    responses((status = OK, description = "Returns the MCP result, as the server sent it.", body = Object)))]
 async fn read_resource(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Query(location): Query<Location>,
-) -> Result<Verbatim> {
-    Ok(Verbatim(gateway.read_resource(&caller, &server, &location.uri).await?))
+    Query(query): Query<ResourceQuery>,
+) -> Result<RawJsonResponse> {
+    Ok(RawJsonResponse(gateway.read_resource(&caller, &server, &query.uri).await?))
 }
 
 /// Download a resource's bytes
 ///
-/// They have the server's media type, unless a browser could run that.
-#[utoipa::path(get, path = "/v1/servers/{server}/resources/content", tag = "Resources", params(Location),
-    responses((status = OK, description = "The bytes.",
+/// The response has the media type that the server gave. A type that a browser could execute, such as HTML, is replaced
+/// with `application/octet-stream`.
+#[utoipa::path(get, path = "/v1/servers/{server}/resources/content", tag = "Resources", params(ResourceQuery),
+    responses((status = OK, description = "Returns the resource's bytes.",
         content((inline(Binary) = "application/octet-stream"), (inline(Binary) = "*/*")))))]
 async fn download_resource(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Query(location): Query<Location>,
+    Query(query): Query<ResourceQuery>,
 ) -> Result<impl IntoResponse> {
-    let download = gateway.download_resource(&caller, &server, &location.uri).await?;
-    let is_inert = |media_type: &String| {
-        let media_type = media_type.to_ascii_lowercase();
-        !["html", "/xml", "+xml", "xsl", "script", ","].iter().any(|active| media_type.contains(active))
-    };
-    let media_type = download.media_type.filter(is_inert).and_then(|it| HeaderValue::try_from(it).ok());
+    let download = gateway.download_resource(&caller, &server, &query.uri).await?;
+    let media_type = download.media_type.filter(|it| !is_executable(it)).and_then(|it| HeaderValue::try_from(it).ok());
     let media_type = media_type.unwrap_or(HeaderValue::from_static("application/octet-stream"));
     Ok((DOWNLOAD_HEADERS, [(CONTENT_TYPE, media_type)], download.bytes))
 }
 
+/// Whether a browser could run scripts in content of this type. A comma counts too, because it can hide a second type.
+fn is_executable(media_type: &str) -> bool {
+    let media_type = media_type.to_ascii_lowercase();
+    ["html", "/xml", "+xml", "xsl", "script", ","].iter().any(|part| media_type.contains(part))
+}
+
 /// Get a prompt's messages
 #[utoipa::path(post, path = "/v1/servers/{server}/prompts/{prompt}", tag = "Prompts",
-    request_body(content = Option<BTreeMap<String, String>>, description = "The prompt's arguments."),
-    responses((status = OK, description = "The MCP result.", body = Object)))]
+    request_body(content = Option<BTreeMap<String, String>>, description = "The body holds the prompt's arguments."),
+    responses((status = OK, description = "Returns the MCP result, as the server sent it.", body = Object)))]
 async fn get_prompt(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path((server, prompt)): Path<(String, String)>,
-    Object(arguments): Object<BTreeMap<String, String>, PAYLOAD>,
-) -> Result<Verbatim> {
-    Ok(Verbatim(gateway.get_prompt(&caller, &server, &prompt, &arguments).await?))
+    JsonBody(arguments): JsonBody<BTreeMap<String, String>, PAYLOAD_LIMIT>,
+) -> Result<RawJsonResponse> {
+    Ok(RawJsonResponse(gateway.get_prompt(&caller, &server, &prompt, &arguments).await?))
 }
 
 /// Complete an argument of a prompt or a resource template
 #[utoipa::path(post, path = "/v1/servers/{server}/completions", tag = "Prompts", request_body = CompletionRequest,
-    responses((status = OK, description = "The MCP result.", body = Object)))]
+    responses((status = OK, description = "Returns the MCP result, as the server sent it.", body = Object)))]
 async fn complete(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Object(request): Object<CompletionRequest>,
-) -> Result<Verbatim> {
-    Ok(Verbatim(gateway.complete(&caller, &server, &request).await?))
+    JsonBody(request): JsonBody<CompletionRequest>,
+) -> Result<RawJsonResponse> {
+    Ok(RawJsonResponse(gateway.complete(&caller, &server, &request).await?))
 }

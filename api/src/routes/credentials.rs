@@ -1,22 +1,24 @@
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
 };
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     credentials::{
         Authorization, AuthorizationCode, AuthorizationRequest, Credential, CredentialFilter, NewCredential,
     },
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::{Object, Replacement},
-    extract::{As, Listing, Node},
+    body::{JsonBody, PutBody},
+    extract::{ListQuery, TenantAuth},
     problem::Result,
     reply::{self, WithStatus},
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -29,74 +31,86 @@ pub(super) fn routes() -> Routes {
 
 /// List credentials
 ///
-/// A user sees their own. Without a user, a caller with `manage` sees all of the tenant's.
+/// An end user sees only their own credentials. A caller that has the scope `manage` and acts as no user sees all
+/// credentials of the tenant.
 #[utoipa::path(get, path = "/v1/credentials", tag = "Credentials", params(Paging, CredentialFilter),
-    responses((status = OK, description = "The credentials, the newest first.", body = Page<Credential>)))]
+    responses((status = OK, description = "Returns the credentials, newest first.", body = Page<Credential>)))]
 async fn list_credentials(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<CredentialFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<CredentialFilter>,
 ) -> Result<Json<Page<Credential>>> {
     Ok(Json(gateway.list_credentials(&caller, &filter, &paging).await?))
 }
 
 /// Store a credential
 ///
-/// It is the acting user's, or without a user the tenant's.
+/// The credential belongs to the end user that the request acts as. If the request acts as no user, it belongs to the
+/// tenant.
 #[utoipa::path(put, path = "/v1/servers/{server}/credential", tag = "Credentials", request_body = NewCredential,
     responses(
-        (status = OK, description = "Replaced.", body = Credential),
-        (status = CREATED, description = "Created.", body = Credential),
+        (status = OK, description = "The credential was replaced, or left unchanged if the request had no body.",
+            body = Credential),
+        (status = CREATED, description = "The credential was created.", body = Credential),
     ))]
 async fn put_credential(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Replacement(credential): Replacement<NewCredential>,
+    PutBody(credential): PutBody<NewCredential>,
 ) -> Result<WithStatus<Credential>> {
     Ok(reply::saved(gateway.put_credential(&caller, &server, credential).await?))
 }
 
 /// Get the state of a credential
 #[utoipa::path(get, path = "/v1/servers/{server}/credential", tag = "Credentials",
-    responses((status = OK, description = "The credential, without its secret.", body = Credential)))]
-async fn get_credential(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<Json<Credential>> {
+    responses((status = OK, description = "Returns the credential, without its secret.", body = Credential)))]
+async fn get_credential(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(server): Path<String>,
+) -> Result<Json<Credential>> {
     Ok(Json(gateway.get_credential(&caller, &server).await?))
 }
 
 /// Delete a credential
 ///
-/// OAuth tokens are revoked at their issuer, if it offers that.
+/// OAuth tokens are also revoked at their issuer, if the issuer supports revocation.
 #[utoipa::path(delete, path = "/v1/servers/{server}/credential", tag = "Credentials",
-    responses((status = NO_CONTENT, description = "Deleted.")))]
-async fn delete_credential(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<StatusCode> {
+    responses((status = NO_CONTENT, description = "The credential was deleted.")))]
+async fn delete_credential(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(server): Path<String>,
+) -> Result<StatusCode> {
     gateway.delete_credential(&caller, &server).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Begin an OAuth login
 #[utoipa::path(post, path = "/v1/servers/{server}/authorize", tag = "Credentials", request_body = AuthorizationRequest,
-    responses((status = OK, description = "Where to send the browser.", body = Authorization)))]
+    responses((status = OK, description = "Returns the URL to send the user's browser to.", body = Authorization)))]
 async fn authorize(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Object(request): Object<AuthorizationRequest>,
+    JsonBody(request): JsonBody<AuthorizationRequest>,
 ) -> Result<Json<Authorization>> {
     Ok(Json(gateway.authorize(&caller, &server, request).await?))
 }
 
 /// Complete an OAuth login
 ///
-/// Only the tenant and user that began the login can. Act as the user who is signed in to your application in the browser
-/// that brought the code.
-#[utoipa::path(post, path = "/v1/servers/{server}/authorize/complete", tag = "Credentials", request_body = AuthorizationCode,
-    responses((status = OK, description = "The credential.", body = Credential)))]
+/// Only the tenant and user that began the login can complete it. Send this request as the user who is signed in to
+/// your application in the browser that delivered the code.
+#[utoipa::path(post, path = "/v1/servers/{server}/authorize/complete", tag = "Credentials",
+    request_body = AuthorizationCode,
+    responses((status = OK, description = "Returns the credential.", body = Credential)))]
 async fn complete_authorization(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Object(code): Object<AuthorizationCode>,
+    JsonBody(code): JsonBody<AuthorizationCode>,
 ) -> Result<Json<Credential>> {
     Ok(Json(gateway.complete_authorization(&caller, &server, code).await?))
 }

@@ -1,14 +1,16 @@
+use std::sync::Arc;
+
 use axum::extract::{RawQuery, State};
 use serde::Deserialize;
-use toolway_gateway::events::ServerEvent;
+use toolway_gateway::{Gateway, events::ServerEvent};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    extract::{As, Node, parse_query},
+    extract::{TenantAuth, parse_query},
     problem::Result,
     sse::EventStream,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -18,24 +20,30 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Source {
-    /// The server to hear. By default all of them.
+struct EventFilter {
+    /// Only this server's notifications are streamed. By default, those of all servers are.
     server: Option<String>,
-    /// A resource of that server to subscribe to. It may be repeated.
+    /// The stream subscribes to updates of the resource with this URI, on the server named by `server`. Repeat the
+    /// parameter for several resources.
     #[serde(default)]
     resource: Vec<String>,
 }
 
 /// Stream servers' notifications
 ///
-/// The stream stays open. It ends with an `error` event, whose data is a problem, if its key or server is deleted, its
-/// token expires or its node stops.
-#[utoipa::path(get, path = "/v1/events", tag = "Servers", params(Source),
-    responses((status = OK, description = "The events.", content_type = "text/event-stream", body = ServerEvent)))]
-async fn stream_events(gateway: State<Node>, As(caller): As, RawQuery(query): RawQuery) -> Result<EventStream> {
-    // A struct cannot be read from a query that repeats a name.
-    let mut source: Source = parse_query(query.as_deref(), |name| name != "resource")?;
+/// The stream stays open until its key or server is deleted, its token expires, or its node shuts down. It then ends
+/// with an `error` event, whose data is a problem.
+#[utoipa::path(get, path = "/v1/events", tag = "Servers", params(EventFilter),
+    responses((status = OK, description = "Streams the events.", content_type = "text/event-stream",
+        body = ServerEvent)))]
+async fn stream_events(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    RawQuery(query): RawQuery,
+) -> Result<EventStream> {
+    // `serde_urlencoded` cannot read a repeated parameter into a struct field, so `resource` is read separately.
+    let mut filter: EventFilter = parse_query(query.as_deref(), |name| name != "resource")?;
     let resources: Vec<(String, String)> = parse_query(query.as_deref(), |name| name == "resource")?;
-    source.resource.extend(resources.into_iter().map(|(_, uri)| uri));
-    Ok(EventStream(gateway.listen(&caller, source.server, source.resource).await?))
+    filter.resource.extend(resources.into_iter().map(|(_, uri)| uri));
+    Ok(EventStream(gateway.listen(&caller, filter.server, filter.resource).await?))
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::{Path, State},
@@ -5,18 +7,18 @@ use axum::{
 };
 use serde::Deserialize;
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     access::{Key, Me, MintedToken, NewKey, NewToken, Rotation},
 };
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::Object,
-    extract::{As, AsOverseer, Listing, Node},
+    body::JsonBody,
+    extract::{ListQuery, TenantAuth, TenantOrOperatorAuth},
     problem::Result,
     reply::WithStatus,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -32,67 +34,76 @@ pub(super) fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct KeyFilter {
-    /// Only those that are bound to this end user.
+    /// Only keys that are bound to this end user are listed.
     user: Option<String>,
 }
 
 /// Create a key
 #[utoipa::path(post, path = "/v1/keys", tag = "Keys", request_body = NewKey,
-    responses((status = CREATED, description = "The key, with its secret.", body = Key)))]
-async fn create_key(gateway: State<Node>, As(caller): As, Object(key): Object<NewKey>) -> Result<WithStatus<Key>> {
+    responses((status = CREATED, description = "Returns the key, with its secret.", body = Key)))]
+async fn create_key(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    JsonBody(key): JsonBody<NewKey>,
+) -> Result<WithStatus<Key>> {
     Ok((StatusCode::CREATED, Json(gateway.create_key(&caller, key).await?)))
 }
 
 /// List keys
 #[utoipa::path(get, path = "/v1/keys", tag = "Keys", params(Paging, KeyFilter),
-    responses((status = OK, description = "The keys, the newest first.", body = Page<Key>)))]
+    responses((status = OK, description = "Returns the keys, newest first.", body = Page<Key>)))]
 async fn list_keys(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<KeyFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<KeyFilter>,
 ) -> Result<Json<Page<Key>>> {
     Ok(Json(gateway.list_keys(&caller, filter.user.as_deref(), &paging).await?))
 }
 
 /// Delete a key
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "Keys",
-    responses((status = NO_CONTENT, description = "Deleted.")))]
-async fn delete_key(gateway: State<Node>, As(caller): As, Path(id): Path<String>) -> Result<StatusCode> {
+    responses((status = NO_CONTENT, description = "The key was deleted.")))]
+async fn delete_key(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
     gateway.delete_key(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Give a key a new secret
 ///
-/// It stays the same key, so its waiting approvals and its runs go on. The caller cannot rotate a key that may do more
-/// than the caller itself.
+/// The key keeps its identity, so its pending approvals and its runs continue. You cannot rotate a key that has more
+/// permissions than you have.
 #[utoipa::path(post, path = "/v1/keys/{id}/rotate", tag = "Keys", request_body = Rotation,
-    responses((status = OK, description = "The key, with its new secret.", body = Key)))]
+    responses((status = OK, description = "Returns the key, with its new secret.", body = Key)))]
 async fn rotate_key(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
-    Object(rotation): Object<Rotation>,
+    JsonBody(rotation): JsonBody<Rotation>,
 ) -> Result<Json<Key>> {
     Ok(Json(gateway.rotate_key(&caller, &id, rotation).await?))
 }
 
 /// Mint a short-lived token
 ///
-/// It is for a browser or another place that must not have a key. It dies with the key that has made it.
+/// Use a token in a browser, or anywhere else that must not hold a key. The token stops working when the key that
+/// minted it does.
 #[utoipa::path(post, path = "/v1/tokens", tag = "Keys", request_body = NewToken,
-    responses((status = CREATED, description = "The token.", body = MintedToken)))]
+    responses((status = CREATED, description = "Returns the token.", body = MintedToken)))]
 async fn create_token(
-    gateway: State<Node>,
-    As(caller): As,
-    Object(token): Object<NewToken>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    JsonBody(token): JsonBody<NewToken>,
 ) -> Result<WithStatus<MintedToken>> {
     Ok((StatusCode::CREATED, Json(gateway.create_token(&caller, token).await?)))
 }
 
-/// Tell whom this key or token stands for
+/// Get the identity behind this key or token
 #[utoipa::path(get, path = "/v1/me", tag = "Keys",
-    responses((status = OK, description = "Its tenant, end user and scopes.", body = Me)))]
-async fn get_me(AsOverseer(asker): AsOverseer) -> Json<Me> {
-    Json(asker.me())
+    responses((status = OK, description = "Returns the caller's tenant, end user and scopes.", body = Me)))]
+async fn get_me(TenantOrOperatorAuth(overseer): TenantOrOperatorAuth) -> Json<Me> {
+    Json(overseer.me())
 }

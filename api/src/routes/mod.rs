@@ -1,4 +1,7 @@
-//! The routes, a file for each concept. A handler's doc comment is its OpenAPI summary and description.
+//! The REST handlers, in one file per concept.
+//!
+//! API users read the doc comments here: a handler's first paragraph becomes its OpenAPI summary, and the rest its
+//! description.
 
 mod actions;
 mod calls;
@@ -7,8 +10,8 @@ mod chat;
 mod content;
 mod credentials;
 mod events;
-mod health;
 mod keys;
+mod node;
 mod oauth;
 mod pins;
 mod providers;
@@ -18,16 +21,12 @@ mod servers;
 mod sessions;
 mod shared;
 mod tenants;
-pub(crate) mod tool_description;
+mod tool_openapi;
 mod tool_result;
 mod webhooks;
 
-use utoipa_axum::router::OpenApiRouter;
-
-pub(crate) use self::health::probes;
-use crate::extract::Node;
-
-type Routes = OpenApiRouter<Node>;
+pub(crate) use self::node::probes;
+use crate::state::Routes;
 
 pub(crate) fn all() -> Routes {
     let all = [
@@ -40,7 +39,7 @@ pub(crate) fn all() -> Routes {
         pins::routes(),
         sessions::routes(),
         catalog::routes(),
-        tool_description::routes(),
+        tool_openapi::routes(),
         content::routes(),
         calls::routes(),
         actions::routes(),
@@ -50,7 +49,7 @@ pub(crate) fn all() -> Routes {
         chat::routes(),
         webhooks::routes(),
         records::routes(),
-        health::routes(),
+        node::routes(),
     ];
     all.into_iter().fold(Routes::default(), Routes::merge)
 }

@@ -1,5 +1,7 @@
 //! The routes that a browser or an authorization server visits during a login. They take no bearer token.
 
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::State,
@@ -7,16 +9,11 @@ use axum::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use toolway_gateway::mcp::oauth::Callback;
+use toolway_gateway::{Gateway, mcp::oauth::Callback};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
-use crate::{
-    extract::{Node, Query},
-    problem::Result,
-    reply::PRIVATE,
-};
+use crate::{extract::Query, problem::Result, reply::PRIVATE_HEADERS, state::Routes};
 
 pub(super) fn routes() -> Routes {
     Routes::default()
@@ -26,47 +23,50 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(get_client_metadata))
 }
 
-/// Mail and chat programs add parameters of their own to a link, so unknown ones are ignored.
+/// The query of a login link. Unknown parameters are ignored, because mail and chat programs add their own to links.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Link {
-    /// As it is in the link.
+struct LinkQuery {
+    /// The ticket identifies the login. Pass it exactly as it appears in the link.
     ticket: String,
-    /// As in a request to `authorize`.
+    /// The browser is sent to this URL after the login. The same rules apply as for `return_url` in a request to
+    /// `authorize`.
     return_url: Option<String>,
 }
 
 /// Open the `authorization_url` of a problem or an action
-#[utoipa::path(get, path = "/oauth/start", tag = "Credentials", params(Link),
-    responses((status = SEE_OTHER, description = "To the authorization server.")))]
-async fn start_login(gateway: State<Node>, Query(link): Query<Link>) -> Result<impl IntoResponse> {
-    Ok((PRIVATE, Redirect::to(gateway.follow_link(&link.ticket, link.return_url.as_deref()).await?.as_str())))
+#[utoipa::path(get, path = "/oauth/start", tag = "Credentials", params(LinkQuery),
+    responses((status = SEE_OTHER, description = "Redirects to the authorization server.")))]
+async fn start_login(gateway: State<Arc<Gateway>>, Query(link): Query<LinkQuery>) -> Result<impl IntoResponse> {
+    Ok((PRIVATE_HEADERS, Redirect::to(gateway.follow_link(&link.ticket, link.return_url.as_deref()).await?.as_str())))
 }
 
-/// Take a browser back from an authorization server
+/// Receive the redirect from an authorization server
 ///
-/// This is the redirect URI to register for a client.
+/// Register this route as the redirect URI of your OAuth client.
 #[utoipa::path(get, path = "/oauth/callback", tag = "Credentials",
-    responses((status = SEE_OTHER, description = "To the return URL, with `server` and `code`, or `error`.")))]
-async fn receive_callback(gateway: State<Node>, Query(callback): Query<Callback>) -> Result<impl IntoResponse> {
-    Ok((PRIVATE, Redirect::to(gateway.receive_callback(callback).await?.as_str())))
+    responses((status = SEE_OTHER,
+        description = "Redirects to the return URL, with `server` and either `code` or `error` in its query.")))]
+async fn receive_callback(gateway: State<Arc<Gateway>>, Query(callback): Query<Callback>) -> Result<impl IntoResponse> {
+    Ok((PRIVATE_HEADERS, Redirect::to(gateway.receive_callback(callback).await?.as_str())))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Outcome {
-    /// The login's code.
+struct OutcomeQuery {
+    /// This code completes the login. It is present if the user signed in.
     code: Option<String>,
-    /// Why there is none.
+    /// This text says why the login failed. It is shown if there is no `code`.
     error_description: Option<String>,
 }
 
-/// Show how a login has ended
+/// Show the outcome of a login
 ///
-/// This is the return URL of a tenant that has no `return_urls`.
-#[utoipa::path(get, path = "/oauth/return", tag = "Credentials", params(Outcome),
-    responses((status = OK, description = "A page.", content_type = "text/plain", body = String)))]
-async fn show_login_outcome(Query(outcome): Query<Outcome>) -> impl IntoResponse {
+/// A login returns to this page if its tenant has configured no `return_urls`.
+#[utoipa::path(get, path = "/oauth/return", tag = "Credentials", params(OutcomeQuery),
+    responses((status = OK, description = "Returns a text page for the user.", content_type = "text/plain",
+        body = String)))]
+async fn show_login_outcome(Query(outcome): Query<OutcomeQuery>) -> impl IntoResponse {
     let page = match outcome.code {
         Some(code) => format!(
             "You have signed in. To connect your account, give this code to the program in which you began, within 10 \
@@ -75,12 +75,12 @@ async fn show_login_outcome(Query(outcome): Query<Outcome>) -> impl IntoResponse
         ),
         None => format!("The login has failed: {}\n", outcome.error_description.unwrap_or_default()),
     };
-    (PRIVATE, page)
+    (PRIVATE_HEADERS, page)
 }
 
 /// Get Toolway's client ID metadata document
 #[utoipa::path(get, path = "/oauth/client-metadata.json", tag = "Credentials",
-    responses((status = OK, description = "The document.", body = Object)))]
-async fn get_client_metadata(gateway: State<Node>) -> Result<Json<Value>> {
+    responses((status = OK, description = "Returns the metadata document.", body = Object)))]
+async fn get_client_metadata(gateway: State<Arc<Gateway>>) -> Result<Json<Value>> {
     Ok(Json(gateway.client_metadata()?))
 }

@@ -1,18 +1,20 @@
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
     response::Response,
 };
-use toolway_gateway::{Page, Paging, providers::Provider};
+use toolway_gateway::{Gateway, Page, Paging, providers::Provider};
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::Replacement,
-    extract::{As, Conditions, DryRun, Edit, Listing, Node},
+    body::PutBody,
+    extract::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, TenantAuth},
     problem::Result,
     reply,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -21,47 +23,52 @@ pub(super) fn routes() -> Routes {
 
 /// List providers
 #[utoipa::path(get, path = "/v1/providers", tag = "Runs", params(Paging),
-    responses((status = OK, description = "The providers, by name.", body = Page<Provider>)))]
+    responses((status = OK, description = "Returns the providers, sorted by name.", body = Page<Provider>)))]
 async fn list_providers(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, _): Listing,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Provider>>> {
     Ok(Json(gateway.list_providers(&caller, &paging)?))
 }
 
 /// Create or replace a provider
-#[utoipa::path(put, path = "/v1/providers/{name}", tag = "Runs", params(DryRun, Conditions),
+#[utoipa::path(put, path = "/v1/providers/{name}", tag = "Runs", params(DryRunQuery, ConditionHeaders),
     request_body = Provider,
     responses(
-        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Provider),
-        (status = CREATED, description = "Created.", body = Provider),
+        (status = OK, description = "The provider was replaced, or left unchanged if the request had no body.",
+            body = Provider),
+        (status = CREATED, description = "The provider was created.", body = Provider),
     ))]
 async fn put_provider(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
-    Replacement(provider): Replacement<Provider>,
+    EditParams(options): EditParams,
+    PutBody(provider): PutBody<Provider>,
 ) -> Result<Response> {
     Ok(reply::replaced(gateway.put_provider(&caller, &name, provider, &options).await?, &options))
 }
 
 /// Get a provider
 #[utoipa::path(get, path = "/v1/providers/{name}", tag = "Runs",
-    responses((status = OK, description = "The provider, without its key.", body = Provider)))]
-async fn get_provider(gateway: State<Node>, As(caller): As, Path(name): Path<String>) -> Result<Response> {
-    Ok(reply::tagged(gateway.get_provider(&caller, &name)?))
+    responses((status = OK, description = "Returns the provider, without its key.", body = Provider)))]
+async fn get_provider(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(name): Path<String>,
+) -> Result<Response> {
+    Ok(reply::with_etag(gateway.get_provider(&caller, &name)?))
 }
 
 /// Delete a provider
-#[utoipa::path(delete, path = "/v1/providers/{name}", tag = "Runs", params(DryRun, Conditions),
-    responses((status = NO_CONTENT, description = "Deleted.")))]
+#[utoipa::path(delete, path = "/v1/providers/{name}", tag = "Runs", params(DryRunQuery, ConditionHeaders),
+    responses((status = NO_CONTENT, description = "The provider was deleted.")))]
 async fn delete_provider(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
+    EditParams(options): EditParams,
 ) -> Result<StatusCode> {
     gateway.delete_provider(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -1,43 +1,45 @@
+use std::sync::Arc;
+
 use axum::{Json, extract::State};
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     audit::{AuditEntry, AuditFilter},
     usage::{UsageFilter, UsageTotal},
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    extract::{AsOverseer, Listing, Node},
+    extract::{ListQuery, TenantOrOperatorAuth},
     problem::Result,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
     Routes::default().routes(routes!(list_audit)).routes(routes!(list_usage))
 }
 
-/// List who changed what
+/// List the entries of the audit log
 ///
-/// The operator sees all tenants, unless the request names one.
+/// The operator sees the records of all tenants, unless the request names a tenant.
 #[utoipa::path(get, path = "/v1/audit", tag = "Records", params(Paging, AuditFilter),
-    responses((status = OK, description = "The changes, the newest first.", body = Page<AuditEntry>)))]
+    responses((status = OK, description = "Returns the audit entries, newest first.", body = Page<AuditEntry>)))]
 async fn list_audit(
-    gateway: State<Node>,
-    AsOverseer(overseer): AsOverseer,
-    Listing(paging, filter): Listing<AuditFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantOrOperatorAuth(overseer): TenantOrOperatorAuth,
+    ListQuery(paging, filter): ListQuery<AuditFilter>,
 ) -> Result<Json<Page<AuditEntry>>> {
     Ok(Json(gateway.list_audit(&overseer, &filter, &paging).await?))
 }
 
-/// Sum up calls and tokens
+/// List usage totals for calls and tokens
 ///
-/// The operator sees all tenants, unless the request names one.
+/// The operator sees the records of all tenants, unless the request names a tenant.
 #[utoipa::path(get, path = "/v1/usage", tag = "Records", params(Paging, UsageFilter),
-    responses((status = OK, description = "The totals, the latest day first.", body = Page<UsageTotal>)))]
+    responses((status = OK, description = "Returns the totals, with the latest day first.", body = Page<UsageTotal>)))]
 async fn list_usage(
-    gateway: State<Node>,
-    AsOverseer(overseer): AsOverseer,
-    Listing(paging, filter): Listing<UsageFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantOrOperatorAuth(overseer): TenantOrOperatorAuth,
+    ListQuery(paging, filter): ListQuery<UsageFilter>,
 ) -> Result<Json<Page<UsageTotal>>> {
     Ok(Json(gateway.list_usage(&overseer, &filter, &paging).await?))
 }

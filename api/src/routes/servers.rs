@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use axum::{
     Json,
     extract::{Path, State},
@@ -6,18 +8,18 @@ use axum::{
 };
 use serde_json::Value;
 use toolway_gateway::{
-    Error, Page, Paging,
+    Error, Gateway, Page, Paging,
     servers::{Check, Import, ImportOptions, Server, ServerFilter, Template},
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::{Object, PAYLOAD, Raw, Replacement},
-    extract::{As, Conditions, DryRun, Edit, Listing, Node, Query},
+    body::{JsonBody, PAYLOAD_LIMIT, PutBody, RawBody},
+    extract::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, Query, TenantAuth},
     openapi::Binary,
     problem::Result,
     reply,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -31,63 +33,68 @@ pub(super) fn routes() -> Routes {
 
 /// List servers
 #[utoipa::path(get, path = "/v1/servers", tag = "Servers", params(Paging, ServerFilter),
-    responses((status = OK, description = "The servers, by name.", body = Page<Server>)))]
+    responses((status = OK, description = "Returns the servers, sorted by name.", body = Page<Server>)))]
 async fn list_servers(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<ServerFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
     Ok(Json(gateway.list_servers(&caller, &filter, &paging)?))
 }
 
 /// Create or replace a server
 ///
-/// The server need not be up.
-#[utoipa::path(put, path = "/v1/servers/{server}", tag = "Servers", params(DryRun, Conditions),
+/// The server does not have to be reachable when you store its settings.
+#[utoipa::path(put, path = "/v1/servers/{server}", tag = "Servers", params(DryRunQuery, ConditionHeaders),
     request_body = Server,
     responses(
-        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Server),
-        (status = CREATED, description = "Created.", body = Server),
+        (status = OK, description = "The server was replaced, or left unchanged if the request had no body.",
+            body = Server),
+        (status = CREATED, description = "The server was created.", body = Server),
     ))]
 async fn put_server(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Edit(options): Edit,
-    Replacement(settings): Replacement<Server>,
+    EditParams(options): EditParams,
+    PutBody(settings): PutBody<Server>,
 ) -> Result<Response> {
     Ok(reply::replaced(gateway.put_server(&caller, &server, settings, &options).await?, &options))
 }
 
 /// Get a server
 #[utoipa::path(get, path = "/v1/servers/{server}", tag = "Servers",
-    responses((status = OK, description = "The server, without its secrets.", body = Server)))]
-async fn get_server(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<Response> {
-    Ok(reply::tagged(gateway.get_server(&caller, &server)?))
+    responses((status = OK, description = "Returns the server, without its secrets.", body = Server)))]
+async fn get_server(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(server): Path<String>,
+) -> Result<Response> {
+    Ok(reply::with_etag(gateway.get_server(&caller, &server)?))
 }
 
 /// Change a server
-#[utoipa::path(patch, path = "/v1/servers/{server}", tag = "Servers", params(DryRun, Conditions),
-    request_body(content = Object, description = "An RFC 7396 merge patch of the server."),
-    responses((status = OK, description = "The server.", body = Server)))]
+#[utoipa::path(patch, path = "/v1/servers/{server}", tag = "Servers", params(DryRunQuery, ConditionHeaders),
+    request_body(content = Object, description = "The body is a JSON merge patch (RFC 7396) for the server."),
+    responses((status = OK, description = "Returns the server.", body = Server)))]
 async fn patch_server(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Edit(options): Edit,
-    Object(patch): Object<Value>,
+    EditParams(options): EditParams,
+    JsonBody(patch): JsonBody<Value>,
 ) -> Result<Response> {
     Ok(reply::edited(gateway.patch_server(&caller, &server, &patch, &options).await?, &options))
 }
 
 /// Delete a server
-#[utoipa::path(delete, path = "/v1/servers/{server}", tag = "Servers", params(DryRun, Conditions),
-    responses((status = NO_CONTENT, description = "Deleted.")))]
+#[utoipa::path(delete, path = "/v1/servers/{server}", tag = "Servers", params(DryRunQuery, ConditionHeaders),
+    responses((status = NO_CONTENT, description = "The server was deleted.")))]
 async fn delete_server(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
-    Edit(options): Edit,
+    EditParams(options): EditParams,
 ) -> Result<StatusCode> {
     gateway.delete_server(&caller, &server, &options).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -95,21 +102,26 @@ async fn delete_server(
 
 /// Try to connect to a server
 #[utoipa::path(post, path = "/v1/servers/{server}/check", tag = "Servers",
-    responses((status = OK, description = "The report, also where the server failed.", body = Check)))]
-async fn check_server(gateway: State<Node>, As(caller): As, Path(server): Path<String>) -> Result<Json<Check>> {
+    responses((status = OK, description = "Returns the report. The status is 200 even if the connection failed.",
+        body = Check)))]
+async fn check_server(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(server): Path<String>,
+) -> Result<Json<Check>> {
     Ok(Json(gateway.check_server(&caller, &server).await?))
 }
 
 /// Import the servers of an MCP client's config file
 #[utoipa::path(post, path = "/v1/import", tag = "Servers", params(ImportOptions),
     request_body(content = inline(Binary), content_type = "application/octet-stream",
-        description = "The file as it is: JSON, with comments or without, or TOML."),
-    responses((status = OK, description = "What became of each server.", body = Import)))]
+        description = "Send the config file unchanged. It may be JSON, JSON with comments, or TOML."),
+    responses((status = OK, description = "Returns the outcome for each server in the file.", body = Import)))]
 async fn import_servers(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Query(options): Query<ImportOptions>,
-    Raw(file): Raw<PAYLOAD>,
+    RawBody(file): RawBody<PAYLOAD_LIMIT>,
 ) -> Result<Json<Import>> {
     let file =
         std::str::from_utf8(&file).map_err(|error| Error::invalid(format!("save the file as UTF-8: {error}")))?;
@@ -118,11 +130,11 @@ async fn import_servers(
 
 /// List the operator's templates
 #[utoipa::path(get, path = "/v1/templates", tag = "Servers", params(Paging),
-    responses((status = OK, description = "The templates that this tenant may use.", body = Page<Template>)))]
+    responses((status = OK, description = "Returns the templates that this tenant may use.", body = Page<Template>)))]
 async fn list_templates(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, _): Listing,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Template>>> {
     Ok(Json(gateway.list_templates(&caller, &paging)?))
 }

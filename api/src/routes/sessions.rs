@@ -1,14 +1,16 @@
+use std::sync::Arc;
+
 use axum::{Json, extract::State, http::StatusCode};
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     sessions::{Session, SessionFilter},
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    extract::{As, Listing, Node, Query},
+    extract::{ListQuery, Query, TenantAuth},
     problem::Result,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -17,23 +19,23 @@ pub(super) fn routes() -> Routes {
 
 /// List live sessions
 #[utoipa::path(get, path = "/v1/sessions", tag = "Servers", params(Paging, SessionFilter),
-    responses((status = OK, description = "The sessions, the oldest first.", body = Page<Session>)))]
+    responses((status = OK, description = "Returns the sessions, oldest first.", body = Page<Session>)))]
 async fn list_sessions(
-    gateway: State<Node>,
-    As(caller): As,
-    Listing(paging, filter): Listing<SessionFilter>,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    ListQuery(paging, filter): ListQuery<SessionFilter>,
 ) -> Result<Json<Page<Session>>> {
     Ok(Json(gateway.list_sessions(&caller, &filter, &paging).await?))
 }
 
-/// Disconnect one server or all
+/// Disconnect one server or all servers
 ///
-/// Calls in flight end as `outcome_unknown`. The next request connects again.
+/// Calls that are in flight fail with `outcome_unknown`. The next request to a server opens a new session.
 #[utoipa::path(delete, path = "/v1/sessions", tag = "Servers", params(SessionFilter),
-    responses((status = NO_CONTENT, description = "Disconnected.")))]
+    responses((status = NO_CONTENT, description = "The sessions were closed.")))]
 async fn delete_sessions(
-    gateway: State<Node>,
-    As(caller): As,
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
     Query(filter): Query<SessionFilter>,
 ) -> Result<StatusCode> {
     gateway.disconnect(&caller, &filter).await?;

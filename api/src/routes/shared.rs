@@ -1,4 +1,7 @@
-//! What the operator defines once for all tenants. A tenant's own server or provider of the same name wins.
+//! Servers, providers and webhooks that the operator defines once for all tenants. If a tenant has its own server or
+//! provider of the same name, the tenant's takes precedence.
+
+use std::sync::Arc;
 
 use axum::{
     Json,
@@ -8,19 +11,19 @@ use axum::{
 };
 use serde_json::Value;
 use toolway_gateway::{
-    Page, Paging,
+    Gateway, Page, Paging,
     providers::Provider,
     servers::{Server, ServerFilter},
     webhooks::{NewWebhook, Webhook},
 };
 use utoipa_axum::routes;
 
-use super::Routes;
 use crate::{
-    body::{Object, Replacement},
-    extract::{AsShared, Conditions, DryRun, Edit, Listing, Node},
+    body::{JsonBody, PutBody},
+    extract::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, SharedAuth},
     problem::Result,
     reply::{self, WithStatus},
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -35,65 +38,66 @@ pub(super) fn routes() -> Routes {
 
 /// List shared servers
 #[utoipa::path(get, path = "/v1/shared/servers", tag = "Shared", params(Paging, ServerFilter),
-    responses((status = OK, description = "The servers, by name.", body = Page<Server>)))]
+    responses((status = OK, description = "Returns the servers, sorted by name.", body = Page<Server>)))]
 async fn list_shared_servers(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
-    Listing(paging, filter): Listing<ServerFilter>,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
+    ListQuery(paging, filter): ListQuery<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
     Ok(Json(gateway.list_servers(&caller, &filter, &paging)?))
 }
 
 /// Create or replace a shared server
-#[utoipa::path(put, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRun, Conditions),
+#[utoipa::path(put, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
     request_body = Server,
     responses(
-        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Server),
-        (status = CREATED, description = "Created.", body = Server),
+        (status = OK, description = "The shared server was replaced, or left unchanged if the request had no body.",
+            body = Server),
+        (status = CREATED, description = "The shared server was created.", body = Server),
     ))]
 async fn put_shared_server(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
-    Replacement(server): Replacement<Server>,
+    EditParams(options): EditParams,
+    PutBody(server): PutBody<Server>,
 ) -> Result<Response> {
     Ok(reply::replaced(gateway.put_server(&caller, &name, server, &options).await?, &options))
 }
 
 /// Get a shared server
 #[utoipa::path(get, path = "/v1/shared/servers/{name}", tag = "Shared",
-    responses((status = OK, description = "The server, without its secrets.", body = Server)))]
+    responses((status = OK, description = "Returns the server, without its secrets.", body = Server)))]
 async fn get_shared_server(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::tagged(gateway.get_server(&caller, &name)?))
+    Ok(reply::with_etag(gateway.get_server(&caller, &name)?))
 }
 
 /// Change a shared server
-#[utoipa::path(patch, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRun, Conditions),
-    request_body(content = Object, description = "An RFC 7396 merge patch of the server."),
-    responses((status = OK, description = "The server.", body = Server)))]
+#[utoipa::path(patch, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
+    request_body(content = Object, description = "The body is a JSON merge patch (RFC 7396) for the server."),
+    responses((status = OK, description = "Returns the server.", body = Server)))]
 async fn patch_shared_server(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
-    Object(patch): Object<Value>,
+    EditParams(options): EditParams,
+    JsonBody(patch): JsonBody<Value>,
 ) -> Result<Response> {
     Ok(reply::edited(gateway.patch_server(&caller, &name, &patch, &options).await?, &options))
 }
 
 /// Delete a shared server
-#[utoipa::path(delete, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRun, Conditions),
-    responses((status = NO_CONTENT, description = "Deleted.")))]
+#[utoipa::path(delete, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
+    responses((status = NO_CONTENT, description = "The shared server was deleted.")))]
 async fn delete_shared_server(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
+    EditParams(options): EditParams,
 ) -> Result<StatusCode> {
     gateway.delete_server(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -101,51 +105,52 @@ async fn delete_shared_server(
 
 /// List shared providers
 #[utoipa::path(get, path = "/v1/shared/providers", tag = "Shared", params(Paging),
-    responses((status = OK, description = "The providers, by name.", body = Page<Provider>)))]
+    responses((status = OK, description = "Returns the providers, sorted by name.", body = Page<Provider>)))]
 async fn list_shared_providers(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
-    Listing(paging, _): Listing,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
+    ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Provider>>> {
     Ok(Json(gateway.list_providers(&caller, &paging)?))
 }
 
 /// Create or replace a shared provider
-#[utoipa::path(put, path = "/v1/shared/providers/{name}", tag = "Shared", params(DryRun, Conditions),
+#[utoipa::path(put, path = "/v1/shared/providers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
     request_body = Provider,
     responses(
-        (status = OK, description = "Replaced, or left as it was by a request without a body.", body = Provider),
-        (status = CREATED, description = "Created.", body = Provider),
+        (status = OK, description = "The shared provider was replaced, or left unchanged if the request had no body.",
+            body = Provider),
+        (status = CREATED, description = "The shared provider was created.", body = Provider),
     ))]
 async fn put_shared_provider(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
-    Replacement(provider): Replacement<Provider>,
+    EditParams(options): EditParams,
+    PutBody(provider): PutBody<Provider>,
 ) -> Result<Response> {
     Ok(reply::replaced(gateway.put_provider(&caller, &name, provider, &options).await?, &options))
 }
 
 /// Get a shared provider
 #[utoipa::path(get, path = "/v1/shared/providers/{name}", tag = "Shared",
-    responses((status = OK, description = "The provider, without its secrets.", body = Provider)))]
+    responses((status = OK, description = "Returns the provider, without its secrets.", body = Provider)))]
 async fn get_shared_provider(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::tagged(gateway.get_provider(&caller, &name)?))
+    Ok(reply::with_etag(gateway.get_provider(&caller, &name)?))
 }
 
 /// Delete a shared provider
-#[utoipa::path(delete, path = "/v1/shared/providers/{name}", tag = "Shared", params(DryRun, Conditions),
-    responses((status = NO_CONTENT, description = "Deleted.")))]
+#[utoipa::path(delete, path = "/v1/shared/providers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
+    responses((status = NO_CONTENT, description = "The shared provider was deleted.")))]
 async fn delete_shared_provider(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
-    Edit(options): Edit,
+    EditParams(options): EditParams,
 ) -> Result<StatusCode> {
     gateway.delete_provider(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -153,34 +158,34 @@ async fn delete_shared_provider(
 
 /// Create a shared webhook
 ///
-/// Each delivery is a `WebhookPayload`, signed as Standard Webhooks prescribes.
+/// Each delivery is a `WebhookPayload`, signed according to the Standard Webhooks specification.
 #[utoipa::path(post, path = "/v1/shared/webhooks", tag = "Shared", request_body = NewWebhook,
-    responses((status = CREATED, description = "The webhook, with its secret.", body = Webhook)))]
+    responses((status = CREATED, description = "Returns the webhook, with its secret.", body = Webhook)))]
 async fn create_shared_webhook(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
-    Object(webhook): Object<NewWebhook>,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
+    JsonBody(webhook): JsonBody<NewWebhook>,
 ) -> Result<WithStatus<Webhook>> {
     Ok((StatusCode::CREATED, Json(gateway.create_webhook(&caller, webhook).await?)))
 }
 
 /// List shared webhooks
 #[utoipa::path(get, path = "/v1/shared/webhooks", tag = "Shared", params(Paging),
-    responses((status = OK, description = "The webhooks, the newest first.", body = Page<Webhook>)))]
+    responses((status = OK, description = "Returns the webhooks, newest first.", body = Page<Webhook>)))]
 async fn list_shared_webhooks(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
-    Listing(paging, _): Listing,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
+    ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Webhook>>> {
     Ok(Json(gateway.list_webhooks(&caller, &paging).await?))
 }
 
 /// Delete a shared webhook
 #[utoipa::path(delete, path = "/v1/shared/webhooks/{id}", tag = "Shared",
-    responses((status = NO_CONTENT, description = "Deleted.")))]
+    responses((status = NO_CONTENT, description = "The shared webhook was deleted.")))]
 async fn delete_shared_webhook(
-    gateway: State<Node>,
-    AsShared(caller): AsShared,
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
     gateway.delete_webhook(&caller, &id).await?;

@@ -1,55 +1,56 @@
-//! The usual members of a tool's result, for generated clients. A result itself passes through unread.
+//! Describes the common fields of a tool's result, so that generated clients have types for them. These types are never
+//! built: a real result is passed through without being parsed.
 
 #![expect(dead_code, reason = "these only describe a body")]
 
 use serde_json::Value;
 use utoipa::ToSchema;
 
-/// An MCP tool result, as its server sent it. It may have more members.
+/// This is an MCP tool result, exactly as the server sent it. It may have fields that are not listed here.
 #[derive(ToSchema)]
 #[schema(rename_all = "camelCase")]
 pub(super) struct ToolResult {
-    /// The result as text and media.
+    /// These blocks hold the result as text and media.
     #[schema(required = false)]
     content: Vec<ContentBlock>,
-    /// The result as data.
+    /// This holds the result as structured data.
     #[schema(required = false)]
     structured_content: Value,
-    /// Whether the tool failed. `content` then says why.
+    /// This is true if the tool failed. In that case, `content` says why.
     #[schema(required = false)]
     is_error: bool,
-    /// The server's metadata.
+    /// This holds any metadata that the server added.
     #[schema(rename = "_meta", required = false)]
     meta: JsonObject,
 }
 
-/// A part of a result. It may have more members.
+/// This is one block of a tool result. It may have fields that are not listed here.
 #[derive(ToSchema)]
 #[schema(rename_all = "camelCase")]
 struct ContentBlock {
-    /// `text`, `image`, `audio`, `resource_link` or `resource`. More may be added.
+    /// The type is `text`, `image`, `audio`, `resource_link` or `resource`. More types may be added.
     r#type: String,
-    /// With `text`: the text.
+    /// A `text` block has its text here.
     #[schema(required = false)]
     text: String,
-    /// With `image` and `audio`: the bytes, in base64.
+    /// An `image` or `audio` block has its bytes here, in base64.
     #[schema(required = false)]
     data: String,
-    /// With `image`, `audio` and `resource_link`: the media type.
+    /// An `image`, `audio` or `resource_link` block has its media type here.
     #[schema(required = false)]
     mime_type: String,
-    /// With `resource_link`: the resource's URI.
+    /// A `resource_link` block has the resource's URI here.
     #[schema(required = false)]
     uri: String,
-    /// With `resource_link`: the resource's name.
+    /// A `resource_link` block has the resource's name here.
     #[schema(required = false)]
     name: String,
-    /// With `resource`: its `uri`, and its `text` or `blob`.
+    /// A `resource` block has the embedded resource here, with its `uri` and either `text` or `blob`.
     #[schema(required = false)]
     resource: JsonObject,
 }
 
-/// Any JSON object.
+/// This can be any JSON object.
 #[derive(ToSchema)]
 #[schema(value_type = Object)]
 struct JsonObject(Value);

@@ -1,4 +1,4 @@
-//! Turns a run, or its events, into OpenAI's answer.
+//! Converts a run into a chat completion, or a run's events into a stream of completion chunks.
 
 use std::time::SystemTime;
 
@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream::BoxStream};
 use serde_json::{Value, json};
 use toolway_gateway::{Code, Error, Failure, Frame, Frames, runs::Run};
 
+use super::error::error_json;
 use crate::context;
 
 fn finish_reason(stop_reason: &Value, text: &str) -> &'static str {
@@ -27,7 +28,7 @@ fn usage(usage: &Value) -> Value {
     })
 }
 
-pub(super) fn whole(run: &Run) -> Value {
+pub(super) fn from_run(run: &Run) -> Value {
     let message = json!({"role": "assistant", "content": run.output_text});
     let finish_reason = finish_reason(&json!(run.stop_reason), &run.output_text);
     json!({
@@ -40,14 +41,17 @@ pub(super) fn whole(run: &Run) -> Value {
     })
 }
 
+/// Converts a run's events into completion chunks.
 struct Chunker {
-    /// What all chunks have.
+    /// The fields that all chunks share.
     envelope: Value,
     wants_usage: bool,
     request_id: String,
-    /// The current turn's text: what the model has written, and what the client has been sent.
+    /// The text that the model has written in the current turn.
     written: String,
+    /// The text of the current turn that has been sent to the client.
     sent: String,
+    /// Whether any turn has sent text.
     has_sent_text: bool,
 }
 
@@ -55,11 +59,18 @@ pub(super) fn chunks(frames: Frames, id: String, model: String, wants_usage: boo
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let envelope =
         json!({"id": id, "object": "chat.completion.chunk", "created": created, "model": model, "choices": []});
-    let (written, sent, has_sent_text) = Default::default();
-    let mut chunker =
-        Chunker { envelope, wants_usage, request_id: context::request_id(), written, sent, has_sent_text };
-    let lines = frames
-        .map(move |frame| frame.and_then(|frame| chunker.take(&frame)).unwrap_or_else(|error| chunker.fail(error)));
+    let mut chunker = Chunker {
+        envelope,
+        wants_usage,
+        request_id: context::request_id(),
+        written: String::new(),
+        sent: String::new(),
+        has_sent_text: false,
+    };
+
+    let lines = frames.map(move |frame| {
+        frame.and_then(|frame| chunker.convert(&frame)).unwrap_or_else(|error| chunker.error_lines(error))
+    });
     let lines = lines.filter(|lines| std::future::ready(!lines.is_empty()));
     lines.map(|lines| lines.into_iter().map(|line| format!("data: {line}\n\n").into()).collect()).boxed()
 }
@@ -75,20 +86,28 @@ impl Chunker {
         self.chunk("choices", json!([{"index": 0, "delta": delta, "finish_reason": finish_reason}]))
     }
 
-    fn take(&mut self, frame: &Frame) -> Result<Vec<String>, Error> {
+    /// Returns the `data:` lines to send for one event of the run.
+    fn convert(&mut self, frame: &Frame) -> Result<Vec<String>, Error> {
         let text = || frame.data.field::<String>("text").unwrap_or_default();
         let field = |key| frame.data.field::<Value>(key).unwrap_or_default();
         match frame.name.as_str() {
             "run.started" => return Ok(vec![self.delta(json!({"role": "assistant", "content": ""}), None)]),
             "reasoning.delta" => return Ok(vec![self.delta(json!({"reasoning_content": text()}), None)]),
-            "round.started" => (self.written, self.sent) = Default::default(),
+            "round.started" => {
+                self.written.clear();
+                self.sent.clear();
+            }
             "message.discarded" => self.written.clear(),
             "text.delta" => self.written.push_str(&text()),
             "text.snapshot" | "message.completed" => self.written = text(),
             "run.completed" => {
                 let finish = self.delta(json!({}), Some(finish_reason(&field("stop_reason"), &self.written)));
-                let usage = self.wants_usage.then(|| self.chunk("usage", usage(&field("usage"))));
-                return Ok([finish].into_iter().chain(usage).chain(["[DONE]".into()]).collect());
+                let mut lines = vec![finish];
+                if self.wants_usage {
+                    lines.push(self.chunk("usage", usage(&field("usage"))));
+                }
+                lines.push("[DONE]".into());
+                return Ok(lines);
             }
             "run.failed" | "run.cancelled" => {
                 return Err(frame
@@ -98,12 +117,14 @@ impl Chunker {
             }
             _ => {}
         }
-        Ok(self.unsent().map(|text| self.delta(json!({"content": text}), None)).into_iter().collect())
+        Ok(self.take_unsent_text().map(|text| self.delta(json!({"content": text}), None)).into_iter().collect())
     }
 
-    /// What was sent cannot be taken back. A repeated turn goes on where it matches, and is otherwise a new paragraph,
-    /// as is each later turn.
-    fn unsent(&mut self) -> Option<String> {
+    /// Returns the text that the client has not received yet, and marks it as sent.
+    ///
+    /// Text that has been sent cannot be taken back. If a turn is retried and its text starts with what was already
+    /// sent, only the rest is returned. Otherwise the text starts a new paragraph, as does that of each later turn.
+    fn take_unsent_text(&mut self) -> Option<String> {
         if self.sent.starts_with(&self.written) {
             return None;
         }
@@ -116,7 +137,7 @@ impl Chunker {
         Some(text)
     }
 
-    fn fail(&self, error: Error) -> Vec<String> {
-        vec![super::document(error, self.request_id.clone()).to_string()]
+    fn error_lines(&self, error: Error) -> Vec<String> {
+        vec![error_json(error, self.request_id.clone()).to_string()]
     }
 }

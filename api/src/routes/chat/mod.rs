@@ -1,31 +1,31 @@
-//! A front on runs for an unchanged OpenAI client.
+//! OpenAI's chat completions API, implemented with runs, so that an unmodified OpenAI client can use the gateway.
 
 mod completion;
+mod error;
 mod request;
+
+use std::sync::Arc;
 
 use axum::{
     Json,
     extract::State,
     response::{IntoResponse, Response},
 };
-use serde_json::json;
 use toolway_gateway::{
-    Code, Error,
-    mcp::RawJson,
+    Code, Error, Gateway,
     providers::ModelList,
     runs::{Run, RunStatus},
 };
 use utoipa_axum::routes;
 
-use self::request::ChatRequest;
-use super::Routes;
+use self::{error::error_response, request::ChatRequest};
 use crate::{
-    body::{Object, PAYLOAD},
-    context,
-    extract::{As, Node, Wishes},
-    problem::{self, Problem, Result},
+    body::{JsonBody, PAYLOAD_LIMIT},
+    extract::{RequestOptions, TenantAuth},
+    problem::{Problem, Result},
     reply::RUN_ID,
     sse,
+    state::Routes,
 };
 
 pub(super) fn routes() -> Routes {
@@ -34,43 +34,49 @@ pub(super) fn routes() -> Routes {
 
 /// List the providers' models
 #[utoipa::path(get, path = "/v1/models", tag = "OpenAI",
-    responses((status = OK, description = "The models.", body = ModelList)))]
-async fn list_models(gateway: State<Node>, As(caller): As) -> Result<Json<ModelList>> {
+    responses((status = OK, description = "Returns the models.", body = ModelList)))]
+async fn list_models(gateway: State<Arc<Gateway>>, TenantAuth(caller): TenantAuth) -> Result<Json<ModelList>> {
     Ok(Json(gateway.list_models(&caller).await?))
 }
 
 /// Run a tool loop as a chat completion
 ///
-/// The model gets the caller's MCP tools, and the client sees only its text. A problem also has OpenAI's `error`
-/// member, and has `x-should-retry: false` once a tool may have run.
+/// The model can call the caller's MCP tools, but the client receives only the model's text. An error response is a
+/// problem that also has OpenAI's `error` field. If a tool may already have run, the error response has the header
+/// `x-should-retry: false`.
 #[utoipa::path(post, path = "/v1/chat/completions", tag = "OpenAI", request_body = ChatRequest,
-    responses((status = OK, description = "OpenAI's chat completion, or its chunks.",
+    responses((status = OK, description = "Returns a chat completion in OpenAI's format, or a stream of its chunks.",
         content((Object = "application/json"), (Object = "text/event-stream")))))]
 async fn create_chat_completion(
-    gateway: State<Node>,
-    caller: Result<As>,
-    wishes: Wishes,
-    chat: Result<Object<ChatRequest, PAYLOAD>>,
+    gateway: State<Arc<Gateway>>,
+    caller: Result<TenantAuth>,
+    options: RequestOptions,
+    chat: Result<JsonBody<ChatRequest, PAYLOAD_LIMIT>>,
 ) -> Response {
     let respond = async {
-        let (As(caller), Object(chat), key) = (caller?, chat?, wishes.idempotency_key.as_deref());
-        let (is_streamed, wants_usage) = (chat.stream == Some(true), chat.wants_usage());
+        let TenantAuth(caller) = caller?;
+        let JsonBody(chat) = chat?;
+        let key = options.idempotency_key.as_deref();
+        let is_streamed = chat.stream == Some(true);
+        let wants_usage = chat.wants_usage();
         let request = chat.into_run()?;
+
         if is_streamed {
             let model = request.model.clone();
             let (id, frames) = gateway.stream_run(&caller, request, key).await?;
             let chunks = completion::chunks(frames, id.clone(), model, wants_usage);
             return Ok(([(RUN_ID, id)], sse::respond(chunks)).into_response());
         }
+
         let run = gateway.create_run(&caller, request, key).await?;
-        Ok(([(RUN_ID, run.id.clone())], answer(run)).into_response())
+        Ok(([(RUN_ID, run.id.clone())], run_response(run)).into_response())
     };
-    respond.await.unwrap_or_else(|Problem(error)| refusal(error))
+    respond.await.unwrap_or_else(|Problem(error)| error_response(error))
 }
 
-fn answer(run: Run) -> Response {
+fn run_response(run: Run) -> Response {
     let error = match (run.status, run.error.clone()) {
-        (RunStatus::Completed, _) => return Json(completion::whole(&run)).into_response(),
+        (RunStatus::Completed, _) => return Json(completion::from_run(&run)).into_response(),
         (_, Some(failure)) => failure.into(),
         (RunStatus::Cancelled, _) => Error::new(Code::Cancelled, "the run was cancelled"),
         (RunStatus::RequiresAction, _) => {
@@ -81,20 +87,11 @@ fn answer(run: Run) -> Response {
         }
         _ => Error::new(Code::Unavailable, format!("this node is stopping; GET /v1/runs/{} follows the run", run.id)),
     };
-    // The client would otherwise start a second run, beside or after one that has had its effects.
+
+    // OpenAI's clients retry errors, and a retry starts a second run. Forbid that unless this run has failed without
+    // any tool having had an effect.
     let has_effects =
         run.tool_calls.iter().any(|call| call.error.as_ref().is_none_or(|it| it.dispatched == Some(true)));
     let no_retry = (has_effects || run.status != RunStatus::Failed).then_some([("x-should-retry", "false")]);
-    (no_retry, refusal(error)).into_response()
-}
-
-/// A problem, with the member that OpenAI's clients read.
-fn document(error: Error, request_id: String) -> RawJson {
-    let inner = RawJson::of(&json!({"message": error.detail, "type": error.code, "code": error.code}));
-    problem::document(error, request_id).members().into_iter().chain([("error".into(), inner)]).collect()
-}
-
-fn refusal(error: Error) -> Response {
-    let body = document(error.clone(), context::request_id());
-    Problem(error).into_response().map(|_| body.as_bytes().clone().into())
+    (no_retry, error_response(error)).into_response()
 }

@@ -1,24 +1,26 @@
-//! Turns OpenAI's request into a run's.
+//! Converts a chat completion request into a request for a run.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use toolway_gateway::{Error, Result, runs::RunRequest};
 use utoipa::ToSchema;
 
-/// OpenAI's request. Members that are not listed here, such as `temperature`, go to the provider.
+/// This is a chat completion request in OpenAI's format. Fields that are not listed here, such as `temperature`, are
+/// passed to the provider.
 #[derive(Deserialize, ToSchema)]
 pub(super) struct ChatRequest {
-    /// A provider's name, `/`, and that provider's name for the model.
+    /// Name the model as `provider/model`: the name of a provider, a slash, and that provider's name for the model.
     model: String,
-    /// The conversation: `system`, `developer`, `user` and `assistant` messages of text and `data:` images.
+    /// These messages are the conversation so far. A role is `system`, `developer`, `user` or `assistant`. Content may
+    /// be text, or images as `data:` URLs.
     #[schema(value_type = Vec<Object>)]
     messages: Vec<Value>,
-    /// Whether to answer in chunks.
+    /// If true, the response is a stream of chunks.
     pub(super) stream: Option<bool>,
-    /// `{"include_usage": true}` adds a last chunk with the tokens.
+    /// Send `{"include_usage": true}` to get a final chunk with the token counts.
     #[schema(value_type = Option<Object>)]
     stream_options: Option<Value>,
-    /// More fields of a run, such as `servers` or `max_rounds`.
+    /// Use this object to set other fields of the run, such as `servers` or `max_rounds`.
     #[schema(value_type = Option<Object>)]
     toolway: Option<Map<String, Value>>,
     #[serde(flatten)]
@@ -32,12 +34,14 @@ impl ChatRequest {
     }
 
     pub(super) fn into_run(mut self) -> Result<RunRequest> {
+        // Clients send these for options that are not in use.
         self.params.retain(|key, value| !(value.is_null() || (key == "n" && *value == 1) || *value == json!([])));
         if let Some(key) = ["tools", "functions", "n"].into_iter().find(|key| self.params.contains_key(*key)) {
             return Err(Error::invalid(format!(
                 "`{key}` is not supported: a run gives one answer, with the MCP servers' tools"
             )));
         }
+
         let mut run = self.toolway.unwrap_or_default();
         if let Some(key) = ["model", "input", "background"].into_iter().find(|key| run.contains_key(*key)) {
             return Err(Error::invalid(format!("`toolway.{key}` cannot be given here; use POST /v1/runs")));
@@ -45,20 +49,21 @@ impl ChatRequest {
         if let Value::Object(params) = run.entry("params").or_insert(json!({})) {
             params.extend(self.params);
         }
-        let input = self.messages.iter().map(message).collect::<Result<Value>>()?;
+
+        let input = self.messages.iter().map(convert_message).collect::<Result<Value>>()?;
         run.extend([("model".into(), self.model.into()), ("input".into(), input)]);
         serde_path_to_error::deserialize(Value::from(run)).map_err(|error| Error::invalid(format!("toolway: {error}")))
     }
 }
 
-fn message(message: &Value) -> Result<Value> {
+fn convert_message(message: &Value) -> Result<Value> {
     let role = match message["role"].as_str() {
         Some("system" | "developer") => "system",
         Some(role @ ("user" | "assistant")) => role,
         _ => return Err(Error::invalid("a message's `role` must be system, developer, user or assistant")),
     };
     let content = match &message["content"] {
-        Value::Array(parts) => parts.iter().map(block).collect::<Result<Value>>()?,
+        Value::Array(parts) => parts.iter().map(convert_part).collect::<Result<Value>>()?,
         text @ Value::String(_) => text.clone(),
         Value::Null if role == "assistant" => "".into(),
         _ => return Err(Error::invalid("a message's `content` must be text or a list of parts")),
@@ -66,7 +71,7 @@ fn message(message: &Value) -> Result<Value> {
     Ok(json!({"role": role, "content": content}))
 }
 
-fn block(part: &Value) -> Result<Value> {
+fn convert_part(part: &Value) -> Result<Value> {
     let image = part["image_url"]["url"].as_str().and_then(|url| url.strip_prefix("data:")?.split_once(";base64,"));
     match (part["text"].as_str().or(part["refusal"].as_str()), image) {
         (Some(text), _) => Ok(json!({"type": "text", "text": text})),

@@ -1,21 +1,22 @@
-//! The kinds of JSON value, and the keywords that are copied where their own value is valid.
+//! JSON types, and the constraint keywords that are copied to the output if their values are valid.
 
 use serde_json::Value;
 use toolway_gateway::mcp::{RawJson, Schema};
 
 use super::{
-    Members,
-    source::{Id, Source},
+    Keywords,
+    tree::{NodeId, SchemaTree},
 };
 
 const MAX_NUMBER_LENGTH: usize = 400;
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_DATA_DEPTH: usize = 16;
-/// A generator writes an array of one exact length as a tuple, item by item.
+/// Generators write an array whose `minItems` equals its `maxItems` as a tuple, item by item. Above this length,
+/// `maxItems` is dropped to prevent that.
 const MAX_TUPLE_LENGTH: f64 = 100.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum JsonType {
     Object,
     Array,
     String,
@@ -25,7 +26,7 @@ pub(super) enum Kind {
     Null,
 }
 
-impl Kind {
+impl JsonType {
     pub(super) const ALL: [Self; 7] =
         [Self::Object, Self::Array, Self::String, Self::Number, Self::Integer, Self::Boolean, Self::Null];
 
@@ -41,7 +42,7 @@ impl Kind {
         }
     }
 
-    /// The kinds that the value of a `type` allows, if it is valid.
+    /// Parses the value of a `type` keyword into the types that it allows. Returns `None` if the value is invalid.
     pub(super) fn named(value: &RawJson) -> Option<Vec<Self>> {
         let names: Vec<String> = value.read().or_else(|_| value.read().map(|name| vec![name])).ok()?;
         let kinds = names.iter().map(|name| Self::ALL.into_iter().find(|kind| kind.name() == name));
@@ -66,29 +67,32 @@ impl Kind {
     }
 }
 
-/// A keyword, the kind of value that it constrains, and whether its own value is valid.
-type Constraint = (&'static str, Kind, fn(&RawJson) -> bool);
+/// A keyword, the type of value that it constrains, and a function that checks the keyword's own value.
+type Constraint = (&'static str, JsonType, fn(&RawJson) -> bool);
 
 const CONSTRAINTS: [Constraint; 15] = [
-    ("format", Kind::String, is_format),
-    ("format", Kind::Number, is_format),
-    ("minLength", Kind::String, is_count),
-    ("maxLength", Kind::String, is_count),
-    ("pattern", Kind::String, is_pattern),
-    ("minimum", Kind::Number, is_number),
-    ("maximum", Kind::Number, is_number),
-    ("exclusiveMinimum", Kind::Number, is_number),
-    ("exclusiveMaximum", Kind::Number, is_number),
-    ("multipleOf", Kind::Number, |value| number(value).is_some_and(|it| it > 0.0)),
-    ("minItems", Kind::Array, is_count),
-    ("maxItems", Kind::Array, is_count),
-    ("uniqueItems", Kind::Array, |value| Kind::of(value) == Kind::Boolean),
-    ("minProperties", Kind::Object, is_count),
-    ("maxProperties", Kind::Object, is_count),
+    ("format", JsonType::String, is_format),
+    ("format", JsonType::Number, is_format),
+    ("minLength", JsonType::String, is_count),
+    ("maxLength", JsonType::String, is_count),
+    ("pattern", JsonType::String, is_pattern),
+    ("minimum", JsonType::Number, is_number),
+    ("maximum", JsonType::Number, is_number),
+    ("exclusiveMinimum", JsonType::Number, is_number),
+    ("exclusiveMaximum", JsonType::Number, is_number),
+    ("multipleOf", JsonType::Number, |value| number(value).is_some_and(|it| it > 0.0)),
+    ("minItems", JsonType::Array, is_count),
+    ("maxItems", JsonType::Array, is_count),
+    ("uniqueItems", JsonType::Array, |value| JsonType::of(value) == JsonType::Boolean),
+    ("minProperties", JsonType::Object, is_count),
+    ("maxProperties", JsonType::Object, is_count),
 ];
 
 pub(super) fn number(value: &RawJson) -> Option<f64> {
-    (value.as_bytes().len() <= MAX_NUMBER_LENGTH).then(|| value.as_str().parse().ok())?
+    if value.as_bytes().len() > MAX_NUMBER_LENGTH {
+        return None;
+    }
+    value.as_str().parse().ok()
 }
 
 fn is_number(value: &RawJson) -> bool {
@@ -99,7 +103,7 @@ fn is_count(value: &RawJson) -> bool {
     value.read::<u64>().is_ok()
 }
 
-/// For `binary` a generator takes a file, which JSON cannot carry.
+/// Any format is accepted except `binary`, for which generators expect a file. JSON cannot carry one.
 fn is_format(value: &RawJson) -> bool {
     value.read::<String>().is_ok_and(|format| format != "binary")
 }
@@ -113,9 +117,9 @@ pub(super) fn is_true(value: Option<&RawJson>) -> bool {
 }
 
 /// Whether a keyword of this schema is a constraint that cannot be copied.
-pub(super) fn is_unusable(source: &Source, id: Id, keyword: &str, value: &RawJson) -> bool {
-    let is_old_flag = keyword.starts_with("exclusive") && Kind::of(value) == Kind::Boolean;
-    let is_long_tuple = keyword == "maxItems" && is_long_tuple(Some(value), source.value(id, "minItems"));
+pub(super) fn is_unusable(tree: &SchemaTree, id: NodeId, keyword: &str, value: &RawJson) -> bool {
+    let is_old_flag = keyword.starts_with("exclusive") && JsonType::of(value) == JsonType::Boolean;
+    let is_long_tuple = keyword == "maxItems" && is_long_tuple(Some(value), tree.value(id, "minItems"));
     is_long_tuple
         || (!is_old_flag && CONSTRAINTS.iter().any(|(name, _, is_valid)| *name == keyword && !is_valid(value)))
 }
@@ -124,23 +128,28 @@ fn is_long_tuple(most: Option<&RawJson>, least: Option<&RawJson>) -> bool {
     most == least && most.and_then(number).is_some_and(|length| length > MAX_TUPLE_LENGTH)
 }
 
-pub(super) fn get<'a>(members: &'a Members, keyword: &str) -> Option<&'a RawJson> {
+pub(super) fn get<'a>(members: &'a Keywords, keyword: &str) -> Option<&'a RawJson> {
     members.iter().find(|(name, _)| *name == keyword).map(|(_, value)| value)
 }
 
-/// What these schemas demand of one kind of value, or of any. Where two set one keyword, the first counts.
-pub(super) fn constraints(source: &Source, schemas: &[Id], kind: Option<Kind>) -> Members {
-    let mut members = Members::new();
+/// Returns the constraints that `schemas` put on values of one type, or of any type if `kind` is `None`. If two schemas
+/// set the same keyword, the first wins.
+pub(super) fn constraints(tree: &SchemaTree, schemas: &[NodeId], kind: Option<JsonType>) -> Keywords {
+    let mut members = Keywords::new();
     for (keyword, _, is_valid) in CONSTRAINTS.iter().filter(|(_, of, _)| kind.is_none_or(|kind| of.includes(kind))) {
         for id in schemas {
-            // In draft-04 a flag makes the bound beside it exclusive.
-            let keyword_now = match *keyword {
-                "minimum" if is_true(source.value(*id, "exclusiveMinimum")) => "exclusiveMinimum",
-                "maximum" if is_true(source.value(*id, "exclusiveMaximum")) => "exclusiveMaximum",
+            // In draft-04, `exclusiveMinimum` and `exclusiveMaximum` are booleans that modify `minimum` and `maximum`.
+            let output_keyword = match *keyword {
+                "minimum" if is_true(tree.value(*id, "exclusiveMinimum")) => "exclusiveMinimum",
+                "maximum" if is_true(tree.value(*id, "exclusiveMaximum")) => "exclusiveMaximum",
                 keyword => keyword,
             };
-            let value = source.value(*id, keyword).filter(|it| get(&members, keyword_now).is_none() && is_valid(it));
-            members.extend(value.map(|value| (keyword_now, value.clone())));
+            if let Some(value) = tree.value(*id, keyword)
+                && get(&members, output_keyword).is_none()
+                && is_valid(value)
+            {
+                members.push((output_keyword, value.clone()));
+            }
         }
     }
     if is_long_tuple(get(&members, "maxItems"), get(&members, "minItems")) {
@@ -149,8 +158,9 @@ pub(super) fn constraints(source: &Source, schemas: &[Id], kind: Option<Kind>) -
     members
 }
 
-/// Whether any program can read this value as data. Some follow a `$ref` wherever it stands, even to another host.
-pub(super) fn is_plain(data: &RawJson) -> bool {
+/// Whether this value is safe to copy into the description as data. It must not be deeply nested or have a key that
+/// starts with `$`, because some tools follow a `$ref` wherever it appears, even to another host.
+pub(super) fn is_safe_data(data: &RawJson) -> bool {
     fn within(value: &Value, depth: usize) -> bool {
         match value {
             Value::Array(items) => depth > 0 && items.iter().all(|item| within(item, depth - 1)),

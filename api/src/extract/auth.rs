@@ -1,0 +1,88 @@
+//! Extractors that authenticate a request. Each also rejects parameters that the route does not declare.
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderMap, request::Parts},
+};
+use toolway_gateway::{
+    Code, Error,
+    access::{Caller, Credentials, Operator, Overseer},
+};
+
+use super::headers::single_header;
+use crate::{
+    context, parameters,
+    problem::{Problem, Result},
+    state::AppState,
+};
+
+fn bearer_token(headers: &HeaderMap) -> Result<&str> {
+    match single_header(headers, "authorization")?.and_then(|value| value.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
+        _ => {
+            Err(Error::new(Code::Unauthenticated, "send a key or token in the header `Authorization: Bearer …`").into())
+        }
+    }
+}
+
+/// Reads the bearer token, and the headers that name the tenant, end user and session to act for.
+pub(crate) fn credentials(headers: &HeaderMap) -> Result<Credentials<'_>> {
+    let mut credentials = Credentials::default();
+    credentials.token = bearer_token(headers)?;
+    credentials.tenant = single_header(headers, "toolway-tenant")?;
+    credentials.user = single_header(headers, "toolway-user")?;
+    credentials.session = single_header(headers, "toolway-session")?;
+    Ok(credentials)
+}
+
+/// Authenticates a caller who acts for one tenant: with a key or token, or as the operator with `Toolway-Tenant`.
+pub(crate) struct TenantAuth(pub(crate) Caller);
+
+impl FromRequestParts<AppState> for TenantAuth {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
+        let caller = state.gateway.authenticate(credentials(&parts.headers)?).await?;
+        let caller = context::attach_caller(caller)?;
+        parameters::check(state.parameters, parts)?;
+        Ok(Self(caller))
+    }
+}
+
+/// Authenticates the operator.
+pub(crate) struct OperatorAuth(pub(crate) Operator);
+
+impl FromRequestParts<AppState> for OperatorAuth {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
+        let operator = state.gateway.authenticate_operator(bearer_token(&parts.headers)?).await?;
+        parameters::check(state.parameters, parts)?;
+        Ok(Self(operator))
+    }
+}
+
+/// Authenticates the operator, as the caller that owns the servers, providers and webhooks that all tenants share.
+pub(crate) struct SharedAuth(pub(crate) Caller);
+
+impl FromRequestParts<AppState> for SharedAuth {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
+        let OperatorAuth(operator) = OperatorAuth::from_request_parts(parts, state).await?;
+        Ok(Self(state.gateway.shared(&operator).await?))
+    }
+}
+
+/// Authenticates either a caller who acts for one tenant, or the operator acting across all tenants.
+pub(crate) struct TenantOrOperatorAuth(pub(crate) Overseer);
+
+impl FromRequestParts<AppState> for TenantOrOperatorAuth {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
+        let overseer = state.gateway.authenticate_overseer(credentials(&parts.headers)?).await?;
+        parameters::check(state.parameters, parts)?;
+        Ok(Self(overseer))
+    }
+}
