@@ -1,13 +1,13 @@
-//! Reads a server that its client starts as a program.
+//! Converts an entry with a `command`: a server that its client starts as a child process.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::{
-    members::{Members, word},
+    members::{Members, scalar_text},
     proxy,
-    variables::Filler,
+    variables::Expander,
 };
 use crate::{
     Error, Result,
@@ -16,88 +16,100 @@ use crate::{
 
 const SHELLS: [&str; 4] = ["sh", "bash", "zsh", "dash"];
 
-/// `npx` of `/usr/bin/npx` or `C:\nodejs\npx.cmd`, and `mcp-remote` of `mcp-remote@latest`.
+/// A program's name without its folder, extension or version: `npx` for `/usr/bin/npx` or `C:\nodejs\npx.cmd`, and
+/// `mcp-remote` for `mcp-remote@latest`.
 pub(super) fn program_name(word: &str) -> &str {
     let file = word.rsplit(['/', '\\']).next().unwrap_or(word);
     file.split(['@', '.']).next().unwrap_or(file)
 }
 
-pub(super) fn read(command: Value, members: &mut Members, filler: &Filler) -> Result<Server> {
-    let words = words(command, members.list(&["args"])?)?;
-    let env = members.pairs(&["env", "environment", "envs"])?;
-    if let Some(server) = proxy::read(&words, &env, members, filler)? {
+pub(super) fn read(command: Value, members: &mut Members, expander: &Expander) -> Result<Server> {
+    let words = command_words(command, members.take_list(&["args"])?)?;
+    let env = members.take_pairs(&["env", "environment", "envs"])?;
+    if let Some(server) = proxy::read(&words, &env, members, expander)? {
         return Ok(server);
     }
     if members.take(&["envFile"]).is_some() {
         return Err(Error::invalid("`envFile` is not read; put its values in `env`"));
     }
+
     let (program, args) = words.split_first().ok_or_else(|| Error::invalid("`command` is empty"))?;
     let is_shell = SHELLS.contains(&program_name(program));
-    let fill = |arg: &String| if is_shell { filler.fill_script(arg, &env) } else { filler.fill(arg) };
-    let filled_args = args.iter().map(fill).collect::<Result<Vec<_>>>()?;
-    let filled_env = environment(&words, &env, members, filler)?;
+    let expand = |arg: &String| if is_shell { expander.expand_script(arg, &env) } else { expander.expand(arg) };
+    let expanded_args = args.iter().map(expand).collect::<Result<Vec<_>>>()?;
+    let expanded_env = environment(&words, &env, members, expander)?;
+
     Ok(Server {
-        command: Some(filler.fill(program)?),
-        args: Some(filled_args).filter(|args| !args.is_empty()),
-        env: Some(filled_env).filter(|env| !env.is_empty()),
-        cwd: members.text(&["cwd", "working_directory"])?.map(|cwd| filler.fill(&cwd)).transpose()?,
+        command: Some(expander.expand(program)?),
+        args: (!expanded_args.is_empty()).then_some(expanded_args),
+        env: (!expanded_env.is_empty()).then_some(expanded_env),
+        cwd: members.take_text(&["cwd", "working_directory"])?.map(|cwd| expander.expand(&cwd)).transpose()?,
         ..Server::default()
     })
 }
 
-/// The program and its arguments. opencode has them in one list, and Cursor allows them in one text.
-fn words(command: Value, args: Option<Vec<String>>) -> Result<Vec<String>> {
+/// The program and its arguments. Besides `command` and `args`, opencode writes both in one list, and Cursor allows
+/// both in one string.
+fn command_words(command: Value, args: Option<Vec<String>>) -> Result<Vec<String>> {
     let mut words = match command {
-        Value::Array(items) => items.into_iter().map(|item| word("command", item)).collect::<Result<_>>()?,
-        other => vec![word("command", other)?],
+        Value::Array(items) => items.into_iter().map(|item| scalar_text("command", item)).collect::<Result<_>>()?,
+        other => vec![scalar_text("command", other)?],
     };
     words.extend(args.unwrap_or_default());
-    words = split_lone_line(words);
-    // Windows needs `cmd /c` before `npx`.
+    words = split_command_line(words);
+
+    // Drop the `cmd /c` that Windows needs before `npx`.
     if matches!(&words[..], [program, flag, _, ..] if program_name(program) == "cmd" && flag.eq_ignore_ascii_case("/c"))
     {
-        words = split_lone_line(words.split_off(2));
+        words = split_command_line(words.split_off(2));
     }
     Ok(words)
 }
 
-/// One word that is a whole command line becomes its words. A path may have spaces in it, and stays whole.
-fn split_lone_line(words: Vec<String>) -> Vec<String> {
+/// If `words` is a single string that holds a whole command line, splits it as a shell would. A path that contains
+/// spaces stays whole.
+fn split_command_line(words: Vec<String>) -> Vec<String> {
     match &words[..] {
         [line] if line.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '$'])) => {
-            // A backslash is a part of a Windows path, unless a quote follows it.
+            // Keep backslashes, which belong to Windows paths, unless a quote follows them.
             shlex::split(&line.replace('\\', r"\\").replace(r#"\\""#, r#"\""#)).unwrap_or(words)
         }
         _ => words,
     }
 }
 
-/// A child of the gateway inherits nothing. So a variable that the entry passes on from its user is filled in here.
+/// The command's environment variables. A child of the gateway inherits no environment, so the variables that the entry
+/// passes through from its user's environment are resolved here too.
 fn environment(
     words: &[String],
     env: &BTreeMap<String, String>,
     members: &mut Members,
-    filler: &Filler,
+    expander: &Expander,
 ) -> Result<Secrets> {
-    let mut filled = Secrets::new();
+    let mut expanded = Secrets::new();
     for (name, value) in env {
-        filled.insert(name.clone(), filler.fill(value)?.into());
+        expanded.insert(name.clone(), expander.expand(value)?.into());
     }
+
     let listed = members.take(&["env_vars", "env_keys"]).map(|(_, names)| names).unwrap_or_default();
-    let listed =
-        listed.as_array().into_iter().flatten().map(|it| it.as_str().or(it["name"].as_str()).unwrap_or_default());
-    for name in listed.chain(secrets_for_container(words)) {
-        if !filled.contains_key(name) {
-            filled.insert(name.into(), filler.named("env_vars", name)?.into());
+    let listed = listed.as_array().into_iter().flatten();
+    let passed_through = listed.map(|item| item.as_str().or(item["name"].as_str()).unwrap_or_default());
+    for name in passed_through.chain(secrets_for_container(words)) {
+        if !expanded.contains_key(name) {
+            expanded.insert(name.into(), expander.resolve_named("env_vars", name)?.into());
         }
     }
-    Ok(filled)
+    Ok(expanded)
 }
 
-/// `docker run -e TOKEN` takes the value from Docker's own environment.
-fn secrets_for_container(words: &[String]) -> impl Iterator<Item = &str> {
+/// The names of the secrets that a command such as `docker run -e TOKEN` takes from Docker's own environment.
+fn secrets_for_container(words: &[String]) -> Vec<&str> {
     let is_container = words.first().is_some_and(|program| ["docker", "podman"].contains(&program_name(program)));
+    if !is_container {
+        return Vec::new();
+    }
+
     let after_flag = words.windows(2).filter(|pair| ["-e", "--env"].contains(&&*pair[0])).map(|pair| pair[1].as_str());
     let attached = words.iter().filter_map(|word| word.strip_prefix("--env="));
-    after_flag.chain(attached).filter(move |name| is_container && !name.contains(['=', '$']) && names_a_secret(name))
+    after_flag.chain(attached).filter(|name| !name.contains(['=', '$']) && names_a_secret(name)).collect()
 }

@@ -1,4 +1,4 @@
-//! Takes the members of an entry one by one, so that what is left can be reported.
+//! Reads the members of an entry by removing them one by one, so that the unused ones can be reported.
 
 use std::collections::BTreeMap;
 
@@ -8,17 +8,17 @@ use crate::{Error, Result};
 
 const MAX_KEYS: usize = 100;
 
-/// The members that have not been read yet. Those of a nested object have keys such as `oauth.clientId`.
+/// The members of an entry that have not been read yet. Members of a nested object have keys such as `oauth.clientId`.
 #[derive(Default)]
 pub(super) struct Members(pub(super) Map<String, Value>);
 
-/// A key as it is compared, so that `clientId`, `client_id` and `oauth.CLIENT_ID` are the same.
-pub(super) fn plain(key: &str) -> String {
+/// The form in which keys are compared, so that `clientId`, `client_id` and `oauth.CLIENT_ID` are equal.
+pub(super) fn normalize(key: &str) -> String {
     key.rsplit('.').next().unwrap_or(key).to_ascii_lowercase().replace(['-', '_'], "")
 }
 
-/// People write ports and switches without quotes.
-pub(super) fn word(key: &str, value: Value) -> Result<String> {
+/// A string, number or boolean as text, since people write ports and flags without quotes. `key` is for the error.
+pub(super) fn scalar_text(key: &str, value: Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
@@ -27,53 +27,56 @@ pub(super) fn word(key: &str, value: Value) -> Result<String> {
 }
 
 impl Members {
-    pub(super) fn of(prefix: &str, members: Map<String, Value>) -> Result<Self> {
+    /// Wraps an object's members, with `prefix` put before each key.
+    pub(super) fn with_prefix(prefix: &str, members: Map<String, Value>) -> Result<Self> {
         if members.len() > MAX_KEYS {
             return Err(Error::invalid(format!("the entry has an object of more than {MAX_KEYS} keys")));
         }
         Ok(Self(members.into_iter().map(|(key, value)| (format!("{prefix}{key}"), value)).collect()))
     }
 
-    /// The first of these keys that has a value, as the file writes it. `null` and empty text are no value.
+    /// Removes the first of `keys` that has a value, and returns the key as the file writes it, with the value. `null`
+    /// and an empty string count as no value.
     pub(super) fn take(&mut self, keys: &[&str]) -> Option<(String, Value)> {
         keys.iter().find_map(|wanted| {
-            let wanted = plain(wanted);
-            let key = self.0.keys().rfind(|key| plain(key) == wanted)?.clone();
+            let wanted = normalize(wanted);
+            let key = self.0.keys().rfind(|key| normalize(key) == wanted)?.clone();
             self.0.shift_remove_entry(&key).filter(|(_, value)| !value.is_null() && value != "")
         })
     }
 
-    /// Takes a member only if it is an object.
+    /// Removes and returns the member `wanted`, but only if it is an object.
     pub(super) fn take_object(&mut self, wanted: &str) -> Result<Option<Self>> {
-        let found = self.0.iter().find(|(key, value)| value.is_object() && plain(key) == plain(wanted));
+        let found = self.0.iter().find(|(key, value)| value.is_object() && normalize(key) == normalize(wanted));
         match found.map(|(key, _)| key.clone()).and_then(|key| self.0.shift_remove(&key)) {
-            Some(Value::Object(members)) => Self::of(&format!("{wanted}."), members).map(Some),
+            Some(Value::Object(members)) => Self::with_prefix(&format!("{wanted}."), members).map(Some),
             _ => Ok(None),
         }
     }
 
-    pub(super) fn text(&mut self, keys: &[&str]) -> Result<Option<String>> {
-        self.take(keys).map(|(key, value)| word(&key, value)).transpose()
+    pub(super) fn take_text(&mut self, keys: &[&str]) -> Result<Option<String>> {
+        self.take(keys).map(|(key, value)| scalar_text(&key, value)).transpose()
     }
 
-    pub(super) fn switch(&mut self, keys: &[&str]) -> Result<Option<bool>> {
+    pub(super) fn take_bool(&mut self, keys: &[&str]) -> Result<Option<bool>> {
         let read = |(key, value): (String, Value)| {
             let wrong = |_| Error::invalid(format!("`{key}` has to be true or false"));
-            word(&key, value)?.to_ascii_lowercase().parse().map_err(wrong)
+            scalar_text(&key, value)?.to_ascii_lowercase().parse().map_err(wrong)
         };
         self.take(keys).map(read).transpose()
     }
 
-    pub(super) fn list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
+    pub(super) fn take_list(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
         let read = |(key, value): (String, Value)| match value {
-            Value::Array(items) => items.into_iter().map(|item| word(&key, item)).collect(),
+            Value::Array(items) => items.into_iter().map(|item| scalar_text(&key, item)).collect(),
             _ => Err(Error::invalid(format!("`{key}` has to be a list"))),
         };
         self.take(keys).map(read).transpose()
     }
 
-    /// The pairs under all of these keys. Each is an object, or a list of `{name, value}`.
-    pub(super) fn pairs(&mut self, keys: &[&str]) -> Result<BTreeMap<String, String>> {
+    /// Removes all of `keys`, and merges their names and values. Each key holds an object, or a list of `{name,
+    /// value}`.
+    pub(super) fn take_pairs(&mut self, keys: &[&str]) -> Result<BTreeMap<String, String>> {
         let mut pairs = BTreeMap::new();
         while let Some((key, value)) = self.take(keys) {
             let wrong = || Error::invalid(format!("`{key}` has to be an object of names and values"));
@@ -84,21 +87,22 @@ impl Members {
                 _ => return Err(wrong()),
             };
             for (name, value) in members.into_iter().filter(|(_, value)| !value.is_null()) {
-                pairs.insert(name, word(&key, value)?);
+                pairs.insert(name, scalar_text(&key, value)?);
             }
         }
         Ok(pairs)
     }
 
-    /// The first key that has one of these words, and text or settings as its value.
-    pub(super) fn key_with(&self, words: &[&str]) -> Option<&str> {
+    /// The first key that contains one of `words`, and whose value is a string, list or object that is not empty. The
+    /// key `author` never counts, although it contains `auth`.
+    pub(super) fn find_key_containing(&self, words: &[&str]) -> Option<&str> {
         let has_content = |value: &Value| match value {
             Value::String(text) => !text.is_empty(),
             Value::Array(items) => !items.is_empty(),
             Value::Object(members) => !members.is_empty(),
             _ => false,
         };
-        let has_word = |key: &str| plain(key) != "author" && words.iter().any(|word| plain(key).contains(word));
+        let has_word = |key: &str| normalize(key) != "author" && words.iter().any(|word| normalize(key).contains(word));
         self.0.iter().find(|(key, value)| has_content(value) && has_word(key)).map(|(key, _)| key.as_str())
     }
 }

@@ -1,8 +1,12 @@
 //! Imports the servers of an MCP client's config file.
 //!
-//! - A server is never imported with a wrong credential, or without the one that its entry gives. It is skipped instead.
-//! - The gateway fills no variable: its own environment is the wrong one, and holds its secrets. The command line uses
-//!   [`entries`] and [`Entry::convert`] to fill the user's.
+//! - A server is never imported with a wrong credential, or without the credential that its entry gives. It is skipped
+//!   instead.
+//! - The gateway never expands a variable such as `${TOKEN}`: the file refers to its user's environment, and the
+//!   gateway's own environment holds the gateway's secrets. The CLI expands variables before it sends a file, with
+//!   [`ConfigFile`] and [`Entry::convert`].
+//!
+//! `syntax` parses the text, `file` finds the entries in it, and `entry` converts each entry to a server's settings.
 
 mod blanks;
 mod command;
@@ -25,7 +29,8 @@ use utoipa::{IntoParams, ToSchema};
 
 pub use self::{
     entry::{Converted, Entry},
-    file::entries,
+    file::{ConfigFile, entries},
+    syntax::SyntaxError,
     variables::{Reference, Resolve},
 };
 use super::Server;
@@ -34,43 +39,46 @@ use crate::{
     access::{Caller, Scope},
 };
 
-/// How a config file is imported.
+/// Options for importing a config file.
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
 pub struct ImportOptions {
-    /// Whether a different server of the same name is replaced.
+    /// Whether to replace an existing server that has the same name and different settings. Otherwise the file's server
+    /// is skipped.
     pub replace: bool,
-    /// Whether values are taken as they are, even one that looks like a variable or like `YOUR_API_KEY`.
+    /// Whether to take every value literally. Otherwise a server is skipped if one of its values looks like a variable,
+    /// such as `$TOKEN`, or like a placeholder, such as `YOUR_API_KEY`.
     pub literal: bool,
 }
 
-/// What became of a config file.
+/// The result of importing a config file.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Import {
-    /// One report for each server, in the file's order.
+    /// The result for each server, in the file's order.
     pub data: Vec<Imported>,
 }
 
-/// What became of one server of a config file.
+/// The result of importing one server of a config file.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Imported {
-    /// Its name in the file.
+    /// The server's name as the file writes it.
     pub source_name: String,
-    /// Its name in Toolway.
+    /// The server's name in Toolway. It differs from `source_name` if that is not a valid name, or if several projects
+    /// in the file use it for different servers.
     pub name: String,
     /// `imported` or `skipped`.
     #[schema(value_type = String)]
     pub status: ImportStatus,
-    /// If it was skipped: the kind of failure.
+    /// The error code, if the server was skipped.
     #[schema(value_type = Option<String>)]
     pub code: Option<Code>,
-    /// If it was skipped: why.
+    /// The reason, if the server was skipped.
     pub detail: Option<String>,
-    /// The keys of its entry that mean nothing here, such as `autoApprove`.
+    /// The keys of the server's entry that Toolway does not use, such as `autoApprove`.
     pub ignored: Vec<String>,
 }
 
@@ -79,14 +87,15 @@ pub struct Imported {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ImportStatus {
-    /// It is saved, or was already.
+    /// The server was saved, or already existed with the same settings.
     Imported,
-    /// It is not.
+    /// The server was not saved.
     Skipped,
 }
 
+/// The gateway's [`Resolve`] function, which refuses every variable.
 pub(crate) fn refuse_variable(reference: &Reference) -> Result<String, String> {
-    // A default may be a secret.
+    // A default value may be a secret, so the message leaves it out.
     let shown = if reference.default.is_some() { &reference.name } else { reference.written };
     Err(format!(
         "it uses the variable {shown}, which the gateway does not fill; put the value in, or use `toolway import`"

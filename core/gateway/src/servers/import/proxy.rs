@@ -1,4 +1,4 @@
-//! Reads a command that only puts a URL on stdio, such as `npx mcp-remote URL`, as that URL.
+//! Recognises a command that only proxies stdio to a URL, such as `npx mcp-remote URL`, and imports that URL instead.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::{
     command::program_name,
     entry,
     members::Members,
-    variables::{Dollars, Filler, Reference},
+    variables::{Expander, Reference, VariableSyntax},
 };
 use crate::{Error, Result, servers::Server};
 
@@ -19,12 +19,13 @@ enum Program {
     McpProxy,
 }
 
-/// Flags with a value that concerns only the proxy's own process.
+/// Flags that take a value and affect only the proxy's own process, so they are ignored.
 const LOCAL_FLAGS: [&str; 7] =
     ["--transport", "--host", "--auth-timeout", "--logLevel", "--log-level", "--timeout", "--ping-interval"];
+/// Like [`LOCAL_FLAGS`], for flags without a value.
 const LOCAL_SWITCHES: [&str; 5] = ["--allow-http", "--debug", "--silent", "--enable-proxy", "-y"];
 
-/// What a proxy's arguments say, under the keys that an entry has for it.
+/// A proxy's parsed arguments. `headers` and `oauth` have the form of an entry's members of those names.
 #[derive(Default)]
 struct Arguments {
     url: Option<String>,
@@ -34,12 +35,12 @@ struct Arguments {
     unknown_flags: Vec<String>,
 }
 
-/// `None` if the command is no such proxy, and so has to run as it is.
+/// Returns `None` if the command is not such a proxy, and so has to be imported as a command.
 pub(super) fn read(
     words: &[String],
     env: &BTreeMap<String, String>,
     members: &mut Members,
-    filler: &Filler,
+    expander: &Expander,
 ) -> Result<Option<Server>> {
     let proxy_of = |word: &String| match program_name(word) {
         "mcp-remote" => Some(Program::McpRemote),
@@ -49,13 +50,18 @@ pub(super) fn read(
     };
     let found = words.iter().enumerate().find_map(|(at, word)| Some((proxy_of(word)?, &words[at + 1..])));
     let Some((proxy, args)) = found else { return Ok(None) };
-    let args = args.iter().map(|arg| filler.fill_from(arg, env)).collect::<Result<Vec<_>>>()?;
+
+    let args = args.iter().map(|arg| expander.expand_with_env(arg, env)).collect::<Result<Vec<_>>>()?;
     let mut arguments = Arguments::parse(&args)?;
-    // The other two can also serve a local program, or be another program of the same name.
-    let is_understood = proxy == Program::McpRemote || arguments.unknown_flags.is_empty();
-    let Some(url) = arguments.url.filter(|_| is_understood) else { return Ok(None) };
+    // supergateway and mcp-proxy can also serve a local program, and other programs share their names. So an unknown
+    // flag means that the command may not be a proxy to a URL.
+    if proxy != Program::McpRemote && !arguments.unknown_flags.is_empty() {
+        return Ok(None);
+    }
+    let Some(url) = arguments.url else { return Ok(None) };
+
     if proxy == Program::McpProxy
-        && let Some(token) = access_token(env, members, filler)?
+        && let Some(token) = access_token(env, members, expander)?
     {
         arguments.headers.insert("Authorization".into(), format!("Bearer {token}").into());
     }
@@ -66,16 +72,19 @@ pub(super) fn read(
         members.0.insert(flag, true.into());
     }
     if !arguments.hidden_tools.is_empty() {
-        arguments.hidden_tools.extend(members.list(&["excludeTools"])?.unwrap_or_default());
+        arguments.hidden_tools.extend(members.take_list(&["excludeTools"])?.unwrap_or_default());
         members.0.insert("excludeTools".into(), arguments.hidden_tools.into());
     }
+
     let mut remote = Members(Map::from_iter([("headers".into(), arguments.headers.into())]));
     if !arguments.oauth.is_empty() {
         remote.0.insert("oauth".into(), arguments.oauth.into());
     }
-    // The arguments are filled already.
-    let nothing = |reference: &Reference| Err(format!("{} cannot be filled", reference.name));
-    let server = entry::remote(&url, &mut remote, &Filler::new(Dollars::Literal, &nothing))?;
+    // The arguments have been expanded above, and must not be expanded again.
+    let refuse = |reference: &Reference| Err(format!("{} cannot be filled", reference.name));
+    let server = entry::read_remote(&url, &mut remote, &Expander::new(VariableSyntax::Literal, &refuse))?;
+
+    // Put back what has not been used, so that it is reported and searched for a credential.
     members.0.extend(remote.0);
     if server.auth.is_none() && !env.is_empty() {
         members.0.insert("env".into(), json!(env));
@@ -83,19 +92,22 @@ pub(super) fn read(
     Ok(Some(server))
 }
 
-/// `mcp-proxy` reads it from its environment, to which Codex's `env_vars` passes the user's own.
-fn access_token(env: &BTreeMap<String, String>, members: &Members, filler: &Filler) -> Result<Option<String>> {
+/// The token that `mcp-proxy` reads from its environment. The entry sets it in `env`, or passes the user's own through
+/// with Codex's `env_vars`.
+fn access_token(env: &BTreeMap<String, String>, members: &Members, expander: &Expander) -> Result<Option<String>> {
     const NAME: &str = "API_ACCESS_TOKEN";
     let is_passed_on = members.0.get("env_vars").and_then(Value::as_array).is_some_and(|it| it.contains(&NAME.into()));
     match env.get(NAME) {
-        Some(token) => filler.fill(token).map(Some),
-        None => is_passed_on.then(|| filler.named("env_vars", NAME)).transpose(),
+        Some(token) => expander.expand(token).map(Some),
+        None if is_passed_on => expander.resolve_named("env_vars", NAME).map(Some),
+        None => Ok(None),
     }
 }
 
 impl Arguments {
     fn parse(args: &[String]) -> Result<Self> {
-        let (mut parsed, mut args) = (Self::default(), args.iter().map(String::as_str));
+        let mut parsed = Self::default();
+        let mut args = args.iter().map(String::as_str);
         while let Some(arg) = args.next() {
             if !arg.starts_with('-') {
                 if ["http://", "https://", "${"].iter().any(|start| arg.starts_with(start)) {
@@ -106,7 +118,11 @@ impl Arguments {
                 }
                 continue;
             }
-            let (flag, mut attached) = arg.split_once(['=', ' ']).map_or((arg, None), |(flag, it)| (flag, Some(it)));
+
+            let (flag, mut attached) = match arg.split_once(['=', ' ']) {
+                Some((flag, value)) => (flag, Some(value)),
+                None => (arg, None),
+            };
             let value = || {
                 attached.take().or_else(|| args.next()).ok_or_else(|| Error::invalid(format!("`{flag}` has no value")))
             };
@@ -115,6 +131,7 @@ impl Arguments {
         Ok(parsed)
     }
 
+    /// Records one flag. `value` consumes and returns the flag's next value.
     fn apply<'a>(&mut self, flag: &str, mut value: impl FnMut() -> Result<&'a str>) -> Result<()> {
         match flag {
             "--sse" | "--streamableHttp" => self.url = Some(value()?.into()),
@@ -130,7 +147,7 @@ impl Arguments {
                 self.headers.insert(name.trim().into(), text.trim().into());
             }
             "--oauth2Bearer" => {
-                drop(self.headers.insert("Authorization".into(), format!("Bearer {}", value()?).into()))
+                self.headers.insert("Authorization".into(), format!("Bearer {}", value()?).into());
             }
             "--static-oauth-client-info" | "--static-oauth-client-metadata" => {
                 let client: Map<String, Value> = serde_json::from_str(value()?).map_err(|_| {
@@ -147,7 +164,9 @@ impl Arguments {
             },
             "--disable-resource-parameter" => self.set_parameter("resource", Value::Null),
             "--ignore-tool" => self.hidden_tools.push(value()?.into()),
-            _ if LOCAL_FLAGS.contains(&flag) => _ = value()?,
+            _ if LOCAL_FLAGS.contains(&flag) => {
+                value()?;
+            }
             _ if LOCAL_SWITCHES.contains(&flag) => {}
             _ => self.unknown_flags.push(flag.into()),
         }

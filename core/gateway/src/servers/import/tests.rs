@@ -1,8 +1,8 @@
-//! Each client's spelling. The end-to-end tests check that what is read here reaches a server.
+//! Tests of each client's file format. The end-to-end tests check that an imported setting reaches its server.
 
 use serde_json::{Value, json};
 
-use super::{Reference, entries};
+use super::{ConfigFile, Reference, SyntaxError, entries};
 
 const URL: &str = "https://mcp.example.com/mcp";
 
@@ -14,9 +14,10 @@ fn users_variable(reference: &Reference) -> Result<String, String> {
     }
 }
 
-/// Each server's name with its settings, or with the reason to skip it.
+/// Each server's name, with its settings or with the reason why it is skipped.
 fn read(file: &str) -> Vec<(String, Value)> {
-    let settings = |entry: super::Entry| match entry.convert(&users_variable, false) {
+    let is_literal = false;
+    let settings = |entry: super::Entry| match entry.convert(&users_variable, is_literal) {
         Ok(converted) => {
             let mut settings = converted.to_entry();
             settings.as_object_mut().unwrap().retain(|_, value| *value != json!(false) && *value != json!([]));
@@ -103,8 +104,20 @@ fn a_file_without_a_server_is_an_error_that_says_why() {
 }
 
 #[test]
+fn a_json_mistake_is_told_from_other_syntax_errors() {
+    let error = |text: &str| ConfigFile::parse(text).err().unwrap();
+    assert!(matches!(error(r#"{"a" 1}"#), SyntaxError::InvalidJson { hint: None, .. }));
+    assert!(matches!(
+        error(r#"{"a": "\d"}"#),
+        SyntaxError::InvalidJson { hint: Some("write each backslash twice"), .. }
+    ));
+    assert!(matches!(error("a = b"), SyntaxError::InvalidToml { .. }));
+}
+
+#[test]
 fn projects_share_an_equal_server_but_not_a_name() {
-    let (one, other) = (json!({"url": URL}), json!({"url": "https://other.example.com/"}));
+    let one = json!({"url": URL});
+    let other = json!({"url": "https://other.example.com/"});
     let file = json!({"mcpServers": {"web": one}, "projects": {
         "/src/a": {"mcpServers": {"web": one}},
         "C:\\src\\shop": {"mcpServers": {"web": other}, "disabledMcpServers": ["web"]},
@@ -218,7 +231,8 @@ fn every_spelling_of_an_oauth_client_is_the_same() {
 
 #[test]
 fn geminis_endpoints_replace_discovery() {
-    let (login, token) = ("https://id.example.com/login", "https://id.example.com/token");
+    let login = "https://id.example.com/login";
+    let token = "https://id.example.com/token";
     let oauth = json!({"clientId": "c", "authorizationUrl": login, "tokenUrl": token, "audiences": ["a", "b"]});
     let expected = json!({"type": "oauth", "client_id": "c", "authorization_endpoint": login, "token_endpoint": token,
         "authorization_params": {"audience": "a b"}});
@@ -246,7 +260,9 @@ fn oauth_without_a_client_registers_itself_unless_it_is_off() {
         (json!({"authProviderType": "dynamic_discovery"}), json!({"type": "oauth"})),
         (json!({"oauth": {"enabled": false, "clientId": "c"}}), Value::Null),
     ] {
-        assert_eq!(server(&at_url(members))["auth"], auth);
+        let imported = server(&at_url(members));
+        assert_eq!(imported["url"], URL, "{imported}");
+        assert_eq!(imported["auth"], auth);
     }
 }
 
@@ -301,7 +317,9 @@ fn every_list_of_tools_becomes_disabled_tools() {
         (at_url(json!({"tools": ["*"]})), Value::Null),
         (mcp_remote(&["--ignore-tool", "delete*"]), json!(["delete*"])),
     ] {
-        assert_eq!(server(&entry)["disabled_tools"], expected, "{entry}");
+        let imported = server(&entry);
+        assert_eq!(imported["url"], URL, "{entry} gives {imported}");
+        assert_eq!(imported["disabled_tools"], expected, "{entry}");
     }
 }
 
@@ -374,7 +392,8 @@ fn a_command_line_in_one_word_is_split() {
 #[test]
 fn a_name_belongs_to_one_server() {
     let twice = read(r#"{"mcpServers": {"a": {"command": "old"}, "a": {"command": "new"}}}"#);
-    assert_eq!((twice[0].1.is_string(), &twice[1].1), (true, &json!({"command": "new"})));
+    assert!(twice[0].1.as_str().unwrap().contains("this name twice"), "{}", twice[0].1);
+    assert_eq!(twice[1].1, json!({"command": "new"}));
     let db = |command: &str| json!({"mcpServers": {"db": {"command": command}}});
     let file = json!({"projects": {"/shop": db("a"), "/a/shop": db("b"), "/b/shop": db("c")}});
     let names: Vec<_> = read(&file.to_string()).into_iter().map(|(name, _)| name).collect();
@@ -389,5 +408,6 @@ fn opencodes_switches_disable_tools() {
 
 #[test]
 fn a_status_line_is_no_server() {
-    assert!(entries(r#"{"statusLine": {"type": "command", "command": "s.sh"}, "permissions": {}}"#).is_err());
+    let file = r#"{"statusLine": {"type": "command", "command": "s.sh"}, "permissions": {}}"#;
+    assert!(entries(file).err().unwrap().to_string().contains("no server was found"));
 }
