@@ -1,4 +1,5 @@
-//! `import`: sends the servers of a client's config file to the gateway, with the user's variables filled in.
+//! `toolway import`: sends the servers of an MCP client's config file to the gateway, with variables expanded from the
+//! user's environment.
 //!
 //! The rest of the file, such as an editor's settings or a history of prompts, is not sent.
 
@@ -49,6 +50,8 @@ impl Import {
 
         let ready = entries.iter().zip(&converted).filter_map(|(entry, it)| Some((entry, it.as_ref().ok()?)));
         let mut answers = self.send(ready.collect()).await?.into_iter();
+
+        // The gateway has answered only for the converted entries. Merge the others back in, in the file's order.
         let mut reports = Vec::new();
         for (entry, converted) in entries.iter().zip(converted) {
             let (mut report, ignored) = match converted {
@@ -56,43 +59,54 @@ impl Import {
                 Err(error) => (json!({"status": "skipped", "code": error.code, "detail": error.detail}), Vec::new()),
             };
             let detail = report["detail"].as_str().map(|text| text.replace("?replace=true", "--replace"));
-            reports
-                .push(json!({"source_name": entry.source_name, "name": entry.name, "status": report["status"].take(),
-                "code": report["code"].take(), "detail": detail, "ignored": ignored}));
+            reports.push(json!({
+                "source_name": entry.source_name,
+                "name": entry.name,
+                "status": report["status"].take(),
+                "code": report["code"].take(),
+                "detail": detail,
+                "ignored": ignored,
+            }));
         }
         self.print(&reports)
     }
 
-    /// Gives the gateway's report on each.
+    /// Sends the servers to the gateway, and returns its report on each.
     async fn send(&self, servers: Vec<(&Entry, &Converted)>) -> Result<Vec<Value>> {
         if servers.is_empty() {
             return Ok(Vec::new());
         }
+
         let servers: RawJson = servers.iter().map(|(entry, it)| (&*entry.name, RawJson::of(&it.to_entry()))).collect();
         let gateway = Gateway::to_manage(&self.tenant)?;
         let request = gateway.post(&["import"], [("servers", servers)].into_iter().collect())?;
-        // What a variable has held must not be taken for another variable.
+        // The values are expanded already, so the gateway must not take a `$` in them for another variable.
         let request = request.query(&[("literal", "true"), ("replace", &self.replace.to_string())]);
         Ok(request.read::<Report>().await?.data)
     }
 
+    /// Prints the reports, and fails if any server was skipped.
     fn print(&self, reports: &[Value]) -> Result {
         let rows: Vec<_> = reports.iter().map(RawJson::of).collect();
         self.format.print(&RawJson::of(&json!({"data": reports})), &rows, &COLUMNS)?;
+
         let skipped: Vec<_> = reports.iter().filter(|server| server["status"] != "imported").collect();
         let Some(first) = skipped.first() else { return Ok(()) };
-        let [name, cause] = ["name", "detail"].map(|key| first[key].as_str().unwrap_or_default());
-        let (count, all) = (skipped.len(), rows.len());
+        let name = first["name"].as_str().unwrap_or_default();
+        let cause = first["detail"].as_str().unwrap_or_default();
+        let count = skipped.len();
+        let all = rows.len();
         Err(Exit::Other.because(format_args!("servers skipped: {count} of {all}. The first is `{name}`: {cause}")))
     }
 }
 
+/// A variable's value from the user's environment, or the reason to skip the server that uses it.
 fn value_of(reference: &Reference, document: &Document) -> Result<String, String> {
-    let problem = match variables::value(&reference.name, reference.default) {
+    let problem = match variables::value(reference) {
         Some(value) if value.trim().is_empty() && reference.default.is_none() && reference.is_secret() => "is empty",
         Some(value) => return Ok(value),
-        None if reference.written.starts_with("${") || reference.written == reference.name => "is not set",
+        None if reference.is_braced() || reference.written == reference.name => "is not set",
         None => "is not set; if this is no variable, use --literal",
     };
-    Err(format!("{}: the variable {} {problem}", document.place_of(reference.written), reference.name))
+    Err(format!("{}: the variable {} {problem}", document.location_of(reference.written), reference.name))
 }

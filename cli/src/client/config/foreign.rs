@@ -1,4 +1,4 @@
-//! Lets a command use one server of another MCP client's config file, by translating it to Toolway's format.
+//! Lets a command use one server from another MCP client's config file, by translating its entry to Toolway's format.
 
 use std::{
     ffi::OsStr,
@@ -17,42 +17,53 @@ use crate::client::{
 
 const MAX_NAMES_SHOWN: usize = 20;
 
-/// A file in Toolway's format as it is, or else the translation of one of its servers: that of `FILE#NAME`, or the
-/// `preferred` one, or the only one.
+/// Reads a config file. A file in Toolway's format is returned unchanged. From another client's file, one server is
+/// translated: the one that `FILE#NAME` names, or else the only one, or else the `preferred` one.
 pub(crate) fn document(path: &Path, preferred: Option<&str>) -> Result<Document> {
     let (path, named) = split_name(path);
     let document = Document::read(&path)?;
     let entries = match document.entries() {
         Ok(entries) if !entries.iter().any(Entry::is_mcp2cli) => entries,
-        Err(error) if !is_meant_as_own(&document) => return Err(error),
+        Err(error) if !looks_like_own_format(&document) => return Err(error),
         _ => return Ok(document),
     };
-    let wrong = |why: &dyn std::fmt::Display| Exit::Configuration.because(format_args!("{}: {why}", path.display()));
-    let entry = choose(&entries, named.as_deref(), preferred).map_err(|why| wrong(&why))?;
-    let wrong = |why: &dyn std::fmt::Display| wrong(&format_args!("`{}`: {why}", entry.name));
-    let converted = entry.convert(&keep_variable, false).map_err(|error| wrong(&error))?;
+
+    let config_error =
+        |why: &dyn std::fmt::Display| Exit::Configuration.because(format_args!("{}: {why}", path.display()));
+    let entry = choose(&entries, named.as_deref(), preferred).map_err(|why| config_error(&why))?;
+
+    let config_error = |why: &dyn std::fmt::Display| config_error(&format_args!("`{}`: {why}", entry.name));
+    let is_literal = false;
+    let converted = entry.convert(&keep_variable, is_literal).map_err(|error| config_error(&error))?;
     if converted.server.url.is_none() {
-        return Err(wrong(
+        return Err(config_error(
             &"it is a command, and only a URL can be reached directly; `toolway import` adds it to a gateway",
         ));
     }
     if converted.server.disabled_tools != Default::default() {
         terminal::note(format_args!("toolway: `{}`: its list of tools applies only at a gateway", entry.name));
     }
-    let text = serde_json::to_string_pretty(&translation(&entry.name, &converted)).map_err(|error| wrong(&error))?;
+
+    let text =
+        serde_json::to_string_pretty(&translation(&entry.name, &converted)).map_err(|error| config_error(&error))?;
     Ok(Document::translated(format_args!("{}: `{}`", path.display(), entry.name), text + "\n"))
 }
 
-/// A file that has a `#` in its own name comes first.
+/// Splits `FILE#NAME`. If a file exists under the whole path, the `#` is part of that file's name.
 fn split_name(path: &Path) -> (PathBuf, Option<String>) {
     let bytes = path.as_os_str().as_bytes();
-    match bytes.iter().rposition(|byte| *byte == b'#').filter(|_| !path.exists()) {
-        Some(at) => (OsStr::from_bytes(&bytes[..at]).into(), Some(String::from_utf8_lossy(&bytes[at + 1..]).into())),
-        None => (path.into(), None),
+    match bytes.iter().rposition(|byte| *byte == b'#') {
+        Some(at) if !path.exists() => {
+            let file = OsStr::from_bytes(&bytes[..at]);
+            let name = String::from_utf8_lossy(&bytes[at + 1..]);
+            (file.into(), Some(name.into()))
+        }
+        _ => (path.into(), None),
     }
 }
 
-fn is_meant_as_own(document: &Document) -> bool {
+/// Whether the file has a top-level key of Toolway's format, so that its errors should be reported for that format.
+fn looks_like_own_format(document: &Document) -> bool {
     let is_own_key = |key: &str| ["server", "gateway"].iter().any(|own| key.eq_ignore_ascii_case(own));
     document.root().is_ok_and(|root| root.properties.iter().any(|member| is_own_key(member.name.as_str())))
 }
@@ -74,11 +85,13 @@ fn choose<'a>(entries: &'a [Entry], named: Option<&str>, preferred: Option<&str>
     })
 }
 
-/// A variable is filled when the command is used, so that `install` writes no secret down.
+/// Rewrites a variable in Toolway's syntax instead of expanding it. It is expanded when the command runs, so `install`
+/// never writes a secret to disk.
 fn keep_variable(Reference { name, default, .. }: &Reference) -> Result<String, String> {
     Ok(default.map_or_else(|| format!("${{{name}}}"), |default| format!("${{{name}:-{default}}}")))
 }
 
+/// The server as a config file in Toolway's format.
 fn translation(name: &str, Converted { server, callback_port, .. }: &Converted) -> Value {
     let mut config = json!({"name": name, "server": {"url": server.url}});
     if let Some(seconds) = server.timeout_seconds {
