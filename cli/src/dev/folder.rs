@@ -25,18 +25,18 @@ pub(super) struct Secrets {
     pub(super) admin_token: String,
     pub(super) master_key: String,
     pub(super) postgres_password: String,
-    /// The key of the tenant `default`, or empty before it is made.
+    /// The API key of the tenant `default`. It is empty until that key has been created.
     pub(super) key: String,
 }
 
-/// A folder that no other `dev` is using.
-pub(super) struct Folder {
+/// The data folder, locked so that no other `toolway dev` can use it.
+pub(super) struct DataFolder {
     pub(super) path: PathBuf,
     pub(super) secrets: Secrets,
     _lock: File,
 }
 
-impl Folder {
+impl DataFolder {
     pub(super) fn open(path: &Path) -> Result<Self> {
         Self::try_open(path).with_context(|| format!("cannot use the data folder {}", path.display()))
     }
@@ -45,7 +45,9 @@ impl Folder {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         let lock = File::create(path.join(LOCK_FILE))?;
         lock.try_lock().map_err(|_| anyhow!("another `toolway dev` is using it; stop that one, or give --data-dir"))?;
+        // Clear the previous run's URL, so that client commands do not use it before this gateway is up.
         fs::write(path.join(URL_FILE), "")?;
+
         let (secrets, is_new) = match fs::read(path.join(SECRETS_FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => (Secrets::generate(), true),
             read => (serde_json::from_slice(&read.context(SECRETS_FILE)?).context(SECRETS_FILE)?, false),
@@ -61,13 +63,13 @@ impl Folder {
         Ok(home::write_private(&self.path.join(SECRETS_FILE), &serde_json::to_vec_pretty(&self.secrets)?)?)
     }
 
-    /// Tells client commands where the gateway is.
-    pub(super) fn announce(&self, address: SocketAddr) -> Result<()> {
+    /// Writes the gateway's URL into the folder, where client commands look for it.
+    pub(super) fn publish_url(&self, address: SocketAddr) -> Result<()> {
         Ok(home::write_private(&self.path.join(URL_FILE), format!("http://{address}").as_bytes())?)
     }
 }
 
-/// A `dev` that is serving.
+/// The URL and credentials of a `toolway dev` that is running.
 pub(crate) struct Running {
     pub(crate) url: Url,
     pub(crate) key: String,
@@ -75,9 +77,14 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    /// Returns `None` unless a `toolway dev` holds the folder's lock and has published its URL.
     pub(crate) fn in_folder(path: &Path) -> Option<Self> {
-        // Once `dev` has ended, its port may be another program's, which must not be sent its secrets.
-        File::open(path.join(LOCK_FILE)).ok()?.try_lock_shared().err()?;
+        // Once `dev` has ended, another program may have its port, and must not be sent these secrets.
+        let is_locked = File::open(path.join(LOCK_FILE)).ok()?.try_lock_shared().is_err();
+        if !is_locked {
+            return None;
+        }
+
         let url = fs::read_to_string(path.join(URL_FILE)).ok()?.parse().ok()?;
         let Secrets { key, admin_token, .. } = serde_json::from_slice(&fs::read(path.join(SECRETS_FILE)).ok()?).ok()?;
         Some(Self { url, key, admin_token })
@@ -86,8 +93,8 @@ impl Running {
 
 impl Secrets {
     fn generate() -> Self {
-        let word = || Alphanumeric.sample_string(&mut rand::rng(), 32);
+        let random_token = || Alphanumeric.sample_string(&mut rand::rng(), 32);
         let master_key = STANDARD.encode(rand::random::<[u8; 32]>());
-        Self { admin_token: word(), master_key, postgres_password: word(), key: String::new() }
+        Self { admin_token: random_token(), master_key, postgres_password: random_token(), key: String::new() }
     }
 }

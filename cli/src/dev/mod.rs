@@ -1,4 +1,4 @@
-//! `toolway dev`: a whole gateway from one command, whose data and secrets live in one folder.
+//! `toolway dev`: runs a gateway and its Postgres with one command, and keeps their data and secrets in one folder.
 
 mod folder;
 mod postgres;
@@ -17,7 +17,7 @@ use toolway_gateway::{
 use tracing::level_filters::LevelFilter;
 
 pub(crate) use self::folder::Running;
-use self::{folder::Folder, postgres::Postgres};
+use self::{folder::DataFolder, postgres::Postgres};
 use crate::{
     home, logs,
     serve::{Ports, StopSignals, serve},
@@ -46,35 +46,41 @@ impl Dev {
     pub(crate) async fn run(mut self) -> Result<()> {
         let _logging = logs::start(self.settings.log.unwrap_or(LevelFilter::WARN));
         let mut stop = StopSignals::new()?;
+
         let path = self.data_dir.clone().or_else(|| Some(self.home.clone().or_else(home::path)?.join(home::DEV)));
-        let mut folder = Folder::open(&path.context("there is no home folder; give --data-dir")?)?;
-        let (ports, exporting) = (Ports::bind(&self.settings, ([127, 0, 0, 1], 8080).into(), None)?, traces::start()?);
+        let mut folder = DataFolder::open(&path.context("there is no home folder; give --data-dir")?)?;
+        let ports = Ports::bind(&self.settings, ([127, 0, 0, 1], 8080).into(), None)?;
+        let trace_exporter = traces::start()?;
+        let exports_traces = trace_exporter.is_some();
+
         let mut postgres = None;
         let started = tokio::select! {
-            started = self.start(&ports, exporting.is_some(), &mut folder, &mut postgres) => Some(started),
+            started = self.start(&ports, exports_traces, &mut folder, &mut postgres) => Some(started),
             () = stop.next() => None,
         };
         let served = async {
             let Some((gateway, key)) = started.transpose()? else { return Ok(()) };
             let admin_token = self.settings.admin_token.as_deref().unwrap_or_default();
-            folder.announce(ports.public.address)?;
+            folder.publish_url(ports.public.address)?;
             print_welcome(ports.public.address, &folder, admin_token, &key);
             serve(gateway, ports, &mut stop, &self.settings).await;
             Ok(())
         };
         let served = served.await;
+
         if let Some(postgres) = postgres {
             postgres.stop().await;
         }
         served
     }
 
-    /// Gives the gateway and the tenant's key. What is put in `postgres` has to be stopped, even after an error.
+    /// Starts the gateway, and returns it with the tenant's API key. If Postgres is started too, it is put in
+    /// `postgres`, and the caller has to stop it even after an error.
     async fn start(
         &mut self,
         ports: &Ports,
-        traces: bool,
-        folder: &mut Folder,
+        exports_traces: bool,
+        folder: &mut DataFolder,
         postgres: &mut Option<Postgres>,
     ) -> Result<(Arc<Gateway>, String)> {
         let settings = &mut self.settings;
@@ -83,38 +89,46 @@ impl Dev {
             let postgres = postgres.insert(Postgres::start(&programs, folder).await?);
             settings.database.database_url = Some(postgres.ready().await?);
         }
+
         let admin_token = given(settings.admin_token.as_ref()).unwrap_or_else(|| folder.secrets.admin_token.clone());
         settings.admin_token = Some(admin_token.clone());
         settings.keys.master_key =
             given(settings.keys.master_key.as_ref()).or_else(|| Some(folder.secrets.master_key.clone()));
         settings.allow_commands.get_or_insert(true);
+
         let mut config = settings.config()?;
         config.egress.allow = config.egress.allow.union(&Allowlist::loopback());
         ports.complete(&mut config);
-        config.traces = traces;
+        config.traces = exports_traces;
         config.default_tenant = Some(TENANT.parse()?);
+
         toolway_gateway::migrate(config.database_url.expose()).await?;
         let gateway = Gateway::start(config).await?;
-        let key = furnish(&gateway, admin_token.trim(), folder).await.context("cannot set up the tenant `default`")?;
+        let key =
+            set_up_tenant(&gateway, admin_token.trim(), folder).await.context("cannot set up the tenant `default`")?;
         Ok((gateway, key))
     }
 }
 
-/// Makes what is missing of the tenant, its demo server and its key, so that the printed lines work. Gives the key.
-async fn furnish(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut Folder) -> Result<String> {
+/// Creates the tenant, its demo server and its API key where they are missing, so that the examples in the welcome text
+/// work. Returns the key.
+async fn set_up_tenant(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut DataFolder) -> Result<String> {
     let authenticate = async |token: &str| {
         let mut credentials = Credentials::default();
         credentials.token = token;
         gateway.authenticate(credentials).await
     };
+
     let operator = gateway.authenticate_operator(admin_token).await?;
     gateway.put_tenant(&operator, TENANT, None, &EditOptions::default()).await?;
+
     let caller = authenticate(admin_token).await?;
     if gateway.get_server(&caller, "demo").is_err() {
         let mut demo = Server::default();
         demo.builtin = Some("demo".into());
         gateway.put_server(&caller, "demo", Some(demo), &EditOptions::default()).await?;
     }
+
     if authenticate(&folder.secrets.key).await.is_err_and(|error| error.code == Code::Unauthenticated) {
         let mut key = NewKey::default();
         key.name = Some("dev".into());
@@ -125,8 +139,9 @@ async fn furnish(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut Folder)
     Ok(folder.secrets.key.clone())
 }
 
-fn print_welcome(address: SocketAddr, folder: &Folder, admin_token: &str, key: &str) {
-    let (url, auth) = (format!("http://{address}"), format!("-H 'Authorization: Bearer {key}'"));
+fn print_welcome(address: SocketAddr, folder: &DataFolder, admin_token: &str, key: &str) {
+    let url = format!("http://{address}");
+    let auth = format!("-H 'Authorization: Bearer {key}'");
     println!(
         "Toolway is running at {url}, with its API reference at {url}/docs
 

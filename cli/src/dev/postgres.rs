@@ -1,4 +1,4 @@
-//! A Postgres of `dev`'s own: on loopback, behind a password, and gone when `dev` is.
+//! Runs a private Postgres for `toolway dev`. It listens on loopback, needs a password, and stops when `dev` does.
 
 use std::{
     fs::{self, File},
@@ -20,9 +20,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::folder::Folder;
+use super::folder::DataFolder;
 
-/// Postgres refuses to run as root, so root runs it as `nobody`.
+/// The id of the user `nobody`. Postgres refuses to run as root, so root runs it as that user.
 const NOBODY: u32 = 65_534;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,78 +34,91 @@ pub(super) struct Postgres {
     url: String,
 }
 
-/// The major version that made the folder's database, if it has one.
-pub(super) fn data_version(folder: &Folder) -> Option<u32> {
+/// The major version of Postgres that created the folder's database, if there is a database.
+pub(super) fn data_version(folder: &DataFolder) -> Option<u32> {
     fs::read_to_string(folder.path.join("postgres/data/PG_VERSION")).ok()?.trim().parse().ok()
 }
 
-/// Starts Postgres's programs on the folder `home`.
+/// Builds the commands that run Postgres's programs on the files in `home`.
 struct Launcher<'a> {
     bin: &'a Path,
-    /// `home`, by a path that Postgres's user can follow.
+    /// The folder of Postgres's files, as a path that the user who runs Postgres can open.
     home: PathBuf,
+    /// The user and group to run Postgres as, if not the current ones.
     user: Option<u32>,
+    /// Keeps open the descriptor that `home` may refer to.
     _open_home: File,
 }
 
 impl<'a> Launcher<'a> {
     fn new(bin: &'a Path, home: &Path) -> io::Result<Self> {
         fs::create_dir_all(home)?;
-        let (open_home, user) = (File::open(home)?, geteuid().is_root().then_some(NOBODY));
+        let open_home = File::open(home)?;
+        let user = geteuid().is_root().then_some(NOBODY);
+
         let mut home = home.to_owned();
         if user.is_some() {
             chown(&home, user, user)?;
-            // `nobody` may not pass through root's own folders, but may use a descriptor that it inherits.
+            // `nobody` may not traverse root's folders, but can reach this one through a descriptor that it inherits.
             fcntl_setfd(&open_home, FdFlags::empty())?;
             home = format!("/proc/self/fd/{}", open_home.as_raw_fd()).into();
         }
         Ok(Self { bin, home, user, _open_home: open_home })
     }
 
-    /// The program has its own process group, so that Ctrl-C reaches it only once the gateway has stopped.
+    /// A command that runs `program` on the subfolder `data`. It gets its own process group, so that Ctrl-C does not
+    /// stop Postgres before the gateway has stopped.
     fn command(&self, program: &str, data: &str) -> Command {
         let mut command = Command::new(self.bin.join(program));
         command.arg("-D").arg(self.home.join(data)).current_dir("/").stdin(Stdio::null()).process_group(0);
-        // Postgres reads many PG* variables, and on macOS fails without a locale.
+        // Clear the environment, since Postgres reads many `PG*` variables. On macOS it fails without a locale.
         command.env_clear().env("LC_ALL", "C").envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }
+
         #[cfg(target_os = "linux")]
         #[expect(unsafe_code, reason = "only the child can ask for a signal at its parent's death")]
-        // SAFETY: the closure makes one system call. The signal follows the thread that spawns, which is the main one.
+        // SAFETY: the closure makes one system call. The signal is sent when the spawning thread ends, and that is the
+        // main thread.
         unsafe {
             command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::INT))?));
         }
         command
     }
 
-    /// Makes the database under another name first, so that a half-made one is never taken for whole.
+    /// Creates the database in `data.new` and then renames it, so that an interrupted `initdb` never leaves a partial
+    /// `data`.
     async fn initialize(&self, password: &str) -> Result<()> {
         let _ = fs::remove_dir_all(self.home.join("data.new"));
         let password_file = tempfile::NamedTempFile::new_in(&self.home)?;
         fs::write(&password_file, password)?;
         chown(&password_file, self.user, self.user)?;
+
         let mut initdb = self.command("initdb", "data.new");
         initdb.args(["--username=toolway", "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--pwfile"]);
         let output = initdb.arg(password_file.path()).output().await.context("cannot run initdb")?;
         ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr));
+
         Ok(fs::rename(self.home.join("data.new"), self.home.join("data"))?)
     }
 }
 
-/// The lines of `postmaster.pid`: the first is the process, and the eighth its state.
+/// The lines of `postmaster.pid`. The first is the process id, and the eighth is the server's state.
 fn pid_file(home: &Path) -> Vec<String> {
     let text = fs::read_to_string(home.join("data/postmaster.pid")).unwrap_or_default();
     text.lines().map(|line| line.trim().to_owned()).collect()
 }
 
-/// After `kill -9`, the last run's Postgres may still be shutting down or, where no signal told it to, be running.
+/// Stops a Postgres that is left from an earlier run. After `dev` is killed with `kill -9`, its Postgres may still be
+/// shutting down, or, on a system without a parent-death signal, still be running.
 async fn stop_leftover(launcher: &Launcher<'_>) {
     let pid = pid_file(&launcher.home).first().and_then(|pid| Pid::from_raw(pid.parse().ok()?));
     let Some(pid) = pid.filter(|pid| test_kill_process(*pid).is_ok()) else { return };
+
     if cfg!(target_os = "linux") {
-        // The number may be another process's by now, and a Postgres works in its data folder.
+        // Another process may have this id by now. Postgres is recognised by its working directory, which is its data
+        // folder.
         let data = launcher.home.join("data").canonicalize().ok();
         let is_running = || fs::read_link(format!("/proc/{}/cwd", pid.as_raw_nonzero())).ok() == data;
         let since = Instant::now();
@@ -119,13 +132,15 @@ async fn stop_leftover(launcher: &Launcher<'_>) {
 }
 
 impl Postgres {
-    pub(super) async fn start(bin: &Path, folder: &Folder) -> Result<Self> {
-        let (home, password) = (folder.path.join("postgres"), &folder.secrets.postgres_password);
+    pub(super) async fn start(bin: &Path, folder: &DataFolder) -> Result<Self> {
+        let home = folder.path.join("postgres");
+        let password = &folder.secrets.postgres_password;
         let launcher = Launcher::new(bin, &home).with_context(|| format!("cannot prepare {}", home.display()))?;
         if data_version(folder).is_none() {
             launcher.initialize(password).await?;
         }
         stop_leftover(&launcher).await;
+
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let log = File::create(home.join("log"))?;
         let mut postgres = launcher.command("postgres", "data");
@@ -138,9 +153,10 @@ impl Postgres {
         })
     }
 
-    /// Waits until it takes connections, and gives its URL.
+    /// Waits until Postgres accepts connections, and returns its URL.
     pub(super) async fn ready(&mut self) -> Result<String> {
-        let (since, pid) = (Instant::now(), self.child.id().unwrap_or_default().to_string());
+        let since = Instant::now();
+        let pid = self.child.id().unwrap_or_default().to_string();
         loop {
             let lines = pid_file(&self.home);
             if lines.first() == Some(&pid) && lines.get(7).is_some_and(|state| state == "ready") {
@@ -153,7 +169,7 @@ impl Postgres {
         }
     }
 
-    /// INT is Postgres's fast shutdown, and QUIT its immediate one.
+    /// Asks for a fast shutdown with `SIGINT`, and for an immediate one with `SIGQUIT` if that takes too long.
     pub(super) async fn stop(mut self) {
         for signal in [Signal::INT, Signal::QUIT] {
             let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.cast_signed())) else { return };

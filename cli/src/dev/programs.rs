@@ -1,4 +1,4 @@
-//! Finds Postgres's programs.
+//! Finds the folder with Postgres's `initdb` and `postgres`, or downloads them.
 
 use std::{
     env, fs,
@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::{Result, anyhow};
 
-use super::{folder::Folder, postgres};
+use super::{folder::DataFolder, postgres};
 
-const OLDEST: u32 = 15;
-/// Folders that hold a folder for each version: Debian, Red Hat, Homebrew, Postgres.app and Alpine.
-const SHELVES: [&str; 6] = [
+const OLDEST_VERSION: u32 = 15;
+/// Where Debian, Red Hat, Homebrew, Postgres.app and Alpine install Postgres, with a subfolder for each version.
+const INSTALL_ROOTS: [&str; 6] = [
     "/usr/lib/postgresql",
     "/usr",
     "/opt/homebrew/opt",
@@ -21,17 +21,18 @@ const SHELVES: [&str; 6] = [
     "/usr/libexec",
 ];
 
-/// The folder of the newest Postgres that can open this data: a database is tied to its major version.
-pub(super) async fn find(chosen: Option<&Path>, folder: &Folder) -> Result<PathBuf> {
+/// Returns the `bin` folder of the newest Postgres that can open the data in `folder`. An existing database needs the
+/// major version that created it. If the user has `chosen` a folder, no other is considered.
+pub(super) async fn find(chosen: Option<&Path>, folder: &DataFolder) -> Result<PathBuf> {
     let needed = postgres::data_version(folder);
     let downloads = folder.path.join("download");
-    let candidates = chosen.map_or_else(|| installed(&downloads), |chosen| vec![chosen.to_owned()]);
+    let candidates = chosen.map_or_else(|| candidate_folders(&downloads), |chosen| vec![chosen.to_owned()]);
     let versioned = candidates.into_iter().filter_map(|bin| Some((version_in(&bin)?, bin)));
-    if let Some((_, bin)) =
-        versioned.filter(|(version, _)| needed.map_or(*version >= OLDEST, |it| it == *version)).max()
-    {
+    let is_usable = |version: u32| needed.map_or(version >= OLDEST_VERSION, |needed| version == needed);
+    if let Some((_, bin)) = versioned.filter(|(version, _)| is_usable(*version)).max() {
         return Ok(std::path::absolute(bin)?);
     }
+
     let why = match chosen {
         Some(chosen) => format!("TOOLWAY_POSTGRES_BIN names {}, which does not have it", chosen.display()),
         None => match download(needed, &downloads).await {
@@ -39,7 +40,10 @@ pub(super) async fn find(chosen: Option<&Path>, folder: &Folder) -> Result<PathB
             Err(error) => format!("none is installed, and {error}"),
         },
     };
-    let version = needed.map_or_else(|| format!("{OLDEST} or later"), |it| format!("{it}, which made its data"));
+    let version = match needed {
+        Some(needed) => format!("{needed}, which made its data"),
+        None => format!("{OLDEST_VERSION} or later"),
+    };
     Err(anyhow!(
         "`toolway dev` needs Postgres {version}: {why}.
 Install it with one of these, or set DATABASE_URL to a Postgres that you have:
@@ -49,16 +53,25 @@ Install it with one of these, or set DATABASE_URL to a Postgres that you have:
     ))
 }
 
-fn installed(downloads: &Path) -> Vec<PathBuf> {
-    let shelved =
-        SHELVES.iter().flat_map(fs::read_dir).flatten().flatten().flat_map(|it| [it.path().join("bin"), it.path()]);
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).chain(shelved).chain([downloads.join("bin")]).collect()
+/// The folders that may hold Postgres's programs: those on `PATH`, the usual installations, and an earlier download.
+fn candidate_folders(downloads: &Path) -> Vec<PathBuf> {
+    let mut folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    for root in INSTALL_ROOTS {
+        let Ok(entries) = fs::read_dir(root) else { continue };
+        folders.extend(entries.flatten().flat_map(|entry| [entry.path().join("bin"), entry.path()]));
+    }
+    folders.push(downloads.join("bin"));
+    folders
 }
 
-/// Reads the 15 of `postgres (PostgreSQL) 15.4`.
+/// The major version of the Postgres in `bin`, such as 15 for `postgres (PostgreSQL) 15.4`.
 fn version_in(bin: &Path) -> Option<u32> {
-    let output = bin.join("initdb").is_file().then(|| Command::new(bin.join("postgres")).arg("--version").output())?;
-    let text = String::from_utf8(output.ok()?.stdout).ok()?;
+    if !bin.join("initdb").is_file() {
+        return None;
+    }
+
+    let output = Command::new(bin.join("postgres")).arg("--version").output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
     text.split(|character: char| !character.is_ascii_digit()).find_map(|number| number.parse().ok())
 }
 
