@@ -1,16 +1,12 @@
-//! Tells the credentials in a server's settings from its other values, by their names and their looks.
+//! Decides which values in a server's settings are credentials, from their names and from what the values look like.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
 
-/// A name that has one of these words, or ends in one of the first six, names a secret.
-const SECRET_WORDS: [&str; 22] = [
-    "token",
-    "secret",
-    "password",
-    "passwd",
-    "passphrase",
-    "apikey",
+/// A name that has a word ending in one of these, as `PGPASSWORD` does, names a secret.
+const SECRET_SUFFIXES: [&str; 6] = ["token", "secret", "password", "passwd", "passphrase", "apikey"];
+/// A name that has one of these as a whole word also names a secret.
+const SECRET_WORDS: [&str; 16] = [
     "key",
     "pass",
     "pwd",
@@ -28,31 +24,36 @@ const SECRET_WORDS: [&str; 22] = [
     "sig",
     "signature",
 ];
-/// Unless it ends in one of these, as `TOKEN_URL` and `AUTH_MODE` do.
+/// A name whose last word is one of these names an ordinary setting, even if it has a secret's word too, as `TOKEN_URL`
+/// and `AUTH_MODE` do.
 const SETTING_WORDS: &str = "accept account address agent alias arn audience branch bucket channel cluster command commit \
     config country currency database dataset db dir directory domain email encoding endpoint env environment features \
     file folder format group header home host hostname id ids index issuer lang language length level limit locale \
     location login method mode model name namespace org organization origin owner path port prefix profile project \
     provider referer region repo repository role root schema scope scopes server sha site slug stage subdomain table team \
     tenant timeout timezone tools toolsets ttl type tz uri url user username version warehouse workspace zone";
-/// Before `key`, these make it an identifier.
-const PUBLIC_KEYS: [&str; 8] = ["issue", "partition", "primary", "project", "public", "routing", "sort", "space"];
-const SWITCHES: [&str; 6] = ["default", "disabled", "enabled", "false", "optional", "required"];
-/// JSON and lists of pairs are looked into this deep.
+/// After one of these words, `key` means an identifier and not a secret, as in `PROJECT_KEY`.
+const IDENTIFIER_KEY_KINDS: [&str; 8] =
+    ["issue", "partition", "primary", "project", "public", "routing", "sort", "space"];
+/// Values that are never secrets, whatever their name.
+const FLAG_VALUES: [&str; 6] = ["default", "disabled", "enabled", "false", "optional", "required"];
+/// How many levels of nested JSON, lists of pairs and URLs are searched inside one value.
 const MAX_DEPTH: usize = 4;
 
+/// How sure it is that a value is a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Certainty {
-    /// Nothing says whether it is a secret. It is masked in errors and stderr, and left alone in data.
+    /// The value may or may not be a secret. It is masked in errors and stderr, but not in results.
     Possible,
-    /// It is masked everywhere.
+    /// The value is a credential, and is masked everywhere.
     Sure,
 }
 
+/// The secrets that have been found so far.
 #[derive(Default)]
 pub(super) struct Findings(pub(super) Vec<(String, Certainty)>);
 
-/// The words of `X-Api-Key`, `API_KEY` or `apiKey`, in lower case.
+/// Splits a name such as `X-Api-Key`, `API_KEY` or `apiKey` into lower-case words.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     for character in name.chars() {
@@ -66,7 +67,7 @@ fn words(name: &str) -> Vec<String> {
 
 fn names_a_setting(name: &str) -> bool {
     match &words(name)[..] {
-        [.., kind, last] if last == "key" => PUBLIC_KEYS.contains(&&**kind),
+        [.., kind, last] if last == "key" => IDENTIFIER_KEY_KINDS.contains(&&**kind),
         [.., kind, last] if last == "id" && kind == "session" => false,
         [.., last] => SETTING_WORDS.split(' ').any(|word| word == last),
         [] => false,
@@ -74,26 +75,28 @@ fn names_a_setting(name: &str) -> bool {
 }
 
 fn has_secret_word(name: &str) -> bool {
-    words(name).iter().any(|word| SECRET_WORDS.contains(&&**word) || is_unmistakable(word))
+    words(name).iter().any(|word| SECRET_WORDS.contains(&&**word) || has_secret_suffix(word))
 }
 
 pub(in crate::servers) fn names_a_secret(name: &str) -> bool {
     has_secret_word(name) && !names_a_setting(name)
 }
 
-/// `PROJECT_KEY` and `SECRET_ID` are identifiers at some services and secrets at others, so their values decide.
+/// Whether the name can be an identifier's or a secret's. `PROJECT_KEY` and `SECRET_ID` are identifiers at some
+/// services and secrets at others, so their values decide.
 fn is_ambiguous(name: &str) -> bool {
     let words = words(name);
     let is_identifier = words.last().is_some_and(|last| last == "key" || last == "id");
     is_identifier && has_secret_word(name) && !words.iter().any(|word| word == "public")
 }
 
-/// As `token`, `PGPASSWORD` and `accesstoken` are. A `key` or `credentials` is often a file's path.
-fn is_unmistakable(word: &str) -> bool {
-    SECRET_WORDS[..6].iter().any(|ending| word.ends_with(ending))
+/// Whether the word names a secret even if its value looks like a path, as `token`, `pgpassword` and `accesstoken` do.
+/// `key` and `credentials` do not, because they often name a file.
+fn has_secret_suffix(word: &str) -> bool {
+    SECRET_SUFFIXES.iter().any(|suffix| word.ends_with(suffix))
 }
 
-/// Whether it has a long run of mixed letters and digits, as generated keys do.
+/// Whether the value has a long run of mixed letters and digits, as generated keys do.
 fn looks_random(value: &str) -> bool {
     let is_mixed = |run: &str| {
         let has = |test: fn(&u8) -> bool| run.as_bytes().iter().any(test);
@@ -106,12 +109,12 @@ fn is_uuid(value: &str) -> bool {
     value.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && value.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
 }
 
-/// For a segment of a URL's path, which has no name to go by.
+/// Whether a text that has no name to judge by, such as a segment of a URL's path, looks like a generated key.
 pub(in crate::servers) fn looks_like_a_key(segment: &str) -> bool {
     segment.len() >= 20 && looks_random(segment)
 }
 
-/// Base64 can begin with a slash too, but has capitals and no dot.
+/// Whether the value looks like a file's path. Base64 can start with a slash too, but it has capitals and no dot.
 fn looks_like_a_path(value: &str) -> bool {
     ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start))
         && (value.contains('.') || !looks_random(value) || !value.contains(char::is_uppercase))
@@ -127,43 +130,58 @@ impl Findings {
         self.0.push((secret.trim().to_owned(), certainty));
     }
 
-    /// Reads a header, a variable or a parameter. `otherwise` is for a value whose name and looks say nothing.
+    /// Collects the secrets in a header, an environment variable or a parameter. `otherwise` is the certainty for a
+    /// value that neither its name nor its form classifies.
     pub(super) fn read_setting(&mut self, name: &str, value: &str, otherwise: Certainty) {
         self.read_nested(name, value.trim(), otherwise, MAX_DEPTH);
     }
 
     fn read_nested(&mut self, name: &str, value: &str, otherwise: Certainty, depth: usize) {
         let has_parts = depth > 0 && self.read_parts(name, value, depth - 1);
-        if SWITCHES.contains(&&*value.to_ascii_lowercase()) {
+        if FLAG_VALUES.contains(&&*value.to_ascii_lowercase()) {
             return;
         }
+
         let is_path = looks_like_a_path(value);
-        if names_a_secret(name) && (!is_path || words(name).iter().any(|word| is_unmistakable(word))) {
-            // In `Bearer abc`, the scheme is no secret.
+        if names_a_secret(name) && (!is_path || words(name).iter().any(|word| has_secret_suffix(word))) {
+            // In `Bearer abc`, only `abc` is the secret.
             let is_scheme =
                 |word: &str| name.to_ascii_lowercase().contains("auth") || word.eq_ignore_ascii_case("bearer");
-            let secret = value.split_once(' ').filter(|(word, _)| is_scheme(word)).map_or(value, |(_, rest)| rest);
-            return self.add(secret, Certainty::Sure);
+            let secret = match value.split_once(' ') {
+                Some((word, rest)) if is_scheme(word) => rest,
+                _ => value,
+            };
+            self.add(secret, Certainty::Sure);
+            return;
         }
+
         if is_ambiguous(name) && !has_parts && !is_path {
             let has_lowercase_and_digits =
                 value.contains(char::is_lowercase) && value.contains(|it: char| it.is_ascii_digit());
             if looks_random(value) || is_uuid(value) || (has_lowercase_and_digits && otherwise == Certainty::Sure) {
-                return self.add(value, Certainty::Sure);
+                self.add(value, Certainty::Sure);
+                return;
             }
         }
-        if has_parts || is_path || names_a_setting(name) || (value.len() < 12 && value.parse::<f64>().is_ok()) {
+
+        let is_short_number = value.len() < 12 && value.parse::<f64>().is_ok();
+        if has_parts || is_path || names_a_setting(name) || is_short_number {
             return;
         }
+
         let is_prose = value.contains([' ', ',']) || (value.len() <= 12 && value.chars().all(char::is_alphabetic));
-        match value {
-            _ if looks_random(value) => self.add(value, Certainty::Sure),
-            _ if is_prose => self.add(value, Certainty::Possible),
-            _ => self.add(value, otherwise),
-        }
+        let certainty = if looks_random(value) {
+            Certainty::Sure
+        } else if is_prose {
+            Certainty::Possible
+        } else {
+            otherwise
+        };
+        self.add(value, certainty);
     }
 
-    /// Looks into a value that is made of others, and says whether it is.
+    /// If the value is composite (a JSON object, a scheme with its credential, a list of pairs or a URL), collects the
+    /// secrets in its parts and returns true.
     fn read_parts(&mut self, name: &str, value: &str, depth: usize) -> bool {
         if let Ok(Value::Object(members)) = serde_json::from_str(value) {
             for (name, member) in &members {
@@ -172,6 +190,7 @@ impl Findings {
             }
             return true;
         }
+
         if let Some((scheme, credential)) = value.split_once(' ')
             && ["bearer", "basic"].contains(&&*scheme.to_ascii_lowercase())
             && !credential.trim().contains(' ')
@@ -182,6 +201,7 @@ impl Findings {
             }
             return true;
         }
+
         // A cookie, or a connection string such as `Host=db;Password=abc`.
         let items: Vec<_> =
             value.split(if value.contains(';') { ';' } else { ' ' }).filter(|it| !it.trim().is_empty()).collect();
@@ -194,6 +214,7 @@ impl Findings {
             }
             return true;
         }
+
         let is_url = value.contains("://") || value.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
         if is_url {
             self.read_url_parts(value, depth);
@@ -201,7 +222,7 @@ impl Findings {
         is_url
     }
 
-    /// `user:password`. Some services take their key as the user.
+    /// Collects the secrets in `user:password`. Some services take their API key as the user.
     fn read_login(&mut self, login: &str) {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         self.add(password, Certainty::Sure);
@@ -210,7 +231,8 @@ impl Findings {
         }
     }
 
-    /// Reads a server's own URL, whose whole query is write-only.
+    /// Collects the secrets in a server's own URL. The API never shows its query, so the whole query may be a secret
+    /// too.
     pub(super) fn read_url(&mut self, url: &str) {
         self.read_url_parts(url, MAX_DEPTH);
         if let Some((_, query)) = url.split_once('?') {
@@ -218,34 +240,41 @@ impl Findings {
         }
     }
 
-    /// By hand, since the URLs of databases often have several hosts, or no scheme, and then no parser takes them.
+    /// Parses the URL by hand, since a database's URL often has several hosts or no scheme, which URL parsers refuse.
     fn read_url_parts(&mut self, url: &str, depth: usize) {
-        let (place, query) = url.split_once('?').unwrap_or((url, ""));
-        let mut place = place.split_once("://").map_or(place, |(_, rest)| rest);
-        if let Some((login, rest)) =
-            place.rsplit_once('@').filter(|(login, _)| !login.split(':').next().unwrap_or_default().contains('/'))
+        let (location, query) = url.split_once('?').unwrap_or((url, ""));
+        let mut location = location.split_once("://").map_or(location, |(_, rest)| rest);
+        // After a `/`, an `@` belongs to the path, unless the `/` is inside the password.
+        if let Some((login, rest)) = location.rsplit_once('@')
+            && !login.split(':').next().unwrap_or_default().contains('/')
         {
             self.read_login(&percent_decoded(login));
-            place = rest;
+            location = rest;
         }
-        for segment in place.split('/').skip(1) {
+
+        for segment in location.split('/').skip(1) {
             if looks_like_a_key(segment) {
                 self.add(&percent_decoded(segment), Certainty::Sure);
             } else if is_uuid(segment) {
-                // A UUID is the secret of some hosted servers, and a workspace's id at others.
+                // A UUID in the path is the secret of some hosted servers, but only a workspace's id at others.
                 self.add(segment, Certainty::Possible);
             }
         }
+
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            // A parameter without a value, as in `?abc123`, may itself be the key.
             let (name, value) = if value.is_empty() { ("", &*name) } else { (&*name, &*value) };
             self.read_nested(name, value, Certainty::Possible, depth.saturating_sub(1));
         }
     }
 
-    /// Reads a command's arguments: `--token abc`, `--token=abc`, `TOKEN=abc`, `Authorization: Bearer abc` and URLs.
-    /// Arguments are not write-only, so only those that surely are credentials count.
+    /// Collects the secrets in a command's arguments: `--token abc`, `--token=abc`, `TOKEN=abc`, `Authorization: Bearer
+    /// abc` and URLs. Unlike headers and `env`, arguments are not write-only in the API, so only those that surely are
+    /// credentials count.
     pub(super) fn read_arguments(&mut self, arguments: &[String]) {
-        let (mut found, mut flag) = (Self::default(), "");
+        let mut found = Self::default();
+        // The previous argument, if it is a flag that may take this one as its value.
+        let mut flag = "";
         for argument in arguments {
             let is_name = |name: &str| name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
             let pair =

@@ -1,4 +1,5 @@
-//! Masks credentials in JSON. Only the strings and numbers that hold one are written anew.
+//! Masks credentials in JSON. Only the strings and numbers that hold one are rewritten, and all other bytes stay as
+//! they are.
 
 use std::fmt;
 
@@ -9,15 +10,17 @@ use toolway_mcp::RawJson;
 use super::{REDACTED, needle::Needle};
 
 pub(super) fn mask<'a>(json: RawJson, needles: impl Iterator<Item = &'a Needle>) -> RawJson {
-    let suspects: Vec<_> = needles.filter(|needle| needle.may_be_in(json.as_bytes())).collect();
-    if suspects.is_empty() {
+    let candidates: Vec<_> = needles.filter(|needle| needle.may_be_in(json.as_bytes())).collect();
+    if candidates.is_empty() {
         return json;
     }
-    let (mut rest, mut masked) = (&json.as_bytes()[..], Vec::with_capacity(json.as_bytes().len()));
+
+    let mut rest = &json.as_bytes()[..];
+    let mut masked = Vec::with_capacity(rest.len());
     while !rest.is_empty() {
         let (between, string, after) = split_at_string(rest);
-        mask_numbers(between, &suspects, &mut masked);
-        match mask_string(string, &suspects) {
+        mask_numbers(between, &candidates, &mut masked);
+        match mask_string(string, &candidates) {
             Some(changed) => masked.extend_from_slice(changed.as_bytes()),
             None => masked.extend_from_slice(string),
         }
@@ -26,7 +29,7 @@ pub(super) fn mask<'a>(json: RawJson, needles: impl Iterator<Item = &'a Needle>)
     RawJson::parse(masked).expect("only whole values were replaced")
 }
 
-/// What comes before the next string, that string with its quotes, and what follows it.
+/// Splits JSON into the part before its next string, that string with its quotes, and the rest.
 fn split_at_string(json: &[u8]) -> (&[u8], &[u8], &[u8]) {
     let (before, rest) = json.split_at(memchr(b'"', json).unwrap_or(json.len()));
     let mut length = 1;
@@ -41,6 +44,7 @@ fn split_at_string(json: &[u8]) -> (&[u8], &[u8], &[u8]) {
     (before, string, after)
 }
 
+/// Appends `between`, a stretch of JSON without strings, to `masked`. A number that equals a secret is replaced.
 fn mask_numbers(between: &[u8], needles: &[&Needle], masked: &mut Vec<u8>) {
     let is_in_number = |byte: &u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
     for piece in between.chunk_by(|a, b| is_in_number(a) == is_in_number(b)) {
@@ -52,24 +56,27 @@ fn mask_numbers(between: &[u8], needles: &[&Needle], masked: &mut Vec<u8>) {
     }
 }
 
+/// Masks a JSON string, which is given with its quotes. Returns `None` if it holds no secret.
 fn mask_string(string: &[u8], needles: &[&Needle]) -> Option<RawJson> {
     if !needles.iter().any(|needle| needle.may_be_in(string)) {
         return None;
     }
-    let mut text = serde_json::Deserializer::from_slice(string).deserialize_bytes(Unescaped).ok()?;
+
+    let mut text = serde_json::Deserializer::from_slice(string).deserialize_bytes(BytesVisitor).ok()?;
     let mut is_changed = false;
     for needle in needles {
         if let Some(masked) = needle.mask(&text) {
-            (text, is_changed) = (masked, true);
+            text = masked;
+            is_changed = true;
         }
     }
     is_changed.then(|| RawJson::of(&String::from_utf8_lossy(&text)))
 }
 
-/// Reads a string as bytes, which works also for one with half a surrogate pair.
-struct Unescaped;
+/// Deserializes a JSON string as bytes, which also works for one that has half of a surrogate pair.
+struct BytesVisitor;
 
-impl Visitor<'_> for Unescaped {
+impl Visitor<'_> for BytesVisitor {
     type Value = Vec<u8>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

@@ -1,8 +1,9 @@
-//! Masks the credentials that a server was given in whatever comes back from it.
+//! Masks the credentials that Toolway has given to a server wherever they appear in that server's output.
 //!
-//! - [`classify`] decides which of a server's settings are credentials. A path or a region is not one, and stays.
+//! - [`classify`] decides which of a server's settings are credentials. A path or a region is not one, and is not
+//!   masked.
 //! - [`needle`] finds one credential in a text, however it has been escaped or encoded.
-//! - A result that has no credential in it is passed on as the same bytes.
+//! - A result without a credential in it is passed on byte for byte.
 
 mod classify;
 mod json;
@@ -21,22 +22,25 @@ use self::{
 };
 use super::{Recipe, Secrets, Server};
 
-/// A request that is still in flight can carry a token that has been replaced.
+/// How many access tokens are remembered. A request that is still in flight can carry a token that has since been
+/// replaced.
 const MAX_TOKENS: usize = 4;
 pub(super) const REDACTED: &str = "[redacted]";
 
-/// The secrets that have gone to one server. Clones share them.
+/// Remembers the secrets that have been sent to one server, and masks them in its output. Clones share their state.
 #[derive(Clone, Default)]
-pub struct Scrubber(Arc<RwLock<Known>>);
+pub struct Scrubber(Arc<RwLock<KnownSecrets>>);
 
 #[derive(Default)]
-struct Known {
-    /// The longest comes first, since a shorter one may be a part of it.
+struct KnownSecrets {
+    /// Secrets from the server's settings, longest first, since a shorter one may be part of a longer one.
     settings: Vec<(Needle, Certainty)>,
+    /// Access tokens, newest first.
     tokens: VecDeque<Needle>,
 }
 
-impl Known {
+impl KnownSecrets {
+    /// The needles of all tokens, and of the settings whose certainty is at least `least`.
     fn needles(&self, least: Certainty) -> impl Iterator<Item = &Needle> + Clone {
         let settings = self.settings.iter().filter(move |(_, certainty)| *certainty >= least);
         self.tokens.iter().chain(settings.map(|(needle, _)| needle))
@@ -44,14 +48,19 @@ impl Known {
 }
 
 impl Scrubber {
+    /// Learns the credentials in a server's settings.
     pub(crate) fn learn_from(&self, server: &Server) {
         let mut findings = Findings::default();
         if let Some(url) = &server.url {
             findings.read_url(url);
         }
         if let Some(auth) = &server.auth {
-            auth.token.iter().for_each(|token| findings.read_setting("token", token.expose(), Certainty::Sure));
-            auth.client_secret.iter().for_each(|secret| findings.add(secret.expose(), Certainty::Sure));
+            if let Some(token) = &auth.token {
+                findings.read_setting("token", token.expose(), Certainty::Sure);
+            }
+            if let Some(secret) = &auth.client_secret {
+                findings.add(secret.expose(), Certainty::Sure);
+            }
             for (name, value) in auth.headers.iter().flatten() {
                 findings.read_setting(name, value.expose(), Certainty::Sure);
             }
@@ -60,21 +69,24 @@ impl Scrubber {
             findings.read_setting(name, value.expose(), Certainty::Possible);
         }
         findings.read_arguments(server.args.as_deref().unwrap_or_default());
-        self.keep(findings);
+        self.remember(findings);
     }
 
-    /// A variable that each user gives is their credential, whatever its name.
+    /// Learns the credentials that a template's child is started with. A per-user variable counts as that user's
+    /// credential even if its name does not suggest one.
     pub(crate) fn learn_from_template(&self, recipe: &Recipe, variables: &Secrets) {
         let mut findings = Findings::default();
         for (name, value) in variables.iter().filter(|(name, _)| recipe.is_per_user(name)) {
             findings.read_setting(name, value.expose(), Certainty::Sure);
         }
-        recipe.env.iter().for_each(|(name, value)| findings.read_setting(name, value, Certainty::Possible));
+        for (name, value) in &recipe.env {
+            findings.read_setting(name, value, Certainty::Possible);
+        }
         findings.read_arguments(&recipe.args);
-        self.keep(findings);
+        self.remember(findings);
     }
 
-    fn keep(&self, findings: Findings) {
+    fn remember(&self, findings: Findings) {
         let settings = &mut self.0.write().settings;
         for (secret, certainty) in findings.0 {
             match settings.iter_mut().find(|(needle, _)| needle.secret() == secret) {
@@ -89,14 +101,14 @@ impl Scrubber {
     pub fn learn_from_url(&self, url: &str) {
         let mut findings = Findings::default();
         findings.read_url(url);
-        self.keep(findings);
+        self.remember(findings);
     }
 
     /// Learns the credential in a header, if it holds one.
     pub fn learn_from_header(&self, name: &str, value: &str) {
         let mut findings = Findings::default();
         findings.read_setting(name, value, Certainty::Sure);
-        self.keep(findings);
+        self.remember(findings);
     }
 
     /// Learns a bearer token. The latest four are kept.
@@ -108,24 +120,31 @@ impl Scrubber {
         tokens.truncate(MAX_TOKENS);
     }
 
-    /// For data, in which only what surely is a credential may be changed.
+    /// Masks a result. A result is data, so only values that are surely credentials are masked.
     #[must_use]
     pub fn mask_result(&self, result: RawJson) -> RawJson {
         json::mask(result, self.0.read().needles(Certainty::Sure))
     }
 
-    /// For a JSON-RPC error, in which whatever may be a secret is masked.
+    /// Masks a JSON-RPC error, including the values that may or may not be secrets.
     pub(crate) fn mask_error(&self, error: RawJson) -> RawJson {
         json::mask(error, self.0.read().needles(Certainty::Possible))
     }
 
-    /// For an error's text or a child's stderr, which may have been cut in the middle of a secret.
+    /// Masks an error message or a child's stderr, including the values that may or may not be secrets. Such a text may
+    /// be an excerpt, so a secret that has been cut at a `…` is masked too.
     #[must_use]
     pub fn scrub(&self, text: &str) -> String {
         let known = self.0.read();
         let needles = known.needles(Certainty::Possible);
-        let masked = needles.clone().fold(text.as_bytes().to_vec(), |text, needle| needle.mask(&text).unwrap_or(text));
-        needles.fold(String::from_utf8_lossy(&masked).into_owned(), |text, needle| needle.mask_cut(text))
+
+        let mut masked = text.as_bytes().to_vec();
+        for needle in needles.clone() {
+            masked = needle.mask(&masked).unwrap_or(masked);
+        }
+
+        let masked = String::from_utf8_lossy(&masked).into_owned();
+        needles.fold(masked, |text, needle| needle.mask_truncated(text))
     }
 }
 
@@ -171,7 +190,7 @@ mod tests {
 
     #[test]
     fn a_string_that_is_no_unicode_is_masked_too() {
-        assert!(!with_token("abc123xyz", r#""\ud83d abc123xyz""#).contains("abc123xyz"));
+        assert_eq!(with_token("abc123xyz", r#""\ud83d abc123xyz""#), "\"\u{fffd}\u{fffd}\u{fffd} [redacted]\"");
     }
 
     #[test]
@@ -233,7 +252,8 @@ mod tests {
     #[test]
     fn a_value_of_unknown_kind_is_masked_in_errors_only() {
         let server: Server = serde_json::from_value(json!({"env": {"A": "blue-whale"}})).unwrap();
-        let (scrubber, text) = (server.scrubber(), RawJson::of("a blue-whale"));
+        let scrubber = server.scrubber();
+        let text = RawJson::of("a blue-whale");
         assert_eq!(scrubber.mask_result(text.clone()), text);
         assert_eq!(scrubber.mask_error(text), RawJson::of("a [redacted]"));
     }

@@ -1,4 +1,5 @@
-//! Finds one secret in a text: as it is, under any depth of JSON's escapes, percent-encoded, or within base64.
+//! Searches a text for one secret: written literally, under any depth of JSON escapes, percent-encoded, or inside
+//! base64.
 
 use base64::{
     Engine, alphabet,
@@ -8,17 +9,17 @@ use memchr::memmem::{self, Finder};
 
 use super::{REDACTED, wrapped};
 
-/// A shorter value, such as `true`, is no secret, and hiding it would garble the text around it.
+/// A shorter value, such as `true`, is not treated as a secret, because masking it would garble ordinary text.
 const MIN_LENGTH: usize = 6;
-/// How far into a secret a cut is looked for.
+/// [`Needle::mask_truncated`] finds a secret that was cut within its first this many characters.
 const MAX_CUT_LENGTH: usize = 2048;
-/// Each depth of JSON within JSON doubles the backslashes.
+/// The longest run of backslashes that is read as one escape. Each level of JSON inside JSON doubles the run.
 const MAX_BACKSLASHES: usize = 32;
-/// The comparisons that a search may make for each byte of the text. Only a contrived secret needs more than two.
+/// How many comparisons a search may make for each byte of the text. Only a contrived secret needs more than two.
 const STEPS_PER_BYTE: usize = 16;
-/// Enough of a secret's base64 to rule out almost every text.
+/// How much of a secret's base64 is searched for. This is enough to rule out almost every text.
 const BASE64_ANCHOR_LENGTH: usize = 32;
-/// The base64 of a shorter word is in too many texts to rule any out.
+/// The shortest word whose base64 is used as an anchor. That of a shorter word occurs in too many texts.
 const MIN_BASE64_WORD_LENGTH: usize = 8;
 
 const LENIENT: GeneralPurposeConfig =
@@ -26,11 +27,13 @@ const LENIENT: GeneralPurposeConfig =
 const BASE64: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, LENIENT);
 const BASE64_URL: GeneralPurpose = GeneralPurpose::new(&alphabet::URL_SAFE, LENIENT);
 
+/// One secret, prepared for searching. An anchor is a substring that a text almost always has if it holds the secret,
+/// so a fast search for the anchor rules out most texts.
 pub(super) struct Needle {
     secret: String,
-    /// Its longest run of letters and digits, which encoders leave as they are.
+    /// The secret's longest run of letters and digits, which encoders leave unchanged.
     anchor: Finder<'static>,
-    /// The same for its base64, at each of the three offsets that it can have in a longer text.
+    /// Anchors for the secret's base64, one for each of the three alignments that it can have in longer data.
     base64_anchors: [Finder<'static>; 3],
 }
 
@@ -42,7 +45,8 @@ fn hex_number(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |number, digit| Some(16 * number + char::from(*digit).to_digit(16)?))
 }
 
-/// Whether an ASCII letter or digit is written as an escape. Those lie between `\u0030` and `\u007a`.
+/// Whether the text writes an ASCII letter or digit as an escape, which could hide an anchor. Such escapes lie between
+/// `\u0030` and `\u007a`.
 fn has_escaped_alphanumeric(text: &[u8]) -> bool {
     let is_in_range = |part: &[u8]| (part[0] == b'u') & (part[2] == b'0') & (b'3'..=b'7').contains(&part[3]);
     let is_alphanumeric = |at: usize| {
@@ -61,15 +65,19 @@ impl Needle {
         if secret.len() < MIN_LENGTH {
             return None;
         }
-        // The secret may have been escaped before it was encoded, which leaves only its words as they are.
-        let plain = Some(longest_word(&secret)).filter(|word| word.len() >= MIN_BASE64_WORD_LENGTH).unwrap_or(&secret);
+
+        // The secret may have been escaped before it was encoded as base64, and only its words survive escaping.
+        let word = longest_word(&secret);
+        let plain = if word.len() >= MIN_BASE64_WORD_LENGTH { word } else { &secret };
         let base64_anchor = |skipped: usize| {
             let whole_groups = &plain.as_bytes()[skipped..][..(plain.len() - skipped) / 3 * 3];
             let encoded = BASE64.encode(whole_groups);
             let word = longest_word(&encoded);
             Finder::new(&word[..word.len().min(BASE64_ANCHOR_LENGTH)]).into_owned()
         };
-        let (anchor, base64_anchors) = (Finder::new(longest_word(&secret)).into_owned(), [0, 1, 2].map(base64_anchor));
+        let base64_anchors = [0, 1, 2].map(base64_anchor);
+
+        let anchor = Finder::new(longest_word(&secret)).into_owned();
         Some(Self { secret, anchor, base64_anchors })
     }
 
@@ -77,83 +85,96 @@ impl Needle {
         &self.secret
     }
 
-    /// A quick test that rules out almost all JSON without the secret.
+    /// A quick test that returns false for almost all JSON that does not hold the secret.
     pub(super) fn may_be_in(&self, text: &[u8]) -> bool {
-        self.may_be_spelled_in(text) || self.may_be_encoded_in(text) || wrapped::may_be_in_json(text)
+        self.may_be_escaped_in(text) || self.may_be_base64_in(text) || wrapped::may_be_in_json(text)
     }
 
-    fn may_be_spelled_in(&self, text: &[u8]) -> bool {
+    fn may_be_escaped_in(&self, text: &[u8]) -> bool {
         self.anchor.find(text).is_some() || has_escaped_alphanumeric(text)
     }
 
-    fn may_be_encoded_in(&self, text: &[u8]) -> bool {
+    fn may_be_base64_in(&self, text: &[u8]) -> bool {
         self.base64_anchors.iter().any(|anchor| anchor.find(text).is_some())
     }
 
-    /// The text with each occurrence masked, or `None` if it has none.
+    /// The text with each occurrence of the secret masked, or `None` if there is none.
     pub(super) fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let spelled = self.mask_spelled(text);
-        // Whole blocks come first: masking one of their lines alone could leave padding in the middle.
-        let masked = wrapped::mask(spelled.as_deref().unwrap_or(text), |joined| self.mask_encoded(joined)).or(spelled);
-        self.mask_encoded(masked.as_deref().unwrap_or(text)).or(masked)
+        let spelled = self.mask_escaped(text);
+        // Base64 that spans several lines is masked first, as a whole. Re-encoding one of its lines alone could leave
+        // padding in the middle.
+        let masked = wrapped::mask(spelled.as_deref().unwrap_or(text), |joined| self.mask_base64(joined)).or(spelled);
+        self.mask_base64(masked.as_deref().unwrap_or(text)).or(masked)
     }
 
-    fn mask_spelled(&self, text: &[u8]) -> Option<Vec<u8>> {
-        if !self.may_be_spelled_in(text) {
+    /// Masks the secret where it is written literally, escaped or percent-encoded.
+    fn mask_escaped(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if !self.may_be_escaped_in(text) {
             return None;
         }
+
         let first = self.secret.as_bytes()[0];
-        let (mut masked, mut copied, mut steps) = (Vec::new(), 0, 0);
+        let mut masked = Vec::new();
+        let mut copied = 0;
+        let mut steps = 0;
         for at in memchr::memchr3_iter(first, b'\\', b'%', text) {
             if at < copied {
                 continue;
             }
-            if let Some(length) = self.length_at(&text[at..], &mut steps) {
+            if let Some(length) = self.match_length(&text[at..], &mut steps) {
                 masked.extend([&text[copied..at], REDACTED.as_bytes()].concat());
                 copied = at + length;
             } else if steps > STEPS_PER_BYTE * text.len() {
-                // What cannot be searched is not passed on.
+                // The search is taking too long. Fail closed, and mask the whole text.
                 return Some(REDACTED.into());
             }
         }
         (copied > 0).then(|| [&masked, &text[copied..]].concat())
     }
 
-    /// How many bytes the secret takes at the start of `text`, if it is there.
-    fn length_at(&self, text: &[u8], steps: &mut usize) -> Option<usize> {
+    /// If `text` starts with the secret in any spelling, how many bytes that takes. Adds the comparisons made to
+    /// `steps`.
+    fn match_length(&self, text: &[u8], steps: &mut usize) -> Option<usize> {
         let common = self.secret.bytes().zip(text).take_while(|(ours, theirs)| ours == *theirs).count();
         *steps += common;
         if common == self.secret.len() {
             return Some(common);
         }
-        // A backslash that escapes nothing, as in a Windows path, is no part of the secret.
+
+        // A backslash that escapes nothing, as in a Windows path, is not part of the secret.
         if text[0] == b'\\'
             && text[1..].starts_with(self.secret.as_bytes())
             && self.secret.starts_with(char::is_alphanumeric)
         {
             return None;
         }
+
         let length = self.secret.chars().try_fold(0, |length, character| {
             *steps += 1;
-            Some(length + length_of(character, &text[length..])?)
+            Some(length + character_match_length(character, &text[length..])?)
         });
         length.filter(|length| *length >= MIN_LENGTH)
     }
 
-    /// Decodes each run of base64 that may hold the secret, so that it is still base64 once the secret is masked.
-    fn mask_encoded(&self, text: &[u8]) -> Option<Vec<u8>> {
-        if !self.may_be_encoded_in(text) {
+    /// Masks the secret inside base64. Each run that may hold it is decoded, masked and encoded again, so that it stays
+    /// valid base64.
+    fn mask_base64(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if !self.may_be_base64_in(text) {
             return None;
         }
+
         let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
-        let (mut masked, mut rest, mut is_changed) = (Vec::with_capacity(text.len()), text, false);
+        let mut masked = Vec::with_capacity(text.len());
+        let mut rest = text;
+        let mut is_changed = false;
         while let Some(start) = rest.iter().position(is_base64) {
             let digits = rest[start..].iter().take_while(|byte| is_base64(byte)).count();
             let end = start + digits + rest[start + digits..].iter().take(2).take_while(|byte| **byte == b'=').count();
             let run = &rest[start..end];
-            let recode = |engine: GeneralPurpose| Some(engine.encode(self.mask_spelled(&engine.decode(run).ok()?)?));
-            let recoded =
-                if self.may_be_encoded_in(run) { recode(BASE64).or_else(|| recode(BASE64_URL)) } else { None };
+
+            let recode = |engine: GeneralPurpose| Some(engine.encode(self.mask_escaped(&engine.decode(run).ok()?)?));
+            let recoded = if self.may_be_base64_in(run) { recode(BASE64).or_else(|| recode(BASE64_URL)) } else { None };
+
             is_changed |= recoded.is_some();
             masked.extend_from_slice(&rest[..start]);
             masked.extend_from_slice(recoded.as_ref().map_or(run, |it| it.as_bytes()));
@@ -162,11 +183,13 @@ impl Needle {
         is_changed.then(|| [&masked, rest].concat())
     }
 
-    /// Masks the parts of the secret beside a `…`, which marks where an excerpt was cut.
-    pub(super) fn mask_cut(&self, text: String) -> String {
+    /// Masks a start of the secret that `…` follows, and an end that follows `…`. That character marks where an excerpt
+    /// was cut.
+    pub(super) fn mask_truncated(&self, text: String) -> String {
         if !text.contains('…') {
             return text;
         }
+
         let secret = &self.secret;
         let (heads, tails): (Vec<_>, Vec<_>) =
             secret.char_indices().take(MAX_CUT_LENGTH).map(|(at, _)| secret.split_at(at)).unzip();
@@ -176,8 +199,8 @@ impl Needle {
     }
 }
 
-/// How many bytes `character` takes at the start of `text`, in any of its spellings.
-fn length_of(character: char, text: &[u8]) -> Option<usize> {
+/// If `text` starts with `character`, written literally, escaped or percent-encoded, how many bytes that takes.
+fn character_match_length(character: char, text: &[u8]) -> Option<usize> {
     let backslashes = count_backslashes(text);
     let rest = &text[backslashes..];
     let mut buffer = [0; 4];
@@ -190,15 +213,15 @@ fn length_of(character: char, text: &[u8]) -> Option<usize> {
     match character {
         _ if is_percent_encoded => Some(backslashes + 3 * bytes.len()),
         _ if backslashes > 0 && short_escape => Some(backslashes + 1),
-        _ if let Some(length) = length_of_unicode_escape(character, text) => Some(length),
-        // Its backslashes are passed over with the next character's.
+        _ if let Some(length) = unicode_escape_length(character, text) => Some(length),
+        // A backslash in the secret takes no bytes here, because the next character's match skips it.
         '\\' => Some(0),
         ' ' if rest.starts_with(b"+") => Some(backslashes + 1),
         _ => rest.starts_with(bytes).then_some(backslashes + bytes.len()),
     }
 }
 
-fn length_of_unicode_escape(character: char, text: &[u8]) -> Option<usize> {
+fn unicode_escape_length(character: char, text: &[u8]) -> Option<usize> {
     character.encode_utf16(&mut [0; 2]).iter().try_fold(0, |length, unit| {
         let backslashes = count_backslashes(&text[length..]);
         let digits = text[length + backslashes..].strip_prefix(b"u")?.get(..4)?;
