@@ -5,7 +5,7 @@ use std::{io, num::NonZeroU64, os::unix::process::CommandExt, process::Command};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 
-/// What each process of a template may use.
+/// A template's `limits`. Each applies to every process separately.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(in crate::servers) struct Resources {
@@ -16,24 +16,31 @@ pub(in crate::servers) struct Resources {
 }
 
 impl Resources {
+    /// Makes `command` start its process under these limits.
     pub(in crate::servers) fn impose(&self, command: &mut Command) {
-        let or = |given: Option<NonZeroU64>, default: u64| given.map_or(default, NonZeroU64::get);
-        let limits = [
-            // Not the address space, of which V8 and Go reserve far more than they use.
-            (Resource::Data, or(self.memory_mib, 2048).saturating_mul(1 << 20)),
-            (Resource::Cpu, or(self.cpu_seconds, 3600)),
-            (Resource::Nofile, or(self.open_files, 4096)),
-            (Resource::Fsize, or(self.file_mib, 1024).saturating_mul(1 << 20)),
+        let or_default = |given: Option<NonZeroU64>, default: u64| given.map_or(default, NonZeroU64::get);
+        let wanted = [
+            // The data segment is limited instead of the address space, of which V8 and Go reserve far more than they
+            // use.
+            (Resource::Data, or_default(self.memory_mib, 2048).saturating_mul(1 << 20)),
+            (Resource::Cpu, or_default(self.cpu_seconds, 3600)),
+            (Resource::Nofile, or_default(self.open_files, 4096)),
+            (Resource::Fsize, or_default(self.file_mib, 1024).saturating_mul(1 << 20)),
             // A core dump would hold the child's secrets.
             (Resource::Core, 0),
-        ]
-        .map(|(resource, most)| (resource, Some(getrlimit(resource).maximum.map_or(most, |own| own.min(most)))));
-        let limit =
-            move || limits.iter().try_for_each(|&(it, most)| setrlimit(it, Rlimit { current: most, maximum: most }));
+        ];
+
+        // No limit can be above the gateway's own hard limit.
+        let limits = wanted.map(|(resource, wanted)| {
+            let limit = getrlimit(resource).maximum.map_or(wanted, |hard_limit| hard_limit.min(wanted));
+            (resource, Rlimit { current: Some(limit), maximum: Some(limit) })
+        });
+        let set_limits = move || limits.iter().try_for_each(|&(resource, limit)| setrlimit(resource, limit));
+
         #[expect(unsafe_code, reason = "only the child may be limited, which is between fork and exec")]
         // SAFETY: the closure makes only the `prlimit` system call. It neither allocates nor takes a lock.
         unsafe {
-            command.pre_exec(move || limit().map_err(io::Error::from));
+            command.pre_exec(move || set_limits().map_err(io::Error::from));
         }
     }
 }

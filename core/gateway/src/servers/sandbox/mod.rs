@@ -1,5 +1,6 @@
-//! Confines a template's child. It can use the system's programs and libraries, the paths that its template lists and
-//! its own scratch folder. It cannot touch other processes, and its connections pass the tenant's egress guard.
+//! Sandboxes the child process of a template. The child can use the system's programs and libraries, the paths that its
+//! template lists, and its own scratch folder. It cannot affect other processes, and its connections go through the
+//! tenant's egress guard.
 
 mod limits;
 #[cfg(target_os = "linux")]
@@ -12,7 +13,7 @@ use std::{path::PathBuf, sync::Arc};
 pub(super) use self::linux::confine;
 pub(super) use self::{limits::Resources, network::Network};
 
-/// What one child may reach.
+/// The files and the network that one child may use.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a sandbox"))]
 pub(super) struct Policy {
     pub(super) read: Vec<PathBuf>,
@@ -21,13 +22,13 @@ pub(super) struct Policy {
     pub(super) owner: Owner,
 }
 
-/// Whom a child runs for.
+/// The tenant and template that a child runs for.
 #[derive(Clone)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a sandbox"))]
 pub(super) struct Owner {
     pub(super) tenant: String,
     pub(super) template: String,
-    /// The tenant's egress guard, and the operator's proxy.
+    /// The tenant's egress guard, which also knows the operator's proxy.
     pub(super) egress: Arc<toolway_egress::Gate>,
 }
 

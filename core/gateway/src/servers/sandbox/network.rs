@@ -10,12 +10,12 @@ const MAX_HOSTS: usize = 256;
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub(in crate::servers) enum Network {
-    /// Nothing.
+    /// No connections at all.
     #[default]
     Off,
-    /// What the tenant's egress guard allows. If there is a list, a host has to be on it as well.
+    /// The hosts that the tenant's egress guard allows. If the template has a list, a host has to be on that list too.
     Guarded(Option<Allowlist>),
-    /// Whatever the node can reach.
+    /// Any host that the node can reach.
     Unguarded,
 }
 

@@ -7,7 +7,8 @@ use libc::{
     sock_filter,
 };
 
-/// This build's `AUDIT_ARCH` value. All three are 64-bit and little-endian, which the other modules rely on.
+/// This build's `AUDIT_ARCH` value, if the sandbox supports its architecture. All three supported ones are 64-bit and
+/// little-endian, which the other modules rely on.
 pub(super) const ARCHITECTURE: Option<u32> = if cfg!(any(target_endian = "big", target_pointer_width = "32")) {
     None
 } else if cfg!(target_arch = "x86_64") {
@@ -20,8 +21,8 @@ pub(super) const ARCHITECTURE: Option<u32> = if cfg!(any(target_endian = "big", 
     None
 };
 
-/// `setxattrat` and all later calls look absent, so that a new kernel opens no new way out. The calls of x86-64's x32
-/// interface have higher numbers too.
+/// The number of `setxattrat`. It and all later system calls fail with `ENOSYS`, so that a newer kernel offers no new
+/// way out of the sandbox. That also covers x86-64's x32 interface, whose numbers are higher.
 const FIRST_UNKNOWN_CALL: u32 = 463;
 
 #[derive(Clone, Copy)]
@@ -30,19 +31,19 @@ pub(super) enum Action {
     /// Returns this error without running the call.
     Fail(c_int),
     /// Returns success without running the call.
-    Skip,
+    FakeSuccess,
     /// Waits for the supervisor's answer.
     Supervise,
 }
 
-/// The first rule that matches a call decides. A call that matches none is allowed.
+/// A rule for one system call. The first rule that matches decides, and a call that matches none is allowed.
 pub(super) struct Rule {
-    call: c_long,
+    syscall: c_long,
     conditions: Vec<Condition>,
     action: Action,
 }
 
-/// Only the low 32 bits of an argument are compared, since the kernel ignores the rest of an `int`.
+/// A test of one argument. Only its low 32 bits are compared, since the kernel ignores the rest of an `int`.
 struct Condition {
     argument: usize,
     mask: u32,
@@ -50,8 +51,8 @@ struct Condition {
 }
 
 impl Rule {
-    pub(super) fn new(call: c_long, action: Action) -> Self {
-        Self { call, conditions: Vec::new(), action }
+    pub(super) fn new(syscall: c_long, action: Action) -> Self {
+        Self { syscall, conditions: Vec::new(), action }
     }
 
     /// Narrows the rule to calls whose argument at this index has this value.
@@ -59,7 +60,7 @@ impl Rule {
         self.when_masked(argument, !0, value)
     }
 
-    /// As [`Rule::when`], for the bits of `mask` only.
+    /// Like [`Rule::when`], but compares only the bits of `mask`.
     pub(super) fn when_masked(mut self, argument: usize, mask: c_int, value: c_int) -> Self {
         self.conditions.push(Condition { argument, mask: mask.cast_unsigned(), value: value.cast_unsigned() });
         self
@@ -73,29 +74,31 @@ pub(super) fn compile(rules: &[Rule]) -> Vec<sock_filter> {
         statement(BPF_RET | BPF_K, libc::SECCOMP_RET_KILL_PROCESS),
         load(offset_of!(seccomp_data, nr)),
         jump(BPF_JGE, FIRST_UNKNOWN_CALL, 0, 1),
-        decide(Action::Fail(libc::ENOSYS)),
+        return_action(Action::Fail(libc::ENOSYS)),
     ];
+
     for rule in rules {
         // A comparison that fails skips the rest of its rule: three instructions for each condition, and the action.
         let rest = |conditions: usize| (3 * conditions + 1) as u8;
         program.push(load(offset_of!(seccomp_data, nr)));
-        program.push(jump(BPF_JEQ, rule.call as u32, 0, rest(rule.conditions.len())));
+        program.push(jump(BPF_JEQ, rule.syscall as u32, 0, rest(rule.conditions.len())));
         for (index, condition) in rule.conditions.iter().enumerate() {
             program.push(load(offset_of!(seccomp_data, args) + condition.argument * size_of::<u64>()));
             program.push(statement(BPF_ALU | BPF_AND | BPF_K, condition.mask));
             program.push(jump(BPF_JEQ, condition.value, 0, rest(rule.conditions.len() - index - 1)));
         }
-        program.push(decide(rule.action));
+        program.push(return_action(rule.action));
     }
-    program.push(decide(Action::Allow));
+
+    program.push(return_action(Action::Allow));
     program
 }
 
-fn decide(action: Action) -> sock_filter {
+fn return_action(action: Action) -> sock_filter {
     let verdict = match action {
         Action::Allow => libc::SECCOMP_RET_ALLOW,
         Action::Fail(error) => libc::SECCOMP_RET_ERRNO | error.cast_unsigned(),
-        Action::Skip => libc::SECCOMP_RET_ERRNO,
+        Action::FakeSuccess => libc::SECCOMP_RET_ERRNO,
         Action::Supervise => libc::SECCOMP_RET_USER_NOTIF,
     };
     statement(BPF_RET | BPF_K, verdict)

@@ -1,7 +1,7 @@
 //! Decides which hosts one child may reach, from its template's list and its tenant's egress guard.
 //!
 //! Both can allow a host by name, but a child connects to an address. So the gateway answers the child's DNS queries,
-//! and remembers which addresses it gave for allowed names.
+//! and remembers which addresses it returned for allowed names.
 
 use std::{
     collections::HashSet,
@@ -16,27 +16,33 @@ use url::Host;
 
 use crate::servers::sandbox::Owner;
 
-/// Names behind the proxy get addresses from the range that is reserved for benchmarks, and so is never routed.
+/// A name that is reached through the proxy resolves to a placeholder address. These start here, in the range that is
+/// reserved for benchmarks and is never routed.
 const FIRST_PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The limit on remembered addresses, and on names with a placeholder.
 const MAX_REMEMBERED: usize = 16_384;
-/// Each look-up holds one of the threads that the whole node shares.
+/// The limit on one child's concurrent DNS lookups. Each occupies a blocking thread that the whole node shares.
 const MAX_LOOKUPS: usize = 8;
+/// How many different refused destinations are logged for one child.
 const MAX_LOGGED: usize = 32;
 
-pub(super) enum Destination {
+/// How a child's connection reaches its destination.
+pub(super) enum Route {
     Direct,
-    /// Through the operator's proxy, which is asked for this host.
+    /// Through the operator's proxy, which is asked to connect to this host.
     Proxied(Host),
 }
 
 pub(super) struct Destinations {
     owner: Owner,
+    /// The template's list of hosts, if it has one.
     hosts: Option<Allowlist>,
     lookups: Semaphore,
     /// The addresses that allowed names have resolved to.
     resolved: Mutex<HashSet<IpAddr>>,
-    /// The names behind the proxy, in the order of their placeholder addresses.
+    /// The names that are reached through the proxy. A name's index is the offset of its placeholder address.
     proxied: Mutex<Vec<String>>,
+    /// The destinations that have been logged, so that each is logged once.
     logged: Mutex<HashSet<String>>,
 }
 
@@ -52,7 +58,7 @@ impl Destinations {
         }
     }
 
-    /// The addresses to tell the child for a name. There are none if it does not exist, or is closed to the child.
+    /// The addresses that the child is given for a name. There are none if the name does not exist or is not allowed.
     pub(super) async fn resolve(&self, name: &str) -> Vec<IpAddr> {
         match self.reach_name(name).await {
             Ok(Reach::Direct(addresses)) => {
@@ -72,42 +78,46 @@ impl Destinations {
         }
     }
 
-    /// How the child gets to an address, if it may.
-    pub(super) async fn check(&self, destination: SocketAddr) -> Option<Destination> {
+    /// The route to an address, or `None` if the child may not connect to it.
+    pub(super) async fn check(&self, destination: SocketAddr) -> Option<Route> {
         let address = destination.ip().to_canonical();
-        if let Some(name) = self.name_behind(address) {
-            return Some(Destination::Proxied(Host::Domain(name)));
+        if let Some(name) = self.name_of_placeholder(address) {
+            return Some(Route::Proxied(Host::Domain(name)));
         }
         if self.resolved.lock().contains(&address) {
-            return Some(Destination::Direct);
+            return Some(Route::Direct);
         }
-        let mut found = None;
+
+        let mut proxied_host = None;
         if self.hosts.as_ref().is_none_or(|hosts| hosts.has_address(address)) {
             match (self.owner.egress.reach_address(address), address) {
-                (Ok(Reach::Direct(_)), _) => return Some(Destination::Direct),
-                (Ok(Reach::Proxied), IpAddr::V4(address)) => found = Some(Host::Ipv4(address)),
-                (Ok(Reach::Proxied), IpAddr::V6(address)) => found = Some(Host::Ipv6(address)),
+                (Ok(Reach::Direct(_)), _) => return Some(Route::Direct),
+                (Ok(Reach::Proxied), IpAddr::V4(address)) => proxied_host = Some(Host::Ipv4(address)),
+                (Ok(Reach::Proxied), IpAddr::V6(address)) => proxied_host = Some(Host::Ipv6(address)),
                 (Err(_), _) => {}
             }
         }
-        // The child resolves these names without asking the gateway.
+
+        // The child resolves the names in `/etc/hosts` without asking the gateway, so they are not in `resolved`.
         for name in names_in_hosts_file(address) {
             match self.reach_name(&name).await {
-                Ok(Reach::Direct(addresses)) if addresses.contains(&address) => return Some(Destination::Direct),
-                Ok(Reach::Proxied) => found = found.or(Some(Host::Domain(name))),
+                Ok(Reach::Direct(addresses)) if addresses.contains(&address) => return Some(Route::Direct),
+                Ok(Reach::Proxied) => proxied_host = proxied_host.or(Some(Host::Domain(name))),
                 _ => {}
             }
         }
-        if found.is_none() {
+
+        if proxied_host.is_none() {
             self.log_refusal(&destination.to_string());
         }
-        found.map(Destination::Proxied)
+        proxied_host.map(Route::Proxied)
     }
 
+    /// Connects to a host through the operator's proxy. A failure is logged.
     pub(super) async fn tunnel(&self, host: &Host, port: u16) -> Option<Tunnel> {
         let tunnel = {
-            // The guard resolves the name again.
-            let _turn = self.lookups.acquire().await;
+            // The egress guard resolves the name again, which counts as a lookup.
+            let _permit = self.lookups.acquire().await;
             self.owner.egress.tunnel(host, port).await
         };
         tunnel.inspect_err(|error| self.log(&format!("{host}:{port}"), &error.to_string())).ok()
@@ -120,17 +130,19 @@ impl Destinations {
     fn log(&self, destination: &str, reason: &str) {
         let mut logged = self.logged.lock();
         if logged.len() < MAX_LOGGED && logged.insert(destination.to_owned()) {
-            let (tenant, template) = (self.owner.tenant.as_str(), self.owner.template.as_str());
+            let tenant = self.owner.tenant.as_str();
+            let template = self.owner.template.as_str();
             tracing::warn!(tenant, template, destination, reason, "a template's child was refused a destination");
         }
     }
 
-    /// A name that is not on the list is never looked up, since the query itself could carry data out.
+    /// Asks the egress guard about a name. A name that is not on the template's list is never looked up, because the
+    /// DNS query itself could carry data out.
     async fn reach_name(&self, name: &str) -> Result<Reach, Error> {
         if self.hosts.as_ref().is_some_and(|hosts| !hosts.has_name(name)) {
             return Err(Error::Denied(name.to_owned()));
         }
-        let _turn = self.lookups.acquire().await;
+        let _permit = self.lookups.acquire().await;
         self.owner.egress.reach_name(name).await
     }
 
@@ -147,7 +159,7 @@ impl Destinations {
         Some(Ipv4Addr::from_bits(FIRST_PLACEHOLDER.to_bits() + index as u32).into())
     }
 
-    fn name_behind(&self, placeholder: IpAddr) -> Option<String> {
+    fn name_of_placeholder(&self, placeholder: IpAddr) -> Option<String> {
         let IpAddr::V4(placeholder) = placeholder else { return None };
         let index = placeholder.to_bits().checked_sub(FIRST_PLACEHOLDER.to_bits())?;
         self.proxied.lock().get(index as usize).cloned()

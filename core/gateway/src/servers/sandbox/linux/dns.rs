@@ -1,4 +1,5 @@
-//! Answers a child's DNS queries (RFC 1035) with the addresses that it may connect to. No query is passed on as it is.
+//! Answers a child's DNS queries (RFC 1035) with the addresses that it may connect to. The gateway resolves each name
+//! itself, and never forwards a query.
 
 use std::{net::IpAddr, os::fd::OwnedFd, sync::Arc};
 
@@ -10,17 +11,18 @@ const HEADER_BYTES: usize = 12;
 const MAX_MESSAGE_BYTES: usize = 512;
 const MAX_LABEL_BYTES: usize = 63;
 const MAX_NAME_BYTES: usize = 255;
-/// This many fit into one message beside the longest name, so no client has to ask again over TCP.
+/// This many answers fit into one message even with the longest name, so no client has to ask again over TCP.
 const MAX_ANSWERS: usize = 8;
 const TIME_TO_LIVE_SECONDS: u32 = 30;
 
 const TYPE_A: u16 = 1;
 const TYPE_AAAA: u16 = 28;
 const CLASS_INTERNET: u16 = 1;
-/// The flags of a response from a server that was asked for recursion, and offers it.
-const RESPONSE: u16 = 0x8180;
+/// The header flags of a response, with "recursion desired" and "recursion available" set.
+const RESPONSE_FLAGS: u16 = 0x8180;
+/// The response code NXDOMAIN.
 const NO_SUCH_NAME: u16 = 3;
-/// A compressed name that points to the one in the question.
+/// A compressed name: a pointer to the name in the question, which follows the header.
 const NAME_OF_QUESTION: u16 = 0xc000 | HEADER_BYTES as u16;
 
 /// Serves one socket until the child closes its end.
@@ -38,20 +40,21 @@ pub(super) async fn serve(socket: OwnedFd, destinations: Arc<Destinations>) {
 
 struct Query<'a> {
     id: &'a [u8],
-    /// The name, type and class as they were sent.
+    /// The question's name, type and class, as the child sent them.
     question: &'a [u8],
     name: String,
     record_type: u16,
 }
 
 impl<'a> Query<'a> {
-    /// Accepts a standard query with one question, about a name that a host can have.
+    /// Returns `None` unless the message is a standard query with one question, about a valid host name.
     fn parse(message: &'a [u8]) -> Option<Self> {
         let (header, body) = message.split_at_checked(HEADER_BYTES)?;
         let is_standard_query = header[2] & 0xf8 == 0;
         if !is_standard_query || header[4..6] != [0, 1] {
             return None;
         }
+
         let mut labels = Vec::new();
         let mut position = 0;
         while let length @ 1.. = usize::from(*body.get(position)?) {
@@ -64,6 +67,7 @@ impl<'a> Query<'a> {
             labels.push(String::from_utf8_lossy(label).to_ascii_lowercase());
             position += 1 + length;
         }
+
         let name_bytes = position + 1;
         if name_bytes > MAX_NAME_BYTES {
             return None;
@@ -80,8 +84,10 @@ impl<'a> Query<'a> {
             _ => None,
         };
         let answers: Vec<_> = addresses.iter().filter_map(of_the_asked_type).take(MAX_ANSWERS).collect();
-        let flags = if addresses.is_empty() { RESPONSE | NO_SUCH_NAME } else { RESPONSE };
+
+        let flags = if addresses.is_empty() { RESPONSE_FLAGS | NO_SUCH_NAME } else { RESPONSE_FLAGS };
         let mut message = self.id.to_vec();
+        // The flags, and the numbers of questions, answers, authority records and additional records.
         message.extend([flags, 1, answers.len() as u16, 0, 0].map(u16::to_be_bytes).as_flattened());
         message.extend(self.question);
         for answer in answers {

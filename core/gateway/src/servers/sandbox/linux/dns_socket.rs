@@ -1,7 +1,7 @@
-//! What a guarded child gets in place of a UDP socket.
+//! The socket that a child behind the egress guard gets when it asks for a UDP socket. It can be used only for DNS.
 //!
-//! A real one could send anywhere, since `sendmsg` takes its address from memory, where the filter cannot see it. So the
-//! child gets one end of a Unix socket pair, and the gateway answers DNS queries at the other.
+//! A real UDP socket could send anywhere, because `sendmsg` takes its address from memory, where the filter cannot see
+//! it. So the child gets one end of a Unix socket pair, and the gateway answers DNS queries at the other end.
 
 use std::{
     mem::offset_of,
@@ -21,62 +21,64 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     destinations::Destinations,
     dns,
-    notify::{Call, Reply},
+    notify::{Reply, Syscall},
     sockaddr::{self, Address},
 };
 
 const DNS_PORT: u16 = 53;
 
 pub(super) struct DnsSocket {
+    /// The address that `getsockname` reports to the child.
     own_address: IpAddr,
-    /// The name server that the child has addressed last. Answers have to seem to come from it.
+    /// The name server that the child addressed last. Answers have to appear to come from it.
     server: Option<SocketAddr>,
-    /// Ends when the child closes the socket.
+    /// The task that answers queries. It ends when the child closes the socket.
     task: AbortOnDropHandle<()>,
 }
 
 impl DnsSocket {
-    /// Also returns the child's end.
+    /// Creates the socket pair, and returns the child's end too.
     pub(super) fn open(
         own_address: IpAddr,
         destinations: Arc<Destinations>,
         runtime: &Handle,
     ) -> Result<(Self, OwnedFd)> {
-        // This type keeps messages apart as UDP does, but ignores the address that a message is sent to.
+        // `SOCK_SEQPACKET` keeps message boundaries as UDP does, but ignores the address that a message is sent to.
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let (ours, childs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-        let task = AbortOnDropHandle::new(runtime.spawn(dns::serve(ours, destinations)));
-        Ok((Self { own_address, server: None, task }, childs))
+        let (gateway_end, child_end) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        let task = AbortOnDropHandle::new(runtime.spawn(dns::serve(gateway_end, destinations)));
+        Ok((Self { own_address, server: None, task }, child_end))
     }
 
     pub(super) fn is_open(&self) -> bool {
         !self.task.is_finished()
     }
 
-    /// Nothing here is a check that the sandbox depends on: whatever the child sends arrives at the gateway's end.
-    pub(super) fn handle(&mut self, call: &Call, destinations: &Destinations) -> Result<Reply> {
-        let [_, second, third, _, fifth, sixth] = call.arguments;
-        match call.number {
-            libc::SYS_connect => self.set_server(Address::read(call, 1)?).map(|()| Reply::Return(0)),
+    /// Emulates a system call on the socket. The sandbox does not depend on any check here, because whatever the child
+    /// sends can only arrive at the gateway's end.
+    pub(super) fn handle(&mut self, syscall: &Syscall, destinations: &Destinations) -> Result<Reply> {
+        let [_, second, third, _, fifth, sixth] = syscall.arguments;
+        match syscall.number {
+            libc::SYS_connect => self.set_server(Address::read(syscall, 1)?).map(|()| Reply::Return(0)),
             libc::SYS_sendto => {
-                let address = Address::read(call, 4)?;
+                let address = Address::read(syscall, 4)?;
                 if let Address::Internet(address) = address
                     && address.port() != DNS_PORT
                 {
                     destinations.log_refusal(&format!("{address} (UDP)"));
                 }
-                self.set_server(address).map(|()| Reply::Proceed)
+                self.set_server(address).map(|()| Reply::Continue)
             }
             libc::SYS_getsockname => {
-                let length = sockaddr::write(call, (self.own_address, 0).into(), second, third)?;
-                call.write(third, &length.to_ne_bytes())?;
+                let length = sockaddr::write(syscall, (self.own_address, 0).into(), second, third)?;
+                syscall.write(third, &length.to_ne_bytes())?;
                 Ok(Reply::Return(0))
             }
-            libc::SYS_recvfrom => self.fill_in_sender(call, fifth, sixth),
+            libc::SYS_recvfrom => self.fill_in_sender(syscall, fifth, sixth),
             libc::SYS_recvmsg => {
                 let field = |offset: usize| second.wrapping_add(offset as u64);
-                let buffer = u64::from_ne_bytes(call.read_array(field(offset_of!(msghdr, msg_name)))?);
-                self.fill_in_sender(call, buffer, field(offset_of!(msghdr, msg_namelen)))
+                let buffer = u64::from_ne_bytes(syscall.read_array(field(offset_of!(msghdr, msg_name)))?);
+                self.fill_in_sender(syscall, buffer, field(offset_of!(msghdr, msg_namelen)))
             }
             _ => Err(Errno::OPNOTSUPP),
         }
@@ -92,14 +94,14 @@ impl DnsSocket {
         }
     }
 
-    /// musl and c-ares drop an answer that is not from their name server. The gateway's end has no address, so the
-    /// kernel leaves in the buffer what is written here.
-    fn fill_in_sender(&self, call: &Call, buffer: u64, length: u64) -> Result<Reply> {
+    /// Writes the name server's address into the child's buffer for the sender, because musl and c-ares drop an answer
+    /// from anywhere else. The gateway's end has no address, so the kernel does not overwrite that buffer.
+    fn fill_in_sender(&self, syscall: &Syscall, buffer: u64, length: u64) -> Result<Reply> {
         if let Some(server) = self.server
             && buffer != 0
         {
-            sockaddr::write(call, server, buffer, length)?;
+            sockaddr::write(syscall, server, buffer, length)?;
         }
-        Ok(Reply::Proceed)
+        Ok(Reply::Continue)
     }
 }

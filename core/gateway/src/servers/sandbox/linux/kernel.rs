@@ -1,4 +1,4 @@
-//! Finds out what this kernel offers to the sandbox, or why it cannot hold one.
+//! Detects which of the sandbox's features this kernel has, or why it cannot run a sandbox.
 
 use std::{fs, io, sync::OnceLock, thread};
 
@@ -21,6 +21,7 @@ impl Kernel {
         if let Some(kernel) = DETECTED.get() {
             return Ok(*kernel);
         }
+
         if bpf::ARCHITECTURE.is_none() {
             return Err(format!("the sandbox does not support {}", std::env::consts::ARCH));
         }
@@ -34,19 +35,21 @@ impl Kernel {
 
 fn landlock_version() -> Option<ABI> {
     let required = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    // Versions 4, 7 and 8 add nothing that could be asked for here, so they count as the version before them.
+    // Versions 4, 7 and 8 add nothing that this probe can request, so each is detected as an earlier version.
     [ABI::V9, ABI::V6, ABI::V5, ABI::V3, ABI::V2, ABI::V1].into_iter().find(|abi| {
         required().handle_access(AccessFs::from_all(*abi)).is_ok()
             && (*abi < ABI::V6 || required().scope(Scope::from_all(*abi)).is_ok())
     })
 }
 
-/// Installs a filter that allows everything. It does so on a thread of its own, which takes the filter with it.
+/// Finds the seccomp flags that work, by installing a filter that allows everything. A filter cannot be removed, so the
+/// probe runs on a thread that ends afterwards.
 fn seccomp_flags() -> io::Result<c_ulong> {
     let probe = thread::Builder::new().spawn(|| {
         set_no_new_privs(true)?;
         let filter = bpf::compile(&[]);
-        // From Linux 5.19, a signal need not interrupt a call that the supervisor has begun to carry out.
+        // From Linux 5.19, `WAIT_KILLABLE_RECV` keeps a signal from interrupting a call that the supervisor has begun
+        // to carry out.
         let preferred = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
         let install = |flags| notify::install(&filter, flags).map(|_| flags);
         install(preferred).or_else(|_| install(SECCOMP_FILTER_FLAG_NEW_LISTENER))
@@ -54,7 +57,8 @@ fn seccomp_flags() -> io::Result<c_ulong> {
     probe.join().map_err(|_| io::Error::other("the probe panicked"))?
 }
 
-/// The supervisor reads a call's arguments from `/proc/PID/mem`, which Yama can forbid even to a parent.
+/// Fails if the Yama security module forbids even a parent to open `/proc/PID/mem`, from which the supervisor reads a
+/// system call's arguments.
 fn check_yama() -> Result<(), String> {
     let setting = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let scope: u8 = setting.trim().parse().unwrap_or(0);

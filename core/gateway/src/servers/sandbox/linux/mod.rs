@@ -1,6 +1,9 @@
-//! The sandbox has three parts. Landlock decides which files a child can open. A seccomp filter refuses the system
-//! calls that would get around it. The filter hands the calls that need a closer look to a supervisor, which is a thread
-//! of the gateway.
+//! The sandbox on Linux, which has three parts:
+//!
+//! - Landlock decides which files the child can open.
+//! - A seccomp filter ([`filter`]) refuses the system calls that would get around Landlock.
+//! - A [`supervisor`], which is a thread of the gateway, handles the system calls that the filter cannot judge from
+//!   their registers alone.
 
 mod bpf;
 mod destinations;
@@ -33,14 +36,15 @@ use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabiliti
 use self::kernel::Kernel;
 use super::{Network, Policy};
 
-/// `/etc` and `/proc` are opened only in part, since secrets are mounted in one and passed in the other.
+/// The paths that every child may read. Only parts of `/etc` and `/proc` are listed, because secrets are mounted as
+/// files in `/etc`, and show in `/proc` as other processes' environments.
 const SYSTEM_PATHS: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc/alternatives /etc/ca-certificates /etc/gai.conf \
     /etc/group /etc/host.conf /etc/hosts /etc/ld.so.cache /etc/localtime /etc/mime.types /etc/nsswitch.conf \
     /etc/os-release /etc/passwd /etc/pki/ca-trust /etc/pki/tls/certs /etc/resolv.conf /etc/ssl/cert.pem /etc/ssl/certs \
     /etc/ssl/openssl.cnf /etc/timezone /dev/random /dev/urandom /dev/zero /proc/cpuinfo /proc/meminfo /proc/stat \
     /sys/devices/system/cpu /sys/fs/cgroup";
 
-/// Makes `command` start its process in the sandbox. The command can be spawned once.
+/// Makes `command` start its process in the sandbox. The command can be spawned only once.
 pub(in crate::servers) fn confine(command: &mut Command, policy: Policy) -> Result<(), Box<dyn Error>> {
     confine_on(Kernel::detect()?, command, policy)
 }
@@ -52,6 +56,7 @@ fn confine_on(kernel: Kernel, command: &mut Command, policy: Policy) -> Result<(
         // The gateway applies the search domains when it resolves a name, so the child should ask for the name itself.
         command.env("RES_OPTIONS", "ndots:0");
     }
+
     let supervisor = supervisor::start(policy)?;
     let restrict = move || {
         drop_capabilities()?;
@@ -60,6 +65,7 @@ fn confine_on(kernel: Kernel, command: &mut Command, policy: Policy) -> Result<(
         };
         supervisor.hand_over(notify::install(&filter, kernel.seccomp_flags)?)
     };
+
     command.process_group(0);
     #[expect(unsafe_code, reason = "only the child may be restricted, which is between fork and exec")]
     // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
@@ -73,12 +79,13 @@ fn ruleset(abi: ABI, policy: &Policy) -> Result<RulesetCreated, RulesetError> {
     let mut ruleset =
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi))?;
     if abi >= ABI::V4 && policy.network != Network::Unguarded {
-        // The child itself never binds or connects a TCP socket. The supervisor connects for it.
+        // Deny all TCP binds and connects. Where the child may connect, the supervisor connects for it.
         ruleset = ruleset.handle_access(AccessNet::from_all(ABI::V4))?;
     }
     if abi >= ABI::V6 {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
+
     let read = SYSTEM_PATHS.split(' ').map(Path::new).chain(policy.read.iter().map(PathBuf::as_path));
     let write = policy.write.iter().map(PathBuf::as_path).chain([Path::new("/dev/null")]);
     ruleset
@@ -88,15 +95,16 @@ fn ruleset(abi: ABI, policy: &Policy) -> Result<RulesetCreated, RulesetError> {
         .add_rules(path_beneath_rules(write, AccessFs::from_all(abi)))
 }
 
-/// A child of a gateway that runs as root keeps only the right to ignore file modes, which Landlock still bounds.
-/// Landlock also sets `no_new_privs`, so `exec` does not give the others back.
+/// Drops the capabilities that a child would inherit from a gateway that runs as root. It keeps only the right to
+/// ignore file modes, which Landlock still bounds. Landlock sets `no_new_privs`, so `exec` cannot restore the others.
 fn drop_capabilities() -> io::Result<()> {
     let kept = capabilities(None)?.permitted & CapabilitySet::DAC_OVERRIDE;
     let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     Ok(set_capabilities(None, sets)?)
 }
 
-/// The oldest Landlock stands in for an old kernel, so these show what the filter and the supervisor do without it.
+/// These tests use the oldest Landlock version to simulate an old kernel. They show what the filter and the supervisor
+/// enforce without Landlock's newer features.
 #[cfg(test)]
 mod tests {
     use std::{fs, path::Path, process::Command};
@@ -132,7 +140,8 @@ mod tests {
 
     #[test]
     fn a_child_truncates_only_its_own_files_without_landlocks_help() {
-        let (scratch, readable) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+        let scratch = tempfile::tempdir().unwrap();
+        let readable = tempfile::NamedTempFile::new().unwrap();
         let own = scratch.path().join("own");
         fs::write(&own, "data").unwrap();
         fs::write(&readable, "data").unwrap();

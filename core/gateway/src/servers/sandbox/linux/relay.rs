@@ -1,4 +1,4 @@
-//! Carries one connection of a child through the operator's proxy. The child does not learn the proxy's address or
+//! Relays one of a child's connections through the operator's proxy. The child never learns the proxy's address or
 //! credentials.
 
 use std::{
@@ -22,7 +22,8 @@ use super::destinations::Destinations;
 
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Listens on loopback for `socket` alone. Returns the address to connect it to, and the task that relays its bytes.
+/// Starts a loopback listener that accepts only `socket`. Returns the address to connect `socket` to, and the task that
+/// relays its bytes.
 pub(super) fn start(
     socket: &OwnedFd,
     destination: SocketAddr,
@@ -34,13 +35,16 @@ pub(super) fn start(
         IpAddr::V6(address) if address.to_ipv4_mapped().is_some() => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
         IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
     };
-    // The socket's own address is how the listener tells it from anyone else's.
+
+    // Bind the child's socket first, so that the listener can recognise it by its address and reject all others.
     bind(socket, &SocketAddr::new(loopback, 0))?;
     let expected = SocketAddr::new(loopback.to_canonical(), SocketAddr::try_from(getsockname(socket)?)?.port());
+
     let listener = std::net::TcpListener::bind((loopback.to_canonical(), 0))?;
     listener.set_nonblocking(true)?;
     let address = SocketAddr::new(loopback, listener.local_addr()?.port());
     let listener = TcpListener::from_std(listener)?;
+
     let task = tokio::spawn(async move {
         let Ok(Ok(mut child)) = timeout(ACCEPT_TIMEOUT, accept_from(listener, expected)).await else { return };
         let is_complete = match destinations.tunnel(&host, destination.port()).await {
@@ -48,7 +52,7 @@ pub(super) fn start(
             None => false,
         };
         if !is_complete {
-            // A reset, so that the child does not take the failure for the end of the data.
+            // Close with a TCP reset, so that the child does not mistake the failure for the end of the data.
             let _ = child.set_zero_linger();
         }
     });

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use libc::{AF_INET, AF_INET6, AF_UNIX, c_int, sockaddr_storage};
 use rustix::io::{Errno, Result};
 
-use super::notify::Call;
+use super::notify::Syscall;
 
 pub(super) enum Address {
     Internet(SocketAddr),
@@ -14,12 +14,14 @@ pub(super) enum Address {
 }
 
 impl Address {
-    /// Copies the address whose pointer is the argument at `index`, and whose length is the next one.
-    pub(super) fn read(call: &Call, index: usize) -> Result<Self> {
+    /// Copies an address from the child's memory. The argument at `index` points to it, and the next argument is its
+    /// length.
+    pub(super) fn read(syscall: &Syscall, index: usize) -> Result<Self> {
         let mut buffer = [0; size_of::<sockaddr_storage>()];
-        let length = usize::try_from(call.int(index + 1)).map_err(|_| Errno::INVAL)?;
+        let length = usize::try_from(syscall.int_arg(index + 1)).map_err(|_| Errno::INVAL)?;
         let bytes = buffer.get_mut(..length).ok_or(Errno::INVAL)?;
-        call.read(call.arguments[index], bytes)?;
+        syscall.read(syscall.arguments[index], bytes)?;
+
         let port = || field(bytes, 2).map(u16::from_be_bytes);
         match c_int::from(u16::from_ne_bytes(field(bytes, 0)?)) {
             AF_INET => Ok(Self::Internet((Ipv4Addr::from(field::<4>(bytes, 4)?), port()?).into())),
@@ -37,8 +39,9 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N]> {
     bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(Errno::INVAL)
 }
 
-/// Fills a buffer of the caller's with an address. `length` points to the buffer's size. Returns the address's size.
-pub(super) fn write(call: &Call, address: SocketAddr, buffer: u64, length: u64) -> Result<u32> {
+/// Writes an address to `buffer` in the child's memory, cut to the buffer's size, to which `length` points. Returns the
+/// address's full size.
+pub(super) fn write(syscall: &Syscall, address: SocketAddr, buffer: u64, length: u64) -> Result<u32> {
     let port = address.port().to_be_bytes();
     let bytes = match address {
         SocketAddr::V4(v4) => [&(AF_INET as u16).to_ne_bytes()[..], &port, &v4.ip().octets(), &[0; 8]].concat(),
@@ -47,7 +50,7 @@ pub(super) fn write(call: &Call, address: SocketAddr, buffer: u64, length: u64) 
             [&family[..], &port, &[0; 4], &v6.ip().octets(), &v6.scope_id().to_ne_bytes()].concat()
         }
     };
-    let room = u32::from_ne_bytes(call.read_array(length)?) as usize;
-    call.write(buffer, &bytes[..bytes.len().min(room)])?;
+    let room = u32::from_ne_bytes(syscall.read_array(length)?) as usize;
+    syscall.write(buffer, &bytes[..bytes.len().min(room)])?;
     Ok(bytes.len() as u32)
 }
