@@ -1,7 +1,8 @@
-//! Checks the rights that Toolway's database user needs, and names the statements that give any that it lacks.
+//! Checks that Toolway's database user has the privileges that it needs, and prints the SQL that grants any missing
+//! ones.
 //!
-//! A managed Postgres has no superuser, and roles belong to a whole cluster. So Toolway's two roles may have been made
-//! by someone else. From Postgres 16 on, `CREATEROLE` is then not enough to take them.
+//! A managed Postgres has no superuser, and roles are shared by all databases of a cluster. So another user may have
+//! created Toolway's two roles. From Postgres 16 on, `CREATEROLE` is then not enough to become a member of them.
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
@@ -10,19 +11,19 @@ use crate::StartError;
 
 pub(super) const ROLES: [&str; 2] = ["toolway_tenant", "toolway_system"];
 
-/// Who is connected, and where. The names are quoted for SQL.
+/// The connection's user, database and schema. The names are quoted for use in SQL.
 pub(super) struct Login {
     user: String,
     database: String,
-    /// The one that has Toolway's tables, or that is to get them.
+    /// The schema that has Toolway's tables, or in which they will be created.
     pub(super) schema: String,
-    /// From Postgres 16 on, a member may `SET ROLE` only if its grant has the `SET` option.
+    /// Whether this is Postgres 16 or later, where a member may `SET ROLE` only if its grant has the `SET` option.
     has_set_option: bool,
 }
 
 impl Login {
     pub(super) async fn of(connection: &mut PgConnection) -> sqlx::Result<Self> {
-        // `current_schema()` would pass over a schema that the user has no right to.
+        // `current_schema()` alone would skip a schema that the user has no privilege on, and hide that problem.
         let facts = sqlx::query_as(
             r#"SELECT quote_ident(current_user), quote_ident(current_database()),
                     coalesce((SELECT relnamespace::regnamespace::text FROM pg_class
@@ -35,29 +36,33 @@ impl Login {
                              quote_ident(current_schema()), 'public'),
                     current_setting('server_version_num')::int >= 160000"#,
         );
-        // Outside a transaction, a pooler could prepare a statement on one connection and run it on another.
+        // Use a transaction. Outside one, a pooler could prepare the statement on one connection and run it on another.
         let (user, database, schema, has_set_option) = facts.fetch_one(&mut *connection.begin().await?).await?;
         Ok(Self { user, database, schema, has_set_option })
     }
 
-    /// Gives itself the roles as far as it may. The error has the statements for the rest.
+    /// Checks that the user can migrate, and creates and joins Toolway's roles if it is allowed to. The error lists the
+    /// statements that an administrator still has to run.
     pub(super) async fn prepare_to_migrate(&self, connection: &mut PgConnection) -> Result<(), StartError> {
         self.refuse_foreign_tables(connection).await?;
-        let mut missing = self.missing_to_own_tables(connection).await.map_err(unreadable)?;
+
+        let mut missing = self.statements_to_own_tables(connection).await.map_err(unreadable)?;
         if missing.is_empty() {
-            for statement in self.missing_to_use_roles(connection).await.map_err(unreadable)? {
-                // It may be refused, or another database's migration may do the same now. The next check tells.
+            for statement in self.statements_to_use_roles(connection).await.map_err(unreadable)? {
+                // The statement may be refused, or race with the migration of another database. The check below reports
+                // whatever is still missing.
                 let _ = sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut *connection).await;
             }
         }
-        missing.extend(self.missing_to_use_roles(connection).await.map_err(unreadable)?);
-        self.refuse_unless_empty(&missing)
+        missing.extend(self.statements_to_use_roles(connection).await.map_err(unreadable)?);
+        self.refuse_if_any_missing(&missing)
     }
 
-    /// Before the first migration, a table with the name of one of Toolway's is another application's.
+    /// Refuses a schema that has not been migrated yet, but has a table with the name of one of Toolway's. Such a table
+    /// belongs to another application.
     async fn refuse_foreign_tables(&self, connection: &mut PgConnection) -> Result<(), StartError> {
         let Self { user, database, schema, .. } = self;
-        // A first migration that has failed leaves `_sqlx_migrations` behind, without a page of rows.
+        // A failed first migration leaves an empty `_sqlx_migrations` behind, so that table counts only if it has data.
         let foreign = sqlx::query_scalar::<_, String>(
             "WITH here AS (SELECT oid, relname, relrowsecurity FROM pg_class WHERE relnamespace = to_regnamespace($1))
              SELECT relname::text FROM here
@@ -71,6 +76,7 @@ impl Login {
         if foreign.is_empty() {
             return Ok(());
         }
+
         Err(StartError::new(format!(
             "the schema {schema} has tables of another application, whose names Toolway needs: {}. Give Toolway a \
              database of its own, or give it a user of its own and run this as an administrator:\n\n    \
@@ -80,28 +86,30 @@ impl Login {
         )))
     }
 
-    /// Without it, a migrated database looks like an empty one.
+    /// Checks that the user has `USAGE` on the schema. Without it, a migrated database looks like an empty one.
     pub(super) async fn check_schema_usage(&self, connection: &mut PgConnection) -> Result<(), StartError> {
         let can_use = "SELECT coalesce(has_schema_privilege(to_regnamespace($1), 'USAGE'), true)";
-        if is_true(connection, can_use, &self.schema).await.map_err(unreadable)? {
+        if query_bool(connection, can_use, &self.schema).await.map_err(unreadable)? {
             return Ok(());
         }
-        self.refuse_unless_empty(&[format!("GRANT USAGE ON SCHEMA {} TO {};", self.schema, self.user)])
+        self.refuse_if_any_missing(&[format!("GRANT USAGE ON SCHEMA {} TO {};", self.schema, self.user)])
     }
 
+    /// Checks that the user has the privileges that a running node needs.
     pub(super) async fn check_to_serve(&self, connection: &mut PgConnection) -> Result<(), StartError> {
         let missing = async {
-            let mut missing = self.missing_to_use_roles(connection).await?;
+            let mut missing = self.statements_to_use_roles(connection).await?;
             let can_read = "SELECT coalesce(has_table_privilege(to_regclass($1), 'SELECT'), true)";
-            if !is_true(connection, can_read, "_sqlx_migrations").await? {
+            if !query_bool(connection, can_read, "_sqlx_migrations").await? {
                 missing.push(format!("GRANT SELECT ON {}._sqlx_migrations TO {};", self.schema, self.user));
             }
             Ok(missing)
         };
-        self.refuse_unless_empty(&missing.await.map_err(unreadable)?)
+        self.refuse_if_any_missing(&missing.await.map_err(unreadable)?)
     }
 
-    async fn missing_to_use_roles(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
+    /// The statements that are needed before the user can switch to Toolway's roles.
+    async fn statements_to_use_roles(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
         let Self { user, schema, .. } = self;
         let (right, option) = if self.has_set_option { ("SET", " WITH SET TRUE") } else { ("MEMBER", "") };
         let mut missing = Vec::new();
@@ -112,13 +120,18 @@ impl Login {
                                  has_schema_privilege('public', to_regnamespace($3), 'USAGE'), false)",
             );
             let state = state.bind(role).bind(right).bind(schema);
-            let (exists, can_take, sees_schema) = state.fetch_one(&mut *connection.begin().await?).await?;
+            let (exists, can_switch, sees_schema) = state.fetch_one(&mut *connection.begin().await?).await?;
+
             if !exists {
                 missing.push(format!("CREATE ROLE {role} NOLOGIN;"));
             }
-            if !can_take && (exists || !is_true(connection, "SELECT current_setting($1)::bool", "is_superuser").await?)
-            {
-                missing.push(format!("GRANT {role} TO {user}{option};"));
+            if !can_switch {
+                // A superuser needs no grant: it can switch to the role as soon as the role exists.
+                let needs_grant =
+                    exists || !query_bool(connection, "SELECT current_setting($1)::bool", "is_superuser").await?;
+                if needs_grant {
+                    missing.push(format!("GRANT {role} TO {user}{option};"));
+                }
             }
             if !sees_schema {
                 missing.push(format!("GRANT USAGE ON SCHEMA {schema} TO {role};"));
@@ -127,18 +140,21 @@ impl Login {
         Ok(missing)
     }
 
-    /// A restore, or a first `migrate` by an administrator, leaves the tables with another owner.
-    async fn missing_to_own_tables(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
+    /// The statements that are needed before the user can create and alter Toolway's tables. A restore, or a first
+    /// `migrate` by an administrator, leaves them with another owner.
+    async fn statements_to_own_tables(&self, connection: &mut PgConnection) -> sqlx::Result<Vec<String>> {
         let Self { user, schema, .. } = self;
         let mut missing = Vec::new();
         let can_create = "SELECT has_schema_privilege(to_regnamespace($1), 'CREATE')
                              AND has_schema_privilege(to_regnamespace($1), 'USAGE')";
-        if !is_true(connection, "SELECT to_regnamespace($1) IS NOT NULL", schema).await? {
+        if !query_bool(connection, "SELECT to_regnamespace($1) IS NOT NULL", schema).await? {
             missing.push(format!("CREATE SCHEMA {schema} AUTHORIZATION {user};"));
-        } else if !is_true(connection, can_create, schema).await? {
+        } else if !query_bool(connection, can_create, schema).await? {
             missing.push(format!("GRANT USAGE, CREATE ON SCHEMA {schema} TO {user};"));
         }
-        // Toolway's relations are those that its roles have a right to. A column's sequence follows its table.
+
+        // Toolway's tables and sequences are those on which its roles have a privilege. A sequence that belongs to a
+        // column is left out, because it changes owner with its table.
         let foreign = sqlx::query_scalar::<_, String>(
             "WITH own AS (
                  SELECT oid, relkind, relname, relowner FROM pg_class
@@ -162,10 +178,11 @@ impl Login {
         Ok(missing)
     }
 
-    fn refuse_unless_empty(&self, statements: &[String]) -> Result<(), StartError> {
+    fn refuse_if_any_missing(&self, statements: &[String]) -> Result<(), StartError> {
         if statements.is_empty() {
             return Ok(());
         }
+
         let Self { user, database, .. } = self;
         let mut message = format!(
             "the database user {user} lacks rights that Toolway needs. Run this in the database {database} as an \
@@ -183,14 +200,15 @@ impl Login {
     }
 }
 
-/// A dump that is restored with `--no-acl`, or before the roles exist, loses their grants and policies.
+/// Refuses a database whose tables have lost the grants or policies of Toolway's roles. That happens when a dump is
+/// restored with `--no-acl`, or before the roles exist.
 pub(super) async fn check_restore(connection: &mut PgConnection) -> Result<(), StartError> {
-    let is_whole = "SELECT to_regclass('_sqlx_migrations') IS NULL OR NOT EXISTS (
+    let is_intact = "SELECT to_regclass('_sqlx_migrations') IS NULL OR NOT EXISTS (
         SELECT FROM pg_class WHERE oid = to_regclass('tenants') AND relforcerowsecurity AND NOT (
             EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee = to_regrole($1))
             AND EXISTS (SELECT FROM pg_policy WHERE polrelid = pg_class.oid AND to_regrole($1)::oid = ANY (polroles))))";
     for role in ROLES {
-        if !is_true(connection, is_whole, role).await.map_err(unreadable)? {
+        if !query_bool(connection, is_intact, role).await.map_err(unreadable)? {
             return Err(StartError::new(format!(
                 "Toolway's tables have lost the grants or policies of the role {role}. That happens when a dump is made \
                  or restored with --no-acl, or is restored before the role exists. Make the roles toolway_tenant and \
@@ -201,7 +219,7 @@ pub(super) async fn check_restore(connection: &mut PgConnection) -> Result<(), S
     Ok(())
 }
 
-async fn is_true(connection: &mut PgConnection, query: &'static str, argument: &str) -> sqlx::Result<bool> {
+async fn query_bool(connection: &mut PgConnection, query: &'static str, argument: &str) -> sqlx::Result<bool> {
     sqlx::query_scalar(query).bind(argument).fetch_one(&mut *connection.begin().await?).await
 }
 

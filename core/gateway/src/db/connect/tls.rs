@@ -1,4 +1,4 @@
-//! Finds the files of a TLS connection to Postgres where libpq finds them, and loads them.
+//! Finds the certificates and keys for a TLS connection to Postgres where libpq would find them, and loads them.
 
 use std::{
     env,
@@ -22,6 +22,7 @@ use super::{
     verify::{Trust, Verifier},
 };
 
+/// The CAs that the server's certificate is checked against.
 enum Roots {
     /// The server's certificate is not checked.
     None,
@@ -34,7 +35,8 @@ struct ClientFiles {
     key: PathBuf,
 }
 
-/// Which files count is settled at the start. Their contents are read for each connection, so they can be renewed.
+/// The TLS settings of `DATABASE_URL`. Which files are used is decided at startup. Their contents are read for each
+/// connection, so that certificates can be renewed without a restart.
 pub(super) struct TlsSettings {
     pub(super) mode: PgSslMode,
     pub(super) host: String,
@@ -47,8 +49,8 @@ pub(super) struct TlsSettings {
 impl TlsSettings {
     pub(super) fn new(mode: PgSslMode, host: &str, parameters: &Parameters) -> Result<Self, String> {
         // A process without a home folder finds none of the default files.
-        let defaults = env::home_dir().unwrap_or_else(|| "/dev/null".into()).join(".postgresql");
-        let file = |name, default| parameters.get(name).map_or_else(|| defaults.join(default), PathBuf::from);
+        let default_folder = env::home_dir().unwrap_or_else(|| "/dev/null".into()).join(".postgresql");
+        let file = |name, default| parameters.get(name).map_or_else(|| default_folder.join(default), PathBuf::from);
 
         let root_file = file("sslrootcert", "root.crt");
         let roots = if parameters.is("sslrootcert", "system") {
@@ -67,7 +69,7 @@ impl TlsSettings {
             }
             Roots::None
         };
-        let revocations = defaults.join("root.crl");
+        let revocations = default_folder.join("root.crl");
         if matches!(roots, Roots::File(_)) && revocations.exists() {
             return Err(format!("{} exists, and revocation lists are not supported", revocations.display()));
         }
@@ -84,13 +86,14 @@ impl TlsSettings {
         if versions.is_empty() {
             return Err("`ssl_min_protocol_version` is above `ssl_max_protocol_version`".to_owned());
         }
+
         let sends_host_name = !parameters.is("sslsni", "0");
         Ok(Self { mode, host: host.to_owned(), roots, client: has_client.then_some(client), versions, sends_host_name })
     }
 
-    /// Whether all that is wanted is encryption, which sqlx provides on its own.
+    /// Whether the settings ask only for encryption, which sqlx can provide without a tunnel.
     pub(super) fn is_supported_by_sqlx(&self) -> bool {
-        // sqlx reads these too, and would fail for a file that libpq does without.
+        // sqlx reads these variables too, and would fail on a missing file that libpq ignores.
         let names_client_files = ["PGSSLCERT", "PGSSLKEY"].iter().any(|variable| env::var_os(variable).is_some());
         matches!((self.mode, &self.roots), (PgSslMode::Prefer | PgSslMode::Require, Roots::None))
             && self.client.is_none()
@@ -99,7 +102,7 @@ impl TlsSettings {
             && self.sends_host_name
     }
 
-    /// Reads the files, and so blocks.
+    /// Builds the rustls configuration. It reads files, and so blocks.
     pub(super) fn load(&self) -> Result<ClientConfig, String> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let trust = match &self.roots {
@@ -111,8 +114,9 @@ impl TlsSettings {
             },
         };
         let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
+
         let builder = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&self.versions);
-        // rustls calls every verifier but its own dangerous.
+        // rustls puts every custom verifier behind `dangerous()`.
         let builder = builder.map_err(|error| error.to_string())?.dangerous();
         let builder = builder.with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.client {
@@ -132,10 +136,12 @@ impl ClientFiles {
         if metadata.mode() & forbidden_access != 0 {
             return Err(unusable(&"others have access to it; give it the mode 0600, or 0640 if root owns it"));
         }
+
         let bytes = fs::read(&self.key).map_err(|error| unusable(&error))?;
         let key = PrivateKeyDer::from_pem_slice(&bytes).or_else(|_| PrivateKeyDer::try_from(bytes));
         let key = key.map_err(|_| unusable(&"it holds no key in PEM or DER, or the key is encrypted"))?;
         let key = provider.key_provider.load_private_key(key).map_err(|error| unusable(&error))?;
+
         let certified = CertifiedKey::new(read_certificates(&self.certificate)?, key);
         // Any other error means that rustls cannot parse the certificate, which the server may still accept.
         if certified.keys_match() == Err(rustls::InconsistentKeys::KeyMismatch.into()) {

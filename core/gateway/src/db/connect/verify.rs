@@ -13,16 +13,15 @@ use rustls::{
 
 use super::certificate::Certificate;
 
+/// Which server certificates are trusted.
 #[derive(Debug)]
 pub(super) enum Trust {
+    /// Every certificate. The connection is encrypted, but the server is not verified.
     Anyone,
-    /// The system's CAs. The host name is always checked.
+    /// Those from the system's CAs. The host name is always checked.
     System(Vec<CertificateDer<'static>>),
-    /// These and no others. The host name is checked if there is one.
-    RootFile {
-        certificates: Vec<CertificateDer<'static>>,
-        host: Option<String>,
-    },
+    /// Those from the CAs in the root file, and no others. The host name is checked if `host` is set.
+    RootFile { certificates: Vec<CertificateDer<'static>>, host: Option<String> },
 }
 
 #[derive(Debug)]
@@ -32,8 +31,8 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    /// As in OpenSSL, a chain has to end in a self-signed certificate that is trusted and has not expired. The other
-    /// trusted certificates only help to complete the chain.
+    /// Checks the server's chain. As in OpenSSL, it has to end in a self-signed certificate that is trusted and has not
+    /// expired. Trusted certificates that are not self-signed only help to complete the chain.
     fn verify_chain(
         &self,
         server: &CertificateDer,
@@ -41,7 +40,8 @@ impl Verifier {
         trusted: &[CertificateDer],
         now: UnixTime,
     ) -> Result<(), Error> {
-        let (mut roots, mut intermediates) = (Vec::new(), sent.to_vec());
+        let mut roots = Vec::new();
+        let mut intermediates = sent.to_vec();
         for der in trusted {
             match Certificate::parse(der) {
                 Some(certificate) if !certificate.is_self_issued => intermediates.push(der.clone()),
@@ -49,10 +49,13 @@ impl Verifier {
                 _ => {}
             }
         }
-        // A server's own self-signed certificate usually says that it is a CA, which rustls would refuse.
+
+        // Accept a server's certificate that is itself a trusted root. Such a self-signed certificate usually says that
+        // it is a CA, which rustls would refuse.
         if roots.contains(server) {
             return Ok(());
         }
+
         let mut anchors = RootCertStore::empty();
         anchors.add_parsable_certificates(roots);
         let server = ParsedCertificate::try_from(server)?;
@@ -73,13 +76,14 @@ impl ServerCertVerifier for Verifier {
             Trust::Anyone => {}
             Trust::System(certificates) => {
                 self.verify_chain(server, intermediates, certificates, now)?;
-                // A public CA vouches only for the alternative names, so the common name does not count here.
+                // A public CA vouches only for the subject alternative names, so the common name does not count here.
                 verify_server_name(&ParsedCertificate::try_from(server)?, server_name)?;
             }
             Trust::RootFile { certificates, host } => {
                 self.verify_chain(server, intermediates, certificates, now)?;
-                let names = |host| Certificate::parse(server).is_some_and(|certificate| certificate.names(host));
-                if !host.as_deref().is_none_or(names) {
+                if let Some(host) = host
+                    && !Certificate::parse(server).is_some_and(|certificate| certificate.is_for_host(host))
+                {
                     return Err(CertificateError::NotValidForName.into());
                 }
             }
