@@ -1,8 +1,11 @@
-//! Lists of patterns for tools and models.
+//! Lists of wildcard patterns that select tools or models.
 //!
 //! - A list is stored and shown exactly as it was written, and is parsed once.
-//! - Every spelling that Toolway shows for a tool names that tool.
-//! - Where a pattern can be read in more than one way, the doubt never lets more through: see [`Purpose`].
+//! - A pattern can name a tool in every form that Toolway shows: as `server.tool`, or by its alias.
+//! - An ambiguous pattern is read in the way that permits less. See [`Purpose`].
+//!
+//! Each item of a list is split into patterns ([`rules`]), and each pattern has one or more interpretations
+//! ([`spellings`]).
 
 mod rules;
 mod spellings;
@@ -13,96 +16,110 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use self::{
-    rules::{Effect, Rule},
-    spellings::{Reading, Scope, Target, glob},
+    rules::{Effect, Leniency, Pattern},
+    spellings::{Candidate, Interpretation, ListScope, glob},
 };
 
-const MAX_PATTERNS: usize = 1000;
-const MAX_PATTERN_BYTES: usize = 256;
-/// One item can hold several patterns, between commas.
-const MAX_RULES: usize = 10_000;
-/// Ollama and OpenRouter serve the same model with and without these.
+const MAX_ITEMS: usize = 1000;
+const MAX_ITEM_BYTES: usize = 256;
+/// The limit on a list's patterns after its items are split, since one item can hold several between commas.
+const MAX_PATTERNS: usize = 10_000;
+/// Ollama and OpenRouter serve the same model with and without these suffixes.
 const MODEL_SUFFIXES: [&str; 4] = [":latest", ":nitro", ":floor", ":online"];
 
-/// Names in which `*` is a wildcard and a leading `!` excepts: `["*", "!get_*"]`.
+/// A list of name patterns. `*` matches any run of characters, and a pattern that starts with `!` is an exception:
+/// `["*", "!get_*"]` matches every name that does not start with `get_`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "Vec<String>")]
 #[schema(value_type = Vec<String>)]
 pub struct Patterns(Arc<List>);
 
-/// Patterns of the form `server.tool`, split at the first dot, or a tool's alias. `*` is a wildcard and a leading `!`
-/// excepts.
+/// A list of tool patterns. Each is either `server.tool`, which is split at its first dot, or a tool's alias. `*`
+/// matches any run of characters, and a pattern that starts with `!` is an exception.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "Vec<String>")]
 pub struct ToolPatterns(Patterns);
 
-/// What a match leads to. It decides how a doubtful pattern is read.
+/// What a list is used for, which decides how its ambiguous patterns are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Purpose {
-    /// A match permits something, as in `allowed_tools`. A pattern counts only for what it surely names, and an
-    /// exception for all that it may name.
+    /// A match permits something, as in `allowed_tools`. A pattern matches only what it certainly names, and an
+    /// exception matches everything that it may name.
     Allow,
-    /// A match holds something back, as in `require_approval`. A pattern counts for all that it may name, and an
-    /// exception only for what it surely names.
+    /// A match restricts something, as in `require_approval`. A pattern matches everything that it may name, and an
+    /// exception matches only what it certainly names.
     Restrict,
+}
+
+impl Purpose {
+    /// Which interpretations count for a pattern with this effect. Guesses count only where they permit less.
+    fn leniency(self, effect: Effect) -> Leniency {
+        match (self, effect) {
+            (Self::Allow, Effect::Include) | (Self::Restrict, Effect::Except) => Leniency::CertainOnly,
+            _ => Leniency::WithGuesses,
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 struct List {
+    /// The items as the user wrote them.
     written: Vec<String>,
+    /// The patterns that the items hold, in the items' order.
     #[serde(skip)]
-    rules: Vec<Rule>,
+    patterns: Vec<Pattern>,
 }
 
 impl List {
-    fn parse(written: Vec<String>, scope: Scope) -> Result<Self, String> {
-        if written.len() > MAX_PATTERNS || written.iter().any(|it| it.is_empty() || it.len() > MAX_PATTERN_BYTES) {
-            return Err(format!("there may be {MAX_PATTERNS} patterns, of 1 to {MAX_PATTERN_BYTES} bytes each"));
+    fn parse(written: Vec<String>, scope: ListScope) -> Result<Self, String> {
+        if written.len() > MAX_ITEMS || written.iter().any(|it| it.is_empty() || it.len() > MAX_ITEM_BYTES) {
+            return Err(format!("there may be {MAX_ITEMS} patterns, of 1 to {MAX_ITEM_BYTES} bytes each"));
         }
         if !written.is_empty() && written.iter().all(|pattern| pattern.starts_with('!')) {
             return Err("exceptions alone match nothing; put \"*\" before them".into());
         }
-        let rules = written.iter().enumerate().flat_map(|(item, text)| rules::parse(item, text, scope));
-        let rules: Vec<_> = rules.take(MAX_RULES + 1).collect();
-        if rules.len() > MAX_RULES {
-            return Err(format!("a list may hold {MAX_RULES} patterns, counting those between commas"));
+
+        let patterns = written.iter().enumerate().flat_map(|(item, text)| rules::parse(item, text, scope));
+        let patterns: Vec<_> = patterns.take(MAX_PATTERNS + 1).collect();
+        if patterns.len() > MAX_PATTERNS {
+            return Err(format!("a list may hold {MAX_PATTERNS} patterns, counting those between commas"));
         }
-        Ok(Self { written, rules })
+        Ok(Self { written, patterns })
     }
 
-    /// Whether a pattern applies and no exception does. Each test is told whether doubtful readings count.
-    fn decide(
+    /// Whether `includes` accepts some pattern, and `excepts` accepts no exception. Each of the two is told which
+    /// interpretations count.
+    fn evaluate(
         &self,
         purpose: Purpose,
-        includes: impl Fn(&Rule, bool) -> bool,
-        excepts: impl Fn(&Rule, bool) -> bool,
+        includes: impl Fn(&Pattern, Leniency) -> bool,
+        excepts: impl Fn(&Pattern, Leniency) -> bool,
     ) -> bool {
-        let with_effect = |effect| self.rules.iter().filter(move |rule| rule.effect_for(purpose) == effect);
-        with_effect(Effect::Include).any(|rule| includes(rule, purpose == Purpose::Restrict))
-            && !with_effect(Effect::Except).any(|rule| excepts(rule, purpose == Purpose::Allow))
+        let with_effect = |effect| self.patterns.iter().filter(move |pattern| pattern.effect_for(purpose) == effect);
+        with_effect(Effect::Include).any(|pattern| includes(pattern, purpose.leniency(Effect::Include)))
+            && !with_effect(Effect::Except).any(|pattern| excepts(pattern, purpose.leniency(Effect::Except)))
     }
 
     fn matches_tool(&self, purpose: Purpose, server: &str, tool: &str) -> bool {
-        let target = Target::new(server, tool);
-        let names = |rule: &Rule, with_doubtful| rule.readings(with_doubtful).any(|it| it.names(&target));
-        self.decide(purpose, names, names)
+        let candidate = Candidate::new(server, tool);
+        let matches = |pattern: &Pattern, leniency| pattern.interpretations(leniency).any(|it| it.matches(&candidate));
+        self.evaluate(purpose, matches, matches)
     }
 
-    /// The items, as they were written, that hold a pattern for which `is_used` accepts no reading.
-    fn unmatched(&self, purpose: Purpose, is_used: impl Fn(&Reading) -> bool) -> Vec<String> {
-        let is_matched = |rule: &Rule| {
-            let restricts = (rule.effect_for(purpose) == Effect::Include) == (purpose == Purpose::Restrict);
-            rule.readings(restricts).any(&is_used)
-        };
-        // An item's first rule is its literal text. Any others are the patterns that it was split or trimmed into.
-        let is_unmatched = |rules: &&[Rule]| match rules {
+    /// The items, as they were written, with a pattern that matches nothing. `is_used` tells whether an interpretation
+    /// matches something.
+    fn unmatched(&self, purpose: Purpose, is_used: impl Fn(&Interpretation) -> bool) -> Vec<String> {
+        let is_matched =
+            |pattern: &Pattern| pattern.interpretations(purpose.leniency(pattern.effect_for(purpose))).any(&is_used);
+        // An item's first pattern is its literal text. Any others come from splitting or trimming that text.
+        let is_unmatched = |patterns: &&[Pattern]| match patterns {
             [literal] => !is_matched(literal),
             [literal, parts @ ..] => !is_matched(literal) && !parts.iter().all(is_matched),
             [] => false,
         };
-        let items = self.rules.chunk_by(|a, b| a.item == b.item);
-        items.filter(is_unmatched).map(|rules| self.written[rules[0].item].clone()).collect()
+        let items = self.patterns.chunk_by(|a, b| a.item == b.item);
+        items.filter(is_unmatched).map(|patterns| self.written[patterns[0].item].clone()).collect()
     }
 }
 
@@ -110,7 +127,7 @@ impl TryFrom<Vec<String>> for Patterns {
     type Error = String;
 
     fn try_from(patterns: Vec<String>) -> Result<Self, String> {
-        Ok(Self(Arc::new(List::parse(patterns, Scope::OneServer)?)))
+        Ok(Self(Arc::new(List::parse(patterns, ListScope::OneServer)?)))
     }
 }
 
@@ -118,10 +135,12 @@ impl TryFrom<Vec<String>> for ToolPatterns {
     type Error = String;
 
     fn try_from(patterns: Vec<String>) -> Result<Self, String> {
-        let list = List::parse(patterns, Scope::AllServers)?;
-        for rules in list.rules.chunk_by(|a, b| a.item == b.item) {
-            let word = list.written[rules[0].item].trim_start_matches('!');
-            if word != "*" && !word.contains('.') && rules.iter().all(|rule| rule.readings(false).next().is_none()) {
+        let list = List::parse(patterns, ListScope::AllServers)?;
+        for patterns in list.patterns.chunk_by(|a, b| a.item == b.item) {
+            let word = list.written[patterns[0].item].trim_start_matches('!');
+            let is_only_guessed =
+                patterns.iter().all(|pattern| pattern.interpretations(Leniency::CertainOnly).next().is_none());
+            if word != "*" && !word.contains('.') && is_only_guessed {
                 return Err(format!(
                     "`{word}` is neither `server.tool` nor an alias such as `server__tool`; write `{word}.*` for a \
                      server, or put a tool's server and a dot before its name"
@@ -137,27 +156,33 @@ impl Patterns {
         self.0.written.is_empty()
     }
 
-    /// Whether this list of models allows `provider/model`. An exception also holds for the other spellings under
-    /// which providers serve the same model.
+    /// Whether this list of models allows `provider/model`. An exception also covers the other names under which
+    /// providers serve the same model.
     pub(crate) fn matches(&self, model: &str) -> bool {
-        let excepts = |rule: &Rule, _| glob(&rule.text, model) || glob(&plain_model(&rule.text), &plain_model(model));
-        self.0.decide(Purpose::Allow, |rule, _| glob(&rule.text, model), excepts)
+        let excepts = |pattern: &Pattern, _| {
+            glob(&pattern.text, model) || glob(&normalize_model(&pattern.text), &normalize_model(model))
+        };
+        self.0.evaluate(Purpose::Allow, |pattern, _| glob(&pattern.text, model), excepts)
     }
 
-    /// For a list in the settings of `server` that holds tools back.
+    /// Whether the tool matches this list, which is in the settings of `server`. Ambiguous patterns are read as
+    /// restrictions.
     pub(crate) fn matches_tool(&self, server: &str, tool: &str) -> bool {
         self.0.matches_tool(Purpose::Restrict, server, tool)
     }
 
-    /// The patterns in the settings of `server` that name none of its `tools`.
+    /// The patterns of this list, which is in the settings of `server`, that match none of that server's `tools`.
     pub(crate) fn unmatched(&self, server: &str, tools: &[&str]) -> Vec<String> {
-        let targets: Vec<_> = tools.iter().map(|tool| Target::new(server, tool)).collect();
-        self.0.unmatched(Purpose::Restrict, |reading| targets.iter().any(|target| reading.names(target)))
+        let candidates: Vec<_> = tools.iter().map(|tool| Candidate::new(server, tool)).collect();
+        self.0.unmatched(Purpose::Restrict, |interpretation| {
+            candidates.iter().any(|candidate| interpretation.matches(candidate))
+        })
     }
 }
 
-/// A model's name without what providers ignore: case, blanks, Gemini's `models/`, and [`MODEL_SUFFIXES`].
-fn plain_model(name: &str) -> String {
+/// A model's name without the parts that providers ignore: case, white space, Gemini's `models/`, and
+/// [`MODEL_SUFFIXES`].
+fn normalize_model(name: &str) -> String {
     let mut name = name.replace(|it: char| it.is_whitespace() || rules::is_invisible(it), "").to_lowercase();
     while let Some(rest) = MODEL_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)) {
         name.truncate(rest.len());
@@ -166,6 +191,7 @@ fn plain_model(name: &str) -> String {
 }
 
 impl ToolPatterns {
+    /// The list `["{server}.*"]`.
     pub(super) fn all_of(server: &crate::Name) -> Self {
         Self::try_from(vec![format!("{server}.*")]).unwrap_or_default()
     }
@@ -174,54 +200,63 @@ impl ToolPatterns {
         &self.0.0
     }
 
-    /// Whether this list of allowed tools has the tool.
+    /// Whether the tool matches, when this is a list of allowed tools.
     pub(crate) fn matches(&self, server: &str, tool: &str) -> bool {
         self.list().matches_tool(Purpose::Allow, server, tool)
     }
 
-    /// Whether this list of tools to hold back has the tool.
+    /// Whether the tool matches, when this is a list of restricted tools, such as those that need approval.
     pub(crate) fn restricts(&self, server: &str, tool: &str) -> bool {
         self.list().matches_tool(Purpose::Restrict, server, tool)
     }
 
-    /// Whether this list of allowed tools may have some tool of `server`.
+    /// Whether this list of allowed tools may allow at least one tool of `server`.
     pub(crate) fn touches(&self, server: &str) -> bool {
-        let concerns = |rule: &Rule, with_doubtful| rule.readings(with_doubtful).any(|it| it.concerns(server));
-        self.list().decide(Purpose::Allow, concerns, |rule, with_doubtful| rule.spans(server, with_doubtful))
+        let may_match =
+            |pattern: &Pattern, leniency| pattern.interpretations(leniency).any(|it| it.may_match_tool_of(server));
+        self.list()
+            .evaluate(Purpose::Allow, may_match, |pattern, leniency| pattern.matches_all_tools_of(server, leniency))
     }
 
-    /// Whether `server.*` is among the allowed tools, in effect.
+    /// Whether this list of allowed tools has `server.*` or a wider pattern, and no exception for the whole server.
     pub(crate) fn spans(&self, server: &str) -> bool {
-        let spans = |rule: &Rule, with_doubtful| rule.spans(server, with_doubtful);
-        self.list().decide(Purpose::Allow, spans, spans)
+        let matches_all = |pattern: &Pattern, leniency| pattern.matches_all_tools_of(server, leniency);
+        self.list().evaluate(Purpose::Allow, matches_all, matches_all)
     }
 
-    /// The patterns in this list of allowed tools that name none of `tools`, each a server and a name. The tools of the
-    /// `unlisted` servers are not known, so a pattern that is meant for one of those servers is not reported.
+    /// The patterns in this list of allowed tools that match none of `tools`, which are pairs of a server and a tool.
+    /// The tools of the `unlisted` servers are not known, so a pattern that is meant for one of those servers is not
+    /// reported.
     pub(crate) fn unmatched(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
-        self.unmatched_for(Purpose::Allow, tools, |reading| unlisted.iter().any(|it| reading.is_meant_for(it)))
+        self.unmatched_for(Purpose::Allow, tools, |interpretation| {
+            unlisted.iter().any(|it| interpretation.is_meant_for(it))
+        })
     }
 
-    /// As [`ToolPatterns::unmatched`], but a pattern whose wildcard takes in an `unlisted` server is not reported either.
-    /// That suits a key's list, which is written for more servers than one request uses.
+    /// Like [`ToolPatterns::unmatched`], but a pattern whose wildcard covers an `unlisted` server is not reported
+    /// either. That suits an API key's list, which is written for more servers than one request uses.
     pub(super) fn surely_unmatched(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
-        self.unmatched_for(Purpose::Allow, tools, |reading| unlisted.iter().any(|it| reading.concerns(it)))
+        self.unmatched_for(Purpose::Allow, tools, |interpretation| {
+            unlisted.iter().any(|it| interpretation.may_match_tool_of(it))
+        })
     }
 
-    /// As [`ToolPatterns::unmatched`], for a list of tools to hold back.
+    /// Like [`ToolPatterns::unmatched`], for a list of restricted tools.
     pub(crate) fn unmatched_restrictions(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
-        self.unmatched_for(Purpose::Restrict, tools, |reading| unlisted.iter().any(|it| reading.is_meant_for(it)))
+        self.unmatched_for(Purpose::Restrict, tools, |interpretation| {
+            unlisted.iter().any(|it| interpretation.is_meant_for(it))
+        })
     }
 
     fn unmatched_for(
         &self,
         purpose: Purpose,
         tools: &[(&str, &str)],
-        is_for_unlisted: impl Fn(&Reading) -> bool,
+        is_for_unlisted: impl Fn(&Interpretation) -> bool,
     ) -> Vec<String> {
-        let targets: Vec<_> = tools.iter().map(|(server, tool)| Target::new(server, tool)).collect();
-        self.list().unmatched(purpose, |reading| {
-            targets.iter().any(|target| reading.names(target)) || is_for_unlisted(reading)
+        let candidates: Vec<_> = tools.iter().map(|(server, tool)| Candidate::new(server, tool)).collect();
+        self.list().unmatched(purpose, |interpretation| {
+            candidates.iter().any(|candidate| interpretation.matches(candidate)) || is_for_unlisted(interpretation)
         })
     }
 }

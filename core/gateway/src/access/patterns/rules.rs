@@ -1,32 +1,42 @@
-//! Finds the patterns in one item of a list, which may have been pasted with blanks, commas, quotes or invisible
-//! characters.
+//! Splits one item of a list into patterns. An item may have been pasted with spaces, commas, quotes or invisible
+//! characters in it.
 
 use super::{
     Purpose,
-    spellings::{self, Reading, Scope},
+    spellings::{self, Interpretation, ListScope},
 };
 
+/// Whether a pattern adds to its list's matches, or is an exception.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     Include,
     Except,
-    /// Its author may have meant either, as with `b` in the item `"!a, b"`.
+    /// The author may have meant either, as with `b` in the item `"!a, b"`.
     Unclear,
 }
 
-/// One pattern.
+/// Which interpretations of a pattern count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leniency {
+    /// Only those that the pattern certainly has.
+    CertainOnly,
+    /// Also the guesses at what its author may have meant.
+    WithGuesses,
+}
+
+/// One parsed pattern.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Rule {
-    /// The index of the list's item that holds it.
+pub(super) struct Pattern {
+    /// The index of the list's item that this pattern comes from.
     pub(super) item: usize,
     /// The pattern, without its `!`.
     pub(super) text: String,
     effect: Effect,
-    readings: Vec<Reading>,
+    interpretations: Vec<Interpretation>,
 }
 
-impl Rule {
-    /// An unclear pattern has whichever effect lets less through.
+impl Pattern {
+    /// The pattern's effect in a list with this purpose. An unclear pattern gets the effect that permits less.
     pub(super) fn effect_for(&self, purpose: Purpose) -> Effect {
         match (self.effect, purpose) {
             (Effect::Unclear, Purpose::Allow) => Effect::Except,
@@ -35,22 +45,32 @@ impl Rule {
         }
     }
 
-    pub(super) fn readings(&self, with_doubtful: bool) -> impl Iterator<Item = &Reading> {
-        self.readings.iter().filter(move |reading| with_doubtful || reading.is_sure)
+    pub(super) fn interpretations(&self, leniency: Leniency) -> impl Iterator<Item = &Interpretation> {
+        self.interpretations
+            .iter()
+            .filter(move |interpretation| interpretation.is_certain || leniency == Leniency::WithGuesses)
     }
 
-    /// Whether it names every tool of `server`.
-    pub(super) fn spans(&self, server: &str, with_doubtful: bool) -> bool {
-        self.readings(with_doubtful).any(|reading| reading.spans(server))
+    pub(super) fn matches_all_tools_of(&self, server: &str, leniency: Leniency) -> bool {
+        self.interpretations(leniency).any(|interpretation| interpretation.matches_all_tools_of(server))
     }
 }
 
-/// The item's literal text comes first, because a tool's name can hold any character. If the item has anything to trim
-/// or to split at, the patterns that this gives follow.
-pub(super) fn parse(item: usize, written: &str, scope: Scope) -> Vec<Rule> {
-    let rule = |effect, text: &str| Rule { item, text: text.into(), effect, readings: spellings::read(text, scope) };
-    let literal = written.strip_prefix('!').map_or((Effect::Include, written), |text| (Effect::Except, text));
-    let mut rules = vec![rule(literal.0, literal.1)];
+/// The patterns of one item. The first is the item's literal text, because a tool's name can hold any character. If the
+/// item has anything to trim or to split at, the resulting patterns follow.
+pub(super) fn parse(item: usize, written: &str, scope: ListScope) -> Vec<Pattern> {
+    let pattern = |effect, text: &str| Pattern {
+        item,
+        text: text.into(),
+        effect,
+        interpretations: spellings::interpret(text, scope),
+    };
+    let (literal_effect, literal_text) = match written.strip_prefix('!') {
+        Some(text) => (Effect::Except, text),
+        None => (Effect::Include, written),
+    };
+    let mut patterns = vec![pattern(literal_effect, literal_text)];
+
     let mut follows_exception = false;
     for part in split(written) {
         let text = part.trim_start_matches(|it: char| it == '!' || is_padding(it));
@@ -60,20 +80,23 @@ pub(super) fn parse(item: usize, written: &str, scope: Scope) -> Vec<Rule> {
             _ => Effect::Unclear,
         };
         follows_exception |= effect != Effect::Include;
-        let text = without_blanks_at_separators(text.trim_end_matches(is_padding));
-        if !text.is_empty() && (effect, text.as_str()) != literal {
-            rules.push(rule(effect, &text));
+
+        let text = trim_around_separator(text.trim_end_matches(is_padding));
+        let repeats_literal = effect == literal_effect && text == literal_text;
+        if !text.is_empty() && !repeats_literal {
+            patterns.push(pattern(effect, &text));
         }
     }
-    rules
+    patterns
 }
 
-/// What surrounds a pattern that was copied from a list in code or from a page.
+/// Whether the character is white space, a quote or a bracket, which surround a pattern that was copied from code or
+/// from a web page.
 fn is_padding(character: char) -> bool {
     character.is_whitespace() || "\"'`“”‘’[]".contains(character)
 }
 
-/// Splits at commas, semicolons, line breaks and tabs, and at a blank before `!`. Drops invisible characters.
+/// Splits at commas, semicolons, line breaks and tabs, and at a space before `!`. Drops invisible characters.
 fn split(written: &str) -> Vec<String> {
     let visible = written.replace([';', '\n', '\r', '\t'], ",").replace(is_invisible, "");
     let mut parts = Vec::new();
@@ -90,15 +113,15 @@ fn split(written: &str) -> Vec<String> {
     parts
 }
 
-/// Trims the text, and both sides of the dot after a server or the slash after a provider.
-fn without_blanks_at_separators(text: &str) -> String {
+/// Trims the text, and the white space on both sides of the dot after a server or the slash after a provider.
+fn trim_around_separator(text: &str) -> String {
     match text.find(['.', '/']) {
         Some(at) => [text[..at].trim(), &text[at..=at], text[at + 1..].trim()].concat(),
         None => text.trim().to_owned(),
     }
 }
 
-/// Control characters, and those that Unicode says to draw as nothing (`Default_Ignorable_Code_Point`).
+/// Whether this is a control character, or one that Unicode says to draw as nothing (`Default_Ignorable_Code_Point`).
 pub(super) fn is_invisible(character: char) -> bool {
     character.is_control()
         || matches!(

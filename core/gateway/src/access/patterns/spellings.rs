@@ -1,86 +1,111 @@
-//! The ways in which one pattern can name a tool: by its own name, as `server.tool`, or by its alias.
+//! Interprets one pattern, which can name a tool by its own name, as `server.tool`, or by its alias.
 //!
-//! A pattern is taken apart into what it says about the server and what it says about the tool. It is never matched
-//! against a whole plain alias, where a wildcard could reach from one name into the other.
+//! An alias is either plain, as `server__tool`, or ends in a hash. A pattern is split into globs for the server and a
+//! glob for the tool. It is never matched against a whole plain alias, where a wildcard could reach from the server's
+//! name into the tool's.
 
 use std::cell::OnceCell;
 
 use crate::catalog::alias;
 
-/// A server's name may itself hold `__`. A pattern is split at this many of them.
+/// A server's name may itself contain `__`, so a pattern is split at each `__` in turn, up to this many.
 const MAX_ALIAS_SPLITS: usize = 3;
 /// A pattern with more words than this is not taken for a list of patterns.
 const MAX_WORDS: usize = 32;
 
-/// Whose tools a list is about.
+/// Whether a list is about the tools of one server or of all servers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(super) enum ListScope {
     /// The list is in one server's settings, so a tool's own name is enough.
     OneServer,
     AllServers,
 }
 
-/// One way to read a pattern.
+/// One possible meaning of a pattern.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Reading {
+pub(super) struct Interpretation {
     /// Globs, all of which must match the server's name.
     servers: Vec<String>,
     tool: ToolGlob,
-    /// False where the pattern's author may well have meant something else.
-    pub(super) is_sure: bool,
+    /// False for a guess, where the pattern's author may well have meant something else.
+    pub(super) is_certain: bool,
 }
 
+/// A glob for a tool, and which form of the tool's name it is matched against.
 #[derive(Debug, PartialEq, Eq)]
 enum ToolGlob {
+    /// Matched against the name that the tool has at its server.
     OwnName(String),
-    /// In lower case, for the tool's name in lower case.
+    /// A lower-case glob, matched against the tool's name in lower case.
     AnyCase(String),
+    /// Matched against the tool's alias, if that ends in a hash.
     HashedAlias(String),
 }
 
 /// A tool that patterns are matched against.
-pub(super) struct Target<'a> {
+pub(super) struct Candidate<'a> {
     server: &'a str,
     tool: &'a str,
-    /// Computed for the first pattern that needs it. `None` if the tool's alias has the plain form.
-    hashed_alias: OnceCell<Option<String>>,
+    /// Computed for the first pattern that needs it.
+    alias: OnceCell<Alias>,
     lowercase: OnceCell<String>,
 }
 
-impl<'a> Target<'a> {
+enum Alias {
+    Plain,
+    Hashed(String),
+}
+
+impl<'a> Candidate<'a> {
     pub(super) fn new(server: &'a str, tool: &'a str) -> Self {
-        Self { server, tool, hashed_alias: OnceCell::new(), lowercase: OnceCell::new() }
+        Self { server, tool, alias: OnceCell::new(), lowercase: OnceCell::new() }
     }
 
     fn hashed_alias(&self) -> Option<&str> {
-        let compute = || (!alias::is_plain(self.server, self.tool)).then(|| alias::alias(self.server, self.tool));
-        self.hashed_alias.get_or_init(compute).as_deref()
+        let alias = self.alias.get_or_init(|| {
+            if alias::is_plain(self.server, self.tool) {
+                Alias::Plain
+            } else {
+                Alias::Hashed(alias::alias(self.server, self.tool))
+            }
+        });
+        match alias {
+            Alias::Plain => None,
+            Alias::Hashed(alias) => Some(alias),
+        }
     }
 }
 
-pub(super) fn read(pattern: &str, scope: Scope) -> Vec<Reading> {
+/// All interpretations of a pattern: those of its exact text, and then guesses, which ignore case.
+pub(super) fn interpret(pattern: &str, scope: ListScope) -> Vec<Interpretation> {
     let lowercase = pattern.to_lowercase();
-    let guesses = guesses(&lowercase, scope).into_iter().flat_map(|guess| read_as_written(&guess, scope));
-    let doubtful = guesses.map(|reading| match reading.tool {
-        ToolGlob::OwnName(name) => Reading { tool: ToolGlob::AnyCase(name), is_sure: false, ..reading },
-        _ => Reading { is_sure: false, ..reading },
+    let guesses = guesses(&lowercase, scope).into_iter().flat_map(|guess| interpret_as_written(&guess, scope));
+    let guessed = guesses.map(|interpretation| match interpretation.tool {
+        ToolGlob::OwnName(name) => {
+            Interpretation { tool: ToolGlob::AnyCase(name), is_certain: false, ..interpretation }
+        }
+        _ => Interpretation { is_certain: false, ..interpretation },
     });
-    read_as_written(pattern, scope).into_iter().chain(doubtful).collect()
+    interpret_as_written(pattern, scope).into_iter().chain(guessed).collect()
 }
 
-/// The pattern, and what its author may have meant by it: `mcp__git__write` and `git/write` are how other programs name
-/// a tool, and `git.read git.write` and `git.{read,write}` are two patterns each.
-fn guesses(pattern: &str, scope: Scope) -> Vec<String> {
-    let is_pattern = |word: &&str| *word != "*" && (scope == Scope::OneServer || word.contains(['.', '_']));
+/// The pattern, and the patterns that its author may have meant by it. `mcp__git__write` and `git/write` are how other
+/// programs name a tool, and `git.read git.write` and `git.{read,write}` are two patterns each.
+fn guesses(pattern: &str, scope: ListScope) -> Vec<String> {
+    let is_pattern = |word: &&str| *word != "*" && (scope == ListScope::OneServer || word.contains(['.', '_']));
     let words: Vec<_> = pattern.split_whitespace().collect();
     let is_list = (2..=MAX_WORDS).contains(&words.len()) && words.iter().all(is_pattern);
+
     let mut guesses = Vec::new();
     if let Some((before, rest)) = pattern.split_once('{')
         && let Some((choices, after)) = rest.split_once('}')
     {
         guesses.extend(choices.split(',').take(MAX_WORDS).map(|choice| [before, choice.trim(), after].concat()));
     }
-    for text in words.into_iter().filter(|_| is_list).chain([pattern]) {
+
+    let mut texts = if is_list { words } else { Vec::new() };
+    texts.push(pattern);
+    for text in texts {
         guesses.push(text.to_owned());
         guesses.extend(text.strip_prefix("mcp__").filter(|alias| alias.contains("__")).map(str::to_owned));
         guesses.extend(text.split_once(['/', ':']).map(|(server, tool)| format!("{server}.{tool}")));
@@ -88,67 +113,91 @@ fn guesses(pattern: &str, scope: Scope) -> Vec<String> {
     guesses
 }
 
-fn read_as_written(pattern: &str, scope: Scope) -> Vec<Reading> {
-    let mut readings = Vec::new();
-    let mut add = |servers: &[&str], tool, is_sure| {
-        readings.push(Reading { servers: servers.iter().map(ToString::to_string).collect(), tool, is_sure });
-    };
+fn interpret_as_written(pattern: &str, scope: ListScope) -> Vec<Interpretation> {
     let own_name = |text: &str| ToolGlob::OwnName(text.to_owned());
     let qualified = pattern.split_once('.');
-    if scope == Scope::OneServer || qualified.is_none() {
-        add(&[], own_name(pattern), scope == Scope::OneServer || pattern == "*");
+    let mut interpretations = Vec::new();
+
+    // As a tool's own name. Outside a server's settings that is only a guess, unless the pattern is `*`.
+    if scope == ListScope::OneServer || qualified.is_none() {
+        let is_certain = scope == ListScope::OneServer || pattern == "*";
+        interpretations.push(Interpretation { servers: Vec::new(), tool: own_name(pattern), is_certain });
     }
-    for (is_first, server, tool) in alias_splits(pattern) {
-        // No alias has a dot. `a__b.c` surely names a tool of the server `a__b`, and not one of `a`.
-        add(&[server], own_name(tool), is_first && qualified.is_none());
+
+    // As a plain alias, which splits at its first `__` and never has a dot. So `a__b.c` certainly names a tool of the
+    // server `a__b`, and only perhaps one of `a`.
+    for (index, (server, tool)) in alias_splits(pattern).enumerate() {
+        let is_certain = index == 0 && qualified.is_none();
+        interpretations.push(Interpretation { servers: vec![server.into()], tool: own_name(tool), is_certain });
     }
+
     let Some((server, tool)) = qualified else {
-        hashed_alias(pattern).into_iter().for_each(|(glob, is_sure)| add(&[], glob, is_sure));
-        return readings;
+        interpretations.extend(as_hashed_alias(pattern, Vec::new()));
+        return interpretations;
     };
-    add(&[server], own_name(tool), true);
-    // The part after the dot may name the server once more, as in `*.crm__delete`.
-    for (is_first, named, tool) in alias_splits(tool) {
+
+    // As `server.tool`.
+    interpretations.push(Interpretation { servers: vec![server.into()], tool: own_name(tool), is_certain: true });
+
+    // The part after the dot may name the server once more, as in `*.crm__delete` or `*.crm.delete`.
+    for (index, (named, tool)) in alias_splits(tool).enumerate() {
         let is_literal = !named.contains('*');
         if is_literal || tool != "*" {
-            add(&[server, named], own_name(tool), is_first && is_literal);
+            let is_certain = index == 0 && is_literal;
+            interpretations.push(Interpretation {
+                servers: vec![server.into(), named.into()],
+                tool: own_name(tool),
+                is_certain,
+            });
         }
     }
-    if let Some((named, tool)) = tool.split_once('.').filter(|(named, _)| !named.contains('*')) {
-        add(&[server, named], own_name(tool), false);
+    if let Some((named, tool)) = tool.split_once('.')
+        && !named.contains('*')
+    {
+        interpretations.push(Interpretation {
+            servers: vec![server.into(), named.into()],
+            tool: own_name(tool),
+            is_certain: false,
+        });
     }
-    hashed_alias(tool).into_iter().for_each(|(glob, is_sure)| add(&[server], glob, is_sure));
-    readings
+    interpretations.extend(as_hashed_alias(tool, vec![server.into()]));
+    interpretations
 }
 
-/// The server and the tool on either side of each `__`, and whether it is the first, at which a plain alias splits.
-fn alias_splits(pattern: &str) -> impl Iterator<Item = (bool, &str, &str)> {
-    let places = (1..pattern.len()).filter(|at| pattern.as_bytes()[*at..].starts_with(b"__"));
-    places.take(MAX_ALIAS_SPLITS).enumerate().map(|(index, at)| (index == 0, &pattern[..at], &pattern[at + 2..]))
+/// The server and the tool on either side of each `__`, from left to right.
+fn alias_splits(pattern: &str) -> impl Iterator<Item = (&str, &str)> {
+    let offsets = (1..pattern.len()).filter(|at| pattern.as_bytes()[*at..].starts_with(b"__"));
+    offsets.take(MAX_ALIAS_SPLITS).map(|at| (&pattern[..at], &pattern[at + 2..]))
 }
 
-/// The pattern as a glob for hashed aliases, if it could be one, and whether that is sure. Only a whole alias is sure:
-/// without its hash, the alias of one server's tool can begin like that of another's.
-fn hashed_alias(pattern: &str) -> Option<(ToolGlob, bool)> {
-    let (has_hash, start) = (alias::ends_in_hash(pattern), pattern.split_once('*').map(|(start, _)| start));
-    let could_be = has_hash || start.is_some_and(|start| start.trim_end_matches('_').contains('_'));
-    (could_be && !pattern.contains("__")).then(|| (ToolGlob::HashedAlias(pattern.to_owned()), start.is_none()))
+/// Interprets the pattern as a glob for hashed aliases, if it could be one. Only a whole alias is certain: without its
+/// hash, the alias of one server's tool can start like that of another server's.
+fn as_hashed_alias(pattern: &str, servers: Vec<String>) -> Option<Interpretation> {
+    let before_wildcard = pattern.split_once('*').map(|(start, _)| start);
+    let starts_like_one = before_wildcard.is_some_and(|start| start.trim_end_matches('_').contains('_'));
+    if pattern.contains("__") || !(alias::ends_in_hash(pattern) || starts_like_one) {
+        return None;
+    }
+    Some(Interpretation {
+        servers,
+        tool: ToolGlob::HashedAlias(pattern.to_owned()),
+        is_certain: before_wildcard.is_none(),
+    })
 }
 
-impl Reading {
-    pub(super) fn names(&self, target: &Target) -> bool {
-        self.concerns(target.server)
+impl Interpretation {
+    pub(super) fn matches(&self, candidate: &Candidate) -> bool {
+        self.may_match_tool_of(candidate.server)
             && match &self.tool {
-                ToolGlob::OwnName(pattern) => glob(pattern, target.tool),
+                ToolGlob::OwnName(pattern) => glob(pattern, candidate.tool),
                 ToolGlob::AnyCase(pattern) => {
-                    glob(pattern, target.lowercase.get_or_init(|| target.tool.to_lowercase()))
+                    glob(pattern, candidate.lowercase.get_or_init(|| candidate.tool.to_lowercase()))
                 }
-                ToolGlob::HashedAlias(pattern) => target.hashed_alias().is_some_and(|alias| glob(pattern, alias)),
+                ToolGlob::HashedAlias(pattern) => candidate.hashed_alias().is_some_and(|alias| glob(pattern, alias)),
             }
     }
 
-    /// Whether it may name some tool of `server`.
-    pub(super) fn concerns(&self, server: &str) -> bool {
+    pub(super) fn may_match_tool_of(&self, server: &str) -> bool {
         self.servers.iter().all(|pattern| glob(pattern, server))
             && match &self.tool {
                 ToolGlob::OwnName(_) | ToolGlob::AnyCase(_) => true,
@@ -156,19 +205,20 @@ impl Reading {
             }
     }
 
-    /// Whether it names every tool of `server`.
-    pub(super) fn spans(&self, server: &str) -> bool {
+    pub(super) fn matches_all_tools_of(&self, server: &str) -> bool {
         matches!(&self.tool, ToolGlob::OwnName(pattern) | ToolGlob::AnyCase(pattern) if pattern == "*")
-            && self.concerns(server)
+            && self.may_match_tool_of(server)
     }
 
-    /// Whether it names `server` without a wildcard, or all of its tools.
+    /// Whether this is clearly meant for `server`: it names that server without a wildcard, or matches all of its
+    /// tools.
     pub(super) fn is_meant_for(&self, server: &str) -> bool {
         let is_named = self.servers.iter().any(|it| it == server) || matches!(self.tool, ToolGlob::HashedAlias(_));
-        self.spans(server) || (is_named && self.concerns(server))
+        self.matches_all_tools_of(server) || (is_named && self.may_match_tool_of(server))
     }
 }
 
+/// Whether `name` matches `pattern`, in which `*` stands for any run of characters.
 pub(super) fn glob(pattern: &str, name: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));

@@ -41,7 +41,8 @@ fn each_spelling_names_its_tool_in_each_kind_of_list() {
     let hashed = ["git.log.short", HASHED, "*.git_log_short_b9db61292cf8", "git__log*"];
     for (tool, spellings) in [("write", &plain[..]), ("log.short", &hashed[..])] {
         for spelling in spellings {
-            let (alone, excepted) = ([*spelling], ["*", &format!("!{spelling}")]);
+            let alone = [*spelling];
+            let excepted = ["*", &format!("!{spelling}")];
             for purpose in [Purpose::Allow, Purpose::Restrict] {
                 for patterns in [tools(&alone).0, names(&alone)] {
                     assert!(patterns.0.matches_tool(purpose, "git", tool), "{spelling}");
