@@ -1,4 +1,5 @@
-//! What a model is shown of base64 data. Its type comes from the bytes: providers refuse an image with a wrong label.
+//! Converts base64 data to an image, a text or a note for a model. An image's type is detected from its bytes, because
+//! providers refuse an image whose declared type is wrong.
 
 use base64::{
     Engine, alphabet,
@@ -17,10 +18,11 @@ const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
-/// `label` is the media type that came with the data.
-pub(super) fn part_of(base64: &str, label: &str) -> Part {
+/// `label` is the media type that the server declared for the data.
+pub(super) fn to_part(base64: &str, label: &str) -> Part {
     let label = if label.is_empty() { "unknown type" } else { label };
     let note = |why: &str| Part::Text(format!("[data of {label:.100}, which cannot be shown here: {why}]"));
+
     let Some(bytes) = decode(base64) else { return note("it is not base64") };
     if bytes.is_empty() && !label.starts_with("text/") {
         return note("it is empty");
@@ -28,6 +30,7 @@ pub(super) fn part_of(base64: &str, label: &str) -> Part {
     let Some(media_type) = image_type(&bytes) else {
         return text_of(&bytes, label).map_or_else(|| note(&format!("{} bytes, not text", bytes.len())), Part::Text);
     };
+
     let data = STANDARD.encode(&bytes);
     match imagesize::blob_size(&bytes) {
         Ok(size) if size.width.max(size.height) > MAX_PIXELS => {
@@ -38,7 +41,8 @@ pub(super) fn part_of(base64: &str, label: &str) -> Part {
     }
 }
 
-/// Servers also send base64 in lines, in the alphabet for URLs, and as a whole `data:` URL.
+/// Decodes leniently. Servers also send base64 that is wrapped into lines, uses the URL-safe alphabet, or is a whole
+/// `data:` URL.
 fn decode(base64: &str) -> Option<Vec<u8>> {
     let data = base64.strip_prefix("data:").and_then(|url| url.split_once(',')).map_or(base64, |(_, data)| data);
     let standard = |byte| match byte {
@@ -49,7 +53,7 @@ fn decode(base64: &str) -> Option<Vec<u8>> {
     ANY_PADDING.decode(data.bytes().filter(|it| !it.is_ascii_whitespace()).map(standard).collect::<Vec<_>>()).ok()
 }
 
-/// The four formats that providers take.
+/// The media type, if the bytes are an image in one of the four formats that providers accept.
 fn image_type(bytes: &[u8]) -> Option<&'static str> {
     match imagesize::image_type(bytes).ok()? {
         ImageType::Png => Some("image/png"),
@@ -60,7 +64,8 @@ fn image_type(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Data is text if its label says so, or if it reads as text whatever its label: JSON, SVG and source files have many.
+/// The data as text, if its label starts with `text/` or if it decodes without errors. The label alone is not enough,
+/// because JSON, SVG and source files come under many media types.
 fn text_of(bytes: &[u8], label: &str) -> Option<String> {
     let label = label.to_ascii_lowercase();
     let charset = label.split(';').find_map(|parameter| parameter.trim().strip_prefix("charset="));

@@ -1,4 +1,5 @@
-//! What a model is shown of MCP's content: all that can be read, each thing once, and a note for what cannot.
+//! Converts MCP content to the parts that a model is shown. Everything readable is shown, nothing is shown twice, and
+//! what a model cannot read is replaced with a note.
 
 mod binary;
 mod copies;
@@ -12,51 +13,56 @@ use crate::{
     db,
 };
 
-/// What a model gets of one result.
+/// The limit on the text that a model gets from one result.
 const MAX_TEXT_BYTES: usize = 64 * 1024;
-/// In base64, for all images of one result.
+/// The limit on all images of one result together, measured as base64.
 const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
-/// The members of a result that are shown in their own way, or are meant for the client alone.
+/// The members of a result that have their own handling, or are meant only for the client. Any others are shown as
+/// JSON.
 const KNOWN_MEMBERS: [&str; 5] = ["content", "structuredContent", "isError", "_meta", "resultType"];
 
-/// What the model is told of a call that has ended.
-pub(super) fn result_for_model(models_id: String, call: &Call) -> ToolResult {
+/// The tool result that a model gets for a finished call. `tool_call_id` is the id that the model gave the call.
+pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> ToolResult {
     let mut parts = match &call.result {
-        Some(result) => parts_of(result),
+        Some(result) => parts_of_result(result),
         None => call.error.iter().map(describe_failure).map(Part::Text).collect(),
     };
     Part::shorten(&mut parts, MAX_TEXT_BYTES);
     limit_images(&mut parts);
-    ToolResult::new(models_id, parts, call.status != CallStatus::Succeeded)
+    ToolResult::new(tool_call_id, parts, call.status != CallStatus::Succeeded)
 }
 
 fn describe_failure(failure: &Failure) -> String {
     if !failure.errors.is_empty() {
         return format!("Error (invalid_arguments): {}", db::json(&failure.errors));
     }
-    // Servers put what is wrong with the arguments into a JSON-RPC error's `data`.
+    // Servers often explain what is wrong with the arguments in the JSON-RPC error's `data`.
     let data = failure.upstream.as_ref().and_then(|error| error.get("data"));
     let data = data.map(|data| format!("\n{data}")).unwrap_or_default();
     format!("Error ({}): {}{data}", db::word(failure.code), failure.detail)
 }
 
-fn parts_of(result: &RawJson) -> Vec<Part> {
+fn parts_of_result(result: &RawJson) -> Vec<Part> {
     let blocks = match result.get("content") {
         Some(list) if list.as_str().starts_with('[') => list.items(),
         other => other.into_iter().collect(),
     };
     let mut parts: Vec<_> = blocks.iter().map(part_of).collect();
-    let others = result.members().into_iter().filter(|(key, _)| !KNOWN_MEMBERS.contains(&key.as_str()));
-    let others = Some(others.collect::<RawJson>()).filter(|others| others.count() > 1);
+
+    let others: RawJson =
+        result.members().into_iter().filter(|(key, _)| !KNOWN_MEMBERS.contains(&key.as_str())).collect();
+    // `count` includes the object itself.
+    let others = (others.count() > 1).then_some(others);
     for data in result.get("structuredContent").into_iter().chain(others) {
         if !copies::is_shown_in(&data, &parts) {
-            parts.push(Part::Text(copies::without_binary_of(&blocks, &data)));
+            parts.push(Part::Text(copies::without_repeated_base64(&blocks, &data)));
         }
     }
     parts
 }
 
-/// An MCP content block. One of an unknown type, such as a link to a resource, is shown as its JSON.
+/// Converts an MCP content block. A block of any other type than text, image, audio or resource, such as a link to a
+/// resource, is shown as its JSON.
 pub(super) fn part_of(block: &RawJson) -> Part {
     let resource = block.get("resource");
     let source = resource.as_ref().unwrap_or(block);
@@ -64,17 +70,20 @@ pub(super) fn part_of(block: &RawJson) -> Part {
     let kind: String = block.field("type").unwrap_or_default();
     let is_text = resource.is_some() || kind == "text";
     let is_binary = resource.is_some() || ["image", "audio"].contains(&kind.as_str());
+
     let part = match (string("text"), string("data").or_else(|| string("blob"))) {
         (Some(text), base64) if is_text && (!text.is_empty() || base64.is_none()) => Part::Text(text),
-        (_, Some(base64)) if is_binary => binary::part_of(&base64, &string("mimeType").unwrap_or_default()),
+        (_, Some(base64)) if is_binary => binary::to_part(&base64, &string("mimeType").unwrap_or_default()),
         _ => return Part::Text(block.read_lossy().unwrap_or_else(|| block.with("_meta", None).to_string())),
     };
-    match (part, string("uri").filter(|_| resource.is_some())) {
-        (Part::Text(text), Some(uri)) => Part::Text(format!("[resource {uri}]\n{text}")),
+
+    match (part, string("uri")) {
+        (Part::Text(text), Some(uri)) if resource.is_some() => Part::Text(format!("[resource {uri}]\n{text}")),
         (part, _) => part,
     }
 }
 
+/// Replaces each image that no longer fits into [`MAX_IMAGE_BYTES`] with a note.
 fn limit_images(parts: &mut [Part]) {
     let mut room = MAX_IMAGE_BYTES;
     for part in parts {
@@ -94,7 +103,7 @@ mod tests {
 
     fn shown(texts: &[&str], data: Value) -> String {
         let content: Vec<_> = texts.iter().map(|text| json!({"type": "text", "text": text})).collect();
-        Part::join(&parts_of(&RawJson::of(&json!({"content": content, "structuredContent": data}))))
+        Part::join(&parts_of_result(&RawJson::of(&json!({"content": content, "structuredContent": data}))))
     }
 
     #[test]
@@ -123,14 +132,14 @@ mod tests {
     fn numbers_that_differ_only_in_a_late_digit_are_no_copies() {
         let result = r#"{"content": [{"type": "text", "text": "[12345678901234567890123]"}],
             "structuredContent": {"result": [12345678901234567890124]}}"#;
-        assert_eq!(parts_of(&RawJson::parse(result).unwrap()).len(), 2);
+        assert_eq!(parts_of_result(&RawJson::parse(result).unwrap()).len(), 2);
     }
 
     #[test]
     fn structured_content_does_not_repeat_a_blocks_base64() {
         let content = json!([{"type": "audio", "mimeType": "audio/wav", "data": "AAAA".repeat(100)}]);
         let result = RawJson::of(&json!({"content": content, "structuredContent": {"content": content, "seconds": 3}}));
-        let shown = Part::join(&parts_of(&result));
+        let shown = Part::join(&parts_of_result(&result));
         assert!(!shown.contains("AAAA") && shown.contains(r#""seconds":3"#), "{shown}");
     }
 
@@ -144,7 +153,7 @@ mod tests {
             (r#"{"content": [], "_meta": {"secret": 1}}"#, ""),
             (r#"{"content": [{"type": "text", "text": "cut \ud83d"}]}"#, "cut \u{fffd}"),
         ] {
-            assert_eq!(Part::join(&parts_of(&RawJson::parse(result).unwrap())), expected);
+            assert_eq!(Part::join(&parts_of_result(&RawJson::parse(result).unwrap())), expected);
         }
     }
 }
