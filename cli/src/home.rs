@@ -1,4 +1,4 @@
-//! Toolway's own folder on this machine.
+//! Toolway's home directory on this machine: `TOOLWAY_HOME`, or else `~/.toolway`.
 
 use std::{
     env,
@@ -8,26 +8,28 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The folder within it that `dev` uses by default.
+/// The subdirectory in which `toolway dev` keeps its data by default.
 pub(crate) const DEV: &str = "dev";
 
 pub(crate) fn path() -> Option<PathBuf> {
     from_variable("TOOLWAY_HOME").or_else(|| Some(env::home_dir()?.join(".toolway")))
 }
 
+/// Reads a path from an environment variable. An empty one counts as unset.
 pub(crate) fn from_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-/// Makes the folder that `file` belongs in, for its owner alone.
-pub(crate) fn make_folder_of(file: &Path) -> io::Result<&Path> {
+/// Creates the parent directory of `file`, accessible only to its owner, and returns it.
+pub(crate) fn create_parent_dir(file: &Path) -> io::Result<&Path> {
     let folder = file.parent().ok_or(io::ErrorKind::InvalidFilename)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    Ok(folder)
 }
 
-/// Replaces a file in one step, with one that only its owner can read.
+/// Atomically replaces a file with one that only its owner can read.
 pub(crate) fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = make_folder_of(path)?;
+    let folder = create_parent_dir(path)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(content)?;
     file.as_file().sync_all()?;

@@ -19,28 +19,28 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[command(name = "toolway", version, after_help = client::AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
-    role: Role,
+    command: Command,
 }
 
 #[derive(Subcommand)]
-enum Role {
+enum Command {
     #[command(flatten)]
-    Server(Box<Command>),
+    Server(Box<ServerCommand>),
     #[command(flatten)]
     Client(Box<client::Command>),
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum ServerCommand {
     /// Try Toolway on this machine, with its own Postgres, a tenant and a demo server
     Dev(dev::Dev),
-    /// Serve in production, on a migrated Postgres
+    /// Run a gateway node in production, on a Postgres database that has been migrated
     Serve(serve::Serve),
-    /// Put one stdio MCP server on HTTP, with no database
+    /// Serve one stdio MCP server over HTTP, with no database
     Bridge(bridge::Bridge),
-    /// Bring the database up to date
+    /// Apply pending migrations to the database
     Migrate(settings::Database),
-    /// Move all secrets from TOOLWAY_PREVIOUS_MASTER_KEY to TOOLWAY_MASTER_KEY, while the service runs
+    /// Re-encrypt stored secrets from TOOLWAY_PREVIOUS_MASTER_KEY to TOOLWAY_MASTER_KEY, with no downtime
     RotateKey {
         #[command(flatten)]
         database: settings::Database,
@@ -51,13 +51,16 @@ enum Command {
 
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
-    if let Some(invocation) = client::Invocation::of_process(Cli::command) {
+    if let Some(invocation) = client::Invocation::detect(Cli::command) {
         return client::execute(invocation.run());
     }
-    let command = match Cli::try_parse().unwrap_or_else(|error| settings::exit_naming_variable::<Cli>(&error)).role {
-        Role::Server(command) => *command,
-        Role::Client(command) => return client::execute(command.run(Cli::command)),
+
+    let cli = Cli::try_parse().unwrap_or_else(|error| settings::exit_with_usage_error::<Cli>(&error));
+    let command = match cli.command {
+        Command::Server(command) => *command,
+        Command::Client(command) => return client::execute(command.run(Cli::command)),
     };
+
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A blocking task, such as a DNS look-up, must not hold up the exit.
@@ -73,17 +76,17 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> anyhow::Result<()> {
+async fn run(command: ServerCommand) -> anyhow::Result<()> {
     match command {
-        Command::Dev(dev) => dev.run().await,
-        Command::Serve(serve) => serve.run().await,
-        Command::Bridge(bridge) => bridge.run().await,
-        Command::Migrate(database) => {
+        ServerCommand::Dev(dev) => dev.run().await,
+        ServerCommand::Serve(serve) => serve.run().await,
+        ServerCommand::Bridge(bridge) => bridge.run().await,
+        ServerCommand::Migrate(database) => {
             toolway_gateway::migrate(&database.url()?).await?;
             println!("The database is up to date.");
             Ok(())
         }
-        Command::RotateKey { database, keys } => {
+        ServerCommand::RotateKey { database, keys } => {
             let (new, old) = keys.read()?;
             let count = toolway_gateway::rotate_master_key(&database.url()?, new, old).await?;
             let advice = match count {

@@ -1,4 +1,4 @@
-//! The log: a JSON object on each line of stderr.
+//! Logging. Each event is written to stderr as one line of JSON.
 
 use std::{
     fmt::Debug,
@@ -21,70 +21,74 @@ use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*, reg
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A write for each line would be a good part of what a call costs.
+/// Log lines are buffered, because one system call per line would be a large part of the cost of a tool call.
 static BUFFER: LazyLock<Mutex<BufWriter<Stderr>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(64 * 1024, io::stderr())));
 
-/// Writes what is left of the log when it is dropped.
-pub(crate) struct Logging;
+/// A guard that flushes the log buffer when it is dropped.
+pub(crate) struct LogGuard;
 
-pub(crate) fn start(level: LevelFilter) -> Logging {
-    // Libraries log URLs and statements below `warn`, and those can hold secrets.
+pub(crate) fn start(level: LevelFilter) -> LogGuard {
+    // Dependencies are limited to `warn`. At lower levels they log URLs and SQL statements, which can contain secrets.
     let targets = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("toolway", level);
-    tracing_subscriber::registry().with(targets).with(Lines).init();
+    tracing_subscriber::registry().with(targets).with(JsonLines).init();
     thread::spawn(|| {
         loop {
             thread::sleep(FLUSH_INTERVAL);
             let _ = BUFFER.lock().flush();
         }
     });
-    Logging
+    LogGuard
 }
 
-impl Drop for Logging {
+impl Drop for LogGuard {
     fn drop(&mut self) {
         let _ = BUFFER.lock().flush();
     }
 }
 
-/// Writes each event with the fields of its spans beside its own. The stock JSON layer was an eighth of a call's work.
-struct Lines;
+/// A layer that writes each event as a JSON line, including the fields of its spans. It replaces the JSON layer of
+/// `tracing_subscriber`, which took an eighth of the CPU time of a tool call.
+struct JsonLines;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for JsonLines {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let mut members = Members(Vec::with_capacity(64));
-        attributes.record(&mut members);
+        let mut fields = JsonFields(Vec::with_capacity(64));
+        attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
-            span.extensions_mut().insert(members);
+            span.extensions_mut().insert(fields);
         }
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let mut line = Members(Vec::with_capacity(512));
+        let mut line = JsonFields(Vec::with_capacity(512));
         line.add("timestamp", &Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
         line.add("level", event.metadata().level().as_str());
         event.record(&mut line);
         for span in context.event_scope(event).into_iter().flatten() {
-            line.0.extend(span.extensions().get::<Members>().map_or(&[][..], |members| &members.0));
+            line.0.extend(span.extensions().get::<JsonFields>().map_or(&[][..], |fields| &fields.0));
         }
+
+        // The comma before the first field becomes the opening brace.
         line.0[0] = b'{';
         line.0.extend(b"}\n");
         let _ = BUFFER.lock().write_all(&line.0);
     }
 }
 
-/// Members of a JSON object, each with a comma before it.
-struct Members(Vec<u8>);
+/// Serialized fields of a JSON object, each preceded by a comma.
+struct JsonFields(Vec<u8>);
 
-impl Members {
+impl JsonFields {
     fn add(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
-        // Names are identifiers in the source. Neither a scalar nor a `Vec` can fail to be written.
+        // Field names are identifiers in the source code, so they need no escaping. Serializing a scalar into a `Vec`
+        // cannot fail.
         [",\"", name, "\":"].iter().for_each(|part| self.0.extend(part.as_bytes()));
         let _ = serde_json::to_writer(&mut self.0, value);
     }
 }
 
-impl Visit for Members {
+impl Visit for JsonFields {
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         self.add(field.name(), &format_args!("{value:?}"));
     }

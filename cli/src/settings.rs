@@ -1,4 +1,4 @@
-//! The settings that `serve` and `dev` share. Each is a flag and a variable.
+//! The settings that `serve` and `dev` share. Each can be given as a flag or as an environment variable.
 
 use std::{
     fs,
@@ -20,10 +20,10 @@ use toolway_gateway::{Config, MasterKey};
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-/// Secrets are taken as text and checked later, because clap's errors would quote them.
+// Secrets are parsed as plain strings and validated later, because clap's errors would print them.
 #[derive(Args)]
 pub(crate) struct Database {
-    /// Where Postgres is: postgres://user:password@host/database
+    /// The URL of Postgres: postgres://user:password@host/database
     #[arg(long, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     pub(crate) database_url: Option<String>,
 }
@@ -36,10 +36,10 @@ impl Database {
 
 #[derive(Args)]
 pub(crate) struct MasterKeys {
-    /// The key that seals stored secrets: 32 bytes in base64
+    /// The key that encrypts stored secrets: 32 bytes in base64
     #[arg(long, env = "TOOLWAY_MASTER_KEY", hide_env_values = true, value_name = "KEY")]
     pub(crate) master_key: Option<String>,
-    /// The key before it, until `rotate-key` has finished
+    /// The previous master key, which is needed until `rotate-key` has finished
     #[arg(long, env = "TOOLWAY_PREVIOUS_MASTER_KEY", hide_env_values = true, value_name = "KEY")]
     previous_master_key: Option<String>,
 }
@@ -63,21 +63,21 @@ pub(crate) struct Settings {
     #[command(flatten)]
     pub(crate) keys: MasterKeys,
     /// The address to serve on [default: 0.0.0.0:8080; for dev, 127.0.0.1:8080]
-    #[arg(long, env = "TOOLWAY_LISTEN", value_name = "ADDR", value_parser = address)]
+    #[arg(long, env = "TOOLWAY_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub(crate) listen: Option<SocketAddr>,
     /// The address for other nodes and for /metrics [default: 0.0.0.0:8081; for dev, none]
-    #[arg(long, env = "TOOLWAY_INTERNAL_LISTEN", value_name = "ADDR", value_parser = address)]
+    #[arg(long, env = "TOOLWAY_INTERNAL_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     pub(crate) internal_listen: Option<SocketAddr>,
-    /// Where other nodes reach that port [default: its address, if that is a specific one]
+    /// The URL at which other nodes reach the internal address [default: that address, unless it is a wildcard]
     #[arg(long, env = "TOOLWAY_ADVERTISE_URL", value_name = "URL")]
     advertise_url: Option<String>,
-    /// Where Redis is: redis://:password@host:6379, or rediss://. One node needs none
+    /// The URL of Redis: redis://:password@host:6379, or rediss://. A single node does not need Redis
     #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     redis_url: Option<String>,
-    /// Where browsers reach the gateway, for OAuth logins [default: the address, if that is loopback]
+    /// The URL at which browsers reach the gateway, for OAuth logins [default: the listen address, if it is loopback]
     #[arg(long, env = "TOOLWAY_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
-    /// Where you publish a copy of /oauth/client-metadata.json, if authorization servers cannot reach the gateway
+    /// The URL of your public copy of /oauth/client-metadata.json, if authorization servers cannot reach the gateway
     #[arg(long, env = "TOOLWAY_OAUTH_CLIENT_METADATA_URL", value_name = "URL")]
     oauth_client_metadata_url: Option<String>,
     /// The origins whose pages may call the API, such as https://app.example.com and https://*.example.com
@@ -89,7 +89,7 @@ pub(crate) struct Settings {
     /// A PEM file of CAs to trust beside the system's
     #[arg(long, env = "TOOLWAY_EGRESS_CA", value_name = "FILE")]
     egress_ca: Option<PathBuf>,
-    /// An HTTP proxy for servers and providers
+    /// An HTTP proxy for requests to MCP servers and model providers
     #[arg(long, env = "TOOLWAY_EGRESS_PROXY", hide_env_values = true, value_name = "URL")]
     egress_proxy: Option<String>,
     /// CIDR ranges and host names that are reached without the proxy
@@ -102,19 +102,19 @@ pub(crate) struct Settings {
     #[arg(long, env = "TOOLWAY_ALLOW_COMMANDS", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new())]
     pub(crate) allow_commands: Option<bool>,
-    /// The most connections to Postgres
+    /// The maximum number of connections to Postgres
     #[arg(long, env = "TOOLWAY_DATABASE_CONNECTIONS", value_name = "N", default_value_t = 16)]
     #[arg(value_parser = value_parser!(u32).range(2..=1000))]
     database_connections: u32,
-    /// The most live sessions on this node; one tenant may have half
+    /// The maximum number of live sessions on this node; one tenant may use half
     #[arg(long, env = "TOOLWAY_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     max_sessions: u32,
-    /// The most requests and streams under way on this node; one tenant may have half
+    /// The maximum number of concurrent requests and streams on this node; one tenant may use half
     #[arg(long, env = "TOOLWAY_MAX_REQUESTS", value_name = "N", default_value_t = 10_000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_requests: u32,
-    /// The most bytes of bodies on their way in or out of this node; one tenant may have half
+    /// The maximum bytes of request and response bodies that this node buffers; one tenant may use half
     #[arg(long, env = "TOOLWAY_MAX_BUFFERED_BYTES", value_name = "N", default_value_t = 512 << 20)]
     #[arg(value_parser = value_parser!(u64).range(32 << 20..=1 << 40))]
     max_buffered_bytes: u64,
@@ -122,31 +122,34 @@ pub(crate) struct Settings {
     #[arg(long, env = "TOOLWAY_MAX_RESULT_BYTES", value_name = "N", default_value_t = 32 << 20)]
     #[arg(value_parser = value_parser!(u32).range(1024..=256 << 20))]
     max_result_bytes: u32,
-    /// How long a silent node keeps its sessions, calls and runs before another takes them over
+    /// How long an unresponsive node keeps its sessions, calls and runs before another node takes them over
     #[arg(long, env = "TOOLWAY_LEASE_SECONDS", value_name = "N", default_value_t = 10)]
     #[arg(value_parser = value_parser!(u64).range(1..=600))]
     lease_seconds: u64,
-    /// How long a node that is told to stop goes on taking requests, with /readyz failing
+    /// How long the node keeps accepting requests after a stop signal, while /readyz already fails
     #[arg(long, env = "TOOLWAY_DRAIN_DELAY_SECONDS", value_name = "N", default_value_t = 0)]
     drain_delay_seconds: u32,
-    /// How long work under way gets to finish after that
+    /// How long work in progress gets to finish after the drain delay
     #[arg(long, env = "TOOLWAY_SHUTDOWN_SECONDS", value_name = "N", default_value_t = 20)]
     shutdown_seconds: u32,
-    /// The least level to log: off, error, warn, info or debug [default: info; for dev, warn]
+    /// The minimum level to log: off, error, warn, info or debug [default: info; for dev, warn]
     #[arg(long, env = "TOOLWAY_LOG", value_name = "LEVEL")]
     pub(crate) log: Option<LevelFilter>,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+/// Resolves a listen address, preferring IPv4.
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
     found.ok_or("expected an address with a port, such as 127.0.0.1:8080")
 }
 
-/// Deployment tools often set a variable to nothing where they mean to leave it out.
+/// Returns the value of a setting, unless it is blank. Deployment tools often set a variable to an empty string when
+/// they mean to leave it unset.
 pub(crate) fn given(value: Option<&String>) -> Option<String> {
     value.filter(|value| !value.trim().is_empty()).cloned()
 }
 
+/// Reads an environment variable. A blank one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     given(std::env::var(name).ok().as_ref())
 }
@@ -155,11 +158,11 @@ fn required(value: Option<&String>, variable: &str) -> Result<String> {
     given(value).ok_or_else(|| anyhow!("{variable} is not set"))
 }
 
-fn web_url(value: Option<&String>, variable: &str, example: &str) -> Result<Option<Url>> {
+fn optional_http_url(value: Option<&String>, variable: &str, example: &str) -> Result<Option<Url>> {
     let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none();
     let read = |text: String| Url::parse(&text).ok().filter(is_plain);
-    let wrong = || anyhow!("{variable} is not a URL such as {example}");
-    given(value).map(|text| read(text).ok_or_else(wrong)).transpose()
+    let invalid = || anyhow!("{variable} is not a URL such as {example}");
+    given(value).map(|text| read(text).ok_or_else(invalid)).transpose()
 }
 
 impl Settings {
@@ -187,22 +190,27 @@ impl Settings {
             let missing: Vec<_> = secrets.iter().filter_map(|it| it.as_ref().err()).map(ToString::to_string).collect();
             return Err(anyhow!("{}. There are no default secrets; `toolway dev` makes its own", missing.join("; ")));
         };
+
         let (master_key, previous_master_key) = self.keys.read()?;
         let mut config = Config::new(database_url.clone().into(), admin_token.clone().into(), master_key);
         config.previous_master_key = previous_master_key;
-        config.advertise_url = web_url(self.advertise_url.as_ref(), "TOOLWAY_ADVERTISE_URL", "http://10.0.0.7:8081")?;
+
+        config.advertise_url =
+            optional_http_url(self.advertise_url.as_ref(), "TOOLWAY_ADVERTISE_URL", "http://10.0.0.7:8081")?;
         if config.advertise_url.as_ref().is_some_and(|url| url.path() != "/") {
             return Err(anyhow!(
                 "TOOLWAY_ADVERTISE_URL cannot have a path, since no HTTP proxy can stand between nodes"
             ));
         }
         config.redis_url = given(self.redis_url.as_ref()).map(Into::into);
-        config.public_url = web_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL", "https://toolway.example.com")?;
-        config.client_metadata_url = web_url(
+        config.public_url =
+            optional_http_url(self.public_url.as_ref(), "TOOLWAY_PUBLIC_URL", "https://toolway.example.com")?;
+        config.client_metadata_url = optional_http_url(
             self.oauth_client_metadata_url.as_ref(),
             "TOOLWAY_OAUTH_CLIENT_METADATA_URL",
             "https://example.com/client.json",
         )?;
+
         config.egress.allow = self.egress_allow.clone().unwrap_or_default();
         config.egress.no_proxy = self.egress_no_proxy.clone().unwrap_or_default();
         if let Some(file) = &self.egress_ca {
@@ -213,11 +221,13 @@ impl Settings {
             let proxy = Url::parse(&proxy).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             config.egress.proxy = Some(proxy.context("TOOLWAY_EGRESS_PROXY is not a URL such as http://proxy:3128")?);
         }
+
         if let Some(file) = &self.templates {
             let read = || Ok::<_, anyhow::Error>(fs::read_to_string(file)?.parse()?);
             config.templates = read().with_context(|| format!("TOOLWAY_TEMPLATES: {}", file.display()))?;
         }
         config.allow_commands = self.allow_commands.unwrap_or(false);
+
         config.database_connections = self.database_connections;
         config.max_sessions = self.max_sessions as usize;
         config.max_requests = self.max_requests as usize;
@@ -228,10 +238,12 @@ impl Settings {
     }
 }
 
-/// clap names only the flag, also where the value came from the variable.
-pub(crate) fn exit_naming_variable<C: CommandFactory>(error: &clap::Error) -> ! {
+/// Prints a clap error and exits. clap names only the flag, even when the bad value came from an environment variable,
+/// so this names the variable too.
+pub(crate) fn exit_with_usage_error<C: CommandFactory>(error: &clap::Error) -> ! {
     if let Some(ContextValue::String(shown)) = error.get(ContextKind::InvalidArg) {
-        let (command, flag) = (C::command(), shown.split(' ').next().and_then(|flag| flag.strip_prefix("--")));
+        let command = C::command();
+        let flag = shown.split(' ').next().and_then(|flag| flag.strip_prefix("--"));
         let mut arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
         let variable = arguments.find(|it| it.get_long() == flag).and_then(clap::Arg::get_env);
         if let Some(variable) = variable.filter(|name| std::env::var_os(name).is_some()) {

@@ -1,4 +1,4 @@
-//! The server's process, which is started again whenever it ends.
+//! Supervises the MCP server's child process, and restarts it whenever it exits.
 
 use std::{
     sync::{
@@ -17,34 +17,41 @@ use toolway_mcp::{Client, Endpoint, Error, ErrorKind, Feature, List, Notice, Opt
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
-/// `npx` may have to download the server.
+/// The start timeout is long because `npx` may have to download the server first.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
-/// How long to wait is for each client to say, by cancelling.
+/// The request timeout is long because each client decides how long to wait, and cancels its own request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 enum State {
     Starting,
-    Running(Arc<Running>),
+    Running(Arc<Process>),
     /// The last start has failed, for this reason.
     Down(String),
 }
 
-/// One life of the process.
-pub(super) struct Running {
+/// One run of the child process, from its start to its exit.
+pub(super) struct Process {
     pub(super) client: Client,
-    /// Its tools, with the count of changes at the time that they were listed.
-    tools: Mutex<Option<(u64, Vec<Arc<Tool>>)>>,
+    /// The cached tool list, if it has been fetched.
+    tools: Mutex<Option<ToolCache>>,
+}
+
+struct ToolCache {
+    /// The value of `Child::tool_changes` just before the tools were listed.
+    version: u64,
+    tools: Vec<Arc<Tool>>,
 }
 
 pub(super) struct Child {
     state: watch::Sender<State>,
     pub(super) notices: broadcast::Sender<Notice>,
     restarts: AtomicU64,
+    /// How many times the server has announced a change to its tools.
     tool_changes: Arc<AtomicU64>,
 }
 
-/// Anyone may read it, so it says nothing about the server.
+/// The body of `/health`. That route needs no token, so this reveals nothing about the server.
 #[derive(Serialize)]
 pub(super) struct Health {
     pub(super) status: &'static str,
@@ -53,25 +60,33 @@ pub(super) struct Health {
 
 impl Default for Child {
     fn default() -> Self {
-        let (state, notices) = (watch::Sender::new(State::Starting), broadcast::Sender::new(256));
+        let state = watch::Sender::new(State::Starting);
+        let notices = broadcast::Sender::new(256);
         Self { state, notices, restarts: AtomicU64::new(0), tool_changes: Arc::default() }
     }
 }
 
 impl Child {
-    /// Ends only if the program cannot be run the first time, which waiting would not cure.
+    /// Starts the process, and restarts it whenever it exits. Returns only if the program cannot be spawned on the
+    /// first attempt, because retrying would not fix that.
     pub(super) async fn keep_running(&self, endpoint: &Endpoint) -> Error {
-        let (mut options, mut pause) = (self.options(), FIRST_PAUSE);
+        let mut options = self.options();
+        let mut pause = FIRST_PAUSE;
         loop {
-            let (started, is_first) = (Instant::now(), self.restarts.load(SeqCst) == 0);
+            let started = Instant::now();
+            let is_first = self.restarts.load(SeqCst) == 0;
             match Client::connect(endpoint, &options).await {
                 Ok(client) => {
                     options.last_dialect = Some(client.info().dialect);
-                    let running = Running { client: client.clone(), tools: Mutex::default() };
+                    let running = Process { client: client.clone(), tools: Mutex::default() };
                     self.state.send_replace(State::Running(Arc::new(running)));
-                    for list in [List::Tools, List::Resources, List::Prompts].into_iter().filter(|_| !is_first) {
-                        let _ = self.notices.send(list.change());
+                    if !is_first {
+                        // The new process may offer something different, so clients are told to list everything again.
+                        for list in [List::Tools, List::Resources, List::Prompts] {
+                            let _ = self.notices.send(list.change());
+                        }
                     }
+
                     client.closed().await;
                     self.state.send_replace(State::Starting);
                     client.close().await;
@@ -90,10 +105,14 @@ impl Child {
     }
 
     fn options(&self) -> Options {
-        let (mut options, notices, changes) = (Options::default(), self.notices.clone(), self.tool_changes.clone());
-        // Not roots: the clients share the process, so none of them may choose its folders.
+        let notices = self.notices.clone();
+        let changes = self.tool_changes.clone();
+
+        let mut options = Options::default();
+        // Roots are not offered: all clients share the process, so none of them may choose its directories.
         options.features = vec![Feature::Elicitation, Feature::Sampling];
-        (options.connect_timeout, options.timeout) = (START_TIMEOUT, REQUEST_TIMEOUT);
+        options.connect_timeout = START_TIMEOUT;
+        options.timeout = REQUEST_TIMEOUT;
         options.stderr = StderrTail::echoing();
         options.on_notice = Some(Arc::new(move |notice| {
             changes.fetch_add(List::Tools.is_changed_by(&notice.method).into(), SeqCst);
@@ -102,8 +121,8 @@ impl Child {
         options
     }
 
-    /// Waits while it starts. The error says why it did not.
-    pub(super) async fn running(&self) -> Result<Arc<Running>, String> {
+    /// Returns the running process, and waits for it if it is starting. The error says why it failed to start.
+    pub(super) async fn running(&self) -> Result<Arc<Process>, String> {
         let mut state = self.state.subscribe();
         loop {
             match state.borrow_and_update().clone() {
@@ -115,15 +134,22 @@ impl Child {
         }
     }
 
-    /// `None` leaves it to the server to say that it has no such tool.
-    pub(super) async fn tool(&self, running: &Running, name: &str) -> Option<Arc<Tool>> {
-        let (changes, mut known) = (self.tool_changes.load(SeqCst), running.tools.lock().await);
+    /// Looks up a tool, and lists the tools again if the cache is stale or lacks it. If this returns `None`, the
+    /// request is forwarded anyway, so that the server reports the unknown tool itself.
+    pub(super) async fn tool(&self, running: &Process, name: &str) -> Option<Arc<Tool>> {
+        let version = self.tool_changes.load(SeqCst);
+        let mut cache = running.tools.lock().await;
         let find = |tools: &[Arc<Tool>]| tools.iter().find(|tool| tool.name() == name).cloned();
-        if let Some(tool) = known.as_ref().filter(|(listed_at, _)| *listed_at >= changes).and_then(|it| find(&it.1)) {
+        if let Some(cached) = &*cache
+            && cached.version >= version
+            && let Some(tool) = find(&cached.tools)
+        {
             return Some(tool);
         }
+
         let listed = running.client.tools().await.map(|tools| tools.items).unwrap_or_default();
-        find(&known.insert((changes, listed.into_iter().map(Arc::new).collect())).1)
+        let tools = listed.into_iter().map(Arc::new).collect();
+        find(&cache.insert(ToolCache { version, tools }).tools)
     }
 
     pub(super) fn health(&self) -> Health {
@@ -135,7 +161,7 @@ impl Child {
         Health { status, restarts: self.restarts.load(SeqCst) }
     }
 
-    /// Returns once its processes are gone.
+    /// Stops the server, and returns once its processes have exited.
     pub(super) async fn stop(&self) {
         if let State::Running(running) = self.state.send_replace(State::Down("the bridge is stopping".into())) {
             running.client.close().await;

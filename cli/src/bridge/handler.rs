@@ -1,4 +1,4 @@
-//! Passes the clients' requests to the child. Arguments and results are not looked into.
+//! Forwards the clients' requests to the child process, with their arguments and results unchanged.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,7 +12,7 @@ use toolway_mcp::{
     Arguments, Description, Error, Handler, List, Notice, Notices, Peer, RawJson, RpcError, Subscription,
 };
 
-use super::child::{Child, Running};
+use super::child::{Child, Process};
 
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -21,57 +21,82 @@ pub(super) struct Relay(pub(super) Arc<Child>);
 
 fn rpc_error(error: Error) -> RpcError {
     error.rpc().cloned().unwrap_or_else(|| {
-        let doubt = if error.dispatched() { "; the request may have run" } else { "" };
-        RpcError::new(RpcError::INTERNAL, format!("{error}{doubt}"))
+        let warning = if error.dispatched() { "; the request may have run" } else { "" };
+        RpcError::new(RpcError::INTERNAL, format!("{error}{warning}"))
     })
 }
 
 impl Relay {
-    async fn running(&self) -> Result<Arc<Running>, RpcError> {
+    async fn running(&self) -> Result<Arc<Process>, RpcError> {
         let down = |reason| RpcError::new(RpcError::INTERNAL, format!("the server is not running: {reason}"));
         self.0.running().await.map_err(down)
     }
 
-    async fn subscribe(&self, uri: &str) -> Result<(Arc<Running>, Subscription), RpcError> {
+    async fn subscribe(&self, uri: &str) -> Result<(Arc<Process>, Subscription), RpcError> {
         let running = self.running().await?;
         running.client.subscribe(uri).await.map(|subscription| (running, subscription)).map_err(rpc_error)
     }
 
-    /// A subscription outlasts the child. Each new one is subscribed to, and counts as an update.
+    /// Streams the updates of one resource. When the child restarts, this subscribes again and reports an update,
+    /// because the resource may have changed in between. Missed notifications are reported as an update too.
     async fn updates(&self, uri: &str) -> Result<Notices, RpcError> {
-        let state = (self.clone(), uri.to_owned(), self.0.notices.subscribe(), self.subscribe(uri).await?);
-        let next = async |(relay, uri, mut notices, mut held): (Self, String, Receiver<Notice>, (Arc<Running>, _))| {
-            let update = loop {
-                match tokio::select! { heard = notices.recv() => Some(heard), () = held.0.client.closed() => None } {
-                    Some(Ok(notice)) if notice.updates(&uri) => break Some(notice),
-                    Some(Ok(_)) => {}
-                    Some(Err(_)) => break None,
-                    None => match relay.subscribe(&uri).await {
-                        Ok(renewed) => {
-                            held = renewed;
-                            break None;
-                        }
-                        Err(_) => sleep(RESUBSCRIBE_PAUSE).await,
-                    },
-                }
-            };
-            let update = update.unwrap_or_else(|| Notice::new(Notice::UPDATED, RawJson::of(&json!({"uri": uri}))));
-            Some((update, (relay, uri, notices, held)))
-        };
-        Ok(stream::unfold(state, next).boxed())
+        let notices = self.0.notices.subscribe();
+        let (process, subscription) = self.subscribe(uri).await?;
+        let watch = ResourceWatch { relay: self.clone(), uri: uri.to_owned(), notices, process, subscription };
+        let next = async |mut watch: ResourceWatch| Some((watch.next_update().await, watch));
+        Ok(stream::unfold(watch, next).boxed())
     }
 
+    /// Streams the notifications that belong to no single request or subscription. A client that falls behind is told
+    /// that all lists have changed.
     fn notices(&self) -> Notices {
         let next = async |mut notices: Receiver<Notice>| {
-            let heard = match notices.recv().await {
+            let received = match notices.recv().await {
                 Ok(notice) if notice.is_claimed || notice.method == Notice::UPDATED => Vec::new(),
                 Ok(notice) => vec![notice],
                 Err(RecvError::Lagged(_)) => [List::Tools, List::Resources, List::Prompts].map(List::change).into(),
                 Err(RecvError::Closed) => return None,
             };
-            Some((stream::iter(heard), notices))
+            Some((stream::iter(received), notices))
         };
         stream::unfold(self.0.notices.subscribe(), next).flatten().boxed()
+    }
+}
+
+/// One client's subscription to a resource.
+struct ResourceWatch {
+    relay: Relay,
+    uri: String,
+    notices: Receiver<Notice>,
+    process: Arc<Process>,
+    /// The guard that keeps `process` subscribed.
+    subscription: Subscription,
+}
+
+impl ResourceWatch {
+    async fn next_update(&mut self) -> Notice {
+        loop {
+            let received = tokio::select! {
+                received = self.notices.recv() => Some(received),
+                () = self.process.client.closed() => None,
+            };
+            match received {
+                Some(Ok(notice)) if notice.updates(&self.uri) => return notice,
+                Some(Ok(_)) => {}
+                Some(Err(_)) => break,
+                None => match self.relay.subscribe(&self.uri).await {
+                    Ok((process, subscription)) => {
+                        self.process = process;
+                        self.subscription = subscription;
+                        break;
+                    }
+                    Err(_) => sleep(RESUBSCRIBE_PAUSE).await,
+                },
+            }
+        }
+
+        // Notifications were missed or the child has restarted, so the resource may have changed.
+        Notice::new(Notice::UPDATED, RawJson::of(&json!({"uri": self.uri})))
     }
 }
 
@@ -81,17 +106,20 @@ impl Handler for Relay {
     }
 
     async fn handle(&self, method: &str, params: RawJson, peer: Peer) -> Result<RawJson, RpcError> {
-        let (running, name) = (self.running().await?, params.field::<String>("name"));
-        let tool = match name.filter(|_| method == "tools/call") {
-            Some(name) => self.0.tool(&running, &name).await,
-            None => None,
+        let running = self.running().await?;
+        let tool = match params.field::<String>("name") {
+            Some(name) if method == "tools/call" => self.0.tool(&running, &name).await,
+            _ => None,
         };
         let Some(tool) = tool else {
             return running.client.request(method, &params, peer.call_options()).await.map_err(rpc_error);
         };
+
         let arguments = Arguments::of(params.get("arguments"));
         let arguments = arguments.map_err(|error| RpcError::invalid_params(error.to_string()))?;
-        peer.mirrored().map(|mirrored| mirrored.verify(tool.definition(), &arguments)).transpose()?;
+        if let Some(mirrored) = peer.mirrored() {
+            mirrored.verify(tool.definition(), &arguments)?;
+        }
         running.client.call_tool(&tool, &arguments, peer.call_options()).await.map_err(rpc_error)
     }
 

@@ -1,4 +1,4 @@
-//! Sends the user's browser to a login, and takes it back on loopback.
+//! Opens a login page in the user's browser, and receives the redirect back on a loopback port.
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -15,18 +15,19 @@ use super::{
     terminal::{self, Spinner},
 };
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(300);
 const PATH: &str = "/callback";
 
-pub(super) struct Return {
+pub(super) struct CallbackListener {
     listener: TcpListener,
     pub(super) url: Url,
-    /// What the browser has to bring back. Any page can send it to a loopback port, but none can guess this.
+    /// The OAuth `state` that the redirect must carry. Any web page can send the browser to a loopback port, but none
+    /// can guess this value.
     pub(super) state: String,
 }
 
-impl Return {
-    /// Port 0 is any that is free.
+impl CallbackListener {
+    /// Listens on a loopback port. Port 0 picks any free port.
     pub(super) async fn listen(port: u16) -> Result<Self> {
         let failed =
             |error| Exit::Other.because(format!("cannot listen on port {port} for the login's return: {error}"));
@@ -36,30 +37,32 @@ impl Return {
         Ok(Self { listener, url, state: Alphanumeric.sample_string(&mut rand::rng(), 32) })
     }
 
-    /// Opens `page`, and gives the query with which the browser comes back.
-    pub(super) async fn visit(self, page: &Url) -> Result<Callback> {
-        let (returned, mut returns) = mpsc::channel(1);
+    /// Opens `page` in the browser, waits for the redirect back, and returns its query.
+    pub(super) async fn open_and_wait(self, page: &Url) -> Result<Callback> {
+        let (sender, mut callbacks) = mpsc::channel(1);
         let receive = move |uri: Uri| {
             let callback = serde_urlencoded::from_str::<Callback>(uri.query().unwrap_or_default()).ok();
             std::future::ready(match callback.filter(|it| it.state.as_ref() == Some(&self.state)) {
                 Some(callback) => {
-                    let _ = returned.try_send(callback);
+                    let _ = sender.try_send(callback);
                     (StatusCode::OK, "You can close this page. The terminal shows how the login has ended.\n")
                 }
                 None => (StatusCode::BAD_REQUEST, "This is not the login that Toolway is waiting for.\n"),
             })
         };
-        let over = CancellationToken::new();
+        let shutdown = CancellationToken::new();
         let serving = axum::serve(self.listener, Router::new().route(PATH, get(receive)));
-        let serving = tokio::spawn(serving.with_graceful_shutdown(over.clone().cancelled_owned()).into_future());
+        let serving = tokio::spawn(serving.with_graceful_shutdown(shutdown.clone().cancelled_owned()).into_future());
 
         terminal::note(format_args!("Sign in with your browser. If it does not open, go to:\n\n  {page}\n"));
         let page = page.to_string();
-        // A text browser holds its caller until it ends. Where there is no browser, the link above does.
+        // Opening a text-mode browser blocks until it exits. If there is no browser at all, the user follows the link
+        // printed above.
         tokio::task::spawn_blocking(move || webbrowser::open(&page));
-        let callback = Spinner::new("Waiting for the login").during(timeout(PATIENCE, returns.recv())).await;
-        over.cancel();
-        // The page has to reach the browser before this process ends.
+        let callback = Spinner::new("Waiting for the login").during(timeout(LOGIN_TIMEOUT, callbacks.recv())).await;
+
+        shutdown.cancel();
+        // The confirmation page has to reach the browser before this process exits.
         let _ = timeout(Duration::from_secs(1), serving).await;
         callback.ok().flatten().ok_or_else(|| Exit::Connection.because("nobody has signed in within 5 minutes"))
     }

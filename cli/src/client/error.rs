@@ -1,4 +1,4 @@
-//! Why a command fails, and its exit code.
+//! The errors of client commands, and their exit codes.
 
 use std::{fmt::Display, io, path::Path};
 
@@ -6,6 +6,7 @@ use toolway_gateway::{Code, Failure};
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 
+/// The exit code of a failed command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Other = 1,
@@ -14,7 +15,7 @@ pub(crate) enum Exit {
     Tool = 4,
     Configuration = 5,
     Internal = 6,
-    /// As a shell reports Ctrl-C.
+    /// The code that shells report for a command that Ctrl-C has ended.
     Interrupted = 130,
 }
 
@@ -23,25 +24,29 @@ pub(crate) enum Exit {
 pub(crate) struct Error {
     pub(super) exit: Exit,
     pub(super) message: String,
-    /// The gateway's own account, if the failure is one that it has reported.
+    /// The problem that the gateway returned, if this error came from the gateway.
     pub(super) problem: Option<Box<Failure>>,
 }
 
 impl Exit {
+    /// Builds an error with this exit code.
     pub(super) fn because(self, message: impl Display) -> Error {
         Error { exit: self, message: message.to_string(), problem: None }
     }
 
+    /// Returns a function that converts an I/O error on `path` into an error with this exit code.
     pub(super) fn at(self, path: &Path) -> impl Fn(io::Error) -> Error {
         move |error| self.because(format_args!("{}: {error}", path.display()))
     }
 }
 
 impl Error {
+    /// Whether this is a problem from the gateway with this code.
     pub(super) fn is(&self, code: Code) -> bool {
         self.problem.as_ref().is_some_and(|problem| problem.code == code)
     }
 
+    /// Appends a clause to the message, such as advice on what to do.
     pub(super) fn adding(self, more: impl Display) -> Self {
         Self { message: format!("{}; {more}", self.message), ..self }
     }
@@ -68,7 +73,8 @@ impl From<Failure> for Error {
     }
 }
 
-/// Gives up on `work` at Ctrl-C, so that its caller can cancel what it has begun.
+/// Runs `work`, but stops it with an error on Ctrl-C. The process stays alive, so the caller can cancel what it started
+/// on the gateway.
 pub(super) async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         biased;

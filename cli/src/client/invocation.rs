@@ -1,4 +1,5 @@
-//! Recognizes a command line that is meant for one server's tools: `NAME …`, or `toolway --config FILE …`.
+//! Recognizes a command line that addresses one server's tools and bypasses the normal parser: either an installed
+//! command, `NAME …`, or `toolway --config FILE …`.
 
 use std::{
     env,
@@ -9,76 +10,86 @@ use std::{
 
 use super::{
     config::{Config, Target},
-    direct::{Direct, Tokens},
+    direct::{DirectServer, TokenFile},
     error::{Exit, Result},
-    gateway::{Acting, Gateway, Server},
-    installed::Installed,
-    tools::Program,
+    gateway::{ActingFlags, Gateway, GatewayServer, Unattended},
+    installed::InstalledCommand,
+    tools::ToolCommand,
 };
 use crate::home;
 
 pub(crate) struct Invocation {
-    origin: Origin,
+    source: ConfigSource,
     words: Vec<OsString>,
 }
 
-enum Origin {
+enum ConfigSource {
+    /// An installed command: the program was started through a symlink with this name.
     Link(String),
-    /// `None` is a `--config` without its value.
-    File(Option<PathBuf>),
+    /// A config file, from `--config` or `TOOLWAY_CONFIG`.
+    File(PathBuf),
+    /// `--config` was given without a value.
+    MissingFile,
 }
 
-/// Whether the program is Toolway itself when it is started under this name.
+/// Whether `name` is the program's own name, rather than that of an installed command.
 pub(super) fn is_own_name(name: &str) -> bool {
     let real = || env::current_exe().and_then(std::fs::canonicalize);
     name.starts_with("toolway") || real().is_ok_and(|path| path.file_name() == Some(OsStr::new(name)))
 }
 
 impl Invocation {
-    /// `None` leaves the command line to `program`.
-    pub(crate) fn of_process(program: fn() -> clap::Command) -> Option<Self> {
+    /// Inspects the process's arguments. Returns `None` for an ordinary command line, which `program` should parse.
+    pub(crate) fn detect(program: fn() -> clap::Command) -> Option<Self> {
         let mut words = env::args_os();
         let name = Path::new(&words.next()?).file_name()?.to_string_lossy().into_owned();
         let mut words: Vec<_> = words.collect();
         if !is_own_name(&name) {
-            return Some(Self { origin: Origin::Link(name), words });
+            return Some(Self { source: ConfigSource::Link(name), words });
         }
+
         let first = words.first().cloned().unwrap_or_default();
         let attached = ["--config=", "-c="].iter().find_map(|flag| first.as_bytes().strip_prefix(flag.as_bytes()));
-        let file = if let Some(file) = attached {
+        let source = if let Some(file) = attached {
             words.remove(0);
-            Some(OsStr::from_bytes(file).into())
+            ConfigSource::File(OsStr::from_bytes(file).into())
         } else if first == "--config" || first == "-c" {
-            words.drain(..words.len().min(2)).nth(1).map(PathBuf::from)
+            let file = words.drain(..words.len().min(2)).nth(1);
+            file.map_or(ConfigSource::MissingFile, |file| ConfigSource::File(file.into()))
         } else {
-            // A variable that is set for a whole shell must not take `serve` or `list` away.
-            let is_own = || first == "help" || (first != "tools" && program().find_subcommand(&first).is_some());
-            Some(home::from_variable("TOOLWAY_CONFIG").filter(|_| !is_own())?)
+            let file = home::from_variable("TOOLWAY_CONFIG")?;
+            // `TOOLWAY_CONFIG` may be set for a whole shell session, so it must not shadow built-in commands such as
+            // `serve` or `list`.
+            if first == "help" || (first != "tools" && program().find_subcommand(&first).is_some()) {
+                return None;
+            }
+            ConfigSource::File(file)
         };
-        Some(Self { origin: Origin::File(file), words })
+        Some(Self { source, words })
     }
 
     pub(crate) async fn run(self) -> Result {
-        let (name, config, installed) = match self.origin {
-            Origin::Link(name) => {
-                let installed = Installed::named(&name)?;
+        let (name, config, installed) = match self.source {
+            ConfigSource::Link(name) => {
+                let installed = InstalledCommand::named(&name)?;
                 (name, installed.config()?, Some(installed))
             }
-            Origin::File(Some(file)) => (format!("toolway --config {}", file.display()), Config::load(&file)?, None),
-            Origin::File(None) => return Err(Exit::Arguments.because("--config needs a file")),
+            ConfigSource::File(file) => (format!("toolway --config {}", file.display()), Config::load(&file)?, None),
+            ConfigSource::MissingFile => return Err(Exit::Arguments.because("--config needs a file")),
         };
-        let program = Program { name, is_installed: installed.is_some(), style: config.style };
+
+        let program = ToolCommand { name, is_installed: installed.is_some(), style: config.style };
         match &config.target {
             Target::Gateway(server) => {
-                let gateway = Gateway::find(&Acting::from_environment())?;
-                program.run(&mut Server::new(&gateway, server, false), &self.words).await
+                let gateway = Gateway::find(&ActingFlags::from_environment())?;
+                program.run(&mut GatewayServer::new(&gateway, server, Unattended::Fail), &self.words).await
             }
             Target::Direct(remote) => {
                 let tokens = |url: &_| match &installed {
                     Some(installed) => Ok(installed.tokens()),
-                    None => Tokens::of_file(&config.name, url),
+                    None => TokenFile::for_config_file(&config.name, url),
                 };
-                let mut direct = Direct::new(remote, tokens)?;
+                let mut direct = DirectServer::new(remote, tokens)?;
                 let outcome = program.run(&mut direct, &self.words).await;
                 direct.close().await;
                 outcome

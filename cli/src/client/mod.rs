@@ -1,9 +1,9 @@
-//! The client commands: those that use a gateway, and those that make one server's tools into subcommands.
+//! The client commands. Some use a gateway's REST API, and others turn the tools of one MCP server into subcommands.
 //!
-//! - Results go to stdout, and everything else to stderr. Both pass through [`terminal`], so nothing that a server or a
-//!   model writes can control the user's terminal.
-//! - Arguments and results stay raw JSON, so a number arrives as it was typed.
-//! - A call is sent again only when it surely has not run.
+//! - Results go to stdout, and everything else goes to stderr. Both pass through [`terminal`], which escapes control
+//!   characters, so a server or a model cannot control the user's terminal.
+//! - Arguments and results stay raw JSON, so a number arrives exactly as it was typed.
+//! - A call is retried only if it certainly has not run.
 
 mod browser;
 mod catalog;
@@ -45,7 +45,7 @@ pub(crate) enum Command {
     Tools(catalog::Tools),
     /// Call a tool of one of the gateway's servers
     Call(catalog::Call),
-    /// Read a server's resource, or list them
+    /// Read one of a server's resources, or list them
     Read(catalog::Read),
     /// Have a model answer a prompt, with the gateway's tools
     Run(run::Run),
@@ -81,7 +81,8 @@ fn print_version() -> Result {
     terminal::print(concat!("toolway ", env!("CARGO_PKG_VERSION"), "\n"))
 }
 
-/// Runs a command on this thread alone, since starting more would only delay it.
+/// Runs a client command to completion, prints any error, and returns the exit code. The runtime is single-threaded,
+/// because starting more threads would only delay a short command.
 pub(crate) fn execute(command: impl Future<Output = Result>) -> ExitCode {
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -91,6 +92,7 @@ pub(crate) fn execute(command: impl Future<Output = Result>) -> ExitCode {
         runtime.shutdown_background();
         outcome
     };
+
     let crashed = |_| Err(Exit::Internal.because("this is a fault of Toolway's own"));
     match catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(crashed) {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,4 +1,4 @@
-//! How client commands reach the network.
+//! Builds the HTTP clients of the client commands, and validates URLs and header values.
 
 use std::fs;
 
@@ -9,38 +9,49 @@ use url::Url;
 use super::error::{Exit, Result};
 use crate::{home, settings::variable};
 
-/// A client for requests that may go anywhere.
+/// Builds a client that can reach any URL.
 pub(super) fn client() -> Result<Client> {
-    build(true)
+    build(CaCertificates::Load)
 }
 
-/// A client for this URL's origin alone. For plain HTTP it loads no CAs, which would take longer than a call.
+/// Builds a client that is used only for this URL's origin. For plain HTTP it skips loading the CA certificates, which
+/// would take longer than the call itself.
 pub(super) fn client_for(url: &Url) -> Result<Client> {
-    build(url.scheme() == "https")
+    build(if url.scheme() == "https" { CaCertificates::Load } else { CaCertificates::Skip })
 }
 
-fn build(needs_tls: bool) -> Result<Client> {
+#[derive(PartialEq)]
+enum CaCertificates {
+    Load,
+    /// They are loaded anyway if a proxy is configured.
+    Skip,
+}
+
+fn build(certificates: CaCertificates) -> Result<Client> {
     let list = |name: &str, text: &str| {
         text.parse::<Allowlist>().map_err(|error| Exit::Configuration.because(format!("{name}: {error}")))
     };
+
     let mut options = Options::default();
-    // The guard keeps tenants out of an operator's network. Here the network is the user's own.
+    // The egress guard exists to keep tenants out of an operator's network. Here the network is the user's own, so
+    // every address is allowed.
     options.allow = list("", "0.0.0.0/0, ::/0")?;
     if let Some(proxy) = variable("TOOLWAY_EGRESS_PROXY") {
-        let wrong = |_| Exit::Configuration.because("TOOLWAY_EGRESS_PROXY is not a URL such as http://proxy:3128");
-        options.proxy = Some(proxy.parse().map_err(wrong)?);
+        let invalid = |_| Exit::Configuration.because("TOOLWAY_EGRESS_PROXY is not a URL such as http://proxy:3128");
+        options.proxy = Some(proxy.parse().map_err(invalid)?);
         let bypass = variable("TOOLWAY_EGRESS_NO_PROXY").unwrap_or_default();
         options.no_proxy = list("TOOLWAY_EGRESS_NO_PROXY", &bypass)?.union(&Allowlist::loopback());
     }
-    options.without_cas = !needs_tls && options.proxy.is_none();
+
+    options.without_cas = certificates == CaCertificates::Skip && options.proxy.is_none();
     if let Some(file) = home::from_variable("TOOLWAY_EGRESS_CA") {
         options.extra_ca = Some(fs::read(&file).map_err(Exit::Configuration.at(&file))?);
     }
     Client::new(&options).map_err(|error| Exit::Configuration.because(error))
 }
 
-/// The error does not quote the text, which may hold a secret.
-pub(super) fn web_url(text: &str) -> Result<Url, &'static str> {
+/// Parses an HTTP or HTTPS URL that has no credentials. The error does not quote the text, which may contain a secret.
+pub(super) fn parse_http_url(text: &str) -> Result<Url, &'static str> {
     match Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")) {
         Some(url) if url.username().is_empty() && url.password().is_none() => Ok(url),
         Some(_) => Err("must not hold a user name or password"),

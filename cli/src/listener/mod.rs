@@ -1,6 +1,6 @@
-//! A port, and its HTTP connections.
+//! Listens on a TCP port and serves HTTP/1 on its connections.
 
-mod paced;
+mod head_timeout;
 
 use std::{future::ready, io, mem, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -24,16 +24,17 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolway_gateway::Gateway;
 
-use self::paced::Paced;
+use self::head_timeout::HeadTimeout;
 
-/// It is longer than the minute that load balancers keep their idle connections.
+/// How long an idle connection stays open. Load balancers usually keep theirs for a minute, and must be the ones to
+/// close them.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// How long a client may take nothing of its answer.
+/// How long a client may stop reading its response before the kernel closes the connection.
 #[cfg(target_os = "linux")]
-const UNREAD_MILLIS: u32 = 60_000;
+const TCP_USER_TIMEOUT_MILLIS: u32 = 60_000;
 const MIN_CONNECTIONS: usize = 512;
-/// Another node may open a connection for each of a burst of requests.
+/// The backlog is large because another node may open one connection for each request of a burst.
 const BACKLOG: u32 = 4096;
 
 pub(crate) struct Listener {
@@ -42,7 +43,7 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    /// `setting` is what chose the address.
+    /// Binds `address`. `setting` names the flag or variable that it came from, for the error message.
     pub(crate) fn bind(address: SocketAddr, setting: &str) -> Result<Self> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -53,49 +54,57 @@ impl Listener {
         bind().with_context(|| format!("cannot listen on {address}; {setting} chooses another address"))
     }
 
-    /// Serves until `closing` fires. The task then ends when the requests under way have been answered.
+    /// Serves `routes` until `shutdown` is cancelled. The task then ends once the requests in progress have been
+    /// answered.
     ///
-    /// It has room for twice as many connections as `max_requests`. At that many the idle ones are closed, and the
-    /// others after their answer, so a new client is never kept out by those that only hold a connection.
-    pub(crate) fn serve(self, routes: Router, max_requests: usize, closing: CancellationToken) -> JoinHandle<()> {
-        tokio::spawn(self.accept(move |stream| ready(Ok((stream, routes.clone()))), max_requests, closing))
+    /// The listener allows twice as many connections as `max_requests`. When that limit is reached, it closes all idle
+    /// connections at once and the others after their response, so clients that only hold connections open never keep a
+    /// new client out.
+    pub(crate) fn serve(self, routes: Router, max_requests: usize, shutdown: CancellationToken) -> JoinHandle<()> {
+        tokio::spawn(self.accept(move |stream| ready(Ok((stream, routes.clone()))), max_requests, shutdown))
     }
 
-    /// As [`Listener::serve`], for a gateway's internal port. A connection in its TLS handshake counts as idle.
+    /// Like [`Listener::serve`], for the gateway's internal port. A connection that is still in its TLS handshake
+    /// counts as idle.
     pub(crate) fn serve_internal(
         self,
         gateway: Arc<Gateway>,
         max_requests: usize,
-        closing: CancellationToken,
+        shutdown: CancellationToken,
     ) -> JoinHandle<()> {
         let open = move |stream| {
             let gateway = gateway.clone();
             async move { gateway.accept_internal(stream).await }
         };
-        tokio::spawn(self.accept(open, max_requests, closing))
+        tokio::spawn(self.accept(open, max_requests, shutdown))
     }
 
-    /// `open` turns a new connection into the stream to speak HTTP on, and chooses its routes.
-    async fn accept<S, F>(self, open: impl Fn(TcpStream) -> F, max_requests: usize, closing: CancellationToken)
+    /// The accept loop. `open` performs any handshake on a new connection, and returns the stream and the routes to
+    /// serve.
+    async fn accept<S, F>(self, open: impl Fn(TcpStream) -> F, max_requests: usize, shutdown: CancellationToken)
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
         F: Future<Output = io::Result<(S, Router)>> + Send + 'static,
     {
-        let (mut connections, ending) = (Connections::default(), TaskTracker::new());
-        while let Some(accepted) = closing.run_until_cancelled(self.socket.accept()).await {
-            // A failure is most likely a want of descriptors.
+        let mut connections = Connections::default();
+        let closing_tasks = TaskTracker::new();
+        while let Some(accepted) = shutdown.run_until_cancelled(self.socket.accept()).await {
+            // A failed accept most likely means that the process is out of file descriptors, so it also closes
+            // connections.
             if accepted.is_err() || connections.all.count() >= (2 * max_requests).max(MIN_CONNECTIONS) {
-                ending.spawn(mem::take(&mut connections).close());
+                closing_tasks.spawn(mem::take(&mut connections).close());
             }
+
             match accepted {
                 Ok((stream, client)) => {
                     let _ = stream.set_nodelay(true);
                     #[cfg(target_os = "linux")]
-                    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, UNREAD_MILLIS);
-                    let opening = connections.stop_opening.clone().run_until_cancelled_owned(open(stream));
+                    let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, TCP_USER_TIMEOUT_MILLIS);
+
+                    let handshake = connections.cancel_handshakes.clone().run_until_cancelled_owned(open(stream));
                     let watcher = connections.all.watcher();
                     tokio::spawn(async move {
-                        match opening.await {
+                        match handshake.await {
                             Some(Ok((stream, routes))) => serve_http(stream, routes, watcher).await,
                             Some(Err(error)) => tracing::debug!(%client, %error, "a handshake has failed"),
                             None => {}
@@ -108,25 +117,26 @@ impl Listener {
                 }
             }
         }
+
         drop(self.socket);
-        ending.spawn(connections.close());
-        ending.close();
-        ending.wait().await;
+        closing_tasks.spawn(connections.close());
+        closing_tasks.close();
+        closing_tasks.wait().await;
     }
 }
 
-/// The connections that have been accepted since the port was last full.
+/// The connections that have been accepted since the connection limit was last reached.
 #[derive(Default)]
 struct Connections {
     all: GracefulShutdown,
-    /// Drops those that do not speak HTTP yet.
-    stop_opening: CancellationToken,
+    /// Drops the connections that are still in their handshake.
+    cancel_handshakes: CancellationToken,
 }
 
 impl Connections {
-    /// Closes the idle ones now, and the others after their answer.
+    /// Closes idle connections now, and the others after their response.
     async fn close(self) {
-        self.stop_opening.cancel();
+        self.cancel_handshakes.cancel();
         self.all.shutdown().await;
     }
 }
@@ -134,8 +144,10 @@ impl Connections {
 async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin + 'static, routes: Router, watcher: Watcher) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_header_size(MAX_HEAD_BYTES);
-    let (stream, service) = (Paced::new(stream), TowerToHyperService::new(routes));
-    let phase = stream.phase.clone();
-    let service = service_fn(move |request| phase.serve(service.call(request)));
+
+    let stream = HeadTimeout::new(stream);
+    let service = TowerToHyperService::new(routes);
+    let progress = stream.progress.clone();
+    let service = service_fn(move |request| progress.track(service.call(request)));
     let _ = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await;
 }

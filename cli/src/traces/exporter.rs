@@ -1,4 +1,4 @@
-//! The connection to the collector, from the variables `OTEL_EXPORTER_OTLP_*`.
+//! Builds the OTLP exporter from the `OTEL_EXPORTER_OTLP_*` variables.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -18,7 +18,7 @@ const DEFAULT_ENDPOINT: &str = "http://localhost:4318/v1/traces";
 const DEFAULT_TIMEOUT_MILLISECONDS: u32 = 10_000;
 const GRPC_PORT: u16 = 4317;
 
-/// The traces' own setting, or else the one for all signals.
+/// Reads `OTEL_EXPORTER_OTLP_TRACES_{name}`, or else the general `OTEL_EXPORTER_OTLP_{name}`.
 pub(super) fn setting(name: &str) -> Option<Variable> {
     first_of(&[&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"), &format!("OTEL_EXPORTER_OTLP_{name}")])
 }
@@ -27,6 +27,7 @@ pub(super) fn build() -> Result<SpanExporter> {
     if let Some(protocol) = setting("PROTOCOL") {
         protocol.choice(&["http/protobuf"]).map_err(|error| anyhow!("{error}, which collectors take on port 4318"))?;
     }
+
     let timeout = timeout()?;
     let endpoint = endpoint()?;
     let mut builder = SpanExporter::builder()
@@ -55,7 +56,8 @@ fn endpoint() -> Result<String> {
         "{name} has gRPC's port, {GRPC_PORT}, and Toolway sends http/protobuf. Use port 4318, or set \
          OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf if this port takes that"
     );
-    // The variable for all signals is a base. People often give it the traces' path already.
+
+    // The general variable holds a base URL, to which `/v1/traces` is appended. Users often include that path already.
     if name == "OTEL_EXPORTER_OTLP_ENDPOINT" {
         let path = format!("{}{PATH}", url.path().trim_end_matches('/').trim_end_matches(PATH));
         url.set_path(&path);
@@ -77,11 +79,12 @@ fn headers() -> Result<HashMap<String, String>> {
     Ok(pairs.into_iter().collect())
 }
 
-/// The SDK's batch processor has no timeout of its own, so its variable limits the exporter too.
+/// Returns the export timeout. The SDK's batch processor ignores `OTEL_BSP_EXPORT_TIMEOUT`, so that limit is applied
+/// here too.
 fn timeout() -> Result<Duration> {
-    let own = setting("TIMEOUT").map(|it| it.number(1)).transpose()?.unwrap_or(DEFAULT_TIMEOUT_MILLISECONDS);
-    let of_batch = variables::number(&["OTEL_BSP_EXPORT_TIMEOUT"], 1)?.unwrap_or(own);
-    Ok(Duration::from_millis(own.min(of_batch).into()))
+    let exporter = setting("TIMEOUT").map(|it| it.number(1)).transpose()?.unwrap_or(DEFAULT_TIMEOUT_MILLISECONDS);
+    let batch = variables::number(&["OTEL_BSP_EXPORT_TIMEOUT"], 1)?.unwrap_or(exporter);
+    Ok(Duration::from_millis(exporter.min(batch).into()))
 }
 
 fn tls() -> Result<ClientConfig> {
@@ -90,6 +93,7 @@ fn tls() -> Result<ClientConfig> {
         authorities = client::certificates(&variable.file()?);
         ensure!(authorities.is_some(), "{} names a file with no PEM certificate", variable.name);
     }
+
     let identity = match (setting("CLIENT_CERTIFICATE"), setting("CLIENT_KEY")) {
         (None, None) => None,
         (Some(certificate), Some(key)) => {

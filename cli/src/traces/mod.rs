@@ -1,7 +1,7 @@
-//! Exports traces over OTLP, as the standard `OTEL_*` variables say.
+//! Exports traces over OTLP, configured by the standard `OTEL_*` variables.
 //!
-//! The SDK replaces a value that it cannot use with a default, often in silence. So each variable is checked here first,
-//! and a wrong one stops the node with its name.
+//! The SDK replaces an invalid value with a default, often silently. Each variable is therefore validated here first,
+//! and an invalid one stops the node with an error that names it.
 
 mod client;
 mod exporter;
@@ -18,22 +18,23 @@ use opentelemetry_sdk::{
 };
 
 use self::{
-    truncate::Truncating,
+    truncate::TruncatingExporter,
     variables::{Variable, first_of},
 };
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Sends the spans that are left when it is dropped.
-pub(crate) struct Exporting(SdkTracerProvider);
+/// A guard that exports the remaining spans when it is dropped.
+pub(crate) struct TraceGuard(SdkTracerProvider);
 
-/// `None` unless traces are asked for.
-pub(crate) fn start() -> Result<Option<Exporting>> {
-    if !is_on()? {
+/// Starts exporting traces. Returns `None` if the environment does not enable them.
+pub(crate) fn start() -> Result<Option<TraceGuard>> {
+    if !is_enabled()? {
         return Ok(None);
     }
+
     check_propagators()?;
-    // The SDK reads these itself.
+    // The SDK reads these variables itself, so they are only validated here.
     for name in ["OTEL_BSP_SCHEDULE_DELAY", "OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"] {
         variables::number(&[name], 1)?;
     }
@@ -41,18 +42,19 @@ pub(crate) fn start() -> Result<Option<Exporting>> {
         variables::number(&["OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"], 0)?;
     let max_count = variables::number(&["OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"], 0)?;
 
-    // The builder reads the variable too, and would warn of a fallback before the node stops.
+    // The sampler is validated before the builder is created. The builder reads the same variable, and would log that
+    // it falls back to a default although the node is about to stop.
     let sampler = sampler()?;
     let mut builder = SdkTracerProvider::builder().with_sampler(sampler).with_resource(resource()?);
     if let Some(max_count) = max_count {
         builder = builder.with_max_attributes_per_span(max_count);
     }
-    let provider = builder.with_batch_exporter(Truncating { exporter: exporter::build()?, max_length }).build();
+    let provider = builder.with_batch_exporter(TruncatingExporter { exporter: exporter::build()?, max_length }).build();
     global::set_tracer_provider(provider.clone());
-    Ok(Some(Exporting(provider)))
+    Ok(Some(TraceGuard(provider)))
 }
 
-fn is_on() -> Result<bool> {
+fn is_enabled() -> Result<bool> {
     let disabled = Variable::get("OTEL_SDK_DISABLED").map(|it| it.choice(&["true", "false"])).transpose()?;
     if disabled == Some("true") {
         return Ok(false);
@@ -65,6 +67,7 @@ fn is_on() -> Result<bool> {
             tracing::warn!("{} has no effect: metrics are scraped from /metrics, and logs go to stderr", signal.name);
         }
     }
+
     match Variable::get("OTEL_TRACES_EXPORTER") {
         Some(exporter) => Ok(exporter.choice(&["otlp", "none"])? == "otlp"),
         None => Ok(exporter::setting("ENDPOINT").is_some()),
@@ -96,6 +99,7 @@ fn sampler() -> Result<Sampler> {
     if argument.is_some() && !kind.ends_with("traceidratio") {
         tracing::warn!("OTEL_TRACES_SAMPLER_ARG has no effect, because OTEL_TRACES_SAMPLER is {kind}");
     }
+
     let sampler = match kind.trim_start_matches("parentbased_") {
         "always_on" => Sampler::AlwaysOn,
         "always_off" => Sampler::AlwaysOff,
@@ -104,7 +108,8 @@ fn sampler() -> Result<Sampler> {
     Ok(if kind.starts_with("parentbased_") { Sampler::ParentBased(Box::new(sampler)) } else { sampler })
 }
 
-/// A later value of an attribute replaces an earlier one.
+/// Builds the resource attributes. `OTEL_SERVICE_NAME` overrides `OTEL_RESOURCE_ATTRIBUTES`, which overrides the
+/// defaults.
 fn resource() -> Result<Resource> {
     let defaults = [("service.name", "toolway"), ("service.version", env!("CARGO_PKG_VERSION"))];
     let given = Variable::get("OTEL_RESOURCE_ATTRIBUTES").map(|it| it.pairs()).transpose()?.unwrap_or_default();
@@ -116,7 +121,7 @@ fn resource() -> Result<Resource> {
         .build())
 }
 
-impl Drop for Exporting {
+impl Drop for TraceGuard {
     fn drop(&mut self) {
         let _ = self.0.shutdown_with_timeout(FLUSH_TIMEOUT);
     }

@@ -1,4 +1,4 @@
-//! Applies `OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT`, which the SDK lacks.
+//! Implements `OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT`, which the SDK does not support.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use opentelemetry_sdk::{
 };
 
 #[derive(Debug)]
-pub(super) struct Truncating {
+pub(super) struct TruncatingExporter {
     pub(super) exporter: opentelemetry_otlp::SpanExporter,
-    /// In characters.
+    /// The maximum length of a string attribute, in characters.
     pub(super) max_length: Option<u32>,
 }
 
@@ -25,7 +25,7 @@ fn truncate(value: &mut Value, max_length: usize) {
     }
 }
 
-impl SpanExporter for Truncating {
+impl SpanExporter for TruncatingExporter {
     async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
         if let Some(max_length) = self.max_length {
             for attribute in batch.iter_mut().flat_map(|span| &mut span.attributes) {

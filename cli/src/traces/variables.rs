@@ -1,4 +1,4 @@
-//! Reads the kinds of value that OpenTelemetry's variables have. No error quotes a value, which may be a secret.
+//! Parses the values of OpenTelemetry's environment variables. Errors never quote a value, because it may be a secret.
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
@@ -15,9 +15,9 @@ pub(super) fn first_of(names: &[&str]) -> Option<Variable> {
     names.iter().find_map(|name| Variable::get(name))
 }
 
-/// The value of the first of these that is set.
-pub(super) fn number(names: &[&str], least: u32) -> Result<Option<u32>> {
-    first_of(names).map(|variable| variable.number(least)).transpose()
+/// Parses the first of these variables that is set, as a number of at least `min`.
+pub(super) fn number(names: &[&str], min: u32) -> Result<Option<u32>> {
+    first_of(names).map(|variable| variable.number(min)).transpose()
 }
 
 impl Variable {
@@ -30,13 +30,10 @@ impl Variable {
         found.copied().with_context(|| format!("{} can only be {}", self.name, choices.join(" or ")))
     }
 
-    /// Spaces around it are an error, because the SDK would ignore such a value.
-    pub(super) fn number(&self, least: u32) -> Result<u32> {
-        self.value.parse().ok().filter(|number| *number >= least).with_context(|| {
-            format!(
-                "{} has to be a whole number from {least}, with no unit or space; times are milliseconds",
-                self.name
-            )
+    /// Parses a number of at least `min`. Surrounding spaces are an error, because the SDK would ignore such a value.
+    pub(super) fn number(&self, min: u32) -> Result<u32> {
+        self.value.parse().ok().filter(|number| *number >= min).with_context(|| {
+            format!("{} has to be a whole number from {min}, with no unit or space; times are milliseconds", self.name)
         })
     }
 
@@ -45,28 +42,28 @@ impl Variable {
         ratio.with_context(|| format!("{} has to be a number from 0 to 1, such as 0.25", self.name))
     }
 
-    /// A list between commas, in lower case.
+    /// Parses a comma-separated list, and converts its items to lowercase.
     pub(super) fn words(&self) -> Vec<String> {
         self.items().map(str::to_ascii_lowercase).collect()
     }
 
-    /// `key=value,key=value`, where the values are percent-encoded.
+    /// Parses `key=value,key=value`, where the values are percent-encoded.
     pub(super) fn pairs(&self) -> Result<Vec<(String, String)>> {
         let pair = |(index, item): (usize, &str)| {
-            let wrong = |why: &str| format!("{}: item {} {why}", self.name, index + 1);
+            let invalid = |why: &str| format!("{}: item {} {why}", self.name, index + 1);
             let pair = item.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
             let (key, value) = pair
                 .filter(|(key, _)| !key.is_empty())
-                .with_context(|| wrong("is not of the form key=value; write a comma in a value as %2C"))?;
-            ensure!(![key, value].iter().any(|it| it.starts_with(['"', '\''])), wrong("has quotes; remove them"));
+                .with_context(|| invalid("is not of the form key=value; write a comma in a value as %2C"))?;
+            ensure!(![key, value].iter().any(|it| it.starts_with(['"', '\''])), invalid("has quotes; remove them"));
             let value =
-                percent_decode_str(value).decode_utf8().with_context(|| wrong("is not percent-encoded UTF-8"))?;
+                percent_decode_str(value).decode_utf8().with_context(|| invalid("is not percent-encoded UTF-8"))?;
             Ok((key.to_owned(), value.into_owned()))
         };
         self.items().enumerate().map(pair).collect()
     }
 
-    /// The content of the file that it names.
+    /// Reads the file that the variable names.
     pub(super) fn file(&self) -> Result<Vec<u8>> {
         std::fs::read(self.value.trim()).with_context(|| format!("{} names a file that cannot be read", self.name))
     }

@@ -1,7 +1,7 @@
-//! A server that is reached with no gateway, as a source of tools.
+//! Connects to an MCP server directly, without a gateway.
 
-mod account;
 mod login;
+mod oauth;
 mod tokens;
 
 use std::{sync::Arc, time::Duration};
@@ -12,26 +12,27 @@ use toolway_gateway::servers::Scrubber;
 use toolway_mcp::{Arguments, CallOptions, Client, Endpoint, ErrorKind, Event, Options, RawJson, Tool};
 use url::Url;
 
-use self::account::{Account, Lapse};
-pub(super) use self::tokens::Tokens;
+use self::oauth::{OauthLogin, TokenError};
+pub(super) use self::tokens::TokenFile;
 use super::{
     config::{Auth, Remote, Transport},
     error::{Error, Exit, Result, unless_interrupted},
     network,
     terminal::Spinner,
-    tools::{Source, progress_label},
+    tools::{ToolSource, progress_label},
 };
 
-const CLOSING_TIME: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct Direct {
+pub(super) struct DirectServer {
     url: Url,
     endpoint: Endpoint,
     options: Options,
     has_token: bool,
-    /// A server can quote its credential, and what a command prints often goes to a model or a log.
+    /// Masks the credential in everything that is printed. A server can echo its credential, and a command's output
+    /// often goes to a model or a log.
     scrubber: Scrubber,
-    account: Option<Account>,
+    oauth: Option<OauthLogin>,
     connection: Option<Connection>,
 }
 
@@ -40,13 +41,15 @@ struct Connection {
     tools: Vec<Tool>,
 }
 
-impl Direct {
-    /// `tokens` is asked only for a server with OAuth.
-    pub(super) fn new(remote: &Remote, tokens: impl FnOnce(&Url) -> Result<Tokens>) -> Result<Self> {
-        let url = remote.url.read(network::web_url)?;
-        let (mut headers, mut account) = (HeaderMap::new(), None);
+impl DirectServer {
+    /// Prepares a connection without opening it. `tokens` is called only if the server uses OAuth.
+    pub(super) fn new(remote: &Remote, tokens: impl FnOnce(&Url) -> Result<TokenFile>) -> Result<Self> {
+        let url = remote.url.read(network::parse_http_url)?;
         let scrubber = Scrubber::default();
         scrubber.learn_from_url(url.as_str());
+
+        let mut headers = HeaderMap::new();
+        let mut oauth = None;
         match &remote.auth {
             Auth::None => {}
             Auth::Bearer(setting) => {
@@ -61,47 +64,61 @@ impl Direct {
                 }
             }
             Auth::Oauth(client) => {
-                account = Some(Account::new(url.clone(), (**client).clone(), tokens(&url)?, scrubber.clone())?)
+                oauth = Some(OauthLogin::new(url.clone(), (**client).clone(), tokens(&url)?, scrubber.clone())?)
             }
         }
+
         let endpoint = match remote.transport {
             Transport::Auto => Endpoint::url,
             Transport::StreamableHttp => Endpoint::streamable_http,
             Transport::Sse => Endpoint::sse,
         };
         let endpoint = endpoint(network::client_for(&url)?, url.clone(), headers);
+
         let mut options = Options::default();
-        (options.timeout, options.connect_timeout) = (remote.timeout, remote.timeout);
+        options.timeout = remote.timeout;
+        options.connect_timeout = remote.timeout;
         let for_results = scrubber.clone();
         options.mask = Some(Arc::new(move |result| for_results.mask_result(result)));
         let has_token = matches!(remote.auth, Auth::Bearer(_));
-        Ok(Self { url, endpoint, options, has_token, scrubber, account, connection: None })
+        Ok(Self { url, endpoint, options, has_token, scrubber, oauth, connection: None })
     }
 
-    /// Signs in anew if it is `forced` to, and otherwise only if no stored login can be used or refreshed.
-    pub(super) async fn login(&self, forced: bool) -> Result {
+    /// Signs in with the browser, unless the stored login can be used or refreshed.
+    pub(super) async fn login_if_needed(&self) -> Result {
+        let oauth = self.require_oauth()?;
+        match oauth.usable_header(None).await {
+            Ok(_) => Ok(()),
+            Err(token_error) => oauth.sign_in(&token_error, &self.endpoint, &self.options).await,
+        }
+    }
+
+    /// Signs in with the browser, even if the stored login still works.
+    pub(super) async fn login_again(&self) -> Result {
+        let oauth = self.require_oauth()?;
+        // Any refresh that is due happens first. Whether it succeeds does not matter.
+        let _ = oauth.usable_header(None).await;
+        let token_error = TokenError::LoginNeeded { rejected: oauth.stored_header(), challenge: None };
+        oauth.sign_in(&token_error, &self.endpoint, &self.options).await
+    }
+
+    fn require_oauth(&self) -> Result<&OauthLogin> {
         let no_oauth = || Exit::Configuration.because("there is nothing to sign in to: `auth.type` is not `oauth`");
-        let account = self.account.as_ref().ok_or_else(no_oauth)?;
-        let lapse = match account.usable(None).await {
-            _ if forced => Lapse::Login(account.stored_header(), None),
-            Ok(_) => return Ok(()),
-            Err(lapse) => lapse,
-        };
-        account.recover(&lapse, &self.endpoint, &self.options).await
+        self.oauth.as_ref().ok_or_else(no_oauth)
     }
 
     /// Revokes the tokens of the stored login, if there is one, at their issuer.
     pub(super) async fn revoke_login(&self) -> Result {
-        match &self.account {
-            Some(account) => account.revoke().await,
+        match &self.oauth {
+            Some(oauth) => oauth.revoke().await,
             None => Ok(()),
         }
     }
 
-    /// Lets the server drop its session.
+    /// Closes the connection, so that the server can drop its session.
     pub(super) async fn close(&mut self) {
         if let Some(connection) = self.connection.take() {
-            let _ = timeout(CLOSING_TIME, connection.client.close()).await;
+            let _ = timeout(CLOSE_TIMEOUT, connection.client.close()).await;
         }
     }
 
@@ -115,29 +132,33 @@ impl Direct {
 
     async fn connect(&self) -> Result<Connection, toolway_mcp::Error> {
         let mut endpoint = self.endpoint.clone();
-        if let Some(account) = &self.account {
-            endpoint = endpoint.authorized_by(Arc::new(account.clone()));
+        if let Some(oauth) = &self.oauth {
+            endpoint = endpoint.authorized_by(Arc::new(oauth.clone()));
         }
         let client = Client::connect(&endpoint, &self.options).await?;
         Ok(Connection { tools: client.tools().await?.items, client })
     }
 
-    /// Does `work` on the connection. If it has not run for want of a login or a session, gets that and tries again.
+    /// Runs `work` on the connection. If it fails before it was sent, because a login was needed or the session was
+    /// lost, this signs in or reconnects and retries once.
+    ///
+    /// `rpc_error_exit` is the exit code to use if the server answers with a JSON-RPC error.
     async fn with_connection<T>(
         &mut self,
-        refusal: Exit,
+        rpc_error_exit: Exit,
         work: impl AsyncFn(&Connection) -> Result<T, toolway_mcp::Error>,
     ) -> Result<T> {
-        if self.account.is_some() && self.connection.is_none() {
-            // A slow refresh must not count against the handshake's time.
-            self.login(false).await?;
+        if self.oauth.is_some() && self.connection.is_none() {
+            // Refresh the token first, so that a slow refresh does not count against the handshake's timeout.
+            self.login_if_needed().await?;
         }
-        let mut is_second = false;
+
+        let mut has_retried = false;
         loop {
             let (error, exit) = match self.connected().await {
                 Ok(connection) => match work(connection).await {
                     Ok(outcome) => return Ok(outcome),
-                    Err(error) if error.rpc().is_some() && error.dispatched() => (error, refusal),
+                    Err(error) if error.rpc().is_some() && error.dispatched() => (error, rpc_error_exit),
                     Err(error) if error.dispatched() => {
                         return Err(self.failure(&error).adding("the tool may have run"));
                     }
@@ -145,10 +166,14 @@ impl Direct {
                 },
                 Err(error) => (error, Exit::Connection),
             };
-            let may_repeat = !std::mem::replace(&mut is_second, true) && !error.dispatched();
-            match self.account.as_ref().and_then(|account| Some((account, account.lapse_in(&error)?))) {
-                Some((account, lapse)) if may_repeat => account.recover(&lapse, &self.endpoint, &self.options).await?,
-                None if may_repeat && matches!(error.kind(), ErrorKind::SessionLost) => {}
+
+            let may_retry = !has_retried && !error.dispatched();
+            has_retried = true;
+            match self.oauth.as_ref().and_then(|oauth| Some((oauth, oauth.token_error_of(&error)?))) {
+                Some((oauth, token_error)) if may_retry => {
+                    oauth.sign_in(&token_error, &self.endpoint, &self.options).await?
+                }
+                None if may_retry && matches!(error.kind(), ErrorKind::SessionLost) => {}
                 _ => return Err(Error { exit, ..self.failure(&error) }),
             }
             self.close().await;
@@ -159,13 +184,13 @@ impl Direct {
         let failure = Exit::Connection.because(self.scrubber.scrub(&error.to_string()));
         match error.challenge() {
             Some(_) if self.has_token => failure.adding("check `auth.token`"),
-            Some(_) if self.account.is_none() => failure.adding("the server needs `auth`: a token, or OAuth"),
+            Some(_) if self.oauth.is_none() => failure.adding("the server needs `auth`: a token, or OAuth"),
             _ => failure,
         }
     }
 }
 
-impl Source for Direct {
+impl ToolSource for DirectServer {
     fn origin(&self) -> String {
         self.url[..url::Position::AfterPath].to_owned()
     }
@@ -193,8 +218,10 @@ impl Connection {
 
     async fn call(&self, name: &str, arguments: &Arguments) -> Result<Option<RawJson>, toolway_mcp::Error> {
         let Some(tool) = self.tool(name) else { return Ok(None) };
-        let (mut options, (sender, mut events)) = (CallOptions::default(), mpsc::channel(16));
+        let (sender, mut events) = mpsc::channel(16);
+        let mut options = CallOptions::default();
         options.events = Some(sender);
+
         let mut call = std::pin::pin!(self.client.call_tool(tool, arguments, options));
         let mut spinner = Spinner::new(&format!("Calling {name}"));
         loop {
@@ -202,7 +229,7 @@ impl Connection {
                 result = spinner.during(&mut call) => return result.map(Some),
                 Some(event) = events.recv() => match event {
                     Event::Notice(it) if it.method.ends_with("progress") => {
-                        spinner.relabel(&progress_label(name, &it.params));
+                        spinner.set_label(&progress_label(name, &it.params));
                     }
                     _ => {}
                 },

@@ -1,4 +1,4 @@
-//! The file that keeps one login, and the lock under which it changes.
+//! The file that stores the tokens of one login, and the lock that guards changes to it.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -21,30 +21,32 @@ use crate::{
     home,
 };
 
-/// Its holder may be waiting for a browser.
-const LOCK_PATIENCE: Duration = browser::PATIENCE.saturating_mul(2);
-const LOCK_POLL: Duration = Duration::from_millis(20);
+/// The timeout is long because the command that holds the lock may be waiting for the user to sign in.
+const LOCK_TIMEOUT: Duration = browser::LOGIN_TIMEOUT.saturating_mul(2);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
-pub(crate) struct Tokens(PathBuf);
+pub(crate) struct TokenFile(PathBuf);
 
-/// Released when it is dropped, or when its process ends.
+/// A lock guard. The lock is released when the guard is dropped or the process exits.
 pub(super) struct Lock {
     _file: File,
 }
 
-impl Tokens {
+impl TokenFile {
     pub(crate) fn at(file: PathBuf) -> Self {
         Self(file)
     }
 
-    /// For a config file that is not installed. No installed command's name begins with `_`.
-    pub(crate) fn of_file(name: &str, url: &Url) -> Result<Self> {
+    /// Returns the token file for a config file that is not installed. Its name starts with `_`, so it cannot clash
+    /// with that of an installed command.
+    pub(crate) fn for_config_file(name: &str, url: &Url) -> Result<Self> {
         let hash = URL_SAFE_NO_PAD.encode(&Sha256::digest(format!("{url} {name}"))[..15]);
         Ok(Self(installed::folder(installed::TOKENS)?.join(format!("_{hash}.json"))))
     }
 
-    /// A login that cannot be read, or that is for another server, is none: signing in replaces it.
+    /// Reads the stored login. Returns `None` if it is unreadable or is for another server; signing in then replaces
+    /// it.
     pub(crate) fn read(&self, server: &Url) -> Option<Grant> {
         serde_json::from_slice(&fs::read(&self.0).ok()?).ok().filter(|grant: &Grant| grant.is_for(server))
     }
@@ -53,18 +55,21 @@ impl Tokens {
         home::write_private(&self.0, RawJson::of(grant).as_bytes()).map_err(Exit::Other.at(&self.0))
     }
 
+    /// Returns the paths of the token file and of its lock file.
     pub(crate) fn files(&self) -> [PathBuf; 2] {
         [self.0.clone(), self.0.with_extension("lock")]
     }
 
-    /// A refresh token may be good only once, and two commands at once need only one browser.
+    /// Takes the lock, which is held while refreshing or signing in. A refresh token may be valid only once, and two
+    /// commands that run at the same time should open only one browser.
     pub(super) async fn lock(&self) -> Result<Lock> {
-        let ([_, path], since) = (self.files(), Instant::now());
-        let file = home::make_folder_of(&path).and_then(|_| File::create(&path)).map_err(Exit::Other.at(&path))?;
+        let [_, path] = self.files();
+        let started = Instant::now();
+        let file = home::create_parent_dir(&path).and_then(|_| File::create(&path)).map_err(Exit::Other.at(&path))?;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Lock { _file: file }),
-                Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_PATIENCE => sleep(LOCK_POLL).await,
+                Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_TIMEOUT => sleep(LOCK_POLL_INTERVAL).await,
                 Err(TryLockError::WouldBlock) => {
                     return Err(Exit::Other.because("another command has been signing in for 10 minutes"));
                 }

@@ -1,4 +1,5 @@
-//! Puts what a call or a run waits for to the person at the terminal: an approval, a question or a login.
+//! Prompts the user at the terminal for an action that a call or a run is waiting for: an approval, a question or a
+//! login.
 
 use serde::Deserialize;
 use serde_json::json;
@@ -12,6 +13,14 @@ use crate::client::{
     tools::fill_form,
 };
 
+/// What to do about a pending action when there is no terminal to prompt at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unattended {
+    Fail,
+    /// Wait until someone else answers it.
+    Wait,
+}
+
 #[derive(Deserialize)]
 struct Action {
     id: String,
@@ -24,38 +33,43 @@ struct Action {
 }
 
 impl Gateway {
-    /// With nobody at the terminal it fails, unless it `waits`. `later` tells how to get the outcome then.
-    pub(crate) async fn attend(&self, announced: &RawJson, waits: bool, later: &str) -> Result {
-        // It may have been settled since, as in a run's earlier events.
+    /// Prompts the user to answer an action, and sends the answer. Without a terminal, `unattended` decides what
+    /// happens. If that is an error, it includes `resume_hint`, which says how to get the result afterwards.
+    pub(crate) async fn handle_action(&self, announced: &RawJson, unattended: Unattended, resume_hint: &str) -> Result {
+        // Fetch the action again, because it may have been answered already, for example when a run's earlier events
+        // are replayed.
         let id: String = announced.field("id").unwrap_or_default();
         let action: Action = self.get(&["actions", &id])?.read().await?;
         if action.status != "pending" {
             return Ok(());
         }
-        if !terminal::is_attended() {
-            if !waits {
-                return Err(Exit::Other.because(format_args!("{}; {later}", action.how_to_settle())));
+
+        if !terminal::is_interactive() {
+            if unattended == Unattended::Fail {
+                return Err(Exit::Other.because(format_args!("{}; {resume_hint}", action.how_to_answer())));
             }
-            terminal::note(format_args!("toolway: {}", action.how_to_settle()));
+            terminal::note(format_args!("toolway: {}", action.how_to_answer()));
             return Ok(());
         }
+
         loop {
             let answer = match action.kind.as_str() {
                 "authorization" => match self.login(&action.server).await {
                     Ok(()) => return Ok(()),
                     Err(error) => {
                         terminal::note(format_args!("toolway: {error}"));
-                        verdict(false)
+                        decline()
                     }
                 },
                 "approval" => action.ask_approval().await,
                 _ => action.ask_question().await,
             };
+
             let Err(error) = self.post(&["actions", &id], answer)?.bytes().await else { return Ok(()) };
             match error.problem.as_ref().map(|problem| problem.code) {
                 Some(Code::InvalidArguments) => terminal::note(format_args!("toolway: {error}")),
                 Some(Code::Conflict | Code::Forbidden) => {
-                    let more = if error.is(Code::Forbidden) { action.how_to_settle() } else { "going on".into() };
+                    let more = if error.is(Code::Forbidden) { action.how_to_answer() } else { "going on".into() };
                     terminal::note(format_args!("toolway: {error}; {more}"));
                     return Ok(());
                 }
@@ -65,8 +79,12 @@ impl Gateway {
     }
 }
 
-fn verdict(approve: bool) -> RawJson {
-    RawJson::of(&json!({"approve": approve}))
+fn approve() -> RawJson {
+    RawJson::of(&json!({"approve": true}))
+}
+
+fn decline() -> RawJson {
+    RawJson::of(&json!({"approve": false}))
 }
 
 impl Action {
@@ -74,8 +92,9 @@ impl Action {
         summary(&self.tool.as_ref().map_or_else(|| self.server.clone(), |tool| format!("{}.{tool}", self.server)))
     }
 
-    fn how_to_settle(&self) -> String {
-        let (subject, id) = (self.subject(), &self.id);
+    fn how_to_answer(&self) -> String {
+        let subject = self.subject();
+        let id = &self.id;
         match self.kind.as_str() {
             "approval" => format!("{subject} waits for `toolway actions approve {id}`, or `deny`"),
             "authorization" => format!("{subject} waits for `toolway login {}`", self.server),
@@ -83,29 +102,37 @@ impl Action {
         }
     }
 
-    /// The arguments are shown whole, since all of them are approved.
+    /// Asks the user to approve a call. The arguments are shown in full, because the approval covers all of them.
     async fn ask_approval(&self) -> RawJson {
         let arguments = self.arguments.as_ref().map(|it| terminal::json(it, Layout::Indented)).unwrap_or_default();
-        verdict(terminal::confirm(&format!("{} {arguments}\nApprove this call?", self.subject())).await)
+        let question = format!("{} {arguments}\nApprove this call?", self.subject());
+        if terminal::confirm(&question).await { approve() } else { decline() }
     }
 
-    /// A person can answer an elicitation. Sampling and roots are declined.
+    /// Asks the user to answer an elicitation. Other requests from the server, such as sampling and roots, are
+    /// declined.
     async fn ask_question(&self) -> RawJson {
         let request = self.request.clone().unwrap_or(RawJson::empty_object());
-        let (method, params) = (request.field::<String>("method").unwrap_or_default(), request.get("params"));
-        let Some(params) = params.filter(|_| method == Feature::Elicitation.method()) else {
-            terminal::note(format_args!("toolway: {} has asked for {method}, which is declined", self.subject()));
-            return verdict(false);
+        let method = request.field::<String>("method").unwrap_or_default();
+        let params = match request.get("params") {
+            Some(params) if method == Feature::Elicitation.method() => params,
+            _ => {
+                terminal::note(format_args!("toolway: {} has asked for {method}, which is declined", self.subject()));
+                return decline();
+            }
         };
-        let [message, url] = ["message", "url"].map(|key| params.field::<String>(key));
+
+        let message = params.field::<String>("message");
+        let url = params.field::<String>("url");
         terminal::note(format_args!("{} asks: {}", self.subject(), message.unwrap_or_default()));
         let question = url.map_or("Answer it?".into(), |url| format!("  {url}\nWill you open this page?"));
         if !terminal::confirm(&question).await {
-            return verdict(false);
+            return decline();
         }
+
         let mut response = vec![("action", RawJson::of("accept"))];
         if let Some(schema) = params.get("requestedSchema") {
-            let Some(content) = fill_form(&schema).await else { return verdict(false) };
+            let Some(content) = fill_form(&schema).await else { return decline() };
             response.push(("content", content));
         }
         [("response", response.into_iter().collect())].into_iter().collect()

@@ -1,7 +1,7 @@
-//! A client of the gateway's REST interface.
+//! A client for the gateway's REST API.
 
 mod actions;
-mod find;
+mod connect;
 mod login;
 mod server;
 
@@ -19,18 +19,19 @@ use toolway_mcp::RawJson;
 use url::Url;
 
 pub(super) use self::{
-    find::{Acting, Tenant},
-    server::Server,
+    actions::Unattended,
+    connect::{ActingFlags, Tenant},
+    server::GatewayServer,
 };
 use super::{
     error::{Error, Exit, Result},
     terminal::{self, Spinner},
 };
 
-/// Longer than a server may take to start and then to list its tools.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// Twice the longest result that a gateway can be set to pass on.
-const MAX_ANSWER_BYTES: usize = 512 << 20;
+/// The timeout is longer than the time that the gateway gives a server to start and then list its tools.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+/// The limit is twice the largest result that a gateway can be configured to return.
+const MAX_RESPONSE_BYTES: usize = 512 << 20;
 const MAX_PAGES: usize = 1000;
 const PAGE_SIZE: &str = "1000";
 
@@ -48,11 +49,11 @@ pub(super) struct Request<'a> {
     body: Option<RawJson>,
 }
 
-/// All pages of a list.
+/// The items of a list, collected from all its pages.
 #[derive(Default, Deserialize, serde::Serialize)]
 pub(super) struct Listing {
     pub(super) data: Vec<RawJson>,
-    /// The servers that are missing from it.
+    /// The errors of the servers whose items are missing from the list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     errors: Vec<RawJson>,
     #[serde(skip_serializing)]
@@ -60,12 +61,13 @@ pub(super) struct Listing {
 }
 
 impl Gateway {
-    /// `path` is below `/v1`. Each of its parts stays one segment, whatever it holds.
+    /// Starts a request to `path` under `/v1`. Each part is percent-encoded, so it stays one path segment.
     pub(super) fn request(&self, method: Method, path: &[&str]) -> Result<Request<'_>> {
-        // A URL has no way to write these: they would be dropped, and another route be reached.
+        // URL normalization would drop these parts or characters, and the request would reach another route.
         if let Some(part) = path.iter().find(|it| matches!(**it, "" | "." | "..") || it.contains(char::is_control)) {
             return Err(Exit::Arguments.because(format_args!("{part:?} cannot be a name")));
         }
+
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
@@ -81,7 +83,7 @@ impl Gateway {
         Ok(self.request(Method::POST, path)?.body(body))
     }
 
-    /// Says on stderr which servers are left out.
+    /// Fetches all pages of a list, and warns on stderr about each server that failed.
     pub(super) async fn list(&self, path: &[&str], filter: &[(&str, &str)]) -> Result<Listing> {
         let mut all = Listing::default();
         for _ in 0..MAX_PAGES {
@@ -89,18 +91,21 @@ impl Gateway {
             if let Some(cursor) = &all.next_cursor {
                 request = request.query(&[("cursor", cursor)]);
             }
+
             let page: Listing = request.read().await?;
             all.data.extend(page.data);
-            (all.errors, all.next_cursor) = (page.errors, page.next_cursor);
+            all.errors = page.errors;
+            all.next_cursor = page.next_cursor;
             if all.next_cursor.is_none() {
-                all.errors.iter().for_each(note_left_out);
+                all.errors.iter().for_each(warn_server_skipped);
                 return Ok(all);
             }
         }
         Err(Exit::Connection.because(format_args!("the list has more than {MAX_PAGES} pages")))
     }
 
-    /// Says what has become of the attempt, for the end of a message.
+    /// Tries to cancel a call or a run; `kind` is `calls` or `runs`. Returns a clause that tells the user whether it
+    /// worked.
     pub(super) async fn cancel(&self, kind: &str, id: &str) -> String {
         let cancel = async { self.post(&[kind, id, "cancel"], RawJson::empty_object())?.bytes().await };
         match timeout(Duration::from_secs(10), cancel).await {
@@ -114,19 +119,20 @@ impl Gateway {
     }
 }
 
-pub(super) fn note_left_out(error: &RawJson) {
-    let [server, detail] = ["server", "detail"].map(|key| error.field::<String>(key).unwrap_or_default());
+pub(super) fn warn_server_skipped(error: &RawJson) {
+    let server = error.field::<String>("server").unwrap_or_default();
+    let detail = error.field::<String>("detail").unwrap_or_default();
     terminal::note(format_args!("toolway: {server} is left out: {detail}"));
 }
 
-/// Reads an answer or an event of the gateway.
-pub(super) fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    let foreign =
+/// Parses a response body or an event from the gateway.
+pub(super) fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    let not_a_gateway =
         |error| Exit::Connection.because(format!("the answer is not a gateway's; check TOOLWAY_URL: {error}"));
-    serde_json::from_slice(json).map_err(foreign)
+    serde_json::from_slice(json).map_err(not_a_gateway)
 }
 
-pub(super) fn broken(error: toolway_egress::Error) -> Error {
+pub(super) fn connection_error(error: toolway_egress::Error) -> Error {
     Exit::Connection.because(format_args!("the gateway: {error}"))
 }
 
@@ -148,38 +154,43 @@ impl Request<'_> {
 
     async fn send(self) -> Result<Response> {
         let body = self.body.map(|body| body.as_bytes().clone()).unwrap_or_default();
-        let response = self.gateway.http.send(self.method, self.url, self.headers, body).await.map_err(broken)?;
+        let response =
+            self.gateway.http.send(self.method, self.url, self.headers, body).await.map_err(connection_error)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let problem = serde_json::from_slice::<Failure>(&response.bytes(MAX_ANSWER_BYTES).await.map_err(broken)?);
-        let foreign = |_| format!("{} answered HTTP {status}, and not as a gateway does", self.gateway.origin());
-        let error = Error::from(problem.map_err(foreign).map_err(|message| Exit::Connection.because(message))?);
+
+        let problem =
+            serde_json::from_slice::<Failure>(&response.bytes(MAX_RESPONSE_BYTES).await.map_err(connection_error)?);
+        let not_a_gateway = |_| format!("{} answered HTTP {status}, and not as a gateway does", self.gateway.origin());
+        let error = Error::from(problem.map_err(not_a_gateway).map_err(|message| Exit::Connection.because(message))?);
         Err(if error.is(Code::Unauthenticated) { error.adding("check TOOLWAY_KEY") } else { error })
     }
 
     pub(super) async fn bytes(self) -> Result<Vec<u8>> {
-        patiently(async { Ok(self.send().await?.bytes(MAX_ANSWER_BYTES).await.map_err(broken)?.into()) }).await
+        with_timeout(async { Ok(self.send().await?.bytes(MAX_RESPONSE_BYTES).await.map_err(connection_error)?.into()) })
+            .await
     }
 
     pub(super) async fn read<T: DeserializeOwned>(self) -> Result<T> {
-        read(&self.bytes().await?)
+        parse_json(&self.bytes().await?)
     }
 
-    /// Gives the events, and the header that names what they are about.
+    /// Sends the request for an event stream. Returns the events and the value of `id_header`, which holds the id of
+    /// the call or run.
     pub(super) async fn stream(mut self, id_header: &str) -> Result<(Events, Option<String>)> {
         self.headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
-        let response = patiently(self.send()).await?;
+        let response = with_timeout(self.send()).await?;
         if !response.is_event_stream() {
             return Err(Exit::Connection.because("the answer is not a gateway's event stream; check TOOLWAY_URL"));
         }
         let id = response.header(id_header).map(str::to_owned);
-        Ok((response.events(MAX_ANSWER_BYTES), id))
+        Ok((response.events(MAX_RESPONSE_BYTES), id))
     }
 }
 
-async fn patiently<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
-    let answer = Spinner::new("Waiting for the gateway").during(timeout(PATIENCE, request)).await;
+async fn with_timeout<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = Spinner::new("Waiting for the gateway").during(timeout(REQUEST_TIMEOUT, request)).await;
     answer.unwrap_or_else(|_| Err(Exit::Connection.because("the gateway did not answer within 5 minutes")))
 }

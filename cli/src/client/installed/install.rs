@@ -6,12 +6,12 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use toolway_gateway::Code;
 
-use super::{Installed, delete};
+use super::{InstalledCommand, delete};
 use crate::{
     client::{
         config::{Auth, Config, Document, MAX_TIMEOUT_SECONDS, Setting, Target, foreign, variables::quote},
         error::{Exit, Result},
-        gateway::{Acting, Gateway},
+        gateway::{ActingFlags, Gateway},
         input,
         invocation::is_own_name,
         network,
@@ -22,15 +22,15 @@ use crate::{
 
 #[derive(Args)]
 pub(crate) struct Install {
-    /// The command's name. With no --url or --from-config, it is for the gateway's server of that name
+    /// The command's name. Without --url or --from-config, it uses the gateway's server of the same name
     name: String,
-    /// The gateway's server, if its name is another
+    /// The gateway's server to use, if its name differs from the command's
     #[arg(long, group = "source", value_name = "NAME")]
     server: Option<String>,
-    /// Go straight to the MCP server at this URL
+    /// Connect directly to the MCP server at this URL
     #[arg(long, group = "source")]
     url: Option<String>,
-    /// Go straight to a server of this MCP client's config file; FILE#NAME chooses among several
+    /// Connect directly to a server from this MCP client config file; FILE#NAME chooses among several
     #[arg(long, group = "source", value_name = "FILE", conflicts_with = "description")]
     from_config: Option<PathBuf>,
     /// A bearer token, - for stdin, or '${VAR}' to take it from the environment at each call
@@ -39,11 +39,11 @@ pub(crate) struct Install {
     /// Sign in with the browser on first use
     #[arg(long, requires = "url", conflicts_with_all = ["token", "server", "from_config"])]
     oauth: bool,
-    /// The time for a request [default: 30]
+    /// The timeout for a request [default: 30]
     #[arg(long, requires = "url", conflicts_with_all = ["server", "from_config"], value_name = "SECONDS")]
     #[arg(value_parser = value_parser!(i64).range(1..=MAX_TIMEOUT_SECONDS))]
     timeout: Option<i64>,
-    /// The first line of its help
+    /// The first line of the command's help
     #[arg(long, value_name = "TEXT")]
     description: Option<String>,
     /// Replace a command of the same name
@@ -53,7 +53,7 @@ pub(crate) struct Install {
 
 impl Install {
     pub(super) async fn run(self) -> Result {
-        let installed = Installed::named(&self.name)?;
+        let installed = InstalledCommand::named(&self.name)?;
         if is_own_name(&self.name) {
             return Err(Exit::Arguments.because("that is Toolway's own name; give the command another"));
         }
@@ -61,19 +61,23 @@ impl Install {
         if link.exists() && !link.is_symlink() {
             return Err(Exit::Other.because(format_args!("{} is in the way, and is not a link", link.display())));
         }
-        let is_bare = self.server.is_none() && self.url.is_none() && self.from_config.is_none();
-        let is_kept =
-            is_bare && self.description.is_none() && installed.config.exists() && !link.exists() && !self.force;
-        if !is_kept {
+
+        let has_no_source = self.server.is_none() && self.url.is_none() && self.from_config.is_none();
+        // After `remove --keep-config`, a plain `install NAME` restores only the link.
+        let reuses_config =
+            has_no_source && self.description.is_none() && installed.config.exists() && !link.exists() && !self.force;
+        if !reuses_config {
             self.write_config(&installed).await?;
         }
+
         let program =
             env::current_exe().map_err(|error| Exit::Other.because(format!("cannot find this program: {error}")))?;
-        let folder = home::make_folder_of(link).map_err(Exit::Other.at(link))?;
+        let folder = home::create_parent_dir(link).map_err(Exit::Other.at(link))?;
         delete(link)?;
         symlink(program, link).map_err(Exit::Other.at(link))?;
 
-        let (name, config) = (&self.name, installed.config.display());
+        let name = &self.name;
+        let config = installed.config.display();
         terminal::note(format_args!("Installed {}, with its config in {config}. Try `{name} --help`.", link.display()));
         if !env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|entry| entry == folder) {
             let folder = std::path::absolute(folder).map_err(Exit::Other.at(folder))?;
@@ -83,7 +87,7 @@ impl Install {
         Ok(())
     }
 
-    async fn write_config(&self, installed: &Installed) -> Result {
+    async fn write_config(&self, installed: &InstalledCommand) -> Result {
         let document = match &self.from_config {
             Some(file) => foreign::document(file, Some(&self.name))?,
             None => Document::new(installed.config.display(), self.new_config()?),
@@ -92,10 +96,11 @@ impl Install {
         if installed.config.exists() && !is_same && !self.force {
             return Err(Exit::Other.because(format_args!("`{}` is installed already; --force replaces it", self.name)));
         }
+
         match Config::read(&document)?.target {
             Target::Gateway(server) => check_exists(&server).await?,
             Target::Direct(remote) => {
-                check(&remote.url, network::web_url)?;
+                check(&remote.url, network::parse_http_url)?;
                 match &remote.auth {
                     Auth::Bearer(token) => check(token, network::bearer)?,
                     Auth::Headers(headers) => {
@@ -106,20 +111,22 @@ impl Install {
                 }
             }
         }
-        // The text is kept as it is, so a secret that a variable holds is not written down.
+
+        // The text is written with its variables unexpanded, so a secret that a variable holds never reaches the disk.
         home::write_private(&installed.config, document.text.as_bytes()).map_err(Exit::Other.at(&installed.config))
     }
 
     fn new_config(&self) -> Result<String> {
-        let wrong = |flag: &str, why: &str| Exit::Arguments.because(format_args!("{flag} {why}"));
+        let invalid = |flag: &str, why: &str| Exit::Arguments.because(format_args!("{flag} {why}"));
         if let Some(url) = self.url.as_ref().filter(|url| !url.contains("${")) {
-            network::web_url(url).map_err(|why| wrong("--url", why))?;
+            network::parse_http_url(url).map_err(|why| invalid("--url", why))?;
         }
-        let token = self.token.clone().map(input::word_or_stdin).transpose()?;
+        let token = self.token.clone().map(input::argument_or_stdin).transpose()?;
         if let Some(token) = &token {
             let header = if token.trim().is_empty() { Err("is empty") } else { network::bearer(token) };
-            header.map_err(|why| wrong("--token", why))?;
+            header.map_err(|why| invalid("--token", why))?;
         }
+
         let config = json!({
             "name": self.name,
             "gateway": {"server": self.url.is_none().then(|| quote(self.server.as_ref().unwrap_or(&self.name)))},
@@ -134,7 +141,8 @@ impl Install {
     }
 }
 
-/// A variable has to be set only when the command is used.
+/// Validates a setting with `reader`. An unset variable gets only a warning, because it is not needed until the command
+/// is used.
 fn check<T>(setting: &Setting, reader: fn(&str) -> Result<T, &'static str>) -> Result {
     match setting.text() {
         Ok(_) => setting.read(reader).map(drop),
@@ -145,9 +153,9 @@ fn check<T>(setting: &Setting, reader: fn(&str) -> Result<T, &'static str>) -> R
     }
 }
 
-/// A server that is down, or that needs a login, can be installed all the same.
+/// Checks that the gateway has this server. One that is down or needs a login can still be installed.
 async fn check_exists(server: &str) -> Result {
-    let gateway = Gateway::find(&Acting::from_environment())?;
+    let gateway = Gateway::find(&ActingFlags::from_environment())?;
     match gateway.get(&["servers", server, "tools"])?.query(&[("limit", "1")]).bytes().await {
         Err(error) if error.is(Code::NotFound) => Err(error.adding("give --url to go straight to a server")),
         Err(error) if error.problem.is_none() || error.exit != Exit::Connection => Err(error),

@@ -10,19 +10,19 @@ use tokio::time::timeout;
 use toolway_gateway::{Code, servers::Scrubber};
 use toolway_mcp::RawJson;
 
-use super::Installed;
+use super::InstalledCommand;
 use crate::client::{
     config::{Auth, Remote, Target},
     error::Result,
-    gateway::{Acting, Gateway},
+    gateway::{ActingFlags, Gateway},
     network,
     terminal::{self, Column, Format},
 };
 
 const COLUMNS: [Column; 5] =
     [("NAME", "name"), ("WRAPPER", "wrapper"), ("AUTH", "auth"), ("EXPIRES", "expires_at"), ("URL", "url")];
-/// A gateway that is away must not hold up the list.
-const GATEWAY_PATIENCE: Duration = Duration::from_secs(3);
+/// The timeout is short so that an unreachable gateway does not hold up the list.
+const GATEWAY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -35,22 +35,23 @@ struct Row<'a> {
 }
 
 pub(super) async fn print(format: Format) -> Result {
-    let rows = join_all(Installed::all()?.iter().map(row)).await;
+    let rows = join_all(InstalledCommand::all()?.iter().map(row)).await;
     format.print(&RawJson::of(&json!({"data": rows})), &rows, &COLUMNS)
 }
 
-async fn row(installed: &Installed) -> RawJson {
-    let (name, wrapper) = (&installed.name, installed.link.exists());
+async fn row(installed: &InstalledCommand) -> RawJson {
+    let name = &installed.name;
+    let wrapper = installed.link.exists();
     let mut row = Row { name, wrapper, auth: "unknown", expires_at: None, refreshable: false, url: None };
     match installed.config().map(|config| config.target) {
         Ok(Target::Direct(remote)) => row.fill_from_file(installed, &remote),
-        Ok(Target::Gateway(server)) => drop(timeout(GATEWAY_PATIENCE, row.fill_from_gateway(&server)).await),
+        Ok(Target::Gateway(server)) => drop(timeout(GATEWAY_TIMEOUT, row.fill_from_gateway(&server)).await),
         Err(error) => terminal::note(format_args!("toolway: {error}")),
     }
     RawJson::of(&row)
 }
 
-/// Drops the query and masks a password or a key in the rest. Variables are not expanded.
+/// Makes a URL safe to show: drops its query, and masks any password or key in the rest. Variables are not expanded.
 fn without_secrets(url: &str) -> String {
     let url = url.split_once('?').map_or(url, |(place, _query)| place).trim();
     let scrubber = Scrubber::default();
@@ -59,15 +60,16 @@ fn without_secrets(url: &str) -> String {
 }
 
 impl Row<'_> {
-    fn fill_from_file(&mut self, installed: &Installed, remote: &Remote) {
+    fn fill_from_file(&mut self, installed: &InstalledCommand, remote: &Remote) {
         self.url = Some(without_secrets(&remote.url.written));
-        self.auth = match (&remote.auth, remote.url.read(network::web_url)) {
+        self.auth = match (&remote.auth, remote.url.read(network::parse_http_url)) {
             (Auth::None, _) => "none",
             (Auth::Bearer(_), _) => "bearer",
             (Auth::Headers(_), _) => "headers",
             (Auth::Oauth(_), Err(_)) => "unknown",
             (Auth::Oauth(_), Ok(url)) => installed.tokens().read(&url).map_or("no-login", |grant| {
-                (self.expires_at, self.refreshable) = (grant.expires_at().map(Into::into), grant.is_refreshable());
+                self.expires_at = grant.expires_at().map(Into::into);
+                self.refreshable = grant.is_refreshable();
                 self.validity()
             }),
         };
@@ -75,7 +77,7 @@ impl Row<'_> {
 
     async fn fill_from_gateway(&mut self, server: &str) -> Result {
         self.url = Some(format!("gateway:{server}"));
-        let gateway = Gateway::find(&Acting::from_environment())?;
+        let gateway = Gateway::find(&ActingFlags::from_environment())?;
         let credential = match gateway.get(&["servers", server, "credential"])?.read::<RawJson>().await {
             Err(error) if error.is(Code::NotFound) || error.is(Code::Forbidden) => {
                 self.auth = "gateway";
@@ -83,8 +85,9 @@ impl Row<'_> {
             }
             credential => credential?,
         };
-        (self.expires_at, self.refreshable) =
-            (credential.field("expires_at"), credential.field("refreshable") == Some(true));
+
+        self.expires_at = credential.field("expires_at");
+        self.refreshable = credential.field("refreshable") == Some(true);
         let has_failed = credential.field::<String>("state").is_some_and(|state| state == "failed");
         self.auth = if has_failed { "failed" } else { self.validity() };
         Ok(())

@@ -1,5 +1,5 @@
-//! Installed commands. Each is a link to this program, a config file, and perhaps a login, under one name:
-//! `bin/NAME`, `configs/NAME.json` and `tokens/NAME.json` in Toolway's folder.
+//! Installed commands. Each consists of a symlink to this program, a config file and possibly a login. They are
+//! `bin/NAME`, `configs/NAME.json` and `tokens/NAME.json` in Toolway's home directory.
 
 mod install;
 mod list;
@@ -16,9 +16,9 @@ use clap::Subcommand;
 
 use super::{
     config::{Config, Target},
-    direct::{Direct, Tokens},
+    direct::{DirectServer, TokenFile},
     error::{Exit, Result},
-    gateway::Acting,
+    gateway::ActingFlags,
     terminal::{self, Format},
 };
 use crate::home;
@@ -49,7 +49,7 @@ pub(crate) enum Command {
         #[arg(long, short, value_name = "FILE", conflicts_with = "name")]
         config: Option<PathBuf>,
         #[command(flatten)]
-        acting: Acting,
+        acting: ActingFlags,
     },
     /// Sign in for each installed command that needs it
     LoginAll,
@@ -60,7 +60,7 @@ impl Command {
         match self {
             Self::Install(install) => install.run().await,
             Self::List(format) => list::print(format).await,
-            Self::Remove { name, keep_config } => Installed::named(&name)?.remove(keep_config).await,
+            Self::Remove { name, keep_config } => InstalledCommand::named(&name)?.remove(keep_config).await,
             Self::Login { config: Some(file), acting, .. } => login::for_file(&file, &acting).await,
             Self::Login { name, acting, .. } => login::by_name(&name.unwrap_or_default(), &acting).await,
             Self::LoginAll => login::all().await,
@@ -73,27 +73,29 @@ pub(super) fn folder(name: &str) -> Result<PathBuf> {
     Ok(home.join(name))
 }
 
-/// The places of one command, which need not exist.
-pub(super) struct Installed {
+/// The paths of one installed command. The files need not exist.
+pub(super) struct InstalledCommand {
     name: String,
     link: PathBuf,
     config: PathBuf,
     tokens: PathBuf,
 }
 
-impl Installed {
+impl InstalledCommand {
     pub(super) fn named(name: &str) -> Result<Self> {
         let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "_-.".contains(it));
         if !is_plain || name.len() > MAX_NAME_LENGTH || !name.starts_with(|it: char| it.is_ascii_alphanumeric()) {
             let rule = "has 1 to 64 letters, digits, `_`, `-` and `.`, and starts with a letter or digit";
             return Err(Exit::Arguments.because(format_args!("{name:?} cannot be a command's name, which {rule}")));
         }
+
         let file = format!("{name}.json");
-        let (config, tokens) = (folder(CONFIGS)?.join(&file), folder(TOKENS)?.join(&file));
+        let config = folder(CONFIGS)?.join(&file);
+        let tokens = folder(TOKENS)?.join(&file);
         Ok(Self { name: name.to_owned(), link: folder(BIN)?.join(name), config, tokens })
     }
 
-    /// Those with a config file, by name.
+    /// Lists the commands that have a config file, sorted by name.
     fn all() -> Result<Vec<Self>> {
         let folder = folder(CONFIGS)?;
         let entries = match fs::read_dir(&folder) {
@@ -107,7 +109,8 @@ impl Installed {
 
     pub(super) fn config(&self) -> Result<Config> {
         if !self.config.exists() {
-            let (name, file) = (&self.name, self.config.display());
+            let name = &self.name;
+            let file = self.config.display();
             return Err(Exit::Configuration.because(format_args!(
                 "`{name}` is not installed: there is no {file}; run `toolway install {name}`, or check TOOLWAY_HOME"
             )));
@@ -115,30 +118,32 @@ impl Installed {
         Config::load(&self.config)
     }
 
-    pub(super) fn tokens(&self) -> Tokens {
-        Tokens::at(self.tokens.clone())
+    pub(super) fn tokens(&self) -> TokenFile {
+        TokenFile::at(self.tokens.clone())
     }
 
-    async fn remove(&self, keeps_config: bool) -> Result {
-        // A file that is no link is someone else's.
-        let mut was_there = self.link.is_symlink() && delete(&self.link)?;
-        if !keeps_config {
-            self.end_login().await?;
-            was_there |= delete(&self.config)?;
+    async fn remove(&self, keep_config: bool) -> Result {
+        // Only a symlink is deleted. Any other file at that path was not created by `install`.
+        let mut existed = self.link.is_symlink() && delete(&self.link)?;
+        if !keep_config {
+            self.remove_login().await?;
+            existed |= delete(&self.config)?;
         }
-        if !was_there {
+        if !existed {
             return Err(Exit::Arguments.because(format_args!("`{}` is not installed", self.name)));
         }
+
         terminal::note(format_args!(
             "Removed {}{}.",
             self.name,
-            if keeps_config { ", and kept its config" } else { "" }
+            if keep_config { ", and kept its config" } else { "" }
         ));
         Ok(())
     }
 
-    /// An issuer that is down does not stop a removal.
-    async fn end_login(&self) -> Result {
+    /// Revokes the login and deletes its files. If the issuer cannot be reached, this only warns, so that the removal
+    /// goes on.
+    async fn remove_login(&self) -> Result {
         if self.tokens.exists()
             && let Err(error) = self.revoke_login().await
         {
@@ -149,13 +154,13 @@ impl Installed {
 
     async fn revoke_login(&self) -> Result {
         match self.config()?.target {
-            Target::Direct(remote) => Direct::new(&remote, |_| Ok(self.tokens()))?.revoke_login().await,
+            Target::Direct(remote) => DirectServer::new(&remote, |_| Ok(self.tokens()))?.revoke_login().await,
             Target::Gateway(_) => Ok(()),
         }
     }
 }
 
-/// Gives whether it was there.
+/// Deletes a file, and returns whether it existed.
 fn delete(file: &Path) -> Result<bool> {
     match fs::remove_file(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),

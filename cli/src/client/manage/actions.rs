@@ -24,12 +24,12 @@ pub(crate) enum Verb {
     List,
     /// Show an action, with all of its arguments
     Get { id: String },
-    /// Let a call run
+    /// Approve a call
     Approve { id: String },
     /// Deny a call, or decline a question or a login
     Deny {
         id: String,
-        /// Why. A model is told
+        /// The reason for the denial, which is passed to the model
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },

@@ -24,13 +24,13 @@ pub(super) const COLUMNS: &[Column] = &[
 pub(crate) enum Verb {
     /// List the keys
     List,
-    /// Make a key, and print its secret
+    /// Create a key, and print its secret
     #[command(alias = "create")]
     Add(NewKey),
     /// Give a key a new secret, and print it
     Rotate {
         id: String,
-        /// How long the old secret goes on working; 0 for one that has leaked [default: 3600]
+        /// How long the old secret keeps working; use 0 if it has leaked [default: 3600]
         #[arg(long, value_name = "SECONDS")]
         overlap_seconds: Option<u32>,
     },
@@ -41,7 +41,7 @@ pub(crate) enum Verb {
 
 #[derive(Args)]
 pub(crate) struct NewKey {
-    /// What to call it
+    /// The key's name
     name: Option<String>,
     /// call, run, approve or manage; may be repeated [default: all; for a user, call and run]
     #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',')]
@@ -52,10 +52,10 @@ pub(crate) struct NewKey {
     /// Allow only the models that match, such as 'openai/*'; may be repeated
     #[arg(long = "allow-model", value_name = "PATTERN")]
     allowed_models: Vec<String>,
-    /// Bind it to this end user
+    /// Bind the key to this end user
     #[arg(long, value_name = "ID")]
     user: Option<String>,
-    /// When it ends, such as 2030-01-31T00:00:00Z
+    /// When the key expires, such as 2030-01-31T00:00:00Z
     #[arg(long, value_name = "TIME")]
     expires_at: Option<String>,
 }
@@ -86,12 +86,14 @@ async fn add(keys: &Collection, new: NewKey) -> Result {
     print_secret(keys, "Made", &key)
 }
 
-/// The secret alone goes to stdout, for `KEY=$(toolway keys add)`.
+/// Prints a new secret. Only the secret goes to stdout, so that `KEY=$(toolway keys add)` works.
 fn print_secret(keys: &Collection, done: &str, key: &RawJson) -> Result {
     if keys.format.json {
         return terminal::print_json(key, Layout::Line);
     }
-    let [id, secret] = ["id", "secret"].map(|field| key.field::<String>(field).unwrap_or_default());
+
+    let id = key.field::<String>("id").unwrap_or_default();
+    let secret = key.field::<String>("secret").unwrap_or_default();
     terminal::note(format_args!("{done} {id}. Its secret is shown only this once."));
     terminal::print(&format!("{secret}\n"))
 }

@@ -1,4 +1,5 @@
-//! `tenants`, `keys`, `servers`, `providers` and `actions`. Each lists its things when it has no subcommand.
+//! The management commands `tenants`, `keys`, `servers`, `providers` and `actions`. Without a subcommand, each prints a
+//! list.
 
 mod actions;
 mod keys;
@@ -26,9 +27,9 @@ pub(crate) enum Command {
     Keys(Group<keys::Verb>),
     /// Manage the gateway's servers
     Servers(Group<servers::Verb>),
-    /// Manage the providers of models
+    /// Manage model providers
     Providers(Group<providers::Verb>),
-    /// List, approve and deny the calls that wait
+    /// List, approve and deny the calls that are waiting for approval
     Actions(Group<actions::Verb>),
 }
 
@@ -60,26 +61,26 @@ impl<V: Subcommand> Group<V> {
     }
 }
 
-/// What all things with a name are added with.
+/// The arguments that `add` takes for a tenant, a server or a provider.
 #[derive(Args)]
-pub(crate) struct New {
+pub(crate) struct AddArgs {
     name: String,
-    /// Any other fields of its PUT: a JSON object, @FILE, or - for stdin
+    /// Any other fields of the PUT request: a JSON object, @FILE, or - for stdin
     #[arg(long, value_name = "JSON")]
     settings: Option<String>,
-    /// Replace one of the same name
+    /// Replace an existing one of the same name
     #[arg(long)]
     replace: bool,
 }
 
 #[derive(Args)]
-pub(crate) struct Change {
+pub(crate) struct UpdateArgs {
     name: String,
     /// The fields to change, with null for those to unset: a JSON object, @FILE, or - for stdin
     patch: String,
 }
 
-/// The things under one route.
+/// A REST collection, such as `/v1/servers`, and how to print its items.
 struct Collection {
     gateway: Gateway,
     route: &'static str,
@@ -93,15 +94,15 @@ impl Collection {
         self.format.print(&RawJson::of(&listing), &listing.data, self.columns)
     }
 
-    /// All of its fields, which no table has room for.
+    /// Prints one item as JSON, because a table has no room for all its fields.
     async fn get(&self, name: &str) -> Result {
         let layout = if self.format.json { Layout::Line } else { Layout::Indented };
         terminal::print_json(&self.gateway.get(&[self.route, name])?.read().await?, layout)
     }
 
-    async fn add(&self, new: &New, flags: serde_json::Value) -> Result {
+    async fn add(&self, new: &AddArgs, flags: serde_json::Value) -> Result {
         let body = input::body(flags, new.settings.as_deref())?;
-        // A PUT resets every setting that it leaves out.
+        // A PUT resets every setting that it leaves out, so an existing item is overwritten only with `--replace`.
         match self.gateway.get(&[self.route, &new.name])?.read::<RawJson>().await {
             Ok(old) if !new.replace && old.field("shared") != Some(true) => {
                 Err(Exit::Other.because(format_args!("`{}` exists already; --replace replaces it", new.name)))
@@ -111,7 +112,7 @@ impl Collection {
         }
     }
 
-    async fn update(&self, change: &Change) -> Result {
+    async fn update(&self, change: &UpdateArgs) -> Result {
         let patch =
             input::object(&change.patch).map_err(|why| Exit::Arguments.because(format_args!("the patch: {why}")))?;
         self.send(Method::PATCH, &change.name, patch).await

@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Collection, New, servers::pairs};
+use super::{AddArgs, Collection, servers::parse_pairs};
 use crate::client::{error::Result, input, terminal::Column};
 
 pub(super) const COLUMNS: &[Column] = &[("NAME", "name"), ("KIND", "kind"), ("SHARED", "shared"), ("URL", "base_url")];
@@ -18,17 +18,17 @@ pub(crate) enum Verb {
     #[command(alias = "create")]
     Add {
         #[command(flatten)]
-        new: New,
-        /// Its API: openai_chat, openai_responses or anthropic
+        new: AddArgs,
+        /// The provider's API: openai_chat, openai_responses or anthropic
         #[arg(long, required_unless_present = "settings")]
         kind: Option<String>,
-        /// What the vendor's own SDK takes [default: the vendor's]
+        /// The base URL, as the vendor's own SDK takes it [default: the vendor's]
         #[arg(long, value_name = "URL")]
         base_url: Option<String>,
-        /// Its key, or - for stdin
+        /// The provider's API key, or - for stdin
         #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
         api_key: Option<String>,
-        /// A header to send it, such as Azure's api-key; may be repeated
+        /// A header to send to the provider, such as Azure's api-key; may be repeated
         #[arg(long = "header", value_name = "NAME: VALUE")]
         headers: Vec<String>,
     },
@@ -42,8 +42,8 @@ pub(super) async fn run(providers: Collection, verb: Option<Verb>) -> Result {
         Verb::List => providers.list(&[]).await,
         Verb::Get { name } => providers.get(&name).await,
         Verb::Add { new, kind, base_url, api_key, headers } => {
-            let api_key = api_key.map(input::word_or_stdin).transpose()?;
-            let headers = pairs(&headers, ':', "--header")?;
+            let api_key = api_key.map(input::argument_or_stdin).transpose()?;
+            let headers = parse_pairs(&headers, ':', "--header")?;
             providers
                 .add(&new, json!({"kind": kind, "base_url": base_url, "api_key": api_key, "headers": headers}))
                 .await

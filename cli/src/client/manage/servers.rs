@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use toolway_mcp::RawJson;
 
-use super::{Change, Collection, New};
+use super::{AddArgs, Collection, UpdateArgs};
 use crate::client::{
     error::{Exit, Result},
     input,
@@ -30,7 +30,7 @@ pub(crate) enum Verb {
     #[command(alias = "create")]
     Add(Box<NewServer>),
     /// Change some of a server's settings
-    Update(Change),
+    Update(UpdateArgs),
     /// Connect to a server, and report each stage
     Check { name: String },
     /// Remove a server, with its credentials
@@ -41,17 +41,17 @@ pub(crate) enum Verb {
 #[derive(Args)]
 pub(crate) struct NewServer {
     #[command(flatten)]
-    new: New,
-    /// Where it is
+    new: AddArgs,
+    /// The server's URL
     #[arg(long)]
     url: Option<String>,
-    /// A bearer token to send it, or - for stdin
+    /// A bearer token to send to the server, or - for stdin
     #[arg(long, group = "auth", allow_hyphen_values = true)]
     token: Option<String>,
-    /// A header to send it; may be repeated
+    /// A header to send to the server; may be repeated
     #[arg(long = "header", group = "auth", value_name = "NAME: VALUE")]
     headers: Vec<String>,
-    /// Sign in to it with OAuth, by `toolway login`
+    /// Use OAuth; sign in afterwards with `toolway login`
     #[arg(long, group = "auth")]
     oauth: bool,
     /// Have each end user bring their own login or token
@@ -60,16 +60,16 @@ pub(crate) struct NewServer {
     /// The operator's template to run
     #[arg(long, value_name = "NAME")]
     template: Option<String>,
-    /// A variable of the template or the command; may be repeated
+    /// A variable for the template, or an environment variable for the command; may be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<String>,
-    /// Hold the calls of the tools that match for an approval; may be repeated
+    /// Require approval for calls to the tools that match; may be repeated
     #[arg(long, value_name = "PATTERN")]
     require_approval: Vec<String>,
     /// Hide the tools that match; may be repeated
     #[arg(long = "disable-tool", value_name = "PATTERN")]
     disabled_tools: Vec<String>,
-    /// The program to run at the gateway, with the operator's token
+    /// The program for the gateway to run; this needs the operator's token
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -85,13 +85,14 @@ pub(super) async fn run(servers: Collection, verb: Option<Verb>) -> Result {
     }
 }
 
-/// The error does not quote a pair, which may hold a secret.
-pub(super) fn pairs(words: &[String], separator: char, flag: &str) -> Result<Value> {
-    let wrong = || Exit::Arguments.because(format_args!("{flag} takes NAME{separator}VALUE"));
+/// Parses the name and value pairs of a repeated flag into a JSON object. The error does not quote a pair, because it
+/// may contain a secret.
+pub(super) fn parse_pairs(words: &[String], separator: char, flag: &str) -> Result<Value> {
+    let invalid = || Exit::Arguments.because(format_args!("{flag} takes NAME{separator}VALUE"));
     let trimmed = |value| if separator == ':' { str::trim(value) } else { value };
     words
         .iter()
-        .map(|word| word.split_once(separator).map(|(name, it)| (name, trimmed(it))).ok_or_else(wrong))
+        .map(|word| word.split_once(separator).map(|(name, it)| (name, trimmed(it))).ok_or_else(invalid))
         .collect()
 }
 
@@ -106,15 +107,15 @@ impl NewServer {
         Ok(json!({
             "url": self.url,
             "auth": {
-                "type": kinds.iter().find_map(|(kind, is_meant)| is_meant.then_some(kind)),
-                "token": self.token.clone().map(input::word_or_stdin).transpose()?,
-                "headers": pairs(&self.headers, ':', "--header")?,
+                "type": kinds.iter().find_map(|(kind, is_chosen)| is_chosen.then_some(kind)),
+                "token": self.token.clone().map(input::argument_or_stdin).transpose()?,
+                "headers": parse_pairs(&self.headers, ':', "--header")?,
                 "per_user": self.per_user,
             },
             "template": self.template,
             "command": self.command.first(),
             "args": self.command.get(1..),
-            variables: pairs(&self.env, '=', "--env")?,
+            variables: parse_pairs(&self.env, '=', "--env")?,
             "require_approval": self.require_approval,
             "disabled_tools": self.disabled_tools,
         }))
@@ -125,11 +126,13 @@ async fn check(servers: &Collection, name: &str) -> Result {
     let report: RawJson =
         servers.gateway.post(&[servers.route, name, "check"], RawJson::empty_object())?.read().await?;
     servers.format.print(&report, &report.get("stages").map(|it| it.items()).unwrap_or_default(), STAGE_COLUMNS)?;
+
     let text = |field| report.field::<String>(field).unwrap_or_default();
     if report.field("ok") != Some(true) {
         let stderr = Some(text("stderr")).filter(|it| !it.is_empty()).map(|it| format!(". It wrote:\n{it}"));
         return Err(Exit::Connection.because(format_args!("`{name}` does not work{}", stderr.unwrap_or_default())));
     }
+
     let tools = report.field::<u64>("tools").unwrap_or_default();
     terminal::note(format_args!("{tools} tools, on MCP {} over {}.", text("protocol_version"), text("transport")));
     Ok(())

@@ -3,7 +3,7 @@
 use clap::Subcommand;
 use serde_json::json;
 
-use super::{Change, Collection, New};
+use super::{AddArgs, Collection, UpdateArgs};
 use crate::client::{
     error::{Exit, Result},
     terminal::{self, Column},
@@ -20,9 +20,9 @@ pub(crate) enum Verb {
     Get { name: String },
     /// Add a tenant
     #[command(alias = "create")]
-    Add(New),
+    Add(AddArgs),
     /// Change some of a tenant's settings
-    Update(Change),
+    Update(UpdateArgs),
     /// Erase a tenant, with all that it has
     #[command(alias = "delete")]
     Remove {
@@ -41,7 +41,7 @@ pub(super) async fn run(tenants: Collection, verb: Option<Verb>) -> Result {
         Verb::Update(change) => tenants.update(&change).await,
         Verb::Remove { name, yes } => {
             let question = format!("Erase `{name}`, with its keys, servers, credentials, calls and runs?");
-            if yes || (terminal::is_attended() && terminal::confirm(&question).await) {
+            if yes || (terminal::is_interactive() && terminal::confirm(&question).await) {
                 return tenants.remove(&name).await;
             }
             Err(Exit::Other.because(format_args!("`{name}` is kept; --yes erases it with all that it has")))

@@ -6,19 +6,26 @@ use toolway_mcp::RawJson;
 
 use crate::client::{
     error::Result,
-    gateway::note_left_out,
+    gateway::warn_server_skipped,
     terminal::{self, Layout, Spinner, summary},
     tools::progress_label,
 };
 
 const THINKING: &str = "Waiting for the model";
 
+/// Whether the model's text is printed. It is hidden when stdout is reserved for JSON.
+#[derive(PartialEq, Eq)]
+pub(super) enum ModelText {
+    Shown,
+    Hidden,
+}
+
 pub(super) struct Transcript {
-    shows_text: bool,
-    /// What has been printed of the model's turn.
+    model_text: ModelText,
+    /// The text of the model's current turn that has been printed so far.
     turn: String,
     is_mid_line: bool,
-    /// The calls under way: each one's tool, by its id.
+    /// The tool name of each call in progress, by call id.
     calls: HashMap<String, String>,
     spinner: Spinner,
 }
@@ -28,9 +35,9 @@ fn text(object: &RawJson, key: &str) -> String {
 }
 
 impl Transcript {
-    pub(super) fn new(shows_text: bool) -> Self {
+    pub(super) fn new(model_text: ModelText) -> Self {
         Self {
-            shows_text,
+            model_text,
             turn: String::new(),
             is_mid_line: false,
             calls: HashMap::new(),
@@ -38,8 +45,8 @@ impl Transcript {
         }
     }
 
-    /// A spinner would draw over a line that has been begun.
-    pub(super) async fn awaiting<T>(&mut self, event: impl Future<Output = T>) -> T {
+    /// Waits for the next event with the spinner running, unless the spinner would overwrite a partly printed line.
+    pub(super) async fn with_spinner<T>(&mut self, event: impl Future<Output = T>) -> T {
         if self.is_mid_line { event.await } else { self.spinner.during(event).await }
     }
 
@@ -47,7 +54,7 @@ impl Transcript {
         let tool = || summary(&format!("{}.{}", text(data, "server"), text(data, "tool")));
         match event {
             "run.started" => {
-                data.get("server_errors").iter().flat_map(RawJson::items).for_each(|it| note_left_out(&it))
+                data.get("server_errors").iter().flat_map(RawJson::items).for_each(|it| warn_server_skipped(&it))
             }
             "round.started" => self.spinner = Spinner::new(THINKING),
             "text.delta" => self.append(&text(data, "text"))?,
@@ -71,7 +78,7 @@ impl Transcript {
             }
             "tool_call.progress" => {
                 if let Some((tool, progress)) = self.calls.get(&text(data, "call_id")).zip(data.get("progress")) {
-                    self.spinner.relabel(&progress_label(tool, &progress));
+                    self.spinner.set_label(&progress_label(tool, &progress));
                 }
             }
             "tool_call.completed" => {
@@ -84,7 +91,9 @@ impl Transcript {
     }
 
     pub(super) fn note(&mut self, line: impl Display) -> Result {
-        self.end_line().map(|()| terminal::note(line))
+        self.end_line()?;
+        terminal::note(line);
+        Ok(())
     }
 
     pub(super) fn end_line(&mut self) -> Result {
@@ -97,30 +106,33 @@ impl Transcript {
     }
 
     fn append(&mut self, more: &str) -> Result {
-        if !self.shows_text || more.is_empty() {
+        if self.model_text == ModelText::Hidden || more.is_empty() {
             return Ok(());
         }
         self.turn.push_str(more);
-        // A pause between two lines is no long wait, however long the turn has taken.
-        (self.is_mid_line, self.spinner) = (!more.ends_with('\n'), Spinner::new(THINKING));
+        self.is_mid_line = !more.ends_with('\n');
+        // Restart the spinner's delay, so that it does not appear in the short pause between two lines of a long turn.
+        self.spinner = Spinner::new(THINKING);
         terminal::print(more)
     }
 
-    /// Deltas can be missed, and another node sends none without Redis.
-    fn catch_up(&mut self, whole: &str) -> Result {
-        match whole.strip_prefix(&self.turn) {
+    /// Prints whatever part of the turn's full text has not been printed yet. Deltas can be missed, and without Redis
+    /// there are none from a run on another node.
+    fn catch_up(&mut self, full_text: &str) -> Result {
+        match full_text.strip_prefix(&self.turn) {
             Some(rest) => self.append(rest),
-            None if self.turn.starts_with(whole) || self.turn.trim() == whole.trim() => Ok(()),
-            None => self.end_turn().and_then(|()| self.append(whole)),
+            None if self.turn.starts_with(full_text) || self.turn.trim() == full_text.trim() => Ok(()),
+            None => self.end_turn().and_then(|()| self.append(full_text)),
         }
     }
 }
 
-/// What a call has given, or why it has not.
+/// Describes a finished call by its result, or by its error if it has no result.
 fn outcome(call: &RawJson) -> String {
     let Some(result) = call.get("result") else {
         return call.get("error").map(|it| text(&it, "detail")).unwrap_or_default();
     };
-    let said = result.get("content").and_then(|content| content.items().iter().find_map(|block| block.field("text")));
-    said.unwrap_or_else(|| result.get("structuredContent").unwrap_or(result).to_string())
+    let first_text =
+        result.get("content").and_then(|content| content.items().iter().find_map(|block| block.field("text")));
+    first_text.unwrap_or_else(|| result.get("structuredContent").unwrap_or(result).to_string())
 }

@@ -1,15 +1,17 @@
-//! Makes a stranger's text safe to show.
+//! Makes untrusted text safe to print on a terminal.
 
 use std::fmt::Write;
 
 use toolway_mcp::RawJson;
 
 const MAX_SUMMARY_CHARS: usize = 100;
-/// Beyond this, indenting would let a short result fill the memory.
+/// JSON is not indented beyond this depth. Otherwise a small but deeply nested result could fill the memory with
+/// spaces.
 const MAX_INDENTED_DEPTH: usize = 16;
 
-/// Besides the controls, the characters that reorder a line, and so could make an approval read as another.
-fn push(out: &mut String, character: char) {
+/// Appends a character, as a `\uXXXX` escape if it is a control character or a bidirectional formatting character. The
+/// latter reorder a line, and could make an approval prompt show something other than what is approved.
+fn push_escaped(out: &mut String, character: char) {
     if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
         let _ = write!(out, "\\u{:04x}", u32::from(character));
     } else {
@@ -17,22 +19,22 @@ fn push(out: &mut String, character: char) {
     }
 }
 
-/// Keeps tabs and line feeds, and drops carriage returns.
+/// Escapes control characters, except that tabs and line feeds are kept and carriage returns are dropped.
 pub(super) fn text(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for character in text.chars().filter(|it| *it != '\r') {
-        if matches!(character, '\n' | '\t') { out.push(character) } else { push(&mut out, character) }
+        if matches!(character, '\n' | '\t') { out.push(character) } else { push_escaped(&mut out, character) }
     }
     out
 }
 
-pub(super) fn one_line(whole: &str) -> String {
-    text(&whole.split_whitespace().collect::<Vec<_>>().join(" "))
+pub(super) fn one_line(input: &str) -> String {
+    text(&input.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-/// The start of a text, on one line.
-pub(crate) fn summary(whole: &str) -> String {
-    let line = one_line(&whole[..whole.floor_char_boundary(16 * MAX_SUMMARY_CHARS)]);
+/// Returns the start of a text, escaped and on one line.
+pub(crate) fn summary(input: &str) -> String {
+    let line = one_line(&input[..input.floor_char_boundary(16 * MAX_SUMMARY_CHARS)]);
     line.char_indices().nth(MAX_SUMMARY_CHARS).map_or_else(|| line.clone(), |(end, _)| format!("{}…", &line[..end]))
 }
 
@@ -42,18 +44,21 @@ pub(crate) enum Layout {
     Indented,
 }
 
-/// The same value in another layout. It is never parsed, so every number keeps its digits.
+/// Formats JSON in the given layout. The text is not parsed into values, so every number keeps its digits.
 pub(crate) fn json(value: &RawJson, layout: Layout) -> String {
     let mut out = String::with_capacity(value.as_bytes().len());
-    let (mut characters, mut depth, mut has_opened) = (value.as_str().chars(), 0, false);
+    let mut characters = value.as_str().chars();
+    let mut depth = 0;
+    let mut just_opened = false;
     let break_line = |out: &mut String, inner: usize, indent: usize| {
         if layout == Layout::Indented && inner <= MAX_INDENTED_DEPTH {
             out.push('\n');
             out.extend(std::iter::repeat_n("  ", indent));
         }
     };
+
     while let Some(character) = characters.find(|it| !it.is_ascii_whitespace()) {
-        match (character, std::mem::take(&mut has_opened)) {
+        match (character, std::mem::take(&mut just_opened)) {
             ('}' | ']', is_empty) => {
                 depth -= 1;
                 if !is_empty {
@@ -65,7 +70,10 @@ pub(crate) fn json(value: &RawJson, layout: Layout) -> String {
         }
         out.push(character);
         match character {
-            '{' | '[' => (depth, has_opened) = (depth + 1, true),
+            '{' | '[' => {
+                depth += 1;
+                just_opened = true;
+            }
             ',' => break_line(&mut out, depth, depth),
             ':' if layout == Layout::Indented => out.push(' '),
             '"' => copy_string(&mut characters, &mut out),
@@ -77,7 +85,7 @@ pub(crate) fn json(value: &RawJson, layout: Layout) -> String {
 
 fn copy_string(characters: &mut impl Iterator<Item = char>, out: &mut String) {
     while let Some(character) = characters.next() {
-        push(out, character);
+        push_escaped(out, character);
         match character {
             '\\' => out.extend(characters.next()),
             '"' => return,

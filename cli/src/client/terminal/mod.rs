@@ -1,6 +1,6 @@
-//! All that client commands write, and what they ask.
+//! All terminal output and prompts of the client commands.
 //!
-//! Control characters are written as escapes, also into a pipe, since a pipe often ends at a terminal.
+//! Control characters are escaped even when the output goes to a pipe, because a pipe often ends at a terminal.
 
 mod escape;
 mod prompt;
@@ -16,7 +16,7 @@ use toolway_mcp::RawJson;
 
 pub(super) use self::{
     escape::{Layout, json, summary},
-    prompt::{ask, confirm, is_attended},
+    prompt::{ask, confirm, is_interactive},
     spinner::Spinner,
     table::{Column, Format, print_table},
 };
@@ -30,7 +30,7 @@ pub(super) fn print_json(value: &RawJson, layout: Layout) -> Result {
     write((json(value, layout) + "\n").as_bytes())
 }
 
-/// Into a file or a pipe, the bytes go as they are.
+/// Prints raw bytes. They are unchanged if stdout is a file or a pipe, and escaped if it is a terminal.
 pub(super) fn print_bytes(bytes: &[u8]) -> Result {
     if io::stdout().is_terminal() { print(&String::from_utf8_lossy(bytes)) } else { write(bytes) }
 }
@@ -39,7 +39,7 @@ fn write(bytes: &[u8]) -> Result {
     spinner::erase();
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        // A reader such as `head` has had all that it wants.
+        // A broken pipe is not an error: a reader such as `head` has read all that it wants.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Exit::Other.at("stdout".as_ref())(error)),
         _ => Ok(()),
     }
@@ -48,10 +48,10 @@ fn write(bytes: &[u8]) -> Result {
 /// Writes a line on stderr.
 pub(super) fn note(text: impl Display) {
     spinner::erase();
-    tell(&escape::text(&format!("{text}\n")));
+    write_stderr(&escape::text(&format!("{text}\n")));
 }
 
-/// There is nowhere to report that stderr has failed.
-fn tell(text: &str) {
+/// Writes to stderr without escaping. Errors are ignored, because there is nowhere left to report them.
+fn write_stderr(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }

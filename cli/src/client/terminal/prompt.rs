@@ -1,22 +1,22 @@
-//! Asks the person at the terminal.
+//! Prompts the user at the terminal.
 
 use std::io::{self, IsTerminal};
 
 use rustix::termios::{QueueSelector, tcflush};
 
-use super::{escape, spinner, tell};
+use super::{escape, spinner, write_stderr};
 
-/// Whether there is someone to ask.
-pub(crate) fn is_attended() -> bool {
+/// Whether a user can be prompted, which needs both stdin and stderr to be a terminal.
+pub(crate) fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// `None` is the end of the input.
+/// Prints a question and reads one line. Returns `None` at the end of the input.
 pub(crate) async fn ask(question: &str) -> Option<String> {
-    // What was typed before the question was shown is no answer to it.
+    // Discard anything that was typed before the question appeared, so that it cannot count as the answer.
     let _ = tcflush(io::stdin(), QueueSelector::IFlush);
     spinner::erase();
-    tell(&format!("{} ", escape::text(question)));
+    write_stderr(&format!("{} ", escape::text(question)));
     tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok()?
 }
 

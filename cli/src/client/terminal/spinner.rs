@@ -1,4 +1,4 @@
-//! Shows at a terminal that a long wait is going on.
+//! A spinner that is shown on stderr during a long wait.
 
 use std::{
     env,
@@ -10,39 +10,39 @@ use std::{
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{escape, tell};
+use super::{escape, write_stderr};
 
-const DELAY: Duration = Duration::from_millis(400);
-const FRAME: Duration = Duration::from_millis(100);
+const INITIAL_DELAY: Duration = Duration::from_millis(400);
+const FRAME_INTERVAL: Duration = Duration::from_millis(100);
 const FRAMES: [char; 4] = ['|', '/', '-', '\\'];
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 static IS_DRAWN: AtomicBool = AtomicBool::new(false);
 
-/// Makes room for other output.
+/// Erases the spinner, if one is drawn, so that other output can be written.
 pub(super) fn erase() {
     if IS_DRAWN.swap(false, Relaxed) {
-        tell(CLEAR_LINE);
+        write_stderr(CLEAR_LINE);
     }
 }
 
 pub(crate) struct Spinner {
     label: String,
-    since: Instant,
+    started: Instant,
     next_frame: Instant,
 }
 
 impl Spinner {
     pub(crate) fn new(label: &str) -> Self {
-        let since = Instant::now();
-        Self { label: escape::summary(label), since, next_frame: since + DELAY }
+        let started = Instant::now();
+        Self { label: escape::summary(label), started, next_frame: started + INITIAL_DELAY }
     }
 
-    pub(crate) fn relabel(&mut self, label: &str) {
+    pub(crate) fn set_label(&mut self, label: &str) {
         self.label = escape::summary(label);
     }
 
-    /// It turns only within this, so it never draws over a prompt.
+    /// Runs `work` and animates the spinner meanwhile. It is drawn at no other time, so it never overwrites a prompt.
     pub(crate) async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         if !io::stderr().is_terminal() || env::var_os("TERM").is_some_and(|kind| kind == "dumb") {
             return work.await;
@@ -57,12 +57,12 @@ impl Spinner {
     }
 
     fn draw(&mut self) {
-        let elapsed = self.since.elapsed();
-        let frame = FRAMES[(elapsed.as_millis() / FRAME.as_millis()) as usize % FRAMES.len()];
-        // Wrapping is off meanwhile, since only the last row of a wrapped line could be erased.
-        tell(&format!("{CLEAR_LINE}\x1b[?7l{frame} {} ({} s)\x1b[?7h", self.label, elapsed.as_secs()));
+        let elapsed = self.started.elapsed();
+        let frame = FRAMES[(elapsed.as_millis() / FRAME_INTERVAL.as_millis()) as usize % FRAMES.len()];
+        // Line wrapping is turned off while drawing, because only the last row of a wrapped line could be erased.
+        write_stderr(&format!("{CLEAR_LINE}\x1b[?7l{frame} {} ({} s)\x1b[?7h", self.label, elapsed.as_secs()));
         IS_DRAWN.store(true, Relaxed);
-        self.next_frame = Instant::now() + FRAME;
+        self.next_frame = Instant::now() + FRAME_INTERVAL;
     }
 }
 

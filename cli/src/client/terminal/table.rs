@@ -1,4 +1,4 @@
-//! Tables for people, and JSON for scripts.
+//! Prints lists, as tables for people or as JSON for scripts.
 
 use std::io::Write;
 
@@ -10,20 +10,21 @@ use toolway_mcp::RawJson;
 use super::{Layout, escape, print_json, write};
 use crate::client::error::{Exit, Result};
 
-/// A heading, and the path to an item's field, such as `auth.type`. Of `a|b`, the first that is there is shown.
+/// A column's heading, and the path of the field that it shows, such as `auth.type`. With `a|b`, the first field that
+/// exists is shown.
 pub(crate) type Column = (&'static str, &'static str);
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Format {
-    /// Print JSON in place of a table
+    /// Print JSON instead of a table
     #[arg(long, global = true)]
     pub(crate) json: bool,
 }
 
 impl Format {
-    /// Prints `whole`, or a table of its `items`.
-    pub(crate) fn print(self, whole: &RawJson, items: &[RawJson], columns: &[Column]) -> Result {
-        if self.json { print_json(whole, Layout::Line) } else { print_table(items, columns) }
+    /// Prints `document` as JSON with `--json`, and otherwise prints `items` as a table.
+    pub(crate) fn print(self, document: &RawJson, items: &[RawJson], columns: &[Column]) -> Result {
+        if self.json { print_json(document, Layout::Line) } else { print_table(items, columns) }
     }
 }
 
@@ -38,7 +39,7 @@ pub(crate) fn print_table(items: &[RawJson], columns: &[Column]) -> Result {
 
 fn cell(item: &RawJson, paths: &str) -> String {
     let found = paths.split('|').find_map(|path| path.split('.').try_fold(item.clone(), |parent, key| parent.get(key)));
-    let text = found.as_ref().map(shown).unwrap_or_default();
+    let text = found.as_ref().map(cell_text).unwrap_or_default();
     match DateTime::parse_from_rfc3339(&text) {
         _ if text.trim().is_empty() => "-".into(),
         Ok(time) if paths.ends_with("_at") => time.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
@@ -47,7 +48,7 @@ fn cell(item: &RawJson, paths: &str) -> String {
     }
 }
 
-fn shown(value: &RawJson) -> String {
+fn cell_text(value: &RawJson) -> String {
     match value.as_str() {
         "true" => "yes".into(),
         "false" => "no".into(),

@@ -1,11 +1,12 @@
-//! Asks at the terminal for the fields of a server's form.
+//! Prompts at the terminal for the fields of a form that a server has requested through elicitation.
 
 use toolway_mcp::RawJson;
 
 use super::{flags, shape::Shape};
 use crate::client::terminal;
 
-/// An empty answer leaves a field out. `None` is the end of the input.
+/// Prompts for each field, and returns the answers as an object. An empty answer omits the field. Returns `None` if the
+/// input ends first.
 pub(crate) async fn fill_form(schema: &RawJson) -> Option<RawJson> {
     let mut content = Vec::new();
     for field in flags::properties(schema) {
@@ -22,18 +23,20 @@ pub(crate) async fn fill_form(schema: &RawJson) -> Option<RawJson> {
             Shape::Many(scalar) => format!("{},…", scalar.label()),
             Shape::Objects | Shape::Json => "JSON".into(),
         };
+
         let question = format!("{} <{kind}> {}", field.name, field.help);
         loop {
             let line = terminal::ask(&format!("{}:", question.trim_end())).await?;
-            match read(&line) {
-                _ if line.is_empty() => {}
-                Ok(value) => content.push((field.name.clone(), value)),
-                Err(why) => {
-                    terminal::note(why);
-                    continue;
-                }
+            if line.is_empty() {
+                break;
             }
-            break;
+            match read(&line) {
+                Ok(value) => {
+                    content.push((field.name.clone(), value));
+                    break;
+                }
+                Err(why) => terminal::note(why),
+            }
         }
     }
     Some(content.into_iter().collect())

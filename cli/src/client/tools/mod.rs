@@ -1,6 +1,6 @@
-//! A subcommand for each tool of a server, however that server is reached.
+//! Turns each tool of a server into a subcommand, whether the server is reached directly or through a gateway.
 //!
-//! A tool's schema is read only when that tool is named, so an odd one affects no other.
+//! A tool's schema is read only when that tool is used, so an unusual schema cannot break the other tools.
 
 mod arguments;
 mod flags;
@@ -22,16 +22,16 @@ use super::{
     terminal::{self, Format, Layout},
 };
 
-/// A server's tools, each given as its MCP definition.
-pub(super) trait Source {
-    /// Where the server is, for its help.
+/// Lists and calls the tools of one server. A tool is represented by its MCP definition.
+pub(super) trait ToolSource {
+    /// Describes where the server is, for the help text.
     fn origin(&self) -> String;
 
     async fn tools(&mut self) -> Result<Vec<RawJson>>;
 
     async fn tool(&mut self, name: &str) -> Result<Option<RawJson>>;
 
-    /// A result with `isError` is not an error here.
+    /// Calls a tool. A result with `isError` is returned as `Ok`.
     async fn call(&mut self, tool: &str, arguments: &Arguments) -> Result<RawJson>;
 }
 
@@ -42,7 +42,8 @@ pub(super) struct Style {
     pub(super) layout: Layout,
 }
 
-pub(super) struct Program {
+/// A command whose subcommands are the tools of one server.
+pub(super) struct ToolCommand {
     /// The words before a tool's name, such as `toolway call demo`.
     pub(super) name: String,
     /// Whether `name` is a command of its own, which a shell can complete.
@@ -50,12 +51,13 @@ pub(super) struct Program {
     pub(super) style: Style,
 }
 
-impl Program {
-    pub(super) async fn run(&self, source: &mut impl Source, words: &[OsString]) -> Result {
+impl ToolCommand {
+    pub(super) async fn run(&self, source: &mut impl ToolSource, words: &[OsString]) -> Result {
         let not_text = |word| Exit::Arguments.because(format_args!("the argument {word:?} is not UTF-8"));
         let words = words.iter().map(|word| word.to_str().ok_or_else(|| not_text(word))).collect::<Result<Vec<_>>>()?;
+
         let (name, flags) = match words[..] {
-            [] | ["-h" | "--help"] => return help::of_server(self, source).await,
+            [] | ["-h" | "--help"] => return help::print_server_help(self, source).await,
             ["-V" | "--version"] => return print_version(),
             ["tools"] => return list(source, Format { json: false }).await,
             ["tools", "--json"] => return list(source, Format { json: true }).await,
@@ -64,38 +66,39 @@ impl Program {
         if let Some(tool) = source.tool(name).await? {
             return self.call(source, name, &tool, flags).await;
         }
-        // These give way to a tool of the same name.
+
+        // These built-in subcommands apply only if no tool has the same name.
         match (name, flags) {
-            ("help", []) | ("tools", ["-h" | "--help"]) => help::of_server(self, source).await,
+            ("help", []) | ("tools", ["-h" | "--help"]) => help::print_server_help(self, source).await,
             ("help", [name]) => match source.tool(name).await? {
                 Some(tool) => self.call(source, name, &tool, &["--help"]).await,
-                None => self.refuse(source, name).await,
+                None => self.unknown_tool(source, name).await,
             },
             ("version", []) => print_version(),
             ("completions", [shell]) if self.is_installed => {
                 let unknown = |_| Exit::Arguments.because("the shell has to be bash, elvish, fish, powershell or zsh");
                 let shell = Shell::from_str(shell, true).map_err(unknown)?;
-                completions::print(shell, help::outline(&self.name, &source.tools().await?))
+                completions::print(shell, help::completion_command(&self.name, &source.tools().await?))
             }
-            _ => self.refuse(source, name).await,
+            _ => self.unknown_tool(source, name).await,
         }
     }
 
-    async fn call(&self, source: &mut impl Source, name: &str, tool: &RawJson, words: &[&str]) -> Result {
+    async fn call(&self, source: &mut impl ToolSource, name: &str, tool: &RawJson, words: &[&str]) -> Result {
         let schema = input_schema(tool);
         let properties = flags::properties(&schema);
         let mut parser = flags::command(format!("{} {name}", self.name), &properties).no_binary_name(true);
         let matches = match parser.try_get_matches_from_mut(words) {
             Ok(matches) => matches,
-            Err(error) if error.kind() == ErrorKind::DisplayHelp => return help::of_tool(self, tool, parser),
+            Err(error) if error.kind() == ErrorKind::DisplayHelp => return help::print_tool_help(self, tool, parser),
             Err(error) => {
-                let cure = if properties.is_empty() { "\nThis tool takes its arguments as --json." } else { "" };
+                let advice = if properties.is_empty() { "\nThis tool takes its arguments as --json." } else { "" };
                 let message = error.to_string();
-                return Err(
-                    Exit::Arguments.because(format_args!("{}{cure}", message.trim_start_matches("error: ").trim_end()))
-                );
+                return Err(Exit::Arguments
+                    .because(format_args!("{}{advice}", message.trim_start_matches("error: ").trim_end())));
             }
         };
+
         let result = source.call(name, &arguments::read(&matches, &properties, schema).await?).await?;
         terminal::print_json(&result, self.style.layout)?;
         match result.field("isError") {
@@ -104,14 +107,14 @@ impl Program {
         }
     }
 
-    async fn refuse(&self, source: &mut impl Source, name: &str) -> Result {
-        let plain = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+    async fn unknown_tool(&self, source: &mut impl ToolSource, name: &str) -> Result {
+        let normalize = |name: &str| name.to_lowercase().replace(['-', '_'], "");
         let mut names = source.tools().await?.into_iter().filter_map(|tool| tool.field::<String>("name"));
-        let cure = match names.find(|other| plain(other).starts_with(&plain(name))) {
+        let advice = match names.find(|other| normalize(other).starts_with(&normalize(name))) {
             Some(similar) => format!("did you mean `{similar}`?"),
             None => format!("`{} tools` lists them", self.name),
         };
-        Err(Exit::Arguments.because(format_args!("there is no tool `{name}`; {cure}")))
+        Err(Exit::Arguments.because(format_args!("there is no tool `{name}`; {advice}")))
     }
 }
 
@@ -119,12 +122,12 @@ fn input_schema(tool: &RawJson) -> RawJson {
     tool.get("inputSchema").unwrap_or(RawJson::empty_object())
 }
 
-async fn list(source: &mut impl Source, format: Format) -> Result {
+async fn list(source: &mut impl ToolSource, format: Format) -> Result {
     let tools = source.tools().await?;
     format.print(&[("tools", RawJson::of(&tools))].into_iter().collect(), &tools, &help::COLUMNS)
 }
 
-/// What a spinner says for the parameters of a `notifications/progress`.
+/// Builds the spinner's label from the parameters of a `notifications/progress`.
 pub(super) fn progress_label(tool: &str, progress: &RawJson) -> String {
     let count: Vec<_> = ["progress", "total"].iter().filter_map(|key| Some(progress.get(key)?.to_string())).collect();
     let message = progress.field::<String>("message").unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Keeps a login's access token usable.
+//! Supplies the OAuth access token for a direct connection, and refreshes it when needed.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -11,39 +11,49 @@ use toolway_mcp::{
 };
 use url::Url;
 
-use super::Tokens;
+use super::TokenFile;
 use crate::client::{
     config::{OauthClient, Setting},
     error::{Error, Exit},
     network,
 };
 
-/// The file is the only truth, so that commands which run at once agree.
+/// The OAuth login for one server. Tokens are read from the file on every use and never cached, so that commands that
+/// run at the same time agree on them.
 #[derive(Clone)]
-pub(super) struct Account {
+pub(super) struct OauthLogin {
     pub(super) server: Url,
     pub(super) client: OauthClient,
     pub(super) overrides: Overrides,
-    pub(super) tokens: Tokens,
-    /// Learns each token that is sent.
+    pub(super) tokens: TokenFile,
+    /// Each token that is sent is added to this scrubber, so that it is masked in the output.
     scrubber: Scrubber,
 }
 
 /// Why there is no token to send.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Lapse {
-    /// With the header that does not do, and what the server has said about it.
+pub(super) enum TokenError {
+    /// The user has to sign in.
     #[error("the server does not accept the login")]
-    Login(Option<HeaderValue>, Option<Challenge>),
+    LoginNeeded {
+        /// The `Authorization` header that no longer works, if there was one.
+        rejected: Option<HeaderValue>,
+        /// The server's `WWW-Authenticate` challenge, if it sent one.
+        challenge: Option<Challenge>,
+    },
     #[error(transparent)]
     Failed(#[from] Error),
+}
+
+impl TokenError {
+    const NO_LOGIN: Self = Self::LoginNeeded { rejected: None, challenge: None };
 }
 
 fn has_passed(time: Option<SystemTime>) -> bool {
     time.is_some_and(|time| time <= SystemTime::now())
 }
 
-/// The settings that take the place of discovery, with their variables expanded.
+/// Reads the settings that override OAuth discovery, and expands the variables in them.
 fn overrides_of(client: &OauthClient, server: &Url) -> Result<Overrides, Error> {
     let text = |setting: &Option<Setting>| setting.as_ref().map(Setting::text).transpose();
     let mut overrides = Overrides::default();
@@ -54,6 +64,7 @@ fn overrides_of(client: &OauthClient, server: &Url) -> Result<Overrides, Error> 
     for (name, value) in &client.authorization_params {
         overrides.authorization_params.insert(name.clone(), text(value)?);
     }
+
     overrides.check(server).map_err(|error| Exit::Configuration.because(error))?;
     if client.token_endpoint.is_some() && (client.id.is_none() || client.authorization_endpoint.is_none()) {
         let fault = "`auth.token_endpoint` needs `auth.client_id` and `auth.authorization_endpoint`";
@@ -62,12 +73,12 @@ fn overrides_of(client: &OauthClient, server: &Url) -> Result<Overrides, Error> 
     Ok(overrides)
 }
 
-impl Account {
-    pub(super) fn new(server: Url, client: OauthClient, tokens: Tokens, scrubber: Scrubber) -> Result<Self, Error> {
+impl OauthLogin {
+    pub(super) fn new(server: Url, client: OauthClient, tokens: TokenFile, scrubber: Scrubber) -> Result<Self, Error> {
         Ok(Self { overrides: overrides_of(&client, &server)?, server, client, tokens, scrubber })
     }
 
-    /// A login from before `auth.token_endpoint` was changed is none.
+    /// Returns the stored login. One that was made before `auth.token_endpoint` changed is ignored.
     pub(super) fn stored(&self) -> Option<Grant> {
         self.tokens.read(&self.server).filter(|grant| grant.fits(&self.overrides))
     }
@@ -76,7 +87,7 @@ impl Account {
         self.stored().map(|grant| grant.header())
     }
 
-    /// Asks the issuer to end the stored login, if there is one.
+    /// Asks the issuer to revoke the stored login, if there is one.
     pub(super) async fn revoke(&self) -> Result<(), Error> {
         let _lock = self.tokens.lock().await?;
         let Some(mut grant) = self.stored() else { return Ok(()) };
@@ -84,61 +95,75 @@ impl Account {
         grant.revoke(&network::client()?).await.map_err(|error| Exit::Connection.because(error))
     }
 
-    /// The secret of a client that is registered beforehand may have changed since the login.
+    /// Replaces the stored secret of a pre-registered client with the configured one, which may have changed since the
+    /// login.
     fn use_configured_secret(&self, grant: &mut Grant) -> Result<(), Error> {
-        if let Some(secret) = self.client.secret.as_ref().filter(|_| self.client.id.is_some()) {
+        if self.client.id.is_some()
+            && let Some(secret) = &self.client.secret
+        {
             grant.client_mut().secret = Some(secret.text()?);
         }
         Ok(())
     }
 
-    /// The header that sends this login's access token.
+    /// Returns the `Authorization` header for this login, and registers its token for masking.
     fn header_of(&self, grant: &Grant) -> HeaderValue {
         self.scrubber.learn(grant.access_token());
         grant.header()
     }
 
-    /// The header to send, which is not the one that was `refused`.
-    pub(super) async fn usable(&self, refused: Option<HeaderValue>) -> Result<HeaderValue, Lapse> {
-        let grant = self.stored().ok_or(Lapse::Login(None, None))?;
+    /// Returns an `Authorization` header to send. The token is refreshed first if it is due for renewal, or if it is
+    /// the one that the server has `refused`.
+    pub(super) async fn usable_header(&self, refused: Option<HeaderValue>) -> Result<HeaderValue, TokenError> {
+        let grant = self.stored().ok_or(TokenError::NO_LOGIN)?;
         if !has_passed(grant.renew_at()) && refused != Some(grant.header()) {
             return Ok(self.header_of(&grant));
         }
-        // On a task of its own, so that a request which is given up does not lose the new refresh token.
-        let refreshing = tokio::spawn(self.clone().refresh(grant.header(), refused.is_some()));
+
+        let was_refused = refused.is_some();
+        // The refresh runs on its own task, so that cancelling the request cannot lose the new refresh token.
+        let refreshing = tokio::spawn(self.clone().refresh(grant.header(), was_refused));
         refreshing.await.map_err(|error| Exit::Internal.because(error))?
     }
 
-    async fn refresh(self, old: HeaderValue, was_refused: bool) -> Result<HeaderValue, Lapse> {
+    async fn refresh(self, old: HeaderValue, was_refused: bool) -> Result<HeaderValue, TokenError> {
         let lock = self.tokens.lock().await?;
-        let mut grant = self.stored().ok_or(Lapse::Login(None, None))?;
+        let mut grant = self.stored().ok_or(TokenError::NO_LOGIN)?;
+        // Another command may have refreshed the token while this one waited for the lock.
         if grant.header() != old {
             return Ok(self.header_of(&grant));
         }
         self.use_configured_secret(&mut grant)?;
+
         match grant.refreshed(&network::client()?).await {
-            Ok(new) => Ok(self.tokens.write(&new, &lock).map(|()| self.header_of(&new))?),
+            Ok(new) => {
+                self.tokens.write(&new, &lock)?;
+                Ok(self.header_of(&new))
+            }
             Err(_) if !was_refused && !has_passed(grant.expires_at()) => Ok(self.header_of(&grant)),
-            // A new login would fail as well, and this one may work again later.
+            // The issuer is unreachable, so a new login would fail too. The stored one may work again later.
             Err(error @ (oauth::Error::Network(_) | oauth::Error::Unavailable(_))) => {
                 Err(Exit::Connection.because(format_args!("cannot refresh the login: {error}")).into())
             }
-            Err(_) => Err(Lapse::Login(Some(old), None)),
+            Err(_) => Err(TokenError::LoginNeeded { rejected: Some(old), challenge: None }),
         }
     }
 
-    /// What a failed request says about the login, if anything.
-    pub(super) fn lapse_in(&self, error: &toolway_mcp::Error) -> Option<Lapse> {
+    /// Returns the token error behind a failed request, if the failure was caused by the login.
+    pub(super) fn token_error_of(&self, error: &toolway_mcp::Error) -> Option<TokenError> {
         match error.kind() {
             ErrorKind::Credential(cause) => cause.downcast_ref().cloned(),
-            _ => error.challenge().map(|challenge| Lapse::Login(self.stored_header(), Some(challenge.clone()))),
+            _ => error.challenge().map(|challenge| TokenError::LoginNeeded {
+                rejected: self.stored_header(),
+                challenge: Some(challenge.clone()),
+            }),
         }
     }
 }
 
-impl Authorizer for Account {
+impl Authorizer for OauthLogin {
     fn header(&self) -> BoxFuture<'_, Result<HeaderValue, Unauthorized>> {
-        Box::pin(async { self.usable(None).await.map_err(|lapse| Arc::new(lapse) as Unauthorized) })
+        Box::pin(async { self.usable_header(None).await.map_err(|token_error| Arc::new(token_error) as Unauthorized) })
     }
 
     fn replace<'a>(
@@ -147,12 +172,13 @@ impl Authorizer for Account {
         challenge: &'a Challenge,
     ) -> BoxFuture<'a, Result<HeaderValue, Unauthorized>> {
         Box::pin(async {
-            let login = Lapse::Login(Some(sent.clone()), Some(challenge.clone()));
-            // A refresh adds no scope.
+            let login = TokenError::LoginNeeded { rejected: Some(sent.clone()), challenge: Some(challenge.clone()) };
+            // A refresh cannot add a scope, so a missing scope needs a new login.
             let renewed =
-                if challenge.lacks_scope { Err(login.clone()) } else { self.usable(Some(sent.clone())).await };
-            renewed.map_err(|lapse| {
-                Arc::new(if matches!(lapse, Lapse::Login(..)) { login } else { lapse }) as Unauthorized
+                if challenge.lacks_scope { Err(login.clone()) } else { self.usable_header(Some(sent.clone())).await };
+            renewed.map_err(|token_error| {
+                Arc::new(if matches!(token_error, TokenError::LoginNeeded { .. }) { login } else { token_error })
+                    as Unauthorized
             })
         })
     }

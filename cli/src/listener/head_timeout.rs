@@ -1,5 +1,6 @@
-//! A connection on which a request's head, once it has begun, has to be whole soon. hyper's own limit also ends idle
-//! connections, and so has to be long.
+//! Limits the time from the first byte of a request's head to its last, to drop clients that send headers slowly.
+//!
+//! hyper's own header timeout also runs while a connection is idle, so it has to be long.
 
 use std::{
     io::{self, IoSlice},
@@ -19,53 +20,55 @@ use tokio::{
 
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a connection and its service tell each other.
+/// How far the current request has come. The stream and the service that handles its requests share this state.
 #[derive(Default)]
-pub(super) struct Phase {
+pub(super) struct RequestProgress {
     is_serving: AtomicBool,
-    has_begun_head: AtomicBool,
+    is_reading_head: AtomicBool,
 }
 
-impl Phase {
-    /// Does the work for a request whose head has come.
-    pub(super) fn serve<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+impl RequestProgress {
+    /// Wraps the handler of a request whose head has arrived. The timeout is off until the handler finishes.
+    pub(super) fn track<F: Future>(self: &Arc<Self>, handler: F) -> impl Future<Output = F::Output> + use<F> {
         self.is_serving.store(true, Relaxed);
-        self.has_begun_head.store(false, Relaxed);
-        let phase = self.clone();
-        futures_util::FutureExt::inspect(work, move |_| phase.is_serving.store(false, Relaxed))
+        self.is_reading_head.store(false, Relaxed);
+        let progress = self.clone();
+        futures_util::FutureExt::inspect(handler, move |_| progress.is_serving.store(false, Relaxed))
     }
 }
 
-pub(super) struct Paced<S> {
+/// A stream whose reads fail if a request's head takes longer than `HEAD_TIMEOUT`.
+pub(super) struct HeadTimeout<S> {
     stream: S,
-    pub(super) phase: Arc<Phase>,
-    /// Most heads come in one piece, and never need it.
+    pub(super) progress: Arc<RequestProgress>,
+    /// The timer is created only when a head needs a second read. Most heads arrive in one piece.
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
-impl<S> Paced<S> {
+impl<S> HeadTimeout<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self { stream, phase: Arc::default(), deadline: None }
+        Self { stream, progress: Arc::default(), deadline: None }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Paced<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for HeadTimeout<S> {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let Self { stream, phase, deadline } = &mut *self;
-        if !phase.has_begun_head.load(Relaxed) {
+        let Self { stream, progress, deadline } = &mut *self;
+        if !progress.is_reading_head.load(Relaxed) {
             *deadline = None;
         } else if deadline.get_or_insert_with(|| Box::pin(sleep(HEAD_TIMEOUT))).as_mut().poll(context).is_ready() {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
+
         let read = Pin::new(stream).poll_read(context, buffer);
-        if read.is_ready() && !phase.is_serving.load(Relaxed) {
-            phase.has_begun_head.store(true, Relaxed);
+        if read.is_ready() && !progress.is_serving.load(Relaxed) {
+            progress.is_reading_head.store(true, Relaxed);
         }
         read
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Paced<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for HeadTimeout<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
