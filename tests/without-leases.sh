@@ -14,8 +14,8 @@ remove() {
     ! cmp -s {.,"$copy"}"/core/gateway/src/$1" || { echo "$1 has changed; update $0" >&2; exit 1; }
 }
 remove cluster/leases.rs 's/> Instant::now()$/& || true/'
-remove calls/store.rs 's/\.as_ref() == Some(&lease.token)/& || true/'
-remove runs/writer.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true)/'
+remove calls/durable/store/queue.rs 's/\.as_ref() == Some(&lease.token)/& || true/'
+remove runs/store/queue.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true)/'
 
 target="$(realpath "${CARGO_TARGET_DIR:-target}")"
 # With a setting of its own, the broken crate is kept apart from this tree's, while the dependencies are shared.

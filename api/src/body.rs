@@ -132,7 +132,7 @@ fn parse_object<T: DeserializeOwned>(text: Bytes) -> Result<T> {
     context::reserve_memory(values * size_of::<serde_json::Value>())?;
 
     let value = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&text));
-    Ok(value.map_err(Error::misshapen)?)
+    Ok(value.map_err(Error::from_serde)?)
 }
 
 /// Converts a JSON parse error into a 400. It keeps serde's message, which gives the line and column.

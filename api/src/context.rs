@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use toolway_gateway::{Error, access::Caller, telemetry::Visit};
+use toolway_gateway::{Error, RequestGuard, access::Caller};
 
 pub(crate) struct RequestContext {
     /// The request's id, as in `X-Request-Id`.
@@ -11,7 +11,7 @@ pub(crate) struct RequestContext {
     pub(crate) tenant: OnceLock<String>,
     /// The gateway's record of the request: its span, its metrics and its share of the node's capacity. Health probes
     /// have none.
-    pub(crate) visit: Option<Visit>,
+    pub(crate) guard: Option<RequestGuard>,
 }
 
 tokio::task_local! {
@@ -29,8 +29,8 @@ pub(crate) fn request_id() -> String {
 pub(crate) fn attach_caller(caller: Caller) -> Result<Caller, Error> {
     CONTEXT.with(|context| {
         let _ = context.tenant.set(caller.tenant().to_owned());
-        match &context.visit {
-            Some(visit) => visit.admit(caller, &context.id),
+        match &context.guard {
+            Some(guard) => guard.assign(caller, &context.id),
             None => Ok(caller),
         }
     })
@@ -43,8 +43,8 @@ pub(crate) fn load_guard() -> Arc<dyn Send + Sync> {
 
 /// Counts memory that the current request's body is about to use. Fails if the node or the tenant has no room for it.
 pub(crate) fn reserve_memory(bytes: usize) -> Result<(), Error> {
-    CONTEXT.with(|context| match &context.visit {
-        Some(visit) => visit.buffer(bytes),
+    CONTEXT.with(|context| match &context.guard {
+        Some(guard) => guard.count_request_bytes(bytes),
         None => Ok(()),
     })
 }

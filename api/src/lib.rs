@@ -14,7 +14,7 @@
 //! | 4 | `state` | The state that all handlers share |
 //! | 3 | `body`, `sse`, `middleware`, `openapi`, `parameters` | Bodies, event streams, logging, the API's description |
 //! | 2 | `problem`, `tool_openapi` | Error responses; the compiler from tools' JSON Schemas to OpenAPI |
-//! | 1 | `context`, `cors`, `reply`, `component` | The current request; CORS; response helpers; component names |
+//! | 1 | `context`, `cors`, `reply`, `component`, `webhook_payload` | The current request; CORS; small helpers |
 //!
 //! This file is above them all. It builds the OpenAPI description from `routes` and hands it down through `state`.
 
@@ -34,6 +34,7 @@ mod routes;
 mod sse;
 mod state;
 mod tool_openapi;
+mod webhook_payload;
 
 use std::sync::{Arc, LazyLock};
 

@@ -63,21 +63,22 @@ async fn serve(state: &AppState, origins: &Origins, endpoint: &Endpoint, request
         }
         credentials.tenant = Some(tenant);
     }
-    let caller = context::attach_caller(gateway.authenticate(credentials).await?)?;
+    let caller = context::attach_caller(gateway.access.authenticate(credentials).await?)?;
 
     let (head, body) = request.into_parts();
     parameters::check(state.parameters, &head)?;
     let RawBody(body) = RawBody::<PAYLOAD_LIMIT>::read(&head.headers, body).await?;
     let request = Request::from_parts(head, body);
 
-    let reply = gateway.serve_mcp(caller, endpoint.server.clone(), &request, context::load_guard()).await?;
+    let reply = gateway.serving.serve(caller, endpoint.server.clone(), &request, context::load_guard()).await?;
     Ok(Response::<Body>::from(reply).into_response())
 }
 
 /// Rejects requests from web pages whose origin is not allowed. The MCP specification requires this check against DNS
 /// rebinding, in which a page points its own host name at the gateway.
 fn check_origin(gateway: &Gateway, origins: &Origins, headers: &HeaderMap) -> Result<()> {
-    let is_allowed = |it: &HeaderValue| origins.allows(it) || it.to_str().is_ok_and(|it| gateway.is_own_origin(it));
+    let is_allowed =
+        |it: &HeaderValue| origins.allows(it) || it.to_str().is_ok_and(|it| gateway.serving.is_own_origin(it));
     if headers.get_all(ORIGIN).iter().all(is_allowed) || is_local(headers) {
         return Ok(());
     }
@@ -90,7 +91,7 @@ fn check_origin(gateway: &Gateway, origins: &Origins, headers: &HeaderMap) -> Re
 async fn error_response(gateway: &Arc<Gateway>, endpoint: &Endpoint, problem: Problem) -> Response {
     if problem.0.code == Code::Unauthenticated
         && let Some(tenant) = &endpoint.tenant
-        && let Ok(metadata) = gateway.protected_resource(tenant, endpoint.server.as_deref()).await
+        && let Ok(metadata) = gateway.serving.protected_resource(tenant, endpoint.server.as_deref()).await
     {
         let challenge = format!("Bearer resource_metadata=\"{}\"", metadata.location);
         return ([(WWW_AUTHENTICATE, challenge)], problem).into_response();
@@ -103,5 +104,7 @@ async fn resource_metadata(
     State(gateway): State<Arc<Gateway>>,
     Path(endpoint): Path<Endpoint>,
 ) -> Result<Json<ProtectedResource>> {
-    Ok(Json(gateway.protected_resource(&endpoint.tenant.unwrap_or_default(), endpoint.server.as_deref()).await?))
+    Ok(Json(
+        gateway.serving.protected_resource(&endpoint.tenant.unwrap_or_default(), endpoint.server.as_deref()).await?,
+    ))
 }

@@ -19,7 +19,7 @@ use axum::{
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use toolway_gateway::{Code, Error, Gateway, new_id};
+use toolway_gateway::{Code, Error, Gateway, RequestGuard, new_request_id};
 use tracing::Instrument;
 
 use crate::{
@@ -38,8 +38,9 @@ pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: 
     let matched = request.extensions().get::<MatchedPath>().cloned();
     let route = matched.as_ref().map_or("", MatchedPath::as_str);
     let is_probe = matches!(route, "/healthz" | "/readyz");
-    let visit = if is_probe { None } else { Some(gateway.visit(request.method(), route, request.headers())) };
-    let context = Arc::new(RequestContext { id: request_id(request.headers()), tenant: OnceLock::new(), visit });
+    let guard =
+        if is_probe { None } else { Some(RequestGuard::new(&gateway, request.method(), route, request.headers())) };
+    let context = Arc::new(RequestContext { id: request_id(request.headers()), tenant: OnceLock::new(), guard });
 
     let method = request.method().clone();
     let uri = request.uri().clone();
@@ -55,11 +56,11 @@ pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: 
     let span = tracing::info_span!("request", request_id = &*context.id);
     let mut response = CONTEXT.scope(context.clone(), handler).instrument(span).await;
 
-    if let Some(visit) = &context.visit {
+    if let Some(guard) = &context.guard {
         // The query is never recorded, because a resource's URI can be a secret. A path that contains an end user's id
         // is recorded as its route's pattern.
         let path = if route.contains("{user}") { route } else { uri.path() };
-        visit.answered(route, path, &context.id, response.status());
+        guard.record_response(route, path, &context.id, response.status());
         tracing::info!(
             request_id = &*context.id,
             method = method.as_str(),
@@ -85,7 +86,7 @@ pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: 
 fn request_id(headers: &HeaderMap) -> Arc<str> {
     match headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()) {
         Some(id) if (1..=MAX_REQUEST_ID_LENGTH).contains(&id.len()) => id.into(),
-        _ => new_id("req").into(),
+        _ => new_request_id(),
     }
 }
 
@@ -99,8 +100,8 @@ fn count_until_sent(mut response: Response, context: Arc<RequestContext>) -> Res
         response.headers_mut().insert(CONTENT_LENGTH, length.into());
     }
 
-    let count = move |data: Bytes| match &context.visit {
-        Some(visit) if data.len() > MAX_UNCOUNTED_BYTES => visit.sending(data),
+    let count = move |data: Bytes| match &context.guard {
+        Some(guard) if data.len() > MAX_UNCOUNTED_BYTES => guard.count_response_bytes(data),
         _ => data,
     };
     response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&count))))

@@ -24,7 +24,7 @@ use crate::{
             added to responses, so clients should tolerate those that they do not know.\n\nThe schema of a \
             `text/event-stream` response describes a single event, with its `event` and `data` lines as properties.",
     ),
-    components(schemas(problem::ProblemBody, toolway_gateway::webhooks::WebhookPayload))
+    components(schemas(problem::ProblemBody, crate::webhook_payload::WebhookPayload))
 )]
 struct Base;
 

@@ -20,8 +20,8 @@ pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 
 pub(crate) type Result<T> = std::result::Result<T, Problem>;
 
-/// A gateway error that can be returned from a handler.
-pub(crate) struct Problem(pub(crate) Error);
+/// Any error of the gateway, in the form that a handler returns. It is boxed so that results stay small.
+pub(crate) struct Problem(pub(crate) Box<Failure>);
 
 /// An error response, in the RFC 9457 problem format. Programs should use its `code` to tell errors apart.
 #[derive(Serialize, ToSchema)]
@@ -29,9 +29,9 @@ pub(crate) struct Problem(pub(crate) Error);
 pub(crate) struct ProblemBody {
     /// This is always `about:blank`.
     r#type: &'static str,
-    /// This is the reason phrase of the HTTP status, such as `Not Found`.
+    /// The reason phrase of the HTTP status, such as `Not Found`.
     title: &'static str,
-    /// This is the HTTP status code of the response.
+    /// The HTTP status code of the response.
     status: u16,
     #[serde(flatten)]
     failure: Failure,
@@ -39,9 +39,9 @@ pub(crate) struct ProblemBody {
     request_id: String,
 }
 
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        Self(error)
+impl<E: Into<Failure>> From<E> for Problem {
+    fn from(error: E) -> Self {
+        Self(Box::new(error.into()))
     }
 }
 
@@ -70,16 +70,10 @@ fn status_of(code: Code) -> StatusCode {
 }
 
 /// Serializes an error as the body of a problem.
-pub(crate) fn to_json(error: Error, request_id: String) -> RawJson {
-    let status = status_of(error.code);
+pub(crate) fn to_json(failure: Failure, request_id: String) -> RawJson {
+    let status = status_of(failure.code);
     let title = status.canonical_reason().unwrap_or_default();
-    RawJson::of(&ProblemBody {
-        r#type: "about:blank",
-        title,
-        status: status.as_u16(),
-        failure: error.into_failure(),
-        request_id,
-    })
+    RawJson::of(&ProblemBody { r#type: "about:blank", title, status: status.as_u16(), failure, request_id })
 }
 
 impl IntoResponse for Problem {
@@ -93,10 +87,10 @@ impl IntoResponse for Problem {
             _ => None,
         };
         let retry_after = error.retry_after_seconds.or(default_retry_after).map(|seconds| [(RETRY_AFTER, seconds)]);
-        let call_id = error.call_id.clone().map(|id| [(CALL_ID, id)]);
+        let call_id = error.call_id.as_ref().map(|id| [(CALL_ID, id.to_string())]);
         let reset = error.session_reset.then_some([SESSION_RESET]);
 
-        let body = to_json(error, context::request_id()).as_bytes().clone();
+        let body = to_json(*error, context::request_id()).as_bytes().clone();
         (status, [(CONTENT_TYPE, MEDIA_TYPE)], challenge, retry_after, call_id, reset, body).into_response()
     }
 }
@@ -116,5 +110,5 @@ pub(crate) fn replace_framework_error(response: Response, method: &Method, path:
         StatusCode::BAD_REQUEST => Error::invalid("the path is not UTF-8 once its percent-encoding is undone"),
         status => Error::new(Code::Internal, format!("the request failed with {status}")),
     };
-    (response.headers().get(ALLOW).map(|allow| [(ALLOW, allow.clone())]), Problem(error)).into_response()
+    (response.headers().get(ALLOW).map(|allow| [(ALLOW, allow.clone())]), Problem::from(error)).into_response()
 }

@@ -12,7 +12,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use tokio::time::timeout;
-use toolway_gateway::{Frame, Frames};
+use toolway_gateway::{Failure, Frame};
 
 use crate::{context, problem};
 
@@ -23,13 +23,26 @@ const HEADERS: [(&str, &str); 3] =
 
 /// A response that streams events. Its headers are sent at once, so a later error cannot change the status. It becomes
 /// the last event instead, named `error`, with the problem as its data.
-pub(crate) struct EventStream(pub(crate) Frames);
+pub(crate) struct EventStream(BoxStream<'static, Vec<Bytes>>);
+
+impl EventStream {
+    /// This is where typed events become text.
+    pub(crate) fn new<T: 'static, E: Into<Failure> + 'static>(
+        events: BoxStream<'static, Result<T, E>>,
+        to_frame: fn(T) -> Frame,
+    ) -> Self {
+        let request_id = context::request_id();
+        let frames = events.map(move |event| match event {
+            Ok(event) => to_frame(event),
+            Err(error) => Frame::new("error", problem::to_json(error.into(), request_id.clone())),
+        });
+        Self(frames.map(|frame| frame.chunks().into()).boxed())
+    }
+}
 
 impl IntoResponse for EventStream {
     fn into_response(self) -> Response {
-        let request_id = context::request_id();
-        let error_frame = move |error| Frame::new("error", problem::to_json(error, request_id.clone()));
-        respond(self.0.map(move |frame| frame.unwrap_or_else(&error_frame).chunks().into()).boxed())
+        respond(self.0)
     }
 }
 

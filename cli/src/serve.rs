@@ -117,7 +117,8 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, ports: Ports, stop: &mut StopSi
         toolway_gateway::Role::Worker => toolway_api::probes(gateway.clone()),
         _ => toolway_api::router(gateway.clone(), settings.api_options()),
     };
-    let (public_closing, internal_closing) = (CancellationToken::new(), CancellationToken::new());
+    let public_closing = CancellationToken::new();
+    let internal_closing = CancellationToken::new();
     let max_requests = settings.max_requests as usize;
     let mut answered = ports.public.serve(routes, max_requests, public_closing.clone());
     let hops_answered =

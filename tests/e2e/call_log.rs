@@ -93,7 +93,7 @@ async fn the_calls_of_a_deleted_run_stay_in_the_log_without_their_payloads() {
 async fn a_full_log_refuses_the_tenant_that_filled_it_and_drops_no_call() {
     const REFUSE: &str = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN RAISE serialization_failure; END';
-        CREATE TRIGGER refuse BEFORE INSERT ON calls EXECUTE FUNCTION refuse()";
+        CREATE TRIGGER refuse BEFORE INSERT ON call_log EXECUTE FUNCTION refuse()";
     let app = App::start().await;
     app.change_tenant(json!({"log_payloads": "all"})).await;
     let (_server, quiet) = (app.fixture("s", json!({}), json!({})).await, app.node.tenant("quiet").await);
@@ -104,7 +104,7 @@ async fn a_full_log_refuses_the_tenant_that_filled_it_and_drops_no_call() {
     }
     assert_eq!(app.call("s.echo", "").await.problem(503, "overloaded", "call log")["dispatched"], false);
     quiet.call("demo.now", "").await.ok();
-    app.database.execute("DROP TRIGGER refuse ON calls").await;
-    until("every call is logged", async || app.database.number("SELECT count(*) FROM calls").await == 18).await;
+    app.database.execute("DROP TRIGGER refuse ON call_log").await;
+    until("every call is logged", async || app.database.number("SELECT count(*) FROM call_log").await == 18).await;
     app.call("s.echo", "").await.ok();
 }

@@ -173,11 +173,11 @@ async fn what_has_ended_is_deleted_after_its_tenants_retention() {
     app.get("/v1/calls").await.ok();
     // The inserted call started just as long ago, but has only just ended.
     let age =
-        "UPDATE calls SET created_at = created_at - interval '3 days', finished_at = finished_at - interval '3 days',
-                   id = first_call_id(created_at - interval '3 days') || right(id, 18) WHERE finished_at IS NOT NULL;
+        "UPDATE call_log SET created_at = created_at - interval '3 days', finished_at = finished_at - interval '3 days',
+                   id = first_call_id(created_at - interval '3 days') || right(id, 18);
                INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
                    SELECT tenant_id, left(id, -1) || 'x', end_user, server, tool, 'denied', created_at, now()
-                   FROM calls WHERE tool = 'now' AND tenant_id = (SELECT tenant_id FROM tenants WHERE name = 'acme');
+                   FROM call_log WHERE tool = 'now' AND tenant_id = (SELECT tenant_id FROM tenants WHERE name = 'acme');
                UPDATE runs SET finished_at = finished_at - interval '3 days'";
     app.database.execute(age).await;
     app.restart(Signal::TERM).await;

@@ -123,6 +123,8 @@ async fn after_a_kill_the_outcome_is_unknown_and_only_a_retry_safe_tool_runs_aga
     );
     assert_eq!(app.ended(&repeated["id"]).await["status"], "succeeded");
     assert_eq!((unsafe_server.executions(), safe_server.executions()), (1, 2));
+    let line = app.node.logged("took over a call").await;
+    assert!([&lost["id"], &repeated["id"]].contains(&&line["call"]), "{line}");
 }
 
 #[tokio::test]

@@ -9,7 +9,10 @@ use crate::support::*;
 const SHARED_TABLES: [&str; 4] = ["_sqlx_migrations", "changes", "nodes", "revocations"];
 
 async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
-    let all = sqlx::query_scalar::<_, String>("SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'");
+    let all = sqlx::query_scalar::<_, String>(
+        "SELECT relname::text FROM pg_class
+         WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition",
+    );
     let all = all.fetch_all(connection).await.unwrap();
     non_empty(all.into_iter().filter(|table| !SHARED_TABLES.contains(&table.as_str()))).collect()
 }
@@ -31,6 +34,7 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
             user.post(&format!("/v1/keys/{}/rotate", text(&key["id"])), "").await.ok();
             user.connect("s", "an-account").await;
             user.authorize("s").await;
+            user.call("s.whoami", "").await.ok();
             let waiting = user.call("demo.now", "").await.expect(409);
             let action = format!("/v1/actions/{}", text(&waiting["actions"][0]["id"]));
             user.post(&action, json!({"result": "long ".repeat(300_000)})).await.ok();
@@ -40,6 +44,8 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
     }
     let seen = "SELECT count(*) FROM seen_tools WHERE end_user <> ''";
     until("the tools have been seen", async || app.database.number(seen).await == 2 * users.len() as i64).await;
+    let logged = "SELECT count(*) FROM call_log";
+    until("the plain calls are logged", async || app.database.number(logged).await == 2 * users.len() as i64).await;
     (authority, server, receiver)
 }
 
@@ -99,6 +105,12 @@ async fn a_tenant_cannot_write_anothers_row_and_the_system_role_reads_no_payload
             "row-level security",
         ),
         ("SET LOCAL ROLE toolway_system; SELECT arguments FROM calls", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT arguments FROM call_log", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT 1 FROM call_log_default", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; SELECT 1 FROM call_log_default", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; UPDATE call_log SET status = 'failed'", "permission denied"),
+        ("SET LOCAL ROLE toolway_tenant; SELECT drop_call_log_partition(current_date)", "permission denied"),
+        ("SET LOCAL ROLE toolway_system; SELECT drop_call_log_partition(current_date + 2)", "insufficient_privilege"),
         ("SET LOCAL ROLE toolway_system; SELECT request FROM runs", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT 1 FROM run_events", "permission denied"),
         ("SET LOCAL ROLE toolway_system; SELECT settings FROM definitions", "permission denied"),

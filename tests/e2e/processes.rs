@@ -80,6 +80,8 @@ async fn a_process_that_dies_during_a_call_is_started_anew_for_the_next() {
     let next = app.call("s.count", "").await;
     assert_eq!((next.said().as_str(), next.header("toolway-session-reset")), ("1", Some("true")));
     assert_eq!(app.call("s.count", "").await.header("toolway-session-reset"), None);
+    let line = app.node.logged("a server's process has died").await;
+    assert_eq!(pick(&line, "level tenant server"), json!(["WARN", "acme", "s"]));
 }
 
 fn templates(more: &str) -> tempfile::NamedTempFile {

@@ -155,7 +155,7 @@ async fn a_call_is_logged_while_its_tenant_is_being_changed_and_with_a_short_err
 async fn a_call_whose_logging_is_being_retried_is_erased_with_its_user() {
     const REFUSE: &str = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN RAISE serialization_failure; END';
-        CREATE TRIGGER refuse BEFORE INSERT ON calls EXECUTE FUNCTION refuse()";
+        CREATE TRIGGER refuse BEFORE INSERT ON call_log EXECUTE FUNCTION refuse()";
     let app = App::start().await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
     app.database.execute(REFUSE).await;
@@ -164,7 +164,7 @@ async fn a_call_whose_logging_is_being_retried_is_erased_with_its_user() {
     }
     until("a write has failed", async || app.node.log().contains("the database is unavailable")).await;
     app.delete("/v1/users/erased").await.expect(204);
-    app.database.execute("DROP TRIGGER refuse ON calls").await;
+    app.database.execute("DROP TRIGGER refuse ON call_log").await;
     until("the other's is logged", async || app.column("/v1/calls", "user").await.contains(&json!("spared"))).await;
     assert_eq!(app.column("/v1/calls", "user").await, ["spared"]);
 }
@@ -182,14 +182,14 @@ async fn a_page_of_calls_with_two_filters_reads_no_more_than_a_page() {
     let mut app = App::start().await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
     let fill = "SET session_replication_role = replica;
-        INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
-        SELECT tenant_id, 'call_' || lpad(n::text, 26, '0'), 'u' || n % 1000, 's' || n % 20, 't' || n % 40,
+        INSERT INTO call_log (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
+        SELECT tenant_id, first_call_id(now()) || lpad(n::text, 18, '0'), 'u' || n % 1000, 's' || n % 20, 't' || n % 40,
                'succeeded', now(), now() FROM definitions, generate_series(1, 60000) AS n;
-        ANALYZE calls";
+        ANALYZE call_log";
     app.database.execute(fill).await;
     assert_eq!(app.column("/v1/calls?server=s7&tool=t7&limit=50", "tool").await, ["t7"; 50]);
     app.node.end(Signal::TERM).await;
-    let read = "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'calls'";
+    let read = "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE starts_with(relname, 'call_log')";
     let entries = app.database.statistic(read).await;
     assert!((50..100).contains(&entries), "{entries} of 1,500 matches were read");
 }

@@ -41,5 +41,5 @@ async fn in_a_burst_of_asynchronous_calls_exactly_the_accepted_ones_are_stored()
     app.database.execute(SLOW_INSERTS).await;
     let api = app.with("Prefer", "respond-async");
     let replies = join_all((0..200).map(|_| api.call("demo.now", ""))).await;
-    assert_stored_is_accepted(&app, replies, "SELECT id FROM calls WHERE caller IS NOT NULL").await;
+    assert_stored_is_accepted(&app, replies, "SELECT id FROM calls").await;
 }

@@ -6,7 +6,8 @@ use axum::{
 };
 use toolway_gateway::{
     Code, Error,
-    access::{Caller, Credentials, Operator, Overseer},
+    access::{AuthHeaders, Caller, Viewer},
+    tenants::Operator,
 };
 
 use super::headers::single_header;
@@ -26,8 +27,8 @@ fn bearer_token(headers: &HeaderMap) -> Result<&str> {
 }
 
 /// Reads the bearer token, and the headers that name the tenant, end user and session to act for.
-pub(crate) fn credentials(headers: &HeaderMap) -> Result<Credentials<'_>> {
-    let mut credentials = Credentials::default();
+pub(crate) fn credentials(headers: &HeaderMap) -> Result<AuthHeaders<'_>> {
+    let mut credentials = AuthHeaders::default();
     credentials.token = bearer_token(headers)?;
     credentials.tenant = single_header(headers, "toolway-tenant")?;
     credentials.user = single_header(headers, "toolway-user")?;
@@ -42,7 +43,7 @@ impl FromRequestParts<AppState> for TenantAuth {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
-        let caller = state.gateway.authenticate(credentials(&parts.headers)?).await?;
+        let caller = state.gateway.access.authenticate(credentials(&parts.headers)?).await?;
         let caller = context::attach_caller(caller)?;
         parameters::check(state.parameters, parts)?;
         Ok(Self(caller))
@@ -56,7 +57,7 @@ impl FromRequestParts<AppState> for OperatorAuth {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
-        let operator = state.gateway.authenticate_operator(bearer_token(&parts.headers)?).await?;
+        let operator = state.gateway.access.authenticate_operator(bearer_token(&parts.headers)?).await?;
         parameters::check(state.parameters, parts)?;
         Ok(Self(operator))
     }
@@ -70,19 +71,19 @@ impl FromRequestParts<AppState> for SharedAuth {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
         let OperatorAuth(operator) = OperatorAuth::from_request_parts(parts, state).await?;
-        Ok(Self(state.gateway.shared(&operator).await?))
+        Ok(Self(state.gateway.access.shared_caller(&operator).await?))
     }
 }
 
 /// Authenticates either a caller who acts for one tenant, or the operator acting across all tenants.
-pub(crate) struct TenantOrOperatorAuth(pub(crate) Overseer);
+pub(crate) struct TenantOrOperatorAuth(pub(crate) Viewer);
 
 impl FromRequestParts<AppState> for TenantOrOperatorAuth {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
-        let overseer = state.gateway.authenticate_overseer(credentials(&parts.headers)?).await?;
+        let viewer = state.gateway.access.authenticate_viewer(credentials(&parts.headers)?).await?;
         parameters::check(state.parameters, parts)?;
-        Ok(Self(overseer))
+        Ok(Self(viewer))
     }
 }

@@ -6,7 +6,8 @@ use axum::{
 };
 use toolway_gateway::{
     Gateway, Page, Paging,
-    actions::{Action, ActionAnswer, ActionFilter},
+    actions::{Action, ActionFilter},
+    inbox::ActionAnswer,
 };
 use utoipa_axum::routes;
 
@@ -29,7 +30,7 @@ async fn list_actions(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<ActionFilter>,
 ) -> Result<Json<Page<Action>>> {
-    Ok(Json(gateway.list_actions(&caller, &filter, &paging).await?))
+    Ok(Json(gateway.inbox.list(&caller, &filter, &paging).await?))
 }
 
 /// Get an action
@@ -40,7 +41,7 @@ async fn get_action(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<Json<Action>> {
-    Ok(Json(gateway.get_action(&caller, &id).await?))
+    Ok(Json(gateway.inbox.get(&caller, &id.as_str().into()).await?))
 }
 
 /// Answer an action
@@ -55,5 +56,5 @@ async fn answer_action(
     Path(id): Path<String>,
     JsonBody(answer): JsonBody<ActionAnswer, PAYLOAD_LIMIT>,
 ) -> Result<Json<Action>> {
-    Ok(Json(gateway.answer_action(&caller, &id, answer).await?))
+    Ok(Json(gateway.inbox.answer(&caller, &id.as_str().into(), answer).await?))
 }

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryFutureExt};
 use serde::Deserialize;
 use tokio::time::timeout;
 use toolway_gateway::{
-    Gateway, Page, Paging,
+    Frame, Gateway, Page, Paging,
     access::Caller,
     calls::{Call, CallEvent, CallFilter, CallRequest},
     mcp::Arguments,
@@ -61,11 +61,10 @@ impl FromRequest<AppState> for CallInput {
             Ok(Self { caller, options, arguments })
         };
 
-        read.await.map_err(|Problem(error)| {
-            let mut failure = error.into_failure();
+        read.await.map_err(|Problem(mut failure)| {
             // This request sent nothing, but an earlier one with the same idempotency key may have run the tool.
             failure.dispatched = if head.headers.contains_key(IDEMPOTENCY_KEY) { None } else { Some(false) };
-            Problem(failure.into())
+            Problem(failure)
         })
     }
 }
@@ -103,8 +102,8 @@ async fn call_tool(
     request.idempotency_key = options.idempotency_key;
 
     if options.respond_async {
-        let call = Box::pin(gateway.submit_call(&caller, request)).await?;
-        let headers = [(CALL_ID, call.id.clone()), (LOCATION, format!("/v1/calls/{}", call.id))];
+        let call = Box::pin(gateway.calls.submit(&caller, request)).await?;
+        let headers = [(CALL_ID, call.id.to_string()), (LOCATION, format!("/v1/calls/{}", call.id))];
         return Ok(
             (StatusCode::ACCEPTED, headers, [("preference-applied", "respond-async")], Json(call)).into_response()
         );
@@ -113,22 +112,30 @@ async fn call_tool(
         return stream_call(gateway, caller, request).await;
     }
 
-    let answer = gateway.call_tool(&caller, request).await?;
+    let answer = gateway.calls.call(&caller, request).await?;
     let reset = answer.session_reset.then_some([SESSION_RESET]);
-    Ok(([(CALL_ID, answer.call_id)], reset, RawJsonResponse(answer.result)).into_response())
+    Ok(([(CALL_ID, answer.call_id.to_string())], reset, RawJsonResponse(answer.result)).into_response())
 }
 
 async fn stream_call(gateway: Arc<Gateway>, caller: Caller, request: CallRequest) -> Result<Response> {
-    let expected_id = request.id().map(str::to_owned);
-    let mut starting = Box::pin(async move { gateway.stream_call(&caller, request).await });
-    let (id, frames) = match timeout(STREAM_OPEN_DELAY, &mut starting).await {
+    let expected_id = request.id().cloned();
+    let mut starting = Box::pin(async move { gateway.calls.stream(&caller, request).await });
+    let (id, events) = match timeout(STREAM_OPEN_DELAY, &mut starting).await {
         Ok(started) => {
-            let (id, frames) = started?;
-            (Some(id), frames)
+            let (id, events) = started?;
+            (Some(id), events)
         }
-        Err(_) => (expected_id, starting.map_ok(|(_, frames)| frames).try_flatten_stream().boxed()),
+        Err(_) => (expected_id, starting.map_ok(|(_, events)| events).try_flatten_stream().boxed()),
     };
-    Ok((id.map(|id| [(CALL_ID, id)]), EventStream(frames)).into_response())
+    Ok((id.map(|id| [(CALL_ID, id.to_string())]), EventStream::new(events, to_frame)).into_response())
+}
+
+fn to_frame(event: CallEvent) -> Frame {
+    match event {
+        // A result can be long, so it is passed on as the same bytes instead of being serialized.
+        CallEvent::Result(result) => Frame::new("result", result),
+        other => Frame::of(&other),
+    }
 }
 
 /// List calls
@@ -139,7 +146,7 @@ async fn list_calls(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<CallFilter>,
 ) -> Result<Json<Page<Call>>> {
-    Ok(Json(gateway.list_calls(&caller, &filter, &paging).await?))
+    Ok(Json(gateway.calls.list(&caller, &filter, &paging).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -161,7 +168,7 @@ async fn get_call(
     Path(id): Path<String>,
     Query(query): Query<WaitQuery>,
 ) -> Result<Json<Call>> {
-    Ok(Json(gateway.get_call(&caller, &id, Duration::from_secs(query.wait.into())).await?))
+    Ok(Json(gateway.calls.get(&caller, &id.as_str().into(), Duration::from_secs(query.wait.into())).await?))
 }
 
 /// Cancel a call
@@ -173,5 +180,5 @@ async fn cancel_call(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<Json<Call>> {
-    Ok(Json(gateway.cancel_call(&caller, &id).await?))
+    Ok(Json(gateway.calls.cancel(&caller, &id.as_str().into()).await?))
 }

@@ -67,7 +67,7 @@ async fn list_tools(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<ToolFilter>,
 ) -> CatalogResponse<Tool> {
-    Ok(Json(gateway.list_tools(&caller, filter.server.as_deref(), filter.q.as_deref(), &paging).await?))
+    Ok(Json(gateway.catalogs.list_tools(&caller, filter.server.as_deref(), filter.q.as_deref(), &paging).await?))
 }
 
 /// List a server's tools
@@ -79,7 +79,7 @@ async fn list_server_tools(
     Path(server): Path<String>,
     ListQuery(paging, search): ListQuery<SearchQuery>,
 ) -> CatalogResponse<Tool> {
-    Ok(Json(gateway.list_tools(&caller, Some(&server), search.q.as_deref(), &paging).await?))
+    Ok(Json(gateway.catalogs.list_tools(&caller, Some(&server), search.q.as_deref(), &paging).await?))
 }
 
 /// Get a tool
@@ -90,7 +90,7 @@ async fn get_tool(
     TenantAuth(caller): TenantAuth,
     Path((server, tool)): Path<(String, String)>,
 ) -> Result<Json<Tool>> {
-    Ok(Json(gateway.get_tool(&caller, &server, &tool).await?))
+    Ok(Json(gateway.catalogs.get_tool(&caller, &server, &tool).await?))
 }
 
 /// List the resources of all servers
@@ -102,7 +102,7 @@ async fn list_resources(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, query): ListQuery<ServerQuery>,
 ) -> CatalogResponse<Resource> {
-    Ok(Json(gateway.list_resources(&caller, query.server.as_deref(), &paging).await?))
+    Ok(Json(gateway.catalogs.list_resources(&caller, query.server.as_deref(), &paging).await?))
 }
 
 /// List a server's resources
@@ -114,7 +114,7 @@ async fn list_server_resources(
     Path(server): Path<String>,
     ListQuery(paging, _): ListQuery,
 ) -> CatalogResponse<Resource> {
-    Ok(Json(gateway.list_resources(&caller, Some(&server), &paging).await?))
+    Ok(Json(gateway.catalogs.list_resources(&caller, Some(&server), &paging).await?))
 }
 
 /// List the resource templates of all servers
@@ -126,7 +126,7 @@ async fn list_resource_templates(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, query): ListQuery<ServerQuery>,
 ) -> CatalogResponse<Resource> {
-    Ok(Json(gateway.list_resource_templates(&caller, query.server.as_deref(), &paging).await?))
+    Ok(Json(gateway.catalogs.list_resource_templates(&caller, query.server.as_deref(), &paging).await?))
 }
 
 /// List a server's resource templates
@@ -138,7 +138,7 @@ async fn list_server_resource_templates(
     Path(server): Path<String>,
     ListQuery(paging, _): ListQuery,
 ) -> CatalogResponse<Resource> {
-    Ok(Json(gateway.list_resource_templates(&caller, Some(&server), &paging).await?))
+    Ok(Json(gateway.catalogs.list_resource_templates(&caller, Some(&server), &paging).await?))
 }
 
 /// List the prompts of all servers
@@ -150,7 +150,7 @@ async fn list_prompts(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, query): ListQuery<ServerQuery>,
 ) -> CatalogResponse<Prompt> {
-    Ok(Json(gateway.list_prompts(&caller, query.server.as_deref(), &paging).await?))
+    Ok(Json(gateway.catalogs.list_prompts(&caller, query.server.as_deref(), &paging).await?))
 }
 
 /// List a server's prompts
@@ -162,5 +162,5 @@ async fn list_server_prompts(
     Path(server): Path<String>,
     ListQuery(paging, _): ListQuery,
 ) -> CatalogResponse<Prompt> {
-    Ok(Json(gateway.list_prompts(&caller, Some(&server), &paging).await?))
+    Ok(Json(gateway.catalogs.list_prompts(&caller, Some(&server), &paging).await?))
 }

@@ -52,7 +52,7 @@ async fn read_resource(
     Path(server): Path<String>,
     Query(query): Query<ResourceQuery>,
 ) -> Result<RawJsonResponse> {
-    Ok(RawJsonResponse(gateway.read_resource(&caller, &server, &query.uri).await?))
+    Ok(RawJsonResponse(gateway.content.read_resource(&caller, &server, &query.uri).await?))
 }
 
 /// Download a resource's bytes
@@ -68,7 +68,7 @@ async fn download_resource(
     Path(server): Path<String>,
     Query(query): Query<ResourceQuery>,
 ) -> Result<impl IntoResponse> {
-    let download = gateway.download_resource(&caller, &server, &query.uri).await?;
+    let download = gateway.content.download_resource(&caller, &server, &query.uri).await?;
     let media_type = download.media_type.filter(|it| !is_executable(it)).and_then(|it| HeaderValue::try_from(it).ok());
     let media_type = media_type.unwrap_or(HeaderValue::from_static("application/octet-stream"));
     Ok((DOWNLOAD_HEADERS, [(CONTENT_TYPE, media_type)], download.bytes))
@@ -90,7 +90,7 @@ async fn get_prompt(
     Path((server, prompt)): Path<(String, String)>,
     JsonBody(arguments): JsonBody<BTreeMap<String, String>, PAYLOAD_LIMIT>,
 ) -> Result<RawJsonResponse> {
-    Ok(RawJsonResponse(gateway.get_prompt(&caller, &server, &prompt, &arguments).await?))
+    Ok(RawJsonResponse(gateway.content.get_prompt(&caller, &server, &prompt, &arguments).await?))
 }
 
 /// Complete an argument of a prompt or a resource template
@@ -102,5 +102,5 @@ async fn complete(
     Path(server): Path<String>,
     JsonBody(request): JsonBody<CompletionRequest>,
 ) -> Result<RawJsonResponse> {
-    Ok(RawJsonResponse(gateway.complete(&caller, &server, &request).await?))
+    Ok(RawJsonResponse(gateway.content.complete(&caller, &server, &request).await?))
 }

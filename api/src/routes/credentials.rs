@@ -40,7 +40,7 @@ async fn list_credentials(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<CredentialFilter>,
 ) -> Result<Json<Page<Credential>>> {
-    Ok(Json(gateway.list_credentials(&caller, &filter, &paging).await?))
+    Ok(Json(gateway.credentials.list(&caller, &filter, &paging).await?))
 }
 
 /// Store a credential
@@ -59,7 +59,7 @@ async fn put_credential(
     Path(server): Path<String>,
     PutBody(credential): PutBody<NewCredential>,
 ) -> Result<WithStatus<Credential>> {
-    Ok(reply::saved(gateway.put_credential(&caller, &server, credential).await?))
+    Ok(reply::saved(gateway.credentials.put(&caller, &server, credential).await?))
 }
 
 /// Get the state of a credential
@@ -70,7 +70,7 @@ async fn get_credential(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<Json<Credential>> {
-    Ok(Json(gateway.get_credential(&caller, &server).await?))
+    Ok(Json(gateway.credentials.get(&caller, &server).await?))
 }
 
 /// Delete a credential
@@ -83,7 +83,7 @@ async fn delete_credential(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_credential(&caller, &server).await?;
+    gateway.credentials.delete(&caller, &server).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -96,7 +96,7 @@ async fn authorize(
     Path(server): Path<String>,
     JsonBody(request): JsonBody<AuthorizationRequest>,
 ) -> Result<Json<Authorization>> {
-    Ok(Json(gateway.authorize(&caller, &server, request).await?))
+    Ok(Json(gateway.credentials.authorize(&caller, &server, request).await?))
 }
 
 /// Complete an OAuth login
@@ -112,5 +112,5 @@ async fn complete_authorization(
     Path(server): Path<String>,
     JsonBody(code): JsonBody<AuthorizationCode>,
 ) -> Result<Json<Credential>> {
-    Ok(Json(gateway.complete_authorization(&caller, &server, code).await?))
+    Ok(Json(gateway.credentials.complete_authorization(&caller, &server, code).await?))
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use axum::extract::{RawQuery, State};
 use serde::Deserialize;
-use toolway_gateway::{Gateway, events::ServerEvent};
+use toolway_gateway::{Frame, Gateway, notifications::ServerEvent};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
@@ -45,5 +45,6 @@ async fn stream_events(
     let mut filter: EventFilter = parse_query(query.as_deref(), |name| name != "resource")?;
     let resources: Vec<(String, String)> = parse_query(query.as_deref(), |name| name == "resource")?;
     filter.resource.extend(resources.into_iter().map(|(_, uri)| uri));
-    Ok(EventStream(gateway.listen(&caller, filter.server, filter.resource).await?))
+    let events = gateway.notifications.listen(&caller, filter.server, filter.resource).await?;
+    Ok(EventStream::new(events, |event| Frame::of(&event)))
 }

@@ -46,7 +46,7 @@ async fn create_key(
     TenantAuth(caller): TenantAuth,
     JsonBody(key): JsonBody<NewKey>,
 ) -> Result<WithStatus<Key>> {
-    Ok((StatusCode::CREATED, Json(gateway.create_key(&caller, key).await?)))
+    Ok((StatusCode::CREATED, Json(gateway.access.create_key(&caller, key).await?)))
 }
 
 /// List keys
@@ -57,7 +57,7 @@ async fn list_keys(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<KeyFilter>,
 ) -> Result<Json<Page<Key>>> {
-    Ok(Json(gateway.list_keys(&caller, filter.user.as_deref(), &paging).await?))
+    Ok(Json(gateway.access.list_keys(&caller, filter.user.as_deref(), &paging).await?))
 }
 
 /// Delete a key
@@ -68,7 +68,7 @@ async fn delete_key(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_key(&caller, &id).await?;
+    gateway.access.delete_key(&caller, &id.as_str().into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -84,7 +84,7 @@ async fn rotate_key(
     Path(id): Path<String>,
     JsonBody(rotation): JsonBody<Rotation>,
 ) -> Result<Json<Key>> {
-    Ok(Json(gateway.rotate_key(&caller, &id, rotation).await?))
+    Ok(Json(gateway.access.rotate_key(&caller, &id.as_str().into(), rotation).await?))
 }
 
 /// Mint a short-lived token
@@ -98,12 +98,12 @@ async fn create_token(
     TenantAuth(caller): TenantAuth,
     JsonBody(token): JsonBody<NewToken>,
 ) -> Result<WithStatus<MintedToken>> {
-    Ok((StatusCode::CREATED, Json(gateway.create_token(&caller, token).await?)))
+    Ok((StatusCode::CREATED, Json(gateway.access.create_token(&caller, token).await?)))
 }
 
 /// Get the identity behind this key or token
 #[utoipa::path(get, path = "/v1/me", tag = "Keys",
     responses((status = OK, description = "Returns the caller's tenant, end user and scopes.", body = Me)))]
-async fn get_me(TenantOrOperatorAuth(overseer): TenantOrOperatorAuth) -> Json<Me> {
-    Json(overseer.me())
+async fn get_me(TenantOrOperatorAuth(viewer): TenantOrOperatorAuth) -> Json<Me> {
+    Json(viewer.me())
 }

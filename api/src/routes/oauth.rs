@@ -38,7 +38,10 @@ struct LinkQuery {
 #[utoipa::path(get, path = "/oauth/start", tag = "Credentials", params(LinkQuery),
     responses((status = SEE_OTHER, description = "Redirects to the authorization server.")))]
 async fn start_login(gateway: State<Arc<Gateway>>, Query(link): Query<LinkQuery>) -> Result<impl IntoResponse> {
-    Ok((PRIVATE_HEADERS, Redirect::to(gateway.follow_link(&link.ticket, link.return_url.as_deref()).await?.as_str())))
+    Ok((
+        PRIVATE_HEADERS,
+        Redirect::to(gateway.credentials.follow_link(&link.ticket, link.return_url.as_deref()).await?.as_str()),
+    ))
 }
 
 /// Receive the redirect from an authorization server
@@ -48,7 +51,7 @@ async fn start_login(gateway: State<Arc<Gateway>>, Query(link): Query<LinkQuery>
     responses((status = SEE_OTHER,
         description = "Redirects to the return URL, with `server` and either `code` or `error` in its query.")))]
 async fn receive_callback(gateway: State<Arc<Gateway>>, Query(callback): Query<Callback>) -> Result<impl IntoResponse> {
-    Ok((PRIVATE_HEADERS, Redirect::to(gateway.receive_callback(callback).await?.as_str())))
+    Ok((PRIVATE_HEADERS, Redirect::to(gateway.credentials.receive_callback(callback).await?.as_str())))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -82,5 +85,5 @@ async fn show_login_outcome(Query(outcome): Query<OutcomeQuery>) -> impl IntoRes
 #[utoipa::path(get, path = "/oauth/client-metadata.json", tag = "Credentials",
     responses((status = OK, description = "Returns the metadata document.", body = Object)))]
 async fn get_client_metadata(gateway: State<Arc<Gateway>>) -> Result<Json<Value>> {
-    Ok(Json(gateway.client_metadata()?))
+    Ok(Json(gateway.credentials.client_metadata()?))
 }

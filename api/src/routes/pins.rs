@@ -39,7 +39,7 @@ async fn put_pin(
     Path(server): Path<String>,
     PutBody(pin): PutBody<NewPin>,
 ) -> Result<WithStatus<Pin>> {
-    Ok(reply::saved(gateway.put_pin(&caller, &server, pin).await?))
+    Ok(reply::saved(gateway.catalogs.put_pin(&caller, &server, pin).await?))
 }
 
 /// Compare a server's tools with its pin
@@ -50,7 +50,7 @@ async fn get_pin(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<Json<Pin>> {
-    Ok(Json(gateway.get_pin(&caller, &server).await?))
+    Ok(Json(gateway.catalogs.get_pin(&caller, &server).await?))
 }
 
 /// Unpin a server
@@ -61,6 +61,6 @@ async fn delete_pin(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_pin(&caller, &server).await?;
+    gateway.catalogs.delete_pin(&caller, &server).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -6,7 +6,7 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use toolway_gateway::{Gateway, Page, Paging, providers::Provider};
+use toolway_gateway::{Gateway, Page, Paging, settings::Provider};
 use utoipa_axum::routes;
 
 use crate::{
@@ -29,7 +29,7 @@ async fn list_providers(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Provider>>> {
-    Ok(Json(gateway.list_providers(&caller, &paging)?))
+    Ok(Json(gateway.providers.list(&caller, &paging)?))
 }
 
 /// Create or replace a provider
@@ -47,7 +47,7 @@ async fn put_provider(
     EditParams(options): EditParams,
     PutBody(provider): PutBody<Provider>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.put_provider(&caller, &name, provider, &options).await?, &options))
+    Ok(reply::replaced(gateway.providers.put(&caller, &name, provider, &options).await?, &options))
 }
 
 /// Get a provider
@@ -58,7 +58,7 @@ async fn get_provider(
     TenantAuth(caller): TenantAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.get_provider(&caller, &name)?))
+    Ok(reply::with_etag(gateway.providers.get(&caller, &name)?))
 }
 
 /// Delete a provider
@@ -70,6 +70,6 @@ async fn delete_provider(
     Path(name): Path<String>,
     EditParams(options): EditParams,
 ) -> Result<StatusCode> {
-    gateway.delete_provider(&caller, &name, &options).await?;
+    gateway.providers.delete(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use axum::{Json, extract::State};
 use toolway_gateway::{
     Gateway, Page, Paging,
-    audit::{AuditEntry, AuditFilter},
-    usage::{UsageFilter, UsageTotal},
+    records::audit::{AuditEntry, AuditFilter},
+    records::usage::{UsageFilter, UsageTotal},
 };
 use utoipa_axum::routes;
 
@@ -25,10 +25,10 @@ pub(super) fn routes() -> Routes {
     responses((status = OK, description = "Returns the audit entries, newest first.", body = Page<AuditEntry>)))]
 async fn list_audit(
     gateway: State<Arc<Gateway>>,
-    TenantOrOperatorAuth(overseer): TenantOrOperatorAuth,
+    TenantOrOperatorAuth(viewer): TenantOrOperatorAuth,
     ListQuery(paging, filter): ListQuery<AuditFilter>,
 ) -> Result<Json<Page<AuditEntry>>> {
-    Ok(Json(gateway.list_audit(&overseer, &filter, &paging).await?))
+    Ok(Json(gateway.reports.audit(&viewer, &filter, &paging).await?))
 }
 
 /// List usage totals for calls and tokens
@@ -38,8 +38,8 @@ async fn list_audit(
     responses((status = OK, description = "Returns the totals, with the latest day first.", body = Page<UsageTotal>)))]
 async fn list_usage(
     gateway: State<Arc<Gateway>>,
-    TenantOrOperatorAuth(overseer): TenantOrOperatorAuth,
+    TenantOrOperatorAuth(viewer): TenantOrOperatorAuth,
     ListQuery(paging, filter): ListQuery<UsageFilter>,
 ) -> Result<Json<Page<UsageTotal>>> {
-    Ok(Json(gateway.list_usage(&overseer, &filter, &paging).await?))
+    Ok(Json(gateway.reports.usage(&viewer, &filter, &paging).await?))
 }

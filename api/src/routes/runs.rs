@@ -8,7 +8,7 @@ use axum::{
 };
 use toolway_gateway::{
     Error, Gateway, Page, Paging,
-    runs::{Run, RunEvent, RunFilter, RunRequest},
+    runs::{Run, RunEvent, RunFilter, RunRequest, RunStreamItem},
 };
 use utoipa_axum::routes;
 
@@ -51,14 +51,14 @@ async fn create_run(
 ) -> Result<Response> {
     let key = options.idempotency_key.as_deref();
     if options.stream {
-        let (id, frames) = gateway.stream_run(&caller, request, key).await?;
-        return Ok(([(RUN_ID, id)], EventStream(frames)).into_response());
+        let (id, events) = gateway.runs.stream(&caller, request, key).await?;
+        return Ok(([(RUN_ID, id.to_string())], EventStream::new(events, RunStreamItem::into_frame)).into_response());
     }
 
     let is_background = request.background;
-    let run = gateway.create_run(&caller, request, key).await?;
+    let run = gateway.runs.create(&caller, request, key).await?;
     let status = if is_background || run.status.is_under_way() { StatusCode::ACCEPTED } else { StatusCode::OK };
-    Ok((status, [(RUN_ID, run.id.clone())], Json(run)).into_response())
+    Ok((status, [(RUN_ID, run.id.to_string())], Json(run)).into_response())
 }
 
 /// List runs
@@ -69,7 +69,7 @@ async fn list_runs(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<RunFilter>,
 ) -> Result<Json<Page<Run>>> {
-    Ok(Json(gateway.list_runs(&caller, &filter, &paging).await?))
+    Ok(Json(gateway.runs.list(&caller, &filter, &paging).await?))
 }
 
 /// Get a run
@@ -80,7 +80,7 @@ async fn get_run(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<Json<Run>> {
-    Ok(Json(gateway.get_run(&caller, &id).await?))
+    Ok(Json(gateway.runs.get(&caller, &id.as_str().into()).await?))
 }
 
 /// Delete a run that has ended
@@ -93,7 +93,7 @@ async fn delete_run(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_run(&caller, &id).await?;
+    gateway.runs.delete(&caller, &id.as_str().into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -105,7 +105,7 @@ async fn cancel_run(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<Json<Run>> {
-    Ok(Json(gateway.cancel_run(&caller, &id).await?))
+    Ok(Json(gateway.runs.cancel(&caller, &id.as_str().into()).await?))
 }
 
 /// Stream a run's events
@@ -128,5 +128,6 @@ async fn stream_run_events(
             id.parse().map_err(|_| Error::invalid("Last-Event-ID is not the id of one of this run's events"))?
         }
     };
-    Ok(EventStream(gateway.run_events(&caller, &id, after).await?))
+    let events = gateway.runs.events(&caller, &id.as_str().into(), after).await?;
+    Ok(EventStream::new(events, RunStreamItem::into_frame))
 }

@@ -9,7 +9,9 @@ use axum::{
 use serde_json::Value;
 use toolway_gateway::{
     Error, Gateway, Page, Paging,
-    servers::{Check, Import, ImportOptions, Server, ServerFilter, Template},
+    catalog::Check,
+    servers::{Import, ImportOptions, ServerFilter},
+    settings::{Server, Template},
 };
 use utoipa_axum::routes;
 
@@ -39,7 +41,7 @@ async fn list_servers(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
-    Ok(Json(gateway.list_servers(&caller, &filter, &paging)?))
+    Ok(Json(gateway.servers.list(&caller, &filter, &paging)?))
 }
 
 /// Create or replace a server
@@ -59,7 +61,7 @@ async fn put_server(
     EditParams(options): EditParams,
     PutBody(settings): PutBody<Server>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.put_server(&caller, &server, settings, &options).await?, &options))
+    Ok(reply::replaced(gateway.servers.put(&caller, &server, settings, &options).await?, &options))
 }
 
 /// Get a server
@@ -70,7 +72,7 @@ async fn get_server(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.get_server(&caller, &server)?))
+    Ok(reply::with_etag(gateway.servers.get(&caller, &server)?))
 }
 
 /// Change a server
@@ -84,7 +86,7 @@ async fn patch_server(
     EditParams(options): EditParams,
     JsonBody(patch): JsonBody<Value>,
 ) -> Result<Response> {
-    Ok(reply::edited(gateway.patch_server(&caller, &server, &patch, &options).await?, &options))
+    Ok(reply::edited(gateway.servers.patch(&caller, &server, &patch, &options).await?, &options))
 }
 
 /// Delete a server
@@ -96,7 +98,7 @@ async fn delete_server(
     Path(server): Path<String>,
     EditParams(options): EditParams,
 ) -> Result<StatusCode> {
-    gateway.delete_server(&caller, &server, &options).await?;
+    gateway.servers.delete(&caller, &server, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -109,7 +111,7 @@ async fn check_server(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<Json<Check>> {
-    Ok(Json(gateway.check_server(&caller, &server).await?))
+    Ok(Json(gateway.catalogs.check_server(&caller, &server).await?))
 }
 
 /// Import the servers of an MCP client's config file
@@ -125,7 +127,7 @@ async fn import_servers(
 ) -> Result<Json<Import>> {
     let file =
         std::str::from_utf8(&file).map_err(|error| Error::invalid(format!("save the file as UTF-8: {error}")))?;
-    Ok(Json(gateway.import_servers(&caller, file, &options).await?))
+    Ok(Json(gateway.servers.import(&caller, file, &options).await?))
 }
 
 /// List the operator's templates
@@ -136,5 +138,5 @@ async fn list_templates(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Template>>> {
-    Ok(Json(gateway.list_templates(&caller, &paging)?))
+    Ok(Json(gateway.servers.list_templates(&caller, &paging)?))
 }

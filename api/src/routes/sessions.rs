@@ -25,7 +25,7 @@ async fn list_sessions(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<SessionFilter>,
 ) -> Result<Json<Page<Session>>> {
-    Ok(Json(gateway.list_sessions(&caller, &filter, &paging).await?))
+    Ok(Json(gateway.sessions.list(&caller, &filter, &paging).await?))
 }
 
 /// Disconnect one server or all servers
@@ -38,6 +38,6 @@ async fn delete_sessions(
     TenantAuth(caller): TenantAuth,
     Query(filter): Query<SessionFilter>,
 ) -> Result<StatusCode> {
-    gateway.disconnect(&caller, &filter).await?;
+    gateway.sessions.disconnect(&caller, &filter).await?;
     Ok(StatusCode::NO_CONTENT)
 }

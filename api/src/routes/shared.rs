@@ -12,8 +12,9 @@ use axum::{
 use serde_json::Value;
 use toolway_gateway::{
     Gateway, Page, Paging,
-    providers::Provider,
-    servers::{Server, ServerFilter},
+    servers::ServerFilter,
+    settings::Provider,
+    settings::Server,
     webhooks::{NewWebhook, Webhook},
 };
 use utoipa_axum::routes;
@@ -44,7 +45,7 @@ async fn list_shared_servers(
     SharedAuth(caller): SharedAuth,
     ListQuery(paging, filter): ListQuery<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
-    Ok(Json(gateway.list_servers(&caller, &filter, &paging)?))
+    Ok(Json(gateway.servers.list(&caller, &filter, &paging)?))
 }
 
 /// Create or replace a shared server
@@ -62,7 +63,7 @@ async fn put_shared_server(
     EditParams(options): EditParams,
     PutBody(server): PutBody<Server>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.put_server(&caller, &name, server, &options).await?, &options))
+    Ok(reply::replaced(gateway.servers.put(&caller, &name, server, &options).await?, &options))
 }
 
 /// Get a shared server
@@ -73,7 +74,7 @@ async fn get_shared_server(
     SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.get_server(&caller, &name)?))
+    Ok(reply::with_etag(gateway.servers.get(&caller, &name)?))
 }
 
 /// Change a shared server
@@ -87,7 +88,7 @@ async fn patch_shared_server(
     EditParams(options): EditParams,
     JsonBody(patch): JsonBody<Value>,
 ) -> Result<Response> {
-    Ok(reply::edited(gateway.patch_server(&caller, &name, &patch, &options).await?, &options))
+    Ok(reply::edited(gateway.servers.patch(&caller, &name, &patch, &options).await?, &options))
 }
 
 /// Delete a shared server
@@ -99,7 +100,7 @@ async fn delete_shared_server(
     Path(name): Path<String>,
     EditParams(options): EditParams,
 ) -> Result<StatusCode> {
-    gateway.delete_server(&caller, &name, &options).await?;
+    gateway.servers.delete(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -111,7 +112,7 @@ async fn list_shared_providers(
     SharedAuth(caller): SharedAuth,
     ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Provider>>> {
-    Ok(Json(gateway.list_providers(&caller, &paging)?))
+    Ok(Json(gateway.providers.list(&caller, &paging)?))
 }
 
 /// Create or replace a shared provider
@@ -129,7 +130,7 @@ async fn put_shared_provider(
     EditParams(options): EditParams,
     PutBody(provider): PutBody<Provider>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.put_provider(&caller, &name, provider, &options).await?, &options))
+    Ok(reply::replaced(gateway.providers.put(&caller, &name, provider, &options).await?, &options))
 }
 
 /// Get a shared provider
@@ -140,7 +141,7 @@ async fn get_shared_provider(
     SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.get_provider(&caller, &name)?))
+    Ok(reply::with_etag(gateway.providers.get(&caller, &name)?))
 }
 
 /// Delete a shared provider
@@ -152,7 +153,7 @@ async fn delete_shared_provider(
     Path(name): Path<String>,
     EditParams(options): EditParams,
 ) -> Result<StatusCode> {
-    gateway.delete_provider(&caller, &name, &options).await?;
+    gateway.providers.delete(&caller, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -166,7 +167,7 @@ async fn create_shared_webhook(
     SharedAuth(caller): SharedAuth,
     JsonBody(webhook): JsonBody<NewWebhook>,
 ) -> Result<WithStatus<Webhook>> {
-    Ok((StatusCode::CREATED, Json(gateway.create_webhook(&caller, webhook).await?)))
+    Ok((StatusCode::CREATED, Json(gateway.webhooks.create(&caller, webhook).await?)))
 }
 
 /// List shared webhooks
@@ -177,7 +178,7 @@ async fn list_shared_webhooks(
     SharedAuth(caller): SharedAuth,
     ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Webhook>>> {
-    Ok(Json(gateway.list_webhooks(&caller, &paging).await?))
+    Ok(Json(gateway.webhooks.list(&caller, &paging).await?))
 }
 
 /// Delete a shared webhook
@@ -188,6 +189,6 @@ async fn delete_shared_webhook(
     SharedAuth(caller): SharedAuth,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_webhook(&caller, &id).await?;
+    gateway.webhooks.delete(&caller, &id.as_str().into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

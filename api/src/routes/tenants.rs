@@ -7,10 +7,7 @@ use axum::{
     response::Response,
 };
 use serde_json::Value;
-use toolway_gateway::{
-    Gateway, Page, Paging,
-    tenants::{Tenant, TenantFilter},
-};
+use toolway_gateway::{Gateway, Page, Paging, settings::Tenant, tenants::TenantFilter};
 use utoipa_axum::routes;
 
 use crate::{
@@ -37,7 +34,7 @@ async fn list_tenants(
     OperatorAuth(operator): OperatorAuth,
     ListQuery(paging, filter): ListQuery<TenantFilter>,
 ) -> Result<Json<Page<Tenant>>> {
-    Ok(Json(gateway.list_tenants(&operator, &filter, &paging).await?))
+    Ok(Json(gateway.tenants.list(&operator, &filter, &paging).await?))
 }
 
 /// Create or replace a tenant
@@ -55,7 +52,7 @@ async fn put_tenant(
     EditParams(options): EditParams,
     PutBody(tenant): PutBody<Tenant>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.put_tenant(&operator, &name, tenant, &options).await?, &options))
+    Ok(reply::replaced(gateway.tenants.put(&operator, &name, tenant, &options).await?, &options))
 }
 
 /// Get a tenant
@@ -66,7 +63,7 @@ async fn get_tenant(
     OperatorAuth(operator): OperatorAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.get_tenant(&operator, &name).await?))
+    Ok(reply::with_etag(gateway.tenants.get(&operator, &name).await?))
 }
 
 /// Change a tenant
@@ -80,7 +77,7 @@ async fn patch_tenant(
     EditParams(options): EditParams,
     JsonBody(patch): JsonBody<Value>,
 ) -> Result<Response> {
-    Ok(reply::edited(gateway.patch_tenant(&operator, &name, &patch, &options).await?, &options))
+    Ok(reply::edited(gateway.tenants.patch(&operator, &name, &patch, &options).await?, &options))
 }
 
 /// Erase a tenant and everything that it has stored
@@ -92,7 +89,7 @@ async fn delete_tenant(
     Path(name): Path<String>,
     EditParams(options): EditParams,
 ) -> Result<StatusCode> {
-    gateway.delete_tenant(&operator, &name, &options).await?;
+    gateway.erasure.delete_tenant(&operator, &name, &options).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -107,7 +104,7 @@ async fn delete_user(
     TenantAuth(caller): TenantAuth,
     Path(user): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_user(&caller, &user).await?;
+    gateway.erasure.delete_user(&caller, &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -123,6 +120,6 @@ async fn delete_user_tokens(
     TenantAuth(caller): TenantAuth,
     Path(user): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_user_tokens(&caller, &user).await?;
+    gateway.access.delete_user_tokens(&caller, &user).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use toolway_gateway::{
-    Code, Error, Gateway, Paging,
+    Code, Error, Failure, Gateway, Paging,
     access::Caller,
     catalog::{Catalog, ServerError, Tool},
 };
@@ -80,8 +80,9 @@ async fn list_all_tools(gateway: &Arc<Gateway>, caller: &Caller, servers: Vec<St
     let mut paging = Paging::default();
     paging.limit = Some(MAX_TOOLS);
     let paging = &paging;
-    let list =
-        |server: Option<String>| async move { gateway.list_tools(caller, server.as_deref(), None, paging).await };
+    let list = |server: Option<String>| async move {
+        gateway.catalogs.list_tools(caller, server.as_deref(), None, paging).await
+    };
     let mut catalogs = stream::iter(sources).map(list).buffered(MAX_SERVERS_AT_ONCE);
 
     let mut tools = Vec::new();
@@ -97,13 +98,13 @@ async fn list_all_tools(gateway: &Arc<Gateway>, caller: &Caller, servers: Vec<St
     Ok(tools)
 }
 
-fn incomplete_error(first: &ServerError, others: &[ServerError]) -> Error {
+fn incomplete_error(first: &ServerError, others: &[ServerError]) -> Failure {
     let others: String = others.iter().map(|other| format!("; server `{}` fails too", other.server)).collect();
     let detail = format!(
         "the description would lack the tools of `{}`: {}{others}. To do without, name the other servers in `servers`",
         first.server, first.detail
     );
-    let mut failure = Error::new(first.code, detail).into_failure();
+    let mut failure = Failure::from(Error::new(first.code, detail));
     failure.authorization_url.clone_from(&first.authorization_url);
-    failure.into()
+    failure
 }

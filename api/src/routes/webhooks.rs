@@ -33,7 +33,7 @@ async fn create_webhook(
     TenantAuth(caller): TenantAuth,
     JsonBody(webhook): JsonBody<NewWebhook>,
 ) -> Result<WithStatus<Webhook>> {
-    Ok((StatusCode::CREATED, Json(gateway.create_webhook(&caller, webhook).await?)))
+    Ok((StatusCode::CREATED, Json(gateway.webhooks.create(&caller, webhook).await?)))
 }
 
 /// List webhooks
@@ -44,7 +44,7 @@ async fn list_webhooks(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, _): ListQuery,
 ) -> Result<Json<Page<Webhook>>> {
-    Ok(Json(gateway.list_webhooks(&caller, &paging).await?))
+    Ok(Json(gateway.webhooks.list(&caller, &paging).await?))
 }
 
 /// Delete a webhook
@@ -55,6 +55,6 @@ async fn delete_webhook(
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
 ) -> Result<StatusCode> {
-    gateway.delete_webhook(&caller, &id).await?;
+    gateway.webhooks.delete(&caller, &id.as_str().into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

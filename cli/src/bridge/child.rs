@@ -13,10 +13,12 @@ use tokio::{
     sync::{Mutex, broadcast, watch},
     time::{Instant, sleep},
 };
+use toolway_egress::Backoff;
 use toolway_mcp::{Client, Endpoint, Error, ErrorKind, Feature, List, Notice, Options, StderrTail, Tool};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+const RESTART_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
+/// A process that has run for this long is restarted without much delay, however often earlier ones have failed.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// The start timeout is long because `npx` may have to download the server first.
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// The request timeout is long because each client decides how long to wait, and cancels its own request.
@@ -71,7 +73,7 @@ impl Child {
     /// first attempt, because retrying would not fix that.
     pub(super) async fn keep_running(&self, endpoint: &Endpoint) -> Error {
         let mut options = self.options();
-        let mut pause = FIRST_PAUSE;
+        let mut quick_exits = 0;
         loop {
             let started = Instant::now();
             let is_first = self.restarts.load(SeqCst) == 0;
@@ -98,8 +100,8 @@ impl Child {
                     self.state.send_replace(State::Down(error.to_string()));
                 }
             }
-            pause = if started.elapsed() > MAX_PAUSE { FIRST_PAUSE } else { MAX_PAUSE.min(2 * pause) };
-            sleep(pause).await;
+            quick_exits = if started.elapsed() > STABLE_AFTER { 0 } else { quick_exits + 1 };
+            sleep(RESTART_BACKOFF.delay(quick_exits)).await;
             self.restarts.fetch_add(1, SeqCst);
         }
     }

@@ -9,7 +9,7 @@ use tokio::{
     time::sleep,
 };
 use toolway_mcp::{
-    Arguments, Description, Error, Handler, List, Notice, Notices, Peer, RawJson, RpcError, Subscription,
+    Arguments, Description, Error, Handler, List, Notice, NoticeStream, Peer, RawJson, RpcError, Subscription,
 };
 
 use super::child::{Child, Process};
@@ -39,7 +39,7 @@ impl Relay {
 
     /// Streams the updates of one resource. When the child restarts, this subscribes again and reports an update,
     /// because the resource may have changed in between. Missed notifications are reported as an update too.
-    async fn updates(&self, uri: &str) -> Result<Notices, RpcError> {
+    async fn updates(&self, uri: &str) -> Result<NoticeStream, RpcError> {
         let notices = self.0.notices.subscribe();
         let (process, subscription) = self.subscribe(uri).await?;
         let watch = ResourceWatch { relay: self.clone(), uri: uri.to_owned(), notices, process, subscription };
@@ -49,10 +49,10 @@ impl Relay {
 
     /// Streams the notifications that belong to no single request or subscription. A client that falls behind is told
     /// that all lists have changed.
-    fn notices(&self) -> Notices {
+    fn notices(&self) -> NoticeStream {
         let next = async |mut notices: Receiver<Notice>| {
             let received = match notices.recv().await {
-                Ok(notice) if notice.is_claimed || notice.method == Notice::UPDATED => Vec::new(),
+                Ok(notice) if notice.is_routed_to_request || notice.method == Notice::UPDATED => Vec::new(),
                 Ok(notice) => vec![notice],
                 Err(RecvError::Lagged(_)) => [List::Tools, List::Resources, List::Prompts].map(List::change).into(),
                 Err(RecvError::Closed) => return None,
@@ -123,7 +123,7 @@ impl Handler for Relay {
         running.client.call_tool(&tool, &arguments, peer.call_options()).await.map_err(rpc_error)
     }
 
-    async fn listen(&self, resource: Option<&str>) -> Result<Notices, RpcError> {
+    async fn listen(&self, resource: Option<&str>) -> Result<NoticeStream, RpcError> {
         match resource {
             Some(uri) => self.updates(uri).await,
             None => Ok(self.notices()),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use toolway_gateway::servers::import::{Converted, Entry, Reference};
+use toolway_gateway::import::{ConvertedEntry, Entry, Reference};
 use toolway_mcp::RawJson;
 
 use super::{
@@ -72,7 +72,7 @@ impl Import {
     }
 
     /// Sends the servers to the gateway, and returns its report on each.
-    async fn send(&self, servers: Vec<(&Entry, &Converted)>) -> Result<Vec<Value>> {
+    async fn send(&self, servers: Vec<(&Entry, &ConvertedEntry)>) -> Result<Vec<Value>> {
         if servers.is_empty() {
             return Ok(Vec::new());
         }

@@ -43,7 +43,7 @@ fn build(certificates: CaCertificates) -> Result<Client> {
         options.no_proxy = list("TOOLWAY_EGRESS_NO_PROXY", &bypass)?.union(&Allowlist::loopback());
     }
 
-    options.without_cas = certificates == CaCertificates::Skip && options.proxy.is_none();
+    options.trust_no_ca = certificates == CaCertificates::Skip && options.proxy.is_none();
     if let Some(file) = home::from_variable("TOOLWAY_EGRESS_CA") {
         options.extra_ca = Some(fs::read(&file).map_err(Exit::Configuration.at(&file))?);
     }

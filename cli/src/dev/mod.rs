@@ -11,8 +11,8 @@ use clap::Args;
 use toolway_egress::Allowlist;
 use toolway_gateway::{
     Code, EditOptions, Gateway,
-    access::{Credentials, NewKey},
-    servers::Server,
+    access::{AuthHeaders, NewKey},
+    settings::Server,
 };
 use tracing::level_filters::LevelFilter;
 
@@ -114,25 +114,25 @@ impl Dev {
 /// work. Returns the key.
 async fn set_up_tenant(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut DataFolder) -> Result<String> {
     let authenticate = async |token: &str| {
-        let mut credentials = Credentials::default();
+        let mut credentials = AuthHeaders::default();
         credentials.token = token;
-        gateway.authenticate(credentials).await
+        gateway.access.authenticate(credentials).await
     };
 
-    let operator = gateway.authenticate_operator(admin_token).await?;
-    gateway.put_tenant(&operator, TENANT, None, &EditOptions::default()).await?;
+    let operator = gateway.access.authenticate_operator(admin_token).await?;
+    gateway.tenants.put(&operator, TENANT, None, &EditOptions::default()).await?;
 
     let caller = authenticate(admin_token).await?;
-    if gateway.get_server(&caller, "demo").is_err() {
+    if gateway.servers.get(&caller, "demo").is_err() {
         let mut demo = Server::default();
         demo.builtin = Some("demo".into());
-        gateway.put_server(&caller, "demo", Some(demo), &EditOptions::default()).await?;
+        gateway.servers.put(&caller, "demo", Some(demo), &EditOptions::default()).await?;
     }
 
     if authenticate(&folder.secrets.key).await.is_err_and(|error| error.code == Code::Unauthenticated) {
         let mut key = NewKey::default();
         key.name = Some("dev".into());
-        let secret = gateway.create_key(&caller, key).await?.secret;
+        let secret = gateway.access.create_key(&caller, key).await?.secret;
         folder.secrets.key = secret.context("the new key has no secret")?.expose().to_owned();
         folder.save()?;
     }

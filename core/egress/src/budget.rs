@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// A limited amount of a resource, such as bytes of memory. Each user of the resource holds a [`Claim`] on it.
+/// A limited amount of a resource, such as bytes of memory. Each user of the resource holds a [`Reservation`] on it.
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,
@@ -14,13 +14,13 @@ pub struct Budget {
     parent: Option<Arc<Self>>,
 }
 
-/// The error for a claim that exceeds a [`Budget`].
+/// The error for a reservation that exceeds a [`Budget`].
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("{} is full, at {most}", if *.is_share { "this tenant's share of the node" } else { "this node" })]
+#[error("{} is full, at {limit}", if *.is_share { "this tenant's share of the node" } else { "this node" })]
 #[non_exhaustive]
-pub struct Full {
+pub struct BudgetExceeded {
     /// The limit of the budget that was exceeded.
-    pub most: usize,
+    pub limit: usize,
     /// Whether that budget is a share of a larger one, as a tenant's is of the node's.
     pub is_share: bool,
 }
@@ -36,14 +36,14 @@ impl Budget {
         Arc::new(Self { limit: self.limit.div_ceil(2), used: AtomicUsize::new(0), parent: Some(self.clone()) })
     }
 
-    /// The total of all claims on this budget and on its shares.
+    /// The total of all reservations on this budget and on its shares.
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
-    /// Starts an empty claim on this budget. [`Claim::add`] makes it grow.
-    pub fn claim(self: &Arc<Self>) -> Claim {
-        Claim { budget: self.clone(), amount: AtomicUsize::new(0) }
+    /// Starts an empty reservation on this budget. [`Reservation::add`] makes it grow.
+    pub fn reserve(self: &Arc<Self>) -> Reservation {
+        Reservation { budget: self.clone(), amount: AtomicUsize::new(0) }
     }
 
     fn self_and_ancestors(&self) -> impl Iterator<Item = &Self> {
@@ -53,36 +53,36 @@ impl Budget {
 
 /// A guard for an amount that is taken from a [`Budget`]. Dropping it gives the amount back.
 #[derive(Debug)]
-pub struct Claim {
+pub struct Reservation {
     budget: Arc<Budget>,
     amount: AtomicUsize,
 }
 
-impl Claim {
-    /// Adds to the claim.
+impl Reservation {
+    /// Adds to the reservation.
     ///
     /// # Errors
     /// The budget, or one that it is a share of, is now over its limit. The amount is counted all the same, because the
     /// caller may be using it already.
-    pub fn add(&self, amount: usize) -> Result<(), Full> {
+    pub fn add(&self, amount: usize) -> Result<(), BudgetExceeded> {
         self.amount.fetch_add(amount, Relaxed);
 
         let mut outcome = Ok(());
         for budget in self.budget.self_and_ancestors() {
             let used = budget.used.fetch_add(amount, Relaxed) + amount;
             if used > budget.limit && outcome.is_ok() {
-                outcome = Err(Full { most: budget.limit, is_share: budget.parent.is_some() });
+                outcome = Err(BudgetExceeded { limit: budget.limit, is_share: budget.parent.is_some() });
             }
         }
         outcome
     }
 
-    /// An empty claim on the same budget.
+    /// An empty reservation on the same budget.
     pub(crate) fn sibling(&self) -> Self {
-        self.budget.claim()
+        self.budget.reserve()
     }
 
-    /// Gives the whole amount back to the budget. The claim can grow again afterwards.
+    /// Gives the whole amount back to the budget. The reservation can grow again afterwards.
     pub fn release(&self) {
         let amount = self.amount.swap(0, Relaxed);
         if amount == 0 {
@@ -94,7 +94,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.release();
     }
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn a_share_is_full_at_half_and_the_whole_when_its_shares_are() {
         let whole = Budget::new(10);
-        let [first, second, third] = [(); 3].map(|()| whole.half().claim());
+        let [first, second, third] = [(); 3].map(|()| whole.half().reserve());
         assert!(first.add(5).is_ok() && second.add(4).is_ok());
         assert_eq!(first.add(1).unwrap_err().to_string(), "this tenant's share of the node is full, at 5");
         assert_eq!(third.add(1).unwrap_err().to_string(), "this node is full, at 10");

@@ -11,7 +11,8 @@ use http_body_util::Full;
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Budget, Claim, Error, Gate, Response, Target, connect::Connector, cookies::CookieJar, pool::Pool, tls,
+    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, Target, connect::Connector, cookies::CookieJar,
+    pool::Pool, tls,
 };
 
 const MAX_REDIRECTS: usize = 5;
@@ -28,8 +29,8 @@ pub struct Options {
     /// PEM certificates to trust in addition to the system's.
     pub extra_ca: Option<Vec<u8>>,
     /// Trusts no CA at all. Loading the system's CAs takes time, which a short-lived client of plain HTTP can save.
-    pub without_cas: bool,
-    /// Complete TLS settings, for peers that need their own CAs or a client certificate. `extra_ca` and `without_cas`
+    pub trust_no_ca: bool,
+    /// Complete TLS settings, for peers that need their own CAs or a client certificate. `extra_ca` and `trust_no_ca`
     /// are then ignored.
     pub tls: Option<rustls::ClientConfig>,
     /// The URL of an HTTP proxy, with any credentials. `HTTPS_PROXY` and similar environment variables are never read.
@@ -46,9 +47,9 @@ pub struct Client {
     cookies: Option<Arc<CookieJar>>,
 }
 
-/// The connection pools, and the gate that chooses between them.
+/// The connection pools, and the policy that chooses between them.
 struct Pools {
-    gate: Arc<Gate>,
+    policy: Arc<EgressPolicy>,
     direct: Pool,
     proxied: Option<Pool>,
 }
@@ -60,11 +61,11 @@ impl Client {
     /// The certificates or the proxy's URL cannot be used.
     pub fn new(options: &Options) -> Result<Self, Error> {
         let tls = tls::config(options)?;
-        let gate = Arc::new(Gate::new(options, &tls)?);
-        let direct = Pool::new(Connector::direct(gate.guard.clone(), tls));
-        let proxied = gate.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy)));
+        let policy = Arc::new(EgressPolicy::new(options, &tls)?);
+        let direct = Pool::new(Connector::direct(policy.guard.clone(), tls));
+        let proxied = policy.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy)));
 
-        let pools = Arc::new(Pools { gate, direct, proxied });
+        let pools = Arc::new(Pools { policy, direct, proxied });
         Ok(Self { pools, budget: Budget::new(usize::MAX), cookies: None })
     }
 
@@ -82,13 +83,13 @@ impl Client {
     }
 
     /// This client's guard and proxy, for connections other than its own requests.
-    pub fn gate(&self) -> &Arc<Gate> {
-        &self.pools.gate
+    pub fn policy(&self) -> &Arc<EgressPolicy> {
+        &self.pools.policy
     }
 
-    /// Starts a claim on this client's budget, for memory that the caller keeps after reading from a response.
-    pub fn claim(&self) -> Claim {
-        self.budget.claim()
+    /// Starts a reservation on this client's budget, for memory that the caller keeps after reading from a response.
+    pub fn reserve(&self) -> Reservation {
+        self.budget.reserve()
     }
 
     /// Sends one request and waits for the response's headers. The caller sets the deadline.
@@ -121,7 +122,7 @@ impl Client {
             let target = redirected.as_deref().unwrap_or(target);
             let request = self.request(method.clone(), &target.url, headers(), body.clone());
             let response = match pool.send(target, request).await {
-                Ok(response) => Response::new(response, self.claim()),
+                Ok(response) => Response::new(response, self.reserve()),
                 Err(Error::Declined(_)) if resends < MAX_RESENDS => {
                     resends += 1;
                     continue;
@@ -163,7 +164,7 @@ impl Pools {
     /// Chooses the pool for a URL. Fails if the guard refuses a host that the pool's own resolver would never see: an
     /// IP address, or a name behind the proxy.
     async fn choose(&self, url: &Url) -> Result<&Pool, Error> {
-        let is_proxied = self.gate.proxies(&url.host().unwrap_or(Host::Domain(""))).await?;
+        let is_proxied = self.policy.proxies(&url.host().unwrap_or(Host::Domain(""))).await?;
         Ok(match &self.proxied {
             Some(proxied) if is_proxied => proxied,
             _ => &self.direct,

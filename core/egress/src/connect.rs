@@ -33,7 +33,7 @@ impl<T: Read + Write + Connection + Send + Sync + Unpin> Io for T {}
 pub(crate) enum Connector {
     /// Connects to the destination itself. The guard is the DNS resolver, so a name leads only to permitted addresses.
     Direct(HttpsConnector<HttpConnector<Guard>>),
-    /// Connects through the proxy. Nothing is checked here: the client asks the gate before it uses this connector.
+    /// Connects through the proxy. Nothing is checked here: the client asks the policy before it uses this connector.
     Proxied(Arc<Proxy>),
 }
 

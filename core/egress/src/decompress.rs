@@ -15,7 +15,7 @@ use http::{HeaderMap, header::CONTENT_ENCODING};
 use tokio::io::{AsyncBufReadExt, AsyncRead};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::{Claim, Error};
+use crate::{Error, Reservation};
 
 const PIECE_BYTES: usize = 16 * 1024;
 /// A body can be compressed twice, because two proxies in a row may each compress it.
@@ -88,19 +88,19 @@ impl Coding {
         })
     }
 
-    fn decode(self, chunks: Chunks, window: Claim) -> Chunks {
+    fn decode(self, chunks: Chunks, window: Reservation) -> Chunks {
         let pieces =
             stream::once(self.decoder(chunks)).map_ok(|decoder| ReaderStream::with_capacity(decoder, PIECE_BYTES));
 
-        // The decoder's window fills as it writes output, so the claim grows with the output, up to the window's size.
+        // The decoder's window fills as it writes output, so the reservation grows with the output, up to the window's size.
         let mut unclaimed_window = self.window_bytes();
         let claim_window = move |piece: io::Result<Bytes>| {
-            let piece =
-                piece.map_err(|error| error.downcast().unwrap_or_else(|other| Error::Encoded(other.to_string())))?;
+            let piece = piece
+                .map_err(|error| error.downcast().unwrap_or_else(|other| Error::Decompression(other.to_string())))?;
             let kept = piece.len().min(unclaimed_window);
             if kept > 0 {
                 unclaimed_window -= kept;
-                window.add(kept).map_err(Error::NoRoom)?;
+                window.add(kept).map_err(Error::OverBudget)?;
             }
             Ok(piece)
         };
@@ -115,10 +115,10 @@ impl Coding {
     }
 }
 
-/// Decompresses `chunks`. The decoders' own memory counts against the budget of `claim`.
-pub(crate) fn decode(codings: &[Coding], chunks: Chunks, claim: &Claim) -> Chunks {
+/// Decompresses `chunks`. The decoders' own memory counts against the budget of `reservation`.
+pub(crate) fn decode(codings: &[Coding], chunks: Chunks, reservation: &Reservation) -> Chunks {
     if codings.len() > MAX_CODINGS {
-        return stream::iter([Err(Error::Encoded(format!("it has more than {MAX_CODINGS} codings")))]).boxed();
+        return stream::iter([Err(Error::Decompression(format!("it has more than {MAX_CODINGS} codings")))]).boxed();
     }
-    codings.iter().rev().fold(chunks, |chunks, coding| coding.decode(chunks, claim.sibling()))
+    codings.iter().rev().fold(chunks, |chunks, coding| coding.decode(chunks, reservation.sibling()))
 }

@@ -5,7 +5,7 @@ use std::{error::Error as StdError, io};
 use h2::Reason;
 use url::{Position, Url};
 
-use crate::Full;
+use crate::BudgetExceeded;
 
 /// Why a request or its response failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -34,10 +34,10 @@ pub enum Error {
     TooLarge(usize),
     /// The responses that are being read at this moment have used up the client's memory budget.
     #[error("{0} bytes of bodies at once")]
-    NoRoom(Full),
+    OverBudget(BudgetExceeded),
     /// The body cannot be decompressed, for this reason.
     #[error("the response cannot be decompressed as its Content-Encoding says: {0}")]
-    Encoded(String),
+    Decompression(String),
     /// The client's own options are unusable.
     #[error("{0}")]
     Options(String),
@@ -46,7 +46,12 @@ pub enum Error {
 impl Error {
     /// Whether the request may have reached the peer.
     pub fn dispatched(&self) -> bool {
-        matches!(self, Self::Interrupted(_) | Self::TooLarge(_) | Self::NoRoom(_) | Self::Encoded(_))
+        match self {
+            Self::Interrupted(_) | Self::TooLarge(_) | Self::OverBudget(_) | Self::Decompression(_) => true,
+            Self::Denied(_) | Self::Dns(_) | Self::Connect(_) | Self::Tls(_) | Self::Declined(_) | Self::Options(_) => {
+                false
+            }
+        }
     }
 
     /// Classifies a failure that happened before any of the request was written.

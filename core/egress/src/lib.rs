@@ -2,7 +2,7 @@
 //!
 //! - Addresses that are not public are refused unless an [`Allowlist`] permits them. That applies to IP literals, and
 //!   to every address that a name resolves to at the moment of connecting.
-//! - A [`Gate`] applies the same guard and proxy to other connections, such as those of a sandboxed child process.
+//! - A [`EgressPolicy`] applies the same guard and proxy to other connections, such as those of a sandboxed child process.
 //! - Only 307 and 308 redirects within one origin are followed, so a credential never reaches another origin.
 //! - Compression is never requested. A body that is compressed anyway is decompressed, and the size limit applies to
 //!   the result.
@@ -21,9 +21,9 @@ mod connect;
 mod cookies;
 mod decompress;
 mod error;
-mod gate;
 mod guard;
 mod http1;
+mod policy;
 mod pool;
 mod proxy;
 mod public;
@@ -34,11 +34,11 @@ mod tls;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
 pub use backoff::Backoff;
-pub use budget::{Budget, Claim, Full};
+pub use budget::{Budget, BudgetExceeded, Reservation};
 pub use client::{Client, Options};
 pub use error::Error;
-pub use gate::{Gate, Reach};
+pub use policy::{EgressPolicy, HostRoute};
 pub use proxy::Tunnel;
 pub use response::{Event, Events, Response};
-pub use surrogates::{PairJoiner, replace_lone_surrogates};
+pub use surrogates::{SurrogateJoiner, replace_lone_surrogates};
 pub use target::Target;

@@ -17,7 +17,7 @@ use http::{
 use sse_stream::SseByteStream;
 
 use crate::{
-    Claim, Error,
+    Error, Reservation,
     body::Body,
     decompress::{self, Chunks, Coding},
 };
@@ -33,12 +33,12 @@ const EVENTS_BETWEEN_YIELDS: usize = 32;
 pub struct Response {
     inner: http::Response<Body>,
     /// Counts the body against the budget while it is read.
-    claim: Claim,
+    reservation: Reservation,
 }
 
 impl Response {
-    pub(crate) fn new(inner: http::Response<Body>, claim: Claim) -> Self {
-        Self { inner, claim }
+    pub(crate) fn new(inner: http::Response<Body>, reservation: Reservation) -> Self {
+        Self { inner, reservation }
     }
 
     /// The status code.
@@ -73,13 +73,13 @@ impl Response {
             return Err(Error::TooLarge(limit));
         }
 
-        let (mut chunks, claim) = self.into_chunks();
+        let (mut chunks, reservation) = self.into_chunks();
         let mut body = Vec::new();
         while let Some(chunk) = chunks.next().await.transpose()? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
             }
-            claim_if_large(&claim, body.len(), chunk.len())?;
+            reserve_if_large(&reservation, body.len(), chunk.len())?;
             body.reserve(declared.saturating_sub(body.len()));
             body.extend_from_slice(&chunk);
         }
@@ -88,8 +88,8 @@ impl Response {
 
     /// Reads the body as server-sent events of at most `limit` bytes each.
     pub fn events(self, limit: usize) -> Events {
-        let (chunks, claim) = self.into_chunks();
-        let pending = Arc::new(PendingEvent { bytes: AtomicUsize::new(0), claim });
+        let (chunks, reservation) = self.into_chunks();
+        let pending = Arc::new(PendingEvent { bytes: AtomicUsize::new(0), reservation });
 
         // The parser has no size limit of its own. So it gets an error in place of more input once it has taken more
         // than `limit` bytes without completing an event.
@@ -100,27 +100,27 @@ impl Response {
             if before > limit {
                 return Err(Error::TooLarge(limit));
             }
-            claim_if_large(&counted.claim, before, chunk.len())?;
+            reserve_if_large(&counted.reservation, before, chunk.len())?;
             Ok(chunk)
         });
         Events { parser: SseByteStream::new(chunks.boxed()), pending, count: 0 }
     }
 
-    /// The body's chunks, decompressed if necessary, and the claim to count them against.
-    fn into_chunks(self) -> (Either<Body, Chunks>, Claim) {
-        let Self { inner, claim } = self;
+    /// The body's chunks, decompressed if necessary, and the reservation to count them against.
+    fn into_chunks(self) -> (Either<Body, Chunks>, Reservation) {
+        let Self { inner, reservation } = self;
         if !inner.headers().contains_key(CONTENT_ENCODING) {
-            return (Either::Left(inner.into_body()), claim);
+            return (Either::Left(inner.into_body()), reservation);
         }
         let codings = Coding::from_headers(inner.headers());
-        (Either::Right(decompress::decode(&codings, inner.into_body().boxed(), &claim)), claim)
+        (Either::Right(decompress::decode(&codings, inner.into_body().boxed(), &reservation)), reservation)
     }
 }
 
 /// Counts `more` bytes against the budget, unless the body or event is still small with them. `before` is its length so
 /// far.
-fn claim_if_large(claim: &Claim, before: usize, more: usize) -> Result<(), Error> {
-    if before + more <= MAX_UNCOUNTED_BYTES { Ok(()) } else { claim.add(more).map_err(Error::NoRoom) }
+fn reserve_if_large(reservation: &Reservation, before: usize, more: usize) -> Result<(), Error> {
+    if before + more <= MAX_UNCOUNTED_BYTES { Ok(()) } else { reservation.add(more).map_err(Error::OverBudget) }
 }
 
 /// One server-sent event.
@@ -148,7 +148,7 @@ pub struct Events {
 /// The input that the parser has taken since its last complete event.
 struct PendingEvent {
     bytes: AtomicUsize,
-    claim: Claim,
+    reservation: Reservation,
 }
 
 impl Events {
@@ -169,7 +169,7 @@ impl Events {
             other => Error::Interrupted(format!("the event stream is malformed: {other}")),
         })?;
         self.pending.bytes.store(0, Relaxed);
-        self.pending.claim.release();
+        self.pending.reservation.release();
 
         Ok(event.map(|event| Event {
             name: event.event,

@@ -15,12 +15,12 @@ pub fn replace_lone_surrogates(json: &str) -> Cow<'_, str> {
 /// Like [`replace_lone_surrogates`], for the events of a stream. A surrogate pair that is split between two events is
 /// joined again.
 #[derive(Debug, Default)]
-pub struct PairJoiner {
+pub struct SurrogateJoiner {
     /// The high surrogate that ended a string in the previous event.
     held: Option<u16>,
 }
 
-impl PairJoiner {
+impl SurrogateJoiner {
     /// Repairs the next event. A high surrogate at the end of one of its strings is removed, and kept for the next
     /// event.
     pub fn mend<'a>(&mut self, event: &'a str) -> Cow<'a, str> {
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_pair_that_spans_two_events_is_joined() {
-        let mut joiner = PairJoiner::default();
+        let mut joiner = SurrogateJoiner::default();
         let events = [r#""a\ud83d""#, r#""\ude00b""#, r#""\ude00""#].map(|event| joiner.mend(event));
         assert_eq!(events, [r#""a""#, r#""\ud83d\ude00b""#, r#""\ufffd""#]);
     }

@@ -21,7 +21,7 @@ pub(crate) fn config(options: &Options) -> Result<ClientConfig, Error> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let builder = builder.map_err(invalid)?;
-    let builder = if options.without_cas {
+    let builder = if options.trust_no_ca {
         builder.with_root_certificates(RootCertStore::empty())
     } else {
         // rustls puts every custom verifier behind `dangerous()`. This verifier is the recommended way to use the

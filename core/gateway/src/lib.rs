@@ -1,57 +1,98 @@
-//! Toolway itself, without its HTTP interface: tenants, their servers, and calls and runs on them.
+//! Toolway itself, without its HTTP interface: tenants, their servers, and the calls and runs that use them.
 //!
-//! Start a [`Gateway`], turn a request's credentials into a [`Caller`](access::Caller), and pass that to each
-//! operation. Each module is one concept, owns its SQL, and opens with what it promises.
+//! Start a [`Gateway`], turn a request's headers into a [`Caller`](access::Caller) with
+//! [`Access::authenticate`](access::Access::authenticate), and pass that caller to the other parts.
+//!
+//! The modules are declared below in layers, from the bottom up. A module may use only those that are declared before
+//! it, which `tests/e2e/layers.rs` checks. `docs/architecture.md` is the map.
+
+// Layer 1: types and tools without any knowledge of the product.
+mod base;
+
+mod sandbox;
+
+pub mod masking;
+
+// Layer 2: storage, and what lets several nodes act as one.
+mod vault;
+
+mod store;
+
+mod telemetry;
+
+mod cluster;
+
+pub mod records;
+
+pub mod actions;
+
+mod failure;
+
+// Layer 3: what is configured, who is asking, and how much they may use.
+pub mod settings;
+
+pub mod import;
+
+pub mod tenants;
+
+mod limits;
 
 pub mod access;
-pub mod actions;
-pub mod audit;
-mod cache;
-pub mod calls;
-pub mod catalog;
-mod cluster;
-mod config;
-pub mod content;
-mod counts;
+
+mod rpc;
+
 pub mod credentials;
-mod db;
-mod document;
-mod edit;
-mod error;
-pub mod events;
-mod frame;
-mod gateway;
-mod headers;
-mod idempotency;
-pub mod limits;
-mod names;
-mod page;
+
+mod definitions;
+
+pub mod servers;
+
+pub mod providers;
+
+pub mod webhooks;
+
+// Layer 4: live connections to servers, and what those servers offer.
+pub mod sessions;
+
+pub mod catalog;
+
+pub mod content;
+
+pub mod notifications;
+
+// Layer 5: tool calls, and what they wait for and leave behind.
+pub mod calls;
+
+pub mod inbox;
+
+pub mod reports;
+
+// Layer 6: the two other ways to make calls.
+pub mod runs;
+
+pub mod serving;
+
+// Layer 7: the wiring.
+mod node;
+
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod properties;
-pub mod providers;
-pub mod runs;
-pub mod servers;
-pub mod serving;
-pub mod sessions;
-#[doc(hidden)]
-pub mod telemetry;
-pub mod tenants;
-mod upgrade;
-pub mod usage;
-mod vault;
-pub mod webhooks;
 
-pub use cluster::Role;
-pub use config::{Config, StartError};
-pub use db::migrate;
-pub use document::{Metadata, Saved};
-pub use edit::{EditOptions, Versioned};
-pub use error::{Code, Error, Failure, Result, Violation};
-pub use frame::{Frame, Frames};
-pub use gateway::Gateway;
-pub use names::{Name, new_id};
-pub use page::{Page, Paging};
 pub use toolway_egress as egress;
 pub use toolway_mcp as mcp;
-pub use vault::{MasterKey, Secret, rotate_master_key};
+
+pub use self::{
+    base::{
+        ActionId, CallId, Code, ConversationId, CredentialId, EditOptions, Error, ErrorDetails, Frame, KeyId, Metadata,
+        Name, NodeId, Page, Paging, Patterns, Result, RunId, Saved, Secret, SessionId, StartError, ToolPatterns,
+        Versioned, Violation, WebhookId, new_request_id,
+    },
+    cluster::Role,
+    failure::{CallError, Dispatch, Failure},
+    node::{Erasure, Gateway, RequestGuard},
+    settings::Config,
+    store::migrate,
+    tenants::rotate_master_key,
+    vault::MasterKey,
+};

@@ -1,10 +1,11 @@
 //! What holds for any input. A check panics where it does not, and says whether the input was well-formed.
 
 use crate::{
-    Name,
-    access::ToolPatterns,
-    catalog::alias::{alias, may_be_of, split},
-    servers::import::{entries, refuse_variable},
+    base::{
+        Name, ToolPatterns,
+        alias::{alias, may_be_of, split},
+    },
+    import::{Entry, entries, refuse_variable},
 };
 
 /// The input is a server, a tool and patterns, between tabs. An alias is safe and belongs to one tool. As a
@@ -36,7 +37,7 @@ pub fn names(input: &[u8]) -> bool {
     let is_allowed = parsed.matches(server, tool);
     assert!(!(is_excepted && is_allowed), "an exception holds for what it names literally");
     assert!(!is_allowed || parsed.restricts(server, tool), "doubt never allows more than it restricts");
-    assert!(parsed.touches(server) || !(is_allowed || parsed.spans(server)));
+    assert!(parsed.may_allow_tool_of(server) || !(is_allowed || parsed.allows_server(server)));
     // Without a second dot, an underscore, a capital or anything to trim, a pattern has only its literal reading.
     let has_one_reading = |pattern: &&str| {
         let text = pattern.strip_prefix('!').unwrap_or(pattern);
@@ -48,10 +49,11 @@ pub fn names(input: &[u8]) -> bool {
 
     for spelling in [own.clone(), format!("*.{own}"), format!(" {own}\u{200b},")] {
         let alone = parse(&[&spelling]).expect("an alias is a pattern");
-        assert!(alone.matches(server, tool) && alone.restricts(server, tool) && alone.touches(server));
+        assert!(alone.matches(server, tool) && alone.restricts(server, tool) && alone.may_allow_tool_of(server));
         assert!(!parse(&["*", &format!("!{spelling}")]).expect("it can be excepted").matches(server, tool));
     }
-    let (by_alias, other) = (parse(&[&own]).expect("an alias is a pattern"), format!("{server}_"));
+    let by_alias = parse(&[&own]).expect("an alias is a pattern");
+    let other = format!("{server}_");
     assert!([tool, own.as_str(), joined.as_str()].iter().all(|tool| !by_alias.matches(&other, tool)));
     true
 }
@@ -73,7 +75,7 @@ fn is_match(pattern: &str, name: &str) -> bool {
 /// that the command line writes out again reads as the same.
 pub fn import(input: &[u8]) -> bool {
     let read = |text: &str, is_literal: bool| {
-        let server = |entry: &crate::servers::import::Entry| {
+        let server = |entry: &Entry| {
             assert!(entry.name.parse::<Name>().is_ok());
             (entry.name.clone(), entry.convert(&refuse_variable, is_literal).map_err(|error| error.to_string()))
         };

@@ -26,7 +26,7 @@ mod text_mode;
 mod transcript;
 
 pub use error::Error;
-pub use meter::Meter;
+pub use meter::TokenMeter;
 pub use prompt::Prompt;
 pub use provider::{Delta, Kind, Provider};
 pub use repair::Repair;

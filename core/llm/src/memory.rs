@@ -1,7 +1,7 @@
 //! Limits the memory that a provider's response can take. Parsed JSON can be forty times as large as its text.
 
 use serde_json::{Map, Value};
-use toolway_egress::Claim;
+use toolway_egress::Reservation;
 
 use crate::{Error, adapter::Adapter};
 
@@ -14,15 +14,15 @@ const MEASURE_EVERY_BYTES: usize = 1 << 20;
 
 /// Enforces the limits on one stream, and counts the growing turn against the HTTP client's memory budget.
 pub(crate) struct MemoryLimiter {
-    claim: Claim,
+    reservation: Reservation,
     streamed_bytes: usize,
     /// An estimate of how much the turn has grown since it was last measured.
     unmeasured_bytes: usize,
 }
 
 impl MemoryLimiter {
-    pub(crate) fn new(claim: Claim) -> Self {
-        Self { claim, streamed_bytes: 0, unmeasured_bytes: 0 }
+    pub(crate) fn new(reservation: Reservation) -> Self {
+        Self { reservation, streamed_bytes: 0, unmeasured_bytes: 0 }
     }
 
     /// Checks the limits before `adapter` reads an event with this data.
@@ -38,8 +38,8 @@ impl MemoryLimiter {
                 return Err(Error::permanent(format!("the model's turn takes more than {MAX_TURN_BYTES} bytes")));
             }
             self.unmeasured_bytes = 0;
-            self.claim.release();
-            self.claim.add(turn_bytes).map_err(toolway_egress::Error::NoRoom)?;
+            self.reservation.release();
+            self.reservation.add(turn_bytes).map_err(toolway_egress::Error::OverBudget)?;
         }
 
         self.unmeasured_bytes += data.len() + check_value_count(data.as_bytes())? * size_of::<Value>();

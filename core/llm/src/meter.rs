@@ -12,7 +12,7 @@ const TOKENS_PER_MESSAGE: u64 = 4;
 /// The tokens that one attempt at a turn has used so far, over all of its requests. The caller owns the meter, so it
 /// can also read the cost of a turn that failed or was cancelled.
 #[derive(Debug, Default)]
-pub struct Meter(Mutex<Counts>);
+pub struct TokenMeter(Mutex<Counts>);
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -36,7 +36,7 @@ pub(crate) struct Progress {
     pub(crate) argument_bytes: usize,
 }
 
-impl Meter {
+impl TokenMeter {
     fn counts(&self) -> MutexGuard<'_, Counts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -3,7 +3,7 @@
 use http::HeaderMap;
 use serde_json::{Map, Value};
 
-use crate::{Message, Meter, TextMode, Tool};
+use crate::{Message, TextMode, TokenMeter, Tool};
 
 /// What the model is asked in one turn.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub struct Prompt<'a> {
     /// More headers for the request, such as `traceparent`.
     pub headers: Option<&'a HeaderMap>,
     /// Records token usage while the turn streams, for a caller that has to account for a turn that never finishes.
-    pub meter: Option<&'a Meter>,
+    pub meter: Option<&'a TokenMeter>,
 }
 
 impl<'a> Prompt<'a> {

@@ -24,7 +24,7 @@ pub struct Notice {
     /// The parameters, as the server wrote them.
     pub params: RawJson,
     /// Whether the notification also goes to the `events` channel of the request that it belongs to.
-    pub is_claimed: bool,
+    pub is_routed_to_request: bool,
 }
 
 impl Notice {
@@ -37,7 +37,7 @@ impl Notice {
 
     /// Creates a notification.
     pub fn new(method: impl Into<String>, params: RawJson) -> Self {
-        Self { method: method.into(), params, is_claimed: false }
+        Self { method: method.into(), params, is_routed_to_request: false }
     }
 
     /// Whether this notification reports a change to the resource `uri`, or to one whose URI starts with it.

@@ -65,9 +65,9 @@ pub(crate) fn check_matches(name: &str, header: Option<&str>, in_body: Option<&s
 
 /// The `Mcp-Param-*` headers of a request that is being served.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mirrored(Vec<(String, String)>);
+pub struct McpParamHeaders(Vec<(String, String)>);
 
-impl Mirrored {
+impl McpParamHeaders {
     pub(crate) fn of(headers: &HeaderMap) -> Self {
         let mirrored = headers.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
         // Replace a value that is not ASCII by invalid base64, so that it never matches the body.

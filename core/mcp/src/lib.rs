@@ -24,12 +24,12 @@
 
 // The modules form layers, and their imports have no cycle. From the bottom up:
 // 1. `raw`, `revision`, `auth`, `error`, `message`: JSON and JSON-RPC.
-// 2. `event`, `abilities`, `list`, `schema`, `headers`, `server_info`, `stderr`, `options`: what both sides share.
+// 2. `event`, `capabilities`, `list`, `schema`, `headers`, `server_info`, `stderr`, `options`: what both sides share.
 // 3. `server`.
 // 4. `router`, `transport`, `client`: the client, whose in-process transport calls a server.
 // 5. `oauth`.
-mod abilities;
 mod auth;
+mod capabilities;
 mod client;
 mod error;
 mod event;
@@ -50,17 +50,17 @@ mod server_info;
 mod stderr;
 mod transport;
 
-pub use abilities::{APPS_EXTENSION, Abilities};
+pub use capabilities::{APPS_EXTENSION, ClientCapabilities};
 pub use client::{Client, Listing, Subscription, Tool};
 pub use error::{Error, ErrorKind, RpcError};
 pub use event::{Event, Feature, Notice, Question};
-pub use headers::Mirrored;
+pub use headers::McpParamHeaders;
 pub use list::List;
 pub use options::{CallOptions, Options};
 pub use raw::RawJson;
 pub use revision::{Revision, UnknownRevision};
 pub use schema::{Schema, UnusableSchema, Violation, arguments::Arguments};
-pub use server::{Description, Handler, Notices, Peer, http};
+pub use server::{Description, Handler, NoticeStream, Peer, http};
 pub use server_info::{Dialect, ServerInfo, Transport};
 pub use stderr::StderrTail;
 pub use toolway_egress as egress;

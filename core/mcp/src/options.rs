@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use crate::{Abilities, Dialect, Event, Feature, Notice, RawJson, Revision, StderrTail};
+use crate::{ClientCapabilities, Dialect, Event, Feature, Notice, RawJson, Revision, StderrTail};
 
 /// Settings of a connection.
 #[derive(Clone)]
@@ -95,7 +95,7 @@ pub struct CallOptions {
     pub meta: Vec<(String, RawJson)>,
     /// The kinds of question that the reader of `events` can answer. If set, they are declared for this request in
     /// place of the connection's features. Only a modern server can be told this per request.
-    pub abilities: Option<Abilities>,
+    pub capabilities: Option<ClientCapabilities>,
     /// If given, it is set to the JSON-RPC id of the request's first round.
     pub request_id: Option<Arc<OnceLock<u64>>>,
 }

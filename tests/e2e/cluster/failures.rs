@@ -28,6 +28,8 @@ async fn a_dead_workers_session_reopens_elsewhere_and_its_callers_are_told() {
     assert_eq!((safe.said().as_str(), safe.header("toolway-session-reset")), ("1", Some("true")));
     listener.find("server.connected").await;
     assert_eq!((count(&fleet).await, server.executions()), ((2, false), 6));
+    let line = fleet.cluster.workers[0].logged("took over a session").await;
+    assert_eq!(pick(&line, "tenant server"), json!(["acme", "s"]));
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use tokio_rustls::{
 
 use super::*;
 
-const HOP_REQUEST: &[u8] = b"POST /hop/1/call HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}";
+const RPC_REQUEST: &[u8] = b"POST /rpc/1/call HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}";
 
 fn internal_address(node: &Node) -> std::net::SocketAddr {
     node.internal_url.trim_start_matches("http://").parse().unwrap()
@@ -76,7 +76,7 @@ async fn plain_http_gets_the_metrics_and_no_hop() {
     let app = App::start().await;
     assert!(app.node.metrics().await.contains("toolway_sessions 0"));
     for token in [ADMIN_TOKEN, MASTER_KEY, app.token(), ""] {
-        for path in ["/hop/1/call", "/hop/1/disconnect"] {
+        for path in ["/rpc/1/call", "/rpc/1/disconnect"] {
             Api::new(&app.node.internal_url).with_token(token).post(path, "{}").await.expect(404);
         }
     }
@@ -135,7 +135,7 @@ fn stranger() -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClient
 /// The TLS alert with which the node turns this client away.
 async fn alert_for(client: ClientConfig, node: &Node) -> AlertDescription {
     let connecting = TlsConnector::from(Arc::new(client)).connect("127.0.0.1".try_into().unwrap(), connect(node).await);
-    let error = exchange(connecting.await.unwrap(), HOP_REQUEST).await.expect_err("the node has answered");
+    let error = exchange(connecting.await.unwrap(), RPC_REQUEST).await.expect_err("the node has answered");
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::AlertReceived(alert)) => *alert,
         _ => panic!("{error}"),

@@ -56,4 +56,7 @@ async fn a_server_that_cannot_be_reached_is_not_dialled_for_each_new_user() {
     app.add_server("s", json!({"url": format!("http://{closed}/mcp")})).await;
     let (sent, refusal) = until_spared(async |user| app.user(&user.to_string()).call("s.count", "").await).await;
     assert!(sent >= 5 && text(&refusal.expect(502)["detail"]).contains("cannot connect"));
+    let line = app.node.logged("cannot connect to a server").await;
+    assert_eq!(pick(&line, "level tenant server code"), json!(["WARN", "acme", "s", "upstream_unavailable"]));
+    app.node.logged("circuit breaker opened").await;
 }

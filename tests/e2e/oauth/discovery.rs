@@ -29,7 +29,7 @@ async fn discover(answers: Value, named_location: Option<&str>) -> Result<String
     };
     let site = Served::start(Router::new().fallback(answer)).await;
     let mut options = toolway_egress::Options::default();
-    (options.allow, options.without_cas) = (toolway_egress::Allowlist::loopback(), true);
+    (options.allow, options.trust_no_ca) = (toolway_egress::Allowlist::loopback(), true);
     let (http, mut challenge) = (toolway_egress::Client::new(&options).unwrap(), Challenge::default());
     challenge.resource_metadata = named_location.map(str::to_owned);
     let found = Discovery::fetch(&http, &site.url("/mcp?team=1").parse().unwrap(), Some(&challenge)).await;

@@ -80,6 +80,9 @@ async fn an_outage_of_the_authorization_server_costs_no_credential() {
     assert_eq!(pick(&failed, "retryable dispatched"), json!([true, false]));
     alice.get("/v1/servers/s/tools").await.expect(502);
     assert_eq!(alice.get(CREDENTIAL).await.ok()["state"], "connected");
+    let line = app.node.logged("an OAuth token could not be refreshed").await;
+    assert_eq!(pick(&line, "level tenant server"), json!(["WARN", "acme", "s"]));
+    assert!(text(&line["cause"]).contains("503"), "{line}");
     authority.ledger().failure = None;
     until("the refresh succeeds", async || alice.call("s.whoami", "").await.status == 200).await;
 }

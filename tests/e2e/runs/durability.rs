@@ -81,6 +81,7 @@ async fn after_a_kill_the_model_is_told_that_a_calls_outcome_is_unknown() {
         (("completed", "answered"), vec!["outcome_unknown"], 1)
     );
     assert!(model.results()[0].starts_with("Error (outcome_unknown)"));
+    assert_eq!(pick(&app.node.logged("recovering a run").await, "tenant run"), json!(["acme", run["id"]]));
 }
 
 #[tokio::test]

@@ -37,6 +37,15 @@ pub async fn restore(release: &Path, seconds: &Value) -> Database {
     database
 }
 
+/// A logged call's age is read from its id, which [`restore`] cannot shift. So the tenant gets the longest retention.
+async fn keep_calls_for_years(database: &Database, facts: &mut Value) {
+    let change =
+        "UPDATE tenants SET retention_days = 3650, settings = jsonb_set(settings::jsonb, '{retention_days}', '3650')
+                  WHERE name = 'acme'";
+    database.execute(change).await;
+    facts["answers"]["/v1/tenants/acme"]["retention_days"] = json!(3650);
+}
+
 /// The stored URLs name ports that no longer exist, so the node gets a proxy that routes by path.
 async fn proxy(server: &Fixture, model: &Model, receiver: &Receiver) -> Served {
     let to = |base: String| {
@@ -97,8 +106,11 @@ const PAYLOADS: [&str; 7] =
     ["bad credential", "xxxxxxxxxxxxxxxx", "Which colour?", "turquoise", r#"{"n":1}"#, "Done.", r#""timestamp":"#];
 
 pub async fn open(release: &Path) {
-    let facts = read_json(release.join("facts.json"));
+    let mut facts = read_json(release.join("facts.json"));
     let database = restore(release, &facts["seconds"]).await.migrate().await;
+    keep_calls_for_years(&database, &mut facts).await;
+    assert!(database.number("SELECT count(*) FROM call_log").await > 0);
+    assert_eq!(database.number("SELECT count(*) FROM calls WHERE caller IS NULL").await, 0);
     let (model, receiver) = (Model::scripted([say("Still here.")]).await, Receiver::start().await);
     let server = Fixture::start(json!({"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]})).await;
     server.intercept(|seen| match bearer(seen) {

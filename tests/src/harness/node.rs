@@ -99,6 +99,13 @@ impl Node {
         self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    /// Waits for a log line whose message starts with this text, and returns it.
+    pub async fn logged(&self, message: &str) -> Value {
+        let find = || self.log_lines().into_iter().find(|line| line["message"].as_str().unwrap().starts_with(message));
+        until(&format!("the log says `{message}`"), async || find().is_some()).await;
+        find().unwrap()
+    }
+
     pub async fn metrics(&self) -> String {
         Api::new(&self.internal_url).get("/metrics").await.text()
     }

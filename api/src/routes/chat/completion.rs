@@ -5,39 +5,47 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 use serde_json::{Value, json};
-use toolway_gateway::{Code, Error, Failure, Frame, Frames, runs::Run};
+use toolway_gateway::{
+    Code, Error, Failure, RunId,
+    records::usage::Usage,
+    runs::{Milestone, Run, RunEvent, RunEvents, RunStreamItem, StopReason},
+};
 
 use super::error::error_json;
 use crate::context;
 
-fn finish_reason(stop_reason: &Value, text: &str) -> &'static str {
-    match stop_reason.as_str() {
-        Some("max_tokens" | "timeout") => "length",
-        Some("max_rounds") if text.trim().is_empty() => "length",
-        Some("refused") => "content_filter",
+fn finish_reason(stop_reason: Option<StopReason>, text: &str) -> &'static str {
+    match stop_reason {
+        Some(StopReason::MaxTokens | StopReason::Timeout) => "length",
+        Some(StopReason::MaxRounds) if text.trim().is_empty() => "length",
+        Some(StopReason::Refused) => "content_filter",
         _ => "stop",
     }
 }
 
-fn usage(usage: &Value) -> Value {
+fn usage_json(usage: Usage) -> Value {
     json!({
-        "prompt_tokens": usage["input_tokens"],
-        "completion_tokens": usage["output_tokens"],
-        "total_tokens": usage["total_tokens"],
-        "prompt_tokens_details": {"cached_tokens": usage["cached_input_tokens"]},
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_input_tokens},
     })
+}
+
+pub(super) fn cancelled() -> Failure {
+    Error::new(Code::Cancelled, "the run was cancelled").into()
 }
 
 pub(super) fn from_run(run: &Run) -> Value {
     let message = json!({"role": "assistant", "content": run.output_text});
-    let finish_reason = finish_reason(&json!(run.stop_reason), &run.output_text);
+    let finish_reason = finish_reason(run.stop_reason, &run.output_text);
     json!({
         "id": run.id,
         "object": "chat.completion",
         "created": run.created_at.timestamp(),
         "model": run.request.as_ref().map(|request| &request.model),
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
-        "usage": usage(&json!(run.usage)),
+        "usage": usage_json(run.usage),
     })
 }
 
@@ -55,7 +63,12 @@ struct Chunker {
     has_sent_text: bool,
 }
 
-pub(super) fn chunks(frames: Frames, id: String, model: String, wants_usage: bool) -> BoxStream<'static, Vec<Bytes>> {
+pub(super) fn chunks(
+    events: RunEvents,
+    id: &RunId,
+    model: String,
+    wants_usage: bool,
+) -> BoxStream<'static, Vec<Bytes>> {
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let envelope =
         json!({"id": id, "object": "chat.completion.chunk", "created": created, "model": model, "choices": []});
@@ -68,8 +81,9 @@ pub(super) fn chunks(frames: Frames, id: String, model: String, wants_usage: boo
         has_sent_text: false,
     };
 
-    let lines = frames.map(move |frame| {
-        frame.and_then(|frame| chunker.convert(&frame)).unwrap_or_else(|error| chunker.error_lines(error))
+    let lines = events.map(move |event| match event {
+        Ok(event) => chunker.convert(event),
+        Err(error) => chunker.error_lines(error.into()),
     });
     let lines = lines.filter(|lines| std::future::ready(!lines.is_empty()));
     lines.map(|lines| lines.into_iter().map(|line| format!("data: {line}\n\n").into()).collect()).boxed()
@@ -87,37 +101,38 @@ impl Chunker {
     }
 
     /// Returns the `data:` lines to send for one event of the run.
-    fn convert(&mut self, frame: &Frame) -> Result<Vec<String>, Error> {
-        let text = || frame.data.field::<String>("text").unwrap_or_default();
-        let field = |key| frame.data.field::<Value>(key).unwrap_or_default();
-        match frame.name.as_str() {
-            "run.started" => return Ok(vec![self.delta(json!({"role": "assistant", "content": ""}), None)]),
-            "reasoning.delta" => return Ok(vec![self.delta(json!({"reasoning_content": text()}), None)]),
-            "round.started" => {
-                self.written.clear();
-                self.sent.clear();
+    fn convert(&mut self, event: RunStreamItem) -> Vec<String> {
+        match event {
+            RunStreamItem::Live(RunEvent::ReasoningDelta { text }) => {
+                return vec![self.delta(json!({"reasoning_content": text}), None)];
             }
-            "message.discarded" => self.written.clear(),
-            "text.delta" => self.written.push_str(&text()),
-            "text.snapshot" | "message.completed" => self.written = text(),
-            "run.completed" => {
-                let finish = self.delta(json!({}), Some(finish_reason(&field("stop_reason"), &self.written)));
-                let mut lines = vec![finish];
-                if self.wants_usage {
-                    lines.push(self.chunk("usage", usage(&field("usage"))));
+            RunStreamItem::Live(RunEvent::TextDelta { text }) => self.written.push_str(&text),
+            RunStreamItem::Live(RunEvent::TextSnapshot { text }) => self.written = text,
+            RunStreamItem::Stored(stored) => match stored.milestone() {
+                Milestone::Started => return vec![self.delta(json!({"role": "assistant", "content": ""}), None)],
+                Milestone::RoundStarted => {
+                    self.written.clear();
+                    self.sent.clear();
                 }
-                lines.push("[DONE]".into());
-                return Ok(lines);
-            }
-            "run.failed" | "run.cancelled" => {
-                return Err(frame
-                    .data
-                    .field::<Failure>("error")
-                    .map_or(Error::new(Code::Cancelled, "the run was cancelled"), Error::from));
-            }
+                Milestone::TurnDiscarded => self.written.clear(),
+                Milestone::TurnCompleted { text } => self.written = text,
+                Milestone::Completed { stop_reason, usage } => return self.final_lines(stop_reason, usage),
+                Milestone::Failed(failure) => return self.error_lines(*failure),
+                Milestone::Cancelled => return self.error_lines(cancelled()),
+                _ => {}
+            },
             _ => {}
         }
-        Ok(self.take_unsent_text().map(|text| self.delta(json!({"content": text}), None)).into_iter().collect())
+        self.take_unsent_text().map(|text| self.delta(json!({"content": text}), None)).into_iter().collect()
+    }
+
+    fn final_lines(&self, stop_reason: Option<StopReason>, usage: Usage) -> Vec<String> {
+        let mut lines = vec![self.delta(json!({}), Some(finish_reason(stop_reason, &self.written)))];
+        if self.wants_usage {
+            lines.push(self.chunk("usage", usage_json(usage)));
+        }
+        lines.push("[DONE]".into());
+        lines
     }
 
     /// Returns the text that the client has not received yet, and marks it as sent.
@@ -137,7 +152,7 @@ impl Chunker {
         Some(text)
     }
 
-    fn error_lines(&self, error: Error) -> Vec<String> {
+    fn error_lines(&self, error: Failure) -> Vec<String> {
         vec![error_json(error, self.request_id.clone()).to_string()]
     }
 }

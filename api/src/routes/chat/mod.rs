@@ -12,7 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use toolway_gateway::{
-    Code, Error, Gateway,
+    Code, Error, Failure, Gateway,
     providers::ModelList,
     runs::{Run, RunStatus},
 };
@@ -36,7 +36,7 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(get, path = "/v1/models", tag = "OpenAI",
     responses((status = OK, description = "Returns the models.", body = ModelList)))]
 async fn list_models(gateway: State<Arc<Gateway>>, TenantAuth(caller): TenantAuth) -> Result<Json<ModelList>> {
-    Ok(Json(gateway.list_models(&caller).await?))
+    Ok(Json(gateway.providers.list_models(&caller).await?))
 }
 
 /// Run a tool loop as a chat completion
@@ -63,29 +63,32 @@ async fn create_chat_completion(
 
         if is_streamed {
             let model = request.model.clone();
-            let (id, frames) = gateway.stream_run(&caller, request, key).await?;
-            let chunks = completion::chunks(frames, id.clone(), model, wants_usage);
-            return Ok(([(RUN_ID, id)], sse::respond(chunks)).into_response());
+            let (id, events) = gateway.runs.stream(&caller, request, key).await?;
+            let chunks = completion::chunks(events, &id, model, wants_usage);
+            return Ok(([(RUN_ID, id.to_string())], sse::respond(chunks)).into_response());
         }
 
-        let run = gateway.create_run(&caller, request, key).await?;
-        Ok(([(RUN_ID, run.id.clone())], run_response(run)).into_response())
+        let run = gateway.runs.create(&caller, request, key).await?;
+        Ok(([(RUN_ID, run.id.to_string())], run_response(run)).into_response())
     };
-    respond.await.unwrap_or_else(|Problem(error)| error_response(error))
+    respond.await.unwrap_or_else(|Problem(error)| error_response(*error))
 }
 
 fn run_response(run: Run) -> Response {
     let error = match (run.status, run.error.clone()) {
         (RunStatus::Completed, _) => return Json(completion::from_run(&run)).into_response(),
-        (_, Some(failure)) => failure.into(),
-        (RunStatus::Cancelled, _) => Error::new(Code::Cancelled, "the run was cancelled"),
+        (_, Some(failure)) => failure,
+        (RunStatus::Cancelled, _) => completion::cancelled(),
         (RunStatus::RequiresAction, _) => {
             let detail = format!("the run waits for its actions: answer them, then GET /v1/runs/{}", run.id);
-            let mut failure = Error::new(Code::ActionRequired, detail).into_failure();
+            let mut failure = Failure::from(Error::new(Code::ActionRequired, detail));
             failure.actions = run.actions;
-            failure.into()
+            failure
         }
-        _ => Error::new(Code::Unavailable, format!("this node is stopping; GET /v1/runs/{} follows the run", run.id)),
+        _ => {
+            let detail = format!("this node is stopping; GET /v1/runs/{} follows the run", run.id);
+            Error::new(Code::Unavailable, detail).into()
+        }
     };
 
     // OpenAI's clients retry errors, and a retry starts a second run. Forbid that unless this run has failed without

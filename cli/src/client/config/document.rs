@@ -7,7 +7,7 @@ use jsonc_parser::{
     ast::{Object, Value},
     errors::ParseError,
 };
-use toolway_gateway::servers::import::{ConfigFile, Entry, Reference, SyntaxError};
+use toolway_gateway::import::{ConfigFile, Entry, Reference, SyntaxError};
 
 use crate::client::{
     error::{Error, Exit, Result},

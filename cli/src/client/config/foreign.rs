@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use toolway_gateway::servers::import::{Converted, Entry, Reference};
+use toolway_gateway::import::{ConvertedEntry, Entry, Reference};
 
 use super::{Document, variables::quote};
 use crate::client::{
@@ -92,7 +92,7 @@ fn keep_variable(Reference { name, default, .. }: &Reference) -> Result<String, 
 }
 
 /// The server as a config file in Toolway's format.
-fn translation(name: &str, Converted { server, callback_port, .. }: &Converted) -> Value {
+fn translation(name: &str, ConvertedEntry { server, callback_port, .. }: &ConvertedEntry) -> Value {
     let mut config = json!({"name": name, "server": {"url": server.url}});
     if let Some(seconds) = server.timeout_seconds {
         config["server"]["timeout_seconds"] = seconds.into();

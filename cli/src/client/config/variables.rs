@@ -1,7 +1,7 @@
 //! Expands `${VAR}` from the user's environment. Values are expanded one at a time, after the file is parsed, so that a
 //! variable cannot change the file's structure.
 
-use toolway_gateway::servers::import::Reference;
+use toolway_gateway::import::Reference;
 
 /// The variable's value. Its default applies if it is unset or empty.
 pub(crate) fn value(reference: &Reference) -> Option<String> {

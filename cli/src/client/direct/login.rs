@@ -40,7 +40,7 @@ impl OauthLogin {
             let challenge = match challenge {
                 Some(challenge) => Some(challenge.clone()),
                 None if self.overrides.needs_challenge() => {
-                    Challenge::provoke(endpoint, options).await.map_err(failed)?
+                    Challenge::fetch_from(endpoint, options).await.map_err(failed)?
                 }
                 None => None,
             };

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use tokio::{sync::mpsc, time::timeout};
-use toolway_gateway::servers::Scrubber;
+use toolway_gateway::masking::Scrubber;
 use toolway_mcp::{Arguments, CallOptions, Client, Endpoint, ErrorKind, Event, Options, RawJson, Tool};
 use url::Url;
 

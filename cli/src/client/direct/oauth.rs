@@ -4,7 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use futures_util::future::BoxFuture;
 use http::HeaderValue;
-use toolway_gateway::servers::Scrubber;
+use toolway_gateway::masking::Scrubber;
 use toolway_mcp::{
     ErrorKind,
     oauth::{self, Authorizer, Challenge, Grant, Overrides, Unauthorized},

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
-use toolway_gateway::{Code, servers::Scrubber};
+use toolway_gateway::{Code, masking::Scrubber};
 use toolway_mcp::RawJson;
 
 use super::InstalledCommand;

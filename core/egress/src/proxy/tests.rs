@@ -130,14 +130,14 @@ impl Certificate {
     }
 
     fn trusted_by(&self, options: Options) -> Options {
-        Options { extra_ca: Some(self.0.cert.pem().into()), without_cas: false, ..options }
+        Options { extra_ca: Some(self.0.cert.pem().into()), trust_no_ca: false, ..options }
     }
 }
 
 /// Options that permit loopback, and send everything through the proxy at this URL.
 fn through(proxy_url: &str) -> Options {
     let proxy = Some(proxy_url.parse().unwrap());
-    Options { proxy, allow: Allowlist::loopback(), without_cas: true, ..Options::default() }
+    Options { proxy, allow: Allowlist::loopback(), trust_no_ca: true, ..Options::default() }
 }
 
 async fn post(client: &Client, url: &str) -> Result<Bytes, Error> {
@@ -284,7 +284,7 @@ async fn a_raw_tunnel_keeps_the_bytes_that_arrive_with_the_proxys_answer() {
     };
 
     let host = Host::Ipv4(Ipv4Addr::LOCALHOST);
-    let (tunnel, head) = tokio::join!(client.gate().tunnel(&host, address.port()), answer);
+    let (tunnel, head) = tokio::join!(client.policy().tunnel(&host, address.port()), answer);
     let mut received = String::new();
     tunnel.unwrap().read_to_string(&mut received).await.unwrap();
 

@@ -1,182 +1,166 @@
-//! A tenant's keys. Only the hash of a secret is stored.
+//! A tenant's API keys. Only the hash of a key's secret is stored.
 
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::{Row, postgres::PgRow};
 use utoipa::ToSchema;
 
-use super::{Caller, Patterns, Rights, Scope, ToolPatterns, hash, rights::Wish};
+use super::{
+    Access, Caller, Revocation, refused,
+    rights::{Grant, RequestedRights, Rights},
+    store::{self, KeyRow, NewKeyRow},
+};
 use crate::{
-    Code, Error, Gateway, Name, Page, Paging, Result, Secret,
-    actions::{self, Revoked},
-    audit,
+    base::{
+        Code, Error, KeyId, Name, Page, Paging, Patterns, Result, Secret, TenantId, ToolPatterns, check_label,
+        new_secret, sha256_hex,
+    },
     cluster::Change,
-    db::{self, Columns, Db, Tx},
-    names,
-    tenants::TenantId,
+    settings::Scope,
 };
 
-pub(super) const PREFIX: &str = "tw_";
+/// What every key's secret begins with. That tells it from a JWT.
+pub(super) const SECRET_PREFIX: &str = "tw_";
 const MAX_KEYS: i64 = 100_000;
 
-/// A key to make. It never has more than its maker.
+/// A key to create. It never has more rights than the key or token that creates it.
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NewKey {
-    /// A label for people.
+    /// A label that helps people recognize the key.
     pub name: Option<String>,
-    /// By default its maker's; for a key bound to a user, only `call` and `run`.
+    /// The key's scopes. By default it has those of its creator, or only `call` and `run` if it is bound to a user.
     pub scopes: Option<Vec<Scope>>,
-    /// The only tools that it may use. A server's resources and prompts need `server.*`.
+    /// The only tools that the key may use. A server's resources and prompts need `server.*`.
     pub allowed_tools: Option<ToolPatterns>,
-    /// The only models that it may use, as `provider/model`.
+    /// The only models that the key may use, as `provider/model`.
     pub allowed_models: Option<Patterns>,
-    /// The end user to bind it to.
+    /// The end user to bind the key to.
     pub user: Option<String>,
-    /// When it stops working.
+    /// When the key stops working.
     pub expires_at: Option<DateTime<Utc>>,
 }
 
-/// A tenant's key.
+/// A tenant's API key.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Key {
-    /// Its id.
-    pub id: String,
-    /// The bearer token. It is shown once, when the key is made or rotated.
+    /// The key's id.
+    #[schema(value_type = String)]
+    pub id: KeyId,
+    /// The bearer token. It is shown only once, when the key is created or rotated.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub secret: Option<Secret>,
-    /// Its label.
+    /// The key's label.
     pub name: Option<String>,
-    /// Its scopes.
+    /// The key's scopes.
     #[schema(value_type = Vec<String>)]
     pub scopes: Vec<Scope>,
-    /// Its own restriction on tools, or else its maker's. Both apply.
+    /// The key's own restriction on tools or, if it has none, that of its creator. Its creator's applies in either
+    /// case.
     pub allowed_tools: Option<ToolPatterns>,
-    /// Its own restriction on models, or else its maker's. Both apply.
+    /// The key's own restriction on models or, if it has none, that of its creator. Its creator's applies in either
+    /// case.
     pub allowed_models: Option<Patterns>,
-    /// The end user that it is bound to.
+    /// The end user that the key is bound to.
     pub user: Option<String>,
-    /// When it stops working.
+    /// When the key stops working.
     pub expires_at: Option<DateTime<Utc>>,
-    /// When it was made.
+    /// When the key was created.
     pub created_at: DateTime<Utc>,
 }
 
-impl Key {
-    pub(super) fn read(row: &PgRow) -> Result<Self> {
-        let mut rights: Rights = row.json("rights")?;
-        Ok(Self {
-            id: row.try_get("id")?,
+impl From<KeyRow> for Key {
+    fn from(row: KeyRow) -> Self {
+        let mut rights = row.rights.0;
+        Self {
+            id: row.id,
             secret: None,
-            name: row.try_get("name")?,
+            name: row.name,
             scopes: rights.scopes,
             allowed_tools: rights.tools.pop(),
             allowed_models: rights.models.pop(),
-            user: row.user()?,
-            expires_at: row.try_get("expires_at")?,
-            created_at: row.try_get("created_at")?,
-        })
+            user: row.end_user.into_string(),
+            expires_at: row.expires_at,
+            created_at: row.created_at,
+        }
     }
 }
 
-/// A key under one of its secrets, as authentication needs it.
-pub(crate) struct KnownKey {
-    pub(super) id: Arc<str>,
-    pub(super) hash: String,
-    /// There for a secret that a rotation has replaced.
+/// A key as authentication needs it, found by one of its secrets.
+pub(super) struct KnownKey {
+    pub(super) id: KeyId,
+    pub(super) secret_hash: String,
+    /// Set if a rotation has replaced this secret: when it stops working.
     pub(super) secret_expires_at: Option<DateTime<Utc>>,
     pub(super) tenant: Name,
     pub(super) tenant_id: TenantId,
     pub(super) user: Option<Arc<str>>,
     pub(super) rights: Rights,
     pub(super) expires_at: Option<DateTime<Utc>>,
-    pub(crate) bytes: usize,
+    /// An estimate of the memory that this takes.
+    pub(super) bytes: usize,
 }
 
-pub(super) async fn find(db: &Db, hash: &str) -> Result<Option<KnownKey>> {
-    let query = sqlx::query(
-        "SELECT id, tenant_id, tenants.name, end_user, rights, expires_at, secret_expires_at
-         FROM (SELECT tenant_id, id, NULL AS secret_expires_at FROM keys WHERE hash = $1
-               UNION ALL SELECT tenant_id, key_id, expires_at FROM old_secrets WHERE hash = $1) AS secret
-         JOIN keys USING (tenant_id, id) JOIN tenants USING (tenant_id)",
-    );
-    let Some(row) = query.bind(hash).fetch_optional(&mut *db.begin_system().await?).await? else { return Ok(None) };
-    Ok(Some(KnownKey {
-        id: row.try_get::<&str, _>("id")?.into(),
-        hash: hash.to_owned(),
-        secret_expires_at: row.try_get("secret_expires_at")?,
-        tenant: row.word("name")?,
-        tenant_id: row.word("tenant_id")?,
-        user: row.user()?.map(Arc::from),
-        rights: row.json("rights")?,
-        expires_at: row.try_get("expires_at")?,
-        bytes: 512 + 2 * row.try_get::<&str, _>("rights")?.len(),
-    }))
-}
-
-/// The hashes of a key's secrets that still work, the current one first.
-pub(super) async fn working_hashes(db: &Db, tenant: &TenantId, id: &str) -> Result<Vec<String>> {
-    let query = sqlx::query_scalar(
-        "SELECT hash FROM keys WHERE id = $1 UNION ALL SELECT hash FROM old_secrets WHERE key_id = $1 AND expires_at > now()",
-    );
-    Ok(query.bind(id).fetch_all(&mut *db.begin_for(tenant).await?).await?)
-}
-
-/// Gives what nodes must drop from their caches: each secret that these deleted keys have had.
-async fn delete_keys(tx: &mut Tx, ids: &[String]) -> Result<Vec<Change>> {
-    let delete = sqlx::query_scalar(
-        "WITH deleted AS (DELETE FROM keys WHERE id = ANY($1) RETURNING hash)
-         SELECT hash FROM deleted UNION ALL SELECT hash FROM old_secrets WHERE key_id = ANY($1)",
-    );
-    Ok(delete.bind(ids).fetch_all(&mut **tx).await?.into_iter().map(Change::Key).collect())
-}
-
-pub(crate) async fn delete_keys_of_user(tx: &mut Tx, user: &str) -> Result<Vec<Change>> {
-    let ids = sqlx::query_scalar("SELECT id FROM keys WHERE end_user = $1 FOR UPDATE").bind(user);
-    let ids: Vec<String> = ids.fetch_all(&mut **tx).await?;
-    delete_keys(tx, &ids).await
-}
-
-impl NewKey {
-    fn expires_at(&self, maker: &Caller) -> Result<Option<DateTime<Utc>>> {
-        match (self.expires_at, maker.expires_at()) {
-            (Some(end), _) if end <= Utc::now() => Err(Error::invalid("`expires_at` is in the past")),
-            (Some(end), Some(makers)) if end > makers => Err(Error::forbidden("a key cannot outlive its maker")),
-            (end, makers) => Ok(end.or(makers)),
+impl KnownKey {
+    pub(super) fn ensure_secret_works(&self) -> Result<()> {
+        match self.secret_expires_at {
+            Some(end) if end <= Utc::now() => Err(refused("its key has been rotated")),
+            _ => Ok(()),
         }
     }
 }
 
-impl Gateway {
-    /// Makes a key.
+/// When a new key expires. It inherits its creator's expiry, and cannot have a later one.
+fn expiry(requested: Option<DateTime<Utc>>, creators: Option<DateTime<Utc>>) -> Result<Option<DateTime<Utc>>> {
+    match (requested, creators) {
+        (Some(end), _) if end <= Utc::now() => Err(Error::invalid("`expires_at` is in the past")),
+        (Some(end), Some(creators)) if end > creators => Err(Error::forbidden("a key cannot outlive its maker")),
+        _ => Ok(requested.or(creators)),
+    }
+}
+
+impl Access {
+    /// Creates a key.
     ///
     /// # Errors
-    /// The caller lacks `manage`, or asks for more than it has.
-    pub async fn create_key(&self, caller: &Caller, key: NewKey) -> Result<Key> {
+    /// The caller lacks `manage`, or asks for more rights than it has.
+    pub async fn create_key(&self, caller: &Caller, new: NewKey) -> Result<Key> {
         caller.require(Scope::Manage)?;
-        key.name.as_deref().map(|name| names::label("`name`", name)).transpose()?;
-        let expires_at = key.expires_at(caller)?;
-        let wish = Wish { user: key.user, scopes: key.scopes, tools: key.allowed_tools, models: key.allowed_models };
-        let (user, rights) = caller.grant(wish, caller.key.as_ref().map(|maker| &maker.rights))?;
-        let (id, secret, user) = (names::new_id("key"), names::new_secret(PREFIX), user.as_deref().unwrap_or_default());
-        let insert = sqlx::query(
-            "INSERT INTO keys (tenant_id, id, end_user, hash, name, rights, expires_at)
-             SELECT $1, $2, $3, $4, $5, $6, $7 WHERE (SELECT count(*) FROM keys) < $8 RETURNING *",
-        );
-        let insert = insert.bind(&*caller.tenant.id).bind(&id).bind(user);
-        let insert = insert.bind(hash(&secret)).bind(key.name).bind(db::json(&rights)).bind(expires_at).bind(MAX_KEYS);
+        if let Some(name) = &new.name {
+            check_label("`name`", name)?;
+        }
+        let expires_at = expiry(new.expires_at, caller.expires_at())?;
+        let requested = RequestedRights {
+            user: new.user,
+            scopes: new.scopes,
+            tools: new.allowed_tools,
+            models: new.allowed_models,
+        };
+        let Grant { user, rights } = caller.grant(requested, caller.key.as_ref().map(|key| &key.rights))?;
+
+        let user = user.as_deref().unwrap_or_default();
+        let secret = new_secret(SECRET_PREFIX);
+        let row = NewKeyRow {
+            tenant: &caller.tenant.id,
+            id: KeyId::generate(),
+            user,
+            secret_hash: sha256_hex(&secret),
+            name: new.name,
+            rights,
+            expires_at,
+        };
+
         let mut tx = self.db.begin(caller).await?;
-        let row = insert.fetch_optional(&mut *tx).await?.ok_or_else(|| {
-            Error::new(Code::QuotaExceeded, format!("a tenant may have {MAX_KEYS} keys; delete some"))
-        })?;
-        audit::Change::by(caller, "key.created", &id).about(user).write(&mut tx).await?;
+        let Some(row) = store::insert_key(&mut tx, row, MAX_KEYS).await? else {
+            return Err(Error::new(Code::QuotaExceeded, format!("a tenant may have {MAX_KEYS} keys; delete some")));
+        };
+        caller.audit("key.created", &row.id).about(user).write(&mut tx).await?;
         tx.commit().await?;
-        Ok(Key { secret: Some(secret.into()), ..Key::read(&row)? })
+        Ok(Key { secret: Some(secret.into()), ..row.into() })
     }
 
     /// Lists keys, the newest first.
@@ -185,29 +169,54 @@ impl Gateway {
     /// The caller lacks `manage`.
     pub async fn list_keys(&self, caller: &Caller, user: Option<&str>, paging: &Paging) -> Result<Page<Key>> {
         caller.require(Scope::Manage)?;
-        let query = sqlx::query(
-            "SELECT * FROM keys WHERE ($1::text IS NULL OR id < $1) AND ($2::text IS NULL OR end_user = $2)
-             ORDER BY id DESC LIMIT $3",
-        );
-        let query = query.bind(&paging.cursor).bind(user).bind(paging.fetch()?);
-        let rows = query.fetch_all(&mut *self.db.begin(caller).await?).await?;
-        paging.page(rows.iter().map(Key::read).collect::<Result<Vec<_>>>()?, |key| key.id.clone())
+        let limit = paging.fetch()?;
+        let mut tx = self.db.begin(caller).await?;
+        let rows = store::list_keys(&mut tx, user, paging.cursor.as_deref(), limit).await?;
+        paging.page(rows.into_iter().map(Key::from), |key| key.id.to_string())
     }
 
-    /// Deletes a key. Its tokens die with it, its streams end, and work that it started stops at its next step.
+    /// Deletes a key. The tokens that it has minted stop working, its streams end, and the work that it has started
+    /// stops at its next step.
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such key.
-    pub async fn delete_key(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<()> {
+    pub async fn delete_key(&self, caller: &Caller, id: &KeyId) -> Result<()> {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
-        // The lock waits for a rotation, whose new secret must be dropped from the caches too.
-        let user = sqlx::query_scalar::<_, String>("SELECT end_user FROM keys WHERE id = $1 FOR UPDATE").bind(id);
-        let user = user.fetch_optional(&mut *tx).await?.ok_or_else(|| Error::not_found("key", id))?;
-        let changes = delete_keys(&mut tx, &[id.to_owned()]).await?;
-        audit::Change::by(caller, "key.deleted", id).about(&user).write(&mut tx).await?;
-        self.commit_changes(tx, changes).await?;
-        actions::cancel_impossible_approvals(self, &caller.tenant.id, Revoked::Key(id)).await;
+        // The lock waits for a concurrent rotation, whose new secret has to be dropped from the caches too.
+        let user = store::lock_key_owner(&mut tx, id).await?.ok_or_else(|| Error::not_found("key", id))?;
+        let hashes = store::delete_keys(&mut tx, std::slice::from_ref(id)).await?;
+        caller.audit("key.deleted", id).about(&user).write(&mut tx).await?;
+        self.cluster.changes.commit(tx, hashes.into_iter().map(Change::Key)).await?;
+
+        self.events.publish(Revocation::Key(caller.tenant.id.clone(), id.clone())).await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::TimeDelta;
+
+    use super::*;
+
+    fn in_days(days: i64) -> DateTime<Utc> {
+        Utc::now() + TimeDelta::days(days)
+    }
+
+    #[test]
+    fn a_new_key_inherits_its_creators_expiry() {
+        let creators = Some(in_days(1));
+        assert_eq!(expiry(None, creators).unwrap(), creators);
+    }
+
+    #[test]
+    fn a_new_key_cannot_outlive_its_creator() {
+        assert_eq!(expiry(Some(in_days(2)), Some(in_days(1))).unwrap_err().code, Code::Forbidden);
+    }
+
+    #[test]
+    fn an_expiry_in_the_past_is_refused() {
+        assert_eq!(expiry(Some(in_days(-1)), None).unwrap_err().code, Code::InvalidRequest);
     }
 }

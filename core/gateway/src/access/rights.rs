@@ -1,18 +1,22 @@
-//! What a key or token may do, and the rule that it never has more than its maker.
+//! What a key or token may do, and the rule that it never has more rights than the caller that created it.
 
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Patterns, Scope, ToolPatterns};
-use crate::{Error, Result, names};
+use super::Caller;
+use crate::{
+    base::{Error, Patterns, Result, ToolPatterns, check_label},
+    settings::{GroupRights, Scope},
+};
 
 const MAX_LAYERS: usize = 8;
 
-/// A maker's restrictions stay as layers under the new ones, and all of them must allow.
+/// Scopes, and restrictions in layers. The last layer is a key's own `allowed_tools` or `allowed_models`, and those
+/// before it are inherited from its creators. A tool or model must be allowed by every layer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Rights {
+pub(super) struct Rights {
     pub(super) scopes: Vec<Scope>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) tools: Vec<ToolPatterns>,
@@ -26,45 +30,120 @@ impl Rights {
     }
 }
 
-/// What is asked for a new key or token.
-pub(super) struct Wish {
+impl From<&GroupRights> for Rights {
+    fn from(group: &GroupRights) -> Self {
+        Self {
+            scopes: group.scopes().to_vec(),
+            tools: group.allowed_tools.iter().cloned().collect(),
+            models: group.allowed_models.iter().cloned().collect(),
+        }
+    }
+}
+
+/// The user and the rights that a request asks for on a new key or token.
+#[derive(Default)]
+pub(super) struct RequestedRights {
     pub(super) user: Option<String>,
     pub(super) scopes: Option<Vec<Scope>>,
     pub(super) tools: Option<ToolPatterns>,
     pub(super) models: Option<Patterns>,
 }
 
+/// The user and the rights that a new key or token gets.
+pub(super) struct Grant {
+    pub(super) user: Option<Arc<str>>,
+    pub(super) rights: Rights,
+}
+
 impl Caller {
-    /// The user and rights of a key or token that this caller makes. It keeps the layers of the caller's token, and
-    /// those in `inherited`.
-    pub(super) fn grant(&self, wish: Wish, inherited: Option<&Rights>) -> Result<(Option<Arc<str>>, Rights)> {
+    /// Decides what a key or token that this caller creates may do. It is limited by the requested patterns, by those
+    /// of the caller's token, and by those in `inherited`.
+    pub(super) fn grant(&self, requested: RequestedRights, inherited: Option<&Rights>) -> Result<Grant> {
         self.require(Scope::Manage)?;
-        let named = wish.user.as_deref().map(|user| names::label("`user`", user)).transpose()?;
+        let named = requested.user.as_deref().map(|user| check_label("`user`", user)).transpose()?;
         if named.is_some() && self.user.is_some() && named != self.user {
             return Err(Error::forbidden("whoever acts as a user cannot make a key or token for another"));
         }
         let user = named.or_else(|| self.user.clone());
-        let defaults = [Scope::Call, Scope::Run, Scope::Approve, Scope::Manage].into_iter();
-        let defaults = defaults.take(if user.is_some() { 2 } else { 4 }).filter(|scope| self.has(*scope));
-        let mut scopes = wish.scopes.unwrap_or_else(|| defaults.collect());
+
+        let mut scopes = requested.scopes.unwrap_or_else(|| {
+            let defaults = if user.is_some() { Scope::USER_DEFAULTS } else { Scope::ALL };
+            defaults.iter().copied().filter(|scope| self.has(*scope)).collect()
+        });
         scopes.sort();
         scopes.dedup();
         if user.is_some() && scopes.contains(&Scope::Manage) {
             return Err(Error::invalid("a key or token that is bound to a user cannot have the scope `manage`"));
         }
-        scopes.iter().try_for_each(|scope| self.require(*scope))?;
-        let layers = || inherited.into_iter().chain(self.token.iter().flat_map(|token| &token.rights));
-        let tools: Vec<_> = layers().flat_map(|it| it.tools.clone()).chain(wish.tools).collect();
-        let models: Vec<_> = layers().flat_map(|it| it.models.clone()).chain(wish.models).collect();
+        for scope in &scopes {
+            self.require(*scope)?;
+        }
+
+        let own_rights = || inherited.into_iter().chain(self.token.iter().flat_map(|token| &token.rights));
+        let tools: Vec<_> = own_rights().flat_map(|rights| rights.tools.clone()).chain(requested.tools).collect();
+        let models: Vec<_> = own_rights().flat_map(|rights| rights.models.clone()).chain(requested.models).collect();
         if tools.len().max(models.len()) > MAX_LAYERS {
             return Err(Error::invalid(format!("restricted keys can make each other only {MAX_LAYERS} deep")));
         }
-        Ok((user, Rights { scopes, tools, models }))
+        Ok(Grant { user, rights: Rights { scopes, tools, models } })
     }
 
-    /// When its key or its token runs out, whichever is first.
-    pub(super) fn expires_at(&self) -> Option<DateTime<Utc>> {
-        let of_key = self.key.as_ref().and_then(|key| key.expires_at);
-        of_key.into_iter().chain(self.token.as_ref().map(|token| token.expires_at)).min()
+    /// Whether this caller could have created a key with these rights and this expiry.
+    pub(super) fn could_have_granted(&self, rights: &Rights, expires_at: Option<DateTime<Utc>>) -> bool {
+        let keeps_restrictions = |own: &Rights| {
+            own.tools.iter().all(|layer| rights.tools.contains(layer))
+                && own.models.iter().all(|layer| rights.models.contains(layer))
+        };
+        rights.scopes.iter().all(|scope| self.has(*scope))
+            && self.allows(keeps_restrictions)
+            && self.expires_at().is_none_or(|own| expires_at.is_some_and(|end| end <= own))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{base::Code, settings::Tenant, tenants::TenantSnapshot};
+
+    fn operator() -> Caller {
+        Caller::for_test(TenantSnapshot::for_test(Tenant::default()))
+    }
+
+    fn restricted() -> Caller {
+        operator().with_token(json!({"scopes": ["call", "manage"], "tools": [["crm.*"]]}))
+    }
+
+    #[test]
+    fn a_users_key_has_call_and_run_by_default() {
+        let requested = RequestedRights { user: Some("ann".into()), ..Default::default() };
+        assert_eq!(operator().grant(requested, None).unwrap().rights.scopes, [Scope::Call, Scope::Run]);
+    }
+
+    #[test]
+    fn a_users_key_cannot_manage() {
+        let scopes = Some(vec![Scope::Manage]);
+        let requested = RequestedRights { user: Some("ann".into()), scopes, ..Default::default() };
+        assert_eq!(operator().grant(requested, None).err().unwrap().code, Code::InvalidRequest);
+    }
+
+    #[test]
+    fn a_scope_that_the_creator_lacks_is_refused() {
+        let requested = RequestedRights { scopes: Some(vec![Scope::Approve]), ..Default::default() };
+        assert_eq!(restricted().grant(requested, None).err().unwrap().code, Code::Forbidden);
+    }
+
+    #[test]
+    fn a_new_key_keeps_its_creators_patterns() {
+        let requested = RequestedRights { tools: serde_json::from_value(json!(["*"])).unwrap(), ..Default::default() };
+        assert_eq!(json!(restricted().grant(requested, None).unwrap().rights.tools), json!([["crm.*"], ["*"]]));
+    }
+
+    #[test]
+    fn a_restricted_caller_could_not_have_granted_an_unrestricted_key() {
+        let own = restricted().grant(RequestedRights::default(), None).unwrap().rights;
+        assert!(restricted().could_have_granted(&own, Some(Utc::now())));
+        assert!(!restricted().could_have_granted(&Rights { tools: Vec::new(), ..own }, Some(Utc::now())));
     }
 }

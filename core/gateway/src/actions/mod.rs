@@ -1,14 +1,11 @@
-//! What a call or run waits for: an approval, the answer to a server's question, or a login.
+//! The rows of actions. An action is what a call or a run waits for: an approval, the answer to a server's question,
+//! or a login.
 //!
 //! - An action is settled exactly once: by an answer, by its expiry, or by the end of its call.
-//! - An approval covers the stored arguments and where the server points, and holds nothing while it waits.
-//! - An approval is accepted only if its call can be sent. One whose call never can be is cancelled.
-//! - A login is settled by the credential that it waits for, on whichever node that is stored.
-//! - Expiry denies a call, declines a question, and lets a run go on without a login.
+//! - An action that has a call is changed only while that call's row is locked.
+//! - Calls and runs open actions. `inbox` answers them, because an answer also moves the call on.
 
-mod answer;
-mod feasibility;
-mod opening;
+mod open;
 mod store;
 
 use chrono::{DateTime, Utc};
@@ -16,153 +13,139 @@ use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
 use utoipa::{IntoParams, ToSchema};
 
-pub use self::answer::ActionAnswer;
 pub(crate) use self::{
-    answer::{expire_overdue, retry_logins, settle_logins, withdraw},
-    feasibility::{Revoked, cancel_impossible_approvals},
-    opening::Opening,
-    store::{any_pending, of_calls, of_starts, response, withdraw_all},
+    open::{NewAction, Waiter},
+    store::{
+        ApprovalsOf, QuestionState, any_pending, count, get, list, logins_of_tenants, logins_with_new_credential,
+        of_calls, overdue, pending_approvals, question_state, settle, start_logins_of_runs, withdraw_all,
+    },
 };
-use crate::{
-    Error, Gateway, Page, Paging, Result,
-    access::{Caller, Scope},
-    calls::{LISTED_BYTES, WHOLE},
-    db,
-};
+use crate::base::{ActionId, CallId, RunId, Status, text_enum};
 
-const SCOPES: [Scope; 3] = [Scope::Call, Scope::Run, Scope::Approve];
+/// The most bytes of a payload that a list or a webhook shows. A longer one is left out.
+pub(crate) const LISTED_BYTES: i32 = 64 * 1024;
+/// In place of [`LISTED_BYTES`]: read payloads of any length.
+pub(crate) const WHOLE: i32 = i32::MAX;
 
-/// Something that a call or run waits for.
+/// Something that a call or a run waits for: an approval, the answer to a server's question, or a login.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Action {
-    /// Its id.
-    pub id: String,
+    /// The action's id.
+    #[schema(value_type = String)]
+    pub id: ActionId,
     /// `approval`, `input` for a server's question, or `authorization` for a login.
     #[schema(value_type = String)]
     pub kind: ActionKind,
-    /// `pending`, `approved`, `denied`, `answered`, `expired`, or `cancelled` where nothing waits for it any more.
+    /// `pending`, `approved`, `denied`, `answered` or `expired`; or `cancelled` if nothing waits for the action any more.
     #[schema(value_type = String)]
     pub status: ActionStatus,
-    /// Its run.
-    pub run_id: Option<String>,
-    /// Its call. A login that a run needs in order to start has none.
-    pub call_id: Option<String>,
-    /// Its end user.
+    /// The run that waits for the action, if there is one.
+    #[schema(value_type = Option<String>)]
+    pub run_id: Option<RunId>,
+    /// The call that waits for the action. It is null for a login that a run needs before it can start.
+    #[schema(value_type = Option<String>)]
+    pub call_id: Option<CallId>,
+    /// The end user that the call or run was made for.
     pub user: Option<String>,
-    /// Its server.
+    /// The server that the action is about.
     pub server: String,
-    /// The call's tool.
+    /// The tool that was called.
     pub tool: Option<String>,
-    /// The call's arguments. A list leaves out those over 64 KiB.
+    /// The call's arguments. Lists leave out arguments of more than 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
-    /// For `input`: the server's `method` and `params`.
+    /// For the kind `input`: the `method` and `params` of the server's request.
     #[schema(value_type = Option<Object>)]
     pub request: Option<RawJson>,
-    /// For `authorization`, where OAuth applies: the page at which to sign in.
+    /// For the kind `authorization`, if the server uses OAuth: the page at which to sign in.
     pub authorization_url: Option<String>,
-    /// When it was raised.
+    /// When the action was opened.
     pub created_at: DateTime<Utc>,
-    /// When it expires, if it is not answered.
+    /// When the action expires if nobody answers it.
     pub expires_at: DateTime<Utc>,
-    /// When it was settled.
+    /// When the action stopped being `pending`.
     pub answered_at: Option<DateTime<Utc>>,
 }
 
-impl Action {
-    fn is_visible_to(&self, caller: &Caller) -> bool {
-        self.tool.as_ref().map_or_else(|| caller.may_see(&self.server), |tool| caller.may_call(&self.server, tool))
+text_enum! {
+    /// What an action asks for.
+    #[derive(ToSchema)]
+    #[non_exhaustive]
+    pub enum ActionKind {
+        /// Permission to send a call.
+        Approval = "approval",
+        /// The answer to a server's question.
+        Input = "input",
+        /// A credential for a server.
+        Authorization = "authorization",
     }
 }
 
-/// What an action asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ActionKind {
-    /// Leave to make a call.
-    Approval,
-    /// The answer to a server's question.
-    Input,
-    /// A credential for its server.
-    Authorization,
+text_enum! {
+    /// Whether an action has been settled, and how.
+    #[derive(ToSchema)]
+    #[non_exhaustive]
+    pub enum ActionStatus {
+        /// The action waits for an answer.
+        Pending = "pending",
+        /// The call may go ahead, or the credential has been stored.
+        Approved = "approved",
+        /// The call was refused, or the question was declined.
+        Denied = "denied",
+        /// The question got a response, or the approver supplied the call's result.
+        Answered = "answered",
+        /// Nobody answered in time.
+        Expired = "expired",
+        /// The call has ended or can no longer be sent, or the server has withdrawn its question.
+        Cancelled = "cancelled",
+    }
 }
 
-/// Whether and how an action has been settled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ActionStatus {
-    /// It waits.
-    Pending,
-    /// The call may go ahead, or the credential has come.
-    Approved,
-    /// The call was refused, or the question declined.
-    Denied,
-    /// A response or a result was given.
-    Answered,
-    /// Nobody answered in time.
-    Expired,
-    /// Its call has ended or can no longer be sent, or the server has taken the question back.
-    Cancelled,
+impl Status for ActionStatus {
+    const TRANSITIONS: &[(Self, &[Self])] =
+        &[(Self::Pending, &[Self::Approved, Self::Denied, Self::Answered, Self::Expired, Self::Cancelled])];
 }
 
-/// Which actions are meant.
+/// Which actions to list.
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
 pub struct ActionFilter {
-    /// Only those with this status.
+    /// Only actions with this status.
     #[param(inline)]
     pub status: Option<ActionStatus>,
-    /// Only those of this kind.
+    /// Only actions of this kind.
     #[param(inline)]
     pub kind: Option<ActionKind>,
-    /// Only those of this call.
-    pub call_id: Option<String>,
-    /// Only those of this run.
-    pub run_id: Option<String>,
-    /// Only those of this end user.
+    /// Only the actions of this call.
+    #[param(value_type = Option<String>)]
+    pub call_id: Option<CallId>,
+    /// Only the actions of this run.
+    #[param(value_type = Option<String>)]
+    pub run_id: Option<RunId>,
+    /// Only the actions of this end user.
     pub user: Option<String>,
-    /// Only those of this server.
+    /// Only actions about this server.
     pub server: Option<String>,
-    /// Only those of this tool.
+    /// Only actions about this tool.
     pub tool: Option<String>,
 }
 
-impl Gateway {
-    /// Lists actions, the newest first.
-    ///
-    /// # Errors
-    /// The caller has none of `call`, `run` and `approve`.
-    pub async fn list_actions(&self, caller: &Caller, filter: &ActionFilter, paging: &Paging) -> Result<Page<Action>> {
-        caller.require_any(&SCOPES)?;
-        let query = store::select_actions!(
-            "actions",
-            "WHERE ($2::text IS NULL OR a.id < $2) AND ($3::text IS NULL OR a.status = $3)
-               AND ($4::text IS NULL OR kind = $4) AND ($5::text IS NULL OR call_id = $5)
-               AND ($6::text IS NULL OR a.run_id = $6) AND ($7::text IS NULL OR a.end_user = $7)
-               AND ($8::text IS NULL OR a.server = $8) AND ($9::text IS NULL OR tool = $9)
-             ORDER BY a.id DESC LIMIT $10"
-        );
-        let query = query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(filter.status.map(db::word));
-        let query = query.bind(filter.kind.map(db::word)).bind(&filter.call_id).bind(&filter.run_id).bind(&filter.user);
-        let query = query.bind(&filter.server).bind(&filter.tool).bind(paging.fetch()?);
-        let mut page =
-            paging.page(store::fetch(&mut self.db.begin(caller).await?, query).await?, |it| it.id.clone())?;
-        page.data.retain(|action| action.is_visible_to(caller));
-        Ok(page)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transitions_agree_with_postgres_and_the_docs() {
+        crate::base::assert_sound_transitions("action_status", ActionStatus::ALL);
     }
 
-    /// Gives one action.
-    ///
-    /// # Errors
-    /// The caller has none of `call`, `run` and `approve`, or there is no such action.
-    pub async fn get_action(&self, caller: &Caller, id: &str) -> Result<Action> {
-        caller.require_any(&SCOPES)?;
-        let action = store::get(&mut self.db.begin(caller).await?, id, WHOLE).await?;
-        action.filter(|it| it.is_visible_to(caller)).ok_or_else(|| Error::not_found("action", id))
+    #[test]
+    fn an_action_is_settled_only_once() {
+        let open: Vec<_> = ActionStatus::ALL.iter().filter(|status| !status.is_final()).collect();
+        assert_eq!(open, [&ActionStatus::Pending]);
+        assert_eq!(ActionStatus::Pending.predecessors(), []);
     }
 }

@@ -1,21 +1,63 @@
-//! The rows of actions. One that has a call is changed only under that call's lock.
+//! The SQL for the table `actions`.
 
-use sqlx::{Row, postgres::PgRow};
+use chrono::{DateTime, Utc};
+use sqlx::{Postgres, postgres::PgArguments, query::QueryAs};
 use toolway_mcp::RawJson;
 
-use super::{Action, ActionStatus};
+use super::{Action, ActionFilter, ActionKind, ActionStatus, LISTED_BYTES, NewAction, Waiter};
 use crate::{
-    Gateway, Result,
-    db::{self, Columns, Statement, Tx},
-    tenants::TenantId,
+    base::{ActionId, CallId, KeyId, Paging, Result, RunId, Status, TenantId},
+    store::{interval, Db, EmptyAsNone, Tx, row, rows_by},
     vault::{PayloadColumn, PayloadKey},
 };
 
-/// A query for actions as `a`, whose `$1` is the most bytes to read of the arguments. Each one's call is looked up
-/// as in [`db::rows_by`].
+row! {
+    /// An action with the tool and the arguments of its call.
+    struct ActionRow {
+        id: ActionId,
+        kind: ActionKind,
+        status: ActionStatus,
+        run_id: Option<RunId>,
+        call_id: Option<CallId>,
+        end_user: EmptyAsNone,
+        server: String,
+        tool: Option<String>,
+        arguments: Option<Vec<u8>>,
+        request: Option<Vec<u8>>,
+        login_url: Option<String>,
+        created_at: DateTime<Utc>,
+        expires_at: DateTime<Utc>,
+        answered_at: Option<DateTime<Utc>>,
+    }
+}
+
+impl ActionRow {
+    fn open(self, key: &PayloadKey) -> Result<Action> {
+        let arguments = PayloadColumn::CALL_ARGUMENTS.of(self.call_id.as_deref().unwrap_or_default());
+        Ok(Action {
+            arguments: key.open_optional_raw(arguments, self.arguments.as_deref())?,
+            request: key.open_optional_raw(PayloadColumn::ACTION_REQUEST.of(&self.id), self.request.as_deref())?,
+            id: self.id,
+            kind: self.kind,
+            status: self.status,
+            run_id: self.run_id,
+            call_id: self.call_id,
+            user: self.end_user.into_string(),
+            server: self.server,
+            tool: self.tool,
+            authorization_url: self.login_url,
+            created_at: self.created_at,
+            expires_at: self.expires_at,
+            answered_at: self.answered_at,
+        })
+    }
+}
+
+/// A query for [`ActionRow`]s from `$from AS a`. `$1` is the most bytes of arguments to read. `OFFSET 0` makes Postgres
+/// look each call up by its id, as in [`rows_by`].
 macro_rules! select_actions {
     ($from:expr, $rest:literal) => {
-        sqlx::query(concat!(
+        sqlx::query_as(concat!(
             "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
                     expires_at, answered_at, CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments
              FROM ",
@@ -25,93 +67,214 @@ macro_rules! select_actions {
         ))
     };
 }
-pub(super) use select_actions;
 
-/// Runs one of the queries that [`select_actions`] makes.
-pub(super) async fn fetch(tx: &mut Tx, query: Statement<'_>) -> Result<Vec<Action>> {
-    let (rows, key) = (query.fetch_all(&mut **tx).await?, tx.payload_key().await?);
-    rows.iter().map(|row| read(&key, row)).collect()
-}
-
-fn read(key: &PayloadKey, row: &PgRow) -> Result<Action> {
-    let call_id: Option<&str> = row.try_get("call_id")?;
-    Ok(Action {
-        id: row.try_get("id")?,
-        kind: row.word("kind")?,
-        status: row.word("status")?,
-        run_id: row.try_get("run_id")?,
-        call_id: call_id.map(str::to_owned),
-        user: row.user()?,
-        server: row.try_get("server")?,
-        tool: row.try_get("tool")?,
-        arguments: key.raw(row, PayloadColumn::CALL_ARGUMENTS.of(call_id.unwrap_or_default()))?,
-        request: key.raw(row, PayloadColumn::ACTION_REQUEST.of(row.try_get("id")?))?,
-        authorization_url: row.try_get("login_url")?,
-        created_at: row.try_get("created_at")?,
-        expires_at: row.try_get("expires_at")?,
-        answered_at: row.try_get("answered_at")?,
-    })
-}
-
-pub(super) async fn get(tx: &mut Tx, id: &str, max_bytes: i32) -> Result<Option<Action>> {
-    Ok(fetch(tx, select_actions!("actions", "WHERE a.id = $2").bind(max_bytes).bind(id)).await?.pop())
-}
-
-pub(crate) async fn of_calls(tx: &mut Tx, calls: &[String], max_bytes: i32) -> Result<Vec<Action>> {
-    let query = select_actions!(db::rows_by!("actions", "call_id"), "ORDER BY a.id").bind(max_bytes).bind(calls);
-    fetch(tx, query).await
-}
-
-/// The logins that these runs have needed in order to start.
-pub(crate) async fn of_starts(tx: &mut Tx, runs: &[String]) -> Result<Vec<Action>> {
-    let query = select_actions!(db::rows_by!("actions", "run_id"), "WHERE call_id IS NULL ORDER BY a.id");
-    fetch(tx, query.bind(0).bind(runs)).await
-}
-
-/// `false` means that it was settled before, or that an answer comes after its expiry.
-pub(super) async fn settle(tx: &mut Tx, id: &str, status: ActionStatus, response: Option<&RawJson>) -> Result<bool> {
-    let update = sqlx::query(
-        "UPDATE actions SET status = $2, answer = $3, answered_at = now()
-         WHERE id = $1 AND status = 'pending' AND (expires_at > now() OR $2 IN ('expired', 'cancelled'))",
-    );
+async fn fetch(tx: &mut Tx, query: QueryAs<'_, Postgres, ActionRow, PgArguments>) -> Result<Vec<Action>> {
+    let rows = query.fetch_all(&mut **tx).await?;
     let key = tx.payload_key().await?;
-    let response = response.map(|response| key.seal(PayloadColumn::ACTION_ANSWER.of(id), response.as_bytes()));
-    let update = update.bind(id).bind(db::word(status)).bind(response);
-    Ok(update.execute(&mut **tx).await?.rows_affected() == 1)
+    rows.into_iter().map(|row| row.open(&key)).collect()
 }
 
-pub(crate) async fn withdraw_all(tx: &mut Tx, call_id: &str) -> Result<()> {
-    let update =
-        "UPDATE actions SET status = 'cancelled', answered_at = now() WHERE call_id = $1 AND status = 'pending'";
-    sqlx::query(update).bind(call_id).execute(&mut **tx).await?;
+pub(super) async fn insert(tx: &mut Tx, action: &NewAction, waiter: Waiter<'_>) -> Result<()> {
+    let key = tx.payload_key().await?;
+    let seal = |request: &RawJson| key.seal(PayloadColumn::ACTION_REQUEST.of(&action.id), request.as_bytes());
+    let login = action.login.as_deref();
+    // `tried_at` is sent as an age, so that it ends up on the database's clock.
+    let tried_ago = login.map(|login| interval(login.tried_at.elapsed()));
+
+    sqlx::query(
+        "INSERT INTO actions (tenant_id, end_user, call_id, run_id, server, id, kind, status, request, expires_at,
+                              login_url, login_owner, tried_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10, $11, $12, now() - $13)",
+    )
+    .bind(waiter.tenant)
+    .bind(waiter.user)
+    .bind(waiter.call)
+    .bind(waiter.run)
+    .bind(waiter.server)
+    .bind(&action.id)
+    .bind(action.kind)
+    .bind(ActionStatus::Pending)
+    .bind(action.request.as_ref().map(seal))
+    .bind(action.timeout)
+    .bind(login.and_then(|login| login.url.as_ref()))
+    .bind(login.map(|login| &login.owner))
+    .bind(tried_ago)
+    .execute(&mut **tx)
+    .await?;
     Ok(())
 }
 
-pub(crate) async fn any_pending(tx: &mut Tx, call_id: &str) -> Result<bool> {
-    let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM actions WHERE call_id = $1 AND status = 'pending')");
-    Ok(query.bind(call_id).fetch_one(&mut **tx).await?)
+pub(crate) async fn get(tx: &mut Tx, id: &ActionId, max_bytes: i32) -> Result<Option<Action>> {
+    let query = select_actions!("actions", "WHERE a.id = $2").bind(max_bytes).bind(id);
+    Ok(fetch(tx, query).await?.pop())
 }
 
-/// `None` while a question is open; then its response, if it got one.
-pub(crate) async fn response(gateway: &Gateway, tenant: &TenantId, id: &str) -> Result<Option<Option<RawJson>>> {
-    let query = sqlx::query("SELECT answer FROM actions WHERE id = $1 AND status <> 'pending'").bind(id);
-    let mut tx = gateway.db.begin_for(tenant).await?;
-    let (row, key) = (query.fetch_optional(&mut *tx).await?, tx.payload_key().await?);
-    row.map(|row| key.raw(&row, PayloadColumn::ACTION_ANSWER.of(id))).transpose()
+/// The actions after the cursor, the newest first.
+pub(crate) async fn list(tx: &mut Tx, filter: &ActionFilter, paging: &Paging) -> Result<Vec<Action>> {
+    let query = select_actions!(
+        "actions",
+        "WHERE ($2::text IS NULL OR a.id < $2) AND ($3::text IS NULL OR a.status = $3)
+           AND ($4::text IS NULL OR kind = $4) AND ($5::text IS NULL OR call_id = $5)
+           AND ($6::text IS NULL OR a.run_id = $6) AND ($7::text IS NULL OR a.end_user = $7)
+           AND ($8::text IS NULL OR a.server = $8) AND ($9::text IS NULL OR tool = $9)
+         ORDER BY a.id DESC LIMIT $10"
+    )
+    .persistent(false)
+    .bind(LISTED_BYTES)
+    .bind(&paging.cursor)
+    .bind(filter.status)
+    .bind(filter.kind)
+    .bind(&filter.call_id)
+    .bind(&filter.run_id)
+    .bind(&filter.user)
+    .bind(&filter.server)
+    .bind(&filter.tool)
+    .bind(paging.fetch()?);
+    fetch(tx, query).await
 }
 
-pub(super) const OVERDUE: &str =
-    "SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now() LIMIT 1000";
-pub(super) const TENANTS_LOGINS: &str = "
-    SELECT tenant_id, id FROM actions
-    WHERE status = 'pending' AND login_owner = '' AND ($1::text IS NULL OR tenant_id = $1) AND server = $2";
-pub(super) const CONNECTED: &str = "
-    SELECT tenant_id, actions.id FROM actions JOIN credentials USING (tenant_id, server)
-    WHERE status = 'pending' AND login_owner = credentials.end_user AND connected_at > tried_at
-    AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000";
+pub(crate) async fn of_calls(tx: &mut Tx, calls: &[CallId], max_bytes: i32) -> Result<Vec<Action>> {
+    fetch(tx, select_actions!(rows_by!("actions", "call_id"), "ORDER BY a.id").bind(max_bytes).bind(calls)).await
+}
 
-/// The actions that one of those queries finds, across tenants.
-pub(super) async fn find(gateway: &Gateway, query: Statement<'_>) -> Result<Vec<(TenantId, String)>> {
-    let rows = query.persistent(false).fetch_all(&mut *gateway.db.begin_system().await?).await?;
-    rows.iter().map(|row| Ok((row.word("tenant_id")?, row.try_get("id")?))).collect()
+/// The logins that these runs needed before they could start.
+pub(crate) async fn start_logins_of_runs(tx: &mut Tx, runs: &[RunId]) -> Result<Vec<Action>> {
+    let query = select_actions!(rows_by!("actions", "run_id"), "WHERE call_id IS NULL ORDER BY a.id");
+    fetch(tx, query.bind(0).bind(runs)).await
+}
+
+/// Gives an action its final status. Returns `false` if it was settled already, or if an answer comes after its expiry.
+pub(crate) async fn settle(
+    tx: &mut Tx,
+    id: &ActionId,
+    status: ActionStatus,
+    response: Option<&RawJson>,
+) -> Result<bool> {
+    let key = tx.payload_key().await?;
+    let sealed = response.map(|response| key.seal(PayloadColumn::ACTION_ANSWER.of(id), response.as_bytes()));
+    let may_be_late = matches!(status, ActionStatus::Expired | ActionStatus::Cancelled);
+
+    let updated = sqlx::query(
+        "UPDATE actions SET status = $2, answer = $3, answered_at = now()
+         WHERE id = $1 AND status = ANY($4) AND (expires_at > now() OR $5)",
+    )
+    .bind(id)
+    .bind(status)
+    .bind(sealed)
+    .bind(status.predecessors())
+    .bind(may_be_late)
+    .execute(&mut **tx)
+    .await?;
+    Ok(updated.rows_affected() == 1)
+}
+
+/// Cancels the pending actions of a call.
+pub(crate) async fn withdraw_all(tx: &mut Tx, call: &CallId) -> Result<()> {
+    sqlx::query("UPDATE actions SET status = $2, answered_at = now() WHERE call_id = $1 AND status = ANY($3)")
+        .bind(call)
+        .bind(ActionStatus::Cancelled)
+        .bind(ActionStatus::Cancelled.predecessors())
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
+}
+
+pub(crate) async fn any_pending(tx: &mut Tx, call: &CallId) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM actions WHERE call_id = $1 AND status = $2)");
+    Ok(query.bind(call).bind(ActionStatus::Pending).fetch_one(&mut **tx).await?)
+}
+
+/// How many actions of this kind a call has had, settled or not.
+pub(crate) async fn count(tx: &mut Tx, call: &CallId, kind: ActionKind) -> Result<i64> {
+    let query = sqlx::query_scalar("SELECT count(*) FROM actions WHERE call_id = $1 AND kind = $2");
+    Ok(query.bind(call).bind(kind).fetch_one(&mut **tx).await?)
+}
+
+/// How a server's question stands.
+pub(crate) enum QuestionState {
+    Open,
+    Answered(RawJson),
+    /// It was denied, has expired, or was withdrawn.
+    Declined,
+}
+
+pub(crate) async fn question_state(tx: &mut Tx, id: &ActionId) -> Result<QuestionState> {
+    let query =
+        sqlx::query_as::<_, (ActionStatus, Option<Vec<u8>>)>("SELECT status, answer FROM actions WHERE id = $1");
+    Ok(match query.bind(id).fetch_optional(&mut **tx).await? {
+        None | Some((ActionStatus::Pending, _)) => QuestionState::Open,
+        Some((_, None)) => QuestionState::Declined,
+        Some((_, Some(sealed))) => {
+            QuestionState::Answered(tx.payload_key().await?.open_raw(PayloadColumn::ACTION_ANSWER.of(id), &sealed)?)
+        }
+    })
+}
+
+// The queries below spell out `'pending'`, so that Postgres can use the partial indexes on that status.
+
+/// Up to 1,000 pending actions whose time has run out, in any tenant.
+pub(crate) async fn overdue(db: &Db) -> Result<Vec<(TenantId, ActionId)>> {
+    let query =
+        sqlx::query_as("SELECT tenant_id, id FROM actions WHERE status = 'pending' AND expires_at <= now() LIMIT 1000");
+    Ok(query.persistent(false).fetch_all(&mut *db.begin_system().await?).await?)
+}
+
+/// The pending logins that wait for a tenant's own credential for `server`, in one tenant or in all.
+pub(crate) async fn logins_of_tenants(
+    db: &Db,
+    tenant: Option<&TenantId>,
+    server: &str,
+) -> Result<Vec<(TenantId, ActionId)>> {
+    let query = sqlx::query_as(
+        "SELECT tenant_id, id FROM actions
+         WHERE status = 'pending' AND login_owner = '' AND ($1::text IS NULL OR tenant_id = $1) AND server = $2",
+    );
+    Ok(query.persistent(false).bind(tenant).bind(server).fetch_all(&mut *db.begin_system().await?).await?)
+}
+
+/// Up to 1,000 pending logins whose credential has been stored since it was found missing, in one tenant or in all.
+pub(crate) async fn logins_with_new_credential(
+    db: &Db,
+    tenant: Option<&TenantId>,
+) -> Result<Vec<(TenantId, ActionId)>> {
+    let query = sqlx::query_as(
+        "SELECT tenant_id, actions.id FROM actions JOIN credentials USING (tenant_id, server)
+         WHERE status = 'pending' AND login_owner = credentials.end_user AND connected_at > tried_at
+           AND ($1::text IS NULL OR tenant_id = $1) LIMIT 1000",
+    );
+    Ok(query.persistent(false).bind(tenant).fetch_all(&mut *db.begin_system().await?).await?)
+}
+
+/// Selects approvals by something that their calls depend on.
+pub(crate) enum ApprovalsOf {
+    Key(KeyId),
+    Server(String),
+    User(String),
+}
+
+/// Up to 200 pending approvals with ids after `after`, in the order of their ids, each with its call.
+pub(crate) async fn pending_approvals(
+    tx: &mut Tx,
+    of: &ApprovalsOf,
+    after: Option<&ActionId>,
+) -> Result<Vec<(ActionId, CallId)>> {
+    let (key, server, user) = match of {
+        ApprovalsOf::Key(key) => (Some(key), None, None),
+        ApprovalsOf::Server(server) => (None, Some(server), None),
+        ApprovalsOf::User(user) => (None, None, Some(user)),
+    };
+    let approvals = sqlx::query_as(
+        "SELECT actions.id, call_id FROM actions JOIN calls ON calls.id = call_id
+         WHERE actions.status = 'pending' AND kind = 'approval' AND calls.status = 'requires_action'
+           AND actions.id > coalesce($1, '') AND (key_id = $2 OR calls.server = $3 OR calls.end_user = $4)
+         ORDER BY actions.id LIMIT 200",
+    )
+    .persistent(false)
+    .bind(after)
+    .bind(key)
+    .bind(server)
+    .bind(user)
+    .fetch_all(&mut **tx)
+    .await?;
+    Ok(approvals)
 }

@@ -1,208 +1,230 @@
-//! A call in flight as a task of its own: it reports progress, turns questions into actions, and records the end.
+//! A call that runs as a task of its own. The task reports progress, turns the server's questions into actions, and
+//! records how the call ended.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use serde_json::json;
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::{CallOptions, Event, Notice, Question, RawJson};
 
 use super::{
-    Answer, CallStatus, Intent, Record, cancelled, interrupted, log::LogEntry, path::Ready, store, watch::Live,
+    Admitted, CallProgress, CallStatus, Calls, NewDurableCall, Outcome, durable,
+    log::LogEntry,
+    record::CallRecord,
+    start::Started,
+    updates::{Subscription, Update, Updates},
 };
 use crate::{
-    Error, Frame, Gateway, Result,
-    actions::{self, Opening},
-    cluster::{Lease, Signal, Wake},
-    tenants::TenantId,
+    actions::{NewAction, Waiter},
+    base::{ActionId, Result, RunId},
+    cluster::Lease,
+    failure::{CallError, Dispatch},
 };
 
 const EVENT_CAPACITY: usize = 256;
-/// A question holds its request open at the server, and a session here.
+/// While a question waits, its request stays open at the server and its session stays open here.
 const MAX_QUESTION_TIME: Duration = Duration::from_secs(600);
+const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A call that runs as a task and has no row.
+#[derive(Clone)]
+pub(super) struct UnstoredCall {
+    pub(super) record: CallRecord,
+    pub(super) cancel: CancellationToken,
+}
+
+/// Where a call's end is recorded.
+enum Storage {
+    /// In the call log. The call gets a row only if its server asks a question.
+    Log(LogEntry),
+    /// In the call's row, for as long as this lease holds it.
+    Row(Lease),
+}
 
 pub(super) struct Execution {
-    gateway: Arc<Gateway>,
-    record: Record,
-    run_id: Option<String>,
-    /// There from when the call has a row.
-    lease: Option<Lease>,
-    /// There if the call began without a row.
-    log_entry: Option<LogEntry>,
+    calls: Arc<Calls>,
+    record: CallRecord,
+    run_id: Option<RunId>,
+    storage: Storage,
     cancel: CancellationToken,
 }
 
-impl Execution {
-    pub(super) fn durable(gateway: &Arc<Gateway>, record: Record, run_id: Option<String>, lease: Lease) -> Self {
-        Self {
-            gateway: gateway.clone(),
-            record,
-            run_id,
-            cancel: lease.cancel_requested(),
-            lease: Some(lease),
-            log_entry: None,
-        }
-    }
-
-    /// A call that gets a row only if it raises a question. Until then, `cancel` ends it.
-    pub(super) fn unstored(gateway: &Arc<Gateway>, entry: LogEntry, cancel: CancellationToken) -> Self {
-        let record = entry.record.clone();
-        gateway.calls.unstored.lock().insert(record.id.clone(), (record.clone(), cancel.clone()));
-        Self { gateway: gateway.clone(), record, run_id: None, lease: None, log_entry: Some(entry), cancel }
-    }
-
-    pub(super) fn spawn(self, ready: Ready, logs: bool) {
-        self.gateway.tasks.clone().spawn(self.run(ready, logs));
-    }
-
-    pub(super) async fn run(mut self, ready: Ready, logs: bool) {
-        // Between the commit and here the node may have stalled, and another may have taken the call over.
-        while let Some(lease) = self.lease.as_ref().filter(|lease| !lease.is_live()) {
-            if lease.lost().is_cancelled() || self.gateway.halting.is_cancelled() {
-                return;
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
-        let outcome = match self.cancel.is_cancelled() {
-            true => Some(Err(cancelled(false))),
-            false => self.send(&ready, logs).await,
+impl Calls {
+    /// Sends a call that needs no row yet, but whose events someone follows. It is cancelled if that follower leaves.
+    pub(super) fn spawn_unstored(self: &Arc<Self>, admitted: Admitted, wants_logs: bool) -> Started {
+        let caller = admitted.permit.caller();
+        let record = admitted.record();
+        let log_entry = match self.log.begin(record.clone(), caller, admitted.arguments()) {
+            Ok(guard) => guard.into_entry(),
+            Err(error) => return Started::Finished(Err(CallError::not_sent(error))),
         };
-        let is_left_for_another_node = outcome.is_none() && self.lease.is_some() && ready.is_retry_safe();
-        drop(ready);
-        if !is_left_for_another_node {
-            self.finish(outcome.unwrap_or_else(|| Err(interrupted()))).await;
+
+        let cancel = CancellationToken::new();
+        let mut subscription = Subscription::new(self, &record.id);
+        subscription.cancel_on_drop = Some(cancel.clone().drop_guard());
+        self.unstored.lock().insert(record.id.clone(), UnstoredCall { record: record.clone(), cancel: cancel.clone() });
+
+        let execution =
+            Execution { calls: self.clone(), record, run_id: None, storage: Storage::Log(log_entry), cancel };
+        self.lifecycle.tasks.spawn(execution.run(admitted, wants_logs));
+        Started::Running(Updates::Local(subscription))
+    }
+}
+
+impl Admitted {
+    pub(super) fn record(&self) -> CallRecord {
+        CallRecord::new(self.call.id.clone(), self.permit.caller(), &self.permit.server().name, &self.call.tool)
+    }
+}
+
+impl Execution {
+    pub(super) fn durable(calls: &Arc<Calls>, record: CallRecord, run_id: Option<RunId>, lease: Lease) -> Self {
+        Self { calls: calls.clone(), record, run_id, cancel: lease.cancel_requested(), storage: Storage::Row(lease) }
+    }
+
+    pub(super) async fn run(mut self, admitted: Admitted, wants_logs: bool) {
+        if !self.holds_lease().await {
+            return;
+        }
+        let outcome = if self.cancel.is_cancelled() {
+            Some(Err(CallError::cancelled(Dispatch::NotSent)))
+        } else {
+            self.send(&admitted, wants_logs).await
+        };
+
+        let can_be_resent = matches!(self.storage, Storage::Row(_)) && admitted.is_retry_safe();
+        // This frees the session and the call's slot before the database is written.
+        drop(admitted);
+        match outcome {
+            Some(outcome) => self.finish(outcome).await,
+            // Another worker sends it again when the lease runs out.
+            None if can_be_resent => {}
+            None => self.finish(Err(CallError::interrupted())).await,
         }
     }
 
-    /// `None` means that the node is halting.
-    async fn send(&mut self, ready: &Ready, logs: bool) -> Option<Result<Answer>> {
-        let (gateway, (sender, mut events)) = (self.gateway.clone(), mpsc::channel(EVENT_CAPACITY));
+    /// The node may have stalled since the commit, and another may have taken the call over. If the lease looks expired,
+    /// this waits until the next renewal shows which it is.
+    async fn holds_lease(&self) -> bool {
+        let Storage::Row(lease) = &self.storage else { return true };
+        while !lease.is_live() {
+            if lease.lost().is_cancelled() || self.calls.lifecycle.is_halting() {
+                return false;
+            }
+            sleep(LEASE_POLL_INTERVAL).await;
+        }
+        true
+    }
+
+    /// Returns `None` if the node halts first.
+    async fn send(&mut self, admitted: &Admitted, wants_logs: bool) -> Option<Outcome> {
+        let calls = self.calls.clone();
+        let (sender, mut events) = mpsc::channel(EVENT_CAPACITY);
         let mut options = CallOptions::default();
-        (options.events, options.logs) = (Some(sender), logs);
-        let id = self.record.id.clone();
-        let (mut sending, mut waiting) = (pin!(ready.send(&id, options)), JoinSet::new());
+        options.events = Some(sender);
+        options.logs = wants_logs;
+
+        let mut sending = pin!(admitted.send(options));
+        let mut open_questions = JoinSet::new();
         loop {
-            let (first, sent) = tokio::select! {
+            let mut batch = Vec::new();
+            let outcome = tokio::select! {
                 biased;
-                () = self.cancel.cancelled() => return Some(Err(cancelled(true))),
-                () = gateway.halting.cancelled() => return None,
-                sent = &mut sending => (None, Some(sent)),
-                Some(event) = events.recv() => (Some(event), None),
+                () = self.cancel.cancelled() => return Some(Err(CallError::cancelled(Dispatch::MaybeSent))),
+                () = calls.lifecycle.halting.cancelled() => return None,
+                outcome = &mut sending => Some(outcome),
+                Some(event) = events.recv() => {
+                    batch.push(event);
+                    None
+                }
             };
-            // The questions of one round arrive together, and become actions together.
+
+            // The questions of one round arrive together, and become actions in one transaction.
+            batch.extend(std::iter::from_fn(|| events.try_recv().ok()).take(EVENT_CAPACITY));
             let mut questions = Vec::new();
-            for event in first.into_iter().chain(std::iter::from_fn(|| events.try_recv().ok()).take(EVENT_CAPACITY)) {
+            for event in batch {
                 match event {
-                    Event::Notice(notice) => self.report(notice),
+                    Event::Notice(notice) => self.report(&notice),
                     Event::Question(question) => questions.push(question),
                     _ => {}
                 }
             }
-            if sent.is_some() {
-                return sent;
+            if outcome.is_some() {
+                return outcome;
             }
             if questions.is_empty() {
                 continue;
             }
-            // A question that cannot be stored is dropped, which declines it.
-            for (action, question) in self.raise(ready, &questions).await.into_iter().flatten().zip(questions) {
-                let (tenant, call_id) = (self.record.tenant.clone(), self.record.id.clone());
-                waiting.spawn(relay_answer(gateway.clone(), tenant, call_id, action, question));
+
+            // If the actions cannot be stored, the questions are dropped, which declines them.
+            let actions = self.open_actions(admitted, &questions).await.unwrap_or_default();
+            for (action, question) in actions.into_iter().zip(questions) {
+                open_questions.spawn(calls.clone().relay_answer(self.record.clone(), action, question));
             }
         }
     }
 
-    fn report(&self, notice: Notice) {
-        let is_progress = notice.method == Notice::PROGRESS;
-        // The token is ours, and means nothing to the caller.
+    fn report(&self, notice: &Notice) {
+        // The progress token is Toolway's own, and means nothing to the caller.
         let params = notice.params.with("progressToken", None);
-        if let Some(run) = self.run_id.as_ref().filter(|_| is_progress) {
-            self.gateway.runs.report_progress(run, &self.record.id, params.clone());
+        if notice.method != Notice::PROGRESS {
+            return self.calls.publish(&self.record.id, Update::Log(params));
         }
-        let frame = Frame::new(if is_progress { "progress" } else { "log" }, params);
-        self.gateway.calls.signals.send(&self.record.id, Signal::Live(Arc::new(Live::Frame(frame))));
+        if let Some(run) = &self.run_id {
+            let progress = CallProgress { run: run.clone(), call: self.record.id.clone(), params: params.clone() };
+            self.calls.progress.publish(progress);
+        }
+        self.calls.publish(&self.record.id, Update::Progress(params));
     }
 
-    /// Stores an action for each question, and gives their ids. From here on the call is durable.
-    async fn raise(&mut self, ready: &Ready, questions: &[Question]) -> Result<Vec<String>> {
-        let (gateway, id) = (&self.gateway, &self.record.id);
-        let mut tx = gateway.db.begin_for(&self.record.tenant).await?;
-        let adopted = match &self.lease {
-            Some(lease) if store::lock_own(&mut tx, id, lease).await? => None,
-            Some(_) => return Err(interrupted()),
-            None => Intent::adopt(gateway, &mut tx, &self.record, ready).await?,
+    /// Stores an action for each question, and returns their ids. From here on the call is durable. It stores none if
+    /// another node has taken the call over.
+    async fn open_actions(&mut self, admitted: &Admitted, questions: &[Question]) -> Result<Vec<ActionId>> {
+        let calls = &self.calls;
+        let id = &self.record.id;
+        let mut tx = calls.db.begin_for(&self.record.tenant).await?;
+        let new_lease = match &self.storage {
+            Storage::Row(lease) if durable::lock_own(&mut tx, id, lease).await? => None,
+            Storage::Row(_) => return Ok(Vec::new()),
+            Storage::Log(_) => Some(NewDurableCall::insert_in_flight(calls, &mut tx, admitted).await?),
         };
-        let (mut ids, time) = (Vec::new(), ready.permit.server().settings.action_timeout().min(MAX_QUESTION_TIME));
+
+        let timeout = admitted.permit.server().settings.action_timeout().min(MAX_QUESTION_TIME);
+        let mut action_ids = Vec::new();
         for question in questions {
-            let method = RawJson::of(&json!(question.feature().method()));
-            let request = [("method", method), ("params", question.params().clone())].into_iter().collect();
-            ids.push(Opening::question(request, time).insert(&mut tx, id, &self.record.server).await?);
+            let request =
+                [("method", RawJson::of(&question.feature().method())), ("params", question.params().clone())];
+            let action = NewAction::question(request.into_iter().collect(), timeout);
+            action_ids.push(action.insert(&mut tx, self.record.as_waiter(self.run_id.as_ref())).await?);
         }
-        store::set_status(&mut tx, id, CallStatus::RequiresAction).await?.commit(gateway, tx).await?;
-        if let Some(lease) = adopted {
-            lease.keep();
-            gateway.calls.unstored.lock().remove(id);
-            (self.cancel, self.lease) = (lease.cancel_requested(), Some(lease));
+        let change = calls.set_status(&mut tx, id, CallStatus::RequiresAction).await?;
+        calls.commit_change(tx, change).await?;
+
+        if let Some(lease) = new_lease {
+            lease.start_renewing();
+            calls.unstored.lock().remove(id);
+            self.cancel = lease.cancel_requested();
+            self.storage = Storage::Row(lease);
         }
-        Ok(ids)
+        Ok(action_ids)
     }
 
-    pub(super) async fn finish(self, outcome: Result<Answer>) {
-        let (gateway, id) = (&self.gateway, &self.record.id);
-        let outcome = outcome.map_err(|error| self.record.own(error));
-        let Some(lease) = &self.lease else {
-            self.log_entry.iter().for_each(|entry| gateway.calls.log.record(entry, &outcome));
-            gateway.calls.unstored.lock().remove(id);
-            return gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
-        };
-        let write = || async {
-            let mut tx = gateway.db.begin_step(&self.record.tenant).await?;
-            if !store::lock_own(&mut tx, id, lease).await? {
-                return Ok::<_, Error>(None);
+    pub(super) async fn finish(self, outcome: Outcome) {
+        let id = &self.record.id;
+        let outcome = outcome.map_err(|failure| failure.for_call(id));
+        match &self.storage {
+            Storage::Log(entry) => {
+                self.calls.log.record(entry, &outcome);
+                self.calls.unstored.lock().remove(id);
+                self.calls.publish(id, Update::Ended(outcome));
             }
-            // Only a run waits for a login. Any other caller is there to be told.
-            let need = outcome.as_ref().err().filter(|it| it.dispatched == Some(false) && self.run_id.is_some());
-            if let Some(need) = need.and_then(|error| error.need.as_ref())
-                && store::release_for_login(&mut tx, id).await?
-            {
-                Opening::login(need).insert(&mut tx, id, &self.record.server).await?;
-                let moved = store::set_status(&mut tx, id, CallStatus::RequiresAction).await?;
-                return moved.commit(gateway, tx).await.map(|()| None);
-            }
-            let moved = store::finish(&mut tx, id, &outcome).await?;
-            tx.commit().await.map(|()| Some(moved))
-        };
-        // If the call waits, or the write is not ours to make, the row says how it stands.
-        match gateway.persist(write).await {
-            Ok(Some(moved)) => {
-                gateway.calls.signals.send(id, Signal::Live(Arc::new(Live::Ended(outcome))));
-                gateway.bus.announce(&Wake::Call(id.clone()));
-                moved.announce_to_run(gateway);
-            }
-            _ => gateway.wake(Wake::Call(id.clone())),
+            Storage::Row(lease) => self.calls.record_end(&self.record, self.run_id.as_ref(), lease, outcome).await,
         }
     }
 }
 
-/// Waits for an action to be settled, on any node, and gives the server its answer.
-async fn relay_answer(
-    gateway: Arc<Gateway>,
-    tenant: TenantId,
-    call_id: String,
-    action: String,
-    mut question: Question,
-) {
-    let mut watcher = gateway.calls.signals.watch(&call_id);
-    loop {
-        match actions::response(&gateway, &tenant, &action).await {
-            Ok(Some(Some(response))) => return question.answer(response),
-            Ok(Some(None)) => return,
-            Ok(None) | Err(_) => {}
-        }
-        let changed = async { while let Signal::Live(_) = watcher.next().await {} };
-        tokio::select! {
-            () = changed => {}
-            () = question.withdrawn() => return drop(actions::withdraw(&gateway, &tenant, &action).await),
-        }
+impl CallRecord {
+    pub(super) fn as_waiter<'a>(&'a self, run: Option<&'a RunId>) -> Waiter<'a> {
+        Waiter { tenant: &self.tenant, user: self.user_column(), server: &self.server, call: Some(&self.id), run }
     }
 }

@@ -1,148 +1,216 @@
-//! Reading the call log, and cancelling a call.
+//! Lists, gets and cancels calls. A call is in one of three places: the table of durable calls, the call log, or the
+//! memory of the node that is running it.
 
 use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
-use serde::Deserialize;
-use tokio::time::{Instant, timeout_at};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::IntoParams;
 
 use super::{
-    Call, CallStatus, FindCall, cancelled,
-    store::{self, LISTED_BYTES, select_calls},
-    watch::Live,
+    Call, CallStatus, Calls, durable,
+    execution::UnstoredCall,
+    log,
+    record::CallRecord,
+    updates::{Subscription, Update},
 };
 use crate::{
-    Error, Gateway, Page, Paging, Result,
-    access::{Caller, Scope},
-    cluster::{Signal, Wake, hop::Inquiry},
-    db,
-    tenants::TenantId,
+    access::Caller,
+    base::{CallId, Error, Page, Paging, Result, RunId},
+    rpc::Broadcast,
+    settings::Scope,
 };
 
 const MAX_WAIT: Duration = Duration::from_secs(300);
-/// Long enough for the node that has the call to hear of it.
+/// How long a cancellation waits for its call to end. It is enough for the node that runs the call to hear of it.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
+/// How long the node that runs a call without a row waits for it to end, before it answers a cancellation.
+const UNSTORED_CANCEL_WAIT: Duration = Duration::from_secs(1);
 
-/// Which calls are meant.
+/// Which calls to list.
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
 pub struct CallFilter {
-    /// Only those to this server.
+    /// Only calls to this server.
     pub server: Option<String>,
-    /// Only those of this tool.
+    /// Only calls of this tool.
     pub tool: Option<String>,
-    /// Only those of this end user.
+    /// Only the calls of this end user.
     pub user: Option<String>,
-    /// Only those with this status.
+    /// Only calls with this status.
     #[param(inline)]
     pub status: Option<CallStatus>,
-    /// Only those of this run.
-    pub run_id: Option<String>,
-    /// Only those made at or after this time.
+    /// Only the calls of this run.
+    #[param(value_type = Option<String>)]
+    pub run_id: Option<RunId>,
+    /// Only calls that were made at or after this time.
     pub since: Option<DateTime<Utc>>,
-    /// Only those made before this time.
+    /// Only calls that were made before this time.
     pub until: Option<DateTime<Utc>>,
 }
 
-impl Gateway {
-    /// Lists calls, the newest first. A plain call is there once it has ended.
+/// A request for one page, which both tables of calls answer.
+pub(super) struct ListQuery<'a> {
+    pub(super) filter: &'a CallFilter,
+    /// The filter's user, or else the caller's. Naming the caller's lets Postgres use the index on users.
+    pub(super) user: Option<&'a str>,
+    pub(super) cursor: Option<&'a str>,
+    pub(super) limit: i64,
+}
+
+impl Calls {
+    /// Lists calls, the newest first. A plain call appears once it has ended.
     ///
     /// # Errors
-    /// The caller lacks `call`.
-    pub async fn list_calls(&self, caller: &Caller, filter: &CallFilter, paging: &Paging) -> Result<Page<Call>> {
+    /// The caller lacks the scope `call`.
+    pub async fn list(&self, caller: &Caller, filter: &CallFilter, paging: &Paging) -> Result<Page<Call>> {
         caller.require(Scope::Call)?;
-        self.calls.log.flush().await;
-        let query = select_calls!(
-            "calls",
-            "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR server = $3)
-               AND ($4::text IS NULL OR tool = $4) AND ($5::text IS NULL OR end_user = $5)
-               AND ($6::text IS NULL OR status = $6) AND ($7::text IS NULL OR run_id = $7)
-               AND ($8::timestamptz IS NULL OR id >= first_call_id($8))
-               AND ($9::timestamptz IS NULL OR id < first_call_id($9))
-             ORDER BY id DESC LIMIT $10"
-        );
-        // Planned anew each time, so that the filters which are set can use their indexes.
-        let query =
-            query.persistent(false).bind(LISTED_BYTES).bind(&paging.cursor).bind(&filter.server).bind(&filter.tool);
-        let query = query.bind(filter.user.as_deref().or(caller.user.as_deref())).bind(filter.status.map(db::word));
-        let query = query.bind(&filter.run_id).bind(filter.since).bind(filter.until).bind(paging.fetch()?);
+        let user = filter.user.as_deref().or(caller.user.as_deref());
+        let query = ListQuery { filter, user, cursor: paging.cursor.as_deref(), limit: paging.fetch()? };
+        self.log.flush().await;
+
         let mut tx = self.db.begin(caller).await?;
-        // The planner takes two filters to match few rows, and would collect them all where it can stop at a full page.
-        sqlx::raw_sql("SET LOCAL enable_bitmapscan = off").execute(&mut *tx).await?;
-        let rows = query.fetch_all(&mut *tx).await?;
-        let mut page = paging.page(store::with_actions(&mut tx, rows, LISTED_BYTES).await?, |call| call.id.clone())?;
+        durable::prefer_ordered_scans(&mut tx).await?;
+        let mut calls = durable::list(&mut tx, &query).await?;
+        calls.extend(log::list(&mut tx, &query, caller.tenant.settings.retention_days()).await?);
+        drop(tx);
+
+        // A request that broke off while its call was being stored can be in both. The sort is stable, so the row wins.
+        calls.sort_by(|a, b| b.id.cmp(&a.id));
+        calls.dedup_by(|later, earlier| later.id == earlier.id);
+        let mut page = paging.page(calls, |call| call.id.to_string())?;
         page.data.retain(|call| caller.may_call(&call.server, &call.tool));
         Ok(page)
     }
 
-    /// Gives a call, after waiting up to `wait` for it to end or to need an action.
+    /// Returns a call, after waiting up to `wait` for it to end or to need an action.
     ///
     /// # Errors
-    /// The caller lacks `call`, there is no such call, or `wait` is more than 5 minutes.
-    pub async fn get_call(&self, caller: &Caller, id: &str, wait: Duration) -> Result<Call> {
+    /// The caller lacks the scope `call`, there is no such call, or `wait` is more than 5 minutes.
+    pub async fn get(&self, caller: &Caller, id: &CallId, wait: Duration) -> Result<Call> {
         caller.require(Scope::Call)?;
         if wait > MAX_WAIT {
             return Err(Error::invalid(format!("`wait` may be {} seconds at most", MAX_WAIT.as_secs())));
         }
-        let call = self.await_call(caller, id, wait, |call| call.status == CallStatus::RequiresAction).await?;
-        // Its key may have been deleted while it waited.
-        self.restore(&caller.stored()).await.map(|_| call)
+        let call = self.wait_for(caller, id, wait, |call| call.status == CallStatus::RequiresAction).await?;
+        // The caller's key may have been deleted during the wait.
+        self.access.restore(&caller.stored()).await?;
+        Ok(call)
     }
 
-    async fn await_call(&self, caller: &Caller, id: &str, wait: Duration, suffices: fn(&Call) -> bool) -> Result<Call> {
-        let (mut watcher, deadline) = (self.calls.signals.watch(id), Instant::now() + wait);
+    /// Cancels a call, at its server too, and returns it. A call that has ended stays as it is.
+    ///
+    /// # Errors
+    /// The caller lacks the scope `call`, or there is no such call.
+    pub async fn cancel(self: &Arc<Self>, caller: &Caller, id: &CallId) -> Result<Call> {
+        caller.require(Scope::Call)?;
+        let call = self.find(caller, id).await?;
+
+        // A call that has not ended shows its arguments only if it has a row.
+        let is_unstored = call.finished_at.is_none() && call.arguments.is_none();
+        let request = FindCall { id: id.clone(), cancel: true };
+        if is_unstored && request.run(self, caller).await.is_none() {
+            self.rpc.broadcast(caller, &request).await;
+        }
+        // It may have got a row in the meantime.
+        self.request_cancel(&caller.tenant.id, id).await?;
+        self.wait_for(caller, id, CANCEL_WAIT, |_| false).await
+    }
+
+    /// Returns the call once it has ended or `is_enough` accepts it, or when the time is up or the node drains.
+    async fn wait_for(
+        &self,
+        caller: &Caller,
+        id: &CallId,
+        wait: Duration,
+        is_enough: fn(&Call) -> bool,
+    ) -> Result<Call> {
+        let deadline = Instant::now() + wait;
+        let mut updates = Subscription::new(self, id);
+        updates.has_row = true;
         loop {
-            let call = self.find_call(caller, id).await?;
-            if call.finished_at.is_some() || suffices(&call) || Instant::now() >= deadline || self.is_stopping() {
+            let call = self.find(caller, id).await?;
+            let must_stop = Instant::now() >= deadline || self.lifecycle.is_draining();
+            if call.finished_at.is_some() || is_enough(&call) || must_stop {
                 return Ok(call);
             }
-            let changed =
-                async { while matches!(watcher.next().await, Signal::Live(it) if matches!(*it, Live::Frame(_))) {} };
+            let changed = async { while matches!(updates.next().await, Update::Progress(_) | Update::Log(_)) {} };
             let _ = timeout_at(deadline, changed).await;
         }
     }
 
-    async fn find_call(&self, caller: &Caller, id: &str) -> Result<Call> {
-        let unstored = self.calls.find_unstored(caller, id).map(|(record, _)| record);
-        let read = async || store::get(&mut self.db.begin(caller).await?, id).await;
-        let mut call = read().await?.or(unstored.map(|record| record.shown(CallStatus::Running)));
-        if call.is_none() {
-            let find = FindCall { id: id.to_owned(), cancel: false };
-            let (here, elsewhere) = tokio::join!(find.run(self, caller), self.ask_peers(caller, &find));
-            let found = elsewhere.iter().flatten().fold(here, |found, other| found.or(other.clone()));
-            call = read().await?.or(found.map(|record| record.shown(CallStatus::Running)));
-            // The node that has not answered may have it.
-            if let Some(error) = elsewhere.into_iter().find_map(Result::err).filter(|_| call.is_none()) {
-                return Err(error);
-            }
-        }
+    async fn find(&self, caller: &Caller, id: &CallId) -> Result<Call> {
+        let call = self.find_anywhere(caller, id).await?;
         call.filter(|call| caller.may_call(&call.server, &call.tool)).ok_or_else(|| Error::not_found("call", id))
     }
 
-    /// Cancels a call, at its server too, and gives it. One that has ended stays as it is.
-    ///
-    /// # Errors
-    /// The caller lacks `call`, or there is no such call.
-    pub async fn cancel_call(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Call> {
-        caller.require(Scope::Call)?;
-        let (call, cancel) = (self.find_call(caller, id).await?, FindCall { id: id.to_owned(), cancel: true });
-        if call.finished_at.is_none() && call.arguments.is_none() && cancel.run(self, caller).await.is_none() {
-            self.ask_peers(caller, &cancel).await;
+    /// Memory is searched before the tables, because a call moves from the first to the second.
+    async fn find_anywhere(&self, caller: &Caller, id: &CallId) -> Result<Option<Call>> {
+        let as_running = |record: CallRecord| record.to_call(CallStatus::Running);
+        let here = self.find_unstored(caller, id).map(|call| as_running(call.record));
+        if let Some(call) = self.read_stored(caller, id).await?.or(here) {
+            return Ok(Some(call));
         }
-        self.request_cancel(&caller.tenant.id, id).await?;
-        self.await_call(caller, id, CANCEL_WAIT, |_| false).await
+
+        let request = FindCall { id: id.clone(), cancel: false };
+        let (here, answers) = tokio::join!(request.run(self, caller), self.rpc.broadcast(caller, &request));
+        let in_flight = here.or_else(|| answers.iter().find_map(|answer| answer.as_ref().ok()?.clone()));
+        let call = self.read_stored(caller, id).await?.or(in_flight.map(as_running));
+        match answers.into_iter().find_map(Result::err) {
+            // The node that did not answer may have the call.
+            Some(error) if call.is_none() => Err(error),
+            _ => Ok(call),
+        }
     }
 
-    /// Ends a stored call that nobody holds, or tells its holder to.
-    pub(crate) async fn request_cancel(self: &Arc<Self>, tenant: &TenantId, id: &str) -> Result<()> {
-        let mut tx = self.db.begin_for(tenant).await?;
-        let Some(token) = store::lock(&mut tx, id).await? else {
-            return store::finish(&mut tx, id, &Err(cancelled(false))).await?.commit(self, tx).await;
+    async fn read_stored(&self, caller: &Caller, id: &CallId) -> Result<Option<Call>> {
+        let mut tx = self.db.begin(caller).await?;
+        match durable::get(&mut tx, id).await? {
+            Some(call) => Ok(Some(call)),
+            None => log::get(&mut tx, id, caller.tenant.settings.retention_days()).await,
+        }
+    }
+
+    pub(super) async fn read_durable(&self, caller: &Caller, id: &CallId) -> Result<Option<Call>> {
+        durable::get(&mut self.db.begin(caller).await?, id).await
+    }
+
+    fn find_unstored(&self, caller: &Caller, id: &CallId) -> Option<UnstoredCall> {
+        let call = self.unstored.lock().get(id)?.clone();
+        let is_visible =
+            call.record.tenant == caller.tenant.id && (caller.user.is_none() || call.record.user == caller.user);
+        is_visible.then_some(call)
+    }
+}
+
+/// Asks a node for a call that it is running without a row. A node that is not running it flushes its call log, since
+/// the call may have just ended there.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FindCall {
+    id: CallId,
+    /// Whether to cancel the call too.
+    cancel: bool,
+}
+
+impl Broadcast for FindCall {
+    const NAME: &str = "find_call";
+    type Handler = Calls;
+    type Output = Option<CallRecord>;
+
+    async fn run(&self, calls: &Calls, caller: &Caller) -> Option<CallRecord> {
+        let mut updates = Subscription::new(calls, &self.id);
+        let Some(call) = calls.find_unstored(caller, &self.id) else {
+            calls.log.flush().await;
+            return None;
         };
-        sqlx::query("UPDATE calls SET cancel_requested = true WHERE id = $1").bind(id).execute(&mut *tx).await?;
-        tx.commit().await.map(|()| self.wake(Wake::Cancel(token)))
+        if self.cancel {
+            call.cancel.cancel();
+            let ended = async { while !matches!(updates.next().await, Update::Ended(_)) {} };
+            let _ = timeout(UNSTORED_CANCEL_WAIT, ended).await;
+        }
+        Some(call.record)
     }
 }

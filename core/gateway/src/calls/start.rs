@@ -1,294 +1,259 @@
-//! The three ways in which a caller makes a call: waiting for it, streaming it, or leaving it to run.
+//! Starts a call that came through REST. The caller can wait for the result, stream it, or leave the call to run.
+//!
+//! The first half of this file runs on the node that got the request. The second half runs on the node that holds the
+//! call's session, which on a single node is the same one.
 
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-use toolway_mcp::Arguments;
+use toolway_mcp::{Arguments, CallOptions};
 
 use super::{
-    Answer, Call, CallStatus, Intent, PlainCall, Record, StartCall, cancelled, execution::Execution, intent::Plan,
-    log::LogEntry, new_id, own, path::Ready, store, watch::Watch,
+    Answer, Call, CallEvents, CallStatus, Calls, Checks, Decision, LogGuard, NewDurableCall, Outcome, ProposedCall,
+    follow::Follower, record::CallRecord, updates::Updates,
 };
 use crate::{
-    Code, Error, Frames, Gateway, Result,
-    access::{Caller, Permit, Scope, Use},
-    db::Columns,
-    idempotency, names,
-    sessions::{Hold, Routed},
-    vault::PayloadColumn,
+    access::{Caller, Permit, Use},
+    base::{CallId, Error, Result},
+    failure::CallError,
+    sessions::{SessionGuard, SessionRequest},
+    settings::Scope,
 };
 
-/// How often a call with an idempotency key is started again after the hop to its worker broke.
-const MAX_RESTARTS: usize = 2;
-/// An asynchronous call that is refused within this time is an error. After it, it is stored and checked later.
-const DETACH_PATIENCE: Duration = Duration::from_millis(500);
+/// An asynchronous call that is denied within this time is an error. After it, the call is stored and admitted later.
+const DETACHED_ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A tool call to make.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CallRequest {
-    /// The server.
+    /// The server's name.
     pub server: String,
-    /// The tool.
+    /// The tool's name.
     pub tool: String,
     /// The arguments.
     pub arguments: Arguments,
-    /// Makes the call durable. For 24 hours the same key from the same user gives the same outcome.
+    /// Makes the call durable. For 24 hours, the same key from the same user returns the same outcome.
     pub idempotency_key: Option<String>,
-    pub(crate) id: String,
+    pub(crate) id: CallId,
+    pub(crate) checks: Checks,
 }
 
 impl CallRequest {
     /// A call without an idempotency key.
     pub fn new(server: String, tool: String, arguments: Arguments) -> Self {
-        Self { server, tool, arguments, idempotency_key: None, id: new_id() }
+        Self { server, tool, arguments, idempotency_key: None, id: CallId::generate(), checks: Checks::default() }
     }
 
-    /// The id that the call will have, unless it has an idempotency key: that may be an earlier call's.
-    pub fn id(&self) -> Option<&str> {
+    /// The id that the call will have. It is not known for a call with an idempotency key, which may join an earlier one.
+    pub fn id(&self) -> Option<&CallId> {
         self.idempotency_key.is_none().then_some(&self.id)
-    }
-
-    fn record(&self, caller: &Caller) -> Record {
-        Record::new(self.id.clone(), caller, &self.server, &self.tool)
-    }
-
-    /// The checks that come before the call is logged.
-    fn permit(&self, gateway: &Gateway, caller: &Caller) -> Result<(LogEntry, Permit)> {
-        let permit = caller.require(Scope::Call).and_then(|()| caller.permit(&self.server, Use::Tool(&self.tool)));
-        let permit = permit.map_err(|error| error.dispatched(false))?;
-        gateway.calls.log.ensure_room(&caller.tenant.id)?;
-        Ok((LogEntry::new(self.record(caller), caller, &self.arguments), permit))
     }
 }
 
+/// How the caller wants to get the outcome.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Mode {
+pub(super) enum Delivery {
     Wait,
     Stream,
+    /// The caller leaves, and asks for the outcome later.
     Detach,
 }
 
-/// Logs how a plain call ends: as cancelled if its caller leaves before the result.
-pub(crate) struct InFlight<'a>(&'a Gateway, Option<LogEntry>);
-
-impl InFlight<'_> {
-    pub(crate) fn end(mut self, sent: Result<Answer>) -> Result<Answer> {
-        let entry = self.1.take().expect("only this and dropping take it");
-        let outcome = sent.map_err(|error| entry.record.own(error));
-        self.0.calls.log.record(&entry, &outcome);
-        outcome
-    }
+/// A call that has been accepted.
+pub(super) enum Accepted {
+    /// It was a plain call, and already has its result.
+    Answered(Answer),
+    Following(Box<Follower>),
 }
 
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        if let Some(entry) = self.1.take() {
-            self.0.calls.log.record(&entry, &Err(cancelled(true)));
-        }
-    }
-}
-
-impl Gateway {
-    /// Calls a tool and waits for its result. Dropping the future cancels the call, unless it is durable.
+impl Calls {
+    /// Calls a tool and waits for its result. Dropping the future cancels the call, unless the call is durable.
     ///
     /// # Errors
-    /// There is no result, or not yet: `action_required` names the call, which goes on.
-    pub async fn call_tool(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Answer> {
-        let may_wait =
-            caller.tenant.servers.get(&*request.server).is_some_and(|server| {
-                server.needs_approval(&request.tool) || !server.settings.client_features.is_empty()
-            });
-        if may_wait || request.idempotency_key.is_some() {
-            return Box::pin(async { self.start_call(caller, request, Mode::Wait).await?.answer().await }).await;
+    /// The call has no result. With `action_required` it has none yet, and goes on once its actions are answered.
+    pub async fn call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Answer, CallError> {
+        match self.start(caller, request, Delivery::Wait).await? {
+            Accepted::Answered(answer) => Ok(answer),
+            Accepted::Following(follower) => Box::pin(follower.answer()).await,
         }
-        let (in_flight, permit, call) = self.begin_plain_call(caller, request)?;
-        let sent = self.on_session(permit, call).await;
-        in_flight.end(sent)
     }
 
-    pub(crate) fn begin_plain_call(
+    /// Calls a tool, and returns the call's id and its events. Dropping the stream cancels the call, unless the call is
+    /// durable.
+    ///
+    /// # Errors
+    /// The call could not be started.
+    pub async fn stream(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CallRequest,
+    ) -> Result<(CallId, CallEvents), CallError> {
+        let accepted = self.start(caller, request, Delivery::Stream).await?;
+        let id = accepted.id().clone();
+        let revoked_id = id.clone();
+        let revoked = move |error| CallError::maybe_sent(error).for_call(&revoked_id);
+        Ok((id, self.access.end_when_revoked(caller, accepted.into_events(), revoked)))
+    }
+
+    /// Starts a durable call, and returns it without waiting for its result.
+    ///
+    /// # Errors
+    /// The call could not be started.
+    pub async fn submit(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Call, CallError> {
+        let record = CallRecord::new(request.id.clone(), caller, &request.server, &request.tool);
+        let arguments = Some(request.arguments.as_json().clone());
+        let id = self.start(caller, request, Delivery::Detach).await?.id().clone();
+
+        match self.read_durable(caller, &id).await {
+            Ok(Some(call)) => Ok(call),
+            // The call is committed and will run, so a failure to read it back must not look like a refusal.
+            Err(error) if error.retryable => Ok(Call { id, arguments, ..record.to_call(CallStatus::Pending) }),
+            Err(error) => Err(CallError::maybe_sent(error).for_call(&id)),
+            Ok(None) => Err(CallError::maybe_sent(Error::not_found("call", &id)).for_call(&id)),
+        }
+    }
+
+    async fn start(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut request: CallRequest,
+        delivery: Delivery,
+    ) -> Result<Accepted, CallError> {
+        if let Some(key) = request.idempotency_key.take() {
+            return Box::pin(self.start_keyed(caller, request, key, delivery)).await;
+        }
+        let (log, permit, call) = self.begin(caller, request)?;
+        match self.start_on_session(permit, call, None, delivery).await {
+            Started::Finished(outcome) => log.finish(outcome).map(Accepted::Answered),
+            Started::Running(updates) => Ok(Accepted::Following(Follower::new(self, caller, log, updates))),
+        }
+    }
+
+    /// Checks the caller's rights, and that the call log has room. From here on, every outcome is logged.
+    pub(crate) fn begin(
         &self,
         caller: &Caller,
         request: CallRequest,
-    ) -> Result<(InFlight<'_>, Permit, PlainCall)> {
-        let ((entry, permit), CallRequest { id, tool, arguments, .. }) = (request.permit(self, caller)?, request);
-        Ok((InFlight(self, Some(entry)), permit, PlainCall { id, tool, arguments }))
+    ) -> Result<(LogGuard<'_>, Permit, ProposedCall), CallError> {
+        let CallRequest { server, tool, arguments, id, checks, .. } = request;
+        caller.require(Scope::Call).map_err(CallError::not_sent)?;
+        let permit = caller.permit(&server, Use::Tool(&tool)).map_err(CallError::not_sent)?;
+        let record = CallRecord::new(id.clone(), caller, &server, &tool);
+        let log = self.log.begin(record, caller, &arguments).map_err(CallError::not_sent)?;
+        Ok((log, permit, ProposedCall { id, tool, arguments, checks, is_approval_settled: false }))
     }
 
-    /// Calls a tool, and gives the call's id and its [`CallEvent`](super::CallEvent)s. Dropping the stream cancels the
-    /// call, unless it is durable.
-    ///
-    /// # Errors
-    /// The call could not be started.
-    pub async fn stream_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<(String, Frames)> {
-        let (id, frames) = self.follow_call(caller, request).await?;
-        Ok((id, self.while_admitted(caller, frames)))
-    }
-
-    /// As [`Gateway::stream_call`], but the events outlast the caller's token, as a plain call's result does.
-    pub(crate) async fn follow_call(
+    /// Takes the call to the node that holds its session, and starts it there.
+    pub(super) async fn start_on_session(
         self: &Arc<Self>,
-        caller: &Caller,
-        request: CallRequest,
-    ) -> Result<(String, Frames)> {
-        let watch = self.start_call(caller, request, Mode::Stream).await?;
-        Ok((watch.id.clone(), watch.frames()))
+        permit: Permit,
+        call: ProposedCall,
+        idempotency_key: Option<String>,
+        delivery: Delivery,
+    ) -> Started {
+        let may_need_lease = idempotency_key.is_some() || delivery != Delivery::Wait || may_ask_questions(&permit);
+        let request = StartCall { call, idempotency_key, delivery, may_need_lease };
+        let started = self.sessions.run(self, permit, request).await;
+        started.unwrap_or_else(|error| Started::Finished(Err(CallError::not_sent(error))))
+    }
+}
+
+/// A server's question becomes an action, and makes its call durable.
+fn may_ask_questions(permit: &Permit) -> bool {
+    !permit.server().settings.client_features.is_empty()
+}
+
+/// The request to admit a call and start it, on the node that holds its session.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StartCall {
+    call: ProposedCall,
+    idempotency_key: Option<String>,
+    delivery: Delivery,
+    /// Only workers renew leases.
+    may_need_lease: bool,
+}
+
+/// The reply to a [`StartCall`].
+pub(crate) enum Started {
+    /// The call was denied, or it was plain and has ended. The node that got the request logs it.
+    Finished(Outcome),
+    /// The call goes on as a task or as a row, which records its own end.
+    Running(Updates),
+}
+
+impl SessionRequest for StartCall {
+    const NAME: &str = "call";
+    type Handler = Calls;
+    type Output = Started;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.call.tool)
     }
 
-    /// Starts a durable call, and gives it as it stands.
-    ///
-    /// # Errors
-    /// The call could not be started.
-    pub async fn submit_call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Call> {
-        let arguments = Some(request.arguments.as_json().clone());
-        let accepted = Call { arguments, ..request.record(caller).shown(CallStatus::Pending) };
-        let id = self.start_call(caller, request, Mode::Detach).await?.id;
-        let stored = async { store::get(&mut self.db.begin(caller).await?, &id).await }.await;
-        match stored {
-            Ok(Some(call)) => Ok(call),
-            // The call is committed and will run, so a failure to read it back must not look like a refusal.
-            Err(error) if error.retryable => Ok(Call { id, ..accepted }),
-            other => Err(own(&id, other.err().unwrap_or_else(|| Error::not_found("call", &id)).dispatched(true))),
+    fn needs_worker(&self) -> bool {
+        self.may_need_lease
+    }
+
+    fn on_lost_reply(&self) -> Option<Started> {
+        Some(Started::Finished(Err(CallError::interrupted())))
+    }
+
+    async fn run(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Result<Started> {
+        let Self { call, idempotency_key, delivery, .. } = self;
+        if delivery == Delivery::Detach {
+            return Ok(Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await);
         }
-    }
 
-    async fn start_call(self: &Arc<Self>, caller: &Caller, mut request: CallRequest, mode: Mode) -> Result<Watch> {
-        let (gateway, caller) = (self.clone(), caller.clone());
-        let is_keyed = request.idempotency_key.is_some();
-        let start = async move {
-            let key = request.idempotency_key.as_deref().map(|key| names::label("Idempotency-Key", key)).transpose()?;
-            let (mut restarts, mut lost) = (0..MAX_RESTARTS, None);
-            loop {
-                if let Some(key) = &key
-                    && let Some(watch) = gateway
-                        .replay(&caller, &request, key, mode != Mode::Wait || lost.is_some())
-                        .await
-                        .map_err(|error| lost.clone().unwrap_or(error))?
-                {
-                    return Ok(watch);
-                }
-                let (entry, permit) =
-                    request.permit(&gateway, &caller).map_err(|error| lost.clone().unwrap_or(error))?;
-                let (id, tool, arguments) = (request.id.clone(), request.tool.clone(), request.arguments.clone());
-                let (call, idempotency_key) = (PlainCall { id, tool, arguments }, request.idempotency_key.clone());
-                let errand = StartCall { call, idempotency_key, mode };
-                let started = match gateway.route(&permit, &errand).await {
-                    Ok(Routed::Here(session)) => errand.begin(permit, session).await,
-                    Ok(Routed::There(cues)) => return Ok(Watch::relayed(&gateway, &caller, entry, cues)),
-                    Err(error) => Err(error),
-                };
-                match started {
-                    Ok(watch) => return Ok(watch),
-                    // Another request with this key got in first.
-                    Err(error) if error.code == Code::InProgress => {}
-                    // The key's row shows whether the worker got as far as starting it.
-                    Err(error) if error.code == Code::OutcomeUnknown && is_keyed && restarts.next().is_some() => {
-                        lost = Some(entry.record.own(error));
-                    }
-                    Err(error) => {
-                        let error = entry.record.own(error);
-                        gateway.calls.log.record(&entry, &Err(error.clone()));
-                        return Err(lost.unwrap_or(error));
-                    }
-                }
-                request.id = new_id();
+        let wants_logs = delivery == Delivery::Stream;
+        let new_call = match calls.admit(permit, session, call).await {
+            Decision::Deny(error) => return Ok(Started::Finished(Err(CallError::not_sent(error)))),
+            Decision::NeedsApproval(admitted) => NewDurableCall::awaiting_approval(&admitted),
+            Decision::Send(admitted) if idempotency_key.is_some() => NewDurableCall::ready_to_send(admitted),
+            Decision::Send(admitted) if wants_logs || may_ask_questions(&admitted.permit) => {
+                return Ok(calls.spawn_unstored(admitted, wants_logs));
             }
+            // The warm path: no task and no row.
+            Decision::Send(admitted) => return Ok(Started::Finished(admitted.send(CallOptions::default()).await)),
         };
-        // Work with a key survives a disconnect, even one while the server is still starting.
-        if is_keyed { self.tasks.spawn(start).await.map_err(Error::internal)? } else { start.await }
+        Ok(Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(wants_logs))).await)
     }
+}
 
-    /// Lets the idempotency key of a call that has ended be used anew.
-    pub(crate) async fn free_key(&self, caller: &Caller, id: &str) -> Result<()> {
-        let mut tx = self.db.begin(caller).await?;
-        let free = sqlx::query("UPDATE calls SET idempotency_key = NULL WHERE id = $1 AND finished_at IS NOT NULL");
-        free.bind(id).execute(&mut *tx).await?;
-        tx.commit().await
-    }
-
-    /// The call that already has this key, if there is one. Unless the caller `may_join` it, one that runs is an error.
-    async fn replay(
+impl Calls {
+    /// The caller of an asynchronous call is not kept waiting for a slow server.
+    async fn start_detached(
         self: &Arc<Self>,
-        caller: &Caller,
-        request: &CallRequest,
-        key: &str,
-        may_join: bool,
-    ) -> Result<Option<Watch>> {
-        if !caller.has(Scope::Call) || !caller.may_call(&request.server, &request.tool) {
-            return Ok(None);
-        }
-        let mut tx = self.db.begin(caller).await?;
-        let Some(id) = idempotency::holder(&mut tx, idempotency::CALLS, caller, key).await? else {
-            return tx.commit().await.map(|()| None);
+        permit: Permit,
+        session: SessionGuard,
+        call: ProposedCall,
+        idempotency_key: Option<String>,
+    ) -> Started {
+        let admission = self.admit(permit.clone(), session, call.clone());
+        let new_call = match timeout(DETACHED_ADMISSION_TIMEOUT, admission).await {
+            Ok(Decision::Deny(error)) => return Started::Finished(Err(CallError::not_sent(error))),
+            Ok(Decision::NeedsApproval(admitted)) => NewDurableCall::awaiting_approval(&admitted),
+            Ok(Decision::Send(admitted)) => NewDurableCall::ready_to_send(admitted),
+            Err(_) => NewDurableCall::deferred(&permit, &call),
         };
-        let mut watch = Watch::new(self, caller, &id);
-        (watch.is_durable, watch.is_behind) = (true, true);
-        let row = sqlx::query("SELECT server, tool, arguments, status FROM calls WHERE id = $1").bind(&id);
-        let Some(row) = row.fetch_optional(&mut *tx).await? else { return Ok(None) };
-        let arguments = caller.tenant.payload_key.raw(&row, PayloadColumn::CALL_ARGUMENTS.of(&id))?;
-        let has_same_arguments = arguments.is_some_and(|it| idempotency::is_same(&it, request.arguments.as_json()));
-        if (row.try_get("server")?, row.try_get("tool")?) != (&*request.server, &*request.tool) || !has_same_arguments {
-            return Err(idempotency::mismatch().dispatched(false));
-        }
-        if !may_join && matches!(row.word("status")?, CallStatus::Pending | CallStatus::Running) {
-            return Err(in_progress().with(|failure| failure.call_id = Some(id)));
-        }
-        Ok(Some(watch))
+        self.store_and_launch(new_call.with_key(idempotency_key)).await
     }
 }
 
-impl StartCall {
-    /// Starts the call on this node, which holds its session.
-    pub(super) async fn begin(self, permit: Permit, session: Hold) -> Result<Watch> {
-        let Self { call: PlainCall { id, tool, arguments }, idempotency_key, mode } = self;
-        let (gateway, caller) = (session.gateway.clone(), permit.caller().clone());
-        let (record, text) = (Record::new(id, &caller, &permit.server().name, &tool), arguments.as_json().clone());
-        let patience = if mode == Mode::Detach { DETACH_PATIENCE } else { Duration::MAX };
-        let plan = match timeout(patience, Ready::prepare(permit.clone(), session, &tool, arguments)).await {
-            Ok(ready) => Plan::Send(ready?),
-            Err(_) => Plan::Queue(permit, None),
-        };
-        let mut watch = Watch::new(&gateway, &caller, &record.id);
-        let mut intent = match plan {
-            Plan::Send(ready) if idempotency_key.is_none() && mode != Mode::Detach && !ready.needs_approval() => {
-                let cancel = CancellationToken::new();
-                watch.cancel_on_drop = Some(cancel.clone().drop_guard());
-                gateway.calls.log.ensure_room(&caller.tenant.id)?;
-                let entry = LogEntry::new(record, &caller, &ready.arguments);
-                Execution::unstored(&gateway, entry, cancel).spawn(ready, mode == Mode::Stream);
-                return Ok(watch);
-            }
-            plan => Intent::new(&caller, record, Some(text), plan),
-        };
-        (watch.is_durable, watch.is_behind) = (true, intent.status() == CallStatus::RequiresAction);
-        (intent.idempotency_key, intent.wants_logs) = (idempotency_key, mode == Mode::Stream);
-        // A caller that left between the commit and the send would leave an intent that nobody acts on.
-        let commit = gateway.tasks.clone().spawn(async move {
-            gateway.leases.ensure_room(&caller.tenant.id)?;
-            let mut tx = gateway.db.begin(&caller).await?;
-            if !intent.insert(&gateway, &mut tx).await? {
-                return Err(in_progress());
-            }
-            tx.commit().await.map(|()| intent.launch(&gateway)).map_err(|_| unconfirmed())
-        });
-        commit.await.map_err(Error::internal)?.map(|()| watch)
+impl Accepted {
+    fn id(&self) -> &CallId {
+        match self {
+            Self::Answered(answer) => &answer.call_id,
+            Self::Following(follower) => follower.id(),
+        }
     }
-}
 
-/// If the commit was made, some node finds the call's row and runs it.
-fn unconfirmed() -> Error {
-    let detail = "the database did not confirm that the call is stored, so it may still run; GET /v1/calls/{id} tells";
-    Error::new(Code::OutcomeUnknown, detail).dispatched(true)
-}
-
-fn in_progress() -> Error {
-    Error::new(
-        Code::InProgress,
-        "a call with this idempotency key is still running; ask again, or GET /v1/calls/{id}?wait=30",
-    )
+    fn into_events(self) -> CallEvents {
+        match self {
+            Self::Answered(answer) => super::follow::final_events(Ok(answer)),
+            Self::Following(follower) => follower.events(),
+        }
+    }
 }

@@ -1,49 +1,109 @@
-//! Tells webhooks that a server's tools have changed, once however many sessions and nodes see it.
+//! Tells webhooks that a server's tools have changed, once however many sessions and nodes see the change.
 
 use std::sync::Arc;
 
-use super::{KnownTool, digest};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Age, Catalogs, KnownTool, store};
 use crate::{
-    Error,
-    credentials::Account,
-    sessions::Hold,
-    webhooks::{Outbox, ToolsChanged, WebhookData, WebhookEvent},
+    base::{Error, Name, Result, digest},
+    records::outbox::{Outbox, WebhookEvent},
+    sessions::SessionGuard,
+    settings::StoredServer,
 };
 
-type Listed = Vec<Arc<KnownTool>>;
+/// The data of the webhook event which says that a server's tools have changed.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct ToolsChanged {
+    /// The name of the server.
+    pub server: String,
+    /// The end user with whose credential the tools were listed. Null if it was the tenant's credential.
+    pub user: Option<String>,
+    /// Whether the server is pinned. If it is, `GET /v1/servers/{server}/pin` shows the difference.
+    pub pinned: bool,
+}
 
-/// Compares a list that has just been fetched with the session's last, and with the last of any session.
-pub(super) fn announce(session: &Hold, before: Option<Listed>, now: Listed) {
-    let (gateway, tenant, server) = (session.gateway.clone(), session.tenant_name.clone(), session.server.clone());
-    let (user, has_apps) = (session.user().map(str::to_owned), session.has_apps());
-    session.gateway.tasks.spawn(async move {
-        let Some(tenant) = gateway.snapshot(&tenant).await?.filter(|tenant| tenant.watches_tools) else {
+/// A tool list that a session has just fetched.
+struct NewList {
+    tenant: Name,
+    server: Arc<StoredServer>,
+    user: Option<String>,
+    has_apps: bool,
+    /// The list that the same connection had before, if any.
+    previous: Option<Vec<Arc<KnownTool>>>,
+    current: Vec<Arc<KnownTool>>,
+}
+
+fn digest_of(tools: Vec<Arc<KnownTool>>) -> String {
+    digest::of_all(tools.iter().map(|known| known.digest()))
+}
+
+impl Catalogs {
+    /// Fetches the tools of a server which has said that they changed, if a webhook wants to hear of that. Otherwise
+    /// they are fetched when a caller next needs them.
+    pub(super) fn relist_for_webhooks(self: &Arc<Self>, session: SessionGuard) {
+        let catalogs = self.clone();
+        tokio::spawn(async move {
+            if let Ok(Some(tenant)) = catalogs.tenants.snapshot(&session.tenant_name).await
+                && tenant.watches_tools
+            {
+                let _ = catalogs.tools(&session, Age::Any).await;
+            }
+        });
+    }
+
+    /// In the background, queues the webhook event if a new list differs both from the session's previous list and
+    /// from the last list of any session.
+    pub(super) fn report_if_changed(
+        self: &Arc<Self>,
+        session: &SessionGuard,
+        previous: Option<Vec<Arc<KnownTool>>>,
+        current: Vec<Arc<KnownTool>>,
+    ) {
+        let list = NewList {
+            tenant: session.tenant_name.clone(),
+            server: session.server.clone(),
+            user: session.user().map(str::to_owned),
+            has_apps: session.has_apps(),
+            previous,
+            current,
+        };
+        self.lifecycle.tasks.spawn(self.clone().compare_and_report(list));
+    }
+
+    async fn compare_and_report(self: Arc<Self>, list: NewList) -> Result<()> {
+        let NewList { tenant, server, user, has_apps, previous, current } = list;
+        let Some(tenant) = self.tenants.snapshot(&tenant).await?.filter(|tenant| tenant.watches_tools) else {
             return Ok(());
         };
-        let digest = |tools: Listed| digest::of_all(tools.iter().map(|known| known.digest()));
-        let digests = tokio::task::spawn_blocking(move || (before.map(digest), digest(now)));
-        let (before, now) = digests.await.map_err(Error::internal)?;
-        // A host of apps may be offered other tools than the rest, so only a change of its own list is news.
-        if has_apps && before.as_ref().is_none_or(|before| *before == now) {
+
+        let digests = tokio::task::spawn_blocking(move || (previous.map(digest_of), digest_of(current)));
+        let (previous, current) = digests.await.map_err(Error::internal)?;
+        // A session with MCP Apps may be offered other tools than the rest, so only a change of its own list counts.
+        if has_apps && previous.as_ref().is_none_or(|previous| *previous == current) {
             return Ok(());
         }
-        let owner = Account::new(&gateway, &tenant, &server, user.as_deref()).owner;
-        let mut tx = gateway.db.begin_for(&tenant.id).await?;
-        // The first digest is only something to compare with. A session whose own list is the same has no news.
-        let first = sqlx::query("INSERT INTO seen_tools VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING");
-        let first = first.bind(&*tenant.id).bind(&server.binding).bind(&owner).bind(before.as_ref().unwrap_or(&now));
-        first.execute(&mut *tx).await?;
-        let update =
-            sqlx::query("UPDATE seen_tools SET digest = $3 WHERE binding = $1 AND end_user = $2 AND digest <> $3");
-        let update = update.bind(&server.binding).bind(&owner).bind(&now);
-        if before.as_ref() != Some(&now)
-            && update.execute(&mut *tx).await?.rows_affected() > 0
+
+        let owner = self.credentials.account(&tenant, &server, user.as_deref()).owner;
+        let mut tx = self.db.begin_for(&tenant.id).await?;
+        // The first digest of a server is no change. It is stored only to be compared with.
+        let baseline = previous.as_ref().unwrap_or(&current);
+        store::insert_if_absent(&mut tx, &tenant.id, &server.binding, &owner, baseline).await?;
+
+        // A session whose own list has stayed the same reports nothing, even if another session has seen a newer one.
+        if previous.as_ref() != Some(&current)
+            && store::replace(&mut tx, &server.binding, &owner, &current).await?
             && let Some(outbox) = Outbox::of(&mut tx, WebhookEvent::ToolsChanged).await?
         {
-            let (user, pinned) = (Some(owner.clone()).filter(|it| !it.is_empty()), tenant.pins.has(&server.name));
-            let changed = ToolsChanged { server: server.name.to_string(), user, pinned };
-            outbox.queue(&mut tx, Some(&owner), WebhookData::Tools(changed)).await?;
+            let changed = ToolsChanged {
+                server: server.name.to_string(),
+                user: (!owner.is_empty()).then(|| owner.clone()),
+                pinned: tenant.pins.has(&server.name),
+            };
+            outbox.queue(&mut tx, Some(&owner), &changed).await?;
         }
         tx.commit().await
-    });
+    }
 }

@@ -2,71 +2,57 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
-
 use crate::{
-    Result,
-    access::{self, Permit},
-    sessions::Hold,
+    access::Permit,
+    base::Result,
+    sessions::{Instructions, SessionGuard},
 };
 
-/// Of one server's instructions, where they stand beside those of others.
+/// The limit for one server's instructions, where they are combined with those of other servers.
 const MAX_BYTES: usize = 16 * 1024;
 const MAX_COMBINED_BYTES: usize = 64 * 1024;
 const HEADING: &str =
     "Each block below is one MCP server's advice about its own tools, which it names without the server's prefix.";
 const TAG: &str = "server_instructions";
-const CUT: &str = "\n[The rest was left out, because it is too long.]";
+const TRUNCATION_NOTE: &str = "\n[The rest was left out, because it is too long.]";
 
-/// What a connection's server has said, with credentials masked.
-pub(crate) struct Instructions {
-    pub(super) text: Option<String>,
-    /// Pins store it, so how it is made must never change.
-    pub(super) digest: Option<String>,
-    read_at: DateTime<Utc>,
+/// Asks the server for its instructions again, if it can change them without the connection ending.
+pub(super) async fn fetch_instructions(session: &SessionGuard) -> Result<Arc<Instructions>> {
+    let connection = session.connect().await?;
+    let text = connection.client.current_instructions().await.map_err(|cause| session.explain(cause))?;
+    let instructions = Instructions::new(text);
+    *connection.instructions.lock() = instructions.clone();
+    Ok(instructions)
 }
 
-impl Instructions {
-    pub(crate) fn new(text: Option<String>) -> Arc<Self> {
-        let text = text.filter(|text| !text.trim().is_empty());
-        Arc::new(Self { digest: text.as_deref().map(access::hash), text, read_at: Utc::now() })
-    }
+/// The server's instructions, unless the server is pinned with other ones.
+pub(crate) async fn permitted_instructions(permit: &Permit, session: &SessionGuard) -> Result<Option<String>> {
+    let mut known = session.connect().await?.instructions.lock().clone();
+    let Some(pin) = permit.caller().tenant.pins.of(&permit.server().name) else { return Ok(known.text.clone()) };
 
-    /// Asks the server again, where a connection can outlast a change to them.
-    pub(super) async fn read_anew(session: &Hold) -> Result<Arc<Self>> {
-        let connection = session.connect().await?;
-        let text = connection.client.current_instructions().await.map_err(|cause| session.fault(cause))?;
-        let instructions = Self::new(text);
-        *connection.instructions.lock() = instructions.clone();
-        Ok(instructions)
+    // The pin may have accepted instructions that are newer than this connection's.
+    if known.digest != pin.instructions && known.read_at < pin.pinned_at {
+        known = Box::pin(fetch_instructions(session)).await.unwrap_or(known);
     }
-
-    /// The instructions, unless they are not those that were pinned.
-    pub(crate) async fn admitted(permit: &Permit, session: &Hold) -> Result<Option<String>> {
-        let mut known = session.connect().await?.instructions.lock().clone();
-        let Some(pin) = permit.caller().tenant.pins.of(&permit.server().name) else { return Ok(known.text.clone()) };
-        if known.digest != pin.instructions && known.read_at < pin.pinned_at {
-            known = Box::pin(Self::read_anew(session)).await.unwrap_or(known);
-        }
-        Ok(if known.digest == pin.instructions { known.text.clone() } else { None })
-    }
+    Ok(if known.digest == pin.instructions { known.text.clone() } else { None })
 }
 
-/// Cuts one server's instructions to the length that they may have beside those of others.
-pub(super) fn cut(mut text: String) -> String {
+/// Shortens one server's instructions to the length that they may have in a combined text.
+pub(super) fn truncate(mut text: String) -> String {
     if text.len() > MAX_BYTES {
         text.truncate(text.floor_char_boundary(MAX_BYTES));
-        text.push_str(CUT);
+        text.push_str(TRUNCATION_NOTE);
     }
     text
 }
 
-/// One text for a model, from servers' names and their [`ToolList::instructions`](super::ToolList).
-pub(crate) fn combine_instructions<'a>(servers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<String> {
+/// Joins pairs of a server's name and its instructions into one text for a model.
+pub(super) fn combine_instructions<'a>(servers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Option<String> {
     Some(instruction_paragraphs(servers).join("\n\n")).filter(|text| !text.is_empty())
 }
 
-/// The paragraphs of that text. Each server has one, marked with its name, unless it would take the text over its limit.
+/// The paragraphs of the combined text: a heading, and for each server a block that is tagged with its name. A block
+/// that would take the text over its limit is left out.
 pub(crate) fn instruction_paragraphs<'a>(servers: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<String> {
     let mut paragraphs = vec![HEADING.to_owned()];
     let mut room = MAX_COMBINED_BYTES;
@@ -80,13 +66,15 @@ pub(crate) fn instruction_paragraphs<'a>(servers: impl IntoIterator<Item = (&'a 
             left_out += 1;
         }
     }
+
     if left_out > 0 {
         paragraphs.push(format!("[Servers whose advice was left out for lack of room: {left_out}.]"));
     }
     if paragraphs.len() == 1 { Vec::new() } else { paragraphs }
 }
 
-/// Respells our tag, so that a server cannot end its own block and write under another server's name.
+/// Changes the spelling of [`TAG`] in a server's text, so that the server cannot end its own block and write under
+/// another server's name.
 fn without_tags(text: &str) -> String {
     let mut respelled = text.to_owned();
     for (start, _) in text.to_ascii_lowercase().match_indices(TAG) {
@@ -108,8 +96,8 @@ mod tests {
 
     #[test]
     fn long_instructions_are_cut_between_characters() {
-        let text = cut("二".repeat(MAX_BYTES));
-        assert_eq!(text, "二".repeat(MAX_BYTES / 3) + CUT);
+        let text = truncate("二".repeat(MAX_BYTES));
+        assert_eq!(text, "二".repeat(MAX_BYTES / 3) + TRUNCATION_NOTE);
     }
 
     #[test]

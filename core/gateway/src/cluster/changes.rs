@@ -1,17 +1,24 @@
 //! Keeps every node's caches current.
+//!
+//! A transaction that changes something that nodes cache also adds a row to the table `changes`. Every node polls that
+//! table, and publishes an [`Invalidation`] for each row that it has not seen.
 
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
-use super::Wake;
+use super::{
+    Bus, Wake,
+    store::{self, NewChanges},
+};
 use crate::{
-    Code, Error, Gateway, Name, Result,
-    credentials::Replacement,
-    db::{self, Tx},
-    tenants::{Snapshot, TenantId},
+    base::{AsyncPublisher, BindingId, Code, CredentialId, Error, Lifecycle, Name, NodeId, Result, TenantId, json},
+    store::{Db, Tx},
 };
 
 /// How long a node that cannot poll still trusts its caches.
@@ -19,6 +26,7 @@ const MAX_STALENESS: Duration = Duration::from_secs(60);
 /// A longer pause between two polls counts as an outage.
 const MAX_GAP: Duration = Duration::from_secs(5);
 
+/// Something that has changed in the database, and that nodes may have cached.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
@@ -26,207 +34,234 @@ pub(crate) enum Change {
     Tenant(Name),
     /// What the operator shares with all tenants.
     Shared,
-    /// The key with this hash.
+    /// The API key with this hash.
     Key(String),
-    /// The cutoff of a user's tokens, by its key in the cache.
+    /// The cutoff time of a user's tokens. The text is its key in the cache of cutoffs.
     TokenCutoff(String),
-    Credential(Replacement),
-    /// By its hash, since this row outlasts the erasure.
+    Credential(CredentialChange),
+    /// An end user has been erased. The row outlasts the erasure, so it holds only a hash of the user's id.
     UserErased {
         tenant: TenantId,
         user_hash: String,
     },
 }
 
-impl Change {
-    pub(crate) fn of(tenant: &Snapshot) -> Self {
-        if tenant.id.is_shared() { Self::Shared } else { Self::Tenant(tenant.name.clone()) }
-    }
+/// A stored credential has been replaced or deleted.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CredentialChange {
+    pub(crate) tenant: TenantId,
+    pub(crate) binding: BindingId,
+    /// A hash of the end user who owns the credential.
+    pub(crate) owner_hash: String,
+    /// The new credential, or `None` if there is none any more.
+    pub(crate) id: Option<CredentialId>,
+}
+
+/// What this node's caches have to drop.
+pub(crate) enum Invalidation {
+    One(Change),
+    /// Changes may have been missed, so nothing that is cached can be trusted.
+    All,
 }
 
 pub(crate) struct Changes {
-    state: Mutex<State>,
+    pub(crate) events: AsyncPublisher<Invalidation>,
+    /// Asks the background loop for a poll now.
+    pub(crate) poll_wanted: Notify,
+    last_poll: Mutex<LastPoll>,
     /// When this node last applied a change.
     changed_at: Mutex<Option<Instant>>,
-    /// Held during a poll. It has the time at which the last one began.
-    turn: tokio::sync::Mutex<Instant>,
-    /// Asks for a poll now.
-    pub(crate) prompt: Notify,
+    /// When the latest poll began, whether or not it succeeded. It is locked for the whole of a poll.
+    poll_began_at: tokio::sync::Mutex<Instant>,
+    node: NodeId,
+    lifecycle: Arc<Lifecycle>,
+    db: Arc<Db>,
+    bus: Arc<Bus>,
 }
 
-struct State {
-    /// Which transactions the last poll could see. The next looks for all others, however late they commit.
+/// The last poll that succeeded.
+struct LastPoll {
+    /// Which transactions it could see. The next poll looks for all others, however late they commit.
     snapshot: Option<String>,
-    /// When that poll began, and when it ended.
-    current_at: Instant,
-    polled_at: Instant,
-    has_failed: bool,
+    began_at: Instant,
+    ended_at: Instant,
+    /// Whether a poll has failed since.
+    has_failed_since: bool,
     /// When the last outage ended.
     recovered_at: Option<Instant>,
 }
 
 impl Changes {
-    pub(crate) fn new() -> Self {
-        let state = State {
-            snapshot: None,
-            current_at: Instant::now(),
-            polled_at: Instant::now(),
-            has_failed: false,
-            recovered_at: None,
-        };
-        Self { state: state.into(), changed_at: Mutex::default(), turn: Instant::now().into(), prompt: Notify::new() }
+    pub(super) fn new(node: NodeId, lifecycle: Arc<Lifecycle>, db: Arc<Db>, bus: Arc<Bus>) -> Arc<Self> {
+        let now = Instant::now();
+        let last_poll =
+            LastPoll { snapshot: None, began_at: now, ended_at: now, has_failed_since: false, recovered_at: None };
+        Arc::new(Self {
+            events: AsyncPublisher::new(),
+            poll_wanted: Notify::new(),
+            last_poll: Mutex::new(last_poll),
+            changed_at: Mutex::default(),
+            poll_began_at: tokio::sync::Mutex::new(now),
+            node,
+            lifecycle,
+            db,
+            bus,
+        })
     }
 
-    /// `None` once every node that can has polled since.
+    /// How long ago this node last applied a change. `None` if every node that can poll must have seen it by now.
     pub(crate) fn last_change_ago(&self) -> Option<Duration> {
         self.changed_at.lock().map(|at| at.elapsed()).filter(|ago| *ago < MAX_GAP)
     }
 
+    /// Whether the database answers polls.
     pub(crate) fn is_reachable(&self) -> bool {
         self.has_been_steady_for(Duration::ZERO)
     }
 
+    /// Fails if the last successful poll is too old for the caches to be trusted.
     pub(crate) fn ensure_current(&self) -> Result<()> {
-        if self.state.lock().polled_at.elapsed() > MAX_STALENESS {
+        if self.last_poll.lock().ended_at.elapsed() > MAX_STALENESS {
             return Err(Error::new(Code::Unavailable, "this node has not reached the database for a minute"));
         }
         Ok(())
     }
 
-    /// Whether the database has been reachable for this long, so that others have had the time to renew their leases.
+    /// Whether the database has been reachable for this long, so that other nodes have had the time to renew leases.
     pub(crate) fn has_been_steady_for(&self, time: Duration) -> bool {
-        let state = self.state.lock();
-        !state.has_failed
-            && state.polled_at.elapsed() < MAX_GAP
-            && state.recovered_at.is_none_or(|at| at.elapsed() > time)
+        let last = self.last_poll.lock();
+        !last.has_failed_since
+            && last.ended_at.elapsed() < MAX_GAP
+            && last.recovered_at.is_none_or(|at| at.elapsed() > time)
     }
-}
 
-impl Gateway {
-    /// Commits changes. They have taken effect on this node when this returns, and do so even if the caller leaves.
-    pub(crate) async fn commit_changes(
-        self: &Arc<Self>,
-        mut tx: Tx,
-        changes: impl IntoIterator<Item = Change>,
-    ) -> Result<()> {
+    /// Commits `tx` together with its changes. They have been applied on this node when this returns, and are applied
+    /// even if the future is dropped during the commit.
+    pub(crate) async fn commit(self: &Arc<Self>, mut tx: Tx, changes: impl IntoIterator<Item = Change>) -> Result<()> {
         let changes: Vec<_> = changes.into_iter().collect();
-        let insert = sqlx::query("INSERT INTO changes (node, change) SELECT $1, unnest($2::text[])");
-        let texts: Vec<_> = changes.iter().map(db::json).collect();
-        insert.bind(&*self.roster.id).bind(texts).execute(&mut *tx).await?;
-        let gateway = self.clone();
-        let committing = self.tasks.spawn(async move {
-            // A commit that reports an error may still have happened.
+        let texts: Vec<_> = changes.iter().map(json::to_text).collect();
+        store::insert_changes(&mut tx, &self.node, &texts).await?;
+
+        let this = self.clone();
+        let committing = self.lifecycle.tasks.spawn(async move {
+            // A commit that reports an error may still have happened, so the changes are applied either way.
             let committed = tx.commit().await;
             for change in changes {
-                gateway.apply(change).await;
+                this.apply(change).await;
             }
-            gateway.bus.announce(&Wake::Changes);
+            this.bus.announce(&Wake::Changes);
             committed
         });
         committing.await.map_err(Error::internal)?
     }
 
-    async fn apply(self: &Arc<Self>, change: Change) {
-        *self.changes.changed_at.lock() = Some(Instant::now());
-        match change {
-            Change::Key(hash) => self.keys.invalidate(&hash),
-            Change::TokenCutoff(key) => self.tokens.cutoffs.invalidate(&key),
-            Change::Tenant(name) => {
-                self.tenants.invalidate(&name);
-                if self.retire_outdated_sessions(Some(&name)).await.is_err() {
-                    self.forget_tenants();
-                }
-            }
-            Change::Shared => self.forget_tenants(),
-            Change::Credential(replacement) => self.retire_sessions_of(&replacement),
-            Change::UserErased { tenant, user_hash } => {
-                self.calls.log.forget_user(&tenant, &user_hash);
-                self.close_sessions_of(&tenant, &user_hash);
-            }
-        }
+    async fn apply(&self, change: Change) {
+        *self.changed_at.lock() = Some(Instant::now());
+        self.events.publish(Invalidation::One(change)).await;
     }
 
-    fn forget_tenants(self: &Arc<Self>) {
-        // First, so that no tenant is loaded anew on top of the old shared definitions.
-        self.tenants.invalidate(&Name::shared());
-        self.tenants.invalidate_all();
-        // It reads every tenant that has a session, and other changes must not wait for that.
-        let gateway = self.clone();
-        tokio::spawn(async move { gateway.persist(|| gateway.retire_outdated_sessions(None)).await });
-    }
-
-    /// Applies every change that was committed `ago`, if the database answers. So work that another node hands to this
-    /// one meets the servers, keys and credentials that it was accepted under.
+    /// Applies every change that was committed at least `ago`, if the database answers. Work that comes from another
+    /// node calls this first, so that it finds the servers, keys and credentials under which it was accepted.
     pub(crate) async fn catch_up(self: &Arc<Self>, ago: Duration) {
         let Some(wanted) = Instant::now().checked_sub(ago) else { return };
-        if self.changes.state.lock().current_at < wanted && self.changes.is_reachable() {
-            // A task, since a poll that is cut short would leave its changes half applied.
-            let gateway = self.clone();
-            let _ = tokio::spawn(async move { gateway.poll_changes(wanted).await }).await;
+        let is_behind = self.last_poll.lock().began_at < wanted;
+        if is_behind && self.is_reachable() {
+            // The poll gets a task of its own, because cancelling it would leave its changes half applied.
+            let this = self.clone();
+            let _ = tokio::spawn(async move { this.poll(wanted).await }).await;
         }
     }
 
-    /// Polls, unless a poll that began after `wanted` has ended meanwhile.
-    pub(crate) async fn poll_changes(self: &Arc<Self>, wanted: Instant) -> Result<()> {
-        let mut begun_at = self.changes.turn.lock().await;
-        if *begun_at > wanted {
+    /// Reads and applies the other nodes' changes. It does nothing if another poll has begun after `wanted`.
+    pub(crate) async fn poll(&self, wanted: Instant) -> Result<()> {
+        let mut began_at = self.poll_began_at.lock().await;
+        if *began_at > wanted {
             return Ok(());
         }
-        *begun_at = Instant::now();
-        let query = sqlx::query_as::<_, (String, Vec<String>)>(
-            "SELECT pg_current_snapshot()::text, ARRAY(
-                 SELECT DISTINCT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
-                 AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot))",
-        );
-        let query = query.bind(self.changes.state.lock().snapshot.clone()).bind(&*self.roster.id);
-        let polled = async { Ok::<_, Error>(query.fetch_one(&mut *self.db.begin_system().await?).await?) };
-        let polled = tokio::time::timeout(MAX_GAP, polled).await;
-        let polled = polled.unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the database does not answer")));
-        let (snapshot, changes) = polled.inspect_err(|_| self.changes.state.lock().has_failed = true)?;
+        *began_at = Instant::now();
 
+        let new = self.fetch().await.inspect_err(|_| self.last_poll.lock().has_failed_since = true)?;
         let was_outage = {
-            let state = self.changes.state.lock();
-            state.has_failed || state.polled_at.elapsed() > MAX_GAP
+            let last = self.last_poll.lock();
+            last.has_failed_since || last.ended_at.elapsed() > MAX_GAP
         };
-        let known: Vec<Change> = changes.iter().filter_map(|change| serde_json::from_str(change).ok()).collect();
-        // A failover may have taken commits back, or a later release has written a change that we do not know.
-        if was_outage || known.len() < changes.len() {
-            self.keys.invalidate_all();
-            self.tokens.cutoffs.invalidate_all();
-            self.forget_tenants();
+        if was_outage {
+            tracing::info!("the database answers again; reloading all caches");
+        }
+
+        let known: Vec<Change> = new.changes.iter().filter_map(|change| serde_json::from_str(change).ok()).collect();
+        // A failover may have undone commits, and a later release may have written a change that this one cannot read.
+        if was_outage || known.len() < new.changes.len() {
+            self.events.publish(Invalidation::All).await;
         }
         for change in known {
             self.apply(change).await;
         }
-        let mut state = self.changes.state.lock();
-        let recovered_at = if was_outage { Some(Instant::now()) } else { state.recovered_at };
-        *state = State {
-            snapshot: Some(snapshot),
-            current_at: *begun_at,
-            polled_at: Instant::now(),
-            has_failed: false,
-            recovered_at,
+
+        let mut last = self.last_poll.lock();
+        let now = Instant::now();
+        *last = LastPoll {
+            snapshot: Some(new.snapshot),
+            began_at: *began_at,
+            ended_at: now,
+            has_failed_since: false,
+            recovered_at: if was_outage { Some(now) } else { last.recovered_at },
         };
         Ok(())
     }
 
-    pub(crate) async fn prune_changes(&self) -> Result<()> {
+    async fn fetch(&self) -> Result<NewChanges> {
+        let snapshot = self.last_poll.lock().snapshot.clone();
+        let query = async {
+            let mut tx = self.db.begin_system().await?;
+            store::changes_since(&mut tx, &self.node, snapshot.as_deref()).await
+        };
+        timeout(MAX_GAP, query)
+            .await
+            .unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the database does not answer")))
+    }
+
+    /// Deletes the changes that are more than an hour old.
+    pub(crate) async fn prune(&self) -> Result<()> {
         let mut tx = self.db.begin_system().await?;
-        sqlx::query("DELETE FROM changes WHERE created_at < now() - interval '1 hour'").execute(&mut *tx).await?;
+        store::delete_old_changes(&mut tx).await?;
         tx.commit().await
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::advance;
+
     use super::*;
+    use crate::cluster::Cluster;
 
     #[tokio::test(start_paused = true)]
     async fn a_node_that_cannot_poll_serves_for_a_minute() {
-        let changes = Changes::new();
-        tokio::time::advance(Duration::from_secs(59)).await;
+        let changes = Cluster::for_test().changes.clone();
+        advance(Duration::from_secs(59)).await;
         assert!(changes.ensure_current().is_ok());
-        tokio::time::advance(Duration::from_secs(2)).await;
+        advance(Duration::from_secs(2)).await;
         assert_eq!(changes.ensure_current().unwrap_err().code, Code::Unavailable);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_database_is_not_steady_just_after_an_outage() {
+        let changes = Cluster::for_test().changes.clone();
+        changes.last_poll.lock().recovered_at = Some(Instant::now());
+        advance(Duration::from_secs(2)).await;
+
+        assert!(changes.has_been_steady_for(Duration::from_secs(1)));
+        assert!(!changes.has_been_steady_for(Duration::from_secs(3)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_is_reported_until_every_node_has_polled() {
+        let changes = Cluster::for_test().changes.clone();
+        changes.apply(Change::Shared).await;
+        advance(MAX_GAP / 2).await;
+        assert_eq!(changes.last_change_ago(), Some(MAX_GAP / 2));
+        advance(MAX_GAP / 2).await;
+        assert_eq!(changes.last_change_ago(), None);
     }
 }

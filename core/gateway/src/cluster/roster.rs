@@ -1,88 +1,85 @@
-//! Which nodes live. Each renews its own row, and removes the rows that have run out.
+//! The other live nodes, as of this node's last heartbeat.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use parking_lot::RwLock;
-use serde::Serialize;
-use sqlx::{Row, postgres::PgRow};
-use tokio::{
-    sync::{Mutex, Notify},
-    time::timeout,
-};
+use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
-use super::{Wake, hop::Address};
-use crate::{Gateway, Result, names};
+use super::{store::NodeRow, tls::NodeTls};
+use crate::base::NodeId;
 
-const FIND_PATIENCE: Duration = Duration::from_secs(2);
-
-/// What a node does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Role {
-    /// Both of the others, with no hop between them.
-    #[default]
-    All,
-    /// Answers requests, and holds nothing durable.
-    Api,
-    /// Holds sessions and executes runs.
-    Worker,
-}
+/// How long [`Roster::find`] waits for a heartbeat.
+const FIND_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Another node.
 pub(crate) struct Peer {
-    pub(crate) id: Arc<str>,
+    pub(crate) id: NodeId,
+    /// `None` if it does not advertise a usable URL.
     pub(crate) address: Option<Address>,
     pub(crate) takes_requests: bool,
-    /// Not once it drains.
+    /// Whether it is a worker that is not draining.
     pub(crate) takes_work: bool,
-    /// Fires when it has left the roster.
+    is_draining: bool,
+    /// Cancelled when it has left the roster.
     pub(crate) gone: CancellationToken,
 }
 
-pub(crate) struct Roster {
-    /// This node's, which is new at every start.
-    pub(crate) id: Arc<str>,
-    peers: RwLock<Arc<[Arc<Peer>]>>,
-    /// Asks for a heartbeat now.
-    pub(crate) prompt: Notify,
-    renewed: Notify,
-    /// Held during a heartbeat.
-    standing: Mutex<Standing>,
+/// A node's internal port, and the connections to it.
+#[derive(Clone)]
+pub(crate) struct Address {
+    /// `https://host:port/`.
+    pub(crate) url: Url,
+    /// A client that completes a TLS handshake with this one node only.
+    pub(crate) client: toolway_egress::Client,
+    /// Set by the first failure to connect, which is the only one that is logged.
+    pub(crate) has_been_unreachable: Arc<AtomicBool>,
 }
 
-/// What the other nodes have been told.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    New,
-    Ready,
-    Draining,
-    Gone,
+impl Address {
+    /// Only the host and the port of the advertised URL are used. The connection is TLS whatever the scheme says.
+    fn new(node: &NodeId, advertised: &str, tls: &NodeTls) -> Option<Self> {
+        let advertised = Url::parse(advertised).ok()?;
+        let url = format!("https://{}:{}/", advertised.host()?, advertised.port_or_known_default()?);
+
+        let mut options = toolway_egress::Options::default();
+        // Nodes have private addresses. Allowing all is safe here, because this client's URL comes from the roster.
+        options.allow = "0.0.0.0/0, ::/0".parse().ok()?;
+        options.tls = Some(tls.client_for(node)?);
+        let client = toolway_egress::Client::new(&options).ok()?;
+        Some(Self { url: url.parse().ok()?, client, has_been_unreachable: Arc::default() })
+    }
+}
+
+pub(crate) struct Roster {
+    peers: RwLock<Arc<[Arc<Peer>]>>,
+    /// Asks the background loop for a heartbeat now.
+    pub(crate) heartbeat_wanted: Notify,
+    updated: Notify,
 }
 
 impl Roster {
-    pub(crate) fn new() -> Self {
-        let (id, standing) = (names::new_id("node").into(), Mutex::new(Standing::New));
-        Self { id, peers: RwLock::default(), prompt: Notify::new(), renewed: Notify::new(), standing }
+    pub(super) fn new() -> Self {
+        Self { peers: RwLock::default(), heartbeat_wanted: Notify::new(), updated: Notify::new() }
     }
 
     pub(crate) fn peers(&self) -> Arc<[Arc<Peer>]> {
         self.peers.read().clone()
     }
 
-    pub(crate) fn peer(&self, id: &str) -> Option<Arc<Peer>> {
-        self.peers().iter().find(|peer| *peer.id == *id).cloned()
+    pub(crate) fn peer(&self, id: &NodeId) -> Option<Arc<Peer>> {
+        self.peers().iter().find(|peer| peer.id == *id).cloned()
     }
 
-    /// As [`Roster::peer`], but waits for the next heartbeat, since the node may have joined after the last.
-    pub(crate) async fn find(&self, id: &str) -> Option<Arc<Peer>> {
-        let renewed = self.renewed.notified();
+    /// Like [`Roster::peer`], but waits for the next heartbeat if the node is unknown: it may just have joined.
+    pub(crate) async fn find(&self, id: &NodeId) -> Option<Arc<Peer>> {
+        let updated = self.updated.notified();
         if self.peer(id).is_none() {
-            let _ = timeout(FIND_PATIENCE, renewed).await;
+            let _ = timeout(FIND_TIMEOUT, updated).await;
         }
         self.peer(id)
     }
@@ -91,95 +88,87 @@ impl Roster {
     pub(crate) fn workers(&self) -> impl Iterator<Item = Arc<Peer>> + use<> {
         self.peers().to_vec().into_iter().filter(|peer| peer.takes_work)
     }
+
+    /// Replaces the peers with the rows that a heartbeat has read, and logs what has changed.
+    pub(super) fn update(&self, rows: Vec<NodeRow>, tls: &NodeTls) {
+        let peers: Arc<[_]> = rows.into_iter().map(|row| self.peer_from(row, tls)).collect();
+        let before = std::mem::replace(&mut *self.peers.write(), peers.clone());
+        self.updated.notify_waiters();
+
+        for departed in before.iter().filter(|old| peers.iter().all(|new| new.id != old.id)) {
+            tracing::info!(node = %departed.id, "a node has left the cluster");
+            departed.gone.cancel();
+        }
+    }
+
+    fn peer_from(&self, row: NodeRow, tls: &NodeTls) -> Arc<Peer> {
+        let known = self.peer(&row.id);
+        if known.is_none() {
+            tracing::info!(node = %row.id, row.takes_requests, row.takes_work, "a node has joined the cluster");
+        }
+        if row.is_draining && !known.as_ref().is_some_and(|known| known.is_draining) {
+            tracing::info!(node = %row.id, "a node is draining");
+        }
+
+        // A node's URL never changes, so a known node keeps its address, and with it the open connections.
+        let (address, gone) = match known {
+            Some(known) => (known.address.clone(), known.gone.clone()),
+            None => (row.url.and_then(|url| Address::new(&row.id, &url, tls)), CancellationToken::new()),
+        };
+        Arc::new(Peer {
+            id: row.id,
+            address,
+            takes_requests: row.takes_requests,
+            takes_work: row.takes_work && !row.is_draining,
+            is_draining: row.is_draining,
+            gone,
+        })
+    }
 }
 
-impl Gateway {
-    /// What this node does.
-    pub fn role(&self) -> Role {
-        self.config.role
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::cluster::Cluster;
+
+    fn worker(id: &NodeId) -> NodeRow {
+        NodeRow { id: id.clone(), url: None, takes_requests: false, takes_work: true, is_draining: false }
     }
 
-    pub(crate) fn takes_work(&self) -> bool {
-        self.config.role != Role::Api
+    #[tokio::test]
+    async fn a_draining_node_is_no_worker() {
+        let cluster = Cluster::for_test();
+        let id = NodeId::generate();
+        cluster.roster.update(vec![worker(&id)], &cluster.tls);
+        assert_eq!(cluster.roster.workers().count(), 1);
+
+        cluster.roster.update(vec![NodeRow { is_draining: true, ..worker(&id) }], &cluster.tls);
+        assert_eq!((cluster.roster.workers().count(), cluster.roster.peers().len()), (0, 1));
     }
 
-    /// Whether this node is stopping, and another worker can go on with its work.
-    pub(crate) fn is_handing_over(&self) -> bool {
-        self.is_stopping() && self.roster.workers().next().is_some()
+    #[tokio::test]
+    async fn a_peer_is_gone_once_its_row_is() {
+        let cluster = Cluster::for_test();
+        let id = NodeId::generate();
+        cluster.roster.update(vec![worker(&id)], &cluster.tls);
+        let peer = cluster.roster.peer(&id).unwrap();
+
+        cluster.roster.update(vec![worker(&id)], &cluster.tls);
+        assert!(!peer.gone.is_cancelled());
+        cluster.roster.update(Vec::new(), &cluster.tls);
+        assert!(peer.gone.is_cancelled());
     }
 
-    pub(crate) async fn beat(&self) -> Result<()> {
-        let mut standing = self.roster.standing.lock().await;
-        if *standing == Standing::Gone {
-            return Ok(());
-        }
-        let now = if self.is_stopping() { Standing::Draining } else { Standing::Ready };
-        // Before the row says that it drains, since others may then take its sessions.
-        self.hand_over_sessions();
-        let (id, url) = (&*self.roster.id, self.config.advertise_url.as_ref().map(url::Url::as_str));
-        let mut tx = self.db.begin_system().await?;
-        let renew = sqlx::query_scalar(
-            "INSERT INTO nodes VALUES ($1, $2, $3, $4, $5, clock_timestamp() + $6, $7)
-             ON CONFLICT (id) DO UPDATE SET is_draining = $5, alive_until = excluded.alive_until RETURNING xmax = 0",
-        );
-        let renew = renew.bind(id).bind(url).bind(self.config.role != Role::Worker).bind(self.takes_work());
-        let renew = renew.bind(now == Standing::Draining).bind(self.leases.duration).bind(env!("CARGO_PKG_VERSION"));
-        let is_new: bool = renew.fetch_one(&mut *tx).await?;
-        if is_new && *standing != Standing::New {
-            tracing::warn!("the other nodes had taken this one for dead");
-            self.reclaim_sessions(&mut tx).await?;
-        }
-        // A node that had this one's address before it has gone. After an outage every row looks abandoned, until its
-        // node has had the time to renew it.
-        let reap = sqlx::query(
-            "DELETE FROM nodes WHERE id IN (
-                 SELECT id FROM nodes WHERE id <> $1 AND (url = $2 OR ($3 AND alive_until < now()))
-                 FOR UPDATE SKIP LOCKED)",
-        );
-        let reap = reap.bind(id).bind(url.filter(|_| *standing == Standing::New));
-        let reaped = reap.bind(self.changes.has_been_steady_for(self.leases.duration)).execute(&mut *tx).await?;
-        let rows = sqlx::query("SELECT * FROM nodes WHERE id <> $1").bind(id).fetch_all(&mut *tx).await?;
-        tx.commit().await?;
-        self.note_peers(rows.iter().map(|row| self.read_peer(row)).collect::<Result<_>>()?);
-        if std::mem::replace(&mut *standing, now) != now || is_new || reaped.rows_affected() > 0 {
-            self.bus.announce(&Wake::Roster);
-        }
-        Ok(())
-    }
-
-    fn read_peer(&self, row: &PgRow) -> Result<Arc<Peer>> {
-        let (id, url): (&str, Option<&str>) = (row.try_get("id")?, row.try_get("url")?);
-        // A node's URL never changes, so a known node keeps its address and with it the open connections.
-        let (address, gone) = match self.roster.peer(id) {
-            Some(known) => (known.address.clone(), known.gone.clone()),
-            None => (url.and_then(|url| self.hop.address(id, url)), CancellationToken::new()),
+    #[tokio::test(start_paused = true)]
+    async fn find_waits_for_a_node_that_has_just_joined() {
+        let cluster = Cluster::for_test();
+        let id = NodeId::generate();
+        let heartbeat = async {
+            sleep(FIND_TIMEOUT / 2).await;
+            cluster.roster.update(vec![worker(&id)], &cluster.tls);
         };
-        Ok(Arc::new(Peer {
-            id: id.into(),
-            address,
-            takes_requests: row.try_get("takes_requests")?,
-            takes_work: row.try_get("takes_work")? && !row.try_get::<bool, _>("is_draining")?,
-            gone,
-        }))
-    }
-
-    fn note_peers(&self, peers: Arc<[Arc<Peer>]>) {
-        self.bus.has_audience.store(!peers.is_empty(), Relaxed);
-        let mut known = self.roster.peers.write();
-        let before = std::mem::replace(&mut *known, peers.clone());
-        drop(known);
-        self.roster.renewed.notify_waiters();
-        before.iter().filter(|old| peers.iter().all(|new| new.id != old.id)).for_each(|old| old.gone.cancel());
-        if before.is_empty() && !peers.is_empty() && self.keeps_to_itself() {
-            tracing::warn!("there are other nodes, and without TOOLWAY_ADVERTISE_URL this one shares no session");
-        }
-    }
-
-    /// Removes this node's row, which frees its sessions.
-    pub(crate) async fn sign_off(&self) -> Result<()> {
-        *self.roster.standing.lock().await = Standing::Gone;
-        let mut tx = self.db.begin_system().await?;
-        sqlx::query("DELETE FROM nodes WHERE id = $1").bind(&*self.roster.id).execute(&mut *tx).await?;
-        tx.commit().await.map(|()| self.bus.announce(&Wake::Roster))
+        assert!(tokio::join!(cluster.roster.find(&id), heartbeat).0.is_some());
     }
 }

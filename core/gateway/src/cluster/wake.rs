@@ -1,48 +1,62 @@
-//! What a node tells all nodes, so that they need not wait for their next poll.
+//! Wake-ups, which tell all nodes to look at something now instead of at their next poll.
 
 use serde::{Deserialize, Serialize};
 
-use super::Signal;
-use crate::Gateway;
+use super::{Cluster, ClusterEvent};
+use crate::base::{CallId, LeaseToken, RunId};
 
+/// A wake-up may be lost, so it never carries anything that polling would not find.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Wake {
-    /// A call or run waits for a worker.
+    /// A call or run is waiting for a worker.
     Work,
-    /// There are new rows in `changes`.
+    /// The table `changes` has new rows.
     Changes,
-    /// A node has come, is draining or has gone.
+    /// A node has joined, has begun to drain, or has left.
     Roster,
-    /// The work under the lease with this token is to be cancelled.
-    Cancel(String),
+    /// The work that is held under this lease has to be cancelled.
+    Cancel(LeaseToken),
     /// This call's row has changed.
-    Call(String),
+    Call(CallId),
     /// One of this run's calls has changed.
-    Run(String),
-    /// This run's worker has let go of it.
-    Released(String),
-    /// A reader has only so much of the turn after a run's stored event.
-    Draft { run: String, after: i64, length: usize },
+    Run(RunId),
+    /// This run's worker has released its lease.
+    Released(RunId),
+    /// A reader of this run asks for the text of the turn in progress, which follows the stored event `after`. It has
+    /// only the first `length` bytes.
+    Draft { run: RunId, after: i64, length: usize },
 }
 
-impl Gateway {
-    /// Tells every node, this one too.
+impl Cluster {
+    /// Wakes every node, this one included.
     pub(crate) fn wake(&self, wake: Wake) {
         self.bus.announce(&wake);
-        self.hear(wake);
+        self.handle_wake(wake);
     }
 
-    pub(super) fn hear(&self, wake: Wake) {
+    pub(super) fn handle_wake(&self, wake: Wake) {
         match wake {
-            Wake::Work => self.work_waiting.notify_one(),
-            Wake::Changes => self.changes.prompt.notify_one(),
-            Wake::Roster => self.roster.prompt.notify_one(),
+            Wake::Changes => self.changes.poll_wanted.notify_one(),
+            Wake::Roster => self.roster.heartbeat_wanted.notify_one(),
             Wake::Cancel(token) => self.leases.cancel(&token),
-            Wake::Call(id) => self.calls.report_changed(&id),
-            Wake::Run(id) => self.runs.wakes.send(&id, Signal::Changed),
-            Wake::Released(id) => self.runs.report_released(&id),
-            Wake::Draft { run, after, length } => self.runs.offer_draft(&run, after, length),
+            other => self.events.publish(ClusterEvent::Wake(other)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::TenantId;
+
+    #[tokio::test]
+    async fn a_cancellation_reaches_only_the_lease_that_it_names() {
+        let cluster = Cluster::for_test();
+        let leases = [(); 2].map(|()| cluster.leases.draft(&TenantId::generate()));
+        leases.iter().for_each(|lease| lease.start_renewing());
+
+        cluster.wake(Wake::Cancel(leases[0].token.clone()));
+        assert_eq!(leases.map(|lease| lease.cancel_requested().is_cancelled()), [true, false]);
     }
 }

@@ -1,4 +1,6 @@
-//! The link in a 424 or an action. It costs nothing to make, and begins a login only when it is opened.
+//! The login link that an `authorization_required` error or an action shows.
+//!
+//! Making a link stores nothing and sends no request. The login begins only when someone opens the link.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,41 +9,50 @@ use chrono::Utc;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::Account;
-use crate::{Error, Gateway, Name, Result};
+use super::{Account, Credentials};
+use crate::base::{BindingId, Error, Name, Result};
 
 const MIN_LIFETIME: Duration = Duration::from_secs(3600);
-const PLACE: [&str; 1] = ["ticket"];
+const SEALING_CONTEXT: [&str; 1] = ["ticket"];
 
-/// It grants nothing: a login that it begins still has to be completed by its owner.
+/// What is sealed into a link: the server, its binding, the account's owner, and the expiry in seconds since 1970.
+///
+/// A ticket grants nothing, because the owner still has to complete the login that it begins.
 #[derive(Serialize, Deserialize)]
-struct Ticket(Name, String, String, i64);
+struct Ticket(Name, BindingId, String, i64);
 
 impl Account {
-    /// It lasts as long as an action that shows it.
-    pub(super) fn link(&self) -> Result<String> {
-        let end = Utc::now() + self.server.settings.action_timeout().max(MIN_LIFETIME);
-        let ticket = Ticket(self.server.name.clone(), self.server.binding.clone(), self.owner.clone(), end.timestamp());
-        let sealed = URL_SAFE_NO_PAD.encode(self.tenant.key.seal_json(&PLACE, &ticket));
-        Ok(self.gateway.public_url(&format!("/oauth/start?ticket={}.{sealed}", self.tenant.name))?.into())
+    /// The link works for at least as long as an action that shows it can wait.
+    pub(super) fn login_link(&self) -> Result<String> {
+        let server = &self.server;
+        let expires_at = Utc::now() + server.settings.action_timeout().max(MIN_LIFETIME);
+        let ticket = Ticket(server.name.clone(), server.binding.clone(), self.owner.clone(), expires_at.timestamp());
+        let sealed = URL_SAFE_NO_PAD.encode(self.tenant.key.seal_json(&SEALING_CONTEXT, &ticket));
+        let path = format!("/oauth/start?ticket={}.{sealed}", self.tenant.name);
+        Ok(self.credentials.config.public_url(&path)?.into())
     }
 }
 
-impl Gateway {
-    /// Begins the login of an `authorization_url`, and gives the page to send the browser to.
+impl Credentials {
+    /// Begins the login that an `authorization_url` stands for, and returns the page to send the browser to.
     ///
     /// # Errors
     /// The link is not valid any more, or the authorization server cannot be found.
     pub async fn follow_link(self: &Arc<Self>, ticket: &str, return_url: Option<&str>) -> Result<Url> {
         let invalid = || Error::invalid("this link has expired or is damaged; ask the application for a new one");
-        let (tenant, sealed) = ticket.split_once('.').ok_or_else(invalid)?;
-        let tenant = self.snapshot(&tenant.parse::<Name>().map_err(|_| invalid())?).await?;
+        let (tenant_name, encoded) = ticket.split_once('.').ok_or_else(invalid)?;
+        let tenant_name: Name = tenant_name.parse().map_err(|_| invalid())?;
+        let tenant = self.tenants.snapshot(&tenant_name).await?;
         let tenant = tenant.filter(|tenant| !tenant.settings.disabled).ok_or_else(invalid)?;
-        let plain = URL_SAFE_NO_PAD.decode(sealed).ok().and_then(|sealed| tenant.key.open(&PLACE, &sealed));
-        let Ticket(server, binding, owner, end) =
-            serde_json::from_slice(&plain.ok_or_else(invalid)?).map_err(|_| invalid())?;
-        let server = tenant.servers.get(&server).filter(|it| it.binding == binding && Utc::now().timestamp() < end);
-        let account = Account { owner, ..Account::new(self, &tenant, server.ok_or_else(invalid)?, None) };
-        account.begin_login(return_url).await
+
+        let sealed = URL_SAFE_NO_PAD.decode(encoded).map_err(|_| invalid())?;
+        let plain = tenant.key.open(&SEALING_CONTEXT, &sealed).ok_or_else(invalid)?;
+        let Ticket(server, binding, owner, expires_at) = serde_json::from_slice(&plain).map_err(|_| invalid())?;
+        if expires_at <= Utc::now().timestamp() {
+            return Err(invalid());
+        }
+
+        let server = tenant.servers.get(&server).filter(|server| server.binding == binding).ok_or_else(invalid)?;
+        self.account(&tenant, server, None).with_owner(&owner).begin_login(return_url).await
     }
 }

@@ -1,223 +1,204 @@
-//! An OAuth login, in two steps.
+//! An OAuth login: `authorize` begins it, `receive_callback` gets its grant, and `complete_authorization` stores that.
 //!
-//! Its link can be forwarded to a victim. So the callback only parks the grant, under a code that goes to the browser
-//! that signed in, and it becomes a credential when the tenant and user that began the login bring that code.
+//! A login's link can be forwarded to a victim, so the callback does not store a credential. It only *parks* the grant
+//! in the login's row, under a code that goes to the browser that signed in. The grant becomes a credential when the
+//! tenant and user that began the login bring that code.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use sqlx::{Row, ValueRef, postgres::PgRow};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use toolway_mcp::oauth::{self, Callback, Grant, Pending};
 use url::Url;
 use utoipa::ToSchema;
 
-use super::{Account, Credential, client::union, store::Material};
+use super::{
+    Account, Credential, Credentials,
+    client::merge_scopes,
+    return_url,
+    store::logins::{self, LoginRow},
+    stored::{CredentialSecret, StoredCredential},
+};
 use crate::{
-    Code, Error, Gateway, Name, Result, Secret,
-    access::{self, Caller},
-    db::{self, Columns},
-    names,
-    servers::AuthKind,
-    tenants::{Snapshot, TenantId},
+    access::Caller,
+    base::{Code, Error, LoginId, Name, Result, Secret, new_secret, sha256_hex},
+    settings::AuthKind,
+    tenants::TenantSnapshot,
 };
 
-/// How long a user has to sign in, and the application then to complete.
-const SIGN_IN_TIME: Duration = Duration::from_secs(1800);
-const COMPLETION_TIME: Duration = Duration::from_secs(600);
-/// Of one user and server. A new one pushes out the oldest.
-const MAX_OPEN: i64 = 16;
-const MAX_URL_BYTES: usize = 4096;
-const OWN_PARAMETERS: [&str; 4] = ["server", "code", "error", "error_description"];
-
-/// A login to begin.
+/// A request to begin an OAuth login.
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AuthorizationRequest {
-    /// Where the browser goes afterwards, with `server` and `code`, or `error`: one of the tenant's `return_urls`, with
-    /// any query, or a loopback URL. By default the first of those, or else a page that shows the code.
+    /// Where the browser goes after signing in. Toolway adds the query parameter `server`, and either `code` or
+    /// `error`. The URL must be one of the tenant's `return_urls`, with any query, or a loopback URL. The default is
+    /// the first of the `return_urls`, or else a page that shows the code.
     pub return_url: Option<String>,
 }
 
-/// A login that has begun.
+/// An OAuth login that has begun.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Authorization {
-    /// The page to send the user's browser to, within 30 minutes.
+    /// The page to send the user's browser to. The user has 30 minutes to sign in.
     pub authorization_url: String,
 }
 
-/// What completes a login.
+/// The code that completes an OAuth login.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AuthorizationCode {
-    /// The `code` that the browser brought to the return URL. It is good once, for 10 minutes.
+    /// The `code` that the browser brought to the return URL. It works once, within 10 minutes.
     #[schema(value_type = String)]
     pub code: Secret,
 }
 
-/// What is sealed while the user signs in.
+/// What a login's row holds while the user signs in. Its serde form is stored, so it must not change.
 #[derive(Serialize, Deserialize)]
-struct Begun {
+struct PendingLogin {
     server: Name,
     return_url: Url,
     pending: Pending,
 }
 
-fn open<T: serde::de::DeserializeOwned>(tenant: &Snapshot, row: &PgRow) -> Result<T> {
-    tenant.key.open_json(&["login", row.try_get("id")?], row.try_get("secret")?)
+fn sealing_context(id: &LoginId) -> [&str; 2] {
+    ["login", id.as_str()]
 }
 
-/// The grant of a login that has reached the callback. A login that has not has no grant yet.
-pub(super) fn parked_grant(tenant: &Snapshot, row: &PgRow) -> Option<Grant> {
-    let is_parked = !row.try_get_raw("code_hash").ok()?.is_null();
-    is_parked.then(|| open(tenant, row).ok())?
-}
-
-fn page_of(mut url: Url) -> Url {
-    url.set_query(None);
-    url.set_fragment(None);
-    url
-}
-
-impl Account {
-    /// Whoever could choose it freely would get the code of a forwarded link.
-    fn return_url(&self, wished: Option<&str>) -> Result<Url> {
-        let (allowed, own) = (&self.tenant.settings.return_urls, self.gateway.public_url("/oauth/return")?);
-        let Some(wished) = wished.or(allowed.first().map(String::as_str)) else { return Ok(own) };
-        let pages = allowed.iter().filter_map(|url| url.parse().ok()).chain([self.gateway.public_url("/console")?]);
-        let pages = pages.chain(allowed.is_empty().then_some(own));
-        let is_allowed = |url: &Url| {
-            let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-            (is_loopback && matches!(url.scheme(), "http" | "https"))
-                || pages.map(page_of).any(|it| it == page_of(url.clone()))
-        };
-        Url::parse(wished).ok().filter(|_| wished.len() <= MAX_URL_BYTES).filter(is_allowed).ok_or_else(|| {
-            Error::invalid(
-                "`return_url` must be one of the tenant's `return_urls`, which the operator sets, or on loopback",
-            )
-        })
+impl LoginRow {
+    fn open<T: DeserializeOwned>(&self, tenant: &TenantSnapshot) -> Result<T> {
+        tenant.key.open_json(&sealing_context(&self.id), &self.secret)
     }
 
-    pub(super) async fn begin_login(&self, return_url: Option<&str>) -> Result<Url> {
-        let not_oauth =
-            || Error::invalid(format!("the `auth.type` of the server `{}` is not `oauth`", self.server.name));
-        let (auth, return_url) = (self.auth(AuthKind::Oauth).ok_or_else(not_oauth)?, self.return_url(return_url)?);
-        let (mut discovery, stored) = (self.discover(auth).await?, self.read().await?);
-        // A login for one more scope must not lose those that the user has granted.
-        let earlier = stored.iter().flat_map(|stored| match &stored.material {
-            Material::Grant(grant) if discovery.has_issuer(grant.issuer()) => {
-                vec![grant.scopes_to_keep(), &stored.wanted_scopes]
-            }
-            _ => Vec::new(),
-        });
-        let scopes = union([&discovery.scopes[..]].into_iter().chain(earlier));
-        discovery.scopes = scopes.clone();
-        let (client, state) = (self.client(auth, &discovery).await?, names::new_secret(""));
-        let begun = discovery.begin(client, &self.gateway.redirect_uri()?, scopes, &state);
-        let (url, pending) = begun.map_err(|error| self.failure(&error))?;
-
-        let insert = self.query(
-            "WITH oldest AS (DELETE FROM logins WHERE id IN (
-                 SELECT id FROM logins WHERE binding = $1 AND end_user = $2 AND code_hash IS NULL ORDER BY id DESC OFFSET $3))
-             INSERT INTO logins (binding, end_user, tenant_id, id, state_hash, secret, expires_at)
-             VALUES ($1, $2, $4, $5, $6, $7, now() + $8)",
-        );
-        let (id, begun) = (names::new_id("login"), Begun { server: self.server.name.clone(), return_url, pending });
-        let insert = insert.bind(MAX_OPEN - 1).bind(&*self.tenant.id).bind(&id).bind(access::hash(&state));
-        self.update(insert.bind(self.tenant.key.seal_json(&["login", &id], &begun)).bind(SIGN_IN_TIME)).await?;
-        Ok(url)
-    }
-
-    /// Exchanges the authorization code and parks the grant. Gives what the return URL is told.
-    async fn park(&self, id: &str, pending: Pending, callback: &Callback) -> Result<Vec<(&'static str, String)>> {
-        let grant = match pending.finish(&self.tenant.http, callback).await {
-            Ok(grant) => grant,
-            Err(error) => {
-                // An `error` in the callback is only the browser's word.
-                if callback.error.as_deref().is_none_or(str::is_empty) {
-                    self.forget_client_if(&error).await?;
-                }
-                let failure = self.failure(&error);
-                let code = if let oauth::Error::Refused { code, .. } = error { code } else { db::word(failure.code) };
-                return Ok(vec![("error", code), ("error_description", failure.to_string())]);
-            }
-        };
-        let update =
-            sqlx::query("UPDATE logins SET code_hash = $2, secret = $3, expires_at = now() + $4 WHERE id = $1");
-        let (code, sealed) = (names::new_secret(""), self.tenant.key.seal_json(&["login", id], &grant));
-        self.update(update.bind(id).bind(access::hash(&code)).bind(sealed).bind(COMPLETION_TIME)).await?;
-        Ok(vec![("code", code)])
+    /// Returns `None` if no grant has been parked yet, or if it cannot be read.
+    pub(super) fn parked_grant(&self, tenant: &TenantSnapshot) -> Option<Grant> {
+        if self.code_hash.is_some() { self.open(tenant).ok() } else { None }
     }
 }
 
-impl Gateway {
-    /// Begins a login to a server for the acting user, or without a user for the tenant.
+impl Credentials {
+    /// Begins a login to a server for the acting user, or for the tenant if there is no user.
     ///
     /// # Errors
-    /// The caller may not, the return URL is not allowed, or the authorization server cannot be found.
+    /// The caller lacks the scope, the return URL is not allowed, or the authorization server cannot be found.
     pub async fn authorize(
         self: &Arc<Self>,
         caller: &Caller,
         server: &str,
         request: AuthorizationRequest,
     ) -> Result<Authorization> {
-        let url = Account::of_caller(self, caller, server)?.begin_login(request.return_url.as_deref()).await?;
+        let url = self.callers_account(caller, server)?.begin_login(request.return_url.as_deref()).await?;
         Ok(Authorization { authorization_url: url.into() })
     }
 
-    /// Takes a browser back from the authorization server, and gives the page to send it on to.
+    /// Handles a browser that comes back from the authorization server, and returns the page to redirect it to.
     ///
     /// # Errors
-    /// No login has this `state`. Any other failure goes to that page, as `error`.
+    /// No login has this `state`. A failure at the authorization server is reported to that page instead, as `error`.
     pub async fn receive_callback(self: &Arc<Self>, callback: Callback) -> Result<Url> {
         let unknown = || Error::invalid("this login has expired or has been used; begin it again");
-        let state_hash = access::hash(callback.state.as_deref().unwrap_or_default());
-        let find = sqlx::query("SELECT tenant_id FROM logins WHERE state_hash = $1").bind(&state_hash);
-        let found = find.fetch_optional(&mut *self.db.begin_system().await?).await?.ok_or_else(unknown)?;
-        let tenant = self.snapshot_by_id(&found.word::<TenantId>("tenant_id")?).await?;
+        let state_hash = sha256_hex(callback.state.as_deref().unwrap_or_default());
+        let tenant_id = logins::tenant_of_state(&self.db, &state_hash).await?.ok_or_else(unknown)?;
+        let tenant = self.tenants.snapshot_by_id(&tenant_id).await?;
         let tenant = tenant.filter(|tenant| !tenant.settings.disabled).ok_or_else(unknown)?;
+
         let mut tx = self.db.begin_for(&tenant.id).await?;
-        let take =
-            sqlx::query("UPDATE logins SET state_hash = NULL WHERE state_hash = $1 AND expires_at > now() RETURNING *");
-        let row = take.bind(&state_hash).fetch_optional(&mut *tx).await?.ok_or_else(unknown)?;
+        let row = logins::take_by_state(&mut tx, &state_hash).await?.ok_or_else(unknown)?;
         tx.commit().await?;
 
-        let Begun { server: name, mut return_url, pending } = open(&tenant, &row)?;
-        let server = tenant.servers.get(&name).filter(|server| row.try_get("binding").ok() == Some(&*server.binding));
-        let account = Account::new(self, &tenant, server.ok_or_else(unknown)?, None);
-        let account = Account { owner: row.try_get("end_user")?, ..account };
-        let outcome = account.park(row.try_get("id")?, pending, &callback).await?;
-        let kept = return_url.query_pairs().into_owned().filter(|(name, _)| !OWN_PARAMETERS.contains(&name.as_str()));
-        let kept: Vec<_> = kept.collect();
-        return_url.query_pairs_mut().clear().extend_pairs(kept).append_pair("server", &name).extend_pairs(outcome);
-        Ok(return_url)
+        let login: PendingLogin = row.open(&tenant)?;
+        let server = tenant.servers.get(&login.server).filter(|server| server.binding == row.binding);
+        let account = self.account(&tenant, server.ok_or_else(unknown)?, None).with_owner(&row.end_user);
+        let outcome = account.fetch_and_park_grant(&row.id, login.pending, &callback).await?;
+        Ok(return_url::with_outcome(login.return_url, &login.server, outcome))
     }
 
-    /// Makes a parked grant the credential of the caller that began its login.
+    /// Stores a parked grant as the credential of the caller that began its login.
     ///
     /// # Errors
-    /// The caller may not, or the code is not one of its own logins to this server.
+    /// The caller lacks the scope, or the code is not from one of its own logins to this server.
     pub async fn complete_authorization(
         self: &Arc<Self>,
         caller: &Caller,
         server: &str,
         code: AuthorizationCode,
     ) -> Result<Credential> {
-        let account = Account::of_caller(self, caller, server)?;
+        let account = self.callers_account(caller, server)?;
+        let code_hash = sha256_hex(code.code.expose().trim());
         let mut tx = self.db.begin(caller).await?;
-        let take = account.query(
-            "DELETE FROM logins WHERE binding = $1 AND end_user = $2 AND code_hash = $3 AND expires_at > now() RETURNING *",
-        );
-        let row =
-            take.bind(access::hash(code.code.expose().trim())).fetch_optional(&mut *tx).await?.ok_or_else(|| {
-                Error::new(
-                    Code::NotFound,
-                    "the code has expired, has been used, or is not from a login that this user began",
-                )
-            })?;
-        let grant: Box<Grant> = open(&caller.tenant, &row)?;
-        Ok(account.store(tx, caller, &Material::Grant(grant)).await?.value)
+        let Some(row) = logins::take_by_code(&mut tx, account.key(), &code_hash).await? else {
+            let detail = "the code has expired, has been used, or is not from a login that this user began";
+            return Err(Error::new(Code::NotFound, detail));
+        };
+
+        let secret = CredentialSecret::Grant(row.open(&caller.tenant)?);
+        Ok(account.save(tx, caller, &secret).await?.value)
+    }
+}
+
+impl Account {
+    /// Stores a new login, and returns the authorization server's page at which the user signs in.
+    pub(super) async fn begin_login(&self, return_url: Option<&str>) -> Result<Url> {
+        let Some(auth) = self.auth(AuthKind::Oauth) else {
+            return Err(Error::invalid(format!("the `auth.type` of the server `{}` is not `oauth`", self.server.name)));
+        };
+        let return_url = return_url::choose(return_url, &self.tenant.settings.return_urls, &self.credentials.config)?;
+        let mut discovery = self.discover(auth).await?;
+
+        // A login for one more scope must not lose the scopes that the user has already granted.
+        let stored = self.read().await?;
+        let scopes = match &stored {
+            Some(StoredCredential { secret: CredentialSecret::Grant(grant), wanted_scopes, .. })
+                if discovery.has_issuer(grant.issuer()) =>
+            {
+                merge_scopes([&discovery.scopes[..], grant.scopes_to_keep(), wanted_scopes])
+            }
+            _ => merge_scopes([&discovery.scopes[..]]),
+        };
+        discovery.scopes.clone_from(&scopes);
+
+        let client = self.client(auth, &discovery).await?;
+        let state = new_secret("");
+        let (url, pending) = discovery
+            .begin(client, &self.credentials.redirect_uri()?, scopes, &state)
+            .map_err(|error| self.oauth_error(&error))?;
+
+        let id = LoginId::generate();
+        let login = PendingLogin { server: self.server.name.clone(), return_url, pending };
+        let sealed = self.tenant.key.seal_json(&sealing_context(&id), &login);
+        let mut tx = self.begin().await?;
+        logins::insert(&mut tx, &self.tenant.id, self.key(), &id, &sha256_hex(&state), &sealed).await?;
+        tx.commit().await?;
+        Ok(url)
+    }
+
+    /// Exchanges the callback's authorization code for a grant, and parks that. Returns the query parameters that tell
+    /// the return URL how it went.
+    async fn fetch_and_park_grant(
+        &self,
+        id: &LoginId,
+        pending: Pending,
+        callback: &Callback,
+    ) -> Result<Vec<(&'static str, String)>> {
+        let grant = match pending.finish(&self.tenant.http, callback).await {
+            Ok(grant) => grant,
+            Err(cause) => {
+                // Anyone can put an `error` into the callback's URL, so that is no reason to forget the client.
+                if callback.error.as_deref().is_none_or(str::is_empty) {
+                    self.forget_rejected_client(&cause).await?;
+                }
+                let error = self.oauth_error(&cause);
+                let code = if let oauth::Error::Refused { code, .. } = cause { code } else { error.code.to_string() };
+                return Ok(vec![("error", code), ("error_description", error.to_string())]);
+            }
+        };
+
+        let code = new_secret("");
+        let sealed = self.tenant.key.seal_json(&sealing_context(id), &grant);
+        let mut tx = self.begin().await?;
+        logins::park_grant(&mut tx, id, &sha256_hex(&code), &sealed).await?;
+        tx.commit().await?;
+        Ok(vec![("code", code)])
     }
 }

@@ -1,4 +1,4 @@
-//! Renews a stored grant, on one node at a time.
+//! Refreshes a stored OAuth grant. A lease on its row lets only one node at a time do so.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,33 +7,46 @@ use tokio::time::{Instant, sleep};
 use toolway_mcp::oauth::{self, Challenge, Grant};
 
 use super::{
-    Account,
-    bearer::has_passed,
-    store::{Material, Stored},
+    Account, store,
+    stored::{CredentialSecret, StoredCredential},
 };
-use crate::{Code, Error, Result, servers::AuthKind};
+use crate::{
+    base::{Code, Error, Result},
+    settings::AuthKind,
+};
 
 const LEASE: Duration = oauth::TIMEOUT.saturating_mul(2);
+/// How often to read the row while another node holds the lease.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// RFC 6749's word for a refresh token that is of no more use, and those that some servers have in its place.
-const DEAD_GRANT: [&str; 3] = ["invalid_grant", "bad_refresh_token", "invalid_refresh_token"];
+/// The error codes for a refresh token that will never work again: RFC 6749's, and two that some servers use instead.
+const DEAD_GRANT_CODES: [&str; 3] = ["invalid_grant", "bad_refresh_token", "invalid_refresh_token"];
+
+pub(super) fn has_passed(time: Option<SystemTime>) -> bool {
+    time.is_some_and(|time| time <= SystemTime::now())
+}
 
 /// A server's refusal of an access token.
-pub(super) struct Refusal {
+pub(super) struct TokenRefusal {
+    /// The `Authorization` header that was refused.
     pub(super) sent: HeaderValue,
     pub(super) challenge: Challenge,
-    /// Whether it has just refused the token before, too.
+    /// Whether the server has just refused the previous token too.
     pub(super) is_repeated: bool,
 }
 
-impl Refusal {
-    /// The scopes that would cure it. There are none if the grant has them all, and then asking again is of no use.
-    pub(super) fn missing_scopes(&self, account: &Account, grant: &Grant) -> Result<Vec<String>> {
-        let missing: Vec<_> = self.challenge.scopes.iter().filter(|it| !grant.scopes().contains(it)).cloned().collect();
+impl TokenRefusal {
+    pub(super) fn is_of(&self, grant: &Grant) -> bool {
+        self.sent == grant.header()
+    }
+
+    /// The scopes that the server asks for and the grant lacks. Fails if there are none, since a new token would then
+    /// be refused too.
+    pub(super) fn missing_scopes(&self, server: &str, grant: &Grant) -> Result<Vec<String>> {
+        let asked = self.challenge.scopes.iter();
+        let missing: Vec<_> = asked.filter(|scope| !grant.scopes().contains(scope)).cloned().collect();
         if missing.is_empty() {
-            let detail =
-                format!("server `{}`: it wants more scopes, but names none that the token lacks", account.server.name);
+            let detail = format!("server `{server}`: it wants more scopes, but names none that the token lacks");
             return Err(Error::new(Code::AuthorizationRequired, detail));
         }
         Ok(missing)
@@ -41,102 +54,148 @@ impl Refusal {
 }
 
 impl Account {
-    /// A token that only a login can replace is used to its end.
+    /// When to replace the grant's access token. A token that only a new login can replace is used until it expires.
     pub(super) fn renew_at(&self, grant: &Grant) -> Option<SystemTime> {
         let needs_login = self.auth(AuthKind::Oauth).is_some() && !grant.is_refreshable();
         if needs_login { grant.expires_at() } else { grant.renew_at() }
     }
 
-    pub(super) fn grant_of<'a>(
+    /// Returns the credential with its grant. Asks for a login if there is no grant, if the grant has failed, or if it
+    /// was issued for another URL than the server has now.
+    pub(super) fn usable_grant<'a>(
         &self,
-        stored: Option<&'a Stored>,
+        stored: Option<&'a StoredCredential>,
         tried_at: Instant,
-    ) -> Result<(&'a Stored, &'a Grant)> {
-        let url = self.server.settings.parsed_url();
-        match stored {
-            Some(Stored { failure: Some(why), .. }) => Err(self.required(why, tried_at)),
-            Some(Stored { material: Material::Grant(grant), .. }) if !url.is_some_and(|url| grant.is_for(&url)) => {
-                Err(self.required("the login was for another path", tried_at))
-            }
-            Some(stored @ Stored { material: Material::Grant(grant), .. }) => Ok((stored, grant)),
-            _ => Err(self.required("nobody has signed in", tried_at)),
+    ) -> Result<(&'a StoredCredential, &'a Grant)> {
+        if let Some(failure) = stored.and_then(|stored| stored.failure.as_ref()) {
+            return Err(self.login_needed(failure, tried_at));
         }
+        let Some(stored @ StoredCredential { secret: CredentialSecret::Grant(grant), .. }) = stored else {
+            return Err(self.login_needed("nobody has signed in", tried_at));
+        };
+        if !self.server.settings.parsed_url().is_some_and(|url| grant.is_for(&url)) {
+            return Err(self.login_needed("the login was for another path", tried_at));
+        }
+        Ok((stored, grant))
     }
 
-    /// The stored grant, refreshed first if it is due or is the one that was refused.
-    pub(super) async fn users_grant(&self, refusal: Option<&Refusal>) -> Result<Grant> {
+    /// Returns the stored grant. It is refreshed first if it is due, or if it is the one that the server has refused.
+    pub(super) async fn fresh_stored_grant(&self, refusal: Option<&TokenRefusal>) -> Result<Grant> {
         loop {
-            let (tried_at, stored) = (Instant::now(), self.read().await?);
-            let (stored, grant) = self.grant_of(stored.as_ref(), tried_at)?;
-            let why = match refusal.filter(|refusal| refusal.sent == grant.header()) {
+            let tried_at = Instant::now();
+            let stored = self.read().await?;
+            let (stored, grant) = self.usable_grant(stored.as_ref(), tried_at)?;
+
+            let reason = match refusal.filter(|refusal| refusal.is_of(grant)) {
                 Some(refusal) if refusal.challenge.lacks_scope => {
-                    return Err(self.want(refusal.missing_scopes(self, grant)?, tried_at).await?);
+                    let scopes = refusal.missing_scopes(&self.server.name, grant)?;
+                    return Err(self.ask_for_scopes(&scopes, tried_at).await);
                 }
                 Some(refusal) if refusal.is_repeated => {
                     // Some servers ask for a scope with a 401.
-                    return Err(match refusal.missing_scopes(self, grant) {
-                        Ok(scopes) => self.want(scopes, tried_at).await?,
-                        Err(_) => self.required("it refuses a new token too", tried_at),
+                    return Err(match refusal.missing_scopes(&self.server.name, grant) {
+                        Ok(scopes) => self.ask_for_scopes(&scopes, tried_at).await,
+                        Err(_) => self.login_needed("it refuses a new token too", tried_at),
                     });
                 }
                 Some(_) => "it has refused the access token",
                 None if has_passed(self.renew_at(grant)) => "the access token has expired",
                 None => return Ok(grant.clone()),
             };
+
             if !grant.is_refreshable() {
-                self.mark_failed(&stored.id, &stored.sealed, why).await?;
+                self.mark_failed(&stored.id, &stored.version, reason).await?;
             } else if stored.is_leased || !self.take_lease(stored).await? {
-                self.gateway.halting.run_until_cancelled(sleep(POLL_INTERVAL)).await.ok_or_else(Error::stopping)?;
+                let halting = &self.credentials.lifecycle.halting;
+                halting.run_until_cancelled(sleep(POLL_INTERVAL)).await.ok_or_else(Error::stopping)?;
             } else if let Some(refreshed) = self.refresh(stored, grant.clone(), tried_at).await? {
                 return Ok(refreshed);
             }
         }
     }
 
-    /// Keeps scopes for the next login, and gives the error that asks for one.
-    async fn want(&self, scopes: Vec<String>, tried_at: Instant) -> Result<Error> {
-        let update = self.query(
-            "UPDATE credentials SET wanted_scopes = ARRAY(SELECT DISTINCT unnest($3 || wanted_scopes) LIMIT 200)
-             WHERE binding = $1 AND end_user = $2",
-        );
-        self.update(update.bind(&scopes)).await?;
-        let listed = self.server.settings.scrubber().scrub(&scopes.join("`, `"));
-        Ok(self.required(&format!("this needs the scope `{listed:.500}` too"), tried_at))
+    /// Saves scopes for the next login to request. Returns the error that asks for that login, or the database's.
+    async fn ask_for_scopes(&self, scopes: &[String], tried_at: Instant) -> Error {
+        if let Err(error) = self.add_wanted_scopes(scopes).await {
+            return error;
+        }
+        let listed = self.scrub(&scopes.join("`, `"));
+        self.login_needed(&format!("this needs the scope `{listed:.500}` too"), tried_at)
     }
 
-    async fn take_lease(&self, stored: &Stored) -> Result<bool> {
-        let update = self.query(
-            "UPDATE credentials SET lease_until = clock_timestamp() + $4 WHERE binding = $1 AND end_user = $2
-             AND secret = $3 AND failure IS NULL AND coalesce(lease_until < clock_timestamp(), true)",
-        );
-        self.update(update.bind(&stored.sealed).bind(LEASE)).await
-    }
-
-    /// `None` means that the row is to be read again.
-    async fn refresh(&self, stored: &Stored, mut grant: Grant, tried_at: Instant) -> Result<Option<Grant>> {
-        let known_client = self.auth(AuthKind::Oauth).filter(|auth| auth.client_id.is_some());
-        if let Some(auth) = known_client {
+    /// Refreshes the grant under the lease. Returns `None` if the row has changed, and has to be read again.
+    async fn refresh(&self, stored: &StoredCredential, mut grant: Grant, tried_at: Instant) -> Result<Option<Grant>> {
+        // The client's secret may have been changed in the settings since the login.
+        let configured_client = self.auth(AuthKind::Oauth).filter(|auth| auth.client_id.is_some());
+        if let Some(auth) = configured_client {
             grant.client_mut().secret = auth.client_secret.as_ref().map(|secret| secret.expose().to_owned());
         }
         let error = match grant.refreshed(&self.tenant.http).await {
-            Ok(new) if self.gateway.persist(|| self.replace(&stored.sealed, &new)).await? => return Ok(Some(new)),
-            Ok(new) => return self.revoke_if_deleted(new).await.map(|()| None),
+            Ok(refreshed) => return self.save_refreshed(stored, refreshed).await,
             Err(error) => error,
         };
+
+        let cause = self.scrub(&error.to_string());
+        tracing::warn!(
+            tenant = %self.tenant.name,
+            server = %self.server.name,
+            credential = %stored.id,
+            %cause,
+            "an OAuth token could not be refreshed"
+        );
         let oauth::Error::Refused { code, .. } = &error else {
-            return self.release_lease(stored).await.and(Err(self.failure(&error)));
+            self.release_lease(stored).await?;
+            return Err(self.oauth_error(&error));
         };
-        let why = format!("the refresh failed: {}", self.server.settings.scrubber().scrub(&error.to_string()));
-        // A wrong `client_secret` or a proxy's refusal can be mended, and must not cost every user their grant.
-        if !DEAD_GRANT.contains(&code.as_str()) && (known_client.is_some() || !error.is_about_client()) {
-            return self.release_lease(stored).await.and(Err(self.required(&why, tried_at)));
+
+        // Other refusals, such as a wrong `client_secret` or a proxy's, can be fixed without a new login. They must not
+        // cost every user their grant.
+        let is_dead =
+            DEAD_GRANT_CODES.contains(&code.as_str()) || (configured_client.is_none() && error.is_about_client());
+        let reason = format!("the refresh failed: {cause}");
+        if !is_dead {
+            self.release_lease(stored).await?;
+            return Err(self.login_needed(&reason, tried_at));
         }
-        self.forget_client_if(&error).await?;
-        self.mark_failed(&stored.id, &stored.sealed, &why).await.map(|()| None)
+        self.forget_rejected_client(&error).await?;
+        self.mark_failed(&stored.id, &stored.version, &reason).await?;
+        Ok(None)
     }
 
-    async fn release_lease(&self, stored: &Stored) -> Result<bool> {
-        let release = "UPDATE credentials SET lease_until = NULL WHERE binding = $1 AND end_user = $2 AND secret = $3";
-        self.update(self.query(release).bind(&stored.sealed)).await
+    /// The old refresh token may be spent, so this waits out a database outage. Returns `None` if the credential has
+    /// been replaced or deleted during the refresh.
+    async fn save_refreshed(&self, old: &StoredCredential, refreshed: Grant) -> Result<Option<Grant>> {
+        if self.credentials.lifecycle.retry_during_outage(|| self.replace_grant(old, &refreshed)).await? {
+            return Ok(Some(refreshed));
+        }
+        self.revoke_if_deleted(refreshed).await?;
+        Ok(None)
+    }
+
+    async fn replace_grant(&self, old: &StoredCredential, grant: &Grant) -> Result<bool> {
+        let new = self.seal(&CredentialSecret::Grant(Box::new(grant.clone())));
+        let mut tx = self.begin().await?;
+        let is_replaced = store::credentials::replace_secret(&mut tx, self.key(), &old.version, new).await?;
+        tx.commit().await?;
+        Ok(is_replaced)
+    }
+
+    async fn add_wanted_scopes(&self, scopes: &[String]) -> Result<()> {
+        let mut tx = self.begin().await?;
+        store::credentials::add_wanted_scopes(&mut tx, self.key(), scopes).await?;
+        tx.commit().await
+    }
+
+    async fn take_lease(&self, stored: &StoredCredential) -> Result<bool> {
+        let mut tx = self.begin().await?;
+        let is_taken = store::credentials::take_lease(&mut tx, self.key(), &stored.version, LEASE).await?;
+        tx.commit().await?;
+        Ok(is_taken)
+    }
+
+    async fn release_lease(&self, stored: &StoredCredential) -> Result<()> {
+        let mut tx = self.begin().await?;
+        store::credentials::release_lease(&mut tx, self.key(), &stored.version).await?;
+        tx.commit().await
     }
 }

@@ -1,175 +1,98 @@
-//! Revokes an OAuth grant at its issuer when its credential is deleted (RFC 7009).
-//!
-//! The revocation is queued in the transaction that deletes the credential, and tried again while the issuer is down.
+//! Works through the queue of deleted OAuth grants, and revokes each at its issuer (RFC 7009). It retries while an
+//! issuer is down.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
-use tokio::time::timeout;
+use toolway_egress::Backoff;
 use toolway_mcp::oauth::{self, Grant};
 
 use super::{
-    login,
-    store::{Material, place},
+    Credentials,
+    store::revocations::{self, RevocationRow},
 };
-use crate::{
-    Gateway, Result,
-    db::{Statement, Tx},
-    names,
-    tenants::{Snapshot, TenantId},
-};
+use crate::base::{Result, RevocationId};
 
-/// How long a deletion waits for its revocations. They go on after that.
-const PATIENCE: Duration = Duration::from_secs(3);
-const AT_ONCE: i64 = 32;
-/// The pauses between them add up to a day and a half.
+/// How many revocations a node sends at once.
+const BATCH_SIZE: i64 = 32;
+/// Each delay is four times the previous one, up to six hours.
+const BACKOFF: Backoff = Backoff::from_secs(&[10, 40, 160, 640, 2560, 10_240, 6 * 3600]);
+/// The delays between these attempts add up to about a day and a half.
 const MAX_ATTEMPTS: i32 = 12;
-/// Putting a revocation off is its lease: if this node dies, it falls due again.
-const CLAIM: &str = "
-    WITH due AS MATERIALIZED (
-        SELECT id FROM revocations WHERE due_at <= now() ORDER BY attempts, id DESC LIMIT $1 FOR UPDATE SKIP LOCKED)
-    UPDATE revocations SET attempts = attempts + 1,
-        due_at = now() + least(interval '10 seconds' * 4 ^ least(attempts, 6), interval '6 hours')
-    FROM due WHERE revocations.id = due.id RETURNING revocations.id, secret, attempts";
 
-/// What is sealed of a revocation. It may outlast its tenant, so it has that tenant's allowlist.
+/// What is sealed in a row of the queue. Its serde form is stored, so it must not change.
 #[derive(Serialize, Deserialize)]
-struct Queued {
-    grant: Grant,
-    egress_allow: Vec<String>,
+pub(super) struct QueuedGrant {
+    pub(super) grant: Grant,
+    /// A copy of the tenant's allowlist, because the tenant may be deleted before the revocation is sent.
+    pub(super) egress_allow: Vec<String>,
 }
 
-/// Deletes one tenant's credentials, and queues the revocation of their grants.
-pub(crate) struct Revocations {
-    gateway: Arc<Gateway>,
-    tenant: Arc<Snapshot>,
-    shared: Arc<Snapshot>,
-    has_queued: bool,
-}
-
-impl Revocations {
-    pub(crate) async fn new(gateway: &Arc<Gateway>, tenant: &Arc<Snapshot>) -> Result<Self> {
-        let shared = gateway.shared_snapshot().await?;
-        Ok(Self { gateway: gateway.clone(), tenant: tenant.clone(), shared, has_queued: false })
+impl QueuedGrant {
+    pub(super) fn sealing_context(id: &RevocationId) -> [&str; 2] {
+        ["revocation", id.as_str()]
     }
+}
 
-    /// Runs a `DELETE FROM credentials … RETURNING *`, and gives the number of its rows.
-    pub(crate) async fn delete(&mut self, tx: &mut Tx, delete: Statement<'_>) -> Result<usize> {
-        let (rows, mut grants) = (delete.fetch_all(&mut **tx).await?, Vec::new());
-        for row in &rows {
-            let (binding, owner) = (row.try_get("binding")?, row.try_get("end_user")?);
-            // A credential that cannot be read can still be deleted.
-            if let Ok(Material::Grant(mut grant)) =
-                self.tenant.key.open_json(&place(binding, owner), row.try_get("secret")?)
-            {
-                let server =
-                    self.tenant.servers.get(row.try_get::<&str, _>("server")?).filter(|it| it.binding == binding);
-                if let Some(secret) = server.and_then(|server| server.settings.auth.as_ref()?.client_secret.as_ref()) {
-                    grant.client_mut().secret = Some(secret.expose().to_owned());
-                }
-                grants.push(*grant);
+impl Credentials {
+    /// Sends the revocations that are due, until none is left or the node begins to stop.
+    pub(crate) async fn revoke_due(&self) -> Result<()> {
+        while !self.lifecycle.is_draining() {
+            let claimed = self.claim_revocations().await?;
+            if claimed.is_empty() {
+                break;
             }
+            let attempts: Vec<_> = claimed.iter().map(|row| self.attempt_revocation(row)).collect();
+            join_all(attempts).await.into_iter().collect::<Result<()>>()?;
         }
-        self.queue(tx, grants).await.map(|()| rows.len())
-    }
-
-    /// Runs a `DELETE FROM logins … RETURNING *`, and queues the revocation of the grants that were parked there.
-    pub(crate) async fn delete_logins(&mut self, tx: &mut Tx, delete: Statement<'_>) -> Result<()> {
-        let rows = delete.fetch_all(&mut **tx).await?;
-        self.queue(tx, rows.iter().filter_map(|row| login::parked_grant(&self.tenant, row)).collect()).await
-    }
-
-    pub(super) async fn queue(&mut self, tx: &mut Tx, grants: Vec<Grant>) -> Result<()> {
-        if grants.is_empty() {
-            return Ok(());
-        }
-        let seal = |grant| {
-            let (id, egress_allow) = (names::new_id("rev"), self.tenant.settings.egress_allow.clone());
-            let sealed = self.shared.key.seal_json(&["revocation", &id], &Queued { grant, egress_allow });
-            (id, sealed)
-        };
-        let (ids, sealed): (Vec<_>, Vec<_>) = grants.into_iter().map(seal).unzip();
-        let insert = sqlx::query("INSERT INTO revocations (id, secret) SELECT * FROM unnest($1::text[], $2::bytea[])");
-        insert.bind(ids).bind(sealed).execute(&mut **tx).await?;
-        self.has_queued = true;
         Ok(())
     }
 
-    /// Repeats a bounded delete until it finds nothing, committing each time.
-    async fn delete_in_batches<'a>(&mut self, delete: impl Fn() -> Statement<'a>) -> Result<()> {
-        loop {
-            let mut tx = self.gateway.db.begin_for(&self.tenant.id).await?;
-            if self.delete(&mut tx, delete()).await? == 0 {
-                return Ok(());
-            }
+    /// Claims due revocations by scheduling their next attempt in advance. That works as a lease: if this node dies,
+    /// they become due again.
+    async fn claim_revocations(&self) -> Result<Vec<RevocationRow>> {
+        let mut tx = self.db.begin_system().await?;
+        let due = revocations::lock_due(&mut tx, BATCH_SIZE).await?;
+        if !due.is_empty() {
+            let ids: Vec<_> = due.iter().map(|row| row.id.clone()).collect();
+            let delays: Vec<_> = due.iter().map(|row| retry_delay(row.attempts)).collect();
+            revocations::postpone(&mut tx, &ids, &delays).await?;
             tx.commit().await?;
         }
+        Ok(due)
     }
 
-    /// Makes the first attempt at what has been committed, and waits a moment for it.
-    pub(crate) async fn send(self) {
-        if self.has_queued {
-            let _ = timeout(PATIENCE, tokio::spawn(revoke_due(self.gateway))).await;
+    /// The row is deleted unless it is worth another attempt.
+    async fn attempt_revocation(&self, row: &RevocationRow) -> Result<()> {
+        let shared = self.tenants.shared_snapshot().await?;
+        let opened = shared.key.open_json(&QueuedGrant::sealing_context(&row.id), &row.secret);
+        if let Ok(QueuedGrant { grant, egress_allow }) = opened
+            && let Err(error) = grant.revoke(&self.tenants.http_for(&egress_allow).await?).await
+        {
+            let is_transient = matches!(error, oauth::Error::Network(_) | oauth::Error::Unavailable(_));
+            let given_up = !is_transient || row.attempts + 1 >= MAX_ATTEMPTS;
+            tracing::warn!(issuer = grant.issuer(), %error, given_up, "an OAuth token could not be revoked");
+            if !given_up {
+                return Ok(());
+            }
         }
+        revocations::delete(&self.db, &row.id).await
     }
 }
 
-/// Deletes all logins and credentials of a tenant. Workers send their revocations.
-pub(crate) async fn delete_all(gateway: &Arc<Gateway>, tenant: &Arc<Snapshot>) -> Result<()> {
-    let mut revocations = Revocations::new(gateway, tenant).await?;
-    let mut tx = gateway.db.begin_for(&tenant.id).await?;
-    revocations.delete_logins(&mut tx, sqlx::query("DELETE FROM logins RETURNING *")).await?;
-    tx.commit().await?;
-    let delete = "DELETE FROM credentials WHERE id IN (SELECT id FROM credentials LIMIT 500) RETURNING *";
-    revocations.delete_in_batches(|| sqlx::query(delete)).await
+/// The delay after an attempt that has this many attempts before it.
+fn retry_delay(earlier_attempts: i32) -> Duration {
+    BACKOFF.delay(earlier_attempts.unsigned_abs())
 }
 
-/// Deletes the credentials under these bindings, in every tenant. Workers send their revocations.
-pub(crate) async fn delete_under(gateway: &Arc<Gateway>, bindings: &[String]) -> Result<()> {
-    let tenants =
-        sqlx::query_scalar("SELECT DISTINCT tenant_id FROM credentials WHERE binding = ANY($1)").bind(bindings);
-    let tenants: Vec<String> = tenants.fetch_all(&mut *gateway.db.begin_system().await?).await?;
-    let delete = "DELETE FROM credentials WHERE id IN (SELECT id FROM credentials WHERE binding = ANY($1) LIMIT 500)
-                  RETURNING *";
-    for id in tenants.into_iter().map(TenantId::from_stored) {
-        if let Some(tenant) = gateway.snapshot_by_id(&id).await? {
-            Revocations::new(gateway, &tenant).await?.delete_in_batches(|| sqlx::query(delete).bind(bindings)).await?;
-        }
-    }
-    Ok(())
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Sends the revocations that are due, until none is.
-pub(crate) async fn revoke_due(gateway: Arc<Gateway>) -> Result<()> {
-    while !gateway.is_stopping() {
-        let mut tx = gateway.db.begin_system().await?;
-        let due: Vec<(String, Vec<u8>, i32)> = sqlx::query_as(CLAIM).bind(AT_ONCE).fetch_all(&mut *tx).await?;
-        if due.is_empty() {
-            break;
-        }
-        tx.commit().await?;
-        let attempts: Vec<_> =
-            due.iter().map(|(id, sealed, attempts)| attempt(&gateway, id, sealed, *attempts)).collect();
-        join_all(attempts).await.into_iter().collect::<Result<()>>()?;
+    #[test]
+    fn a_revocation_is_retried_for_about_a_day_and_a_half() {
+        let total: Duration = (0..MAX_ATTEMPTS - 1).map(retry_delay).sum();
+        assert_eq!(total.as_secs() / 3600, 33);
     }
-    Ok(())
-}
-
-async fn attempt(gateway: &Gateway, id: &str, sealed: &[u8], attempts: i32) -> Result<()> {
-    if let Ok(Queued { grant, egress_allow }) =
-        gateway.shared_snapshot().await?.key.open_json(&["revocation", id], sealed)
-        && let Err(error) = grant.revoke(&gateway.http_for(&egress_allow).await?).await
-    {
-        let may_pass = matches!(error, oauth::Error::Network(_) | oauth::Error::Unavailable(_));
-        let given_up = !may_pass || attempts >= MAX_ATTEMPTS;
-        tracing::warn!(issuer = grant.issuer(), %error, given_up, "an OAuth token could not be revoked");
-        if !given_up {
-            return Ok(());
-        }
-    }
-    let mut tx = gateway.db.begin_system().await?;
-    sqlx::query("DELETE FROM revocations WHERE id = $1").bind(id).execute(&mut *tx).await?;
-    tx.commit().await
 }

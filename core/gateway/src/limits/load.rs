@@ -1,70 +1,42 @@
-//! Load shedding: how many requests, and how many bytes of bodies, a node holds at once.
+//! Load shedding: refuses a request when its node, or its tenant's half of the node, is exceeded.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
+use std::sync::Arc;
+
+use toolway_egress::{BudgetExceeded, Reservation};
+
+use super::{Limit, Limiter, Subject};
+use crate::{
+    base::{Code, Error, Result},
+    tenants::Budgets,
 };
 
-use parking_lot::Mutex;
-use toolway_egress::{Budget, Claim, Full};
-
-use super::Limit;
-use crate::{Code, Config, Error, Gateway, Result, access::Caller, tenants::TenantId};
-
-pub(crate) struct Tally {
-    requests: Arc<Budget>,
-    pub(crate) bytes: Arc<Budget>,
-}
-
-pub(crate) struct Load {
-    pub(crate) node: Tally,
-    /// A tenant's snapshot holds its tally, which so outlasts a change to the tenant.
-    tenants: Mutex<HashMap<TenantId, Weak<Tally>>>,
-}
-
-impl Load {
-    pub(crate) fn new(config: &Config) -> Self {
-        // A tenant's half has to hold the longest result.
-        let bytes = Budget::new(config.max_buffered_bytes.max(4 * config.max_result_bytes));
-        Self { node: Tally { requests: Budget::new(config.max_requests), bytes }, tenants: Mutex::default() }
-    }
-
-    pub(crate) fn requests(&self) -> usize {
-        self.node.requests.used()
-    }
-
-    pub(crate) fn tally_of(&self, tenant: &TenantId) -> Arc<Tally> {
-        let mut tenants = self.tenants.lock();
-        if tenants.len() == tenants.capacity() {
-            tenants.retain(|_, tally| tally.strong_count() > 0);
-        }
-        let half = || Arc::new(Tally { requests: self.node.requests.half(), bytes: self.node.bytes.half() });
-        let tally = tenants.get(tenant).and_then(Weak::upgrade).unwrap_or_else(half);
-        tenants.insert(tenant.clone(), Arc::downgrade(&tally));
-        tally
-    }
-}
-
-/// What one request adds to the load, until it is dropped.
+/// What one request takes from its tenant's budgets. Dropping it gives that back.
 pub(crate) struct Share {
-    pub(crate) tenant: Arc<Tally>,
-    pub(crate) body: Claim,
-    _request: Claim,
+    pub(crate) budgets: Arc<Budgets>,
+    /// The bytes of the request's body that are buffered.
+    pub(crate) body: Reservation,
+    _request: Reservation,
 }
 
-impl Gateway {
-    pub(crate) fn take_share(&self, caller: &Caller) -> Result<Share> {
-        let tenant = caller.tenant.tally.clone();
-        let (request, body) = (tenant.requests.claim(), tenant.bytes.claim());
-        request.add(1).map_err(|full| self.shed(Limit::NodeRequests, full))?;
-        // Answers that their clients leave unread may have overdrawn the bytes.
-        body.add(0).map_err(|full| self.shed(Limit::NodeBytes, full))?;
-        Ok(Share { tenant, body, _request: request })
+impl Limiter {
+    /// Counts a request as under way on this node, or refuses it.
+    pub(crate) fn take_share<'a>(&self, who: impl Into<Subject<'a>>) -> Result<Share> {
+        let budgets = who.into().tenant.budgets.clone();
+
+        let request = budgets.requests.reserve();
+        request.add(1).map_err(|exceeded| self.shed(Limit::NodeRequests, exceeded))?;
+
+        // Adding nothing checks the budget, which responses that their clients do not read may have overdrawn.
+        let body = budgets.bytes.reserve();
+        body.add(0).map_err(|exceeded| self.shed(Limit::NodeBytes, exceeded))?;
+
+        Ok(Share { budgets, body, _request: request })
     }
 
-    pub(crate) fn shed(&self, limit: Limit, full: Full) -> Error {
-        self.metrics.refusals.with_label_values(&[limit.name()]).inc();
+    /// Counts a refusal by one of the node's budgets in the metrics, and returns the error for the caller.
+    pub(crate) fn shed(&self, limit: Limit, exceeded: BudgetExceeded) -> Error {
+        self.count_refusal(limit);
         let unit = if limit == Limit::NodeBytes { "bytes of bodies" } else { "requests" };
-        Error::new(Code::Overloaded, format!("{full} {unit} at once; try again"))
+        Error::new(Code::Overloaded, format!("{exceeded} {unit} at once; try again"))
     }
 }

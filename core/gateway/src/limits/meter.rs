@@ -1,97 +1,119 @@
 //! One node's count for one limit of one tenant or user.
 //!
-//! For a rate, every node keeps a bucket that refills at the whole rate, and takes out what the others report. So
-//! traffic under the limit passes however it is spread, and what nodes admit between two reports is paid back later.
+//! For a rate, every node has a token bucket that refills at the full rate, and subtracts what the other nodes report.
+//! So traffic under the limit passes however it is spread over the nodes. If the nodes together admit too much between
+//! two reports, their buckets go negative, and they admit less afterwards.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How fast past traffic stops counting towards a node's share.
-const SHARE_MEMORY: Duration = Duration::from_secs(10);
+/// The time constant with which past traffic stops counting towards a node's share of a limit.
+const SHARE_DECAY: Duration = Duration::from_secs(10);
 
-/// What a node knows of the others' counts.
+/// What a node knows of the other nodes' counts.
 #[derive(Clone, Copy)]
 pub(super) enum View {
-    /// There are no others.
+    /// There are no other nodes.
     Alone,
+    /// The nodes exchange their counts through Redis.
     Reconciled,
-    /// Redis is away, so each of this many nodes keeps to its share.
-    Apart(usize),
+    /// Redis is unavailable, so each of this many nodes keeps to its share of the limit.
+    Partitioned { nodes: usize },
 }
 
 pub(super) struct Meter {
-    most: f64,
-    /// The requests that may pass now. It is negative while the nodes together are ahead of the rate.
+    /// The limit's value.
+    max: f64,
+    /// How many requests may pass now. It is negative while the nodes together are ahead of the rate.
     balance: f64,
     pub(super) used_at: Instant,
     refilled_at: Instant,
     /// The calls in flight on this node.
-    pub(super) held: u64,
-    /// Whether Redis may say that there are some.
+    pub(super) in_flight: u64,
+    /// Whether Redis may still list calls in flight for this node.
     pub(super) is_listed: bool,
-    /// What has been admitted since the last report.
+    /// How many requests or calls have been admitted since the last report.
     unreported: u64,
-    pub(super) last: Option<Reading>,
-    /// What this node, and all nodes, have admitted of late.
-    recent: (f64, f64),
+    pub(super) last_reading: Option<Reading>,
+    /// How many this node has admitted recently, as a sum that decays.
+    recent_here: f64,
+    /// The same for all nodes together.
+    recent_everywhere: f64,
 }
 
 /// What a node tells Redis.
 #[derive(Clone, Copy)]
 pub(super) struct Report {
+    /// Since the previous report.
     pub(super) admitted: u64,
-    pub(super) held: u64,
+    pub(super) in_flight: u64,
 }
 
-/// How things stood at a report.
+/// The state of a meter when Redis answered a report.
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
     pub(super) at: Instant,
-    pub(super) held: u64,
-    pub(super) held_elsewhere: u64,
-    /// What all nodes have admitted, ever.
+    pub(super) in_flight: u64,
+    pub(super) in_flight_elsewhere: u64,
+    /// The running total of what all nodes have admitted.
     total: u64,
+    /// The balance, without what was admitted after the report had been made.
     balance: f64,
 }
 
 impl Meter {
-    pub(super) fn new(most: u64, now: Instant) -> Self {
-        let (held, is_listed, unreported, last, recent) = Default::default();
+    pub(super) fn new(max: u64, now: Instant) -> Self {
         Self {
-            most: most as f64,
-            balance: most as f64,
+            max: max as f64,
+            balance: max as f64,
             used_at: now,
             refilled_at: now,
-            held,
-            is_listed,
-            unreported,
-            last,
-            recent,
+            in_flight: 0,
+            is_listed: false,
+            unreported: 0,
+            last_reading: None,
+            recent_here: 0.0,
+            recent_everywhere: 0.0,
         }
     }
 
-    /// Notes a use, under a limit that may have been changed.
-    pub(super) fn touch(&mut self, most: u64, now: Instant) {
-        if self.most != most as f64 {
-            (self.most, self.balance, self.last) = (most as f64, most as f64, None);
+    /// Marks the meter as used. If the limit's value has been changed, it starts again with a full bucket.
+    pub(super) fn touch(&mut self, max: u64, now: Instant) {
+        if self.max != max as f64 {
+            self.max = max as f64;
+            self.balance = max as f64;
+            self.last_reading = None;
         }
         self.used_at = now;
     }
 
-    /// This node's part of the limit. The parts add up to the whole, and a node that has had no traffic gets a little.
+    /// How much of the limit this node may use, which is all of it unless Redis is unavailable.
+    ///
+    /// Without Redis, nine tenths are divided by recent traffic and one tenth evenly. So the shares add up to the
+    /// limit, and a node that has had no traffic still gets a little.
     pub(super) fn allowance(&self, view: View) -> f64 {
-        let View::Apart(nodes) = view else { return self.most };
-        let ((own, all), nodes) = (self.recent, nodes as f64);
-        self.most * if all > 0.0 { 0.9 * own / all + 0.1 / nodes } else { 1.0 / nodes }
+        let View::Partitioned { nodes } = view else { return self.max };
+        let nodes = nodes as f64;
+        let share = if self.recent_everywhere > 0.0 {
+            0.9 * self.recent_here / self.recent_everywhere + 0.1 / nodes
+        } else {
+            1.0 / nodes
+        };
+        self.max * share
     }
 
-    /// How long a request would have to wait.
+    /// How long a request would have to wait, or `None` if it may pass now.
     pub(super) fn wait(&mut self, view: View, now: Instant) -> Option<Duration> {
         let rate = self.allowance(view);
-        self.balance = (self.balance + rate * (now - self.refilled_at).as_secs_f64()).min(rate.max(1.0));
-        self.refilled_at = now;
+        self.refill(rate, now);
         (self.balance < 1.0).then(|| Duration::from_secs_f64((1.0 - self.balance) / rate))
+    }
+
+    fn refill(&mut self, rate: f64, now: Instant) {
+        let earned = rate * (now - self.refilled_at).as_secs_f64();
+        self.balance = (self.balance + earned).min(rate.max(1.0));
+        self.refilled_at = now;
     }
 
     pub(super) fn admit_request(&mut self) {
@@ -100,34 +122,41 @@ impl Meter {
     }
 
     pub(super) fn admit_call(&mut self) {
-        self.held += 1;
+        self.in_flight += 1;
         self.unreported += 1;
     }
 
     pub(super) fn report(&mut self) -> Report {
-        self.is_listed |= self.held > 0;
-        Report { admitted: std::mem::take(&mut self.unreported), held: self.held }
+        self.is_listed |= self.in_flight > 0;
+        Report { admitted: std::mem::take(&mut self.unreported), in_flight: self.in_flight }
     }
 
-    /// Forgets the last report, so that what is admitted without Redis is not charged a second time.
-    pub(super) fn lose_touch(&mut self) {
-        (self.unreported, self.last) = (0, None);
+    /// Called while counts are not being exchanged, so that what is admitted meanwhile is not charged again later.
+    pub(super) fn forget_reports(&mut self) {
+        self.unreported = 0;
+        self.last_reading = None;
     }
 
-    /// Takes in Redis's answer to `report`. A total that has shrunk means that Redis was flushed.
-    pub(super) fn reconcile(&mut self, report: Report, total: u64, held_elsewhere: u64, now: Instant) {
-        self.is_listed = report.held > 0;
-        self.wait(View::Reconciled, now);
+    /// Applies Redis's answer to `report`.
+    pub(super) fn reconcile(&mut self, report: Report, total: u64, in_flight_elsewhere: u64, now: Instant) {
+        self.is_listed = report.in_flight > 0;
+        self.refill(self.max, now);
+
         let since_report = self.unreported as f64;
-        if let Some(last) = self.last {
-            let (all, elapsed) = (total.saturating_sub(last.total).max(report.admitted) as f64, now - last.at);
-            let pooled = last.balance + self.most * elapsed.as_secs_f64() - all;
+        if let Some(last) = self.last_reading {
+            // The total shrinks if Redis has been flushed. Then only this node's own count is known.
+            let admitted_everywhere = total.saturating_sub(last.total).max(report.admitted) as f64;
+            let elapsed = now - last.at;
+            let pooled = last.balance + self.max * elapsed.as_secs_f64() - admitted_everywhere;
             self.balance = self.balance.min(pooled - since_report);
-            let fade = (-elapsed.div_duration_f64(SHARE_MEMORY)).exp();
-            self.recent = (self.recent.0 * fade + report.admitted as f64, self.recent.1 * fade + all);
+
+            let decay = (-elapsed.div_duration_f64(SHARE_DECAY)).exp();
+            self.recent_here = self.recent_here * decay + report.admitted as f64;
+            self.recent_everywhere = self.recent_everywhere * decay + admitted_everywhere;
         }
+
         let balance = self.balance + since_report;
-        self.last = Some(Reading { at: now, held: report.held, held_elsewhere, total, balance });
+        self.last_reading = Some(Reading { at: now, in_flight: report.in_flight, in_flight_elsewhere, total, balance });
     }
 }
 
@@ -150,7 +179,7 @@ mod tests {
             Self { meters: (0..nodes).map(|_| Meter::new(RATE, now)).collect(), total: 0, now }
         }
 
-        /// Gives what each node admits, when it is sent this many requests in a second.
+        /// Sends each node its number of requests per second, and returns how many each has admitted.
         fn run(&mut self, seconds: u64, sent: &[u64], view: View) -> Vec<u64> {
             let mut admitted = vec![0; sent.len()];
             for millisecond in 0..seconds * 1000 {
@@ -164,7 +193,7 @@ mod tests {
                         }
                     }
                     if !matches!(view, View::Reconciled) {
-                        meter.lose_touch();
+                        meter.forget_reports();
                     } else if millisecond % 100 == 7 * node as u64 {
                         let report = meter.report();
                         self.total += report.admitted;
@@ -195,8 +224,8 @@ mod tests {
     fn three_flooded_nodes_admit_one_rate_between_them_after_redis_has_gone() {
         let mut cluster = Cluster::new(3);
         cluster.run(10, &[1000; 3], View::Reconciled);
-        let admitted: u64 = cluster.run(60, &[1000; 3], View::Apart(3)).iter().sum();
-        // Each node first pays back what the three together were ahead of the rate.
+        let admitted: u64 = cluster.run(60, &[1000; 3], View::Partitioned { nodes: 3 }).iter().sum();
+        // Each node first has to make up for what the three together had admitted above the rate.
         assert!((58 * RATE..=61 * RATE).contains(&admitted), "{admitted}");
     }
 
@@ -213,8 +242,8 @@ mod tests {
     fn without_redis_each_node_keeps_its_last_share() {
         let mut cluster = Cluster::new(2);
         cluster.run(30, &[60, 20], View::Reconciled);
-        cluster.run(5, &[1000, 1000], View::Apart(2));
-        let admitted = cluster.run(10, &[1000, 1000], View::Apart(2));
+        cluster.run(5, &[1000, 1000], View::Partitioned { nodes: 2 });
+        let admitted = cluster.run(10, &[1000, 1000], View::Partitioned { nodes: 2 });
         assert!((720..=730).contains(&admitted[0]) && (270..=280).contains(&admitted[1]), "{admitted:?}");
     }
 }

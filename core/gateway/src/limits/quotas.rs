@@ -1,75 +1,105 @@
 //! The limits on what Postgres stores. Each is checked in the transaction that adds one more.
 
-use chrono::{Datelike, Months, NaiveTime, Utc};
+use std::time::Duration;
 
-use super::{Cap, Limit};
-use crate::{Gateway, Result, access::Caller, db::Tx};
+use chrono::{Datelike, Months, NaiveDateTime, NaiveTime, Utc};
 
-/// Each takes an end user, or none for the whole tenant.
-const RUNS: &str =
-    "SELECT count(*) FROM runs WHERE status IN ('queued', 'running') AND ($1::text IS NULL OR end_user = $1)";
-const TOKENS: &str = "
-    SELECT least(coalesce(sum(input_tokens + output_tokens), 0), 9e18)::bigint FROM usage
-    WHERE model <> '' AND day >= date_trunc('month', now() AT TIME ZONE 'UTC')::date
-      AND ($1::text IS NULL OR end_user = $1)";
-const SERVERS: &str =
-    "SELECT count(*) FROM definitions WHERE kind = 'server' AND set_aside_at IS NULL AND $1::text IS NULL";
-const CREDENTIALS: &str = "SELECT count(DISTINCT server) FROM credentials WHERE end_user = $1";
+use super::{Cap, Limit, Limiter, Subject};
+use crate::{base::Result, records::usage::COUNT_MONTHS_TOKENS, store::Tx};
 
-/// The first of `caps` that the count has reached. It counts the rows of all of the tenant's users, whoever asks.
-async fn reached(tx: &mut Tx, count: &'static str, caps: impl Iterator<Item = Cap>) -> Result<Option<Cap>> {
+/// A limit on a number of rows.
+#[derive(Clone, Copy)]
+pub(crate) enum Quota {
+    /// The queued and running runs of the tenant, and of the end user.
+    Runs,
+    /// The tenant's own servers.
+    Servers,
+    /// The servers for which the end user has a credential.
+    UsersCredentials,
+}
+
+impl Quota {
+    fn caps(self, who: Subject<'_>) -> Vec<Cap> {
+        match self {
+            Self::Runs => who.caps(Limit::ConcurrentRuns).collect(),
+            Self::Servers => who.caps(Limit::Servers).filter(|cap| cap.user.is_none()).collect(),
+            Self::UsersCredentials => who.caps(Limit::Servers).filter(|cap| cap.user.is_some()).collect(),
+        }
+    }
+}
+
+impl Limiter {
+    /// Fails unless the quota has room for one more row.
+    ///
+    /// `count_sql` counts the rows of the end user `$1`, or the whole tenant's if `$1` is `NULL`. A lock is held until
+    /// `tx` ends, so that two requests cannot both take the last place.
+    pub(crate) async fn ensure_quota<'a>(
+        &self,
+        tx: &mut Tx,
+        who: impl Into<Subject<'a>>,
+        quota: Quota,
+        count_sql: &'static str,
+    ) -> Result<()> {
+        let who = who.into();
+        let caps = quota.caps(who);
+        if let Some(cap) = caps.first() {
+            tx.lock_named(&format!("{}/{}", cap.limit.name(), who.tenant.id)).await?;
+        }
+        match first_reached(tx, count_sql, caps).await? {
+            Some(cap) => Err(self.refuse(&cap)),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if `tokens_per_month` has been reached.
+    pub(crate) async fn ensure_tokens<'a>(&self, tx: &mut Tx, who: impl Into<Subject<'a>>) -> Result<()> {
+        let caps = who.into().caps(Limit::TokensPerMonth).collect();
+        match first_reached(tx, COUNT_MONTHS_TOKENS, caps).await? {
+            Some(cap) => Err(self.refuse(&cap).with_retry_after(until_next_month(Utc::now().naive_utc()))),
+            None => Ok(()),
+        }
+    }
+
+    /// Like [`Limiter::ensure_tokens`], in a transaction of its own. A turn's tokens are only known afterwards, so the
+    /// turn that crosses the limit is allowed, and is the last.
+    pub(crate) async fn ensure_tokens_for_turn<'a>(&self, who: impl Into<Subject<'a>>) -> Result<()> {
+        let who = who.into();
+        if !who.has(Limit::TokensPerMonth) {
+            return Ok(());
+        }
+        let mut tx = self.db.begin_step(&who.tenant.id).await?;
+        self.ensure_tokens(&mut tx, who).await
+    }
+}
+
+/// The first of `caps` that its count has reached.
+async fn first_reached(tx: &mut Tx, count_sql: &'static str, caps: Vec<Cap>) -> Result<Option<Cap>> {
     for cap in caps {
+        // The tenant's cap counts the rows of all its users, which an end user's transaction does not see.
         let user = tx.act_as("").await?;
-        let query = sqlx::query_scalar::<_, i64>(count).persistent(false).bind(cap.user.as_deref());
-        let used = query.fetch_one(&mut **tx).await?;
+        let used: i64 =
+            sqlx::query_scalar(count_sql).persistent(false).bind(cap.user.as_deref()).fetch_one(&mut **tx).await?;
         tx.act_as(&user).await?;
-        if used.unsigned_abs() >= cap.most {
+
+        if used.unsigned_abs() >= cap.max {
             return Ok(Some(cap));
         }
     }
     Ok(None)
 }
 
-impl Gateway {
-    /// The lock lasts until the commit, so that two requests cannot both take the last place.
-    async fn ensure_place(
-        &self,
-        tx: &mut Tx,
-        caller: &Caller,
-        count: &'static str,
-        caps: impl Iterator<Item = Cap> + Clone,
-    ) -> Result<()> {
-        if let Some(cap) = caps.clone().next() {
-            tx.lock_named(&format!("{}/{}", cap.limit.name(), &*caller.tenant.id)).await?;
-        }
-        reached(tx, count, caps).await?.map_or(Ok(()), |cap| Err(self.refuse(&cap)))
-    }
+fn until_next_month(now: NaiveDateTime) -> Duration {
+    let first_day = now.date().with_day(1).expect("every month has a first day");
+    let next_month = (first_day + Months::new(1)).and_time(NaiveTime::MIN);
+    (next_month - now).to_std().unwrap_or_default()
+}
 
-    pub(crate) async fn admit_run(&self, tx: &mut Tx, caller: &Caller) -> Result<()> {
-        self.ensure_tokens(tx, caller).await?;
-        self.ensure_place(tx, caller, RUNS, caller.caps(Limit::ConcurrentRuns)).await
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub(crate) async fn admit_server(&self, tx: &mut Tx, caller: &Caller) -> Result<()> {
-        self.ensure_place(tx, caller, SERVERS, caller.caps(Limit::Servers).filter(|cap| cap.user.is_none())).await
-    }
-
-    pub(crate) async fn admit_credential(&self, tx: &mut Tx, caller: &Caller) -> Result<()> {
-        self.ensure_place(tx, caller, CREDENTIALS, caller.caps(Limit::Servers).filter(|cap| cap.user.is_some())).await
-    }
-
-    /// Tokens are known only afterwards, so the turn that crosses the limit is the last.
-    pub(crate) async fn admit_turn(&self, caller: &Caller) -> Result<()> {
-        if caller.caps(Limit::TokensPerMonth).next().is_none() {
-            return Ok(());
-        }
-        self.ensure_tokens(&mut self.db.begin_step(&caller.tenant.id).await?, caller).await
-    }
-
-    async fn ensure_tokens(&self, tx: &mut Tx, caller: &Caller) -> Result<()> {
-        let Some(cap) = reached(tx, TOKENS, caller.caps(Limit::TokensPerMonth)).await? else { return Ok(()) };
-        let now = Utc::now().naive_utc();
-        let renewal = now.date().with_day(1).map(|first| (first + Months::new(1)).and_time(NaiveTime::MIN));
-        Err(self.refuse(&cap).retry_after(renewal.and_then(|at| (at - now).to_std().ok()).unwrap_or_default()))
+    #[test]
+    fn tokens_are_available_again_at_the_start_of_the_next_month() {
+        assert_eq!(until_next_month("2026-12-31T23:00:00".parse().unwrap()), Duration::from_secs(3600));
     }
 }

@@ -1,93 +1,77 @@
-//! The models of a tenant's providers, in the shape that OpenAI's clients read.
+//! Lists the models of a tenant's providers, in the shape that OpenAI's clients read.
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::time::timeout;
+use toolway_egress::Client;
 use utoipa::ToSchema;
 
+use super::{Providers, failure};
 use crate::{
-    Code, Error, Gateway, Result,
-    access::{Caller, Scope},
+    access::Caller,
+    base::{Code, Error, Result},
+    settings::{Provider, Scope, Stored},
 };
 
-const DEADLINE: Duration = Duration::from_secs(5);
+/// How long each provider has to answer.
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The models that a caller may use.
+/// The models that the caller may use.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct ModelList {
     /// Always `list`.
     pub object: &'static str,
-    /// The models, by provider.
+    /// The models, grouped by provider.
     pub data: Vec<Model>,
-    /// The providers that could not be asked.
+    /// The providers whose models could not be listed.
     pub errors: Vec<ProviderError>,
 }
 
-/// A model.
+/// A model that one of the tenant's providers offers.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Model {
-    /// `provider/model`.
+    /// The model's full name, in the form `provider/model`.
     pub id: String,
     /// Always `model`.
     pub object: &'static str,
-    /// When its provider was saved, in seconds since 1970.
+    /// When the model's provider was first saved, in seconds since 1970.
     pub created: i64,
-    /// Its provider.
+    /// The name of the model's provider.
     pub owned_by: String,
 }
 
-/// A provider that was left out, and why.
+/// A provider whose models could not be listed.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct ProviderError {
-    /// The provider.
+    /// The provider's name.
     pub provider: String,
-    /// The kind of failure.
+    /// The error code.
     #[schema(value_type = String)]
     pub code: Code,
-    /// The cause.
+    /// What went wrong.
     pub detail: String,
 }
 
-/// `subject` is the model or the provider.
-pub(crate) fn failure(subject: &str, cause: &toolway_llm::Error) -> Error {
-    let code = match cause.network() {
-        Some(toolway_egress::Error::Denied(_)) => Code::EgressDenied,
-        Some(_) => Code::UpstreamUnavailable,
-        None => Code::UpstreamError,
-    };
-    let error = Error::new(code, format!("`{subject}`: {cause}")).with(|it| it.retryable = cause.is_retryable());
-    match cause.retry_after() {
-        Some(wait) if cause.is_retryable() => error.retry_after(wait),
-        _ => error,
-    }
-}
-
-impl Gateway {
-    /// Asks each provider for its models.
+impl Providers {
+    /// Asks all of the tenant's providers for their models at once. Those that fail are listed in `errors`.
     ///
     /// # Errors
     /// The caller lacks `run`.
     pub async fn list_models(&self, caller: &Caller) -> Result<ModelList> {
         caller.require(Scope::Run)?;
-        let providers = caller.tenant.providers.values();
-        let lists = join_all(providers.clone().map(|provider| async {
-            let listed = timeout(DEADLINE, provider.settings.client(caller)?.models()).await;
-            let listed =
-                listed.map_err(|_| Error::new(Code::Timeout, format!("it did not answer within {DEADLINE:?}")))?;
-            listed.map_err(|cause| failure(&provider.name, &cause))
-        }));
+        let providers = &caller.tenant.providers;
+        let requests: Vec<_> = providers.values().map(|provider| fetch_models(provider, &caller.tenant.http)).collect();
+        let answers = join_all(requests).await;
+
         let mut list = ModelList { object: "list", data: Vec::new(), errors: Vec::new() };
-        for (provider, listed) in providers.zip(lists.await) {
-            let (name, created) = (&provider.name, provider.created_at.timestamp());
-            let model =
-                |model| Model { id: format!("{name}/{model}"), object: "model", created, owned_by: name.to_string() };
-            match listed {
-                Ok(models) => list.data.extend(models.into_iter().map(model).filter(|it| caller.may_use_model(&it.id))),
+        for (name, answer) in providers.keys().zip(answers) {
+            match answer {
+                Ok(models) => list.data.extend(models.into_iter().filter(|model| caller.may_use_model(&model.id))),
                 Err(error) => list.errors.push(ProviderError {
                     provider: name.to_string(),
                     code: error.code,
@@ -97,4 +81,20 @@ impl Gateway {
         }
         Ok(list)
     }
+}
+
+async fn fetch_models(provider: &Stored<Provider>, http: &Client) -> Result<Vec<Model>> {
+    let client = provider.settings.client(http)?;
+    let names = timeout(TIMEOUT, client.models())
+        .await
+        .map_err(|_| Error::new(Code::Timeout, format!("it did not answer within {TIMEOUT:?}")))?
+        .map_err(|cause| failure(&provider.name, &cause))?;
+
+    let model = |name| Model {
+        id: format!("{}/{name}", provider.name),
+        object: "model",
+        created: provider.created_at.timestamp(),
+        owned_by: provider.name.to_string(),
+    };
+    Ok(names.into_iter().map(model).collect())
 }

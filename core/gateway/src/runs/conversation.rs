@@ -1,116 +1,121 @@
-//! Runs that continue one another.
+//! Conversations: chains of runs in which each run continues the one before it.
 //!
-//! A run stores only its own part of the transcript, so a conversation grows linearly. The rest is read from the runs
-//! before it, which are kept for as long as it is.
-
-use sqlx::Row;
+//! A run stores only its own part of the transcript, so a conversation's storage grows linearly. The rest is read from
+//! the earlier runs, which are kept for as long as a later one is.
 
 use super::{RunRequest, journal::Journal, store, tools::Toolbox};
 use crate::{
-    Code, Error, Result,
     access::Caller,
-    db::{self, Columns, Tx},
+    base::{Code, ConversationId, Error, Result, RunId, json},
+    store::Tx,
 };
 
-/// Far more than any model reads.
-const MAX_RUNS: i32 = 2000;
+/// The most runs in one conversation. It is far more than any model can read.
+const MAX_RUNS: i64 = 2000;
 
-/// What the run before has left.
-pub(super) struct Earlier {
-    pub(super) request: RunRequest,
-    pub(super) tools: Option<Toolbox>,
-    /// Whether all of its servers answered.
-    is_whole: bool,
+/// What a run needs to know about the run that it continues.
+pub(super) struct PreviousRun {
+    request: RunRequest,
+    /// `None` if that run ended before it had listed its tools.
+    tools: Option<Toolbox>,
+    all_servers_answered: bool,
 }
 
-impl Earlier {
-    /// Its tools, if the new run asks for the same.
-    pub(super) fn tools_for(&self, new: &RunRequest) -> Option<&Toolbox> {
-        let choice = |it: &RunRequest| db::json(&(&it.servers, &it.allowed_tools, &it.disabled_tools, it.tool_search));
-        self.tools.as_ref().filter(|_| self.is_whole && choice(&self.request) == choice(new))
-    }
-
-    /// Whether the model's reasoning so far is still valid: it is signed for what preceded it.
-    pub(super) fn is_same_start(&self, new: &RunRequest, tools: &Toolbox) -> bool {
-        let start = |it: &RunRequest, tools| {
-            db::json(&(&it.model, it.all_instructions(), &it.task_tag, &it.result_tag, &it.tool_prompt, tools))
+impl PreviousRun {
+    /// The previous run's tools, if that list was complete and the new run selects its tools in the same way.
+    pub(super) fn reusable_tools(&self, new: &RunRequest) -> Option<&Toolbox> {
+        let selection = |request: &RunRequest| {
+            json::to_text(&(&request.servers, &request.allowed_tools, &request.disabled_tools, request.tool_search))
         };
-        start(&self.request, self.tools.as_ref()) == start(new, Some(tools))
+        if self.all_servers_answered && selection(&self.request) == selection(new) { self.tools.as_ref() } else { None }
+    }
+
+    /// Whether the new run's prompt begins as the previous run's did. Providers sign a model's reasoning together with
+    /// all that precedes it, so the earlier reasoning is valid only if it does.
+    pub(super) fn has_same_prompt_prefix(&self, new: &RunRequest, tools: &Toolbox) -> bool {
+        let prefix = |request: &RunRequest, tools| {
+            let RunRequest { model, task_tag, result_tag, tool_prompt, .. } = request;
+            json::to_text(&(model, request.all_instructions(), task_tag, result_tag, tool_prompt, tools))
+        };
+        prefix(&self.request, self.tools.as_ref()) == prefix(new, Some(tools))
     }
 }
 
-/// Completes a request from the run that it continues, and gives that run's conversation.
-pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunRequest) -> Result<Option<String>> {
-    let Some(id) = request.previous_run.clone() else { return Ok(None) };
-    let query = sqlx::query(
-        "SELECT id, request, conversation, end_user, finished_at IS NOT NULL AS has_ended,
-                (SELECT count(*) FROM runs AS other WHERE other.conversation = runs.conversation) >= $3 AS is_full
-         FROM runs WHERE id = $1 AND ($2::text IS NULL OR starts_with(mark, $2))",
-    );
-    let row = query.bind(&id).bind(store::only_mark(caller)).bind(MAX_RUNS).fetch_optional(&mut **tx).await?;
-    let row = row.ok_or_else(|| Error::not_found("run", &id))?;
-    if row.user()?.as_deref() != caller.user.as_deref() {
+/// If the request has a `previous_run`, fills in the options that it inherits, and returns that run's conversation.
+pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunRequest) -> Result<Option<ConversationId>> {
+    let Some(id) = &request.previous_run else { return Ok(None) };
+    let previous = store::predecessor(tx, id, store::required_tag(caller)).await?;
+    if previous.end_user.0 != caller.user {
         return Err(Error::invalid("`previous_run` is an end user's; continue it with the same `Toolway-User`"));
     }
-    if !row.try_get::<bool, _>("has_ended")? {
+    if !previous.has_ended {
         return Err(Error::new(Code::Conflict, "`previous_run` has not ended"));
     }
-    if row.try_get("is_full")? {
+    if previous.runs_in_conversation >= MAX_RUNS {
         return Err(Error::invalid(format!("a conversation may have {MAX_RUNS} runs")));
     }
-    let old: RunRequest = store::request(&caller.tenant.payload_key, &row)?;
-    if request.mode.is_some_and(|mode| mode != old.mode.unwrap_or_default()) {
+
+    inherit_options(request, previous.request(&caller.tenant.payload_key)?)?;
+    Ok(Some(previous.conversation))
+}
+
+fn inherit_options(request: &mut RunRequest, previous: RunRequest) -> Result<()> {
+    if request.mode.is_some_and(|mode| mode != previous.mode.unwrap_or_default()) {
         return Err(Error::invalid("a conversation cannot change its `mode`"));
     }
     if request.all_instructions().is_none() {
-        request.instructions = old.all_instructions();
+        request.instructions = previous.all_instructions();
     }
-    macro_rules! keep {
-        ($($field:ident),*) => { $(request.$field = request.$field.take().or(old.$field);)* };
-    }
-    keep!(
-        servers,
-        allowed_tools,
-        disabled_tools,
-        tool_search,
-        mode,
-        task_tag,
-        result_tag,
-        tool_prompt,
-        auto_execute,
-        require_approval
-    );
-    Ok(row.try_get("conversation")?)
+
+    request.servers = request.servers.take().or(previous.servers);
+    request.allowed_tools = request.allowed_tools.take().or(previous.allowed_tools);
+    request.disabled_tools = request.disabled_tools.take().or(previous.disabled_tools);
+    request.tool_search = request.tool_search.or(previous.tool_search);
+    request.mode = request.mode.or(previous.mode);
+    request.task_tag = request.task_tag.take().or(previous.task_tag);
+    request.result_tag = request.result_tag.take().or(previous.result_tag);
+    request.tool_prompt = request.tool_prompt.take().or(previous.tool_prompt);
+    request.auto_execute = request.auto_execute.or(previous.auto_execute);
+    request.require_approval = request.require_approval.take().or(previous.require_approval);
+    Ok(())
 }
 
-/// Reads the journal of a run, on top of the transcript of the runs before it.
-pub(super) async fn load(tx: &mut Tx, id: &str) -> Result<(RunRequest, Journal, Option<Earlier>)> {
-    let chain = sqlx::query(
-        "WITH RECURSIVE chain AS (
-             SELECT id, previous_run, request, 0 AS age FROM runs WHERE id = $1
-             UNION ALL SELECT earlier.*, age + 1 FROM chain,
-                 LATERAL (SELECT id, previous_run, request FROM runs WHERE id = chain.previous_run OFFSET 0) AS earlier)
-         SELECT id, request FROM chain ORDER BY age DESC",
-    );
+/// A run whose journal has been replayed.
+pub(super) struct LoadedRun {
+    pub(super) request: RunRequest,
+    pub(super) journal: Journal,
+    pub(super) previous: Option<PreviousRun>,
+}
+
+/// Replays a run's journal on top of the transcript of the runs that it continues.
+pub(super) async fn load(tx: &mut Tx, id: &RunId) -> Result<LoadedRun> {
     let key = tx.payload_key().await?;
-    let mut latest: Option<(RunRequest, Journal, _)> = None;
-    for row in chain.bind(id).fetch_all(&mut **tx).await? {
-        let request: RunRequest = store::request(&key, &row)?;
-        let (repairs, mut messages, earlier) = match latest {
-            Some((request, mut journal, _)) => {
-                let earlier = Earlier {
-                    request,
-                    tools: journal.tools.take(),
-                    is_whole: journal.summary.server_errors.is_empty(),
-                };
-                (std::mem::take(&mut journal.repairs), journal.into_transcript(), Some(earlier))
-            }
-            None => (Vec::new(), Vec::new(), None),
+    let mut latest: Option<LoadedRun> = None;
+    for link in store::chain(tx, id).await? {
+        let request = link.request(&key)?;
+        let mut run = match latest {
+            Some(previous) => previous.continue_with(request),
+            None => LoadedRun { journal: Journal::new(request.messages(), Vec::new()), request, previous: None },
         };
-        messages.extend(request.messages());
-        let mut journal = Journal::new(messages, repairs);
-        store::entries(tx, row.try_get("id")?).await?.into_iter().for_each(|entry| journal.apply(entry));
-        latest = Some((request, journal, earlier));
+        for entry in store::entries(tx, &link.id).await? {
+            run.journal.apply(entry);
+        }
+        latest = Some(run);
     }
     latest.ok_or_else(|| Error::not_found("run", id))
+}
+
+impl LoadedRun {
+    /// The run that continues this one, before any of its own entries.
+    fn continue_with(mut self, request: RunRequest) -> Self {
+        let previous = PreviousRun {
+            request: self.request,
+            tools: self.journal.tools.take(),
+            all_servers_answered: self.journal.summary.server_errors.is_empty(),
+        };
+        let repairs = std::mem::take(&mut self.journal.repairs);
+        let mut messages = self.journal.into_transcript();
+        messages.extend(request.messages());
+        Self { request, journal: Journal::new(messages, repairs), previous: Some(previous) }
+    }
 }

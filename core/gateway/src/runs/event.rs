@@ -1,112 +1,120 @@
+//! A run's events, as the API shows and documents them.
+
 use serde::Serialize;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::{Run, Usage};
-use crate::{actions::Action, calls::Call, catalog::ServerError};
+use super::Run;
+use crate::{
+    actions::Action,
+    base::{CallId, RunId},
+    calls::Call,
+    catalog::ServerError,
+    records::usage::Usage,
+};
 
-/// An event of a run. Stored ones have rising ids; live ones have none, and are not sent again.
+/// An event of a run. Stored events have rising ids. Live events have no id, and are not sent again.
 #[derive(Debug, Serialize, ToSchema)]
 #[serde(tag = "event", content = "data")]
 #[non_exhaustive]
 pub enum RunEvent {
-    /// The run has its tools.
+    /// The run has listed its tools.
     #[serde(rename = "run.started")]
     Started {
         /// The run's id.
-        id: String,
+        #[schema(value_type = String)]
+        id: RunId,
         /// How many tools the model gets.
         tools: usize,
-        /// The servers that were left out.
+        /// The servers that were left out because their tools could not be listed.
         server_errors: Vec<ServerError>,
-        /// The patterns in its options that match none of its tools.
+        /// The patterns that match no tool, from the run's options and from its caller's `allowed_tools`.
         unmatched_patterns: Vec<String>,
     },
     /// The model is asked for a turn.
     #[serde(rename = "round.started")]
     RoundStarted {
-        /// The round, from 1.
+        /// The round's number, from 1.
         round: u32,
     },
-    /// The provider had refused this round's request, and has taken it with this repair. The repair stays in force.
+    /// The provider refused this round's request, and accepted it after a repair. Later requests get the same repair.
     #[serde(rename = "request.repaired")]
     RequestRepaired {
-        /// The round.
+        /// The round's number.
         round: u32,
-        /// What was changed.
+        /// What was changed in the request.
         #[schema(example = "the tool `crm__export` is left out")]
         repair: String,
-        /// What the provider had said.
+        /// The provider's error message.
         reason: String,
     },
     /// The model has finished a turn.
     #[serde(rename = "message.completed")]
     MessageCompleted {
-        /// The round.
+        /// The round's number.
         round: u32,
         /// The turn's whole text.
         text: String,
         /// The turn's tokens.
         usage: Usage,
     },
-    /// The turn so far is void, though its tokens are counted. Drop its text; unless the run ends, the turn is repeated.
+    /// The unfinished turn has been discarded, so drop its text. Its tokens still count. Unless the run ends, the model
+    /// is asked again.
     #[serde(rename = "message.discarded")]
     MessageDiscarded {
-        /// The round.
+        /// The round's number.
         round: u32,
-        /// Why.
+        /// Why the turn was discarded.
         reason: String,
     },
     /// The model has asked for a call.
     #[serde(rename = "tool_call.started")]
     CallStarted(Box<Call>),
-    /// A call has ended. Its result is whole, even where the model gets an excerpt.
+    /// A call has ended. The event has the whole result, even if the model gets only an excerpt.
     #[serde(rename = "tool_call.completed")]
     CallCompleted(Box<Call>),
-    /// A call, or the run before its start, waits for this action.
+    /// A call waits for this action, or the run needs it before it can start.
     #[serde(rename = "action.required")]
     ActionRequired(Box<Action>),
     /// An action has been settled.
     #[serde(rename = "action.answered")]
     ActionAnswered(Box<Action>),
-    /// The run has ended with a stop reason. It is the last event.
+    /// The run has ended with a stop reason. This is the last event.
     #[serde(rename = "run.completed")]
     Completed(Box<Run>),
-    /// The run has ended with an error. It is the last event.
+    /// The run has ended with an error. This is the last event.
     #[serde(rename = "run.failed")]
     Failed(Box<Run>),
-    /// The run was cancelled. It is the last event.
+    /// The run was cancelled. This is the last event.
     #[serde(rename = "run.cancelled")]
     Cancelled(Box<Run>),
-    /// Live: the turn so far, on attaching or after falling behind. It replaces the deltas before it.
+    /// Live: the turn's text so far, for a client that has just connected or has fallen behind. It replaces the earlier
+    /// deltas.
     #[serde(rename = "text.snapshot")]
     TextSnapshot {
-        /// The text.
+        /// The turn's text so far.
         text: String,
     },
     /// Live: more of the turn's text.
     #[serde(rename = "text.delta")]
     TextDelta {
-        /// The text.
+        /// The text to append.
         text: String,
     },
     /// Live: more of the model's reasoning.
     #[serde(rename = "reasoning.delta")]
     ReasoningDelta {
-        /// The text.
+        /// The text to append.
         text: String,
     },
     /// Live: a call's progress.
     #[serde(rename = "tool_call.progress")]
     CallProgress {
-        /// The call.
-        call_id: String,
+        /// The call's id.
+        #[schema(value_type = String)]
+        call_id: CallId,
         /// The parameters of the server's `notifications/progress`.
         #[schema(value_type = Object)]
         progress: RawJson,
     },
-}
-
-pub(super) fn is_last(name: &str) -> bool {
-    matches!(name, "run.completed" | "run.failed" | "run.cancelled")
 }

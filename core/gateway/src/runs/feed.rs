@@ -1,35 +1,37 @@
-//! Carries a run's events from its worker to those who follow it, on this node and by way of Redis.
+//! Carries a run's events from its worker to its followers: directly on this node, and through Redis to other nodes.
+//!
+//! Messages may be lost. A follower notices gaps, and fills them from the journal.
 
 use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use toolway_llm::Delta;
 use toolway_mcp::RawJson;
 
-use super::RunEvent;
+use super::{RunEvent, StoredEvent};
 use crate::{
-    Frame,
-    cluster::{Bus, Signal, Signals, Wake},
+    base::{CallId, Frame, RunId},
+    calls::CallProgress,
+    cluster::{Bus, Signal, Signals, Wake, Watcher},
 };
 
-/// Other nodes read a longer event from the journal.
-const MAX_SHARED_EVENT: usize = 64 * 1024;
-/// Their readers get a longer turn only once it is complete.
-const MAX_SHARED_DRAFT: usize = 1024 * 1024;
+/// A longer event is not sent through Redis. Other nodes read it from the journal.
+const MAX_SHARED_EVENT_BYTES: usize = 64 * 1024;
+/// A longer draft is not sent through Redis. Followers on other nodes get that turn once it is complete.
+const MAX_SHARED_DRAFT_BYTES: usize = 1024 * 1024;
 
+/// What a run's worker tells the run's followers. `after` is always the number of the latest stored event.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Live {
-    Stored(Frame),
-    /// There is more in the journal.
-    Journal,
-    /// The turn so far, for a reader on another node that has asked.
-    Draft {
-        after: i64,
-        text: String,
-    },
-    /// Follows the stored event `after`, and `offset` bytes of the turn's text.
+pub(super) enum FeedMessage {
+    Stored(Arc<StoredEvent>),
+    /// The journal may have events that the feed has not carried.
+    #[serde(rename = "journal")]
+    ReadJournal,
+    /// For a follower on another node that has asked for it.
+    Draft(Draft),
+    /// More text of the current turn, which begins at the byte `offset`.
     Text {
         after: i64,
         offset: usize,
@@ -39,100 +41,177 @@ pub(crate) enum Live {
         after: i64,
         text: String,
     },
-    Progress(Frame),
-    /// The worker has let go of the run.
+    Progress(Progress),
+    /// No worker holds the run any more: it has ended, waits for an action, or is back in the queue.
     Released,
 }
 
-/// The turn that is being written: the stored event that it follows, and its text so far.
-type Drafts = HashMap<String, (i64, String)>;
-
-/// This node's state for runs.
-pub(crate) struct Runs {
-    bus: Arc<Bus>,
-    /// Tells a run's worker that one of its calls has changed.
-    pub(crate) wakes: Arc<Signals<()>>,
-    pub(super) feed: Arc<Signals<Arc<Live>>>,
-    /// Has each run that this node is working on.
-    drafts: Mutex<Drafts>,
+/// The text so far of the turn that the model is writing.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Draft {
+    /// The number of the stored event that the turn follows.
+    pub(super) after: i64,
+    pub(super) text: String,
 }
 
-impl Runs {
-    pub(crate) fn new(bus: Arc<Bus>) -> Self {
-        Self { bus, wakes: Arc::default(), feed: Arc::default(), drafts: Mutex::default() }
+/// A call's progress. Between nodes it has the form of its event's frame.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Frame", try_from = "Frame")]
+pub(super) struct Progress {
+    call_id: CallId,
+    params: RawJson,
+}
+
+impl Progress {
+    pub(super) fn into_event(self) -> RunEvent {
+        RunEvent::CallProgress { call_id: self.call_id, progress: self.params }
+    }
+}
+
+impl From<Progress> for Frame {
+    fn from(progress: Progress) -> Self {
+        Self::of(&progress.into_event())
+    }
+}
+
+impl TryFrom<Frame> for Progress {
+    type Error = &'static str;
+
+    fn try_from(frame: Frame) -> Result<Self, Self::Error> {
+        Ok(Self {
+            call_id: frame.data.field("call_id").ok_or("`call_id` is missing")?,
+            params: frame.data.get("progress").ok_or("`progress` is missing")?,
+        })
+    }
+}
+
+pub(super) struct Feed {
+    bus: Arc<Bus>,
+    followers: Arc<Signals<RunId, Arc<FeedMessage>>>,
+    /// Has an entry for each run that this node is executing, from the first event that this node stores for it.
+    drafts: Mutex<HashMap<RunId, Draft>>,
+}
+
+impl Feed {
+    pub(super) fn new(bus: Arc<Bus>) -> Self {
+        Self { bus, followers: Arc::default(), drafts: Mutex::default() }
     }
 
-    pub(super) fn drafts(&self) -> MutexGuard<'_, Drafts> {
-        self.drafts.lock()
+    pub(super) fn watch(&self, run: &RunId) -> Watcher<RunId, Arc<FeedMessage>> {
+        self.followers.watch(run)
     }
 
-    /// To the readers on this node.
-    pub(crate) fn deliver(&self, run: &str, live: Live) {
-        self.feed.send(run, Signal::Live(Arc::new(live)));
+    /// Whether this node is executing the run, so that its followers here need not poll.
+    pub(super) fn is_local(&self, run: &RunId) -> bool {
+        self.drafts.lock().contains_key(run)
     }
 
-    fn send(&self, run: &str, live: Live) {
-        let is_long = matches!(&live, Live::Stored(frame) if frame.data.as_bytes().len() > MAX_SHARED_EVENT);
-        self.bus.publish(run, if is_long { &Live::Journal } else { &live });
-        self.deliver(run, live);
+    pub(super) fn local_draft(&self, run: &RunId) -> Option<Draft> {
+        self.drafts.lock().get(run).cloned()
     }
 
-    /// Its readers may have missed what came before.
-    pub(crate) fn report_subscribed(&self, run: &str) {
-        if !self.is_here(run) {
-            self.deliver(run, Live::Journal);
-        }
+    pub(super) fn wake_all_followers(&self) {
+        self.followers.notify_all();
     }
 
-    /// It is published under the lock, so that no later delta can overtake it.
-    pub(crate) fn offer_draft(&self, run: &str, after: i64, length: usize) {
-        let drafts = self.drafts();
-        let is_wanted =
-            |draft: &&(i64, String)| draft.0 == after && (length + 1..MAX_SHARED_DRAFT).contains(&draft.1.len());
-        if let Some((_, text)) = drafts.get(run).filter(is_wanted) {
-            self.bus.publish(run, &Live::Draft { after, text: text.clone() });
-        }
+    fn send_locally(&self, run: &RunId, message: FeedMessage) {
+        self.followers.send(run, Signal::Live(Arc::new(message)));
     }
 
-    pub(crate) fn report_halt(&self) {
-        self.feed.stir();
-    }
-
-    pub(super) fn report_stored(&self, run: &str, frame: Frame) {
-        self.drafts().insert(run.to_owned(), (frame.id.unwrap_or_default(), String::new()));
-        self.send(run, Live::Stored(frame));
-    }
-
-    pub(super) fn report_delta(&self, run: &str, delta: Delta) {
-        let mut drafts = self.drafts();
-        let Some((after, draft)) = drafts.get_mut(run) else { return };
-        let live = match delta {
-            Delta::Text(text) if !text.is_empty() => {
-                draft.push_str(text);
-                Live::Text { after: *after, offset: draft.len() - text.len(), text: text.to_owned() }
+    fn send_everywhere(&self, run: &RunId, message: FeedMessage) {
+        match &message {
+            FeedMessage::Stored(event) if event.frame.data.as_bytes().len() > MAX_SHARED_EVENT_BYTES => {
+                self.bus.publish(run, &FeedMessage::ReadJournal);
             }
-            Delta::Reasoning(text) if !text.is_empty() => Live::Reasoning { after: *after, text: text.to_owned() },
+            _ => self.bus.publish(run, &message),
+        }
+        self.send_locally(run, message);
+    }
+
+    /// Publishes an event that has been committed.
+    pub(super) fn publish_stored(&self, run: &RunId, event: StoredEvent) {
+        self.drafts.lock().insert(run.clone(), Draft { after: event.number(), text: String::new() });
+        self.send_everywhere(run, FeedMessage::Stored(Arc::new(event)));
+    }
+
+    pub(super) fn publish_delta(&self, run: &RunId, delta: Delta) {
+        let mut drafts = self.drafts.lock();
+        let Some(draft) = drafts.get_mut(run) else { return };
+        let message = match delta {
+            Delta::Text(text) if !text.is_empty() => {
+                let offset = draft.text.len();
+                draft.text.push_str(text);
+                FeedMessage::Text { after: draft.after, offset, text: text.to_owned() }
+            }
+            Delta::Reasoning(text) if !text.is_empty() => {
+                FeedMessage::Reasoning { after: draft.after, text: text.to_owned() }
+            }
             _ => return,
         };
         drop(drafts);
-        self.send(run, live);
+        self.send_everywhere(run, message);
     }
 
-    pub(crate) fn report_progress(&self, run: &str, call_id: &str, progress: RawJson) {
-        self.send(run, Live::Progress(Frame::of(&RunEvent::CallProgress { call_id: call_id.to_owned(), progress })));
+    pub(super) fn publish_progress(&self, CallProgress { run, call, params }: CallProgress) {
+        self.send_everywhere(&run, FeedMessage::Progress(Progress { call_id: call, params }));
     }
 
-    pub(super) fn let_go(&self, run: &str) {
-        self.drafts().remove(run);
-        self.bus.announce(&Wake::Released(run.to_owned()));
-        self.report_released(run);
+    /// Tells all nodes that this one has stopped executing the run.
+    pub(super) fn publish_released(&self, run: &RunId) {
+        self.drafts.lock().remove(run);
+        self.bus.announce(&Wake::Released(run.clone()));
+        self.on_released(run);
     }
 
-    pub(crate) fn report_released(&self, run: &str) {
-        self.deliver(run, Live::Released);
+    pub(super) fn on_released(&self, run: &RunId) {
+        self.send_locally(run, FeedMessage::Released);
     }
 
-    pub(super) fn is_here(&self, run: &str) -> bool {
-        self.drafts().contains_key(run)
+    /// A message that this release cannot read is dropped, as if it had been lost.
+    pub(super) fn on_remote_message(&self, run: &RunId, json: &[u8]) {
+        if let Ok(message) = serde_json::from_slice(json) {
+            self.send_locally(run, message);
+        }
+    }
+
+    /// Redis has begun to deliver the run's messages. Its followers here may have missed earlier ones.
+    pub(super) fn on_subscribed(&self, run: &RunId) {
+        if !self.is_local(run) {
+            self.send_locally(run, FeedMessage::ReadJournal);
+        }
+    }
+
+    /// Sends the draft to a follower on another node that has only its first `length` bytes.
+    pub(super) fn on_draft_wanted(&self, run: &RunId, after: i64, length: usize) {
+        // The lock is held while publishing, so that no later delta can overtake the draft.
+        let drafts = self.drafts.lock();
+        if let Some(draft) = drafts.get(run)
+            && draft.after == after
+            && draft.text.len() > length
+            && draft.text.len() < MAX_SHARED_DRAFT_BYTES
+        {
+            self.bus.publish(run, &FeedMessage::Draft(draft.clone()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::json;
+
+    /// During an upgrade, nodes of two releases exchange these.
+    #[test]
+    fn messages_keep_their_released_form() {
+        for text in [
+            r#"{"stored":{"id":2,"name":"round.started","data":{"round":1}}}"#,
+            r#""journal""#,
+            r#"{"draft":{"after":2,"text":"He"}}"#,
+            r#"{"text":{"after":2,"offset":2,"text":"llo"}}"#,
+            r#"{"reasoning":{"after":2,"text":"Hm"}}"#,
+            r#"{"progress":{"id":null,"name":"tool_call.progress","data":{"call_id":"c","progress":{"total":2}}}}"#,
+        ] {
+            assert_eq!(json::to_text(&serde_json::from_str::<FeedMessage>(text).unwrap()), text);
+        }
     }
 }

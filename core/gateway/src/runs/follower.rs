@@ -1,145 +1,185 @@
-//! Reads a run's events in their order: from the feed, and from the journal whatever the feed has not brought.
+//! Streams a run's events in order. They come from the feed, and from the journal where the feed has gaps.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 
-use super::{RunEvent, RunStatus, event::is_last, feed::Live, store};
+use super::{
+    RunEvent, RunEvents, RunStatus, RunStreamItem, Runs, StoredEvent,
+    feed::{Draft, FeedMessage},
+    store,
+};
 use crate::{
-    Code, Error, Frame, Frames, Gateway, Result,
     access::Caller,
+    base::{Code, Error, Result, RunId, Status},
     cluster::{Signal, Subscription, Wake, Watcher},
 };
 
+/// How many stored events one query reads.
 const BATCH: usize = 100;
 
-impl Gateway {
-    /// Whether a node that is stopping should wait no longer for a run. It waits for one that some worker is busy with.
-    pub(super) fn gives_up_on(&self, run: &str, status: RunStatus) -> bool {
-        let is_stuck = || status == RunStatus::RequiresAction || !self.is_handing_over();
-        self.is_stopping() && !self.runs.is_here(run) && (self.halting.is_cancelled() || is_stuck())
+impl Runs {
+    /// Whether this node is stopping, and its requests should no longer wait for the run. They do go on waiting while
+    /// this node executes the run, and, until this node halts, while another worker can make progress with it.
+    pub(super) fn should_stop_waiting(&self, run: &RunId, status: RunStatus) -> bool {
+        let is_stuck = || status == RunStatus::RequiresAction || !self.cluster.is_handing_over();
+        self.lifecycle.is_draining() && !self.feed.is_local(run) && (self.lifecycle.is_halting() || is_stuck())
     }
 }
 
-/// One reader's place in a run's events.
+/// One client's position in a run's events.
 pub(super) struct Follower {
-    gateway: Arc<Gateway>,
+    runs: Arc<Runs>,
     caller: Caller,
-    id: String,
-    watcher: Watcher<Arc<Live>>,
+    run: RunId,
+    watcher: Watcher<RunId, Arc<FeedMessage>>,
     _subscription: Subscription,
-    /// The latest stored event that it has, and how much text of the turn after that.
+    /// The number of the latest stored event that has been queued for the client.
     latest: i64,
+    /// How many bytes of the turn after that event have been queued.
     text_length: usize,
-    /// Whether the journal is to be read before waiting.
-    pub(super) is_behind: bool,
-    ready: VecDeque<Frame>,
+    /// Whether the journal has to be read before waiting for the feed.
+    is_behind: bool,
+    queue: VecDeque<RunStreamItem>,
+}
+
+/// What reading the journal has shown.
+enum CatchUp {
+    MoreToCome,
+    /// The run has ended, and the client has had its last event.
+    Finished,
 }
 
 impl Follower {
-    pub(super) fn new(gateway: &Arc<Gateway>, caller: &Caller, id: &str, after: i64) -> Self {
+    /// Follows an existing run, after the stored event with the number `after`.
+    pub(super) fn after(runs: &Arc<Runs>, caller: &Caller, run: &RunId, after: i64) -> Self {
         Self {
-            gateway: gateway.clone(),
+            runs: runs.clone(),
             caller: caller.clone(),
-            id: id.to_owned(),
-            watcher: gateway.runs.feed.watch(id),
-            _subscription: gateway.bus.subscribe(id),
+            run: run.clone(),
+            watcher: runs.feed.watch(run),
+            _subscription: runs.cluster.bus.subscribe(run),
             latest: after,
             text_length: 0,
             is_behind: true,
-            ready: VecDeque::new(),
+            queue: VecDeque::new(),
         }
     }
 
-    pub(super) fn frames(self) -> Frames {
+    /// Follows a run that is about to be started, and so has no journal to catch up with.
+    pub(super) fn of_new_run(runs: &Arc<Runs>, caller: &Caller, run: &RunId) -> Self {
+        Self { is_behind: false, ..Self::after(runs, caller, run, 0) }
+    }
+
+    /// The stream also ends, with an error, if the caller's key or token is revoked.
+    pub(super) fn into_stream(self) -> RunEvents {
+        let access = self.runs.access.clone();
+        let caller = self.caller.clone();
         let step = async |follower: Option<Self>| {
             let mut follower = follower?;
             let next = follower.next().await.transpose()?;
-            let goes_on = next.as_ref().is_ok_and(|frame| !is_last(&frame.name));
-            Some((next, goes_on.then_some(follower)))
+            let has_more = next.as_ref().is_ok_and(|item| !item.ends_the_run());
+            Some((next, has_more.then_some(follower)))
         };
-        stream::unfold(Some(self), step).boxed()
+        access.end_when_revoked(&caller, stream::unfold(Some(self), step).boxed(), std::convert::identity)
     }
 
-    /// `None` means that the reader had the run's last event already.
-    async fn next(&mut self) -> Result<Option<Frame>> {
+    /// `None` means that the client already had the run's last event when it connected.
+    async fn next(&mut self) -> Result<Option<RunStreamItem>> {
         loop {
-            if let Some(frame) = self.ready.pop_front() {
-                return Ok(Some(frame));
+            if let Some(item) = self.queue.pop_front() {
+                return Ok(Some(item));
             }
+
             if std::mem::take(&mut self.is_behind) {
                 match self.catch_up().await {
-                    Ok(false) => return Ok(None),
-                    Err(error) if !error.retryable || self.gateway.is_stopping() => return Err(error),
-                    Ok(true) | Err(_) => continue,
+                    Ok(CatchUp::Finished) => return Ok(None),
+                    Err(error) if !error.retryable || self.runs.lifecycle.is_draining() => return Err(error),
+                    // After a retryable error, the next poll reads the journal again.
+                    Ok(CatchUp::MoreToCome) | Err(_) => continue,
                 }
             }
+
             match self.watcher.next().await {
-                Signal::Live(live) => self.take(&live),
+                Signal::Live(message) => self.on_message(&message),
                 Signal::Changed => self.is_behind = true,
-                Signal::Poll => self.is_behind = !self.gateway.runs.is_here(&self.id),
+                Signal::Poll => self.is_behind = !self.runs.feed.is_local(&self.run),
             }
         }
     }
 
-    fn push_stored(&mut self, frame: Frame) {
-        (self.latest, self.text_length) = (self.latest + 1, 0);
-        self.ready.push_back(frame);
-    }
-
-    fn take(&mut self, live: &Live) {
-        match live {
-            Live::Stored(frame) if frame.id == Some(self.latest + 1) => self.push_stored(frame.clone()),
-            Live::Stored(frame) => self.is_behind = frame.id > Some(self.latest),
-            Live::Text { after, offset, text } if (*after, *offset) == (self.latest, self.text_length) => {
+    /// Queues a message that comes next in order. One that comes after a gap makes the follower read the journal.
+    fn on_message(&mut self, message: &FeedMessage) {
+        let position = (self.latest, self.text_length);
+        match message {
+            FeedMessage::Stored(event) if event.number() == self.latest + 1 => self.queue_stored(event.clone()),
+            FeedMessage::Stored(event) => self.is_behind = event.number() > self.latest,
+            FeedMessage::Text { after, offset, text } if (*after, *offset) == position => {
                 self.text_length += text.len();
-                self.ready.push_back(Frame::of(&RunEvent::TextDelta { text: text.clone() }));
+                self.queue_live(RunEvent::TextDelta { text: text.clone() });
             }
-            // The rest of another node's turn comes with the draft, which the next poll asks for.
-            Live::Text { after, .. } if !self.gateway.runs.is_here(&self.id) => self.is_behind = *after > self.latest,
-            Live::Text { after, offset, .. } => self.is_behind = (*after, *offset) > (self.latest, self.text_length),
-            Live::Journal => self.is_behind = true,
-            Live::Draft { after, text } => self.take_draft(*after, text),
-            Live::Reasoning { after, text } if *after == self.latest => {
-                self.ready.push_back(Frame::of(&RunEvent::ReasoningDelta { text: text.clone() }));
+            // A gap in another node's text is filled by its draft, which the next poll asks for.
+            FeedMessage::Text { after, .. } if !self.runs.feed.is_local(&self.run) => {
+                self.is_behind = *after > self.latest;
             }
-            Live::Progress(frame) => self.ready.push_back(frame.clone()),
-            Live::Reasoning { .. } | Live::Released => {}
+            FeedMessage::Text { after, offset, .. } => self.is_behind = (*after, *offset) > position,
+            FeedMessage::ReadJournal => self.is_behind = true,
+            FeedMessage::Draft(draft) => self.queue_draft(draft),
+            FeedMessage::Reasoning { after, text } if *after == self.latest => {
+                self.queue_live(RunEvent::ReasoningDelta { text: text.clone() });
+            }
+            FeedMessage::Progress(progress) => self.queue_live(progress.clone().into_event()),
+            FeedMessage::Reasoning { .. } | FeedMessage::Released => {}
         }
     }
 
-    fn take_draft(&mut self, after: i64, text: &str) {
-        if after == self.latest && text.len() > self.text_length {
-            self.text_length = text.len();
-            self.ready.push_back(Frame::of(&RunEvent::TextSnapshot { text: text.to_owned() }));
+    fn queue_stored(&mut self, event: Arc<StoredEvent>) {
+        self.latest += 1;
+        self.text_length = 0;
+        self.queue.push_back(RunStreamItem::Stored(event));
+    }
+
+    fn queue_live(&mut self, event: RunEvent) {
+        self.queue.push_back(RunStreamItem::Live(event));
+    }
+
+    /// Queues the draft as a snapshot, if it has text that the client lacks.
+    fn queue_draft(&mut self, draft: &Draft) {
+        if draft.after == self.latest && draft.text.len() > self.text_length {
+            self.text_length = draft.text.len();
+            self.queue_live(RunEvent::TextSnapshot { text: draft.text.clone() });
         }
     }
 
-    /// `false` means that there is nothing more to come.
-    async fn catch_up(&mut self) -> Result<bool> {
-        // A key that has been deleted reads nothing more, not even in the second before its stream ends.
-        let caller = self.gateway.restore(&self.caller.stored()).await?;
-        let mut tx = self.gateway.db.begin(&caller).await?;
-        let status = store::status(&mut tx, &self.id, None).await?.ok_or_else(|| Error::not_found("run", &self.id))?;
-        let frames = store::events_after(&mut tx, &self.id, self.latest, BATCH).await?;
-        if frames.is_empty() && status.has_ended() {
-            return Ok(false);
+    /// Queues the next batch of stored events, and the turn that the model is writing.
+    async fn catch_up(&mut self) -> Result<CatchUp> {
+        // The caller is looked up again, so that a deleted key reads nothing more in the second before its stream ends.
+        let caller = self.runs.access.restore(&self.caller.stored()).await?;
+        let mut tx = self.runs.db.begin(&caller).await?;
+        let status = store::status(&mut tx, &self.run, None).await?;
+        let events = store::events_after(&mut tx, &self.run, self.latest, BATCH).await?;
+
+        if events.is_empty() && status.is_final() {
+            return Ok(CatchUp::Finished);
         }
-        if frames.is_empty() && self.gateway.gives_up_on(&self.id, status) {
+        if events.is_empty() && self.runs.should_stop_waiting(&self.run, status) {
             let detail = "this node is stopping; resume with GET /v1/runs/{id}/events and Last-Event-ID";
-            return Err(Error::new(Code::Unavailable, detail).with(|failure| failure.retryable = false));
+            return Err(Error::new(Code::Unavailable, detail).with_retryable(false));
         }
-        self.is_behind = frames.len() == BATCH;
-        frames.into_iter().for_each(|frame| self.push_stored(frame));
-        let draft = self.gateway.runs.drafts().get(&self.id).cloned();
-        match draft {
-            Some((after, text)) => self.take_draft(after, &text),
+
+        self.is_behind = events.len() == BATCH;
+        for event in events {
+            self.queue_stored(Arc::new(event));
+        }
+
+        match self.runs.feed.local_draft(&self.run) {
+            Some(draft) => self.queue_draft(&draft),
             None if status == RunStatus::Running => {
-                let (run, after, length) = (self.id.clone(), self.latest, self.text_length);
-                self.gateway.bus.announce(&Wake::Draft { run, after, length });
+                let request = Wake::Draft { run: self.run.clone(), after: self.latest, length: self.text_length };
+                self.runs.cluster.bus.announce(&request);
             }
             None => {}
         }
-        Ok(true)
+        Ok(CatchUp::MoreToCome)
     }
 }

@@ -1,4 +1,4 @@
-//! What a run is asked to answer.
+//! A run's input: the text or the messages that its model is to answer.
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
@@ -6,17 +6,17 @@ use toolway_llm::Part;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::content::part_of;
-use crate::document::from_value;
+use super::content::block_to_part;
+use crate::base::document::from_value;
 
-/// A user's text, or a conversation.
+/// A run's input: one text from the user, or a list of messages.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Input {
-    /// A user's text.
+    /// One text from the user.
     Text(String),
-    /// A conversation.
+    /// The messages of a conversation so far.
     Messages(Vec<InputMessage>),
 }
 
@@ -25,13 +25,13 @@ pub enum Input {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct InputMessage {
-    /// Who said it.
+    /// Who the message is from.
     pub role: Role,
-    /// What was said.
+    /// The message's content.
     pub content: InputContent,
 }
 
-/// Who said a message.
+/// Who a message is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -40,11 +40,11 @@ pub enum Role {
     User,
     /// The model.
     Assistant,
-    /// The application. It is added to the instructions.
+    /// The application. Its messages are added to the run's instructions.
     System,
 }
 
-/// Text, or MCP content blocks.
+/// A message's content: text, or MCP content blocks.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
 #[non_exhaustive]
@@ -56,7 +56,7 @@ pub enum InputContent {
     Blocks(Vec<Value>),
 }
 
-// serde's own error for an untagged enum would not say what is wrong inside it.
+// These two are written by hand, because serde's error for an untagged enum does not say what is wrong inside it.
 impl<'de> Deserialize<'de> for Input {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match Value::deserialize(deserializer)? {
@@ -72,7 +72,7 @@ impl<'de> Deserialize<'de> for InputContent {
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Self::Text(text)),
             Value::Array(blocks) if blocks.iter().all(|block| block["type"].is_string()) => Ok(Self::Blocks(blocks)),
-            // An MCP prompt's message has a single block.
+            // A single block is accepted too, because that is what the messages of an MCP prompt have.
             block if block["type"].is_string() => Ok(Self::Blocks(vec![block])),
             _ => Err(de::Error::custom("expected text or MCP content blocks, each with a `type`")),
         }
@@ -83,7 +83,7 @@ impl InputContent {
     pub(super) fn parts(&self) -> Vec<Part> {
         match self {
             Self::Text(text) => vec![Part::Text(text.clone())],
-            Self::Blocks(blocks) => blocks.iter().map(|block| part_of(&RawJson::of(block))).collect(),
+            Self::Blocks(blocks) => blocks.iter().map(|block| block_to_part(&RawJson::of(block))).collect(),
         }
     }
 }

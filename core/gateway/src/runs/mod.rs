@@ -1,11 +1,15 @@
-//! Tool loops with a model.
+//! Runs: loops in which a model calls tools until it has an answer.
 //!
-//! - A run is a journal in Postgres, and a pure function from that journal to the next step. Any node can go on
-//!   with it.
-//! - A step's state, its event and the intents of its calls commit together, under the run's lease.
-//! - No connection is held while a model or a tool works, and a run that waits for an action holds nothing at all.
-//! - Its calls take the same path as any other, and its caller's rights are looked up again at every step.
+//! - A run is a journal in Postgres, and a pure function from that journal to the next step. Any worker can therefore
+//!   continue any run.
+//! - A step's journal entry, its event and the rows of its calls are committed together, under the run's lease.
+//! - No database connection is held while a model or a tool works. A run that waits for an action holds nothing at all.
+//! - A run's calls are admitted like any other call, and its caller's rights are looked up again at every step.
+//!
+//! To follow a run, read `start`, `journal`, `executor` and `writer`, in that order. Its events reach clients through
+//! `feed` and `follower`.
 
+mod cancel;
 mod content;
 mod conversation;
 mod event;
@@ -17,160 +21,121 @@ mod journal;
 mod listing;
 mod model;
 mod query;
-mod recovery;
 mod request;
+mod run;
 mod start;
 mod store;
+mod stream_item;
+mod takeover;
 mod tools;
+mod validation;
 mod writer;
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use std::sync::Arc;
 
+use self::feed::Feed;
+pub(crate) use self::store::{CLAIM, RENEW_LEASES, wake};
 pub use self::{
     event::RunEvent,
     input::{Input, InputContent, InputMessage, Role},
     query::RunFilter,
     request::{Mode, RunRequest},
+    run::{Run, RunEnded, RunStatus, StopReason, ToolError},
+    stream_item::{Milestone, RunEvents, RunStreamItem, StoredEvent},
 };
-pub(crate) use self::{
-    feed::Runs,
-    recovery::{CLAIM, take_up},
-    store::{delete_older, wake},
+use crate::{
+    access::Access,
+    base::{Lifecycle, Result, RunId, TenantId},
+    calls::{CallProgress, Calls},
+    catalog::Catalogs,
+    cluster::{Cluster, ClusterEvent, Signal, Signals, Wake},
+    inbox::Inbox,
+    limits::Limiter,
+    sessions::Sessions,
+    store::Db,
+    telemetry::Metrics,
+    tenants,
 };
-use crate::{Failure, actions::Action, calls::Call, catalog::ServerError};
 
-/// A tool loop.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[non_exhaustive]
-pub struct Run {
-    /// Its id.
-    pub id: String,
-    /// The conversation that it is part of.
-    pub conversation: String,
-    /// `queued`, `running`, `requires_action`, `completed`, `failed` or `cancelled`.
-    #[schema(value_type = String)]
-    pub status: RunStatus,
-    /// Why it completed: `answered`, `max_rounds`, `max_tokens`, `timeout` or `refused`.
-    #[schema(value_type = Option<String>)]
-    pub stop_reason: Option<StopReason>,
-    /// The text of the model's latest turn.
-    pub output_text: String,
-    /// The model's turns so far.
-    pub rounds: u32,
-    /// Its calls, in the order that the model made them.
-    pub tool_calls: Vec<Call>,
-    /// The actions that it waits for.
-    pub actions: Vec<Action>,
-    /// The servers that were left out.
-    pub server_errors: Vec<ServerError>,
-    /// The tools that were left out, because the model's provider refuses their definitions.
-    pub tool_errors: Vec<ToolError>,
-    /// The patterns in its options, and in its caller's `allowed_tools`, that match no tool.
-    pub unmatched_patterns: Vec<String>,
-    /// The tokens that it has used.
-    pub usage: Usage,
-    /// Why it failed.
-    pub error: Option<Failure>,
-    /// What was asked for. A list leaves out a request over 64 KiB.
-    pub request: Option<RunRequest>,
-    /// Its end user.
-    pub user: Option<String>,
-    /// When it was asked for.
-    pub created_at: DateTime<Utc>,
-    /// When it ended.
-    pub finished_at: Option<DateTime<Utc>>,
+/// Starts, executes, lists and cancels runs.
+pub struct Runs {
+    lifecycle: Arc<Lifecycle>,
+    db: Arc<Db>,
+    metrics: Arc<Metrics>,
+    cluster: Arc<Cluster>,
+    limiter: Arc<Limiter>,
+    access: Arc<Access>,
+    sessions: Arc<Sessions>,
+    catalogs: Arc<Catalogs>,
+    calls: Arc<Calls>,
+    inbox: Arc<Inbox>,
+    /// Tells a run's executor that one of the run's calls or actions has changed.
+    call_changes: Arc<Signals<RunId, ()>>,
+    feed: Feed,
 }
 
-/// A tool that the model does not get, and why.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct ToolError {
-    /// Its server.
-    #[schema(example = "crm")]
-    pub server: String,
-    /// Its name there.
-    #[schema(example = "export")]
-    pub tool: String,
-    /// What the provider said.
-    pub detail: String,
+/// The parts that [`Runs`] uses.
+pub(crate) struct RunsParts {
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) db: Arc<Db>,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) limiter: Arc<Limiter>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) catalogs: Arc<Catalogs>,
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) inbox: Arc<Inbox>,
 }
 
-/// How far a run has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum RunStatus {
-    /// It waits for a worker.
-    Queued,
-    /// A worker has it.
-    Running,
-    /// It can do nothing until an action is answered.
-    RequiresAction,
-    /// It has ended with a stop reason.
-    Completed,
-    /// It has ended with an error.
-    Failed,
-    /// It was cancelled.
-    Cancelled,
-}
-
-impl RunStatus {
-    /// Whether it has neither ended nor waits for an action.
-    pub fn is_under_way(self) -> bool {
-        matches!(self, Self::Queued | Self::Running)
+impl Runs {
+    pub(crate) fn new(parts: RunsParts) -> Arc<Self> {
+        Arc::new(Self {
+            feed: Feed::new(parts.cluster.bus.clone()),
+            lifecycle: parts.lifecycle,
+            db: parts.db,
+            metrics: parts.metrics,
+            cluster: parts.cluster,
+            limiter: parts.limiter,
+            access: parts.access,
+            sessions: parts.sessions,
+            catalogs: parts.catalogs,
+            calls: parts.calls,
+            inbox: parts.inbox,
+            call_changes: Arc::default(),
+        })
     }
 
-    fn has_ended(self) -> bool {
-        !self.is_under_way() && self != Self::RequiresAction
+    /// Handles the cluster's events that concern runs. A run's topic on the bus is its id.
+    pub(crate) fn on_cluster_event(&self, event: ClusterEvent) {
+        match event {
+            ClusterEvent::Wake(Wake::Run(id)) => self.call_changes.send(&id, Signal::Changed),
+            ClusterEvent::Wake(Wake::Released(id)) => self.feed.on_released(&id),
+            ClusterEvent::Wake(Wake::Draft { run, after, length }) => self.feed.on_draft_wanted(&run, after, length),
+            ClusterEvent::Wake(_) => {}
+            ClusterEvent::Subscribed(topic) => self.feed.on_subscribed(&topic.as_str().into()),
+            ClusterEvent::Message { topic, json } => self.feed.on_remote_message(&topic.as_str().into(), &json),
+        }
     }
-}
 
-/// Why a run completed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum StopReason {
-    /// The model gave its answer.
-    Answered,
-    /// The rounds were used up, and the model had one last turn without tools.
-    MaxRounds,
-    /// The run's or the provider's limit on tokens was reached.
-    MaxTokens,
-    /// The run's time was up, after the model had written some text.
-    Timeout,
-    /// The model or its provider refused.
-    Refused,
-}
+    /// Passes a call's progress on to the followers of its run.
+    pub(crate) fn report_progress(&self, progress: CallProgress) {
+        self.feed.publish_progress(progress);
+    }
 
-/// Tokens, counted the same way for every provider.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[non_exhaustive]
-pub struct Usage {
-    /// All tokens read, cached ones included.
-    pub input_tokens: u64,
-    /// All tokens written, reasoning included.
-    pub output_tokens: u64,
-    /// The sum of the two.
-    pub total_tokens: u64,
-    /// The part of the input that came from the provider's cache.
-    pub cached_input_tokens: u64,
-    /// The part of the total that is an estimate, because the provider gave no count. It is left out when it is 0.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub estimated_tokens: u64,
-}
+    /// Wakes every request that waits for a run, so that it notices that this node is halting.
+    pub(crate) fn report_halt(&self) {
+        self.feed.wake_all_followers();
+    }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
-}
+    /// Deletes an end user's runs. Call [`Runs::stop_users`] first.
+    pub(crate) async fn delete_user(&self, tenant: &TenantId, user: &str) -> Result<()> {
+        store::delete_user(&self.db, tenant, user).await
+    }
 
-impl Usage {
-    fn add(&mut self, turn: toolway_llm::Usage) {
-        self.input_tokens = self.input_tokens.saturating_add(turn.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(turn.output_tokens);
-        self.cached_input_tokens = self.cached_input_tokens.saturating_add(turn.cached_input_tokens);
-        self.estimated_tokens = self.estimated_tokens.saturating_add(turn.estimated_tokens);
-        self.total_tokens = self.input_tokens.saturating_add(self.output_tokens);
+    /// Deletes the runs that have outlived their tenant's `retention_days`.
+    pub(crate) async fn delete_expired(&self) -> Result<()> {
+        let retentions = tenants::retentions(&self.db).await?;
+        store::delete_expired(&self.db, &retentions).await
     }
 }

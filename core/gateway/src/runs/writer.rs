@@ -1,190 +1,244 @@
-//! Writes a run's journal, under its lease.
+//! Writes a run's journal, under the run's lease.
 //!
-//! Entries take effect in memory at once, and are committed together just before the run next waits for anything. A
-//! round with one call therefore takes three commits: the turn with the call's intent, the call's result, and that
-//! result with the start of the next round.
+//! An entry takes effect in memory at once. The entries are committed together, just before the run next waits for
+//! something. A round with one call therefore takes three commits: the turn with the call's row, the call's result, and
+//! the entry for that result with the start of the next round.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
 use super::{
-    RunEvent, RunStatus, Usage,
+    Run, RunEnded, RunEvent, RunStatus, Runs,
     journal::{Entry, Journal},
-    store,
+    store::{self, NewEvent},
 };
 use crate::{
-    Code, Error, Frame, Gateway, Result,
-    actions::Opening,
-    calls::Intent,
+    actions::{NewAction, Waiter},
+    base::{Code, Error, LoginNeeded, OUTAGE_RETRY_PAUSE, Result, RunId},
+    calls::NewDurableCall,
     cluster::{Claim, Wake},
-    credentials::Need,
-    db::{self, Tx},
-    usage,
-    webhooks::{Outbox, WebhookEvent},
+    records::{
+        outbox::{Outbox, WebhookEvent},
+        usage::{self, Usage},
+    },
+    store::Tx,
 };
 
-/// What becomes of the run with a commit.
+/// What a commit does with the run, besides storing what has been recorded.
 #[derive(Clone, Copy)]
-pub(super) enum Then {
-    GoOn,
-    /// Let go of it until an action is answered, unless it has been woken since it had this many wakes.
-    Park(i32),
-    /// Give it back to the queue.
-    Yield,
+pub(super) enum AfterCommit {
+    /// This worker keeps the run.
+    Continue,
+    /// The run is released until an action is answered. If its wake count is no longer `wakes_seen`, something has
+    /// happened that this worker has not seen, and the worker keeps the run instead.
+    Park {
+        wakes_seen: i32,
+    },
+    /// The run goes back to the queue, for another worker.
+    Requeue,
     End(RunStatus),
 }
 
-pub(super) struct Writer {
-    pub(super) gateway: Arc<Gateway>,
-    pub(super) claim: Claim,
-    pub(super) journal: Journal,
-    events: Vec<(Frame, String)>,
-    intents: Vec<Intent>,
-    /// Each with its server.
-    logins: Vec<(Opening, String)>,
-    /// The model, and what its turns have cost since the last commit.
+/// Whether this worker still holds the run after a commit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ownership {
+    Kept,
+    Released,
+}
+
+/// What has been recorded since the last commit.
+#[derive(Default)]
+struct Uncommitted {
+    events: Vec<NewEvent>,
+    calls: Vec<NewDurableCall>,
+    /// Each login with the name of its server.
+    logins: Vec<(NewAction, String)>,
+    /// The model, and the tokens that it has used.
     tokens: Option<(String, Usage)>,
-    /// The time that earlier workers have spent on the run, and when this one began.
-    spent_before: Duration,
-    since: Instant,
+}
+
+pub(super) struct Writer {
+    pub(super) runs: Arc<Runs>,
+    pub(super) claim: Claim<RunId>,
+    pub(super) journal: Journal,
+    /// The run's end user.
+    user: Option<String>,
+    uncommitted: Uncommitted,
+    /// The time that earlier workers have spent on the run.
+    earlier_active_time: Duration,
+    active_since: Instant,
 }
 
 impl Writer {
-    pub(super) fn new(gateway: Arc<Gateway>, claim: Claim, journal: Journal, spent_before: Duration) -> Self {
-        Self {
-            gateway,
-            claim,
-            journal,
-            events: Vec::new(),
-            intents: Vec::new(),
-            logins: Vec::new(),
-            tokens: None,
-            spent_before,
-            since: Instant::now(),
-        }
+    pub(super) fn new(
+        runs: Arc<Runs>,
+        claim: Claim<RunId>,
+        user: Option<String>,
+        journal: Journal,
+        earlier_active_time: Duration,
+    ) -> Self {
+        let uncommitted = Uncommitted::default();
+        Self { runs, claim, journal, user, uncommitted, earlier_active_time, active_since: Instant::now() }
     }
 
-    pub(super) fn spent(&self) -> Duration {
-        self.spent_before + self.since.elapsed()
+    /// The time that all workers have spent on the run.
+    pub(super) fn active_time(&self) -> Duration {
+        self.earlier_active_time + self.active_since.elapsed()
     }
 
     pub(super) fn record(&mut self, entry: Entry, event: &RunEvent) {
-        self.events.push((Frame { id: Some(self.journal.length + 1), ..Frame::of(event) }, db::json(&entry)));
+        self.uncommitted.events.push(NewEvent::new(self.journal.length + 1, &entry, event));
         self.journal.apply(entry);
     }
 
+    /// Adds to the tenant's usage. The run's own total comes from its entries.
     pub(super) fn count_tokens(&mut self, model: &str, usage: toolway_llm::Usage) {
         if usage != toolway_llm::Usage::default() {
-            self.tokens.get_or_insert_with(|| (model.to_owned(), Usage::default())).1.add(usage);
+            let (_, total) = self.uncommitted.tokens.get_or_insert_with(|| (model.to_owned(), Usage::default()));
+            total.add(usage);
         }
     }
 
-    pub(super) fn start_call(&mut self, mut intent: Intent) {
-        intent.run_id = Some(self.claim.id.clone());
-        let call = intent.shown();
-        self.record(Entry::CallStarted { call_id: call.id.clone() }, &RunEvent::CallStarted(Box::new(call)));
-        self.intents.push(intent);
+    /// The call is sent after the next commit.
+    pub(super) fn record_call(&mut self, mut call: NewDurableCall) {
+        call.set_run(self.claim.id.clone());
+        let preview = call.preview();
+        self.record(Entry::CallStarted { call_id: preview.id.clone() }, &RunEvent::CallStarted(Box::new(preview)));
+        self.uncommitted.calls.push(call);
     }
 
-    pub(super) fn require_login(&mut self, user: Option<&str>, server: &str, need: &Arc<Need>) {
-        let opening = Opening::login(need);
-        let action = opening.shown(&self.claim.id, user, server);
-        self.record(Entry::LoginRequired { id: action.id.clone() }, &RunEvent::ActionRequired(Box::new(action)));
-        self.logins.push((opening, server.to_owned()));
+    /// Records a login that the run needs before it can start.
+    pub(super) fn record_login(&mut self, server: &str, login: &Arc<LoginNeeded>) {
+        let action = NewAction::login(login);
+        let preview = action.preview(&self.claim.id, self.user.as_deref(), server);
+        self.record(Entry::LoginRequired { id: preview.id.clone() }, &RunEvent::ActionRequired(Box::new(preview)));
+        self.uncommitted.logins.push((action, server.to_owned()));
     }
 
-    /// Commits what has been recorded, and sends its calls. `false` means that the run is no longer this worker's.
-    pub(super) async fn commit(&mut self, then: Then) -> Result<bool> {
-        if self.events.is_empty() && matches!(then, Then::GoOn) {
-            return Ok(true);
+    /// Commits what has been recorded, publishes its events, and launches its calls. It waits out a database outage.
+    pub(super) async fn commit(&mut self, after: AfterCommit) -> Result<Ownership> {
+        if self.uncommitted.events.is_empty() && matches!(after, AfterCommit::Continue) {
+            return Ok(Ownership::Kept);
         }
+
         let mut is_retry = false;
-        let is_ours = loop {
-            match self.try_commit(then, is_retry).await {
-                Err(error) if error.code == Code::Unavailable && !self.gateway.halting.is_cancelled() => {}
-                settled => break settled?,
+        let ownership = loop {
+            match self.try_commit(after, is_retry).await {
+                Err(error) if error.code == Code::Unavailable && !self.runs.lifecycle.is_halting() => {}
+                outcome => break outcome?,
             }
             is_retry = true;
-            sleep(Duration::from_millis(500)).await;
+            sleep(OUTAGE_RETRY_PAUSE).await;
         };
-        self.events.drain(..).for_each(|(frame, _)| self.gateway.runs.report_stored(&self.claim.id, frame));
-        self.intents.drain(..).for_each(|intent| intent.launch(&self.gateway));
-        (self.tokens, self.logins) = Default::default();
-        match then {
-            Then::Yield => self.gateway.wake(Wake::Work),
-            Then::End(status) => self.gateway.metrics.runs_ended.with_label_values(&[db::word(status)]).inc(),
-            Then::GoOn | Then::Park(_) => {}
+
+        let committed = std::mem::take(&mut self.uncommitted);
+        for row in committed.events {
+            self.runs.feed.publish_stored(&self.claim.id, row.event);
         }
-        Ok(is_ours)
+        for call in committed.calls {
+            self.runs.calls.launch(call);
+        }
+        match after {
+            AfterCommit::Requeue => self.runs.cluster.wake(Wake::Work),
+            AfterCommit::End(status) => self.runs.metrics.runs_ended.with_label_values(&[status.as_str()]).inc(),
+            AfterCommit::Continue | AfterCommit::Park { .. } => {}
+        }
+        Ok(ownership)
     }
 
-    async fn try_commit(&mut self, then: Then, is_retry: bool) -> Result<bool> {
-        let (id, mut tx) = (self.claim.id.clone(), self.gateway.db.begin_step(&self.claim.tenant).await?);
-        self.journal.summary.active_ms = self.spent().as_millis().try_into().unwrap_or(u64::MAX);
-        let held = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal.summary).await?;
-        let held = held.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
-        // A cancellation on another node would otherwise be heard of only at the next renewal, or never if it parks.
-        let is_cancelled = held.cancel_requested;
-        if is_cancelled {
+    async fn try_commit(&mut self, after: AfterCommit, is_retry: bool) -> Result<Ownership> {
+        let id = self.claim.id.clone();
+        let mut tx = self.runs.db.begin_step(&self.claim.tenant).await?;
+        self.journal.summary.active_ms = self.active_time().as_millis().try_into().unwrap_or(u64::MAX);
+        let locked = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal.summary).await?;
+        let locked = locked.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
+
+        // Without this, a cancellation from another node would be noticed only when the lease is next renewed, and
+        // never if the run parks now.
+        if locked.cancel_requested {
             self.claim.lease.cancel_requested().cancel();
         }
+
         // A commit that reported an error may still have happened.
-        let before = self.journal.length - self.events.len() as i64;
-        let is_written = is_retry && !store::events_after(&mut tx, &id, before, 1).await?.is_empty();
+        let committed_length = self.journal.length - self.uncommitted.events.len() as i64;
+        let is_written = is_retry && !store::events_after(&mut tx, &id, committed_length, 1).await?.is_empty();
         if !is_written {
-            for intent in &mut self.intents {
-                if is_cancelled {
-                    intent.cancel();
-                }
-                intent.insert(&self.gateway, &mut tx).await?;
+            if locked.cancel_requested {
+                self.uncommitted.calls.iter_mut().for_each(NewDurableCall::cancel);
             }
-            for (login, server) in &self.logins {
-                login.insert(&mut tx, &id, server).await?;
-            }
-            store::append(&mut tx, &id, &self.events).await?;
-            if let Some((model, usage)) = &self.tokens {
-                usage::add_tokens(&mut tx, &id, model, *usage).await?;
-            }
+            self.insert_uncommitted(&mut tx).await?;
         }
-        let status = match then {
-            Then::Park(wakes) if held.wakes == wakes && !is_cancelled => RunStatus::RequiresAction,
-            Then::GoOn | Then::Park(_) => return tx.commit().await.map(|()| true),
-            Then::Yield => RunStatus::Queued,
-            Then::End(status) => status,
+
+        let status = match after {
+            AfterCommit::Park { wakes_seen } if locked.wakes == wakes_seen && !locked.cancel_requested => {
+                RunStatus::RequiresAction
+            }
+            AfterCommit::Continue | AfterCommit::Park { .. } => {
+                tx.commit().await?;
+                return Ok(Ownership::Kept);
+            }
+            AfterCommit::Requeue => RunStatus::Queued,
+            AfterCommit::End(status) => status,
         };
         store::release(&mut tx, &id, status).await?;
-        let last = if let Then::End(_) = then { Some(self.append_last_event(&mut tx).await?) } else { None };
+        let last_event = match after {
+            AfterCommit::End(_) => Some(self.append_last_event(&mut tx).await?),
+            _ => None,
+        };
         tx.commit().await?;
-        self.events.extend(last);
-        Ok(false)
+        self.uncommitted.events.extend(last_event);
+        Ok(Ownership::Released)
     }
 
-    /// The last event is the run itself, as this transaction leaves it.
-    async fn append_last_event(&self, tx: &mut Tx) -> Result<(Frame, String)> {
-        let id = &self.claim.id;
-        let run = Box::new(store::get(tx, id, None).await?.ok_or_else(|| Error::not_found("run", id))?);
-        let news =
-            if run.status == RunStatus::Completed { WebhookEvent::RunCompleted } else { WebhookEvent::RunFailed };
-        if run.status != RunStatus::Cancelled
-            && let Some(outbox) = Outbox::of(tx, news).await?
-        {
-            outbox.queue(tx, run.user.as_deref(), (&*run).into()).await?;
+    async fn insert_uncommitted(&mut self, tx: &mut Tx) -> Result<()> {
+        let Claim { tenant, id, .. } = &self.claim;
+        let user = self.user.as_deref().unwrap_or_default();
+
+        for call in &mut self.uncommitted.calls {
+            self.runs.calls.insert(tx, call).await?;
         }
+        for (login, server) in &self.uncommitted.logins {
+            login.insert(tx, Waiter { tenant, user, server, call: None, run: Some(id) }).await?;
+        }
+        store::append(tx, id, &self.uncommitted.events).await?;
+        if let Some((model, tokens)) = &self.uncommitted.tokens {
+            usage::add_tokens(tx, tenant, user, model, *tokens).await?;
+        }
+        Ok(())
+    }
+
+    /// The last event holds the whole run, as this transaction leaves it.
+    async fn append_last_event(&self, tx: &mut Tx) -> Result<NewEvent> {
+        let run = Box::new(store::get(tx, &self.claim.id, None).await?);
+        queue_webhook(tx, &run).await?;
+
         let event = match run.status {
             RunStatus::Completed => RunEvent::Completed(run),
             RunStatus::Cancelled => RunEvent::Cancelled(run),
             _ => RunEvent::Failed(run),
         };
-        let last = [(Frame { id: Some(self.journal.length + 1), ..Frame::of(&event) }, db::json(&Entry::Ended))];
-        store::append(tx, id, &last).await?;
-        let [last] = last;
-        Ok(last)
+        let row = NewEvent::new(self.journal.length + 1, &Entry::Ended, &event);
+        store::append(tx, &self.claim.id, std::slice::from_ref(&row)).await?;
+        Ok(row)
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.gateway.runs.let_go(&self.claim.id);
+        self.runs.feed.publish_released(&self.claim.id);
+    }
+}
+
+/// There is no webhook for a cancelled run.
+async fn queue_webhook(tx: &mut Tx, run: &Run) -> Result<()> {
+    let event = match run.status {
+        RunStatus::Completed => WebhookEvent::RunCompleted,
+        RunStatus::Failed => WebhookEvent::RunFailed,
+        _ => return Ok(()),
+    };
+    match Outbox::of(tx, event).await? {
+        Some(outbox) => outbox.queue(tx, run.user.as_deref(), &RunEnded::from(run)).await,
+        None => Ok(()),
     }
 }

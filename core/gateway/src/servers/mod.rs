@@ -1,243 +1,168 @@
-//! A tenant's MCP servers.
+//! The operations that manage a tenant's MCP servers.
 //!
-//! - Saving a server does not need it to be up.
-//! - Its secrets are sealed, never shown again, and sent only to the place that they were stored for.
-//! - Tenants run only the operator's templates, in a sandbox.
+//! - A server does not have to be reachable to be saved.
+//! - Its secrets are sealed, never shown again, and sent only to the destination that they were stored for.
+//! - Tenants can run only the operator's templates, in a sandbox.
 
-mod auth;
-mod check;
-mod demo;
-pub(crate) mod endpoint;
-mod failure;
-pub mod import;
-pub(crate) mod path_keys;
-mod sandbox;
-mod scrubber;
-mod secrets;
-mod settings;
-mod templates;
+mod import;
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
-use toolway_mcp::RawJson;
 use utoipa::IntoParams;
 
-pub use self::{
-    auth::{Auth, AuthKind},
-    check::{Check, Stage},
-    import::{Import, ImportOptions, ImportStatus, Imported},
-    scrubber::Scrubber,
-    settings::{ClientFeature, Server, SessionScope, Transport},
-    templates::{Template, Templates, Variable},
-};
-pub(crate) use self::{check::TryServer, demo::Demo, settings::Secrets, templates::Recipe};
+pub use self::import::{Import, ImportOptions, ImportStatus, Imported};
 use crate::{
-    EditOptions, Error, Gateway, Page, Paging, Result, Saved, Versioned,
-    access::{Caller, Scope},
-    actions::{self, Revoked},
-    catalog,
-    tenants::definitions::{Definition, Stored, not_own},
+    access::Caller,
+    base::{AsyncPublisher, EditOptions, Error, Page, Paging, Result, Saved, TenantId},
+    definitions::{Definitions, not_owned},
+    settings::{Config, Definition, Scope, Server, StoredServer, Template},
+    store::Db,
+    tenants::store::pins,
 };
 
-/// Which servers are meant.
+/// Which servers to list.
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
 pub struct ServerFilter {
-    /// Only those that are disabled, or only those that are not.
+    /// With `true`, list only the disabled servers. With `false`, list only the others.
     pub disabled: Option<bool>,
-    /// Only those that the operator shares, or only the tenant's own.
+    /// With `true`, list only the servers that the operator shares. With `false`, list only the tenant's own.
     pub shared: Option<bool>,
 }
 
 impl ServerFilter {
-    fn admits(&self, server: &LiveServer) -> bool {
-        self.disabled.is_none_or(|it| it == server.settings.disabled)
-            && self.shared.is_none_or(|it| it == server.is_shared)
+    fn matches(&self, server: &StoredServer) -> bool {
+        self.disabled.is_none_or(|disabled| disabled == server.settings.disabled)
+            && self.shared.is_none_or(|shared| shared == server.is_shared)
     }
 }
 
-/// A stored server, with its secrets.
-pub(crate) type LiveServer = Stored<Server>;
-
-impl Definition for Server {
-    const KIND: &'static str = "server";
-
-    fn keeps_credentials_of(&self, old: &Self) -> bool {
-        self.has_destination_of(old) && self.auth.as_ref().map(Auth::identity) == old.auth.as_ref().map(Auth::identity)
-    }
-
-    fn inheriting(self, old: &Self) -> Self {
-        self.with_secrets_of(old)
-    }
-
-    /// These settings are read for each request, and never by a session.
-    fn keeps_sessions_of(&self, old: &Self) -> bool {
-        let Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, .. } = old.clone();
-        Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, ..self.clone() } == *old
-    }
-
-    fn has_auth(&self) -> bool {
-        self.auth.is_some()
-    }
-
-    fn client_secret(&self) -> Option<&str> {
-        Some(self.auth.as_ref()?.client_secret.as_ref()?.expose())
-    }
-
-    fn supersedes_credential_of(&self, old: &Self) -> bool {
-        let secrets = |server: &Self| server.auth.as_ref().map(|auth| (auth.token.clone(), auth.headers.clone()));
-        secrets(self).is_some_and(|new| new != Default::default() && Some(new) != secrets(old))
-    }
+/// A committed edit that affects what is waiting on a server.
+pub(crate) enum ServerChange {
+    /// The server has other secrets or credentials now, so whatever waits for the tenant's credential can try again.
+    /// `tenant` is `None` for a shared server, which affects every tenant.
+    SecretReplaced { tenant: Option<TenantId>, server: String },
+    /// The server is gone, so the calls that wait for approval cannot be sent any more.
+    Deleted { tenant: TenantId, server: String },
 }
 
-impl Versioned for Server {
-    fn updated_at(&self) -> Option<DateTime<Utc>> {
-        self.updated_at
-    }
+/// The MCP servers of all tenants.
+pub struct Servers {
+    config: Arc<Config>,
+    db: Arc<Db>,
+    definitions: Arc<Definitions>,
+    pub(crate) events: AsyncPublisher<ServerChange>,
 }
 
-impl LiveServer {
-    pub(crate) fn disables(&self, tool: &str) -> bool {
-        self.settings.disabled_tools.matches_tool(&self.name, tool)
+impl Servers {
+    pub(crate) fn new(config: Arc<Config>, db: Arc<Db>, definitions: Arc<Definitions>) -> Arc<Self> {
+        Arc::new(Self { config, db, definitions, events: AsyncPublisher::new() })
     }
 
-    pub(crate) fn needs_approval(&self, tool: &str) -> bool {
-        self.settings.require_approval.matches_tool(&self.name, tool)
-    }
-
-    pub(crate) fn is_retry_safe(&self, tool: &str) -> bool {
-        self.settings.retry_safe.matches_tool(&self.name, tool)
-    }
-
-    fn shown(&self, caller: &Caller) -> Server {
-        let mut shown = Server {
-            name: self.name.to_string(),
-            shared: self.is_shared,
-            revision: Some(self.revision),
-            created_at: Some(self.created_at),
-            updated_at: Some(self.updated_at),
-            ..self.settings.redacted()
-        };
-        // Only the operator saves a command, so a credential among its arguments is the operator's.
-        if let Some(args) = shown.args.as_mut().filter(|_| !caller.is_operator()) {
-            *args = self.settings.scrubber().mask_result(RawJson::of(args)).read().unwrap_or_default();
-        }
-        if !self.is_shared || caller.tenant.id.is_shared() {
-            return shown;
-        }
-        // A path or an argument can be a secret too.
-        shown.auth = shown.auth.map(Auth::without_overrides);
-        Server { url: None, command: None, args: None, cwd: None, metadata: Default::default(), ..shown }
-    }
-}
-
-fn is_shared(caller: &Caller, name: &str) -> bool {
-    caller.tenant.servers.get(name).is_some_and(|server| server.is_shared)
-}
-
-impl Gateway {
-    /// A run that waits for the tenant's credential tries again once the settings have a new secret.
-    async fn save_server(
-        self: &Arc<Self>,
-        caller: &Caller,
-        name: &str,
-        options: &EditOptions,
-        change: impl FnOnce(Option<&Server>) -> Result<Server>,
-    ) -> Result<Saved<Server>> {
-        let mut has_new_secret = false;
-        let change = |old: Option<&Server>| {
-            let new = change(old)?;
-            has_new_secret = old.is_some_and(|old| !old.has_secrets_of(&new) || !new.keeps_credentials_of(old));
-            Ok(new)
-        };
-        let saved = self.save_definition(caller, &name.parse()?, options, change).await?;
-        if has_new_secret && !options.dry_run {
-            // If this fails, the action can still be answered by hand.
-            let _ = actions::retry_logins(self, Some(&caller.tenant.id).filter(|id| !id.is_shared()), name).await;
-        }
-        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
-    }
-
-    /// Makes or replaces a server. Calls under way finish on the old settings. Without settings it leaves an
-    /// existing server as it is.
+    /// Creates or replaces a server. Calls that are under way finish with the old settings. If `server` is `None`, an
+    /// existing server stays as it is.
     ///
     /// # Errors
     /// The caller lacks `manage`, or a setting is not valid or not allowed.
-    pub async fn put_server(
-        self: &Arc<Self>,
+    pub async fn put(
+        &self,
         caller: &Caller,
         name: &str,
         server: Option<Server>,
         options: &EditOptions,
     ) -> Result<Saved<Server>> {
-        let change = |old: Option<&Server>| match (server, old) {
+        let edit = |old: Option<&Server>| match (server, old) {
             (None, Some(old)) => Ok(old.clone()),
-            (Some(new), Some(old)) => new.inheriting(old).checked(caller, &self.config),
+            (Some(new), Some(old)) => new.with_secrets_of(old).checked(caller, &self.config),
             (new, None) => new.unwrap_or_default().checked(caller, &self.config),
         };
-        self.save_server(caller, name, options, change).await
+        self.save(caller, name, options, edit).await
     }
 
     /// Changes a server by a JSON merge patch.
     ///
     /// # Errors
-    /// As [`Gateway::put_server`], or there is no such server.
-    pub async fn patch_server(
-        self: &Arc<Self>,
-        caller: &Caller,
-        name: &str,
-        patch: &Value,
-        options: &EditOptions,
-    ) -> Result<Server> {
-        let change = |old: Option<&Server>| {
-            let old = old.ok_or_else(|| not_own::<Server>(name, is_shared(caller, name)))?;
+    /// As for [`Servers::put`], or there is no such server.
+    pub async fn patch(&self, caller: &Caller, name: &str, patch: &Value, options: &EditOptions) -> Result<Server> {
+        let edit = |old: Option<&Server>| {
+            let old = old.ok_or_else(|| not_owned(name, caller.tenant.servers.get(name)))?;
             old.patched(patch)?.checked(caller, &self.config)
         };
-        Ok(self.save_server(caller, name, options, change).await?.value)
+        Ok(self.save(caller, name, options, edit).await?.value)
     }
 
-    /// Gives one server, without its secrets.
+    /// Returns one server, without its secrets.
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such server.
-    pub fn get_server(&self, caller: &Caller, name: &str) -> Result<Server> {
+    pub fn get(&self, caller: &Caller, name: &str) -> Result<Server> {
         caller.require(Scope::Manage)?;
-        caller
-            .tenant
-            .servers
-            .get(name)
-            .map(|server| server.shown(caller))
-            .ok_or_else(|| Error::not_found("server", name))
+        let server = caller.tenant.servers.get(name).ok_or_else(|| Error::not_found("server", name))?;
+        Ok(server.shown(caller))
     }
 
     /// Lists servers by name.
     ///
     /// # Errors
     /// The caller lacks `manage`.
-    pub fn list_servers(&self, caller: &Caller, filter: &ServerFilter, paging: &Paging) -> Result<Page<Server>> {
+    pub fn list(&self, caller: &Caller, filter: &ServerFilter, paging: &Paging) -> Result<Page<Server>> {
         caller.require(Scope::Manage)?;
-        let servers =
-            caller.tenant.servers.values().filter(|server| paging.admits(&server.name) && filter.admits(server));
-        paging.page(servers.map(|server| server.shown(caller)), |server| server.name.clone())
+        let servers = caller.tenant.servers.values();
+        let listed = servers.filter(|server| paging.admits(&server.name) && filter.matches(server));
+        paging.page(listed.map(|server| server.shown(caller)), |server| server.name.clone())
     }
 
     /// Deletes a server with its credentials and its pin, and closes its sessions.
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such server.
-    pub async fn delete_server(self: &Arc<Self>, caller: &Caller, name: &str, options: &EditOptions) -> Result<()> {
+    pub async fn delete(&self, caller: &Caller, name: &str, options: &EditOptions) -> Result<()> {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
-        catalog::unpin(&mut tx, name).await?;
-        self.delete_definition::<Server>(tx, caller, name, options, is_shared(caller, name)).await?;
+        pins::delete(&mut tx, name).await?;
+        self.definitions.delete(tx, caller, name, options, caller.tenant.servers.get(name)).await?;
+
         if !options.dry_run {
-            actions::cancel_impossible_approvals(self, &caller.tenant.id, Revoked::Server(name)).await;
+            let tenant = caller.tenant.id.clone();
+            self.events.publish(ServerChange::Deleted { tenant, server: name.to_owned() }).await;
         }
         Ok(())
+    }
+
+    /// Lists the templates that the caller's tenant may use, by name.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`.
+    pub fn list_templates(&self, caller: &Caller, paging: &Paging) -> Result<Page<Template>> {
+        caller.require(Scope::Manage)?;
+        let templates = self.config.templates.available_to(caller.tenant());
+        paging.page(templates.filter(|template| paging.admits(&template.name)), |template| template.name.clone())
+    }
+
+    /// Saves the settings that `edit` returns, and publishes the change if the server's secrets are different now.
+    async fn save(
+        &self,
+        caller: &Caller,
+        name: &str,
+        options: &EditOptions,
+        edit: impl FnOnce(Option<&Server>) -> Result<Server>,
+    ) -> Result<Saved<Server>> {
+        let mut has_new_secret = false;
+        let edit_and_compare = |old: Option<&Server>| {
+            let new = edit(old)?;
+            has_new_secret = old.is_some_and(|old| !old.has_secrets_of(&new) || !new.keeps_credentials_of(old));
+            Ok(new)
+        };
+        let saved = self.definitions.save(caller, &name.parse()?, options, edit_and_compare).await?;
+
+        if has_new_secret && !options.dry_run {
+            let tenant = Some(caller.tenant.id.clone()).filter(|id| !id.is_shared());
+            self.events.publish(ServerChange::SecretReplaced { tenant, server: name.to_owned() }).await;
+        }
+        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
     }
 }

@@ -1,131 +1,157 @@
-//! A call that needs approval. It is durable, so it can be approved by the client, or later by someone else.
+//! Follows a call that needs approval. The call is durable, so the client can approve it, or someone else can later.
 //!
-//! Until its outcome has been given to a client, the same call from the same caller finds it again. That is how a
-//! repeated call uses an approval.
+//! Until a client has been given the call's outcome, the same call from the same caller finds the stored one again.
+//! That is how a client that repeats a call gets the result of an approval.
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use serde::Deserialize;
 use serde_json::json;
-use toolway_mcp::{Feature, Notice, Peer, RawJson};
+use toolway_mcp::{Arguments, Feature, Notice, Peer, RawJson};
 
-use super::{failure::of_headers, front::Guest};
+use super::handler::RequestContext;
 use crate::{
-    Code, Error, Frames, Result,
-    access::{self, Scope},
-    actions::{ActionAnswer, ActionKind},
-    calls::{self, Answer, CallRequest},
-    catalog::digest,
-    db,
+    actions::{Action, ActionKind},
+    base::{ActionId, CallId, Code, Error, Result, digest, json::to_text, sha256_hex},
+    calls::{Admitted, Answer, CallEvent, Outcome},
+    failure::{CallError, Dispatch},
+    inbox::{ActionAnswer, AnswerError},
+    settings::Scope,
 };
 
-/// The most of the arguments that a question shows. Nobody can approve what they have not seen.
+/// A client is not asked to approve longer arguments than this, because nobody can approve what they have not read.
 const MAX_SHOWN_BYTES: usize = 64 * 1024;
 
-/// The parts of an [`Action`](crate::actions::Action) that are put to a client.
-#[derive(Deserialize)]
-struct Open {
-    id: String,
-    kind: ActionKind,
-    request: Option<RawJson>,
+/// The key under which a repetition of the call finds it. Stored calls have it, so its form must not change.
+pub(super) fn idempotency_key(admitted: &Admitted) -> String {
+    let caller = admitted.permit().caller();
+    let server = &admitted.permit().server().name;
+    let arguments = digest::of(admitted.arguments().as_json());
+    let identity = (server, admitted.tool_name(), arguments, caller.actor(), &caller.conversation);
+    format!("mcp:{}", sha256_hex(&to_text(&identity)))
 }
 
-/// Cancels the call if the client that made it does. One that has only joined it, or stays away, leaves it open.
-struct Attendance<'a> {
-    guest: &'a Guest,
+/// A call that has been stored for approval.
+pub(super) struct StoredCall<'a> {
+    pub(super) id: CallId,
+    /// Whether this request has stored it. Otherwise an earlier request has.
+    pub(super) is_own: bool,
+    pub(super) server: &'a str,
+    pub(super) tool: &'a str,
+    pub(super) arguments: &'a Arguments,
+}
+
+/// Cancels the stored call if the client cancels the request that made it.
+struct CancelOnDrop<'a> {
+    context: &'a RequestContext,
     peer: &'a Peer,
-    call_id: Option<String>,
+    /// `None` if the call is not this request's to cancel, or the request has ended by itself.
+    call: Option<&'a CallId>,
 }
 
-impl Drop for Attendance<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        let Guest { gateway, caller, .. } = self.guest.clone();
-        // A node that stops leaves the call for the client to find on another.
-        if let Some(id) = self.call_id.take().filter(|_| !gateway.is_stopping() && !self.peer.is_away()) {
-            self.guest.gateway.tasks.spawn(async move {
-                let _ = gateway.cancel_call(&caller, &id).await;
-                gateway.free_key(&caller, &id).await
-            });
+        let Some(id) = self.call.cloned() else { return };
+        let RequestContext { serving, caller, .. } = self.context;
+        // A node that stops leaves the call for the client to find on another node. A client that was asked for input
+        // and has not come back may also still repeat the call.
+        if serving.lifecycle.is_draining() || self.peer.is_gathering_input() {
+            return;
         }
+
+        let calls = serving.calls.clone();
+        let caller = caller.clone();
+        serving.lifecycle.tasks.spawn(async move {
+            let _ = calls.cancel(&caller, &id).await;
+            calls.free_key(&caller, &id).await
+        });
     }
 }
 
-impl Guest {
-    pub(super) async fn call_with_approval(&self, mut request: CallRequest, peer: &Peer) -> Result<Answer> {
-        let Self { gateway, caller, .. } = self;
-        let CallRequest { server, tool, arguments, .. } = &request;
-        if let Some(mirrored) = peer.mirrored() {
-            mirrored
-                .verify(&gateway.get_tool(caller, server, tool).await?.definition, arguments)
-                .map_err(of_headers)?;
-        }
+impl RequestContext {
+    /// Returns the call's outcome, or `action_required` if the client cannot approve the call.
+    pub(super) async fn follow_stored_call(&self, call: StoredCall<'_>, peer: &Peer) -> Outcome {
+        let StoredCall { id, is_own, server, tool, arguments } = call;
         let shown = arguments.as_json().as_str();
-        let question = (caller.has(Scope::Approve) && shown.len() <= MAX_SHOWN_BYTES)
-            .then(|| format!("Allow the tool `{tool}` of `{server}` to run with these arguments?\n{shown}"));
-        let sameness = (server, tool, digest::of(arguments.as_json()), caller.actor(), &caller.conversation);
-        request.idempotency_key = Some(format!("mcp:{}", access::hash(&db::json(&sameness))));
+        let may_approve = self.caller.has(Scope::Approve) && shown.len() <= MAX_SHOWN_BYTES;
+        let question =
+            may_approve.then(|| format!("Allow the tool `{tool}` of `{server}` to run with these arguments?\n{shown}"));
 
-        let new_id = request.id.clone();
-        let (id, frames) = gateway.follow_call(caller, request).await?;
-        let mut attendance = Attendance { guest: self, peer, call_id: Some(new_id).filter(|new_id| *new_id == id) };
-        let outcome = self.follow(&id, frames, question.as_deref(), peer).await;
-        attendance.call_id = None;
-        if outcome.as_ref().err().is_none_or(|error| error.code != Code::ActionRequired) && peer.is_reading().await {
-            // At worst the next such call gets this outcome once more.
-            let _ = gateway.free_key(caller, &id).await;
+        let mut cancel_on_drop = CancelOnDrop { context: self, peer, call: is_own.then_some(&id) };
+        let outcome = self.relay_events(&id, question.as_deref(), peer).await;
+        cancel_on_drop.call = None;
+
+        let still_waits = outcome.as_ref().is_err_and(|failure| failure.error.code == Code::ActionRequired);
+        if !still_waits && peer.will_read_response().await {
+            // If this fails, the next such call gets the same outcome once more.
+            let _ = self.serving.calls.free_key(&self.caller, &id).await;
         }
         outcome
     }
 
-    /// Goes on reading while the client is asked, since someone else may answer first.
-    async fn follow(&self, id: &str, mut frames: Frames, question: Option<&str>, peer: &Peer) -> Result<Answer> {
-        let (mut asking, mut was_reset) = (FuturesUnordered::new(), false);
+    /// Passes the call's events to the client, and puts its actions to the client as questions. It goes on reading
+    /// events while the client is being asked, since someone else may answer first.
+    async fn relay_events(&self, id: &CallId, approval_question: Option<&str>, peer: &Peer) -> Outcome {
+        let mut events = self.serving.calls.follow(&self.caller, id);
+        let mut asking = FuturesUnordered::new();
+        let mut was_reset = false;
         loop {
-            let frame = tokio::select! {
+            let event = tokio::select! {
                 biased;
-                frame = frames.next() => frame.unwrap_or_else(|| Err(calls::interrupted()))?,
+                event = events.next() => event.unwrap_or_else(|| Err(CallError::interrupted()))?,
                 Some(asked) = asking.next() => match asked {
                     Ok(()) => continue,
-                    Err(error) => return Err(calls::own(id, error)),
+                    Err(failure) => return Err(CallError::for_call(failure, id)),
                 },
             };
-            match frame.name.as_str() {
-                "result" => return Ok(Answer::new(id.to_owned(), frame.data, was_reset)),
-                "session.reset" => was_reset = true,
-                "progress" => peer.notify(Notice::PROGRESS, frame.data),
-                "log" => peer.notify(Notice::LOG, frame.data),
-                _ => asking.extend(frame.data.read().map(|action| self.put(action, question, peer).boxed())),
+            match event {
+                CallEvent::Progress(params) => peer.notify(Notice::PROGRESS, params),
+                CallEvent::Log(params) => peer.notify(Notice::LOG, params),
+                CallEvent::ActionRequired(action) => asking.push(self.settle(action, approval_question, peer).boxed()),
+                CallEvent::SessionReset {} => was_reset = true,
+                CallEvent::Result(result) => return Ok(Answer::new(id.clone(), result, was_reset)),
+                CallEvent::Error(failure) => return Err(failure.into_call_error()),
             }
         }
     }
 
-    async fn put(&self, action: Open, question: Option<&str>, peer: &Peer) -> Result<()> {
-        let decision = |approve| ActionAnswer { approve: Some(approve), ..ActionAnswer::default() };
-        // With the rights that the caller has once it has answered.
-        let answer =
-            |answer| async { self.gateway.answer_action(&self.restored().await?.caller, &action.id, answer).await };
+    /// Asks the client about an action, and answers the action with what the client says.
+    async fn settle(&self, action: Box<Action>, approval_question: Option<&str>, peer: &Peer) -> Result<(), CallError> {
+        let verdict = |approve| ActionAnswer { approve: Some(approve), ..ActionAnswer::default() };
         let answered = if action.kind == ActionKind::Approval {
-            answer(decision(ask_approval(question, peer).await.ok_or_else(|| unapproved(&action.id))?)).await
+            match ask_for_approval(approval_question, peer).await {
+                Some(approve) => self.answer_action(&action.id, verdict(approve)).await,
+                None => Err(needs_approval(&action.id)),
+            }
         } else {
-            let response = pass_on(action.request.as_ref(), peer).await;
-            match answer(ActionAnswer { response, ..ActionAnswer::default() }).await {
-                // There is no response, or it does not fit.
+            let response = ask_servers_question(action.request.as_ref(), peer).await;
+            match self.answer_action(&action.id, ActionAnswer { response, ..ActionAnswer::default() }).await {
+                // The client gave no response, or one that does not fit, so the question is declined.
                 Err(error) if matches!(error.code, Code::InvalidRequest | Code::InvalidArguments) => {
-                    answer(decision(false)).await
+                    self.answer_action(&action.id, verdict(false)).await
                 }
                 answered => answered,
             }
         };
+
+        // Only a server that is running the call asks for input.
+        let dispatch = if action.kind == ActionKind::Input { Dispatch::MaybeSent } else { Dispatch::NotSent };
         match answered {
-            Err(error) if error.code != Code::Conflict => Err(error.dispatched(action.kind == ActionKind::Input)),
+            // A conflict means that someone else has answered first.
+            Err(error) if error.code != Code::Conflict => Err(CallError::new(error, dispatch)),
             _ => Ok(()),
         }
     }
+
+    /// Answers with the rights that the caller has now. They may have changed while the client was being asked.
+    async fn answer_action(&self, id: &ActionId, answer: ActionAnswer) -> Result<()> {
+        let caller = self.refreshed().await?.caller;
+        self.serving.inbox.answer(&caller, id, answer).await.map(drop).map_err(AnswerError::into_error)
+    }
 }
 
-/// `None` means that the client cannot say, or that its user has closed the question.
-async fn ask_approval(question: Option<&str>, peer: &Peer) -> Option<bool> {
+/// `None` means that the client may not or cannot be asked, or that its user has dismissed the question.
+async fn ask_for_approval(question: Option<&str>, peer: &Peer) -> Option<bool> {
     let form = json!({"message": question?, "requestedSchema": {"type": "object", "properties": {}}});
-    let response = peer.ask_as(Some("approval".into()), Feature::Elicitation, RawJson::of(&form)).await?;
+    let response = peer.ask_with_key(Some("approval".into()), Feature::Elicitation, RawJson::of(&form)).await?;
     match response.field::<String>("action")?.as_str() {
         "accept" => Some(true),
         "decline" => Some(false),
@@ -133,12 +159,14 @@ async fn ask_approval(question: Option<&str>, peer: &Peer) -> Option<bool> {
     }
 }
 
-async fn pass_on(request: Option<&RawJson>, peer: &Peer) -> Option<RawJson> {
-    let feature = Feature::of_method(&request?.field::<String>("method")?)?;
-    peer.ask_as(None, feature, request?.get("params")?).await
+/// Puts a server's request for input to the client, and returns the client's response.
+async fn ask_servers_question(request: Option<&RawJson>, peer: &Peer) -> Option<RawJson> {
+    let request = request?;
+    let feature = Feature::of_method(&request.field::<String>("method")?)?;
+    peer.ask_with_key(None, feature, request.get("params")?).await
 }
 
-fn unapproved(action: &str) -> Error {
+fn needs_approval(action: &ActionId) -> Error {
     let detail = format!(
         "the call has not run, because it needs approval. Someone with the scope `approve` gives that with \
          POST /v1/actions/{action} and {{\"approve\": true}}. Then repeat the call, with the same arguments, for its result"

@@ -1,52 +1,64 @@
-//! What an endpoint says about itself.
+//! An endpoint's name, capabilities and instructions, which a client gets when it connects.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toolway_mcp::{APPS_EXTENSION, Description, RawJson};
 
-use super::front::Guest;
+use super::{Serving, handler::RequestContext};
 use crate::{
-    Result,
     access::{Permit, Use},
-    catalog::Instructions,
-    cluster::hop::{Errand, Json},
-    sessions::Hold,
+    base::Result,
+    catalog::permitted_instructions,
+    rpc::Json,
+    sessions::{SessionGuard, SessionRequest},
 };
 
-const LISTS: [&str; 3] = ["tools", "resources", "prompts"];
+const LIST_CAPABILITIES: [&str; 3] = ["tools", "resources", "prompts"];
 
-/// A server's own description, cut to what the caller may use.
+/// Asks for a server's own description, without the capabilities that the caller may not use.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Describe;
 
-impl Errand for Describe {
+impl SessionRequest for Describe {
     const NAME: &str = "describe";
+    type Handler = Serving;
     type Output = Json<Description>;
 
     fn wanted(&self) -> Use<'_> {
         Use::SomeTools
     }
 
-    async fn run(self, permit: Permit, session: Hold) -> Result<Self::Output> {
+    async fn run(self, _: &Arc<Serving>, permit: Permit, session: SessionGuard) -> Result<Self::Output> {
         let server = &permit.server().name;
         let mut description = Description::relaying(session.connect().await?.client.info(), server);
-        description.instructions = Instructions::admitted(&permit, &session).await?;
-        let has_content = permit.caller().permit(server, Use::Content).is_ok();
-        let offered = description.capabilities.members().into_iter();
-        let offered = offered.filter(|(name, _)| has_content || matches!(name.as_str(), "tools" | "logging"));
-        // A list changes with the server's settings too, whatever the server says of its own.
-        let changing = |(name, capability): (String, RawJson)| match LISTS.contains(&name.as_str()) {
-            true => (name, capability.with("listChanged", Some(RawJson::of(&true)))),
-            false => (name, capability),
-        };
-        description.capabilities = offered.map(changing).collect();
+        description.instructions = permitted_instructions(&permit, &session).await?;
+
+        let mut capabilities = description.capabilities.members();
+        if permit.caller().permit(server, Use::Content).is_err() {
+            capabilities.retain(|(name, _)| matches!(name.as_str(), "tools" | "logging"));
+        }
+        for (name, capability) in &mut capabilities {
+            // Editing the server's settings can change a list, even one that the server itself never changes.
+            if LIST_CAPABILITIES.contains(&name.as_str()) {
+                *capability = capability.with("listChanged", Some(RawJson::of(&true)));
+            }
+        }
+        description.capabilities = capabilities.into_iter().collect();
         Ok(Json(description))
     }
 }
 
-impl Guest {
+impl RequestContext {
     pub(super) async fn describe(&self) -> Result<Description> {
-        let mut description = self.describe_servers().await?;
+        let mut description = match &self.server {
+            Some(server) => {
+                let permit = self.caller.permit(server, Use::SomeTools)?;
+                self.serving.sessions.run(&self.serving, permit, Describe).await?.0
+            }
+            None => self.describe_gateway().await,
+        };
         if self.caller.apps.is_some() {
             let extensions = RawJson::of(&json!({APPS_EXTENSION: {}}));
             description.capabilities = description.capabilities.with("extensions", Some(extensions));
@@ -54,19 +66,17 @@ impl Guest {
         Ok(description)
     }
 
-    async fn describe_servers(&self) -> Result<Description> {
-        let Some(server) = &self.server else {
-            let capabilities = json!({
-                "tools": {"listChanged": true},
-                "resources": {"listChanged": true, "subscribe": true},
-                "prompts": {"listChanged": true},
-                "completions": {},
-                "logging": {},
-            });
-            let mut description = Description::new("toolway", env!("CARGO_PKG_VERSION"), RawJson::of(&capabilities));
-            description.instructions = self.gateway.combined_instructions(&self.caller).await;
-            return Ok(description);
-        };
-        Ok(self.gateway.on_session(self.caller.permit(server, Use::SomeTools)?, Describe).await?.0)
+    /// The description of the endpoint for all servers.
+    async fn describe_gateway(&self) -> Description {
+        let capabilities = json!({
+            "tools": {"listChanged": true},
+            "resources": {"listChanged": true, "subscribe": true},
+            "prompts": {"listChanged": true},
+            "completions": {},
+            "logging": {},
+        });
+        let mut description = Description::new("toolway", env!("CARGO_PKG_VERSION"), RawJson::of(&capabilities));
+        description.instructions = self.serving.catalogs.combined_instructions(&self.caller).await;
+        description
     }
 }

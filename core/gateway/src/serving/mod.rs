@@ -1,8 +1,9 @@
-//! The gateway as an MCP server: one of a caller's servers under its own names, or all of them under their aliases.
+//! The gateway as an MCP server. An endpoint offers one of a caller's servers under that server's own names, or all of
+//! them under their aliases.
 //!
-//! - Each message is an operation of the gateway like any other, with the rights that its own request has.
-//! - A legacy session, and a request that waits for input, stay on the node where they began. A message for them that
-//!   comes to another node crosses the hop.
+//! - Each MCP message is an operation of the gateway like any other, with the rights of its own HTTP request.
+//! - A legacy client's session, and a request that waits for the client's input, stay on the node where they began.
+//!   Another node that gets a message for them forwards it by RPC.
 //! - Both belong to one caller and one endpoint. To anyone else they do not exist.
 
 mod approval;
@@ -10,14 +11,14 @@ mod apps;
 mod describe;
 mod directory;
 mod discovery;
-mod failure;
+mod errors;
+mod fetch;
 mod forward;
-mod front;
+mod handler;
 mod listen;
 mod lists;
 mod login;
 mod relay;
-mod remote;
 mod tools;
 
 use std::sync::Arc;
@@ -26,73 +27,158 @@ use bytes::Bytes;
 use http::Request;
 use toolway_mcp::{
     RawJson,
-    http::{Reply, Server, Visitor},
+    http::{ClientIdentity, Reply, Server},
 };
 
 pub use self::discovery::ProtectedResource;
-use self::front::{Front, Guest};
-pub(crate) use self::{describe::Describe, forward::Forwarded, relay::Relay, remote::Respond};
+use self::{
+    apps::AppToolCache,
+    handler::{RequestContext, RequestHandler},
+};
+pub(crate) use self::{
+    describe::Describe,
+    forward::ForwardedRequest,
+    relay::{AnswerQuestion, Relay},
+};
 use crate::{
-    Gateway, Result,
-    access::{Caller, Scope, Use},
-    cluster::Signals,
+    access::{Access, Caller, Use},
+    base::{Lifecycle, NodeId, QuestionId, Result},
+    calls::Calls,
+    catalog::Catalogs,
+    cluster::{Cluster, Signals},
+    credentials::Credentials,
+    inbox::Inbox,
+    limits::Limiter,
+    notifications::Notifications,
+    rpc::Rpc,
+    sessions::Sessions,
+    settings::{Config, Scope},
+    tenants::Tenants,
 };
 
-/// This node's state for serving MCP.
-pub(crate) struct Serving {
-    pub(crate) server: Server,
-    /// The answers to questions that were put to a client of another node. `None` declines.
-    answers: Arc<Signals<Option<RawJson>>>,
-    app_tools: apps::AppTools,
+/// The RPC that relays an MCP client's tool call.
+pub(crate) type RelayCall = Relay<crate::calls::ProposedCall>;
+/// The RPC that relays an MCP client's request for a resource, a prompt or a completion.
+pub(crate) type RelayFetch = Relay<crate::content::Fetch>;
+
+/// Answers the requests of MCP clients.
+pub struct Serving {
+    config: Arc<Config>,
+    lifecycle: Arc<Lifecycle>,
+    cluster: Arc<Cluster>,
+    tenants: Arc<Tenants>,
+    limiter: Arc<Limiter>,
+    access: Arc<Access>,
+    rpc: Arc<Rpc>,
+    credentials: Arc<Credentials>,
+    sessions: Arc<Sessions>,
+    catalogs: Arc<Catalogs>,
+    notifications: Arc<Notifications>,
+    calls: Arc<Calls>,
+    inbox: Arc<Inbox>,
+    /// Speaks Streamable HTTP, and holds the sessions of legacy clients.
+    mcp_server: Server,
+    /// The answers to servers' questions that were passed to a client on another node. `None` declines.
+    answers: Arc<Signals<QuestionId, Option<RawJson>>>,
+    app_tools: AppToolCache,
+}
+
+/// The identity under which a caller's legacy sessions and waiting requests are kept. It stays the same when the caller
+/// gets a new token from the same key, for the same user and with the same tools.
+fn identity(caller: &Caller, server: Option<&str>) -> ClientIdentity {
+    let actor = caller.actor();
+    let visibility = caller.visibility_tag();
+    let approves = caller.has(Scope::Approve).then_some("approves");
+    let parts =
+        [server, Some(&actor), Some(&visibility), approves, caller.user.as_deref(), caller.conversation.as_deref()];
+    ClientIdentity::new(caller.tenant.id.to_string(), parts.map(Option::unwrap_or_default).join("\0"))
 }
 
 impl Serving {
-    pub(crate) fn new(node: &str) -> Self {
-        Self { server: Server::new(node), answers: Arc::default(), app_tools: apps::AppTools::new() }
+    #[expect(clippy::too_many_arguments, reason = "each is a part that this one uses")]
+    pub(crate) fn new(
+        config: Arc<Config>,
+        lifecycle: Arc<Lifecycle>,
+        cluster: Arc<Cluster>,
+        tenants: Arc<Tenants>,
+        limiter: Arc<Limiter>,
+        access: Arc<Access>,
+        rpc: Arc<Rpc>,
+        credentials: Arc<Credentials>,
+        sessions: Arc<Sessions>,
+        catalogs: Arc<Catalogs>,
+        notifications: Arc<Notifications>,
+        calls: Arc<Calls>,
+        inbox: Arc<Inbox>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            mcp_server: Server::new(cluster.node_id()),
+            answers: Arc::default(),
+            app_tools: AppToolCache::new(),
+            config,
+            lifecycle,
+            cluster,
+            tenants,
+            limiter,
+            access,
+            rpc,
+            credentials,
+            sessions,
+            catalogs,
+            notifications,
+            calls,
+            inbox,
+        })
     }
-}
 
-/// A new token from the same maker, for the same user and with the same reach, is the same visitor.
-fn visitor(caller: &Caller, server: Option<&str>) -> Visitor {
-    let (actor, mark, approves) = (caller.actor(), caller.mark(), caller.has(Scope::Approve).then_some("approves"));
-    let parts = [server, Some(&actor), Some(&mark), approves, caller.user.as_deref(), caller.conversation.as_deref()];
-    let parts = parts.map(Option::unwrap_or_default).join("\0");
-    Visitor::new(caller.tenant.id.to_string(), parts)
-}
-
-impl Gateway {
-    /// Answers a request of Streamable HTTP for one server or for all. Its `Origin` must have been checked. `visit` is
-    /// kept until the request's work has ended, which can be after its reply.
+    /// Answers a Streamable HTTP request for one server or for all. The request's `Origin` must have been checked.
+    ///
+    /// `request_guard` is kept until the request's work has ended, which can be after its reply.
     ///
     /// # Errors
-    /// The caller lacks `call`, there is no such server, or the node that has the request's session broke off.
-    pub async fn serve_mcp(
+    /// The caller lacks `call`, there is no such server, or the node that has the request's session does not answer.
+    pub async fn serve(
         self: &Arc<Self>,
         caller: Caller,
         server: Option<String>,
         request: &Request<Bytes>,
-        visit: Arc<dyn Send + Sync>,
+        request_guard: Arc<dyn Send + Sync>,
     ) -> Result<Reply> {
         caller.require(Scope::Call)?;
-        server.as_deref().map(|server| caller.permit(server, Use::SomeTools)).transpose()?;
-        if let Some(home) = self.serving.server.other_home(request)
-            && let Some(reply) = Box::pin(forward::send(self, &home, &caller, server.clone(), request)).await?
+        if let Some(server) = &server {
+            caller.permit(server, Use::SomeTools)?;
+        }
+
+        if let Some(home) = self.mcp_server.owning_server(request)
+            && let Some(reply) = Box::pin(self.forward(&NodeId::from(&*home), &caller, server.clone(), request)).await?
         {
             return Ok(reply);
         }
-        Ok(self.answer_mcp(caller, server, request, visit).await)
+        Ok(self.serve_locally(caller, server, request, request_guard).await)
     }
 
-    async fn answer_mcp(
+    async fn serve_locally(
         self: &Arc<Self>,
         mut caller: Caller,
         server: Option<String>,
         request: &Request<Bytes>,
-        visit: Arc<dyn Send + Sync>,
+        request_guard: Arc<dyn Send + Sync>,
     ) -> Reply {
-        let visitor = visitor(&caller, server.as_deref());
-        caller.apps = self.serving.server.declared_apps(&visitor, request).map(|settings| settings.as_str().into());
-        let front = Front::new(Guest { gateway: self.clone(), caller, server }, request.body(), visit);
-        self.serving.server.answer(front, visitor, request).await
+        let identity = identity(&caller, server.as_deref());
+        caller.apps = self.mcp_server.declared_apps(&identity, request).map(|settings| settings.as_str().into());
+
+        let context = RequestContext { serving: self.clone(), caller, server };
+        let handler = RequestHandler::new(context, request.body(), request_guard);
+        self.mcp_server.answer(handler, identity, request).await
+    }
+
+    /// The number of legacy clients' sessions on this node.
+    pub(crate) fn client_sessions(&self) -> usize {
+        self.mcp_server.sessions()
+    }
+
+    /// Ends the clients' sessions and streams.
+    pub(crate) fn close(&self) {
+        self.mcp_server.close();
     }
 }

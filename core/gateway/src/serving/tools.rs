@@ -1,76 +1,155 @@
 //! `tools/call`.
+//!
+//! The client's node finds the tool's server and begins the call. The node that holds the session admits it, and then
+//! either sends it or stores it for approval. In the second case, the client's node follows the stored call.
 
-use toolway_mcp::{Arguments, List, Peer, RawJson};
+use tokio::time::Instant;
+use toolway_mcp::{Arguments, CallOptions, List, Peer, RawJson};
 
 use super::{
-    failure::{as_tool_result, with_meta},
-    front::Guest,
+    Serving, approval,
+    errors::{RequestError, with_meta},
+    handler::RequestContext,
+    relay::Relayable,
 };
 use crate::{
-    Code, Error, Result,
     access::{Permit, Use},
-    calls::{Answer, CallRequest},
+    base::{CallId, Code, Error, Frame, Result},
+    calls::{Answer, CallRequest, Checks, Decision, Outcome, ProposedCall, outcome_from_frame, outcome_to_frame},
+    failure::{CallError, Dispatch},
+    sessions::SessionGuard,
 };
 
-impl Guest {
-    pub(super) async fn call_tool(&self, params: &RawJson, peer: &Peer) -> Result<RawJson> {
+/// The name of the frame that carries [`RelayedCall::Stored`] between nodes.
+const STORED: &str = "stored";
+
+impl RequestContext {
+    pub(super) async fn call_tool(&self, params: &RawJson, peer: &Peer) -> Result<RawJson, RequestError> {
         let [name, arguments] = params.get_all(["name", "arguments"]);
         let name = name.as_ref().and_then(RawJson::text);
         let name = name.ok_or_else(|| Error::invalid("in `params`, `name` is missing"))?;
         let arguments = Arguments::of(arguments).map_err(Error::invalid)?;
-        match self.find_and_call(&name, arguments, peer).await {
+
+        match self.find_and_call(&name, &arguments, peer).await {
             Ok(answer) if answer.session_reset => {
                 Ok(with_meta(&answer.result, "toolway/sessionReset", RawJson::of(&true)))
             }
             Ok(answer) => Ok(answer.result),
-            Err(error) => as_tool_result(error),
+            Err(error) => error.into_tool_result(),
         }
     }
 
-    async fn find_and_call(&self, name: &str, arguments: Arguments, peer: &Peer) -> Result<Answer> {
-        let (server, tool) = match self.find(List::Tools, name).await {
+    /// If the call lacks a credential and the user then signs in, it is made a second time.
+    async fn find_and_call(&self, name: &str, arguments: &Arguments, peer: &Peer) -> Result<Answer, RequestError> {
+        let (server, tool) = match self.resolve_name(List::Tools, name).await {
+            // An MCP App calls its server's tools by their own names.
             Err(error) if error.code == Code::NotFound && peer.has_apps() => {
-                (Box::pin(self.find_for_app(name)).await?.into(), name.into())
+                (Box::pin(self.find_server_of_app_tool(name)).await?.into(), name.into())
             }
             found => found?,
         };
-        let request = || CallRequest::new(server.to_string(), tool.to_string(), arguments.clone());
-        match self.call(request(), peer).await {
-            Err(error) => {
-                Box::pin(async { self.log_in(&server, error, peer).await?.call(request(), peer).await }).await
-            }
-            answered => answered,
-        }
-    }
 
-    async fn call(&self, request: CallRequest, peer: &Peer) -> Result<Answer> {
-        let Self { gateway, caller, .. } = self;
-        let server = caller.tenant.servers.get(&*request.server);
-        if server.is_some_and(|server| server.needs_approval(&request.tool)) {
-            let permit = caller.permit(&request.server, Use::Tool(&request.tool));
-            if let Ok(permit) = permit {
-                Box::pin(self.ensure_offered(&permit, &request.tool, peer)).await?;
-            }
-            return Box::pin(self.call_with_approval(request, peer)).await;
-        }
-        let tool = request.tool.clone();
-        let (in_flight, permit, call) = gateway.begin_plain_call(caller, request)?;
-        let sent = match self.ensure_offered(&permit, &tool, peer).await {
-            Ok(()) => gateway.relay(permit, call, peer).await,
-            Err(error) => Err(error),
+        let failure = match self.call(&server, &tool, arguments, peer).await {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => failure,
         };
-        in_flight.end(sent)
+        Box::pin(async {
+            if failure.dispatch == Dispatch::MaybeSent || !self.sign_in(&server, &failure.error, peer).await {
+                return Err(failure.into());
+            }
+            Ok(self.refreshed().await?.call(&server, &tool, arguments, peer).await?)
+        })
+        .await
     }
 
-    /// From a client without MCP Apps, a call of an app's own tool can only be its model's.
-    async fn ensure_offered(&self, permit: &Permit, tool: &str, peer: &Peer) -> Result<()> {
-        if peer.has_apps() {
-            return Ok(());
+    async fn call(&self, server: &str, tool: &str, arguments: &Arguments, peer: &Peer) -> Outcome {
+        let mut request = CallRequest::new(server.to_owned(), tool.to_owned(), arguments.clone());
+        // A client without MCP Apps has no app that could make a call, so each of its calls is a model's.
+        request.checks =
+            Checks { from_model: !peer.has_apps(), mirrored: peer.mirrored().cloned(), ..Checks::default() };
+
+        let (log, permit, call) = self.serving.calls.begin(&self.caller, request)?;
+        let own_id = call.id.clone();
+        match self.serving.relay(permit, call, peer).await {
+            RelayedCall::Finished(outcome) => log.finish(outcome),
+            RelayedCall::Stored(id) => {
+                log.dismiss();
+                let stored = approval::StoredCall { is_own: id == own_id, id, server, tool, arguments };
+                Box::pin(self.follow_stored_call(stored, peer)).await
+            }
         }
-        match self.gateway.is_for_models(permit, tool).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Error::not_found("tool", tool).dispatched(false)),
-            Err(error) => Err(error.dispatched(false)),
+    }
+}
+
+/// What has become of a call on the node that holds its session.
+pub(crate) enum RelayedCall {
+    /// The call was denied or sent.
+    Finished(Outcome),
+    /// The call needs approval. This is the id of the durable call that stands for it, which may be an earlier one.
+    Stored(CallId),
+}
+
+impl Relayable for ProposedCall {
+    const NAME: &str = "relay_call";
+    const IS_REPEATABLE: bool = false;
+    type Outcome = RelayedCall;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.tool)
+    }
+
+    async fn perform(
+        self,
+        serving: &Serving,
+        permit: Permit,
+        session: SessionGuard,
+        options: CallOptions,
+    ) -> RelayedCall {
+        match serving.calls.admit(permit, session, self).await {
+            Decision::Deny(error) => Self::not_performed(error),
+            Decision::Send(admitted) => RelayedCall::Finished(admitted.send(options).await),
+            Decision::NeedsApproval(admitted) => {
+                let key = approval::idempotency_key(&admitted);
+                match Box::pin(serving.calls.store_for_approval(admitted, key)).await {
+                    Ok(id) => RelayedCall::Stored(id),
+                    Err(failure) => RelayedCall::Finished(Err(failure)),
+                }
+            }
         }
+    }
+
+    fn not_performed(error: Error) -> RelayedCall {
+        RelayedCall::Finished(Err(CallError::not_sent(error)))
+    }
+
+    fn interrupted() -> RelayedCall {
+        RelayedCall::Finished(Err(CallError::interrupted()))
+    }
+
+    fn write_outcome(outcome: RelayedCall) -> Frame {
+        match outcome {
+            RelayedCall::Finished(outcome) => outcome_to_frame(&outcome),
+            RelayedCall::Stored(id) => Frame::new(STORED, RawJson::of(&id)),
+        }
+    }
+
+    fn read_outcome(&self, frame: &Frame, sent_at: Instant) -> Option<RelayedCall> {
+        match frame.name.as_str() {
+            STORED => Some(frame.data.read().map_or_else(|_| Self::interrupted(), RelayedCall::Stored)),
+            _ => outcome_from_frame(frame, &self.id, sent_at).map(RelayedCall::Finished),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clients_node_learns_the_id_of_the_stored_call() {
+        let call = ProposedCall::new("echo".into(), Arguments::of(None).unwrap(), Checks::default());
+        let frame = ProposedCall::write_outcome(RelayedCall::Stored("call_earlier".into()));
+        let outcome = call.read_outcome(&frame, Instant::now());
+        assert!(matches!(outcome, Some(RelayedCall::Stored(id)) if id.as_str() == "call_earlier"));
     }
 }

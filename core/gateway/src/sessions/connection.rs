@@ -1,4 +1,4 @@
-//! A session's connection, which is made when it is needed, and made again when it is lost.
+//! A session's connection. It is made when a request needs it, and made again after it has been lost.
 
 use std::{
     sync::{
@@ -9,25 +9,21 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    task::JoinHandle,
-    time::{Instant, sleep},
-};
-use toolway_mcp::{APPS_EXTENSION, Client, ErrorKind, RawJson, Transport};
+use tokio::time::{Instant, sleep};
+use toolway_egress::Backoff;
+use toolway_mcp::{APPS_EXTENSION, Client, RawJson, Transport};
 
 use super::{
-    Hold,
-    session::{LiveSession, State},
+    Instructions, SessionError, SessionEvent, SessionGuard, Sessions,
+    session::{ConnectionState, LiveSession},
 };
 use crate::{
-    Code, Error, Gateway, Result,
-    catalog::{Age, Instructions},
-    credentials::{Account, Supply},
-    servers::endpoint::Target,
+    base::{Code, Error, Result},
+    credentials::{Account, ConnectionCredentials},
+    settings::endpoint::Target,
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(10);
+const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 /// A server that keeps changing its tools is listed no more often than this, unless a caller asks.
 const RELIST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -35,126 +31,71 @@ static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct Connection {
     pub(crate) client: Client,
-    /// Unique on this node.
+    /// A number that no other connection of this node has. The catalog caches lists under it.
     pub(crate) serial: u64,
     pub(crate) instructions: Mutex<Arc<Instructions>>,
+    /// Whether a tool call has been sent on it.
     pub(super) has_carried_calls: AtomicBool,
 }
 
 impl Connection {
+    fn new(client: Client) -> Self {
+        let instructions = Mutex::new(Instructions::new(client.info().instructions.clone()));
+        let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
+        Self { client, serial, instructions, has_carried_calls: AtomicBool::new(false) }
+    }
+
+    /// Whether the server keeps no state between requests, which is so for modern MCP over HTTP.
     pub(super) fn is_stateless(&self) -> bool {
         let dialect = self.client.info().dialect;
         dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp
     }
 }
 
-/// A failure, with its cause where that lies with the server.
-#[derive(Clone)]
-pub(crate) struct Fault {
-    pub(crate) error: Error,
-    pub(crate) cause: Option<toolway_mcp::Error>,
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self { error, cause: None }
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        fault.error
-    }
-}
-
-fn closed_meanwhile() -> Fault {
+fn closed_meanwhile() -> SessionError {
     Error::new(Code::UpstreamUnavailable, "the server was changed or disconnected meanwhile; try again").into()
 }
 
 impl LiveSession {
-    /// Makes one connection and sees it to its end. It is a task of its own, so that it outlasts an impatient caller.
-    pub(super) async fn run_connection(self: Arc<Self>, gateway: Arc<Gateway>) {
-        if let Err(error) = self.reachability.admit() {
-            return drop(self.state.send_replace(State::Failed(error.into(), Instant::now())));
+    /// Makes one connection, and returns when it has ended. It runs as a task of its own, so that connecting goes on
+    /// when the request that began it gives up.
+    pub(super) async fn run_connection(self: Arc<Self>, sessions: Arc<Sessions>) {
+        if let Err(error) = self.network_breaker.check() {
+            self.state.send_replace(ConnectionState::Failed { error: error.into(), retry_at: Instant::now() });
+            return;
         }
-        // Boxed, or the task would keep the room for it for as long as the connection lasts.
-        let connected = Box::pin(self.closing.run_until_cancelled(self.dial(&gateway))).await;
-        let (client, _target) = match connected.unwrap_or_else(|| Err(closed_meanwhile())) {
+
+        // Boxed, or the task would keep the memory of this future for as long as the connection lasts.
+        let dialed = Box::pin(self.closing.run_until_cancelled(self.dial(&sessions))).await;
+        // Dropping the target removes a child process's scratch folder, so it is kept until the connection has ended.
+        let (client, _target) = match dialed.unwrap_or_else(|| Err(closed_meanwhile())) {
             Ok(connected) => connected,
-            // The credential may come at any moment, by way of another node.
-            Err(fault) if fault.cause.is_none() && fault.error.need.is_some() => {
-                return drop(self.state.send_replace(State::Failed(fault, Instant::now())));
-            }
-            Err(fault) => {
-                let backoff = FIRST_BACKOFF * (1 << self.failures.fetch_add(1, SeqCst).min(8));
-                self.state.send_replace(State::Failed(fault, Instant::now() + backoff.min(MAX_BACKOFF)));
-                return;
-            }
+            Err(error) => return self.on_connect_failed(error),
         };
-        self.failures.store(0, SeqCst);
-        self.reachability.reset();
-        gateway.sessions.dialects.insert(self.key.revision, client.info().dialect);
-        let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
-        let instructions = Mutex::new(Instructions::new(client.info().instructions.clone()));
-        let connection =
-            Connection { client: client.clone(), serial, instructions, has_carried_calls: AtomicBool::new(false) };
-        self.is_stateless.store(connection.is_stateless(), SeqCst);
-        gateway.sessions.note_stateless(self.key.revision, connection.is_stateless());
-        self.state.send_replace(State::Open(Arc::new(connection)));
+        let serial = self.on_connected(&sessions, client.clone());
+
         tokio::select! {
             () = self.closing.cancelled() => {}
-            () = client.closed() => {}
-            () = self.relist_when_told(&gateway) => {}
+            () = client.closed() => self.log_lost_connection(client.info().dialect.transport),
+            () = self.publish_tool_changes(&sessions) => {}
         }
         Box::pin(client.close()).await;
-        gateway.catalogs.forget(serial);
+        sessions.events.publish(SessionEvent::ConnectionClosed(serial));
     }
 
-    /// Lists the tools whenever the server says that they have changed, if a webhook is to hear of that.
-    async fn relist_when_told(self: &Arc<Self>, gateway: &Arc<Gateway>) {
-        loop {
-            self.generations.tools_changed.notified().await;
-            sleep(RELIST_PAUSE).await;
-            let _ = self.clone().relist(gateway.clone()).await;
-        }
-    }
-
-    /// A task, since others may be waiting for the same list when the connection ends.
-    fn relist(self: Arc<Self>, gateway: Arc<Gateway>) -> JoinHandle<Option<()>> {
-        tokio::spawn(async move {
-            gateway.snapshot(&self.tenant_name).await.ok()?.filter(|tenant| tenant.watches_tools)?;
-            let mut hold = Hold::new(&gateway, &self, None).ok()?;
-            hold.is_use = false;
-            gateway.catalogs.tools(&hold, Age::Any).await.ok().map(drop)
-        })
-    }
-
-    async fn read_supply(&self, account: Account) -> Result<Arc<Supply>> {
-        loop {
-            let before = {
-                let (replacements, supply) = &mut *self.supply();
-                *supply = None;
-                *replacements
-            };
-            let read = account.clone().supply().await?;
-            let (replacements, supply) = &mut *self.supply();
-            if *replacements == before {
-                return Ok(supply.insert(Arc::new(read)).clone());
-            }
-        }
-    }
-
-    async fn dial(&self, gateway: &Arc<Gateway>) -> Result<(Client, Target), Fault> {
-        // The caller may have read its tenant just before a change, and made this session just after its clean-up.
-        let tenant = gateway.snapshot(&self.tenant_name).await?;
-        let Some(tenant) = tenant.filter(|tenant| self.is_current(Some(tenant))) else {
-            gateway.sessions.remove_one(self);
+    async fn dial(&self, sessions: &Sessions) -> Result<(Client, Target), SessionError> {
+        // The request may have read its tenant just before a change, and created this session just after the outdated
+        // ones were retired.
+        let tenant = sessions.tenants.snapshot(&self.tenant_name).await?;
+        let Some(tenant) = tenant.filter(|tenant| self.is_current(tenant)) else {
+            sessions.pool.remove(self);
             return Err(closed_meanwhile());
         };
-        let supply = self.read_supply(Account::new(gateway, &tenant, &self.server, self.user())).await?;
-        let mut target = supply.target(&self.scrubber)?;
-        let (notices, generations) = (self.notices.clone(), self.generations.clone());
-        target.options.last_dialect = gateway.sessions.dialects.get(&self.key.revision);
+
+        let account = sessions.credentials.account(&tenant, &self.server, self.user());
+        let mut target = self.load_credentials(account).await?.target(&self.scrubber)?;
+
+        target.options.last_dialect = sessions.pool.dialects.get(&self.key.revision);
         target.options.stderr = self.stderr.clone();
         if let Some(apps) = &self.key.apps {
             let settings = RawJson::parse(apps.to_string()).map_err(Error::internal)?;
@@ -162,28 +103,100 @@ impl LiveSession {
         }
         let scrubber = self.scrubber.clone();
         target.options.mask = Some(Arc::new(move |json| scrubber.mask_result(json)));
+        let notices = self.notices.clone();
+        let list_versions = self.list_versions.clone();
         target.options.on_notice = Some(Arc::new(move |notice| {
-            generations.notice(&notice.method);
+            list_versions.on_notification(&notice.method);
             let _ = notices.send(notice);
         }));
-        let client = Client::connect(&target.endpoint, &target.options).await.map_err(|cause| self.fault(cause))?;
+
+        let client = Client::connect(&target.endpoint, &target.options).await.map_err(|cause| self.explain(cause))?;
         Ok((client, target))
     }
 
-    /// Words a failure, and backs off if it is one of those that come in rows.
-    pub(crate) fn fault(&self, cause: toolway_mcp::Error) -> Fault {
-        let refused = cause.challenge().filter(|challenge| !challenge.lacks_scope).and(self.supply().1.clone());
-        let refused = refused.and_then(|supply| supply.refused(&self.scrubber.scrub(&cause.to_string())));
-        let error = refused.unwrap_or_else(|| self.server.failure(&cause, &self.scrubber));
-        match cause.kind() {
-            _ if error.code != Code::UpstreamUnavailable => {}
-            ErrorKind::Network(network) if !network.dispatched() => self.reachability.note_failure(&error.detail, None),
-            ErrorKind::Status(status, _) => {
-                let refusal = format!("server `{}`: it answered HTTP {status}", self.server.name);
-                self.willingness.note_failure(&refusal, cause.retry_after());
+    /// Loads the credentials to connect with. It loads them again if one was replaced in the meantime.
+    async fn load_credentials(&self, account: Account) -> Result<Arc<ConnectionCredentials>> {
+        loop {
+            let changes_before = {
+                let mut state = self.credentials.lock();
+                state.in_use = None;
+                state.changes
+            };
+            let loaded = account.clone().load().await?;
+
+            let mut state = self.credentials.lock();
+            if state.changes == changes_before {
+                return Ok(state.in_use.insert(Arc::new(loaded)).clone());
             }
-            _ => {}
         }
-        Fault { error: cause.retry_after().into_iter().fold(error, Error::retry_after), cause: Some(cause) }
+    }
+
+    fn on_connect_failed(&self, error: SessionError) {
+        let mut retry_at = Instant::now();
+        // There is no back-off for a missing credential: another node may store it at any moment.
+        let lacks_credential = error.cause.is_none() && error.error.login.is_some();
+        if !lacks_credential {
+            let earlier_failures = self.connect_failures.fetch_add(1, SeqCst);
+            retry_at += CONNECT_BACKOFF.delay(earlier_failures);
+            if earlier_failures == 0 && !self.closing.is_cancelled() {
+                tracing::warn!(
+                    tenant = &*self.tenant_name,
+                    server = &*self.server.name,
+                    session = &*self.id,
+                    code = %error.error.code,
+                    cause = error.error.detail,
+                    "cannot connect to a server"
+                );
+            }
+        }
+        self.state.send_replace(ConnectionState::Failed { error, retry_at });
+    }
+
+    /// Hands the new connection to the requests that wait for it, and returns its serial number.
+    fn on_connected(&self, sessions: &Sessions, client: Client) -> u64 {
+        let failures = self.connect_failures.swap(0, SeqCst);
+        if failures > 0 {
+            tracing::info!(
+                tenant = &*self.tenant_name,
+                server = &*self.server.name,
+                session = &*self.id,
+                failures,
+                "connected to a server after failed attempts"
+            );
+        }
+        self.network_breaker.reset();
+        sessions.pool.dialects.insert(self.key.revision, client.info().dialect);
+
+        let connection = Connection::new(client);
+        let serial = connection.serial;
+        self.is_stateless.store(connection.is_stateless(), SeqCst);
+        sessions.pool.set_stateless(self.key.revision, connection.is_stateless());
+        self.state.send_replace(ConnectionState::Open(Arc::new(connection)));
+        serial
+    }
+
+    fn log_lost_connection(&self, transport: Transport) {
+        if self.closing.is_cancelled() {
+            return;
+        }
+        let tenant = &*self.tenant_name;
+        let server = &*self.server.name;
+        let session = &*self.id;
+        if transport == Transport::Stdio {
+            tracing::warn!(tenant, server, session, "a server's process has died; the next request starts another");
+        } else {
+            tracing::info!(tenant, server, session, "a server has closed its connection; the next request reconnects");
+        }
+    }
+
+    /// Publishes an event whenever the server says that its tools have changed. It never returns.
+    async fn publish_tool_changes(self: &Arc<Self>, sessions: &Arc<Sessions>) {
+        loop {
+            self.list_versions.tools_changed.notified().await;
+            sleep(RELIST_PAUSE).await;
+            if let Ok(guard) = SessionGuard::for_background_work(sessions, self) {
+                sessions.events.publish(SessionEvent::ToolsChanged(guard));
+            }
+        }
     }
 }

@@ -1,77 +1,118 @@
-//! What sets a session apart from all others, and the groups that it counts in.
+//! The key that identifies a session, and the groups whose caps it counts against.
 
 use std::sync::Arc;
 
 use crate::{
-    Config, Name,
-    access::{self, Permit},
-    db,
-    servers::SessionScope,
-    tenants::TenantId,
+    access::Permit,
+    base::{Name, TenantId, json, sha256_hex},
+    settings::{Config, SessionScope},
 };
 
+/// Requests with equal keys share a session.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(super) struct SessionKey {
     pub(super) tenant: TenantId,
     pub(super) server: Name,
+    /// The server's `session_revision`. No two servers have the same one.
     pub(super) revision: i64,
+    /// `None` if the tenant's end users share the session.
     pub(super) user: Option<Arc<str>>,
+    /// The `Toolway-Session` value.
     pub(super) conversation: Option<Arc<str>>,
-    /// The settings of MCP Apps that the server is told. It may offer other tools to a client that declares them.
+    /// The MCP Apps settings that are declared to the server. It may offer other tools to a client that has them.
     pub(super) apps: Option<Arc<str>>,
 }
 
-impl Key {
+impl SessionKey {
     pub(super) fn of(permit: &Permit, config: &Config) -> Self {
-        let (caller, server) = (permit.caller(), permit.server());
-        // A template can have become `per_user` since the server was saved.
-        let is_users = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(config);
+        let caller = permit.caller();
+        let server = permit.server();
+        // The server's template can have become `per_user` since the server was saved.
+        let is_per_user = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(config);
+        // A pin has the tools that the server offers without MCP Apps, and would withhold any others.
+        let declares_apps = caller.apps.is_some() && !caller.tenant.pins.has(&server.name);
+
         Self {
             tenant: caller.tenant.id.clone(),
             server: server.name.clone(),
             revision: server.session_revision,
-            user: caller.user.clone().filter(|_| is_users),
+            user: if is_per_user { caller.user.clone() } else { None },
             conversation: caller.conversation.clone(),
-            // A pin has the tools that the server offers without the extension, and would withhold any others.
-            apps: caller.apps.as_ref().filter(|_| !caller.tenant.pins.has(&server.name)).cloned(),
+            apps: if declares_apps { caller.apps.clone() } else { None },
         }
     }
 
-    pub(super) fn of_any_revision(&self) -> Self {
+    /// A key that stays the same when the server is edited.
+    pub(super) fn without_revision(&self) -> Self {
         Self { revision: 0, ..self.clone() }
     }
 
-    /// The same on every node and in every release. The table so holds no user's id.
+    /// The key as `placements` stores it, which keeps end users' ids out of that table. It leaves the revision out,
+    /// and must be the same on every node and in every release.
     pub(super) fn digest(&self) -> String {
-        let parts = db::json(&(&self.tenant, &self.server, &self.user, &self.conversation));
-        access::hash(&(parts + self.apps.as_deref().unwrap_or_default()))
+        let parts = json::to_text(&(&self.tenant, &self.server, &self.user, &self.conversation));
+        sha256_hex(&(parts + self.apps.as_deref().unwrap_or_default()))
     }
 
-    pub(super) fn groups(&self) -> impl Iterator<Item = Group> {
-        let users = self.user.clone().map(|user| Group::User(self.tenant.clone(), user));
-        users.into_iter().chain([Group::Tenant(self.tenant.clone()), Group::Node])
+    /// The groups that the session belongs to, the narrowest first.
+    pub(super) fn groups(&self) -> impl Iterator<Item = CapGroup> {
+        let of_user = self.user.clone().map(|user| CapGroup::User(self.tenant.clone(), user));
+        of_user.into_iter().chain([CapGroup::Tenant(self.tenant.clone()), CapGroup::Node])
     }
 
-    /// The group that a cap on the sessions of `user`, or of the whole tenant, is about.
-    pub(super) fn group(&self, user: Option<&Arc<str>>) -> Group {
-        user.map_or_else(|| Group::Tenant(self.tenant.clone()), |user| Group::User(self.tenant.clone(), user.clone()))
+    /// The group of one user of this key's tenant, or with `None` that of the whole tenant.
+    pub(super) fn group_of(&self, user: Option<&Arc<str>>) -> CapGroup {
+        match user {
+            Some(user) => CapGroup::User(self.tenant.clone(), user.clone()),
+            None => CapGroup::Tenant(self.tenant.clone()),
+        }
     }
 }
 
-/// Sessions that share a cap.
+/// Sessions that count against the same cap.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum Group {
+pub(super) enum CapGroup {
     User(TenantId, Arc<str>),
     Tenant(TenantId),
     Node,
 }
 
-impl Group {
-    pub(super) fn has(&self, key: &Key) -> bool {
+impl CapGroup {
+    pub(super) fn contains(&self, key: &SessionKey) -> bool {
         match self {
             Self::User(tenant, user) => key.user.as_ref() == Some(user) && key.tenant == *tenant,
             Self::Tenant(tenant) => key.tenant == *tenant,
             Self::Node => true,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(tenant: &str, user: Option<&str>) -> SessionKey {
+        let server = "files".parse().unwrap();
+        SessionKey {
+            tenant: tenant.into(),
+            server,
+            revision: 7,
+            user: user.map(Arc::from),
+            conversation: None,
+            apps: None,
+        }
+    }
+
+    #[test]
+    fn the_stored_digest_keeps_its_format() {
+        assert_eq!(key("ten_a", Some("ann")).digest(), sha256_hex(r#"["ten_a","files","ann",null]"#));
+    }
+
+    #[test]
+    fn a_users_group_has_only_that_user_of_that_tenant() {
+        let group = CapGroup::User("ten_a".into(), "ann".into());
+        let keys =
+            [key("ten_a", Some("ann")), key("ten_a", Some("bob")), key("ten_a", None), key("ten_b", Some("ann"))];
+        assert_eq!(keys.map(|key| group.contains(&key)), [true, false, false, false]);
     }
 }

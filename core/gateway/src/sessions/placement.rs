@@ -1,141 +1,141 @@
-//! Which worker owns a session. A worker writes the row before it connects, and lets go of it once the session
-//! takes no new requests.
+//! Which worker of a cluster owns a session.
+//!
+//! A worker claims the session's row in `placements` before it connects, and releases the row once the session takes
+//! no new requests.
 
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::{collections::HashSet, sync::atomic::Ordering::SeqCst};
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
-use super::{Declined, pool::MEMORY_TIME, session::LiveSession};
+use super::{
+    Sessions,
+    acquire::tenant_caps,
+    pool::{PendingRelease, REMEMBER_FOR},
+    session::LiveSession,
+    store,
+};
 use crate::{
-    Gateway, Result,
-    access::{self, Permit},
-    db::Tx,
-    limits::Limit,
+    access::Permit,
+    base::{NodeId, Result, SessionId},
+    rpc::Declined,
+    store::Tx,
 };
 
-/// Gives the owner, and whether an earlier session elsewhere may have had state. A draining node owns nothing.
-const CLAIM: &str = "
-    WITH taken AS (
-        INSERT INTO placements AS old (tenant_id, key, revision, user_hash, node, session)
-        SELECT $1, $2, $3, $4, id, $6 FROM nodes WHERE id = $5
-        ON CONFLICT (tenant_id, key, revision) DO UPDATE SET node = $5, session = $6, has_state = true
-        WHERE old.node IS NULL OR old.node = $5 OR old.node IN (SELECT id FROM nodes WHERE is_draining)
-        RETURNING node
-    ), earlier AS (SELECT * FROM placements WHERE tenant_id = $1 AND key = $2)
-    SELECT coalesce((SELECT node FROM taken), (SELECT node FROM earlier WHERE revision = $3 AND node <> $5)),
-           EXISTS (SELECT FROM earlier WHERE has_state AND node IS DISTINCT FROM $5)";
-
-/// The ids of closed sessions whose rows are still this node's, and whether their callers had left state.
-#[derive(Default)]
-pub(crate) struct Releases {
-    due: Mutex<Vec<(String, bool)>>,
-    pub(crate) prompt: Notify,
+enum Owner {
+    ThisNode,
+    /// `None` if the session is just changing hands.
+    Other(Option<NodeId>),
 }
 
-impl Releases {
-    pub(super) fn add(&self, session: &str, has_state: bool) {
-        self.due.lock().push((session.to_owned(), has_state));
-        self.prompt.notify_one();
+impl Sessions {
+    /// Makes this node the session's owner, unless another node is or a limit on sessions has been reached.
+    pub(super) async fn claim(&self, session: &LiveSession, permit: &Permit, may_evict: bool) -> Result<(), Declined> {
+        match self.write_claim(session, permit, may_evict).await {
+            Ok(Owner::ThisNode) => Ok(()),
+            Ok(Owner::Other(owner)) => Err(Declined::Owned(owner)),
+            Err(error) => Err(Declined::Refused(error.into())),
+        }
     }
-}
 
-impl Gateway {
-    /// Makes this node the owner, unless another is or a limit on sessions is reached.
-    pub(super) async fn claim_session(
-        &self,
-        session: &LiveSession,
-        permit: &Permit,
-        may_evict: bool,
-    ) -> Result<Option<Declined>> {
-        let (key, node) = (&session.key, &*self.roster.id);
-        let caps = permit.caller().tenant.settings.limits.caps(Limit::Sessions, key.user.as_ref());
-        let mut tx = self.db.begin_system_for(permit.caller()).await?;
-        if caps.clone().next().is_some() {
-            tx.lock_named(&format!("sessions/{}", &*key.tenant)).await?;
+    async fn write_claim(&self, session: &LiveSession, permit: &Permit, may_evict: bool) -> Result<Owner> {
+        let key = &session.key;
+        let node = self.cluster.node_id();
+        let caps = tenant_caps(key, permit);
+
+        let mut tx = self.db.begin_system_for(&key.tenant).await?;
+        if !caps.is_empty() {
+            tx.lock_named(&format!("sessions/{}", key.tenant)).await?;
         }
-        let claim = sqlx::query_as(CLAIM).bind(&*key.tenant).bind(key.digest()).bind(key.revision);
-        let claim = claim.bind(key.user.as_deref().map(access::hash)).bind(node).bind(&session.id);
-        let (owner, had_state): (Option<String>, bool) = claim.fetch_one(&mut *tx).await?;
-        match owner {
-            Some(owner) if owner == node => {}
-            // None is a claim that was committed while this one ran, or a node that has been taken for dead.
-            owner => return Ok(Some(Declined::Owned(owner.map(Arc::from)))),
+        let claim = store::claim(&mut tx, key, node, &session.id).await?;
+        if claim.owner.as_ref() != Some(node) {
+            return Ok(Owner::Other(claim.owner));
         }
+
         for cap in caps {
-            let count = sqlx::query_scalar(
-                "SELECT count(*) FROM placements JOIN nodes ON id = node
-                 WHERE tenant_id = $1 AND node <> $2 AND NOT is_draining AND ($3::text IS NULL OR user_hash = $3)",
-            );
-            let count = count.bind(&*key.tenant).bind(node).bind(cap.user.as_deref().map(access::hash));
-            let elsewhere: i64 = count.fetch_one(&mut *tx).await?;
-            let (group, most) = (key.group(cap.user.as_ref()), cap.most.saturating_sub(elsewhere.unsigned_abs()));
-            if !self.sessions.trim(&mut self.sessions.sessions(), &group, most as usize, may_evict && most > 0) {
-                // Before the lock is given up, so that the next claim does not count it.
-                self.sessions.remove_one(session);
-                return Err(self.lacks_room(&cap, may_evict));
+            let elsewhere = store::count_elsewhere(&mut tx, &key.tenant, cap.user.as_deref(), node).await?;
+            let max_here = cap.max.saturating_sub(elsewhere) as usize;
+            let group = key.group_of(cap.user.as_ref());
+            if !self.pool.shrink(&mut self.pool.lock(), &group, max_here, may_evict && max_here > 0) {
+                // Removed while the tenant's lock is still held, so that the next claim does not count this session.
+                self.pool.remove(session);
+                return Err(self.no_room(&cap, may_evict));
             }
         }
-        if had_state {
-            self.sessions.with_state.insert(key.of_any_revision(), ());
-        }
-        session.has_row.store(true, SeqCst);
+
+        // If this node knew of the state already, the row is that of one of its own earlier sessions.
+        let is_takeover = claim.had_state && !self.pool.mark_has_state(key);
+        // Set before the commit, which may take effect even if it fails.
+        session.has_placement.store(true, SeqCst);
         let committed = tx.commit().await;
+        // A session that was removed meanwhile may have been released before its row existed, or not at all.
         if session.retired.is_cancelled() {
-            self.sessions.releases.add(&session.id, true);
+            self.pool.queue_release(PendingRelease { session: session.id.clone(), has_state: true });
         }
-        committed.map(|()| None)
+        committed?;
+
+        if is_takeover {
+            tracing::info!(
+                tenant = &*session.tenant_name,
+                server = &*key.server,
+                session = &*session.id,
+                node = &**node,
+                "took over a session from another node; its state at the server is lost"
+            );
+        }
+        Ok(Owner::ThisNode)
     }
 
-    pub(crate) async fn release_sessions(&self) -> Result<()> {
-        let due = std::mem::take(&mut *self.sessions.releases.due.lock());
-        if due.is_empty() {
+    /// Gives up the rows of the sessions that have closed. After a failure they stay queued.
+    pub(crate) async fn release_placements(&self) -> Result<()> {
+        let pending = std::mem::take(&mut *self.pool.pending_releases.lock());
+        if pending.is_empty() {
             return Ok(());
         }
-        let ids = |has_state| due.iter().filter(|it| it.1 == has_state).map(|it| &*it.0).collect::<Vec<_>>();
+
+        let mut with_state = Vec::new();
+        let mut without_state = Vec::new();
+        for release in &pending {
+            let list = if release.has_state { &mut with_state } else { &mut without_state };
+            list.push(release.session.clone());
+        }
         let release = async {
             let mut tx = self.db.begin_system().await?;
-            let release = sqlx::query(
-                "WITH forgotten AS (DELETE FROM placements WHERE session = ANY($1) AND session <> ALL($2))
-                 UPDATE placements SET node = NULL WHERE session = ANY($2)",
-            );
-            release.bind(ids(false)).bind(ids(true)).execute(&mut *tx).await?;
+            store::release(&mut tx, &without_state, &with_state).await?;
             tx.commit().await
         };
-        release.await.inspect_err(|_| self.sessions.releases.due.lock().extend(due.iter().cloned()))
+        release.await.inspect_err(|_| self.pool.pending_releases.lock().extend(pending))
     }
 
-    /// For a node that had been taken for dead: it keeps the sessions that no other has claimed since.
-    pub(crate) async fn reclaim_sessions(&self, tx: &mut Tx) -> Result<()> {
-        let held = self.sessions.find(LiveSession::is_owned);
-        let reclaim = sqlx::query_scalar::<_, String>(
-            "UPDATE placements SET node = $1 WHERE session = ANY($2) AND node IS NULL RETURNING session",
-        );
-        let reclaim = reclaim.bind(&*self.roster.id).bind(held.iter().map(|it| &*it.id).collect::<Vec<_>>());
-        let kept: std::collections::HashSet<_> = reclaim.fetch_all(&mut **tx).await?.into_iter().collect();
-        for lost in held.iter().filter(|session| !kept.contains(&session.id)) {
-            self.sessions.remove_one(lost);
-            lost.finish();
+    /// For a node that had been taken for dead: keeps the sessions that no other node has claimed since, and ends
+    /// the rest.
+    pub(crate) async fn reclaim(&self, tx: &mut Tx) -> Result<()> {
+        let owned = self.pool.find(LiveSession::is_owned);
+        let ids: Vec<SessionId> = owned.iter().map(|session| session.id.clone()).collect();
+        let kept: HashSet<_> = store::reclaim(tx, self.cluster.node_id(), &ids).await?.into_iter().collect();
+
+        for lost in owned.iter().filter(|session| !kept.contains(&session.id)) {
+            self.pool.remove(lost);
+            lost.close_when_idle();
         }
         Ok(())
     }
 
-    /// Lets other workers have this node's sessions. Each closes once its requests have finished.
-    pub(crate) fn hand_over_sessions(&self) {
-        if !self.is_handing_over() {
+    /// If this node is handing its work over, lets other workers have its sessions. Each closes once its requests
+    /// have finished.
+    pub(crate) fn hand_over(&self) {
+        if !self.cluster.is_handing_over() {
             return;
         }
-        let has_row = |session: &LiveSession| session.has_row.load(SeqCst);
-        // A call in flight may be about to leave the first state.
-        for busy in self.sessions.find(|session| has_row(session) && session.idle_for().is_none()) {
-            self.sessions.with_state.insert(busy.key.of_any_revision(), ());
+        let has_placement = |session: &LiveSession| session.has_placement.load(SeqCst);
+
+        // A call in flight may be about to leave the session's first state at the server.
+        for busy in self.pool.find(|session| has_placement(session) && session.idle_for().is_none()) {
+            self.pool.mark_has_state(&busy.key);
         }
-        self.sessions.remove(has_row).iter().for_each(|session| session.finish());
+        self.pool.remove_where(has_placement).iter().for_each(|session| session.close_when_idle());
     }
 
+    /// Forgets the sessions that closed long ago, in memory and in `placements`.
     pub(crate) async fn prune_placements(&self) -> Result<()> {
-        let delete = "DELETE FROM placements WHERE ctid = ANY(ARRAY(
-                          SELECT ctid FROM placements WHERE node IS NULL AND changed_at < now() - $1 LIMIT 10000))";
-        self.db.in_batches(None, || sqlx::query(delete).bind(MEMORY_TIME)).await
+        self.pool.forget_expired();
+        store::prune(&self.db, REMEMBER_FOR).await
     }
 }

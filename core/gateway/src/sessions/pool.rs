@@ -1,4 +1,4 @@
-//! This node's sessions, and the caps on their number.
+//! The table of this node's sessions, and what the node remembers about sessions that have closed.
 
 use std::{
     collections::HashMap,
@@ -6,187 +6,214 @@ use std::{
     time::Duration,
 };
 
-use moka::sync::Cache;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolway_mcp::Dialect;
 
 use super::{
-    Hold,
-    backoff::Backoff,
-    key::{Group, Key},
-    placement::Releases,
+    circuit_breaker::CircuitBreaker,
+    key::{CapGroup, SessionKey},
     session::LiveSession,
 };
-use crate::{Code, Error, Gateway, Result, access::Permit, counts::Counts, limits::Limit, tenants::TenantId};
+use crate::{
+    access::Permit,
+    base::{Counts, ExpiringMap, Expiry, NodeId, SessionId, TenantId},
+};
 
-const MAX_PER_USER: usize = 100;
-const MEMORY_ENTRIES: u64 = 100_000;
-pub(super) const MEMORY_TIME: Duration = Duration::from_secs(86_400);
+/// The capacity of each map of remembered facts.
+const MAX_REMEMBERED: u64 = 100_000;
+/// How long facts about a closed session are kept, in memory and in `placements`.
+pub(super) const REMEMBER_FOR: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
-pub(super) struct Sessions {
-    by_key: HashMap<Key, Arc<LiveSession>>,
-    counts: Counts<Group>,
+pub(super) struct SessionTable {
+    by_key: HashMap<SessionKey, Arc<LiveSession>>,
+    counts: Counts<CapGroup>,
 }
 
-pub(crate) struct Pool {
-    sessions: Mutex<Sessions>,
-    /// How each server revision was last reached.
-    pub(super) dialects: Cache<i64, Dialect>,
-    /// The revisions that are known to need no session.
-    stateless: Cache<i64, ()>,
-    /// The keys, whatever their revision, whose callers have left state at a server.
-    pub(super) with_state: Cache<Key, ()>,
-    /// The node that last had each session that this one has asked for.
-    pub(super) owners: Cache<Key, Arc<str>>,
-    /// For each tenant and server revision: whether the server can be reached at all.
-    reachability: Cache<(TenantId, i64), Arc<Backoff>>,
-    pub(crate) releases: Releases,
-    /// One task for each connection, which ends when its processes have.
+impl SessionTable {
+    pub(super) fn get(&self, key: &SessionKey) -> Option<&Arc<LiveSession>> {
+        self.by_key.get(key)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
+    fn find(&self, is_wanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
+        self.by_key.values().filter(|session| is_wanted(session)).cloned().collect()
+    }
+
+    /// The idle session of a group that is closed first: one without a connection, or else the least recently used.
+    fn eviction_candidate(&self, group: &CapGroup) -> Option<Arc<LiveSession>> {
+        let members = self.by_key.values().filter(|session| group.contains(&session.key));
+        let idle =
+            members.filter_map(|session| Some((session, session.open_connection().is_none(), session.idle_for()?)));
+        let (session, ..) = idle.max_by_key(|(_, is_unconnected, idle_for)| (*is_unconnected, *idle_for))?;
+        Some(session.clone())
+    }
+}
+
+/// A closed session whose row in `placements` still names this node.
+pub(super) struct PendingRelease {
+    pub(super) session: SessionId,
+    /// Whether its calls may have left state at the server. The row is then kept, so that the next session with the
+    /// same key can report the reset.
+    pub(super) has_state: bool,
+}
+
+pub(super) struct Pool {
+    table: Mutex<SessionTable>,
+    /// For each server revision, the protocol version and transport that last worked.
+    pub(super) dialects: ExpiringMap<i64, Dialect>,
+    /// The server revisions that are known to keep no state between requests.
+    stateless: ExpiringMap<i64, ()>,
+    /// The keys, without their revision, whose calls have left state at a server.
+    with_state: ExpiringMap<SessionKey, ()>,
+    /// For sessions on other nodes, the node that last answered.
+    pub(super) last_owners: ExpiringMap<SessionKey, NodeId>,
+    /// One for each tenant and server revision.
+    network_breakers: ExpiringMap<(TenantId, i64), Arc<CircuitBreaker>>,
+    pub(super) pending_releases: Mutex<Vec<PendingRelease>>,
+    release_wanted: Arc<Notify>,
+    /// One task for each connection. A task ends only when its child processes have.
     pub(super) connections: TaskTracker,
+    /// The parent of every session's `closing` token.
     closing: CancellationToken,
 }
 
-fn memory<K, V>() -> Cache<K, V>
-where
-    K: std::hash::Hash + Eq + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
-    Cache::builder().max_capacity(MEMORY_ENTRIES).time_to_idle(MEMORY_TIME).build()
-}
-
 impl Pool {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new(release_wanted: Arc<Notify>) -> Self {
+        let after_use = Expiry::AfterUse(REMEMBER_FOR);
         Self {
-            sessions: Mutex::default(),
-            dialects: Cache::builder().max_capacity(MEMORY_ENTRIES).time_to_live(MEMORY_TIME).build(),
-            stateless: memory(),
-            with_state: memory(),
-            owners: memory(),
-            reachability: memory(),
-            releases: Releases::default(),
+            table: Mutex::default(),
+            dialects: ExpiringMap::new(MAX_REMEMBERED, Expiry::AfterWrite(REMEMBER_FOR)),
+            stateless: ExpiringMap::new(MAX_REMEMBERED, after_use),
+            with_state: ExpiringMap::new(MAX_REMEMBERED, after_use),
+            last_owners: ExpiringMap::new(MAX_REMEMBERED, after_use),
+            network_breakers: ExpiringMap::new(MAX_REMEMBERED, after_use),
+            pending_releases: Mutex::default(),
+            release_wanted,
             connections: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
     }
 
-    pub(super) fn sessions(&self) -> MutexGuard<'_, Sessions> {
-        self.sessions.lock()
+    pub(super) fn lock(&self) -> MutexGuard<'_, SessionTable> {
+        self.table.lock()
     }
 
-    pub(crate) fn count(&self) -> usize {
-        self.sessions().by_key.len()
+    /// Adds an unconnected session for a key that has none.
+    pub(super) fn insert(&self, table: &mut SessionTable, key: &SessionKey, permit: &Permit) -> Arc<LiveSession> {
+        let breaker = self.network_breakers.get_or_insert_with((key.tenant.clone(), key.revision), Arc::default);
+        let session = Arc::new(LiveSession::new(key.clone(), permit, breaker, self.closing.child_token()));
+        key.groups().for_each(|group| table.counts.add(group));
+        table.by_key.insert(key.clone(), session.clone());
+        session
     }
 
-    pub(crate) fn is_stateless(&self, revision: i64) -> bool {
-        self.stateless.get(&revision).is_some()
+    pub(super) fn find(&self, is_wanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
+        self.lock().find(is_wanted)
     }
 
-    pub(crate) fn note_stateless(&self, revision: i64, is_stateless: bool) {
-        if is_stateless { self.stateless.insert(revision, ()) } else { self.stateless.invalidate(&revision) }
+    /// Takes a session out of the table, so that no new request finds it. The caller closes it.
+    pub(super) fn remove(&self, session: &LiveSession) {
+        self.remove_from(&mut self.lock(), session);
     }
 
-    pub(super) fn find(&self, wanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
-        self.sessions().by_key.values().filter(|session| wanted(session)).cloned().collect()
-    }
-
-    pub(super) fn remove(&self, unwanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
-        let mut sessions = self.sessions();
-        let found: Vec<_> = sessions.by_key.values().filter(|session| unwanted(session)).cloned().collect();
-        found.iter().for_each(|session| self.take_out(&mut sessions, session));
+    /// Takes the matching sessions out of the table, and returns them for the caller to close.
+    pub(super) fn remove_where(&self, is_unwanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
+        let mut table = self.lock();
+        let found = table.find(is_unwanted);
+        found.iter().for_each(|session| self.remove_from(&mut table, session));
         found
     }
 
-    pub(super) fn remove_one(&self, session: &LiveSession) {
-        self.take_out(&mut self.sessions(), session);
-    }
-
-    fn take_out(&self, sessions: &mut Sessions, session: &LiveSession) {
-        if sessions.by_key.get(&session.key).is_none_or(|present| present.id != session.id) {
+    fn remove_from(&self, table: &mut SessionTable, session: &LiveSession) {
+        // The key may belong to a newer session by now.
+        if table.by_key.get(&session.key).is_none_or(|present| present.id != session.id) {
             return;
         }
-        sessions.by_key.remove(&session.key);
-        session.key.groups().for_each(|group| sessions.counts.remove(group));
-        if session.has_row.load(SeqCst) {
-            self.releases.add(&session.id, self.with_state.contains_key(&session.key.of_any_revision()));
+        table.by_key.remove(&session.key);
+        session.key.groups().for_each(|group| table.counts.remove(group));
+
+        if session.has_placement.load(SeqCst) {
+            let has_state = self.with_state.get(&session.key.without_revision()).is_some();
+            self.queue_release(PendingRelease { session: session.id.clone(), has_state });
         }
     }
 
-    pub(crate) fn close_idle(&self) {
-        let is_overdue =
-            |session: &LiveSession| session.idle_for().is_some_and(|idle| idle >= session.server.settings.idle_time());
-        self.remove(is_overdue).iter().for_each(|session| session.close());
+    pub(super) fn queue_release(&self, release: PendingRelease) {
+        self.pending_releases.lock().push(release);
+        self.release_wanted.notify_one();
     }
 
-    pub(crate) async fn close_all(&self) {
+    /// Returns whether a group has at most `max` sessions. With `may_evict`, it closes idle ones to get there.
+    pub(super) fn shrink(&self, table: &mut SessionTable, group: &CapGroup, max: usize, may_evict: bool) -> bool {
+        while table.counts.of(group) > max {
+            if !may_evict {
+                return false;
+            }
+            let Some(evicted) = table.eviction_candidate(group) else { return false };
+            self.remove_from(table, &evicted);
+            evicted.close();
+        }
+        true
+    }
+
+    pub(super) async fn close_all(&self) {
         self.closing.cancel();
-        self.remove(|_| true);
+        self.remove_where(|_| true);
         self.connections.close();
         self.connections.wait().await;
     }
 
-    /// Brings a group down to `most` sessions, and says whether it could. It closes idle ones: first those that have no
-    /// connection, then the least recently used.
-    pub(super) fn trim(&self, sessions: &mut Sessions, group: &Group, most: usize, may_evict: bool) -> bool {
-        while sessions.counts.of(group) > most {
-            let members = sessions.by_key.values().filter(|session| may_evict && group.has(&session.key));
-            let idle = members.filter_map(|it| Some(((it.open_connection().is_none(), it.idle_for()?), it)));
-            let Some(oldest) = idle.max_by_key(|(rank, _)| *rank).map(|(_, it)| it.clone()) else { return false };
-            self.take_out(sessions, &oldest);
-            oldest.close();
-        }
-        true
+    pub(super) fn is_stateless(&self, revision: i64) -> bool {
+        self.stateless.get(&revision).is_some()
+    }
+
+    pub(super) fn set_stateless(&self, revision: i64, is_stateless: bool) {
+        if is_stateless { self.stateless.insert(revision, ()) } else { self.stateless.remove(&revision) }
+    }
+
+    /// Remembers that calls with this key have left state at their server. Returns whether that was already known.
+    pub(super) fn mark_has_state(&self, key: &SessionKey) -> bool {
+        let mut was_known = true;
+        self.with_state.get_or_insert_with(key.without_revision(), || was_known = false);
+        was_known
+    }
+
+    /// Frees the memory of the facts that have expired.
+    pub(super) fn forget_expired(&self) {
+        self.dialects.remove_expired();
+        self.stateless.remove_expired();
+        self.with_state.remove_expired();
+        self.last_owners.remove_expired();
+        self.network_breakers.remove_expired();
     }
 }
 
-impl Gateway {
-    /// The session that this node has for `key`, if it is one that `suits`.
-    pub(super) fn hold_present(
-        self: &Arc<Self>,
-        key: &Key,
-        permit: &Permit,
-        suits: impl Fn(&LiveSession) -> bool,
-    ) -> Option<Result<Hold>> {
-        let sessions = self.sessions.sessions();
-        sessions.by_key.get(key).filter(|it| suits(it)).map(|it| Hold::new(self, it, permit.caller().trace.clone()))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(revision: i64) -> SessionKey {
+        let server = "files".parse().unwrap();
+        SessionKey { tenant: "ten_a".into(), server, revision, user: None, conversation: None, apps: None }
     }
 
-    /// This node's session for `key`, which is made if there is none. It stays open at least as long as the hold.
-    pub(super) fn hold_session(self: &Arc<Self>, key: &Key, permit: &Permit, may_evict: bool) -> Result<Hold> {
-        let (pool, trace) = (&self.sessions, permit.caller().trace.clone());
-        let mut sessions = pool.sessions();
-        if let Some(session) = sessions.by_key.get(key) {
-            return Hold::new(self, session, trace);
-        }
-        for cap in permit.caller().tenant.settings.limits.caps(Limit::Sessions, key.user.as_ref()) {
-            if !pool.trim(
-                &mut sessions,
-                &key.group(cap.user.as_ref()),
-                (cap.most as usize).saturating_sub(1),
-                may_evict,
-            ) {
-                return Err(self.lacks_room(&cap, may_evict));
-            }
-        }
-        for group in key.groups() {
-            let (owner, cap) = match group {
-                Group::User(..) => ("this user", MAX_PER_USER),
-                Group::Tenant(_) => ("this tenant", self.config.max_sessions.div_ceil(2)),
-                Group::Node => ("this node", self.config.max_sessions),
-            };
-            if !pool.trim(&mut sessions, &group, cap.saturating_sub(1), may_evict) {
-                return Err(Error::new(Code::Overloaded, format!("all {cap} sessions that {owner} may have are busy")));
-            }
-        }
-        let reachability = pool.reachability.get_with((key.tenant.clone(), key.revision), Arc::default);
-        let session = Arc::new(LiveSession::new(key.clone(), permit, reachability, pool.closing.child_token()));
-        key.groups().for_each(|group| sessions.counts.add(group));
-        Hold::new(self, sessions.by_key.entry(key.clone()).or_insert(session), trace)
+    #[tokio::test(start_paused = true)]
+    async fn state_is_remembered_across_an_edit_of_the_server() {
+        let pool = Pool::new(Arc::default());
+        assert_eq!([pool.mark_has_state(&key(1)), pool.mark_has_state(&key(2))], [false, true]);
     }
 
-    /// A node that may not evict has refused nothing yet: the request goes on to the next.
-    pub(super) fn lacks_room(&self, cap: &crate::limits::Cap, may_evict: bool) -> Error {
-        if may_evict { self.refuse(cap) } else { Error::new(Code::RateLimited, "there is no room for a session") }
+    #[tokio::test(start_paused = true)]
+    async fn state_is_forgotten_after_a_day_without_use() {
+        let pool = Pool::new(Arc::default());
+        pool.mark_has_state(&key(1));
+        tokio::time::advance(REMEMBER_FOR).await;
+        assert!(!pool.mark_has_state(&key(1)));
     }
 }

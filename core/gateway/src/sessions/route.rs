@@ -1,201 +1,245 @@
-//! Takes an errand to its session, on this node or across the hop.
+//! Takes a request to its session, which is on this node or on another.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
+use toolway_egress::Backoff;
 
-use super::{Hold, key::Key};
+use super::{SessionGuard, Sessions, key::SessionKey};
 use crate::{
-    Code, Error, Gateway, Result, Role,
-    access::{self, Permit},
-    cluster::hop::{Errand, Miss},
+    access::{Permit, Use},
+    base::{Code, Error, NodeId, Result, sha256_hex},
+    rpc::{Answered, Declined, Outgoing, Reply, Unanswered},
 };
 
-/// How long a request waits for a worker to appear, and for a dead one's removal once its lease has run out.
-const PATIENCE: Duration = Duration::from_secs(4);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// How long a request waits for a worker to appear, and for a dead worker's removal once its lease has run out.
+const WORKER_WAIT: Duration = Duration::from_secs(4);
+const ROUTING_BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
+/// Work that needs a session. It runs on the node that holds the session, and gets there by RPC if need be.
+pub(crate) trait SessionRequest: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// The last segment of the RPC's path.
+    const NAME: &str;
+    /// The part that serves the request.
+    type Handler: Send + Sync + 'static;
+    type Output: Reply;
+
+    /// What the caller needs a permit for. A node that gets the request by RPC checks it again.
+    fn wanted(&self) -> Use<'_>;
+
+    /// Whether the request must run on a worker even if its server is stateless, because it may start durable work.
+    fn needs_worker(&self) -> bool {
+        false
+    }
+
+    /// What to report if the request was sent to another node and its reply was lost. `None` means that it is safe to
+    /// send the request again.
+    fn on_lost_reply(&self) -> Option<Self::Output> {
+        None
+    }
+
+    fn run(
+        self,
+        handler: &Arc<Self::Handler>,
+        permit: Permit,
+        session: SessionGuard,
+    ) -> impl Future<Output = Result<Self::Output>> + Send;
+}
+
+/// Where a request's session was found.
 pub(crate) enum Routed<T> {
-    Here(Hold),
-    /// Another node has run the errand.
-    There(T),
+    /// The session is on this node. The request has not run yet.
+    Local(SessionGuard),
+    /// Another node has run the request, with this output.
+    Remote(T),
 }
 
-/// Why a node has not run an errand.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Declined {
-    /// The session is this other node's, or is just changing hands.
-    Owned(Option<Arc<str>>),
-    /// It has no room, or cannot reach the database.
-    Refused(Error),
-    Draining,
-    Unreachable,
-}
-
-/// Why no worker has run an errand.
-enum Setback {
+/// Why one round of asking the workers has brought no output.
+enum RoundError {
+    /// A node has run the request, and it failed.
+    Failed(Error),
     /// A node that does not answer has the session, or may have it.
-    Awaiting(Option<Arc<str>>),
+    OwnerUnreachable(Option<NodeId>),
+    /// A worker has no room for the session, or cannot reach the database.
     Refused(Error),
     NoWorker,
 }
 
-impl Gateway {
-    /// Whether this node holds a session of its own for each of its callers, as a single node does.
-    pub(crate) fn keeps_to_itself(&self) -> bool {
-        self.config.role == Role::All && self.config.advertise_url.is_none()
+impl Sessions {
+    /// Runs a request on the node that holds its session.
+    pub(crate) async fn run<R: SessionRequest>(
+        self: &Arc<Self>,
+        handler: &Arc<R::Handler>,
+        permit: Permit,
+        request: R,
+    ) -> Result<R::Output> {
+        match self.route(&permit, &request).await? {
+            Routed::Local(session) => request.run(handler, permit, session).await,
+            Routed::Remote(output) => Ok(output),
+        }
+    }
+
+    /// Returns the session if it is, or can be, on this node. Otherwise has the request run on the session's node.
+    pub(crate) async fn route<R: SessionRequest>(
+        self: &Arc<Self>,
+        permit: &Permit,
+        request: &R,
+    ) -> Result<Routed<R::Output>> {
+        let key = SessionKey::of(permit, &self.config);
+        let may_run_here = !request.needs_worker()
+            || self.cluster.is_standalone()
+            || (self.cluster.takes_work() && !self.cluster.is_handing_over());
+
+        if may_run_here {
+            if let Some(session) = self.get_usable(&key, permit)? {
+                return Ok(Routed::Local(session));
+            }
+            if self.needs_no_owner(&key) {
+                let may_evict = true;
+                return self.get_or_create(&key, permit, may_evict).map(Routed::Local);
+            }
+        }
+        Box::pin(self.find_owner(&key, permit, request)).await
     }
 
     /// The longest that it takes for another worker to get a session once its owner has stopped answering.
     pub(crate) fn failover_time(&self) -> Duration {
-        self.leases.duration + 2 * PATIENCE
+        self.cluster.leases.duration + 2 * WORKER_WAIT
     }
 
-    /// Whether a session with this server is nobody's to own.
-    fn needs_no_owner(&self, key: &Key) -> bool {
-        self.keeps_to_itself() || self.sessions.is_stateless(key.revision)
-    }
-
-    pub(crate) async fn on_session<E: Errand>(self: &Arc<Self>, permit: Permit, errand: E) -> Result<E::Output> {
-        match self.route(&permit, &errand).await? {
-            Routed::Here(session) => errand.run(permit, session).await,
-            Routed::There(output) => Ok(output),
-        }
-    }
-
-    pub(crate) async fn route<E: Errand>(self: &Arc<Self>, permit: &Permit, errand: &E) -> Result<Routed<E::Output>> {
-        let key = Key::of(permit, &self.config);
-        let may_stay = !E::NEEDS_WORKER || self.keeps_to_itself() || (self.takes_work() && !self.is_handing_over());
-        if may_stay {
-            if let Some(held) = self.hold_present(&key, permit, |it| it.is_usable() || self.keeps_to_itself()) {
-                return held.map(Routed::Here);
-            }
-            if self.needs_no_owner(&key) {
-                return self.hold_session(&key, permit, true).map(Routed::Here);
-            }
-        }
-        Box::pin(self.seek(&key, permit, errand)).await
-    }
-
-    /// This node's session, if it is or can become the owner.
-    pub(crate) async fn take_session(self: &Arc<Self>, permit: &Permit, may_evict: bool) -> Result<Hold, Declined> {
-        let key = Key::of(permit, &self.config);
-        let session = self.hold_session(&key, permit, may_evict).map_err(Declined::Refused)?;
-        if session.is_usable() || self.needs_no_owner(&key) {
-            return Ok(session);
-        }
-        let claim = || async {
-            let claimed = self.claim_session(&session, permit, may_evict).await;
-            let declined = claimed.unwrap_or_else(|error| Some(Declined::Refused(error)));
-            declined.inspect(|_| {
-                self.sessions.remove_one(&session);
-                session.finish();
-            })
-        };
-        match Box::pin(session.claim.get_or_init(claim)).await {
-            None => Ok(session),
-            Some(declined) => Err(declined.clone()),
-        }
-    }
-
-    async fn seek<E: Errand>(self: &Arc<Self>, key: &Key, permit: &Permit, errand: &E) -> Result<Routed<E::Output>> {
-        let (since, mut pause) = (Instant::now(), FIRST_PAUSE);
+    /// Asks the workers in rounds, until one takes the request or it is time to give up.
+    async fn find_owner<R: SessionRequest>(
+        self: &Arc<Self>,
+        key: &SessionKey,
+        permit: &Permit,
+        request: &R,
+    ) -> Result<Routed<R::Output>> {
+        let started = Instant::now();
+        let mut attempt = 0;
         loop {
-            // A worker with room comes before one that would have to close a session.
-            let setback = match self.ask_workers(key, permit, errand, false).await {
-                Err(Setback::Refused(_)) => self.ask_workers(key, permit, errand, true).await,
-                first => first,
+            // A worker with room is preferred to one that would have to close a session.
+            let ask = |may_evict| self.ask_workers(key, permit, request, may_evict);
+            let round = match ask(false).await {
+                Err(RoundError::Refused(_)) => ask(true).await,
+                without_eviction => without_eviction,
             };
-            let (awaited, patience, detail) = match setback {
-                Ok(done) => return done,
-                Err(Setback::Refused(error)) => return Err(error),
-                Err(Setback::NoWorker) => (None, PATIENCE, "no worker is running; start `toolway serve --role worker`"),
-                Err(Setback::Awaiting(node)) => (
-                    node.and_then(|node| self.roster.peer(&node)),
-                    self.leases.duration + PATIENCE,
+            let (silent_owner, max_wait, detail) = match round {
+                Ok(routed) => return Ok(routed),
+                Err(RoundError::Failed(error) | RoundError::Refused(error)) => return Err(error),
+                Err(RoundError::NoWorker) => {
+                    (None, WORKER_WAIT, "no worker is running; start `toolway serve --role worker`")
+                }
+                Err(RoundError::OwnerUnreachable(node)) => (
+                    node.and_then(|node| self.cluster.roster.peer(&node)),
+                    self.cluster.leases.duration + WORKER_WAIT,
                     "a worker cannot be reached at its TOOLWAY_ADVERTISE_URL; try again",
                 ),
             };
-            if since.elapsed() > patience || self.halting.is_cancelled() {
+            if started.elapsed() > max_wait || self.lifecycle.is_halting() {
                 return Err(Error::new(Code::Unavailable, detail));
             }
-            if pause == FIRST_PAUSE {
-                self.roster.prompt.notify_one();
+
+            if attempt == 0 {
+                // The roster may be out of date, and a heartbeat reads it again.
+                self.cluster.roster.heartbeat_wanted.notify_one();
             }
-            awaited.map(|peer| peer.gone.clone()).unwrap_or_default().run_until_cancelled(sleep(pause)).await;
-            pause = MAX_PAUSE.min(2 * pause);
+            let owner_gone = silent_owner.map(|peer| peer.gone.clone()).unwrap_or_default();
+            owner_gone.run_until_cancelled(sleep(ROUTING_BACKOFF.delay(attempt))).await;
+            attempt += 1;
         }
     }
 
-    /// Asks the last known owner, and then each worker once.
-    async fn ask_workers<E: Errand>(
+    /// One round: asks the last known owner, and then each worker once. A worker that names the owner sends the
+    /// request there next.
+    async fn ask_workers<R: SessionRequest>(
         self: &Arc<Self>,
-        key: &Key,
+        key: &SessionKey,
         permit: &Permit,
-        errand: &E,
+        request: &R,
         may_evict: bool,
-    ) -> Result<Result<Routed<E::Output>>, Setback> {
-        // Not one that drains, since it may be closing the connection that the errand would be written to.
-        let known = self.sessions.owners.get(key).filter(|node| self.roster.peer(node).is_some_and(|it| it.takes_work));
-        let (mut queue, mut asked, mut is_ranked) = (VecDeque::from_iter(known.clone()), Vec::new(), false);
-        let mut setback = Setback::NoWorker;
+    ) -> Result<Routed<R::Output>, RoundError> {
+        // A draining owner is not asked, since it may be closing the connection that the request would be written to.
+        let takes_work = |node: &NodeId| self.cluster.roster.peer(node).is_some_and(|peer| peer.takes_work);
+        let last_owner = self.pool.last_owners.get(key).filter(takes_work);
+
+        let mut queue = VecDeque::from_iter(last_owner.clone());
+        let mut has_queued_all = false;
+        let mut asked = Vec::new();
+        let mut failure = RoundError::NoWorker;
         loop {
-            if queue.is_empty() && !std::mem::replace(&mut is_ranked, true) {
+            if queue.is_empty() && !has_queued_all {
+                has_queued_all = true;
                 queue.extend(self.ranked_workers(key).filter(|node| !asked.contains(node)));
             }
-            let Some(node) = queue.pop_front() else { return Err(setback) };
-            let missed = match self.ask(&node, permit, errand, may_evict).await {
-                Ok(done) => {
-                    if known.as_ref() != Some(&node) && node != self.roster.id {
-                        self.sessions.owners.insert(key.clone(), node);
+            let Some(node) = queue.pop_front() else { return Err(failure) };
+
+            match self.ask_node(&node, permit, request, may_evict).await {
+                Ok(answered) => {
+                    if answered.is_stateless {
+                        self.pool.set_stateless(key.revision, true);
                     }
-                    return Ok(done);
+                    if last_owner.as_ref() != Some(&node) && node != *self.cluster.node_id() {
+                        self.pool.last_owners.insert(key.clone(), node);
+                    }
+                    return answered.outcome.map_err(RoundError::Failed);
                 }
-                Err(missed) => missed,
-            };
-            match (missed, &setback) {
-                (Miss::Broken, _) if !E::IS_REPEATABLE => return Ok(Err(crate::calls::interrupted())),
-                (Miss::Declined(Declined::Owned(Some(owner))), _) if !asked.contains(&owner) => {
+                Err(Unanswered::Declined(Declined::Owned(Some(owner)))) if !asked.contains(&owner) => {
                     queue.retain(|other| *other != owner);
                     queue.push_front(owner);
                 }
-                (Miss::Declined(Declined::Owned(owner)), _) => return Err(Setback::Awaiting(owner)),
-                (Miss::Declined(Declined::Refused(error)), _) => setback = Setback::Refused(error),
-                (_, Setback::Refused(_)) => {}
-                _ if self.roster.peer(&node).is_some() => setback = Setback::Awaiting(Some(node.clone())),
-                _ => {}
+                Err(Unanswered::Declined(Declined::Owned(owner))) => return Err(RoundError::OwnerUnreachable(owner)),
+                Err(Unanswered::Declined(Declined::Refused(error))) => {
+                    failure = RoundError::Refused(error.into_error(Instant::now()));
+                }
+                Err(unanswered) => {
+                    if matches!(unanswered, Unanswered::Broken)
+                        && let Some(output) = request.on_lost_reply()
+                    {
+                        return Ok(Routed::Remote(output));
+                    }
+                    if !matches!(failure, RoundError::Refused(_)) && self.cluster.roster.peer(&node).is_some() {
+                        failure = RoundError::OwnerUnreachable(Some(node.clone()));
+                    }
+                }
             }
             asked.push(node);
         }
     }
 
-    async fn ask<E: Errand>(
+    /// Sends the request to another node, or acquires the session if `node` is this one.
+    async fn ask_node<R: SessionRequest>(
         self: &Arc<Self>,
-        node: &str,
+        node: &NodeId,
         permit: &Permit,
-        errand: &E,
+        request: &R,
         may_evict: bool,
-    ) -> Result<Result<Routed<E::Output>>, Miss> {
-        if *node != *self.roster.id {
-            let peer = self.roster.peer(node).ok_or(Miss::Declined(Declined::Unreachable))?;
-            return Ok(self.forward(&peer, permit, errand, may_evict).await?.map(Routed::There));
+    ) -> Result<Answered<Routed<R::Output>>, Unanswered> {
+        if node == self.cluster.node_id() {
+            if self.cluster.is_handing_over() {
+                return Err(Unanswered::Declined(Declined::Draining));
+            }
+            let session = self.acquire(permit, may_evict).await.map_err(Unanswered::Declined)?;
+            // This node's own connection records whether the server is stateless.
+            return Ok(Answered { outcome: Ok(Routed::Local(session)), is_stateless: false });
         }
-        if self.is_handing_over() {
-            return Err(Miss::Declined(Declined::Draining));
-        }
-        Ok(Ok(Routed::Here(self.take_session(permit, may_evict).await.map_err(Miss::Declined)?)))
+
+        let peer = self.cluster.roster.peer(node).ok_or(Unanswered::Declined(Declined::Unreachable))?;
+        let server = Some(&permit.server().name);
+        let outgoing = Outgoing { name: R::NAME, caller: permit.caller(), server, may_evict, request };
+        let Answered { outcome, is_stateless } = self.rpc.call(&peer, outgoing).await?;
+        Ok(Answered { outcome: outcome.map(Routed::Remote), is_stateless })
     }
 
-    /// This node first, which spares the hop. Then the others, in an order that every node agrees on and that spreads
-    /// sessions evenly.
-    fn ranked_workers(&self, key: &Key) -> impl Iterator<Item = Arc<str>> + use<> {
-        let mut others: Vec<_> =
-            self.roster.workers().filter(|it| it.address.is_some()).map(|it| it.id.clone()).collect();
+    /// The workers in the order in which to ask them. This node comes first, which saves an RPC. The others follow by
+    /// rendezvous hashing, so that all nodes agree on their order and sessions are spread evenly.
+    fn ranked_workers(&self, key: &SessionKey) -> impl Iterator<Item = NodeId> + use<> {
+        let reachable = self.cluster.roster.workers().filter(|peer| peer.address.is_some());
+        let mut others: Vec<_> = reachable.map(|peer| peer.id.clone()).collect();
         let digest = key.digest();
-        others.sort_by_cached_key(|node| access::hash(&format!("{digest}{node}")));
-        self.takes_work().then(|| self.roster.id.clone()).into_iter().chain(others)
+        others.sort_by_cached_key(|node| sha256_hex(&format!("{digest}{node}")));
+
+        let this_node = self.cluster.takes_work().then(|| self.cluster.node_id().clone());
+        this_node.into_iter().chain(others)
     }
 }

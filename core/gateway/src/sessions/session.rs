@@ -1,15 +1,15 @@
-//! One session: what outlasts its connections, and when it ends.
+//! One session: the state that outlasts its connections, and the ways in which it ends.
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use chrono::{DateTime, Utc};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::{
     sync::{OnceCell, broadcast, watch},
     time::Instant,
@@ -17,187 +17,184 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use toolway_mcp::{Notice, StderrTail};
 
-use super::{Connection, Declined, Fault, Session, backoff::Backoff, key::Key, transport_name};
+use super::{Connection, SessionError, circuit_breaker::CircuitBreaker, key::SessionKey, list_versions::ListVersions};
 use crate::{
-    Name,
     access::Permit,
-    catalog::Generations,
-    credentials::{Replacement, Supply},
-    names,
-    servers::{LiveServer, Scrubber},
-    tenants::Snapshot,
+    base::{Name, SessionId},
+    cluster::CredentialChange,
+    credentials::ConnectionCredentials,
+    masking::Scrubber,
+    rpc::Declined,
+    settings::StoredServer,
+    tenants::TenantSnapshot,
 };
 
 const NOTICE_CAPACITY: usize = 64;
 
 pub(crate) struct LiveSession {
-    pub(super) id: String,
-    pub(super) key: Key,
+    pub(super) id: SessionId,
+    pub(super) key: SessionKey,
     pub(crate) tenant_name: Name,
+    /// The tenant's allowlist when the session was created. A change to it makes the session outdated.
     egress_allow: Vec<String>,
-    pub(crate) server: Arc<LiveServer>,
+    pub(crate) server: Arc<StoredServer>,
     pub(crate) stderr: StderrTail,
     pub(crate) scrubber: Scrubber,
-    /// How often a credential of its server has been replaced, and the ones that it has last connected with.
-    supply: Mutex<(u64, Option<Arc<Supply>>)>,
-    /// A listener that falls behind loses the oldest.
+    pub(super) credentials: Mutex<CredentialState>,
+    /// The server's notifications. A listener that falls behind loses the oldest.
     pub(crate) notices: broadcast::Sender<Notice>,
-    pub(crate) generations: Arc<Generations>,
-    /// Fires when the session takes no new users.
+    pub(crate) list_versions: Arc<ListVersions>,
+    /// Cancelled when the session takes no new requests.
     pub(crate) retired: CancellationToken,
+    /// Cancelled to end the connection. That cancels `retired` too.
     pub(super) closing: CancellationToken,
-    created_at: DateTime<Utc>,
-    pub(super) state: watch::Sender<State>,
-    pub(super) failures: AtomicUsize,
-    /// For a server that cannot be reached, which holds for all of its tenant's sessions.
-    pub(super) reachability: Arc<Backoff>,
-    /// For one that turns this session's requests away.
-    pub(super) willingness: Backoff,
-    /// In a cluster: why this node is not its owner, once it has tried to be.
-    pub(super) claim: OnceCell<Option<Declined>>,
-    /// Whether `placements` may name it.
-    pub(super) has_row: AtomicBool,
+    pub(super) created_at: DateTime<Utc>,
+    pub(super) state: watch::Sender<ConnectionState>,
+    /// Consecutive failed attempts to connect.
+    pub(super) connect_failures: AtomicU32,
+    /// Opens when the server cannot be reached. All of the tenant's sessions with that server share it.
+    pub(super) network_breaker: Arc<CircuitBreaker>,
+    /// Opens when the server answers this session's requests with an HTTP status that says it is unavailable.
+    pub(super) status_breaker: CircuitBreaker,
+    /// In a cluster: the outcome of this node's one attempt to become the session's owner.
+    pub(super) ownership: OnceCell<Result<(), Declined>>,
+    /// Whether a row of `placements` may name this session.
+    pub(super) has_placement: AtomicBool,
     pub(super) is_stateless: AtomicBool,
+    /// The number of guards that exist for it.
     pub(super) in_flight: AtomicUsize,
-    last_used: Mutex<Instant>,
+    pub(super) last_used: Mutex<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct CredentialState {
+    /// How often a credential of the session's server has been replaced or deleted.
+    pub(super) changes: u64,
+    /// The credentials of the latest attempt to connect. `None` while they are being loaded.
+    pub(super) in_use: Option<Arc<ConnectionCredentials>>,
 }
 
 #[derive(Clone)]
-pub(super) enum State {
+pub(super) enum ConnectionState {
     Unconnected,
     Connecting,
     Open(Arc<Connection>),
-    /// Until when the next attempt is put off.
-    Failed(Fault, Instant),
+    /// Until `retry_at`, requests get this error without a new attempt to connect.
+    Failed {
+        error: SessionError,
+        retry_at: Instant,
+    },
 }
 
 impl LiveSession {
-    pub(super) fn new(key: Key, permit: &Permit, reachability: Arc<Backoff>, closing: CancellationToken) -> Self {
+    pub(super) fn new(
+        key: SessionKey,
+        permit: &Permit,
+        network_breaker: Arc<CircuitBreaker>,
+        closing: CancellationToken,
+    ) -> Self {
         let tenant = &permit.caller().tenant;
         Self {
-            id: names::new_id("ses"),
+            id: SessionId::generate(),
             key,
             tenant_name: tenant.name.clone(),
             egress_allow: tenant.settings.egress_allow.clone(),
             server: permit.server().clone(),
             stderr: StderrTail::default(),
             scrubber: permit.server().settings.scrubber(),
-            supply: Mutex::default(),
+            credentials: Mutex::default(),
             notices: broadcast::Sender::new(NOTICE_CAPACITY),
-            generations: Arc::default(),
+            list_versions: Arc::default(),
             retired: closing.child_token(),
             closing,
             created_at: Utc::now(),
-            state: watch::Sender::new(State::Unconnected),
-            failures: AtomicUsize::new(0),
-            reachability,
-            willingness: Backoff::default(),
-            claim: OnceCell::new(),
-            has_row: AtomicBool::new(false),
+            state: watch::Sender::new(ConnectionState::Unconnected),
+            connect_failures: AtomicU32::new(0),
+            network_breaker,
+            status_breaker: CircuitBreaker::default(),
+            ownership: OnceCell::new(),
+            has_placement: AtomicBool::new(false),
             is_stateless: AtomicBool::new(false),
             in_flight: AtomicUsize::new(0),
             last_used: Mutex::new(Instant::now()),
         }
     }
 
+    /// The session's end user, unless the tenant's users share it.
     pub(crate) fn user(&self) -> Option<&str> {
         self.key.user.as_deref()
     }
 
-    /// Whether its server has been told of the MCP Apps extension.
+    /// Whether the session declares the MCP Apps extension to its server.
     pub(crate) fn has_apps(&self) -> bool {
         self.key.apps.is_some()
     }
 
+    /// Whether this node has claimed the session in `placements`.
     pub(super) fn is_owned(&self) -> bool {
-        matches!(self.claim.get(), Some(None))
+        matches!(self.ownership.get(), Some(Ok(())))
     }
 
-    /// Whether a node of a cluster may use it without asking anyone.
+    /// Whether a node of a cluster may use the session without claiming it first.
     pub(super) fn is_usable(&self) -> bool {
         self.is_owned() || self.is_stateless.load(SeqCst)
     }
 
-    pub(super) fn supply(&self) -> MutexGuard<'_, (u64, Option<Arc<Supply>>)> {
-        self.supply.lock()
+    /// Counts a change to a credential of the session's server, and returns whether the session has connected, or
+    /// failed to, with the old credential. A session that is loading its credentials sees the count and loads again.
+    pub(super) fn note_credential_change(&self, change: &CredentialChange) -> bool {
+        let mut credentials = self.credentials.lock();
+        credentials.changes += 1;
+        credentials.in_use.as_ref().is_some_and(|in_use| in_use.is_outdated_by(change))
     }
 
-    /// Whether it has connected, or failed to, with another credential. One that is reading its own reads it again.
-    pub(super) fn is_outdated_by(&self, replacement: &Replacement) -> bool {
-        let (replacements, supply) = &mut *self.supply();
-        *replacements += 1;
-        supply.as_ref().is_some_and(|supply| supply.is_outdated_by(replacement))
-    }
-
-    pub(super) fn last_used(&self) -> MutexGuard<'_, Instant> {
-        self.last_used.lock()
-    }
-
-    /// `None` while it is in use.
+    /// The time since the session was last used, or `None` while it is in use.
     pub(super) fn idle_for(&self) -> Option<Duration> {
-        (self.in_flight.load(SeqCst) == 0).then(|| self.last_used().elapsed())
+        (self.in_flight.load(SeqCst) == 0).then(|| self.last_used.lock().elapsed())
     }
 
-    pub(super) fn is_current(&self, tenant: Option<&Snapshot>) -> bool {
-        tenant.is_some_and(|tenant| {
-            let revision = tenant.servers.get(&self.key.server).map(|server| server.session_revision);
-            revision == Some(self.key.revision)
-                && !tenant.settings.disabled
-                && tenant.settings.egress_allow == self.egress_allow
-        })
+    /// Whether the settings that the session was created with are still those of its tenant and server.
+    pub(super) fn is_current(&self, tenant: &TenantSnapshot) -> bool {
+        let revision = tenant.servers.get(&self.key.server).map(|server| server.session_revision);
+        revision == Some(self.key.revision)
+            && !tenant.settings.disabled
+            && tenant.settings.egress_allow == self.egress_allow
     }
 
+    /// Closes the session at once, which fails its requests in flight.
     pub(super) fn close(&self) {
         self.closing.cancel();
     }
 
-    /// Closes once the requests under way have finished.
-    pub(super) fn finish(&self) {
+    /// Closes the session once its requests in flight have finished.
+    pub(super) fn close_when_idle(&self) {
         self.retired.cancel();
         if self.in_flight.load(SeqCst) == 0 {
             self.close();
         }
     }
 
-    /// For an outdated one, which must make no new connection.
+    /// Ends an outdated session. Requests on an open connection may finish, but it must make no new connection.
     pub(super) fn retire(&self) {
-        if self.open_connection().is_some() { self.finish() } else { self.close() }
+        if self.open_connection().is_some() { self.close_when_idle() } else { self.close() }
     }
 
     pub(crate) fn open_connection(&self) -> Option<Arc<Connection>> {
         match &*self.state.borrow() {
-            State::Open(connection) if !connection.client.is_closed() => Some(connection.clone()),
+            ConnectionState::Open(connection) if !connection.client.is_closed() => Some(connection.clone()),
             _ => None,
         }
     }
 
-    /// Lets the next caller try again without waiting.
-    pub(crate) fn forget_failure(&self) {
-        self.reachability.reset();
-        self.willingness.reset();
+    /// Closes the circuit breakers and ends the back-off, so that the next request is tried without waiting.
+    pub(crate) fn forget_failures(&self) {
+        self.network_breaker.reset();
+        self.status_breaker.reset();
         self.state.send_if_modified(|state| {
-            if let State::Failed(_, until) = state {
-                *until = Instant::now();
+            if let ConnectionState::Failed { retry_at, .. } = state {
+                *retry_at = Instant::now();
             }
             false
         });
-    }
-
-    pub(super) fn shown(&self, worker: &str) -> Option<Session> {
-        let dialect = self.open_connection().map(|connection| connection.client.info().dialect);
-        (dialect.is_some() || matches!(*self.state.borrow(), State::Connecting)).then(|| Session {
-            id: self.id.clone(),
-            server: self.key.server.to_string(),
-            user: self.key.user.as_deref().map(str::to_owned),
-            session: self.key.conversation.as_deref().map(str::to_owned),
-            worker: worker.to_owned(),
-            status: String::from(if dialect.is_some() { "open" } else { "connecting" }),
-            transport: dialect.map(|dialect| transport_name(dialect.transport)),
-            protocol_version: dialect.map(|dialect| dialect.revision.as_str().to_owned()),
-            created_at: self.created_at,
-            age_seconds: (Utc::now() - self.created_at).num_seconds().max(0).unsigned_abs(),
-            idle_seconds: self.idle_for().unwrap_or_default().as_secs(),
-            in_flight: self.in_flight.load(SeqCst),
-        })
     }
 }

@@ -1,45 +1,54 @@
-//! The metrics of one node, in Prometheus's form.
+//! One node's Prometheus metrics.
+
+use std::{collections::HashMap, sync::Arc};
 
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
 
-use crate::{Gateway, db, limits::Limit};
-
-const SECONDS: [f64; 15] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 300.0];
+const BUCKET_SECONDS: [f64; 15] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 300.0];
 const WELL_FORMED: &str = "the names of metrics and labels are valid, and each is registered once";
 
+/// The counters and histograms, which are updated as things happen.
 pub(crate) struct Metrics {
     registry: Registry,
-    pub(super) requests: HistogramVec,
-    pub(super) operations: HistogramVec,
-    pub(super) turns: HistogramVec,
-    pub(super) input_tokens: IntCounterVec,
-    pub(super) output_tokens: IntCounterVec,
+    pub(crate) requests: HistogramVec,
+    pub(crate) operations: HistogramVec,
+    pub(crate) turns: HistogramVec,
+    pub(crate) input_tokens: IntCounterVec,
+    pub(crate) output_tokens: IntCounterVec,
     pub(crate) refusals: IntCounterVec,
+    /// RPCs to other nodes.
     pub(crate) hops: IntCounterVec,
     pub(crate) runs_ended: IntCounterVec,
     pub(crate) log_dropped: IntCounter,
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<C>) -> C {
-    metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric)).expect(WELL_FORMED)
+    let metric = metric.expect(WELL_FORMED);
+    registry.register(Box::new(metric.clone())).expect(WELL_FORMED);
+    metric
 }
 
 impl Metrics {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new() -> Arc<Self> {
         let registry = Registry::new();
         let timer = |name, help, labels: &[&str]| {
-            register(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels))
+            let options = HistogramOpts::new(name, help).buckets(BUCKET_SECONDS.into());
+            register(&registry, HistogramVec::new(options, labels))
         };
-        // A series that begins at zero lets `increase` see the first event.
         let counter = |name, help, label, values: &[&str]| {
             let counter = register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
-            values.iter().for_each(|value| drop(counter.with_label_values(&[value])));
+            // Each series has to exist at zero, or Prometheus's `increase` misses its first event.
+            for value in values {
+                counter.with_label_values(&[value]);
+            }
             counter
         };
         let tokens = |name, help| counter(name, help, "gen_ai_provider_name", &["anthropic", "openai"]);
-        Self {
+
+        Arc::new(Self {
             requests: timer(
                 "http_server_request_duration_seconds",
                 "Time until the head of a response.",
@@ -57,7 +66,8 @@ impl Metrics {
             ),
             input_tokens: tokens("gen_ai_client_inference_usage_input_tokens_total", "Tokens that models have read."),
             output_tokens: tokens("gen_ai_client_inference_usage_output_tokens_total", "Tokens that models wrote."),
-            refusals: counter("toolway_refusals_total", "Times that a limit said no.", "limit", &Limit::NAMES),
+            // The limiter knows the limits' names, and creates their series.
+            refusals: counter("toolway_refusals_total", "Times that a limit said no.", "limit", &[]),
             hops: counter(
                 "toolway_hops_total",
                 "Requests to other nodes.",
@@ -75,37 +85,59 @@ impl Metrics {
                 IntCounter::new("toolway_call_log_dropped_total", "Calls that are missing from the call log."),
             ),
             registry,
-        }
+        })
+    }
+
+    /// These metrics, followed by the gauges, in Prometheus's text format.
+    pub(crate) fn render(&self, gauges: &Gauges) -> String {
+        let families = [self.registry.gather(), gauges.registry.gather()].concat();
+        TextEncoder::new().encode_to_string(&families).expect(WELL_FORMED)
     }
 }
 
-impl Gateway {
-    /// All metrics in the text format. Gauges are read now, and cost nothing between two scrapes.
-    pub(crate) fn metrics_text(&self) -> String {
-        let gauges = Registry::new();
-        let family = |name, help, labels: &[&str]| register(&gauges, IntGaugeVec::new(Opts::new(name, help), labels));
-        let gauge = |name, help, value: usize| family(name, help, &[]).with_label_values::<&str>(&[]).set(value as i64);
-        gauge("toolway_requests_in_flight", "Requests and streams under way.", self.load.requests());
-        gauge("toolway_buffered_bytes", "Bytes of bodies on their way in or out.", self.load.node.bytes.used());
-        gauge("toolway_requests_max", "The most requests under way that are taken.", self.config.max_requests);
-        gauge("toolway_sessions", "Sessions that this node holds.", self.sessions.count());
-        gauge("toolway_sessions_max", "The most sessions that it holds.", self.config.max_sessions);
-        gauge("toolway_mcp_client_sessions", "Legacy MCP clients' sessions.", self.serving.server.sessions());
-        gauge("toolway_tasks", "Tasks of the runtime.", tokio::runtime::Handle::current().metrics().num_alive_tasks());
-        gauge("toolway_leases", "Durable calls and runs under way.", self.leases.count());
-        let workers = self.roster.workers().count() + usize::from(self.takes_work() && !self.is_stopping());
-        gauge("toolway_workers", "Workers that take work, as this node sees them.", workers);
-        gauge("toolway_database_up", "Whether Postgres answers.", self.changes.is_reachable().into());
-        if self.config.redis_url.is_some() {
-            gauge("toolway_redis_up", "Whether Redis answers.", self.bus.connection().is_some().into());
-        }
-        let connections = family("toolway_database_connections", "Connections to Postgres.", &["state"]);
-        let (busy, idle) = self.db.connections();
-        connections.with_label_values(&["busy"]).set(busy as i64);
-        connections.with_label_values(&["idle"]).set(idle as i64);
-        let build = family("toolway_build_info", "This node's release and role.", &["version", "role"]);
-        build.with_label_values(&[env!("CARGO_PKG_VERSION"), &db::word(self.config.role)]).set(1);
-        let families = [self.metrics.registry.gather(), gauges.gather()].concat();
-        TextEncoder::new().encode_to_string(&families).expect(WELL_FORMED)
+/// The gauges of one scrape. They are read when the scrape arrives, so they cost nothing in between.
+pub(crate) struct Gauges {
+    registry: Registry,
+    by_name: HashMap<&'static str, IntGaugeVec>,
+}
+
+impl Gauges {
+    pub(crate) fn new() -> Self {
+        Self { registry: Registry::new(), by_name: HashMap::new() }
+    }
+
+    pub(crate) fn set(&mut self, name: &'static str, help: &str, value: usize) {
+        self.set_labelled(name, help, &[], value);
+    }
+
+    /// Sets one series. All series of one name must have the same labels, in the same order.
+    pub(crate) fn set_labelled(&mut self, name: &'static str, help: &str, labels: &[(&str, &str)], value: usize) {
+        let (label_names, label_values): (Vec<&str>, Vec<&str>) = labels.iter().copied().unzip();
+        let gauge = self
+            .by_name
+            .entry(name)
+            .or_insert_with(|| register(&self.registry, IntGaugeVec::new(Opts::new(name, help), &label_names)));
+        gauge.with_label_values(&label_values).set(value as i64);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_counter_is_shown_before_its_first_event() {
+        let text = Metrics::new().render(&Gauges::new());
+        assert!(text.contains("toolway_hops_total{outcome=\"broken\"} 0\n"), "{text}");
+    }
+
+    #[test]
+    fn a_gauge_can_have_several_series() {
+        let mut gauges = Gauges::new();
+        gauges.set_labelled("connections", "Connections.", &[("state", "busy")], 1);
+        gauges.set_labelled("connections", "Connections.", &[("state", "idle")], 2);
+
+        let text = Metrics::new().render(&gauges);
+        assert!(text.ends_with("connections{state=\"busy\"} 1\nconnections{state=\"idle\"} 2\n"), "{text}");
     }
 }

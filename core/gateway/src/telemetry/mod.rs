@@ -1,17 +1,15 @@
-//! Traces and metrics, under OpenTelemetry's conventions for HTTP, MCP and generative AI.
+//! Traces and metrics, following OpenTelemetry's conventions for HTTP, MCP and generative AI.
 //!
-//! - A caller carries its trace, so the trace goes wherever its work does: across the hop, and into a stored run.
-//! - Neither holds a payload, a secret, a query, a resource's URI or an end user's id.
-//! - Every label of a metric takes its values from a list in the source, so no tenant can add a series.
+//! - A caller carries its trace, so the trace follows the work: to other nodes, and into stored runs.
+//! - Traces and metrics never contain a payload, a secret, a URL's query, a resource's URI or an end user's id.
+//! - The values of every metric label come from a list in the source, so a tenant cannot add a series.
 
 mod metrics;
 mod operations;
 mod span;
-mod visit;
 
-pub use self::visit::Visit;
 pub(crate) use self::{
-    metrics::Metrics,
-    operations::Operation,
+    metrics::{Gauges, Metrics},
+    operations::{McpTarget, Operation},
     span::{Span, Trace, trace_id},
 };

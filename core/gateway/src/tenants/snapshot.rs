@@ -2,114 +2,206 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use sqlx::{Row, postgres::PgRow};
+use toolway_egress::Client;
 
 use super::{
-    Tenant, TenantId, allowlist,
-    definitions::{Definition, Stored},
+    Budgets, Pins, Tenants,
+    store::{self, definitions::DefinitionRow},
 };
 use crate::{
-    Error, Gateway, Name, Result,
-    catalog::Pins,
-    db::Columns,
-    limits::Tally,
-    providers::Provider,
-    servers::LiveServer,
+    base::{Error, Name, Result, TenantId},
+    cluster::Change,
+    records::outbox,
+    settings::{Definition, Provider, Stored, StoredServer, Tenant, parse_allowlist},
     vault::{PayloadKey, SealingKey},
-    webhooks,
 };
 
-pub(crate) struct Snapshot {
+/// A tenant's configuration at one point in time. It never changes; an edit causes a new one to be loaded.
+pub(crate) struct TenantSnapshot {
     pub(crate) id: TenantId,
     pub(crate) name: Name,
     pub(crate) settings: Tenant,
+    /// The key that seals the tenant's secrets.
     pub(crate) key: SealingKey,
     pub(crate) payload_key: PayloadKey,
-    /// Its own, and the shared ones of other names.
-    pub(crate) servers: BTreeMap<Name, Arc<LiveServer>>,
+    /// The tenant's own servers and the shared ones. Its own hides a shared one of the same name.
+    pub(crate) servers: BTreeMap<Name, Arc<StoredServer>>,
+    /// The tenant's own providers and the shared ones, likewise.
     pub(crate) providers: BTreeMap<Name, Arc<Stored<Provider>>>,
     pub(crate) pins: Pins,
-    /// Whether a webhook wants to hear of changes to its servers' tools.
+    /// Whether a webhook has subscribed to changes of the tools of the tenant's servers.
     pub(crate) watches_tools: bool,
-    /// The way out, with this tenant's allowlist.
-    pub(crate) http: toolway_egress::Client,
-    /// Its part of this node's load.
-    pub(crate) tally: Arc<Tally>,
-    pub(crate) bytes: usize,
+    /// The HTTP client for outgoing requests, with the tenant's allowlist and its budget of bytes.
+    pub(crate) http: Client,
+    /// The tenant's share of this node.
+    pub(crate) budgets: Arc<Budgets>,
+    /// An estimate of the memory that this snapshot takes.
+    pub(super) bytes: usize,
 }
 
-impl Gateway {
-    pub(crate) async fn snapshot(&self, name: &str) -> Result<Option<Arc<Snapshot>>> {
+impl TenantSnapshot {
+    /// The change to commit after an edit, so that every node reloads the snapshots that the edit affects.
+    pub(crate) fn change(&self) -> Change {
+        if self.id.is_shared() { Change::Shared } else { Change::Tenant(self.name.clone()) }
+    }
+
+    fn add_shared_definitions(&mut self, shared: &Self) {
+        for (name, server) in &shared.servers {
+            self.servers.entry(name.clone()).or_insert_with(|| server.clone());
+        }
+        for (name, provider) in &shared.providers {
+            self.providers.entry(name.clone()).or_insert_with(|| provider.clone());
+        }
+        self.bytes += 64 * (shared.servers.len() + shared.providers.len());
+    }
+
+    /// A tenant named `acme` that has these settings, and no servers, providers or pins.
+    #[cfg(test)]
+    pub(crate) fn for_test(settings: Tenant) -> Self {
+        let config = crate::settings::Config::for_test();
+        let id = TenantId::generate();
+        let sealed_key = config.master_key.new_tenant_key(&id);
+        let master_keys = crate::vault::MasterKeys::new(config.master_key.clone(), None);
+        let key = master_keys.open_tenant_key(&id, &sealed_key).expect("the key has just been sealed");
+        Self {
+            name: "acme".parse().expect("a valid name"),
+            settings,
+            payload_key: PayloadKey::new(&key),
+            key,
+            servers: BTreeMap::new(),
+            providers: BTreeMap::new(),
+            pins: Pins::default(),
+            watches_tools: false,
+            http: Client::new(&config.egress).expect("the default options are valid"),
+            budgets: super::NodeLoad::new(&config).budgets_of(&id),
+            id,
+            bytes: 0,
+        }
+    }
+
+    /// Adds a server of the tenant's own.
+    #[cfg(test)]
+    pub(crate) fn with_server(mut self, name: &str, settings: crate::settings::Server) -> Self {
+        let server = Stored::for_test(name, settings);
+        self.servers.insert(server.name.clone(), Arc::new(server));
+        self
+    }
+}
+
+impl Tenants {
+    /// The snapshot of the tenant with this name, from the cache if possible.
+    pub(crate) async fn snapshot(&self, name: &str) -> Result<Option<Arc<TenantSnapshot>>> {
         let load = || async {
             let Some(mut tenant) = self.load_snapshot(name).await? else { return Ok(None) };
             if !tenant.id.is_shared() {
                 let shared = self.shared_snapshot().await?;
-                tenant.servers = shared.servers.clone().into_iter().chain(tenant.servers).collect();
-                tenant.providers = shared.providers.clone().into_iter().chain(tenant.providers).collect();
-                tenant.bytes += 64 * (shared.servers.len() + shared.providers.len());
+                tenant.add_shared_definitions(&shared);
             }
             Ok(Some(tenant))
         };
-        self.tenants.get(name, load).await
+        self.snapshots.get(name, load).await
     }
 
-    pub(crate) async fn shared_snapshot(&self) -> Result<Arc<Snapshot>> {
+    /// The snapshot of what the operator shares with all tenants.
+    pub(crate) async fn shared_snapshot(&self) -> Result<Arc<TenantSnapshot>> {
         let name = Name::shared();
-        let shared = self.tenants.get(&name, || self.load_snapshot(&name)).await?;
+        let shared = self.snapshots.get(&name, || self.load_snapshot(&name)).await?;
         shared.ok_or_else(|| Error::internal("the shared row of `tenants` has been deleted; restart the node"))
     }
 
-    /// For work that knows its tenant only by id.
-    pub(crate) async fn snapshot_by_id(&self, id: &TenantId) -> Result<Option<Arc<Snapshot>>> {
-        let name = sqlx::query_scalar::<_, String>("SELECT name FROM tenants WHERE tenant_id = $1").bind(&**id);
-        let Some(name) = name.fetch_optional(&mut *self.db.begin_system().await?).await? else { return Ok(None) };
+    /// For work that knows its tenant only by id. This always makes a query.
+    pub(crate) async fn snapshot_by_id(&self, id: &TenantId) -> Result<Option<Arc<TenantSnapshot>>> {
+        let Some(name) = store::tenants::name_of(&self.db, id).await? else { return Ok(None) };
+        // Meanwhile the tenant may have been deleted, and another created under its name.
         Ok(self.snapshot(&name).await?.filter(|tenant| tenant.id == *id))
     }
 
-    async fn load_snapshot(&self, name: &str) -> Result<Option<Snapshot>> {
-        let row = sqlx::query("SELECT * FROM tenants WHERE name = $1").bind(name);
-        let Some(row) = row.fetch_optional(&mut *self.db.begin_system().await?).await? else { return Ok(None) };
-        let (id, settings): (TenantId, _) = (row.word("tenant_id")?, Tenant::read(&row)?);
-        let key = self.master_keys.open_tenant_key(&id, row.try_get("data_key")?)?;
-        let mut tx = self.db.begin_for(&id).await?;
-        let rows = sqlx::query("SELECT * FROM definitions WHERE set_aside_at IS NULL").fetch_all(&mut *tx).await?;
-        let (pins, watches_tools) = (Pins::load(&mut tx).await?, webhooks::watch_tools(&mut tx).await?);
-        drop(tx);
-        let tally = self.load.tally_of(&id);
-        let sealed_bytes = |row: &PgRow| row.try_get::<&[u8], _>("settings").map_or(0, <[u8]>::len);
-        Ok(Some(Snapshot {
-            name: if id.is_shared() { Name::shared() } else { row.word("name")? },
-            servers: by_name(&rows, &key),
-            providers: by_name(&rows, &key),
-            http: self.http_for(&settings.egress_allow).await?.within(tally.bytes.clone()),
-            tally,
-            bytes: 2048 + pins.bytes() + rows.iter().map(|row| 1024 + 2 * sealed_bytes(row)).sum::<usize>(),
-            pins,
-            watches_tools,
-            id,
-            payload_key: PayloadKey::new(&key),
-            key,
-            settings,
-        }))
+    /// Makes the next reader load this tenant's snapshot again.
+    pub(crate) fn invalidate(&self, name: &Name) {
+        self.snapshots.invalidate(name);
     }
 
-    /// Tenants with the same allowlist share a client, and so its connections.
-    pub(crate) async fn http_for(&self, egress_allow: &[String]) -> Result<toolway_egress::Client> {
+    pub(crate) fn invalidate_all(&self) {
+        // The shared snapshot goes first, so that no tenant is reloaded on top of the old shared definitions.
+        self.snapshots.invalidate(&Name::shared());
+        self.snapshots.invalidate_all();
+    }
+
+    /// The HTTP client for a tenant's `egress_allow`. Tenants with the same allowlist share a client, and so its
+    /// connections.
+    pub(crate) async fn http_for(&self, egress_allow: &[String]) -> Result<Client> {
         if egress_allow.is_empty() {
-            return Ok(self.http.clone());
+            return Ok(self.default_client.clone());
         }
-        let allow = allowlist(egress_allow)?;
+        let allowlist = parse_allowlist(egress_allow)?;
         let build = || async {
             let mut options = self.config.egress.clone();
-            options.allow = options.allow.union(&allow);
-            toolway_egress::Client::new(&options).map_err(Error::internal)
+            options.allow = options.allow.union(&allowlist);
+            Client::new(&options).map_err(Error::internal)
         };
-        self.tenant_http.get(&allow, |_| true, build).await
+        self.clients.get(&allowlist, |_| true, build).await
+    }
+
+    /// Reads a snapshot from the database, without the shared definitions.
+    async fn load_snapshot(&self, name: &str) -> Result<Option<TenantSnapshot>> {
+        let Some(row) = store::tenants::find_including_shared(&self.db, name).await? else { return Ok(None) };
+        let id = row.tenant_id.clone();
+        let name = row.name.clone();
+        let key = self.master_keys.open_tenant_key(&id, &row.data_key)?;
+        let settings = Tenant::from(row);
+
+        let mut tx = self.db.begin_for(&id).await?;
+        let definitions = store::definitions::list_in_use(&mut tx).await?;
+        let pins = store::pins::load_digests(&mut tx).await?;
+        let watches_tools = outbox::watches_tools(&mut tx).await?;
+        drop(tx);
+
+        let budgets = self.load.budgets_of(&id);
+        let http = self.http_for(&settings.egress_allow).await?.within(budgets.bytes.clone());
+        let definition_bytes: usize = definitions.iter().map(|row| 1024 + 2 * row.settings.len()).sum();
+        Ok(Some(TenantSnapshot {
+            id,
+            name,
+            settings,
+            servers: open_by_name(&definitions, &key),
+            providers: open_by_name(&definitions, &key),
+            payload_key: PayloadKey::new(&key),
+            key,
+            bytes: 2048 + pins.bytes() + definition_bytes,
+            pins,
+            watches_tools,
+            http,
+            budgets,
+        }))
     }
 }
 
-/// A definition that cannot be read is logged and left out, so that it does not take the others with it.
-fn by_name<T: Definition>(rows: &[PgRow], key: &SealingKey) -> BTreeMap<Name, Arc<Stored<T>>> {
-    let of_kind = rows.iter().filter(|row| row.try_get::<&str, _>("kind").is_ok_and(|kind| kind == T::KIND));
-    of_kind.filter_map(|row| Stored::read(row, key).ok()).map(|it| (it.name.clone(), Arc::new(it))).collect()
+/// Unseals the definitions of one kind. One that cannot be read is logged and left out, so that the tenant's others
+/// keep working.
+fn open_by_name<T: Definition>(rows: &[DefinitionRow], key: &SealingKey) -> BTreeMap<Name, Arc<Stored<T>>> {
+    let mut definitions = BTreeMap::new();
+    for row in rows.iter().filter(|row| row.kind == T::KIND) {
+        if let Ok(definition) = row.open(key) {
+            definitions.insert(row.name.clone(), Arc::new(definition));
+        } else {
+            tracing::warn!(tenant_id = %row.tenant_id, name = %row.name, "an unreadable {} is left out", T::KIND);
+        }
+    }
+    definitions
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Server;
+
+    #[test]
+    fn a_tenants_own_server_hides_a_shared_one_of_the_same_name() {
+        let disabled = || Server { disabled: true, ..Server::default() };
+        let shared =
+            TenantSnapshot::for_test(Tenant::default()).with_server("a", disabled()).with_server("b", disabled());
+        let mut tenant = TenantSnapshot::for_test(Tenant::default()).with_server("a", Server::default());
+        tenant.add_shared_definitions(&shared);
+        assert_eq!([tenant.servers["a"].settings.disabled, tenant.servers["b"].settings.disabled], [false, true]);
+    }
 }

@@ -1,36 +1,41 @@
-//! Seals payloads: arguments, results, error texts, transcripts and queued webhooks.
+//! The cipher for payloads: arguments, results, error texts, transcripts and queued webhooks.
 //!
-//! Each value has a key of its own, derived from its tenant's key, its column and its row. So a value that is copied to
-//! another place does not open there. The cipher is AES-256-GCM, which processors run several times as fast as the one
-//! for secrets. A sealed payload is the byte 2, a nonce, the ciphertext and a tag.
+//! Each value has a key of its own, derived from its tenant's key, its column and its row, so a copy in another row or
+//! column cannot be opened. The cipher is AES-256-GCM, which processors run several times as fast as the cipher for
+//! secrets. A sealed payload is the byte 2, a nonce, the ciphertext and a tag.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Serialize, de::DeserializeOwned};
-use sqlx::{Row, postgres::PgRow};
 use toolway_mcp::RawJson;
 
 use super::{SealingKey, hmac};
-use crate::{Error, Result, db};
+use crate::base::{Error, Result, json};
 
-/// No text begins with this byte, which tells a sealed payload from one that is still plain.
+/// The first byte of a sealed payload. No text begins with it, so it tells sealed payloads from plain ones.
 const SEALED: u8 = 2;
 const HEAD_BYTES: usize = 1 + NONCE_LEN;
 
 /// A column that holds payloads.
 #[derive(Clone, Copy)]
 pub(crate) struct PayloadColumn {
-    pub(super) table: &'static str,
-    pub(super) name: &'static str,
-    /// The column with the row's id.
-    pub(super) id: &'static str,
-    /// The column that numbers the rows of one id, if there can be several.
-    pub(super) position: Option<&'static str>,
+    pub(crate) table: &'static str,
+    pub(crate) name: &'static str,
+    /// The column that holds the row's id.
+    pub(crate) id: &'static str,
+    /// The column that numbers the rows, in a table that can have several rows with one id.
+    pub(crate) position: Option<&'static str>,
+    /// The table name that goes into the derivation of keys. It is part of the stored format, so it stays the same
+    /// when rows move to another table.
+    key_label: &'static str,
 }
 
 impl PayloadColumn {
     pub(crate) const CALL_ARGUMENTS: Self = Self::new("calls", "arguments");
     pub(crate) const CALL_RESULT: Self = Self::new("calls", "result");
     pub(crate) const CALL_ERROR: Self = Self::new("calls", "error");
+    pub(crate) const CALL_LOG_ARGUMENTS: Self = Self::CALL_ARGUMENTS.in_table("call_log");
+    pub(crate) const CALL_LOG_RESULT: Self = Self::CALL_RESULT.in_table("call_log");
+    pub(crate) const CALL_LOG_ERROR: Self = Self::CALL_ERROR.in_table("call_log");
     pub(crate) const RESULT_PART: Self = Self::new("result_parts", "part").numbered("call_id", "place");
     pub(crate) const ACTION_REQUEST: Self = Self::new("actions", "request");
     pub(crate) const ACTION_ANSWER: Self = Self::new("actions", "answer");
@@ -41,10 +46,13 @@ impl PayloadColumn {
     pub(crate) const DELIVERY: Self = Self::new("deliveries", "payload");
     pub(crate) const CREDENTIAL_FAILURE: Self = Self::new("credentials", "failure");
 
-    pub(super) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::CALL_ARGUMENTS,
         Self::CALL_RESULT,
         Self::CALL_ERROR,
+        Self::CALL_LOG_ARGUMENTS,
+        Self::CALL_LOG_RESULT,
+        Self::CALL_LOG_ERROR,
         Self::RESULT_PART,
         Self::ACTION_REQUEST,
         Self::ACTION_ANSWER,
@@ -57,11 +65,16 @@ impl PayloadColumn {
     ];
 
     const fn new(table: &'static str, name: &'static str) -> Self {
-        Self { table, name, id: "id", position: None }
+        Self { table, name, id: "id", position: None, key_label: table }
     }
 
     const fn numbered(self, id: &'static str, position: &'static str) -> Self {
         Self { id, position: Some(position), ..self }
+    }
+
+    /// The same column in another table. It has the same keys, so sealed values can be moved between the two.
+    const fn in_table(self, table: &'static str) -> Self {
+        Self { table, ..self }
     }
 
     /// This column in the row with this id.
@@ -69,7 +82,7 @@ impl PayloadColumn {
         self.at(id, 0)
     }
 
-    /// This column in one of the numbered rows of this id.
+    /// This column in the row with this id and this position.
     pub(crate) fn at(self, id: &str, position: i64) -> Field<'_> {
         Field { column: self, id, position }
     }
@@ -88,13 +101,12 @@ pub(crate) struct Field<'a> {
 pub(crate) struct PayloadKey([u8; 32]);
 
 impl PayloadKey {
-    pub(crate) fn new(tenants_key: &SealingKey) -> Self {
-        Self(tenants_key.derive(&["payloads"]))
+    pub(crate) fn new(tenant_key: &SealingKey) -> Self {
+        Self(tenant_key.derive(&["payloads"]))
     }
 
-    /// The names of the table and the column are part of the stored format.
     fn cipher(&self, Field { column, id, position }: Field) -> LessSafeKey {
-        let key = hmac(&self.0, &[format!("{}.{}/{position}/{id}", column.table, column.name).as_bytes()]);
+        let key = hmac(&self.0, &[format!("{}.{}/{position}/{id}", column.key_label, column.name).as_bytes()]);
         LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &key).expect("a digest has the length of a key"))
     }
 
@@ -104,6 +116,7 @@ impl PayloadKey {
         sealed.push(SEALED);
         sealed.extend_from_slice(&nonce);
         sealed.extend_from_slice(plain);
+
         let nonce = Nonce::assume_unique_for_key(nonce);
         let tag = self.cipher(field).seal_in_place_separate_tag(nonce, Aad::empty(), &mut sealed[HEAD_BYTES..]);
         sealed.extend_from_slice(tag.expect("the cipher takes any length that Postgres does").as_ref());
@@ -111,14 +124,16 @@ impl PayloadKey {
     }
 
     pub(crate) fn seal_json(&self, field: Field, value: &impl Serialize) -> Vec<u8> {
-        self.seal(field, db::json(value).as_bytes())
+        self.seal(field, json::to_text(value).as_bytes())
     }
 
-    /// A payload that release 0.1.0 stored is plain until the [backlog](super::backlog) reaches it.
-    fn open(&self, field: Field, stored: &[u8]) -> Result<Vec<u8>> {
+    /// Decrypts the bytes of a column. Release 0.1.0 stored payloads as plain text, which is returned as it is until a
+    /// background task has sealed it.
+    pub(crate) fn open(&self, field: Field, stored: &[u8]) -> Result<Vec<u8>> {
         let Some(sealed) = stored.strip_prefix(&[SEALED]) else { return Ok(stored.to_vec()) };
         let Field { column, id, .. } = field;
         let damaged = || Error::internal(format!("{}.{} of {id} cannot be unsealed", column.table, column.name));
+
         let (nonce, ciphertext) = sealed.split_first_chunk::<NONCE_LEN>().ok_or_else(damaged)?;
         let mut plain = ciphertext.to_vec();
         let opened = self.cipher(field).open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut plain);
@@ -127,22 +142,33 @@ impl PayloadKey {
         Ok(plain)
     }
 
-    /// Reads the field from a row that has selected its column. `None` is a NULL.
-    pub(crate) fn bytes(&self, row: &PgRow, field: Field) -> Result<Option<Vec<u8>>> {
-        row.try_get::<Option<&[u8]>, _>(field.column.name)?.map(|stored| self.open(field, stored)).transpose()
+    pub(crate) fn open_text(&self, field: Field, stored: &[u8]) -> Result<String> {
+        String::from_utf8(self.open(field, stored)?).map_err(Error::internal)
     }
 
-    pub(crate) fn text(&self, row: &PgRow, field: Field) -> Result<Option<String>> {
-        self.bytes(row, field)?.map(String::from_utf8).transpose().map_err(Error::internal)
+    pub(crate) fn open_raw(&self, field: Field, stored: &[u8]) -> Result<RawJson> {
+        RawJson::parse_stored(self.open(field, stored)?).map_err(json::unreadable(field.column.name))
     }
 
-    pub(crate) fn raw(&self, row: &PgRow, field: Field) -> Result<Option<RawJson>> {
-        self.bytes(row, field)?.map(RawJson::parse_stored).transpose().map_err(db::unreadable(field.column.name))
+    pub(crate) fn open_json<T: DeserializeOwned>(&self, field: Field, stored: &[u8]) -> Result<T> {
+        json::from_stored(&self.open(field, stored)?, field.column.name)
     }
 
-    /// A NULL is read as JSON's `null`.
-    pub(crate) fn json<T: DeserializeOwned>(&self, row: &PgRow, field: Field) -> Result<T> {
-        db::from_stored(self.bytes(row, field)?.as_deref().unwrap_or(b"null"), field.column.name)
+    pub(crate) fn open_optional_text(&self, field: Field, stored: Option<&[u8]>) -> Result<Option<String>> {
+        stored.map(|stored| self.open_text(field, stored)).transpose()
+    }
+
+    pub(crate) fn open_optional_raw(&self, field: Field, stored: Option<&[u8]>) -> Result<Option<RawJson>> {
+        stored.map(|stored| self.open_raw(field, stored)).transpose()
+    }
+
+    /// Returns `None` for SQL's `NULL` and for JSON's `null` alike.
+    pub(crate) fn open_optional_json<T: DeserializeOwned>(
+        &self,
+        field: Field,
+        stored: Option<&[u8]>,
+    ) -> Result<Option<T>> {
+        stored.map_or(Ok(None), |stored| self.open_json(field, stored))
     }
 }
 
@@ -167,6 +193,17 @@ mod tests {
         ] {
             assert!(key(1).open(other, &sealed).is_err());
         }
+    }
+
+    #[test]
+    fn a_payload_that_was_sealed_for_calls_opens_in_the_call_log() {
+        let sealed = key(1).seal(PayloadColumn::CALL_RESULT.of("call_a"), b"{}");
+        assert_eq!(key(1).open(PayloadColumn::CALL_LOG_RESULT.of("call_a"), &sealed).unwrap(), b"{}");
+    }
+
+    #[test]
+    fn a_plain_payload_is_read_as_it_is() {
+        assert_eq!(key(1).open_text(PayloadColumn::DELIVERY.of("msg_a"), b"{}").unwrap(), "{}");
     }
 
     #[test]

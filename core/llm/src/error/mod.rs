@@ -229,8 +229,8 @@ fn is_out_of_quota(status: u16, error: &Value, text: &str, wait: Option<Duration
 
 impl From<toolway_egress::Error> for Error {
     fn from(error: toolway_egress::Error) -> Self {
-        use toolway_egress::Error::{Connect, Declined, Dns, Interrupted, NoRoom};
-        let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_) | NoRoom(_));
+        use toolway_egress::Error::{Connect, Declined, Dns, Interrupted, OverBudget};
+        let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_) | OverBudget(_));
         Self { retryable, network: Some(error.clone()), ..Self::permanent(error.to_string()) }
     }
 }

@@ -2,11 +2,11 @@
 
 use http::{HeaderMap, Method};
 use tokio::time::timeout;
-use toolway_egress::{PairJoiner, Response, replace_lone_surrogates};
+use toolway_egress::{Response, SurrogateJoiner, replace_lone_surrogates};
 
 use super::{Delta, Kind, MAX_EVENT_BYTES, Provider};
 use crate::{
-    Error, Meter, Turn,
+    Error, TokenMeter, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
     memory::{self, MemoryLimiter},
@@ -17,7 +17,7 @@ use crate::{
 struct Request<'a> {
     body: String,
     headers: Option<&'a HeaderMap>,
-    meter: &'a Meter,
+    meter: &'a TokenMeter,
     until: Until,
 }
 
@@ -34,7 +34,7 @@ impl Provider {
         &self,
         body: String,
         headers: Option<&HeaderMap>,
-        meter: &Meter,
+        meter: &TokenMeter,
         on_delta: OnDelta<'_>,
     ) -> Result<Turn, Error> {
         let request = Request { body, headers, meter, until: Until::End };
@@ -46,7 +46,12 @@ impl Provider {
     }
 
     /// Sends one request only to see whether the provider accepts it, and stops reading at the first output.
-    pub(crate) async fn probe(&self, body: String, headers: Option<&HeaderMap>, meter: &Meter) -> Result<(), Error> {
+    pub(crate) async fn probe(
+        &self,
+        body: String,
+        headers: Option<&HeaderMap>,
+        meter: &TokenMeter,
+    ) -> Result<(), Error> {
         let request = Request { body, headers, meter, until: Until::FirstOutput };
         match self.kind {
             Kind::OpenAiChat => self.exchange::<OpenAiChat>(request, &mut |_| {}).await.map(drop),
@@ -91,7 +96,7 @@ impl Provider {
     async fn read<A: Adapter>(
         &self,
         response: Response,
-        meter: &Meter,
+        meter: &TokenMeter,
         until: Until,
         on_delta: OnDelta<'_>,
     ) -> Result<A, Error> {
@@ -112,8 +117,8 @@ impl Provider {
         }
 
         let mut events = response.events(MAX_EVENT_BYTES);
-        let mut limiter = MemoryLimiter::new(self.http.claim());
-        let mut joiner = PairJoiner::default();
+        let mut limiter = MemoryLimiter::new(self.http.reserve());
+        let mut joiner = SurrogateJoiner::default();
         while let Some(event) = self.with_idle_timeout(events.next()).await? {
             limiter.check_event(&event.data, &adapter)?;
             let is_last = !event.data.is_empty() && adapter.read(&joiner.mend(&event.data), on_delta)?;

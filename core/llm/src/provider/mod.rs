@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use crate::{
-    Error, Meter, Prompt, Repair, Stop, TextMode, Turn,
+    Error, Prompt, Repair, Stop, TextMode, TokenMeter, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
     memory,
@@ -121,7 +121,7 @@ impl Provider {
         repairs: &mut Vec<Repair>,
         mut on_delta: impl FnMut(Delta) + Send,
     ) -> Result<Turn, Error> {
-        let own_meter = Meter::default();
+        let own_meter = TokenMeter::default();
         let meter = prompt.meter.unwrap_or(&own_meter);
 
         let repairer = Repairer::new(self, prompt, meter, repairs);

@@ -14,7 +14,7 @@ use super::{
     guesses::{guesses, inputs_of_refused_turns},
     search::Findings,
 };
-use crate::{Error, Meter, Prompt, Provider, Stop, Tool, Turn, adapter::OnDelta};
+use crate::{Error, Prompt, Provider, Stop, TokenMeter, Tool, Turn, adapter::OnDelta};
 
 /// The limit on requests in one attempt at a turn. Finding ten refused tools among 200, with no hint in the error,
 /// takes about 100.
@@ -24,7 +24,7 @@ pub(super) const MAX_REQUESTS: usize = 200;
 pub(crate) struct Repairer<'a> {
     pub(super) provider: &'a Provider,
     pub(super) prompt: &'a Prompt<'a>,
-    pub(super) meter: &'a Meter,
+    pub(super) meter: &'a TokenMeter,
     repairs: &'a mut Vec<Repair>,
     /// The requests that have been refused, by the hash of their body, so that the same request is not sent again.
     pub(super) refused: HashMap<u64, ContentRefusal>,
@@ -51,7 +51,7 @@ impl<'a> Repairer<'a> {
     pub(crate) fn new(
         provider: &'a Provider,
         prompt: &'a Prompt<'a>,
-        meter: &'a Meter,
+        meter: &'a TokenMeter,
         repairs: &'a mut Vec<Repair>,
     ) -> Self {
         Self {

@@ -13,7 +13,7 @@ use super::{
     guesses::{count_images, latest_user_message, results_newest_first},
     repairer::{ContentRefusal, MAX_REQUESTS, Reply},
 };
-use crate::{Error, Message, Meter, Part, Prompt, Tool};
+use crate::{Error, Message, Part, Prompt, TokenMeter, Tool};
 
 /// Replaces the transcript in probes of tools. It mentions JSON because a provider that is asked for JSON output
 /// requires that word in the prompt.
@@ -181,7 +181,7 @@ impl Repairer<'_> {
         }
 
         self.requests += 1;
-        let meter = Meter::default();
+        let meter = TokenMeter::default();
         let outcome = self.provider.probe(body, prompt.headers, &meter).await;
         self.meter.record_probe(meter.unfinished(prompt));
         match outcome {

@@ -39,7 +39,8 @@ fn endpoint(target: &[String]) -> Result<Endpoint, Box<dyn Error>> {
             Endpoint::url(egress::Client::new(&network)?, url.parse()?, Default::default())
         }
         [program, arguments @ ..] => {
-            let (program, arguments) = (program.clone(), arguments.to_vec());
+            let program = program.clone();
+            let arguments = arguments.to_vec();
             Endpoint::command(move || {
                 let mut command = Command::new(&program);
                 command.args(&arguments);

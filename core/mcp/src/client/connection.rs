@@ -187,13 +187,13 @@ impl Connection {
     /// The capabilities to declare in a modern request: the call's own if it has any, or else the connection's.
     fn capabilities_for(&self, call: &Call) -> RawJson {
         let options = &self.router.options;
-        let Some(abilities) = &call.options.abilities else { return self.capabilities.clone() };
-        if options.features.is_empty() && abilities.0 == RawJson::empty_object() {
+        let Some(capabilities) = &call.options.capabilities else { return self.capabilities.clone() };
+        if options.features.is_empty() && capabilities.0 == RawJson::empty_object() {
             // Neither declares a feature, so the object that is already built is the right one.
             return self.capabilities.clone();
         }
 
-        let mut declared: Vec<_> = abilities.declared(&Feature::ALL).collect();
+        let mut declared: Vec<_> = capabilities.declared(&Feature::ALL).collect();
         // Configured roots are always declared, because the router answers `roots/list` from them by itself.
         if options.roots.is_some() {
             declared.retain(|(name, _)| *name != Feature::Roots.name());

@@ -198,7 +198,7 @@ impl Challenge {
     ///
     /// # Errors
     /// The server cannot be reached.
-    pub async fn provoke(endpoint: &Endpoint, options: &Options) -> Result<Option<Self>, crate::Error> {
+    pub async fn fetch_from(endpoint: &Endpoint, options: &Options) -> Result<Option<Self>, crate::Error> {
         match async { Client::connect(endpoint, options).await?.tools().await }.await {
             Err(error) if matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Timeout(_)) => Err(error),
             listed => Ok(listed.err().and_then(|error| error.challenge().cloned())),

@@ -2,7 +2,7 @@
 //!
 //! Nothing here keeps state. A step gives a value that its caller stores until the next, and those values hold secrets:
 //!
-//! 1. [`Challenge::provoke`] and [`Discovery::fetch`] find the authorization server, unless [`Overrides`] name it.
+//! 1. [`Challenge::fetch_from`] and [`Discovery::fetch`] find the authorization server, unless [`Overrides`] name it.
 //! 2. [`Discovery::known_client`], [`Discovery::published_client`] or [`Discovery::register`] give a [`Registration`].
 //! 3. [`Discovery::begin`] gives the URL for the user's browser, and a [`Pending`] login.
 //! 4. [`Pending::finish`] turns the browser's return into a [`Grant`], and [`Grant::refreshed`] renews that.

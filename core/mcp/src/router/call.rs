@@ -116,7 +116,7 @@ impl Call {
     /// Sends a question to the request's event channel, and waits for the answer. Returns `None` if it is declined.
     pub(crate) async fn ask(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
         self.has_started.store(true, Relaxed);
-        let is_allowed = self.options.abilities.as_ref().is_none_or(|it| it.allow(feature, &params));
+        let is_allowed = self.options.capabilities.as_ref().is_none_or(|it| it.allow(feature, &params));
         if !is_allowed {
             return None;
         }

@@ -111,8 +111,11 @@ impl Router {
         };
 
         let params = self.options.masked(params);
-        let notice =
-            Notice { method, params, is_claimed: owner.as_ref().is_some_and(|it| it.options.events.is_some()) };
+        let notice = Notice {
+            method,
+            params,
+            is_routed_to_request: owner.as_ref().is_some_and(|it| it.options.events.is_some()),
+        };
         let is_log = notice.method == Notice::LOG;
 
         // On a shared connection a log line may reveal any user's call, so it never goes to `on_notice`.
@@ -184,9 +187,9 @@ impl Router {
             return Ok(RawJson::of(&json!({"roots": roots.iter().map(|uri| json!({"uri": uri})).collect::<Vec<_>>()})));
         }
 
-        let abilities = call.as_ref().and_then(|call| call.options.abilities.as_ref());
+        let capabilities = call.as_ref().and_then(|call| call.options.capabilities.as_ref());
         let is_offered = |feature: &Feature| {
-            self.options.features.contains(feature) || abilities.is_some_and(|it| it.allow(*feature, &params))
+            self.options.features.contains(feature) || capabilities.is_some_and(|it| it.allow(*feature, &params))
         };
 
         let feature =

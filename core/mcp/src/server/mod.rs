@@ -22,7 +22,7 @@ use crate::{Notice, RawJson, Revision, RpcError, ServerInfo};
 const RELAYED: [&str; 5] = ["tools", "resources", "prompts", "completions", "logging"];
 
 /// A stream of notifications that belong to no request.
-pub type Notices = BoxStream<'static, Notice>;
+pub type NoticeStream = BoxStream<'static, Notice>;
 
 /// An MCP server. The crate takes care of handshakes, sessions, pings, log levels, rounds of input and framing.
 pub trait Handler: Send + Sync + 'static {
@@ -39,7 +39,7 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Streams the updates of `resource`. With `None`, streams the notifications that are meant for every client, such
     /// as changes to a list. By default there are no notifications, and no resource can be subscribed to.
-    fn listen(&self, resource: Option<&str>) -> impl Future<Output = Result<Notices, RpcError>> + Send {
+    fn listen(&self, resource: Option<&str>) -> impl Future<Output = Result<NoticeStream, RpcError>> + Send {
         std::future::ready(match resource {
             Some(_) => Err(RpcError::method_not_found("resources/subscribe")),
             None => Ok(stream::pending().boxed()),
@@ -101,7 +101,7 @@ type HandlerFuture<T> = BoxFuture<'static, Result<T, RpcError>>;
 pub(crate) trait DynHandler: Send + Sync {
     fn describe(self: Arc<Self>) -> HandlerFuture<Description>;
     fn handle(self: Arc<Self>, method: String, params: RawJson, peer: Peer) -> HandlerFuture<RawJson>;
-    fn listen(self: Arc<Self>, resource: Option<String>) -> HandlerFuture<Notices>;
+    fn listen(self: Arc<Self>, resource: Option<String>) -> HandlerFuture<NoticeStream>;
 }
 
 pub(crate) type SharedHandler = Arc<dyn DynHandler>;
@@ -119,7 +119,7 @@ impl<H: Handler> DynHandler for H {
         Box::into_pin(work)
     }
 
-    fn listen(self: Arc<Self>, resource: Option<String>) -> HandlerFuture<Notices> {
+    fn listen(self: Arc<Self>, resource: Option<String>) -> HandlerFuture<NoticeStream> {
         Box::pin(async move { Handler::listen(&*self, resource.as_deref()).await })
     }
 }

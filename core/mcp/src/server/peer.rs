@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, watch};
 
-use crate::{Abilities, CallOptions, Event, Feature, Mirrored, Notice, Question, RawJson, RpcError};
+use crate::{CallOptions, ClientCapabilities, Event, Feature, McpParamHeaders, Notice, Question, RawJson, RpcError};
 
 const EVENT_CAPACITY: usize = 256;
 
@@ -12,12 +12,12 @@ const EVENT_CAPACITY: usize = 256;
 /// connected.
 #[derive(Clone, Default)]
 pub(crate) struct RequestContext {
-    pub(crate) abilities: Abilities,
+    pub(crate) capabilities: ClientCapabilities,
     pub(crate) has_apps: bool,
     pub(crate) logs: bool,
     /// The members of `_meta` that are not the protocol's own.
     pub(crate) meta: Vec<(String, RawJson)>,
-    pub(crate) mirrored: Option<Mirrored>,
+    pub(crate) mirrored: Option<McpParamHeaders>,
     /// `None` for an in-process client, which is always reading.
     pub(crate) client_status: Option<watch::Receiver<ClientStatus>>,
 }
@@ -72,13 +72,13 @@ impl Peer {
     /// # Errors
     /// Sampling was declined, for which the protocol has no result.
     pub async fn ask(&self, feature: Feature, params: RawJson) -> Result<RawJson, RpcError> {
-        self.ask_as(None, feature, params).await.map_or_else(|| feature.refusal(), Ok)
+        self.ask_with_key(None, feature, params).await.map_or_else(|| feature.refusal(), Ok)
     }
 
     /// Like [`Peer::ask`], with `key` as the question's key in `inputRequests`. Returns `None` if no answer came.
     /// Questions that are asked concurrently reach a modern client in one round.
-    pub async fn ask_as(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
-        if !self.context.abilities.allow(feature, &params) {
+    pub async fn ask_with_key(&self, key: Option<String>, feature: Feature, params: RawJson) -> Option<RawJson> {
+        if !self.context.capabilities.allow(feature, &params) {
             return None;
         }
         Question::ask(&self.events, key, feature, params).await
@@ -86,15 +86,15 @@ impl Peer {
 
     /// Whether the client was sent `input_required` and has not returned yet. If the handler's future is dropped in
     /// that state, the request has timed out, and was not cancelled.
-    pub fn is_away(&self) -> bool {
+    pub fn is_gathering_input(&self) -> bool {
         self.context
             .client_status
             .as_ref()
             .is_some_and(|client_status| *client_status.borrow() == ClientStatus::AskedForInput)
     }
 
-    /// Waits while the client [is away](Peer::is_away), and then returns whether a response would reach it.
-    pub async fn is_reading(&self) -> bool {
+    /// Waits while the client [is away](Peer::is_gathering_input), and then returns whether a response would reach it.
+    pub async fn will_read_response(&self) -> bool {
         let Some(mut client_status) = self.context.client_status.clone() else { return true };
         client_status
             .wait_for(|it| *it != ClientStatus::AskedForInput)
@@ -103,8 +103,8 @@ impl Peer {
     }
 
     /// The kinds of input that the client can be asked for.
-    pub fn abilities(&self) -> &Abilities {
-        &self.context.abilities
+    pub fn capabilities(&self) -> &ClientCapabilities {
+        &self.context.capabilities
     }
 
     /// Whether the client has declared the MCP Apps extension. Such a client hides app-only tools from its model.
@@ -113,16 +113,16 @@ impl Peer {
     }
 
     /// The request's `Mcp-Param-*` headers, where its revision has them.
-    pub fn mirrored(&self) -> Option<&Mirrored> {
+    pub fn mirrored(&self) -> Option<&McpParamHeaders> {
         self.context.mirrored.as_ref()
     }
 
     /// Options for relaying this request to another server, so that its progress, log lines and questions reach this
     /// client.
     pub fn call_options(&self) -> CallOptions {
-        let RequestContext { abilities, logs, meta, .. } = &self.context;
+        let RequestContext { capabilities, logs, meta, .. } = &self.context;
         let events = Some(self.events.clone());
-        let abilities = Some(abilities.clone());
-        CallOptions { events, logs: *logs, meta: meta.clone(), abilities, request_id: None }
+        let capabilities = Some(capabilities.clone());
+        CallOptions { events, logs: *logs, meta: meta.clone(), capabilities, request_id: None }
     }
 }

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Outgoing;
 use crate::{
-    APPS_EXTENSION, Abilities, Error, ErrorKind, Event, Notice, Notices, Peer, RawJson, RpcError,
+    APPS_EXTENSION, ClientCapabilities, Error, ErrorKind, Event, Notice, NoticeStream, Peer, RawJson, RpcError,
     message::{Message, Strictness},
     router::{CallResult, Router},
     server::{NoticeSink, RequestContext, SharedHandler},
@@ -33,7 +33,7 @@ impl NoticeSink for Weak<Router> {
 }
 
 /// Forwards the handler's notifications to the client until they end.
-async fn forward_notices(mut notices: Notices, router: Weak<Router>) {
+async fn forward_notices(mut notices: NoticeStream, router: Weak<Router>) {
     while let Some(notice) = notices.next().await {
         router.notify(notice);
     }
@@ -104,7 +104,7 @@ async fn handle(
 ) -> Result<RawJson, RpcError> {
     let has_apps = router.options.extensions.iter().any(|(name, _)| name == APPS_EXTENSION);
     let context = RequestContext {
-        abilities: Abilities(router.options.capabilities().collect()),
+        capabilities: ClientCapabilities(router.options.capabilities().collect()),
         has_apps,
         logs: true,
         ..RequestContext::default()

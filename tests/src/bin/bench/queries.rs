@@ -12,17 +12,23 @@ use crate::{at_most, median};
 /// Calls five times a second, back from now, over 20 servers, 200 tools and 1,000 users. One in 50 has failed, and
 /// one in a million is `rare` in every way.
 const FILL: &str = "
-    INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
+    INSERT INTO call_log (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
     SELECT tenant_id, first_call_id(at) || left(md5(n::text), 18), coalesce(rare, 'u' || n % 1000),
            coalesce(rare, 's' || n % 20), coalesce(rare, 't' || n % 200),
            CASE WHEN rare IS NOT NULL THEN 'denied' WHEN n % 50 = 0 THEN 'failed' ELSE 'succeeded' END, at, at
     FROM (SELECT tenant_id FROM tenants WHERE name = 'bench') AS tenant, generate_series($2, $1 + 1, -1) AS n,
          LATERAL (SELECT now() - n * interval '0.2 s' AS at, CASE WHEN n % 1000000 = 0 THEN 'rare' END AS rare) AS it";
 
-/// Scans of the whole table, and the entries that were read from its indexes.
+/// The partitions that the log has after a month of use.
+const DAILY_PARTITIONS: &str = "
+    DO $$ BEGIN EXECUTE format('DROP TABLE call_log_until_%s', to_char(now() AT TIME ZONE 'UTC' + '1 day', 'YYYYMMDD')); END $$;
+    SELECT add_call_log_partition(today - age, today - age + 1)
+    FROM CAST(now() AT TIME ZONE 'UTC' AS date) AS today, generate_series(0, 30) AS age";
+
+/// The rows that were read by scans of whole partitions, and the entries that were read from their indexes.
 const COUNTS: [&str; 2] = [
-    "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'calls'",
-    "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE relname = 'calls'",
+    "SELECT sum(seq_tup_read)::bigint FROM pg_stat_user_tables WHERE starts_with(relname, 'call_log')",
+    "SELECT sum(idx_tup_read)::bigint FROM pg_stat_user_indexes WHERE starts_with(relname, 'call_log')",
 ];
 
 async fn counts(database: &Database) -> [i64; 2] {
@@ -34,9 +40,9 @@ async fn fill(database: &Database, from: i32, to: i32) -> (String, String) {
     // Without the checks of foreign keys, which would take a third of the time.
     sqlx::raw_sql("SET session_replication_role = replica").execute(&mut connection).await.unwrap();
     sqlx::query(FILL).bind(from).bind(to).execute(&mut connection).await.unwrap();
-    sqlx::raw_sql("ANALYZE calls").execute(&mut connection).await.unwrap();
+    sqlx::raw_sql("ANALYZE call_log").execute(&mut connection).await.unwrap();
     let middle = format!(
-        "SELECT id, to_json(created_at) #>> '{{}}' FROM calls ORDER BY tenant_id, id OFFSET {} LIMIT 1",
+        "SELECT id, to_json(created_at) #>> '{{}}' FROM call_log ORDER BY tenant_id, id OFFSET {} LIMIT 1",
         to / 2
     );
     sqlx::query_as(AssertSqlSafe(middle)).fetch_one(&mut connection).await.unwrap()
@@ -47,6 +53,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let api = node.tenant("bench").await;
     api.add_server("demo", json!({"builtin": "demo"})).await;
     node.end(Signal::TERM).await;
+    database.execute(DAILY_PARTITIONS).await;
     let mut is_met = true;
     for (from, to) in [(0, 1_000_000), (1_000_000, 10_000_000)] {
         let (id, time) = fill(database, from, to).await;
@@ -84,7 +91,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
         }
         node.end(Signal::TERM).await;
         let after = counts(database).await;
-        is_met &= at_most("Scans of the table", (after[0] - before[0]) as f64, 0.0)
+        is_met &= at_most("Rows read by scans of the log", (after[0] - before[0]) as f64, 0.0)
             & at_most(
                 "Index entries read for a query",
                 (after[1] - before[1]) as f64 / (9 * queries.len()) as f64,

@@ -33,7 +33,7 @@ pub(crate) async fn tenant(node: &Node, name: &str, servers: &[(&str, Value)]) -
 /// Whether the call log has dropped nothing, and has a row for each call of these rounds.
 pub(crate) async fn has_logged(database: &Database, node: &Node, rounds: &[&[Round]]) -> bool {
     let calls: f64 = rounds.iter().copied().flatten().map(|round| round.calls).sum();
-    let rows = database.number("SELECT count(*) FROM calls WHERE status = 'succeeded'").await;
+    let rows = database.number("SELECT count(*) FROM call_log WHERE status = 'succeeded'").await;
     assert!(rows as f64 >= calls, "the log has {rows} rows for {calls} calls");
     at_most("Rows dropped from the call log", node.metric("toolway_call_log_dropped_total").await.unwrap(), 0.0)
 }

@@ -8,9 +8,9 @@ use toolway_llm::{Part, ToolResult};
 use toolway_mcp::RawJson;
 
 use crate::{
-    Failure,
+    base::json,
     calls::{Call, CallStatus},
-    db,
+    failure::Failure,
 };
 
 /// The limit on the text that a model gets from one result.
@@ -34,12 +34,12 @@ pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> ToolResult 
 
 fn describe_failure(failure: &Failure) -> String {
     if !failure.errors.is_empty() {
-        return format!("Error (invalid_arguments): {}", db::json(&failure.errors));
+        return format!("Error (invalid_arguments): {}", json::to_text(&failure.errors));
     }
     // Servers often explain what is wrong with the arguments in the JSON-RPC error's `data`.
     let data = failure.upstream.as_ref().and_then(|error| error.get("data"));
     let data = data.map(|data| format!("\n{data}")).unwrap_or_default();
-    format!("Error ({}): {}{data}", db::word(failure.code), failure.detail)
+    format!("Error ({}): {}{data}", failure.code, failure.detail)
 }
 
 fn parts_of_result(result: &RawJson) -> Vec<Part> {
@@ -47,7 +47,7 @@ fn parts_of_result(result: &RawJson) -> Vec<Part> {
         Some(list) if list.as_str().starts_with('[') => list.items(),
         other => other.into_iter().collect(),
     };
-    let mut parts: Vec<_> = blocks.iter().map(part_of).collect();
+    let mut parts: Vec<_> = blocks.iter().map(block_to_part).collect();
 
     let others: RawJson =
         result.members().into_iter().filter(|(key, _)| !KNOWN_MEMBERS.contains(&key.as_str())).collect();
@@ -63,7 +63,7 @@ fn parts_of_result(result: &RawJson) -> Vec<Part> {
 
 /// Converts an MCP content block. A block of any other type than text, image, audio or resource, such as a link to a
 /// resource, is shown as its JSON.
-pub(super) fn part_of(block: &RawJson) -> Part {
+pub(super) fn block_to_part(block: &RawJson) -> Part {
     let resource = block.get("resource");
     let source = resource.as_ref().unwrap_or(block);
     let string = |key| source.get(key)?.read_lossy::<String>();

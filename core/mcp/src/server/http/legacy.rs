@@ -21,7 +21,7 @@ use super::{
     translate,
 };
 use crate::{
-    Abilities, Feature, Question, RawJson, Revision, RpcError,
+    ClientCapabilities, Feature, Question, RawJson, Revision, RpcError,
     message::{self, Message},
     server::{ClientStatus, RequestContext, SharedHandler},
 };
@@ -33,7 +33,7 @@ const MAX_ABILITIES_BYTES: usize = 1024;
 pub(super) const MAX_REQUESTS: usize = 1000;
 
 pub(super) async fn initialize(incoming: IncomingRequest<'_>, request: Request) -> Reply {
-    let session = incoming.server.0.sessions.begin(incoming.server.new_id(), incoming.visitor);
+    let session = incoming.server.0.sessions.begin(incoming.server.new_id(), incoming.identity);
     let outcome = answer_session_request(&session, incoming.handler, &request).await;
     if outcome.is_err() {
         incoming.server.0.sessions.end(&session);
@@ -118,7 +118,7 @@ pub(super) fn run(
     }
 
     let (cancel, cancelled) = oneshot::channel();
-    let (serial, abilities, has_apps, level, revision) = {
+    let (serial, capabilities, has_apps, level, revision) = {
         let mut state = session.state();
         if state.requests.len() >= MAX_REQUESTS {
             let error =
@@ -128,14 +128,14 @@ pub(super) fn run(
         }
         let serial = state.next_serial();
         state.requests.insert(serial, (request.id.clone(), cancel));
-        (serial, state.abilities.clone(), state.apps.is_some(), state.level, state.revision)
+        (serial, state.capabilities.clone(), state.apps.is_some(), state.level, state.revision)
     };
 
     let mut context =
         RequestContext { has_apps, meta: std::mem::take(&mut request.meta.others), ..RequestContext::default() };
     let mut filter = NoticeFilter::default();
     if accepts == Accepts::EventStream {
-        context.abilities = abilities;
+        context.capabilities = capabilities;
         filter.level = Some(level);
         filter.progress_token = request.meta.progress_token.take();
     }
@@ -155,14 +155,14 @@ async fn answer_session_request(session: &Arc<Session>, handler: SharedHandler, 
         "initialize" => {
             let offered = params.field::<String>("protocolVersion");
             let offered = offered.ok_or_else(|| RpcError::invalid_params("`protocolVersion` is missing"))?;
-            let declared = Abilities(params.get("capabilities").unwrap_or(RawJson::empty_object()));
-            let abilities = declared.within(&Feature::ALL);
-            if abilities.0.as_bytes().len() > MAX_ABILITIES_BYTES {
+            let declared = ClientCapabilities(params.get("capabilities").unwrap_or(RawJson::empty_object()));
+            let capabilities = declared.within(&Feature::ALL);
+            if capabilities.0.as_bytes().len() > MAX_ABILITIES_BYTES {
                 let detail =
                     format!("elicitation, sampling and roots may have {MAX_ABILITIES_BYTES} bytes in `capabilities`");
                 return Err(RpcError::invalid_params(detail));
             }
-            session.state().abilities = abilities;
+            session.state().capabilities = capabilities;
             session.state().apps = declared.apps();
             let revision = offered.parse().unwrap_or(Revision::LAST_LEGACY).min(Revision::LAST_LEGACY);
             session.state().revision = revision;

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, future::join_all, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{IncomingRequest, Reply, request::Request, translate};
-use crate::{List, Notice, Notices, RawJson, RpcError, message};
+use crate::{List, Notice, NoticeStream, RawJson, RpcError, message};
 
 pub(super) const MAX_RESOURCES: usize = 100;
 
@@ -44,7 +44,7 @@ pub(super) async fn open(incoming: &IncomingRequest<'_>, request: &Request) -> R
         RpcError::invalid_params(format!("`notifications` must be a filter, with up to {MAX_RESOURCES} resources"))
     })?;
     let lists = wanted.lists();
-    let mut sources = Vec::<Notices>::new();
+    let mut sources = Vec::<NoticeStream>::new();
     if !lists.is_empty() {
         let is_wanted = move |it: &Notice| std::future::ready(lists.iter().any(|list| list.is_changed_by(&it.method)));
         sources.push(incoming.handler.clone().listen(None).await?.filter(is_wanted).boxed());

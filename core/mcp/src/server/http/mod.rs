@@ -1,6 +1,6 @@
 //! Serves a [`Handler`] over Streamable HTTP in both eras, and over HTTP+SSE.
 //!
-//! - A legacy session, and a modern request that waits for input, belong to the [`Visitor`] who started them. Anyone
+//! - A legacy session, and a modern request that waits for input, belong to the [`ClientIdentity`] who started them. Anyone
 //!   else is told that they do not exist.
 //! - Both are kept in memory. Their ids include the name of the [`Server`] that holds them, so that several servers can
 //!   run behind one address.
@@ -39,7 +39,7 @@ pub use self::{
     service::{Service, is_local},
 };
 use crate::{
-    Abilities, Handler, RawJson, Revision, RpcError,
+    ClientCapabilities, Handler, RawJson, Revision, RpcError,
     headers::{PROTOCOL_VERSION, SESSION_ID},
     message::{Message, Strictness},
     server::SharedHandler,
@@ -48,7 +48,7 @@ use crate::{
 /// The identity of the client that sent a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Visitor {
+pub struct ClientIdentity {
     /// The client's group, such as a tenant. When the server is full, it evicts sessions of the group that has the
     /// most.
     pub group: String,
@@ -56,7 +56,7 @@ pub struct Visitor {
     pub member: String,
 }
 
-impl Visitor {
+impl ClientIdentity {
     /// Creates the identity of `member` in `group`.
     pub fn new(group: String, member: String) -> Self {
         Self { group, member }
@@ -78,7 +78,7 @@ struct Shared {
 struct IncomingRequest<'a> {
     server: &'a Server,
     handler: SharedHandler,
-    visitor: Visitor,
+    identity: ClientIdentity,
     headers: &'a HeaderMap,
     /// The value of the `MCP-Protocol-Version` header.
     version: Option<&'a str>,
@@ -96,20 +96,25 @@ impl Server {
         }))
     }
 
-    /// A tower service for one handler, whose clients all count as one visitor.
+    /// A tower service for one handler, whose clients all count as one identity.
     pub fn service(&self, handler: impl Handler) -> Service {
         Service::new(self.clone(), Arc::new(handler))
     }
 
     /// Answers a Streamable HTTP request. The caller must already have checked its origin and credentials.
-    pub async fn answer(&self, handler: impl Handler, visitor: Visitor, request: &http::Request<Bytes>) -> Reply {
-        IncomingRequest::new(self, Arc::new(handler), visitor, request.headers())
+    pub async fn answer(
+        &self,
+        handler: impl Handler,
+        identity: ClientIdentity,
+        request: &http::Request<Bytes>,
+    ) -> Reply {
+        IncomingRequest::new(self, Arc::new(handler), identity, request.headers())
             .answer(request.method(), request.body())
             .await
     }
 
     /// The name of the server that holds the request's session or `requestState`, if that is not this server.
-    pub fn other_home(&self, request: &http::Request<Bytes>) -> Option<String> {
+    pub fn owning_server(&self, request: &http::Request<Bytes>) -> Option<String> {
         let in_body = || {
             memchr::memmem::find(request.body(), br#""requestState""#)?;
             RawJson::parse(request.body().clone()).ok()?.get("params")?.field::<String>("requestState")
@@ -120,15 +125,15 @@ impl Server {
 
     /// The client's settings for the MCP Apps extension, from its session or else from the request itself. `None` if it
     /// has not declared the extension.
-    pub fn declared_apps(&self, visitor: &Visitor, request: &http::Request<Bytes>) -> Option<RawJson> {
-        if let Some(session) = session_id(request.headers()).and_then(|id| self.0.sessions.find(id, visitor).ok()) {
+    pub fn declared_apps(&self, identity: &ClientIdentity, request: &http::Request<Bytes>) -> Option<RawJson> {
+        if let Some(session) = session_id(request.headers()).and_then(|id| self.0.sessions.find(id, identity).ok()) {
             return session.state().apps.clone();
         }
         // Search for the end of the extension's name first, so that most requests need no parsing.
         memchr::memmem::find(request.body(), br#"/ui""#)?;
         let [capabilities, meta] =
             RawJson::parse(request.body().clone()).ok()?.get("params")?.get_all(["capabilities", "_meta"]);
-        Abilities(capabilities.or_else(|| meta?.get("io.modelcontextprotocol/clientCapabilities"))?).apps()
+        ClientCapabilities(capabilities.or_else(|| meta?.get("io.modelcontextprotocol/clientCapabilities"))?).apps()
     }
 
     /// How many legacy sessions there are.
@@ -183,11 +188,11 @@ fn read(body: &Bytes) -> Result<Vec<Message>, Reply> {
 }
 
 impl<'a> IncomingRequest<'a> {
-    fn new(server: &'a Server, handler: SharedHandler, visitor: Visitor, headers: &'a HeaderMap) -> Self {
+    fn new(server: &'a Server, handler: SharedHandler, identity: ClientIdentity, headers: &'a HeaderMap) -> Self {
         Self {
             server,
             handler,
-            visitor,
+            identity,
             headers,
             version: single_header(headers, &PROTOCOL_VERSION).filter(|it| !it.is_empty()),
         }
@@ -237,7 +242,7 @@ impl<'a> IncomingRequest<'a> {
         let revision = self.version.map(str::parse::<Revision>).transpose();
         let revision = revision.map_err(|error| Reply::invalid(StatusCode::BAD_REQUEST, error.to_string()))?;
         match (session_id(self.headers), revision) {
-            (Some(id), _) => self.server.0.sessions.find(id, &self.visitor),
+            (Some(id), _) => self.server.0.sessions.find(id, &self.identity),
             (None, Some(Revision::MODERN)) => Err(Reply::invalid(StatusCode::BAD_REQUEST, "2026-07-28 has no batches")),
             // The specification names this revision for a request without the header.
             (None, revision) => Ok(Session::transient(revision.unwrap_or(Revision::V2025_03_26))),

@@ -5,7 +5,7 @@ use http::{HeaderName, StatusCode};
 use serde_json::json;
 
 use super::{
-    IncomingRequest, Reply, Server, Visitor, header,
+    ClientIdentity, IncomingRequest, Reply, Server, header,
     invocation::{Invocation, LogLevel, NoticeFilter, Step},
     listen,
     parked::ParkedRequest,
@@ -15,7 +15,7 @@ use super::{
     translate,
 };
 use crate::{
-    Abilities, Mirrored, Question, RawJson, Revision, RpcError,
+    ClientCapabilities, McpParamHeaders, Question, RawJson, Revision, RpcError,
     headers::{self, PROTOCOL_VERSION},
     server::{ClientStatus, RequestContext},
 };
@@ -26,7 +26,7 @@ const REMOVED: [&str; 5] = ["initialize", "ping", "logging/setLevel", "resources
 pub(super) async fn answer(incoming: IncomingRequest<'_>, mut request: Request) -> Result<Reply, Reply> {
     let id = request.id.clone();
     let refuse = |error| Reply::refusal(StatusCode::BAD_REQUEST, Some(&id), &error);
-    let abilities = check(&incoming, &request).map_err(refuse)?;
+    let capabilities = check(&incoming, &request).map_err(refuse)?;
     let level = request.meta.log_level.as_ref().map(|level| LogLevel::read(Some(level))).transpose().map_err(refuse)?;
     let accepts = incoming.accepts();
     let filter = match accepts {
@@ -46,7 +46,7 @@ pub(super) async fn answer(incoming: IncomingRequest<'_>, mut request: Request) 
         },
         method if REMOVED.contains(&method) => Err(RpcError::method_not_found(method)),
         _ => {
-            let round = Round::begin(incoming, request, abilities, filter).map_err(refuse)?;
+            let round = Round::begin(incoming, request, capabilities, filter).map_err(refuse)?;
             let messages = stream::unfold(Some(round), async |round| Some(round?.next().await));
             return Ok(Reply::of(messages.boxed(), accepts).await);
         }
@@ -58,7 +58,7 @@ pub(super) async fn answer(incoming: IncomingRequest<'_>, mut request: Request) 
 
 /// Checks that the request's `_meta` has a supported version and the client's capabilities, and that its headers match
 /// its body. Returns those capabilities.
-fn check(incoming: &IncomingRequest, request: &Request) -> Result<Abilities, RpcError> {
+fn check(incoming: &IncomingRequest, request: &Request) -> Result<ClientCapabilities, RpcError> {
     let (Some(version), Some(capabilities)) = (&request.meta.version, &request.meta.capabilities) else {
         return Err(RpcError::invalid_params(
             "`_meta` needs io.modelcontextprotocol/protocolVersion and io.modelcontextprotocol/clientCapabilities",
@@ -78,13 +78,13 @@ fn check(incoming: &IncomingRequest, request: &Request) -> Result<Abilities, Rpc
     if request.may_ask() {
         check_header(headers::NAME, request.subject.as_deref())?;
     }
-    Ok(Abilities(capabilities.clone()))
+    Ok(ClientCapabilities(capabilities.clone()))
 }
 
 /// One HTTP request's share of a handler invocation. It ends with the result, or with `input_required`.
 struct Round {
     server: Server,
-    visitor: Visitor,
+    identity: ClientIdentity,
     request: Request,
     invocation: Invocation,
     /// The questions that the client has yet to answer, by their keys.
@@ -98,7 +98,7 @@ impl Round {
     fn begin(
         incoming: IncomingRequest,
         mut request: Request,
-        abilities: Abilities,
+        capabilities: ClientCapabilities,
         filter: NoticeFilter,
     ) -> Result<Self, RpcError> {
         let answers = request.responses.as_ref().map(RawJson::members).unwrap_or_default();
@@ -106,28 +106,28 @@ impl Round {
             return Err(RpcError::invalid_params("`inputResponses` must be an object of objects"));
         }
 
-        let IncomingRequest { server, handler, visitor, headers, .. } = incoming;
+        let IncomingRequest { server, handler, identity, headers, .. } = incoming;
         let (invocation, asked) = match &request.state {
             Some(state) => {
                 let ParkedRequest { mut invocation, questions, .. } =
-                    server.0.parked.take(state, &visitor, &request)?;
+                    server.0.parked.take(state, &identity, &request)?;
                 invocation.filter = filter;
                 invocation.client_status.send_replace(ClientStatus::Reading);
                 (invocation, questions)
             }
             None => {
                 let context = RequestContext {
-                    has_apps: abilities.apps().is_some(),
-                    abilities: if request.may_ask() { abilities } else { Abilities::default() },
+                    has_apps: capabilities.apps().is_some(),
+                    capabilities: if request.may_ask() { capabilities } else { ClientCapabilities::default() },
                     meta: std::mem::take(&mut request.meta.others),
-                    mirrored: Some(Mirrored::of(headers)),
+                    mirrored: Some(McpParamHeaders::of(headers)),
                     ..RequestContext::default()
                 };
                 (Invocation::start(handler, &request, context, filter, None), Vec::new())
             }
         };
 
-        let mut round = Self { server: server.clone(), visitor, request, invocation, open: Vec::new(), answers };
+        let mut round = Self { server: server.clone(), identity, request, invocation, open: Vec::new(), answers };
         for (key, question) in asked {
             round.take_question(key, question);
         }
@@ -165,7 +165,7 @@ impl Round {
 
     /// Parks the invocation, and builds the `input_required` response with its open questions.
     fn wait_for_input(self) -> ResponseMessage {
-        let Self { server, visitor, request, invocation, open: questions, .. } = self;
+        let Self { server, identity, request, invocation, open: questions, .. } = self;
         let as_request = |(key, question): &(String, Question)| {
             let request = [("method", RawJson::of(question.feature().method())), ("params", question.params().clone())];
             (key.clone(), request.into_iter().collect())
@@ -173,7 +173,7 @@ impl Round {
 
         let id = request.id.clone();
         let requests = questions.iter().map(as_request).collect();
-        let result = server.park(ParkedRequest { visitor, request, invocation, questions }).map(|state| {
+        let result = server.park(ParkedRequest { identity, request, invocation, questions }).map(|state| {
             let kind = ("resultType", RawJson::of("input_required"));
             [kind, ("inputRequests", requests), ("requestState", RawJson::of(&state))].into_iter().collect()
         });

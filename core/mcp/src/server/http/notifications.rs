@@ -17,7 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Reply, listen::MAX_RESOURCES, session::Session, translate};
 use crate::{
-    Notice, Notices, RawJson, RpcError, message,
+    Notice, NoticeStream, RawJson, RpcError, message,
     server::{NoticeSink, SharedHandler},
 };
 
@@ -38,7 +38,7 @@ impl NotificationStream {
 
     /// Forwards `notices` to the client until the returned guard is dropped. If `notices` ends first, the stream is
     /// closed.
-    fn forward(&self, session: &Arc<Session>, mut notices: Notices) -> DropGuard {
+    fn forward(&self, session: &Arc<Session>, mut notices: NoticeStream) -> DropGuard {
         let session = session.clone();
         let sender = self.sender.clone();
         let closed = self.closed.clone();
@@ -80,7 +80,7 @@ impl NoticeSink for Session {
 }
 
 /// Calls `Handler::listen`, and retries while it fails, because an open stream has no way to report an error.
-fn listen_with_retry(handler: SharedHandler, resource: Option<String>) -> Notices {
+fn listen_with_retry(handler: SharedHandler, resource: Option<String>) -> NoticeStream {
     let listening = async move {
         loop {
             match handler.clone().listen(resource.clone()).await {

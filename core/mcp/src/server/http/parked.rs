@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Server, Visitor,
+    ClientIdentity, Server,
     invocation::{Invocation, MAX_QUESTION_TIME},
     request::Request,
 };
@@ -18,7 +18,7 @@ const MAX_PARKED: usize = 20_000;
 
 /// A request whose handler is still running, and waits for the answers to `questions`.
 pub(super) struct ParkedRequest {
-    pub(super) visitor: Visitor,
+    pub(super) identity: ClientIdentity,
     pub(super) request: Request,
     pub(super) invocation: Invocation,
     pub(super) questions: Vec<(String, Question)>,
@@ -55,13 +55,18 @@ impl Server {
 impl ParkedRequests {
     /// Removes and returns the parked request that `retry` resumes. If `retry` does not match it, it stays parked for a
     /// correct retry.
-    pub(super) fn take(&self, state: &str, visitor: &Visitor, retry: &Request) -> Result<ParkedRequest, RpcError> {
+    pub(super) fn take(
+        &self,
+        state: &str,
+        identity: &ClientIdentity,
+        retry: &Request,
+    ) -> Result<ParkedRequest, RpcError> {
         let unknown = || {
             let detail = "`requestState` is unknown, used or expired; the request that it was for may have run in part";
             RpcError::invalid_params(detail)
         };
 
-        let first = self.0.lock().get(state).filter(|(parked, _)| parked.visitor == *visitor).map(|(parked, _)| {
+        let first = self.0.lock().get(state).filter(|(parked, _)| parked.identity == *identity).map(|(parked, _)| {
             let Request { method, subject, arguments, .. } = &parked.request;
             ((method, subject) == (&retry.method, &retry.subject), arguments.clone())
         });
@@ -118,7 +123,7 @@ mod tests {
         let server = Server::new("s");
         let (handler_alive, working) = watch::channel(());
         let request = request.body(Bytes::from(call.to_string())).unwrap();
-        let reply = server.answer(Asking(working), Visitor::default(), &request).await;
+        let reply = server.answer(Asking(working), ClientIdentity::default(), &request).await;
         assert!(matches!(reply, Reply::Whole { message: Some(it), .. } if it.as_str().contains("input_required")));
         let started = tokio::time::Instant::now();
         handler_alive.closed().await;

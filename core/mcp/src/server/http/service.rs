@@ -20,7 +20,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
 use super::{
-    Body, IncomingRequest, Reply, Server, Visitor, header, legacy, notifications,
+    Body, ClientIdentity, IncomingRequest, Reply, Server, header, legacy, notifications,
     reply::{self, Accepts},
     session::Session,
 };
@@ -110,8 +110,8 @@ impl Service {
             (&Method::POST, (_, "message")) => self.accept_message(head.uri.query(), body).unwrap_or_else(|it| it),
             _ => {
                 let handler = self.handler.clone();
-                let visitor = Visitor::default();
-                IncomingRequest::new(&self.server, handler, visitor, &head.headers).answer(&head.method, body).await
+                let identity = ClientIdentity::default();
+                IncomingRequest::new(&self.server, handler, identity, &head.headers).answer(&head.method, body).await
             }
         };
         reply.into()
@@ -119,7 +119,7 @@ impl Service {
 
     /// Starts an HTTP+SSE session, which lasts as long as its event stream.
     fn open_stream(&self, folder: &str) -> Response<Body> {
-        let session = self.server.0.sessions.begin(self.server.new_id(), Visitor::default());
+        let session = self.server.0.sessions.begin(self.server.new_id(), ClientIdentity::default());
         let endpoint = format!("event: endpoint\ndata: {folder}/message?sessionId={}\n\n", session.id);
         let messages = notifications::messages(&session, &self.handler);
         let guard = SessionGuard { server: self.server.clone(), session };
@@ -134,7 +134,7 @@ impl Service {
             Reply::invalid(StatusCode::BAD_REQUEST, "POST to the `endpoint` that GET /sse gives, with its sessionId")
         };
         let (_, id) = query.find(|(name, _)| name == "sessionId").ok_or_else(missing)?;
-        let session = self.server.0.sessions.find(&id, &Visitor::default())?;
+        let session = self.server.0.sessions.find(&id, &ClientIdentity::default())?;
         let sender = session.state().notifications.as_ref().map(|stream| stream.sender.clone()).ok_or_else(missing)?;
 
         // Refuse a client that keeps posting without reading its stream, or its replies would pile up in memory.

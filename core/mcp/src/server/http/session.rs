@@ -7,8 +7,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::DropGuard;
 
-use super::{Reply, Visitor, invocation::LogLevel, notifications::NotificationStream};
-use crate::{Abilities, RawJson, Revision};
+use super::{ClientIdentity, Reply, invocation::LogLevel, notifications::NotificationStream};
+use crate::{ClientCapabilities, RawJson, Revision};
 
 const MAX_SESSIONS: usize = 50_000;
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
@@ -16,13 +16,13 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Session {
     pub(super) id: String,
-    visitor: Visitor,
+    identity: ClientIdentity,
     state: Mutex<State>,
 }
 
 pub(super) struct State {
     pub(super) revision: Revision,
-    pub(super) abilities: Abilities,
+    pub(super) capabilities: ClientCapabilities,
     /// The client's settings for the MCP Apps extension, if it has declared that.
     pub(super) apps: Option<RawJson>,
     pub(super) level: LogLevel,
@@ -51,10 +51,10 @@ impl State {
 }
 
 impl Session {
-    fn new(id: String, visitor: Visitor, revision: Revision) -> Arc<Self> {
+    fn new(id: String, identity: ClientIdentity, revision: Revision) -> Arc<Self> {
         let state = State {
             revision,
-            abilities: Abilities::default(),
+            capabilities: ClientCapabilities::default(),
             apps: None,
             level: LogLevel::Info,
             requests: HashMap::new(),
@@ -64,13 +64,13 @@ impl Session {
             last_used: Instant::now(),
             serial: 0,
         };
-        Arc::new(Self { id, visitor, state: Mutex::new(state) })
+        Arc::new(Self { id, identity, state: Mutex::new(state) })
     }
 
     /// A session for a single HTTP request that has no session id. It is not stored, and its client cannot be asked for
     /// input.
     pub(super) fn transient(revision: Revision) -> Arc<Self> {
-        Self::new(String::new(), Visitor::default(), revision)
+        Self::new(String::new(), ClientIdentity::default(), revision)
     }
 
     pub(super) fn is_transient(&self) -> bool {
@@ -104,17 +104,17 @@ impl Sessions {
         self.0.lock().by_id.len()
     }
 
-    pub(super) fn begin(&self, id: String, visitor: Visitor) -> Arc<Session> {
-        let session = Session::new(id, visitor, Revision::LAST_LEGACY);
+    pub(super) fn begin(&self, id: String, identity: ClientIdentity) -> Arc<Session> {
+        let session = Session::new(id, identity, Revision::LAST_LEGACY);
         let mut table = self.0.lock();
         table.evict(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());
         session
     }
 
-    /// Looks up a session of `visitor` that has not expired, and marks it as used.
-    pub(super) fn find(&self, id: &str, visitor: &Visitor) -> Result<Arc<Session>, Reply> {
-        let session = self.0.lock().by_id.get(id).filter(|session| session.visitor == *visitor).cloned();
+    /// Looks up a session of `identity` that has not expired, and marks it as used.
+    pub(super) fn find(&self, id: &str, identity: &ClientIdentity) -> Result<Arc<Session>, Reply> {
+        let session = self.0.lock().by_id.get(id).filter(|session| session.identity == *identity).cloned();
         let ended = || Reply::invalid(StatusCode::NOT_FOUND, "the session has ended; send `initialize` again");
         let session = session.ok_or_else(ended)?;
 
@@ -153,7 +153,7 @@ impl Table {
 
         let mut groups = HashMap::<&str, Vec<_>>::new();
         for session in self.by_id.values() {
-            groups.entry(&session.visitor.group).or_default().push((session.state().idle_for(), session.clone()));
+            groups.entry(&session.identity.group).or_default().push((session.state().idle_for(), session.clone()));
         }
 
         let mut largest = groups.into_values().max_by_key(Vec::len).unwrap_or_default();
@@ -172,8 +172,8 @@ mod tests {
 
     use super::*;
 
-    fn of(group: &str) -> Visitor {
-        Visitor { group: group.into(), member: String::new() }
+    fn of(group: &str) -> ClientIdentity {
+        ClientIdentity { group: group.into(), member: String::new() }
     }
 
     #[tokio::test(start_paused = true)]

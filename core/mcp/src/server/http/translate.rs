@@ -80,7 +80,7 @@ fn adapt(method: &str, result: RawJson, era: Era) -> RawJson {
         return result;
     }
 
-    // Always `private`: a shared cache must not give one visitor what only another may see.
+    // Always `private`: a shared cache must not give one identity what only another may see.
     let ttl = result.field::<u64>("ttlMs").unwrap_or_default();
     result.with_all([("ttlMs", Some(RawJson::of(&ttl))), ("cacheScope", Some(RawJson::of("private")))])
 }

@@ -1,0 +1,248 @@
+//! An authenticated caller, and the questions that other parts ask about its rights.
+
+use std::{borrow::Cow, sync::Arc};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::{keys::KnownKey, rights::Rights, tokens::Token};
+use crate::{
+    base::{Error, KeyId, Result, ToolPatterns, check_label, json, sha256_hex},
+    limits::Subject,
+    records::audit::NewEntry,
+    settings::{Provider, Requester, Scope},
+    store::RowScope,
+    telemetry::{self, Trace},
+    tenants::TenantSnapshot,
+};
+
+/// Who is asking: a tenant, perhaps one of its end users, and the rights of the key or token that acts for them.
+#[derive(Clone)]
+pub struct Caller {
+    pub(crate) tenant: Arc<TenantSnapshot>,
+    pub(crate) user: Option<Arc<str>>,
+    /// The value of the header `Toolway-Session`.
+    pub(crate) conversation: Option<Arc<str>>,
+    /// For an MCP client that hosts MCP apps: its settings for that extension, as JSON.
+    pub(crate) apps: Option<Arc<str>>,
+    /// The span that the caller's work belongs to.
+    pub(crate) trace: Option<Trace>,
+    /// The caller's API key, or the key that minted its token. If there is both a key and a token, both must allow an
+    /// operation. The operator has neither.
+    pub(super) key: Option<Arc<KnownKey>>,
+    pub(super) token: Option<Arc<Token>>,
+    /// When the token was issued. It is set only for a token that is bound to a user.
+    pub(super) token_issued_at: Option<DateTime<Utc>>,
+    pub(crate) request: RequestIds,
+}
+
+/// The ids of the HTTP request that a caller's work began with.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RequestIds {
+    pub(crate) id: Option<Arc<str>>,
+    pub(crate) trace_id: Option<Arc<str>>,
+}
+
+impl Caller {
+    /// The operator, acting for a tenant with all rights.
+    pub(super) fn operator(tenant: Arc<TenantSnapshot>) -> Self {
+        Self {
+            tenant,
+            user: None,
+            conversation: None,
+            apps: None,
+            trace: None,
+            key: None,
+            token: None,
+            token_issued_at: None,
+            request: RequestIds::default(),
+        }
+    }
+
+    /// The tenant's name.
+    pub fn tenant(&self) -> &str {
+        &self.tenant.name
+    }
+
+    /// The end user as an `end_user` column holds it, where the empty string means none.
+    pub(crate) fn user_column(&self) -> &str {
+        self.user.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn is_operator(&self) -> bool {
+        self.key.is_none() && self.token.is_none()
+    }
+
+    /// The id of the caller's key, or of the key that minted its token.
+    pub(crate) fn key_id(&self) -> Option<&KeyId> {
+        self.key.as_ref().map(|key| &key.id)
+    }
+
+    pub(crate) fn trace_id(&self) -> Option<&str> {
+        let of_span = self.trace.as_ref().and_then(|trace| telemetry::trace_id(trace.get("traceparent")?));
+        of_span.or(self.request.trace_id.as_deref())
+    }
+
+    /// How the audit log names this caller.
+    pub(crate) fn actor(&self) -> Cow<'_, str> {
+        let key = self.key_id().map_or("operator", KeyId::as_str);
+        match &self.token {
+            Some(token) if token.provider_claims.is_some() => "identity_provider".into(),
+            Some(_) => format!("token:{key}").into(),
+            None => key.into(),
+        }
+    }
+
+    /// An entry for the audit log, about something that this caller has done.
+    pub(crate) fn audit<'a>(&'a self, action: &'a str, target: &'a str) -> NewEntry<'a> {
+        NewEntry::new(&self.tenant.id, self.actor().into_owned(), self.user_column(), action, target)
+    }
+
+    /// The tag that is stored with this caller's runs, and that decides which restricted callers may see them. The tag
+    /// of a restricted token begins with the tag of the key that minted it.
+    pub(crate) fn visibility_tag(&self) -> Cow<'_, str> {
+        let key = self.key_id().map_or("none", KeyId::as_str);
+        match &self.token {
+            Some(token) if !token.rights.iter().any(Rights::is_unrestricted) => {
+                let patterns: Vec<_> = token.rights.iter().map(|rights| (&rights.tools, &rights.models)).collect();
+                format!("{key}/{}", &sha256_hex(&json::to_text(&patterns))[..32]).into()
+            }
+            _ => key.into(),
+        }
+    }
+
+    /// When the caller's key or its token expires, whichever is first.
+    pub(super) fn expires_at(&self) -> Option<DateTime<Utc>> {
+        let of_key = self.key.as_ref().and_then(|key| key.expires_at);
+        let of_token = self.token.as_ref().map(|token| token.expires_at);
+        of_key.into_iter().chain(of_token).min()
+    }
+
+    /// Whether `test` holds for the key's rights, and for at least one of the token's sets of rights.
+    pub(super) fn allows(&self, test: impl Fn(&Rights) -> bool) -> bool {
+        self.key.as_ref().is_none_or(|key| test(&key.rights))
+            && self.token.as_ref().is_none_or(|token| token.rights.iter().any(test))
+    }
+
+    /// Whether the caller is limited to certain tools or models.
+    pub(crate) fn is_restricted(&self) -> bool {
+        !self.allows(Rights::is_unrestricted)
+    }
+
+    pub(crate) fn has(&self, scope: Scope) -> bool {
+        self.allows(|rights| rights.scopes.contains(&scope))
+    }
+
+    pub(crate) fn require(&self, scope: Scope) -> Result<()> {
+        self.require_any(&[scope])
+    }
+
+    pub(crate) fn require_any(&self, scopes: &[Scope]) -> Result<()> {
+        if scopes.iter().any(|scope| self.has(*scope)) {
+            return Ok(());
+        }
+        let names: Vec<_> = scopes.iter().map(json::variant_name).collect();
+        Err(Error::forbidden(format!("this needs a key or token with the scope `{}`", names.join("` or `"))))
+    }
+
+    /// Checks that the caller may manage the end user with this id, and returns the id.
+    pub(crate) fn manageable_user(&self, user: &str) -> Result<Arc<str>> {
+        self.require(Scope::Manage)?;
+        let user = check_label("a user's id", user)?;
+        match &self.user {
+            Some(own) if *own != user => Err(Error::not_found("user", &user)),
+            _ => Ok(user),
+        }
+    }
+
+    /// Whether `test` holds for each list of `allowed_tools` that limits the caller.
+    pub(super) fn all_tool_layers(&self, test: impl Fn(&ToolPatterns) -> bool) -> bool {
+        self.allows(|rights| rights.tools.iter().all(&test))
+    }
+
+    pub(crate) fn may_call(&self, server: &str, tool: &str) -> bool {
+        self.all_tool_layers(|layer| layer.matches(server, tool))
+    }
+
+    pub(crate) fn may_see(&self, server: &str) -> bool {
+        self.all_tool_layers(|layer| layer.may_allow_tool_of(server))
+    }
+
+    /// The patterns in the `allowed_tools` of the caller's key and token that match no tool. `tools` holds all the
+    /// tools of the `listed` servers. A pattern that might match a tool of another server is not reported.
+    pub(crate) fn unmatched_patterns(&self, tools: &[(&str, &str)], listed: &[&str]) -> Vec<String> {
+        let unlisted: Vec<_> =
+            self.tenant.servers.keys().map(|name| name.as_str()).filter(|name| !listed.contains(name)).collect();
+        let of_key = self.key.iter().map(|key| &key.rights);
+        let of_token = self.token.iter().flat_map(|token| &token.rights);
+        let layers = of_key.chain(of_token).flat_map(|rights| &rights.tools);
+        layers.flat_map(|layer| layer.unmatched_on_any_server(tools, &unlisted)).collect()
+    }
+
+    pub(crate) fn may_use_any_model(&self) -> bool {
+        self.allows(|rights| rights.models.is_empty())
+    }
+
+    pub(crate) fn may_use_model(&self, model: &str) -> bool {
+        self.allows(|rights| rights.models.iter().all(|layer| layer.matches(model)))
+    }
+
+    /// Whether someone else decides which models the caller may use at the provider of `provider/model`. That is so if
+    /// the caller has `allowed_models`, or if the provider is shared.
+    pub(crate) fn has_model_restrictions(&self, model: &str) -> bool {
+        let provider = model.split('/').next().and_then(|provider| self.tenant.providers.get(provider));
+        !self.may_use_any_model() || provider.is_some_and(|provider| provider.is_shared)
+    }
+
+    /// Checks that the caller may use `provider/model`. Returns the provider, and the provider's name for the model.
+    pub(crate) fn model<'a>(&self, model: &'a str) -> Result<(&Provider, &'a str)> {
+        let Some((provider, name)) = model.split_once('/').filter(|(_, name)| !name.is_empty()) else {
+            return Err(Error::invalid("`model` is a provider's name, `/` and the model"));
+        };
+        if !self.may_use_model(model) {
+            return Err(Error::forbidden(format!("this caller's `allowed_models` do not have `{model}`")));
+        }
+        match self.tenant.providers.get(provider) {
+            Some(provider) => Ok((&provider.settings, name)),
+            None => Err(Error::not_found("provider", provider).append("; see PUT /v1/providers/{name}")),
+        }
+    }
+}
+
+impl<'a> From<&'a Caller> for RowScope<'a> {
+    fn from(caller: &'a Caller) -> Self {
+        Self { tenant: &caller.tenant.id, user: caller.user_column() }
+    }
+}
+
+impl<'a> From<&'a Caller> for Subject<'a> {
+    fn from(caller: &'a Caller) -> Self {
+        Self { tenant: &caller.tenant, user: caller.user.as_ref() }
+    }
+}
+
+impl<'a> From<&'a Caller> for Requester<'a> {
+    fn from(caller: &'a Caller) -> Self {
+        Self {
+            tenant: caller.tenant(),
+            is_operator: caller.is_operator(),
+            manages_shared: caller.tenant.id.is_shared(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Caller {
+    /// The operator, acting for this tenant.
+    pub(crate) fn for_test(tenant: TenantSnapshot) -> Self {
+        Self::operator(Arc::new(tenant))
+    }
+
+    /// The same caller with a minted token. `rights` has `scopes`, and may have `tools` and `models`, each of which is
+    /// a list of lists of patterns.
+    pub(crate) fn with_token(self, rights: serde_json::Value) -> Self {
+        let rights = serde_json::from_value(rights).expect("valid rights");
+        let token = Token { rights: vec![rights], expires_at: DateTime::<Utc>::MAX_UTC, provider_claims: None };
+        Self { token: Some(Arc::new(token)), ..self }
+    }
+}

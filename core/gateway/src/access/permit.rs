@@ -1,0 +1,119 @@
+//! The check that a caller may use a server, and the proof that it has passed.
+
+use std::sync::Arc;
+
+use super::Caller;
+use crate::{
+    base::{Error, Result},
+    settings::StoredServer,
+};
+
+/// What a caller wants to use a server for.
+#[derive(Clone, Copy)]
+pub(crate) enum Use<'a> {
+    /// Whichever of the server's tools the caller may call, as for a listing.
+    SomeTools,
+    Tool(&'a str),
+    /// Resources, prompts and completions.
+    Content,
+    /// Testing the connection. This is allowed for a disabled server too.
+    Check,
+}
+
+/// Proof that a caller may use a server. Only [`Caller::permit`] creates one.
+#[derive(Clone)]
+pub(crate) struct Permit {
+    caller: Caller,
+    server: Arc<StoredServer>,
+}
+
+impl Permit {
+    pub(crate) fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub(crate) fn server(&self) -> &Arc<StoredServer> {
+        &self.server
+    }
+
+    /// Whether the caller's rights and the server's settings both allow this tool.
+    pub(crate) fn covers(&self, tool: &str) -> bool {
+        self.caller.may_call(&self.server.name, tool) && !self.server.disables(tool)
+    }
+}
+
+impl Caller {
+    /// Every refusal is `not_found`, so that a caller cannot tell what is hidden from what does not exist.
+    pub(crate) fn permit(&self, name: &str, wanted: Use) -> Result<Permit> {
+        let not_found = || Error::not_found("server", name);
+        let server = self.tenant.servers.get(name).ok_or_else(not_found)?;
+        if !self.may_see(name) {
+            return Err(not_found());
+        }
+
+        let permit = Permit { caller: self.clone(), server: server.clone() };
+        match wanted {
+            Use::Check => Ok(permit),
+            _ if server.settings.disabled => Err(not_found().append(" in use; it is disabled")),
+            Use::Tool(tool) if !permit.covers(tool) => Err(Error::not_found("tool", tool)),
+            Use::Content if !self.all_tool_layers(|layer| layer.allows_server(name)) => {
+                Err(not_found().append(&format!(" for this key; resources and prompts need `{name}.*`")))
+            }
+            _ => Ok(permit),
+        }
+    }
+
+    /// A permit for each server that allows this use, in the order of their names.
+    pub(crate) fn permits(&self, wanted: Use) -> Vec<Permit> {
+        self.tenant.servers.keys().filter_map(|server| self.permit(server, wanted).ok()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        settings::{Server, Tenant},
+        tenants::TenantSnapshot,
+    };
+
+    fn caller(layers: &[&[&str]]) -> Caller {
+        let tenant = TenantSnapshot::for_test(Tenant::default())
+            .with_server("crm", Server::from_json(json!({"builtin": "demo", "disabled_tools": ["drop"]})))
+            .with_server("old", Server::from_json(json!({"builtin": "demo", "disabled": true})));
+        Caller::for_test(tenant).with_token(json!({"scopes": ["call"], "tools": layers}))
+    }
+
+    #[test]
+    fn a_hidden_server_looks_like_a_missing_one() {
+        let error = caller(&[&["old.*"]]).permit("crm", Use::Check).err().unwrap();
+        assert_eq!(error.detail, "there is no server `crm`");
+    }
+
+    #[test]
+    fn a_tool_must_be_allowed_by_every_layer() {
+        let caller = caller(&[&["crm.read", "crm.write"], &["crm.read", "crm.list"]]);
+        let is_allowed = |tool| caller.permit("crm", Use::Tool(tool)).is_ok();
+        assert_eq!(["read", "write", "list"].map(is_allowed), [true, false, false]);
+    }
+
+    #[test]
+    fn a_disabled_tool_is_refused_to_an_unrestricted_caller() {
+        let is_allowed = |tool| caller(&[]).permit("crm", Use::Tool(tool)).is_ok();
+        assert_eq!(["read", "drop"].map(is_allowed), [true, false]);
+    }
+
+    #[test]
+    fn a_disabled_server_can_only_be_checked() {
+        let is_allowed = |wanted| caller(&[]).permit("old", wanted).is_ok();
+        assert_eq!([Use::Check, Use::SomeTools, Use::Content].map(is_allowed), [true, false, false]);
+    }
+
+    #[test]
+    fn resources_and_prompts_need_the_whole_server() {
+        assert!(caller(&[&["crm.*"]]).permit("crm", Use::Content).is_ok());
+        assert!(caller(&[&["crm.read"]]).permit("crm", Use::Content).is_err());
+    }
+}

@@ -1,0 +1,45 @@
+//! The caller of the routes that the operator may use without naming a tenant.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Caller;
+use crate::settings::Scope;
+
+/// Whoever reads the audit log or usage: a caller, who sees its own tenant, or the operator, who sees all tenants.
+pub struct Viewer(pub(super) Option<Caller>);
+
+/// Whom a request's key or token stands for.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct Me {
+    /// Whether the request has the operator's token.
+    pub operator: bool,
+    /// The tenant that the request acts for. It is null if the operator names none.
+    pub tenant: Option<String>,
+    /// The end user that the request acts as.
+    pub user: Option<String>,
+    /// The scopes of the key or token.
+    #[schema(value_type = Vec<String>)]
+    pub scopes: Vec<Scope>,
+}
+
+impl Viewer {
+    /// `None` for the operator who has named no tenant.
+    pub(crate) fn caller(&self) -> Option<&Caller> {
+        self.0.as_ref()
+    }
+
+    /// Describes who is asking.
+    pub fn me(&self) -> Me {
+        let Some(caller) = self.caller() else {
+            return Me { operator: true, tenant: None, user: None, scopes: Scope::ALL.to_vec() };
+        };
+        Me {
+            operator: caller.is_operator(),
+            tenant: Some(caller.tenant().to_owned()),
+            user: caller.user.as_deref().map(str::to_owned),
+            scopes: Scope::ALL.iter().copied().filter(|scope| caller.has(*scope)).collect(),
+        }
+    }
+}

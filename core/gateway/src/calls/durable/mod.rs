@@ -1,0 +1,27 @@
+//! Durable calls: the work queue in the table `calls`.
+//!
+//! A call's row is committed (`new_call`) before the call is sent. Whoever sends it holds a lease on that row. A row
+//! without a live lease is claimed by a worker (`takeover`), which checks it again (`waiting`) and sends it.
+//!
+//! Locks are always taken in this order: the call, its actions, its run.
+
+mod new_call;
+mod placement;
+mod questions;
+mod store;
+mod takeover;
+mod transitions;
+mod waiting;
+
+pub(crate) use self::{
+    new_call::NewDurableCall,
+    placement::AdmitCall,
+    store::{CLAIM, RENEW_LEASES, by_ids, detach_from_run, error_of, fill_in_targets, lock, of_runs},
+};
+pub(super) use self::{
+    store::{
+        CallRow, KeyHolder, delete_expired, delete_user, free_key, get, key_holder, list, lock_own,
+        prefer_ordered_scans,
+    },
+    takeover::TurnQueues,
+};

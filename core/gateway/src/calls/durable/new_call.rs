@@ -1,0 +1,265 @@
+//! A durable call, from its admission to the commit that allows it to be sent.
+
+use std::sync::Arc;
+
+use toolway_mcp::RawJson;
+
+use super::store::{self, NewRow};
+use crate::{
+    access::{Caller, Permit},
+    actions::NewAction,
+    base::{CallId, Code, Error, NodeId, Result, RunId},
+    calls::{
+        Admitted, Answer, Call, CallStatus, Calls, ProposedCall,
+        admission::{Verdict, approval_verdict},
+        execution::Execution,
+        keyed::key_in_use,
+        record::CallRecord,
+        start::Started,
+        updates::{Subscription, Updates},
+    },
+    cluster::{Lease, Wake},
+    failure::{CallError, Dispatch},
+    settings::StoredServer,
+    store::Tx,
+};
+
+/// What happens to a call once its row is committed.
+enum Plan {
+    /// This node sends it.
+    Send(Box<Admitted>),
+    AwaitApproval,
+    /// A worker claims it from the queue.
+    Queue,
+    /// Nothing happens. A run also stores the calls that were denied, and those that it answered itself.
+    Finished(Result<RawJson, CallError>),
+}
+
+pub(crate) struct NewDurableCall {
+    record: CallRecord,
+    caller: Caller,
+    arguments: Option<RawJson>,
+    /// `None` for a call that goes to no server.
+    server: Option<Arc<StoredServer>>,
+    plan: Plan,
+    /// The worker that holds the call's session, if that is another node.
+    worker: Option<NodeId>,
+    deferred_by: Option<Error>,
+    run_id: Option<RunId>,
+    idempotency_key: Option<String>,
+    wants_logs: bool,
+    /// Set when a call that this node will send is inserted.
+    lease: Option<Lease>,
+}
+
+impl NewDurableCall {
+    fn new(caller: &Caller, record: CallRecord, arguments: Option<RawJson>, plan: Plan) -> Self {
+        Self {
+            record,
+            caller: caller.clone(),
+            arguments,
+            server: None,
+            plan,
+            worker: None,
+            deferred_by: None,
+            run_id: None,
+            idempotency_key: None,
+            wants_logs: false,
+            lease: None,
+        }
+    }
+
+    /// A call that this node will not send. It waits for its approval, or in the queue.
+    pub(super) fn waiting(permit: &Permit, call: &ProposedCall, verdict: Verdict, worker: Option<NodeId>) -> Self {
+        let record = CallRecord::new(call.id.clone(), permit.caller(), &permit.server().name, &call.tool);
+        let plan = match verdict {
+            Verdict::Send => Plan::Queue,
+            Verdict::NeedsApproval => Plan::AwaitApproval,
+        };
+        let arguments = Some(call.arguments.as_json().clone());
+        Self { server: Some(permit.server().clone()), worker, ..Self::new(permit.caller(), record, arguments, plan) }
+    }
+
+    pub(in crate::calls) fn ready_to_send(admitted: Admitted) -> Self {
+        let queued = Self::waiting(&admitted.permit, &admitted.call, Verdict::Send, None);
+        Self { plan: Plan::Send(Box::new(admitted)), ..queued }
+    }
+
+    pub(in crate::calls) fn awaiting_approval(admitted: &Admitted) -> Self {
+        Self::waiting(&admitted.permit, &admitted.call, Verdict::NeedsApproval, None)
+    }
+
+    /// A call that could not be admitted yet. The worker that claims it admits it.
+    pub(in crate::calls) fn deferred(permit: &Permit, call: &ProposedCall) -> Self {
+        Self::waiting(permit, call, approval_verdict(permit.server(), call), None)
+    }
+
+    pub(super) fn denied(caller: &Caller, server: &str, call: &ProposedCall, error: Error) -> Self {
+        let record = CallRecord::new(call.id.clone(), caller, server, &call.tool);
+        Self::new(
+            caller,
+            record,
+            Some(call.arguments.as_json().clone()),
+            Plan::Finished(Err(CallError::not_sent(error))),
+        )
+    }
+
+    /// A model's call that goes to no server, because its run has answered or refused it.
+    pub(crate) fn finished(
+        id: CallId,
+        caller: &Caller,
+        server: &str,
+        tool: &str,
+        arguments: Option<RawJson>,
+        outcome: Result<RawJson>,
+    ) -> Self {
+        let record = CallRecord::new(id, caller, server, tool);
+        Self::new(caller, record, arguments, Plan::Finished(outcome.map_err(CallError::not_sent)))
+    }
+
+    pub(in crate::calls) fn with_key(self, idempotency_key: Option<String>) -> Self {
+        Self { idempotency_key, ..self }
+    }
+
+    /// Asks the server for its log messages too.
+    pub(in crate::calls) fn with_logs(self, wants_logs: bool) -> Self {
+        Self { wants_logs, ..self }
+    }
+
+    pub(super) fn because_of(self, error: Error) -> Self {
+        Self { deferred_by: Some(error), ..self }
+    }
+
+    /// What kept the call from being admitted, if it has to wait for a login, for its turn or for a worker.
+    pub(crate) fn deferred_by(&self) -> Option<&Error> {
+        self.deferred_by.as_ref()
+    }
+
+    pub(crate) fn set_run(&mut self, run_id: RunId) {
+        self.run_id = Some(run_id);
+    }
+
+    /// Stores the call as failed, instead of sending it.
+    pub(crate) fn refuse(&mut self, error: Error) {
+        self.plan = Plan::Finished(Err(CallError::not_sent(error)));
+    }
+
+    /// Stores the call as cancelled, instead of sending it.
+    pub(crate) fn cancel(&mut self) {
+        self.plan = Plan::Finished(Err(CallError::cancelled(Dispatch::NotSent)));
+    }
+
+    fn status(&self) -> CallStatus {
+        match self.plan {
+            Plan::Send(_) => CallStatus::Running,
+            Plan::AwaitApproval => CallStatus::RequiresAction,
+            Plan::Queue | Plan::Finished(_) => CallStatus::Pending,
+        }
+    }
+
+    /// The call as it is about to be inserted.
+    pub(crate) fn preview(&self) -> Call {
+        Call { arguments: self.arguments.clone(), run_id: self.run_id.clone(), ..self.record.to_call(self.status()) }
+    }
+
+    fn row<'a>(&'a self, status: CallStatus, worker: Option<&'a NodeId>) -> NewRow<'a> {
+        NewRow {
+            record: &self.record,
+            caller: &self.caller,
+            status,
+            arguments: self.arguments.as_ref(),
+            server: self.server.as_deref(),
+            run_id: self.run_id.as_ref(),
+            idempotency_key: self.idempotency_key.as_deref(),
+            lease: self.lease.as_ref(),
+            worker,
+        }
+    }
+
+    /// Inserts the row of a call that has been sent without one, and returns its lease.
+    pub(in crate::calls) async fn insert_in_flight(calls: &Calls, tx: &mut Tx, admitted: &Admitted) -> Result<Lease> {
+        let call = Self::waiting(&admitted.permit, &admitted.call, Verdict::Send, None);
+        let lease = calls.cluster.leases.draft(&call.record.tenant);
+        store::insert(tx, NewRow { lease: Some(&lease), ..call.row(CallStatus::Running, None) }).await?;
+        Ok(lease)
+    }
+}
+
+impl Calls {
+    /// Inserts the call's row, with its approval if it needs one. Returns `false` if another call holds its idempotency
+    /// key. Call [`Calls::launch`] after the commit.
+    pub(crate) async fn insert(&self, tx: &mut Tx, call: &mut NewDurableCall) -> Result<bool> {
+        let status = call.status();
+        call.lease = (status == CallStatus::Running).then(|| self.cluster.leases.draft(&call.record.tenant));
+
+        // A waiting call is reserved for the worker that holds its session.
+        let reserves_here = call.lease.is_none() && self.cluster.takes_work() && !self.cluster.is_standalone();
+        let worker = call.worker.as_ref().or(reserves_here.then(|| self.cluster.node_id()));
+        if !store::insert(tx, call.row(status, worker)).await? {
+            return Ok(false);
+        }
+
+        match (&call.plan, &call.server) {
+            (Plan::AwaitApproval, Some(server)) => {
+                let approval = NewAction::approval(server.settings.action_timeout());
+                approval.insert(tx, call.record.as_waiter(call.run_id.as_ref())).await?;
+            }
+            (Plan::Finished(result), _) => {
+                let outcome = result.clone().map(|result| Answer::new(call.record.id.clone(), result, false));
+                // Nobody has to be told: only a run stores a finished call, and it is the one that is writing.
+                let _ = self.finish(tx, &call.record.id, &outcome).await?;
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    /// Sends the call, or wakes the workers for it. Its row must have been committed.
+    pub(crate) fn launch(self: &Arc<Self>, call: NewDurableCall) {
+        match (call.plan, call.lease) {
+            (Plan::Send(admitted), Some(lease)) => {
+                lease.start_renewing();
+                let execution = Execution::durable(self, call.record, call.run_id, lease);
+                self.lifecycle.tasks.spawn(execution.run(*admitted, call.wants_logs));
+            }
+            (Plan::Queue, _) => self.cluster.wake(Wake::Work),
+            _ => {}
+        }
+    }
+
+    /// Commits and launches a call that is not part of a run, and subscribes to it.
+    pub(in crate::calls) async fn store_and_launch(self: &Arc<Self>, call: NewDurableCall) -> Started {
+        let mut subscription = Subscription::new(self, &call.record.id);
+        subscription.has_row = true;
+        subscription.checks_row_first = call.status() == CallStatus::RequiresAction;
+        match self.commit_and_launch(call).await {
+            Ok(()) => Started::Running(Updates::Local(subscription)),
+            Err(failure) => Started::Finished(Err(failure)),
+        }
+    }
+
+    /// Runs in a task. A caller that left between the commit and the launch would otherwise leave a row that nobody sends.
+    pub(in crate::calls) async fn commit_and_launch(
+        self: &Arc<Self>,
+        mut call: NewDurableCall,
+    ) -> Result<(), CallError> {
+        let calls = self.clone();
+        let task = self.lifecycle.tasks.spawn(async move {
+            calls.cluster.leases.ensure_room(&call.record.tenant).map_err(CallError::not_sent)?;
+            let mut tx = calls.db.begin(&call.caller).await.map_err(CallError::not_sent)?;
+            if !calls.insert(&mut tx, &mut call).await.map_err(CallError::not_sent)? {
+                return Err(key_in_use());
+            }
+            tx.commit().await.map_err(|_| unconfirmed())?;
+            calls.launch(call);
+            Ok(())
+        });
+        task.await.map_err(|panic| CallError::maybe_sent(Error::internal(panic)))?
+    }
+}
+
+/// If the commit did happen, some worker finds the call's row and acts on it.
+fn unconfirmed() -> CallError {
+    let detail = "the database did not confirm that the call is stored, so it may still run; GET /v1/calls/{id} tells";
+    CallError::maybe_sent(Error::new(Code::OutcomeUnknown, detail))
+}

@@ -1,0 +1,96 @@
+//! Admits a durable call on whichever worker holds its session.
+//!
+//! The call itself is never sent from here to another worker. Its row names that worker, which then claims it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::NewDurableCall;
+use crate::{
+    access::{Caller, Permit, Use},
+    base::{Code, Error, NodeId, Result},
+    calls::{Admitted, Calls, Decision, ProposedCall, admission::Verdict},
+    catalog::Age,
+    rpc::Json,
+    sessions::{Routed, SessionGuard, SessionRequest},
+};
+
+/// A call that admission has not denied.
+pub(super) enum Placed {
+    Here(Box<Admitted>, Verdict),
+    OnWorker(NodeId, Verdict),
+}
+
+impl Calls {
+    /// Admits a call that a run's model has made. Whatever the decision is, the run stores the call.
+    pub(crate) async fn prepare(&self, caller: &Caller, server: &str, call: ProposedCall) -> NewDurableCall {
+        let permit = match caller.permit(server, Use::Tool(&call.tool)) {
+            Ok(permit) => permit,
+            Err(error) => return NewDurableCall::denied(caller, server, &call, error),
+        };
+        match self.admit_anywhere(permit.clone(), call.clone()).await {
+            Ok(Placed::Here(admitted, Verdict::Send)) => NewDurableCall::ready_to_send(*admitted),
+            Ok(Placed::Here(admitted, Verdict::NeedsApproval)) => NewDurableCall::awaiting_approval(&admitted),
+            Ok(Placed::OnWorker(worker, verdict)) => NewDurableCall::waiting(&permit, &call, verdict, Some(worker)),
+            Err(error) if is_worth_waiting_for(&error) => NewDurableCall::deferred(&permit, &call).because_of(error),
+            Err(error) => NewDurableCall::denied(caller, server, &call, error),
+        }
+    }
+
+    /// An error means that the call is denied, or that no worker could be reached.
+    pub(super) async fn admit_anywhere(&self, permit: Permit, call: ProposedCall) -> Result<Placed> {
+        let request = AdmitCall { call, refresh_tools: false };
+        match self.sessions.route(&permit, &request).await? {
+            Routed::Local(session) => {
+                let (admitted, verdict) = unless_denied(self.admit(permit, session, request.call).await)?;
+                Ok(Placed::Here(Box::new(admitted), verdict))
+            }
+            Routed::Remote(Json((worker, verdict))) => Ok(Placed::OnWorker(worker, verdict)),
+        }
+    }
+}
+
+/// A run's call waits for a login, for its turn under a limit, and for the end of an outage.
+fn is_worth_waiting_for(error: &Error) -> bool {
+    error.login.is_some() || matches!(error.code, Code::RateLimited | Code::Unavailable)
+}
+
+fn unless_denied(decision: Decision) -> Result<(Admitted, Verdict)> {
+    match decision {
+        Decision::Deny(error) => Err(error),
+        Decision::NeedsApproval(admitted) => Ok((admitted, Verdict::NeedsApproval)),
+        Decision::Send(admitted) => Ok((admitted, Verdict::Send)),
+    }
+}
+
+/// Asks the worker that holds a call's session to admit the call without sending it. The reply names that worker.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AdmitCall {
+    pub(super) call: ProposedCall,
+    /// Whether to fetch the server's tools first, which shows whether it is up and still has the tool.
+    pub(super) refresh_tools: bool,
+}
+
+impl SessionRequest for AdmitCall {
+    const NAME: &str = "admit_call";
+    type Handler = Calls;
+    type Output = Json<(NodeId, Verdict)>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Tool(&self.call.tool)
+    }
+
+    fn needs_worker(&self) -> bool {
+        true
+    }
+
+    async fn run(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Result<Self::Output> {
+        if self.refresh_tools {
+            calls.catalogs.tools(&session, Age::FetchedAfter(Instant::now())).await?;
+        }
+        let (_, verdict) = unless_denied(calls.admit(permit, session, self.call).await)?;
+        Ok(Json((calls.cluster.node_id().clone(), verdict)))
+    }
+}

@@ -1,0 +1,23 @@
+//! The SQL for the tables `calls` and `result_parts`.
+
+mod queue;
+mod read;
+mod retention;
+mod write;
+
+pub(in crate::calls) use self::{
+    queue::lock_own,
+    read::{CallRow, KeyHolder, get, key_holder, list, prefer_ordered_scans},
+    retention::{delete_expired, delete_user},
+    write::free_key,
+};
+pub(crate) use self::{
+    queue::{CLAIM, RENEW_LEASES, lock},
+    read::{by_ids, error_of, of_runs},
+    retention::detach_from_run,
+    write::fill_in_targets,
+};
+pub(super) use self::{
+    queue::{hand_over, release_unsent, request_cancel, unfinished},
+    write::{NewRow, finish, insert, set_status},
+};

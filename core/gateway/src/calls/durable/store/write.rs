@@ -1,0 +1,180 @@
+//! Inserts a call, changes its status, and stores its outcome.
+
+use chrono::NaiveDate;
+use toolway_mcp::RawJson;
+
+use crate::{
+    access::Caller,
+    base::{CallId, NodeId, Result, RunId, Status, TenantId, json},
+    calls::{CallStatus, Outcome, call::full_reason, record::CallRecord},
+    cluster::Lease,
+    records::usage::{self, CallCount},
+    settings::StoredServer,
+    store::{Db, Tx, row},
+    tenants::TenantSnapshot,
+    vault::PayloadColumn,
+};
+
+/// A longer result is stored in parts of this size, because the driver holds two more copies of what it sends.
+const PART_BYTES: usize = 1024 * 1024;
+
+pub(in crate::calls) struct NewRow<'a> {
+    pub(in crate::calls) record: &'a CallRecord,
+    pub(in crate::calls) caller: &'a Caller,
+    pub(in crate::calls) status: CallStatus,
+    pub(in crate::calls) arguments: Option<&'a RawJson>,
+    pub(in crate::calls) server: Option<&'a StoredServer>,
+    pub(in crate::calls) run_id: Option<&'a RunId>,
+    pub(in crate::calls) idempotency_key: Option<&'a str>,
+    pub(in crate::calls) lease: Option<&'a Lease>,
+    pub(in crate::calls) worker: Option<&'a NodeId>,
+}
+
+/// Returns `false` if another call holds the idempotency key.
+pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<bool> {
+    let record = row.record;
+    let tenant = &row.caller.tenant;
+    let seal = |json: &RawJson| tenant.payload_key.seal(PayloadColumn::CALL_ARGUMENTS.of(&record.id), json.as_bytes());
+
+    let inserted = sqlx::query(
+        "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id, idempotency_key,
+                            server_revision, retry_safe, arguments, dispatched, lease_token, lease_until, worker,
+                            server_target, request_id, key_id, trace_id)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, clock_timestamp() + $16, $17,
+                 $18, $19, $20, $21)
+         ON CONFLICT DO NOTHING",
+    )
+    .bind(&record.tenant)
+    .bind(&record.id)
+    .bind(record.user_column())
+    .bind(&record.server)
+    .bind(&record.tool)
+    .bind(row.status)
+    .bind(record.created_at)
+    .bind(json::to_text(&row.caller.stored()))
+    .bind(row.run_id)
+    .bind(row.idempotency_key)
+    .bind(row.server.map(|server| server.revision))
+    .bind(row.server.is_some_and(|server| server.is_retry_safe(&record.tool)))
+    .bind(row.arguments.map(seal))
+    .bind(row.status == CallStatus::Running)
+    .bind(row.lease.map(|lease| &lease.token))
+    .bind(row.lease.map(Lease::duration))
+    .bind(row.worker)
+    .bind(row.server.map(|server| server.destination_digest(&tenant.key)))
+    .bind(record.request_id.as_deref())
+    .bind(&record.key_id)
+    .bind(&record.trace_id)
+    .execute(&mut **tx)
+    .await?;
+    Ok(inserted.rows_affected() == 1)
+}
+
+/// Returns the call's run, if it has one and its status was changed. A running call counts as possibly sent.
+pub(in crate::calls) async fn set_status(tx: &mut Tx, id: &CallId, status: CallStatus) -> Result<Option<RunId>> {
+    let run_id = sqlx::query_scalar(
+        "UPDATE calls SET status = $2, dispatched = dispatched OR $3 WHERE id = $1 AND status = ANY($4) RETURNING run_id",
+    )
+    .bind(id)
+    .bind(status)
+    .bind(status == CallStatus::Running)
+    .bind(status.predecessors())
+    .fetch_optional(&mut **tx)
+    .await?;
+    Ok(run_id.flatten())
+}
+
+row! {
+    struct EndedRow {
+        tenant_id: TenantId,
+        end_user: String,
+        server: String,
+        run_id: Option<RunId>,
+        day: NaiveDate,
+    }
+}
+
+/// Stores the outcome, ends the lease, and counts the call in usage. Returns the call's run, if it has one and had not
+/// ended already.
+pub(in crate::calls) async fn finish(tx: &mut Tx, id: &CallId, outcome: &Outcome) -> Result<Option<RunId>> {
+    let status = CallStatus::of(outcome);
+    let key = tx.payload_key().await?;
+    let answer = outcome.as_ref().ok();
+    let result = answer.map(|answer| answer.result.as_bytes());
+    let short_result = result.filter(|bytes| bytes.len() <= PART_BYTES);
+    // The caller may retry a call that failed before it was sent, so its key must not replay that failure.
+    let frees_key = status == CallStatus::Failed && outcome.as_ref().is_err_and(|it| !it.may_have_been_sent());
+
+    let ended: Option<EndedRow> = sqlx::query_as(
+        "UPDATE calls SET status = $2, result = $3, result_bytes = $4, error = $5, session_reset = $6,
+                          idempotency_key = CASE WHEN $7 THEN NULL ELSE idempotency_key END,
+                          finished_at = now(), lease_token = NULL, lease_until = NULL
+         WHERE id = $1 AND status = ANY($8)
+         RETURNING tenant_id, end_user, server, run_id, (finished_at AT TIME ZONE 'UTC')::date AS day",
+    )
+    .bind(id)
+    .bind(status)
+    .bind(short_result.map(|bytes| key.seal(PayloadColumn::CALL_RESULT.of(id), bytes)))
+    .bind(result.map(|bytes| bytes.len() as i32))
+    .bind(full_reason(id, outcome).map(|reason| key.seal_json(PayloadColumn::CALL_ERROR.of(id), &reason)))
+    .bind(answer.is_some_and(|answer| answer.session_reset))
+    .bind(frees_key)
+    .bind(status.predecessors())
+    .fetch_optional(&mut **tx)
+    .await?;
+    let Some(ended) = ended else { return Ok(None) };
+
+    if let Some(long_result) = result.filter(|bytes| bytes.len() > PART_BYTES) {
+        insert_parts(tx, id, long_result).await?;
+    }
+    // A call without a server is one that its run answered or refused itself.
+    if !ended.server.is_empty() {
+        let count = CallCount {
+            tenant: ended.tenant_id,
+            day: ended.day,
+            user: ended.end_user,
+            server: ended.server,
+            calls: 1,
+            failed_calls: i64::from(status != CallStatus::Succeeded),
+        };
+        usage::add_calls(tx, &[count]).await?;
+    }
+    Ok(ended.run_id)
+}
+
+async fn insert_parts(tx: &mut Tx, id: &CallId, result: &[u8]) -> Result<()> {
+    let key = tx.payload_key().await?;
+    for (place, part) in (0_i32..).zip(result.chunks(PART_BYTES)) {
+        sqlx::query("INSERT INTO result_parts SELECT tenant_id, id, $2, end_user, $3 FROM calls WHERE id = $1")
+            .bind(id)
+            .bind(place)
+            .bind(key.seal(PayloadColumn::RESULT_PART.at(id, place.into()), part))
+            .execute(&mut **tx)
+            .await?;
+    }
+    Ok(())
+}
+
+pub(in crate::calls) async fn free_key(tx: &mut Tx, id: &CallId) -> Result<()> {
+    let free = sqlx::query("UPDATE calls SET idempotency_key = NULL WHERE id = $1 AND finished_at IS NOT NULL");
+    free.bind(id).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Release 0.1.0 stored no digest of a waiting call's destination. This adds it, so that those calls survive a harmless
+/// edit of their server too.
+pub(crate) async fn fill_in_targets(db: &Db, tenant: &TenantSnapshot) -> Result<()> {
+    let (revisions, digests): (Vec<_>, Vec<_>) =
+        tenant.servers.values().map(|server| (server.revision, server.destination_digest(&tenant.key))).unzip();
+
+    let mut tx = db.begin_for(&tenant.id).await?;
+    sqlx::query(
+        "UPDATE calls SET server_target = digest FROM unnest($1::bigint[], $2::text[]) AS servers (revision, digest)
+         WHERE status = 'requires_action' AND server_target IS NULL AND server_revision = revision",
+    )
+    .bind(revisions)
+    .bind(digests)
+    .execute(&mut *tx)
+    .await?;
+    tx.commit().await
+}

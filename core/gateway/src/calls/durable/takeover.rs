@@ -1,0 +1,232 @@
+//! Runs the durable calls that a worker has claimed: approved ones, deferred ones, and those whose worker has died.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Mutex, time::sleep};
+use toolway_egress::Backoff;
+
+use super::{placement::Placed, store, waiting::WaitingCall};
+use crate::{
+    actions,
+    base::{CallId, Code, Error, ExpiringMap, Expiry, NodeId, Result, TenantId},
+    calls::{Admitted, CallStatus, Calls, admission::Verdict, execution::Execution},
+    cluster::{Claim, Wake},
+    failure::{CallError, Dispatch},
+    tenants,
+};
+
+/// A call that keeps killing its workers must not get through all of them.
+const MAX_ATTEMPTS: i32 = 5;
+/// How often the first call in a queue asks for a slot.
+const TURN_BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
+
+/// For each tenant and user, the claimed calls that wait for a slot under `concurrent_calls`. Only the first in each
+/// queue asks for one.
+pub(in crate::calls) struct TurnQueues(ExpiringMap<TenantAndUser, Arc<Mutex<()>>>);
+
+type TenantAndUser = (TenantId, Option<Arc<str>>);
+
+impl TurnQueues {
+    pub(in crate::calls) fn new() -> Self {
+        Self(ExpiringMap::new(10_000, Expiry::AfterUse(Duration::from_secs(3600))))
+    }
+}
+
+/// What to do with a claimed call.
+enum Next {
+    Send(Box<Admitted>),
+    /// Leave it to this worker, or to any.
+    HandOver(Option<NodeId>),
+    Fail(CallError),
+}
+
+/// The facts about a claimed call that can rule out another attempt.
+#[derive(Clone, Copy)]
+struct History {
+    may_have_run: bool,
+    is_retry_safe: bool,
+    cancel_requested: bool,
+    attempts: i32,
+}
+
+impl History {
+    fn reason_not_to_send(self) -> Option<CallError> {
+        if self.cancel_requested {
+            Some(self.cancelled())
+        } else if self.may_have_run && !self.is_retry_safe {
+            Some(CallError::interrupted())
+        } else if self.attempts > MAX_ATTEMPTS {
+            let detail = format!("the call was given up after {MAX_ATTEMPTS} nodes had stopped over it");
+            Some(self.denied(Error::new(Code::Internal, detail)))
+        } else {
+            None
+        }
+    }
+
+    fn cancelled(self) -> CallError {
+        CallError::cancelled(if self.may_have_run { Dispatch::MaybeSent } else { Dispatch::NotSent })
+    }
+
+    /// If an earlier attempt may have run the tool, that is reported instead of why this attempt was not made.
+    fn denied(self, error: Error) -> CallError {
+        if self.may_have_run { CallError::interrupted() } else { CallError::not_sent(error) }
+    }
+}
+
+impl Calls {
+    /// After an error the row keeps its lease, and the call is claimed again when that runs out.
+    pub(crate) async fn take_over(self: Arc<Self>, claim: Claim<CallId>) -> Result<()> {
+        let Some(call) = self.read_waiting(&claim.tenant, &claim.id).await? else { return Ok(()) };
+        let history = History {
+            may_have_run: call.may_have_run,
+            is_retry_safe: call.is_retry_safe,
+            cancel_requested: call.cancel_requested,
+            attempts: claim.attempts,
+        };
+        let next = match history.reason_not_to_send() {
+            Some(failure) => Next::Fail(failure),
+            None => self.admit_claimed(&call, &claim, history).await?,
+        };
+        if call.may_have_run && !matches!(next, Next::HandOver(_)) {
+            let resent = matches!(next, Next::Send(_));
+            let tenant = tenants::name_for_log(&self.db, &claim.tenant).await;
+            tracing::warn!(tenant, call = %claim.id, resent, "took over a call whose worker had stopped");
+        }
+
+        match next {
+            Next::Send(admitted) => {
+                if self.mark_running(&claim).await? {
+                    Execution::durable(&self, call.record, call.run_id, claim.lease).run(*admitted, true).await;
+                }
+            }
+            Next::Fail(failure) => {
+                Execution::durable(&self, call.record, call.run_id, claim.lease).finish(Err(failure)).await;
+            }
+            Next::HandOver(worker) => self.hand_over(claim, worker).await?,
+        }
+        Ok(())
+    }
+
+    async fn admit_claimed(&self, call: &WaitingCall, claim: &Claim<CallId>, history: History) -> Result<Next> {
+        let cancel = claim.lease.cancel_requested();
+        let Some(admitted) = cancel.run_until_cancelled(self.admit_in_turn(call)).await else {
+            return Ok(Next::Fail(history.cancelled()));
+        };
+        match admitted {
+            Ok(Some(Placed::Here(admitted, Verdict::Send))) => Ok(Next::Send(admitted)),
+            Ok(Some(Placed::Here(_, Verdict::NeedsApproval))) => {
+                Ok(Next::Fail(history.denied(Error::internal("a call was put up for approval a second time"))))
+            }
+            Ok(Some(Placed::OnWorker(worker, _))) => Ok(Next::HandOver(Some(worker))),
+            Ok(None) => Ok(Next::HandOver(None)),
+            Err(error) if error.code == Code::Unavailable => Err(error),
+            Err(error) => Ok(Next::Fail(history.denied(error))),
+        }
+    }
+
+    /// A call that has been accepted is not refused over a limit on concurrency. It waits for its turn instead. `None`
+    /// means that this node stopped first.
+    async fn admit_in_turn(&self, call: &WaitingCall) -> Result<Option<Placed>> {
+        let is_over_limit =
+            |admitted: &Result<Placed>| matches!(admitted, Err(error) if error.code == Code::RateLimited);
+        let admitted = self.readmit(call).await;
+        if !is_over_limit(&admitted) {
+            return admitted.map(Some);
+        }
+
+        let owner = (call.record.tenant.clone(), call.record.user.clone());
+        let queue = self.turn_queues.0.get_or_insert_with(owner, Arc::default);
+        let wait_for_turn = async {
+            let _first_in_queue = queue.lock().await;
+            let mut attempt = 0;
+            loop {
+                let admitted = self.readmit(call).await;
+                if !is_over_limit(&admitted) {
+                    return admitted;
+                }
+                sleep(TURN_BACKOFF.delay(attempt)).await;
+                attempt = attempt.saturating_add(1);
+            }
+        };
+        let node_stops = async {
+            self.lifecycle.draining.cancelled().await;
+            if !self.cluster.is_handing_over() {
+                self.lifecycle.halting.cancelled().await;
+            }
+        };
+        tokio::select! {
+            admitted = wait_for_turn => admitted.map(Some),
+            () = node_stops => Ok(None),
+        }
+    }
+
+    async fn hand_over(&self, claim: Claim<CallId>, worker: Option<NodeId>) -> Result<()> {
+        let token = claim.lease.token.clone();
+        // This stops the renewals.
+        drop(claim.lease);
+
+        let mut tx = self.db.begin_for(&claim.tenant).await?;
+        store::hand_over(&mut tx, &claim.id, &token, worker.as_ref()).await?;
+        tx.commit().await?;
+        self.cluster.wake(Wake::Work);
+        Ok(())
+    }
+
+    /// Commits that the call may be sent from now on. Returns `false` if another worker has taken it over.
+    async fn mark_running(&self, claim: &Claim<CallId>) -> Result<bool> {
+        let mut tx = self.db.begin_for(&claim.tenant).await?;
+        if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
+            return Ok(false);
+        }
+        // Nobody waits for the answers to an earlier attempt's questions.
+        actions::withdraw_all(&mut tx, &claim.id).await?;
+        let wakeups = self.set_status(&mut tx, &claim.id, CallStatus::Running).await?;
+        self.commit_change(tx, wakeups).await?;
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNSENT: History = History { may_have_run: false, is_retry_safe: false, cancel_requested: false, attempts: 1 };
+    const MAYBE_SENT: History = History { may_have_run: true, ..UNSENT };
+
+    fn refusal(history: History) -> Option<(Code, Dispatch)> {
+        history.reason_not_to_send().map(|failure| (failure.error.code, failure.dispatch))
+    }
+
+    #[test]
+    fn a_call_that_was_never_sent_is_sent() {
+        assert_eq!(refusal(UNSENT), None);
+    }
+
+    #[test]
+    fn a_call_that_may_have_run_is_sent_again_only_if_it_is_retry_safe() {
+        assert_eq!(refusal(MAYBE_SENT), Some((Code::OutcomeUnknown, Dispatch::MaybeSent)));
+        assert_eq!(refusal(History { is_retry_safe: true, ..MAYBE_SENT }), None);
+    }
+
+    #[test]
+    fn a_cancelled_call_says_whether_it_may_have_run() {
+        let cancelled = |history| refusal(History { cancel_requested: true, ..history });
+        assert_eq!(cancelled(UNSENT), Some((Code::Cancelled, Dispatch::NotSent)));
+        assert_eq!(cancelled(MAYBE_SENT), Some((Code::Cancelled, Dispatch::MaybeSent)));
+    }
+
+    #[test]
+    fn a_call_is_given_up_after_its_last_attempt() {
+        assert_eq!(refusal(History { attempts: MAX_ATTEMPTS, ..UNSENT }), None);
+        assert_eq!(
+            refusal(History { attempts: MAX_ATTEMPTS + 1, ..UNSENT }),
+            Some((Code::Internal, Dispatch::NotSent))
+        );
+    }
+
+    #[test]
+    fn a_later_denial_does_not_hide_that_the_tool_may_have_run() {
+        let failure = MAYBE_SENT.denied(Error::not_found("server", "crm"));
+        assert_eq!((failure.error.code, failure.dispatch), (Code::OutcomeUnknown, Dispatch::MaybeSent));
+    }
+}

@@ -1,0 +1,125 @@
+//! A durable call that has waited, and the checks that it has to pass again before it is sent.
+
+use std::sync::Arc;
+
+use toolway_mcp::Arguments;
+
+use super::{AdmitCall, placement::Placed, store};
+use crate::{
+    access::{Caller, Permit, StoredCaller, Use},
+    actions::{self, ActionKind},
+    base::{CallId, Code, Error, Result, RunId, TenantId},
+    calls::{Calls, Checks, ProposedCall, record::CallRecord},
+    vault::PayloadColumn,
+};
+
+/// A durable call that has not ended, as it was read from its row.
+pub(crate) struct WaitingCall {
+    pub(super) record: CallRecord,
+    pub(super) run_id: Option<RunId>,
+    /// Whether an earlier attempt may have reached the server.
+    pub(super) may_have_run: bool,
+    pub(super) is_retry_safe: bool,
+    pub(super) cancel_requested: bool,
+    caller: StoredCaller,
+    arguments: Arguments,
+    has_approval: bool,
+    /// The server's revision and the digest of its destination when the call was made.
+    server_revision: Option<i64>,
+    server_destination: Option<String>,
+}
+
+impl WaitingCall {
+    fn proposal(&self) -> ProposedCall {
+        ProposedCall {
+            id: self.record.id.clone(),
+            tool: self.record.tool.clone(),
+            arguments: self.arguments.clone(),
+            checks: Checks { from_model: self.run_id.is_some(), ..Checks::default() },
+            is_approval_settled: true,
+        }
+    }
+
+    /// Why an edit of the server keeps this call from being sent. Most edits do not.
+    fn objection_to_edit(&self, permit: &Permit) -> Option<&'static str> {
+        let server = permit.server();
+        let tool = &self.record.tool;
+        if self.server_revision == Some(server.revision) {
+            None
+        } else if self.server_destination != Some(server.destination_digest(&permit.caller().tenant.key)) {
+            Some("it points elsewhere")
+        } else if server.needs_approval(tool) && !self.has_approval {
+            Some("the tool needs approval")
+        } else if self.may_have_run && !server.is_retry_safe(tool) {
+            Some("the tool is not `retry_safe`")
+        } else {
+            None
+        }
+    }
+}
+
+impl Calls {
+    /// `None` if there is no such call, or if it has ended.
+    pub(crate) async fn read_waiting(&self, tenant: &TenantId, id: &CallId) -> Result<Option<WaitingCall>> {
+        let mut tx = self.db.begin_for(tenant).await?;
+        let Some(row) = store::unfinished(&mut tx, id).await? else { return Ok(None) };
+        let has_approval = actions::count(&mut tx, id, ActionKind::Approval).await? > 0;
+        let key = tx.payload_key().await?;
+        let arguments = key.open_optional_raw(PayloadColumn::CALL_ARGUMENTS.of(id), row.arguments.as_deref())?;
+
+        Ok(Some(WaitingCall {
+            record: CallRecord {
+                id: id.clone(),
+                tenant: tenant.clone(),
+                user: row.end_user.0,
+                server: row.server,
+                tool: row.tool,
+                created_at: row.created_at,
+                request_id: row.request_id.map(Arc::from),
+                key_id: row.key_id,
+                trace_id: row.trace_id,
+            },
+            run_id: row.run_id,
+            may_have_run: row.dispatched,
+            is_retry_safe: row.retry_safe,
+            cancel_requested: row.cancel_requested,
+            caller: row.caller.0,
+            arguments: Arguments::of(arguments).map_err(Error::internal)?,
+            has_approval,
+            server_revision: row.server_revision,
+            server_destination: row.server_target,
+        }))
+    }
+
+    /// Whoever made the call, with the rights that they have now.
+    pub(crate) async fn current_caller(&self, call: &WaitingCall) -> Result<Caller> {
+        self.access.restore(&call.caller).await.map_err(|error| match error.code {
+            Code::Unauthenticated => {
+                error.with_detail("the key or token that made the call has expired or been revoked")
+            }
+            _ => error,
+        })
+    }
+
+    /// The checks that need no session: the caller's rights, and the edits of the server since the call was made.
+    pub(crate) async fn current_permit(&self, call: &WaitingCall) -> Result<Permit> {
+        let caller = self.current_caller(call).await?;
+        let permit = caller.permit(&call.record.server, Use::Tool(&call.record.tool))?;
+        let Some(objection) = call.objection_to_edit(&permit) else { return Ok(permit) };
+        let detail =
+            format!("the server was changed after this call was made, and now {objection}; make the call again");
+        Err(Error::new(Code::Conflict, detail))
+    }
+
+    /// Runs every check again, except that nobody is asked for approval.
+    pub(super) async fn readmit(&self, call: &WaitingCall) -> Result<Placed> {
+        self.admit_anywhere(self.current_permit(call).await?, call.proposal()).await
+    }
+
+    /// Checks against the server's current tools that the call could be sent now.
+    pub(crate) async fn ensure_sendable(self: &Arc<Self>, call: &WaitingCall) -> Result<()> {
+        let request = AdmitCall { call: call.proposal(), refresh_tools: true };
+        self.sessions.run(self, self.current_permit(call).await?, request).await?;
+        Ok(())
+    }
+}

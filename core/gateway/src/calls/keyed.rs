@@ -1,0 +1,147 @@
+//! Calls with an idempotency key. A request whose key is already held joins the call that holds it.
+
+use std::sync::Arc;
+
+use super::{
+    Admitted, CallRequest, CallStatus, Calls, NewDurableCall,
+    durable::{self, KeyHolder},
+    follow::Follower,
+    start::{Accepted, Delivery, Started},
+};
+use crate::{
+    access::Caller,
+    base::{CallId, Code, Error, Result, check_label},
+    failure::{CallError, Dispatch},
+    settings::Scope,
+    store::idempotency,
+};
+
+/// How often a keyed call is started again after its worker's reply was lost.
+const MAX_RESTARTS: u32 = 2;
+
+impl Calls {
+    /// Runs in a task, so that a keyed call survives a disconnect even while its server is still starting.
+    pub(super) async fn start_keyed(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: CallRequest,
+        key: String,
+        delivery: Delivery,
+    ) -> Result<Accepted, CallError> {
+        check_label("Idempotency-Key", &key).map_err(CallError::not_sent)?;
+        let calls = self.clone();
+        let caller = caller.clone();
+        let task =
+            self.lifecycle.tasks.spawn(async move { calls.join_or_start(&caller, request, key, delivery).await });
+        task.await.map_err(|panic| CallError::new(Error::internal(panic), Dispatch::Unknown))?
+    }
+
+    async fn join_or_start(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut request: CallRequest,
+        key: String,
+        delivery: Delivery,
+    ) -> Result<Accepted, CallError> {
+        let mut restarts = 0;
+        // Set once an attempt has ended with an unknown outcome. It then replaces any later error.
+        let mut lost: Option<CallError> = None;
+        loop {
+            let may_join_running = delivery != Delivery::Wait || lost.is_some();
+            let earlier = self.join_key_holder(caller, &request, &key, may_join_running).await;
+            if let Some(follower) = earlier.map_err(|error| lost.clone().unwrap_or(error))? {
+                return Ok(Accepted::Following(follower));
+            }
+
+            let begun = self.begin(caller, request.clone());
+            let (log, permit, call) = begun.map_err(|error| lost.clone().unwrap_or(error))?;
+            match self.start_on_session(permit, call, Some(key.clone()), delivery).await {
+                Started::Running(updates) => return Ok(Accepted::Following(Follower::new(self, caller, log, updates))),
+                // Another request with this key was stored first, and the next turn of the loop finds it.
+                Started::Finished(Err(failure)) if failure.error.code == Code::InProgress => log.dismiss(),
+                // The next turn of the loop finds the key's row if the worker got as far as storing the call.
+                Started::Finished(Err(failure))
+                    if failure.error.code == Code::OutcomeUnknown && restarts < MAX_RESTARTS =>
+                {
+                    log.dismiss();
+                    restarts += 1;
+                    lost = Some(failure.for_call(&request.id));
+                }
+                Started::Finished(outcome) => {
+                    return log.finish(outcome).map(Accepted::Answered).map_err(|error| lost.unwrap_or(error));
+                }
+            }
+            request.id = CallId::generate();
+        }
+    }
+
+    /// A follower of the call that holds the key, if there is such a call.
+    async fn join_key_holder(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: &CallRequest,
+        key: &str,
+        may_join_running: bool,
+    ) -> Result<Option<Box<Follower>>, CallError> {
+        // A caller that may not make the call learns nothing about an earlier one. `begin` refuses it next.
+        if !caller.has(Scope::Call) || !caller.may_call(&request.server, &request.tool) {
+            return Ok(None);
+        }
+        let holder = self.find_key_holder(caller, key).await;
+        let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? else { return Ok(None) };
+
+        let has_same_arguments =
+            holder.arguments.is_some_and(|stored| idempotency::is_same(&stored, request.arguments.as_json()));
+        if holder.server != request.server || holder.tool != request.tool || !has_same_arguments {
+            return Err(CallError::not_sent(idempotency::mismatch()));
+        }
+        if !may_join_running && matches!(holder.status, CallStatus::Pending | CallStatus::Running) {
+            return Err(key_in_use().for_call(&holder.id));
+        }
+        Ok(Some(Follower::of_durable(self, caller, &holder.id)))
+    }
+
+    async fn find_key_holder(&self, caller: &Caller, key: &str) -> Result<Option<KeyHolder>> {
+        let mut tx = self.db.begin(caller).await?;
+        let holder = durable::key_holder(&mut tx, caller.user_column(), key).await?;
+        if holder.is_none() {
+            // The look-up frees a key that has run out, and that has to be committed.
+            tx.commit().await?;
+        }
+        Ok(holder)
+    }
+
+    /// Stores a call that needs approval, unless an earlier call holds its key. Returns the id of whichever has the key.
+    ///
+    /// The key has to be derived from the server, the tool and the arguments, because they are not compared here.
+    pub(crate) async fn store_for_approval(
+        self: &Arc<Self>,
+        admitted: Admitted,
+        key: String,
+    ) -> Result<CallId, CallError> {
+        loop {
+            let holder = self.find_key_holder(admitted.permit.caller(), &key).await;
+            if let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? {
+                return Ok(holder.id);
+            }
+            let new_call = NewDurableCall::awaiting_approval(&admitted).with_key(Some(key.clone()));
+            match self.commit_and_launch(new_call).await {
+                Ok(()) => return Ok(admitted.call.id.clone()),
+                Err(failure) if failure.error.code == Code::InProgress => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+
+    /// Lets the idempotency key of a call that has ended be used again.
+    pub(crate) async fn free_key(&self, caller: &Caller, id: &CallId) -> Result<()> {
+        let mut tx = self.db.begin(caller).await?;
+        durable::free_key(&mut tx, id).await?;
+        tx.commit().await
+    }
+}
+
+pub(super) fn key_in_use() -> CallError {
+    let detail = "a call with this idempotency key is still running; ask again, or GET /v1/calls/{id}?wait=30";
+    CallError::new(Error::new(Code::InProgress, detail), Dispatch::Unknown)
+}

@@ -1,0 +1,200 @@
+//! Tests the connection to a server, and reports enough for the server's owner to fix it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use toolway_egress::Error as Network;
+use toolway_mcp::{ErrorKind, List, RawJson};
+use utoipa::ToSchema;
+
+use super::Catalogs;
+use crate::{
+    access::{Caller, Permit, Use},
+    base::{Code, Result},
+    failure::Failure,
+    rpc::Json,
+    sessions::{SessionError, SessionGuard, SessionRequest, transport_name},
+    settings::Scope,
+};
+
+/// The report of an attempt to connect to a server and list its tools.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Check {
+    /// Whether every stage passed.
+    pub ok: bool,
+    /// The stages that apply to this server, in the order in which they run.
+    pub stages: Vec<Stage>,
+    /// The error of the stage that failed.
+    pub error: Option<Failure>,
+    /// The transport in use: `streamable_http`, `sse`, `stdio` or `in_process`.
+    pub transport: Option<String>,
+    /// The MCP revision in use.
+    pub protocol_version: Option<String>,
+    /// The server's name and version, as it gave them.
+    #[schema(value_type = Option<Object>)]
+    pub server_info: Option<RawJson>,
+    /// The server's capabilities, as it gave them.
+    #[schema(value_type = Option<Object>)]
+    pub capabilities: Option<RawJson>,
+    /// The server's advice to a model on how to use its tools.
+    pub instructions: Option<String>,
+    /// The number of tools that the server lists.
+    pub tools: Option<usize>,
+    /// The patterns in the server's `disabled_tools`, `require_approval` and `retry_safe` that match none of its
+    /// tools, and those in the `allowed_tools` of the caller's key or token that can match no tool.
+    pub unmatched_patterns: Vec<String>,
+    /// The last 8 KiB that a stdio server wrote, other than its MCP messages.
+    pub stderr: Option<String>,
+}
+
+/// One stage of connecting to a server.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Stage {
+    /// The stage's name: `dns`, `connect`, `tls`, `start`, `auth`, `handshake` or `listing`.
+    pub name: String,
+    /// The stage's outcome: `ok`, `failed`, or `skipped` if another stage failed first.
+    pub status: String,
+    /// Why the stage failed.
+    pub detail: Option<String>,
+}
+
+impl Catalogs {
+    /// Connects to a server in the caller's own session, without waiting for a back-off to end, and lists its tools.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or there is no such server. The server's own failure is in the report instead.
+    pub async fn check_server(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<Check> {
+        caller.require(Scope::Manage)?;
+        Ok(self.sessions.run(self, caller.permit(name, Use::Check)?, CheckServer).await?.0)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CheckServer;
+
+impl SessionRequest for CheckServer {
+    const NAME: &str = "check";
+    type Handler = Catalogs;
+    type Output = Json<Check>;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Check
+    }
+
+    async fn run(self, _: &Arc<Catalogs>, permit: Permit, session: SessionGuard) -> Result<Json<Check>> {
+        session.forget_failures();
+        let listed = session.read(List::Tools.method(), async |connection| connection.client.tools().await).await;
+
+        let connection = session.open_connection();
+        let info = connection.as_ref().map(|connection| connection.client.info());
+        let tools = listed.as_ref().ok().map(|listing| &listing.items);
+        let attempt = Attempt {
+            url: permit.server().settings.url.as_deref(),
+            failure: listed.as_ref().err(),
+            is_connected: info.is_some(),
+        };
+        Ok(Json(Check {
+            ok: listed.is_ok(),
+            stages: attempt.stages(),
+            transport: info.map(|info| transport_name(info.dialect.transport)),
+            protocol_version: info.map(|info| info.dialect.revision.as_str().to_owned()),
+            server_info: info.and_then(|info| info.identity.clone()),
+            capabilities: info.map(|info| info.capabilities.clone()),
+            instructions: info.and_then(|info| info.instructions.clone()),
+            tools: tools.map(Vec::len),
+            unmatched_patterns: tools.map(|tools| unmatched_patterns(&permit, tools)).unwrap_or_default(),
+            stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
+            error: listed.err().map(|failure| failure.error.into()),
+        }))
+    }
+}
+
+/// The facts from which the stages' outcomes are inferred.
+struct Attempt<'a> {
+    /// `None` for a server that the gateway starts itself.
+    url: Option<&'a str>,
+    failure: Option<&'a SessionError>,
+    is_connected: bool,
+}
+
+impl Attempt<'_> {
+    fn stage_names(&self) -> &'static [&'static str] {
+        match self.url {
+            Some(url) if url.starts_with("https:") => &["dns", "connect", "tls", "auth", "handshake", "listing"],
+            Some(_) => &["dns", "connect", "auth", "handshake", "listing"],
+            None => &["start", "handshake", "listing"],
+        }
+    }
+
+    fn failed_stage(&self) -> Option<&'static str> {
+        let SessionError { error, cause } = self.failure?;
+        Some(match cause.as_ref().map(toolway_mcp::Error::kind) {
+            Some(ErrorKind::Network(Network::Dns(_))) => "dns",
+            Some(ErrorKind::Network(Network::Denied(_) | Network::Connect(_))) => "connect",
+            Some(ErrorKind::Network(Network::Tls(_))) => "tls",
+            Some(ErrorKind::Credential(_)) => "auth",
+            _ if error.code == Code::AuthorizationRequired && self.url.is_some() => "auth",
+            Some(ErrorKind::Spawn(_)) | None if self.url.is_none() && error.code != Code::Timeout => "start",
+            _ if self.is_connected => "listing",
+            _ => "handshake",
+        })
+    }
+
+    fn stages(&self) -> Vec<Stage> {
+        let names = self.stage_names();
+        let failed = self.failed_stage();
+        let failed_index = names.iter().position(|name| Some(*name) == failed).unwrap_or(names.len());
+        // If the gateway failed before it tried the server, nothing shows that the earlier stages would pass.
+        let is_untried = self.failure.is_some_and(|it| it.cause.is_none() && it.error.code != Code::Timeout);
+
+        let stage = |(index, name): (usize, &&str)| {
+            let (status, detail) = if index == failed_index {
+                ("failed", self.failure.map(|failure| failure.error.detail.clone()))
+            } else if index < failed_index && !is_untried {
+                ("ok", None)
+            } else {
+                ("skipped", None)
+            };
+            Stage { name: name.to_string(), status: status.into(), detail }
+        };
+        names.iter().enumerate().map(stage).collect()
+    }
+}
+
+fn unmatched_patterns(permit: &Permit, tools: &[toolway_mcp::Tool]) -> Vec<String> {
+    let server = &*permit.server().name;
+    let settings = &permit.server().settings;
+    let names: Vec<_> = tools.iter().map(toolway_mcp::Tool::name).collect();
+
+    let qualified: Vec<_> = names.iter().map(|name| (server, *name)).collect();
+    let of_caller = permit.caller().unmatched_patterns(&qualified, &[server]);
+    let lists = [&settings.disabled_tools, &settings.require_approval, &settings.retry_safe];
+    lists.iter().flat_map(|list| list.unmatched(server, &names)).chain(of_caller).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Error;
+
+    fn statuses(url: Option<&str>, code: Code) -> Vec<String> {
+        let failure = SessionError::from(Error::new(code, "it failed"));
+        let stages = Attempt { url, failure: Some(&failure), is_connected: false }.stages();
+        stages.into_iter().map(|stage| format!("{} {}", stage.name, stage.status)).collect()
+    }
+
+    #[test]
+    fn a_missing_credential_passes_no_earlier_stage() {
+        assert_eq!(
+            statuses(Some("http://example.com/mcp"), Code::AuthorizationRequired),
+            ["dns skipped", "connect skipped", "auth failed", "handshake skipped", "listing skipped"]
+        );
+    }
+
+    #[test]
+    fn a_silent_process_fails_at_the_handshake() {
+        assert_eq!(statuses(None, Code::Timeout), ["start ok", "handshake failed", "listing skipped"]);
+    }
+}

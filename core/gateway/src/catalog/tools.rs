@@ -1,0 +1,134 @@
+//! A session's tools: fetching their list, and finding one of them for a call.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use futures_util::FutureExt;
+use tokio::time::Instant;
+use toolway_mcp::List;
+
+use super::{
+    Age, Catalogs,
+    cache::{CachedList, FetchedList},
+    schemas::SchemaSource,
+    visibility,
+};
+use crate::{
+    access::Permit,
+    base::{Code, Error, Result, digest},
+    sessions::SessionGuard,
+};
+
+const MAX_NAME_BYTES: usize = 1024;
+/// The memory that a tool takes beside its definition.
+const TOOL_OVERHEAD_BYTES: usize = 384;
+
+/// One server's tools.
+pub(crate) struct Tools {
+    /// In the server's order.
+    pub(crate) all: Vec<Arc<KnownTool>>,
+    index_by_name: HashMap<String, usize>,
+}
+
+impl Tools {
+    /// Leaves out the tools whose names cannot be used: Postgres cannot store a NUL, and a URL cannot have an empty or
+    /// a very long name.
+    fn new(listed: Vec<toolway_mcp::Tool>) -> Self {
+        let is_usable = |name: &str| !name.is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains('\0');
+        let usable = listed.into_iter().filter(|tool| is_usable(tool.name()));
+        let all: Vec<_> = usable.map(KnownTool::new).map(Arc::new).collect();
+        let index_by_name =
+            all.iter().enumerate().map(|(index, known)| (known.tool.name().to_owned(), index)).collect();
+        Self { all, index_by_name }
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<KnownTool>> {
+        self.index_by_name.get(name).map(|index| &self.all[*index])
+    }
+
+    fn bytes(&self) -> usize {
+        self.all.iter().map(|known| known.tool.definition().as_bytes().len() + TOOL_OVERHEAD_BYTES).sum()
+    }
+}
+
+/// A listed tool, with the facts about its definition that are computed once, when they are first needed.
+pub(crate) struct KnownTool {
+    pub(crate) tool: toolway_mcp::Tool,
+    input_schema: OnceLock<Option<SchemaSource>>,
+    digest: OnceLock<String>,
+    is_for_models: OnceLock<bool>,
+}
+
+impl KnownTool {
+    pub(crate) fn new(tool: toolway_mcp::Tool) -> Self {
+        Self { tool, input_schema: OnceLock::new(), digest: OnceLock::new(), is_for_models: OnceLock::new() }
+    }
+
+    /// `false` for a tool that only its server's MCP App may call.
+    pub(crate) fn is_for_models(&self) -> bool {
+        *self.is_for_models.get_or_init(|| visibility::is_for_models(self.tool.definition()))
+    }
+
+    pub(super) fn input_schema(&self) -> Option<&SchemaSource> {
+        self.input_schema.get_or_init(|| self.tool.definition().get("inputSchema").map(SchemaSource::new)).as_ref()
+    }
+
+    pub(super) fn digest(&self) -> &str {
+        self.digest.get_or_init(|| digest::of(self.tool.definition()))
+    }
+
+    /// Whether the permit's server is not pinned, or is pinned with this definition of the tool.
+    pub(super) fn passes_pin(&self, permit: &Permit) -> bool {
+        permit.caller().tenant.pins.admits(&permit.server().name, self.tool.name(), || self.digest())
+    }
+}
+
+impl Catalogs {
+    /// All tools of the session's server, whatever the caller's rights and the server's pin.
+    pub(crate) async fn tools(self: &Arc<Self>, session: &SessionGuard, age: Age) -> Result<Arc<CachedList<Tools>>> {
+        let fetch = || async {
+            // Boxed as a trait object. Every call's future would otherwise nest too deeply for the compiler.
+            let listing =
+                session.read(List::Tools.method(), async |connection| connection.client.tools().await).boxed().await?;
+            let tools = Tools::new(listing.items);
+
+            let previous = self.tool_lists.peek(session, List::Tools).map(|cached| cached.content.all.clone());
+            self.report_if_changed(session, previous, tools.all.clone());
+            Ok(FetchedList { bytes: tools.bytes(), content: tools, ttl: listing.ttl })
+        };
+        self.tool_lists.get(session, List::Tools, age, fetch).await
+    }
+
+    /// Finds a tool that the server's pin allows. If the cached list has none, it looks again in a new list.
+    pub(crate) async fn find_tool(
+        self: &Arc<Self>,
+        permit: &Permit,
+        session: &SessionGuard,
+        name: &str,
+        age: Age,
+    ) -> Result<Arc<KnownTool>> {
+        let server = &permit.server().name;
+        let started = Instant::now();
+        // A server need not say that it has changed a tool, so a pin is not checked against an expired list.
+        let age = if matches!(age, Age::Any) && permit.caller().tenant.pins.has(server) { Age::Unexpired } else { age };
+
+        let mut is_listed = false;
+        for age in [age, Age::FetchedAfter(started)] {
+            match self.tools(session, age).await?.content.get(name) {
+                Some(known) if known.passes_pin(permit) => return Ok(known.clone()),
+                found => is_listed = found.is_some(),
+            }
+        }
+        if !is_listed {
+            return Err(Error::not_found("tool", name));
+        }
+
+        let detail = format!(
+            "the tool is new or has changed since its server was pinned; GET /v1/servers/{server}/pin shows the \
+             difference, and a PUT with its `digest` accepts it"
+        );
+        Err(Error::new(Code::ToolChanged, detail))
+    }
+}

@@ -1,0 +1,139 @@
+//! The heartbeat: a node renews its own row in `nodes`, removes the rows of dead nodes, and reads the others.
+//!
+//! It has three steps, so that the caller can hand over or reclaim sessions in between:
+//! [`Cluster::begin_heartbeat`], [`Heartbeat::renew`] and [`Heartbeat::finish`].
+
+use tokio::sync::MutexGuard;
+use url::Url;
+
+use super::{
+    Cluster, Role, Wake,
+    store::{self, DeadNodes, NodeRow},
+};
+use crate::{base::Result, store::Tx};
+
+const RENEWED_FIRST: &str = "a heartbeat is renewed first";
+
+/// What this node has told the others about itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AnnouncedState {
+    /// It has not finished a heartbeat yet.
+    New,
+    Ready,
+    Draining,
+    /// It has removed its row, and must not write it again.
+    SignedOff,
+}
+
+/// What a node finds when it renews its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Renewal {
+    Routine,
+    /// Another node had removed the row, which freed this node's sessions.
+    WasTakenForDead,
+}
+
+/// A heartbeat in progress. There is one at a time.
+pub(crate) struct Heartbeat<'a> {
+    cluster: &'a Cluster,
+    /// The standing that the previous heartbeat wrote.
+    previous: MutexGuard<'a, AnnouncedState>,
+    /// The standing that this heartbeat writes.
+    standing: AnnouncedState,
+    /// Begun by [`Heartbeat::renew`].
+    tx: Option<Tx>,
+    has_created_row: bool,
+}
+
+impl Cluster {
+    /// Returns `None` once the node has signed off.
+    ///
+    /// Whether the heartbeat reports the node as draining is decided here. Other nodes may take a draining node's
+    /// sessions, so the caller has to hand them over after this call and before [`Heartbeat::renew`].
+    pub(crate) async fn begin_heartbeat(&self) -> Option<Heartbeat<'_>> {
+        let previous = self.standing.lock().await;
+        if *previous == AnnouncedState::SignedOff {
+            return None;
+        }
+        let standing = if self.lifecycle.is_draining() { AnnouncedState::Draining } else { AnnouncedState::Ready };
+        Some(Heartbeat { cluster: self, previous, standing, tx: None, has_created_row: false })
+    }
+
+    /// Removes this node's row for good, which frees its sessions.
+    pub(crate) async fn sign_off(&self) -> Result<()> {
+        *self.standing.lock().await = AnnouncedState::SignedOff;
+
+        let mut tx = self.db.begin_system().await?;
+        store::delete_node(&mut tx, &self.node_id).await?;
+        tx.commit().await?;
+        self.bus.announce(&Wake::Roster);
+        Ok(())
+    }
+
+    fn update_roster(&self, peers: Vec<NodeRow>) {
+        let has_peers = !peers.is_empty();
+        let was_alone = self.roster.peers().is_empty();
+        self.bus.set_has_peers(has_peers);
+        self.roster.update(peers, &self.tls);
+
+        if was_alone && has_peers && self.is_standalone() {
+            tracing::warn!("there are other nodes, and without TOOLWAY_ADVERTISE_URL this one shares no session");
+        }
+    }
+}
+
+impl Heartbeat<'_> {
+    /// Begins the heartbeat's transaction, and writes this node's row.
+    pub(crate) async fn renew(&mut self) -> Result<Renewal> {
+        let cluster = self.cluster;
+        let row = NodeRow {
+            id: cluster.node_id.clone(),
+            url: cluster.advertise_url.as_ref().map(Url::to_string),
+            takes_requests: cluster.role != Role::Worker,
+            takes_work: cluster.takes_work(),
+            is_draining: self.standing == AnnouncedState::Draining,
+        };
+        let tx = self.tx.insert(cluster.db.begin_system().await?);
+        self.has_created_row = store::upsert_node(tx, &row, cluster.leases.duration).await?;
+
+        if self.has_created_row && *self.previous != AnnouncedState::New {
+            tracing::warn!(node = %cluster.node_id, "the other nodes had taken this one for dead");
+            return Ok(Renewal::WasTakenForDead);
+        }
+        Ok(Renewal::Routine)
+    }
+
+    /// The transaction in which [`Heartbeat::renew`] has written the row.
+    pub(crate) fn tx(&mut self) -> &mut Tx {
+        self.tx.as_mut().expect(RENEWED_FIRST)
+    }
+
+    /// Removes dead nodes, commits, and updates the roster.
+    pub(crate) async fn finish(mut self) -> Result<()> {
+        let cluster = self.cluster;
+        let mut tx = self.tx.take().expect(RENEWED_FIRST);
+
+        let is_first = *self.previous == AnnouncedState::New;
+        let dead = DeadNodes {
+            // A node that had this address before this one started cannot be running any more.
+            at_url: if is_first { cluster.advertise_url.as_ref().map(Url::as_str) } else { None },
+            // After an outage every row looks expired, until its node has had the time to renew it.
+            expired: cluster.changes.has_been_steady_for(cluster.leases.duration),
+        };
+        let removed = store::delete_dead_nodes(&mut tx, &cluster.node_id, dead).await?;
+        let peers = store::other_nodes(&mut tx, &cluster.node_id).await?;
+        tx.commit().await?;
+
+        for node in &removed {
+            tracing::warn!(%node, "removed a dead node from the cluster; other nodes take over its work");
+        }
+        cluster.update_roster(peers);
+
+        let standing_has_changed = *self.previous != self.standing;
+        *self.previous = self.standing;
+        if standing_has_changed || self.has_created_row || !removed.is_empty() {
+            cluster.bus.announce(&Wake::Roster);
+        }
+        Ok(())
+    }
+}

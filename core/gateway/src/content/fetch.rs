@@ -1,0 +1,50 @@
+//! Sends a request for content on a session.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use toolway_mcp::{CallOptions, RawJson};
+
+use super::Content;
+use crate::{
+    access::{Permit, Use},
+    base::Result,
+    sessions::{Connection, SessionGuard, SessionRequest},
+};
+
+/// A request for content. Each variant holds the `params` of its MCP method.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fetch {
+    Resource(RawJson),
+    Prompt(RawJson),
+    Completion(RawJson),
+}
+
+impl Fetch {
+    pub(crate) async fn send(&self, session: &SessionGuard, options: &CallOptions) -> Result<RawJson> {
+        let (method, params, prompt) = match self {
+            Self::Resource(params) => ("resources/read", params, None),
+            Self::Prompt(params) => ("prompts/get", params, params.field::<String>("name")),
+            Self::Completion(params) => ("completion/complete", params, None),
+        };
+        let request = |connection: Arc<Connection>, options| async move {
+            connection.client.request(method, params, options).await
+        };
+        Ok(session.read_with(method, prompt.as_deref(), options, request).await?)
+    }
+}
+
+impl SessionRequest for Fetch {
+    const NAME: &str = "fetch";
+    type Handler = Content;
+    type Output = RawJson;
+
+    fn wanted(&self) -> Use<'_> {
+        Use::Content
+    }
+
+    async fn run(self, _: &Arc<Content>, _: Permit, session: SessionGuard) -> Result<RawJson> {
+        self.send(&session, &CallOptions::default()).await
+    }
+}

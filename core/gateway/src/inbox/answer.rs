@@ -1,0 +1,109 @@
+//! Checks that an answer fits its action.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolway_mcp::{Arguments, Feature, RawJson, Schema};
+use utoipa::ToSchema;
+
+use super::settle::Resolution;
+use crate::{
+    actions::{Action, ActionKind},
+    base::{Error, Result},
+};
+
+const MAX_REASON_BYTES: usize = 4096;
+
+/// The answer to an action. Give exactly one of `approve`, `result` and `response`.
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ActionAnswer {
+    /// `true` lets the call run. For a login, it tries the server again. `false` denies the call, declines a question,
+    /// or lets a run go on without the login.
+    pub approve: Option<bool>,
+    /// With `approve: false`: the reason. If the call is part of a run, the model is told.
+    pub reason: Option<String>,
+    /// For an approval, if you have run the tool yourself: its MCP result. Any other value is wrapped into one.
+    #[schema(value_type = Option<Value>)]
+    pub result: Option<RawJson>,
+    /// For a question: the MCP result of the server's request, such as `{"action": "accept", "content": {…}}`.
+    #[schema(value_type = Option<Object>)]
+    pub response: Option<RawJson>,
+}
+
+impl ActionAnswer {
+    pub(super) async fn resolution(self, action: &Action) -> Result<Resolution> {
+        use ActionKind::{Approval, Authorization, Input};
+
+        if self.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
+            return Err(Error::invalid("`reason` may have 4,096 bytes"));
+        }
+        match (action.kind, self.approve, self.result, self.response) {
+            (_, Some(false), None, None) => Ok(Resolution::Deny(self.reason)),
+            (Approval | Authorization, Some(true), None, None) => Ok(Resolution::Approve),
+            (Approval, None, Some(result), None) => Ok(Resolution::SupplyResult(as_tool_result(result))),
+            (Input, None, None, Some(response)) => {
+                check_response(action, &response).await?;
+                Ok(Resolution::Respond(response))
+            }
+            (Approval, ..) => Err(Error::invalid("an approval takes either `approve` or `result`")),
+            (Authorization, ..) => Err(Error::invalid("a login is settled by its credential, or by `approve`")),
+            (Input, ..) => Err(Error::invalid("a question takes either `response` or `\"approve\": false`")),
+        }
+    }
+}
+
+/// An MCP result stays as it is. Any other value becomes a text block, and an object `structuredContent` too.
+fn as_tool_result(value: RawJson) -> RawJson {
+    if value.get("content").is_some_and(|content| content.as_str().starts_with('[')) {
+        return value;
+    }
+    let text = value.read().unwrap_or_else(|_| value.to_string());
+    let mut members = vec![("content", RawJson::of(&json!([{"type": "text", "text": text}])))];
+    if value.is_object() {
+        members.push(("structuredContent", value));
+    }
+    members.into_iter().collect()
+}
+
+/// A response that the server refuses would fail the whole call. It is refused here instead, where it can be corrected.
+async fn check_response(action: &Action, response: &RawJson) -> Result<()> {
+    let request: Value = action.request.as_ref().and_then(|request| request.read().ok()).unwrap_or_default();
+    let shape = match request["method"].as_str().and_then(Feature::of_method) {
+        Some(Feature::Roots) => {
+            json!({"required": ["roots"], "properties": {"roots": {"type": "array", "items": {"required": ["uri"]}}}})
+        }
+        Some(Feature::Sampling) => json!({"required": ["role", "content", "model"]}),
+        _ => json!({"required": ["action"], "properties": {"action": {"enum": ["accept", "decline", "cancel"]}}}),
+    };
+    ensure_fits(&shape, response, "/response").await?;
+
+    let mut form = request["params"]["requestedSchema"].clone();
+    let is_accepted = response.field::<String>("action").is_some_and(|action| action == "accept");
+    if !form.is_object() || !is_accepted {
+        return Ok(());
+    }
+    // A required field with a default may be left out, because it is filled in on the way to the server.
+    let properties = form["properties"].clone();
+    if let Some(Value::Array(required)) = form.get_mut("required") {
+        required.retain(|name| properties[name.as_str().unwrap_or_default()].get("default").is_none());
+    }
+    ensure_fits(&form, &response.get("content").unwrap_or(RawJson::empty_object()), "/response/content").await
+}
+
+/// `pointer` is where the value is in the answer.
+async fn ensure_fits(schema: &Value, value: &RawJson, pointer: &str) -> Result<()> {
+    let value = Arguments::of(Some(value.clone()))
+        .map_err(|_| Error::invalid(format!("`{pointer}` must be an object that repeats no key")))?;
+    // If the server's form is not a schema, the server has to judge the response itself.
+    let Ok(schema) = Schema::compile(RawJson::of(schema)).await else { return Ok(()) };
+
+    let mut violations = schema.violations(&value).await;
+    if violations.is_empty() {
+        return Ok(());
+    }
+    for violation in &mut violations {
+        violation.pointer.insert_str(0, pointer);
+    }
+    Err(Error::from_violations("the response does not fit the question", violations))
+}

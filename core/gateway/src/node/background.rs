@@ -1,0 +1,154 @@
+//! A node's background loops.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Gateway, retention, upgrade};
+use crate::{
+    base::Result,
+    calls,
+    cluster::{Claim, ClaimOptions, Renewal},
+    limits, runs,
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+/// The most calls, and the most runs, that one statement claims.
+const CLAIM_BATCH: usize = 64;
+
+pub(super) fn start(gateway: &Arc<Gateway>) {
+    let renewal_interval = gateway.cluster.leases.duration / 4;
+    let every = |pause| Loop { gateway: gateway.clone(), pause, wakeup: None };
+
+    gateway.cluster.spawn_redis_connection();
+    every(Duration::ZERO).run(write_call_log);
+    every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).run(poll_changes);
+    every(SECOND.min(renewal_interval)).or_when(|node| &node.cluster.roster.heartbeat_wanted).run(heartbeat);
+    every(limits::RECONCILE_INTERVAL).or_when(|node| &node.limiter.reconcile_wanted).run(reconcile_limits);
+    every(SECOND / 2).run(close_idle_sessions);
+    every(MINUTE).run(forget_idle_keys);
+    if !gateway.cluster.takes_work() {
+        return;
+    }
+
+    every(SECOND).or_when(|node| &node.work_waiting).run(claim_work);
+    every(renewal_interval).run(renew_leases);
+    every(SECOND)
+        .or_when(|node| &node.sessions.release_wanted)
+        .run(async |node| node.sessions.release_placements().await);
+    every(SECOND).run(async |node| node.inbox.expire_overdue().await);
+    every(5 * SECOND).run(async |node| node.inbox.settle_logins(None).await);
+    every(5 * SECOND).run(async |node| node.credentials.revoke_due().await);
+    // `dispatch` does its own waiting.
+    every(Duration::ZERO).run(async |node| node.webhooks.dispatch().await);
+    every(MINUTE).run(upgrade::finish);
+    every(MINUTE).run(retention::sweep);
+}
+
+/// Repeats a step until the node has stopped.
+struct Loop {
+    gateway: Arc<Gateway>,
+    pause: Duration,
+    wakeup: Option<fn(&Gateway) -> &Notify>,
+}
+
+impl Loop {
+    /// A notification cuts the pause short.
+    fn or_when(self, wakeup: fn(&Gateway) -> &Notify) -> Self {
+        Self { wakeup: Some(wakeup), ..self }
+    }
+
+    fn run<F>(self, step: impl Fn(Arc<Gateway>) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let Self { gateway, pause, wakeup } = self;
+        let stopped = gateway.lifecycle.stopped.clone();
+        tokio::spawn(stopped.clone().run_until_cancelled_owned(async move {
+            loop {
+                // Each step is a task, so that a panic does not end the loop. Errors are logged where they arise.
+                let outcome = tokio::spawn(stopped.clone().run_until_cancelled_owned(step(gateway.clone()))).await;
+                match (outcome, wakeup) {
+                    (Ok(Some(Ok(()))), Some(wakeup)) => {
+                        let _ = timeout(pause, wakeup(&gateway).notified()).await;
+                    }
+                    // After a failure the whole pause is kept, or an outage would be met with a storm of retries.
+                    _ => sleep(pause).await,
+                }
+            }
+        }));
+    }
+}
+
+async fn write_call_log(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.calls.log.write_batches().await;
+    Ok(())
+}
+
+async fn poll_changes(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.cluster.changes.poll(Instant::now()).await
+}
+
+/// Renews this node's row in the roster, and reads the other nodes' rows.
+pub(super) async fn heartbeat(gateway: Arc<Gateway>) -> Result<()> {
+    let Some(mut heartbeat) = gateway.cluster.begin_heartbeat().await else { return Ok(()) };
+    // A draining node gives its sessions up before its row says that it drains, since others may then claim them.
+    gateway.sessions.hand_over();
+    if let Renewal::WasTakenForDead = heartbeat.renew().await? {
+        gateway.sessions.reclaim(heartbeat.tx()).await?;
+    }
+    heartbeat.finish().await
+}
+
+async fn reconcile_limits(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.limiter.reconcile().await
+}
+
+async fn close_idle_sessions(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.sessions.close_idle();
+    Ok(())
+}
+
+async fn forget_idle_keys(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.db.forget_idle_keys();
+    Ok(())
+}
+
+async fn renew_leases(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.cluster.leases.renew(&[calls::RENEW_LEASES, runs::RENEW_LEASES]).await
+}
+
+/// Claims the calls and runs that wait for a worker, or whose worker has stopped.
+async fn claim_work(gateway: Arc<Gateway>) -> Result<()> {
+    if gateway.is_stopping() {
+        return Ok(());
+    }
+    for call in claim(&gateway, calls::CLAIM).await? {
+        gateway.lifecycle.tasks.spawn(gateway.calls.clone().take_over(call));
+    }
+    for run in claim(&gateway, runs::CLAIM).await? {
+        gateway.lifecycle.tasks.spawn(gateway.runs.clone().take_over(run));
+    }
+    Ok(())
+}
+
+async fn claim<Id: for<'a> From<&'a str>>(gateway: &Gateway, statement: &'static str) -> Result<Vec<Claim<Id>>> {
+    let cluster = &gateway.cluster;
+    // After an outage every lease looks abandoned, until its holder has had time to renew it.
+    let may_take_over = cluster.changes.has_been_steady_for(cluster.leases.duration);
+    let options = ClaimOptions { may_take_over, limit: CLAIM_BATCH, node: cluster.node_id() };
+    let claims = cluster.leases.claim(statement, options).await?;
+
+    if claims.len() == CLAIM_BATCH {
+        gateway.work_waiting.notify_one();
+    }
+    if !claims.is_empty() {
+        // The work has to see the servers, keys and credentials that it was accepted under.
+        cluster.changes.catch_up(Duration::ZERO).await;
+    }
+    Ok(claims)
+}

@@ -1,0 +1,100 @@
+//! Erases a tenant or one of its end users, across all parts.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use crate::{
+    access::{Access, Caller},
+    base::{EditOptions, Error, Lifecycle, Result, TenantId, sha256_hex},
+    calls::Calls,
+    catalog::Catalogs,
+    cluster::{Change, Cluster},
+    credentials::Credentials,
+    records::{audit, outbox, usage},
+    runs::Runs,
+    store::Db,
+    tenants::{Operator, Tenants},
+};
+
+/// Long enough for every node to hear of an erasure, and to stop logging that user's calls.
+const PROPAGATION_TIME: Duration = Duration::from_millis(1500);
+
+/// Deletes everything that is stored about a tenant or an end user.
+pub struct Erasure {
+    pub(super) lifecycle: Arc<Lifecycle>,
+    pub(super) db: Arc<Db>,
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) tenants: Arc<Tenants>,
+    pub(super) access: Arc<Access>,
+    pub(super) credentials: Arc<Credentials>,
+    pub(super) catalogs: Arc<Catalogs>,
+    pub(super) calls: Arc<Calls>,
+    pub(super) runs: Arc<Runs>,
+}
+
+impl Erasure {
+    /// Erases a tenant and everything that it has stored, closes its sessions, and revokes its OAuth tokens.
+    ///
+    /// # Errors
+    /// There is no such tenant, or a condition in `options` does not hold.
+    pub async fn delete_tenant(&self, _: &Operator, name: &str, options: &EditOptions) -> Result<()> {
+        self.tenants.ensure_deletable(name, options).await?;
+        if options.dry_run {
+            return Ok(());
+        }
+
+        // The tokens are revoked first, because nothing can open them once the tenant's key is gone.
+        match self.tenants.snapshot(name).await {
+            Ok(Some(tenant)) => self.credentials.delete_all_of_tenant(&tenant).await?,
+            Err(error) if error.retryable => return Err(error),
+            // A tenant whose key is damaged can still be deleted.
+            Ok(None) | Err(_) => {}
+        }
+        self.tenants.delete(name).await
+    }
+
+    /// Erases an end user's keys, credentials, sessions, calls and runs, ends their tokens, and removes their id from
+    /// the audit log and from usage.
+    ///
+    /// A user about whom nothing is stored is not an error, so an erasure that broke off can be repeated.
+    ///
+    /// # Errors
+    /// The caller lacks the scope `manage`, or acts as another user.
+    pub async fn delete_user(self: &Arc<Self>, caller: &Caller, user: &str) -> Result<()> {
+        let user = caller.manageable_user(user)?;
+        let tenant = caller.tenant.id.clone();
+        let user_hash = sha256_hex(&user);
+
+        // One transaction cuts off the user's access.
+        let mut revocations = self.credentials.revocations(&caller.tenant).await?;
+        let mut tx = self.db.begin_for(&tenant).await?;
+        revocations.delete_user(&mut tx, &user).await?;
+        let mut changes = self.access.revoke_user(&mut tx, &tenant, &user).await?;
+        caller.audit("user.erased", &user_hash).about("").write(&mut tx).await?;
+        changes.push(Change::UserErased { tenant: tenant.clone(), user_hash });
+
+        // The rest runs in a task, so that it is finished even if the caller leaves.
+        let erasure = self.clone();
+        let task = self.lifecycle.tasks.spawn(async move {
+            erasure.cluster.changes.commit(tx, changes).await?;
+            let (deleted, ()) = tokio::join!(erasure.delete_history(&tenant, &user), revocations.send());
+            deleted
+        });
+        task.await.map_err(Error::internal)?
+    }
+
+    async fn delete_history(&self, tenant: &TenantId, user: &str) -> Result<()> {
+        sleep(PROPAGATION_TIME).await;
+        // A run counts the tokens of its last turn as it ends, which it cannot do once its row is gone.
+        self.runs.stop_users(tenant, user).await?;
+
+        self.runs.delete_user(tenant, user).await?;
+        self.calls.delete_user(tenant, user).await?;
+        outbox::delete_user(&self.db, tenant, user).await?;
+        self.catalogs.delete_user(tenant, user).await?;
+        // The tenant's totals and its audit log stay complete.
+        usage::anonymize_user(&self.db, tenant, user).await?;
+        audit::anonymize_user(&self.db, tenant, user).await
+    }
+}

@@ -1,0 +1,141 @@
+//! The table of operations that nodes ask of each other, and the receiving end of each.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    body::to_bytes,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use http::HeaderValue;
+use opentelemetry::trace::SpanKind;
+use serde::de::DeserializeOwned;
+
+use super::Gateway;
+use crate::{
+    access::Caller,
+    calls, catalog, content, notifications,
+    rpc::{Broadcast, Declined, Envelope, Json, NodeRequest, PATH, Refusal, Reply, STATELESS},
+    serving,
+    sessions::{self, SessionRequest},
+    telemetry::Span,
+};
+
+/// The longest arguments, with room for their envelope.
+const MAX_REQUEST_BYTES: usize = 16 * 1024 * 1024;
+
+type Routes = Router<Arc<Gateway>>;
+/// Picks the part that serves a request.
+type Part<T> = fn(&Gateway) -> &Arc<T>;
+
+/// These routes check no credential. Serve them only on a connection whose TLS handshake has shown a node's certificate.
+pub(super) fn routes() -> Routes {
+    static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
+        let routes = [
+            on_session::<calls::StartCall>(|node| &node.calls),
+            on_session::<calls::AdmitCall>(|node| &node.calls),
+            on_session::<catalog::ListTools>(|node| &node.catalogs),
+            on_session::<catalog::GetTool>(|node| &node.catalogs),
+            on_session::<catalog::ListItems>(|node| &node.catalogs),
+            on_session::<catalog::FetchOffer>(|node| &node.catalogs),
+            on_session::<catalog::CheckServer>(|node| &node.catalogs),
+            on_session::<content::Fetch>(|node| &node.content),
+            on_session::<notifications::Listen>(|node| &node.notifications),
+            on_session::<serving::Describe>(|node| &node.serving),
+            on_session::<serving::RelayCall>(|node| &node.serving),
+            on_session::<serving::RelayFetch>(|node| &node.serving),
+            on_node::<serving::ForwardedRequest>(|node| &node.serving),
+            on_node::<serving::AnswerQuestion>(|node| &node.serving),
+            on_every_node::<calls::FindCall>(|node| &node.calls),
+            on_every_node::<sessions::ListSessions>(|node| &node.sessions),
+            on_every_node::<sessions::Disconnect>(|node| &node.sessions),
+        ];
+        routes.into_iter().fold(Router::new(), Router::merge)
+    });
+    ROUTES.clone()
+}
+
+fn route<F>(name: &str, serve: impl Fn(Arc<Gateway>, Request) -> F + Clone + Send + Sync + 'static) -> Routes
+where
+    F: Future<Output = Result<Response, Refusal>> + Send + 'static,
+{
+    let handler = move |State(gateway), request| {
+        let served = serve(gateway, request);
+        async move { served.await.into_response() }
+    };
+    Router::new().route(&format!("/{PATH}{name}"), post(handler))
+}
+
+/// A request for the worker that holds a session. A worker that drains declines it.
+fn on_session<R: SessionRequest>(part: Part<R::Handler>) -> Routes {
+    route(R::NAME, move |gateway, request| async move {
+        let _delays_a_stop = gateway.lifecycle.tasks.token();
+        let Opened { envelope, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
+        if gateway.is_stopping() || !gateway.cluster.takes_work() {
+            return Err(Refusal::Declined(Declined::Draining));
+        }
+
+        let _share = gateway.limiter.take_share(&caller).map_err(Refusal::Failed)?;
+        let server = envelope.server.as_deref().unwrap_or_default();
+        let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
+        let session = gateway.sessions.acquire(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
+        let revision = permit.server().session_revision;
+
+        let output = envelope.request.run(part(&gateway), permit, session).await.map_err(Refusal::Failed)?;
+        let mut response = output.write(&gateway.lifecycle);
+        if gateway.sessions.is_stateless(revision) {
+            response.headers_mut().insert(STATELESS, HeaderValue::from_static("1"));
+        }
+        Ok(response)
+    })
+}
+
+/// A request for one node in particular, which serves it even while it drains.
+fn on_node<R: NodeRequest>(part: Part<R::Handler>) -> Routes {
+    route(R::NAME, move |gateway, request| async move {
+        let Opened { envelope, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
+        let output = envelope.request.run(part(&gateway).clone(), caller).await.map_err(Refusal::Failed)?;
+        Ok(output.write(&gateway.lifecycle))
+    })
+}
+
+/// A request that goes to every node.
+fn on_every_node<R: Broadcast>(part: Part<R::Handler>) -> Routes {
+    route(R::NAME, move |gateway, request| async move {
+        let Opened { envelope, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
+        let output = envelope.request.run(part(&gateway), &caller).await;
+        Ok(Json(output).write(&gateway.lifecycle))
+    })
+}
+
+struct Opened<T> {
+    envelope: Envelope<T>,
+    caller: Caller,
+    _span: Span,
+}
+
+/// Reads a request, catches up with the changes that its sender has seen, and looks its caller's rights up again.
+async fn open<T: DeserializeOwned>(gateway: &Gateway, name: &str, request: Request) -> Result<Opened<T>, Refusal> {
+    let body = to_bytes(request.into_body(), MAX_REQUEST_BYTES).await;
+    let envelope = body.ok().and_then(|body| serde_json::from_slice::<Envelope<T>>(&body).ok());
+    let envelope = envelope.ok_or(Refusal::Declined(Declined::Unreachable))?;
+
+    if let Some(ago) = envelope.changed_ms_ago {
+        gateway.cluster.changes.catch_up(Duration::from_millis(ago)).await;
+    }
+    let mut caller = match gateway.access.restore(&envelope.caller).await {
+        Ok(caller) => caller,
+        // Another worker may be able to reach the database.
+        Err(error) if error.retryable => return Err(Refusal::Declined(Declined::Refused(error.into()))),
+        Err(error) => return Err(Refusal::Failed(error)),
+    };
+
+    let span = Span::under(caller.trace.as_ref(), SpanKind::Server, || format!("hop {name}"));
+    caller.trace = span.trace();
+    Ok(Opened { envelope, caller, _span: span })
+}

@@ -1,0 +1,149 @@
+//! Merges the events of all the servers that one caller listens to, and keeps that set of servers up to date.
+
+use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Listen, Notifications, RECHECK_INTERVAL, ServerEvent, event::SessionEvents};
+use crate::{
+    access::{Caller, Permit},
+    base::{Code, Error, Name, Result, spawn_stream},
+    catalog::ServerError,
+    sessions::SessionRequest,
+};
+
+/// How long to wait before asking again for a session that there was no room for.
+const NO_ROOM_PAUSE: Duration = Duration::from_secs(30);
+
+pub(crate) enum ListenerEvent {
+    Server(ServerEvent),
+    /// One of the servers has been edited, or the caller may no longer use it. Only an MCP client is told.
+    ServersChanged,
+}
+
+pub(super) struct Listener {
+    notifications: Arc<Notifications>,
+    /// `None` for all of the caller's servers.
+    server: Option<String>,
+    request: Listen,
+    sender: mpsc::Sender<Result<ListenerEvent>>,
+    /// For each server, the task that forwards its session's events to `sender`.
+    forwarders: HashMap<Name, AbortOnDropHandle<()>>,
+    /// The revision of each server at the last update.
+    revisions: HashMap<Name, i64>,
+}
+
+fn permits(caller: &Caller, server: Option<&str>, request: &Listen) -> Result<Vec<Permit>> {
+    match server {
+        Some(server) => Ok(vec![caller.permit(server, request.wanted())?]),
+        None => Ok(caller.permits(request.wanted())),
+    }
+}
+
+impl Listener {
+    /// Starts a listener, which runs until its stream is dropped or has given an error.
+    pub(super) async fn start(
+        notifications: &Arc<Notifications>,
+        caller: &Caller,
+        server: Option<String>,
+        request: Listen,
+    ) -> Result<BoxStream<'static, Result<ListenerEvent>>> {
+        let slot = notifications.slots.acquire(&caller.tenant.id)?;
+        let mut permits = permits(caller, server.as_deref(), &request)?;
+
+        // Subscriptions are made before the stream is returned, so that a refusal is the request's error.
+        let mut subscribed = None;
+        if !request.resources.is_empty()
+            && let Some(permit) = permits.pop()
+        {
+            let name = permit.server().name.clone();
+            let first_request = Listen { must_subscribe: true, ..request.clone() };
+            subscribed = Some((name, notifications.sessions.run(notifications, permit, first_request).await?));
+        }
+
+        Ok(spawn_stream(|sender| {
+            let mut listener = Self {
+                notifications: notifications.clone(),
+                server,
+                request,
+                sender,
+                forwarders: HashMap::new(),
+                revisions: HashMap::new(),
+            };
+            if let Some((name, events)) = subscribed {
+                listener.spawn_forwarder(name, ready(Ok(events)));
+            }
+            let caller = caller.clone();
+            async move {
+                listener.run(caller).await;
+                drop(slot);
+            }
+        }))
+    }
+
+    async fn run(mut self, mut caller: Caller) {
+        let error = loop {
+            if let Err(error) = self.update(&caller).await {
+                break error;
+            }
+            if self.notifications.lifecycle.draining.run_until_cancelled(sleep(RECHECK_INTERVAL)).await.is_none() {
+                break Error::stopping();
+            }
+            match self.notifications.access.reauthenticate(&caller.stored()).await {
+                Ok(current) => caller = current,
+                Err(error) => break error,
+            }
+        };
+        self.forwarders.clear();
+        let _ = self.sender.send(Err(error)).await;
+    }
+
+    /// Makes sure that exactly the caller's current servers have a forwarder. A forwarder ends when its session is
+    /// retired or its worker stops, and is replaced here.
+    async fn update(&mut self, caller: &Caller) -> Result<()> {
+        let permits = permits(caller, self.server.as_deref(), &self.request)?;
+        let revisions: HashMap<_, _> =
+            permits.iter().map(|permit| (permit.server().name.clone(), permit.server().revision)).collect();
+
+        let has_changed = self.revisions.iter().any(|(server, revision)| revisions.get(server) != Some(revision));
+        if has_changed && self.request.is_for_mcp_client {
+            let _ = self.sender.send(Ok(ListenerEvent::ServersChanged)).await;
+        }
+        self.forwarders.retain(|server, task| revisions.contains_key(server) && !task.is_finished());
+        self.revisions = revisions;
+
+        for permit in permits {
+            let server = permit.server().name.clone();
+            if !self.forwarders.contains_key(&server) {
+                let notifications = self.notifications.clone();
+                let request = self.request.clone();
+                let opening = async move { notifications.sessions.run(&notifications, permit, request).await };
+                self.spawn_forwarder(server, opening);
+            }
+        }
+        Ok(())
+    }
+
+    fn spawn_forwarder(&mut self, server: Name, opening: impl Future<Output = Result<SessionEvents>> + Send + 'static) {
+        let name = server.clone();
+        let sender = self.sender.clone();
+        let forward = async move {
+            match opening.await {
+                Ok(SessionEvents(mut events)) => {
+                    while let Some(event) = events.next().await {
+                        let _ = sender.send(Ok(ListenerEvent::Server(event))).await;
+                    }
+                }
+                Err(error) => {
+                    let failed = ServerEvent::Failed(ServerError::new(&name, &error));
+                    let _ = sender.send(Ok(ListenerEvent::Server(failed))).await;
+                    // The task is not replaced until it has ended, so this delays the next attempt.
+                    sleep(if error.code == Code::Unavailable { RECHECK_INTERVAL } else { NO_ROOM_PAUSE }).await;
+                }
+            }
+        };
+        self.forwarders.insert(server, AbortOnDropHandle::new(tokio::spawn(forward)));
+    }
+}

@@ -1,0 +1,52 @@
+//! A run's first step, which decides the tools that its model is offered.
+
+use super::{Executor, Exit};
+use crate::runs::{RunEvent, journal::Entry, listing::Listing, model, tools::Toolbox};
+
+impl Executor {
+    /// Records either the run's start, or the logins that the run has to wait for before it tries again.
+    pub(super) async fn start(&mut self) -> Result<(), Exit> {
+        let fetch = async {
+            let caller = self.current_caller().await?;
+            let listing = Listing::fetch(&self.writer.runs, &caller, &self.request).await;
+            Ok((caller, listing))
+        };
+        let (caller, listing) = self.unless_interrupted(Box::pin(fetch)).await?;
+
+        let tools = match self.previous.as_ref().and_then(|previous| previous.reusable_tools(&self.request)) {
+            Some(previous_tools) => previous_tools.still_offered(&caller, &self.request, &listing),
+            None => Toolbox::new(&self.request, &listing),
+        };
+        model::check_tool_count(&caller, &self.request, tools.specs.len()).map_err(Exit::Failed)?;
+
+        // A run waits for logins only to servers that it has named, and asks for them only once.
+        if self.request.servers.is_some() && self.writer.journal.start_logins.is_empty() {
+            for error in &listing.errors {
+                if let Some(login) = &error.login {
+                    self.writer.record_login(&error.server, login);
+                }
+            }
+            if self.writer.journal.is_waiting() {
+                return Ok(());
+            }
+        }
+
+        if let Err(error) = listing.ensure_some_server() {
+            self.writer.journal.summary.server_errors = listing.errors;
+            return Err(Exit::Failed(error));
+        }
+
+        let unmatched_patterns = listing.unmatched_patterns(&caller, &self.request);
+        let server_errors = listing.errors;
+        let event = RunEvent::Started {
+            id: self.writer.claim.id.clone(),
+            tools: tools.specs.len(),
+            server_errors: server_errors.clone(),
+            unmatched_patterns: unmatched_patterns.clone(),
+        };
+        let forgets_reasoning =
+            self.previous.take().is_some_and(|previous| !previous.has_same_prompt_prefix(&self.request, &tools));
+        self.writer.record(Entry::Started { tools, server_errors, forgets_reasoning, unmatched_patterns }, &event);
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The stored forms of a run's state. They are released formats: variants and optional fields may be added, and nothing
+//! else may change.
+
+use serde::{Deserialize, Serialize};
+use toolway_llm::{Repair, ToolResult, Turn};
+
+use crate::{
+    base::{ActionId, CallId},
+    catalog::ServerError,
+    failure::StoredFailure,
+    records::usage::Usage,
+    runs::{StopReason, ToolError, tools::Toolbox},
+};
+
+/// One thing that has happened to a run.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::runs) enum Entry {
+    /// The run has listed its tools, which stay the same from here on.
+    Started {
+        tools: Toolbox,
+        server_errors: Vec<ServerError>,
+        /// Set if the prompt begins differently than in the previous run. Earlier turns are then sent without their
+        /// reasoning, and the earlier runs' repairs are dropped.
+        #[serde(default)]
+        forgets_reasoning: bool,
+        #[serde(default)]
+        unmatched_patterns: Vec<String>,
+    },
+    RoundStarted,
+    /// The older form of `AttemptAborted`, without a count of tokens. It is read, and never written.
+    Discarded,
+    /// An attempt to get a turn from the model has ended without one.
+    #[serde(rename = "broken_off")]
+    AttemptAborted {
+        usage: toolway_llm::Usage,
+        /// Set if a stopping worker put the run back in the queue: the run's number of recoveries at that time. If the
+        /// next worker sees the same number, no worker has died in the middle of the turn since.
+        #[serde(default, rename = "yielded_after")]
+        requeued_at_recoveries: Option<i32>,
+    },
+    /// The provider needed this change to the request. It comes just before the turn that the changed request gave.
+    Repaired(Repair),
+    #[serde(rename = "said")]
+    TurnCompleted(Turn),
+    /// There is one for each call of the turn, in the model's order.
+    CallStarted {
+        call_id: CallId,
+    },
+    CallCompleted {
+        call_id: CallId,
+        result: ToolResult,
+    },
+    /// One of the run's calls waits for this action.
+    ActionRequired {
+        id: ActionId,
+    },
+    /// The run needs this login before it can list its tools.
+    LoginRequired {
+        id: ActionId,
+    },
+    ActionAnswered {
+        id: ActionId,
+    },
+    Ended,
+}
+
+/// The totals of a run. They are stored in the run's row, so that showing a run does not need its journal.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::runs) struct Summary {
+    pub(in crate::runs) rounds: u32,
+    pub(in crate::runs) usage: Usage,
+    pub(in crate::runs) output_text: String,
+    pub(in crate::runs) server_errors: Vec<ServerError>,
+    pub(in crate::runs) tool_errors: Vec<ToolError>,
+    pub(in crate::runs) unmatched_patterns: Vec<String>,
+    pub(in crate::runs) stop_reason: Option<StopReason>,
+    pub(in crate::runs) error: Option<StoredFailure>,
+    /// The size of all of the run's tool results. It is limited, because the API's answer and the last event hold them
+    /// all.
+    pub(in crate::runs) result_bytes: usize,
+    /// The time that workers have spent on the run, which `timeout_seconds` limits.
+    pub(in crate::runs) active_ms: u64,
+}

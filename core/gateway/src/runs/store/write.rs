@@ -1,0 +1,90 @@
+//! Inserts and deletes runs.
+
+use super::RunHeader;
+use crate::{
+    access::Caller,
+    base::{ConversationId, Result, RunId, TenantId, json},
+    cluster::Lease,
+    runs::{Run, RunRequest, RunStatus, journal::Summary},
+    store::{Db, Tx},
+    vault::PayloadColumn,
+};
+
+pub(in crate::runs) struct NewRow<'a> {
+    pub(in crate::runs) id: &'a RunId,
+    pub(in crate::runs) conversation: ConversationId,
+    pub(in crate::runs) caller: &'a Caller,
+    pub(in crate::runs) request: &'a RunRequest,
+    pub(in crate::runs) idempotency_key: Option<&'a str>,
+    /// With a lease the run starts as `running`, and without one as `queued`.
+    pub(in crate::runs) lease: Option<&'a Lease>,
+}
+
+/// Returns the new run, or `None` if another run holds the idempotency key.
+pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Option<Run>> {
+    let NewRow { id, conversation, caller, request, idempotency_key, lease } = row;
+    let key = &caller.tenant.payload_key;
+    let status = if lease.is_some() { RunStatus::Running } else { RunStatus::Queued };
+
+    let created_at = sqlx::query_scalar(
+        "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request, summary,
+                           status, lease_token, lease_until, previous_run, model)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14)
+         ON CONFLICT DO NOTHING RETURNING created_at",
+    )
+    .bind(&caller.tenant.id)
+    .bind(id)
+    .bind(caller.user_column())
+    .bind(json::to_text(&caller.stored()))
+    .bind(caller.visibility_tag())
+    .bind(&conversation)
+    .bind(idempotency_key)
+    .bind(key.seal_json(PayloadColumn::RUN_REQUEST.of(id), request))
+    .bind(key.seal_json(PayloadColumn::RUN_SUMMARY.of(id), &Summary::default()))
+    .bind(status)
+    .bind(lease.map(|lease| &lease.token))
+    .bind(lease.map(Lease::duration))
+    .bind(&request.previous_run)
+    .bind(&request.model)
+    .fetch_optional(&mut **tx)
+    .await?;
+    let Some(created_at) = created_at else { return Ok(None) };
+
+    let user = caller.user.as_deref().map(str::to_owned);
+    let header = RunHeader { id: id.clone(), conversation, user, status, created_at, finished_at: None };
+    Ok(Some(header.into_run(Summary::default(), Some(request.clone()))))
+}
+
+pub(in crate::runs) async fn delete(tx: &mut Tx, id: &RunId) -> Result<()> {
+    sqlx::query("DELETE FROM runs WHERE id = $1").bind(id).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Each conversation is deleted as a whole, because its runs refer to each other.
+pub(in crate::runs) async fn delete_user(db: &Db, tenant: &TenantId, user: &str) -> Result<()> {
+    let delete = "DELETE FROM runs WHERE conversation IN (SELECT conversation FROM runs WHERE end_user = $1 LIMIT 50)";
+    db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false).bind(user)).await
+}
+
+/// Deletes the runs that ended longer ago than their tenant's retention, unless a run that is kept continues them.
+pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)]) -> Result<()> {
+    let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
+    let due: Vec<(TenantId, i32)> = sqlx::query_as(
+        "SELECT * FROM unnest($1::text[], $2::integer[]) AS retention (tenant, days)
+         WHERE EXISTS (
+             SELECT FROM runs WHERE tenant_id = tenant AND finished_at < now() - make_interval(days => days))",
+    )
+    .bind(tenants)
+    .bind(days)
+    .fetch_all(&mut *db.begin_system().await?)
+    .await?;
+
+    let delete = "
+        DELETE FROM runs WHERE id IN (
+            SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1)
+            AND NOT EXISTS (SELECT FROM runs AS later WHERE later.previous_run = runs.id) LIMIT 200)";
+    for (tenant, days) in due {
+        db.in_batches(Some(&tenant), || sqlx::query(delete).bind(days)).await?;
+    }
+    Ok(())
+}

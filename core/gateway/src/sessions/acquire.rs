@@ -1,0 +1,109 @@
+//! Gets a session on this node, and creates it if the caps on sessions allow.
+
+use std::sync::Arc;
+
+use super::{
+    SessionGuard, Sessions,
+    key::{CapGroup, SessionKey},
+    pool::SessionTable,
+};
+use crate::{
+    access::Permit,
+    base::{Code, Error, Result},
+    limits::{Cap, Limit, Subject},
+    rpc::Declined,
+};
+
+const MAX_PER_USER: usize = 100;
+
+/// The caps that the tenant's `limits` put on the sessions with this key.
+pub(super) fn tenant_caps(key: &SessionKey, permit: &Permit) -> Vec<Cap> {
+    Subject { tenant: &permit.caller().tenant, user: key.user.as_ref() }.caps(Limit::Sessions).collect()
+}
+
+impl Sessions {
+    /// Returns this node's session for the permit, if this node owns it or can become its owner. With `may_evict`, an
+    /// idle session may be closed to make room.
+    pub(crate) async fn acquire(self: &Arc<Self>, permit: &Permit, may_evict: bool) -> Result<SessionGuard, Declined> {
+        let key = SessionKey::of(permit, &self.config);
+        let session = self.get_or_create(&key, permit, may_evict).map_err(|error| Declined::Refused(error.into()))?;
+        if session.is_usable() || self.needs_no_owner(&key) {
+            return Ok(session);
+        }
+
+        let claim = || async {
+            self.claim(&session, permit, may_evict).await.inspect_err(|_| {
+                self.pool.remove(&session);
+                session.close_when_idle();
+            })
+        };
+        Box::pin(session.ownership.get_or_init(claim)).await.clone()?;
+        Ok(session)
+    }
+
+    /// Whether this node may have a session with this key without a row in `placements`.
+    pub(super) fn needs_no_owner(&self, key: &SessionKey) -> bool {
+        self.cluster.is_standalone() || self.pool.is_stateless(key.revision)
+    }
+
+    /// This node's session for `key`, if it has one that it may use without claiming it.
+    pub(super) fn get_usable(self: &Arc<Self>, key: &SessionKey, permit: &Permit) -> Result<Option<SessionGuard>> {
+        let table = self.pool.lock();
+        match table.get(key) {
+            Some(session) if session.is_usable() || self.cluster.is_standalone() => {
+                SessionGuard::new(self, session, permit.caller().trace.clone()).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The guard is created under the table's lock, so that no other request can evict the session first.
+    pub(super) fn get_or_create(
+        self: &Arc<Self>,
+        key: &SessionKey,
+        permit: &Permit,
+        may_evict: bool,
+    ) -> Result<SessionGuard> {
+        let trace = permit.caller().trace.clone();
+        let mut table = self.pool.lock();
+        if let Some(session) = table.get(key) {
+            return SessionGuard::new(self, session, trace);
+        }
+
+        self.make_room(&mut table, key, permit, may_evict)?;
+        let session = self.pool.insert(&mut table, key, permit);
+        SessionGuard::new(self, &session, trace)
+    }
+
+    /// Makes sure that one more session fits under the tenant's limits and under this node's own caps.
+    fn make_room(&self, table: &mut SessionTable, key: &SessionKey, permit: &Permit, may_evict: bool) -> Result<()> {
+        for cap in tenant_caps(key, permit) {
+            let group = key.group_of(cap.user.as_ref());
+            if !self.pool.shrink(table, &group, (cap.max as usize).saturating_sub(1), may_evict) {
+                return Err(self.no_room(&cap, may_evict));
+            }
+        }
+
+        for group in key.groups() {
+            let (owner, cap) = match group {
+                CapGroup::User(..) => ("this user", MAX_PER_USER),
+                CapGroup::Tenant(_) => ("this tenant", self.config.max_sessions.div_ceil(2)),
+                CapGroup::Node => ("this node", self.config.max_sessions),
+            };
+            if !self.pool.shrink(table, &group, cap.saturating_sub(1), may_evict) {
+                return Err(Error::new(Code::Overloaded, format!("all {cap} sessions that {owner} may have are busy")));
+            }
+        }
+        Ok(())
+    }
+
+    /// The error for a tenant's cap that has been reached. Without `may_evict` it does not count as a refusal in the
+    /// metrics, because the request goes on to the next worker.
+    pub(super) fn no_room(&self, cap: &Cap, may_evict: bool) -> Error {
+        if may_evict {
+            self.limiter.refuse(cap)
+        } else {
+            Error::new(Code::RateLimited, "there is no room for a session")
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The guard through which a request uses a session.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
+
+use opentelemetry::trace::SpanKind;
+use tokio::time::{Instant, timeout};
+use toolway_mcp::{CallOptions, Dialect, ErrorKind};
+
+use super::{
+    Connection, SessionError, Sessions,
+    session::{ConnectionState, LiveSession},
+};
+use crate::{
+    base::{Code, Error, Result},
+    telemetry::{McpTarget, Operation, Span, Trace},
+};
+
+const MAX_IN_FLIGHT: usize = 4096;
+
+/// Marks a session as in use. While a guard exists, the session is neither evicted nor closed for being idle.
+pub(crate) struct SessionGuard {
+    sessions: Arc<Sessions>,
+    session: Arc<LiveSession>,
+    trace: Option<Trace>,
+    /// Whether dropping the guard restarts the session's idle time.
+    counts_as_use: bool,
+}
+
+impl SessionGuard {
+    pub(super) fn new(sessions: &Arc<Sessions>, session: &Arc<LiveSession>, trace: Option<Trace>) -> Result<Self> {
+        let others = session.in_flight.fetch_add(1, SeqCst);
+        // Created before the check, so that dropping it undoes the count.
+        let guard = Self { sessions: sessions.clone(), session: session.clone(), trace, counts_as_use: true };
+        if others >= MAX_IN_FLIGHT {
+            return Err(Error::new(Code::Overloaded, format!("this session is carrying {MAX_IN_FLIGHT} requests")));
+        }
+        Ok(guard)
+    }
+
+    /// A guard for the gateway's own work, which must not keep an unused session alive.
+    pub(super) fn for_background_work(sessions: &Arc<Sessions>, session: &Arc<LiveSession>) -> Result<Self> {
+        let mut guard = Self::new(sessions, session, None)?;
+        guard.counts_as_use = false;
+        Ok(guard)
+    }
+
+    /// Returns the open connection, or connects. It waits at most for the server's timeout.
+    pub(crate) async fn connect(&self) -> Result<Arc<Connection>, SessionError> {
+        if let Some(connection) = self.open_connection() {
+            return Ok(connection);
+        }
+        let span = Span::under(self.trace.as_ref(), SpanKind::Internal, || "connect".into());
+        Box::pin(self.wait_for_connection()).await.inspect_err(|failure| span.fail(&failure.error.code.to_string()))
+    }
+
+    /// Like [`SessionGuard::connect`], for a request that is about to be sent. It fails if a circuit breaker is open.
+    pub(crate) async fn connect_to_send(&self) -> Result<Arc<Connection>, SessionError> {
+        self.status_breaker.check()?;
+        if let Some(connection) = self.open_connection() {
+            self.network_breaker.check()?;
+            return Ok(connection);
+        }
+        self.connect().await
+    }
+
+    /// Starts the task that connects, unless one is running or the back-off is not over, and waits for its outcome.
+    async fn wait_for_connection(&self) -> Result<Arc<Connection>, SessionError> {
+        let must_connect = self.state.send_if_modified(|state| {
+            let is_due = match state {
+                ConnectionState::Unconnected => true,
+                ConnectionState::Connecting => false,
+                ConnectionState::Open(connection) => connection.client.is_closed(),
+                ConnectionState::Failed { retry_at, .. } => *retry_at <= Instant::now(),
+            };
+            if is_due {
+                *state = ConnectionState::Connecting;
+            }
+            is_due
+        });
+        if must_connect {
+            self.sessions.pool.connections.spawn(self.session.clone().run_connection(self.sessions.clone()));
+        }
+
+        let limit = self.server.settings.timeout();
+        let mut state = self.state.subscribe();
+        let settled = timeout(limit, state.wait_for(|state| !matches!(state, ConnectionState::Connecting))).await;
+        match settled.ok().and_then(Result::ok).as_deref() {
+            Some(ConnectionState::Open(connection)) => Ok(connection.clone()),
+            Some(ConnectionState::Failed { error, .. }) => Err(error.clone()),
+            _ => {
+                let detail = format!("server `{}`: it did not finish connecting within {limit:?}", self.server.name);
+                Err(Error::new(Code::Timeout, detail).into())
+            }
+        }
+    }
+
+    /// Starts the span and the timer of one request to the server. `target` is the tool or prompt that it names.
+    pub(crate) fn operation(&self, dialect: Dialect, method: &'static str, target: Option<&str>) -> Operation<'_> {
+        let url = self.server.settings.url.as_deref();
+        let server = McpTarget { trace: self.trace.as_ref(), server: &self.server.name, url, dialect };
+        Operation::mcp(&self.sessions.metrics, server, method, target)
+    }
+
+    /// Closes the circuit breakers if the server has answered, even if its answer is a JSON-RPC error.
+    pub(crate) fn note_answer<T>(&self, outcome: &Result<T, toolway_mcp::Error>) {
+        if outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()) {
+            self.network_breaker.reset();
+            self.status_breaker.reset();
+        }
+    }
+
+    /// Notes that a tool call is about to be sent on `connection`, and returns whether the session has been reset.
+    /// That is so if this is the connection's first call, and earlier calls left state on a connection that is gone.
+    pub(crate) fn note_call(&self, connection: &Connection) -> bool {
+        if connection.is_stateless() || connection.has_carried_calls.swap(true, SeqCst) {
+            return false;
+        }
+        self.sessions.pool.mark_has_state(&self.key)
+    }
+
+    /// Sends a request that changes nothing at the server. If the connection is lost, it is therefore retried once.
+    pub(crate) async fn read<T, F>(
+        &self,
+        method: &'static str,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Result<T, SessionError>
+    where
+        F: Future<Output = Result<T, toolway_mcp::Error>>,
+    {
+        self.read_with(method, None, &CallOptions::default(), |connection, _| request(connection)).await
+    }
+
+    /// Like [`SessionGuard::read`], with options. `target` is the prompt that the request names, for its span.
+    pub(crate) async fn read_with<T, F>(
+        &self,
+        method: &'static str,
+        target: Option<&str>,
+        options: &CallOptions,
+        request: impl Fn(Arc<Connection>, CallOptions) -> F,
+    ) -> Result<T, SessionError>
+    where
+        F: Future<Output = Result<T, toolway_mcp::Error>>,
+    {
+        let mut has_retried = false;
+        loop {
+            let connection = self.connect_to_send().await?;
+            let mut operation = self.operation(connection.client.info().dialect, method, target);
+            let outcome = request(connection, operation.options(options.clone())).await;
+            self.note_answer(&outcome);
+            let cause = match outcome {
+                Ok(answer) => {
+                    operation.succeed();
+                    return Ok(answer);
+                }
+                Err(cause) => cause,
+            };
+
+            let is_connection_lost = matches!(
+                cause.kind(),
+                ErrorKind::SessionLost
+                    | ErrorKind::Closed(_)
+                    | ErrorKind::Network(toolway_egress::Error::Interrupted(_))
+            );
+            let failure = self.explain(cause);
+            operation.fail(&failure.error);
+            if has_retried || !is_connection_lost {
+                return Err(failure);
+            }
+            has_retried = true;
+        }
+    }
+}
+
+impl Deref for SessionGuard {
+    type Target = LiveSession;
+
+    fn deref(&self) -> &LiveSession {
+        &self.session
+    }
+}
+
+impl Drop for SessionGuard {
+    fn drop(&mut self) {
+        if self.counts_as_use {
+            *self.last_used.lock() = Instant::now();
+        }
+        let was_last = self.in_flight.fetch_sub(1, SeqCst) == 1;
+        if was_last && self.retired.is_cancelled() {
+            self.close();
+        }
+    }
+}

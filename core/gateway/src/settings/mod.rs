@@ -1,0 +1,45 @@
+//! What can be configured: a node's [`Config`], and the settings of tenants, servers and providers.
+//!
+//! This part is data and validation. It runs no SQL, and it does not authenticate anyone.
+//!
+//! - Settings are checked and normalized before they are saved, so that equal settings compare equal.
+//! - A secret is never shown again. It carries over to new settings only if those point to the same destination.
+//! - Tenants can run only the commands in the operator's templates, which are sandboxed by default.
+
+mod auth;
+mod config;
+mod definition;
+mod demo;
+pub(crate) mod endpoint;
+mod jwt;
+mod limits;
+mod provider;
+mod scope;
+mod secrets;
+mod server;
+mod server_errors;
+mod server_kind;
+mod server_validation;
+mod stored_server;
+mod templates;
+mod tenant;
+
+pub use self::{
+    auth::{Auth, AuthKind},
+    config::Config,
+    jwt::{GroupRights, Jwt},
+    limits::Limits,
+    provider::{Provider, ProviderKind},
+    scope::Scope,
+    server::{ClientFeature, Server, SessionScope, Transport},
+    templates::{Template, Templates, Variable},
+    tenant::{LogPayloads, Tenant},
+};
+pub(crate) use self::{
+    definition::{Definition, Requester, Stored},
+    secrets::Secrets,
+    server_kind::ServerKind,
+    stored_server::StoredServer,
+    templates::TemplateSpec,
+    tenant::parse_allowlist,
+};

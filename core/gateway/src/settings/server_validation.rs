@@ -1,0 +1,186 @@
+//! The checks that a server's settings pass before they are saved.
+
+use toolway_mcp::Revision;
+use url::Url;
+
+use super::{Config, Requester, Secrets, Server, ServerKind, SessionScope, Transport};
+use crate::{
+    base::{
+        Error, Result,
+        document::{check_range, http_url},
+    },
+    masking::path_keys,
+};
+
+impl Server {
+    /// Checks that the settings are valid and that `requester` may save them. Returns them in a normal form, so that
+    /// settings which mean the same compare equal.
+    pub(crate) fn checked<'a>(mut self, requester: impl Into<Requester<'a>>, config: &Config) -> Result<Self> {
+        let requester = requester.into();
+        let kind = self.kind()?;
+        self.check_fields_belong_to(kind)?;
+        check_range("timeout_seconds", self.timeout_seconds, 1..=3600)?;
+        check_range("idle_seconds", self.idle_seconds, 1..=86_400)?;
+        check_range("action_timeout_seconds", self.action_timeout_seconds, 1..=30 * 86_400)?;
+        if self.revision_to_offer()?.is_some_and(Revision::is_modern) && self.transport == Some(Transport::Sse) {
+            return Err(Error::invalid("the transport `sse` carries only the revisions up to 2025-11-25"));
+        }
+
+        match kind {
+            ServerKind::Url { url, transport, .. } => {
+                let url = normalized_url(url)?;
+                if let Some(auth) = &mut self.auth {
+                    auth.normalize();
+                    auth.check(&url)?;
+                }
+                self.url = Some(url.into());
+                self.transport = Some(transport);
+            }
+            ServerKind::Template { name, variables } => {
+                config.templates.get(name, requester.tenant)?.check(variables)?;
+            }
+            ServerKind::Command { program, args, env, cwd } => {
+                ensure_may_save_commands(requester, config)?;
+                check_command(program, args, env, cwd)?;
+            }
+            ServerKind::Builtin(name) => check_builtin(name, config)?,
+        }
+
+        if self.session_scope == SessionScope::Tenant && self.is_per_user(config) {
+            return Err(Error::invalid(
+                "users who bring their own credentials cannot share a session: drop `session_scope`",
+            ));
+        }
+        if self.roots.iter().flatten().any(|root| !root.starts_with("file://")) {
+            return Err(Error::invalid("each of `roots` must be a file:// URI"));
+        }
+
+        self.client_features.sort();
+        self.client_features.dedup();
+        Ok(self.without_read_only_fields())
+    }
+
+    fn check_fields_belong_to(&self, kind: ServerKind) -> Result<()> {
+        let fields = [
+            ("transport", self.transport.is_some(), "url"),
+            ("auth", self.auth.is_some(), "url"),
+            ("variables", self.variables.is_some(), "template"),
+            ("args", self.args.is_some(), "command"),
+            ("env", self.env.is_some(), "command"),
+            ("cwd", self.cwd.is_some(), "command"),
+        ];
+        for (field, is_set, required_kind) in fields {
+            if is_set && kind.field() != required_kind {
+                return Err(Error::invalid(format!("`{field}` goes only with `{required_kind}`")));
+            }
+        }
+        Ok(())
+    }
+
+    fn without_read_only_fields(self) -> Self {
+        Self {
+            name: String::new(),
+            secrets: Vec::new(),
+            shared: false,
+            revision: None,
+            created_at: None,
+            updated_at: None,
+            ..self
+        }
+    }
+}
+
+fn normalized_url(url: &str) -> Result<Url> {
+    let mut url = http_url("url", url)?;
+    path_keys::check_whole("url", &url)?;
+    if url.query() == Some("") {
+        url.set_query(None);
+    }
+    Ok(url)
+}
+
+pub(super) fn ensure_commands_are_allowed(config: &Config) -> Result<()> {
+    if config.allow_commands {
+        return Ok(());
+    }
+    Err(Error::forbidden("commands are off; the operator can write a template, or set TOOLWAY_ALLOW_COMMANDS=true"))
+}
+
+fn ensure_may_save_commands(requester: Requester, config: &Config) -> Result<()> {
+    ensure_commands_are_allowed(config)?;
+    if !requester.is_operator {
+        return Err(Error::forbidden("only the operator's token may save a `command`; tenants pick a `template`"));
+    }
+    Ok(())
+}
+
+fn check_command(program: &str, args: &[String], env: Option<&Secrets>, cwd: Option<&str>) -> Result<()> {
+    let variables = || env.into_iter().flatten();
+    let mut texts = [program]
+        .into_iter()
+        .chain(cwd)
+        .chain(args.iter().map(String::as_str))
+        .chain(variables().flat_map(|(name, value)| [name.as_str(), value.expose()]));
+    if texts.any(|text| text.contains('\0')) {
+        return Err(Error::invalid("`command`, `args`, `cwd` and `env` cannot hold a NUL character"));
+    }
+    if program.is_empty() || variables().any(|(name, _)| name.is_empty() || name.contains('=')) {
+        return Err(Error::invalid("`command` cannot be empty, and a name in `env` cannot be empty or hold `=`"));
+    }
+    Ok(())
+}
+
+fn check_builtin(name: &str, config: &Config) -> Result<()> {
+    if config.builtins.contains_key(name) {
+        return Ok(());
+    }
+    let known = config.builtins.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    Err(Error::invalid(format!("there is no built-in server `{name}`; there are: {known}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::base::Code;
+
+    const URL: &str = "https://example.com/mcp";
+
+    fn checked(settings: Value) -> Result<Server> {
+        Server::from_json(settings).checked(Requester::TENANT, &Config::for_test())
+    }
+
+    #[test]
+    fn a_server_has_exactly_one_kind() {
+        for settings in [json!({}), json!({"url": URL, "builtin": "demo"})] {
+            assert!(checked(settings).unwrap_err().detail.starts_with("a server has exactly one of"));
+        }
+    }
+
+    #[test]
+    fn a_field_of_another_kind_is_refused() {
+        let error = checked(json!({"url": URL, "args": []})).unwrap_err();
+        assert_eq!(error.detail, "`args` goes only with `command`");
+    }
+
+    #[test]
+    fn settings_that_mean_the_same_compare_equal() {
+        let verbose = json!({"name": "a", "url": "https://EXAMPLE.com:443/mcp?", "transport": "auto"});
+        assert_eq!(checked(verbose).unwrap(), checked(json!({"url": URL})).unwrap());
+    }
+
+    #[test]
+    fn users_with_their_own_credentials_cannot_share_a_session() {
+        let settings = json!({"url": URL, "auth": {"type": "bearer", "per_user": true}, "session_scope": "tenant"});
+        assert!(checked(settings).unwrap_err().detail.contains("cannot share a session"));
+    }
+
+    #[test]
+    fn only_the_operator_may_save_a_command() {
+        let config = Config { allow_commands: true, ..Config::for_test() };
+        let save = |requester: Requester| Server::from_json(json!({"command": "cat"})).checked(requester, &config);
+        assert!(save(Requester { is_operator: true, ..Requester::TENANT }).is_ok());
+        assert_eq!(save(Requester::TENANT).unwrap_err().code, Code::Forbidden);
+    }
+}
