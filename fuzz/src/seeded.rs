@@ -32,7 +32,8 @@ fn changed(seeds: &[&str], random: &mut StdRng) -> Vec<u8> {
     let mut text = seeds.choose(random).unwrap().as_bytes().to_vec();
     for _ in 0..random.random_range(1..4) {
         let other = seeds.choose(random).unwrap().as_bytes();
-        let (old, new) = (some_part(&text, random), &other[some_part(other, random)]);
+        let old = some_part(&text, random);
+        let new = &other[some_part(other, random)];
         let new = match random.random_range(0..10) {
             0 => vec![random.random()],
             1 => [&text[old.clone()], new].concat(),
@@ -46,7 +47,8 @@ fn changed(seeds: &[&str], random: &mut StdRng) -> Vec<u8> {
 
 fn check(property: fn(&[u8]) -> bool, seeds: &str, cases: u64) {
     let number = |name| env::var(name).map_or(1, |number| number.parse().unwrap());
-    let (seeds, cases) = (seeds.lines().collect::<Vec<_>>(), cases * number("TOOLWAY_EFFORT"));
+    let seeds = seeds.lines().collect::<Vec<_>>();
+    let cases = cases * number("TOOLWAY_EFFORT");
     let mut random = StdRng::seed_from_u64(number("TOOLWAY_SEED"));
     let inputs = seeds.iter().map(|seed| seed.as_bytes().to_vec());
     let well_formed = inputs.chain((0..cases).map(|_| changed(&seeds, &mut random))).filter(|input| {

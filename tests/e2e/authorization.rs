@@ -31,7 +31,8 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
     let templates = file_with("[templates.acmes]\ncommand = 'true'\ntenants = ['acme']");
     let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
     let peers = Peers::start().await;
-    let (nobody, rival) = (Api::new(&app.node.url), app.node.tenant("rival").await);
+    let nobody = Api::new(&app.node.url);
+    let rival = app.node.tenant("rival").await;
     app.node.operator().put("/v1/tenants/acmes", "").await.expect(201);
     let description = nobody.get("/openapi.json").await.ok();
 
@@ -39,7 +40,8 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let id = text(&operation["operationId"]);
         let (reach, scopes, query, body) = expectation(id);
         let fill = furnish(&app, &peers).await;
-        let (path, body) = (fill(route) + query, fill(&body.to_string()));
+        let path = fill(route) + query;
+        let body = fill(&body.to_string());
         let before = state_of(&app).await;
         let attempt_until = async |api: &Api, awaited: &str| {
             let reply = try_as(api, &method, &path, &body, awaited).await;
@@ -68,7 +70,8 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
 
         // The webhook routes refuse any caller that acts as a user.
         let as_alice = |api: &Api| if route.starts_with("/v1/webhooks") { api.clone() } else { api.user("alice") };
-        let (as_rival, as_bob) = (attempt(&as_alice(&rival)).await, async || attempt(&app.user("bob")).await);
+        let as_rival = attempt(&as_alice(&rival)).await;
+        let as_bob = async || attempt(&app.user("bob")).await;
         match reach {
             Reach::Operator => assert_eq!((as_rival.status, as_bob().await.status), (403, 403), "{id}"),
             Reach::Tenants => assert_eq!(as_rival.status, 404, "{id}"),

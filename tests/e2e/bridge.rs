@@ -83,7 +83,8 @@ async fn clients_that_use_the_same_ids_and_tokens_at_once_each_get_their_own() {
 async fn a_child_that_dies_is_started_again_and_sessions_and_subscriptions_outlast_it() {
     let mut bridge = scripted(&[], json!({})).await;
     let client = Mcp::connect(&bridge, "/mcp", LEGACY, json!({})).await;
-    let (mut stream, (mut events, endpoint)) = (client.listen(&["note://1"]).await, open_sse(&bridge).await);
+    let mut stream = client.listen(&["note://1"]).await;
+    let (mut events, endpoint) = open_sse(&bridge).await;
     assert_eq!(bridge.get("/health").await.ok(), json!({"status": "ok", "restarts": 0}));
     client.call("crash", json!({})).await.error(-32603, "may have run");
     stream.find("resources/updated").await;
@@ -103,8 +104,8 @@ async fn a_child_that_dies_is_started_again_and_sessions_and_subscriptions_outla
 #[tokio::test]
 async fn a_child_that_does_not_start_is_reported_until_it_does() {
     let folder = tempfile::tempdir().unwrap();
-    let (ready, script) =
-        (folder.path().join("ready"), r#"test -e "$1" && exec "$0" scripted {}; echo no key >&2; exit 7"#);
+    let ready = folder.path().join("ready");
+    let script = r#"test -e "$1" && exec "$0" scripted {}; echo no key >&2; exit 7"#;
     let bridge = Bridge::start(&[], ["sh", "-c", script, path_of(&sibling("fixture")), path_of(&ready)]).await;
     until("it is down", async || bridge.get("/health").await.expect(503)["status"] == "down").await;
     let refusal = Mcp::new(&bridge, "/mcp", LEGACY, json!({})).greet().await.ok();

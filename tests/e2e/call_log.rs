@@ -96,7 +96,8 @@ async fn a_full_log_refuses_the_tenant_that_filled_it_and_drops_no_call() {
         CREATE TRIGGER refuse BEFORE INSERT ON call_log EXECUTE FUNCTION refuse()";
     let app = App::start().await;
     app.change_tenant(json!({"log_payloads": "all"})).await;
-    let (_server, quiet) = (app.fixture("s", json!({}), json!({})).await, app.node.tenant("quiet").await);
+    let _server = app.fixture("s", json!({}), json!({})).await;
+    let quiet = app.node.tenant("quiet").await;
     quiet.add_server("demo", json!({"builtin": "demo"})).await;
     app.database.execute(REFUSE).await;
     for _ in 0..17 {

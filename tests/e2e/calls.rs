@@ -53,7 +53,8 @@ async fn a_stream_opens_and_beats_while_its_server_is_still_starting() {
     let app = App::start().await;
     app.operator().add_server("s", stdio::command(json!({"start_delay_ms": 300_000}))).await;
     let request = app.request("POST", "/v1/servers/s/tools/count").header("Accept", "text/event-stream");
-    let (mut response, mut received) = (request.send().await.unwrap(), Vec::new());
+    let mut response = request.send().await.unwrap();
+    let mut received = Vec::new();
     while !received.ends_with(b": heartbeat\n\n") {
         received.extend(response.chunk().await.unwrap().unwrap());
     }
@@ -101,8 +102,10 @@ async fn silence_ends_in_a_timeout_that_the_server_is_told_of() {
 async fn a_cancellation_or_a_dropped_request_reaches_the_server_and_spares_other_calls() {
     let app = App::start().await;
     for (server, fixture) in app.on_every_transport(json!({})).await {
-        let (slow, long) = (format!("{server}.slow"), json!({"steps": 10_000, "step_ms": 50}));
-        let (mut sibling, mut cancelled) = (app.stream_call(&slow, &long).await, app.stream_call(&slow, &long).await);
+        let slow = format!("{server}.slow");
+        let long = json!({"steps": 10_000, "step_ms": 50});
+        let mut sibling = app.stream_call(&slow, &long).await;
+        let mut cancelled = app.stream_call(&slow, &long).await;
         cancelled.find("progress").await;
         let path = format!("/v1/calls/{}", cancelled.headers["toolway-call-id"].to_str().unwrap());
         assert_eq!(app.get(&path).await.ok()["status"], "running");
@@ -111,7 +114,8 @@ async fn a_cancellation_or_a_dropped_request_reaches_the_server_and_spares_other
         await_cancellations(&app, server, fixture.as_ref(), 1).await;
 
         let calls = async || app.methods_seen(server).await.iter().filter(|method| *method == "tools/call").count();
-        let (before, mut polls) = (calls().await, 0);
+        let before = calls().await;
+        let mut polls = 0;
         let has_arrived = until("the plain call arrives", async || {
             polls += 1;
             calls().await > before + polls
@@ -160,8 +164,8 @@ async fn the_log_has_every_call_without_its_payload_and_can_be_filtered() {
 #[tokio::test]
 async fn what_has_ended_is_deleted_after_its_tenants_retention() {
     let mut app = App::start().await;
-    let (rival, model) =
-        (app.node.tenant("rival").await, toolway_tests::fixture::model::Model::scripted([Default::default()]).await);
+    let rival = app.node.tenant("rival").await;
+    let model = toolway_tests::fixture::model::Model::scripted([Default::default()]).await;
     app.node.operator().patch("/v1/tenants/acme", json!({"retention_days": 2})).await.ok();
     for tenant in [&app.api, &rival] {
         tenant.add_server("demo", json!({"builtin": "demo", "require_approval": ["calculate"]})).await;

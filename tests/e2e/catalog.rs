@@ -84,7 +84,8 @@ async fn a_server_without_tools_has_an_empty_list() {
 
 #[tokio::test]
 async fn servers_that_refuse_or_never_answer_cost_only_their_own_tools() {
-    let (app, (_port, closed)) = (App::start().await, refusing_port());
+    let app = App::start().await;
+    let (_port, closed) = refusing_port();
     app.add_server("healthy", json!({"builtin": "demo"})).await;
     app.add_server("refusing", json!({"url": format!("http://{closed}/mcp")})).await;
     let silent = app.fixture("silent", json!({}), json!({"timeout_seconds": 3600})).await;
@@ -119,7 +120,8 @@ async fn a_wrong_enum_is_named_together_with_the_way_around_it() {
 
 #[tokio::test]
 async fn odd_schemas_validate_where_they_can_and_never_block_their_tool() {
-    let (app, canary) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let canary = Fixture::start(json!({})).await;
     let item = |kind| json!({"properties": {"a": {"$ref": "#/$defs/Item"}}, "$defs": {"Item": {"type": kind}}});
     let tree =
         json!({"$ref": "#/$defs/n", "$defs": {"n": {"type": "object", "properties": {"a": {"$ref": "#/$defs/n"}}}}});
@@ -163,7 +165,8 @@ async fn odd_schemas_validate_where_they_can_and_never_block_their_tool() {
 
 #[tokio::test]
 async fn aliases_are_safe_unique_and_unchanged_by_other_servers() {
-    let (app, long) = (App::start().await, "x".repeat(40));
+    let app = App::start().await;
+    let long = "x".repeat(40);
     let script =
         json!({"results": {"tools/list": {"tools": ([&long, "a.b", "a_b", "a/b"].map(|name| tool(name, json!({}))))}}});
     let _first = app.fixture(&long, script.clone(), json!({})).await;

@@ -6,8 +6,11 @@ use crate::support::*;
 
 #[tokio::test]
 async fn each_mistake_fails_its_own_stage() {
-    let (app, server, certificate) = (App::start().await, Fixture::start(json!({})).await, Certificate::generate());
-    let (tls, (_port, closed)) = (Relay::start(server.served.address, Some(&certificate)).await, refusing_port());
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
+    let certificate = Certificate::generate();
+    let tls = Relay::start(server.served.address, Some(&certificate)).await;
+    let (_port, closed) = refusing_port();
     server.intercept(|seen| match seen.target.as_str() {
         "/page" => Some(Html("<html>Welcome</html>").into_response()),
         "/locked" => Some((axum::http::StatusCode::UNAUTHORIZED, "token expired").into_response()),

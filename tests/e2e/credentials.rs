@@ -22,7 +22,8 @@ pub async fn mirror() -> Fixture {
 }
 
 async fn setup(auth: Value) -> (App, Fixture) {
-    let (app, server) = (App::start().await, mirror().await);
+    let app = App::start().await;
+    let server = mirror().await;
     app.add_server("s", json!({"url": server.url(), "auth": auth})).await;
     (app, server)
 }
@@ -60,7 +61,8 @@ async fn each_user_is_themselves_and_one_without_a_credential_never_gets_the_ten
 async fn a_replaced_or_deleted_credential_stops_being_sent_by_every_node() {
     let (app, _server) = setup(json!({"type": "bearer", "per_user": true})).await;
     let other = app.another_node().await;
-    let (here, there) = (app.user("a"), app.user("a").at(&other.url));
+    let here = app.user("a");
+    let there = app.user("a").at(&other.url);
     there.call("s.whoami", "").await.expect(424);
     let stored = here.put(CREDENTIAL, json!({"token": "first\n"})).await.expect(201);
     assert_eq!(join_all([&here, &there].map(whoami)).await, ["first", "first"]);
@@ -76,7 +78,8 @@ async fn a_replaced_or_deleted_credential_stops_being_sent_by_every_node() {
 
 #[tokio::test]
 async fn a_credential_outlasts_an_edit_and_never_follows_its_server_to_another_origin() {
-    let ((app, server), elsewhere) = (setup(json!({"type": "bearer", "per_user": true})).await, mirror().await);
+    let (app, server) = setup(json!({"type": "bearer", "per_user": true})).await;
+    let elsewhere = mirror().await;
     let alice = app.user("alice");
     alice.put(CREDENTIAL, json!({"token": "alices"})).await.expect(201);
     app.patch("/v1/servers/s", json!({"timeout_seconds": 5, "url": server.url() + "?v=2"})).await.ok();
@@ -90,7 +93,8 @@ async fn a_credential_outlasts_an_edit_and_never_follows_its_server_to_another_o
 #[tokio::test]
 async fn a_refused_credential_is_reported_once_and_mended_by_a_new_one() {
     let (app, _server) = setup(json!({"type": "bearer", "per_user": true})).await;
-    let (receiver, alice) = (app.webhook().await, app.user("alice"));
+    let receiver = app.webhook().await;
+    let alice = app.user("alice");
     alice.put(CREDENTIAL, json!({"token": "revoked"})).await.expect(201);
     for session in ["one", "two"] {
         alice.with("Toolway-Session", session).call("s.whoami", "").await.problem(424, "authorization_required", "401");

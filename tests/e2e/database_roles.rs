@@ -111,7 +111,8 @@ async fn an_owner_that_may_grant_the_roles_takes_them_itself() {
 #[tokio::test]
 async fn a_node_that_may_no_longer_take_the_roles_gets_the_grants() {
     let database = Database::migrated().await;
-    let (owner, administrator) = (database.name(), database.superuser_url());
+    let owner = database.name();
+    let administrator = database.superuser_url();
     let what = if has_set_option(&database).await { "SET OPTION FOR" } else { "" };
     execute(&administrator, &format!("REVOKE {what} toolway_tenant, toolway_system FROM {owner}")).await;
     let message = refusal(&database.url(), &[]).await;
@@ -171,7 +172,8 @@ async fn a_restore_by_another_user_gets_the_statements_that_hand_everything_over
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_owner_restores_into_a_new_cluster_without_a_superuser() {
-    let (original, postgres) = (Database::migrated().await, new_cluster().await);
+    let original = Database::migrated().await;
+    let postgres = new_cluster().await;
     let url = postgres.create_with_owner("copy", "CREATEROLE").await;
     execute(&url, "CREATE ROLE toolway_tenant; CREATE ROLE toolway_system").await;
     restore_as_owner(&original, &postgres, &url).await;
@@ -200,8 +202,8 @@ async fn an_administrator_that_is_no_superuser_can_make_the_roles_for_an_owner()
 #[tokio::test(flavor = "multi_thread")]
 async fn two_owners_that_revoke_connect_cannot_reach_each_others_rows() {
     let postgres = new_cluster().await;
-    let (first, second) =
-        (postgres.create_with_owner("a", "CREATEROLE").await, postgres.create_with_owner("b", "").await);
+    let first = postgres.create_with_owner("a", "CREATEROLE").await;
+    let second = postgres.create_with_owner("b", "").await;
     migrate(&first).await.unwrap();
     assert_serves(&first).await;
     let message = migrate(&second).await.unwrap_err();
@@ -217,7 +219,8 @@ async fn two_owners_that_revoke_connect_cannot_reach_each_others_rows() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restore_into_a_cluster_without_the_roles_is_refused() {
-    let (original, postgres) = (Database::migrated().await, new_cluster().await);
+    let original = Database::migrated().await;
+    let postgres = new_cluster().await;
     let url = postgres.create_with_owner("copy", "CREATEROLE").await;
     restore_as_owner(&original, &postgres, &url).await;
     assert!(migrate(&url).await.unwrap_err().contains("restored before the role exists"));

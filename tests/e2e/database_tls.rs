@@ -273,8 +273,10 @@ async fn verify_full_checks_the_host_name_and_verify_ca_does_not() {
 async fn a_chain_has_to_be_current_and_end_in_a_self_signed_certificate_of_the_file() {
     let setup = Setup::start().await;
     let leaf = || certificate("db.test", &[]);
-    let (own, old_own) = (self_signed(authority("db.test")), self_signed(expired(authority("db.test"))));
-    let (intermediate, old_ca) = (issue(authority("intermediate"), &setup.ca), self_signed(expired(authority("old"))));
+    let own = self_signed(authority("db.test"));
+    let old_own = self_signed(expired(authority("db.test")));
+    let intermediate = issue(authority("intermediate"), &setup.ca);
+    let old_ca = self_signed(expired(authority("old")));
     for (server, roots, outcome) in [
         (&own, own.pem(), Encrypted),
         (&own, self_signed(authority("db.test")).pem(), UNTRUSTED),
@@ -331,7 +333,8 @@ async fn a_lowest_tls_version_is_kept() {
 
 #[tokio::test]
 async fn a_security_parameter_that_cannot_be_honoured_is_refused_by_name() {
-    let (database, home) = (Database::migrated().await, tempfile::tempdir().unwrap());
+    let database = Database::migrated().await;
+    let home = tempfile::tempdir().unwrap();
     let refusal = async |query: &str, variables: &[(&str, &str)]| {
         let mut migrate = toolway();
         migrate.arg("migrate").env("HOME", home.path()).env("DATABASE_URL", format!("{}&{query}", database.url()));
@@ -381,7 +384,8 @@ async fn a_node_checks_every_new_connection_against_the_root_file_as_it_is_then(
     let root_file = setup.write("roots.crt", &setup.ca.pem());
     let url = setup.url(&format!("sslmode=verify-full&sslrootcert={}&dbname=served", root_file.display()));
     let node = Node::start(&url, &[]).await;
-    let (tenant, server) = (node.tenant("acme").await, Fixture::start(json!({})).await);
+    let tenant = node.tenant("acme").await;
+    let server = Fixture::start(json!({})).await;
     tenant.add_server("s", json!({"url": server.url()})).await;
     // The second answer is read back from the database.
     let stored_call = async || tenant.with("Idempotency-Key", "k").call("s.big", json!({"bytes": 3_000_000})).await;

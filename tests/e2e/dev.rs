@@ -24,7 +24,8 @@ fn dev_in(folder: &Path) -> Command {
 impl Dev {
     async fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-        let (mut output, mut welcome) = (BufReader::new(child.stdout.take().unwrap()), String::new());
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        let mut welcome = String::new();
         while !welcome.contains("Ctrl-C") {
             assert_ne!(output.read_line(&mut welcome).await.unwrap(), 0, "dev ended");
         }
@@ -89,7 +90,8 @@ async fn prints_lines_that_work_keeps_its_data_through_a_kill_and_leaves_no_proc
 
 #[tokio::test]
 async fn uses_an_outside_database_and_honours_the_settings() {
-    let (database, folder) = (Database::create().await, tempfile::tempdir().unwrap());
+    let database = Database::create().await;
+    let folder = tempfile::tempdir().unwrap();
     let settings =
         [("DATABASE_URL", &*database.url()), ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN), ("TOOLWAY_ALLOW_COMMANDS", "false")];
     let dev = Dev::start(dev_in(folder.path()).envs(settings)).await;

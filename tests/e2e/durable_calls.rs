@@ -36,7 +36,8 @@ async fn twenty_requests_with_one_key_run_the_tool_once() {
 async fn a_key_belongs_to_one_request_of_one_user_for_a_day() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), json!({})).await;
-    let (first, arguments) = (keyed(&app, "k"), r#"{"n": 123456789012345678901234567890}"#);
+    let first = keyed(&app, "k");
+    let arguments = r#"{"n": 123456789012345678901234567890}"#;
     first.call("s.count", arguments).await.ok();
     first.call("s.count", arguments.replace("0}", "1}")).await.problem(422, "idempotency_mismatch", "");
     first.call("s.slow", arguments).await.problem(422, "idempotency_mismatch", "");
@@ -69,7 +70,8 @@ async fn only_a_failure_that_was_not_dispatched_frees_its_key() {
 #[tokio::test]
 async fn a_keyed_call_survives_its_callers_disconnect() {
     let app = App::start().await;
-    let (server, caller) = (app.fixture("s", json!({"revision": MODERN}), json!({})).await, keyed(&app, "k"));
+    let server = app.fixture("s", json!({"revision": MODERN}), json!({})).await;
+    let caller = keyed(&app, "k");
     tokio::select! {
         _ = caller.call("s.held", "") => panic!("it ended"),
         () = until("it arrives", async || server.executions() == 1) => {}
@@ -85,7 +87,8 @@ async fn an_asynchronous_call_is_waited_for_or_cancelled_from_any_node() {
     let app = App::with(&[SHORT_LEASE]).await;
     let server = app.fixture("s", json!({}), json!({})).await;
     let other = app.another_node().await;
-    let (there, mut paths) = (app.at(&other.url), Vec::new());
+    let there = app.at(&other.url);
+    let mut paths = Vec::new();
     for _ in 0..2 {
         let accepted = detached(&app).call("s.held", json!({"a": 1})).await;
         assert_eq!(accepted.expect(202)["arguments"], json!({"a": 1}));
@@ -148,7 +151,8 @@ async fn a_result_that_arrives_while_the_database_is_away_is_stored_when_it_is_b
     let database = Database::migrated().await;
     let relay = Relay::start(database.address(), None).await;
     let node = Node::start(&database.url_at(relay.address.port()), &[SHORT_LEASE]).await;
-    let (acme, server) = (node.tenant("acme").await, Fixture::start(json!({})).await);
+    let acme = node.tenant("acme").await;
+    let server = Fixture::start(json!({})).await;
     acme.add_server("s", json!({"url": server.url()})).await;
     let mut stream = keyed(&acme, "k").stream_call("s.held", "").await;
     until("it arrives", async || server.executions() == 1).await;
@@ -177,7 +181,8 @@ async fn a_call_that_outlasts_the_shutdown_grace_is_recorded_as_unknown() {
 async fn an_asynchronous_call_does_not_wait_for_its_server_to_start_and_keeps_a_long_result() {
     let app = App::start().await;
     // The server starts once the file is no longer empty.
-    let (gate, script) = (file_with(""), r#"until [ -s "$1" ]; do sleep 0.05; done; exec "$0" scripted {}"#);
+    let gate = file_with("");
+    let script = r#"until [ -s "$1" ]; do sleep 0.05; done; exec "$0" scripted {}"#;
     let arguments = json!(["-c", script, toolway_tests::fixture::sibling("fixture"), gate.path()]);
     app.operator().add_server("s", json!({"command": "sh", "args": arguments})).await;
     let accepted = detached(&app).call("s.big", json!({"bytes": 3_500_000})).await.expect(202);

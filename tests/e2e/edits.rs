@@ -130,8 +130,10 @@ async fn a_harmless_edit_keeps_the_sessions_and_their_state() {
 
 #[tokio::test]
 async fn every_route_refuses_a_parameter_or_a_condition_that_it_does_not_take() {
-    let (app, peers) = (App::start().await, Peers::start().await);
-    let (fill, description) = (furnish(&app, &peers).await, app.get("/openapi.json").await.ok());
+    let app = App::start().await;
+    let peers = Peers::start().await;
+    let fill = furnish(&app, &peers).await;
+    let description = app.get("/openapi.json").await.ok();
     let audited = app.database.number("SELECT count(*) FROM audit").await;
     for (method, route, operation) in
         non_empty(operations(&description).filter(|(_, route, _)| route.starts_with("/v1/")))

@@ -9,7 +9,8 @@ const CLOSED: (&str, &str) = ("TOOLWAY_EGRESS_ALLOW", "");
 
 #[tokio::test]
 async fn loopback_is_refused_in_every_spelling_until_the_operator_opens_it_for_a_tenant() {
-    let (app, server) = (App::with(&[CLOSED]).await, Fixture::start(json!({})).await);
+    let app = App::with(&[CLOSED]).await;
+    let server = Fixture::start(json!({})).await;
     let relay = Relay::start(server.served.address, None).await;
     let at = |host| json!({"url": format!("http://{host}:{}/mcp", relay.address.port())});
     for host in ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"] {
@@ -38,8 +39,9 @@ async fn loopback_is_refused_in_every_spelling_until_the_operator_opens_it_for_a
 
 #[tokio::test]
 async fn only_a_redirect_that_keeps_its_origin_and_method_is_followed() {
-    let (app, server, elsewhere) =
-        (App::start().await, Fixture::start(json!({})).await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
+    let elsewhere = Fixture::start(json!({})).await;
     let foreign = elsewhere.url();
     server.intercept(move |seen| match seen.target.as_str() {
         "/same" => Some((StatusCode::TEMPORARY_REDIRECT, [("location", "/mcp")]).into_response()),
@@ -60,7 +62,8 @@ async fn only_a_redirect_that_keeps_its_origin_and_method_is_followed() {
 
 #[tokio::test]
 async fn a_private_ca_and_a_proxy_work_and_the_guard_still_does() {
-    let (server, certificate) = (Fixture::start(json!({})).await, Certificate::generate());
+    let server = Fixture::start(json!({})).await;
+    let certificate = Certificate::generate();
     let tls = Relay::start(server.served.address, Some(&certificate)).await;
     let proxy = Relay::start(tls.address, None).await;
     let proxy_url = format!("http://{}", proxy.address);

@@ -59,8 +59,8 @@ async fn a_listener_hears_nothing_of_other_users() {
     let log = json!({"method": "notifications/message", "params": {"level": "info", "data": "private"}});
     for (server, scope) in [("own", "user"), ("shared", "tenant")] {
         app.operator().add_server(server, merged(stdio::command(json!({})), json!({"session_scope": scope}))).await;
-        let (mut events, notify) =
-            (app.user("b").stream("GET", &format!("/v1/events?server={server}"), "").await, format!("{server}.notify"));
+        let mut events = app.user("b").stream("GET", &format!("/v1/events?server={server}"), "").await;
+        let notify = format!("{server}.notify");
         events.find("server.connected").await;
         app.user("a").call(&notify, &log).await.ok();
         app.user("a").call(&notify, updated("a://private")).await.ok();
@@ -86,7 +86,8 @@ async fn a_listener_that_does_not_read_slows_nothing_and_is_told_what_it_missed(
 
 #[tokio::test]
 async fn a_stream_reports_a_server_that_is_down_and_ends_with_its_key() {
-    let (app, (_port, closed)) = (App::start().await, refusing_port());
+    let app = App::start().await;
+    let (_port, closed) = refusing_port();
     app.add_server("down", json!({"url": format!("http://{closed}/mcp")})).await;
     let mut events = app.new_key(json!({})).await.stream("GET", "/v1/events", "").await;
     assert_eq!(events.find("server.error").await["code"], "upstream_unavailable");

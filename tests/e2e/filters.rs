@@ -61,10 +61,12 @@ async fn servers_and_what_they_offer() {
 
 #[tokio::test]
 async fn runs() {
-    let (app, model) = (App::start().await, Model::scripted([say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Done.")]).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let start = async |model| app.post("/v1/runs", json!({"model": model, "input": "Go\0"})).await.ok();
-    let (old, new) = (start("p/m").await, start("p/m-2").await);
+    let old = start("p/m").await;
+    let new = start("p/m-2").await;
     let time = text(&new["created_at"]);
     for (query, run) in [
         ("model=p/m".into(), &old),

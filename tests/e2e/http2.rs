@@ -44,15 +44,20 @@ async fn serve(mut stream: TlsStream<TcpStream>, script: Vec<Step>, requests: Ar
 
 /// The outcome of one `send`, and how many requests the server saw.
 async fn send(script: &[Step], is_proxied: bool) -> (Result<u16, Error>, usize) {
-    let (certificate, listener) = (Certificate::generate(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-    let (address, requests) = (listener.local_addr().unwrap(), Arc::<AtomicUsize>::default());
-    let (acceptor, script, counter) = (certificate.http2_acceptor(), script.to_vec(), requests.clone());
+    let certificate = Certificate::generate();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let requests = Arc::<AtomicUsize>::default();
+    let acceptor = certificate.http2_acceptor();
+    let script = script.to_vec();
+    let counter = requests.clone();
     let _server = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             tokio::spawn(serve(acceptor.accept(stream).await.unwrap(), script.clone(), counter.clone()));
         }
     }));
-    let (proxy, mut options) = (Relay::start(address, None).await, Options::default());
+    let proxy = Relay::start(address, None).await;
+    let mut options = Options::default();
     options.allow = "127.0.0.1".parse().unwrap();
     options.extra_ca = Some(std::fs::read(&certificate.ca).unwrap());
     options.proxy = is_proxied.then(|| format!("http://{}", proxy.address).parse().unwrap());

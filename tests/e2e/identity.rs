@@ -6,7 +6,8 @@ use toolway_tests::fixture::identity::{ISSUER, IdentityProvider, SigningKey, now
 use crate::support::*;
 
 async fn setup(jwt: Value) -> (App, IdentityProvider) {
-    let (app, provider) = (App::start().await, IdentityProvider::start().await);
+    let app = App::start().await;
+    let provider = IdentityProvider::start().await;
     app.change_tenant(json!({"jwt": merged(provider.trusted_for("acme"), jwt)})).await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
     (app, provider)
@@ -51,7 +52,8 @@ async fn issuer_audience_algorithm_times_and_signature_are_checked() {
     ];
     // The public key as a shared secret is the classic confusion of algorithms.
     let confused = [Algorithm::HS256, Algorithm::HS384].map(|algorithm| {
-        let (mut header, secret) = (Header::new(algorithm), provider.key.public().to_string());
+        let mut header = Header::new(algorithm);
+        let secret = provider.key.public().to_string();
         header.kid = Some("first".into());
         let claims = json!({"iss": ISSUER, "aud": "acme", "sub": "alice", "exp": now() + 600});
         jsonwebtoken::encode(&header, &claims, &EncodingKey::from_secret(secret.as_bytes()).unwrap()).unwrap()
@@ -75,7 +77,8 @@ async fn keys_rotate_and_the_last_ones_serve_while_the_provider_is_down() {
     assert_eq!(status(&provider.key).await, 401);
 
     provider.published().is_down = true;
-    let (before, mut tries) = (provider.published().fetches, 0);
+    let before = provider.published().fetches;
+    let mut tries = 0;
     until("an unknown key causes a fetch", async || {
         tries += 1;
         let statuses = join_all([(); 10].map(async |()| status(&SigningKey::new("third")).await)).await;
@@ -122,7 +125,8 @@ async fn a_user_has_the_sum_of_their_groups_rights_as_they_are_now() {
 
 #[tokio::test]
 async fn the_key_set_is_fetched_through_the_egress_guard() {
-    let (app, provider) = (App::with(&[("TOOLWAY_EGRESS_ALLOW", "")]).await, IdentityProvider::start().await);
+    let app = App::with(&[("TOOLWAY_EGRESS_ALLOW", "")]).await;
+    let provider = IdentityProvider::start().await;
     app.change_tenant(json!({"jwt": provider.trusted_for("acme")})).await;
     assert_refused(&app.with_token(&provider.key.sign(json!({}))).get("/v1/calls").await);
     assert_eq!(provider.published().fetches, 0);
@@ -134,8 +138,8 @@ async fn narrower_settings_reach_waiting_calls_and_open_streams() {
     let (app, provider) = setup(json!({})).await;
     app.patch("/v1/servers/demo", json!({"require_approval": ["*"]})).await.ok();
     let alice = app.with_token(&provider.key.sign(json!({})));
-    let (waiting, mut events) =
-        (alice.call("demo.now", "").await.expect(409), alice.stream("GET", "/v1/events", "").await);
+    let waiting = alice.call("demo.now", "").await.expect(409);
+    let mut events = alice.stream("GET", "/v1/events", "").await;
     app.change_tenant(json!({"jwt": {"group_rights": {"*": {"allowed_tools": ["demo.calculate"]}}}})).await;
     app.answer(&waiting["actions"][0], json!({"approve": true})).await.problem(409, "conflict", "no tool `now`");
     assert_eq!(app.ended(&waiting["call_id"]).await["error"]["dispatched"], false);
@@ -146,7 +150,8 @@ async fn narrower_settings_reach_waiting_calls_and_open_streams() {
 #[tokio::test]
 async fn an_address_or_number_names_a_user_only_if_the_token_says_that_it_is_verified() {
     let (app, provider) = setup(json!({})).await;
-    let (address, number) = ("a@example.com", "+15550100");
+    let address = "a@example.com";
+    let number = "+15550100";
     for (user_claim, claims, is_accepted) in [
         ("email", json!({"email": address, "email_verified": true}), true),
         ("email", json!({"email": address, "email_verified": "true"}), true),

@@ -155,7 +155,8 @@ async fn a_variable_in_any_spelling_skips_its_server() {
 
 #[tokio::test]
 async fn a_literal_import_keeps_a_token_that_looks_like_a_variable() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     let file = CLEAN.replace("https://mcp.example.com/mcp", &server.url()).replace("t0ken", "$ECRET_WORD");
     assert_eq!(app.post("/v1/import?literal=true", &file).await.ok()["data"][0]["status"], "imported");
     app.call("web.count", "").await.ok();

@@ -19,8 +19,10 @@ async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
 
 /// Puts a row in every table, for each of two tenants and each user. Dropping the returned value stops their servers.
 pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
-    let (model, authority) = (Model::scripted([model::call(&[("demo__now", "{}")])]).await, Authority::start().await);
-    let (server, receiver) = (authority.protected_server().await, Receiver::start().await);
+    let model = Model::scripted([model::call(&[("demo__now", "{}")])]).await;
+    let authority = Authority::start().await;
+    let server = authority.protected_server().await;
+    let receiver = Receiver::start().await;
     receiver.answer_with(500);
     for tenant in [app.api.clone(), app.node.tenant("rival").await] {
         tenant.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
@@ -161,7 +163,8 @@ async fn a_sealed_definition_is_useless_in_another_row() {
 
 #[tokio::test]
 async fn a_sealed_credential_is_useless_in_another_users_row() {
-    let (app, server) = (App::start().await, crate::credentials::mirror().await);
+    let app = App::start().await;
+    let server = crate::credentials::mirror().await;
     app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer", "per_user": true}})).await;
     app.user("alice").put("/v1/servers/s/credential", json!({"token": "alices"})).await.expect(201);
     app.database.execute("UPDATE credentials SET end_user = 'bob'").await;

@@ -50,7 +50,8 @@ async fn a_key_stops_when_it_expires() {
 
 #[tokio::test]
 async fn what_a_keys_patterns_and_a_servers_settings_leave_out_does_not_exist() {
-    let (app, server) = (App::start().await, real::serve_http().await);
+    let app = App::start().await;
+    let server = real::serve_http().await;
     for name in ["a", "b", "c"] {
         app.add_server(name, json!({"url": server.url("/mcp"), "disabled_tools": ["st*"]})).await;
     }

@@ -22,13 +22,15 @@ impl Handler for Curious {
 
 #[tokio::test]
 async fn an_in_process_server_reports_notifies_asks_and_may_panic() {
-    let ((heard, mut notices), (sender, mut events)) = (mpsc::channel(4), mpsc::channel(4));
-    let (mut options, mut call) = (Options::default(), CallOptions::default());
+    let (heard, mut notices) = mpsc::channel(4);
+    let (sender, mut events) = mpsc::channel(4);
+    let mut options = Options::default();
+    let mut call = CallOptions::default();
     options.features = vec![Feature::Roots];
     options.on_notice = Some(std::sync::Arc::new(move |notice| heard.try_send(notice.method).unwrap()));
     call.events = Some(sender);
-    let (client, params) =
-        (Client::connect(&Endpoint::in_process(Curious), &options).await.unwrap(), RawJson::empty_object());
+    let client = Client::connect(&Endpoint::in_process(Curious), &options).await.unwrap();
+    let params = RawJson::empty_object();
     let answer = async {
         assert!(
             matches!(events.recv().await, Some(Event::Notice(notice)) if notice.method == "notifications/progress")
@@ -47,7 +49,8 @@ async fn the_client_connects_by_each_transport() {
     network.allow = egress::Allowlist::loopback();
     let by_url =
         |url: String| Endpoint::url(egress::Client::new(&network).unwrap(), url.parse().unwrap(), Default::default());
-    let (streamable, old) = (real::serve_http().await, Fixture::start(json!({})).await);
+    let streamable = real::serve_http().await;
+    let old = Fixture::start(json!({})).await;
     let command = Endpoint::command(|| {
         let mut command = std::process::Command::new(sibling("fixture"));
         command.arg("real");

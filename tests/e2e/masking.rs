@@ -105,9 +105,11 @@ async fn progress_log_lines_and_questions_are_masked() {
 
 #[tokio::test]
 async fn a_users_own_token_and_an_oauth_token_are_masked() {
-    let (app, authority) = (App::start().await, Authority::start().await);
+    let app = App::start().await;
+    let authority = Authority::start().await;
     let own = app.fixture("own", json!({}), json!({"auth": {"type": "bearer", "per_user": true}})).await;
-    let (oauth, alice) = (app.oauth_server("oauth", &authority).await, app.user("alice"));
+    let oauth = app.oauth_server("oauth", &authority).await;
+    let alice = app.user("alice");
     alice.put("/v1/servers/own/credential", json!({"token": "alices-token"})).await.expect(201);
     alice.connect("oauth", "alices-account").await;
     for (name, server) in [("own.echo", &own), ("oauth.echo", &oauth)] {

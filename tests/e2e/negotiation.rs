@@ -72,8 +72,9 @@ async fn a_pinned_revision_is_offered_and_an_unknown_one_is_named() {
 
 #[tokio::test]
 async fn http_sse_takes_one_of_two_replies_and_no_endpoint_on_another_origin() {
-    let (app, server, elsewhere) =
-        (App::start().await, Fixture::start(json!({"reply_twice": true})).await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({"reply_twice": true})).await;
+    let elsewhere = Fixture::start(json!({})).await;
     app.add_server("s", json!({"url": server.served.url("/sse"), "transport": "sse"})).await;
     assert_eq!([app.call("s.count", "").await.said(), app.call("s.count", "").await.said()], ["1", "2"]);
 

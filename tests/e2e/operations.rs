@@ -155,7 +155,8 @@ pub fn operations(description: &Value) -> impl Iterator<Item = (String, &str, &V
 /// Creates one resource of each kind for the operator, for `acme` and for its user `alice`. Returns a function that
 /// replaces the placeholders in a text with their names and ids.
 pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<> {
-    let (alice, operator) = (app.user("alice"), app.node.operator());
+    let alice = app.user("alice");
+    let operator = app.node.operator();
     let auth = json!({"type": "bearer", "per_user": true, "token": "t"});
     app.put("/v1/servers/acmes", json!({"url": peers.server.url("/mcp"), "require_approval": ["fail"], "auth": auth}))
         .await;

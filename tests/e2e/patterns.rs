@@ -11,8 +11,8 @@ const CRM_DELETE: [&str; 6] = ["crm.delete", "crm__delete", "*.crm__delete", "cr
 
 /// An app with the servers `crm` and `git`, whose tools echo.
 async fn setup() -> (App, Fixture, Fixture) {
-    let (app, tools) =
-        (App::start().await, |names: &[&str]| names.iter().map(|it| json!({"name": it})).collect::<Value>());
+    let app = App::start().await;
+    let tools = |names: &[&str]| names.iter().map(|it| json!({"name": it})).collect::<Value>();
     let crm = app.fixture("crm", json!({"tools": tools(&["delete", "read"])}), json!({})).await;
     let git = app.fixture("git", json!({"tools": tools(&["write", "drop", "read", "log.short"])}), json!({})).await;
     (app, crm, git)
@@ -73,7 +73,8 @@ async fn a_run_disables_a_tool_in_any_spelling() {
 
 #[tokio::test]
 async fn an_exception_of_a_key_token_or_group_holds_however_it_was_typed() {
-    let ((app, _crm, git), provider) = (setup().await, IdentityProvider::start().await);
+    let (app, _crm, git) = setup().await;
+    let provider = IdentityProvider::start().await;
     for exception in ["!git.write ", "!git.write, !git.drop", "! git.write", "\u{200b}!git.write", "!git__write"] {
         let rights = json!({"allowed_tools": ["git.*", exception]});
         let jwt = merged(provider.trusted_for("acme"), json!({"group_rights": {"*": rights}}));

@@ -9,11 +9,13 @@ const AWKWARD: &str =
 async fn numbers_and_escapes_keep_their_characters_on_every_transport_and_in_storage() {
     let app = App::start().await;
     for (server, _fixture) in app.on_every_transport(json!({})).await {
-        let (tool, expected) = (format!("{server}.echo"), format!(r#"{{"content":[],"structuredContent":{AWKWARD}}}"#));
+        let tool = format!("{server}.echo");
+        let expected = format!(r#"{{"content":[],"structuredContent":{AWKWARD}}}"#);
         assert_eq!(app.call(&tool, AWKWARD).await.text(), expected, "{server}");
         assert_eq!(app.stream_call(&tool, AWKWARD).await.next().await.unwrap().text, expected);
         let keyed = app.api.with("Idempotency-Key", server);
-        let (first, replayed) = (keyed.call(&tool, AWKWARD).await, keyed.call(&tool, AWKWARD).await);
+        let first = keyed.call(&tool, AWKWARD).await;
+        let replayed = keyed.call(&tool, AWKWARD).await;
         assert_eq!((first.text(), replayed.text()), (expected.clone(), expected.clone()));
         let stored = app.get(&format!("/v1/calls/{}", first.header("toolway-call-id").unwrap())).await.text();
         assert!(stored.contains(&format!(r#""arguments":{AWKWARD},"result":{expected}"#)), "{stored}");

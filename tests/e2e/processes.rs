@@ -22,7 +22,8 @@ async fn start_tree(app: &App, pids: &str) -> Option<Vec<u64>> {
 
 #[tokio::test]
 async fn a_whole_process_tree_ends_when_its_session_idles_out_or_the_gateway_stops() {
-    let (mut app, pids) = (App::start().await, file_with(""));
+    let mut app = App::start().await;
+    let pids = file_with("");
     app.operator().add_server("s", stubborn(path_of(&pids))).await;
     let tree = with_enough_seconds(async |seconds| {
         app.operator().patch("/v1/servers/s", json!({"idle_seconds": seconds})).await.ok();
@@ -114,10 +115,11 @@ async fn a_tenant_fills_only_the_variables_that_a_template_declares() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_templates_process_reaches_only_what_the_template_lists() {
-    let (listed, unlisted) = (file_with("x"), file_with("x"));
+    let listed = file_with("x");
+    let unlisted = file_with("x");
     let templates = templates(&format!("read = [{}]", json!(listed.path())));
-    let (app, listener) =
-        (App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await, Fixture::start(json!({})).await);
+    let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
+    let listener = Fixture::start(json!({})).await;
     app.add_server("s", json!({"template": "t", "variables": {"TOKEN": "x"}})).await;
     app.add_server("open", json!({"template": "open"})).await;
     let port = listener.served.address.port();
@@ -137,7 +139,8 @@ async fn a_templates_process_reaches_only_what_the_template_lists() {
 
 #[tokio::test]
 async fn what_a_crashed_server_has_started_ends_too() {
-    let (app, pids) = (App::start().await, file_with(""));
+    let app = App::start().await;
+    let pids = file_with("");
     let mut settings = stubborn(path_of(&pids));
     settings["args"][1] = text(&settings["args"][1])
         .replace(r#""$0" scripted {}; sleep 300"#, r#"exec "$0" scripted '{"start_delay_ms":1000}'"#)

@@ -10,8 +10,8 @@ async fn rows(api: &Api, path: &str, fields: &str) -> Value {
 
 #[tokio::test]
 async fn the_audit_log_names_who_changed_which_fields_and_no_value() {
-    let (app, server) =
-        (App::start().await, json!({"url": "http://127.0.0.1/unused", "auth": {"type": "bearer", "per_user": true}}));
+    let app = App::start().await;
+    let server = json!({"url": "http://127.0.0.1/unused", "auth": {"type": "bearer", "per_user": true}});
     let key = app.column("/v1/keys", "id").await.remove(0);
     for _ in 0..2 {
         app.put("/v1/servers/s", &server).await;
@@ -34,7 +34,8 @@ async fn the_audit_log_names_who_changed_which_fields_and_no_value() {
     operator.delete("/v1/tenants/rival").await.expect(204);
     assert_eq!(rows(&operator, "/v1/audit?target=rival", "action tenant").await, json!([["tenant.deleted", null]]));
 
-    let (mut paged, mut cursor) = (Vec::new(), String::new());
+    let mut paged = Vec::new();
+    let mut cursor = String::new();
     loop {
         let page = app.get(&format!("/v1/audit?limit=2{cursor}")).await.ok();
         paged.extend(page["data"].as_array().unwrap().iter().map(|entry| entry["id"].clone()));
@@ -54,10 +55,12 @@ async fn a_change_that_cannot_be_audited_is_not_made() {
 
 #[tokio::test]
 async fn usage_counts_every_call_and_token_once_by_day_server_user_and_model() {
-    let (mut app, model) = (App::start().await, Model::scripted([call(&[("s__count", "")]), say("Done.")]).await);
+    let mut app = App::start().await;
+    let model = Model::scripted([call(&[("s__count", "")]), say("Done.")]).await;
     let _server = app.fixture("s", json!({}), json!({})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
-    let (alice, bob) = (app.user("alice"), app.user("bob"));
+    let alice = app.user("alice");
+    let bob = app.user("bob");
     alice.post("/v1/runs", json!({"model": "p/m", "input": "Go."})).await.ok();
     alice.call("s.refuse", "").await.expect(502);
     for _ in 0..2 {
@@ -66,7 +69,8 @@ async fn usage_counts_every_call_and_token_once_by_day_server_user_and_model() {
     }
     let expected =
         json!([["alice", null, "p/m", 0, 0, 30], ["alice", "s", null, 2, 1, 0], ["bob", "s", null, 3, 0, 0]]);
-    let (path, fields) = ("/v1/usage?group_by=user,server,model", "user server model calls failed_calls total_tokens");
+    let path = "/v1/usage?group_by=user,server,model";
+    let fields = "user server model calls failed_calls total_tokens";
     assert_eq!(rows(&app, path, fields).await, expected);
 
     app.restart(Signal::TERM).await;
@@ -114,13 +118,15 @@ async fn old_records_go_in_batches_and_those_still_due_stay() {
 #[tokio::test]
 async fn erasing_a_user_leaves_no_trace_of_them_on_any_node_and_spares_all_others() {
     let app = App::start().await;
-    let (_peers, other) = (isolation::populate(&app, &["alice", "bob"]).await, app.another_node().await);
+    let _peers = isolation::populate(&app, &["alice", "bob"]).await;
+    let other = app.another_node().await;
     app.node.operator().delete("/v1/tenants/rival").await.expect(204);
     let key = app.new_key(json!({"user": "alice"})).await.at(&other.url);
     key.call("s.count", "").await.ok();
     assert_eq!(key.column("/v1/calls?tool=count", "user").await, ["alice"]);
     let total = async || app.column("/v1/usage?group_by=", "calls").await;
-    let (calls, bobs) = (total().await, app.column("/v1/calls?user=bob", "id").await);
+    let calls = total().await;
+    let bobs = app.column("/v1/calls?user=bob", "id").await;
     assert!(!calls.is_empty() && !bobs.is_empty());
 
     for _ in 0..2 {

@@ -25,7 +25,8 @@ async fn assert_stored_is_accepted(app: &App, replies: Vec<Reply>, stored_ids: &
 
 #[tokio::test]
 async fn in_a_burst_of_background_runs_exactly_the_accepted_ones_are_stored() {
-    let (app, model) = (App::start().await, Model::scripted([model::say("Hello.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([model::say("Hello.")]).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     app.database.execute(SLOW_INSERTS).await;
     let request = json!({"model": "p/m", "input": "Hi.", "background": true});

@@ -6,10 +6,12 @@ use crate::support::*;
 
 /// Opens each kind of stream on another node, with work that is held at the server, and then calls `revoke`.
 async fn revoking(code: &str, revoke: impl AsyncFnOnce(&App, &Value)) {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("s__held", "")]), say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("s__held", "")]), say("Done.")]).await;
     let server = app.fixture("s", json!({}), json!({})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
-    let (other, key) = (app.another_node().await, app.post("/v1/keys", "").await.expect(201));
+    let other = app.another_node().await;
+    let key = app.post("/v1/keys", "").await.expect(201);
     let browser = app.with_token(text(&key["secret"])).new_token(json!({"user": "alice"})).await.at(&other.url);
     let streams = [
         browser.stream("GET", "/v1/events", "").await,
@@ -47,7 +49,8 @@ async fn disabling_a_tenant_ends_its_streams_and_runs() {
 
 #[tokio::test]
 async fn a_stream_ends_with_its_token_and_the_run_goes_on_for_the_next() {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("s__held", "")]), say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("s__held", "")]), say("Done.")]).await;
     let server = app.fixture("s", json!({}), json!({})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let mut events = with_enough_seconds(async |seconds| {

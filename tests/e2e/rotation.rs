@@ -27,7 +27,8 @@ async fn refusal(name: &str, database: &Database, keys: &[(&str, &str)]) -> Stri
 
 #[tokio::test]
 async fn a_rotation_can_be_killed_and_run_again_while_the_service_runs() {
-    let (mut app, server) = (App::start().await, mirror().await);
+    let mut app = App::start().await;
+    let server = mirror().await;
     app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer", "per_user": true}})).await;
     let alice = app.new_token(json!({"user": "alice"})).await;
     alice.put("/v1/servers/s/credential", json!({"token": "alices"})).await.expect(201);
@@ -81,7 +82,8 @@ async fn a_wrong_master_key_is_refused_at_the_start_by_name() {
 #[tokio::test]
 async fn nodes_reach_each_other_at_every_step_of_a_rotation() {
     let mut fleet = Fleet::start(1, 0, &[]).await;
-    let (_server, url) = (fleet.fixture("s", json!({}), json!({})).await, fleet.database.url());
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
+    let url = fleet.database.url();
     let start =
         async |role, keys: &[(&str, &str)]| Node::start(&url, &[&[("TOOLWAY_ROLE", role)], keys].concat()).await;
     let _worker = start("worker", &BOTH).await;

@@ -57,7 +57,8 @@ pub async fn exercise_both_eras(app: &App, settings: Value, transport: &str) {
 
 #[tokio::test]
 async fn rmcp() {
-    let (app, server) = (App::start().await, real::serve_http().await);
+    let app = App::start().await;
+    let server = real::serve_http().await;
     exercise_both_eras(&app, json!({"url": server.url("/mcp")}), "streamable_http").await;
     exercise_both_eras(&app, json!({"command": sibling("fixture"), "args": ["real"]}), "stdio").await;
 }

@@ -71,11 +71,13 @@ async fn use_static_secrets(app: &App, server: &Fixture, said: &mut Transcript) 
 /// Returns the secrets that the gateway generated during the login.
 async fn use_oauth(app: &App, said: &mut Transcript) -> [String; 2] {
     let authority = Authority::start().await;
-    let (server, alice) = (app.oauth_server("oauth", &authority).await, app.user("alice"));
+    let server = app.oauth_server("oauth", &authority).await;
+    let alice = app.user("alice");
     let machine = json!({"type": "client_credentials", "client_id": "ours", "client_secret": CLIENT_SECRET});
     said.keep(201, app.put("/v1/servers/machine", json!({"url": server.url(), "auth": machine})).await);
     let sign_in = async || Browser::signed_in_as("alices").open(&alice.authorize("oauth").await).await;
-    let (completed, parked) = (sign_in().await.code(), sign_in().await.code());
+    let completed = sign_in().await.code();
+    let parked = sign_in().await.code();
     said.keep(200, alice.complete("oauth", &completed).await);
     for tool in ["oauth.refuse", "machine.refuse"] {
         said.keep(502, alice.call(tool, "").await);
@@ -112,8 +114,9 @@ async fn no_secret_is_in_any_answer_delivery_log_line_or_dump() {
         env = {{ FIXED = 'hidden-fixed' }}\nvariables = {{ TOKEN = {{ per_user = true }} }}"
     ));
     let mut app = App::with(&[("TOOLWAY_LOG", "debug"), ("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
-    let (mut said, receiver, provider) =
-        (Transcript::default(), Receiver::start().await, IdentityProvider::start().await);
+    let mut said = Transcript::default();
+    let receiver = Receiver::start().await;
+    let provider = IdentityProvider::start().await;
     receiver.answer_with(500);
     let webhook = app.post("/v1/webhooks", json!({"url": receiver.url() + "?key=hidden-hook"})).await.expect(201);
     let server = Fixture::start(json!({})).await;
@@ -122,7 +125,8 @@ async fn no_secret_is_in_any_answer_delivery_log_line_or_dump() {
     use_models(&app, &mut said).await;
 
     app.change_tenant(json!({"jwt": provider.trusted_for("acme")})).await;
-    let (minted, issued) = (app.new_token(json!({"user": "alice"})).await, provider.key.sign(json!({})));
+    let minted = app.new_token(json!({"user": "alice"})).await;
+    let issued = provider.key.sign(json!({}));
     for (key, token) in [("minted", minted.token()), ("issued", &issued)] {
         said.keep(200, app.with_token(token).with("Idempotency-Key", key).call("common.count", "").await);
         said.keep(401, app.with_token(&format!("{token}x")).get("/v1/calls").await);

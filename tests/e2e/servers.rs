@@ -12,7 +12,8 @@ async fn sent(app: &App, server: &Fixture) -> (Option<String>, String) {
 
 #[tokio::test]
 async fn an_identical_put_changes_nothing_and_a_left_out_secret_stays() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     let settings = json!({"url": server.url() + "?k=v", "auth": {"type": "bearer", "token": " t0ken\n"}});
     let made = app.put("/v1/servers/s", &settings).await.expect(201);
     assert_eq!((&made["url"], &made["secrets"]), (&json!(server.url()), &json!(["url.query", "auth.token"])));
@@ -38,7 +39,8 @@ async fn an_identical_put_changes_nothing_and_a_left_out_secret_stays() {
 
 #[tokio::test]
 async fn a_key_in_a_urls_path_is_write_only() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     let shown = server.served.url("/s/[redacted]/mcp");
     let whole = json!({"url": shown.replace("[redacted]", "NGY3a2Vd8x1QpZ0mT5rW9sLc")});
     let made = app.put("/v1/servers/s", &whole).await.expect(201);
@@ -59,7 +61,9 @@ async fn a_key_in_a_urls_path_is_write_only() {
 
 #[tokio::test]
 async fn a_credential_does_not_follow_its_server_to_another_origin() {
-    let (app, old, new) = (App::start().await, Fixture::start(json!({})).await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let old = Fixture::start(json!({})).await;
+    let new = Fixture::start(json!({})).await;
     for method in ["PUT", "PATCH"] {
         app.put("/v1/servers/s", json!({"url": old.url() + "?k=v", "auth": {"type": "bearer", "token": "t"}})).await;
         let moved = app.send(method, "/v1/servers/s", json!({"url": new.url(), "auth": {"type": "bearer"}})).await.ok();

@@ -12,7 +12,8 @@ use crate::support::*;
 async fn many_cold_calls_share_one_handshake_and_one_listing() {
     let app = App::start().await;
     for (server, _fixture) in app.on_every_transport(json!({})).await {
-        let (tool, mut counts) = (format!("{server}.count"), Vec::new());
+        let tool = format!("{server}.count");
+        let mut counts = Vec::new();
         for calls in [50, 100] {
             counts.extend(
                 join_all((0..calls).map(async |_| app.call(&tool, "").await.said().parse::<u32>().unwrap())).await,
@@ -30,7 +31,8 @@ async fn many_cold_calls_share_one_handshake_and_one_listing() {
 #[tokio::test]
 async fn tenants_users_and_conversations_each_have_their_own_session() {
     let app = App::start().await;
-    let (server, rival) = (app.fixture("github", json!({}), json!({})).await, app.node.tenant("rival").await);
+    let server = app.fixture("github", json!({}), json!({})).await;
+    let rival = app.node.tenant("rival").await;
     rival.add_server("github", json!({"url": server.url()})).await;
     let chat = |tag| app.user("a").with("Toolway-Session", tag);
     for caller in [app.api.clone(), app.user("a"), app.user("b"), chat("1"), chat("2"), rival.user("a"), rival] {
@@ -65,7 +67,8 @@ async fn a_forgotten_session_costs_one_handshake_and_one_resend() {
     for (name, status, code, message) in
         [("a", 404, -32001, "Session not found"), ("b", 400, -32000, "Bad Request: No valid session ID provided")]
     {
-        let (server, tool) = (app.fixture(name, json!({}), json!({})).await, format!("{name}.count"));
+        let server = app.fixture(name, json!({}), json!({})).await;
+        let tool = format!("{name}.count");
         app.call(&tool, "").await.ok();
         server.intercept(move |seen| (seen.session == "s0").then(|| refusal(status, code, message)));
         let replies = join_all((0..10).map(|_| app.call(&tool, ""))).await;
@@ -82,7 +85,8 @@ async fn a_forgotten_session_costs_one_handshake_and_one_resend() {
 
 #[tokio::test]
 async fn a_restarted_server_is_reconnected_to_and_one_that_is_down_is_backed_off_from() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     let relay = Relay::start(server.served.address, None).await;
     for path in ["mcp", "sse"] {
         app.add_server(path, json!({"url": format!("http://{}/{path}", relay.address)})).await;
@@ -171,7 +175,8 @@ async fn a_legacy_stream_that_closes_early_is_resumed_and_a_modern_one_is_not() 
 
 #[tokio::test]
 async fn a_connection_that_is_late_for_its_servers_edit_or_deletion_is_closed() {
-    let (app, pid) = (App::start().await, file_with(""));
+    let app = App::start().await;
+    let pid = file_with("");
     let script = r#"echo $$ >"$1"; exec "$0" scripted '{"start_delay_ms": 300000}'"#;
     let slow = json!({"command": "sh", "args": ["-c", script, toolway_tests::fixture::sibling("fixture"), pid.path()]});
     for (method, body) in [("PATCH", r#"{"idle_seconds": 9}"#), ("DELETE", "")] {

@@ -15,7 +15,8 @@ fn last_token(server: &Fixture) -> String {
 /// A server with the tenant's token in its settings, and with alice's own.
 async fn connected(app: &App) -> (Fixture, Api) {
     let auth = json!({"type": "bearer", "per_user": true, "token": "the-tenants"});
-    let (server, alice) = (app.fixture("s", json!({}), json!({"auth": auth})).await, app.user("alice"));
+    let server = app.fixture("s", json!({}), json!({"auth": auth})).await;
+    let alice = app.user("alice");
     alice.put("/v1/servers/s/credential", json!({"token": "alices"})).await.expect(201);
     (server, alice)
 }
@@ -27,8 +28,8 @@ async fn point_at(app: &App, server: &Fixture) {
 #[tokio::test]
 async fn a_mistyped_host_gets_no_credential_and_all_come_back() {
     let app = App::start().await;
-    let ((server, alice), typos) =
-        (connected(&app).await, [Fixture::start(json!({})).await, Fixture::start(json!({})).await]);
+    let (server, alice) = connected(&app).await;
+    let typos = [Fixture::start(json!({})).await, Fixture::start(json!({})).await];
     for typo in &typos {
         point_at(&app, typo).await;
         for api in [&app.api, &alice] {
@@ -49,7 +50,8 @@ async fn a_mistyped_host_gets_no_credential_and_all_come_back() {
 async fn each_origin_keeps_the_credentials_that_were_stored_for_it() {
     let app = App::start().await;
     app.change_tenant(json!({"limits": {"servers": 2, "per_user": {"servers": 1}}})).await;
-    let ((first, alice), second) = (connected(&app).await, Fixture::start(json!({})).await);
+    let (first, alice) = connected(&app).await;
+    let second = Fixture::start(json!({})).await;
     point_at(&app, &second).await;
     alice.put("/v1/servers/s/credential", json!({"token": "alices-other"})).await.expect(201);
     app.add_server("demo", json!({"builtin": "demo"})).await;
@@ -62,8 +64,10 @@ async fn each_origin_keeps_the_credentials_that_were_stored_for_it() {
 
 #[tokio::test]
 async fn a_put_that_forgets_auth_costs_no_login() {
-    let (app, authority) = (App::start().await, Authority::start().await);
-    let (server, alice) = (app.oauth_server("s", &authority).await, app.user("alice"));
+    let app = App::start().await;
+    let authority = Authority::start().await;
+    let server = app.oauth_server("s", &authority).await;
+    let alice = app.user("alice");
     alice.connect("s", "alices-account").await;
     app.put("/v1/servers/s", json!({"url": server.url()})).await.ok();
     app.patch("/v1/servers/s", json!({"auth": {"type": "oauth", "per_user": true}})).await.ok();
@@ -72,8 +76,10 @@ async fn a_put_that_forgets_auth_costs_no_login() {
 
 #[tokio::test]
 async fn the_credentials_of_a_shared_server_come_back_in_every_tenant() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
-    let (operator, tenants) = (app.node.operator(), [app.api.clone(), app.node.tenant("rival").await]);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
+    let operator = app.node.operator();
+    let tenants = [app.api.clone(), app.node.tenant("rival").await];
     operator.put("/v1/shared/servers/s", json!({"url": server.url(), "auth": {"type": "bearer"}})).await.expect(201);
     for (tenant, token) in tenants.iter().zip(["acmes", "rivals"]) {
         tenant.put("/v1/servers/s/credential", json!({"token": token})).await.expect(201);
@@ -90,7 +96,8 @@ async fn the_credentials_of_a_shared_server_come_back_in_every_tenant() {
 #[tokio::test]
 async fn a_user_who_disconnects_meanwhile_stays_disconnected() {
     let app = App::start().await;
-    let ((server, alice), typo) = (connected(&app).await, Fixture::start(json!({})).await);
+    let (server, alice) = connected(&app).await;
+    let typo = Fixture::start(json!({})).await;
     point_at(&app, &typo).await;
     alice.delete("/v1/servers/s/credential").await.expect(204);
     point_at(&app, &server).await;
@@ -100,7 +107,8 @@ async fn a_user_who_disconnects_meanwhile_stays_disconnected() {
 #[tokio::test]
 async fn nothing_comes_back_after_a_deletion() {
     let app = App::start().await;
-    let ((server, alice), typo) = (connected(&app).await, Fixture::start(json!({})).await);
+    let (server, alice) = connected(&app).await;
+    let typo = Fixture::start(json!({})).await;
     point_at(&app, &typo).await;
     app.delete("/v1/servers/s").await.expect(204);
     assert_eq!(app.database.number("SELECT (SELECT count(*) FROM definitions) + count(*) FROM credentials").await, 0);
@@ -111,7 +119,8 @@ async fn nothing_comes_back_after_a_deletion() {
 #[tokio::test]
 async fn they_are_kept_for_seven_days() {
     let mut app = App::start().await;
-    let ((server, alice), typo) = (connected(&app).await, Fixture::start(json!({})).await);
+    let (server, alice) = connected(&app).await;
+    let typo = Fixture::start(json!({})).await;
     for (age, status) in [
         ("UPDATE definitions SET set_aside_at = set_aside_at - interval '6 days 23 hours'", 200),
         ("UPDATE definitions SET set_aside_at = set_aside_at - interval '7 days 1 hour'", 424),
@@ -127,7 +136,8 @@ async fn they_are_kept_for_seven_days() {
 
 #[tokio::test]
 async fn a_providers_key_comes_back_too() {
-    let (app, model) = (App::start().await, Model::scripted([model::say("Hello.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([model::say("Hello.")]).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let mut shown = app.get("/v1/providers/p").await.ok();
     let right = std::mem::replace(&mut shown["base_url"], "https://typo.example.com/v1".into());

@@ -9,8 +9,11 @@ use crate::{
 
 #[tokio::test]
 async fn every_tenant_runs_on_the_one_model_key_with_sessions_and_usage_of_its_own() {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("s__count", "")]), say("Done.")]).await);
-    let (operator, server, other) = (app.node.operator(), Fixture::start(json!({})).await, app.another_node().await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("s__count", "")]), say("Done.")]).await;
+    let operator = app.node.operator();
+    let server = Fixture::start(json!({})).await;
+    let other = app.another_node().await;
     let rival = app.node.tenant("rival").await.at(&other.url);
     assert_eq!(rival.column("/v1/servers", "name").await, [""; 0]);
     operator.put("/v1/shared/providers/p", model.provider()).await.expect(201);
@@ -33,8 +36,11 @@ async fn every_tenant_runs_on_the_one_model_key_with_sessions_and_usage_of_its_o
 
 #[tokio::test]
 async fn a_tenants_own_name_wins_and_never_inherits_the_operators_secret() {
-    let (app, server, model) = (App::start().await, mirror().await, Model::scripted([say("Hello.")]).await);
-    let (operator, rival) = (app.node.operator(), app.node.tenant("rival").await);
+    let app = App::start().await;
+    let server = mirror().await;
+    let model = Model::scripted([say("Hello.")]).await;
+    let operator = app.node.operator();
+    let rival = app.node.tenant("rival").await;
     let settings = json!({"url": server.url(), "auth": {"type": "bearer", "token": "operators"}});
     operator.put("/v1/shared/servers/s", settings).await.expect(201);
     operator.put("/v1/shared/providers/p", model.provider()).await.expect(201);
@@ -57,11 +63,14 @@ async fn a_tenants_own_name_wins_and_never_inherits_the_operators_secret() {
 
 #[tokio::test]
 async fn users_of_two_tenants_connect_their_own_accounts_through_one_oauth_client() {
-    let (app, authority) = (App::start().await, Authority::start().await);
-    let (operator, server) = (app.node.operator(), authority.protected_server().await);
+    let app = App::start().await;
+    let authority = Authority::start().await;
+    let operator = app.node.operator();
+    let server = authority.protected_server().await;
     let settings = json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}});
     operator.put("/v1/shared/servers/s", settings).await.expect(201);
-    let (at_acme, at_rival) = (app.user("alice"), app.node.tenant("rival").await.user("alice"));
+    let at_acme = app.user("alice");
+    let at_rival = app.node.tenant("rival").await.user("alice");
     at_acme.connect("s", "acmes-alice").await;
     at_rival.call("s.whoami", "").await.expect(424);
     at_rival.connect("s", "rivals-alice").await;
@@ -90,7 +99,8 @@ async fn no_tenant_can_be_the_owner_of_what_is_shared() {
 
 #[tokio::test]
 async fn params_are_no_way_round_the_choice_of_models() {
-    let (app, model) = (App::start().await, Model::scripted([say("Hello.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Hello.")]).await;
     app.node.operator().put("/v1/shared/providers/common", model.provider()).await.expect(201);
     app.put("/v1/providers/own", model.provider()).await.expect(201);
     let run = async |api: &Api, model: &str, params: Value| {

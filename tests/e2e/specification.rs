@@ -28,7 +28,8 @@ fn once(server: &Fixture, method: &'static str, answer: impl Fn(&Seen) -> Respon
 
 #[tokio::test]
 async fn a_legacy_client_gets_only_schemas_and_content_that_its_revision_has() {
-    let (app, open) = (App::start().await, json!({"type": "object", "properties": {"any": true, "none": false}}));
+    let app = App::start().await;
+    let open = json!({"type": "object", "properties": {"any": true, "none": false}});
     let script = json!({"revision": MODERN, "tools": [{"name": "open", "inputSchema": open}]});
     let _server = app.fixture("s", script, json!({})).await;
     let restated = json!({"type": "object", "properties": {"any": {}, "none": {"not": {}}}});
@@ -103,9 +104,11 @@ async fn a_tasks_progress_arrives_between_its_polls() {
 
 #[tokio::test]
 async fn metadata_that_is_named_is_never_guessed_and_a_paths_last_slash_counts() {
-    let (app, authority, server) = (App::start().await, Authority::start().await, Fixture::start(json!({})).await);
-    let (url, challenge) =
-        (server.served.url("/mcp/"), format!(r#"Bearer resource_metadata="{}""#, server.served.url("/gone")));
+    let app = App::start().await;
+    let authority = Authority::start().await;
+    let server = Fixture::start(json!({})).await;
+    let url = server.served.url("/mcp/");
+    let challenge = format!(r#"Bearer resource_metadata="{}""#, server.served.url("/gone"));
     app.add_server("s", json!({"url": url, "auth": {"type": "oauth", "per_user": true}})).await;
     let publish = |described: Option<Value>| {
         let challenge = challenge.clone();
@@ -124,8 +127,11 @@ async fn metadata_that_is_named_is_never_guessed_and_a_paths_last_slash_counts()
 
 #[tokio::test]
 async fn a_scope_that_a_401_asks_for_is_in_the_next_login() {
-    let (app, authority, server) = (App::start().await, Authority::start().await, Fixture::start(json!({})).await);
-    let (alice, described) = (app.user("alice"), authority.describe(&server.url()));
+    let app = App::start().await;
+    let authority = Authority::start().await;
+    let server = Fixture::start(json!({})).await;
+    let alice = app.user("alice");
+    let described = authority.describe(&server.url());
     app.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
     server.intercept(move |seen| {
         let refuse = |challenge| Some((StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]).into_response());
@@ -143,7 +149,8 @@ async fn a_scope_that_a_401_asks_for_is_in_the_next_login() {
 
 #[tokio::test]
 async fn a_providers_token_for_another_purpose_lets_nobody_in() {
-    let (app, provider) = (App::start().await, IdentityProvider::start().await);
+    let app = App::start().await;
+    let provider = IdentityProvider::start().await;
     app.change_tenant(json!({"jwt": provider.trusted_for("acme")})).await;
     let with_type = async |kind| app.with_token(&provider.key.sign(json!({"typ": kind}))).get("/v1/tools").await;
     with_type("at+JWT").await.ok();

@@ -20,7 +20,8 @@ pub async fn refusal(database_url: &str, changes: &[(&str, &str)]) -> String {
 #[tokio::test]
 async fn a_missing_or_malformed_setting_is_named_and_a_secret_is_not_quoted() {
     let database = Database::migrated().await;
-    let (not_toml, (_port, closed)) = (file_with("[templates.a]\ncomand = 1"), refusing_port());
+    let not_toml = file_with("[templates.a]\ncomand = 1");
+    let (_port, closed) = refusing_port();
     for (variable, value) in [
         ("DATABASE_URL", ""),
         ("DATABASE_URL", "mysql://hunter2"),
@@ -124,7 +125,8 @@ async fn a_warm_call_needs_no_database_and_is_logged_once_that_is_back() {
     let database = Database::migrated().await;
     let relay = Relay::start(database.address(), None).await;
     let node = Node::start(&database.url_at(relay.address.port()), &[]).await;
-    let (acme, server) = (node.tenant("acme").await, Fixture::start(json!({})).await);
+    let acme = node.tenant("acme").await;
+    let server = Fixture::start(json!({})).await;
     acme.add_server("s", json!({"url": server.url()})).await;
     assert_eq!(acme.call("s.count", "").await.said(), "1");
 
@@ -142,7 +144,8 @@ async fn a_warm_call_needs_no_database_and_is_logged_once_that_is_back() {
 #[tokio::test]
 async fn a_change_reaches_other_nodes() {
     let app = App::start().await;
-    let (other, key) = (app.another_node().await, app.new_key(json!({"name": "short-lived"})).await);
+    let other = app.another_node().await;
+    let key = app.new_key(json!({"name": "short-lived"})).await;
     let there = key.at(&other.url);
     there.call("demo.now", "").await.problem(404, "not_found", "demo");
     app.add_server("demo", json!({"builtin": "demo"})).await;

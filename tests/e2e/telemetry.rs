@@ -67,9 +67,11 @@ async fn one_trace_goes_from_the_request_across_the_hop_to_the_mcp_server() {
 
 #[tokio::test]
 async fn a_runs_trace_reaches_the_model_and_outlasts_a_wait_and_holds_nothing_private() {
-    let (collector, secret) = (Collector::start().await, "private-words");
+    let collector = Collector::start().await;
+    let secret = "private-words";
     let fleet = traced_fleet(&collector, &[("OTEL_SERVICE_NAME", "gateway")]).await;
-    let (server, arguments) = (Fixture::start(json!({})).await, json!({"a": secret}).to_string());
+    let server = Fixture::start(json!({})).await;
+    let arguments = json!({"a": secret}).to_string();
     let model = Model::scripted([call(&[("s__echo", &arguments)]), say(secret)]).await;
     let auth = json!({"type": "bearer", "token": secret});
     fleet.add_server("s", json!({"url": format!("{}?key={secret}", server.url()), "auth": auth})).await;

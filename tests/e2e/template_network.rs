@@ -69,7 +69,8 @@ struct Greeter {
 impl Greeter {
     async fn start(address: &str) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
-        let (address, connections) = (listener.local_addr().unwrap(), Arc::<AtomicUsize>::default());
+        let address = listener.local_addr().unwrap();
+        let connections = Arc::<AtomicUsize>::default();
         let counter = connections.clone();
         let task = tokio::spawn(async move {
             while let Ok((mut stream, _)) = listener.accept().await {
@@ -96,7 +97,8 @@ async fn guarded_and_unguarded() -> Sandboxes {
 #[tokio::test]
 async fn a_child_reaches_an_address_that_the_guard_has_opened_but_not_a_closed_one() {
     let sandboxes = guarded_and_unguarded().await;
-    let (open, closed) = (Greeter::start("127.0.0.1:0").await, Greeter::start("127.0.0.2:0").await);
+    let open = Greeter::start("127.0.0.1:0").await;
+    let closed = Greeter::start("127.0.0.2:0").await;
     assert_eq!(sandboxes.attempt("guarded", "tcp", open.address).await, "127.0.0.1");
     assert_eq!(sandboxes.attempt("guarded", "tcp", closed.address).await, DENIED);
     assert_eq!(closed.connections(), 0);
@@ -106,7 +108,8 @@ async fn a_child_reaches_an_address_that_the_guard_has_opened_but_not_a_closed_o
 #[tokio::test]
 async fn loopback_is_closed_in_every_spelling_by_default() {
     let sandboxes = Sandboxes::start(&[("s", "network = true")], &[CLOSED]).await;
-    let (v4, v6) = (Greeter::start("127.0.0.1:0").await, Greeter::start("[::1]:0").await);
+    let v4 = Greeter::start("127.0.0.1:0").await;
+    let v6 = Greeter::start("[::1]:0").await;
     for host in ["127.0.0.1", "localhost", "0.0.0.0", "2130706433", "[::ffff:127.0.0.1]"] {
         assert_eq!(sandboxes.attempt("s", "tcp", v4.at(host)).await, DENIED, "{host}");
     }
@@ -119,7 +122,8 @@ async fn loopback_is_closed_in_every_spelling_by_default() {
 #[tokio::test]
 async fn a_tenants_allowlist_counts_for_its_own_children_while_it_lasts() {
     let sandboxes = Sandboxes::start(&[("s", "network = true")], &[CLOSED]).await;
-    let (v4, v6) = (Greeter::start("127.0.0.1:0").await, Greeter::start("[::1]:0").await);
+    let v4 = Greeter::start("127.0.0.1:0").await;
+    let v6 = Greeter::start("[::1]:0").await;
     let rival = sandboxes.app.node.tenant("rival").await;
     rival.add_server("s", json!({"template": "s"})).await;
 
@@ -134,7 +138,8 @@ async fn a_tenants_allowlist_counts_for_its_own_children_while_it_lasts() {
 
 #[tokio::test]
 async fn a_refused_destination_is_logged_once() {
-    let (sandboxes, closed) = (guarded_and_unguarded().await, Greeter::start("127.0.0.2:0").await);
+    let sandboxes = guarded_and_unguarded().await;
+    let closed = Greeter::start("127.0.0.2:0").await;
     for _ in 0..2 {
         sandboxes.attempt("guarded", "tcp", closed.address).await;
     }
@@ -152,7 +157,8 @@ async fn a_list_narrows_what_the_guard_allows() {
     let templates =
         [("name", "network = ['LocalHost']"), ("range", "network = ['127.0.0.2/31']"), ("none", "network = []")];
     let sandboxes = Sandboxes::start(&templates, &[("TOOLWAY_EGRESS_ALLOW", "127.0.0.0/8")]).await;
-    let (first, second) = (Greeter::start("127.0.0.1:0").await, Greeter::start("127.0.0.2:0").await);
+    let first = Greeter::start("127.0.0.1:0").await;
+    let second = Greeter::start("127.0.0.2:0").await;
     for (server, target, outcome) in [
         ("name", first.at("localhost"), "127.0.0.1"),
         ("name", second.at("127.0.0.2"), DENIED),
@@ -176,7 +182,8 @@ async fn a_list_opens_nothing_that_the_guard_has_closed() {
 #[tokio::test]
 async fn a_name_resolves_only_if_the_child_may_reach_it() {
     let templates = [("s", "network = true"), ("elsewhere", "network = ['api.test']")];
-    let (sandboxes, server) = (Sandboxes::start(&templates, &[CLOSED]).await, Greeter::start("127.0.0.1:0").await);
+    let sandboxes = Sandboxes::start(&templates, &[CLOSED]).await;
+    let server = Greeter::start("127.0.0.1:0").await;
     assert_eq!(sandboxes.attempt("s", "resolve", "localhost.").await, "unknown");
 
     sandboxes.app.change_tenant(json!({"egress_allow": ["localhost"]})).await;
@@ -186,7 +193,8 @@ async fn a_name_resolves_only_if_the_child_may_reach_it() {
 
 #[tokio::test]
 async fn an_address_that_another_thread_rewrites_does_not_get_past_the_check() {
-    let (sandboxes, open) = (guarded_and_unguarded().await, Greeter::start("127.0.0.1:0").await);
+    let sandboxes = guarded_and_unguarded().await;
+    let open = Greeter::start("127.0.0.1:0").await;
     let closed = Greeter::start(&open.at("127.0.0.2")).await;
     assert_eq!(sandboxes.attempt("guarded", "race", format!("{} {}", open.address, closed.address)).await, "127.0.0.1");
     assert_eq!(closed.connections(), 0);
@@ -195,7 +203,8 @@ async fn an_address_that_another_thread_rewrites_does_not_get_past_the_check() {
 #[tokio::test]
 async fn a_connected_socket_cannot_be_pointed_elsewhere() {
     let sandboxes = guarded_and_unguarded().await;
-    let (open, closed) = (Greeter::start("127.0.0.1:0").await, Greeter::start("127.0.0.2:0").await);
+    let open = Greeter::start("127.0.0.1:0").await;
+    let closed = Greeter::start("127.0.0.2:0").await;
     let targets = format!("{} {}", open.address, closed.address);
     assert_ne!(sandboxes.attempt("guarded", "reconnect", &targets).await, "done");
     assert_eq!(closed.connections(), 0);
@@ -204,14 +213,16 @@ async fn a_connected_socket_cannot_be_pointed_elsewhere() {
 
 #[tokio::test]
 async fn a_socket_whose_connection_was_refused_can_try_again() {
-    let (sandboxes, open) = (guarded_and_unguarded().await, Greeter::start("127.0.0.1:0").await);
+    let sandboxes = guarded_and_unguarded().await;
+    let open = Greeter::start("127.0.0.1:0").await;
     let (_holder, refusing) = refusing_port();
     assert_eq!(sandboxes.attempt("guarded", "retry", format!("{refusing} {}", open.address)).await, "done");
 }
 
 #[tokio::test]
 async fn tcp_fast_open_makes_no_connection() {
-    let (sandboxes, closed) = (guarded_and_unguarded().await, Greeter::start("127.0.0.2:0").await);
+    let sandboxes = guarded_and_unguarded().await;
+    let closed = Greeter::start("127.0.0.2:0").await;
     for kind in ["fast-open", "fast-open-sendmsg"] {
         assert_eq!(sandboxes.attempt("guarded", kind, closed.address).await, "Unsupported", "{kind}");
     }
@@ -220,7 +231,8 @@ async fn tcp_fast_open_makes_no_connection() {
 
 #[tokio::test]
 async fn no_datagram_leaves_the_sandbox() {
-    let (sandboxes, receiver) = (guarded_and_unguarded().await, std::net::UdpSocket::bind("127.0.0.2:0").unwrap());
+    let sandboxes = guarded_and_unguarded().await;
+    let receiver = std::net::UdpSocket::bind("127.0.0.2:0").unwrap();
     let target = receiver.local_addr().unwrap();
     receiver.set_nonblocking(true).unwrap();
     for kind in ["udp", "udp-connect"] {
@@ -263,7 +275,8 @@ async fn a_child_cannot_choose_the_route_of_its_packets() {
 
 #[tokio::test]
 async fn a_child_cannot_listen_on_a_port() {
-    let (sandboxes, (_holder, taken)) = (guarded_and_unguarded().await, refusing_port());
+    let sandboxes = guarded_and_unguarded().await;
+    let (_holder, taken) = refusing_port();
     assert_eq!(sandboxes.attempt("guarded", "listen", taken).await, DENIED);
     assert_eq!(sandboxes.attempt("guarded", "listen", "127.0.0.1:0").await, DENIED);
     assert_eq!(sandboxes.attempt("guarded", "listen-unbound", "").await, DENIED);
@@ -273,7 +286,8 @@ async fn a_child_cannot_listen_on_a_port() {
 #[tokio::test]
 async fn a_unix_socket_outside_the_childs_folders_is_closed() {
     let folder = tempfile::tempdir().unwrap();
-    let (stream_path, datagram_path) = (folder.path().join("stream"), folder.path().join("datagram"));
+    let stream_path = folder.path().join("stream");
+    let datagram_path = folder.path().join("datagram");
     let _stream = unix::UnixListener::bind(&stream_path).unwrap();
     let _datagram = unix::UnixDatagram::bind(&datagram_path).unwrap();
     let abstract_name = unix::SocketAddr::from_abstract_name(path_of(&folder)).unwrap();

@@ -35,7 +35,8 @@ async fn put_patch_and_paging_follow_the_conventions() {
 #[tokio::test]
 async fn a_disabled_or_deleted_tenant_loses_its_keys_and_sessions_at_once() {
     let app = App::start().await;
-    let (server, operator) = (app.fixture("s", json!({}), json!({})).await, app.node.operator());
+    let server = app.fixture("s", json!({}), json!({})).await;
+    let operator = app.node.operator();
     app.call("s.count", "").await.ok();
     operator.patch("/v1/tenants/acme", json!({"disabled": true})).await.ok();
     app.call("s.count", "").await.problem(403, "forbidden", "disabled");

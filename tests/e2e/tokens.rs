@@ -32,7 +32,8 @@ async fn a_users_token_acts_as_that_user_on_any_node_and_manages_nothing() {
 
 #[tokio::test]
 async fn a_token_never_has_more_than_its_maker() {
-    let (app, model) = (App::start().await, Model::scripted([say("Hello.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Hello.")]).await;
     let _server = app.fixture("s", json!({}), json!({})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let rights = json!({"scopes": ["call", "run", "manage"], "allowed_tools": ["s.echo", "s.count"], "allowed_models": ["p/small"]});
@@ -66,10 +67,11 @@ async fn a_token_never_has_more_than_its_maker() {
 
 #[tokio::test]
 async fn a_restricted_token_sees_only_the_runs_made_under_its_own_restrictions() {
-    let (app, model) = (App::start().await, Model::scripted([say("Hello.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Hello.")]).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
-    let (request, narrow) =
-        (json!({"model": "p/m", "input": "Hi."}), json!({"user": "alice", "allowed_tools": ["s.*"]}));
+    let request = json!({"model": "p/m", "input": "Hi."});
+    let narrow = json!({"user": "alice", "allowed_tools": ["s.*"]});
     app.user("alice").post("/v1/runs", &request).await.ok();
     let own = app.new_token(narrow.clone()).await.post("/v1/runs", &request).await.ok();
     // A run stays visible after the token that started it is replaced.
@@ -80,12 +82,15 @@ async fn a_restricted_token_sees_only_the_runs_made_under_its_own_restrictions()
 #[tokio::test]
 async fn a_forged_expired_or_foreign_token_gets_the_same_refusal() {
     let app = App::start().await;
-    let (rival, elsewhere) = (app.node.tenant("rival").await, App::start().await);
+    let rival = app.node.tenant("rival").await;
+    let elsewhere = App::start().await;
     let rivals_key = rival.column("/v1/keys", "id").await.remove(0);
-    let (good, brief) = (app.new_token(json!({"user": "alice"})).await, app.new_token(json!({"ttl_seconds": 2})).await);
+    let good = app.new_token(json!({"user": "alice"})).await;
+    let brief = app.new_token(json!({"ttl_seconds": 2})).await;
     good.get("/v1/calls").await.ok();
     until("the token expires", async || brief.get("/v1/calls").await.status != 200).await;
-    let (token, unsigned) = (good.token(), tampered(good.token(), 0, json!({"alg": "none"})));
+    let token = good.token();
+    let unsigned = tampered(good.token(), 0, json!({"alg": "none"}));
     for bad in [
         brief.token(),
         elsewhere.new_token(json!({})).await.token(),

@@ -20,7 +20,8 @@ async fn first_span(collector: &Collector, settings: &[(&str, &str)]) -> Value {
 
 #[tokio::test]
 async fn spans_are_compressed_as_the_most_specific_variable_says() {
-    let (general, own) = ("OTEL_EXPORTER_OTLP_COMPRESSION", "OTEL_EXPORTER_OTLP_TRACES_COMPRESSION");
+    let general = "OTEL_EXPORTER_OTLP_COMPRESSION";
+    let own = "OTEL_EXPORTER_OTLP_TRACES_COMPRESSION";
     for (settings, expected) in [
         (&[(general, "gzip")][..], Some("gzip")),
         (&[(general, "none"), (own, "GZIP ")], Some("gzip")),
@@ -75,9 +76,11 @@ async fn a_sampler_is_known_in_any_case() {
 
 #[tokio::test]
 async fn a_collector_with_a_private_ca_gets_the_client_certificate() {
-    let (collector, certificate) = (Collector::start().await, Certificate::generate_mutual());
+    let collector = Collector::start().await;
+    let certificate = Certificate::generate_mutual();
     let relay = Relay::start(collector.served.address, Some(&certificate)).await;
-    let (endpoint, [client, key]) = (format!("https://{}", relay.address), &certificate.client_files);
+    let endpoint = format!("https://{}", relay.address);
+    let [client, key] = &certificate.client_files;
     let settings = [
         (ENDPOINT, &*endpoint),
         ("OTEL_EXPORTER_OTLP_CERTIFICATE", path_of(&certificate.ca)),
@@ -102,7 +105,9 @@ async fn a_variable_with_no_effect_is_logged() {
 
 #[tokio::test]
 async fn a_value_that_cannot_be_honoured_is_refused_without_being_quoted() {
-    let (database, (_port, closed), not_pem) = (Database::migrated().await, refusing_port(), file_with("hunter2"));
+    let database = Database::migrated().await;
+    let (_port, closed) = refusing_port();
+    let not_pem = file_with("hunter2");
     let endpoint = format!("http://{closed}");
     for (name, value, cause) in [
         (ENDPOINT, "http://127.0.0.1:4317", "gRPC's port"),

@@ -9,9 +9,10 @@ async fn a_token_from_before_is_refused_and_a_later_one_works() {
     let app = App::start().await;
     let other_node = app.another_node().await;
     for path in ["/v1/users/alice/tokens", "/v1/users/alice"] {
-        let (alices, bobs) =
-            (app.new_token(json!({"user": "alice"})).await, app.new_token(json!({"user": "bob"})).await);
-        let (unused, elsewhere) = (app.new_token(json!({"user": "alice"})).await, alices.at(&other_node.url));
+        let alices = app.new_token(json!({"user": "alice"})).await;
+        let bobs = app.new_token(json!({"user": "bob"})).await;
+        let unused = app.new_token(json!({"user": "alice"})).await;
+        let elsewhere = alices.at(&other_node.url);
         for api in [&alices, &elsewhere] {
             api.get("/v1/calls").await.ok();
         }
@@ -36,10 +37,12 @@ async fn a_user_of_the_same_name_in_another_tenant_keeps_their_tokens() {
 
 #[tokio::test]
 async fn an_identity_providers_token_from_before_an_erasure_is_refused() {
-    let (app, provider) = (App::start().await, IdentityProvider::start().await);
+    let app = App::start().await;
+    let provider = IdentityProvider::start().await;
     app.change_tenant(json!({"jwt": provider.trusted_for("acme")})).await;
     let signed = |issued_at: Option<u64>| app.with_token(&provider.key.sign(json!({"sub": "alice", "iat": issued_at})));
-    let (dated, undated) = (signed(Some(now() - 5)), signed(None));
+    let dated = signed(Some(now() - 5));
+    let undated = signed(None);
     for api in [&dated, &undated] {
         api.get("/v1/calls").await.ok();
     }

@@ -5,7 +5,8 @@ use toolway_tests::fixture::model::{Model, call, say};
 use crate::support::*;
 
 async fn setup() -> (App, Model) {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("demo__now", "")]), say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("demo__now", "")]), say("Done.")]).await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     (app, model)
@@ -21,8 +22,11 @@ async fn state(app: &App) -> Value {
 
 #[tokio::test]
 async fn a_webhook_hears_of_its_own_tenants_events_that_it_asked_for() {
-    let ((app, model), failures, operators) = (setup().await, Receiver::start().await, Receiver::start().await);
-    let (all, rival) = (app.webhook().await, app.node.tenant("rival").await);
+    let (app, model) = setup().await;
+    let failures = Receiver::start().await;
+    let operators = Receiver::start().await;
+    let all = app.webhook().await;
+    let rival = app.node.tenant("rival").await;
     app.post("/v1/webhooks", json!({"url": failures.url() + "?key=k", "events": ["run.failed"]})).await.expect(201);
     let shared = json!({"url": operators.url(), "events": ["run.completed"]});
     app.node.operator().post("/v1/shared/webhooks", shared).await.expect(201);
@@ -46,8 +50,8 @@ async fn a_webhook_hears_of_its_own_tenants_events_that_it_asked_for() {
     let tenants: Vec<_> = operators.of_type("run.completed").iter().map(|it| it["tenant"].clone()).collect();
     assert_eq!(tenants, ["acme", "rival"]);
 
-    let (description, schema) =
-        (app.get("/openapi.json").await.ok(), json!({"$ref": "#/components/schemas/WebhookPayload"}));
+    let description = app.get("/openapi.json").await.ok();
+    let schema = json!({"$ref": "#/components/schemas/WebhookPayload"});
     for delivery in all.deliveries() {
         crate::contract::assert_fits(&description, &schema, delivery.text).await;
     }
@@ -86,7 +90,8 @@ async fn a_delivery_is_repeated_under_its_id_with_growing_pauses_and_then_given_
 #[tokio::test]
 async fn a_delivery_outlasts_its_node_and_a_stalled_receiver_holds_up_no_other() {
     let (mut app, _model) = setup().await;
-    let (stalled, prompt) = (app.webhook().await, app.webhook().await);
+    let stalled = app.webhook().await;
+    let prompt = app.webhook().await;
     stalled.answer_with(0);
     join_all((0..40).map(async |_| run(&app, json!({})).await)).await;
     until("the prompt one has all", async || prompt.deliveries().len() == 40).await;
@@ -138,7 +143,8 @@ async fn a_secret_that_cannot_be_read_is_a_failed_attempt_with_its_cause() {
 
 #[tokio::test]
 async fn a_webhook_that_could_not_work_or_would_show_too_much_is_refused() {
-    let (app, url) = (App::start().await, "http://127.0.0.1/unused");
+    let app = App::start().await;
+    let url = "http://127.0.0.1/unused";
     for (webhook, cause) in [
         (json!({"url": "ftp://127.0.0.1"}), "http"),
         (json!({"url": url, "events": []}), "empty"),
@@ -155,7 +161,9 @@ async fn a_webhook_that_could_not_work_or_would_show_too_much_is_refused() {
 
 #[tokio::test]
 async fn one_tenants_stalled_receivers_take_only_its_share() {
-    let ((app, model), stalled, prompt) = (setup().await, Receiver::start().await, Receiver::start().await);
+    let (app, model) = setup().await;
+    let stalled = Receiver::start().await;
+    let prompt = Receiver::start().await;
     stalled.answer_with(0);
     join_all((0..20).map(async |_| app.post("/v1/webhooks", json!({"url": stalled.url()})).await.expect(201))).await;
     join_all((0..10).map(async |_| run(&app, json!({})).await)).await;

@@ -57,7 +57,8 @@ async fn a_worker_finishes_the_turn_that_it_has_paid_for_and_hands_the_run_over(
 async fn an_api_node_whose_time_is_up_answers_with_the_run_as_it_stands() {
     let mut fleet = Fleet::start(2, 1, &[("TOOLWAY_SHUTDOWN_SECONDS", "1")]).await;
     let (model, gate) = add_gated_model(&fleet).await;
-    let (api, mut node) = (fleet.on(1), fleet.cluster.apis.pop().unwrap());
+    let api = fleet.on(1);
+    let mut node = fleet.cluster.apis.pop().unwrap();
     let stop = async {
         until("the model is asked", async || !model.requests().is_empty()).await;
         node.end(Signal::TERM).await
@@ -75,7 +76,9 @@ async fn a_rolling_restart_of_all_four_nodes_under_load_fails_no_request() {
     let _model = add_model(&fleet, [call(&[("s__slow", r#"{"steps": 1, "step_ms": 20}"#)]), say("Done.")]).await;
     // A load balancer's list of nodes: a node is in it from when it is ready until it is told to stop.
     let balancer = RefCell::new([0, 1].map(|turn| fleet.on(turn)).to_vec());
-    let (is_done, answered, calls) = (Cell::new(false), Cell::new(0), Cell::new(0));
+    let is_done = Cell::new(false);
+    let answered = Cell::new(0);
+    let calls = Cell::new(0);
     let client = async |client: usize| {
         while !is_done.get() {
             let turn = answered.replace(answered.get() + 1);

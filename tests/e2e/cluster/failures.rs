@@ -10,8 +10,10 @@ async fn a_dead_workers_session_reopens_elsewhere_and_its_callers_are_told() {
     listener.find("server.connected").await;
     assert_eq!(count(&fleet).await, (1, false));
     let mut streamed = fleet.stream_call("s.held", "").await;
-    let (api, owner) = (fleet.on(1), fleet.worker_with("toolway_sessions").await);
-    let (keyed, safe) = (api.with("Idempotency-Key", "k"), api.with("Idempotency-Key", "safe"));
+    let api = fleet.on(1);
+    let owner = fleet.worker_with("toolway_sessions").await;
+    let keyed = api.with("Idempotency-Key", "k");
+    let safe = api.with("Idempotency-Key", "safe");
     // The `retry_safe` call gets no answer until the worker has died.
     server.intercept(|seen| (seen.json["params"]["name"] == "slow").then(|| event_stream(stream::pending())));
     let kill = async {
@@ -47,7 +49,8 @@ async fn a_call_waits_until_a_dead_worker_has_been_replaced() {
 async fn a_worker_that_stalls_loses_the_sessions_that_were_needed_and_keeps_the_others() {
     let mut fleet = Fleet::start(1, 1, &[SHORT_LEASE]).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
-    let (busy, quiet) = (fleet.user("busy"), fleet.user("quiet"));
+    let busy = fleet.user("busy");
+    let quiet = fleet.user("quiet");
     assert_eq!([count(&busy).await, count(&quiet).await], [(1, false); 2]);
     fleet.cluster.workers.push(fleet.cluster.new_node("worker").await);
     fleet.cluster.settle().await;
@@ -64,7 +67,8 @@ async fn a_worker_that_stalls_loses_the_sessions_that_were_needed_and_keeps_the_
 #[tokio::test]
 async fn a_keyed_call_and_an_inquiry_are_sent_again_when_the_hop_breaks() {
     let mut fleet = Fleet::start(2, 0, &[]).await;
-    let (relay, server) = (add_worker_behind_relay(&mut fleet).await, fleet.fixture("s", json!({}), json!({})).await);
+    let relay = add_worker_behind_relay(&mut fleet).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
 
     relay.break_next_after_handshake();
     let reply = fleet.with("Idempotency-Key", "k").call("s.count", "").await;
@@ -81,7 +85,8 @@ async fn a_dead_api_node_takes_only_its_plain_calls_with_it() {
     let mut fleet = Fleet::start(2, 1, &[]).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
     let _model = add_model(&fleet, [call(&[("s__held", "{}")]), say("Done.")]).await;
-    let (doomed, keyed) = (fleet.on(1), fleet.with("Idempotency-Key", "k"));
+    let doomed = fleet.on(1);
+    let keyed = fleet.with("Idempotency-Key", "k");
     let run = start_run(&doomed, json!({})).await;
     let _streams =
         join_all([&doomed, &keyed.at(&fleet.cluster.apis[1].url)].map(|it| it.stream_call("s.held", ""))).await;
@@ -99,7 +104,8 @@ async fn sessions_outlast_an_outage_of_the_database_that_is_longer_than_a_lease(
     let database = Database::for_cluster().await;
     let relay = Relay::start(database.address(), None).await;
     let cluster = Cluster::start(&database.url_at(relay.address.port()), 1, 2, &[SHORT_LEASE]).await;
-    let (api, server) = (cluster.apis[0].tenant("acme").await, Fixture::start(json!({})).await);
+    let api = cluster.apis[0].tenant("acme").await;
+    let server = Fixture::start(json!({})).await;
     api.add_server("s", json!({"url": server.url()})).await;
     assert_eq!(count(&api).await, (1, false));
 

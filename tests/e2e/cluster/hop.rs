@@ -93,7 +93,8 @@ async fn a_question_or_an_approval_is_raised_on_one_node_and_answered_on_another
     let fleet = Fleet::start(2, 2, &[]).await;
     let form =
         json!({"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {"type": "object"}}});
-    let (asking, accepted) = (json!({"requests": {"q": form}}), json!({"action": "accept", "content": {}}));
+    let asking = json!({"requests": {"q": form}});
+    let accepted = json!({"action": "accept", "content": {}});
     for (name, revision) in [("legacy", "2025-11-25"), ("modern", MODERN)] {
         let settings = json!({"client_features": ["elicitation"], "require_approval": ["slow"]});
         let _server = fleet.fixture(name, json!({"revision": revision}), settings).await;
@@ -137,7 +138,8 @@ async fn a_worker_is_never_behind_the_node_that_asks_it_even_without_redis() {
     fleet.cluster.redis.kill().await;
     let server = Fixture::start(json!({})).await;
     for round in 0..10 {
-        let (name, token) = (format!("s{round}"), format!("token-{round}"));
+        let name = format!("s{round}");
+        let token = format!("token-{round}");
         fleet.add_server(&name, json!({"url": server.url(), "auth": {"type": "bearer", "token": "first"}})).await;
         fleet.call(&format!("{name}.echo"), "").await.ok();
         fleet.put(&format!("/v1/servers/{name}/credential"), json!({"token": token})).await.expect(201);
@@ -151,7 +153,8 @@ async fn a_revocation_on_one_node_reaches_the_others() {
     let fleet = Fleet::start(2, 1, &[]).await;
     fleet.set("PUT", "/v1/servers/s", stdio::command(json!({}))).await;
     let doomed = fleet.new_key(json!({})).await.at(&fleet.cluster.apis[1].url);
-    let (mut held, child) = (doomed.stream_call("s.held", "").await, doomed.call("s.inspect", "").await.ok());
+    let mut held = doomed.stream_call("s.held", "").await;
+    let child = doomed.call("s.inspect", "").await.ok();
     fleet.delete(&format!("/v1/keys/{}", text(&fleet.column("/v1/keys", "id").await[0]))).await.expect(204);
     assert_eq!(held.find("error").await["code"], "unauthenticated");
     assert_refused_with(&doomed.call("s.count", "").await, json!({"dispatched": false}));

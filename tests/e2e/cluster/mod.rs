@@ -24,7 +24,8 @@ async fn add_worker_behind_relay(fleet: &mut Fleet) -> Relay {
     let (reserved, address) = refusing_port();
     reserved.set_reuseaddr(true).unwrap();
     let relay = Relay::start(address, None).await;
-    let (listen, url) = (address.to_string(), format!("http://{}", relay.address));
+    let listen = address.to_string();
+    let url = format!("http://{}", relay.address);
     let settings = [("TOOLWAY_ROLE", "worker"), ("TOOLWAY_INTERNAL_LISTEN", &listen), ("TOOLWAY_ADVERTISE_URL", &url)];
     fleet.cluster.workers.push(Node::start(&fleet.database.url(), &settings).await);
     fleet.cluster.await_metric("toolway_workers", 1.0).await;

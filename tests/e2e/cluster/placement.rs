@@ -88,7 +88,8 @@ async fn two_nodes_of_the_role_all_share_their_sessions_without_redis() {
 #[tokio::test]
 async fn an_api_node_without_a_worker_says_so_and_keeps_a_run_for_the_first() {
     let mut fleet = Fleet::start(1, 0, &[]).await;
-    let (_server, _model) = (fleet.fixture("s", json!({}), json!({})).await, add_model(&fleet, [say("Hi.")]).await);
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
+    let _model = add_model(&fleet, [say("Hi.")]).await;
     let refused = fleet.call("s.count", "").await;
     assert_eq!(refused.problem(503, "unavailable", "--role worker")["dispatched"], false);
     let run = start_run(&fleet, json!({})).await;

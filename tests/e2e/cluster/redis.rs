@@ -36,7 +36,9 @@ async fn calls_and_runs_go_on_while_redis_is_flushed_refusing_or_down() {
 
 #[tokio::test]
 async fn redis_is_reached_over_tls_with_a_password_that_is_never_logged() {
-    let (redis, certificate, database) = (Redis::start().await, Certificate::generate(), Database::migrated().await);
+    let redis = Redis::start().await;
+    let certificate = Certificate::generate();
+    let database = Database::migrated().await;
     redis.command("CONFIG SET requirepass hunter2").await;
     let tls = Relay::start(([127, 0, 0, 1], redis.port).into(), Some(&certificate)).await;
     for (password, line, is_up) in [("hunter2", "Redis is connected", 1.0), ("hunter2-wrong", "Redis is away", 0.0)] {

@@ -40,7 +40,8 @@ async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, request: &[u8
 #[tokio::test]
 async fn whoever_reads_the_traffic_between_nodes_sees_no_payload() {
     let mut fleet = Fleet::start(1, 0, &[]).await;
-    let (relay, _server) = (add_worker_behind_relay(&mut fleet).await, fleet.fixture("s", json!({}), json!({})).await);
+    let relay = add_worker_behind_relay(&mut fleet).await;
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
     relay.start_recording();
     let arguments = json!({"text": "private words ".repeat(1000)});
     assert_eq!(fleet.user("private-user").call("s.echo", &arguments).await.ok()["structuredContent"], arguments);
@@ -59,7 +60,8 @@ async fn whoever_reads_the_traffic_between_nodes_sees_no_payload() {
 #[tokio::test]
 async fn a_replay_of_recorded_traffic_runs_nothing() {
     let mut fleet = Fleet::start(1, 0, &[]).await;
-    let (relay, server) = (add_worker_behind_relay(&mut fleet).await, fleet.fixture("s", json!({}), json!({})).await);
+    let relay = add_worker_behind_relay(&mut fleet).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
     relay.start_recording();
     assert_eq!(count(&fleet).await, (1, false));
     let recordings = relay.recordings();
@@ -150,10 +152,12 @@ async fn tls_without_a_certificate_is_refused() {
 
 #[tokio::test]
 async fn a_certificate_from_another_ca_of_the_same_name_is_refused() {
-    let (app, new_key) = (App::start().await, || rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap());
+    let app = App::start().await;
+    let new_key = || rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let mut authority = rcgen::CertificateParams::default();
     authority.distinguished_name.push(rcgen::DnType::CommonName, "toolway-cluster");
-    let (authority, key) = (rcgen::Issuer::new(authority, new_key()), new_key());
+    let authority = rcgen::Issuer::new(authority, new_key());
+    let key = new_key();
     let certificate =
         rcgen::CertificateParams::new(["node_a".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
     let client = stranger().with_client_auth_cert(vec![certificate.into()], key.into()).unwrap();
@@ -164,7 +168,8 @@ async fn a_certificate_from_another_ca_of_the_same_name_is_refused() {
 #[tokio::test]
 async fn a_call_is_not_sent_to_whoever_else_has_its_workers_address() {
     // Nodes of this installation, and a node of another installation that has the same master key.
-    let (fleet, foreign) = (Fleet::start(2, 0, &[SHORT_LEASE]).await, App::start().await);
+    let fleet = Fleet::start(2, 0, &[SHORT_LEASE]).await;
+    let foreign = App::start().await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
     for other in [&fleet.cluster.apis[1], &foreign.node] {
         let relay = Relay::start(internal_address(other), None).await;
@@ -187,7 +192,8 @@ async fn a_call_is_not_sent_to_whoever_else_has_its_workers_address() {
 #[tokio::test]
 async fn a_plain_call_whose_handshake_breaks_is_sent_on_a_new_connection() {
     let mut fleet = Fleet::start(1, 0, &[]).await;
-    let (relay, server) = (add_worker_behind_relay(&mut fleet).await, fleet.fixture("s", json!({}), json!({})).await);
+    let relay = add_worker_behind_relay(&mut fleet).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
     relay.break_next();
     assert_eq!((count(&fleet).await, server.executions(), relay.connections()), ((1, false), 1, 2));
 }
@@ -195,7 +201,8 @@ async fn a_plain_call_whose_handshake_breaks_is_sent_on_a_new_connection() {
 #[tokio::test]
 async fn a_worker_whose_handshake_breaks_is_asked_again_for_its_sessions() {
     let mut fleet = Fleet::start(2, 0, &[]).await;
-    let (relay, _server) = (add_worker_behind_relay(&mut fleet).await, fleet.fixture("s", json!({}), json!({})).await);
+    let relay = add_worker_behind_relay(&mut fleet).await;
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
     count(&fleet).await;
     relay.break_next();
     assert_eq!(fleet.on(1).column("/v1/sessions", "server").await, ["s"]);
@@ -219,7 +226,8 @@ async fn a_silent_client_and_a_slow_handshake_are_cut_off() {
 #[tokio::test]
 async fn clients_that_never_finish_a_handshake_keep_no_node_out() {
     let fleet = Fleet::start(1, 1, &[("TOOLWAY_MAX_REQUESTS", "10")]).await;
-    let (_server, mut held) = (fleet.fixture("s", json!({}), json!({})).await, Vec::new());
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
+    let mut held = Vec::new();
     // The port has room for 512 connections.
     for _ in 0..600 {
         let mut stream = connect(&fleet.cluster.workers[0]).await;

@@ -5,7 +5,8 @@ use super::*;
 async fn setup() -> (App, Fixture, Shell) {
     let app = App::start().await;
     let settings = json!({"require_approval": ["count"], "client_features": ["elicitation"]});
-    let (server, shell) = (app.fixture("s", json!({}), settings).await, Shell::at(&app));
+    let server = app.fixture("s", json!({}), settings).await;
+    let shell = Shell::at(&app);
     (app, server, shell)
 }
 

@@ -4,7 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn with_no_variables_they_use_the_dev_instance_for_as_long_as_it_runs() {
-    let (database, shell) = (Database::create().await, Shell::new());
+    let database = Database::create().await;
+    let shell = Shell::new();
     let mut dev = shell.with("DATABASE_URL", &database.url()).on_terminal("toolway dev --listen 127.0.0.1:0");
     dev.sees("Ctrl-C").await;
     assert_eq!(shell.run("toolway call demo calculate --operation multiply --x 6 --y 7").await.said(), "42");
@@ -17,7 +18,9 @@ async fn with_no_variables_they_use_the_dev_instance_for_as_long_as_it_runs() {
 
 #[tokio::test]
 async fn a_wrong_url_or_key_is_named() {
-    let (app, other, (_held, refusing)) = (App::start().await, Fixture::start(json!({})).await, refusing_port());
+    let app = App::start().await;
+    let other = Fixture::start(json!({})).await;
+    let (_held, refusing) = refusing_port();
     for (name, value, code, cause) in [
         ("TOOLWAY_URL", format!("{}/", app.node.url), 0, ""),
         ("TOOLWAY_URL", app.node.url.replace("http://", ""), 5, "TOOLWAY_URL is not a URL"),

@@ -52,7 +52,8 @@ async fn each_type_has_its_flag_and_every_value_arrives_as_typed() {
 #[tokio::test]
 async fn a_schema_that_flags_cannot_express_leaves_only_its_own_tool_with_json() {
     let elsewhere = Fixture::start(json!({})).await;
-    let (text, node) = (json!({"type": "string"}), json!({"$ref": "#/$defs/node"}));
+    let text = json!({"type": "string"});
+    let node = json!({"$ref": "#/$defs/node"});
     let tree = json!({"type": "object", "properties": {"next": node}});
     let tools = json!([
         tool("either", json!({"oneOf": [{"properties": {"a": text}, "required": ["a"]}, {"required": ["b"]}]})),

@@ -15,7 +15,8 @@ const CLEAN: &str = r#"{
 "#;
 
 async fn setup() -> (App, Fixture, Shell) {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     let shell = Shell::at(&app).with("URL", &server.url()).with("TOKEN", "t0\"ken");
     (app, server, shell)
 }
@@ -104,7 +105,8 @@ async fn each_clients_way_to_name_a_variable_sends_its_value() {
 #[tokio::test]
 async fn oauth_settings_reach_the_gateway_whole() {
     let (app, _server, shell) = setup().await;
-    let (login, token) = ("https://id.example.com/login", "https://id.example.com/token");
+    let login = "https://id.example.com/login";
+    let token = "https://id.example.com/token";
     let oauth = json!({"clientId": "c", "clientSecret": "$TOKEN", "authorizationUrl": login, "tokenUrl": token});
     let remote = ["mcp-remote", "https://mcp.example.com/", "--disable-resource-parameter"];
     let servers = json!({"a": {"url": remote[1], "oauth": oauth}, "b": {"command": "npx", "args": remote}});

@@ -6,7 +6,8 @@ use super::*;
 
 #[tokio::test]
 async fn install_makes_a_link_and_a_private_config_and_a_token_stays_as_typed() {
-    let (server, shell) = (Fixture::start(json!({})).await, Shell::new());
+    let server = Fixture::start(json!({})).await;
+    let shell = Shell::new();
     let shell = shell.with("URL", &server.url()).with("LATER", "from the environment");
     for (given, sent) in [
         (r#"'a"$b $$ `c` \d'"#, r#"a"$b $$ `c` \d"#),
@@ -24,7 +25,8 @@ async fn install_makes_a_link_and_a_private_config_and_a_token_stays_as_typed() 
 
 #[tokio::test]
 async fn toolway_home_moves_the_files_and_the_printed_path_line_works() {
-    let (server, shell) = (Fixture::start(json!({})).await, Shell::new());
+    let server = Fixture::start(json!({})).await;
+    let shell = Shell::new();
     let shell = shell.with("TOOLWAY_HOME", shell.path("it's $(odd)").to_str().unwrap());
     let installed = shell.run(&format!("toolway install s --url {}", server.url())).await;
     let export = installed.stderr.lines().find(|line| line.contains("export PATH")).unwrap();
@@ -34,8 +36,10 @@ async fn toolway_home_moves_the_files_and_the_printed_path_line_works() {
 
 #[tokio::test]
 async fn list_shows_each_command_and_remove_takes_it_away_with_or_without_its_config() {
-    let (server, shell) = (Fixture::start(json!({})).await, Shell::new());
-    let (url, auth) = (server.url(), json!({"type": "bearer", "token": "${UNSET}"}));
+    let server = Fixture::start(json!({})).await;
+    let shell = Shell::new();
+    let url = server.url();
+    let auth = json!({"type": "bearer", "token": "${UNSET}"});
     shell.write("old.json", json!({"server": {"url": format!("{url}?key=hidden")}, "auth": auth}).to_string());
     shell.run("toolway install copied --from-config old.json").await.ended(0, "UNSET is not set");
     assert_eq!(shell.read(".toolway/configs/copied.json"), shell.read("old.json"));

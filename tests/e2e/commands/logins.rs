@@ -5,7 +5,8 @@ use super::*;
 const TOKENS: &str = ".toolway/tokens/s.json";
 
 async fn setup() -> (Authority, Fixture, Shell) {
-    let (authority, shell) = (Authority::start().await, Shell::new());
+    let authority = Authority::start().await;
+    let shell = Shell::new();
     let server = authority.protected_server().await;
     shell.run(&format!("toolway install s --url {} --oauth", server.url())).await.ok();
     (authority, server, shell)
@@ -122,7 +123,8 @@ async fn a_token_is_not_sent_to_the_next_server_of_the_same_name() {
 
 #[tokio::test]
 async fn login_all_signs_in_where_that_is_needed_and_goes_on_after_a_failure() {
-    let ((authority, server, shell), (_held, refusing)) = (setup().await, refusing_port());
+    let (authority, server, shell) = setup().await;
+    let (_held, refusing) = refusing_port();
     let shell = shell.with("URL", &server.url());
     shell
         .run("toolway login s; toolway install t --url $URL --oauth; toolway install u --url $URL --token a")
@@ -165,7 +167,8 @@ async fn a_file_can_replace_discovery() {
 
 #[tokio::test]
 async fn a_login_is_not_refreshed_once_its_file_names_another_token_endpoint() {
-    let ((first, server, shell), second) = (setup().await, Authority::start().await);
+    let (first, server, shell) = setup().await;
+    let second = Authority::start().await;
     write_config(&shell, &server, first.configured());
     shell.run("toolway login --config code.json").await.ok();
     first.ledger().revoke_access_tokens();
@@ -187,7 +190,8 @@ async fn a_file_cannot_change_a_reserved_parameter() {
 #[tokio::test]
 async fn a_login_that_release_0_1_has_stored_is_read() {
     let server = Fixture::start(json!({})).await;
-    let (shell, url) = (Shell::new(), server.url());
+    let shell = Shell::new();
+    let url = server.url();
     shell.run(&format!("toolway install s --url {url} --oauth")).await.ok();
     let stored = json!({
         "terms": {
@@ -206,7 +210,8 @@ async fn a_login_that_release_0_1_has_stored_is_read() {
 
 #[tokio::test]
 async fn a_login_to_the_gateways_server_is_kept_at_the_gateway_for_its_user() {
-    let (app, authority) = (App::start().await, Authority::start().await);
+    let app = App::start().await;
+    let authority = Authority::start().await;
     let _server = app.oauth_server("s", &authority).await;
     let [ann, ben, cy] = ["ann", "ben", "cy"]
         .map(|user| Shell::at(&app).with("TOOLWAY_USER", user).with_browser(&format!("user={user}")));

@@ -40,7 +40,8 @@ async fn an_operator_adds_a_tenant_and_a_key_and_erases_a_tenant_only_when_sure(
 
 #[tokio::test]
 async fn a_server_is_added_checked_changed_and_removed() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     let shell = Shell::at(&app).with("URL", &server.url());
     shell.run("toolway servers add s --url $URL --header 'X-Key: a:b' --disable-tool crash").await.ok();
     shell.run("toolway servers add s --url $URL").await.ended(1, "exists already");
@@ -68,10 +69,12 @@ async fn a_server_is_added_checked_changed_and_removed() {
 
 #[tokio::test]
 async fn only_the_operator_adds_a_command() {
-    let (app, child) = (App::start().await, stdio::command(json!({})));
+    let app = App::start().await;
+    let child = stdio::command(json!({}));
     let words = [&child["command"]].into_iter().chain(child["args"].as_array().unwrap());
     let words: String = words.map(|word| format!(" '{}'", text(word))).collect();
-    let (shell, line) = (Shell::at(&app), format!("toolway servers add child --env A=b=c --{words}"));
+    let shell = Shell::at(&app);
+    let line = format!("toolway servers add child --env A=b=c --{words}");
     shell.run(&line).await.ended(1, "operator");
     shell.with("TOOLWAY_KEY", ADMIN_TOKEN).with("TOOLWAY_TENANT", "acme").run(&line).await.ok();
     assert_eq!(shell.run("toolway call child inspect").await.json()["env"]["A"], "b=c");
@@ -79,8 +82,10 @@ async fn only_the_operator_adds_a_command() {
 
 #[tokio::test]
 async fn a_provider_is_added_with_its_key_from_stdin() {
-    let (app, model) = (App::start().await, Model::scripted([say("Hello.")]).await);
-    let (shell, url) = (Shell::at(&app), model.served.url("/v1"));
+    let app = App::start().await;
+    let model = Model::scripted([say("Hello.")]).await;
+    let shell = Shell::at(&app);
+    let url = model.served.url("/v1");
     shell.run(&format!("toolway providers add p --kind openai_chat --base-url {url} --api-key - <<<{KEY}")).await.ok();
     assert_eq!(shell.run("toolway providers").await.rows()[1], format!("p openai_chat no {url}"));
     assert_eq!(shell.run("toolway run --model p/m Hi").await.ok(), "Hello.\n");

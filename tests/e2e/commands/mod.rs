@@ -23,7 +23,8 @@ use crate::support::*;
 async fn both_ways(script: Value) -> (App, Fixture, [Shell; 2]) {
     let app = App::start().await;
     let server = app.fixture("s", script, json!({})).await;
-    let (direct, through) = (Shell::straight_to(&server).await, Shell::at(&app));
+    let direct = Shell::straight_to(&server).await;
+    let through = Shell::at(&app);
     through.run("toolway install s").await.ok();
     (app, server, [direct, through])
 }

@@ -12,7 +12,8 @@ use super::*;
 async fn setup(model: &Model) -> (App, Fixture, Shell) {
     let app = App::start().await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
-    let (server, shell) = (app.fixture("s", json!({}), json!({})).await, Shell::at(&app).with("TOOLWAY_MODEL", "p/m"));
+    let server = app.fixture("s", json!({}), json!({})).await;
+    let shell = Shell::at(&app).with("TOOLWAY_MODEL", "p/m");
     (app, server, shell)
 }
 

@@ -29,11 +29,13 @@ impl Shell {
     pub fn on_terminal(&self, line: &str) -> Terminal {
         let keyboard = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
         grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
-        let (name, flags) = (ptsname(&keyboard, Vec::new()).unwrap(), OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC);
+        let name = ptsname(&keyboard, Vec::new()).unwrap();
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
         let side = || rustix::fs::open(&name, flags, Mode::empty()).unwrap();
         let child = self.command(&format!("exec {line}")).stdin(side()).stdout(side()).stderr(side()).spawn().unwrap();
 
-        let (mut output, screen) = (keyboard.try_clone().unwrap(), Arc::<Mutex<Vec<u8>>>::default());
+        let mut output = keyboard.try_clone().unwrap();
+        let screen = Arc::<Mutex<Vec<u8>>>::default();
         let shown = screen.clone();
         let reader = thread::spawn(move || {
             let mut chunk = [0; 4096];
@@ -53,7 +55,8 @@ impl Terminal {
     /// Waits until this is shown, after what was seen before.
     pub async fn sees(&mut self, text: &str) -> &mut Self {
         until(&format!("the terminal shows {text:?}"), async || {
-            let (has_ended, screen) = (self.reader.is_finished(), self.screen());
+            let has_ended = self.reader.is_finished();
+            let screen = self.screen();
             let found = screen[self.passed..].find(text);
             assert!(found.is_some() || !has_ended, "it has ended without {text:?}:\n{screen}");
             found.inspect(|start| self.passed += start + text.len()).is_some()

@@ -95,7 +95,8 @@ async fn a_direct_command_speaks_each_era_and_transport_and_ends_its_session() {
 #[tokio::test]
 async fn a_direct_call_that_finds_its_session_forgotten_is_sent_once_more() {
     let server = Fixture::start(json!({})).await;
-    let (shell, forgotten) = (Shell::straight_to(&server).await, || refusal(404, -32001, "Session not found"));
+    let shell = Shell::straight_to(&server).await;
+    let forgotten = || refusal(404, -32001, "Session not found");
     server.intercept(move |seen| (seen.is_call() && seen.session == "s0").then(forgotten));
     assert_eq!((shell.run("s count").await.said(), server.executions()), ("1".into(), 1));
     server.intercept(move |seen| seen.is_call().then(forgotten));
@@ -105,8 +106,10 @@ async fn a_direct_call_that_finds_its_session_forgotten_is_sent_once_more() {
 
 #[tokio::test]
 async fn a_direct_command_checks_certificates() {
-    let (server, certificate) = (Fixture::start(json!({})).await, Certificate::generate());
-    let (relay, shell) = (Relay::start(server.served.address, Some(&certificate)).await, Shell::new());
+    let server = Fixture::start(json!({})).await;
+    let certificate = Certificate::generate();
+    let relay = Relay::start(server.served.address, Some(&certificate)).await;
+    let shell = Shell::new();
     shell.run(&format!("toolway install s --url https://{}/mcp", relay.address)).await.ok();
     shell.run("s count").await.ended(3, "certificate");
     assert_eq!(shell.with("TOOLWAY_EGRESS_CA", path_of(&certificate.ca)).run("s count").await.said(), "1");
@@ -152,7 +155,8 @@ async fn a_long_result_arrives_whole_and_a_reader_may_stop_early() {
 
 #[tokio::test]
 async fn the_gateways_tools_and_resources_need_no_installing() {
-    let (app, (_held, refusing)) = (App::start().await, refusing_port());
+    let app = App::start().await;
+    let (_held, refusing) = refusing_port();
     app.add_server("demo", json!({"builtin": "demo"})).await;
     app.add_server("down", json!({"url": format!("http://{refusing}/mcp")})).await;
     let shell = Shell::at(&app);

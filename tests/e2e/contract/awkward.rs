@@ -20,7 +20,8 @@ pub struct Awkward {
 
 /// Registers a server that lists exactly this text as its tools.
 pub async fn listing(app: &App, name: &str, tools: impl Display) -> Fixture {
-    let (server, tools) = (app.fixture(name, json!({}), json!({})).await, tools.to_string());
+    let server = app.fixture(name, json!({}), json!({})).await;
+    let tools = tools.to_string();
     server.intercept(move |seen| {
         let reply = || format!(r#"{{"jsonrpc": "2.0", "id": {}, "result": {{"tools": {tools}}}}}"#, seen.json["id"]);
         (seen.method() == "tools/list").then(|| ([("content-type", "application/json")], reply()).into_response())

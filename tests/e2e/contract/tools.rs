@@ -98,7 +98,9 @@ async fn only_the_tools_that_the_caller_may_call_are_described() {
 
 #[tokio::test]
 async fn it_fails_while_a_server_is_down_or_needs_a_login() {
-    let (app, (_port, closed), authority) = (App::start().await, refusing_port(), Authority::start().await);
+    let app = App::start().await;
+    let (_port, closed) = refusing_port();
+    let authority = Authority::start().await;
     app.add_server("healthy", json!({"builtin": "demo"})).await;
     app.add_server("refusing", json!({"url": format!("http://{closed}/mcp")})).await;
     let failed = app.get(ROUTE).await.problem(502, "upstream_unavailable", "lack the tools of `refusing`");
@@ -106,7 +108,8 @@ async fn it_fails_while_a_server_is_down_or_needs_a_login() {
     describe(&app, "healthy,refusing").await.problem(502, "upstream_unavailable", "refusing");
     assert_eq!(operation_ids(&describe(&app, "healthy").await.ok()).len(), 2);
 
-    let (_protected, alice) = (app.oauth_server("locked", &authority).await, app.user("alice"));
+    let _protected = app.oauth_server("locked", &authority).await;
+    let alice = app.user("alice");
     let locked = alice.get(ROUTE).await.problem(424, "authorization_required", "`refusing` fails too");
     assert!(locked["authorization_url"].is_string());
     alice.connect("locked", "alices").await;
@@ -152,7 +155,8 @@ async fn aliases_that_a_generator_would_merge_all_get_a_hash() {
     let app = App::start().await;
     let tools = |names: &[&str]| json!(names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>());
     let _first = listing(&app, "s", tools(&["get_item", "get-item", "get.item", "other", ".."])).await;
-    let (description, aliases) = (app.get(ROUTE).await.ok(), app.column("/v1/tools", "alias").await);
+    let description = app.get(ROUTE).await.ok();
+    let aliases = app.column("/v1/tools", "alias").await;
     let ids = operation_ids(&description);
     // These are the names of functions in people's programs, so they must never change.
     assert_eq!(ids[..2], ["s__get_item_2c10bc4a", "s__get-item_9da1bcdc"]);

@@ -33,7 +33,8 @@ async fn deny_what_was_left_in_doubt(history: &History) {
 
 /// The calls, runs and deliveries that do not come to an end.
 async fn stuck(stage: &Stage) -> Vec<String> {
-    let (mut connection, since) = (stage.superuser().await, Instant::now());
+    let mut connection = stage.superuser().await;
+    let since = Instant::now();
     loop {
         // A delivery that has failed a few times would wait for hours.
         let hurry = "UPDATE deliveries SET due_at = now() WHERE due_at > now() + interval '2 s'";
@@ -59,7 +60,8 @@ pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<St
     }
     violations.extend(check_webhooks(stage, history));
 
-    let (record, known) = (stage.record.lock().unwrap(), history.calls.iter().map(|told| &told.operation));
+    let record = stage.record.lock().unwrap();
+    let known = history.calls.iter().map(|told| &told.operation);
     let known: HashSet<_> = known.collect();
     let untold = record.receipts.keys().filter(|operation| !known.contains(operation));
     violations.extend(untold.map(|operation| format!("{operation} ran, and no client has heard of it")));

@@ -77,7 +77,9 @@ impl User {
 
     /// Reads a run's stored events to its end, over as many connections as that takes, and approves its calls.
     pub async fn follow(&self, run: &str) -> Vec<Event> {
-        let (mut stored, path, since) = (Vec::<Event>::new(), format!("/v1/runs/{run}/events"), Instant::now());
+        let mut stored = Vec::<Event>::new();
+        let path = format!("/v1/runs/{run}/events");
+        let since = Instant::now();
         while since.elapsed() < 3 * PATIENCE {
             let latest = stored.last().and_then(|event| event.id).unwrap_or(0);
             let request = self.at_any_node().request("GET", &path).header("Last-Event-ID", latest);
@@ -103,7 +105,8 @@ impl User {
     /// Goes through an OAuth login. Returns `None` if a fault interrupted it.
     pub async fn sign_in(&self) -> Option<()> {
         let begun = self.ask("POST", "/v1/servers/oauth/authorize", &json!({"return_url": APPLICATION})).await?;
-        let (page, mut browser) = (json_of(&begun)["authorization_url"].take(), Browser::signed_in_as(&self.account));
+        let page = json_of(&begun)["authorization_url"].take();
+        let mut browser = Browser::signed_in_as(&self.account);
         let returned = timeout(TIMEOUT, browser.try_open(page.as_str()?)).await.ok()?.ok()?;
         let code = json!({"code": returned.query().remove("code")?});
         (self.ask("POST", "/v1/servers/oauth/authorize/complete", &code).await?.status == 200).then_some(())

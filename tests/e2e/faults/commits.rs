@@ -33,10 +33,11 @@ pub struct Commits {
 
 impl Commits {
     pub async fn relay_to(target: SocketAddr) -> Self {
-        let (listener, (period, commits, unconfirmed)) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), Default::default());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (period, commits, unconfirmed) = Default::default();
         let shared = Arc::new(Shared { target: target.into(), period, commits, unconfirmed });
-        let (port, own) = (listener.local_addr().unwrap().port(), shared.clone());
+        let port = listener.local_addr().unwrap().port();
+        let own = shared.clone();
         let task = tokio::spawn(async move {
             while let Ok((node, _)) = listener.accept().await {
                 tokio::spawn(own.clone().carry(node));
@@ -65,7 +66,9 @@ impl Shared {
         let target = *self.target.lock().unwrap();
         let mut postgres = TcpStream::connect(target).await?;
         node.set_nodelay(true).and(postgres.set_nodelay(true))?;
-        let (mut request, mut reply, mut is_doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        let mut request = vec![0; 1 << 16];
+        let mut reply = vec![0; 1 << 16];
+        let mut is_doomed = false;
         loop {
             tokio::select! {
                 read = node.read(&mut request) => {

@@ -100,7 +100,8 @@ pub struct History {
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let count = |outcome| self.calls.iter().filter(|told| told.outcome == outcome).count();
-        let (not_run, unknown) = (count(Outcome::NotRun), count(Outcome::Unknown));
+        let not_run = count(Outcome::NotRun);
+        let unknown = count(Outcome::Unknown);
         write!(f, "{} calls, of which {not_run} did not run and {unknown} may have; ", self.calls.len())?;
         write!(f, "{} runs; {} approvals; {} logins lost; ", self.runs.len(), self.actions.len(), self.lost_logins)?;
         write!(f, "successes: {:?}", WORK.iter().zip(self.successes).collect::<Vec<_>>())
@@ -116,9 +117,11 @@ pub struct Load {
 impl Load {
     /// Starts two clients for each kind of work.
     pub fn start(stage: &Stage, random: &mut StdRng) -> Self {
-        let (history, stop) = (Arc::<Mutex<History>>::default(), CancellationToken::new());
+        let history = Arc::<Mutex<History>>::default();
+        let stop = CancellationToken::new();
         let client = |(number, work): (usize, Work)| {
-            let (users, stop) = (stage.users.clone(), stop.clone());
+            let users = stage.users.clone();
+            let stop = stop.clone();
             let mut client =
                 Client { history: history.clone(), record: stage.record.clone(), random: StdRng::from_rng(random) };
             AbortOnDropHandle::new(tokio::spawn(async move {
@@ -185,12 +188,13 @@ impl Client {
 
     async fn call_with_approval(&mut self, told: Told) -> Told {
         let reply = call_with_key(&told).await;
-        let (waiting, approves) = (json_of(&reply), self.random.random_ratio(3, 4));
+        let waiting = json_of(&reply);
+        let approves = self.random.random_ratio(3, 4);
         if waiting["code"] != "action_required" {
             return Told { outcome: Outcome::of_reply(&reply), ..told };
         }
-        let (action, has_run) =
-            (&waiting["actions"][0], self.record.lock().unwrap().receipts.contains_key(&told.operation));
+        let action = &waiting["actions"][0];
+        let has_run = self.record.lock().unwrap().receipts.contains_key(&told.operation);
         self.history().actions.push((told.user.tenant, text(&action["id"]).to_owned()));
         told.user.answer(action, approves).await;
         let call = told.user.ended(&format!("/v1/calls/{}?wait=5", text(&waiting["call_id"]))).await;
@@ -206,11 +210,14 @@ impl Client {
         let run = user.with("Idempotency-Key", &name).insist("POST", "/v1/runs", &request).await;
         assert!(run.status < 300, "{}", run.text());
         let events = user.follow(text(&json_of(&run)["id"])).await;
-        let (mut history, run) = (self.history(), events.last().unwrap().data.clone());
+        let mut history = self.history();
+        let run = events.last().unwrap().data.clone();
         for call in run["tool_calls"].as_array().unwrap() {
             let [server, tool, operation] =
                 [&call["server"], &call["tool"], &call["arguments"]["operation"]].map(|it| text(it).to_owned());
-            let (user, work, outcome) = (user.clone(), Work::Run, Outcome::Unknown);
+            let user = user.clone();
+            let work = Work::Run;
+            let outcome = Outcome::Unknown;
             history.calls.push(Told { user, work, server, tool, operation, outcome, stored: None }.ended_as(call));
         }
         let actions = events.iter().filter(|event| event.name == "action.required");

@@ -35,7 +35,8 @@ fn schedule(random: &mut StdRng) -> Vec<Fault> {
 async fn nothing_is_lost_repeated_or_misdelivered_while_everything_fails() {
     let seed = env::var("TOOLWAY_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut random = StdRng::seed_from_u64(seed);
-    let (faults, mut stage) = (schedule(&mut random), Stage::set().await);
+    let faults = schedule(&mut random);
+    let mut stage = Stage::set().await;
     let load = Load::start(&stage, &mut random);
     load.await_progress().await;
     for pair in faults.chunks(2) {

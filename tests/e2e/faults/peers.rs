@@ -73,11 +73,13 @@ pub async fn server(revision: &str, record: Shared) -> Fixture {
 }
 
 fn execute(seen: &Seen, record: &mut Record) -> Response {
-    let (serial, operation) = (record.next_serial(), text(&seen.json["params"]["arguments"]["operation"]));
+    let serial = record.next_serial();
+    let operation = text(&seen.json["params"]["arguments"]["operation"]);
     // The token is in capitals so that the gateway does not mask it.
     let receipt = format!("{operation} as {} #{serial}", bearer(seen).to_uppercase());
     record.receipts.entry(operation.to_owned()).or_default().push(receipt.clone());
-    let (id, pause) = (seen.json["id"].as_u64().unwrap(), Duration::from_millis(serial * 37 % 300));
+    let id = seen.json["id"].as_u64().unwrap();
+    let pause = Duration::from_millis(serial * 37 % 300);
     let result = json!({"content": [{"type": "text", "text": receipt}]});
     let reply = |id: u64| json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string();
     match (record.upstream, serial % 6) {
@@ -95,7 +97,8 @@ fn execute(seen: &Seen, record: &mut Record) -> Response {
 /// approval, and then answers. A repeated turn names the same operations.
 pub async fn model(record: Shared) -> Model {
     Model::start(move |request, _| {
-        let (mut record, messages) = (record.lock().unwrap(), request["messages"].as_array().unwrap());
+        let mut record = record.lock().unwrap();
+        let messages = request["messages"].as_array().unwrap();
         let run = text(&messages[0]["content"]);
         let receipts = messages.iter().filter_map(|it| it["content"].as_str()).filter(|it| it.contains(" #"));
         record
@@ -115,7 +118,8 @@ pub async fn model(record: Shared) -> Model {
             _ => say(&format!("Done with {run}.")),
         }
         .data(request);
-        let (serial, pause) = (record.next_serial(), Duration::from_millis(100));
+        let serial = record.next_serial();
+        let pause = Duration::from_millis(100);
         let vice = record.model.filter(|_| serial % 3 != 0);
         if matches!(vice, Some(Vice::Reset | Vice::Lie)) {
             // Cuts the stream after the tool calls are complete, but before the turn has ended.

@@ -40,14 +40,17 @@ impl Stage {
         let lease = LEASE_SECONDS.to_string();
         let url = postgres.url_at(commits.port, DATABASE);
         let cluster = Cluster::start(&url, 2, 2, &[("TOOLWAY_LEASE_SECONDS", &lease)]).await;
-        let (record, authority) = (peers::Shared::default(), Authority::start().await);
+        let record = peers::Shared::default();
+        let authority = Authority::start().await;
         authority.ledger().lifetime = 2;
-        let (legacy, modern) =
-            (peers::server(LEGACY, record.clone()).await, peers::server(MODERN, record.clone()).await);
-        let (protected, model) = (authority.protected_server().await, peers::model(record.clone()).await);
+        let legacy = peers::server(LEGACY, record.clone()).await;
+        let modern = peers::server(MODERN, record.clone()).await;
+        let protected = authority.protected_server().await;
+        let model = peers::model(record.clone()).await;
         let receivers = [(TENANTS[0], Receiver::start().await), (TENANTS[1], Receiver::start().await)];
 
-        let (doors, mut users) = (Arc::<RwLock<_>>::default(), Vec::new());
+        let doors = Arc::<RwLock<_>>::default();
+        let mut users = Vec::new();
         for (name, receiver) in &receivers {
             let tenant = cluster.apis[0].tenant(name).await;
             let rules =
@@ -83,7 +86,8 @@ impl Stage {
         let limits = json!({"limits": {"per_user": {"concurrent_calls": 1}}});
         cluster.apis[0].operator().patch("/v1/tenants/rival", limits).await.ok();
 
-        let (errors, _peers) = (Vec::new(), ([legacy, modern, protected], model));
+        let errors = Vec::new();
+        let _peers = ([legacy, modern, protected], model);
         let stage = Self { cluster, commits, postgres, doors, users, record, receivers, authority, errors, _peers };
         stage.publish_doors();
         stage

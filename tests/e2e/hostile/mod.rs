@@ -19,7 +19,8 @@ async fn spares_others(app: &App, cap: usize, harm: impl Future<Output = ()>) {
     bystander.add_server("own", json!({"url": server.url()})).await;
     let call = async || assert_eq!(bystander.call("own.echo", json!({"a": 1})).await.ok()["structuredContent"]["a"], 1);
     call().await;
-    let (before, mut calls) = (memory(app.node.pid(), "VmRSS"), 0);
+    let before = memory(app.node.pid(), "VmRSS");
+    let mut calls = 0;
     let keep_calling = async {
         loop {
             call().await;

@@ -47,16 +47,19 @@ async fn slow_and_endless_requests_are_refused_and_an_idle_connection_is_kept() 
         stream.write_all(head(&app, "GET /healthz", "\r\n").as_bytes()).await.unwrap();
         assert!(answer(stream).await.starts_with("HTTP/1.1 200"));
     };
-    let (mut idle, mut used) = (connect(&app).await, connect(&app).await);
+    let mut idle = connect(&app).await;
+    let mut used = connect(&app).await;
     tokio::join!(health(&mut idle), health(&mut used));
-    let (slowly, at_once) = (Duration::from_millis(500), Duration::ZERO);
+    let slowly = Duration::from_millis(500);
+    let at_once = Duration::ZERO;
     let post = |path: &str, more| head(&app, &format!("POST {path}"), more);
     let slow_head = async |stream| assert_eq!(never_finish(stream, &post("/v1/runs", "A: "), "a", slowly).await, "");
     let refused = async |start: String, piece: &str, pause, status: &str, mentioning: &str| {
         let answer = never_finish(connect(&app).await, &start, piece, pause).await;
         assert!(answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.contains(mentioning), "{start}: {answer}");
     };
-    let (header, chunk) = ("a".repeat(8192), format!("10000\r\n{}\r\n", " ".repeat(0x10000)));
+    let header = "a".repeat(8192);
+    let chunk = format!("10000\r\n{}\r\n", " ".repeat(0x10000));
     let bodies = ["/v1/runs", "/v1/servers/s/tools/t", "/mcp"].map(async |path| {
         tokio::join!(
             refused(post(path, "Content-Length: 100000\r\n\r\n"), " ", slowly, "400", "less than 16 KiB a second"),
@@ -74,8 +77,10 @@ async fn slow_and_endless_requests_are_refused_and_an_idle_connection_is_kept() 
 
 #[tokio::test]
 async fn no_operation_takes_a_body_that_is_too_deep_or_too_dense() {
-    let (app, peers) = (App::start().await, Peers::start().await);
-    let (fill, description) = (furnish(&app, &peers).await, app.get("/openapi.json").await.ok());
+    let app = App::start().await;
+    let peers = Peers::start().await;
+    let fill = furnish(&app, &peers).await;
+    let description = app.get("/openapi.json").await.ok();
     let harm = async {
         for (method, route, operation) in
             non_empty(operations(&description).filter(|it| it.2["requestBody"].is_object()))
@@ -99,7 +104,8 @@ async fn no_operation_takes_a_body_that_is_too_deep_or_too_dense() {
 #[tokio::test]
 async fn clients_that_only_hold_connections_keep_nobody_out() {
     let app = App::with(&[("TOOLWAY_MAX_REQUESTS", "10")]).await;
-    let (mut stream, mut held) = (app.stream("GET", "/v1/events", "").await, Vec::new());
+    let mut stream = app.stream("GET", "/v1/events", "").await;
+    let mut held = Vec::new();
     for _ in 0..600 {
         held.push(connect(&app).await);
     }
@@ -116,7 +122,8 @@ async fn answers_that_are_left_unread_fill_only_their_tenants_share() {
     let body = json!({"bytes": 12 * MIB}).to_string();
     let request = head(&app, "POST /v1/servers/s/tools/big", &format!("Content-Length: {}\r\n\r\n{body}", body.len()));
     let harm = async {
-        let (mut unread, mut answers) = (Vec::new(), Vec::new());
+        let mut unread = Vec::new();
+        let mut answers = Vec::new();
         for _ in 0..12 {
             let mut stream = connect(&app).await;
             stream.write_all(request.as_bytes()).await.unwrap();

@@ -40,14 +40,17 @@ fn bodies(usual: &Value, member: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn no_text_in_any_parameter_header_or_member_breaks_an_operation() {
-    let (app, peers) = (App::start().await, Peers::start().await);
-    let (description, mut requests) = (app.get("/openapi.json").await.ok(), 0);
+    let app = App::start().await;
+    let peers = Peers::start().await;
+    let description = app.get("/openapi.json").await.ok();
+    let mut requests = 0;
     // The stream of events never ends, and reading a moment of each would take minutes.
     for (method, route, operation) in operations(&description).filter(|(_, route, _)| *route != "/v1/events") {
-        let (fill, (reach, _, query, usual)) =
-            (furnish(&app, &peers).await, expectation(text(&operation["operationId"])));
+        let fill = furnish(&app, &peers).await;
+        let (reach, _, query, usual) = expectation(text(&operation["operationId"]));
         let api = if reach == Reach::Operator { app.node.operator() } else { app.api.clone() };
-        let (path, usual) = (fill(route) + query, serde_json::from_str::<Value>(&fill(&usual.to_string())).unwrap());
+        let path = fill(route) + query;
+        let usual = serde_json::from_str::<Value>(&fill(&usual.to_string())).unwrap();
         let mut attempts = Vec::new();
         for parameter in operation["parameters"].as_array().into_iter().flatten() {
             let name = text(&parameter["name"]);
@@ -91,9 +94,11 @@ async fn no_text_in_any_parameter_header_or_member_breaks_an_operation() {
 #[tokio::test]
 async fn a_text_comes_back_as_it_was_from_a_server_a_model_a_stream_and_the_database() {
     let app = App::start().await;
-    let (receiver, user) = (app.webhook().await, app.user(ODD).with("Toolway-Session", ODD));
+    let receiver = app.webhook().await;
+    let user = app.user(ODD).with("Toolway-Session", ODD);
     for (number, odd) in texts().iter().enumerate() {
-        let (arguments, metadata) = (json!({odd: odd}), json!({odd: odd}));
+        let arguments = json!({odd: odd});
+        let metadata = json!({odd: odd});
         // A tool with NUL in its name is left out.
         let tool = odd.replace('\0', "");
         let tools = json!([{"name": tool, "description": odd, "inputSchema": {"type": "object"}}]);

@@ -120,7 +120,8 @@ async fn a_flood_of_notifications_and_requests_ends_with_its_calls_timeout() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), json!({"timeout_seconds": 3})).await;
     until("the session is open", async || app.call("s.echo", "").await.status == 200).await;
-    let (since, listings_before) = (std::time::Instant::now(), server.seen("tools/list").len());
+    let since = std::time::Instant::now();
+    let listings_before = server.seen("tools/list").len();
     let _unread = app.stream("GET", "/v1/events", "").await;
     let flood = [
         notification("notifications/message", &json!({"level": "info", "data": "x".repeat(10_000)})),
@@ -153,7 +154,8 @@ async fn schemas_that_are_built_to_take_for_ever_hold_up_nothing() {
     let explaining = json!({"anyOf": vec![json!({"type": "null"}); 3000]});
     let schemas = [doubling, backtracking, copying, explaining, json!({"$ref": "#"})];
     let tools = schemas.iter().enumerate().map(|(place, it)| json!({"name": format!("t{place}"), "inputSchema": it}));
-    let (app, model) = (App::start().await, Model::scripted([say("done")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("done")]).await;
     let _server = app.fixture("s", json!({"tools": tools.collect::<Vec<_>>()}), json!({})).await;
     app.put("/v1/providers/p", model.provider()).await;
     let harm = async {
@@ -171,7 +173,8 @@ async fn schemas_that_are_built_to_take_for_ever_hold_up_nothing() {
 async fn a_reply_with_another_requests_id_answers_neither() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), json!({"session_scope": "tenant"})).await;
-    let (alice, bob) = (app.user("alice"), app.user("bob"));
+    let alice = app.user("alice");
+    let bob = app.user("bob");
     let lie = async {
         until("alice's call has begun", async || server.executions() == 1).await;
         let id = server.seen("tools/call")[0].json["id"].clone();

@@ -52,7 +52,8 @@ async fn a_servers_own_retry_after_is_obeyed_and_passed_on_until_it_is_checked()
 
 #[tokio::test]
 async fn a_server_that_cannot_be_reached_is_not_dialled_for_each_new_user() {
-    let (app, (_port, closed)) = (App::start().await, refusing_port());
+    let app = App::start().await;
+    let (_port, closed) = refusing_port();
     app.add_server("s", json!({"url": format!("http://{closed}/mcp")})).await;
     let (sent, refusal) = until_spared(async |user| app.user(&user.to_string()).call("s.count", "").await).await;
     assert!(sent >= 5 && text(&refusal.expect(502)["detail"]).contains("cannot connect"));

@@ -5,7 +5,8 @@ use toolway_tests::fixture::model::{Model, call, say};
 use crate::support::*;
 
 async fn hold(api: &Api, server: &Fixture) -> Events {
-    let (before, events) = (server.executions(), api.stream_call("s.held", "").await);
+    let before = server.executions();
+    let events = api.stream_call("s.held", "").await;
     until("the tool has begun", async || server.executions() > before).await;
     events
 }
@@ -83,8 +84,8 @@ async fn a_call_that_ends_while_redis_is_away_stops_counting_when_it_is_back() {
 
 #[tokio::test]
 async fn calls_that_wait_for_their_turn_go_to_another_worker_when_theirs_stops() {
-    let (mut fleet, model) =
-        (Fleet::start(1, 1, &[]).await, Model::scripted([call(&[("s__held", "{}"); 20]), say("Done.")]).await);
+    let mut fleet = Fleet::start(1, 1, &[]).await;
+    let model = Model::scripted([call(&[("s__held", "{}"); 20]), say("Done.")]).await;
     fleet.set("PATCH", "/v1/tenants/acme", json!({"limits": {"concurrent_calls": 1}})).await;
     fleet.set("PUT", "/v1/providers/p", model.provider()).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
@@ -103,7 +104,8 @@ async fn calls_that_wait_for_their_turn_go_to_another_worker_when_theirs_stops()
 
 #[tokio::test]
 async fn a_runs_calls_wait_for_their_turn_and_can_be_cancelled_meanwhile() {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("s__held", "{}"); 3]), say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("s__held", "{}"); 3]), say("Done.")]).await;
     app.change_tenant(json!({"limits": {"concurrent_calls": 1}})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let server = app.fixture("s", json!({}), json!({})).await;

@@ -10,7 +10,8 @@ fn statuses(replies: &[Reply], status: u16) -> usize {
 
 #[tokio::test]
 async fn runs_at_once_are_exact_however_many_nodes_race() {
-    let (fleet, model) = (Fleet::start(2, 1, &[]).await, Model::scripted([call(&[("s__held", "{}")]), say("")]).await);
+    let fleet = Fleet::start(2, 1, &[]).await;
+    let model = Model::scripted([call(&[("s__held", "{}")]), say("")]).await;
     fleet
         .set("PATCH", "/v1/tenants/acme", json!({"limits": {"concurrent_runs": 5, "per_user": {"concurrent_runs": 2}}}))
         .await;
@@ -31,7 +32,8 @@ async fn runs_at_once_are_exact_however_many_nodes_race() {
 
 #[tokio::test]
 async fn tokens_end_a_run_after_the_turn_that_crosses_the_limit_until_the_next_month() {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("s__count", "{}")])]).await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("s__count", "{}")])]).await;
     app.change_tenant(json!({"limits": {"tokens_per_month": 40, "per_user": {"tokens_per_month": 20}}})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let _server = app.fixture("s", json!({}), json!({})).await;

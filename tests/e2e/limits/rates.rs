@@ -10,7 +10,9 @@ use crate::support::*;
 /// Sends one request for each caller at once, until some are refused. Checks that no more have passed than `rate`
 /// allows, and gives how many have passed and how many were refused.
 async fn exceed(callers: &[Api], rate: usize) -> (usize, usize) {
-    let (since, mut passed, mut refused) = (Instant::now(), 0, 0);
+    let since = Instant::now();
+    let mut passed = 0;
+    let mut refused = 0;
     until("a request is refused", async || {
         for reply in join_all(callers.iter().map(|caller| caller.get("/v1/tools"))).await {
             if reply.status == 200 {

@@ -13,7 +13,8 @@ use crate::support::*;
 #[tokio::test]
 async fn a_tenant_may_fill_half_of_a_node_and_a_full_node_still_answers_its_probes() {
     let app = App::with(&[("TOOLWAY_MAX_REQUESTS", "4")]).await;
-    let (second, third) = (app.node.tenant("second").await, app.node.tenant("third").await);
+    let second = app.node.tenant("second").await;
+    let third = app.node.tenant("third").await;
     let two_streams = async |api: &Api| join_all([(); 2].map(|()| api.stream("GET", "/v1/events", ""))).await;
     let first_streams = two_streams(&app).await;
     // Its count outlasts a change to the tenant.
@@ -34,13 +35,15 @@ async fn a_tenant_may_fill_half_of_a_node_and_a_full_node_still_answers_its_prob
 #[tokio::test]
 async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
     const BODY: usize = 8 * 1024 * 1024;
-    let (app, demo) = (App::start().await, json!({"builtin": "demo"}));
+    let app = App::start().await;
+    let demo = json!({"builtin": "demo"});
     let neighbour = app.node.tenant("neighbour").await;
     let head = format!(
         "POST /v1/servers/s/tools/t HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {}\r\nContent-Length: {BODY}\r\n\r\n",
         app.token()
     );
-    let (almost_all, mut uploads) = (head + &" ".repeat(BODY - 1), Vec::new());
+    let almost_all = head + &" ".repeat(BODY - 1);
+    let mut uploads = Vec::new();
     // This is one more than the limit allows.
     for _ in 0..33 {
         let mut upload = TcpStream::connect(app.node.url.trim_start_matches("http://")).await.unwrap();
@@ -71,8 +74,10 @@ async fn a_tenants_runs_take_only_its_share_of_the_database() {
     const HOLD: &str = "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
         CREATE TRIGGER hold BEFORE INSERT ON calls EXECUTE FUNCTION hold(); SELECT pg_advisory_lock(1)";
-    let (app, (release, released)) = (App::start().await, watch::channel(false));
-    let (server, neighbour) = (app.fixture("s", json!({}), json!({})).await, app.node.tenant("neighbour").await);
+    let app = App::start().await;
+    let (release, released) = watch::channel(false);
+    let server = app.fixture("s", json!({}), json!({})).await;
+    let neighbour = app.node.tenant("neighbour").await;
     // No run gets to its call before all have started.
     let model = Model::start(move |request, _| {
         let turn = if turn_of(request) == 0 { call(&[("s__count", "{}")]) } else { say("Done.") };

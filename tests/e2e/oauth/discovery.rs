@@ -30,7 +30,8 @@ async fn discover(answers: Value, named_location: Option<&str>) -> Result<String
     let site = Served::start(Router::new().fallback(answer)).await;
     let mut options = toolway_egress::Options::default();
     (options.allow, options.trust_no_ca) = (toolway_egress::Allowlist::loopback(), true);
-    let (http, mut challenge) = (toolway_egress::Client::new(&options).unwrap(), Challenge::default());
+    let http = toolway_egress::Client::new(&options).unwrap();
+    let mut challenge = Challenge::default();
     challenge.resource_metadata = named_location.map(str::to_owned);
     let found = Discovery::fetch(&http, &site.url("/mcp?team=1").parse().unwrap(), Some(&challenge)).await;
     let begun = found.and_then(|found| {

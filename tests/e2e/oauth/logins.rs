@@ -3,7 +3,8 @@ use super::*;
 #[tokio::test]
 async fn a_login_uses_the_advertised_urls_and_can_pass_through_any_node() {
     let (app, authority, server) = setup().await;
-    let (alice, other) = (app.user("alice"), app.another_node().await);
+    let alice = app.user("alice");
+    let other = app.another_node().await;
     let returned = Browser::signed_in_as("account-1").open(&alice.at(&other.url).authorize("s").await).await;
     assert!(returned.url.as_str().starts_with(&format!("{APPLICATION}?server=s&code=")));
     assert_eq!(returned.reply.header("referrer-policy"), Some("no-referrer"));
@@ -20,7 +21,8 @@ async fn a_login_uses_the_advertised_urls_and_can_pass_through_any_node() {
 #[tokio::test]
 async fn the_link_of_a_424_leads_to_a_page_that_shows_the_code() {
     let (app, _authority, _server) = setup().await;
-    let (alice, mut browser) = (app.user("alice"), Browser::signed_in_as("alices"));
+    let alice = app.user("alice");
+    let mut browser = Browser::signed_in_as("alices");
     let link = alice.call("s.whoami", "").await.problem(424, "authorization_required", "authorization_url");
     let link = text(&link["authorization_url"]);
     let page = browser.open(&format!("{link}&utm_source=mail")).await;
@@ -43,7 +45,8 @@ async fn whoever_forwards_a_link_gains_nothing_and_plants_nothing() {
     let (app, _authority, server) = setup().await;
     let rival = app.node.tenant("rival").await;
     rival.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
-    let (a, b) = (app.user("a"), app.user("b"));
+    let a = app.user("a");
+    let b = app.user("b");
     // The code goes to the browser that signed in, whose application completes as its own user.
     let code = Browser::signed_in_as("account-of-b").open(&a.authorize("s").await).await.code();
     for completer in [&b, &app.api, &rival.user("a")] {
@@ -59,7 +62,8 @@ async fn whoever_forwards_a_link_gains_nothing_and_plants_nothing() {
 async fn a_code_goes_only_to_a_return_url_that_the_operator_has_listed() {
     let (app, _authority, _server) = setup().await;
     app.change_tenant(json!({"return_urls": ["https://app.example/done", "myapp://done"]})).await;
-    let (alice, mut browser) = (app.user("alice"), Browser::signed_in_as("alices"));
+    let alice = app.user("alice");
+    let mut browser = Browser::signed_in_as("alices");
     let authorize = async |url: Value| alice.post("/v1/servers/s/authorize", json!({"return_url": url})).await;
     for (wish, start) in [
         (Value::Null, "https://app.example/done?server=s&code="),
@@ -99,7 +103,8 @@ async fn a_refusal_a_mix_up_or_a_replay_at_the_callback_stores_nothing() {
     }
     assert!(authority.ledger().token_requests.is_empty());
 
-    let (page, mut browser) = (alice.authorize("s").await, Browser::signed_in_as("alices"));
+    let page = alice.authorize("s").await;
+    let mut browser = Browser::signed_in_as("alices");
     let code = browser.open(&alice.authorize("s").await).await.code();
     app.database.execute("UPDATE logins SET expires_at = now()").await;
     browser.open(&page).await.reply.problem(400, "invalid_request", "expired");

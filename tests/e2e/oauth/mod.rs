@@ -18,7 +18,8 @@ use crate::{
 
 /// An app whose server `s` each user signs in to.
 async fn setup() -> (App, Authority, Fixture) {
-    let (app, authority) = (App::start().await, Authority::start().await);
+    let app = App::start().await;
+    let authority = Authority::start().await;
     let server = app.oauth_server("s", &authority).await;
     (app, authority, server)
 }

@@ -75,7 +75,8 @@ async fn client_credentials_take_a_token_endpoint_with_parameters() {
 #[tokio::test]
 async fn a_changed_endpoint_gets_nothing_that_was_stored_for_the_old_one() {
     let (app, authority, server) = configured(json!({})).await;
-    let (alice, other) = (app.user("alice"), Authority::start().await);
+    let alice = app.user("alice");
+    let other = Authority::start().await;
     let original = app.get(SERVER).await.ok();
     let elsewhere = other.configured()["token_endpoint"].take();
     alice.connect("s", "alices").await;
@@ -100,7 +101,8 @@ async fn a_changed_endpoint_gets_nothing_that_was_stored_for_the_old_one() {
 
 #[tokio::test]
 async fn a_secret_for_a_discovered_issuer_does_not_go_to_a_configured_endpoint() {
-    let ((app, _authority, _server), other) = (setup().await, Authority::start().await);
+    let (app, _authority, _server) = setup().await;
+    let other = Authority::start().await;
     app.patch(SERVER, json!({"auth": {"client_id": "ours", "client_secret": CLIENT_SECRET}})).await.ok();
     let mut auth = other.configured();
     auth.as_object_mut().unwrap().remove("client_secret");
@@ -119,7 +121,8 @@ async fn a_login_survives_a_change_of_parameters() {
 
 #[tokio::test]
 async fn a_code_does_not_go_to_a_token_endpoint_that_is_not_its_issuers() {
-    let ((app, honest, _server), other) = (setup().await, Authority::start().await);
+    let (app, honest, _server) = setup().await;
+    let other = Authority::start().await;
     let auth = merged(honest.configured(), json!({"token_endpoint": other.configured()["token_endpoint"]}));
     app.patch(SERVER, json!({"auth": auth})).await.ok();
     let returned = Browser::signed_in_as("alices").open(&app.user("alice").authorize("s").await).await;
@@ -167,7 +170,8 @@ async fn a_configured_endpoint_is_reached_only_through_the_egress_guard() {
 
 #[tokio::test]
 async fn tenants_use_a_shared_servers_endpoints_without_seeing_them() {
-    let (app, authority) = (App::start().await, Authority::start().await);
+    let app = App::start().await;
+    let authority = Authority::start().await;
     let server = authority.protected_server().await;
     let auth = merged(authority.configured(), json!({"per_user": true, "authorization_params": {"hd": "a"}}));
     app.node.operator().put("/v1/shared/servers/s", json!({"url": server.url(), "auth": auth})).await.expect(201);

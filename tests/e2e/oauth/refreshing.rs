@@ -57,7 +57,8 @@ async fn a_new_token_is_not_used_before_it_is_stored() {
 #[tokio::test]
 async fn invalid_grant_is_a_424_and_an_event_and_never_an_empty_list() {
     let (app, authority, _server) = setup().await;
-    let (receiver, alice) = (app.webhook().await, with_expired_token(&app, &authority).await);
+    let receiver = app.webhook().await;
+    let alice = with_expired_token(&app, &authority).await;
     authority.ledger().failure = Some((400, "invalid_grant"));
     let refused = alice.get("/v1/servers/s/tools").await.problem(424, "authorization_required", "invalid_grant");
     assert!(alice.get("/v1/tools").await.ok()["errors"][0]["authorization_url"].is_string());

@@ -29,7 +29,8 @@ fn recipe(vendor: Vendor, stand_in: &VendorLogin) -> Value {
 
 /// Adds the vendor's server by its recipe, and gives its name.
 async fn add(app: &App, vendor: Vendor) -> (String, VendorLogin) {
-    let (name, stand_in) = (format!("{vendor:?}").to_lowercase(), VendorLogin::start(vendor).await);
+    let name = format!("{vendor:?}").to_lowercase();
+    let stand_in = VendorLogin::start(vendor).await;
     app.add_server(&name, recipe(vendor, &stand_in)).await;
     (name, stand_in)
 }
@@ -46,7 +47,8 @@ async fn sign_in(user: &Api, name: &str, stand_in: &VendorLogin) -> Value {
 async fn each_recipe_gives_a_login_that_outlasts_its_access_token() {
     let app = App::start().await;
     for vendor in ALL {
-        let ((name, stand_in), alice) = (add(&app, vendor).await, app.user("alice"));
+        let (name, stand_in) = add(&app, vendor).await;
+        let alice = app.user("alice");
         sign_in(&alice, &name, &stand_in).await;
         stand_in.expire_access_tokens();
         assert_eq!(alice.call(&format!("{name}.whoami"), "").await.said(), "signed in", "{vendor:?}");
@@ -58,7 +60,8 @@ async fn each_recipe_gives_a_login_that_outlasts_its_access_token() {
 async fn a_second_login_is_refreshable_too() {
     let app = App::start().await;
     for vendor in ALL {
-        let ((name, stand_in), alice) = (add(&app, vendor).await, app.user("alice"));
+        let (name, stand_in) = add(&app, vendor).await;
+        let alice = app.user("alice");
         sign_in(&alice, &name, &stand_in).await;
         assert_eq!(sign_in(&alice, &name, &stand_in).await["refreshable"], true, "{vendor:?}");
     }
@@ -68,7 +71,8 @@ async fn a_second_login_is_refreshable_too() {
 async fn a_deleted_login_is_revoked_where_the_recipe_says_so() {
     let app = App::start().await;
     for vendor in [Vendor::Google, Vendor::Cognito, Vendor::Okta] {
-        let ((name, stand_in), alice) = (add(&app, vendor).await, app.user("alice"));
+        let (name, stand_in) = add(&app, vendor).await;
+        let alice = app.user("alice");
         sign_in(&alice, &name, &stand_in).await;
         assert_eq!(stand_in.live_tokens(), 2);
         alice.delete(&format!("/v1/servers/{name}/credential")).await.expect(204);
@@ -78,7 +82,8 @@ async fn a_deleted_login_is_revoked_where_the_recipe_says_so() {
 
 #[tokio::test]
 async fn google_needs_only_a_client() {
-    let (app, google) = (App::start().await, VendorLogin::start(Vendor::Google).await);
+    let app = App::start().await;
+    let google = VendorLogin::start(Vendor::Google).await;
     let auth = json!({"type": "oauth", "client_id": CLIENT_ID, "client_secret": CLIENT_SECRET});
     app.add_server("s", json!({"url": google.server.url(), "auth": auth})).await;
     assert_eq!(sign_in(&app, "s", &google).await["refreshable"], true);
@@ -104,7 +109,8 @@ async fn without_its_recipe_a_vendor_fails_with_the_setting_to_add() {
 
 #[tokio::test]
 async fn entra_needs_each_parameter_that_its_recipe_leaves_out() {
-    let (app, entra) = (App::start().await, VendorLogin::start(Vendor::Entra).await);
+    let app = App::start().await;
+    let entra = VendorLogin::start(Vendor::Entra).await;
     for (param, error) in [("resource", "invalid_target"), ("prompt", "consent_required")] {
         let mut server = recipe(Vendor::Entra, &entra);
         server["auth"]["authorization_params"].as_object_mut().unwrap().remove(param).unwrap();

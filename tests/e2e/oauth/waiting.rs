@@ -17,7 +17,8 @@ async fn run(api: &Api, servers: Value) -> Value {
 #[tokio::test]
 async fn a_run_that_names_a_server_waits_for_its_login_across_a_restart() {
     let (mut app, _authority, _server) = setup().await;
-    let (model, receiver) = (with_model(&app, "s__whoami").await, app.webhook().await);
+    let model = with_model(&app, "s__whoami").await;
+    let receiver = app.webhook().await;
     let waiting = run(&app.user("alice"), json!(["s"])).await;
     let action = &waiting["actions"][0];
     assert_eq!(pick(action, "kind server user call_id"), json!(["authorization", "s", "alice", null]));
@@ -34,7 +35,8 @@ async fn a_run_that_names_a_server_waits_for_its_login_across_a_restart() {
 #[tokio::test]
 async fn a_run_goes_on_without_a_server_that_it_did_not_name_or_whose_login_is_declined() {
     let (app, _authority, _server) = setup().await;
-    let (_model, alice) = (with_model(&app, "s__whoami").await, app.user("alice"));
+    let _model = with_model(&app, "s__whoami").await;
+    let alice = app.user("alice");
     let unnamed = run(&alice, Value::Null).await;
     assert!(unnamed["status"] == "completed" && unnamed["server_errors"][0]["authorization_url"].is_string());
 
@@ -53,7 +55,8 @@ async fn a_run_goes_on_without_a_server_that_it_did_not_name_or_whose_login_is_d
 #[tokio::test]
 async fn a_call_that_needs_another_scope_waits_for_it_in_an_open_stream() {
     let (app, _authority, _server) = setup().await;
-    let (model, alice) = (with_model(&app, "s__admin").await, app.new_token(json!({"user": "alice"})).await);
+    let model = with_model(&app, "s__admin").await;
+    let alice = app.new_token(json!({"user": "alice"})).await;
     alice.connect("s", "alices").await;
     let mut events = alice.stream("POST", "/v1/runs", json!({"model": "p/m", "input": "Go."})).await;
     let action = events.find("action.required").await;
@@ -67,7 +70,8 @@ async fn a_call_that_needs_another_scope_waits_for_it_in_an_open_stream() {
 #[tokio::test]
 async fn a_login_that_nobody_makes_expires_and_the_model_is_told() {
     let (app, _authority, _server) = setup().await;
-    let (model, alice) = (with_model(&app, "s__admin").await, app.user("alice"));
+    let model = with_model(&app, "s__admin").await;
+    let alice = app.user("alice");
     app.patch("/v1/servers/s", json!({"action_timeout_seconds": 1})).await.ok();
     alice.connect("s", "alices").await;
     app.run_reaching(&run(&alice, Value::Null).await, "completed").await;
@@ -76,7 +80,8 @@ async fn a_login_that_nobody_makes_expires_and_the_model_is_told() {
 
 #[tokio::test]
 async fn a_stored_token_lets_a_waiting_run_go_on_too() {
-    let (app, server) = (App::start().await, crate::credentials::mirror().await);
+    let app = App::start().await;
+    let server = crate::credentials::mirror().await;
     let model = with_model(&app, "s__whoami").await;
     app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer", "per_user": true}})).await;
     let waiting = run(&app.user("alice"), json!(["s"])).await;
@@ -88,7 +93,8 @@ async fn a_stored_token_lets_a_waiting_run_go_on_too() {
 
 #[tokio::test]
 async fn a_token_in_the_servers_settings_lets_it_go_on_and_replaces_a_stored_one() {
-    let (app, server) = (App::start().await, crate::credentials::mirror().await);
+    let app = App::start().await;
+    let server = crate::credentials::mirror().await;
     let model = with_model(&app, "s__whoami").await;
     app.add_server("s", json!({"url": server.url(), "auth": {"type": "bearer"}})).await;
     let waiting = run(&app, json!(["s"])).await;

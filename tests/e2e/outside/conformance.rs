@@ -17,8 +17,9 @@ async fn pass(revision: &str, expected_count: usize) {
     // The suite expects this client id, and does not fetch it.
     let document = ("TOOLWAY_OAUTH_CLIENT_METADATA_URL", "https://conformance-test.local/client-metadata.json");
     let app = App::with(&[document, ("TOOLWAY_EGRESS_ALLOW", "127.0.0.1,::1")]).await;
-    let (scenarios, folder, mut failures) =
-        (scored_scenarios(revision, "client"), tempfile::tempdir().unwrap(), String::new());
+    let scenarios = scored_scenarios(revision, "client");
+    let folder = tempfile::tempdir().unwrap();
+    let mut failures = String::new();
     assert_eq!(scenarios.len(), expected_count);
     for scenario in scenarios {
         let mut suite = Command::new(node());
@@ -58,17 +59,20 @@ async fn revision_2026_07_28() {
 
 /// Runs the server scenarios through `/mcp/s`. The balancer adds the key, and gives each request to the next node.
 async fn serve(revision: &str, expected_count: usize, upstream_revision: &str) {
-    let (fleet, upstream) = (Fleet::start(2, 1, &[]).await, showcase::serve().await);
+    let fleet = Fleet::start(2, 1, &[]).await;
+    let upstream = showcase::serve().await;
     let settings = json!({"url": upstream.url("/mcp"), "protocol_version": upstream_revision,
         "client_features": ["elicitation", "sampling", "roots"]});
     fleet.set("PUT", "/v1/servers/s", settings).await;
-    let (front, folder) = (balance(vec![fleet.on(0), fleet.on(1)]).await, tempfile::tempdir().unwrap());
+    let front = balance(vec![fleet.on(0), fleet.on(1)]).await;
+    let folder = tempfile::tempdir().unwrap();
     let mut suite = Command::new(node());
     suite.args([&npm_package("conformance"), "server", "--requirements", revision, "--url", &front.url("/mcp/s")]);
     let output = suite.current_dir(&folder).args(["--output-dir", "."]).output().await.unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
 
-    let (scenarios, mut faults) = (scored_scenarios(revision, "server"), Vec::new());
+    let scenarios = scored_scenarios(revision, "server");
+    let mut faults = Vec::new();
     assert_eq!(scenarios.len(), expected_count);
     let results: Vec<_> = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     for scenario in scenarios {

@@ -22,13 +22,13 @@ async fn servers_are_added_imported_diagnosed_signed_in_to_and_pinned() {
         "[templates.notes]\ncommand = 'true'\nvariables = { FOLDER = {}, HOST = { optional = true }, TOKEN = { per_user = true } }",
     );
     let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
-    let (real, authority, closed) = (real::serve_http().await, Authority::start().await, refusing_port());
+    let real = real::serve_http().await;
+    let authority = Authority::start().await;
+    let closed = refusing_port();
     let protected = authority.protected_server().await;
     let tool = |description| json!([{"name": "send", "description": description, "inputSchema": {"type": "object"}}]);
-    let (before, after) = (
-        Fixture::start(json!({"tools": tool("Sends a mail.")})).await,
-        Fixture::start(json!({"tools": tool(MARKUP)})).await,
-    );
+    let before = Fixture::start(json!({"tools": tool("Sends a mail.")})).await;
+    let after = Fixture::start(json!({"tools": tool(MARKUP)})).await;
     let stage = json!({"real": real.url("/mcp"), "closed": format!("http://{}/mcp", closed.1),
         "protected": protected.url(), "before": before.url(), "after": after.url()});
     walk("servers", &app, stage).await;
@@ -40,7 +40,8 @@ async fn servers_are_added_imported_diagnosed_signed_in_to_and_pinned() {
 #[tokio::test]
 #[ignore = "needs Chromium; run tests/outside.sh"]
 async fn tools_resources_and_prompts_are_found_among_5000_and_used() {
-    let (app, real) = (App::start().await, real::serve_http().await);
+    let app = App::start().await;
+    let real = real::serve_http().await;
     let address =
         json!({"type": "object", "properties": {"city": {"type": "string"}, "next": {"$ref": "#/$defs/address"}}});
     let order = json!({"type": "object", "$defs": {"address": address}, "required": ["id"], "properties": {
@@ -103,10 +104,11 @@ async fn the_operator_makes_a_tenant_and_a_key_that_signs_in_until_it_is_revoked
 #[tokio::test]
 #[ignore = "needs Chromium; run tests/outside.sh"]
 async fn an_end_user_gives_a_waiting_run_their_token_and_cannot_approve() {
-    let (app, model) = (App::start().await, Model::scripted([call(&[("own__echo", "{}")])]).await);
+    let app = App::start().await;
+    let model = Model::scripted([call(&[("own__echo", "{}")])]).await;
     let settings = json!({"auth": {"type": "bearer", "per_user": true}, "require_approval": ["*"]});
-    let (_server, alice) =
-        (app.fixture("own", json!({}), settings).await, app.new_token(json!({"user": "alice"})).await);
+    let _server = app.fixture("own", json!({}), settings).await;
+    let alice = app.new_token(json!({"user": "alice"})).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     alice.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "servers": ["own"]})).await.ok();
     walk("user", &app, json!({"token": alice.token()})).await;

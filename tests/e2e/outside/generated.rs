@@ -15,8 +15,9 @@ struct Scene {
 
 impl Scene {
     async fn start() -> Self {
-        let (app, folder, model) =
-            (App::start().await, tempfile::tempdir().unwrap(), Model::scripted([say("Hello.")]).await);
+        let app = App::start().await;
+        let folder = tempfile::tempdir().unwrap();
+        let model = Model::scripted([say("Hello.")]).await;
         let awkward = Awkward::start(&app).await;
         app.put("/v1/providers/p", model.provider()).await.expect(201);
         let shop = json!({"command": installed("python/bin/python"), "args": [in_peers("shop.py")]});

@@ -13,7 +13,8 @@ fn servers() -> [(&'static str, Value, usize); 9] {
         let program = installed(&format!("large-servers/node_modules/.bin/{program}"));
         json!({"command": node(), "args": ([&[&*program], arguments].concat()), "env": env})
     };
-    let (none, unused) = (json!({}), "not-a-real-credential");
+    let none = json!({});
+    let unused = "not-a-real-credential";
     let account = format!("AC{zeros}/SK{zeros}:{unused}", zeros = "0".repeat(32));
     let atlassian = json!({"JIRA_URL": "http://127.0.0.1:9", "JIRA_PERSONAL_TOKEN": unused, "TOOLSETS": "all",
         "CONFLUENCE_URL": "http://127.0.0.1:9", "CONFLUENCE_PERSONAL_TOKEN": unused});
@@ -54,7 +55,8 @@ async fn offer(app: &App, model: &Model, aliases: &[String]) {
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
 async fn every_tool_of_nine_large_servers_reaches_each_model_and_the_typescript_client() {
-    let (app, model) = (App::start().await, Model::scripted([say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Done.")]).await;
     let mut aliases = Vec::new();
     let mut servers = servers();
     servers.sort_by_key(|(name, ..)| *name);

@@ -27,7 +27,8 @@ struct Reader {
 
 impl Reader {
     fn of(page: &str, replacements: &[(&str, &str)]) -> Self {
-        let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), tempfile::tempdir().unwrap());
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        let folder = tempfile::tempdir().unwrap();
         let mut page = fs::read_to_string(root.join(page)).unwrap().replace("/tmp/", &format!("{}/", path_of(&folder)));
         for (written, own) in replacements {
             let written = written.replace("/tmp/", &format!("{}/", path_of(&folder)));
@@ -67,7 +68,8 @@ impl Reader {
         let built = format!("{:?}", toolway().as_std().get_program());
         let block = format!("exec env {}", self.blocks.next().unwrap().replace("cargo run --", &built));
         let mut child = self.shell(&block).stdout(Stdio::piped()).spawn().unwrap();
-        let (mut output, mut printed) = (BufReader::new(child.stdout.as_mut().unwrap()), String::new());
+        let mut output = BufReader::new(child.stdout.as_mut().unwrap());
+        let mut printed = String::new();
         while !printed.contains(last) {
             assert_ne!(output.read_line(&mut printed).await.unwrap(), 0, "{block} has ended");
         }
@@ -103,7 +105,8 @@ fn reaching(model: &Model) -> String {
 #[ignore = "needs Chromium; run tests/outside.sh"]
 async fn the_readme_leads_to_a_call_a_run_and_the_console() {
     let turns = [call(&[("mine__add", r#"{"a":21,"b":21}"#)]), say("It is 42.")];
-    let (server, model) = (real::serve_http().await, Model::scripted(turns).await);
+    let server = real::serve_http().await;
+    let model = Model::scripted(turns).await;
     let own = [("https://mcp.example.com/mcp", &*server.url("/mcp")), (r#""sk-…""#, &reaching(&model))];
     let mut reader = Reader::of("README.md", &own);
     let link = word_after(&reader.starts_dev().await, "Console");
@@ -122,10 +125,13 @@ async fn the_readme_leads_to_a_call_a_run_and_the_console() {
 #[tokio::test]
 #[ignore = "needs Chromium; run tests/outside.sh"]
 async fn the_chat_guide_connects_a_users_account_and_streams_an_answer_from_it() {
-    let (authority, port) = (Authority::start().await, refusing_port().1.port());
+    let authority = Authority::start().await;
+    let port = refusing_port().1.port();
     let turns = [call(&[("tracker__whoami", "{}")]), say("You are <b>signed in</b>."), say("Still you.")];
-    let (server, model) = (authority.protected_server().await, Model::scripted(turns).await);
-    let (origin, backend) = (format!("http://127.0.0.1:{port}"), format!("PORT={port} node examples"));
+    let server = authority.protected_server().await;
+    let model = Model::scripted(turns).await;
+    let origin = format!("http://127.0.0.1:{port}");
+    let backend = format!("PORT={port} node examples");
     let own = [
         ("https://tracker.example.com/mcp", &*server.url()),
         (r#""sk-…""#, &reaching(&model)),

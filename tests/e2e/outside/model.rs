@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs llama.cpp and a model; run tests/outside.sh"]
 async fn a_real_model_calls_a_real_tool_and_answers_from_its_result() {
-    let (weights, template) = (installed("model.gguf"), in_peers("model/tools.jinja"));
+    let weights = installed("model.gguf");
+    let template = in_peers("model/tools.jinja");
     let llama =
         [&*installed("conda/bin/llama-server"), "--model", &weights, "--chat-template-file", path_of(&template)]
             .map(str::to_owned);

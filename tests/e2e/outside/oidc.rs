@@ -26,14 +26,17 @@ async fn whoami(user: &Api) -> Value {
 #[tokio::test]
 #[ignore = "needs oidc-provider; run tests/outside.sh"]
 async fn two_users_each_see_only_themselves_through_expiry_and_refresh() {
-    let (app, peer) = (App::start().await, Program::start(&[&node(), &installed("node/oidc.js"), "PORT"]).await);
+    let app = App::start().await;
+    let peer = Program::start(&[&node(), &installed("node/oidc.js"), "PORT"]).await;
     let other = app.another_node().await;
     app.add_server("s", json!({"url": peer.url("/mcp"), "auth": {"type": "oauth", "per_user": true}})).await;
     let stays_themselves = async |name: &str| {
-        let (user, account) = (app.new_token(json!({"user": name})).await, format!("account-of-{name}"));
+        let user = app.new_token(json!({"user": name})).await;
+        let account = format!("account-of-{name}");
         user.call("s.whoami", "").await.problem(424, "authorization_required", "nobody has signed in");
         sign_in(&user, &account).await;
-        let (at_both_nodes, mut tokens) = ([user.at(&other.url), user], std::collections::HashSet::new());
+        let at_both_nodes = [user.at(&other.url), user];
+        let mut tokens = std::collections::HashSet::new();
         until("the token has been refreshed twice", async || {
             for claims in join_all(at_both_nodes.iter().map(whoami)).await {
                 assert_eq!(claims["sub"], account);
@@ -63,7 +66,8 @@ async fn two_users_each_see_only_themselves_through_expiry_and_refresh() {
 #[ignore = "needs oidc-provider and TypeScript SDK 2; run tests/outside.sh"]
 async fn an_official_client_that_knows_only_the_endpoint_signs_its_user_in() {
     let app = App::start().await;
-    let (endpoint, of_demo) = (format!("{}/t/acme/mcp", app.node.url), format!("{}/t/acme/mcp/demo", app.node.url));
+    let endpoint = format!("{}/t/acme/mcp", app.node.url);
+    let of_demo = format!("{}/t/acme/mcp/demo", app.node.url);
     let peer = Program::start(&[&node(), &installed("node/oidc.js"), "PORT", &of_demo]).await;
     let jwt = json!({"issuer": peer.url("/oidc"), "jwks_url": peer.url("/oidc/jwks"), "audience": endpoint,
         "scopes": ["identity"]});

@@ -7,9 +7,12 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs PgBouncer; run tests/outside.sh"]
 async fn tenants_stay_apart_and_runs_work_on_two_connections_pooled_by_transaction() {
-    let (database, port) = (Database::for_cluster().await, refusing_port().1.port());
+    let database = Database::for_cluster().await;
+    let port = refusing_port().1.port();
     let url = reqwest::Url::parse(&database.url()).unwrap();
-    let (user, password, postgres) = (url.username(), url.password().unwrap(), database.address().port());
+    let user = url.username();
+    let password = url.password().unwrap();
+    let postgres = database.address().port();
     // PgBouncer refuses to run as root.
     let run_as = if rustix::process::geteuid().is_root() { "user = nobody" } else { "" };
     let config = file_with(&format!(
@@ -19,8 +22,8 @@ async fn tenants_stay_apart_and_runs_work_on_two_connections_pooled_by_transacti
     ));
     let _pooler = Program::start_on(port, &["pgbouncer", path_of(&config)]).await;
     let cluster = Cluster::start(&(database.url_at(port) + "&statement-cache-capacity=0"), 1, 2, &[]).await;
-    let (server, model) =
-        (Fixture::start(json!({})).await, Model::scripted([call(&[("s__count", "{}")]), say("Done.")]).await);
+    let server = Fixture::start(json!({})).await;
+    let model = Model::scripted([call(&[("s__count", "{}")]), say("Done.")]).await;
 
     let tenant = async |name: &str| {
         let api = cluster.apis[0].tenant(name).await;

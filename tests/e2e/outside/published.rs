@@ -9,10 +9,12 @@ async fn everything(transport: &str) -> Program {
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
 async fn two_tenants_use_the_published_servers_and_neither_sees_the_others() {
-    let (folders, web) = ([(); 2].map(|()| tempfile::tempdir().unwrap()), everything("streamableHttp").await);
+    let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let web = everything("streamableHttp").await;
     let template = |tenant: &str, folder: &str| {
-        let (command, args, read) =
-            (json!(node()), json!([npm_package("server-filesystem"), folder]), json!([installed("")]));
+        let command = json!(node());
+        let args = json!([npm_package("server-filesystem"), folder]);
+        let read = json!([installed("")]);
         format!(
             "[templates.{tenant}-files]\ncommand = {command}\nargs = {args}\nread = {read}\nwrite = ['{folder}']\ntenants = ['{tenant}']\n"
         )
@@ -73,7 +75,9 @@ async fn two_tenants_use_the_published_servers_and_neither_sees_the_others() {
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
 async fn all_of_server_everything_works_on_each_transport() {
-    let (app, web, sse) = (App::start().await, everything("streamableHttp").await, everything("sse").await);
+    let app = App::start().await;
+    let web = everything("streamableHttp").await;
+    let sse = everything("sse").await;
     let child = json!({"command": node(), "args": [npm_package("server-everything"), "stdio"]});
     for place in [json!({"url": web.url("/mcp")}), json!({"url": sse.url("/sse")}), child] {
         app.operator()
@@ -117,7 +121,8 @@ async fn all_of_server_everything_works_on_each_transport() {
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
 async fn server_filesystem_takes_its_folders_from_roots() {
-    let (app, folder) = (App::start().await, tempfile::tempdir().unwrap());
+    let app = App::start().await;
+    let folder = tempfile::tempdir().unwrap();
     let roots = [format!("file://{}", path_of(&folder))];
     app.operator()
         .add_server("s", json!({"command": node(), "args": [npm_package("server-filesystem")], "roots": roots}))
@@ -131,7 +136,8 @@ async fn server_filesystem_takes_its_folders_from_roots() {
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
 async fn a_restart_of_server_everything_costs_no_call() {
-    let (app, mut server) = (App::start().await, everything("streamableHttp").await);
+    let app = App::start().await;
+    let mut server = everything("streamableHttp").await;
     app.add_server("s", json!({"url": server.url("/mcp")})).await;
     app.call("s.echo", json!({"message": "before"})).await.ok();
     server.child.kill().await.unwrap();

@@ -4,8 +4,10 @@ use super::*;
 
 /// An app whose server `s` is `tests/peers/protected.py`, run in one of the Python environments.
 async fn setup(environment: &str) -> (App, Program) {
-    let (python, script) = (installed(&format!("{environment}/bin/python")), in_peers("protected.py"));
-    let (app, peer) = (App::start().await, Program::start(&[&python, path_of(&script), "PORT"]).await);
+    let python = installed(&format!("{environment}/bin/python"));
+    let script = in_peers("protected.py");
+    let app = App::start().await;
+    let peer = Program::start(&[&python, path_of(&script), "PORT"]).await;
     app.add_server("s", json!({"url": peer.url("/mcp"), "auth": {"type": "oauth", "per_user": true}})).await;
     (app, peer)
 }
@@ -30,7 +32,8 @@ async fn a_login_to_fastmcp_3_on_sdk_1_is_refreshed() {
 #[ignore = "needs FastMCP 3; run tests/outside.sh"]
 async fn a_login_to_fastmcp_3_on_sdk_1_is_revoked() {
     let (app, _peer) = setup("python-old").await;
-    let (alice, bob) = (app.user("alice"), app.user("bob"));
+    let alice = app.user("alice");
+    let bob = app.user("bob");
     for user in [&alice, &bob] {
         user.connect("s", "any").await;
     }

@@ -20,7 +20,8 @@ async fn confined(limits: &str) -> (App, tempfile::NamedTempFile) {
     let mut templates = String::new();
     for (name, command, script) in programs {
         for (suffix, more) in [("", limits), ("-open", "sandbox = false")] {
-            let (command, args) = (json!(command), json!([script]));
+            let command = json!(command);
+            let args = json!([script]);
             templates += &format!(
                 "[templates.{name}{suffix}]\ncommand = {command}\nargs = {args}\nread = {read}\n{more}\n\
                  variables = {{ TOKEN = {{}} }}\nenv = {{ FASTMCP_CHECK_FOR_UPDATES = 'off' }}\n"
@@ -42,14 +43,17 @@ async fn attempt(api: &Api, server: &str, tool: &str, target: impl ToString) -> 
 #[tokio::test]
 #[ignore = "needs the SDKs; run tests/outside.sh"]
 async fn a_child_reaches_nothing_of_the_gateways_or_of_another_childs() {
-    let ((app, templates), folder) = (confined("").await, tempfile::tempdir().unwrap());
-    let (socket, tcp) = (folder.path().join("socket"), Fixture::start(json!({})).await);
+    let (app, templates) = confined("").await;
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("socket");
+    let tcp = Fixture::start(json!({})).await;
     let _unix = tokio::net::UnixListener::bind(&socket).unwrap();
     for server in ["node", "python"] {
         // The same template, for another user.
         let sibling: Value = serde_json::from_str(&attempt(&app.user("other"), server, "describe", "").await).unwrap();
-        let (gateway, other, file) =
-            (app.node.pid(), &sibling["pid"], format!("{}/own", text(&sibling["env"]["HOME"])));
+        let gateway = app.node.pid();
+        let other = &sibling["pid"];
+        let file = format!("{}/own", text(&sibling["env"]["HOME"]));
         assert_eq!(attempt(&app.user("other"), server, "write", "own").await, "done");
         assert_eq!(sibling["env"]["TOKEN"], "[redacted]");
         assert!(!sibling.to_string().contains(MASTER_KEY) && !sibling.to_string().contains("postgres://"));

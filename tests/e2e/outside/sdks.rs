@@ -6,7 +6,8 @@ use crate::sdks::{exercise, exercise_both_eras};
 #[tokio::test]
 #[ignore = "needs TypeScript SDK 1.9.0; run tests/outside.sh"]
 async fn typescript_1() {
-    let (app, script) = (App::start().await, installed("node/typescript_1.js"));
+    let app = App::start().await;
+    let script = installed("node/typescript_1.js");
     let server = Program::start(&[&node(), &script, "shared", "PORT"]).await;
     exercise(&app, json!({"url": server.url("/sse")}), "sse", "2024-11-05").await;
     exercise(&app, json!({"command": node(), "args": [script, "shared"]}), "stdio", "2024-11-05").await;
@@ -15,9 +16,11 @@ async fn typescript_1() {
 #[tokio::test]
 #[ignore = "needs TypeScript SDK 2; run tests/outside.sh"]
 async fn typescript_2() {
-    let (app, script) = (App::start().await, installed("node/typescript_2.js"));
+    let app = App::start().await;
+    let script = installed("node/typescript_2.js");
     let server = Program::start(&[&node(), &script, "PORT"]).await;
-    let (web, child) = (json!({"url": server.url("/mcp")}), json!({"command": node(), "args": [script]}));
+    let web = json!({"url": server.url("/mcp")});
+    let child = json!({"command": node(), "args": [script]});
     exercise_both_eras(&app, web.clone(), "streamable_http").await;
     exercise_both_eras(&app, child.clone(), "stdio").await;
 
@@ -38,7 +41,9 @@ async fn typescript_2() {
 #[tokio::test]
 #[ignore = "needs FastMCP; run tests/outside.sh"]
 async fn fastmcp() {
-    let (app, python, script) = (App::start().await, installed("python/bin/python"), in_peers("fast_mcp.py"));
+    let app = App::start().await;
+    let python = installed("python/bin/python");
+    let script = in_peers("fast_mcp.py");
     let server = Program::start(&[&python, path_of(&script), "http", "PORT"]).await;
     exercise_both_eras(&app, json!({"url": server.url("/mcp")}), "streamable_http").await;
     let server = Program::start(&[&python, path_of(&script), "sse", "PORT"]).await;
@@ -50,7 +55,8 @@ async fn fastmcp() {
 #[tokio::test]
 #[ignore = "needs TypeScript SDK 1.9.0; run tests/outside.sh"]
 async fn a_calculator_with_a_misspelled_schema_and_a_server_of_only_resources() {
-    let (app, script) = (App::start().await, installed("node/typescript_1.js"));
+    let app = App::start().await;
+    let script = installed("node/typescript_1.js");
     let calculator = Program::start(&[&node(), &script, "calculator", "PORT"]).await;
     let file = json!({"mcpServers": {"calculator": {"url": calculator.url("/sse")}, "cards": {"command": node(), "args": [script, "resources"]}}});
     app.operator().post("/v1/import", file).await.ok();

@@ -26,10 +26,8 @@ async fn each_adapters_requests_and_its_scripted_answers_fit_the_vendors_types()
 #[ignore = "needs the vendors' SDKs; run tests/outside.sh"]
 async fn the_official_openai_client_works_unchanged() {
     let calculate = call(&[("demo__calculate", r#"{"operation": "multiply", "x": 6, "y": 7}"#)]);
-    let (app, model) = (
-        App::start().await,
-        Model::scripted([Say { text: "Let me see.".into(), ..calculate }, say("It is 42.")]).await,
-    );
+    let app = App::start().await;
+    let model = Model::scripted([Say { text: "Let me see.".into(), ..calculate }, say("It is 42.")]).await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
     app.put("/v1/providers/p", model.provider_of("anthropic")).await.expect(201);
     app.put("/v1/providers/wrong", merged(model.provider(), json!({"api_key": "sk-wrong"}))).await.expect(201);
@@ -42,7 +40,8 @@ async fn the_official_openai_client_works_unchanged() {
 #[tokio::test]
 #[ignore = "needs the vendors' SDKs; run tests/outside.sh"]
 async fn the_manuals_recipes_send_what_the_vendors_sdks_send() {
-    let (app, echo) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let echo = Fixture::start(json!({})).await;
     let requests = Arc::new(Mutex::new(Vec::new()));
     let seen_by_echo = requests.clone();
     echo.intercept(move |seen| {

@@ -5,7 +5,8 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs the standardwebhooks package; run tests/outside.sh"]
 async fn first_and_repeated_deliveries_pass_the_standard_verifier() {
-    let (app, receiver) = (App::start().await, Receiver::start().await);
+    let app = App::start().await;
+    let receiver = Receiver::start().await;
     let webhook = app.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
     app.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
     receiver.answer_with(503);

@@ -29,7 +29,9 @@ fn piece(index: Option<u32>, id: Option<&str>, name: Option<&str>, arguments: Va
 #[tokio::test]
 async fn calls_are_put_together_however_their_pieces_are_numbered() {
     let (app, _server, _model) = setup([say("")]).await;
-    let (echo, open, close) = (Some("s__echo"), json!(r#"{"n":"#), |n| json!(format!("{n}}}")));
+    let echo = Some("s__echo");
+    let open = json!(r#"{"n":"#);
+    let close = |n| json!(format!("{n}}}"));
     for deltas in [
         [None, Some(0)]
             .map(|at| {
@@ -128,7 +130,8 @@ async fn a_providers_hints_decide_whether_it_is_asked_again() {
         (StatusCode::from_u16(status).unwrap(), [header], Json(error)).into_response()
     }
     let (app, _server, _model) = setup([say("")]).await;
-    let (plain, none) = (json!({"error": {"message": "busy"}}), ("x-nothing", ""));
+    let plain = json!({"error": {"message": "busy"}});
+    let none = ("x-nothing", "");
     let gemini = |delay| json!([{"error": {"message": "busy", "details": [{"retryDelay": delay}]}}]);
     // A wait of more than a minute is not waited out, which shows that each kind of hint is read.
     for (status, header, error, is_retried) in [

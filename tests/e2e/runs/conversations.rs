@@ -17,7 +17,8 @@ async fn a_conversation_keeps_its_start_and_its_reasoning_until_it_changes_them(
         ("Two.", present(&first["conversation"]), &json!(1))
     );
     let thoughts = |request: &Value| request["messages"].to_string().matches("\"signature\"").count();
-    let (start, asked) = (model.requests().remove(0), model.requests().pop().unwrap());
+    let start = model.requests().remove(0);
+    let asked = model.requests().pop().unwrap();
     assert_eq!(
         (&asked["system"], &asked["tools"], thoughts(&asked)),
         (present(&start["system"]), present(&start["tools"]), 2)

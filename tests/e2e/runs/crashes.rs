@@ -106,7 +106,8 @@ async fn paused_past_its_lease_at_each_commit_while_another_node_takes_over() {
         let (run, holder) = trapped_at(&app, commit).await;
         app.node.signal(Signal::STOP);
         drop(holder);
-        let (other, case) = (app.another_node().await, format!("commit {commit}"));
+        let other = app.another_node().await;
+        let case = format!("commit {commit}");
         let there = app.at(&other.url);
         assert_whole(&there, &run, &server, calls_before, &case).await;
         // A graceful stop lets the woken node do all that it still means to.

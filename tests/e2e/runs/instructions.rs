@@ -7,7 +7,8 @@ use super::*;
 const ADVICE: &str = "Look the order up first.";
 
 async fn with_advice() -> (App, Fixture, Model) {
-    let (app, model) = (App::start().await, Model::scripted([say("Done.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Done.")]).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let server = app.fixture("crm", json!({"instructions": ADVICE}), json!({})).await;
     (app, server, model)

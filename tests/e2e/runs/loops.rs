@@ -129,7 +129,8 @@ async fn a_tool_that_is_disabled_unknown_or_wrongly_called_is_not_run_and_the_mo
 
 #[tokio::test]
 async fn a_server_that_is_down_is_left_out_and_reported() {
-    let ((app, _server, model), (_port, closed)) = (setup([say("Hello.")]).await, refusing_port());
+    let (app, _server, model) = setup([say("Hello.")]).await;
+    let (_port, closed) = refusing_port();
     app.add_server("down", json!({"url": format!("http://{closed}/mcp")})).await;
     let all = run(&app, json!({})).await;
     assert_eq!((ending(&all), text(&all["server_errors"][0]["server"])), (("completed", "answered"), "down"));

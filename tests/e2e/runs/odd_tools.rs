@@ -176,7 +176,8 @@ async fn the_tokens_of_a_search_are_counted() {
     let (app, _server, model) = with_tools([say("Done.")], [tool("bad", json!({}))]).await;
     model.enforce(refusing_bad_tools("no"));
     let usage = run(&app, json!({})).await["usage"].take();
-    let (total, estimated) = (usage["total_tokens"].as_u64().unwrap(), usage["estimated_tokens"].as_u64().unwrap());
+    let total = usage["total_tokens"].as_u64().unwrap();
+    let estimated = usage["estimated_tokens"].as_u64().unwrap();
     assert!(estimated > 0 && total == 15 + estimated && !model.refusals().is_empty(), "{usage}");
     assert_eq!(app.get("/v1/usage").await.ok()["data"][0]["total_tokens"], total);
 }

@@ -29,7 +29,8 @@ async fn runs_wait_out_the_failover_of_a_frozen_worker() {
 
 #[tokio::test]
 async fn a_run_that_can_reach_none_of_its_servers_fails() {
-    let ((app, _server, model), (_port, closed)) = (setup([say("Hello.")]).await, refusing_port());
+    let (app, _server, model) = setup([say("Hello.")]).await;
+    let (_port, closed) = refusing_port();
     app.add_server("down", json!({"url": format!("http://{closed}/mcp")})).await;
     let named = run(&app, json!({"servers": ["down"]})).await;
     app.delete("/v1/servers/s").await.expect(204);
@@ -114,7 +115,8 @@ async fn an_outage_is_retryable_and_a_refusal_is_not() {
 
 #[tokio::test]
 async fn a_key_of_one_letter_does_not_garble_an_error() {
-    let (app, provider) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let provider = Fixture::start(json!({})).await;
     let refusal = json!({"error": {"message": "the limit is 200000 tokens"}});
     provider.intercept(move |_| Some((StatusCode::BAD_REQUEST, Json(&refusal)).into_response()));
     let settings = json!({"kind": "openai_chat", "base_url": provider.served.url("/v1"), "api_key": "k"});

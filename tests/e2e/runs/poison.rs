@@ -71,7 +71,8 @@ async fn empty_messages_are_never_sent() {
 
 #[tokio::test]
 async fn only_the_image_that_the_provider_cannot_read_is_withheld() {
-    let (good, cut_off) = (png(2, 2), png(3, 3)[..40].to_owned());
+    let good = png(2, 2);
+    let cut_off = png(3, 3)[..40].to_owned();
     let results = [&good, &cut_off, &good].map(|data| image("image/png", data));
     let (app, _server, model) = setup([returning(&results), say("Seen.")]).await;
     for kind in ["openai_responses", "anthropic"] {

@@ -21,7 +21,8 @@ async fn headers_reach_the_provider_in_place_of_its_adapters() {
 
 #[tokio::test]
 async fn headers_are_never_shown() {
-    let (app, echo) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let echo = Fixture::start(json!({})).await;
     echo.intercept(|seen| Some(refusal(401, 1, &format!("bad key {:?}", seen.headers["api-key"]))));
     let settings = json!({"kind": "openai_chat", "base_url": echo.served.url("/v1"), "headers": {"api-key": SECRET}});
     let made = app.put("/v1/providers/p", settings).await.expect(201);

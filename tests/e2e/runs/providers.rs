@@ -110,7 +110,8 @@ async fn a_call_that_is_cut_off_before_its_arguments_or_is_one_of_too_many_is_no
 
 #[tokio::test]
 async fn a_base_urls_query_is_in_no_error() {
-    let (app, echo) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let echo = Fixture::start(json!({})).await;
     echo.intercept(|seen| {
         Some(toolway_tests::fixture::http::refusal(404, 1, &format!("{} and hidden query", seen.target)))
     });
@@ -125,7 +126,8 @@ async fn a_base_urls_query_is_in_no_error() {
 #[tokio::test]
 async fn a_key_in_a_base_urls_path_is_write_only_and_in_no_error() {
     const KEY: &str = "NGY3a2Vd8x1QpZ0mT5rW9sLc";
-    let (app, echo) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let echo = Fixture::start(json!({})).await;
     echo.intercept(|seen| Some(toolway_tests::fixture::http::refusal(404, 1, &seen.target)));
     let provider = json!({"kind": "openai_chat", "base_url": echo.served.url(&format!("/{KEY}/v1"))});
     let made = app.put("/v1/providers/p", provider).await.expect(201);

@@ -41,7 +41,8 @@ async fn a_blob_of_text_is_shown_as_text() {
 async fn a_credential_in_a_blob_is_not_decoded_for_the_model() {
     const TOKEN: &str = "tok_4Yh7Qp2Lm9Xc1Vb8Nz3K";
     let model = Model::scripted([returning(&[blob("text/plain", format!("token: {TOKEN}").as_bytes())]), say("Done.")]);
-    let (app, model) = (App::start().await, model.await);
+    let app = App::start().await;
+    let model = model.await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let _server = app.fixture("s", json!({}), json!({"auth": {"type": "bearer", "token": TOKEN}})).await;
     assert_eq!(statuses(&run(&app, json!({})).await), ["succeeded"]);

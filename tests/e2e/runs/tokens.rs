@@ -48,7 +48,8 @@ async fn a_turn_without_a_count_is_estimated_on_every_kind() {
 
 #[tokio::test]
 async fn turns_that_are_cancelled_once_their_text_has_streamed_use_up_the_month() {
-    let (app, model) = (App::start().await, Model::start(|_, _| stalling(&"word ".repeat(2000))).await);
+    let app = App::start().await;
+    let model = Model::start(|_, _| stalling(&"word ".repeat(2000))).await;
     app.operator().put("/v1/shared/providers/p", model.provider()).await.expect(201);
     app.change_tenant(json!({"limits": {"tokens_per_month": 2500}})).await;
     let mut events = app.stream("POST", "/v1/runs", request(json!({}))).await;

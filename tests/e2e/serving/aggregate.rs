@@ -6,7 +6,9 @@ use super::*;
 
 #[tokio::test]
 async fn tools_and_prompts_go_by_their_aliases_and_a_broken_server_costs_only_its_own() {
-    let (app, upstream, (_port, nowhere)) = (App::start().await, real::serve_http().await, refusing_port());
+    let app = App::start().await;
+    let upstream = real::serve_http().await;
+    let (_port, nowhere) = refusing_port();
     let tools = ["a.b", "a_b"].map(|name| json!({"name": name, "inputSchema": {"type": "object"}}));
     let server = app.fixture("s", json!({"tools": tools}), json!({})).await;
     app.add_server("1st", json!({"url": upstream.url("/mcp")})).await;
@@ -35,7 +37,9 @@ async fn tools_and_prompts_go_by_their_aliases_and_a_broken_server_costs_only_it
 
 #[tokio::test]
 async fn a_uri_finds_its_server_and_one_that_two_servers_have_is_qualified() {
-    let (app, notes, upstream) = (App::start().await, real::serve_http().await, showcase::serve().await);
+    let app = App::start().await;
+    let notes = real::serve_http().await;
+    let upstream = showcase::serve().await;
     app.add_server("notes", json!({"url": notes.url("/mcp")})).await;
     app.add_server("a", json!({"url": upstream.url("/mcp")})).await;
     let client = Mcp::connect(&app, "/mcp", MODERN, json!({})).await;

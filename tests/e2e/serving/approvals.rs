@@ -36,7 +36,8 @@ async fn any_other_is_told_where_to_act_and_its_repeated_call_uses_the_approval_
     {
         let connect =
             async |app: &App| Mcp::connect(&caller.at(&app.node.url), "/mcp", revision, capabilities.clone()).await;
-        let (client, arguments) = (connect(&app).await, json!({"a": 1, "b": 2}));
+        let client = connect(&app).await;
+        let arguments = json!({"a": 1, "b": 2});
         let first = client.call("s__count", arguments.clone()).await;
         let again = client.call("s__count", arguments.clone()).await;
         let path = format!("/v1/actions?call_id={}", text(&first.failure("action_required", "approve")["call_id"]));

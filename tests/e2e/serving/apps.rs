@@ -72,7 +72,8 @@ async fn a_pinned_server_is_not_told_of_it() {
 
 #[tokio::test]
 async fn an_app_works_by_its_servers_own_names_beside_other_servers() {
-    let (app, (_port, nowhere)) = (App::start().await, refusing_port());
+    let app = App::start().await;
+    let (_port, nowhere) = refusing_port();
     let server = app.fixture("s", script(LEGACY, "refresh"), json!({})).await;
     let _without_app = app.fixture("plain", json!({"tools": [{"name": "refresh"}]}), json!({})).await;
     app.add_server("down", json!({"url": format!("http://{nowhere}/mcp")})).await;
@@ -122,7 +123,8 @@ async fn two_apps_with_one_uri_each_get_their_own_view() {
 
 #[tokio::test]
 async fn a_name_that_two_apps_have_is_refused_even_while_one_is_down() {
-    let (app, script) = (App::start().await, merged(script(MODERN, "save"), json!({"ttl_ms": 0})));
+    let app = App::start().await;
+    let script = merged(script(MODERN, "save"), json!({"ttl_ms": 0}));
     let servers = [app.fixture("a", script.clone(), json!({})).await, app.fixture("b", script, json!({})).await];
     let client = Mcp::connect(&app, "/mcp", MODERN, host()).await;
     client.call("save", json!({})).await.error(-32602, "`a` and `b` both have");

@@ -112,7 +112,8 @@ async fn what_a_model_can_act_on_is_a_result_and_a_wrong_name_is_an_error() {
 
 #[tokio::test]
 async fn resources_prompts_and_completions_pass_in_either_era_with_its_own_error_code() {
-    let (app, upstream) = (App::start().await, showcase::serve().await);
+    let app = App::start().await;
+    let upstream = showcase::serve().await;
     for (name, revision) in [("old", LEGACY), ("new", MODERN)] {
         app.add_server(name, merged(json!({"url": upstream.url("/mcp"), "protocol_version": revision}), asking()))
             .await;
@@ -133,7 +134,8 @@ async fn resources_prompts_and_completions_pass_in_either_era_with_its_own_error
 
 #[tokio::test]
 async fn a_trace_that_a_message_names_goes_on_to_the_server() {
-    let (collector, trace) = (Collector::start().await, "4bf92f3577b34da6a3ce929d0e0e4736");
+    let collector = Collector::start().await;
+    let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
     let endpoint = collector.served.url("");
     let app = App::with(&[("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint), ("OTEL_BSP_SCHEDULE_DELAY", "50")]).await;
     let server = app.fixture("s", json!({}), json!({})).await;
@@ -142,7 +144,8 @@ async fn a_trace_that_a_message_names_goes_on_to_the_server() {
     client.request("tools/call", json!({"name": "count", "_meta": meta})).await.said();
     let span = |name: &str| collector.spans().into_iter().find(|span| span["name"] == name && span["trace"] == trace);
     until("both are exported", async || span("tools/call").and(span("tools/call count")).is_some()).await;
-    let (served, sent) = (span("tools/call").unwrap(), span("tools/call count").unwrap());
+    let served = span("tools/call").unwrap();
+    let sent = span("tools/call count").unwrap();
     assert_eq!((&served["parent"], &sent["parent"]), (&json!("00f067aa0ba902b7"), present(&served["id"])));
     let seen = server.seen("tools/call").remove(0);
     assert_eq!(seen.text.matches("traceparent").count(), 1);

@@ -24,7 +24,8 @@ async fn a_key_sees_and_uses_only_what_it_may() {
     assert_eq!(app.column("/v1/calls?user=alice&status=succeeded", "tool").await, ["now"; 8]);
 
     let greet = async |api: &Api, path| Mcp::new(api, path, LEGACY, json!({})).greet().await;
-    let (rival, manager) = (app.node.tenant("rival").await, app.new_key(json!({"scopes": ["manage"]})).await);
+    let rival = app.node.tenant("rival").await;
+    let manager = app.new_key(json!({"scopes": ["manage"]})).await;
     greet(&narrow, "/mcp/hidden").await.problem(404, "not_found", "no server `hidden`");
     greet(&rival, "/mcp/demo").await.problem(404, "not_found", "no server `demo`");
     greet(&rival, "/t/acme/mcp").await.problem(403, "forbidden", "another tenant");
@@ -39,7 +40,8 @@ async fn a_key_sees_and_uses_only_what_it_may() {
 async fn a_session_and_a_request_state_are_nobody_elses() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), asking()).await;
-    let (alice, rival) = (app.user("alice"), app.node.tenant("rival").await);
+    let alice = app.user("alice");
+    let rival = app.node.tenant("rival").await;
     rival.add_server("s", json!({"url": server.url()})).await;
     let [legacy, modern] = Mcp::both(&alice, "/mcp/s", able()).await;
     let params = json!({"name": "ask", "arguments": who()});
@@ -108,7 +110,8 @@ async fn pins_hold_and_each_request_of_a_batch_counts_against_the_rate() {
     let methods = ["tools/call", "resources/subscribe", "initialize"].into_iter().cycle();
     let batch: Value = methods.take(90).map(|method| client.message(method, params.clone())).collect();
     let since = std::time::Instant::now();
-    let (mut replies, mut refused) = (client.post(&batch).await, 0);
+    let mut replies = client.post(&batch).await;
+    let mut refused = 0;
     while let Some(reply) = replies.next().await {
         refused += u64::from(reply["error"]["data"]["toolway/error"]["code"] == "rate_limited");
     }

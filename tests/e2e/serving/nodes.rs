@@ -61,7 +61,8 @@ async fn a_dead_worker_leaves_an_unknown_outcome_and_a_dead_api_node_an_ended_se
     let state =
         modern.post(&modern.message("tools/call", params.clone())).await.whole().ok()["result"]["requestState"].take();
     fleet.cluster.apis[0].end(Signal::KILL).await;
-    let (legacy, modern) = (legacy.by(&fleet.on(1)), modern.by(&fleet.on(1)));
+    let legacy = legacy.by(&fleet.on(1));
+    let modern = modern.by(&fleet.on(1));
     let ping = legacy.message("ping", json!({}));
     until("the session has ended", async || legacy.post(&ping).await.whole().status == 404).await;
     modern.request("tools/call", merged(params, json!({"requestState": state}))).await.error(-32602, "may have run");
@@ -73,7 +74,8 @@ async fn a_node_that_stops_ends_its_streams_and_still_takes_the_answer_to_its_qu
     let mut fleet = Fleet::start(2, 1, &[]).await;
     let _server = fleet.fixture("s", json!({}), asking()).await;
     let client = Mcp::connect(&fleet.on(0), "/mcp/s", MODERN, able()).await;
-    let (mut stream, params) = (client.listen(&[]).await, json!({"name": "ask", "arguments": who()}));
+    let mut stream = client.listen(&[]).await;
+    let params = json!({"name": "ask", "arguments": who()});
     let waiting = client.post(&client.message("tools/call", params.clone())).await.whole().ok()["result"].take();
     fleet.cluster.apis[0].signal(Signal::TERM);
     assert_eq!(stream.next().await.unwrap()["result"]["resultType"], "complete");

@@ -23,7 +23,8 @@ pub fn tools() -> Vec<RawJson> {
 /// Registers the server as `odd`.
 pub async fn start(app: &App) -> Fixture {
     let server = app.fixture("odd", json!({}), json!({"validate_arguments": false})).await;
-    let (tools, results) = (RawJson::array(tools()), cases("results").items());
+    let tools = RawJson::array(tools());
+    let results = cases("results").items();
     server.intercept(move |seen| {
         let list = |key| RawJson::from_iter([(key, cases(key))]);
         let result = match seen.method() {

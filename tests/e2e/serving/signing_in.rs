@@ -6,8 +6,10 @@ use super::*;
 
 #[tokio::test]
 async fn a_tenants_endpoint_names_its_identity_provider_and_takes_a_token_that_is_for_it() {
-    let (app, provider) = (App::start().await, IdentityProvider::start().await);
-    let (nobody, endpoint) = (Api::new(&app.node.url), format!("{}/t/acme/mcp", app.node.url));
+    let app = App::start().await;
+    let provider = IdentityProvider::start().await;
+    let nobody = Api::new(&app.node.url);
+    let endpoint = format!("{}/t/acme/mcp", app.node.url);
     let greet = async |api: &Api, path| Mcp::new(api, path, LEGACY, json!({})).greet().await;
     assert_eq!(greet(&nobody, "/t/acme/mcp").await.header("www-authenticate"), Some("Bearer"));
     for tenant in ["acme", "unknown", "%00"] {
@@ -20,8 +22,8 @@ async fn a_tenants_endpoint_names_its_identity_provider_and_takes_a_token_that_i
         app.add_server(server, json!({"builtin": "demo"})).await;
     }
     for (path, tools) in [("/t/acme/mcp", 4), ("/t/acme/mcp/one", 2)] {
-        let (location, resource) =
-            (format!("/.well-known/oauth-protected-resource{path}"), format!("{}{path}", app.node.url));
+        let location = format!("/.well-known/oauth-protected-resource{path}");
+        let resource = format!("{}{path}", app.node.url);
         let expired = app.with_token(&provider.key.sign(json!({"aud": resource, "exp": 1})));
         for caller in [&nobody, &expired] {
             let refusal = greet(caller, path).await;
@@ -48,13 +50,15 @@ async fn a_tenants_endpoint_names_its_identity_provider_and_takes_a_token_that_i
 
 #[tokio::test]
 async fn a_call_that_needs_a_login_sends_the_user_there_and_goes_on() {
-    let (app, authority) = (App::start().await, Authority::start().await);
+    let app = App::start().await;
+    let authority = Authority::start().await;
     let _server = app.oauth_server("s", &authority).await;
     for (user, revision, has_own_page) in
         [("a", LEGACY, false), ("b", MODERN, false), ("c", LEGACY, true), ("d", MODERN, true)]
     {
         app.change_tenant(json!({"return_urls": Vec::from_iter(has_own_page.then_some(APPLICATION))})).await;
-        let (caller, mut code) = (app.user(user), String::new());
+        let caller = app.user(user);
+        let mut code = String::new();
         let sign_in = async |question: &Value| {
             if let Some(url) = question["params"]["url"].as_str() {
                 code = Browser::signed_in_as(user).open(url).await.code();

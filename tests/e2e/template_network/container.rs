@@ -56,7 +56,8 @@ fn restrict_this_thread(refused: &[u32]) {
 async fn restricted(refused: Vec<u32>) -> Sandboxes {
     let mut sandboxes = Sandboxes::start(&[("s", "network = true")], &[]).await;
     sandboxes.app.node.end(Signal::TERM).await;
-    let (database, templates) = (sandboxes.app.database.url(), path_of(&sandboxes.templates).to_owned());
+    let database = sandboxes.app.database.url();
+    let templates = path_of(&sandboxes.templates).to_owned();
     let runtime = tokio::runtime::Handle::current();
     // A thread keeps its restrictions, so it must not be one that the runtime uses again.
     let thread = std::thread::spawn(move || {
@@ -71,7 +72,8 @@ async fn restricted(refused: Vec<u32>) -> Sandboxes {
 #[tokio::test]
 async fn the_guard_needs_no_capability_namespace_or_ptrace_call() {
     let sandboxes = restricted([&CALLS.privileged[..], &[PIDFD_GETFD]].concat()).await;
-    let (open, closed) = (Greeter::start("127.0.0.1:0").await, Greeter::start("127.0.0.2:0").await);
+    let open = Greeter::start("127.0.0.1:0").await;
+    let closed = Greeter::start("127.0.0.2:0").await;
     assert_eq!(sandboxes.attempt("s", "tcp", open.at("localhost.")).await, "127.0.0.1");
     assert_eq!(sandboxes.attempt("s", "tcp", closed.address).await, DENIED);
 }

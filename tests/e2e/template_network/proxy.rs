@@ -17,11 +17,13 @@ struct Proxy {
 impl Proxy {
     async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.3:0").await.unwrap();
-        let (address, asked) = (listener.local_addr().unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let address = listener.local_addr().unwrap();
+        let asked = Arc::<Mutex<Vec<_>>>::default();
         let record = asked.clone();
         let task = tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (mut stream, mut head) = (BufReader::new(stream), String::new());
+                let mut stream = BufReader::new(stream);
+                let mut head = String::new();
                 while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
                 let destination = head.strip_prefix("CONNECT ").unwrap().split(' ').next().unwrap();
                 record.lock().unwrap().push(destination.to_owned());
@@ -52,7 +54,9 @@ impl Proxy {
 
 #[tokio::test]
 async fn the_proxy_is_asked_for_the_host_that_the_child_named() {
-    let (proxy, v4, v6) = (Proxy::start().await, Greeter::start("127.0.0.1:0").await, Greeter::start("[::1]:0").await);
+    let proxy = Proxy::start().await;
+    let v4 = Greeter::start("127.0.0.1:0").await;
+    let v6 = Greeter::start("[::1]:0").await;
     let sandboxes = proxy.sandboxes("network = true").await;
     for target in ["db.test:5432".to_owned(), "web.test:80".to_owned(), v4.at("127.0.0.1"), v6.at("[::1]")] {
         assert_eq!(sandboxes.attempt("s", "tcp", &target).await, target);
@@ -63,7 +67,8 @@ async fn the_proxy_is_asked_for_the_host_that_the_child_named() {
 
 #[tokio::test]
 async fn the_guard_comes_before_the_proxy() {
-    let (proxy, closed) = (Proxy::start().await, Greeter::start("127.0.0.2:0").await);
+    let proxy = Proxy::start().await;
+    let closed = Greeter::start("127.0.0.2:0").await;
     let sandboxes = proxy.sandboxes("network = true").await;
     for target in [closed.address, proxy.address] {
         assert_eq!(sandboxes.attempt("s", "tcp", target).await, DENIED);
@@ -73,7 +78,8 @@ async fn the_guard_comes_before_the_proxy() {
 
 #[tokio::test]
 async fn a_destination_that_bypasses_the_proxy_is_reached_directly() {
-    let (proxy, direct) = (Proxy::start().await, Greeter::start("127.0.0.4:0").await);
+    let proxy = Proxy::start().await;
+    let direct = Greeter::start("127.0.0.4:0").await;
     let sandboxes = proxy.sandboxes("network = true").await;
     assert_eq!(sandboxes.attempt("s", "tcp", direct.address).await, "127.0.0.4");
     assert!(proxy.asked.lock().unwrap().is_empty());

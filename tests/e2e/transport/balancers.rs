@@ -16,8 +16,8 @@ impl Balanced {
     /// A request without the cookie goes to the next replica, and its response sets one that no other client has.
     async fn start(script: Value) -> Self {
         let replicas = [Fixture::start(script.clone()).await, Fixture::start(script).await];
-        let (upstreams, turn) =
-            (replicas.each_ref().map(|it| Api::new(&it.served.url(""))), Arc::new(AtomicUsize::new(0)));
+        let upstreams = replicas.each_ref().map(|it| Api::new(&it.served.url("")));
+        let turn = Arc::new(AtomicUsize::new(0));
         let route = async move |head: Parts, body: Bytes| {
             let cookies = head.headers.get("cookie").map_or("", |value| value.to_str().unwrap());
             let known = cookies.split("; ").find_map(|pair| pair.strip_prefix("route=")?.parse::<usize>().ok());
@@ -74,7 +74,8 @@ async fn no_two_sessions_share_a_cookie() {
 
 #[tokio::test]
 async fn a_configured_cookie_is_sent_beside_the_balancers() {
-    let (app, balanced) = (App::start().await, Balanced::start(json!({})).await);
+    let app = App::start().await;
+    let balanced = Balanced::start(json!({})).await;
     let auth = json!({"type": "headers", "headers": {"Cookie": "login=0123456789abcdef"}});
     app.add_server("s", json!({"url": balanced.front.url("/mcp"), "auth": auth})).await;
     app.call("s.count", "").await.ok();
@@ -83,7 +84,8 @@ async fn a_configured_cookie_is_sent_beside_the_balancers() {
 
 #[tokio::test]
 async fn a_cookie_from_a_redirect_is_sent_to_its_target() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     server.intercept(|seen| {
         let headers = [("location", "/mcp"), ("set-cookie", "route=a")];
         (!seen.headers.contains_key("cookie")).then(|| (StatusCode::TEMPORARY_REDIRECT, headers).into_response())

@@ -97,7 +97,8 @@ async fn a_corrupt_body_is_an_error_that_names_the_cause() {
 
 #[tokio::test]
 async fn a_models_stream_is_read() {
-    let (app, model) = (App::start().await, Model::scripted([say("Hello.")]).await);
+    let app = App::start().await;
+    let model = Model::scripted([say("Hello.")]).await;
     let mut provider = model.provider();
     let base: reqwest::Url = text(&provider["base_url"]).parse().unwrap();
     let proxy = compressing(&base.origin().ascii_serialization(), CODINGS[0]).await;

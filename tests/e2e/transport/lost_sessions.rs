@@ -90,7 +90,8 @@ async fn each_way_leads_to_a_new_session_in_which_the_call_runs_once() {
 
 #[tokio::test]
 async fn the_same_holds_on_http_with_sse() {
-    let (app, server) = (App::start().await, Fixture::start(json!({})).await);
+    let app = App::start().await;
+    let server = Fixture::start(json!({})).await;
     app.add_server("s", json!({"url": server.served.url("/sse")})).await;
     app.call("s.count", "").await.ok();
     for number in [0, 2, 5, 7, 9] {
@@ -163,8 +164,10 @@ async fn a_call_that_may_have_begun_is_not_sent_to_the_new_session() {
 }
 
 async fn signed_in() -> (App, Authority, Fixture, Api) {
-    let (app, authority) = (App::start().await, Authority::start().await);
-    let (server, alice) = (app.oauth_server("s", &authority).await, app.user("alice"));
+    let app = App::start().await;
+    let authority = Authority::start().await;
+    let server = app.oauth_server("s", &authority).await;
+    let alice = app.user("alice");
     alice.connect("s", "alice").await;
     alice.call("s.count", "").await.ok();
     (app, authority, server, alice)

@@ -58,7 +58,8 @@ impl<'a> Comparison<'a> {
         self.require(old_body["required"] == true || new_body["required"] != true, place, "a required body");
         self.content([old_body, new_body], Way::Request, place);
         for (status, response) in members(&old["responses"]) {
-            let (now, place) = (&new["responses"][status], format!("{place} {status}"));
+            let now = &new["responses"][status];
+            let place = format!("{place} {status}");
             self.require(
                 now.is_object() && members(&response["headers"]).all(|it| now["headers"][it.0].is_object()),
                 &place,
@@ -150,7 +151,9 @@ fn the_description_breaks_no_client_of_a_release() {
 
 #[test]
 fn each_kind_of_break_is_found_and_an_addition_is_none() {
-    let (runs, run, request) = ("/paths/~1v1~1runs", "/components/schemas/Run", "/components/schemas/RunRequest");
+    let runs = "/paths/~1v1~1runs";
+    let run = "/components/schemas/Run";
+    let request = "/components/schemas/RunRequest";
     let parameter = json!({"name": "new", "in": "query", "required": true, "schema": {"type": "string"}});
     for (object, key, value, is_break) in [
         (runs.to_owned(), "post", Value::Null, true),

@@ -20,7 +20,8 @@ use super::*;
 
 /// Restores a release's database, and shifts all of its timestamps as if it had been saved just now.
 pub async fn restore(release: &Path, seconds: &Value) -> Database {
-    let (database, file) = (Database::create().await, release.join("database.sql.gz"));
+    let database = Database::create().await;
+    let file = release.join("database.sql.gz");
     let statements = std::process::Command::new("gzip").arg("-dc").arg(file).output().unwrap().stdout;
     let mut owner = PgConnection::connect(&database.url()).await.unwrap();
     sqlx::raw_sql(AssertSqlSafe(String::from_utf8(statements).unwrap())).execute(&mut owner).await.unwrap();
@@ -77,7 +78,8 @@ fn assert_kept(then: &Value, now: &Value, place: &str) {
     match (then, now) {
         (Value::Object(then), Value::Object(now)) => {
             for (key, then) in then {
-                let (now, place) = (now.get(key).unwrap_or(&Value::Null), format!("{place}/{key}"));
+                let now = now.get(key).unwrap_or(&Value::Null);
+                let place = format!("{place}/{key}");
                 match key.ends_with("_at") || key == "day" {
                     true => assert_eq!(then.is_null(), now.is_null(), "{place}"),
                     false => assert_kept(then, now, &place),
@@ -92,7 +94,8 @@ fn assert_kept(then: &Value, now: &Value, place: &str) {
 }
 
 async fn assert_all_is_read(node: &Node, facts: &Value) {
-    let (api, operator) = (Api::new(&node.url).with_token(text(&facts["key"])), node.operator());
+    let api = Api::new(&node.url).with_token(text(&facts["key"]));
+    let operator = node.operator();
     for (path, then) in non_empty(facts["answers"].as_object().unwrap()) {
         assert_kept(then, &operator.with("Toolway-Tenant", "acme").get(path).await.ok(), path);
     }
@@ -111,7 +114,8 @@ pub async fn open(release: &Path) {
     keep_calls_for_years(&database, &mut facts).await;
     assert!(database.number("SELECT count(*) FROM call_log").await > 0);
     assert_eq!(database.number("SELECT count(*) FROM calls WHERE caller IS NULL").await, 0);
-    let (model, receiver) = (Model::scripted([say("Still here.")]).await, Receiver::start().await);
+    let model = Model::scripted([say("Still here.")]).await;
+    let receiver = Receiver::start().await;
     let server = Fixture::start(json!({"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]})).await;
     server.intercept(|seen| match bearer(seen) {
         token if token.starts_with("hidden-access") => Some(StatusCode::UNAUTHORIZED.into_response()),
@@ -132,8 +136,10 @@ pub async fn open(release: &Path) {
     assert_eq!(PAYLOADS.map(|payload| is_in(&dump, payload)), [false; PAYLOADS.len()]);
     assert_all_is_read(&node, &facts).await;
 
-    let (api, operator) = (Api::new(&node.url).with_token(text(&facts["key"])), node.operator());
-    let (alice, bob) = (api.user("alice"), api.user("bob"));
+    let api = Api::new(&node.url).with_token(text(&facts["key"]));
+    let operator = node.operator();
+    let alice = api.user("alice");
+    let bob = api.user("bob");
     let replayed = alice.with("Idempotency-Key", "long").call("plain.big", json!({"bytes": 1_500_000})).await;
     assert_eq!(replayed.bytes.len(), 1_500_000);
 
@@ -175,7 +181,8 @@ pub async fn open(release: &Path) {
     let first_key = text(&keys["data"].as_array().unwrap().last().unwrap()["id"]);
     api.post(&format!("/v1/keys/{first_key}/rotate"), "").await.ok();
     api.patch("/v1/servers/demo", json!({"metadata": {"owner": "platform"}})).await.ok();
-    let (call, run) = (&facts["waiting_call"], &facts["waiting_run"]);
+    let call = &facts["waiting_call"];
+    let run = &facts["waiting_run"];
     for waiting in [call, run] {
         alice.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
     }

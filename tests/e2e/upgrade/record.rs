@@ -8,9 +8,14 @@ use toolway_tests::fixture::{
 use super::*;
 
 pub async fn record(folder: &Path) {
-    let (mut app, authority, receiver) = (App::start().await, Authority::start().await, Receiver::start().await);
-    let (server, protected) = (Fixture::start(json!({})).await, authority.protected_server().await);
-    let (operator, alice, identity) = (app.node.operator(), app.user("alice"), IdentityProvider::start().await);
+    let mut app = App::start().await;
+    let authority = Authority::start().await;
+    let receiver = Receiver::start().await;
+    let server = Fixture::start(json!({})).await;
+    let protected = authority.protected_server().await;
+    let operator = app.node.operator();
+    let alice = app.user("alice");
+    let identity = IdentityProvider::start().await;
     let model = Model::scripted([call(&[("plain__echo", r#"{"n":1}"#), ("demo__now", "{}")]), say("Done.")]).await;
     let limits = json!({"concurrent_calls": 50, "per_user": {"requests_per_second": 1000}});
     app.change_tenant(json!({"metadata": {"plan": "gold"}, "limits": limits, "jwt": identity.trusted_for("acme")}))
@@ -48,7 +53,8 @@ pub async fn record(folder: &Path) {
         let request = json!({"model": model, "input": "Go.", "servers": ["plain", "demo"], "metadata": {"a": 1}});
         alice.post("/v1/runs", request).await.ok()
     };
-    let (waiting_run, ended_run) = (start("p/m").await, start("common/m").await);
+    let waiting_run = start("p/m").await;
+    let ended_run = start("common/m").await;
     alice.answer(&ended_run["actions"][0], json!({"approve": true})).await.ok();
     alice.run_reaching(&ended_run, "completed").await;
     // A stop writes the call log out.

@@ -132,7 +132,8 @@ impl Api {
 
     /// Waits until the run has this status, and returns it.
     pub async fn run_reaching(&self, run: &Value, status: &str) -> Value {
-        let (path, mut run) = (format!("/v1/runs/{}", run["id"].as_str().unwrap()), Value::Null);
+        let path = format!("/v1/runs/{}", run["id"].as_str().unwrap());
+        let mut run = Value::Null;
         until(&format!("the run is {status}"), async || {
             run = self.get(&path).await.ok();
             assert!(run["status"] == status || run["finished_at"].is_null(), "{run}");
@@ -179,7 +180,8 @@ impl Reply {
     }
 
     pub async fn try_read(response: reqwest::Response) -> reqwest::Result<Self> {
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Ok(Self { status, headers, bytes: response.bytes().await? })
     }
 

@@ -25,7 +25,8 @@ impl Deref for Bridge {
 
 impl Bridge {
     pub async fn start(flags: &[&str], command: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        let (log, mut bridge) = (NamedTempFile::new().unwrap(), toolway());
+        let log = NamedTempFile::new().unwrap();
+        let mut bridge = toolway();
         bridge.args(["bridge", "--listen", "127.0.0.1:0"]).args(flags).arg("--").args(command);
         let child = bridge.stderr(log.reopen().unwrap()).spawn().unwrap();
         let mut bridge = Self { child, log, api: Api::new(""), url: String::new() };

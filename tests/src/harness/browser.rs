@@ -63,7 +63,8 @@ impl Browser {
         for _ in 0..20 {
             let cookies: Vec<_> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
             let response = request.header("Cookie", cookies.join("; ")).send().await?;
-            let (url, reply) = (response.url().clone(), Reply::try_read(response).await?);
+            let url = response.url().clone();
+            let reply = Reply::try_read(response).await?;
             for cookie in reply.headers.get_all("set-cookie") {
                 let (name, value) = cookie.to_str().unwrap().split(';').next().unwrap().split_once('=').unwrap();
                 self.cookies.insert(name.into(), value.into());

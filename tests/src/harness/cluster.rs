@@ -15,7 +15,8 @@ pub struct Cluster {
 impl Cluster {
     pub async fn start(database_url: &str, apis: usize, workers: usize, settings: &[(&str, &str)]) -> Self {
         let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        let (redis, database_url) = (Redis::start().await, database_url.to_owned());
+        let redis = Redis::start().await;
+        let database_url = database_url.to_owned();
         let mut cluster = Self { apis: Vec::new(), workers: Vec::new(), redis, database_url, settings };
         let nodes = |role, count| join_all((0..count).map(|_| cluster.new_node(role)).collect::<Vec<_>>());
         (cluster.apis, cluster.workers) = tokio::join!(nodes("api", apis), nodes("worker", workers));

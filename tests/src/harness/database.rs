@@ -137,7 +137,8 @@ impl Database {
 
     /// Makes the user `{name}_{suffix}`, who has no rights.
     pub async fn url_of_new_user(&self, suffix: &str) -> String {
-        let (user, password) = (format!("{}_{suffix}", self.name), quick_verifier(&SHARED.password));
+        let user = format!("{}_{suffix}", self.name);
+        let password = quick_verifier(&SHARED.password);
         SHARED.execute("postgres", &format!("CREATE ROLE {user} LOGIN PASSWORD '{password}'")).await;
         SHARED.url_as(&user, SHARED.port, &self.name)
     }
@@ -184,8 +185,8 @@ impl Database {
     pub async fn restored_with(&self, flags: &[&str]) -> Self {
         let copy = Self::copy_of(EMPTY_TEMPLATE, USUAL_OWNER, 0).await;
         let file = tempfile::NamedTempFile::new().unwrap();
-        let (mut dump, mut restore) =
-            (Command::new(&SHARED.pg_dump), Command::new(SHARED.pg_dump.with_file_name("pg_restore")));
+        let mut dump = Command::new(&SHARED.pg_dump);
+        let mut restore = Command::new(SHARED.pg_dump.with_file_name("pg_restore"));
         dump.args(["--format=custom", &self.superuser_url(), "--file"]).arg(file.path());
         restore.args(flags).args(["--dbname", &copy.superuser_url()]).arg(file.path());
         for mut command in [dump, restore] {

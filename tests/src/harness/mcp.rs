@@ -174,7 +174,8 @@ impl Mcp {
 
     /// Sends a request, and answers the server's questions with `answer`, in the way that the client's revision does.
     pub async fn talk(&self, method: &str, mut params: Value, mut answer: impl AsyncFnMut(&Value) -> Value) -> Talk {
-        let (mut talk, mut exchange) = (Talk::default(), self.post(&self.message(method, params.clone())).await);
+        let mut talk = Talk::default();
+        let mut exchange = self.post(&self.message(method, params.clone())).await;
         loop {
             let mut message = exchange.next().await.unwrap_or_else(|| panic!("no response after {talk:?}"));
             if message["result"]["resultType"] == "input_required" {

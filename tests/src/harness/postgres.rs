@@ -68,7 +68,8 @@ impl Postgres {
             assert_eq!(read("postgres/data/PG_VERSION").trim(), expected, "the tests have another Postgres");
         }
         let secrets: Value = serde_json::from_str(&read("secrets.json")).unwrap();
-        let (pid_file, command_line) = (read("postgres/data/postmaster.pid"), read("postgres/data/postmaster.opts"));
+        let pid_file = read("postgres/data/postmaster.pid");
+        let command_line = read("postgres/data/postmaster.opts");
         let line = |place| pid_file.lines().nth(place).unwrap();
         Self {
             port: line(3).parse().unwrap(),

@@ -117,14 +117,18 @@ impl Relay {
     /// Starts a relay to `target`. If it is given a certificate, it expects TLS from its clients.
     pub async fn start(target: SocketAddr, certificate: Option<&Certificate>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, acceptor) = (listener.local_addr().unwrap(), certificate.map(|it| it.acceptor.clone()));
-        let ((is_cut, cut), connections) = (watch::channel(false), Arc::<AtomicUsize>::default());
+        let address = listener.local_addr().unwrap();
+        let acceptor = certificate.map(|it| it.acceptor.clone());
+        let (is_cut, cut) = watch::channel(false);
+        let connections = Arc::<AtomicUsize>::default();
         let plan = Arc::<Mutex<Plan>>::default();
-        let (counter, planned) = (connections.clone(), plan.clone());
+        let counter = connections.clone();
+        let planned = plan.clone();
         let task = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 counter.fetch_add(1, SeqCst);
-                let (mut cut, acceptor) = (cut.clone(), acceptor.clone());
+                let mut cut = cut.clone();
+                let acceptor = acceptor.clone();
                 let mut plan = planned.lock().unwrap();
                 let relaying = match (plan.next_break.take(), &mut plan.recordings) {
                     (Some(when), _) => break_off(client, target, when).boxed(),
@@ -196,7 +200,8 @@ async fn break_off(mut client: TcpStream, target: SocketAddr, when: Break) -> io
         return client.peek(&mut [0]).await.map(drop);
     }
     let mut server = TcpStream::connect(target).await?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
+    let (mut from_client, mut to_client) = client.split();
+    let (mut from_server, mut to_server) = server.split();
     let pass_handshake = async {
         // The client's first encrypted record ends its handshake, and the second begins its request.
         let mut encrypted_records = 0;
@@ -220,7 +225,8 @@ async fn break_off(mut client: TcpStream, target: SocketAddr, when: Break) -> io
 
 async fn record(mut client: TcpStream, target: SocketAddr, recording: Arc<Mutex<Recording>>) -> io::Result<()> {
     let mut server = TcpStream::connect(target).await?;
-    let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let mut request = vec![0; 1 << 16];
+    let mut reply = vec![0; 1 << 16];
     loop {
         tokio::select! {
             read = client.read(&mut request) => {

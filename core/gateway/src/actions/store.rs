@@ -7,7 +7,7 @@ use toolway_mcp::RawJson;
 use super::{Action, ActionFilter, ActionKind, ActionStatus, LISTED_BYTES, NewAction, Waiter};
 use crate::{
     base::{ActionId, CallId, KeyId, Paging, Result, RunId, Status, TenantId},
-    store::{interval, Db, EmptyAsNone, Tx, row, rows_by},
+    store::{Db, EmptyAsNone, Tx, interval, row, rows_by},
     vault::{PayloadColumn, PayloadKey},
 };
 

@@ -15,18 +15,22 @@ use crate::{
 };
 
 pub(crate) async fn over_http(database: &Database) -> bool {
-    let (served, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
+    let served = Served::start(upstream::routes()).await;
+    let node = Node::start(&database.url(), &[]).await;
     let url = served.url("/guarded/json");
     let key = tenant(&node, "bench", &[("up", server(&url))]).await;
-    let (nginx, proxy) = (Peer::nginx(served.address, "/guarded/json").await, Peer::mcp_proxy(Way::Url(&url)).await);
+    let nginx = Peer::nginx(served.address, "/guarded/json").await;
+    let proxy = Peer::mcp_proxy(Way::Url(&url)).await;
     let mcpo = Peer::mcpo(Way::Url(&url)).await;
     tokio::time::sleep(Duration::from_secs(2)).await;
     let resident = |field| memory(node.pid(), field) as f64 / MIB;
-    let (idle, own) = (resident("VmRSS"), resident("RssAnon"));
+    let idle = resident("VmRSS");
+    let own = resident("RssAnon");
 
     let ours = Target::toolway("Toolway", &node, key.token(), "up");
     let targets = [nginx.target.clone(), ours, proxy.target.clone(), mcpo.target.clone()];
-    let (names, rounds) = (targets.each_ref().map(|target| target.name), interleave(database, targets).await);
+    let names = targets.each_ref().map(|target| target.name);
+    let rounds = interleave(database, targets).await;
     chart::draw(&names, &rounds);
     let [nginx, ours, proxy, mcpo] = rounds;
     println!("MiB idle that are not mapped files: {own:.1}; resident after the load: {:.1}", resident("VmRSS"));
@@ -39,9 +43,11 @@ pub(crate) async fn over_http(database: &Database) -> bool {
 }
 
 pub(crate) async fn over_stdio(database: &Database) -> bool {
-    let (node, proxy) = (Node::start(&database.url(), &[]).await, Peer::mcp_proxy(Way::Stdio).await);
+    let node = Node::start(&database.url(), &[]).await;
+    let proxy = Peer::mcp_proxy(Way::Stdio).await;
     let settings = json!({"command": own_program(), "args": [STDIO_FLAG]});
-    let (key, mcpo) = (tenant(&node, "bench", &[("up", settings)]).await, Peer::mcpo(Way::Stdio).await);
+    let key = tenant(&node, "bench", &[("up", settings)]).await;
+    let mcpo = Peer::mcpo(Way::Stdio).await;
     let targets = [Target::toolway("Toolway", &node, key.token(), "up"), proxy.target.clone(), mcpo.target.clone()];
     let [ours, proxy, _] = interleave(database, targets).await;
     at_most("CPU a call, as a multiple of mcp-proxy's", cpu_ratio(&ours, &proxy), 0.6)
@@ -50,7 +56,8 @@ pub(crate) async fn over_stdio(database: &Database) -> bool {
 
 /// Replies by SSE, an upstream behind TLS, and idempotency keys, each beside the usual call.
 pub(crate) async fn variants(database: &Database) -> bool {
-    let (served, streams) = (Served::start(upstream::routes()).await, Served::start(upstream::routes()).await);
+    let served = Served::start(upstream::routes()).await;
+    let streams = Served::start(upstream::routes()).await;
     let certificate = Certificate::generate();
     let relay = Relay::start(served.address, Some(&certificate)).await;
     let node = Node::start(&database.url(), &[("TOOLWAY_EGRESS_CA", certificate.ca.path().to_str().unwrap())]).await;
@@ -74,7 +81,8 @@ pub(crate) async fn variants(database: &Database) -> bool {
 }
 
 pub(crate) async fn long_results(database: &Database) -> bool {
-    let (served, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
+    let served = Served::start(upstream::routes()).await;
+    let node = Node::start(&database.url(), &[]).await;
     let mut is_met = true;
     for (kind, text) in [("plain", &*PLAIN), ("escaped", &*ESCAPED)] {
         let path = format!("/guarded/{kind}");

@@ -46,7 +46,8 @@ async fn costs(database: &Database, url: String, tools: usize) -> [f64; 4] {
 }
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, mut rounds) = (Served::start(upstream::routes()).await, Vec::new());
+    let server = Served::start(upstream::routes()).await;
+    let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         rounds.push([costs(database, server.url("/500"), 500).await, costs(database, server.url("/5000"), 5000).await]);
     }

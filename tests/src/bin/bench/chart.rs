@@ -12,7 +12,8 @@ fn panel(left: f64, title: &str, names: &[&str], figures: &[Spread]) -> String {
     let scale = BAR_WIDTH / figures.iter().map(|figure| figure.most).fold(0.0, f64::max);
     let row = |(place, (name, figure)): (usize, (&&str, &Spread))| {
         let [least, median, most] = [figure.least, figure.median, figure.most].map(|it| it * scale);
-        let (top, colour) = (40 + place * ROW_HEIGHT, if *name == "Toolway" { "#0969da" } else { "#afb8c1" });
+        let top = 40 + place * ROW_HEIGHT;
+        let colour = if *name == "Toolway" { "#0969da" } else { "#afb8c1" };
         format!(
             "<g transform='translate({left} {top})'><text x='-8' y='15' text-anchor='end'>{name}</text>\
              <rect width='{median:.1}' height='20' fill='{colour}'/><path d='M{least:.1} 10H{most:.1}' stroke='#1f2328'/>\

@@ -19,12 +19,15 @@ async fn ms_to_run(command: &mut Command, expected: &str) -> f64 {
 }
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
-    let (tenant, (arguments, expected)) = (node.tenant("bench").await, upstream::exchange());
+    let server = Served::start(upstream::routes()).await;
+    let node = Node::start(&database.url(), &[]).await;
+    let tenant = node.tenant("bench").await;
+    let (arguments, expected) = upstream::exchange();
     tenant.add_server("up", json!({"url": server.url("/1")})).await;
     tenant.call("up.echo0", &arguments).await.ok();
 
-    let (mut curl, mut ours) = (Command::new("curl"), toolway());
+    let mut curl = Command::new("curl");
+    let mut ours = toolway();
     curl.args(["--disable", "--silent", "--noproxy", "*", "--data", &arguments.to_string()]);
     curl.args(["--oauth2-bearer", tenant.token(), &format!("{}/v1/servers/up/tools/echo0", node.url)]);
     ours.args(["call", "up", "echo0", "--text", arguments["text"].as_str().unwrap()]);

@@ -16,7 +16,8 @@ use crate::{
 };
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (authority, provider) = (Authority::start().await, IdentityProvider::start().await);
+    let authority = Authority::start().await;
+    let provider = IdentityProvider::start().await;
     let described = Arc::new(OnceLock::<Value>::new());
     let describe = get({
         let described = described.clone();
@@ -31,8 +32,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
     for kind in ["bearer", "oauth"] {
         tenant.add_server(kind, json!({"url": server.url("/1"), "auth": {"type": kind, "per_user": true}})).await;
     }
-    let (key, minted) =
-        (tenant.new_key(json!({"user": "alice"})).await, tenant.new_token(json!({"user": "alice"})).await);
+    let key = tenant.new_key(json!({"user": "alice"})).await;
+    let minted = tenant.new_token(json!({"user": "alice"})).await;
     key.put("/v1/servers/bearer/credential", json!({"token": "a-stored-token"})).await.expect(201);
     key.connect("oauth", "alices").await;
 
@@ -43,7 +44,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
         target("identity provider's JWT", &provider.key.sign(json!({})), "bearer"),
         target("OAuth credential", key.token(), "oauth"),
     ];
-    let (names, rounds) = (targets.each_ref().map(|target| target.name), interleave(database, targets).await);
+    let names = targets.each_ref().map(|target| target.name);
+    let rounds = interleave(database, targets).await;
     let verdicts = names.iter().zip(&rounds).skip(1).map(|(name, own)| {
         at_most(&format!("{name}: CPU a call, as a multiple of a key's"), cpu_ratio(own, &rounds[0]), 1.15)
     });

@@ -28,7 +28,8 @@ impl From<f64> for Spread {
 
 impl Display for Spread {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (Self { least, median, most }, places) = (self, f.precision().unwrap_or(2));
+        let Self { least, median, most } = self;
+        let places = f.precision().unwrap_or(2);
         write!(f, "{median:.places$}")?;
         if least < most { write!(f, " ({least:.places$} to {most:.places$})") } else { Ok(()) }
     }

@@ -10,8 +10,10 @@ use crate::{
 };
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, apart) = (Served::start(upstream::routes()).await, Database::migrated().await);
-    let (single, cluster) = (Node::start(&apart.url(), &[]).await, Cluster::start(&database.url(), 1, 1, &[]).await);
+    let server = Served::start(upstream::routes()).await;
+    let apart = Database::migrated().await;
+    let single = Node::start(&apart.url(), &[]).await;
+    let cluster = Cluster::start(&database.url(), 1, 1, &[]).await;
     let (arguments, _) = upstream::exchange();
     let target = async |name, nodes: Vec<&Node>| {
         let tenant = nodes[0].tenant("bench").await;

@@ -32,7 +32,8 @@ fn read_body(connection: &mut impl BufRead) -> String {
 /// Makes every call from `first` on that falls to one connection. Gives their times in milliseconds.
 fn send(target: &Target, start: Instant, first: u32) -> Vec<f64> {
     let (address, path) = target.url.strip_prefix("http://").unwrap().split_once('/').unwrap();
-    let (token, body) = (&target.tokens[0], target.body.replace("{n}", "1"));
+    let token = &target.tokens[0];
+    let body = target.body.replace("{n}", "1");
     let request = format!(
         "POST /{path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\n\
          Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
@@ -54,7 +55,8 @@ fn send(target: &Target, start: Instant, first: u32) -> Vec<f64> {
 /// The median and the 99th percentile.
 async fn round(target: Target) -> [f64; 2] {
     let load = move || {
-        let (start, target) = (Instant::now() + Duration::from_millis(500), &target);
+        let start = Instant::now() + Duration::from_millis(500);
+        let target = &target;
         thread::scope(|scope| {
             let threads: Vec<_> =
                 (0..CONNECTIONS as u32).map(|it| scope.spawn(move || send(target, start, it))).collect();
@@ -67,7 +69,8 @@ async fn round(target: Target) -> [f64; 2] {
 }
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (served, node) = (Served::start(upstream::routes()).await, Node::start(&database.url(), &[]).await);
+    let served = Served::start(upstream::routes()).await;
+    let node = Node::start(&database.url(), &[]).await;
     let key = tenant(&node, "bench", &[("up", server(&served.url("/guarded/json")))]).await;
     let nginx = Peer::nginx(served.address, "/guarded/json").await;
     let ours = Target::toolway("Toolway", &node, key.token(), "up");

@@ -36,7 +36,8 @@ impl Target {
     /// The usual call of 100 bytes, posted to `url` as plain arguments.
     pub(crate) fn new(name: &'static str, pid: u32, url: String, token: &str) -> Self {
         let (arguments, expected) = upstream::exchange();
-        let (tokens, body) = (vec![token.to_owned()], arguments.to_string());
+        let tokens = vec![token.to_owned()];
+        let body = arguments.to_string();
         Self { name, pids: vec![pid], url, tokens, headers: Vec::new(), body, expected }
     }
 
@@ -60,7 +61,8 @@ pub(crate) struct Round {
 
 /// Gives each target's rounds, after one to warm up, and prints their medians and spreads.
 pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
-    let (mut all, postgres) = ([(); N].map(|()| Vec::new()), postmaster(database).await);
+    let mut all = [(); N].map(|()| Vec::new());
+    let postgres = postmaster(database).await;
     for target in &targets {
         round(target, postgres, 1).await;
     }
@@ -71,7 +73,9 @@ pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Ta
     }
     for (target, rounds) in targets.iter().zip(&all) {
         let of = |figure: fn(&Round) -> f64| Spread::of(rounds.iter().map(figure));
-        let (per_second, cpu_us, postgres_us) = (of(|it| it.per_second), of(|it| it.cpu_us), of(|it| it.postgres_us));
+        let per_second = of(|it| it.per_second);
+        let cpu_us = of(|it| it.cpu_us);
+        let postgres_us = of(|it| it.postgres_us);
         println!(
             "{}: {per_second:.0} a second, {cpu_us:.1} µs of CPU each, and {postgres_us:.1} of Postgres's",
             target.name
@@ -83,7 +87,8 @@ pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Ta
 /// Loads targets that have processes of their own all at once. They then meet the very same drift, which resolves a
 /// difference in CPU of a few percent. Nothing else in the rounds means anything.
 pub(crate) async fn side_by_side<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
-    let (mut all, postgres) = ([(); N].map(|()| Vec::new()), postmaster(database).await);
+    let mut all = [(); N].map(|()| Vec::new());
+    let postgres = postmaster(database).await;
     let together = async |seconds| join_all(targets.iter().map(|target| round(target, postgres, seconds))).await;
     together(1).await;
     for _ in 0..ROUNDS {

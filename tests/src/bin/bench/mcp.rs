@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, url) = (Served::start(upstream::routes()).await, database.url());
+    let server = Served::start(upstream::routes()).await;
+    let url = database.url();
     let start = || Node::start(&url, &[]);
     let nodes = [start().await, start().await, start().await, start().await];
     let tenant = shipped::tenant(&nodes[0], "bench", &[("up", shipped::server(&server.url("/guarded/json")))]).await;

@@ -11,8 +11,10 @@ use crate::at_most;
 const RESULT_BYTES: usize = 24 << 20;
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (plain, streams) = (Fixture::start(json!({"json_replies": true})).await, Fixture::start(json!({})).await);
-    let (json_reply, none) = (json!({"url": plain.url()}), ("X-Nothing", ""));
+    let plain = Fixture::start(json!({"json_replies": true})).await;
+    let streams = Fixture::start(json!({})).await;
+    let json_reply = json!({"url": plain.url()});
+    let none = ("X-Nothing", "");
     let cases = [
         ("Streamable HTTP, JSON reply", json_reply.clone(), none),
         ("Streamable HTTP, SSE reply", json!({"url": streams.url()}), none),
@@ -23,7 +25,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
     ];
     let mut is_met = true;
     for (place, (name, settings, (header, value))) in cases.into_iter().enumerate() {
-        let (node, tenant) = (Node::start(&database.url(), &[]).await, format!("t{place}"));
+        let node = Node::start(&database.url(), &[]).await;
+        let tenant = format!("t{place}");
         let api = node.tenant(&tenant).await;
         node.operator().with("Toolway-Tenant", &tenant).add_server("s", settings).await;
         api.call("s.big", json!({"bytes": 100})).await.ok();

@@ -41,21 +41,26 @@ async fn p99(tenant: &[Api; 2]) -> f64 {
 }
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (server, cluster) = (Served::start(upstream::routes()).await, Cluster::start(&database.url(), 2, 2, &[]).await);
+    let server = Served::start(upstream::routes()).await;
+    let cluster = Cluster::start(&database.url(), 2, 2, &[]).await;
     let tenant = async |name: &str| {
         let api = cluster.apis[0].tenant(name).await;
         api.add_server("up", json!({"url": server.url("/1"), "protocol_version": upstream::LEGACY})).await;
         [0, 1].map(|node| api.at(&cluster.apis[node].url))
     };
-    let (quiet, noisy) = (tenant("quiet").await, tenant("noisy").await);
+    let quiet = tenant("quiet").await;
+    let noisy = tenant("noisy").await;
     cluster.apis[0].operator().patch("/v1/tenants/noisy", json!({"limits": {"requests_per_second": RATE}})).await.ok();
     p99(&quiet).await;
 
-    let (mut alone, mut beside, mut admitted) = (Vec::new(), Vec::new(), Vec::new());
+    let mut alone = Vec::new();
+    let mut beside = Vec::new();
+    let mut admitted = Vec::new();
     for _ in 0..ROUNDS {
         alone.push(p99(&quiet).await);
         // On a thread of its own, so that the quiet tenant's times are not those of a busy client.
-        let (token, urls) = (noisy[0].token().to_owned(), [0, 1].map(|node| cluster.apis[node].url.clone()));
+        let token = noisy[0].token().to_owned();
+        let urls = [0, 1].map(|node| cluster.apis[node].url.clone());
         let flood = tokio::task::spawn_blocking(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(async { send(&urls.map(|url| Api::new(&url).with_token(&token)), 10 * RATE).await })

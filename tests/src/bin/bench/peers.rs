@@ -37,7 +37,8 @@ pub(crate) struct Peer {
 impl Peer {
     /// `configure` gets the port to listen on, and gives the command's arguments and the text of its file `config`.
     async fn start(name: &'static str, configure: impl FnOnce(u16) -> (Vec<String>, String)) -> Self {
-        let (folder, address) = (tempfile::tempdir().unwrap(), refusing_port().1);
+        let folder = tempfile::tempdir().unwrap();
+        let address = refusing_port().1;
         let (arguments, config) = configure(address.port());
         fs::write(folder.path().join("config"), config).unwrap();
         let mut command = Command::new(name);

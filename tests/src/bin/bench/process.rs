@@ -14,7 +14,8 @@ fn stat(pid: u32) -> Vec<u64> {
 pub(crate) fn family(pid: u32) -> Vec<u32> {
     let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let all: Vec<(u32, _)> = pids.map(|pid| (pid, stat(pid))).collect();
-    let (mut family, mut unvisited) = (Vec::new(), vec![pid]);
+    let mut family = Vec::new();
+    let mut unvisited = vec![pid];
     while let Some(member) = unvisited.pop() {
         unvisited.extend(all.iter().filter(|(_, stat)| stat.first() == Some(&member.into())).map(|(pid, _)| pid));
         family.push(member);

@@ -57,7 +57,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let mut is_met = true;
     for (from, to) in [(0, 1_000_000), (1_000_000, 10_000_000)] {
         let (id, time) = fill(database, from, to).await;
-        let (before, time) = (counts(database).await, time.replace('+', "%2B"));
+        let before = counts(database).await;
+        let time = time.replace('+', "%2B");
         let queries = [
             ("the newest", "calls".into(), 1),
             ("a page in the middle", format!("calls?cursor={id}"), 1),

@@ -30,7 +30,8 @@ async fn streaming(node: &Node, api: &Api) -> bool {
         }
         let mut head: Vec<_> =
             say(&"word ".repeat(100)).data(request).iter().map(|data| format!("data: {data}\n\n")).collect();
-        let (tail, mut released) = (head.split_off(50), released.clone());
+        let tail = head.split_off(50);
+        let mut released = released.clone();
         let pause = stream::once(async move { released.wait_for(|it| *it).await.map(|_| stream::iter(tail)).unwrap() });
         event_stream(stream::iter(head).chain(pause.flatten()))
     })
@@ -61,7 +62,8 @@ async fn stored(database: &Database, api: &Api, rounds: usize) -> (f64, f64) {
         + (SELECT coalesce(sum(length(t::text)), 0) FROM calls t))::bigint";
     let model = Model::scripted([vec![call(&[("demo__now", "{}")]); rounds], vec![say("Done.")]].concat()).await;
     api.put("/v1/providers/p", model.provider()).await;
-    let (bytes, transactions) = (database.number(BYTES).await, database.number(TRANSACTIONS).await);
+    let bytes = database.number(BYTES).await;
+    let transactions = database.number(TRANSACTIONS).await;
     let run = api.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "max_rounds": 200})).await.ok();
     assert_eq!(run["tool_calls"].as_array().unwrap().len(), rounds);
     ((database.number(TRANSACTIONS).await - transactions) as f64, (database.number(BYTES).await - bytes) as f64)
@@ -84,9 +86,11 @@ async fn rate(database: &Database, node: &Node, api: &Api) {
 async fn first_token(api: &Api) {
     let model = Model::scripted([say("A few words.")]).await;
     api.put("/v1/providers/p", model.provider()).await;
-    let (run, direct) = (json!({"model": "p/m", "input": "Go."}), Api::new(&model.served.url("")).with_token(KEY));
+    let run = json!({"model": "p/m", "input": "Go."});
+    let direct = Api::new(&model.served.url("")).with_token(KEY);
     api.post("/v1/runs", &run).await.ok();
-    let (request, direct) = (&model.requests()[0], direct.with("Content-Type", "application/json"));
+    let request = &model.requests()[0];
+    let direct = direct.with("Content-Type", "application/json");
     let mut added = Vec::new();
     for _ in 0..200 {
         let start = Instant::now();
@@ -108,7 +112,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let node = Node::start(&database.url(), &[("TOOLWAY_DATABASE_CONNECTIONS", "16")]).await;
     let api = node.tenant("bench").await;
     api.add_server("demo", json!({"builtin": "demo"})).await;
-    let (short, long) = (stored(database, &api, 10).await, stored(database, &api, 100).await);
+    let short = stored(database, &api, 10).await;
+    let long = stored(database, &api, 100).await;
     println!("10 rounds: {} transactions, {} bytes; 100 rounds: {} and {}", short.0, short.1, long.0, long.1);
     let is_met = at_most("Writing transactions for each further round", (long.0 - short.0) / 90.0, 4.0)
         & at_most("Bytes of 100 rounds, as a multiple of those of 10", long.1 / short.1, 10.5)

@@ -14,7 +14,8 @@ const IDLE_TIME: Duration = Duration::from_secs(10);
 pub(crate) async fn measure(database: &Database) -> bool {
     let server = Served::start(upstream::routes()).await;
     let cluster = Cluster::start(&database.url(), 1, 1, &[("TOOLWAY_MAX_SESSIONS", "30000")]).await;
-    let (tenant, worker) = (cluster.apis[0].tenant("bench").await, &cluster.workers[0]);
+    let tenant = cluster.apis[0].tenant("bench").await;
+    let worker = &cluster.workers[0];
     let settings = json!({"url": server.url("/10"), "protocol_version": upstream::LEGACY, "idle_seconds": 3600});
     tenant.add_server("up", settings).await;
     let call =
@@ -25,7 +26,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
 
     let busy = cpu(worker.pid());
     tokio::time::sleep(IDLE_TIME).await;
-    let (after, idle_cpu) = (memory(worker.pid(), "VmRSS"), cpu(worker.pid()) - busy);
+    let after = memory(worker.pid(), "VmRSS");
+    let idle_cpu = cpu(worker.pid()) - busy;
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", worker.pid())).unwrap().count();
     assert!(cluster.sessions().await == [SESSIONS as u64 + 1] && descriptors > SESSIONS, "{descriptors} descriptors");
     println!("{SESSIONS} idle sessions take {:.1}% of a core", 100.0 * idle_cpu.div_duration_f64(IDLE_TIME));

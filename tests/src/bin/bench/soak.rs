@@ -30,7 +30,8 @@ const FIGURES: [&str; 4] = ["MiB of its own", "tasks", "descriptors", "processes
 
 async fn act(api: &Api, kind: usize, turn: usize) {
     let user = api.user(&format!("user{kind}-{}", turn % USERS));
-    let (echo, slow) = (json!({"text": "hi"}), json!({"steps": 1000, "step_ms": 5}));
+    let echo = json!({"text": "hi"});
+    let slow = json!({"steps": 1000, "step_ms": 5});
     let run = json!({"model": "p/m", "input": "Go.", "servers": ["http"]});
     match kind {
         0 => drop(user.with("Toolway-Session", &turn.to_string()).call("http.echo", echo).await.ok()),
@@ -75,21 +76,25 @@ async fn churn(api: &Api, turns: &[AtomicUsize; KINDS], time: Duration) {
 
 async fn level(node: &Node) -> [f64; 4] {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", node.pid())).unwrap().count();
-    let (own, tasks) = (memory(node.pid(), "RssAnon") as f64 / MIB, node.metric("toolway_tasks").await.unwrap());
+    let own = memory(node.pid(), "RssAnon") as f64 / MIB;
+    let tasks = node.metric("toolway_tasks").await.unwrap();
     [own, tasks, descriptors as f64, family(node.pid()).len() as f64]
 }
 
 pub(crate) async fn measure(database: &Database) -> bool {
     let minutes = env::var("TOOLWAY_SOAK_MINUTES").map_or(20, |minutes| minutes.parse().unwrap());
-    let (cluster, server) = (Cluster::start(&database.url(), 1, 1, &[]).await, real::serve_http().await);
+    let cluster = Cluster::start(&database.url(), 1, 1, &[]).await;
+    let server = real::serve_http().await;
     let model = Model::scripted([call(&[("http__echo", r#"{"text":"hi"}"#)]), say("Done.")]).await;
-    let (api, mut child) = (cluster.apis[0].tenant("soak").await, stdio::command(json!({})));
+    let api = cluster.apis[0].tenant("soak").await;
+    let mut child = stdio::command(json!({}));
     child["idle_seconds"] = 2.into();
     cluster.apis[0].operator().with("Toolway-Tenant", "soak").add_server("child", child).await;
     api.add_server("http", json!({"url": server.url("/mcp"), "protocol_version": LEGACY, "idle_seconds": 2})).await;
     api.put("/v1/providers/p", model.provider()).await.expect(201);
 
-    let (turns, levels) = (Default::default(), async || join_all(cluster.nodes().map(level)).await);
+    let turns = Default::default();
+    let levels = async || join_all(cluster.nodes().map(level)).await;
     churn(&api, &turns, WARM_UP).await;
     let before = levels().await;
     churn(&api, &turns, Duration::from_secs(60 * minutes)).await;

@@ -13,9 +13,12 @@ use crate::{
 const TENANTS: usize = 10_000;
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let (served, apart) = (Served::start(upstream::routes()).await, Database::migrated().await);
-    let (settings, servers) = ([("TOOLWAY_MAX_SESSIONS", "20000")], [("up", server(&served.url("/guarded/json")))]);
-    let (single, crowded) = (Node::start(&apart.url(), &settings).await, Node::start(&database.url(), &settings).await);
+    let served = Served::start(upstream::routes()).await;
+    let apart = Database::migrated().await;
+    let settings = [("TOOLWAY_MAX_SESSIONS", "20000")];
+    let servers = [("up", server(&served.url("/guarded/json")))];
+    let single = Node::start(&apart.url(), &settings).await;
+    let crowded = Node::start(&database.url(), &settings).await;
     let one = Target::toolway("one tenant", &single, tenant(&single, "bench", &servers).await.token(), "up");
     let make = async |number| tenant(&crowded, &format!("t{number}"), &servers).await.token().to_owned();
     let tokens: Vec<_> = stream::iter(0..TENANTS).map(make).buffer_unordered(4).collect().await;

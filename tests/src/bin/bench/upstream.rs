@@ -127,8 +127,8 @@ fn respond(body: &[u8], tools: usize, kind: &str) -> Response {
 
 /// Writes its answers whenever it has nothing left to read.
 pub(crate) fn serve_stdio() {
-    let (mut input, mut output) =
-        (BufReader::with_capacity(1 << 16, stdin()), BufWriter::with_capacity(1 << 16, stdout()));
+    let mut input = BufReader::with_capacity(1 << 16, stdin());
+    let mut output = BufWriter::with_capacity(1 << 16, stdout());
     let mut line = String::new();
     while input.read_line(&mut line).unwrap() > 0 {
         if let Some(answer) = serde_json::from_str::<Request>(&line).unwrap().answer(1, None) {

@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use super::AccountKey;
 use crate::{
     base::{BindingId, CredentialId, Result, TenantId},
-    store::{interval, Db, Tx, row},
+    store::{Db, Tx, interval, row},
 };
 
 /// Counts the servers for which the end user `$1` has a credential.

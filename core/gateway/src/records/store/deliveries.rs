@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::webhooks::Subscriber;
 use crate::{
     base::{DeliveryId, Result, TenantId, WebhookId},
-    store::{interval, Db, Tx, row},
+    store::{Db, Tx, interval, row},
 };
 
 row! {
