@@ -61,7 +61,7 @@ async fn restore_as_owner(original: &Database, postgres: &Postgres, url: &str) {
 
 /// A migrated database, restored by a superuser with these flags into an empty one.
 async fn restored_with(flags: &[&str]) -> (Database, Database) {
-    let original = Database::migrated().await;
+    let original = Database::create().await.migrate().await;
     let copy = original.restored_with(flags).await;
     (original, copy)
 }
@@ -110,7 +110,7 @@ async fn an_owner_that_may_grant_the_roles_takes_them_itself() {
 
 #[tokio::test]
 async fn a_node_that_may_no_longer_take_the_roles_gets_the_grants() {
-    let database = Database::migrated().await;
+    let database = Database::create().await.migrate().await;
     let owner = database.name();
     let administrator = database.superuser_url();
     let what = if has_set_option(&database).await { "SET OPTION FOR" } else { "" };
@@ -122,7 +122,7 @@ async fn a_node_that_may_no_longer_take_the_roles_gets_the_grants() {
 
 #[tokio::test]
 async fn a_node_with_a_user_that_owns_nothing_gets_the_grants() {
-    let database = Database::migrated().await;
+    let database = Database::create().await.migrate().await;
     let url = database.url_of_new_user("node").await;
     let message = refusal(&url, &[]).await;
     assert_eq!(
@@ -172,7 +172,7 @@ async fn a_restore_by_another_user_gets_the_statements_that_hand_everything_over
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_owner_restores_into_a_new_cluster_without_a_superuser() {
-    let original = Database::migrated().await;
+    let original = Database::create().await.migrate().await;
     let postgres = new_cluster().await;
     let url = postgres.create_with_owner("copy", "CREATEROLE").await;
     execute(&url, "CREATE ROLE toolway_tenant; CREATE ROLE toolway_system").await;
@@ -219,7 +219,7 @@ async fn two_owners_that_revoke_connect_cannot_reach_each_others_rows() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restore_into_a_cluster_without_the_roles_is_refused() {
-    let original = Database::migrated().await;
+    let original = Database::create().await.migrate().await;
     let postgres = new_cluster().await;
     let url = postgres.create_with_owner("copy", "CREATEROLE").await;
     restore_as_owner(&original, &postgres, &url).await;

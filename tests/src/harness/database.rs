@@ -8,14 +8,16 @@ use std::sync::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOptions};
 use tokio::{
     process::Command,
+    runtime::Runtime,
     sync::{OnceCell, Semaphore, SemaphorePermit},
+    task::JoinHandle,
 };
 
 use super::{
-    TAKES_SHORTCUTS,
+    PATIENCE, TAKES_SHORTCUTS,
     postgres::{Postgres, migrate},
     until,
 };
@@ -25,8 +27,8 @@ static SHARED: LazyLock<Postgres> = LazyLock::new(|| {
     Postgres::start_with(&format!("max_connections = 400\n{shortcuts}"))
 });
 
-/// The shared Postgres need not survive a crash: the fault run, which crashes Postgres, has one of its own. Autovacuum
-/// would keep visiting the hundreds of databases that finished tests leave behind.
+/// The shared Postgres need not survive a crash: the fault run, which crashes Postgres, has one of its own. No database
+/// lives long enough to need autovacuum.
 const SHORTCUTS: &str = "
     fsync = off
     full_page_writes = off
@@ -56,27 +58,52 @@ static PERMITS: Semaphore = Semaphore::const_new(24);
 /// `toolway dev` has created Toolway's two roles, so the owner cannot grant them to itself.
 const USUAL_OWNER: &str = "CREATEROLE IN ROLE toolway_tenant, toolway_system";
 
+/// Runs a statement as the superuser, in the background. Connecting costs Postgres more than most statements do, so all
+/// tests share these connections. They have a runtime of their own, because each test's runtime ends with its test.
+fn administer(statement: String) -> JoinHandle<()> {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    static POOL: LazyLock<PgPool> = LazyLock::new(|| {
+        let options = PgPoolOptions::new().max_connections(4).acquire_timeout(PATIENCE);
+        options.connect_lazy(&SHARED.url_at(SHARED.port, "postgres")).unwrap()
+    });
+    RUNTIME.spawn(async move {
+        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&*POOL).await.unwrap();
+    })
+}
+
+fn new_name() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    format!("test{}", COUNT.fetch_add(1, SeqCst))
+}
+
 /// A test's database, owned by a user that is no superuser, as a managed Postgres gives one.
 pub struct Database {
     name: String,
+    owner: String,
     /// A superuser's connection that [`Self::number`] reuses. Tests poll with it, and connecting costs far more CPU
     /// time than their queries do.
     idle_connection: Mutex<Option<PgConnection>>,
     _permit: SemaphorePermit<'static>,
 }
 
+impl Drop for Database {
+    fn drop(&mut self) {
+        administer(format!("DROP DATABASE {} WITH (FORCE)", self.name));
+    }
+}
+
 impl Database {
-    /// An empty database, for tests that run the migrations themselves.
+    /// An empty database with an owner of its own, for tests that run the migrations themselves.
     pub async fn create() -> Self {
         Self::for_owner_with(USUAL_OWNER).await
     }
 
     /// An empty database whose owner has these options of `CREATE ROLE`.
     pub async fn for_owner_with(options: &str) -> Self {
-        Self::copy_of(EMPTY_TEMPLATE, options, 1).await
+        Self::empty(options, 1).await
     }
 
-    /// A migrated database.
+    /// A migrated database. All of these have the same owner, so a test that changes that role needs [`Self::create`].
     pub async fn migrated() -> Self {
         Self::copy_of_migrated_template(1).await
     }
@@ -86,42 +113,28 @@ impl Database {
         Self::copy_of_migrated_template(2).await
     }
 
-    /// The copy's tables and functions go to its own owner, as if that user had run the migrations.
     async fn copy_of_migrated_template(permits: u32) -> Self {
-        static TEMPLATE: OnceCell<String> = OnceCell::const_new();
-        let template = TEMPLATE.get_or_init(Self::create_migrated_template).await;
-
-        let copy = Self::copy_of(template, USUAL_OWNER, permits).await;
-        SHARED.execute(&copy.name, &format!("REASSIGN OWNED BY {template} TO {}", copy.name)).await;
-        copy
+        static TEMPLATE: OnceCell<Database> = OnceCell::const_new();
+        let template = TEMPLATE.get_or_init(async || Self::empty(USUAL_OWNER, 0).await.migrate().await).await;
+        Self::copy_of(&template.name, new_name(), template.owner.clone(), permits).await
     }
 
-    /// Runs the migrations in a new database, and returns its name, which is also that of its tables' owner.
-    async fn create_migrated_template() -> String {
-        let name = Self::copy_of(EMPTY_TEMPLATE, USUAL_OWNER, 0).await.migrate().await.name;
-        // `REASSIGN OWNED` in a copy would also hand over the template itself, if that user still owned it.
-        SHARED.execute("postgres", &format!("ALTER DATABASE {name} OWNER TO toolway")).await;
-        name
-    }
-
-    async fn copy_of(template: &str, owner_options: &str, permits: u32) -> Self {
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("test{}", COUNT.fetch_add(1, SeqCst));
-        let permit = PERMITS.acquire_many(permits).await.unwrap();
-
+    async fn empty(owner_options: &str, permits: u32) -> Self {
+        let name = new_name();
         let password = quick_verifier(&SHARED.password);
-        let mut connection = PgConnection::connect(&SHARED.url_at(SHARED.port, "postgres")).await.unwrap();
         if name == "test0" {
-            let quicken = format!("ALTER ROLE toolway PASSWORD '{password}'");
-            sqlx::raw_sql(AssertSqlSafe(quicken)).execute(&mut connection).await.unwrap();
+            administer(format!("ALTER ROLE toolway PASSWORD '{password}'")).await.unwrap();
         }
-        let role = format!("CREATE ROLE {name} LOGIN PASSWORD '{password}' {owner_options}");
+        administer(format!("CREATE ROLE {name} LOGIN PASSWORD '{password}' {owner_options}")).await.unwrap();
+        Self::copy_of(EMPTY_TEMPLATE, name.clone(), name, permits).await
+    }
+
+    async fn copy_of(template: &str, name: String, owner: String, permits: u32) -> Self {
+        let permit = PERMITS.acquire_many(permits).await.unwrap();
         // Copying files takes about half the CPU time of the default strategy, which copies each page through the WAL.
-        let database = format!("CREATE DATABASE {name} OWNER {name} TEMPLATE {template} STRATEGY FILE_COPY");
-        for statement in [role, database] {
-            sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();
-        }
-        Self { name, idle_connection: Mutex::default(), _permit: permit }
+        let create = format!("CREATE DATABASE {name} OWNER {owner} TEMPLATE {template} STRATEGY FILE_COPY");
+        administer(create).await.unwrap();
+        Self { name, owner, idle_connection: Mutex::default(), _permit: permit }
     }
 
     /// Runs `toolway migrate` as the owner.
@@ -130,7 +143,7 @@ impl Database {
         self
     }
 
-    /// The name of the database, which is also that of its owner.
+    /// The name of the database. If it started empty, that is also the name of its owner.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -139,7 +152,7 @@ impl Database {
     pub async fn url_of_new_user(&self, suffix: &str) -> String {
         let user = format!("{}_{suffix}", self.name);
         let password = quick_verifier(&SHARED.password);
-        SHARED.execute("postgres", &format!("CREATE ROLE {user} LOGIN PASSWORD '{password}'")).await;
+        administer(format!("CREATE ROLE {user} LOGIN PASSWORD '{password}'")).await.unwrap();
         SHARED.url_as(&user, SHARED.port, &self.name)
     }
 
@@ -153,7 +166,7 @@ impl Database {
 
     /// The owner's URL with another port, such as a relay's.
     pub fn url_at(&self, port: u16) -> String {
-        SHARED.url_as(&self.name, port, &self.name)
+        SHARED.url_as(&self.owner, port, &self.name)
     }
 
     pub fn superuser_url(&self) -> String {
@@ -183,7 +196,7 @@ impl Database {
 
     /// Like [`Self::restored`], with more flags for `pg_restore`.
     pub async fn restored_with(&self, flags: &[&str]) -> Self {
-        let copy = Self::copy_of(EMPTY_TEMPLATE, USUAL_OWNER, 0).await;
+        let copy = Self::empty(USUAL_OWNER, 0).await;
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut dump = Command::new(&SHARED.pg_dump);
         let mut restore = Command::new(SHARED.pg_dump.with_file_name("pg_restore"));
@@ -198,7 +211,7 @@ impl Database {
 
     /// The URL of this database for the owner of `other`, who owns the tables after a restore from `other`.
     pub fn url_as_owner_of(&self, other: &Self) -> String {
-        SHARED.url_as(&other.name, SHARED.port, &self.name)
+        SHARED.url_as(&other.owner, SHARED.port, &self.name)
     }
 
     pub async fn execute(&self, statements: &'static str) {

@@ -19,15 +19,24 @@ const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 /// The most calls, and the most runs, that one statement claims.
 const CLAIM_BATCH: usize = 64;
+/// The loops start one after another, this far apart. If they took their steps at the same moment, even an idle node
+/// would open all of its connections to Postgres.
+const STAGGER: Duration = Duration::from_millis(60);
+/// Housekeeping leaves a new node's first moments to its first requests.
+const HOUSEKEEPING_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) fn start(gateway: &Arc<Gateway>) {
     let renewal_interval = gateway.cluster.leases.duration / 4;
-    let every = |pause| Loop { gateway: gateway.clone(), pause, wakeup: None };
+    let mut first_pause = Duration::ZERO;
+    let mut every = |pause| {
+        first_pause += STAGGER;
+        Loop { gateway: gateway.clone(), first_pause, pause, wakeup: None }
+    };
 
     gateway.cluster.spawn_redis_connection();
-    every(Duration::ZERO).run(write_call_log);
-    every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).run(poll_changes);
+    every(Duration::ZERO).starting_after(Duration::ZERO).run(write_call_log);
     every(SECOND.min(renewal_interval)).or_when(|node| &node.cluster.roster.heartbeat_wanted).run(heartbeat);
+    every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).run(poll_changes);
     every(limits::RECONCILE_INTERVAL).or_when(|node| &node.limiter.reconcile_wanted).run(reconcile_limits);
     every(SECOND / 2).run(close_idle_sessions);
     every(MINUTE).run(forget_idle_keys);
@@ -35,29 +44,35 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
         return;
     }
 
-    every(SECOND).or_when(|node| &node.work_waiting).run(claim_work);
     every(renewal_interval).run(renew_leases);
+    every(SECOND).or_when(|node| &node.work_waiting).run(claim_work);
     every(SECOND)
         .or_when(|node| &node.sessions.release_wanted)
         .run(async |node| node.sessions.release_placements().await);
+    // `dispatch` does its own waiting.
+    every(Duration::ZERO).run(async |node| node.webhooks.dispatch().await);
     every(SECOND).run(async |node| node.inbox.expire_overdue().await);
     every(5 * SECOND).run(async |node| node.inbox.settle_logins(None).await);
     every(5 * SECOND).run(async |node| node.credentials.revoke_due().await);
-    // `dispatch` does its own waiting.
-    every(Duration::ZERO).run(async |node| node.webhooks.dispatch().await);
     every(MINUTE).run(upgrade::finish);
-    every(MINUTE).run(retention::sweep);
+    every(MINUTE).starting_after(HOUSEKEEPING_DELAY).run(retention::sweep);
 }
 
 /// Repeats a step until the node has stopped.
 struct Loop {
     gateway: Arc<Gateway>,
+    /// The pause before the first step.
+    first_pause: Duration,
     pause: Duration,
     wakeup: Option<fn(&Gateway) -> &Notify>,
 }
 
 impl Loop {
-    /// A notification cuts the pause short.
+    fn starting_after(self, first_pause: Duration) -> Self {
+        Self { first_pause, ..self }
+    }
+
+    /// A notification cuts a pause short.
     fn or_when(self, wakeup: fn(&Gateway) -> &Notify) -> Self {
         Self { wakeup: Some(wakeup), ..self }
     }
@@ -66,21 +81,25 @@ impl Loop {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let Self { gateway, pause, wakeup } = self;
-        let stopped = gateway.lifecycle.stopped.clone();
+        let stopped = self.gateway.lifecycle.stopped.clone();
         tokio::spawn(stopped.clone().run_until_cancelled_owned(async move {
+            self.wait(self.first_pause).await;
             loop {
                 // Each step is a task, so that a panic does not end the loop. Errors are logged where they arise.
-                let outcome = tokio::spawn(stopped.clone().run_until_cancelled_owned(step(gateway.clone()))).await;
-                match (outcome, wakeup) {
-                    (Ok(Some(Ok(()))), Some(wakeup)) => {
-                        let _ = timeout(pause, wakeup(&gateway).notified()).await;
-                    }
+                match tokio::spawn(stopped.clone().run_until_cancelled_owned(step(self.gateway.clone()))).await {
+                    Ok(Some(Ok(()))) => self.wait(self.pause).await,
                     // After a failure the whole pause is kept, or an outage would be met with a storm of retries.
-                    _ => sleep(pause).await,
+                    _ => sleep(self.pause).await,
                 }
             }
         }));
+    }
+
+    async fn wait(&self, pause: Duration) {
+        match self.wakeup {
+            Some(wakeup) => drop(timeout(pause, wakeup(&self.gateway).notified()).await),
+            None => sleep(pause).await,
+        }
     }
 }
 

@@ -28,7 +28,7 @@ use crate::{
 
 const MAX_BATCH: usize = 100;
 /// The size limit of a client's capabilities, which its session keeps in memory for up to a day.
-const MAX_ABILITIES_BYTES: usize = 1024;
+const MAX_CAPABILITIES_BYTES: usize = 1024;
 /// The most requests that one session may have in progress.
 pub(super) const MAX_REQUESTS: usize = 1000;
 
@@ -142,8 +142,8 @@ pub(super) fn run(
 
     let invocation = Invocation::start(handler, &request, context, filter, Some(session.clone()));
     let active = Some(ActiveRequest { invocation, cancelled, session, serial });
-    let messages =
-        RequestStream { active, id: request.id, method: request.method, revision, questions: FuturesUnordered::new() };
+    let questions = FuturesUnordered::new();
+    let messages = RequestStream { active, outcome: None, id: request.id, method: request.method, revision, questions };
     stream::unfold(messages, async |mut messages| Some((messages.next().await?, messages))).boxed()
 }
 
@@ -157,9 +157,10 @@ async fn answer_session_request(session: &Arc<Session>, handler: SharedHandler, 
             let offered = offered.ok_or_else(|| RpcError::invalid_params("`protocolVersion` is missing"))?;
             let declared = ClientCapabilities(params.get("capabilities").unwrap_or(RawJson::empty_object()));
             let capabilities = declared.within(&Feature::ALL);
-            if capabilities.0.as_bytes().len() > MAX_ABILITIES_BYTES {
-                let detail =
-                    format!("elicitation, sampling and roots may have {MAX_ABILITIES_BYTES} bytes in `capabilities`");
+            if capabilities.0.as_bytes().len() > MAX_CAPABILITIES_BYTES {
+                let detail = format!(
+                    "elicitation, sampling and roots may have {MAX_CAPABILITIES_BYTES} bytes in `capabilities`"
+                );
                 return Err(RpcError::invalid_params(detail));
             }
             session.state().capabilities = capabilities;
@@ -209,6 +210,8 @@ impl Drop for ActiveRequest {
 struct RequestStream {
     /// `None` once the request has ended.
     active: Option<ActiveRequest>,
+    /// What the handler has returned, until it is sent.
+    outcome: Option<HandlerResult>,
     id: RawJson,
     method: String,
     revision: Revision,
@@ -219,7 +222,7 @@ struct RequestStream {
 impl RequestStream {
     async fn next(&mut self) -> Option<ResponseMessage> {
         loop {
-            let active = self.active.as_mut()?;
+            let Some(active) = &mut self.active else { return self.next_after_end() };
             let step = tokio::select! {
                 biased;
                 Some(ended) = self.questions.next() => match ended {
@@ -228,7 +231,7 @@ impl RequestStream {
                 },
                 step = active.next() => step,
             };
-            let outcome = match step {
+            self.outcome = match step {
                 Some(Step::Notification(message)) => return Some(ResponseMessage::Interim(message)),
                 Some(Step::Question(question)) => {
                     let (request, answered) = register_question(&active.session, question);
@@ -238,10 +241,19 @@ impl RequestStream {
                 Some(Step::Done(outcome)) => Some(outcome),
                 None => None,
             };
-
             self.active = None;
-            return outcome.map(|outcome| translate::legacy_response(&self.id, &self.method, self.revision, outcome));
         }
+    }
+
+    /// A handler may withdraw a question and return in the same step. The client hears of that before the response.
+    fn next_after_end(&mut self) -> Option<ResponseMessage> {
+        self.outcome.as_ref()?;
+        while let Some(Some(ended)) = self.questions.next().now_or_never() {
+            if let Some(withdrawal) = ended {
+                return Some(ResponseMessage::Interim(withdrawal));
+            }
+        }
+        Some(translate::legacy_response(&self.id, &self.method, self.revision, self.outcome.take()?))
     }
 }
 
