@@ -186,6 +186,7 @@ async fn what_has_ended_is_deleted_after_its_tenants_retention() {
     app.database.execute(age).await;
     app.restart(Signal::TERM).await;
     until("they are deleted", async || app.column("/v1/calls", "status").await == ["requires_action", "denied"]).await;
+    until("the run is deleted", async || app.column("/v1/runs", "id").await.is_empty()).await;
     let rival = rival.at(&app.node.url);
     assert_eq!(
         [

@@ -109,7 +109,9 @@ async fn old_records_go_in_batches_and_those_still_due_stay() {
         )
         .await;
     app.restart(Signal::TERM).await;
-    until("the sweep is done", async || app.column("/v1/usage", "calls").await == [399]).await;
+    until("usage is swept", async || app.column("/v1/usage", "calls").await == [399]).await;
+    let deliveries = "SELECT count(*) FROM deliveries";
+    until("the deliveries are swept too", async || app.database.number(deliveries).await < 2).await;
     assert_eq!(app.column("/v1/audit?action=a", "id").await, ["old1"]);
     assert_eq!(app.database.number("SELECT max(size) FROM batches").await, 10_000);
     assert_eq!(app.database.number("SELECT sum(id::integer) FROM deliveries").await, 29);

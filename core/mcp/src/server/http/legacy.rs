@@ -296,3 +296,53 @@ fn register_question(session: &Arc<Session>, mut question: Question) -> (RawJson
     };
     (request, wait.boxed())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use bytes::Bytes;
+    use serde_json::Value;
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::{
+        Description, Handler, Peer,
+        http::{ClientIdentity, Server},
+    };
+
+    /// Asks a question, gives up on it, and returns without waiting for anything else.
+    struct Impatient;
+
+    impl Handler for Impatient {
+        async fn describe(&self) -> Result<Description, RpcError> {
+            Ok(Description::new("impatient", "1", RawJson::empty_object()))
+        }
+
+        async fn handle(&self, _: &str, _: RawJson, peer: Peer) -> Result<RawJson, RpcError> {
+            let _ = timeout(Duration::from_secs(1), peer.ask(Feature::Roots, RawJson::empty_object())).await;
+            Ok(RawJson::of(&json!({"content": []})))
+        }
+    }
+
+    async fn post(server: &Server, session: Option<&str>, method: &str, params: Value) -> Reply {
+        let mut request = http::Request::post("/").header("accept", "application/json, text/event-stream");
+        if let Some(session) = session {
+            request = request.header("mcp-session-id", session);
+        }
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        server.answer(Impatient, ClientIdentity::default(), &request.body(Bytes::from(body.to_string())).unwrap()).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_question_that_is_withdrawn_as_its_handler_returns_is_cancelled_before_the_response() {
+        let server = Server::new("s");
+        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"roots": {}}});
+        let Reply::Whole { session, .. } = post(&server, None, "initialize", hello).await else { panic!("a stream") };
+
+        let reply = post(&server, session.as_deref(), "tools/call", json!({"name": "t"})).await;
+        let Reply::Stream(messages) = reply else { panic!("no stream") };
+        let methods: Vec<Option<String>> = messages.map(|message| message.field("method")).collect().await;
+        assert_eq!(methods, [Some("roots/list".into()), Some("notifications/cancelled".into()), None]);
+    }
+}
