@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds a release and measures it beside nginx, mcp-proxy and mcpo. Arguments pick parts; docs/performance.md has them.
+# Builds a release and measures it beside nginx, mcp-proxy and mcpo. Arguments select benchmarks, which
+# docs/performance.md lists.
 #
 # It needs Linux, Python 3.11 or later, and on Debian as root installs the system packages that it lacks. The other
 # gateways are installed once, into TOOLWAY_TEST_PEERS.

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Installs the program in both ways, away from this tree, and has each copy do its main job once its sources are gone:
-# with `cargo install --git`, and from the crates that `cargo package` makes. It takes the tracked files as they stand.
+# Installs the program outside this tree in two ways: with `cargo install --git`, and from the crates that `cargo
+# package` makes. It then deletes the sources and checks that each copy works. It uses the tracked files as they are
+# now.
 #
 # The builds are unoptimised and share this tree's target folder, so the dependencies are compiled once for both.
 set -euo pipefail
@@ -16,7 +17,7 @@ git -C repository init --quiet
 git -C repository add --all
 git -C repository -c user.name=test -c user.email=test@localhost commit --quiet --message "This tree"
 
-# Cargo's clone of the repository goes with the rest. Its settings and downloads are shared.
+# A temporary Cargo home lets Cargo's clone be deleted with the sources. It shares the user's settings and downloads.
 for shared in config.toml registry; do
     [[ ! -e "${CARGO_HOME:-$HOME/.cargo}/$shared" ]] || ln -s "${CARGO_HOME:-$HOME/.cargo}/$shared" cargo
 done
@@ -26,7 +27,7 @@ install() {
 install --root from-git --locked --git "file://$work/repository" toolway
 
 (cd repository && cargo package --quiet --workspace --exclude toolway-tests --exclude toolway-fuzz --no-verify --target-dir ../packaged)
-# These stand in for a registry that has the crates.
+# These patches stand in for a registry that has the crates.
 patches=()
 for crate in packaged/package/toolway*.crate; do
     tar --extract --file "$crate" --directory crates

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Installs pinned versions of the programs that the ignored tests need, checks the crates' licences, lints the
-# code that is not Rust, and runs those tests. Arguments go to the test binary, so a name picks tests. `--install` stops
-# after the first of these.
+# Installs pinned versions of the programs that the ignored tests need, checks the crates' licences, lints the code that
+# is not Rust, and runs those tests. Arguments go to the test binary, so a name picks tests. `--install` stops after the
+# installation.
 #
-# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer, Chromium, jq and about 4 GB in TOOLWAY_TEST_PEERS.
+# It needs Linux, micromamba, Python 3.11 or later, iproute2, PgBouncer, Chromium, jq and about 4 GB in
+# TOOLWAY_TEST_PEERS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -49,7 +50,7 @@ ruff check --no-cache --line-length 120 examples tests
 ruff format --no-cache --line-length 120 --check examples tests/peers
 mypy --strict --cache-dir "$peers/mypy" tests/peers/model
 prettier --log-level warn --print-width 120 --check api/console examples/chat tests/peers/console
-# The console's types are those of the API's description.
+# Generate the console's types from the OpenAPI description.
 openapi-ts --silent --no-log-file --input ./openapi/toolway.json --output "$peers/node/api" --plugins @hey-api/typescript
 (cd "$peers/node" && eslint ./*.{js,ts} console source && tsc)
 

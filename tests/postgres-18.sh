@@ -24,6 +24,6 @@ tests=(
     runs::durability:: runs::plans:: rotation:: set_aside:: filters:: cluster::placement::
 )
 (($# == 0)) || tests=("$@")
-# Each Postgres that the tests start fails them unless it has this major version.
+# The tests fail if a Postgres that they start does not have this major version.
 export TOOLWAY_POSTGRES_BIN="$prefix/bin" TOOLWAY_TEST_POSTGRES_VERSION="${version%.*}"
 exec tests/run.sh --test e2e -- "${tests[@]}"

@@ -24,7 +24,7 @@ needs=(
 
 has() { command -v "$1" >/dev/null; }
 
-# Looks where `toolway dev` looks, for version 15 or later.
+# Looks for Postgres 15 or later, in the same places as `toolway dev`.
 has_postgres() {
     local bin folders=("${TOOLWAY_POSTGRES_BIN:-}")
     if [[ -z "${TOOLWAY_POSTGRES_BIN:-}" ]]; then
@@ -51,7 +51,7 @@ find_missing() {
     done
 }
 
-# Its arguments are the command that gives root, if one is needed.
+# Installs the missing packages. The arguments are the command that grants root, such as `sudo`, if one is needed.
 install_with_apt() {
     "$@" apt-get update -qq
     "$@" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${for_apt[@]}"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Shows that the fault run can fail. It builds a copy of the program whose nodes never check that they still hold a
-# lease, pauses those nodes, and succeeds only if the checker objects.
+# Shows that the fault-injection test can fail. It builds a copy of the program whose nodes never check that they still
+# hold a lease, pauses those nodes, and succeeds only if the checker reports a violation.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,9 +18,9 @@ remove calls/durable/store/queue.rs 's/\.as_ref() == Some(&lease.token)/& || tru
 remove runs/store/queue.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true)/'
 
 target="$(realpath "${CARGO_TARGET_DIR:-target}")"
-# With a setting of its own, the broken crate is kept apart from this tree's, while the dependencies are shared.
+# A different profile setting keeps the broken crate's build apart from this tree's, while the dependencies are shared.
 apart='profile.dev.package.toolway-gateway.debug=false'
-# `--examples` gives them the features that they have in tests.
+# `--examples` gives the dependencies the features that they have in tests.
 (cd "$copy" && CARGO_TARGET_DIR="$target" cargo build --config "$apart" --workspace --bin toolway-under-test --examples)
 mv "$target/debug/toolway-under-test" "$copy/broken"
 

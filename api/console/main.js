@@ -8,7 +8,10 @@ import { openShell } from "./shell.js";
 import { fill } from "./ui/dom.js";
 import { report, toast } from "./ui/feedback.js";
 
-/** Takes the token out of the link that `toolway dev` prints. Elsewhere a link could sign its reader in as a stranger. */
+/**
+ * Signs in with the token in the link that `toolway dev` prints. This works only on localhost, because elsewhere an
+ * attacker's link could sign the reader in to the attacker's account.
+ */
 function takeLink() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (!token) return;
@@ -16,7 +19,7 @@ function takeLink() {
   if (["localhost", "127.0.0.1", "[::1]", "0.0.0.0"].includes(location.hostname)) signIn(token);
 }
 
-/** Finds out whose the token is. The operator begins with the first tenant. */
+/** Finds out who the token belongs to. An operator who has chosen no tenant acts for the first one. */
 async function identify() {
   const forget = (/** @type {unknown} */ error) => {
     if ((!recall("tenant") && !recall("user")) || (error instanceof Problem && error.failure.retryable)) throw error;

@@ -8,7 +8,7 @@ import { errorBox, spinner } from "./ui/feedback.js";
 /**
  * @typedef {object} Visit
  * @property {string} section The first segment.
- * @property {string} id The second, or else empty.
+ * @property {string} id The second segment, or an empty string.
  * @property {URLSearchParams} query
  * @property {AbortSignal} signal Fires when the page is left.
  */
@@ -45,7 +45,7 @@ export function go(route) {
   return refresh();
 }
 
-/** @param {Page} page Stands for all pages. */
+/** @param {Page} page Renders whichever page the address names. */
 export function route(page) {
   choose = page;
   onhashchange = () => {

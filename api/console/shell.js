@@ -1,4 +1,4 @@
-// What is around every page: the sections, and whom the console acts as.
+// The frame around every page: the navigation, and whom the console acts as.
 
 import { ROOT, get, path } from "./client/api.js";
 import { mayAny, me, recall, remember, signIn } from "./client/session.js";
@@ -32,7 +32,8 @@ const INBOX_POLL_MS = 10_000;
 const INBOX_COUNTED = 99;
 
 /**
- * Each section, with the scopes of which it needs one. The one without any is the operator's.
+ * Each section, with the scopes that give access to it. Any one is enough. A section with none is for the operator
+ * only.
  * @type {[Icon, Page, Scope[]][]}
  */
 const SECTIONS = [
@@ -57,7 +58,7 @@ function inboxCount() {
     fill(element, page?.data.length > 0 && `${page.data.length}${page.next_cursor ? "+" : ""}`);
   };
   setInterval(update, INBOX_POLL_MS);
-  // A page of actions changes many times at once.
+  // Debounce the updates, because a page of actions fires many changes at once.
   /** @type {ReturnType<typeof setTimeout>} */
   let soon;
   waiting.addEventListener("change", () => {

@@ -32,10 +32,10 @@ struct Base;
 #[into_params(parameter_in = Header)]
 #[expect(dead_code, reason = "it only describes the headers that `TenantAuth` reads")]
 struct ActingHeaders {
-    /// The operator uses this header to name the tenant to act for.
+    /// For the operator: the name of the tenant to act for.
     #[param(rename = "Toolway-Tenant", nullable = false)]
     tenant: Option<String>,
-    /// The request acts as this end user. The id can be any text of up to 256 visible characters.
+    /// The id of the end user to act as. It can be any text of up to 256 visible characters.
     #[param(rename = "Toolway-User", nullable = false)]
     user: Option<String>,
     /// Requests with the same value share their MCP sessions, separately from all other requests. Use it to give each
@@ -78,7 +78,7 @@ impl Description {
 fn add_common_parts(path: &str, operation: &mut Operation) {
     let content = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem = ResponseBuilder::new()
-        .description("The request failed. The body is a problem that says why.")
+        .description("The request failed. The body is an RFC 9457 problem that says why.")
         .content(problem::MEDIA_TYPE, content)
         .build();
     operation.responses.responses.insert("default".into(), RefOr::T(problem));
@@ -129,7 +129,7 @@ fn describe_edits(route: &mut Value) {
     }
     for responses in values_mut(route).filter_map(|operation| operation.get_mut("responses")) {
         for response in values_mut(responses).filter(|response| response["content"]["application/json"].is_object()) {
-            let about = "This tag identifies the stored version. Send it in `If-Match`. A dry run returns no tag.";
+            let about = "The tag of the stored version. Send it in `If-Match`. A dry run returns no tag.";
             response["headers"] = json!({"ETag": {"description": about, "schema": {"type": "string"}}});
         }
     }

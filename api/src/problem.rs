@@ -27,7 +27,7 @@ pub(crate) struct Problem(pub(crate) Box<Failure>);
 #[derive(Serialize, ToSchema)]
 #[schema(as = Problem)]
 pub(crate) struct ProblemBody {
-    /// This is always `about:blank`.
+    /// Always `about:blank`.
     r#type: &'static str,
     /// The reason phrase of the HTTP status, such as `Not Found`.
     title: &'static str,
@@ -35,7 +35,7 @@ pub(crate) struct ProblemBody {
     status: u16,
     #[serde(flatten)]
     failure: Failure,
-    /// This id identifies the request. It is also in the `X-Request-Id` header and in Toolway's log.
+    /// The request's id. It is also in the `X-Request-Id` header and in Toolway's log.
     request_id: String,
 }
 

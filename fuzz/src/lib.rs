@@ -1,5 +1,5 @@
-//! The properties of Toolway's parsers. `cargo test` tries each on seeded changes to the lines in `seeds/`, and
-//! `fuzz/run.sh` hands the same lines to libFuzzer.
+//! Property tests for Toolway's parsers. `cargo test` checks each property on seeded random mutations of the lines in
+//! `seeds/`, and `fuzz/run.sh` gives the same lines to libFuzzer as its corpus.
 
 #[cfg(test)]
 mod seeded;

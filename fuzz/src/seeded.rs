@@ -1,10 +1,11 @@
-//! `TOOLWAY_SEED` chooses other inputs, and `TOOLWAY_EFFORT` multiplies their number.
+//! Checks the properties on random mutations of the seeds. `TOOLWAY_SEED` sets the random seed, and `TOOLWAY_EFFORT`
+//! multiplies the number of inputs.
 
 use std::{env, ops::Range, panic::catch_unwind};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
-/// A string, a word, a bracket with all that it holds, or else one byte.
+/// The range of the token at `start`: a string, a word, a pair of brackets with its contents, or else one byte.
 fn part_at(text: &[u8], start: usize) -> Range<usize> {
     let is_word = |byte: &&u8| byte.is_ascii_alphanumeric();
     let end = match text[start] {
@@ -21,7 +22,8 @@ fn part_at(text: &[u8], start: usize) -> Range<usize> {
     start..end.unwrap_or(text.len())
 }
 
-/// Mostly a key or a value, so that most changes leave JSON well-formed and reach the code behind the parser.
+/// Picks a random part of `text`. It is usually a key or a value, so that most mutations leave JSON well-formed and
+/// reach the code behind the parser.
 fn some_part(text: &[u8], random: &mut StdRng) -> Range<usize> {
     let starts: Vec<_> = (1..text.len()).filter(|at| b"{[:,\t".contains(&text[at - 1])).collect();
     let start = starts.choose(random).copied().filter(|_| random.random_ratio(7, 8));

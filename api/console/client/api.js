@@ -18,7 +18,7 @@ export class Problem extends Error {
 }
 
 /**
- * A template for a path, whose values are each one segment.
+ * A template tag for paths. It encodes each value as one path segment.
  * @param {TemplateStringsArray} parts
  * @param {string[]} values
  */
@@ -41,7 +41,7 @@ const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text))
 
 /**
  * @param {string} method
- * @param {string} route Below `/v1/`.
+ * @param {string} route The path after `/v1/`.
  * @param {Options} [options]
  */
 export async function send(method, route, { body, signal, headers = {} } = {}) {
@@ -79,14 +79,14 @@ export async function request(method, route, body) {
 export const get = (route) => request("GET", route);
 
 /**
- * Gives null for what is not there.
+ * Returns null if the object does not exist.
  * @param {string} route
  */
 export const find = (route) =>
   get(route).catch((error) => (error.failure?.code === "not_found" ? null : Promise.reject(error)));
 
 /**
- * All pages of a list, as one.
+ * Fetches all pages of a list and joins them.
  * @param {string} route
  * @returns {Promise<{data: any[], errors: any[]}>}
  */

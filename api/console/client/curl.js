@@ -8,7 +8,7 @@ const quote = (text) => `'${text.replaceAll("'", String.raw`'\''`)}'`;
 
 /**
  * @param {string} route
- * @param {unknown} [body] With one, the request is a POST.
+ * @param {unknown} [body] If it is given, the request is a POST.
  */
 export function curl(route, body) {
   return [

@@ -19,7 +19,7 @@ export function parse(text) {
 export const pretty = (value) => JSON.stringify(value, null, 2);
 
 /**
- * A string as it is, and anything else as JSON.
+ * Returns a string unchanged, and anything else as JSON.
  * @param {unknown} value
  */
 export const plain = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
@@ -32,15 +32,15 @@ export const isObject = (value) =>
   typeof value === "object" && value !== null && !Array.isArray(value) && !exact.isRawJSON?.(value);
 
 /**
- * A server's list, which may be missing or may be anything else.
+ * Returns the objects in a list from a server. The list may be missing, or may not be an array.
  * @param {unknown} value
  * @returns {JsonObject[]}
  */
 export const objects = (value) => (Array.isArray(value) ? value.filter(isObject) : []);
 
 /**
- * The JSON merge patch that turns one object into another. Sent in place of the whole, it leaves alone what someone
- * else has changed meanwhile.
+ * The JSON merge patch that turns one object into another. Sending it instead of the whole object preserves what
+ * someone else has changed meanwhile.
  * @param {JsonObject} before
  * @param {JsonObject} after
  * @returns {JsonObject}

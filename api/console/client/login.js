@@ -13,7 +13,7 @@ export async function beginLogin(server) {
 }
 
 /**
- * Completes the login that the address has come back from, if this tab began it.
+ * Completes the login that has just redirected back to the console, if this tab began it.
  * @returns {Promise<string | undefined>} The server.
  */
 export async function completeLogin() {

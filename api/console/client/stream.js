@@ -9,7 +9,7 @@ import { parse } from "./json.js";
 const RECONNECT_MS = 1000;
 
 /**
- * An `error` event is thrown.
+ * Yields the events of a stream, and throws if it receives an `error` event.
  * @param {string} method
  * @param {string} route
  * @param {Options} options
@@ -39,7 +39,7 @@ export async function* events(method, route, options) {
 }
 
 /**
- * A run's events up to its last, across broken connections.
+ * Yields a run's events until its last one, and reconnects if the connection breaks.
  * @param {string} run
  * @param {AbortSignal} signal
  * @returns {AsyncGenerator<RunEvent>}

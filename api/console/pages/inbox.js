@@ -13,8 +13,8 @@ export async function inboxPage({ signal }) {
   const more = h("p", "muted", `These are the newest ${SHOWN}. More appear as you answer them.`);
   /** @type {Map<string, HTMLElement>} */
   const cards = new Map();
-  // A card stays as it is while it waits, so that what is being typed into it does too. New ones come last, so that
-  // none moves under the pointer.
+  // Keep the card of a pending action, so that text being typed into it is not lost. New cards go last, so that no card
+  // moves under the pointer.
   const update = async () => {
     /** @type {import("#api").PageAction} */
     const { data, next_cursor } = await get(`actions?status=pending&limit=${SHOWN}`);

@@ -36,7 +36,7 @@ const SETTINGS = {
   },
 };
 
-/** @param {Provider} [provider] Without one, it adds one. */
+/** @param {Provider} [provider] If it is left out, the form adds a new one. */
 function edit(provider) {
   const given = fields(
     { properties: { ...(!provider && { name: NAME }), ...SETTINGS }, required: ["name", "kind"] },

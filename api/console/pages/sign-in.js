@@ -6,7 +6,7 @@ import { fields } from "../ui/fields.js";
 
 /**
  * @param {() => Promise<void>} enter
- * @param {unknown} error Why the token that this tab had is no good.
+ * @param {unknown} error Why this tab's previous token was rejected.
  */
 export function signInPage(enter, error) {
   const description = "A tenant's key, a user's token or the operator's token. It is kept until this tab closes.";

@@ -30,14 +30,14 @@ const SETTINGS = {
   disabled: { type: "boolean", title: "Disabled", enumNames: ["Yes", "No"] },
 };
 
-/** @param {string} name Empty for whichever is first. */
+/** @param {string} name An empty name selects the first tenant. */
 function actFor(name) {
   remember("tenant", name);
   remember("user", "");
   location.reload();
 }
 
-/** @param {Tenant} [tenant] Without one, it adds one. */
+/** @param {Tenant} [tenant] If it is left out, the form adds a new one. */
 function edit(tenant) {
   const given = fields({ properties: { ...(!tenant && { name: NAME }), ...SETTINGS }, required: ["name"] }, tenant);
   ask(tenant ? `Edit ${tenant.name}` : "Add a tenant", given.element, "Save", async () => {

@@ -39,7 +39,7 @@ async function call(route, body, outcome, leaving) {
       if (event === "log") log.append(`${plain(data.level)}: ${plain(data.data).slice(0, 2000)}\n`);
       if (log.childNodes.length > LOG_LINES) log.firstChild?.remove();
       if (event === "action.required") {
-        // It is stored now, and outlasts its stream.
+        // The call is now stored, so it continues even if this stream closes.
         fill(status, badge("requires_action"), progress);
         waiting.append(actionCard(data));
       }

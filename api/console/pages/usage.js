@@ -11,7 +11,7 @@ import { table } from "../ui/table.js";
 
 const DAY_MS = 86_400_000;
 const PERIODS = [7, 30, 90];
-/** Usage has no times, so latency is that of so many of the latest calls. */
+/** Usage totals have no durations, so latency is computed from this many of the latest calls. */
 const TIMED_CALLS = 1000;
 const LATENCY_BOUNDS = [1, 3, 10, 30, 100, 300, 1000, 3000, 10_000];
 const TOP = 10;

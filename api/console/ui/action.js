@@ -1,4 +1,4 @@
-// An approval, a server's question or a login, with the means to answer it.
+// An approval, a server's question or a login, with the controls to answer it.
 
 import { get, path, request } from "../client/api.js";
 import { isObject, plain } from "../client/json.js";
@@ -14,7 +14,7 @@ import { SECRET } from "./schemas.js";
 /** @import { Action, ActionAnswer } from "#api" */
 /** @typedef {(answer: ActionAnswer) => Promise<void>} Answer */
 
-/** Gets a `change` whenever this tab sees an action come or go. */
+/** Fires a `change` event whenever this tab sees an action come or go. */
 export const waiting = new EventTarget();
 
 /**

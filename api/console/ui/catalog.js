@@ -22,7 +22,7 @@ import { button, disclosure, empty, heading, json, link } from "./parts.js";
  * @property {(item: Item, signal: AbortSignal) => Child} use
  */
 
-/** Only so many rows are added to the page at a time, however long the list is. */
+/** Only this many rows are added to the page at a time, however long the list is. */
 const BATCH = 100;
 const CATALOG_PAGE = 10_000;
 
@@ -40,7 +40,7 @@ const serverNotice = ({ server, detail }) =>
   );
 
 /**
- * Those with every word somewhere; first those that have them in their name.
+ * Returns the entries that contain every word of the query. Those with more of the words in their name come first.
  * @template {{name: string, text: string}} T
  * @param {T[]} entries
  * @param {string} query

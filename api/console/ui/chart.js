@@ -9,7 +9,7 @@ const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [520, 190, 44, 8, 22];
 const MAX_LABELS = 7;
 
 /**
- * The least round number that is at least `most`, and whose half is whole.
+ * The smallest round number that is at least `most`, and whose half is an integer.
  * @param {number} most
  */
 function ceiling(most) {

@@ -1,4 +1,4 @@
-// What a tool, a resource or a prompt has given: as text, images and sound, or as JSON.
+// Shows the content of a tool result, a resource or a prompt: as text, images and sound, or as JSON.
 
 import { isObject, objects, plain } from "../client/json.js";
 import { h } from "./dom.js";
@@ -7,7 +7,7 @@ import { code, json, switcher } from "./parts.js";
 /** @import { JsonObject } from "../client/json.js" */
 
 /**
- * An `img` runs no script, even of an SVG.
+ * Shows an image, audio or a download link. SVG is safe here, because an `img` element never runs scripts.
  * @param {string} type
  * @param {string} base64
  */

@@ -7,7 +7,7 @@ import { button } from "./parts.js";
 /** @import { Child } from "./dom.js" */
 
 /**
- * A failure of `submit` is shown in the form, which keeps what was typed.
+ * Builds a form. If `submit` fails, the form shows the error and keeps what was typed.
  * @param {Child} fields
  * @param {string} verb
  * @param {() => unknown} submit
@@ -30,7 +30,7 @@ export function form(fields, verb, submit, ...others) {
     outcome,
     h("div", "row", main, ...others),
   );
-  // The browser says nothing of a field in a section that is closed.
+  // Open the section around an invalid field, because the browser shows no validation message inside a closed one.
   const reveal = (/** @type {Event} */ event) => {
     for (const part of event.composedPath()) if (part instanceof HTMLDetailsElement) part.open = true;
   };
@@ -38,7 +38,7 @@ export function form(fields, verb, submit, ...others) {
   return element;
 }
 
-/** Gives a function that refuses a form with its warning, and lets it through when it is submitted again. */
+/** Returns a function that throws a warning the first time a form is submitted, and lets later submissions through. */
 export function warnOnce() {
   let isWarned = false;
   return (/** @type {string} */ warning) => {

@@ -33,7 +33,7 @@ function set(element, attributes) {
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
  * @param {Tag} tag
- * @param {Attributes | string} attributes A string is its class.
+ * @param {Attributes | string} attributes A string sets the element's class.
  * @param {Child[]} children
  */
 export function h(tag, attributes = {}, ...children) {

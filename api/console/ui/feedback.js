@@ -36,7 +36,7 @@ const isAbort = (error) => error instanceof DOMException && error.name === "Abor
 export const report = (error) => void (isAbort(error) || toast(describe(error), "bad"));
 
 /**
- * The gateway's messages have names between backticks.
+ * Formats a message from the gateway, showing the names between backticks as code.
  * @param {string} detail
  */
 export const worded = (detail) =>
@@ -69,7 +69,7 @@ export function badge(status, text = spaced(status)) {
 export const spinner = () => h("span", { class: "spinner", role: "img", "aria-label": "Loading" });
 
 /**
- * A part of a page that loads by itself. `load` can have it loaded again.
+ * A part of a page that loads by itself. `load` gets a function that reloads it.
  * @param {(reload: () => Promise<void>) => Promise<Child>} load
  */
 export function region(load) {

@@ -6,10 +6,10 @@ import { button, disclosure } from "./parts.js";
 import { simplify } from "./simplify.js";
 
 /** @import { JsonObject } from "../client/json.js" */
-/** @typedef {{element: HTMLElement, read: () => any}} Field `read` gives undefined for one that is left empty. */
+/** @typedef {{element: HTMLElement, read: () => any}} Field `read` gives undefined if the field is empty. */
 /** @typedef {{name: string, required: boolean, root: JsonObject, depth: number}} Place */
 
-/** Schemas come from strangers, and may refer to themselves. */
+/** Depth is limited because schemas are untrusted, and may refer to themselves. */
 const MAX_DEPTH = 4;
 const MAX_PROPERTIES = 200;
 const MAX_CHOICES = 2000;
@@ -31,7 +31,7 @@ function select(values, names, value, required) {
 }
 
 /**
- * Enter submits its form, and Shift+Enter begins a line.
+ * A text area in which Enter submits the form, and Shift+Enter starts a new line.
  * @param {string} text
  */
 export function textArea(text) {
@@ -88,7 +88,8 @@ function control(schema, value, { name, required }) {
 }
 
 /**
- * A field gives back the value that it was given until it is edited. It could not show `null`, or an empty string.
+ * Makes a field return its original value until it is edited, because an input cannot represent `null` or an empty
+ * string.
  * @param {unknown} value
  * @param {Field} field
  * @returns {Field}
@@ -142,7 +143,7 @@ function list(schema, values, place) {
 function members(schema, value, place) {
   const given = isObject(value) ? value : {};
   const fields = Object.entries(schema.properties).map(([name, property]) => {
-    // Nothing is demanded of an optional object, so that it can be left empty.
+    // No field of an optional object is required, so that the object can be left empty.
     const isListed = Array.isArray(schema.required) && schema.required.includes(name);
     const own = Object.hasOwn(given, name) ? given[name] : undefined;
     const { nullable, type } = simplify(property, place.root);
@@ -177,7 +178,7 @@ function members(schema, value, place) {
 const hasMembers = (schema) => isObject(schema.properties) && Object.keys(schema.properties).length <= MAX_PROPERTIES;
 
 /**
- * An optional object's fields are made when it is opened, since a few references can stand for millions of them.
+ * An optional object's fields are made when it is opened, since a few `$ref`s can expand to millions of fields.
  * @param {JsonObject} schema
  * @param {unknown} value
  * @param {Place} place

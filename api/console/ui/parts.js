@@ -9,7 +9,7 @@ import { icon } from "./icons.js";
 /** @import { Child } from "./dom.js" */
 /** @import { Icon } from "./icons.js" */
 
-/** A browser takes seconds to lay out a text of some megabytes. */
+/** Long texts are truncated, because a browser takes seconds to lay out several megabytes. */
 const SHOWN_CHARACTERS = 100_000;
 
 /**
@@ -66,7 +66,7 @@ export const card = (title, content, ...controls) =>
   );
 
 /**
- * What stands in place of a list that has nothing yet.
+ * The placeholder for an empty list.
  * @param {Icon} name
  * @param {string} title
  * @param {string} lesson
@@ -108,7 +108,7 @@ export function code(text) {
 export const json = (value) => code(pretty(value));
 
 /**
- * Its content is made when it is first opened.
+ * A collapsible section, whose content is built when it is first opened.
  * @param {Child} summary
  * @param {() => Child} content
  */
@@ -118,7 +118,7 @@ export function disclosure(summary, content) {
   return details;
 }
 
-/** @param {Record<string, () => Child>} views One is shown at a time, and at first the first. */
+/** @param {Record<string, () => Child>} views One view is shown at a time, starting with the first. */
 export function switcher(views) {
   const [shown, choices] = [h("div", "stack"), h("div", { class: "choices", role: "group" })];
   const show = (/** @type {string} */ name) => {

@@ -39,7 +39,7 @@ export function table(columns, items) {
 }
 
 /**
- * A list of the API, with a button for its next page.
+ * A table of one of the API's lists, with a button that loads the next page.
  * @template T
  * @param {string} route
  * @param {Columns<T>} columns

@@ -82,14 +82,14 @@ impl FromRequest<AppState> for CallInput {
         ("Prefer" = Option<String>, Header, nullable = false,
             description = "Send `respond-async` to get a 202 at once instead of waiting for the result."),
     ),
-    request_body(content = Option<Object>, description = "The body holds the tool's arguments."),
+    request_body(content = Option<Object>, description = "The tool's arguments."),
     responses(
         (status = OK, description = "Returns the MCP result. The status is 200 even if the result has `isError`.",
             content((ToolResult = "application/json"), (CallEvent = "text/event-stream")),
             headers(
-                ("Toolway-Call-Id" = String, description = "This id identifies the call."),
+                ("Toolway-Call-Id" = String, description = "The call's id."),
                 ("Toolway-Session-Reset" = bool,
-                    description = "This header is present if the server's session state was lost before the call."),
+                    description = "Present if the server's session state was lost before the call."),
             )),
         (status = ACCEPTED, description = "Returns the call, which continues in the background.", body = Call),
     ))]
@@ -153,7 +153,7 @@ async fn list_calls(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct WaitQuery {
-    /// The request waits up to this many seconds for the call to end or to need an action.
+    /// How many seconds to wait, at most, for the call to end or to need an action.
     #[serde(default)]
     #[param(maximum = 300)]
     wait: u32,

@@ -39,7 +39,7 @@ pub(super) fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct ResourceQuery {
-    /// This URI identifies the resource to read.
+    /// The URI of the resource to read.
     uri: String,
 }
 
@@ -82,7 +82,7 @@ fn is_executable(media_type: &str) -> bool {
 
 /// Get a prompt's messages
 #[utoipa::path(post, path = "/v1/servers/{server}/prompts/{prompt}", tag = "Prompts",
-    request_body(content = Option<BTreeMap<String, String>>, description = "The body holds the prompt's arguments."),
+    request_body(content = Option<BTreeMap<String, String>>, description = "The prompt's arguments."),
     responses((status = OK, description = "Returns the MCP result, as the server sent it.", body = Object)))]
 async fn get_prompt(
     gateway: State<Arc<Gateway>>,

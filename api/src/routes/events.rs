@@ -23,8 +23,8 @@ pub(super) fn routes() -> Routes {
 struct EventFilter {
     /// Only this server's notifications are streamed. By default, those of all servers are.
     server: Option<String>,
-    /// The stream subscribes to updates of the resource with this URI, on the server named by `server`. Repeat the
-    /// parameter for several resources.
+    /// The URI of a resource whose updates to subscribe to, on the server named by `server`. Repeat the parameter for
+    /// several resources.
     #[serde(default)]
     resource: Vec<String>,
 }

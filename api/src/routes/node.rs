@@ -21,10 +21,10 @@ pub(crate) fn probes() -> Routes {
     Routes::default().routes(routes!(get_health)).routes(routes!(get_readiness))
 }
 
-/// A node returns this object when a health probe succeeds.
+/// The response to a successful health probe.
 #[derive(Serialize, ToSchema)]
 struct Health {
-    /// This is always `ok`.
+    /// Always `ok`.
     status: &'static str,
 }
 

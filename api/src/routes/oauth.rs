@@ -27,14 +27,13 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct LinkQuery {
-    /// The ticket identifies the login. Pass it exactly as it appears in the link.
+    /// The ticket that identifies the login. Pass it exactly as it appears in the link.
     ticket: String,
-    /// The browser is sent to this URL after the login. The same rules apply as for `return_url` in a request to
-    /// `authorize`.
+    /// Where the browser goes after the login. The same rules apply as for `return_url` in a request to `authorize`.
     return_url: Option<String>,
 }
 
-/// Open the `authorization_url` of a problem or an action
+/// Start a login from the `authorization_url` of an error or an action
 #[utoipa::path(get, path = "/oauth/start", tag = "Credentials", params(LinkQuery),
     responses((status = SEE_OTHER, description = "Redirects to the authorization server.")))]
 async fn start_login(gateway: State<Arc<Gateway>>, Query(link): Query<LinkQuery>) -> Result<impl IntoResponse> {
@@ -57,9 +56,9 @@ async fn receive_callback(gateway: State<Arc<Gateway>>, Query(callback): Query<C
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct OutcomeQuery {
-    /// This code completes the login. It is present if the user signed in.
+    /// The code that completes the login. It is present if the user signed in.
     code: Option<String>,
-    /// This text says why the login failed. It is shown if there is no `code`.
+    /// Why the login failed. It is shown if there is no `code`.
     error_description: Option<String>,
 }
 

@@ -39,7 +39,7 @@ pub(super) fn routes() -> Routes {
     responses(
         (status = OK, description = "Returns the run once it has ended or needs an action.",
             content((Run = "application/json"), (RunEvent = "text/event-stream")),
-            headers(("Toolway-Run-Id" = String, description = "This id identifies the run."))),
+            headers(("Toolway-Run-Id" = String, description = "The run's id."))),
         (status = ACCEPTED, body = Run,
             description = "Returns the unfinished run, because `background` is set or the node is stopping."),
     ))]

@@ -77,7 +77,7 @@ async fn get_server(
 
 /// Change a server
 #[utoipa::path(patch, path = "/v1/servers/{server}", tag = "Servers", params(DryRunQuery, ConditionHeaders),
-    request_body(content = Object, description = "The body is a JSON merge patch (RFC 7396) for the server."),
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the server."),
     responses((status = OK, description = "Returns the server.", body = Server)))]
 async fn patch_server(
     gateway: State<Arc<Gateway>>,

@@ -79,7 +79,7 @@ async fn get_shared_server(
 
 /// Change a shared server
 #[utoipa::path(patch, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
-    request_body(content = Object, description = "The body is a JSON merge patch (RFC 7396) for the server."),
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the server."),
     responses((status = OK, description = "Returns the server.", body = Server)))]
 async fn patch_shared_server(
     gateway: State<Arc<Gateway>>,

@@ -68,7 +68,7 @@ async fn get_tenant(
 
 /// Change a tenant
 #[utoipa::path(patch, path = "/v1/tenants/{name}", tag = "Tenants", params(DryRunQuery, ConditionHeaders),
-    request_body(content = Object, description = "The body is a JSON merge patch (RFC 7396) for the tenant."),
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the tenant."),
     responses((status = OK, description = "Returns the tenant.", body = Tenant)))]
 async fn patch_tenant(
     gateway: State<Arc<Gateway>>,

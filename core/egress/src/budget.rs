@@ -10,7 +10,7 @@ use std::sync::{
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
-    /// The larger budget that this one is a share of. What is claimed here also counts there.
+    /// The larger budget that this one is a share of. What is reserved here also counts there.
     parent: Option<Arc<Self>>,
 }
 
@@ -31,7 +31,7 @@ impl Budget {
         Arc::new(Self { limit, used: AtomicUsize::new(0), parent: None })
     }
 
-    /// A share of this budget with half its limit. Claims on the share count against both.
+    /// A share of this budget with half its limit. Reservations on the share count against both.
     pub fn half(self: &Arc<Self>) -> Arc<Self> {
         Arc::new(Self { limit: self.limit.div_ceil(2), used: AtomicUsize::new(0), parent: Some(self.clone()) })
     }

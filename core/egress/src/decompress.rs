@@ -92,7 +92,8 @@ impl Coding {
         let pieces =
             stream::once(self.decoder(chunks)).map_ok(|decoder| ReaderStream::with_capacity(decoder, PIECE_BYTES));
 
-        // The decoder's window fills as it writes output, so the reservation grows with the output, up to the window's size.
+        // The decoder's window fills as it writes output, so the reservation grows with the output, up to the window's
+        // size.
         let mut unclaimed_window = self.window_bytes();
         let claim_window = move |piece: io::Result<Bytes>| {
             let piece = piece

@@ -2,7 +2,8 @@
 //!
 //! - Addresses that are not public are refused unless an [`Allowlist`] permits them. That applies to IP literals, and
 //!   to every address that a name resolves to at the moment of connecting.
-//! - A [`EgressPolicy`] applies the same guard and proxy to other connections, such as those of a sandboxed child process.
+//! - An [`EgressPolicy`] applies the same guard and proxy to other connections, such as those of a sandboxed child
+//!   process.
 //! - Only 307 and 308 redirects within one origin are followed, so a credential never reaches another origin.
 //! - Compression is never requested. A body that is compressed anyway is decompressed, and the size limit applies to
 //!   the result.

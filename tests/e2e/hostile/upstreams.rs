@@ -64,7 +64,8 @@ async fn a_child_that_never_ends_its_line_is_stopped() {
     app.operator().add_server("s", command).await;
     let harm =
         async { drop(app.call("s.echo", "").await.problem(502, "upstream_unavailable", "more than 33554432 bytes")) };
-    // The child is started twice, and each line's buffer takes 64 MiB as it doubles, unless the allocator has reused it.
+    // The child is started twice, and each line's buffer takes 64 MiB as it doubles, unless the allocator has reused
+    // it.
     spares_others(&app, 160, harm).await;
 }
 

@@ -1,4 +1,5 @@
-//! `requests_per_second`. A bucket refills while a test runs, so each upper bound follows from the time that has passed.
+//! `requests_per_second`. A bucket refills while a test runs, so each upper bound follows from the time that has
+//! passed.
 //!
 //! How much of a flood passes is checked on a simulated clock in the gateway's `limits::meter`, and under real load by
 //! the benchmark's `neighbour`.

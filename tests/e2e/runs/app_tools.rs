@@ -1,4 +1,4 @@
-//! Tools that only an MCP App may call are kept from models.
+//! Tools that only an MCP App may call are hidden from models.
 
 use toolway_tests::fixture::model::{call, say};
 

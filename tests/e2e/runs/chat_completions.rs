@@ -9,7 +9,8 @@ use toolway_tests::fixture::model::{self, delta, events, say, turn_of};
 
 use super::*;
 
-/// Runs a model whose first turn is these deltas. Gives the run, and that turn as the model got it back.
+/// Runs a model that streams `deltas` as its first turn. Returns the run, and that turn as it was sent back to the
+/// model.
 async fn first_turn(app: &App, deltas: Vec<Value>) -> (Value, Value) {
     let model = Model::start(move |request, _| match turn_of(request) {
         0 => events(deltas.iter().cloned().map(delta).chain(model::ending("stop"))),
@@ -133,7 +134,8 @@ async fn a_providers_hints_decide_whether_it_is_asked_again() {
     let plain = json!({"error": {"message": "busy"}});
     let none = ("x-nothing", "");
     let gemini = |delay| json!([{"error": {"message": "busy", "details": [{"retryDelay": delay}]}}]);
-    // A wait of more than a minute is not waited out, which shows that each kind of hint is read.
+    // A run does not retry if it is told to wait more than a minute, so the long delays show that each kind of hint is
+    // parsed.
     for (status, header, error, is_retried) in [
         (429, ("retry-after-ms", "10"), plain.clone(), true),
         (429, ("retry-after-ms", "90000"), plain.clone(), false),

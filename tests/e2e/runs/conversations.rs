@@ -1,4 +1,4 @@
-//! `previous_run`.
+//! Continuing a conversation with `previous_run`.
 
 use toolway_tests::fixture::model::{KINDS, call, say};
 

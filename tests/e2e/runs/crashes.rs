@@ -1,14 +1,15 @@
 //! A run's process dies, or stalls past its lease, at each of its commits.
 //!
-//! A trigger holds the chosen commit inside Postgres, so the program needs no hook, and both sides of the boundary are
-//! reached: the commit is either lost, or goes through without its process hearing of it.
+//! A trigger blocks the chosen commit inside Postgres, so the program needs no test hook. Both outcomes are tested: the
+//! commit is lost, or it succeeds without its process finding out.
 
 use sqlx::PgConnection;
 use toolway_tests::fixture::model::{call, say};
 
 use super::*;
 
-/// A three-round run commits its start, and in each of two rounds the turn, the result and the next round, and its end.
+/// A three-round run commits once at its start and once at its end. Each of its two rounds with a call adds three
+/// commits: the turn, the result and the start of the next round.
 const COMMITS: i64 = 8;
 const TRAP: &str = "
     CREATE SEQUENCE countdown MINVALUE -1000 MAXVALUE 1000 INCREMENT -1;
@@ -35,7 +36,7 @@ async fn three_rounds() -> (App, Fixture, Model) {
     (app, server, model)
 }
 
-/// Starts a run, and waits until it is held in its `commit`th commit. Dropping the connection lets that go on.
+/// Starts a run, and waits until its `commit`th commit is blocked. Dropping the returned connection unblocks it.
 async fn trapped_at(app: &App, commit: i64) -> (Value, PgConnection) {
     let mut holder = app.database.superuser().await;
     sqlx::query("SELECT pg_advisory_lock(7), setval('countdown', $1)").bind(commit).execute(&mut holder).await.unwrap();
@@ -44,7 +45,7 @@ async fn trapped_at(app: &App, commit: i64) -> (Value, PgConnection) {
     (run, holder)
 }
 
-/// The run has finished, its events are whole, and the server has been sent each call at most once.
+/// Asserts that the run has finished, that no event is missing, and that the server got each call at most once.
 async fn assert_whole(api: &Api, run: &Value, server: &Fixture, calls_before: usize, case: &str) {
     let mut events = journal(api, run).await;
     events.retain(|event| event.name != "message.discarded");
@@ -55,7 +56,7 @@ async fn assert_whole(api: &Api, run: &Value, server: &Fixture, calls_before: us
         "{case}"
     );
     let run = events.pop().unwrap().data;
-    // A turn that the dead worker may have asked for is estimated on top.
+    // The total may include an estimate for a turn that the dead worker requested, so subtract the estimated tokens.
     let tokens = |key: &str| run["usage"][key].as_u64().unwrap_or(0);
     assert_eq!(
         (ending(&run), text(&run["output_text"]), tokens("total_tokens") - tokens("estimated_tokens")),
@@ -110,7 +111,7 @@ async fn paused_past_its_lease_at_each_commit_while_another_node_takes_over() {
         let case = format!("commit {commit}");
         let there = app.at(&other.url);
         assert_whole(&there, &run, &server, calls_before, &case).await;
-        // A graceful stop lets the woken node do all that it still means to.
+        // Stop the resumed node gracefully, so that it attempts any writes that it still has pending.
         app.node.signal(Signal::CONT);
         assert!(app.node.end(Signal::TERM).await.success());
         assert_whole(&there, &run, &server, calls_before, &case).await;

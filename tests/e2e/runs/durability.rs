@@ -155,7 +155,7 @@ async fn waiting_for_an_approval_is_not_the_runs_time() {
 async fn a_cancellation_on_another_node_is_heard_before_the_next_call_or_wait() {
     let (release, released) = tokio::sync::watch::channel(false);
     let model = Model::start(move |request, _| call(&[("s__count", "")]).response_after(request, &released)).await;
-    // No renewal comes in time to bring the news.
+    // The lease is long, so the worker cannot learn of the cancellation by renewing it.
     let (app, server) = with_model(App::with(&[("TOOLWAY_LEASE_SECONDS", "600")]).await, &model).await;
     let other = app.another_node().await;
     let runs = join_all([true, false].map(async |it| {

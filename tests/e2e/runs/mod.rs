@@ -37,7 +37,7 @@ async fn setup(turns: impl Into<Vec<Say>>) -> (App, Fixture, Model) {
     (app, server, model)
 }
 
-/// A turn that makes the scripted server return these results.
+/// A model turn whose calls make the scripted server return these results.
 fn returning(results: &[Value]) -> Say {
     let call = |result: &Value| ("s__raw".to_owned(), json!({"result": result.to_string()}).to_string());
     Say { text: String::new(), calls: results.iter().map(call).collect() }

@@ -1,4 +1,4 @@
-//! One odd tool costs only itself.
+//! A tool with an unusual definition does not break the run or the other tools.
 
 use axum::{http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::model::{KINDS, Verdict, call, definitions, require, say, vendors};
@@ -20,7 +20,8 @@ fn offered(model: &Model) -> Vec<String> {
     definitions(&model.requests().pop().unwrap()).into_iter().map(|(name, ..)| name.to_owned()).collect()
 }
 
-/// Refuses each tool that has `bad` in its name, with `PLACE` and `NAME` in the message filled in.
+/// A provider rule that refuses any tool with `bad` in its name. `PLACE` and `NAME` in `message` are replaced with the
+/// tool's index and name.
 fn refusing_bad_tools(message: &'static str) -> impl Fn(&Value) -> Verdict + Send + Sync {
     move |request| match definitions(request).iter().enumerate().find(|(_, (name, ..))| name.contains("bad")) {
         Some((place, (name, ..))) => Err(message.replace("PLACE", &place.to_string()).replace("NAME", name)),
@@ -108,7 +109,7 @@ async fn a_refused_tool_is_found_whatever_the_error_says() {
         "Invalid schema for function 'NAME'",
         "Request contains an invalid argument.",
         "JSON schema conversion failed",
-        // A wrong place must not cost an innocent tool.
+        // If the provider reports the wrong index, the valid tool at that index must not be dropped.
         "tools[0]: not for us",
     ];
     for (message, kind) in messages.into_iter().zip(KINDS.into_iter().cycle()) {

@@ -1,4 +1,4 @@
-//! `/v1/chat/completions`, beyond what `outside` tries with the official client.
+//! The cases of `/v1/chat/completions` that the `outside` tests do not cover with the official client.
 
 use toolway_tests::fixture::model::{call, events, say, turn_of};
 

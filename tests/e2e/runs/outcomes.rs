@@ -1,4 +1,4 @@
-//! A run that lacks its tools or an answer does not say that it has completed.
+//! A run is not reported as completed if it could not get its tools or an answer.
 
 use axum::{Json, http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::model::{call, say, stalling, turn_of};
@@ -11,7 +11,7 @@ fn failure(run: &Value) -> Value {
 
 #[tokio::test]
 async fn runs_wait_out_the_failover_of_a_frozen_worker() {
-    // With the default lease, which is as long as a run waits for a server that it did not name.
+    // This uses the default lease, because a run waits just that long for a server that its request did not name.
     let mut fleet = Fleet::start(1, 1, &[]).await;
     let _server = fleet.fixture("s", json!({}), json!({})).await;
     let model = Model::scripted([call(&[("s__count", "{}")]), say("Done.")]).await;

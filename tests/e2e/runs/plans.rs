@@ -1,4 +1,5 @@
-//! What a run and the search for waiting work read does not grow with the tables, whatever the planner believes.
+//! The number of rows that a run and the search for waiting work read does not grow with the tables, even if the query
+//! planner's statistics are out of date.
 
 use toolway_tests::fixture::model::{call, say};
 
@@ -37,7 +38,7 @@ async fn a_tenant_that_has_outgrown_the_statistics_has_its_rows_looked_up_and_no
         let (mut app, _server) = with_model(App::with(&[("TOOLWAY_DATABASE_CONNECTIONS", "2")]).await, &model).await;
         app.database.execute(NO_ANALYSIS).await;
         app.database.execute(beliefs).await;
-        // A statement's plan is kept from its sixth use on a connection.
+        // Postgres caches a prepared statement's plan from its sixth use on a connection.
         for _ in 0..12 {
             run(&app, json!({})).await;
         }

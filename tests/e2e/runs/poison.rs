@@ -8,7 +8,8 @@ fn saying(text: &str) -> Value {
     json!({"content": [{"type": "text", "text": text}]})
 }
 
-/// Checks that a run is answered after a refusal, and that the next is answered without one.
+/// Asserts that a run recovers after the provider refuses its request, and that the next run of the conversation is not
+/// refused at all.
 async fn assert_recovers(app: &App, model: &Model, options: Value) -> Value {
     let first = run(app, options).await;
     assert_eq!(ending(&first), ("completed", "answered"), "{}", first["error"]);
@@ -100,7 +101,7 @@ async fn the_oldest_screenshots_make_room_for_new_ones() {
 
 #[tokio::test]
 async fn only_the_result_that_is_refused_is_withheld() {
-    // The arguments hold the word in two halves, so only the result has it whole.
+    // The word `poison` is partly escaped in the arguments, so it appears literally only in the result.
     let poisoned = r#"{"result": "{\"content\": [{\"type\": \"text\", \"text\": \"poi\\u0073on\"}]}"}"#;
     let second = call(&[("s__echo", r#"{"n": 2}"#), ("s__raw", poisoned), ("s__echo", r#"{"n": 3}"#)]);
     let (app, _server, model) = setup([returning(&[saying("one")]), second, say("Done.")]).await;

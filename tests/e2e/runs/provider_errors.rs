@@ -1,11 +1,11 @@
-//! Spoiled turns, waits and quotas, in the forms that vendors give them.
+//! Failed turns, retry delays and quota errors, in the forms in which vendors report them.
 
 use axum::{Json, http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::model::{self, delta, events, say};
 
 use super::*;
 
-/// A model whose first turn has some text and then this choice, and whose second is an answer.
+/// Runs a model whose first turn streams some text and then `choice`, and whose second turn is an answer.
 async fn ending_first_turn_with(app: &App, choice: Value) -> Value {
     let model = Model::start(move |request, earlier| match earlier {
         0 => {
@@ -48,7 +48,7 @@ async fn a_filter_or_a_limit_is_recognised_under_each_name() {
     }
 }
 
-/// The run of a model that answers each request so, and how many requests it got.
+/// Runs a model that answers every request with `status` and `body`. Returns the run and the number of requests.
 async fn answering(app: &App, kind: &str, status: u16, body: Value) -> (Value, usize) {
     let model = Model::start(move |_, _| match status {
         200 => events([body.to_string()]),
@@ -61,7 +61,7 @@ async fn answering(app: &App, kind: &str, status: u16, body: Value) -> (Value, u
 
 #[tokio::test]
 async fn a_wait_inside_a_stream_is_the_runs() {
-    // A wait of over a minute is not waited out, but passed on.
+    // If the provider asks for a wait of over a minute, the run fails and reports the delay in its error.
     let error = json!({"code": "rate_limit_exceeded", "message": "Rate limit reached. Please try again in 1m11.054s."});
     let failed = json!({"type": "response.failed", "response": {"error": error}});
     let (run, requests) = answering(&App::start().await, "openai_responses", 200, failed).await;

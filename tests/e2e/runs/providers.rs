@@ -4,7 +4,8 @@ use toolway_tests::fixture::model::{KINDS, call, events, png, require, say};
 
 use super::*;
 
-/// Parallel calls with good and cut-off arguments and an image, a last turn without tools, and a second run.
+/// Plays a conversation that has parallel calls (valid arguments, truncated arguments and an image result), a last turn
+/// without tools, and a second run.
 pub async fn converse(app: &App, kind: &str) -> (Model, Value) {
     let picture = image("image/png", &png(1, 1));
     let image = json!({"result": picture.to_string()});

@@ -1,4 +1,4 @@
-//! Every turn is counted, also one for which the provider gives no count.
+//! The tokens of every turn are counted, even if the provider reports no count.
 
 use axum::{http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::model::{KINDS, call, events, say, stalling};
@@ -9,7 +9,7 @@ fn without_usage(data: Vec<String>) -> impl Iterator<Item = String> {
     data.into_iter().map(|event| event.replace(r#""usage""#, r#""other""#))
 }
 
-/// The run's total and the estimated part of it, which `GET /v1/usage` must have too.
+/// Returns the run's total and estimated tokens, and asserts that `GET /v1/usage` reports the same.
 async fn counted(app: &App, run: &Value) -> (u64, u64) {
     let totals = app.get("/v1/usage?group_by=").await.ok()["data"][0].clone();
     let count = |usage: &Value, key: &str| usage[key].as_u64().unwrap_or(0);
@@ -41,7 +41,7 @@ async fn a_turn_without_a_count_is_estimated_on_every_kind() {
             (&json!(1004), present(&usage["total_tokens"])),
             "{kind}"
         );
-        // Some kinds also stream a word of reasoning.
+        // Some kinds of provider also stream a word of reasoning.
         assert!((500..505).contains(&usage["output_tokens"].as_u64().unwrap()), "{kind}: {usage}");
     }
 }
@@ -82,7 +82,7 @@ async fn a_turn_is_counted_when_it_begins_while_its_user_is_being_erased() {
         until("the model is asked", async || !model.requests().is_empty()).await;
     };
     tokio::join!(app.delete("/v1/users/alice"), start).0.expect(204);
-    // On a slow machine the run starts only after the erasure, and is still there.
+    // On a slow machine the run may start after the user is erased. It then still exists, so cancel it.
     for id in app.column("/v1/runs", "id").await {
         app.post(&format!("/v1/runs/{}/cancel", text(&id)), "").await.ok();
     }

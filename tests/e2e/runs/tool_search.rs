@@ -1,4 +1,4 @@
-//! More tools than a model can be given.
+//! Tool search, for catalogs that have more tools than a model can be given.
 
 use toolway_tests::fixture::model::{call, say};
 

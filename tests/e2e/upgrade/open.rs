@@ -104,7 +104,8 @@ async fn assert_all_is_read(node: &Node, facts: &Value) {
     assert_kept(&facts["events"], &events.iter().map(|it| json!([it.id, it.name, it.data])).collect(), "events");
 }
 
-/// Parts of what `record` stores: an error, a long result, a question, its answer, arguments, a transcript and a webhook.
+/// Parts of what `record` stores: an error, a long result, a question, its answer, arguments, a transcript and a
+/// webhook.
 const PAYLOADS: [&str; 7] =
     ["bad credential", "xxxxxxxxxxxxxxxx", "Which colour?", "turquoise", r#"{"n":1}"#, "Done.", r#""timestamp":"#];
 

@@ -1,5 +1,5 @@
-// What the console's journeys share: a page in Chromium that fails them on any error, and the stage that the test has set.
-// With TOOLWAY_SCREENSHOTS, that folder gets a picture of each step in both themes.
+// What the console's journeys share: a page in Chromium that fails them on any error, and the stage that the test has
+// set. With TOOLWAY_SCREENSHOTS, that folder gets a picture of each step in both themes.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { chromium } from "playwright-core";

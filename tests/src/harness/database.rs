@@ -39,8 +39,8 @@ const SHORTCUTS: &str = "
 /// The database that `CREATE DATABASE` copies by default.
 const EMPTY_TEMPLATE: &str = "template1";
 
-/// A password as Postgres stores it (RFC 5803), but with one round of hashing. In a debug build the usual 4,096, for each
-/// connection, are a good part of a test's work.
+/// A password as Postgres stores it (RFC 5803), but with one round of hashing. In a debug build the usual 4,096, for
+/// each connection, are a good part of a test's work.
 fn quick_verifier(password: &str) -> String {
     let sign = |key: &[u8], text: &[u8]| {
         Hmac::<Sha256>::new_from_slice(key).unwrap().chain_update(text).finalize().into_bytes()

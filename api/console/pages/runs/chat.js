@@ -15,7 +15,7 @@ const RECENT_RUNS = 50;
 const EARLIER_RUNS = 10;
 
 /**
- * The recent conversations, each under its earliest recent message.
+ * The recent conversations, each titled with the input of its oldest run among the recent ones.
  * @param {string} current
  */
 const conversations = (current) =>
@@ -34,7 +34,7 @@ const conversations = (current) =>
   });
 
 /**
- * A box that suggests the providers' models, and takes any other.
+ * An input that suggests the providers' models, but accepts any model name.
  * @param {string} value
  */
 function modelBox(value) {
@@ -72,7 +72,7 @@ export async function runsPage({ id, signal }) {
     get(withQuery("runs", { conversation: id, limit: EARLIER_RUNS, cursor }));
   let page = id ? await older("") : { data: [] };
   /** @type {Run | undefined} */
-  // A list leaves out a long request, and with it whether calls are to be asked for.
+  // Fetch the run itself, because a list leaves out a long request, which says whether calls need approval.
   let last = page.data[0] && (await get(path`runs/${page.data[0].id}`));
   const side = h("div", "card picker");
   const list = () => fill(side, conversations(last?.conversation ?? ""));

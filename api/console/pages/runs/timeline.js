@@ -1,4 +1,4 @@
-// A run's turns and calls on one axis of time. A turn lasts from the end of the calls before it to the start of its own.
+// A run's turns and calls on one time axis. A turn lasts from the end of the calls before it to the start of its own.
 
 import { fill, h } from "../../ui/dom.js";
 import { badge } from "../../ui/feedback.js";

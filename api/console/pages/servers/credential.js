@@ -14,7 +14,7 @@ import { variablesOf } from "./settings.js";
 /** @import { Credential, Server } from "#api" */
 
 /**
- * The form for one that is typed in, if this server takes such.
+ * The form fields for a credential that is typed in, or undefined if the server takes no such credential.
  * @param {Server} server
  */
 async function typedCredential(server) {

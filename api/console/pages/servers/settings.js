@@ -60,7 +60,7 @@ export function variablesOf(template, perUser) {
 }
 
 /**
- * The fields that follow from what has been chosen so far.
+ * The form fields that apply, given the choices made so far.
  * @param {JsonObject} chosen
  * @param {Template[]} templates
  * @returns {JsonObject}
@@ -110,7 +110,7 @@ function settingsOf(values, shown) {
 }
 
 /**
- * What secrets and credentials are bound to.
+ * The settings that decide who receives a server's secrets. Stored secrets and credentials are bound to them.
  * @param {JsonObject} settings
  */
 const identity = ({ url, template, command, auth }) =>
@@ -124,7 +124,7 @@ const identity = ({ url, template, command, auth }) =>
     auth?.revocation_endpoint,
   ]);
 
-/** @param {Server} [server] Without one, it adds one. */
+/** @param {Server} [server] If it is left out, the form adds a new one. */
 export async function editServer(server) {
   /** @type {Template[]} */
   const templates = (await getAll("templates")).data;

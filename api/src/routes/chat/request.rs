@@ -5,14 +5,14 @@ use serde_json::{Map, Value, json};
 use toolway_gateway::{Error, Result, runs::RunRequest};
 use utoipa::ToSchema;
 
-/// This is a chat completion request in OpenAI's format. Fields that are not listed here, such as `temperature`, are
-/// passed to the provider.
+/// A chat completion request in OpenAI's format. Fields that are not listed here, such as `temperature`, are passed to
+/// the provider.
 #[derive(Deserialize, ToSchema)]
 pub(super) struct ChatRequest {
-    /// Name the model as `provider/model`: the name of a provider, a slash, and that provider's name for the model.
+    /// The model, as `provider/model`: the name of a provider, a slash, and that provider's name for the model.
     model: String,
-    /// These messages are the conversation so far. A role is `system`, `developer`, `user` or `assistant`. Content may
-    /// be text, or images as `data:` URLs.
+    /// The conversation so far. A role is `system`, `developer`, `user` or `assistant`. Content may be text, or images
+    /// as `data:` URLs.
     #[schema(value_type = Vec<Object>)]
     messages: Vec<Value>,
     /// If true, the response is a stream of chunks.
@@ -20,7 +20,7 @@ pub(super) struct ChatRequest {
     /// Send `{"include_usage": true}` to get a final chunk with the token counts.
     #[schema(value_type = Option<Object>)]
     stream_options: Option<Value>,
-    /// Use this object to set other fields of the run, such as `servers` or `max_rounds`.
+    /// Other fields of the run, such as `servers` or `max_rounds`.
     #[schema(value_type = Option<Object>)]
     toolway: Option<Map<String, Value>>,
     #[serde(flatten)]

@@ -1,7 +1,8 @@
 //! Talks to the operator's HTTP proxy.
 //!
 //! A request for an `http` URL is sent to the proxy, which forwards it. A request for an `https` URL goes through a
-//! `CONNECT` tunnel, so the proxy cannot read it. The [`EgressPolicy`](crate::EgressPolicy) decides which hosts use the proxy.
+//! `CONNECT` tunnel, so the proxy cannot read it. The [`EgressPolicy`](crate::EgressPolicy) decides which hosts use the
+//! proxy.
 
 use bytes::Bytes;
 use http::{

@@ -59,11 +59,11 @@ pub struct Key {
     /// The key's scopes.
     #[schema(value_type = Vec<String>)]
     pub scopes: Vec<Scope>,
-    /// The key's own restriction on tools or, if it has none, that of its creator. Its creator's applies in either
-    /// case.
+    /// The tools that the key may use. If the key has no patterns of its own, these are its creator's. The creator's
+    /// patterns limit the key in either case.
     pub allowed_tools: Option<ToolPatterns>,
-    /// The key's own restriction on models or, if it has none, that of its creator. Its creator's applies in either
-    /// case.
+    /// The models that the key may use. If the key has no patterns of its own, these are its creator's. The creator's
+    /// patterns limit the key in either case.
     pub allowed_models: Option<Patterns>,
     /// The end user that the key is bound to.
     pub user: Option<String>,

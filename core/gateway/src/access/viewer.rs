@@ -6,10 +6,10 @@ use utoipa::ToSchema;
 use super::Caller;
 use crate::settings::Scope;
 
-/// Whoever reads the audit log or usage: a caller, who sees its own tenant, or the operator, who sees all tenants.
+/// The reader of the audit log or of usage. A caller sees its own tenant, and the operator sees all tenants.
 pub struct Viewer(pub(super) Option<Caller>);
 
-/// Whom a request's key or token stands for.
+/// The identity behind a request's key or token.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Me {

@@ -37,7 +37,8 @@ pub struct Action {
     /// `approval`, `input` for a server's question, or `authorization` for a login.
     #[schema(value_type = String)]
     pub kind: ActionKind,
-    /// `pending`, `approved`, `denied`, `answered` or `expired`; or `cancelled` if nothing waits for the action any more.
+    /// `pending`, `approved`, `denied`, `answered` or `expired`; or `cancelled` if nothing waits for the action any
+    /// more.
     #[schema(value_type = String)]
     pub status: ActionStatus,
     /// The run that waits for the action, if there is one.

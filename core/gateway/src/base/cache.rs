@@ -44,7 +44,8 @@ impl<K, V> Weighter<K, (V, usize)> for ByteWeighter {
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     pub(crate) fn new(max_bytes: u64, size_of: impl Fn(&V) -> usize + Send + Sync + 'static) -> Self {
-        // There is one shard, because a value has to fit into its shard and one catalog can be a large part of the whole.
+        // There is one shard, because a value has to fit into its shard and one catalog can be a large part of the
+        // whole.
         let options = OptionsBuilder::new().shards(1).weight_capacity(max_bytes).build().expect("the capacity is set");
         let values =
             quick_cache::sync::Cache::with_options(options, ByteWeighter, RandomState::new(), Default::default());

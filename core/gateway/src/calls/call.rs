@@ -33,8 +33,9 @@ pub struct Call {
     /// `pending`, `running`, `requires_action`, `succeeded`, `failed`, `denied`, `cancelled` or `outcome_unknown`.
     #[schema(value_type = String)]
     pub status: CallStatus,
-    /// The arguments. A durable call always keeps them, and a plain call if the tenant's `log_payloads` says so. Lists
-    /// leave out arguments of more than 64 KiB.
+    /// The call's arguments. A durable call, such as one that needs approval or is part of a run, always keeps them.
+    /// Other calls keep them only if the tenant's `log_payloads` says so. Lists leave out arguments of more than 64
+    /// KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
     /// The MCP result. It is kept whenever the arguments are. Lists leave out results of more than 64 KiB.

@@ -103,8 +103,8 @@ impl Execution {
         }
     }
 
-    /// The node may have stalled since the commit, and another may have taken the call over. If the lease looks expired,
-    /// this waits until the next renewal shows which it is.
+    /// The node may have stalled since the commit, and another may have taken the call over. If the lease looks
+    /// expired, this waits until the next renewal shows which it is.
     async fn holds_lease(&self) -> bool {
         let Storage::Row(lease) = &self.storage else { return true };
         while !lease.is_live() {

@@ -111,7 +111,8 @@ impl Calls {
         Ok(holder)
     }
 
-    /// Stores a call that needs approval, unless an earlier call holds its key. Returns the id of whichever has the key.
+    /// Stores a call that needs approval, unless an earlier call holds its key. Returns the id of whichever has the
+    /// key.
     ///
     /// The key has to be derived from the server, the tool and the arguments, because they are not compared here.
     pub(crate) async fn store_for_approval(

@@ -46,7 +46,8 @@ impl CallRequest {
         Self { server, tool, arguments, idempotency_key: None, id: CallId::generate(), checks: Checks::default() }
     }
 
-    /// The id that the call will have. It is not known for a call with an idempotency key, which may join an earlier one.
+    /// The id that the call will have. It is not known for a call with an idempotency key, which may join an earlier
+    /// one.
     pub fn id(&self) -> Option<&CallId> {
         self.idempotency_key.is_none().then_some(&self.id)
     }

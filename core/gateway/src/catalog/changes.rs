@@ -13,7 +13,7 @@ use crate::{
     settings::StoredServer,
 };
 
-/// The data of the webhook event which says that a server's tools have changed.
+/// The data of the webhook event that is sent when a server's tools have changed.
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct ToolsChanged {

@@ -36,9 +36,9 @@ pub(crate) enum Renewal {
 /// A heartbeat in progress. There is one at a time.
 pub(crate) struct Heartbeat<'a> {
     cluster: &'a Cluster,
-    /// The standing that the previous heartbeat wrote.
+    /// The state that the previous heartbeat announced.
     previous: MutexGuard<'a, AnnouncedState>,
-    /// The standing that this heartbeat writes.
+    /// The state that this heartbeat announces.
     standing: AnnouncedState,
     /// Begun by [`Heartbeat::renew`].
     tx: Option<Tx>,

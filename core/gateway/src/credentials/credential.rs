@@ -11,7 +11,7 @@ use crate::{
     vault::{PayloadColumn, PayloadKey},
 };
 
-/// A credential to store. Give exactly one field: the one that the server takes.
+/// A credential to store. Give exactly one field, the one that matches how the server authenticates.
 #[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

@@ -21,9 +21,10 @@ pub struct ActionAnswer {
     /// `true` lets the call run. For a login, it tries the server again. `false` denies the call, declines a question,
     /// or lets a run go on without the login.
     pub approve: Option<bool>,
-    /// With `approve: false`: the reason. If the call is part of a run, the model is told.
+    /// With `approve: false`: why you refuse. If the call is part of a run, the model is told the reason.
     pub reason: Option<String>,
-    /// For an approval, if you have run the tool yourself: its MCP result. Any other value is wrapped into one.
+    /// For an approval, if you have run the tool yourself: its MCP result. A value that is not an MCP result is wrapped
+    /// in one.
     #[schema(value_type = Option<Value>)]
     pub result: Option<RawJson>,
     /// For a question: the MCP result of the server's request, such as `{"action": "accept", "content": {…}}`.

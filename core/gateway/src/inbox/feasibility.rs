@@ -73,8 +73,8 @@ impl Inbox {
         Ok(checked.map_or_else(|error| Feasibility::of(error, action.run_id.is_some()), |()| Feasibility::Possible))
     }
 
-    /// Cancels the approvals that depended on a key, a server or a user's tokens that are now gone. One that this misses
-    /// is found when it is answered.
+    /// Cancels the approvals that depended on a key, a server or a user's tokens that are now gone. One that this
+    /// misses is found when it is answered.
     pub(crate) async fn cancel_impossible_approvals(self: Arc<Self>, tenant: TenantId, of: ApprovalsOf) {
         let tasks = self.lifecycle.tasks.clone();
         let task = tasks.spawn(async move { self.cancel_if_impossible(&tenant, &of).await });

@@ -21,8 +21,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 impl Gateway {
     /// Takes a new connection to the internal port. Returns the stream to serve HTTP/1.1 on, and the routes for it.
     ///
-    /// A node of this installation proves itself with its TLS certificate, and gets the RPC routes. A client that speaks
-    /// plain HTTP gets only [`Gateway::metrics_routes`]. Serve the routes on no other stream.
+    /// A node of this installation proves itself with its TLS certificate, and gets the RPC routes. A client that
+    /// speaks plain HTTP gets only [`Gateway::metrics_routes`]. Serve the routes on no other stream.
     ///
     /// # Errors
     /// The TLS handshake fails, or the client has neither finished it nor begun a plain request within 10 seconds.

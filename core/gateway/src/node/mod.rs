@@ -119,8 +119,8 @@ impl Gateway {
         self.cluster.role()
     }
 
-    /// Whether this node should be sent requests. During a short outage of the database it should, because it serves warm
-    /// calls from its caches.
+    /// Whether this node should be sent requests. During a short outage of the database it should, because it serves
+    /// warm calls from its caches.
     ///
     /// # Errors
     /// The node is stopping, or has not reached the database for a minute.

@@ -76,7 +76,8 @@ impl RequestGuard {
         share.body.add(bytes).map_err(|full| self.gateway.limiter.shed(Limit::NodeBytes, full))
     }
 
-    /// Counts bytes of the response until the returned value is dropped. They are never refused, but later requests may be.
+    /// Counts bytes of the response until the returned value is dropped. They are never refused, but later requests may
+    /// be.
     pub fn count_response_bytes(&self, bytes: Bytes) -> Bytes {
         let Some(share) = self.share.get() else { return bytes };
         let reservation = share.budgets.bytes.reserve();

@@ -33,7 +33,8 @@ type Routes = Router<Arc<Gateway>>;
 /// Picks the part that serves a request.
 type Part<T> = fn(&Gateway) -> &Arc<T>;
 
-/// These routes check no credential. Serve them only on a connection whose TLS handshake has shown a node's certificate.
+/// These routes check no credential. Serve them only on a connection whose TLS handshake has shown a node's
+/// certificate.
 pub(super) fn routes() -> Routes {
     static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
         let routes = [

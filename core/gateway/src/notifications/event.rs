@@ -30,7 +30,7 @@ pub enum ServerEvent {
         #[schema(value_type = Object)]
         params: RawJson,
     },
-    /// The stream has this server's notifications from now on. Those that the server sent earlier are lost.
+    /// The stream delivers this server's notifications from now on. Those that the server sent earlier are lost.
     #[serde(rename = "server.connected")]
     Connected {
         /// The name of the server.

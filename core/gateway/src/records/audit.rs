@@ -21,8 +21,8 @@ pub struct AuditEntry {
     /// The tenant in which the change was made. It is null for a change to what the operator shares with all tenants,
     /// and for the deletion of a tenant.
     pub tenant: Option<String>,
-    /// Who made the change: `operator`, a key's id, `token:` followed by one of those two, `identity_provider`, or
-    /// `toolway` for the gateway itself.
+    /// Who made the change: `operator`, a key's id, `token:` followed by whichever of those two minted the token,
+    /// `identity_provider`, or `toolway` for the gateway itself.
     pub actor: String,
     /// The end user that the actor acted as, or that the change was made for.
     pub user: Option<String>,

@@ -88,26 +88,26 @@ pub enum RunEvent {
     /// The run was cancelled. This is the last event.
     #[serde(rename = "run.cancelled")]
     Cancelled(Box<Run>),
-    /// Live: the turn's text so far, for a client that has just connected or has fallen behind. It replaces the earlier
-    /// deltas.
+    /// A live event with the turn's text so far, for a client that has just connected or has fallen behind. It replaces
+    /// the earlier deltas.
     #[serde(rename = "text.snapshot")]
     TextSnapshot {
         /// The turn's text so far.
         text: String,
     },
-    /// Live: more of the turn's text.
+    /// A live event with more of the turn's text.
     #[serde(rename = "text.delta")]
     TextDelta {
         /// The text to append.
         text: String,
     },
-    /// Live: more of the model's reasoning.
+    /// A live event with more of the model's reasoning.
     #[serde(rename = "reasoning.delta")]
     ReasoningDelta {
         /// The text to append.
         text: String,
     },
-    /// Live: a call's progress.
+    /// A live event with a call's progress.
     #[serde(rename = "tool_call.progress")]
     CallProgress {
         /// The call's id.

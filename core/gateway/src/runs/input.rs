@@ -9,12 +9,12 @@ use utoipa::ToSchema;
 use super::content::block_to_part;
 use crate::base::document::from_value;
 
-/// A run's input: one text from the user, or a list of messages.
+/// A run's input: a single user message as text, or a list of messages.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Input {
-    /// One text from the user.
+    /// A single user message, as text.
     Text(String),
     /// The messages of a conversation so far.
     Messages(Vec<InputMessage>),

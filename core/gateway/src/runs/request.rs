@@ -62,8 +62,8 @@ pub struct RunRequest {
     /// The tools whose calls wait for an approval, in addition to those in their server's `require_approval`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub require_approval: Option<ToolPatterns>,
-    /// In how many turns the model may call tools: up to 200, and 10 by default. The model then gets one more turn, to
-    /// answer.
+    /// The maximum number of turns in which the model may call tools: up to 200, and 10 by default. The model then gets
+    /// one more turn, to answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_rounds: Option<u32>,
     /// Once the run has used this many tokens, it starts no more calls or turns.
@@ -72,7 +72,7 @@ pub struct RunRequest {
     /// How many seconds the run may take, not counting waits for actions: up to 86,400, and 600 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_seconds: Option<u32>,
-    /// More members for the provider's request, such as `temperature`.
+    /// Extra fields for the request to the provider, such as `temperature`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = HashMap<String, Value>)]
     pub params: Map<String, Value>,

@@ -32,8 +32,8 @@ pub struct Auth {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(write_only, value_type = Option<std::collections::BTreeMap<String, String>>)]
     pub headers: Option<Secrets>,
-    /// With `oauth` or `client_credentials`: the OAuth client's id. Without one, the type `oauth` registers a client
-    /// itself.
+    /// With `oauth` or `client_credentials`: the OAuth client's id. If it is left out with `oauth`, Toolway registers a
+    /// client itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client_id: Option<String>,
     /// With `client_id`: the OAuth client's secret.
@@ -48,13 +48,13 @@ pub struct Auth {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(example = "https://id.example.com/oauth2/authorize")]
     pub authorization_endpoint: Option<String>,
-    /// With `client_id`: the URL from which tokens are fetched, in place of discovery. Changing it sets
-    /// `client_secret` and every stored login aside.
+    /// With `client_id`: the URL from which tokens are fetched, in place of discovery. If it changes, `client_secret`
+    /// and every stored login are set aside: kept for 7 days, but not used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(example = "https://id.example.com/oauth2/token")]
     pub token_endpoint: Option<String>,
-    /// With `oauth` and `token_endpoint`: the URL at which tokens are revoked. Changing it sets `client_secret` and
-    /// every stored login aside.
+    /// With `oauth` and `token_endpoint`: the URL at which tokens are revoked. If it changes, `client_secret` and every
+    /// stored login are set aside: kept for 7 days, but not used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(example = "https://id.example.com/oauth2/revoke")]
     pub revocation_endpoint: Option<String>,

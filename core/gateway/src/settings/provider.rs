@@ -32,18 +32,18 @@ pub struct Provider {
     /// The base URL, as the vendor's own SDK takes it, such as `https://api.openai.com/v1`. By default it is the
     /// vendor's. Its query is a secret, and so is a generated key in its path.
     pub base_url: Option<String>,
-    /// The API key. If a request leaves it out, the stored key is kept, but it is set aside while `base_url` has
-    /// another origin. An empty string removes it.
+    /// The API key. If a request leaves it out, the stored key is kept, but it is not used while `base_url` has a
+    /// different origin from the one that the key was stored for. An empty string removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only, value_type = Option<String>)]
     pub api_key: Option<Secret>,
-    /// Headers for every request, such as Azure's `api-key`. They are secret, and are kept or set aside just as
-    /// `api_key` is. `{}` removes them.
+    /// Headers for every request, such as Azure's `api-key`. They are secret. If a request leaves them out, the same
+    /// rules apply as for `api_key`. `{}` removes them.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only, value_type = Option<HashMap<String, String>>, example = json!({"api-key": "…"}))]
     pub headers: Option<BTreeMap<String, Secret>>,
-    /// How long the provider may be silent, before or during a turn, until the attempt is abandoned: up to 3,600, and
-    /// 300 by default.
+    /// How many seconds the provider may be silent, before or during a turn. After that, the attempt is abandoned. The
+    /// maximum is 3,600, and the default is 300.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(example = 300)]
     pub timeout_seconds: Option<u32>,

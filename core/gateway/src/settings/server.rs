@@ -12,8 +12,9 @@ use crate::base::{Error, Metadata, Patterns, Result, Versioned};
 
 /// An MCP server. It has exactly one of `url`, `template`, `command` and `builtin`, and settings for how it is used.
 ///
-/// Secrets are write-only. A secret that a request leaves out is kept, but it is set aside while the server points
-/// somewhere else. Read-only fields are ignored in a request, so the response to a GET can be sent back in a PUT.
+/// Secrets are write-only. A secret that a request leaves out is kept, but it is not used while the server points to a
+/// different destination. Read-only fields are ignored in a request, so the response to a GET can be sent back in a
+/// PUT.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -64,7 +65,7 @@ pub struct Server {
     pub retry_safe: Patterns,
     /// Whether arguments are checked against the tool's schema. True by default.
     pub validate_arguments: Option<bool>,
-    /// How long a request may take: up to 3,600, and 60 by default. A progress notification restarts the time.
+    /// How long a request may take: up to 3,600, and 60 by default. A progress notification restarts the timer.
     pub timeout_seconds: Option<u32>,
     /// How long an unused session stays open: up to 86,400, and 300 by default.
     pub idle_seconds: Option<u32>,
@@ -126,7 +127,7 @@ pub enum SessionScope {
     Tenant,
 }
 
-/// Something that a server may ask of a caller.
+/// A kind of request that a server may send to a caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

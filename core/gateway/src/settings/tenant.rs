@@ -27,7 +27,8 @@ pub struct Tenant {
     /// How many days finished calls and runs are kept: 1 to 3,650, and 30 by default.
     #[schema(minimum = 1, maximum = 3650)]
     pub retention_days: Option<u32>,
-    /// Which plain calls keep their arguments and result in the call log. Durable calls always keep them.
+    /// Which calls keep their arguments and result in the call log. Durable calls, such as those that need approval or
+    /// are part of a run, always keep them.
     pub log_payloads: LogPayloads,
     /// Addresses, CIDR ranges and host names that the tenant may reach although they are not public.
     pub egress_allow: Vec<String>,
@@ -45,7 +46,7 @@ pub struct Tenant {
     pub updated_at: Option<DateTime<Utc>>,
 }
 
-/// Which plain calls keep their payloads in the call log.
+/// Which calls keep their arguments and result in the call log. Durable calls always keep them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! What a warm call costs, beside the other gateways.
+//! The cost of a warm call, compared with other gateways.
 
 use std::time::Duration;
 
@@ -54,7 +54,7 @@ pub(crate) async fn over_stdio(database: &Database) -> bool {
         & has_logged(database, &node, &[&ours]).await
 }
 
-/// Replies by SSE, an upstream behind TLS, and idempotency keys, each beside the usual call.
+/// Compares the standard call with three variants: SSE replies, an upstream behind TLS, and idempotency keys.
 pub(crate) async fn variants(database: &Database) -> bool {
     let served = Served::start(upstream::routes()).await;
     let streams = Served::start(upstream::routes()).await;

@@ -6,7 +6,7 @@ use toolway_tests::harness::{Database, Node, Served, memory};
 use crate::{MIB, at_most, cpu, median, upstream};
 
 const ROUNDS: usize = 5;
-/// The small catalog is asked more often, so that both are measured over as many clock ticks.
+/// The small catalog is requested more often, so that both measurements span a similar number of CPU clock ticks.
 const TOOLS_PER_MEASURE: usize = 200_000;
 const KEPT_CATALOGS: usize = 40;
 const COSTS: [&str; 4] =

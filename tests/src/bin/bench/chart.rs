@@ -7,7 +7,7 @@ use crate::{figures::Spread, load::Round};
 const BAR_WIDTH: f64 = 220.0;
 const ROW_HEIGHT: usize = 30;
 
-/// A bar for each target's median, with a line from its least to its most.
+/// Draws a bar for each target's median, with a line from its minimum to its maximum.
 fn panel(left: f64, title: &str, names: &[&str], figures: &[Spread]) -> String {
     let scale = BAR_WIDTH / figures.iter().map(|figure| figure.most).fold(0.0, f64::max);
     let row = |(place, (name, figure)): (usize, (&&str, &Spread))| {

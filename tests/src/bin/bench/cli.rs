@@ -1,4 +1,4 @@
-//! The time from the start of `toolway call` to its end, beside that of curl for the same call.
+//! How long `toolway call` takes from start to exit, compared with curl for the same call.
 
 use std::time::Instant;
 
@@ -33,7 +33,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
     ours.args(["call", "up", "echo0", "--text", arguments["text"].as_str().unwrap()]);
     ours.env("TOOLWAY_URL", &node.url).env("TOOLWAY_KEY", tenant.token());
 
-    // In turns, so that both meet the same drift of the machine.
+    // Alternate the two, so that drift in the machine's speed affects both equally.
     let mut pairs = Vec::new();
     for _ in 0..PAIRS {
         pairs.push([ms_to_run(&mut curl, &expected).await, ms_to_run(&mut ours, &expected).await]);

@@ -1,4 +1,5 @@
-//! How long the cluster's two promises about time take, with the default lease and without Redis.
+//! How long it takes to revoke a key on all nodes and to fail over from a dead worker, with the default lease and
+//! without Redis.
 
 use std::time::Instant;
 

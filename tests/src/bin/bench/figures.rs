@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 pub(crate) const MIB: f64 = 1024.0 * 1024.0;
 
-/// Some measurements of one figure.
+/// The minimum, median and maximum of one figure's measurements.
 #[derive(Clone, Copy)]
 pub(crate) struct Spread {
     pub(crate) least: f64,

@@ -1,4 +1,4 @@
-//! The CPU that a call costs when an API node forwards it to a worker, beside one that needs no hop.
+//! The CPU that a call costs when an API node forwards it to a worker, compared with a call that is not forwarded.
 
 use serde_json::json;
 use toolway_tests::harness::{Cluster, Database, Node, Served};
@@ -17,7 +17,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let (arguments, _) = upstream::exchange();
     let target = async |name, nodes: Vec<&Node>| {
         let tenant = nodes[0].tenant("bench").await;
-        // A legacy server has a session, which an API node never holds.
+        // A legacy server needs a session. API nodes never hold sessions, so every call is forwarded.
         tenant.add_server("up", json!({"url": server.url("/1"), "protocol_version": upstream::LEGACY})).await;
         tenant.call("up.echo0", &arguments).await.ok();
         Target {

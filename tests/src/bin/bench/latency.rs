@@ -1,4 +1,5 @@
-//! How long calls take at a fixed rate, beside nginx. wrk cannot hold a rate, so this has a load of its own.
+//! The latency of calls at a fixed rate, compared with nginx. wrk cannot hold a fixed rate, so this module generates
+//! its own load.
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
@@ -29,7 +30,8 @@ fn read_body(connection: &mut impl BufRead) -> String {
     body
 }
 
-/// Makes every call from `first` on that falls to one connection. Gives their times in milliseconds.
+/// Sends one connection's share of the calls, starting with call number `first`. Returns their latencies in
+/// milliseconds.
 fn send(target: &Target, start: Instant, first: u32) -> Vec<f64> {
     let (address, path) = target.url.strip_prefix("http://").unwrap().split_once('/').unwrap();
     let token = &target.tokens[0];
@@ -42,7 +44,7 @@ fn send(target: &Target, start: Instant, first: u32) -> Vec<f64> {
     let mut connection = BufReader::new(TcpStream::connect(address).unwrap());
     let call = |turn| {
         let due = start + Duration::from_secs(1) * turn / RATE;
-        // A call that the one before has held up counts from when it was due.
+        // If the previous call delayed this one, measure its latency from when it was due.
         let sent = due.checked_duration_since(Instant::now()).map(thread::sleep).map_or(due, |()| Instant::now());
         connection.get_mut().write_all(request.as_bytes()).unwrap();
         let body = read_body(&mut connection);
@@ -52,7 +54,7 @@ fn send(target: &Target, start: Instant, first: u32) -> Vec<f64> {
     (first..RATE * SECONDS).step_by(CONNECTIONS).map(call).collect()
 }
 
-/// The median and the 99th percentile.
+/// Runs one round, and returns the median and 99th percentile of its latencies.
 async fn round(target: Target) -> [f64; 2] {
     let load = move || {
         let start = Instant::now() + Duration::from_millis(500);

@@ -1,4 +1,4 @@
-//! Loads several targets with wrk, so that all of them meet the same drift of the machine.
+//! Loads several targets with wrk, so that drift in the machine's speed affects all of them equally.
 
 use std::{fs, time::Duration};
 
@@ -17,23 +17,24 @@ pub(crate) const CONNECTIONS: usize = 32;
 const ROUNDS: usize = 11;
 const SECONDS: u64 = 2;
 
-/// `check.lua` describes what `{n}` and `{once}` stand for in a body or a header.
+/// An endpoint to load, and the request to send it. `check.lua` describes what `{n}` and `{once}` stand for in a body
+/// or a header.
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) name: &'static str,
-    /// The processes whose CPU counts, with that of their descendants.
+    /// The processes whose CPU time is measured, including their descendants.
     pub(crate) pids: Vec<u32>,
     pub(crate) url: String,
     /// Requests take these bearer tokens in turn.
     pub(crate) tokens: Vec<String>,
     pub(crate) headers: Vec<String>,
     pub(crate) body: String,
-    /// What every reply has to hold.
+    /// The text that every reply must contain.
     pub(crate) expected: String,
 }
 
 impl Target {
-    /// The usual call of 100 bytes, posted to `url` as plain arguments.
+    /// The standard call of 100 bytes, posted to `url` as plain arguments.
     pub(crate) fn new(name: &'static str, pid: u32, url: String, token: &str) -> Self {
         let (arguments, expected) = upstream::exchange();
         let tokens = vec![token.to_owned()];
@@ -46,7 +47,7 @@ impl Target {
     }
 }
 
-/// A JSON-RPC request as a body in which each request has its own id.
+/// Turns a JSON-RPC request into a body template that gives each request its own id.
 pub(crate) fn numbered(mut message: Value) -> String {
     message["id"] = "{n}".into();
     message.to_string().replace(r#""{n}""#, "{n}")
@@ -59,7 +60,8 @@ pub(crate) struct Round {
     postgres_us: f64,
 }
 
-/// Gives each target's rounds, after one to warm up, and prints their medians and spreads.
+/// Loads the targets in turn, after one warm-up round. Returns each target's rounds, and prints their medians and
+/// spreads.
 pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
     let mut all = [(); N].map(|()| Vec::new());
     let postgres = postmaster(database).await;
@@ -84,8 +86,8 @@ pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Ta
     all
 }
 
-/// Loads targets that have processes of their own all at once. They then meet the very same drift, which resolves a
-/// difference in CPU of a few percent. Nothing else in the rounds means anything.
+/// Loads all targets at once, so they must not share processes. Drift in the machine's speed then affects them equally,
+/// which reveals CPU differences of a few percent. Only the CPU figures of these rounds are meaningful.
 pub(crate) async fn side_by_side<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
     let mut all = [(); N].map(|()| Vec::new());
     let postgres = postmaster(database).await;
@@ -128,7 +130,7 @@ async fn round(target: &Target, postgres: u32, seconds: u64) -> Round {
     let counted = str::from_utf8(&output.stdout).unwrap().split("counted").skip(1).flat_map(str::split_whitespace);
     let [calls, failed, micros] = counted.flat_map(str::parse).collect::<Vec<f64>>()[..] else { panic!("{output:?}") };
     assert!(failed == 0.0 && calls > 0.0, "{} gave wrong replies: {output:?}", target.name);
-    // What a call leaves to be done later, such as writing its log, is part of its cost.
+    // Work that a call defers, such as writing the call log, is part of its cost.
     let mut after = spent();
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;

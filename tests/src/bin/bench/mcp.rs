@@ -1,4 +1,4 @@
-//! The CPU that a call costs through `/mcp/{server}` in each era, beside the same call through REST.
+//! The CPU that a call costs through `/mcp/{server}` in each era, compared with the same call through REST.
 
 use serde_json::json;
 use toolway_tests::{

@@ -1,4 +1,4 @@
-//! What a tenant that sends ten times its limit does to another's latency.
+//! How a tenant that sends ten times its rate limit affects another tenant's latency.
 
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use crate::{
     median, upstream,
 };
 
-/// Requests in a second: the quiet tenant's, and the other's limit.
+/// Requests per second: both the rate that the quiet tenant sends and the noisy tenant's limit.
 const RATE: u32 = 200;
 const ROUNDS: usize = 7;
 const SECONDS: u32 = 5;
 
-/// Calls at a fixed rate however slow the answers are, over both API nodes. Gives each status and time.
+/// Sends calls to both API nodes at a fixed rate, however slow the responses are. Returns each status and latency.
 async fn send(tenant: &[Api; 2], rate: u32) -> Vec<(u16, Duration)> {
     let start = Instant::now();
     let due = stream::iter(0..rate * SECONDS).then(async |turn| {
@@ -32,7 +32,7 @@ async fn send(tenant: &[Api; 2], rate: u32) -> Vec<(u16, Duration)> {
     due.map(call).buffer_unordered(256).collect().await
 }
 
-/// In milliseconds.
+/// The 99th percentile of the tenant's latency, in milliseconds.
 async fn p99(tenant: &[Api; 2]) -> f64 {
     let mut calls = send(tenant, RATE).await;
     assert!(calls.iter().all(|(status, _)| *status == 200));
@@ -58,7 +58,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let mut admitted = Vec::new();
     for _ in 0..ROUNDS {
         alone.push(p99(&quiet).await);
-        // On a thread of its own, so that the quiet tenant's times are not those of a busy client.
+        // The flood runs on its own thread, so that sending it does not inflate the quiet tenant's latencies.
         let token = noisy[0].token().to_owned();
         let urls = [0, 1].map(|node| cluster.apis[node].url.clone());
         let flood = tokio::task::spawn_blocking(move || {
@@ -73,7 +73,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let ratio = median(beside.iter().zip(&alone).map(|(beside, alone)| beside / alone).collect());
     println!("p99 alone {:.2} ms, beside the flood {:.2} ms", median(alone), median(beside));
     let share = Spread::of(admitted.iter().map(|passed| passed / f64::from(RATE * SECONDS)));
-    // Beside the rate, each of the two API nodes may admit one second's worth.
+    // On top of the rate, each of the two API nodes may admit a burst of one second's requests.
     let with_bursts = f64::from(SECONDS + 2) / f64::from(SECONDS);
     at_least("what passes of the flood, as a multiple of its limit", share, 0.9)
         & at_most("the same", share, with_bursts)

@@ -51,7 +51,8 @@ impl Peer {
         }
     }
 
-    /// One process, with keep-alive to the upstream and no log. Its buffers hold a long result without a file.
+    /// Starts nginx as one process, with keep-alive to the upstream and no log. Its buffers are large enough to hold a
+    /// long result without a temporary file.
     pub(crate) async fn nginx(upstream: SocketAddr, path: &str) -> Self {
         let configure = |port| {
             let config = format!(
@@ -75,7 +76,7 @@ impl Peer {
         peer
     }
 
-    /// With a bearer token, and without its audit log.
+    /// Starts mcp-proxy with a bearer token, and without its audit log.
     pub(crate) async fn mcp_proxy(way: Way<'_>) -> Self {
         let backend = match way {
             Way::Url(url) => format!("transport = 'http'\nurl = '{url}'\nbearer_token = '{TOKEN}'"),
@@ -111,7 +112,7 @@ impl Peer {
         peer
     }
 
-    /// With an API key.
+    /// Starts mcpo with an API key.
     pub(crate) async fn mcpo(way: Way<'_>) -> Self {
         let upstream = match way {
             Way::Url(url) => {
@@ -136,7 +137,7 @@ fn call(tool: &str) -> Value {
     json!({"jsonrpc": "2.0", "method": "tools/call", "params": {"name": tool, "arguments": upstream::exchange().0}})
 }
 
-/// These peers write the result anew, so only its text is sure to be there.
+/// These gateways serialize the result again, so only its text is sure to appear unchanged in a reply.
 fn echoed() -> String {
     upstream::exchange().0["text"].to_string()
 }

@@ -1,10 +1,10 @@
-//! What Linux has counted for a process.
+//! A process's resource usage, as Linux reports it.
 
 use std::{fs, time::Duration};
 
 use toolway_tests::harness::Database;
 
-/// The numbers in `/proc/<pid>/stat` from the parent's id on. One that has ended has none.
+/// The numeric fields of `/proc/<pid>/stat`, starting with the parent's id. The list is empty if the process has ended.
 fn stat(pid: u32) -> Vec<u64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     stat.rsplit(')').next().unwrap().split_whitespace().skip(1).map(|field| field.parse().unwrap_or(0)).collect()
@@ -30,7 +30,7 @@ pub(crate) fn cpu(pid: u32) -> Duration {
     Duration::from_millis(10 * ticks)
 }
 
-/// The process that all of Postgres's others descend from.
+/// The id of Postgres's main process, from which all its other processes descend.
 pub(crate) async fn postmaster(database: &Database) -> u32 {
     let writer = database.number("SELECT pid::bigint FROM pg_stat_activity WHERE backend_type = 'walwriter'").await;
     stat(writer as u32)[0] as u32

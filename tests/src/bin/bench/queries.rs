@@ -1,4 +1,5 @@
-//! Lists and look-ups with 1 million calls stored, and with 10 million. All are one tenant's, which is the hard case.
+//! Lists and look-ups with 1 million calls stored, and with 10 million. All the calls belong to one tenant, which is
+//! the worst case.
 
 use std::time::Instant;
 
@@ -9,8 +10,8 @@ use toolway_tests::harness::{Database, Node};
 
 use crate::{at_most, median};
 
-/// Calls five times a second, back from now, over 20 servers, 200 tools and 1,000 users. One in 50 has failed, and
-/// one in a million is `rare` in every way.
+/// Inserts five calls per second, going back from now, spread over 20 servers, 200 tools and 1,000 users. One in 50 has
+/// failed, and one in a million has `rare` as its user, server and tool.
 const FILL: &str = "
     INSERT INTO call_log (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
     SELECT tenant_id, first_call_id(at) || left(md5(n::text), 18), coalesce(rare, 'u' || n % 1000),
@@ -37,7 +38,7 @@ async fn counts(database: &Database) -> [i64; 2] {
 
 async fn fill(database: &Database, from: i32, to: i32) -> (String, String) {
     let mut connection = database.superuser().await;
-    // Without the checks of foreign keys, which would take a third of the time.
+    // Skip the checks of foreign keys, which would take a third of the time.
     sqlx::raw_sql("SET session_replication_role = replica").execute(&mut connection).await.unwrap();
     sqlx::query(FILL).bind(from).bind(to).execute(&mut connection).await.unwrap();
     sqlx::raw_sql("ANALYZE call_log").execute(&mut connection).await.unwrap();

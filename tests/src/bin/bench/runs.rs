@@ -21,7 +21,8 @@ use crate::{
 
 const AT_ONCE: usize = 1000;
 
-/// Each run makes a call, and is then held in the middle of its answer until all of them are.
+/// Measures many runs that stream at once. Each makes a call, and is then paused in the middle of its answer until all
+/// have got that far.
 async fn streaming(node: &Node, api: &Api) -> bool {
     let (release, released) = watch::channel(false);
     let model = Model::start(move |request, _| {
@@ -54,7 +55,7 @@ async fn streaming(node: &Node, api: &Api) -> bool {
     at_most("Peak MiB with 1,000 runs streaming at once", memory(node.pid(), "VmHWM") as f64 / MIB, 256.0)
 }
 
-/// The transactions that write, and the bytes of the rows, of a run that has this many rounds with one call each.
+/// Returns the number of write transactions and the bytes stored for a run of `rounds` rounds with one call each.
 async fn stored(database: &Database, api: &Api, rounds: usize) -> (f64, f64) {
     const TRANSACTIONS: &str = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
     const BYTES: &str = "SELECT ((SELECT coalesce(sum(length(t::text)), 0) FROM runs t)
@@ -69,7 +70,7 @@ async fn stored(database: &Database, api: &Api, rounds: usize) -> (f64, f64) {
     ((database.number(TRANSACTIONS).await - transactions) as f64, (database.number(BYTES).await - bytes) as f64)
 }
 
-/// Runs of two rounds: one call, and an answer.
+/// Measures the throughput of runs that have two rounds: one call, and an answer.
 async fn rate(database: &Database, node: &Node, api: &Api) {
     let model = Model::scripted([call(&[("demo__now", "{}")]), say("Done.")]).await;
     api.put("/v1/providers/p", model.provider()).await;
@@ -82,7 +83,7 @@ async fn rate(database: &Database, node: &Node, api: &Api) {
     interleave(database, [target]).await;
 }
 
-/// The time until the first text of a streamed run, beside that of the same request straight to the model.
+/// The time until the first text of a streamed run, compared with sending the same request straight to the model.
 async fn first_token(api: &Api) {
     let model = Model::scripted([say("A few words.")]).await;
     api.put("/v1/providers/p", model.provider()).await;

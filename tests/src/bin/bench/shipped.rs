@@ -1,4 +1,5 @@
-//! Toolway with every check at work.
+//! Sets Toolway up with all its checks enabled: a restricted key, a rate limit, an encrypted credential and the call
+//! log.
 
 use serde_json::{Value, json};
 use toolway_tests::harness::{Api, Database, Node};
@@ -9,12 +10,12 @@ use crate::{
     upstream::{self, TOKEN},
 };
 
-/// A server whose token Toolway keeps sealed.
+/// The settings of a server with a bearer token, which Toolway stores encrypted.
 pub(crate) fn server(url: &str) -> Value {
     json!({"url": url, "auth": {"type": "bearer", "token": TOKEN}})
 }
 
-/// Makes a tenant that has a rate limit and these servers. Gives a key that may only call their echo.
+/// Makes a tenant that has a rate limit and these servers. Returns a client whose key may call only their echo tool.
 pub(crate) async fn tenant(node: &Node, name: &str, servers: &[(&str, Value)]) -> Api {
     let limits = json!({"limits": {"requests_per_second": 1_000_000}});
     node.operator().put(&format!("/v1/tenants/{name}"), limits).await.expect(201);

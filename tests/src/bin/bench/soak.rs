@@ -1,4 +1,5 @@
-//! Sessions, children, streams and runs come and go for 20 minutes, or `TOOLWAY_SOAK_MINUTES`, and leave nothing behind.
+//! Checks for leaks: starts and ends sessions, child processes, streams and runs for 20 minutes, or for
+//! `TOOLWAY_SOAK_MINUTES`.
 
 use std::{
     env, fs,
@@ -20,11 +21,11 @@ use toolway_tests::{
 
 use crate::{MIB, at_most, process::family};
 
-/// Enough that a leak for each user or session shows, and few enough that caches fill during the warm-up.
+/// Enough users that a leak for each user or session shows, and few enough that caches fill during the warm-up.
 const USERS: usize = 200;
 const KINDS: usize = 8;
 const WARM_UP: Duration = Duration::from_secs(120);
-/// Longer than an idle connection is kept.
+/// A pause that is long enough for idle connections to be closed.
 const REST: Duration = Duration::from_secs(100);
 const FIGURES: [&str; 4] = ["MiB of its own", "tasks", "descriptors", "processes"];
 
@@ -56,7 +57,7 @@ async fn act(api: &Api, kind: usize, turn: usize) {
             }
         }
     }
-    // The other half of the sessions idle out.
+    // Close half of the sessions. The others are left to reach their idle timeout.
     if turn % 4 < 2 {
         user.delete("/v1/sessions").await.expect(204);
     }

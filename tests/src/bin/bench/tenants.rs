@@ -1,4 +1,5 @@
-//! Calls that go round 10,000 tenants, each with its own key, limit, server and session, beside those of one tenant.
+//! The cost of calls that are spread over 10,000 tenants, each with its own key, limit, server and session, compared
+//! with the calls of one tenant.
 
 use futures_util::{StreamExt, stream};
 use toolway_tests::harness::{Database, Node, Served, memory};
@@ -22,7 +23,8 @@ pub(crate) async fn measure(database: &Database) -> bool {
     let one = Target::toolway("one tenant", &single, tenant(&single, "bench", &servers).await.token(), "up");
     let make = async |number| tenant(&crowded, &format!("t{number}"), &servers).await.token().to_owned();
     let tokens: Vec<_> = stream::iter(0..TENANTS).map(make).buffer_unordered(4).collect().await;
-    // A tenant's change also drops a few other tenants from the cache, and making them is not what is measured.
+    // Creating a tenant evicts a few others from the cache. Warm them all again, so that reloading them is not
+    // measured.
     let api = &crowded.operator();
     let warm = async |token: &String| drop(api.with_token(token).call("up.echo0", upstream::exchange().0).await.ok());
     stream::iter(&tokens).for_each_concurrent(8, warm).await;

@@ -1,4 +1,4 @@
-//! An MCP server that does as little as it can. It is modern, unless it is sent `initialize`.
+//! An MCP server that does as little as it can. It speaks the modern protocol, unless it is sent `initialize`.
 //!
 //! `/N` has N tools, all of which echo. The paths below have one tool, and demand [`TOKEN`].
 //! - `/guarded/json` and `/guarded/sse` echo, in a reply of that kind.
@@ -24,7 +24,7 @@ use toolway_tests::fixture::{MODERN, http::event_stream};
 
 pub(crate) const LEGACY: &str = "2025-11-25";
 pub(crate) const TOKEN: &str = "the-upstreams-token";
-/// Makes the benchmark's own program this server, on stdio.
+/// The flag that makes the benchmark's binary act as this server, over stdio.
 pub(crate) const STDIO_FLAG: &str = "--upstream";
 
 /// JSON strings of 1 MiB. The second is a JSON document in a string, as many tools return: a quarter of it is escapes.
@@ -58,7 +58,8 @@ struct Arguments<'a> {
 }
 
 impl Request<'_> {
-    /// A notification gets none. `text` takes the place of the echo.
+    /// Returns the response to this message, or `None` for a notification. If `text` is given, it replaces the echoed
+    /// text.
     fn answer(&self, tools: usize, text: Option<&str>) -> Option<String> {
         let id = self.id?;
         let result = match (self.method, &self.params.arguments) {
@@ -88,7 +89,7 @@ fn tool(number: usize) -> Value {
     json!({"name": format!("echo{number}"), "description": description, "inputSchema": schema})
 }
 
-/// The arguments of a call of 100 bytes, and what its answer holds.
+/// The arguments of a call of 100 bytes, and the text that its response must contain.
 pub(crate) fn exchange() -> (Value, String) {
     let text = "x".repeat(100);
     (json!({"text": text}), format!(r#""content":[{{"type":"text","text":"{text}"}}]"#))
@@ -125,7 +126,7 @@ fn respond(body: &[u8], tools: usize, kind: &str) -> Response {
     }
 }
 
-/// Writes its answers whenever it has nothing left to read.
+/// Serves over stdio. Responses are buffered, and flushed whenever there is no more input to read.
 pub(crate) fn serve_stdio() {
     let mut input = BufReader::with_capacity(1 << 16, stdin());
     let mut output = BufWriter::with_capacity(1 << 16, stdout());

@@ -108,8 +108,8 @@ impl Calls {
         }
     }
 
-    /// Decides with the cached definition of the tool, however old it is. If the arguments do not fit, the schema may be
-    /// what is out of date, so it decides once more with a definition that has not expired.
+    /// Decides with the cached definition of the tool, however old it is. If the arguments do not fit, the schema may
+    /// be what is out of date, so it decides once more with a definition that has not expired.
     async fn look_up_and_decide(
         &self,
         permit: &Permit,

@@ -238,7 +238,8 @@ impl Calls {
         }
     }
 
-    /// Runs in a task. A caller that left between the commit and the launch would otherwise leave a row that nobody sends.
+    /// Runs in a task. A caller that left between the commit and the launch would otherwise leave a row that nobody
+    /// sends.
     pub(in crate::calls) async fn commit_and_launch(
         self: &Arc<Self>,
         mut call: NewDurableCall,

@@ -1,7 +1,7 @@
 //! The call log: the history of plain calls, in the append-only table `call_log`.
 //!
-//! A call is queued in memory when it ends, and one task writes the queue in batches. A call that has been made is always
-//! queued. When the queue is full, new calls are refused before they are sent.
+//! A call is queued in memory when it ends, and one task writes the queue in batches. A call that has been made is
+//! always queued. When the queue is full, new calls are refused before they are sent.
 
 mod batch;
 mod entry;

@@ -1,7 +1,7 @@
 //! The SQL for the table `call_log`.
 //!
-//! The table is partitioned by ranges of ids, and an id begins with its call's time. Queries are planned anew each time,
-//! so that Postgres opens only the partitions that they need.
+//! The table is partitioned by ranges of ids, and an id begins with its call's time. Queries are planned anew each
+//! time, so that Postgres opens only the partitions that they need.
 
 use chrono::NaiveDate;
 
@@ -30,8 +30,10 @@ pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<(
     let texts = |text: fn(&'a LoggedCall<'a>) -> &'a str| calls.iter().map(text).collect::<Vec<_>>();
     let payloads = |payload: fn(&'a LoggedCall<'a>) -> Option<&'a [u8]>| calls.iter().map(payload).collect::<Vec<_>>();
 
-    // The lock on `tenants` leaves out a tenant that is being deleted, and keeps the others from being deleted meanwhile.
-    // A request that broke off is logged as failed, although its call may have become durable. The row of `calls` wins.
+    // The lock on `tenants` leaves out a tenant that is being deleted, and keeps the others from being deleted
+    // meanwhile.
+    // A request that broke off is logged as failed, although its call may have become durable. The row of
+    // `calls` wins.
     let insert = sqlx::query_as::<_, CountRow>(
         "WITH logged AS (
              INSERT INTO call_log (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id,

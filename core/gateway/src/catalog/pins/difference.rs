@@ -26,7 +26,8 @@ pub struct Pin {
     /// Present if the server's instructions are not the pinned ones. The instructions are then withheld.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instructions: Option<InstructionsDifference>,
-    /// The digest of the server's current tools and instructions. A PUT with it accepts exactly this difference.
+    /// The digest of the server's current tools and instructions. Send it in a PUT to accept exactly the changes that
+    /// are shown here.
     pub digest: String,
     /// When the server's tools were last accepted.
     pub pinned_at: DateTime<Utc>,

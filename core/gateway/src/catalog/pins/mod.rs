@@ -23,7 +23,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NewPin {
-    /// The `digest` of the difference that you have reviewed. If the server has changed again, the answer is a 409.
+    /// The `digest` of the difference that you have reviewed. If the server has changed again, the request fails with
+    /// 409.
     pub digest: Option<String>,
 }
 

@@ -1,7 +1,7 @@
 //! Serves a [`Handler`] over Streamable HTTP in both eras, and over HTTP+SSE.
 //!
-//! - A legacy session, and a modern request that waits for input, belong to the [`ClientIdentity`] who started them. Anyone
-//!   else is told that they do not exist.
+//! - A legacy session, and a modern request that waits for input, belong to the [`ClientIdentity`] that started them.
+//!   Any other client is told that they do not exist.
 //! - Both are kept in memory. Their ids include the name of the [`Server`] that holds them, so that several servers can
 //!   run behind one address.
 //! - A legacy client that sends no session id is served without a session.

@@ -8,7 +8,8 @@ use crate::{
     vault::PayloadColumn,
 };
 
-/// Takes a run's calls out of the run, so that they outlast it. They keep what a plain call keeps: all but the payloads.
+/// Takes a run's calls out of the run, so that they outlast it. They keep what a plain call keeps: all but the
+/// payloads.
 pub(crate) async fn detach_from_run(tx: &mut Tx, run: &RunId) -> Result<()> {
     let key = tx.payload_key().await?;
     let failed: Vec<CallId> = sqlx::query_scalar("SELECT id FROM calls WHERE run_id = $1 AND status <> $2")
