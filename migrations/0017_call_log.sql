@@ -98,11 +98,11 @@ ALTER TABLE result_parts NO FORCE ROW LEVEL SECURITY;
 INSERT INTO call_log
 SELECT tenant_id, id, end_user, server, tool, status, created_at, finished_at, request_id, key_id, trace_id,
        error, arguments, result
-FROM calls WHERE caller IS NULL;
+FROM calls WHERE caller IS NULL AND finished_at IS NOT NULL;
 
 -- Most rows were plain calls. Emptying the table and putting the others back is quicker than deleting those, and leaves
 -- no dead rows behind. The copy is not a temporary table, since the owner may lack the right to make one.
-CREATE UNLOGGED TABLE toolway_durable_calls AS SELECT * FROM calls WHERE caller IS NOT NULL;
+CREATE UNLOGGED TABLE toolway_durable_calls AS SELECT * FROM calls WHERE caller IS NOT NULL OR finished_at IS NULL;
 ALTER TABLE actions DROP CONSTRAINT actions_tenant_id_call_id_fkey;
 ALTER TABLE result_parts DROP CONSTRAINT result_parts_tenant_id_call_id_fkey;
 TRUNCATE calls;

@@ -112,6 +112,26 @@ async fn it_goes_on_waiting_while_its_server_is_down() {
 }
 
 #[tokio::test]
+async fn a_queued_call_is_put_up_for_approval_if_its_admission_asks_for_one() {
+    let mut app = App::start().await;
+    let server = app.fixture("s", json!({"list_delay_ms": 600_000}), json!({})).await;
+    let call = app.with("Prefer", "respond-async").call("s.count", "").await.expect(202);
+    app.patch("/v1/servers/s", json!({"require_approval": ["count"]})).await.ok();
+    app.node.end(Signal::KILL).await;
+    // As if a node that had not yet seen the edit had let the call pass.
+    app.database.execute("UPDATE calls SET server_revision = (SELECT revision FROM definitions)").await;
+    server.script.lock().unwrap().list_delay_ms = 0;
+    app.node = app.another_node().await;
+
+    let api = app.api.at(&app.node.url);
+    until("the approval is open", async || api.column("/v1/actions", "status").await == ["pending"]).await;
+    assert_eq!(server.executions(), 0);
+    api.answer(&api.get("/v1/actions").await.ok()["data"][0], json!({"approve": true})).await.ok();
+    assert_eq!(api.ended(&call["id"]).await["status"], "succeeded");
+    assert_eq!(server.executions(), 1);
+}
+
+#[tokio::test]
 async fn a_queued_call_is_not_sent_once_its_tool_needs_approval() {
     let app = App::start().await;
     let server = app.fixture("s", json!({"list_delay_ms": 600_000}), json!({})).await;

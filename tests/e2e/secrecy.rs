@@ -160,3 +160,14 @@ async fn no_secret_is_in_any_answer_delivery_log_line_or_dump() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_log_of_a_failed_connect_does_not_quote_the_server() {
+    let app = App::start().await;
+    let refuse = async || (axum::http::StatusCode::BAD_GATEWAY, "alice@example.com has no seat");
+    let server = Served::start(axum::Router::new().fallback(refuse)).await;
+    app.add_server("s", json!({"url": server.url("/mcp")})).await;
+    app.call("s.count", "").await.problem(502, "upstream_unavailable", "no seat");
+    assert_eq!(app.node.logged("cannot connect to a server").await["cause"], "HTTP 502 Bad Gateway");
+    assert!(!app.node.log().contains("alice@"));
+}

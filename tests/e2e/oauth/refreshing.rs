@@ -67,6 +67,7 @@ async fn invalid_grant_is_a_424_and_an_event_and_never_an_empty_list() {
         (alice.get(CREDENTIAL).await.ok()["state"].take(), authority.ledger().refreshes()),
         (json!("failed"), 1)
     );
+    assert_eq!(app.node.logged("an OAuth token could not be refreshed").await["cause"], "invalid_grant");
     authority.ledger().failure = None;
     follow_link(&alice, &refused, "alices").await;
     assert_eq!(whoami(&alice).await, "alices");

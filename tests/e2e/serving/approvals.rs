@@ -126,3 +126,21 @@ async fn an_approval_outlasts_the_token_that_asked_for_it() {
     let retry = json!({"name": "count", "requestState": waiting["result"]["requestState"], "inputResponses": answers});
     assert_eq!(client.by(&token(600).await).request("tools/call", retry).await.said(), "1");
 }
+
+#[tokio::test]
+async fn a_client_is_not_asked_to_approve_another_call_that_has_taken_its_key() {
+    let (app, server) = setup().await;
+    let unable = Mcp::connect(&app, "/mcp/s", LEGACY, json!({})).await;
+    unable.call("count", json!({})).await.failure("action_required", "");
+    app.with("Idempotency-Key", "planted").call("s.echo", "").await.expect(409);
+    // A REST caller can work out the key of an MCP client's call, and send it as its own.
+    let plant = "UPDATE calls SET idempotency_key = '-' || idempotency_key WHERE tool = 'count';
+        UPDATE calls SET idempotency_key = (SELECT substr(idempotency_key, 2) FROM calls WHERE tool = 'count')
+        WHERE tool = 'echo'";
+    app.database.execute(plant).await;
+
+    let client = Mcp::connect(&app, "/mcp/s", LEGACY, able()).await;
+    let refused = client.call_answering("count", json!({}), json!({"action": "accept"})).await;
+    refused.failure("idempotency_mismatch", "");
+    assert_eq!((refused.questions.len(), server.seen("tools/call").len()), (0, 0));
+}

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use toolway_mcp::Arguments;
+
 use super::{
     Admitted, CallRequest, CallStatus, Calls, NewDurableCall,
     durable::{self, KeyHolder},
@@ -90,11 +92,7 @@ impl Calls {
         let holder = self.find_key_holder(caller, key).await;
         let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? else { return Ok(None) };
 
-        let has_same_arguments =
-            holder.arguments.is_some_and(|stored| idempotency::is_same(&stored, request.arguments.as_json()));
-        if holder.server != request.server || holder.tool != request.tool || !has_same_arguments {
-            return Err(CallError::not_sent(idempotency::mismatch()));
-        }
+        ensure_same_call(&holder, &request.server, &request.tool, &request.arguments)?;
         if !may_join_running && matches!(holder.status, CallStatus::Pending | CallStatus::Running) {
             return Err(key_in_use().for_call(&holder.id));
         }
@@ -113,8 +111,6 @@ impl Calls {
 
     /// Stores a call that needs approval, unless an earlier call holds its key. Returns the id of whichever has the
     /// key.
-    ///
-    /// The key has to be derived from the server, the tool and the arguments, because they are not compared here.
     pub(crate) async fn store_for_approval(
         self: &Arc<Self>,
         admitted: Admitted,
@@ -123,6 +119,8 @@ impl Calls {
         loop {
             let holder = self.find_key_holder(admitted.permit.caller(), &key).await;
             if let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? {
+                // A REST caller can choose any key, so the holder may be another call. It must not be approved as this one.
+                ensure_same_call(&holder, &admitted.permit.server().name, admitted.tool_name(), admitted.arguments())?;
                 return Ok(holder.id);
             }
             let new_call = NewDurableCall::awaiting_approval(&admitted).with_key(Some(key.clone()));
@@ -140,6 +138,15 @@ impl Calls {
         durable::free_key(&mut tx, id).await?;
         tx.commit().await
     }
+}
+
+fn ensure_same_call(holder: &KeyHolder, server: &str, tool: &str, arguments: &Arguments) -> Result<(), CallError> {
+    let has_same_arguments =
+        holder.arguments.as_ref().is_some_and(|stored| idempotency::is_same(stored, arguments.as_json()));
+    if holder.server != server || holder.tool != tool || !has_same_arguments {
+        return Err(CallError::not_sent(idempotency::mismatch()));
+    }
+    Ok(())
 }
 
 pub(super) fn key_in_use() -> CallError {

@@ -208,18 +208,18 @@ impl SessionRequest for StartCall {
             return Ok(Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await);
         }
 
-        let wants_logs = delivery == Delivery::Stream;
+        let is_streamed = delivery == Delivery::Stream;
         let new_call = match calls.admit(permit, session, call).await {
             Decision::Deny(error) => return Ok(Started::Finished(Err(CallError::not_sent(error)))),
             Decision::NeedsApproval(admitted) => NewDurableCall::awaiting_approval(&admitted),
             Decision::Send(admitted) if idempotency_key.is_some() => NewDurableCall::ready_to_send(admitted),
-            Decision::Send(admitted) if wants_logs || may_ask_questions(&admitted.permit) => {
-                return Ok(calls.spawn_unstored(admitted, wants_logs));
+            Decision::Send(admitted) if is_streamed || may_ask_questions(&admitted.permit) => {
+                return Ok(calls.spawn_unstored(admitted, is_streamed));
             }
             // The warm path: no task and no row.
             Decision::Send(admitted) => return Ok(Started::Finished(admitted.send(CallOptions::default()).await)),
         };
-        Ok(Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(wants_logs))).await)
+        Ok(Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed))).await)
     }
 }
 

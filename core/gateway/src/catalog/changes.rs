@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use tokio_util::sync::DropGuard;
 use utoipa::ToSchema;
 
 use super::{Age, Catalogs, KnownTool, store};
@@ -43,7 +44,7 @@ fn digest_of(tools: Vec<Arc<KnownTool>>) -> String {
 impl Catalogs {
     /// Fetches the tools of a server which has said that they changed, if a webhook wants to hear of that. Otherwise
     /// they are fetched when a caller next needs them.
-    pub(super) fn relist_for_webhooks(self: &Arc<Self>, session: SessionGuard) {
+    pub(super) fn relist_for_webhooks(self: &Arc<Self>, session: SessionGuard, handling: DropGuard) {
         let catalogs = self.clone();
         tokio::spawn(async move {
             if let Ok(Some(tenant)) = catalogs.tenants.snapshot(&session.tenant_name).await
@@ -51,6 +52,7 @@ impl Catalogs {
             {
                 let _ = catalogs.tools(&session, Age::Any).await;
             }
+            drop(handling);
         });
     }
 

@@ -96,7 +96,7 @@ impl Catalogs {
                 self.tool_lists.remove_connection(serial);
                 self.other_lists.remove_connection(serial);
             }
-            SessionEvent::ToolsChanged(session) => self.relist_for_webhooks(session),
+            SessionEvent::ToolsChanged(session, handling) => self.relist_for_webhooks(session, handling),
         }
     }
 

@@ -39,7 +39,7 @@ pub(crate) struct Heartbeat<'a> {
     /// The state that the previous heartbeat announced.
     previous: MutexGuard<'a, AnnouncedState>,
     /// The state that this heartbeat announces.
-    standing: AnnouncedState,
+    announced: AnnouncedState,
     /// Begun by [`Heartbeat::renew`].
     tx: Option<Tx>,
     has_created_row: bool,
@@ -51,17 +51,17 @@ impl Cluster {
     /// Whether the heartbeat reports the node as draining is decided here. Other nodes may take a draining node's
     /// sessions, so the caller has to hand them over after this call and before [`Heartbeat::renew`].
     pub(crate) async fn begin_heartbeat(&self) -> Option<Heartbeat<'_>> {
-        let previous = self.standing.lock().await;
+        let previous = self.announced.lock().await;
         if *previous == AnnouncedState::SignedOff {
             return None;
         }
-        let standing = if self.lifecycle.is_draining() { AnnouncedState::Draining } else { AnnouncedState::Ready };
-        Some(Heartbeat { cluster: self, previous, standing, tx: None, has_created_row: false })
+        let announced = if self.lifecycle.is_draining() { AnnouncedState::Draining } else { AnnouncedState::Ready };
+        Some(Heartbeat { cluster: self, previous, announced, tx: None, has_created_row: false })
     }
 
     /// Removes this node's row for good, which frees its sessions.
     pub(crate) async fn sign_off(&self) -> Result<()> {
-        *self.standing.lock().await = AnnouncedState::SignedOff;
+        *self.announced.lock().await = AnnouncedState::SignedOff;
 
         let mut tx = self.db.begin_system().await?;
         store::delete_node(&mut tx, &self.node_id).await?;
@@ -91,7 +91,7 @@ impl Heartbeat<'_> {
             url: cluster.advertise_url.as_ref().map(Url::to_string),
             takes_requests: cluster.role != Role::Worker,
             takes_work: cluster.takes_work(),
-            is_draining: self.standing == AnnouncedState::Draining,
+            is_draining: self.announced == AnnouncedState::Draining,
         };
         let tx = self.tx.insert(cluster.db.begin_system().await?);
         self.has_created_row = store::upsert_node(tx, &row, cluster.leases.duration).await?;
@@ -129,9 +129,9 @@ impl Heartbeat<'_> {
         }
         cluster.update_roster(peers);
 
-        let standing_has_changed = *self.previous != self.standing;
-        *self.previous = self.standing;
-        if standing_has_changed || self.has_created_row || !removed.is_empty() {
+        let state_has_changed = *self.previous != self.announced;
+        *self.previous = self.announced;
+        if state_has_changed || self.has_created_row || !removed.is_empty() {
             cluster.bus.announce(&Wake::Roster);
         }
         Ok(())

@@ -83,7 +83,7 @@ pub(crate) struct Cluster {
     role: Role,
     advertise_url: Option<Url>,
     /// Locked for the whole of a heartbeat.
-    standing: tokio::sync::Mutex<AnnouncedState>,
+    announced: tokio::sync::Mutex<AnnouncedState>,
     /// Taken when its task is spawned. It is `None` from the start if no Redis is configured.
     redis: Mutex<Option<RedisConnection>>,
     lifecycle: Arc<Lifecycle>,
@@ -112,7 +112,7 @@ impl Cluster {
             node_id,
             role: options.role,
             advertise_url: options.advertise_url,
-            standing: tokio::sync::Mutex::new(AnnouncedState::New),
+            announced: tokio::sync::Mutex::new(AnnouncedState::New),
             redis: Mutex::new(redis),
             lifecycle,
             db,

@@ -135,7 +135,11 @@ impl Account {
             Err(error) => error,
         };
 
-        let cause = self.scrub(&error.to_string());
+        // An issuer's own description of the error can name the user, so it is left out of the log.
+        let cause = match &error {
+            oauth::Error::Refused { code, .. } => self.scrub(code),
+            other => self.scrub(&other.to_string()),
+        };
         tracing::warn!(
             tenant = %self.tenant.name,
             server = %self.server.name,
@@ -152,7 +156,7 @@ impl Account {
         // cost every user their grant.
         let is_dead =
             DEAD_GRANT_CODES.contains(&code.as_str()) || (configured_client.is_none() && error.is_about_client());
-        let reason = format!("the refresh failed: {cause}");
+        let reason = format!("the refresh failed: {}", self.scrub(&error.to_string()));
         if !is_dead {
             self.release_lease(stored).await?;
             return Err(self.login_needed(&reason, tried_at));

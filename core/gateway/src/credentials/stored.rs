@@ -146,7 +146,7 @@ impl Account {
         }
         tx.commit().await?;
 
-        tracing::warn!(tenant = %self.tenant.name, %server, credential = %id, detail, "a credential is marked as failed");
+        tracing::warn!(tenant = %self.tenant.name, %server, credential = %id, "a credential is marked as failed");
         Ok(())
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
     every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).run(poll_changes);
     every(limits::RECONCILE_INTERVAL).or_when(|node| &node.limiter.reconcile_wanted).run(reconcile_limits);
     every(SECOND / 2).run(close_idle_sessions);
-    every(MINUTE).run(forget_idle_keys);
+    every(MINUTE).run(free_memory);
     if !gateway.cluster.takes_work() {
         return;
     }
@@ -132,8 +132,9 @@ async fn close_idle_sessions(gateway: Arc<Gateway>) -> Result<()> {
     Ok(())
 }
 
-async fn forget_idle_keys(gateway: Arc<Gateway>) -> Result<()> {
+async fn free_memory(gateway: Arc<Gateway>) -> Result<()> {
     gateway.db.forget_idle_keys();
+    gateway.sessions.forget_expired();
     Ok(())
 }
 

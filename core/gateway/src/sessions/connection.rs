@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 use toolway_egress::Backoff;
 use toolway_mcp::{APPS_EXTENSION, Client, RawJson, Transport};
 
@@ -144,7 +145,7 @@ impl LiveSession {
                     server = &*self.server.name,
                     session = &*self.id,
                     code = %error.error.code,
-                    cause = error.error.detail,
+                    cause = error.cause_for_log(),
                     "cannot connect to a server"
                 );
             }
@@ -195,7 +196,9 @@ impl LiveSession {
             self.list_versions.tools_changed.notified().await;
             sleep(RELIST_PAUSE).await;
             if let Ok(guard) = SessionGuard::for_background_work(sessions, self) {
-                sessions.events.publish(SessionEvent::ToolsChanged(guard));
+                let handled = CancellationToken::new();
+                sessions.events.publish(SessionEvent::ToolsChanged(guard, handled.clone().drop_guard()));
+                handled.cancelled().await;
             }
         }
     }

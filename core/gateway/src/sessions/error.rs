@@ -26,6 +26,18 @@ impl From<SessionError> for Error {
     }
 }
 
+impl SessionError {
+    /// The cause, without any text of the server's own. That text can name the end user.
+    pub(super) fn cause_for_log(&self) -> Option<String> {
+        match self.cause.as_ref()?.kind() {
+            ErrorKind::Network(_) | ErrorKind::Spawn(_) | ErrorKind::Timeout(_) => Some(self.error.detail.clone()),
+            ErrorKind::Status(status, _) => Some(format!("HTTP {status}")),
+            ErrorKind::Closed(_) => Some("the server closed the connection, or its process ended".into()),
+            _ => None,
+        }
+    }
+}
+
 impl LiveSession {
     /// Converts an error of the MCP client, and counts it in a circuit breaker if it shows that the server is
     /// unavailable. Call it once for each error.

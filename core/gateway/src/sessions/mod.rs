@@ -29,6 +29,7 @@ mod store;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use tokio_util::sync::DropGuard;
 
 pub use self::listing::{Session, SessionFilter};
 use self::pool::Pool;
@@ -74,7 +75,8 @@ pub(crate) enum SessionEvent {
     /// The connection with this [serial number](Connection::serial) has ended.
     ConnectionClosed(u64),
     /// The session's server has said that its tools have changed. The guard does not reset the session's idle time.
-    ToolsChanged(SessionGuard),
+    /// The session's next such event waits until the `DropGuard` is dropped.
+    ToolsChanged(SessionGuard, DropGuard),
 }
 
 impl Sessions {

@@ -133,9 +133,13 @@ impl Sessions {
         self.pool.remove_where(has_placement).iter().for_each(|session| session.close_when_idle());
     }
 
-    /// Forgets the sessions that closed long ago, in memory and in `placements`.
-    pub(crate) async fn prune_placements(&self) -> Result<()> {
+    /// Frees what this node remembers of sessions that closed long ago.
+    pub(crate) fn forget_expired(&self) {
         self.pool.forget_expired();
+    }
+
+    /// Deletes the rows of sessions that closed long ago.
+    pub(crate) async fn prune_placements(&self) -> Result<()> {
         store::prune(&self.db, REMEMBER_FOR).await
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct ProposedCall {
     pub(crate) tool: String,
     pub(crate) arguments: Arguments,
     pub(crate) checks: Checks,
-    /// Set for a stored call that has been approved, or was found to need no approval. Nobody is asked a second time.
+    /// Set for a stored call that has been approved, or has been sent before. Nobody is asked about it again.
     pub(super) is_approval_settled: bool,
 }
 
@@ -50,7 +50,7 @@ impl ProposedCall {
 
 /// The result of admission. The call's delivery, plain or durable, follows from it.
 pub(crate) enum Decision {
-    /// The call was not sent. The error says whether trying again may help.
+    /// The call is not sent, and ends as `failed`. The error says whether trying again may help.
     Deny(Error),
     NeedsApproval(Admitted),
     Send(Admitted),
@@ -81,7 +81,8 @@ impl Admitted {
     }
 }
 
-/// What [`decide`] says about a call that it does not deny.
+/// What [`decide`] says about a call that it does not deny. Unlike a [`Decision`], it holds no session or slot, so it
+/// can be sent to another node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Verdict {
     Send,
@@ -149,8 +150,8 @@ async fn decide(schemas: &Schemas, server: &StoredServer, tool: &KnownTool, call
     Ok(approval_verdict(server, call))
 }
 
-/// The last rule of [`decide`]. It needs no session, so it also serves a call that has to be stored before its server
-/// can be reached.
+/// The last rule of [`decide`]. It needs no session, so a deferred call can be put up for approval before its server
+/// can be reached. Such a call still passes all of [`decide`] later.
 pub(super) fn approval_verdict(server: &StoredServer, call: &ProposedCall) -> Verdict {
     if !call.is_approval_settled && (call.checks.require_approval || server.needs_approval(&call.tool)) {
         Verdict::NeedsApproval

@@ -7,7 +7,7 @@ use toolway_egress::Backoff;
 
 use super::{placement::Placed, store, waiting::WaitingCall};
 use crate::{
-    actions,
+    actions::{self, NewAction},
     base::{CallId, Code, Error, ExpiringMap, Expiry, NodeId, Result, TenantId},
     calls::{Admitted, CallStatus, Calls, admission::Verdict, execution::Execution},
     cluster::{Claim, Wake},
@@ -35,6 +35,10 @@ impl TurnQueues {
 /// What to do with a claimed call.
 enum Next {
     Send(Box<Admitted>),
+    /// Admission wants an approval that nobody has been asked for yet.
+    AwaitApproval {
+        timeout: Duration,
+    },
     /// Leave it to this worker, or to any.
     HandOver(Option<NodeId>),
     Fail(CallError),
@@ -56,7 +60,7 @@ impl History {
         } else if self.may_have_run && !self.is_retry_safe {
             Some(CallError::interrupted())
         } else if self.attempts > MAX_ATTEMPTS {
-            let detail = format!("the call was given up after {MAX_ATTEMPTS} nodes had stopped over it");
+            let detail = format!("the call was given up because {MAX_ATTEMPTS} workers stopped while they held it");
             Some(self.denied(Error::new(Code::Internal, detail)))
         } else {
             None
@@ -99,6 +103,7 @@ impl Calls {
                     Execution::durable(&self, call.record, call.run_id, claim.lease).run(*admitted, true).await;
                 }
             }
+            Next::AwaitApproval { timeout } => self.put_up_for_approval(&call, &claim, timeout).await?,
             Next::Fail(failure) => {
                 Execution::durable(&self, call.record, call.run_id, claim.lease).finish(Err(failure)).await;
             }
@@ -114,8 +119,8 @@ impl Calls {
         };
         match admitted {
             Ok(Some(Placed::Here(admitted, Verdict::Send))) => Ok(Next::Send(admitted)),
-            Ok(Some(Placed::Here(_, Verdict::NeedsApproval))) => {
-                Ok(Next::Fail(history.denied(Error::internal("a call was put up for approval a second time"))))
+            Ok(Some(Placed::Here(admitted, Verdict::NeedsApproval))) => {
+                Ok(Next::AwaitApproval { timeout: admitted.permit.server().settings.action_timeout() })
             }
             Ok(Some(Placed::OnWorker(worker, _))) => Ok(Next::HandOver(Some(worker))),
             Ok(None) => Ok(Next::HandOver(None)),
@@ -183,6 +188,21 @@ impl Calls {
         let wakeups = self.set_status(&mut tx, &claim.id, CallStatus::Running).await?;
         self.commit_change(tx, wakeups).await?;
         Ok(true)
+    }
+
+    /// Gives the lease up. The approval puts the call back in the queue.
+    async fn put_up_for_approval(&self, call: &WaitingCall, claim: &Claim<CallId>, timeout: Duration) -> Result<()> {
+        let mut tx = self.db.begin_for(&claim.tenant).await?;
+        if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
+            return Ok(());
+        }
+        let wakeups = if store::release_unsent(&mut tx, &claim.id).await? {
+            NewAction::approval(timeout).insert(&mut tx, call.record.as_waiter(call.run_id.as_ref())).await?;
+            self.set_status(&mut tx, &claim.id, CallStatus::RequiresAction).await?
+        } else {
+            self.finish(&mut tx, &claim.id, &Err(CallError::cancelled(Dispatch::NotSent))).await?
+        };
+        self.commit_change(tx, wakeups).await
     }
 }
 

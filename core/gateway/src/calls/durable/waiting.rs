@@ -23,7 +23,8 @@ pub(crate) struct WaitingCall {
     pub(super) cancel_requested: bool,
     caller: StoredCaller,
     arguments: Arguments,
-    has_approval: bool,
+    /// Such a call is claimed only once it has been approved.
+    was_put_up_for_approval: bool,
     /// The server's revision and the digest of its destination when the call was made.
     server_revision: Option<i64>,
     server_destination: Option<String>,
@@ -36,7 +37,7 @@ impl WaitingCall {
             tool: self.record.tool.clone(),
             arguments: self.arguments.clone(),
             checks: Checks { from_model: self.run_id.is_some(), ..Checks::default() },
-            is_approval_settled: true,
+            is_approval_settled: self.was_put_up_for_approval || self.may_have_run,
         }
     }
 
@@ -48,7 +49,7 @@ impl WaitingCall {
             None
         } else if self.server_destination != Some(server.destination_digest(&permit.caller().tenant.key)) {
             Some("it points elsewhere")
-        } else if server.needs_approval(tool) && !self.has_approval {
+        } else if server.needs_approval(tool) && !self.was_put_up_for_approval {
             Some("the tool needs approval")
         } else if self.may_have_run && !server.is_retry_safe(tool) {
             Some("the tool is not `retry_safe`")
@@ -63,7 +64,7 @@ impl Calls {
     pub(crate) async fn read_waiting(&self, tenant: &TenantId, id: &CallId) -> Result<Option<WaitingCall>> {
         let mut tx = self.db.begin_for(tenant).await?;
         let Some(row) = store::unfinished(&mut tx, id).await? else { return Ok(None) };
-        let has_approval = actions::count(&mut tx, id, ActionKind::Approval).await? > 0;
+        let was_put_up_for_approval = actions::count(&mut tx, id, ActionKind::Approval).await? > 0;
         let key = tx.payload_key().await?;
         let arguments = key.open_optional_raw(PayloadColumn::CALL_ARGUMENTS.of(id), row.arguments.as_deref())?;
 
@@ -85,7 +86,7 @@ impl Calls {
             cancel_requested: row.cancel_requested,
             caller: row.caller.0,
             arguments: Arguments::of(arguments).map_err(Error::internal)?,
-            has_approval,
+            was_put_up_for_approval,
             server_revision: row.server_revision,
             server_destination: row.server_target,
         }))
@@ -111,7 +112,7 @@ impl Calls {
         Err(Error::new(Code::Conflict, detail))
     }
 
-    /// Runs every check again, except that nobody is asked for approval.
+    /// Runs every check again. An approval that has been given is not asked for a second time.
     pub(super) async fn readmit(&self, call: &WaitingCall) -> Result<Placed> {
         self.admit_anywhere(self.current_permit(call).await?, call.proposal()).await
     }

@@ -10,7 +10,7 @@ use toolway_mcp::{Arguments, RawJson};
 use super::{NO_SERVER, Toolbox, not_an_object, search};
 use crate::{
     access::Caller,
-    base::{CallId, Result},
+    base::{CallId, Code, Result},
     calls::{Checks, NewDurableCall, ProposedCall},
     runs::{Mode, RunRequest, Runs},
 };
@@ -112,8 +112,12 @@ impl CallResolver<'_> {
         let mut call = self.runs.calls.prepare(self.caller, &server, proposed).await;
 
         // Admission has not checked whether a deferred call's tool is one for models. What the server listed when the
-        // run started decides instead.
-        if !was_offered && let Some(error) = call.deferred_by().cloned() {
+        // run started decides instead, so that no user is asked to sign in for a tool that the model has made up. A call
+        // that only waits for its turn is checked when that comes.
+        if !was_offered
+            && let Some(error) = call.deferred_by().cloned()
+            && error.code != Code::RateLimited
+        {
             call.refuse(error);
         }
         call

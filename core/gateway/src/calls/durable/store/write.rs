@@ -5,7 +5,7 @@ use toolway_mcp::RawJson;
 
 use crate::{
     access::Caller,
-    base::{CallId, NodeId, Result, RunId, Status, TenantId, json},
+    base::{CallId, Error, NodeId, Result, RunId, Status, TenantId, json},
     calls::{CallStatus, Outcome, call::full_reason, record::CallRecord},
     cluster::Lease,
     records::usage::{self, CallCount},
@@ -94,6 +94,16 @@ row! {
     }
 }
 
+/// Explains an `UPDATE` that changed no row. Unless the call has ended, the table of transitions forbids that change.
+async fn ensure_ended(tx: &mut Tx, id: &CallId, wanted: CallStatus) -> Result<()> {
+    let unfinished = sqlx::query_scalar("SELECT status FROM calls WHERE id = $1 AND finished_at IS NULL").bind(id);
+    let status: Option<CallStatus> = unfinished.fetch_optional(&mut **tx).await?;
+    match status {
+        Some(status) => Err(Error::internal(format!("a call cannot go from {status:?} to {wanted:?}"))),
+        None => Ok(()),
+    }
+}
+
 /// Stores the outcome, ends the lease, and counts the call in usage. Returns the call's run, if it has one and had not
 /// ended already.
 pub(in crate::calls) async fn finish(tx: &mut Tx, id: &CallId, outcome: &Outcome) -> Result<Option<RunId>> {
@@ -122,7 +132,7 @@ pub(in crate::calls) async fn finish(tx: &mut Tx, id: &CallId, outcome: &Outcome
     .bind(status.predecessors())
     .fetch_optional(&mut **tx)
     .await?;
-    let Some(ended) = ended else { return Ok(None) };
+    let Some(ended) = ended else { return ensure_ended(tx, id, status).await.map(|()| None) };
 
     if let Some(long_result) = result.filter(|bytes| bytes.len() > PART_BYTES) {
         insert_parts(tx, id, long_result).await?;
