@@ -2,7 +2,7 @@
 
 use crate::{
     contract::assert_described,
-    operations::{Peers, Reach, expectation, furnish, operations, try_as},
+    operations::{Furnished, Peers, Reach, expectation, operations, try_as},
     support::*,
 };
 
@@ -36,10 +36,11 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
     app.node.operator().put("/v1/tenants/acmes", "").await.expect(201);
     let description = nobody.get("/openapi.json").await.ok();
 
+    let mut furnished = Furnished::default();
     for (method, route, operation) in operations(&description) {
         let id = text(&operation["operationId"]);
         let (reach, scopes, query, body) = expectation(id);
-        let fill = furnish(&app, &peers).await;
+        let fill = furnished.for_method(&method, &app, &peers).await;
         let path = fill(route) + query;
         let body = fill(&body.to_string());
         let before = state_of(&app).await;

@@ -202,3 +202,23 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
         .fold(path, |path, (parameter, value)| path.replace(parameter, value))
     }
 }
+
+type Fill = Box<dyn Fn(&str) -> String>;
+
+/// Calls [`furnish`] again only if an operation may have changed what it made.
+#[derive(Default)]
+pub struct Furnished {
+    fill: Option<Fill>,
+    is_unchanged: bool,
+}
+
+impl Furnished {
+    /// What [`furnish`] returns, for an operation with this method.
+    pub async fn for_method(&mut self, method: &str, app: &App, peers: &Peers) -> &Fill {
+        if !self.is_unchanged {
+            self.fill = Some(Box::new(furnish(app, peers).await));
+        }
+        self.is_unchanged = method == "GET";
+        self.fill.as_ref().unwrap()
+    }
+}

@@ -5,7 +5,7 @@ use toolway_tests::fixture::model::{Model, call, say};
 use super::*;
 use crate::{
     contract::assert_described,
-    operations::{Peers, Reach, expectation, furnish, operations, try_as},
+    operations::{Furnished, Peers, Reach, expectation, operations, try_as},
 };
 
 /// Text that, if it were not escaped, would break out of a header, an event, a log line, an SQL string, a shell word
@@ -44,9 +44,10 @@ async fn no_text_in_any_parameter_header_or_member_breaks_an_operation() {
     let peers = Peers::start().await;
     let description = app.get("/openapi.json").await.ok();
     let mut requests = 0;
+    let mut furnished = Furnished::default();
     // The stream of events never ends, and reading a moment of each would take minutes.
     for (method, route, operation) in operations(&description).filter(|(_, route, _)| *route != "/v1/events") {
-        let fill = furnish(&app, &peers).await;
+        let fill = furnished.for_method(&method, &app, &peers).await;
         let (reach, _, query, usual) = expectation(text(&operation["operationId"]));
         let api = if reach == Reach::Operator { app.node.operator() } else { app.api.clone() };
         let path = fill(route) + query;

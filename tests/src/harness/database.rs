@@ -12,12 +12,12 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOpti
 use tokio::{
     process::Command,
     runtime::Runtime,
-    sync::{OnceCell, Semaphore, SemaphorePermit},
+    sync::{OnceCell, SemaphorePermit},
     task::JoinHandle,
 };
 
 use super::{
-    PATIENCE, TAKES_SHORTCUTS,
+    PATIENCE, TAKES_SHORTCUTS, pacing,
     postgres::{Postgres, migrate},
     until,
 };
@@ -50,9 +50,6 @@ fn quick_verifier(password: &str) -> String {
         [Sha256::digest(sign(&salted, b"Client Key")), sign(&salted, b"Server Key")].map(|key| STANDARD.encode(key));
     format!("SCRAM-SHA-256$1:{}${}", STANDARD.encode("salt"), keys.join(":"))
 }
-
-/// Limits how many tests use the shared Postgres at once, so that its connections suffice with any number of threads.
-static PERMITS: Semaphore = Semaphore::const_new(24);
 
 /// The `CREATE ROLE` options of a database's owner. From Postgres 16 on, only the creator of a role can grant it.
 /// `toolway dev` has created Toolway's two roles, so the owner cannot grant them to itself.
@@ -130,7 +127,7 @@ impl Database {
     }
 
     async fn copy_of(template: &str, name: String, owner: String, permits: u32) -> Self {
-        let permit = PERMITS.acquire_many(permits).await.unwrap();
+        let permit = pacing::admit(permits).await;
         // Copying files takes about half the CPU time of the default strategy, which copies each page through the WAL.
         let create = format!("CREATE DATABASE {name} OWNER {owner} TEMPLATE {template} STRATEGY FILE_COPY");
         administer(create).await.unwrap();

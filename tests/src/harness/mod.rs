@@ -8,6 +8,7 @@ mod cluster;
 mod database;
 mod mcp;
 mod node;
+mod pacing;
 mod postgres;
 mod redis;
 mod relay;

@@ -9,11 +9,15 @@ use std::{
     process::{Child, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::{
+    fs::statvfs,
+    process::{Pid, Signal, kill_process},
+};
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use super::{
+    TAKES_SHORTCUTS,
     node::{program, toolway, without_settings},
     until,
 };
@@ -22,6 +26,14 @@ use super::{
 /// script's stdin closes, and it stops `dev` and removes the folder. A line on stdin stops `dev` but keeps the folder.
 const KEEPER: &str = r#"trap '' INT; "$0" dev --listen 127.0.0.1:0 --data-dir "$1" </dev/null & exec >/dev/null 2>&1
 read -r stays; kill $!; wait; [ -n "$stays" ] || rm -rf "$1""#;
+
+/// Where a Postgres keeps its files. Each test's database is about 400 of them, which cost less to make in memory.
+fn scratch_folder() -> PathBuf {
+    const MEMORY: &str = "/dev/shm";
+    const NEEDED_BYTES: u64 = 4 << 30;
+    let has_room = statvfs(MEMORY).is_ok_and(|space| space.f_bavail * space.f_frsize >= NEEDED_BYTES);
+    if TAKES_SHORTCUTS && has_room { MEMORY.into() } else { std::env::temp_dir() }
+}
 
 pub struct Postgres {
     pub(super) port: u16,
@@ -34,7 +46,7 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
-        Self::start_in(&tempfile::Builder::new().prefix("toolway-tests-").tempdir().unwrap().keep())
+        Self::start_in(&tempfile::Builder::new().prefix("toolway-tests-").tempdir_in(scratch_folder()).unwrap().keep())
     }
 
     /// Starts a Postgres with these lines added to its `postgresql.conf`. Some settings only take effect at a restart.

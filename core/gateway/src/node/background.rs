@@ -22,19 +22,21 @@ const CLAIM_BATCH: usize = 64;
 /// The loops start one after another, this far apart. If they took their steps at the same moment, even an idle node
 /// would open all of its connections to Postgres.
 const STAGGER: Duration = Duration::from_millis(60);
-/// Housekeeping leaves a new node's first moments to its first requests.
-const HOUSEKEEPING_DELAY: Duration = Duration::from_secs(2);
+/// A loop with a long pause is not urgent, so it leaves a new node's first seconds to its first requests.
+const HOUSEKEEPING_DELAY: Duration = Duration::from_secs(4);
 
 pub(super) fn start(gateway: &Arc<Gateway>) {
     let renewal_interval = gateway.cluster.leases.duration / 4;
-    let mut first_pause = Duration::ZERO;
+    let mut offset = Duration::ZERO;
     let mut every = |pause| {
-        first_pause += STAGGER;
+        let delay = if pause >= 5 * SECOND { HOUSEKEEPING_DELAY } else { Duration::ZERO };
+        let first_pause = delay + offset;
+        offset += STAGGER;
         Loop { gateway: gateway.clone(), first_pause, pause, wakeup: None }
     };
 
     gateway.cluster.spawn_redis_connection();
-    every(Duration::ZERO).starting_after(Duration::ZERO).run(write_call_log);
+    every(Duration::ZERO).run(write_call_log);
     every(SECOND.min(renewal_interval)).or_when(|node| &node.cluster.roster.heartbeat_wanted).run(heartbeat);
     every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).run(poll_changes);
     every(limits::RECONCILE_INTERVAL).or_when(|node| &node.limiter.reconcile_wanted).run(reconcile_limits);
@@ -55,7 +57,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
     every(5 * SECOND).run(async |node| node.inbox.settle_logins(None).await);
     every(5 * SECOND).run(async |node| node.credentials.revoke_due().await);
     every(MINUTE).run(upgrade::finish);
-    every(MINUTE).starting_after(HOUSEKEEPING_DELAY).run(retention::sweep);
+    every(MINUTE).run(retention::sweep);
 }
 
 /// Repeats a step until the node has stopped.
@@ -68,10 +70,6 @@ struct Loop {
 }
 
 impl Loop {
-    fn starting_after(self, first_pause: Duration) -> Self {
-        Self { first_pause, ..self }
-    }
-
     /// A notification cuts a pause short.
     fn or_when(self, wakeup: fn(&Gateway) -> &Notify) -> Self {
         Self { wakeup: Some(wakeup), ..self }
