@@ -3,7 +3,7 @@
 use std::{
     env,
     ffi::OsStr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
 };
 
@@ -42,7 +42,11 @@ pub const UNUSED_CA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/harness/un
 
 /// A command that runs the program under test.
 pub fn toolway() -> Command {
-    let mut command = Command::from(without_settings(program().as_os_str()));
+    command_for(&program())
+}
+
+fn command_for(program: &Path) -> Command {
+    let mut command = Command::from(without_settings(program.as_os_str()));
     command.stdin(Stdio::null()).kill_on_drop(true);
     if TAKES_SHORTCUTS {
         command.env("SSL_CERT_FILE", UNUSED_CA).env_remove("SSL_CERT_DIR");
@@ -61,6 +65,11 @@ impl Node {
     /// Starts a node, and waits until it listens. It may reach loopback and run commands, unless `settings` say
     /// otherwise.
     pub async fn start(database_url: &str, settings: &[(&str, &str)]) -> Self {
+        Self::start_program(&program(), database_url, settings).await
+    }
+
+    /// Like [`Self::start`], with another build of the program.
+    pub async fn start_program(program: &Path, database_url: &str, settings: &[(&str, &str)]) -> Self {
         let defaults = [
             ("DATABASE_URL", database_url),
             ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN),
@@ -72,8 +81,12 @@ impl Node {
             ("TOOLWAY_DATABASE_CONNECTIONS", "6"),
         ];
         let log = NamedTempFile::new().unwrap();
-        let child =
-            toolway().arg("serve").envs(defaults).envs(settings.iter().copied()).stderr(log.reopen().unwrap()).spawn();
+        let child = command_for(program)
+            .arg("serve")
+            .envs(defaults)
+            .envs(settings.iter().copied())
+            .stderr(log.reopen().unwrap())
+            .spawn();
         let mut node = Self { child: child.unwrap(), log, url: String::new(), internal_url: String::new() };
         until("the node listens", async || {
             assert!(node.child.try_wait().unwrap().is_none(), "the node ended: {}", node.log());

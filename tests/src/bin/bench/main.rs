@@ -1,5 +1,6 @@
 //! Measures the program at `TOOLWAY_BIN`. Speeds are compared only within one run. It fails if a target is missed.
 
+mod baseline;
 mod calls;
 mod catalog;
 mod chart;
@@ -55,8 +56,9 @@ async fn measure(part: &str) -> bool {
         "failover" => failover::measure(database).await,
         "mcp" => mcp::measure(database).await,
         "cli" => cli::measure(database).await,
+        "baseline" => baseline::measure(database).await,
         "soak" => soak::measure(database).await,
-        _ => panic!("there is no part `{part}`; there are: {PARTS} soak"),
+        _ => panic!("there is no part `{part}`; there are: {PARTS} baseline soak"),
     }
 }
 
