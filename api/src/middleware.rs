@@ -1,6 +1,7 @@
 //! The middleware that wraps every request.
 
 use std::{
+    borrow::Cow,
     panic::AssertUnwindSafe,
     sync::{Arc, OnceLock},
     time::Instant,
@@ -57,9 +58,8 @@ pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: 
     let mut response = CONTEXT.scope(context.clone(), handler).instrument(span).await;
 
     if let Some(guard) = &context.guard {
-        // The query is never recorded, because a resource's URI can be a secret. A path that contains an end user's id
-        // is recorded as its route's pattern.
-        let path = if route.contains("{user}") { route } else { uri.path() };
+        // The query is never recorded, because a resource's URI can be a secret.
+        let path = &*path_to_record(route, uri.path());
         guard.record_response(route, path, &context.id, response.status());
         tracing::info!(
             request_id = &*context.id,
@@ -105,4 +105,21 @@ fn count_until_sent(mut response: Response, context: Arc<RequestContext>) -> Res
         _ => data,
     };
     response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(&count))))
+}
+
+/// A request's path without any end user's id. `route` is empty if the path matches none.
+fn path_to_record<'a>(route: &'a str, path: &'a str) -> Cow<'a, str> {
+    if route.contains("{user}") {
+        return route.into();
+    }
+    if !route.is_empty() {
+        return path.into();
+    }
+
+    // A mistyped path can have an id anywhere after the name of its collection.
+    let kept_segments = if path.starts_with("/v1/") { 2 } else { 1 };
+    match path.match_indices('/').nth(kept_segments) {
+        Some((end, _)) => format!("{}/…", &path[..end]).into(),
+        None => path.into(),
+    }
 }

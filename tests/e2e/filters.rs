@@ -77,3 +77,26 @@ async fn runs() {
         assert_eq!(app.column(&format!("/v1/runs?{query}"), "id").await, [text(&run["id"])], "{query}");
     }
 }
+
+#[tokio::test]
+async fn an_empty_cursor_is_the_first_page_and_one_from_elsewhere_is_refused() {
+    let app = App::start().await;
+    let _peers = crate::isolation::populate(&app, &["alice"]).await;
+    let of_another_list = format!("ten_{}", "0".repeat(32));
+    for list in ["calls", "actions", "runs", "keys", "credentials", "webhooks", "audit", "sessions"] {
+        assert!(!app.column(&format!("/v1/{list}?cursor="), "id").await.is_empty(), "{list}");
+        for cursor in ["abc", "x", &of_another_list] {
+            app.get(&format!("/v1/{list}?cursor={cursor}")).await.problem(400, "invalid_request", "`cursor`");
+        }
+    }
+    for list in ["servers", "providers", "tools", "usage"] {
+        assert_ne!(app.get(&format!("/v1/{list}?cursor=")).await.ok()["data"][0], Value::Null, "{list}");
+    }
+}
+
+#[tokio::test]
+async fn a_time_in_the_wrong_form_is_refused_with_the_right_one() {
+    let app = App::start().await;
+    app.get("/v1/calls?since=2027-01-31").await.problem(400, "invalid_request", "2027-01-31T12:00:00Z");
+    app.get("/v1/usage?until=2027-01-31T12:00:00Z").await.problem(400, "invalid_request", "usage as 2027-01-31");
+}

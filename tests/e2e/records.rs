@@ -182,6 +182,10 @@ async fn the_log_does_not_name_a_user_who_is_erased() {
     let app = App::start().await;
     app.delete("/v1/users/forgotten-one").await.expect(204);
     until("the request is in the log", async || app.node.log().contains("/v1/users/{user}")).await;
+    for mistyped in ["/v1/users/forgotten-one/", "/v1/user/forgotten-one/tokens", "/users/forgotten-one"] {
+        app.delete(mistyped).await.expect(404);
+    }
+    until("those are in the log too", async || app.node.log().matches("/…").count() == 3).await;
     assert!(!app.node.log().contains("forgotten-one"));
 }
 

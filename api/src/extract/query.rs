@@ -14,8 +14,13 @@ pub(crate) fn parse_query<T: DeserializeOwned>(query: Option<&str>, include: imp
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
 
     let deserializer = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
-    Ok(serde_path_to_error::deserialize(deserializer)
-        .map_err(|error| Error::invalid(format!("in the query, {error}")))?)
+    serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        let hint = match error.path().to_string().as_str() {
+            "since" | "until" => ". Write a time as 2027-01-31T12:00:00Z, and a day of usage as 2027-01-31",
+            _ => "",
+        };
+        Error::invalid(format!("in the query, {error}{hint}")).into()
+    })
 }
 
 /// Like axum's `Query`, but it rejects with a problem that names the faulty parameter.

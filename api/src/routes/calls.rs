@@ -80,7 +80,7 @@ impl FromRequest<AppState> for CallInput {
             description = "For 24 hours, a request with the same key returns the first outcome instead of calling \
                 the tool again."),
         ("Prefer" = Option<String>, Header, nullable = false,
-            description = "Send `respond-async` to get a 202 at once instead of waiting for the result."),
+            description = "Send `respond-async` to get a 202 within about half a second, without the result."),
     ),
     request_body(content = Option<Object>, description = "The tool's arguments."),
     responses(
@@ -139,6 +139,8 @@ fn to_frame(event: CallEvent) -> Frame {
 }
 
 /// List calls
+///
+/// The newest come first. A plain call is listed once it has ended, and a durable call from its start.
 #[utoipa::path(get, path = "/v1/calls", tag = "Calls", params(Paging, CallFilter),
     responses((status = OK, description = "Returns the calls, newest first.", body = Page<Call>)))]
 async fn list_calls(
@@ -172,6 +174,8 @@ async fn get_call(
 }
 
 /// Cancel a call
+///
+/// Returns the call. One that has already ended stays as it is.
 #[utoipa::path(post, path = "/v1/calls/{id}/cancel", tag = "Calls",
     responses((status = OK, description = "Returns the call. A call that had already ended is unchanged.",
         body = Call)))]

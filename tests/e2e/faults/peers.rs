@@ -120,7 +120,7 @@ pub async fn model(record: Shared) -> Model {
         .data(request);
         let serial = record.next_serial();
         let pause = Duration::from_millis(100);
-        let vice = record.model.filter(|_| serial % 3 != 0);
+        let vice = record.model.filter(|_| !serial.is_multiple_of(3));
         if matches!(vice, Some(Vice::Reset | Vice::Lie)) {
             // Cuts the stream after the tool calls are complete, but before the turn has ended.
             data.truncate(data.len() - 3);

@@ -171,7 +171,7 @@ impl Access {
         caller.require(Scope::Manage)?;
         let limit = paging.fetch()?;
         let mut tx = self.db.begin(caller).await?;
-        let rows = store::list_keys(&mut tx, user, paging.cursor.as_deref(), limit).await?;
+        let rows = store::list_keys(&mut tx, user, paging.id_cursor(KeyId::PREFIX)?, limit).await?;
         paging.page(rows.into_iter().map(Key::from), |key| key.id.to_string())
     }
 

@@ -121,7 +121,7 @@ pub(crate) async fn list(tx: &mut Tx, filter: &ActionFilter, paging: &Paging) ->
     )
     .persistent(false)
     .bind(LISTED_BYTES)
-    .bind(&paging.cursor)
+    .bind(paging.id_cursor(ActionId::PREFIX)?)
     .bind(filter.status)
     .bind(filter.kind)
     .bind(&filter.call_id)

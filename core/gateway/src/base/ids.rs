@@ -26,6 +26,12 @@ fn time_of(id: &str) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(micros)
 }
 
+/// Whether `text` has the form of an id with this prefix.
+pub(super) fn is_id(text: &str, prefix: &str) -> bool {
+    let digits = text.strip_prefix(prefix).and_then(|rest| rest.strip_prefix('_'));
+    digits.is_some_and(|digits| digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
 /// An id for an HTTP request that has no `X-Request-Id`. It is plain text, because clients can choose their own.
 pub fn new_request_id() -> Arc<str> {
     generate("req", Utc::now())
@@ -39,7 +45,7 @@ macro_rules! ids {
         $visibility struct $name(Arc<str>);
 
         impl $name {
-            const PREFIX: &str = $prefix;
+            pub(crate) const PREFIX: &str = $prefix;
 
             /// The id as text.
             $visibility fn as_str(&self) -> &str {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Error, Result};
+use super::{Error, Result, ids::is_id};
 
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
@@ -19,7 +19,7 @@ pub struct Paging {
     /// other lists, the maximum is 1,000 and the default is 100.
     #[param(minimum = 1)]
     pub limit: Option<usize>,
-    /// The `next_cursor` of the previous page.
+    /// The `next_cursor` of the previous page. Leave it out, or empty, for the first page.
     pub cursor: Option<String>,
 }
 
@@ -32,6 +32,10 @@ pub struct Page<T> {
     /// The `cursor` that gets the next page. It is null on the last page.
     #[schema(required)]
     pub next_cursor: Option<String>,
+}
+
+fn invalid_cursor() -> Error {
+    Error::invalid("`cursor` is not a `next_cursor` of this list")
 }
 
 impl Paging {
@@ -53,15 +57,27 @@ impl Paging {
         Ok(Page { next_cursor: items.next().and(data.last()).map(key), data })
     }
 
+    fn cursor(&self) -> Option<&str> {
+        self.cursor.as_deref().filter(|cursor| !cursor.is_empty())
+    }
+
+    /// The cursor of a list that is sorted by ids with this prefix. Any other text would give a wrong page.
+    pub(crate) fn id_cursor(&self, prefix: &str) -> Result<Option<&str>> {
+        match self.cursor() {
+            Some(cursor) if !is_id(cursor, prefix) => Err(invalid_cursor()),
+            cursor => Ok(cursor),
+        }
+    }
+
     /// Whether an item with this key follows the cursor, in a list that is sorted by key.
     pub(crate) fn admits(&self, key: &str) -> bool {
-        self.cursor.as_deref().is_none_or(|cursor| key > cursor)
+        self.cursor().is_none_or(|cursor| key > cursor)
     }
 
     /// Where the page starts, in a list whose cursor is a position.
     pub(crate) fn position(&self) -> Result<usize> {
-        let position = self.cursor.as_deref().map_or(Ok(0), str::parse::<u32>);
-        position.map(|it| it as usize).map_err(|_| Error::invalid("`cursor` is not a `next_cursor` of this list"))
+        let position = self.cursor().map_or(Ok(0), str::parse::<u32>);
+        position.map(|it| it as usize).map_err(|_| invalid_cursor())
     }
 
     /// Cuts a page from a whole catalog, which is in its server's order. The cursor is a position.

@@ -69,7 +69,7 @@ impl Calls {
     pub async fn list(&self, caller: &Caller, filter: &CallFilter, paging: &Paging) -> Result<Page<Call>> {
         caller.require(Scope::Call)?;
         let user = filter.user.as_deref().or(caller.user.as_deref());
-        let query = ListQuery { filter, user, cursor: paging.cursor.as_deref(), limit: paging.fetch()? };
+        let query = ListQuery { filter, user, cursor: paging.id_cursor(CallId::PREFIX)?, limit: paging.fetch()? };
         self.log.flush().await;
 
         let mut tx = self.db.begin(caller).await?;

@@ -104,7 +104,7 @@ impl Roster {
     fn peer_from(&self, row: NodeRow, tls: &NodeTls) -> Arc<Peer> {
         let known = self.peer(&row.id);
         if known.is_none() {
-            tracing::info!(node = %row.id, row.takes_requests, row.takes_work, "a node has joined the cluster");
+            tracing::info!(node = %row.id, takes_requests = row.takes_requests, takes_work = row.takes_work, "a node has joined the cluster");
         }
         if row.is_draining && !known.as_ref().is_some_and(|known| known.is_draining) {
             tracing::info!(node = %row.id, "a node is draining");

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     access::Caller,
-    base::{Code, Error, Page, Paging, Result, Saved, json},
+    base::{Code, CredentialId, Error, Page, Paging, Result, Saved, json},
     settings::{Auth, AuthKind, Secrets, ServerKind},
 };
 
@@ -57,8 +57,14 @@ impl Credentials {
         let user = filter.user.as_deref().or(caller.user.as_deref());
         let limit = paging.fetch()?;
         let mut tx = self.db.begin(caller).await?;
-        let rows =
-            store::credentials::list(&mut tx, filter.server.as_deref(), user, paging.cursor.as_deref(), limit).await?;
+        let rows = store::credentials::list(
+            &mut tx,
+            filter.server.as_deref(),
+            user,
+            paging.id_cursor(CredentialId::PREFIX)?,
+            limit,
+        )
+        .await?;
         drop(tx);
 
         let Page { data, next_cursor } = paging.page(rows, |row| row.id.to_string())?;

@@ -18,8 +18,8 @@ const MAX_REASON_BYTES: usize = 4096;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ActionAnswer {
-    /// `true` lets the call run. For a login, it tries the server again. `false` denies the call, declines a question,
-    /// or lets a run go on without the login.
+    /// `true` lets the call run. For a login, it says that the user has signed in, so the server is tried again.
+    /// `false` denies the call, declines a question, or lets a run go on without the login.
     pub approve: Option<bool>,
     /// With `approve: false`: why you refuse. If the call is part of a run, the model is told the reason.
     pub reason: Option<String>,

@@ -152,7 +152,7 @@ impl Sessions {
     /// The caller has neither `call` nor `manage`, or a node does not answer.
     pub async fn list(&self, caller: &Caller, filter: &SessionFilter, paging: &Paging) -> Result<Page<Session>> {
         caller.require_any(&[Scope::Call, Scope::Manage])?;
-        let after = paging.cursor.as_deref().map(SessionId::from);
+        let after = paging.id_cursor(SessionId::PREFIX)?.map(SessionId::from);
         let request = ListSessions { filter: filter.clone(), after, limit: paging.fetch()? as usize };
 
         let mut sessions = request.run(self, caller).await;

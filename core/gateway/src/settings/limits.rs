@@ -26,8 +26,8 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub sessions: Option<u32>,
-    /// The maximum number of the tenant's own servers. For an end user, it counts the servers for which they have a
-    /// credential.
+    /// The maximum number of the tenant's own servers. As a limit per user, it is the maximum number of servers
+    /// for which one end user can store a credential.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub servers: Option<u32>,
     /// The maximum number of input and output tokens in a calendar month, in UTC.

@@ -147,7 +147,7 @@ impl Webhooks {
         require_whole_tenant(caller)?;
         let rows = {
             let mut tx = self.db.begin(caller).await?;
-            webhooks::list(&mut tx, &caller.tenant.id, paging.cursor.as_deref()).await?
+            webhooks::list(&mut tx, &caller.tenant.id, paging.id_cursor(WebhookId::PREFIX)?).await?
         };
 
         // The deliveries of a shared webhook belong to many tenants, so they are counted across tenants.

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use tokio::process::Command;
-use toolway_tests::harness::{Database, MODERN, Node, Served};
+use toolway_tests::{
+    fixture::MODERN,
+    harness::{Database, Node, Served},
+};
 
 use crate::{
     at_most,

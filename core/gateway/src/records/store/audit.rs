@@ -67,7 +67,7 @@ pub(crate) async fn list(tx: &mut Tx, filter: &AuditFilter, paging: &Paging) -> 
     )
     .persistent(false)
     .bind(TenantId::shared())
-    .bind(&paging.cursor)
+    .bind(paging.id_cursor(AuditId::PREFIX)?)
     .bind(&filter.actor)
     .bind(&filter.user)
     .bind(&filter.action)

@@ -167,7 +167,7 @@ pub(in crate::runs) async fn list(
     // It is planned anew each time, so that the filters which are set can use their indexes.
     .persistent(false)
     .bind(LISTED_BYTES)
-    .bind(&paging.cursor)
+    .bind(paging.id_cursor(RunId::PREFIX)?)
     .bind(filter.status)
     .bind(filter.user.as_deref().or(caller.user.as_deref()))
     .bind(&filter.conversation)
