@@ -10,13 +10,14 @@ async fn tenants_stay_apart_and_runs_work_on_two_connections_pooled_by_transacti
     let database = Database::for_cluster().await;
     let port = refusing_port().1.port();
     let url = reqwest::Url::parse(&database.url()).unwrap();
+    let name = database.name();
     let user = url.username();
     let password = url.password().unwrap();
     let postgres = database.address().port();
     // PgBouncer refuses to run as root.
     let run_as = if rustix::process::geteuid().is_root() { "user = nobody" } else { "" };
     let config = file_with(&format!(
-        "[databases]\n{user} = host=127.0.0.1 port={postgres} user={user} password={password}\n\
+        "[databases]\n{name} = host=127.0.0.1 port={postgres} user={user} password={password}\n\
          [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n{run_as}\n\
          pool_mode = transaction\ndefault_pool_size = 2\nignore_startup_parameters = extra_float_digits\n"
     ));
