@@ -18,8 +18,9 @@ remove calls/durable/store/queue.rs 's/\.as_ref() == Some(&lease.token)/& || tru
 remove runs/store/queue.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true)/'
 
 target="$(realpath "${CARGO_TARGET_DIR:-target}")"
-# A different profile setting keeps the broken crate's build apart from this tree's, while the dependencies are shared.
-apart='profile.dev.package.toolway-gateway.debug=false'
+# This setting must differ from the one in Cargo.toml. Cargo then keeps the broken crate's build apart from this tree's,
+# and still shares the dependencies.
+apart='profile.dev.package.toolway-gateway.codegen-units=128'
 # `--examples` gives the dependencies the features that they have in tests.
 (cd "$copy" && CARGO_TARGET_DIR="$target" cargo build --config "$apart" --workspace --bin toolway-under-test --examples)
 mv "$target/debug/toolway-under-test" "$copy/broken"
