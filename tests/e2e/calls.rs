@@ -175,13 +175,16 @@ async fn what_has_ended_is_deleted_after_its_tenants_retention() {
         tenant.call("demo.calculate", json!({"operation": "add", "x": 1, "y": 1})).await.expect(409);
     }
     app.get("/v1/calls").await.ok();
-    // The inserted call started just as long ago, but has only just ended.
+    // Two durable calls are inserted that started just as long ago. The denied one has only just ended, so it stays.
     let age =
         "UPDATE call_log SET created_at = created_at - interval '3 days', finished_at = finished_at - interval '3 days',
                    id = first_call_id(created_at - interval '3 days') || right(id, 18);
                INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
                    SELECT tenant_id, left(id, -1) || 'x', end_user, server, tool, 'denied', created_at, now()
                    FROM call_log WHERE tool = 'now' AND tenant_id = (SELECT tenant_id FROM tenants WHERE name = 'acme');
+               INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, finished_at)
+                   SELECT tenant_id, left(id, -1) || 'y', end_user, server, tool, 'failed', created_at, created_at
+                   FROM calls WHERE status = 'denied';
                UPDATE runs SET finished_at = finished_at - interval '3 days'";
     app.database.execute(age).await;
     app.restart(Signal::TERM).await;
