@@ -1,9 +1,6 @@
 //! Back-off: how long to wait before each retry.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::time::Duration;
 
 /// A schedule of growing delays between retries. It has no state: the caller counts the attempts and decides when to
 /// give up.
@@ -55,15 +52,8 @@ impl Backoff {
             Schedule::Doubling { first, max } => first.saturating_mul(2u32.saturating_pow(attempt)).min(max),
             Schedule::Seconds(delays) => Duration::from_secs(delays[(attempt as usize).min(delays.len() - 1)]),
         };
-        delay.saturating_add(delay.mul_f64(self.jitter * random_fraction()))
+        delay.saturating_add(delay.mul_f64(self.jitter * rand::random::<f64>()))
     }
-}
-
-/// A number from 0 up to, but not including, 1. Every `RandomState` has different keys, which is random enough for
-/// jitter.
-fn random_fraction() -> f64 {
-    const STEPS: u64 = 1 << 32;
-    (RandomState::new().hash_one(()) % STEPS) as f64 / STEPS as f64
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@
 //! - A client keeps cookies only if it comes from [`Client::with_cookies`], and then only those of one origin.
 //! - Every [`Error`] says whether the request may have been sent, and none contains a URL's path or query.
 //!
-//! The crate also has the [`Backoff`] that all of Toolway's retry loops use.
+//! The crate also has [`Backoff`], for retries whose delays grow.
 
 mod allowlist;
 mod backoff;

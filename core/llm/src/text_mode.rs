@@ -56,11 +56,11 @@ impl<'a> WrittenCall<'a> {
     /// Parses a call. One that has no arguments but has unknown members is refused too: the model may have meant those
     /// as the arguments, and the tool must not run without them.
     fn read(block: &'a str) -> Option<Self> {
-        let task: Self = serde_json::from_str(block).ok()?;
+        let call: Self = serde_json::from_str(block).ok()?;
         let members: BTreeMap<String, IgnoredAny> = serde_json::from_str(block).ok()?;
         let has_others = members.keys().any(|key| !["server", "tool", "args", "arguments"].contains(&key.as_str()));
-        let has_args = task.args.is_some_and(|args| args.get().contains(':'));
-        (has_args || !has_others).then_some(task)
+        let has_args = call.args.is_some_and(|args| args.get().contains(':'));
+        (has_args || !has_others).then_some(call)
     }
 }
 

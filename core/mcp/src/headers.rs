@@ -81,7 +81,7 @@ impl McpParamHeaders {
     /// # Errors
     /// A header is missing, or differs from its argument.
     pub fn verify(&self, definition: &RawJson, arguments: &Arguments) -> Result<(), RpcError> {
-        ParamHeaders::of(definition).unwrap_or_default().values(arguments).try_for_each(|(name, value)| {
+        HeaderAnnotations::of(definition).unwrap_or_default().values(arguments).try_for_each(|(name, value)| {
             let header = self.0.iter().find(|(given, _)| given == name.as_str()).map(|(_, header)| header.as_str());
             check_matches(name.as_str(), header, value.as_deref())
         })
@@ -90,16 +90,16 @@ impl McpParamHeaders {
 
 /// The `Mcp-Param-*` headers that a tool's definition asks for, each with the path to its argument.
 #[derive(Debug, Default)]
-pub(crate) struct ParamHeaders(Vec<(HeaderName, Vec<String>)>);
+pub(crate) struct HeaderAnnotations(Vec<(HeaderName, Vec<String>)>);
 
-impl ParamHeaders {
+impl HeaderAnnotations {
     /// Reads the `x-mcp-header` annotations of a tool. Fails with the reason if one breaks the specification's rules.
     pub(crate) fn of(definition: &RawJson) -> Result<Self, &'static str> {
-        let mut param_headers = Self::default();
+        let mut annotations = Self::default();
         if definition.as_str().contains(KEYWORD) {
-            param_headers.collect(&definition.field("inputSchema").unwrap_or_default(), Some(&[]))?;
+            annotations.collect(&definition.field("inputSchema").unwrap_or_default(), Some(&[]))?;
         }
-        Ok(param_headers)
+        Ok(annotations)
     }
 
     /// Collects the annotations in `schema`. `path` holds the property names that lead to it from the root. It is
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn accepts_annotations_only_on_primitive_properties_reached_through_properties() {
-        let of = |schema: Value| ParamHeaders::of(&RawJson::of(&json!({"inputSchema": schema})));
+        let of = |schema: Value| HeaderAnnotations::of(&RawJson::of(&json!({"inputSchema": schema})));
         let marked = |kind| json!({"type": kind, "x-mcp-header": "Zone"});
         let nested = of(json!({"properties": {"a": {"properties": {"b": marked("integer")}}}})).unwrap();
         let headers = nested.headers(&Arguments::parse(r#"{"a": {"b": 42.0}}"#).unwrap());

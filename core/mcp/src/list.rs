@@ -19,6 +19,9 @@ pub enum List {
 }
 
 impl List {
+    /// Every kind of list.
+    pub const ALL: &[Self] = &[Self::Tools, Self::Resources, Self::ResourceTemplates, Self::Prompts];
+
     /// The method, and the member of its result that holds the items.
     fn names(self) -> (&'static str, &'static str) {
         match self {
@@ -41,9 +44,7 @@ impl List {
 
     /// The list that this method fetches.
     pub fn of_method(method: &str) -> Option<Self> {
-        [Self::Tools, Self::Resources, Self::ResourceTemplates, Self::Prompts]
-            .into_iter()
-            .find(|it| it.method() == method)
+        Self::ALL.iter().copied().find(|it| it.method() == method)
     }
 
     /// The member that uniquely identifies an item of this list.

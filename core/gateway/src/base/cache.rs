@@ -2,19 +2,17 @@
 
 use std::{
     borrow::Borrow,
-    collections::HashMap,
     hash::{BuildHasher, Hash, RandomState},
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
 
-use parking_lot::Mutex;
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::sync::OnceCell;
 
-use super::Result;
+use super::{Result, WeakMap};
 
 /// What an entry costs beside its value: its key, and the cache's own bookkeeping.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
@@ -30,7 +28,7 @@ pub(crate) struct Cache<K, V> {
     size_of: Box<dyn Fn(&V) -> usize + Send + Sync>,
     /// The loads that are under way. They are kept apart from the values, so an old value stays in use during its
     /// reload.
-    loads: Mutex<HashMap<K, Weak<Load<V>>>>,
+    loads: WeakMap<K, Load<V>>,
 }
 
 #[derive(Clone)]
@@ -49,7 +47,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
         let options = OptionsBuilder::new().shards(1).weight_capacity(max_bytes).build().expect("the capacity is set");
         let values =
             quick_cache::sync::Cache::with_options(options, ByteWeighter, RandomState::new(), Default::default());
-        Self { values, size_of: Box::new(size_of), loads: Mutex::default() }
+        Self { values, size_of: Box::new(size_of), loads: WeakMap::default() }
     }
 
     /// Returns the cached value if it is fresh. Otherwise it returns a value whose load began after this call did.
@@ -91,17 +89,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
     /// The load of this key that is under way, or a new one. If the caller that runs a load is cancelled, another of
     /// those that wait for it takes over.
     fn join_load(&self, key: K) -> Arc<Load<V>> {
-        let mut loads = self.loads.lock();
-        if let Some(load) = loads.get(&key).and_then(Weak::upgrade).filter(|load| !load.initialized()) {
-            return load;
-        }
-        // Finished loads are swept out whenever the map would have to grow.
-        if loads.len() == loads.capacity() {
-            loads.retain(|_, load| load.strong_count() > 0);
-        }
-        let load = Arc::new(OnceCell::new());
-        loads.insert(key, Arc::downgrade(&load));
-        load
+        self.loads.reuse_or_replace(key, |load| !load.initialized(), OnceCell::new)
     }
 
     pub(crate) fn insert(&self, key: K, value: V) {

@@ -1,6 +1,7 @@
 //! An event in the form in which it leaves the process, as a server-sent event to a client or to another node.
 //!
-//! Inside the process, events are typed values. Only `toolway-api` and `rpc` write frames.
+//! A part turns its typed events into frames only to send or store them. Only `toolway-api` and `rpc` turn frames into
+//! bytes.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

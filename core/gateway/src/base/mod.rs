@@ -21,6 +21,7 @@ mod secret;
 mod status;
 mod stream;
 mod text_enum;
+mod weak_map;
 
 #[cfg(test)]
 pub(crate) use self::status::assert_sound_transitions;
@@ -38,6 +39,7 @@ pub(crate) use self::{
     status::Status,
     stream::spawn_stream,
     text_enum::{postgres_text, text_enum},
+    weak_map::WeakMap,
 };
 pub use self::{
     document::{Metadata, Saved},

@@ -34,8 +34,8 @@ pub(crate) use self::{
     admission::{Admitted, Checks, Decision, ProposedCall},
     call::Outcome,
     durable::{
-        AdmitCall, CLAIM, NewDurableCall, RENEW_LEASES, by_ids, detach_from_run, error_of, fill_in_targets, lock,
-        of_runs,
+        AdmitCall, CLAIM, NewDurableCall, RENEW_LEASES, by_ids, can_wait_for, detach_from_run, error_of,
+        fill_in_targets, lock, of_runs,
     },
     log::LogGuard,
     query::FindCall,

@@ -34,7 +34,7 @@ impl Admitted {
             let sent = connection.client.call_tool(&tool.tool, &self.call.arguments, options).await;
             self.session.note_answer(&sent);
 
-            let cause = match sent {
+            let error = match sent {
                 Ok(result) => {
                     let answer = Answer::new(self.call.id.clone(), result, session_reset);
                     if answer.is_error {
@@ -44,16 +44,17 @@ impl Admitted {
                     }
                     return Ok(answer);
                 }
-                Err(cause) => cause,
+                Err(error) => error,
             };
-            let explained = self.session.explain(cause.clone()).error;
-            let failure = CallError { session_reset, ..call_error(explained, Cause::of(&cause), cause.dispatched()) };
+            let cause = Cause::of(&error);
+            let explained = self.session.explain(error.clone()).error;
+            let failure = CallError { session_reset, ..call_error(explained, cause, error.dispatched()) };
             operation.fail(&failure.error);
-            if first_failure.is_some() || !may_resend(&failure, Cause::of(&cause), self.is_retry_safe()) {
+            if first_failure.is_some() || !may_resend(&failure, cause, self.is_retry_safe()) {
                 return Err(error_to_report(first_failure, failure));
             }
 
-            match Cause::of(&cause) {
+            match cause {
                 Cause::SessionLost => session_reset = true,
                 Cause::HeaderMismatch => {
                     let age = Age::FetchedAfter(Instant::now());

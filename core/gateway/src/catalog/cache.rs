@@ -97,7 +97,7 @@ impl<T: Send + Sync + 'static> ListCache<T> {
     }
 
     pub(super) fn remove_connection(&self, serial: u64) {
-        for list in [List::Tools, List::Resources, List::ResourceTemplates, List::Prompts] {
+        for &list in List::ALL {
             self.0.remove(&(serial, list));
         }
     }

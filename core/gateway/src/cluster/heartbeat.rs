@@ -12,8 +12,6 @@ use super::{
 };
 use crate::{base::Result, store::Tx};
 
-const RENEWED_FIRST: &str = "a heartbeat is renewed first";
-
 /// What this node has told the others about itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum AnnouncedState {
@@ -40,8 +38,6 @@ pub(crate) struct Heartbeat<'a> {
     previous: MutexGuard<'a, AnnouncedState>,
     /// The state that this heartbeat announces.
     announced: AnnouncedState,
-    /// Begun by [`Heartbeat::renew`].
-    tx: Option<Tx>,
     has_created_row: bool,
 }
 
@@ -56,7 +52,7 @@ impl Cluster {
             return None;
         }
         let announced = if self.lifecycle.is_draining() { AnnouncedState::Draining } else { AnnouncedState::Ready };
-        Some(Heartbeat { cluster: self, previous, announced, tx: None, has_created_row: false })
+        Some(Heartbeat { cluster: self, previous, announced, has_created_row: false })
     }
 
     /// Removes this node's row for good, which frees its sessions.
@@ -83,8 +79,8 @@ impl Cluster {
 }
 
 impl Heartbeat<'_> {
-    /// Begins the heartbeat's transaction, and writes this node's row.
-    pub(crate) async fn renew(&mut self) -> Result<Renewal> {
+    /// Writes this node's row, in a transaction that [`Heartbeat::finish`] commits.
+    pub(crate) async fn renew(&mut self) -> Result<(Tx, Renewal)> {
         let cluster = self.cluster;
         let row = NodeRow {
             id: cluster.node_id.clone(),
@@ -93,26 +89,19 @@ impl Heartbeat<'_> {
             takes_work: cluster.takes_work(),
             is_draining: self.announced == AnnouncedState::Draining,
         };
-        let tx = self.tx.insert(cluster.db.begin_system().await?);
-        self.has_created_row = store::upsert_node(tx, &row, cluster.leases.duration).await?;
+        let mut tx = cluster.db.begin_system().await?;
+        self.has_created_row = store::upsert_node(&mut tx, &row, cluster.leases.duration).await?;
 
         if self.has_created_row && *self.previous != AnnouncedState::New {
             tracing::warn!(node = %cluster.node_id, "the other nodes had taken this one for dead");
-            return Ok(Renewal::WasTakenForDead);
+            return Ok((tx, Renewal::WasTakenForDead));
         }
-        Ok(Renewal::Routine)
-    }
-
-    /// The transaction in which [`Heartbeat::renew`] has written the row.
-    pub(crate) fn tx(&mut self) -> &mut Tx {
-        self.tx.as_mut().expect(RENEWED_FIRST)
+        Ok((tx, Renewal::Routine))
     }
 
     /// Removes dead nodes, commits, and updates the roster.
-    pub(crate) async fn finish(mut self) -> Result<()> {
+    pub(crate) async fn finish(mut self, mut tx: Tx) -> Result<()> {
         let cluster = self.cluster;
-        let mut tx = self.tx.take().expect(RENEWED_FIRST);
-
         let is_first = *self.previous == AnnouncedState::New;
         let dead = DeadNodes {
             // A node that had this address before this one started cannot be running any more.

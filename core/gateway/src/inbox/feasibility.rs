@@ -8,6 +8,7 @@ use super::{Inbox, settle::Resolution};
 use crate::{
     actions::{self, Action, ActionKind, ActionStatus, ApprovalsOf},
     base::{Code, Error, Result, TenantId},
+    calls,
     failure::CallError,
 };
 
@@ -27,12 +28,9 @@ pub(super) enum Feasibility {
 impl Feasibility {
     /// What follows from the error that admission would give an approved call.
     fn of(error: Error, is_in_run: bool) -> Self {
-        // An approved call waits for its turn or for a worker, and a run's call also waits for a login.
-        let can_wait =
-            matches!(error.code, Code::RateLimited | Code::Unavailable) || (is_in_run && error.login.is_some());
         if is_permanent(&error) {
             Self::Impossible(error)
-        } else if can_wait {
+        } else if calls::can_wait_for(&error, is_in_run) {
             Self::Possible
         } else {
             Self::NotNow(CallError::not_sent(error.append(". The approval still waits; answer it again")))

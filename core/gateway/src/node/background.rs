@@ -49,7 +49,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
     every(renewal_interval).run(renew_leases);
     every(SECOND).or_when(|node| &node.work_waiting).run(claim_work);
     every(SECOND)
-        .or_when(|node| &node.sessions.release_wanted)
+        .or_when(|node| node.sessions.release_wanted())
         .run(async |node| node.sessions.release_placements().await);
     // `dispatch` does its own waiting.
     every(Duration::ZERO).run(async |node| node.webhooks.dispatch().await);
@@ -115,10 +115,11 @@ pub(super) async fn heartbeat(gateway: Arc<Gateway>) -> Result<()> {
     let Some(mut heartbeat) = gateway.cluster.begin_heartbeat().await else { return Ok(()) };
     // A draining node gives its sessions up before its row says that it drains, since others may then claim them.
     gateway.sessions.hand_over();
-    if let Renewal::WasTakenForDead = heartbeat.renew().await? {
-        gateway.sessions.reclaim(heartbeat.tx()).await?;
+    let (mut tx, renewal) = heartbeat.renew().await?;
+    if renewal == Renewal::WasTakenForDead {
+        gateway.sessions.reclaim(&mut tx).await?;
     }
-    heartbeat.finish().await
+    heartbeat.finish(tx).await
 }
 
 async fn reconcile_limits(gateway: Arc<Gateway>) -> Result<()> {

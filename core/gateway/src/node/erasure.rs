@@ -87,7 +87,7 @@ impl Erasure {
     async fn delete_history(&self, tenant: &TenantId, user: &str) -> Result<()> {
         sleep(PROPAGATION_TIME).await;
         // A run counts the tokens of its last turn as it ends, which it cannot do once its row is gone.
-        self.runs.stop_users(tenant, user).await?;
+        self.runs.stop_runs_of_user(tenant, user).await?;
 
         self.runs.delete_user(tenant, user).await?;
         self.calls.delete_user(tenant, user).await?;

@@ -82,7 +82,7 @@ async fn on_invalidation(gateway: Arc<Gateway>, invalidation: Invalidation) {
         Change::Credential(change) => gateway.sessions.retire_for_credential(&change),
         Change::UserErased { tenant, user_hash } => {
             gateway.calls.log.forget_user(&tenant, &user_hash);
-            gateway.sessions.close_users(&tenant, &user_hash);
+            gateway.sessions.close_sessions_of_user(&tenant, &user_hash);
         }
     }
 }

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use super::store::usage::{COUNT_MONTHS_TOKENS, add_calls, add_tokens, anonymize_user, fold, list, prune};
-use crate::base::{Error, Result, TenantId};
+use crate::{
+    base::{Error, Result, TenantId},
+    store::row,
+};
 
 const DIMENSIONS: [&str; 5] = ["day", "tenant", "user", "server", "model"];
 
@@ -109,16 +112,18 @@ impl Usage {
     }
 }
 
-/// A number of calls to one server that have ended on one day.
-pub(crate) struct CallCount {
-    pub(crate) tenant: TenantId,
-    /// In UTC.
-    pub(crate) day: NaiveDate,
-    /// The empty string if there is no end user.
-    pub(crate) user: String,
-    pub(crate) server: String,
-    pub(crate) calls: i64,
-    pub(crate) failed_calls: i64,
+row! {
+    /// A number of calls to one server that have ended on one day.
+    pub(crate) struct CallCount {
+        pub(crate) tenant: TenantId,
+        /// In UTC.
+        pub(crate) day: NaiveDate,
+        /// The empty string if there is no end user.
+        pub(crate) user: String,
+        pub(crate) server: String,
+        pub(crate) calls: i64,
+        pub(crate) failed_calls: i64,
+    }
 }
 
 #[cfg(test)]

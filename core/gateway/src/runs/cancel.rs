@@ -13,7 +13,7 @@ use crate::{
 
 /// How long to wait for a cancelled run to end. It is long enough for the run's worker to hear of the cancellation.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
-/// How often [`Runs::stop_users`] checks whether the runs have ended.
+/// How often [`Runs::stop_runs_of_user`] checks whether the runs have ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Runs {
@@ -34,7 +34,7 @@ impl Runs {
     }
 
     /// Cancels an end user's queued and running runs, and waits up to [`CANCEL_WAIT`] until no worker holds one.
-    pub(crate) async fn stop_users(&self, tenant: &TenantId, user: &str) -> Result<()> {
+    pub(crate) async fn stop_runs_of_user(&self, tenant: &TenantId, user: &str) -> Result<()> {
         let since = Instant::now();
         loop {
             let mut tx = self.db.begin_for(tenant).await?;

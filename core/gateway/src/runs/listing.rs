@@ -36,7 +36,7 @@ impl Listing {
         // In a cluster, the time in which a lost worker's sessions move does not count against a server. The server
         // therefore gets a deadline of its own, which starts once its session has been found.
         let failover_time = runs.sessions.failover_time();
-        let (deadline, servers_deadline) = match &request.servers {
+        let (deadline, per_server_deadline) = match &request.servers {
             Some(_) => (request.timeout(), None),
             None if runs.cluster.is_standalone() => (LISTING_DEADLINE, None),
             None => (LISTING_DEADLINE + failover_time, Some(LISTING_DEADLINE)),
@@ -49,7 +49,7 @@ impl Listing {
             let catalogs = runs.catalogs.clone();
             async move {
                 let listing =
-                    lifecycle.retry_during_outage(|| catalogs.clone().tool_list(permit.clone(), servers_deadline));
+                    lifecycle.retry_during_outage(|| catalogs.clone().tool_list(permit.clone(), per_server_deadline));
                 match timeout(max_time, listing).await {
                     Ok(list) => Ok(vec![list?]),
                     Err(_) => Err(catalog::too_slow(&permit.server().name, max_time)),
@@ -82,10 +82,10 @@ impl Listing {
         self.tools.iter().filter(is_offered).cloned().collect()
     }
 
-    /// The instructions of the servers that have a tool which the model may call.
-    pub(super) fn instructions(&self, request: &RunRequest) -> Vec<String> {
-        let offered: HashSet<_> = self.offered(request).into_iter().map(|tool| tool.server).collect();
-        let wanted = self.instructions.iter().filter(|(server, _)| offered.contains(server));
+    /// The instructions of the servers that have a tool among the `offered` ones.
+    pub(super) fn instructions(&self, offered: &[Tool]) -> Vec<String> {
+        let servers: HashSet<_> = offered.iter().map(|tool| &tool.server).collect();
+        let wanted = self.instructions.iter().filter(|(server, _)| servers.contains(server));
         catalog::instruction_paragraphs(wanted.map(|(server, text)| (server.as_str(), text.as_str())))
     }
 

@@ -128,7 +128,7 @@ impl Runs {
         self.feed.wake_all_followers();
     }
 
-    /// Deletes an end user's runs. Call [`Runs::stop_users`] first.
+    /// Deletes an end user's runs. Call [`Runs::stop_runs_of_user`] first.
     pub(crate) async fn delete_user(&self, tenant: &TenantId, user: &str) -> Result<()> {
         store::delete_user(&self.db, tenant, user).await
     }

@@ -122,7 +122,7 @@ impl RequestContext {
                 None => Err(needs_approval(&action.id)),
             }
         } else {
-            let response = ask_servers_question(action.request.as_ref(), peer).await;
+            let response = relay_question(action.request.as_ref(), peer).await;
             match self.answer_action(&action.id, ActionAnswer { response, ..ActionAnswer::default() }).await {
                 // The client gave no response, or one that does not fit, so the question is declined.
                 Err(error) if matches!(error.code, Code::InvalidRequest | Code::InvalidArguments) => {
@@ -160,7 +160,7 @@ async fn ask_for_approval(question: Option<&str>, peer: &Peer) -> Option<bool> {
 }
 
 /// Puts a server's request for input to the client, and returns the client's response.
-async fn ask_servers_question(request: Option<&RawJson>, peer: &Peer) -> Option<RawJson> {
+async fn relay_question(request: Option<&RawJson>, peer: &Peer) -> Option<RawJson> {
     let request = request?;
     let feature = Feature::of_method(&request.field::<String>("method")?)?;
     peer.ask_with_key(None, feature, request.get("params")?).await

@@ -5,19 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use tokio::sync::Notify;
 use toolway_mcp::List;
 
-const LISTS: [List; 4] = [List::Tools, List::Resources, List::ResourceTemplates, List::Prompts];
-
 /// For each list, how often the server has said that it changed.
 #[derive(Default)]
 pub(crate) struct ListVersions {
-    versions: [AtomicU64; LISTS.len()],
+    versions: [AtomicU64; List::ALL.len()],
     pub(super) tools_changed: Notify,
 }
 
 impl ListVersions {
     /// Raises the version of each list that a notification with this method makes outdated.
     pub(super) fn on_notification(&self, method: &str) {
-        for (list, version) in LISTS.iter().zip(&self.versions) {
+        for (list, version) in List::ALL.iter().zip(&self.versions) {
             if list.is_changed_by(method) {
                 version.fetch_add(1, SeqCst);
             }
@@ -28,7 +26,7 @@ impl ListVersions {
     }
 
     pub(crate) fn of(&self, list: List) -> u64 {
-        let index = LISTS.iter().position(|known| *known == list);
+        let index = List::ALL.iter().position(|known| *known == list);
         index.map_or(0, |index| self.versions[index].load(SeqCst))
     }
 }
@@ -42,6 +40,6 @@ mod tests {
         let versions = ListVersions::default();
         versions.on_notification("notifications/resources/list_changed");
         versions.on_notification("notifications/message");
-        assert_eq!(LISTS.map(|list| versions.of(list)), [0, 1, 1, 0]);
+        assert_eq!(List::ALL.iter().map(|list| versions.of(*list)).collect::<Vec<_>>(), [0, 1, 1, 0]);
     }
 }

@@ -65,8 +65,6 @@ pub struct Sessions {
     rpc: Arc<Rpc>,
     credentials: Arc<Credentials>,
     pool: Pool,
-    /// Notified when [`Sessions::release_placements`] has work to do.
-    pub(crate) release_wanted: Arc<Notify>,
     pub(crate) events: Publisher<SessionEvent>,
 }
 
@@ -92,7 +90,6 @@ impl Sessions {
         rpc: Arc<Rpc>,
         credentials: Arc<Credentials>,
     ) -> Arc<Self> {
-        let release_wanted = Arc::new(Notify::new());
         Arc::new(Self {
             config,
             lifecycle,
@@ -103,10 +100,14 @@ impl Sessions {
             limiter,
             rpc,
             credentials,
-            pool: Pool::new(release_wanted.clone()),
-            release_wanted,
+            pool: Pool::new(),
             events: Publisher::new(),
         })
+    }
+
+    /// Notified when [`Sessions::release_placements`] has work to do.
+    pub(crate) fn release_wanted(&self) -> &Notify {
+        &self.pool.release_wanted
     }
 
     /// The number of sessions on this node.

@@ -76,7 +76,7 @@ pub(super) struct Pool {
     /// One for each tenant and server revision.
     network_breakers: ExpiringMap<(TenantId, i64), Arc<CircuitBreaker>>,
     pub(super) pending_releases: Mutex<Vec<PendingRelease>>,
-    release_wanted: Arc<Notify>,
+    pub(super) release_wanted: Notify,
     /// One task for each connection. A task ends only when its child processes have.
     pub(super) connections: TaskTracker,
     /// The parent of every session's `closing` token.
@@ -84,7 +84,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(release_wanted: Arc<Notify>) -> Self {
+    pub(super) fn new() -> Self {
         let after_use = Expiry::AfterUse(REMEMBER_FOR);
         Self {
             table: Mutex::default(),
@@ -94,7 +94,7 @@ impl Pool {
             last_owners: ExpiringMap::new(MAX_REMEMBERED, after_use),
             network_breakers: ExpiringMap::new(MAX_REMEMBERED, after_use),
             pending_releases: Mutex::default(),
-            release_wanted,
+            release_wanted: Notify::new(),
             connections: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
@@ -205,13 +205,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn state_is_remembered_across_an_edit_of_the_server() {
-        let pool = Pool::new(Arc::default());
+        let pool = Pool::new();
         assert_eq!([pool.mark_has_state(&key(1)), pool.mark_has_state(&key(2))], [false, true]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn state_is_forgotten_after_a_day_without_use() {
-        let pool = Pool::new(Arc::default());
+        let pool = Pool::new();
         pool.mark_has_state(&key(1));
         tokio::time::advance(REMEMBER_FOR).await;
         assert!(!pool.mark_has_state(&key(1)));

@@ -21,11 +21,11 @@ impl Sessions {
     }
 
     /// Closes the sessions of an erased end user at once.
-    pub(crate) fn close_users(&self, tenant: &TenantId, user_hash: &str) {
-        let is_users = |session: &LiveSession| {
+    pub(crate) fn close_sessions_of_user(&self, tenant: &TenantId, user_hash: &str) {
+        let belongs_to_user = |session: &LiveSession| {
             session.key.tenant == *tenant && session.user().is_some_and(|user| sha256_hex(user) == user_hash)
         };
-        self.pool.remove_where(is_users).iter().for_each(|session| session.close());
+        self.pool.remove_where(belongs_to_user).iter().for_each(|session| session.close());
     }
 
     /// Retires the sessions that use a replaced credential. Their calls finish, and the next request gets a new

@@ -71,7 +71,7 @@ impl Server {
     }
 
     /// Copies from `old` the secrets that these settings leave out, if both point to the same destination.
-    pub(super) fn with_secrets_of(mut self, old: &Self) -> Self {
+    pub(super) fn inherit_secrets(mut self, old: &Self) -> Self {
         if !self.has_destination_of(old) {
             return self;
         }
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn settings_that_are_sent_back_keep_their_secrets() {
-        assert!(stored().redacted().with_secrets_of(&stored()).has_secrets_of(&stored()));
+        assert!(stored().redacted().inherit_secrets(&stored()).has_secrets_of(&stored()));
     }
 
     #[test]

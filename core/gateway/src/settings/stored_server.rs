@@ -21,7 +21,7 @@ impl Definition for Server {
     }
 
     fn with_secrets_of(self, old: &Self) -> Self {
-        self.with_secrets_of(old)
+        self.inherit_secrets(old)
     }
 
     /// Sessions stay open if only these five settings differ: each request reads them anew, and no session does.

@@ -1,12 +1,7 @@
 //! The connection pool, and the ways to begin a transaction.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
 use sqlx::{
     PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -23,7 +18,7 @@ use super::{
     tx::PayloadKeys,
 };
 use crate::{
-    base::{Code, Error, Result, StartError, TenantId},
+    base::{Code, Error, Result, StartError, TenantId, WeakMap},
     vault::MasterKeys,
 };
 
@@ -46,7 +41,7 @@ pub(crate) struct RowScope<'a> {
 pub(crate) struct Db {
     pool: PgPool,
     /// Limits each tenant to half of the pool. A semaphore lives for as long as a transaction holds or awaits a permit.
-    shares: Mutex<HashMap<TenantId, Weak<Semaphore>>>,
+    shares: WeakMap<TenantId, Semaphore>,
     /// How long a transaction may sit idle, in milliseconds. It is the duration of a lease, so that a stalled process
     /// does not hold its locks after its work has been taken over.
     stall_timeout: String,
@@ -79,7 +74,7 @@ impl Db {
         let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
         Arc::new(Self {
             pool: pool.connect_lazy_with(options),
-            shares: Mutex::default(),
+            shares: WeakMap::default(),
             stall_timeout: lease.as_millis().to_string(),
             schema,
             keys: Arc::new(PayloadKeys::new(master_keys)),
@@ -114,7 +109,8 @@ impl Db {
         Ok(self.begin_for(tenant).await?.holding(share))
     }
 
-    /// A transaction for background work on all of a tenant's rows. It does not count towards the tenant's share.
+    /// A transaction that sees all of a tenant's rows, and does not count towards the tenant's share. It is for
+    /// background work, and for short steps that have no `Caller`, such as filling a cache.
     pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {
         self.begin_with(Some(RowScope { tenant, user: "" })).await
     }
@@ -174,18 +170,8 @@ impl Db {
     }
 
     fn share_of(&self, tenant: &TenantId) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock();
-        if let Some(share) = shares.get(tenant).and_then(Weak::upgrade) {
-            return share;
-        }
-
-        // Drop the unused entries whenever the map would otherwise have to grow.
-        if shares.len() == shares.capacity() {
-            shares.retain(|_, share| share.strong_count() > 0);
-        }
-        let share = Arc::new(Semaphore::new(self.pool.options().get_max_connections().div_ceil(2) as usize));
-        shares.insert(tenant.clone(), Arc::downgrade(&share));
-        share
+        let half_of_pool = self.pool.options().get_max_connections().div_ceil(2) as usize;
+        self.shares.get_or_insert_with(tenant.clone(), || Semaphore::new(half_of_pool))
     }
 
     /// The number of busy connections, and the number of idle ones.

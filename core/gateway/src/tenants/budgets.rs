@@ -1,14 +1,13 @@
 //! How many requests, and how many bytes of bodies, a node may hold at once, and each tenant's share of that.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use toolway_egress::Budget;
 
-use crate::{base::TenantId, settings::Config};
+use crate::{
+    base::{TenantId, WeakMap},
+    settings::Config,
+};
 
 /// The budgets of a node, or of one tenant on that node.
 pub(crate) struct Budgets {
@@ -23,14 +22,14 @@ pub(crate) struct NodeLoad {
     node: Budgets,
     /// Snapshots and requests hold the strong references. A reloaded snapshot finds its tenant's budgets here, so what
     /// is in use still counts after a change to the tenant.
-    tenants: Mutex<HashMap<TenantId, Weak<Budgets>>>,
+    tenants: WeakMap<TenantId, Budgets>,
 }
 
 impl NodeLoad {
     pub(super) fn new(config: &Config) -> Self {
         // A tenant's half must have room for the largest result.
         let bytes = Budget::new(config.max_buffered_bytes.max(4 * config.max_result_bytes));
-        Self { node: Budgets { requests: Budget::new(config.max_requests), bytes }, tenants: Mutex::default() }
+        Self { node: Budgets { requests: Budget::new(config.max_requests), bytes }, tenants: WeakMap::default() }
     }
 
     /// The number of requests and streams in progress.
@@ -43,18 +42,8 @@ impl NodeLoad {
     }
 
     pub(super) fn budgets_of(&self, tenant: &TenantId) -> Arc<Budgets> {
-        let mut tenants = self.tenants.lock();
-        if let Some(budgets) = tenants.get(tenant).and_then(Weak::upgrade) {
-            return budgets;
-        }
-
-        // Dead entries are swept out whenever the map would have to grow.
-        if tenants.len() == tenants.capacity() {
-            tenants.retain(|_, budgets| budgets.strong_count() > 0);
-        }
-        let budgets = Arc::new(Budgets { requests: self.node.requests.half(), bytes: self.node.bytes.half() });
-        tenants.insert(tenant.clone(), Arc::downgrade(&budgets));
-        budgets
+        let halves = || Budgets { requests: self.node.requests.half(), bytes: self.node.bytes.half() };
+        self.tenants.get_or_insert_with(tenant.clone(), halves)
     }
 }
 

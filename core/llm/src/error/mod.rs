@@ -59,7 +59,7 @@ impl Error {
         Self { detail: detail.into(), retryable: false, retry_after: None, network: None, refusal: None }
     }
 
-    /// An error that a retry may not repeat.
+    /// An error after which a retry may succeed.
     pub(crate) fn transient(detail: impl Into<String>) -> Self {
         Self { retryable: true, ..Self::permanent(detail) }
     }

@@ -66,19 +66,14 @@ impl Provider {
         headers.extend(more_headers.cloned().unwrap_or_default());
 
         meter.begin_request();
-        let response = match self.with_idle_timeout(self.http.send(Method::POST, url, headers, body.into())).await {
-            Ok(response) => response,
-            Err(error) => {
-                if error.network().is_some_and(|cause| !cause.dispatched()) {
-                    meter.mark_uncharged();
-                }
-                return Err(error);
-            }
-        };
+        let sent = self.with_idle_timeout(self.http.send(Method::POST, url, headers, body.into())).await?;
+        if sent.as_ref().is_err_and(|error| !error.dispatched()) {
+            meter.mark_uncharged();
+        }
+        let response = sent?;
         if !response.status().is_success() {
             meter.mark_uncharged();
-            let error = timeout(self.timeout, Error::from_response(response)).await;
-            return Err(error.unwrap_or_else(|_| self.idle_error()));
+            return Err(self.with_idle_timeout(Error::from_response(response)).await?);
         }
 
         match self.read(response, meter, until, on_delta).await {
@@ -109,7 +104,7 @@ impl Provider {
 
         if !response.is_event_stream() {
             // Some compatible servers send one JSON body, although the request asked for a stream.
-            let body = self.with_idle_timeout(response.bytes(MAX_EVENT_BYTES)).await?;
+            let body = self.with_idle_timeout(response.bytes(MAX_EVENT_BYTES)).await??;
             memory::check_value_count(&body)?;
             adapter.read(&replace_lone_surrogates(&String::from_utf8_lossy(&body)), on_delta)?;
             meter.record_progress(adapter.progress());
@@ -119,7 +114,7 @@ impl Provider {
         let mut events = response.events(MAX_EVENT_BYTES);
         let mut limiter = MemoryLimiter::new(self.http.reserve());
         let mut joiner = SurrogateJoiner::default();
-        while let Some(event) = self.with_idle_timeout(events.next()).await? {
+        while let Some(event) = self.with_idle_timeout(events.next()).await?? {
             limiter.check_event(&event.data, &adapter)?;
             let is_last = !event.data.is_empty() && adapter.read(&joiner.mend(&event.data), on_delta)?;
             meter.record_progress(adapter.progress());
@@ -136,17 +131,9 @@ impl Provider {
     }
 
     /// Waits for the next step of the response, for at most the provider's timeout.
-    async fn with_idle_timeout<T>(
-        &self,
-        step: impl Future<Output = Result<T, toolway_egress::Error>>,
-    ) -> Result<T, Error> {
-        match timeout(self.timeout, step).await {
-            Ok(outcome) => outcome.map_err(Error::from),
-            Err(_) => Err(self.idle_error()),
-        }
-    }
-
-    fn idle_error(&self) -> Error {
-        Error::transient(format!("the provider sent nothing for {:?}, its `timeout_seconds`", self.timeout))
+    async fn with_idle_timeout<T>(&self, step: impl Future<Output = T>) -> Result<T, Error> {
+        timeout(self.timeout, step).await.map_err(|_| {
+            Error::transient(format!("the provider sent nothing for {:?}, its `timeout_seconds`", self.timeout))
+        })
     }
 }

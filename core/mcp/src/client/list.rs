@@ -3,7 +3,9 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::connection::RequestParts;
-use crate::{Client, Error, ErrorKind, List, RawJson, RpcError, Transport, headers::ParamHeaders, router::MAX_VALUES};
+use crate::{
+    Client, Error, ErrorKind, List, RawJson, RpcError, Transport, headers::HeaderAnnotations, router::MAX_VALUES,
+};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
@@ -24,7 +26,7 @@ pub struct Listing<T> {
 pub struct Tool {
     name: String,
     definition: RawJson,
-    pub(crate) param_headers: ParamHeaders,
+    pub(crate) header_annotations: HeaderAnnotations,
     pub(crate) needs_task: bool,
 }
 
@@ -128,13 +130,13 @@ impl Client {
         let mut names = HashSet::new();
         let tools = items.into_iter().filter_map(|definition| {
             let name = definition.field::<String>("name").filter(|name| names.insert(name.clone()))?;
-            let param_headers =
-                if sends_param_headers { ParamHeaders::of(&definition) } else { Ok(ParamHeaders::default()) };
-            let param_headers =
-                param_headers.inspect_err(|reason| tracing::warn!(tool = name, reason, "tool left out")).ok()?;
+            let header_annotations =
+                if sends_param_headers { HeaderAnnotations::of(&definition) } else { Ok(HeaderAnnotations::default()) };
+            let header_annotations =
+                header_annotations.inspect_err(|reason| tracing::warn!(tool = name, reason, "tool left out")).ok()?;
             let task_support = || definition.get("execution")?.field::<String>("taskSupport");
             let needs_task = asks_for_tasks && task_support().is_some_and(|support| support == "required");
-            Some(Tool { name, definition, param_headers, needs_task })
+            Some(Tool { name, definition, header_annotations, needs_task })
         });
         Ok(Listing { items: tools.collect(), ttl })
     }

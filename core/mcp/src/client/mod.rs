@@ -101,7 +101,7 @@ impl Client {
     pub async fn call_tool(&self, tool: &Tool, arguments: &Arguments, options: CallOptions) -> Result<RawJson, Error> {
         let params = [("name", RawJson::of(tool.name())), ("arguments", arguments.as_json().clone())];
         let mut request = RequestParts::new("tools/call", params);
-        request.headers = tool.param_headers.headers(arguments);
+        request.headers = tool.header_annotations.headers(arguments);
         if tool.needs_task {
             request.params.push(("task", RawJson::empty_object()));
         }

@@ -62,7 +62,7 @@ pub struct Grant {
 }
 
 impl Discovery {
-    pub(super) fn terms(&self, mut client: Registration, scopes: Vec<String>) -> GrantParams {
+    pub(super) fn grant_params(&self, mut client: Registration, scopes: Vec<String>) -> GrantParams {
         client.validity = Default::default();
         let metadata = &self.metadata;
         GrantParams {
@@ -100,7 +100,7 @@ impl Discovery {
         if !scope.is_empty() && !self.omits("scope") {
             form.push(("scope", &scope));
         }
-        self.terms(client, scopes).request_first(http, "client_credentials", &form).await
+        self.grant_params(client, scopes).request_first(http, "client_credentials", &form).await
     }
 }
 

@@ -129,7 +129,7 @@ impl Discovery {
             .clear()
             .extend_pairs(endpoint.query_pairs().filter(|(name, _)| !params.contains_key(&**name)))
             .extend_pairs(params.iter().filter_map(|(name, value)| Some((*name, (*value)?))));
-        let terms = self.terms(client, scopes);
+        let terms = self.grant_params(client, scopes);
         let needs_iss = self.metadata.sends_iss;
         Ok((url, Pending { terms, redirect_uri: redirect_uri.clone(), verifier, needs_iss }))
     }

@@ -45,8 +45,8 @@ impl Block {
 fn escaped_by(backslashes: u64) -> u64 {
     let starts = backslashes & !(backslashes << 1);
     // Adding a run's lowest bit carries through the run and clears it. This keeps the runs that start at an odd bit.
-    let odd_rows = backslashes & (backslashes + (starts & EVEN));
-    (backslashes & (odd_rows ^ EVEN)) << 1
+    let odd_runs = backslashes & (backslashes + (starts & EVEN));
+    (backslashes & (odd_runs ^ EVEN)) << 1
 }
 
 /// The index just after the closing quote of the string whose content begins at `start`. `None` if the string is

@@ -80,9 +80,13 @@ impl Router {
         if self.state.lock().pending.values().all(|pending| pending.call.purpose != Purpose::Internal) {
             return None;
         }
-        let is_listing = |id: &u64| self.pending_call(*id).is_some_and(|call| call.purpose == Purpose::Internal);
         let messages = Message::parse(&message::repair_json(bytes).into(), strictness)?;
-        matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if is_listing(id)).then_some(messages)
+        matches!(&messages[..], [Message::Reply { id: Some(id), .. }] if self.is_internal(*id)).then_some(messages)
+    }
+
+    /// Whether this is the id of a pending request that the client has made for its own purposes.
+    fn is_internal(&self, id: u64) -> bool {
+        self.pending_call(id).is_some_and(|call| call.purpose == Purpose::Internal)
     }
 
     /// Routes a notification to the request that it belongs to, to `Options::on_notice`, or to both.
@@ -142,8 +146,7 @@ impl Router {
         if let Some(question) = question {
             return question.abort();
         }
-        let is_internal = |id: &u64| self.pending_call(*id).is_some_and(|call| call.purpose == Purpose::Internal);
-        if let Some(id) = message::parse_own_id(id.as_str()).filter(is_internal) {
+        if let Some(id) = message::parse_own_id(id.as_str()).filter(|id| self.is_internal(*id)) {
             self.complete(id, Err(ErrorKind::Closed("the server ended the request".into()).maybe_sent()));
         }
     }

@@ -15,7 +15,7 @@ mod waiting;
 
 pub(crate) use self::{
     new_call::NewDurableCall,
-    placement::AdmitCall,
+    placement::{AdmitCall, can_wait_for},
     store::{CLAIM, RENEW_LEASES, by_ids, detach_from_run, error_of, fill_in_targets, lock, of_runs},
 };
 pub(super) use self::{

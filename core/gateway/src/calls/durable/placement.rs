@@ -34,7 +34,7 @@ impl Calls {
             Ok(Placed::Here(admitted, Verdict::Send)) => NewDurableCall::ready_to_send(*admitted),
             Ok(Placed::Here(admitted, Verdict::NeedsApproval)) => NewDurableCall::awaiting_approval(&admitted),
             Ok(Placed::OnWorker(worker, verdict)) => NewDurableCall::waiting(&permit, &call, verdict, Some(worker)),
-            Err(error) if is_worth_waiting_for(&error) => NewDurableCall::deferred(&permit, &call).because_of(error),
+            Err(error) if can_wait_for(&error, true) => NewDurableCall::deferred(&permit, &call).because_of(error),
             Err(error) => NewDurableCall::denied(caller, server, &call, error),
         }
     }
@@ -52,9 +52,10 @@ impl Calls {
     }
 }
 
-/// A run's call waits for a login, for its turn under a limit, and for the end of an outage.
-fn is_worth_waiting_for(error: &Error) -> bool {
-    error.login.is_some() || matches!(error.code, Code::RateLimited | Code::Unavailable)
+/// Whether a durable call waits after this error, instead of failing. It waits for its turn under a limit and for the end
+/// of an outage. Only a run's call also waits for a login.
+pub(crate) fn can_wait_for(error: &Error, is_in_run: bool) -> bool {
+    matches!(error.code, Code::RateLimited | Code::Unavailable) || (is_in_run && error.login.is_some())
 }
 
 fn unless_denied(decision: Decision) -> Result<(Admitted, Verdict)> {

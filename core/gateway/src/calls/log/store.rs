@@ -11,19 +11,8 @@ use crate::{
     base::{CallId, Result, Status, TenantId},
     calls::{Call, durable::CallRow, query::ListQuery},
     records::usage::{self, CallCount},
-    store::{Db, Tx, row},
+    store::{Db, Tx},
 };
-
-row! {
-    struct CountRow {
-        tenant_id: TenantId,
-        day: NaiveDate,
-        end_user: String,
-        server: String,
-        calls: i64,
-        failed_calls: i64,
-    }
-}
 
 /// Appends calls to the log and counts them in usage, in one transaction.
 pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<()> {
@@ -32,9 +21,10 @@ pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<(
 
     // The lock on `tenants` leaves out a tenant that is being deleted, and keeps the others from being deleted
     // meanwhile.
-    // A request that broke off is logged as failed, although its call may have become durable. The row of
-    // `calls` wins.
-    let insert = sqlx::query_as::<_, CountRow>(
+    //
+    // A request that broke off is queued as failed, although its call may have become durable. It is left out if
+    // `calls` has a row for it.
+    let insert = sqlx::query_as::<_, CallCount>(
         "WITH logged AS (
              INSERT INTO call_log (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id,
                                    created_at, finished_at, error, arguments, result)
@@ -46,8 +36,8 @@ pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<(
                AND (status = 'succeeded' OR NOT EXISTS (
                    SELECT FROM calls WHERE calls.tenant_id = entry.tenant_id AND calls.id = entry.id OFFSET 0))
              ON CONFLICT DO NOTHING RETURNING tenant_id, end_user, server, status, finished_at)
-         SELECT tenant_id, (finished_at AT TIME ZONE 'UTC')::date AS day, end_user, server, count(*) AS calls,
-                count(*) FILTER (WHERE status <> 'succeeded') AS failed_calls
+         SELECT tenant_id AS tenant, (finished_at AT TIME ZONE 'UTC')::date AS day, end_user AS user, server,
+                count(*) AS calls, count(*) FILTER (WHERE status <> 'succeeded') AS failed_calls
          FROM logged GROUP BY 1, 2, 3, 4",
     )
     .bind(texts(|call| call.tenant))
@@ -66,16 +56,7 @@ pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<(
     .bind(payloads(|call| call.payloads?.result.as_deref()));
 
     let mut tx = db.begin_system().await?;
-    let counts: Vec<_> = (insert.fetch_all(&mut *tx).await?.into_iter())
-        .map(|row| CallCount {
-            tenant: row.tenant_id,
-            day: row.day,
-            user: row.end_user,
-            server: row.server,
-            calls: row.calls,
-            failed_calls: row.failed_calls,
-        })
-        .collect();
+    let counts = insert.fetch_all(&mut *tx).await?;
     usage::add_calls(&mut tx, &counts).await?;
     tx.commit().await
 }

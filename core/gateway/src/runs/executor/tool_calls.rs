@@ -140,7 +140,7 @@ impl Executor {
         let journal = &mut self.writer.journal;
         let Some(turn_call) = journal.calls.iter().find(|turn_call| turn_call.call_id == call.id) else { return };
 
-        let result = result_for_model(turn_call.models_id.clone(), &call);
+        let result = result_for_model(turn_call.tool_call_id.clone(), &call);
         journal.summary.result_bytes += call.result.as_ref().map_or(0, |result| result.as_bytes().len());
         let entry = Entry::CallCompleted { call_id: call.id.clone(), result };
         self.writer.record(entry, &RunEvent::CallCompleted(Box::new(call)));

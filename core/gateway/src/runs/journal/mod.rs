@@ -31,7 +31,7 @@ pub(super) enum Step {
 pub(super) struct TurnCall {
     pub(super) call_id: CallId,
     /// The id that the model gave the call, which its result has to repeat.
-    pub(super) models_id: String,
+    pub(super) tool_call_id: String,
     result: Option<ToolResult>,
 }
 
@@ -138,8 +138,8 @@ impl Journal {
             }
             Entry::CallStarted { call_id } => {
                 let requested = self.unanswered_turn().and_then(|turn| turn.calls.get(self.calls.len()));
-                let models_id = requested.map(|call| call.id.clone()).unwrap_or_default();
-                self.calls.push(TurnCall { call_id, models_id, result: None });
+                let tool_call_id = requested.map(|call| call.id.clone()).unwrap_or_default();
+                self.calls.push(TurnCall { call_id, tool_call_id, result: None });
             }
             Entry::CallCompleted { call_id, result } => self.complete_call(&call_id, result),
             Entry::ActionRequired { id } => {

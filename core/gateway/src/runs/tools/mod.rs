@@ -55,7 +55,7 @@ impl ToolDescription {
 impl Toolbox {
     pub(super) fn new(request: &RunRequest, listing: &Listing) -> Self {
         let tools = listing.offered(request);
-        let mut toolbox = Self { instructions: listing.instructions(request), ..Self::default() };
+        let mut toolbox = Self { instructions: listing.instructions(&tools), ..Self::default() };
 
         if request.tool_search == Some(true) {
             for (name, description) in search::descriptions(&tools) {
@@ -105,7 +105,7 @@ impl Toolbox {
             tools.filter(|(_, (server, tool))| server == NO_SERVER || is_offered(server, tool)).unzip();
 
         let app_only = if request.tool_search == Some(true) { app_only } else { BTreeMap::new() };
-        Self { specs, targets, app_only, instructions: listing.instructions(request) }
+        Self { specs, targets, app_only, instructions: listing.instructions(&listing.offered(request)) }
     }
 
     /// Whether a model could call this tool when the run started. With tool search, that holds for any name on a server

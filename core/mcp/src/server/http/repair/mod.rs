@@ -46,13 +46,13 @@ pub(super) fn list(list: List, result: RawJson) -> RawJson {
         List::ResourceTemplates => &protocol::TEMPLATE,
     };
 
-    let mut addresses = UsedIds::default();
+    let mut used_ids = UsedIds::default();
     let repair = |item: RawJson| {
         let item = without_deep_members(without_lone_surrogates(item));
         let item = shape.check(&item).applied_to(item)?;
         // Drop an output schema that clients cannot compile. The tool's results keep their `structuredContent`, which
         // the client then does not validate.
-        let is_refused = item.get("outputSchema").is_some_and(|it| !output_schema::is_portable(&it, &mut addresses));
+        let is_refused = item.get("outputSchema").is_some_and(|it| !output_schema::is_portable(&it, &mut used_ids));
         Some(if is_refused { item.with("outputSchema", None) } else { item })
     };
 

@@ -1,0 +1,76 @@
+//! A map whose values live only for as long as someone uses them.
+
+use std::{
+    collections::HashMap,
+    hash::Hash,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+
+/// Callers that ask for the same key share one value, until the last of them drops it.
+pub(crate) struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for WeakMap<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> WeakMap<K, V> {
+    /// The key's value if it is in use, and otherwise a new one.
+    pub(crate) fn get_or_insert_with(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
+        self.reuse_or_replace(key, |_| true, make)
+    }
+
+    /// Like [`WeakMap::get_or_insert_with`], but a value that fails `is_reusable` is replaced too.
+    pub(crate) fn reuse_or_replace(
+        &self,
+        key: K,
+        is_reusable: impl FnOnce(&V) -> bool,
+        make: impl FnOnce() -> V,
+    ) -> Arc<V> {
+        let mut values = self.0.lock();
+        if let Some(value) = values.get(&key).and_then(Weak::upgrade).filter(|value| is_reusable(value)) {
+            return value;
+        }
+
+        // The entries of dropped values are removed whenever the map would otherwise have to grow.
+        if values.len() == values.capacity() {
+            values.retain(|_, value| value.strong_count() > 0);
+        }
+        let value = Arc::new(make());
+        values.insert(key, Arc::downgrade(&value));
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_shared_only_while_it_is_in_use() {
+        let map = WeakMap::default();
+        let held = map.get_or_insert_with("key", || 1);
+        assert_eq!(*map.get_or_insert_with("key", || 2), 1);
+        drop(held);
+        assert_eq!(*map.get_or_insert_with("key", || 3), 3);
+    }
+
+    #[test]
+    fn a_value_that_is_not_reusable_is_replaced() {
+        let map = WeakMap::default();
+        let _held = map.get_or_insert_with("key", || 1);
+        assert_eq!(*map.reuse_or_replace("key", |value| *value != 1, || 2), 2);
+    }
+
+    #[test]
+    fn dropped_values_do_not_make_the_map_grow() {
+        let map = WeakMap::default();
+        for key in 0..1000 {
+            map.get_or_insert_with(key, || ());
+        }
+        assert!(map.0.lock().len() < 16);
+    }
+}
