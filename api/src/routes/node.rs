@@ -29,16 +29,20 @@ struct Health {
 }
 
 /// Check that the process is alive
+///
+/// The node responds with 503 when one of its background loops has been stuck for three minutes, which only a restart
+/// can mend. An outage of the database does not count.
 #[utoipa::path(get, path = "/healthz", tag = "Node",
     responses((status = OK, description = "The process is alive.", body = Health)))]
-async fn get_health() -> Json<Health> {
-    Json(Health { status: "ok" })
+async fn get_health(gateway: State<Arc<Gateway>>) -> Result<Json<Health>> {
+    gateway.alive()?;
+    Ok(Json(Health { status: "ok" }))
 }
 
 /// Check that the node is ready for requests
 ///
-/// The node responds with 503 while it is shutting down, and when it has been unable to reach the database for a
-/// minute.
+/// The node responds with 503 while it is shutting down. It also does so when, for a minute, it has been unable to
+/// reach the database or one of its background loops has made no progress.
 #[utoipa::path(get, path = "/readyz", tag = "Node",
     responses((status = OK, description = "The node is ready.", body = Health)))]
 async fn get_readiness(gateway: State<Arc<Gateway>>) -> Result<Json<Health>> {

@@ -11,8 +11,8 @@ use http_body_util::Full;
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, Target, connect::Connector, cookies::CookieJar,
-    pool::Pool, tls,
+    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, Share, Target, connect::Connector,
+    cookies::CookieJar, pool::Pool, tls,
 };
 
 const MAX_REDIRECTS: usize = 5;
@@ -43,7 +43,7 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Client {
     pools: Arc<Pools>,
-    budget: Arc<Budget>,
+    memory: Share,
     cookies: Option<Arc<CookieJar>>,
 }
 
@@ -66,13 +66,13 @@ impl Client {
         let proxied = policy.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy)));
 
         let pools = Arc::new(Pools { policy, direct, proxied });
-        Ok(Self { pools, budget: Budget::new(usize::MAX), cookies: None })
+        Ok(Self { pools, memory: Budget::new(usize::MAX).share(""), cookies: None })
     }
 
-    /// A client that shares these connections, and counts large responses against `budget` while it reads them.
+    /// A client that shares these connections, and counts large responses against `memory` while it reads them.
     #[must_use]
-    pub fn within(&self, budget: Arc<Budget>) -> Self {
-        Self { budget, ..self.clone() }
+    pub fn within(&self, memory: Share) -> Self {
+        Self { memory, ..self.clone() }
     }
 
     /// A client that shares these connections, stores the cookies that the origin of `url` sets, and sends them back to
@@ -89,7 +89,7 @@ impl Client {
 
     /// Starts a reservation on this client's budget, for memory that the caller keeps after reading from a response.
     pub fn reserve(&self) -> Reservation {
-        self.budget.reserve()
+        self.memory.reserve()
     }
 
     /// Sends one request and waits for the response's headers. The caller sets the deadline.

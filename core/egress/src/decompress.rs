@@ -121,5 +121,5 @@ pub(crate) fn decode(codings: &[Coding], chunks: Chunks, reservation: &Reservati
     if codings.len() > MAX_CODINGS {
         return stream::iter([Err(Error::Decompression(format!("it has more than {MAX_CODINGS} codings")))]).boxed();
     }
-    codings.iter().rev().fold(chunks, |chunks, coding| coding.decode(chunks, reservation.sibling()))
+    codings.iter().rev().fold(chunks, |chunks, coding| coding.decode(chunks, reservation.share().reserve()))
 }

@@ -33,7 +33,7 @@ pub enum Error {
     #[error("the response is larger than the limit of {0} bytes")]
     TooLarge(usize),
     /// The responses that are being read at this moment have used up the client's memory budget.
-    #[error("{0} bytes of bodies at once")]
+    #[error("{0} bytes of memory")]
     OverBudget(BudgetExceeded),
     /// The body cannot be decompressed, for this reason.
     #[error("the response cannot be decompressed as its Content-Encoding says: {0}")]

@@ -11,7 +11,7 @@
 //! - A client keeps cookies only if it comes from [`Client::with_cookies`], and then only those of one origin.
 //! - Every [`Error`] says whether the request may have been sent, and none contains a URL's path or query.
 //!
-//! The crate also has [`Backoff`], for retries whose delays grow.
+//! The crate also has [`Backoff`], for retries whose delays grow. [`Budget`] shares any limited resource fairly.
 
 mod allowlist;
 mod backoff;
@@ -35,7 +35,7 @@ mod tls;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
 pub use backoff::Backoff;
-pub use budget::{Budget, BudgetExceeded, Reservation};
+pub use budget::{Budget, BudgetExceeded, EvictionOffer, Holder, Holding, Reservation, Share};
 pub use client::{Client, Options};
 pub use error::Error;
 pub use policy::{EgressPolicy, HostRoute};

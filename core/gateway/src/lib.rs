@@ -84,15 +84,16 @@ pub use toolway_mcp as mcp;
 
 pub use self::{
     base::{
-        ActionId, CallId, Code, ConversationId, CredentialId, EditOptions, Error, ErrorDetails, Frame, KeyId, Metadata,
-        Name, NodeId, Page, Paging, Patterns, Result, RunId, Saved, Secret, SessionId, StartError, ToolPatterns,
-        Versioned, Violation, WebhookId, new_request_id,
+        ActionId, CallId, Code, ConversationId, CredentialId, EditOptions, Error, ErrorDetails, Frame, KeyId,
+        LogSampler, Metadata, Name, NodeId, Page, Paging, Patterns, Result, RunId, Sample, Saved, Secret, SessionId,
+        StartError, ToolPatterns, Versioned, Violation, WebhookId, new_request_id,
     },
     cluster::Role,
     failure::{CallError, Dispatch, Failure},
     node::{Erasure, Gateway, RequestGuard},
     settings::Config,
     store::migrate,
+    telemetry::count_dropped_log_lines,
     tenants::rotate_master_key,
     vault::MasterKey,
 };

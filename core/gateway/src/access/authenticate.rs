@@ -7,7 +7,7 @@ use chrono::Utc;
 use super::{
     Access, Caller, Viewer,
     keys::{KnownKey, SECRET_PREFIX},
-    refused, store,
+    refused,
 };
 use crate::{
     base::{Error, Result, TenantId, check_label, sha256_hex},
@@ -101,7 +101,7 @@ impl Access {
 
     /// The key that has or once had the secret with this hash, unless it has expired or been deleted.
     pub(super) async fn valid_key(&self, hash: &str) -> Result<Arc<KnownKey>> {
-        let key = self.keys.get(hash, || store::find_by_secret(&self.db, hash)).await?;
+        let key = self.keys.get(hash, || self.lookups.key(hash)).await?;
         let key = key.ok_or_else(|| refused("there is no such key"))?;
         if key.expires_at.is_some_and(|end| end <= Utc::now()) {
             return Err(refused("its key has expired"));

@@ -4,6 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use toolway_egress::Share;
 
 use super::{keys::KnownKey, rights::Rights, tokens::Token};
 use crate::{
@@ -34,6 +35,8 @@ pub struct Caller {
     /// When the token was issued. It is set only for a token that is bound to a user.
     pub(super) token_issued_at: Option<DateTime<Utc>>,
     pub(crate) request: RequestIds,
+    /// Whether the request came through a management route. It changes only which share of the node is used.
+    pub(crate) is_management: bool,
 }
 
 /// The ids of the HTTP request that a caller's work began with.
@@ -56,6 +59,7 @@ impl Caller {
             token: None,
             token_issued_at: None,
             request: RequestIds::default(),
+            is_management: false,
         }
     }
 
@@ -67,6 +71,11 @@ impl Caller {
     /// The end user as an `end_user` column holds it, where the empty string means none.
     pub(crate) fn user_column(&self) -> &str {
         self.user.as_deref().unwrap_or_default()
+    }
+
+    /// This caller's share of the bytes that the node may hold.
+    pub(crate) fn memory(&self) -> Share {
+        Subject::from(self).memory()
     }
 
     pub(crate) fn is_operator(&self) -> bool {
@@ -211,13 +220,13 @@ impl Caller {
 
 impl<'a> From<&'a Caller> for RowScope<'a> {
     fn from(caller: &'a Caller) -> Self {
-        Self { tenant: &caller.tenant.id, user: caller.user_column() }
+        Self { tenant: &caller.tenant.id, user: caller.user_column(), is_management: caller.is_management }
     }
 }
 
 impl<'a> From<&'a Caller> for Subject<'a> {
     fn from(caller: &'a Caller) -> Self {
-        Self { tenant: &caller.tenant, user: caller.user.as_ref() }
+        Self { tenant: &caller.tenant, user: caller.user.as_ref(), is_management: caller.is_management }
     }
 }
 

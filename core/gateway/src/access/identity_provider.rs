@@ -11,7 +11,6 @@ use super::{Access, StoredCaller, claims, key_set::KeySet, refused, rights::Righ
 use crate::{
     base::{Name, Patterns, Result, ToolPatterns},
     settings::{GroupRights, Jwt, Scope, Tenant},
-    tenants,
 };
 
 /// What a token's rights were derived from. It is kept so that stored work and open streams follow a change to the
@@ -84,9 +83,8 @@ impl Access {
     pub(super) async fn verify_from_provider(&self, token: &str, header: &Header) -> Result<StoredCaller> {
         // The unverified claims are used only to choose the tenant whose provider's keys are tried.
         let unverified: Value = jsonwebtoken::dangerous::insecure_decode_claims(token).unwrap_or_default();
-        let lookup_keys = claims::lookup_keys(&unverified);
-        let names =
-            tenants::store::tenants::names_by_audience(&self.db, unverified["iss"].as_str(), &lookup_keys).await?;
+        let issuer = unverified["iss"].as_str().unwrap_or_default();
+        let names = self.lookups.tenants_of(issuer, claims::lookup_keys(&unverified)).await?;
         let [name] = &names[..] else { return Err(refused("its issuer and audience are not those of one tenant")) };
         let just_changed = || refused("its tenant has just been changed");
         let tenant = self.tenants.snapshot(name).await?.ok_or_else(just_changed)?;

@@ -170,7 +170,7 @@ impl Access {
     pub async fn list_keys(&self, caller: &Caller, user: Option<&str>, paging: &Paging) -> Result<Page<Key>> {
         caller.require(Scope::Manage)?;
         let limit = paging.fetch()?;
-        let mut tx = self.db.begin(caller).await?;
+        let mut tx = self.db.begin_list(caller, &caller.memory()).await?;
         let rows = store::list_keys(&mut tx, user, paging.id_cursor(KeyId::PREFIX)?, limit).await?;
         paging.page(rows.into_iter().map(Key::from), |key| key.id.to_string())
     }

@@ -121,7 +121,7 @@ impl Access {
         // After a rotation, any of a key's secrets that still work may have minted the token.
         let secret_hashes = match minter {
             OPERATOR => vec![self.operator_token_hash.clone()],
-            id => store::working_hashes(&self.db, &tenant.id, &id.into()).await?,
+            id => self.lookups.working_hashes(&tenant.id, id).await?,
         };
 
         let mut reason = "its maker is unknown".to_owned();

@@ -13,6 +13,7 @@ mod claims;
 mod identity_provider;
 mod key_set;
 mod keys;
+mod lookups;
 mod minting;
 mod permit;
 mod revocation;
@@ -41,9 +42,9 @@ pub(crate) use self::{
     revocation::Revocation,
     stored_caller::StoredCaller,
 };
-use self::{key_set::KeySets, keys::KnownKey, tokens::VerifiedToken};
+use self::{key_set::KeySets, keys::KnownKey, lookups::Lookups, tokens::VerifiedToken};
 use crate::{
-    base::{AsyncPublisher, Cache, Code, Error, RowCache, sha256_hex},
+    base::{AsyncPublisher, Cache, Code, Error, LogSampler, RowCache, sha256_hex},
     cluster::Cluster,
     limits::Limiter,
     settings::Config,
@@ -69,6 +70,7 @@ pub struct Access {
     /// JWTs by their hash, so that a warm call checks no signature.
     verified_tokens: Cache<String, Arc<VerifiedToken>>,
     key_sets: KeySets,
+    lookups: Lookups,
     /// For each user whose token has been seen: the time up to which their tokens are revoked, if there is one.
     token_cutoffs: RowCache<DateTime<Utc>>,
     pub(crate) events: AsyncPublisher<Revocation>,
@@ -84,6 +86,7 @@ impl Access {
     ) -> Arc<Self> {
         Arc::new(Self {
             operator_token_hash: sha256_hex(config.admin_token.expose().trim()),
+            lookups: Lookups::new(db.clone()),
             config,
             db,
             cluster,
@@ -117,6 +120,9 @@ impl Access {
 /// The error for a bearer token that is not accepted. Its text is always the same, so that it confirms no guess. Only
 /// the log has the reason.
 fn refused(reason: &str) -> Error {
-    tracing::info!(reason, "a bearer token was refused");
+    static SAMPLER: LogSampler = LogSampler::new();
+    if let Some(sample) = SAMPLER.sample() {
+        tracing::info!(reason, skipped = sample.skipped, "a bearer token was refused");
+    }
     Error::new(Code::Unauthenticated, "the bearer token is unknown, has expired, or its key has been deleted")
 }

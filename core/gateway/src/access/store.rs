@@ -1,5 +1,7 @@
 //! The SQL for the tables `keys`, `old_secrets` and `token_cutoffs`.
 
+use std::{collections::HashMap, sync::Arc};
+
 use chrono::{DateTime, Utc};
 
 use super::{keys::KnownKey, rights::Rights};
@@ -22,7 +24,8 @@ row! {
 }
 
 row! {
-    struct SecretRow {
+    pub(super) struct SecretRow {
+        secret_hash: String,
         id: KeyId,
         tenant_id: TenantId,
         tenant_name: Name,
@@ -44,39 +47,53 @@ pub(super) struct NewKeyRow<'a> {
     pub(super) expires_at: Option<DateTime<Utc>>,
 }
 
-/// Finds a key, in any tenant, by the hash of its current secret or of one that it had before a rotation.
-pub(super) async fn find_by_secret(db: &Db, hash: &str) -> Result<Option<KnownKey>> {
-    let mut tx = db.begin_system().await?;
-    let row: Option<SecretRow> = sqlx::query_as(
-        "SELECT id, tenant_id, tenants.name AS tenant_name, end_user, rights, expires_at, secret_expires_at
-         FROM (SELECT tenant_id, id, NULL AS secret_expires_at FROM keys WHERE hash = $1
-               UNION ALL SELECT tenant_id, key_id, expires_at FROM old_secrets WHERE hash = $1) AS secret
+/// Finds keys, in any tenant, by the hashes of their current secrets or of ones that they had before a rotation.
+pub(super) async fn find_by_secrets(db: &Db, hashes: Vec<String>) -> Result<HashMap<String, Arc<SecretRow>>> {
+    let rows: Vec<SecretRow> = sqlx::query_as(
+        "SELECT secret_hash, id, tenant_id, tenants.name AS tenant_name, end_user, rights, expires_at, secret_expires_at
+         FROM (SELECT hash AS secret_hash, tenant_id, id, NULL AS secret_expires_at FROM keys WHERE hash = ANY($1)
+               UNION ALL SELECT hash, tenant_id, key_id, expires_at FROM old_secrets WHERE hash = ANY($1)) AS secret
          JOIN keys USING (tenant_id, id) JOIN tenants USING (tenant_id)",
     )
-    .bind(hash)
-    .fetch_optional(&mut *tx)
+    .bind(hashes)
+    .fetch_all(&mut *db.begin_system().await?)
     .await?;
-
-    let Some(row) = row else { return Ok(None) };
-    Ok(Some(KnownKey {
-        id: row.id,
-        secret_hash: hash.to_owned(),
-        secret_expires_at: row.secret_expires_at,
-        tenant: row.tenant_name,
-        tenant_id: row.tenant_id,
-        user: row.end_user.0,
-        rights: json::from_stored(row.rights.as_bytes(), "rights")?,
-        expires_at: row.expires_at,
-        bytes: 512 + 2 * row.rights.len(),
-    }))
+    Ok(rows.into_iter().map(|row| (row.secret_hash.clone(), Arc::new(row))).collect())
 }
 
-/// The hashes of those secrets of a key that still work, the current one first.
-pub(super) async fn working_hashes(db: &Db, tenant: &TenantId, id: &KeyId) -> Result<Vec<String>> {
-    let mut tx = db.begin_for(tenant).await?;
-    let sql = "SELECT hash FROM keys WHERE id = $1
-               UNION ALL SELECT hash FROM old_secrets WHERE key_id = $1 AND expires_at > now()";
-    Ok(sqlx::query_scalar(sql).bind(id).fetch_all(&mut *tx).await?)
+impl SecretRow {
+    pub(super) fn to_key(&self) -> Result<KnownKey> {
+        Ok(KnownKey {
+            id: self.id.clone(),
+            secret_hash: self.secret_hash.clone(),
+            secret_expires_at: self.secret_expires_at,
+            tenant: self.tenant_name.clone(),
+            tenant_id: self.tenant_id.clone(),
+            user: self.end_user.0.clone(),
+            rights: json::from_stored(self.rights.as_bytes(), "rights")?,
+            expires_at: self.expires_at,
+            bytes: 512 + 2 * self.rights.len(),
+        })
+    }
+}
+
+/// For each key that exists, the hashes of those of its secrets that still work, the current one first.
+pub(super) async fn working_hashes(
+    db: &Db,
+    keys: Vec<(TenantId, KeyId)>,
+) -> Result<HashMap<(TenantId, KeyId), Vec<String>>> {
+    let (tenants, ids): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+    let rows: Vec<(TenantId, KeyId, Vec<String>)> = sqlx::query_as(
+        "SELECT tenant_id, id, hash || ARRAY(SELECT hash FROM old_secrets AS old
+                                             WHERE (old.tenant_id, key_id) = (key.tenant_id, key.id) AND expires_at > now())
+         FROM unnest($1::text[], $2::text[]) AS wanted (tenant, key_wanted),
+              LATERAL (SELECT tenant_id, id, hash FROM keys WHERE tenant_id = tenant AND id = key_wanted OFFSET 0) AS key",
+    )
+    .bind(tenants)
+    .bind(ids)
+    .fetch_all(&mut *db.begin_system().await?)
+    .await?;
+    Ok(rows.into_iter().map(|(tenant, id, hashes)| ((tenant, id), hashes)).collect())
 }
 
 /// Returns `None` if there are `max_keys` already.

@@ -118,6 +118,7 @@ impl Access {
             token,
             token_issued_at: stored.token_issued_at,
             request: stored.request.clone(),
+            is_management: false,
         })
     }
 

@@ -7,6 +7,7 @@ use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use toolway_egress::BudgetExceeded;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
@@ -187,6 +188,23 @@ impl Error {
 
     pub(crate) fn stopping() -> Self {
         Self::new(Code::Unavailable, "this node is stopping; try again")
+    }
+
+    /// The error for a tenant or user that has no room in one of the node's budgets. `unit` names what it counts.
+    pub(crate) fn no_room(exceeded: BudgetExceeded, unit: &str) -> Self {
+        Self::new(Code::Overloaded, format!("{exceeded} {unit}; try again"))
+    }
+
+    /// The error that ends a stream whose place has been given to a tenant or user with fewer.
+    pub(crate) fn evicted() -> Self {
+        Self::new(
+            Code::Overloaded,
+            "this node is full, and has ended a stream of the caller that has the most; try again",
+        )
+    }
+
+    pub(crate) fn no_memory(exceeded: BudgetExceeded) -> Self {
+        Self::no_room(exceeded, "bytes of memory")
     }
 
     /// An `invalid_arguments` error whose detail is `summary` followed by the violations.

@@ -155,6 +155,11 @@ impl TokenId {
 }
 
 impl TenantId {
+    /// The name under which the tenant's management requests have a share of a budget, apart from its other work.
+    pub(crate) fn management_share(&self) -> String {
+        format!("{self}/management")
+    }
+
     const SHARED: &str = "shared";
 
     /// The row of `tenants` that owns what the operator shares with all tenants. It is not a customer, and no route

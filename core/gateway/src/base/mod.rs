@@ -1,6 +1,7 @@
 //! Types and small tools that every other part uses. Nothing here does I/O, or knows about tenants, servers or calls.
 
 pub(crate) mod alias;
+mod batcher;
 mod cache;
 mod counts;
 pub(crate) mod digest;
@@ -17,6 +18,7 @@ mod names;
 mod page;
 mod patterns;
 mod publisher;
+mod sampler;
 mod secret;
 mod status;
 mod stream;
@@ -26,6 +28,7 @@ mod weak_map;
 #[cfg(test)]
 pub(crate) use self::status::assert_sound_transitions;
 pub(crate) use self::{
+    batcher::Batcher,
     cache::{Cache, RowCache},
     counts::Counts,
     digest::sha256_hex,
@@ -50,5 +53,6 @@ pub use self::{
     names::Name,
     page::{Page, Paging},
     patterns::{Patterns, ToolPatterns},
+    sampler::{LogSampler, Sample},
     secret::Secret,
 };

@@ -18,12 +18,7 @@ impl<K, V> Default for WeakMap<K, V> {
 }
 
 impl<K: Eq + Hash, V> WeakMap<K, V> {
-    /// The key's value if it is in use, and otherwise a new one.
-    pub(crate) fn get_or_insert_with(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
-        self.reuse_or_replace(key, |_| true, make)
-    }
-
-    /// Like [`WeakMap::get_or_insert_with`], but a value that fails `is_reusable` is replaced too.
+    /// The key's value if it is in use and passes `is_reusable`, and otherwise a new one.
     pub(crate) fn reuse_or_replace(
         &self,
         key: K,
@@ -35,9 +30,12 @@ impl<K: Eq + Hash, V> WeakMap<K, V> {
             return value;
         }
 
-        // The entries of dropped values are removed whenever the map would otherwise have to grow.
+        // The entries of dropped values are removed whenever the map would otherwise have to grow. If few were, it grows
+        // all the same, or every insertion would sweep it.
         if values.len() == values.capacity() {
             values.retain(|_, value| value.strong_count() > 0);
+            let in_use = values.len();
+            values.reserve(in_use);
         }
         let value = Arc::new(make());
         values.insert(key, Arc::downgrade(&value));
@@ -52,16 +50,16 @@ mod tests {
     #[test]
     fn a_value_is_shared_only_while_it_is_in_use() {
         let map = WeakMap::default();
-        let held = map.get_or_insert_with("key", || 1);
-        assert_eq!(*map.get_or_insert_with("key", || 2), 1);
+        let held = map.reuse_or_replace("key", |_| true, || 1);
+        assert_eq!(*map.reuse_or_replace("key", |_| true, || 2), 1);
         drop(held);
-        assert_eq!(*map.get_or_insert_with("key", || 3), 3);
+        assert_eq!(*map.reuse_or_replace("key", |_| true, || 3), 3);
     }
 
     #[test]
     fn a_value_that_is_not_reusable_is_replaced() {
         let map = WeakMap::default();
-        let _held = map.get_or_insert_with("key", || 1);
+        let _held = map.reuse_or_replace("key", |_| true, || 1);
         assert_eq!(*map.reuse_or_replace("key", |value| *value != 1, || 2), 2);
     }
 
@@ -69,7 +67,7 @@ mod tests {
     fn dropped_values_do_not_make_the_map_grow() {
         let map = WeakMap::default();
         for key in 0..1000 {
-            map.get_or_insert_with(key, || ());
+            map.reuse_or_replace(key, |_| true, || ());
         }
         assert!(map.0.lock().len() < 16);
     }

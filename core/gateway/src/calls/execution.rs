@@ -5,6 +5,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
+use toolway_egress::Reservation;
 use toolway_mcp::{CallOptions, Event, Notice, Question, RawJson};
 
 use super::{
@@ -66,7 +67,7 @@ impl Calls {
 
         let execution =
             Execution { calls: self.clone(), record, run_id: None, storage: Storage::Log(log_entry), cancel };
-        self.lifecycle.tasks.spawn(execution.run(admitted, wants_logs));
+        execution.spawn(admitted, wants_logs);
         Started::Running(Updates::Local(subscription))
     }
 }
@@ -80,6 +81,21 @@ impl Admitted {
 impl Execution {
     pub(super) fn durable(calls: &Arc<Calls>, record: CallRecord, run_id: Option<RunId>, lease: Lease) -> Self {
         Self { calls: calls.clone(), record, run_id, cancel: lease.cancel_requested(), storage: Storage::Row(lease) }
+    }
+
+    /// Runs a call that came with a request. The task can outlast that request, so it counts the arguments itself.
+    pub(super) fn spawn(self, admitted: Admitted, wants_logs: bool) {
+        let memory = self.count_memory(admitted.arguments().as_json());
+        self.calls.clone().lifecycle.tasks.spawn(async move {
+            self.run(admitted, wants_logs).await;
+            drop(memory);
+        });
+    }
+
+    fn count_memory(&self, payload: &RawJson) -> Reservation {
+        let memory = self.calls.memory_of(&self.record.tenant, self.record.user_column()).reserve();
+        memory.force(payload.as_bytes().len());
+        memory
     }
 
     pub(super) async fn run(mut self, admitted: Admitted, wants_logs: bool) {
@@ -182,7 +198,7 @@ impl Execution {
     async fn open_actions(&mut self, admitted: &Admitted, questions: &[Question]) -> Result<Vec<ActionId>> {
         let calls = &self.calls;
         let id = &self.record.id;
-        let mut tx = calls.db.begin_for(&self.record.tenant).await?;
+        let mut tx = calls.db.begin_step(&self.record.tenant).await?;
         let new_lease = match &self.storage {
             Storage::Row(lease) if durable::lock_own(&mut tx, id, lease).await? => None,
             Storage::Row(_) => return Ok(Vec::new()),
@@ -218,7 +234,11 @@ impl Execution {
                 self.calls.unstored.lock().remove(id);
                 self.calls.publish(id, Update::Ended(outcome));
             }
-            Storage::Row(lease) => self.calls.record_end(&self.record, self.run_id.as_ref(), lease, outcome).await,
+            Storage::Row(lease) => {
+                // During an outage of the database, the result can wait here for a long time.
+                let _memory = outcome.as_ref().ok().map(|answer| self.count_memory(&answer.result));
+                self.calls.record_end(&self.record, self.run_id.as_ref(), lease, outcome).await;
+            }
         }
     }
 }

@@ -28,6 +28,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use toolway_egress::{Budget, Share};
 use toolway_mcp::RawJson;
 
 pub(crate) use self::{
@@ -93,6 +94,7 @@ pub struct Calls {
     /// The calls that run as tasks on this node and have no row, so that they can be looked up and cancelled too.
     unstored: Mutex<HashMap<CallId, UnstoredCall>>,
     turn_queues: TurnQueues,
+    memory: Arc<Budget>,
 }
 
 /// The parts that [`Calls`] uses.
@@ -107,12 +109,14 @@ pub(crate) struct CallsParts {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) wake_run: WakeRun,
+    /// The bytes that callers may make this node hold.
+    pub(crate) memory: Arc<Budget>,
 }
 
 impl Calls {
     pub(crate) fn new(parts: CallsParts) -> Arc<Self> {
         Arc::new(Self {
-            log: CallLog::new(parts.lifecycle.clone(), parts.db.clone(), parts.metrics),
+            log: CallLog::new(parts.db.clone(), parts.metrics),
             lifecycle: parts.lifecycle,
             db: parts.db,
             cluster: parts.cluster,
@@ -126,6 +130,7 @@ impl Calls {
             signals: Arc::default(),
             unstored: Mutex::default(),
             turn_queues: TurnQueues::new(),
+            memory: parts.memory,
         })
     }
 
@@ -138,6 +143,17 @@ impl Calls {
     pub(crate) async fn delete_user(&self, tenant: &TenantId, user: &str) -> Result<()> {
         durable::delete_user(&self.db, tenant, user).await?;
         log::delete_user(&self.db, tenant, user).await
+    }
+
+    /// Deletes all of a tenant's durable calls and its call log.
+    pub(crate) async fn delete_tenant(&self, tenant: &TenantId) -> Result<()> {
+        durable::delete_tenant(&self.db, tenant).await?;
+        log::delete_tenant(&self.db, tenant).await
+    }
+
+    /// The share of the node's memory that a call's payloads count against, while no request holds them.
+    fn memory_of(&self, tenant: &TenantId, user: &str) -> Share {
+        self.memory.share(tenant).of_user(user)
     }
 
     /// Deletes the calls that have outlived their tenant's `retention_days`, and prepares the log's next partition.

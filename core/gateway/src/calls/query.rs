@@ -70,9 +70,9 @@ impl Calls {
         caller.require(Scope::Call)?;
         let user = filter.user.as_deref().or(caller.user.as_deref());
         let query = ListQuery { filter, user, cursor: paging.id_cursor(CallId::PREFIX)?, limit: paging.fetch()? };
-        self.log.flush().await;
+        self.log.flush(Some(&caller.tenant.id)).await;
 
-        let mut tx = self.db.begin(caller).await?;
+        let mut tx = self.db.begin_list(caller, &caller.memory()).await?;
         durable::prefer_ordered_scans(&mut tx).await?;
         let mut calls = durable::list(&mut tx, &query).await?;
         calls.extend(log::list(&mut tx, &query, caller.tenant.settings.retention_days()).await?);
@@ -203,7 +203,7 @@ impl Broadcast for FindCall {
     async fn run(&self, calls: &Calls, caller: &Caller) -> Option<CallRecord> {
         let mut updates = Subscription::new(calls, &self.id);
         let Some(call) = calls.find_unstored(caller, &self.id) else {
-            calls.log.flush().await;
+            calls.log.flush(Some(&caller.tenant.id)).await;
             return None;
         };
         if self.cancel {

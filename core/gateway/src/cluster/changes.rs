@@ -7,10 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout},
-};
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Bus, Wake,
@@ -212,13 +209,7 @@ impl Changes {
 
     async fn fetch(&self) -> Result<NewChanges> {
         let snapshot = self.last_poll.lock().snapshot.clone();
-        let query = async {
-            let mut tx = self.db.begin_system().await?;
-            store::changes_since(&mut tx, &self.node, snapshot.as_deref()).await
-        };
-        timeout(MAX_GAP, query)
-            .await
-            .unwrap_or_else(|_| Err(Error::new(Code::Unavailable, "the database does not answer")))
+        store::changes_since(&mut self.db.begin_vital().await?, &self.node, snapshot.as_deref()).await
     }
 
     /// Deletes the changes that are more than an hour old.

@@ -10,7 +10,10 @@ use super::{
     Cluster, Role, Wake,
     store::{self, DeadNodes, NodeRow},
 };
-use crate::{base::Result, store::Tx};
+use crate::{
+    base::{NodeId, Result},
+    store::Tx,
+};
 
 /// What this node has told the others about itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +69,13 @@ impl Cluster {
         Ok(())
     }
 
+    async fn remove_dead_nodes(&self, dead: DeadNodes<'_>) -> Result<Vec<NodeId>> {
+        let mut tx = self.db.begin_vital().await?;
+        let removed = store::delete_dead_nodes(&mut tx, &self.node_id, dead).await?;
+        tx.commit().await?;
+        Ok(removed)
+    }
+
     fn update_roster(&self, peers: Vec<NodeRow>) {
         let has_peers = !peers.is_empty();
         let was_alone = self.roster.peers().is_empty();
@@ -89,7 +99,7 @@ impl Heartbeat<'_> {
             takes_work: cluster.takes_work(),
             is_draining: self.announced == AnnouncedState::Draining,
         };
-        let mut tx = cluster.db.begin_system().await?;
+        let mut tx = cluster.db.begin_vital().await?;
         self.has_created_row = store::upsert_node(&mut tx, &row, cluster.leases.duration).await?;
 
         if self.has_created_row && *self.previous != AnnouncedState::New {
@@ -99,7 +109,7 @@ impl Heartbeat<'_> {
         Ok((tx, Renewal::Routine))
     }
 
-    /// Removes dead nodes, commits, and updates the roster.
+    /// Commits, removes dead nodes, and updates the roster.
     pub(crate) async fn finish(mut self, mut tx: Tx) -> Result<()> {
         let cluster = self.cluster;
         let is_first = *self.previous == AnnouncedState::New;
@@ -109,10 +119,14 @@ impl Heartbeat<'_> {
             // After an outage every row looks expired, until its node has had the time to renew it.
             expired: cluster.changes.has_been_steady_for(cluster.leases.duration),
         };
-        let removed = store::delete_dead_nodes(&mut tx, &cluster.node_id, dead).await?;
-        let peers = store::other_nodes(&mut tx, &cluster.node_id).await?;
+        let mut peers = store::other_nodes(&mut tx, &cluster.node_id).await?;
+        let has_dead_peers = store::any_dead_node(&mut tx, &cluster.node_id, dead).await?;
         tx.commit().await?;
 
+        // Removing a node frees its sessions, whose rows may be locked. The next heartbeat then tries again.
+        let removed =
+            if has_dead_peers { cluster.remove_dead_nodes(dead).await.unwrap_or_default() } else { Vec::new() };
+        peers.retain(|peer| !removed.contains(&peer.id));
         for node in &removed {
             tracing::warn!(%node, "removed a dead node from the cluster; other nodes take over its work");
         }

@@ -2,30 +2,32 @@
 //!
 //! A lease is a random token and a deadline in the work's own row. Every write by the holder names the token, so a
 //! holder that was only slow can do no harm once another node has taken over.
+//!
+//! Renewing never waits for a lock. A lease whose row or table is locked is extended in `lease_extensions` instead.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use toolway_egress::{Budget, Reservation, Share};
 
-use super::store;
+use super::store::{self, RenewedRow};
 use crate::{
-    base::{Code, Counts, Error, LeaseToken, NodeId, Result, TenantId},
+    base::{Error, LeaseToken, NodeId, Result, TenantId},
     store::Db,
 };
 
 /// The most durable calls and runs that one node works on at once.
 const MAX_LEASES: usize = 10_000;
-const MAX_LEASES_PER_TENANT: usize = MAX_LEASES / 2;
 
 /// The leases that this node holds.
 pub(crate) struct Leases {
     pub(crate) duration: Duration,
     /// The leases that are being renewed.
     held: Mutex<HashMap<LeaseToken, Arc<LeaseState>>>,
-    /// How many leases each tenant has, including those whose rows are not committed yet.
-    counts: Mutex<Counts<TenantId>>,
+    /// Counts all leases, including those whose rows are not committed yet.
+    budget: Arc<Budget>,
     db: Arc<Db>,
 }
 
@@ -42,11 +44,14 @@ pub(crate) struct Lease {
     pub(crate) token: LeaseToken,
     state: Arc<LeaseState>,
     leases: Arc<Leases>,
+    _slot: Reservation,
 }
 
 /// A call or run that this node has just leased.
 pub(crate) struct Claim<Id> {
     pub(crate) tenant: TenantId,
+    /// The end user, or the empty string.
+    pub(crate) user: String,
     pub(crate) id: Id,
     /// How often it has been claimed without being released.
     pub(crate) attempts: i32,
@@ -67,47 +72,45 @@ pub(crate) struct ClaimOptions<'a> {
 
 impl Leases {
     pub(super) fn new(duration: Duration, db: Arc<Db>) -> Arc<Self> {
-        Arc::new(Self { duration, held: Mutex::default(), counts: Mutex::default(), db })
+        Arc::new(Self { duration, held: Mutex::default(), budget: Budget::new(MAX_LEASES), db })
     }
 
     pub(crate) fn count(&self) -> usize {
         self.held.lock().len()
     }
 
-    /// Fails if this node has as many leases as it may, in all or for this tenant.
-    pub(crate) fn ensure_room(&self, tenant: &TenantId) -> Result<()> {
-        let tenants_leases = self.counts.lock().of(tenant);
-        let detail = if tenants_leases >= MAX_LEASES_PER_TENANT {
-            format!("this node is working on {MAX_LEASES_PER_TENANT} calls and runs of this tenant")
-        } else if self.count() >= MAX_LEASES {
-            format!("this node is working on {MAX_LEASES} calls and runs")
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(Code::Overloaded, detail))
+    /// Fails if this tenant or user has no room for another lease on this node. Without a user, `user` is empty.
+    pub(crate) fn ensure_room(&self, tenant: &TenantId, user: &str) -> Result<()> {
+        let has_room = self.share(tenant, user).ensure_room(1);
+        has_room.map_err(|exceeded| Error::no_room(exceeded, "durable calls and runs under way"))
+    }
+
+    fn share(&self, tenant: &TenantId, user: &str) -> Share {
+        self.budget.share(tenant).of_user(user)
     }
 
     /// A lease for a row that is about to be written. Call [`Lease::start_renewing`] once the row is committed.
-    pub(crate) fn draft(self: &Arc<Self>, tenant: &TenantId) -> Lease {
-        self.new_lease(tenant.clone(), LeaseToken::generate(), Instant::now())
+    pub(crate) fn draft(self: &Arc<Self>, tenant: &TenantId, user: &str) -> Lease {
+        self.new_lease(tenant.clone(), user, LeaseToken::generate(), Instant::now())
     }
 
-    fn new_lease(self: &Arc<Self>, tenant: TenantId, token: LeaseToken, since: Instant) -> Lease {
-        self.counts.lock().add(tenant.clone());
+    fn new_lease(self: &Arc<Self>, tenant: TenantId, user: &str, token: LeaseToken, since: Instant) -> Lease {
+        let slot = self.share(&tenant, user).reserve();
+        slot.force(1);
         let state = LeaseState {
             tenant,
             deadline: Mutex::new(since + self.duration),
             cancel_requested: CancellationToken::new(),
             lost: CancellationToken::new(),
         };
-        Lease { token, state: Arc::new(state), leases: self.clone() }
+        Lease { token, state: Arc::new(state), leases: self.clone(), _slot: slot }
     }
 
     /// Runs a statement that leases rows, and starts renewing those leases.
     ///
-    /// The statement's parameters are the lease's duration, the three options in their order, and the tenants that
-    /// already have all the leases that they may. It returns `tenant_id`, `id`, `attempts`, `lease_token` and
-    /// `lease_had_expired`.
+    /// The statement's parameters are the lease's duration, the three options in their order, and the holders that have
+    /// no room for another lease, each as `tenant` or `tenant/user`. It returns `tenant_id`, `end_user`, `id`,
+    /// `attempts`, `lease_token` and `lease_had_expired`.
     pub(crate) async fn claim<Id: for<'a> From<&'a str>>(
         self: &Arc<Self>,
         statement: &'static str,
@@ -116,21 +119,22 @@ impl Leases {
         if self.count() >= MAX_LEASES {
             return Ok(Vec::new());
         }
-        let full_tenants = self.full_tenants();
+        let full_holders = self.full_holders();
 
         let since = Instant::now();
-        let mut tx = self.db.begin_system().await?;
-        let rows = store::claim(&mut tx, statement, self.duration, options, &full_tenants).await?;
+        let mut tx = self.db.begin_skipping_locks(None).await?;
+        let rows = store::claim(&mut tx, statement, self.duration, options, &full_holders).await?;
         if rows.is_empty() {
             return Ok(Vec::new());
         }
         tx.commit().await?;
 
         let claims = rows.into_iter().map(|row| {
-            let lease = self.new_lease(row.tenant_id.clone(), row.lease_token, since);
+            let lease = self.new_lease(row.tenant_id.clone(), &row.end_user, row.lease_token, since);
             lease.start_renewing();
             Claim {
                 tenant: row.tenant_id,
+                user: row.end_user,
                 id: Id::from(&row.id),
                 attempts: row.attempts,
                 lease_had_expired: row.lease_had_expired,
@@ -140,44 +144,81 @@ impl Leases {
         Ok(claims.collect())
     }
 
-    fn full_tenants(&self) -> Vec<TenantId> {
-        let counts = self.counts.lock();
-        counts.iter().filter(|(_, count)| *count >= MAX_LEASES_PER_TENANT).map(|(tenant, _)| tenant.clone()).collect()
+    fn full_holders(&self) -> Vec<String> {
+        let name = |(tenant, user): (Box<str>, Option<Box<str>>)| match user {
+            Some(user) => format!("{tenant}/{user}"),
+            None => tenant.into(),
+        };
+        self.budget.holders_without_room().into_iter().map(name).collect()
     }
 
     /// Renews all leases at once, and tells their holders of cancellations and losses.
     ///
-    /// There is one statement for each table with leases. It takes the tokens and the duration, and returns
-    /// `lease_token` and `cancel_requested`. A lease that no statement returns is lost.
+    /// There is one [statement](store::renew_leases) for each table with leases. A lease that is in none of the tables
+    /// is lost.
     pub(crate) async fn renew(&self, statements: &[&'static str]) -> Result<()> {
-        let since = Instant::now();
-        let mut unconfirmed = self.held.lock().clone();
+        let mut not_found = self.held.lock().clone();
+        let mut to_extend = HashMap::new();
+        let mut has_read_all_tables = true;
         for &statement in statements {
-            if unconfirmed.is_empty() {
-                break;
-            }
-            let tokens: Vec<_> = unconfirmed.keys().cloned().collect();
-            let mut tx = self.db.begin_system().await?;
-            let renewed = store::renew(&mut tx, statement, &tokens, self.duration).await?;
-            tx.commit().await?;
-
-            for row in renewed {
-                let Some(state) = unconfirmed.remove(&row.lease_token) else { continue };
-                *state.deadline.lock() = since + self.duration;
+            let since = Instant::now();
+            let Ok(rows) = self.renew_rows(statement, not_found.keys().collect()).await else {
+                has_read_all_tables = false;
+                continue;
+            };
+            for row in rows {
+                let Some(state) = not_found.remove(&row.lease_token) else { continue };
                 if row.cancel_requested {
                     state.cancel_requested.cancel();
+                }
+                if row.is_renewed {
+                    *state.deadline.lock() = since + self.duration;
+                } else {
+                    to_extend.insert(row.lease_token, state);
                 }
             }
         }
 
-        for (token, state) in unconfirmed {
-            // The token also leaves the row when the work ends. Only a lease that has expired can have been taken over.
-            if !state.is_live() && !state.lost.is_cancelled() {
-                tracing::warn!(tenant_id = %state.tenant, lease = %token, "lost an expired lease on a call or run");
-            }
-            state.lost.cancel();
+        if has_read_all_tables {
+            not_found.iter().for_each(|(token, state)| state.mark_lost(token));
+        } else {
+            to_extend.extend(not_found);
+        }
+        self.extend(&to_extend).await
+    }
+
+    async fn renew_rows(&self, statement: &'static str, tokens: Vec<&LeaseToken>) -> Result<Vec<RenewedRow>> {
+        if tokens.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut tx = self.db.begin_vital().await?;
+        let rows = store::renew(&mut tx, statement, &tokens, self.duration).await?;
+        tx.commit().await?;
+        Ok(rows)
+    }
+
+    async fn extend(&self, leases: &HashMap<LeaseToken, Arc<LeaseState>>) -> Result<()> {
+        if leases.is_empty() {
+            return Ok(());
+        }
+        let since = Instant::now();
+        let mut tx = self.db.begin_vital().await?;
+        store::extend(&mut tx, &Vec::from_iter(leases.keys()), self.duration).await?;
+        tx.commit().await?;
+
+        // A claim may have missed an extension that was committed after the lease had run out. Only renewing the row
+        // itself can show that such a lease is still this node's.
+        for state in leases.values().filter(|state| state.is_live()) {
+            *state.deadline.lock() = since + self.duration;
         }
         Ok(())
+    }
+
+    /// Deletes the extensions that have run out.
+    pub(crate) async fn prune(&self) -> Result<()> {
+        let mut tx = self.db.begin_system().await?;
+        store::delete_old_extensions(&mut tx).await?;
+        tx.commit().await
     }
 
     /// Tells the lease's holder of a cancellation at once, if the holder is on this node.
@@ -191,6 +232,14 @@ impl Leases {
 impl LeaseState {
     fn is_live(&self) -> bool {
         *self.deadline.lock() > Instant::now()
+    }
+
+    fn mark_lost(&self, token: &LeaseToken) {
+        // The token also leaves the row when the work ends. Only a lease that has expired can have been taken over.
+        if !self.is_live() && !self.lost.is_cancelled() {
+            tracing::warn!(tenant_id = %self.tenant, lease = %token, "lost an expired lease on a call or run");
+        }
+        self.lost.cancel();
     }
 }
 
@@ -223,7 +272,6 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.leases.held.lock().remove(&self.token);
-        self.leases.counts.lock().remove(self.state.tenant.clone());
     }
 }
 
@@ -238,19 +286,20 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_tenant_may_have_half_of_a_nodes_leases() {
+    async fn only_the_user_who_holds_most_leases_is_refused() {
         let leases = leases();
         let [busy, other] = ["a", "b"].map(TenantId::from);
-        let mut held: Vec<_> = (0..5000).map(|_| leases.draft(&busy)).collect();
-        assert_eq!(leases.ensure_room(&busy).unwrap_err().code, Code::Overloaded);
-        assert!(leases.ensure_room(&other).is_ok());
+        let mut held: Vec<_> = (0..7500).map(|_| leases.draft(&busy, "ann")).collect();
+        assert!(leases.ensure_room(&busy, "ann").is_err());
+        assert!(leases.ensure_room(&busy, "bob").is_ok() && leases.ensure_room(&other, "ann").is_ok());
+        assert_eq!(leases.full_holders(), ["a/ann"]);
         held.pop();
-        assert!(leases.ensure_room(&busy).is_ok());
+        assert!(leases.ensure_room(&busy, "ann").is_ok());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_lease_that_is_not_renewed_expires() {
-        let lease = leases().draft(&TenantId::generate());
+        let lease = leases().draft(&TenantId::generate(), "");
         advance(Duration::from_secs(9)).await;
         assert!(lease.is_live());
         advance(Duration::from_secs(1)).await;
@@ -260,7 +309,7 @@ mod tests {
     #[tokio::test]
     async fn only_a_lease_that_is_being_renewed_can_be_lost() {
         let leases = leases();
-        let [renewed, drafted] = [(); 2].map(|()| leases.draft(&TenantId::generate()));
+        let [renewed, drafted] = [(); 2].map(|()| leases.draft(&TenantId::generate(), ""));
         renewed.start_renewing();
 
         leases.renew(&[]).await.unwrap();

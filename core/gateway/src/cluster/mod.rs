@@ -29,6 +29,7 @@ pub(crate) use self::{
     leases::{Claim, ClaimOptions, Lease, Leases},
     roster::{Peer, Roster},
     signals::{Signal, Signals, Watcher},
+    store::renew_leases,
     wake::Wake,
 };
 use self::{heartbeat::AnnouncedState, redis_connection::RedisConnection, tls::NodeTls};

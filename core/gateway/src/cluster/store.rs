@@ -1,4 +1,4 @@
-//! The SQL for the tables `nodes` and `changes`, and for running the statements that lease other parts' rows.
+//! The SQL for the tables `nodes`, `changes` and `lease_extensions`, and for running the statements that lease other parts' rows.
 
 use std::time::Duration;
 
@@ -37,11 +37,17 @@ pub(super) async fn upsert_node(tx: &mut Tx, node: &NodeRow, lease: Duration) ->
 }
 
 /// Which other nodes count as dead.
+#[derive(Clone, Copy)]
 pub(super) struct DeadNodes<'a> {
     /// Those that advertise this URL.
     pub(super) at_url: Option<&'a str>,
     /// Those that have not renewed their rows in time.
     pub(super) expired: bool,
+}
+
+pub(super) async fn any_dead_node(tx: &mut Tx, this_node: &NodeId, dead: DeadNodes<'_>) -> Result<bool> {
+    let sql = "SELECT EXISTS (SELECT FROM nodes WHERE id <> $1 AND (url = $2 OR ($3 AND alive_until < now())))";
+    Ok(sqlx::query_scalar(sql).bind(this_node).bind(dead.at_url).bind(dead.expired).fetch_one(&mut **tx).await?)
 }
 
 pub(super) async fn delete_dead_nodes(tx: &mut Tx, this_node: &NodeId, dead: DeadNodes<'_>) -> Result<Vec<NodeId>> {
@@ -107,6 +113,7 @@ pub(super) async fn delete_old_changes(tx: &mut Tx) -> Result<()> {
 row! {
     pub(super) struct ClaimedRow {
         pub(super) tenant_id: TenantId,
+        pub(super) end_user: String,
         pub(super) id: String,
         pub(super) attempts: i32,
         pub(super) lease_had_expired: bool,
@@ -119,31 +126,71 @@ pub(super) async fn claim(
     statement: &'static str,
     duration: Duration,
     options: ClaimOptions<'_>,
-    full_tenants: &[TenantId],
+    full_holders: &[String],
 ) -> Result<Vec<ClaimedRow>> {
     let rows = sqlx::query_as(statement)
         .bind(duration)
         .bind(options.may_take_over)
         .bind(options.limit as i64)
         .bind(options.node)
-        .bind(full_tenants)
+        .bind(full_holders)
         .fetch_all(&mut **tx)
         .await?;
     Ok(rows)
 }
 
+/// The statement that renews the leases in a table, for [`Leases::renew`](super::leases::Leases::renew). It skips the
+/// rows that are locked, but reports them too.
+macro_rules! renew_leases {
+    ($table:literal) => {
+        concat!(
+            "WITH free AS MATERIALIZED (SELECT lease_token FROM ",
+            $table,
+            " WHERE lease_token = ANY($1) FOR NO KEY UPDATE SKIP LOCKED), renewed AS (UPDATE ",
+            $table,
+            " SET lease_until = now() + $2 WHERE lease_token = ANY(ARRAY(TABLE free)) RETURNING lease_token)
+             SELECT lease_token, cancel_requested, lease_token IN (TABLE renewed) AS is_renewed FROM ",
+            $table,
+            " WHERE lease_token = ANY($1)"
+        )
+    };
+}
+pub(crate) use renew_leases;
+
 row! {
     pub(super) struct RenewedRow {
         pub(super) lease_token: LeaseToken,
         pub(super) cancel_requested: bool,
+        /// `false` if the row was locked.
+        pub(super) is_renewed: bool,
     }
 }
 
 pub(super) async fn renew(
     tx: &mut Tx,
     statement: &'static str,
-    tokens: &[LeaseToken],
+    tokens: &[&LeaseToken],
     duration: Duration,
 ) -> Result<Vec<RenewedRow>> {
     Ok(sqlx::query_as(statement).bind(tokens).bind(duration).fetch_all(&mut **tx).await?)
+}
+
+/// Renews leases without touching their rows. A claim leaves such a row alone until the extension has run out too.
+pub(super) async fn extend(tx: &mut Tx, tokens: &[&LeaseToken], duration: Duration) -> Result<()> {
+    sqlx::query(
+        "INSERT INTO lease_extensions SELECT unnest($1::text[]), now() + $2
+         ON CONFLICT (lease_token) DO UPDATE SET lease_until = excluded.lease_until",
+    )
+    .bind(tokens)
+    .bind(duration)
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}
+
+pub(super) async fn delete_old_extensions(tx: &mut Tx) -> Result<()> {
+    sqlx::query("DELETE FROM lease_extensions WHERE lease_until < now() - interval '1 minute'")
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
 }

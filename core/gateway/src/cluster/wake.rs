@@ -53,7 +53,7 @@ mod tests {
     #[tokio::test]
     async fn a_cancellation_reaches_only_the_lease_that_it_names() {
         let cluster = Cluster::for_test();
-        let leases = [(); 2].map(|()| cluster.leases.draft(&TenantId::generate()));
+        let leases = [(); 2].map(|()| cluster.leases.draft(&TenantId::generate(), ""));
         leases.iter().for_each(|lease| lease.start_renewing());
 
         cluster.wake(Wake::Cancel(leases[0].token.clone()));

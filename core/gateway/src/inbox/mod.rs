@@ -76,7 +76,7 @@ impl Inbox {
     /// The caller has none of the scopes `call`, `run` and `approve`.
     pub async fn list(&self, caller: &Caller, filter: &ActionFilter, paging: &Paging) -> Result<Page<Action>> {
         caller.require_any(&READ_SCOPES)?;
-        let actions = actions::list(&mut self.db.begin(caller).await?, filter, paging).await?;
+        let actions = actions::list(&mut self.db.begin_list(caller, &caller.memory()).await?, filter, paging).await?;
         let mut page = paging.page(actions, |action| action.id.to_string())?;
         page.data.retain(|action| may_see(caller, action));
         Ok(page)

@@ -1,5 +1,7 @@
 //! Settles an action, and resumes or ends its call in the same transaction.
 
+use std::collections::HashSet;
+
 use toolway_mcp::RawJson;
 
 use super::Inbox;
@@ -96,18 +98,33 @@ impl Inbox {
 
     /// Settles an action that nobody has answered, unless it is settled already.
     pub(super) async fn settle_by_id(&self, tenant: &TenantId, id: &ActionId, resolution: Resolution) -> Result<()> {
-        let mut tx = self.db.begin_for(tenant).await?;
+        self.settle_in(self.db.begin_for(tenant).await?, id, resolution).await
+    }
+
+    async fn settle_in(&self, mut tx: Tx, id: &ActionId, resolution: Resolution) -> Result<()> {
         if let Some(action) = actions::get(&mut tx, id, 0).await? {
             self.settle(tx, &action, resolution, None).await?;
         }
         Ok(())
     }
 
+    /// An action that fails, because its call is locked for instance, does not hold up the others.
     async fn settle_all(&self, actions: Vec<(TenantId, ActionId)>, resolution: Resolution) -> Result<()> {
+        let mut outcome = Ok(());
+        let mut failed_tenants = HashSet::new();
         for (tenant, id) in actions {
-            self.settle_by_id(&tenant, &id, resolution.clone()).await?;
+            if failed_tenants.contains(&tenant) {
+                continue;
+            }
+            match self.db.begin_skipping_locks(Some(&tenant)).await {
+                Ok(tx) => outcome = outcome.and(self.settle_in(tx, &id, resolution.clone()).await),
+                Err(error) => {
+                    failed_tenants.insert(tenant);
+                    outcome = Err(error);
+                }
+            }
         }
-        Ok(())
+        outcome
     }
 
     /// Cancels a login that its run no longer waits for.

@@ -19,7 +19,7 @@ pub(crate) enum Limit {
     TokensPerMonth,
     /// The requests that one node serves at once. It is a setting of the node, not of a tenant.
     NodeRequests,
-    /// The bytes of bodies that one node buffers at once. It is a setting of the node, not of a tenant.
+    /// The bytes that callers make one node hold at once. It is a setting of the node, not of a tenant.
     NodeBytes,
 }
 
@@ -91,6 +91,8 @@ impl Cap {
 pub(crate) struct Subject<'a> {
     pub(crate) tenant: &'a TenantSnapshot,
     pub(crate) user: Option<&'a Arc<str>>,
+    /// Whether the request came through a management route, which has room of its own on a node.
+    pub(crate) is_management: bool,
 }
 
 impl Subject<'_> {

@@ -1,42 +1,59 @@
-//! Load shedding: refuses a request when its node, or its tenant's half of the node, is exceeded.
+//! Load shedding: refuses a request when its tenant or user has no room on this node.
 
-use std::sync::Arc;
-
-use toolway_egress::{BudgetExceeded, Reservation};
+use toolway_egress::{Reservation, Share};
 
 use super::{Limit, Limiter, Subject};
 use crate::{
-    base::{Code, Error, Result},
-    tenants::Budgets,
+    base::{Error, Result},
+    tenants::RequestShares,
 };
 
-/// What one request takes from its tenant's budgets. Dropping it gives that back.
-pub(crate) struct Share {
-    pub(crate) budgets: Arc<Budgets>,
+/// What one request takes from its node's budgets. Dropping it gives that back.
+pub(crate) struct RequestSlot {
+    pub(crate) request: Reservation,
     /// The bytes of the request's body that are buffered.
     pub(crate) body: Reservation,
-    _request: Reservation,
+}
+
+impl Subject<'_> {
+    /// This user's share of the bytes that the node may hold.
+    pub(crate) fn memory(&self) -> Share {
+        self.request_shares().memory.of_user(self.user_or_empty())
+    }
+
+    fn requests(&self) -> Share {
+        self.request_shares().requests.of_user(self.user_or_empty())
+    }
+
+    fn request_shares(&self) -> &RequestShares {
+        if self.is_management { &self.tenant.shares.management } else { &self.tenant.shares.work }
+    }
+
+    fn user_or_empty(&self) -> &str {
+        self.user.map_or("", |user| user)
+    }
 }
 
 impl Limiter {
     /// Counts a request as under way on this node, or refuses it.
-    pub(crate) fn take_share<'a>(&self, who: impl Into<Subject<'a>>) -> Result<Share> {
-        let budgets = who.into().tenant.budgets.clone();
+    pub(crate) fn admit_request<'a>(&self, who: impl Into<Subject<'a>>) -> Result<RequestSlot> {
+        let who = who.into();
+        // Responses that their clients do not read may have used up the caller's memory.
+        let body = who.memory().reserve();
+        self.reserve_memory(&body, 0)?;
 
-        let request = budgets.requests.reserve();
-        request.add(1).map_err(|exceeded| self.shed(Limit::NodeRequests, exceeded))?;
-
-        // Adding nothing checks the budget, which responses that their clients do not read may have overdrawn.
-        let body = budgets.bytes.reserve();
-        body.add(0).map_err(|exceeded| self.shed(Limit::NodeBytes, exceeded))?;
-
-        Ok(Share { budgets, body, _request: request })
+        let request = who.requests().take_or_evict().map_err(|exceeded| {
+            self.count_refusal(Limit::NodeRequests);
+            Error::no_room(exceeded, "requests and streams")
+        })?;
+        Ok(RequestSlot { request, body })
     }
 
-    /// Counts a refusal by one of the node's budgets in the metrics, and returns the error for the caller.
-    pub(crate) fn shed(&self, limit: Limit, exceeded: BudgetExceeded) -> Error {
-        self.count_refusal(limit);
-        let unit = if limit == Limit::NodeBytes { "bytes of bodies" } else { "requests" };
-        Error::new(Code::Overloaded, format!("{exceeded} {unit} at once; try again"))
+    /// Adds to a reservation of memory. A refusal is counted in the metrics.
+    pub(crate) fn reserve_memory(&self, memory: &Reservation, bytes: usize) -> Result<()> {
+        memory.add(bytes).map_err(|exceeded| {
+            self.count_refusal(Limit::NodeBytes);
+            Error::no_memory(exceeded)
+        })
     }
 }

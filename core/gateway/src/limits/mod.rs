@@ -2,7 +2,7 @@
 //!
 //! - Requests and calls are counted in each node's memory. Through Redis, a node learns what the others have counted.
 //! - Runs, tokens, servers and sessions are counted in Postgres, where they are stored.
-//! - A node refuses the load that it cannot carry, and one tenant may cause at most half of that load.
+//! - A node refuses the load that it cannot carry, and the largest holders are the ones that it refuses.
 
 mod caps;
 mod load;
@@ -20,7 +20,7 @@ use tokio::{
 
 pub(crate) use self::{
     caps::{Cap, Limit, Subject},
-    load::Share,
+    load::RequestSlot,
     meters::CallSlot,
     quotas::Quota,
     reconcile::RECONCILE_INTERVAL,

@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Gateway, retention, upgrade};
+use super::{Gateway, retention, upgrade, watchdog::Duty};
 use crate::{
     base::Result,
     calls,
@@ -32,32 +32,39 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
         let delay = if pause >= 5 * SECOND { HOUSEKEEPING_DELAY } else { Duration::ZERO };
         let first_pause = delay + offset;
         offset += STAGGER;
-        Loop { gateway: gateway.clone(), first_pause, pause, wakeup: None }
+        Loop { gateway: gateway.clone(), first_pause, pause, wakeup: None, watched: None }
     };
 
     gateway.cluster.spawn_redis_connection();
-    every(Duration::ZERO).run(write_call_log);
-    every(SECOND.min(renewal_interval)).or_when(|node| &node.cluster.roster.heartbeat_wanted).run(heartbeat);
-    every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).run(poll_changes);
-    every(limits::RECONCILE_INTERVAL).or_when(|node| &node.limiter.reconcile_wanted).run(reconcile_limits);
-    every(SECOND / 2).run(close_idle_sessions);
+    // `write_next` and `dispatch` do their own waiting.
+    every(Duration::ZERO).watched("call log", Duty::End).run(write_call_log);
+    every(SECOND.min(renewal_interval))
+        .or_when(|node| &node.cluster.roster.heartbeat_wanted)
+        .watched("heartbeat", Duty::Succeed)
+        .run(heartbeat);
+    every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).watched("changes", Duty::End).run(poll_changes);
+    every(limits::RECONCILE_INTERVAL)
+        .or_when(|node| &node.limiter.reconcile_wanted)
+        .watched("rate limits", Duty::End)
+        .run(reconcile_limits);
+    every(SECOND / 2).watched("idle sessions", Duty::End).run(close_idle_sessions);
     every(MINUTE).run(free_memory);
     if !gateway.cluster.takes_work() {
         return;
     }
 
-    every(renewal_interval).run(renew_leases);
-    every(SECOND).or_when(|node| &node.work_waiting).run(claim_work);
+    every(renewal_interval).watched("leases", Duty::End).run(renew_leases);
+    every(SECOND).or_when(|node| &node.work_waiting).watched("claims", Duty::End).run(claim_work);
     every(SECOND)
         .or_when(|node| node.sessions.release_wanted())
         .run(async |node| node.sessions.release_placements().await);
-    // `dispatch` does its own waiting.
-    every(Duration::ZERO).run(async |node| node.webhooks.dispatch().await);
+    every(Duration::ZERO).watched("webhooks", Duty::End).run(async |node| node.webhooks.dispatch().await);
     every(SECOND).run(async |node| node.inbox.expire_overdue().await);
     every(5 * SECOND).run(async |node| node.inbox.settle_logins(None).await);
     every(5 * SECOND).run(async |node| node.credentials.revoke_due().await);
     every(MINUTE).run(upgrade::finish);
     every(MINUTE).run(retention::sweep);
+    every(MINUTE).run(async |node| node.erasure.resume_deletions().await);
 }
 
 /// Repeats a step until the node has stopped.
@@ -67,12 +74,18 @@ struct Loop {
     first_pause: Duration,
     pause: Duration,
     wakeup: Option<fn(&Gateway) -> &Notify>,
+    /// Its name and duty, if the probes depend on it.
+    watched: Option<(&'static str, Duty)>,
 }
 
 impl Loop {
     /// A notification cuts a pause short.
     fn or_when(self, wakeup: fn(&Gateway) -> &Notify) -> Self {
         Self { wakeup: Some(wakeup), ..self }
+    }
+
+    fn watched(self, name: &'static str, duty: Duty) -> Self {
+        Self { watched: Some((name, duty)), ..self }
     }
 
     fn run<F>(self, step: impl Fn(Arc<Gateway>) -> F + Send + 'static)
@@ -83,12 +96,18 @@ impl Loop {
         tokio::spawn(stopped.clone().run_until_cancelled_owned(async move {
             self.wait(self.first_pause).await;
             loop {
-                // Each step is a task, so that a panic does not end the loop. Errors are logged where they arise.
-                match tokio::spawn(stopped.clone().run_until_cancelled_owned(step(self.gateway.clone()))).await {
-                    Ok(Some(Ok(()))) => self.wait(self.pause).await,
-                    // After a failure the whole pause is kept, or an outage would be met with a storm of retries.
-                    _ => sleep(self.pause).await,
+                if let Some((name, _)) = self.watched {
+                    self.gateway.watchdog.step_began(name);
                 }
+                // Each step is a task, so that a panic does not end the loop. Errors are logged where they arise.
+                let outcome = tokio::spawn(stopped.clone().run_until_cancelled_owned(step(self.gateway.clone()))).await;
+                let has_succeeded = matches!(outcome, Ok(Some(Ok(()))));
+                if let Some((name, duty)) = self.watched {
+                    self.gateway.watchdog.step_ended(name, duty, has_succeeded);
+                }
+
+                // After a failure the whole pause is kept, or an outage would be met with a storm of retries.
+                if has_succeeded { self.wait(self.pause).await } else { sleep(self.pause).await }
             }
         }));
     }
@@ -102,7 +121,7 @@ impl Loop {
 }
 
 async fn write_call_log(gateway: Arc<Gateway>) -> Result<()> {
-    gateway.calls.log.write_batches().await;
+    gateway.calls.log.write_next().await;
     Ok(())
 }
 
@@ -132,7 +151,7 @@ async fn close_idle_sessions(gateway: Arc<Gateway>) -> Result<()> {
 }
 
 async fn free_memory(gateway: Arc<Gateway>) -> Result<()> {
-    gateway.db.forget_idle_keys();
+    gateway.db.forget_unused();
     gateway.sessions.forget_expired();
     Ok(())
 }
@@ -146,7 +165,8 @@ async fn claim_work(gateway: Arc<Gateway>) -> Result<()> {
     if gateway.is_stopping() {
         return Ok(());
     }
-    for call in claim(&gateway, calls::CLAIM).await? {
+    // A lock on one of the two tables does not hold up the other's work.
+    for call in claim(&gateway, calls::CLAIM).await.unwrap_or_default() {
         gateway.lifecycle.tasks.spawn(gateway.calls.clone().take_over(call));
     }
     for run in claim(&gateway, runs::CLAIM).await? {

@@ -36,22 +36,43 @@ pub struct Erasure {
 impl Erasure {
     /// Erases a tenant and everything that it has stored, closes its sessions, and revokes its OAuth tokens.
     ///
+    /// The tenant is refused at once. If deleting its rows breaks off, a worker finishes that later.
+    ///
     /// # Errors
     /// There is no such tenant, or a condition in `options` does not hold.
-    pub async fn delete_tenant(&self, _: &Operator, name: &str, options: &EditOptions) -> Result<()> {
-        self.tenants.ensure_deletable(name, options).await?;
-        if options.dry_run {
-            return Ok(());
-        }
+    pub async fn delete_tenant(self: &Arc<Self>, _: &Operator, name: &str, options: &EditOptions) -> Result<()> {
+        let Some(tenant) = self.tenants.begin_deletion(name, options).await? else { return Ok(()) };
+        // A task goes on if the caller leaves. A stopping node does not wait for it.
+        let erasure = self.clone();
+        let task = tokio::spawn(async move { erasure.delete_rows_of(&tenant).await });
+        task.await.map_err(Error::internal)?
+    }
 
+    /// Finishes the deletions of tenants that have broken off.
+    pub(super) async fn resume_deletions(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for tenant in self.tenants.being_deleted().await? {
+            outcome = outcome.and(self.delete_rows_of(&tenant).await);
+        }
+        outcome
+    }
+
+    /// The large tables are emptied in batches, so that no transaction is long. Two nodes can do this at once.
+    async fn delete_rows_of(&self, tenant: &TenantId) -> Result<()> {
         // The tokens are revoked first, because nothing can open them once the tenant's key is gone.
-        match self.tenants.snapshot(name).await {
-            Ok(Some(tenant)) => self.credentials.delete_all_of_tenant(&tenant).await?,
+        match self.tenants.load_uncached(tenant.clone()).await {
+            Ok(Some(snapshot)) => self.credentials.delete_all_of_tenant(&Arc::new(snapshot)).await?,
             Err(error) if error.retryable => return Err(error),
             // A tenant whose key is damaged can still be deleted.
             Ok(None) | Err(_) => {}
         }
-        self.tenants.delete(name).await
+
+        self.runs.delete_tenant(tenant).await?;
+        self.calls.delete_tenant(tenant).await?;
+        outbox::delete_tenant(&self.db, tenant).await?;
+        usage::delete_tenant(&self.db, tenant).await?;
+        audit::delete_tenant(&self.db, tenant).await?;
+        self.tenants.finish_deletion(tenant).await
     }
 
     /// Erases an end user's keys, credentials, sessions, calls and runs, ends their tokens, and removes their id from

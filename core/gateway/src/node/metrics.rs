@@ -5,14 +5,16 @@ use crate::{base::json, telemetry::Gauges};
 
 pub(super) fn render(gateway: &Gateway) -> String {
     let Gateway { config, cluster, .. } = gateway;
-    let load = &gateway.tenants.load;
+    let budgets = &gateway.tenants.budgets;
     let is_worker = cluster.takes_work() && !gateway.is_stopping();
     let workers = cluster.roster.workers().count() + usize::from(is_worker);
     let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
 
     let mut gauges = Gauges::new();
-    gauges.set("toolway_requests_in_flight", "Requests and streams under way.", load.requests());
-    gauges.set("toolway_buffered_bytes", "Bytes of bodies on their way in or out.", load.buffered_bytes());
+    gauges.set("toolway_requests_in_flight", "Requests and streams under way.", budgets.requests.used());
+    gauges.set("toolway_buffered_bytes", "Bytes that callers make this node hold.", budgets.memory.used());
+    let queued_calls = gateway.calls.log.queued_calls();
+    gauges.set("toolway_call_log_queued", "Calls that wait to be written to the call log.", queued_calls);
     gauges.set("toolway_requests_max", "The most requests that this node takes at once.", config.max_requests);
     gauges.set("toolway_sessions", "Sessions that this node holds.", gateway.sessions.count());
     gauges.set("toolway_sessions_max", "The most sessions that this node holds.", config.max_sessions);

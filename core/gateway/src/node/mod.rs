@@ -12,6 +12,7 @@ mod retention;
 mod rpc_routes;
 mod seal_backlog;
 mod upgrade;
+mod watchdog;
 mod wiring;
 
 use std::{sync::Arc, time::Duration};
@@ -21,6 +22,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+use self::watchdog::Watchdog;
 pub use self::{erasure::Erasure, request::RequestGuard};
 use crate::{
     access::Access,
@@ -97,6 +99,7 @@ pub struct Gateway {
     definitions: Arc<Definitions>,
     /// Wakes the loop that claims calls and runs.
     work_waiting: Notify,
+    watchdog: Watchdog,
 }
 
 impl Gateway {
@@ -123,9 +126,21 @@ impl Gateway {
     /// warm calls from its caches.
     ///
     /// # Errors
-    /// The node is stopping, or has not reached the database for a minute.
+    /// The node is stopping, has not reached the database for a minute, or has a loop that makes no progress.
     pub fn ready(&self) -> Result<()> {
-        if self.is_stopping() { Err(Error::stopping()) } else { self.cluster.changes.ensure_current() }
+        if self.is_stopping() {
+            return Err(Error::stopping());
+        }
+        self.cluster.changes.ensure_current()?;
+        self.watchdog.ensure_ready()
+    }
+
+    /// Whether this node should be left running.
+    ///
+    /// # Errors
+    /// One of its loops has been stuck for three minutes.
+    pub fn alive(&self) -> Result<()> {
+        self.watchdog.ensure_alive()
     }
 
     /// Whether the node has begun to [leave](Gateway::leave).
@@ -149,8 +164,14 @@ impl Gateway {
         }
     }
 
-    /// The second stage: [leaves](Gateway::leave), and resolves once the work under way has finished.
+    /// The second stage: [leaves](Gateway::leave), and resolves once the work under way has finished and is in the call
+    /// log.
     pub async fn drain(&self) {
+        self.finish_tasks().await;
+        self.calls.log.written(None).await;
+    }
+
+    async fn finish_tasks(&self) {
         self.leave();
         self.lifecycle.tasks.close();
         self.lifecycle.tasks.wait().await;
@@ -161,7 +182,7 @@ impl Gateway {
     pub async fn stop(&self) {
         self.lifecycle.halting.cancel();
         self.runs.report_halt();
-        let _ = timeout(STOP_STEP_TIMEOUT, self.drain()).await;
+        let _ = timeout(STOP_STEP_TIMEOUT, self.finish_tasks()).await;
 
         self.serving.close();
         let _ = timeout(STOP_STEP_TIMEOUT, self.sessions.close_all()).await;
@@ -170,7 +191,14 @@ impl Gateway {
             let _ = self.sessions.release_placements().await;
             let _ = self.cluster.sign_off().await;
         };
-        let _ = timeout(STOP_STEP_TIMEOUT, async { tokio::join!(self.calls.log.flush(), sign_off) }).await;
+        let _ = timeout(STOP_STEP_TIMEOUT, async { tokio::join!(self.calls.log.written(None), sign_off) }).await;
+        let calls = self.calls.log.queued_calls();
+        if calls > 0 {
+            tracing::error!(
+                calls,
+                "stopping with calls that the database has not taken; the call log and usage lack them"
+            );
+        }
 
         self.lifecycle.stopped.cancel();
         self.db.close().await;

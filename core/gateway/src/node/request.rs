@@ -1,6 +1,7 @@
 //! Tracks one HTTP request: its span, its duration, and its share of the node's load.
 
 use std::{
+    future::pending,
     sync::{Arc, OnceLock},
     time::Instant,
 };
@@ -13,8 +14,8 @@ use toolway_egress::Reservation;
 use super::Gateway;
 use crate::{
     access::{Caller, RequestIds},
-    base::Result,
-    limits::{Limit, Share},
+    base::{Error, Result},
+    limits::RequestSlot,
     telemetry::{self, Span},
 };
 
@@ -31,7 +32,8 @@ pub struct RequestGuard {
     /// From the request's `traceparent`. The call log keeps it even if this node does not trace.
     trace_id: Option<Arc<str>>,
     /// Set once the request is known to be a tenant's.
-    share: OnceLock<Share>,
+    slot: OnceLock<RequestSlot>,
+    is_management: bool,
 }
 
 impl RequestGuard {
@@ -51,17 +53,25 @@ impl RequestGuard {
             started: Instant::now(),
             span: Span::under(parent.as_ref(), SpanKind::Server, span_name),
             trace_id: header("traceparent").and_then(telemetry::trace_id).map(Arc::from),
-            share: OnceLock::new(),
+            slot: OnceLock::new(),
+            is_management: false,
         }
     }
 
-    /// Counts the request against its tenant's share of the node, and gives the caller this request's trace and id.
+    /// Marks a request that configures or controls a tenant. Such requests have room of their own on a node.
+    #[must_use]
+    pub fn for_management(self, is_management: bool) -> Self {
+        Self { is_management, ..self }
+    }
+
+    /// Counts the request against its caller's share of the node, and gives the caller this request's trace and id.
     ///
     /// # Errors
-    /// The node, or the tenant's share of it, is full.
+    /// The caller has no room on this node.
     pub fn assign(&self, mut caller: Caller, request_id: &Arc<str>) -> Result<Caller> {
         self.span.describe(|| [KeyValue::new("toolway.tenant", caller.tenant().to_owned())]);
-        let _ = self.share.set(self.gateway.limiter.take_share(&caller)?);
+        caller.is_management = self.is_management;
+        let _ = self.slot.set(self.gateway.limiter.admit_request(&caller)?);
         caller.trace = self.span.trace();
         caller.request = RequestIds { id: Some(request_id.clone()), trace_id: self.trace_id.clone() };
         Ok(caller)
@@ -70,19 +80,41 @@ impl RequestGuard {
     /// Counts bytes of the request's body that are about to be kept in memory.
     ///
     /// # Errors
-    /// The node, or the tenant's share of it, is full.
+    /// The caller has no room for them.
     pub fn count_request_bytes(&self, bytes: usize) -> Result<()> {
-        let Some(share) = self.share.get() else { return Ok(()) };
-        share.body.add(bytes).map_err(|full| self.gateway.limiter.shed(Limit::NodeBytes, full))
+        let Some(slot) = self.slot.get() else { return Ok(()) };
+        self.gateway.limiter.reserve_memory(&slot.body, bytes)
+    }
+
+    /// Checks that the caller has room for a response that could still be refused.
+    ///
+    /// # Errors
+    /// It has none.
+    pub fn ensure_room_for_response(&self, bytes: usize) -> Result<()> {
+        let Some(slot) = self.slot.get() else { return Ok(()) };
+        self.gateway.limiter.reserve_memory(&slot.body.share().reserve(), bytes)
     }
 
     /// Counts bytes of the response until the returned value is dropped. They are never refused, but later requests may
     /// be.
     pub fn count_response_bytes(&self, bytes: Bytes) -> Bytes {
-        let Some(share) = self.share.get() else { return bytes };
-        let reservation = share.budgets.bytes.reserve();
-        let _ = reservation.add(bytes.len());
+        let Some(slot) = self.slot.get() else { return bytes };
+        let reservation = slot.body.share().reserve();
+        reservation.force(bytes.len());
         Bytes::from_owner(CountedBytes { bytes, _reservation: reservation })
+    }
+
+    /// Offers the request's place to smaller holders, for a stream that its client can open again. The future resolves,
+    /// with the error to end the stream with, when one of them has taken it.
+    pub fn evicted(&self) -> impl Future<Output = Error> + use<> {
+        let offer = self.slot.get().map(|slot| slot.request.share().offer_for_eviction());
+        async {
+            match offer {
+                Some(offer) => offer.evicted().await,
+                None => pending().await,
+            }
+            Error::evicted()
+        }
     }
 
     /// Records the head of the response in the metrics and the span.

@@ -13,6 +13,7 @@ pub(super) async fn sweep(gateway: Arc<Gateway>) -> Result<()> {
     let db = &gateway.db;
     let outcomes = [
         gateway.cluster.changes.prune().await,
+        gateway.cluster.leases.prune().await,
         gateway.sessions.prune_placements().await,
         usage::fold(db).await,
         usage::prune(db).await,

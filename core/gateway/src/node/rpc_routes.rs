@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     Router,
-    body::to_bytes,
+    body::{Bytes, to_bytes},
     extract::{Request, State},
     response::{IntoResponse, Response},
     routing::post,
@@ -76,12 +76,13 @@ where
 fn on_session<R: SessionRequest>(part: Part<R::Handler>) -> Routes {
     route(R::NAME, move |gateway, request| async move {
         let _delays_a_stop = gateway.lifecycle.tasks.token();
-        let Opened { envelope, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
+        let Opened { envelope, bytes, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
         if gateway.is_stopping() || !gateway.cluster.takes_work() {
             return Err(Refusal::Declined(Declined::Draining));
         }
 
-        let _share = gateway.limiter.take_share(&caller).map_err(Refusal::Failed)?;
+        let slot = gateway.limiter.admit_request(&caller).map_err(Refusal::Failed)?;
+        gateway.limiter.reserve_memory(&slot.body, bytes).map_err(Refusal::Failed)?;
         let server = envelope.server.as_deref().unwrap_or_default();
         let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
         let session = gateway.sessions.acquire(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
@@ -99,7 +100,7 @@ fn on_session<R: SessionRequest>(part: Part<R::Handler>) -> Routes {
 /// A request for one node in particular, which serves it even while it drains.
 fn on_node<R: NodeRequest>(part: Part<R::Handler>) -> Routes {
     route(R::NAME, move |gateway, request| async move {
-        let Opened { envelope, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
+        let Opened { envelope, caller, _span, .. } = open::<R>(&gateway, R::NAME, request).await?;
         let output = envelope.request.run(part(&gateway).clone(), caller).await.map_err(Refusal::Failed)?;
         Ok(output.write(&gateway.lifecycle))
     })
@@ -108,7 +109,7 @@ fn on_node<R: NodeRequest>(part: Part<R::Handler>) -> Routes {
 /// A request that goes to every node.
 fn on_every_node<R: Broadcast>(part: Part<R::Handler>) -> Routes {
     route(R::NAME, move |gateway, request| async move {
-        let Opened { envelope, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
+        let Opened { envelope, caller, _span, .. } = open::<R>(&gateway, R::NAME, request).await?;
         let output = envelope.request.run(part(&gateway), &caller).await;
         Ok(Json(output).write(&gateway.lifecycle))
     })
@@ -116,6 +117,8 @@ fn on_every_node<R: Broadcast>(part: Part<R::Handler>) -> Routes {
 
 struct Opened<T> {
     envelope: Envelope<T>,
+    /// The length of the request.
+    bytes: usize,
     caller: Caller,
     _span: Span,
 }
@@ -123,6 +126,7 @@ struct Opened<T> {
 /// Reads a request, catches up with the changes that its sender has seen, and looks its caller's rights up again.
 async fn open<T: DeserializeOwned>(gateway: &Gateway, name: &str, request: Request) -> Result<Opened<T>, Refusal> {
     let body = to_bytes(request.into_body(), MAX_REQUEST_BYTES).await;
+    let bytes = body.as_ref().map_or(0, Bytes::len);
     let envelope = body.ok().and_then(|body| serde_json::from_slice::<Envelope<T>>(&body).ok());
     let envelope = envelope.ok_or(Refusal::Declined(Declined::Unreachable))?;
 
@@ -138,5 +142,5 @@ async fn open<T: DeserializeOwned>(gateway: &Gateway, name: &str, request: Reque
 
     let span = Span::under(caller.trace.as_ref(), SpanKind::Server, || format!("hop {name}"));
     caller.trace = span.trace();
-    Ok(Opened { envelope, caller, _span: span })
+    Ok(Opened { envelope, bytes, caller, _span: span })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::Notify;
 
-use super::{Erasure, Gateway};
+use super::{Erasure, Gateway, Watchdog};
 use crate::{
     access::Access,
     base::{Lifecycle, StartError},
@@ -103,6 +103,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         rpc: rpc.clone(),
         sessions: sessions.clone(),
         catalogs: catalogs.clone(),
+        memory: tenants.budgets.memory.clone(),
         wake_run: |tx, run| runs::wake(tx, run).boxed(),
     });
     let inbox = Inbox::new(lifecycle.clone(), db.clone(), cluster.clone(), calls.clone());
@@ -173,6 +174,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         limiter,
         definitions,
         work_waiting: Notify::new(),
+        watchdog: Watchdog::default(),
     })
 }
 

@@ -50,7 +50,8 @@ impl Listener {
         server: Option<String>,
         request: Listen,
     ) -> Result<BoxStream<'static, Result<ListenerEvent>>> {
-        let slot = notifications.slots.acquire(&caller.tenant.id)?;
+        let share = notifications.listeners.share(&caller.tenant.id).of_user(caller.user_column());
+        let slot = share.take_or_evict().map_err(|exceeded| Error::no_room(exceeded, "listeners"))?;
         let mut permits = permits(caller, server.as_deref(), &request)?;
 
         // Subscriptions are made before the stream is returned, so that a refusal is the request's error.
@@ -76,28 +77,33 @@ impl Listener {
                 listener.spawn_forwarder(name, ready(Ok(events)));
             }
             let caller = caller.clone();
+            let offer = share.offer_for_eviction();
             async move {
-                listener.run(caller).await;
+                let error = tokio::select! {
+                    error = listener.follow_servers(caller) => error,
+                    () = offer.evicted() => Error::evicted(),
+                };
+                listener.forwarders.clear();
                 drop(slot);
+                let _ = listener.sender.send(Err(error)).await;
             }
         }))
     }
 
-    async fn run(mut self, mut caller: Caller) {
-        let error = loop {
+    /// Returns the error that ends the stream.
+    async fn follow_servers(&mut self, mut caller: Caller) -> Error {
+        loop {
             if let Err(error) = self.update(&caller).await {
-                break error;
+                return error;
             }
             if self.notifications.lifecycle.draining.run_until_cancelled(sleep(RECHECK_INTERVAL)).await.is_none() {
-                break Error::stopping();
+                return Error::stopping();
             }
             match self.notifications.access.reauthenticate(&caller.stored()).await {
                 Ok(current) => caller = current,
-                Err(error) => break error,
+                Err(error) => return error,
             }
-        };
-        self.forwarders.clear();
-        let _ = self.sender.send(Err(error)).await;
+        }
     }
 
     /// Makes sure that exactly the caller's current servers have a forwarder. A forwarder ends when its session is

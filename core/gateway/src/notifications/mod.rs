@@ -8,14 +8,14 @@
 mod event;
 mod listener;
 mod session_listener;
-mod slots;
 
 use std::{future::ready, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use toolway_egress::Budget;
 
 pub use self::event::ServerEvent;
-use self::{listener::Listener, slots::ListenerSlots};
+use self::listener::Listener;
 pub(crate) use self::{listener::ListenerEvent, session_listener::Listen};
 use crate::{
     access::{Access, Caller},
@@ -24,6 +24,7 @@ use crate::{
     settings::Scope,
 };
 
+const MAX_LISTENERS: usize = 8192;
 const MAX_RESOURCES: usize = 100;
 /// How often a listener checks its caller's rights and servers, and retries a server that it cannot hear.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,12 +34,12 @@ pub struct Notifications {
     lifecycle: Arc<Lifecycle>,
     access: Arc<Access>,
     sessions: Arc<Sessions>,
-    slots: ListenerSlots,
+    listeners: Arc<Budget>,
 }
 
 impl Notifications {
     pub(crate) fn new(lifecycle: Arc<Lifecycle>, access: Arc<Access>, sessions: Arc<Sessions>) -> Arc<Self> {
-        Arc::new(Self { lifecycle, access, sessions, slots: ListenerSlots::default() })
+        Arc::new(Self { lifecycle, access, sessions, listeners: Budget::new(MAX_LISTENERS) })
     }
 
     /// Streams the events of one server or of all. For one server, it can also subscribe to `resources`. An error is

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use super::store;
-pub(crate) use super::store::audit::{anonymize_user, list, prune};
+pub(crate) use super::store::audit::{anonymize_user, delete_tenant, list, prune};
 use crate::{
     base::{Result, TenantId},
     store::Tx,

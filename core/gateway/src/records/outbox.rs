@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::store::{deliveries::NewDelivery, webhooks::Subscriber};
 pub(crate) use super::store::{
-    deliveries::{self, delete_user, prune},
+    deliveries::{self, delete_tenant, delete_user, prune},
     webhooks,
 };
 use crate::{

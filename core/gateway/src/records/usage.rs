@@ -8,7 +8,9 @@ use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-pub(crate) use super::store::usage::{COUNT_MONTHS_TOKENS, add_calls, add_tokens, anonymize_user, fold, list, prune};
+pub(crate) use super::store::usage::{
+    COUNT_MONTHS_TOKENS, add_calls, add_tokens, anonymize_user, delete_tenant, fold, list, prune,
+};
 use crate::{
     base::{Error, Result, TenantId},
     store::row,

@@ -39,14 +39,14 @@ impl Reports {
     /// The caller lacks the scope `manage`, or the filter is not valid.
     pub async fn usage(&self, viewer: &Viewer, filter: &UsageFilter, paging: &Paging) -> Result<Page<UsageTotal>> {
         // Plain calls are counted when the call log is written.
-        self.calls.log.flush().await;
+        self.calls.log.flush(viewer.caller().map(|caller| &caller.tenant.id)).await;
         usage::list(&mut self.begin(viewer).await?, filter, paging).await
     }
 
     /// A transaction that sees the rows that `viewer` may see.
     async fn begin(&self, viewer: &Viewer) -> Result<Tx> {
-        let Some(caller) = viewer.caller() else { return self.db.begin_system().await };
+        let Some(caller) = viewer.caller() else { return self.db.begin_long(None).await };
         caller.require(Scope::Manage)?;
-        self.db.begin(caller).await
+        self.db.begin_list(caller, &caller.memory()).await
     }
 }

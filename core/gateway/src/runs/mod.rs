@@ -133,6 +133,11 @@ impl Runs {
         store::delete_user(&self.db, tenant, user).await
     }
 
+    /// Deletes all of a tenant's runs.
+    pub(crate) async fn delete_tenant(&self, tenant: &TenantId) -> Result<()> {
+        store::delete_tenant(&self.db, tenant).await
+    }
+
     /// Deletes the runs that have outlived their tenant's `retention_days`.
     pub(crate) async fn delete_expired(&self) -> Result<()> {
         let retentions = tenants::retentions(&self.db).await?;

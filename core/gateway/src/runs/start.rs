@@ -117,10 +117,10 @@ impl Runs {
             request.validate(caller)?;
             self.limiter.ensure_tokens(&mut tx, caller).await?;
             self.limiter.ensure_quota(&mut tx, caller, Quota::Runs, store::COUNT_UNDER_WAY).await?;
-            self.cluster.leases.ensure_room(&caller.tenant.id)?;
+            self.cluster.leases.ensure_room(&caller.tenant.id, caller.user_column())?;
 
             let executes_here = self.cluster.takes_work() && !self.cluster.is_handing_over();
-            let lease = executes_here.then(|| self.cluster.leases.draft(&caller.tenant.id));
+            let lease = executes_here.then(|| self.cluster.leases.draft(&caller.tenant.id, caller.user_column()));
             let conversation = conversation.unwrap_or_else(ConversationId::generate);
             let row = NewRow { id, conversation, caller, request: &request, idempotency_key, lease: lease.as_ref() };
             let Some(run) = store::insert(&mut tx, row).await? else {
@@ -139,8 +139,14 @@ impl Runs {
 
     fn launch(self: &Arc<Self>, caller: &Caller, id: &RunId, request: RunRequest, lease: Lease) {
         lease.start_renewing();
-        let claim =
-            Claim { tenant: caller.tenant.id.clone(), id: id.clone(), attempts: 0, lease_had_expired: false, lease };
+        let claim = Claim {
+            tenant: caller.tenant.id.clone(),
+            user: caller.user_column().to_owned(),
+            id: id.clone(),
+            attempts: 0,
+            lease_had_expired: false,
+            lease,
+        };
 
         if request.previous_run.is_some() {
             // The earlier runs' transcript has to be read from Postgres, just as after a claim.

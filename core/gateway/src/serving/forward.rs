@@ -14,7 +14,6 @@ use super::Serving;
 use crate::{
     access::Caller,
     base::{Code, Error, Frame, Lifecycle, NodeId, Result},
-    limits::Limit,
     rpc::{self, Declined, FrameStream, Incoming, NodeRequest, Unanswered},
 };
 
@@ -76,15 +75,15 @@ impl NodeRequest for ForwardedRequest {
 
     async fn run(self, serving: Arc<Serving>, caller: Caller) -> Result<Reply> {
         let body = self.body.map(|body| body.as_bytes().clone()).unwrap_or_default();
-        let share = serving.limiter.take_share(&caller)?;
-        share.body.add(body.len()).map_err(|full| serving.limiter.shed(Limit::NodeBytes, full))?;
+        let slot = serving.limiter.admit_request(&caller)?;
+        serving.limiter.reserve_memory(&slot.body, body.len())?;
 
         let mut head = Request::builder().method(self.method.as_str());
         for (name, value) in self.headers {
             head = head.header(name, value);
         }
         let request = head.body(body).map_err(Error::internal)?;
-        Ok(serving.serve_locally(caller, self.server, &request, Arc::new(share)).await)
+        Ok(serving.serve_locally(caller, self.server, &request, Arc::new(slot)).await)
     }
 }
 

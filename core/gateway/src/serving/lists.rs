@@ -18,6 +18,9 @@ impl RequestContext {
         }
         let mut gathered = self.serving.catalogs.entries(&self.caller, self.server.as_deref(), list).await?;
         gathered.items.retain(|entry| !entry.key.is_empty());
+        // Many requests can have waited for the same servers, and each is about to make a copy of the list.
+        let bytes = gathered.items.iter().map(|entry| entry.definition.as_bytes().len()).sum();
+        self.caller.memory().ensure_room(bytes).map_err(Error::no_memory)?;
 
         if list == List::Tools {
             if !peer.has_apps() {

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{
-    SessionGuard, Sessions,
-    key::{CapGroup, SessionKey},
-    pool::SessionTable,
-};
+use toolway_egress::Reservation;
+
+use super::{SessionGuard, Sessions, key::SessionKey, pool::SessionTable};
 use crate::{
     access::Permit,
     base::{Code, Error, Result},
@@ -18,7 +16,9 @@ const MAX_PER_USER: usize = 100;
 
 /// The caps that the tenant's `limits` put on the sessions with this key.
 pub(super) fn tenant_caps(key: &SessionKey, permit: &Permit) -> Vec<Cap> {
-    Subject { tenant: &permit.caller().tenant, user: key.user.as_ref() }.caps(Limit::Sessions).collect()
+    Subject { tenant: &permit.caller().tenant, user: key.user.as_ref(), is_management: false }
+        .caps(Limit::Sessions)
+        .collect()
 }
 
 impl Sessions {
@@ -70,13 +70,19 @@ impl Sessions {
             return SessionGuard::new(self, session, trace);
         }
 
-        self.make_room(&mut table, key, permit, may_evict)?;
-        let session = self.pool.insert(&mut table, key, permit);
+        let slot = self.make_room(&mut table, key, permit, may_evict)?;
+        let session = self.pool.insert(&mut table, key, permit, slot);
         SessionGuard::new(self, &session, trace)
     }
 
-    /// Makes sure that one more session fits under the tenant's limits and under this node's own caps.
-    fn make_room(&self, table: &mut SessionTable, key: &SessionKey, permit: &Permit, may_evict: bool) -> Result<()> {
+    /// Takes a place for one more session, under the tenant's limits and within its share of this node.
+    fn make_room(
+        &self,
+        table: &mut SessionTable,
+        key: &SessionKey,
+        permit: &Permit,
+        may_evict: bool,
+    ) -> Result<Reservation> {
         for cap in tenant_caps(key, permit) {
             let group = key.group_of(cap.user.as_ref());
             if !self.pool.shrink(table, &group, (cap.max as usize).saturating_sub(1), may_evict) {
@@ -84,17 +90,25 @@ impl Sessions {
             }
         }
 
-        for group in key.groups() {
-            let (owner, cap) = match group {
-                CapGroup::User(..) => ("this user", MAX_PER_USER),
-                CapGroup::Tenant(_) => ("this tenant", self.config.max_sessions.div_ceil(2)),
-                CapGroup::Node => ("this node", self.config.max_sessions),
-            };
-            if !self.pool.shrink(table, &group, cap.saturating_sub(1), may_evict) {
-                return Err(Error::new(Code::Overloaded, format!("all {cap} sessions that {owner} may have are busy")));
+        if let Some(user) = &key.user
+            && !self.pool.shrink(table, &key.group_of(Some(user)), MAX_PER_USER - 1, may_evict)
+        {
+            return Err(Error::new(
+                Code::Overloaded,
+                format!("all {MAX_PER_USER} sessions that this user may have are busy"),
+            ));
+        }
+
+        let share = self.pool.share_of(key);
+        loop {
+            match share.try_take(1) {
+                Ok(slot) => return Ok(slot),
+                Err(_) if may_evict && self.pool.evict_for(table, &share, |_| true) => {}
+                Err(exceeded) => {
+                    return Err(Error::no_room(exceeded, "sessions, and those that could be closed are busy"));
+                }
             }
         }
-        Ok(())
     }
 
     /// The error for a tenant's cap that has been reached. Without `may_evict` it does not count as a refusal in the

@@ -57,7 +57,7 @@ impl SessionKey {
     /// The groups that the session belongs to, the narrowest first.
     pub(super) fn groups(&self) -> impl Iterator<Item = CapGroup> {
         let of_user = self.user.clone().map(|user| CapGroup::User(self.tenant.clone(), user));
-        of_user.into_iter().chain([CapGroup::Tenant(self.tenant.clone()), CapGroup::Node])
+        of_user.into_iter().chain([CapGroup::Tenant(self.tenant.clone())])
     }
 
     /// The group of one user of this key's tenant, or with `None` that of the whole tenant.
@@ -74,7 +74,6 @@ impl SessionKey {
 pub(super) enum CapGroup {
     User(TenantId, Arc<str>),
     Tenant(TenantId),
-    Node,
 }
 
 impl CapGroup {
@@ -82,7 +81,6 @@ impl CapGroup {
         match self {
             Self::User(tenant, user) => key.user.as_ref() == Some(user) && key.tenant == *tenant,
             Self::Tenant(tenant) => key.tenant == *tenant,
-            Self::Node => true,
         }
     }
 }

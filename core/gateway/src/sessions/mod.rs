@@ -5,8 +5,8 @@
 //! - A session connects on first use, once however many callers wait, and carries their requests concurrently.
 //! - In a cluster a session lives on one worker, and the other nodes send their requests there by RPC. A modern HTTP
 //!   server keeps no state between requests, so every node calls it directly.
-//! - A session closes when it is idle, outdated, or the least recently used one where room is needed. Its child
-//!   processes end with it.
+//! - A session closes when it is idle or outdated. Where room is needed, the largest holder's least recently used one
+//!   closes. Its child processes end with it.
 //!
 //! To use a session, implement [`SessionRequest`] and pass it to [`Sessions::run`].
 
@@ -91,6 +91,7 @@ impl Sessions {
         credentials: Arc<Credentials>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            pool: Pool::new(config.max_sessions),
             config,
             lifecycle,
             db,
@@ -100,7 +101,6 @@ impl Sessions {
             limiter,
             rpc,
             credentials,
-            pool: Pool::new(),
             events: Publisher::new(),
         })
     }

@@ -40,7 +40,7 @@ impl Sessions {
         let node = self.cluster.node_id();
         let caps = tenant_caps(key, permit);
 
-        let mut tx = self.db.begin_system_for(&key.tenant).await?;
+        let mut tx = self.db.begin_system_for(permit.caller()).await?;
         if !caps.is_empty() {
             tx.lock_named(&format!("sessions/{}", key.tenant)).await?;
         }

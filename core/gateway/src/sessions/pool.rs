@@ -9,6 +9,7 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use toolway_egress::{Budget, Reservation, Share};
 use toolway_mcp::Dialect;
 
 use super::{
@@ -28,13 +29,19 @@ pub(super) const REMEMBER_FOR: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
 pub(super) struct SessionTable {
-    by_key: HashMap<SessionKey, Arc<LiveSession>>,
+    by_key: HashMap<SessionKey, Entry>,
     counts: Counts<CapGroup>,
+}
+
+struct Entry {
+    session: Arc<LiveSession>,
+    /// The session's place in the node's budget of sessions.
+    slot: Reservation,
 }
 
 impl SessionTable {
     pub(super) fn get(&self, key: &SessionKey) -> Option<&Arc<LiveSession>> {
-        self.by_key.get(key)
+        self.by_key.get(key).map(|entry| &entry.session)
     }
 
     pub(super) fn len(&self) -> usize {
@@ -42,16 +49,18 @@ impl SessionTable {
     }
 
     fn find(&self, is_wanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
-        self.by_key.values().filter(|session| is_wanted(session)).cloned().collect()
+        self.by_key.values().map(|entry| &entry.session).filter(|session| is_wanted(session)).cloned().collect()
     }
 
-    /// The idle session of a group that is closed first: one without a connection, or else the least recently used.
-    fn eviction_candidate(&self, group: &CapGroup) -> Option<Arc<LiveSession>> {
-        let members = self.by_key.values().filter(|session| group.contains(&session.key));
-        let idle =
-            members.filter_map(|session| Some((session, session.open_connection().is_none(), session.idle_for()?)));
-        let (session, ..) = idle.max_by_key(|(_, is_unconnected, idle_for)| (*is_unconnected, *idle_for))?;
-        Some(session.clone())
+    /// The idle session to close first, among those that `is_eligible` accepts. It belongs to the largest holder, and
+    /// is one without a connection, or else the least recently used.
+    fn eviction_candidate(&self, is_eligible: impl Fn(&Entry) -> bool) -> Option<Arc<LiveSession>> {
+        let eligible = self.by_key.values().filter(|entry| is_eligible(entry));
+        let idle = eligible.filter_map(|entry| Some((entry, entry.session.idle_for()?)));
+        let (entry, _) = idle.max_by_key(|(entry, idle_for)| {
+            (entry.slot.share().holding(), entry.session.open_connection().is_none(), *idle_for)
+        })?;
+        Some(entry.session.clone())
     }
 }
 
@@ -65,6 +74,8 @@ pub(super) struct PendingRelease {
 
 pub(super) struct Pool {
     table: Mutex<SessionTable>,
+    /// Shares the places in the table among tenants and their users.
+    budget: Arc<Budget>,
     /// For each server revision, the protocol version and transport that last worked.
     pub(super) dialects: ExpiringMap<i64, Dialect>,
     /// The server revisions that are known to keep no state between requests.
@@ -84,10 +95,11 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(max_sessions: usize) -> Self {
         let after_use = Expiry::AfterUse(REMEMBER_FOR);
         Self {
             table: Mutex::default(),
+            budget: Budget::new(max_sessions),
             dialects: ExpiringMap::new(MAX_REMEMBERED, Expiry::AfterWrite(REMEMBER_FOR)),
             stateless: ExpiringMap::new(MAX_REMEMBERED, after_use),
             with_state: ExpiringMap::new(MAX_REMEMBERED, after_use),
@@ -104,12 +116,23 @@ impl Pool {
         self.table.lock()
     }
 
+    /// The share that a session with this key counts towards.
+    pub(super) fn share_of(&self, key: &SessionKey) -> Share {
+        self.budget.share(&key.tenant).of_user(key.user.as_deref().unwrap_or_default())
+    }
+
     /// Adds an unconnected session for a key that has none.
-    pub(super) fn insert(&self, table: &mut SessionTable, key: &SessionKey, permit: &Permit) -> Arc<LiveSession> {
+    pub(super) fn insert(
+        &self,
+        table: &mut SessionTable,
+        key: &SessionKey,
+        permit: &Permit,
+        slot: Reservation,
+    ) -> Arc<LiveSession> {
         let breaker = self.network_breakers.get_or_insert_with((key.tenant.clone(), key.revision), Arc::default);
         let session = Arc::new(LiveSession::new(key.clone(), permit, breaker, self.closing.child_token()));
         key.groups().for_each(|group| table.counts.add(group));
-        table.by_key.insert(key.clone(), session.clone());
+        table.by_key.insert(key.clone(), Entry { session: session.clone(), slot });
         session
     }
 
@@ -132,7 +155,7 @@ impl Pool {
 
     fn remove_from(&self, table: &mut SessionTable, session: &LiveSession) {
         // The key may belong to a newer session by now.
-        if table.by_key.get(&session.key).is_none_or(|present| present.id != session.id) {
+        if table.get(&session.key).is_none_or(|present| present.id != session.id) {
             return;
         }
         table.by_key.remove(&session.key);
@@ -152,13 +175,29 @@ impl Pool {
     /// Returns whether a group has at most `max` sessions. With `may_evict`, it closes idle ones to get there.
     pub(super) fn shrink(&self, table: &mut SessionTable, group: &CapGroup, max: usize, may_evict: bool) -> bool {
         while table.counts.of(group) > max {
-            if !may_evict {
+            if !(may_evict && self.evict(table, |entry| group.contains(&entry.session.key))) {
                 return false;
             }
-            let Some(evicted) = table.eviction_candidate(group) else { return false };
-            self.remove_from(table, &evicted);
-            evicted.close();
         }
+        true
+    }
+
+    /// Closes an idle session that `is_eligible` accepts, to make room for the holder of `share`. A holder that is
+    /// smaller than that one never loses a session. Returns whether there was one to close.
+    pub(super) fn evict_for(
+        &self,
+        table: &mut SessionTable,
+        share: &Share,
+        is_eligible: impl Fn(&LiveSession) -> bool,
+    ) -> bool {
+        let own = share.holding();
+        self.evict(table, |entry| entry.slot.share().holding() >= own && is_eligible(&entry.session))
+    }
+
+    fn evict(&self, table: &mut SessionTable, is_eligible: impl Fn(&Entry) -> bool) -> bool {
+        let Some(evicted) = table.eviction_candidate(is_eligible) else { return false };
+        self.remove_from(table, &evicted);
+        evicted.close();
         true
     }
 
@@ -205,13 +244,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn state_is_remembered_across_an_edit_of_the_server() {
-        let pool = Pool::new();
+        let pool = Pool::new(1);
         assert_eq!([pool.mark_has_state(&key(1)), pool.mark_has_state(&key(2))], [false, true]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn state_is_forgotten_after_a_day_without_use() {
-        let pool = Pool::new();
+        let pool = Pool::new(1);
         pool.mark_has_state(&key(1));
         tokio::time::advance(REMEMBER_FOR).await;
         assert!(!pool.mark_has_state(&key(1)));

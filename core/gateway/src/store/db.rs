@@ -1,54 +1,50 @@
-//! The connection pool, and the ways to begin a transaction.
+//! The ways to begin a transaction. Each says which rows it sees, whose share of the connections it counts towards, and
+//! how long its statements may take.
 
 use std::{sync::Arc, time::Duration};
 
-use sqlx::{
-    PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use sqlx::postgres::PgConnectOptions;
+use tokio::time::timeout;
+use toolway_egress::{Budget, Reservation, Share};
 
 use super::{
     ACQUIRE_TIMEOUT, Statement, Tx,
     connect::{connect_once, connect_options},
+    patience::Patience,
+    payload_keys::PayloadKeys,
+    pool::Pool,
     schema,
-    tx::PayloadKeys,
+    tx::{Database, View},
 };
 use crate::{
-    base::{Code, Error, Result, StartError, TenantId, WeakMap},
+    base::{Code, Error, Result, StartError, TenantId},
     vault::MasterKeys,
 };
 
-/// Sets up a transaction. Sequential scans are off because a plan that scans a table while it is small would stay
-/// cached while the table grows.
-const SETTINGS: &str = "
-    SELECT set_config('role', $1, true), set_config('toolway.tenant', $2, true),
-           set_config('toolway.end_user', $3, true), set_config('statement_timeout', '30s', true),
-           set_config('idle_in_transaction_session_timeout', $4, true), set_config('search_path', $5, true),
-           set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)";
+/// The most connections that are kept for [vital](Db::begin_vital) work: one for each of its loops.
+const MAX_RESERVED: usize = 3;
 
-/// The rows that a transaction can see.
+// Work that belongs to no tenant, or to none of a tenant's users, has a share under a name that none of them can have.
+const NODE: &str = "\0node";
+const ANONYMOUS: &str = "\0anonymous";
+const BACKGROUND: &str = "\0background";
+
+/// The rows that a request can see, and whom its use of the database counts against.
 #[derive(Clone, Copy)]
 pub(crate) struct RowScope<'a> {
     pub(crate) tenant: &'a TenantId,
     /// One end user, or the empty string for all of the tenant's rows.
     pub(crate) user: &'a str,
+    /// Whether the request came through a management route.
+    pub(crate) is_management: bool,
 }
 
 pub(crate) struct Db {
-    pool: PgPool,
-    /// Limits each tenant to half of the pool. A semaphore lives for as long as a transaction holds or awaits a permit.
-    shares: WeakMap<TenantId, Semaphore>,
-    /// How long a transaction may sit idle, in milliseconds. It is the duration of a lease, so that a stalled process
-    /// does not hold its locks after its work has been taken over.
-    stall_timeout: String,
-    /// The schema that has the tables. The default `search_path` starts with `"$user"`, which would change with a
-    /// transaction's role.
-    schema: String,
-    keys: Arc<PayloadKeys>,
+    database: Arc<Database>,
+    /// The connections that tenants and the node's own work share.
+    shared: Arc<Budget>,
+    /// The connections that only vital work may use.
+    reserved: Arc<Budget>,
 }
 
 impl Db {
@@ -61,63 +57,94 @@ impl Db {
     ) -> Result<Arc<Self>, StartError> {
         let options = connect_options(url)?.application_name(&master_keys.application_name());
         let schema = schema::check(&mut connect_once(&options).await?).await?;
-        Ok(Self::new(options, schema, master_keys, connections, lease))
+        Ok(Self::new(options, schema, master_keys, connections as usize, lease))
     }
 
     fn new(
         options: PgConnectOptions,
         schema: String,
         master_keys: Arc<MasterKeys>,
-        connections: u32,
+        connections: usize,
         lease: Duration,
     ) -> Arc<Self> {
-        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(ACQUIRE_TIMEOUT);
+        let reserved = (connections / 5).clamp(1, MAX_RESERVED);
+        let database =
+            Database { pool: Pool::new(options), stall_timeout: lease, schema, keys: PayloadKeys::new(master_keys) };
         Arc::new(Self {
-            pool: pool.connect_lazy_with(options),
-            shares: WeakMap::default(),
-            stall_timeout: lease.as_millis().to_string(),
-            schema,
-            keys: Arc::new(PayloadKeys::new(master_keys)),
+            database: Arc::new(database),
+            shared: Budget::new(connections.saturating_sub(reserved).max(1)),
+            reserved: Budget::new(reserved),
         })
     }
 
-    /// A pool of four connections with no database behind it, for unit tests that make no query.
+    /// A pool of five connections with no database behind it, for unit tests that make no query.
     #[cfg(test)]
     pub(crate) fn for_test() -> Arc<Self> {
         let master_key = format!("{}=", "A".repeat(43)).parse().expect("32 bytes in base64");
         let options = PgConnectOptions::new_without_pgpass().socket("/nonexistent");
-        Self::new(options, String::new(), Arc::new(MasterKeys::new(master_key, None)), 4, Duration::from_secs(10))
+        Self::new(options, String::new(), Arc::new(MasterKeys::new(master_key, None)), 5, Duration::from_secs(10))
     }
 
-    /// A transaction for a request. It sees the rows that the caller may see, and counts towards the tenant's share.
+    /// A transaction for a request. It sees the rows that the caller may see.
     pub(crate) async fn begin<'a>(&self, scope: impl Into<RowScope<'a>>) -> Result<Tx> {
-        let scope = scope.into();
-        let share = self.take_share(scope.tenant, Code::Overloaded).await?;
-        Ok(self.begin_with(Some(scope)).await?.holding(share))
+        self.begin_request(scope.into(), Patience::USUAL).await
     }
 
-    /// A transaction across tenants, for a request of `tenant`. It counts towards that tenant's share.
-    pub(crate) async fn begin_system_for(&self, tenant: &TenantId) -> Result<Tx> {
-        let share = self.take_share(tenant, Code::Overloaded).await?;
-        Ok(self.begin_system().await?.holding(share))
+    /// A transaction for a request that lists things. The rows that it reads count against `memory` until it ends.
+    pub(crate) async fn begin_list<'a>(&self, scope: impl Into<RowScope<'a>>, memory: &Share) -> Result<Tx> {
+        let mut tx = self.begin_request(scope.into(), Patience::LONG).await?;
+        tx.memory = Some(memory.reserve());
+        Ok(tx)
     }
 
-    /// A transaction for one step of a run or a durable call, of which a tenant can have thousands. It counts towards
-    /// the tenant's share. If the share stays full, the error is `unavailable`, so the step is retried as in an outage.
+    async fn begin_request(&self, scope: RowScope<'_>, patience: Patience) -> Result<Tx> {
+        let slot = wait_for(&self.share_of(scope), Code::Overloaded).await?;
+        Tx::begin(&self.database, slot, View::Tenant(scope.tenant, scope.user), patience).await
+    }
+
+    /// A transaction across tenants, for a request. It counts towards the caller's share.
+    pub(crate) async fn begin_system_for<'a>(&self, scope: impl Into<RowScope<'a>>) -> Result<Tx> {
+        let slot = wait_for(&self.share_of(scope.into()), Code::Overloaded).await?;
+        Tx::begin(&self.database, slot, View::System, Patience::USUAL).await
+    }
+
+    /// A transaction for one step of a run or a durable call, of which a tenant can have thousands. It sees all of the
+    /// tenant's rows.
     pub(crate) async fn begin_step(&self, tenant: &TenantId) -> Result<Tx> {
-        let share = self.take_share(tenant, Code::Unavailable).await?;
-        Ok(self.begin_for(tenant).await?.holding(share))
+        self.begin_as(&self.shared.share(tenant), View::Tenant(tenant, ""), Patience::USUAL).await
     }
 
-    /// A transaction that sees all of a tenant's rows, and does not count towards the tenant's share. It is for
-    /// background work, and for short steps that have no `Caller`, such as filling a cache.
+    /// A transaction that sees all of a tenant's rows, for work that has no `Caller`, such as filling a cache. It does
+    /// not wait behind the tenant's requests and steps.
     pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {
-        self.begin_with(Some(RowScope { tenant, user: "" })).await
+        self.begin_background(Some(tenant), Patience::USUAL).await
     }
 
     /// A transaction across tenants. It cannot read payloads or tenants' secrets.
     pub(crate) async fn begin_system(&self) -> Result<Tx> {
-        self.begin_with(None).await
+        self.begin_background(None, Patience::USUAL).await
+    }
+
+    /// A transaction whose statements may read or delete many rows. Without a tenant, it runs across tenants.
+    pub(crate) async fn begin_long(&self, tenant: Option<&TenantId>) -> Result<Tx> {
+        self.begin_background(tenant, Patience::LONG).await
+    }
+
+    /// A transaction that fails instead of waiting long for a lock, for a loop that has other tenants' work to do.
+    /// Without a tenant, it runs across tenants.
+    pub(crate) async fn begin_skipping_locks(&self, tenant: Option<&TenantId>) -> Result<Tx> {
+        self.begin_background(tenant, Patience::SKIPS_LOCKS).await
+    }
+
+    /// A transaction across tenants, for a client that has not been authenticated. All such clients have one share.
+    pub(crate) async fn begin_anonymous(&self) -> Result<Tx> {
+        self.begin_as(&self.shared.share(ANONYMOUS), View::System, Patience::USUAL).await
+    }
+
+    /// A transaction across tenants, for the work that keeps this node in its cluster: heartbeats, renewing leases and
+    /// polling changes. It has connections of its own, and fails instead of waiting long for a lock.
+    pub(crate) async fn begin_vital(&self) -> Result<Tx> {
+        self.begin_as(&self.reserved.share(NODE), View::System, Patience::VITAL).await
     }
 
     /// Repeats a statement that changes a bounded number of rows until it changes none, and commits after each time.
@@ -128,10 +155,7 @@ impl Db {
         statement: impl Fn() -> Statement<'a>,
     ) -> Result<()> {
         loop {
-            let mut tx = match tenant {
-                Some(tenant) => self.begin_for(tenant).await?,
-                None => self.begin_system().await?,
-            };
+            let mut tx = self.begin_long(tenant).await?;
             if statement().execute(&mut *tx).await?.rows_affected() == 0 {
                 return Ok(());
             }
@@ -139,80 +163,83 @@ impl Db {
         }
     }
 
-    async fn begin_with(&self, scope: Option<RowScope<'_>>) -> Result<Tx> {
-        let (role, tenant, user) = match scope {
-            Some(scope) => ("toolway_tenant", scope.tenant.as_str(), scope.user),
-            None => ("toolway_system", "", ""),
-        };
-        let begin = async {
-            let mut tx = self.pool.begin().await?;
-            sqlx::query(SETTINGS)
-                .bind(role)
-                .bind(tenant)
-                .bind(user)
-                .bind(&self.stall_timeout)
-                .bind(&self.schema)
-                .execute(&mut *tx)
-                .await?;
-            Ok::<_, sqlx::Error>(tx)
-        };
-
-        let inner = timeout(2 * ACQUIRE_TIMEOUT, Box::pin(begin)).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?;
-        Ok(Tx::new(inner, scope.map(|scope| scope.tenant.clone()), self.keys.clone()))
-    }
-
-    /// Waits until the tenant uses less than half of the connections. After the timeout, it fails with `code`.
-    async fn take_share(&self, tenant: &TenantId, code: Code) -> Result<OwnedSemaphorePermit> {
-        match timeout(ACQUIRE_TIMEOUT, self.share_of(tenant).acquire_owned()).await {
-            Ok(Ok(permit)) => Ok(permit),
-            _ => Err(Error::new(code, "this tenant is using its whole share of the database; try again")),
+    async fn begin_background(&self, tenant: Option<&TenantId>, patience: Patience) -> Result<Tx> {
+        match tenant {
+            Some(tenant) => {
+                self.begin_as(&self.shared.share(tenant).of_user(BACKGROUND), View::Tenant(tenant, ""), patience).await
+            }
+            None => self.begin_as(&self.shared.share(NODE), View::System, patience).await,
         }
     }
 
-    fn share_of(&self, tenant: &TenantId) -> Arc<Semaphore> {
-        let half_of_pool = self.pool.options().get_max_connections().div_ceil(2) as usize;
-        self.shares.get_or_insert_with(tenant.clone(), || Semaphore::new(half_of_pool))
+    /// If the share stays full, the error is `unavailable`, so the work is retried as in an outage.
+    async fn begin_as(&self, share: &Share, view: View<'_>, patience: Patience) -> Result<Tx> {
+        Tx::begin(&self.database, wait_for(share, Code::Unavailable).await?, view, patience).await
+    }
+
+    fn share_of(&self, scope: RowScope<'_>) -> Share {
+        let tenant = if scope.is_management { &scope.tenant.management_share() } else { scope.tenant.as_str() };
+        self.shared.share(tenant).of_user(scope.user)
     }
 
     /// The number of busy connections, and the number of idle ones.
     pub(crate) fn connections(&self) -> (usize, usize) {
-        let idle = self.pool.num_idle();
-        ((self.pool.size() as usize).saturating_sub(idle), idle)
+        (self.shared.used() + self.reserved.used(), self.database.pool.idle_count())
     }
 
-    /// Drops the cached payload keys of the tenants that have not been used for a while.
-    pub(crate) fn forget_idle_keys(&self) {
-        self.keys.forget_idle();
+    /// Closes the connections, and drops the cached payload keys, that have not been used for a while.
+    pub(crate) fn forget_unused(&self) {
+        self.database.pool.close_unused();
+        self.database.keys.forget_idle();
     }
 
     pub(crate) async fn close(&self) {
-        let _ = timeout(Duration::from_secs(1), self.pool.close()).await;
+        self.database.pool.close().await;
     }
+}
+
+/// Waits for the right to use one connection. After the timeout, a tenant that holds most connections gets `code`.
+async fn wait_for(share: &Share, code: Code) -> Result<Reservation> {
+    timeout(ACQUIRE_TIMEOUT, share.take(1)).await.map_err(|_| {
+        if 2 * share.holding().tenant > share.budget().limit() {
+            Error::new(code, "this tenant is using its whole share of the database; try again")
+        } else {
+            Error::new(Code::Unavailable, "all of this node's connections to the database are busy; try again")
+        }
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::iter;
+
     use super::*;
 
-    async fn take_whole_share(db: &Db, tenant: &TenantId) -> [OwnedSemaphorePermit; 2] {
-        [db.take_share(tenant, Code::Overloaded).await.unwrap(), db.take_share(tenant, Code::Overloaded).await.unwrap()]
+    fn scope(tenant: &TenantId) -> RowScope<'_> {
+        RowScope { tenant, user: "", is_management: false }
+    }
+
+    /// The error of a request that comes while the tenant `busy` holds all that it may.
+    async fn refusal_beside_busy_tenant(request: RowScope<'_>) -> Option<Code> {
+        let db = Db::for_test();
+        let busy = db.share_of(scope(&"busy".into()));
+        let _held: Vec<_> = iter::from_fn(|| busy.try_take(1).ok()).collect();
+        wait_for(&db.share_of(request), Code::Overloaded).await.err().map(|error| error.code)
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_tenant_may_use_half_of_the_connections() {
-        let db = Db::for_test();
-        let tenant = TenantId::generate();
-        let [first, _second] = take_whole_share(&db, &tenant).await;
-        assert_eq!(db.take_share(&tenant, Code::Overloaded).await.unwrap_err().code, Code::Overloaded);
-
-        drop(first);
-        assert!(db.take_share(&tenant, Code::Overloaded).await.is_ok());
+    async fn a_tenant_that_holds_its_share_is_refused() {
+        assert_eq!(refusal_beside_busy_tenant(scope(&"busy".into())).await, Some(Code::Overloaded));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_busy_tenant_does_not_hold_up_another() {
-        let db = Db::for_test();
-        let _busy = take_whole_share(&db, &TenantId::generate()).await;
-        assert!(db.take_share(&TenantId::generate(), Code::Overloaded).await.is_ok());
+        assert_eq!(refusal_beside_busy_tenant(scope(&"quiet".into())).await, None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_tenant_can_still_be_managed() {
+        let tenant = "busy".into();
+        assert_eq!(refusal_beside_busy_tenant(RowScope { is_management: true, ..scope(&tenant) }).await, None);
     }
 }

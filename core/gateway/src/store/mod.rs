@@ -2,13 +2,18 @@
 //!
 //! - Every query runs in a [`Tx`], and every `Tx` has a role that row-level security applies to. A tenant's queries
 //!   therefore need no `WHERE tenant_id`.
-//! - The work that one tenant causes can take at most half of the pool's connections.
+//! - Tenants and their users share the connections fairly. A few are kept for heartbeats and leases.
+//! - Every statement has a deadline on our side. A connection that is silent or read-only is thrown away.
 
 mod connect;
+mod connection;
 mod db;
 mod error;
 mod grants;
 pub(crate) mod idempotency;
+mod patience;
+mod payload_keys;
+mod pool;
 mod roles;
 mod row;
 mod schema;
@@ -23,7 +28,7 @@ pub(crate) use self::{
     tx::Tx,
 };
 
-/// How long to wait for a connection.
+/// How long to wait for a turn to use a connection, and how long to wait for a new one.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A query with its parameters bound, whose rows are not read.

@@ -16,7 +16,7 @@ use super::{
 use crate::base::StartError;
 
 /// Migrations only go forward. Never edit one that has been released: databases store its checksum.
-const MIGRATIONS: [(&str, &str); 17] = [
+const MIGRATIONS: [(&str, &str); 18] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -34,6 +34,7 @@ const MIGRATIONS: [(&str, &str); 17] = [
     ("pinned instructions", include_str!("../../migrations/0015_pinned_instructions.sql")),
     ("statuses", include_str!("../../migrations/0016_statuses.sql")),
     ("call log", include_str!("../../migrations/0017_call_log.sql")),
+    ("locks", include_str!("../../migrations/0018_locks.sql")),
 ];
 
 /// How long to watch the table `nodes` for a heartbeat. A live node renews its row at least once a second.

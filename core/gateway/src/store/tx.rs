@@ -1,76 +1,162 @@
 //! A transaction under row-level security.
 
 use std::{
+    io,
     ops::{Deref, DerefMut},
     sync::Arc,
     time::Duration,
 };
 
-use sqlx::{PgConnection, Postgres, Transaction};
-use tokio::sync::OwnedSemaphorePermit;
+use sqlx::Executor;
+use tokio::{runtime::Handle, time::Instant};
+use toolway_egress::Reservation;
 
+use super::{connection::Connection, patience::Patience, payload_keys::PayloadKeys, pool::Pool};
 use crate::{
-    base::{Code, Error, ExpiringMap, Expiry, Result, TenantId},
-    vault::{MasterKeys, PayloadKey},
+    base::{Code, Error, Result, TenantId},
+    vault::PayloadKey,
 };
 
-const MAX_CACHED_KEYS: u64 = 100_000;
-const KEY_IDLE_TIME: Duration = Duration::from_secs(600);
+/// Sets up a transaction, and says whether it can write. Sequential scans are off because a plan that scans a table
+/// while it is small would stay cached while the table grows.
+const SETTINGS: &str = "
+    SELECT current_setting('transaction_read_only') = 'off', set_config('role', $1, true),
+           set_config('toolway.tenant', $2, true), set_config('toolway.end_user', $3, true),
+           set_config('statement_timeout', $4, true), set_config('lock_timeout', $5, true),
+           set_config('idle_in_transaction_session_timeout', $6, true), set_config('search_path', $7, true),
+           set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)";
 
-/// A cache of the tenants' payload keys. A tenant's key never changes, so no entry can go out of date.
-pub(super) struct PayloadKeys {
-    master_keys: Arc<MasterKeys>,
-    by_tenant: ExpiringMap<TenantId, PayloadKey>,
+/// How long an idle connection has to answer `BEGIN`, before a new connection is tried instead.
+const IDLE_CONNECTION_DEADLINE: Duration = Duration::from_secs(2);
+
+/// What all transactions have in common.
+pub(super) struct Database {
+    pub(super) pool: Pool,
+    /// How long a transaction may sit idle. It is the duration of a lease, so that a stalled process does not hold its
+    /// locks after its work has been taken over.
+    pub(super) stall_timeout: Duration,
+    /// The schema that has the tables. The default `search_path` starts with `"$user"`, which would change with a
+    /// transaction's role.
+    pub(super) schema: String,
+    pub(super) keys: PayloadKeys,
 }
 
-impl PayloadKeys {
-    pub(super) fn new(master_keys: Arc<MasterKeys>) -> Self {
-        Self { master_keys, by_tenant: ExpiringMap::new(MAX_CACHED_KEYS, Expiry::AfterUse(KEY_IDLE_TIME)) }
-    }
-
-    pub(super) fn forget_idle(&self) {
-        self.by_tenant.remove_expired();
-    }
+/// The rows that a transaction can see.
+#[derive(Clone, Copy)]
+pub(super) enum View<'a> {
+    /// Those of one end user of a tenant, or with the empty string all of the tenant's.
+    Tenant(&'a TenantId, &'a str),
+    /// Those of all tenants, without their payloads and secrets.
+    System,
 }
 
 /// A transaction. It dereferences to its connection, and rolls back if it is dropped before [`Tx::commit`].
 pub(crate) struct Tx {
-    inner: Transaction<'static, Postgres>,
+    /// `None` once the connection has been given back.
+    connection: Option<Connection>,
+    /// The right to use one connection.
+    slot: Option<Arc<Reservation>>,
+    database: Arc<Database>,
     /// `None` in a transaction across tenants.
     tenant: Option<TenantId>,
-    keys: Arc<PayloadKeys>,
-    /// Counts the connection towards a tenant's share of the pool.
-    _share: Option<OwnedSemaphorePermit>,
 }
 
 impl Tx {
-    pub(super) fn new(inner: Transaction<'static, Postgres>, tenant: Option<TenantId>, keys: Arc<PayloadKeys>) -> Self {
-        Self { inner, tenant, keys, _share: None }
+    /// Begins on an idle connection. If that one turns out to be broken, silent or read-only, it tries the next, and at
+    /// last a new one.
+    pub(super) async fn begin(
+        database: &Arc<Database>,
+        slot: Reservation,
+        view: View<'_>,
+        patience: Patience,
+    ) -> Result<Self> {
+        let slot = Arc::new(slot);
+        let tenant = match view {
+            View::Tenant(tenant, _) => Some(tenant),
+            View::System => None,
+        };
+        let on = |connection| Self {
+            connection: Some(connection),
+            slot: Some(slot.clone()),
+            database: database.clone(),
+            tenant: tenant.cloned(),
+        };
+
+        // Boxed, so that the future of every query's caller stays small.
+        Box::pin(async {
+            while let Some(connection) = database.pool.take_idle() {
+                if let Ok(tx) = on(connection).start(view, patience, IDLE_CONNECTION_DEADLINE).await {
+                    return Ok(tx);
+                }
+            }
+            let connection = database.pool.connect().await?;
+            Ok(on(connection).start(view, patience, patience.deadline()).await?)
+        })
+        .await
     }
 
-    /// Keeps the permit until the transaction ends.
-    pub(super) fn holding(self, share: OwnedSemaphorePermit) -> Self {
-        Self { _share: Some(share), ..self }
+    /// After a failure, the connection is gone.
+    async fn start(mut self, view: View<'_>, patience: Patience, deadline: Duration) -> sqlx::Result<Self> {
+        let began_at = Instant::now();
+        self.deadline.after = deadline;
+        let error = match self.begin_and_configure(view, patience).await {
+            Ok(true) => {
+                self.deadline.after = patience.deadline();
+                return Ok(self);
+            }
+            Ok(false) => {
+                self.database.pool.distrust_opened_before(began_at);
+                io::Error::other("it is read-only, as a standby is").into()
+            }
+            Err(error) => error,
+        };
+        if let Some(connection) = self.connection.take() {
+            discard(&self.database.pool, connection);
+        }
+        Err(error)
     }
 
-    pub(crate) async fn commit(self) -> Result<()> {
-        Ok(self.inner.commit().await?)
+    /// Returns whether the transaction can write.
+    async fn begin_and_configure(&mut self, view: View<'_>, patience: Patience) -> sqlx::Result<bool> {
+        let (role, tenant, user) = match view {
+            View::Tenant(tenant, user) => ("toolway_tenant", tenant.as_str(), user),
+            View::System => ("toolway_system", "", ""),
+        };
+        let milliseconds = |duration: Duration| duration.as_millis().to_string();
+        let settings = sqlx::query_scalar(SETTINGS)
+            .bind(role)
+            .bind(tenant)
+            .bind(user)
+            .bind(milliseconds(patience.statement))
+            .bind(milliseconds(patience.lock))
+            .bind(milliseconds(self.database.stall_timeout))
+            .bind(self.database.schema.clone());
+
+        self.execute("BEGIN").await?;
+        settings.fetch_one(&mut **self).await
+    }
+
+    pub(crate) async fn commit(mut self) -> Result<()> {
+        self.execute("COMMIT").await?;
+        if let Some(connection) = self.connection.take() {
+            self.database.pool.put_back(connection);
+        }
+        Ok(())
     }
 
     /// The key that seals the payloads of this transaction's tenant.
     pub(crate) async fn payload_key(&mut self) -> Result<PayloadKey> {
         let tenant = self.tenant.as_ref().ok_or_else(|| Error::internal("a system transaction has no payload key"))?;
-        if let Some(key) = self.keys.by_tenant.get(tenant) {
+        if let Some(key) = self.database.keys.get(tenant) {
             return Ok(key);
         }
 
+        let tenant = tenant.clone();
         let sealed: Vec<u8> = sqlx::query_scalar("SELECT data_key FROM tenants")
-            .fetch_optional(&mut *self.inner)
+            .fetch_optional(&mut **self)
             .await?
             .ok_or_else(|| Error::new(Code::Conflict, "the tenant has just been deleted"))?;
-        let key = PayloadKey::new(&self.keys.master_keys.open_tenant_key(tenant, &sealed)?);
-        self.keys.by_tenant.insert(tenant.clone(), key);
-        Ok(key)
+        self.database.keys.open(tenant, &sealed)
     }
 
     /// Changes the end user whose rows the transaction sees, and returns the previous one. The empty string stands for
@@ -80,30 +166,55 @@ impl Tx {
             "WITH before AS MATERIALIZED (SELECT current_setting('toolway.end_user') AS end_user)
              SELECT end_user, set_config('toolway.end_user', $1, true) FROM before",
         );
-        Ok(swap.bind(user).fetch_one(&mut *self.inner).await?)
+        Ok(swap.bind(user).fetch_one(&mut **self).await?)
     }
 
     /// Takes an advisory lock on a name until the transaction ends. Unlike a row lock, it also orders two requests that
     /// both create the row.
     pub(crate) async fn lock_named(&mut self, name: &str) -> Result<()> {
-        sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))")
-            .bind(name)
-            .execute(&mut *self.inner)
-            .await?;
+        sqlx::query("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))").bind(name).execute(&mut **self).await?;
         Ok(())
     }
 }
 
-impl Deref for Tx {
-    type Target = PgConnection;
+impl Drop for Tx {
+    fn drop(&mut self) {
+        let (Some(mut connection), Ok(runtime)) = (self.connection.take(), Handle::try_current()) else { return };
+        let slot = self.slot.take();
+        let database = self.database.clone();
+        // The slot stays taken until the connection is free, which a statement that was abandoned can delay.
+        runtime.spawn(async move {
+            let is_usable = connection.deadline.silent_since.is_none() && connection.execute("ROLLBACK").await.is_ok();
+            if is_usable {
+                database.pool.put_back(connection)
+            } else {
+                discard(&database.pool, connection)
+            }
+            drop(slot);
+        });
+    }
+}
 
-    fn deref(&self) -> &PgConnection {
-        &self.inner
+fn discard(pool: &Pool, connection: Connection) {
+    if let Some(silent_since) = connection.deadline.silent_since {
+        tracing::warn!("a connection to the database has gone silent; replacing it and those that are as old");
+        pool.distrust_opened_before(silent_since);
+    }
+    tokio::spawn(connection.close());
+}
+
+const HAS_CONNECTION: &str = "only the methods that consume a transaction take its connection";
+
+impl Deref for Tx {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.connection.as_ref().expect(HAS_CONNECTION)
     }
 }
 
 impl DerefMut for Tx {
-    fn deref_mut(&mut self) -> &mut PgConnection {
-        &mut self.inner
+    fn deref_mut(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect(HAS_CONNECTION)
     }
 }

@@ -1,6 +1,9 @@
 //! One node's Prometheus metrics.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
 
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
@@ -9,6 +12,17 @@ use prometheus::{
 const BUCKET_SECONDS: [f64; 15] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 300.0];
 const WELL_FORMED: &str = "the names of metrics and labels are valid, and each is registered once";
+
+/// The log belongs to the process and not to a node, so its counter does too.
+static DROPPED_LOG_LINES: LazyLock<IntCounter> = LazyLock::new(|| {
+    let help = "Lines of the node's own log that were dropped, because stderr was not read.";
+    IntCounter::new("toolway_log_lines_dropped_total", help).expect(WELL_FORMED)
+});
+
+/// Counts lines that the program could not write to its log, in `toolway_log_lines_dropped_total`.
+pub fn count_dropped_log_lines(lines: u64) {
+    DROPPED_LOG_LINES.inc_by(lines);
+}
 
 /// The counters and histograms, which are updated as things happen.
 pub(crate) struct Metrics {
@@ -34,6 +48,7 @@ fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: prometh
 impl Metrics {
     pub(crate) fn new() -> Arc<Self> {
         let registry = Registry::new();
+        register(&registry, Ok(DROPPED_LOG_LINES.clone()));
         let timer = |name, help, labels: &[&str]| {
             let options = HistogramOpts::new(name, help).buckets(BUCKET_SECONDS.into());
             register(&registry, HistogramVec::new(options, labels))
@@ -82,7 +97,10 @@ impl Metrics {
             ),
             log_dropped: register(
                 &registry,
-                IntCounter::new("toolway_call_log_dropped_total", "Calls that are missing from the call log."),
+                IntCounter::new(
+                    "toolway_call_log_dropped_total",
+                    "Calls that were logged without their payloads, because the queue was full.",
+                ),
             ),
             registry,
         })

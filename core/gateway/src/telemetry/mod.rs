@@ -8,6 +8,7 @@ mod metrics;
 mod operations;
 mod span;
 
+pub use self::metrics::count_dropped_log_lines;
 pub(crate) use self::{
     metrics::{Gauges, Metrics},
     operations::{McpTarget, Operation},

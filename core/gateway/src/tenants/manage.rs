@@ -6,7 +6,7 @@ use utoipa::IntoParams;
 
 use super::{Operator, Tenants, keyring, store};
 use crate::{
-    base::{EditOptions, Error, Name, Page, Paging, Result, Saved, TenantId, document},
+    base::{Code, EditOptions, Error, Name, Page, Paging, Result, Saved, TenantId, document},
     cluster::Change,
     records::audit::NewEntry,
     settings::Tenant,
@@ -65,23 +65,35 @@ impl Tenants {
         paging.page(tenants, |tenant| tenant.name.clone())
     }
 
-    /// The first step of deleting a tenant: checks that it exists, and that the edit's conditions hold.
-    pub(crate) async fn ensure_deletable(&self, name: &str, options: &EditOptions) -> Result<()> {
+    /// The first step of deleting a tenant, after which it is refused everywhere. It returns the tenant's id, also if an
+    /// earlier deletion has not ended. A dry run only checks, and returns `None`.
+    pub(crate) async fn begin_deletion(&self, name: &str, options: &EditOptions) -> Result<Option<TenantId>> {
         let mut tx = self.db.begin_system().await?;
-        lock(&mut tx, name, options).await?.ok_or_else(|| not_found(name))?;
-        Ok(())
-    }
-
-    /// The last step of deleting a tenant: deletes its row, and with that its key and everything that it has stored.
-    /// Revoke its OAuth tokens first, since they cannot be unsealed afterwards.
-    pub(crate) async fn delete(&self, name: &str) -> Result<()> {
-        let mut tx = self.db.begin_system().await?;
-        if !store::tenants::delete(&mut tx, name).await? {
-            return Err(not_found(name));
+        if lock(&mut tx, name, options).await?.is_none() {
+            let id = store::tenants::being_deleted(&mut tx, Some(name)).await?.pop().ok_or_else(|| not_found(name))?;
+            return Ok((!options.dry_run).then_some(id));
         }
+        if options.dry_run {
+            return Ok(None);
+        }
+
+        let id = store::tenants::mark_deleted(&mut tx, name).await?;
         NewEntry::by_operator(&TenantId::shared(), "tenant.deleted", name).write(&mut tx).await?;
         self.cluster.changes.commit(tx, [Change::Tenant(name.parse()?)]).await?;
-        tracing::info!(tenant = name, "a tenant has been deleted");
+        Ok(Some(id))
+    }
+
+    /// The tenants whose deletion has begun and not ended.
+    pub(crate) async fn being_deleted(&self) -> Result<Vec<TenantId>> {
+        store::tenants::being_deleted(&mut self.db.begin_system().await?, None).await
+    }
+
+    /// The last step of deleting a tenant: deletes its row, and with that its key and whatever else is left. Revoke its
+    /// OAuth tokens first, since they cannot be unsealed afterwards.
+    pub(crate) async fn finish_deletion(&self, id: &TenantId) -> Result<()> {
+        if let Some(name) = store::tenants::delete(&self.db, id).await? {
+            tracing::info!(tenant = %name, "a tenant has been deleted");
+        }
         Ok(())
     }
 
@@ -98,6 +110,12 @@ impl Tenants {
         let old = existing.clone().map(Tenant::without_read_only_fields);
         let new = edit(existing.as_ref())?.without_read_only_fields();
         new.check()?;
+        if existing.is_none() && !store::tenants::being_deleted(&mut tx, Some(&name)).await?.is_empty() {
+            return Err(Error::new(
+                Code::Conflict,
+                format!("the tenant `{name}` is still being deleted; try again later"),
+            ));
+        }
         if let Some(unchanged) = existing
             && old.as_ref() == Some(&new)
         {

@@ -3,15 +3,15 @@
 //! - A warm request makes no query. All that it needs to know about its tenant is in one `TenantSnapshot`.
 //! - Once `invalidate` has returned, nobody gets an older snapshot from the cache.
 //! - Each tenant has its own key, which seals its secrets and is itself sealed by the master key.
-//! - One tenant may use at most half of a node's budgets for requests and buffered bytes.
+//! - A tenant is refused from the moment that its deletion begins, however long deleting its rows takes.
 //!
 //! This part owns the tables `tenants`, `definitions` and `pins`.
 
-mod budgets;
 mod key_rotation;
 pub(crate) mod keyring;
 mod manage;
 mod pins;
+mod shares;
 mod snapshot;
 pub(crate) mod store;
 
@@ -19,15 +19,15 @@ use std::sync::Arc;
 
 use toolway_egress::{Allowlist, Client};
 
+pub use self::{key_rotation::rotate_master_key, manage::TenantFilter};
 pub(crate) use self::{
-    budgets::{Budgets, NodeLoad},
     pins::{Pinned, Pins},
+    shares::{NodeBudgets, RequestShares},
     snapshot::TenantSnapshot,
     store::tenants::{mark_payloads_sealed, next_with_plain_payloads, retentions},
 };
-pub use self::{key_rotation::rotate_master_key, manage::TenantFilter};
 use crate::{
-    base::{Cache, RowCache, TenantId},
+    base::{Batcher, Cache, RowCache, TenantId},
     cluster::Cluster,
     settings::Config,
     store::Db,
@@ -51,11 +51,13 @@ pub struct Tenants {
     cluster: Arc<Cluster>,
     /// Keyed by the tenant's name.
     snapshots: RowCache<TenantSnapshot>,
+    /// Finds the ids of the tenants that are not cached, by their names.
+    ids: Batcher<String, TenantId>,
     /// The HTTP client of the tenants that have no `egress_allow`.
     default_client: Client,
     /// The HTTP clients of the other tenants.
     clients: Cache<Allowlist, Client>,
-    pub(crate) load: NodeLoad,
+    pub(crate) budgets: NodeBudgets,
 }
 
 impl Tenants {
@@ -67,12 +69,13 @@ impl Tenants {
         http: Client,
     ) -> Arc<Self> {
         Arc::new(Self {
-            load: NodeLoad::new(&config),
+            budgets: NodeBudgets::new(&config),
             config,
             db,
             master_keys,
             cluster,
             snapshots: RowCache::new(SNAPSHOT_CACHE_BYTES, |snapshot| snapshot.bytes),
+            ids: Batcher::new(),
             default_client: http,
             clients: Cache::new(CLIENT_CACHE_BYTES, |_| CLIENT_BYTES),
         })

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use toolway_egress::Client;
 
 use super::{
-    Budgets, Pins, Tenants,
+    Pins, Tenants,
+    shares::TenantShares,
     store::{self, definitions::DefinitionRow},
 };
 use crate::{
@@ -31,10 +32,9 @@ pub(crate) struct TenantSnapshot {
     pub(crate) pins: Pins,
     /// Whether a webhook has subscribed to changes of the tools of the tenant's servers.
     pub(crate) watches_tools: bool,
-    /// The HTTP client for outgoing requests, with the tenant's allowlist and its budget of bytes.
+    /// The HTTP client for outgoing requests, with the tenant's allowlist and its share of memory.
     pub(crate) http: Client,
-    /// The tenant's share of this node.
-    pub(crate) budgets: Arc<Budgets>,
+    pub(crate) shares: TenantShares,
     /// An estimate of the memory that this snapshot takes.
     pub(super) bytes: usize,
 }
@@ -73,7 +73,7 @@ impl TenantSnapshot {
             pins: Pins::default(),
             watches_tools: false,
             http: Client::new(&config.egress).expect("the default options are valid"),
-            budgets: super::NodeLoad::new(&config).budgets_of(&id),
+            shares: super::NodeBudgets::new(&config).shares_of(&id),
             id,
             bytes: 0,
         }
@@ -91,6 +91,10 @@ impl TenantSnapshot {
 impl Tenants {
     /// The snapshot of the tenant with this name, from the cache if possible.
     pub(crate) async fn snapshot(&self, name: &str) -> Result<Option<Arc<TenantSnapshot>>> {
+        // Anyone can ask for a name, and the cache would keep a long one.
+        if name.len() > Name::MAX_LENGTH {
+            return Ok(None);
+        }
         let load = || async {
             let Some(mut tenant) = self.load_snapshot(name).await? else { return Ok(None) };
             if !tenant.id.is_shared() {
@@ -144,20 +148,31 @@ impl Tenants {
 
     /// Reads a snapshot from the database, without the shared definitions.
     async fn load_snapshot(&self, name: &str) -> Result<Option<TenantSnapshot>> {
-        let Some(row) = store::tenants::find_including_shared(&self.db, name).await? else { return Ok(None) };
-        let id = row.tenant_id.clone();
+        // Postgres would refuse the whole batch over one NUL.
+        if name.contains('\0') {
+            return Ok(None);
+        }
+        match self.ids.get(name.to_owned(), |names| store::tenants::ids_by_name(&self.db, names)).await? {
+            Some(id) => self.load_uncached(id).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Like [`Tenants::load_snapshot`], but it also finds a tenant that is being deleted.
+    pub(crate) async fn load_uncached(&self, id: TenantId) -> Result<Option<TenantSnapshot>> {
+        let mut tx = self.db.begin_for(&id).await?;
+        let Some(row) = store::tenants::own_row(&mut tx).await? else { return Ok(None) };
         let name = row.name.clone();
         let key = self.master_keys.open_tenant_key(&id, &row.data_key)?;
         let settings = Tenant::from(row);
 
-        let mut tx = self.db.begin_for(&id).await?;
         let definitions = store::definitions::list_in_use(&mut tx).await?;
         let pins = store::pins::load_digests(&mut tx).await?;
         let watches_tools = outbox::watches_tools(&mut tx).await?;
         drop(tx);
 
-        let budgets = self.load.budgets_of(&id);
-        let http = self.http_for(&settings.egress_allow).await?.within(budgets.bytes.clone());
+        let shares = self.budgets.shares_of(&id);
+        let http = self.http_for(&settings.egress_allow).await?.within(shares.work.memory.clone());
         let definition_bytes: usize = definitions.iter().map(|row| 1024 + 2 * row.settings.len()).sum();
         Ok(Some(TenantSnapshot {
             id,
@@ -171,7 +186,7 @@ impl Tenants {
             pins,
             watches_tools,
             http,
-            budgets,
+            shares,
         }))
     }
 }

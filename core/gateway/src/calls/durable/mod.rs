@@ -20,7 +20,7 @@ pub(crate) use self::{
 };
 pub(super) use self::{
     store::{
-        CallRow, KeyHolder, delete_expired, delete_user, free_key, get, key_holder, list, lock_own,
+        CallRow, KeyHolder, delete_expired, delete_tenant, delete_user, free_key, get, key_holder, list, lock_own,
         prefer_ordered_scans,
     },
     takeover::TurnQueues,

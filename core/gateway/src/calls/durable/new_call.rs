@@ -179,7 +179,7 @@ impl NewDurableCall {
     /// Inserts the row of a call that has been sent without one, and returns its lease.
     pub(in crate::calls) async fn insert_in_flight(calls: &Calls, tx: &mut Tx, admitted: &Admitted) -> Result<Lease> {
         let call = Self::waiting(&admitted.permit, &admitted.call, Verdict::Send, None);
-        let lease = calls.cluster.leases.draft(&call.record.tenant);
+        let lease = calls.cluster.leases.draft(&call.record.tenant, call.record.user_column());
         store::insert(tx, NewRow { lease: Some(&lease), ..call.row(CallStatus::Running, None) }).await?;
         Ok(lease)
     }
@@ -190,7 +190,8 @@ impl Calls {
     /// key. Call [`Calls::launch`] after the commit.
     pub(crate) async fn insert(&self, tx: &mut Tx, call: &mut NewDurableCall) -> Result<bool> {
         let status = call.status();
-        call.lease = (status == CallStatus::Running).then(|| self.cluster.leases.draft(&call.record.tenant));
+        call.lease = (status == CallStatus::Running)
+            .then(|| self.cluster.leases.draft(&call.record.tenant, call.record.user_column()));
 
         // A waiting call is reserved for the worker that holds its session.
         let reserves_here = call.lease.is_none() && self.cluster.takes_work() && !self.cluster.is_standalone();
@@ -219,8 +220,7 @@ impl Calls {
         match (call.plan, call.lease) {
             (Plan::Send(admitted), Some(lease)) => {
                 lease.start_renewing();
-                let execution = Execution::durable(self, call.record, call.run_id, lease);
-                self.lifecycle.tasks.spawn(execution.run(*admitted, call.wants_logs));
+                Execution::durable(self, call.record, call.run_id, lease).spawn(*admitted, call.wants_logs);
             }
             (Plan::Queue, _) => self.cluster.wake(Wake::Work),
             _ => {}
@@ -246,7 +246,11 @@ impl Calls {
     ) -> Result<(), CallError> {
         let calls = self.clone();
         let task = self.lifecycle.tasks.spawn(async move {
-            calls.cluster.leases.ensure_room(&call.record.tenant).map_err(CallError::not_sent)?;
+            calls
+                .cluster
+                .leases
+                .ensure_room(&call.record.tenant, call.record.user_column())
+                .map_err(CallError::not_sent)?;
             let mut tx = calls.db.begin(&call.caller).await.map_err(CallError::not_sent)?;
             if !calls.insert(&mut tx, &mut call).await.map_err(CallError::not_sent)? {
                 return Err(key_in_use());

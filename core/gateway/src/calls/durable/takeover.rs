@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Mutex, time::sleep};
-use toolway_egress::Backoff;
+use toolway_egress::{Backoff, Reservation};
 
 use super::{placement::Placed, store, waiting::WaitingCall};
 use crate::{
@@ -80,6 +80,7 @@ impl History {
 impl Calls {
     /// After an error the row keeps its lease, and the call is claimed again when that runs out.
     pub(crate) async fn take_over(self: Arc<Self>, claim: Claim<CallId>) -> Result<()> {
+        let Some(_memory) = self.wait_for_memory(&claim).await? else { return self.hand_over(claim, None).await };
         let Some(call) = self.read_waiting(&claim.tenant, &claim.id).await? else { return Ok(()) };
         let history = History {
             may_have_run: call.may_have_run,
@@ -110,6 +111,28 @@ impl Calls {
             Next::HandOver(worker) => self.hand_over(claim, worker).await?,
         }
         Ok(())
+    }
+
+    /// Reserves the memory for a call's arguments before they are read. `None` means that this node began to hand its
+    /// work over first.
+    async fn wait_for_memory(&self, claim: &Claim<CallId>) -> Result<Option<Reservation>> {
+        let bytes = store::arguments_length(&mut self.db.begin_step(&claim.tenant).await?, &claim.id).await?;
+        let share = self.memory_of(&claim.tenant, &claim.user);
+        let cancel = claim.lease.cancel_requested();
+        Ok(tokio::select! {
+            biased;
+            memory = share.take(bytes.min(share.budget().limit())) => Some(memory),
+            () = cancel.cancelled() => Some(share.reserve()),
+            () = self.node_hands_over() => None,
+        })
+    }
+
+    /// Resolves when this node stops, or as soon as it drains if another worker can take its work.
+    async fn node_hands_over(&self) {
+        self.lifecycle.draining.cancelled().await;
+        if !self.cluster.is_handing_over() {
+            self.lifecycle.halting.cancelled().await;
+        }
     }
 
     async fn admit_claimed(&self, call: &WaitingCall, claim: &Claim<CallId>, history: History) -> Result<Next> {
@@ -153,15 +176,9 @@ impl Calls {
                 attempt = attempt.saturating_add(1);
             }
         };
-        let node_stops = async {
-            self.lifecycle.draining.cancelled().await;
-            if !self.cluster.is_handing_over() {
-                self.lifecycle.halting.cancelled().await;
-            }
-        };
         tokio::select! {
             admitted = wait_for_turn => admitted.map(Some),
-            () = node_stops => Ok(None),
+            () = self.node_hands_over() => Ok(None),
         }
     }
 
@@ -170,7 +187,7 @@ impl Calls {
         // This stops the renewals.
         drop(claim.lease);
 
-        let mut tx = self.db.begin_for(&claim.tenant).await?;
+        let mut tx = self.db.begin_step(&claim.tenant).await?;
         store::hand_over(&mut tx, &claim.id, &token, worker.as_ref()).await?;
         tx.commit().await?;
         self.cluster.wake(Wake::Work);
@@ -179,7 +196,7 @@ impl Calls {
 
     /// Commits that the call may be sent from now on. Returns `false` if another worker has taken it over.
     async fn mark_running(&self, claim: &Claim<CallId>) -> Result<bool> {
-        let mut tx = self.db.begin_for(&claim.tenant).await?;
+        let mut tx = self.db.begin_step(&claim.tenant).await?;
         if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
             return Ok(false);
         }
@@ -192,7 +209,7 @@ impl Calls {
 
     /// Gives the lease up. The approval puts the call back in the queue.
     async fn put_up_for_approval(&self, call: &WaitingCall, claim: &Claim<CallId>, timeout: Duration) -> Result<()> {
-        let mut tx = self.db.begin_for(&claim.tenant).await?;
+        let mut tx = self.db.begin_step(&claim.tenant).await?;
         if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
             return Ok(());
         }

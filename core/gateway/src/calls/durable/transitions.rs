@@ -138,7 +138,7 @@ impl Calls {
 
     /// Ends a durable call that no worker holds, or tells the worker that holds it to cancel it.
     pub(crate) async fn request_cancel(&self, tenant: &TenantId, id: &CallId) -> Result<()> {
-        let mut tx = self.db.begin_for(tenant).await?;
+        let mut tx = self.db.begin_step(tenant).await?;
         let Some(token) = store::lock(&mut tx, id).await? else {
             let wakeups = self.finish(&mut tx, id, &Err(CallError::cancelled(Dispatch::NotSent))).await?;
             return self.commit_change(tx, wakeups).await;

@@ -1,37 +1,38 @@
-//! The calls that one statement will write to the log.
+//! Calls of one tenant that are written to the log together.
 
-use std::{collections::HashMap, ops::Range};
+use std::{collections::HashMap, sync::Arc};
 
 use chrono::{DateTime, Utc};
+use tokio_util::sync::CancellationToken;
+use toolway_egress::{Reservation, Share};
 
 use crate::{
     base::TenantId,
     calls::{CallStatus, record::CallRecord},
 };
 
-const MAX_ROWS: usize = 8192;
+pub(super) const MAX_ROWS: usize = 8192;
 const MAX_BYTES: usize = 4 * 1024 * 1024;
+const MAX_TENANTS: usize = 512;
+const TEXTS_PER_ROW: usize = 7;
 
 /// All texts share one buffer. Thousands of small allocations, kept for a while and then freed by another thread,
 /// would make every other allocation miss the processor's cache.
-#[derive(Default)]
 pub(super) struct Batch {
+    pub(super) tenant: TenantId,
     text: String,
     rows: Vec<Row>,
+    /// The memory that the batch holds.
     bytes: usize,
-    bytes_by_tenant: HashMap<TenantId, usize>,
+    /// What each user's calls take of the queue's budget.
+    reservations: HashMap<Option<Arc<str>>, Reservation>,
+    /// Fires once the batch has been written.
+    pub(super) written: CancellationToken,
 }
 
-/// A call whose texts are ranges of the batch's buffer.
+/// A call whose texts follow those of the previous call in the batch's buffer.
 struct Row {
-    tenant: Range<usize>,
-    id: Range<usize>,
-    user: Range<usize>,
-    server: Range<usize>,
-    tool: Range<usize>,
-    request_id: Range<usize>,
-    key_id: Range<usize>,
-    trace_id: Range<usize>,
+    text_lengths: [u32; TEXTS_PER_ROW],
     status: CallStatus,
     created_at: DateTime<Utc>,
     finished_at: DateTime<Utc>,
@@ -40,7 +41,7 @@ struct Row {
 
 /// A call as it is written. An id that the call does not have is the empty string.
 pub(super) struct LoggedCall<'a> {
-    pub(super) tenant: &'a str,
+    pub(super) tenant: &'a TenantId,
     pub(super) id: &'a str,
     pub(super) user: &'a str,
     pub(super) server: &'a str,
@@ -61,81 +62,101 @@ pub(super) struct SealedPayloads {
 }
 
 impl SealedPayloads {
-    fn bytes(&self) -> usize {
-        [&self.error, &self.arguments, &self.result].into_iter().flatten().map(Vec::len).sum()
+    pub(super) fn bytes(&self) -> usize {
+        let sealed: usize = [&self.error, &self.arguments, &self.result].into_iter().flatten().map(Vec::len).sum();
+        size_of::<Self>() + sealed
     }
 }
 
 impl Batch {
+    pub(super) fn new(tenant: TenantId) -> Self {
+        Self {
+            tenant,
+            text: String::new(),
+            rows: Vec::new(),
+            bytes: 0,
+            reservations: HashMap::new(),
+            written: CancellationToken::new(),
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.rows.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+    /// Whether these batches together are as much as one statement should write.
+    pub(super) fn fill_a_statement(batches: &[Arc<Self>]) -> bool {
+        let total = |size: fn(&Self) -> usize| batches.iter().map(|batch| size(batch)).sum::<usize>();
+        batches.len() >= MAX_TENANTS || total(Self::len) >= MAX_ROWS || total(|batch| batch.bytes) >= MAX_BYTES
     }
 
     pub(super) fn is_full(&self) -> bool {
         self.rows.len() >= MAX_ROWS || self.bytes >= MAX_BYTES
     }
 
-    /// The memory that the batch holds.
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub(super) fn bytes_by_tenant(&self) -> impl Iterator<Item = (&TenantId, usize)> {
-        self.bytes_by_tenant.iter().map(|(tenant, bytes)| (tenant, *bytes))
-    }
-
-    /// Adds a call that has just ended, and returns the memory that it takes.
-    pub(super) fn push(&mut self, record: &CallRecord, status: CallStatus, payloads: Option<SealedPayloads>) -> usize {
+    /// Adds a call that has just ended, and counts its memory against `share`.
+    pub(super) fn push(
+        &mut self,
+        record: &CallRecord,
+        share: &Share,
+        status: CallStatus,
+        payloads: Option<SealedPayloads>,
+    ) {
+        let texts: [&str; TEXTS_PER_ROW] = [
+            &record.id,
+            record.user_column(),
+            &record.server,
+            &record.tool,
+            record.request_id.as_deref().unwrap_or_default(),
+            record.key_id.as_deref().unwrap_or_default(),
+            record.trace_id.as_deref().unwrap_or_default(),
+        ];
         let text_before = self.text.len();
+        self.text.extend(texts);
+
         let payload_bytes = payloads.as_ref().map_or(0, SealedPayloads::bytes);
-        let row = Row {
-            tenant: self.append(&record.tenant),
-            id: self.append(&record.id),
-            user: self.append(record.user_column()),
-            server: self.append(&record.server),
-            tool: self.append(&record.tool),
-            request_id: self.append(record.request_id.as_deref().unwrap_or_default()),
-            key_id: self.append(record.key_id.as_deref().unwrap_or_default()),
-            trace_id: self.append(record.trace_id.as_deref().unwrap_or_default()),
+        let bytes = size_of::<Row>() + (self.text.len() - text_before) + payload_bytes;
+        self.bytes += bytes;
+        self.reservations.entry(record.user.clone()).or_insert_with(|| share.reserve()).force(bytes);
+
+        self.rows.push(Row {
+            text_lengths: texts.map(|text| text.len() as u32),
             status,
             created_at: record.created_at,
             finished_at: Utc::now(),
             payloads: payloads.map(Box::new),
-        };
-        self.rows.push(row);
-
-        let bytes = size_of::<Row>() + (self.text.len() - text_before) + payload_bytes;
-        self.bytes += bytes;
-        *self.bytes_by_tenant.entry(record.tenant.clone()).or_default() += bytes;
-        bytes
-    }
-
-    fn append(&mut self, text: &str) -> Range<usize> {
-        let start = self.text.len();
-        self.text.push_str(text);
-        start..self.text.len()
-    }
-
-    pub(super) fn calls(&self) -> Vec<LoggedCall<'_>> {
-        let text = |range: &Range<usize>| &self.text[range.clone()];
-        let calls = self.rows.iter().map(|row| LoggedCall {
-            tenant: text(&row.tenant),
-            id: text(&row.id),
-            user: text(&row.user),
-            server: text(&row.server),
-            tool: text(&row.tool),
-            request_id: text(&row.request_id),
-            key_id: text(&row.key_id),
-            trace_id: text(&row.trace_id),
-            status: row.status,
-            created_at: row.created_at,
-            finished_at: row.finished_at,
-            payloads: row.payloads.as_deref(),
         });
-        calls.collect()
+    }
+
+    /// Gives back the room for growth, which the budget does not count.
+    pub(super) fn close(mut self) -> Arc<Self> {
+        self.text.shrink_to_fit();
+        self.rows.shrink_to_fit();
+        Arc::new(self)
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = LoggedCall<'_>> {
+        let mut rest = self.text.as_str();
+        self.rows.iter().map(move |row| {
+            let [id, user, server, tool, request_id, key_id, trace_id] = row.text_lengths.map(|length| {
+                let (text, after) = rest.split_at(length as usize);
+                rest = after;
+                text
+            });
+            LoggedCall {
+                tenant: &self.tenant,
+                id,
+                user,
+                server,
+                tool,
+                request_id,
+                key_id,
+                trace_id,
+                status: row.status,
+                created_at: row.created_at,
+                finished_at: row.finished_at,
+                payloads: row.payloads.as_deref(),
+            }
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use toolway_egress::Share;
 use toolway_mcp::{Arguments, RawJson};
 
 use super::{CallLog, batch::SealedPayloads};
@@ -21,6 +22,8 @@ use crate::{
 /// All that the log needs to know about a call, except how it ends.
 pub(in crate::calls) struct LogEntry {
     pub(super) record: CallRecord,
+    /// The caller's share of the queue.
+    pub(super) share: Share,
     tenant: Arc<TenantSnapshot>,
     /// Kept only if the tenant's `log_payloads` may want them.
     arguments: Option<RawJson>,
@@ -29,31 +32,42 @@ pub(in crate::calls) struct LogEntry {
 impl LogEntry {
     pub(super) fn new(record: CallRecord, caller: &Caller, arguments: &Arguments) -> Self {
         let may_be_logged = caller.tenant.settings.log_payloads != LogPayloads::None;
-        Self { record, tenant: caller.tenant.clone(), arguments: may_be_logged.then(|| arguments.as_json().clone()) }
+        Self {
+            record,
+            share: caller.tenant.shares.call_log.of_user(caller.user_column()),
+            tenant: caller.tenant.clone(),
+            arguments: may_be_logged.then(|| arguments.as_json().clone()),
+        }
     }
 
-    /// `None` for a call that has succeeded and keeps no payloads.
+    /// The arguments, and the result or the whole error. `None` unless the tenant's `log_payloads` asks for them.
     pub(super) fn sealed_payloads(&self, outcome: &Outcome) -> Option<SealedPayloads> {
         let id = &self.record.id;
-        let key = &self.tenant.payload_key;
-        let seal_error = |reason: StoredFailure| key.seal_json(PayloadColumn::CALL_LOG_ERROR.of(id), &reason);
-
-        let reason = short_reason(id, outcome);
         let keeps_payloads = match self.tenant.settings.log_payloads {
             LogPayloads::None => false,
-            LogPayloads::Failed => reason.is_some(),
+            LogPayloads::Failed => short_reason(id, outcome).is_some(),
             LogPayloads::All => true,
         };
         if !keeps_payloads {
-            return Some(SealedPayloads { error: Some(seal_error(reason?)), arguments: None, result: None });
+            return None;
         }
 
-        let seal = |column: PayloadColumn, json: &RawJson| key.seal(column.of(id), json.as_bytes());
+        let seal = |column: PayloadColumn, json: &RawJson| self.tenant.payload_key.seal(column.of(id), json.as_bytes());
         Some(SealedPayloads {
-            error: full_reason(id, outcome).map(seal_error),
+            error: full_reason(id, outcome).map(|reason| self.seal_error(&reason)),
             arguments: self.arguments.as_ref().map(|arguments| seal(PayloadColumn::CALL_LOG_ARGUMENTS, arguments)),
             result: outcome.as_ref().ok().map(|answer| seal(PayloadColumn::CALL_LOG_RESULT, &answer.result)),
         })
+    }
+
+    /// What a call keeps without its payloads: the start of its error's text. `None` if it has succeeded.
+    pub(super) fn sealed_reason(&self, outcome: &Outcome) -> Option<SealedPayloads> {
+        let reason = short_reason(&self.record.id, outcome)?;
+        Some(SealedPayloads { error: Some(self.seal_error(&reason)), arguments: None, result: None })
+    }
+
+    fn seal_error(&self, reason: &StoredFailure) -> Vec<u8> {
+        self.tenant.payload_key.seal_json(PayloadColumn::CALL_LOG_ERROR.of(&self.record.id), reason)
     }
 }
 

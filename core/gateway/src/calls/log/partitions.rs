@@ -36,7 +36,7 @@ pub(in crate::calls) async fn maintain_partitions(db: &Db, retentions: &[(Tenant
 
     for end in ends.into_iter().take_while(|end| *end <= today) {
         let keepers = tenants_that_keep(retentions, end, today);
-        if store::any_call_before(&mut db.begin_system().await?, &keepers, end).await? {
+        if store::any_call_before(&mut db.begin_long(None).await?, &keepers, end).await? {
             break;
         }
         if store::drop_partition(db, end).await? {

@@ -3,6 +3,8 @@
 //! The table is partitioned by ranges of ids, and an id begins with its call's time. Queries are planned anew each
 //! time, so that Postgres opens only the partitions that they need.
 
+use std::collections::HashMap;
+
 use chrono::NaiveDate;
 
 use super::batch::LoggedCall;
@@ -14,14 +16,33 @@ use crate::{
     store::{Db, Tx},
 };
 
-/// Appends calls to the log and counts them in usage, in one transaction.
-pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<()> {
+/// Whether a tenant's calls can be written now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum TenantState {
+    Writable,
+    /// Someone holds a lock on its row, for which an insert would have to wait.
+    Locked,
+    Deleted,
+}
+
+/// Keeps the rows of these tenants from being deleted until the transaction ends. Deleted tenants are left out.
+pub(super) async fn lock_tenants(tx: &mut Tx, tenants: Vec<&TenantId>) -> Result<HashMap<TenantId, TenantState>> {
+    let rows: Vec<(TenantId, bool)> = sqlx::query_as(
+        "WITH free AS MATERIALIZED (SELECT tenant_id FROM tenants WHERE tenant_id = ANY($1) FOR KEY SHARE SKIP LOCKED)
+         SELECT tenant_id, tenant_id IN (TABLE free) FROM tenants WHERE tenant_id = ANY($1) AND deleted_at IS NULL",
+    )
+    .bind(tenants)
+    .fetch_all(&mut **tx)
+    .await?;
+    let state = |is_free| if is_free { TenantState::Writable } else { TenantState::Locked };
+    Ok(rows.into_iter().map(|(tenant, is_free)| (tenant, state(is_free))).collect())
+}
+
+/// Appends calls to the log and counts them in usage. A call that is there already is not counted again.
+pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Result<()> {
     let texts = |text: fn(&'a LoggedCall<'a>) -> &'a str| calls.iter().map(text).collect::<Vec<_>>();
     let payloads = |payload: fn(&'a LoggedCall<'a>) -> Option<&'a [u8]>| calls.iter().map(payload).collect::<Vec<_>>();
 
-    // The lock on `tenants` leaves out a tenant that is being deleted, and keeps the others from being deleted
-    // meanwhile.
-    //
     // A request that broke off is queued as failed, although its call may have become durable. It is left out if
     // `calls` has a row for it.
     let insert = sqlx::query_as::<_, CallCount>(
@@ -32,9 +53,8 @@ pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<(
                                   array_replace($7::text[], '', NULL), array_replace($8::text[], '', NULL),
                                   array_replace($9::text[], '', NULL), $10::timestamptz[], $11::timestamptz[],
                                   $12::bytea[], $13::bytea[], $14::bytea[]) AS entry (tenant_id, id, status)
-             WHERE tenant_id IN (SELECT tenant_id FROM tenants WHERE tenant_id = ANY($1) FOR KEY SHARE SKIP LOCKED)
-               AND (status = 'succeeded' OR NOT EXISTS (
-                   SELECT FROM calls WHERE calls.tenant_id = entry.tenant_id AND calls.id = entry.id OFFSET 0))
+             WHERE status = 'succeeded' OR NOT EXISTS (
+                 SELECT FROM calls WHERE calls.tenant_id = entry.tenant_id AND calls.id = entry.id OFFSET 0)
              ON CONFLICT DO NOTHING RETURNING tenant_id, end_user, server, status, finished_at)
          SELECT tenant_id AS tenant, (finished_at AT TIME ZONE 'UTC')::date AS day, end_user AS user, server,
                 count(*) AS calls, count(*) FILTER (WHERE status <> 'succeeded') AS failed_calls
@@ -55,10 +75,8 @@ pub(super) async fn insert<'a>(db: &Db, calls: &'a [LoggedCall<'a>]) -> Result<(
     .bind(payloads(|call| call.payloads?.arguments.as_deref()))
     .bind(payloads(|call| call.payloads?.result.as_deref()));
 
-    let mut tx = db.begin_system().await?;
-    let counts = insert.fetch_all(&mut *tx).await?;
-    usage::add_calls(&mut tx, &counts).await?;
-    tx.commit().await
+    let counts = insert.fetch_all(&mut **tx).await?;
+    usage::add_calls(tx, &counts).await
 }
 
 /// A query for [`CallRow`]s. `$1` is the most bytes to read of the arguments or the result. `$2` is the tenant's
@@ -116,6 +134,12 @@ pub(in crate::calls) async fn delete_user(db: &Db, tenant: &TenantId, user: &str
     db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false).bind(user)).await
 }
 
+pub(in crate::calls) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result<()> {
+    let delete = "DELETE FROM call_log
+                  WHERE id = ANY(ARRAY(SELECT id FROM call_log ORDER BY id LIMIT 10000 FOR UPDATE SKIP LOCKED))";
+    db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false)).await
+}
+
 /// Deletes, row by row, the calls that expired more than `grace_hours` ago and whose partitions could not be dropped.
 pub(super) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], grace_hours: i32) -> Result<()> {
     let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
@@ -128,7 +152,7 @@ pub(super) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], grac
     .bind(tenants)
     .bind(days)
     .bind(grace_hours)
-    .fetch_all(&mut *db.begin_system().await?)
+    .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
     let delete = "DELETE FROM call_log

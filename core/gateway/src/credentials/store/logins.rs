@@ -57,7 +57,7 @@ pub(in crate::credentials) async fn insert(
 }
 
 pub(in crate::credentials) async fn tenant_of_state(db: &Db, state_hash: &str) -> Result<Option<TenantId>> {
-    let mut tx = db.begin_system().await?;
+    let mut tx = db.begin_anonymous().await?;
     let sql = "SELECT tenant_id FROM logins WHERE state_hash = $1";
     Ok(sqlx::query_scalar(sql).bind(state_hash).fetch_optional(&mut *tx).await?)
 }

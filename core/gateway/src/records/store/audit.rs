@@ -89,6 +89,13 @@ pub(crate) async fn anonymize_user(db: &Db, tenant: &TenantId, user: &str) -> Re
     db.in_batches(Some(tenant), || sqlx::query(UPDATE).persistent(false).bind(user)).await
 }
 
+/// A tenant's role may not delete from the audit log, so this runs across tenants.
+pub(crate) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result<()> {
+    const DELETE: &str =
+        "DELETE FROM audit WHERE tenant_id = $1 AND id IN (SELECT id FROM audit WHERE tenant_id = $1 LIMIT 10000)";
+    db.in_batches(None, || sqlx::query(DELETE).persistent(false).bind(tenant)).await
+}
+
 /// Deletes the entries that are older than both 400 days and their tenant's `retention_days`.
 pub(crate) async fn prune(db: &Db) -> Result<()> {
     const DELETE: &str = "

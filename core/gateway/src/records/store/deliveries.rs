@@ -163,6 +163,11 @@ pub(crate) async fn delete_user(db: &Db, tenant: &TenantId, user: &str) -> Resul
     db.in_batches(Some(tenant), || sqlx::query(DELETE).persistent(false).bind(user)).await
 }
 
+pub(crate) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result<()> {
+    const DELETE: &str = "DELETE FROM deliveries WHERE id IN (SELECT id FROM deliveries LIMIT 10000)";
+    db.in_batches(Some(tenant), || sqlx::query(DELETE).persistent(false)).await
+}
+
 /// Deletes the deliveries that have been given up and are older than their tenant's `retention_days`.
 pub(crate) async fn prune(db: &Db) -> Result<()> {
     const DELETE: &str = "

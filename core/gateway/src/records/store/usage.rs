@@ -151,7 +151,7 @@ pub(crate) async fn fold(db: &Db) -> Result<()> {
     const HAS_FULL_BATCH: &str = "SELECT EXISTS (SELECT FROM usage WHERE NOT is_total OFFSET $1)";
 
     loop {
-        let mut tx = db.begin_system().await?;
+        let mut tx = db.begin_long(None).await?;
         let has_lock: bool = sqlx::query_scalar(TRY_LOCK).fetch_one(&mut *tx).await?;
         if !has_lock {
             return Ok(());
@@ -172,6 +172,12 @@ pub(crate) async fn anonymize_user(db: &Db, tenant: &TenantId, user: &str) -> Re
     const UPDATE: &str =
         "UPDATE usage SET end_user = '(erased)', is_total = false WHERE end_user = $1 AND $1 <> '(erased)'";
     db.in_batches(Some(tenant), || sqlx::query(UPDATE).persistent(false).bind(user)).await
+}
+
+pub(crate) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result<()> {
+    const DELETE: &str =
+        "DELETE FROM usage WHERE ctid = ANY(ARRAY(SELECT ctid FROM usage WHERE tenant_id = $1 LIMIT 10000))";
+    db.in_batches(None, || sqlx::query(DELETE).persistent(false).bind(tenant)).await
 }
 
 /// Deletes the totals that are older than both 400 days and their tenant's `retention_days`.

@@ -13,5 +13,5 @@ pub(super) use self::{
     events::{NewEvent, append, count_events, entries, events_after},
     queue::{COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, wake_count},
     read::{RunHeader, chain, get, key_holder, list, predecessor, required_tag, status, stored_request, successor},
-    write::{NewRow, delete, delete_expired, delete_user, insert},
+    write::{NewRow, delete, delete_expired, delete_tenant, delete_user, insert},
 };

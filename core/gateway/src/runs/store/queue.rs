@@ -5,7 +5,7 @@
 use crate::{
     access::StoredCaller,
     base::{Error, LeaseToken, Result, RunId, Status, json},
-    cluster::Lease,
+    cluster::{Lease, renew_leases},
     runs::{RunStatus, journal::Summary},
     store::{EmptyAsNone, Tx, row},
     vault::PayloadColumn,
@@ -17,7 +17,9 @@ use crate::{
 pub(crate) const CLAIM: &str = "
     WITH waiting AS MATERIALIZED (
         SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id ORDER BY id) AS place FROM runs
-        WHERE (status = 'queued' OR (status = 'running' AND $2 AND lease_until < now())) AND tenant_id <> ALL($5)
+        WHERE (status = 'queued' OR (status = 'running' AND $2 AND lease_until < now()
+                   AND lease_token NOT IN (SELECT lease_token FROM lease_extensions WHERE lease_until > now())))
+          AND tenant_id <> ALL($5) AND tenant_id || '/' || end_user <> ALL($5)
     ), due AS MATERIALIZED (
         SELECT tenant_id, id, status = 'running' AS lease_had_expired FROM runs JOIN waiting USING (tenant_id, id)
         WHERE status = 'queued' OR (status = 'running' AND lease_until < now())
@@ -25,11 +27,9 @@ pub(crate) const CLAIM: &str = "
     UPDATE runs SET status = 'running', lease_token = gen_random_uuid(), lease_until = now() + $1,
                     attempts = attempts + (status = 'running')::integer
     FROM due WHERE (runs.tenant_id, runs.id) = (due.tenant_id, due.id)
-    RETURNING runs.tenant_id, runs.id, attempts, lease_token, lease_had_expired";
+    RETURNING runs.tenant_id, end_user, runs.id, attempts, lease_token, lease_had_expired";
 
-/// `Leases::renew` supplies the parameters.
-pub(crate) const RENEW_LEASES: &str =
-    "UPDATE runs SET lease_until = now() + $2 WHERE lease_token = ANY($1) RETURNING lease_token, cancel_requested";
+pub(crate) const RENEW_LEASES: &str = renew_leases!("runs");
 
 /// Counts the runs that `concurrent_runs` limits: those of the end user `$1`, or the whole tenant's if `$1` is `NULL`.
 pub(in crate::runs) const COUNT_UNDER_WAY: &str =

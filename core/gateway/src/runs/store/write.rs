@@ -66,6 +66,11 @@ pub(in crate::runs) async fn delete_user(db: &Db, tenant: &TenantId, user: &str)
     db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false).bind(user)).await
 }
 
+pub(in crate::runs) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result<()> {
+    let delete = "DELETE FROM runs WHERE conversation IN (SELECT conversation FROM runs LIMIT 50)";
+    db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false)).await
+}
+
 /// Deletes the runs that ended longer ago than their tenant's retention, unless a run that is kept continues them.
 pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)]) -> Result<()> {
     let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
@@ -76,7 +81,7 @@ pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i3
     )
     .bind(tenants)
     .bind(days)
-    .fetch_all(&mut *db.begin_system().await?)
+    .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
     let delete = "

@@ -178,7 +178,7 @@ async fn request_tls(tcp: &mut TcpStream) -> io::Result<bool> {
 
 /// Encodes a failure as a Postgres error message, which is the only way to pass its cause through sqlx.
 fn error_response(error: &io::Error) -> Vec<u8> {
-    // 57P03 is `cannot_connect_now`, after which sqlx's pool retries, as it does when its own connection is refused.
+    // 57P03 is `cannot_connect_now`, after which the pool retries, as it does when its own connection is refused.
     let state = if error.kind() == io::ErrorKind::ConnectionRefused { "57P03" } else { "08001" };
     let fields = format!("SFATAL\0VFATAL\0C{state}\0M{}\0\0", error.to_string().replace('\0', ""));
     [&[ERROR_RESPONSE][..], &(4 + fields.len() as u32).to_be_bytes(), fields.as_bytes()].concat()

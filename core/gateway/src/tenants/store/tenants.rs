@@ -1,6 +1,6 @@
 //! The SQL for the table `tenants`.
 
-use std::future::ready;
+use std::{collections::HashMap, future::ready};
 
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt};
@@ -35,19 +35,26 @@ impl From<TenantRow> for Tenant {
     }
 }
 
-/// Never finds the shared row.
+/// Finds neither the shared row nor a tenant that is being deleted.
 pub(in crate::tenants) async fn find(tx: &mut Tx, name: &str) -> Result<Option<Tenant>> {
-    let row: Option<TenantRow> = sqlx::query_as("SELECT * FROM tenants WHERE name = $1 AND tenant_id <> $2")
-        .bind(name)
-        .bind(TenantId::shared())
-        .fetch_optional(&mut **tx)
-        .await?;
+    let row: Option<TenantRow> =
+        sqlx::query_as("SELECT * FROM tenants WHERE name = $1 AND tenant_id <> $2 AND deleted_at IS NULL")
+            .bind(name)
+            .bind(TenantId::shared())
+            .fetch_optional(&mut **tx)
+            .await?;
     Ok(row.map(Tenant::from))
 }
 
-pub(in crate::tenants) async fn find_including_shared(db: &Db, name: &str) -> Result<Option<TenantRow>> {
-    let mut tx = db.begin_system().await?;
-    Ok(sqlx::query_as("SELECT * FROM tenants WHERE name = $1").bind(name).fetch_optional(&mut *tx).await?)
+/// The ids of the tenants with these names, the shared row included. Those that are being deleted are left out.
+pub(in crate::tenants) async fn ids_by_name(db: &Db, names: Vec<String>) -> Result<HashMap<String, TenantId>> {
+    let query = sqlx::query_as("SELECT name, tenant_id FROM tenants WHERE name = ANY($1) AND deleted_at IS NULL");
+    Ok(query.bind(names).fetch_all(&mut *db.begin_system().await?).await?.into_iter().collect())
+}
+
+/// The row of the transaction's tenant.
+pub(in crate::tenants) async fn own_row(tx: &mut Tx) -> Result<Option<TenantRow>> {
+    Ok(sqlx::query_as("SELECT * FROM tenants").fetch_optional(&mut **tx).await?)
 }
 
 pub(in crate::tenants) async fn name_of(db: &Db, id: &TenantId) -> Result<Option<Name>> {
@@ -55,12 +62,40 @@ pub(in crate::tenants) async fn name_of(db: &Db, id: &TenantId) -> Result<Option
     Ok(sqlx::query_scalar("SELECT name FROM tenants WHERE tenant_id = $1").bind(id).fetch_optional(&mut *tx).await?)
 }
 
-/// The names of the tenants whose identity provider has this issuer and one of these [lookup keys](Jwt::lookup_key). It
-/// returns at most two, which is enough to tell that the answer is ambiguous.
-pub(crate) async fn names_by_audience(db: &Db, issuer: Option<&str>, lookup_keys: &[String]) -> Result<Vec<Name>> {
+/// What an unverified token says about its tenant.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Audiences {
+    pub(crate) issuer: String,
+    /// Each [lookup key](Jwt::lookup_key) that the tenant could have.
+    pub(crate) lookup_keys: Vec<String>,
+}
+
+/// For each token, the names of the tenants whose identity provider it fits. A token that fits none is left out.
+pub(crate) async fn names_by_audience(db: &Db, tokens: Vec<Audiences>) -> Result<HashMap<Audiences, Vec<Name>>> {
     let mut tx = db.begin_system().await?;
-    let sql = "SELECT name FROM tenants WHERE issuer = $1 AND audience = ANY($2) LIMIT 2";
-    Ok(sqlx::query_scalar(sql).bind(issuer).bind(lookup_keys).fetch_all(&mut *tx).await?)
+    let sql = "SELECT DISTINCT wanted FROM unnest($1::text[]) AS wanted
+               WHERE EXISTS (SELECT FROM tenants WHERE issuer = wanted OFFSET 0)";
+    let issuers: Vec<_> = tokens.iter().map(|token| token.issuer.as_str()).collect();
+    let known_issuers: Vec<String> = sqlx::query_scalar(sql).bind(issuers).fetch_all(&mut *tx).await?;
+
+    let mut found = HashMap::new();
+    let tokens: Vec<_> = tokens.into_iter().filter(|token| known_issuers.contains(&token.issuer)).collect();
+    if tokens.is_empty() {
+        return Ok(found);
+    }
+    let lookup_keys: Vec<_> = tokens.iter().flat_map(|token| &token.lookup_keys).map(String::as_str).collect();
+    let sql = "SELECT issuer, audience, name FROM tenants WHERE issuer = ANY($1) AND audience = ANY($2)";
+    let rows: Vec<(String, String, Name)> =
+        sqlx::query_as(sql).bind(&known_issuers).bind(lookup_keys).fetch_all(&mut *tx).await?;
+
+    for token in tokens {
+        let fitting = rows.iter().filter(|(issuer, key, _)| *issuer == token.issuer && token.lookup_keys.contains(key));
+        let names: Vec<_> = fitting.map(|(.., name)| name.clone()).collect();
+        if !names.is_empty() {
+            found.insert(token, names);
+        }
+    }
+    Ok(found)
 }
 
 /// Up to `limit` tenants whose names come after `after`.
@@ -73,8 +108,9 @@ pub(in crate::tenants) async fn list(
     // Postgres sees the settings only as text. So with a filter the query has no limit, and reading stops
     // once the page is full.
     let query_limit = if filter.disabled.is_some() { None } else { Some(limit) };
-    let sql = "SELECT * FROM tenants WHERE name > coalesce($1, '') AND tenant_id <> $2 ORDER BY name LIMIT $3";
-    let mut tx = db.begin_system().await?;
+    let sql = "SELECT * FROM tenants WHERE name > coalesce($1, '') AND tenant_id <> $2 AND deleted_at IS NULL
+               ORDER BY name LIMIT $3";
+    let mut tx = db.begin_long(None).await?;
     let tenants = sqlx::query_as::<_, TenantRow>(sql)
         .bind(after)
         .bind(TenantId::shared())
@@ -115,13 +151,26 @@ pub(in crate::tenants) async fn upsert(
     .await?)
 }
 
-/// Deletes a tenant, and by cascade all of its rows. Returns whether it existed.
-pub(in crate::tenants) async fn delete(tx: &mut Tx, name: &str) -> Result<bool> {
-    // The longer the tenant's call log is, the longer the cascade takes.
-    sqlx::query("SET LOCAL statement_timeout = 0").execute(&mut **tx).await?;
-    let sql = "DELETE FROM tenants WHERE name = $1 AND tenant_id <> $2";
-    let done = sqlx::query(sql).bind(name).bind(TenantId::shared()).execute(&mut **tx).await?;
-    Ok(done.rows_affected() > 0)
+/// Begins the deletion of a tenant, and frees its issuer for another. Its name stays taken until its row is gone.
+pub(in crate::tenants) async fn mark_deleted(tx: &mut Tx, name: &str) -> Result<TenantId> {
+    let sql =
+        "UPDATE tenants SET deleted_at = now(), issuer = NULL, audience = NULL WHERE name = $1 RETURNING tenant_id";
+    Ok(sqlx::query_scalar(sql).bind(name).fetch_one(&mut **tx).await?)
+}
+
+/// The tenants whose deletion has begun and not ended. With a name, it looks only for that one.
+pub(in crate::tenants) async fn being_deleted(tx: &mut Tx, name: Option<&str>) -> Result<Vec<TenantId>> {
+    let sql = "SELECT tenant_id FROM tenants WHERE deleted_at IS NOT NULL AND ($1::text IS NULL OR name = $1)";
+    Ok(sqlx::query_scalar(sql).bind(name).fetch_all(&mut **tx).await?)
+}
+
+/// Deletes a tenant's row, and by cascade all that is left of it. Returns its name, if the row still existed.
+pub(in crate::tenants) async fn delete(db: &Db, id: &TenantId) -> Result<Option<Name>> {
+    let mut tx = db.begin_long(None).await?;
+    let sql = "DELETE FROM tenants WHERE tenant_id = $1 AND deleted_at IS NOT NULL RETURNING name";
+    let name = sqlx::query_scalar(sql).bind(id).fetch_optional(&mut *tx).await?;
+    tx.commit().await?;
+    Ok(name)
 }
 
 /// Every tenant's id, with the number of days for which its finished calls and runs are kept.

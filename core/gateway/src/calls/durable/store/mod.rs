@@ -8,7 +8,7 @@ mod write;
 pub(in crate::calls) use self::{
     queue::lock_own,
     read::{CallRow, KeyHolder, get, key_holder, list, prefer_ordered_scans},
-    retention::{delete_expired, delete_user},
+    retention::{delete_expired, delete_tenant, delete_user},
     write::free_key,
 };
 pub(crate) use self::{
@@ -18,6 +18,6 @@ pub(crate) use self::{
     write::fill_in_targets,
 };
 pub(super) use self::{
-    queue::{hand_over, release_unsent, request_cancel, unfinished},
+    queue::{arguments_length, hand_over, release_unsent, request_cancel, unfinished},
     write::{NewRow, finish, insert, set_status},
 };

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use crate::{
     access::StoredCaller,
     base::{CallId, KeyId, LeaseToken, NodeId, Result, RunId},
-    cluster::Lease,
+    cluster::{Lease, renew_leases},
     store::{EmptyAsNone, JsonText, Tx, row},
 };
 
@@ -17,17 +17,16 @@ pub(crate) const CLAIM: &str = "
     WITH due AS MATERIALIZED (
         SELECT tenant_id, id, lease_token IS NOT NULL AS lease_had_expired FROM calls
         WHERE ((status = 'pending' AND lease_token IS NULL)
-               OR (($2 OR worker = $4) AND lease_token IS NOT NULL AND lease_until < now()))
+               OR (($2 OR worker = $4) AND lease_token IS NOT NULL AND lease_until < now()
+                   AND lease_token NOT IN (SELECT lease_token FROM lease_extensions WHERE lease_until > now())))
           AND (worker IS NULL OR worker = $4 OR worker NOT IN (SELECT id FROM nodes WHERE NOT is_draining))
-          AND tenant_id <> ALL($5)
+          AND tenant_id <> ALL($5) AND tenant_id || '/' || end_user <> ALL($5)
         LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED)
     UPDATE calls SET lease_token = gen_random_uuid(), lease_until = now() + $1, attempts = attempts + 1, worker = NULL
     FROM due WHERE (calls.tenant_id, calls.id) = (due.tenant_id, due.id)
-    RETURNING calls.tenant_id, calls.id, attempts, lease_token, lease_had_expired";
+    RETURNING calls.tenant_id, end_user, calls.id, attempts, lease_token, lease_had_expired";
 
-/// `Leases::renew` supplies the parameters.
-pub(crate) const RENEW_LEASES: &str =
-    "UPDATE calls SET lease_until = now() + $2 WHERE lease_token = ANY($1) RETURNING lease_token, cancel_requested";
+pub(crate) const RENEW_LEASES: &str = renew_leases!("calls");
 
 /// Locks a call, and returns the token of its lease if it has one.
 pub(crate) async fn lock(tx: &mut Tx, id: &CallId) -> Result<Option<LeaseToken>> {
@@ -64,6 +63,11 @@ row! {
 pub(in crate::calls) async fn unfinished(tx: &mut Tx, id: &CallId) -> Result<Option<UnfinishedRow>> {
     let query = sqlx::query_as("SELECT * FROM calls WHERE id = $1 AND finished_at IS NULL");
     Ok(query.bind(id).fetch_optional(&mut **tx).await?)
+}
+
+pub(in crate::calls) async fn arguments_length(tx: &mut Tx, id: &CallId) -> Result<usize> {
+    let query = sqlx::query_scalar::<_, i32>("SELECT coalesce(octet_length(arguments), 0) FROM calls WHERE id = $1");
+    Ok(query.bind(id).fetch_optional(&mut **tx).await?.unwrap_or(0) as usize)
 }
 
 /// Ends the lease of a call that was not sent. Returns `false`, and keeps the lease, if the call is to be cancelled.

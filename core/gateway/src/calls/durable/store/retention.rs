@@ -37,8 +37,14 @@ pub(crate) async fn detach_from_run(tx: &mut Tx, run: &RunId) -> Result<()> {
 }
 
 pub(in crate::calls) async fn delete_user(db: &Db, tenant: &TenantId, user: &str) -> Result<()> {
-    let delete = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE end_user = $1 LIMIT 10000)";
+    let delete = "DELETE FROM calls WHERE id IN (SELECT id FROM calls WHERE end_user = $1 LIMIT 1000)";
     db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false).bind(user)).await
+}
+
+pub(in crate::calls) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result<()> {
+    let delete =
+        "DELETE FROM calls WHERE id = ANY(ARRAY(SELECT id FROM calls ORDER BY id LIMIT 1000 FOR UPDATE SKIP LOCKED))";
+    db.in_batches(Some(tenant), || sqlx::query(delete).persistent(false)).await
 }
 
 /// Deletes the calls that ended longer ago than their tenant's retention. A run's calls are deleted with their run.
@@ -50,13 +56,13 @@ pub(in crate::calls) async fn delete_expired(db: &Db, retentions: &[(TenantId, i
     )
     .bind(tenants)
     .bind(days)
-    .fetch_all(&mut *db.begin_system().await?)
+    .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
     let delete = "
         DELETE FROM calls WHERE id = ANY(ARRAY(
             SELECT id FROM calls WHERE id < first_call_id(now() - make_interval(days => $1))
-                AND finished_at < now() - make_interval(days => $1) AND run_id IS NULL ORDER BY id LIMIT 10000))";
+                AND finished_at < now() - make_interval(days => $1) AND run_id IS NULL ORDER BY id LIMIT 1000))";
     for (tenant, days) in due {
         db.in_batches(Some(&tenant), || sqlx::query(delete).bind(days)).await?;
     }

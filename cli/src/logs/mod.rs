@@ -1,15 +1,10 @@
 //! Logging. Each event is written to stderr as one line of JSON.
 
-use std::{
-    fmt::Debug,
-    io::{self, BufWriter, Stderr, Write},
-    sync::LazyLock,
-    thread,
-    time::Duration,
-};
+mod output;
+
+use std::{fmt::Debug, panic};
 
 use chrono::{SecondsFormat, Utc};
-use parking_lot::Mutex;
 use serde::Serialize;
 use tracing::{
     Event, Subscriber,
@@ -19,12 +14,6 @@ use tracing::{
 };
 use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*, registry::LookupSpan};
 
-const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
-
-/// Log lines are buffered, because one system call per line would be a large part of the cost of a tool call.
-static BUFFER: LazyLock<Mutex<BufWriter<Stderr>>> =
-    LazyLock::new(|| Mutex::new(BufWriter::with_capacity(64 * 1024, io::stderr())));
-
 /// A guard that flushes the log buffer when it is dropped.
 pub(crate) struct LogGuard;
 
@@ -32,18 +21,15 @@ pub(crate) fn start(level: LevelFilter) -> LogGuard {
     // Dependencies are limited to `warn`. At lower levels they log URLs and SQL statements, which can contain secrets.
     let targets = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("toolway", level);
     tracing_subscriber::registry().with(targets).with(JsonLines).init();
-    thread::spawn(|| {
-        loop {
-            thread::sleep(FLUSH_INTERVAL);
-            let _ = BUFFER.lock().flush();
-        }
-    });
+    output::start();
+    // The default hook writes to stderr itself, and would wait for it.
+    panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a thread has panicked")));
     LogGuard
 }
 
 impl Drop for LogGuard {
     fn drop(&mut self) {
-        let _ = BUFFER.lock().flush();
+        output::flush();
     }
 }
 
@@ -72,7 +58,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for JsonLines {
         // The comma before the first field becomes the opening brace.
         line.0[0] = b'{';
         line.0.extend(b"}\n");
-        let _ = BUFFER.lock().write_all(&line.0);
+        output::push(&line.0, *event.metadata().level());
     }
 }
 
