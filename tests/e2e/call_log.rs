@@ -100,12 +100,20 @@ async fn a_full_log_refuses_the_tenant_that_filled_it_and_drops_no_call() {
     let quiet = app.node.tenant("quiet").await;
     quiet.add_server("demo", json!({"builtin": "demo"})).await;
     app.database.execute(REFUSE).await;
-    for _ in 0..17 {
-        assert_eq!(app.call("s.big", json!({"bytes": 4_000_000})).await.status, 200);
-    }
-    assert_eq!(app.call("s.echo", "").await.problem(503, "overloaded", "call log")["dispatched"], false);
+    let mut answered = 0;
+    let refusal = loop {
+        let reply = app.call("s.big", json!({"bytes": 8_000_000})).await;
+        if reply.status != 200 {
+            break reply;
+        }
+        answered += 1;
+        assert!(answered < 32, "the queue holds more than 256 MiB");
+    };
+    assert_eq!(refusal.problem(503, "overloaded", "call log")["dispatched"], false);
     quiet.call("demo.now", "").await.ok();
     app.database.execute("DROP TRIGGER refuse ON call_log").await;
-    until("every call is logged", async || app.database.number("SELECT count(*) FROM call_log").await == 18).await;
+    let logged = async || app.database.number("SELECT count(*) FROM call_log").await;
+    until("every call is logged", async || logged().await == answered + 1).await;
+    assert_eq!(app.database.number("SELECT count(*) FROM call_log WHERE result IS NOT NULL").await, answered);
     app.call("s.echo", "").await.ok();
 }

@@ -6,7 +6,7 @@ use toolway_tests::fixture::model::{self, Model};
 use crate::support::*;
 
 /// The only tables that hold nothing of a tenant's.
-const SHARED_TABLES: [&str; 4] = ["_sqlx_migrations", "changes", "nodes", "revocations"];
+const SHARED_TABLES: [&str; 5] = ["_sqlx_migrations", "changes", "lease_extensions", "nodes", "revocations"];
 
 async fn tenant_tables(connection: &mut PgConnection) -> Vec<String> {
     let all = sqlx::query_scalar::<_, String>(

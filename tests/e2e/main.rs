@@ -39,6 +39,7 @@ mod limits;
 mod manual;
 mod masking;
 mod negotiation;
+mod neighbours;
 mod oauth;
 mod operations;
 mod outside;

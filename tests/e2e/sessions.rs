@@ -218,7 +218,7 @@ async fn a_call_in_flight_outlasts_an_edit_but_not_a_disconnect() {
 
 #[tokio::test]
 async fn at_the_cap_the_least_recently_used_idle_session_makes_room() {
-    let app = App::with(&[("TOOLWAY_MAX_SESSIONS", "4")]).await;
+    let app = App::with(&[("TOOLWAY_MAX_SESSIONS", "3")]).await;
     let server = app.fixture("s", json!({}), json!({})).await;
     for user in ["a", "b", "a", "c"] {
         app.user(user).call("s.count", "").await.ok();

@@ -33,7 +33,12 @@ impl App {
         let database = Database::migrated().await;
         let node = Node::start(&database.url(), settings).await;
         let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        Self { api: node.tenant("acme").await, node, database, settings }
+        Self { settings, ..Self::on(node, database).await }
+    }
+
+    /// Uses a node that the test has started itself.
+    pub async fn on(node: Node, database: Database) -> Self {
+        Self { api: node.tenant("acme").await, node, database, settings: Vec::new() }
     }
 
     /// The operator, acting for `acme`.

@@ -4,8 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn new_sessions_go_to_workers_with_room_and_only_then_is_one_closed() {
-    // One tenant may use half of a worker's sessions.
-    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "12")]).await;
+    // One tenant may use six of a worker's seven sessions.
+    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "7")]).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;
     for round in 1..=2 {
         for user in 0..12 {
@@ -20,7 +20,7 @@ async fn new_sessions_go_to_workers_with_room_and_only_then_is_one_closed() {
 
 #[tokio::test]
 async fn any_node_lists_and_disconnects_the_sessions_of_all_workers() {
-    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "4")]).await;
+    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "3")]).await;
     let _server = fleet.fixture("s", json!({}), json!({})).await;
     for user in ["a", "b", "c", "d"] {
         count(&fleet.user(user)).await;

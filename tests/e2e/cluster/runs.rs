@@ -45,7 +45,7 @@ async fn a_reader_on_any_node_gets_the_turn_so_far_and_then_each_delta() {
 
 #[tokio::test]
 async fn a_runs_calls_go_to_the_session_that_its_user_has_on_whichever_worker() {
-    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "4")]).await;
+    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "3")]).await;
     let _server = fleet.fixture("s", json!({}), json!({})).await;
     let _model = add_model(&fleet, [call(&[("s__count", "{}")]), call(&[("s__count", "{}")]), say("Done.")]).await;
     let users = ["a", "b", "c", "d"].map(|user| fleet.user(user));

@@ -59,6 +59,8 @@ pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<St
         violations.extend(check_run(run).await.map(|fault| format!("{}: {fault}", run.name)));
     }
     violations.extend(check_webhooks(stage, history));
+    violations.extend(check_log_and_usage(stage, history).await);
+    violations.extend(stage.quiet.violations());
 
     let record = stage.record.lock().unwrap();
     let known = history.calls.iter().map(|told| &told.operation);
@@ -75,8 +77,36 @@ pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<St
         violations.push(format!("{} logins were lost in {kills} kills", history.lost_logins));
     }
     assert!(stage.authority.ledger().refreshes() > 0, "no token was refreshed");
-    assert!(stage.commits.unconfirmed() > 0 || !faults.contains(&Fault::LoseCommitReplies), "no reply was lost");
+    assert!(stage.relay.unconfirmed() > 0 || !faults.contains(&Fault::LoseCommitReplies), "no reply was lost");
+    let was_greed_refused = history.calls.iter().any(|told| told.was_refused);
+    assert!(was_greed_refused || !faults.contains(&Fault::GreedyNeighbour), "the greedy tenant was never refused");
     violations
+}
+
+/// Checks that every answered call is in the call log, unless its node was killed, and that usage counts exactly the
+/// calls that are stored.
+async fn check_log_and_usage(stage: &Stage, history: &History) -> Vec<String> {
+    const MISSING: &str = "SELECT unnest($1::text[]) EXCEPT SELECT id FROM call_log";
+    const MISCOUNTED: &str = "
+        SELECT concat_ws(' ', name, 'has', stored, 'calls, and its usage says', counted) FROM (
+            SELECT name, (SELECT coalesce(sum(calls), 0) FROM usage WHERE tenant_id = tenants.tenant_id) AS counted,
+                   (SELECT count(*) FROM call_log WHERE tenant_id = tenants.tenant_id) + (SELECT count(*) FROM calls
+                    WHERE tenant_id = tenants.tenant_id AND finished_at IS NOT NULL AND server <> '') AS stored
+            FROM tenants) AS totals WHERE stored <> counted OR name = 'large'";
+    /// A node can hold a call for this long before it is killed, if the database is away meanwhile.
+    const LONGEST_WAIT_FOR_LOG: Duration = Duration::from_secs(20);
+
+    // The client may get its answer just after the kill.
+    let may_be_lost = |at: &Instant| {
+        stage.api_kills.iter().any(|kill| (*kill - LONGEST_WAIT_FOR_LOG..*kill + Duration::from_secs(1)).contains(at))
+    };
+    let answered = history.calls.iter().filter_map(|told| told.answered.as_ref());
+    let ids: Vec<_> = answered.filter(|(_, at)| !may_be_lost(at)).map(|(id, _)| id.as_str()).collect();
+
+    let mut connection = stage.superuser().await;
+    let missing: Vec<String> = sqlx::query_scalar(MISSING).bind(ids).fetch_all(&mut connection).await.unwrap();
+    let miscounted: Vec<String> = sqlx::query_scalar(MISCOUNTED).fetch_all(&mut connection).await.unwrap();
+    missing.iter().map(|id| format!("{id} was answered, and is not in the call log")).chain(miscounted).collect()
 }
 
 /// Checks that a call ran at most once, with its own user's token, and with the outcome that its client was told.
@@ -88,6 +118,7 @@ fn compare_with_record(stage: &Stage, told: &Told) -> Option<String> {
         _ if receipts.len() > 1 && told.tool != "safe" => "ran more than once",
         _ if receipts.iter().any(|receipt| !receipt.starts_with(&own)) => "ran under another's token",
         Outcome::Receipt(receipt) if !receipts.contains(receipt) => "got another's result",
+        _ if told.was_refused && !receipts.is_empty() => "ran, although it was refused",
         Outcome::NotRun if !receipts.is_empty() => "ran, although its client was told that it did not",
         _ => return None,
     };

@@ -4,7 +4,7 @@ use std::{
     collections::HashSet,
     fmt,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
@@ -65,9 +65,27 @@ pub struct Told {
     pub outcome: Outcome,
     /// The id of a call that was shown as stored and ended.
     pub stored: Option<String>,
+    /// The id of a plain call that was answered with its result, and when that was.
+    pub answered: Option<(String, Instant)>,
+    /// Whether the answer was `overloaded`.
+    pub was_refused: bool,
 }
 
 impl Told {
+    pub fn new(user: &User, work: Work, server: &str, tool: &str, operation: String) -> Self {
+        Self {
+            user: user.clone(),
+            work,
+            server: server.into(),
+            tool: tool.into(),
+            operation,
+            outcome: Outcome::Unknown,
+            stored: None,
+            answered: None,
+            was_refused: false,
+        }
+    }
+
     pub fn request(&self) -> (String, Value) {
         (format!("/v1/servers/{}/tools/{}", self.server, self.tool), json!({"operation": self.operation}))
     }
@@ -103,6 +121,7 @@ impl fmt::Display for History {
         let not_run = count(Outcome::NotRun);
         let unknown = count(Outcome::Unknown);
         write!(f, "{} calls, of which {not_run} did not run and {unknown} may have; ", self.calls.len())?;
+        write!(f, "{} refused for greed; ", self.calls.iter().filter(|told| told.was_refused).count())?;
         write!(f, "{} runs; {} approvals; {} logins lost; ", self.runs.len(), self.actions.len(), self.lost_logins)?;
         write!(f, "successes: {:?}", WORK.iter().zip(self.successes).collect::<Vec<_>>())
     }
@@ -170,9 +189,9 @@ impl Client {
 
     /// Does one piece of work, and returns whether it succeeded.
     async fn work(&mut self, work: Work, user: &User, operation: String) -> bool {
-        let server = SERVERS.choose(&mut self.random).unwrap().to_string();
-        let tool = if work == Work::Approved { "guarded" } else { peers::TOOLS[self.random.random_range(0..2)] }.into();
-        let told = Told { user: user.clone(), work, server, tool, operation, outcome: Outcome::Unknown, stored: None };
+        let server = SERVERS.choose(&mut self.random).unwrap();
+        let tool = if work == Work::Approved { "guarded" } else { peers::TOOLS[self.random.random_range(0..2)] };
+        let told = Told::new(user, work, server, tool, operation);
         let told = match work {
             Work::Run => return self.run(user, told.operation).await,
             Work::Refreshed => return self.call_with_oauth(user).await,
@@ -213,12 +232,8 @@ impl Client {
         let mut history = self.history();
         let run = events.last().unwrap().data.clone();
         for call in run["tool_calls"].as_array().unwrap() {
-            let [server, tool, operation] =
-                [&call["server"], &call["tool"], &call["arguments"]["operation"]].map(|it| text(it).to_owned());
-            let user = user.clone();
-            let work = Work::Run;
-            let outcome = Outcome::Unknown;
-            history.calls.push(Told { user, work, server, tool, operation, outcome, stored: None }.ended_as(call));
+            let [server, tool, operation] = [&call["server"], &call["tool"], &call["arguments"]["operation"]].map(text);
+            history.calls.push(Told::new(user, Work::Run, server, tool, operation.to_owned()).ended_as(call));
         }
         let actions = events.iter().filter(|event| event.name == "action.required");
         history.actions.extend(actions.map(|event| (user.tenant, text(&event.data["id"]).to_owned())));
@@ -252,7 +267,10 @@ async fn call_once(told: Told, user: &User) -> Told {
             let path = format!("{}?wait=5", reply.header("location").unwrap());
             told.ended_as(&user.ended(&path).await)
         }
-        Some(reply) => Told { outcome: Outcome::of_reply(&reply), ..told },
+        Some(reply) => {
+            let id = reply.header("toolway-call-id").filter(|_| reply.status == 200);
+            Told { outcome: Outcome::of_reply(&reply), answered: id.map(|id| (id.to_owned(), Instant::now())), ..told }
+        }
         None => told,
     }
 }

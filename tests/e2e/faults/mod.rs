@@ -6,8 +6,8 @@
 
 mod checker;
 mod client;
-mod commits;
 mod load;
+mod neighbours;
 mod nemesis;
 mod peers;
 mod stage;
@@ -44,8 +44,13 @@ async fn nothing_is_lost_repeated_or_misdelivered_while_everything_fails() {
         stage.inflict(pair, &mut random).await;
         load.await_progress().await;
     }
-    let history = Arc::into_inner(load.finish().await).unwrap().into_inner().unwrap();
+    let mut history = Arc::into_inner(load.finish().await).unwrap().into_inner().unwrap();
+    history.calls.append(&mut stage.greedy_calls);
     let violations = checker::check(&stage, &history, &faults).await;
-    println!("Seed {seed}, {} faults, {} commits unconfirmed: {history}", faults.len(), stage.commits.unconfirmed());
+    let (unconfirmed, quiet_calls) = (stage.relay.unconfirmed(), stage.quiet.calls());
+    println!(
+        "Seed {seed}, {} faults, {unconfirmed} commits unconfirmed, {quiet_calls} quiet calls: {history}",
+        faults.len()
+    );
     assert!(violations.is_empty(), "{} violations:\n{:.20000}", violations.len(), violations.join("\n"));
 }

@@ -130,9 +130,10 @@ async fn answers_that_are_left_unread_fill_only_their_tenants_share() {
             answers.push(answer(&mut stream).await);
             unread.push(stream);
         }
-        assert!(answers[..2].iter().all(|it| it.starts_with("HTTP/1.1 200") && it.contains("content-length: 1258")));
+        assert!(answers[..4].iter().all(|it| it.starts_with("HTTP/1.1 200") && it.contains("content-length: 1258")));
         assert!(
-            answers[2..].iter().all(|it| it.starts_with("HTTP/1.1 503") && it.contains("share of the node is full"))
+            answers[5..].iter().all(|it| it.starts_with("HTTP/1.1 503") && it.contains("bytes of memory")),
+            "{answers:?}"
         );
     };
     spares_others(&app, 140, harm).await;

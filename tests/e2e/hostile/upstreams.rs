@@ -44,10 +44,7 @@ async fn many_endless_results_at_once_stay_within_their_tenants_share() {
             on_calls(&server, move |_| endless(media_type, "data: x".repeat(10_000)));
             let replies = join_all([(); 40].map(|()| app.call("s.echo", ""))).await;
             let shed = replies.iter().filter(|reply| reply.status == 503);
-            assert!(
-                shed.map(|it| it.problem(503, "overloaded", "share of the node is full"))
-                    .any(|it| it["dispatched"] == true)
-            );
+            assert!(shed.map(|it| it.problem(503, "overloaded", "bytes of memory")).any(|it| it["dispatched"] == true));
             for reply in replies.iter().filter(|reply| reply.status != 503) {
                 reply.problem(502, "result_too_large", "8388608");
             }

@@ -25,7 +25,7 @@ async fn once_refused(api: &Api) -> Reply {
 #[tokio::test]
 async fn calls_at_once_are_counted_over_all_workers_for_a_user_and_for_a_tenant() {
     // Two sessions of a tenant fit on a worker, so four conversations are on both.
-    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "4")]).await;
+    let fleet = Fleet::start(2, 2, &[("TOOLWAY_MAX_SESSIONS", "3")]).await;
     fleet
         .set(
             "PATCH",

@@ -11,24 +11,17 @@ use toolway_tests::fixture::model::{Model, call, say, turn_of};
 use crate::support::*;
 
 #[tokio::test]
-async fn a_tenant_may_fill_half_of_a_node_and_a_full_node_still_answers_its_probes() {
-    let app = App::with(&[("TOOLWAY_MAX_REQUESTS", "4")]).await;
+async fn a_full_node_still_answers_its_probes_and_its_operator() {
+    let app = App::with(&[("TOOLWAY_MAX_REQUESTS", "2")]).await;
     let second = app.node.tenant("second").await;
     let third = app.node.tenant("third").await;
-    let two_streams = async |api: &Api| join_all([(); 2].map(|()| api.stream("GET", "/v1/events", ""))).await;
-    let first_streams = two_streams(&app).await;
-    // Its count outlasts a change to the tenant.
-    app.change_tenant(json!({"metadata": {"a": 1}})).await;
-    let refused = app.get("/v1/tools").await;
-    assert_eq!(refused.problem(503, "overloaded", "this tenant's share")["retryable"], true);
-    assert_eq!(refused.header("retry-after"), Some("1"));
+    let streams = [app.stream("GET", "/v1/events", "").await, second.stream("GET", "/v1/events", "").await];
 
-    let _second_streams = two_streams(&second).await;
-    third.get("/v1/tools").await.problem(503, "overloaded", "this node is full, at 4 requests");
+    third.get("/v1/tools").await.problem(503, "overloaded", "other work holds 2 of this node's 2 requests");
     app.get("/readyz").await.ok();
     app.node.operator().get("/v1/tenants").await.ok();
-    assert_eq!(app.node.metric("toolway_requests_in_flight").await, Some(4.0));
-    drop(first_streams);
+    assert_eq!(app.node.metric("toolway_requests_in_flight").await, Some(2.0));
+    drop(streams);
     until("there is room", async || third.get("/v1/tools").await.status == 200).await;
 }
 
@@ -45,7 +38,7 @@ async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
     let almost_all = head + &" ".repeat(BODY - 1);
     let mut uploads = Vec::new();
     // This is one more than the limit allows.
-    for _ in 0..33 {
+    for _ in 0..49 {
         let mut upload = TcpStream::connect(app.node.url.trim_start_matches("http://")).await.unwrap();
         upload.write_all(almost_all.as_bytes()).await.unwrap();
         uploads.push(upload);
@@ -58,10 +51,7 @@ async fn a_tenants_unfinished_bodies_fill_only_its_own_share_of_memory() {
         })
     });
     let (refusal, ..) = select_all(answers).await;
-    assert!(
-        refusal.starts_with("HTTP/1.1 503") && refusal.contains("share of the node is full, at 268435456 bytes"),
-        "{refusal}"
-    );
+    assert!(refusal.starts_with("HTTP/1.1 503") && refusal.contains("of this node's 536870912 bytes"), "{refusal}");
     let large = format!("{demo}{}", " ".repeat(1_000_000));
     neighbour.put("/v1/servers/s", &large).await.expect(201);
     drop(uploads);
@@ -92,7 +82,7 @@ async fn a_tenants_runs_take_only_its_share_of_the_database() {
     let runs = join_all((0..10).map(start)).await;
     until("all have asked the model", async || model.requests().len() == 10).await;
     release.send_replace(true);
-    until("half of the connections wait", async || app.database.waiting_for_locks().await >= 3).await;
+    until("three of the five shared connections wait", async || app.database.waiting_for_locks().await >= 3).await;
     neighbour.get("/v1/runs").await.ok();
     assert_eq!(app.database.waiting_for_locks().await, 3);
     drop(blocker);

@@ -10,14 +10,35 @@ pub struct Cluster {
     pub redis: Redis,
     database_url: String,
     settings: Vec<(String, String)>,
+    has_log_pipes: bool,
 }
 
 impl Cluster {
     pub async fn start(database_url: &str, apis: usize, workers: usize, settings: &[(&str, &str)]) -> Self {
+        Self::launch(database_url, apis, workers, settings, false).await
+    }
+
+    /// Like [`Self::start`], with nodes whose logs can be left unread.
+    pub async fn start_with_log_pipes(
+        database_url: &str,
+        apis: usize,
+        workers: usize,
+        settings: &[(&str, &str)],
+    ) -> Self {
+        Self::launch(database_url, apis, workers, settings, true).await
+    }
+
+    async fn launch(
+        database_url: &str,
+        apis: usize,
+        workers: usize,
+        settings: &[(&str, &str)],
+        has_log_pipes: bool,
+    ) -> Self {
         let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let redis = Redis::start().await;
         let database_url = database_url.to_owned();
-        let mut cluster = Self { apis: Vec::new(), workers: Vec::new(), redis, database_url, settings };
+        let mut cluster = Self { apis: Vec::new(), workers: Vec::new(), redis, database_url, settings, has_log_pipes };
         let nodes = |role, count| join_all((0..count).map(|_| cluster.new_node(role)).collect::<Vec<_>>());
         (cluster.apis, cluster.workers) = tokio::join!(nodes("api", apis), nodes("worker", workers));
         cluster.settle().await;
@@ -29,7 +50,12 @@ impl Cluster {
         let redis_url = self.redis.url();
         let own = [("TOOLWAY_ROLE", role), ("REDIS_URL", &redis_url), ("TOOLWAY_DATABASE_CONNECTIONS", "4")];
         let settings = self.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Node::start(&self.database_url, &own.into_iter().chain(settings).collect::<Vec<_>>()).await
+        let settings: Vec<_> = own.into_iter().chain(settings).collect();
+        if self.has_log_pipes {
+            Node::start_with_log_pipe(&self.database_url, &settings).await
+        } else {
+            Node::start(&self.database_url, &settings).await
+        }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {

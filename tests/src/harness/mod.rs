@@ -6,12 +6,15 @@ mod bridge;
 mod browser;
 mod cluster;
 mod database;
+mod log_pipe;
 mod mcp;
 mod node;
 mod pacing;
 mod postgres;
+mod postgres_relay;
 mod redis;
 mod relay;
+mod standby;
 mod time;
 
 use std::{
@@ -33,8 +36,10 @@ pub use self::{
     mcp::{Exchange, LEGACY, Mcp, Talk},
     node::{ADMIN_TOKEN, MASTER_KEY, Node, UNUSED_CA, toolway},
     postgres::Postgres,
+    postgres_relay::PostgresRelay,
     redis::Redis,
     relay::{Certificate, Relay},
+    standby::Standby,
     time::with_enough_seconds,
 };
 

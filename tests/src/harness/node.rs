@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
-use super::{Api, TAKES_SHORTCUTS, until};
+use super::{Api, TAKES_SHORTCUTS, log_pipe::LogPipe, until};
 
 pub const ADMIN_TOKEN: &str = "the-operators-test-token";
 pub const MASTER_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
@@ -57,6 +57,7 @@ fn command_for(program: &Path) -> Command {
 pub struct Node {
     child: Child,
     log: NamedTempFile,
+    log_pipe: Option<LogPipe>,
     pub url: String,
     pub internal_url: String,
 }
@@ -70,6 +71,15 @@ impl Node {
 
     /// Like [`Self::start`], with another build of the program.
     pub async fn start_program(program: &Path, database_url: &str, settings: &[(&str, &str)]) -> Self {
+        Self::launch(program, database_url, settings, false).await
+    }
+
+    /// Like [`Self::start`], with a pipe as its stderr. See [`Self::set_log_is_read`].
+    pub async fn start_with_log_pipe(database_url: &str, settings: &[(&str, &str)]) -> Self {
+        Self::launch(&program(), database_url, settings, true).await
+    }
+
+    async fn launch(program: &Path, database_url: &str, settings: &[(&str, &str)], has_log_pipe: bool) -> Self {
         let defaults = [
             ("DATABASE_URL", database_url),
             ("TOOLWAY_ADMIN_TOKEN", ADMIN_TOKEN),
@@ -81,13 +91,15 @@ impl Node {
             ("TOOLWAY_DATABASE_CONNECTIONS", "6"),
         ];
         let log = NamedTempFile::new().unwrap();
-        let child = command_for(program)
-            .arg("serve")
-            .envs(defaults)
-            .envs(settings.iter().copied())
-            .stderr(log.reopen().unwrap())
-            .spawn();
-        let mut node = Self { child: child.unwrap(), log, url: String::new(), internal_url: String::new() };
+        let (log_pipe, stderr) = if has_log_pipe {
+            let (pipe, writer) = LogPipe::to(log.reopen().unwrap());
+            (Some(pipe), Stdio::from(writer))
+        } else {
+            (None, log.reopen().unwrap().into())
+        };
+        let child =
+            command_for(program).arg("serve").envs(defaults).envs(settings.iter().copied()).stderr(stderr).spawn();
+        let mut node = Self { child: child.unwrap(), log, log_pipe, url: String::new(), internal_url: String::new() };
         until("the node listens", async || {
             assert!(node.child.try_wait().unwrap().is_none(), "the node ended: {}", node.log());
             let listening = node.log_lines().into_iter().find(|line| line["message"] == "listening");
@@ -105,7 +117,11 @@ impl Node {
     }
 
     pub fn log(&self) -> String {
-        std::fs::read_to_string(&self.log).unwrap()
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
+    }
+
+    pub fn set_log_is_read(&self, is_read: bool) {
+        self.log_pipe.as_ref().expect("the node was started with a log pipe").set_reading(is_read);
     }
 
     pub fn log_lines(&self) -> Vec<Value> {

@@ -28,7 +28,7 @@ const KEEPER: &str = r#"trap '' INT; "$0" dev --listen 127.0.0.1:0 --data-dir "$
 read -r stays; kill $!; wait; [ -n "$stays" ] || rm -rf "$1""#;
 
 /// Where a Postgres keeps its files. Each test's database is about 400 of them, which cost less to make in memory.
-fn scratch_folder() -> PathBuf {
+pub(super) fn scratch_folder() -> PathBuf {
     const MEMORY: &str = "/dev/shm";
     const NEEDED_BYTES: u64 = 4 << 30;
     let has_room = statvfs(MEMORY).is_ok_and(|space| space.f_bavail * space.f_frsize >= NEEDED_BYTES);
@@ -58,8 +58,12 @@ impl Postgres {
         postgres
     }
 
+    pub(super) fn data_folder(&self) -> PathBuf {
+        self.folder.join("postgres/data")
+    }
+
     fn append_settings(&self, settings: &str) {
-        let path = self.folder.join("postgres/data/postgresql.conf");
+        let path = self.data_folder().join("postgresql.conf");
         writeln!(fs::File::options().append(true).open(path).unwrap(), "{settings}").unwrap();
     }
 
@@ -130,7 +134,7 @@ impl Postgres {
 
     /// Puts files into its data folder, adds settings, and waits until new connections get them.
     pub async fn reconfigure(&self, files: &[(&str, String)], settings: &str) {
-        let data = self.folder.join("postgres/data");
+        let data = self.data_folder();
         let owner = fs::metadata(&data).unwrap();
         for (name, content) in files {
             fs::write(data.join(name), content).unwrap();
