@@ -10,19 +10,22 @@ use futures_util::Stream;
 use http_body::Body as _;
 use hyper::body::Incoming;
 
-use crate::{Error, pool::PooledConnection};
+use crate::{Error, http2::Http2Body, pool::PooledConnection};
 
 pub(crate) enum Body {
     /// Fields drop in this order, so hyper has released the body before the connection tries to return to the pool.
     Http1(Incoming, PooledConnection),
-    Http2(Incoming),
+    /// Boxed, so that it does not enlarge every response.
+    Http2(Box<Http2Body>),
 }
 
 impl Body {
     /// The `Content-Length`, or zero if the response has none.
     pub(crate) fn declared_length(&self) -> u64 {
-        let (Self::Http1(body, _) | Self::Http2(body)) = self;
-        body.size_hint().lower()
+        match self {
+            Self::Http1(body, _) => body.size_hint().lower(),
+            Self::Http2(body) => body.declared_length,
+        }
     }
 }
 
@@ -34,7 +37,7 @@ impl Stream for Body {
             Self::Http1(body, pooled) => {
                 pooled.connection().poll_until(context, |context| Pin::new(&mut *body).poll_frame(context))
             }
-            Self::Http2(body) => Pin::new(body).poll_frame(context),
+            Self::Http2(body) => return body.poll_chunk(context),
         };
 
         Poll::Ready(match ready!(frame) {

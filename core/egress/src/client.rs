@@ -7,11 +7,10 @@ use http::{
     HeaderMap, HeaderValue, Method, Request, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, LOCATION, USER_AGENT},
 };
-use http_body_util::Full;
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, Share, Target, connect::Connector,
+    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, SendTracker, Share, Target, connect::Connector,
     cookies::CookieJar, pool::Pool, tls,
 };
 
@@ -62,8 +61,9 @@ impl Client {
     pub fn new(options: &Options) -> Result<Self, Error> {
         let tls = tls::config(options)?;
         let policy = Arc::new(EgressPolicy::new(options, &tls)?);
-        let direct = Pool::new(Connector::direct(policy.guard.clone(), tls));
-        let proxied = policy.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy)));
+        let offers_http2 = tls.alpn_protocols.iter().any(|protocol| protocol == b"h2");
+        let direct = Pool::new(Connector::direct(policy.guard.clone(), tls), offers_http2);
+        let proxied = policy.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy), offers_http2));
 
         let pools = Arc::new(Pools { policy, direct, proxied });
         Ok(Self { pools, memory: Budget::new(usize::MAX).share(""), cookies: None })
@@ -112,6 +112,21 @@ impl Client {
         headers: impl Fn() -> HeaderMap,
         body: &Bytes,
     ) -> Result<Response, Error> {
+        self.send_tracked(method, target, headers, body, &()).await
+    }
+
+    /// Like [`Client::send_to`], and tells `tracker` when the request leaves.
+    ///
+    /// # Errors
+    /// The same as for [`Client::send`], or the tracker stops the request.
+    pub async fn send_tracked(
+        &self,
+        method: Method,
+        target: &Target,
+        headers: impl Fn() -> HeaderMap,
+        body: &Bytes,
+        tracker: &impl SendTracker,
+    ) -> Result<Response, Error> {
         // Redirects stay within the origin, so this choice and its checks hold for them too.
         let pool = self.pools.choose(&target.url).await?;
         let mut redirected: Option<Box<Target>> = None;
@@ -120,8 +135,8 @@ impl Client {
 
         loop {
             let target = redirected.as_deref().unwrap_or(target);
-            let request = self.request(method.clone(), &target.url, headers(), body.clone());
-            let response = match pool.send(target, request).await {
+            let make_request = || self.request(method.clone(), &target.url, headers(), body.clone());
+            let response = match pool.send(target, make_request, tracker).await {
                 Ok(response) => Response::new(response, self.reserve()),
                 Err(Error::Declined(_)) if resends < MAX_RESENDS => {
                     resends += 1;
@@ -144,7 +159,7 @@ impl Client {
     }
 
     /// Builds a request with the default headers and the cookies for `url`. The pool sets its URI.
-    fn request(&self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Request<Full<Bytes>> {
+    fn request(&self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Request<Bytes> {
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
         headers.entry(USER_AGENT).or_insert(DEFAULT_USER_AGENT);
         // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
@@ -153,7 +168,7 @@ impl Client {
             jar.add_to(url, &mut headers);
         }
 
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(body);
         *request.method_mut() = method;
         *request.headers_mut() = headers;
         request

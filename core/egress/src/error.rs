@@ -1,6 +1,6 @@
 //! The errors of requests and responses, and how those of hyper and rustls map to them.
 
-use std::{error::Error as StdError, io};
+use std::{error::Error as StdError, fmt::Display, io};
 
 use h2::Reason;
 use url::{Position, Url};
@@ -26,6 +26,9 @@ pub enum Error {
     /// An HTTP/2 server has declined the request three times, each time without processing it.
     #[error("{0} keeps declining the request; it may be overloaded or shutting down")]
     Declined(String),
+    /// The request's [`SendTracker`](crate::SendTracker) stopped it.
+    #[error("the request was withdrawn before it was sent")]
+    Withdrawn,
     /// The connection broke after the request may have been sent.
     #[error("the connection broke: {0}")]
     Interrupted(String),
@@ -43,36 +46,54 @@ pub enum Error {
     Options(String),
 }
 
+/// Why one connection has no response to a request.
+pub(crate) enum SendFailure {
+    /// The connection has closed or has no room. None of the request was written, so another may carry it.
+    ConnectionUnusable(Error),
+    Failed(Error),
+}
+
 impl Error {
     /// Whether the request may have reached the peer.
     pub fn dispatched(&self) -> bool {
         match self {
             Self::Interrupted(_) | Self::TooLarge(_) | Self::OverBudget(_) | Self::Decompression(_) => true,
-            Self::Denied(_) | Self::Dns(_) | Self::Connect(_) | Self::Tls(_) | Self::Declined(_) | Self::Options(_) => {
-                false
-            }
+            Self::Denied(_)
+            | Self::Dns(_)
+            | Self::Connect(_)
+            | Self::Tls(_)
+            | Self::Declined(_)
+            | Self::Withdrawn
+            | Self::Options(_) => false,
         }
     }
 
     /// Classifies a failure that happened before any of the request was written.
     pub(crate) fn before_send(error: &(dyn StdError + 'static), url: &Url) -> Self {
-        let peer = host_and_port(url);
         // The guard is the connector's resolver, so its errors come back wrapped in hyper's.
         if let Some(from_guard) = find_cause::<Self>(error) {
             return from_guard.clone();
         }
         if is_declined(error) {
-            return Self::Declined(peer.to_owned());
+            return Self::declined(url);
         }
         match find_cause::<rustls::Error>(error) {
-            Some(tls) => Self::Tls(format!("{peer}: {tls}{}", tls_advice(tls))),
-            None => Self::Connect(format!("{peer}: {}", root_cause(error))),
+            Some(tls) => Self::Tls(format!("{}: {tls}{}", host_and_port(url), tls_advice(tls))),
+            None => Self::connect(url, root_cause(error)),
         }
+    }
+
+    pub(crate) fn connect(url: &Url, cause: impl Display) -> Self {
+        Self::Connect(format!("{}: {cause}", host_and_port(url)))
+    }
+
+    pub(crate) fn declined(url: &Url) -> Self {
+        Self::Declined(host_and_port(url).to_owned())
     }
 
     /// Classifies a failure that happened when the request may have been written, and no response had begun.
     pub(crate) fn after_send(error: &(dyn StdError + 'static), url: &Url) -> Self {
-        if is_declined(error) { Self::Declined(host_and_port(url).to_owned()) } else { Self::interrupted(error) }
+        if is_declined(error) { Self::declined(url) } else { Self::interrupted(error) }
     }
 
     /// The error for a connection that broke after the request may have been sent.

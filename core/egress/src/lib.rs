@@ -9,7 +9,9 @@
 //!   the result.
 //! - Large responses count against a shared memory [`Budget`].
 //! - A client keeps cookies only if it comes from [`Client::with_cookies`], and then only those of one origin.
-//! - Every [`Error`] says whether the request may have been sent, and none contains a URL's path or query.
+//! - Every [`Error`] says whether the request may have been sent, and none contains a URL's path or query. A
+//!   [`SendTracker`] tells the same to a caller who stops waiting.
+//! - When the HTTP/2 connections to a server have as many streams as it allows, another connection is made.
 //!
 //! The crate also has [`Backoff`], for retries whose delays grow. [`Budget`] shares any limited resource fairly.
 
@@ -24,6 +26,7 @@ mod decompress;
 mod error;
 mod guard;
 mod http1;
+mod http2;
 mod policy;
 mod pool;
 mod proxy;
@@ -31,7 +34,10 @@ mod public;
 mod response;
 mod surrogates;
 mod target;
+#[cfg(test)]
+mod test_certificate;
 mod tls;
+mod tracker;
 
 pub use allowlist::{Allowlist, InvalidAllowlist};
 pub use backoff::Backoff;
@@ -43,3 +49,4 @@ pub use proxy::Tunnel;
 pub use response::{Event, Events, Response};
 pub use surrogates::{SurrogateJoiner, replace_lone_surrogates};
 pub use target::Target;
+pub use tracker::{SendTracker, SentFlag};

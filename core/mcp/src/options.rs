@@ -6,6 +6,7 @@ use std::{
 };
 
 use tokio::sync::mpsc;
+use toolway_egress::SentFlag;
 
 use crate::{ClientCapabilities, Dialect, Event, Feature, Notice, RawJson, Revision, StderrTail};
 
@@ -98,4 +99,7 @@ pub struct CallOptions {
     pub capabilities: Option<ClientCapabilities>,
     /// If given, it is set to the JSON-RPC id of the request's first round.
     pub request_id: Option<Arc<OnceLock<u64>>>,
+    /// If given, it is set when the request leaves. After cancelling a request by dropping its future, the caller can
+    /// read here whether the server may have acted on it.
+    pub sent: Option<SentFlag>,
 }

@@ -15,7 +15,6 @@ use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
-use rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivateKeyDer};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional},
     net::{TcpListener, TcpStream},
@@ -23,7 +22,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use url::Host;
 
-use crate::{Allowlist, Client, Error, Options};
+use crate::{Allowlist, Client, Error, Options, test_certificate::Certificate};
 
 /// The user `al ice` and the password `p@ss`, as a URL and as a header write them.
 const USERINFO: &str = "al%20ice:p%40ss@";
@@ -111,26 +110,10 @@ struct Settings {
     needs_credentials: bool,
 }
 
-/// A self-signed certificate for `127.0.0.1`.
-struct Certificate(rcgen::CertifiedKey<rcgen::KeyPair>);
-
 impl Certificate {
-    fn generate() -> Self {
-        Self(rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap())
-    }
-
     /// Starts a TLS server that offers these protocols, in order of preference.
     async fn server(&self, protocols: &[&str]) -> Arc<Server> {
-        let key = PrivateKeyDer::Pkcs8(self.0.signing_key.serialize_der().into());
-        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let mut config = builder.with_single_cert(vec![self.0.cert.der().clone()], key).unwrap();
-        config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
-        Server::start(Settings { tls: Some(Arc::new(config).into()), ..Settings::default() }).await
-    }
-
-    fn trusted_by(&self, options: Options) -> Options {
-        Options { extra_ca: Some(self.0.cert.pem().into()), trust_no_ca: false, ..options }
+        Server::start(Settings { tls: Some(self.acceptor(protocols)), ..Settings::default() }).await
     }
 }
 

@@ -1,11 +1,11 @@
 //! A call that runs as a task of its own. The task reports progress, turns the server's questions into actions, and
 //! records how the call ended.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
-use toolway_egress::Reservation;
+use toolway_egress::{Reservation, SentFlag};
 use toolway_mcp::{CallOptions, Event, Notice, Question, RawJson};
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     actions::{NewAction, Waiter},
-    base::{ActionId, Result, RunId},
+    base::{ActionId, Code, Result, RunId},
     cluster::Lease,
     failure::{CallError, Dispatch},
 };
@@ -48,6 +48,8 @@ pub(super) struct Execution {
     run_id: Option<RunId>,
     storage: Storage,
     cancel: CancellationToken,
+    /// Whether a worker that held the call before may have sent it.
+    may_have_run: bool,
 }
 
 impl Calls {
@@ -65,8 +67,14 @@ impl Calls {
         subscription.cancel_on_drop = Some(cancel.clone().drop_guard());
         self.unstored.lock().insert(record.id.clone(), UnstoredCall { record: record.clone(), cancel: cancel.clone() });
 
-        let execution =
-            Execution { calls: self.clone(), record, run_id: None, storage: Storage::Log(log_entry), cancel };
+        let execution = Execution {
+            calls: self.clone(),
+            record,
+            run_id: None,
+            storage: Storage::Log(log_entry),
+            cancel,
+            may_have_run: false,
+        };
         execution.spawn(admitted, wants_logs);
         Started::Running(Updates::Local(subscription))
     }
@@ -80,7 +88,18 @@ impl Admitted {
 
 impl Execution {
     pub(super) fn durable(calls: &Arc<Calls>, record: CallRecord, run_id: Option<RunId>, lease: Lease) -> Self {
-        Self { calls: calls.clone(), record, run_id, cancel: lease.cancel_requested(), storage: Storage::Row(lease) }
+        Self {
+            calls: calls.clone(),
+            record,
+            run_id,
+            cancel: lease.cancel_requested(),
+            storage: Storage::Row(lease),
+            may_have_run: false,
+        }
+    }
+
+    pub(super) fn after_takeover(self, may_have_run: bool) -> Self {
+        Self { may_have_run, ..self }
     }
 
     /// Runs a call that came with a request. The task can outlast that request, so it counts the arguments itself.
@@ -112,6 +131,7 @@ impl Execution {
         // This frees the session and the call's slot before the database is written.
         drop(admitted);
         match outcome {
+            Some(Err(failure)) if self.may_have_run => self.finish(Err(after_earlier_attempt(failure))).await,
             Some(outcome) => self.finish(outcome).await,
             // Another worker sends it again when the lease runs out.
             None if can_be_resent => {}
@@ -139,14 +159,20 @@ impl Execution {
         let mut options = CallOptions::default();
         options.events = Some(sender);
         options.logs = wants_logs;
+        let sent = options.sent.insert(SentFlag::default()).clone();
 
-        let mut sending = pin!(admitted.send(options));
+        let mut sending = Box::pin(admitted.send(options));
         let mut open_questions = JoinSet::new();
         loop {
             let mut batch = Vec::new();
             let outcome = tokio::select! {
                 biased;
-                () = self.cancel.cancelled() => return Some(Err(CallError::cancelled(Dispatch::MaybeSent))),
+                () = self.cancel.cancelled() => {
+                    // The request can still leave until its future has been dropped.
+                    drop(sending);
+                    let dispatch = if sent.is_set() { Dispatch::MaybeSent } else { Dispatch::NotSent };
+                    return Some(Err(CallError::cancelled(dispatch)));
+                }
                 () = calls.lifecycle.halting.cancelled() => return None,
                 outcome = &mut sending => Some(outcome),
                 Some(event) = events.recv() => {
@@ -243,8 +269,31 @@ impl Execution {
     }
 }
 
+/// The failure to report when an earlier attempt may have run the tool, even if this one was not sent.
+fn after_earlier_attempt(failure: CallError) -> CallError {
+    match failure.error.code {
+        _ if failure.may_have_been_sent() => failure,
+        Code::Cancelled => CallError::cancelled(Dispatch::MaybeSent),
+        _ => CallError::interrupted(),
+    }
+}
+
 impl CallRecord {
     pub(super) fn as_waiter<'a>(&'a self, run: Option<&'a RunId>) -> Waiter<'a> {
         Waiter { tenant: &self.tenant, user: self.user_column(), server: &self.server, call: Some(&self.id), run }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Error;
+
+    #[test]
+    fn an_unsent_attempt_does_not_hide_an_earlier_one_that_may_have_run() {
+        for (code, reported) in [(Code::Timeout, Code::OutcomeUnknown), (Code::Cancelled, Code::Cancelled)] {
+            let failure = after_earlier_attempt(CallError::not_sent(Error::new(code, "")));
+            assert_eq!((failure.error.code, failure.dispatch), (reported, Dispatch::MaybeSent));
+        }
     }
 }

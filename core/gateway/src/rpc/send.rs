@@ -10,6 +10,7 @@ use http::{HeaderMap, Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
+use toolway_egress::SentFlag;
 
 use super::{
     Broadcast, Declined, Envelope, Incoming, Json, NodeRequest, PATH, Reply, Rpc, STATELESS, WireError,
@@ -143,7 +144,8 @@ impl Rpc {
 
         let abort = Abort { peer_gone: peer.gone.clone(), halting: self.lifecycle.halting.clone() };
         let sent_at = Instant::now();
-        match abort.run(address.client.send(Method::POST, url, HeaderMap::new(), body.into())).await {
+        let (target, body, sent) = (url.into(), body.into(), SentFlag::default());
+        match abort.run(address.client.send_tracked(Method::POST, &target, HeaderMap::new, &body, &sent)).await {
             Some(Ok(response)) => Ok(Incoming { response, max_bytes: self.max_reply_bytes, abort, sent_at }),
             Some(Err(error)) if !error.dispatched() => {
                 if !address.has_been_unreachable.swap(true, Ordering::Relaxed) {
@@ -151,6 +153,8 @@ impl Rpc {
                 }
                 Err(UNREACHABLE)
             }
+            // The node left the roster while the connection to it was still being made.
+            None if !sent.is_set() && peer.gone.is_cancelled() => Err(UNREACHABLE),
             _ => Err(Unanswered::Broken),
         }
     }

@@ -3,7 +3,7 @@
 use std::{
     ops::Deref,
     pin::pin,
-    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -144,7 +144,7 @@ impl Connection {
     /// Sends one round of `call` and waits for its reply. If a legacy server fails it, this also checks whether the
     /// session is lost. Dropping the future cancels the request.
     pub(crate) async fn exchange(&self, request: &RequestParts<'_>, era: Era, call: &Arc<Call>) -> CallResult {
-        let sent_before = call.sent.load(Relaxed);
+        let sent_before = call.is_sent();
         let outcome = match self.round_trip(request, era, call).await {
             Err(error) if era == Era::Legacy && matches!(call.purpose, Purpose::Caller | Purpose::Internal) => {
                 Err(Box::pin(self.check_session(error, call)).await)
@@ -156,7 +156,7 @@ impl Connection {
 
     /// Sends one round of `call` and waits for its reply, without checking for a lost session.
     pub(super) async fn round_trip(&self, request: &RequestParts<'_>, era: Era, call: &Arc<Call>) -> CallResult {
-        let sent_before = call.sent.load(Relaxed);
+        let sent_before = call.is_sent();
         let id = if sent_before { self.router.next_id() } else { call.token };
         let is_modern_http = era == Era::Modern && self.transport.is_streamable_http();
         let outgoing = Outgoing {

@@ -8,6 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
+use toolway_egress::SendTracker;
 
 use crate::{CallOptions, Error, ErrorKind, Event, Feature, Notice, Question, RawJson};
 
@@ -34,8 +35,7 @@ pub(crate) struct Call {
     pub(crate) options: CallOptions,
     /// The progress token, which is also the id of the first round.
     pub(crate) token: u64,
-    /// Whether any round has been sent, so that the server may have acted.
-    pub(crate) sent: AtomicBool,
+    sent_rounds: AtomicUsize,
     timeout: Duration,
     last_activity: Mutex<Instant>,
     /// How many [`Pause`] guards exist. The timeout does not run while there is one.
@@ -54,11 +54,30 @@ impl Call {
             purpose,
             options,
             token,
-            sent: AtomicBool::new(false),
+            sent_rounds: AtomicUsize::new(0),
             timeout,
             last_activity: Mutex::new(Instant::now()),
             pauses: AtomicUsize::new(0),
             has_started: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether any round has been sent, so that the server may have acted.
+    pub(crate) fn is_sent(&self) -> bool {
+        self.sent_rounds.load(Relaxed) > 0
+    }
+
+    pub(super) fn mark_round_sent(&self) {
+        self.sent_rounds.fetch_add(1, Relaxed);
+        if let Some(flag) = &self.options.sent {
+            flag.mark_sent();
+        }
+    }
+
+    pub(super) fn mark_round_unsent(&self) {
+        self.sent_rounds.fetch_sub(1, Relaxed);
+        if let Some(flag) = &self.options.sent {
+            flag.mark_unsent();
         }
     }
 
@@ -86,7 +105,7 @@ impl Call {
     /// The error for a request that has timed out. Drop the request's future first, or it could still be sent after
     /// this has reported that it was not.
     pub(crate) fn timed_out(&self, limit: Duration) -> Error {
-        ErrorKind::Timeout(limit).maybe_sent_if(self.sent.load(Relaxed))
+        ErrorKind::Timeout(limit).maybe_sent_if(self.is_sent())
     }
 
     /// Resolves when the request times out, with the limit that was reached.

@@ -22,6 +22,7 @@ use tokio_util::{
     sync::CancellationToken,
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
+use toolway_egress::SendTracker;
 
 pub(crate) use self::call::{Call, Purpose};
 use crate::{Error, ErrorKind, Options, RawJson};
@@ -66,7 +67,32 @@ struct State {
 struct PendingRequest {
     call: Arc<Call>,
     reply: oneshot::Sender<CallResult>,
-    sent: bool,
+    /// How often it has been sent. That is more than once after a redirect, or a challenge for a new token.
+    times_sent: u32,
+}
+
+impl PendingRequest {
+    fn is_sent(&self) -> bool {
+        self.times_sent > 0
+    }
+}
+
+/// Marks a message as sent at the moment when the HTTP client writes it. `id` is `None` unless it is a request.
+pub(crate) struct MessageTracker<'a> {
+    pub(crate) router: &'a Router,
+    pub(crate) id: Option<u64>,
+}
+
+impl SendTracker for MessageTracker<'_> {
+    fn mark_sent(&self) -> bool {
+        self.id.is_none_or(|id| self.router.mark_sent(id))
+    }
+
+    fn mark_unsent(&self) {
+        if let Some(id) = self.id {
+            self.router.mark_unsent(id);
+        }
+    }
 }
 
 impl Router {
@@ -104,7 +130,7 @@ impl Router {
             return Err(cause.clone().not_sent());
         }
         let (reply, replied) = oneshot::channel();
-        state.pending.insert(id, PendingRequest { call: call.clone(), reply, sent: false });
+        state.pending.insert(id, PendingRequest { call: call.clone(), reply, times_sent: 0 });
         Ok(replied)
     }
 
@@ -112,20 +138,21 @@ impl Router {
     pub(crate) fn mark_sent(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         let Some(pending) = state.pending.get_mut(&id) else { return false };
-        pending.sent = true;
-        pending.call.sent.store(true, Relaxed);
+        pending.times_sent += 1;
+        pending.call.mark_round_sent();
         true
     }
 
-    /// Undoes `mark_sent` for a request of which no byte was written.
+    /// Undoes one `mark_sent`, for a request of which no byte was written, or which an HTTP/2 server has declined.
     pub(crate) fn mark_unsent(&self, id: u64) {
         if let Some(pending) = self.state.lock().pending.get_mut(&id) {
-            pending.sent = false;
+            pending.times_sent -= 1;
+            pending.call.mark_round_unsent();
         }
     }
 
     fn is_sent(&self, id: u64) -> bool {
-        self.state.lock().pending.get(&id).is_some_and(|pending| pending.sent)
+        self.state.lock().pending.get(&id).is_some_and(PendingRequest::is_sent)
     }
 
     /// Stops waiting for a request. Returns whether the server may still be working on it.
@@ -133,7 +160,7 @@ impl Router {
         let mut state = self.state.lock();
         let pending = state.pending.remove(&id);
         self.end_if_drained(&mut state);
-        pending.is_some_and(|pending| pending.sent)
+        pending.is_some_and(|pending| pending.is_sent())
     }
 
     pub(crate) fn pending_call(&self, id: u64) -> Option<Arc<Call>> {
@@ -211,7 +238,8 @@ impl Router {
 
     fn end(&self, state: &mut State, cause: &ErrorKind) {
         for (_, pending) in state.pending.drain() {
-            let _ = pending.reply.send(Err(cause.clone().maybe_sent_if(pending.sent)));
+            let error = cause.clone().maybe_sent_if(pending.is_sent());
+            let _ = pending.reply.send(Err(error));
         }
         self.closed.cancel();
     }
@@ -232,7 +260,7 @@ impl Router {
     /// The id of the only sent request for which `counts` holds. `None` if there is none, or more than one.
     fn only_pending(&self, counts: impl Fn(&Call) -> bool) -> Option<u64> {
         let state = self.state.lock();
-        let mut candidates = state.pending.iter().filter(|(_, pending)| pending.sent && counts(&pending.call));
+        let mut candidates = state.pending.iter().filter(|(_, pending)| pending.is_sent() && counts(&pending.call));
         match (candidates.next(), candidates.next()) {
             (Some((id, _)), None) => Some(*id),
             _ => None,
@@ -288,5 +316,25 @@ mod tests {
         assert!(!queued.await.unwrap().unwrap_err().dispatched());
         assert!(!unwritten.await.unwrap().unwrap_err().dispatched());
         assert!(!router.mark_sent(2), "a request that was reported as not sent must never leave");
+    }
+
+    #[tokio::test]
+    async fn a_round_that_is_not_written_does_not_hide_an_earlier_one_that_was() {
+        let (outbox, _queued) = mpsc::channel(1);
+        let router = Router::new(Options::default(), outbox);
+        let flag = toolway_egress::SentFlag::default();
+        let options = CallOptions { sent: Some(flag.clone()), ..CallOptions::default() };
+        let call = Arc::new(Call::new(Purpose::Caller, 1, Duration::MAX, options));
+        let _replies = [1, 2].map(|id| router.register(id, &call).unwrap());
+        let reported = || [call.timed_out(Duration::MAX).dispatched(), flag.is_set()];
+
+        router.mark_sent(1);
+        router.mark_unsent(1);
+        assert_eq!(reported(), [false; 2]);
+
+        router.mark_sent(1);
+        router.mark_sent(2);
+        router.mark_unsent(2);
+        assert_eq!(reported(), [true; 2]);
     }
 }

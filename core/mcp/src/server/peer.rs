@@ -123,6 +123,6 @@ impl Peer {
         let RequestContext { capabilities, logs, meta, .. } = &self.context;
         let events = Some(self.events.clone());
         let capabilities = Some(capabilities.clone());
-        CallOptions { events, logs: *logs, meta: meta.clone(), capabilities, request_id: None }
+        CallOptions { events, logs: *logs, meta: meta.clone(), capabilities, request_id: None, sent: None }
     }
 }

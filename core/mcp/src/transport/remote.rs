@@ -7,7 +7,7 @@ use http::{
     HeaderMap, HeaderValue, Method, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE},
 };
-use toolway_egress::{Events, Response, Target};
+use toolway_egress::{Events, Response, SendTracker, Target};
 use url::Url;
 
 use super::reads_as_session_lost;
@@ -75,24 +75,27 @@ impl RemoteServer {
         &self,
         mut headers: Headers,
         body: &RawJson,
+        tracker: &impl SendTracker,
         may_have_lost_session: impl Fn() -> bool,
     ) -> Result<HttpOutcome, Error> {
         const JSON: HeaderValue = HeaderValue::from_static("application/json");
         const EITHER: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
         headers.extend([(CONTENT_TYPE, JSON), (ACCEPT, EITHER)]);
-        self.send(Method::POST, headers, body.as_bytes(), may_have_lost_session).await
+        self.send(Method::POST, headers, body.as_bytes(), tracker, may_have_lost_session).await
     }
 
     /// Opens an event stream with a GET request.
     pub(crate) async fn get_events(&self, mut headers: Headers, router: &Router) -> Result<Events, Error> {
         headers.push((ACCEPT, HeaderValue::from_static("text/event-stream")));
         let names_session = headers.iter().any(|(name, _)| name == SESSION_ID);
-        let response =
-            match self.send(Method::GET, headers, &Bytes::new(), || names_session && router.is_established()).await? {
-                HttpOutcome::Accepted(response) => response,
-                HttpOutcome::Refused(refusal) => return Err(refusal.into_error()),
-                HttpOutcome::SessionLost => return Err(ErrorKind::SessionLost.not_sent()),
-            };
+        let response = match self
+            .send(Method::GET, headers, &Bytes::new(), &(), || names_session && router.is_established())
+            .await?
+        {
+            HttpOutcome::Accepted(response) => response,
+            HttpOutcome::Refused(refusal) => return Err(refusal.into_error()),
+            HttpOutcome::SessionLost => return Err(ErrorKind::SessionLost.not_sent()),
+        };
         if !response.is_event_stream() {
             return Err(not_mcp(&response));
         }
@@ -104,12 +107,22 @@ impl RemoteServer {
         method: Method,
         headers: Headers,
         body: &Bytes,
+        tracker: &impl SendTracker,
         may_have_lost_session: impl Fn() -> bool,
     ) -> Result<HttpOutcome, Error> {
         if let Some(authorizer) = &self.authorizer {
-            return Box::pin(self.send_authorized(&**authorizer, method, headers, body, &may_have_lost_session)).await;
+            return Box::pin(self.send_authorized(
+                &**authorizer,
+                method,
+                headers,
+                body,
+                tracker,
+                &may_have_lost_session,
+            ))
+            .await;
         }
-        let response = self.http.send_to(method, &self.target, || self.merge_headers(&headers), body).await?;
+        let response =
+            self.http.send_tracked(method, &self.target, || self.merge_headers(&headers), body, tracker).await?;
         Ok(HttpOutcome::of(response, &may_have_lost_session).await)
     }
 
@@ -130,6 +143,7 @@ impl RemoteServer {
         method: Method,
         mut headers: Headers,
         body: &Bytes,
+        tracker: &impl SendTracker,
         may_have_lost_session: &impl Fn() -> bool,
     ) -> Result<HttpOutcome, Error> {
         let unauthorized = |cause| ErrorKind::Credential(cause).not_sent();
@@ -138,8 +152,10 @@ impl RemoteServer {
 
         loop {
             headers.push((AUTHORIZATION, token.clone()));
-            let response =
-                self.http.send_to(method.clone(), &self.target, || self.merge_headers(&headers), body).await?;
+            let response = self
+                .http
+                .send_tracked(method.clone(), &self.target, || self.merge_headers(&headers), body, tracker)
+                .await?;
             let answer = HttpOutcome::of(response, may_have_lost_session).await;
             let HttpOutcome::Refused(refusal) = &answer else { return Ok(answer) };
             let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };

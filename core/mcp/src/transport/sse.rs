@@ -9,7 +9,10 @@ use super::{
     Outgoing,
     remote::{ErrorResponse, HttpOutcome, RemoteServer, read_error},
 };
-use crate::{Error, ErrorKind, router::Router};
+use crate::{
+    Error, ErrorKind,
+    router::{MessageTracker, Router},
+};
 
 pub(crate) struct Sse {
     /// The URL for POSTing messages, which the server named in its `endpoint` event.
@@ -41,11 +44,8 @@ impl Sse {
     }
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
-        if message.id.is_some_and(|id| !router.mark_sent(id)) {
-            return Ok(());
-        }
-
-        match self.message_endpoint.post(Vec::new(), &message.body, || router.is_established()).await? {
+        let tracker = MessageTracker { router, id: message.id };
+        match self.message_endpoint.post(Vec::new(), &message.body, &tracker, || router.is_established()).await? {
             HttpOutcome::Accepted(response) => {
                 // Some servers reply here as well as on the stream. The router takes whichever comes first.
                 let body = response.bytes(router.options.max_message_bytes()).await;

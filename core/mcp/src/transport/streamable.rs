@@ -22,7 +22,7 @@ use crate::{
     Error, ErrorKind, RawJson, Revision, RpcError,
     headers::{Headers, PROTOCOL_VERSION, SESSION_ID},
     revision::Era,
-    router::{CallResult, Purpose, Router},
+    router::{CallResult, MessageTracker, Purpose, Router},
 };
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
@@ -63,7 +63,7 @@ impl Streamable {
             closed.cancelled().await;
             if closing.session.get().is_some() {
                 let delete = async {
-                    closing.remote.send(Method::DELETE, closing.legacy_headers(), &Bytes::new(), || true).await
+                    closing.remote.send(Method::DELETE, closing.legacy_headers(), &Bytes::new(), &(), || true).await
                 };
                 let _ = Box::pin(timeout(DELETE_TIMEOUT, delete)).await;
             }
@@ -88,13 +88,11 @@ impl Streamable {
 
     pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
         let Outgoing { body, id, modern_headers } = message;
-        if id.is_some_and(|id| !router.mark_sent(id)) {
-            return Ok(());
-        }
-
         let era = if modern_headers.is_some() { Era::Modern } else { Era::Legacy };
         let headers = modern_headers.unwrap_or_else(|| self.legacy_headers());
-        let response = match self.remote.post(headers, &body, || self.has_session() && router.is_established()).await? {
+        let tracker = MessageTracker { router, id };
+        let may_have_lost_session = || self.has_session() && router.is_established();
+        let response = match self.remote.post(headers, &body, &tracker, may_have_lost_session).await? {
             HttpOutcome::Accepted(response) => response,
             HttpOutcome::Refused(refusal) => return Err(self.refused(*refusal, id, era, router)),
             HttpOutcome::SessionLost => return Err(router.session_lost()),

@@ -101,7 +101,8 @@ impl Calls {
         match next {
             Next::Send(admitted) => {
                 if self.mark_running(&claim).await? {
-                    Execution::durable(&self, call.record, call.run_id, claim.lease).run(*admitted, true).await;
+                    let execution = Execution::durable(&self, call.record, call.run_id, claim.lease);
+                    execution.after_takeover(history.may_have_run).run(*admitted, true).await;
                 }
             }
             Next::AwaitApproval { timeout } => self.put_up_for_approval(&call, &claim, timeout).await?,

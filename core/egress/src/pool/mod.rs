@@ -1,0 +1,177 @@
+//! The connection pool: keeps connections by origin, and sends each request on one that has room or on a new one.
+
+mod origin;
+
+use std::{
+    collections::HashMap,
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, Once, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response, header::HOST, uri::Scheme};
+use http_body_util::Full;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use url::Url;
+
+use self::origin::{Acquired, Channel, OriginPool};
+use crate::{
+    Error, SendTracker, Target, body::Body, connect::Connector, error::SendFailure, http1::Http1Connection,
+    proxy::Proxy, target::UrlParts,
+};
+
+/// Node and uvicorn close a connection that has been idle for 5 s. A request that is sent just as they close has an
+/// unknown outcome, so we close idle connections first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+type Origins = HashMap<Arc<str>, Arc<OriginPool>>;
+
+pub(crate) struct Pool {
+    connector: Arc<Connector>,
+    /// Whether the connector's TLS offers HTTP/2.
+    offers_http2: bool,
+    origins: Arc<Mutex<Origins>>,
+    /// Starts [`close_idle_connections`] with the first origin, because a pool may be built outside a runtime.
+    start_cleanup: Once,
+}
+
+/// An HTTP/1 connection that is in use. Dropping it returns the connection to the pool, if its response has ended.
+pub(crate) struct PooledConnection {
+    connection: Option<Box<Http1Connection>>,
+    origin: Arc<OriginPool>,
+}
+
+impl Pool {
+    pub(crate) fn new(connector: Connector, offers_http2: bool) -> Self {
+        Self { connector: Arc::new(connector), offers_http2, origins: Arc::default(), start_cleanup: Once::new() }
+    }
+
+    /// Sends a request to `target`, and waits for the response's head. Redirects are not followed.
+    ///
+    /// If a reused connection turns out to be unusable before any of the request was written, the next one is tried.
+    pub(crate) async fn send(
+        &self,
+        target: &Target,
+        make_request: impl Fn() -> Request<Bytes>,
+        tracker: &impl SendTracker,
+    ) -> Result<Response<Body>, Error> {
+        let parts = target.parts.as_ref().map_err(Error::clone)?;
+        loop {
+            let origin = self.origin(parts);
+            let Acquired { channel, is_new } = match origin.take_http1() {
+                Some(connection) => Acquired::reused(Channel::Http1(PooledConnection::new(connection, origin))),
+                // Boxed, here and below, so that these futures do not enlarge the future of every request.
+                None => Box::pin(origin.acquire(&self.connector, &parts.absolute, &target.url)).await?,
+            };
+
+            if !tracker.mark_sent() {
+                return Err(Error::Withdrawn);
+            }
+            let mut request = make_request();
+            let sent = match channel {
+                Channel::Http1(connection) => {
+                    self.address_for_http1(&mut request, parts);
+                    connection.send(request, &target.url).await
+                }
+                Channel::Http2(slot) => {
+                    *request.uri_mut() = parts.absolute.clone();
+                    let sent = Box::pin(slot.send(request, &target.url)).await;
+                    sent.map(|response| response.map(|body| Body::Http2(Box::new(body))))
+                }
+            };
+
+            match sent {
+                Ok(response) => return Ok(response),
+                Err(SendFailure::ConnectionUnusable(_)) if !is_new => tracker.mark_unsent(),
+                Err(SendFailure::ConnectionUnusable(error) | SendFailure::Failed(error)) => {
+                    if !error.dispatched() {
+                        tracker.mark_unsent();
+                    }
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// Sets the request's target and `Host`. A server expects only the path, and a forwarding proxy the whole URL.
+    fn address_for_http1(&self, request: &mut Request<Bytes>, parts: &UrlParts) {
+        match &*self.connector {
+            Connector::Proxied(proxy) if Proxy::forwards(&parts.absolute) => {
+                *request.uri_mut() = parts.absolute.clone();
+                proxy.authorize(request);
+            }
+            _ => *request.uri_mut() = parts.path.clone(),
+        }
+        request.headers_mut().entry(HOST).or_insert_with(|| parts.host.clone());
+    }
+
+    fn origin(&self, parts: &UrlParts) -> Arc<OriginPool> {
+        let mut origins = self.origins.lock();
+        if let Some(known) = origins.get(&parts.origin) {
+            return known.clone();
+        }
+
+        self.start_cleanup.call_once(|| {
+            tokio::spawn(close_idle_connections(Arc::downgrade(&self.origins)));
+        });
+        let may_speak_http2 = self.offers_http2 && parts.absolute.scheme() == Some(&Scheme::HTTPS);
+        let origin = Arc::new(OriginPool::new(may_speak_http2));
+        origins.insert(parts.origin.clone(), origin.clone());
+        origin
+    }
+}
+
+/// Closes the connections that have been idle for too long, and forgets unused origins. Ends when the pool is dropped.
+async fn close_idle_connections(origins: Weak<Mutex<Origins>>) {
+    loop {
+        sleep(IDLE_TIMEOUT).await;
+        let Some(origins) = origins.upgrade() else { return };
+        origins.lock().retain(|_, origin| {
+            // Checked first: a request that ends after this check may still return its connection.
+            let is_in_use = Arc::strong_count(origin) > 1;
+            origin.close_idle();
+            is_in_use || origin.has_connections()
+        });
+    }
+}
+
+impl PooledConnection {
+    fn new(connection: Box<Http1Connection>, origin: Arc<OriginPool>) -> Self {
+        Self { connection: Some(connection), origin }
+    }
+
+    pub(crate) fn connection(&mut self) -> &mut Http1Connection {
+        self.connection.as_mut().expect("only `drop` takes the connection")
+    }
+
+    async fn send(mut self, request: Request<Bytes>, url: &Url) -> Result<Response<Body>, SendFailure> {
+        let mut response = pin!(self.connection().sender.try_send_request(request.map(Full::new)));
+        let head = poll_fn(|context| self.connection().poll_until(context, |context| response.as_mut().poll(context)));
+        let mut failure = match head.await {
+            Ok(response) => return Ok(response.map(|body| Body::Http1(body, self))),
+            Err(failure) => failure,
+        };
+
+        // hyper gives the request back only if it has written none of it.
+        Err(match failure.take_message() {
+            Some(_) => SendFailure::ConnectionUnusable(Error::before_send(&failure.into_error(), url)),
+            None => SendFailure::Failed(Error::after_send(&failure.into_error(), url)),
+        })
+    }
+}
+
+impl Drop for PooledConnection {
+    fn drop(&mut self) {
+        let Some(mut connection) = self.connection.take() else { return };
+        // The first check is the cheap one. The second polls the connection, which may not have seen the body end yet.
+        if connection.sender.is_ready() || connection.is_ready() {
+            self.origin.put_http1(connection);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
