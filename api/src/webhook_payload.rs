@@ -3,7 +3,9 @@
 #![expect(dead_code, reason = "these types only describe a format")]
 
 use serde::Serialize;
-use toolway_gateway::{actions::Action, catalog::ToolsChanged, credentials::CredentialFailed, runs::RunEnded};
+use toolway_gateway::{
+    actions::Action, catalog::ToolsChanged, credentials::CredentialFailed, health::HealthChanged, runs::RunEnded,
+};
 use utoipa::ToSchema;
 
 /// The body of a webhook delivery.
@@ -32,4 +34,6 @@ enum WebhookData {
     Credential(CredentialFailed),
     /// For `server.tools_changed`.
     Tools(ToolsChanged),
+    /// For `server.failing` and `server.recovered`.
+    Health(HealthChanged),
 }

@@ -48,6 +48,8 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
     until("the tools have been seen", async || app.database.number(seen).await == 2 * users.len() as i64).await;
     let logged = "SELECT count(*) FROM call_log";
     until("the plain calls are logged", async || app.database.number(logged).await == 2 * users.len() as i64).await;
+    let healthy = "SELECT count(DISTINCT tenant_id) FROM server_health";
+    until("the servers' health is known", async || app.database.number(healthy).await == 2).await;
     (authority, server, receiver)
 }
 

@@ -20,6 +20,9 @@ async fn an_identical_put_changes_nothing_and_a_left_out_secret_stays() {
     let with_secrets = (Some("Bearer t0ken".to_owned()), "/mcp?k=v".to_owned());
     assert_eq!(sent(&app, &server).await, with_secrets);
 
+    until("it is healthy", async || app.get("/v1/servers/s").await.ok()["health"]["status"] == "ok").await;
+    let made = merged(made, json!({"health": app.get("/v1/servers/s").await.ok()["health"]}));
+
     assert_eq!(app.put("/v1/servers/s", &settings).await.ok(), made);
     assert_eq!(app.put("/v1/servers/s", &made).await.ok(), made);
     assert_eq!((sent(&app, &server).await, server.seen("initialize").len()), (with_secrets.clone(), 1));

@@ -41,7 +41,7 @@ async fn list_servers(
     TenantAuth(caller): TenantAuth,
     ListQuery(paging, filter): ListQuery<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
-    Ok(Json(gateway.servers.list(&caller, &filter, &paging)?))
+    Ok(Json(gateway.servers.list(&caller, &filter, &paging).await?))
 }
 
 /// Create or replace a server
@@ -72,7 +72,7 @@ async fn get_server(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.servers.get(&caller, &server)?))
+    Ok(reply::with_etag(gateway.servers.get(&caller, &server).await?))
 }
 
 /// Change a server

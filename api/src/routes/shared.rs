@@ -45,7 +45,7 @@ async fn list_shared_servers(
     SharedAuth(caller): SharedAuth,
     ListQuery(paging, filter): ListQuery<ServerFilter>,
 ) -> Result<Json<Page<Server>>> {
-    Ok(Json(gateway.servers.list(&caller, &filter, &paging)?))
+    Ok(Json(gateway.servers.list(&caller, &filter, &paging).await?))
 }
 
 /// Create or replace a shared server
@@ -74,7 +74,7 @@ async fn get_shared_server(
     SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    Ok(reply::with_etag(gateway.servers.get(&caller, &name)?))
+    Ok(reply::with_etag(gateway.servers.get(&caller, &name).await?))
 }
 
 /// Change a shared server

@@ -123,7 +123,7 @@ async fn set_up_tenant(gateway: &Arc<Gateway>, admin_token: &str, folder: &mut D
     gateway.tenants.put(&operator, TENANT, None, &EditOptions::default()).await?;
 
     let caller = authenticate(admin_token).await?;
-    if gateway.servers.get(&caller, "demo").is_err() {
+    if gateway.servers.get(&caller, "demo").await.is_err() {
         let mut demo = Server::default();
         demo.builtin = Some("demo".into());
         gateway.servers.put(&caller, "demo", Some(demo), &EditOptions::default()).await?;

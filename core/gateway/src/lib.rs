@@ -45,6 +45,8 @@ pub mod credentials;
 
 mod definitions;
 
+pub mod health;
+
 pub mod servers;
 
 pub mod providers;

@@ -50,7 +50,7 @@ impl User {
         let since = Instant::now();
         loop {
             match self.ask(method, path, body).await {
-                Some(reply) if settles(reply.status, &json_of(&reply)) => return reply,
+                Some(reply) if reply.status == 204 || settles(reply.status, &json_of(&reply)) => return reply,
                 last => assert!(since.elapsed() < 2 * PATIENCE, "{path} stays {:?}", last.map(|it| it.text())),
             }
             sleep(Duration::from_millis(200)).await;

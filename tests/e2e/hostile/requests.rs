@@ -119,7 +119,7 @@ async fn answers_that_are_left_unread_fill_only_their_tenants_share() {
     let limits = [("TOOLWAY_MAX_BUFFERED_BYTES", "67108864"), ("TOOLWAY_MAX_RESULT_BYTES", "16777216")];
     let app = App::with(&limits).await;
     let _server = app.fixture("s", json!({"json_replies": true}), json!({})).await;
-    let body = json!({"bytes": 12 * MIB}).to_string();
+    let body = json!({"bytes": 14 * MIB}).to_string();
     let request = head(&app, "POST /v1/servers/s/tools/big", &format!("Content-Length: {}\r\n\r\n{body}", body.len()));
     let harm = async {
         let mut unread = Vec::new();
@@ -130,9 +130,9 @@ async fn answers_that_are_left_unread_fill_only_their_tenants_share() {
             answers.push(answer(&mut stream).await);
             unread.push(stream);
         }
-        assert!(answers[..4].iter().all(|it| it.starts_with("HTTP/1.1 200") && it.contains("content-length: 1258")));
+        assert!(answers[..3].iter().all(|it| it.starts_with("HTTP/1.1 200") && it.contains("content-length: 1468")));
         assert!(
-            answers[5..].iter().all(|it| it.starts_with("HTTP/1.1 503") && it.contains("bytes of memory")),
+            answers[3..].iter().all(|it| it.starts_with("HTTP/1.1 503") && it.contains("bytes of memory")),
             "{answers:?}"
         );
     };

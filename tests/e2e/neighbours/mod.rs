@@ -4,6 +4,7 @@ mod database;
 mod deletion;
 mod locks;
 mod logs;
+mod servers;
 mod shares;
 mod tokens;
 

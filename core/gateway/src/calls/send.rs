@@ -8,6 +8,7 @@ use crate::{
     base::{Code, Error},
     catalog::Age,
     failure::CallError,
+    health::Request,
 };
 
 impl Admitted {
@@ -32,7 +33,7 @@ impl Admitted {
             let mut operation = self.session.operation(dialect, "tools/call", Some(tool.tool.name()));
             let options = operation.options(options.clone());
             let sent = connection.client.call_tool(&tool.tool, &self.call.arguments, options).await;
-            self.session.note_answer(&sent);
+            self.session.note_answer(Request::ToolCall, &sent);
 
             let error = match sent {
                 Ok(result) => {
@@ -47,8 +48,9 @@ impl Admitted {
                 Err(error) => error,
             };
             let cause = Cause::of(&error);
-            let explained = self.session.explain(error.clone()).error;
-            let failure = CallError { session_reset, ..call_error(explained, cause, error.dispatched()) };
+            let explained = self.session.explain(error.clone());
+            self.session.report_failure(Request::ToolCall, &explained);
+            let failure = CallError { session_reset, ..call_error(explained.error, cause, error.dispatched()) };
             operation.fail(&failure.error);
             if first_failure.is_some() || !may_resend(&failure, cause, self.is_retry_safe()) {
                 return Err(error_to_report(first_failure, failure));

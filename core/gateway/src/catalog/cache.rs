@@ -96,6 +96,12 @@ impl<T: Send + Sync + 'static> ListCache<T> {
         self.0.peek(&(session.open_connection()?.serial, list))
     }
 
+    pub(super) fn has_unexpired(&self, session: &SessionGuard, list: List) -> bool {
+        let version = session.list_versions.of(list);
+        self.peek(session, list)
+            .is_some_and(|cached| cached.freshness.satisfies(Age::Unexpired, version, Instant::now()))
+    }
+
     pub(super) fn remove_connection(&self, serial: u64) {
         for &list in List::ALL {
             self.0.remove(&(serial, list));

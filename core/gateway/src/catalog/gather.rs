@@ -1,18 +1,25 @@
 //! Asks several servers for a list at the same time.
+//!
+//! A caller may have more servers than sessions, so only some are asked at once. While others wait, a server that does
+//! not answer goes to the back of the queue, and in later lists it starts there. So servers that hang cannot keep the
+//! others from being listed.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, pin::Pin, time::Duration};
 
-use futures_util::{FutureExt, future::join_all};
-use tokio::{sync::Semaphore, time::timeout};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
 
-use super::{Catalog, ServerError};
+use super::{Catalog, Catalogs, ServerError};
 use crate::{
     access::Permit,
-    base::{Code, Error, Page, Paging, Result},
+    base::{Code, Error, ExpiringMap, Expiry, Page, Paging, Result},
 };
 
-/// How many servers are asked at once. It is less than the number of sessions that one user may have.
-const MAX_CONCURRENT: usize = 64;
+/// How long a server keeps its place while another waits for one.
+const TURN: Duration = Duration::from_secs(1);
+
+/// For each server revision, how many turns in a row it has let pass.
+pub(super) struct MissedTurns(ExpiringMap<i64, u32>);
 
 /// The items of the servers that have answered, and the errors of the others.
 pub(crate) struct Gathered<T> {
@@ -27,36 +34,117 @@ impl<T> Gathered<T> {
     }
 }
 
-/// Runs `list` for each permit's server. Each runs in a task of its own, which goes on after the deadline and so still
-/// fills the cache.
-pub(crate) async fn gather<T, F>(permits: Vec<Permit>, deadline: Duration, list: impl Fn(Permit) -> F) -> Gathered<T>
-where
-    T: Send + 'static,
-    F: Future<Output = Result<Vec<T>>> + Send + 'static,
-{
-    let slots = Arc::new(Semaphore::new(MAX_CONCURRENT));
-    let start = |permit: &Permit| {
-        let slots = slots.clone();
-        let listing = list(permit.clone());
-        let task = tokio::spawn(async move {
-            let _slot = slots.acquire().await;
-            listing.await
-        });
-        timeout(deadline, task.map(|joined| joined.map_err(Error::internal)?))
-    };
-    let lists = join_all(permits.iter().map(start).collect::<Vec<_>>()).await;
+impl Catalogs {
+    /// Runs `list` for each permit's server. A server that misses the deadline goes on being listed in its session, and
+    /// so is in a later list.
+    pub(crate) async fn gather<T, F>(
+        &self,
+        permits: Vec<Permit>,
+        deadline: Duration,
+        list: impl Fn(Permit) -> F,
+    ) -> Gathered<T>
+    where
+        F: Future<Output = Result<Vec<T>>>,
+    {
+        let has_user = permits.first().is_some_and(|permit| permit.caller().user.is_some());
+        let revisions: Vec<_> = permits.iter().map(|permit| permit.server().session_revision).collect();
+        let at_once = self.sessions.max_at_once(has_user);
+        let lists =
+            self.missed_turns.ask_in_turns(&revisions, at_once, deadline, |place| list(permits[place].clone())).await;
 
-    let mut gathered = Gathered { items: Vec::new(), errors: Vec::new() };
-    for (permit, listed) in permits.iter().zip(lists) {
-        let server = &permit.server().name;
-        match listed.unwrap_or_else(|_| Err(too_slow(server, deadline))) {
-            Ok(items) => gathered.items.extend(items),
-            Err(error) => gathered.errors.push(ServerError::new(server, &error)),
+        let mut gathered = Gathered { items: Vec::new(), errors: Vec::new() };
+        for (permit, listed) in permits.iter().zip(lists) {
+            let server = &permit.server().name;
+            match listed.unwrap_or_else(|| Err(too_slow(server, deadline))) {
+                Ok(items) => gathered.items.extend(items),
+                Err(error) => gathered.errors.push(ServerError::new(server, &error)),
+            }
         }
+        gathered
     }
-    gathered
+}
+
+impl MissedTurns {
+    pub(super) fn new() -> Self {
+        Self(ExpiringMap::new(100_000, Expiry::AfterUse(Duration::from_secs(3600))))
+    }
+
+    /// Returns each server's answer, or `None` if it has missed the deadline. `ask` gets a place in `revisions`.
+    async fn ask_in_turns<F: Future>(
+        &self,
+        revisions: &[i64],
+        at_once: usize,
+        deadline: Duration,
+        ask: impl Fn(usize) -> F,
+    ) -> Vec<Option<F::Output>> {
+        let missed = |place: &usize| self.0.get(&revisions[*place]).unwrap_or(0);
+        let mut order: Vec<_> = (0..revisions.len()).collect();
+        order.sort_by_cached_key(missed);
+        let mut waiting = VecDeque::from(order);
+        let mut answers: Vec<_> = revisions.iter().map(|_| None).collect();
+
+        // Resolves when the server answers or its turn is over, and then hands the unfinished request back.
+        let take_turn = |place: usize, mut request: Pin<Box<F>>| async move {
+            tokio::select! {
+                biased;
+                answer = &mut request => (place, Ok(answer)),
+                () = sleep(TURN) => (place, Err(request)),
+            }
+        };
+        let ask_all = async {
+            let mut turns = FuturesUnordered::new();
+            loop {
+                while turns.len() < at_once
+                    && let Some(place) = waiting.pop_front()
+                {
+                    turns.push(take_turn(place, Box::pin(ask(place))));
+                }
+                match turns.next().await {
+                    Some((place, Ok(answer))) => {
+                        self.0.remove(&revisions[place]);
+                        answers[place] = Some(answer);
+                    }
+                    Some((place, Err(request))) if waiting.is_empty() => turns.push(take_turn(place, request)),
+                    Some((place, Err(_))) => {
+                        self.0.insert(revisions[place], missed(&place).saturating_add(1));
+                        waiting.push_back(place);
+                    }
+                    None => return,
+                }
+            }
+        };
+        let _ = timeout(deadline, ask_all).await;
+        answers
+    }
 }
 
 pub(crate) fn too_slow(server: &str, deadline: Duration) -> Error {
     Error::new(Code::Timeout, format!("server `{server}`: it did not answer within {deadline:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEADLINE: Duration = Duration::from_secs(5);
+
+    /// Lists these many servers, which take as long as `time_of` says, and returns how many have answered.
+    async fn answers(missed: &MissedTurns, servers: i64, time_of: fn(usize) -> Duration) -> usize {
+        let revisions: Vec<_> = (0..servers).collect();
+        missed.ask_in_turns(&revisions, 64, DEADLINE, |place| sleep(time_of(place))).await.into_iter().flatten().count()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn servers_that_hang_do_not_keep_the_others_out_of_the_third_list() {
+        let hanging_first = |place| if place < 500 { Duration::from_secs(60) } else { Duration::from_millis(100) };
+        let missed = MissedTurns::new();
+        answers(&missed, 1000, hanging_first).await;
+        answers(&missed, 1000, hanging_first).await;
+        assert_eq!(answers(&missed, 1000, hanging_first).await, 500);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_server_has_until_the_deadline_if_no_other_waits() {
+        assert_eq!(answers(&MissedTurns::new(), 64, |_| Duration::from_secs(4)).await, 64);
+    }
 }

@@ -6,7 +6,7 @@ use futures_util::TryFutureExt;
 use toolway_mcp::List;
 
 use super::{
-    Catalog, Catalogs, Entry, Gathered, GetTool, ListItems, ListTools, Prompt, Resource, Tool, ToolList, gather,
+    Catalog, Catalogs, Entry, Gathered, GetTool, ListItems, ListTools, Prompt, Resource, Tool, ToolList,
     instructions::combine_instructions, rank,
 };
 use crate::{
@@ -18,25 +18,25 @@ use crate::{
 /// How long a list across servers waits for each. A server that is still starting goes on, and is in the next list.
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// Runs `list` for one server, whose failure is then the error, or for all servers.
-async fn list_one_or_all<T, F>(
-    caller: &Caller,
-    server: Option<&str>,
-    wanted: Use<'_>,
-    list: impl Fn(Permit) -> F,
-) -> Result<Gathered<T>>
-where
-    T: Send + 'static,
-    F: Future<Output = Result<Vec<T>>> + Send + 'static,
-{
-    caller.require(Scope::Call)?;
-    Ok(match server {
-        Some(server) => Gathered { items: list(caller.permit(server, wanted)?).await?, errors: Vec::new() },
-        None => gather(caller.permits(wanted), DEADLINE, list).await,
-    })
-}
-
 impl Catalogs {
+    /// Runs `list` for one server, whose failure is then the error, or for all servers.
+    async fn list_one_or_all<T, F>(
+        &self,
+        caller: &Caller,
+        server: Option<&str>,
+        wanted: Use<'_>,
+        list: impl Fn(Permit) -> F,
+    ) -> Result<Gathered<T>>
+    where
+        F: Future<Output = Result<Vec<T>>>,
+    {
+        caller.require(Scope::Call)?;
+        Ok(match server {
+            Some(server) => Gathered { items: list(caller.permit(server, wanted)?).await?, errors: Vec::new() },
+            None => self.gather(caller.permits(wanted), DEADLINE, list).await,
+        })
+    }
+
     /// Lists the tools of one server or of all. With a `query`, it lists only those that match, the best first.
     ///
     /// # Errors
@@ -49,7 +49,7 @@ impl Catalogs {
         paging: &Paging,
     ) -> Result<Catalog<Tool>> {
         let list = |permit| self.clone().permitted_tools(permit);
-        let mut gathered = list_one_or_all(caller, server, Use::SomeTools, list).await?;
+        let mut gathered = self.list_one_or_all(caller, server, Use::SomeTools, list).await?;
         gathered.items = rank(gathered.items, query.unwrap_or_default()).await?;
         gathered.into_page(paging, |tool| tool)
     }
@@ -116,7 +116,7 @@ impl Catalogs {
     /// out.
     pub(crate) async fn combined_instructions(self: &Arc<Self>, caller: &Caller) -> Option<String> {
         let list = |permit| self.clone().tool_list(permit, None).map_ok(|list| vec![list]);
-        let lists = gather(caller.permits(Use::SomeTools), DEADLINE, list).await.items;
+        let lists = self.gather(caller.permits(Use::SomeTools), DEADLINE, list).await.items;
         combine_instructions(lists.iter().filter_map(|list| Some((&*list.server, list.instructions.as_deref()?))))
     }
 
@@ -128,7 +128,7 @@ impl Catalogs {
         list: List,
     ) -> Result<Gathered<Entry>> {
         let wanted = if list == List::Tools { Use::SomeTools } else { Use::Content };
-        list_one_or_all(caller, server, wanted, |permit| self.clone().entries_of(permit, list)).await
+        self.list_one_or_all(caller, server, wanted, |permit| self.clone().entries_of(permit, list)).await
     }
 
     async fn entries_of(self: Arc<Self>, permit: Permit, list: List) -> Result<Vec<Entry>> {

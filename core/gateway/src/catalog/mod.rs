@@ -14,6 +14,7 @@ mod instructions;
 mod items;
 mod lists;
 mod pins;
+mod prefetch;
 mod requests;
 mod schemas;
 mod search;
@@ -23,11 +24,10 @@ mod visibility;
 
 use std::sync::Arc;
 
-use self::cache::ListCache;
 pub(crate) use self::{
     cache::Age,
     check::CheckServer,
-    gather::{Gathered, gather, too_slow},
+    gather::{Gathered, too_slow},
     instructions::{instruction_paragraphs, permitted_instructions},
     items::Entry,
     pins::FetchOffer,
@@ -37,6 +37,7 @@ pub(crate) use self::{
     tools::KnownTool,
     visibility::{is_for_apps, is_for_models},
 };
+use self::{cache::ListCache, gather::MissedTurns, prefetch::Prefetches};
 pub use self::{
     changes::ToolsChanged,
     check::{Check, Stage},
@@ -63,6 +64,8 @@ pub struct Catalogs {
     tool_lists: ListCache<tools::Tools>,
     /// Resources, resource templates and prompts.
     other_lists: ListCache<Vec<toolway_mcp::RawJson>>,
+    prefetches: Prefetches,
+    missed_turns: MissedTurns,
     pub(crate) schemas: Schemas,
 }
 
@@ -86,6 +89,8 @@ impl Catalogs {
             sessions,
             tool_lists: ListCache::new(256 * MIB),
             other_lists: ListCache::new(128 * MIB),
+            prefetches: Prefetches::default(),
+            missed_turns: MissedTurns::new(),
             schemas: Schemas::new(),
         })
     }

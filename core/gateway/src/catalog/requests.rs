@@ -6,10 +6,14 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use toolway_mcp::{List, RawJson};
 
-use super::{Age, Catalogs, Tool, cache::FetchedList, instructions, permitted_instructions, too_slow};
+use super::{
+    Age, Catalogs, Tool,
+    cache::{CachedList, FetchedList},
+    instructions, permitted_instructions, too_slow,
+};
 use crate::{
     access::{Permit, Use},
-    base::{Error, Result},
+    base::Result,
     rpc::Json,
     sessions::{Connection, SessionGuard, SessionRequest},
 };
@@ -49,10 +53,7 @@ impl SessionRequest for ListTools {
         let server = permit.server().name.clone();
         let listing = catalogs.clone().list_for_caller(permit, session);
         let list = match self.deadline {
-            Some(deadline) => {
-                let joined = timeout(deadline, tokio::spawn(listing)).await.map_err(|_| too_slow(&server, deadline))?;
-                joined.map_err(Error::internal)?
-            }
+            Some(deadline) => timeout(deadline, listing).await.map_err(|_| too_slow(&server, deadline))?,
             None => listing.await,
         };
         list.map(Json)
@@ -62,7 +63,8 @@ impl SessionRequest for ListTools {
 impl Catalogs {
     async fn list_for_caller(self: Arc<Self>, permit: Permit, session: SessionGuard) -> Result<ToolList> {
         let server = &permit.server().name;
-        let tools = self.tools(&session, Age::Unexpired).await?;
+        self.prefetch(&session, List::Tools).await?;
+        let tools = self.tools(&session, Age::Any).await?;
         let instructions = permitted_instructions(&permit, &session).await?;
 
         let mut permitted = Vec::new();
@@ -117,13 +119,25 @@ impl SessionRequest for ListItems {
 
     async fn run(self, catalogs: &Arc<Catalogs>, _: Permit, session: SessionGuard) -> Result<Self::Output> {
         let Self(list) = self;
+        catalogs.prefetch(&session, list).await?;
+        Ok(Json(catalogs.items(&session, list, Age::Any).await?.content.clone()))
+    }
+}
+
+impl Catalogs {
+    /// All resources, resource templates or prompts of the session's server.
+    pub(super) async fn items(
+        &self,
+        session: &SessionGuard,
+        list: List,
+        age: Age,
+    ) -> Result<Arc<CachedList<Vec<RawJson>>>> {
         let fetch = || async {
             let request = |connection: Arc<Connection>| async move { connection.client.list(list).await };
             let listing = session.read(list.method(), request).await?;
             let bytes = listing.items.iter().map(|item| item.as_bytes().len() + ITEM_OVERHEAD_BYTES).sum();
             Ok(FetchedList { content: listing.items, ttl: listing.ttl, bytes })
         };
-        let cached = catalogs.other_lists.get(&session, list, Age::Unexpired, fetch).await?;
-        Ok(Json(cached.content.clone()))
+        self.other_lists.get(session, list, age, fetch).await
     }
 }

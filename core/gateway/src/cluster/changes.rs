@@ -36,6 +36,7 @@ pub(crate) enum Change {
     /// The cutoff time of a user's tokens. The text is its key in the cache of cutoffs.
     TokenCutoff(String),
     Credential(CredentialChange),
+    Health(HealthChange),
     /// An end user has been erased. The row outlasts the erasure, so it holds only a hash of the user's id.
     UserErased {
         tenant: TenantId,
@@ -52,6 +53,14 @@ pub(crate) struct CredentialChange {
     pub(crate) owner_hash: String,
     /// The new credential, or `None` if there is none any more.
     pub(crate) id: Option<CredentialId>,
+}
+
+/// A tenant's server has begun to fail, or has recovered.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct HealthChange {
+    pub(crate) tenant: TenantId,
+    pub(crate) session_revision: i64,
+    pub(crate) is_failing: bool,
 }
 
 /// What this node's caches have to drop.

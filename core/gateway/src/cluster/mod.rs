@@ -24,7 +24,7 @@ use url::Url;
 
 pub(crate) use self::{
     bus::{Bus, Subscription},
-    changes::{Change, Changes, CredentialChange, Invalidation},
+    changes::{Change, Changes, CredentialChange, HealthChange, Invalidation},
     heartbeat::Renewal,
     leases::{Claim, ClaimOptions, Lease, Leases},
     roster::{Peer, Roster},

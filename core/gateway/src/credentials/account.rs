@@ -16,6 +16,7 @@ use crate::{
     store::Tx,
     tenants::TenantSnapshot,
 };
+use toolway_egress::Client;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Any of these scopes lets an end user connect their own accounts.
@@ -29,6 +30,8 @@ pub(crate) struct Account {
     pub(super) server: Arc<StoredServer>,
     /// The end user, or the empty string for the tenant itself.
     pub(crate) owner: String,
+    /// The end user whose session uses the account, or the empty string.
+    user: String,
     /// Whether this is the tenant's account and its errors can reach end users. Those errors must not have a login
     /// link, or a user could get their own account stored as the tenant's.
     hides_login_link: bool,
@@ -57,6 +60,7 @@ impl Credentials {
             tenant: tenant.clone(),
             server: server.clone(),
             owner: owner.to_owned(),
+            user: user.unwrap_or_default().to_owned(),
             hides_login_link: owner.is_empty() && serves_users,
         }
     }
@@ -79,6 +83,11 @@ impl Account {
     /// The account of another owner at the same server. The empty string stands for the tenant.
     pub(super) fn with_owner(&self, owner: &str) -> Self {
         Self { owner: owner.to_owned(), ..self.clone() }
+    }
+
+    /// The tenant's HTTP client. What it reads counts against the memory of the session's user.
+    pub(super) fn http(&self) -> Client {
+        self.tenant.http.within(self.tenant.shares.work.memory.of_user(&self.user))
     }
 
     pub(super) fn is_tenants(&self) -> bool {

@@ -112,7 +112,7 @@ impl ConnectionCredentials {
         server.add_secrets_to(scrubber);
 
         let tenant = &account.tenant;
-        let mut target = endpoint::target(&server, &tenant.name, &tenant.http, &account.credentials.config)?;
+        let mut target = endpoint::target(&server, &tenant.name, &account.http(), &account.credentials.config)?;
         if uses_oauth {
             let authorizer = BearerAuthorizer::new(account, scrubber, grant);
             target.endpoint = target.endpoint.authorized_by(Arc::new(authorizer));

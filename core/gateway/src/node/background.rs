@@ -24,6 +24,8 @@ const CLAIM_BATCH: usize = 64;
 const STAGGER: Duration = Duration::from_millis(60);
 /// A loop with a long pause is not urgent, so it leaves a new node's first seconds to its first requests.
 const HOUSEKEEPING_DELAY: Duration = Duration::from_secs(4);
+/// Lets the news of many servers collect into one write, when a caller lists them all for the first time.
+const HEALTH_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) fn start(gateway: &Arc<Gateway>) {
     let renewal_interval = gateway.cluster.leases.duration / 4;
@@ -48,6 +50,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
         .watched("rate limits", Duty::End)
         .run(reconcile_limits);
     every(SECOND / 2).watched("idle sessions", Duty::End).run(close_idle_sessions);
+    every(SECOND).or_when(|node| &node.health.write_wanted).run(write_health);
     every(MINUTE).run(free_memory);
     if !gateway.cluster.takes_work() {
         return;
@@ -150,9 +153,16 @@ async fn close_idle_sessions(gateway: Arc<Gateway>) -> Result<()> {
     Ok(())
 }
 
+async fn write_health(gateway: Arc<Gateway>) -> Result<()> {
+    gateway.health.write_changes().await;
+    sleep(HEALTH_PAUSE).await;
+    Ok(())
+}
+
 async fn free_memory(gateway: Arc<Gateway>) -> Result<()> {
     gateway.db.forget_unused();
     gateway.sessions.forget_expired();
+    gateway.health.forget_unused();
     Ok(())
 }
 

@@ -66,6 +66,7 @@ async fn on_invalidation(gateway: Arc<Gateway>, invalidation: Invalidation) {
         Invalidation::One(change) => change,
         Invalidation::All => {
             gateway.access.invalidate_all();
+            gateway.health.invalidate_all();
             return invalidate_all_tenants(gateway);
         }
     };
@@ -80,6 +81,7 @@ async fn on_invalidation(gateway: Arc<Gateway>, invalidation: Invalidation) {
         }
         Change::Shared => invalidate_all_tenants(gateway),
         Change::Credential(change) => gateway.sessions.retire_for_credential(&change),
+        Change::Health(change) => gateway.health.on_change(&change),
         Change::UserErased { tenant, user_hash } => {
             gateway.calls.log.forget_user(&tenant, &user_hash);
             gateway.sessions.close_sessions_of_user(&tenant, &user_hash);

@@ -27,6 +27,11 @@ pub(super) fn render(gateway: &Gateway) -> String {
         gauges.set("toolway_redis_up", "Whether Redis answers.", cluster.bus.is_up().into());
     }
 
+    let (own, shared) = gateway.health.failing_counts();
+    for (owner, count) in [("tenant", own), ("operator", shared)] {
+        let help = "Servers that are failing, and whose last failure on this node was within ten minutes.";
+        gauges.set_labelled("toolway_servers_failing", help, &[("owner", owner)], count);
+    }
     let (busy, idle) = gateway.db.connections();
     for (state, count) in [("busy", busy), ("idle", idle)] {
         gauges.set_labelled("toolway_database_connections", "Connections to Postgres.", &[("state", state)], count);

@@ -33,6 +33,7 @@ use crate::{
     content::Content,
     credentials::Credentials,
     definitions::Definitions,
+    health::Health,
     inbox::Inbox,
     limits::Limiter,
     notifications::Notifications,
@@ -97,6 +98,7 @@ pub struct Gateway {
     cluster: Arc<Cluster>,
     limiter: Arc<Limiter>,
     definitions: Arc<Definitions>,
+    health: Arc<Health>,
     /// Wakes the loop that claims calls and runs.
     work_waiting: Notify,
     watchdog: Watchdog,

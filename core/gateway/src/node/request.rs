@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
-use toolway_egress::Reservation;
+use toolway_egress::{Reservation, Share};
 
 use super::Gateway;
 use crate::{
@@ -99,9 +99,7 @@ impl RequestGuard {
     /// be.
     pub fn count_response_bytes(&self, bytes: Bytes) -> Bytes {
         let Some(slot) = self.slot.get() else { return bytes };
-        let reservation = slot.body.share().reserve();
-        reservation.force(bytes.len());
-        Bytes::from_owner(CountedBytes { bytes, _reservation: reservation })
+        counted(bytes, slot.body.share())
     }
 
     /// Offers the request's place to smaller holders, for a stream that its client can open again. The future resolves,
@@ -138,6 +136,13 @@ impl RequestGuard {
             self.span.fail(status.as_str());
         }
     }
+}
+
+/// The same bytes, which count against `memory` until they are dropped.
+pub(super) fn counted(bytes: Bytes, memory: &Share) -> Bytes {
+    let reservation = memory.reserve();
+    reservation.force(bytes.len());
+    Bytes::from_owner(CountedBytes { bytes, _reservation: reservation })
 }
 
 struct CountedBytes {

@@ -7,20 +7,22 @@ use std::{
 
 use axum::{
     Router,
-    body::{Bytes, to_bytes},
+    body::{Body, Bytes, HttpBody, to_bytes},
     extract::{Request, State},
     response::{IntoResponse, Response},
     routing::post,
 };
-use http::HeaderValue;
+use futures_util::TryStreamExt;
+use http::{HeaderValue, header::CONTENT_LENGTH};
 use opentelemetry::trace::SpanKind;
 use serde::de::DeserializeOwned;
+use toolway_egress::Share;
 
-use super::Gateway;
+use super::{Gateway, request::counted};
 use crate::{
     access::Caller,
     calls, catalog, content, notifications,
-    rpc::{Broadcast, Declined, Envelope, Json, NodeRequest, PATH, Refusal, Reply, STATELESS},
+    rpc::{Broadcast, Declined, Envelope, Json, MAX_UNCOUNTED_BYTES, NodeRequest, PATH, Refusal, Reply, STATELESS},
     serving,
     sessions::{self, SessionRequest},
     telemetry::Span,
@@ -89,12 +91,23 @@ fn on_session<R: SessionRequest>(part: Part<R::Handler>) -> Routes {
         let revision = permit.server().session_revision;
 
         let output = envelope.request.run(part(&gateway), permit, session).await.map_err(Refusal::Failed)?;
-        let mut response = output.write(&gateway.lifecycle);
+        let mut response = count_until_sent(output.write(&gateway.lifecycle), slot.body.share().clone());
         if gateway.sessions.is_stateless(revision) {
             response.headers_mut().insert(STATELESS, HeaderValue::from_static("1"));
         }
         Ok(response)
     })
+}
+
+/// The node that asked reads a long reply only when it has room, so this node may hold the reply for a while.
+fn count_until_sent(mut response: Response, memory: Share) -> Response {
+    if let Some(length) = response.body().size_hint().exact() {
+        if length <= MAX_UNCOUNTED_BYTES {
+            return response;
+        }
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    response.map(|body| Body::from_stream(body.into_data_stream().map_ok(move |chunk| counted(chunk, &memory))))
 }
 
 /// A request for one node in particular, which serves it even while it drains.

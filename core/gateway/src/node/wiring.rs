@@ -15,6 +15,7 @@ use crate::{
     content::Content,
     credentials::Credentials,
     definitions::Definitions,
+    health::Health,
     inbox::Inbox,
     limits::Limiter,
     notifications::Notifications,
@@ -65,7 +66,8 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         limiter.clone(),
     );
     let definitions = Definitions::new(db.clone(), cluster.clone(), limiter.clone(), credentials.clone());
-    let servers = Servers::new(config.clone(), db.clone(), definitions.clone());
+    let health = Health::new(db.clone(), cluster.clone());
+    let servers = Servers::new(config.clone(), db.clone(), definitions.clone(), health.clone());
     let providers = Providers::new(db.clone(), definitions.clone());
     let webhooks = Webhooks::new(lifecycle.clone(), db.clone(), cluster.clone(), tenants.clone());
 
@@ -80,6 +82,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         limiter.clone(),
         rpc.clone(),
         credentials.clone(),
+        health.clone(),
     );
     let catalogs = Catalogs::new(
         lifecycle.clone(),
@@ -173,6 +176,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         cluster,
         limiter,
         definitions,
+        health,
         work_waiting: Notify::new(),
         watchdog: Watchdog::default(),
     })

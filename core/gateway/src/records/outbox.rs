@@ -30,6 +30,10 @@ text_enum! {
         CredentialFailed = "credential.failed",
         /// A server's list of tools has changed.
         ToolsChanged = "server.tools_changed",
+        /// Five requests in a row to a server have failed.
+        ServerFailing = "server.failing",
+        /// A server that was failing has answered.
+        ServerRecovered = "server.recovered",
     }
 }
 

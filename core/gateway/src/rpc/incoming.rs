@@ -4,8 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
+use http::header::CONTENT_LENGTH;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use toolway_egress::Reservation;
+
+use super::MAX_UNCOUNTED_BYTES;
+use crate::access::Caller;
 
 /// How long to go on reading from a node that has left the roster. A stopping node leaves just before its last replies.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
@@ -26,6 +31,17 @@ impl Incoming {
     /// When the request was sent.
     pub(crate) fn sent_at(&self) -> Instant {
         self.sent_at
+    }
+
+    /// Waits until the caller has room for a long body. The other node has done the work, so it is not refused.
+    pub(super) async fn wait_for_memory(&self, caller: &Caller) -> Option<Reservation> {
+        let length: u64 = self.header(CONTENT_LENGTH.as_str())?.parse().ok()?;
+        if length <= MAX_UNCOUNTED_BYTES {
+            return None;
+        }
+        let memory = caller.memory();
+        let bytes = memory.budget().limit().min(length as usize);
+        Box::pin(self.abort.run(memory.take(bytes))).await
     }
 
     /// The whole body, or `None` if it breaks off or is too long.

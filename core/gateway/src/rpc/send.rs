@@ -106,8 +106,12 @@ impl Rpc {
         outgoing: Outgoing<'_, T>,
     ) -> Result<Answered<R>, Unanswered> {
         let span = Span::under(outgoing.caller.trace.as_ref(), SpanKind::Client, || format!("hop {}", outgoing.name));
+        let caller = outgoing.caller;
         let replied = match self.send(peer, outgoing, &span).await {
-            Ok(incoming) => read_reply(incoming).await,
+            Ok(incoming) => {
+                let _memory = incoming.wait_for_memory(caller).await;
+                read_reply(incoming).await
+            }
             Err(unanswered) => Err(unanswered),
         };
 

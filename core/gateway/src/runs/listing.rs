@@ -56,7 +56,7 @@ impl Listing {
                 }
             }
         };
-        let Gathered { items: lists, mut errors } = catalog::gather(request.permits(caller), deadline, list).await;
+        let Gathered { items: lists, mut errors } = runs.catalogs.gather(request.permits(caller), deadline, list).await;
 
         // A server that the run names may have been deleted or disabled since the run was accepted.
         for server in request.servers.iter().flatten() {

@@ -17,6 +17,7 @@ use crate::{
     access::Caller,
     base::{AsyncPublisher, EditOptions, Error, Page, Paging, Result, Saved, TenantId},
     definitions::{Definitions, not_owned},
+    health::{self, Health},
     settings::{Config, Definition, Scope, Server, StoredServer, Template},
     store::Db,
     tenants::store::pins,
@@ -55,12 +56,18 @@ pub struct Servers {
     config: Arc<Config>,
     db: Arc<Db>,
     definitions: Arc<Definitions>,
+    health: Arc<Health>,
     pub(crate) events: AsyncPublisher<ServerChange>,
 }
 
 impl Servers {
-    pub(crate) fn new(config: Arc<Config>, db: Arc<Db>, definitions: Arc<Definitions>) -> Arc<Self> {
-        Arc::new(Self { config, db, definitions, events: AsyncPublisher::new() })
+    pub(crate) fn new(
+        config: Arc<Config>,
+        db: Arc<Db>,
+        definitions: Arc<Definitions>,
+        health: Arc<Health>,
+    ) -> Arc<Self> {
+        Arc::new(Self { config, db, definitions, health, events: AsyncPublisher::new() })
     }
 
     /// Creates or replaces a server. Calls that are under way finish with the old settings. If `server` is `None`, an
@@ -99,21 +106,30 @@ impl Servers {
     ///
     /// # Errors
     /// The caller lacks `manage`, or there is no such server.
-    pub fn get(&self, caller: &Caller, name: &str) -> Result<Server> {
+    pub async fn get(&self, caller: &Caller, name: &str) -> Result<Server> {
         caller.require(Scope::Manage)?;
         let server = caller.tenant.servers.get(name).ok_or_else(|| Error::not_found("server", name))?;
-        Ok(server.shown(caller))
+        Ok(self.shown(caller, &[server]).await?.remove(0))
     }
 
     /// Lists servers by name.
     ///
     /// # Errors
     /// The caller lacks `manage`.
-    pub fn list(&self, caller: &Caller, filter: &ServerFilter, paging: &Paging) -> Result<Page<Server>> {
+    pub async fn list(&self, caller: &Caller, filter: &ServerFilter, paging: &Paging) -> Result<Page<Server>> {
         caller.require(Scope::Manage)?;
         let servers = caller.tenant.servers.values();
         let listed = servers.filter(|server| paging.admits(&server.name) && filter.matches(server));
-        paging.page(listed.map(|server| server.shown(caller)), |server| server.name.clone())
+        let page = paging.page(listed.map(Arc::as_ref), |server| server.name.to_string())?;
+        Ok(Page { data: self.shown(caller, &page.data).await?, next_cursor: page.next_cursor })
+    }
+
+    /// The servers without their secrets, and with their health.
+    async fn shown(&self, caller: &Caller, servers: &[&StoredServer]) -> Result<Vec<Server>> {
+        let healths = self.health.read(caller, servers).await?;
+        let shown =
+            servers.iter().zip(healths).map(|(server, health)| Server { health: Some(health), ..server.shown(caller) });
+        Ok(shown.collect())
     }
 
     /// Deletes a server with its credentials and its pin, and closes its sessions.
@@ -124,6 +140,7 @@ impl Servers {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
         pins::delete(&mut tx, name).await?;
+        health::delete(&mut tx, name).await?;
         self.definitions.delete(tx, caller, name, options, caller.tenant.servers.get(name)).await?;
 
         if !options.dry_run {
@@ -163,6 +180,8 @@ impl Servers {
             let tenant = Some(caller.tenant.id.clone()).filter(|id| !id.is_shared());
             self.events.publish(ServerChange::SecretReplaced { tenant, server: name.to_owned() }).await;
         }
-        Ok(Saved { value: saved.value.shown(caller), created: saved.created })
+        // The edit has been committed, so failing to read the health must not look like a refusal.
+        let health = self.health.read(caller, &[&saved.value]).await.ok().and_then(|mut healths| healths.pop());
+        Ok(Saved { value: Server { health, ..saved.value.shown(caller) }, created: saved.created })
     }
 }

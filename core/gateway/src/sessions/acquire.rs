@@ -13,6 +13,8 @@ use crate::{
 };
 
 const MAX_PER_USER: usize = 100;
+const MAX_AT_ONCE_FOR_USER: usize = 64;
+const MAX_AT_ONCE: usize = 256;
 
 /// The caps that the tenant's `limits` put on the sessions with this key.
 pub(super) fn tenant_caps(key: &SessionKey, permit: &Permit) -> Vec<Cap> {
@@ -39,6 +41,12 @@ impl Sessions {
         };
         Box::pin(session.ownership.get_or_init(claim)).await.clone()?;
         Ok(session)
+    }
+
+    /// How many sessions one request should keep busy at once. It leaves room for the caller's other requests.
+    pub(crate) fn max_at_once(&self, has_user: bool) -> usize {
+        let usual = if has_user { MAX_AT_ONCE_FOR_USER } else { MAX_AT_ONCE };
+        usual.min(self.config.max_sessions.div_ceil(2))
     }
 
     /// Whether this node may have a session with this key without a row in `placements`.
@@ -71,7 +79,8 @@ impl Sessions {
         }
 
         let slot = self.make_room(&mut table, key, permit, may_evict)?;
-        let session = self.pool.insert(&mut table, key, permit, slot);
+        let health = self.health.tracker(&permit.caller().tenant, permit.server());
+        let session = self.pool.insert(&mut table, key, permit, health, slot);
         SessionGuard::new(self, &session, trace)
     }
 

@@ -1,9 +1,14 @@
-//! Turns the MCP client's errors into the gateway's, and feeds them to the circuit breakers.
+//! Turns the MCP client's errors into the gateway's, and feeds them to the circuit breakers and the
+//! server's health.
 
 use toolway_mcp::ErrorKind;
 
 use super::session::LiveSession;
-use crate::base::{Code, Error};
+use crate::{
+    base::{Code, Error},
+    health::Request,
+    settings::HealthError,
+};
 
 /// Why a session could not connect, or why a request on it failed.
 #[derive(Clone)]
@@ -50,6 +55,29 @@ impl LiveSession {
             error = error.with_retry_after(wait);
         }
         SessionError { error, cause: Some(cause) }
+    }
+
+    /// Counts a request's failure against the server's health, if it is the server's. A missing or refused credential is
+    /// not, nor is a result that is too large or a node that is full.
+    pub(crate) fn report_failure(&self, request: Request, failure: &SessionError) {
+        let code = failure.error.code;
+        let has_answered =
+            failure.cause.as_ref().is_some_and(|cause| cause.rpc().is_some()) && self.open_connection().is_some();
+        let is_servers =
+            matches!(code, Code::UpstreamUnavailable | Code::UpstreamError | Code::Timeout | Code::EgressDenied);
+        let is_about_credential =
+            failure.cause.as_ref().is_some_and(|cause| matches!(cause.kind(), ErrorKind::Credential(_)));
+        if !is_servers || has_answered || is_about_credential || self.closing.is_cancelled() {
+            return;
+        }
+
+        let detail = match &failure.cause {
+            Some(_) => failure
+                .cause_for_log()
+                .unwrap_or_else(|| "its answers are not valid MCP, or it refuses to connect".into()),
+            None => failure.error.detail.clone(),
+        };
+        self.health.record_failure(request, HealthError { code, detail });
     }
 
     /// The error to report if the server has refused a stored credential. Lack of a scope is no such refusal.

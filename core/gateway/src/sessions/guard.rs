@@ -11,10 +11,12 @@ use toolway_mcp::{CallOptions, Dialect, ErrorKind};
 
 use super::{
     Connection, SessionError, Sessions,
+    circuit_breaker::CircuitBreaker,
     session::{ConnectionState, LiveSession},
 };
 use crate::{
     base::{Code, Error, Result},
+    health::Request,
     telemetry::{McpTarget, Operation, Span, Trace},
 };
 
@@ -25,15 +27,25 @@ pub(crate) struct SessionGuard {
     sessions: Arc<Sessions>,
     session: Arc<LiveSession>,
     trace: Option<Trace>,
-    /// Whether dropping the guard restarts the session's idle time.
-    counts_as_use: bool,
+    hold: Hold,
+}
+
+/// What a guard does for its session.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    /// It keeps the session open, and dropping it restarts the session's idle time.
+    Use,
+    /// It only keeps the session open.
+    Background,
+    /// It does neither.
+    Evictable,
 }
 
 impl SessionGuard {
     pub(super) fn new(sessions: &Arc<Sessions>, session: &Arc<LiveSession>, trace: Option<Trace>) -> Result<Self> {
         let others = session.in_flight.fetch_add(1, SeqCst);
         // Created before the check, so that dropping it undoes the count.
-        let guard = Self { sessions: sessions.clone(), session: session.clone(), trace, counts_as_use: true };
+        let guard = Self { sessions: sessions.clone(), session: session.clone(), trace, hold: Hold::Use };
         if others >= MAX_IN_FLIGHT {
             return Err(Error::new(Code::Overloaded, format!("this session is carrying {MAX_IN_FLIGHT} requests")));
         }
@@ -43,8 +55,18 @@ impl SessionGuard {
     /// A guard for the gateway's own work, which must not keep an unused session alive.
     pub(super) fn for_background_work(sessions: &Arc<Sessions>, session: &Arc<LiveSession>) -> Result<Self> {
         let mut guard = Self::new(sessions, session, None)?;
-        guard.counts_as_use = false;
+        guard.hold = Hold::Background;
         Ok(guard)
+    }
+
+    /// A handle for work that is worth finishing only while the session stays open anyway.
+    pub(crate) fn evictable(&self) -> Self {
+        Self {
+            sessions: self.sessions.clone(),
+            session: self.session.clone(),
+            trace: self.trace.clone(),
+            hold: Hold::Evictable,
+        }
     }
 
     /// Returns the open connection, or connects. It waits at most for the server's timeout.
@@ -53,14 +75,23 @@ impl SessionGuard {
             return Ok(connection);
         }
         let span = Span::under(self.trace.as_ref(), SpanKind::Internal, || "connect".into());
-        Box::pin(self.wait_for_connection()).await.inspect_err(|failure| span.fail(&failure.error.code.to_string()))
+        Box::pin(self.wait_for_connection()).await.inspect_err(|failure| {
+            span.fail(&failure.error.code.to_string());
+            self.report_failure(Request::Other, failure);
+        })
     }
 
     /// Like [`SessionGuard::connect`], for a request that is about to be sent. It fails if a circuit breaker is open.
     pub(crate) async fn connect_to_send(&self) -> Result<Arc<Connection>, SessionError> {
-        self.status_breaker.check()?;
+        let pass = |breaker: &CircuitBreaker| {
+            breaker
+                .check()
+                .map_err(SessionError::from)
+                .inspect_err(|failure| self.report_failure(Request::Other, failure))
+        };
+        pass(&self.status_breaker)?;
         if let Some(connection) = self.open_connection() {
-            self.network_breaker.check()?;
+            pass(&self.network_breaker)?;
             return Ok(connection);
         }
         self.connect().await
@@ -104,11 +135,12 @@ impl SessionGuard {
         Operation::mcp(&self.sessions.metrics, server, method, target)
     }
 
-    /// Closes the circuit breakers if the server has answered, even if its answer is a JSON-RPC error.
-    pub(crate) fn note_answer<T>(&self, outcome: &Result<T, toolway_mcp::Error>) {
+    /// Closes the circuit breakers, and counts the server as working, if it has answered. A JSON-RPC error is an answer.
+    pub(crate) fn note_answer<T>(&self, request: Request, outcome: &Result<T, toolway_mcp::Error>) {
         if outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()) {
             self.network_breaker.reset();
             self.status_breaker.reset();
+            self.health.record_answer(request);
         }
     }
 
@@ -149,7 +181,7 @@ impl SessionGuard {
             let connection = self.connect_to_send().await?;
             let mut operation = self.operation(connection.client.info().dialect, method, target);
             let outcome = request(connection, operation.options(options.clone())).await;
-            self.note_answer(&outcome);
+            self.note_answer(Request::Other, &outcome);
             let cause = match outcome {
                 Ok(answer) => {
                     operation.succeed();
@@ -167,6 +199,7 @@ impl SessionGuard {
             let failure = self.explain(cause);
             operation.fail(&failure.error);
             if has_retried || !is_connection_lost {
+                self.report_failure(Request::Other, &failure);
                 return Err(failure);
             }
             has_retried = true;
@@ -184,7 +217,10 @@ impl Deref for SessionGuard {
 
 impl Drop for SessionGuard {
     fn drop(&mut self) {
-        if self.counts_as_use {
+        if self.hold == Hold::Evictable {
+            return;
+        }
+        if self.hold == Hold::Use {
             *self.last_used.lock() = Instant::now();
         }
         let was_last = self.in_flight.fetch_sub(1, SeqCst) == 1;

@@ -45,6 +45,7 @@ use crate::{
     base::{Lifecycle, Publisher},
     cluster::Cluster,
     credentials::Credentials,
+    health::Health,
     limits::Limiter,
     rpc::Rpc,
     settings::Config,
@@ -64,6 +65,7 @@ pub struct Sessions {
     limiter: Arc<Limiter>,
     rpc: Arc<Rpc>,
     credentials: Arc<Credentials>,
+    health: Arc<Health>,
     pool: Pool,
     pub(crate) events: Publisher<SessionEvent>,
 }
@@ -89,6 +91,7 @@ impl Sessions {
         limiter: Arc<Limiter>,
         rpc: Arc<Rpc>,
         credentials: Arc<Credentials>,
+        health: Arc<Health>,
     ) -> Arc<Self> {
         Arc::new(Self {
             pool: Pool::new(config.max_sessions),
@@ -101,6 +104,7 @@ impl Sessions {
             limiter,
             rpc,
             credentials,
+            health,
             events: Publisher::new(),
         })
     }

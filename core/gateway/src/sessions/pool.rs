@@ -20,6 +20,7 @@ use super::{
 use crate::{
     access::Permit,
     base::{Counts, ExpiringMap, Expiry, NodeId, SessionId, TenantId},
+    health::Tracker,
 };
 
 /// The capacity of each map of remembered facts.
@@ -127,10 +128,11 @@ impl Pool {
         table: &mut SessionTable,
         key: &SessionKey,
         permit: &Permit,
+        health: Arc<Tracker>,
         slot: Reservation,
     ) -> Arc<LiveSession> {
         let breaker = self.network_breakers.get_or_insert_with((key.tenant.clone(), key.revision), Arc::default);
-        let session = Arc::new(LiveSession::new(key.clone(), permit, breaker, self.closing.child_token()));
+        let session = Arc::new(LiveSession::new(key.clone(), permit, breaker, health, self.closing.child_token()));
         key.groups().for_each(|group| table.counts.add(group));
         table.by_key.insert(key.clone(), Entry { session: session.clone(), slot });
         session

@@ -23,6 +23,7 @@ use crate::{
     base::{Name, SessionId},
     cluster::CredentialChange,
     credentials::ConnectionCredentials,
+    health::Tracker,
     masking::Scrubber,
     rpc::Declined,
     settings::StoredServer,
@@ -32,7 +33,7 @@ use crate::{
 const NOTICE_CAPACITY: usize = 64;
 
 pub(crate) struct LiveSession {
-    pub(super) id: SessionId,
+    pub(crate) id: SessionId,
     pub(super) key: SessionKey,
     pub(crate) tenant_name: Name,
     /// The tenant's allowlist when the session was created. A change to it makes the session outdated.
@@ -56,6 +57,7 @@ pub(crate) struct LiveSession {
     pub(super) network_breaker: Arc<CircuitBreaker>,
     /// Opens when the server answers this session's requests with an HTTP status that says it is unavailable.
     pub(super) status_breaker: CircuitBreaker,
+    pub(super) health: Arc<Tracker>,
     /// In a cluster: the outcome of this node's one attempt to become the session's owner.
     pub(super) ownership: OnceCell<Result<(), Declined>>,
     /// Whether a row of `placements` may name this session.
@@ -91,6 +93,7 @@ impl LiveSession {
         key: SessionKey,
         permit: &Permit,
         network_breaker: Arc<CircuitBreaker>,
+        health: Arc<Tracker>,
         closing: CancellationToken,
     ) -> Self {
         let tenant = &permit.caller().tenant;
@@ -112,6 +115,7 @@ impl LiveSession {
             connect_failures: AtomicU32::new(0),
             network_breaker,
             status_breaker: CircuitBreaker::default(),
+            health,
             ownership: OnceCell::new(),
             has_placement: AtomicBool::new(false),
             is_stateless: AtomicBool::new(false),
@@ -190,6 +194,7 @@ impl LiveSession {
     pub(crate) fn forget_failures(&self) {
         self.network_breaker.reset();
         self.status_breaker.reset();
+        self.health.forget_failed_calls();
         self.state.send_if_modified(|state| {
             if let ConnectionState::Failed { retry_at, .. } = state {
                 *retry_at = Instant::now();

@@ -11,6 +11,7 @@ mod config;
 mod definition;
 mod demo;
 pub(crate) mod endpoint;
+mod health;
 mod jwt;
 mod limits;
 mod provider;
@@ -27,6 +28,7 @@ mod tenant;
 pub use self::{
     auth::{Auth, AuthKind},
     config::Config,
+    health::{HealthError, HealthStatus, ServerHealth},
     jwt::{GroupRights, Jwt},
     limits::Limits,
     provider::{Provider, ProviderKind},

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use toolway_mcp::{Feature, Revision};
 use utoipa::ToSchema;
 
-use super::{Auth, Config, Secrets, ServerKind};
+use super::{Auth, Config, Secrets, ServerHealth, ServerKind};
 use crate::base::{Error, Metadata, Patterns, Result, Versioned};
 
 /// An MCP server. It has exactly one of `url`, `template`, `command` and `builtin`, and settings for how it is used.
@@ -91,6 +91,10 @@ pub struct Server {
     /// server.
     #[schema(read_only)]
     pub shared: bool,
+    /// Whether the server works. For a shared server, it is what this tenant's requests have shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(read_only)]
+    pub health: Option<ServerHealth>,
     /// A number that rises with every change to the server.
     #[schema(read_only)]
     pub revision: Option<i64>,

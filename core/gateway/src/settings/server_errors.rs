@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use toolway_mcp::ErrorKind;
+use url::{Position, Url};
 
 use super::{ServerKind, StoredServer};
 use crate::{
@@ -48,8 +49,20 @@ impl StoredServer {
             _ => (Code::UpstreamUnavailable, ""),
         };
 
-        let detail = format!("server `{}`: {}{advice}", self.name, scrubber.scrub(&error.to_string()));
+        let mut cause = scrubber.scrub(&error.to_string());
+        if matches!(error.kind(), ErrorKind::Network(_)) {
+            cause = self.without_shared_address(cause);
+        }
+        let detail = format!("server `{}`: {cause}{advice}", self.name);
         let upstream = error.rpc().map(|rpc| scrubber.mask_error(rpc.as_json().clone()));
         Error::new(code, detail).with_upstream(upstream)
+    }
+
+    /// Tenants cannot see where a shared server is, and an error of the network would tell them.
+    fn without_shared_address(&self, text: String) -> String {
+        let url = self.settings.url.as_deref().filter(|_| self.is_shared).and_then(|url| Url::parse(url).ok());
+        let Some(url) = url else { return text };
+        let names = [&url[Position::BeforeHost..Position::AfterPort], url.host_str().unwrap_or_default()];
+        names.iter().fold(text, |text, name| text.replace(name, "its host"))
     }
 }

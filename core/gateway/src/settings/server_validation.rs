@@ -82,6 +82,7 @@ impl Server {
             name: String::new(),
             secrets: Vec::new(),
             shared: false,
+            health: None,
             revision: None,
             created_at: None,
             updated_at: None,
