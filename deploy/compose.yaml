@@ -20,11 +20,13 @@ x-node: &node
     REDIS_URL: redis://:${REDIS_PASSWORD:?put the output of `openssl rand -hex 24` in deploy/.env}@redis
     TOOLWAY_ADMIN_TOKEN: ${TOOLWAY_ADMIN_TOKEN:?put the output of `openssl rand -hex 24` in deploy/.env}
     TOOLWAY_MASTER_KEY: ${TOOLWAY_MASTER_KEY:?put the output of `openssl rand -base64 32` in deploy/.env}
+    # Three quarters of /tmp, so that the child that fills it is ended before the others' writes fail.
+    TOOLWAY_MAX_CHILDREN_DISK_BYTES: ${TOOLWAY_MAX_CHILDREN_DISK_BYTES:-1610612736}
     TOOLWAY_PUBLIC_URL: ${TOOLWAY_PUBLIC_URL:-http://127.0.0.1:${PUBLISHED_PORT:-8080}}
     TOOLWAY_TEMPLATES: /etc/toolway/templates.toml
   volumes: ["./templates.toml:/etc/toolway/templates.toml:ro"]
-  # Children's scratch folders. npx and uvx run what they unpack there, which Docker forbids by default.
-  tmpfs: ["/tmp:exec,mode=1777,size=1g"]
+  # Installs and children's scratch folders. Programs are run from there, which Docker forbids by default.
+  tmpfs: ["/tmp:exec,mode=1777,size=2g"]
   depends_on:
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
@@ -53,6 +55,9 @@ services:
     build: {context: .., dockerfile: deploy/Dockerfile, target: stdio}
     command: [serve, --role, worker]
     deploy: {replicas: 2}
+    # A worker starts a stdio server only if it fits under this. The files in /tmp count too.
+    mem_limit: 4g
+    pids_limit: 16384
 
   migrate:
     <<: *container

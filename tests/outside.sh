@@ -45,7 +45,7 @@ once model "$(<tests/peers/model/to_gguf.py)" "$peers/python/bin/python" tests/p
 [[ "${1:-}" != --install ]] || exit 0
 
 cargo deny --all-features --log-level error check licenses sources
-shellcheck .ci/run fuzz/*.sh tests/*.sh
+shellcheck .ci/run core/gateway/src/children/*.sh fuzz/*.sh tests/*.sh
 ruff check --no-cache --line-length 120 examples tests
 ruff format --no-cache --line-length 120 --check examples tests/peers
 mypy --strict --cache-dir "$peers/mypy" tests/peers/model

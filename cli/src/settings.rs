@@ -110,6 +110,14 @@ pub(crate) struct Settings {
     #[arg(long, env = "TOOLWAY_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     max_sessions: u32,
+    /// The most memory that this node's stdio servers may use together, if that is less than what is free
+    #[arg(long, env = "TOOLWAY_MAX_CHILDREN_MEMORY_BYTES", value_name = "N")]
+    #[arg(value_parser = value_parser!(u64).range(16 << 20..=1 << 50))]
+    max_children_memory_bytes: Option<u64>,
+    /// The most disk space that this node's scratch folders and installs may use together
+    #[arg(long, env = "TOOLWAY_MAX_CHILDREN_DISK_BYTES", value_name = "N")]
+    #[arg(value_parser = value_parser!(u64).range(1 << 20..=1 << 50))]
+    max_children_disk_bytes: Option<u64>,
     /// The maximum number of concurrent requests and streams on this node; one tenant may use half
     #[arg(long, env = "TOOLWAY_MAX_REQUESTS", value_name = "N", default_value_t = 10_000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
@@ -230,6 +238,8 @@ impl Settings {
 
         config.database_connections = self.database_connections;
         config.max_sessions = self.max_sessions as usize;
+        config.max_children_memory_bytes = self.max_children_memory_bytes;
+        config.max_children_disk_bytes = self.max_children_disk_bytes;
         config.max_requests = self.max_requests as usize;
         config.max_buffered_bytes = usize::try_from(self.max_buffered_bytes).unwrap_or(usize::MAX);
         config.max_result_bytes = self.max_result_bytes as usize;

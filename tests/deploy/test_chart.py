@@ -91,6 +91,26 @@ def test_replicas_are_either_fixed_or_scaled():
     assert [f"HorizontalPodAutoscaler/{it}" in objects for it in NODES] == [False, True]
 
 
+@pytest.mark.parametrize(("changes", "resources"), [({}, ["cpu", "memory"]), ({"memoryPercent": None}, ["cpu"])])
+def test_workers_scale_on_memory_unless_that_is_turned_off(changes, resources):
+    scaler = render(changes={"worker": {"autoscaling": changes}})["HorizontalPodAutoscaler/toolway-worker"]
+    assert [it["resource"]["name"] for it in scaler["spec"]["metrics"]] == resources
+
+
+@pytest.mark.parametrize(
+    ("worker", "limit"),
+    [
+        ({}, 6 << 30),
+        ({"scratchSize": "1.5G"}, 1_125_000_000),
+        ({"scratchSize": 4_000_000_000}, 3_000_000_000),
+        ({"settings": {"TOOLWAY_MAX_CHILDREN_DISK_BYTES": 1 << 30}}, 1 << 30),
+    ],
+)
+def test_children_get_less_disk_than_would_evict_the_pod(worker, limit):
+    env = pod_spec(render(changes={"worker": worker})["Deployment/toolway-worker"])["containers"][0]["env"]
+    assert {"name": "TOOLWAY_MAX_CHILDREN_DISK_BYTES", "value": str(limit)} in env
+
+
 def test_the_ingress_leads_only_to_the_public_port_of_api_nodes():
     objects = render("everything")
     (rule,) = objects["Ingress/toolway"]["spec"]["rules"]

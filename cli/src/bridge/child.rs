@@ -92,11 +92,11 @@ impl Child {
                     client.closed().await;
                     self.state.send_replace(State::Starting);
                     client.close().await;
-                    eprintln!("toolway: the server has ended; starting it again");
+                    options.stderr.push(b"toolway: the server has ended; starting it again\n");
                 }
                 Err(error) if is_first && matches!(error.kind(), ErrorKind::Spawn(_)) => return error,
                 Err(error) => {
-                    eprintln!("toolway: the server did not start: {error}");
+                    options.stderr.push(format!("toolway: the server did not start: {error}\n").as_bytes());
                     self.state.send_replace(State::Down(error.to_string()));
                 }
             }

@@ -54,6 +54,8 @@ pub mod providers;
 pub mod webhooks;
 
 // Layer 4: live connections to servers, and what those servers offer.
+mod children;
+
 pub mod sessions;
 
 pub mod catalog;

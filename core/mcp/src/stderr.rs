@@ -1,23 +1,36 @@
 //! Keeps the last output of a child process, to explain why it failed.
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{
+    collections::VecDeque,
+    io::{self, Write},
+    sync::{
+        Arc,
+        mpsc::{SyncSender, sync_channel},
+    },
+    thread,
+};
 
 use parking_lot::Mutex;
 
 const TAIL_BYTES: usize = 8 * 1024;
+/// How many pieces of up to `TAIL_BYTES` may wait to be echoed.
+const ECHO_CAPACITY: usize = 512;
 
 /// The last 8 KiB that a child process wrote to stderr, or wrote to stdout without it being a message. Clones share one
 /// buffer.
 #[derive(Clone, Default)]
 pub struct StderrTail {
     bytes: Arc<Mutex<VecDeque<u8>>>,
-    echoes: bool,
+    echo: Option<SyncSender<Vec<u8>>>,
 }
 
 impl StderrTail {
-    /// Creates a tail that also copies everything to this process's stderr.
+    /// Creates a tail that also copies everything to this process's stderr, on a thread of its own. If nobody reads that
+    /// stderr, up to 4 MiB wait, and further output is not copied.
     pub fn echoing() -> Self {
-        Self { echoes: true, ..Self::default() }
+        let (echo, queued) = sync_channel::<Vec<u8>>(ECHO_CAPACITY);
+        thread::spawn(move || queued.iter().try_for_each(|piece| io::stderr().write_all(&piece)));
+        Self { echo: Some(echo), ..Self::default() }
     }
 
     /// The buffered output as text. It starts with `…` if earlier output was dropped.
@@ -31,9 +44,10 @@ impl StderrTail {
         self.bytes.lock().clear();
     }
 
-    pub(crate) fn push(&self, written: &[u8]) {
-        if self.echoes {
-            let _ = io::Write::write_all(&mut io::stderr(), written);
+    /// Adds output. It never blocks.
+    pub fn push(&self, written: &[u8]) {
+        if let Some(echo) = &self.echo {
+            let _ = written.chunks(TAIL_BYTES).try_for_each(|piece| echo.try_send(piece.to_vec()));
         }
         let mut bytes = self.bytes.lock();
         bytes.extend(&written[written.len().saturating_sub(TAIL_BYTES)..]);

@@ -60,18 +60,22 @@ worker:
   replicas: {min: 2, max: 10}
   autoscaling:
     cpuPercent: 70
+    # Of the memory request. Stdio servers fill a worker's memory long before its CPU. null turns it off.
+    memoryPercent: 80
     extraMetrics: []
     # Long, since a worker's sessions are reset when it goes.
     scaleDownSeconds: 900
   settings: {}
   # Name the `stdio` image here if templates need Node or Python.
   image: {}
-  # Children count against these.
+  # Children count against these, and a worker starts one only if it fits under the memory limit. Without stdio servers,
+  # lower the request only together with `memoryPercent: null`, since caches alone can hold more than 1 GiB.
   resources:
-    requests: {cpu: 500m, memory: 512Mi}
+    requests: {cpu: 500m, memory: 2Gi}
     limits: {memory: 4Gi}
-  # Every child's scratch folder is in it, and a pod that outgrows it is evicted.
-  scratchSize: 4Gi
+  # Every install and scratch folder is in it. TOOLWAY_MAX_CHILDREN_DISK_BYTES defaults to three quarters of it, since a
+  # pod that outgrows it is evicted.
+  scratchSize: 8Gi
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []

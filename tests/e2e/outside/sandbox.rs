@@ -125,13 +125,17 @@ async fn nodes_own_dns_client_gets_answers_for_listed_names_only() {
     assert_eq!(attempt(&app, "node", "resolve", "unlisted.test").await, "ENOTFOUND");
 }
 
-/// Starts a template that downloads its server, and checks that the server answers from behind the guard.
 async fn check_launcher(command: &str, arguments: Value, registry: &Served) {
+    let launcher = format!("command = {}\nargs = {arguments}\nnetwork = ['localhost']", json!(installed(command)));
+    check_download(&launcher, registry).await;
+}
+
+/// Starts a template that downloads its server, and checks that the server answers from behind the guard.
+async fn check_download(settings: &str, registry: &Served) {
     let path = json!(format!("{}:/usr/bin:/bin", installed("conda/bin")));
     let templates = file_with(&format!(
-        "[templates.t]\ncommand = {}\nargs = {arguments}\nread = {}\nnetwork = ['localhost']\n\
-         env = {{ PATH = {path}, FASTMCP_CHECK_FOR_UPDATES = 'off' }}\n",
-        json!(installed(command)),
+        "[templates.t]\n{settings}\nread = {}\n\
+         env = {{ PATH = {path}, PYTHONPATH = '{{dir}}', FASTMCP_CHECK_FOR_UPDATES = 'off' }}\n",
         readable(),
     ));
     let app = App::with(&[("TOOLWAY_TEMPLATES", path_of(&templates))]).await;
@@ -173,7 +177,7 @@ async fn npx_installs_and_runs_a_server_from_behind_the_guard() {
 
 #[tokio::test]
 #[ignore = "needs the SDKs; run tests/outside.sh"]
-async fn uvx_installs_and_runs_a_server_from_behind_the_guard() {
+async fn uv_installs_and_runs_a_server_from_behind_the_guard() {
     const WHEEL: &str = "/confined-1.0-py3-none-any.whl";
     let python = installed("python/bin/python");
     let command = json!([python, in_peers("confined.py")]);
@@ -192,4 +196,9 @@ async fn uvx_installs_and_runs_a_server_from_behind_the_guard() {
     let index = format!("http://{BY_DNS}:{}/simple", registry.address.port());
     check_launcher("python/bin/uvx", json!(["--python", python, "--default-index", index, "confined"]), &registry)
         .await;
+
+    let uv = installed("python/bin/uv");
+    let install =
+        json!([uv, "pip", "install", "--target", "{dir}", "--python", python, "--default-index", index, "confined"]);
+    check_download(&format!("command = '{{dir}}/bin/confined'\ninstall = {install}\nnetwork = true"), &registry).await;
 }

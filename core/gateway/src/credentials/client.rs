@@ -55,7 +55,8 @@ impl Account {
     async fn fetch_challenge(&self) -> Result<Option<Challenge>> {
         let settings = &self.server.settings;
         let target = endpoint::target(settings, &self.tenant.name, &self.tenant.http, &self.credentials.config)?;
-        let challenge = Challenge::fetch_from(&target.endpoint, &target.options).await;
+        let endpoint::Address::Endpoint(endpoint) = &target.address else { return Ok(None) };
+        let challenge = Challenge::fetch_from(endpoint, &target.options).await;
         challenge.map_err(|cause| self.server.failure(&cause, &settings.scrubber()))
     }
 

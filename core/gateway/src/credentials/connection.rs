@@ -18,7 +18,7 @@ use crate::{
     masking::Scrubber,
     settings::{
         Auth, AuthKind, Secrets, TemplateSpec,
-        endpoint::{self, Target},
+        endpoint::{self, Address, Target},
     },
 };
 
@@ -113,9 +113,9 @@ impl ConnectionCredentials {
 
         let tenant = &account.tenant;
         let mut target = endpoint::target(&server, &tenant.name, &account.http(), &account.credentials.config)?;
-        if uses_oauth {
+        if uses_oauth && let Address::Endpoint(endpoint) = target.address {
             let authorizer = BearerAuthorizer::new(account, scrubber, grant);
-            target.endpoint = target.endpoint.authorized_by(Arc::new(authorizer));
+            target.address = Address::Endpoint(endpoint.authorized_by(Arc::new(authorizer)));
         }
         Ok(target)
     }

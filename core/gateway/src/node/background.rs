@@ -56,6 +56,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
         return;
     }
 
+    gateway.children.start();
     every(renewal_interval).watched("leases", Duty::End).run(renew_leases);
     every(SECOND).or_when(|node| &node.work_waiting).watched("claims", Duty::End).run(claim_work);
     every(SECOND)

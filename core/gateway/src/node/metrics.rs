@@ -32,6 +32,10 @@ pub(super) fn render(gateway: &Gateway) -> String {
         let help = "Servers that are failing, and whose last failure on this node was within ten minutes.";
         gauges.set_labelled("toolway_servers_failing", help, &[("owner", owner)], count);
     }
+    if cluster.takes_work() {
+        gateway.children.set_gauges(&mut gauges);
+    }
+
     let (busy, idle) = gateway.db.connections();
     for (state, count) in [("busy", busy), ("idle", idle)] {
         gauges.set_labelled("toolway_database_connections", "Connections to Postgres.", &[("state", state)], count);

@@ -29,6 +29,7 @@ use crate::{
     base::{Error, Lifecycle, Result, StartError},
     calls::Calls,
     catalog::Catalogs,
+    children::Children,
     cluster::{Cluster, Role},
     content::Content,
     credentials::Credentials,
@@ -99,6 +100,7 @@ pub struct Gateway {
     limiter: Arc<Limiter>,
     definitions: Arc<Definitions>,
     health: Arc<Health>,
+    children: Arc<Children>,
     /// Wakes the loop that claims calls and runs.
     work_waiting: Notify,
     watchdog: Watchdog,
@@ -193,7 +195,8 @@ impl Gateway {
             let _ = self.sessions.release_placements().await;
             let _ = self.cluster.sign_off().await;
         };
-        let _ = timeout(STOP_STEP_TIMEOUT, async { tokio::join!(self.calls.log.written(None), sign_off) }).await;
+        let last_steps = async { tokio::join!(self.calls.log.written(None), sign_off, self.children.stop()) };
+        let _ = timeout(STOP_STEP_TIMEOUT, last_steps).await;
         let calls = self.calls.log.queued_calls();
         if calls > 0 {
             tracing::error!(

@@ -11,6 +11,7 @@ use crate::{
     base::{Lifecycle, StartError},
     calls::{Calls, CallsParts},
     catalog::Catalogs,
+    children::Children,
     cluster::{Cluster, ClusterOptions, Role},
     content::Content,
     credentials::Credentials,
@@ -53,7 +54,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
     let cluster = Cluster::new(cluster_options(&config), cluster_key, lifecycle.clone(), db.clone())?;
 
     // Layer 3.
-    let tenants = Tenants::new(config.clone(), db.clone(), master_keys, cluster.clone(), http);
+    let tenants = Tenants::new(config.clone(), db.clone(), master_keys, cluster.clone(), http.clone());
     let limiter = Limiter::new(db.clone(), metrics.clone(), cluster.clone());
     let access = Access::new(config.clone(), db.clone(), cluster.clone(), tenants.clone(), limiter.clone());
     let rpc = Rpc::new(config.max_result_bytes, lifecycle.clone(), metrics.clone(), cluster.clone());
@@ -72,6 +73,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
     let webhooks = Webhooks::new(lifecycle.clone(), db.clone(), cluster.clone(), tenants.clone());
 
     // Layer 4.
+    let children = Children::new(&config, metrics.clone(), http.policy().clone());
     let sessions = Sessions::new(
         config.clone(),
         lifecycle.clone(),
@@ -83,6 +85,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         rpc.clone(),
         credentials.clone(),
         health.clone(),
+        children.clone(),
     );
     let catalogs = Catalogs::new(
         lifecycle.clone(),
@@ -177,6 +180,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         limiter,
         definitions,
         health,
+        children,
         work_waiting: Notify::new(),
         watchdog: Watchdog::default(),
     })

@@ -5,13 +5,18 @@
 mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
+mod mark;
 mod network;
 
 use std::{path::PathBuf, sync::Arc};
 
 #[cfg(target_os = "linux")]
 pub(crate) use self::linux::confine;
-pub(crate) use self::{limits::Resources, network::Network};
+pub(crate) use self::{
+    limits::{Resources, Totals},
+    mark::Mark,
+    network::Network,
+};
 
 /// The files and the network that one child may use.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has a sandbox"))]

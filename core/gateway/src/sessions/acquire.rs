@@ -28,6 +28,7 @@ impl Sessions {
     /// idle session may be closed to make room.
     pub(crate) async fn acquire(self: &Arc<Self>, permit: &Permit, may_evict: bool) -> Result<SessionGuard, Declined> {
         let key = SessionKey::of(permit, &self.config);
+        self.check_room_for_child(&key, permit, may_evict).map_err(|error| Declined::Refused(error.into()))?;
         let session = self.get_or_create(&key, permit, may_evict).map_err(|error| Declined::Refused(error.into()))?;
         if session.is_usable() || self.needs_no_owner(&key) {
             return Ok(session);

@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     base::{Code, Error, Result},
+    children::Child,
     credentials::{Account, ConnectionCredentials},
-    settings::endpoint::Target,
+    settings::endpoint::Address,
 };
 
 const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
@@ -68,8 +69,8 @@ impl LiveSession {
 
         // Boxed, or the task would keep the memory of this future for as long as the connection lasts.
         let dialed = Box::pin(self.closing.run_until_cancelled(self.dial(&sessions))).await;
-        // Dropping the target removes a child process's scratch folder, so it is kept until the connection has ended.
-        let (client, _target) = match dialed.unwrap_or_else(|| Err(closed_meanwhile())) {
+        // Dropping a child kills its processes and removes its folder, so it is kept until the connection has ended.
+        let (client, child) = match dialed.unwrap_or_else(|| Err(closed_meanwhile())) {
             Ok(connected) => connected,
             Err(error) => return self.on_connect_failed(error),
         };
@@ -80,11 +81,12 @@ impl LiveSession {
             () = client.closed() => self.log_lost_connection(client.info().dialect.transport),
             () = self.publish_tool_changes(&sessions) => {}
         }
+        child.iter().for_each(|child| child.set_closing());
         Box::pin(client.close()).await;
         sessions.events.publish(SessionEvent::ConnectionClosed(serial));
     }
 
-    async fn dial(&self, sessions: &Sessions) -> Result<(Client, Target), SessionError> {
+    async fn dial(&self, sessions: &Sessions) -> Result<(Client, Option<Arc<Child>>), SessionError> {
         // The request may have read its tenant just before a change, and created this session just after the outdated
         // ones were retired.
         let tenant = sessions.tenants.snapshot(&self.tenant_name).await?;
@@ -111,8 +113,16 @@ impl LiveSession {
             let _ = notices.send(notice);
         }));
 
-        let client = Client::connect(&target.endpoint, &target.options).await.map_err(|cause| self.explain(cause))?;
-        Ok((client, target))
+        let (endpoint, child) = match target.address {
+            Address::Endpoint(endpoint) => (endpoint, None),
+            Address::Program(program) => {
+                let child = sessions.admit_child(self, &program).await?;
+                (child.endpoint(program), Some(child))
+            }
+        };
+        let client = Client::connect(&endpoint, &target.options).await.map_err(|cause| self.explain(cause))?;
+        child.iter().for_each(|child| child.set_started());
+        Ok((client, child))
     }
 
     /// Loads the credentials to connect with. It loads them again if one was replaced in the meantime.
@@ -139,7 +149,8 @@ impl LiveSession {
         if !lacks_credential {
             let earlier_failures = self.connect_failures.fetch_add(1, SeqCst);
             retry_at += CONNECT_BACKOFF.delay(earlier_failures);
-            if earlier_failures == 0 && !self.closing.is_cancelled() {
+            // A full worker is no fault of the server, and the metrics count its refusals.
+            if earlier_failures == 0 && !self.closing.is_cancelled() && error.error.code != Code::Overloaded {
                 tracing::warn!(
                     tenant = &*self.tenant_name,
                     server = &*self.server.name,

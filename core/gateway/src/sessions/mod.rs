@@ -11,6 +11,7 @@
 //! To use a session, implement [`SessionRequest`] and pass it to [`Sessions::run`].
 
 mod acquire;
+mod child;
 mod circuit_breaker;
 mod connection;
 mod error;
@@ -43,6 +44,7 @@ pub(crate) use self::{
 };
 use crate::{
     base::{Lifecycle, Publisher},
+    children::Children,
     cluster::Cluster,
     credentials::Credentials,
     health::Health,
@@ -66,6 +68,7 @@ pub struct Sessions {
     rpc: Arc<Rpc>,
     credentials: Arc<Credentials>,
     health: Arc<Health>,
+    children: Arc<Children>,
     pool: Pool,
     pub(crate) events: Publisher<SessionEvent>,
 }
@@ -92,6 +95,7 @@ impl Sessions {
         rpc: Arc<Rpc>,
         credentials: Arc<Credentials>,
         health: Arc<Health>,
+        children: Arc<Children>,
     ) -> Arc<Self> {
         Arc::new(Self {
             pool: Pool::new(config.max_sessions),
@@ -105,6 +109,7 @@ impl Sessions {
             rpc,
             credentials,
             health,
+            children,
             events: Publisher::new(),
         })
     }

@@ -49,6 +49,10 @@ pub struct Config {
     pub database_connections: u32,
     /// The maximum number of live sessions on this node.
     pub max_sessions: usize,
+    /// The most memory that this node's child processes may use together. They are always limited to what is free.
+    pub max_children_memory_bytes: Option<u64>,
+    /// The most disk space that this node's scratch folders and installs may use together.
+    pub max_children_disk_bytes: Option<u64>,
     /// The maximum number of requests and streams in progress on this node.
     pub max_requests: usize,
     /// The maximum number of bytes of request and response bodies that this node buffers. A value below four times
@@ -82,6 +86,8 @@ impl Config {
             allow_commands: false,
             database_connections: 16,
             max_sessions: 2000,
+            max_children_memory_bytes: None,
+            max_children_disk_bytes: None,
             max_requests: 10_000,
             max_buffered_bytes: 512 << 20,
             max_result_bytes: toolway_mcp::Options::default().max_result_bytes,

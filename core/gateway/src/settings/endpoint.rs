@@ -1,8 +1,11 @@
 //! Turns a server's settings into an endpoint that the MCP client can connect to.
 
-use std::{env, fs::Permissions, io, os::unix::fs::PermissionsExt, path::Path, process::Command};
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use tempfile::TempDir;
 use toolway_egress::Client;
 use toolway_mcp::{Endpoint, Options};
 
@@ -11,22 +14,55 @@ use super::{
 };
 use crate::{
     base::{Code, Error, Name, Result, document::http_url},
-    sandbox::Owner,
+    sandbox::{Mark, Owner, Totals},
 };
 
-/// Everything that the MCP client needs to open a connection.
+/// What the MCP client needs to open a connection.
 pub(crate) struct Target {
-    pub(crate) endpoint: Endpoint,
+    pub(crate) address: Address,
     pub(crate) options: Options,
-    /// A child process's private folder, which is removed when this is dropped.
-    pub(crate) _scratch: Option<TempDir>,
+}
+
+pub(crate) enum Address {
+    Endpoint(Endpoint),
+    /// A child process, which has to be admitted before it gets an endpoint.
+    Program(Program),
+}
+
+type MakeCommand = dyn Fn(&Workspace) -> io::Result<Command> + Send + Sync;
+
+pub(crate) struct Program {
+    pub(crate) template: Option<String>,
+    pub(crate) limits: Totals,
+    /// It blocks.
+    pub(crate) make_command: Box<MakeCommand>,
+}
+
+/// What one child is given to run in.
+#[derive(Clone)]
+pub(crate) struct Workspace {
+    /// The child's private folder.
+    pub(crate) scratch: PathBuf,
+    /// The folder of its template's install.
+    pub(crate) installed: Option<PathBuf>,
+    pub(crate) mark: Mark,
+}
+
+impl Workspace {
+    /// A command that inherits nothing of the gateway's environment but `PATH`.
+    pub(super) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", &self.scratch).env("TMPDIR", &self.scratch).env("LANG", "C.UTF-8");
+        self.mark.apply_to(&mut command);
+        command
+    }
 }
 
 /// `http` is the tenant's client. The node's settings may have changed since the server was saved, so this checks
 /// again that its template, command or built-in server is allowed.
 pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Config) -> Result<Target> {
-    let mut scratch = None;
-    let endpoint = match server.kind()? {
+    let address = match server.kind()? {
         ServerKind::Url { url, transport, auth } => {
             let headers = auth.map(Auth::headers).transpose()?.unwrap_or_default();
             let new_endpoint = match transport {
@@ -34,24 +70,26 @@ pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Con
                 Transport::StreamableHttp => Endpoint::streamable_http,
                 Transport::Sse => Endpoint::sse,
             };
-            new_endpoint(http.clone(), http_url("url", url)?, headers)
+            Address::Endpoint(new_endpoint(http.clone(), http_url("url", url)?, headers))
         }
         ServerKind::Template { name, variables } => {
             let template = config.templates.get(name, tenant).map_err(no_longer_offered)?.clone();
             let variables = variables.cloned().unwrap_or_default();
-            let folder = scratch.insert(new_scratch_folder()?).path().to_owned();
             let owner = Owner { tenant: tenant.to_string(), template: name.to_owned(), egress: http.policy().clone() };
-            Endpoint::command(move || template.command(&variables, &folder, &owner))
+            Address::Program(Program {
+                template: Some(name.to_owned()),
+                limits: template.totals(),
+                make_command: Box::new(move |workspace| template.command(&variables, workspace, &owner)),
+            })
         }
         ServerKind::Command { program, args, env, cwd } => {
             ensure_commands_are_allowed(config)?;
-            let folder = scratch.insert(new_scratch_folder()?).path().to_owned();
             let program = program.to_owned();
             let args = args.to_vec();
             let env = env.cloned().unwrap_or_default();
             let cwd = cwd.map(str::to_owned);
-            Endpoint::command(move || {
-                let mut command = bare_command(program.as_ref(), &folder);
+            let make_command = Box::new(move |workspace: &Workspace| {
+                let mut command = workspace.command(program.as_ref());
                 command.args(&args).envs(env.iter().map(|(name, value)| (name, value.expose())));
                 if let Some(cwd) = &cwd {
                     // Without this check, a missing folder would give the same error as a missing program.
@@ -59,24 +97,17 @@ pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Con
                     command.current_dir(cwd);
                 }
                 Ok(command)
-            })
+            });
+            Address::Program(Program { template: None, limits: Totals::UNLIMITED, make_command })
         }
         ServerKind::Builtin(name) => {
             let Some(new_endpoint) = config.builtins.get(name) else {
                 return Err(no_longer_offered(Error::invalid("this node does not have that built-in server")));
             };
-            new_endpoint()
+            Address::Endpoint(new_endpoint())
         }
     };
-    Ok(Target { endpoint, options: options(server, config)?, _scratch: scratch })
-}
-
-fn new_scratch_folder() -> Result<TempDir> {
-    tempfile::Builder::new()
-        .prefix("toolway-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()
-        .map_err(|error| Error::internal(format!("no scratch folder: {error}")))
+    Ok(Target { address, options: options(server, config)? })
 }
 
 fn no_longer_offered(error: Error) -> Error {
@@ -93,12 +124,4 @@ fn options(server: &Server, config: &Config) -> Result<Options> {
     options.max_result_bytes = config.max_result_bytes;
     options.shared = server.session_scope == SessionScope::Tenant;
     Ok(options)
-}
-
-/// A command that inherits nothing of the gateway's environment but `PATH`.
-pub(super) fn bare_command(program: &Path, scratch: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-    command.env("HOME", scratch).env("TMPDIR", scratch).env("LANG", "C.UTF-8");
-    command
 }

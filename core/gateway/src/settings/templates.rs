@@ -2,22 +2,30 @@
 
 use std::{
     collections::BTreeMap,
-    env, io,
+    env,
+    ffi::OsString,
+    io,
+    num::NonZeroU32,
     path::{Path, PathBuf},
     process::Command,
     str::FromStr,
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Secrets, endpoint::bare_command};
+use super::{Secrets, endpoint::Workspace};
 use crate::{
     base::{Error, Name, Result, StartError},
     masking::{Certainty, Findings, Scrubber},
-    sandbox::{self, Network, Owner, Policy},
+    sandbox::{self, Network, Owner, Policy, Resources, Totals},
 };
+
+/// Stands for the folder of a template's install.
+const DIR: &str = "{dir}";
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The operator's templates, read from TOML.
 #[derive(Clone, Default, Deserialize)]
@@ -30,7 +38,7 @@ pub struct Templates {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TemplateSpec {
-    command: PathBuf,
+    command: String,
     description: Option<String>,
     #[serde(default)]
     args: Vec<String>,
@@ -50,7 +58,14 @@ pub(crate) struct TemplateSpec {
     /// True by default.
     sandbox: Option<bool>,
     #[serde(default)]
-    limits: sandbox::Resources,
+    limits: Resources,
+    /// A program and its arguments, which each worker runs once before it starts the template's first child.
+    install: Option<Vec<String>>,
+    /// The install's environment. Children do not get it, so it can hold a registry's token.
+    install_env: Option<BTreeMap<String, String>>,
+    /// By default, all that the node's egress guard allows.
+    install_network: Option<Network>,
+    install_seconds: Option<NonZeroU32>,
 }
 
 /// A value that a tenant gives a template. The program gets it as an environment variable.
@@ -83,17 +98,18 @@ impl FromStr for Templates {
 
     fn from_str(text: &str) -> Result<Self, StartError> {
         let parsed: Self = toml::from_str(text).map_err(StartError::new)?;
-        if let Some((name, _)) = parsed.templates.iter().find(|(_, spec)| spec.has_unenforced_network()) {
-            return Err(StartError::new(format!(
-                "the template `{name}` has `sandbox = false`, so nothing would enforce its `network`; \
-                 remove `sandbox = false`, or write `network = \"unguarded\"`"
-            )));
+        for (name, spec) in &parsed.templates {
+            spec.validate().map_err(|fault| StartError::new(format!("the template `{name}` {fault}")))?;
         }
         Ok(parsed)
     }
 }
 
 impl Templates {
+    pub(crate) fn with_install(&self) -> impl Iterator<Item = (&Name, &Arc<TemplateSpec>)> {
+        self.templates.iter().filter(|(_, spec)| spec.install.is_some())
+    }
+
     pub(super) fn has_per_user_variables(&self, name: &str) -> bool {
         self.templates.get(name).is_some_and(|spec| spec.variables.values().any(|variable| variable.per_user))
     }
@@ -114,8 +130,33 @@ impl Templates {
 }
 
 impl TemplateSpec {
-    fn has_unenforced_network(&self) -> bool {
-        self.sandbox == Some(false) && self.network.as_ref().is_some_and(|network| *network != Network::Unguarded)
+    fn validate(&self) -> Result<(), String> {
+        for (field, network) in [("network", &self.network), ("install_network", &self.install_network)] {
+            if !self.is_sandboxed() && network.as_ref().is_some_and(|network| *network != Network::Unguarded) {
+                return Err(format!(
+                    "has `sandbox = false`, so nothing would enforce its `{field}`; \
+                     remove `sandbox = false`, or write `{field} = \"unguarded\"`"
+                ));
+            }
+        }
+
+        let has_install_settings =
+            self.install_env.is_some() || self.install_network.is_some() || self.install_seconds.is_some();
+        match &self.install {
+            Some(words) if words.first().is_none_or(String::is_empty) => {
+                Err(r#"has an `install` without a program; write a list such as ["npm", "install", "pkg@1.2.3"]"#
+                    .into())
+            }
+            None if has_install_settings => {
+                Err("has `install_env`, `install_network` or `install_seconds`, but no `install`".into())
+            }
+            None if self.command.contains(DIR) => Err(format!("has `{DIR}` in its `command`, but no `install`")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn is_sandboxed(&self) -> bool {
+        self.sandbox != Some(false)
     }
 
     fn is_for(&self, tenant: &str) -> bool {
@@ -164,22 +205,72 @@ impl TemplateSpec {
         scrubber.remember(findings);
     }
 
-    /// The command that starts the program, with the template's sandbox and resource limits.
-    pub(super) fn command(&self, variables: &Secrets, scratch: &Path, owner: &Owner) -> io::Result<Command> {
-        let program = self.program()?;
-        let mut command = bare_command(&program, scratch);
-        command.args(&self.args).current_dir(scratch).envs(&self.env);
+    pub(super) fn totals(&self) -> Totals {
+        self.limits.totals()
+    }
+
+    /// The command that starts the program, with the template's sandbox and resource limits. It blocks.
+    pub(super) fn command(&self, variables: &Secrets, workspace: &Workspace, owner: &Owner) -> io::Result<Command> {
+        let mut command = prepare(&self.command, &self.args, &self.env, workspace)?;
+        command.current_dir(&workspace.scratch);
         // The operator may have removed a variable from the template since its value was stored.
         let declared = variables.iter().filter(|(name, _)| self.variables.contains_key(*name));
         command.envs(declared.map(|(name, value)| (name, value.expose())));
 
-        if self.sandbox != Some(false) {
-            let policy = Policy {
-                read: self.read.iter().cloned().chain([program]).collect(),
-                write: self.write.iter().cloned().chain([scratch.to_owned()]).collect(),
-                network: self.network.clone().unwrap_or_default(),
-                owner: owner.clone(),
-            };
+        let policy = Policy {
+            read: self.read.iter().chain(&workspace.installed).cloned().collect(),
+            write: self.write.iter().chain([&workspace.scratch]).cloned().collect(),
+            network: self.network.clone().unwrap_or_default(),
+            owner: owner.clone(),
+        };
+        self.restrict(command, policy, self.limits)
+    }
+
+    /// The command that fills the workspace's `installed` folder. It blocks.
+    pub(crate) fn install_command(&self, workspace: &Workspace, owner: &Owner) -> io::Result<Command> {
+        let (Some([program, args @ ..]), Some(folder)) = (self.install.as_deref(), &workspace.installed) else {
+            return Err(io::Error::other("the template has no `install`"));
+        };
+        // The rest of the template's `env` can hold the server's secrets, which a package's scripts must not see.
+        let mut env = self.install_env.clone().unwrap_or_default();
+        if let Some(path) = self.env.get("PATH") {
+            env.entry("PATH".into()).or_insert_with(|| path.clone());
+        }
+        let mut command = prepare(program, args, &env, workspace)?;
+        command.current_dir(folder);
+
+        let policy = Policy {
+            read: self.read.clone(),
+            write: vec![workspace.scratch.clone(), folder.clone()],
+            network: self.install_network.clone().unwrap_or(Network::Guarded(None)),
+            owner: owner.clone(),
+        };
+        self.restrict(command, policy, self.limits.for_install())
+    }
+
+    pub(crate) fn install_totals(&self) -> Totals {
+        self.limits.for_install().totals()
+    }
+
+    pub(crate) fn install_timeout(&self) -> Duration {
+        self.install_seconds.map_or(INSTALL_TIMEOUT, |seconds| Duration::from_secs(seconds.get().into()))
+    }
+
+    /// Masks the credentials in the install's arguments and environment.
+    pub(crate) fn install_scrubber(&self) -> Scrubber {
+        let mut findings = Findings::default();
+        for (name, value) in self.install_env.iter().flatten() {
+            findings.read_setting(name, value, Certainty::Possible);
+        }
+        findings.read_arguments(self.install.as_deref().unwrap_or_default());
+        let scrubber = Scrubber::default();
+        scrubber.remember(findings);
+        scrubber
+    }
+
+    fn restrict(&self, mut command: Command, mut policy: Policy, limits: Resources) -> io::Result<Command> {
+        if self.is_sandboxed() {
+            policy.read.push(command.get_program().into());
             sandbox::confine(&mut command, policy).map_err(|error| {
                 io::Error::other(format!("it cannot be sandboxed ({error}); the template can set `sandbox = false`"))
             })?;
@@ -187,19 +278,38 @@ impl TemplateSpec {
 
         // The limits come last. Until `exec`, the child holds all of the gateway's file descriptors, and setting up the
         // sandbox opens more, which a limit on open files would refuse.
-        self.limits.apply_to(&mut command);
+        limits.apply_to(&mut command);
         Ok(command)
     }
+}
 
-    /// The path of the program's file, which the sandbox has to allow.
-    fn program(&self) -> io::Result<PathBuf> {
-        if self.command.components().count() > 1 {
-            return std::path::absolute(&self.command);
-        }
-        let path = self.env.get("PATH").map(Into::into).or_else(|| env::var_os("PATH")).unwrap_or_default();
-        let found = env::split_paths(&path).map(|folder| folder.join(&self.command)).find(|file| file.is_file());
-        found.ok_or_else(|| io::Error::other(format!("`{}` is not on the PATH", self.command.display())))
+/// A command in whose program, arguments and environment the install's folder has replaced `{dir}`.
+fn prepare(
+    program: &str,
+    args: &[String],
+    env: &BTreeMap<String, String>,
+    workspace: &Workspace,
+) -> io::Result<Command> {
+    let fill = |text: &str| match &workspace.installed {
+        Some(folder) => text.replace(DIR, &folder.to_string_lossy()),
+        None => text.to_owned(),
+    };
+    let search_path = env.get("PATH").map(|path| fill(path).into()).or_else(|| env::var_os("PATH"));
+    let program = find_program(fill(program).as_ref(), &search_path.unwrap_or_default())?;
+
+    let mut command = workspace.command(&program);
+    command.args(args.iter().map(|arg| fill(arg)));
+    command.envs(env.iter().map(|(name, value)| (name, fill(value))));
+    Ok(command)
+}
+
+/// The path of the program's file, which the sandbox has to allow.
+fn find_program(program: &Path, search_path: &OsString) -> io::Result<PathBuf> {
+    if program.components().count() > 1 {
+        return std::path::absolute(program);
     }
+    let found = env::split_paths(search_path).map(|folder| folder.join(program)).find(|file| file.is_file());
+    found.ok_or_else(|| io::Error::other(format!("`{}` is not on the PATH", program.display())))
 }
 
 #[cfg(test)]
@@ -220,6 +330,21 @@ mod tests {
     fn a_template_does_not_exist_for_a_tenant_that_it_does_not_list() {
         assert!(templates().get("crm", "acme").is_ok());
         assert!(templates().get("crm", "globex").is_err());
+    }
+
+    #[test]
+    fn an_install_that_cannot_work_is_refused_with_its_fault() {
+        for (settings, fault) in [
+            ("command = 'x'\ninstall = []", "without a program"),
+            ("command = 'x'\ninstall = 'npm install x'", "expected a sequence"),
+            ("command = 'x'\ninstall = ['x']\ninstall_seconds = 0", "nonzero"),
+            ("command = 'x'\ninstall_seconds = 5", "but no `install`"),
+            ("command = '{dir}/x'", "but no `install`"),
+            ("command = 'x'\ninstall = ['x']\nsandbox = false\ninstall_network = true", "its `install_network`"),
+        ] {
+            let error = format!("[templates.t]\n{settings}").parse::<Templates>().err().expect(settings).to_string();
+            assert!(error.contains(fault), "{error}");
+        }
     }
 
     #[test]

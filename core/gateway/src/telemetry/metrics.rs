@@ -36,6 +36,7 @@ pub(crate) struct Metrics {
     /// RPCs to other nodes.
     pub(crate) hops: IntCounterVec,
     pub(crate) runs_ended: IntCounterVec,
+    pub(crate) children_stopped: IntCounterVec,
     pub(crate) log_dropped: IntCounter,
 }
 
@@ -81,8 +82,8 @@ impl Metrics {
             ),
             input_tokens: tokens("gen_ai_client_inference_usage_input_tokens_total", "Tokens that models have read."),
             output_tokens: tokens("gen_ai_client_inference_usage_output_tokens_total", "Tokens that models wrote."),
-            // The limiter knows the limits' names, and creates their series.
-            refusals: counter("toolway_refusals_total", "Times that a limit said no.", "limit", &[]),
+            // The limiter knows the other limits' names, and creates their series.
+            refusals: counter("toolway_refusals_total", "Times that a limit said no.", "limit", &["node_memory"]),
             hops: counter(
                 "toolway_hops_total",
                 "Requests to other nodes.",
@@ -94,6 +95,12 @@ impl Metrics {
                 "Runs that have ended on this node.",
                 "status",
                 &["completed", "failed", "cancelled"],
+            ),
+            children_stopped: counter(
+                "toolway_children_stopped_total",
+                "Child processes that were killed at a limit, or closed to make room.",
+                "reason",
+                &["processes", "threads", "total_memory_mib", "disk_mib", "node_memory", "node_disk", "evicted"],
             ),
             log_dropped: register(
                 &registry,

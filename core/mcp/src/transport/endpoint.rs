@@ -8,7 +8,11 @@ use url::Url;
 use super::remote::RemoteServer;
 use crate::{Handler, Transport, auth::Authorizer, server::SharedHandler};
 
-pub(crate) type MakeCommand = Arc<dyn Fn() -> io::Result<Command> + Send + Sync>;
+#[derive(Clone)]
+pub(crate) struct Program {
+    pub(crate) make_command: Arc<dyn Fn() -> io::Result<Command> + Send + Sync>,
+    pub(crate) explain_exit: Arc<dyn Fn() -> Option<String> + Send + Sync>,
+}
 
 /// Where a server is and how to reach it: a URL, a command or a handler in this process.
 #[derive(Clone)]
@@ -18,7 +22,7 @@ pub struct Endpoint(pub(crate) EndpointKind);
 pub(crate) enum EndpointKind {
     /// The transport is `None` if it has to be detected.
     Url(Box<RemoteServer>, Option<Transport>),
-    Command(MakeCommand),
+    Command(Program),
     InProcess(SharedHandler),
 }
 
@@ -39,8 +43,9 @@ impl Endpoint {
     }
 
     /// A program that speaks MCP on its standard streams. `make` may be called twice, if negotiation has to restart it.
+    /// It runs on a thread that may block.
     pub fn command(make: impl Fn() -> io::Result<Command> + Send + Sync + 'static) -> Self {
-        Self(EndpointKind::Command(Arc::new(make)))
+        Self(EndpointKind::Command(Program { make_command: Arc::new(make), explain_exit: Arc::new(|| None) }))
     }
 
     /// A server in this process.
@@ -53,6 +58,16 @@ impl Endpoint {
     pub fn authorized_by(mut self, authorizer: Arc<dyn Authorizer>) -> Self {
         if let EndpointKind::Url(remote, _) = &mut self.0 {
             remote.authorizer = Some(authorizer);
+        }
+        self
+    }
+
+    /// For a caller that may kill the program itself. If `explain` gives a reason when the program ends, errors show that
+    /// in place of the exit status. Has no effect unless the endpoint is a command.
+    #[must_use]
+    pub fn exit_explained_by(mut self, explain: impl Fn() -> Option<String> + Send + Sync + 'static) -> Self {
+        if let EndpointKind::Command(program) = &mut self.0 {
+            program.explain_exit = Arc::new(explain);
         }
         self
     }

@@ -47,7 +47,7 @@ impl OpenTransport {
                 Self::Sse(Box::new(Sse::open(remote.for_new_connection(), router).await?))
             }
             EndpointKind::Url(remote, _) => Self::Streamable(Streamable::open(remote.for_new_connection(), router)),
-            EndpointKind::Command(make) => Self::Stdio(Stdio::open(make, router)?),
+            EndpointKind::Command(program) => Self::Stdio(Stdio::open(program, router).await?),
             EndpointKind::InProcess(handler) => Self::InProcess(InProcess::new(handler.clone())),
         })
     }

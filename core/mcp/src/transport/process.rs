@@ -10,6 +10,7 @@ use std::{
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process_group, test_kill_process_group};
 use tokio::{
     process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
+    task::spawn_blocking,
     time::{sleep, timeout},
 };
 use toolway_egress::Backoff;
@@ -26,6 +27,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
+    /// Blocks until the program has started.
     pub(crate) fn spawn(command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
         let mut command = Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
@@ -47,17 +49,20 @@ impl Process {
     pub(crate) async fn watch(&mut self) {
         let mut polls: u32 = 0;
         while timeout(WATCH_BACKOFF.delay(polls), self.child.wait()).await.is_err() {
-            self.record_groups();
+            self.record_groups().await;
             polls = polls.saturating_add(1);
         }
     }
 
-    fn record_groups(&mut self) {
+    async fn record_groups(&mut self) {
         // Forget groups that have ended, because the system may reuse their ids for unrelated processes.
         self.groups.retain(|group| test_kill_process_group(*group).is_ok());
-        let descendants = pid_of(&self.child).map(descendants).unwrap_or_default();
-        let groups = descendants.into_iter().filter_map(|pid| getpgid(Some(pid)).ok());
-        self.groups.extend(groups.filter(|group| *group != getpgrp()));
+        let Some(root) = pid_of(&self.child) else { return };
+        let groups = spawn_blocking(move || -> Vec<Pid> {
+            let groups = descendants(root).into_iter().filter_map(|pid| getpgid(Some(pid)).ok());
+            groups.filter(|group| *group != getpgrp()).collect()
+        });
+        self.groups.extend(groups.await.unwrap_or_default());
     }
 
     pub(crate) fn exit_description(&mut self) -> String {
@@ -69,7 +74,7 @@ impl Process {
 
     /// Closes stdin, then sends TERM, then KILL, until no process is left.
     pub(crate) async fn stop(mut self, stdin: ChildStdin) {
-        self.record_groups();
+        self.record_groups().await;
         drop(stdin);
         let _ = timeout(GRACE, self.child.wait()).await;
         for signal in [Signal::TERM, Signal::KILL] {

@@ -7,12 +7,12 @@ use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStderr, ChildStdin, ChildStdout},
     sync::mpsc,
-    task::yield_now,
+    task::{spawn_blocking, yield_now},
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Outgoing, endpoint::MakeCommand, process::Process};
+use super::{Outgoing, endpoint::Program, process::Process};
 use crate::{Error, ErrorKind, RawJson, StderrTail, message, router::Router};
 
 const QUEUE_CAPACITY: usize = 64;
@@ -34,12 +34,17 @@ pub(crate) struct Stdio {
 }
 
 impl Stdio {
-    pub(crate) fn open(make: &MakeCommand, router: &Arc<Router>) -> Result<Self, Error> {
-        let failed = |detail| ErrorKind::Spawn(detail).not_sent();
-        let command = make().map_err(|error| failed(format!("the command: {error}")))?;
-        let program = command.get_program().display().to_string();
-        let (mut process, mut stdin, stdout, stderr) =
-            Process::spawn(command).map_err(|error| failed(format!("`{program}`: {error}")))?;
+    pub(crate) async fn open(program: &Program, router: &Arc<Router>) -> Result<Self, Error> {
+        let Program { make_command, explain_exit } = program.clone();
+        // Spawning waits until the program has been read from disk. If the caller gives up meanwhile, the process is
+        // dropped, which kills it.
+        let spawned = spawn_blocking(move || {
+            let command = make_command().map_err(|error| format!("the command: {error}"))?;
+            let name = command.get_program().display().to_string();
+            Process::spawn(command).map_err(|error| format!("`{name}`: {error}"))
+        });
+        let spawned = spawned.await.unwrap_or_else(|error| Err(format!("the command: {error}")));
+        let (mut process, mut stdin, stdout, stderr) = spawned.map_err(|detail| ErrorKind::Spawn(detail).not_sent())?;
 
         let (queue, queued) = mpsc::channel(QUEUE_CAPACITY);
         let released = CancellationToken::new();
@@ -66,7 +71,7 @@ impl Stdio {
                     let _ = tokio::join!(&mut logger, process.exited());
                 };
                 let _ = timeout(EXIT_OUTPUT_TIMEOUT, remaining_output).await;
-                router.close(ErrorKind::Closed(process.exit_description()));
+                router.close(ErrorKind::Closed(explain_exit().unwrap_or_else(|| process.exit_description())));
             }
 
             process.stop(stdin).await;

@@ -39,3 +39,10 @@ securityContext:
 resources:
   {{- toYaml (last .).resources | nindent 2 }}
 {{- end }}
+
+{{/* A quantity, such as 8Gi, in bytes. */}}
+{{- define "toolway.bytes" -}}
+{{- $text := kindIs "string" . | ternary . (toJson .) -}}
+{{- $units := dict "" 1 "m" 0.001 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- mulf (regexFind "^[0-9.]+" $text) (get $units (regexFind "[A-Za-z]*$" $text)) | int64 -}}
+{{- end }}

@@ -15,6 +15,12 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: {{ $own.autoscaling.cpuPercent }}}
+    {{- with $own.autoscaling.memoryPercent }}
+    - type: Resource
+      resource:
+        name: memory
+        target: {type: Utilization, averageUtilization: {{ . }}}
+    {{- end }}
     {{- with $own.autoscaling.extraMetrics }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -5,6 +5,11 @@
 {{- range $name, $value := $own.settings }}
 {{- $_ := set $settings $name $value }}
 {{- end }}
+{{- /* A pod that outgrows its volume is evicted, so the worker ends its largest child well before that. */}}
+{{- if and (eq $role "worker") (not (hasKey $settings "TOOLWAY_MAX_CHILDREN_DISK_BYTES")) }}
+{{- $bytes := include "toolway.bytes" $own.scratchSize | mulf 0.75 | int64 }}
+{{- $_ := set $settings "TOOLWAY_MAX_CHILDREN_DISK_BYTES" (max $bytes 1048576) }}
+{{- end }}
 {{- if gt (int $own.replicas.min) (int $own.replicas.max) }}
 {{- fail (printf "%s.replicas.min is greater than %s.replicas.max" $role $role) }}
 {{- end }}

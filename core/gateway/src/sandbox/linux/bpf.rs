@@ -43,9 +43,10 @@ pub(super) struct Rule {
     action: Action,
 }
 
-/// A test of one argument. Only its low 32 bits are compared, since the kernel ignores the rest of an `int`.
+/// A test of 32 bits of an argument. For an `int` those are the low bits, since the kernel ignores the rest.
 struct Condition {
-    argument: usize,
+    /// Where the bits are, in bytes from the first argument.
+    offset: usize,
     mask: u32,
     value: u32,
 }
@@ -62,8 +63,16 @@ impl Rule {
 
     /// Like [`Rule::when`], but compares only the bits of `mask`.
     pub(super) fn when_masked(mut self, argument: usize, mask: c_int, value: c_int) -> Self {
-        self.conditions.push(Condition { argument, mask: mask.cast_unsigned(), value: value.cast_unsigned() });
+        let offset = argument * size_of::<u64>();
+        self.conditions.push(Condition { offset, mask: mask.cast_unsigned(), value: value.cast_unsigned() });
         self
+    }
+
+    /// Narrows the rule to calls whose argument at this index is a null pointer, in all of its 64 bits.
+    pub(super) fn when_null(mut self, argument: usize) -> Self {
+        let offset = argument * size_of::<u64>() + size_of::<u32>();
+        self.conditions.push(Condition { offset, mask: !0, value: 0 });
+        self.when(argument, 0)
     }
 }
 
@@ -83,7 +92,7 @@ pub(super) fn compile(rules: &[Rule]) -> Vec<sock_filter> {
         program.push(load(offset_of!(seccomp_data, nr)));
         program.push(jump(BPF_JEQ, rule.syscall as u32, 0, rest(rule.conditions.len())));
         for (index, condition) in rule.conditions.iter().enumerate() {
-            program.push(load(offset_of!(seccomp_data, args) + condition.argument * size_of::<u64>()));
+            program.push(load(offset_of!(seccomp_data, args) + condition.offset));
             program.push(statement(BPF_ALU | BPF_AND | BPF_K, condition.mask));
             program.push(jump(BPF_JEQ, condition.value, 0, rest(rule.conditions.len() - index - 1)));
         }

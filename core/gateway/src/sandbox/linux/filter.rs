@@ -29,6 +29,7 @@ pub(super) fn rules(landlock: ABI, network: &Network) -> Vec<Rule> {
     let mut rules = Vec::new();
     deny_bypasses(&mut rules);
     protect_metadata(&mut rules);
+    protect_mark(&mut rules);
     protect_processes(&mut rules);
     if landlock < ABI::V3 {
         protect_from_truncation(&mut rules);
@@ -74,6 +75,14 @@ fn protect_metadata(rules: &mut Vec<Rule>) {
     let attributes = [SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr];
     rules.extend(attributes.map(|syscall| Rule::new(syscall, Fail(EOPNOTSUPP))));
     rules.extend(FILE_ATTRIBUTE_IOCTLS.map(|code| Rule::new(SYS_ioctl, Fail(EOPNOTSUPP)).when(1, code.cast_signed())));
+}
+
+/// Keeps a process from changing its `RLIMIT_LOCKS`, by whose value the gateway finds a child's descendants.
+fn protect_mark(rules: &mut Vec<Rule>) {
+    let mark = RLIMIT_LOCKS as c_int;
+    rules.push(Rule::new(SYS_setrlimit, Fail(EPERM)).when(0, mark));
+    rules.push(Rule::new(SYS_prlimit64, Allow).when(0, 0).when(1, mark).when_null(2));
+    rules.push(Rule::new(SYS_prlimit64, Fail(EPERM)).when(1, mark));
 }
 
 /// Keeps a child from changing the groups, limits and scheduling of processes outside the sandbox. A process id of 0

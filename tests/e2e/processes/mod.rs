@@ -1,8 +1,23 @@
 //! Servers that are child processes.
 
+#[cfg(target_os = "linux")]
+mod install;
+#[cfg(target_os = "linux")]
+mod leftovers;
+#[cfg(target_os = "linux")]
+mod limits;
+#[cfg(target_os = "linux")]
+mod memory;
+
 use toolway_tests::fixture::sibling;
 
 use crate::support::*;
+
+/// Has the server's process run a shell script, and returns the reply.
+#[cfg(target_os = "linux")]
+async fn run_script(api: &Api, server: &str, script: &str) -> Reply {
+    api.call(&format!("{server}.inspect"), json!({"run": ["sh", "-c", script, sibling("fixture")]})).await
+}
 
 /// A wrapper whose two grandchildren ignore TERM, one of them in a process group of its own. They write their ids to
 /// `pids`.
@@ -47,6 +62,22 @@ async fn a_flood_on_stderr_stops_nothing_and_its_tail_is_kept() {
     let tail = async || text(&app.post("/v1/servers/s/check", "").await.ok()["stderr"]).to_owned();
     until("the tail is read", async || tail().await.ends_with("last words\n")).await;
     assert_eq!(tail().await.strip_prefix('…').unwrap().len(), 8192);
+}
+
+#[tokio::test]
+async fn a_bridge_whose_stderr_is_not_read_keeps_answering() {
+    use tokio::io::AsyncBufReadExt;
+    let mut command = toolway();
+    command.args(["bridge", "--listen", "127.0.0.1:0", "--"]).arg(sibling("fixture")).args(["scripted", "{}"]);
+    let mut bridge = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut stderr = tokio::io::BufReader::new(bridge.stderr.take().unwrap()).lines();
+    let listening = stderr.next_line().await.unwrap().unwrap();
+    let url = listening.split(' ').find(|word| word.ends_with("/mcp")).unwrap();
+
+    let app = App::start().await;
+    app.add_server("s", json!({"url": url})).await;
+    app.call("s.inspect", json!({"stderr": 9_000_000})).await.ok();
+    assert_eq!(app.call("s.count", "").await.said(), "1");
 }
 
 #[tokio::test]

@@ -1,0 +1,131 @@
+//! Decides whether there is memory for another child.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Demand, Entry, Ledger, Phase};
+use crate::base::SessionId;
+
+/// What a program is expected to take until one of its children has started. It is about what `npx` takes.
+const FIRST_GUESS: u64 = 256 << 20;
+const MIN_ESTIMATE: u64 = 4 << 20;
+/// A new child has to leave this fraction of what its tenant holds, and of what its user holds. So the largest holder
+/// is refused first, and a small one finds room even while all of the other's children are busy.
+const HEADROOM_DIVISOR: u64 = 10;
+/// How long a promise counts if its child is never asked for.
+const PROMISE_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Room {
+    Enough,
+    /// There will be enough once the children that are closing have ended.
+    Soon,
+    /// There is enough if the children that are starting take less than was guessed.
+    Unknown,
+    /// A child has to be closed.
+    Short,
+}
+
+impl Ledger {
+    pub(in crate::children) fn try_admit(&mut self, serial: u64) -> Room {
+        let Some(own) = self.get(serial) else { return Room::Short };
+        // Memory that an eviction frees goes to the children that have evicted, in the order of their arrival.
+        let ahead = self.entries.iter().filter(|(other, entry)| {
+            entry.phase == Phase::Waiting && entry.has_evicted && (**other < serial || !own.has_evicted)
+        });
+        let room = self.room_for(&own.demand, ahead.map(|(_, entry)| self.expected(&entry.demand)).sum());
+        if room == Room::Enough {
+            self.advance(serial, Phase::Starting);
+        }
+        room
+    }
+
+    pub(in crate::children) fn promise(&mut self, demand: &Demand) -> Room {
+        let now = Instant::now();
+        self.promises.retain(|(_, until)| *until > now);
+        let waiting = self.entries.values().filter(|entry| entry.phase == Phase::Waiting).map(|entry| &entry.demand);
+        let ahead = self.promises.iter().map(|(demand, _)| demand).chain(waiting);
+        let (known, guessed): (Vec<_>, Vec<_>) = ahead.partition(|other| self.is_known(other));
+        let sum = |demands: &[&Demand]| demands.iter().map(|demand| self.expected(demand)).sum::<u64>();
+
+        match self.room_for(demand, sum(&known) + sum(&guessed)) {
+            Room::Enough => {
+                self.promises.push((demand.clone(), now + PROMISE_TIME));
+                Room::Enough
+            }
+            Room::Short if self.room_for(demand, sum(&known)) != Room::Short => Room::Unknown,
+            room => room,
+        }
+    }
+
+    pub(in crate::children) fn note_eviction(&mut self, serial: u64, evicted: &SessionId) {
+        for (number, entry) in &mut self.entries {
+            entry.has_evicted |= *number == serial;
+            if entry.is_live() && entry.session.as_ref() == Some(evicted) {
+                entry.phase = Phase::Closing;
+            }
+        }
+    }
+
+    /// `ahead` is the memory of the children that come first, and have not been admitted yet.
+    fn room_for(&self, demand: &Demand, ahead: u64) -> Room {
+        let Some(spare) = self.spare() else { return Room::Enough };
+        // An estimate must not keep a node from running any child at all.
+        let is_alone = ahead == 0 && self.entries.values().all(|entry| entry.phase == Phase::Waiting);
+        if is_alone && !self.free.is_some_and(|free| free.is_critical()) {
+            return Room::Enough;
+        }
+
+        let of_tenant = || self.live().filter(|entry| entry.demand.tenant == demand.tenant);
+        let of_user = of_tenant().filter(|entry| demand.user.is_some() && entry.demand.user == demand.user);
+        let held: u64 = of_tenant().chain(of_user).map(|entry| entry.usage.memory + self.reserved_for(entry)).sum();
+        let missing = (self.expected(demand) + held / HEADROOM_DIVISOR + ahead).cast_signed() - spare;
+
+        let closing = self.entries.values().filter(|entry| entry.phase >= Phase::Closing);
+        let freed: u64 = closing.map(|entry| entry.usage.memory).sum();
+        let guessed: u64 =
+            self.live().filter(|entry| !self.is_known(&entry.demand)).map(|entry| self.reserved_for(entry)).sum();
+        let is_own_guess_pending = !self.is_known(demand)
+            && self.live().any(|entry| entry.is_starting() && entry.demand.program == demand.program);
+
+        if missing <= 0 {
+            Room::Enough
+        } else if missing <= freed.cast_signed() {
+            Room::Soon
+        } else if missing <= (freed + guessed).cast_signed() || is_own_guess_pending {
+            Room::Unknown
+        } else {
+            Room::Short
+        }
+    }
+
+    /// The memory that is neither used nor reserved. `None` if this system does not say, and no maximum is set.
+    pub(super) fn spare(&self) -> Option<i64> {
+        let used: u64 = self.entries.values().map(|entry| entry.usage.memory).sum();
+        let under_max = self.max_memory.map(|max| signed(max) - signed(used));
+        let unused = self.free.map(|free| free.spare()).into_iter().chain(under_max).min()?;
+        Some(unused - signed(self.entries.values().map(|entry| self.reserved_for(entry)).sum()))
+    }
+
+    /// What a child that is still starting is expected to take beyond what it has.
+    fn reserved_for(&self, entry: &Entry) -> u64 {
+        if entry.is_starting() { self.expected(&entry.demand).saturating_sub(entry.usage.memory) } else { 0 }
+    }
+
+    fn is_known(&self, demand: &Demand) -> bool {
+        self.estimates.contains_key(&demand.program)
+    }
+
+    /// No estimate is above half of the node's memory, so that one odd child cannot make room for the next by closing
+    /// all others.
+    pub(super) fn expected(&self, demand: &Demand) -> u64 {
+        let capacity = self.free.map(|free| free.total).into_iter().chain(self.max_memory).min().unwrap_or(u64::MAX);
+        let estimate = self.estimates.get(&demand.program).copied().unwrap_or(FIRST_GUESS.min(capacity / 4));
+        estimate.min(capacity / 2).max(MIN_ESTIMATE)
+    }
+}
+
+fn signed(bytes: u64) -> i64 {
+    i64::try_from(bytes).unwrap_or(i64::MAX / 2)
+}

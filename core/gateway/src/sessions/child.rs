@@ -1,0 +1,105 @@
+//! Finds the memory for a session's child process, by closing idle sessions if it has to.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{Sessions, key::SessionKey, session::LiveSession};
+use crate::{
+    access::Permit,
+    base::{Code, Error, Name, Result, SessionId},
+    children::{Child, Demand, Holding, Room},
+    settings::{ServerKind, StoredServer, endpoint::Program},
+};
+
+/// The longest wait for a program's first child to show how much memory it takes.
+const MAX_WAIT_FOR_ESTIMATE: Duration = Duration::from_secs(20);
+
+/// Returns `None` unless the server is a child process.
+fn demand_of(tenant: &Name, key: &SessionKey, server: &StoredServer) -> Option<Demand> {
+    let program = match server.settings.kind().ok()? {
+        ServerKind::Template { name, .. } => name.to_owned(),
+        // A command's arguments can hold secrets, and this name is logged.
+        ServerKind::Command { .. } => format!("{tenant}/{}", server.name),
+        ServerKind::Url { .. } | ServerKind::Builtin(_) => return None,
+    };
+    Some(Demand { tenant: Some(tenant.clone()), user: key.user.clone(), program })
+}
+
+impl Sessions {
+    /// Fails if the session would be new and its child does not fit, so that the request goes on to another worker.
+    pub(super) fn check_room_for_child(&self, key: &SessionKey, permit: &Permit, may_evict: bool) -> Result<()> {
+        let Some(demand) = demand_of(&permit.caller().tenant.name, key, permit.server()) else { return Ok(()) };
+        if self.pool.lock().get(key).is_some() {
+            return Ok(());
+        }
+        let fits = match self.children.promise(&demand) {
+            Room::Enough => true,
+            Room::Soon | Room::Unknown => may_evict,
+            Room::Short => may_evict && self.first_to_evict(&self.children.evictable_for(&demand)).is_some(),
+        };
+        if fits { Ok(()) } else { Err(self.refuse_child(may_evict)) }
+    }
+
+    /// Waits for the program's install and for memory.
+    pub(super) async fn admit_child(&self, session: &LiveSession, program: &Program) -> Result<Arc<Child>> {
+        let demand = demand_of(&session.tenant_name, &session.key, &session.server);
+        let demand = demand.ok_or_else(|| Error::internal("the server is no child process"))?;
+        // Shorter than the request's own wait, so that the request is told what it has waited for.
+        let patience = session.server.settings.timeout().mul_f32(0.9);
+        let deadline = Instant::now() + patience;
+        let child = self.children.prepare(demand.clone(), session.id.clone(), program, deadline).await?;
+
+        let estimate_deadline = Instant::now() + MAX_WAIT_FOR_ESTIMATE.min(patience / 2);
+        loop {
+            match child.try_admit() {
+                Room::Enough => return Ok(child),
+                Room::Soon => {}
+                Room::Unknown if Instant::now() < estimate_deadline => {}
+                Room::Unknown | Room::Short => match self.evict_for(&demand) {
+                    Some(evicted) => {
+                        child.note_eviction(&evicted.id);
+                        evicted.close();
+                        continue;
+                    }
+                    None => break,
+                },
+            }
+            if timeout_at(deadline, self.children.next_measurement()).await.is_err() {
+                break;
+            }
+        }
+
+        // Without the session, the next request is free to go to another worker.
+        self.pool.remove(session);
+        session.close_when_idle();
+        Err(self.refuse_child(true))
+    }
+
+    /// Without `is_final`, it does not count as a refusal in the metrics, because the request goes on.
+    fn refuse_child(&self, is_final: bool) -> Error {
+        if is_final {
+            self.metrics.refusals.with_label_values(&["node_memory"]).inc();
+        }
+        Error::new(Code::Overloaded, "this worker has no memory for another stdio server, and no idle one to close")
+    }
+
+    /// Takes an idle session out of the pool, for the caller to close.
+    fn evict_for(&self, demand: &Demand) -> Option<Arc<LiveSession>> {
+        let holdings = self.children.evictable_for(demand);
+        loop {
+            let candidate = self.first_to_evict(&holdings)?;
+            // A request may have taken the session in the meantime.
+            let is_still_idle = |session: &LiveSession| session.id == candidate.id && session.idle_for().is_some();
+            if let Some(evicted) = self.pool.remove_where(is_still_idle).pop() {
+                return Some(evicted);
+            }
+        }
+    }
+
+    /// The idle session with the largest holding, and among equals the least recently used one.
+    fn first_to_evict(&self, holdings: &HashMap<SessionId, Holding>) -> Option<Arc<LiveSession>> {
+        let idle = self.pool.find(|session| holdings.contains_key(&session.id) && session.idle_for().is_some());
+        idle.into_iter().max_by_key(|session| (holdings.get(&session.id), session.idle_for()))
+    }
+}
