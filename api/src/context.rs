@@ -48,3 +48,9 @@ pub(crate) fn reserve_memory(bytes: usize) -> Result<(), Error> {
         None => Ok(()),
     })
 }
+
+/// Gives back what [`reserve_memory`] has counted, for a request whose body becomes a run. The run counts it from then
+/// on, and must not have to wait for memory that its own request holds.
+pub(crate) fn release_memory() {
+    CONTEXT.with(|context| context.guard.as_ref().map(RequestGuard::release_request_bytes));
+}

@@ -14,6 +14,7 @@ use utoipa_axum::routes;
 
 use crate::{
     body::{JsonBody, PAYLOAD_LIMIT},
+    context,
     extract::{ListQuery, RequestOptions, TenantAuth},
     problem::Result,
     reply::RUN_ID,
@@ -49,6 +50,7 @@ async fn create_run(
     options: RequestOptions,
     JsonBody(request): JsonBody<RunRequest, PAYLOAD_LIMIT>,
 ) -> Result<Response> {
+    context::release_memory();
     let key = options.idempotency_key.as_deref();
     if options.stream {
         let (id, events) = gateway.runs.stream(&caller, request, key).await?;

@@ -26,9 +26,10 @@ mod text_mode;
 mod transcript;
 
 pub use error::Error;
+pub use memory::MAX_TURN_BYTES;
 pub use meter::TokenMeter;
 pub use prompt::Prompt;
 pub use provider::{Delta, Kind, Provider};
 pub use repair::Repair;
 pub use text_mode::TextMode;
-pub use transcript::{Message, Part, Stop, Tool, ToolCall, ToolResult, Turn, Usage};
+pub use transcript::{Message, Part, Reasoning, Stop, Tool, ToolCall, ToolResult, Turn, Usage};

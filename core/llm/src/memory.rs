@@ -8,7 +8,8 @@ use crate::{Error, adapter::Adapter};
 /// A stream repeats its JSON envelope for every token, so this allows a few hundred thousand tokens.
 const MAX_STREAM_BYTES: usize = 64 << 20;
 const MAX_EVENT_VALUES: usize = 500_000;
-const MAX_TURN_BYTES: usize = 32 << 20;
+/// The most memory that one turn may take.
+pub const MAX_TURN_BYTES: usize = 32 << 20;
 /// Measuring a turn walks all of it, so it is measured only when it may have grown by this much.
 const MEASURE_EVERY_BYTES: usize = 1 << 20;
 

@@ -132,13 +132,17 @@ pub struct Turn {
     /// The text for the user.
     pub text: String,
     /// The tool calls that the model asks for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<ToolCall>,
     /// Why the model stopped.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub stop: Stop,
     /// The tokens that the turn used.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
     /// The turn in the JSON of the API that produced it, with its reasoning and signatures. Later requests to the same
     /// API send this back unchanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) native: Option<(Kind, Value)>,
     /// In text mode, the text as the model wrote it, including the calls and their tags.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,6 +152,14 @@ pub struct Turn {
     #[serde(skip)]
     pub(crate) preamble: String,
 }
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The provider's own JSON for a turn, with its reasoning. It is taken out of the turn to be stored separately.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reasoning(Kind, Value);
 
 impl Turn {
     /// A turn with only text, such as an assistant message from a conversation that began elsewhere.
@@ -179,6 +191,16 @@ impl Turn {
     /// for everything before it in the conversation, and the provider refuses it once either changes.
     pub fn forget_reasoning(&mut self) {
         self.native = None;
+    }
+
+    /// Like [`Turn::forget_reasoning`], but returns what it drops.
+    pub fn take_reasoning(&mut self) -> Option<Reasoning> {
+        self.native.take().map(|(kind, json)| Reasoning(kind, json))
+    }
+
+    /// Puts back what [`Turn::take_reasoning`] has returned.
+    pub fn restore_reasoning(&mut self, reasoning: Option<Reasoning>) {
+        self.native = reasoning.map(|Reasoning(kind, json)| (kind, json));
     }
 
     /// The provider's own JSON for this turn, if the turn came from an API of this kind.

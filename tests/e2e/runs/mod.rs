@@ -2,11 +2,13 @@
 
 mod app_tools;
 mod chat_completions;
+mod conversation_costs;
 mod conversations;
 mod crashes;
 mod durability;
 mod instructions;
 mod loops;
+mod memory;
 mod odd_tools;
 mod openai_front;
 mod outcomes;
@@ -19,6 +21,7 @@ mod results;
 mod text_mode;
 mod tokens;
 mod tool_search;
+mod waiting;
 
 use toolway_tests::fixture::model::{Model, Say};
 

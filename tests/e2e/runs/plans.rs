@@ -50,6 +50,10 @@ async fn a_tenant_that_has_outgrown_the_statistics_has_its_rows_looked_up_and_no
         assert_eq!(statuses(&app.run_reaching(&waiting, "completed").await), ["succeeded"]);
         app.node.end(Signal::TERM).await;
         let rows = app.database.statistic(ROWS_READ).await;
-        assert!(rows < 2000, "{rows} rows were read");
+        let by_index = "SELECT string_agg(indexrelname || ': ' || idx_tup_read, ', ') FROM pg_stat_user_indexes
+            WHERE idx_tup_read >= 500";
+        let by_index: Option<String> =
+            sqlx::query_scalar(by_index).fetch_one(&mut app.database.superuser().await).await.unwrap();
+        assert!(rows < 2000, "{rows} rows were read; {by_index:?}");
     }
 }

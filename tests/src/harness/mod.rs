@@ -16,6 +16,7 @@ mod redis;
 mod relay;
 mod standby;
 mod time;
+mod traffic;
 
 use std::{
     fs,
@@ -41,6 +42,7 @@ pub use self::{
     relay::{Certificate, Relay},
     standby::Standby,
     time::with_enough_seconds,
+    traffic::Traffic,
 };
 
 /// How long anything may take before a test fails. No test asserts on speed.

@@ -21,6 +21,7 @@ use utoipa_axum::routes;
 use self::{error::error_response, request::ChatRequest};
 use crate::{
     body::{JsonBody, PAYLOAD_LIMIT},
+    context,
     extract::{RequestOptions, TenantAuth},
     problem::{Problem, Result},
     reply::RUN_ID,
@@ -60,6 +61,7 @@ async fn create_chat_completion(
         let is_streamed = chat.stream == Some(true);
         let wants_usage = chat.wants_usage();
         let request = chat.into_run()?;
+        context::release_memory();
 
         if is_streamed {
             let model = request.model.clone();

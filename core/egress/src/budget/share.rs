@@ -210,7 +210,14 @@ impl Reservation {
 
     /// Gives the whole amount back to the budget. The reservation can grow again afterwards.
     pub fn release(&self) {
-        let amount = self.amount.swap(0, SeqCst);
+        self.reduce(usize::MAX);
+    }
+
+    /// Gives up to this much back to the budget.
+    pub fn reduce(&self, amount: usize) {
+        let (Ok(before) | Err(before)) =
+            self.amount.fetch_update(SeqCst, SeqCst, |held| Some(held.saturating_sub(amount)));
+        let amount = amount.min(before);
         if amount == 0 {
             return;
         }

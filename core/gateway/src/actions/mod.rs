@@ -16,8 +16,9 @@ use utoipa::{IntoParams, ToSchema};
 pub(crate) use self::{
     open::{NewAction, Waiter},
     store::{
-        ApprovalsOf, QuestionState, any_pending, count, get, list, logins_of_tenants, logins_with_new_credential,
-        of_calls, overdue, pending_approvals, question_state, settle, start_logins_of_runs, withdraw_all,
+        ApprovalsOf, QuestionState, action_bytes, any_pending, count, get, list, logins_of_tenants,
+        logins_with_new_credential, of_calls, overdue, pending_approvals, question_state, settle, start_logins_of_runs,
+        withdraw_all,
     },
 };
 use crate::base::{ActionId, CallId, RunId, Status, text_enum};

@@ -68,6 +68,21 @@ macro_rules! select_actions {
     };
 }
 
+/// A subquery for the bytes that reading a call's actions takes. Each action repeats the call's arguments, and the
+/// constant stands for its other fields.
+macro_rules! action_bytes {
+    ($call_id:literal, $argument_bytes:literal) => {
+        concat!(
+            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0) + ",
+            $argument_bytes,
+            "), 0) FROM actions WHERE call_id = ",
+            $call_id,
+            ")"
+        )
+    };
+}
+pub(crate) use action_bytes;
+
 async fn fetch(tx: &mut Tx, query: QueryAs<'_, Postgres, ActionRow, PgArguments>) -> Result<Vec<Action>> {
     let rows = query.fetch_all(&mut **tx).await?;
     let key = tx.payload_key().await?;

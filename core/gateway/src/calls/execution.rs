@@ -63,7 +63,7 @@ impl Calls {
         };
 
         let cancel = CancellationToken::new();
-        let mut subscription = Subscription::new(self, &record.id);
+        let mut subscription = Subscription::new(self, caller, &record.id);
         subscription.cancel_on_drop = Some(cancel.clone().drop_guard());
         self.unstored.lock().insert(record.id.clone(), UnstoredCall { record: record.clone(), cancel: cancel.clone() });
 
@@ -201,7 +201,8 @@ impl Execution {
             // If the actions cannot be stored, the questions are dropped, which declines them.
             let actions = self.open_actions(admitted, &questions).await.unwrap_or_default();
             for (action, question) in actions.into_iter().zip(questions) {
-                open_questions.spawn(calls.clone().relay_answer(self.record.clone(), action, question));
+                let updates = Subscription::new(&calls, admitted.permit.caller(), &self.record.id);
+                open_questions.spawn(calls.clone().relay_answer(self.record.clone(), action, question, updates));
             }
         }
     }

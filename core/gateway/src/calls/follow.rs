@@ -20,6 +20,7 @@ use crate::{
     actions::{Action, ActionKind},
     base::{ActionId, CallId, Code, Error},
     failure::{CallError, Dispatch, Failure},
+    limits::ROOM_PATIENCE,
 };
 
 /// The events of a call. The last item is a [`CallEvent::Result`] or an error.
@@ -90,7 +91,7 @@ impl Follower {
         let (local, remote) = match updates {
             Updates::Local(subscription) => (subscription, None),
             Updates::Remote { stream, .. } => {
-                (Subscription::new(calls, &id), Some(Remote { updates: Some(stream), log_entry }))
+                (Subscription::new(calls, caller, &id), Some(Remote { updates: Some(stream), log_entry }))
             }
         };
         Box::new(Self { calls: calls.clone(), caller: caller.clone(), id, local, remote, announced: HashSet::new() })
@@ -98,8 +99,8 @@ impl Follower {
 
     /// For a call that has a row already.
     pub(super) fn of_durable(calls: &Arc<Calls>, caller: &Caller, id: &CallId) -> Box<Self> {
-        let mut local = Subscription::new(calls, id);
-        local.has_row = true;
+        let mut local = Subscription::new(calls, caller, id);
+        local.poll_row();
         local.checks_row_first = true;
         let announced = HashSet::new();
         Box::new(Self { calls: calls.clone(), caller: caller.clone(), id: id.clone(), local, remote: None, announced })
@@ -155,7 +156,12 @@ impl Follower {
         if let Some(remote) = &mut self.remote
             && let Some(updates) = &mut remote.updates
         {
-            let update = updates.next().await;
+            // The poll is for a read that has failed, and for noticing that this node is stopping.
+            let update = tokio::select! {
+                biased;
+                update = updates.next() => update,
+                () = self.local.until_polled_change() => Some(Update::CheckRow),
+            };
             if update.is_none() {
                 remote.updates = None;
             }
@@ -167,17 +173,19 @@ impl Follower {
     /// `None` means that there is nothing new.
     async fn check_row(&mut self) -> Result<Option<Step>, CallError> {
         let lifecycle = &self.calls.lifecycle;
-        let call = match self.calls.read_durable(&self.caller, &self.id).await {
-            Ok(Some(call)) => call,
-            Ok(None) => return self.ensure_running_without_row().map(|()| None),
+        let read = match self.calls.read_row(&self.caller, &self.id, ROOM_PATIENCE).await {
+            Ok(read) => read,
             // The call goes on during an outage of the database, and the next poll looks again.
             Err(error) if error.retryable && !lifecycle.is_draining() => {
-                self.local.has_row = true;
+                self.local.known_state = None;
+                self.local.poll_row();
                 return Ok(None);
             }
             Err(error) => return Err(CallError::maybe_sent(error)),
         };
-        self.local.has_row = true;
+        let Some(call) = &read.call else { return self.ensure_running_without_row().map(|()| None) };
+        self.local.known_state = read.state;
+        self.local.poll_row();
 
         let open = call.open_actions();
         if open.iter().any(|action| !self.announced.contains(&action.id)) {
@@ -189,7 +197,7 @@ impl Follower {
             let detail = "this node is stopping; GET /v1/calls/{id} follows the call from any node";
             return Err(CallError::maybe_sent(Error::new(Code::Unavailable, detail)));
         }
-        Ok(call.into_outcome().map(Step::Ended))
+        Ok(call.clone().into_outcome().map(Step::Ended))
     }
 
     /// A call without a row is still running only if its task is, on this node or on the one that started it.
@@ -199,7 +207,7 @@ impl Follower {
                 self.calls.log.record(log_entry, &Err(CallError::interrupted()));
                 Err(CallError::interrupted())
             }
-            None if self.local.has_row && self.local.cancel_on_drop.is_none() => {
+            None if self.local.has_row() && self.local.cancel_on_drop.is_none() => {
                 Err(CallError::maybe_sent(Error::not_found("call", &self.id)))
             }
             _ => Ok(()),

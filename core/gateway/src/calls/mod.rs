@@ -18,6 +18,7 @@ mod follow;
 mod keyed;
 mod log;
 mod query;
+mod reading;
 mod record;
 mod send;
 mod start;
@@ -35,8 +36,8 @@ pub(crate) use self::{
     admission::{Admitted, Checks, Decision, ProposedCall},
     call::Outcome,
     durable::{
-        AdmitCall, CLAIM, NewDurableCall, RENEW_LEASES, by_ids, can_wait_for, detach_from_run, error_of,
-        fill_in_targets, lock, of_runs,
+        AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, by_ids, bytes_of_runs, can_wait_for, detach_from_run,
+        error_of, fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
     },
     log::LogGuard,
     query::FindCall,
@@ -49,12 +50,18 @@ pub use self::{
     query::CallFilter,
     start::CallRequest,
 };
-use self::{durable::TurnQueues, execution::UnstoredCall, log::CallLog, updates::Update};
+use self::{
+    durable::{CallState, TurnQueues},
+    execution::UnstoredCall,
+    log::CallLog,
+    reading::RowReads,
+    updates::Update,
+};
 use crate::{
     access::Access,
     base::{CallId, Lifecycle, Publisher, Result, RunId, TenantId},
     catalog::Catalogs,
-    cluster::{Cluster, Signal, Signals},
+    cluster::{Cluster, Polls, Signal, Signals},
     limits::Limiter,
     rpc::Rpc,
     sessions::Sessions,
@@ -91,6 +98,8 @@ pub struct Calls {
     pub(crate) progress: Publisher<CallProgress>,
     /// Tells whoever follows a call on this node what happens to it.
     signals: Arc<Signals<CallId, Arc<Update>>>,
+    pub(crate) polls: Polls<CallId, CallState>,
+    row_reads: RowReads,
     /// The calls that run as tasks on this node and have no row, so that they can be looked up and cancelled too.
     unstored: Mutex<HashMap<CallId, UnstoredCall>>,
     turn_queues: TurnQueues,
@@ -128,6 +137,8 @@ impl Calls {
             wake_run: parts.wake_run,
             progress: Publisher::new(),
             signals: Arc::default(),
+            polls: Polls::default(),
+            row_reads: RowReads::default(),
             unstored: Mutex::default(),
             turn_queues: TurnQueues::new(),
             memory: parts.memory,
@@ -137,6 +148,11 @@ impl Calls {
     /// Tells this node's followers of a call that its row has changed.
     pub(crate) fn report_changed(&self, id: &CallId) {
         self.signals.send(id, Signal::Changed);
+    }
+
+    /// Tells this node's followers the state of their calls' rows. `tx` is a transaction across tenants.
+    pub(crate) async fn poll(&self, tx: &mut Tx) -> Result<()> {
+        self.polls.poll(|tenants, ids| durable::states(tx, tenants, ids)).await
     }
 
     /// Deletes an end user's durable calls and their entries in the call log.

@@ -9,7 +9,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::IntoParams;
 
 use super::{
-    Call, CallStatus, Calls, durable,
+    Call, CallStatus, Calls,
+    durable::{self, CallState},
     execution::UnstoredCall,
     log,
     record::CallRecord,
@@ -18,6 +19,8 @@ use super::{
 use crate::{
     access::Caller,
     base::{CallId, Error, Page, Paging, Result, RunId},
+    cluster::Signal,
+    limits::ROOM_PATIENCE,
     rpc::Broadcast,
     settings::Scope,
 };
@@ -27,6 +30,9 @@ const MAX_WAIT: Duration = Duration::from_secs(300);
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
 /// How long the node that runs a call without a row waits for it to end, before it answers a cancellation.
 const UNSTORED_CANCEL_WAIT: Duration = Duration::from_secs(1);
+
+/// A call, and the state of its row if it has one.
+type Found = (Call, Option<CallState>);
 
 /// Which calls to list.
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -90,7 +96,7 @@ impl Calls {
     ///
     /// # Errors
     /// The caller lacks the scope `call`, there is no such call, or `wait` is more than 5 minutes.
-    pub async fn get(&self, caller: &Caller, id: &CallId, wait: Duration) -> Result<Call> {
+    pub async fn get(self: &Arc<Self>, caller: &Caller, id: &CallId, wait: Duration) -> Result<Call> {
         caller.require(Scope::Call)?;
         if wait > MAX_WAIT {
             return Err(Error::invalid(format!("`wait` may be {} seconds at most", MAX_WAIT.as_secs())));
@@ -107,10 +113,11 @@ impl Calls {
     /// The caller lacks the scope `call`, or there is no such call.
     pub async fn cancel(self: &Arc<Self>, caller: &Caller, id: &CallId) -> Result<Call> {
         caller.require(Scope::Call)?;
-        let call = self.find(caller, id).await?;
+        let (call, _) = self.find(caller, id, Duration::ZERO).await?;
 
         // A call that has not ended shows its arguments only if it has a row.
         let is_unstored = call.finished_at.is_none() && call.arguments.is_none();
+        drop(call);
         let request = FindCall { id: id.clone(), cancel: true };
         if is_unstored && request.run(self, caller).await.is_none() {
             self.rpc.broadcast(caller, &request).await;
@@ -122,60 +129,81 @@ impl Calls {
 
     /// Returns the call once it has ended or `is_enough` accepts it, or when the time is up or the node drains.
     async fn wait_for(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         id: &CallId,
         wait: Duration,
         is_enough: fn(&Call) -> bool,
     ) -> Result<Call> {
         let deadline = Instant::now() + wait;
-        let mut updates = Subscription::new(self, id);
-        updates.has_row = true;
+        let mut updates = Subscription::new(self, caller, id);
+        updates.poll_row();
+        let patience = wait.min(ROOM_PATIENCE);
         loop {
-            let call = self.find(caller, id).await?;
+            let (call, state) = self.find(caller, id, patience).await?;
+            updates.known_state = state;
             let must_stop = Instant::now() >= deadline || self.lifecycle.is_draining();
             if call.finished_at.is_some() || is_enough(&call) || must_stop {
                 return Ok(call);
             }
-            let changed = async { while matches!(updates.next().await, Update::Progress(_) | Update::Log(_)) {} };
-            let _ = timeout_at(deadline, changed).await;
+            drop(call);
+            let _ = timeout_at(deadline, self.until_changed(caller, id, &mut updates)).await;
         }
     }
 
-    async fn find(&self, caller: &Caller, id: &CallId) -> Result<Call> {
-        let call = self.find_anywhere(caller, id).await?;
-        call.filter(|call| caller.may_call(&call.server, &call.tool)).ok_or_else(|| Error::not_found("call", id))
+    /// Waits until the call may have changed. A call without a row is looked for in the nodes' memory after each poll,
+    /// which needs no query.
+    async fn until_changed(&self, caller: &Caller, id: &CallId, updates: &mut Subscription) {
+        let request = FindCall { id: id.clone(), cancel: false };
+        loop {
+            updates.until_changed().await;
+            if updates.known_state.is_some() || self.lifecycle.is_draining() {
+                return;
+            }
+            if self.find_unstored(caller, id).is_none()
+                && !self.rpc.broadcast(caller, &request).await.iter().any(|answer| matches!(answer, Ok(Some(_))))
+            {
+                return;
+            }
+        }
+    }
+
+    async fn find(self: &Arc<Self>, caller: &Caller, id: &CallId, patience: Duration) -> Result<Found> {
+        let found = self.find_anywhere(caller, id, patience).await?;
+        found.filter(|(call, _)| caller.may_call(&call.server, &call.tool)).ok_or_else(|| Error::not_found("call", id))
     }
 
     /// Memory is searched before the tables, because a call moves from the first to the second.
-    async fn find_anywhere(&self, caller: &Caller, id: &CallId) -> Result<Option<Call>> {
-        let as_running = |record: CallRecord| record.to_call(CallStatus::Running);
+    async fn find_anywhere(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &CallId,
+        patience: Duration,
+    ) -> Result<Option<Found>> {
+        let as_running = |record: CallRecord| (record.to_call(CallStatus::Running), None);
         let here = self.find_unstored(caller, id).map(|call| as_running(call.record));
-        if let Some(call) = self.read_stored(caller, id).await?.or(here) {
-            return Ok(Some(call));
+        if let Some(found) = self.read_stored(caller, id, patience).await?.or(here) {
+            return Ok(Some(found));
         }
 
         let request = FindCall { id: id.clone(), cancel: false };
         let (here, answers) = tokio::join!(request.run(self, caller), self.rpc.broadcast(caller, &request));
         let in_flight = here.or_else(|| answers.iter().find_map(|answer| answer.as_ref().ok()?.clone()));
-        let call = self.read_stored(caller, id).await?.or(in_flight.map(as_running));
+        let found = self.read_stored(caller, id, patience).await?.or(in_flight.map(as_running));
         match answers.into_iter().find_map(Result::err) {
             // The node that did not answer may have the call.
-            Some(error) if call.is_none() => Err(error),
-            _ => Ok(call),
+            Some(error) if found.is_none() => Err(error),
+            _ => Ok(found),
         }
     }
 
-    async fn read_stored(&self, caller: &Caller, id: &CallId) -> Result<Option<Call>> {
-        let mut tx = self.db.begin(caller).await?;
-        match durable::get(&mut tx, id).await? {
-            Some(call) => Ok(Some(call)),
-            None => log::get(&mut tx, id, caller.tenant.settings.retention_days()).await,
+    async fn read_stored(self: &Arc<Self>, caller: &Caller, id: &CallId, patience: Duration) -> Result<Option<Found>> {
+        let read = self.read_row(caller, id, patience).await?;
+        if let Some(call) = &read.call {
+            return Ok(Some((call.clone(), read.state)));
         }
-    }
-
-    pub(super) async fn read_durable(&self, caller: &Caller, id: &CallId) -> Result<Option<Call>> {
-        durable::get(&mut self.db.begin(caller).await?, id).await
+        let logged = log::get(&mut self.db.begin(caller).await?, id, caller.tenant.settings.retention_days()).await?;
+        Ok(logged.map(|call| (call, None)))
     }
 
     fn find_unstored(&self, caller: &Caller, id: &CallId) -> Option<UnstoredCall> {
@@ -201,14 +229,15 @@ impl Broadcast for FindCall {
     type Output = Option<CallRecord>;
 
     async fn run(&self, calls: &Calls, caller: &Caller) -> Option<CallRecord> {
-        let mut updates = Subscription::new(calls, &self.id);
+        let mut watcher = calls.signals.watch(&self.id);
         let Some(call) = calls.find_unstored(caller, &self.id) else {
             calls.log.flush(Some(&caller.tenant.id)).await;
             return None;
         };
         if self.cancel {
             call.cancel.cancel();
-            let ended = async { while !matches!(updates.next().await, Update::Ended(_)) {} };
+            let is_end = |signal: Signal<Arc<Update>>| matches!(signal, Signal::Live(update) if matches!(*update, Update::Ended(_)));
+            let ended = async { while !is_end(watcher.next().await) {} };
             let _ = timeout(UNSTORED_CANCEL_WAIT, ended).await;
         }
         Some(call.record)

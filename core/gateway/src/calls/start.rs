@@ -108,7 +108,7 @@ impl Calls {
         let arguments = Some(request.arguments.as_json().clone());
         let id = self.start(caller, request, Delivery::Detach).await?.id().clone();
 
-        match self.read_durable(caller, &id).await {
+        match self.read_row(caller, &id, Duration::ZERO).await.map(|read| read.call.clone()) {
             Ok(Some(call)) => Ok(call),
             // The call is committed and will run, so a failure to read it back must not look like a refusal.
             Err(error) if error.retryable => Ok(Call { id, arguments, ..record.to_call(CallStatus::Pending) }),

@@ -8,8 +8,10 @@ mod bus;
 mod changes;
 mod heartbeat;
 mod leases;
+mod polls;
 mod redis_connection;
 mod roster;
+mod shared_reads;
 mod signals;
 mod store;
 mod tls;
@@ -27,7 +29,9 @@ pub(crate) use self::{
     changes::{Change, Changes, CredentialChange, HealthChange, Invalidation},
     heartbeat::Renewal,
     leases::{Claim, ClaimOptions, Lease, Leases},
+    polls::{PolledRow, Polls},
     roster::{Peer, Roster},
+    shared_reads::SharedReads,
     signals::{Signal, Signals, Watcher},
     store::renew_leases,
     wake::Wake,

@@ -10,6 +10,7 @@ mod meter;
 mod meters;
 mod quotas;
 mod reconcile;
+mod room;
 
 use std::{pin::pin, sync::Arc};
 
@@ -24,6 +25,7 @@ pub(crate) use self::{
     meters::CallSlot,
     quotas::Quota,
     reconcile::RECONCILE_INTERVAL,
+    room::{COPIES, ROOM_PATIENCE, Room, count_within, parsed_size},
 };
 use self::{
     meter::View,

@@ -51,6 +51,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
         .run(reconcile_limits);
     every(SECOND / 2).watched("idle sessions", Duty::End).run(close_idle_sessions);
     every(SECOND).or_when(|node| &node.health.write_wanted).run(write_health);
+    every(SECOND).watched("awaited rows", Duty::End).run(poll_awaited_rows);
     every(MINUTE).run(free_memory);
     if !gateway.cluster.takes_work() {
         return;
@@ -131,6 +132,21 @@ async fn write_call_log(gateway: Arc<Gateway>) -> Result<()> {
 
 async fn poll_changes(gateway: Arc<Gateway>) -> Result<()> {
     gateway.cluster.changes.poll(Instant::now()).await
+}
+
+/// Reads the state of all the calls and runs that something on this node waits for, in one transaction.
+async fn poll_awaited_rows(gateway: Arc<Gateway>) -> Result<()> {
+    let (calls, runs) = (&gateway.calls, &gateway.runs);
+    if gateway.is_stopping() {
+        // Each waiter has to decide whether it goes on waiting, even if Postgres does not answer.
+        calls.polls.wake_all();
+        runs.polls.wake_all();
+    } else if calls.polls.has_waiters() | runs.polls.has_waiters() {
+        let mut tx = gateway.db.begin_system().await?;
+        calls.poll(&mut tx).await?;
+        runs.poll(&mut tx).await?;
+    }
+    Ok(())
 }
 
 /// Renews this node's row in the roster, and reads the other nodes' rows.

@@ -86,6 +86,11 @@ impl RequestGuard {
         self.gateway.limiter.reserve_memory(&slot.body, bytes)
     }
 
+    /// Stops counting the request's body, because whatever has taken it over counts it.
+    pub fn release_request_bytes(&self) {
+        self.slot.get().inspect(|slot| slot.body.release());
+    }
+
     /// Checks that the caller has room for a response that could still be refused.
     ///
     /// # Errors

@@ -127,6 +127,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         catalogs: catalogs.clone(),
         calls: calls.clone(),
         inbox: inbox.clone(),
+        memory: tenants.budgets.memory.clone(),
     });
     let serving = Serving::new(
         config.clone(),

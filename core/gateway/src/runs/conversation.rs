@@ -1,48 +1,90 @@
 //! Conversations: chains of runs in which each run continues the one before it.
 //!
-//! A run stores only its own part of the transcript, so a conversation's storage grows linearly. The rest is read from
-//! the earlier runs, which are kept for as long as a later one is.
+//! A run stores only its own part of the transcript, and stores its tools and instructions only if they differ from the
+//! previous run's. The rest is read from the earlier runs, which are kept for as long as a later one is.
 
-use super::{RunRequest, journal::Journal, store, tools::Toolbox};
+use super::{RunRequest, store, tools::Toolbox};
 use crate::{
     access::Caller,
-    base::{Code, ConversationId, Error, Result, RunId, json},
+    base::{Code, ConversationId, Error, Result, RunId, json, sha256_hex},
+    limits::Room,
     store::Tx,
 };
 
 /// The most runs in one conversation. It is far more than any model can read.
 const MAX_RUNS: i64 = 2000;
 
+/// The tools that a run has started with.
+pub(super) struct StartedTools {
+    pub(super) toolbox: Toolbox,
+    /// The run whose `Started` entry holds them.
+    pub(super) stored_in: RunId,
+    pub(super) all_servers_answered: bool,
+}
+
 /// What a run needs to know about the run that it continues.
 pub(super) struct PreviousRun {
-    request: RunRequest,
+    selection: String,
+    prefix: String,
     /// `None` if that run ended before it had listed its tools.
-    tools: Option<Toolbox>,
-    all_servers_answered: bool,
+    pub(super) tools: Option<StartedTools>,
+}
+
+/// A digest of the options that select a run's tools.
+fn selection(request: &RunRequest) -> String {
+    sha256_hex(&json::to_text(&(
+        &request.servers,
+        &request.allowed_tools,
+        &request.disabled_tools,
+        request.tool_search,
+    )))
+}
+
+/// A digest of the options that decide how a run's prompts begin.
+fn prefix(request: &RunRequest) -> String {
+    let RunRequest { model, task_tag, result_tag, tool_prompt, .. } = request;
+    sha256_hex(&json::to_text(&(model, request.all_instructions(), task_tag, result_tag, tool_prompt)))
 }
 
 impl PreviousRun {
-    /// The previous run's tools, if that list was complete and the new run selects its tools in the same way.
-    pub(super) fn reusable_tools(&self, new: &RunRequest) -> Option<&Toolbox> {
-        let selection = |request: &RunRequest| {
-            json::to_text(&(&request.servers, &request.allowed_tools, &request.disabled_tools, request.tool_search))
-        };
-        if self.all_servers_answered && selection(&self.request) == selection(new) { self.tools.as_ref() } else { None }
+    /// The previous run, still without its tools.
+    pub(super) fn new(request: &RunRequest) -> Self {
+        Self { selection: selection(request), prefix: prefix(request), tools: None }
     }
 
-    /// Whether the new run's prompt begins as the previous run's did. Providers sign a model's reasoning together with
-    /// all that precedes it, so the earlier reasoning is valid only if it does.
-    pub(super) fn has_same_prompt_prefix(&self, new: &RunRequest, tools: &Toolbox) -> bool {
-        let prefix = |request: &RunRequest, tools| {
-            let RunRequest { model, task_tag, result_tag, tool_prompt, .. } = request;
-            json::to_text(&(model, request.all_instructions(), task_tag, result_tag, tool_prompt, tools))
-        };
-        prefix(&self.request, self.tools.as_ref()) == prefix(new, Some(tools))
+    /// The previous run's tools, if that list was complete and the new run selects its tools in the same way.
+    pub(super) fn reusable_tools(&self, new: &RunRequest) -> Option<&Toolbox> {
+        let tools = self.tools.as_ref()?;
+        (tools.all_servers_answered && self.selection == selection(new)).then_some(&tools.toolbox)
+    }
+
+    /// The run that has stored the previous run's tools, if they are the same as these.
+    pub(super) fn holder_of(&self, toolbox: &Toolbox) -> Option<RunId> {
+        let tools = self.tools.as_ref()?;
+        (json::to_text(&tools.toolbox) == json::to_text(toolbox)).then(|| tools.stored_in.clone())
+    }
+
+    /// Whether the new run's prompt begins as the previous run's did, apart from the tools. Providers sign a model's
+    /// reasoning together with all that precedes it, so the earlier reasoning is valid only if it does.
+    pub(super) fn has_same_prompt_prefix(&self, new: &RunRequest) -> bool {
+        self.prefix == prefix(new)
     }
 }
 
-/// If the request has a `previous_run`, fills in the options that it inherits, and returns that run's conversation.
-pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunRequest) -> Result<Option<ConversationId>> {
+/// What a new run takes over from the run that it continues, besides options.
+pub(super) struct Inherited {
+    pub(super) conversation: ConversationId,
+    /// The earlier run that holds the new run's instructions, unless they have changed.
+    pub(super) instructions_run: Option<RunId>,
+}
+
+/// If the request has a `previous_run`, fills in the options that it inherits.
+pub(super) async fn inherit(
+    tx: &mut Tx,
+    caller: &Caller,
+    request: &mut RunRequest,
+    room: &mut Room,
+) -> Result<Option<Inherited>> {
     let Some(id) = &request.previous_run else { return Ok(None) };
     let previous = store::predecessor(tx, id, store::required_tag(caller)).await?;
     if previous.end_user.0 != caller.user {
@@ -55,16 +97,21 @@ pub(super) async fn inherit(tx: &mut Tx, caller: &Caller, request: &mut RunReque
         return Err(Error::invalid(format!("a conversation may have {MAX_RUNS} runs")));
     }
 
-    inherit_options(request, previous.request(&caller.tenant.payload_key)?)?;
-    Ok(Some(previous.conversation))
+    let stored = store::request(tx, id, room).await?;
+    let previous_request = stored.with_instructions(tx).await?;
+    if request.all_instructions().is_none() {
+        request.instructions = previous_request.all_instructions();
+    }
+    let has_same_instructions = request.instructions == previous_request.instructions;
+    let instructions_run = if has_same_instructions { stored.instructions_run } else { None };
+
+    inherit_options(request, previous_request)?;
+    Ok(Some(Inherited { conversation: previous.conversation, instructions_run }))
 }
 
 fn inherit_options(request: &mut RunRequest, previous: RunRequest) -> Result<()> {
     if request.mode.is_some_and(|mode| mode != previous.mode.unwrap_or_default()) {
         return Err(Error::invalid("a conversation cannot change its `mode`"));
-    }
-    if request.all_instructions().is_none() {
-        request.instructions = previous.all_instructions();
     }
 
     request.servers = request.servers.take().or(previous.servers);
@@ -78,44 +125,4 @@ fn inherit_options(request: &mut RunRequest, previous: RunRequest) -> Result<()>
     request.auto_execute = request.auto_execute.or(previous.auto_execute);
     request.require_approval = request.require_approval.take().or(previous.require_approval);
     Ok(())
-}
-
-/// A run whose journal has been replayed.
-pub(super) struct LoadedRun {
-    pub(super) request: RunRequest,
-    pub(super) journal: Journal,
-    pub(super) previous: Option<PreviousRun>,
-}
-
-/// Replays a run's journal on top of the transcript of the runs that it continues.
-pub(super) async fn load(tx: &mut Tx, id: &RunId) -> Result<LoadedRun> {
-    let key = tx.payload_key().await?;
-    let mut latest: Option<LoadedRun> = None;
-    for link in store::chain(tx, id).await? {
-        let request = link.request(&key)?;
-        let mut run = match latest {
-            Some(previous) => previous.continue_with(request),
-            None => LoadedRun { journal: Journal::new(request.messages(), Vec::new()), request, previous: None },
-        };
-        for entry in store::entries(tx, &link.id).await? {
-            run.journal.apply(entry);
-        }
-        latest = Some(run);
-    }
-    latest.ok_or_else(|| Error::not_found("run", id))
-}
-
-impl LoadedRun {
-    /// The run that continues this one, before any of its own entries.
-    fn continue_with(mut self, request: RunRequest) -> Self {
-        let previous = PreviousRun {
-            request: self.request,
-            tools: self.journal.tools.take(),
-            all_servers_answered: self.journal.summary.server_errors.is_empty(),
-        };
-        let repairs = std::mem::take(&mut self.journal.repairs);
-        let mut messages = self.journal.into_transcript();
-        messages.extend(request.messages());
-        Self { request, journal: Journal::new(messages, repairs), previous: Some(previous) }
-    }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::Run;
+use super::{Run, RunStatus};
 use crate::{
     actions::Action,
     base::{CallId, RunId},
@@ -117,4 +117,15 @@ pub enum RunEvent {
         #[schema(value_type = Object)]
         progress: RawJson,
     },
+}
+
+impl RunEvent {
+    /// The last event of a run that has ended.
+    pub(super) fn ended(run: Run) -> Self {
+        match run.status {
+            RunStatus::Completed => Self::Completed(Box::new(run)),
+            RunStatus::Cancelled => Self::Cancelled(Box::new(run)),
+            _ => Self::Failed(Box::new(run)),
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use toolway_egress::Share;
 use toolway_llm::Delta;
 use toolway_mcp::RawJson;
 
@@ -16,8 +17,8 @@ use crate::{
     cluster::{Bus, Signal, Signals, Wake, Watcher},
 };
 
-/// A longer event is not sent through Redis. Other nodes read it from the journal.
-const MAX_SHARED_EVENT_BYTES: usize = 64 * 1024;
+/// A longer stored event is not sent through the feed. Followers read it from the journal, once they have room for it.
+pub(super) const MAX_LIVE_EVENT_BYTES: usize = 64 * 1024;
 /// A longer draft is not sent through Redis. Followers on other nodes get that turn once it is complete.
 const MAX_SHARED_DRAFT_BYTES: usize = 1024 * 1024;
 
@@ -44,6 +45,20 @@ pub(super) enum FeedMessage {
     Progress(Progress),
     /// No worker holds the run any more: it has ended, waits for an action, or is back in the queue.
     Released,
+}
+
+impl FeedMessage {
+    /// The size of its payload, or `None` for a message that has none and must not be dropped.
+    fn bytes(&self) -> Option<usize> {
+        match self {
+            Self::Stored(event) => Some(event.bytes()),
+            Self::Draft(Draft { text, .. }) | Self::Text { text, .. } | Self::Reasoning { text, .. } => {
+                Some(text.len())
+            }
+            Self::Progress(progress) => Some(progress.params.as_bytes().len()),
+            Self::ReadJournal | Self::Released => None,
+        }
+    }
 }
 
 /// The text so far of the turn that the model is writing.
@@ -97,17 +112,19 @@ impl Feed {
         Self { bus, followers: Arc::default(), drafts: Mutex::default() }
     }
 
-    pub(super) fn watch(&self, run: &RunId) -> Watcher<RunId, Arc<FeedMessage>> {
-        self.followers.watch(run)
+    /// The messages that wait for the watcher count against `memory`, and are dropped if it has no room.
+    pub(super) fn watch(&self, run: &RunId, memory: Share) -> Watcher<RunId, Arc<FeedMessage>> {
+        self.followers.watch_within(run, memory)
     }
 
-    /// Whether this node is executing the run, so that its followers here need not poll.
+    /// Whether this node is executing the run.
     pub(super) fn is_local(&self, run: &RunId) -> bool {
         self.drafts.lock().contains_key(run)
     }
 
-    pub(super) fn local_draft(&self, run: &RunId) -> Option<Draft> {
-        self.drafts.lock().get(run).cloned()
+    /// A copy of the draft of a run that this node executes, if `is_wanted` accepts it.
+    pub(super) fn local_draft(&self, run: &RunId, is_wanted: impl FnOnce(&Draft) -> bool) -> Option<Draft> {
+        self.drafts.lock().get(run).filter(|draft| is_wanted(draft)).cloned()
     }
 
     pub(super) fn wake_all_followers(&self) {
@@ -115,23 +132,25 @@ impl Feed {
     }
 
     fn send_locally(&self, run: &RunId, message: FeedMessage) {
-        self.followers.send(run, Signal::Live(Arc::new(message)));
+        match message.bytes() {
+            Some(bytes) => self.followers.send_if_room(run, Arc::new(message), bytes),
+            None => self.followers.send(run, Signal::Live(Arc::new(message))),
+        }
     }
 
     fn send_everywhere(&self, run: &RunId, message: FeedMessage) {
-        match &message {
-            FeedMessage::Stored(event) if event.frame.data.as_bytes().len() > MAX_SHARED_EVENT_BYTES => {
-                self.bus.publish(run, &FeedMessage::ReadJournal);
-            }
-            _ => self.bus.publish(run, &message),
-        }
+        self.bus.publish(run, &message);
         self.send_locally(run, message);
     }
 
     /// Publishes an event that has been committed.
     pub(super) fn publish_stored(&self, run: &RunId, event: StoredEvent) {
         self.drafts.lock().insert(run.clone(), Draft { after: event.number(), text: String::new() });
-        self.send_everywhere(run, FeedMessage::Stored(Arc::new(event)));
+        let is_live = event.bytes() <= MAX_LIVE_EVENT_BYTES && !event.is_placeholder();
+        self.send_everywhere(
+            run,
+            if is_live { FeedMessage::Stored(Arc::new(event)) } else { FeedMessage::ReadJournal },
+        );
     }
 
     pub(super) fn publish_delta(&self, run: &RunId, delta: Delta) {

@@ -1,22 +1,25 @@
 //! Streams a run's events in order. They come from the feed, and from the journal where the feed has gaps.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use tokio::time::{Instant, sleep_until};
+use toolway_egress::Share;
 
 use super::{
     RunEvent, RunEvents, RunStatus, RunStreamItem, Runs, StoredEvent,
     feed::{Draft, FeedMessage},
-    store,
+    pages::HeldPage,
+    store::RunState,
 };
 use crate::{
     access::Caller,
     base::{Code, Error, Result, RunId, Status},
-    cluster::{Signal, Subscription, Wake, Watcher},
+    cluster::{PolledRow, Signal, Subscription, Wake, Watcher},
 };
 
-/// How many stored events one query reads.
-const BATCH: usize = 100;
+/// The least time between a follower's requests for another node's draft.
+const DRAFT_REQUEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl Runs {
     /// Whether this node is stopping, and its requests should no longer wait for the run. They do go on waiting while
@@ -33,6 +36,8 @@ pub(super) struct Follower {
     caller: Caller,
     run: RunId,
     watcher: Watcher<RunId, Arc<FeedMessage>>,
+    row: PolledRow<RunState>,
+    memory: Share,
     _subscription: Subscription,
     /// The number of the latest stored event that has been queued for the client.
     latest: i64,
@@ -40,7 +45,15 @@ pub(super) struct Follower {
     text_length: usize,
     /// Whether the journal has to be read before waiting for the feed.
     is_behind: bool,
+    /// Whether the latest read of the journal has failed, so that the next poll leads to another.
+    has_failed_to_read: bool,
+    /// Whether the model may have written text that the client lacks.
+    needs_draft: bool,
+    /// Another node is not asked for its draft before this time.
+    next_draft_request: Instant,
     queue: VecDeque<RunStreamItem>,
+    /// The page that the queued events are from. It counts their memory until the last of them has been taken.
+    page: Option<HeldPage>,
 }
 
 /// What reading the journal has shown.
@@ -53,16 +66,23 @@ enum CatchUp {
 impl Follower {
     /// Follows an existing run, after the stored event with the number `after`.
     pub(super) fn after(runs: &Arc<Runs>, caller: &Caller, run: &RunId, after: i64) -> Self {
+        let memory = caller.memory();
         Self {
             runs: runs.clone(),
             caller: caller.clone(),
             run: run.clone(),
-            watcher: runs.feed.watch(run),
+            watcher: runs.feed.watch(run, memory.clone()),
+            row: runs.polls.watch(&caller.tenant.id, run),
+            memory,
             _subscription: runs.cluster.bus.subscribe(run),
             latest: after,
             text_length: 0,
             is_behind: true,
+            has_failed_to_read: false,
+            needs_draft: false,
+            next_draft_request: Instant::now(),
             queue: VecDeque::new(),
+            page: None,
         }
     }
 
@@ -88,6 +108,9 @@ impl Follower {
     async fn next(&mut self) -> Result<Option<RunStreamItem>> {
         loop {
             if let Some(item) = self.queue.pop_front() {
+                if self.queue.is_empty() {
+                    self.page = None;
+                }
                 return Ok(Some(item));
             }
 
@@ -95,16 +118,28 @@ impl Follower {
                 match self.catch_up().await {
                     Ok(CatchUp::Finished) => return Ok(None),
                     Err(error) if !error.retryable || self.runs.lifecycle.is_draining() => return Err(error),
-                    // After a retryable error, the next poll reads the journal again.
-                    Ok(CatchUp::MoreToCome) | Err(_) => continue,
+                    outcome => self.has_failed_to_read = outcome.is_err(),
                 }
+            } else if self.needs_draft && self.runs.feed.is_local(&self.run) {
+                self.queue_local_draft();
+            } else {
+                self.wait().await;
             }
+        }
+    }
 
-            match self.watcher.next().await {
+    /// Waits for a message, or for a reason to read the journal.
+    async fn wait(&mut self) {
+        let (latest, has_failed_to_read) = (self.latest, self.has_failed_to_read);
+        let is_news = |state: RunState| has_failed_to_read || state.latest_event > latest || state.status.is_final();
+        tokio::select! {
+            biased;
+            signal = self.watcher.next() => match signal {
                 Signal::Live(message) => self.on_message(&message),
                 Signal::Changed => self.is_behind = true,
-                Signal::Poll => self.is_behind = !self.runs.feed.is_local(&self.run),
-            }
+            },
+            () = self.row.until(is_news) => self.is_behind = true,
+            () = sleep_until(self.next_draft_request), if self.needs_draft => self.request_draft(),
         }
     }
 
@@ -118,11 +153,10 @@ impl Follower {
                 self.text_length += text.len();
                 self.queue_live(RunEvent::TextDelta { text: text.clone() });
             }
-            // A gap in another node's text is filled by its draft, which the next poll asks for.
-            FeedMessage::Text { after, .. } if !self.runs.feed.is_local(&self.run) => {
+            FeedMessage::Text { after, offset, .. } => {
                 self.is_behind = *after > self.latest;
+                self.needs_draft |= (*after, *offset) > position;
             }
-            FeedMessage::Text { after, offset, .. } => self.is_behind = (*after, *offset) > position,
             FeedMessage::ReadJournal => self.is_behind = true,
             FeedMessage::Draft(draft) => self.queue_draft(draft),
             FeedMessage::Reasoning { after, text } if *after == self.latest => {
@@ -151,35 +185,46 @@ impl Follower {
         }
     }
 
-    /// Queues the next batch of stored events, and the turn that the model is writing.
+    /// Without room for a copy, the client gets the turn's text later, at the latest when the turn is complete.
+    fn queue_local_draft(&mut self) {
+        self.needs_draft = false;
+        let is_wanted =
+            |draft: &Draft| draft.text.len() > self.text_length && self.memory.ensure_room(draft.text.len()).is_ok();
+        if let Some(draft) = self.runs.feed.local_draft(&self.run, is_wanted) {
+            self.queue_draft(&draft);
+        }
+    }
+
+    /// Asks the run's worker for its draft, through Redis.
+    fn request_draft(&mut self) {
+        self.needs_draft = false;
+        self.next_draft_request = Instant::now() + DRAFT_REQUEST_PAUSE;
+        let request = Wake::Draft { run: self.run.clone(), after: self.latest, length: self.text_length };
+        self.runs.cluster.bus.announce(&request);
+    }
+
+    /// Queues the next page of stored events.
     async fn catch_up(&mut self) -> Result<CatchUp> {
         // The caller is looked up again, so that a deleted key reads nothing more in the second before its stream ends.
         let caller = self.runs.access.restore(&self.caller.stored()).await?;
-        let mut tx = self.runs.db.begin(&caller).await?;
-        let status = store::status(&mut tx, &self.run, None).await?;
-        let events = store::events_after(&mut tx, &self.run, self.latest, BATCH).await?;
+        let held = self.runs.read_page(caller, &self.run, self.latest).await?;
+        let page = &held.page;
 
-        if events.is_empty() && status.is_final() {
+        if page.events.is_empty() && page.status.is_final() {
             return Ok(CatchUp::Finished);
         }
-        if events.is_empty() && self.runs.should_stop_waiting(&self.run, status) {
+        if page.events.is_empty() && self.runs.should_stop_waiting(&self.run, page.status) {
             let detail = "this node is stopping; resume with GET /v1/runs/{id}/events and Last-Event-ID";
             return Err(Error::new(Code::Unavailable, detail).with_retryable(false));
         }
 
-        self.is_behind = events.len() == BATCH;
-        for event in events {
-            self.queue_stored(Arc::new(event));
+        self.is_behind = page.has_more;
+        self.needs_draft = page.status == RunStatus::Running;
+        self.next_draft_request = Instant::now();
+        for event in &page.events {
+            self.queue_stored(event.clone());
         }
-
-        match self.runs.feed.local_draft(&self.run) {
-            Some(draft) => self.queue_draft(&draft),
-            None if status == RunStatus::Running => {
-                let request = Wake::Draft { run: self.run.clone(), after: self.latest, length: self.text_length };
-                self.runs.cluster.bus.announce(&request);
-            }
-            None => {}
-        }
+        self.page = (!page.events.is_empty()).then_some(held);
         Ok(CatchUp::MoreToCome)
     }
 }

@@ -5,6 +5,7 @@
 //! - A step's journal entry, its event and the rows of its calls are committed together, under the run's lease.
 //! - No database connection is held while a model or a tool works. A run that waits for an action holds nothing at all.
 //! - A run's calls are admitted like any other call, and its caller's rights are looked up again at every step.
+//! - What a run or its readers hold in memory counts against their user's share, and is reserved before it is read.
 //!
 //! To follow a run, read `start`, `journal`, `executor` and `writer`, in that order. Its events reach clients through
 //! `feed` and `follower`.
@@ -19,7 +20,9 @@ mod follower;
 mod input;
 mod journal;
 mod listing;
+mod loading;
 mod model;
+mod pages;
 mod query;
 mod request;
 mod run;
@@ -28,12 +31,14 @@ mod store;
 mod stream_item;
 mod takeover;
 mod tools;
+mod transcript;
 mod validation;
 mod writer;
 
 use std::sync::Arc;
 
-use self::feed::Feed;
+use toolway_egress::Budget;
+
 pub(crate) use self::store::{CLAIM, RENEW_LEASES, wake};
 pub use self::{
     event::RunEvent,
@@ -43,16 +48,17 @@ pub use self::{
     run::{Run, RunEnded, RunStatus, StopReason, ToolError},
     stream_item::{Milestone, RunEvents, RunStreamItem, StoredEvent},
 };
+use self::{feed::Feed, pages::PageReads, store::RunState};
 use crate::{
     access::Access,
     base::{Lifecycle, Result, RunId, TenantId},
     calls::{CallProgress, Calls},
     catalog::Catalogs,
-    cluster::{Cluster, ClusterEvent, Signal, Signals, Wake},
+    cluster::{Cluster, ClusterEvent, Polls, Signal, Signals, Wake},
     inbox::Inbox,
     limits::Limiter,
     sessions::Sessions,
-    store::Db,
+    store::{Db, Tx},
     telemetry::Metrics,
     tenants,
 };
@@ -69,9 +75,13 @@ pub struct Runs {
     catalogs: Arc<Catalogs>,
     calls: Arc<Calls>,
     inbox: Arc<Inbox>,
+    /// The bytes that callers may make this node hold.
+    memory: Arc<Budget>,
     /// Tells a run's executor that one of the run's calls or actions has changed.
     call_changes: Arc<Signals<RunId, ()>>,
     feed: Feed,
+    pub(crate) polls: Polls<RunId, RunState>,
+    page_reads: PageReads,
 }
 
 /// The parts that [`Runs`] uses.
@@ -86,6 +96,7 @@ pub(crate) struct RunsParts {
     pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) calls: Arc<Calls>,
     pub(crate) inbox: Arc<Inbox>,
+    pub(crate) memory: Arc<Budget>,
 }
 
 impl Runs {
@@ -102,7 +113,10 @@ impl Runs {
             catalogs: parts.catalogs,
             calls: parts.calls,
             inbox: parts.inbox,
+            memory: parts.memory,
             call_changes: Arc::default(),
+            polls: Polls::default(),
+            page_reads: PageReads::default(),
         })
     }
 
@@ -116,6 +130,11 @@ impl Runs {
             ClusterEvent::Subscribed(topic) => self.feed.on_subscribed(&topic.as_str().into()),
             ClusterEvent::Message { topic, json } => self.feed.on_remote_message(&topic.as_str().into(), &json),
         }
+    }
+
+    /// Tells this node's waiters the state of their runs' rows. `tx` is a transaction across tenants.
+    pub(crate) async fn poll(&self, tx: &mut Tx) -> Result<()> {
+        self.polls.poll(|tenants, ids| store::states(tx, tenants, ids)).await
     }
 
     /// Passes a call's progress on to the followers of its run.

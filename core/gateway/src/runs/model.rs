@@ -34,6 +34,10 @@ pub(super) struct Attempt<'a> {
 
 pub(super) enum AttemptOutcome {
     Turn(Turn),
+    /// The node's memory had no room for the provider's response. That is no failure of the provider.
+    NoRoom {
+        usage: Usage,
+    },
     Failed {
         error: Error,
         usage: Usage,
@@ -117,6 +121,10 @@ pub(super) async fn ask(
         Ok(turn) => {
             operation.end_turn(metrics, &turn);
             Ok(reject_if_empty(turn, &request.model, &attempt))
+        }
+        Err(cause) if matches!(cause.network(), Some(toolway_egress::Error::OverBudget(_))) => {
+            operation.fail(&Error::new(Code::Overloaded, cause.to_string()));
+            Ok(AttemptOutcome::NoRoom { usage: attempt.meter.unfinished(&prompt) })
         }
         Err(cause) => {
             let error = providers::failure(&request.model, &cause);

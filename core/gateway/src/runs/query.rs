@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 use utoipa::IntoParams;
 
 use super::{
@@ -18,6 +18,7 @@ use crate::{
     base::{Code, ConversationId, Error, Page, Paging, Result, RunId, Status},
     calls,
     cluster::{Signal, Watcher},
+    limits::{ROOM_PATIENCE, Room},
     settings::Scope,
 };
 
@@ -47,20 +48,34 @@ impl Runs {
     /// Lists runs, the newest first.
     ///
     /// # Errors
-    /// The caller lacks the scope `run`.
+    /// The caller lacks the scope `run`, or has no room in the node's memory for the page.
     pub async fn list(&self, caller: &Caller, filter: &RunFilter, paging: &Paging) -> Result<Page<Run>> {
         caller.require(Scope::Run)?;
-        let runs = store::list(&mut self.db.begin(caller).await?, caller, filter, paging).await?;
-        paging.page(runs, |run| run.id.to_string())
+        let mut room = Room::new(&caller.memory());
+        let mut tx = self.db.begin_list(caller, room.share()).await?;
+        let page = store::list(&mut tx, caller, filter, paging, &mut room).await;
+        page.map_err(|error| self.limiter.refusal_by(&room).unwrap_or(error))
     }
 
     /// Returns one run.
     ///
     /// # Errors
-    /// The caller lacks the scope `run`, or there is no such run.
+    /// The caller lacks the scope `run`, there is no such run, or the caller has no room in the node's memory for it.
     pub async fn get(&self, caller: &Caller, id: &RunId) -> Result<Run> {
+        self.read(caller, id, Duration::ZERO).await
+    }
+
+    /// If there is no room for the run, it waits up to `patience`, and then fails with `overloaded`.
+    async fn read(&self, caller: &Caller, id: &RunId, patience: Duration) -> Result<Run> {
         caller.require(Scope::Run)?;
-        store::get(&mut self.db.begin(caller).await?, id, required_tag(caller)).await
+        let mut room = Room::new(&caller.memory());
+        loop {
+            let outcome = store::get(&mut self.db.begin(caller).await?, id, required_tag(caller), &mut room).await;
+            if !room.is_lacking() {
+                return outcome;
+            }
+            self.limiter.wait_for_room(&mut room, patience, &self.lifecycle).await?;
+        }
     }
 
     /// Fails unless the caller may see the run.
@@ -106,18 +121,23 @@ impl Runs {
         max_wait: Duration,
         is_wanted: fn(RunStatus) -> bool,
     ) -> Result<Run> {
-        let mut watcher = self.feed.watch(id);
+        let mut watcher = self.feed.watch(id, caller.memory());
+        let mut row = self.polls.watch(&caller.tenant.id, id);
         let since = Instant::now();
         let must_return = |status| since.elapsed() >= max_wait || self.should_stop_waiting(id, status);
         // A graceful stop waits for as long as this token exists.
         let _task_token = self.lifecycle.tasks.token();
 
         loop {
+            let patience = max_wait.saturating_sub(since.elapsed()).min(ROOM_PATIENCE);
             let read = match self.status(caller, id).await {
-                Ok(status) if is_wanted(status) || must_return(status) => self.get(caller, id).await.map(Some),
+                Ok(status) if is_wanted(status) || must_return(status) => {
+                    self.read(caller, id, patience).await.map(Some)
+                }
                 Ok(_) => Ok(None),
                 Err(error) => Err(error),
             };
+            let has_failed = read.is_err();
             match read {
                 Ok(Some(run)) => return Ok(run),
                 Err(error) if !error.retryable || must_return(RunStatus::Running) => return Err(error),
@@ -125,20 +145,16 @@ impl Runs {
             }
 
             let time_left = max_wait.saturating_sub(since.elapsed());
-            let _ = timeout(time_left, self.until_status_may_have_changed(id, &mut watcher)).await;
-        }
-    }
-
-    async fn until_status_may_have_changed(&self, id: &RunId, watcher: &mut Watcher<RunId, Arc<FeedMessage>>) {
-        loop {
-            let may_have_changed = match watcher.next().await {
-                Signal::Live(message) => matches!(*message, FeedMessage::Released),
-                Signal::Poll => !self.feed.is_local(id),
-                Signal::Changed => true,
-            };
-            if may_have_changed {
-                return;
+            tokio::select! {
+                () = sleep(time_left) => {}
+                () = until_released(&mut watcher) => {}
+                () = row.until(|state| has_failed || is_wanted(state.status)) => {}
             }
         }
     }
+}
+
+/// Waits until a worker may have released the run.
+async fn until_released(watcher: &mut Watcher<RunId, Arc<FeedMessage>>) {
+    while matches!(watcher.next().await, Signal::Live(message) if !matches!(*message, FeedMessage::Released)) {}
 }

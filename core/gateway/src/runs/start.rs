@@ -8,17 +8,19 @@ use toolway_mcp::RawJson;
 
 use super::{
     Run, RunEvents, RunRequest, RunStatus, Runs, conversation,
-    executor::Executor,
     follower::Follower,
     journal::Journal,
+    loading::{self, LoadedRun},
     store::{self, NewRow},
+    takeover,
     writer::Writer,
 };
 use crate::{
     access::Caller,
+    actions::LISTED_BYTES,
     base::{Code, ConversationId, Error, Result, RunId, check_label},
     cluster::{Claim, Lease, Wake},
-    limits::Quota,
+    limits::{COPIES, Quota, Room, parsed_size},
     settings::Scope,
     store::{Tx, idempotency},
 };
@@ -46,11 +48,15 @@ impl Runs {
         let is_at_rest = |status: RunStatus| !status.is_under_way();
         match self.start(caller, RunId::generate(), request, idempotency_key).await? {
             Started::New(run) if is_background => Ok(*run),
-            Started::New(run) => match self.wait_for(caller, &run.id, Duration::MAX, is_at_rest).await {
-                // This node is stopping and cannot read the run, which goes on elsewhere.
-                Err(error) if error.retryable => Ok(*run),
-                awaited => awaited,
-            },
+            Started::New(mut run) => {
+                // Nothing counts this copy, so a long request is not kept during the wait.
+                run.request.take_if(|request| RawJson::of(request).as_bytes().len() > LISTED_BYTES as usize);
+                match self.wait_for(caller, &run.id, Duration::MAX, is_at_rest).await {
+                    // This node is stopping and cannot read the run, which goes on elsewhere.
+                    Err(error) if error.retryable => Ok(*run),
+                    awaited => awaited,
+                }
+            }
             Started::Existing(id) => {
                 let run = self.get(caller, &id).await?;
                 if is_background || is_at_rest(run.status) {
@@ -93,7 +99,11 @@ impl Runs {
 
         let runs = self.clone();
         let caller = caller.clone();
-        let start = async move { runs.commit_and_launch(&caller, &id, request, key.as_deref()).await };
+        let start = async move {
+            let mut room = Room::new(&caller.memory());
+            let started = runs.commit_and_launch(&caller, &id, request, key.as_deref(), &mut room).await;
+            started.map_err(|error| runs.limiter.refusal_by(&room).unwrap_or(error))
+        };
         self.lifecycle.tasks.spawn(start).await.map_err(Error::internal)?
     }
 
@@ -103,14 +113,17 @@ impl Runs {
         id: &RunId,
         mut request: RunRequest,
         idempotency_key: Option<&str>,
+        room: &mut Room,
     ) -> Result<Started> {
         loop {
+            room.keep_nothing();
+            room.keep(parsed_size(&RawJson::of(&request)))?;
             let mut tx = self.db.begin(caller).await?;
-            let conversation = conversation::inherit(&mut tx, caller, &mut request).await?;
+            let inherited = conversation::inherit(&mut tx, caller, &mut request, room).await?;
             if let Some(key) = idempotency_key
                 && let Some(holder) = store::key_holder(&mut tx, caller.user_column(), key).await?
             {
-                ensure_same_request(&mut tx, &holder, &request).await?;
+                ensure_same_request(&mut tx, &holder, &request, room).await?;
                 return Ok(Started::Existing(holder));
             }
 
@@ -120,9 +133,20 @@ impl Runs {
             self.cluster.leases.ensure_room(&caller.tenant.id, caller.user_column())?;
 
             let executes_here = self.cluster.takes_work() && !self.cluster.is_handing_over();
+            let request_json = without_instructions(&mut request);
+            reserve(&mut tx, &request, &request_json, executes_here, room).await?;
+
             let lease = executes_here.then(|| self.cluster.leases.draft(&caller.tenant.id, caller.user_column()));
-            let conversation = conversation.unwrap_or_else(ConversationId::generate);
-            let row = NewRow { id, conversation, caller, request: &request, idempotency_key, lease: lease.as_ref() };
+            let row = NewRow {
+                id,
+                conversation: inherited.as_ref().map_or_else(ConversationId::generate, |it| it.conversation.clone()),
+                caller,
+                request: &request,
+                request_json: &request_json,
+                instructions_run: inherited.as_ref().and_then(|it| it.instructions_run.as_ref()),
+                idempotency_key,
+                lease: lease.as_ref(),
+            };
             let Some(run) = store::insert(&mut tx, row).await? else {
                 // Another request with this key has committed first. The next pass finds its run.
                 continue;
@@ -130,14 +154,16 @@ impl Runs {
             tx.commit().await.map_err(|_| unconfirmed(id, idempotency_key))?;
 
             match lease {
-                Some(lease) => self.launch(caller, id, request, lease),
+                Some(lease) => {
+                    self.launch(caller, id, request, lease, std::mem::replace(room, Room::new(&caller.memory())))
+                }
                 None => self.cluster.wake(Wake::Work),
             }
             return Ok(Started::New(Box::new(run)));
         }
     }
 
-    fn launch(self: &Arc<Self>, caller: &Caller, id: &RunId, request: RunRequest, lease: Lease) {
+    fn launch(self: &Arc<Self>, caller: &Caller, id: &RunId, request: RunRequest, lease: Lease, mut room: Room) {
         lease.start_renewing();
         let claim = Claim {
             tenant: caller.tenant.id.clone(),
@@ -148,21 +174,52 @@ impl Runs {
             lease,
         };
 
-        if request.previous_run.is_some() {
-            // The earlier runs' transcript has to be read from Postgres, just as after a claim.
-            self.lifecycle.tasks.spawn(self.clone().take_over(claim));
+        let unstarted = if request.previous_run.is_some() {
+            // It is read from Postgres with the earlier runs, just as after a claim, into the room that it has now.
+            room.keep_nothing();
+            None
         } else {
-            let journal = Journal::new(request.messages(), Vec::new());
-            let user = caller.user.as_deref().map(str::to_owned);
-            let writer = Writer::new(self.clone(), claim, user, journal, Duration::ZERO);
-            self.lifecycle.tasks.spawn(Executor::new(writer, request, caller.stored(), None).run());
-        }
+            Some(LoadedRun { journal: Journal::new(request.messages(), Vec::new()), request, previous: None })
+        };
+        let writer = Writer::new(self.clone(), claim, caller.user.as_deref().map(str::to_owned), room);
+        self.lifecycle.tasks.spawn(takeover::execute(writer, caller.stored(), unstarted));
     }
 }
 
-async fn ensure_same_request(tx: &mut Tx, holder: &RunId, request: &RunRequest) -> Result<()> {
-    let stored = store::stored_request(tx, holder).await?;
-    if idempotency::is_same(&stored, &RawJson::of(request)) { Ok(()) } else { Err(idempotency::mismatch()) }
+fn without_instructions(request: &mut RunRequest) -> RawJson {
+    let instructions = request.instructions.take();
+    let json = RawJson::of(request);
+    request.instructions = instructions;
+    json
+}
+
+/// Reserves the memory for storing a new run, and for its conversation too if this node is going to execute it.
+async fn reserve(
+    tx: &mut Tx,
+    request: &RunRequest,
+    json: &RawJson,
+    executes_here: bool,
+    room: &mut Room,
+) -> Result<()> {
+    let of_request = parsed_size(json) + COPIES * request.instructions.as_ref().map_or(0, String::len);
+    room.keep_nothing();
+    if !executes_here {
+        return room.keep(of_request);
+    }
+    let earlier_bytes = match &request.previous_run {
+        Some(previous) => store::chain_bytes(tx, previous).await?,
+        None => 0,
+    };
+    loading::keep(room, of_request + COPIES * earlier_bytes)
+}
+
+async fn ensure_same_request(tx: &mut Tx, holder: &RunId, request: &RunRequest, room: &mut Room) -> Result<()> {
+    let stored = store::request(tx, holder, room).await?;
+    let json = match stored.instructions_run {
+        Some(_) => RawJson::of(&stored.with_instructions(tx).await?),
+        None => stored.json,
+    };
+    if idempotency::is_same(&json, &RawJson::of(request)) { Ok(()) } else { Err(idempotency::mismatch()) }
 }
 
 /// If the commit did happen, some worker finds the run and executes it. Only an idempotency key makes a retry safe.

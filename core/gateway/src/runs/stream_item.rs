@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
+use toolway_mcp::RawJson;
 
 use super::{RunEvent, StopReason};
 use crate::{
@@ -26,7 +27,7 @@ pub enum RunStreamItem {
 }
 
 impl RunStreamItem {
-    /// The event as a client gets it. A stored event is sent exactly as it was stored.
+    /// The event as a client gets it.
     pub fn into_frame(self) -> Frame {
         match self {
             Self::Stored(event) => event.frame.clone(),
@@ -61,6 +62,20 @@ impl StoredEvent {
     /// An event that was read from Postgres.
     pub(super) fn from_frame(frame: Frame) -> Self {
         Self { frame, milestone: None }
+    }
+
+    /// Stands in for this last event of a run. It is never sent: a follower reads the run itself in its place.
+    pub(super) fn into_placeholder(self) -> Self {
+        Self::from_frame(Frame { data: RawJson::of(&()), ..self.frame })
+    }
+
+    pub(super) fn is_placeholder(&self) -> bool {
+        self.frame.data.as_str() == "null"
+    }
+
+    /// The size of the event's payload.
+    pub(super) fn bytes(&self) -> usize {
+        self.frame.data.as_bytes().len()
     }
 
     /// The event's position in the journal, from 1. A client can resume the stream after it.

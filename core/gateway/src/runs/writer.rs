@@ -7,17 +7,20 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
+use toolway_mcp::RawJson;
 
 use super::{
-    Run, RunEnded, RunEvent, RunStatus, Runs,
+    Run, RunEnded, RunEvent, RunStatus, Runs, StoredEvent,
+    feed::MAX_LIVE_EVENT_BYTES,
     journal::{Entry, Journal},
     store::{self, NewEvent},
 };
 use crate::{
-    actions::{NewAction, Waiter},
+    actions::{NewAction, WHOLE, Waiter},
     base::{Code, Error, LoginNeeded, OUTAGE_RETRY_PAUSE, Result, RunId},
     calls::NewDurableCall,
     cluster::{Claim, Wake},
+    limits::{Room, parsed_size},
     records::{
         outbox::{Outbox, WebhookEvent},
         usage::{self, Usage},
@@ -62,24 +65,42 @@ pub(super) struct Writer {
     pub(super) runs: Arc<Runs>,
     pub(super) claim: Claim<RunId>,
     pub(super) journal: Journal,
+    /// The run's part of the node's memory. It keeps as much as the journal and the prompts that come from it take.
+    pub(super) room: Room,
     /// The run's end user.
     user: Option<String>,
     uncommitted: Uncommitted,
-    /// The time that earlier workers have spent on the run.
+    /// The time that was spent on the run before `active_since`.
     earlier_active_time: Duration,
     active_since: Instant,
 }
 
 impl Writer {
-    pub(super) fn new(
-        runs: Arc<Runs>,
-        claim: Claim<RunId>,
-        user: Option<String>,
-        journal: Journal,
-        earlier_active_time: Duration,
-    ) -> Self {
-        let uncommitted = Uncommitted::default();
-        Self { runs, claim, journal, user, uncommitted, earlier_active_time, active_since: Instant::now() }
+    /// It has no journal until [`Writer::resume_with`].
+    pub(super) fn new(runs: Arc<Runs>, claim: Claim<RunId>, user: Option<String>, room: Room) -> Self {
+        Self {
+            runs,
+            claim,
+            journal: Journal::default(),
+            room,
+            user,
+            uncommitted: Uncommitted::default(),
+            earlier_active_time: Duration::ZERO,
+            active_since: Instant::now(),
+        }
+    }
+
+    /// The run's time counts again from here on.
+    pub(super) fn resume_with(&mut self, journal: Journal) {
+        self.earlier_active_time = self.earlier_active_time.max(Duration::from_millis(journal.summary.active_ms));
+        self.active_since = Instant::now();
+        self.journal = journal;
+    }
+
+    /// All that has been recorded must have been committed. The time until [`Writer::resume_with`] does not count.
+    pub(super) fn drop_journal(&mut self) {
+        self.earlier_active_time = self.active_time();
+        self.journal = Journal::default();
     }
 
     /// The time that all workers have spent on the run.
@@ -88,7 +109,9 @@ impl Writer {
     }
 
     pub(super) fn record(&mut self, entry: Entry, event: &RunEvent) {
-        self.uncommitted.events.push(NewEvent::new(self.journal.length + 1, &entry, event));
+        let entry_json = RawJson::of(&entry);
+        self.room.keep_anyway(parsed_size(&entry_json));
+        self.uncommitted.events.push(NewEvent { event: StoredEvent::new(self.journal.length + 1, event), entry_json });
         self.journal.apply(entry);
     }
 
@@ -133,6 +156,9 @@ impl Writer {
         };
 
         let committed = std::mem::take(&mut self.uncommitted);
+        if !committed.events.is_empty() {
+            self.room.trim();
+        }
         for row in committed.events {
             self.runs.feed.publish_stored(&self.claim.id, row.event);
         }
@@ -151,7 +177,7 @@ impl Writer {
         let id = self.claim.id.clone();
         let mut tx = self.runs.db.begin_step(&self.claim.tenant).await?;
         self.journal.summary.active_ms = self.active_time().as_millis().try_into().unwrap_or(u64::MAX);
-        let locked = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal.summary).await?;
+        let locked = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal).await?;
         let locked = locked.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
 
         // Without this, a cancellation from another node would be noticed only when the lease is next renewed, and
@@ -162,7 +188,7 @@ impl Writer {
 
         // A commit that reported an error may still have happened.
         let committed_length = self.journal.length - self.uncommitted.events.len() as i64;
-        let is_written = is_retry && !store::events_after(&mut tx, &id, committed_length, 1).await?.is_empty();
+        let is_written = is_retry && store::has_event(&mut tx, &id, committed_length + 1).await?;
         if !is_written {
             if locked.cancel_requested {
                 self.uncommitted.calls.iter_mut().for_each(NewDurableCall::cancel);
@@ -208,17 +234,25 @@ impl Writer {
         Ok(())
     }
 
-    /// The last event holds the whole run, as this transaction leaves it.
+    /// The last event shows the whole run, as this transaction leaves it. A long run is not stored once more in it, and
+    /// nor are an earlier run's instructions. Followers then read the run itself.
     async fn append_last_event(&self, tx: &mut Tx) -> Result<NewEvent> {
-        let run = Box::new(store::get(tx, &self.claim.id, None).await?);
-        queue_webhook(tx, &run).await?;
-
-        let event = match run.status {
-            RunStatus::Completed => RunEvent::Completed(run),
-            RunStatus::Cancelled => RunEvent::Cancelled(run),
-            _ => RunEvent::Failed(run),
+        let id = &self.claim.id;
+        // A run that has done its work is never kept from ending.
+        let mut room = self.room.unrefusable();
+        let size = store::size(tx, id, None).await?;
+        let is_stored_whole = size.bytes as usize <= MAX_LIVE_EVENT_BYTES && !size.shares_instructions;
+        let run = if is_stored_whole {
+            let runs = store::read(tx, std::slice::from_ref(id), WHOLE, &mut room).await?;
+            runs.into_iter().next().ok_or_else(|| Error::not_found("run", id))?
+        } else {
+            store::without_payloads(tx, id).await?
         };
-        let row = NewEvent::new(self.journal.length + 1, &Entry::Ended, &event);
+        queue_webhook(tx, &run, &mut room).await?;
+
+        let event = StoredEvent::new(self.journal.length + 1, &RunEvent::ended(run));
+        let event = if is_stored_whole { event } else { event.into_placeholder() };
+        let row = NewEvent { event, entry_json: RawJson::of(&Entry::Ended) };
         store::append(tx, &self.claim.id, std::slice::from_ref(&row)).await?;
         Ok(row)
     }
@@ -231,14 +265,16 @@ impl Drop for Writer {
 }
 
 /// There is no webhook for a cancelled run.
-async fn queue_webhook(tx: &mut Tx, run: &Run) -> Result<()> {
+async fn queue_webhook(tx: &mut Tx, run: &Run, room: &mut Room) -> Result<()> {
     let event = match run.status {
         RunStatus::Completed => WebhookEvent::RunCompleted,
         RunStatus::Failed => WebhookEvent::RunFailed,
         _ => return Ok(()),
     };
-    match Outbox::of(tx, event).await? {
-        Some(outbox) => outbox.queue(tx, run.user.as_deref(), &RunEnded::from(run)).await,
-        None => Ok(()),
+    let Some(outbox) = Outbox::of(tx, event).await? else { return Ok(()) };
+    let mut ended = RunEnded::from(run);
+    if run.request.is_none() {
+        ended.metadata = store::request(tx, &run.id, room).await?.json.field("metadata").unwrap_or_default();
     }
+    outbox.queue(tx, run.user.as_deref(), &ended).await
 }

@@ -49,6 +49,11 @@ impl Connection {
         Self { inner, opened_at, deadline: Deadline { after: Duration::ZERO, silent_since: None }, memory: None }
     }
 
+    /// Frees the buffers that a long row or parameter has left behind. No budget counts them.
+    pub(super) fn shrink_buffers(&mut self) {
+        sqlx::Connection::shrink_buffers(&mut self.inner);
+    }
+
     /// Says goodbye to Postgres. A connection that is only dropped leaves a complaint in the server's log.
     pub(super) async fn close(self) {
         let _ = timeout(Duration::from_secs(1), sqlx::Connection::close(self.inner)).await;

@@ -72,6 +72,7 @@ impl Pool {
     /// Takes back a connection that is not in a transaction.
     pub(super) fn put_back(&self, mut connection: Connection) {
         connection.memory = None;
+        connection.shrink_buffers();
         let mut state = self.state.lock();
         if state.trusts(&connection) && connection.opened_at.elapsed() < MAX_AGE {
             state.idle.push((connection, Instant::now()));

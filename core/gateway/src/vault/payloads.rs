@@ -41,12 +41,15 @@ impl PayloadColumn {
     pub(crate) const ACTION_ANSWER: Self = Self::new("actions", "answer");
     pub(crate) const RUN_REQUEST: Self = Self::new("runs", "request");
     pub(crate) const RUN_SUMMARY: Self = Self::new("runs", "summary");
+    pub(crate) const RUN_INSTRUCTIONS: Self = Self::new("runs", "instructions");
+    pub(crate) const RUN_TRANSCRIPT: Self = Self::new("runs", "transcript");
+    pub(crate) const RUN_REASONING: Self = Self::new("runs", "reasoning");
     pub(crate) const EVENT_DATA: Self = Self::new("run_events", "data").numbered("run_id", "seq");
     pub(crate) const EVENT_ENTRY: Self = Self::new("run_events", "entry").numbered("run_id", "seq");
     pub(crate) const DELIVERY: Self = Self::new("deliveries", "payload");
     pub(crate) const CREDENTIAL_FAILURE: Self = Self::new("credentials", "failure");
 
-    pub(crate) const ALL: [Self; 15] = [
+    pub(crate) const ALL: [Self; 18] = [
         Self::CALL_ARGUMENTS,
         Self::CALL_RESULT,
         Self::CALL_ERROR,
@@ -58,6 +61,9 @@ impl PayloadColumn {
         Self::ACTION_ANSWER,
         Self::RUN_REQUEST,
         Self::RUN_SUMMARY,
+        Self::RUN_INSTRUCTIONS,
+        Self::RUN_TRANSCRIPT,
+        Self::RUN_REASONING,
         Self::EVENT_DATA,
         Self::EVENT_ENTRY,
         Self::DELIVERY,

@@ -5,6 +5,7 @@ mod calls;
 mod catalog;
 mod chart;
 mod cli;
+mod costs;
 mod credentials;
 mod failover;
 mod figures;
@@ -17,6 +18,7 @@ mod neighbour;
 mod peers;
 mod process;
 mod queries;
+mod run_memory;
 mod runs;
 mod sessions;
 mod shipped;
@@ -33,7 +35,7 @@ use self::{
     process::cpu,
 };
 
-const PARTS: &str = "calls stdio variants results latency tenants queries credentials memory catalog runs hop sessions neighbour failover mcp cli";
+const PARTS: &str = "calls stdio variants results latency tenants queries credentials memory run-memory catalog runs costs hop sessions neighbour failover mcp cli";
 
 async fn measure(part: &str) -> bool {
     println!("\n## {part}");
@@ -48,8 +50,10 @@ async fn measure(part: &str) -> bool {
         "queries" => queries::measure(database).await,
         "credentials" => credentials::measure(database).await,
         "memory" => memory::measure(database).await,
+        "run-memory" => run_memory::measure(database).await,
         "catalog" => catalog::measure(database).await,
         "runs" => runs::measure(database).await,
+        "costs" => costs::measure(database).await,
         "hop" => hop::measure(database).await,
         "sessions" => sessions::measure(database).await,
         "neighbour" => neighbour::measure(database).await,

@@ -16,12 +16,15 @@ mod waiting;
 pub(crate) use self::{
     new_call::NewDurableCall,
     placement::{AdmitCall, can_wait_for},
-    store::{CLAIM, RENEW_LEASES, by_ids, detach_from_run, error_of, fill_in_targets, lock, of_runs},
+    store::{
+        CLAIM, CallSize, CallState, RENEW_LEASES, by_ids, bytes_of_runs, detach_from_run, error_of, fill_in_targets,
+        lock, of_runs, sizes, unfinished_of_run,
+    },
 };
 pub(super) use self::{
     store::{
-        CallRow, KeyHolder, delete_expired, delete_tenant, delete_user, free_key, get, key_holder, list, lock_own,
-        prefer_ordered_scans,
+        CallRow, KeyHolder, delete_expired, delete_tenant, delete_user, free_key, get_within, key_holder, list,
+        lock_own, prefer_ordered_scans, state, states,
     },
     takeover::TurnQueues,
 };

@@ -229,8 +229,8 @@ impl Calls {
 
     /// Commits and launches a call that is not part of a run, and subscribes to it.
     pub(in crate::calls) async fn store_and_launch(self: &Arc<Self>, call: NewDurableCall) -> Started {
-        let mut subscription = Subscription::new(self, &call.record.id);
-        subscription.has_row = true;
+        let mut subscription = Subscription::new(self, &call.caller, &call.record.id);
+        subscription.poll_row();
         subscription.checks_row_first = call.status() == CallStatus::RequiresAction;
         match self.commit_and_launch(call).await {
             Ok(()) => Started::Running(Updates::Local(subscription)),

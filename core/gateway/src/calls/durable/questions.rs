@@ -8,8 +8,7 @@ use super::store;
 use crate::{
     actions::{self, ActionStatus, QuestionState},
     base::{ActionId, Result},
-    calls::{Calls, record::CallRecord},
-    cluster::Signal,
+    calls::{Calls, record::CallRecord, updates::Subscription},
 };
 
 impl Calls {
@@ -19,20 +18,21 @@ impl Calls {
         call: CallRecord,
         action: ActionId,
         mut question: Question,
+        mut updates: Subscription,
     ) {
-        let mut watcher = self.signals.watch(&call.id);
+        updates.poll_row();
         loop {
             let state = async { actions::question_state(&mut self.db.begin_step(&call.tenant).await?, &action).await };
             match state.await {
                 Ok(QuestionState::Answered(response)) => return question.answer(response),
                 Ok(QuestionState::Declined) => return,
-                // After an error, the next poll looks again.
-                Ok(QuestionState::Open) | Err(_) => {}
+                Ok(QuestionState::Open) => {}
+                // The next poll makes it look again.
+                Err(_) => updates.known_state = None,
             }
 
-            let row_may_have_changed = async { while let Signal::Live(_) = watcher.next().await {} };
             tokio::select! {
-                () = row_may_have_changed => {}
+                () = updates.until_changed() => {}
                 () = question.withdrawn() => {
                     // If this fails, the end of the call cancels the action.
                     let _ = self.withdraw_question(&call, &action).await;

@@ -14,7 +14,8 @@ use toolway_llm::Repair;
 use super::{
     RunEvent, RunRequest, RunStatus, StopReason,
     conversation::PreviousRun,
-    journal::{Entry, Step},
+    journal::{Entry, Step, Summary},
+    loading,
     writer::{AfterCommit, Writer},
 };
 use crate::{
@@ -37,13 +38,39 @@ enum Exit {
     Requeue,
     /// This worker no longer holds the run: it has parked the run, or has lost the lease.
     Released,
+    /// The node's memory has no room for the next step. The run's room knows what it lacks.
+    NoRoom,
 }
 
 /// How a run ends.
-enum Ending {
+pub(super) enum Ending {
     Completed(StopReason),
     Failed(Error),
     Cancelled,
+}
+
+impl Ending {
+    /// Writes the reason into the summary, and returns the run's final status.
+    pub(super) fn apply_to(self, summary: &mut Summary) -> RunStatus {
+        match self {
+            Self::Completed(reason) => {
+                summary.stop_reason = Some(reason);
+                RunStatus::Completed
+            }
+            Self::Failed(error) => {
+                summary.error = Some(error.into());
+                RunStatus::Failed
+            }
+            Self::Cancelled => RunStatus::Cancelled,
+        }
+    }
+}
+
+/// A run that has committed what it had recorded and dropped its journal, in order to wait for room.
+pub(super) struct Suspended {
+    pub(super) writer: Writer,
+    /// Set if the run was about to end, and only had to record the results of its calls.
+    pub(super) ending: Option<Ending>,
 }
 
 pub(super) struct Executor {
@@ -68,10 +95,15 @@ impl Executor {
         Self { writer, request, caller, previous, failed_attempts: 0, new_repairs: Vec::new() }
     }
 
+    /// Takes steps until the run ends, is released or has to wait for room. If there is an `ending`, it only ends the run.
+    ///
     /// An error means that the journal could not be written. The lease then runs out, and the run is claimed again.
-    pub(super) async fn run(mut self) -> Result<()> {
+    pub(super) async fn run(mut self, ending: Option<Ending>) -> Result<Option<Suspended>> {
         let span = self.begin_span();
         self.caller.trace = span.trace();
+        if let Some(ending) = ending {
+            return self.end(ending, &span).await;
+        }
 
         let exit = loop {
             if let Some(exit) = self.step().await? {
@@ -81,8 +113,9 @@ impl Executor {
 
         let has_text = !self.writer.journal.summary.output_text.trim().is_empty();
         let ending = match exit {
-            Exit::Released => return Ok(()),
-            Exit::Requeue => return self.requeue().await,
+            Exit::Released => return Ok(None),
+            Exit::Requeue => return self.requeue().await.map(|()| None),
+            Exit::NoRoom => return self.suspend(None).await,
             Exit::Cancelled => Ending::Cancelled,
             Exit::Completed(reason) => Ending::Completed(reason),
             Exit::Failed(error) => Ending::Failed(error),
@@ -113,10 +146,12 @@ impl Executor {
             Step::Start | Step::OpenRound | Step::StartCalls(_) if self.writer.runs.cluster.is_handing_over() => {
                 Err(Exit::Requeue)
             }
+            Step::OpenRound | Step::StartCalls(_) if self.writer.room.is_lacking() => Err(Exit::NoRoom),
             Step::Start => self.start().await,
             Step::OpenRound => self.open_round(),
             Step::Ask { may_call_tools } => {
                 self.writer.commit(AfterCommit::Continue).await?;
+                self.writer.room.trim();
                 self.ask_model(may_call_tools).await
             }
             Step::StartCalls(calls) => self.start_calls(&calls).await,
@@ -131,6 +166,7 @@ impl Executor {
             let detail = "the run's calls have returned more than 128 MiB";
             return Err(Exit::Failed(Error::new(Code::ResultTooLarge, detail)));
         }
+        loading::ensure_fits(&self.writer.room, self.writer.room.kept()).map_err(Exit::Failed)?;
         let round = summary.rounds + 1;
         self.writer.record(Entry::RoundStarted, &RunEvent::RoundStarted { round });
         Ok(())
@@ -144,24 +180,24 @@ impl Executor {
         Ok(())
     }
 
-    async fn end(&mut self, ending: Ending, span: &Span) -> Result<()> {
-        self.cancel_calls().await?;
+    async fn suspend(mut self, ending: Option<Ending>) -> Result<Option<Suspended>> {
+        self.writer.commit(AfterCommit::Continue).await?;
+        self.writer.drop_journal();
+        Ok(Some(Suspended { writer: self.writer, ending }))
+    }
 
-        let summary = &mut self.writer.journal.summary;
-        let status = match ending {
-            Ending::Completed(reason) => {
-                summary.stop_reason = Some(reason);
-                RunStatus::Completed
-            }
-            Ending::Failed(error) => {
-                span.fail(&error.code.to_string());
-                summary.error = Some(error.into());
-                RunStatus::Failed
-            }
-            Ending::Cancelled => RunStatus::Cancelled,
-        };
+    async fn end(mut self, ending: Ending, span: &Span) -> Result<Option<Suspended>> {
+        match self.cancel_calls().await {
+            Err(_) if self.writer.room.is_lacking() => return self.suspend(Some(ending)).await,
+            cancelled => cancelled?,
+        }
+
+        if let Ending::Failed(error) = &ending {
+            span.fail(&error.code.to_string());
+        }
+        let status = ending.apply_to(&mut self.writer.journal.summary);
         self.writer.commit(AfterCommit::End(status)).await?;
-        Ok(())
+        Ok(None)
     }
 
     /// The error of a run whose time is up before it has an answer. It is not retryable while calls are under way.

@@ -1,7 +1,12 @@
 //! A run's first step, which decides the tools that its model is offered.
 
+use toolway_mcp::RawJson;
+
 use super::{Executor, Exit};
-use crate::runs::{RunEvent, journal::Entry, listing::Listing, model, tools::Toolbox};
+use crate::{
+    limits::parsed_size,
+    runs::{RunEvent, conversation::PreviousRun, journal::Entry, listing::Listing, loading, model, tools::Toolbox},
+};
 
 impl Executor {
     /// Records either the run's start, or the logins that the run has to wait for before it tries again.
@@ -44,9 +49,26 @@ impl Executor {
             server_errors: server_errors.clone(),
             unmatched_patterns: unmatched_patterns.clone(),
         };
-        let forgets_reasoning =
-            self.previous.take().is_some_and(|previous| !previous.has_same_prompt_prefix(&self.request, &tools));
-        self.writer.record(Entry::Started { tools, server_errors, forgets_reasoning, unmatched_patterns }, &event);
+        let tools_of = self.previous.as_ref().and_then(|previous| previous.holder_of(&tools));
+        let has_same_prefix =
+            |previous: PreviousRun| tools_of.is_some() && previous.has_same_prompt_prefix(&self.request);
+        let forgets_reasoning = self.previous.take().is_some_and(|previous| !has_same_prefix(previous));
+
+        // The memory for the previous run's tools has been counted, and is free now for the same ones.
+        if tools_of.is_some() {
+            let entry = Entry::Started { tools: None, tools_of, server_errors, forgets_reasoning, unmatched_patterns };
+            self.writer.record(entry, &event);
+            self.writer.journal.set_tools(tools);
+            return Ok(());
+        }
+
+        let room = &mut self.writer.room;
+        let bytes = parsed_size(&RawJson::of(&tools));
+        loading::ensure_fits(room, room.kept() + bytes).map_err(Exit::Failed)?;
+        room.ensure_spare(bytes).map_err(|_| Exit::NoRoom)?;
+        let entry =
+            Entry::Started { tools: Some(tools), tools_of, server_errors, forgets_reasoning, unmatched_patterns };
+        self.writer.record(entry, &event);
         Ok(())
     }
 }

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const WORKER_STOPPED: &str = "the worker that was asking the model has stopped";
+/// Before a turn for which there was no room is asked for again. Each attempt costs tokens.
+const NO_ROOM_PAUSE: Duration = Duration::from_secs(1);
 
 impl Executor {
     /// Makes one attempt. After a failure that is worth retrying, the round stays open and the next step asks again.
@@ -27,8 +29,11 @@ impl Executor {
         let meter = TokenMeter::default();
         let mut repairs = [&writer.journal.repairs[..], &self.new_repairs].concat();
         let mut text = String::new();
+        let of_text = writer.room.share().reserve();
         let on_delta = |delta: Delta| {
             if let Delta::Text(piece) = delta {
+                // The feed holds a copy too.
+                of_text.force(2 * piece.len());
                 text.push_str(piece);
             }
             runs.feed.publish_delta(&writer.claim.id, delta);
@@ -53,6 +58,11 @@ impl Executor {
                 self.record_aborted_attempt(&error.detail, usage);
                 self.failed_attempts += 1;
                 self.wait_to_retry(error, retry_after).await
+            }
+            Ok(AttemptOutcome::NoRoom { usage }) => {
+                self.record_aborted_attempt("this node had no room for the turn", usage);
+                self.writer.room.ask_for(toolway_llm::MAX_TURN_BYTES);
+                self.unless_interrupted(sleep(NO_ROOM_PAUSE).map(Ok)).await.and(Err(Exit::NoRoom))
             }
             Err(exit) => {
                 self.record_interruption(&exit, text, &meter);

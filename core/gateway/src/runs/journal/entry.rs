@@ -3,9 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 use toolway_llm::{Repair, ToolResult, Turn};
+use toolway_mcp::RawJson;
 
 use crate::{
-    base::{ActionId, CallId},
+    base::{ActionId, CallId, Result, RunId, json},
     catalog::ServerError,
     failure::StoredFailure,
     records::usage::Usage,
@@ -18,7 +19,11 @@ use crate::{
 pub(in crate::runs) enum Entry {
     /// The run has listed its tools, which stay the same from here on.
     Started {
-        tools: Toolbox,
+        /// `None` if they are those of `tools_of`.
+        tools: Option<Toolbox>,
+        /// The earlier run of the conversation whose `Started` entry has the same tools.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tools_of: Option<RunId>,
         server_errors: Vec<ServerError>,
         /// Set if the prompt begins differently than in the previous run. Earlier turns are then sent without their
         /// reasoning, and the earlier runs' repairs are dropped.
@@ -63,6 +68,12 @@ pub(in crate::runs) enum Entry {
         id: ActionId,
     },
     Ended,
+}
+
+impl Entry {
+    pub(in crate::runs) fn parse(json: &RawJson) -> Result<Self> {
+        json::from_stored(json.as_bytes(), "entry")
+    }
 }
 
 /// The totals of a run. They are stored in the run's row, so that showing a run does not need its journal.

@@ -9,7 +9,7 @@ use toolway_llm::{Message, Part, Repair, Stop, ToolCall, ToolResult, Turn};
 
 pub(super) use self::entry::{Entry, Summary};
 use super::{RunRequest, StopReason, tools::Toolbox};
-use crate::base::{ActionId, CallId};
+use crate::base::{ActionId, CallId, RunId};
 
 /// What the executor has to do next.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,6 +49,10 @@ pub(super) struct Journal {
     pub(super) summary: Summary,
     /// `None` until the run has started.
     pub(super) tools: Option<Toolbox>,
+    /// The earlier run that has stored this run's tools. Whoever applies the entries has to call [`Journal::set_tools`].
+    pub(super) tools_of: Option<RunId>,
+    /// Whether this run has dropped the reasoning and the repairs of the earlier runs.
+    pub(super) forgets_reasoning: bool,
     /// The transcript, including that of the conversation's earlier runs.
     pub(super) messages: Vec<Message>,
     /// The changes that the provider needs in every request, including those found by the conversation's earlier runs.
@@ -108,14 +112,16 @@ impl Journal {
         self.length += 1;
         self.requeued_at_recoveries = None;
         match entry {
-            Entry::Started { tools, server_errors, forgets_reasoning, unmatched_patterns } => {
+            Entry::Started { tools, tools_of, server_errors, forgets_reasoning, unmatched_patterns } => {
                 if forgets_reasoning {
                     self.forget_reasoning();
                 }
                 self.summary.unmatched_patterns = unmatched_patterns;
                 self.summary.server_errors = server_errors;
-                self.summary.tool_errors = self.repairs.iter().filter_map(|repair| tools.error_of(repair)).collect();
-                self.tools = Some(tools);
+                self.tools_of = tools_of;
+                if let Some(tools) = tools {
+                    self.set_tools(tools);
+                }
             }
             Entry::Repaired(repair) => {
                 self.summary.tool_errors.extend(self.tools.as_ref().and_then(|tools| tools.error_of(&repair)));
@@ -156,7 +162,13 @@ impl Journal {
         }
     }
 
+    pub(super) fn set_tools(&mut self, tools: Toolbox) {
+        self.summary.tool_errors = self.repairs.iter().filter_map(|repair| tools.error_of(repair)).collect();
+        self.tools = Some(tools);
+    }
+
     fn forget_reasoning(&mut self) {
+        self.forgets_reasoning = true;
         self.repairs.clear();
         for message in &mut self.messages {
             if let Message::Assistant(turn) = message {
@@ -184,12 +196,19 @@ impl Journal {
         }
     }
 
-    /// The transcript of a run that has ended. A call that was never started, because of a limit, gets an error result.
+    /// The transcript of a run that has ended. A call without a result gets an error: it was never started because of a
+    /// limit, or the run was ended without its journal.
     pub(super) fn into_transcript(mut self) -> Vec<Message> {
-        let not_run = |call: &ToolCall| {
-            ToolResult::new(call.id.clone(), vec![Part::Text("Error: the call was not run".into())], true)
+        let mut started = std::mem::take(&mut self.calls).into_iter();
+        let result_of = |call: &ToolCall| {
+            let error = match started.next() {
+                Some(TurnCall { result: Some(result), .. }) => return result,
+                Some(_) => "Error: the run ended before it had the call's result. The call may have run",
+                None => "Error: the call was not run",
+            };
+            ToolResult::new(call.id.clone(), vec![Part::Text(error.into())], true)
         };
-        let results: Vec<_> = self.unanswered_turn().iter().flat_map(|turn| &turn.calls).map(not_run).collect();
+        let results: Vec<_> = self.unanswered_turn().iter().flat_map(|turn| &turn.calls).map(result_of).collect();
         if !results.is_empty() {
             self.messages.push(Message::Results(results));
         }

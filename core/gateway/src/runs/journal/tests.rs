@@ -61,7 +61,8 @@ fn request(input: Value) -> RunRequest {
 fn started_journal(request: &RunRequest, entries: impl IntoIterator<Item = Entry>) -> Journal {
     let mut journal = Journal::new(request.messages(), Vec::new());
     journal.apply(Entry::Started {
-        tools: Toolbox::default(),
+        tools: Some(Toolbox::default()),
+        tools_of: None,
         server_errors: Vec::new(),
         forgets_reasoning: false,
         unmatched_patterns: Vec::new(),
@@ -151,4 +152,20 @@ fn a_call_that_was_never_started_gets_an_error_in_the_transcript() {
     let transcript = started_journal(&request(json!("hi")), round(Stop::Finished, vec![call()], 100)).into_transcript();
     let Some(Message::Results(results)) = transcript.last() else { panic!("no results") };
     assert_eq!(results.iter().map(|result| (&*result.call_id, result.is_error)).collect::<Vec<_>>(), [("a", true)]);
+}
+
+#[test]
+fn a_call_that_was_started_is_not_said_not_to_have_run() {
+    let mut entries = round(Stop::Finished, vec![call()], 1);
+    entries.push(Entry::CallStarted { call_id: "call_1".into() });
+    let transcript = started_journal(&request(json!("hi")), entries).into_transcript();
+    let Some(Message::Results(results)) = transcript.last() else { panic!("no results") };
+    assert!(Part::join(&results[0].parts).ends_with("The call may have run"));
+}
+
+#[test]
+fn a_stored_start_can_refer_to_an_earlier_runs_tools() {
+    let mut journal = Journal::default();
+    journal.apply(serde_json::from_str(r#"{"started":{"tools":null,"tools_of":"run_1","server_errors":[]}}"#).unwrap());
+    assert_eq!(journal.tools_of.as_deref(), Some("run_1"));
 }

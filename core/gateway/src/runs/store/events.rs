@@ -1,8 +1,11 @@
 //! A run's journal. Each row of `run_events` has an entry, which the executor replays, and the event that clients get.
 
+use futures_util::TryStreamExt;
+use toolway_mcp::RawJson;
+
 use crate::{
-    base::{Frame, Result, RunId, json},
-    runs::{RunEvent, StoredEvent, journal::Entry},
+    base::{Frame, Result, RunId},
+    runs::StoredEvent,
     store::{Tx, row},
     vault::PayloadColumn,
 };
@@ -10,13 +13,7 @@ use crate::{
 /// A row that has yet to be appended.
 pub(in crate::runs) struct NewEvent {
     pub(in crate::runs) event: StoredEvent,
-    entry_json: String,
-}
-
-impl NewEvent {
-    pub(in crate::runs) fn new(number: i64, entry: &Entry, event: &RunEvent) -> Self {
-        Self { event: StoredEvent::new(number, event), entry_json: json::to_text(entry) }
-    }
+    pub(in crate::runs) entry_json: RawJson,
 }
 
 pub(in crate::runs) async fn append(tx: &mut Tx, run: &RunId, rows: &[NewEvent]) -> Result<()> {
@@ -43,18 +40,45 @@ pub(in crate::runs) async fn append(tx: &mut Tx, run: &RunId, rows: &[NewEvent])
     Ok(())
 }
 
-row! {
-    struct EntryRow {
-        seq: i64,
-        entry: Vec<u8>,
+/// Reads the JSON of a run's entries, a row at a time.
+pub(in crate::runs) async fn for_each_entry(
+    tx: &mut Tx,
+    run: &RunId,
+    mut apply: impl FnMut(RawJson) -> Result<()>,
+) -> Result<()> {
+    let key = tx.payload_key().await?;
+    let query = sqlx::query_as::<_, (i64, Vec<u8>)>("SELECT seq, entry FROM run_events WHERE run_id = $1 ORDER BY seq");
+    let mut rows = query.bind(run).fetch(&mut **tx);
+    while let Some((seq, sealed)) = rows.try_next().await? {
+        apply(key.open_raw(PayloadColumn::EVENT_ENTRY.at(run, seq), &sealed)?)?;
     }
+    Ok(())
 }
 
-pub(in crate::runs) async fn entries(tx: &mut Tx, run: &RunId) -> Result<Vec<Entry>> {
-    let key = tx.payload_key().await?;
-    let query = sqlx::query_as("SELECT seq, entry FROM run_events WHERE run_id = $1 ORDER BY seq");
-    let rows: Vec<EntryRow> = query.bind(run).fetch_all(&mut **tx).await?;
-    rows.into_iter().map(|row| key.open_json(PayloadColumn::EVENT_ENTRY.at(run, row.seq), &row.entry)).collect()
+/// The size of the run's `Started` entry, or `None` if the run has not started.
+pub(in crate::runs) async fn start_entry_bytes(tx: &mut Tx, run: &RunId) -> Result<Option<usize>> {
+    let query = sqlx::query_scalar::<_, i32>(
+        "SELECT octet_length(entry) FROM run_events WHERE run_id = $1 AND type = 'run.started' LIMIT 1",
+    );
+    Ok(query.bind(run).fetch_optional(&mut **tx).await?.map(|bytes| bytes as usize))
+}
+
+/// The JSON of the `Started` entry of a run that has one.
+pub(in crate::runs) async fn start_entry(tx: &mut Tx, run: &RunId) -> Result<RawJson> {
+    let query = sqlx::query_as::<_, (i64, Vec<u8>)>(
+        "SELECT seq, entry FROM run_events WHERE run_id = $1 AND type = 'run.started' LIMIT 1",
+    );
+    let (seq, sealed) = query.bind(run).fetch_one(&mut **tx).await?;
+    tx.payload_key().await?.open_raw(PayloadColumn::EVENT_ENTRY.at(run, seq), &sealed)
+}
+
+/// The sizes of up to `limit` events, from the one after the number `after`.
+pub(in crate::runs) async fn event_sizes(tx: &mut Tx, run: &RunId, after: i64, limit: usize) -> Result<Vec<usize>> {
+    let query = sqlx::query_scalar::<_, i32>(
+        "SELECT octet_length(data) FROM run_events WHERE run_id = $1 AND seq > $2 ORDER BY seq LIMIT $3",
+    );
+    let sizes = query.bind(run).bind(after).bind(limit as i64).fetch_all(&mut **tx).await?;
+    Ok(sizes.into_iter().map(|bytes| bytes as usize).collect())
 }
 
 row! {
@@ -65,27 +89,29 @@ row! {
     }
 }
 
-pub(in crate::runs) async fn events_after(
+/// The events with numbers above `after`, up to and including `last`.
+pub(in crate::runs) async fn events_between(
     tx: &mut Tx,
     run: &RunId,
     after: i64,
-    limit: usize,
+    last: i64,
 ) -> Result<Vec<StoredEvent>> {
     let key = tx.payload_key().await?;
-    let rows: Vec<EventRow> = sqlx::query_as(
-        "SELECT seq, type AS name, data FROM run_events WHERE run_id = $1 AND seq > $2 ORDER BY seq LIMIT $3",
-    )
-    .bind(run)
-    .bind(after)
-    .bind(limit as i64)
-    .fetch_all(&mut **tx)
-    .await?;
+    let query = sqlx::query_as(
+        "SELECT seq, type AS name, data FROM run_events WHERE run_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq",
+    );
+    let rows: Vec<EventRow> = query.bind(run).bind(after).bind(last).fetch_all(&mut **tx).await?;
 
     let open = |row: EventRow| {
-        let data = key.open_json(PayloadColumn::EVENT_DATA.at(run, row.seq), &row.data)?;
+        let data = key.open_raw(PayloadColumn::EVENT_DATA.at(run, row.seq), &row.data)?;
         Ok(StoredEvent::from_frame(Frame { id: Some(row.seq), name: row.name, data }))
     };
     rows.into_iter().map(open).collect()
+}
+
+pub(in crate::runs) async fn has_event(tx: &mut Tx, run: &RunId, number: i64) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM run_events WHERE run_id = $1 AND seq = $2)");
+    Ok(query.bind(run).bind(number).fetch_one(&mut **tx).await?)
 }
 
 pub(in crate::runs) async fn count_events(tx: &mut Tx, run: &RunId) -> Result<i64> {

@@ -6,12 +6,28 @@
 mod events;
 mod queue;
 mod read;
+mod request;
+mod state;
+mod transcripts;
 mod write;
 
-pub(crate) use self::queue::{CLAIM, RENEW_LEASES, wake};
 pub(super) use self::{
-    events::{NewEvent, append, count_events, entries, events_after},
-    queue::{COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, wake_count},
-    read::{RunHeader, chain, get, key_holder, list, predecessor, required_tag, status, stored_request, successor},
+    events::{
+        NewEvent, append, count_events, event_sizes, events_between, for_each_entry, has_event, start_entry,
+        start_entry_bytes,
+    },
+    queue::{
+        COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, summary, wake_count,
+    },
+    read::{
+        RunHeader, get, key_holder, list, predecessor, read, required_tag, size, status, successor, without_payloads,
+    },
+    request::request,
+    state::states,
+    transcripts::{ChainLink, chain, chain_bytes, for_each_transcript, save_transcript},
     write::{NewRow, delete, delete_expired, delete_tenant, delete_user, insert},
+};
+pub(crate) use self::{
+    queue::{CLAIM, RENEW_LEASES, wake},
+    state::RunState,
 };

@@ -6,7 +6,10 @@ use crate::{
     access::StoredCaller,
     base::{Error, LeaseToken, Result, RunId, Status, json},
     cluster::{Lease, renew_leases},
-    runs::{RunStatus, journal::Summary},
+    runs::{
+        RunStatus,
+        journal::{Journal, Summary},
+    },
     store::{EmptyAsNone, Tx, row},
     vault::PayloadColumn,
 };
@@ -14,9 +17,10 @@ use crate::{
 /// Leases the queued runs, and those whose lease has run out. `Leases::claim` supplies the parameters.
 ///
 /// Each tenant's oldest run comes before any tenant's second. `attempts` counts only the leases that have run out.
+/// The `|| ''` keeps Postgres from reading the whole primary key for the sake of its order.
 pub(crate) const CLAIM: &str = "
     WITH waiting AS MATERIALIZED (
-        SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id ORDER BY id) AS place FROM runs
+        SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id || '' ORDER BY id) AS place FROM runs
         WHERE (status = 'queued' OR (status = 'running' AND $2 AND lease_until < now()
                    AND lease_token NOT IN (SELECT lease_token FROM lease_extensions WHERE lease_until > now())))
           AND tenant_id <> ALL($5) AND tenant_id || '/' || end_user <> ALL($5)
@@ -39,7 +43,6 @@ row! {
     struct ClaimedRow {
         end_user: EmptyAsNone,
         caller: String,
-        summary: Vec<u8>,
         cancel_requested: bool,
     }
 }
@@ -47,7 +50,6 @@ row! {
 /// What a worker needs, besides the journal, to continue a run that it has claimed.
 pub(in crate::runs) struct ClaimedRun {
     pub(in crate::runs) user: Option<String>,
-    pub(in crate::runs) summary: Summary,
     pub(in crate::runs) cancel_requested: bool,
     caller_json: String,
 }
@@ -61,15 +63,19 @@ impl ClaimedRun {
 
 /// `None` if the run has been deleted since it was claimed.
 pub(in crate::runs) async fn claimed(tx: &mut Tx, id: &RunId) -> Result<Option<ClaimedRun>> {
-    let query =
-        sqlx::query_as::<_, ClaimedRow>("SELECT end_user, caller, summary, cancel_requested FROM runs WHERE id = $1");
+    let query = sqlx::query_as::<_, ClaimedRow>("SELECT end_user, caller, cancel_requested FROM runs WHERE id = $1");
     let Some(row) = query.bind(id).fetch_optional(&mut **tx).await? else { return Ok(None) };
     Ok(Some(ClaimedRun {
         user: row.end_user.into_string(),
-        summary: tx.payload_key().await?.open_json(PayloadColumn::RUN_SUMMARY.of(id), &row.summary)?,
         cancel_requested: row.cancel_requested,
         caller_json: row.caller,
     }))
+}
+
+pub(in crate::runs) async fn summary(tx: &mut Tx, id: &RunId) -> Result<Summary> {
+    let query = sqlx::query_scalar("SELECT summary FROM runs WHERE id = $1").bind(id);
+    let sealed: Vec<u8> = query.fetch_optional(&mut **tx).await?.ok_or_else(|| Error::not_found("run", id))?;
+    tx.payload_key().await?.open_json(PayloadColumn::RUN_SUMMARY.of(id), &sealed)
 }
 
 /// Records that one of a run's calls or actions has changed, and queues the run if it was waiting for an action.
@@ -106,13 +112,15 @@ pub(in crate::runs) async fn save_summary(
     tx: &mut Tx,
     id: &RunId,
     lease: &Lease,
-    summary: &Summary,
+    journal: &Journal,
 ) -> Result<Option<LockedRun>> {
-    let sealed = tx.payload_key().await?.seal_json(PayloadColumn::RUN_SUMMARY.of(id), summary);
+    let sealed = tx.payload_key().await?.seal_json(PayloadColumn::RUN_SUMMARY.of(id), &journal.summary);
     let update = sqlx::query_as(
-        "UPDATE runs SET summary = $3 WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
+        "UPDATE runs SET summary = $3, latest_event = $4, forgets_reasoning = forgets_reasoning OR $5
+         WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
     );
-    Ok(update.bind(id).bind(&lease.token).bind(sealed).fetch_optional(&mut **tx).await?)
+    let update = update.bind(id).bind(&lease.token).bind(sealed).bind(journal.length).bind(journal.forgets_reasoning);
+    Ok(update.fetch_optional(&mut **tx).await?)
 }
 
 /// Ends the lease of a locked run, and leaves the run in `status`.

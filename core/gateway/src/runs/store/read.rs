@@ -3,33 +3,32 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use serde::de::DeserializeOwned;
-use toolway_mcp::RawJson;
 
+use super::request::open_instructions;
 use crate::{
     access::Caller,
     actions::{self, ActionStatus, LISTED_BYTES, WHOLE},
-    base::{ConversationId, Error, Paging, Result, RunId},
+    base::{ConversationId, Error, Page, Paging, Result, RunId, json},
     calls::{self, Call},
     failure::Failure,
+    limits::{COPIES, Room, count_within, parsed_size},
     runs::{Run, RunFilter, RunRequest, RunStatus, journal::Summary},
     store::{
         EmptyAsNone, Tx,
         idempotency::{self, find_key_holder_sql},
-        row,
+        row, rows_by,
     },
     vault::{PayloadColumn, PayloadKey},
 };
+
+/// A page of a list ends before the run that would take it over this size.
+const MAX_LIST_BYTES: usize = 8 * 1024 * 1024;
 
 /// The visibility tag that a run's own tag has to begin with for this caller to see it, if there is such a condition.
 ///
 /// Another caller's run may show tools and models that a restricted caller must not see.
 pub(in crate::runs) fn required_tag(caller: &Caller) -> Option<String> {
     caller.is_restricted().then(|| caller.visibility_tag().into_owned())
-}
-
-fn open_request<T: DeserializeOwned>(key: &PayloadKey, id: &RunId, sealed: &[u8]) -> Result<T> {
-    key.open_json(PayloadColumn::RUN_REQUEST.of(id), sealed)
 }
 
 /// The fields of a [`Run`] that have plain columns of their own.
@@ -74,18 +73,18 @@ row! {
         end_user: EmptyAsNone,
         status: RunStatus,
         summary: Vec<u8>,
-        /// `None` if it is longer than was asked for.
+        /// `None` if it is longer than was asked for, together with its instructions.
         request: Option<Vec<u8>>,
+        instructions_run: Option<RunId>,
+        instructions: Option<Vec<u8>>,
         created_at: DateTime<Utc>,
         finished_at: Option<DateTime<Utc>>,
     }
 }
 
 impl RunRow {
-    fn open(self, key: &PayloadKey) -> Result<Run> {
+    fn open(self, key: &PayloadKey, request: Option<RunRequest>) -> Result<Run> {
         let summary = key.open_json(PayloadColumn::RUN_SUMMARY.of(&self.id), &self.summary)?;
-        // A request that only a later release can read must not hide the run, or the whole list that it is in.
-        let request = self.request.and_then(|sealed| open_request(key, &self.id, &sealed).ok());
         let header = RunHeader {
             id: self.id,
             conversation: self.conversation,
@@ -96,33 +95,60 @@ impl RunRow {
         };
         Ok(header.into_run(summary, request))
     }
+
+    /// A request that only a later release can read is left out. It must not hide the run, or the list that it is in.
+    fn open_request(&self, key: &PayloadKey, room: &mut Room) -> Result<Option<RunRequest>> {
+        let opened = self.request.as_ref().map(|sealed| key.open_raw(PayloadColumn::RUN_REQUEST.of(&self.id), sealed));
+        let Some(Ok(json)) = opened else { return Ok(None) };
+        room.keep(parsed_size(&json))?;
+
+        let Ok(mut request) = json::from_stored::<RunRequest>(json.as_bytes(), "request") else { return Ok(None) };
+        if let Some((holder, sealed)) = self.instructions_run.as_ref().zip(self.instructions.as_ref()) {
+            request.instructions = Some(open_instructions(key, holder, sealed)?);
+        }
+        Ok(Some(request))
+    }
 }
 
-/// A query for [`RunRow`]s. `$1` is the most bytes to read of the request.
-macro_rules! select_runs {
-    ($rest:literal) => {
-        sqlx::query_as(concat!(
-            "SELECT id, conversation, end_user, status, summary, created_at, finished_at,
-                    CASE WHEN opened_length(request) <= $1 THEN request END AS request FROM runs ",
-            $rest
-        ))
+/// Follows `FROM runs`. It adds each run's `shared_instructions`, and `request_bytes`, which includes them.
+macro_rules! with_instructions {
+    () => {
+        " LEFT JOIN LATERAL (SELECT instructions AS shared_instructions FROM runs AS holder
+                             WHERE holder.id = runs.instructions_run OFFSET 0) AS holder ON true,
+          LATERAL (SELECT opened_length(request) + coalesce(opened_length(shared_instructions), 0) AS request_bytes)
+              AS size "
     };
 }
 
-/// Opens the rows, and adds each run's calls and pending actions.
-async fn complete(tx: &mut Tx, rows: Vec<RunRow>, max_bytes: i32) -> Result<Vec<Run>> {
-    let ids: Vec<_> = rows.iter().map(|row| row.id.clone()).collect();
+async fn rows(tx: &mut Tx, ids: &[RunId], max_request_bytes: i32) -> Result<Vec<RunRow>> {
+    let query = sqlx::query_as(concat!(
+        "SELECT id, conversation, end_user, status, summary, created_at, finished_at, instructions_run,
+                CASE WHEN request_bytes <= $1 THEN request END AS request,
+                CASE WHEN request_bytes <= $1 THEN shared_instructions END AS instructions
+         FROM ",
+        rows_by!("runs", "id"),
+        " AS runs",
+        with_instructions!(),
+        "ORDER BY id DESC"
+    ));
+    Ok(query.bind(max_request_bytes).bind(ids).fetch_all(&mut **tx).await?)
+}
+
+/// Reads runs with their calls and pending actions, the newest first. Longer payloads than `max_bytes` are left out.
+pub(in crate::runs) async fn read(tx: &mut Tx, ids: &[RunId], max_bytes: i32, room: &mut Room) -> Result<Vec<Run>> {
+    let rows = rows(tx, ids, max_bytes).await?;
     let mut calls_by_run = HashMap::<_, Vec<_>>::new();
-    for call in calls::of_runs(tx, &ids, max_bytes).await? {
+    for call in calls::of_runs(tx, ids, max_bytes).await? {
         calls_by_run.entry(call.run_id.clone()).or_default().push(call);
     }
-    let mut logins = actions::start_logins_of_runs(tx, &ids).await?;
+    let mut logins = actions::start_logins_of_runs(tx, ids).await?;
     logins.retain(|login| login.status == ActionStatus::Pending);
 
     let key = tx.payload_key().await?;
     let mut runs = Vec::with_capacity(rows.len());
     for row in rows {
-        let mut run = row.open(&key)?;
+        let request = row.open_request(&key, room)?;
+        let mut run = row.open(&key, request)?;
         let id = Some(run.id.clone());
         run.tool_calls = calls_by_run.remove(&id).unwrap_or_default();
         run.actions.extend(logins.extract_if(.., |login| login.run_id == id));
@@ -132,15 +158,56 @@ async fn complete(tx: &mut Tx, rows: Vec<RunRow>, max_bytes: i32) -> Result<Vec<
     Ok(runs)
 }
 
+/// The run without its request, its calls and its actions.
+pub(in crate::runs) async fn without_payloads(tx: &mut Tx, id: &RunId) -> Result<Run> {
+    let row = rows(tx, std::slice::from_ref(id), 0).await?.pop().ok_or_else(|| Error::not_found("run", id))?;
+    row.open(&tx.payload_key().await?, None)
+}
+
+row! {
+    pub(in crate::runs) struct RunSize {
+        id: RunId,
+        /// What [`read`] reads of the run and its calls.
+        pub(in crate::runs) bytes: i64,
+        /// Whether an earlier run holds its instructions.
+        pub(in crate::runs) shares_instructions: bool,
+    }
+}
+
+/// A query for [`RunSize`]s without the calls. `$1` is the most bytes to read of the request.
+macro_rules! select_sizes {
+    ($rest:literal) => {
+        sqlx::query_as(concat!(
+            "SELECT id, coalesce(instructions_run <> id, false) AS shares_instructions,
+                    octet_length(summary)::bigint + CASE WHEN request_bytes <= $1 THEN request_bytes ELSE 0 END AS bytes
+             FROM runs",
+            with_instructions!(),
+            $rest
+        ))
+    };
+}
+
+async fn add_calls(tx: &mut Tx, mut sizes: Vec<RunSize>, max_bytes: i32) -> Result<Vec<RunSize>> {
+    let ids: Vec<_> = sizes.iter().map(|size| size.id.clone()).collect();
+    let of_calls = calls::bytes_of_runs(tx, &ids, max_bytes).await?;
+    for size in &mut sizes {
+        size.bytes += of_calls.get(&size.id).unwrap_or(&0);
+    }
+    Ok(sizes)
+}
+
 /// Fails with `not_found` if there is no such run, or if it lacks the [`required_tag`].
-pub(in crate::runs) async fn get(tx: &mut Tx, id: &RunId, tag: Option<String>) -> Result<Run> {
-    let rows = select_runs!("WHERE id = $2 AND ($3::text IS NULL OR starts_with(mark, $3))")
-        .bind(WHOLE)
-        .bind(id)
-        .bind(tag)
-        .fetch_all(&mut **tx)
-        .await?;
-    complete(tx, rows, WHOLE).await?.pop().ok_or_else(|| Error::not_found("run", id))
+pub(in crate::runs) async fn size(tx: &mut Tx, id: &RunId, tag: Option<String>) -> Result<RunSize> {
+    let query = select_sizes!("WHERE id = $2 AND ($3::text IS NULL OR starts_with(mark, $3))");
+    let sizes = query.bind(WHOLE).bind(id).bind(tag).fetch_all(&mut **tx).await?;
+    add_calls(tx, sizes, WHOLE).await?.pop().ok_or_else(|| Error::not_found("run", id))
+}
+
+/// Reads a whole run, if `room` can grow enough for it. It fails like [`size`].
+pub(in crate::runs) async fn get(tx: &mut Tx, id: &RunId, tag: Option<String>, room: &mut Room) -> Result<Run> {
+    let size = size(tx, id, tag).await?;
+    room.ensure_spare(COPIES * size.bytes as usize)?;
+    read(tx, &[size.id], WHOLE, room).await?.pop().ok_or_else(|| Error::not_found("run", id))
 }
 
 /// Fails with `not_found` if there is no such run, or if it lacks the [`required_tag`].
@@ -156,8 +223,9 @@ pub(in crate::runs) async fn list(
     caller: &Caller,
     filter: &RunFilter,
     paging: &Paging,
-) -> Result<Vec<Run>> {
-    let rows = select_runs!(
+    room: &mut Room,
+) -> Result<Page<Run>> {
+    let sizes = select_sizes!(
         "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR status = $3)
            AND ($4::text IS NULL OR end_user = $4) AND ($5::text IS NULL OR conversation = $5)
            AND ($6::text IS NULL OR model = $6) AND ($7::timestamptz IS NULL OR created_at >= $7)
@@ -178,7 +246,18 @@ pub(in crate::runs) async fn list(
     .bind(paging.fetch()?)
     .fetch_all(&mut **tx)
     .await?;
-    complete(tx, rows, LISTED_BYTES).await
+
+    let Page { data: sizes, mut next_cursor } = paging.page(sizes, |size: &RunSize| size.id.to_string())?;
+    let mut sizes = add_calls(tx, sizes, LISTED_BYTES).await?;
+    let (count, bytes) = count_within(sizes.iter().map(|size| size.bytes as usize), MAX_LIST_BYTES);
+    if count < sizes.len() {
+        sizes.truncate(count);
+        next_cursor = sizes.last().map(|size| size.id.to_string());
+    }
+
+    room.ensure_spare(COPIES * bytes)?;
+    let ids: Vec<_> = sizes.into_iter().map(|size| size.id).collect();
+    Ok(Page { data: read(tx, &ids, LISTED_BYTES, room).await?, next_cursor })
 }
 
 /// The run that holds an idempotency key. A key that has run out is freed instead, once `tx` commits.
@@ -186,18 +265,9 @@ pub(in crate::runs) async fn key_holder(tx: &mut Tx, user: &str, key: &str) -> R
     idempotency::find_holder(tx, find_key_holder_sql!("runs"), user, key).await
 }
 
-/// A run's request, as the JSON that was stored.
-pub(in crate::runs) async fn stored_request(tx: &mut Tx, id: &RunId) -> Result<RawJson> {
-    let query = sqlx::query_scalar("SELECT request FROM runs WHERE id = $1");
-    let sealed: Vec<u8> = query.bind(id).fetch_one(&mut **tx).await?;
-    open_request(&tx.payload_key().await?, id, &sealed)
-}
-
 row! {
     /// A run that a new run wants to continue.
     pub(in crate::runs) struct Predecessor {
-        id: RunId,
-        request: Vec<u8>,
         pub(in crate::runs) conversation: ConversationId,
         pub(in crate::runs) end_user: EmptyAsNone,
         pub(in crate::runs) has_ended: bool,
@@ -205,16 +275,10 @@ row! {
     }
 }
 
-impl Predecessor {
-    pub(in crate::runs) fn request(&self, key: &PayloadKey) -> Result<RunRequest> {
-        open_request(key, &self.id, &self.request)
-    }
-}
-
 /// Fails with `not_found` if there is no such run, or if it lacks the [`required_tag`].
 pub(in crate::runs) async fn predecessor(tx: &mut Tx, id: &RunId, tag: Option<String>) -> Result<Predecessor> {
     let query = sqlx::query_as(
-        "SELECT id, request, conversation, end_user, finished_at IS NOT NULL AS has_ended,
+        "SELECT conversation, end_user, finished_at IS NOT NULL AS has_ended,
                 (SELECT count(*) FROM runs AS other WHERE other.conversation = runs.conversation)
                     AS runs_in_conversation
          FROM runs WHERE id = $1 AND ($2::text IS NULL OR starts_with(mark, $2))",
@@ -225,30 +289,4 @@ pub(in crate::runs) async fn predecessor(tx: &mut Tx, id: &RunId, tag: Option<St
 /// A run that continues this one, if there is any.
 pub(in crate::runs) async fn successor(tx: &mut Tx, id: &RunId) -> Result<Option<RunId>> {
     Ok(sqlx::query_scalar("SELECT id FROM runs WHERE previous_run = $1").bind(id).fetch_optional(&mut **tx).await?)
-}
-
-row! {
-    /// One of the runs that lead up to a given run.
-    pub(in crate::runs) struct ChainLink {
-        pub(in crate::runs) id: RunId,
-        request: Vec<u8>,
-    }
-}
-
-impl ChainLink {
-    pub(in crate::runs) fn request(&self, key: &PayloadKey) -> Result<RunRequest> {
-        open_request(key, &self.id, &self.request)
-    }
-}
-
-/// A run and all the runs that it continues, the oldest first.
-pub(in crate::runs) async fn chain(tx: &mut Tx, id: &RunId) -> Result<Vec<ChainLink>> {
-    let query = sqlx::query_as(
-        "WITH RECURSIVE chain AS (
-             SELECT id, previous_run, request, 0 AS age FROM runs WHERE id = $1
-             UNION ALL SELECT earlier.*, age + 1 FROM chain,
-                 LATERAL (SELECT id, previous_run, request FROM runs WHERE id = chain.previous_run OFFSET 0) AS earlier)
-         SELECT id, request FROM chain ORDER BY age DESC",
-    );
-    Ok(query.bind(id).fetch_all(&mut **tx).await?)
 }

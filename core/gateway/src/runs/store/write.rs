@@ -1,5 +1,7 @@
 //! Inserts and deletes runs.
 
+use toolway_mcp::RawJson;
+
 use super::RunHeader;
 use crate::{
     access::Caller,
@@ -15,6 +17,10 @@ pub(in crate::runs) struct NewRow<'a> {
     pub(in crate::runs) conversation: ConversationId,
     pub(in crate::runs) caller: &'a Caller,
     pub(in crate::runs) request: &'a RunRequest,
+    /// The request without its instructions.
+    pub(in crate::runs) request_json: &'a RawJson,
+    /// An earlier run of the conversation that holds the same instructions.
+    pub(in crate::runs) instructions_run: Option<&'a RunId>,
     pub(in crate::runs) idempotency_key: Option<&'a str>,
     /// With a lease the run starts as `running`, and without one as `queued`.
     pub(in crate::runs) lease: Option<&'a Lease>,
@@ -22,14 +28,15 @@ pub(in crate::runs) struct NewRow<'a> {
 
 /// Returns the new run, or `None` if another run holds the idempotency key.
 pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Option<Run>> {
-    let NewRow { id, conversation, caller, request, idempotency_key, lease } = row;
+    let NewRow { id, conversation, caller, request, request_json, instructions_run, idempotency_key, lease } = row;
     let key = &caller.tenant.payload_key;
     let status = if lease.is_some() { RunStatus::Running } else { RunStatus::Queued };
+    let own_instructions = if instructions_run.is_none() { request.instructions.as_deref() } else { None };
 
     let created_at = sqlx::query_scalar(
         "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request, summary,
-                           status, lease_token, lease_until, previous_run, model)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14)
+                           status, lease_token, lease_until, previous_run, model, instructions, instructions_run)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14, $15, $16)
          ON CONFLICT DO NOTHING RETURNING created_at",
     )
     .bind(&caller.tenant.id)
@@ -39,13 +46,15 @@ pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Opti
     .bind(caller.visibility_tag())
     .bind(&conversation)
     .bind(idempotency_key)
-    .bind(key.seal_json(PayloadColumn::RUN_REQUEST.of(id), request))
+    .bind(key.seal(PayloadColumn::RUN_REQUEST.of(id), request_json.as_bytes()))
     .bind(key.seal_json(PayloadColumn::RUN_SUMMARY.of(id), &Summary::default()))
     .bind(status)
     .bind(lease.map(|lease| &lease.token))
     .bind(lease.map(Lease::duration))
     .bind(&request.previous_run)
     .bind(&request.model)
+    .bind(own_instructions.map(|text| key.seal(PayloadColumn::RUN_INSTRUCTIONS.of(id), text.as_bytes())))
+    .bind(if own_instructions.is_some() { Some(id) } else { instructions_run })
     .fetch_optional(&mut **tx)
     .await?;
     let Some(created_at) = created_at else { return Ok(None) };

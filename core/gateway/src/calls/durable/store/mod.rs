@@ -3,18 +3,23 @@
 mod queue;
 mod read;
 mod retention;
+mod sizes;
+mod state;
 mod write;
 
 pub(in crate::calls) use self::{
     queue::lock_own,
-    read::{CallRow, KeyHolder, get, key_holder, list, prefer_ordered_scans},
+    read::{CallRow, KeyHolder, get_within, key_holder, list, prefer_ordered_scans},
     retention::{delete_expired, delete_tenant, delete_user},
+    state::{state, states},
     write::free_key,
 };
 pub(crate) use self::{
     queue::{CLAIM, RENEW_LEASES, lock},
-    read::{by_ids, error_of, of_runs},
+    read::{by_ids, error_of, of_runs, unfinished_of_run},
     retention::detach_from_run,
+    sizes::{CallSize, bytes_of_runs, sizes},
+    state::CallState,
     write::fill_in_targets,
 };
 pub(super) use self::{

@@ -129,6 +129,12 @@ pub(in crate::calls) async fn get(tx: &mut Tx, id: &CallId) -> Result<Option<Cal
     Ok(by_ids(tx, std::slice::from_ref(id)).await?.pop())
 }
 
+/// Like [`get`], but longer payloads than `max_bytes` are left out.
+pub(in crate::calls) async fn get_within(tx: &mut Tx, id: &CallId, max_bytes: i32) -> Result<Option<Call>> {
+    let rows = select_calls!("calls", "WHERE id = $2").bind(max_bytes).bind(id).fetch_all(&mut **tx).await?;
+    Ok(complete(tx, rows, max_bytes).await?.pop())
+}
+
 pub(crate) async fn by_ids(tx: &mut Tx, ids: &[CallId]) -> Result<Vec<Call>> {
     let query = select_calls!(rows_by!("calls", "id"), "ORDER BY id").bind(WHOLE).bind(ids);
     let rows = query.fetch_all(&mut **tx).await?;
@@ -139,6 +145,11 @@ pub(crate) async fn of_runs(tx: &mut Tx, runs: &[RunId], max_bytes: i32) -> Resu
     let query = select_calls!(rows_by!("calls", "run_id"), "ORDER BY id").bind(max_bytes).bind(runs);
     let rows = query.fetch_all(&mut **tx).await?;
     complete(tx, rows, max_bytes).await
+}
+
+pub(crate) async fn unfinished_of_run(tx: &mut Tx, run: &RunId) -> Result<Vec<CallId>> {
+    let query = sqlx::query_scalar("SELECT id FROM calls WHERE run_id = $1 AND finished_at IS NULL");
+    Ok(query.bind(run).fetch_all(&mut **tx).await?)
 }
 
 /// The planner expects two filters to match few rows, and would collect all of those with a bitmap scan. An index scan

@@ -1,6 +1,6 @@
 //! Deletes durable calls, or only their payloads.
 
-use super::get;
+use super::read::get;
 use crate::{
     base::{CallId, Result, RunId, TenantId},
     calls::{Call, CallStatus, call::short_reason},

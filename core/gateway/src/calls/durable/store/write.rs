@@ -73,7 +73,8 @@ pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<boo
 /// Returns the call's run, if it has one and its status was changed. A running call counts as possibly sent.
 pub(in crate::calls) async fn set_status(tx: &mut Tx, id: &CallId, status: CallStatus) -> Result<Option<RunId>> {
     let run_id = sqlx::query_scalar(
-        "UPDATE calls SET status = $2, dispatched = dispatched OR $3 WHERE id = $1 AND status = ANY($4) RETURNING run_id",
+        "UPDATE calls SET status = $2, dispatched = dispatched OR $3, changes = changes + 1
+         WHERE id = $1 AND status = ANY($4) RETURNING run_id",
     )
     .bind(id)
     .bind(status)
