@@ -1,5 +1,5 @@
 # Prometheus rules for nodes that are scraped as job="toolway". `namespace`, if they have it, tells installations apart.
-# A tenant's failing server or reached limit is not the operator's fault, so neither raises an alert.
+# A tenant's failing server is not the operator's fault, so its alert only informs. A tenant's reached limit has none.
 groups:
   - name: toolway
     rules:
@@ -32,13 +32,11 @@ groups:
           summary: "{{ $labels.instance }} cannot reach Postgres, and no longer serves from its caches."
 
       - alert: ToolwayDatabasePoolBusy
-        expr: |
-          toolway_database_connections{job="toolway", state="busy"} > 0
-            and ignoring (state) toolway_database_connections{job="toolway", state="idle"} == 0
+        expr: toolway_database_waiting{job="toolway"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has no idle connection. Look for slow queries, or raise TOOLWAY_DATABASE_CONNECTIONS."
+          summary: "{{ $labels.instance }} keeps waiting for connections. Look for slow queries, or raise TOOLWAY_DATABASE_CONNECTIONS."
 
       - alert: ToolwayRedisUnreachable
         expr: toolway_redis_up{job="toolway"} == 0
@@ -65,7 +63,7 @@ groups:
           summary: "{{ $labels.instance }} refuses requests at its limit {{ $labels.limit }}. Add nodes."
 
       - alert: ToolwaySessionsNearLimit
-        expr: toolway_sessions{job="toolway"} > 0.9 * toolway_sessions_max{job="toolway"}
+        expr: toolway_sessions{job="toolway"} > 0.7 * toolway_sessions_max{job="toolway"}
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -85,4 +83,48 @@ groups:
         expr: increase(toolway_call_log_dropped_total{job="toolway"}[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has dropped entries of the call log, since Postgres did not keep up."
+          summary: "{{ $labels.instance }} has logged calls without their payloads, since Postgres did not keep up."
+
+      # At full speed, a node that keeps up has about 3,000 calls queued.
+      - alert: ToolwayCallLogBehind
+        expr: toolway_call_log_queued{job="toolway"} > 50000
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its call log. A crash would lose those calls, and new ones will be refused."
+
+      - alert: ToolwayLogLinesDropped
+        expr: increase(toolway_log_lines_dropped_total{job="toolway"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has dropped log lines, because its stderr is not read fast enough."
+
+      - alert: ToolwaySharedServerFailing
+        expr: max by (namespace) (toolway_servers_failing{job="toolway", owner="operator"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A shared server is failing. GET /v1/shared/servers shows which.
+
+      - alert: ToolwayTenantServerFailing
+        expr: max by (namespace) (toolway_servers_failing{job="toolway", owner="tenant"}) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A tenant's server is failing. Search the log for "a server is failing".
+
+      - alert: ToolwaySharedProviderUnavailable
+        expr: |
+          sum by (namespace) (rate(toolway_provider_attempts_total{job="toolway", owner="operator", outcome="unavailable"}[5m]))
+            > 0.25 * sum by (namespace) (rate(toolway_provider_attempts_total{job="toolway", owner="operator"}[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a quarter of the turns at shared providers find them down, silent or overloaded.
+
+      - alert: ToolwayInstallFailing
+        expr: toolway_installs{job="toolway", state="failed"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot run a template's install. Its log has the cause."

@@ -106,7 +106,7 @@ pub(crate) struct Settings {
     #[arg(long, env = "TOOLWAY_DATABASE_CONNECTIONS", value_name = "N", default_value_t = 16)]
     #[arg(value_parser = value_parser!(u32).range(2..=1000))]
     database_connections: u32,
-    /// The maximum number of live sessions on this node; one tenant may use half
+    /// The maximum number of live sessions on this node
     #[arg(long, env = "TOOLWAY_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     max_sessions: u32,
@@ -118,11 +118,11 @@ pub(crate) struct Settings {
     #[arg(long, env = "TOOLWAY_MAX_CHILDREN_DISK_BYTES", value_name = "N")]
     #[arg(value_parser = value_parser!(u64).range(1 << 20..=1 << 50))]
     max_children_disk_bytes: Option<u64>,
-    /// The maximum number of concurrent requests and streams on this node; one tenant may use half
+    /// The maximum number of concurrent requests and streams on this node
     #[arg(long, env = "TOOLWAY_MAX_REQUESTS", value_name = "N", default_value_t = 10_000)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_requests: u32,
-    /// The maximum bytes of request and response bodies that this node buffers; one tenant may use half
+    /// The maximum bytes of bodies, results, journals and lists that callers make this node hold
     #[arg(long, env = "TOOLWAY_MAX_BUFFERED_BYTES", value_name = "N", default_value_t = 512 << 20)]
     #[arg(value_parser = value_parser!(u64).range(32 << 20..=1 << 40))]
     max_buffered_bytes: u64,

@@ -63,20 +63,16 @@ tests:
   - name: ToolwayDatabasePoolBusy
     interval: 1m
     input_series:
-      - {series: 'toolway_database_connections{job="toolway", instance="a", state="busy"}', values: 16x10}
-      - {series: 'toolway_database_connections{job="toolway", instance="a", state="idle"}', values: 0x10}
-      - {series: 'toolway_database_connections{job="toolway", instance="b", state="busy"}', values: 15x10}
-      - {series: 'toolway_database_connections{job="toolway", instance="b", state="idle"}', values: 1x10}
-      - {series: 'toolway_database_connections{job="toolway", instance="c", state="busy"}', values: 0x10}
-      - {series: 'toolway_database_connections{job="toolway", instance="c", state="idle"}', values: 0x10}
+      - {series: 'toolway_database_waiting{job="toolway", instance="a"}', values: 3x10}
+      - {series: 'toolway_database_waiting{job="toolway", instance="b"}', values: 3 3 3 3 0 3x5}
     alert_rule_test:
       - {alertname: ToolwayDatabasePoolBusy, eval_time: 9m}
       - alertname: ToolwayDatabasePoolBusy
         eval_time: 10m
         exp_alerts:
-          - exp_labels: {severity: warning, job: toolway, instance: a, state: busy}
+          - exp_labels: {severity: warning, job: toolway, instance: a}
             exp_annotations:
-              summary: a has no idle connection. Look for slow queries, or raise TOOLWAY_DATABASE_CONNECTIONS.
+              summary: a keeps waiting for connections. Look for slow queries, or raise TOOLWAY_DATABASE_CONNECTIONS.
 
   - name: ToolwayRedisUnreachable
     interval: 1m
@@ -136,9 +132,9 @@ tests:
   - name: ToolwaySessionsNearLimit
     interval: 1m
     input_series:
-      - {series: 'toolway_sessions{job="toolway", instance="a"}', values: 1801x15}
+      - {series: 'toolway_sessions{job="toolway", instance="a"}', values: 1401x15}
       - {series: 'toolway_sessions_max{job="toolway", instance="a"}', values: 2000x15}
-      - {series: 'toolway_sessions{job="toolway", instance="b"}', values: 1801x15}
+      - {series: 'toolway_sessions{job="toolway", instance="b"}', values: 1401x15}
       - {series: 'toolway_sessions_max{job="toolway", instance="b"}', values: 2100x15}
     alert_rule_test:
       - {alertname: ToolwaySessionsNearLimit, eval_time: 14m}
@@ -178,5 +174,92 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: toolway, instance: a}
             exp_annotations:
-              summary: a has dropped entries of the call log, since Postgres did not keep up.
+              summary: a has logged calls without their payloads, since Postgres did not keep up.
       - {alertname: ToolwayCallLogDropping, eval_time: 15m}
+
+  - name: ToolwayCallLogBehind
+    interval: 1m
+    input_series:
+      - {series: 'toolway_call_log_queued{job="toolway", instance="a"}', values: 0 60000x3}
+      - {series: 'toolway_call_log_queued{job="toolway", instance="b"}', values: 3000x4}
+    alert_rule_test:
+      - {alertname: ToolwayCallLogBehind, eval_time: 1m}
+      - alertname: ToolwayCallLogBehind
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: toolway, instance: a}
+            exp_annotations:
+              summary: a cannot write its call log. A crash would lose those calls, and new ones will be refused.
+
+  - name: ToolwayLogLinesDropped
+    interval: 1m
+    input_series:
+      - {series: 'toolway_log_lines_dropped_total{job="toolway", instance="a"}', values: 0 0 7x3}
+      - {series: 'toolway_log_lines_dropped_total{job="toolway", instance="b"}', values: 7x5}
+    alert_rule_test:
+      - {alertname: ToolwayLogLinesDropped, eval_time: 1m}
+      - alertname: ToolwayLogLinesDropped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: toolway, instance: a}
+            exp_annotations:
+              summary: a has dropped log lines, because its stderr is not read fast enough.
+
+  - name: ToolwaySharedServerFailing
+    interval: 1m
+    input_series:
+      - {series: 'toolway_servers_failing{job="toolway", namespace="bad", owner="operator"}', values: 1x5}
+      - {series: 'toolway_servers_failing{job="toolway", namespace="good", owner="tenant"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: ToolwaySharedServerFailing, eval_time: 4m}
+      - alertname: ToolwaySharedServerFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: bad}
+            exp_annotations:
+              summary: A shared server is failing. GET /v1/shared/servers shows which.
+
+  - name: ToolwayTenantServerFailing
+    interval: 1m
+    input_series:
+      - {series: 'toolway_servers_failing{job="toolway", namespace="bad", owner="tenant"}', values: 1x15}
+      - {series: 'toolway_servers_failing{job="toolway", namespace="good", owner="tenant"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: ToolwayTenantServerFailing, eval_time: 14m}
+      - alertname: ToolwayTenantServerFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, namespace: bad}
+            exp_annotations:
+              summary: A tenant's server is failing. Search the log for "a server is failing".
+
+  - name: ToolwaySharedProviderUnavailable
+    interval: 1m
+    input_series:
+      - {series: 'toolway_provider_attempts_total{job="toolway", namespace="bad", owner="operator", outcome="answered"}', values: 0+7x8}
+      - {series: 'toolway_provider_attempts_total{job="toolway", namespace="bad", owner="operator", outcome="unavailable"}', values: 0+3x8}
+      - {series: 'toolway_provider_attempts_total{job="toolway", namespace="good", owner="operator", outcome="answered"}', values: 0+9x8}
+      - {series: 'toolway_provider_attempts_total{job="toolway", namespace="good", owner="operator", outcome="unavailable"}', values: 0+1x8}
+      - {series: 'toolway_provider_attempts_total{job="toolway", namespace="good", owner="tenant", outcome="unavailable"}', values: 0+50x8}
+    alert_rule_test:
+      - {alertname: ToolwaySharedProviderUnavailable, eval_time: 5m}
+      - alertname: ToolwaySharedProviderUnavailable
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: bad}
+            exp_annotations:
+              summary: More than a quarter of the turns at shared providers find them down, silent or overloaded.
+
+  - name: ToolwayInstallFailing
+    interval: 1m
+    input_series:
+      - {series: 'toolway_installs{job="toolway", instance="a", state="failed"}', values: 1x10}
+      - {series: 'toolway_installs{job="toolway", instance="b", state="ready"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: ToolwayInstallFailing, eval_time: 9m}
+      - alertname: ToolwayInstallFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: toolway, instance: a, state: failed}
+            exp_annotations:
+              summary: a cannot run a template's install. Its log has the cause.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use tokio::sync::mpsc;
-use toolway_egress::SentFlag;
+use toolway_egress::{SentFlag, Share};
 
 use crate::{ClientCapabilities, Dialect, Event, Feature, Notice, RawJson, Revision, StderrTail};
 
@@ -32,6 +32,8 @@ pub struct Options {
     pub timeout: Duration,
     /// The size limit of a result. 32 MiB by default.
     pub max_result_bytes: usize,
+    /// What a long line counts against while it is read from a child process. An HTTP client brings its own share.
+    pub memory: Option<Share>,
     /// Whether several users share the connection. If so, a log line or question that cannot be tied to a request is
     /// delivered to nobody, because it could belong to any of them.
     pub shared: bool,
@@ -56,6 +58,7 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(60),
             timeout: Duration::from_secs(60),
             max_result_bytes: 32 * 1024 * 1024,
+            memory: None,
             shared: false,
             on_notice: None,
             stderr: StderrTail::default(),

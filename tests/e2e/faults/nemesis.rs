@@ -150,7 +150,8 @@ impl Stage {
                 damage.is_postgres_down = true;
             }
             Fault::LoseCommitReplies => self.relay.lose_replies(random.random_range(2..6)),
-            Fault::SilencePostgres => self.relay.silence_open_connections(),
+            Fault::SilencePostgres if random.random() => self.relay.silence_open_connections(),
+            Fault::SilencePostgres => self.relay.silence_open_connections_soon(),
             Fault::ReachStandby => {
                 self.relay.retarget(self.standby.address);
                 self.relay.close_open_connections();

@@ -1,10 +1,11 @@
-//! Servers that fail or hang: their health is known, and they cost only their own entries in a list.
+//! Servers and providers that fail or hang: their health is known, and they cost only their own entries in a list.
 
 use std::time::Duration;
 
 use axum::{http::StatusCode, response::IntoResponse};
 use futures_util::{StreamExt, stream};
 use tokio::net::TcpListener;
+use toolway_tests::fixture::model::{Model, say};
 
 use super::*;
 
@@ -131,6 +132,27 @@ async fn a_shared_servers_health_is_each_tenants_own_and_hides_its_address() {
     assert_eq!(quiet.get("/v1/servers/s").await.ok()["health"]["status"], "unknown");
     await_health(&operator, "/v1/shared/servers/s", "failing").await;
     assert_eq!(app.node.metric(r#"toolway_servers_failing{owner="operator"}"#).await, Some(1.0));
+}
+
+#[tokio::test]
+async fn a_providers_outage_is_counted_apart_from_its_refusals() {
+    let app = App::start().await;
+    let model = Model::start(|request, number| match number {
+        0 => (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "0")], "down").into_response(),
+        1 => say("Done.").response(request),
+        _ => (StatusCode::UNAUTHORIZED, "wrong key").into_response(),
+    })
+    .await;
+    app.node.operator().put("/v1/shared/providers/p", model.provider()).await.expect(201);
+    for status in ["completed", "failed"] {
+        let run = app.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "background": true})).await.expect(202);
+        app.run_reaching(&run, status).await;
+    }
+
+    for outcome in ["unavailable", "answered", "refused"] {
+        let series = format!(r#"toolway_provider_attempts_total{{outcome="{outcome}",owner="operator"}}"#);
+        assert_eq!(app.node.metric(&series).await, Some(1.0), "{outcome}");
+    }
 }
 
 /// Lists 300 servers, of which the first 150 accept connections and never answer.

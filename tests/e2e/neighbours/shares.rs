@@ -155,3 +155,21 @@ async fn the_arguments_of_asynchronous_calls_count_until_the_calls_end() {
     until("the bytes are given back", async || app.node.metric("toolway_buffered_bytes").await == Some(0.0)).await;
     assert_eq!(server.executions(), accepted);
 }
+
+#[tokio::test]
+async fn a_childs_long_line_is_refused_when_its_user_has_no_room_for_it() {
+    let app = App::with(&[("TOOLWAY_MAX_BUFFERED_BYTES", "33554432"), ("TOOLWAY_MAX_RESULT_BYTES", "8388608")]).await;
+    app.operator().add_server("s", stdio::command(json!({}))).await;
+    let server = app.fixture("http", json!({}), json!({})).await;
+    let greedy = app.user("mallory");
+    for _ in 0..3 {
+        let arguments = json!({"text": "x".repeat(6_000_000)});
+        greedy.with("Prefer", "respond-async").call("http.held", arguments).await.expect(202);
+    }
+    until("the calls have reached their server", async || server.executions() == 3).await;
+
+    let long_result = json!({"bytes": 8_000_000});
+    assert_eq!(greedy.call("s.big", &long_result).await.problem(503, "overloaded", "this user")["dispatched"], true);
+    greedy.call("s.echo", "").await.ok();
+    app.user("alice").call("s.big", json!({"bytes": 1_000_000})).await.ok();
+}

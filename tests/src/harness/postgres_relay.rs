@@ -30,6 +30,8 @@ struct Shared {
     unconfirmed: AtomicUsize,
     /// A change makes every open connection silent.
     silence: watch::Sender<()>,
+    /// A change makes every open connection go silent at one of its next statements.
+    silence_soon: watch::Sender<()>,
     /// A change closes every open connection.
     cut: watch::Sender<()>,
     /// The next connection that sends this text goes silent after Postgres has got it.
@@ -45,9 +47,17 @@ pub struct PostgresRelay {
 impl PostgresRelay {
     pub async fn to(target: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (period, commits, unconfirmed, silence, cut, silence_after) = Default::default();
-        let shared =
-            Arc::new(Shared { target: target.into(), period, commits, unconfirmed, silence, cut, silence_after });
+        let (period, commits, unconfirmed, silence, silence_soon, cut, silence_after) = Default::default();
+        let shared = Arc::new(Shared {
+            target: target.into(),
+            period,
+            commits,
+            unconfirmed,
+            silence,
+            silence_soon,
+            cut,
+            silence_after,
+        });
         let port = listener.local_addr().unwrap().port();
         let own = shared.clone();
         let task = tokio::spawn(async move {
@@ -70,6 +80,12 @@ impl PostgresRelay {
     /// Makes the open connections drop all bytes for good, without closing. New connections work.
     pub fn silence_open_connections(&self) {
         self.shared.silence.send_replace(());
+    }
+
+    /// Like [`Self::silence_open_connections`], but each goes silent at a random one of its next few statements, and so
+    /// usually within a transaction.
+    pub fn silence_open_connections_soon(&self) {
+        self.shared.silence_soon.send_replace(());
     }
 
     /// Makes the next connection that sends this text silent, so that Postgres's answer is lost.
@@ -121,6 +137,7 @@ impl Shared {
         let mut request = vec![0; 1 << 16];
         let mut reply = vec![0; 1 << 16];
         let mut is_doomed = false;
+        let silence_soon = self.silence_soon.subscribe();
         loop {
             tokio::select! {
                 read = node.read(&mut request) => {
@@ -129,7 +146,8 @@ impl Shared {
                     is_doomed |= request.ends_with(COMMIT) && self.is_due();
                     postgres.write_all(request).await?;
                     let is_sent = |text: &mut &str| String::from_utf8_lossy(request).contains(*text);
-                    if self.silence_after.lock().unwrap().take_if(is_sent).is_some() {
+                    let is_chosen = silence_soon.has_changed().unwrap() && rand::random_ratio(1, 4);
+                    if is_chosen || self.silence_after.lock().unwrap().take_if(is_sent).is_some() {
                         return Ok(Ending::Silent);
                     }
                 }

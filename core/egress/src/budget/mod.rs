@@ -96,6 +96,11 @@ impl Budget {
         self.used.load(SeqCst)
     }
 
+    /// How many are waiting in [`Share::take`].
+    pub fn waiting(&self) -> usize {
+        self.waiters.count()
+    }
+
     /// The holders that would find no room for one more unit. A tenant in which not even a new user would is listed
     /// once, without a user. The empty string stands for a tenant's work that has no user.
     pub fn holders_without_room(&self) -> Vec<(Box<str>, Option<Box<str>>)> {

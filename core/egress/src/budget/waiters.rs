@@ -51,6 +51,10 @@ impl Waiters {
         }
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.queues.lock().values().map(BTreeMap::len).sum()
+    }
+
     fn remove(&self, queues: &mut HashMap<usize, BTreeMap<u64, Arc<Waiter>>>, account: usize, ticket: u64) {
         let Some(queue) = queues.get_mut(&account) else { return };
         queue.remove(&ticket);

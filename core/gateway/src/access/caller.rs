@@ -199,8 +199,13 @@ impl Caller {
     /// Whether someone else decides which models the caller may use at the provider of `provider/model`. That is so if
     /// the caller has `allowed_models`, or if the provider is shared.
     pub(crate) fn has_model_restrictions(&self, model: &str) -> bool {
+        !self.may_use_any_model() || self.uses_shared_provider(model)
+    }
+
+    /// Whether the provider of `provider/model` is the operator's.
+    pub(crate) fn uses_shared_provider(&self, model: &str) -> bool {
         let provider = model.split('/').next().and_then(|provider| self.tenant.providers.get(provider));
-        !self.may_use_any_model() || provider.is_some_and(|provider| provider.is_shared)
+        provider.is_some_and(|provider| provider.is_shared)
     }
 
     /// Checks that the caller may use `provider/model`. Returns the provider, and the provider's name for the model.

@@ -225,7 +225,7 @@ impl Execution {
     async fn open_actions(&mut self, admitted: &Admitted, questions: &[Question]) -> Result<Vec<ActionId>> {
         let calls = &self.calls;
         let id = &self.record.id;
-        let mut tx = calls.db.begin_step(&self.record.tenant).await?;
+        let mut tx = calls.db.begin_step(&self.record.tenant, self.record.user_column()).await?;
         let new_lease = match &self.storage {
             Storage::Row(lease) if durable::lock_own(&mut tx, id, lease).await? => None,
             Storage::Row(_) => return Ok(Vec::new()),

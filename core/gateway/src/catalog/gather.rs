@@ -118,7 +118,7 @@ impl MissedTurns {
     }
 }
 
-pub(crate) fn too_slow(server: &str, deadline: Duration) -> Error {
+pub(super) fn too_slow(server: &str, deadline: Duration) -> Error {
     Error::new(Code::Timeout, format!("server `{server}`: it did not answer within {deadline:?}"))
 }
 

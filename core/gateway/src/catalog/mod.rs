@@ -27,7 +27,7 @@ use std::sync::Arc;
 pub(crate) use self::{
     cache::Age,
     check::CheckServer,
-    gather::{Gathered, too_slow},
+    gather::Gathered,
     instructions::{instruction_paragraphs, permitted_instructions},
     items::Entry,
     pins::FetchOffer,

@@ -9,7 +9,8 @@ use toolway_mcp::{List, RawJson};
 use super::{
     Age, Catalogs, Tool,
     cache::{CachedList, FetchedList},
-    instructions, permitted_instructions, too_slow,
+    gather::too_slow,
+    instructions, permitted_instructions,
 };
 use crate::{
     access::{Permit, Use},

@@ -29,7 +29,7 @@ impl Subject<'_> {
         if self.is_management { &self.tenant.shares.management } else { &self.tenant.shares.work }
     }
 
-    fn user_or_empty(&self) -> &str {
+    pub(super) fn user_or_empty(&self) -> &str {
         self.user.map_or("", |user| user)
     }
 }

@@ -67,7 +67,7 @@ impl Limiter {
         if !who.has(Limit::TokensPerMonth) {
             return Ok(());
         }
-        let mut tx = self.db.begin_step(&who.tenant.id).await?;
+        let mut tx = self.db.begin_step(&who.tenant.id, who.user_or_empty()).await?;
         self.ensure_tokens(&mut tx, who).await
     }
 }

@@ -36,6 +36,7 @@ pub(super) fn render(gateway: &Gateway) -> String {
         gateway.children.set_gauges(&mut gauges);
     }
 
+    gauges.set("toolway_database_waiting", "Transactions that wait for a connection.", gateway.db.waiting());
     let (busy, idle) = gateway.db.connections();
     for (state, count) in [("busy", busy), ("idle", idle)] {
         gauges.set_labelled("toolway_database_connections", "Connections to Postgres.", &[("state", state)], count);

@@ -5,8 +5,6 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::timeout;
-
 use super::{RunRequest, Runs};
 use crate::{
     access::{Caller, Permit, Use},
@@ -41,20 +39,10 @@ impl Listing {
             None if runs.cluster.is_standalone() => (LISTING_DEADLINE, None),
             None => (LISTING_DEADLINE + failover_time, Some(LISTING_DEADLINE)),
         };
-        // Each listing goes on after the deadline, in order to fill the cache, but it must not retry for ever.
-        let max_time = deadline + failover_time;
 
-        let list = |permit: Permit| {
-            let lifecycle = runs.lifecycle.clone();
-            let catalogs = runs.catalogs.clone();
-            async move {
-                let listing =
-                    lifecycle.retry_during_outage(|| catalogs.clone().tool_list(permit.clone(), per_server_deadline));
-                match timeout(max_time, listing).await {
-                    Ok(list) => Ok(vec![list?]),
-                    Err(_) => Err(catalog::too_slow(&permit.server().name, max_time)),
-                }
-            }
+        let list = |permit: Permit| async move {
+            let listing = || runs.catalogs.clone().tool_list(permit.clone(), per_server_deadline);
+            Ok(vec![runs.lifecycle.retry_during_outage(listing).await?])
         };
         let Gathered { items: lists, mut errors } = runs.catalogs.gather(request.permits(caller), deadline, list).await;
 

@@ -117,8 +117,12 @@ pub(super) async fn ask(
     prompt.meter = Some(attempt.meter);
     prompt.headers = Some(&headers);
 
-    match provider.client(&caller.tenant.http)?.turn(&prompt, attempt.repairs, on_delta).await {
+    let owner = if caller.uses_shared_provider(&request.model) { "operator" } else { "tenant" };
+    let count = |outcome| metrics.provider_attempts.with_label_values(&[owner, outcome]).inc();
+    let http = caller.tenant.http.within(caller.memory());
+    match provider.client(&http)?.turn(&prompt, attempt.repairs, on_delta).await {
         Ok(turn) => {
+            count("answered");
             operation.end_turn(metrics, &turn);
             Ok(reject_if_empty(turn, &request.model, &attempt))
         }
@@ -127,6 +131,7 @@ pub(super) async fn ask(
             Ok(AttemptOutcome::NoRoom { usage: attempt.meter.unfinished(&prompt) })
         }
         Err(cause) => {
+            count(if cause.is_retryable() { "unavailable" } else { "refused" });
             let error = providers::failure(&request.model, &cause);
             operation.fail(&error);
 

@@ -31,7 +31,8 @@ const MAX_RECOVERIES: i32 = 20;
 impl Runs {
     /// Executes the run until it ends or is released. After an error the lease runs out, and the run is claimed again.
     pub(crate) async fn take_over(self: Arc<Self>, claim: Claim<RunId>) -> Result<()> {
-        let Some(run) = store::claimed(&mut self.db.begin_for(&claim.tenant).await?, &claim.id).await? else {
+        let Some(run) = store::claimed(&mut self.db.begin_step(&claim.tenant, &claim.user).await?, &claim.id).await?
+        else {
             return Ok(());
         };
         let room = Room::new(&self.memory.share(&claim.tenant).of_user(run.user.as_deref().unwrap_or_default()));
@@ -97,7 +98,7 @@ pub(super) async fn execute(mut writer: Writer, caller: StoredCaller, mut unstar
 
 async fn load(writer: &mut Writer) -> Result<LoadedRun> {
     let Writer { runs, claim, room, .. } = writer;
-    let mut tx = runs.db.begin_step(&claim.tenant).await?;
+    let mut tx = runs.db.begin_step(&claim.tenant, &claim.user).await?;
     let mut run = loading::load(&mut tx, &claim.id, room).await?;
     let stored = store::summary(&mut tx, &claim.id).await?;
     tx.commit().await?;
@@ -111,7 +112,7 @@ async fn load(writer: &mut Writer) -> Result<LoadedRun> {
 /// Gives the writer only what it needs to release the run.
 async fn resume_without_entries(writer: &mut Writer) -> Result<()> {
     let Writer { runs, claim, .. } = &*writer;
-    let mut tx = runs.db.begin_for(&claim.tenant).await?;
+    let mut tx = runs.db.begin_step(&claim.tenant, &claim.user).await?;
     let length = store::count_events(&mut tx, &claim.id).await?;
     let summary = store::summary(&mut tx, &claim.id).await?;
     writer.resume_with(Journal::without_entries(length, summary));

@@ -175,7 +175,7 @@ impl Writer {
 
     async fn try_commit(&mut self, after: AfterCommit, is_retry: bool) -> Result<Ownership> {
         let id = self.claim.id.clone();
-        let mut tx = self.runs.db.begin_step(&self.claim.tenant).await?;
+        let mut tx = self.runs.db.begin_step(&self.claim.tenant, &self.claim.user).await?;
         self.journal.summary.active_ms = self.active_time().as_millis().try_into().unwrap_or(u64::MAX);
         let locked = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal).await?;
         let locked = locked.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;

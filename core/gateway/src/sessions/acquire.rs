@@ -113,7 +113,7 @@ impl Sessions {
         loop {
             match share.try_take(1) {
                 Ok(slot) => return Ok(slot),
-                Err(_) if may_evict && self.pool.evict_for(table, &share, |_| true) => {}
+                Err(_) if may_evict && self.pool.evict_for(table, &share) => {}
                 Err(exceeded) => {
                     return Err(Error::no_room(exceeded, "sessions, and those that could be closed are busy"));
                 }

@@ -184,16 +184,11 @@ impl Pool {
         true
     }
 
-    /// Closes an idle session that `is_eligible` accepts, to make room for the holder of `share`. A holder that is
-    /// smaller than that one never loses a session. Returns whether there was one to close.
-    pub(super) fn evict_for(
-        &self,
-        table: &mut SessionTable,
-        share: &Share,
-        is_eligible: impl Fn(&LiveSession) -> bool,
-    ) -> bool {
+    /// Closes an idle session to make room for the holder of `share`. A holder that is smaller than that one never loses
+    /// a session. Returns whether there was one to close.
+    pub(super) fn evict_for(&self, table: &mut SessionTable, share: &Share) -> bool {
         let own = share.holding();
-        self.evict(table, |entry| entry.slot.share().holding() >= own && is_eligible(&entry.session))
+        self.evict(table, |entry| entry.slot.share().holding() >= own)
     }
 
     fn evict(&self, table: &mut SessionTable, is_eligible: impl Fn(&Entry) -> bool) -> bool {

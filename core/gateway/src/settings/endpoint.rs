@@ -107,7 +107,9 @@ pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Con
             Address::Endpoint(new_endpoint())
         }
     };
-    Ok(Target { address, options: options(server, config)? })
+    let mut options = options(server, config)?;
+    options.memory = Some(http.reserve().share().clone());
+    Ok(Target { address, options })
 }
 
 fn no_longer_offered(error: Error) -> Error {

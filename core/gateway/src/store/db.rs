@@ -109,9 +109,9 @@ impl Db {
     }
 
     /// A transaction for one step of a run or a durable call, of which a tenant can have thousands. It sees all of the
-    /// tenant's rows.
-    pub(crate) async fn begin_step(&self, tenant: &TenantId) -> Result<Tx> {
-        self.begin_as(&self.shared.share(tenant), View::Tenant(tenant, ""), Patience::USUAL).await
+    /// tenant's rows, and counts towards the share of `user`, which is empty for work without one.
+    pub(crate) async fn begin_step(&self, tenant: &TenantId, user: &str) -> Result<Tx> {
+        self.begin_as(&self.shared.share(tenant).of_user(user), View::Tenant(tenant, ""), Patience::USUAL).await
     }
 
     /// A transaction that sees all of a tenant's rows, for work that has no `Caller`, such as filling a cache. It does
@@ -185,6 +185,11 @@ impl Db {
     /// The number of busy connections, and the number of idle ones.
     pub(crate) fn connections(&self) -> (usize, usize) {
         (self.shared.used() + self.reserved.used(), self.database.pool.idle_count())
+    }
+
+    /// How many transactions wait for their turn to use a connection.
+    pub(crate) fn waiting(&self) -> usize {
+        self.shared.waiting()
     }
 
     /// Closes the connections, and drops the cached payload keys, that have not been used for a while.

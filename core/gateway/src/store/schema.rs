@@ -34,7 +34,7 @@ const MIGRATIONS: [(&str, &str); 19] = [
     ("pinned instructions", include_str!("../../migrations/0015_pinned_instructions.sql")),
     ("statuses", include_str!("../../migrations/0016_statuses.sql")),
     ("call log", include_str!("../../migrations/0017_call_log.sql")),
-    ("locks", include_str!("../../migrations/0018_locks.sql")),
+    ("resilience", include_str!("../../migrations/0018_resilience.sql")),
     ("conversations", include_str!("../../migrations/0019_conversations.sql")),
 ];
 

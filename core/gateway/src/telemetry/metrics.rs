@@ -35,6 +35,7 @@ pub(crate) struct Metrics {
     pub(crate) refusals: IntCounterVec,
     /// RPCs to other nodes.
     pub(crate) hops: IntCounterVec,
+    pub(crate) provider_attempts: IntCounterVec,
     pub(crate) runs_ended: IntCounterVec,
     pub(crate) children_stopped: IntCounterVec,
     pub(crate) log_dropped: IntCounter,
@@ -64,7 +65,16 @@ impl Metrics {
         };
         let tokens = |name, help| counter(name, help, "gen_ai_provider_name", &["anthropic", "openai"]);
 
+        let options = Opts::new("toolway_provider_attempts_total", "Attempts at a model's turn.");
+        let provider_attempts = register(&registry, IntCounterVec::new(options, &["owner", "outcome"]));
+        for owner in ["tenant", "operator"] {
+            for outcome in ["answered", "unavailable", "refused"] {
+                provider_attempts.with_label_values(&[owner, outcome]);
+            }
+        }
+
         Arc::new(Self {
+            provider_attempts,
             requests: timer(
                 "http_server_request_duration_seconds",
                 "Time until the head of a response.",

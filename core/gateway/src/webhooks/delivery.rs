@@ -54,7 +54,7 @@ impl Webhooks {
     pub(super) async fn attempt(&self, delivery: &ClaimedDelivery) -> Result<()> {
         match self.load_and_send(delivery).await? {
             Outcome::Done => {
-                let mut tx = self.db.begin_step(&delivery.tenant_id).await?;
+                let mut tx = self.db.begin_step(&delivery.tenant_id, "").await?;
                 deliveries::delete(&mut tx, &delivery.id).await?;
                 tx.commit().await
             }
@@ -67,7 +67,7 @@ impl Webhooks {
                     given_up = retry_in.is_none(),
                     "a delivery failed"
                 );
-                let mut tx = self.db.begin_step(&delivery.tenant_id).await?;
+                let mut tx = self.db.begin_step(&delivery.tenant_id, "").await?;
                 deliveries::record_failure(&mut tx, &delivery.id, &failed.cause, retry_in).await?;
                 tx.commit().await
             }
@@ -75,7 +75,7 @@ impl Webhooks {
     }
 
     async fn load_and_send(&self, delivery: &ClaimedDelivery) -> Result<Outcome> {
-        let mut tx = self.db.begin_step(&delivery.tenant_id).await?;
+        let mut tx = self.db.begin_step(&delivery.tenant_id, "").await?;
         let sealed = deliveries::find(&mut tx, &delivery.id).await?;
         let payload_key = tx.payload_key().await?;
         drop(tx);

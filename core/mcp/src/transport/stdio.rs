@@ -13,12 +13,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Outgoing, endpoint::Program, process::Process};
-use crate::{Error, ErrorKind, RawJson, StderrTail, message, router::Router};
+use crate::{Error, ErrorKind, Options, RawJson, StderrTail, message, router::Router};
 
 const QUEUE_CAPACITY: usize = 64;
 /// Messages are batched into one write until it has this many bytes. Batches are kept small because all of their
 /// requests count as possibly sent as soon as the write starts.
 const BATCH_BYTES: usize = 8 * 1024;
+/// A line is read in steps of this size. One that takes a single step does not count against [`Options::memory`].
+const READ_STEP_BYTES: usize = 64 * 1024;
 /// How much of each end of an oversized line is kept, to find its id.
 const EDGE_BYTES: usize = 256;
 /// How many bytes of an oversized line are skipped before giving up on it and closing the connection.
@@ -130,18 +132,16 @@ async fn write_messages(
 
 async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<()> {
     let mut stdout = BufReader::with_capacity(16 * 1024, stdout);
-    let limit = router.options.max_message_bytes();
     loop {
         // One read can buffer thousands of lines, so let other tasks run between them.
         tokio::task::coop::consume_budget().await;
         let mut line = Vec::new();
-        if (&mut stdout).take(limit as u64).read_until(b'\n', &mut line).await? == 0 {
-            return Ok(());
-        }
-
-        if line.len() == limit && !line.ends_with(b"\n") {
-            skip_oversized(line, &mut stdout, &router).await?;
+        if let Some(refusal) = read_line(&mut stdout, &mut line, &router.options).await? {
+            skip_refused(line, refusal, &mut stdout, &router).await?;
             continue;
+        }
+        if line.is_empty() {
+            return Ok(());
         }
 
         let line = Bytes::from(line);
@@ -159,6 +159,30 @@ async fn read_messages(stdout: ChildStdout, router: Arc<Router>) -> io::Result<(
     }
 }
 
+/// Reads up to the end of a line or of the output. If it has to stop in the middle of a line, it returns why.
+async fn read_line(
+    stdout: &mut BufReader<ChildStdout>,
+    line: &mut Vec<u8>,
+    options: &Options,
+) -> io::Result<Option<ErrorKind>> {
+    let limit = options.max_message_bytes();
+    let mut memory = None;
+    loop {
+        let step = READ_STEP_BYTES.min(limit - line.len());
+        if stdout.take(step as u64).read_until(b'\n', line).await? < step || line.ends_with(b"\n") {
+            return Ok(None);
+        }
+        if line.len() == limit {
+            return Ok(Some(ErrorKind::TooLarge(options.max_result_bytes)));
+        }
+        if let Some(share) = &options.memory
+            && let Err(exceeded) = memory.get_or_insert_with(|| share.reserve()).add(step)
+        {
+            return Ok(Some(ErrorKind::Network(toolway_egress::Error::OverBudget(exceeded))));
+        }
+    }
+}
+
 /// If `line` looks like a reply but is not valid JSON, returns the id that it answers and the parse error.
 fn unparsable_reply(line: &Bytes) -> Option<(u64, serde_json::Error)> {
     memchr::memmem::find(line, br#""jsonrpc""#)?;
@@ -169,9 +193,14 @@ fn unparsable_reply(line: &Bytes) -> Option<(u64, serde_json::Error)> {
     Some((id, error))
 }
 
-/// Skips the rest of a line that is over the size limit, and fails the request that it answers. If that request cannot
+/// Skips the rest of a line that is too long or that there is no room for, and fails the request that it answers. If that request cannot
 /// be identified, the connection is closed.
-async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, router: &Router) -> io::Result<()> {
+async fn skip_refused(
+    mut line: Vec<u8>,
+    refusal: ErrorKind,
+    stdout: &mut BufReader<ChildStdout>,
+    router: &Router,
+) -> io::Result<()> {
     let head = line[..EDGE_BYTES].to_vec();
     let mut tail = line.split_off(line.len() - EDGE_BYTES);
     drop(line);
@@ -183,9 +212,7 @@ async fn skip_oversized(mut line: Vec<u8>, stdout: &mut BufReader<ChildStdout>, 
 
     let has_ended = rest.limit() > 0;
     match message::id_of_truncated(&head, &tail) {
-        Some(id) if has_ended => {
-            router.complete(id, Err(ErrorKind::TooLarge(router.options.max_result_bytes).maybe_sent()))
-        }
+        Some(id) if has_ended => router.complete(id, Err(refusal.maybe_sent())),
         _ => router.close_for_oversized_message(),
     }
     Ok(())

@@ -22,7 +22,9 @@ impl Calls {
     ) {
         updates.poll_row();
         loop {
-            let state = async { actions::question_state(&mut self.db.begin_step(&call.tenant).await?, &action).await };
+            let state = async {
+                actions::question_state(&mut self.db.begin_step(&call.tenant, call.user_column()).await?, &action).await
+            };
             match state.await {
                 Ok(QuestionState::Answered(response)) => return question.answer(response),
                 Ok(QuestionState::Declined) => return,
@@ -43,7 +45,7 @@ impl Calls {
     }
 
     async fn withdraw_question(&self, call: &CallRecord, action: &ActionId) -> Result<()> {
-        let mut tx = self.db.begin_step(&call.tenant).await?;
+        let mut tx = self.db.begin_step(&call.tenant, call.user_column()).await?;
         let lease = store::lock(&mut tx, &call.id).await?;
         if actions::settle(&mut tx, action, ActionStatus::Cancelled, None).await? {
             let change = self.resume(&mut tx, &call.id, lease.as_ref()).await?;

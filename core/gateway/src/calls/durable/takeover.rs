@@ -117,7 +117,8 @@ impl Calls {
     /// Reserves the memory for a call's arguments before they are read. `None` means that this node began to hand its
     /// work over first.
     async fn wait_for_memory(&self, claim: &Claim<CallId>) -> Result<Option<Reservation>> {
-        let bytes = store::arguments_length(&mut self.db.begin_step(&claim.tenant).await?, &claim.id).await?;
+        let bytes =
+            store::arguments_length(&mut self.db.begin_step(&claim.tenant, &claim.user).await?, &claim.id).await?;
         let share = self.memory_of(&claim.tenant, &claim.user);
         let cancel = claim.lease.cancel_requested();
         Ok(tokio::select! {
@@ -188,7 +189,7 @@ impl Calls {
         // This stops the renewals.
         drop(claim.lease);
 
-        let mut tx = self.db.begin_step(&claim.tenant).await?;
+        let mut tx = self.db.begin_step(&claim.tenant, &claim.user).await?;
         store::hand_over(&mut tx, &claim.id, &token, worker.as_ref()).await?;
         tx.commit().await?;
         self.cluster.wake(Wake::Work);
@@ -197,7 +198,7 @@ impl Calls {
 
     /// Commits that the call may be sent from now on. Returns `false` if another worker has taken it over.
     async fn mark_running(&self, claim: &Claim<CallId>) -> Result<bool> {
-        let mut tx = self.db.begin_step(&claim.tenant).await?;
+        let mut tx = self.db.begin_step(&claim.tenant, &claim.user).await?;
         if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
             return Ok(false);
         }
@@ -210,7 +211,7 @@ impl Calls {
 
     /// Gives the lease up. The approval puts the call back in the queue.
     async fn put_up_for_approval(&self, call: &WaitingCall, claim: &Claim<CallId>, timeout: Duration) -> Result<()> {
-        let mut tx = self.db.begin_step(&claim.tenant).await?;
+        let mut tx = self.db.begin_step(&claim.tenant, &claim.user).await?;
         if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
             return Ok(());
         }

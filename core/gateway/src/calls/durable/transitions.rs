@@ -111,7 +111,7 @@ impl Calls {
         outcome: &Outcome,
     ) -> Result<Recorded> {
         let id = &call.id;
-        let mut tx = self.db.begin_step(&call.tenant).await?;
+        let mut tx = self.db.begin_step(&call.tenant, call.user_column()).await?;
         if !store::lock_own(&mut tx, id, lease).await? {
             return Ok(Recorded::Nothing);
         }
@@ -138,7 +138,7 @@ impl Calls {
 
     /// Ends a durable call that no worker holds, or tells the worker that holds it to cancel it.
     pub(crate) async fn request_cancel(&self, tenant: &TenantId, id: &CallId) -> Result<()> {
-        let mut tx = self.db.begin_step(tenant).await?;
+        let mut tx = self.db.begin_for(tenant).await?;
         let Some(token) = store::lock(&mut tx, id).await? else {
             let wakeups = self.finish(&mut tx, id, &Err(CallError::cancelled(Dispatch::NotSent))).await?;
             return self.commit_change(tx, wakeups).await;

@@ -62,7 +62,7 @@ impl WaitingCall {
 impl Calls {
     /// `None` if there is no such call, or if it has ended.
     pub(crate) async fn read_waiting(&self, tenant: &TenantId, id: &CallId) -> Result<Option<WaitingCall>> {
-        let mut tx = self.db.begin_step(tenant).await?;
+        let mut tx = self.db.begin_step(tenant, "").await?;
         let Some(row) = store::unfinished(&mut tx, id).await? else { return Ok(None) };
         let was_put_up_for_approval = actions::count(&mut tx, id, ActionKind::Approval).await? > 0;
         let key = tx.payload_key().await?;

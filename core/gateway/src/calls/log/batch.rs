@@ -160,3 +160,29 @@ impl Batch {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        access::Caller,
+        base::{CallId, KeyId, new_request_id},
+        settings::Tenant,
+        tenants::TenantSnapshot,
+    };
+
+    #[test]
+    fn one_tenant_can_queue_a_million_usual_calls() {
+        let caller = Caller::for_test(TenantSnapshot::for_test(Tenant::default()));
+        let record = CallRecord {
+            user: Some("user-12345".into()),
+            request_id: Some(new_request_id()),
+            key_id: Some(KeyId::generate()),
+            ..CallRecord::new(CallId::generate(), &caller, "crm", "get_order")
+        };
+        let share = &caller.tenant.shares.call_log;
+        let mut batch = Batch::new(record.tenant.clone());
+        batch.push(&record, share, CallStatus::Succeeded, None);
+        assert!(1_000_000 * batch.bytes <= share.budget().limit() / 4 * 3, "a call takes {} bytes", batch.bytes);
+    }
+}

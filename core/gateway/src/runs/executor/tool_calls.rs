@@ -169,7 +169,7 @@ impl Executor {
     /// Reads the first of these calls, as many as a page has room for.
     async fn read_page(&mut self, ids: &[CallId]) -> Result<Page> {
         let Writer { runs, claim, journal, room, .. } = &mut self.writer;
-        let mut tx = runs.db.begin_step(&claim.tenant).await?;
+        let mut tx = runs.db.begin_step(&claim.tenant, &claim.user).await?;
         let wakes = store::wake_count(&mut tx, &claim.id).await?;
 
         let mut sizes = calls::sizes(&mut tx, ids).await?;
