@@ -226,7 +226,9 @@ impl Client {
     async fn run(&mut self, user: &User, name: String) -> bool {
         let request = json!({"model": "p/m", "input": name, "background": true, "servers": SERVERS,
             "allowed_tools": peers::TOOLS.map(|tool| format!("*.{tool}"))});
-        let run = user.with("Idempotency-Key", &name).insist("POST", "/v1/runs", &request).await;
+        // A 502 says that the run may or may not be stored. The key makes it safe to ask again.
+        let settles = |status, _: &Value| !matches!(status, 429 | 502 | 503);
+        let run = user.with("Idempotency-Key", &name).repeat("POST", "/v1/runs", &request, settles).await;
         assert!(run.status < 300, "{}", run.text());
         let events = user.follow(text(&json_of(&run)["id"])).await;
         let mut history = self.history();

@@ -66,7 +66,7 @@ async fn a_statement_that_takes_too_long_is_ended_and_changes_nothing() {
         CREATE TRIGGER stall AFTER INSERT ON keys EXECUTE FUNCTION stall()";
     let app = App::start().await;
     app.database.execute(STALL).await;
-    app.post("/v1/keys", json!({})).await.problem(503, "unavailable", "database");
+    app.post("/v1/keys", json!({})).await.problem(503, "unavailable", "the database did not finish in time");
     assert_eq!(app.column("/v1/keys", "id").await.len(), 1);
 }
 

@@ -91,6 +91,8 @@ async fn an_unreachable_server_is_failing_until_it_is_pointed_elsewhere() {
     assert_eq!(app.put("/v1/servers/s", &shown).await.ok(), shown);
     let server = Fixture::start(json!({})).await;
     assert_eq!(app.patch("/v1/servers/s", json!({"url": server.url()})).await.ok()["health"]["status"], "unknown");
+    let failing = async || app.node.metric(r#"toolway_servers_failing{owner="tenant"}"#).await;
+    until("the old address no longer counts", async || failing().await == Some(0.0)).await;
     app.post("/v1/servers/s/check", "").await.ok();
     await_health(&app, "/v1/servers/s", "ok").await;
     app.all_delivered().await;

@@ -100,6 +100,24 @@ async fn a_quiet_user_keeps_their_session_while_another_opens_many() {
     assert_eq!(app.user("alice").call("s.count", "").await.said(), "2");
 }
 
+#[tokio::test]
+async fn sessions_that_only_listen_make_room_for_smaller_holders() {
+    let app = App::with(&[("TOOLWAY_MAX_SESSIONS", "8")]).await;
+    for number in 0..8 {
+        app.add_server(&format!("s{number}"), json!({"builtin": "demo"})).await;
+    }
+    let refusals = async || app.node.metric(r#"toolway_refusals_total{limit="node_sessions"}"#).await;
+    let _stream = app.user("mallory").stream("GET", "/v1/events", "").await;
+    until("the listener has all that it can get", async || refusals().await == Some(2.0)).await;
+
+    for user in ["alice", "bob", "carol"] {
+        let mut events = app.user(user).stream("GET", "/v1/events?server=s0", "").await;
+        assert_eq!(events.next().await.unwrap().name, "server.connected", "for {user}");
+        tokio::spawn(async move { while events.next().await.is_some() {} });
+    }
+    app.user("dave").call("s0.now", "").await.ok();
+}
+
 /// Sends a `GET`, and reads only its status.
 async fn get_without_reading(app: &App, user: &str, path: &str) -> (TcpStream, String) {
     let mut stream = TcpStream::connect(app.node.url.trim_start_matches("http://")).await.unwrap();

@@ -2,7 +2,7 @@
 //!
 //! A caller may have more servers than sessions, so only some are asked at once. While others wait, a server that does
 //! not answer goes to the back of the queue, and in later lists it starts there. So servers that hang cannot keep the
-//! others from being listed.
+//! others from being listed. A server that finds no room for its session is asked again when another's turn has ended.
 
 use std::{collections::VecDeque, pin::Pin, time::Duration};
 
@@ -70,17 +70,18 @@ impl MissedTurns {
     }
 
     /// Returns each server's answer, or `None` if it has missed the deadline. `ask` gets a place in `revisions`.
-    async fn ask_in_turns<F: Future>(
+    async fn ask_in_turns<T, F: Future<Output = Result<T>>>(
         &self,
         revisions: &[i64],
         at_once: usize,
         deadline: Duration,
         ask: impl Fn(usize) -> F,
-    ) -> Vec<Option<F::Output>> {
+    ) -> Vec<Option<Result<T>>> {
         let missed = |place: &usize| self.0.get(&revisions[*place]).unwrap_or(0);
         let mut order: Vec<_> = (0..revisions.len()).collect();
         order.sort_by_cached_key(missed);
         let mut waiting = VecDeque::from(order);
+        let mut without_room = VecDeque::new();
         let mut answers: Vec<_> = revisions.iter().map(|_| None).collect();
 
         // Resolves when the server answers or its turn is over, and then hands the unfinished request back.
@@ -99,17 +100,29 @@ impl MissedTurns {
                 {
                     turns.push(take_turn(place, Box::pin(ask(place))));
                 }
-                match turns.next().await {
-                    Some((place, Ok(answer))) => {
+                let Some((place, turn)) = turns.next().await else { return };
+                match turn {
+                    Ok(Err(error))
+                        if matches!(error.code, Code::Overloaded | Code::RateLimited) && !turns.is_empty() =>
+                    {
+                        answers[place] = Some(Err(error));
+                        without_room.push_back(place);
+                        continue;
+                    }
+                    Ok(answer) => {
                         self.0.remove(&revisions[place]);
                         answers[place] = Some(answer);
                     }
-                    Some((place, Err(request))) if waiting.is_empty() => turns.push(take_turn(place, request)),
-                    Some((place, Err(_))) => {
+                    Err(request) if waiting.is_empty() && without_room.is_empty() => {
+                        turns.push(take_turn(place, request))
+                    }
+                    Err(_) => {
                         self.0.insert(revisions[place], missed(&place).saturating_add(1));
                         waiting.push_back(place);
                     }
-                    None => return,
+                }
+                if let Some(next) = without_room.pop_front() {
+                    waiting.push_front(next);
                 }
             }
         };
@@ -124,6 +137,9 @@ pub(super) fn too_slow(server: &str, deadline: Duration) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+    use tokio::sync::Semaphore;
+
     use super::*;
 
     const DEADLINE: Duration = Duration::from_secs(5);
@@ -131,7 +147,29 @@ mod tests {
     /// Lists these many servers, which take as long as `time_of` says, and returns how many have answered.
     async fn answers(missed: &MissedTurns, servers: i64, time_of: fn(usize) -> Duration) -> usize {
         let revisions: Vec<_> = (0..servers).collect();
-        missed.ask_in_turns(&revisions, 64, DEADLINE, |place| sleep(time_of(place))).await.into_iter().flatten().count()
+        let ask = |place| sleep(time_of(place)).map(Ok);
+        missed.ask_in_turns(&revisions, 64, DEADLINE, ask).await.into_iter().flatten().count()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_without_room_gets_the_session_of_one_that_hangs() {
+        let sessions = &Semaphore::new(4);
+        let ask = |place| async move {
+            let _session = sessions.try_acquire().map_err(|_| Error::new(Code::Overloaded, "no room"))?;
+            sleep(if place < 6 { Duration::from_secs(60) } else { Duration::from_millis(10) }).await;
+            Ok(())
+        };
+        let revisions: Vec<_> = (0..20).collect();
+        let answers = MissedTurns::new().ask_in_turns(&revisions, 64, DEADLINE, ask).await;
+        assert!(answers[6..].iter().all(|answer| matches!(answer, Some(Ok(())))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_never_has_room_keeps_that_error() {
+        let ask = |_| async { Err::<(), _>(Error::new(Code::Overloaded, "no room")) };
+        let answers = MissedTurns::new().ask_in_turns(&[1, 2, 3], 64, DEADLINE, ask).await;
+        let codes: Vec<_> = answers.into_iter().map(|answer| answer.unwrap().unwrap_err().code).collect();
+        assert_eq!(codes, [Code::Overloaded; 3]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -26,7 +26,7 @@ use toolway_egress::EgressPolicy;
 
 pub(crate) use self::{
     child::Child,
-    ledger::{Demand, Holding, Room},
+    ledger::{Demand, Evictable, Room},
 };
 use self::{folder::NodeFolder, install::Installs, ledger::Ledger};
 use crate::{
@@ -103,7 +103,7 @@ impl Children {
     }
 
     /// The sessions whose children may be closed to make room for `demand`. Those with the largest holding go first.
-    pub(crate) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, Holding> {
+    pub(crate) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, Evictable> {
         self.ledger.lock().evictable_for(demand)
     }
 

@@ -46,6 +46,11 @@ pub struct HealthChanged {
 /// A tenant, and the `session_revision` of one of its servers.
 type Key = (TenantId, i64);
 
+/// Each session holds a reference to its server's tracker.
+fn has_session(tracker: &Arc<Tracker>) -> bool {
+    Arc::strong_count(tracker) > 1
+}
+
 pub(crate) struct Health {
     db: Arc<Db>,
     cluster: Arc<Cluster>,
@@ -87,10 +92,11 @@ impl Health {
         self.trackers.lock().values().for_each(|tracker| tracker.set_stored(HealthStatus::Unknown));
     }
 
-    /// How many of the tenants' own servers, and how many shared ones, have been failing lately on this node.
+    /// How many of the tenants' own servers, and how many shared ones, have been failing lately on this node. A server
+    /// without a session does not count, because it may have been edited or deleted.
     pub(crate) fn failing_counts(&self) -> (usize, usize) {
         let trackers = self.trackers.lock();
-        let failing = trackers.values().filter(|tracker| tracker.has_been_failing_lately());
+        let failing = trackers.values().filter(|tracker| has_session(tracker) && tracker.has_been_failing_lately());
         let (shared, own): (Vec<_>, Vec<_>) = failing.partition(|tracker| tracker.is_shared);
         // Each tenant has a tracker of its own for a shared server.
         let shared: HashSet<_> = shared.iter().map(|tracker| tracker.session_revision).collect();
@@ -100,7 +106,7 @@ impl Health {
     /// Forgets the servers that have no session here any more.
     pub(crate) fn forget_unused(&self) {
         let is_needed = |tracker: &Arc<Tracker>| {
-            Arc::strong_count(tracker) > 1 || tracker.unwritten().is_some() || tracker.has_been_failing_lately()
+            has_session(tracker) || tracker.unwritten().is_some() || tracker.has_been_failing_lately()
         };
         self.trackers.lock().retain(|_, tracker| is_needed(tracker));
     }

@@ -8,7 +8,7 @@ use crate::{
     tenants::TenantSnapshot,
 };
 
-/// A kind of limit.
+/// A kind of limit in a tenant's settings.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Limit {
     RequestsPerSecond,
@@ -17,22 +17,16 @@ pub(crate) enum Limit {
     Sessions,
     Servers,
     TokensPerMonth,
-    /// The requests that one node serves at once. It is a setting of the node, not of a tenant.
-    NodeRequests,
-    /// The bytes that callers make one node hold at once. It is a setting of the node, not of a tenant.
-    NodeBytes,
 }
 
 impl Limit {
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 6] = [
         Self::RequestsPerSecond,
         Self::ConcurrentCalls,
         Self::ConcurrentRuns,
         Self::Sessions,
         Self::Servers,
         Self::TokensPerMonth,
-        Self::NodeRequests,
-        Self::NodeBytes,
     ];
 
     /// Its name in settings, error messages, metrics and Redis keys.
@@ -44,8 +38,6 @@ impl Limit {
             Self::Sessions => "sessions",
             Self::Servers => "servers",
             Self::TokensPerMonth => "tokens_per_month",
-            Self::NodeRequests => "node_requests",
-            Self::NodeBytes => "node_bytes",
         }
     }
 
@@ -57,7 +49,6 @@ impl Limit {
             Self::Sessions => limits.sessions.map(u64::from),
             Self::Servers => limits.servers.map(u64::from),
             Self::TokensPerMonth => limits.tokens_per_month,
-            Self::NodeRequests | Self::NodeBytes => None,
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use toolway_egress::{Reservation, Share};
 
-use super::{Limit, Limiter, Subject};
+use super::{Limiter, Subject};
 use crate::{
-    base::{Error, Result},
+    base::{Error, Result, TenantId},
+    telemetry::NodeLimit,
     tenants::RequestShares,
 };
 
@@ -35,6 +36,14 @@ impl Subject<'_> {
 }
 
 impl Limiter {
+    /// Fails if this tenant or user has no room for another durable call or run on this node.
+    pub(crate) fn ensure_room_for_lease(&self, tenant: &TenantId, user: &str) -> Result<()> {
+        self.cluster
+            .leases
+            .ensure_room(tenant, user)
+            .inspect_err(|_| self.metrics.count_node_refusal(NodeLimit::Leases))
+    }
+
     /// Counts a request as under way on this node, or refuses it.
     pub(crate) fn admit_request<'a>(&self, who: impl Into<Subject<'a>>) -> Result<RequestSlot> {
         let who = who.into();
@@ -43,7 +52,7 @@ impl Limiter {
         self.reserve_memory(&body, 0)?;
 
         let request = who.requests().take_or_evict().map_err(|exceeded| {
-            self.count_refusal(Limit::NodeRequests);
+            self.metrics.count_node_refusal(NodeLimit::Requests);
             Error::no_room(exceeded, "requests and streams")
         })?;
         Ok(RequestSlot { request, body })
@@ -52,7 +61,7 @@ impl Limiter {
     /// Adds to a reservation of memory. A refusal is counted in the metrics.
     pub(crate) fn reserve_memory(&self, memory: &Reservation, bytes: usize) -> Result<()> {
         memory.add(bytes).map_err(|exceeded| {
-            self.count_refusal(Limit::NodeBytes);
+            self.metrics.count_node_refusal(NodeLimit::Bytes);
             Error::no_memory(exceeded)
         })
     }

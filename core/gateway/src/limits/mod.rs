@@ -124,11 +124,7 @@ impl Limiter {
 
     /// Counts a refusal in the metrics, and returns the error for the caller.
     pub(crate) fn refuse(&self, cap: &Cap) -> Error {
-        self.count_refusal(cap.limit);
+        self.metrics.refusals.with_label_values(&[cap.limit.name()]).inc();
         cap.to_error()
-    }
-
-    fn count_refusal(&self, limit: Limit) {
-        self.metrics.refusals.with_label_values(&[limit.name()]).inc();
     }
 }

@@ -9,8 +9,11 @@ use tokio::time::timeout;
 use toolway_egress::{Reservation, Share};
 use toolway_mcp::RawJson;
 
-use super::{Limit, Limiter};
-use crate::base::{Code, Error, Lifecycle, Result};
+use super::Limiter;
+use crate::{
+    base::{Code, Error, Lifecycle, Result},
+    telemetry::NodeLimit,
+};
 
 /// How often stored bytes are in memory at once, at the most. A prompt is held as messages, as their repaired copy, as
 /// a JSON tree and as text. A row is held by the driver, sealed, opened and as a response.
@@ -149,7 +152,7 @@ impl Limiter {
     /// The error for a request whose room is lacking. It is counted in the metrics.
     pub(crate) fn refusal_by(&self, room: &Room) -> Option<Error> {
         room.is_lacking().then(|| {
-            self.count_refusal(Limit::NodeBytes);
+            self.metrics.count_node_refusal(NodeLimit::Bytes);
             no_room()
         })
     }

@@ -45,7 +45,8 @@ impl Erasure {
         // A task goes on if the caller leaves. A stopping node does not wait for it.
         let erasure = self.clone();
         let task = tokio::spawn(async move { erasure.delete_rows_of(&tenant).await });
-        task.await.map_err(Error::internal)?
+        let deleted = task.await.map_err(Error::internal)?;
+        deleted.map_err(|error| error.append(". The tenant is already refused, and a worker will finish deleting it"))
     }
 
     /// Finishes the deletions of tenants that have broken off.

@@ -96,7 +96,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         sessions.clone(),
     );
     let content = Content::new(sessions.clone(), catalogs.clone());
-    let notifications = Notifications::new(lifecycle.clone(), access.clone(), sessions.clone());
+    let notifications = Notifications::new(lifecycle.clone(), access.clone(), sessions.clone(), metrics.clone());
 
     // Layer 5.
     let calls = Calls::new(CallsParts {

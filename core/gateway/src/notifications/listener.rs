@@ -12,6 +12,7 @@ use crate::{
     base::{Code, Error, Name, Result, spawn_stream},
     catalog::ServerError,
     sessions::SessionRequest,
+    telemetry::NodeLimit,
 };
 
 /// How long to wait before asking again for a session that there was no room for.
@@ -51,7 +52,10 @@ impl Listener {
         request: Listen,
     ) -> Result<BoxStream<'static, Result<ListenerEvent>>> {
         let share = notifications.listeners.share(&caller.tenant.id).of_user(caller.user_column());
-        let slot = share.take_or_evict().map_err(|exceeded| Error::no_room(exceeded, "listeners"))?;
+        let slot = share.take_or_evict().map_err(|exceeded| {
+            notifications.metrics.count_node_refusal(NodeLimit::Listeners);
+            Error::no_room(exceeded, "listeners")
+        })?;
         let mut permits = permits(caller, server.as_deref(), &request)?;
 
         // Subscriptions are made before the stream is returned, so that a refusal is the request's error.

@@ -22,6 +22,7 @@ use crate::{
     base::{Error, Lifecycle, Result},
     sessions::Sessions,
     settings::Scope,
+    telemetry::Metrics,
 };
 
 const MAX_LISTENERS: usize = 8192;
@@ -34,12 +35,18 @@ pub struct Notifications {
     lifecycle: Arc<Lifecycle>,
     access: Arc<Access>,
     sessions: Arc<Sessions>,
+    metrics: Arc<Metrics>,
     listeners: Arc<Budget>,
 }
 
 impl Notifications {
-    pub(crate) fn new(lifecycle: Arc<Lifecycle>, access: Arc<Access>, sessions: Arc<Sessions>) -> Arc<Self> {
-        Arc::new(Self { lifecycle, access, sessions, listeners: Budget::new(MAX_LISTENERS) })
+    pub(crate) fn new(
+        lifecycle: Arc<Lifecycle>,
+        access: Arc<Access>,
+        sessions: Arc<Sessions>,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
+        Arc::new(Self { lifecycle, access, sessions, metrics, listeners: Budget::new(MAX_LISTENERS) })
     }
 
     /// Streams the events of one server or of all. For one server, it can also subscribe to `resources`. An error is

@@ -51,7 +51,8 @@ impl SessionRequest for Listen {
             is_session_shared: session.server.settings.session_scope == SessionScope::Tenant,
             is_for_mcp_client: self.is_for_mcp_client,
         };
-        let listener = SessionListener { notices: session.notices.subscribe(), session, filter };
+        let listener =
+            SessionListener { notices: session.notices.subscribe(), session: session.into_listening(), filter };
 
         let mut subscribed = None;
         if self.must_subscribe

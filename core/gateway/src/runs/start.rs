@@ -130,7 +130,7 @@ impl Runs {
             request.validate(caller)?;
             self.limiter.ensure_tokens(&mut tx, caller).await?;
             self.limiter.ensure_quota(&mut tx, caller, Quota::Runs, store::COUNT_UNDER_WAY).await?;
-            self.cluster.leases.ensure_room(&caller.tenant.id, caller.user_column())?;
+            self.limiter.ensure_room_for_lease(&caller.tenant.id, caller.user_column())?;
 
             let executes_here = self.cluster.takes_work() && !self.cluster.is_handing_over();
             let request_json = without_instructions(&mut request);

@@ -10,6 +10,7 @@ use crate::{
     base::{Code, Error, Result},
     limits::{Cap, Limit, Subject},
     rpc::Declined,
+    telemetry::NodeLimit,
 };
 
 const MAX_PER_USER: usize = 100;
@@ -115,6 +116,9 @@ impl Sessions {
                 Ok(slot) => return Ok(slot),
                 Err(_) if may_evict && self.pool.evict_for(table, &share) => {}
                 Err(exceeded) => {
+                    if may_evict {
+                        self.metrics.count_node_refusal(NodeLimit::Sessions);
+                    }
                     return Err(Error::no_room(exceeded, "sessions, and those that could be closed are busy"));
                 }
             }

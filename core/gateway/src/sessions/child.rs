@@ -8,8 +8,9 @@ use super::{Sessions, key::SessionKey, session::LiveSession};
 use crate::{
     access::Permit,
     base::{Code, Error, Name, Result, SessionId},
-    children::{Child, Demand, Holding, Room},
+    children::{Child, Demand, Evictable, Room},
     settings::{ServerKind, StoredServer, endpoint::Program},
+    telemetry::NodeLimit,
 };
 
 /// The longest wait for a program's first child to show how much memory it takes.
@@ -79,27 +80,34 @@ impl Sessions {
     /// Without `is_final`, it does not count as a refusal in the metrics, because the request goes on.
     fn refuse_child(&self, is_final: bool) -> Error {
         if is_final {
-            self.metrics.refusals.with_label_values(&["node_memory"]).inc();
+            self.metrics.count_node_refusal(NodeLimit::Memory);
         }
         Error::new(Code::Overloaded, "this worker has no memory for another stdio server, and no idle one to close")
     }
 
-    /// Takes an idle session out of the pool, for the caller to close.
+    /// Takes a session that carries no request out of the pool, for the caller to close.
     fn evict_for(&self, demand: &Demand) -> Option<Arc<LiveSession>> {
         let holdings = self.children.evictable_for(demand);
         loop {
             let candidate = self.first_to_evict(&holdings)?;
             // A request may have taken the session in the meantime.
-            let is_still_idle = |session: &LiveSession| session.id == candidate.id && session.idle_for().is_some();
-            if let Some(evicted) = self.pool.remove_where(is_still_idle).pop() {
+            let is_still_free = |session: &LiveSession| session.id == candidate.id && is_among(session, &holdings);
+            if let Some(evicted) = self.pool.remove_where(is_still_free).pop() {
                 return Some(evicted);
             }
         }
     }
 
-    /// The idle session with the largest holding, and among equals the least recently used one.
-    fn first_to_evict(&self, holdings: &HashMap<SessionId, Holding>) -> Option<Arc<LiveSession>> {
-        let idle = self.pool.find(|session| holdings.contains_key(&session.id) && session.idle_for().is_some());
-        idle.into_iter().max_by_key(|session| (holdings.get(&session.id), session.idle_for()))
+    /// The session with the largest holding, and among equals the least recently used one.
+    fn first_to_evict(&self, holdings: &HashMap<SessionId, Evictable>) -> Option<Arc<LiveSession>> {
+        let found = self.pool.find(|session| is_among(session, holdings));
+        found
+            .into_iter()
+            .max_by_key(|session| (holdings.get(&session.id).map(|child| child.holding), session.idle_for()))
     }
+}
+
+/// Whether the session's child may be closed, and the session itself is free to go.
+fn is_among(session: &LiveSession, children: &HashMap<SessionId, Evictable>) -> bool {
+    children.get(&session.id).is_some_and(|child| session.is_evictable(|| child.yields))
 }

@@ -35,6 +35,8 @@ pub(crate) struct SessionGuard {
 enum Hold {
     /// It keeps the session open, and dropping it restarts the session's idle time.
     Use,
+    /// The same, but a full node may close the session to make room for a smaller holder.
+    Listen,
     /// It only keeps the session open.
     Background,
     /// It does neither.
@@ -57,6 +59,15 @@ impl SessionGuard {
         let mut guard = Self::new(sessions, session, None)?;
         guard.hold = Hold::Background;
         Ok(guard)
+    }
+
+    /// Turns this into the guard of a listener, which holds its session for as long as it likes.
+    pub(crate) fn into_listening(mut self) -> Self {
+        if self.hold == Hold::Use {
+            self.hold = Hold::Listen;
+            self.listeners.fetch_add(1, SeqCst);
+        }
+        self
     }
 
     /// A handle for work that is worth finishing only while the session stays open anyway.
@@ -220,7 +231,10 @@ impl Drop for SessionGuard {
         if self.hold == Hold::Evictable {
             return;
         }
-        if self.hold == Hold::Use {
+        if self.hold == Hold::Listen {
+            self.listeners.fetch_sub(1, SeqCst);
+        }
+        if self.hold != Hold::Background {
             *self.last_used.lock() = Instant::now();
         }
         let was_last = self.in_flight.fetch_sub(1, SeqCst) == 1;

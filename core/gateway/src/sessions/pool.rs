@@ -53,13 +53,13 @@ impl SessionTable {
         self.by_key.values().map(|entry| &entry.session).filter(|session| is_wanted(session)).cloned().collect()
     }
 
-    /// The idle session to close first, among those that `is_eligible` accepts. It belongs to the largest holder, and
-    /// is one without a connection, or else the least recently used.
+    /// The session to close first, among those that `is_eligible` accepts. It belongs to the largest holder, and is one
+    /// without a connection, or else the least recently used. Sessions with listeners come last.
     fn eviction_candidate(&self, is_eligible: impl Fn(&Entry) -> bool) -> Option<Arc<LiveSession>> {
         let eligible = self.by_key.values().filter(|entry| is_eligible(entry));
-        let idle = eligible.filter_map(|entry| Some((entry, entry.session.idle_for()?)));
-        let (entry, _) = idle.max_by_key(|(entry, idle_for)| {
-            (entry.slot.share().holding(), entry.session.open_connection().is_none(), *idle_for)
+        let entry = eligible.max_by_key(|Entry { session, slot }| {
+            let idle = session.idle_for().map(|idle_for| (session.open_connection().is_none(), idle_for));
+            (slot.share().holding(), idle)
         })?;
         Some(entry.session.clone())
     }
@@ -176,19 +176,22 @@ impl Pool {
 
     /// Returns whether a group has at most `max` sessions. With `may_evict`, it closes idle ones to get there.
     pub(super) fn shrink(&self, table: &mut SessionTable, group: &CapGroup, max: usize, may_evict: bool) -> bool {
+        let is_eligible = |entry: &Entry| group.contains(&entry.session.key) && entry.session.idle_for().is_some();
         while table.counts.of(group) > max {
-            if !(may_evict && self.evict(table, |entry| group.contains(&entry.session.key))) {
+            if !(may_evict && self.evict(table, is_eligible)) {
                 return false;
             }
         }
         true
     }
 
-    /// Closes an idle session to make room for the holder of `share`. A holder that is smaller than that one never loses
-    /// a session. Returns whether there was one to close.
+    /// Closes a session to make room for the holder of `share`. A holder that is smaller than that one never loses a
+    /// session. Returns whether there was one to close.
     pub(super) fn evict_for(&self, table: &mut SessionTable, share: &Share) -> bool {
         let own = share.holding();
-        self.evict(table, |entry| entry.slot.share().holding() >= own)
+        self.evict(table, |Entry { session, slot }| {
+            slot.share().holding() >= own && session.is_evictable(|| slot.share().yields_to(share))
+        })
     }
 
     fn evict(&self, table: &mut SessionTable, is_eligible: impl Fn(&Entry) -> bool) -> bool {

@@ -65,6 +65,8 @@ pub(crate) struct LiveSession {
     pub(super) is_stateless: AtomicBool,
     /// The number of guards that exist for it.
     pub(super) in_flight: AtomicUsize,
+    /// How many of those guards only listen.
+    pub(super) listeners: AtomicUsize,
     pub(super) last_used: Mutex<Instant>,
 }
 
@@ -120,6 +122,7 @@ impl LiveSession {
             has_placement: AtomicBool::new(false),
             is_stateless: AtomicBool::new(false),
             in_flight: AtomicUsize::new(0),
+            listeners: AtomicUsize::new(0),
             last_used: Mutex::new(Instant::now()),
         }
     }
@@ -155,6 +158,13 @@ impl LiveSession {
     /// The time since the session was last used, or `None` while it is in use.
     pub(super) fn idle_for(&self) -> Option<Duration> {
         (self.in_flight.load(SeqCst) == 0).then(|| self.last_used.lock().elapsed())
+    }
+
+    /// Whether the session may be closed to make room for another. One that carries a request never may. One that has
+    /// only listeners may if `yields` says that its holder is the larger, since they would at once ask for it again.
+    pub(super) fn is_evictable(&self, yields: impl FnOnce() -> bool) -> bool {
+        let in_flight = self.in_flight.load(SeqCst);
+        in_flight == 0 || (in_flight == self.listeners.load(SeqCst) && yields())
     }
 
     /// Whether the settings that the session was created with are still those of its tenant and server.

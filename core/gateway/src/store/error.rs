@@ -8,6 +8,7 @@ const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
 const DATETIME_FIELD_OVERFLOW: &str = "22008";
 const FOREIGN_KEY_VIOLATION: &str = "23503";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
+const QUERY_CANCELED: &str = "57014";
 const UNIQUE_VIOLATION: &str = "23505";
 
 /// The SQLSTATE classes of errors that pass: a broken connection, a read-only standby, a rollback, a lack of resources,
@@ -39,18 +40,19 @@ impl From<sqlx::Error> for Error {
             FOREIGN_KEY_VIOLATION => {
                 Self::new(Code::Conflict, "something that this request needs has just been deleted")
             }
-            LOCK_NOT_AVAILABLE => unavailable(&error),
-            _ if is_transient => unavailable(&error),
+            LOCK_NOT_AVAILABLE => unavailable(&error, "something else holds a lock in the database"),
+            QUERY_CANCELED => unavailable(&error, "the database did not finish in time, because it is slow or locked"),
+            _ if is_transient => unavailable(&error, "the database is unavailable"),
             _ => Self::internal(error),
         }
     }
 }
 
 /// Logs the cause, and returns the error for the caller.
-fn unavailable(error: &sqlx::Error) -> Error {
+fn unavailable(error: &sqlx::Error, detail: &str) -> Error {
     static SAMPLER: LogSampler = LogSampler::new();
     if let Some(sample) = SAMPLER.sample() {
         tracing::warn!(%error, skipped = sample.skipped, "the database is unavailable");
     }
-    Error::new(Code::Unavailable, "the database is unavailable; try again")
+    Error::new(Code::Unavailable, format!("{detail}; try again"))
 }

@@ -24,6 +24,38 @@ pub fn count_dropped_log_lines(lines: u64) {
     DROPPED_LOG_LINES.inc_by(lines);
 }
 
+/// A resource that a node shares among its callers.
+#[derive(Clone, Copy)]
+pub(crate) enum NodeLimit {
+    Requests,
+    Listeners,
+    Sessions,
+    /// The bytes that callers make the node hold.
+    Bytes,
+    /// The memory of stdio servers.
+    Memory,
+    /// Durable calls and runs under way.
+    Leases,
+    CallLog,
+}
+
+impl NodeLimit {
+    const ALL: [Self; 7] =
+        [Self::Requests, Self::Listeners, Self::Sessions, Self::Bytes, Self::Memory, Self::Leases, Self::CallLog];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Requests => "node_requests",
+            Self::Listeners => "node_listeners",
+            Self::Sessions => "node_sessions",
+            Self::Bytes => "node_bytes",
+            Self::Memory => "node_memory",
+            Self::Leases => "node_leases",
+            Self::CallLog => "node_call_log",
+        }
+    }
+}
+
 /// The counters and histograms, which are updated as things happen.
 pub(crate) struct Metrics {
     registry: Registry,
@@ -93,7 +125,12 @@ impl Metrics {
             input_tokens: tokens("gen_ai_client_inference_usage_input_tokens_total", "Tokens that models have read."),
             output_tokens: tokens("gen_ai_client_inference_usage_output_tokens_total", "Tokens that models wrote."),
             // The limiter knows the other limits' names, and creates their series.
-            refusals: counter("toolway_refusals_total", "Times that a limit said no.", "limit", &["node_memory"]),
+            refusals: counter(
+                "toolway_refusals_total",
+                "Times that a limit said no.",
+                "limit",
+                &NodeLimit::ALL.map(NodeLimit::name),
+            ),
             hops: counter(
                 "toolway_hops_total",
                 "Requests to other nodes.",
@@ -127,6 +164,11 @@ impl Metrics {
     pub(crate) fn render(&self, gauges: &Gauges) -> String {
         let families = [self.registry.gather(), gauges.registry.gather()].concat();
         TextEncoder::new().encode_to_string(&families).expect(WELL_FORMED)
+    }
+
+    /// Counts a caller that has found no room, in `toolway_refusals_total`.
+    pub(crate) fn count_node_refusal(&self, limit: NodeLimit) {
+        self.refusals.with_label_values(&[limit.name()]).inc();
     }
 }
 

@@ -10,7 +10,7 @@ mod span;
 
 pub use self::metrics::count_dropped_log_lines;
 pub(crate) use self::{
-    metrics::{Gauges, Metrics},
+    metrics::{Gauges, Metrics, NodeLimit},
     operations::{McpTarget, Operation},
     span::{Span, Trace, trace_id},
 };

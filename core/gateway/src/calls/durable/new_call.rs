@@ -247,9 +247,8 @@ impl Calls {
         let calls = self.clone();
         let task = self.lifecycle.tasks.spawn(async move {
             calls
-                .cluster
-                .leases
-                .ensure_room(&call.record.tenant, call.record.user_column())
+                .limiter
+                .ensure_room_for_lease(&call.record.tenant, call.record.user_column())
                 .map_err(CallError::not_sent)?;
             let mut tx = calls.db.begin(&call.caller).await.map_err(CallError::not_sent)?;
             if !calls.insert(&mut tx, &mut call).await.map_err(CallError::not_sent)? {

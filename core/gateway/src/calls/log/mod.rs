@@ -33,7 +33,7 @@ use crate::{
     access::Caller,
     base::{Code, Error, OUTAGE_RETRY_PAUSE, Result, TenantId},
     store::Db,
-    telemetry::Metrics,
+    telemetry::{Metrics, NodeLimit},
 };
 
 const BATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -58,6 +58,7 @@ impl CallLog {
     pub(super) fn begin(&self, record: CallRecord, caller: &Caller, arguments: &Arguments) -> Result<LogGuard<'_>> {
         let entry = LogEntry::new(record, caller, arguments);
         if let Err(exceeded) = entry.share.ensure_room(0) {
+            self.metrics.count_node_refusal(NodeLimit::CallLog);
             return Err(Error::no_room(exceeded, "bytes of calls that wait to be written to the call log"));
         }
         Ok(LogGuard::new(self, entry))

@@ -13,7 +13,7 @@ use std::{
 
 use tokio::time::Instant;
 
-pub(crate) use self::{room::Room, victims::Holding};
+pub(crate) use self::{room::Room, victims::Evictable};
 use super::{free_memory::FreeMemory, usage::Usage};
 use crate::{
     base::{Name, SessionId},

@@ -57,7 +57,7 @@ impl Worker {
     }
 
     fn first_to_evict(&self, tenant: &str, user: &str) -> Option<SessionId> {
-        Some(self.0.evictable_for(&demand(tenant, user)).into_iter().max_by_key(|(_, holding)| *holding)?.0)
+        Some(self.0.evictable_for(&demand(tenant, user)).into_iter().max_by_key(|(_, child)| child.holding)?.0)
     }
 }
 
@@ -94,6 +94,17 @@ fn the_largest_user_of_the_largest_tenant_is_evicted_first() {
         worker.start(tenant, user).unwrap();
     }
     assert!(worker.first_to_evict("new", "joe").unwrap().starts_with("big/eve/"));
+}
+
+#[test]
+fn a_holder_yields_only_while_it_has_more_than_the_asker_will() {
+    let mut worker = Worker::new();
+    for user in ["eve", "eve", "ann"] {
+        worker.start("acme", user).unwrap();
+    }
+    let evictable = worker.0.evictable_for(&demand("acme", "new"));
+    assert_eq!(evictable.len(), 3);
+    assert!(evictable.iter().all(|(session, child)| child.yields == session.starts_with("acme/eve/")));
 }
 
 #[test]

@@ -12,6 +12,13 @@ pub(crate) struct Holding {
     user: u64,
 }
 
+/// A child that may be closed to make room for another.
+pub(crate) struct Evictable {
+    pub(crate) holding: Holding,
+    /// Whether its holder has more than the asker will have with the new child.
+    pub(crate) yields: bool,
+}
+
 /// The sums of one resource over the live children.
 #[derive(Default)]
 struct Sums<'a> {
@@ -40,7 +47,7 @@ impl<'a> Sums<'a> {
 
 impl Ledger {
     /// Nobody takes a child from a tenant, or in their own tenant from a user, who holds less than half as much.
-    pub(in crate::children) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, Holding> {
+    pub(in crate::children) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, Evictable> {
         // Memory is counted in whole children of the usual size. Among users who have one each, the caller can then
         // pick the least recently used child, instead of one that happens to be a few pages larger.
         let sums = Sums::of(self, |entry| {
@@ -52,9 +59,9 @@ impl Ledger {
         let if_evictable = |entry: &Entry| {
             let holding = sums.holding_of(&entry.demand);
             let is_neighbour = entry.demand.tenant == demand.tenant;
-            let is_large_enough =
-                if is_neighbour { holding.user * 2 >= own.user } else { holding.tenant * 2 >= own.tenant };
-            if is_large_enough { Some((entry.session.clone()?, holding)) } else { None }
+            let (theirs, ours) = if is_neighbour { (holding.user, own.user) } else { (holding.tenant, own.tenant) };
+            let yields = theirs > ours + self.expected(demand);
+            if theirs * 2 >= ours { Some((entry.session.clone()?, Evictable { holding, yields })) } else { None }
         };
         self.live().filter_map(if_evictable).collect()
     }
