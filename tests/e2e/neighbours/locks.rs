@@ -129,3 +129,16 @@ async fn a_stopping_node_waits_for_its_calls_to_be_logged() {
     assert!(app.node.exited().await.success());
     assert_eq!(app.database.number(LOGGED_CALLS).await, 1);
 }
+
+#[tokio::test]
+async fn a_node_whose_heartbeat_is_stuck_for_a_minute_is_unready_until_it_beats_again() {
+    let app = App::start().await;
+    let locks = hold_locks(&app.database, "LOCK nodes IN EXCLUSIVE MODE").await;
+    sleep(Duration::from_secs(60)).await;
+    until("it is unready", async || app.get("/readyz").await.status != 200).await;
+    app.get("/readyz").await.problem(503, "unavailable", "loop `heartbeat` has made no progress");
+    app.get("/healthz").await.ok();
+
+    drop(locks);
+    until("it is ready", async || app.get("/readyz").await.status == 200).await;
+}
