@@ -113,6 +113,19 @@ async fn a_question_or_an_approval_is_raised_on_one_node_and_answered_on_another
 }
 
 #[tokio::test]
+async fn a_stream_that_reads_the_end_from_the_database_still_has_the_progress() {
+    let fleet = Fleet::start(2, 1, &[]).await;
+    let _server = fleet.fixture("s", json!({}), json!({"require_approval": ["slow"]})).await;
+    let approve_and_follow = async |_| {
+        let mut events = fleet.stream_call("s.slow", json!({"steps": 1})).await;
+        fleet.on(1).answer(&events.find("action.required").await, json!({"approve": true})).await.ok();
+        assert_eq!(names(&events.rest().await), ["progress", "log", "result"]);
+    };
+    // Among this many, some read their call's row only after the call has ended.
+    stream::iter(0..300).for_each_concurrent(50, approve_and_follow).await;
+}
+
+#[tokio::test]
 async fn a_notification_reaches_listeners_on_every_node() {
     let fleet = Fleet::start(2, 2, &[]).await;
     let server = fleet.fixture("s", json!({}), json!({})).await;

@@ -1,12 +1,13 @@
 //! Follows a call to its end, on whichever node it runs.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
 use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
@@ -22,6 +23,9 @@ use crate::{
     failure::{CallError, Dispatch, Failure},
     limits::ROOM_PATIENCE,
 };
+
+/// How long a stream whose call has ended waits for the events that are still on their way from another node.
+const LATE_EVENTS_WAIT: Duration = Duration::from_millis(250);
 
 /// The events of a call. The last item is a [`CallEvent::Result`] or an error.
 pub type CallEvents = BoxStream<'static, Result<CallEvent, CallError>>;
@@ -56,6 +60,8 @@ enum Step {
     /// All of the call's pending actions, of which at least one has not been announced yet.
     Actions(Vec<Action>),
     Ended(Outcome),
+    /// The call's row says that it has ended. Reading the row may have overtaken the call's last updates.
+    EndedInRow(Outcome),
 }
 
 /// Reads a call's updates, and its row whenever an update asks for that.
@@ -115,7 +121,7 @@ impl Follower {
         loop {
             match self.next_step().await {
                 Step::Event(_) => {}
-                Step::Ended(outcome) => return outcome,
+                Step::Ended(outcome) | Step::EndedInRow(outcome) => return outcome,
                 Step::Actions(actions) => return Err(action_required(actions).for_call(&self.id)),
             }
         }
@@ -126,6 +132,10 @@ impl Follower {
             let mut follower = follower?;
             let events = match follower.next_step().await {
                 Step::Ended(outcome) => return Some((final_events(outcome), None)),
+                Step::EndedInRow(outcome) => {
+                    let late = stream::iter(follower.late_events().await).map(Ok);
+                    return Some((late.chain(final_events(outcome)).boxed(), None));
+                }
                 Step::Event(event) => vec![event],
                 Step::Actions(mut actions) => {
                     actions.retain(|action| follower.announced.insert(action.id.clone()));
@@ -148,6 +158,21 @@ impl Follower {
                     Ok(None) => {}
                     Err(failure) => return Step::Ended(Err(failure.for_call(&self.id))),
                 },
+            }
+        }
+    }
+
+    /// The progress and log messages that were sent before the call ended, and have not been passed on yet.
+    async fn late_events(&mut self) -> Vec<CallEvent> {
+        let is_connected = self.remote.as_ref().is_some_and(|remote| remote.updates.is_some());
+        let deadline = Instant::now() + if is_connected { LATE_EVENTS_WAIT } else { Duration::ZERO };
+        let mut events = Vec::new();
+        loop {
+            match timeout_at(deadline, self.next_update()).await {
+                Ok(Update::Progress(params)) => events.push(CallEvent::Progress(params)),
+                Ok(Update::Log(params)) => events.push(CallEvent::Log(params)),
+                Ok(Update::CheckRow) => {}
+                Ok(Update::Ended(_)) | Err(_) => return events,
             }
         }
     }
@@ -197,7 +222,7 @@ impl Follower {
             let detail = "this node is stopping; GET /v1/calls/{id} follows the call from any node";
             return Err(CallError::maybe_sent(Error::new(Code::Unavailable, detail)));
         }
-        Ok(call.clone().into_outcome().map(Step::Ended))
+        Ok(call.clone().into_outcome().map(Step::EndedInRow))
     }
 
     /// A call without a row is still running only if its task is, on this node or on the one that started it.
