@@ -116,6 +116,13 @@ async fn a_queued_call_is_put_up_for_approval_if_its_admission_asks_for_one() {
     let mut app = App::start().await;
     let server = app.fixture("s", json!({"list_delay_ms": 600_000}), json!({})).await;
     let call = app.with("Prefer", "respond-async").call("s.count", "").await.expect(202);
+    // A node that claimed the call only after the edit would fail it, as in the next test.
+    let is_claimed =
+        async || app.database.number("SELECT count(*) FROM calls WHERE lease_token IS NOT NULL").await == 1;
+    until("the call waits for the list", async || {
+        is_claimed().await && app.get("/v1/sessions").await.ok()["data"][0]["in_flight"].as_u64() > Some(0)
+    })
+    .await;
     app.patch("/v1/servers/s", json!({"require_approval": ["count"]})).await.ok();
     app.node.end(Signal::KILL).await;
     // As if a node that had not yet seen the edit had let the call pass.
