@@ -41,6 +41,36 @@ async fn a_servers_question_inside_a_run_is_an_action_and_the_stream_stays_open(
 }
 
 #[tokio::test]
+async fn a_run_that_is_reading_its_calls_when_a_question_comes_announces_it_only_as_it_parks() {
+    /// Holds the question's commit with `actions` locked, and notes the run's status as each event is committed.
+    const HOLD_AND_NOTE: &str = "
+        CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+            AS 'BEGIN LOCK actions; PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+        CREATE TRIGGER hold AFTER INSERT ON actions EXECUTE FUNCTION hold();
+        CREATE TABLE noted (type text, status text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+            AS 'BEGIN INSERT INTO noted SELECT NEW.type, status FROM runs; RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER note AFTER INSERT ON run_events INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+        SELECT pg_advisory_lock(1)";
+    const RUN_READS: &str = "SELECT count(*) FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE datname = current_database() AND NOT granted AND mode = 'AccessShareLock' AND query LIKE '%AS wanted%'";
+    let (app, _server, _model) = setup([call(&[("s__ask", r#"{"requests": {"q": {"method": "roots/list"}}}"#)])]).await;
+    app.patch("/v1/servers/s", json!({"client_features": ["roots"]})).await.ok();
+    let mut blocker = app.database.superuser().await;
+    sqlx::raw_sql(HOLD_AND_NOTE).execute(&mut blocker).await.unwrap();
+
+    let mut events = app.stream("POST", "/v1/runs", request(json!({}))).await;
+    until("the question is being stored", async || app.database.waiting_for_locks().await > 0).await;
+    app.database.execute("UPDATE runs SET wakes = wakes + 1").await;
+    until("the run waits in the middle of its read", async || app.database.number(RUN_READS).await > 0).await;
+    drop(blocker);
+
+    events.find("action.required").await;
+    let parked = "SELECT count(*) FROM noted WHERE type = 'action.required' AND status = 'requires_action'";
+    assert_eq!(app.database.number(parked).await, 1);
+}
+
+#[tokio::test]
 async fn a_dropped_connection_does_not_stop_a_run_and_a_key_gives_the_same_one() {
     let (app, server, _model) = setup([call(&[("s__held", "{}")]), say("Done.")]).await;
     let keyed = app.api.with("Idempotency-Key", "k");

@@ -182,11 +182,16 @@ impl Executor {
         };
         let (ended, under_way) = (ids_where(CallStatus::is_final), ids_where(|status| !status.is_final()));
         let ended = if ended.is_empty() { Vec::new() } else { calls::by_ids(&mut tx, &ended).await? };
-        let actions = match journal.tools {
+        let mut actions = match journal.tools {
             None => actions::start_logins_of_runs(&mut tx, std::slice::from_ref(&claim.id)).await?,
             Some(_) if under_way.is_empty() => Vec::new(),
             Some(_) => actions::of_calls(&mut tx, &under_way, WHOLE).await?,
         };
+        // After a change between these reads, the run cannot be parked yet, and a client that heard of an action would
+        // find it still `running`. So the actions are left for the next read, which the change brings on at once.
+        if !actions.is_empty() && store::wake_count(&mut tx, &claim.id).await? != wakes {
+            actions.clear();
+        }
         Ok(Page { wakes, sizes, ended, actions, is_last })
     }
 
