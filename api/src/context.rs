@@ -49,6 +49,20 @@ pub(crate) fn reserve_memory(bytes: usize) -> Result<(), Error> {
     })
 }
 
+/// Counts what the current request's stream keeps in memory. A stream is polled outside its request's context.
+pub(crate) struct StreamMemory(Arc<RequestContext>);
+
+impl StreamMemory {
+    /// Says how many bytes the stream keeps now. Fails if that is more than before, and its caller has no room.
+    pub(crate) fn resize(&self, bytes: usize) -> Result<(), Error> {
+        self.0.guard.as_ref().map_or(Ok(()), |guard| guard.set_kept_bytes(bytes))
+    }
+}
+
+pub(crate) fn memory_for_stream() -> StreamMemory {
+    StreamMemory(CONTEXT.with(Arc::clone))
+}
+
 /// Gives back what [`reserve_memory`] has counted, for a request whose body becomes a run. The run counts it from then
 /// on, and must not have to wait for memory that its own request holds.
 pub(crate) fn release_memory() {

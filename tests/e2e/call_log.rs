@@ -91,15 +91,12 @@ async fn the_calls_of_a_deleted_run_stay_in_the_log_without_their_payloads() {
 
 #[tokio::test]
 async fn a_full_log_refuses_the_tenant_that_filled_it_and_drops_no_call() {
-    const REFUSE: &str = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
-            AS 'BEGIN RAISE serialization_failure; END';
-        CREATE TRIGGER refuse BEFORE INSERT ON call_log EXECUTE FUNCTION refuse()";
     let app = App::start().await;
     app.change_tenant(json!({"log_payloads": "all"})).await;
     let _server = app.fixture("s", json!({}), json!({})).await;
     let quiet = app.node.tenant("quiet").await;
     quiet.add_server("demo", json!({"builtin": "demo"})).await;
-    app.database.execute(REFUSE).await;
+    app.database.execute(REFUSE_CALL_LOG).await;
     let mut answered = 0;
     let refusal = loop {
         let reply = app.call("s.big", json!({"bytes": 8_000_000})).await;
@@ -110,6 +107,7 @@ async fn a_full_log_refuses_the_tenant_that_filled_it_and_drops_no_call() {
         assert!(answered < 32, "the queue holds more than 256 MiB");
     };
     assert_eq!(refusal.problem(503, "overloaded", "call log")["dispatched"], false);
+    assert_eq!(app.node.refusals("node_call_log").await, 1.0);
     quiet.call("demo.now", "").await.ok();
     app.database.execute("DROP TRIGGER refuse ON call_log").await;
     let logged = async || app.database.number("SELECT count(*) FROM call_log").await;

@@ -161,12 +161,9 @@ async fn a_call_is_logged_while_its_tenant_is_being_changed_and_with_a_short_err
 
 #[tokio::test]
 async fn a_call_whose_logging_is_being_retried_is_erased_with_its_user() {
-    const REFUSE: &str = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
-            AS 'BEGIN RAISE serialization_failure; END';
-        CREATE TRIGGER refuse BEFORE INSERT ON call_log EXECUTE FUNCTION refuse()";
     let app = App::start().await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
-    app.database.execute(REFUSE).await;
+    app.database.execute(REFUSE_CALL_LOG).await;
     for user in ["erased", "spared"] {
         app.user(user).call("demo.now", "").await.ok();
     }

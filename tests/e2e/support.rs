@@ -8,6 +8,11 @@ pub use toolway_tests::{
     harness::*,
 };
 
+/// Makes every write to the call log fail with an error that is worth retrying, until the trigger `refuse` is dropped.
+pub const REFUSE_CALL_LOG: &str = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RAISE serialization_failure; END';
+    CREATE TRIGGER refuse BEFORE INSERT ON call_log EXECUTE FUNCTION refuse()";
+
 /// One node on its own database, with the tenant `acme`. It dereferences to a client that uses that tenant's key.
 pub struct App {
     pub api: Api,

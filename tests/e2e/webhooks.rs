@@ -160,7 +160,7 @@ async fn a_webhook_that_could_not_work_or_would_show_too_much_is_refused() {
 }
 
 #[tokio::test]
-async fn one_tenants_stalled_receivers_take_only_its_share() {
+async fn one_tenants_stalled_receivers_hold_up_no_other_tenant() {
     let (app, model) = setup().await;
     let stalled = Receiver::start().await;
     let prompt = Receiver::start().await;
@@ -171,7 +171,24 @@ async fn one_tenants_stalled_receivers_take_only_its_share() {
     rival.put("/v1/providers/p", model.provider()).await.expect(201);
     rival.post("/v1/webhooks", json!({"url": prompt.url()})).await.expect(201);
     run(&rival, json!({})).await;
-    prompt.first("run.completed").await;
+    assert_eq!(prompt.first("run.completed").await["status"], "completed");
+}
+
+#[tokio::test]
+async fn a_stalled_receiver_gets_sixteen_deliveries_at_once() {
+    let (app, _model) = setup().await;
+    let stalled = Receiver::start().await;
+    stalled.answer_with(0);
+    app.post("/v1/webhooks", json!({"url": stalled.url()})).await.expect(201);
     let in_flight = "SELECT count(*) FROM deliveries WHERE attempts = 1 AND last_error IS NULL";
-    assert!(app.database.number(in_flight).await <= 2 * 48);
+    join_all((0..10).map(async |_| run(&app, json!({})).await)).await;
+    until("the first ten are in flight", async || app.database.number(in_flight).await == 10).await;
+
+    join_all((0..20).map(async |_| run(&app, json!({})).await)).await;
+    // A delivery that is queued later shows that a claim has seen the others.
+    let prompt = app.webhook().await;
+    run(&app, json!({})).await;
+    prompt.first("run.completed").await;
+    until("the prompt one is done", async || app.database.number(in_flight).await <= 16).await;
+    assert_eq!(app.database.number(in_flight).await, 16);
 }

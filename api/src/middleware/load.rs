@@ -13,15 +13,12 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use toolway_gateway::{Frame, RequestGuard};
+use toolway_gateway::{Frame, RequestGuard, egress::MAX_UNCOUNTED_BYTES};
 
 use crate::{
     context::RequestContext,
     problem::{self, Problem},
 };
-
-/// A whole response up to this length does not count against the node's memory.
-const MAX_UNCOUNTED_BYTES: usize = 64 * 1024;
 
 /// Whether a route configures or controls a tenant, and so has to work when the tenant's own load fills the node. That
 /// includes answering actions and cancelling, which are the ways to end that load.

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// A body or an event up to this length does not count against the budget, so large ones can never crowd it out.
-const MAX_UNCOUNTED_BYTES: usize = 64 * 1024;
+pub const MAX_UNCOUNTED_BYTES: usize = 64 * 1024;
 
 /// The reader yields to the runtime after this many events. Otherwise a peer that floods its stream would hold the
 /// reader's thread and delay its timers.
@@ -37,7 +37,10 @@ pub struct Response {
 }
 
 impl Response {
-    pub(crate) fn new(inner: http::Response<Body>, reservation: Reservation) -> Self {
+    pub(crate) fn new(mut inner: http::Response<Body>, reservation: Reservation) -> Self {
+        if let Body::Http2(body) = inner.body_mut() {
+            body.count_unread_against(reservation.share());
+        }
         Self { inner, reservation }
     }
 

@@ -22,7 +22,7 @@ async fn begin_slow_deletion(app: &App) -> PgConnection {
     let operator = app.node.operator();
     tokio::select! {
         reply = operator.delete("/v1/tenants/acme") => panic!("the deletion has ended: {}", reply.text()),
-        () = until("the deletion waits", async || app.database.waiting_for_locks().await > 0) => blocker,
+        () = await_blocked(&app.database) => blocker,
     }
 }
 
@@ -80,6 +80,27 @@ async fn a_deletion_whose_node_dies_is_finished_by_the_next() {
     let blocker = begin_slow_deletion(&app).await;
     app.restart(Signal::KILL).await;
     assert_refused(&app.get("/v1/me").await);
+    drop(blocker);
+    await_deletion(&app).await;
+}
+
+#[tokio::test]
+async fn a_deletion_that_breaks_off_says_that_it_will_be_finished() {
+    let app = App::start().await;
+    app.database.execute(FILL_LOG).await;
+    let mut blocker = app.database.superuser().await;
+    sqlx::raw_sql(HOLD_SECOND_BATCH).execute(&mut blocker).await.unwrap();
+
+    let break_off = async {
+        await_blocked(&app.database).await;
+        let cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity
+            WHERE datname = current_database() AND wait_event = 'advisory'";
+        app.database.execute(cancel).await;
+    };
+    let operator = app.node.operator();
+    let (reply, ()) = tokio::join!(operator.delete("/v1/tenants/acme"), break_off);
+    reply.problem(503, "unavailable", "already refused, and a worker will finish deleting it");
+
     drop(blocker);
     await_deletion(&app).await;
 }

@@ -142,3 +142,38 @@ async fn a_node_whose_heartbeat_is_stuck_for_a_minute_is_unready_until_it_beats_
     drop(locks);
     until("it is ready", async || app.get("/readyz").await.status == 200).await;
 }
+
+#[tokio::test]
+async fn an_api_node_that_freezes_inside_a_cancellation_loses_no_other_call() {
+    const HOLD_CANCELLATIONS: &str = "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+        CREATE TRIGGER hold AFTER UPDATE OF cancel_requested ON calls EXECUTE FUNCTION hold(); SELECT pg_advisory_lock(1)";
+    let fleet = Fleet::start(2, 2, &[SHORT_LEASE]).await;
+    let server = fleet.fixture("s", json!({}), json!({})).await;
+    let other = fleet.cluster.apis[1].tenant("other").await;
+    other.add_server("s", json!({"url": server.url()})).await;
+    let own = fleet.on(1);
+    let cancelled = start_held_call(&own, &server).await;
+    let calls = [start_held_call(&own, &server).await, start_held_call(&other, &server).await];
+
+    let mut blocker = fleet.database.superuser().await;
+    sqlx::raw_sql(HOLD_CANCELLATIONS).execute(&mut blocker).await.unwrap();
+    let freeze = async {
+        await_blocked(&fleet.database).await;
+        fleet.cluster.apis[0].signal(Signal::STOP);
+        drop(blocker);
+        // The frozen node has the call's row locked for these two leases.
+        sleep(Duration::from_secs(6)).await;
+    };
+    let (frozen, path) = (fleet.on(0), format!("/v1/calls/{}/cancel", text(&cancelled)));
+    tokio::select! {
+        reply = frozen.post(&path, "") => panic!("the frozen node has answered: {}", reply.text()),
+        () = freeze => server.release.send_replace(true),
+    };
+
+    assert_eq!(own.ended(&calls[0]).await["status"], "succeeded");
+    assert_eq!(other.ended(&calls[1]).await["status"], "succeeded");
+    // Postgres ends the frozen transaction, so the cancellation never happens.
+    assert_eq!(own.ended(&cancelled).await["status"], "succeeded");
+    assert_eq!(server.executions(), 3);
+}

@@ -2,6 +2,8 @@
 
 mod database;
 mod deletion;
+mod full_size;
+mod hang_ups;
 mod locks;
 mod logs;
 mod servers;
@@ -34,4 +36,9 @@ async fn hold_locks(database: &Database, statement: &'static str) -> PgConnectio
         sqlx::raw_sql(statement).execute(&mut connection).await.unwrap();
     }
     connection
+}
+
+/// Waits until a transaction is held at advisory lock 1.
+async fn await_blocked(database: &Database) {
+    until("a transaction waits for the lock", async || database.waiting_for_locks().await > 0).await;
 }

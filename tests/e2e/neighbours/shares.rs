@@ -27,6 +27,7 @@ async fn a_token_that_holds_all_the_streams_it_can_stops_nobody_else() {
     assert_eq!(streams.len(), 30);
     assert_eq!(refusal.problem(503, "overloaded", "this user holds 30 of this node's 40 requests")["retryable"], true);
     assert_eq!(refusal.header("retry-after"), Some("1"));
+    assert_eq!(app.node.refusals("node_requests").await, 1.0);
 
     // The count outlasts a change to the tenant.
     app.change_tenant(json!({"metadata": {"a": 1}})).await;
@@ -37,6 +38,21 @@ async fn a_token_that_holds_all_the_streams_it_can_stops_nobody_else() {
 
     drop(streams);
     until("there is room", async || greedy.get("/v1/tools").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn each_message_of_a_batch_counts_as_a_request() {
+    let app = App::with(&[("TOOLWAY_MAX_REQUESTS", "40")]).await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    let client = Mcp::connect(&app.user("greedy"), "/mcp/s", "2025-03-26", json!({})).await;
+    let batch: Value = (0..100).map(|_| client.message("tools/call", json!({"name": "held"}))).collect();
+
+    let mut replies = client.post(&batch).await;
+    for _ in 0..70 {
+        assert_eq!(replies.next().await.unwrap()["error"]["data"]["toolway/error"]["code"], "overloaded");
+    }
+    until("the others have arrived", async || server.executions() == 30).await;
+    app.user("quiet").call("s.echo", "").await.ok();
 }
 
 #[tokio::test]

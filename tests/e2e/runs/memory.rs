@@ -1,7 +1,7 @@
 //! What runs and their readers hold counts against the node's budget of bytes.
 
 use tokio::{io::AsyncWriteExt, net::TcpSocket, sync::watch};
-use toolway_tests::fixture::model::{call, say, turn_of};
+use toolway_tests::fixture::model::{call, delta, ending as ending_of_turn, events, say, stalling, turn_of};
 
 use super::*;
 
@@ -203,4 +203,62 @@ async fn a_page_of_long_runs_is_cut_short_and_its_cursor_finds_the_rest() {
     let rest = app.get(&format!("/v1/runs?cursor={}", text(&first["next_cursor"]))).await.ok();
     let lengths = [&first, &rest].map(|page| page["data"].as_array().unwrap().len());
     assert_eq!((lengths, &rest["next_cursor"]), ([2, 1], &Value::Null));
+}
+
+/// A model whose turn is this many pieces of 256 KiB.
+async fn wordy_model(pieces: usize) -> Model {
+    let piece = delta(json!({"content": "x".repeat(MIB / 4)}));
+    Model::start(move |_, _| events(std::iter::repeat_n(piece.clone(), pieces).chain(ending_of_turn("stop")))).await
+}
+
+/// Holds this many MiB of the tenant's memory, as the arguments of calls that last until their server releases them.
+async fn fill_memory(app: &App, server: &Fixture, mib: usize) {
+    let arguments = json!({"filler": "x".repeat(MIB)});
+    for _ in 0..mib {
+        app.with("Prefer", "respond-async").call("s.held", &arguments).await.expect(202);
+    }
+    until("the calls have arrived", async || server.executions() as usize == mib).await;
+}
+
+#[tokio::test]
+async fn a_turn_without_room_is_discarded_and_asked_for_again_once_there_is_room() {
+    let model = wordy_model(16).await;
+    let (app, server) = with_model(App::with(&SMALL_NODE).await, &model).await;
+    fill_memory(&app, &server, 44).await;
+
+    let run = app.post("/v1/runs", request(json!({"background": true, "servers": []}))).await.expect(202);
+    let discarded = "SELECT count(*) FROM run_events WHERE type = 'message.discarded'";
+    until("the turn is discarded", async || app.database.number(discarded).await == 1).await;
+    assert_eq!(model.request_count(), 1);
+
+    server.release.send_replace(true);
+    assert_eq!(text(&app.run_reaching(&run, "completed").await["output_text"]).len(), 4 * MIB);
+    assert_eq!(model.request_count(), 2);
+}
+
+#[tokio::test]
+async fn each_chat_stream_counts_its_own_copy_of_the_turn() {
+    let model = Model::start(|_, _| stalling(&"x".repeat(2 * MIB))).await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let chat = json!({"model": "p/m", "messages": [{"role": "user", "content": "Go."}], "stream": true});
+    let read_turn = async || {
+        let request = app.with("Idempotency-Key", "k").request("POST", "/v1/chat/completions");
+        let mut response = request.body(chat.to_string()).send().await.unwrap();
+        let mut length = 0;
+        while length < 2 * MIB {
+            length += response.chunk().await.unwrap().unwrap().len();
+        }
+        response
+    };
+    let _first = read_turn().await;
+
+    // The run itself holds three copies at the most.
+    let mut others = Vec::new();
+    for _ in 0..10 {
+        others.push(read_turn().await);
+    }
+    assert!(held(&app.node).await > 20 * MIB);
+
+    drop(others);
+    until("their copies are given back", async || held(&app.node).await < 10 * MIB).await;
 }

@@ -144,6 +144,11 @@ impl Node {
         self.metrics().await.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
+    /// How often the node has refused work at this limit.
+    pub async fn refusals(&self, limit: &str) -> f64 {
+        self.metric(&format!("toolway_refusals_total{{limit=\"{limit}\"}}")).await.expect("the limit has a series")
+    }
+
     pub fn operator(&self) -> Api {
         Api::new(&self.url).with_token(ADMIN_TOKEN)
     }

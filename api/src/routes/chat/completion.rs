@@ -3,15 +3,19 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use serde_json::{Value, json};
 use toolway_gateway::{
     Code, Error, Failure, RunId,
+    egress::MAX_UNCOUNTED_BYTES,
     records::usage::Usage,
     runs::{Milestone, Run, RunEvent, RunEvents, RunStreamItem, StopReason},
 };
 
-use super::error::error_json;
+use super::{error::error_json, sent_text::SentText};
 use crate::context;
 
 fn finish_reason(stop_reason: Option<StopReason>, text: &str) -> &'static str {
@@ -55,12 +59,7 @@ struct Chunker {
     envelope: Value,
     wants_usage: bool,
     request_id: String,
-    /// The text that the model has written in the current turn.
-    written: String,
-    /// The text of the current turn that has been sent to the client.
-    sent: String,
-    /// Whether any turn has sent text.
-    has_sent_text: bool,
+    text: SentText,
 }
 
 pub(super) fn chunks(
@@ -72,18 +71,19 @@ pub(super) fn chunks(
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let envelope =
         json!({"id": id, "object": "chat.completion.chunk", "created": created, "model": model, "choices": []});
-    let mut chunker = Chunker {
-        envelope,
-        wants_usage,
-        request_id: context::request_id(),
-        written: String::new(),
-        sent: String::new(),
-        has_sent_text: false,
-    };
+    let chunker = Chunker { envelope, wants_usage, request_id: context::request_id(), text: SentText::default() };
+    let memory = context::memory_for_stream();
 
-    let lines = events.map(move |event| match event {
-        Ok(event) => chunker.convert(event),
-        Err(error) => chunker.error_lines(error.into()),
+    let lines = stream::unfold(Some((events, chunker, memory)), async |state| {
+        let (mut events, mut chunker, memory) = state?;
+        let lines = match events.next().await? {
+            Ok(event) => chunker.convert(event),
+            Err(error) => chunker.error_lines(error.into()),
+        };
+        match memory.resize(chunker.text.kept_bytes().saturating_sub(MAX_UNCOUNTED_BYTES)) {
+            Ok(()) => Some((lines, Some((events, chunker, memory)))),
+            Err(error) => Some((chunker.error_lines(error.into()), None)),
+        }
     });
     let lines = lines.filter(|lines| std::future::ready(!lines.is_empty()));
     lines.map(|lines| lines.into_iter().map(|line| format!("data: {line}\n\n").into()).collect()).boxed()
@@ -102,54 +102,40 @@ impl Chunker {
 
     /// Returns the `data:` lines to send for one event of the run.
     fn convert(&mut self, event: RunStreamItem) -> Vec<String> {
-        match event {
+        let new_text = match event {
             RunStreamItem::Live(RunEvent::ReasoningDelta { text }) => {
                 return vec![self.delta(json!({"reasoning_content": text}), None)];
             }
-            RunStreamItem::Live(RunEvent::TextDelta { text }) => self.written.push_str(&text),
-            RunStreamItem::Live(RunEvent::TextSnapshot { text }) => self.written = text,
+            RunStreamItem::Live(RunEvent::TextDelta { text }) => self.text.append(&text),
+            RunStreamItem::Live(RunEvent::TextSnapshot { text }) => self.text.replace(&text),
             RunStreamItem::Stored(stored) => match stored.milestone() {
                 Milestone::Started => return vec![self.delta(json!({"role": "assistant", "content": ""}), None)],
                 Milestone::RoundStarted => {
-                    self.written.clear();
-                    self.sent.clear();
+                    self.text.begin_turn();
+                    None
                 }
-                Milestone::TurnDiscarded => self.written.clear(),
-                Milestone::TurnCompleted { text } => self.written = text,
+                Milestone::TurnDiscarded => {
+                    self.text.discard_attempt();
+                    None
+                }
+                Milestone::TurnCompleted { text } => self.text.replace(&text),
                 Milestone::Completed { stop_reason, usage } => return self.final_lines(stop_reason, usage),
                 Milestone::Failed(failure) => return self.error_lines(*failure),
                 Milestone::Cancelled => return self.error_lines(cancelled()),
-                _ => {}
+                _ => None,
             },
-            _ => {}
-        }
-        self.take_unsent_text().map(|text| self.delta(json!({"content": text}), None)).into_iter().collect()
+            _ => None,
+        };
+        new_text.map(|text| self.delta(json!({"content": text}), None)).into_iter().collect()
     }
 
     fn final_lines(&self, stop_reason: Option<StopReason>, usage: Usage) -> Vec<String> {
-        let mut lines = vec![self.delta(json!({}), Some(finish_reason(stop_reason, &self.written)))];
+        let mut lines = vec![self.delta(json!({}), Some(finish_reason(stop_reason, self.text.written())))];
         if self.wants_usage {
             lines.push(self.chunk("usage", usage_json(usage)));
         }
         lines.push("[DONE]".into());
         lines
-    }
-
-    /// Returns the text that the client has not received yet, and marks it as sent.
-    ///
-    /// Text that has been sent cannot be taken back. If a turn is retried and its text starts with what was already
-    /// sent, only the rest is returned. Otherwise the text starts a new paragraph, as does that of each later turn.
-    fn take_unsent_text(&mut self) -> Option<String> {
-        if self.sent.starts_with(&self.written) {
-            return None;
-        }
-        let text = match self.written.strip_prefix(&self.sent) {
-            Some(rest) if !self.sent.is_empty() || !self.has_sent_text => rest.to_owned(),
-            _ => format!("\n\n{}", self.written),
-        };
-        self.sent.clone_from(&self.written);
-        self.has_sent_text = true;
-        Some(text)
     }
 
     fn error_lines(&self, error: Failure) -> Vec<String> {

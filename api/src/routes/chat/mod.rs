@@ -3,6 +3,7 @@
 mod completion;
 mod error;
 mod request;
+mod sent_text;
 
 use std::sync::Arc;
 

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{BudgetExceeded, Reservation, Share};
+use super::{BudgetExceeded, Evictable, Reservation, Share};
 
 /// The reservations that may be evicted, by their users' accounts.
 #[derive(Default)]
-pub(super) struct Evictable(Mutex<Registry>);
+pub(super) struct Offers(Mutex<Registry>);
 
 #[derive(Default)]
 struct Registry {
@@ -35,7 +35,8 @@ impl Registry {
 
     /// Removes the newest entry of the largest holder, if that holder has to yield to `asking`.
     fn remove_victim(&mut self, asking: &Share) -> Option<CancellationToken> {
-        let larger = self.by_account.iter().filter(|(_, entries)| entries.share.yields_to(asking));
+        let is_larger = |share: &Share| share.evictable_for(asking) == Evictable::IdleOrListening;
+        let larger = self.by_account.iter().filter(|(_, entries)| is_larger(&entries.share));
         let (&account, entries) = larger.max_by_key(|(_, entries)| entries.share.holding())?;
         let (&newest, _) = entries.tokens.last_key_value()?;
         self.remove(account, newest)
@@ -58,7 +59,7 @@ impl EvictionOffer {
 
 impl Drop for EvictionOffer {
     fn drop(&mut self) {
-        self.share.budget().evictable.0.lock().remove(self.share.account_id(), self.id);
+        self.share.budget().offers.0.lock().remove(self.share.account_id(), self.id);
     }
 }
 
@@ -67,7 +68,7 @@ impl Share {
     /// that lasts indefinitely and can be resumed, such as an event stream.
     pub fn offer_for_eviction(&self) -> EvictionOffer {
         let evicted = CancellationToken::new();
-        let mut registry = self.budget().evictable.0.lock();
+        let mut registry = self.budget().offers.0.lock();
         let id = registry.next_id;
         registry.next_id += 1;
 
@@ -85,7 +86,7 @@ impl Share {
         let reservation = self.reserve();
         let Err(refusal) = reservation.add(1) else { return Ok(reservation) };
 
-        let victim = self.budget().evictable.0.lock().remove_victim(self);
+        let victim = self.budget().offers.0.lock().remove_victim(self);
         victim.ok_or(refusal)?.cancel();
         reservation.force(1);
         Ok(reservation)

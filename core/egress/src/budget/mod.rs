@@ -1,17 +1,7 @@
 //! Shares a limited resource, such as memory or connections, among tenants and among each tenant's users.
-//!
-//! Nobody has a fixed part. A large holder may use what is idle, but the end of the budget is kept for small holders:
-//!
-//! | Of the budget | Goes to |
-//! |---|---|
-//! | The first three quarters | Anyone |
-//! | The next eighth | A user who holds less than what is left of that eighth, in any tenant |
-//! | The rest | A tenant and user who together hold less than what is free |
-//!
-//! A holder that finds no room can be refused ([`Share::try_take`]), can wait ([`Share::take`]), or can have a larger
-//! holder evicted ([`Share::take_or_evict`]). Waiters are served smallest holder first.
 
 mod eviction;
+mod rule;
 mod share;
 #[cfg(test)]
 mod tests;
@@ -22,23 +12,35 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
+pub use self::{
+    eviction::EvictionOffer,
+    rule::{Evictable, Holding},
+    share::{Reservation, Share},
+};
 use self::{
-    eviction::Evictable,
+    eviction::Offers,
     share::{Accounts, TenantAccount},
     waiters::Waiters,
 };
-pub use self::{
-    eviction::EvictionOffer,
-    share::{Holding, Reservation, Share},
-};
 
 /// A limited amount of a resource. It is used through each tenant's [`Share`].
+///
+/// Nobody has a fixed part. A large holder may use what is idle, but the end of the budget is kept for small holders:
+///
+/// | Of the budget | Goes to |
+/// |---|---|
+/// | The first three quarters | Anyone |
+/// | The next eighth | A user who holds less than what is left of that eighth, in any tenant |
+/// | The rest | A tenant and user who together hold less than what is free |
+///
+/// A holder that finds no room can be refused ([`Share::try_take`]), can wait ([`Share::take`]), or can have a larger
+/// holder evicted ([`Share::take_or_evict`]). Waiters are served smallest holder first.
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
     tenants: Accounts<TenantAccount>,
     waiters: Waiters,
-    evictable: Evictable,
+    offers: Offers,
 }
 
 /// The error for a holder that finds no room in a [`Budget`].
@@ -77,7 +79,7 @@ impl Budget {
             used: AtomicUsize::new(0),
             tenants: Accounts::default(),
             waiters: Waiters::default(),
-            evictable: Evictable::default(),
+            offers: Offers::default(),
         })
     }
 
@@ -103,9 +105,9 @@ impl Budget {
 
     /// The holders that would find no room for one more unit. A tenant in which not even a new user would is listed
     /// once, without a user. The empty string stands for a tenant's work that has no user.
-    pub fn holders_without_room(&self) -> Vec<(Box<str>, Option<Box<str>>)> {
+    pub fn holders_without_room(&self) -> Vec<(String, Option<String>)> {
         let mut holders = Vec::new();
-        for (name, account) in self.tenants.all() {
+        for (name, account) in self.tenants.entries() {
             let has_room = |user| self.admits(self.used(), Holding { tenant: account.held(), user }, 1);
             if !has_room(0) {
                 holders.push((name, None));
@@ -117,12 +119,8 @@ impl Budget {
         holders
     }
 
-    /// The rule in this module's table. `used` and `holding` do not include `amount` yet.
+    /// `used` and `holding` do not include `amount` yet.
     fn admits(&self, used: usize, holding: Holding, amount: usize) -> bool {
-        let Some(free) = self.limit.checked_sub(used.saturating_add(amount)) else { return false };
-        let is_idle = free >= self.limit.div_ceil(4);
-        let is_small_user = free >= self.limit.div_ceil(8) + holding.user;
-        let is_small_tenant = free >= holding.tenant + holding.user;
-        is_idle || is_small_user || is_small_tenant
+        self.limit.checked_sub(used.saturating_add(amount)).is_some_and(|free| free >= holding.headroom(self.limit))
     }
 }

@@ -1,47 +1,15 @@
 //! What a tenant and its users hold of a budget, and the reservations that make it up.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use parking_lot::Mutex;
-
-use super::{Budget, BudgetExceeded, Holder};
+use super::{Budget, BudgetExceeded, Evictable, Holder, Holding};
+use crate::WeakMap;
 
 /// Accounts by name. An account lives for as long as a [`Share`] or a [`Reservation`] refers to it.
-pub(super) struct Accounts<T>(Mutex<HashMap<Box<str>, Weak<T>>>);
-
-impl<T> Default for Accounts<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<T> Accounts<T> {
-    pub(super) fn get_or_insert_with(&self, name: &str, open: impl FnOnce() -> T) -> Arc<T> {
-        let mut accounts = self.0.lock();
-        if let Some(account) = accounts.get(name).and_then(Weak::upgrade) {
-            return account;
-        }
-        // Dead entries are swept out when the map is full. The spare room keeps the next sweep far enough away.
-        if accounts.len() == accounts.capacity() {
-            accounts.retain(|_, account| account.strong_count() > 0);
-            let alive = accounts.len();
-            accounts.reserve(alive);
-        }
-        let account = Arc::new(open());
-        accounts.insert(name.into(), Arc::downgrade(&account));
-        account
-    }
-
-    pub(super) fn all(&self) -> Vec<(Box<str>, Arc<T>)> {
-        self.0.lock().iter().filter_map(|(name, account)| Some((name.clone(), account.upgrade()?))).collect()
-    }
-}
+pub(super) type Accounts<T> = WeakMap<String, T>;
 
 pub(super) struct TenantAccount {
     budget: Arc<Budget>,
@@ -61,20 +29,10 @@ impl TenantAccount {
         self.held.load(SeqCst)
     }
 
-    pub(super) fn held_by_users(&self) -> impl Iterator<Item = (Box<str>, usize)> {
-        let users = self.users.all().into_iter().map(|(name, held)| (name, held.load(SeqCst)));
-        users.chain([(Box::default(), self.held_without_user.load(SeqCst))])
+    pub(super) fn held_by_users(&self) -> impl Iterator<Item = (String, usize)> {
+        let users = self.users.entries().into_iter().map(|(name, held)| (name, held.load(SeqCst)));
+        users.chain([(String::new(), self.held_without_user.load(SeqCst))])
     }
-}
-
-/// How much a tenant and one of its users hold. The larger tenant sorts later, and within a tenant the larger user.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct Holding {
-    /// What the whole tenant holds.
-    pub tenant: usize,
-    /// What the user holds.
-    pub user: usize,
 }
 
 /// The use of a [`Budget`] by one user of one tenant. Reservations count towards both.
@@ -130,16 +88,9 @@ impl Share {
         if budget.admits(budget.used(), self.holding(), amount) { Ok(()) } else { Err(self.refusal()) }
     }
 
-    /// Whether it is fair to take something away from this holder so that `other` finds room: it is in a larger tenant,
-    /// or is a larger user of the same one. It has to be larger by more than one, or the two would evict each other in
-    /// turn.
-    pub fn yields_to(&self, other: &Self) -> bool {
-        let (own, others) = (self.holding(), other.holding());
-        if Arc::ptr_eq(&self.tenant, &other.tenant) {
-            own.user > others.user + 1
-        } else {
-            own.tenant > others.tenant + 1
-        }
+    /// What may be taken from this holder so that `asking` finds room for one more unit.
+    pub fn evictable_for(&self, asking: &Self) -> Evictable {
+        self.holding().evictable_for(asking.holding(), Arc::ptr_eq(&self.tenant, &asking.tenant), 1)
     }
 
     /// A number that only the shares of this user have, for as long as one of them exists.
@@ -184,6 +135,19 @@ impl Reservation {
     pub fn add(&self, amount: usize) -> Result<(), BudgetExceeded> {
         let budget = self.share.budget();
         self.add_if(amount, |used| budget.admits(used, self.share.holding(), amount))
+    }
+
+    /// Makes the reservation grow or shrink to this amount.
+    ///
+    /// # Errors
+    /// It would have to grow, and there is no room for this holder. It stays as it is then.
+    pub fn resize(&self, amount: usize) -> Result<(), BudgetExceeded> {
+        let held = self.amount.load(SeqCst);
+        if amount > held {
+            return self.add(amount - held);
+        }
+        self.reduce(held - amount);
+        Ok(())
     }
 
     /// Adds an amount that is already in use, and so cannot be refused. The budget may be overdrawn afterwards.

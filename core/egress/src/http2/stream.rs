@@ -18,7 +18,7 @@ use super::{
     Http2Connection,
     driver::{DEAD_AFTER, NewStream},
 };
-use crate::{Error, error::SendFailure};
+use crate::{Error, MAX_UNCOUNTED_BYTES, Reservation, Share, error::SendFailure};
 
 /// The headers that HTTP/2 forbids (RFC 9113, section 8.2.2). It allows `TE: trailers`, but we read no trailers.
 const CONNECTION_HEADERS: [HeaderName; 6] = [
@@ -46,6 +46,8 @@ pub(crate) struct Http2Body {
 /// Fields drop in this order, so h2 has ended the stream before another request gets the slot.
 struct OpenStream {
     download: RecvStream,
+    /// Counts the data that has arrived and has not been read.
+    unread: Option<Reservation>,
     _upload: Option<LongUpload>,
     slot: StreamSlot,
 }
@@ -83,7 +85,7 @@ impl StreamSlot {
         })?;
         let declared_length = if is_head { 0 } else { content_length(response.headers()).unwrap_or(0) };
         Ok(response.map(|download| Http2Body {
-            stream: Some(OpenStream { download, _upload: upload, slot: self }),
+            stream: Some(OpenStream { download, unread: None, _upload: upload, slot: self }),
             declared_length,
         }))
     }
@@ -115,19 +117,37 @@ impl Drop for LongUpload {
     }
 }
 
+impl OpenStream {
+    /// Lets the server send as much again as was just read, and counts what is still unread. A server that sends faster
+    /// than its reader reads can keep a whole window there.
+    fn mark_read(&mut self, bytes: usize) -> Result<(), Error> {
+        let window = self.download.flow_control();
+        // This fails only for more bytes than were received.
+        let _ = window.release_capacity(bytes);
+
+        let Some(reservation) = &self.unread else { return Ok(()) };
+        reservation.resize(window.used_capacity().saturating_sub(MAX_UNCOUNTED_BYTES)).map_err(Error::OverBudget)
+    }
+}
+
 impl Http2Body {
+    pub(crate) fn count_unread_against(&mut self, memory: &Share) {
+        if let Some(stream) = &mut self.stream {
+            stream.unread = Some(memory.reserve());
+        }
+    }
+
     pub(crate) fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, Error>>> {
         let Some(stream) = &mut self.stream else { return Poll::Ready(None) };
-        let end = match ready!(stream.download.poll_data(context)) {
-            Some(Ok(chunk)) => {
-                // This lets the server send more. It fails only for more bytes than were received.
-                let _ = stream.download.flow_control().release_capacity(chunk.len());
-                return Poll::Ready(Some(Ok(chunk)));
-            }
-            Some(Err(error)) => Some(Err(stream.slot.silence(&error).unwrap_or_else(|| Error::interrupted(&error)))),
+        let error = match ready!(stream.download.poll_data(context)) {
+            Some(Ok(chunk)) => match stream.mark_read(chunk.len()) {
+                Ok(()) => return Poll::Ready(Some(Ok(chunk))),
+                Err(error) => Some(error),
+            },
+            Some(Err(error)) => Some(stream.slot.silence(&error).unwrap_or_else(|| Error::interrupted(&error))),
             None => None,
         };
         self.stream = None;
-        Poll::Ready(end)
+        Poll::Ready(error.map(Err))
     }
 }

@@ -15,7 +15,7 @@ use super::{
     driver::{DEAD_AFTER, PING_INTERVAL, SILENT_AFTER},
     *,
 };
-use crate::error::SendFailure;
+use crate::{Budget, body::Body, error::SendFailure};
 
 const URL: &str = "https://server.test/";
 const MOMENT: Duration = Duration::from_millis(100);
@@ -145,4 +145,36 @@ async fn an_upload_that_the_server_has_answered_without_reading_gives_up_its_str
 
     let next = timeout(MOMENT, send(connection.take_slot().unwrap(), post(""))).await;
     assert!(matches!(next, Ok(Ok(_))));
+}
+
+/// The events of a server that has sent 900 KiB of small ones, before any of them was read.
+async fn flood(budget: &Arc<Budget>) -> crate::Events {
+    let (_connection, slot, mut server) = connect(1).await;
+    tokio::spawn(async move {
+        while let Some(Ok((_, mut reply))) = server.accept().await {
+            let mut body = reply.send_response(Response::new(()), false).unwrap();
+            body.send_data("data: 10\n\n".repeat(90 * 1024).into(), true).unwrap();
+        }
+    });
+    let response = send(slot, post("")).await.unwrap().map(|body| Body::Http2(Box::new(body)));
+    sleep(MOMENT).await;
+    crate::Response::new(response, budget.share("tenant").reserve()).events(1024)
+}
+
+#[tokio::test(start_paused = true)]
+async fn data_counts_against_the_budget_until_it_is_read() {
+    let budget = Budget::new(8 << 20);
+    let mut events = flood(&budget).await;
+
+    events.next().await.unwrap();
+    assert!(budget.used() > 800 * 1024, "{}", budget.used());
+
+    while events.next().await.unwrap().is_some() {}
+    assert_eq!(budget.used(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_fails_if_its_unread_data_finds_no_room() {
+    let mut events = flood(&Budget::new(512 << 10)).await;
+    assert!(matches!(events.next().await, Err(Error::OverBudget(_))));
 }

@@ -11,8 +11,9 @@ use std::{
 
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::sync::OnceCell;
+use toolway_egress::WeakMap;
 
-use super::{Result, WeakMap};
+use super::Result;
 
 /// What an entry costs beside its value: its key, and the cache's own bookkeeping.
 const ENTRY_OVERHEAD_BYTES: usize = 256;
@@ -76,19 +77,23 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
                 Ok(value)
             };
 
-            let value = self.join_load(key.to_owned()).get_or_init(&load_and_store).await.clone()?;
+            let value = self.join_load(key).get_or_init(&load_and_store).await.clone()?;
             if has_loaded_itself.load(SeqCst) || is_fresh(&value) {
                 return Ok(value);
             }
             // The load that this caller joined had begun before a change that it has to see.
-            self.join_load(key.to_owned()).get_or_init(&load_and_store).await.clone()
+            self.join_load(key).get_or_init(&load_and_store).await.clone()
         })
         .await
     }
 
     /// The load of this key that is under way, or a new one. If the caller that runs a load is cancelled, another of
     /// those that wait for it takes over.
-    fn join_load(&self, key: K) -> Arc<Load<V>> {
+    fn join_load<Q>(&self, key: &Q) -> Arc<Load<V>>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
+    {
         self.loads.reuse_or_replace(key, |load| !load.initialized(), OnceCell::new)
     }
 

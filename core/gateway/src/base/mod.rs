@@ -23,7 +23,6 @@ mod secret;
 mod status;
 mod stream;
 mod text_enum;
-mod weak_map;
 
 #[cfg(test)]
 pub(crate) use self::status::assert_sound_transitions;
@@ -42,7 +41,6 @@ pub(crate) use self::{
     status::Status,
     stream::spawn_stream,
     text_enum::{postgres_text, text_enum},
-    weak_map::WeakMap,
 };
 pub use self::{
     document::{Metadata, Saved},

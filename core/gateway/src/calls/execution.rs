@@ -58,7 +58,7 @@ impl Calls {
         let caller = admitted.permit.caller();
         let record = admitted.record();
         let log_entry = match self.log.begin(record.clone(), caller, admitted.arguments()) {
-            Ok(guard) => guard.into_entry(),
+            Ok(entry) => entry,
             Err(error) => return Started::Finished(Err(CallError::not_sent(error))),
         };
 

@@ -15,8 +15,10 @@ mod call;
 mod durable;
 mod execution;
 mod follow;
+mod hang_up;
 mod keyed;
 mod log;
+mod log_guard;
 mod query;
 mod reading;
 mod record;
@@ -39,7 +41,8 @@ pub(crate) use self::{
         AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, by_ids, bytes_of_runs, can_wait_for, detach_from_run,
         error_of, fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
     },
-    log::LogGuard,
+    hang_up::AskIfSent,
+    log_guard::LogGuard,
     query::FindCall,
     start::StartCall,
     wire::{outcome_from_frame, outcome_to_frame},
@@ -53,6 +56,7 @@ pub use self::{
 use self::{
     durable::{CallState, TurnQueues},
     execution::UnstoredCall,
+    hang_up::HangUpNotes,
     log::CallLog,
     reading::RowReads,
     updates::Update,
@@ -102,6 +106,7 @@ pub struct Calls {
     row_reads: RowReads,
     /// The calls that run as tasks on this node and have no row, so that they can be looked up and cancelled too.
     unstored: Mutex<HashMap<CallId, UnstoredCall>>,
+    hang_ups: HangUpNotes,
     turn_queues: TurnQueues,
     memory: Arc<Budget>,
 }
@@ -140,6 +145,7 @@ impl Calls {
             polls: Polls::default(),
             row_reads: RowReads::default(),
             unstored: Mutex::default(),
+            hang_ups: HangUpNotes::new(),
             turn_queues: TurnQueues::new(),
             memory: parts.memory,
         })

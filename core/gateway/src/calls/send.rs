@@ -8,7 +8,7 @@ use crate::{
     base::{Code, Error},
     catalog::Age,
     failure::CallError,
-    health::Request,
+    health::RequestKind,
 };
 
 impl Admitted {
@@ -18,7 +18,8 @@ impl Admitted {
     }
 
     /// Sends the call and waits for its result. There is at most one retry, and only where [`may_resend`] allows it.
-    pub(crate) async fn send(&self, options: CallOptions) -> Outcome {
+    pub(crate) async fn send(&self, mut options: CallOptions) -> Outcome {
+        options.sent.get_or_insert_with(|| self.call.send_state.sent.clone());
         let mut tool = self.tool.clone();
         let mut first_failure = None;
         let mut session_reset = false;
@@ -33,7 +34,7 @@ impl Admitted {
             let mut operation = self.session.operation(dialect, "tools/call", Some(tool.tool.name()));
             let options = operation.options(options.clone());
             let sent = connection.client.call_tool(&tool.tool, &self.call.arguments, options).await;
-            self.session.note_answer(Request::ToolCall, &sent);
+            self.session.note_answer(RequestKind::ToolCall, &sent);
 
             let error = match sent {
                 Ok(result) => {
@@ -49,7 +50,7 @@ impl Admitted {
             };
             let cause = Cause::of(&error);
             let explained = self.session.explain(error.clone());
-            self.session.report_failure(Request::ToolCall, &explained);
+            self.session.report_failure(RequestKind::ToolCall, &explained);
             let failure = CallError { session_reset, ..call_error(explained.error, cause, error.dispatched()) };
             operation.fail(&failure.error);
             if first_failure.is_some() || !may_resend(&failure, cause, self.is_retry_safe()) {

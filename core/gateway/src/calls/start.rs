@@ -17,7 +17,7 @@ use crate::{
     access::{Caller, Permit, Use},
     base::{CallId, Error, Result},
     failure::CallError,
-    sessions::{SessionGuard, SessionRequest},
+    sessions::{Handover, SessionGuard, SessionRequest},
     settings::Scope,
 };
 
@@ -134,17 +134,18 @@ impl Calls {
     }
 
     /// Checks the caller's rights, and that the call log has room. From here on, every outcome is logged.
-    pub(crate) fn begin(
-        &self,
-        caller: &Caller,
+    pub(crate) fn begin<'a>(
+        self: &'a Arc<Self>,
+        caller: &'a Caller,
         request: CallRequest,
-    ) -> Result<(LogGuard<'_>, Permit, ProposedCall), CallError> {
+    ) -> Result<(LogGuard<'a>, Permit, ProposedCall), CallError> {
         let CallRequest { server, tool, arguments, id, checks, .. } = request;
         caller.require(Scope::Call).map_err(CallError::not_sent)?;
         let permit = caller.permit(&server, Use::Tool(&tool)).map_err(CallError::not_sent)?;
         let record = CallRecord::new(id.clone(), caller, &server, &tool);
-        let log = self.log.begin(record, caller, &arguments).map_err(CallError::not_sent)?;
-        Ok((log, permit, ProposedCall { id, tool, arguments, checks, is_approval_settled: false }))
+        let entry = self.log.begin(record, caller, &arguments).map_err(CallError::not_sent)?;
+        let call = ProposedCall::with_id(id, tool, arguments, checks);
+        Ok((LogGuard::new(self, caller, entry, call.send_state.clone()), permit, call))
     }
 
     /// Takes the call to the node that holds its session, and starts it there.
@@ -202,24 +203,37 @@ impl SessionRequest for StartCall {
         Some(Started::Finished(Err(CallError::interrupted())))
     }
 
+    fn handover(&self) -> Option<&Handover> {
+        Some(&self.call.send_state.handover)
+    }
+
     async fn run(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Result<Started> {
+        let hang_up = calls.watch_for_hang_up(&self.call);
+        let started = self.admit_and_start(calls, permit, session).await;
+        hang_up.dismiss();
+        Ok(started)
+    }
+}
+
+impl StartCall {
+    async fn admit_and_start(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Started {
         let Self { call, idempotency_key, delivery, .. } = self;
         if delivery == Delivery::Detach {
-            return Ok(Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await);
+            return Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await;
         }
 
         let is_streamed = delivery == Delivery::Stream;
         let new_call = match calls.admit(permit, session, call).await {
-            Decision::Deny(error) => return Ok(Started::Finished(Err(CallError::not_sent(error)))),
+            Decision::Deny(error) => return Started::Finished(Err(CallError::not_sent(error))),
             Decision::NeedsApproval(admitted) => NewDurableCall::awaiting_approval(&admitted),
             Decision::Send(admitted) if idempotency_key.is_some() => NewDurableCall::ready_to_send(admitted),
             Decision::Send(admitted) if is_streamed || may_ask_questions(&admitted.permit) => {
-                return Ok(calls.spawn_unstored(admitted, is_streamed));
+                return calls.spawn_unstored(admitted, is_streamed);
             }
             // The warm path: no task and no row.
-            Decision::Send(admitted) => return Ok(Started::Finished(admitted.send(CallOptions::default()).await)),
+            Decision::Send(admitted) => return Started::Finished(admitted.send(CallOptions::default()).await),
         };
-        Ok(Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed))).await)
+        Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed))).await
     }
 }
 

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use toolway_egress::WeakMap;
 use toolway_mcp::List;
 
 use super::{Age, Catalogs};
 use crate::{
-    base::{Error, Result, SessionId, WeakMap},
+    base::{Error, Result, SessionId},
     sessions::SessionGuard,
 };
 
@@ -28,11 +29,11 @@ impl Catalogs {
 
         let mut new_sender = None;
         let is_under_way = |outcome: &watch::Receiver<Option<_>>| outcome.borrow().is_none();
-        let outcome = self.prefetches.reuse_or_replace((session.id.clone(), list), is_under_way, || {
+        let outcome = self.prefetches.reuse_or_replace(&(session.id.clone(), list), is_under_way, || {
             new_sender.insert(watch::Sender::new(None)).subscribe()
         });
         if let Some(sender) = new_sender {
-            let (catalogs, session, registration) = (self.clone(), session.evictable(), outcome.clone());
+            let (catalogs, session, registration) = (self.clone(), session.weak(), outcome.clone());
             tokio::spawn(async move {
                 let fetched = match list {
                     List::Tools => catalogs.tools(&session, Age::Unexpired).await.map(drop),

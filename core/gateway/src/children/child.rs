@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use toolway_mcp::Endpoint;
 
 use super::{
-    Children, Demand, Room, folder,
+    Availability, Children, Demand, folder,
     ledger::{Entry, Phase},
 };
 use crate::{
@@ -50,8 +50,8 @@ impl Child {
         Arc::new(Self { children: children.clone(), serial, workspace })
     }
 
-    /// Reserves the child's memory, if the answer is [`Room::Enough`].
-    pub(crate) fn try_admit(&self) -> Room {
+    /// Reserves the child's memory, if the answer is [`Availability::Enough`].
+    pub(crate) fn try_admit(&self) -> Availability {
         self.children.ledger.lock().try_admit(self.serial)
     }
 

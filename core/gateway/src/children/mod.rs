@@ -26,7 +26,7 @@ use toolway_egress::EgressPolicy;
 
 pub(crate) use self::{
     child::Child,
-    ledger::{Demand, Evictable, Room},
+    ledger::{Availability, Demand, EvictionCandidate},
 };
 use self::{folder::NodeFolder, install::Installs, ledger::Ledger};
 use crate::{
@@ -98,12 +98,12 @@ impl Children {
 
     /// Whether there is memory for a child that is about to be asked for. If so, that memory is not promised again for
     /// a moment, so that a burst of new sessions spreads over the workers.
-    pub(crate) fn promise(&self, demand: &Demand) -> Room {
+    pub(crate) fn promise(&self, demand: &Demand) -> Availability {
         self.ledger.lock().promise(demand)
     }
 
     /// The sessions whose children may be closed to make room for `demand`. Those with the largest holding go first.
-    pub(crate) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, Evictable> {
+    pub(crate) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, EvictionCandidate> {
         self.ledger.lock().evictable_for(demand)
     }
 

@@ -145,9 +145,9 @@ impl Leases {
     }
 
     fn full_holders(&self) -> Vec<String> {
-        let name = |(tenant, user): (Box<str>, Option<Box<str>>)| match user {
+        let name = |(tenant, user): (String, Option<String>)| match user {
             Some(user) => format!("{tenant}/{user}"),
-            None => tenant.into(),
+            None => tenant,
         };
         self.budget.holders_without_room().into_iter().map(name).collect()
     }

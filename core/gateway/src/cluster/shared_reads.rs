@@ -10,8 +10,9 @@ use std::{
 
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
+use toolway_egress::WeakMap;
 
-use crate::base::{Error, Result, WeakMap};
+use crate::base::{Error, Result};
 
 /// Runs one read at a time for each key `K`. All who ask while it is under way share the next one.
 pub(crate) struct SharedReads<K, V>(WeakMap<K, Queue<V>>);
@@ -29,11 +30,10 @@ impl<K, V> Default for SharedReads<K, V> {
     }
 }
 
-impl<K: Eq + Hash, V: Send + Sync + 'static> SharedReads<K, V> {
+impl<K: Clone + Eq + Hash, V: Send + Sync + 'static> SharedReads<K, V> {
     /// Returns the outcome of a read that began after this call did. `read` runs only if there is no other such read.
     pub(crate) async fn get(&self, key: K, read: impl Future<Output = Result<V>> + Send + 'static) -> Result<Arc<V>> {
-        let queue =
-            self.0.reuse_or_replace(key, |_| true, || Queue { begun: AtomicU64::new(0), latest: Mutex::new(None) });
+        let queue = self.0.get_or_insert_with(&key, || Queue { begun: AtomicU64::new(0), latest: Mutex::new(None) });
         let begun_earlier = queue.begun.load(SeqCst);
         let share_or_read = async move {
             let mut latest = queue.latest.lock().await;

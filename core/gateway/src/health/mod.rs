@@ -21,7 +21,7 @@ use utoipa::ToSchema;
 
 pub(crate) use self::{
     store::delete,
-    tracker::{Request, Tracker},
+    tracker::{RequestKind, Tracker},
 };
 use crate::{
     access::Caller,

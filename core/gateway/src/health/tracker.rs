@@ -25,7 +25,7 @@ const LATELY: Duration = Duration::from_secs(600);
 
 /// What kind of request has had an outcome.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Request {
+pub(crate) enum RequestKind {
     ToolCall,
     /// Connecting, listing or reading.
     Other,
@@ -80,12 +80,12 @@ impl Tracker {
         }
     }
 
-    pub(crate) fn record_answer(&self, request: Request) {
+    pub(crate) fn record_answer(&self, request: RequestKind) {
         if self.is_known_to_work.load(Relaxed) {
             return;
         }
         self.update(|state| {
-            if state.has_failed_calls && request == Request::Other {
+            if state.has_failed_calls && request == RequestKind::Other {
                 return;
             }
             state.failures_in_a_row = 0;
@@ -97,10 +97,10 @@ impl Tracker {
         });
     }
 
-    pub(crate) fn record_failure(&self, request: Request, error: HealthError) {
+    pub(crate) fn record_failure(&self, request: RequestKind, error: HealthError) {
         self.update(|state| {
             state.failures_in_a_row = state.failures_in_a_row.saturating_add(1);
-            state.has_failed_calls |= request == Request::ToolCall;
+            state.has_failed_calls |= request == RequestKind::ToolCall;
             state.last_failure = Some(Instant::now());
             if state.failures_in_a_row >= THRESHOLD && state.expected() != HealthStatus::Failing {
                 state.unwritten = Some(Observed::Failing(error));
@@ -162,7 +162,7 @@ mod tests {
         tracker
     }
 
-    fn fail(tracker: &Tracker, request: Request, times: u32) {
+    fn fail(tracker: &Tracker, request: RequestKind, times: u32) {
         for _ in 0..times {
             tracker.record_failure(request, HealthError { code: Code::Timeout, detail: "late".into() });
         }
@@ -171,11 +171,11 @@ mod tests {
     #[test]
     fn an_answer_starts_the_count_again() {
         let tracker = working_server();
-        fail(&tracker, Request::Other, THRESHOLD - 1);
-        tracker.record_answer(Request::Other);
-        fail(&tracker, Request::Other, THRESHOLD - 1);
+        fail(&tracker, RequestKind::Other, THRESHOLD - 1);
+        tracker.record_answer(RequestKind::Other);
+        fail(&tracker, RequestKind::Other, THRESHOLD - 1);
         assert_eq!(tracker.unwritten(), None);
-        fail(&tracker, Request::Other, 1);
+        fail(&tracker, RequestKind::Other, 1);
         assert!(matches!(tracker.unwritten(), Some(Observed::Failing(_))));
     }
 
@@ -183,28 +183,28 @@ mod tests {
     fn a_list_between_failed_calls_does_not_hide_them() {
         let tracker = working_server();
         for _ in 0..THRESHOLD {
-            tracker.record_answer(Request::Other);
-            fail(&tracker, Request::ToolCall, 1);
+            tracker.record_answer(RequestKind::Other);
+            fail(&tracker, RequestKind::ToolCall, 1);
         }
         assert!(tracker.has_been_failing_lately());
-        tracker.record_answer(Request::ToolCall);
+        tracker.record_answer(RequestKind::ToolCall);
         assert_eq!(tracker.unwritten(), Some(Observed::Ok));
     }
 
     #[test]
     fn an_answer_is_news_once_another_node_has_stored_a_failure() {
         let tracker = working_server();
-        tracker.record_answer(Request::ToolCall);
+        tracker.record_answer(RequestKind::ToolCall);
         assert_eq!(tracker.unwritten(), None);
         tracker.set_stored(HealthStatus::Failing);
-        tracker.record_answer(Request::ToolCall);
+        tracker.record_answer(RequestKind::ToolCall);
         assert_eq!(tracker.unwritten(), Some(Observed::Ok));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_failing_server_that_nobody_uses_stops_counting() {
         let tracker = working_server();
-        fail(&tracker, Request::Other, THRESHOLD);
+        fail(&tracker, RequestKind::Other, THRESHOLD);
         tokio::time::advance(LATELY).await;
         assert!(!tracker.has_been_failing_lately());
     }

@@ -1,5 +1,6 @@
 //! Load shedding: refuses a request when its tenant or user has no room on this node.
 
+use toolway_egress::BudgetExceeded;
 use toolway_egress::{Reservation, Share};
 
 use super::{Limiter, Subject};
@@ -60,9 +61,12 @@ impl Limiter {
 
     /// Adds to a reservation of memory. A refusal is counted in the metrics.
     pub(crate) fn reserve_memory(&self, memory: &Reservation, bytes: usize) -> Result<()> {
-        memory.add(bytes).map_err(|exceeded| {
-            self.metrics.count_node_refusal(NodeLimit::Bytes);
-            Error::no_memory(exceeded)
-        })
+        memory.add(bytes).map_err(|exceeded| self.refuse_memory(exceeded))
+    }
+
+    /// The error for a caller that has no room in the node's memory. It is counted in the metrics.
+    pub(crate) fn refuse_memory(&self, exceeded: BudgetExceeded) -> Error {
+        self.metrics.count_node_refusal(NodeLimit::Bytes);
+        Error::no_memory(exceeded)
     }
 }

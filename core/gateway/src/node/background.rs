@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Gateway, retention, upgrade, watchdog::Duty};
+use super::{Gateway, retention, upgrade, watchdog::Requirement};
 use crate::{
     base::Result,
     calls,
@@ -39,31 +39,34 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
 
     gateway.cluster.spawn_redis_connection();
     // `write_next` and `dispatch` do their own waiting.
-    every(Duration::ZERO).watched("call log", Duty::End).run(write_call_log);
+    every(Duration::ZERO).watched("call log", Requirement::StepsEnd).run(write_call_log);
     every(SECOND.min(renewal_interval))
         .or_when(|node| &node.cluster.roster.heartbeat_wanted)
-        .watched("heartbeat", Duty::Succeed)
+        .watched("heartbeat", Requirement::StepsSucceed)
         .run(heartbeat);
-    every(SECOND).or_when(|node| &node.cluster.changes.poll_wanted).watched("changes", Duty::End).run(poll_changes);
+    every(SECOND)
+        .or_when(|node| &node.cluster.changes.poll_wanted)
+        .watched("changes", Requirement::StepsEnd)
+        .run(poll_changes);
     every(limits::RECONCILE_INTERVAL)
         .or_when(|node| &node.limiter.reconcile_wanted)
-        .watched("rate limits", Duty::End)
+        .watched("rate limits", Requirement::StepsEnd)
         .run(reconcile_limits);
-    every(SECOND / 2).watched("idle sessions", Duty::End).run(close_idle_sessions);
+    every(SECOND / 2).watched("idle sessions", Requirement::StepsEnd).run(close_idle_sessions);
     every(SECOND).or_when(|node| &node.health.write_wanted).run(write_health);
-    every(SECOND).watched("awaited rows", Duty::End).run(poll_awaited_rows);
+    every(SECOND).watched("awaited rows", Requirement::StepsEnd).run(poll_awaited_rows);
     every(MINUTE).run(free_memory);
     if !gateway.cluster.takes_work() {
         return;
     }
 
     gateway.children.start();
-    every(renewal_interval).watched("leases", Duty::End).run(renew_leases);
-    every(SECOND).or_when(|node| &node.work_waiting).watched("claims", Duty::End).run(claim_work);
+    every(renewal_interval).watched("leases", Requirement::StepsEnd).run(renew_leases);
+    every(SECOND).or_when(|node| &node.work_waiting).watched("claims", Requirement::StepsEnd).run(claim_work);
     every(SECOND)
         .or_when(|node| node.sessions.release_wanted())
         .run(async |node| node.sessions.release_placements().await);
-    every(Duration::ZERO).watched("webhooks", Duty::End).run(async |node| node.webhooks.dispatch().await);
+    every(Duration::ZERO).watched("webhooks", Requirement::StepsEnd).run(async |node| node.webhooks.dispatch().await);
     every(SECOND).run(async |node| node.inbox.expire_overdue().await);
     every(5 * SECOND).run(async |node| node.inbox.settle_logins(None).await);
     every(5 * SECOND).run(async |node| node.credentials.revoke_due().await);
@@ -79,8 +82,8 @@ struct Loop {
     first_pause: Duration,
     pause: Duration,
     wakeup: Option<fn(&Gateway) -> &Notify>,
-    /// Its name and duty, if the probes depend on it.
-    watched: Option<(&'static str, Duty)>,
+    /// Its name and requirement, if the probes depend on it.
+    watched: Option<(&'static str, Requirement)>,
 }
 
 impl Loop {
@@ -89,8 +92,8 @@ impl Loop {
         Self { wakeup: Some(wakeup), ..self }
     }
 
-    fn watched(self, name: &'static str, duty: Duty) -> Self {
-        Self { watched: Some((name, duty)), ..self }
+    fn watched(self, name: &'static str, requirement: Requirement) -> Self {
+        Self { watched: Some((name, requirement)), ..self }
     }
 
     fn run<F>(self, step: impl Fn(Arc<Gateway>) -> F + Send + 'static)
@@ -107,8 +110,8 @@ impl Loop {
                 // Each step is a task, so that a panic does not end the loop. Errors are logged where they arise.
                 let outcome = tokio::spawn(stopped.clone().run_until_cancelled_owned(step(self.gateway.clone()))).await;
                 let has_succeeded = matches!(outcome, Ok(Some(Ok(()))));
-                if let Some((name, duty)) = self.watched {
-                    self.gateway.watchdog.step_ended(name, duty, has_succeeded);
+                if let Some((name, requirement)) = self.watched {
+                    self.gateway.watchdog.step_ended(name, requirement, has_succeeded);
                 }
 
                 // After a failure the whole pause is kept, or an outage would be met with a storm of retries.

@@ -91,6 +91,15 @@ impl RequestGuard {
         self.slot.get().inspect(|slot| slot.body.release());
     }
 
+    /// Counts this many bytes for the request, in place of its body. It is for a stream that keeps some state.
+    ///
+    /// # Errors
+    /// That is more than was counted, and the caller has no room for it.
+    pub fn set_kept_bytes(&self, bytes: usize) -> Result<()> {
+        let Some(slot) = self.slot.get() else { return Ok(()) };
+        slot.body.resize(bytes).map_err(|exceeded| self.gateway.limiter.refuse_memory(exceeded))
+    }
+
     /// Checks that the caller has room for a response that could still be refused.
     ///
     /// # Errors

@@ -16,13 +16,13 @@ use futures_util::TryStreamExt;
 use http::{HeaderValue, header::CONTENT_LENGTH};
 use opentelemetry::trace::SpanKind;
 use serde::de::DeserializeOwned;
-use toolway_egress::Share;
+use toolway_egress::{MAX_UNCOUNTED_BYTES, Share};
 
 use super::{Gateway, request::counted};
 use crate::{
     access::Caller,
     calls, catalog, content, notifications,
-    rpc::{Broadcast, Declined, Envelope, Json, MAX_UNCOUNTED_BYTES, NodeRequest, PATH, Refusal, Reply, STATELESS},
+    rpc::{Broadcast, Declined, Envelope, Json, NodeRequest, PATH, Refusal, Reply, STATELESS},
     serving,
     sessions::{self, SessionRequest},
     telemetry::Span,
@@ -52,6 +52,7 @@ pub(super) fn routes() -> Routes {
             on_session::<serving::Describe>(|node| &node.serving),
             on_session::<serving::RelayCall>(|node| &node.serving),
             on_session::<serving::RelayFetch>(|node| &node.serving),
+            on_node::<calls::AskIfSent>(|node| &node.calls),
             on_node::<serving::ForwardedRequest>(|node| &node.serving),
             on_node::<serving::AnswerQuestion>(|node| &node.serving),
             on_every_node::<calls::FindCall>(|node| &node.calls),
@@ -102,7 +103,7 @@ fn on_session<R: SessionRequest>(part: Part<R::Handler>) -> Routes {
 /// The node that asked reads a long reply only when it has room, so this node may hold the reply for a while.
 fn count_until_sent(mut response: Response, memory: Share) -> Response {
     if let Some(length) = response.body().size_hint().exact() {
-        if length <= MAX_UNCOUNTED_BYTES {
+        if length <= MAX_UNCOUNTED_BYTES as u64 {
             return response;
         }
         response.headers_mut().insert(CONTENT_LENGTH, length.into());

@@ -17,17 +17,17 @@ pub(super) struct Watchdog(Mutex<HashMap<&'static str, Progress>>);
 
 /// What the node needs of a loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Duty {
+pub(super) enum Requirement {
     /// Its steps have to end. They may fail, as they do while one table is locked.
-    End,
+    StepsEnd,
     /// Its steps have to succeed, or the node is of no use to its cluster.
-    Succeed,
+    StepsSucceed,
 }
 
 #[derive(Default)]
 struct Progress {
     step_began_at: Option<Instant>,
-    /// When the loop last began a step with its duty fulfilled, unless it has fulfilled it again since.
+    /// When the loop last began a step with its requirement fulfilled, unless it has fulfilled it again since.
     behind_since: Option<Instant>,
 }
 
@@ -39,11 +39,11 @@ impl Watchdog {
         progress.behind_since.get_or_insert_with(Instant::now);
     }
 
-    pub(super) fn step_ended(&self, name: &'static str, duty: Duty, has_succeeded: bool) {
+    pub(super) fn step_ended(&self, name: &'static str, requirement: Requirement, has_succeeded: bool) {
         let mut loops = self.0.lock();
         let progress = loops.entry(name).or_default();
         progress.step_began_at = None;
-        if has_succeeded || duty == Duty::End {
+        if has_succeeded || requirement == Requirement::StepsEnd {
             progress.behind_since = None;
         }
     }
@@ -78,12 +78,12 @@ mod tests {
         [watchdog.ensure_ready().is_ok(), watchdog.ensure_alive().is_ok()]
     }
 
-    async fn after_failing_for_ten_minutes(duty: Duty) -> Watchdog {
+    async fn after_failing_for_ten_minutes(requirement: Requirement) -> Watchdog {
         let watchdog = Watchdog::default();
         for _ in 0..600 {
             watchdog.step_began("work");
             advance(Duration::from_secs(1)).await;
-            watchdog.step_ended("work", duty, false);
+            watchdog.step_ended("work", requirement, false);
         }
         watchdog
     }
@@ -103,14 +103,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn steps_that_only_have_to_end_may_keep_failing() {
-        assert_eq!(probes(&after_failing_for_ten_minutes(Duty::End).await), [true, true]);
+        assert_eq!(probes(&after_failing_for_ten_minutes(Requirement::StepsEnd).await), [true, true]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn steps_that_have_to_succeed_fail_readiness_until_one_does() {
-        let watchdog = after_failing_for_ten_minutes(Duty::Succeed).await;
+        let watchdog = after_failing_for_ten_minutes(Requirement::StepsSucceed).await;
         assert_eq!(probes(&watchdog), [false, true]);
-        watchdog.step_ended("work", Duty::Succeed, true);
+        watchdog.step_ended("work", Requirement::StepsSucceed, true);
         assert_eq!(probes(&watchdog), [true, true]);
     }
 }

@@ -7,9 +7,8 @@ use futures_util::{Stream, StreamExt, stream};
 use http::header::CONTENT_LENGTH;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
-use toolway_egress::Reservation;
+use toolway_egress::{MAX_UNCOUNTED_BYTES, Reservation};
 
-use super::MAX_UNCOUNTED_BYTES;
 use crate::access::Caller;
 
 /// How long to go on reading from a node that has left the roster. A stopping node leaves just before its last replies.
@@ -35,12 +34,12 @@ impl Incoming {
 
     /// Waits until the caller has room for a long body. The other node has done the work, so it is not refused.
     pub(super) async fn wait_for_memory(&self, caller: &Caller) -> Option<Reservation> {
-        let length: u64 = self.header(CONTENT_LENGTH.as_str())?.parse().ok()?;
+        let length: usize = self.header(CONTENT_LENGTH.as_str())?.parse().ok()?;
         if length <= MAX_UNCOUNTED_BYTES {
             return None;
         }
         let memory = caller.memory();
-        let bytes = memory.budget().limit().min(length as usize);
+        let bytes = memory.budget().limit().min(length);
         Box::pin(self.abort.run(memory.take(bytes))).await
     }
 

@@ -31,9 +31,6 @@ use crate::{
     telemetry::Metrics,
 };
 
-/// A reply up to this length does not count against a node's memory.
-pub(crate) const MAX_UNCOUNTED_BYTES: u64 = 64 * 1024;
-
 /// A request that is sent to every other node.
 pub(crate) trait Broadcast: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// The last segment of its path.

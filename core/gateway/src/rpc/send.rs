@@ -37,11 +37,13 @@ pub(crate) struct Outgoing<'a, T> {
     /// Whether the receiver may close another session to make room for that one.
     pub(crate) may_evict: bool,
     pub(crate) request: &'a T,
+    /// Set when the request is written.
+    pub(crate) sent: SentFlag,
 }
 
 impl<'a, T> Outgoing<'a, T> {
     fn without_session(name: &'static str, caller: &'a Caller, request: &'a T) -> Self {
-        Self { name, caller, server: None, may_evict: false, request }
+        Self { name, caller, server: None, may_evict: false, request, sent: SentFlag::default() }
     }
 }
 
@@ -148,7 +150,7 @@ impl Rpc {
 
         let abort = Abort { peer_gone: peer.gone.clone(), halting: self.lifecycle.halting.clone() };
         let sent_at = Instant::now();
-        let (target, body, sent) = (url.into(), body.into(), SentFlag::default());
+        let (target, body, sent) = (url.into(), body.into(), outgoing.sent);
         match abort.run(address.client.send_tracked(Method::POST, &target, HeaderMap::new, &body, &sent)).await {
             Some(Ok(response)) => Ok(Incoming { response, max_bytes: self.max_reply_bytes, abort, sent_at }),
             Some(Err(error)) if !error.dispatched() => {

@@ -222,6 +222,7 @@ impl Writer {
         let user = self.user.as_deref().unwrap_or_default();
 
         for call in &mut self.uncommitted.calls {
+            self.runs.calls.refuse_without_room(call);
             self.runs.calls.insert(tx, call).await?;
         }
         for (login, server) in &self.uncommitted.logins {

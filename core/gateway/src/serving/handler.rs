@@ -19,6 +19,7 @@ use crate::{
     access::Caller,
     base::Result,
     content::Fetch,
+    limits::RequestSlot,
     telemetry::{Span, Trace},
 };
 
@@ -99,24 +100,27 @@ impl RequestHandler {
         Self { context, is_batch, has_had_message: AtomicBool::new(false), _request_guard: request_guard }
     }
 
-    /// Counts a batch's later messages against the rate limits. Authentication has counted only the first.
-    fn check_rate(&self) -> Result<(), RpcError> {
-        if self.is_batch && self.has_had_message.swap(true, Relaxed) {
-            self.context.serving.limiter.check_rate(&self.context.caller).map_err(to_rpc_error)?;
+    /// Counts each later message of a batch as a request, against the rate limits and the caller's share of the node.
+    /// Authentication has counted only the first.
+    fn admit_message(&self) -> Result<Option<RequestSlot>, RpcError> {
+        if !(self.is_batch && self.has_had_message.swap(true, Relaxed)) {
+            return Ok(None);
         }
-        Ok(())
+        let RequestContext { serving, caller, .. } = &self.context;
+        serving.limiter.check_rate(caller).map_err(to_rpc_error)?;
+        serving.limiter.admit_request(caller).map(Some).map_err(to_rpc_error)
     }
 }
 
 impl Handler for RequestHandler {
     async fn describe(&self) -> Result<Description, RpcError> {
-        self.check_rate()?;
+        let _slot = self.admit_message()?;
         self.context.describe().await.map_err(to_rpc_error)
     }
 
     async fn handle(&self, method: &str, params: RawJson, peer: Peer) -> Result<RawJson, RpcError> {
         let parsed = Method::parse(method).ok_or_else(|| RpcError::method_not_found(method))?;
-        self.check_rate()?;
+        let _slot = self.admit_message()?;
         let _delays_shutdown = self.context.serving.lifecycle.tasks.token();
 
         let traced = self.context.start_span(method, &params);
@@ -130,7 +134,7 @@ impl Handler for RequestHandler {
     }
 
     async fn listen(&self, resource: Option<&str>) -> Result<NoticeStream, RpcError> {
-        self.check_rate()?;
+        let _slot = self.admit_message()?;
         let notices = match resource {
             Some(uri) => self.context.listen_to_resource(uri).await,
             None => self.context.listen_to_servers().await,

@@ -17,7 +17,7 @@ use crate::{
     base::{CallId, Code, Error, Frame, Result},
     calls::{Answer, CallRequest, Checks, Decision, Outcome, ProposedCall, outcome_from_frame, outcome_to_frame},
     failure::{CallError, Dispatch},
-    sessions::SessionGuard,
+    sessions::{Handover, SessionGuard},
 };
 
 /// The name of the frame that carries [`RelayedCall::Stored`] between nodes.
@@ -98,6 +98,10 @@ impl Relayable for ProposedCall {
         Use::Tool(&self.tool)
     }
 
+    fn handover(&self) -> Option<&Handover> {
+        Some(&self.send_state.handover)
+    }
+
     async fn perform(
         self,
         serving: &Serving,
@@ -105,7 +109,8 @@ impl Relayable for ProposedCall {
         session: SessionGuard,
         options: CallOptions,
     ) -> RelayedCall {
-        match serving.calls.admit(permit, session, self).await {
+        let hang_up = serving.calls.watch_for_hang_up(&self);
+        let relayed = match serving.calls.admit(permit, session, self).await {
             Decision::Deny(error) => Self::not_performed(error),
             Decision::Send(admitted) => RelayedCall::Finished(admitted.send(options).await),
             Decision::NeedsApproval(admitted) => {
@@ -115,7 +120,9 @@ impl Relayable for ProposedCall {
                     Err(failure) => RelayedCall::Finished(Err(failure)),
                 }
             }
-        }
+        };
+        hang_up.dismiss();
+        relayed
     }
 
     fn not_performed(error: Error) -> RelayedCall {

@@ -57,14 +57,10 @@ impl Sessions {
     }
 
     /// This node's session for `key`, if it has one that it may use without claiming it.
-    pub(super) fn get_usable(self: &Arc<Self>, key: &SessionKey, permit: &Permit) -> Result<Option<SessionGuard>> {
+    pub(super) fn get_usable(self: &Arc<Self>, key: &SessionKey, permit: &Permit) -> Option<SessionGuard> {
         let table = self.pool.lock();
-        match table.get(key) {
-            Some(session) if session.is_usable() || self.cluster.is_standalone() => {
-                SessionGuard::new(self, session, permit.caller().trace.clone()).map(Some)
-            }
-            _ => Ok(None),
-        }
+        let session = table.get(key).filter(|session| session.is_usable() || self.cluster.is_standalone())?;
+        Some(SessionGuard::new(self, session, permit.caller().trace.clone()))
     }
 
     /// The guard is created under the table's lock, so that no other request can evict the session first.
@@ -77,13 +73,13 @@ impl Sessions {
         let trace = permit.caller().trace.clone();
         let mut table = self.pool.lock();
         if let Some(session) = table.get(key) {
-            return SessionGuard::new(self, session, trace);
+            return Ok(SessionGuard::new(self, session, trace));
         }
 
         let slot = self.make_room(&mut table, key, permit, may_evict)?;
         let health = self.health.tracker(&permit.caller().tenant, permit.server());
         let session = self.pool.insert(&mut table, key, permit, health, slot);
-        SessionGuard::new(self, &session, trace)
+        Ok(SessionGuard::new(self, &session, trace))
     }
 
     /// Takes a place for one more session, under the tenant's limits and within its share of this node.

@@ -8,7 +8,7 @@ use super::{Sessions, key::SessionKey, session::LiveSession};
 use crate::{
     access::Permit,
     base::{Code, Error, Name, Result, SessionId},
-    children::{Child, Demand, Evictable, Room},
+    children::{Availability, Child, Demand, EvictionCandidate},
     settings::{ServerKind, StoredServer, endpoint::Program},
     telemetry::NodeLimit,
 };
@@ -35,9 +35,9 @@ impl Sessions {
             return Ok(());
         }
         let fits = match self.children.promise(&demand) {
-            Room::Enough => true,
-            Room::Soon | Room::Unknown => may_evict,
-            Room::Short => may_evict && self.first_to_evict(&self.children.evictable_for(&demand)).is_some(),
+            Availability::Enough => true,
+            Availability::Soon | Availability::Unknown => may_evict,
+            Availability::Short => may_evict && self.first_to_evict(&self.children.evictable_for(&demand)).is_some(),
         };
         if fits { Ok(()) } else { Err(self.refuse_child(may_evict)) }
     }
@@ -54,10 +54,10 @@ impl Sessions {
         let estimate_deadline = Instant::now() + MAX_WAIT_FOR_ESTIMATE.min(patience / 2);
         loop {
             match child.try_admit() {
-                Room::Enough => return Ok(child),
-                Room::Soon => {}
-                Room::Unknown if Instant::now() < estimate_deadline => {}
-                Room::Unknown | Room::Short => match self.evict_for(&demand) {
+                Availability::Enough => return Ok(child),
+                Availability::Soon => {}
+                Availability::Unknown if Instant::now() < estimate_deadline => {}
+                Availability::Unknown | Availability::Short => match self.evict_for(&demand) {
                     Some(evicted) => {
                         child.note_eviction(&evicted.id);
                         evicted.close();
@@ -87,11 +87,11 @@ impl Sessions {
 
     /// Takes a session that carries no request out of the pool, for the caller to close.
     fn evict_for(&self, demand: &Demand) -> Option<Arc<LiveSession>> {
-        let holdings = self.children.evictable_for(demand);
+        let children = self.children.evictable_for(demand);
         loop {
-            let candidate = self.first_to_evict(&holdings)?;
+            let candidate = self.first_to_evict(&children)?;
             // A request may have taken the session in the meantime.
-            let is_still_free = |session: &LiveSession| session.id == candidate.id && is_among(session, &holdings);
+            let is_still_free = |session: &LiveSession| session.id == candidate.id && is_among(session, &children);
             if let Some(evicted) = self.pool.remove_where(is_still_free).pop() {
                 return Some(evicted);
             }
@@ -99,15 +99,15 @@ impl Sessions {
     }
 
     /// The session with the largest holding, and among equals the least recently used one.
-    fn first_to_evict(&self, holdings: &HashMap<SessionId, Evictable>) -> Option<Arc<LiveSession>> {
-        let found = self.pool.find(|session| is_among(session, holdings));
+    fn first_to_evict(&self, children: &HashMap<SessionId, EvictionCandidate>) -> Option<Arc<LiveSession>> {
+        let found = self.pool.find(|session| is_among(session, children));
         found
             .into_iter()
-            .max_by_key(|session| (holdings.get(&session.id).map(|child| child.holding), session.idle_for()))
+            .max_by_key(|session| (children.get(&session.id).map(|child| child.holding), session.idle_for()))
     }
 }
 
 /// Whether the session's child may be closed, and the session itself is free to go.
-fn is_among(session: &LiveSession, children: &HashMap<SessionId, Evictable>) -> bool {
-    children.get(&session.id).is_some_and(|child| session.is_evictable(|| child.yields))
+fn is_among(session: &LiveSession, children: &HashMap<SessionId, EvictionCandidate>) -> bool {
+    children.get(&session.id).is_some_and(|child| session.is_evictable(child.evictable))
 }

@@ -206,11 +206,10 @@ impl LiveSession {
         loop {
             self.list_versions.tools_changed.notified().await;
             sleep(RELIST_PAUSE).await;
-            if let Ok(guard) = SessionGuard::for_background_work(sessions, self) {
-                let handled = CancellationToken::new();
-                sessions.events.publish(SessionEvent::ToolsChanged(guard, handled.clone().drop_guard()));
-                handled.cancelled().await;
-            }
+            let guard = SessionGuard::for_background_work(sessions, self);
+            let handled = CancellationToken::new();
+            sessions.events.publish(SessionEvent::ToolsChanged(guard, handled.clone().drop_guard()));
+            handled.cancelled().await;
         }
     }
 }

@@ -6,7 +6,7 @@ use toolway_mcp::ErrorKind;
 use super::session::LiveSession;
 use crate::{
     base::{Code, Error},
-    health::Request,
+    health::RequestKind,
     settings::HealthError,
 };
 
@@ -59,7 +59,7 @@ impl LiveSession {
 
     /// Counts a request's failure against the server's health, if it is the server's. A missing or refused credential is
     /// not, nor is a result that is too large or a node that is full.
-    pub(crate) fn report_failure(&self, request: Request, failure: &SessionError) {
+    pub(crate) fn report_failure(&self, request: RequestKind, failure: &SessionError) {
         let code = failure.error.code;
         let has_answered =
             failure.cause.as_ref().is_some_and(|cause| cause.rpc().is_some()) && self.open_connection().is_some();

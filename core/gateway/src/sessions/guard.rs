@@ -16,13 +16,14 @@ use super::{
 };
 use crate::{
     base::{Code, Error, Result},
-    health::Request,
+    health::RequestKind,
     telemetry::{McpTarget, Operation, Span, Trace},
 };
 
-const MAX_IN_FLIGHT: usize = 4096;
-
 /// Marks a session as in use. While a guard exists, the session is neither evicted nor closed for being idle.
+///
+/// A session has no limit of its own on guards, which one of its users could fill for the others. The requests, leases
+/// and listeners that hold them are shared fairly.
 pub(crate) struct SessionGuard {
     sessions: Arc<Sessions>,
     session: Arc<LiveSession>,
@@ -39,26 +40,21 @@ enum Hold {
     Listen,
     /// It only keeps the session open.
     Background,
-    /// It does neither.
-    Evictable,
+    /// It does not even keep the session open.
+    Weak,
 }
 
 impl SessionGuard {
-    pub(super) fn new(sessions: &Arc<Sessions>, session: &Arc<LiveSession>, trace: Option<Trace>) -> Result<Self> {
-        let others = session.in_flight.fetch_add(1, SeqCst);
-        // Created before the check, so that dropping it undoes the count.
-        let guard = Self { sessions: sessions.clone(), session: session.clone(), trace, hold: Hold::Use };
-        if others >= MAX_IN_FLIGHT {
-            return Err(Error::new(Code::Overloaded, format!("this session is carrying {MAX_IN_FLIGHT} requests")));
-        }
-        Ok(guard)
+    pub(super) fn new(sessions: &Arc<Sessions>, session: &Arc<LiveSession>, trace: Option<Trace>) -> Self {
+        session.in_flight.fetch_add(1, SeqCst);
+        Self { sessions: sessions.clone(), session: session.clone(), trace, hold: Hold::Use }
     }
 
     /// A guard for the gateway's own work, which must not keep an unused session alive.
-    pub(super) fn for_background_work(sessions: &Arc<Sessions>, session: &Arc<LiveSession>) -> Result<Self> {
-        let mut guard = Self::new(sessions, session, None)?;
+    pub(super) fn for_background_work(sessions: &Arc<Sessions>, session: &Arc<LiveSession>) -> Self {
+        let mut guard = Self::new(sessions, session, None);
         guard.hold = Hold::Background;
-        Ok(guard)
+        guard
     }
 
     /// Turns this into the guard of a listener, which holds its session for as long as it likes.
@@ -71,12 +67,12 @@ impl SessionGuard {
     }
 
     /// A handle for work that is worth finishing only while the session stays open anyway.
-    pub(crate) fn evictable(&self) -> Self {
+    pub(crate) fn weak(&self) -> Self {
         Self {
             sessions: self.sessions.clone(),
             session: self.session.clone(),
             trace: self.trace.clone(),
-            hold: Hold::Evictable,
+            hold: Hold::Weak,
         }
     }
 
@@ -88,7 +84,7 @@ impl SessionGuard {
         let span = Span::under(self.trace.as_ref(), SpanKind::Internal, || "connect".into());
         Box::pin(self.wait_for_connection()).await.inspect_err(|failure| {
             span.fail(&failure.error.code.to_string());
-            self.report_failure(Request::Other, failure);
+            self.report_failure(RequestKind::Other, failure);
         })
     }
 
@@ -98,7 +94,7 @@ impl SessionGuard {
             breaker
                 .check()
                 .map_err(SessionError::from)
-                .inspect_err(|failure| self.report_failure(Request::Other, failure))
+                .inspect_err(|failure| self.report_failure(RequestKind::Other, failure))
         };
         pass(&self.status_breaker)?;
         if let Some(connection) = self.open_connection() {
@@ -147,7 +143,7 @@ impl SessionGuard {
     }
 
     /// Closes the circuit breakers, and counts the server as working, if it has answered. A JSON-RPC error is an answer.
-    pub(crate) fn note_answer<T>(&self, request: Request, outcome: &Result<T, toolway_mcp::Error>) {
+    pub(crate) fn note_answer<T>(&self, request: RequestKind, outcome: &Result<T, toolway_mcp::Error>) {
         if outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()) {
             self.network_breaker.reset();
             self.status_breaker.reset();
@@ -192,7 +188,7 @@ impl SessionGuard {
             let connection = self.connect_to_send().await?;
             let mut operation = self.operation(connection.client.info().dialect, method, target);
             let outcome = request(connection, operation.options(options.clone())).await;
-            self.note_answer(Request::Other, &outcome);
+            self.note_answer(RequestKind::Other, &outcome);
             let cause = match outcome {
                 Ok(answer) => {
                     operation.succeed();
@@ -210,7 +206,7 @@ impl SessionGuard {
             let failure = self.explain(cause);
             operation.fail(&failure.error);
             if has_retried || !is_connection_lost {
-                self.report_failure(Request::Other, &failure);
+                self.report_failure(RequestKind::Other, &failure);
                 return Err(failure);
             }
             has_retried = true;
@@ -228,7 +224,7 @@ impl Deref for SessionGuard {
 
 impl Drop for SessionGuard {
     fn drop(&mut self) {
-        if self.hold == Hold::Evictable {
+        if self.hold == Hold::Weak {
             return;
         }
         if self.hold == Hold::Listen {

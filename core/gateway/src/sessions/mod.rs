@@ -16,6 +16,7 @@ mod circuit_breaker;
 mod connection;
 mod error;
 mod guard;
+mod handover;
 mod instructions;
 mod key;
 mod list_versions;
@@ -38,6 +39,7 @@ pub(crate) use self::{
     connection::Connection,
     error::SessionError,
     guard::SessionGuard,
+    handover::Handover,
     instructions::Instructions,
     listing::{Disconnect, ListSessions, transport_name},
     route::{Routed, SessionRequest},

@@ -185,13 +185,9 @@ impl Pool {
         true
     }
 
-    /// Closes a session to make room for the holder of `share`. A holder that is smaller than that one never loses a
-    /// session. Returns whether there was one to close.
+    /// Closes a session to make room for the holder of `share`. Returns whether there was one to close.
     pub(super) fn evict_for(&self, table: &mut SessionTable, share: &Share) -> bool {
-        let own = share.holding();
-        self.evict(table, |Entry { session, slot }| {
-            slot.share().holding() >= own && session.is_evictable(|| slot.share().yields_to(share))
-        })
+        self.evict(table, |Entry { session, slot }| session.is_evictable(slot.share().evictable_for(share)))
     }
 
     fn evict(&self, table: &mut SessionTable, is_eligible: impl Fn(&Entry) -> bool) -> bool {

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 use toolway_egress::Backoff;
 
-use super::{SessionGuard, Sessions, key::SessionKey};
+use super::{Handover, SessionGuard, Sessions, key::SessionKey};
 use crate::{
     access::{Permit, Use},
     base::{Code, Error, NodeId, Result, sha256_hex},
@@ -36,6 +36,11 @@ pub(crate) trait SessionRequest: Serialize + DeserializeOwned + Send + Sync + 's
     /// What to report if the request was sent to another node and its reply was lost. `None` means that it is safe to
     /// send the request again.
     fn on_lost_reply(&self) -> Option<Self::Output> {
+        None
+    }
+
+    /// Where to record which node has the request, if its sender needs to know that after it has stopped waiting.
+    fn handover(&self) -> Option<&Handover> {
         None
     }
 
@@ -92,7 +97,7 @@ impl Sessions {
             || (self.cluster.takes_work() && !self.cluster.is_handing_over());
 
         if may_run_here {
-            if let Some(session) = self.get_usable(&key, permit)? {
+            if let Some(session) = self.get_usable(&key, permit) {
                 return Ok(Routed::Local(session));
             }
             if self.needs_no_owner(&key) {
@@ -226,8 +231,14 @@ impl Sessions {
 
         let peer = self.cluster.roster.peer(node).ok_or(Unanswered::Declined(Declined::Unreachable))?;
         let server = Some(&permit.server().name);
-        let outgoing = Outgoing { name: R::NAME, caller: permit.caller(), server, may_evict, request };
-        let Answered { outcome, is_stateless } = self.rpc.call(&peer, outgoing).await?;
+        let handover = request.handover().cloned().unwrap_or_default();
+        let sent = handover.begin(node);
+        let outgoing = Outgoing { name: R::NAME, caller: permit.caller(), server, may_evict, request, sent };
+        let answered = self.rpc.call(&peer, outgoing).await;
+        if matches!(answered, Err(Unanswered::Declined(_))) {
+            handover.mark_declined();
+        }
+        let Answered { outcome, is_stateless } = answered?;
         Ok(Answered { outcome: outcome.map(Routed::Remote), is_stateless })
     }
 

@@ -15,6 +15,7 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
+use toolway_egress::Evictable;
 use toolway_mcp::{Notice, StderrTail};
 
 use super::{Connection, SessionError, circuit_breaker::CircuitBreaker, key::SessionKey, list_versions::ListVersions};
@@ -160,11 +161,14 @@ impl LiveSession {
         (self.in_flight.load(SeqCst) == 0).then(|| self.last_used.lock().elapsed())
     }
 
-    /// Whether the session may be closed to make room for another. One that carries a request never may. One that has
-    /// only listeners may if `yields` says that its holder is the larger, since they would at once ask for it again.
-    pub(super) fn is_evictable(&self, yields: impl FnOnce() -> bool) -> bool {
+    /// Whether the session may be closed to make room for another, given what may be taken from its holder.
+    pub(super) fn is_evictable(&self, evictable: Evictable) -> bool {
         let in_flight = self.in_flight.load(SeqCst);
-        in_flight == 0 || (in_flight == self.listeners.load(SeqCst) && yields())
+        match evictable {
+            Evictable::Nothing => false,
+            Evictable::Idle => in_flight == 0,
+            Evictable::IdleOrListening => in_flight == 0 || in_flight == self.listeners.load(SeqCst),
+        }
     }
 
     /// Whether the settings that the session was created with are still those of its tenant and server.

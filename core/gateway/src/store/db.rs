@@ -10,10 +10,10 @@ use toolway_egress::{Budget, Reservation, Share};
 use super::{
     ACQUIRE_TIMEOUT, Statement, Tx,
     connect::{connect_once, connect_options},
-    patience::Patience,
     payload_keys::PayloadKeys,
     pool::Pool,
     schema,
+    timeouts::Timeouts,
     tx::{Database, View},
 };
 use crate::{
@@ -87,64 +87,64 @@ impl Db {
 
     /// A transaction for a request. It sees the rows that the caller may see.
     pub(crate) async fn begin<'a>(&self, scope: impl Into<RowScope<'a>>) -> Result<Tx> {
-        self.begin_request(scope.into(), Patience::USUAL).await
+        self.begin_request(scope.into(), Timeouts::USUAL).await
     }
 
     /// A transaction for a request that lists things. The rows that it reads count against `memory` until it ends.
     pub(crate) async fn begin_list<'a>(&self, scope: impl Into<RowScope<'a>>, memory: &Share) -> Result<Tx> {
-        let mut tx = self.begin_request(scope.into(), Patience::LONG).await?;
+        let mut tx = self.begin_request(scope.into(), Timeouts::LONG).await?;
         tx.memory = Some(memory.reserve());
         Ok(tx)
     }
 
-    async fn begin_request(&self, scope: RowScope<'_>, patience: Patience) -> Result<Tx> {
+    async fn begin_request(&self, scope: RowScope<'_>, timeouts: Timeouts) -> Result<Tx> {
         let slot = wait_for(&self.share_of(scope), Code::Overloaded).await?;
-        Tx::begin(&self.database, slot, View::Tenant(scope.tenant, scope.user), patience).await
+        Tx::begin(&self.database, slot, View::Tenant(scope.tenant, scope.user), timeouts).await
     }
 
     /// A transaction across tenants, for a request. It counts towards the caller's share.
     pub(crate) async fn begin_system_for<'a>(&self, scope: impl Into<RowScope<'a>>) -> Result<Tx> {
         let slot = wait_for(&self.share_of(scope.into()), Code::Overloaded).await?;
-        Tx::begin(&self.database, slot, View::System, Patience::USUAL).await
+        Tx::begin(&self.database, slot, View::System, Timeouts::USUAL).await
     }
 
     /// A transaction for one step of a run or a durable call, of which a tenant can have thousands. It sees all of the
     /// tenant's rows, and counts towards the share of `user`, which is empty for work without one.
     pub(crate) async fn begin_step(&self, tenant: &TenantId, user: &str) -> Result<Tx> {
-        self.begin_as(&self.shared.share(tenant).of_user(user), View::Tenant(tenant, ""), Patience::USUAL).await
+        self.begin_as(&self.shared.share(tenant).of_user(user), View::Tenant(tenant, ""), Timeouts::USUAL).await
     }
 
     /// A transaction that sees all of a tenant's rows, for work that has no `Caller`, such as filling a cache. It does
     /// not wait behind the tenant's requests and steps.
     pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {
-        self.begin_background(Some(tenant), Patience::USUAL).await
+        self.begin_background(Some(tenant), Timeouts::USUAL).await
     }
 
     /// A transaction across tenants. It cannot read payloads or tenants' secrets.
     pub(crate) async fn begin_system(&self) -> Result<Tx> {
-        self.begin_background(None, Patience::USUAL).await
+        self.begin_background(None, Timeouts::USUAL).await
     }
 
     /// A transaction whose statements may read or delete many rows. Without a tenant, it runs across tenants.
     pub(crate) async fn begin_long(&self, tenant: Option<&TenantId>) -> Result<Tx> {
-        self.begin_background(tenant, Patience::LONG).await
+        self.begin_background(tenant, Timeouts::LONG).await
     }
 
     /// A transaction that fails instead of waiting long for a lock, for a loop that has other tenants' work to do.
     /// Without a tenant, it runs across tenants.
     pub(crate) async fn begin_skipping_locks(&self, tenant: Option<&TenantId>) -> Result<Tx> {
-        self.begin_background(tenant, Patience::SKIPS_LOCKS).await
+        self.begin_background(tenant, Timeouts::SKIPS_LOCKS).await
     }
 
     /// A transaction across tenants, for a client that has not been authenticated. All such clients have one share.
     pub(crate) async fn begin_anonymous(&self) -> Result<Tx> {
-        self.begin_as(&self.shared.share(ANONYMOUS), View::System, Patience::USUAL).await
+        self.begin_as(&self.shared.share(ANONYMOUS), View::System, Timeouts::USUAL).await
     }
 
     /// A transaction across tenants, for the work that keeps this node in its cluster: heartbeats, renewing leases and
     /// polling changes. It has connections of its own, and fails instead of waiting long for a lock.
     pub(crate) async fn begin_vital(&self) -> Result<Tx> {
-        self.begin_as(&self.reserved.share(NODE), View::System, Patience::VITAL).await
+        self.begin_as(&self.reserved.share(NODE), View::System, Timeouts::VITAL).await
     }
 
     /// Repeats a statement that changes a bounded number of rows until it changes none, and commits after each time.
@@ -163,18 +163,18 @@ impl Db {
         }
     }
 
-    async fn begin_background(&self, tenant: Option<&TenantId>, patience: Patience) -> Result<Tx> {
+    async fn begin_background(&self, tenant: Option<&TenantId>, timeouts: Timeouts) -> Result<Tx> {
         match tenant {
             Some(tenant) => {
-                self.begin_as(&self.shared.share(tenant).of_user(BACKGROUND), View::Tenant(tenant, ""), patience).await
+                self.begin_as(&self.shared.share(tenant).of_user(BACKGROUND), View::Tenant(tenant, ""), timeouts).await
             }
-            None => self.begin_as(&self.shared.share(NODE), View::System, patience).await,
+            None => self.begin_as(&self.shared.share(NODE), View::System, timeouts).await,
         }
     }
 
     /// If the share stays full, the error is `unavailable`, so the work is retried as in an outage.
-    async fn begin_as(&self, share: &Share, view: View<'_>, patience: Patience) -> Result<Tx> {
-        Tx::begin(&self.database, wait_for(share, Code::Unavailable).await?, view, patience).await
+    async fn begin_as(&self, share: &Share, view: View<'_>, timeouts: Timeouts) -> Result<Tx> {
+        Tx::begin(&self.database, wait_for(share, Code::Unavailable).await?, view, timeouts).await
     }
 
     fn share_of(&self, scope: RowScope<'_>) -> Share {

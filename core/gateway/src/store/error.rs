@@ -40,8 +40,9 @@ impl From<sqlx::Error> for Error {
             FOREIGN_KEY_VIOLATION => {
                 Self::new(Code::Conflict, "something that this request needs has just been deleted")
             }
-            LOCK_NOT_AVAILABLE => unavailable(&error, "something else holds a lock in the database"),
-            QUERY_CANCELED => unavailable(&error, "the database did not finish in time, because it is slow or locked"),
+            LOCK_NOT_AVAILABLE | QUERY_CANCELED => {
+                unavailable(&error, "the database did not finish in time, because it is slow or locked")
+            }
             _ if is_transient => unavailable(&error, "the database is unavailable"),
             _ => Self::internal(error),
         }

@@ -11,12 +11,12 @@ mod db;
 mod error;
 mod grants;
 pub(crate) mod idempotency;
-mod patience;
 mod payload_keys;
 mod pool;
 mod roles;
 mod row;
 mod schema;
+mod timeouts;
 mod tx;
 
 use std::time::Duration;

@@ -11,7 +11,7 @@ use sqlx::Executor;
 use tokio::{runtime::Handle, time::Instant};
 use toolway_egress::Reservation;
 
-use super::{connection::Connection, patience::Patience, payload_keys::PayloadKeys, pool::Pool};
+use super::{connection::Connection, payload_keys::PayloadKeys, pool::Pool, timeouts::Timeouts};
 use crate::{
     base::{Code, Error, Result, TenantId},
     vault::PayloadKey,
@@ -68,7 +68,7 @@ impl Tx {
         database: &Arc<Database>,
         slot: Reservation,
         view: View<'_>,
-        patience: Patience,
+        timeouts: Timeouts,
     ) -> Result<Self> {
         let slot = Arc::new(slot);
         let tenant = match view {
@@ -85,23 +85,23 @@ impl Tx {
         // Boxed, so that the future of every query's caller stays small.
         Box::pin(async {
             while let Some(connection) = database.pool.take_idle() {
-                if let Ok(tx) = on(connection).start(view, patience, IDLE_CONNECTION_DEADLINE).await {
+                if let Ok(tx) = on(connection).start(view, timeouts, IDLE_CONNECTION_DEADLINE).await {
                     return Ok(tx);
                 }
             }
             let connection = database.pool.connect().await?;
-            Ok(on(connection).start(view, patience, patience.deadline()).await?)
+            Ok(on(connection).start(view, timeouts, timeouts.deadline()).await?)
         })
         .await
     }
 
     /// After a failure, the connection is gone.
-    async fn start(mut self, view: View<'_>, patience: Patience, deadline: Duration) -> sqlx::Result<Self> {
+    async fn start(mut self, view: View<'_>, timeouts: Timeouts, deadline: Duration) -> sqlx::Result<Self> {
         let began_at = Instant::now();
         self.deadline.after = deadline;
-        let error = match self.begin_and_configure(view, patience).await {
+        let error = match self.begin_and_configure(view, timeouts).await {
             Ok(true) => {
-                self.deadline.after = patience.deadline();
+                self.deadline.after = timeouts.deadline();
                 return Ok(self);
             }
             Ok(false) => {
@@ -117,7 +117,7 @@ impl Tx {
     }
 
     /// Returns whether the transaction can write.
-    async fn begin_and_configure(&mut self, view: View<'_>, patience: Patience) -> sqlx::Result<bool> {
+    async fn begin_and_configure(&mut self, view: View<'_>, timeouts: Timeouts) -> sqlx::Result<bool> {
         let (role, tenant, user) = match view {
             View::Tenant(tenant, user) => ("toolway_tenant", tenant.as_str(), user),
             View::System => ("toolway_system", "", ""),
@@ -127,8 +127,8 @@ impl Tx {
             .bind(role)
             .bind(tenant)
             .bind(user)
-            .bind(milliseconds(patience.statement))
-            .bind(milliseconds(patience.lock))
+            .bind(milliseconds(timeouts.statement))
+            .bind(milliseconds(timeouts.lock))
             .bind(milliseconds(self.database.stall_timeout))
             .bind(self.database.schema.clone());
 

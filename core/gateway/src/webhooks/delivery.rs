@@ -90,6 +90,7 @@ impl Webhooks {
 
         let target = Target::open(&owner.key, &delivery.webhook_id, &sealed.secret);
         let payload = payload_key.open_text(PayloadColumn::DELIVERY.of(&delivery.id), &sealed.payload);
+        drop(sealed);
         match (target, payload) {
             (Ok(target), Ok(payload)) => send(&owner.http, &delivery.id, target, payload).await,
             _ => Ok(Outcome::retry("its stored URL, secret or payload cannot be read")),
@@ -98,6 +99,9 @@ impl Webhooks {
 }
 
 async fn send(http: &Client, id: &DeliveryId, target: Target, payload: String) -> Result<Outcome> {
+    let memory = http.reserve();
+    memory.force(payload.len());
+
     let timestamp = Utc::now().timestamp();
     let mut headers = HeaderMap::new();
     for (name, value) in [

@@ -1,12 +1,14 @@
-//! Claims the deliveries that are due and starts an attempt for each, within caps on how many are in flight.
+//! Claims the deliveries that are due and starts an attempt for each, as far as their tenants and webhooks have room.
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
+use toolway_egress::{Budget, Reservation};
 
 use super::{Webhooks, delivery::TIMEOUT};
 use crate::{
-    base::{Counts, Result},
+    base::{Counts, Result, WebhookId},
     records::outbox::deliveries::{self, ClaimLimits, ClaimedDelivery},
 };
 
@@ -14,60 +16,39 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Attempts tend to end together. Waiting this long after the first lets one claim replace them all.
 const BATCHING_PAUSE: Duration = Duration::from_millis(10);
 const MAX_IN_FLIGHT: usize = 1024;
-// A webhook or tenant with this many deliveries in flight is skipped, and one claim gives it at most this many.
+// These two protect the receivers, which a backlog would otherwise flood.
 const MAX_PER_WEBHOOK: usize = 16;
 const MAX_PER_SHARED_WEBHOOK: usize = 128;
-const MAX_PER_TENANT: usize = 48;
 
-/// A webhook or a tenant, with the cap on its deliveries in flight.
-#[derive(PartialEq, Eq, Hash)]
-struct Group {
-    id: String,
-    cap: usize,
-}
-
-impl Group {
-    /// The groups that a delivery counts towards. One to a shared webhook does not count towards its tenant.
-    fn all_of(delivery: &ClaimedDelivery) -> Vec<Self> {
-        let webhook = delivery.webhook_id.to_string();
-        if delivery.is_shared {
-            return vec![Self { id: webhook, cap: MAX_PER_SHARED_WEBHOOK }];
-        }
-        let tenant = delivery.tenant_id.to_string();
-        vec![Self { id: webhook, cap: MAX_PER_WEBHOOK }, Self { id: tenant, cap: MAX_PER_TENANT }]
-    }
-}
-
-/// Counts this node's deliveries in flight.
-#[derive(Default)]
+/// This node's deliveries in flight.
 pub(super) struct InFlight {
-    total: usize,
-    by_group: Counts<Group>,
+    /// A tenant's webhooks count as its users. A shared webhook counts as a tenant of its own.
+    budget: Arc<Budget>,
+    by_webhook: Mutex<Counts<WebhookId>>,
 }
 
 impl InFlight {
-    fn add(&mut self, delivery: &ClaimedDelivery) {
-        self.total += 1;
-        for group in Group::all_of(delivery) {
-            self.by_group.add(group);
-        }
+    pub(super) fn new() -> Self {
+        Self { budget: Budget::new(MAX_IN_FLIGHT), by_webhook: Mutex::default() }
     }
 
-    fn remove(&mut self, delivery: &ClaimedDelivery) {
-        self.total -= 1;
-        for group in Group::all_of(delivery) {
-            self.by_group.remove(group);
-        }
+    fn add(&self, delivery: &ClaimedDelivery) -> Reservation {
+        self.by_webhook.lock().add(delivery.webhook_id.clone());
+        let owner = if delivery.is_shared { delivery.webhook_id.as_str() } else { delivery.tenant_id.as_str() };
+        let place = self.budget.share(owner).of_user(&delivery.webhook_id).reserve();
+        place.force(1);
+        place
     }
 
     fn claim_limits(&self) -> ClaimLimits {
-        let full = self.by_group.iter().filter(|(group, count)| *count >= group.cap);
+        let without_room = self.budget.holders_without_room().into_iter();
         ClaimLimits {
-            busy: full.map(|(group, _)| group.id.clone()).collect(),
+            without_room: without_room.map(|(tenant, webhook)| webhook.unwrap_or(tenant)).collect(),
+            in_flight: self.by_webhook.lock().iter().map(|(id, count)| (id.clone(), count as i64)).collect(),
             per_webhook: MAX_PER_WEBHOOK,
             per_shared_webhook: MAX_PER_SHARED_WEBHOOK,
-            per_tenant: MAX_PER_TENANT,
-            total: MAX_IN_FLIGHT.saturating_sub(self.total),
+            // Room is checked only between claims, so one claim must not be able to take all that is free.
+            total: MAX_IN_FLIGHT.saturating_sub(self.budget.used()).div_ceil(4),
         }
     }
 }
@@ -76,12 +57,12 @@ impl InFlight {
 struct InFlightGuard {
     webhooks: Arc<Webhooks>,
     delivery: ClaimedDelivery,
+    place: Reservation,
 }
 
 impl InFlightGuard {
     fn new(webhooks: Arc<Webhooks>, delivery: ClaimedDelivery) -> Self {
-        webhooks.in_flight.lock().add(&delivery);
-        Self { webhooks, delivery }
+        Self { place: webhooks.in_flight.add(&delivery), webhooks, delivery }
     }
 
     async fn attempt(self) -> Result<()> {
@@ -91,8 +72,9 @@ impl InFlightGuard {
 
 impl Drop for InFlightGuard {
     fn drop(&mut self) {
-        self.webhooks.in_flight.lock().remove(&self.delivery);
-        self.webhooks.attempt_ended.notify_one();
+        self.place.release();
+        self.webhooks.in_flight.by_webhook.lock().remove(self.delivery.webhook_id.clone());
+        self.webhooks.claim_wanted.notify_one();
     }
 }
 
@@ -100,19 +82,23 @@ impl Webhooks {
     /// One round of the background loop: starts the deliveries that are due, and waits until it is worth looking again.
     pub(crate) async fn dispatch(self: &Arc<Self>) -> Result<()> {
         let started = if self.lifecycle.is_draining() { Ok(()) } else { self.start_due_deliveries().await };
-        let _ = timeout(POLL_INTERVAL, self.attempt_ended.notified()).await;
+        let _ = timeout(POLL_INTERVAL, self.claim_wanted.notified()).await;
         sleep(BATCHING_PAUSE).await;
         started
     }
 
     async fn start_due_deliveries(self: &Arc<Self>) -> Result<()> {
-        let limits = self.in_flight.lock().claim_limits();
+        let limits = self.in_flight.claim_limits();
+        let most = limits.total;
         let mut tx = self.db.begin_system().await?;
         let claimed = deliveries::claim(&mut tx, limits, TIMEOUT + self.cluster.leases.duration).await?;
         if claimed.is_empty() {
             return Ok(());
         }
         tx.commit().await?;
+        if claimed.len() == most {
+            self.claim_wanted.notify_one();
+        }
 
         for delivery in claimed {
             let attempt = InFlightGuard::new(self.clone(), delivery).attempt();
@@ -126,43 +112,37 @@ impl Webhooks {
 mod tests {
     use super::*;
 
-    fn delivery(webhook: &str) -> ClaimedDelivery {
-        ClaimedDelivery {
-            tenant_id: "tenant".into(),
+    /// Starts this many deliveries of a tenant, 16 to each webhook.
+    fn start(in_flight: &InFlight, tenant: &str, count: usize, is_shared: bool) -> Vec<Reservation> {
+        let delivery = |number: usize| ClaimedDelivery {
+            tenant_id: tenant.into(),
             id: "msg".into(),
-            webhook_id: webhook.into(),
-            is_shared: false,
+            webhook_id: format!("{tenant}-{}", number / MAX_PER_WEBHOOK).as_str().into(),
+            is_shared,
             attempts: 1,
-        }
+        };
+        (0..count).map(|number| in_flight.add(&delivery(number))).collect()
+    }
+
+    fn is_skipped(in_flight: &InFlight, id: &str) -> bool {
+        in_flight.claim_limits().without_room.contains(&id.into())
     }
 
     #[test]
-    fn a_webhook_is_skipped_while_it_is_at_its_cap() {
-        let mut in_flight = InFlight::default();
-        for _ in 0..MAX_PER_WEBHOOK {
-            in_flight.add(&delivery("slow"));
-        }
-        assert_eq!(in_flight.claim_limits().busy, ["slow"]);
+    fn only_the_large_tenants_are_skipped_when_the_node_fills_up() {
+        let in_flight = InFlight::new();
+        let _held =
+            [("a", 320), ("b", 320), ("quiet", 2)].map(|(tenant, count)| start(&in_flight, tenant, count, false));
+        assert!(!is_skipped(&in_flight, "a"));
 
-        in_flight.remove(&delivery("slow"));
-        assert!(in_flight.claim_limits().busy.is_empty());
-    }
-
-    #[test]
-    fn a_tenants_cap_covers_all_its_webhooks() {
-        let mut in_flight = InFlight::default();
-        for number in 0..MAX_PER_TENANT {
-            in_flight.add(&delivery(&number.to_string()));
-        }
-        assert_eq!(in_flight.claim_limits().busy, ["tenant"]);
+        let _more = start(&in_flight, "c", 260, false);
+        assert_eq!(["a", "b", "c", "quiet"].map(|tenant| is_skipped(&in_flight, tenant)), [true, true, true, false]);
     }
 
     #[test]
     fn deliveries_to_a_shared_webhook_do_not_hold_back_their_tenant() {
-        let mut in_flight = InFlight::default();
-        for _ in 0..MAX_PER_SHARED_WEBHOOK {
-            in_flight.add(&ClaimedDelivery { is_shared: true, ..delivery("shared") });
-        }
-        assert_eq!(in_flight.claim_limits().busy, ["shared"]);
+        let in_flight = InFlight::new();
+        let _held = start(&in_flight, "tenant", 1000, true);
+        assert!(!is_skipped(&in_flight, "tenant"));
     }
 }

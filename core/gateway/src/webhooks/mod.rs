@@ -11,7 +11,6 @@ mod target;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use utoipa::ToSchema;
@@ -89,9 +88,9 @@ impl Webhook {
 
 /// Manages the tenants' webhooks, and sends their deliveries.
 pub struct Webhooks {
-    in_flight: Mutex<InFlight>,
-    /// Notified when an attempt has ended, which makes room for another.
-    attempt_ended: Notify,
+    in_flight: InFlight,
+    /// Notified when an attempt has ended, or a claim may have left deliveries behind.
+    claim_wanted: Notify,
     lifecycle: Arc<Lifecycle>,
     db: Arc<Db>,
     cluster: Arc<Cluster>,
@@ -105,7 +104,7 @@ impl Webhooks {
         cluster: Arc<Cluster>,
         tenants: Arc<Tenants>,
     ) -> Arc<Self> {
-        Arc::new(Self { in_flight: Mutex::default(), attempt_ended: Notify::new(), lifecycle, db, cluster, tenants })
+        Arc::new(Self { in_flight: InFlight::new(), claim_wanted: Notify::new(), lifecycle, db, cluster, tenants })
     }
 
     /// Creates a webhook. The result has its signing secret, which is never shown again.

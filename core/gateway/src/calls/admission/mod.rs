@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use toolway_mcp::{Arguments, McpParamHeaders, RpcError};
 
-use super::Calls;
+use super::{Calls, hang_up::SendState};
 use crate::{
     access::Permit,
     base::{CallId, Code, Error, Result},
@@ -29,6 +29,8 @@ pub(crate) struct ProposedCall {
     pub(crate) checks: Checks,
     /// Set for a stored call that has been approved, or has been sent before. Nobody is asked about it again.
     pub(super) is_approval_settled: bool,
+    #[serde(skip)]
+    pub(crate) send_state: SendState,
 }
 
 /// The checks that depend on where a call comes from. A call through REST has none of them.
@@ -44,7 +46,11 @@ pub(crate) struct Checks {
 
 impl ProposedCall {
     pub(crate) fn new(tool: String, arguments: Arguments, checks: Checks) -> Self {
-        Self { id: CallId::generate(), tool, arguments, checks, is_approval_settled: false }
+        Self::with_id(CallId::generate(), tool, arguments, checks)
+    }
+
+    pub(super) fn with_id(id: CallId, tool: String, arguments: Arguments, checks: Checks) -> Self {
+        Self { id, tool, arguments, checks, is_approval_settled: false, send_state: SendState::default() }
     }
 }
 

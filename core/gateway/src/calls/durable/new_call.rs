@@ -71,6 +71,7 @@ impl NewDurableCall {
 
     /// A call that this node will not send. It waits for its approval, or in the queue.
     pub(super) fn waiting(permit: &Permit, call: &ProposedCall, verdict: Verdict, worker: Option<NodeId>) -> Self {
+        call.send_state.mark_stored();
         let record = CallRecord::new(call.id.clone(), permit.caller(), &permit.server().name, &call.tool);
         let plan = match verdict {
             Verdict::Send => Plan::Queue,
@@ -213,6 +214,16 @@ impl Calls {
             _ => {}
         }
         Ok(true)
+    }
+
+    /// Makes a run's call fail if this node would send it, and has no room for its lease. It must not wait, because its
+    /// run holds a lease too: a user whose runs had filled the share would wait for ever.
+    pub(crate) fn refuse_without_room(&self, call: &mut NewDurableCall) {
+        if call.status() == CallStatus::Running
+            && let Err(error) = self.limiter.ensure_room_for_lease(&call.record.tenant, call.record.user_column())
+        {
+            call.refuse(error);
+        }
     }
 
     /// Sends the call, or wakes the workers for it. Its row must have been committed.

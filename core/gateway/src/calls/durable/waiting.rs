@@ -32,12 +32,10 @@ pub(crate) struct WaitingCall {
 
 impl WaitingCall {
     fn proposal(&self) -> ProposedCall {
+        let checks = Checks { from_model: self.run_id.is_some(), ..Checks::default() };
         ProposedCall {
-            id: self.record.id.clone(),
-            tool: self.record.tool.clone(),
-            arguments: self.arguments.clone(),
-            checks: Checks { from_model: self.run_id.is_some(), ..Checks::default() },
             is_approval_settled: self.was_put_up_for_approval || self.may_have_run,
+            ..ProposedCall::with_id(self.record.id.clone(), self.record.tool.clone(), self.arguments.clone(), checks)
         }
     }
 

@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
-use toolway_egress::Share;
+use toolway_egress::{Reservation, Share};
 use toolway_mcp::{Arguments, RawJson};
 
-use super::{CallLog, batch::SealedPayloads};
+use super::batch::SealedPayloads;
 use crate::{
     access::Caller,
+    base::CallId,
     calls::{
         Outcome,
         call::{full_reason, short_reason},
         record::CallRecord,
     },
-    failure::{CallError, Dispatch, StoredFailure},
+    failure::StoredFailure,
     settings::LogPayloads,
     tenants::TenantSnapshot,
     vault::PayloadColumn,
 };
+
+/// Roughly what an entry and the task that holds it take, besides the arguments.
+const WAITING_ENTRY_BYTES: usize = 4096;
 
 /// All that the log needs to know about a call, except how it ends.
 pub(in crate::calls) struct LogEntry {
@@ -38,6 +42,17 @@ impl LogEntry {
             tenant: caller.tenant.clone(),
             arguments: may_be_logged.then(|| arguments.as_json().clone()),
         }
+    }
+
+    pub(in crate::calls) fn id(&self) -> &CallId {
+        &self.record.id
+    }
+
+    /// Counts the entry against its caller's share of the queue, while it waits for its outcome without a request.
+    pub(in crate::calls) fn count_as_queued(&self) -> Reservation {
+        let reservation = self.share.reserve();
+        reservation.force(WAITING_ENTRY_BYTES + self.arguments.as_ref().map_or(0, |json| json.as_bytes().len()));
+        reservation
     }
 
     /// The arguments, and the result or the whole error. `None` unless the tenant's `log_payloads` asks for them.
@@ -68,45 +83,5 @@ impl LogEntry {
 
     fn seal_error(&self, reason: &StoredFailure) -> Vec<u8> {
         self.tenant.payload_key.seal_json(PayloadColumn::CALL_LOG_ERROR.of(&self.record.id), reason)
-    }
-}
-
-/// Makes sure that a call is logged. If it is dropped, because the caller has left, the call is logged as cancelled.
-pub(crate) struct LogGuard<'a> {
-    log: &'a CallLog,
-    /// `None` once the guard has been used up.
-    entry: Option<LogEntry>,
-}
-
-impl<'a> LogGuard<'a> {
-    pub(super) fn new(log: &'a CallLog, entry: LogEntry) -> Self {
-        Self { log, entry: Some(entry) }
-    }
-
-    /// Logs the outcome, and returns it with the call's id on any error.
-    pub(crate) fn finish(self, outcome: Outcome) -> Outcome {
-        let log = self.log;
-        let entry = self.into_entry();
-        let outcome = outcome.map_err(|failure| failure.for_call(&entry.record.id));
-        log.record(&entry, &outcome);
-        outcome
-    }
-
-    /// Logs nothing, because the call has become durable or is started again under a new id.
-    pub(crate) fn dismiss(self) {
-        self.into_entry();
-    }
-
-    /// Logs nothing. Whoever takes the entry is responsible for the call.
-    pub(in crate::calls) fn into_entry(mut self) -> LogEntry {
-        self.entry.take().expect("every method that takes the entry consumes the guard")
-    }
-}
-
-impl Drop for LogGuard<'_> {
-    fn drop(&mut self) {
-        if let Some(entry) = &self.entry {
-            self.log.record(entry, &Err(CallError::cancelled(Dispatch::MaybeSent)));
-        }
     }
 }

@@ -21,7 +21,6 @@ use tokio::{
 use toolway_egress::Share;
 use toolway_mcp::Arguments;
 
-pub(crate) use self::entry::LogGuard;
 use self::{batch::Batch, erasures::Erasures, queue::Queue, store::TenantState};
 pub(super) use self::{
     entry::LogEntry,
@@ -54,14 +53,14 @@ impl CallLog {
         Self { db, metrics, queue: Mutex::default(), write_now: Notify::new(), erasures: Mutex::default() }
     }
 
-    /// Starts tracking a call, unless its caller has no room in the queue.
-    pub(super) fn begin(&self, record: CallRecord, caller: &Caller, arguments: &Arguments) -> Result<LogGuard<'_>> {
+    /// The entry for a new call, unless its caller has no room in the queue. It has to be recorded when the call ends.
+    pub(super) fn begin(&self, record: CallRecord, caller: &Caller, arguments: &Arguments) -> Result<LogEntry> {
         let entry = LogEntry::new(record, caller, arguments);
         if let Err(exceeded) = entry.share.ensure_room(0) {
             self.metrics.count_node_refusal(NodeLimit::CallLog);
             return Err(Error::no_room(exceeded, "bytes of calls that wait to be written to the call log"));
         }
-        Ok(LogGuard::new(self, entry))
+        Ok(entry)
     }
 
     pub(super) fn record(&self, entry: &LogEntry, outcome: &Outcome) {

@@ -1,5 +1,6 @@
 //! The account of what each child uses. It decides whether another child fits, and which one has to go. It does no I/O.
 
+mod holdings;
 mod room;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::{
 
 use tokio::time::Instant;
 
-pub(crate) use self::{room::Room, victims::Evictable};
+pub(crate) use self::{room::Availability, victims::EvictionCandidate};
 use super::{free_memory::FreeMemory, usage::Usage};
 use crate::{
     base::{Name, SessionId},

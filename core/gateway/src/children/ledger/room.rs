@@ -4,20 +4,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Demand, Entry, Ledger, Phase};
+use super::{Demand, Entry, Ledger, Phase, holdings::Holdings};
 use crate::base::SessionId;
 
 /// What a program is expected to take until one of its children has started. It is about what `npx` takes.
 const FIRST_GUESS: u64 = 256 << 20;
 const MIN_ESTIMATE: u64 = 4 << 20;
-/// A new child has to leave this fraction of what its tenant holds, and of what its user holds. So the largest holder
-/// is refused first, and a small one finds room even while all of the other's children are busy.
-const HEADROOM_DIVISOR: u64 = 10;
 /// How long a promise counts if its child is never asked for.
 const PROMISE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Room {
+pub(crate) enum Availability {
     Enough,
     /// There will be enough once the children that are closing have ended.
     Soon,
@@ -28,20 +25,20 @@ pub(crate) enum Room {
 }
 
 impl Ledger {
-    pub(in crate::children) fn try_admit(&mut self, serial: u64) -> Room {
-        let Some(own) = self.get(serial) else { return Room::Short };
+    pub(in crate::children) fn try_admit(&mut self, serial: u64) -> Availability {
+        let Some(own) = self.get(serial) else { return Availability::Short };
         // Memory that an eviction frees goes to the children that have evicted, in the order of their arrival.
         let ahead = self.entries.iter().filter(|(other, entry)| {
             entry.phase == Phase::Waiting && entry.has_evicted && (**other < serial || !own.has_evicted)
         });
         let room = self.room_for(&own.demand, ahead.map(|(_, entry)| self.expected(&entry.demand)).sum());
-        if room == Room::Enough {
+        if room == Availability::Enough {
             self.advance(serial, Phase::Starting);
         }
         room
     }
 
-    pub(in crate::children) fn promise(&mut self, demand: &Demand) -> Room {
+    pub(in crate::children) fn promise(&mut self, demand: &Demand) -> Availability {
         let now = Instant::now();
         self.promises.retain(|(_, until)| *until > now);
         let waiting = self.entries.values().filter(|entry| entry.phase == Phase::Waiting).map(|entry| &entry.demand);
@@ -50,11 +47,11 @@ impl Ledger {
         let sum = |demands: &[&Demand]| demands.iter().map(|demand| self.expected(demand)).sum::<u64>();
 
         match self.room_for(demand, sum(&known) + sum(&guessed)) {
-            Room::Enough => {
+            Availability::Enough => {
                 self.promises.push((demand.clone(), now + PROMISE_TIME));
-                Room::Enough
+                Availability::Enough
             }
-            Room::Short if self.room_for(demand, sum(&known)) != Room::Short => Room::Unknown,
+            Availability::Short if self.room_for(demand, sum(&known)) != Availability::Short => Availability::Unknown,
             room => room,
         }
     }
@@ -69,34 +66,36 @@ impl Ledger {
     }
 
     /// `ahead` is the memory of the children that come first, and have not been admitted yet.
-    fn room_for(&self, demand: &Demand, ahead: u64) -> Room {
-        let Some(spare) = self.spare() else { return Room::Enough };
+    fn room_for(&self, demand: &Demand, ahead: u64) -> Availability {
+        let Some(spare) = self.spare() else { return Availability::Enough };
         // An estimate must not keep a node from running any child at all.
         let is_alone = ahead == 0 && self.entries.values().all(|entry| entry.phase == Phase::Waiting);
         if is_alone && !self.free.is_some_and(|free| free.is_critical()) {
-            return Room::Enough;
+            return Availability::Enough;
         }
-
-        let of_tenant = || self.live().filter(|entry| entry.demand.tenant == demand.tenant);
-        let of_user = of_tenant().filter(|entry| demand.user.is_some() && entry.demand.user == demand.user);
-        let held: u64 = of_tenant().chain(of_user).map(|entry| entry.usage.memory + self.reserved_for(entry)).sum();
-        let missing = (self.expected(demand) + held / HEADROOM_DIVISOR + ahead).cast_signed() - spare;
 
         let closing = self.entries.values().filter(|entry| entry.phase >= Phase::Closing);
         let freed: u64 = closing.map(|entry| entry.usage.memory).sum();
+
+        // The resource that is shared is what the children hold, and what they could still get.
+        let holdings = Holdings::new(self, |entry| entry.usage.memory + self.reserved_for(entry));
+        let limit = holdings.total().saturating_add_signed(spare + freed.cast_signed());
+        let headroom = holdings.of(demand).headroom(limit as usize) as u64;
+        let missing = (self.expected(demand) + headroom + ahead).cast_signed() - spare;
+
         let guessed: u64 =
             self.live().filter(|entry| !self.is_known(&entry.demand)).map(|entry| self.reserved_for(entry)).sum();
         let is_own_guess_pending = !self.is_known(demand)
             && self.live().any(|entry| entry.is_starting() && entry.demand.program == demand.program);
 
         if missing <= 0 {
-            Room::Enough
+            Availability::Enough
         } else if missing <= freed.cast_signed() {
-            Room::Soon
+            Availability::Soon
         } else if missing <= (freed + guessed).cast_signed() || is_own_guess_pending {
-            Room::Unknown
+            Availability::Unknown
         } else {
-            Room::Short
+            Availability::Short
         }
     }
 

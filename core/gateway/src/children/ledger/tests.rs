@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use toolway_egress::Evictable;
+
 use super::*;
 
 const MIB: u64 = 1 << 20;
@@ -33,7 +35,7 @@ impl Worker {
         self.0.record_memory(&measurements, Some(FreeMemory { total: 4096 * MIB, free: 3896 * MIB - used }));
     }
 
-    fn ask(&mut self, tenant: &str, user: &str) -> (u64, Room) {
+    fn ask(&mut self, tenant: &str, user: &str) -> (u64, Availability) {
         let serial = self.0.next_serial();
         let session = Some(format!("{tenant}/{user}/{serial}").as_str().into());
         self.0.insert(serial, Entry::new(demand(tenant, user), session, Totals::UNLIMITED, Vec::new(), Phase::Waiting));
@@ -43,7 +45,7 @@ impl Worker {
     /// Starts a child of 200 MiB, if there is room.
     fn start(&mut self, tenant: &str, user: &str) -> Option<u64> {
         let (serial, room) = self.ask(tenant, user);
-        if room != Room::Enough {
+        if room != Availability::Enough {
             self.0.release(serial);
             return None;
         }
@@ -66,18 +68,18 @@ fn a_burst_is_admitted_only_as_far_as_its_children_will_fit() {
     let mut worker = Worker::new();
     worker.start("acme", "first");
     let rooms: Vec<_> = (0..50).map(|user| worker.ask("acme", &user.to_string()).1).collect();
-    assert_eq!(rooms.iter().filter(|room| **room == Room::Enough).count(), 11);
-    assert_eq!(rooms[49], Room::Short);
+    assert_eq!(rooms.iter().filter(|room| **room == Availability::Enough).count(), 11);
+    assert_eq!(rooms[49], Availability::Short);
 }
 
 #[test]
 fn a_burst_of_a_new_program_waits_for_its_first_measurement() {
     let mut worker = Worker::new();
     let asked: Vec<_> = (0..50).map(|user| worker.ask("acme", &user.to_string())).collect();
-    assert_eq!(asked[49].1, Room::Unknown);
+    assert_eq!(asked[49].1, Availability::Unknown);
     worker.0.advance(asked[0].0, Phase::Started);
     worker.measure(Some((asked[0].0, 10)));
-    assert_eq!(worker.0.try_admit(asked[49].0), Room::Enough);
+    assert_eq!(worker.0.try_admit(asked[49].0), Availability::Enough);
 }
 
 #[test]
@@ -104,7 +106,7 @@ fn a_holder_yields_only_while_it_has_more_than_the_asker_will() {
     }
     let evictable = worker.0.evictable_for(&demand("acme", "new"));
     assert_eq!(evictable.len(), 3);
-    assert!(evictable.iter().all(|(session, child)| child.yields == session.starts_with("acme/eve/")));
+    assert!(evictable.iter().all(|(session, child)| (child.evictable == Evictable::IdleOrListening) == session.starts_with("acme/eve/")));
 }
 
 #[test]
@@ -122,24 +124,25 @@ fn the_memory_of_an_evicted_child_goes_to_the_one_that_evicted_it() {
     let mut worker = Worker::new();
     worker.fill("acme");
     let (waiting, room) = worker.ask("acme", "ann");
-    assert_eq!(room, Room::Short);
+    assert_eq!(room, Availability::Short);
     worker.0.note_eviction(waiting, &"acme/0/1".into());
-    assert_eq!(worker.0.try_admit(waiting), Room::Soon);
+    assert_eq!(worker.0.try_admit(waiting), Availability::Soon);
 
     worker.0.advance(1, Phase::Ended);
     worker.measure(None);
-    assert_eq!(worker.ask("acme", "later").1, Room::Short);
-    assert_eq!(worker.0.try_admit(waiting), Room::Enough);
+    assert_eq!(worker.ask("acme", "later").1, Availability::Short);
+    assert_eq!(worker.0.try_admit(waiting), Availability::Enough);
 }
 
 #[tokio::test(start_paused = true)]
 async fn promised_memory_is_not_promised_again_until_the_promise_lapses() {
     let mut worker = Worker::new();
     worker.start("acme", "first");
-    let promised = (0..50).filter(|user| worker.0.promise(&demand("acme", &user.to_string())) == Room::Enough).count();
-    assert_eq!(promised, 13);
+    let promised =
+        (0..50).filter(|user| worker.0.promise(&demand("acme", &user.to_string())) == Availability::Enough).count();
+    assert_eq!(promised, 12);
     tokio::time::advance(Duration::from_secs(3)).await;
-    assert_eq!(worker.0.promise(&demand("acme", "late")), Room::Enough);
+    assert_eq!(worker.0.promise(&demand("acme", "late")), Availability::Enough);
 }
 
 #[test]
@@ -159,5 +162,5 @@ fn when_memory_runs_out_one_child_is_killed_at_a_time() {
 fn a_small_container_still_runs_one_child() {
     let mut worker = Worker::new();
     worker.0.record_memory(&[], Some(FreeMemory { total: 128 * MIB, free: 40 * MIB }));
-    assert_eq!(worker.ask("acme", "ann").1, Room::Enough);
+    assert_eq!(worker.ask("acme", "ann").1, Availability::Enough);
 }

@@ -45,10 +45,11 @@ pub(crate) async fn insert(tx: &mut Tx, tenant: &TenantId, user: &str, deliverie
 /// The bounds on one [`claim`].
 pub(crate) struct ClaimLimits {
     /// The ids of the webhooks and tenants to skip. A tenant's id does not hold back its deliveries to shared webhooks.
-    pub(crate) busy: Vec<String>,
+    pub(crate) without_room: Vec<String>,
+    /// How many deliveries each webhook has in flight. They count towards the two caps below.
+    pub(crate) in_flight: Vec<(WebhookId, i64)>,
     pub(crate) per_webhook: usize,
     pub(crate) per_shared_webhook: usize,
-    pub(crate) per_tenant: usize,
     pub(crate) total: usize,
 }
 
@@ -67,24 +68,29 @@ row! {
 ///
 /// Claiming postpones a delivery by `lease`, so it falls due again if this node dies before it records an outcome.
 pub(crate) async fn claim(tx: &mut Tx, limits: ClaimLimits, lease: Duration) -> Result<Vec<ClaimedDelivery>> {
+    let (webhooks, in_flight): (Vec<_>, Vec<_>) = limits.in_flight.into_iter().unzip();
     let claimed = sqlx::query_as(
         "WITH waiting AS (
-             SELECT tenant_id, id, is_shared, row_number() OVER (PARTITION BY webhook_id ORDER BY due_at) AS place
-             FROM deliveries WHERE due_at <= now() AND webhook_id <> ALL($1) AND (is_shared OR tenant_id <> ALL($1))
+             SELECT tenant_id, id, is_shared,
+                    coalesce(in_flight, 0) + row_number() OVER (PARTITION BY webhook_id ORDER BY due_at) AS place
+             FROM deliveries LEFT JOIN unnest($2::text[], $3::bigint[]) AS busy (webhook_id, in_flight) USING (webhook_id)
+             WHERE due_at <= now() AND webhook_id <> ALL($1) AND (is_shared OR tenant_id <> ALL($1))
+                 AND coalesce(in_flight, 0) < CASE WHEN is_shared THEN $5 ELSE $4 END
          ), turns AS MATERIALIZED (
-             SELECT tenant_id, id, row_number() OVER (PARTITION BY tenant_id, is_shared ORDER BY place) AS turn
-             FROM waiting WHERE place <= CASE WHEN is_shared THEN $3 ELSE $2 END
+             SELECT tenant_id, id, place, row_number() OVER (PARTITION BY tenant_id, is_shared ORDER BY place) AS turn
+             FROM waiting WHERE place <= CASE WHEN is_shared THEN $5 ELSE $4 END
          ), due AS MATERIALIZED (
-             SELECT tenant_id, id FROM deliveries JOIN turns USING (tenant_id, id) WHERE turn <= $4 AND due_at <= now()
-             ORDER BY turn LIMIT $5 FOR NO KEY UPDATE OF deliveries SKIP LOCKED)
-         UPDATE deliveries SET due_at = now() + $6, attempts = attempts + 1
+             SELECT tenant_id, id FROM deliveries JOIN turns USING (tenant_id, id) WHERE due_at <= now()
+             ORDER BY turn, place LIMIT $6 FOR NO KEY UPDATE OF deliveries SKIP LOCKED)
+         UPDATE deliveries SET due_at = now() + $7, attempts = attempts + 1
          FROM due WHERE (deliveries.tenant_id, deliveries.id) = (due.tenant_id, due.id)
          RETURNING deliveries.tenant_id, deliveries.id, webhook_id, is_shared, attempts",
     )
-    .bind(limits.busy)
+    .bind(limits.without_room)
+    .bind(webhooks)
+    .bind(in_flight)
     .bind(limits.per_webhook as i64)
     .bind(limits.per_shared_webhook as i64)
-    .bind(limits.per_tenant as i64)
     .bind(limits.total as i64)
     .bind(lease)
     .fetch_all(&mut **tx)

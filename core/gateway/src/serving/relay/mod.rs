@@ -20,7 +20,7 @@ use crate::{
     access::{Permit, Use},
     base::{Error, Frame, NodeId, QuestionId, Result},
     rpc::FrameStream,
-    sessions::{Routed, SessionGuard, SessionRequest},
+    sessions::{Handover, Routed, SessionGuard, SessionRequest},
 };
 
 // The names of frames. One that has neither name, and is not the outcome, is a notification named by its method.
@@ -38,6 +38,11 @@ pub(crate) trait Relayable: Serialize + DeserializeOwned + Send + Sync + 'static
     type Outcome: Send + 'static;
 
     fn wanted(&self) -> Use<'_>;
+
+    /// See [`SessionRequest::handover`].
+    fn handover(&self) -> Option<&Handover> {
+        None
+    }
 
     /// Runs on the node that holds the session.
     fn perform(
@@ -133,6 +138,10 @@ impl<R: Relayable> SessionRequest for Relay<R> {
     /// A stream that ends without an outcome counts as interrupted.
     fn on_lost_reply(&self) -> Option<FrameStream> {
         (!R::IS_REPEATABLE).then(|| FrameStream(stream::empty().boxed()))
+    }
+
+    fn handover(&self) -> Option<&Handover> {
+        self.request.handover()
     }
 
     async fn run(self, serving: &Arc<Serving>, permit: Permit, session: SessionGuard) -> Result<FrameStream> {

@@ -1,6 +1,7 @@
 //! A map whose values live only for as long as someone uses them.
 
 use std::{
+    borrow::Borrow,
     collections::HashMap,
     hash::Hash,
     sync::{Arc, Weak},
@@ -9,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 
 /// Callers that ask for the same key share one value, until the last of them drops it.
-pub(crate) struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K, V> Default for WeakMap<K, V> {
     fn default() -> Self {
@@ -18,15 +19,23 @@ impl<K, V> Default for WeakMap<K, V> {
 }
 
 impl<K: Eq + Hash, V> WeakMap<K, V> {
+    /// The key's value if it is in use, and otherwise a new one. The key is copied only for a new one.
+    pub fn get_or_insert_with<Q>(&self, key: &Q, make: impl FnOnce() -> V) -> Arc<V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
+    {
+        self.reuse_or_replace(key, |_| true, make)
+    }
+
     /// The key's value if it is in use and passes `is_reusable`, and otherwise a new one.
-    pub(crate) fn reuse_or_replace(
-        &self,
-        key: K,
-        is_reusable: impl FnOnce(&V) -> bool,
-        make: impl FnOnce() -> V,
-    ) -> Arc<V> {
+    pub fn reuse_or_replace<Q>(&self, key: &Q, is_reusable: impl FnOnce(&V) -> bool, make: impl FnOnce() -> V) -> Arc<V>
+    where
+        K: Borrow<Q>,
+        Q: Eq + Hash + ToOwned<Owned = K> + ?Sized,
+    {
         let mut values = self.0.lock();
-        if let Some(value) = values.get(&key).and_then(Weak::upgrade).filter(|value| is_reusable(value)) {
+        if let Some(value) = values.get(key).and_then(Weak::upgrade).filter(|value| is_reusable(value)) {
             return value;
         }
 
@@ -38,8 +47,16 @@ impl<K: Eq + Hash, V> WeakMap<K, V> {
             values.reserve(in_use);
         }
         let value = Arc::new(make());
-        values.insert(key, Arc::downgrade(&value));
+        values.insert(key.to_owned(), Arc::downgrade(&value));
         value
+    }
+
+    /// The values that are in use, with their keys.
+    pub(crate) fn entries(&self) -> Vec<(K, Arc<V>)>
+    where
+        K: Clone,
+    {
+        self.0.lock().iter().filter_map(|(key, value)| Some((key.clone(), value.upgrade()?))).collect()
     }
 }
 
@@ -50,16 +67,16 @@ mod tests {
     #[test]
     fn a_value_is_shared_only_while_it_is_in_use() {
         let map = WeakMap::default();
-        let held = map.reuse_or_replace("key", |_| true, || 1);
-        assert_eq!(*map.reuse_or_replace("key", |_| true, || 2), 1);
+        let held = map.get_or_insert_with("key", || 1);
+        assert_eq!(*map.get_or_insert_with("key", || 2), 1);
         drop(held);
-        assert_eq!(*map.reuse_or_replace("key", |_| true, || 3), 3);
+        assert_eq!(*map.get_or_insert_with("key", || 3), 3);
     }
 
     #[test]
     fn a_value_that_is_not_reusable_is_replaced() {
         let map = WeakMap::default();
-        let _held = map.reuse_or_replace("key", |_| true, || 1);
+        let _held = map.get_or_insert_with("key", || 1);
         assert_eq!(*map.reuse_or_replace("key", |value| *value != 1, || 2), 2);
     }
 
@@ -67,7 +84,7 @@ mod tests {
     fn dropped_values_do_not_make_the_map_grow() {
         let map = WeakMap::default();
         for key in 0..1000 {
-            map.reuse_or_replace(key, |_| true, || ());
+            map.get_or_insert_with(&key, || ());
         }
         assert!(map.0.lock().len() < 16);
     }

@@ -6,14 +6,14 @@ use std::time::Duration;
 const ANSWER_MARGIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct Timeouts {
     /// The most that a statement may take, with its waits for locks.
     pub(super) statement: Duration,
     /// The most that a statement waits for one lock. Zero is no limit.
     pub(super) lock: Duration,
 }
 
-impl Patience {
+impl Timeouts {
     /// Short enough that all work goes on within 15 s of a connection falling silent.
     pub(super) const USUAL: Self = Self { statement: Duration::from_secs(8), lock: Duration::ZERO };
     /// For lists and housekeeping, which may read many rows.

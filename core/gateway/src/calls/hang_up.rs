@@ -1,0 +1,127 @@
+//! Finds out whether a plain call had been sent when its client hung up.
+//!
+//! The node that got the request logs the call. If it has passed the call on to the node that holds the session, only
+//! that node knows. So that node notes the answer when its own request breaks off, and the first one asks for it.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+use toolway_egress::{SendTracker, SentFlag};
+
+use super::{Calls, ProposedCall, log::LogEntry};
+use crate::{
+    access::Caller,
+    base::{CallId, ExpiringMap, Expiry, Result},
+    failure::{CallError, Dispatch},
+    rpc::{Json, NodeRequest},
+    sessions::Handover,
+};
+
+/// The question can arrive before its node has noticed the broken request, so it waits this long for the note.
+const WAIT_FOR_NOTE: Duration = Duration::from_secs(1);
+/// A node that has not answered by then is taken to have sent the call.
+const WAIT_FOR_ANSWER: Duration = Duration::from_secs(2);
+const MAX_NOTES: u64 = 10_000;
+
+/// How far a call has got from this node. Clones share the record.
+#[derive(Clone, Default)]
+pub(crate) struct SendState {
+    /// Set once the call may reach its server from this node.
+    pub(super) sent: SentFlag,
+    pub(crate) handover: Handover,
+}
+
+impl SendState {
+    /// Drop the future that sends the call first, or it can still leave after this has said that it has not.
+    fn dispatch(&self) -> Dispatch {
+        if self.sent.is_set() { Dispatch::MaybeSent } else { Dispatch::NotSent }
+    }
+
+    /// The call is about to be stored. That goes on without its client, and so the call may still be sent.
+    pub(super) fn mark_stored(&self) {
+        self.sent.mark_sent();
+    }
+}
+
+/// For each call whose request has just broken off on this node, whether it had been sent.
+pub(super) struct HangUpNotes(ExpiringMap<CallId, Dispatch>);
+
+impl HangUpNotes {
+    pub(super) fn new() -> Self {
+        Self(ExpiringMap::new(MAX_NOTES, Expiry::AfterWrite(2 * WAIT_FOR_ANSWER)))
+    }
+}
+
+/// Writes the note for a call if it is dropped before [`HangUpGuard::dismiss`].
+pub(crate) struct HangUpGuard<'a> {
+    calls: &'a Calls,
+    /// `None` if no other node will ask.
+    call: Option<(CallId, SendState)>,
+}
+
+impl HangUpGuard<'_> {
+    pub(crate) fn dismiss(mut self) {
+        self.call = None;
+    }
+}
+
+impl Drop for HangUpGuard<'_> {
+    fn drop(&mut self) {
+        if let Some((id, send_state)) = &self.call {
+            self.calls.hang_ups.0.insert(id.clone(), send_state.dispatch());
+            self.calls.report_changed(id);
+        }
+    }
+}
+
+impl Calls {
+    /// For the node that holds the call's session. Keep the guard while the call is admitted and sent.
+    pub(crate) fn watch_for_hang_up(&self, call: &ProposedCall) -> HangUpGuard<'_> {
+        let call = (!self.cluster.is_standalone()).then(|| (call.id.clone(), call.send_state.clone()));
+        HangUpGuard { calls: self, call }
+    }
+
+    /// Logs a call whose client has hung up, as cancelled.
+    pub(super) fn log_abandoned(self: &Arc<Self>, caller: &Caller, entry: LogEntry, send_state: &SendState) {
+        let Some(node) = send_state.handover.node() else {
+            return self.log.record(&entry, &Err(CallError::cancelled(send_state.dispatch())));
+        };
+
+        let (calls, caller) = (self.clone(), caller.clone());
+        self.lifecycle.tasks.spawn(async move {
+            let _queued = entry.count_as_queued();
+            let question = AskIfSent { id: entry.id().clone() };
+            let reply = timeout(WAIT_FOR_ANSWER, calls.rpc.send_to(&node, &caller, &question)).await;
+            let answer = reply.ok().and_then(|reply| reply.ok()?.outcome.ok());
+            let dispatch = answer.map_or(Dispatch::MaybeSent, |Json(dispatch)| dispatch);
+            calls.log.record(&entry, &Err(CallError::cancelled(dispatch)));
+        });
+    }
+}
+
+/// Asks whether a call had been sent when its request broke off.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AskIfSent {
+    id: CallId,
+}
+
+impl NodeRequest for AskIfSent {
+    const NAME: &str = "ask_if_sent";
+    type Handler = Calls;
+    type Output = Json<Dispatch>;
+
+    async fn run(self, calls: Arc<Calls>, _: Caller) -> Result<Json<Dispatch>> {
+        let mut changes = calls.signals.watch(&self.id);
+        let noted = async {
+            loop {
+                match calls.hang_ups.0.get(&self.id) {
+                    Some(dispatch) => return dispatch,
+                    None => changes.next().await,
+                };
+            }
+        };
+        // A call that had ended before its request broke off has no note.
+        Ok(Json(timeout(WAIT_FOR_NOTE, noted).await.unwrap_or(Dispatch::MaybeSent)))
+    }
+}
