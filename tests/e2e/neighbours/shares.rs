@@ -107,13 +107,16 @@ async fn a_quiet_tenant_keeps_its_session_while_two_others_fill_the_node() {
 
 #[tokio::test]
 async fn a_quiet_user_keeps_their_session_while_another_opens_many() {
-    let app = App::with(&[("TOOLWAY_MAX_SESSIONS", "16")]).await;
-    let _server = app.fixture("s", json!({}), json!({})).await;
-    assert_eq!(app.user("alice").call("s.count", "").await.said(), "1");
-    for conversation in 0..20 {
-        app.user("mallory").with("Toolway-Session", &conversation.to_string()).call("s.count", "").await.ok();
+    for scope in ["user", "tenant"] {
+        let app = App::with(&[("TOOLWAY_MAX_SESSIONS", "16")]).await;
+        let _server = app.fixture("s", json!({}), json!({"session_scope": scope})).await;
+        assert_eq!(app.user("alice").call("s.count", "").await.said(), "1");
+        for conversation in 0..20 {
+            app.user("mallory").with("Toolway-Session", &conversation.to_string()).call("s.count", "").await.ok();
+        }
+        let again = app.user("alice").call("s.count", "").await;
+        assert_eq!((again.said().as_str(), again.header("toolway-session-reset")), ("2", None), "{scope}");
     }
-    assert_eq!(app.user("alice").call("s.count", "").await.said(), "2");
 }
 
 #[tokio::test]

@@ -89,9 +89,9 @@ fn identity(caller: &Caller, server: Option<&str>) -> ClientIdentity {
     let actor = caller.actor();
     let visibility = caller.visibility_tag();
     let approves = caller.has(Scope::Approve).then_some("approves");
-    let parts =
-        [server, Some(&actor), Some(&visibility), approves, caller.user.as_deref(), caller.conversation.as_deref()];
+    let parts = [server, Some(&actor), Some(&visibility), approves, caller.conversation.as_deref()];
     ClientIdentity::new(caller.tenant.id.to_string(), parts.map(Option::unwrap_or_default).join("\0"))
+        .of_user(caller.user_column().to_owned())
 }
 
 impl Serving {

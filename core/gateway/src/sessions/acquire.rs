@@ -106,7 +106,7 @@ impl Sessions {
             ));
         }
 
-        let share = self.pool.share_of(key);
+        let share = self.pool.share_of(key, permit.caller());
         loop {
             match share.try_take(1) {
                 Ok(slot) => return Ok(slot),

@@ -17,20 +17,21 @@ use crate::{
 const MAX_WAIT_FOR_ESTIMATE: Duration = Duration::from_secs(20);
 
 /// Returns `None` unless the server is a child process.
-fn demand_of(tenant: &Name, key: &SessionKey, server: &StoredServer) -> Option<Demand> {
+fn demand_of(tenant: &Name, user: Option<Arc<str>>, server: &StoredServer) -> Option<Demand> {
     let program = match server.settings.kind().ok()? {
         ServerKind::Template { name, .. } => name.to_owned(),
         // A command's arguments can hold secrets, and this name is logged.
         ServerKind::Command { .. } => format!("{tenant}/{}", server.name),
         ServerKind::Url { .. } | ServerKind::Builtin(_) => return None,
     };
-    Some(Demand { tenant: Some(tenant.clone()), user: key.user.clone(), program })
+    Some(Demand { tenant: Some(tenant.clone()), user, program })
 }
 
 impl Sessions {
     /// Fails if the session would be new and its child does not fit, so that the request goes on to another worker.
     pub(super) fn check_room_for_child(&self, key: &SessionKey, permit: &Permit, may_evict: bool) -> Result<()> {
-        let Some(demand) = demand_of(&permit.caller().tenant.name, key, permit.server()) else { return Ok(()) };
+        let caller = permit.caller();
+        let Some(demand) = demand_of(&caller.tenant.name, key.holder(caller), permit.server()) else { return Ok(()) };
         if self.pool.lock().get(key).is_some() {
             return Ok(());
         }
@@ -44,7 +45,7 @@ impl Sessions {
 
     /// Waits for the program's install and for memory.
     pub(super) async fn admit_child(&self, session: &LiveSession, program: &Program) -> Result<Arc<Child>> {
-        let demand = demand_of(&session.tenant_name, &session.key, &session.server);
+        let demand = demand_of(&session.tenant_name, session.holder.clone(), &session.server);
         let demand = demand.ok_or_else(|| Error::internal("the server is no child process"))?;
         // Shorter than the request's own wait, so that the request is told what it has waited for.
         let patience = session.server.settings.timeout().mul_f32(0.9);

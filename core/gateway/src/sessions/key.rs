@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    access::Permit,
+    access::{Caller, Permit},
     base::{Name, TenantId, json, sha256_hex},
     settings::{Config, SessionScope},
 };
@@ -40,6 +40,12 @@ impl SessionKey {
             conversation: caller.conversation.clone(),
             apps: if declares_apps { caller.apps.clone() } else { None },
         }
+    }
+
+    /// The user whose share of the node the session counts against, if `caller` opens it. A conversation's session does
+    /// so even where users share sessions, since any user can open any number of them.
+    pub(super) fn holder(&self, caller: &Caller) -> Option<Arc<str>> {
+        if self.conversation.is_some() { caller.user.clone() } else { self.user.clone() }
     }
 
     /// A key that stays the same when the server is edited.

@@ -18,7 +18,7 @@ use super::{
     session::LiveSession,
 };
 use crate::{
-    access::Permit,
+    access::{Caller, Permit},
     base::{Counts, ExpiringMap, Expiry, NodeId, SessionId, TenantId},
     health::Tracker,
 };
@@ -117,9 +117,9 @@ impl Pool {
         self.table.lock()
     }
 
-    /// The share that a session with this key counts towards.
-    pub(super) fn share_of(&self, key: &SessionKey) -> Share {
-        self.budget.share(&key.tenant).of_user(key.user.as_deref().unwrap_or_default())
+    /// The share that a session with this key counts towards, if `caller` opens it.
+    pub(super) fn share_of(&self, key: &SessionKey, caller: &Caller) -> Share {
+        self.budget.share(&key.tenant).of_user(key.holder(caller).as_deref().unwrap_or_default())
     }
 
     /// Adds an unconnected session for a key that has none.

@@ -36,6 +36,8 @@ const NOTICE_CAPACITY: usize = 64;
 pub(crate) struct LiveSession {
     pub(crate) id: SessionId,
     pub(super) key: SessionKey,
+    /// See [`SessionKey::holder`].
+    pub(super) holder: Option<Arc<str>>,
     pub(crate) tenant_name: Name,
     /// The tenant's allowlist when the session was created. A change to it makes the session outdated.
     egress_allow: Vec<String>,
@@ -102,6 +104,7 @@ impl LiveSession {
         let tenant = &permit.caller().tenant;
         Self {
             id: SessionId::generate(),
+            holder: key.holder(permit.caller()),
             key,
             tenant_name: tenant.name.clone(),
             egress_allow: tenant.settings.egress_allow.clone(),

@@ -170,10 +170,6 @@ async fn answer_session_request(session: &Arc<Session>, handler: SharedHandler, 
             return Ok(repair::description(handler.describe().await?).result(Some(revision)));
         }
         "logging/setLevel" => session.state().level = LogLevel::read(params.get("level").as_ref())?,
-        "resources/subscribe" if session.is_transient() => {
-            let detail = "a subscription needs a session; send the Mcp-Session-Id that `initialize` has given";
-            return Err(RpcError::new(RpcError::INVALID_REQUEST, detail));
-        }
         "resources/subscribe" => notifications::subscribe(session, handler, uri()?).await?,
         "resources/unsubscribe" => drop(session.state().subscriptions.remove(&uri()?)),
         _ => {}

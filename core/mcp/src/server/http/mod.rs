@@ -49,17 +49,24 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClientIdentity {
-    /// The client's group, such as a tenant. When the server is full, it evicts sessions of the group that has the
-    /// most.
+    /// The client's group, such as a tenant. A full server evicts the sessions of the group that has the most.
     pub group: String,
+    /// The user that the client acts for, if any. Within a group, the user with the most sessions loses them first.
+    pub user: String,
     /// The client's identity within its group.
     pub member: String,
 }
 
 impl ClientIdentity {
-    /// Creates the identity of `member` in `group`.
+    /// Creates the identity of `member` in `group`, without a user.
     pub fn new(group: String, member: String) -> Self {
-        Self { group, member }
+        Self { group, user: String::new(), member }
+    }
+
+    /// The same identity, acting for this user.
+    #[must_use]
+    pub fn of_user(self, user: String) -> Self {
+        Self { user, ..self }
     }
 }
 

@@ -15,7 +15,12 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Reply, listen::MAX_RESOURCES, session::Session, translate};
+use super::{
+    Reply,
+    listen::MAX_RESOURCES,
+    session::{Session, Subscription},
+    translate,
+};
 use crate::{
     Notice, NoticeStream, RawJson, RpcError, message,
     server::{NoticeSink, SharedHandler},
@@ -23,6 +28,8 @@ use crate::{
 
 const CAPACITY: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// What a subscription takes besides its URI.
+const SUBSCRIPTION_OVERHEAD_BYTES: usize = 128;
 const MAX_URI_BYTES: usize = 8 * 1024;
 
 /// The sending side of a session's notification stream. Dropping it ends the stream.
@@ -116,8 +123,8 @@ pub(super) fn messages(session: &Arc<Session>, handler: &SharedHandler) -> BoxSt
     let stream = NotificationStream { sender, closed: closed.clone() };
     let mut state = session.state();
 
-    for (uri, listening) in &mut state.subscriptions {
-        *listening = Some(stream.forward(session, listen_with_retry(handler.clone(), Some(uri.clone()))));
+    for (uri, subscription) in &mut state.subscriptions {
+        subscription.forwarding = Some(stream.forward(session, listen_with_retry(handler.clone(), Some(uri.clone()))));
     }
 
     let reader = ReaderGuard {
@@ -140,13 +147,71 @@ pub(super) async fn subscribe(session: &Arc<Session>, handler: SharedHandler, ur
         return Err(RpcError::invalid_params(format!("`uri` may have {MAX_URI_BYTES} bytes")));
     }
 
+    let Some(share) = &session.subscription_memory else {
+        let detail = "a subscription needs a session; send the Mcp-Session-Id that `initialize` has given";
+        return Err(RpcError::new(RpcError::INVALID_REQUEST, detail));
+    };
+    let memory = share.try_take(uri.len() + SUBSCRIPTION_OVERHEAD_BYTES).map_err(|exceeded| {
+        RpcError::new(RpcError::INTERNAL, format!("{exceeded} bytes of subscriptions; end some sessions and try again"))
+    })?;
+
     let updates = handler.listen(Some(uri.clone())).await?;
     let mut state = session.state();
     if state.subscriptions.len() >= MAX_RESOURCES && !state.subscriptions.contains_key(&uri) {
         return Err(RpcError::invalid_params(format!("a session may subscribe to {MAX_RESOURCES} resources")));
     }
 
-    let listening = state.notifications.as_ref().map(|stream| stream.forward(session, updates));
-    state.subscriptions.insert(uri, listening);
+    let forwarding = state.notifications.as_ref().map(|stream| stream.forward(session, updates));
+    state.subscriptions.insert(uri, Subscription { forwarding, _memory: memory });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        Description, Handler, Peer,
+        http::{ClientIdentity, session::Sessions},
+    };
+
+    /// Has every resource, and none of them ever changes.
+    struct Still;
+
+    impl Handler for Still {
+        async fn describe(&self) -> Result<Description, RpcError> {
+            Ok(Description::new("still", "1", RawJson::empty_object()))
+        }
+
+        async fn handle(&self, method: &str, _: RawJson, _: Peer) -> Result<RawJson, RpcError> {
+            Err(RpcError::method_not_found(method))
+        }
+
+        async fn listen(&self, _: Option<&str>) -> Result<NoticeStream, RpcError> {
+            Ok(stream::pending().boxed())
+        }
+    }
+
+    /// Begins a session for this user, and subscribes it to as many long URIs as a session may have.
+    async fn fill_session(sessions: &Sessions, id: usize, user: &str) -> Result<(), RpcError> {
+        let session = sessions.begin(id.to_string(), ClientIdentity::default().of_user(user.into()));
+        for number in 0..MAX_RESOURCES {
+            subscribe(&session, Arc::new(Still), format!("{number}{}", "x".repeat(8000))).await?;
+        }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn only_the_user_with_the_most_subscriptions_is_refused() {
+        let sessions = Sessions::default();
+        for id in 0..123 {
+            fill_session(&sessions, id, "greedy").await.unwrap();
+        }
+
+        let refusal = fill_session(&sessions, 123, "greedy").await.unwrap_err();
+        assert!(refusal.message().starts_with("this user holds"), "{}", refusal.message());
+        fill_session(&sessions, 124, "quiet").await.unwrap();
+
+        sessions.end_all();
+        fill_session(&sessions, 125, "greedy").await.unwrap();
+    }
 }

@@ -1,23 +1,34 @@
 //! Legacy sessions: their state, expiry and eviction.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::sync::DropGuard;
+use toolway_egress::{Budget, Reservation, Share};
 
 use super::{ClientIdentity, Reply, invocation::LogLevel, notifications::NotificationStream};
 use crate::{ClientCapabilities, RawJson, Revision};
 
 const MAX_SESSIONS: usize = 50_000;
+/// A session keeps its subscriptions for as long as it lasts, also while it has no request or stream that would count.
+const MAX_SUBSCRIPTION_BYTES: usize = 128 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Session {
     pub(super) id: String,
     identity: ClientIdentity,
+    /// Its user's share of the memory for subscriptions. A transient session has none, and cannot subscribe.
+    pub(super) subscription_memory: Option<Share>,
     state: Mutex<State>,
+}
+
+pub(super) struct Subscription {
+    /// While a notification stream is open: the guard of the task that forwards the resource's updates.
+    pub(super) forwarding: Option<DropGuard>,
+    pub(super) _memory: Reservation,
 }
 
 pub(super) struct State {
@@ -30,8 +41,8 @@ pub(super) struct State {
     pub(super) requests: HashMap<u64, (RawJson, oneshot::Sender<()>)>,
     /// The questions that the client has not answered yet, by serial number. Removing one declines it.
     pub(super) questions: HashMap<u64, oneshot::Sender<RawJson>>,
-    /// The subscribed resources by URI. While a notification stream is open, each has the guard of its forwarding task.
-    pub(super) subscriptions: HashMap<String, Option<DropGuard>>,
+    /// By the resource's URI.
+    pub(super) subscriptions: HashMap<String, Subscription>,
     pub(super) notifications: Option<NotificationStream>,
     pub(super) last_used: Instant,
     serial: u64,
@@ -51,7 +62,7 @@ impl State {
 }
 
 impl Session {
-    fn new(id: String, identity: ClientIdentity, revision: Revision) -> Arc<Self> {
+    fn new(id: String, identity: ClientIdentity, subscription_memory: Option<Share>, revision: Revision) -> Arc<Self> {
         let state = State {
             revision,
             capabilities: ClientCapabilities::default(),
@@ -64,17 +75,13 @@ impl Session {
             last_used: Instant::now(),
             serial: 0,
         };
-        Arc::new(Self { id, identity, state: Mutex::new(state) })
+        Arc::new(Self { id, identity, subscription_memory, state: Mutex::new(state) })
     }
 
     /// A session for a single HTTP request that has no session id. It is not stored, and its client cannot be asked for
     /// input.
     pub(super) fn transient(revision: Revision) -> Arc<Self> {
-        Self::new(String::new(), ClientIdentity::default(), revision)
-    }
-
-    pub(super) fn is_transient(&self) -> bool {
-        self.id.is_empty()
+        Self::new(String::new(), ClientIdentity::default(), None, revision)
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -90,8 +97,16 @@ impl Session {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Sessions(Mutex<Table>);
+pub(super) struct Sessions {
+    table: Mutex<Table>,
+    subscription_memory: Arc<Budget>,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self { table: Mutex::default(), subscription_memory: Budget::new(MAX_SUBSCRIPTION_BYTES) }
+    }
+}
 
 #[derive(Default)]
 struct Table {
@@ -101,12 +116,13 @@ struct Table {
 
 impl Sessions {
     pub(super) fn count(&self) -> usize {
-        self.0.lock().by_id.len()
+        self.table.lock().by_id.len()
     }
 
     pub(super) fn begin(&self, id: String, identity: ClientIdentity) -> Arc<Session> {
-        let session = Session::new(id, identity, Revision::LAST_LEGACY);
-        let mut table = self.0.lock();
+        let memory = self.subscription_memory.share(&identity.group).of_user(&identity.user);
+        let session = Session::new(id, identity, Some(memory), Revision::LAST_LEGACY);
+        let mut table = self.table.lock();
         table.evict(MAX_SESSIONS);
         table.by_id.insert(session.id.clone(), session.clone());
         session
@@ -114,7 +130,7 @@ impl Sessions {
 
     /// Looks up a session of `identity` that has not expired, and marks it as used.
     pub(super) fn find(&self, id: &str, identity: &ClientIdentity) -> Result<Arc<Session>, Reply> {
-        let session = self.0.lock().by_id.get(id).filter(|session| session.identity == *identity).cloned();
+        let session = self.table.lock().by_id.get(id).filter(|session| session.identity == *identity).cloned();
         let ended = || Reply::invalid(StatusCode::NOT_FOUND, "the session has ended; send `initialize` again");
         let session = session.ok_or_else(ended)?;
 
@@ -129,17 +145,19 @@ impl Sessions {
     }
 
     pub(super) fn end(&self, session: &Session) {
-        self.0.lock().by_id.remove(&session.id);
+        self.table.lock().by_id.remove(&session.id);
         session.end();
     }
 
     pub(super) fn end_all(&self) {
-        self.0.lock().by_id.drain().for_each(|(_, session)| session.end());
+        self.table.lock().by_id.drain().for_each(|(_, session)| session.end());
     }
 }
 
 impl Table {
-    /// Removes expired sessions. If the table still has `most` or more, evicts the longest idle of the largest group.
+    /// Removes expired sessions. If the table still has `most` or more, evicts some of the largest group: idle
+    /// ones before busy ones, those of the largest user first, and among equals the longest idle.
+    ///
     /// Most clients never end their sessions, so a full table is no reason to refuse a new one.
     fn evict(&mut self, most: usize) {
         if self.swept_at.is_none_or(|at| at.elapsed() > SWEEP_INTERVAL) {
@@ -157,7 +175,11 @@ impl Table {
         }
 
         let mut largest = groups.into_values().max_by_key(Vec::len).unwrap_or_default();
-        largest.sort_by_key(|(idle, _)| std::cmp::Reverse(*idle));
+        let mut by_user = HashMap::<String, usize>::new();
+        for (_, session) in &largest {
+            *by_user.entry(session.identity.user.clone()).or_default() += 1;
+        }
+        largest.sort_by_cached_key(|(idle, session)| Reverse((idle.is_some(), by_user[&session.identity.user], *idle)));
         // Evict a tenth of the group at once, so that this scan of all sessions is rare.
         for (_, session) in &largest[..largest.len().div_ceil(10)] {
             self.by_id.remove(&session.id);
@@ -173,7 +195,7 @@ mod tests {
     use super::*;
 
     fn of(group: &str) -> ClientIdentity {
-        ClientIdentity { group: group.into(), member: String::new() }
+        ClientIdentity::new(group.into(), String::new())
     }
 
     #[tokio::test(start_paused = true)]
@@ -183,10 +205,21 @@ mod tests {
             sessions.begin(id.into(), of(group));
             advance(Duration::from_secs(1)).await;
         }
-        sessions.0.lock().evict(3);
-        let mut left: Vec<_> = sessions.0.lock().by_id.keys().cloned().collect();
+        sessions.table.lock().evict(3);
+        let mut left: Vec<_> = sessions.table.lock().by_id.keys().cloned().collect();
         left.sort();
         assert_eq!(left, ["new", "oldest"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn within_a_group_the_largest_user_makes_room() {
+        let sessions = Sessions::default();
+        for (id, user) in [("oldest", "quiet"), ("old", "greedy"), ("new", "greedy")] {
+            sessions.begin(id.into(), of("tenant").of_user(user.into()));
+            advance(Duration::from_secs(1)).await;
+        }
+        sessions.table.lock().evict(3);
+        assert!(!sessions.table.lock().by_id.contains_key("old") && sessions.count() == 2);
     }
 
     #[tokio::test(start_paused = true)]
