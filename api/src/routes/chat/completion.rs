@@ -118,7 +118,7 @@ impl Chunker {
                     self.text.discard_attempt();
                     None
                 }
-                Milestone::TurnCompleted { text } => self.text.replace(&text),
+                Milestone::TurnCompleted { text } => self.text.complete(&text),
                 Milestone::Completed { stop_reason, usage } => return self.final_lines(stop_reason, usage),
                 Milestone::Failed(failure) => return self.error_lines(*failure),
                 Milestone::Cancelled => return self.error_lines(cancelled()),

@@ -9,18 +9,20 @@ pub(super) struct SentText {
     paragraph: String,
     /// How many bytes the current attempt at the turn has written. They are the start of `paragraph`.
     written: usize,
+    /// Whether an attempt at the current turn has been discarded.
+    is_retry: bool,
     /// Whether any turn has sent text.
     has_sent: bool,
 }
 
 impl SentText {
     pub(super) fn begin_turn(&mut self) {
-        self.paragraph = String::new();
-        self.written = 0;
+        *self = Self { has_sent: self.has_sent, ..Self::default() };
     }
 
     pub(super) fn discard_attempt(&mut self) {
         self.written = 0;
+        self.is_retry = true;
     }
 
     /// Takes the next piece of the attempt's text, and returns what to send for it.
@@ -44,8 +46,17 @@ impl SentText {
 
     /// Takes all of the attempt's text so far, and returns what to send for it.
     pub(super) fn replace(&mut self, whole: &str) -> Option<String> {
-        self.discard_attempt();
+        self.written = 0;
         self.append(whole)
+    }
+
+    /// Takes the finished turn's text, and returns what to send for it. If a discarded attempt went on beyond that text,
+    /// the client's last paragraph is not the turn, so the turn is sent again.
+    pub(super) fn complete(&mut self, whole: &str) -> Option<String> {
+        self.replace(whole).or_else(|| {
+            let has_discarded_rest = self.is_retry && !self.paragraph[self.written..].trim().is_empty();
+            (has_discarded_rest && !whole.is_empty()).then(|| format!("\n\n{whole}"))
+        })
     }
 
     /// The text of the current attempt.
@@ -82,6 +93,14 @@ mod tests {
     #[test]
     fn a_retry_that_differs_starts_a_paragraph_with_all_of_its_text() {
         assert_eq!(received(&[&["Grüße"], &["Gr", "öß", "e"], &["Größe!"]]), "Grüße\n\nGröße!");
+    }
+
+    #[test]
+    fn a_retry_that_ends_earlier_is_sent_as_a_paragraph() {
+        let mut sent = SentText::default();
+        sent.append("It is 42");
+        sent.discard_attempt();
+        assert_eq!([sent.append("It is 4"), sent.complete("It is 4")], [None, Some("\n\nIt is 4".into())]);
     }
 
     #[test]
