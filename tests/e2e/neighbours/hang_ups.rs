@@ -24,7 +24,12 @@ async fn hang_up_at(api: &Api, method: &str) -> Vec<Value> {
     cancel(&first, "b__held", async || is_due(1)).await;
     cancel(&second, "c__held", async || is_due(2)).await;
 
-    until("the calls are logged", async || api.column("/v1/calls", "error").await.len() == 3).await;
+    logged_errors(api, 3).await
+}
+
+/// The `code` and `dispatched` of the logged calls, once there are this many.
+async fn logged_errors(api: &Api, count: usize) -> Vec<Value> {
+    until("the calls are logged", async || api.column("/v1/calls", "error").await.len() == count).await;
     api.column("/v1/calls", "error").await.iter().map(|error| pick(error, "code dispatched")).collect()
 }
 
@@ -65,6 +70,19 @@ async fn a_call_whose_worker_cannot_be_asked_may_have_been_dispatched() {
         () = freeze_worker => {}
     }
 
-    until("the call is logged", async || fleet.column("/v1/calls", "error").await.len() == 1).await;
-    assert_eq!(pick(&fleet.column("/v1/calls", "error").await[0], "code dispatched"), json!(["cancelled", true]));
+    assert_eq!(logged_errors(&fleet, 1).await, [json!(["cancelled", true])]);
+}
+
+#[tokio::test]
+async fn a_call_whose_worker_is_still_claiming_its_session_was_not_dispatched() {
+    let fleet = Fleet::start(1, 1, &[]).await;
+    let _server = fleet.fixture("s", json!({}), json!({})).await;
+    let _locks = hold_locks(&fleet.database, "LOCK placements IN SHARE MODE").await;
+    let waiting = "SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event = 'relation' AND query LIKE '%INSERT INTO placements%'";
+    tokio::select! {
+        reply = fleet.call("s.held", "") => panic!("the call has ended: {}", reply.text()),
+        () = until("the worker waits", async || fleet.database.number(waiting).await > 0) => {}
+    }
+    assert_eq!(logged_errors(&fleet, 1).await, [json!(["cancelled", false])]);
 }

@@ -1,5 +1,6 @@
 //! Greedy tenants and users are refused, and only they are. No limit is configured for any of them.
 
+use axum::{http::StatusCode, response::IntoResponse};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -117,6 +118,21 @@ async fn a_quiet_user_keeps_their_session_while_another_opens_many() {
         let again = app.user("alice").call("s.count", "").await;
         assert_eq!((again.said().as_str(), again.header("toolway-session-reset")), ("2", None), "{scope}");
     }
+}
+
+#[tokio::test]
+async fn a_server_that_fails_for_one_user_of_a_shared_session_is_paused_for_that_user_alone() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({"session_scope": "tenant"})).await;
+    server.intercept(|seen| (seen.json["params"]["name"] == "count").then(|| StatusCode::BAD_GATEWAY.into_response()));
+
+    // The quiet user's answers in between do not end the other's series of failures either.
+    until("the failing user is held back", async || {
+        let is_held_back = app.user("failing").call("s.count", "").await.text().contains("this one was not sent");
+        app.user("quiet").call("s.echo", "").await.ok();
+        is_held_back
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -76,7 +76,7 @@ impl Drop for HangUpGuard<'_> {
 }
 
 impl Calls {
-    /// For the node that holds the call's session. Keep the guard while the call is admitted and sent.
+    /// For the node that holds the call's session. Keep the guard for as long as the call may be sent.
     pub(crate) fn watch_for_hang_up(&self, call: &ProposedCall) -> HangUpGuard<'_> {
         let call = (!self.cluster.is_standalone()).then(|| (call.id.clone(), call.send_state.clone()));
         HangUpGuard { calls: self, call }

@@ -171,7 +171,7 @@ fn may_ask_questions(permit: &Permit) -> bool {
 /// The request to admit a call and start it, on the node that holds its session.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct StartCall {
-    call: ProposedCall,
+    pub(crate) call: ProposedCall,
     idempotency_key: Option<String>,
     delivery: Delivery,
     /// Only workers renew leases.
@@ -208,32 +208,23 @@ impl SessionRequest for StartCall {
     }
 
     async fn run(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Result<Started> {
-        let hang_up = calls.watch_for_hang_up(&self.call);
-        let started = self.admit_and_start(calls, permit, session).await;
-        hang_up.dismiss();
-        Ok(started)
-    }
-}
-
-impl StartCall {
-    async fn admit_and_start(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Started {
         let Self { call, idempotency_key, delivery, .. } = self;
         if delivery == Delivery::Detach {
-            return Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await;
+            return Ok(Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await);
         }
 
         let is_streamed = delivery == Delivery::Stream;
         let new_call = match calls.admit(permit, session, call).await {
-            Decision::Deny(error) => return Started::Finished(Err(CallError::not_sent(error))),
+            Decision::Deny(error) => return Ok(Started::Finished(Err(CallError::not_sent(error)))),
             Decision::NeedsApproval(admitted) => NewDurableCall::awaiting_approval(&admitted),
             Decision::Send(admitted) if idempotency_key.is_some() => NewDurableCall::ready_to_send(admitted),
             Decision::Send(admitted) if is_streamed || may_ask_questions(&admitted.permit) => {
-                return calls.spawn_unstored(admitted, is_streamed);
+                return Ok(calls.spawn_unstored(admitted, is_streamed));
             }
             // The warm path: no task and no row.
-            Decision::Send(admitted) => return Started::Finished(admitted.send(CallOptions::default()).await),
+            Decision::Send(admitted) => return Ok(Started::Finished(admitted.send(CallOptions::default()).await)),
         };
-        Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed))).await
+        Ok(Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed))).await)
     }
 }
 

@@ -1,6 +1,10 @@
 //! One child, from its wait for memory to the removal of all that it has left.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use tokio::runtime::Handle;
 use toolway_mcp::Endpoint;
@@ -27,6 +31,7 @@ impl Child {
         children: &Arc<Children>,
         demand: Demand,
         session: SessionId,
+        in_flight: Arc<AtomicUsize>,
         limits: Totals,
         installed: Option<PathBuf>,
     ) -> Arc<Self> {
@@ -34,7 +39,9 @@ impl Child {
         let serial = ledger.next_serial();
         let scratch = children.folder.path_of("scratch", serial);
         let workspace = Workspace { scratch: scratch.clone(), installed, mark: children.folder.mark_of(serial) };
-        ledger.insert(serial, Entry::new(demand, Some(session), limits, vec![scratch], Phase::Waiting));
+        let mut entry = Entry::new(demand, Some(session), limits, vec![scratch], Phase::Waiting);
+        entry.in_flight = Some(in_flight);
+        ledger.insert(serial, entry);
         Arc::new(Self { children: children.clone(), serial, workspace })
     }
 
@@ -53,6 +60,11 @@ impl Child {
     /// Reserves the child's memory, if the answer is [`Availability::Enough`].
     pub(crate) fn try_admit(&self) -> Availability {
         self.children.ledger.lock().try_admit(self.serial)
+    }
+
+    /// Admits the child on trial, if [`Children::may_try`] allows that. Returns whether it has.
+    pub(crate) fn admit_on_trial(&self) -> bool {
+        self.children.ledger.lock().admit_on_trial(self.serial)
     }
 
     /// Notes that another session has been closed for this child, which gets the first claim to its memory.

@@ -13,7 +13,11 @@ mod ledger;
 mod monitor;
 mod usage;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -80,11 +84,12 @@ impl Children {
     }
 
     /// Waits until the program's install has finished, at most until `deadline`. The child that it returns still has to
-    /// be [admitted](Child::try_admit).
+    /// be [admitted](Child::try_admit). `in_flight` counts the session's requests and listeners.
     pub(crate) async fn prepare(
         self: &Arc<Self>,
         demand: Demand,
         session: SessionId,
+        in_flight: Arc<AtomicUsize>,
         program: &Program,
         deadline: Instant,
     ) -> Result<Arc<Child>> {
@@ -93,7 +98,7 @@ impl Children {
             None => None,
         };
         self.ensure_monitor().await?;
-        Ok(Child::for_session(self, demand, session, program.limits, installed))
+        Ok(Child::for_session(self, demand, session, in_flight, program.limits, installed))
     }
 
     /// Whether there is memory for a child that is about to be asked for. If so, that memory is not promised again for
@@ -105,6 +110,16 @@ impl Children {
     /// The sessions whose children may be closed to make room for `demand`. Those with the largest holding go first.
     pub(crate) fn evictable_for(&self, demand: &Demand) -> HashMap<SessionId, EvictionCandidate> {
         self.ledger.lock().evictable_for(demand)
+    }
+
+    /// Whether closing the children of these sessions could make room for `demand`.
+    pub(crate) fn is_worth_closing(&self, sessions: &HashSet<&SessionId>, demand: &Demand) -> bool {
+        self.ledger.lock().is_worth_closing(sessions, demand)
+    }
+
+    /// Whether a child may start although its expected memory is not free, because that expectation is only a guess.
+    pub(crate) fn may_try(&self, demand: &Demand) -> bool {
+        self.ledger.lock().trial_size(demand).is_some()
     }
 
     /// Resolves when the memory has been measured again.

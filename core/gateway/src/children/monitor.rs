@@ -140,7 +140,7 @@ impl Children {
             ledger.victim_for_memory()
         };
         if let Some(serial) = victim {
-            self.kill(serial, "node_memory", "the worker ran out of memory, and its tenant used the most".into());
+            self.kill(serial, "node_memory", "the worker ran out of memory".into());
         }
         self.measured.notify_waiters();
     }

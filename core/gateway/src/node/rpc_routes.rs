@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     Router,
-    body::{Body, Bytes, HttpBody, to_bytes},
+    body::{Body, HttpBody, to_bytes},
     extract::{Request, State},
     response::{IntoResponse, Response},
     routing::post,
@@ -21,7 +21,8 @@ use toolway_egress::{MAX_UNCOUNTED_BYTES, Share};
 use super::{Gateway, request::counted};
 use crate::{
     access::Caller,
-    calls, catalog, content, notifications,
+    calls::{self, ProposedCall},
+    catalog, content, notifications,
     rpc::{Broadcast, Declined, Envelope, Json, NodeRequest, PATH, Refusal, Reply, STATELESS},
     serving,
     sessions::{self, SessionRequest},
@@ -40,7 +41,7 @@ type Part<T> = fn(&Gateway) -> &Arc<T>;
 pub(super) fn routes() -> Routes {
     static ROUTES: LazyLock<Routes> = LazyLock::new(|| {
         let routes = [
-            on_session::<calls::StartCall>(|node| &node.calls),
+            on_session_with_call::<calls::StartCall>(|node| &node.calls, |start| Some(&start.call)),
             on_session::<calls::AdmitCall>(|node| &node.calls),
             on_session::<catalog::ListTools>(|node| &node.catalogs),
             on_session::<catalog::GetTool>(|node| &node.catalogs),
@@ -50,7 +51,7 @@ pub(super) fn routes() -> Routes {
             on_session::<content::Fetch>(|node| &node.content),
             on_session::<notifications::Listen>(|node| &node.notifications),
             on_session::<serving::Describe>(|node| &node.serving),
-            on_session::<serving::RelayCall>(|node| &node.serving),
+            on_session_with_call::<serving::RelayCall>(|node| &node.serving, |relay| Some(&relay.request)),
             on_session::<serving::RelayFetch>(|node| &node.serving),
             on_node::<calls::AskIfSent>(|node| &node.calls),
             on_node::<serving::ForwardedRequest>(|node| &node.serving),
@@ -77,27 +78,48 @@ where
 
 /// A request for the worker that holds a session. A worker that drains declines it.
 fn on_session<R: SessionRequest>(part: Part<R::Handler>) -> Routes {
+    on_session_with_call::<R>(part, |_| None)
+}
+
+/// The same, for a request that holds a tool call. If the request breaks off, its sender asks whether the call was sent.
+fn on_session_with_call<R: SessionRequest>(part: Part<R::Handler>, call_of: fn(&R) -> Option<&ProposedCall>) -> Routes {
     route(R::NAME, move |gateway, request| async move {
         let _delays_a_stop = gateway.lifecycle.tasks.token();
-        let Opened { envelope, bytes, caller, _span } = open::<R>(&gateway, R::NAME, request).await?;
-        if gateway.is_stopping() || !gateway.cluster.takes_work() {
-            return Err(Refusal::Declined(Declined::Draining));
+        let (envelope, bytes) = read::<R>(request).await?;
+        let hang_up = call_of(&envelope.request).map(|call| gateway.calls.watch_for_hang_up(call));
+        let served = serve_on_session(&gateway, part, envelope, bytes).await;
+        if let Some(hang_up) = hang_up {
+            hang_up.dismiss();
         }
-
-        let slot = gateway.limiter.admit_request(&caller).map_err(Refusal::Failed)?;
-        gateway.limiter.reserve_memory(&slot.body, bytes).map_err(Refusal::Failed)?;
-        let server = envelope.server.as_deref().unwrap_or_default();
-        let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
-        let session = gateway.sessions.acquire(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
-        let revision = permit.server().session_revision;
-
-        let output = envelope.request.run(part(&gateway), permit, session).await.map_err(Refusal::Failed)?;
-        let mut response = count_until_sent(output.write(&gateway.lifecycle), slot.body.share().clone());
-        if gateway.sessions.is_stateless(revision) {
-            response.headers_mut().insert(STATELESS, HeaderValue::from_static("1"));
-        }
-        Ok(response)
+        served
     })
+}
+
+/// `bytes` is the length of the request.
+async fn serve_on_session<R: SessionRequest>(
+    gateway: &Gateway,
+    part: Part<R::Handler>,
+    envelope: Envelope<R>,
+    bytes: usize,
+) -> Result<Response, Refusal> {
+    let (caller, _span) = restore_caller(gateway, R::NAME, &envelope).await?;
+    if gateway.is_stopping() || !gateway.cluster.takes_work() {
+        return Err(Refusal::Declined(Declined::Draining));
+    }
+
+    let slot = gateway.limiter.admit_request(&caller).map_err(Refusal::Failed)?;
+    gateway.limiter.reserve_memory(&slot.body, bytes).map_err(Refusal::Failed)?;
+    let server = envelope.server.as_deref().unwrap_or_default();
+    let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
+    let session = gateway.sessions.acquire(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
+    let revision = permit.server().session_revision;
+
+    let output = envelope.request.run(part(gateway), permit, session).await.map_err(Refusal::Failed)?;
+    let mut response = count_until_sent(output.write(&gateway.lifecycle), slot.body.share().clone());
+    if gateway.sessions.is_stateless(revision) {
+        response.headers_mut().insert(STATELESS, HeaderValue::from_static("1"));
+    }
+    Ok(response)
 }
 
 /// The node that asked reads a long reply only when it has room, so this node may hold the reply for a while.
@@ -114,7 +136,8 @@ fn count_until_sent(mut response: Response, memory: Share) -> Response {
 /// A request for one node in particular, which serves it even while it drains.
 fn on_node<R: NodeRequest>(part: Part<R::Handler>) -> Routes {
     route(R::NAME, move |gateway, request| async move {
-        let Opened { envelope, caller, _span, .. } = open::<R>(&gateway, R::NAME, request).await?;
+        let (envelope, _) = read::<R>(request).await?;
+        let (caller, _span) = restore_caller(&gateway, R::NAME, &envelope).await?;
         let output = envelope.request.run(part(&gateway).clone(), caller).await.map_err(Refusal::Failed)?;
         Ok(output.write(&gateway.lifecycle))
     })
@@ -123,27 +146,22 @@ fn on_node<R: NodeRequest>(part: Part<R::Handler>) -> Routes {
 /// A request that goes to every node.
 fn on_every_node<R: Broadcast>(part: Part<R::Handler>) -> Routes {
     route(R::NAME, move |gateway, request| async move {
-        let Opened { envelope, caller, _span, .. } = open::<R>(&gateway, R::NAME, request).await?;
+        let (envelope, _) = read::<R>(request).await?;
+        let (caller, _span) = restore_caller(&gateway, R::NAME, &envelope).await?;
         let output = envelope.request.run(part(&gateway), &caller).await;
         Ok(Json(output).write(&gateway.lifecycle))
     })
 }
 
-struct Opened<T> {
-    envelope: Envelope<T>,
-    /// The length of the request.
-    bytes: usize,
-    caller: Caller,
-    _span: Span,
+/// Also returns the length of the request.
+async fn read<T: DeserializeOwned>(request: Request) -> Result<(Envelope<T>, usize), Refusal> {
+    let body = to_bytes(request.into_body(), MAX_REQUEST_BYTES).await.ok();
+    let parsed = body.and_then(|body| Some((serde_json::from_slice(&body).ok()?, body.len())));
+    parsed.ok_or(Refusal::Declined(Declined::Unreachable))
 }
 
-/// Reads a request, catches up with the changes that its sender has seen, and looks its caller's rights up again.
-async fn open<T: DeserializeOwned>(gateway: &Gateway, name: &str, request: Request) -> Result<Opened<T>, Refusal> {
-    let body = to_bytes(request.into_body(), MAX_REQUEST_BYTES).await;
-    let bytes = body.as_ref().map_or(0, Bytes::len);
-    let envelope = body.ok().and_then(|body| serde_json::from_slice::<Envelope<T>>(&body).ok());
-    let envelope = envelope.ok_or(Refusal::Declined(Declined::Unreachable))?;
-
+/// Catches up with the changes that the sender has seen, looks the caller's rights up again, and starts the span.
+async fn restore_caller<T>(gateway: &Gateway, name: &str, envelope: &Envelope<T>) -> Result<(Caller, Span), Refusal> {
     if let Some(ago) = envelope.changed_ms_ago {
         gateway.cluster.changes.catch_up(Duration::from_millis(ago)).await;
     }
@@ -156,5 +174,5 @@ async fn open<T: DeserializeOwned>(gateway: &Gateway, name: &str, request: Reque
 
     let span = Span::under(caller.trace.as_ref(), SpanKind::Server, || format!("hop {name}"));
     caller.trace = span.trace();
-    Ok(Opened { envelope, bytes, caller, _span: span })
+    Ok((caller, span))
 }

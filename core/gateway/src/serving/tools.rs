@@ -109,6 +109,7 @@ impl Relayable for ProposedCall {
         session: SessionGuard,
         options: CallOptions,
     ) -> RelayedCall {
+        // A relayed call goes on after its RPC has been answered with a stream, so it needs a guard of its own.
         let hang_up = serving.calls.watch_for_hang_up(&self);
         let relayed = match serving.calls.admit(permit, session, self).await {
             Decision::Deny(error) => Self::not_performed(error),

@@ -60,7 +60,7 @@ impl Sessions {
     pub(super) fn get_usable(self: &Arc<Self>, key: &SessionKey, permit: &Permit) -> Option<SessionGuard> {
         let table = self.pool.lock();
         let session = table.get(key).filter(|session| session.is_usable() || self.cluster.is_standalone())?;
-        Some(SessionGuard::new(self, session, permit.caller().trace.clone()))
+        Some(SessionGuard::new(self, session, permit.caller()))
     }
 
     /// The guard is created under the table's lock, so that no other request can evict the session first.
@@ -70,16 +70,15 @@ impl Sessions {
         permit: &Permit,
         may_evict: bool,
     ) -> Result<SessionGuard> {
-        let trace = permit.caller().trace.clone();
         let mut table = self.pool.lock();
         if let Some(session) = table.get(key) {
-            return Ok(SessionGuard::new(self, session, trace));
+            return Ok(SessionGuard::new(self, session, permit.caller()));
         }
 
         let slot = self.make_room(&mut table, key, permit, may_evict)?;
         let health = self.health.tracker(&permit.caller().tenant, permit.server());
         let session = self.pool.insert(&mut table, key, permit, health, slot);
-        Ok(SessionGuard::new(self, &session, trace))
+        Ok(SessionGuard::new(self, &session, permit.caller()))
     }
 
     /// Takes a place for one more session, under the tenant's limits and within its share of this node.

@@ -38,7 +38,11 @@ impl Sessions {
         let fits = match self.children.promise(&demand) {
             Availability::Enough => true,
             Availability::Soon | Availability::Unknown => may_evict,
-            Availability::Short => may_evict && self.first_to_evict(&self.children.evictable_for(&demand)).is_some(),
+            Availability::Short => {
+                may_evict
+                    && (self.children.may_try(&demand)
+                        || self.first_to_evict(&self.children.evictable_for(&demand), &demand).is_some())
+            }
         };
         if fits { Ok(()) } else { Err(self.refuse_child(may_evict)) }
     }
@@ -50,7 +54,10 @@ impl Sessions {
         // Shorter than the request's own wait, so that the request is told what it has waited for.
         let patience = session.server.settings.timeout().mul_f32(0.9);
         let deadline = Instant::now() + patience;
-        let child = self.children.prepare(demand.clone(), session.id.clone(), program, deadline).await?;
+        let child = self
+            .children
+            .prepare(demand.clone(), session.id.clone(), session.in_flight.clone(), program, deadline)
+            .await?;
 
         let estimate_deadline = Instant::now() + MAX_WAIT_FOR_ESTIMATE.min(patience / 2);
         loop {
@@ -64,6 +71,7 @@ impl Sessions {
                         evicted.close();
                         continue;
                     }
+                    None if child.admit_on_trial() => return Ok(child),
                     None => break,
                 },
             }
@@ -90,7 +98,7 @@ impl Sessions {
     fn evict_for(&self, demand: &Demand) -> Option<Arc<LiveSession>> {
         let children = self.children.evictable_for(demand);
         loop {
-            let candidate = self.first_to_evict(&children)?;
+            let candidate = self.first_to_evict(&children, demand)?;
             // A request may have taken the session in the meantime.
             let is_still_free = |session: &LiveSession| session.id == candidate.id && is_among(session, &children);
             if let Some(evicted) = self.pool.remove_where(is_still_free).pop() {
@@ -99,9 +107,17 @@ impl Sessions {
         }
     }
 
-    /// The session with the largest holding, and among equals the least recently used one.
-    fn first_to_evict(&self, children: &HashMap<SessionId, EvictionCandidate>) -> Option<Arc<LiveSession>> {
+    /// The session with the largest holding, and among equals the least recently used one. There is none if closing all
+    /// that may be closed would still not be enough.
+    fn first_to_evict(
+        &self,
+        children: &HashMap<SessionId, EvictionCandidate>,
+        demand: &Demand,
+    ) -> Option<Arc<LiveSession>> {
         let found = self.pool.find(|session| is_among(session, children));
+        if !self.children.is_worth_closing(&found.iter().map(|session| &session.id).collect(), demand) {
+            return None;
+        }
         found
             .into_iter()
             .max_by_key(|session| (children.get(&session.id).map(|child| child.holding), session.idle_for()))

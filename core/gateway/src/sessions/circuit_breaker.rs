@@ -1,7 +1,8 @@
 //! Stops sending to a failing server for a while, so that its callers neither wait for it nor keep it down.
 
 use std::{
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    collections::HashMap,
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -17,6 +18,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// The longest `Retry-After` that is obeyed in full.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// Beyond this many failing users, a session forgets them all.
+const MAX_FAILING_USERS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct CircuitBreaker {
@@ -79,6 +82,54 @@ impl CircuitBreaker {
         };
         *pause = Some(Pause { until: Instant::now() + length, length, cause: cause.to_owned() });
         was_closed
+    }
+}
+
+/// The circuit breakers for the HTTP statuses that a server answers one session with.
+#[derive(Default)]
+pub(super) struct StatusBreakers {
+    /// Opens when the server sends `Retry-After`. That is meant for the session's credential, and so for all its users.
+    of_session: CircuitBreaker,
+    /// Other failures count for each user apart, because one user's arguments can cause them.
+    /// It has only the users whose last request has failed.
+    by_user: Mutex<HashMap<String, CircuitBreaker>>,
+    /// Whether `by_user` has any. While it has none, requests take no lock.
+    has_any: AtomicBool,
+}
+
+impl StatusBreakers {
+    pub(super) fn check(&self, user: &str) -> Result<()> {
+        if self.has_any.load(Relaxed) {
+            self.by_user.lock().get(user).map_or(Ok(()), CircuitBreaker::check)?;
+        }
+        self.of_session.check()
+    }
+
+    pub(super) fn reset(&self, user: &str) {
+        self.of_session.reset();
+        if self.has_any.load(Relaxed) {
+            let mut by_user = self.by_user.lock();
+            by_user.remove(user);
+            self.has_any.store(!by_user.is_empty(), Relaxed);
+        }
+    }
+
+    pub(super) fn reset_all(&self) {
+        self.of_session.reset();
+        self.by_user.lock().clear();
+    }
+
+    /// See [`CircuitBreaker::record_failure`].
+    pub(super) fn record_failure(&self, user: &str, cause: &str, retry_after: Option<Duration>) -> bool {
+        if retry_after.is_some() {
+            return self.of_session.record_failure(cause, retry_after);
+        }
+        let mut by_user = self.by_user.lock();
+        if by_user.len() >= MAX_FAILING_USERS && !by_user.contains_key(user) {
+            by_user.clear();
+        }
+        self.has_any.store(true, Relaxed);
+        by_user.entry(user.to_owned()).or_default().record_failure(cause, None)
     }
 }
 

@@ -120,7 +120,9 @@ impl LiveSession {
                 (child.endpoint(program), Some(child))
             }
         };
-        let client = Client::connect(&endpoint, &target.options).await.map_err(|cause| self.explain(cause))?;
+        let client = Client::connect(&endpoint, &target.options)
+            .await
+            .map_err(|cause| self.explain_for(self.holder.as_deref().unwrap_or_default(), cause))?;
         child.iter().for_each(|child| child.set_started());
         Ok((client, child))
     }

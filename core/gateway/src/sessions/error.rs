@@ -45,11 +45,11 @@ impl SessionError {
 
 impl LiveSession {
     /// Converts an error of the MCP client, and counts it in a circuit breaker if it shows that the server is
-    /// unavailable. Call it once for each error.
-    pub(crate) fn explain(&self, cause: toolway_mcp::Error) -> SessionError {
+    /// unavailable. Call it once for each error. `user` has made the request, and is empty if no end user has.
+    pub(super) fn explain_for(&self, user: &str, cause: toolway_mcp::Error) -> SessionError {
         let mut error = self.refused_credential(&cause).unwrap_or_else(|| self.server.failure(&cause, &self.scrubber));
         if error.code == Code::UpstreamUnavailable {
-            self.count_failure(&cause, &error);
+            self.count_failure(user, &cause, &error);
         }
         if let Some(wait) = cause.retry_after() {
             error = error.with_retry_after(wait);
@@ -89,7 +89,7 @@ impl LiveSession {
         credentials.refused(&self.scrubber.scrub(&cause.to_string()))
     }
 
-    fn count_failure(&self, cause: &toolway_mcp::Error, error: &Error) {
+    fn count_failure(&self, user: &str, cause: &toolway_mcp::Error, error: &Error) {
         let tenant = &*self.tenant_name;
         let server = &*self.server.name;
         match cause.kind() {
@@ -106,7 +106,7 @@ impl LiveSession {
             }
             ErrorKind::Status(status, _) => {
                 let refusal = format!("server `{server}`: it answered HTTP {status}");
-                let has_opened = self.status_breaker.record_failure(&refusal, cause.retry_after());
+                let has_opened = self.status_breakers.record_failure(user, &refusal, cause.retry_after());
                 if has_opened {
                     let session = &*self.id;
                     tracing::warn!(tenant, server, session, %status, "circuit breaker opened: a server is failing");

@@ -11,10 +11,10 @@ use toolway_mcp::{CallOptions, Dialect, ErrorKind};
 
 use super::{
     Connection, SessionError, Sessions,
-    circuit_breaker::CircuitBreaker,
     session::{ConnectionState, LiveSession},
 };
 use crate::{
+    access::Caller,
     base::{Code, Error, Result},
     health::RequestKind,
     telemetry::{McpTarget, Operation, Span, Trace},
@@ -27,6 +27,8 @@ use crate::{
 pub(crate) struct SessionGuard {
     sessions: Arc<Sessions>,
     session: Arc<LiveSession>,
+    /// The end user whose request this is.
+    user: Option<Arc<str>>,
     trace: Option<Trace>,
     hold: Hold,
 }
@@ -45,16 +47,17 @@ enum Hold {
 }
 
 impl SessionGuard {
-    pub(super) fn new(sessions: &Arc<Sessions>, session: &Arc<LiveSession>, trace: Option<Trace>) -> Self {
+    pub(super) fn new(sessions: &Arc<Sessions>, session: &Arc<LiveSession>, caller: &Caller) -> Self {
         session.in_flight.fetch_add(1, SeqCst);
-        Self { sessions: sessions.clone(), session: session.clone(), trace, hold: Hold::Use }
+        let (user, trace) = (caller.user.clone(), caller.trace.clone());
+        Self { sessions: sessions.clone(), session: session.clone(), user, trace, hold: Hold::Use }
     }
 
     /// A guard for the gateway's own work, which must not keep an unused session alive.
     pub(super) fn for_background_work(sessions: &Arc<Sessions>, session: &Arc<LiveSession>) -> Self {
-        let mut guard = Self::new(sessions, session, None);
-        guard.hold = Hold::Background;
-        guard
+        session.in_flight.fetch_add(1, SeqCst);
+        let user = session.holder.clone();
+        Self { sessions: sessions.clone(), session: session.clone(), user, trace: None, hold: Hold::Background }
     }
 
     /// Turns this into the guard of a listener, which holds its session for as long as it likes.
@@ -71,6 +74,7 @@ impl SessionGuard {
         Self {
             sessions: self.sessions.clone(),
             session: self.session.clone(),
+            user: self.user.clone(),
             trace: self.trace.clone(),
             hold: Hold::Weak,
         }
@@ -90,15 +94,12 @@ impl SessionGuard {
 
     /// Like [`SessionGuard::connect`], for a request that is about to be sent. It fails if a circuit breaker is open.
     pub(crate) async fn connect_to_send(&self) -> Result<Arc<Connection>, SessionError> {
-        let pass = |breaker: &CircuitBreaker| {
-            breaker
-                .check()
-                .map_err(SessionError::from)
-                .inspect_err(|failure| self.report_failure(RequestKind::Other, failure))
+        let pass = |checked: Result<()>| {
+            checked.map_err(SessionError::from).inspect_err(|failure| self.report_failure(RequestKind::Other, failure))
         };
-        pass(&self.status_breaker)?;
+        pass(self.status_breakers.check(self.requester()))?;
         if let Some(connection) = self.open_connection() {
-            pass(&self.network_breaker)?;
+            pass(self.network_breaker.check())?;
             return Ok(connection);
         }
         self.connect().await
@@ -142,11 +143,20 @@ impl SessionGuard {
         Operation::mcp(&self.sessions.metrics, server, method, target)
     }
 
+    /// Converts the error of this guard's request, and counts it in a circuit breaker. Call it once for each error.
+    pub(crate) fn explain(&self, cause: toolway_mcp::Error) -> SessionError {
+        self.explain_for(self.requester(), cause)
+    }
+
+    fn requester(&self) -> &str {
+        self.user.as_deref().unwrap_or_default()
+    }
+
     /// Closes the circuit breakers, and counts the server as working, if it has answered. A JSON-RPC error is an answer.
     pub(crate) fn note_answer<T>(&self, request: RequestKind, outcome: &Result<T, toolway_mcp::Error>) {
         if outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()) {
             self.network_breaker.reset();
-            self.status_breaker.reset();
+            self.status_breakers.reset(self.requester());
             self.health.record_answer(request);
         }
     }

@@ -18,7 +18,12 @@ use tokio_util::sync::CancellationToken;
 use toolway_egress::Evictable;
 use toolway_mcp::{Notice, StderrTail};
 
-use super::{Connection, SessionError, circuit_breaker::CircuitBreaker, key::SessionKey, list_versions::ListVersions};
+use super::{
+    Connection, SessionError,
+    circuit_breaker::{CircuitBreaker, StatusBreakers},
+    key::SessionKey,
+    list_versions::ListVersions,
+};
 use crate::{
     access::Permit,
     base::{Name, SessionId},
@@ -58,8 +63,8 @@ pub(crate) struct LiveSession {
     pub(super) connect_failures: AtomicU32,
     /// Opens when the server cannot be reached. All of the tenant's sessions with that server share it.
     pub(super) network_breaker: Arc<CircuitBreaker>,
-    /// Opens when the server answers this session's requests with an HTTP status that says it is unavailable.
-    pub(super) status_breaker: CircuitBreaker,
+    /// They open when the server answers this session's requests with an HTTP status that says it is unavailable.
+    pub(super) status_breakers: StatusBreakers,
     pub(super) health: Arc<Tracker>,
     /// In a cluster: the outcome of this node's one attempt to become the session's owner.
     pub(super) ownership: OnceCell<Result<(), Declined>>,
@@ -67,7 +72,7 @@ pub(crate) struct LiveSession {
     pub(super) has_placement: AtomicBool,
     pub(super) is_stateless: AtomicBool,
     /// The number of guards that exist for it.
-    pub(super) in_flight: AtomicUsize,
+    pub(super) in_flight: Arc<AtomicUsize>,
     /// How many of those guards only listen.
     pub(super) listeners: AtomicUsize,
     pub(super) last_used: Mutex<Instant>,
@@ -120,12 +125,12 @@ impl LiveSession {
             state: watch::Sender::new(ConnectionState::Unconnected),
             connect_failures: AtomicU32::new(0),
             network_breaker,
-            status_breaker: CircuitBreaker::default(),
+            status_breakers: StatusBreakers::default(),
             health,
             ownership: OnceCell::new(),
             has_placement: AtomicBool::new(false),
             is_stateless: AtomicBool::new(false),
-            in_flight: AtomicUsize::new(0),
+            in_flight: Arc::default(),
             listeners: AtomicUsize::new(0),
             last_used: Mutex::new(Instant::now()),
         }
@@ -210,7 +215,7 @@ impl LiveSession {
     /// Closes the circuit breakers and ends the back-off, so that the next request is tried without waiting.
     pub(crate) fn forget_failures(&self) {
         self.network_breaker.reset();
-        self.status_breaker.reset();
+        self.status_breakers.reset_all();
         self.health.forget_failed_calls();
         self.state.send_if_modified(|state| {
             if let ConnectionState::Failed { retry_at, .. } = state {

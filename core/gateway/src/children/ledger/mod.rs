@@ -9,7 +9,10 @@ mod victims;
 use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use tokio::time::Instant;
@@ -55,6 +58,10 @@ pub(super) struct Entry {
     phase: Phase,
     /// Whether another child has been closed to make room for this one.
     has_evicted: bool,
+    /// How many requests and listeners its session has. An install has no session.
+    pub(super) in_flight: Option<Arc<AtomicUsize>>,
+    /// The memory that it was admitted with, or that it took to start. Anything more counts as growth.
+    granted: u64,
     usage: Usage,
     peak_memory: u64,
     disk: u64,
@@ -77,11 +84,21 @@ impl Entry {
             folders,
             phase,
             has_evicted: false,
+            in_flight: None,
+            granted: 0,
             usage,
             peak_memory: 0,
             disk: 0,
             why_killed: None,
         }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.in_flight.as_ref().is_some_and(|count| count.load(SeqCst) == 0)
+    }
+
+    fn growth(&self) -> u64 {
+        self.usage.memory.saturating_sub(self.granted)
     }
 
     fn is_starting(&self) -> bool {
@@ -214,6 +231,7 @@ impl Ledger {
                 entry.phase = Phase::Running;
                 // A server grows a little with its first requests. One small child lowers the estimate only in part.
                 let seen = entry.peak_memory + entry.peak_memory / 4;
+                entry.granted = seen;
                 let estimate = self.estimates.entry(entry.demand.program.clone()).or_default();
                 *estimate = seen.max(*estimate - *estimate / 4);
             } else if *phase == Phase::Ended {

@@ -1,6 +1,6 @@
 //! Decides whether there is memory for another child.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use tokio::time::Instant;
 
@@ -10,6 +10,7 @@ use crate::base::SessionId;
 /// What a program is expected to take until one of its children has started. It is about what `npx` takes.
 const FIRST_GUESS: u64 = 256 << 20;
 const MIN_ESTIMATE: u64 = 4 << 20;
+const MIN_TRIAL_SIZE: u64 = 16 << 20;
 /// How long a promise counts if its child is never asked for.
 const PROMISE_TIME: Duration = Duration::from_secs(2);
 
@@ -33,9 +34,41 @@ impl Ledger {
         });
         let room = self.room_for(&own.demand, ahead.map(|(_, entry)| self.expected(&entry.demand)).sum());
         if room == Availability::Enough {
-            self.advance(serial, Phase::Starting);
+            self.admit(serial, self.expected(&own.demand));
         }
         room
+    }
+
+    pub(in crate::children) fn admit_on_trial(&mut self, serial: u64) -> bool {
+        let size = self.get(serial).and_then(|entry| self.trial_size(&entry.demand));
+        size.inspect(|size| self.admit(serial, *size)).is_some()
+    }
+
+    fn admit(&mut self, serial: u64, granted: u64) {
+        self.advance(serial, Phase::Starting);
+        if let Some(entry) = self.entries.get_mut(&serial) {
+            entry.granted = granted;
+        }
+    }
+
+    /// The first guess can be more than all that is kept for small holders. So one child at a time of a program that has
+    /// never started here may try with less: half of what its holder could get. If it outgrows the node, it is the one
+    /// that is killed.
+    pub(in crate::children) fn trial_size(&self, demand: &Demand) -> Option<u64> {
+        if self.is_known(demand) || self.live().any(|entry| entry.is_starting() && !self.is_known(&entry.demand)) {
+            return None;
+        }
+        let spare = self.spare()?;
+        let size = u64::try_from(spare - self.headroom(demand, spare)).ok()? / 2;
+        (size >= MIN_TRIAL_SIZE).then_some(size)
+    }
+
+    /// Headroom is left out, since it shrinks if the closed children are the asker's own.
+    pub(in crate::children) fn is_worth_closing(&self, sessions: &HashSet<&SessionId>, demand: &Demand) -> bool {
+        let is_among = |entry: &Entry| entry.session.as_ref().is_some_and(|session| sessions.contains(session));
+        let freed: u64 = self.live().filter(|entry| is_among(entry)).map(|entry| entry.usage.memory).sum();
+        let fits = |spare: i64| self.expected(demand).cast_signed() <= spare + (freed + self.closing()).cast_signed();
+        self.live().all(is_among) || self.spare().is_none_or(fits)
     }
 
     pub(in crate::children) fn promise(&mut self, demand: &Demand) -> Availability {
@@ -74,15 +107,8 @@ impl Ledger {
             return Availability::Enough;
         }
 
-        let closing = self.entries.values().filter(|entry| entry.phase >= Phase::Closing);
-        let freed: u64 = closing.map(|entry| entry.usage.memory).sum();
-
-        // The resource that is shared is what the children hold, and what they could still get.
-        let holdings = Holdings::new(self, |entry| entry.usage.memory + self.reserved_for(entry));
-        let limit = holdings.total().saturating_add_signed(spare + freed.cast_signed());
-        let headroom = holdings.of(demand).headroom(limit as usize) as u64;
-        let missing = (self.expected(demand) + headroom + ahead).cast_signed() - spare;
-
+        let missing = (self.expected(demand) + ahead).cast_signed() + self.headroom(demand, spare) - spare;
+        let freed = self.closing();
         let guessed: u64 =
             self.live().filter(|entry| !self.is_known(&entry.demand)).map(|entry| self.reserved_for(entry)).sum();
         let is_own_guess_pending = !self.is_known(demand)
@@ -97,6 +123,19 @@ impl Ledger {
         } else {
             Availability::Short
         }
+    }
+
+    /// What the holder of `demand` has to leave free. The resource that is shared is what the children hold, and what
+    /// they could still get.
+    fn headroom(&self, demand: &Demand, spare: i64) -> i64 {
+        let holdings = Holdings::new(self, |entry| entry.usage.memory + self.reserved_for(entry));
+        let limit = (holdings.total() + self.closing()).saturating_add_signed(spare);
+        signed(holdings.of(demand).headroom(limit as usize) as u64)
+    }
+
+    /// The memory of the children that are on their way out.
+    fn closing(&self) -> u64 {
+        self.entries.values().filter(|entry| entry.phase >= Phase::Closing).map(|entry| entry.usage.memory).sum()
     }
 
     /// The memory that is neither used nor reserved. `None` if this system does not say, and no maximum is set.

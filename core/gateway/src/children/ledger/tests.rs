@@ -164,3 +164,51 @@ fn a_small_container_still_runs_one_child() {
     worker.0.record_memory(&[], Some(FreeMemory { total: 128 * MIB, free: 40 * MIB }));
     assert_eq!(worker.ask("acme", "ann").1, Availability::Enough);
 }
+
+#[test]
+fn a_child_that_grows_is_killed_before_the_busy_ones_of_a_larger_tenant() {
+    let mut worker = Worker::new();
+    let growing = worker.start("small", "ann").unwrap();
+    worker.fill("large");
+    worker.measure(Some((growing, 1050)));
+    assert_eq!(worker.0.victim_for_memory(), Some(growing));
+}
+
+#[test]
+fn only_a_large_holders_idle_child_goes_in_place_of_one_that_grows() {
+    let mut worker = Worker::new();
+    let [growing, of_tiny, of_large] = ["small", "tiny", "large"].map(|tenant| worker.start(tenant, "ann").unwrap());
+    worker.fill("large");
+    worker.measure(Some((growing, 1050)));
+
+    for (idle, victim) in [(of_tiny, growing), (of_large, of_large)] {
+        worker.0.entries.get_mut(&idle).unwrap().in_flight = Some(Arc::default());
+        assert_eq!(worker.0.victim_for_memory(), Some(victim));
+    }
+}
+
+#[test]
+fn one_new_program_at_a_time_may_try_with_less_than_the_first_guess() {
+    let mut worker = Worker::new();
+    worker.fill("large");
+    worker.start("other", "ann").unwrap();
+    let new_program = Demand { program: "new".into(), ..demand("small", "bob") };
+    let serial = worker.0.next_serial();
+    worker.0.record_memory(&[], Some(FreeMemory { total: 4096 * MIB, free: 600 * MIB }));
+    worker.0.insert(serial, Entry::new(new_program.clone(), None, Totals::UNLIMITED, Vec::new(), Phase::Waiting));
+
+    assert_eq!(worker.0.try_admit(serial), Availability::Short);
+    assert_eq!(worker.0.trial_size(&demand("small", "bob")), None);
+    assert!(worker.0.admit_on_trial(serial));
+    assert_eq!(worker.0.trial_size(&new_program), None);
+}
+
+#[test]
+fn no_child_is_closed_unless_that_can_make_enough_room() {
+    let mut worker = Worker::new();
+    worker.fill("acme");
+    worker.0.record_memory(&[], Some(FreeMemory { total: 4096 * MIB, free: 420 * MIB }));
+    let sessions = ["acme/0/1", "acme/1/2"].map(SessionId::from);
+    let is_worth = |count| worker.0.is_worth_closing(&sessions.iter().take(count).collect(), &demand("new", "ann"));
+    assert_eq!([is_worth(1), is_worth(2)], [false, true]);
+}

@@ -68,7 +68,7 @@ pub(crate) trait Relayable: Serialize + DeserializeOwned + Send + Sync + 'static
 /// A request, with what the server is to be told about its client.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Relay<R> {
-    request: R,
+    pub(crate) request: R,
     /// The kinds of question that the client can answer and the server may ask.
     capabilities: ClientCapabilities,
     wants_logs: bool,
