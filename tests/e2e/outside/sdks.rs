@@ -34,6 +34,7 @@ async fn typescript_2() {
     }
     // In the modern era this notice comes only through `subscriptions/listen`.
     let mut events = app.stream("GET", "/v1/events", "").await;
+    events.find("server.connected").await;
     app.call("s.grow", "").await.ok();
     assert_eq!(events.find("notification").await["method"], "notifications/tools/list_changed");
 }
