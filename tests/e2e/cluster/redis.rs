@@ -1,6 +1,9 @@
 //! Redis only speeds things up: the cluster works without it.
 
+use std::time::Duration;
+
 use tokio::io::AsyncBufReadExt;
+use tokio::time::sleep;
 
 use super::*;
 
@@ -72,4 +75,24 @@ async fn a_stream_becomes_live_again_when_redis_is_back_and_redis_sees_no_text()
         seen += &monitor.next_line().await.unwrap().unwrap();
     }
     assert!(seen.contains("PUBLISH") && !seen.contains("three"), "{seen}");
+}
+
+#[tokio::test]
+async fn a_stream_catches_up_when_its_runs_worker_is_the_last_to_get_back_to_redis() {
+    let mut fleet = Fleet::start(1, 1, &[("TOOLWAY_LEASE_SECONDS", "60")]).await;
+    let (_model, gate) = add_gated_model(&fleet).await;
+    fleet.cluster.redis.kill().await;
+    let mut events = fleet.stream("POST", "/v1/runs", request(json!({}))).await;
+    events.find("round.started").await;
+    gate.send_replace(1);
+
+    // The pauses only make sure of the order: the worker has the text, and the API node has asked for it.
+    sleep(Duration::from_secs(1)).await;
+    fleet.cluster.workers[0].signal(Signal::STOP);
+    fleet.cluster.redis.start_again().await;
+    until("the API node is back", async || fleet.cluster.apis[0].metric("toolway_redis_up").await == Some(1.0)).await;
+    sleep(Duration::from_secs(1)).await;
+    fleet.cluster.workers[0].signal(Signal::CONT);
+
+    assert_eq!(events.next().await.unwrap().data["text"], "one ");
 }

@@ -68,6 +68,8 @@ pub(crate) struct ClusterOptions {
 
 /// News for the parts above this one.
 pub(crate) enum ClusterEvent {
+    /// This node has connected to Redis. What it has published, or been sent, before that is lost.
+    Connected,
     /// A wake-up that the cluster does not handle itself.
     Wake(Wake),
     /// Redis has begun to deliver this topic's messages. Earlier ones may have been missed.

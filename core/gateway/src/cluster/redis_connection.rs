@@ -70,6 +70,7 @@ impl RedisConnection {
         }
         tracing::info!("Redis is connected");
         cluster.wake(Wake::Roster);
+        cluster.events.publish(ClusterEvent::Connected);
 
         tokio::select! {
             failure = self.send(connection) => failure,

@@ -193,6 +193,14 @@ impl Feed {
         }
     }
 
+    /// Makes the followers on other nodes catch up with the turns that are being written here. One whose node got back
+    /// to Redis first has asked for the draft in vain, and would not ask again until the model wrote more.
+    pub(super) fn on_connected(&self) {
+        for (run, _) in self.drafts.lock().iter().filter(|(_, draft)| !draft.text.is_empty()) {
+            self.bus.publish(run, &FeedMessage::ReadJournal);
+        }
+    }
+
     /// Redis has begun to deliver the run's messages. Its followers here may have missed earlier ones.
     pub(super) fn on_subscribed(&self, run: &RunId) {
         if !self.is_local(run) {

@@ -127,6 +127,7 @@ impl Runs {
             ClusterEvent::Wake(Wake::Released(id)) => self.feed.on_released(&id),
             ClusterEvent::Wake(Wake::Draft { run, after, length }) => self.feed.on_draft_wanted(&run, after, length),
             ClusterEvent::Wake(_) => {}
+            ClusterEvent::Connected => self.feed.on_connected(),
             ClusterEvent::Subscribed(topic) => self.feed.on_subscribed(&topic.as_str().into()),
             ClusterEvent::Message { topic, json } => self.feed.on_remote_message(&topic.as_str().into(), &json),
         }
