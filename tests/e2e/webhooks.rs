@@ -191,4 +191,6 @@ async fn a_stalled_receiver_gets_sixteen_deliveries_at_once() {
     prompt.first("run.completed").await;
     until("the prompt one is done", async || app.database.number(in_flight).await <= 16).await;
     assert_eq!(app.database.number(in_flight).await, 16);
+    until("their payloads count as memory", async || app.node.metric("toolway_buffered_bytes").await > Some(1600.0))
+        .await;
 }

@@ -27,11 +27,11 @@ use self::{
 ///
 /// Nobody has a fixed part. A large holder may use what is idle, but the end of the budget is kept for small holders:
 ///
-/// | Of the budget | Goes to |
+/// | While this much stays free | Who gets more |
 /// |---|---|
-/// | The first three quarters | Anyone |
-/// | The next eighth | A user who holds less than what is left of that eighth, in any tenant |
-/// | The rest | A tenant and user who together hold less than what is free |
+/// | A quarter | Anyone |
+/// | An eighth, and as much again as the user holds | That user, however large their tenant is |
+/// | As much as the tenant and the user hold together | That user |
 ///
 /// A holder that finds no room can be refused ([`Share::try_take`]), can wait ([`Share::take`]), or can have a larger
 /// holder evicted ([`Share::take_or_evict`]). Waiters are served smallest holder first.

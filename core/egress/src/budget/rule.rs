@@ -29,7 +29,7 @@ pub enum Evictable {
 
 impl Holding {
     /// How much of a resource with this `limit` has to stay free after this holder has taken more. It is the least of
-    /// what the three parts of the resource demand; see [`Budget`](super::Budget).
+    /// the three rows in the table at [`Budget`](super::Budget).
     pub fn headroom(self, limit: usize) -> usize {
         let for_anyone = limit.div_ceil(4);
         let for_a_small_user = limit.div_ceil(8) + self.user;

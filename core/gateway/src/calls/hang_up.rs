@@ -1,7 +1,7 @@
 //! Finds out whether a plain call had been sent when its client hung up.
 //!
-//! The node that got the request logs the call. If it has passed the call on to the node that holds the session, only
-//! that node knows. So that node notes the answer when its own request breaks off, and the first one asks for it.
+//! The node that got the request logs the call. If it has passed the call on to a worker, only the worker knows whether
+//! the call was sent. The worker writes that down in a note when the RPC breaks off, and the logging node asks for it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,12 +15,12 @@ use crate::{
     base::{CallId, ExpiringMap, Expiry, Result},
     failure::{CallError, Dispatch},
     rpc::{Json, NodeRequest},
-    sessions::Handover,
+    sessions::RemoteAttempt,
 };
 
-/// The question can arrive before its node has noticed the broken request, so it waits this long for the note.
+/// How long a worker that is asked waits for the note. The question can arrive before it has noticed the broken RPC.
 const WAIT_FOR_NOTE: Duration = Duration::from_secs(1);
-/// A node that has not answered by then is taken to have sent the call.
+/// How long to wait for the worker's answer. Without one, the call is logged as possibly sent.
 const WAIT_FOR_ANSWER: Duration = Duration::from_secs(2);
 const MAX_NOTES: u64 = 10_000;
 
@@ -29,11 +29,11 @@ const MAX_NOTES: u64 = 10_000;
 pub(crate) struct SendState {
     /// Set once the call may reach its server from this node.
     pub(super) sent: SentFlag,
-    pub(crate) handover: Handover,
+    pub(crate) remote_attempt: RemoteAttempt,
 }
 
 impl SendState {
-    /// Drop the future that sends the call first, or it can still leave after this has said that it has not.
+    /// Call this only after the future that sends the call has been dropped. Until then the call can still leave.
     fn dispatch(&self) -> Dispatch {
         if self.sent.is_set() { Dispatch::MaybeSent } else { Dispatch::NotSent }
     }
@@ -84,7 +84,7 @@ impl Calls {
 
     /// Logs a call whose client has hung up, as cancelled.
     pub(super) fn log_abandoned(self: &Arc<Self>, caller: &Caller, entry: LogEntry, send_state: &SendState) {
-        let Some(node) = send_state.handover.node() else {
+        let Some(node) = send_state.remote_attempt.node() else {
             return self.log.record(&entry, &Err(CallError::cancelled(send_state.dispatch())));
         };
 

@@ -17,7 +17,7 @@ use crate::{
     access::{Caller, Permit, Use},
     base::{CallId, Error, Result},
     failure::CallError,
-    sessions::{Handover, SessionGuard, SessionRequest},
+    sessions::{RemoteAttempt, SessionGuard, SessionRequest},
     settings::Scope,
 };
 
@@ -203,8 +203,8 @@ impl SessionRequest for StartCall {
         Some(Started::Finished(Err(CallError::interrupted())))
     }
 
-    fn handover(&self) -> Option<&Handover> {
-        Some(&self.call.send_state.handover)
+    fn remote_attempt(&self) -> Option<&RemoteAttempt> {
+        Some(&self.call.send_state.remote_attempt)
     }
 
     async fn run(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Result<Started> {

@@ -1,7 +1,6 @@
 //! Load shedding: refuses a request when its tenant or user has no room on this node.
 
-use toolway_egress::BudgetExceeded;
-use toolway_egress::{Reservation, Share};
+use toolway_egress::{BudgetExceeded, Reservation, Share};
 
 use super::{Limiter, Subject};
 use crate::{

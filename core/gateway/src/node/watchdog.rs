@@ -27,7 +27,7 @@ pub(super) enum Requirement {
 #[derive(Default)]
 struct Progress {
     step_began_at: Option<Instant>,
-    /// When the loop last began a step with its requirement fulfilled, unless it has fulfilled it again since.
+    /// Since when the loop has been trying to meet its requirement. `None` once a step has met it.
     behind_since: Option<Instant>,
 }
 

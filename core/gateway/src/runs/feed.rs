@@ -193,8 +193,8 @@ impl Feed {
         }
     }
 
-    /// Makes the followers on other nodes catch up with the turns that are being written here. One whose node got back
-    /// to Redis first has asked for the draft in vain, and would not ask again until the model wrote more.
+    /// Makes the followers on other nodes catch up with the turns that are being written here. A follower may have asked
+    /// for a draft while this node was not connected. It would not ask again until the model wrote more.
     pub(super) fn on_connected(&self) {
         for (run, _) in self.drafts.lock().iter().filter(|(_, draft)| !draft.text.is_empty()) {
             self.bus.publish(run, &FeedMessage::ReadJournal);

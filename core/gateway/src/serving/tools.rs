@@ -17,7 +17,7 @@ use crate::{
     base::{CallId, Code, Error, Frame, Result},
     calls::{Answer, CallRequest, Checks, Decision, Outcome, ProposedCall, outcome_from_frame, outcome_to_frame},
     failure::{CallError, Dispatch},
-    sessions::{Handover, SessionGuard},
+    sessions::{RemoteAttempt, SessionGuard},
 };
 
 /// The name of the frame that carries [`RelayedCall::Stored`] between nodes.
@@ -98,8 +98,8 @@ impl Relayable for ProposedCall {
         Use::Tool(&self.tool)
     }
 
-    fn handover(&self) -> Option<&Handover> {
-        Some(&self.send_state.handover)
+    fn remote_attempt(&self) -> Option<&RemoteAttempt> {
+        Some(&self.send_state.remote_attempt)
     }
 
     async fn perform(

@@ -42,8 +42,8 @@ impl SessionKey {
         }
     }
 
-    /// The user whose share of the node the session counts against, if `caller` opens it. A conversation's session does
-    /// so even where users share sessions, since any user can open any number of them.
+    /// The user whose share of the node the session counts against, if `caller` opens it. A session with a
+    /// `Toolway-Session` value always counts against its opener, because any user can open any number of those.
     pub(super) fn holder(&self, caller: &Caller) -> Option<Arc<str>> {
         if self.conversation.is_some() { caller.user.clone() } else { self.user.clone() }
     }

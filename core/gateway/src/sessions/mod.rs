@@ -16,13 +16,13 @@ mod circuit_breaker;
 mod connection;
 mod error;
 mod guard;
-mod handover;
 mod instructions;
 mod key;
 mod list_versions;
 mod listing;
 mod placement;
 mod pool;
+mod remote_attempt;
 mod retire;
 mod route;
 mod session;
@@ -39,9 +39,9 @@ pub(crate) use self::{
     connection::Connection,
     error::SessionError,
     guard::SessionGuard,
-    handover::Handover,
     instructions::Instructions,
     listing::{Disconnect, ListSessions, transport_name},
+    remote_attempt::RemoteAttempt,
     route::{Routed, SessionRequest},
 };
 use crate::{

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 use toolway_egress::Backoff;
 
-use super::{Handover, SessionGuard, Sessions, key::SessionKey};
+use super::{RemoteAttempt, SessionGuard, Sessions, key::SessionKey};
 use crate::{
     access::{Permit, Use},
     base::{Code, Error, NodeId, Result, sha256_hex},
@@ -40,7 +40,7 @@ pub(crate) trait SessionRequest: Serialize + DeserializeOwned + Send + Sync + 's
     }
 
     /// Where to record which node has the request, if its sender needs to know that after it has stopped waiting.
-    fn handover(&self) -> Option<&Handover> {
+    fn remote_attempt(&self) -> Option<&RemoteAttempt> {
         None
     }
 
@@ -231,12 +231,12 @@ impl Sessions {
 
         let peer = self.cluster.roster.peer(node).ok_or(Unanswered::Declined(Declined::Unreachable))?;
         let server = Some(&permit.server().name);
-        let handover = request.handover().cloned().unwrap_or_default();
-        let sent = handover.begin(node);
+        let remote_attempt = request.remote_attempt().cloned().unwrap_or_default();
+        let sent = remote_attempt.begin(node);
         let outgoing = Outgoing { name: R::NAME, caller: permit.caller(), server, may_evict, request, sent };
         let answered = self.rpc.call(&peer, outgoing).await;
         if matches!(answered, Err(Unanswered::Declined(_))) {
-            handover.mark_declined();
+            remote_attempt.mark_declined();
         }
         let Answered { outcome, is_stateless } = answered?;
         Ok(Answered { outcome: outcome.map(Routed::Remote), is_stateless })

@@ -40,8 +40,9 @@ impl Ledger {
     }
 
     pub(in crate::children) fn admit_on_trial(&mut self, serial: u64) -> bool {
-        let size = self.get(serial).and_then(|entry| self.trial_size(&entry.demand));
-        size.inspect(|size| self.admit(serial, *size)).is_some()
+        let Some(size) = self.get(serial).and_then(|entry| self.trial_size(&entry.demand)) else { return false };
+        self.admit(serial, size);
+        true
     }
 
     fn admit(&mut self, serial: u64, granted: u64) {
@@ -51,9 +52,11 @@ impl Ledger {
         }
     }
 
-    /// The first guess can be more than all that is kept for small holders. So one child at a time of a program that has
-    /// never started here may try with less: half of what its holder could get. If it outgrows the node, it is the one
-    /// that is killed.
+    /// The memory to admit a child with, if its program has never started here and the first guess does not fit. It is half
+    /// of what its holder could get. Only one such child starts at a time.
+    ///
+    /// Without this, a small holder could never start a new program, because the first guess can be more than all that is
+    /// kept for small holders.
     pub(in crate::children) fn trial_size(&self, demand: &Demand) -> Option<u64> {
         if self.is_known(demand) || self.live().any(|entry| entry.is_starting() && !self.is_known(&entry.demand)) {
             return None;
@@ -63,7 +66,8 @@ impl Ledger {
         (size >= MIN_TRIAL_SIZE).then_some(size)
     }
 
-    /// Headroom is left out, since it shrinks if the closed children are the asker's own.
+    /// Whether closing these sessions' children could free enough for `demand`. It ignores the asker's headroom, which
+    /// shrinks if those children are the asker's own.
     pub(in crate::children) fn is_worth_closing(&self, sessions: &HashSet<&SessionId>, demand: &Demand) -> bool {
         let is_among = |entry: &Entry| entry.session.as_ref().is_some_and(|session| sessions.contains(session));
         let freed: u64 = self.live().filter(|entry| is_among(entry)).map(|entry| entry.usage.memory).sum();

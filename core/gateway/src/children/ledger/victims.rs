@@ -1,4 +1,4 @@
-//! Picks the children that have to go: those of the tenant that holds the most, and in it of the user who does.
+//! Picks the children that have to go, to make room for a new one or because memory or disk space is running out.
 
 use std::collections::HashMap;
 

@@ -20,7 +20,7 @@ use crate::{
     access::{Permit, Use},
     base::{Error, Frame, NodeId, QuestionId, Result},
     rpc::FrameStream,
-    sessions::{Handover, Routed, SessionGuard, SessionRequest},
+    sessions::{RemoteAttempt, Routed, SessionGuard, SessionRequest},
 };
 
 // The names of frames. One that has neither name, and is not the outcome, is a notification named by its method.
@@ -39,8 +39,8 @@ pub(crate) trait Relayable: Serialize + DeserializeOwned + Send + Sync + 'static
 
     fn wanted(&self) -> Use<'_>;
 
-    /// See [`SessionRequest::handover`].
-    fn handover(&self) -> Option<&Handover> {
+    /// See [`SessionRequest::remote_attempt`].
+    fn remote_attempt(&self) -> Option<&RemoteAttempt> {
         None
     }
 
@@ -140,8 +140,8 @@ impl<R: Relayable> SessionRequest for Relay<R> {
         (!R::IS_REPEATABLE).then(|| FrameStream(stream::empty().boxed()))
     }
 
-    fn handover(&self) -> Option<&Handover> {
-        self.request.handover()
+    fn remote_attempt(&self) -> Option<&RemoteAttempt> {
+        self.request.remote_attempt()
     }
 
     async fn run(self, serving: &Arc<Serving>, permit: Permit, session: SessionGuard) -> Result<FrameStream> {

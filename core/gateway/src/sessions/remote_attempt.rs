@@ -9,9 +9,9 @@ use crate::base::NodeId;
 
 /// The latest attempt to pass a request on to another node. Clones share the record.
 #[derive(Clone, Default)]
-pub(crate) struct Handover(Arc<Mutex<Option<(NodeId, SentFlag)>>>);
+pub(crate) struct RemoteAttempt(Arc<Mutex<Option<(NodeId, SentFlag)>>>);
 
-impl Handover {
+impl RemoteAttempt {
     /// The node that the request has been written to, and that has not declined it.
     pub(crate) fn node(&self) -> Option<NodeId> {
         let (node, sent) = self.0.lock().clone()?;
