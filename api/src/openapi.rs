@@ -42,6 +42,9 @@ struct ActingHeaders {
     /// conversation its own state on the servers.
     #[param(rename = "Toolway-Session", nullable = false)]
     session: Option<String>,
+    /// More attributes of the caller, as a flat JSON object. Only a key that is not bound to a user may send it.
+    #[param(rename = "Toolway-Attributes", nullable = false)]
+    attributes: Option<String>,
 }
 
 #[derive(ToSchema)]
@@ -106,6 +109,7 @@ fn patch_document(document: &mut Value) {
 
     values_mut(&mut document["paths"]).for_each(describe_edits);
 
+    document["paths"]["/v1/rules/{name}/test"]["post"]["requestBody"]["required"] = false.into();
     // utoipa describes an optional body as nullable, but the routes reject `null`.
     for operation in values_mut(&mut document["paths"]).flat_map(values_mut) {
         if let Some(body_type) = operation.pointer_mut("/requestBody/content/application~1json/schema/type")

@@ -26,13 +26,14 @@ fn bearer_token(headers: &HeaderMap) -> Result<&str> {
     }
 }
 
-/// Reads the bearer token, and the headers that name the tenant, end user and session to act for.
+/// Reads the bearer token, and the headers that name the tenant, end user, session and attributes to act with.
 pub(crate) fn credentials(headers: &HeaderMap) -> Result<AuthHeaders<'_>> {
     let mut credentials = AuthHeaders::default();
     credentials.token = bearer_token(headers)?;
     credentials.tenant = single_header(headers, "toolway-tenant")?;
     credentials.user = single_header(headers, "toolway-user")?;
     credentials.session = single_header(headers, "toolway-session")?;
+    credentials.attributes = single_header(headers, "toolway-attributes")?;
     Ok(credentials)
 }
 
@@ -63,7 +64,7 @@ impl FromRequestParts<AppState> for OperatorAuth {
     }
 }
 
-/// Authenticates the operator, as the caller that owns the servers, providers and webhooks that all tenants share.
+/// Authenticates the operator, as the caller that owns what all tenants share.
 pub(crate) struct SharedAuth(pub(crate) Caller);
 
 impl FromRequestParts<AppState> for SharedAuth {

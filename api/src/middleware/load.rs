@@ -28,6 +28,7 @@ pub(super) fn is_management(route: &str) -> bool {
         "actions" | "audit" | "credentials" | "import" | "keys" | "me" | "providers" | "sessions" | "templates"
         | "tokens" | "usage" | "users" | "webhooks" => true,
         "servers" => matches!(segments.nth(1), None | Some("authorize" | "credential" | "pin")),
+        "rules" => !route.ends_with("/test"),
         "calls" | "runs" => route.ends_with("/cancel"),
         _ => false,
     }

@@ -6,6 +6,7 @@ use axum::{
     http::StatusCode,
 };
 use serde::Deserialize;
+use serde_json::Value;
 use toolway_gateway::{
     Gateway, Page, Paging,
     access::{Key, Me, MintedToken, NewKey, NewToken, Rotation},
@@ -24,7 +25,7 @@ use crate::{
 pub(super) fn routes() -> Routes {
     Routes::default()
         .routes(routes!(create_key, list_keys))
-        .routes(routes!(delete_key))
+        .routes(routes!(patch_key, delete_key))
         .routes(routes!(rotate_key))
         .routes(routes!(create_token))
         .routes(routes!(get_me))
@@ -58,6 +59,22 @@ async fn list_keys(
     ListQuery(paging, filter): ListQuery<KeyFilter>,
 ) -> Result<Json<Page<Key>>> {
     Ok(Json(gateway.access.list_keys(&caller, filter.user.as_deref(), &paging).await?))
+}
+
+/// Change a key
+///
+/// The patch can set `name`, `scopes`, `allowed_tools`, `allowed_models`, `attributes` and `expires_at`. The key keeps
+/// its secret, and the tokens that it has minted follow the change.
+#[utoipa::path(patch, path = "/v1/keys/{id}", tag = "Keys",
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the key."),
+    responses((status = OK, description = "Returns the key.", body = Key)))]
+async fn patch_key(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(id): Path<String>,
+    JsonBody(patch): JsonBody<Value>,
+) -> Result<Json<Key>> {
+    Ok(Json(gateway.access.patch_key(&caller, &id.as_str().into(), &patch).await?))
 }
 
 /// Delete a key

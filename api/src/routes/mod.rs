@@ -10,12 +10,14 @@ mod chat;
 mod content;
 mod credentials;
 mod events;
+mod identity;
 mod keys;
 mod node;
 mod oauth;
 mod pins;
 mod providers;
 mod records;
+mod rules;
 mod runs;
 mod servers;
 mod sessions;
@@ -36,6 +38,7 @@ pub(crate) fn all() -> Routes {
         servers::routes(),
         credentials::routes(),
         oauth::routes(),
+        identity::routes(),
         pins::routes(),
         sessions::routes(),
         catalog::routes(),
@@ -43,6 +46,7 @@ pub(crate) fn all() -> Routes {
         content::routes(),
         calls::routes(),
         actions::routes(),
+        rules::routes(),
         events::routes(),
         providers::routes(),
         runs::routes(),

@@ -13,6 +13,8 @@ mod sandbox;
 
 pub mod masking;
 
+mod redaction;
+
 // Layer 2: storage, and what lets several nodes act as one.
 mod vault;
 
@@ -31,6 +33,8 @@ mod failure;
 // Layer 3: what is configured, who is asking, and how much they may use.
 pub mod settings;
 
+mod policy;
+
 pub mod import;
 
 pub mod tenants;
@@ -47,8 +51,6 @@ mod definitions;
 
 pub mod health;
 
-pub mod servers;
-
 pub mod providers;
 
 pub mod webhooks;
@@ -60,6 +62,8 @@ pub mod sessions;
 
 pub mod catalog;
 
+pub mod servers;
+
 pub mod content;
 
 pub mod notifications;
@@ -70,6 +74,8 @@ pub mod calls;
 pub mod inbox;
 
 pub mod reports;
+
+pub mod rules;
 
 // Layer 6: the two other ways to make calls.
 pub mod runs;
@@ -88,13 +94,14 @@ pub use toolway_mcp as mcp;
 
 pub use self::{
     base::{
-        ActionId, CallId, Code, ConversationId, CredentialId, EditOptions, Error, ErrorDetails, Frame, KeyId,
-        LogSampler, Metadata, Name, NodeId, Page, Paging, Patterns, Result, RunId, Sample, Saved, Secret, SessionId,
-        StartError, ToolPatterns, Versioned, Violation, WebhookId, new_request_id,
+        ActionId, Attributes, CallId, Code, ConversationId, CredentialId, EditOptions, Error, ErrorDetails, Frame,
+        KeyId, LogSampler, Metadata, Name, NodeId, Page, Paging, Patterns, Result, RunId, Sample, Saved, Secret,
+        SessionId, Source, StartError, ToolPatterns, Versioned, Violation, WebhookId, new_request_id,
     },
     cluster::Role,
     failure::{CallError, Dispatch, Failure},
     node::{Erasure, Gateway, RequestGuard},
+    redaction::Detector,
     settings::Config,
     store::migrate,
     telemetry::count_dropped_log_lines,

@@ -137,6 +137,12 @@ impl Question {
         &self.params
     }
 
+    /// The same question with other parameters, for a caller that filters what servers send.
+    #[must_use]
+    pub fn with_params(self, params: RawJson) -> Self {
+        Self { params, ..self }
+    }
+
     /// Sends the answer to the server. If it accepts a form, omitted fields get the defaults of the form's schema.
     pub fn answer(self, result: RawJson) {
         let result = self.with_defaults(&result).unwrap_or(result);

@@ -10,7 +10,7 @@ use super::{
     refused,
 };
 use crate::{
-    base::{Error, Result, TenantId, check_label, sha256_hex},
+    base::{Attributes, Error, Result, TenantId, check_label, sha256_hex},
     tenants::{Operator, TenantSnapshot},
 };
 
@@ -26,6 +26,8 @@ pub struct AuthHeaders<'a> {
     pub user: Option<&'a str>,
     /// `Toolway-Session`: the conversation whose sessions to use.
     pub session: Option<&'a str>,
+    /// `Toolway-Attributes`: more attributes of the caller, as a JSON object.
+    pub attributes: Option<&'a str>,
 }
 
 impl Access {
@@ -42,6 +44,9 @@ impl Access {
             self.caller_of(headers.token, &hash).await?
         };
         caller.apply_headers(headers)?;
+        if let Some(key) = &caller.key {
+            self.key_uses.note(key);
+        }
         self.limiter.check_rate(&caller)?;
         Ok(caller)
     }
@@ -122,11 +127,21 @@ impl Access {
 }
 
 impl Caller {
-    /// Takes the end user and the conversation from the headers, which must not contradict the key or token.
+    /// Takes the end user, attributes and conversation from the headers. They must not contradict the key or token.
     fn apply_headers(&mut self, headers: AuthHeaders<'_>) -> Result<()> {
         if headers.tenant.is_some_and(|named| named != self.tenant()) {
             return Err(Error::forbidden("only the operator may name another tenant"));
         }
+        if let Some(text) = headers.attributes {
+            if self.token.is_some() || self.user.is_some() {
+                return Err(Error::forbidden(
+                    "only a key that is not bound to a user may send `Toolway-Attributes`; a token has its own",
+                ));
+            }
+            self.sent_attributes = Attributes::from_header(text)?;
+            self.attributes().extended_by(&self.sent_attributes)?;
+        }
+
         if let Some(named) = headers.user {
             let named = check_label("Toolway-User", named)?;
             if self.user.as_ref().is_some_and(|bound| *bound != named) {

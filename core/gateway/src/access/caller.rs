@@ -8,8 +8,9 @@ use toolway_egress::Share;
 
 use super::{keys::KnownKey, rights::Rights, tokens::Token};
 use crate::{
-    base::{Error, KeyId, Result, ToolPatterns, check_label, json, sha256_hex},
+    base::{Attributes, Error, KeyId, Result, ToolPatterns, check_label, json, sha256_hex},
     limits::Subject,
+    policy::Facts,
     records::audit::NewEntry,
     settings::{Provider, Requester, Scope},
     store::RowScope,
@@ -24,6 +25,8 @@ pub struct Caller {
     pub(crate) user: Option<Arc<str>>,
     /// The value of the header `Toolway-Session`.
     pub(crate) conversation: Option<Arc<str>>,
+    /// The value of the header `Toolway-Attributes`.
+    pub(super) sent_attributes: Attributes,
     /// For an MCP client that hosts MCP apps: its settings for that extension, as JSON.
     pub(crate) apps: Option<Arc<str>>,
     /// The span that the caller's work belongs to.
@@ -53,6 +56,7 @@ impl Caller {
             tenant,
             user: None,
             conversation: None,
+            sent_attributes: Attributes::default(),
             apps: None,
             trace: None,
             key: None,
@@ -76,6 +80,39 @@ impl Caller {
     /// This caller's share of the bytes that the node may hold.
     pub(crate) fn memory(&self) -> Share {
         Subject::from(self).memory()
+    }
+
+    /// The attributes of the caller's key, its token and its request. Where two have the same name, the first counts.
+    pub(crate) fn attributes(&self) -> Attributes {
+        match &self.key {
+            Some(key) => key.rights.attributes.or(&self.attributes_besides_keys()),
+            None => self.attributes_besides_keys(),
+        }
+    }
+
+    pub(super) fn attributes_besides_keys(&self) -> Attributes {
+        // Each of a token's sets of rights has the same attributes.
+        match self.token.as_ref().and_then(|token| token.rights.first()) {
+            Some(rights) => rights.attributes.or(&self.sent_attributes),
+            None => self.sent_attributes.clone(),
+        }
+    }
+
+    /// What rules are told about this caller's use of `server`, before anything is known about a call.
+    pub(crate) fn facts(&self, server: &str) -> Facts {
+        Facts {
+            tenant: self.tenant.name.clone(),
+            user: self.user.clone(),
+            attributes: self.attributes(),
+            server: server.to_owned(),
+            tool: None,
+            toolset: None,
+            arguments: None,
+            definition: None,
+            history: None,
+            call_id: None,
+            run_id: None,
+        }
     }
 
     pub(crate) fn is_operator(&self) -> bool {
@@ -154,6 +191,17 @@ impl Caller {
         Err(Error::forbidden(format!("this needs a key or token with the scope `{}`", names.join("` or `"))))
     }
 
+    /// For managing `what`, which concerns all of a tenant's users and tools.
+    pub(crate) fn require_whole_tenant(&self, what: &str) -> Result<()> {
+        self.require(Scope::Manage)?;
+        if self.user.is_some() || self.is_restricted() {
+            return Err(Error::forbidden(format!(
+                "{what} are the whole tenant's; use a key with no user and no `allowed_*`"
+            )));
+        }
+        Ok(())
+    }
+
     /// Checks that the caller may manage the end user with this id, and returns the id.
     pub(crate) fn manageable_user(&self, user: &str) -> Result<Arc<str>> {
         self.require(Scope::Manage)?;
@@ -169,6 +217,15 @@ impl Caller {
         self.allows(|rights| rights.tools.iter().all(&test))
     }
 
+    /// The rights of the caller's key, and each of its token's sets of rights.
+    pub(super) fn all_rights(&self) -> impl Iterator<Item = &Rights> {
+        self.key.iter().map(|key| &key.rights).chain(self.token.iter().flat_map(|token| &token.rights))
+    }
+
+    pub(super) fn tool_layers(&self) -> impl Iterator<Item = &ToolPatterns> {
+        self.all_rights().flat_map(|rights| &rights.tools)
+    }
+
     pub(crate) fn may_call(&self, server: &str, tool: &str) -> bool {
         self.all_tool_layers(|layer| layer.matches(server, tool))
     }
@@ -182,10 +239,7 @@ impl Caller {
     pub(crate) fn unmatched_patterns(&self, tools: &[(&str, &str)], listed: &[&str]) -> Vec<String> {
         let unlisted: Vec<_> =
             self.tenant.servers.keys().map(|name| name.as_str()).filter(|name| !listed.contains(name)).collect();
-        let of_key = self.key.iter().map(|key| &key.rights);
-        let of_token = self.token.iter().flat_map(|token| &token.rights);
-        let layers = of_key.chain(of_token).flat_map(|rights| &rights.tools);
-        layers.flat_map(|layer| layer.unmatched_on_any_server(tools, &unlisted)).collect()
+        self.tool_layers().flat_map(|layer| layer.unmatched_on_any_server(tools, &unlisted)).collect()
     }
 
     pub(crate) fn may_use_any_model(&self) -> bool {

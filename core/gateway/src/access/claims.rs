@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::refused;
 use crate::{
-    base::{Name, Result, check_label},
+    base::{Attributes, Name, Result, check_label},
     settings::Jwt,
 };
 
@@ -116,6 +116,12 @@ fn is_true(flag: &Value) -> bool {
 
 pub(super) fn groups(jwt: &Jwt, claims: &Value) -> Vec<String> {
     strings(claim(claims, jwt.groups_claim.as_deref().unwrap_or("groups"))).into_iter().map(str::to_owned).collect()
+}
+
+/// The claims that the tenant has listed as attributes.
+pub(super) fn attributes(jwt: &Jwt, claims: &Value) -> Result<Attributes> {
+    let listed = jwt.attribute_claims().iter().map(|name| (name.clone(), claim(claims, name).clone()));
+    Attributes::checked(listed.filter(|(_, value)| Attributes::is_valid_value(value)).collect())
 }
 
 /// When a token stops being accepted, including the leeway.

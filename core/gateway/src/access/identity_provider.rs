@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Access, StoredCaller, claims, key_set::KeySet, refused, rights::Rights, tokens::Token};
 use crate::{
-    base::{Name, Patterns, Result, ToolPatterns},
+    base::{Attributes, Name, Patterns, Result, ToolPatterns},
     settings::{GroupRights, Jwt, Scope, Tenant},
 };
 
@@ -21,6 +21,8 @@ pub(super) struct ProviderClaims {
     /// The tenant's [`Jwt::lookup_key`].
     audience: String,
     groups: Vec<String>,
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    attributes: Attributes,
     /// Set if the token's audience names a single server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     server: Option<Name>,
@@ -32,6 +34,9 @@ pub(super) struct ProviderClaims {
 impl ProviderClaims {
     fn rights(&self, jwt: &Jwt) -> Vec<Rights> {
         let mut all = rights_of_groups(jwt, &self.groups);
+        for rights in &mut all {
+            rights.attributes = self.attributes.only(jwt.attribute_claims());
+        }
         if let Some(server) = &self.server {
             for rights in &mut all {
                 rights.tools.push(ToolPatterns::all_of(server));
@@ -100,6 +105,7 @@ impl Access {
             issuer: jwt.issuer.clone(),
             audience: jwt.lookup_key(),
             groups: claims::groups(jwt, &verified),
+            attributes: claims::attributes(jwt, &verified)?,
             server,
             settings_version: tenant.settings.updated_at,
         };

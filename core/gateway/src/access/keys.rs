@@ -1,6 +1,6 @@
 //! A tenant's API keys. Only the hash of a key's secret is stored.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     base::{
-        Code, Error, KeyId, Name, Page, Paging, Patterns, Result, Secret, TenantId, ToolPatterns, check_label,
-        new_secret, sha256_hex,
+        Attributes, Code, Error, KeyId, Name, Page, Paging, Patterns, Result, Secret, TenantId, ToolPatterns,
+        check_label, new_secret, sha256_hex,
     },
     cluster::Change,
     settings::Scope,
@@ -37,6 +37,8 @@ pub struct NewKey {
     pub allowed_tools: Option<ToolPatterns>,
     /// The only models that the key may use, as `provider/model`.
     pub allowed_models: Option<Patterns>,
+    /// Facts about the key's holder. It has its creator's attributes too, and cannot change those.
+    pub attributes: Option<Attributes>,
     /// The end user to bind the key to.
     pub user: Option<String>,
     /// When the key stops working.
@@ -65,10 +67,14 @@ pub struct Key {
     /// The models that the key may use. If the key has no patterns of its own, these are its creator's. The creator's
     /// patterns limit the key in either case.
     pub allowed_models: Option<Patterns>,
+    /// Facts about the key's holder.
+    pub attributes: Attributes,
     /// The end user that the key is bound to.
     pub user: Option<String>,
     /// When the key stops working.
     pub expires_at: Option<DateTime<Utc>>,
+    /// When the key, or a token that it has minted, was last used. It can be 10 seconds behind.
+    pub last_used_at: Option<DateTime<Utc>>,
     /// When the key was created.
     pub created_at: DateTime<Utc>,
 }
@@ -83,6 +89,8 @@ impl From<KeyRow> for Key {
             scopes: rights.scopes,
             allowed_tools: rights.tools.pop(),
             allowed_models: rights.models.pop(),
+            attributes: rights.attributes,
+            last_used_at: row.last_used_at,
             user: row.end_user.into_string(),
             expires_at: row.expires_at,
             created_at: row.created_at,
@@ -101,6 +109,8 @@ pub(super) struct KnownKey {
     pub(super) user: Option<Arc<str>>,
     pub(super) rights: Rights,
     pub(super) expires_at: Option<DateTime<Utc>>,
+    /// Whether a use of the key is waiting to be written.
+    pub(super) is_use_noted: AtomicBool,
     /// An estimate of the memory that this takes.
     pub(super) bytes: usize,
 }
@@ -115,7 +125,10 @@ impl KnownKey {
 }
 
 /// When a new key expires. It inherits its creator's expiry, and cannot have a later one.
-fn expiry(requested: Option<DateTime<Utc>>, creators: Option<DateTime<Utc>>) -> Result<Option<DateTime<Utc>>> {
+pub(super) fn expiry(
+    requested: Option<DateTime<Utc>>,
+    creators: Option<DateTime<Utc>>,
+) -> Result<Option<DateTime<Utc>>> {
     match (requested, creators) {
         (Some(end), _) if end <= Utc::now() => Err(Error::invalid("`expires_at` is in the past")),
         (Some(end), Some(creators)) if end > creators => Err(Error::forbidden("a key cannot outlive its maker")),
@@ -139,6 +152,7 @@ impl Access {
             scopes: new.scopes,
             tools: new.allowed_tools,
             models: new.allowed_models,
+            attributes: new.attributes.unwrap_or_default(),
         };
         let Grant { user, rights } = caller.grant(requested, caller.key.as_ref().map(|key| &key.rights))?;
 
@@ -170,6 +184,8 @@ impl Access {
     pub async fn list_keys(&self, caller: &Caller, user: Option<&str>, paging: &Paging) -> Result<Page<Key>> {
         caller.require(Scope::Manage)?;
         let limit = paging.fetch()?;
+        // If this fails, the list shows earlier times of use.
+        let _ = self.write_key_uses().await;
         let mut tx = self.db.begin_list(caller, &caller.memory()).await?;
         let rows = store::list_keys(&mut tx, user, paging.id_cursor(KeyId::PREFIX)?, limit).await?;
         paging.page(rows.into_iter().map(Key::from), |key| key.id.to_string())

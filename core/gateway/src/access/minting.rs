@@ -17,7 +17,7 @@ use super::{
     tokens::{MAX_TOKEN_BYTES, Token},
 };
 use crate::{
-    base::{Error, Name, Patterns, Result, Secret, TokenId, ToolPatterns, document::check_range},
+    base::{Attributes, Error, Name, Patterns, Result, Secret, TokenId, ToolPatterns, document::check_range},
     settings::Scope,
     tenants::TenantSnapshot,
 };
@@ -41,6 +41,8 @@ pub struct NewToken {
     pub allowed_tools: Option<ToolPatterns>,
     /// The only models that the token may use, as `provider/model`.
     pub allowed_models: Option<Patterns>,
+    /// Facts about the token's holder. It has its creator's attributes too, and cannot change those.
+    pub attributes: Option<Attributes>,
     /// How long the token works: up to 86,400, and 900 by default. If its creator expires sooner, so does the token.
     #[schema(minimum = 1, maximum = 86_400)]
     pub ttl_seconds: Option<u32>,
@@ -81,6 +83,7 @@ impl Access {
             scopes: new.scopes,
             tools: new.allowed_tools,
             models: new.allowed_models,
+            attributes: new.attributes.unwrap_or_default(),
         };
         // The token need not inherit the patterns of the caller's key, since each use of it looks that key up.
         let Grant { user, rights } = caller.grant(requested, None)?;

@@ -11,7 +11,9 @@ mod authenticate;
 mod caller;
 mod claims;
 mod identity_provider;
+mod key_edit;
 mod key_set;
+mod key_use;
 mod keys;
 mod lookups;
 mod minting;
@@ -22,6 +24,7 @@ mod rotation;
 mod store;
 mod stored_caller;
 mod tokens;
+mod toolsets;
 mod viewer;
 
 use std::sync::Arc;
@@ -41,8 +44,9 @@ pub(crate) use self::{
     permit::{Permit, Use},
     revocation::Revocation,
     stored_caller::StoredCaller,
+    toolsets::Hop,
 };
-use self::{key_set::KeySets, keys::KnownKey, lookups::Lookups, tokens::VerifiedToken};
+use self::{key_set::KeySets, key_use::KeyUses, keys::KnownKey, lookups::Lookups, tokens::VerifiedToken};
 use crate::{
     base::{AsyncPublisher, Cache, Code, Error, LogSampler, RowCache, sha256_hex},
     cluster::Cluster,
@@ -70,6 +74,7 @@ pub struct Access {
     /// JWTs by their hash, so that a warm call checks no signature.
     verified_tokens: Cache<String, Arc<VerifiedToken>>,
     key_sets: KeySets,
+    key_uses: KeyUses,
     lookups: Lookups,
     /// For each user whose token has been seen: the time up to which their tokens are revoked, if there is one.
     token_cutoffs: RowCache<DateTime<Utc>>,
@@ -95,6 +100,7 @@ impl Access {
             keys: RowCache::new(KEY_CACHE_BYTES, |key| key.bytes),
             verified_tokens: Cache::new(TOKEN_CACHE_BYTES, |token: &Arc<VerifiedToken>| token.bytes),
             key_sets: KeySets::new(),
+            key_uses: KeyUses::default(),
             token_cutoffs: RowCache::new(CUTOFF_CACHE_BYTES, |_| 0),
             events: AsyncPublisher::new(),
         })

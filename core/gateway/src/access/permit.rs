@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Caller;
+use super::{Caller, Hop};
 use crate::{
     base::{Error, Result},
     settings::StoredServer,
@@ -20,11 +20,14 @@ pub(crate) enum Use<'a> {
     Check,
 }
 
-/// Proof that a caller may use a server. Only [`Caller::permit`] creates one.
+/// Proof that a caller may use a server. Only [`Caller::permit`] creates one, and only a permit for a toolset leads on
+/// to the toolset's sources.
 #[derive(Clone)]
 pub(crate) struct Permit {
-    caller: Caller,
-    server: Arc<StoredServer>,
+    pub(super) caller: Caller,
+    pub(super) server: Arc<StoredServer>,
+    /// The toolsets that have led to the server, the outermost first. The caller may have no right to it otherwise.
+    pub(super) hops: Vec<Hop>,
 }
 
 impl Permit {
@@ -36,9 +39,15 @@ impl Permit {
         &self.server
     }
 
-    /// Whether the caller's rights and the server's settings both allow this tool.
+    /// Whether the caller's rights and the server's settings both allow this tool. The rights to a toolset's tools are
+    /// checked where the toolset's list is put together.
     pub(crate) fn covers(&self, tool: &str) -> bool {
-        self.caller.may_call(&self.server.name, tool) && !self.server.disables(tool)
+        (!self.hops.is_empty() || self.caller.may_call(&self.server.name, tool)) && !self.server.disables(tool)
+    }
+
+    /// Whether the caller may use the server's resources and prompts.
+    pub(crate) fn covers_content(&self) -> bool {
+        self.hops.is_empty() && self.caller.all_tool_layers(|layer| layer.allows_server(&self.server.name))
     }
 }
 
@@ -51,21 +60,33 @@ impl Caller {
             return Err(not_found());
         }
 
-        let permit = Permit { caller: self.clone(), server: server.clone() };
+        let permit = Permit { caller: self.clone(), server: server.clone(), hops: Vec::new() };
         match wanted {
             Use::Check => Ok(permit),
             _ if server.settings.disabled => Err(not_found().append(" in use; it is disabled")),
             Use::Tool(tool) if !permit.covers(tool) => Err(Error::not_found("tool", tool)),
-            Use::Content if !self.all_tool_layers(|layer| layer.allows_server(name)) => {
+            Use::Content if !permit.covers_content() => {
                 Err(not_found().append(&format!(" for this key; resources and prompts need `{name}.*`")))
             }
             _ => Ok(permit),
         }
     }
 
-    /// A permit for each server that allows this use, in the order of their names.
+    /// A permit for each server that allows this use, in the order of their names. A toolset repeats other servers'
+    /// tools, so it is left out unless the caller's `allowed_tools` name it.
     pub(crate) fn permits(&self, wanted: Use) -> Vec<Permit> {
-        self.tenant.servers.keys().filter_map(|server| self.permit(server, wanted).ok()).collect()
+        self.permits_including(wanted, |_| false)
+    }
+
+    /// Like [`Caller::permits`], and with the toolsets that a request names.
+    pub(crate) fn permits_including(&self, wanted: Use, is_named: impl Fn(&str) -> bool) -> Vec<Permit> {
+        let is_listed = |server: &&Arc<StoredServer>| {
+            server.settings.tools.is_none()
+                || is_named(&server.name)
+                || self.tool_layers().any(|it| it.names(&server.name))
+        };
+        let listed = self.tenant.servers.values().filter(is_listed);
+        listed.filter_map(|server| self.permit(&server.name, wanted).ok()).collect()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{
 
 /// Published after access has been revoked, so that approvals whose calls can no longer be sent are cancelled.
 pub(crate) enum Revocation {
-    /// This key has been deleted.
+    /// This key has been deleted or changed.
     Key(TenantId, KeyId),
     /// All tokens that this end user has been given so far have been revoked.
     UsersTokens(TenantId, Arc<str>),

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Caller;
 use crate::{
-    base::{Error, Patterns, Result, ToolPatterns, check_label},
+    base::{Attributes, Error, Patterns, Result, ToolPatterns, check_label},
     settings::{GroupRights, Scope},
 };
 
-const MAX_LAYERS: usize = 8;
+pub(super) const MAX_LAYERS: usize = 8;
 
 /// Scopes, and restrictions in layers. The last layer is a key's own `allowed_tools` or `allowed_models`, and those
 /// before it are inherited from its creators. A tool or model must be allowed by every layer.
@@ -22,6 +22,8 @@ pub(super) struct Rights {
     pub(super) tools: Vec<ToolPatterns>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) models: Vec<Patterns>,
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    pub(super) attributes: Attributes,
 }
 
 impl Rights {
@@ -36,6 +38,7 @@ impl From<&GroupRights> for Rights {
             scopes: group.scopes().to_vec(),
             tools: group.allowed_tools.iter().cloned().collect(),
             models: group.allowed_models.iter().cloned().collect(),
+            attributes: Attributes::default(),
         }
     }
 }
@@ -47,6 +50,7 @@ pub(super) struct RequestedRights {
     pub(super) scopes: Option<Vec<Scope>>,
     pub(super) tools: Option<ToolPatterns>,
     pub(super) models: Option<Patterns>,
+    pub(super) attributes: Attributes,
 }
 
 /// The user and the rights that a new key or token gets.
@@ -85,7 +89,11 @@ impl Caller {
         if tools.len().max(models.len()) > MAX_LAYERS {
             return Err(Error::invalid(format!("restricted keys can make each other only {MAX_LAYERS} deep")));
         }
-        Ok(Grant { user, rights: Rights { scopes, tools, models } })
+        // The new key or token repeats only those attributes that it would not get from the caller's key anyway.
+        self.attributes().extended_by(&requested.attributes)?;
+        let of_caller = if inherited.is_some() { self.attributes() } else { self.attributes_besides_keys() };
+        let attributes = of_caller.or(&requested.attributes);
+        Ok(Grant { user, rights: Rights { scopes, tools, models, attributes } })
     }
 
     /// Whether this caller could have created a key with these rights and this expiry.
@@ -96,6 +104,7 @@ impl Caller {
         };
         rights.scopes.iter().all(|scope| self.has(*scope))
             && self.allows(keeps_restrictions)
+            && rights.attributes.includes(&self.attributes())
             && self.expires_at().is_none_or(|own| expires_at.is_some_and(|end| end <= own))
     }
 }

@@ -46,7 +46,8 @@ impl Access {
         // The caller will learn the new secret, and must not gain rights by that.
         if !caller.could_have_granted(&row.rights.0, row.expires_at) {
             return Err(Error::forbidden(
-                "this key has a scope, tools, models or a life that the caller lacks, so the caller cannot rotate it",
+                "this key has a scope, tools, models, attributes or a life that the caller could not give it, so the \
+                 caller cannot rotate it",
             ));
         }
 

@@ -19,6 +19,7 @@ row! {
         pub(super) name: Option<String>,
         pub(super) rights: JsonText<Rights>,
         pub(super) expires_at: Option<DateTime<Utc>>,
+        pub(super) last_used_at: Option<DateTime<Utc>>,
         pub(super) created_at: DateTime<Utc>,
     }
 }
@@ -72,6 +73,7 @@ impl SecretRow {
             user: self.end_user.0.clone(),
             rights: json::from_stored(self.rights.as_bytes(), "rights")?,
             expires_at: self.expires_at,
+            is_use_noted: false.into(),
             bytes: 512 + 2 * self.rights.len(),
         })
     }
@@ -128,6 +130,43 @@ pub(super) async fn list_keys(
 
 pub(super) async fn lock_key(tx: &mut Tx, id: &KeyId) -> Result<Option<KeyRow>> {
     Ok(sqlx::query_as("SELECT * FROM keys WHERE id = $1 FOR UPDATE").bind(id).fetch_optional(&mut **tx).await?)
+}
+
+pub(super) async fn update_key(
+    tx: &mut Tx,
+    id: &KeyId,
+    name: Option<&str>,
+    rights: &Rights,
+    expires_at: Option<DateTime<Utc>>,
+) -> Result<KeyRow> {
+    let update = sqlx::query_as("UPDATE keys SET name = $2, rights = $3, expires_at = $4 WHERE id = $1 RETURNING *");
+    Ok(update.bind(id).bind(name).bind(json::to_text(rights)).bind(expires_at).fetch_one(&mut **tx).await?)
+}
+
+/// The hash of every secret that a key has had.
+pub(super) async fn hashes_of_key(tx: &mut Tx, id: &KeyId) -> Result<Vec<String>> {
+    let sql = "SELECT hash FROM keys WHERE id = $1 UNION ALL SELECT hash FROM old_secrets WHERE key_id = $1";
+    Ok(sqlx::query_scalar(sql).bind(id).fetch_all(&mut **tx).await?)
+}
+
+/// A key that is locked is skipped.
+pub(super) async fn set_last_uses(db: &Db, uses: &[(Arc<KnownKey>, DateTime<Utc>)]) -> Result<()> {
+    let mut tx = db.begin_system().await?;
+    sqlx::query(
+        "UPDATE keys SET last_used_at = greatest(last_used_at, used_at)
+         FROM (SELECT tenant, key_used, max(used_at) AS used_at
+               FROM unnest($1::text[], $2::text[], $3::timestamptz[]) AS uses (tenant, key_used, used_at)
+               GROUP BY 1, 2) AS uses,
+              LATERAL (SELECT FROM keys WHERE tenant_id = tenant AND id = key_used FOR NO KEY UPDATE SKIP LOCKED) AS free
+         WHERE tenant_id = tenant AND id = key_used",
+    )
+    .persistent(false)
+    .bind(uses.iter().map(|(key, _)| &key.tenant_id).collect::<Vec<_>>())
+    .bind(uses.iter().map(|(key, _)| &key.id).collect::<Vec<_>>())
+    .bind(uses.iter().map(|(_, used_at)| *used_at).collect::<Vec<_>>())
+    .execute(&mut *tx)
+    .await?;
+    tx.commit().await
 }
 
 /// Locks a key and returns only its `end_user`, so that a key whose rights cannot be read can still be deleted.

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Access, Caller, RequestIds, refused, tokens::Token};
 use crate::{
-    base::{Error, Name, Result, TenantId},
+    base::{Attributes, Error, Name, Result, TenantId},
     telemetry::Trace,
     tenants::TenantSnapshot,
 };
@@ -35,6 +35,8 @@ pub(crate) struct StoredCaller {
     request: RequestIds,
     user: Option<Arc<str>>,
     conversation: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    sent_attributes: Attributes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     apps: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -60,6 +62,7 @@ impl StoredCaller {
             request: RequestIds::default(),
             user,
             conversation: None,
+            sent_attributes: Attributes::default(),
             apps: None,
             trace: None,
         }
@@ -87,6 +90,7 @@ impl Caller {
             request: self.request.clone(),
             user: self.user.clone(),
             conversation: self.conversation.clone(),
+            sent_attributes: self.sent_attributes.clone(),
             apps: self.apps.clone(),
             trace: self.trace.clone(),
         }
@@ -112,6 +116,7 @@ impl Access {
             tenant,
             user: stored.user.clone(),
             conversation: stored.conversation.clone(),
+            sent_attributes: stored.sent_attributes.clone(),
             apps: stored.apps.clone(),
             trace: stored.trace.clone(),
             key,

@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Caller;
-use crate::settings::Scope;
+use crate::{base::Attributes, settings::Scope};
 
 /// The reader of the audit log or of usage. A caller sees its own tenant, and the operator sees all tenants.
 pub struct Viewer(pub(super) Option<Caller>);
@@ -22,6 +22,9 @@ pub struct Me {
     /// The scopes of the key or token.
     #[schema(value_type = Vec<String>)]
     pub scopes: Vec<Scope>,
+    /// The caller's attributes. They are left out if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributes: Option<Attributes>,
 }
 
 impl Viewer {
@@ -33,13 +36,14 @@ impl Viewer {
     /// Describes who is asking.
     pub fn me(&self) -> Me {
         let Some(caller) = self.caller() else {
-            return Me { operator: true, tenant: None, user: None, scopes: Scope::ALL.to_vec() };
+            return Me { operator: true, tenant: None, user: None, scopes: Scope::ALL.to_vec(), attributes: None };
         };
         Me {
             operator: caller.is_operator(),
             tenant: Some(caller.tenant().to_owned()),
             user: caller.user.as_deref().map(str::to_owned),
             scopes: Scope::ALL.iter().copied().filter(|scope| caller.has(*scope)).collect(),
+            attributes: Some(caller.attributes()).filter(|attributes| !attributes.is_empty()),
         }
     }
 }

@@ -14,14 +14,14 @@ use toolway_mcp::RawJson;
 use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use self::{
-    open::{NewAction, Waiter},
+    open::{ApprovalReason, NewAction, Waiter},
     store::{
         ApprovalsOf, QuestionState, action_bytes, any_pending, count, get, list, logins_of_tenants,
         logins_with_new_credential, of_calls, overdue, pending_approvals, question_state, settle, start_logins_of_runs,
         withdraw_all,
     },
 };
-use crate::base::{ActionId, CallId, RunId, Status, text_enum};
+use crate::base::{ActionId, CallId, RunId, Source, Status, text_enum};
 
 /// The most bytes of a payload that a list or a webhook shows. A longer one is left out.
 pub(crate) const LISTED_BYTES: i32 = 64 * 1024;
@@ -54,9 +54,18 @@ pub struct Action {
     pub server: String,
     /// The tool that was called.
     pub tool: Option<String>,
-    /// The call's arguments. Lists leave out arguments of more than 64 KiB.
+    /// If the tool is a toolset's: the server that runs it, and its name there.
+    pub source: Option<Source>,
+    /// The call's arguments, as they will be sent. Lists leave out arguments of more than 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
+    /// For an approval that a rule asks for: the rule's name.
+    pub rule: Option<String>,
+    /// For an approval that a rule asks for: the message of the rule, or of its hook.
+    pub message: Option<String>,
+    /// For an approval whose approver has corrected the call: the new arguments, without those that a toolset hides.
+    #[schema(value_type = Option<Object>)]
+    pub corrected_arguments: Option<RawJson>,
     /// For the kind `input`: the `method` and `params` of the server's request.
     #[schema(value_type = Option<Object>)]
     pub request: Option<RawJson>,
@@ -68,6 +77,9 @@ pub struct Action {
     pub expires_at: DateTime<Utc>,
     /// When the action stopped being `pending`.
     pub answered_at: Option<DateTime<Utc>>,
+    /// The server that the call has named. The login for a toolset's tool is about another.
+    #[serde(skip)]
+    pub(crate) called_server: Option<String>,
 }
 
 text_enum! {

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use chrono::Utc;
+use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
 
 use super::{Action, ActionKind, ActionStatus, LISTED_BYTES, store};
@@ -21,6 +22,13 @@ pub(crate) struct NewAction {
     pub(super) timeout: Duration,
 }
 
+/// Which rule asks for an approval, and why. It is stored as the action's `request`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ApprovalReason {
+    pub(crate) rule: String,
+    pub(crate) message: String,
+}
+
 /// The call or run that waits for an action. A call that is part of a run has both ids.
 #[derive(Clone, Copy)]
 pub(crate) struct Waiter<'a> {
@@ -37,8 +45,8 @@ impl NewAction {
         Self { id: ActionId::generate(), kind, request: None, login: None, timeout }
     }
 
-    pub(crate) fn approval(timeout: Duration) -> Self {
-        Self::new(ActionKind::Approval, timeout)
+    pub(crate) fn approval(reason: Option<&ApprovalReason>, timeout: Duration) -> Self {
+        Self { request: reason.map(RawJson::of), ..Self::new(ActionKind::Approval, timeout) }
     }
 
     /// `request` has the `method` and `params` of the server's request.
@@ -63,6 +71,11 @@ impl NewAction {
             server: server.to_owned(),
             tool: None,
             arguments: None,
+            source: None,
+            rule: None,
+            message: None,
+            corrected_arguments: None,
+            called_server: None,
             request: None,
             authorization_url: self.login.as_ref().and_then(|login| login.url.clone()),
             created_at,

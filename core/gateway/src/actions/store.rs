@@ -4,9 +4,9 @@ use chrono::{DateTime, Utc};
 use sqlx::{Postgres, postgres::PgArguments, query::QueryAs};
 use toolway_mcp::RawJson;
 
-use super::{Action, ActionFilter, ActionKind, ActionStatus, LISTED_BYTES, NewAction, Waiter};
+use super::{Action, ActionFilter, ActionKind, ActionStatus, ApprovalReason, LISTED_BYTES, NewAction, Waiter};
 use crate::{
-    base::{ActionId, CallId, KeyId, Paging, Result, RunId, Status, TenantId},
+    base::{ActionId, CallId, KeyId, Paging, Result, RunId, Source, Status, TenantId},
     store::{Db, EmptyAsNone, Tx, interval, row, rows_by},
     vault::{PayloadColumn, PayloadKey},
 };
@@ -21,7 +21,11 @@ row! {
         call_id: Option<CallId>,
         end_user: EmptyAsNone,
         server: String,
+        called_server: Option<String>,
         tool: Option<String>,
+        source_server: Option<String>,
+        source_tool: Option<String>,
+        corrected_arguments: Option<Vec<u8>>,
         arguments: Option<Vec<u8>>,
         request: Option<Vec<u8>>,
         login_url: Option<String>,
@@ -34,9 +38,19 @@ row! {
 impl ActionRow {
     fn open(self, key: &PayloadKey) -> Result<Action> {
         let arguments = PayloadColumn::CALL_ARGUMENTS.of(self.call_id.as_deref().unwrap_or_default());
+        let mut request = key.open_optional_raw(PayloadColumn::ACTION_REQUEST.of(&self.id), self.request.as_deref())?;
+        let reason =
+            request.take_if(|_| self.kind == ActionKind::Approval).and_then(|it| it.read::<ApprovalReason>().ok());
+        let (rule, message) = reason.map(|reason| (reason.rule, reason.message)).unzip();
+        let corrected = self.corrected_arguments.as_deref();
         Ok(Action {
             arguments: key.open_optional_raw(arguments, self.arguments.as_deref())?,
-            request: key.open_optional_raw(PayloadColumn::ACTION_REQUEST.of(&self.id), self.request.as_deref())?,
+            corrected_arguments: key.open_optional_raw(PayloadColumn::ACTION_ANSWER.of(&self.id), corrected)?,
+            request,
+            rule,
+            message,
+            source: Source::of(self.source_server, self.source_tool),
+            called_server: self.called_server,
             id: self.id,
             kind: self.kind,
             status: self.status,
@@ -59,21 +73,24 @@ macro_rules! select_actions {
     ($from:expr, $rest:literal) => {
         sqlx::query_as(concat!(
             "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
-                    expires_at, answered_at, CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments
+                    expires_at, answered_at, called_server, source_server, source_tool,
+                    CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
+                    CASE WHEN kind = 'approval' AND opened_length(answer) <= $1 THEN answer END AS corrected_arguments
              FROM ",
             $from,
-            " AS a LEFT JOIN LATERAL (SELECT tool, arguments FROM calls WHERE id = a.call_id OFFSET 0) AS call ON true ",
+            " AS a LEFT JOIN LATERAL (SELECT server AS called_server, tool, source_server, source_tool, arguments
+                                        FROM calls WHERE id = a.call_id OFFSET 0) AS call ON true ",
             $rest
         ))
     };
 }
 
-/// A subquery for the bytes that reading a call's actions takes. Each action repeats the call's arguments, and the
-/// constant stands for its other fields.
+/// A subquery for the bytes that reading a call's actions takes. Each action repeats the call's arguments, a
+/// corrected approval has them twice, and the constant stands for its other fields.
 macro_rules! action_bytes {
     ($call_id:literal, $argument_bytes:literal) => {
         concat!(
-            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0) + ",
+            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0) + (1 + (answer IS NOT NULL)::integer) * ",
             $argument_bytes,
             "), 0) FROM actions WHERE call_id = ",
             $call_id,
@@ -281,7 +298,7 @@ pub(crate) async fn pending_approvals(
     let approvals = sqlx::query_as(
         "SELECT actions.id, call_id FROM actions JOIN calls ON calls.id = call_id
          WHERE actions.status = 'pending' AND kind = 'approval' AND calls.status = 'requires_action'
-           AND actions.id > coalesce($1, '') AND (key_id = $2 OR calls.server = $3 OR calls.end_user = $4)
+           AND actions.id > coalesce($1, '') AND (key_id = $2 OR $3 IN (calls.server, source_server) OR calls.end_user = $4)
          ORDER BY actions.id LIMIT 200",
     )
     .persistent(false)

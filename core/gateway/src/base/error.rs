@@ -11,6 +11,8 @@ use toolway_egress::BudgetExceeded;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
+use super::Trail;
+
 /// The result of a gateway operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,7 +27,7 @@ pub enum Code {
     Unauthenticated,
     /// The key or token does not allow this.
     Forbidden,
-    /// The call's approval was refused or has expired.
+    /// A rule has denied the call or withheld its result, or the call's approval was refused or has expired.
     Denied,
     /// What the request names does not exist, or is hidden from the caller.
     NotFound,
@@ -114,6 +116,10 @@ pub struct ErrorDetails {
     pub upstream: Option<RawJson>,
     /// With `authorization_required` from a server that uses OAuth: the page at which to sign in.
     pub(crate) authorization_url: Option<String>,
+    /// With `denied`: the name of the rule, if a rule has denied the call.
+    pub rule: Option<String>,
+    /// For a tool call: what rules and toolsets had done with it.
+    pub(crate) trail: Trail,
     /// Set if storing a credential would fix the error.
     pub(crate) login: Option<Arc<LoginNeeded>>,
 }
@@ -152,6 +158,8 @@ impl Error {
             violations: Vec::new(),
             upstream: None,
             authorization_url: None,
+            rule: None,
+            trail: Trail::default(),
             login: None,
         }))
     }
@@ -251,6 +259,16 @@ impl Error {
 
     pub(crate) fn with_upstream(mut self, upstream: Option<RawJson>) -> Self {
         self.0.upstream = upstream;
+        self
+    }
+
+    pub(crate) fn with_rule(mut self, rule: Option<String>) -> Self {
+        self.0.rule = rule;
+        self
+    }
+
+    pub(crate) fn with_trail(mut self, trail: Trail) -> Self {
+        self.0.trail = trail;
         self
     }
 

@@ -1,7 +1,9 @@
 //! Types and small tools that every other part uses. Nothing here does I/O, or knows about tenants, servers or calls.
 
 pub(crate) mod alias;
+mod attributes;
 mod batcher;
+pub(crate) mod blob;
 mod cache;
 mod counts;
 pub(crate) mod digest;
@@ -18,31 +20,18 @@ mod names;
 mod page;
 mod patterns;
 mod publisher;
+mod regex;
 mod sampler;
 mod secret;
 mod status;
 mod stream;
 mod text_enum;
+mod trail;
 
 #[cfg(test)]
 pub(crate) use self::status::assert_sound_transitions;
-pub(crate) use self::{
-    batcher::Batcher,
-    cache::{Cache, RowCache},
-    counts::Counts,
-    digest::sha256_hex,
-    error::LoginNeeded,
-    expiring_map::{ExpiringMap, Expiry},
-    ids::{AuditId, BindingId, DeliveryId, LeaseToken, LoginId, QuestionId, RevocationId, TenantId, TokenId},
-    lifecycle::{Lifecycle, OUTAGE_RETRY_PAUSE},
-    names::check_label,
-    publisher::{AsyncPublisher, Publisher},
-    secret::new_secret,
-    status::Status,
-    stream::spawn_stream,
-    text_enum::{postgres_text, text_enum},
-};
 pub use self::{
+    attributes::Attributes,
     document::{Metadata, Saved},
     edit::{EditOptions, Versioned},
     error::{Code, Error, ErrorDetails, Result, StartError, Violation},
@@ -53,4 +42,24 @@ pub use self::{
     patterns::{Patterns, ToolPatterns},
     sampler::{LogSampler, Sample},
     secret::Secret,
+    trail::Source,
+};
+pub(crate) use self::{
+    batcher::Batcher,
+    cache::{Cache, RowCache},
+    counts::Counts,
+    digest::sha256_hex,
+    error::LoginNeeded,
+    expiring_map::{ExpiringMap, Expiry},
+    ids::{AuditId, BindingId, DeliveryId, LeaseToken, LoginId, QuestionId, RevocationId, TenantId, TokenId},
+    lifecycle::{Lifecycle, OUTAGE_RETRY_PAUSE},
+    names::check_label,
+    patterns::glob,
+    publisher::{AsyncPublisher, Publisher},
+    regex::Regex,
+    secret::new_secret,
+    status::Status,
+    stream::spawn_stream,
+    text_enum::{postgres_text, text_enum},
+    trail::Trail,
 };

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::{
     actions::{Action, ActionStatus},
-    base::{CallId, Code, Error, KeyId, RunId, Status, text_enum},
+    base::{Attributes, CallId, Code, Error, KeyId, RunId, Source, Status, Trail, text_enum},
     failure::{CallError, Dispatch, Failure, StoredFailure},
 };
 
@@ -25,6 +25,8 @@ pub struct Call {
     pub server: String,
     /// The tool that was called.
     pub tool: String,
+    /// If the tool is a toolset's: the server that runs it, and its name there.
+    pub source: Option<Source>,
     /// The end user that the call was made for.
     pub user: Option<String>,
     /// The run that the call is part of.
@@ -33,9 +35,9 @@ pub struct Call {
     /// `pending`, `running`, `requires_action`, `succeeded`, `failed`, `denied`, `cancelled` or `outcome_unknown`.
     #[schema(value_type = String)]
     pub status: CallStatus,
-    /// The call's arguments. A durable call, such as one that needs approval or is part of a run, always keeps them.
-    /// Other calls keep them only if the tenant's `log_payloads` says so. Lists leave out arguments of more than 64
-    /// KiB.
+    /// The call's arguments, with the changes of toolsets, hooks and approvers. A durable call, such as one that needs
+    /// approval or is part of a run, always keeps them. Other calls keep them only if the tenant's `log_payloads` says
+    /// so. Lists leave out arguments of more than 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
     /// The MCP result. It is kept whenever the arguments are. Lists leave out results of more than 64 KiB.
@@ -44,6 +46,9 @@ pub struct Call {
     /// Why the call did not succeed. If the result has `isError`, the code is `tool_error` and the detail is the
     /// result's text.
     pub error: Option<Failure>,
+    /// The names of the rules that have matched the call, also of those with the mode `log`. A rule that redacts is
+    /// listed only if it has found something.
+    pub rules: Vec<String>,
     /// The call's actions, both pending and settled.
     pub actions: Vec<Action>,
     /// The `X-Request-Id` of the request that made the call or started its run.
@@ -59,6 +64,9 @@ pub struct Call {
     pub finished_at: Option<DateTime<Utc>>,
     #[serde(skip)]
     pub(crate) session_reset: bool,
+    /// The caller's attributes. They are kept whenever the arguments are.
+    #[serde(skip)]
+    pub(crate) attributes: Attributes,
 }
 
 impl Call {
@@ -90,7 +98,7 @@ text_enum! {
         Succeeded = "succeeded",
         /// The call has an error, or a result with `isError`.
         Failed = "failed",
-        /// The call's approval was refused or has expired.
+        /// A rule has denied the call or withheld its result, or the call's approval was refused or has expired.
         Denied = "denied",
         /// The call was cancelled.
         Cancelled = "cancelled",
@@ -104,9 +112,9 @@ impl Status for CallStatus {
         use CallStatus::{Cancelled, Denied, Failed, OutcomeUnknown, Pending, RequiresAction, Running, Succeeded};
         &[
             // A call that its run answers itself, such as a tool search, succeeds without being sent.
-            (Pending, &[Running, RequiresAction, Succeeded, Failed, Cancelled, OutcomeUnknown]),
+            (Pending, &[Running, RequiresAction, Succeeded, Failed, Denied, Cancelled, OutcomeUnknown]),
             // It stays running when another worker takes over a `retry_safe` call.
-            (Running, &[Running, RequiresAction, Succeeded, Failed, Cancelled, OutcomeUnknown]),
+            (Running, &[Running, RequiresAction, Succeeded, Failed, Denied, Cancelled, OutcomeUnknown]),
             // It goes on waiting when one of several questions is answered.
             (RequiresAction, &[RequiresAction, Pending, Running, Succeeded, Failed, Denied, Cancelled, OutcomeUnknown]),
         ]
@@ -139,17 +147,30 @@ pub(crate) type Outcome = Result<Answer, CallError>;
 pub struct Answer {
     /// The call's id.
     pub call_id: CallId,
-    /// The MCP result, as the server sent it.
+    /// The MCP result, as the server sent it, unless a rule has changed it.
     pub result: RawJson,
     /// Whether the state that earlier calls left at the server was lost before this call.
     pub session_reset: bool,
     pub(super) is_error: bool,
+    pub(super) trail: Trail,
 }
 
 impl Answer {
     pub(crate) fn new(call_id: CallId, result: RawJson, session_reset: bool) -> Self {
         let is_error = result.get("isError").is_some_and(|flag| flag.as_bytes() == "true");
-        Self { call_id, result, session_reset, is_error }
+        Self { call_id, result, session_reset, is_error, trail: Trail::default() }
+    }
+}
+
+/// What toolsets and rules have done with a call that ended this way.
+pub(super) fn trail_of(outcome: &Outcome) -> &Trail {
+    outcome.as_ref().map_or_else(|failure| &failure.error.trail, |answer| &answer.trail)
+}
+
+pub(super) fn with_trail(outcome: Outcome, trail: Trail) -> Outcome {
+    match outcome {
+        Ok(answer) => Ok(Answer { trail, ..answer }),
+        Err(failure) => Err(CallError { error: failure.error.with_trail(trail), ..failure }),
     }
 }
 
@@ -201,11 +222,6 @@ mod tests {
     #[test]
     fn the_transitions_agree_with_postgres_and_the_docs() {
         crate::base::assert_sound_transitions("call_status", CallStatus::ALL);
-    }
-
-    #[test]
-    fn only_a_call_that_waited_for_an_action_can_be_denied() {
-        assert_eq!(CallStatus::Denied.predecessors(), [CallStatus::RequiresAction]);
     }
 
     #[test]

@@ -37,7 +37,7 @@ pub(super) struct UnstoredCall {
 /// Where a call's end is recorded.
 enum Storage {
     /// In the call log. The call gets a row only if its server asks a question.
-    Log(LogEntry),
+    Log(Box<LogEntry>),
     /// In the call's row, for as long as this lease holds it.
     Row(Lease),
 }
@@ -57,7 +57,7 @@ impl Calls {
     pub(super) fn spawn_unstored(self: &Arc<Self>, admitted: Admitted, wants_logs: bool) -> Started {
         let caller = admitted.permit.caller();
         let record = admitted.record();
-        let log_entry = match self.log.begin(record.clone(), caller, admitted.arguments()) {
+        let log_entry = match self.log.begin(record.clone(), caller, &admitted.arguments) {
             Ok(entry) => entry,
             Err(error) => return Started::Finished(Err(CallError::not_sent(error))),
         };
@@ -71,7 +71,7 @@ impl Calls {
             calls: self.clone(),
             record,
             run_id: None,
-            storage: Storage::Log(log_entry),
+            storage: Storage::Log(Box::new(log_entry)),
             cancel,
             may_have_run: false,
         };
@@ -82,7 +82,7 @@ impl Calls {
 
 impl Admitted {
     pub(super) fn record(&self) -> CallRecord {
-        CallRecord::new(self.call.id.clone(), self.permit.caller(), &self.permit.server().name, &self.call.tool)
+        CallRecord::of(self.call.id.clone(), &self.permit, &self.call.tool)
     }
 }
 
@@ -104,7 +104,7 @@ impl Execution {
 
     /// Runs a call that came with a request. The task can outlast that request, so it counts the arguments itself.
     pub(super) fn spawn(self, admitted: Admitted, wants_logs: bool) {
-        let memory = self.count_memory(admitted.arguments().as_json());
+        let memory = self.count_memory(admitted.arguments.as_json());
         self.calls.clone().lifecycle.tasks.spawn(async move {
             self.run(admitted, wants_logs).await;
             drop(memory);
@@ -122,7 +122,7 @@ impl Execution {
             return;
         }
         let outcome = if self.cancel.is_cancelled() {
-            Some(Err(CallError::cancelled(Dispatch::NotSent)))
+            Some(admitted.cancelled(Dispatch::NotSent))
         } else {
             self.send(&admitted, wants_logs).await
         };
@@ -171,7 +171,7 @@ impl Execution {
                     // The request can still leave until its future has been dropped.
                     drop(sending);
                     let dispatch = if sent.is_set() { Dispatch::MaybeSent } else { Dispatch::NotSent };
-                    return Some(Err(CallError::cancelled(dispatch)));
+                    return Some(admitted.cancelled(dispatch));
                 }
                 () = calls.lifecycle.halting.cancelled() => return None,
                 outcome = &mut sending => Some(outcome),

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use toolway_mcp::Arguments;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use toolway_mcp::{Arguments, RawJson};
 
 use super::{
-    Admitted, CallRequest, CallStatus, Calls, NewDurableCall,
+    Admitted, CallRequest, CallStatus, Calls, NewDurableCall, ProposedCall,
     durable::{self, KeyHolder},
     follow::Follower,
     start::{Accepted, Delivery, Started},
 };
 use crate::{
-    access::Caller,
-    base::{CallId, Code, Error, Result, check_label},
+    access::{Caller, Permit},
+    base::{CallId, Code, Error, Result, check_label, digest},
     failure::{CallError, Dispatch},
     settings::Scope,
     store::idempotency,
@@ -55,7 +56,7 @@ impl Calls {
                 return Ok(Accepted::Following(follower));
             }
 
-            let begun = self.begin(caller, request.clone());
+            let begun = self.begin(caller, request.clone()).await;
             let (log, permit, call) = begun.map_err(|error| lost.clone().unwrap_or(error))?;
             match self.start_on_session(permit, call, Some(key.clone()), delivery).await {
                 Started::Running(updates) => return Ok(Accepted::Following(Follower::new(self, caller, log, updates))),
@@ -92,7 +93,10 @@ impl Calls {
         let holder = self.find_key_holder(caller, key).await;
         let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? else { return Ok(None) };
 
-        ensure_same_call(&holder, &request.server, &request.tool, &request.arguments)?;
+        ensure_same_call(&holder, caller, &request.server, &request.tool, &request.arguments)?;
+        if !caller.may_see_call(&holder.server, &holder.tool, holder.source.as_ref()) {
+            return Ok(None);
+        }
         if !may_join_running && matches!(holder.status, CallStatus::Pending | CallStatus::Running) {
             return Err(key_in_use().for_call(&holder.id));
         }
@@ -109,6 +113,21 @@ impl Calls {
         Ok(holder)
     }
 
+    /// The id of the stored call that has this key. It fails if that is a different call.
+    pub(crate) async fn call_with_key(
+        &self,
+        permit: &Permit,
+        call: &ProposedCall,
+        key: &str,
+    ) -> Result<Option<CallId>, CallError> {
+        let holder = self.find_key_holder(permit.caller(), key).await;
+        let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? else { return Ok(None) };
+
+        // A REST caller can choose any key, so the holder may be another call. It must not be approved as this one.
+        ensure_same_call(&holder, permit.caller(), &permit.named_server().name, &call.tool, &call.arguments)?;
+        Ok(Some(holder.id))
+    }
+
     /// Stores a call that needs approval, unless an earlier call holds its key. Returns the id of whichever has the
     /// key.
     pub(crate) async fn store_for_approval(
@@ -117,12 +136,10 @@ impl Calls {
         key: String,
     ) -> Result<CallId, CallError> {
         loop {
-            let holder = self.find_key_holder(admitted.permit.caller(), &key).await;
-            if let Some(holder) = holder.map_err(|error| CallError::new(error, Dispatch::Unknown))? {
-                // A REST caller can choose any key, so the holder may be another call. It must not be approved as this one.
-                ensure_same_call(&holder, &admitted.permit.server().name, admitted.tool_name(), admitted.arguments())?;
-                return Ok(holder.id);
+            if let Some(id) = self.call_with_key(&admitted.permit, &admitted.call, &key).await? {
+                return Ok(id);
             }
+
             let new_call = NewDurableCall::awaiting_approval(&admitted).with_key(Some(key.clone()));
             match self.commit_and_launch(new_call).await {
                 Ok(()) => return Ok(admitted.call.id.clone()),
@@ -140,9 +157,25 @@ impl Calls {
     }
 }
 
-fn ensure_same_call(holder: &KeyHolder, server: &str, tool: &str, arguments: &Arguments) -> Result<(), CallError> {
-    let has_same_arguments =
-        holder.arguments.as_ref().is_some_and(|stored| idempotency::is_same(stored, arguments.as_json()));
+/// Stands for what a keyed call was asked to do, since its stored arguments may have been changed. It covers the
+/// caller's attributes, so that one customer's call is never replayed for another.
+pub(super) fn request_digest(caller: &Caller, arguments: &RawJson) -> String {
+    let purpose = ["call request", &digest::of(arguments), &digest::of(caller.attributes().as_json())];
+    URL_SAFE_NO_PAD.encode(caller.tenant.key.derive(&purpose))
+}
+
+fn ensure_same_call(
+    holder: &KeyHolder,
+    caller: &Caller,
+    server: &str,
+    tool: &str,
+    arguments: &Arguments,
+) -> Result<(), CallError> {
+    let has_same_arguments = match &holder.request_digest {
+        Some(digest) => *digest == request_digest(caller, arguments.as_json()),
+        // Release 0.1.0 stored no digest, and changed no arguments.
+        None => holder.arguments.as_ref().is_some_and(|stored| idempotency::is_same(stored, arguments.as_json())),
+    };
     if holder.server != server || holder.tool != tool || !has_same_arguments {
         return Err(CallError::not_sent(idempotency::mismatch()));
     }

@@ -35,11 +35,11 @@ use toolway_egress::{Budget, Share};
 use toolway_mcp::RawJson;
 
 pub(crate) use self::{
-    admission::{Admitted, Checks, Decision, ProposedCall},
+    admission::{Admitted, Checks, Decision, PlaceInRun, ProposedCall},
     call::Outcome,
     durable::{
-        AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, by_ids, bytes_of_runs, can_wait_for, detach_from_run,
-        error_of, fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
+        AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, amend, by_ids, bytes_of_runs, can_wait_for,
+        detach_from_run, error_of, fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
     },
     hang_up::AskIfSent,
     log_guard::LogGuard,

@@ -40,9 +40,9 @@ type Found = (Call, Option<CallState>);
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
 pub struct CallFilter {
-    /// Only calls to this server.
+    /// Only calls to this server, also through a toolset.
     pub server: Option<String>,
-    /// Only calls of this tool.
+    /// Only calls of this tool, also through a toolset.
     pub tool: Option<String>,
     /// Only the calls of this end user.
     pub user: Option<String>,
@@ -65,6 +65,8 @@ pub(super) struct ListQuery<'a> {
     pub(super) user: Option<&'a str>,
     pub(super) cursor: Option<&'a str>,
     pub(super) limit: i64,
+    /// Whether the filter's server and tool are compared with a call's source, instead of what its caller has named.
+    pub(super) by_source: bool,
 }
 
 impl Calls {
@@ -75,20 +77,26 @@ impl Calls {
     pub async fn list(&self, caller: &Caller, filter: &CallFilter, paging: &Paging) -> Result<Page<Call>> {
         caller.require(Scope::Call)?;
         let user = filter.user.as_deref().or(caller.user.as_deref());
-        let query = ListQuery { filter, user, cursor: paging.id_cursor(CallId::PREFIX)?, limit: paging.fetch()? };
+        let (cursor, limit) = (paging.id_cursor(CallId::PREFIX)?, paging.fetch()?);
         self.log.flush(Some(&caller.tenant.id)).await;
 
         let mut tx = self.db.begin_list(caller, &caller.memory()).await?;
         durable::prefer_ordered_scans(&mut tx).await?;
-        let mut calls = durable::list(&mut tx, &query).await?;
-        calls.extend(log::list(&mut tx, &query, caller.tenant.settings.retention_days()).await?);
+        let mut calls = Vec::new();
+        // One query with an `OR` could use neither index.
+        let names_tools = filter.server.is_some() || filter.tool.is_some();
+        for by_source in [false].into_iter().chain(names_tools.then_some(true)) {
+            let query = ListQuery { filter, user, cursor, limit, by_source };
+            calls.extend(durable::list(&mut tx, &query).await?);
+            calls.extend(log::list(&mut tx, &query, caller.tenant.settings.retention_days()).await?);
+        }
         drop(tx);
 
         // A request that broke off while its call was being stored can be in both. The sort is stable, so the row wins.
         calls.sort_by(|a, b| b.id.cmp(&a.id));
         calls.dedup_by(|later, earlier| later.id == earlier.id);
         let mut page = paging.page(calls, |call| call.id.to_string())?;
-        page.data.retain(|call| caller.may_call(&call.server, &call.tool));
+        page.data.retain(|call| caller.may_see_call(&call.server, &call.tool, call.source.as_ref()));
         Ok(page)
     }
 
@@ -170,7 +178,9 @@ impl Calls {
 
     async fn find(self: &Arc<Self>, caller: &Caller, id: &CallId, patience: Duration) -> Result<Found> {
         let found = self.find_anywhere(caller, id, patience).await?;
-        found.filter(|(call, _)| caller.may_call(&call.server, &call.tool)).ok_or_else(|| Error::not_found("call", id))
+        found
+            .filter(|(call, _)| caller.may_see_call(&call.server, &call.tool, call.source.as_ref()))
+            .ok_or_else(|| Error::not_found("call", id))
     }
 
     /// Memory is searched before the tables, because a call moves from the first to the second.

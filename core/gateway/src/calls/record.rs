@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, CallStatus};
 use crate::{
-    access::Caller,
-    base::{CallId, KeyId, TenantId},
+    access::{Caller, Permit},
+    base::{Attributes, CallId, KeyId, Source, TenantId},
 };
 
 /// A tool that no server lists can have any name that a caller or a model wrote, so its name is cut to this length.
@@ -21,6 +21,7 @@ pub(crate) struct CallRecord {
     pub(super) user: Option<Arc<str>>,
     pub(super) server: String,
     pub(super) tool: String,
+    pub(super) source: Option<Source>,
     pub(super) created_at: DateTime<Utc>,
     pub(super) request_id: Option<Arc<str>>,
     pub(super) key_id: Option<KeyId>,
@@ -36,12 +37,23 @@ impl CallRecord {
             tenant: caller.tenant.id.clone(),
             user: caller.user.clone(),
             server: server.to_owned(),
-            // Postgres cannot store a NUL in text.
-            tool: tool[..tool.floor_char_boundary(MAX_TOOL_NAME_BYTES)].replace('\0', ""),
+            tool: storable(tool),
+            source: None,
             request_id: caller.request.id.clone(),
             key_id: caller.key_id().cloned(),
             trace_id: caller.trace_id().map(str::to_owned),
         }
+    }
+
+    /// For a call of the tool that the permit's caller names `tool`.
+    pub(super) fn of(id: CallId, permit: &Permit, tool: &str) -> Self {
+        let source = permit.source(tool).map(|source| Source { tool: storable(&source.tool), ..source });
+        Self { source, ..Self::new(id, permit.caller(), &permit.named_server().name, tool) }
+    }
+
+    /// The server that runs the tool, and the tool's name there.
+    pub(super) fn target(&self) -> (&str, &str) {
+        self.source.as_ref().map_or((&self.server, &self.tool), |source| (&source.server, &source.tool))
     }
 
     /// The value for an `end_user` column.
@@ -55,6 +67,9 @@ impl CallRecord {
             id: self.id.clone(),
             server: self.server.clone(),
             tool: self.tool.clone(),
+            source: self.source.clone(),
+            rules: Vec::new(),
+            attributes: Attributes::default(),
             user: self.user.as_deref().map(str::to_owned),
             run_id: None,
             status,
@@ -70,4 +85,9 @@ impl CallRecord {
             session_reset: false,
         }
     }
+}
+
+/// Postgres cannot store a NUL in text.
+fn storable(tool: &str) -> String {
+    tool[..tool.floor_char_boundary(MAX_TOOL_NAME_BYTES)].replace('\0', "")
 }

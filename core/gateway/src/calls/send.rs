@@ -1,24 +1,59 @@
-//! Sends an admitted call to its server, and decides whether it may be sent a second time.
+//! Sends an admitted call to its server, decides whether it may be sent a second time, and screens the answer.
 
 use tokio::time::Instant;
 use toolway_mcp::{CallOptions, ErrorKind, RpcError};
 
-use super::{Admitted, Answer, Outcome};
+use super::{Admitted, Answer, Outcome, call::with_trail};
 use crate::{
-    base::{Code, Error},
+    base::{Code, Error, Trail},
     catalog::Age,
-    failure::CallError,
+    failure::{CallError, Dispatch},
     health::RequestKind,
+    policy::Screen,
+    settings::LogPayloads,
 };
 
 impl Admitted {
     /// Whether the server lists the tool as safe to run twice.
     pub(super) fn is_retry_safe(&self) -> bool {
-        self.permit.server().is_retry_safe(&self.call.tool)
+        self.permit.server().is_retry_safe(self.tool.tool.name())
     }
 
-    /// Sends the call and waits for its result. There is at most one retry, and only where [`may_resend`] allows it.
-    pub(crate) async fn send(&self, mut options: CallOptions) -> Outcome {
+    /// Sends the call, and returns its result as the rules leave it.
+    pub(crate) async fn send(&self, options: CallOptions) -> Outcome {
+        let mut trail = self.trail_for_log();
+        let outcome = match &self.screen {
+            None => self.send_unscreened(options).await,
+            Some(screen) => Box::pin(self.send_screened(screen, options, &mut trail)).await,
+        };
+        with_trail(outcome, trail)
+    }
+
+    pub(super) fn cancelled(&self, dispatch: Dispatch) -> Outcome {
+        with_trail(Err(CallError::cancelled(dispatch)), self.trail_for_log())
+    }
+
+    /// The arguments are left out if the log would not keep them, since the trail may travel to another node.
+    fn trail_for_log(&self) -> Trail {
+        let Trail { rules, arguments } = &self.ruling.trail;
+        let may_be_logged = self.permit.caller().tenant.settings.log_payloads != LogPayloads::None;
+        Trail { rules: rules.clone(), arguments: arguments.clone().filter(|_| may_be_logged) }
+    }
+
+    async fn send_screened(&self, screen: &Screen, options: CallOptions, trail: &mut Trail) -> Outcome {
+        let (answer, dispatch, session_reset) =
+            match screen.redact_events(options, trail, |options| self.send_unscreened(options)).await {
+                Ok(answer) => (Ok(answer.result), Dispatch::MaybeSent, answer.session_reset),
+                Err(failure) => (Err(failure.error), failure.dispatch, failure.session_reset),
+            };
+        match screen.answer(answer, trail).await {
+            Ok(result) => Ok(Answer::new(self.call.id.clone(), result, session_reset)),
+            Err(error) => Err(CallError { session_reset, ..CallError::new(error, dispatch) }),
+        }
+    }
+
+    /// There is at most one retry, and only where [`may_resend`] allows it.
+    async fn send_unscreened(&self, mut options: CallOptions) -> Outcome {
         options.sent.get_or_insert_with(|| self.call.send_state.sent.clone());
         let mut tool = self.tool.clone();
         let mut first_failure = None;
@@ -33,7 +68,7 @@ impl Admitted {
             let dialect = connection.client.info().dialect;
             let mut operation = self.session.operation(dialect, "tools/call", Some(tool.tool.name()));
             let options = operation.options(options.clone());
-            let sent = connection.client.call_tool(&tool.tool, &self.call.arguments, options).await;
+            let sent = connection.client.call_tool(&tool.tool, &self.arguments, options).await;
             self.session.note_answer(RequestKind::ToolCall, &sent);
 
             let error = match sent {
@@ -61,7 +96,7 @@ impl Admitted {
                 Cause::SessionLost => session_reset = true,
                 Cause::HeaderMismatch => {
                     let age = Age::FetchedAfter(Instant::now());
-                    let relisted = self.catalogs.find_tool(&self.permit, &self.session, &self.call.tool, age);
+                    let relisted = self.catalogs.find_tool(&self.permit, &self.session, self.tool.tool.name(), age);
                     match Box::pin(relisted).await {
                         Ok(current) => tool = current,
                         Err(error) => return Err(error_to_report(Some(failure), CallError::not_sent(error))),

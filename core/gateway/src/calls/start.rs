@@ -21,8 +21,8 @@ use crate::{
     settings::Scope,
 };
 
-/// An asynchronous call that is denied within this time is an error. After it, the call is stored and admitted later.
-const DETACHED_ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
+/// An asynchronous call whose server has not listed its tools within this time is stored, and admitted later.
+const DETACHED_CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A tool call to make.
 #[derive(Clone, Debug)]
@@ -126,7 +126,7 @@ impl Calls {
         if let Some(key) = request.idempotency_key.take() {
             return Box::pin(self.start_keyed(caller, request, key, delivery)).await;
         }
-        let (log, permit, call) = self.begin(caller, request)?;
+        let (log, permit, call) = self.begin(caller, request).await?;
         match self.start_on_session(permit, call, None, delivery).await {
             Started::Finished(outcome) => log.finish(outcome).map(Accepted::Answered),
             Started::Running(updates) => Ok(Accepted::Following(Follower::new(self, caller, log, updates))),
@@ -134,17 +134,17 @@ impl Calls {
     }
 
     /// Checks the caller's rights, and that the call log has room. From here on, every outcome is logged.
-    pub(crate) fn begin<'a>(
+    pub(crate) async fn begin<'a>(
         self: &'a Arc<Self>,
         caller: &'a Caller,
         request: CallRequest,
     ) -> Result<(LogGuard<'a>, Permit, ProposedCall), CallError> {
         let CallRequest { server, tool, arguments, id, checks, .. } = request;
         caller.require(Scope::Call).map_err(CallError::not_sent)?;
-        let permit = caller.permit(&server, Use::Tool(&tool)).map_err(CallError::not_sent)?;
-        let record = CallRecord::new(id.clone(), caller, &server, &tool);
+        let permit = self.catalogs.permit_for_call(caller, &server, &tool).await.map_err(CallError::not_sent)?;
+        let record = CallRecord::of(id.clone(), &permit, &tool);
         let entry = self.log.begin(record, caller, &arguments).map_err(CallError::not_sent)?;
-        let call = ProposedCall::with_id(id, tool, arguments, checks);
+        let call = ProposedCall::new(id, tool, arguments, checks);
         Ok((LogGuard::new(self, caller, entry, call.send_state.clone()), permit, call))
     }
 
@@ -237,12 +237,16 @@ impl Calls {
         call: ProposedCall,
         idempotency_key: Option<String>,
     ) -> Started {
-        let admission = self.admit(permit.clone(), session, call.clone());
-        let new_call = match timeout(DETACHED_ADMISSION_TIMEOUT, admission).await {
-            Ok(Decision::Deny(error)) => return Started::Finished(Err(CallError::not_sent(error))),
-            Ok(Decision::NeedsApproval(admitted)) => NewDurableCall::awaiting_approval(&admitted),
-            Ok(Decision::Send(admitted)) => NewDurableCall::ready_to_send(admitted),
-            Err(_) => NewDurableCall::deferred(&permit, &call),
+        let decision = match timeout(DETACHED_CHECK_TIMEOUT, self.check(permit.clone(), session, call.clone())).await {
+            Ok(Ok(checked)) => Some(self.decide(checked).await),
+            Ok(Err(error)) => Some(Decision::Deny(error)),
+            Err(_) => None,
+        };
+        let new_call = match decision {
+            Some(Decision::Deny(error)) => return Started::Finished(Err(CallError::not_sent(error))),
+            Some(Decision::NeedsApproval(admitted)) => NewDurableCall::awaiting_approval(&admitted),
+            Some(Decision::Send(admitted)) => NewDurableCall::ready_to_send(admitted),
+            None => NewDurableCall::deferred(&permit, &call),
         };
         self.store_and_launch(new_call.with_key(idempotency_key)).await
     }

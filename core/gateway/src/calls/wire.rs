@@ -24,6 +24,8 @@ const OUTCOME_HEADER: &str = "toolway-outcome";
 // The names of frames.
 const RESULT: &str = "result";
 const RESULT_AFTER_RESET: &str = "result_after_reset";
+/// A result that rules or toolsets have a [`Trail`](crate::base::Trail) for. An error has its trail within it.
+const RESULT_WITH_TRAIL: &str = "result_with_trail";
 const CALL_FAILED: &str = "call_failed";
 const PROGRESS: &str = "progress";
 const LOG: &str = "log";
@@ -39,6 +41,14 @@ struct WireCallError {
 
 pub(crate) fn outcome_to_frame(outcome: &Outcome) -> Frame {
     match outcome {
+        Ok(answer) if !answer.trail.is_empty() => {
+            let members = [
+                ("trail", RawJson::of(&answer.trail)),
+                ("session_reset", RawJson::of(&answer.session_reset)),
+                ("result", answer.result.clone()),
+            ];
+            Frame::new(RESULT_WITH_TRAIL, members.into_iter().collect())
+        }
         Ok(answer) if answer.session_reset => Frame::new(RESULT_AFTER_RESET, answer.result.clone()),
         Ok(answer) => Frame::new(RESULT, answer.result.clone()),
         Err(failure) => {
@@ -58,6 +68,11 @@ pub(crate) fn outcome_from_frame(frame: &Frame, id: &CallId, sent_at: Instant) -
     match frame.name.as_str() {
         RESULT => Some(Ok(Answer::new(id.clone(), frame.data.clone(), false))),
         RESULT_AFTER_RESET => Some(Ok(Answer::new(id.clone(), frame.data.clone(), true))),
+        RESULT_WITH_TRAIL => {
+            let [trail, session_reset, result] = frame.data.get_all(["trail", "session_reset", "result"]);
+            let answer = Answer::new(id.clone(), result?, session_reset?.read().ok()?);
+            Some(Ok(Answer { trail: trail?.read().ok()?, ..answer }))
+        }
         CALL_FAILED => Some(Err(match frame.data.read::<WireCallError>() {
             Ok(wire) => CallError {
                 call_id: wire.call_id,

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How long a list is fresh if its server gives no hint.
-const DEFAULT_TTL: Duration = Duration::from_secs(15);
+pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(15);
 const MAX_TTL: Duration = Duration::from_secs(3600);
 
 /// How new a cached list has to be. A list that its server has called outdated is never new enough.

@@ -31,7 +31,8 @@ struct NewList {
     tenant: Name,
     server: Arc<StoredServer>,
     user: Option<String>,
-    has_apps: bool,
+    /// Whether the server may offer this session other tools than the rest, because of MCP Apps or of who is calling.
+    may_be_unique: bool,
     /// The list that the same connection had before, if any.
     previous: Option<Vec<Arc<KnownTool>>>,
     current: Vec<Arc<KnownTool>>,
@@ -68,7 +69,7 @@ impl Catalogs {
             tenant: session.tenant_name.clone(),
             server: session.server.clone(),
             user: session.user().map(str::to_owned),
-            has_apps: session.has_apps(),
+            may_be_unique: session.has_apps() || session.server.settings.gets_identity(),
             previous,
             current,
         };
@@ -76,15 +77,15 @@ impl Catalogs {
     }
 
     async fn compare_and_report(self: Arc<Self>, list: NewList) -> Result<()> {
-        let NewList { tenant, server, user, has_apps, previous, current } = list;
+        let NewList { tenant, server, user, may_be_unique, previous, current } = list;
         let Some(tenant) = self.tenants.snapshot(&tenant).await?.filter(|tenant| tenant.watches_tools) else {
             return Ok(());
         };
 
         let digests = tokio::task::spawn_blocking(move || (previous.map(digest_of), digest_of(current)));
         let (previous, current) = digests.await.map_err(Error::internal)?;
-        // A session with MCP Apps may be offered other tools than the rest, so only a change of its own list counts.
-        if has_apps && previous.as_ref().is_none_or(|previous| *previous == current) {
+        // Then only a change of the session's own list counts.
+        if may_be_unique && previous.as_ref().is_none_or(|previous| *previous == current) {
             return Ok(());
         }
 

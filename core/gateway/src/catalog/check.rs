@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The report of an attempt to connect to a server and list its tools.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Check {
     /// Whether every stage passed.
@@ -42,7 +42,8 @@ pub struct Check {
     /// The number of tools that the server lists.
     pub tools: Option<usize>,
     /// The patterns in the server's `disabled_tools`, `require_approval` and `retry_safe` that match none of its
-    /// tools, and those in the `allowed_tools` of the caller's key or token that can match no tool.
+    /// tools; a toolset's entries that match none; and the patterns in the tenant's rules, and in the `allowed_tools` of
+    /// the caller's key or token, that can match no tool.
     pub unmatched_patterns: Vec<String>,
     /// The last 8 KiB that a stdio server wrote, other than its MCP messages.
     pub stderr: Option<String>,
@@ -52,7 +53,8 @@ pub struct Check {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Stage {
-    /// The stage's name: `dns`, `connect`, `tls`, `start`, `auth`, `handshake` or `listing`.
+    /// The stage's name: `dns`, `connect`, `tls`, `start`, `auth`, `handshake` or `listing`. A toolset has
+    /// `sources` and `listing`.
     pub name: String,
     /// The stage's outcome: `ok`, `failed`, or `skipped` if another stage failed first.
     pub status: String,
@@ -67,7 +69,11 @@ impl Catalogs {
     /// The caller lacks `manage`, or there is no such server. The server's own failure is in the report instead.
     pub async fn check_server(self: &Arc<Self>, caller: &Caller, name: &str) -> Result<Check> {
         caller.require(Scope::Manage)?;
-        Ok(self.sessions.run(self, caller.permit(name, Use::Check)?, CheckServer).await?.0)
+        let permit = caller.permit(name, Use::Check)?;
+        if permit.toolset().is_some() {
+            return self.check_toolset(permit).await;
+        }
+        Ok(self.sessions.run(self, permit, CheckServer).await?.0)
     }
 }
 
@@ -89,7 +95,8 @@ impl SessionRequest for CheckServer {
 
         let connection = session.open_connection();
         let info = connection.as_ref().map(|connection| connection.client.info());
-        let tools = listed.as_ref().ok().map(|listing| &listing.items);
+        let tools =
+            listed.as_ref().ok().map(|listing| listing.items.iter().map(|tool| tool.name()).collect::<Vec<_>>());
         let attempt = Attempt {
             url: permit.server().settings.url.as_deref(),
             failure: listed.as_ref().err(),
@@ -103,8 +110,8 @@ impl SessionRequest for CheckServer {
             server_info: info.and_then(|info| info.identity.clone()),
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
-            tools: tools.map(Vec::len),
-            unmatched_patterns: tools.map(|tools| unmatched_patterns(&permit, tools)).unwrap_or_default(),
+            tools: tools.as_ref().map(Vec::len),
+            unmatched_patterns: tools.map(|tools| unmatched_patterns(&permit, &tools)).unwrap_or_default(),
             stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|failure| failure.error.into()),
         }))
@@ -163,15 +170,19 @@ impl Attempt<'_> {
     }
 }
 
-fn unmatched_patterns(permit: &Permit, tools: &[toolway_mcp::Tool]) -> Vec<String> {
-    let server = &*permit.server().name;
+/// `names` are those of all the server's tools.
+pub(super) fn unmatched_patterns(permit: &Permit, names: &[&str]) -> Vec<String> {
+    let (server, tenant) = (&*permit.server().name, &permit.caller().tenant);
     let settings = &permit.server().settings;
-    let names: Vec<_> = tools.iter().map(toolway_mcp::Tool::name).collect();
-
     let qualified: Vec<_> = names.iter().map(|name| (server, *name)).collect();
+    let others: Vec<_> = tenant.servers.keys().map(|name| name.as_str()).filter(|name| *name != server).collect();
+
+    let own_rules = tenant.policy.rules().iter().filter(|rule| !rule.is_shared);
+    let of_rules =
+        own_rules.flat_map(|rule| rule.settings.tools.unmatched_restrictions_on_any_server(&qualified, &others));
     let of_caller = permit.caller().unmatched_patterns(&qualified, &[server]);
     let lists = [&settings.disabled_tools, &settings.require_approval, &settings.retry_safe];
-    lists.iter().flat_map(|list| list.unmatched(server, &names)).chain(of_caller).collect()
+    lists.iter().flat_map(|list| list.unmatched(server, names)).chain(of_rules).chain(of_caller).collect()
 }
 
 #[cfg(test)]

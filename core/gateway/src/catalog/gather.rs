@@ -4,12 +4,16 @@
 //! not answer goes to the back of the queue, and in later lists it starts there. So servers that hang cannot keep the
 //! others from being listed. A server that finds no room for its session is asked again when another's turn has ended.
 
-use std::{collections::VecDeque, pin::Pin, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    pin::Pin,
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{sleep, timeout};
 
-use super::{Catalog, Catalogs, ServerError};
+use super::{Catalog, Catalogs, ServerError, ToolList};
 use crate::{
     access::Permit,
     base::{Code, Error, ExpiringMap, Expiry, Page, Paging, Result},
@@ -31,6 +35,17 @@ impl<T> Gathered<T> {
     pub(super) fn into_page<U>(self, paging: &Paging, convert: fn(T) -> U) -> Result<Catalog<U>> {
         let Page { data, next_cursor } = paging.slice(self.items.into_iter().map(convert))?;
         Ok(Catalog { data, next_cursor, errors: self.errors })
+    }
+}
+
+impl Gathered<ToolList> {
+    /// Adds the errors of the toolsets' sources, each server's once, and drops the toolsets whose sources all failed.
+    pub(crate) fn without_failed_toolsets(mut self) -> Self {
+        self.errors.extend(self.items.iter_mut().flat_map(|list| std::mem::take(&mut list.errors)));
+        let mut seen = HashSet::new();
+        self.errors.retain(|error| seen.insert(error.server.clone()));
+        self.items.retain(|list| !list.has_failed);
+        self
     }
 }
 

@@ -7,7 +7,7 @@ use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
 use super::KnownTool;
-use crate::base::{Code, Error, LoginNeeded, alias};
+use crate::base::{Code, Error, LoginNeeded, Source, alias};
 
 /// A tool that a server offers.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -20,12 +20,20 @@ pub struct Tool {
     /// The name that models see: `server__tool`, or a shortened form with a hash where that would be too long,
     /// ambiguous or not a valid name.
     pub alias: String,
-    /// The MCP tool, as the server sent it.
+    /// The MCP tool, as the server sent it. A toolset's tool has the changes that the toolset makes.
     #[schema(value_type = Object)]
     pub definition: RawJson,
+    /// For a toolset's tool: its server and name in each toolset that is within that one, and then at its source.
+    #[serde(skip)]
+    pub(crate) sources: Vec<Source>,
 }
 
 impl Tool {
+    /// The tool's server and name, followed by its `sources`.
+    pub(crate) fn names(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        [(&*self.server, &*self.name)].into_iter().chain(self.sources.iter().map(|it| (&*it.server, &*it.tool)))
+    }
+
     pub(super) fn new(server: &str, known: &KnownTool) -> Self {
         let name = known.tool.name();
         Self {
@@ -33,6 +41,7 @@ impl Tool {
             name: name.to_owned(),
             alias: alias::alias(server, name),
             definition: known.tool.definition().clone(),
+            sources: Vec::new(),
         }
     }
 }
@@ -91,6 +100,10 @@ impl ServerError {
             authorization_url: error.authorization_url().map(str::to_owned),
             login: error.login.clone(),
         }
+    }
+
+    pub(crate) fn to_error(&self) -> Error {
+        Error::new(self.code, &*self.detail).with_login(self.login.clone())
     }
 }
 

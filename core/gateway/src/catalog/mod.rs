@@ -3,6 +3,7 @@
 //! - A list is cached under the connection that fetched it, so it is never shown to a caller with another credential.
 //! - A list is fetched again when its server says that it has changed, when it expires, or when a tool is not in it.
 //! - In a list across servers, a server that fails or is slow loses only its own entries, and is named in `errors`.
+//! - A toolset's list is made of its sources' lists, and follows them.
 //! - A pinned server's tool is listed and called only while its definition is the pinned one. The same holds for the
 //!   server's instructions.
 
@@ -20,6 +21,7 @@ mod schemas;
 mod search;
 mod store;
 mod tools;
+mod toolsets;
 mod visibility;
 
 use std::sync::Arc;
@@ -35,9 +37,10 @@ pub(crate) use self::{
     schemas::Schemas,
     search::rank,
     tools::KnownTool,
+    toolsets::{Deadlines, ensure_toolsets_pins_allow, fix_arguments, offered_definition, without_hidden_arguments},
     visibility::{is_for_apps, is_for_models},
 };
-use self::{cache::ListCache, gather::MissedTurns, prefetch::Prefetches};
+use self::{cache::ListCache, gather::MissedTurns, prefetch::Prefetches, toolsets::Choices};
 pub use self::{
     changes::ToolsChanged,
     check::{Check, Stage},
@@ -66,6 +69,7 @@ pub struct Catalogs {
     other_lists: ListCache<Vec<toolway_mcp::RawJson>>,
     prefetches: Prefetches,
     missed_turns: MissedTurns,
+    choices: Choices,
     pub(crate) schemas: Schemas,
 }
 
@@ -91,6 +95,7 @@ impl Catalogs {
             other_lists: ListCache::new(128 * MIB),
             prefetches: Prefetches::default(),
             missed_turns: MissedTurns::new(),
+            choices: Choices::new(),
             schemas: Schemas::new(),
         })
     }

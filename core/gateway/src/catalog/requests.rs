@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use toolway_mcp::{List, RawJson};
 
 use super::{
-    Age, Catalogs, Tool,
+    Age, Catalogs, ServerError, Tool,
     cache::{CachedList, FetchedList},
     gather::too_slow,
     instructions, permitted_instructions,
@@ -39,6 +39,12 @@ pub(crate) struct ToolList {
     /// The server's instructions, masked and truncated. There are none if they differ from the server's pin, or if the
     /// caller may use nothing of the server.
     pub(crate) instructions: Option<String>,
+    /// For a toolset: its sources that have failed.
+    #[serde(skip)]
+    pub(crate) errors: Vec<ServerError>,
+    /// For a toolset: whether all of its sources have failed.
+    #[serde(skip)]
+    pub(crate) has_failed: bool,
 }
 
 impl SessionRequest for ListTools {
@@ -78,9 +84,16 @@ impl Catalogs {
             }
         }
 
-        let may_use_server = !permitted.is_empty() || permit.caller().permit(server, Use::Content).is_ok();
+        let may_use_server = !permitted.is_empty() || permit.covers_content();
         let instructions = if may_use_server { instructions.map(instructions::truncate) } else { None };
-        Ok(ToolList { server: server.to_string(), permitted, withheld, instructions })
+        Ok(ToolList {
+            server: server.to_string(),
+            permitted,
+            withheld,
+            instructions,
+            errors: Vec::new(),
+            has_failed: false,
+        })
     }
 }
 
@@ -100,7 +113,7 @@ impl SessionRequest for GetTool {
     }
 
     async fn run(self, catalogs: &Arc<Catalogs>, permit: Permit, session: SessionGuard) -> Result<Self::Output> {
-        let known = catalogs.find_tool(&permit, &session, &self.name, Age::Unexpired).await?;
+        let known = catalogs.find_tool(&permit, &session, permit.own_name(&self.name), Age::Unexpired).await?;
         Ok(Json(Tool::new(&permit.server().name, &known)))
     }
 }

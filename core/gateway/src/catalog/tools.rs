@@ -125,10 +125,14 @@ impl Catalogs {
             return Err(Error::not_found("tool", name));
         }
 
-        let detail = format!(
-            "the tool is new or has changed since its server was pinned; GET /v1/servers/{server}/pin shows the \
-             difference, and a PUT with its `digest` accepts it"
-        );
-        Err(Error::new(Code::ToolChanged, detail))
+        Err(tool_changed(server))
     }
+}
+
+pub(super) fn tool_changed(server: &str) -> Error {
+    let detail = format!(
+        "the tool is new or has changed since its server was pinned; GET /v1/servers/{server}/pin shows the \
+         difference, and a PUT with its `digest` accepts it"
+    );
+    Error::new(Code::ToolChanged, detail)
 }

@@ -8,7 +8,7 @@ use toolway_mcp::{CallOptions, RawJson};
 use super::Content;
 use crate::{
     access::{Permit, Use},
-    base::Result,
+    base::{Result, Trail},
     sessions::{Connection, SessionGuard, SessionRequest},
 };
 
@@ -22,7 +22,19 @@ pub(crate) enum Fetch {
 }
 
 impl Fetch {
-    pub(crate) async fn send(&self, session: &SessionGuard, options: &CallOptions) -> Result<RawJson> {
+    /// Sends the request, and redacts the answer with the rules that are about all of the server's tools.
+    pub(crate) async fn send(&self, permit: &Permit, session: &SessionGuard, options: CallOptions) -> Result<RawJson> {
+        let (caller, server) = (permit.caller(), &permit.server().name);
+        let screen =
+            caller.tenant.policy.redaction_screen(|tools| tools.restricts_server(server), || caller.facts(server));
+        let Some(screen) = screen.await? else { return self.send_unscreened(session, options).await };
+
+        let mut trail = Trail::default();
+        let answer = screen.redact_events(options, &mut trail, |options| self.send_unscreened(session, options)).await;
+        screen.answer(answer, &mut trail).await
+    }
+
+    async fn send_unscreened(&self, session: &SessionGuard, options: CallOptions) -> Result<RawJson> {
         let (method, params, prompt) = match self {
             Self::Resource(params) => ("resources/read", params, None),
             Self::Prompt(params) => ("prompts/get", params, params.field::<String>("name")),
@@ -31,7 +43,7 @@ impl Fetch {
         let request = |connection: Arc<Connection>, options| async move {
             connection.client.request(method, params, options).await
         };
-        Ok(session.read_with(method, prompt.as_deref(), options, request).await?)
+        Ok(session.read_with(method, prompt.as_deref(), &options, request).await?)
     }
 }
 
@@ -44,7 +56,7 @@ impl SessionRequest for Fetch {
         Use::Content
     }
 
-    async fn run(self, _: &Arc<Content>, _: Permit, session: SessionGuard) -> Result<RawJson> {
-        self.send(&session, &CallOptions::default()).await
+    async fn run(self, _: &Arc<Content>, permit: Permit, session: SessionGuard) -> Result<RawJson> {
+        self.send(&permit, &session, CallOptions::default()).await
     }
 }

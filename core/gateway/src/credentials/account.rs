@@ -10,8 +10,8 @@ use super::{
     store::{self, AccountKey},
 };
 use crate::{
-    access::{Caller, Use},
-    base::{Code, Error, LoginNeeded, Result},
+    access::Caller,
+    base::{Attributes, Code, Error, LoginNeeded, Result},
     settings::{Auth, AuthKind, Scope, ServerKind, SessionScope, StoredServer, TemplateSpec},
     store::Tx,
     tenants::TenantSnapshot,
@@ -31,7 +31,9 @@ pub(crate) struct Account {
     /// The end user, or the empty string for the tenant itself.
     pub(crate) owner: String,
     /// The end user whose session uses the account, or the empty string.
-    user: String,
+    pub(super) user: String,
+    /// That user's attributes, for a server that is told who is calling.
+    pub(super) attributes: Attributes,
     /// Whether this is the tenant's account and its errors can reach end users. Those errors must not have a login
     /// link, or a user could get their own account stored as the tenant's.
     hides_login_link: bool,
@@ -40,6 +42,11 @@ pub(crate) struct Account {
 /// Checks that the caller may manage its own credentials.
 pub(super) fn require_scope(caller: &Caller) -> Result<()> {
     caller.require_any(if caller.user.is_some() { &USER_SCOPES } else { &[Scope::Manage] })
+}
+
+/// An end user may also connect their own account at a server that they use only through a toolset.
+pub(super) fn visible_server<'a>(caller: &'a Caller, name: &str) -> Option<&'a Arc<StoredServer>> {
+    caller.reachable_server(name).filter(|_| caller.user.is_some() || caller.may_see(name))
 }
 
 impl Credentials {
@@ -61,6 +68,7 @@ impl Credentials {
             server: server.clone(),
             owner: owner.to_owned(),
             user: user.unwrap_or_default().to_owned(),
+            attributes: Attributes::default(),
             hides_login_link: owner.is_empty() && serves_users,
         }
     }
@@ -68,8 +76,8 @@ impl Credentials {
     /// The caller's own account, which it may change.
     pub(super) fn callers_account(self: &Arc<Self>, caller: &Caller, server: &str) -> Result<Account> {
         require_scope(caller)?;
-        let permit = caller.permit(server, Use::Check)?;
-        let account = self.account(&caller.tenant, permit.server(), caller.user.as_deref());
+        let stored = visible_server(caller, server).ok_or_else(|| Error::not_found("server", server))?;
+        let account = self.account(&caller.tenant, stored, caller.user.as_deref());
         if account.owner != caller.user_column() {
             return Err(Error::invalid(format!(
                 "the server `{server}` is not `per_user`, so its credential is the tenant's; ask with `manage` and no user"
@@ -80,6 +88,10 @@ impl Credentials {
 }
 
 impl Account {
+    pub(crate) fn with_attributes(self, attributes: Attributes) -> Self {
+        Self { attributes, ..self }
+    }
+
     /// The account of another owner at the same server. The empty string stands for the tenant.
     pub(super) fn with_owner(&self, owner: &str) -> Self {
         Self { owner: owner.to_owned(), ..self.clone() }

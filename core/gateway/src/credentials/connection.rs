@@ -6,10 +6,12 @@ use std::sync::{
 };
 
 use tokio::time::Instant;
+use toolway_mcp::oauth::Authorizer;
 
 use super::{
     Account,
     bearer::BearerAuthorizer,
+    identity::IdentityAuthorizer,
     stored::{CredentialSecret, StoredCredential},
 };
 use crate::{
@@ -61,8 +63,9 @@ impl Account {
     pub(crate) async fn load(self) -> Result<ConnectionCredentials> {
         let takes_variables = self.template().is_some_and(|template| template.has_variables());
         let auth = self.server.settings.auth.as_ref();
-        let takes_secret =
-            auth.is_some_and(|auth| auth.kind != AuthKind::ClientCredentials) && !self.has_operators_secret();
+        let takes_secret = auth
+            .is_some_and(|auth| !matches!(auth.kind, AuthKind::ClientCredentials | AuthKind::Identity))
+            && !self.has_operators_secret();
 
         let read_at = Instant::now();
         let mut own = None;
@@ -91,17 +94,18 @@ impl ConnectionCredentials {
     pub(crate) fn target(&self, scrubber: &Scrubber) -> Result<Target> {
         let account = &self.account;
         let mut server = account.server.settings.clone();
-        let mut uses_oauth = false;
-        let mut grant = None;
+        let mut authorizer: Option<Arc<dyn Authorizer>> = None;
         if let Some(auth) = &mut server.auth {
             match auth.kind {
                 AuthKind::Bearer | AuthKind::Headers => self.fill_in_secret(auth)?,
-                AuthKind::ClientCredentials => uses_oauth = true,
-                AuthKind::Oauth => {
-                    uses_oauth = true;
-                    let (_, stored_grant) = account.usable_grant(self.own_credential(), self.read_at)?;
-                    grant = Some(stored_grant);
+                AuthKind::ClientCredentials => {
+                    authorizer = Some(Arc::new(BearerAuthorizer::new(account, scrubber, None)))
                 }
+                AuthKind::Oauth => {
+                    let (_, grant) = account.usable_grant(self.own_credential(), self.read_at)?;
+                    authorizer = Some(Arc::new(BearerAuthorizer::new(account, scrubber, Some(grant))));
+                }
+                AuthKind::Identity => authorizer = Some(Arc::new(IdentityAuthorizer::new(account, scrubber))),
             }
         }
         if let Some(template) = account.template() {
@@ -113,9 +117,10 @@ impl ConnectionCredentials {
 
         let tenant = &account.tenant;
         let mut target = endpoint::target(&server, &tenant.name, &account.http(), &account.credentials.config)?;
-        if uses_oauth && let Address::Endpoint(endpoint) = target.address {
-            let authorizer = BearerAuthorizer::new(account, scrubber, grant);
-            target.address = Address::Endpoint(endpoint.authorized_by(Arc::new(authorizer)));
+        if let Some(authorizer) = authorizer
+            && let Address::Endpoint(endpoint) = target.address
+        {
+            target.address = Address::Endpoint(endpoint.authorized_by(authorizer));
         }
         Ok(target)
     }

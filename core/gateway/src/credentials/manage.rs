@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Account, Credential, CredentialFilter, Credentials, NewCredential,
-    account::require_scope,
+    account::{require_scope, visible_server},
     store::{self, credentials::CredentialRow},
     stored::CredentialSecret,
 };
@@ -77,8 +77,7 @@ impl Credentials {
 /// A credential is not listed if it is set aside, if one of the tenant's own servers hides its shared server, or if the
 /// caller may not see its server.
 fn is_listed_for(caller: &Caller, row: &CredentialRow) -> bool {
-    let server = caller.tenant.servers.get(row.server.as_str());
-    server.is_some_and(|server| caller.may_see(&server.name) && server.binding == row.binding)
+    visible_server(caller, &row.server).is_some_and(|server| server.binding == row.binding)
 }
 
 impl Account {
@@ -117,6 +116,7 @@ impl Account {
             (Some(AuthKind::Headers), ..) => "only `headers`",
             (Some(AuthKind::Oauth), ..) => "a login; begin it with POST /v1/servers/{server}/authorize",
             (Some(AuthKind::ClientCredentials), ..) => "only the client in its own settings",
+            (Some(AuthKind::Identity), ..) => "no credential, because it gets the caller's identity",
             (None, ..) if is_template => "only `variables`",
             (None, ..) => "no credential until it has `auth`",
         };

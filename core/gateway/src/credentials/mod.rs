@@ -1,5 +1,5 @@
-//! The secrets that are sent to a server on behalf of a tenant or an end user: tokens, headers, template variables and
-//! OAuth grants.
+//! The secrets that are sent to a server on behalf of a tenant or an end user: tokens, headers, template variables,
+//! OAuth grants and identity tokens.
 //!
 //! - On a `per_user` server, a user's calls carry that user's credential, or they fail. There is no fallback.
 //! - A credential goes only to the destination that it was stored for. It is set aside if its server points elsewhere.
@@ -8,7 +8,7 @@
 //! - An OAuth grant becomes a credential only when the tenant and user that began the login complete it.
 //! - One node at a time refreshes a grant, and it stores the new grant before anyone uses it.
 //!
-//! This part owns the tables `credentials`, `logins`, `oauth_clients` and `revocations`.
+//! This part owns the tables `credentials`, `logins`, `oauth_clients`, `revocations` and `signing_keys`.
 
 mod account;
 mod bearer;
@@ -17,12 +17,14 @@ mod client_credentials;
 mod connection;
 mod credential;
 mod deletion;
+mod identity;
 mod link;
 mod login;
 mod manage;
 mod refresh;
 mod return_url;
 mod revocation;
+mod signing_key;
 mod store;
 mod stored;
 
@@ -30,6 +32,7 @@ use std::sync::Arc;
 
 use toolway_mcp::oauth::Grant;
 
+use self::signing_key::SigningKey;
 pub(crate) use self::{
     account::Account,
     connection::ConnectionCredentials,
@@ -41,6 +44,7 @@ pub(crate) use self::{
 pub use self::{
     credential::{Credential, CredentialFailed, CredentialFilter, NewCredential},
     login::{Authorization, AuthorizationCode, AuthorizationRequest},
+    signing_key::{PublicKey, PublicKeys},
 };
 use crate::{
     base::{AsyncPublisher, Cache, Lifecycle, Result, TenantId},
@@ -54,6 +58,8 @@ use crate::{
 const CLIENT_GRANT_CACHE_BYTES: u64 = 32 << 20;
 /// An estimate of what one grant holds in memory.
 const GRANT_BYTES: usize = 4096;
+const SIGNING_KEY_CACHE_BYTES: u64 = 32 << 20;
+const SIGNING_KEY_BYTES: usize = 8192;
 
 /// A credential of this tenant has been stored, so whatever waits for a login may be able to continue.
 pub(crate) struct CredentialStored(pub(crate) TenantId);
@@ -69,6 +75,9 @@ pub struct Credentials {
     /// The grants of `client_credentials` servers, by tenant and server revision. They are cheap to replace, so they
     /// are not stored.
     client_grants: Cache<(TenantId, i64), Arc<Grant>>,
+    signing_keys: Cache<TenantId, Arc<SigningKey>>,
+    /// Locked while a signing key is being generated.
+    key_generation: Arc<tokio::sync::Mutex<()>>,
     pub(crate) events: AsyncPublisher<CredentialStored>,
 }
 
@@ -89,6 +98,8 @@ impl Credentials {
             tenants,
             limiter,
             client_grants: Cache::new(CLIENT_GRANT_CACHE_BYTES, |_| GRANT_BYTES),
+            signing_keys: Cache::new(SIGNING_KEY_CACHE_BYTES, |_| SIGNING_KEY_BYTES),
+            key_generation: Arc::default(),
             events: AsyncPublisher::new(),
         })
     }

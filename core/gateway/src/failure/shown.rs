@@ -47,6 +47,9 @@ pub struct Failure {
     /// With `authorization_required` from a server that uses OAuth: the page at which to sign in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authorization_url: Option<String>,
+    /// With `denied`: the name of the rule, if a rule has denied the call or withheld its result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
 }
 
 impl From<Error> for Failure {
@@ -76,6 +79,7 @@ impl From<StoredFailure> for Failure {
             upstream: stored.upstream,
             actions: Vec::new(),
             authorization_url: stored.authorization_url,
+            rule: stored.rule,
         }
     }
 }
@@ -87,6 +91,7 @@ impl Failure {
             .with_retryable(self.retryable)
             .with_violations(self.errors)
             .with_upstream(self.upstream)
+            .with_rule(self.rule)
             .with_authorization_url(self.authorization_url);
         if let Some(seconds) = self.retry_after_seconds {
             error = error.with_retry_after(std::time::Duration::from_secs(seconds));

@@ -26,6 +26,8 @@ pub(crate) struct StoredFailure {
     pub(crate) upstream: Option<RawJson>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) authorization_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rule: Option<String>,
 }
 
 impl From<Error> for StoredFailure {
@@ -42,6 +44,7 @@ impl From<Error> for StoredFailure {
             errors: error.violations,
             upstream: error.upstream,
             authorization_url: error.authorization_url,
+            rule: error.rule,
         }
     }
 }

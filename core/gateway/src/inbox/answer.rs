@@ -21,6 +21,10 @@ pub struct ActionAnswer {
     /// `true` lets the call run. For a login, it says that the user has signed in, so the server is tried again.
     /// `false` denies the call, declines a question, or lets a run go on without the login.
     pub approve: Option<bool>,
+    /// With `approve: true`, for an approval: the arguments to run the call with, in place of all that it has. A
+    /// toolset's fixed arguments, the tool's schema and `deny` rules still apply.
+    #[schema(value_type = Option<Object>)]
+    pub arguments: Option<Arguments>,
     /// With `approve: false`: why you refuse. If the call is part of a run, the model is told the reason.
     pub reason: Option<String>,
     /// For an approval, if you have run the tool yourself: its MCP result. A value that is not an MCP result is wrapped
@@ -39,9 +43,15 @@ impl ActionAnswer {
         if self.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
             return Err(Error::invalid("`reason` may have 4,096 bytes"));
         }
+        if self.arguments.is_some() && (action.kind, self.approve) != (Approval, Some(true)) {
+            return Err(Error::invalid("`arguments` goes only with `\"approve\": true` for an approval"));
+        }
+
         match (action.kind, self.approve, self.result, self.response) {
             (_, Some(false), None, None) => Ok(Resolution::Deny(self.reason)),
-            (Approval | Authorization, Some(true), None, None) => Ok(Resolution::Approve),
+            (Approval | Authorization, Some(true), None, None) => Ok(self
+                .arguments
+                .map_or(Resolution::Approve, |arguments| Resolution::Correct(arguments.as_json().clone()))),
             (Approval, None, Some(result), None) => Ok(Resolution::SupplyResult(as_tool_result(result))),
             (Input, None, None, Some(response)) => {
                 check_response(action, &response).await?;

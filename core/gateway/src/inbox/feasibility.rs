@@ -38,10 +38,10 @@ impl Feasibility {
     }
 }
 
-/// Whether an error means that the call's caller, server or tool is no longer what the call was made for.
+/// Whether an error means that the call's caller, server, tool or rules are no longer what it was made under.
 fn is_permanent(error: &Error) -> bool {
-    use Code::{Conflict, Forbidden, InvalidArguments, NotFound, ToolChanged, Unauthenticated};
-    matches!(error.code, Conflict | Forbidden | InvalidArguments | NotFound | ToolChanged | Unauthenticated)
+    use Code::{Conflict, Denied, Forbidden, InvalidArguments, NotFound, ToolChanged, Unauthenticated};
+    matches!(error.code, Conflict | Denied | Forbidden | InvalidArguments | NotFound | ToolChanged | Unauthenticated)
 }
 
 impl Inbox {
@@ -65,6 +65,8 @@ impl Inbox {
         self.cluster.changes.catch_up(Duration::ZERO).await;
         let checked = match resolution {
             Resolution::Approve => timeout(SERVER_TIMEOUT, self.calls.ensure_sendable(&call)).await.unwrap_or(Ok(())),
+            // The new arguments are admitted next. What is wrong with those does not end the call.
+            Resolution::Correct(_) => self.calls.current_permit(&call).await.map(drop),
             // The approver has run the tool, so the server does not matter.
             _ => self.calls.current_caller(&call).await.map(drop),
         };

@@ -7,6 +7,7 @@
 
 mod answer;
 mod feasibility;
+mod rules;
 mod settle;
 
 use std::sync::Arc;
@@ -115,8 +116,9 @@ impl Inbox {
             }
         }
 
+        let (resolution, trail) = self.apply_rules(&caller.tenant.id, &action, resolution).await?;
         let status = resolution.status();
-        if !self.settle(self.db.begin(caller).await?, &action, resolution, Some(caller)).await? {
+        if !self.settle(self.db.begin(caller).await?, &action, resolution, &trail, Some(caller)).await? {
             return Err(self.why_unanswerable(caller, id).await?.into());
         }
         // The answer is committed, so a failure to read it back must not look like a refusal.
@@ -142,8 +144,8 @@ impl Inbox {
 }
 
 fn may_see(caller: &Caller, action: &Action) -> bool {
-    match &action.tool {
-        Some(tool) => caller.may_call(&action.server, tool),
-        None => caller.may_see(&action.server),
+    match action.called_server.as_ref().zip(action.tool.as_ref()) {
+        Some((server, tool)) => caller.may_see_call(server, tool, action.source.as_ref()),
+        None => caller.may_see(&action.server) || caller.reachable_server(&action.server).is_some(),
     }
 }

@@ -8,7 +8,7 @@ use super::Inbox;
 use crate::{
     access::Caller,
     actions::{self, Action, ActionKind, ActionStatus},
-    base::{ActionId, CallId, Code, Error, Result, TenantId},
+    base::{ActionId, CallId, Code, Error, Result, TenantId, Trail},
     calls::{self, Answer, Outcome},
     failure::CallError,
     store::Tx,
@@ -18,6 +18,8 @@ use crate::{
 #[derive(Clone)]
 pub(super) enum Resolution {
     Approve,
+    /// Approve the call with these arguments.
+    Correct(RawJson),
     /// With the approver's reason, if there is one.
     Deny(Option<String>),
     /// The approver has run the tool, and this is its result.
@@ -34,7 +36,7 @@ pub(super) enum Resolution {
 impl Resolution {
     pub(super) fn status(&self) -> ActionStatus {
         match self {
-            Self::Approve => ActionStatus::Approved,
+            Self::Approve | Self::Correct(_) => ActionStatus::Approved,
             Self::Deny(_) => ActionStatus::Denied,
             Self::SupplyResult(_) | Self::Respond(_) => ActionStatus::Answered,
             Self::Expire => ActionStatus::Expired,
@@ -46,7 +48,9 @@ impl Resolution {
     fn outcome(self, kind: ActionKind, server: &str, call: &CallId) -> Option<Outcome> {
         let error = match (kind, self) {
             // The server decides what follows from a question, also from one that was declined.
-            (ActionKind::Input, _) | (_, Self::Approve | Self::Respond(_) | Self::Withdraw) => return None,
+            (ActionKind::Input, _) | (_, Self::Approve | Self::Correct(_) | Self::Respond(_) | Self::Withdraw) => {
+                return None;
+            }
             (_, Self::SupplyResult(result)) => return Some(Ok(Answer::new(call.clone(), result, false))),
             (_, Self::Cancel(error)) => error,
             (ActionKind::Authorization, Self::Deny(_) | Self::Expire) => {
@@ -63,12 +67,13 @@ impl Resolution {
 
 impl Inbox {
     /// Commits `tx`. Returns `false` if the action was settled already, or has expired. An answer from a `caller` is
-    /// audited.
+    /// audited. `trail` is what rules have made of that answer.
     pub(super) async fn settle(
         &self,
         mut tx: Tx,
         action: &Action,
         resolution: Resolution,
+        trail: &Trail,
         caller: Option<&Caller>,
     ) -> Result<bool> {
         let lease = match &action.call_id {
@@ -77,12 +82,19 @@ impl Inbox {
         };
 
         let status = resolution.status();
-        let response = if let Resolution::Respond(response) = &resolution { Some(response) } else { None };
-        if !actions::settle(&mut tx, &action.id, status, response).await? {
+        let (answer, verb) = match &resolution {
+            Resolution::Respond(response) => (Some(response), status.as_str()),
+            Resolution::Correct(arguments) => (Some(arguments), "corrected"),
+            _ => (None, status.as_str()),
+        };
+        if !actions::settle(&mut tx, &action.id, status, answer).await? {
             return Ok(false);
         }
+        if let Some(call) = action.call_id.as_ref().filter(|_| !trail.is_empty()) {
+            calls::amend(&mut tx, call, trail).await?;
+        }
         if let Some(caller) = caller {
-            caller.audit(&format!("action.{status}"), &action.id).write(&mut tx).await?;
+            caller.audit(&format!("action.{verb}"), &action.id).write(&mut tx).await?;
         }
 
         let wakeups = match &action.call_id {
@@ -103,7 +115,7 @@ impl Inbox {
 
     async fn settle_in(&self, mut tx: Tx, id: &ActionId, resolution: Resolution) -> Result<()> {
         if let Some(action) = actions::get(&mut tx, id, 0).await? {
-            self.settle(tx, &action, resolution, None).await?;
+            self.settle(tx, &action, resolution, &Trail::default(), None).await?;
         }
         Ok(())
     }

@@ -32,16 +32,21 @@ pub(super) fn mask<'a>(json: RawJson, needles: impl Iterator<Item = &'a Needle>)
 /// Splits JSON into the part before its next string, that string with its quotes, and the rest.
 fn split_at_string(json: &[u8]) -> (&[u8], &[u8], &[u8]) {
     let (before, rest) = json.split_at(memchr(b'"', json).unwrap_or(json.len()));
+    let (string, after) = rest.split_at(string_length(rest));
+    (before, string, after)
+}
+
+/// The length of the string that `json` begins with, including its quotes.
+pub(crate) fn string_length(json: &[u8]) -> usize {
     let mut length = 1;
-    while let Some(found) = rest.get(length..).and_then(|unread| memchr2(b'"', b'\\', unread)) {
+    while let Some(found) = json.get(length..).and_then(|unread| memchr2(b'"', b'\\', unread)) {
         length += found + 1;
-        if rest[length - 1] == b'"' {
+        if json[length - 1] == b'"' {
             break;
         }
         length += 1;
     }
-    let (string, after) = rest.split_at(length.min(rest.len()));
-    (before, string, after)
+    length.min(json.len())
 }
 
 /// Appends `between`, a stretch of JSON without strings, to `masked`. A number that equals a secret is replaced.

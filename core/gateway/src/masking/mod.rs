@@ -16,8 +16,11 @@ use std::{collections::VecDeque, sync::Arc};
 use parking_lot::RwLock;
 use toolway_mcp::RawJson;
 
-pub(crate) use self::classify::{Certainty, Findings, is_secret_name, looks_like_a_key};
 use self::needle::Needle;
+pub(crate) use self::{
+    classify::{Certainty, Findings, is_secret_name, looks_like_a_key},
+    json::string_length,
+};
 
 /// How many access tokens are remembered. A request that is still in flight can carry a token that has since been
 /// replaced.

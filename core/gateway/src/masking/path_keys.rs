@@ -27,7 +27,7 @@ pub(crate) fn shown_url(mut url: Url) -> String {
 }
 
 /// Replaces each `[redacted]` in the path of `url` with the key that `stored` has in the same position.
-pub(crate) fn restore(url: &mut Url, stored: &Url) {
+fn restore(url: &mut Url, stored: &Url) {
     let mut stored = segments(stored);
     let restored = segments(url).map(|segment| match stored.next() {
         Some(key) if segment == REDACTED && looks_like_a_key(key) => key,
@@ -35,6 +35,24 @@ pub(crate) fn restore(url: &mut Url, stored: &Url) {
     });
     let path = restored.collect::<Vec<_>>().join("/");
     url.set_path(&path);
+}
+
+/// Gives `url` the secrets of `stored` that it leaves out: the query, and the keys in the path. Both must have the same
+/// origin.
+pub(crate) fn inherit(url: &mut Url, stored: &Url) {
+    if url.query().is_none() {
+        url.set_query(stored.query());
+    }
+    restore(url, stored);
+}
+
+/// The URL as it is stored. An empty query, with which a request removes the stored one, is dropped.
+pub(crate) fn checked(field: &str, mut url: Url) -> Result<Url> {
+    check_whole(field, &url)?;
+    if url.query() == Some("") {
+        url.set_query(None);
+    }
+    Ok(url)
 }
 
 /// Refuses a URL that still has `[redacted]` in its path. That happens when a URL is copied from one of the API's

@@ -55,6 +55,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
     every(SECOND / 2).watched("idle sessions", Requirement::StepsEnd).run(close_idle_sessions);
     every(SECOND).or_when(|node| &node.health.write_wanted).run(write_health);
     every(SECOND).watched("awaited rows", Requirement::StepsEnd).run(poll_awaited_rows);
+    every(10 * SECOND).run(async |node| node.access.write_key_uses().await);
     every(MINUTE).run(free_memory);
     if !gateway.cluster.takes_work() {
         return;

@@ -40,6 +40,7 @@ use crate::{
     notifications::Notifications,
     providers::Providers,
     reports::Reports,
+    rules::Rules,
     runs::Runs,
     servers::Servers,
     serving::Serving,
@@ -85,6 +86,8 @@ pub struct Gateway {
     pub inbox: Arc<Inbox>,
     /// The audit log and usage.
     pub reports: Arc<Reports>,
+    /// The rules that govern calls.
+    pub rules: Arc<Rules>,
     /// Tool loops with a model.
     pub runs: Arc<Runs>,
     /// The MCP endpoints.
@@ -194,6 +197,7 @@ impl Gateway {
         let sign_off = async {
             let _ = self.sessions.release_placements().await;
             let _ = self.cluster.sign_off().await;
+            let _ = self.access.write_key_uses().await;
         };
         let last_steps = async { tokio::join!(self.calls.log.written(None), sign_off, self.children.stop()) };
         let _ = timeout(STOP_STEP_TIMEOUT, last_steps).await;

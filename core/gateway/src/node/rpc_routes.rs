@@ -110,7 +110,8 @@ async fn serve_on_session<R: SessionRequest>(
     let slot = gateway.limiter.admit_request(&caller).map_err(Refusal::Failed)?;
     gateway.limiter.reserve_memory(&slot.body, bytes).map_err(Refusal::Failed)?;
     let server = envelope.server.as_deref().unwrap_or_default();
-    let permit = caller.permit(server, envelope.request.wanted()).map_err(Refusal::Failed)?;
+    let permit =
+        caller.permit_through(&envelope.toolsets, server, envelope.request.wanted()).map_err(Refusal::Failed)?;
     let session = gateway.sessions.acquire(&permit, envelope.may_evict).await.map_err(Refusal::Declined)?;
     let revision = permit.server().session_revision;
 

@@ -23,6 +23,7 @@ use crate::{
     providers::Providers,
     reports::Reports,
     rpc::Rpc,
+    rules::Rules,
     runs::{self, Runs, RunsParts},
     servers::Servers,
     serving::Serving,
@@ -68,7 +69,6 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
     );
     let definitions = Definitions::new(db.clone(), cluster.clone(), limiter.clone(), credentials.clone());
     let health = Health::new(db.clone(), cluster.clone());
-    let servers = Servers::new(config.clone(), db.clone(), definitions.clone(), health.clone());
     let providers = Providers::new(db.clone(), definitions.clone());
     let webhooks = Webhooks::new(lifecycle.clone(), db.clone(), cluster.clone(), tenants.clone());
 
@@ -95,6 +95,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         credentials.clone(),
         sessions.clone(),
     );
+    let servers = Servers::new(config.clone(), db.clone(), definitions.clone(), health.clone(), catalogs.clone());
     let content = Content::new(sessions.clone(), catalogs.clone());
     let notifications = Notifications::new(lifecycle.clone(), access.clone(), sessions.clone(), metrics.clone());
 
@@ -114,6 +115,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
     });
     let inbox = Inbox::new(lifecycle.clone(), db.clone(), cluster.clone(), calls.clone());
     let reports = Reports::new(db.clone(), calls.clone());
+    let rules = Rules::new(db.clone(), definitions.clone(), catalogs.clone(), calls.clone());
 
     // Layers 6 and 7.
     let runs = Runs::new(RunsParts {
@@ -170,6 +172,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         calls,
         inbox,
         reports,
+        rules,
         runs,
         serving,
         erasure,

@@ -58,6 +58,13 @@ impl ServerEvent {
         }
     }
 
+    pub(super) fn server_mut(&mut self) -> &mut String {
+        match self {
+            Self::Notification { server, .. } | Self::Connected { server } | Self::Lagged { server, .. } => server,
+            Self::Failed(error) => &mut error.server,
+        }
+    }
+
     /// Reads an event that another node has sent. `None` if this release does not know it.
     fn from_frame(Frame { name, data, .. }: Frame) -> Option<Self> {
         let server = data.field("server")?;

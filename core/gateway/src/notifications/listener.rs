@@ -3,13 +3,14 @@
 use std::{collections::HashMap, future::ready, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Listen, Notifications, RECHECK_INTERVAL, ServerEvent, event::SessionEvents};
 use crate::{
     access::{Caller, Permit},
-    base::{Code, Error, Name, Result, spawn_stream},
+    base::{Code, Error, Name, Result, Trail, spawn_stream},
     catalog::ServerError,
     sessions::SessionRequest,
     telemetry::NodeLimit,
@@ -31,16 +32,48 @@ pub(super) struct Listener {
     request: Listen,
     sender: mpsc::Sender<Result<ListenerEvent>>,
     /// For each server, the task that forwards its session's events to `sender`.
-    forwarders: HashMap<Name, AbortOnDropHandle<()>>,
-    /// The revision of each server at the last update.
-    revisions: HashMap<Name, i64>,
+    forwarders: HashMap<Path, AbortOnDropHandle<()>>,
+    /// The latest revision on each path, at the last update.
+    revisions: HashMap<Path, i64>,
+    /// The caller as of the last update. Its tenant's rules redact the notifications.
+    caller: Arc<Mutex<Caller>>,
 }
 
+/// The toolsets that lead to a server, if any, and then that server.
+type Path = Vec<Name>;
+
+fn path_of(permit: &Permit) -> Path {
+    permit.toolset_names().into_iter().chain([permit.server().name.clone()]).collect()
+}
+
+fn latest_revision(permit: &Permit) -> i64 {
+    permit.hops().iter().map(|hop| hop.toolset.revision).fold(permit.server().revision, i64::max)
+}
+
+/// A toolset's tools change with those of its sources, so those are listened to in its place.
 fn permits(caller: &Caller, server: Option<&str>, request: &Listen) -> Result<Vec<Permit>> {
     match server {
+        Some(server) if request.resources.is_empty() => caller.permit(server, request.wanted())?.sources(),
         Some(server) => Ok(vec![caller.permit(server, request.wanted())?]),
-        None => Ok(caller.permits(request.wanted())),
+        None => {
+            Ok(caller.permits(request.wanted()).into_iter().flat_map(|it| it.sources().unwrap_or_default()).collect())
+        }
     }
+}
+
+/// The event under the name of the server that the caller has named, and redacted. It is `None` if it cannot be.
+async fn for_caller(mut event: ServerEvent, path: &Path, caller: &Mutex<Caller>) -> Option<ServerEvent> {
+    if let ServerEvent::Notification { server, params, .. } = &mut event {
+        // A log line does not say which tool it is from.
+        let caller = caller.lock().clone();
+        let screen =
+            caller.tenant.policy.redaction_screen(|tools| tools.may_restrict_tool_of(server), || caller.facts(server));
+        if let Some(screen) = screen.await.ok()? {
+            *params = screen.redact(params.clone(), &mut Trail::default()).await.ok()?;
+        }
+    }
+    *event.server_mut() = path[0].to_string();
+    Some(event)
 }
 
 impl Listener {
@@ -63,7 +96,7 @@ impl Listener {
         if !request.resources.is_empty()
             && let Some(permit) = permits.pop()
         {
-            let name = permit.server().name.clone();
+            let name = path_of(&permit);
             let first_request = Listen { must_subscribe: true, ..request.clone() };
             subscribed = Some((name, notifications.sessions.run(notifications, permit, first_request).await?));
         }
@@ -76,6 +109,7 @@ impl Listener {
                 sender,
                 forwarders: HashMap::new(),
                 revisions: HashMap::new(),
+                caller: Arc::new(Mutex::new(caller.clone())),
             };
             if let Some((name, events)) = subscribed {
                 listener.spawn_forwarder(name, ready(Ok(events)));
@@ -113,9 +147,10 @@ impl Listener {
     /// Makes sure that exactly the caller's current servers have a forwarder. A forwarder ends when its session is
     /// retired or its worker stops, and is replaced here.
     async fn update(&mut self, caller: &Caller) -> Result<()> {
+        *self.caller.lock() = caller.clone();
         let permits = permits(caller, self.server.as_deref(), &self.request)?;
         let revisions: HashMap<_, _> =
-            permits.iter().map(|permit| (permit.server().name.clone(), permit.server().revision)).collect();
+            permits.iter().map(|permit| (path_of(permit), latest_revision(permit))).collect();
 
         let has_changed = self.revisions.iter().any(|(server, revision)| revisions.get(server) != Some(revision));
         if has_changed && self.request.is_for_mcp_client {
@@ -125,7 +160,7 @@ impl Listener {
         self.revisions = revisions;
 
         for permit in permits {
-            let server = permit.server().name.clone();
+            let server = path_of(&permit);
             if !self.forwarders.contains_key(&server) {
                 let notifications = self.notifications.clone();
                 let request = self.request.clone();
@@ -136,18 +171,21 @@ impl Listener {
         Ok(())
     }
 
-    fn spawn_forwarder(&mut self, server: Name, opening: impl Future<Output = Result<SessionEvents>> + Send + 'static) {
-        let name = server.clone();
+    fn spawn_forwarder(&mut self, server: Path, opening: impl Future<Output = Result<SessionEvents>> + Send + 'static) {
+        let path = server.clone();
+        let caller = self.caller.clone();
         let sender = self.sender.clone();
         let forward = async move {
             match opening.await {
                 Ok(SessionEvents(mut events)) => {
                     while let Some(event) = events.next().await {
-                        let _ = sender.send(Ok(ListenerEvent::Server(event))).await;
+                        if let Some(event) = for_caller(event, &path, &caller).await {
+                            let _ = sender.send(Ok(ListenerEvent::Server(event))).await;
+                        }
                     }
                 }
                 Err(error) => {
-                    let failed = ServerEvent::Failed(ServerError::new(&name, &error));
+                    let failed = ServerEvent::Failed(ServerError::new(&path[0], &error));
                     let _ = sender.send(Ok(ListenerEvent::Server(failed))).await;
                     // The task is not replaced until it has ended, so this delays the next attempt.
                     sleep(if error.code == Code::Unavailable { RECHECK_INTERVAL } else { NO_ROOM_PAUSE }).await;

@@ -47,7 +47,7 @@ impl SessionRequest for Listen {
     async fn run(self, _: &Arc<Notifications>, permit: Permit, session: SessionGuard) -> Result<SessionEvents> {
         let filter = NoticeFilter {
             resources: self.resources,
-            may_use_content: permit.caller().permit(&permit.server().name, Use::Content).is_ok(),
+            may_use_content: permit.covers_content(),
             is_session_shared: session.server.settings.session_scope == SessionScope::Tenant,
             is_for_mcp_client: self.is_for_mcp_client,
         };

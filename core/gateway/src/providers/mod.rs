@@ -38,8 +38,8 @@ impl Providers {
         options: &EditOptions,
     ) -> Result<Saved<Provider>> {
         let edit = |old: Option<&Provider>| match (provider, old) {
-            (Some(new), Some(old)) => new.with_secrets_of(old).checked(),
-            (Some(new), None) => new.checked(),
+            (Some(new), Some(old)) => new.with_secrets_of(old).checked(caller.into()),
+            (Some(new), None) => new.checked(caller.into()),
             (None, Some(old)) => Ok(old.clone()),
             (None, None) => Err(Error::invalid("a new provider needs a body with its `kind`")),
         };

@@ -34,6 +34,8 @@ pub(crate) struct Outgoing<'a, T> {
     pub(crate) caller: &'a Caller,
     /// For a request that needs a session: the session's server.
     pub(crate) server: Option<&'a Name>,
+    /// The toolsets through which the caller uses that server, the outermost first.
+    pub(crate) toolsets: Vec<Name>,
     /// Whether the receiver may close another session to make room for that one.
     pub(crate) may_evict: bool,
     pub(crate) request: &'a T,
@@ -43,7 +45,7 @@ pub(crate) struct Outgoing<'a, T> {
 
 impl<'a, T> Outgoing<'a, T> {
     fn without_session(name: &'static str, caller: &'a Caller, request: &'a T) -> Self {
-        Self { name, caller, server: None, may_evict: false, request, sent: SentFlag::default() }
+        Self { name, caller, server: None, toolsets: Vec::new(), may_evict: false, request, sent: SentFlag::default() }
     }
 }
 
@@ -144,6 +146,7 @@ impl Rpc {
             caller: outgoing.caller.stored().within(span.trace()),
             changed_ms_ago: self.cluster.changes.last_change_ago().and_then(|ago| ago.as_millis().try_into().ok()),
             server: outgoing.server.cloned(),
+            toolsets: outgoing.toolsets,
             may_evict: outgoing.may_evict,
             request: outgoing.request,
         });

@@ -10,7 +10,7 @@ use toolway_mcp::RawJson;
 
 use crate::{
     access::StoredCaller,
-    base::{Code, Error, LoginNeeded, Name, NodeId, Violation, json},
+    base::{Code, Error, LoginNeeded, Name, NodeId, Trail, Violation, json},
 };
 
 /// Every RPC's path begins with this, after the leading slash.
@@ -30,6 +30,8 @@ pub(crate) struct Envelope<T> {
     pub(crate) changed_ms_ago: Option<u64>,
     /// For a request that needs a session: the session's server.
     pub(crate) server: Option<Name>,
+    /// The toolsets through which the caller uses that server, the outermost first.
+    pub(crate) toolsets: Vec<Name>,
     /// Whether the receiver may close another session to make room for that one.
     pub(crate) may_evict: bool,
     pub(crate) request: T,
@@ -78,6 +80,8 @@ struct WireDetails {
     retry_after_seconds: Option<u64>,
     violations: Vec<Violation>,
     upstream: Option<RawJson>,
+    rule: Option<String>,
+    trail: Trail,
     login: Option<WireLogin>,
 }
 
@@ -106,6 +110,8 @@ impl From<Error> for WireError {
             retry_after_seconds: error.retry_after_seconds,
             violations: error.violations,
             upstream: error.upstream,
+            rule: error.rule,
+            trail: error.trail,
             login,
         }))
     }
@@ -119,6 +125,8 @@ impl WireError {
             .with_retryable(wire.retryable)
             .with_violations(wire.violations)
             .with_upstream(wire.upstream)
+            .with_rule(wire.rule)
+            .with_trail(wire.trail)
             .with_login(wire.login.map(|login| Arc::new(login.into_needed(sent_at))));
         match wire.retry_after_seconds {
             Some(seconds) => error.with_retry_after(Duration::from_secs(seconds)),
@@ -153,6 +161,8 @@ mod tests {
             .with_retryable(false)
             .with_retry_after(Duration::from_secs(3))
             .with_violations(vec![Violation { pointer: "/a".into(), detail: "is missing".into() }])
+            .with_rule(Some("no".into()))
+            .with_trail(Trail { rules: vec!["no".into()], arguments: None })
             .with_upstream(Some(RawJson::of(&[1])));
         assert_eq!(format!("{:?}", round_trip(error.clone(), Instant::now())), format!("{error:?}"));
     }

@@ -9,7 +9,7 @@ use super::{RunRequest, Runs};
 use crate::{
     access::{Caller, Permit, Use},
     base::{Code, Error, Result},
-    catalog::{self, Gathered, ServerError, Tool, ToolList},
+    catalog::{self, Deadlines, Gathered, ServerError, Tool, ToolList},
 };
 
 /// How long a run without `servers` waits for each server. A run that names its servers waits for its whole timeout.
@@ -40,11 +40,13 @@ impl Listing {
             None => (LISTING_DEADLINE + failover_time, Some(LISTING_DEADLINE)),
         };
 
+        let deadlines = Deadlines { per_server: per_server_deadline, ..Deadlines::within(deadline) };
         let list = |permit: Permit| async move {
-            let listing = || runs.catalogs.clone().tool_list(permit.clone(), per_server_deadline);
+            let listing = || runs.catalogs.clone().tool_list(permit.clone(), deadlines);
             Ok(vec![runs.lifecycle.retry_during_outage(listing).await?])
         };
-        let Gathered { items: lists, mut errors } = runs.catalogs.gather(request.permits(caller), deadline, list).await;
+        let Gathered { items: lists, mut errors } =
+            runs.catalogs.gather(request.permits(caller), deadline, list).await.without_failed_toolsets();
 
         // A server that the run names may have been deleted or disabled since the run was accepted.
         for server in request.servers.iter().flatten() {
@@ -54,7 +56,7 @@ impl Listing {
         }
 
         let mut listing = Self { errors, ..Self::default() };
-        for ToolList { server, permitted, withheld, instructions } in lists {
+        for ToolList { server, permitted, withheld, instructions, .. } in lists {
             listing.instructions.extend(instructions.map(|text| (server.clone(), text)));
             listing.tools.extend(permitted);
             listing.withheld.extend(withheld.into_iter().map(|tool| (server.clone(), tool)));
@@ -65,9 +67,14 @@ impl Listing {
 
     /// The tools that the run's model may call.
     pub(super) fn offered(&self, request: &RunRequest) -> Vec<Tool> {
-        let is_offered =
-            |tool: &&Tool| request.offers(&tool.server, &tool.name) && catalog::is_for_models(&tool.definition);
+        let is_offered = |tool: &&Tool| request.offers(tool.names()) && catalog::is_for_models(&tool.definition);
         self.tools.iter().filter(is_offered).cloned().collect()
+    }
+
+    /// The server and the name of each listed tool that the run's options exclude.
+    pub(super) fn excluded(&self, request: &RunRequest) -> HashSet<(&str, &str)> {
+        let excluded = self.tools.iter().filter(|tool| !request.offers(tool.names()));
+        excluded.map(|tool| (tool.server.as_str(), tool.name.as_str())).collect()
     }
 
     /// The instructions of the servers that have a tool among the `offered` ones.
@@ -105,7 +112,7 @@ impl Listing {
     pub(super) fn unmatched_patterns(&self, caller: &Caller, request: &RunRequest) -> Vec<String> {
         let tools: Vec<_> = self.tools.iter().map(|tool| (tool.server.as_str(), tool.name.as_str())).collect();
         let answered: Vec<_> = self.answered.iter().map(String::as_str).collect();
-        let permits = caller.permits(Use::SomeTools);
+        let permits = caller.permits_including(Use::SomeTools, |server| request.names(server));
         let servers = permits.iter().map(|permit| &*permit.server().name).filter(|server| request.includes(server));
         let unlisted: Vec<_> = servers.filter(|server| !answered.contains(server)).collect();
 
@@ -113,8 +120,10 @@ impl Listing {
         if let Some(patterns) = &request.allowed_tools {
             unmatched.extend(patterns.unmatched(&tools, &unlisted));
         }
+        // A restriction also counts if it matches the source of a toolset's tool.
+        let with_sources: Vec<_> = self.tools.iter().flat_map(Tool::names).collect();
         for patterns in request.disabled_tools.iter().chain(&request.require_approval) {
-            unmatched.extend(patterns.unmatched_restrictions(&tools, &unlisted));
+            unmatched.extend(patterns.unmatched_restrictions(&with_sources, &unlisted));
         }
 
         let withheld = self.withheld.iter().map(|(server, tool)| (server.as_str(), tool.as_str()));

@@ -31,7 +31,7 @@ pub struct RunRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub previous_run: Option<RunId>,
-    /// The servers whose tools the model gets. The default is all servers.
+    /// The servers whose tools the model gets. The default is all servers that are not toolsets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub servers: Option<Vec<String>>,
     /// If this is set, the model gets only the tools that match it.
@@ -122,9 +122,15 @@ impl RunRequest {
         self.servers.as_ref().is_none_or(|named| named.iter().any(|name| name == server))
     }
 
+    /// Whether `servers` or `allowed_tools` names this server. Only then does the run get a toolset's tools.
+    pub(super) fn names(&self, server: &str) -> bool {
+        self.servers.iter().flatten().any(|name| name == server)
+            || self.allowed_tools.as_ref().is_some_and(|it| it.names(server))
+    }
+
     /// A permit for each server that the run may use.
     pub(super) fn permits(&self, caller: &Caller) -> Vec<Permit> {
-        let mut permits = caller.permits(Use::SomeTools);
+        let mut permits = caller.permits_including(Use::SomeTools, |server| self.names(server));
         permits.retain(|permit| {
             let server = &*permit.server().name;
             self.includes(server) && self.allowed_tools.as_ref().is_none_or(|allowed| allowed.may_allow_tool_of(server))
@@ -132,14 +138,20 @@ impl RunRequest {
         permits
     }
 
-    /// Whether `allowed_tools` and `disabled_tools` let the model have this tool.
-    pub(super) fn offers(&self, server: &str, tool: &str) -> bool {
-        self.allowed_tools.as_ref().is_none_or(|it| it.matches(server, tool))
-            && !self.disabled_tools.as_ref().is_some_and(|it| it.restricts(server, tool))
+    /// Whether `allowed_tools` and `disabled_tools` let the model have a tool. `names` has the server and the name that
+    /// the model would use, and then those behind them if that is a toolset's tool.
+    pub(super) fn offers<'a>(&self, names: impl IntoIterator<Item = (&'a str, &'a str)>) -> bool {
+        names.into_iter().enumerate().all(|(depth, (server, tool))| {
+            let is_allowed =
+                |it: &ToolPatterns| if depth == 0 { it.matches(server, tool) } else { !it.excepts(server, tool) };
+            self.allowed_tools.as_ref().is_none_or(is_allowed)
+                && !self.disabled_tools.as_ref().is_some_and(|it| it.restricts(server, tool))
+        })
     }
 
-    pub(super) fn needs_approval(&self, server: &str, tool: &str) -> bool {
-        self.auto_execute == Some(false) || self.require_approval.as_ref().is_some_and(|it| it.restricts(server, tool))
+    pub(super) fn needs_approval<'a>(&self, mut names: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        self.auto_execute == Some(false)
+            || self.require_approval.as_ref().is_some_and(|it| names.any(|(server, tool)| it.restricts(server, tool)))
     }
 
     fn input_messages(&self) -> &[InputMessage] {

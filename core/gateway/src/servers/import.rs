@@ -131,6 +131,8 @@ fn merge(imported: Server, old: &Server) -> Server {
         template: None,
         variables: None,
         builtin: None,
+        tools: None,
+        instructions: None,
         disabled: imported.disabled,
         disabled_tools,
         timeout_seconds: imported.timeout_seconds.or(old.timeout_seconds),

@@ -16,9 +16,10 @@ pub use self::import::{Import, ImportOptions, ImportStatus, Imported};
 use crate::{
     access::Caller,
     base::{AsyncPublisher, EditOptions, Error, Page, Paging, Result, Saved, TenantId},
+    catalog::Catalogs,
     definitions::{Definitions, not_owned},
     health::{self, Health},
-    settings::{Config, Definition, Scope, Server, StoredServer, Template},
+    settings::{Config, Definition, Scope, Server, ServerHealth, StoredServer, Template, ToolsetEntry},
     store::Db,
     tenants::store::pins,
 };
@@ -57,6 +58,7 @@ pub struct Servers {
     db: Arc<Db>,
     definitions: Arc<Definitions>,
     health: Arc<Health>,
+    catalogs: Arc<Catalogs>,
     pub(crate) events: AsyncPublisher<ServerChange>,
 }
 
@@ -66,8 +68,9 @@ impl Servers {
         db: Arc<Db>,
         definitions: Arc<Definitions>,
         health: Arc<Health>,
+        catalogs: Arc<Catalogs>,
     ) -> Arc<Self> {
-        Arc::new(Self { config, db, definitions, health, events: AsyncPublisher::new() })
+        Arc::new(Self { config, db, definitions, health, catalogs, events: AsyncPublisher::new() })
     }
 
     /// Creates or replaces a server. Calls that are under way finish with the old settings. If `server` is `None`, an
@@ -82,6 +85,7 @@ impl Servers {
         server: Option<Server>,
         options: &EditOptions,
     ) -> Result<Saved<Server>> {
+        self.ensure_distinct_names(caller, name, server.as_ref().and_then(|server| server.tools.clone())).await?;
         let edit = |old: Option<&Server>| match (server, old) {
             (None, Some(old)) => Ok(old.clone()),
             (Some(new), Some(old)) => new.with_secrets_of(old).checked(caller, &self.config),
@@ -95,11 +99,22 @@ impl Servers {
     /// # Errors
     /// As for [`Servers::put`], or there is no such server.
     pub async fn patch(&self, caller: &Caller, name: &str, patch: &Value, options: &EditOptions) -> Result<Server> {
+        self.ensure_distinct_names(caller, name, serde_json::from_value(patch["tools"].clone()).ok()).await?;
         let edit = |old: Option<&Server>| {
             let old = old.ok_or_else(|| not_owned(name, caller.tenant.servers.get(name)))?;
             old.patched(patch)?.checked(caller, &self.config)
         };
         Ok(self.save(caller, name, options, edit).await?.value)
+    }
+
+    /// This asks a toolset's sources, so it comes before the edit takes the tenant's lock.
+    async fn ensure_distinct_names(&self, caller: &Caller, name: &str, tools: Option<Vec<ToolsetEntry>>) -> Result<()> {
+        if tools.is_none() {
+            return Ok(());
+        }
+        caller.require(Scope::Manage)?;
+        let toolset = Server { tools, ..Server::default() }.checked(caller, &self.config)?;
+        self.catalogs.ensure_distinct_names(caller, name, toolset).await
     }
 
     /// Returns one server, without its secrets.
@@ -127,8 +142,7 @@ impl Servers {
     /// The servers without their secrets, and with their health.
     async fn shown(&self, caller: &Caller, servers: &[&StoredServer]) -> Result<Vec<Server>> {
         let healths = self.health.read(caller, servers).await?;
-        let shown =
-            servers.iter().zip(healths).map(|(server, health)| Server { health: Some(health), ..server.shown(caller) });
+        let shown = servers.iter().zip(healths).map(|(server, health)| with_health(server.shown(caller), Some(health)));
         Ok(shown.collect())
     }
 
@@ -171,6 +185,9 @@ impl Servers {
         let mut has_new_secret = false;
         let edit_and_compare = |old: Option<&Server>| {
             let new = edit(old)?;
+            if let Some(toolset) = new.toolset() {
+                caller.check_toolset(name, toolset)?;
+            }
             has_new_secret = old.is_some_and(|old| !old.has_secrets_of(&new) || !new.keeps_credentials_of(old));
             Ok(new)
         };
@@ -182,6 +199,11 @@ impl Servers {
         }
         // The edit has been committed, so failing to read the health must not look like a refusal.
         let health = self.health.read(caller, &[&saved.value]).await.ok().and_then(|mut healths| healths.pop());
-        Ok(Saved { value: Server { health, ..saved.value.shown(caller) }, created: saved.created })
+        Ok(Saved { value: with_health(saved.value.shown(caller), health), created: saved.created })
     }
+}
+
+/// A toolset has no health of its own.
+fn with_health(server: Server, health: Option<ServerHealth>) -> Server {
+    if server.tools.is_some() { server } else { Server { health, ..server } }
 }

@@ -5,13 +5,14 @@
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use serde_json::json;
-use toolway_mcp::{Arguments, Feature, Notice, Peer, RawJson};
+use toolway_mcp::{Feature, Notice, Peer, RawJson};
 
 use super::handler::RequestContext;
 use crate::{
+    access::Permit,
     actions::{Action, ActionKind},
     base::{ActionId, CallId, Code, Error, Result, digest, json::to_text, sha256_hex},
-    calls::{Admitted, Answer, CallEvent, Outcome},
+    calls::{Answer, CallEvent, Outcome, ProposedCall},
     failure::{CallError, Dispatch},
     inbox::{ActionAnswer, AnswerError},
     settings::Scope,
@@ -21,22 +22,13 @@ use crate::{
 const MAX_SHOWN_BYTES: usize = 64 * 1024;
 
 /// The key under which a repetition of the call finds it. Stored calls have it, so its form must not change.
-pub(super) fn idempotency_key(admitted: &Admitted) -> String {
-    let caller = admitted.permit().caller();
-    let server = &admitted.permit().server().name;
-    let arguments = digest::of(admitted.arguments().as_json());
-    let identity = (server, admitted.tool_name(), arguments, caller.actor(), &caller.conversation);
-    format!("mcp:{}", sha256_hex(&to_text(&identity)))
-}
-
-/// A call that has been stored for approval.
-pub(super) struct StoredCall<'a> {
-    pub(super) id: CallId,
-    /// Whether this request has stored it. Otherwise an earlier request has.
-    pub(super) is_own: bool,
-    pub(super) server: &'a str,
-    pub(super) tool: &'a str,
-    pub(super) arguments: &'a Arguments,
+pub(super) fn idempotency_key(permit: &Permit, call: &ProposedCall) -> String {
+    let caller = permit.caller();
+    let arguments = digest::of(call.arguments.as_json());
+    let identity = (&permit.named_server().name, &call.tool, arguments, caller.actor(), &caller.conversation);
+    let attributes = caller.attributes();
+    let text = if attributes.is_empty() { to_text(&identity) } else { to_text(&(identity, attributes)) };
+    format!("mcp:{}", sha256_hex(&text))
 }
 
 /// Cancels the stored call if the client cancels the request that made it.
@@ -68,15 +60,10 @@ impl Drop for CancelOnDrop<'_> {
 
 impl RequestContext {
     /// Returns the call's outcome, or `action_required` if the client cannot approve the call.
-    pub(super) async fn follow_stored_call(&self, call: StoredCall<'_>, peer: &Peer) -> Outcome {
-        let StoredCall { id, is_own, server, tool, arguments } = call;
-        let shown = arguments.as_json().as_str();
-        let may_approve = self.caller.has(Scope::Approve) && shown.len() <= MAX_SHOWN_BYTES;
-        let question =
-            may_approve.then(|| format!("Allow the tool `{tool}` of `{server}` to run with these arguments?\n{shown}"));
-
+    /// `is_own` says whether this request has stored the call. Otherwise an earlier request has.
+    pub(super) async fn follow_stored_call(&self, id: CallId, is_own: bool, peer: &Peer) -> Outcome {
         let mut cancel_on_drop = CancelOnDrop { context: self, peer, call: is_own.then_some(&id) };
-        let outcome = self.relay_events(&id, question.as_deref(), peer).await;
+        let outcome = self.relay_events(&id, peer).await;
         cancel_on_drop.call = None;
 
         let still_waits = outcome.as_ref().is_err_and(|failure| failure.error.code == Code::ActionRequired);
@@ -89,7 +76,7 @@ impl RequestContext {
 
     /// Passes the call's events to the client, and puts its actions to the client as questions. It goes on reading
     /// events while the client is being asked, since someone else may answer first.
-    async fn relay_events(&self, id: &CallId, approval_question: Option<&str>, peer: &Peer) -> Outcome {
+    async fn relay_events(&self, id: &CallId, peer: &Peer) -> Outcome {
         let mut events = self.serving.calls.follow(&self.caller, id);
         let mut asking = FuturesUnordered::new();
         let mut was_reset = false;
@@ -105,7 +92,7 @@ impl RequestContext {
             match event {
                 CallEvent::Progress(params) => peer.notify(Notice::PROGRESS, params),
                 CallEvent::Log(params) => peer.notify(Notice::LOG, params),
-                CallEvent::ActionRequired(action) => asking.push(self.settle(action, approval_question, peer).boxed()),
+                CallEvent::ActionRequired(action) => asking.push(self.settle(action, peer).boxed()),
                 CallEvent::SessionReset {} => was_reset = true,
                 CallEvent::Result(result) => return Ok(Answer::new(id.clone(), result, was_reset)),
                 CallEvent::Error(failure) => return Err(failure.into_call_error()),
@@ -114,12 +101,12 @@ impl RequestContext {
     }
 
     /// Asks the client about an action, and answers the action with what the client says.
-    async fn settle(&self, action: Box<Action>, approval_question: Option<&str>, peer: &Peer) -> Result<(), CallError> {
+    async fn settle(&self, action: Box<Action>, peer: &Peer) -> Result<(), CallError> {
         let verdict = |approve| ActionAnswer { approve: Some(approve), ..ActionAnswer::default() };
         let answered = if action.kind == ActionKind::Approval {
-            match ask_for_approval(approval_question, peer).await {
+            match self.ask_for_approval(&action, peer).await {
                 Some(approve) => self.answer_action(&action.id, verdict(approve)).await,
-                None => Err(needs_approval(&action.id)),
+                None => Err(needs_approval(&action)),
             }
         } else {
             let response = relay_question(action.request.as_ref(), peer).await;
@@ -146,16 +133,23 @@ impl RequestContext {
         let caller = self.refreshed().await?.caller;
         self.serving.inbox.answer(&caller, id, answer).await.map(drop).map_err(AnswerError::into_error)
     }
-}
 
-/// `None` means that the client may not or cannot be asked, or that its user has dismissed the question.
-async fn ask_for_approval(question: Option<&str>, peer: &Peer) -> Option<bool> {
-    let form = json!({"message": question?, "requestedSchema": {"type": "object", "properties": {}}});
-    let response = peer.ask_with_key(Some("approval".into()), Feature::Elicitation, RawJson::of(&form)).await?;
-    match response.field::<String>("action")?.as_str() {
-        "accept" => Some(true),
-        "decline" => Some(false),
-        _ => None,
+    /// `None` means that the client may not or cannot be asked, or that its user has dismissed the question.
+    async fn ask_for_approval(&self, action: &Action, peer: &Peer) -> Option<bool> {
+        let (server, tool, shown) = (&action.server, action.tool.as_ref()?, action.arguments.as_ref()?.as_str());
+        if !self.caller.has(Scope::Approve) || shown.len() > MAX_SHOWN_BYTES {
+            return None;
+        }
+        let reason = action.message.as_ref().map(|message| format!("{message}\n")).unwrap_or_default();
+        let question = format!("{reason}Allow the tool `{tool}` of `{server}` to run with these arguments?\n{shown}");
+
+        let form = json!({"message": question, "requestedSchema": {"type": "object", "properties": {}}});
+        let response = peer.ask_with_key(Some("approval".into()), Feature::Elicitation, RawJson::of(&form)).await?;
+        match response.field::<String>("action")?.as_str() {
+            "accept" => Some(true),
+            "decline" => Some(false),
+            _ => None,
+        }
     }
 }
 
@@ -166,10 +160,12 @@ async fn relay_question(request: Option<&RawJson>, peer: &Peer) -> Option<RawJso
     peer.ask_with_key(None, feature, request.get("params")?).await
 }
 
-fn needs_approval(action: &ActionId) -> Error {
+fn needs_approval(action: &Action) -> Error {
+    let id = &action.id;
+    let reason = action.message.as_ref().map(|message| format!(" ({message})")).unwrap_or_default();
     let detail = format!(
-        "the call has not run, because it needs approval. Someone with the scope `approve` gives that with \
-         POST /v1/actions/{action} and {{\"approve\": true}}. Then repeat the call, with the same arguments, for its result"
+        "the call has not run, because it needs approval{reason}. Someone with the scope `approve` gives that with \
+         POST /v1/actions/{id} and {{\"approve\": true}}. Then repeat the call, with the same arguments, for its result"
     );
     Error::new(Code::ActionRequired, detail)
 }

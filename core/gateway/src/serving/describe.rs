@@ -13,6 +13,7 @@ use crate::{
     catalog::permitted_instructions,
     rpc::Json,
     sessions::{SessionGuard, SessionRequest},
+    settings::StoredServer,
 };
 
 const LIST_CAPABILITIES: [&str; 3] = ["tools", "resources", "prompts"];
@@ -36,7 +37,7 @@ impl SessionRequest for Describe {
         description.instructions = permitted_instructions(&permit, &session).await?;
 
         let mut capabilities = description.capabilities.members();
-        if permit.caller().permit(server, Use::Content).is_err() {
+        if !permit.covers_content() {
             capabilities.retain(|(name, _)| matches!(name.as_str(), "tools" | "logging"));
         }
         for (name, capability) in &mut capabilities {
@@ -55,7 +56,10 @@ impl RequestContext {
         let mut description = match &self.server {
             Some(server) => {
                 let permit = self.caller.permit(server, Use::SomeTools)?;
-                self.serving.sessions.run(&self.serving, permit, Describe).await?.0
+                match permit.toolset() {
+                    Some(_) => describe_toolset(permit.server()),
+                    None => self.serving.sessions.run(&self.serving, permit, Describe).await?.0,
+                }
             }
             None => self.describe_gateway().await,
         };
@@ -79,4 +83,11 @@ impl RequestContext {
         description.instructions = self.serving.catalogs.combined_instructions(&self.caller).await;
         description
     }
+}
+
+fn describe_toolset(toolset: &StoredServer) -> Description {
+    let capabilities = RawJson::of(&json!({"tools": {"listChanged": true}, "logging": {}}));
+    let mut description = Description::new(toolset.name.as_str(), env!("CARGO_PKG_VERSION"), capabilities);
+    description.instructions.clone_from(&toolset.settings.instructions);
+    description
 }

@@ -97,8 +97,14 @@ impl Relayable for Fetch {
         Use::Content
     }
 
-    async fn perform(self, _: &Serving, _: Permit, session: SessionGuard, options: CallOptions) -> Result<RawJson> {
-        self.send(&session, &options).await
+    async fn perform(
+        self,
+        _: &Serving,
+        permit: Permit,
+        session: SessionGuard,
+        options: CallOptions,
+    ) -> Result<RawJson> {
+        self.send(&permit, &session, options).await
     }
 
     fn not_performed(error: Error) -> Result<RawJson> {

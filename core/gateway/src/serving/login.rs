@@ -7,10 +7,7 @@ use tokio::time::timeout;
 use toolway_mcp::{Feature, Peer, RawJson};
 
 use super::handler::RequestContext;
-use crate::{
-    access::Use,
-    base::{Error, LoginNeeded},
-};
+use crate::base::{Error, LoginNeeded};
 
 /// How long a user has to sign in.
 const MAX_WAIT: Duration = Duration::from_secs(600);
@@ -28,8 +25,9 @@ impl RequestContext {
     async fn send_to_login_page(&self, server: &str, login: &LoginNeeded, peer: &Peer) -> Option<()> {
         let Self { serving, caller, .. } = self;
         let page = json!({"mode": "url", "url": login.url.as_ref()?, "message": format!("Sign in to use `{server}`.")});
-        let permit = caller.permit(server, Use::SomeTools).ok()?;
-        let account = serving.credentials.account(&caller.tenant, permit.server(), caller.user.as_deref());
+
+        let account =
+            serving.credentials.account(&caller.tenant, caller.reachable_server(server)?, caller.user.as_deref());
         elicit("login", &page, peer).await?;
 
         // If the tenant has no page of its own that completes the login, the browser shows a code.

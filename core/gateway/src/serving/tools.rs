@@ -54,7 +54,14 @@ impl RequestContext {
             Err(failure) => failure,
         };
         Box::pin(async {
-            if failure.dispatch == Dispatch::MaybeSent || !self.sign_in(&server, &failure.error, peer).await {
+            if failure.dispatch == Dispatch::MaybeSent || failure.error.login.is_none() {
+                return Err(failure.into());
+            }
+            // The user of a toolset signs in at the tool's source.
+            let Ok(permit) = self.serving.catalogs.permit_for_call(&self.caller, &server, &tool).await else {
+                return Err(failure.into());
+            };
+            if !self.sign_in(&permit.server().name, &failure.error, peer).await {
                 return Err(failure.into());
             }
             Ok(self.refreshed().await?.call(&server, &tool, arguments, peer).await?)
@@ -68,14 +75,14 @@ impl RequestContext {
         request.checks =
             Checks { from_model: !peer.has_apps(), mirrored: peer.mirrored().cloned(), ..Checks::default() };
 
-        let (log, permit, call) = self.serving.calls.begin(&self.caller, request)?;
+        let (log, permit, call) = self.serving.calls.begin(&self.caller, request).await?;
         let own_id = call.id.clone();
         match self.serving.relay(permit, call, peer).await {
             RelayedCall::Finished(outcome) => log.finish(outcome),
             RelayedCall::Stored(id) => {
                 log.dismiss();
-                let stored = approval::StoredCall { is_own: id == own_id, id, server, tool, arguments };
-                Box::pin(self.follow_stored_call(stored, peer)).await
+                let is_own = id == own_id;
+                Box::pin(self.follow_stored_call(id, is_own, peer)).await
             }
         }
     }
@@ -109,13 +116,23 @@ impl Relayable for ProposedCall {
         session: SessionGuard,
         options: CallOptions,
     ) -> RelayedCall {
+        // A client repeats a call to get the result of its approval. Its hooks have heard of that call already.
+        if self.may_ask_hook(&permit) {
+            let key = approval::idempotency_key(&permit, &self);
+            match Box::pin(serving.calls.call_with_key(&permit, &self, &key)).await {
+                Ok(None) => {}
+                Ok(Some(id)) => return RelayedCall::Stored(id),
+                Err(failure) => return RelayedCall::Finished(Err(failure)),
+            }
+        }
+
         // A relayed call goes on after its RPC has been answered with a stream, so it needs a guard of its own.
         let hang_up = serving.calls.watch_for_hang_up(&self);
         let relayed = match serving.calls.admit(permit, session, self).await {
             Decision::Deny(error) => Self::not_performed(error),
             Decision::Send(admitted) => RelayedCall::Finished(admitted.send(options).await),
             Decision::NeedsApproval(admitted) => {
-                let key = approval::idempotency_key(&admitted);
+                let key = approval::idempotency_key(admitted.permit(), admitted.requested());
                 match Box::pin(serving.calls.store_for_approval(admitted, key)).await {
                     Ok(id) => RelayedCall::Stored(id),
                     Err(failure) => RelayedCall::Finished(Err(failure)),
@@ -155,7 +172,8 @@ mod tests {
 
     #[test]
     fn the_clients_node_learns_the_id_of_the_stored_call() {
-        let call = ProposedCall::new("echo".into(), Arguments::of(None).unwrap(), Checks::default());
+        let call =
+            ProposedCall::new(CallId::generate(), "echo".into(), Arguments::of(None).unwrap(), Checks::default());
         let frame = ProposedCall::write_outcome(RelayedCall::Stored("call_earlier".into()));
         let outcome = call.read_outcome(&frame, Instant::now());
         assert!(matches!(outcome, Some(RelayedCall::Stored(id)) if id.as_str() == "call_earlier"));

@@ -96,6 +96,7 @@ impl LiveSession {
         };
 
         let account = sessions.credentials.account(&tenant, &self.server, self.user());
+        let account = account.with_attributes(self.key.attributes.clone().unwrap_or_default());
         let mut target = self.load_credentials(account).await?.target(&self.scrubber)?;
 
         target.options.last_dialect = sessions.pool.dialects.get(&self.key.revision);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     access::{Caller, Permit},
-    base::{Name, TenantId, json, sha256_hex},
+    base::{Attributes, Name, TenantId, json, sha256_hex},
     settings::{Config, SessionScope},
 };
 
@@ -21,6 +21,8 @@ pub(super) struct SessionKey {
     pub(super) conversation: Option<Arc<str>>,
     /// The MCP Apps settings that are declared to the server. It may offer other tools to a client that has them.
     pub(super) apps: Option<Arc<str>>,
+    /// The caller's attributes, if the server is told who is calling.
+    pub(super) attributes: Option<Attributes>,
 }
 
 impl SessionKey {
@@ -39,6 +41,7 @@ impl SessionKey {
             user: if is_per_user { caller.user.clone() } else { None },
             conversation: caller.conversation.clone(),
             apps: if declares_apps { caller.apps.clone() } else { None },
+            attributes: server.settings.gets_identity().then(|| caller.attributes()),
         }
     }
 
@@ -57,7 +60,8 @@ impl SessionKey {
     /// and must be the same on every node and in every release.
     pub(super) fn digest(&self) -> String {
         let parts = json::to_text(&(&self.tenant, &self.server, &self.user, &self.conversation));
-        sha256_hex(&(parts + self.apps.as_deref().unwrap_or_default()))
+        let attributes = self.attributes.as_ref().map_or("", |attributes| attributes.as_json().as_str());
+        sha256_hex(&(parts + self.apps.as_deref().unwrap_or_default() + attributes))
     }
 
     /// The groups that the session belongs to, the narrowest first.
@@ -104,6 +108,7 @@ mod tests {
             user: user.map(Arc::from),
             conversation: None,
             apps: None,
+            attributes: None,
         }
     }
 

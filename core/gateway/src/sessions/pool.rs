@@ -235,7 +235,15 @@ mod tests {
 
     fn key(revision: i64) -> SessionKey {
         let server = "files".parse().unwrap();
-        SessionKey { tenant: "ten_a".into(), server, revision, user: None, conversation: None, apps: None }
+        SessionKey {
+            tenant: "ten_a".into(),
+            server,
+            revision,
+            user: None,
+            conversation: None,
+            apps: None,
+            attributes: Default::default(),
+        }
     }
 
     #[tokio::test(start_paused = true)]

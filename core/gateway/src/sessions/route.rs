@@ -91,6 +91,11 @@ impl Sessions {
         permit: &Permit,
         request: &R,
     ) -> Result<Routed<R::Output>> {
+        if permit.toolset().is_some() {
+            let detail = format!("`{}` is a toolset, which has no resources or prompts", permit.server().name);
+            return Err(Error::new(Code::NotFound, detail));
+        }
+
         let key = SessionKey::of(permit, &self.config);
         let may_run_here = !request.needs_worker()
             || self.cluster.is_standalone()
@@ -233,7 +238,8 @@ impl Sessions {
         let server = Some(&permit.server().name);
         let remote_attempt = request.remote_attempt().cloned().unwrap_or_default();
         let sent = remote_attempt.begin(node);
-        let outgoing = Outgoing { name: R::NAME, caller: permit.caller(), server, may_evict, request, sent };
+        let toolsets = permit.toolset_names();
+        let outgoing = Outgoing { name: R::NAME, caller: permit.caller(), server, toolsets, may_evict, request, sent };
         let answered = self.rpc.call(&peer, outgoing).await;
         if matches!(answered, Err(Unanswered::Declined(_))) {
             remote_attempt.mark_declined();

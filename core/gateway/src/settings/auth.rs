@@ -78,6 +78,8 @@ pub enum AuthKind {
     Oauth,
     /// OAuth 2.1, with the client's own secret and no user.
     ClientCredentials,
+    /// A short-lived JWT that Toolway signs, and that names the tenant, the end user and their attributes.
+    Identity,
 }
 
 /// The settings that decide who receives stored secrets and OAuth grants. If any of them changes, those are set aside.
@@ -189,6 +191,10 @@ impl Auth {
             (self.client_id.as_deref() == Some(""), "`auth.client_id` is empty"),
             (self.client_secret.is_some() && self.client_id.is_none(), "`auth.client_secret` needs `auth.client_id`"),
             (is_machine && self.client_id.is_none(), "the type `client_credentials` needs `auth.client_id`"),
+            (
+                self.kind == AuthKind::Identity && self.per_user,
+                "with the type `identity`, users bring no credentials; drop `auth.per_user`",
+            ),
             (is_machine && self.per_user, "the type `client_credentials` has no user, so it cannot be `per_user`"),
             (
                 self.scopes.iter().flatten().any(|scope| !scope.chars().all(|it| it.is_ascii_graphic())),

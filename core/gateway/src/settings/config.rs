@@ -113,6 +113,18 @@ impl Config {
         format!("{}{path}", base.as_str().trim_end_matches('/')).parse().map_err(Error::internal)
     }
 
+    /// The issuer of the identity tokens for a tenant's own servers, or with `None` for shared servers.
+    pub(crate) fn issuer(&self, tenant: Option<&Name>) -> Result<String> {
+        let Some(base) = &self.public_url else {
+            return Err(Error::new(
+                Code::Conflict,
+                "the `auth` type `identity` needs the operator to set TOOLWAY_PUBLIC_URL",
+            ));
+        };
+        let base = base.as_str().trim_end_matches('/');
+        Ok(tenant.map_or_else(|| base.to_owned(), |tenant| format!("{base}/t/{tenant}")))
+    }
+
     /// The default settings, with made-up secrets.
     #[cfg(test)]
     pub(crate) fn for_test() -> Self {

@@ -1,14 +1,18 @@
-//! What servers and providers have in common. Each is a *definition*: a named document that is stored sealed.
+//! What servers, providers and rules have in common. Each is a *definition*: a named document that is stored sealed.
 
 use chrono::{DateTime, Utc};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::base::{BindingId, Name};
+use crate::base::{BindingId, Error, Name, Patterns, Result};
 
-/// The settings of a server or a provider. The methods decide what survives when they replace `old` ones.
+/// The settings of a server, a provider or a rule. The methods decide what survives when they replace `old` ones.
 pub(crate) trait Definition: Serialize + DeserializeOwned + PartialEq + Send + Sync {
     /// The value of the column `definitions.kind`.
     const KIND: &'static str;
+    const MAX_PER_TENANT: i64 = 1000;
+
+    /// For a shared definition: whether the tenant with this name gets it.
+    fn binds(&self, tenant: &str) -> bool;
 
     /// Whether the credentials that were stored for `old` may be sent under these settings too.
     fn keeps_credentials_of(&self, old: &Self) -> bool;
@@ -64,17 +68,26 @@ pub(crate) struct Requester<'a> {
     pub(crate) manages_shared: bool,
 }
 
+impl Requester<'_> {
+    /// Checks that the requester may set a definition's `tenants`.
+    pub(super) fn check_tenants(self, tenants: Option<&Patterns>) -> Result<()> {
+        if tenants.is_some() && !self.manages_shared {
+            return Err(Error::invalid("`tenants` is only for what the operator shares, under /v1/shared"));
+        }
+        Ok(())
+    }
+}
+
 impl<T> Stored<T> {
     /// Tenants cannot see the URL or the command of a shared definition.
     pub(super) fn shows_destination_to(&self, requester: Requester) -> bool {
         !self.is_shared || requester.manages_shared
     }
 
-    /// The first revision of a tenant's own definition.
-    #[cfg(test)]
-    pub(crate) fn for_test(name: &str, settings: T) -> Self {
+    /// A tenant's own definition that has not been stored.
+    pub(crate) fn unsaved(name: Name, settings: T) -> Self {
         Self {
-            name: name.parse().expect("a valid name"),
+            name,
             revision: 1,
             session_revision: 1,
             binding: BindingId::generate(),
@@ -84,9 +97,14 @@ impl<T> Stored<T> {
             updated_at: Utc::now(),
         }
     }
+
+    #[cfg(test)]
+    pub(crate) fn for_test(name: &str, settings: T) -> Self {
+        Self::unsaved(name.parse().expect("a valid name"), settings)
+    }
 }
 
 #[cfg(test)]
 impl Requester<'_> {
-    pub(super) const TENANT: Self = Self { tenant: "acme", is_operator: false, manages_shared: false };
+    pub(crate) const TENANT: Self = Self { tenant: "acme", is_operator: false, manages_shared: false };
 }

@@ -100,6 +100,7 @@ pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Con
             });
             Address::Program(Program { template: None, limits: Totals::UNLIMITED, make_command })
         }
+        ServerKind::Toolset => return Err(Error::invalid("a toolset has no session of its own")),
         ServerKind::Builtin(name) => {
             let Some(new_endpoint) = config.builtins.get(name) else {
                 return Err(no_longer_offered(Error::invalid("this node does not have that built-in server")));

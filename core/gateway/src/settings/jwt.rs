@@ -10,6 +10,7 @@ use crate::base::{Error, Patterns, Result, ToolPatterns, check_label, document::
 
 const MAX_GROUPS: usize = 1000;
 const MAX_SCOPES: usize = 100;
+const MAX_ATTRIBUTE_CLAIMS: usize = 50;
 
 /// An identity provider whose JWTs authenticate the tenant's end users.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -42,6 +43,11 @@ pub struct Jwt {
     pub trust_user_claim: Option<bool>,
     /// The claim that lists the user's groups: `groups` by default. Use dots for a nested claim.
     pub groups_claim: Option<String>,
+    /// Up to 50 claims that become the caller's attributes, under the names that are written here. Use dots for a nested
+    /// claim. List only claims that users cannot edit. One that is not a string, a number or a boolean is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(example = json!(["customer_id"]))]
+    pub attribute_claims: Option<Vec<String>>,
     /// The rights of each group, with `*` for everyone. A user has the rights of all their groups together. By default
     /// everyone has `call` and `run`.
     pub group_rights: Option<BTreeMap<String, GroupRights>>,
@@ -67,6 +73,10 @@ impl GroupRights {
 }
 
 impl Jwt {
+    pub(crate) fn attribute_claims(&self) -> &[String] {
+        self.attribute_claims.as_deref().unwrap_or_default()
+    }
+
     /// The claim that is checked instead of `aud`, if there is one.
     pub(crate) fn custom_audience_claim(&self) -> Option<&str> {
         self.audience_claim.as_deref().filter(|name| *name != "aud")
@@ -92,6 +102,13 @@ impl Jwt {
         check_label("`jwt.audience`", &self.audience)?;
         if let Some(claim) = &self.audience_claim {
             check_label("`jwt.audience_claim`", claim)?;
+        }
+
+        if self.attribute_claims().len() > MAX_ATTRIBUTE_CLAIMS {
+            return Err(Error::invalid(format!("`jwt.attribute_claims` may have {MAX_ATTRIBUTE_CLAIMS} claims")));
+        }
+        for claim in self.attribute_claims() {
+            check_label("each of `jwt.attribute_claims`", claim)?;
         }
 
         let scopes = self.scopes.as_deref().unwrap_or_default();

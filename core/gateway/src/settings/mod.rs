@@ -1,4 +1,4 @@
-//! What can be configured: a node's [`Config`], and the settings of tenants, servers and providers.
+//! What can be configured: a node's [`Config`], and the settings of tenants, servers, providers and rules.
 //!
 //! This part is data and validation. It runs no SQL, and it does not authenticate anyone.
 //!
@@ -15,6 +15,7 @@ mod health;
 mod jwt;
 mod limits;
 mod provider;
+mod rule;
 mod scope;
 mod secrets;
 mod server;
@@ -24,6 +25,7 @@ mod server_validation;
 mod stored_server;
 mod templates;
 mod tenant;
+mod toolset;
 
 pub use self::{
     auth::{Auth, AuthKind},
@@ -32,10 +34,12 @@ pub use self::{
     jwt::{GroupRights, Jwt},
     limits::Limits,
     provider::{Provider, ProviderKind},
+    rule::{Effect, HookEvent, OnFailure, Rule, RuleMode},
     scope::Scope,
     server::{ClientFeature, Server, SessionScope, Transport},
     templates::{Template, Templates, Variable},
     tenant::{LogPayloads, Tenant},
+    toolset::{ToolsetArgument, ToolsetEntry},
 };
 pub(crate) use self::{
     definition::{Definition, Requester, Stored},
@@ -44,4 +48,5 @@ pub(crate) use self::{
     stored_server::StoredServer,
     templates::TemplateSpec,
     tenant::parse_allowlist,
+    toolset::{Toolset, ValueSource, check_entries},
 };

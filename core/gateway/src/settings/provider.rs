@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::{Definition, Requester, Stored};
 use crate::{
     base::{
-        Error, Result, Secret, Versioned,
+        Error, Patterns, Result, Secret, Versioned,
         document::{check_range, http_url},
         headers,
     },
@@ -51,6 +51,9 @@ pub struct Provider {
     /// otherwise OpenAI's limit of 128.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tools: Option<u32>,
+    /// For a shared provider: the tenants that get it. By default all do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenants: Option<Patterns>,
     /// The names of the secrets that are stored: `api_key`, `base_url.path`, `base_url.query` and `headers.NAME`.
     #[serde(default)]
     #[schema(read_only)]
@@ -102,6 +105,10 @@ impl ProviderKind {
 impl Definition for Provider {
     const KIND: &'static str = "provider";
 
+    fn binds(&self, tenant: &str) -> bool {
+        self.tenants.as_ref().is_none_or(|tenants| tenants.allows_tenant(tenant))
+    }
+
     fn keeps_credentials_of(&self, old: &Self) -> bool {
         self.url().is_ok_and(|url| old.url().is_ok_and(|old| old.origin() == url.origin()))
     }
@@ -111,10 +118,7 @@ impl Definition for Provider {
             return self;
         }
         let (Ok(mut url), Ok(old_url)) = (self.url(), old.url()) else { return self };
-        if url.query().is_none() {
-            url.set_query(old_url.query());
-        }
-        path_keys::restore(&mut url, &old_url);
+        path_keys::inherit(&mut url, &old_url);
 
         self.base_url = Some(url.into());
         self.api_key = self.api_key.or_else(|| old.api_key.clone());
@@ -162,16 +166,13 @@ impl Provider {
     }
 
     /// Checks the settings. Returns them in a normal form, so that settings which mean the same compare equal.
-    pub(crate) fn checked(self) -> Result<Self> {
+    pub(crate) fn checked(self, requester: Requester) -> Result<Self> {
+        requester.check_tenants(self.tenants.as_ref())?;
         check_range("timeout_seconds", self.timeout_seconds, 1..=3600)?;
         headers::parse("headers", self.headers.as_ref())?;
         check_range("max_tools", self.max_tools, 2..=10_000)?;
 
-        let mut url = self.url()?;
-        path_keys::check_whole("base_url", &url)?;
-        if url.query() == Some("") {
-            url.set_query(None);
-        }
+        let url = path_keys::checked("base_url", self.url()?)?;
 
         let key = self.api_key.as_ref().map(|key| key.expose().trim().to_owned()).filter(|key| !key.is_empty());
         if key.as_ref().is_some_and(|key| !key.chars().all(|it| it.is_ascii_graphic())) {
@@ -212,10 +213,12 @@ impl Provider {
 impl Stored<Provider> {
     /// The provider as the API shows it to `requester`, without its secrets.
     pub(crate) fn shown<'a>(&self, requester: impl Into<Requester<'a>>) -> Provider {
-        let url = if self.shows_destination_to(requester.into()) { self.settings.url().ok() } else { None };
+        let is_owner = self.shows_destination_to(requester.into());
+        let url = if is_owner { self.settings.url().ok() } else { None };
         Provider {
             name: self.name.to_string(),
             base_url: url.map(path_keys::shown_url),
+            tenants: if is_owner { self.settings.tenants.clone() } else { None },
             shared: self.is_shared,
             api_key: None,
             headers: None,

@@ -90,10 +90,7 @@ impl Server {
 
     fn inherit_url_secrets(&mut self, old: &Self) {
         let (Some(mut url), Some(stored)) = (self.parsed_url(), old.parsed_url()) else { return };
-        if url.query().is_none() {
-            url.set_query(stored.query());
-        }
-        path_keys::restore(&mut url, &stored);
+        path_keys::inherit(&mut url, &stored);
         self.url = Some(url.into());
     }
 

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use toolway_mcp::{Feature, Revision};
 use utoipa::ToSchema;
 
-use super::{Auth, Config, Secrets, ServerHealth, ServerKind};
+use super::{Auth, AuthKind, Config, Secrets, ServerHealth, ServerKind, Toolset, ToolsetEntry};
 use crate::base::{Error, Metadata, Patterns, Result, Versioned};
 
-/// An MCP server. It has exactly one of `url`, `template`, `command` and `builtin`, and settings for how it is used.
+/// An MCP server. It has exactly one of `url`, `template`, `command`, `builtin` and `tools`, and settings for how it
+/// is used.
 ///
 /// Secrets are write-only. A secret that a request leaves out is kept, but it is not used while the server points to a
 /// different destination. Read-only fields are ignored in a request, so the response to a GET can be sent back in a
@@ -55,6 +56,14 @@ pub struct Server {
     /// The name of an in-process server, such as `demo`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub builtin: Option<String>,
+
+    /// The tools of other servers that this one offers, which makes it a toolset. Their own servers' credentials,
+    /// sessions, pins, approvals and rules all apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<ToolsetEntry>>,
+    /// With `tools`: advice to a model on how to use them, of up to 16 KiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
     /// Whether the server is switched off. It can then be checked, but not used.
     pub disabled: bool,
     /// Tools that are neither listed nor called.
@@ -84,6 +93,9 @@ pub struct Server {
     pub roots: Option<Vec<String>>,
     /// Any JSON object of your own, up to 16 KiB.
     pub metadata: Metadata,
+    /// For a shared server: the tenants that get it. By default all do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenants: Option<Patterns>,
     /// The names of the secrets that are stored, such as `auth.token`.
     #[schema(read_only)]
     pub secrets: Vec<String>,
@@ -91,7 +103,7 @@ pub struct Server {
     /// server.
     #[schema(read_only)]
     pub shared: bool,
-    /// Whether the server works. For a shared server, it is what this tenant's requests have shown.
+    /// Whether the server works. For a shared server, it is what this tenant's requests have shown. A toolset has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(read_only)]
     pub health: Option<ServerHealth>,
@@ -151,6 +163,15 @@ impl Versioned for Server {
 }
 
 impl Server {
+    pub(crate) fn toolset(&self) -> Option<Toolset<'_>> {
+        self.tools.as_deref().map(Toolset)
+    }
+
+    /// Whether the server is told who is calling.
+    pub(crate) fn gets_identity(&self) -> bool {
+        self.auth.as_ref().is_some_and(|auth| auth.kind == AuthKind::Identity)
+    }
+
     pub(crate) fn features(&self) -> Vec<Feature> {
         let feature = |feature: &ClientFeature| match feature {
             ClientFeature::Elicitation => Feature::Elicitation,
@@ -177,7 +198,7 @@ impl Server {
         match self.kind() {
             Ok(ServerKind::Url { auth, .. }) => auth.is_some_and(|auth| auth.per_user),
             Ok(ServerKind::Template { name, .. }) => config.templates.has_per_user_variables(name),
-            Ok(ServerKind::Command { .. } | ServerKind::Builtin(_)) | Err(_) => false,
+            Ok(ServerKind::Command { .. } | ServerKind::Builtin(_) | ServerKind::Toolset) | Err(_) => false,
         }
     }
 

@@ -1,4 +1,4 @@
-//! The four kinds of server.
+//! The kinds of server.
 
 use super::{Auth, Secrets, Server, Transport};
 use crate::base::{Error, Result};
@@ -15,26 +15,31 @@ pub(crate) enum ServerKind<'a> {
     Command { program: &'a str, args: &'a [String], env: Option<&'a Secrets>, cwd: Option<&'a str> },
     /// An in-process server, by its name.
     Builtin(&'a str),
+    /// Tools of other servers. It has no sessions of its own.
+    Toolset,
 }
 
 impl Server {
     /// Fails unless the settings name exactly one kind. Settings that have been saved always do.
     pub(crate) fn kind(&self) -> Result<ServerKind<'_>> {
-        match (&self.url, &self.template, &self.command, &self.builtin) {
-            (Some(url), None, None, None) => Ok(ServerKind::Url {
+        match (&self.url, &self.template, &self.command, &self.builtin, &self.tools) {
+            (Some(url), None, None, None, None) => Ok(ServerKind::Url {
                 url,
                 transport: self.transport.unwrap_or(Transport::Auto),
                 auth: self.auth.as_ref(),
             }),
-            (None, Some(name), None, None) => Ok(ServerKind::Template { name, variables: self.variables.as_ref() }),
-            (None, None, Some(program), None) => Ok(ServerKind::Command {
+            (None, Some(name), None, None, None) => {
+                Ok(ServerKind::Template { name, variables: self.variables.as_ref() })
+            }
+            (None, None, Some(program), None, None) => Ok(ServerKind::Command {
                 program,
                 args: self.args.as_deref().unwrap_or_default(),
                 env: self.env.as_ref(),
                 cwd: self.cwd.as_deref(),
             }),
-            (None, None, None, Some(name)) => Ok(ServerKind::Builtin(name)),
-            _ => Err(Error::invalid("a server has exactly one of `url`, `template`, `command` and `builtin`")),
+            (None, None, None, Some(name), None) => Ok(ServerKind::Builtin(name)),
+            (None, None, None, None, Some(_)) => Ok(ServerKind::Toolset),
+            _ => Err(Error::invalid("a server has exactly one of `url`, `template`, `command`, `builtin` and `tools`")),
         }
     }
 }
@@ -47,6 +52,7 @@ impl ServerKind<'_> {
             Self::Template { .. } => "template",
             Self::Command { .. } => "command",
             Self::Builtin(_) => "builtin",
+            Self::Toolset => "tools",
         }
     }
 }

@@ -1,9 +1,8 @@
 //! The checks that a server's settings pass before they are saved.
 
 use toolway_mcp::Revision;
-use url::Url;
 
-use super::{Config, Requester, Secrets, Server, ServerKind, SessionScope, Transport};
+use super::{Config, Requester, Secrets, Server, ServerKind, SessionScope, Transport, check_entries};
 use crate::{
     base::{
         Error, Result,
@@ -12,6 +11,8 @@ use crate::{
     masking::path_keys,
 };
 
+const MAX_INSTRUCTIONS_BYTES: usize = 16 * 1024;
+
 impl Server {
     /// Checks that the settings are valid and that `requester` may save them. Returns them in a normal form, so that
     /// settings which mean the same compare equal.
@@ -19,6 +20,7 @@ impl Server {
         let requester = requester.into();
         let kind = self.kind()?;
         self.check_fields_belong_to(kind)?;
+        requester.check_tenants(self.tenants.as_ref())?;
         check_range("timeout_seconds", self.timeout_seconds, 1..=3600)?;
         check_range("idle_seconds", self.idle_seconds, 1..=86_400)?;
         check_range("action_timeout_seconds", self.action_timeout_seconds, 1..=30 * 86_400)?;
@@ -28,7 +30,7 @@ impl Server {
 
         match kind {
             ServerKind::Url { url, transport, .. } => {
-                let url = normalized_url(url)?;
+                let url = path_keys::checked("url", http_url("url", url)?)?;
                 if let Some(auth) = &mut self.auth {
                     auth.normalize();
                     auth.check(&url)?;
@@ -44,12 +46,19 @@ impl Server {
                 check_command(program, args, env, cwd)?;
             }
             ServerKind::Builtin(name) => check_builtin(name, config)?,
+            ServerKind::Toolset => self.check_toolset()?,
         }
 
         if self.session_scope == SessionScope::Tenant && self.is_per_user(config) {
             return Err(Error::invalid(
                 "users who bring their own credentials cannot share a session: drop `session_scope`",
             ));
+        }
+        if self.gets_identity() {
+            config.issuer(None)?;
+            if self.session_scope == SessionScope::Tenant {
+                return Err(Error::invalid("users cannot share a session with `identity`: drop `session_scope`"));
+            }
         }
         if self.roots.iter().flatten().any(|root| !root.starts_with("file://")) {
             return Err(Error::invalid("each of `roots` must be a file:// URI"));
@@ -68,6 +77,7 @@ impl Server {
             ("args", self.args.is_some(), "command"),
             ("env", self.env.is_some(), "command"),
             ("cwd", self.cwd.is_some(), "command"),
+            ("instructions", self.instructions.is_some(), "tools"),
         ];
         for (field, is_set, required_kind) in fields {
             if is_set && kind.field() != required_kind {
@@ -75,6 +85,28 @@ impl Server {
             }
         }
         Ok(())
+    }
+
+    fn check_toolset(&mut self) -> Result<()> {
+        let of_sources = [
+            ("retry_safe", !self.retry_safe.is_empty()),
+            ("validate_arguments", self.validate_arguments == Some(false)),
+            ("timeout_seconds", self.timeout_seconds.is_some()),
+            ("idle_seconds", self.idle_seconds.is_some()),
+            ("session_scope", self.session_scope != SessionScope::default()),
+            ("protocol_version", self.protocol_version.is_some()),
+            ("client_features", !self.client_features.is_empty()),
+            ("roots", self.roots.is_some()),
+        ];
+        if let Some((field, _)) = of_sources.into_iter().find(|(_, is_set)| *is_set) {
+            return Err(Error::invalid(format!(
+                "a toolset has no `{field}`; set it on the servers that it is made of"
+            )));
+        }
+        if self.instructions.as_ref().is_some_and(|text| text.len() > MAX_INSTRUCTIONS_BYTES) {
+            return Err(Error::invalid(format!("`instructions` may have {MAX_INSTRUCTIONS_BYTES} bytes")));
+        }
+        check_entries(self.tools.get_or_insert_default())
     }
 
     fn without_read_only_fields(self) -> Self {
@@ -89,15 +121,6 @@ impl Server {
             ..self
         }
     }
-}
-
-fn normalized_url(url: &str) -> Result<Url> {
-    let mut url = http_url("url", url)?;
-    path_keys::check_whole("url", &url)?;
-    if url.query() == Some("") {
-        url.set_query(None);
-    }
-    Ok(url)
 }
 
 pub(super) fn ensure_commands_are_allowed(config: &Config) -> Result<()> {

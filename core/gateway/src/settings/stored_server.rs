@@ -16,6 +16,10 @@ pub(crate) type StoredServer = Stored<Server>;
 impl Definition for Server {
     const KIND: &'static str = "server";
 
+    fn binds(&self, tenant: &str) -> bool {
+        self.tenants.as_ref().is_none_or(|tenants| tenants.allows_tenant(tenant))
+    }
+
     fn keeps_credentials_of(&self, old: &Self) -> bool {
         self.has_destination_of(old) && self.auth.as_ref().map(Auth::identity) == old.auth.as_ref().map(Auth::identity)
     }
@@ -24,10 +28,12 @@ impl Definition for Server {
         self.inherit_secrets(old)
     }
 
-    /// Sessions stay open if only these five settings differ: each request reads them anew, and no session does.
+    /// Sessions stay open if only these settings differ: each request reads them anew, and no session does.
     fn keeps_sessions_of(&self, old: &Self) -> bool {
-        let Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, .. } = old.clone();
-        Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, ..self.clone() } == *old
+        let Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, tenants, .. } =
+            old.clone();
+        Self { metadata, disabled_tools, require_approval, retry_safe, validate_arguments, tenants, ..self.clone() }
+            == *old
     }
 
     fn has_auth(&self) -> bool {
@@ -81,7 +87,15 @@ impl StoredServer {
 
         // The whole destination is hidden, because any path or argument could be a secret of the operator's.
         shown.auth = shown.auth.map(Auth::without_overrides);
-        Server { url: None, command: None, args: None, cwd: None, metadata: Metadata::default(), ..shown }
+        Server {
+            url: None,
+            command: None,
+            args: None,
+            cwd: None,
+            tenants: None,
+            metadata: Metadata::default(),
+            ..shown
+        }
     }
 
     /// A digest of all the settings that decide where a call goes. A call that has waited is sent only if the digest

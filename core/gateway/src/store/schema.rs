@@ -16,7 +16,7 @@ use super::{
 use crate::base::StartError;
 
 /// Migrations only go forward. Never edit one that has been released: databases store its checksum.
-const MIGRATIONS: [(&str, &str); 19] = [
+const MIGRATIONS: [(&str, &str); 20] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -36,6 +36,7 @@ const MIGRATIONS: [(&str, &str); 19] = [
     ("call log", include_str!("../../migrations/0017_call_log.sql")),
     ("resilience", include_str!("../../migrations/0018_resilience.sql")),
     ("conversations", include_str!("../../migrations/0019_conversations.sql")),
+    ("rules", include_str!("../../migrations/0020_rules.sql")),
 ];
 
 /// How long to watch the table `nodes` for a heartbeat. A live node renews its row at least once a second.

@@ -11,6 +11,7 @@ mod key_rotation;
 pub(crate) mod keyring;
 mod manage;
 mod pins;
+mod rules;
 mod shares;
 mod snapshot;
 pub(crate) mod store;
@@ -29,12 +30,14 @@ pub(crate) use self::{
 use crate::{
     base::{Batcher, Cache, RowCache, TenantId},
     cluster::Cluster,
+    policy::CompiledRule,
     settings::Config,
     store::Db,
     vault::MasterKeys,
 };
 
 const SNAPSHOT_CACHE_BYTES: u64 = 512 << 20;
+const RULE_CACHE_BYTES: u64 = 128 << 20;
 const CLIENT_CACHE_BYTES: u64 = 128 << 20;
 /// An estimate of what one HTTP client holds in memory.
 const CLIENT_BYTES: usize = 512 << 10;
@@ -57,6 +60,8 @@ pub struct Tenants {
     default_client: Client,
     /// The HTTP clients of the other tenants.
     clients: Cache<Allowlist, Client>,
+    /// Rules by their revision, so that reloading a snapshot compiles only those that have changed.
+    compiled_rules: Cache<i64, Arc<CompiledRule>>,
     pub(crate) budgets: NodeBudgets,
 }
 
@@ -77,6 +82,7 @@ impl Tenants {
             snapshots: RowCache::new(SNAPSHOT_CACHE_BYTES, |snapshot| snapshot.bytes),
             ids: Batcher::new(),
             default_client: http,
+            compiled_rules: Cache::new(RULE_CACHE_BYTES, |rule: &Arc<CompiledRule>| rule.bytes()),
             clients: Cache::new(CLIENT_CACHE_BYTES, |_| CLIENT_BYTES),
         })
     }

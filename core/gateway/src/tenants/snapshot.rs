@@ -12,6 +12,7 @@ use super::{
 use crate::{
     base::{Error, Name, Result, TenantId},
     cluster::Change,
+    policy::Policy,
     records::outbox,
     settings::{Definition, Provider, Stored, StoredServer, Tenant, parse_allowlist},
     vault::{PayloadKey, SealingKey},
@@ -29,6 +30,8 @@ pub(crate) struct TenantSnapshot {
     pub(crate) servers: BTreeMap<Name, Arc<StoredServer>>,
     /// The tenant's own providers and the shared ones, likewise.
     pub(crate) providers: BTreeMap<Name, Arc<Stored<Provider>>>,
+    /// The tenant's own rules, and the shared ones that bind it.
+    pub(crate) policy: Policy,
     pub(crate) pins: Pins,
     /// Whether a webhook has subscribed to changes of the tools of the tenant's servers.
     pub(crate) watches_tools: bool,
@@ -46,13 +49,14 @@ impl TenantSnapshot {
     }
 
     fn add_shared_definitions(&mut self, shared: &Self) {
-        for (name, server) in &shared.servers {
+        for (name, server) in shared.servers.iter().filter(|(_, server)| server.settings.binds(&self.name)) {
             self.servers.entry(name.clone()).or_insert_with(|| server.clone());
         }
-        for (name, provider) in &shared.providers {
+        for (name, provider) in shared.providers.iter().filter(|(_, provider)| provider.settings.binds(&self.name)) {
             self.providers.entry(name.clone()).or_insert_with(|| provider.clone());
         }
-        self.bytes += 64 * (shared.servers.len() + shared.providers.len());
+        self.policy.add_shared(&shared.policy, &self.name);
+        self.bytes += 64 * (shared.servers.len() + shared.providers.len() + shared.policy.rules().len());
     }
 
     /// A tenant named `acme` that has these settings, and no servers, providers or pins.
@@ -60,6 +64,7 @@ impl TenantSnapshot {
     pub(crate) fn for_test(settings: Tenant) -> Self {
         let config = crate::settings::Config::for_test();
         let id = TenantId::generate();
+        let http = Client::new(&config.egress).expect("the default options are valid");
         let sealed_key = config.master_key.new_tenant_key(&id);
         let master_keys = crate::vault::MasterKeys::new(config.master_key.clone(), None);
         let key = master_keys.open_tenant_key(&id, &sealed_key).expect("the key has just been sealed");
@@ -72,7 +77,8 @@ impl TenantSnapshot {
             providers: BTreeMap::new(),
             pins: Pins::default(),
             watches_tools: false,
-            http: Client::new(&config.egress).expect("the default options are valid"),
+            policy: Policy::new(Vec::new(), http.clone()),
+            http,
             shares: super::NodeBudgets::new(&config).shares_of(&id),
             id,
             bytes: 0,
@@ -174,6 +180,8 @@ impl Tenants {
         let shares = self.budgets.shares_of(&id);
         let http = self.http_for(&settings.egress_allow).await?.within(shares.work.memory.clone());
         let definition_bytes: usize = definitions.iter().map(|row| 1024 + 2 * row.settings.len()).sum();
+        let rules = self.compile_rules(&definitions, &key).await;
+        let rule_bytes: usize = rules.iter().map(|rule| rule.bytes()).sum();
         Ok(Some(TenantSnapshot {
             id,
             name,
@@ -182,7 +190,8 @@ impl Tenants {
             providers: open_by_name(&definitions, &key),
             payload_key: PayloadKey::new(&key),
             key,
-            bytes: 2048 + pins.bytes() + definition_bytes,
+            bytes: 2048 + pins.bytes() + definition_bytes + rule_bytes,
+            policy: Policy::new(rules, http.clone()),
             pins,
             watches_tools,
             http,

@@ -6,6 +6,7 @@
 mod master;
 mod payloads;
 mod sealing;
+pub(crate) mod signature;
 
 pub use self::master::MasterKey;
 pub(crate) use self::{

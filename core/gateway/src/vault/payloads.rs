@@ -36,6 +36,8 @@ impl PayloadColumn {
     pub(crate) const CALL_LOG_ARGUMENTS: Self = Self::CALL_ARGUMENTS.in_table("call_log");
     pub(crate) const CALL_LOG_RESULT: Self = Self::CALL_RESULT.in_table("call_log");
     pub(crate) const CALL_LOG_ERROR: Self = Self::CALL_ERROR.in_table("call_log");
+    pub(crate) const CALL_ATTRIBUTES: Self = Self::new("calls", "attributes");
+    pub(crate) const CALL_LOG_ATTRIBUTES: Self = Self::CALL_ATTRIBUTES.in_table("call_log");
     pub(crate) const RESULT_PART: Self = Self::new("result_parts", "part").numbered("call_id", "place");
     pub(crate) const ACTION_REQUEST: Self = Self::new("actions", "request");
     pub(crate) const ACTION_ANSWER: Self = Self::new("actions", "answer");
@@ -49,7 +51,9 @@ impl PayloadColumn {
     pub(crate) const DELIVERY: Self = Self::new("deliveries", "payload");
     pub(crate) const CREDENTIAL_FAILURE: Self = Self::new("credentials", "failure");
 
-    pub(crate) const ALL: [Self; 18] = [
+    pub(crate) const ALL: [Self; 20] = [
+        Self::CALL_ATTRIBUTES,
+        Self::CALL_LOG_ATTRIBUTES,
         Self::CALL_ARGUMENTS,
         Self::CALL_RESULT,
         Self::CALL_ERROR,

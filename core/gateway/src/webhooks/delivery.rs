@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use tokio::time::timeout;
 use toolway_egress::{Backoff, Client};
 
 use super::{Target, Webhooks};
 use crate::{
-    base::{DeliveryId, Error, Result},
+    base::{DeliveryId, Result},
     records::outbox::deliveries::{self, ClaimedDelivery},
     vault::PayloadColumn,
 };
@@ -102,17 +101,7 @@ async fn send(http: &Client, id: &DeliveryId, target: Target, payload: String) -
     let memory = http.reserve();
     memory.force(payload.len());
 
-    let timestamp = Utc::now().timestamp();
-    let mut headers = HeaderMap::new();
-    for (name, value) in [
-        ("content-type", "application/json".to_owned()),
-        ("webhook-id", id.to_string()),
-        ("webhook-timestamp", timestamp.to_string()),
-        ("webhook-signature", target.sign(id, timestamp, &payload)),
-    ] {
-        headers.insert(HeaderName::from_static(name), HeaderValue::try_from(value).map_err(Error::internal)?);
-    }
-
+    let headers = target.signed_headers(id, &payload)?;
     Ok(match timeout(TIMEOUT, http.send(Method::POST, target.url, headers, payload.into())).await {
         Ok(Ok(response)) => outcome_of(response.status()),
         Ok(Err(error)) => Outcome::retry(error.to_string()),

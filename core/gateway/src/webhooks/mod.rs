@@ -26,7 +26,6 @@ use crate::{
         deliveries::{self, Undelivered},
         webhooks::{self, NewWebhookRow, WebhookRow},
     },
-    settings::Scope,
     store::Db,
     tenants::{TenantSnapshot, Tenants},
 };
@@ -113,7 +112,7 @@ impl Webhooks {
     /// The caller lacks `manage` or sees only part of its tenant, the URL is not valid, or the tenant has too many
     /// webhooks.
     pub async fn create(&self, caller: &Caller, new: NewWebhook) -> Result<Webhook> {
-        require_whole_tenant(caller)?;
+        caller.require_whole_tenant("webhooks")?;
         let mut events = new.events.unwrap_or_else(|| WebhookEvent::ALL.to_vec());
         events.sort();
         events.dedup();
@@ -143,7 +142,7 @@ impl Webhooks {
     /// # Errors
     /// The caller lacks `manage`, or sees only part of its tenant.
     pub async fn list(&self, caller: &Caller, paging: &Paging) -> Result<Page<Webhook>> {
-        require_whole_tenant(caller)?;
+        caller.require_whole_tenant("webhooks")?;
         let rows = {
             let mut tx = self.db.begin(caller).await?;
             webhooks::list(&mut tx, &caller.tenant.id, paging.id_cursor(WebhookId::PREFIX)?).await?
@@ -164,7 +163,7 @@ impl Webhooks {
     /// # Errors
     /// The caller lacks `manage` or sees only part of its tenant, or there is no such webhook.
     pub async fn delete(&self, caller: &Caller, id: &WebhookId) -> Result<()> {
-        require_whole_tenant(caller)?;
+        caller.require_whole_tenant("webhooks")?;
         let mut tx = self.db.begin(caller).await?;
         if !webhooks::delete(&mut tx, id).await? {
             return Err(Error::not_found("webhook", id));
@@ -172,13 +171,4 @@ impl Webhooks {
         caller.audit("webhook.deleted", id).write(&mut tx).await?;
         self.cluster.changes.commit(tx, [caller.tenant.change()]).await
     }
-}
-
-/// A webhook receives events about all users and tools, so only a caller that may see all of them may manage webhooks.
-fn require_whole_tenant(caller: &Caller) -> Result<()> {
-    caller.require(Scope::Manage)?;
-    if caller.user.is_some() || caller.is_restricted() {
-        return Err(Error::forbidden("webhooks are the whole tenant's; use a key with no user and no `allowed_*`"));
-    }
-    Ok(())
 }

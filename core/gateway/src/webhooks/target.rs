@@ -1,12 +1,12 @@
 //! The secret half of a webhook: its URL and its signing key.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::{
     base::{DeliveryId, Result, Secret, WebhookId},
-    vault::{SealingKey, hmac},
+    vault::{SealingKey, signature},
 };
 
 /// It is stored sealed under the key of the tenant that owns the webhook.
@@ -32,12 +32,10 @@ impl Target {
 
     /// The signing key, in the form that Standard Webhooks libraries take.
     pub(super) fn signing_secret(&self) -> Secret {
-        format!("whsec_{}", STANDARD.encode(self.key)).into()
+        signature::secret_of(&self.key)
     }
 
-    /// The value of the header `webhook-signature`.
-    pub(super) fn sign(&self, delivery: &DeliveryId, timestamp: i64, payload: &str) -> String {
-        let signature = hmac(&self.key, &[format!("{delivery}.{timestamp}.").as_bytes(), payload.as_bytes()]);
-        format!("v1,{}", STANDARD.encode(signature))
+    pub(super) fn signed_headers(&self, delivery: &DeliveryId, payload: &str) -> Result<HeaderMap> {
+        signature::headers(&self.key, delivery, payload.as_bytes())
     }
 }

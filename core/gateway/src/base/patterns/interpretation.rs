@@ -210,6 +210,12 @@ impl Interpretation {
             && self.may_match_tool_of(server)
     }
 
+    /// Whether this selects `server` by its name, and not with a `*` that stands for every server.
+    pub(super) fn names(&self, server: &str) -> bool {
+        let has_name = self.servers.iter().any(|it| it != "*") || matches!(self.tool, ToolGlob::HashedAlias(_));
+        has_name && self.may_match_tool_of(server)
+    }
+
     /// Whether this is clearly meant for `server`: it names that server without a wildcard, or matches all of its
     /// tools.
     pub(super) fn is_meant_for(&self, server: &str) -> bool {
@@ -219,7 +225,7 @@ impl Interpretation {
 }
 
 /// Whether `name` matches `pattern`, in which `*` stands for any run of characters.
-pub(super) fn glob(pattern: &str, name: &str) -> bool {
+pub(crate) fn glob(pattern: &str, name: &str) -> bool {
     let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
     let Some(between) = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix)) else { return false };

@@ -15,8 +15,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub(crate) use self::interpretation::glob;
 use self::{
-    interpretation::{Candidate, Interpretation, ListScope, glob},
+    interpretation::{Candidate, Interpretation, ListScope},
     item::{Effect, Leniency, Pattern},
 };
 
@@ -107,6 +108,17 @@ impl List {
         self.evaluate(purpose, matches, matches)
     }
 
+    fn may_match_tool_of(&self, purpose: Purpose, server: &str) -> bool {
+        let may_match =
+            |pattern: &Pattern, leniency| pattern.interpretations(leniency).any(|it| it.may_match_tool_of(server));
+        self.evaluate(purpose, may_match, |pattern, leniency| pattern.matches_all_tools_of(server, leniency))
+    }
+
+    fn matches_server(&self, purpose: Purpose, server: &str) -> bool {
+        let matches_all = |pattern: &Pattern, leniency| pattern.matches_all_tools_of(server, leniency);
+        self.evaluate(purpose, matches_all, matches_all)
+    }
+
     /// The items, as they were written, with a pattern that matches nothing. `is_used` tells whether an interpretation
     /// matches something.
     fn unmatched(&self, purpose: Purpose, is_used: impl Fn(&Interpretation) -> bool) -> Vec<String> {
@@ -171,6 +183,16 @@ impl Patterns {
         self.0.matches_tool(Purpose::Restrict, server, tool)
     }
 
+    /// Whether this list of tenants gives something to the tenant with this name.
+    pub(crate) fn allows_tenant(&self, tenant: &str) -> bool {
+        self.0.matches_tool(Purpose::Allow, "", tenant)
+    }
+
+    /// Whether this list of tenants restricts the tenant with this name.
+    pub(crate) fn restricts_tenant(&self, tenant: &str) -> bool {
+        self.0.matches_tool(Purpose::Restrict, "", tenant)
+    }
+
     /// The patterns of this list, which is in the settings of `server`, that match none of that server's `tools`.
     pub(crate) fn unmatched(&self, server: &str, tools: &[&str]) -> Vec<String> {
         let candidates: Vec<_> = tools.iter().map(|tool| Candidate::new(server, tool)).collect();
@@ -210,18 +232,50 @@ impl ToolPatterns {
         self.list().matches_tool(Purpose::Restrict, server, tool)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether an exception in this list of allowed tools matches the tool.
+    pub(crate) fn excepts(&self, server: &str, tool: &str) -> bool {
+        let candidate = Candidate::new(server, tool);
+        self.interpretations(Effect::Except).any(|it| it.matches(&candidate))
+    }
+
+    /// Whether an exception in this list of allowed tools may match some tool of `server`.
+    pub(crate) fn may_except_tool_of(&self, server: &str) -> bool {
+        self.interpretations(Effect::Except).any(|it| it.may_match_tool_of(server))
+    }
+
+    /// Whether this list of allowed tools selects `server` by its name, and not only with `*`.
+    pub(crate) fn names(&self, server: &str) -> bool {
+        self.interpretations(Effect::Include).any(|it| it.names(server))
+    }
+
+    /// How the patterns with this effect are read, when this is a list of allowed tools.
+    fn interpretations(&self, effect: Effect) -> impl Iterator<Item = &Interpretation> {
+        let patterns = self.list().patterns.iter().filter(move |it| it.effect_for(Purpose::Allow) == effect);
+        patterns.flat_map(move |pattern| pattern.interpretations(Purpose::Allow.leniency(effect)))
+    }
+
     /// Whether this list of allowed tools may allow at least one tool of `server`.
     pub(crate) fn may_allow_tool_of(&self, server: &str) -> bool {
-        let may_match =
-            |pattern: &Pattern, leniency| pattern.interpretations(leniency).any(|it| it.may_match_tool_of(server));
-        self.list()
-            .evaluate(Purpose::Allow, may_match, |pattern, leniency| pattern.matches_all_tools_of(server, leniency))
+        self.list().may_match_tool_of(Purpose::Allow, server)
+    }
+
+    /// Whether this list of restricted tools may restrict at least one tool of `server`.
+    pub(crate) fn may_restrict_tool_of(&self, server: &str) -> bool {
+        self.list().may_match_tool_of(Purpose::Restrict, server)
     }
 
     /// Whether this list of allowed tools has `server.*` or a wider pattern, and no exception for the whole server.
     pub(crate) fn allows_server(&self, server: &str) -> bool {
-        let matches_all = |pattern: &Pattern, leniency| pattern.matches_all_tools_of(server, leniency);
-        self.list().evaluate(Purpose::Allow, matches_all, matches_all)
+        self.list().matches_server(Purpose::Allow, server)
+    }
+
+    /// Like [`ToolPatterns::allows_server`], for a list of restricted tools.
+    pub(crate) fn restricts_server(&self, server: &str) -> bool {
+        self.list().matches_server(Purpose::Restrict, server)
     }
 
     /// The patterns in this list of allowed tools that match none of `tools`, which are pairs of a server and a tool.
@@ -245,6 +299,17 @@ impl ToolPatterns {
     pub(crate) fn unmatched_restrictions(&self, tools: &[(&str, &str)], unlisted: &[&str]) -> Vec<String> {
         self.unmatched_for(Purpose::Restrict, tools, |interpretation| {
             unlisted.iter().any(|it| interpretation.is_meant_for(it))
+        })
+    }
+
+    /// Like [`ToolPatterns::unmatched_on_any_server`], for a list of restricted tools.
+    pub(crate) fn unmatched_restrictions_on_any_server(
+        &self,
+        tools: &[(&str, &str)],
+        unlisted: &[&str],
+    ) -> Vec<String> {
+        self.unmatched_for(Purpose::Restrict, tools, |interpretation| {
+            unlisted.iter().any(|it| interpretation.may_match_tool_of(it))
         })
     }
 

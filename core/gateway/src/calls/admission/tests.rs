@@ -1,7 +1,20 @@
 use serde_json::{Value, json};
-use toolway_mcp::{Client, Description, Endpoint, Handler, Options, Peer, RawJson};
+use toolway_mcp::{Client, Description, Endpoint, Handler, Options, Peer, RawJson, RpcError};
 
-use super::*;
+use super::{check::arguments_to_send, *};
+use crate::{
+    access::{Caller, Use},
+    base::{CallId, Code},
+    catalog::Schemas,
+    settings::{Server, Tenant},
+    tenants::TenantSnapshot,
+};
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    Send,
+    NeedsApproval,
+}
 
 /// A server whose only tool has this definition.
 struct OneTool(Value);
@@ -29,7 +42,12 @@ impl Case {
         Self {
             settings: json!({"builtin": "demo"}),
             definition: json!({"name": "refund", "inputSchema": schema}),
-            call: ProposedCall::new("refund".into(), Arguments::parse(r#"{"amount": 5}"#).unwrap(), Checks::default()),
+            call: ProposedCall::new(
+                CallId::generate(),
+                "refund".into(),
+                Arguments::parse(r#"{"amount": 5}"#).unwrap(),
+                Checks::default(),
+            ),
         }
     }
 
@@ -57,8 +75,11 @@ impl Case {
         let endpoint = Endpoint::in_process(OneTool(self.definition));
         let client = Client::connect(&endpoint, &Options::default()).await.unwrap();
         let tool = KnownTool::new(client.tools().await.unwrap().items.remove(0));
-        let server = StoredServer::for_test("shop", serde_json::from_value(self.settings).unwrap());
-        decide(&Schemas::new(), &server, &tool, &self.call).await.map_err(|error| error.code)
+        let tenant = TenantSnapshot::for_test(Tenant::default()).with_server("shop", Server::from_json(self.settings));
+        let permit = Caller::for_test(tenant).permit("shop", Use::Tool("refund")).unwrap();
+
+        arguments_to_send(&Schemas::new(), &permit, &tool, &self.call).await.map_err(|error| error.code)?;
+        Ok(if settings_want_approval(&permit, &self.call) { Verdict::NeedsApproval } else { Verdict::Send })
     }
 }
 
@@ -131,13 +152,6 @@ async fn a_run_can_require_approval_itself() {
 async fn nobody_is_asked_to_approve_invalid_arguments() {
     let case = Case::new().with_setting("require_approval", json!(["refund"])).with_invalid_arguments();
     assert_eq!(case.decide().await, Err(Code::InvalidArguments));
-}
-
-#[tokio::test]
-async fn an_approved_call_is_not_put_up_for_approval_again() {
-    let mut case = Case::new().with_setting("require_approval", json!(["refund"]));
-    case.call.is_approval_settled = true;
-    assert_eq!(case.decide().await, Ok(Verdict::Send));
 }
 
 #[tokio::test]

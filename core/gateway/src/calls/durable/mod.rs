@@ -5,6 +5,7 @@
 //!
 //! Locks are always taken in this order: the call, its actions, its run.
 
+mod answers;
 mod new_call;
 mod placement;
 mod questions;
@@ -17,14 +18,14 @@ pub(crate) use self::{
     new_call::NewDurableCall,
     placement::{AdmitCall, can_wait_for},
     store::{
-        CLAIM, CallSize, CallState, RENEW_LEASES, by_ids, bytes_of_runs, detach_from_run, error_of, fill_in_targets,
-        lock, of_runs, sizes, unfinished_of_run,
+        CLAIM, CallSize, CallState, RENEW_LEASES, amend, by_ids, bytes_of_runs, detach_from_run, error_of,
+        fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
     },
 };
 pub(super) use self::{
     store::{
-        CallRow, KeyHolder, delete_expired, delete_tenant, delete_user, free_key, get_within, key_holder, list,
-        lock_own, prefer_ordered_scans, state, states,
+        CallRow, KeyHolder, delete_expired, delete_tenant, delete_user, free_key, get_within, history, key_holder,
+        list, lock_own, prefer_ordered_scans, state, states,
     },
     takeover::TurnQueues,
 };

@@ -11,16 +11,15 @@ use crate::{
     base::{CallId, Code, Error, NodeId, Result, RunId},
     calls::{
         Admitted, Answer, Call, CallStatus, Calls, ProposedCall,
-        admission::{Verdict, approval_verdict},
+        admission::{Ruling, is_governed, settings_want_approval},
         execution::Execution,
-        keyed::key_in_use,
+        keyed::{key_in_use, request_digest},
         record::CallRecord,
         start::Started,
         updates::{Subscription, Updates},
     },
     cluster::{Lease, Wake},
     failure::{CallError, Dispatch},
-    settings::StoredServer,
     store::Tx,
 };
 
@@ -38,27 +37,37 @@ enum Plan {
 pub(crate) struct NewDurableCall {
     record: CallRecord,
     caller: Caller,
-    arguments: Option<RawJson>,
+    /// The arguments as they were requested. Those in the ruling take their place.
+    requested: Option<RawJson>,
+    ruling: Ruling,
     /// `None` for a call that goes to no server.
-    server: Option<Arc<StoredServer>>,
+    permit: Option<Permit>,
+    /// Set for a call that has yet to be admitted for the first time.
+    is_deferred: bool,
+    run_requires_approval: bool,
     plan: Plan,
     /// The worker that holds the call's session, if that is another node.
     worker: Option<NodeId>,
     deferred_by: Option<Error>,
     run_id: Option<RunId>,
     idempotency_key: Option<String>,
+    request_digest: Option<String>,
     wants_logs: bool,
     /// Set when a call that this node will send is inserted.
     lease: Option<Lease>,
 }
 
 impl NewDurableCall {
-    fn new(caller: &Caller, record: CallRecord, arguments: Option<RawJson>, plan: Plan) -> Self {
+    fn new(caller: &Caller, record: CallRecord, requested: Option<RawJson>, plan: Plan) -> Self {
         Self {
             record,
             caller: caller.clone(),
-            arguments,
-            server: None,
+            requested,
+            ruling: Ruling::default(),
+            permit: None,
+            is_deferred: false,
+            run_requires_approval: false,
+            request_digest: None,
             plan,
             worker: None,
             deferred_by: None,
@@ -70,39 +79,41 @@ impl NewDurableCall {
     }
 
     /// A call that this node will not send. It waits for its approval, or in the queue.
-    pub(super) fn waiting(permit: &Permit, call: &ProposedCall, verdict: Verdict, worker: Option<NodeId>) -> Self {
+    pub(super) fn waiting(permit: &Permit, call: &ProposedCall, ruling: Ruling, worker: Option<NodeId>) -> Self {
         call.send_state.mark_stored();
-        let record = CallRecord::new(call.id.clone(), permit.caller(), &permit.server().name, &call.tool);
-        let plan = match verdict {
-            Verdict::Send => Plan::Queue,
-            Verdict::NeedsApproval => Plan::AwaitApproval,
-        };
-        let arguments = Some(call.arguments.as_json().clone());
-        Self { server: Some(permit.server().clone()), worker, ..Self::new(permit.caller(), record, arguments, plan) }
+        let record = CallRecord::of(call.id.clone(), permit, &call.tool);
+        let plan = if ruling.needs_approval { Plan::AwaitApproval } else { Plan::Queue };
+        let requested = Some(call.arguments.as_json().clone());
+        Self { ruling, permit: Some(permit.clone()), worker, ..Self::new(permit.caller(), record, requested, plan) }
+    }
+
+    fn admitted(admitted: &Admitted) -> Self {
+        Self::waiting(&admitted.permit, &admitted.call, admitted.ruling.clone(), None)
     }
 
     pub(in crate::calls) fn ready_to_send(admitted: Admitted) -> Self {
-        let queued = Self::waiting(&admitted.permit, &admitted.call, Verdict::Send, None);
+        let queued = Self::admitted(&admitted);
         Self { plan: Plan::Send(Box::new(admitted)), ..queued }
     }
 
     pub(in crate::calls) fn awaiting_approval(admitted: &Admitted) -> Self {
-        Self::waiting(&admitted.permit, &admitted.call, Verdict::NeedsApproval, None)
+        Self { plan: Plan::AwaitApproval, ..Self::admitted(admitted) }
     }
 
     /// A call that could not be admitted yet. The worker that claims it admits it.
     pub(in crate::calls) fn deferred(permit: &Permit, call: &ProposedCall) -> Self {
-        Self::waiting(permit, call, approval_verdict(permit.server(), call), None)
+        let needs_approval = !is_governed(permit, call) && settings_want_approval(permit, call);
+        let approval_timeout = permit.server().settings.action_timeout();
+        Self {
+            is_deferred: !needs_approval,
+            run_requires_approval: call.checks.require_approval,
+            ..Self::waiting(permit, call, Ruling { needs_approval, approval_timeout, ..Ruling::default() }, None)
+        }
     }
 
-    pub(super) fn denied(caller: &Caller, server: &str, call: &ProposedCall, error: Error) -> Self {
-        let record = CallRecord::new(call.id.clone(), caller, server, &call.tool);
-        Self::new(
-            caller,
-            record,
-            Some(call.arguments.as_json().clone()),
-            Plan::Finished(Err(CallError::not_sent(error))),
-        )
+    pub(super) fn denied(permit: &Permit, call: &ProposedCall, error: Error) -> Self {
+        let ruling = Ruling { trail: error.trail.clone(), ..Ruling::default() };
+        Self { plan: Plan::Finished(Err(CallError::not_sent(error))), ..Self::waiting(permit, call, ruling, None) }
     }
 
     /// A model's call that goes to no server, because its run has answered or refused it.
@@ -119,7 +130,9 @@ impl NewDurableCall {
     }
 
     pub(in crate::calls) fn with_key(self, idempotency_key: Option<String>) -> Self {
-        Self { idempotency_key, ..self }
+        let requested = idempotency_key.as_ref().and(self.requested.as_ref());
+        let request_digest = requested.map(|arguments| request_digest(&self.caller, arguments));
+        Self { idempotency_key, request_digest, ..self }
     }
 
     /// Asks the server for its log messages too.
@@ -158,9 +171,18 @@ impl NewDurableCall {
         }
     }
 
+    fn arguments(&self) -> Option<&RawJson> {
+        self.ruling.trail.arguments.as_ref().or(self.requested.as_ref())
+    }
+
     /// The call as it is about to be inserted.
     pub(crate) fn preview(&self) -> Call {
-        Call { arguments: self.arguments.clone(), run_id: self.run_id.clone(), ..self.record.to_call(self.status()) }
+        Call {
+            arguments: self.arguments().cloned(),
+            rules: self.ruling.trail.rules.clone(),
+            run_id: self.run_id.clone(),
+            ..self.record.to_call(self.status())
+        }
     }
 
     fn row<'a>(&'a self, status: CallStatus, worker: Option<&'a NodeId>) -> NewRow<'a> {
@@ -168,8 +190,12 @@ impl NewDurableCall {
             record: &self.record,
             caller: &self.caller,
             status,
-            arguments: self.arguments.as_ref(),
-            server: self.server.as_deref(),
+            arguments: self.arguments(),
+            permit: self.permit.as_ref(),
+            rules: &self.ruling.trail.rules,
+            is_deferred: self.is_deferred,
+            run_requires_approval: self.run_requires_approval,
+            request_digest: self.request_digest.as_deref(),
             run_id: self.run_id.as_ref(),
             idempotency_key: self.idempotency_key.as_deref(),
             lease: self.lease.as_ref(),
@@ -179,7 +205,7 @@ impl NewDurableCall {
 
     /// Inserts the row of a call that has been sent without one, and returns its lease.
     pub(in crate::calls) async fn insert_in_flight(calls: &Calls, tx: &mut Tx, admitted: &Admitted) -> Result<Lease> {
-        let call = Self::waiting(&admitted.permit, &admitted.call, Verdict::Send, None);
+        let call = Self::admitted(admitted);
         let lease = calls.cluster.leases.draft(&call.record.tenant, call.record.user_column());
         store::insert(tx, NewRow { lease: Some(&lease), ..call.row(CallStatus::Running, None) }).await?;
         Ok(lease)
@@ -201,12 +227,12 @@ impl Calls {
             return Ok(false);
         }
 
-        match (&call.plan, &call.server) {
-            (Plan::AwaitApproval, Some(server)) => {
-                let approval = NewAction::approval(server.settings.action_timeout());
+        match &call.plan {
+            Plan::AwaitApproval => {
+                let approval = NewAction::approval(call.ruling.reason.as_ref(), call.ruling.approval_timeout);
                 approval.insert(tx, call.record.as_waiter(call.run_id.as_ref())).await?;
             }
-            (Plan::Finished(result), _) => {
+            Plan::Finished(result) => {
                 let outcome = result.clone().map(|result| Answer::new(call.record.id.clone(), result, false));
                 // Nobody has to be told: only a run stores a finished call, and it is the one that is writing.
                 let _ = self.finish(tx, &call.record.id, &outcome).await?;

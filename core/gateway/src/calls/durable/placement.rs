@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::NewDurableCall;
 use crate::{
-    access::{Caller, Permit, Use},
+    access::{Permit, Use},
     base::{Code, Error, NodeId, Result},
-    calls::{Admitted, Calls, Decision, ProposedCall, admission::Verdict},
+    calls::{Admitted, Calls, Decision, ProposedCall, admission::Ruling},
     catalog::Age,
     rpc::Json,
     sessions::{Routed, SessionGuard, SessionRequest},
@@ -19,23 +19,30 @@ use crate::{
 
 /// A call that admission has not denied.
 pub(super) enum Placed {
-    Here(Box<Admitted>, Verdict),
-    OnWorker(NodeId, Verdict),
+    Here(Box<Admitted>),
+    OnWorker(NodeId, Ruling),
+}
+
+impl Placed {
+    pub(super) fn ruling(&self) -> &Ruling {
+        match self {
+            Self::Here(admitted) => &admitted.ruling,
+            Self::OnWorker(_, ruling) => ruling,
+        }
+    }
 }
 
 impl Calls {
     /// Admits a call that a run's model has made. Whatever the decision is, the run stores the call.
-    pub(crate) async fn prepare(&self, caller: &Caller, server: &str, call: ProposedCall) -> NewDurableCall {
-        let permit = match caller.permit(server, Use::Tool(&call.tool)) {
-            Ok(permit) => permit,
-            Err(error) => return NewDurableCall::denied(caller, server, &call, error),
-        };
+    pub(crate) async fn prepare(&self, permit: Permit, call: ProposedCall) -> NewDurableCall {
         match self.admit_anywhere(permit.clone(), call.clone()).await {
-            Ok(Placed::Here(admitted, Verdict::Send)) => NewDurableCall::ready_to_send(*admitted),
-            Ok(Placed::Here(admitted, Verdict::NeedsApproval)) => NewDurableCall::awaiting_approval(&admitted),
-            Ok(Placed::OnWorker(worker, verdict)) => NewDurableCall::waiting(&permit, &call, verdict, Some(worker)),
+            Ok(Placed::Here(admitted)) if admitted.ruling.needs_approval => {
+                NewDurableCall::awaiting_approval(&admitted)
+            }
+            Ok(Placed::Here(admitted)) => NewDurableCall::ready_to_send(*admitted),
+            Ok(Placed::OnWorker(worker, ruling)) => NewDurableCall::waiting(&permit, &call, ruling, Some(worker)),
             Err(error) if can_wait_for(&error, true) => NewDurableCall::deferred(&permit, &call).because_of(error),
-            Err(error) => NewDurableCall::denied(caller, server, &call, error),
+            Err(error) => NewDurableCall::denied(&permit, &call, error),
         }
     }
 
@@ -44,10 +51,9 @@ impl Calls {
         let request = AdmitCall { call, refresh_tools: false };
         match self.sessions.route(&permit, &request).await? {
             Routed::Local(session) => {
-                let (admitted, verdict) = unless_denied(self.admit(permit, session, request.call).await)?;
-                Ok(Placed::Here(Box::new(admitted), verdict))
+                Ok(Placed::Here(Box::new(unless_denied(self.admit(permit, session, request.call).await)?)))
             }
-            Routed::Remote(Json((worker, verdict))) => Ok(Placed::OnWorker(worker, verdict)),
+            Routed::Remote(Json((worker, ruling))) => Ok(Placed::OnWorker(worker, ruling)),
         }
     }
 }
@@ -58,11 +64,10 @@ pub(crate) fn can_wait_for(error: &Error, is_in_run: bool) -> bool {
     matches!(error.code, Code::RateLimited | Code::Unavailable) || (is_in_run && error.login.is_some())
 }
 
-fn unless_denied(decision: Decision) -> Result<(Admitted, Verdict)> {
+fn unless_denied(decision: Decision) -> Result<Admitted> {
     match decision {
         Decision::Deny(error) => Err(error),
-        Decision::NeedsApproval(admitted) => Ok((admitted, Verdict::NeedsApproval)),
-        Decision::Send(admitted) => Ok((admitted, Verdict::Send)),
+        Decision::NeedsApproval(admitted) | Decision::Send(admitted) => Ok(admitted),
     }
 }
 
@@ -77,7 +82,7 @@ pub(crate) struct AdmitCall {
 impl SessionRequest for AdmitCall {
     const NAME: &str = "admit_call";
     type Handler = Calls;
-    type Output = Json<(NodeId, Verdict)>;
+    type Output = Json<(NodeId, Ruling)>;
 
     fn wanted(&self) -> Use<'_> {
         Use::Tool(&self.call.tool)
@@ -91,7 +96,7 @@ impl SessionRequest for AdmitCall {
         if self.refresh_tools {
             calls.catalogs.tools(&session, Age::FetchedAfter(Instant::now())).await?;
         }
-        let (_, verdict) = unless_denied(calls.admit(permit, session, self.call).await)?;
-        Ok(Json((calls.cluster.node_id().clone(), verdict)))
+        let admitted = unless_denied(calls.admit(permit, session, self.call).await)?;
+        Ok(Json((calls.cluster.node_id().clone(), admitted.ruling)))
     }
 }

@@ -9,7 +9,7 @@ use super::{placement::Placed, store, waiting::WaitingCall};
 use crate::{
     actions::{self, NewAction},
     base::{CallId, Code, Error, ExpiringMap, Expiry, NodeId, Result, TenantId},
-    calls::{Admitted, CallStatus, Calls, admission::Verdict, execution::Execution},
+    calls::{Admitted, CallStatus, Calls, admission::Ruling, execution::Execution},
     cluster::{Claim, Wake},
     failure::{CallError, Dispatch},
     tenants,
@@ -36,11 +36,9 @@ impl TurnQueues {
 enum Next {
     Send(Box<Admitted>),
     /// Admission wants an approval that nobody has been asked for yet.
-    AwaitApproval {
-        timeout: Duration,
-    },
-    /// Leave it to this worker, or to any.
-    HandOver(Option<NodeId>),
+    AwaitApproval(Ruling),
+    /// Leave it to the worker that has just admitted it, or to any.
+    HandOver(Option<(NodeId, Ruling)>),
     Fail(CallError),
 }
 
@@ -100,16 +98,16 @@ impl Calls {
 
         match next {
             Next::Send(admitted) => {
-                if self.mark_running(&claim).await? {
+                if self.mark_running(&call, &claim, &admitted.ruling).await? {
                     let execution = Execution::durable(&self, call.record, call.run_id, claim.lease);
                     execution.after_takeover(history.may_have_run).run(*admitted, true).await;
                 }
             }
-            Next::AwaitApproval { timeout } => self.put_up_for_approval(&call, &claim, timeout).await?,
+            Next::AwaitApproval(ruling) => self.put_up_for_approval(&call, &claim, &ruling).await?,
             Next::Fail(failure) => {
                 Execution::durable(&self, call.record, call.run_id, claim.lease).finish(Err(failure)).await;
             }
-            Next::HandOver(worker) => self.hand_over(claim, worker).await?,
+            Next::HandOver(admission) => self.hand_over(claim, admission).await?,
         }
         Ok(())
     }
@@ -143,11 +141,9 @@ impl Calls {
             return Ok(Next::Fail(history.cancelled()));
         };
         match admitted {
-            Ok(Some(Placed::Here(admitted, Verdict::Send))) => Ok(Next::Send(admitted)),
-            Ok(Some(Placed::Here(admitted, Verdict::NeedsApproval))) => {
-                Ok(Next::AwaitApproval { timeout: admitted.permit.server().settings.action_timeout() })
-            }
-            Ok(Some(Placed::OnWorker(worker, _))) => Ok(Next::HandOver(Some(worker))),
+            Ok(Some(placed)) if placed.ruling().needs_approval => Ok(Next::AwaitApproval(placed.ruling().clone())),
+            Ok(Some(Placed::Here(admitted))) => Ok(Next::Send(admitted)),
+            Ok(Some(Placed::OnWorker(worker, ruling))) => Ok(Next::HandOver(Some((worker, ruling)))),
             Ok(None) => Ok(Next::HandOver(None)),
             Err(error) if error.code == Code::Unavailable => Err(error),
             Err(error) => Ok(Next::Fail(history.denied(error))),
@@ -184,23 +180,31 @@ impl Calls {
         }
     }
 
-    async fn hand_over(&self, claim: Claim<CallId>, worker: Option<NodeId>) -> Result<()> {
+    async fn hand_over(&self, claim: Claim<CallId>, admission: Option<(NodeId, Ruling)>) -> Result<()> {
         let token = claim.lease.token.clone();
         // This stops the renewals.
         drop(claim.lease);
 
         let mut tx = self.db.begin_step(&claim.tenant, &claim.user).await?;
-        store::hand_over(&mut tx, &claim.id, &token, worker.as_ref()).await?;
+        if let Some((_, ruling)) = &admission
+            && store::lock(&mut tx, &claim.id).await?.as_ref() == Some(&token)
+        {
+            store::amend(&mut tx, &claim.id, &ruling.trail).await?;
+        }
+        store::hand_over(&mut tx, &claim.id, &token, admission.as_ref().map(|(worker, _)| worker)).await?;
         tx.commit().await?;
         self.cluster.wake(Wake::Work);
         Ok(())
     }
 
     /// Commits that the call may be sent from now on. Returns `false` if another worker has taken it over.
-    async fn mark_running(&self, claim: &Claim<CallId>) -> Result<bool> {
+    async fn mark_running(&self, call: &WaitingCall, claim: &Claim<CallId>, ruling: &Ruling) -> Result<bool> {
         let mut tx = self.db.begin_step(&claim.tenant, &claim.user).await?;
         if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
             return Ok(false);
+        }
+        if !call.row_has(&ruling.trail) {
+            store::amend(&mut tx, &claim.id, &ruling.trail).await?;
         }
         // Nobody waits for the answers to an earlier attempt's questions.
         actions::withdraw_all(&mut tx, &claim.id).await?;
@@ -210,13 +214,16 @@ impl Calls {
     }
 
     /// Gives the lease up. The approval puts the call back in the queue.
-    async fn put_up_for_approval(&self, call: &WaitingCall, claim: &Claim<CallId>, timeout: Duration) -> Result<()> {
+    async fn put_up_for_approval(&self, call: &WaitingCall, claim: &Claim<CallId>, ruling: &Ruling) -> Result<()> {
         let mut tx = self.db.begin_step(&claim.tenant, &claim.user).await?;
         if !store::lock_own(&mut tx, &claim.id, &claim.lease).await? {
             return Ok(());
         }
         let wakeups = if store::release_unsent(&mut tx, &claim.id).await? {
-            NewAction::approval(timeout).insert(&mut tx, call.record.as_waiter(call.run_id.as_ref())).await?;
+            store::amend(&mut tx, &claim.id, &ruling.trail).await?;
+            NewAction::approval(ruling.reason.as_ref(), ruling.approval_timeout)
+                .insert(&mut tx, call.record.as_waiter(call.run_id.as_ref()))
+                .await?;
             self.set_status(&mut tx, &claim.id, CallStatus::RequiresAction).await?
         } else {
             self.finish(&mut tx, &claim.id, &Err(CallError::cancelled(Dispatch::NotSent))).await?

@@ -2,7 +2,7 @@
 
 use super::store;
 use crate::{
-    actions::{self, ActionKind, NewAction},
+    actions::{self, ActionKind, NewAction, Waiter},
     base::{CallId, LeaseToken, Result, RunId, TenantId},
     calls::{CallStatus, Calls, Outcome, record::CallRecord, updates::Update},
     cluster::{Lease, Wake},
@@ -125,7 +125,7 @@ impl Calls {
             && store::release_unsent(&mut tx, id).await?
         {
             actions::withdraw_all(&mut tx, id).await?;
-            NewAction::login(login).insert(&mut tx, call.as_waiter(run)).await?;
+            NewAction::login(login).insert(&mut tx, Waiter { server: call.target().0, ..call.as_waiter(run) }).await?;
             let wakeups = self.set_status(&mut tx, id, CallStatus::RequiresAction).await?;
             self.commit_change(tx, wakeups).await?;
             return Ok(Recorded::WaitsForLogin);

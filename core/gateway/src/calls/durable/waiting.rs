@@ -8,8 +8,8 @@ use super::{AdmitCall, placement::Placed, store};
 use crate::{
     access::{Caller, Permit, StoredCaller, Use},
     actions::{self, ActionKind},
-    base::{CallId, Code, Error, Result, RunId, TenantId},
-    calls::{Calls, Checks, ProposedCall, record::CallRecord},
+    base::{CallId, Code, Error, Name, Result, RunId, Source, TenantId, Trail},
+    calls::{Calls, Checks, PlaceInRun, ProposedCall, admission::Stage, record::CallRecord},
     vault::PayloadColumn,
 };
 
@@ -22,7 +22,13 @@ pub(crate) struct WaitingCall {
     pub(super) is_retry_safe: bool,
     pub(super) cancel_requested: bool,
     caller: StoredCaller,
-    arguments: Arguments,
+    /// The toolsets that lead to the call's source, the outermost first.
+    toolsets: Vec<Name>,
+    pub(super) arguments: Arguments,
+    rules: Vec<String>,
+    /// Whether it has yet to be admitted for the first time.
+    is_deferred: bool,
+    run_requires_approval: bool,
     /// Such a call is claimed only once it has been approved.
     was_put_up_for_approval: bool,
     /// The server's revision and the digest of its destination when the call was made.
@@ -31,23 +37,41 @@ pub(crate) struct WaitingCall {
 }
 
 impl WaitingCall {
-    fn proposal(&self) -> ProposedCall {
-        let checks = Checks { from_model: self.run_id.is_some(), ..Checks::default() };
+    pub(super) fn proposal(&self) -> ProposedCall {
+        let checks = Checks {
+            from_model: self.run_id.is_some(),
+            require_approval: self.run_requires_approval,
+            mirrored: None,
+            run: self.run_id.clone().map(|id| Box::new(PlaceInRun { id, unstored_history: Vec::new() })),
+        };
         ProposedCall {
+            stage: if self.is_deferred { Stage::New } else { Stage::Admitted },
             is_approval_settled: self.was_put_up_for_approval || self.may_have_run,
-            ..ProposedCall::with_id(self.record.id.clone(), self.record.tool.clone(), self.arguments.clone(), checks)
+            ..ProposedCall::new(self.record.id.clone(), self.record.tool.clone(), self.arguments.clone(), checks)
         }
+    }
+
+    /// Whether the call's row already says all that this trail of a later admission does.
+    pub(super) fn row_has(&self, trail: &Trail) -> bool {
+        !self.is_deferred && trail.rules.iter().all(|rule| self.rules.contains(rule))
+    }
+
+    /// Fails if the caller may no longer use the tool, or if its toolsets no longer lead to the same server.
+    pub(super) fn permit(&self, caller: &Caller) -> Result<Permit> {
+        caller.permit_through(&self.toolsets, self.record.target().0, Use::Tool(&self.record.tool))
     }
 
     /// Why an edit of the server keeps this call from being sent. Most edits do not.
     fn objection_to_edit(&self, permit: &Permit) -> Option<&'static str> {
         let server = permit.server();
-        let tool = &self.record.tool;
-        if self.server_revision == Some(server.revision) {
+        let (_, tool) = self.record.target();
+        if permit.own_name(&self.record.tool) != tool {
+            Some("the name stands for another tool")
+        } else if self.server_revision == Some(server.revision) {
             None
         } else if self.server_destination != Some(server.destination_digest(&permit.caller().tenant.key)) {
             Some("it points elsewhere")
-        } else if server.needs_approval(tool) && !self.was_put_up_for_approval {
+        } else if server.needs_approval(tool) && !self.was_put_up_for_approval && !self.is_deferred {
             Some("the tool needs approval")
         } else if self.may_have_run && !server.is_retry_safe(tool) {
             Some("the tool is not `retry_safe`")
@@ -73,6 +97,7 @@ impl Calls {
                 user: row.end_user.0,
                 server: row.server,
                 tool: row.tool,
+                source: Source::of(row.source_server, row.source_tool),
                 created_at: row.created_at,
                 request_id: row.request_id.map(Arc::from),
                 key_id: row.key_id,
@@ -83,6 +108,10 @@ impl Calls {
             is_retry_safe: row.retry_safe,
             cancel_requested: row.cancel_requested,
             caller: row.caller.0,
+            toolsets: row.toolsets.iter().map(|name| name.parse()).collect::<Result<_>>()?,
+            rules: row.rules,
+            is_deferred: row.is_deferred,
+            run_requires_approval: row.run_requires_approval,
             arguments: Arguments::of(arguments).map_err(Error::internal)?,
             was_put_up_for_approval,
             server_revision: row.server_revision,
@@ -102,8 +131,7 @@ impl Calls {
 
     /// The checks that need no session: the caller's rights, and the edits of the server since the call was made.
     pub(crate) async fn current_permit(&self, call: &WaitingCall) -> Result<Permit> {
-        let caller = self.current_caller(call).await?;
-        let permit = caller.permit(&call.record.server, Use::Tool(&call.record.tool))?;
+        let permit = call.permit(&self.current_caller(call).await?)?;
         let Some(objection) = call.objection_to_edit(&permit) else { return Ok(permit) };
         let detail =
             format!("the server was changed after this call was made, and now {objection}; make the call again");

@@ -14,7 +14,7 @@ use crate::{
 pub(super) const MAX_ROWS: usize = 8192;
 const MAX_BYTES: usize = 4 * 1024 * 1024;
 const MAX_TENANTS: usize = 512;
-const TEXTS_PER_ROW: usize = 7;
+const TEXTS_PER_ROW: usize = 10;
 
 /// All texts share one buffer. Thousands of small allocations, kept for a while and then freed by another thread,
 /// would make every other allocation miss the processor's cache.
@@ -46,6 +46,10 @@ pub(super) struct LoggedCall<'a> {
     pub(super) user: &'a str,
     pub(super) server: &'a str,
     pub(super) tool: &'a str,
+    pub(super) source_server: &'a str,
+    pub(super) source_tool: &'a str,
+    /// The names, with commas between them.
+    pub(super) rules: &'a str,
     pub(super) request_id: &'a str,
     pub(super) key_id: &'a str,
     pub(super) trace_id: &'a str,
@@ -59,11 +63,13 @@ pub(super) struct SealedPayloads {
     pub(super) error: Option<Vec<u8>>,
     pub(super) arguments: Option<Vec<u8>>,
     pub(super) result: Option<Vec<u8>>,
+    pub(super) attributes: Option<Vec<u8>>,
 }
 
 impl SealedPayloads {
     pub(super) fn bytes(&self) -> usize {
-        let sealed: usize = [&self.error, &self.arguments, &self.result].into_iter().flatten().map(Vec::len).sum();
+        let sealed: usize =
+            [&self.error, &self.arguments, &self.result, &self.attributes].into_iter().flatten().map(Vec::len).sum();
         size_of::<Self>() + sealed
     }
 }
@@ -100,13 +106,18 @@ impl Batch {
         record: &CallRecord,
         share: &Share,
         status: CallStatus,
+        rules: &[String],
         payloads: Option<SealedPayloads>,
     ) {
+        let rules = rules.join(",");
         let texts: [&str; TEXTS_PER_ROW] = [
             &record.id,
             record.user_column(),
             &record.server,
             &record.tool,
+            record.source.as_ref().map_or("", |source| &source.server),
+            record.source.as_ref().map_or("", |source| &source.tool),
+            &rules,
             record.request_id.as_deref().unwrap_or_default(),
             record.key_id.as_deref().unwrap_or_default(),
             record.trace_id.as_deref().unwrap_or_default(),
@@ -138,17 +149,21 @@ impl Batch {
     pub(super) fn calls(&self) -> impl Iterator<Item = LoggedCall<'_>> {
         let mut rest = self.text.as_str();
         self.rows.iter().map(move |row| {
-            let [id, user, server, tool, request_id, key_id, trace_id] = row.text_lengths.map(|length| {
-                let (text, after) = rest.split_at(length as usize);
-                rest = after;
-                text
-            });
+            let [id, user, server, tool, source_server, source_tool, rules, request_id, key_id, trace_id] =
+                row.text_lengths.map(|length| {
+                    let (text, after) = rest.split_at(length as usize);
+                    rest = after;
+                    text
+                });
             LoggedCall {
                 tenant: &self.tenant,
                 id,
                 user,
                 server,
                 tool,
+                source_server,
+                source_tool,
+                rules,
                 request_id,
                 key_id,
                 trace_id,
@@ -182,7 +197,7 @@ mod tests {
         };
         let share = &caller.tenant.shares.call_log;
         let mut batch = Batch::new(record.tenant.clone());
-        batch.push(&record, share, CallStatus::Succeeded, None);
+        batch.push(&record, share, CallStatus::Succeeded, &[], None);
         assert!(1_000_000 * batch.bytes <= share.budget().limit() / 4 * 3, "a call takes {} bytes", batch.bytes);
     }
 }

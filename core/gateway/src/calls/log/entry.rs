@@ -8,10 +8,10 @@ use toolway_mcp::{Arguments, RawJson};
 use super::batch::SealedPayloads;
 use crate::{
     access::Caller,
-    base::CallId,
+    base::{Attributes, CallId},
     calls::{
         Outcome,
-        call::{full_reason, short_reason},
+        call::{full_reason, short_reason, trail_of},
         record::CallRecord,
     },
     failure::StoredFailure,
@@ -29,8 +29,9 @@ pub(in crate::calls) struct LogEntry {
     /// The caller's share of the queue.
     pub(super) share: Share,
     tenant: Arc<TenantSnapshot>,
-    /// Kept only if the tenant's `log_payloads` may want them.
+    /// The arguments and the attributes are kept only if the tenant's `log_payloads` may want them.
     arguments: Option<RawJson>,
+    attributes: Option<Attributes>,
 }
 
 impl LogEntry {
@@ -41,6 +42,7 @@ impl LogEntry {
             share: caller.tenant.shares.call_log.of_user(caller.user_column()),
             tenant: caller.tenant.clone(),
             arguments: may_be_logged.then(|| arguments.as_json().clone()),
+            attributes: may_be_logged.then(|| caller.attributes()).filter(|attributes| !attributes.is_empty()),
         }
     }
 
@@ -68,9 +70,11 @@ impl LogEntry {
         }
 
         let seal = |column: PayloadColumn, json: &RawJson| self.tenant.payload_key.seal(column.of(id), json.as_bytes());
+        let arguments = trail_of(outcome).arguments.as_ref().or(self.arguments.as_ref());
         Some(SealedPayloads {
+            attributes: self.attributes.as_ref().map(|it| seal(PayloadColumn::CALL_LOG_ATTRIBUTES, it.as_json())),
             error: full_reason(id, outcome).map(|reason| self.seal_error(&reason)),
-            arguments: self.arguments.as_ref().map(|arguments| seal(PayloadColumn::CALL_LOG_ARGUMENTS, arguments)),
+            arguments: arguments.map(|arguments| seal(PayloadColumn::CALL_LOG_ARGUMENTS, arguments)),
             result: outcome.as_ref().ok().map(|answer| seal(PayloadColumn::CALL_LOG_RESULT, &answer.result)),
         })
     }
@@ -78,7 +82,7 @@ impl LogEntry {
     /// What a call keeps without its payloads: the start of its error's text. `None` if it has succeeded.
     pub(super) fn sealed_reason(&self, outcome: &Outcome) -> Option<SealedPayloads> {
         let reason = short_reason(&self.record.id, outcome)?;
-        Some(SealedPayloads { error: Some(self.seal_error(&reason)), arguments: None, result: None })
+        Some(SealedPayloads { error: Some(self.seal_error(&reason)), arguments: None, result: None, attributes: None })
     }
 
     fn seal_error(&self, reason: &StoredFailure) -> Vec<u8> {

@@ -27,7 +27,7 @@ pub(super) use self::{
     partitions::maintain_partitions,
     store::{delete_tenant, delete_user, get, list},
 };
-use super::{CallStatus, Outcome, record::CallRecord};
+use super::{CallStatus, Outcome, call::trail_of, record::CallRecord};
 use crate::{
     access::Caller,
     base::{Code, Error, OUTAGE_RETRY_PAUSE, Result, TenantId},
@@ -75,7 +75,7 @@ impl CallLog {
 
         let mut queue = self.queue.lock();
         let batch = queue.open_batch(&entry.record.tenant);
-        batch.push(&entry.record, &entry.share, CallStatus::of(outcome), payloads);
+        batch.push(&entry.record, &entry.share, CallStatus::of(outcome), &trail_of(outcome).rules, payloads);
         if batch.is_full() {
             self.write_now.notify_one();
         }

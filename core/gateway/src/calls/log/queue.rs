@@ -136,7 +136,7 @@ mod tests {
         let mut queue = Queue::default();
         for &(tenant, count) in calls {
             for _ in 0..count {
-                queue.open_batch(&tenant.into()).push(&record, &share, CallStatus::Succeeded, None);
+                queue.open_batch(&tenant.into()).push(&record, &share, CallStatus::Succeeded, &[], None);
             }
         }
         queue

@@ -48,11 +48,17 @@ pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Resu
     let insert = sqlx::query_as::<_, CallCount>(
         "WITH logged AS (
              INSERT INTO call_log (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id,
-                                   created_at, finished_at, error, arguments, result)
-             SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
+                                   created_at, finished_at, error, arguments, result, attributes, source_server,
+                                   source_tool, rules)
+             SELECT tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at, finished_at,
+                    error, arguments, result, attributes, nullif(source_server, ''), nullif(source_tool, ''),
+                    string_to_array(nullif(rules, ''), ',')
+             FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
                                   array_replace($7::text[], '', NULL), array_replace($8::text[], '', NULL),
                                   array_replace($9::text[], '', NULL), $10::timestamptz[], $11::timestamptz[],
-                                  $12::bytea[], $13::bytea[], $14::bytea[]) AS entry (tenant_id, id, status)
+                                  $12::bytea[], $13::bytea[], $14::bytea[], $15::bytea[], $16::text[], $17::text[], $18::text[])
+                  AS entry (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at,
+                            finished_at, error, arguments, result, attributes, source_server, source_tool, rules)
              WHERE status = 'succeeded' OR NOT EXISTS (
                  SELECT FROM calls WHERE calls.tenant_id = entry.tenant_id AND calls.id = entry.id OFFSET 0)
              ON CONFLICT DO NOTHING RETURNING tenant_id, end_user, server, status, finished_at)
@@ -73,7 +79,11 @@ pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Resu
     .bind(calls.iter().map(|call| call.finished_at).collect::<Vec<_>>())
     .bind(payloads(|call| call.payloads?.error.as_deref()))
     .bind(payloads(|call| call.payloads?.arguments.as_deref()))
-    .bind(payloads(|call| call.payloads?.result.as_deref()));
+    .bind(payloads(|call| call.payloads?.result.as_deref()))
+.bind(payloads(|call| call.payloads?.attributes.as_deref()))
+.bind(texts(|call| call.source_server))
+.bind(texts(|call| call.source_tool))
+.bind(texts(|call| call.rules));
 
     let counts = insert.fetch_all(&mut **tx).await?;
     usage::add_calls(tx, &counts).await
@@ -85,6 +95,7 @@ macro_rules! select_logged {
     ($rest:literal) => {
         sqlx::query_as::<_, CallRow>(concat!(
             "SELECT id, end_user, server, tool, status, error, request_id, key_id, trace_id, created_at, finished_at,
+                    source_server, source_tool, coalesce(rules, '{}') AS rules, attributes,
                     NULL::text AS run_id, NULL::integer AS result_bytes, false AS session_reset,
                     CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
                     CASE WHEN opened_length(result) <= $1 THEN result END AS result
@@ -107,7 +118,8 @@ pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>, retention
         return Ok(Vec::new());
     }
     let rows = select_logged!(
-        "AND ($3::text IS NULL OR id < $3) AND ($4::text IS NULL OR server = $4) AND ($5::text IS NULL OR tool = $5)
+        "AND ($3::text IS NULL OR id < $3) AND ($4::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $4)
+         AND ($5::text IS NULL OR CASE WHEN $11 THEN source_tool ELSE tool END = $5)
          AND ($6::text IS NULL OR end_user = $6) AND ($7::text IS NULL OR status = $7)
          AND ($8::timestamptz IS NULL OR id >= first_call_id($8)) AND ($9::timestamptz IS NULL OR id < first_call_id($9))
          ORDER BY id DESC LIMIT $10"
@@ -121,7 +133,7 @@ pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>, retention
     .bind(query.filter.status)
     .bind(query.filter.since)
     .bind(query.filter.until)
-    .bind(query.limit)
+    .bind(query.limit).bind(query.by_source)
     .fetch_all(&mut **tx)
     .await?;
 

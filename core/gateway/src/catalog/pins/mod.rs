@@ -45,7 +45,7 @@ impl Catalogs {
     /// # Errors
     /// The caller lacks `manage`, the server does not exist or fails, or its tools are not those of `digest`.
     pub async fn put_pin(self: &Arc<Self>, caller: &Caller, server: &str, new: Option<NewPin>) -> Result<Saved<Pin>> {
-        let offer = self.sessions.run(self, permit_to_pin(caller, server)?, FetchOffer).await?.0;
+        let offer = self.offer(permit_to_pin(caller, server)?).await?;
         let reviewed = new.as_ref().and_then(|new| new.digest.as_ref());
         if reviewed.is_some_and(|reviewed| *reviewed != offer.digest()) {
             let detail = "the tools or instructions are no longer those of `digest`; review them again";
@@ -77,7 +77,7 @@ impl Catalogs {
     pub async fn get_pin(self: &Arc<Self>, caller: &Caller, server: &str) -> Result<Pin> {
         let permit = permit_to_pin(caller, server)?;
         let row = pins::find(&mut self.db.begin(caller).await?, server).await?.ok_or_else(|| not_pinned(server))?;
-        let offer = self.sessions.run(self, permit, FetchOffer).await?.0;
+        let offer = self.offer(permit).await?;
         Ok(Pin::compare(row, &offer))
     }
 

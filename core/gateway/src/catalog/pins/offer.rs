@@ -1,6 +1,6 @@
 //! Fetches everything that a pin covers, as the server has it now.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -9,11 +9,13 @@ use toolway_mcp::RawJson;
 use crate::{
     access::{Permit, Use},
     base::{Result, digest},
-    catalog::{Age, Catalogs, instructions::fetch_instructions},
+    catalog::{Age, Catalogs, Deadlines, instructions::fetch_instructions},
     rpc::Json,
     sessions::{SessionGuard, SessionRequest},
     tenants::store::pins::NewPinRow,
 };
+
+const TOOLSET_DEADLINE: Duration = Duration::from_secs(60);
 
 /// All of a server's tools, and its instructions, whatever is pinned.
 #[derive(Serialize, Deserialize)]
@@ -43,6 +45,26 @@ impl Offer {
             instructions: self.instructions.clone(),
             instructions_digest: self.instructions_digest.clone(),
         }
+    }
+}
+
+impl Catalogs {
+    /// A toolset's instructions are the tenant's own, so its pin covers only its tools.
+    pub(super) async fn offer(self: &Arc<Self>, permit: Permit) -> Result<Offer> {
+        if permit.toolset().is_none() {
+            return Ok(self.sessions.run(self, permit, FetchOffer).await?.0);
+        }
+
+        let contents = self.clone().contents(permit, Deadlines::within(TOOLSET_DEADLINE)).await?;
+        if let Some(error) = contents.errors.first() {
+            return Err(error.to_error());
+        }
+        let tools = contents.tools.into_iter().map(|(_, tool)| OfferedTool {
+            digest: digest::of(&tool.definition),
+            name: tool.name,
+            definition: tool.definition,
+        });
+        Ok(Offer { tools: tools.collect(), instructions: None, instructions_digest: None })
     }
 }
 

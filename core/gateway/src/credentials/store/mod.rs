@@ -1,9 +1,10 @@
-//! The SQL for the tables `credentials`, `logins`, `oauth_clients` and `revocations`.
+//! The SQL for the tables `credentials`, `logins`, `oauth_clients`, `revocations` and `signing_keys`.
 
 pub(super) mod credentials;
 pub(super) mod logins;
 pub(super) mod oauth_clients;
 pub(super) mod revocations;
+pub(super) mod signing_keys;
 
 use crate::base::BindingId;
 

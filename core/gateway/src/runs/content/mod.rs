@@ -15,6 +15,7 @@ use crate::{
 
 /// The limit on the text that a model gets from one result.
 const MAX_TEXT_BYTES: usize = 64 * 1024;
+const MAX_NOTE_BYTES: usize = 8 * 1024;
 /// The limit on all images of one result together, measured as base64.
 const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
 /// The members of a result that have their own handling, or are meant only for the client. Any others are shown as
@@ -28,6 +29,12 @@ pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> ToolResult 
         None => call.error.iter().map(describe_failure).map(Part::Text).collect(),
     };
     Part::shorten(&mut parts, MAX_TEXT_BYTES);
+    // Without this note, the model would tell its user that what it asked for has been done.
+    if let Some(arguments) = call.actions.iter().find_map(|action| action.corrected_arguments.as_ref()) {
+        let mut note = vec![Part::Text(format!("[An approver changed the arguments of this call to {arguments}]"))];
+        Part::shorten(&mut note, MAX_NOTE_BYTES);
+        parts.splice(..0, note);
+    }
     limit_images(&mut parts);
     ToolResult::new(tool_call_id, parts, call.status != CallStatus::Succeeded)
 }

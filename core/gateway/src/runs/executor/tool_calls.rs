@@ -72,10 +72,16 @@ impl Executor {
     pub(super) async fn start_calls(&mut self, calls: &[ToolCall]) -> Result<(), Exit> {
         let prepare = async {
             let caller = self.current_caller().await?;
-            let Writer { runs, journal, .. } = &self.writer;
+            let Writer { runs, claim, journal, .. } = &self.writer;
             let toolbox = journal.tools.as_ref().ok_or_else(|| Error::internal("a run has calls before its start"))?;
-            let resolver =
-                CallResolver { runs, caller: &caller, request: &self.request, toolbox, repairs: &journal.repairs };
+            let resolver = CallResolver {
+                runs,
+                run_id: &claim.id,
+                caller: &caller,
+                request: &self.request,
+                toolbox,
+                repairs: &journal.repairs,
+            };
             Ok(resolver.prepare_all(calls).await)
         };
         for call in self.unless_interrupted(Box::pin(prepare)).await? {

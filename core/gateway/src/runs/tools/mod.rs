@@ -95,9 +95,11 @@ impl Toolbox {
     /// those too.
     pub(super) fn still_offered(&self, caller: &Caller, request: &RunRequest, listing: &Listing) -> Self {
         let app_only = listing.app_only_by_server();
+        let excluded = listing.excluded(request);
         let is_offered = |server: &str, tool: &str| {
             app_only.get(server).is_some_and(|withheld| !withheld.contains(tool))
-                && request.offers(server, tool)
+                && request.offers([(server, tool)])
+                && !excluded.contains(&(server, tool))
                 && caller.permit(server, Use::Tool(tool)).is_ok()
         };
         let tools = self.specs.iter().cloned().zip(self.targets.iter().cloned());

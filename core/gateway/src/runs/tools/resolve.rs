@@ -9,14 +9,15 @@ use toolway_mcp::{Arguments, RawJson};
 
 use super::{NO_SERVER, Toolbox, not_an_object, search};
 use crate::{
-    access::Caller,
-    base::{CallId, Code, Result},
-    calls::{Checks, NewDurableCall, ProposedCall},
+    access::{Caller, Permit},
+    base::{CallId, Code, Error, Result, RunId},
+    calls::{Checks, NewDurableCall, PlaceInRun, ProposedCall},
     runs::{Mode, RunRequest, Runs},
 };
 
 pub(in crate::runs) struct CallResolver<'a> {
     pub(in crate::runs) runs: &'a Runs,
+    pub(in crate::runs) run_id: &'a RunId,
     pub(in crate::runs) caller: &'a Caller,
     pub(in crate::runs) request: &'a RunRequest,
     pub(in crate::runs) toolbox: &'a Toolbox,
@@ -32,7 +33,7 @@ pub(super) struct ServerCall {
 
 /// A model's call, once it is known which tool it means.
 enum Resolved {
-    ForServer(ServerCall),
+    ForServer(Permit, ServerCall),
     /// The run has refused the call, or has answered it itself.
     Finished {
         server: String,
@@ -52,7 +53,16 @@ impl CallResolver<'_> {
         let mut ids: Vec<_> = calls.iter().map(|_| CallId::generate()).collect();
         ids.sort();
 
-        let preparing: Vec<_> = ids.into_iter().zip(resolved).map(|(id, call)| self.prepare(id, call)).collect();
+        // A rule sees a turn's earlier calls in `history`, so that a model cannot get round it with parallel calls.
+        let mut history = Vec::new();
+        let mut preparing = Vec::new();
+        for (id, call) in ids.into_iter().zip(resolved) {
+            let place = PlaceInRun { id: self.run_id.clone(), unstored_history: history.clone() };
+            if let Resolved::ForServer(permit, call) = &call {
+                history.extend(PlaceInRun::history_item(permit, &call.tool, &call.arguments));
+            }
+            preparing.push(self.prepare(id, call, place));
+        }
         join_all(preparing).await
     }
 
@@ -84,32 +94,41 @@ impl CallResolver<'_> {
         };
 
         if server != NO_SERVER {
-            return Resolved::ForServer(ServerCall { server: server.clone(), tool: tool.clone(), arguments });
+            return self.find_server(ServerCall { server: server.clone(), tool: tool.clone(), arguments }).await;
         }
         if tool == search::SEARCH_TOOLS {
             let found = search::search(self.runs, self.caller, self.request, arguments.as_json()).await;
             return finished(server, tool, found);
         }
         match search::unwrap_call(self.caller, self.request, arguments.as_json()) {
-            Ok(call) => Resolved::ForServer(call),
+            Ok(call) => self.find_server(call).await,
             Err(error) => finished(server, tool, Err(error)),
         }
     }
 
-    async fn prepare(&self, id: CallId, resolved: Resolved) -> NewDurableCall {
-        let ServerCall { server, tool, arguments } = match resolved {
-            Resolved::ForServer(call) => call,
+    /// Follows a toolset's tool to its source, which the run's options must not exclude either.
+    async fn find_server(&self, call: ServerCall) -> Resolved {
+        let error = match self.runs.catalogs.permit_for_call(self.caller, &call.server, &call.tool).await {
+            Ok(permit) if self.request.offers(permit.names(&call.tool)) => return Resolved::ForServer(permit, call),
+            Ok(_) => Error::not_found("tool", &call.tool),
+            Err(error) => error,
+        };
+        let ServerCall { server, tool, arguments } = call;
+        Resolved::Finished { server, tool, arguments: Some(arguments.as_json().clone()), outcome: Err(error) }
+    }
+
+    async fn prepare(&self, id: CallId, resolved: Resolved, place: PlaceInRun) -> NewDurableCall {
+        let (permit, ServerCall { server, tool, arguments }) = match resolved {
+            Resolved::ForServer(permit, call) => (permit, call),
             Resolved::Finished { server, tool, arguments, outcome } => {
                 return NewDurableCall::finished(id, self.caller, &server, &tool, arguments, outcome);
             }
         };
 
         let was_offered = self.toolbox.was_offered(&server, &tool);
-        let require_approval = self.request.needs_approval(&server, &tool);
-        let mut proposed =
-            ProposedCall::new(tool, arguments, Checks { from_model: true, require_approval, mirrored: None });
-        proposed.id = id;
-        let mut call = self.runs.calls.prepare(self.caller, &server, proposed).await;
+        let require_approval = self.request.needs_approval(permit.names(&tool));
+        let checks = Checks { from_model: true, require_approval, mirrored: None, run: Some(Box::new(place)) };
+        let mut call = self.runs.calls.prepare(permit, ProposedCall::new(id, tool, arguments, checks)).await;
 
         // Admission has not checked whether a deferred call's tool is one for models. What the server listed when the
         // run started decides instead, so that no user is asked to sign in for a tool that the model has made up. A call

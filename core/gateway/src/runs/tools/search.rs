@@ -61,7 +61,8 @@ pub(super) async fn search(runs: &Runs, caller: &Caller, request: &RunRequest, a
 pub(super) fn unwrap_call(caller: &Caller, request: &RunRequest, call: &RawJson) -> Result<ServerCall> {
     let name: String = call.field("name").ok_or_else(|| invalid_arguments("give the tool's `name`"))?;
     let is_offered = |(server, tool): &(&str, &str)| {
-        request.offers(server, tool) && request.permits(caller).iter().any(|permit| *permit.server().name == **server)
+        request.offers([(*server, *tool)])
+            && request.permits(caller).iter().any(|permit| *permit.server().name == **server)
     };
     let named = name.split_once('.').or_else(|| alias::split(&name));
     let (server, tool) = named.filter(is_offered).ok_or_else(|| Error::not_found("tool", &name))?;

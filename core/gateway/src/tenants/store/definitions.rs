@@ -1,4 +1,4 @@
-//! The SQL for the table `definitions`. Each row is the settings of a server or a provider, sealed as one document.
+//! The SQL for the table `definitions`. Each row is the settings of a server, a provider or a rule, sealed whole.
 //!
 //! A name has at most one row that is *in use*. When an edit points a definition somewhere else, its old row is *set
 //! aside* for a week, together with the credentials under its binding, in case the edit was a mistake. A row whose
@@ -20,7 +20,6 @@ use crate::{
 pub(crate) const COUNT_SERVERS: &str =
     "SELECT count(*) FROM definitions WHERE kind = 'server' AND set_aside_at IS NULL AND $1::text IS NULL";
 
-const MAX_PER_KIND: i64 = 1000;
 const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 /// How long a row that has been set aside can be restored.
 const SET_ASIDE_FOR: Duration = Duration::from_secs(7 * 86_400);
@@ -119,14 +118,14 @@ pub(crate) async fn upsert<T: Definition>(
     .bind(T::KIND)
     .bind(new.name)
     .bind(tenant.key.seal(&[T::KIND, new.name], plain.as_bytes()))
-    .bind(MAX_PER_KIND)
+    .bind(T::MAX_PER_TENANT)
     .bind(new.binding)
     .bind(new.created_at)
     .bind(new.session_revision)
     .fetch_optional(&mut **tx)
     .await?;
     row.ok_or_else(|| {
-        Error::new(Code::QuotaExceeded, format!("a tenant may have {MAX_PER_KIND} {}s; delete some", T::KIND))
+        Error::new(Code::QuotaExceeded, format!("a tenant may have {} {}s; delete some", T::MAX_PER_TENANT, T::KIND))
     })
 }
 

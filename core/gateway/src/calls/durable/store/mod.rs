@@ -1,5 +1,6 @@
 //! The SQL for the tables `calls` and `result_parts`.
 
+mod history;
 mod queue;
 mod read;
 mod retention;
@@ -8,6 +9,7 @@ mod state;
 mod write;
 
 pub(in crate::calls) use self::{
+    history::history,
     queue::lock_own,
     read::{CallRow, KeyHolder, get_within, key_holder, list, prefer_ordered_scans},
     retention::{delete_expired, delete_tenant, delete_user},
@@ -20,7 +22,7 @@ pub(crate) use self::{
     retention::detach_from_run,
     sizes::{CallSize, bytes_of_runs, sizes},
     state::CallState,
-    write::fill_in_targets,
+    write::{amend, fill_in_targets},
 };
 pub(super) use self::{
     queue::{arguments_length, hand_over, release_unsent, request_cancel, unfinished},

@@ -8,7 +8,7 @@ use toolway_mcp::RawJson;
 
 use crate::{
     actions::{self, LISTED_BYTES, WHOLE},
-    base::{CallId, KeyId, Result, RunId, json},
+    base::{CallId, KeyId, Result, RunId, Source, json},
     calls::{Call, CallStatus, query::ListQuery},
     failure::{Failure, StoredFailure},
     store::{
@@ -26,6 +26,10 @@ row! {
         end_user: EmptyAsNone,
         server: String,
         tool: String,
+        source_server: Option<String>,
+        source_tool: Option<String>,
+        rules: Vec<String>,
+        attributes: Option<Vec<u8>>,
         status: CallStatus,
         run_id: Option<RunId>,
         arguments: Option<Vec<u8>>,
@@ -53,6 +57,11 @@ impl CallRow {
             result: key.open_optional_raw(PayloadColumn::CALL_RESULT.of(id), self.result.as_deref())?,
             error: error.map(Failure::from),
             actions: Vec::new(),
+            attributes: key
+                .open_optional_json(PayloadColumn::CALL_ATTRIBUTES.of(id), self.attributes.as_deref())?
+                .unwrap_or_default(),
+            source: Source::of(self.source_server, self.source_tool),
+            rules: self.rules,
             id: self.id,
             server: self.server,
             tool: self.tool,
@@ -74,7 +83,7 @@ macro_rules! select_calls {
     ($from:expr, $rest:literal) => {
         sqlx::query_as(concat!(
             "SELECT id, end_user, server, tool, status, run_id, result_bytes, error, session_reset, request_id, key_id,
-                    trace_id, created_at, finished_at,
+                    trace_id, created_at, finished_at, source_server, source_tool, rules, attributes,
                     CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
                     CASE WHEN opened_length(result) <= $1 THEN result END AS result
              FROM ",
@@ -162,8 +171,9 @@ pub(in crate::calls) async fn prefer_ordered_scans(tx: &mut Tx) -> Result<()> {
 pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>) -> Result<Vec<Call>> {
     let rows = select_calls!(
         "calls",
-        "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR server = $3)
-           AND ($4::text IS NULL OR tool = $4) AND ($5::text IS NULL OR end_user = $5)
+        "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $3)
+           AND ($4::text IS NULL OR CASE WHEN $11 THEN source_tool ELSE tool END = $4)
+           AND ($5::text IS NULL OR end_user = $5)
            AND ($6::text IS NULL OR status = $6) AND ($7::text IS NULL OR run_id = $7)
            AND ($8::timestamptz IS NULL OR id >= first_call_id($8))
            AND ($9::timestamptz IS NULL OR id < first_call_id($9))
@@ -180,7 +190,7 @@ pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>) -> Result
     .bind(&query.filter.run_id)
     .bind(query.filter.since)
     .bind(query.filter.until)
-    .bind(query.limit)
+    .bind(query.limit).bind(query.by_source)
     .fetch_all(&mut **tx)
     .await?;
     complete(tx, rows, LISTED_BYTES).await
@@ -198,7 +208,9 @@ pub(in crate::calls) struct KeyHolder {
     pub(in crate::calls) id: CallId,
     pub(in crate::calls) server: String,
     pub(in crate::calls) tool: String,
+    pub(in crate::calls) source: Option<Source>,
     pub(in crate::calls) arguments: Option<RawJson>,
+    pub(in crate::calls) request_digest: Option<String>,
     pub(in crate::calls) status: CallStatus,
 }
 
@@ -206,6 +218,9 @@ row! {
     struct KeyHolderRow {
         server: String,
         tool: String,
+        source_server: Option<String>,
+        source_tool: Option<String>,
+        request_digest: Option<String>,
         arguments: Option<Vec<u8>>,
         status: CallStatus,
     }
@@ -215,10 +230,20 @@ row! {
 pub(in crate::calls) async fn key_holder(tx: &mut Tx, user: &str, key: &str) -> Result<Option<KeyHolder>> {
     let holder: Option<CallId> = idempotency::find_holder(tx, find_key_holder_sql!("calls"), user, key).await?;
     let Some(id) = holder else { return Ok(None) };
-    let query = sqlx::query_as::<_, KeyHolderRow>("SELECT server, tool, arguments, status FROM calls WHERE id = $1");
+    let query = sqlx::query_as::<_, KeyHolderRow>(
+        "SELECT server, tool, source_server, source_tool, request_digest, arguments, status FROM calls WHERE id = $1",
+    );
     let Some(row) = query.bind(&id).fetch_optional(&mut **tx).await? else { return Ok(None) };
 
     let payload_key = tx.payload_key().await?;
     let arguments = payload_key.open_optional_raw(PayloadColumn::CALL_ARGUMENTS.of(&id), row.arguments.as_deref())?;
-    Ok(Some(KeyHolder { id, server: row.server, tool: row.tool, arguments, status: row.status }))
+    Ok(Some(KeyHolder {
+        id,
+        server: row.server,
+        tool: row.tool,
+        source: Source::of(row.source_server, row.source_tool),
+        request_digest: row.request_digest,
+        arguments,
+        status: row.status,
+    }))
 }

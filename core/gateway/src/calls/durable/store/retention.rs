@@ -26,7 +26,8 @@ pub(crate) async fn detach_from_run(tx: &mut Tx, run: &RunId) -> Result<()> {
 
     sqlx::query(
         "WITH detached AS (
-             UPDATE calls SET run_id = NULL, caller = NULL, arguments = NULL, result = NULL, result_bytes = NULL
+             UPDATE calls SET run_id = NULL, caller = NULL, arguments = NULL, attributes = NULL, result = NULL,
+                              result_bytes = NULL
              WHERE run_id = $1 RETURNING id)
          DELETE FROM result_parts WHERE call_id IN (SELECT id FROM detached)",
     )

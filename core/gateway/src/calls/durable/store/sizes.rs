@@ -18,6 +18,7 @@ macro_rules! with_bytes {
              LATERAL (SELECT CASE WHEN opened_length(arguments) <= $1 THEN octet_length(arguments) ELSE 0 END
                  AS argument_bytes) AS of_arguments,
              LATERAL (SELECT 512 + argument_bytes + coalesce(octet_length(error), 0)
+                             + coalesce(octet_length(attributes), 0)
                  + CASE WHEN result_bytes <= $1 THEN result_bytes ELSE 0 END + ",
             action_bytes!("calls.id", "argument_bytes"),
             " AS bytes) AS size "

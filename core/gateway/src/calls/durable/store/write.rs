@@ -4,12 +4,15 @@ use chrono::NaiveDate;
 use toolway_mcp::RawJson;
 
 use crate::{
-    access::Caller,
-    base::{CallId, Error, NodeId, Result, RunId, Status, TenantId, json},
-    calls::{CallStatus, Outcome, call::full_reason, record::CallRecord},
+    access::{Caller, Permit},
+    base::{CallId, Error, NodeId, Result, RunId, Status, TenantId, Trail, json},
+    calls::{
+        CallStatus, Outcome,
+        call::{full_reason, trail_of},
+        record::CallRecord,
+    },
     cluster::Lease,
     records::usage::{self, CallCount},
-    settings::StoredServer,
     store::{Db, Tx, row},
     tenants::TenantSnapshot,
     vault::PayloadColumn,
@@ -23,7 +26,13 @@ pub(in crate::calls) struct NewRow<'a> {
     pub(in crate::calls) caller: &'a Caller,
     pub(in crate::calls) status: CallStatus,
     pub(in crate::calls) arguments: Option<&'a RawJson>,
-    pub(in crate::calls) server: Option<&'a StoredServer>,
+    /// `None` for a call that goes to no server.
+    pub(in crate::calls) permit: Option<&'a Permit>,
+    pub(in crate::calls) rules: &'a [String],
+    /// Whether the call has yet to be admitted for the first time.
+    pub(in crate::calls) is_deferred: bool,
+    pub(in crate::calls) run_requires_approval: bool,
+    pub(in crate::calls) request_digest: Option<&'a str>,
     pub(in crate::calls) run_id: Option<&'a RunId>,
     pub(in crate::calls) idempotency_key: Option<&'a str>,
     pub(in crate::calls) lease: Option<&'a Lease>,
@@ -34,14 +43,18 @@ pub(in crate::calls) struct NewRow<'a> {
 pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<bool> {
     let record = row.record;
     let tenant = &row.caller.tenant;
-    let seal = |json: &RawJson| tenant.payload_key.seal(PayloadColumn::CALL_ARGUMENTS.of(&record.id), json.as_bytes());
+    let seal = |column: PayloadColumn, json: &RawJson| tenant.payload_key.seal(column.of(&record.id), json.as_bytes());
+    let server = row.permit.map(Permit::server);
+    let toolsets: Vec<_> = row.permit.iter().flat_map(|it| it.hops()).map(|hop| hop.toolset.name.as_str()).collect();
+    let attributes = Some(row.caller.attributes()).filter(|attributes| !attributes.is_empty());
 
     let inserted = sqlx::query(
         "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id, idempotency_key,
                             server_revision, retry_safe, arguments, dispatched, lease_token, lease_until, worker,
-                            server_target, request_id, key_id, trace_id)
+                            server_target, request_id, key_id, trace_id, source_server, source_tool, toolsets, rules,
+                            attributes, is_deferred, run_requires_approval, request_digest)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, clock_timestamp() + $16, $17,
-                 $18, $19, $20, $21)
+                 $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29)
          ON CONFLICT DO NOTHING",
     )
     .bind(&record.tenant)
@@ -54,20 +67,44 @@ pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<boo
     .bind(json::to_text(&row.caller.stored()))
     .bind(row.run_id)
     .bind(row.idempotency_key)
-    .bind(row.server.map(|server| server.revision))
-    .bind(row.server.is_some_and(|server| server.is_retry_safe(&record.tool)))
-    .bind(row.arguments.map(seal))
+    .bind(server.map(|server| server.revision))
+    .bind(server.is_some_and(|server| server.is_retry_safe(record.target().1)))
+    .bind(row.arguments.map(|arguments| seal(PayloadColumn::CALL_ARGUMENTS, arguments)))
     .bind(row.status == CallStatus::Running)
     .bind(row.lease.map(|lease| &lease.token))
     .bind(row.lease.map(Lease::duration))
     .bind(row.worker)
-    .bind(row.server.map(|server| server.destination_digest(&tenant.key)))
+    .bind(server.map(|server| server.destination_digest(&tenant.key)))
     .bind(record.request_id.as_deref())
     .bind(&record.key_id)
     .bind(&record.trace_id)
+    .bind(record.source.as_ref().map(|source| &source.server))
+    .bind(record.source.as_ref().map(|source| &source.tool))
+    .bind(toolsets)
+    .bind(row.rules)
+    .bind(attributes.map(|attributes| seal(PayloadColumn::CALL_ATTRIBUTES, attributes.as_json())))
+    .bind(row.is_deferred)
+    .bind(row.run_requires_approval)
+    .bind(row.request_digest)
     .execute(&mut **tx)
     .await?;
     Ok(inserted.rows_affected() == 1)
+}
+
+/// Stores what a later admission has done with a call: the rules that have matched, and any new arguments.
+pub(crate) async fn amend(tx: &mut Tx, id: &CallId, trail: &Trail) -> Result<()> {
+    let key = tx.payload_key().await?;
+    sqlx::query(
+        "UPDATE calls SET is_deferred = false, arguments = coalesce($2, arguments),
+                          rules = rules || ARRAY(SELECT rule FROM unnest($3::text[]) AS rule WHERE rule <> ALL(rules))
+         WHERE id = $1 AND finished_at IS NULL",
+    )
+    .bind(id)
+    .bind(trail.arguments.as_ref().map(|json| key.seal(PayloadColumn::CALL_ARGUMENTS.of(id), json.as_bytes())))
+    .bind(&trail.rules)
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
 }
 
 /// Returns the call's run, if it has one and its status was changed. A running call counts as possibly sent.
@@ -114,11 +151,14 @@ pub(in crate::calls) async fn finish(tx: &mut Tx, id: &CallId, outcome: &Outcome
     let result = answer.map(|answer| answer.result.as_bytes());
     let short_result = result.filter(|bytes| bytes.len() <= PART_BYTES);
     // The caller may retry a call that failed before it was sent, so its key must not replay that failure.
-    let frees_key = status == CallStatus::Failed && outcome.as_ref().is_err_and(|it| !it.may_have_been_sent());
+    let frees_key = outcome
+        .as_ref()
+        .is_err_and(|it| !it.may_have_been_sent() && (status == CallStatus::Failed || it.error.retryable));
 
     let ended: Option<EndedRow> = sqlx::query_as(
         "UPDATE calls SET status = $2, result = $3, result_bytes = $4, error = $5, session_reset = $6,
                           idempotency_key = CASE WHEN $7 THEN NULL ELSE idempotency_key END,
+                          rules = rules || ARRAY(SELECT rule FROM unnest($9::text[]) AS rule WHERE rule <> ALL(rules)),
                           finished_at = now(), lease_token = NULL, lease_until = NULL
          WHERE id = $1 AND status = ANY($8)
          RETURNING tenant_id, end_user, server, run_id, (finished_at AT TIME ZONE 'UTC')::date AS day",
@@ -131,6 +171,7 @@ pub(in crate::calls) async fn finish(tx: &mut Tx, id: &CallId, outcome: &Outcome
     .bind(answer.is_some_and(|answer| answer.session_reset))
     .bind(frees_key)
     .bind(status.predecessors())
+    .bind(&trail_of(outcome).rules)
     .fetch_optional(&mut **tx)
     .await?;
     let Some(ended) = ended else { return ensure_ended(tx, id, status).await.map(|()| None) };

@@ -1,0 +1,201 @@
+//! A tool's definition as a toolset offers it. What the toolset does not change stays as the source wrote it.
+
+use toolway_mcp::RawJson;
+
+use crate::{
+    access::Permit,
+    base::{Result, digest},
+    catalog::tools::tool_changed,
+    settings::ToolsetEntry,
+};
+
+/// The keywords whose schemas describe the same object as the schema that has them.
+const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
+const MAX_SCHEMA_DEPTH: usize = 4;
+
+/// The definition that the caller sees of the permit's server's tool.
+pub(crate) fn offered_definition(permit: &Permit, definition: &RawJson) -> RawJson {
+    permit.hops().iter().rev().fold(definition.clone(), |definition, hop| as_offered(hop.entry(), &definition))
+}
+
+/// Checks the pins of the toolsets on the way to a tool, which the caller names `tool`.
+pub(crate) fn ensure_toolsets_pins_allow(permit: &Permit, tool: &str, definition: &RawJson) -> Result<()> {
+    let pins = &permit.caller().tenant.pins;
+    if !permit.hops().iter().any(|hop| pins.has(&hop.toolset.name)) {
+        return Ok(());
+    }
+
+    let hops: Vec<_> = permit.hops().iter().zip(permit.names(tool)).collect();
+    let mut definition = definition.clone();
+    for (hop, (toolset, name)) in hops.into_iter().rev() {
+        definition = as_offered(hop.entry(), &definition);
+        let digest = digest::of(&definition);
+        if !pins.admits(toolset, name, || &digest) {
+            return Err(tool_changed(toolset));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn as_offered(entry: &ToolsetEntry, definition: &RawJson) -> RawJson {
+    let mut definition = without_app(definition);
+    for (key, text) in [("name", &entry.name), ("description", &entry.description)] {
+        if let Some(text) = text {
+            definition = definition.with(key, Some(RawJson::of(text)));
+        }
+    }
+
+    match definition.get("inputSchema") {
+        Some(schema) if !entry.arguments.is_empty() => {
+            let mut edited = edit_schema(entry, &schema, 0);
+            if let Some((section, name, target)) = referenced_schema(&schema) {
+                let section_json = schema.get(&section).map(|it| it.with(&name, Some(edit_schema(entry, &target, 0))));
+                edited = edited.with(&section, section_json);
+            }
+            definition.with("inputSchema", Some(edited))
+        }
+        _ => definition,
+    }
+}
+
+/// A toolset has no resources, so a host could not load the tool's MCP App.
+fn without_app(definition: &RawJson) -> RawJson {
+    let Some(meta) = definition.get("_meta").filter(|meta| meta.as_str().contains("resourceUri")) else {
+        return definition.clone();
+    };
+    let ui = meta.get("ui").map(|ui| ui.with("resourceUri", None));
+    definition.with("_meta", Some(meta.with("ui/resourceUri", None).with("ui", ui)))
+}
+
+/// If the schema is a reference such as `#/$defs/Order`: the two names in that reference, and what it refers to.
+fn referenced_schema(schema: &RawJson) -> Option<(String, String, RawJson)> {
+    let reference: String = schema.field("$ref")?;
+    let (section, name) = reference.strip_prefix("#/")?.split_once('/')?;
+    Some((section.to_owned(), name.to_owned(), schema.get(section)?.get(name)?))
+}
+
+fn edit_schema(entry: &ToolsetEntry, schema: &RawJson, depth: usize) -> RawJson {
+    if !schema.is_object() || depth > MAX_SCHEMA_DEPTH {
+        return schema.clone();
+    }
+
+    let edit_member = |(key, value): (String, RawJson)| {
+        let is_list = value.as_str().starts_with('[');
+        let value = match key.as_str() {
+            "properties" if value.is_object() => value
+                .members()
+                .into_iter()
+                .filter_map(|(name, property)| edit_property(entry, name, property))
+                .collect(),
+            "required" if is_list => {
+                let is_supplied = |name: &RawJson| {
+                    let argument = name.text().and_then(|name| entry.arguments.get(&*name));
+                    argument.is_some_and(|argument| argument.is_hidden() || argument.default.is_some())
+                };
+                RawJson::array(value.items().into_iter().filter(|name| !is_supplied(name)))
+            }
+            key if is_list && COMBINATORS.contains(&key) => {
+                RawJson::array(value.items().iter().map(|part| edit_schema(entry, part, depth + 1)))
+            }
+            _ => value,
+        };
+        (key, value)
+    };
+    schema.members().into_iter().map(edit_member).collect()
+}
+
+/// `None` for a hidden argument.
+fn edit_property(entry: &ToolsetEntry, name: String, mut property: RawJson) -> Option<(String, RawJson)> {
+    if let Some(argument) = entry.arguments.get(&name) {
+        if argument.is_hidden() {
+            return None;
+        }
+        if let Some(default) = &argument.default {
+            property = property.with("default", Some(RawJson::of(default)));
+        }
+        if let Some(description) = &argument.description {
+            property = property.with("description", Some(RawJson::of(description)));
+        }
+    }
+    Some((name, property))
+}
+
+/// The arguments that a tool's schema names.
+#[derive(Default)]
+pub(super) struct DeclaredArguments {
+    pub(super) names: Vec<String>,
+    /// Whether the schema says which arguments the tool takes. It does not if it has no `properties`, if it invites
+    /// others, or if a part of it is elsewhere.
+    is_complete: bool,
+}
+
+impl DeclaredArguments {
+    pub(super) fn of(definition: &RawJson) -> Self {
+        let schema = definition.get("inputSchema").unwrap_or(RawJson::empty_object());
+        let mut declared = Self::default();
+        let is_closed = match referenced_schema(&schema) {
+            Some((_, _, target)) => declared.add(&schema.with("$ref", None), 0) & declared.add(&target, 0),
+            None => declared.add(&schema, 0),
+        };
+        declared.is_complete &= is_closed;
+        declared
+    }
+
+    /// Returns `false` if the schema invites arguments that it does not name.
+    fn add(&mut self, schema: &RawJson, depth: usize) -> bool {
+        let [properties, additional, patterns, reference] =
+            schema.get_all(["properties", "additionalProperties", "patternProperties", "$ref"]);
+        self.is_complete |= properties.is_some();
+        self.names.extend(properties.iter().flat_map(RawJson::members).map(|(name, _)| name));
+
+        let mut is_closed = additional.is_none_or(|it| it.as_str() == "false") && patterns.or(reference).is_none();
+        for part in schema.get_all(COMBINATORS).iter().flatten().flat_map(RawJson::items) {
+            is_closed &= depth < MAX_SCHEMA_DEPTH && self.add(&part, depth + 1);
+        }
+        is_closed
+    }
+
+    /// Whether the tool certainly does not take this argument.
+    pub(super) fn lacks(&self, name: &str) -> bool {
+        self.is_complete && !self.names.iter().any(|declared| declared == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn offered_schema(schema: &Value) -> Value {
+        let arguments = json!({"id": {"from": "user"}, "limit": {"default": 20, "description": "Few."}});
+        let entry = serde_json::from_value(json!({"tool": "a.b", "arguments": arguments})).unwrap();
+        as_offered(&entry, &RawJson::of(&json!({"inputSchema": schema}))).field("inputSchema").unwrap()
+    }
+
+    #[test]
+    fn arguments_are_hidden_wherever_the_schema_declares_them() {
+        let source = json!({"properties": {"id": {}, "limit": {}, "q": {}}, "required": ["id", "limit", "q"]});
+        let offered =
+            json!({"properties": {"limit": {"default": 20, "description": "Few."}, "q": {}}, "required": ["q"]});
+        let layouts: [fn(&Value) -> Value; 3] =
+            [Value::clone, |it| json!({"allOf": [it, true]}), |it| json!({"$ref": "#/$defs/A", "$defs": {"A": it}})];
+        for layout in layouts {
+            assert_eq!(offered_schema(&layout(&source)), layout(&offered));
+        }
+    }
+
+    #[test]
+    fn a_tool_lacks_an_argument_only_if_its_schema_names_all_of_them() {
+        let lacks = |schema| DeclaredArguments::of(&RawJson::of(&json!({"inputSchema": schema}))).lacks("id");
+        assert!(lacks(json!({"properties": {"q": {}}})));
+        for schema in [
+            json!({"type": "object"}),
+            json!({"properties": {"q": {}}, "additionalProperties": true}),
+            json!({"properties": {"q": {}}, "anyOf": [{"properties": {"id": {}}}]}),
+            json!({"properties": {"q": {}}, "allOf": [{"$ref": "#/$defs/A"}]}),
+        ] {
+            assert!(!lacks(schema.clone()), "{schema}");
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Searches the keys, strings and numbers of valid JSON, in one pass and without building it.
+
+use std::{collections::HashMap, ops::Range};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use serde::Deserialize;
+
+use super::{
+    Edit, GaveUp, apply,
+    escapes::{self, Syntax},
+    search::{Finders, Search},
+};
+use crate::{base::blob, masking::string_length};
+
+const QUOTED_MARKER: &str = "\"[redacted]\"";
+
+/// The members that hold more of MCP's own structure.
+const STRUCTURE_KEYS: [&str; 6] = ["content", "contents", "messages", "resource", "annotations", "completion"];
+/// The members whose values a client needs to understand a message. Patterns are not applied to them.
+const VOCABULARY_KEYS: [&str; 16] = [
+    "type",
+    "mimeType",
+    "role",
+    "level",
+    "mode",
+    "resultType",
+    "code",
+    "progress",
+    "total",
+    "progressToken",
+    "priority",
+    "audience",
+    "size",
+    "ttlMs",
+    "cacheScope",
+    "maxTokens",
+];
+/// The other members that MCP defines. Their values are the server's data.
+const DATA_KEYS: [&str; 17] = [
+    "text",
+    "data",
+    "blob",
+    "uri",
+    "url",
+    "name",
+    "title",
+    "description",
+    "message",
+    "structuredContent",
+    "isError",
+    "_meta",
+    "logger",
+    "values",
+    "hasMore",
+    "requestedSchema",
+    "systemPrompt",
+];
+
+/// Whether an object or array is part of MCP's structure, or of a server's data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Protocol,
+    Data,
+}
+
+/// An object or array that has not been closed yet.
+struct Container<'a> {
+    start: usize,
+    place: Place,
+    /// The key whose value is being read. An array keeps the key that it is the value of.
+    key: &'a str,
+}
+
+impl Container<'_> {
+    fn holds_vocabulary(&self) -> bool {
+        self.place == Place::Protocol && VOCABULARY_KEYS.contains(&self.key)
+    }
+}
+
+impl Search<'_> {
+    /// The edits of a JSON text, in order.
+    pub(super) fn in_json(&mut self, json: &str, place: Place, depth: usize) -> Result<Vec<Edit>, GaveUp> {
+        let bytes = json.as_bytes();
+        let mut edits = Vec::new();
+        let mut current = Container { start: 0, place, key: "" };
+        let mut outer = Vec::new();
+        // How often each object has had each redacted key.
+        let mut redacted_keys = HashMap::new();
+        let mut at = 0;
+        while let Some(byte) = bytes.get(at) {
+            let mut length = 1;
+            match byte {
+                b'{' | b'[' => {
+                    let is_structure = outer.is_empty() || STRUCTURE_KEYS.contains(&current.key);
+                    let is_structure = is_structure || current.holds_vocabulary();
+                    let place = if is_structure { current.place } else { Place::Data };
+                    let inner = Container { start: at, place, key: current.key };
+                    outer.push(std::mem::replace(&mut current, inner));
+                }
+                b'}' | b']' => current = outer.pop().expect("valid JSON closes only what it has opened"),
+                b'"' => {
+                    length = string_length(&bytes[at..]);
+                    let written = &json[at + 1..at + length - 1];
+                    let found = if json[at + length..].trim_ascii_start().starts_with(':') {
+                        current.key = written;
+                        self.in_key(&current, &mut redacted_keys, depth)?
+                    } else {
+                        self.in_value(written, &current, json, depth)?
+                    };
+                    edits.extend(found.into_iter().map(|edit| Edit { range: shifted(edit.range, at + 1), ..edit }));
+                }
+                b'-' | b'0'..=b'9' => {
+                    length = bytes[at..].iter().take_while(|it| it.is_ascii_digit() || b"+-.eE".contains(it)).count();
+                    let finders = if current.holds_vocabulary() { Finders::Detectors } else { Finders::All };
+                    if !self.in_plain_text(&json[at..at + length], finders)?.is_empty() {
+                        edits.push(Edit { range: at..at + length, replacement: QUOTED_MARKER.into() });
+                    }
+                }
+                _ => {}
+            }
+            at += length;
+        }
+        Ok(edits)
+    }
+
+    /// The edits of a string, which is given as it is written between its quotes.
+    fn in_string(&mut self, written: &str, depth: usize) -> Result<Vec<Edit>, GaveUp> {
+        let mut edits = self.in_text(&escapes::undo(written, Syntax::Json), depth)?;
+        if !edits.is_empty() {
+            escapes::map_back(written, Syntax::Json, &mut edits);
+        }
+        Ok(edits)
+    }
+
+    /// Keys that become equal are numbered, because a parser would keep only one of their values.
+    fn in_key(
+        &mut self,
+        object: &Container,
+        seen: &mut HashMap<(usize, String), usize>,
+        depth: usize,
+    ) -> Result<Vec<Edit>, GaveUp> {
+        let key = object.key;
+        let known_keys = [&STRUCTURE_KEYS[..], &VOCABULARY_KEYS, &DATA_KEYS];
+        if object.place == Place::Protocol && known_keys.iter().any(|keys| keys.contains(&key)) {
+            return Ok(Vec::new());
+        }
+
+        let mut edits = self.in_string(key, depth)?;
+        if !edits.is_empty() {
+            let count = seen.entry((object.start, apply(key, &edits))).or_default();
+            *count += 1;
+            if *count > 1 {
+                edits.push(Edit { range: key.len()..key.len(), replacement: format!(" ({count})").into() });
+            }
+        }
+        Ok(edits)
+    }
+
+    fn in_value(&mut self, written: &str, parent: &Container, json: &str, depth: usize) -> Result<Vec<Edit>, GaveUp> {
+        let bytes = match parent.key {
+            "blob" | "data" => self
+                .label_of(&json[parent.start..], parent.key)?
+                .and_then(|label| Some((blob::decode(&escapes::undo(written, Syntax::Json))?, label))),
+            _ => None,
+        };
+        if let Some((bytes, label)) = &bytes
+            && let Some(redacted) = self.redact_blob(bytes, label, depth)?
+        {
+            return Ok(vec![Edit { range: 0..written.len(), replacement: STANDARD.encode(redacted).into() }]);
+        }
+
+        // A pattern would match base64 by chance, and damage a picture.
+        if bytes.is_some() || parent.holds_vocabulary() {
+            let mut edits = self.in_plain_text(&escapes::undo(written, Syntax::Json), Finders::Detectors)?;
+            escapes::map_back(written, Syntax::Json, &mut edits);
+            return Ok(edits);
+        }
+        self.in_string(written, depth)
+    }
+
+    /// The media type of the base64 in the member `key` of the object that `json` begins with. It is `None` if the
+    /// object is not MCP content.
+    fn label_of(&mut self, json: &str, key: &str) -> Result<Option<String>, GaveUp> {
+        #[derive(Default, Deserialize)]
+        struct Content {
+            #[serde(rename = "mimeType")]
+            media_type: Option<String>,
+            uri: Option<serde::de::IgnoredAny>,
+            r#type: Option<String>,
+        }
+
+        if !json.starts_with('{') {
+            return Ok(None);
+        }
+        let mut objects = serde_json::Deserializer::from_str(json).into_iter::<Content>();
+        let content = objects.next().and_then(Result::ok).unwrap_or_default();
+        self.count_bytes(objects.byte_offset())?;
+
+        let is_content = match key {
+            "blob" => content.uri.is_some() || content.media_type.is_some(),
+            _ => matches!(content.r#type.as_deref(), Some("image" | "audio")),
+        };
+        Ok(is_content.then(|| content.media_type.unwrap_or_default()))
+    }
+
+    /// Returns `None` if the bytes are not text, or if there is nothing to redact in them.
+    fn redact_blob(&mut self, bytes: &[u8], label: &str, depth: usize) -> Result<Option<Vec<u8>>, GaveUp> {
+        let Some((text, encoding)) = blob::text_of(bytes, label) else { return Ok(None) };
+        let edits = self.in_text(&text, depth + 1)?;
+        if edits.is_empty() {
+            return Ok(None);
+        }
+
+        let text = apply(&text, &edits);
+        let mut redacted = bytes[..Encoding::for_bom(bytes).map_or(0, |(_, length)| length)].to_vec();
+        // `encoding_rs` reads UTF-16, but does not write it.
+        if encoding == UTF_16LE {
+            redacted.extend(text.encode_utf16().flat_map(u16::to_le_bytes));
+        } else if encoding == UTF_16BE {
+            redacted.extend(text.encode_utf16().flat_map(u16::to_be_bytes));
+        } else {
+            redacted.extend_from_slice(&encoding.encode(&text).0);
+        }
+        Ok(Some(redacted))
+    }
+}
+
+fn shifted(range: Range<usize>, offset: usize) -> Range<usize> {
+    range.start + offset..range.end + offset
+}
