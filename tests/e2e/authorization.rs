@@ -13,6 +13,7 @@ async fn state_of(app: &App) -> Vec<Vec<Value>> {
     let lists = [
         ("servers", "revision"),
         ("providers", "updated_at"),
+        ("rules", "updated_at"),
         ("keys?user=alice", "id"),
         ("sessions?user=alice", "id"),
         ("actions", "status"),
@@ -69,8 +70,9 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let bobs_key = app.new_key(json!({"user": "bob", "scopes": ["call", "run", "approve"]})).await;
         assert_eq!(attempt(&bobs_key.user("alice")).await.status, 403, "{id} naming another user");
 
-        // The webhook routes refuse any caller that acts as a user.
-        let as_alice = |api: &Api| if route.starts_with("/v1/webhooks") { api.clone() } else { api.user("alice") };
+        // These routes refuse any caller that acts as a user.
+        let is_for_whole_tenant = route.starts_with("/v1/webhooks") || route.starts_with("/v1/rules");
+        let as_alice = |api: &Api| if is_for_whole_tenant { api.clone() } else { api.user("alice") };
         let as_rival = attempt(&as_alice(&rival)).await;
         let as_bob = async || attempt(&app.user("bob")).await;
         match reach {
@@ -94,8 +96,10 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
 
         // The refusals above mean something only if the owner gets through, with the least scope.
         let least = match id {
-            // Rotation returns the key's secret, so the caller also needs all of that key's scopes.
-            "rotate_key" => json!({"scopes": ["manage", "call", "run"]}),
+            // Whoever changes a key also needs all of that key's scopes.
+            "rotate_key" | "patch_key" => json!({"scopes": ["manage", "call", "run"]}),
+            // A trial shows calls.
+            "test_rule" => json!({"scopes": ["manage", "call"]}),
             _ => json!({"scopes": [scopes.split_whitespace().next().unwrap_or("call")]}),
         };
         let owner = if reach == Reach::Operator { app.node.operator() } else { as_alice(&app.new_key(least).await) };
@@ -106,7 +110,7 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let is_audited = app.node.operator().column("/v1/audit?limit=1", "id").await != audited;
         let is_change = reply.status == 201 || (method == "DELETE" && id != "delete_sessions");
         assert!(is_audited || !is_change, "{id} leaves no entry in the audit log");
-        join_all(["/v1/servers/acmes", "/v1/providers/acmes"].map(|path| rival.delete(path))).await;
+        join_all(["/v1/servers/acmes", "/v1/providers/acmes", "/v1/rules/acmes"].map(|path| rival.delete(path))).await;
         app.node.operator().put("/v1/tenants/acmes", "").await;
     }
 }

@@ -28,6 +28,10 @@ pub enum Reach {
 /// A placeholder that `furnish` replaces with an address that belongs to the tests.
 const UNUSED: &str = "{unused}";
 
+fn harmless_rule() -> Value {
+    json!({"tools": ["*.unused"], "effect": "deny"})
+}
+
 /// For each operation: its reach, the scopes that suffice, and the query and body to try it with.
 pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value) {
     use Reach::*;
@@ -35,6 +39,11 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
     match operation {
         "get_health" | "get_readiness" | "get_openapi" => (Open, "", "", none),
         "show_login_outcome" | "get_client_metadata" => (Open, "", "", none),
+        "get_tenant_signing_keys" | "get_shared_signing_keys" => (Open, "", "", none),
+        "put_shared_rule" => (Operator, "", "", harmless_rule()),
+        "list_shared_rules" | "get_shared_rule" | "patch_shared_rule" | "delete_shared_rule" => {
+            (Operator, "", "", none)
+        }
         "start_login" => (Ticketed, "", "?ticket=acme.AAAA", none),
         "receive_callback" => (Ticketed, "", "?state=guessed&code=c", none),
         "put_shared_server" => (Operator, "", "", json!({"builtin": "demo"})),
@@ -61,12 +70,15 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "create_key" => (Own, "manage", "", none),
         "put_server" => (Own, "manage", "", json!({"builtin": "demo"})),
         "put_provider" => (Own, "manage", "", json!({"kind": "openai_chat", "base_url": UNUSED})),
+        "put_rule" | "test_rule" => (Own, "manage", "", harmless_rule()),
+        "list_rules" => (TenantsList("acmes"), "manage", "", none),
+        "get_rule" | "patch_rule" | "delete_rule" => (Tenants, "manage", "", none),
         "import_servers" => {
             (Own, "manage", "", json!({"mcpServers": {"imported": {"url": "https://mcp.example.com/mcp"}}}))
         }
         "delete_sessions" => (Own, "call manage", "", none),
         "list_keys" => (UsersList("alice"), "manage", "", none),
-        "delete_key" | "rotate_key" => (Users, "manage", "", none),
+        "delete_key" | "rotate_key" | "patch_key" => (Users, "manage", "", none),
         "list_servers" | "list_providers" | "list_templates" => (TenantsList("acmes"), "manage", "", none),
         "get_server" | "patch_server" | "delete_server" | "check_server" | "get_provider" | "delete_provider" => {
             (Tenants, "manage", "", none)
@@ -164,6 +176,8 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
         .await;
     app.put("/v1/providers/acmes", peers.model.provider()).await;
     app.put("/v1/servers/acmes/pin", "").await;
+    app.put("/v1/rules/acmes", harmless_rule()).await;
+    operator.put("/v1/shared/rules/common", harmless_rule()).await;
     alice.put("/v1/servers/acmes/credential", json!({"token": "t"})).await;
     operator.put("/v1/shared/servers/common", json!({"builtin": "demo"})).await;
     operator.put("/v1/shared/providers/common", peers.model.provider()).await;
@@ -195,6 +209,7 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
             ("{tool}", "echo"),
             ("{prompt}", "review"),
             ("{user}", "alice"),
+            ("{tenant}", "acme"),
             ("{code}", &code),
             ("{unused}", &unused),
         ]

@@ -114,3 +114,30 @@ async fn params_are_no_way_round_the_choice_of_models() {
     run(&app, "own/small", json!({"models": ["big"]})).await.ok();
     assert_eq!(model.refusals(), ["Unknown parameter: 'models'"], "only a router knows it");
 }
+
+#[tokio::test]
+async fn a_shared_server_or_provider_reaches_only_the_tenants_that_it_lists() {
+    let app = App::start().await;
+    let model = Model::scripted([say("Hello.")]).await;
+    let operator = app.node.operator();
+    let rival = app.node.tenant("rival").await;
+    let only_acme = json!({"tenants": ["ac*"]});
+    operator.put("/v1/shared/servers/s", merged(json!({"builtin": "demo"}), only_acme.clone())).await.expect(201);
+    operator.put("/v1/shared/providers/p", merged(model.provider(), only_acme)).await.expect(201);
+    rival.add_server("set", json!({"tools": [{"tool": "s.now"}]})).await;
+
+    let run = json!({"model": "p/m", "input": "Go.", "servers": []});
+    assert_eq!([app.call("s.now", "").await.status, app.post("/v1/runs", &run).await.status], [200; 2]);
+    for refused in [rival.call("s.now", "").await, rival.call("set.now", "").await, rival.post("/v1/runs", &run).await]
+    {
+        refused.expect(404);
+    }
+    for path in ["/v1/servers/s", "/v1/providers/p"] {
+        assert_eq!(app.get(path).await.ok()["tenants"], Value::Null, "a tenant must not learn of the others");
+        rival.get(path).await.expect(404);
+    }
+
+    operator.patch("/v1/shared/servers/s", json!({"tenants": ["*", "!acme"]})).await.ok();
+    assert_eq!([app.call("s.now", "").await.status, rival.call("set.now", "").await.status], [404, 200]);
+    until("its session is closed", async || app.column("/v1/sessions", "id").await.is_empty()).await;
+}

@@ -22,12 +22,12 @@ export const waiting = new EventTarget();
  * @param {Answer} answer
  */
 function approval(action, answer) {
-  if (!mayAny("approve"))
-    return [json(action.arguments ?? {}), h("p", "muted", "It waits for someone with the scope approve.")];
+  const call = [action.message && h("p", "prose", action.message), json(action.arguments ?? {})];
+  if (!mayAny("approve")) return [...call, h("p", "muted", "It waits for someone with the scope approve.")];
   const reason = h("input", { placeholder: "Reason, if you deny it", "aria-label": "Reason for denying" });
   const deny = () => answer({ approve: false, reason: reason.value || undefined });
   const buttons = [button("Approve", () => answer({ approve: true }), "primary"), button("Deny", deny, "danger")];
-  return [json(action.arguments ?? {}), h("div", "item", buttons, reason)];
+  return [...call, h("div", "item", buttons, reason)];
 }
 
 /**

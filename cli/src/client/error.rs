@@ -69,7 +69,13 @@ impl From<Failure> for Error {
             Code::Internal => Exit::Internal,
             _ => Exit::Other,
         };
-        Self { exit, message: problem.detail.clone(), problem: Some(Box::new(problem)) }
+        let message = match &problem.rule {
+            Some(rule) if !problem.detail.contains(&format!("`{rule}`")) => {
+                format!("denied by the rule `{rule}`: {}", problem.detail)
+            }
+            _ => problem.detail.clone(),
+        };
+        Self { exit, message, problem: Some(Box::new(problem)) }
     }
 }
 

@@ -6,6 +6,7 @@ mod completions;
 mod configs;
 mod finding;
 mod flags;
+mod governance;
 mod import;
 mod installed;
 mod logins;

@@ -85,7 +85,7 @@ export async function serverPage({ id }) {
     ),
     card("Health", health, button("Check again", check)),
     await credentialCard(server, check),
-    card("Live sessions", sessions),
+    !server.tools && card("Live sessions", sessions),
     !server.disabled && pinCard(id),
   ];
 }

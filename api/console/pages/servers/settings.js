@@ -29,6 +29,7 @@ const AUTH = {
     revocation_endpoint: text("Revocation endpoint"),
   },
   client_credentials: OAUTH_CLIENT,
+  identity: {},
 };
 const RULES = {
   require_approval: texts("Tools that need an approval", "Patterns, such as delete_* or *."),
@@ -45,6 +46,7 @@ export const placeOf = (server) =>
   (server.command && [server.command, ...(server.args ?? [])].join(" ")) ??
   (server.template && `template ${server.template}`) ??
   (server.builtin && `built-in ${server.builtin}`) ??
+  (server.tools && `toolset of ${[...new Set(server.tools.map((it) => it.tool.split(".")[0]))].join(", ")}`) ??
   "";
 
 /**
@@ -67,6 +69,7 @@ export function variablesOf(template, perUser) {
  */
 function placeFields({ kind, auth_type, template }, templates) {
   if (kind === "builtin") return { builtin: text("Built-in server", undefined, "demo") };
+  if (kind === "tools") return { tools: { title: "Tools", description: 'Such as [{"tool": "wiki.*"}].' } };
   if (kind === "command") return { command: text("Command"), args: texts("Arguments"), env: { title: "Environment" } };
   if (kind === "template") {
     const variables = variablesOf(
@@ -76,7 +79,7 @@ function placeFields({ kind, auth_type, template }, templates) {
     const named = Object.entries(variables).map(([name, it]) => [`variable ${name}`, { ...it, title: name }]);
     return { template: { title: "Template", enum: templates.map((it) => it.name) }, ...Object.fromEntries(named) };
   }
-  const enumNames = ["None", "Bearer token", "Headers", "OAuth login", "OAuth client credentials"];
+  const enumNames = ["None", "Bearer token", "Headers", "OAuth login", "OAuth client credentials", "The caller's identity"];
   const per_user = {
     type: "boolean",
     title: "Whose",
@@ -85,7 +88,7 @@ function placeFields({ kind, auth_type, template }, templates) {
   return {
     url: text("URL", undefined, "https://example.com/mcp"),
     auth_type: { title: "Credential", enum: ["none", ...Object.keys(AUTH)], enumNames },
-    ...(AUTH[auth_type] && auth_type !== "client_credentials" && { per_user }),
+    ...(["bearer", "headers", "oauth"].includes(auth_type) && { per_user }),
     ...AUTH[auth_type],
   };
 }
@@ -103,7 +106,7 @@ function settingsOf(values, shown) {
     .filter((it) => it.startsWith("variable ") && values[it])
     .map((it) => [it.slice(9), values[it]]);
   return {
-    ...pick(["url", "template", "command", "args", "env", "builtin"]),
+    ...pick(["url", "template", "command", "args", "env", "builtin", "tools"]),
     auth: type ? { type, ...pick(["per_user", ...Object.keys(AUTH[type])]) } : undefined,
     variables: variables.length ? Object.fromEntries(variables) : undefined,
   };
@@ -132,6 +135,7 @@ export async function editServer(server) {
     url: "A URL",
     ...(templates.length > 0 && { template: "A template" }),
     ...(me.operator && { command: "A command" }),
+    tools: "A toolset",
     builtin: "Built in",
   };
   const kind = { title: "Kind", enum: Object.keys(kinds), enumNames: Object.values(kinds) };
@@ -143,13 +147,13 @@ export async function editServer(server) {
   const draw = (values) => {
     const properties = { ...(!server && { name: NAME, kind }), ...placeFields(values, templates) };
     const made = fields(
-      { properties, required: ["name", "kind", "url", "command", "template", "builtin", "auth_type", "per_user"] },
+      { properties, required: ["name", "kind", "url", "command", "template", "builtin", "tools", "auth_type", "per_user"] },
       values,
     );
     fill(place, made.element);
     return { shown: Object.keys(properties), ...made };
   };
-  const own = ["template", "command", "builtin"].find((it) => it in (server ?? {})) ?? "url";
+  const own = ["template", "command", "builtin", "tools"].find((it) => it in (server ?? {})) ?? "url";
   let form = draw({ per_user: false, ...server, ...server?.auth, kind: own, auth_type: server?.auth?.type ?? "none" });
   place.onchange = ({ target }) => {
     const at = [...place.querySelectorAll("select")].indexOf(/** @type {HTMLSelectElement} */ (target));

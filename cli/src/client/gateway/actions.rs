@@ -29,6 +29,7 @@ struct Action {
     server: String,
     tool: Option<String>,
     arguments: Option<RawJson>,
+    message: Option<String>,
     request: Option<RawJson>,
 }
 
@@ -105,6 +106,9 @@ impl Action {
     /// Asks the user to approve a call. The arguments are shown in full, because the approval covers all of them.
     async fn ask_approval(&self) -> RawJson {
         let arguments = self.arguments.as_ref().map(|it| terminal::json(it, Layout::Indented)).unwrap_or_default();
+        if let Some(message) = &self.message {
+            terminal::note(message);
+        }
         let question = format!("{} {arguments}\nApprove this call?", self.subject());
         if terminal::confirm(&question).await { approve() } else { decline() }
     }

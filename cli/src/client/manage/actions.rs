@@ -6,7 +6,11 @@ use serde_json::json;
 use toolway_mcp::RawJson;
 
 use super::Collection;
-use crate::client::{error::Result, terminal::Column};
+use crate::client::{
+    error::{Exit, Result},
+    input,
+    terminal::Column,
+};
 
 pub(super) const COLUMNS: &[Column] = &[
     ("ID", "id"),
@@ -25,7 +29,12 @@ pub(crate) enum Verb {
     /// Show an action, with all of its arguments
     Get { id: String },
     /// Approve a call
-    Approve { id: String },
+    Approve {
+        id: String,
+        /// The arguments to send in place of the call's own: a JSON object, @FILE, or - for stdin
+        #[arg(long, value_name = "JSON")]
+        arguments: Option<String>,
+    },
     /// Deny a call, or decline a question or a login
     Deny {
         id: String,
@@ -39,8 +48,12 @@ pub(super) async fn run(actions: Collection, verb: Option<Verb>) -> Result {
     let (id, answer) = match verb.unwrap_or(Verb::List) {
         Verb::List => return actions.list(&[("status", "pending")]).await,
         Verb::Get { id } => return actions.get(&id).await,
-        Verb::Approve { id } => (id, json!({"approve": true})),
-        Verb::Deny { id, reason } => (id, json!({"approve": false, "reason": reason})),
+        Verb::Approve { id, arguments } => {
+            let arguments = arguments.as_deref().map(input::object).transpose();
+            let arguments = arguments.map_err(|why| Exit::Arguments.because(format_args!("--arguments: {why}")))?;
+            (id, RawJson::of(&json!({"approve": true})).with("arguments", arguments))
+        }
+        Verb::Deny { id, reason } => (id, RawJson::of(&json!({"approve": false, "reason": reason}))),
     };
-    actions.send(Method::POST, &id, RawJson::of(&answer)).await
+    actions.send(Method::POST, &id, answer).await
 }

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use toolway_mcp::RawJson;
 
-use super::Collection;
+use super::{Collection, UpdateArgs, servers::parse_pairs};
 use crate::client::{
     error::Result,
     input,
@@ -27,6 +27,9 @@ pub(crate) enum Verb {
     /// Create a key, and print its secret
     #[command(alias = "create")]
     Add(NewKey),
+    /// Change a key's name, restrictions or attributes
+    #[command(mut_arg("name", |id| id.value_name("ID")))]
+    Update(UpdateArgs),
     /// Give a key a new secret, and print it
     Rotate {
         id: String,
@@ -55,6 +58,9 @@ pub(crate) struct NewKey {
     /// Bind the key to this end user
     #[arg(long, value_name = "ID")]
     user: Option<String>,
+    /// Give the key an attribute whose value is text, for toolsets and rules to read; may be repeated
+    #[arg(long = "attribute", value_name = "NAME=VALUE")]
+    attributes: Vec<String>,
     /// When the key expires, such as 2030-01-31T00:00:00Z
     #[arg(long, value_name = "TIME")]
     expires_at: Option<String>,
@@ -64,6 +70,7 @@ pub(super) async fn run(keys: Collection, verb: Option<Verb>) -> Result {
     match verb.unwrap_or(Verb::List) {
         Verb::List => keys.list(&[]).await,
         Verb::Add(new) => add(&keys, new).await,
+        Verb::Update(change) => keys.update(&change).await,
         Verb::Rotate { id, overlap_seconds } => {
             let body = input::body(json!({"overlap_seconds": overlap_seconds}), None)?;
             let key = keys.gateway.post(&[keys.route, &id, "rotate"], body)?.read().await?;
@@ -80,6 +87,7 @@ async fn add(keys: &Collection, new: NewKey) -> Result {
         "allowed_tools": new.allowed_tools,
         "allowed_models": new.allowed_models,
         "user": new.user,
+        "attributes": parse_pairs(&new.attributes, '=', "--attribute")?,
         "expires_at": new.expires_at,
     });
     let key: RawJson = keys.gateway.post(&[keys.route], input::body(flags, None)?)?.read().await?;

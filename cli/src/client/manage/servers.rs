@@ -16,7 +16,7 @@ pub(super) const COLUMNS: &[Column] = &[
     ("AUTH", "auth.type"),
     ("DISABLED", "disabled"),
     ("SHARED", "shared"),
-    ("PLACE", "url|template|command|builtin"),
+    ("PLACE", "url|template|command|builtin|tools.tool"),
 ];
 const STAGE_COLUMNS: &[Column] = &[("STAGE", "name"), ("STATUS", "status"), ("DETAIL", "detail")];
 
@@ -26,7 +26,7 @@ pub(crate) enum Verb {
     List,
     /// Show a server's settings
     Get { name: String },
-    /// Add a server: a URL, a template, or after `--` a command
+    /// Add a server: a URL, a template, a toolset, or after `--` a command
     #[command(alias = "create")]
     Add(Box<NewServer>),
     /// Change some of a server's settings
@@ -54,8 +54,11 @@ pub(crate) struct NewServer {
     /// Use OAuth; sign in afterwards with `toolway login`
     #[arg(long, group = "auth")]
     oauth: bool,
+    /// Send the server a signed token that says who is calling
+    #[arg(long, group = "auth")]
+    identity: bool,
     /// Have each end user bring their own login or token
-    #[arg(long, conflicts_with_all = ["token", "headers"])]
+    #[arg(long, conflicts_with_all = ["token", "headers", "identity"])]
     per_user: bool,
     /// The operator's template to run
     #[arg(long, value_name = "NAME")]
@@ -63,6 +66,9 @@ pub(crate) struct NewServer {
     /// A variable for the template, or an environment variable for the command; may be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<String>,
+    /// Make a toolset that has these tools of other servers, such as 'wiki.*'; may be repeated
+    #[arg(long = "tool", value_name = "SERVER.TOOL")]
+    tools: Vec<String>,
     /// Require approval for calls to the tools that match; may be repeated
     #[arg(long, value_name = "PATTERN")]
     require_approval: Vec<String>,
@@ -100,6 +106,7 @@ impl NewServer {
     fn flags(&self) -> Result<Value> {
         let kinds = [
             ("oauth", self.oauth),
+            ("identity", self.identity),
             ("headers", !self.headers.is_empty()),
             ("bearer", self.token.is_some() || self.per_user),
         ];
@@ -113,6 +120,7 @@ impl NewServer {
                 "per_user": self.per_user,
             },
             "template": self.template,
+            "tools": self.tools.iter().map(|tool| json!({"tool": tool})).collect::<Value>(),
             "command": self.command.first(),
             "args": self.command.get(1..),
             variables: parse_pairs(&self.env, '=', "--env")?,
@@ -134,6 +142,9 @@ async fn check(servers: &Collection, name: &str) -> Result {
     }
 
     let tools = report.field::<u64>("tools").unwrap_or_default();
-    terminal::note(format_args!("{tools} tools, on MCP {} over {}.", text("protocol_version"), text("transport")));
+    match report.field::<String>("protocol_version") {
+        Some(version) => terminal::note(format_args!("{tools} tools, on MCP {version} over {}.", text("transport"))),
+        None => terminal::note(format_args!("{tools} tools.")),
+    }
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::{Layout, escape, print_json, write};
 use crate::client::error::{Exit, Result};
 
 /// A column's heading, and the path of the field that it shows, such as `auth.type`. With `a|b`, the first field that
-/// exists is shown.
+/// exists is shown. A path that leads through an array shows that field of each item.
 pub(crate) type Column = (&'static str, &'static str);
 
 #[derive(Args, Clone, Copy)]
@@ -38,13 +38,21 @@ pub(crate) fn print_table(items: &[RawJson], columns: &[Column]) -> Result {
 }
 
 fn cell(item: &RawJson, paths: &str) -> String {
-    let found = paths.split('|').find_map(|path| path.split('.').try_fold(item.clone(), |parent, key| parent.get(key)));
+    let found = paths.split('|').find_map(|path| path.split('.').try_fold(item.clone(), field_of));
     let text = found.as_ref().map(cell_text).unwrap_or_default();
     match DateTime::parse_from_rfc3339(&text) {
         _ if text.trim().is_empty() => "-".into(),
         Ok(time) if paths.ends_with("_at") => time.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
         _ if paths.ends_with("description") || paths == "arguments" => escape::summary(&text),
         _ => escape::one_line(&text),
+    }
+}
+
+fn field_of(parent: RawJson, key: &str) -> Option<RawJson> {
+    if parent.as_str().starts_with('[') {
+        Some(RawJson::array(parent.items().iter().filter_map(|item| item.get(key))))
+    } else {
+        parent.get(key)
     }
 }
 

@@ -129,9 +129,10 @@ fn keys_that_become_equal_are_numbered_within_their_object() {
 
 #[test]
 fn text_in_a_blob_keeps_its_encoding() {
+    type Encode = fn(&str) -> Vec<u8>;
     let utf_16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin_1 = |text: &str| text.chars().map(|it| it as u8).collect();
-    let encodings: [(&str, fn(&str) -> Vec<u8>); 3] =
+    let encodings: [(&str, Encode); 3] =
         [("application/json", |text| text.into()), ("text/csv", utf_16), ("text/plain; charset=latin1", latin_1)];
     for (label, encode) in encodings {
         let read = |text: &str| json!({"contents": [{"blob": STANDARD.encode(encode(text)), "mimeType": label}]});
