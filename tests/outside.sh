@@ -48,7 +48,7 @@ cargo deny --all-features --log-level error check licenses sources
 shellcheck .ci/run core/gateway/src/children/*.sh fuzz/*.sh tests/*.sh
 ruff check --no-cache --line-length 120 examples tests
 ruff format --no-cache --line-length 120 --check examples tests/peers
-mypy --strict --cache-dir "$peers/mypy" tests/peers/model
+mypy --strict --cache-dir "$peers/mypy" tests/peers/model examples/support
 prettier --log-level warn --print-width 120 --check api/console examples/chat tests/peers/console
 # Generate the console's types from the OpenAPI description.
 openapi-ts --silent --no-log-file --input ./openapi/toolway.json --output "$peers/node/api" --plugins @hey-api/typescript

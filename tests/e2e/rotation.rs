@@ -8,9 +8,10 @@ use crate::{
 };
 
 const NEW_KEY: &str = "ICEiIyQlJicoKSorLC0uLzAxMjM0NTY3ODk6Ozw9Pj8=";
-const BOTH: [(&str, &str); 2] = [("TOOLWAY_MASTER_KEY", NEW_KEY), ("TOOLWAY_PREVIOUS_MASTER_KEY", MASTER_KEY)];
+pub(crate) const BOTH: [(&str, &str); 2] =
+    [("TOOLWAY_MASTER_KEY", NEW_KEY), ("TOOLWAY_PREVIOUS_MASTER_KEY", MASTER_KEY)];
 
-fn command(name: &str, database: &Database, keys: &[(&str, &str)]) -> tokio::process::Command {
+pub(crate) fn command(name: &str, database: &Database, keys: &[(&str, &str)]) -> tokio::process::Command {
     let mut command = toolway();
     command.arg(name).env("DATABASE_URL", database.url()).envs(keys.iter().copied());
     command

@@ -18,6 +18,8 @@ const DEV: &str = "cargo run -- dev";
 /// A reader with a copy of the examples, and a terminal for each command that keeps running.
 struct Reader {
     blocks: std::vec::IntoIter<String>,
+    /// The output that the page shows.
+    outputs: std::vec::IntoIter<String>,
     folder: TempDir,
     /// The lines that have set variables or changed the folder.
     history: String,
@@ -37,11 +39,13 @@ impl Reader {
         }
         let address = refusing_port().1.to_string();
         let page = page.replace("127.0.0.1:8080", &address).replace(DEV, &format!("{DEV} --listen {address}"));
-        let blocks = page.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap().to_owned());
+        let [blocks, outputs] = ["```sh\n", "```text\n"].map(|fence| {
+            let blocks = page.split(fence).skip(1).map(|block| block.split("```").next().unwrap().to_owned());
+            blocks.collect::<Vec<_>>().into_iter()
+        });
         let copy = std::process::Command::new("cp").arg("-r").arg(root.join("examples")).arg(folder.path()).status();
         assert!(copy.unwrap().success());
-        let blocks = blocks.collect::<Vec<_>>().into_iter();
-        Self { blocks, folder, history: String::new(), key: String::new(), running: Vec::new() }
+        Self { blocks, outputs, folder, history: String::new(), key: String::new(), running: Vec::new() }
     }
 
     fn shell(&self, block: &str) -> Command {
@@ -61,6 +65,10 @@ impl Reader {
         let lasts = |line: &&str| ["export ", "cd ", ". "].iter().any(|start| line.starts_with(start));
         self.history.extend(block.lines().filter(lasts).map(|line| format!("{line}\n")));
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    async fn types_and_gets_what_is_shown(&mut self) {
+        assert_eq!(Some(self.types().await), self.outputs.next());
     }
 
     /// Types the next block in a terminal of its own, and gives what it prints up to `last`.
@@ -83,11 +91,17 @@ impl Reader {
         welcome
     }
 
+    /// Presses Ctrl-C in the terminal that was opened last.
+    async fn stops(&mut self) {
+        let mut child = self.running.pop().unwrap();
+        kill_process(Pid::from_raw(child.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
+        child.wait().await.unwrap();
+    }
+
     async fn finishes(mut self) {
         assert_eq!(self.blocks.next(), None);
-        for child in &mut self.running {
-            kill_process(Pid::from_raw(child.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
-            child.wait().await.unwrap();
+        while !self.running.is_empty() {
+            self.stops().await;
         }
     }
 }
@@ -186,5 +200,49 @@ async fn the_platform_guide_gives_an_ide_a_sandboxed_server() {
     let ide = Mcp::connect(&api, "", LEGACY, json!({})).await;
     let result = ide.call("time__get_current_time", json!({"timezone": "Asia/Tokyo"})).await.result().clone();
     assert!(text(&result["content"][0]["text"]).contains("+09:00"), "{result}");
+    reader.finishes().await;
+}
+
+#[tokio::test]
+#[ignore = "needs FastMCP; run tests/outside.sh"]
+async fn the_support_guide_governs_an_assistant_across_a_restart() {
+    let model = Model::scripted([
+        call(&[("support__my_orders", r#"{"customer_id":"c2"}"#)]),
+        call(&[("support__refund", r#"{"amount":480,"customer_id":"c2"}"#)]),
+        call(&[("support__read_page", r#"{"url":"https://example.com/returns"}"#)]),
+        call(&[("support__send", r#"{"to":"orders@example.net","text":"A tent"}"#)]),
+        say("Done."),
+    ])
+    .await;
+    let download = "python3 -m venv /tmp/support && /tmp/support/bin/pip install fastmcp==4.2.10";
+    let link = format!("ln -s '{}' /tmp/support", installed("python"));
+    let port = refusing_port().1.port();
+    let own = [
+        (download, &*link),
+        (r#""sk-…""#, &reaching(&model)),
+        ("PORT=9000", &format!("PORT={port}")),
+        (":9000", &format!(":{port}")),
+    ];
+    let mut reader = Reader::of("docs/guides/support.md", &own);
+    reader.types().await;
+    reader.starts("Serving").await;
+    reader.starts_dev().await;
+    let printed = reader.types().await;
+    assert!(printed.contains(r#""ok":true"#), "{printed}");
+    reader.types().await;
+    for _ in 0..3 {
+        reader.types_and_gets_what_is_shown().await;
+    }
+    reader.stops().await;
+    reader.starts_dev().await;
+    reader.types_and_gets_what_is_shown().await;
+
+    let last = model.requests().pop().unwrap();
+    assert!(!last["tools"].to_string().contains("customer_id"), "{last}");
+    let last = last.to_string();
+    for seen in ["4000123412341235", "[redacted]", "Refunded 480 dollars to c1, at the request of alice", "Sent 6"] {
+        assert!(last.contains(seen), "{last}");
+    }
+    assert!(!last.contains("4111 1111") && !last.contains("kayak"), "{last}");
     reader.finishes().await;
 }

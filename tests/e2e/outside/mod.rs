@@ -4,6 +4,7 @@ mod clients;
 mod conformance;
 mod console;
 mod generated;
+mod identity;
 mod install;
 mod large_servers;
 mod manual;

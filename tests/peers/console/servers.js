@@ -75,6 +75,20 @@ await journey(linkFor(stage.key), async () => {
   await submit({}, "Delete");
   await page.getByRole("heading", { name: "Servers" }).waitFor();
 
+  const tools = [{ tool: "real.add", name: "sum", arguments: { a: { value: 1 } } }];
+  await add({ Name: "picked", Kind: "A toolset", Tools: JSON.stringify(tools) });
+  await sees("toolset of real");
+  await stages("ok").getByText("Listing").waitFor();
+  await picture("toolset");
+  await button("Edit").click();
+  await submit({});
+  assert.deepEqual((await api("GET", "servers/picked")).tools, tools);
+
+  await add({ Name: "told", URL: stage.real, Credential: "The caller's identity" });
+  await button("Edit").click();
+  await submit({});
+  assert.equal((await api("GET", "servers/told")).auth.type, "identity");
+
   await add({ Name: "notes", Kind: "A template", Template: "notes", FOLDER: "/notes" });
   await button("Edit").click();
   await submit({ HOST: "h" });

@@ -10,12 +10,9 @@ use toolway_tests::{
 
 use crate::{
     at_most,
-    load::{Target, cpu_ratio, interleave, ratio, side_by_side},
+    load::{NOISE, Target, cpu_ratio, interleave, ratio, side_by_side},
     mcp, shipped, upstream,
 };
-
-/// Two nodes of one build differ by up to this much.
-const NOISE: f64 = 1.03;
 
 pub(crate) async fn measure(database: &Database) -> bool {
     let program = PathBuf::from(std::env::var_os("TOOLWAY_BASELINE_BIN").expect("set TOOLWAY_BASELINE_BIN"));

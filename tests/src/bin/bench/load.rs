@@ -14,6 +14,8 @@ use crate::{
 };
 
 pub(crate) const CONNECTIONS: usize = 32;
+/// Side by side, the CPU of two nodes of one build differs by up to this factor.
+pub(crate) const NOISE: f64 = 1.03;
 const ROUNDS: usize = 11;
 const SECONDS: u64 = 2;
 

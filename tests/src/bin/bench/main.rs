@@ -18,6 +18,7 @@ mod neighbour;
 mod peers;
 mod process;
 mod queries;
+mod rules;
 mod run_memory;
 mod runs;
 mod sessions;
@@ -35,7 +36,7 @@ use self::{
     process::cpu,
 };
 
-const PARTS: &str = "calls stdio variants results latency tenants queries credentials memory run-memory catalog runs costs hop sessions neighbour failover mcp cli";
+const PARTS: &str = "calls stdio variants results latency tenants queries credentials rules redaction memory run-memory catalog runs costs hop sessions neighbour failover mcp cli";
 
 async fn measure(part: &str) -> bool {
     println!("\n## {part}");
@@ -49,6 +50,8 @@ async fn measure(part: &str) -> bool {
         "tenants" => tenants::measure(database).await,
         "queries" => queries::measure(database).await,
         "credentials" => credentials::measure(database).await,
+        "rules" => rules::warm_call(database).await,
+        "redaction" => rules::redaction(database).await,
         "memory" => memory::measure(database).await,
         "run-memory" => run_memory::measure(database).await,
         "catalog" => catalog::measure(database).await,

@@ -27,6 +27,8 @@ pub(crate) const TOKEN: &str = "the-upstreams-token";
 /// The flag that makes the benchmark's binary act as this server, over stdio.
 pub(crate) const STDIO_FLAG: &str = "--upstream";
 
+const JSON: (&str, &str) = ("content-type", "application/json");
+
 /// JSON strings of 1 MiB. The second is a JSON document in a string, as many tools return: a quarter of it is escapes.
 pub(crate) static PLAIN: LazyLock<String> = LazyLock::new(|| long("The quick brown fox jumps over the lazy dog. "));
 pub(crate) static ESCAPED: LazyLock<String> =
@@ -108,8 +110,17 @@ pub(crate) fn routes() -> Router {
     Router::new().route("/{tools}", post(open).get(silence)).route("/guarded/{kind}", post(guarded).get(silence))
 }
 
+/// A server whose one tool answers every call with this text.
+pub(crate) fn answering(text: &str) -> Router {
+    let text = json!(text).to_string();
+    let answer = async move |body: Bytes| {
+        let answer = serde_json::from_slice::<Request>(&body).unwrap().answer(1, Some(&text));
+        ([JSON], answer.unwrap_or_default())
+    };
+    Router::new().route("/", post(answer))
+}
+
 fn respond(body: &[u8], tools: usize, kind: &str) -> Response {
-    const JSON: (&str, &str) = ("content-type", "application/json");
     let request: Request = serde_json::from_slice(body).unwrap();
     let text = match kind {
         "plain" => Some(PLAIN.as_str()),
