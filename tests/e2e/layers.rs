@@ -13,7 +13,7 @@ const OWNERS: [(&str, &[&str]); 10] = [
     ("actions", &["actions"]),
     ("tenants", &["tenants", "definitions", "pins"]),
     ("access", &["keys", "old_secrets", "token_cutoffs"]),
-    ("credentials", &["credentials", "logins", "oauth_clients", "revocations"]),
+    ("credentials", &["credentials", "signing_keys", "logins", "oauth_clients", "revocations"]),
     ("sessions", &["placements"]),
     ("catalog", &["seen_tools"]),
     ("calls", &["calls", "result_parts", "call_log"]),

@@ -100,10 +100,10 @@ pub(crate) async fn redaction(database: &Database) -> bool {
             servers.push(served);
         }
 
-        // Each measurement reads 20 MiB in all.
+        // Each measurement reads 100 MiB in all, since Linux counts CPU time in steps of 10 ms.
         let cpu_ms = async |tenant: &Api, mib: usize, expected: &str| {
             let expected = list(expected, mib);
-            let calls = 20 / mib;
+            let calls = 100 / mib;
             let before = cpu(node.pid());
             for _ in 0..calls {
                 let reply = tenant.call(&format!("s{number}-{mib}.echo0"), json!({"text": ""})).await;
