@@ -35,5 +35,5 @@ CREATE TABLE signing_keys (
     created_at  timestamptz NOT NULL DEFAULT now()
 );
 ALTER TABLE signing_keys ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
-CREATE POLICY tenant ON signing_keys TO toolway_tenant USING (is_own_tenant(tenant_id));
+CREATE POLICY tenant ON signing_keys TO toolway_tenant USING (tenant_id = (SELECT current_setting('toolway.tenant', true)));
 GRANT SELECT, INSERT ON signing_keys TO toolway_tenant;

@@ -22,8 +22,9 @@ const OWNERS: [(&str, &[&str]); 10] = [
 
 /// Any part may join these two, which say who a row belongs to and which nodes are alive.
 const READ_BY_ALL: [&str; 2] = ["tenants", "nodes"];
-/// The other joins across parts. An action shows its call's arguments, and a login waits for a credential.
-const JOINS: [(&str, &str); 2] = [("actions", "calls"), ("actions", "credentials")];
+/// The other joins across parts. An action shows its call's arguments, a login waits for a credential, and a call's
+/// `history` spans the runs of its conversation.
+const JOINS: [(&str, &str); 3] = [("actions", "calls"), ("actions", "credentials"), ("calls", "runs")];
 
 fn source_of(member: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(member).join("src")

@@ -32,7 +32,7 @@ pub(super) struct Batch {
 
 /// A call whose texts follow those of the previous call in the batch's buffer.
 struct Row {
-    text_lengths: [u32; TEXTS_PER_ROW],
+    text_lengths: [u16; TEXTS_PER_ROW],
     status: CallStatus,
     created_at: DateTime<Utc>,
     finished_at: DateTime<Utc>,
@@ -122,6 +122,8 @@ impl Batch {
             record.key_id.as_deref().unwrap_or_default(),
             record.trace_id.as_deref().unwrap_or_default(),
         ];
+        // No name or id comes near this length. Only the names of about a thousand rules can.
+        let texts = texts.map(|text| &text[..text.floor_char_boundary(u16::MAX.into())]);
         let text_before = self.text.len();
         self.text.extend(texts);
 
@@ -131,7 +133,7 @@ impl Batch {
         self.reservations.entry(record.user.clone()).or_insert_with(|| share.reserve()).force(bytes);
 
         self.rows.push(Row {
-            text_lengths: texts.map(|text| text.len() as u32),
+            text_lengths: texts.map(|text| text.len() as u16),
             status,
             created_at: record.created_at,
             finished_at: Utc::now(),
@@ -151,7 +153,7 @@ impl Batch {
         self.rows.iter().map(move |row| {
             let [id, user, server, tool, source_server, source_tool, rules, request_id, key_id, trace_id] =
                 row.text_lengths.map(|length| {
-                    let (text, after) = rest.split_at(length as usize);
+                    let (text, after) = rest.split_at(length.into());
                     rest = after;
                     text
                 });
