@@ -148,7 +148,7 @@ async fn a_queued_call_is_not_sent_once_its_tool_needs_approval() {
     app.node.end(Signal::KILL).await;
     server.script.lock().unwrap().list_delay_ms = 0;
     app.node = app.another_node().await;
-    let call = app.api.at(&app.node.url).ended(&call["id"]).await;
-    assert!(text(&call["error"]["detail"]).contains("the tool needs approval"), "{call}");
+    let call = app.api.at(&app.node.url).get(&format!("/v1/calls/{}?wait=60", text(&call["id"]))).await.ok();
+    assert_eq!((text(&call["status"]), text(&call["actions"][0]["kind"])), ("requires_action", "approval"));
     assert_eq!(server.executions(), 0);
 }

@@ -24,7 +24,8 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
     let server = authority.protected_server().await;
     let receiver = Receiver::start().await;
     receiver.answer_with(500);
-    for tenant in [app.api.clone(), app.node.tenant("rival").await] {
+    for (name, tenant) in [("acme", app.api.clone()), ("rival", app.node.tenant("rival").await)] {
+        tenant.get(&format!("/t/{name}/.well-known/jwks.json")).await.ok();
         tenant.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
         tenant.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
         tenant.put("/v1/providers/p", model.provider()).await.expect(201);

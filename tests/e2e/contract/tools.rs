@@ -50,7 +50,7 @@ async fn a_tool_is_an_operation_with_the_headers_and_problems_of_a_call() {
     );
     let headers: Vec<_> =
         same["parameters"].as_array().unwrap().iter().map(|it| text(&resolved(&description, it)["name"])).collect();
-    assert_eq!(headers, ["Idempotency-Key", "Toolway-Tenant", "Toolway-User", "Toolway-Session"]);
+    assert_eq!(headers, ["Idempotency-Key", "Toolway-Tenant", "Toolway-User", "Toolway-Session", "Toolway-Attributes"]);
     assert!(same["responses"]["200"]["headers"]["Toolway-Call-Id"].is_object());
     assert_eq!(resolved(&description, arguments(same)), &output);
     let requires_body = |operation: &Value| operation["requestBody"]["required"] == true;

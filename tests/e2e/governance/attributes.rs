@@ -25,7 +25,7 @@ async fn an_end_user_cannot_set_or_change_attributes() {
         app.new_token(own).await,
         app.new_key(json!({"user": "alice"})).await,
         app.new_token(json!({"user": "alice"})).await,
-        app.new_token(json!({})).await,
+        app.new_token(json!({"scopes": ["call"]})).await,
         app.with_token(&provider.key.sign(json!({}))),
     ] {
         as_customer(&user, "c2").call("support.my_orders", "").await.problem(403, "forbidden", "Toolway-Attributes");

@@ -36,7 +36,8 @@ async fn history_has_the_whole_conversation_and_no_other() {
     let status_after =
         async |run: &Value| run_of(&app, &[&[SEND]], json!({"previous_run": run["id"]})).await["status"].take();
     assert_eq!(status_after(&later).await, "requires_action");
-    assert_eq!(status_after(&clean).await, "completed");
+    assert_eq!(status_after(&clean).await, "requires_action", "a second branch is the same conversation");
+    assert_eq!(status_after(&run_of(&app, &[], json!({})).await).await, "completed");
     app.call("shop.echo", "").await.ok();
 }
 

@@ -93,10 +93,3 @@ async fn a_server_cannot_hand_its_token_to_the_caller() {
     server.intercept(|seen| seen.is_call().then(|| said(seen, bearer(seen))));
     assert_eq!(app.user("alice").call("s.echo", "").await.said(), "[redacted]");
 }
-
-#[tokio::test]
-async fn it_needs_a_public_url() {
-    let app = App::start().await;
-    let refused = app.put("/v1/servers/s", merged(json!({"url": "https://mcp.example.com"}), identity())).await;
-    assert!(refused.status / 100 == 4 && refused.text().contains("TOOLWAY_PUBLIC_URL"), "{}", refused.text());
-}

@@ -54,7 +54,7 @@ async fn lists_across_servers_have_a_toolset_only_if_it_is_named() {
     let (app, _shop, model) = setup().await;
     app.add_server("support", support_toolset()).await;
     assert_eq!(servers_listed(&app, "/v1/tools").await, ["shop"]);
-    assert_eq!(servers_listed(&app, "/v1/tools?servers=support").await, ["support"]);
+    assert_eq!(servers_listed(&app, "/v1/tools?server=support").await, ["support"]);
     let key = app.new_key(json!({"allowed_tools": ["support.*"]})).await;
     assert_eq!(servers_listed(&key, "/v1/tools").await, ["support"]);
 

@@ -23,7 +23,8 @@ async fn it_picks_renames_and_describes_tools() {
     let tool = app.get("/v1/servers/support/tools/mine").await.ok();
     let limit = json!({"type": "integer", "default": 20, "description": "At most 50."});
     let schema = json!({"type": "object", "properties": {"limit": limit}, "required": []});
-    assert_eq!(pick(&tool, "alias description inputSchema"), json!(["support__mine", "Your orders.", schema]));
+    assert_eq!(tool["alias"], "support__mine");
+    assert_eq!(pick(&tool["definition"], "name description inputSchema"), json!(["mine", "Your orders.", schema]));
 
     let reply = as_customer(&app, "c1").call("support.mine", "").await;
     assert_eq!(reply.ok()["structuredContent"], json!({"customer_id": "c1", "region": "eu", "limit": 20}));
@@ -37,7 +38,7 @@ async fn no_spelling_of_a_hidden_argument_reaches_the_server() {
     let (app, shop, _model) = setup().await;
     app.add_server("support", support_toolset()).await;
     let customer = as_customer(&app, "c1");
-    for arguments in [r#"{"customer_id": 2}"#, r#"{"customer\u005fid": "c2"}"#, r#"{"Customer_ID": "c2"}"#, "null"] {
+    for arguments in [r#"{"customer_id": 2}"#, r#"{"customer\u005fid": "c2"}"#, r#"{"Customer_ID": "c2"}"#, ""] {
         customer.call("support.my_orders", arguments).await.ok();
     }
     assert_eq!(arguments_seen(&shop), [r#"{"customer_id":"c1"}"#; 4]);
@@ -112,7 +113,7 @@ async fn toolsets_nest_and_the_inner_one_has_the_last_word() {
     app.add_server("outer", json!({"tools": [{"tool": "support.my_orders", "name": "o", "arguments": arguments}]}))
         .await;
     as_customer(&app, "c1").call("outer.o", "").await.ok();
-    assert_eq!(arguments_seen(&shop), [r#"{"customer_id":"c1","limit":3}"#]);
+    assert_eq!(arguments_seen(&shop), [r#"{"limit":3,"customer_id":"c1"}"#]);
 }
 
 #[tokio::test]

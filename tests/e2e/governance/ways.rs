@@ -141,5 +141,5 @@ async fn a_call_that_is_stored_before_its_server_answers_still_meets_the_rules()
         [json!(["succeeded", []]), json!(["requires_action", ["large"]]), json!(["denied", ["large", "never"]])];
     assert_eq!(join_all([5, 500, 5000].map(start)).await, expected);
     assert_eq!(app.column("/v1/actions", "arguments").await, [json!({"customer_id": "c1", "amount": 500})]);
-    assert_eq!(arguments_seen(&shop), [r#"{"customer_id":"c1","amount":5}"#]);
+    assert_eq!(arguments_seen(&shop), [r#"{"amount":5,"customer_id":"c1"}"#]);
 }

@@ -28,7 +28,7 @@ pub(crate) enum Verb {
     #[command(alias = "create")]
     Add(NewKey),
     /// Change a key's name, restrictions or attributes
-    #[command(mut_arg("name", |id| id.value_name("ID")))]
+    #[command(mut_arg("name", |id| id.value_name("ID").index(1)), mut_arg("patch", |patch| patch.index(2)))]
     Update(UpdateArgs),
     /// Give a key a new secret, and print it
     Rotate {

@@ -201,6 +201,12 @@ mod tests {
     }
 
     #[test]
+    fn identity_tokens_need_a_public_url() {
+        let error = checked(json!({"url": URL, "auth": {"type": "identity"}})).unwrap_err();
+        assert!(error.detail.contains("TOOLWAY_PUBLIC_URL"));
+    }
+
+    #[test]
     fn only_the_operator_may_save_a_command() {
         let config = Config { allow_commands: true, ..Config::for_test() };
         let save = |requester: Requester| Server::from_json(json!({"command": "cat"})).checked(requester, &config);
