@@ -7,6 +7,9 @@ use crate::operations::operations;
 
 const LOWER_BOUNDS: [&str; 4] = ["minimum", "exclusiveMinimum", "minLength", "minItems"];
 const UPPER_BOUNDS: [&str; 4] = ["maximum", "exclusiveMaximum", "maxLength", "maxItems"];
+/// The values that responses' enums have gained. The description tells clients to expect new values, but a generated
+/// client may refuse one. So each has an upgrade step in the changelog.
+const ADDED_VALUES: [(&str, &str); 1] = [("AuthKind", "identity")];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Way {
@@ -125,7 +128,15 @@ impl<'a> Comparison<'a> {
     }
 }
 
+fn with_added_values(mut description: Value) -> Value {
+    for (schema, value) in ADDED_VALUES {
+        description["components"]["schemas"][schema]["enum"].as_array_mut().unwrap().push(value.into());
+    }
+    description
+}
+
 fn breaks(old: &Value, new: &Value) -> Vec<String> {
+    let old = &with_added_values(old.clone());
     let mut comparison = Comparison { documents: [old, new], followed: HashSet::new(), breaks: Vec::new() };
     for (method, route, operation) in operations(old) {
         comparison.operation(operation, &new["paths"][route][method.to_lowercase()], &format!("{method} {route}"));

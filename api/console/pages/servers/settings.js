@@ -79,7 +79,14 @@ function placeFields({ kind, auth_type, template }, templates) {
     const named = Object.entries(variables).map(([name, it]) => [`variable ${name}`, { ...it, title: name }]);
     return { template: { title: "Template", enum: templates.map((it) => it.name) }, ...Object.fromEntries(named) };
   }
-  const enumNames = ["None", "Bearer token", "Headers", "OAuth login", "OAuth client credentials", "The caller's identity"];
+  const enumNames = [
+    "None",
+    "Bearer token",
+    "Headers",
+    "OAuth login",
+    "OAuth client credentials",
+    "The caller's identity",
+  ];
   const per_user = {
     type: "boolean",
     title: "Whose",
@@ -147,7 +154,10 @@ export async function editServer(server) {
   const draw = (values) => {
     const properties = { ...(!server && { name: NAME, kind }), ...placeFields(values, templates) };
     const made = fields(
-      { properties, required: ["name", "kind", "url", "command", "template", "builtin", "tools", "auth_type", "per_user"] },
+      {
+        properties,
+        required: ["name", "kind", "url", "command", "template", "builtin", "tools", "auth_type", "per_user"],
+      },
       values,
     );
     fill(place, made.element);
