@@ -22,6 +22,14 @@ CREATE INDEX ON calls (source_server, tenant_id, id) WHERE source_server IS NOT 
 CREATE INDEX ON calls (source_tool, tenant_id, id) WHERE source_tool IS NOT NULL;
 CREATE INDEX ON call_log (source_server, tenant_id, id) WHERE source_server IS NOT NULL;
 CREATE INDEX ON call_log (source_tool, tenant_id, id) WHERE source_tool IS NOT NULL;
+CREATE INDEX ON calls (tenant_id, id) WHERE rules <> '{}';
+CREATE INDEX ON call_log (tenant_id, id) WHERE rules IS NOT NULL;
+
+-- For an approval that has corrected its call: the call's earlier arguments, sealed as they were there.
+ALTER TABLE actions ADD COLUMN original_arguments bytea;
+
+-- A repeated idempotency key has to come with the same attributes.
+ALTER TABLE runs ADD COLUMN attributes_digest text;
 
 ALTER TABLE keys ADD COLUMN last_used_at timestamptz;
 GRANT UPDATE (name, rights, expires_at) ON keys TO toolway_tenant;

@@ -1,5 +1,7 @@
 //! Changing a key, and seeing when it was used.
 
+use toolway_tests::fixture::model::{self, Model};
+
 use crate::support::*;
 
 /// Creates a key. Returns its path, and a client that uses it.
@@ -81,4 +83,37 @@ async fn a_key_shows_when_it_was_last_used() {
     let last_used = async |user| app.column(&format!("/v1/keys?user={user}"), "last_used_at").await.remove(0);
     until("the use is recorded", async || last_used("alice").await.is_string()).await;
     assert_eq!(last_used("bob").await, Value::Null);
+}
+
+#[tokio::test]
+async fn waiting_work_and_open_streams_end_once_their_key_has_lost_its_scopes() {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({"require_approval": ["count"]})).await;
+    let model = Model::scripted([model::call(&[("s__count", "{}")]), model::say("Done.")]).await;
+    app.put("/v1/providers/p", model.provider()).await.expect(201);
+    let (path, key) = create_key(&app, json!({})).await;
+    let action = key.call("s.count", "").await.expect(409)["actions"][0].take();
+    let run = key.post("/v1/runs", json!({"model": "p/m", "input": "Count."})).await.ok();
+    let streams = [key.stream("/v1/events").await, key.stream(&format!("/v1/runs/{}/events", text(&run["id"]))).await];
+
+    app.patch(&path, json!({"scopes": ["manage"]})).await.ok();
+    for mut stream in streams {
+        assert_eq!(stream.find("error").await["code"], "forbidden");
+    }
+    for action in [&action, &run["actions"][0]] {
+        app.answer(action, json!({"approve": true})).await.expect(409);
+    }
+    app.run_reaching(&run, "failed").await;
+    assert_eq!((server.executions(), model.requests().len()), (0, 1));
+}
+
+#[tokio::test]
+async fn a_token_is_refused_once_its_key_contradicts_its_attributes() {
+    let app = App::start().await;
+    let (path, key) = create_key(&app, json!({})).await;
+    let token = key.new_token(json!({"user": "alice", "attributes": {"customer_id": "c1"}})).await;
+    app.patch(&path, json!({"attributes": {"plan": "gold"}})).await.ok();
+    assert_eq!(token.get("/v1/me").await.ok()["attributes"], json!({"customer_id": "c1", "plan": "gold"}));
+    app.patch(&path, json!({"attributes": {"customer_id": "c2"}})).await.ok();
+    assert_refused(&token.get("/v1/me").await);
 }

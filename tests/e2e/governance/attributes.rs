@@ -90,3 +90,13 @@ async fn a_run_keeps_its_callers_attributes_through_a_restart() {
     app.run_reaching(&run, "completed").await;
     assert_eq!(arguments_seen(&shop), [r#"{"customer_id":"c1"}"#; 2]);
 }
+
+#[tokio::test]
+async fn an_idempotency_key_never_replays_one_customers_run_for_another() {
+    let (app, _shop, _model) = setup_support().await;
+    let keyed = |customer| as_customer(&app, customer).with("Idempotency-Key", "k");
+    let request = json!({"model": "p/m", "input": "[]"});
+    let first = keyed("c1").post("/v1/runs", &request).await.ok();
+    assert_eq!(keyed("c1").post("/v1/runs", &request).await.ok()["id"], first["id"]);
+    keyed("c2").post("/v1/runs", &request).await.problem(422, "idempotency_mismatch", "");
+}

@@ -30,6 +30,9 @@ async fn a_corrected_call_is_sent_with_its_fixed_arguments() {
     assert_eq!(pick(&app.ended(&action["call_id"]).await, "status arguments"), json!(["succeeded", sent]));
     let repeated = as_customer(&keyed, "c1").call("support.money_back", json!({"amount": 500})).await;
     assert_eq!((&repeated.ok()["structuredContent"], shop.seen("tools/call").len()), (&sent, 1));
+    let action = app.get(&format!("/v1/actions/{}", text(&action["id"]))).await.ok();
+    let asked = json!({"amount": 500, "customer_id": "c1"});
+    assert_eq!(pick(&action, "arguments corrected_arguments"), json!([asked, {"amount": 200}]));
     assert_eq!(app.column("/v1/audit?action=action.corrected", "action").await.len(), 1);
 }
 

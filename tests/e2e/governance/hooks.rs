@@ -134,12 +134,27 @@ async fn a_hook_can_replace_or_withhold_a_result() {
     })
     .await;
     add_rule(&app, "guard", hook.rule(on_result())).await;
-    for (tool, expected) in [("shop.echo", "Cleaned."), ("shop.refund", "Withheld.")] {
+    for (tool, expected) in
+        [("shop.echo", "Cleaned."), ("shop.refund", "the tool has run, but its result is withheld: Withheld.")]
+    {
         for (way, told) in in_every_way(&app, &model, tool, r#"{"note": "original"}"#).await {
             assert!(told.contains(expected) && !told.contains("original"), "{way}: {told}");
         }
     }
-    assert_eq!(app.call("shop.refund", "").await.problem(403, "denied", "Withheld.")["dispatched"], true);
+    let withheld = app.call("shop.refund", "").await;
+    assert_eq!(withheld.problem(403, "denied", "Withheld.")["dispatched"], true);
+    assert_eq!(logged_call(&app, &withheld).await["status"], "failed");
+}
+
+#[tokio::test]
+async fn a_hooks_objection_holds_although_its_answer_is_not_valid() {
+    let (app, shop, _model) = setup().await;
+    for decision in ["deny", "require_approval"] {
+        let hook = Hook::answering(json!({"decision": decision, "reason": "fraud"})).await;
+        app.put("/v1/rules/guard", hook.rule(json!({"on_failure": "allow"}))).await;
+        app.call("shop.echo", "").await.expect(403);
+    }
+    assert_eq!(shop.seen("tools/call").len(), 0);
 }
 
 #[tokio::test]

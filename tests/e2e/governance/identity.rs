@@ -93,3 +93,17 @@ async fn a_server_cannot_hand_its_token_to_the_caller() {
     server.intercept(|seen| seen.is_call().then(|| said(seen, bearer(seen))));
     assert_eq!(app.user("alice").call("s.echo", "").await.said(), "[redacted]");
 }
+
+#[tokio::test]
+async fn a_key_with_allowed_tools_cannot_send_tokens_to_a_new_url() {
+    let app = App::with(&[PUBLIC_URL]).await;
+    let server = app.fixture("s", json!({}), identity()).await;
+    let key = app.new_key(json!({"allowed_tools": ["s.*", "own.*"]})).await;
+    key.put("/v1/servers/own", merged(json!({"url": server.url()}), identity())).await.problem(
+        403,
+        "forbidden",
+        "identity",
+    );
+    key.patch("/v1/servers/s", json!({"url": format!("{}/other", server.url())})).await.expect(403);
+    key.patch("/v1/servers/s", json!({"timeout_seconds": 5})).await.ok();
+}

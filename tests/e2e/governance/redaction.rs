@@ -175,3 +175,21 @@ async fn a_long_result_is_redacted_to_its_end() {
     answer_with(&shop, "tools/call", result(CARD));
     assert!(app.call("shop.echo", "").await.ok() == result("[redacted]"));
 }
+
+#[tokio::test]
+async fn a_list_of_resources_is_redacted() {
+    let app = App::start().await;
+    app.add_server("demo", json!({"builtin": "demo"})).await;
+    let mcp = Mcp::connect(&app, "/demo", MODERN, json!({})).await;
+    let lists = async || {
+        [
+            app.get("/v1/servers/demo/resources").await.text(),
+            mcp.request("resources/list", json!({})).await.result().to_string(),
+        ]
+    };
+    assert!(lists().await.iter().all(|list| list.contains("demo://welcome")));
+    add_rule(&app, "r", json!({"tools": ["demo.*"], "effect": "redact", "patterns": ["(?i)welcome"]})).await;
+    for list in lists().await {
+        assert!(list.contains("demo://[redacted]") && !list.contains("welcome"), "{list}");
+    }
+}

@@ -163,3 +163,26 @@ async fn a_tenant_cannot_get_out_of_the_operators_rule() {
     app.call("shop.refund", json!({"amount": 500})).await.ok();
     assert_eq!(app.column("/v1/rules", "shared").await, [false]);
 }
+
+#[tokio::test]
+async fn an_approver_sees_the_message_of_every_rule() {
+    let (app, _shop, _model) = setup().await;
+    add_rule(&app, "large", large_refunds("require_approval")).await;
+    let operators = json!({"tools": ["*"], "effect": "require_approval", "message": "The operator asks."});
+    app.node.operator().put("/v1/shared/rules/all", operators).await.expect(201);
+    let waiting = app.call("shop.refund", json!({"amount": 500})).await.expect(409);
+    assert_eq!(waiting["actions"][0]["message"], "A large refund.\nThe operator asks.");
+}
+
+#[tokio::test]
+async fn the_call_log_can_be_filtered_by_rule() {
+    let (app, _shop, _model) = setup().await;
+    add_rule(&app, "large", merged(large_refunds("deny"), json!({"mode": "log"}))).await;
+    let mut matching = Vec::new();
+    for api in [app.api.clone(), app.with("Idempotency-Key", "k")] {
+        logged_call(&app, &app.call("shop.refund", json!({"amount": 5})).await).await;
+        matching
+            .insert(0, logged_call(&app, &api.call("shop.refund", json!({"amount": 500})).await).await["id"].take());
+    }
+    assert_eq!(app.column("/v1/calls?rule=large", "id").await, matching);
+}

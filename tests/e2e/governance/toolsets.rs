@@ -38,7 +38,9 @@ async fn no_spelling_of_a_hidden_argument_reaches_the_server() {
     let (app, shop, _model) = setup().await;
     app.add_server("support", support_toolset()).await;
     let customer = as_customer(&app, "c1");
-    for arguments in [r#"{"customer_id": 2}"#, r#"{"customer\u005fid": "c2"}"#, r#"{"Customer_ID": "c2"}"#, ""] {
+    for arguments in
+        [r#"{"customer_id": 2}"#, r#"{"customer\u005fid": "c2"}"#, r#"{"Customer_ID": "c2", "customerId": "c2"}"#, ""]
+    {
         customer.call("support.my_orders", arguments).await.ok();
     }
     assert_eq!(arguments_seen(&shop), [r#"{"customer_id":"c1"}"#; 4]);
@@ -178,4 +180,58 @@ async fn a_waiting_call_is_not_sent_once_its_name_stands_for_another_tool() {
     app.put("/v1/servers/support", toolset("shop.refund")).await.ok();
     app.answer(&action, json!({"approve": true})).await.problem(409, "conflict", "another tool");
     assert_eq!(shop.seen("tools/call").len(), 0);
+}
+
+#[tokio::test]
+async fn a_patterns_fixed_argument_holds_for_a_tool_with_its_own_entry_or_spelling() {
+    let app = App::start().await;
+    let tool =
+        |name, argument: &str| json!({"name": name, "inputSchema": {"type": "object", "properties": {argument: {}}}});
+    let tools = [tool("find", "customer_id"), tool("list", "customerId"), tool("help", "topic")];
+    let server = app.fixture("crm", json!({"tools": tools}), json!({})).await;
+    let entries = json!([
+        {"tool": "crm.*", "arguments": {"customer_id": {"value": "c1"}}},
+        {"tool": "crm.find", "name": "search", "description": "Better."},
+        {"tool": "crm.help", "description": "Better."},
+    ]);
+    app.add_server("set", json!({"tools": entries})).await;
+
+    app.call("set.search", json!({"customer_id": "c2"})).await.ok();
+    app.call("set.list", json!({"customerId": "c2"})).await.ok();
+    app.call("set.help", "").await.ok();
+    assert_eq!(arguments_seen(&server), [r#"{"customer_id":"c1"}"#, r#"{"customerId":"c1"}"#, "{}"]);
+    for name in ["search", "list"] {
+        let tool = app.get(&format!("/v1/servers/set/tools/{name}")).await.ok();
+        assert_eq!(tool["definition"]["inputSchema"]["properties"], json!({}));
+    }
+}
+
+#[tokio::test]
+async fn its_own_lists_may_name_a_tool_as_the_source_does() {
+    let (app, _shop, _model) = setup().await;
+    let lists = json!({"require_approval": ["shop.refund"], "disabled_tools": ["orders"]});
+    app.add_server("support", merged(support_toolset(), lists)).await;
+    let customer = as_customer(&app, "c1");
+    customer.call("support.money_back", "").await.expect(409);
+    customer.call("support.my_orders", "").await.expect(404);
+    assert_eq!(tool_names(&app, "support").await, ["money_back"]);
+    assert_eq!(app.post("/v1/servers/support/check", "").await.ok()["unmatched_patterns"], json!([]));
+
+    app.patch("/v1/servers/support", json!({"require_approval": ["*", "!money_back"]})).await.ok();
+    customer.call("support.money_back", "").await.ok();
+}
+
+#[tokio::test]
+async fn an_entry_cannot_take_the_name_of_a_patterns_tool() {
+    let (app, _shop, _model) = setup().await;
+    let entries = json!([{"tool": "shop.*"}, {"tool": "shop.orders", "name": "refund"}]);
+    app.put("/v1/servers/set", json!({"tools": entries})).await.problem(400, "invalid_request", "`refund`");
+}
+
+#[tokio::test]
+async fn a_fixed_value_that_misses_the_schema_is_blamed_on_the_toolset() {
+    let (app, _shop, _model) = setup().await;
+    app.add_server("support", support_toolset()).await;
+    let refused = app.with("Toolway-Attributes", r#"{"customer_id": 7}"#).call("support.my_orders", "").await;
+    refused.problem(422, "invalid_arguments", "The toolset sets `customer_id`");
 }

@@ -21,6 +21,7 @@ async fn a_rule_is_tried_whether_or_not_it_is_saved() {
     assert_eq!(pick(&trial, "tried matched unevaluable skipped"), json!([3, 2, 1, 1]));
     let amounts: Vec<_> = trial["calls"].as_array().unwrap().iter().map(|call| &call["arguments"]["amount"]).collect();
     assert_eq!(amounts, [&json!("7"), &json!(500)]);
+    assert_eq!(trial["reasons"], json!({text(&trial["calls"][0]["id"]): "a value has the wrong type"}));
 
     app.post("/v1/rules/large/test", "").await.problem(404, "not_found", "large");
     add_rule(&app, "large", large_refunds("deny")).await;
@@ -62,4 +63,16 @@ async fn a_trial_asks_no_hook() {
     make_refunds(&app, &[json!(5)]).await;
     let trial = app.post("/v1/rules/r/test", json!({"tools": ["*"], "effect": "hook", "url": hook.url()})).await.ok();
     assert_eq!((&trial["matched"], hook.deliveries().len()), (&json!(1), 0));
+}
+
+#[tokio::test]
+async fn a_trial_sees_the_calls_of_one_turn_as_the_rule_would_have() {
+    let (app, _shop, _model) = setup().await;
+    let when = "history.exists(c, c.status == 'succeeded')";
+    add_rule(&app, "r", json!({"tools": ["*"], "when": when, "effect": "deny", "mode": "log"})).await;
+    let refund = ("shop__refund", "{}");
+    run_of(&app, &[&[refund, refund, refund], &[refund]], json!({})).await;
+    let live = app.column("/v1/calls?rule=r", "id").await;
+    let trial = app.post("/v1/rules/r/test", "").await.ok();
+    assert_eq!((vec![trial["calls"][0]["id"].clone()], &trial["matched"]), (live, &json!(1)));
 }

@@ -32,6 +32,9 @@ pub(crate) struct ActingFlags {
     /// Use separate MCP sessions under this id, such as one per conversation
     #[arg(long, env = "TOOLWAY_SESSION", global = true, value_name = "ID")]
     session: Option<String>,
+    /// Attributes of the caller, for toolsets and rules to read: a JSON object
+    #[arg(long, env = "TOOLWAY_ATTRIBUTES", global = true, value_name = "JSON")]
+    attributes: Option<String>,
 }
 
 impl ActingFlags {
@@ -43,6 +46,7 @@ impl ActingFlags {
             tenant: Tenant { tenant: read("TOOLWAY_TENANT") },
             user: read("TOOLWAY_USER"),
             session: read("TOOLWAY_SESSION"),
+            attributes: read("TOOLWAY_ATTRIBUTES"),
         }
     }
 }
@@ -64,7 +68,10 @@ impl Gateway {
     /// Builds a client for management commands. Against `toolway dev` it uses the operator's token, because only the
     /// operator may add tenants and command servers.
     pub(crate) fn to_manage(tenant: &Tenant) -> Result<Self> {
-        Self::new(&ActingFlags { tenant: tenant.clone(), user: None, session: None }, DevKey::Operator)
+        Self::new(
+            &ActingFlags { tenant: tenant.clone(), user: None, session: None, attributes: None },
+            DevKey::Operator,
+        )
     }
 
     fn new(acting: &ActingFlags, dev_key: DevKey) -> Result<Self> {
@@ -88,6 +95,8 @@ impl Gateway {
             ("toolway-tenant", &acting.tenant.tenant),
             ("toolway-user", &acting.user),
             ("toolway-session", &acting.session),
+            // JSON has line breaks only between its values, and a header cannot have any.
+            ("toolway-attributes", &acting.attributes.as_ref().map(|json| json.replace(['\r', '\n'], " "))),
         ];
         for (header, value) in named {
             // An empty value is an error. Ignoring it would make the request act as someone else.

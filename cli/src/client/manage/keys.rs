@@ -18,6 +18,7 @@ pub(super) const COLUMNS: &[Column] = &[
     ("SCOPES", "scopes"),
     ("TOOLS", "allowed_tools"),
     ("EXPIRES", "expires_at"),
+    ("USED", "last_used_at"),
 ];
 
 #[derive(Subcommand)]

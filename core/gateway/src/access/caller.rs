@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use toolway_egress::Share;
@@ -10,7 +11,7 @@ use super::{keys::KnownKey, rights::Rights, tokens::Token};
 use crate::{
     base::{Attributes, Error, KeyId, Result, ToolPatterns, check_label, json, sha256_hex},
     limits::Subject,
-    policy::Facts,
+    policy::{Facts, Screen},
     records::audit::NewEntry,
     settings::{Provider, Requester, Scope},
     store::RowScope,
@@ -82,12 +83,25 @@ impl Caller {
         Subject::from(self).memory()
     }
 
-    /// The attributes of the caller's key, its token and its request. Where two have the same name, the first counts.
+    /// The attributes of the caller's key, its token and its request.
     pub(crate) fn attributes(&self) -> Attributes {
         match &self.key {
             Some(key) => key.rights.attributes.or(&self.attributes_besides_keys()),
             None => self.attributes_besides_keys(),
         }
+    }
+
+    /// Stands for the attributes where they are only compared. It is `None` if there are none.
+    pub(crate) fn attributes_digest(&self) -> Option<String> {
+        let attributes = self.attributes();
+        let digest = || URL_SAFE_NO_PAD.encode(self.tenant.key.derive(&["attributes", attributes.as_json().as_str()]));
+        (!attributes.is_empty()).then(digest)
+    }
+
+    /// An edit of the key can cause this. A token for one customer must not turn into a token for another.
+    pub(super) fn has_conflicting_attributes(&self) -> bool {
+        let own = self.attributes_besides_keys();
+        !own.is_empty() && self.key.as_ref().is_some_and(|key| key.rights.attributes.extended_by(&own).is_err())
     }
 
     pub(super) fn attributes_besides_keys(&self) -> Attributes {
@@ -110,9 +124,15 @@ impl Caller {
             arguments: None,
             definition: None,
             history: None,
+            time: Utc::now(),
             call_id: None,
             run_id: None,
         }
+    }
+
+    /// The screen for a server's resources and prompts. It has the rules that are about all of that server's tools.
+    pub(crate) async fn content_screen(&self, server: &str) -> Result<Option<Box<Screen>>> {
+        self.tenant.policy.redaction_screen(|tools| tools.restricts_server(server), || self.facts(server)).await
     }
 
     pub(crate) fn is_operator(&self) -> bool {
@@ -220,6 +240,10 @@ impl Caller {
     /// The rights of the caller's key, and each of its token's sets of rights.
     pub(super) fn all_rights(&self) -> impl Iterator<Item = &Rights> {
         self.key.iter().map(|key| &key.rights).chain(self.token.iter().flat_map(|token| &token.rights))
+    }
+
+    pub(crate) fn has_allowed_tools(&self) -> bool {
+        self.tool_layers().next().is_some()
     }
 
     pub(super) fn tool_layers(&self) -> impl Iterator<Item = &ToolPatterns> {

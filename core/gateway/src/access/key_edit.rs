@@ -106,7 +106,8 @@ impl Access {
             || !caller.could_have_granted(&rights, new.expires_at)
         {
             return Err(Error::forbidden(
-                "the key has, or would get, a scope, tools, models, attributes or a life that the caller could not give it",
+                "before or after the change, the key has a scope that the caller lacks, expires later than the caller, \
+                 or lacks one of the caller's patterns or attributes",
             ));
         }
 

@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Access, Caller, RequestIds, refused, tokens::Token};
 use crate::{
     base::{Attributes, Error, Name, Result, TenantId},
+    settings::Scope,
     telemetry::Trace,
     tenants::TenantSnapshot,
 };
@@ -112,7 +113,7 @@ impl Access {
             self.ensure_after_cutoff(&tenant.id, user, issued_at).await?;
         }
 
-        Ok(Caller {
+        let caller = Caller {
             tenant,
             user: stored.user.clone(),
             conversation: stored.conversation.clone(),
@@ -124,7 +125,11 @@ impl Access {
             token_issued_at: stored.token_issued_at,
             request: stored.request.clone(),
             is_management: false,
-        })
+        };
+        if caller.has_conflicting_attributes() {
+            return Err(refused("its key now has another value for one of its attributes"));
+        }
+        Ok(caller)
     }
 
     /// Like [`Access::restore`], but succeeds only if a new request with the same bearer token would be accepted.
@@ -139,11 +144,12 @@ impl Access {
         Ok(caller)
     }
 
-    /// Ends a stream with an error, within a second of when its caller's bearer token stops being accepted. The stream
-    /// also ends after an error of its own.
+    /// Ends a stream with an error, within a second of when its caller's bearer token stops being accepted or loses
+    /// `scope`. The stream also ends after an error of its own.
     pub(crate) fn end_when_revoked<T: Send + 'static, E: Send + 'static>(
         self: &Arc<Self>,
         caller: &Caller,
+        scope: Scope,
         items: BoxStream<'static, Result<T, E>>,
         to_error: impl Fn(Error) -> E + Send + 'static,
     ) -> BoxStream<'static, Result<T, E>> {
@@ -154,7 +160,7 @@ impl Access {
         let refusal = AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 sleep(RECHECK_INTERVAL).await;
-                if let Err(error) = access.reauthenticate(&stored).await
+                if let Err(error) = access.reauthenticate(&stored).await.and_then(|caller| caller.require(scope))
                     && !error.retryable
                 {
                     return error;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{Caller, Permit, Use};
 use crate::{
-    base::{Code, Error, Name, Result, Source},
+    base::{Code, Error, Name, Patterns, Result, Source},
     settings::{Scope, Server, StoredServer, Toolset, ToolsetEntry},
 };
 
@@ -24,8 +24,12 @@ pub(crate) struct Hop {
 }
 
 impl Hop {
+    pub(crate) fn entries(&self) -> Toolset<'_> {
+        Toolset(self.toolset.settings.tools.as_deref().unwrap_or_default())
+    }
+
     pub(crate) fn entry(&self) -> &ToolsetEntry {
-        &self.toolset.settings.tools.as_deref().unwrap_or_default()[self.entry]
+        &self.entries().0[self.entry]
     }
 }
 
@@ -48,7 +52,7 @@ impl Permit {
     }
 
     /// Each server on the way, with its own name for the tool that the caller names `tool`. The last is this permit's.
-    pub(crate) fn path<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = (&'a StoredServer, &'a str)> + Clone {
+    fn path<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = (&'a StoredServer, &'a str)> + Clone {
         let next =
             |(index, name): &(usize, &'a str)| Some((index + 1, self.hops.get(*index)?.entry().source_name(name)));
         std::iter::successors(Some((0, tool)), next)
@@ -58,6 +62,13 @@ impl Permit {
     /// Like [`Permit::path`], with the servers' names.
     pub(crate) fn names<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> + Clone {
         self.path(tool).map(|(server, tool)| (server.name.as_str(), tool))
+    }
+
+    /// Whether a list in the settings of some server on the way matches the tool. A toolset's list may name the tool as
+    /// the toolset does, or as any of its sources does.
+    pub(crate) fn is_listed_in(&self, list: fn(&Server) -> &Patterns, tool: &str) -> bool {
+        let mut servers = self.path(tool).map(|(server, _)| server).enumerate();
+        servers.any(|(index, server)| list(&server.settings).matches_any_name(self.names(tool).skip(index)))
     }
 
     /// The name that this permit's server has for the tool that the caller names `tool`.
@@ -89,7 +100,7 @@ impl Permit {
 
     /// Checks the rights to a tool, once the permit has been led to the tool's source.
     pub(crate) fn for_tool(self, tool: &str) -> Result<Self> {
-        let is_disabled = self.path(tool).any(|(server, tool)| server.disables(tool));
+        let is_disabled = self.is_listed_in(|server| &server.disabled_tools, tool);
         if is_disabled || !self.caller.may_call_through(self.names(tool)) {
             return Err(Error::not_found("tool", tool));
         }

@@ -56,12 +56,13 @@ pub struct Action {
     pub tool: Option<String>,
     /// If the tool is a toolset's: the server that runs it, and its name there.
     pub source: Option<Source>,
-    /// The call's arguments, as they will be sent. Lists leave out arguments of more than 64 KiB.
+    /// The call's arguments, as they are sent unless an approver corrects them. Lists leave out arguments of more than
+    /// 64 KiB.
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<RawJson>,
-    /// For an approval that a rule asks for: the rule's name.
+    /// For an approval that rules ask for: the first rule's name.
     pub rule: Option<String>,
-    /// For an approval that a rule asks for: the message of the rule, or of its hook.
+    /// For an approval that rules ask for: the message of each rule or of its hook, on a line of its own.
     pub message: Option<String>,
     /// For an approval whose approver has corrected the call: the new arguments, without those that a toolset hides.
     #[schema(value_type = Option<Object>)]

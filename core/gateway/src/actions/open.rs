@@ -29,6 +29,14 @@ pub(crate) struct ApprovalReason {
     pub(crate) message: String,
 }
 
+impl ApprovalReason {
+    /// One approval settles both reasons, so the approver has to see both messages.
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.message.extend(["\n", &other.message]);
+        self
+    }
+}
+
 /// The call or run that waits for an action. A call that is part of a run has both ids.
 #[derive(Clone, Copy)]
 pub(crate) struct Waiter<'a> {

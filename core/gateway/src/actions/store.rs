@@ -78,7 +78,8 @@ macro_rules! select_actions {
                     CASE WHEN kind = 'approval' AND opened_length(answer) <= $1 THEN answer END AS corrected_arguments
              FROM ",
             $from,
-            " AS a LEFT JOIN LATERAL (SELECT server AS called_server, tool, source_server, source_tool, arguments
+            " AS a LEFT JOIN LATERAL (SELECT server AS called_server, tool, source_server, source_tool,
+                                               coalesce(a.original_arguments, arguments) AS arguments
                                         FROM calls WHERE id = a.call_id OFFSET 0) AS call ON true ",
             $rest
         ))
@@ -90,7 +91,8 @@ macro_rules! select_actions {
 macro_rules! action_bytes {
     ($call_id:literal, $argument_bytes:literal) => {
         concat!(
-            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0) + (1 + (answer IS NOT NULL)::integer) * ",
+            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0) + coalesce(octet_length(original_arguments), 0)
+                                  + (1 + (answer IS NOT NULL)::integer) * ",
             $argument_bytes,
             "), 0) FROM actions WHERE call_id = ",
             $call_id,
@@ -187,7 +189,9 @@ pub(crate) async fn settle(
     let may_be_late = matches!(status, ActionStatus::Expired | ActionStatus::Cancelled);
 
     let updated = sqlx::query(
-        "UPDATE actions SET status = $2, answer = $3, answered_at = now()
+        "UPDATE actions SET status = $2, answer = $3, answered_at = now(),
+                original_arguments = (SELECT arguments FROM calls
+                                      WHERE id = call_id AND kind = 'approval' AND $3::bytea IS NOT NULL)
          WHERE id = $1 AND status = ANY($4) AND (expires_at > now() OR $5)",
     )
     .bind(id)

@@ -96,9 +96,9 @@ text_enum! {
         RequiresAction = "requires_action",
         /// The call has a result without `isError`.
         Succeeded = "succeeded",
-        /// The call has an error, or a result with `isError`.
+        /// The call has an error, or a result with `isError`, or a rule has withheld its result.
         Failed = "failed",
-        /// A rule has denied the call or withheld its result, or the call's approval was refused or has expired.
+        /// The call was not sent, because a rule has denied it, or because its approval was refused or has expired.
         Denied = "denied",
         /// The call was cancelled.
         Cancelled = "cancelled",
@@ -114,7 +114,7 @@ impl Status for CallStatus {
             // A call that its run answers itself, such as a tool search, succeeds without being sent.
             (Pending, &[Running, RequiresAction, Succeeded, Failed, Denied, Cancelled, OutcomeUnknown]),
             // It stays running when another worker takes over a `retry_safe` call.
-            (Running, &[Running, RequiresAction, Succeeded, Failed, Denied, Cancelled, OutcomeUnknown]),
+            (Running, &[Running, RequiresAction, Succeeded, Failed, Cancelled, OutcomeUnknown]),
             // It goes on waiting when one of several questions is answered.
             (RequiresAction, &[RequiresAction, Pending, Running, Succeeded, Failed, Denied, Cancelled, OutcomeUnknown]),
         ]
@@ -128,7 +128,7 @@ impl CallStatus {
             Ok(answer) if answer.is_error => Self::Failed,
             Ok(_) => Self::Succeeded,
             Err(failure) => match failure.error.code {
-                Code::Denied => Self::Denied,
+                Code::Denied if !failure.may_have_been_sent() => Self::Denied,
                 Code::Cancelled => Self::Cancelled,
                 Code::OutcomeUnknown => Self::OutcomeUnknown,
                 Code::Timeout if failure.may_have_been_sent() => Self::OutcomeUnknown,
@@ -222,6 +222,17 @@ mod tests {
     #[test]
     fn the_transitions_agree_with_postgres_and_the_docs() {
         crate::base::assert_sound_transitions("call_status", CallStatus::ALL);
+    }
+
+    #[test]
+    fn a_call_that_has_run_is_never_denied() {
+        let status = |dispatch| CallStatus::of(&Err(CallError::new(Error::new(Code::Denied, ""), dispatch)));
+        assert_eq!([Dispatch::NotSent, Dispatch::MaybeSent].map(status), [CallStatus::Denied, CallStatus::Failed]);
+    }
+
+    #[test]
+    fn conditions_know_every_status() {
+        assert_eq!(CallStatus::ALL.iter().map(|it| it.as_str()).collect::<Vec<_>>(), crate::policy::PastCall::STATUSES);
     }
 
     #[test]

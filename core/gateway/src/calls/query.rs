@@ -44,6 +44,8 @@ pub struct CallFilter {
     pub server: Option<String>,
     /// Only calls of this tool, also through a toolset.
     pub tool: Option<String>,
+    /// Only calls that this rule has matched.
+    pub rule: Option<String>,
     /// Only the calls of this end user.
     pub user: Option<String>,
     /// Only calls with this status.

@@ -96,7 +96,7 @@ impl Calls {
         let id = accepted.id().clone();
         let revoked_id = id.clone();
         let revoked = move |error| CallError::maybe_sent(error).for_call(&revoked_id);
-        Ok((id, self.access.end_when_revoked(caller, accepted.into_events(), revoked)))
+        Ok((id, self.access.end_when_revoked(caller, Scope::Call, accepted.into_events(), revoked)))
     }
 
     /// Starts a durable call, and returns it without waiting for its result.

@@ -111,7 +111,7 @@ impl SessionRequest for CheckServer {
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
             tools: tools.as_ref().map(Vec::len),
-            unmatched_patterns: tools.map(|tools| unmatched_patterns(&permit, &tools)).unwrap_or_default(),
+            unmatched_patterns: tools.map(|tools| unmatched_patterns(&permit, &tools, &[])).unwrap_or_default(),
             stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|failure| failure.error.into()),
         }))
@@ -171,7 +171,8 @@ impl Attempt<'_> {
 }
 
 /// `names` are those of all the server's tools.
-pub(super) fn unmatched_patterns(permit: &Permit, names: &[&str]) -> Vec<String> {
+/// For a toolset, `at_sources` has the servers and names that its tools have there.
+pub(super) fn unmatched_patterns(permit: &Permit, names: &[&str], at_sources: &[(&str, &str)]) -> Vec<String> {
     let (server, tenant) = (&*permit.server().name, &permit.caller().tenant);
     let settings = &permit.server().settings;
     let qualified: Vec<_> = names.iter().map(|name| (server, *name)).collect();
@@ -182,7 +183,8 @@ pub(super) fn unmatched_patterns(permit: &Permit, names: &[&str]) -> Vec<String>
         own_rules.flat_map(|rule| rule.settings.tools.unmatched_restrictions_on_any_server(&qualified, &others));
     let of_caller = permit.caller().unmatched_patterns(&qualified, &[server]);
     let lists = [&settings.disabled_tools, &settings.require_approval, &settings.retry_safe];
-    lists.iter().flat_map(|list| list.unmatched(server, names)).chain(of_rules).chain(of_caller).collect()
+    let all_names = [&qualified, at_sources].concat();
+    lists.iter().flat_map(|list| list.unmatched(&all_names)).chain(of_rules).chain(of_caller).collect()
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     access::{Caller, Permit, Use},
-    base::{Paging, Result, alias},
+    base::{Paging, Result, Trail, alias},
     settings::Scope,
 };
 
@@ -168,7 +168,15 @@ impl Catalogs {
         }
 
         let server = permit.server().name.to_string();
-        let items = self.sessions.run(&self, permit, ListItems(list)).await?.0;
+        let caller = permit.caller().clone();
+        let mut items = self.sessions.run(&self, permit, ListItems(list)).await?.0;
+        // Unlike the other lists, this one has a customer's data.
+        if list == List::Resources
+            && let Some(screen) = caller.content_screen(&server).await?
+        {
+            items = screen.redact(RawJson::array(items), &mut Trail::default()).await?.items();
+        }
+
         let entry = |item: RawJson| Entry {
             server: server.clone(),
             key: item.field(list.key()).unwrap_or_default(),

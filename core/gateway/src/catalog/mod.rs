@@ -37,7 +37,10 @@ pub(crate) use self::{
     schemas::Schemas,
     search::rank,
     tools::KnownTool,
-    toolsets::{Deadlines, ensure_toolsets_pins_allow, fix_arguments, offered_definition, without_hidden_arguments},
+    toolsets::{
+        Deadlines, ensure_toolsets_pins_allow, fix_arguments, is_hidden_argument, offered_definition,
+        without_hidden_arguments,
+    },
     visibility::{is_for_apps, is_for_models},
 };
 use self::{cache::ListCache, gather::MissedTurns, prefetch::Prefetches, toolsets::Choices};

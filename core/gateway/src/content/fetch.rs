@@ -24,10 +24,9 @@ pub(crate) enum Fetch {
 impl Fetch {
     /// Sends the request, and redacts the answer with the rules that are about all of the server's tools.
     pub(crate) async fn send(&self, permit: &Permit, session: &SessionGuard, options: CallOptions) -> Result<RawJson> {
-        let (caller, server) = (permit.caller(), &permit.server().name);
-        let screen =
-            caller.tenant.policy.redaction_screen(|tools| tools.restricts_server(server), || caller.facts(server));
-        let Some(screen) = screen.await? else { return self.send_unscreened(session, options).await };
+        let Some(screen) = permit.caller().content_screen(&permit.server().name).await? else {
+            return self.send_unscreened(session, options).await;
+        };
 
         let mut trail = Trail::default();
         let answer = screen.redact_events(options, &mut trail, |options| self.send_unscreened(session, options)).await;

@@ -13,6 +13,7 @@ use crate::{
     base::{Code, Error, Name, Result, Trail, spawn_stream},
     catalog::ServerError,
     sessions::SessionRequest,
+    settings::Scope,
     telemetry::NodeLimit,
 };
 
@@ -147,6 +148,7 @@ impl Listener {
     /// Makes sure that exactly the caller's current servers have a forwarder. A forwarder ends when its session is
     /// retired or its worker stops, and is replaced here.
     async fn update(&mut self, caller: &Caller) -> Result<()> {
+        caller.require(Scope::Call)?;
         *self.caller.lock() = caller.clone();
         let permits = permits(caller, self.server.as_deref(), &self.request)?;
         let revisions: HashMap<_, _> =

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use toolway_mcp::RawJson;
 
@@ -25,6 +26,7 @@ pub(crate) struct Facts {
     pub(crate) definition: Option<RawJson>,
     /// An array of [`PastCall`]s.
     pub(crate) history: Option<RawJson>,
+    pub(crate) time: DateTime<Utc>,
     pub(crate) call_id: Option<CallId>,
     pub(crate) run_id: Option<RunId>,
 }
@@ -44,4 +46,10 @@ pub(crate) struct PastCall<'a> {
     pub(crate) status: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) args: Option<&'a RawJson>,
+}
+
+impl PastCall<'_> {
+    pub(super) const FIELDS: [&'static str; 5] = ["server", "tool", "toolset", "status", "args"];
+    pub(crate) const STATUSES: [&'static str; 8] =
+        ["pending", "running", "requires_action", "succeeded", "failed", "denied", "cancelled", "outcome_unknown"];
 }

@@ -1,7 +1,7 @@
 //! Asks a rule's hook about a call or its result. There is one attempt.
 
 use chrono::{DateTime, Utc};
-use http::Method;
+use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use toolway_egress::{Client, Share};
@@ -89,11 +89,13 @@ struct HookFailure {
     summary: String,
     /// For the log.
     cause: Option<String>,
+    /// The hook has asked for an approval, in an answer that is not valid. `on_failure` must not let that call through.
+    is_objection: bool,
 }
 
 impl From<String> for HookFailure {
     fn from(summary: String) -> Self {
-        Self { summary, cause: None }
+        Self { summary, cause: None, is_objection: false }
     }
 }
 
@@ -103,7 +105,7 @@ impl From<toolway_egress::Error> for HookFailure {
             toolway_egress::Error::Denied(_) => "its address is not public, and is not in `egress_allow`",
             _ => "it cannot be reached, or its answer broke off or is too long",
         };
-        Self { summary: summary.to_owned(), cause: Some(error.to_string()) }
+        Self { cause: Some(error.to_string()), ..summary.to_owned().into() }
     }
 }
 
@@ -139,7 +141,7 @@ pub(super) async fn ask(http: &Client, rule: &CompiledRule, facts: &Facts, subje
     };
 
     static SAMPLER: LogSampler = LogSampler::new();
-    let is_allowed = rule.settings.on_failure == Some(OnFailure::Allow);
+    let is_allowed = rule.settings.on_failure == Some(OnFailure::Allow) && !failure.is_objection;
     if let Some(sample) = SAMPLER.sample() {
         tracing::warn!(
             tenant = &*facts.tenant,
@@ -193,16 +195,31 @@ async fn post(
     let headers = signature::headers(&key, &id, body.as_bytes())?;
     let max_answer_bytes = body.len() + MAX_ANSWER_GROWTH_BYTES;
     let response = http.send(Method::POST, rule.settings.hook_url()?, headers, body.into()).await?;
-    if !response.status().is_success() {
-        return Err(format!("it answered HTTP {}", response.status()).into());
+    let status = response.status();
+    read_response(status, response.bytes(max_answer_bytes).await?, event)
+}
+
+/// A denial counts whatever else the response has or lacks.
+fn read_response(status: StatusCode, body: bytes::Bytes, event: HookEvent) -> Result<HookAnswer, HookFailure> {
+    let json = RawJson::parse(body).ok().filter(RawJson::is_object).unwrap_or(RawJson::empty_object());
+    let has_decision = |wanted: HookDecision| {
+        json.members()
+            .iter()
+            .any(|(key, value)| key == "decision" && value.read().is_ok_and(|it: HookDecision| it == wanted))
+    };
+    if has_decision(HookDecision::Deny) {
+        return Ok(HookAnswer { decision: HookDecision::Deny, message: json.field("message"), ..HookAnswer::ALLOW });
     }
-    Ok(read_answer(response.bytes(max_answer_bytes).await?, event)?)
+
+    let answer =
+        if status.is_success() { read_answer(&json, event) } else { Err(format!("it answered HTTP {status}")) };
+    answer
+        .map_err(|summary| HookFailure { is_objection: has_decision(HookDecision::RequireApproval), ..summary.into() })
 }
 
 /// The error does not quote the answer, which may hold what the hook is meant to withhold.
-fn read_answer(body: bytes::Bytes, event: HookEvent) -> Result<HookAnswer, String> {
-    let answer = RawJson::parse(body).ok().filter(RawJson::is_object).and_then(|json| json.read::<HookAnswer>().ok());
-    let Some(answer) = answer else {
+fn read_answer(json: &RawJson, event: HookEvent) -> Result<HookAnswer, String> {
+    let Ok(answer) = json.read::<HookAnswer>() else {
         return Err(
             "its answer must be a JSON object with a `decision` of `allow`, `deny` or `require_approval`, and \
                     may have only `message`, `arguments` and `result` besides"
@@ -211,7 +228,6 @@ fn read_answer(body: bytes::Bytes, event: HookEvent) -> Result<HookAnswer, Strin
     };
 
     match (event, answer.decision, &answer.result) {
-        (_, HookDecision::Deny, _) => Ok(answer),
         (HookEvent::Call, _, Some(_)) => Err("it gave a `result` for a call that has not been sent".into()),
         (HookEvent::Result, HookDecision::RequireApproval, _) => Err("a result cannot wait for approval".into()),
         (_, _, Some(result)) if !result.is_object() => Err("its `result` is not an MCP result".into()),
@@ -224,7 +240,7 @@ mod tests {
     use super::*;
 
     fn is_valid(answer: &'static str, event: HookEvent) -> bool {
-        read_answer(answer.into(), event).is_ok()
+        read_response(StatusCode::OK, answer.into(), event).is_ok()
     }
 
     #[test]
@@ -234,13 +250,31 @@ mod tests {
             "{}",
             r#"["allow", null, null, null]"#,
             r#"{"decision": "ALLOW"}"#,
-            r#"{"decision": "deny", "decision": "allow"}"#,
+            r#"{"decision": "require_approval", "decision": "allow"}"#,
             r#"{"decision": "allow", "args": {}}"#,
             r#"{"decision": "allow", "arguments": {"a": 1, "a": 2}}"#,
             r#"{"decision": "allow", "result": {}}"#,
         ] {
             assert!(!is_valid(answer, HookEvent::Call), "{answer}");
         }
+    }
+
+    #[test]
+    fn a_denial_counts_in_any_response() {
+        for (status, answer) in [
+            (StatusCode::OK, r#"{"decision": "deny", "reason": "fraud", "message": 1}"#),
+            (StatusCode::OK, r#"{"decision": "deny", "decision": "allow"}"#),
+            (StatusCode::FORBIDDEN, r#"{"decision": "deny"}"#),
+        ] {
+            let read = read_response(status, answer.into(), HookEvent::Call);
+            assert!(read.is_ok_and(|it| it.decision == HookDecision::Deny), "{answer}");
+        }
+    }
+
+    #[test]
+    fn an_invalid_request_for_approval_is_an_objection() {
+        let answer = r#"{"decision": "require_approval", "score": 1}"#;
+        assert!(read_response(StatusCode::OK, answer.into(), HookEvent::Call).is_err_and(|it| it.is_objection));
     }
 
     #[test]

@@ -69,27 +69,28 @@ impl Matches {
         self.0.iter().any(|it| Arc::ptr_eq(&it.rule, rule))
     }
 
-    /// Whether a rule applies only because its condition could not be evaluated.
-    pub(crate) fn has_failure(&self) -> bool {
-        self.0.iter().any(|it| it.failure.is_some())
+    /// If a rule applies only because its condition could not be evaluated: why it could not.
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.0.iter().find_map(|it| it.failure.as_ref()).map(Unevaluable::to_string)
     }
 
-    fn first_that_enforces(&self, effect: Effect) -> Option<&Match> {
-        self.0.iter().find(|it| it.rule.enforces(effect))
+    fn enforcing(&self, effect: Effect) -> impl Iterator<Item = &Match> {
+        self.0.iter().filter(move |it| it.rule.enforces(effect))
     }
 
     pub(crate) fn ensure_not_denied(&self) -> Result<()> {
-        match self.first_that_enforces(Effect::Deny) {
+        match self.enforcing(Effect::Deny).next() {
             Some(it) => Err(it.rule.denial(it.message(|name| format!("The rule `{name}` denies this call.")))),
             None => Ok(()),
         }
     }
 
-    /// Why the call needs approval, if a rule says that it does.
-    pub(crate) fn approval_reason(&self) -> Option<ApprovalReason> {
-        let it = self.first_that_enforces(Effect::RequireApproval)?;
-        let message = it.message(|name| format!("The rule `{name}` requires approval."));
-        Some(ApprovalReason { rule: it.rule.name.to_string(), message })
+    /// Each rule's reason for wanting an approval.
+    pub(crate) fn approval_reasons(&self) -> impl Iterator<Item = ApprovalReason> {
+        self.enforcing(Effect::RequireApproval).map(|it| ApprovalReason {
+            rule: it.rule.name.to_string(),
+            message: it.message(|name| format!("The rule `{name}` requires approval.")),
+        })
     }
 
     /// Adds the rules to a call's record. A rule that redacts is added later, and only if it finds something.

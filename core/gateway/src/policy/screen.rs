@@ -137,11 +137,11 @@ impl Screen {
 
         let redacted = searched.map_err(|gave_up| {
             let cause = match gave_up {
-                GaveUp::Deadline => format!("redacting it takes more than {MAX_TIME:?}"),
-                GaveUp::TooManyMatches => "it has more than a million values to redact".to_owned(),
+                GaveUp::Deadline => format!("redacting the result takes more than {MAX_TIME:?}"),
+                GaveUp::TooManyMatches => "the result has more than a million values to redact".to_owned(),
             };
             trail.add_rule(&rules[0].name);
-            rules[0].denial(format!("the result is withheld, because {cause}"))
+            rules[0].denial(cause)
         })?;
         for (rule, _) in rules.iter().zip(redacted.found).filter(|(_, found)| *found) {
             trail.add_rule(&rule.name);

@@ -4,8 +4,13 @@ use std::ops::Range;
 
 const MIN_DIGITS: usize = 13;
 const MAX_DIGITS: usize = 19;
-/// What people and programs put between the groups: spaces, dots and dashes of several kinds.
-const SEPARATORS: [char; 9] = [' ', '-', '.', '\u{a0}', '\u{2009}', '\u{202f}', '\u{2010}', '\u{2011}', '\u{2013}'];
+/// What people and programs put between the groups: spaces, dots and dashes of several kinds, a form's `+`, and the end
+/// of a line that was wrapped.
+const SEPARATORS: [char; 14] = [
+    ' ', '-', '.', '+', '\r', '\n', '\u{a0}', '\u{2009}', '\u{202f}', '\u{2010}', '\u{2011}', '\u{2013}', '\u{3000}',
+    '\u{ff0d}',
+];
+const MAX_PHONE_DIGITS: usize = 15;
 
 pub(super) fn find<E>(text: &str, mut report: impl FnMut(Range<usize>) -> Result<(), E>) -> Result<(), E> {
     let bytes = text.as_bytes();
@@ -34,6 +39,7 @@ fn end_of_card(text: &str, start: usize) -> Option<usize> {
     let mut count = 0;
     let mut at = start;
     let mut end = None;
+    let mut line_breaks = 0;
     loop {
         let group = &text.as_bytes()[at..at + count_digits(&text.as_bytes()[at..])];
         if group.is_empty() || count + group.len() > MAX_DIGITS || (count > 0 && group.len() > 6) {
@@ -49,7 +55,9 @@ fn end_of_card(text: &str, start: usize) -> Option<usize> {
         let may_go_on = if count == group.len() { count == 4 } else { group.len() >= 4 };
         let separator = text[at..].chars().take(3).take_while(|it| SEPARATORS.contains(it));
         let separator_bytes: usize = separator.map(char::len_utf8).sum();
-        if !may_go_on || separator_bytes == 0 {
+        // With a second line break, this is a column of numbers.
+        line_breaks += text[at..at + separator_bytes].matches('\n').count();
+        if !may_go_on || separator_bytes == 0 || line_breaks > 1 {
             return end;
         }
         at += separator_bytes;
@@ -73,12 +81,17 @@ fn passes_luhn(digits: &[u8]) -> bool {
     weighted.sum::<u32>() % 10 == 0
 }
 
-/// Whether the digits are the fraction of a decimal number, or the middle of a hexadecimal hash.
+/// Whether the digits are the fraction of a decimal number, the middle of a hexadecimal hash, or a phone number.
 fn is_part_of_other_value(text: &[u8], digits: Range<usize>) -> bool {
     let is_fraction = matches!(text[..digits.start], [.., b'0'..=b'9', b'.']);
     let is_in_hash = matches!(
         (&text[..digits.start], &text[digits.end..]),
         ([.., b'0'..=b'9' | b'a'..=b'f', b'a'..=b'f'], [b'a'..=b'f', b'0'..=b'9' | b'a'..=b'f', ..])
     );
-    is_fraction || is_in_hash
+    let follows_plus = match text[..digits.start] {
+        [.., before, b'+'] => !before.is_ascii_alphanumeric(),
+        [b'+'] => true,
+        _ => false,
+    };
+    is_fraction || is_in_hash || (follows_plus && digits.len() <= MAX_PHONE_DIGITS)
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2};
+use memchr::memchr;
 
 use super::Edit;
 
@@ -10,7 +10,7 @@ use super::Edit;
 pub(super) enum Syntax {
     /// The escapes of a JSON string.
     Json,
-    /// Those, and the escapes of ASCII characters in a URL.
+    /// Those, the escapes of URLs, HTML and Python, and full-width digits.
     Any,
 }
 
@@ -26,8 +26,11 @@ fn escapes(text: &str, syntax: Syntax) -> impl Iterator<Item = Escape> {
     std::iter::from_fn(move || {
         loop {
             let rest = &bytes[searched..];
-            let start =
-                searched + if syntax == Syntax::Json { memchr(b'\\', rest) } else { memchr2(b'\\', b'%', rest) }?;
+            let start = searched
+                + match syntax {
+                    Syntax::Json => memchr(b'\\', rest),
+                    Syntax::Any => rest.iter().position(|byte| matches!(byte, b'\\' | b'%' | b'&' | 0xef)),
+                }?;
             let escape = read_escape(&bytes[start..]);
             searched = start + escape.map_or(1, |(length, _)| length);
             if let Some((length, character)) = escape {
@@ -43,6 +46,10 @@ fn read_escape(bytes: &[u8]) -> Option<(usize, char)> {
         |digits: &[u8]| digits.iter().try_fold(0, |value, digit| Some(value * 16 + char::from(*digit).to_digit(16)?));
     match bytes {
         [b'%', ..] => Some((3, char::from_u32(hex(bytes.get(1..3)?)?).filter(char::is_ascii)?)),
+        [b'&', ..] => read_entity(bytes),
+        [0xef, 0xbc, digit @ 0x90..=0x99, ..] => Some((3, char::from(digit - 0x90 + b'0'))),
+        [0xef, ..] => None,
+        [_, b'x', ..] => Some((4, char::from_u32(hex(bytes.get(2..4)?)?)?)),
         [_, b'u', ..] => {
             let unit = |at: usize| Some(hex(bytes.get(at..at + 6)?.strip_prefix(br"\u")?)? as u16);
             let units = [unit(0)?].into_iter().chain(unit(6));
@@ -57,6 +64,38 @@ fn read_escape(bytes: &[u8]) -> Option<(usize, char)> {
         [_, literal @ (b'"' | b'\\' | b'/'), ..] => Some((2, char::from(*literal))),
         _ => None,
     }
+}
+
+/// Reads a numeric character reference of HTML, or a named one that can be part of a card number or an address.
+fn read_entity(bytes: &[u8]) -> Option<(usize, char)> {
+    let end = bytes.iter().take(12).position(|byte| *byte == b';')?;
+    let character = match str::from_utf8(&bytes[1..end]).ok()? {
+        "amp" => '&',
+        "nbsp" => '\u{a0}',
+        "thinsp" => '\u{2009}',
+        "ndash" => '\u{2013}',
+        "commat" => '@',
+        "period" => '.',
+        name => {
+            let number = name.strip_prefix('#')?;
+            let code =
+                number.strip_prefix(['x', 'X']).map_or_else(|| number.parse(), |hex| u32::from_str_radix(hex, 16));
+            char::from_u32(code.ok()?)?
+        }
+    };
+    Some((end + 1, character))
+}
+
+/// Moves the start of each edit out of a backslash's escape, such as the `n` of `\n` before an address. The edits have
+/// to be in order.
+pub(super) fn keep_whole(text: &str, edits: &mut Vec<Edit>) {
+    let mut escapes = escapes(text, Syntax::Json).peekable();
+    edits.retain_mut(|Edit { range, .. }| {
+        while let Some(escape) = escapes.next_if(|escape| escape.start < range.start) {
+            range.start = range.start.max(escape.start + escape.length);
+        }
+        range.start < range.end
+    });
 }
 
 /// The text without its escapes. It is borrowed if it has none.

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use serde::Deserialize;
 
 use super::{
@@ -70,6 +70,8 @@ struct Container<'a> {
     place: Place,
     /// The key whose value is being read. An array keeps the key that it is the value of.
     key: &'a str,
+    /// Where that key begins, at its opening quote. It is `None` in an array.
+    key_start: Option<usize>,
 }
 
 impl Container<'_> {
@@ -83,7 +85,7 @@ impl Search<'_> {
     pub(super) fn in_json(&mut self, json: &str, place: Place, depth: usize) -> Result<Vec<Edit>, GaveUp> {
         let bytes = json.as_bytes();
         let mut edits = Vec::new();
-        let mut current = Container { start: 0, place, key: "" };
+        let mut current = Container { start: 0, place, key: "", key_start: None };
         let mut outer = Vec::new();
         // How often each object has had each redacted key.
         let mut redacted_keys = HashMap::new();
@@ -92,18 +94,24 @@ impl Search<'_> {
             let mut length = 1;
             match byte {
                 b'{' | b'[' => {
-                    let is_structure = outer.is_empty() || STRUCTURE_KEYS.contains(&current.key);
+                    let is_outermost = current.key.is_empty() && current.key_start.is_none();
+                    let is_structure = is_outermost || STRUCTURE_KEYS.contains(&current.key);
                     let is_structure = is_structure || current.holds_vocabulary();
                     let place = if is_structure { current.place } else { Place::Data };
-                    let inner = Container { start: at, place, key: current.key };
+                    let inner = Container { start: at, place, key: current.key, key_start: None };
                     outer.push(std::mem::replace(&mut current, inner));
                 }
-                b'}' | b']' => current = outer.pop().expect("valid JSON closes only what it has opened"),
+                b'}' | b']' => {
+                    self.in_member(json, &current, at, &mut edits)?;
+                    current = outer.pop().expect("valid JSON closes only what it has opened");
+                }
+                b',' => self.in_member(json, &current, at, &mut edits)?,
                 b'"' => {
                     length = string_length(&bytes[at..]);
                     let written = &json[at + 1..at + length - 1];
                     let found = if json[at + length..].trim_ascii_start().starts_with(':') {
                         current.key = written;
+                        current.key_start = Some(at);
                         self.in_key(&current, &mut redacted_keys, depth)?
                     } else {
                         self.in_value(written, &current, json, depth)?
@@ -122,6 +130,24 @@ impl Search<'_> {
             at += length;
         }
         Ok(edits)
+    }
+
+    /// A pattern can name a key, as `"pin":\s*"\d+"` does. If one matches the object's member that ends at `end`, an
+    /// edit of its whole value takes the place of the edits within that value.
+    fn in_member(&mut self, json: &str, object: &Container, end: usize, edits: &mut Vec<Edit>) -> Result<(), GaveUp> {
+        let Some(start) = object.key_start.filter(|_| object.place == Place::Data) else { return Ok(()) };
+        let member = json[start..end].trim_ascii_end();
+        let key_end = object.key.len() + 2;
+        let value = member[key_end..].trim_ascii_start()[1..].trim_ascii_start();
+        let value_start = member.len() - value.len();
+
+        // The quote that opens a string is not part of its value.
+        if self.spans_member(member, key_end, value_start + usize::from(value.starts_with('"')))? {
+            let range = shifted(value_start..member.len(), start);
+            edits.truncate(edits.partition_point(|edit| edit.range.start < range.start));
+            edits.push(Edit { range, replacement: QUOTED_MARKER.into() });
+        }
+        Ok(())
     }
 
     /// The edits of a string, which is given as it is written between its quotes.
@@ -207,6 +233,13 @@ impl Search<'_> {
     /// Returns `None` if the bytes are not text, or if there is nothing to redact in them.
     fn redact_blob(&mut self, bytes: &[u8], label: &str, depth: usize) -> Result<Option<Vec<u8>>, GaveUp> {
         let Some((text, encoding)) = blob::text_of(bytes, label) else { return Ok(None) };
+        // Bytes that are not UTF-8 have to be written back as they were. Every byte is a character of Windows-1252.
+        let (text, encoding) =
+            if encoding == UTF_8 && str::from_utf8(bytes).is_err() && !bytes.starts_with(b"\xef\xbb\xbf") {
+                (WINDOWS_1252.decode(bytes).0.into_owned(), WINDOWS_1252)
+            } else {
+                (text, encoding)
+            };
         let edits = self.in_text(&text, depth + 1)?;
         if edits.is_empty() {
             return Ok(None);

@@ -27,7 +27,6 @@ pub(super) struct Search<'a> {
 pub(super) enum Finders {
     All,
     Detectors,
-    Patterns,
 }
 
 impl<'a> Search<'a> {
@@ -41,16 +40,13 @@ impl<'a> Search<'a> {
             return self.in_plain_text(text, Finders::All);
         }
 
-        let is_json =
-            text.trim_start().starts_with(['{', '[', '"']) && serde_json::from_str::<IgnoredAny>(text).is_ok();
-        if is_json {
-            // A pattern may span a key and its value.
-            let edits = self.in_json(text, Place::Data, depth + 1)?;
-            return Ok(merge(edits, self.in_plain_text(text, Finders::Patterns)?));
+        if is_json(text) {
+            return self.in_json(text, Place::Data, depth + 1);
         }
 
-        let edits = self.in_plain_text(text, Finders::All)?;
+        let mut edits = self.in_plain_text(text, Finders::All)?;
         let Cow::Owned(unescaped) = escapes::undo(text, escapes::Syntax::Any) else { return Ok(edits) };
+        escapes::keep_whole(text, &mut edits);
         let mut under_escapes = self.in_text(&unescaped, depth + 1)?;
         escapes::map_back(text, escapes::Syntax::Any, &mut under_escapes);
         Ok(merge(edits, under_escapes))
@@ -61,16 +57,14 @@ impl<'a> Search<'a> {
         let mut edits = Vec::new();
         for (index, redactor) in self.redactors.iter().enumerate() {
             let before = edits.len();
-            if finders != Finders::Patterns {
-                for detector in &redactor.detectors {
-                    self.count_bytes(text.len())?;
-                    match detector {
-                        Detector::CardNumber => card::find(text, |range| self.add(&mut edits, range))?,
-                        Detector::Email => email::find(text, |range| self.add(&mut edits, range))?,
-                    }
+            for detector in &redactor.detectors {
+                self.count_bytes(text.len())?;
+                match detector {
+                    Detector::CardNumber => card::find(text, |range| self.add(&mut edits, range))?,
+                    Detector::Email => email::find(text, |range| self.add(&mut edits, range))?,
                 }
             }
-            if finders != Finders::Detectors {
+            if finders == Finders::All {
                 for pattern in &redactor.patterns {
                     self.count_bytes(text.len())?;
                     for found in pattern.engine.find_iter(text) {
@@ -85,6 +79,22 @@ impl<'a> Search<'a> {
             self.found[index] |= edits.len() > before;
         }
         Ok(merge(edits, Vec::new()))
+    }
+
+    /// Whether a pattern matches from the key of a JSON object's member into its value, which begins at `value_start`.
+    pub(super) fn spans_member(&mut self, member: &str, key_end: usize, value_start: usize) -> Result<bool, GaveUp> {
+        let mut is_spanned = false;
+        for (index, redactor) in self.redactors.iter().enumerate() {
+            for pattern in &redactor.patterns {
+                self.count_bytes(member.len())?;
+                for found in pattern.engine.find_iter(member).take_while(|found| found.start() < key_end) {
+                    self.count_bytes(member.len())?;
+                    self.found[index] |= found.end() > value_start;
+                    is_spanned |= found.end() > value_start;
+                }
+            }
+        }
+        Ok(is_spanned)
     }
 
     fn add(&mut self, edits: &mut Vec<Edit>, range: Range<usize>) -> Result<(), GaveUp> {
@@ -106,6 +116,13 @@ impl<'a> Search<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether a text is a JSON object, array or string, or several JSON values in a row, as in JSON Lines.
+fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[', '"'])
+        && text.trim_end().ends_with(['}', ']', '"'])
+        && serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|value| value.is_ok())
 }
 
 /// Whether a match is only a part of a `[redacted]` that is there already.

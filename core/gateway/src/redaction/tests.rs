@@ -34,6 +34,11 @@ fn a_card_is_found_as_people_write_it() {
         "4111-1111-1111-1111",
         "4111 - 1111 - 1111 - 1111",
         "4111\u{a0}1111\u{a0}1111\u{a0}1111",
+        "4111+1111+1111+1111",
+        "4111 1111\r\n1111 1111",
+        "4111&nbsp;1111&#32;1111&amp;nbsp;1111",
+        r"4111\xa01111\xa01111\xa01111",
+        "４１１１　１１１１－１１１１　１１１１",
         "3782 822463 10005",
         "3056 930902 5904",
         "2223003122003222",
@@ -61,6 +66,8 @@ fn other_long_numbers_stay() {
         "41111111111111110000000",
         "4 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1",
         "9ab4111111111111111cd0",
+        "4111\n1111\n1111\n1111",
+        "call +4915138470500",
     ] {
         assert_eq!(redacted_text(text), text);
     }
@@ -73,6 +80,8 @@ fn an_address_is_found_without_the_punctuation_around_it() {
         ("{'to': 'ann@example.com'}", "{'to': '[redacted]'}"),
         ("<jörg@müller.example>, b@example.org", "<[redacted]>, [redacted]"),
         ("请联系ann@example.com谢谢", "请联系[redacted]谢谢"),
+        (r#"Got {"e": "x\nann@example.com\u003cb@example.com"}"#, r#"Got {"e": "x\n[redacted]\u003c[redacted]"}"#),
+        ("<img src=logo@2x.png> ann&#x40;example.com", "<img src=logo@2x.png> [redacted]"),
         ("npm i left-pad@1.2.3, @ann, a@b", "npm i left-pad@1.2.3, @ann, a@b"),
     ] {
         assert_eq!(redacted_text(text), expected);
@@ -132,8 +141,12 @@ fn text_in_a_blob_keeps_its_encoding() {
     type Encode = fn(&str) -> Vec<u8>;
     let utf_16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin_1 = |text: &str| text.chars().map(|it| it as u8).collect();
-    let encodings: [(&str, Encode); 3] =
-        [("application/json", |text| text.into()), ("text/csv", utf_16), ("text/plain; charset=latin1", latin_1)];
+    let encodings: [(&str, Encode); 4] = [
+        ("application/json", |text| text.into()),
+        ("text/csv", utf_16),
+        ("text/plain; charset=latin1", latin_1),
+        ("text/csv", latin_1),
+    ];
     for (label, encode) in encodings {
         let read = |text: &str| json!({"contents": [{"blob": STANDARD.encode(encode(text)), "mimeType": label}]});
         assert_eq!(redacted_value(&read(&format!("é {CARD}")), &[]), read("é [redacted]"), "{label}");
@@ -157,9 +170,17 @@ fn data_that_uses_mcps_words_is_redacted() {
 }
 
 #[test]
-fn a_pattern_may_span_a_key_and_its_value_within_text() {
-    let result = json!({"text": r#"{"pin": "1234", "n": 1}"#});
-    assert_eq!(redacted_value(&result, &[r#""pin": "\d+""#]), json!({"text": r#"{[redacted], "n": 1}"#}));
+fn a_pattern_that_names_a_key_redacts_its_whole_value() {
+    let record = |pin: Value| json!({"pin": pin, "n": 1, "in": [{"pin": pin}], "hint": "pin"});
+    let result = |pin: Value| json!({"text": format!("{:#}", record(pin.clone())), "structuredContent": record(pin)});
+    for pin in [json!("1234"), json!(1234), json!(["ann@example.com", {"a": 1}])] {
+        assert_eq!(redacted_value(&result(pin), &[r#""pin":\s*\S+"#]), result(json!("[redacted]")));
+    }
+}
+
+#[test]
+fn json_lines_stay_json() {
+    assert_eq!(redacted_text(&format!("{{\"a\":1}}\n{{\"card\":{CARD}}}\n")), "{\"a\":1}\n{\"card\":\"[redacted]\"}\n");
 }
 
 #[test]
@@ -186,7 +207,10 @@ fn any_mix_of_escapes_and_values_stays_valid_json_without_the_values() {
     let card = format!(" {CARD} ");
     let pieces =
         ["\\", "\\\\", "\"", "\\u00", "\\ud83d", "%", "%2", "é", "😀", "{", "[", "]", ":", "1", "@", ".", "\n"];
-    let pieces: Vec<_> = pieces.into_iter().chain([&*card, " ann@example.com ", "\\\"", "\\n"]).collect();
+    let pieces: Vec<_> = pieces
+        .into_iter()
+        .chain([&*card, " ann@example.com ", "\\\"", "\\n", "&#", ";", "１", "\\x", "}", ","])
+        .collect();
     let mut random = StdRng::seed_from_u64(1);
     for _ in 0..5000 {
         let mut text: String = (0..8).filter_map(|_| pieces.choose(&mut random).copied()).collect();

@@ -1,6 +1,10 @@
 //! Tries a rule on a tenant's stored calls. Nothing is changed, and no hook is asked.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
@@ -35,6 +39,8 @@ pub struct RuleTrial {
     pub matched: usize,
     /// The number of those matches for which `when` cannot be evaluated.
     pub unevaluable: usize,
+    /// For each of those in `calls`, by the call's id: why `when` cannot be evaluated.
+    pub reasons: BTreeMap<String, String>,
     /// The number of calls of the rule's `tools` that could not be tried, because they have not kept what the rule
     /// reads. Plain calls keep their arguments and results only if the tenant's `log_payloads` says so.
     pub skipped: usize,
@@ -47,7 +53,8 @@ pub struct RuleTrial {
 enum Finding {
     NoMatch,
     Match,
-    Unevaluable,
+    /// With the reason.
+    Unevaluable(String),
     Skipped,
 }
 
@@ -104,11 +111,14 @@ impl RuleTrial {
         match finding {
             Finding::Skipped => self.skipped += 1,
             Finding::NoMatch => self.tried += 1,
-            Finding::Match | Finding::Unevaluable => {
+            Finding::Match | Finding::Unevaluable(_) => {
                 self.tried += 1;
                 self.matched += 1;
-                self.unevaluable += usize::from(matches!(finding, Finding::Unevaluable));
+                self.unevaluable += usize::from(matches!(finding, Finding::Unevaluable(_)));
                 if self.calls.len() < MAX_SHOWN_CALLS {
+                    if let Finding::Unevaluable(reason) = finding {
+                        self.reasons.insert(call.id.to_string(), reason);
+                    }
                     self.calls.push(Call { result: None, actions: Vec::new(), ..call });
                 }
             }
@@ -131,7 +141,7 @@ impl Trial<'_> {
         if !matches.contains(&self.rule) {
             return Ok(Finding::NoMatch);
         }
-        let finding = if matches.has_failure() { Finding::Unevaluable } else { Finding::Match };
+        let finding = matches.failure().map_or(Finding::Match, Finding::Unevaluable);
         if self.rule.settings.effect != Effect::Redact {
             return Ok(finding);
         }
@@ -163,6 +173,7 @@ impl Trial<'_> {
             toolset: call.source.is_some().then(|| call.server.clone()),
             arguments: call.arguments.clone(),
             definition,
+            time: call.created_at,
             history: self.rules.calls.history(self.caller, &call.id, run.as_ref(), reads.past_arguments).await?,
             ..self.caller.facts(server)
         }))

@@ -16,6 +16,7 @@ use crate::{
     access::Caller,
     base::{Code, Error, Result, RunId, Status},
     cluster::{PolledRow, Signal, Subscription, Wake, Watcher},
+    settings::Scope,
 };
 
 /// The least time between a follower's requests for another node's draft.
@@ -101,7 +102,7 @@ impl Follower {
             let has_more = next.as_ref().is_ok_and(|item| !item.ends_the_run());
             Some((next, has_more.then_some(follower)))
         };
-        access.end_when_revoked(&caller, stream::unfold(Some(self), step).boxed(), std::convert::identity)
+        access.end_when_revoked(&caller, Scope::Run, stream::unfold(Some(self), step).boxed(), std::convert::identity)
     }
 
     /// `None` means that the client already had the run's last event when it connected.

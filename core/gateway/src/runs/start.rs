@@ -123,7 +123,7 @@ impl Runs {
             if let Some(key) = idempotency_key
                 && let Some(holder) = store::key_holder(&mut tx, caller.user_column(), key).await?
             {
-                ensure_same_request(&mut tx, &holder, &request, room).await?;
+                ensure_same_request(&mut tx, caller, &holder, &request, room).await?;
                 return Ok(Started::Existing(holder));
             }
 
@@ -213,7 +213,18 @@ async fn reserve(
     loading::keep(room, of_request + COPIES * earlier_bytes)
 }
 
-async fn ensure_same_request(tx: &mut Tx, holder: &RunId, request: &RunRequest, room: &mut Room) -> Result<()> {
+async fn ensure_same_request(
+    tx: &mut Tx,
+    caller: &Caller,
+    holder: &RunId,
+    request: &RunRequest,
+    room: &mut Room,
+) -> Result<()> {
+    // One customer's run is never replayed for another.
+    if store::attributes_digest(tx, holder).await? != caller.attributes_digest() {
+        return Err(idempotency::mismatch());
+    }
+
     let stored = store::request(tx, holder, room).await?;
     let json = match stored.instructions_run {
         Some(_) => RawJson::of(&stored.with_instructions(tx).await?),

@@ -188,6 +188,15 @@ impl Servers {
             if let Some(toolset) = new.toolset() {
                 caller.check_toolset(name, toolset)?;
             }
+            // Whoever can point such a server at a URL gets past the credentials of any server that is there.
+            if new.gets_identity()
+                && !old.is_some_and(|old| old.gets_identity() && old.url == new.url)
+                && caller.has_allowed_tools()
+            {
+                return Err(Error::forbidden(
+                    "only a key without `allowed_tools` can send identity tokens to a new URL",
+                ));
+            }
             has_new_secret = old.is_some_and(|old| !old.has_secrets_of(&new) || !new.keeps_credentials_of(old));
             Ok(new)
         };

@@ -36,7 +36,7 @@ pub struct Rule {
     /// The tools that the rule is about. A tool that is called through a toolset matches under both of its names.
     pub tools: ToolPatterns,
     /// A condition in CEL, of up to 8 KiB. It sees `args`, `server`, `tool`, `toolset`, `annotations`, `tenant`, `user`,
-    /// `attributes` and `history`. The rule applies if the condition is true, or if it cannot be evaluated.
+    /// `attributes`, `history` and `now`. The rule applies if the condition is true, or if it cannot be evaluated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
     /// What the rule does.

@@ -13,11 +13,11 @@ const MAX_NAME_BYTES: usize = 128;
 
 /// One entry of a toolset: a tool of another server, or all of that server's tools that match a pattern.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = r#"an entry such as {"tool": "crm.get_orders"}"#)]
 #[non_exhaustive]
 pub struct ToolsetEntry {
-    /// The tool, as `server.tool`. The part after the dot may have `*`. Such a pattern leaves out the tools that have
-    /// an entry of their own.
+    /// The tool, as `server.tool`. The part after the dot may have `*`. A tool that also has an entry of its own is
+    /// offered once, and keeps the pattern's `arguments` unless its entry names them.
     #[schema(example = "crm.get_orders")]
     pub tool: String,
     /// The tool's name in the toolset. By default it keeps its own.
@@ -35,7 +35,7 @@ pub struct ToolsetEntry {
 
 /// What a toolset does with one argument. With `from` or `value`, the argument is hidden and always set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "an object with `from`, `value`, `default` or `description`")]
 #[non_exhaustive]
 pub struct ToolsetArgument {
     /// Where the value comes from: `user`, `tenant`, or `attributes.` and the name of one of the caller's attributes.
@@ -121,6 +121,11 @@ impl ToolsetEntry {
     /// Checks the entry, and rewrites an alias in `tool` as `server.tool`.
     fn check(&mut self) -> Result<()> {
         let written = self.tool.trim();
+        if written.starts_with('!') {
+            return Err(Error::invalid(
+                "an entry cannot be an exception; put that tool in the toolset's `disabled_tools`",
+            ));
+        }
         let parts = written.split_once('.').or_else(|| written.split_once("__").filter(|_| written.ends_with('*')));
         let parts = parts.or_else(|| alias::split(written));
         let Some((server, pattern)) = parts.filter(|(server, tool)| server.parse::<Name>().is_ok() && !tool.is_empty())
@@ -159,10 +164,27 @@ impl<'a> Toolset<'a> {
         }
 
         // A pattern must not offer a renamed tool a second time, without the arguments that its own entry fixes.
-        let is_renamed = |server| single().any(|(_, entry)| entry.server() == server && entry.pattern() == name);
-        let offers =
-            |entry: &'a ToolsetEntry| entry.is_wildcard() && glob(entry.pattern(), name) && !is_renamed(entry.server());
+        let offers = |entry: &'a ToolsetEntry| {
+            entry.is_wildcard() && glob(entry.pattern(), name) && !self.has_own_entry(entry.server(), name)
+        };
         (0..self.0.len()).filter(|index| offers(&self.0[*index])).collect()
+    }
+
+    pub(crate) fn has_own_entry(self, server: &str, tool: &str) -> bool {
+        self.0.iter().any(|entry| !entry.is_wildcard() && entry.server() == server && entry.pattern() == tool)
+    }
+
+    /// The entries whose `arguments` apply to the tools of `entry`: itself, and then the patterns that match its tool.
+    /// So an entry that only renames or describes a tool does not free an argument that a pattern fixes.
+    pub(crate) fn with_patterns_over(self, entry: &'a ToolsetEntry) -> impl Iterator<Item = &'a ToolsetEntry> {
+        let covers = move |other: &&ToolsetEntry| {
+            !other.arguments.is_empty()
+                && other.is_wildcard()
+                && !entry.is_wildcard()
+                && other.server() == entry.server()
+                && glob(other.pattern(), entry.pattern())
+        };
+        std::iter::once(entry).chain(self.0.iter().filter(covers))
     }
 
     /// For each server that the toolset takes tools from, the position of its first entry.

@@ -183,6 +183,19 @@ impl Patterns {
         self.0.matches_tool(Purpose::Restrict, server, tool)
     }
 
+    /// Like [`Patterns::matches_tool`], for a tool that has several servers and names. A pattern or an exception may use
+    /// any of them.
+    pub(crate) fn matches_any_name<'a>(&self, names: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        let candidates: Vec<_> = names.map(|(server, tool)| Candidate::new(server, tool)).collect();
+        let matches = |pattern: &Pattern, leniency| {
+            pattern.interpretations(leniency).any(|it| candidates.iter().any(|candidate| it.matches(candidate)))
+        };
+        self.0.evaluate(Purpose::Restrict, matches, matches)
+    }
+
     /// Whether this list of tenants gives something to the tenant with this name.
     pub(crate) fn allows_tenant(&self, tenant: &str) -> bool {
         self.0.matches_tool(Purpose::Allow, "", tenant)
@@ -193,9 +206,9 @@ impl Patterns {
         self.0.matches_tool(Purpose::Restrict, "", tenant)
     }
 
-    /// The patterns of this list, which is in the settings of `server`, that match none of that server's `tools`.
-    pub(crate) fn unmatched(&self, server: &str, tools: &[&str]) -> Vec<String> {
-        let candidates: Vec<_> = tools.iter().map(|tool| Candidate::new(server, tool)).collect();
+    /// The patterns of this list, which is in a server's settings, that match none of these servers and tools.
+    pub(crate) fn unmatched(&self, tools: &[(&str, &str)]) -> Vec<String> {
+        let candidates: Vec<_> = tools.iter().map(|(server, tool)| Candidate::new(server, tool)).collect();
         self.0.unmatched(Purpose::Restrict, |interpretation| {
             candidates.iter().any(|candidate| interpretation.matches(candidate))
         })

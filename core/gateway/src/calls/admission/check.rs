@@ -78,7 +78,8 @@ pub(super) async fn arguments_to_send(
         return Ok(arguments);
     }
     if !idempotency::is_same(arguments.as_json(), call.arguments.as_json()) {
-        let detail = "the toolset now gives this call other arguments than it was made with; make the call again";
+        let detail =
+            "the toolset or the caller's attributes have changed, which gives this call other arguments; make it again";
         return Err(Error::new(Code::Conflict, detail));
     }
     Ok(call.arguments.clone())
@@ -94,8 +95,17 @@ pub(super) async fn fixed_and_valid(
     if permit.server().settings.validate_arguments != Some(false) {
         let violations = schemas.violations(tool, &arguments).await;
         if !violations.is_empty() {
-            return Err(Error::from_violations("the arguments do not fit the tool's schema", violations)
-                .append(". If the schema is wrong, set the server's `validate_arguments` to false"));
+            let is_hidden = |name: &&str| catalog::is_hidden_argument(permit, name);
+            let advice = match violations.iter().filter_map(|it| it.pointer.split('/').nth(1)).find(is_hidden) {
+                Some(name) => format!(". The toolset sets `{name:.100}`, so mend its entry or the caller's attribute"),
+                None if permit.hops().is_empty() => {
+                    ". If the schema is wrong, set the server's `validate_arguments` to false".to_owned()
+                }
+                None => String::new(),
+            };
+            return Err(
+                Error::from_violations("the arguments do not fit the tool's schema", violations).append(&advice)
+            );
         }
     }
     Ok(arguments)

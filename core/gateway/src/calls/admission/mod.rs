@@ -115,7 +115,7 @@ impl Calls {
 /// Whether the call's run, its server or a toolset on its way wants it approved. This needs no session, so a deferred
 /// call can be put up for approval before its server can be reached.
 pub(super) fn settings_want_approval(permit: &Permit, call: &ProposedCall) -> bool {
-    call.checks.require_approval || permit.path(&call.tool).any(|(server, tool)| server.needs_approval(tool))
+    call.checks.require_approval || permit.is_listed_in(|server| &server.require_approval, &call.tool)
 }
 
 #[cfg(test)]

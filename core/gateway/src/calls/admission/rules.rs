@@ -68,7 +68,7 @@ impl Calls {
         let mut matches = evaluate(permit, &rules, &facts, trail).await?;
 
         // The operator's hooks come last, so they see the arguments that the tenant's have left.
-        let mut reason_of_hook = None;
+        let mut reasons_of_hooks = Vec::new();
         for rule in rules.iter().filter(|rule| call.asks_hook_of(rule)) {
             if !matches.contains(rule) {
                 continue;
@@ -76,7 +76,7 @@ impl Calls {
             let answer = Box::pin(policy.ask_hook(rule, &facts, caller.memory())).await?;
             if answer.decision == HookDecision::RequireApproval {
                 let message = answer.message(rule, "requires approval");
-                reason_of_hook.get_or_insert(ApprovalReason { rule: rule.name.to_string(), message });
+                reasons_of_hooks.push(ApprovalReason { rule: rule.name.to_string(), message });
             }
             if let Some(replaced) = &answer.arguments {
                 let valid = Box::pin(fixed_and_valid(&self.catalogs.schemas, permit, tool, replaced)).await;
@@ -91,7 +91,7 @@ impl Calls {
             }
         }
 
-        let reason = matches.approval_reason().or(reason_of_hook);
+        let reason = matches.approval_reasons().chain(reasons_of_hooks).reduce(ApprovalReason::and);
         Ok(Applied { reason, screen: policy.screen(matches, facts, || caller.memory()) })
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     actions::{self, ActionKind},
     base::{CallId, Code, Error, Name, Result, RunId, Source, TenantId, Trail},
     calls::{Calls, Checks, PlaceInRun, ProposedCall, admission::Stage, record::CallRecord},
+    settings::Scope,
     vault::PayloadColumn,
 };
 
@@ -121,12 +122,16 @@ impl Calls {
 
     /// Whoever made the call, with the rights that they have now.
     pub(crate) async fn current_caller(&self, call: &WaitingCall) -> Result<Caller> {
-        self.access.restore(&call.caller).await.map_err(|error| match error.code {
+        let caller = self.access.restore(&call.caller).await.map_err(|error| match error.code {
             Code::Unauthenticated => {
                 error.with_detail("the key or token that made the call has expired or been revoked")
             }
             _ => error,
-        })
+        })?;
+        if !caller.has(if call.run_id.is_some() { Scope::Run } else { Scope::Call }) {
+            return Err(Error::forbidden("the key or token that made the call no longer has the scope for it"));
+        }
+        Ok(caller)
     }
 
     /// The checks that need no session: the caller's rights, and the edits of the server since the call was made.

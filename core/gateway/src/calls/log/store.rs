@@ -83,7 +83,8 @@ pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Resu
 .bind(payloads(|call| call.payloads?.attributes.as_deref()))
 .bind(texts(|call| call.source_server))
 .bind(texts(|call| call.source_tool))
-.bind(texts(|call| call.rules));
+
+        .bind(texts(|call| call.rules));
 
     let counts = insert.fetch_all(&mut **tx).await?;
     usage::add_calls(tx, &counts).await
@@ -118,10 +119,12 @@ pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>, retention
         return Ok(Vec::new());
     }
     let rows = select_logged!(
-        "AND ($3::text IS NULL OR id < $3) AND ($4::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $4)
+        "AND ($3::text IS NULL OR id < $3) AND ($12::text IS NULL OR (rules IS NOT NULL AND $12 = ANY(rules)))
+         AND ($4::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $4)
          AND ($5::text IS NULL OR CASE WHEN $11 THEN source_tool ELSE tool END = $5)
          AND ($6::text IS NULL OR end_user = $6) AND ($7::text IS NULL OR status = $7)
-         AND ($8::timestamptz IS NULL OR id >= first_call_id($8)) AND ($9::timestamptz IS NULL OR id < first_call_id($9))
+         AND ($8::timestamptz IS NULL OR id >= first_call_id($8))
+         AND ($9::timestamptz IS NULL OR id < first_call_id($9))
          ORDER BY id DESC LIMIT $10"
     )
     .bind(LISTED_BYTES)
@@ -133,7 +136,9 @@ pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>, retention
     .bind(query.filter.status)
     .bind(query.filter.since)
     .bind(query.filter.until)
-    .bind(query.limit).bind(query.by_source)
+    .bind(query.limit)
+    .bind(query.by_source)
+    .bind(&query.filter.rule)
     .fetch_all(&mut **tx)
     .await?;
 

@@ -1,6 +1,6 @@
 //! Sets the arguments that the toolsets on a call's way fix or give defaults.
 
-use std::{cell::LazyCell, collections::HashSet};
+use std::{borrow::Cow, cell::LazyCell, collections::HashSet, ops::Deref};
 
 use toolway_mcp::{Arguments, RawJson};
 
@@ -8,27 +8,71 @@ use super::definition::DeclaredArguments;
 use crate::{
     access::{Caller, Permit},
     base::{Error, Result, json::differ_only_in_case},
-    settings::{ToolsetArgument, ValueSource},
+    settings::{Toolset, ToolsetArgument, ToolsetEntry, ValueSource},
 };
+
+/// What a toolset does with one argument of one tool.
+pub(super) struct AppliedArgument<'a> {
+    /// The tool's own name for the argument.
+    pub(super) name: Cow<'a, str>,
+    pub(super) settings: &'a ToolsetArgument,
+    /// A pattern covers tools that do not take the argument, and that would refuse it.
+    is_unknown_to_tool: bool,
+}
+
+/// Whether two names differ only in case, `_` and `-`, as `customer_id` and `customerId` do.
+pub(super) fn is_same_name(a: &str, b: &str) -> bool {
+    let letters = |name| str::chars(name).filter(|it| !matches!(it, '_' | '-')).map(|it| it.to_ascii_lowercase());
+    letters(a).eq(letters(b))
+}
+
+/// The settings for the arguments of a tool that `entry` offers. A pattern's apply however the tool spells a name.
+pub(super) fn applied_arguments<'a>(
+    toolset: Toolset<'a>,
+    entry: &'a ToolsetEntry,
+    declared: &impl Deref<Target = DeclaredArguments>,
+) -> Vec<AppliedArgument<'a>> {
+    let mut applied: Vec<AppliedArgument> = Vec::new();
+    for entry in toolset.with_patterns_over(entry) {
+        for (name, settings) in &entry.arguments {
+            let mut names: Vec<Cow<str>> = Vec::new();
+            if entry.is_wildcard() {
+                names.extend(declared.spellings_of(name).map(|spelling| spelling.clone().into()));
+            }
+            let is_unknown_to_tool = names.is_empty() && entry.is_wildcard() && declared.lacks(name);
+            if names.is_empty() {
+                names.push(name.into());
+            }
+            for name in names {
+                if applied.iter().all(|earlier| earlier.name != name) {
+                    applied.push(AppliedArgument { name, settings, is_unknown_to_tool });
+                }
+            }
+        }
+    }
+    applied
+}
 
 /// The arguments to send to the permit's server, whose tool has this `definition`. Applying it again changes no value.
 pub(crate) fn fix_arguments(permit: &Permit, definition: &RawJson, arguments: &Arguments) -> Result<Arguments> {
     let declared = LazyCell::new(|| DeclaredArguments::of(definition));
     let mut fixed = None;
-    for entry in permit.hops().iter().map(|hop| hop.entry()) {
-        for (name, argument) in &entry.arguments {
+    for hop in permit.hops() {
+        for applied in applied_arguments(hop.entries(), hop.entry(), &declared) {
+            let (name, argument) = (&*applied.name, applied.settings);
             let json = fixed.as_ref().unwrap_or(arguments.as_json());
             let keys: Vec<_> = json.members().into_iter().map(|(key, _)| key).collect();
-            let is_given = keys.contains(name);
-            let mut other_cases = keys.iter().filter(|key| differ_only_in_case(key, name)).peekable();
-            // A pattern covers tools that do not take the argument, and that would refuse it.
-            if !is_given && other_cases.peek().is_none() && entry.is_wildcard() && declared.lacks(name) {
+            let is_given = keys.iter().any(|key| key == name);
+            let is_other_spelling =
+                |key: &&String| *key != name && (differ_only_in_case(key, name) || is_same_name(key, name));
+            let mut other_spellings = keys.iter().filter(is_other_spelling).peekable();
+            if !is_given && other_spellings.peek().is_none() && applied.is_unknown_to_tool {
                 continue;
             }
 
             if argument.is_hidden() {
-                // A server that ignores case would read `Customer_ID` as the hidden `customer_id`.
-                let removed: HashSet<_> = other_cases.filter(|key| !declared.names.contains(key)).collect();
+                // Some servers would read `Customer_ID` or `customerId` as the hidden `customer_id`.
+                let removed: HashSet<_> = other_spellings.filter(|key| !declared.names.contains(key)).collect();
                 let json = if removed.is_empty() {
                     json.clone()
                 } else {
@@ -55,9 +99,15 @@ fn hidden_value(caller: &Caller, argument: &ToolsetArgument) -> Result<RawJson> 
     }
 }
 
+/// Whether a toolset on the permit's way may hide the argument with this name.
+pub(crate) fn is_hidden_argument(permit: &Permit, name: &str) -> bool {
+    permit.hops().iter().any(|hop| {
+        let mut arguments = hop.entries().with_patterns_over(hop.entry()).flat_map(|entry| &entry.arguments);
+        arguments.find(|(known, _)| is_same_name(known, name)).is_some_and(|(_, argument)| argument.is_hidden())
+    })
+}
+
 /// The arguments that a model may be shown.
 pub(crate) fn without_hidden_arguments(permit: &Permit, arguments: &RawJson) -> RawJson {
-    let hidden =
-        permit.hops().iter().flat_map(|hop| &hop.entry().arguments).filter(|(_, argument)| argument.is_hidden());
-    hidden.fold(arguments.clone(), |json, (name, _)| json.with(name, None))
+    arguments.members().into_iter().filter(|(name, _)| !is_hidden_argument(permit, name)).collect()
 }

@@ -10,7 +10,7 @@ use crate::{
     access::{Caller, Permit},
     base::{Code, Error, Result, glob},
     catalog::{Catalogs, Check, Stage, Tool, check::unmatched_patterns},
-    settings::{Server, Toolset},
+    settings::{Server, Toolset, ToolsetEntry},
 };
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(60);
@@ -35,27 +35,28 @@ impl Catalogs {
         let error = contents.errors.first().map_or_else(|| Error::new(Code::NotFound, ""), |error| error.to_error());
 
         let names: Vec<_> = contents.tools.iter().map(|(_, tool)| tool.name.as_str()).collect();
+        let at_sources: Vec<_> = contents.tools.iter().flat_map(|(_, tool)| tool.names().skip(1)).collect();
         Ok(Check {
             ok: detail.is_none(),
             error: detail.map(|detail| error.with_detail(detail).into()),
             stages,
             instructions: permit.server().settings.instructions.clone(),
             tools: Some(names.len()),
-            unmatched_patterns: [missing, unmatched_patterns(&permit, &names)].concat(),
+            unmatched_patterns: [missing, unmatched_patterns(&permit, &names, &at_sources)].concat(),
             ..Check::default()
         })
     }
 
-    /// Refuses a toolset that is about to be saved, if two of its patterns offer the same name now.
+    /// Refuses a toolset that is about to be saved, if two of its entries offer the same name now.
     pub(crate) async fn ensure_distinct_names(
         self: &Arc<Self>,
         caller: &Caller,
         name: &str,
         toolset: Server,
     ) -> Result<()> {
-        let patterns = toolset.tools.iter().flatten().filter(|entry| entry.is_wildcard()).count();
+        let entries = toolset.tools.as_deref().unwrap_or_default();
         // What a shared toolset is made of depends on the tenant.
-        if patterns < 2 || caller.tenant.id.is_shared() {
+        if entries.len() < 2 || !entries.iter().any(ToolsetEntry::is_wildcard) || caller.tenant.id.is_shared() {
             return Ok(());
         }
 
@@ -85,7 +86,10 @@ impl Contents {
             } else if !entry.arguments.is_empty() {
                 // With a misspelt name, the argument that was meant to be fixed is left to the caller.
                 let declared: Vec<_> = tools.iter().map(|tool| DeclaredArguments::of(&tool.definition)).collect();
-                let unknown = entry.arguments.keys().filter(|name| declared.iter().all(|it| it.lacks(name)));
+                let lacks = |declared: &DeclaredArguments, name: &str| {
+                    declared.lacks(name) && !(entry.is_wildcard() && declared.spellings_of(name).next().is_some())
+                };
+                let unknown = entry.arguments.keys().filter(|name| declared.iter().all(|it| lacks(it, name)));
                 problems.extend(unknown.map(|name| format!("`{}` has no argument `{name}`", entry.tool)));
             }
         }

@@ -1,12 +1,15 @@
 //! A tool's definition as a toolset offers it. What the toolset does not change stays as the source wrote it.
 
+use std::cell::LazyCell;
+
 use toolway_mcp::RawJson;
 
+use super::arguments::{AppliedArgument, applied_arguments, is_same_name};
 use crate::{
     access::Permit,
     base::{Result, digest},
     catalog::tools::tool_changed,
-    settings::ToolsetEntry,
+    settings::{Toolset, ToolsetArgument, ToolsetEntry},
 };
 
 /// The keywords whose schemas describe the same object as the schema that has them.
@@ -15,7 +18,11 @@ const MAX_SCHEMA_DEPTH: usize = 4;
 
 /// The definition that the caller sees of the permit's server's tool.
 pub(crate) fn offered_definition(permit: &Permit, definition: &RawJson) -> RawJson {
-    permit.hops().iter().rev().fold(definition.clone(), |definition, hop| as_offered(hop.entry(), &definition))
+    permit
+        .hops()
+        .iter()
+        .rev()
+        .fold(definition.clone(), |definition, hop| as_offered(hop.entries(), hop.entry(), &definition))
 }
 
 /// Checks the pins of the toolsets on the way to a tool, which the caller names `tool`.
@@ -28,7 +35,7 @@ pub(crate) fn ensure_toolsets_pins_allow(permit: &Permit, tool: &str, definition
     let hops: Vec<_> = permit.hops().iter().zip(permit.names(tool)).collect();
     let mut definition = definition.clone();
     for (hop, (toolset, name)) in hops.into_iter().rev() {
-        definition = as_offered(hop.entry(), &definition);
+        definition = as_offered(hop.entries(), hop.entry(), &definition);
         let digest = digest::of(&definition);
         if !pins.admits(toolset, name, || &digest) {
             return Err(tool_changed(toolset));
@@ -37,8 +44,14 @@ pub(crate) fn ensure_toolsets_pins_allow(permit: &Permit, tool: &str, definition
     Ok(())
 }
 
-pub(super) fn as_offered(entry: &ToolsetEntry, definition: &RawJson) -> RawJson {
+pub(super) fn as_offered(toolset: Toolset, entry: &ToolsetEntry, definition: &RawJson) -> RawJson {
+    let arguments = applied_arguments(toolset, entry, &LazyCell::new(|| DeclaredArguments::of(definition)));
     let mut definition = without_app(definition);
+    if entry.name.is_some() {
+        // A client would show the source's title in place of the new name.
+        let annotations = definition.get("annotations").map(|it| it.with("title", None));
+        definition = definition.with("title", None).with("annotations", annotations);
+    }
     for (key, text) in [("name", &entry.name), ("description", &entry.description)] {
         if let Some(text) = text {
             definition = definition.with(key, Some(RawJson::of(text)));
@@ -46,10 +59,11 @@ pub(super) fn as_offered(entry: &ToolsetEntry, definition: &RawJson) -> RawJson 
     }
 
     match definition.get("inputSchema") {
-        Some(schema) if !entry.arguments.is_empty() => {
-            let mut edited = edit_schema(entry, &schema, 0);
+        Some(schema) if !arguments.is_empty() => {
+            let mut edited = edit_schema(&arguments, &schema, 0);
             if let Some((section, name, target)) = referenced_schema(&schema) {
-                let section_json = schema.get(&section).map(|it| it.with(&name, Some(edit_schema(entry, &target, 0))));
+                let section_json =
+                    schema.get(&section).map(|it| it.with(&name, Some(edit_schema(&arguments, &target, 0))));
                 edited = edited.with(&section, section_json);
             }
             definition.with("inputSchema", Some(edited))
@@ -74,7 +88,7 @@ fn referenced_schema(schema: &RawJson) -> Option<(String, String, RawJson)> {
     Some((section.to_owned(), name.to_owned(), schema.get(section)?.get(name)?))
 }
 
-fn edit_schema(entry: &ToolsetEntry, schema: &RawJson, depth: usize) -> RawJson {
+fn edit_schema(arguments: &[AppliedArgument], schema: &RawJson, depth: usize) -> RawJson {
     if !schema.is_object() || depth > MAX_SCHEMA_DEPTH {
         return schema.clone();
     }
@@ -85,17 +99,17 @@ fn edit_schema(entry: &ToolsetEntry, schema: &RawJson, depth: usize) -> RawJson 
             "properties" if value.is_object() => value
                 .members()
                 .into_iter()
-                .filter_map(|(name, property)| edit_property(entry, name, property))
+                .filter_map(|(name, property)| edit_property(arguments, name, property))
                 .collect(),
             "required" if is_list => {
                 let is_supplied = |name: &RawJson| {
-                    let argument = name.text().and_then(|name| entry.arguments.get(&*name));
+                    let argument = name.text().and_then(|name| settings_of(arguments, &name));
                     argument.is_some_and(|argument| argument.is_hidden() || argument.default.is_some())
                 };
                 RawJson::array(value.items().into_iter().filter(|name| !is_supplied(name)))
             }
             key if is_list && COMBINATORS.contains(&key) => {
-                RawJson::array(value.items().iter().map(|part| edit_schema(entry, part, depth + 1)))
+                RawJson::array(value.items().iter().map(|part| edit_schema(arguments, part, depth + 1)))
             }
             _ => value,
         };
@@ -104,9 +118,13 @@ fn edit_schema(entry: &ToolsetEntry, schema: &RawJson, depth: usize) -> RawJson 
     schema.members().into_iter().map(edit_member).collect()
 }
 
+fn settings_of<'a>(arguments: &[AppliedArgument<'a>], name: &str) -> Option<&'a ToolsetArgument> {
+    arguments.iter().find(|argument| argument.name == name).map(|argument| argument.settings)
+}
+
 /// `None` for a hidden argument.
-fn edit_property(entry: &ToolsetEntry, name: String, mut property: RawJson) -> Option<(String, RawJson)> {
-    if let Some(argument) = entry.arguments.get(&name) {
+fn edit_property(arguments: &[AppliedArgument], name: String, mut property: RawJson) -> Option<(String, RawJson)> {
+    if let Some(argument) = settings_of(arguments, &name) {
         if argument.is_hidden() {
             return None;
         }
@@ -155,6 +173,11 @@ impl DeclaredArguments {
         is_closed
     }
 
+    /// The tool's own names for an argument.
+    pub(super) fn spellings_of(&self, name: &str) -> impl Iterator<Item = &String> {
+        self.names.iter().filter(move |declared| is_same_name(declared, name))
+    }
+
     /// Whether the tool certainly does not take this argument.
     pub(super) fn lacks(&self, name: &str) -> bool {
         self.is_complete && !self.names.iter().any(|declared| declared == name)
@@ -170,7 +193,7 @@ mod tests {
     fn offered_schema(schema: &Value) -> Value {
         let arguments = json!({"id": {"from": "user"}, "limit": {"default": 20, "description": "Few."}});
         let entry = serde_json::from_value(json!({"tool": "a.b", "arguments": arguments})).unwrap();
-        as_offered(&entry, &RawJson::of(&json!({"inputSchema": schema}))).field("inputSchema").unwrap()
+        as_offered(Toolset(&[]), &entry, &RawJson::of(&json!({"inputSchema": schema}))).field("inputSchema").unwrap()
     }
 
     #[test]

@@ -34,7 +34,8 @@ pub(in crate::catalog) struct Contents {
     pub(super) sources: HashMap<String, Vec<Tool>>,
     /// Each tool with the position of its entry, in the order of the entries.
     pub(in crate::catalog) tools: Vec<(usize, Tool)>,
-    /// The names that several entries offer. Such a tool is left out, since a call could reach the wrong server.
+    /// The names that several entries offer. Such a tool is left out, since a call could reach the wrong server. The
+    /// exception is a tool that has an entry of its own.
     pub(super) repeated: Vec<String>,
     pub(in crate::catalog) errors: Vec<ServerError>,
 }
@@ -83,7 +84,7 @@ impl Catalogs {
         let (caller, server) = (permit.caller(), permit.server());
         let is_permitted = |tool: &Tool| {
             let digest = std::cell::OnceCell::new();
-            !server.disables(&tool.name)
+            !server.settings.disabled_tools.matches_any_name(tool.names())
                 && (!permit.hops().is_empty() || caller.may_call_through(tool.names()))
                 && caller
                     .tenant
@@ -105,11 +106,15 @@ impl Catalogs {
 impl Contents {
     fn new(name: &str, toolset: Toolset, sources: HashMap<String, Vec<Tool>>, errors: Vec<ServerError>) -> Self {
         let mut tools = Vec::new();
+        let mut displaced = Vec::new();
         for (index, entry) in toolset.0.iter().enumerate() {
             for source in sources.get(entry.server()).into_iter().flatten().filter(|it| glob(entry.pattern(), &it.name))
             {
                 let offered_name = entry.offered_name(&source.name);
                 if entry.is_wildcard() && !toolset.entries_for(offered_name).contains(&index) {
+                    if !toolset.has_own_entry(entry.server(), &source.name) {
+                        displaced.push(offered_name.to_owned());
+                    }
                     continue;
                 }
                 let step = Source { server: source.server.clone(), tool: source.name.clone() };
@@ -117,7 +122,7 @@ impl Contents {
                     server: name.to_owned(),
                     name: offered_name.to_owned(),
                     alias: alias::alias(name, offered_name),
-                    definition: as_offered(entry, &source.definition),
+                    definition: as_offered(toolset, entry, &source.definition),
                     sources: [step].into_iter().chain(source.sources.iter().cloned()).collect(),
                 };
                 tools.push((index, tool));
@@ -129,12 +134,14 @@ impl Contents {
             *counts.entry(tool.name.clone()).or_default() += 1;
         }
         tools.retain(|(_, tool)| counts[&tool.name] == 1);
-        let mut repeated: Vec<_> = counts.into_iter().filter(|(_, count)| *count > 1).map(|(name, _)| name).collect();
+        let mut repeated: Vec<_> =
+            counts.into_iter().filter(|(_, count)| *count > 1).map(|(name, _)| name).chain(displaced).collect();
         repeated.sort();
+        repeated.dedup();
         Self { sources, tools, repeated, errors }
     }
 }
 
 pub(super) fn repeated_name(name: &str) -> String {
-    format!("several entries of the toolset offer `{name:.200}`; give that tool an entry of its own")
+    format!("several entries of the toolset offer `{name:.200}`; give one of those tools an entry with another `name`")
 }

@@ -12,7 +12,7 @@ mod resolve;
 
 pub(super) use self::resolve::Choices;
 pub(crate) use self::{
-    arguments::{fix_arguments, without_hidden_arguments},
+    arguments::{fix_arguments, is_hidden_argument, without_hidden_arguments},
     definition::{ensure_toolsets_pins_allow, offered_definition},
     listing::Deadlines,
 };

@@ -40,7 +40,7 @@ impl From<Contents> for Entries {
         let unique = contents.tools.into_iter().map(|(entry, tool)| (tool.name, Some(entry)));
         let failure = contents.errors.iter().find(|error| error.code != Code::NotFound);
         Self {
-            by_name: unique.chain(contents.repeated.into_iter().map(|name| (name, None))).collect(),
+            by_name: contents.repeated.into_iter().map(|name| (name, None)).chain(unique).collect(),
             error: failure.map(|failure| failure.to_error()),
             listed_at: Instant::now(),
         }

@@ -6,6 +6,7 @@
 
 mod operators;
 mod rewrite;
+mod typos;
 mod values;
 mod work;
 
@@ -17,7 +18,7 @@ use std::{
 use cel::{
     Context, Env, ExecutionError, IdedExpr, Value,
     common::{
-        types::{CelNull, CelString},
+        types::{CelNull, CelString, CelTimestamp},
         value::{CowVal, Val},
     },
     context::VariableResolver,
@@ -31,8 +32,8 @@ use crate::base::{Error, Result};
 const MAX_SOURCE_BYTES: usize = 8 * 1024;
 const MAX_DEPTH: u16 = 32;
 
-const VARIABLES: [&str; 9] =
-    ["args", "server", "tool", "toolset", "annotations", "tenant", "user", "attributes", "history"];
+const VARIABLES: [&str; 10] =
+    ["args", "server", "tool", "toolset", "annotations", "tenant", "user", "attributes", "history", "now"];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
@@ -73,7 +74,11 @@ impl Condition {
 
         let parsed = ENV.parser().max_recursion_depth(MAX_DEPTH).parse_with_source_info(source);
         let (mut expression, source_info) = parsed.map_err(|errors| match errors.errors.first() {
-            Some(error) => invalid_at(error.pos.0.max(1), error.pos.1.max(1), &error.msg),
+            Some(error) if error.msg.contains("Recursion limit") => {
+                Error::invalid(format!("`when` is not valid: it may be nested {MAX_DEPTH} levels deep"))
+            }
+            Some(error) => invalid_at(error.pos.0.max(1), error.pos.1.max(1), &error.msg)
+                .append(". CEL's operators are ==, !=, <, <=, >, >=, in, &&, || and !"),
             None => Error::invalid("`when` is not CEL"),
         })?;
 
@@ -98,7 +103,7 @@ fn invalid_at(line: impl fmt::Display, column: impl fmt::Display, cause: &str) -
     Error::invalid(format!("`when` is not valid at line {line}, column {column}: {cause:.300}"))
 }
 
-/// Why a condition has no value. It quotes no value, because the caller and the model are told.
+/// Why a condition has no value. It quotes nothing but a key, because the caller and the model are told.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Unevaluable {
     TooMuchWork,
@@ -108,7 +113,8 @@ pub(super) enum Unevaluable {
 impl From<ExecutionError> for Unevaluable {
     fn from(error: ExecutionError) -> Self {
         Self::Error(match error {
-            ExecutionError::NoSuchKey(_) | ExecutionError::UndeclaredReference(_) => "a value is missing".to_owned(),
+            ExecutionError::NoSuchKey(key) => format!("`{key:.60}` is missing"),
+            ExecutionError::UndeclaredReference(_) => "a value is missing".to_owned(),
             ExecutionError::NoSuchOverload(_) => "a value has the wrong type".to_owned(),
             ExecutionError::FunctionError { function, message } if function == values::DOUBT => message,
             _ => "an operation fails on its values".to_owned(),
@@ -172,6 +178,7 @@ impl<'a> Evaluation<'a> {
             "user" => text_or_null(facts.user.as_deref()),
             "attributes" => values::of_json(facts.attributes.as_json().clone()),
             "history" => values::of_json(facts.history.clone()?),
+            "now" => Box::new(CelTimestamp::from(facts.time.fixed_offset())),
             _ => return None,
         })
     }

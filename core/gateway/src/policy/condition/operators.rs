@@ -83,6 +83,7 @@ pub(super) fn declare(env: &mut Env) {
         work::spend_on(text, pattern.weight)?;
         boolean(pattern.engine.is_match(text.inner()))
     });
+    env.add_member_overload("sum", "sum", DYN_TYPE, Vec::new(), sum).expect("each name is declared once");
 }
 
 /// An integer that `rewrite` has put into the expression.
@@ -183,6 +184,14 @@ fn add<'b, 'v>(operands: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>> {
         return Ok(CowVal::owned(CelList::from(joined)));
     }
     owned(a.as_adder().ok_or_else(wrong_types)?.add(b))
+}
+
+/// `list.sum()`, as in Kubernetes.
+fn sum<'b, 'v>(operands: Vec<CowVal<'b, 'v>>) -> Result<CowVal<'b, 'v>> {
+    items(&*operands[0])?.try_fold(CowVal::owned(CelDouble::from(0.0)), |total, item| {
+        work::spend(work::STEP)?;
+        with_doubles(&*total, item, |a, b| a + b).ok_or_else(wrong_types)?
+    })
 }
 
 /// A list's items, or a map's keys.

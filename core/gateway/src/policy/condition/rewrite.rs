@@ -5,14 +5,14 @@ use cel::{
     common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, SourceInfo, operators as names},
 };
 
-use super::{Reads, VARIABLES, invalid_at, operators, work};
+use super::{Reads, VARIABLES, invalid_at, operators, typos, work};
 use crate::base::{Error, Regex, Result};
 
 /// The functions that a condition may call, and how much work each does for a byte of its arguments. Those whose result
 /// can be far longer than their arguments, such as `replace`, are left out.
 const FUNCTIONS: [(&str, usize); 3] = [
     (
-        "size contains startsWith endsWith int uint double bool type dyn timestamp duration hasValue getDate \
+        "size sum contains startsWith endsWith int uint double bool type dyn timestamp duration hasValue getDate \
          getDayOfMonth getDayOfWeek getDayOfYear getFullYear getHours getMilliseconds getMinutes getMonth getSeconds",
         1,
     ),
@@ -21,10 +21,18 @@ const FUNCTIONS: [(&str, usize); 3] = [
 ];
 const TYPES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
+const MACROS: [&str; 5] = ["all", "exists", "exists_one", "map", "filter"];
+
+struct LoopVariable {
+    name: String,
+    /// Whether its values are the items of `history`.
+    is_past_call: bool,
+}
+
 pub(super) struct Rewriter<'a> {
     source_info: &'a SourceInfo,
-    /// The variables of the loops around the current expression.
-    loop_variables: Vec<String>,
+    /// The variables of the loops around the current expression, the outermost first.
+    loop_variables: Vec<LoopVariable>,
     pub(super) patterns: Vec<Regex>,
     pub(super) nodes: usize,
     pub(super) reads: Reads,
@@ -38,6 +46,10 @@ impl<'a> Rewriter<'a> {
     pub(super) fn rewrite(&mut self, expression: &mut IdedExpr) -> Result<()> {
         self.nodes += 1;
         let id = expression.id;
+        if let Some(mistake) = typos::find(expression, &self.past_call_variables()) {
+            return Err(self.invalid(id, &mistake));
+        }
+
         match &mut expression.expr {
             Expr::Literal(literal) => {
                 self.reads.past_arguments |= matches!(literal, LiteralValue::String(text) if text.inner() == "args");
@@ -57,8 +69,9 @@ impl<'a> Rewriter<'a> {
                 }
             }
             Expr::Comprehension(each) => {
+                let is_past_call = typos::is_history(&each.iter_range);
                 self.rewrite_counted(&mut each.iter_range, work::COPY)?;
-                self.loop_variables.push(each.iter_var.clone());
+                self.loop_variables.push(LoopVariable { name: each.iter_var.clone(), is_past_call });
                 for part in [&mut each.accu_init, &mut each.loop_cond, &mut each.loop_step, &mut each.result] {
                     self.rewrite(part)?;
                 }
@@ -77,6 +90,13 @@ impl<'a> Rewriter<'a> {
         Ok(())
     }
 
+    /// An inner loop's variable hides an outer one of the same name.
+    fn past_call_variables(&self) -> Vec<&str> {
+        let is_past_call =
+            |name: &&str| self.loop_variables.iter().rfind(|it| it.name == *name).is_some_and(|it| it.is_past_call);
+        self.loop_variables.iter().map(|it| it.name.as_str()).filter(is_past_call).collect()
+    }
+
     fn rewrite_counted(&mut self, expression: &mut IdedExpr, factor: usize) -> Result<()> {
         self.rewrite(expression)?;
         count_work(expression, factor);
@@ -84,7 +104,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn check_name(&mut self, name: &str, id: u64) -> Result<()> {
-        if is_accumulator(name) || self.loop_variables.iter().any(|variable| variable == name) {
+        if is_accumulator(name) || self.loop_variables.iter().any(|variable| variable.name == name) {
             return Ok(());
         }
         self.reads.payloads |= matches!(name, "args" | "attributes");
@@ -119,6 +139,9 @@ impl<'a> Rewriter<'a> {
             return Ok(());
         }
 
+        if MACROS.contains(&&*call.func_name) {
+            return Err(self.invalid(id, &format!("write it as `list.{}(item, expression)`", call.func_name)));
+        }
         let known = FUNCTIONS.iter().find(|(names, _)| names.split_whitespace().any(|name| name == call.func_name));
         let Some((_, factor)) = known else {
             return Err(self.invalid(id, &format!("there is no function `{:.60}`", call.func_name)));

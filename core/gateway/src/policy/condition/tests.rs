@@ -15,6 +15,7 @@ fn evaluate(source: &str, arguments: &str) -> Result<bool, Unevaluable> {
         arguments: Some(json(arguments)),
         definition: Some(json(r#"{"annotations": {"destructiveHint": true}}"#)),
         history: Some(json(r#"[{"server": "web", "args": {"n": 1}}, {"server": "shop", "args": {"n": 2}}]"#)),
+        time: "2030-01-04T09:30:00Z".parse().unwrap(),
         call_id: None,
         run_id: None,
     };
@@ -47,10 +48,18 @@ fn usual_conditions_hold() {
         "args.no == null && args.?missing.orValue(7) == 7 && args.all(key, key != 'admin')",
         "type(args.to) == string && type(args.items) == list && string(args.amount) == '150' && int(args.price) == 2",
         "timestamp('2030-01-02T00:00:00Z') - timestamp('2030-01-01T00:00:00Z') > duration('1h')",
+        "now.getHours('Europe/Berlin') == 10 && now - timestamp('2030-01-01T00:00:00Z') > duration('72h')",
+        "history.map(c, c.args.n).sum() + args.amount == 153 && [].sum() == 0 && [1, 2.5].sum() == 3.5",
+        "history.all(c, args.items.all(c, c.n > 0))",
         "args.missing > 1 || true",
     ] {
         assert_eq!(evaluate(source, arguments), Ok(true), "{source}");
     }
+}
+
+#[test]
+fn a_missing_value_is_named() {
+    assert_eq!(evaluate("args.amount > 1", "{}"), Err(Unevaluable::Error("`amount` is missing".into())));
 }
 
 #[test]
@@ -76,6 +85,7 @@ fn a_value_of_another_type_cannot_be_compared() {
         ("args.x == [22]", r#"["22"]"#),
         ("args.x > 100", "null"),
         ("double(args.x) > 100", r#""NaN""#),
+        ("args.x.sum() > 100", r#"[1, "500"]"#),
         ("args.x", "1"),
     ] {
         assert_eq!(with_x(source, x), None, "{source} with {x}");
@@ -150,6 +160,13 @@ fn a_refusal_has_the_position_and_the_cause() {
         ("tool.lower() == 'a'", "there is no function `lower`"),
         ("tool.matches('(')", "column 14: the regular expression is not valid"),
         ("tool.matches(args.x)", "written as a string"),
+        ("history.exists(c, c.sever == 'web')", "has no `sever`"),
+        ("history.exists(c, c.status == 'success')", "there is no status `success`"),
+        ("history.exists(c, c.status in ['failed', 'ok'])", "there is no status `ok`"),
+        ("now - timestamp(args.at) > duration('30d')", "a duration is written like '720h'"),
+        ("now > timestamp('2030-01-01')", "a timestamp is written like"),
+        ("args.all(key, value, true)", "`list.all(item, expression)`"),
+        ("tool = 'a'", "CEL's operators are =="),
         (" ", "`when` is empty"),
     ] {
         assert!(refusal(source).contains(expected), "{source}: {}", refusal(source));

@@ -216,7 +216,9 @@ impl Indexer for Nested {
         Self: 'v,
     {
         Ok(CowVal::Borrowed(if self.is_object() {
-            self.member(index)?.ok_or_else(|| ExecutionError::no_such_key(""))?
+            self.member(index)?.ok_or_else(|| {
+                ExecutionError::no_such_key(index.downcast_ref::<CelString>().map_or("", |key| key.inner()))
+            })?
         } else {
             self.item(index)?
         }))

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     access::{Caller, StoredCaller},
     base::{Code, Error, Result},
+    settings::Scope,
     telemetry::Span,
 };
 
@@ -229,6 +230,8 @@ impl Executor {
     /// The run's caller, with the rights that it has now. It waits out a database outage.
     async fn current_caller(&self) -> Result<Caller> {
         let runs = &self.writer.runs;
-        runs.lifecycle.retry_during_outage(|| runs.access.restore(&self.caller)).await
+        let caller = runs.lifecycle.retry_during_outage(|| runs.access.restore(&self.caller)).await?;
+        caller.require(Scope::Run)?;
+        Ok(caller)
     }
 }

@@ -20,7 +20,8 @@ pub(super) use self::{
         COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, summary, wake_count,
     },
     read::{
-        RunHeader, get, key_holder, list, predecessor, read, required_tag, size, status, successor, without_payloads,
+        RunHeader, attributes_digest, get, key_holder, list, predecessor, read, required_tag, size, status, successor,
+        without_payloads,
     },
     request::request,
     state::states,

@@ -265,6 +265,11 @@ pub(in crate::runs) async fn key_holder(tx: &mut Tx, user: &str, key: &str) -> R
     idempotency::find_holder(tx, find_key_holder_sql!("runs"), user, key).await
 }
 
+pub(in crate::runs) async fn attributes_digest(tx: &mut Tx, id: &RunId) -> Result<Option<String>> {
+    let query = sqlx::query_scalar("SELECT attributes_digest FROM runs WHERE id = $1").bind(id);
+    Ok(query.fetch_optional(&mut **tx).await?.flatten())
+}
+
 row! {
     /// A run that a new run wants to continue.
     pub(in crate::runs) struct Predecessor {

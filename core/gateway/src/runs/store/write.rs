@@ -35,8 +35,9 @@ pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Opti
 
     let created_at = sqlx::query_scalar(
         "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request, summary,
-                           status, lease_token, lease_until, previous_run, model, instructions, instructions_run)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14, $15, $16)
+                           status, lease_token, lease_until, previous_run, model, instructions, instructions_run,
+                           attributes_digest)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14, $15, $16, $17)
          ON CONFLICT DO NOTHING RETURNING created_at",
     )
     .bind(&caller.tenant.id)
@@ -55,6 +56,7 @@ pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Opti
     .bind(&request.model)
     .bind(own_instructions.map(|text| key.seal(PayloadColumn::RUN_INSTRUCTIONS.of(id), text.as_bytes())))
     .bind(if own_instructions.is_some() { Some(id) } else { instructions_run })
+    .bind(caller.attributes_digest())
     .fetch_optional(&mut **tx)
     .await?;
     let Some(created_at) = created_at else { return Ok(None) };

@@ -24,7 +24,8 @@ row! {
     }
 }
 
-/// Up to `limit` [`PastCall`]s, the oldest first. If `call` has no row yet, every stored call is before it.
+/// Up to `limit` [`PastCall`]s, the oldest first. If `call` has no row yet, every stored call is before it. If
+/// it has ended, the calls that were unfinished when it was made are `pending`, as its rules saw them.
 pub(in crate::calls) async fn history(
     tx: &mut Tx,
     run: &RunId,
@@ -33,11 +34,13 @@ pub(in crate::calls) async fn history(
     limit: usize,
 ) -> Result<Vec<RawJson>> {
     let rows: Vec<PastRow> = sqlx::query_as(
-        "SELECT past.id, coalesce(source_server, server) AS server, coalesce(source_tool, tool) AS tool, past.status,
+        "SELECT past.id, coalesce(source_server, server) AS server, coalesce(source_tool, tool) AS tool,
+                CASE WHEN past.finished_at > (SELECT created_at FROM calls WHERE id = $2 AND finished_at IS NOT NULL)
+                     THEN 'pending' ELSE past.status END AS status,
                 CASE WHEN source_server IS NOT NULL THEN server END AS toolset,
                 CASE WHEN is_wanted AND sum(octet_length(arguments)) FILTER (WHERE is_wanted)
                                         OVER (ORDER BY past.id DESC) <= $5 THEN arguments END AS arguments
-         FROM runs, LATERAL (SELECT id, server, tool, source_server, source_tool, status, arguments,
+         FROM runs, LATERAL (SELECT id, server, tool, source_server, source_tool, status, finished_at, arguments,
                                     CASE WHEN $3 THEN opened_length(arguments) <= $4 END AS is_wanted
                              FROM calls WHERE run_id = runs.id OFFSET 0) AS past
          WHERE conversation = (SELECT conversation FROM runs WHERE id = $1)

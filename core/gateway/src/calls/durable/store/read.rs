@@ -171,7 +171,8 @@ pub(in crate::calls) async fn prefer_ordered_scans(tx: &mut Tx) -> Result<()> {
 pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>) -> Result<Vec<Call>> {
     let rows = select_calls!(
         "calls",
-        "WHERE ($2::text IS NULL OR id < $2) AND ($3::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $3)
+        "WHERE ($2::text IS NULL OR id < $2) AND ($12::text IS NULL OR (rules <> '{}' AND $12 = ANY(rules)))
+           AND ($3::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $3)
            AND ($4::text IS NULL OR CASE WHEN $11 THEN source_tool ELSE tool END = $4)
            AND ($5::text IS NULL OR end_user = $5)
            AND ($6::text IS NULL OR status = $6) AND ($7::text IS NULL OR run_id = $7)
@@ -190,7 +191,9 @@ pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>) -> Result
     .bind(&query.filter.run_id)
     .bind(query.filter.since)
     .bind(query.filter.until)
-    .bind(query.limit).bind(query.by_source)
+    .bind(query.limit)
+    .bind(query.by_source)
+    .bind(&query.filter.rule)
     .fetch_all(&mut **tx)
     .await?;
     complete(tx, rows, LISTED_BYTES).await
