@@ -94,7 +94,10 @@ async fn waiting_work_and_open_streams_end_once_their_key_has_lost_its_scopes() 
     let (path, key) = create_key(&app, json!({})).await;
     let action = key.call("s.count", "").await.expect(409)["actions"][0].take();
     let run = key.post("/v1/runs", json!({"model": "p/m", "input": "Count."})).await.ok();
-    let streams = [key.stream("/v1/events").await, key.stream(&format!("/v1/runs/{}/events", text(&run["id"]))).await];
+    let streams = [
+        key.stream("GET", "/v1/events", "").await,
+        key.stream("GET", &format!("/v1/runs/{}/events", text(&run["id"])), "").await,
+    ];
 
     app.patch(&path, json!({"scopes": ["manage"]})).await.ok();
     for mut stream in streams {

@@ -50,13 +50,13 @@ pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Resu
              INSERT INTO call_log (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id,
                                    created_at, finished_at, error, arguments, result, attributes, source_server,
                                    source_tool, rules)
-             SELECT tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at, finished_at,
-                    error, arguments, result, attributes, nullif(source_server, ''), nullif(source_tool, ''),
-                    string_to_array(nullif(rules, ''), ',')
+             SELECT tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at,
+                    finished_at, error, arguments, result, attributes, nullif(source_server, ''),
+                    nullif(source_tool, ''), string_to_array(nullif(rules, ''), ',')
              FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
-                                  array_replace($7::text[], '', NULL), array_replace($8::text[], '', NULL),
-                                  array_replace($9::text[], '', NULL), $10::timestamptz[], $11::timestamptz[],
-                                  $12::bytea[], $13::bytea[], $14::bytea[], $15::bytea[], $16::text[], $17::text[], $18::text[])
+                         array_replace($7::text[], '', NULL), array_replace($8::text[], '', NULL),
+                         array_replace($9::text[], '', NULL), $10::timestamptz[], $11::timestamptz[], $12::bytea[],
+                         $13::bytea[], $14::bytea[], $15::bytea[], $16::text[], $17::text[], $18::text[])
                   AS entry (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at,
                             finished_at, error, arguments, result, attributes, source_server, source_tool, rules)
              WHERE status = 'succeeded' OR NOT EXISTS (
@@ -80,11 +80,10 @@ pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Resu
     .bind(payloads(|call| call.payloads?.error.as_deref()))
     .bind(payloads(|call| call.payloads?.arguments.as_deref()))
     .bind(payloads(|call| call.payloads?.result.as_deref()))
-.bind(payloads(|call| call.payloads?.attributes.as_deref()))
-.bind(texts(|call| call.source_server))
-.bind(texts(|call| call.source_tool))
-
-        .bind(texts(|call| call.rules));
+    .bind(payloads(|call| call.payloads?.attributes.as_deref()))
+    .bind(texts(|call| call.source_server))
+    .bind(texts(|call| call.source_tool))
+    .bind(texts(|call| call.rules));
 
     let counts = insert.fetch_all(&mut **tx).await?;
     usage::add_calls(tx, &counts).await
