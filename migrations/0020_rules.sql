@@ -43,5 +43,6 @@ CREATE TABLE signing_keys (
     created_at  timestamptz NOT NULL DEFAULT now()
 );
 ALTER TABLE signing_keys ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
-CREATE POLICY tenant ON signing_keys TO toolway_tenant USING (tenant_id = (SELECT current_setting('toolway.tenant', true)));
+CREATE POLICY tenant ON signing_keys TO toolway_tenant
+    USING (tenant_id = (SELECT current_setting('toolway.tenant', true)));
 GRANT SELECT, INSERT ON signing_keys TO toolway_tenant;

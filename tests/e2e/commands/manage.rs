@@ -22,7 +22,8 @@ async fn an_operator_adds_a_tenant_and_a_key_and_erases_a_tenant_only_when_sure(
     let listed = shell.run("toolway keys list --tenant beta --json").await.json()["data"][0].take();
     assert_eq!(pick(&listed, "name scopes allowed_tools"), json!(["ci", ["call", "run"], ["demo.*"]]));
     let id = text(&listed["id"]);
-    assert_eq!(shell.run("toolway keys --tenant beta").await.rows()[1], format!("{id} ci - call,run demo.* -"));
+    let row = shell.run("toolway keys --tenant beta").await.rows().remove(1);
+    assert!(row.starts_with(&format!("{id} ci - call,run demo.* - 20")), "{row}");
     let rotated = shell.run(&format!("toolway keys rotate {id} --tenant beta --overlap-seconds 0")).await;
     key.get("/v1/tools").await.expect(401);
     let key = app.with_token(rotated.ok().trim_end());

@@ -180,7 +180,7 @@ async fn a_long_result_is_redacted_to_its_end() {
 async fn a_list_of_resources_is_redacted() {
     let app = App::start().await;
     app.add_server("demo", json!({"builtin": "demo"})).await;
-    let mcp = Mcp::connect(&app, "/demo", MODERN, json!({})).await;
+    let mcp = Mcp::connect(&app, "/mcp/demo", MODERN, json!({})).await;
     let lists = async || {
         [
             app.get("/v1/servers/demo/resources").await.text(),

@@ -157,7 +157,8 @@ pub(super) async fn set_last_uses(db: &Db, uses: &[(Arc<KnownKey>, DateTime<Utc>
          FROM (SELECT tenant, key_used, max(used_at) AS used_at
                FROM unnest($1::text[], $2::text[], $3::timestamptz[]) AS uses (tenant, key_used, used_at)
                GROUP BY 1, 2) AS uses,
-              LATERAL (SELECT FROM keys WHERE tenant_id = tenant AND id = key_used FOR NO KEY UPDATE SKIP LOCKED) AS free
+              LATERAL (SELECT FROM keys WHERE tenant_id = tenant AND id = key_used
+                      FOR NO KEY UPDATE SKIP LOCKED) AS free
          WHERE tenant_id = tenant AND id = key_used",
     )
     .persistent(false)

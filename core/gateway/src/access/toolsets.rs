@@ -107,8 +107,8 @@ impl Permit {
         Ok(self)
     }
 
-    /// A permit for each real server behind this one, which is this one unless it is a toolset. A source that is missing
-    /// or disabled is left out.
+    /// A permit for each real server behind this one, which is this one unless it is a toolset. A source that is
+    /// missing or disabled is left out.
     pub(crate) fn sources(self) -> Result<Vec<Self>> {
         let mut sources = Vec::new();
         let mut unvisited = vec![self];

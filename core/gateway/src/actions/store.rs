@@ -91,8 +91,8 @@ macro_rules! select_actions {
 macro_rules! action_bytes {
     ($call_id:literal, $argument_bytes:literal) => {
         concat!(
-            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0) + coalesce(octet_length(original_arguments), 0)
-                                  + (1 + (answer IS NOT NULL)::integer) * ",
+            "(SELECT coalesce(sum(512 + coalesce(octet_length(request), 0)
+                                  + coalesce(octet_length(original_arguments), 0) + (1 + (answer IS NOT NULL)::integer) * ",
             $argument_bytes,
             "), 0) FROM actions WHERE call_id = ",
             $call_id,
@@ -302,7 +302,8 @@ pub(crate) async fn pending_approvals(
     let approvals = sqlx::query_as(
         "SELECT actions.id, call_id FROM actions JOIN calls ON calls.id = call_id
          WHERE actions.status = 'pending' AND kind = 'approval' AND calls.status = 'requires_action'
-           AND actions.id > coalesce($1, '') AND (key_id = $2 OR $3 IN (calls.server, source_server) OR calls.end_user = $4)
+           AND actions.id > coalesce($1, '')
+           AND (key_id = $2 OR $3 IN (calls.server, source_server) OR calls.end_user = $4)
          ORDER BY actions.id LIMIT 200",
     )
     .persistent(false)

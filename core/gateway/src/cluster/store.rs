@@ -91,12 +91,13 @@ row! {
     }
 }
 
-/// The other nodes' changes that were not visible in `snapshot`. Without a snapshot there are none.
+/// The other nodes' changes that were not visible in `snapshot`. Without a snapshot there are none. The
+/// oldest is first, so that a server that has failed and recovered ends up as recovered.
 pub(super) async fn changes_since(tx: &mut Tx, this_node: &NodeId, snapshot: Option<&str>) -> Result<NewChanges> {
     let changes = sqlx::query_as(
         "SELECT pg_current_snapshot()::text AS snapshot, ARRAY(
-             SELECT DISTINCT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
-             AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot)) AS changes",
+             SELECT change FROM changes WHERE node <> $2 AND xid >= pg_snapshot_xmin($1::text::pg_snapshot)
+             AND NOT pg_visible_in_snapshot(xid, $1::text::pg_snapshot) GROUP BY change ORDER BY max(xid)) AS changes",
     )
     .bind(snapshot)
     .bind(this_node)

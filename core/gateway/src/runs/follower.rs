@@ -208,6 +208,7 @@ impl Follower {
     async fn catch_up(&mut self) -> Result<CatchUp> {
         // The caller is looked up again, so that a deleted key reads nothing more in the second before its stream ends.
         let caller = self.runs.access.restore(&self.caller.stored()).await?;
+        caller.require(Scope::Run)?;
         let held = self.runs.read_page(caller, &self.run, self.latest).await?;
         let page = &held.page;
 

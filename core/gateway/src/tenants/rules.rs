@@ -10,6 +10,8 @@ use crate::{
     vault::SealingKey,
 };
 
+const MAX_LOADED_BYTES: usize = 2 * MAX_COMPILED_BYTES;
+
 impl Tenants {
     /// The rules among these definitions, by name. Leaving one out would let calls through, so one that cannot be read
     /// or compiled denies every call.
@@ -23,7 +25,8 @@ impl Tenants {
                 _ => Err(Error::invalid("the tenant's rules are too large")),
             };
             let rule = compiled.unwrap_or_else(|error| {
-                tracing::warn!(tenant_id = %row.tenant_id, name = %row.name, code = %error.code, "an unusable rule denies every call");
+                let DefinitionRow { tenant_id, name, .. } = row;
+                tracing::warn!(%tenant_id, %name, code = %error.code, "an unusable rule denies every call");
                 Arc::new(CompiledRule::deny_all(row.name.clone(), row.tenant_id.is_shared(), row.updated_at))
             });
             bytes += rule.bytes();
@@ -33,8 +36,6 @@ impl Tenants {
         rules
     }
 }
-
-const MAX_LOADED_BYTES: usize = 2 * MAX_COMPILED_BYTES;
 
 async fn compile(row: &DefinitionRow, key: &SealingKey) -> Result<Arc<CompiledRule>> {
     let stored = row.open::<Rule>(key)?;

@@ -28,7 +28,7 @@ fn redaction_rule() -> Value {
     json!({"tools": ["*"], "effect": "redact", "detect": ["card_number", "email"], "patterns": ["ACME-[0-9]{8}"]})
 }
 
-/// Three nodes are loaded at once. The first has never seen a rule. The others have a tenant with rules and one without.
+/// Three nodes are loaded at once. The first has never seen a rule. The second has, but serves a tenant without any.
 pub(crate) async fn warm_call(database: &Database) -> bool {
     let served = Served::start(upstream::routes()).await;
     let servers = [("up", shipped::server(&served.url("/guarded/json")))];

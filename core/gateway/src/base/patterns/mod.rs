@@ -183,8 +183,8 @@ impl Patterns {
         self.0.matches_tool(Purpose::Restrict, server, tool)
     }
 
-    /// Like [`Patterns::matches_tool`], for a tool that has several servers and names. A pattern or an exception may use
-    /// any of them.
+    /// Like [`Patterns::matches_tool`], for a tool that has several servers and names. A pattern or an exception may
+    /// use any of them.
     pub(crate) fn matches_any_name<'a>(&self, names: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
         if self.is_empty() {
             return false;

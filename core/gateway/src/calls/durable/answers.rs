@@ -21,7 +21,7 @@ impl WaitingCall {
 }
 
 impl Calls {
-    /// Admits the call with other arguments. Returns them as a model may see them, and the trail to store with the call.
+    /// Admits the call with other arguments. Returns them as a model may see them, and the trail to store.
     pub(crate) async fn admit_correction(
         self: &Arc<Self>,
         call: &WaitingCall,

@@ -37,7 +37,10 @@ fn text_of(expression: &IdedExpr) -> Option<&str> {
 }
 
 fn unknown_status(call: &CallExpr, past_calls: &[&str]) -> Option<String> {
-    let is_status = |it: &IdedExpr| matches!(&it.expr, Expr::Select(select) if select.field == "status" && is_of(select, past_calls));
+    let is_status = |operand: &IdedExpr| match &operand.expr {
+        Expr::Select(select) => select.field == "status" && is_of(select, past_calls),
+        _ => false,
+    };
     if ![names::EQUALS, names::NOT_EQUALS, names::IN].contains(&&*call.func_name) || !call.args.iter().any(is_status) {
         return None;
     }
