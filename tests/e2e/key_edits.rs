@@ -89,14 +89,15 @@ async fn a_key_shows_when_it_was_last_used() {
 async fn waiting_work_and_open_streams_end_once_their_key_has_lost_its_scopes() {
     let app = App::start().await;
     let server = app.fixture("s", json!({}), json!({"require_approval": ["count"]})).await;
-    let model = Model::scripted([model::call(&[("s__count", "{}")]), model::say("Done.")]).await;
+    let model = Model::scripted([model::call(&[("s__count", "{}")])]).await;
     app.put("/v1/providers/p", model.provider()).await.expect(201);
     let (path, key) = create_key(&app, json!({})).await;
     let action = key.call("s.count", "").await.expect(409)["actions"][0].take();
     let run = key.post("/v1/runs", json!({"model": "p/m", "input": "Count."})).await.ok();
+    let others_run = app.post("/v1/runs", json!({"model": "p/m", "input": "Count."})).await.ok();
     let streams = [
         key.stream("GET", "/v1/events", "").await,
-        key.stream("GET", &format!("/v1/runs/{}/events", text(&run["id"])), "").await,
+        key.stream("GET", &format!("/v1/runs/{}/events", text(&others_run["id"])), "").await,
     ];
 
     app.patch(&path, json!({"scopes": ["manage"]})).await.ok();
@@ -107,7 +108,7 @@ async fn waiting_work_and_open_streams_end_once_their_key_has_lost_its_scopes() 
         app.answer(action, json!({"approve": true})).await.expect(409);
     }
     app.run_reaching(&run, "failed").await;
-    assert_eq!((server.executions(), model.requests().len()), (0, 1));
+    assert_eq!((server.executions(), model.requests().len()), (0, 2));
 }
 
 #[tokio::test]
