@@ -72,6 +72,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
             ("a rare status", "calls?status=denied".into(), 1),
             ("a user's failures", "calls?user=u50&status=failed".into(), 1),
             ("a tool that was never called", "calls?tool=none".into(), 0),
+            ("a rule that never matched", "calls?rule=none".into(), 0),
             ("a run's calls", "calls?run_id=none".into(), 0),
             ("one call", format!("calls/{id}"), 0),
             ("usage", "usage".into(), 0),
