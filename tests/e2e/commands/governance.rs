@@ -12,8 +12,8 @@ async fn a_toolset_is_made_checked_and_called() {
 
     let fixed = json!({"tools": [{"tool": "s.echo", "arguments": {"id": {"from": "attributes.id"}}}]});
     shell.run(&format!("toolway servers update set '{fixed}'")).await.ok();
-    let as_c3 = r#"toolway call --attributes '{"id": "c3"}' set echo --json '{}'"#;
-    assert_eq!(shell.run(as_c3).await.echoed(), r#"{"id":"c3"}"#);
+    let as_c3 = r#"toolway call --user Zoë --attributes '{"id": "ç3"}' set echo --json '{}'"#;
+    assert_eq!(shell.run(as_c3).await.echoed(), r#"{"id":"ç3"}"#);
     let key = shell.run("toolway keys add --allow-tool 'set.*' --attribute id=c1 --json").await.json();
     let customer = shell.with("TOOLWAY_KEY", text(&key["secret"]));
     let call = r#"toolway call set echo --json '{"id": "c2"}'"#;

@@ -122,6 +122,6 @@ async fn a_command_for_the_gateways_server_stores_no_key_and_takes_the_gateways_
     }
     assert_eq!(shell.run("toolway call --user ann s count").await.said(), "2");
     for line in ["TOOLWAY_USER= short count", r"toolway call --user $'a\r\nb: c' s count"] {
-        shell.run(line).await.ended(2, "cannot be a user");
+        shell.run(line).await.ended(2, "cannot be the value of --user");
     }
 }

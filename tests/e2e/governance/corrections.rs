@@ -81,3 +81,17 @@ async fn a_result_that_an_approver_supplies_is_redacted() {
     assert_eq!(call["result"]["content"][0]["text"], "Paid to [redacted].");
     assert!(!call.to_string().contains(CARD), "{call}");
 }
+
+#[tokio::test]
+async fn a_correction_counts_the_later_calls_of_its_turn() {
+    let (app, _shop, _model) = setup().await;
+    add_rule(&app, "large", large_refunds("require_approval")).await;
+    let when = "history.filter(c, c.status != 'denied').map(c, c.args.amount).sum() + args.amount > 500";
+    add_rule(&app, "cap", json!({"tools": ["shop.refund"], "when": when, "effect": "deny"})).await;
+    let turn = [("shop__refund", r#"{"amount": 150}"#), ("shop__refund", r#"{"amount": 100}"#)];
+    let run = run_of(&app, &[&turn], json!({})).await;
+
+    assert_eq!(app.answer(&run["actions"][0], correct(json!({"amount": 480}))).await.expect(403)["rule"], "cap");
+    app.answer(&run["actions"][0], correct(json!({"amount": 400}))).await.ok();
+    app.run_reaching(&run, "completed").await;
+}

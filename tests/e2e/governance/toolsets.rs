@@ -191,7 +191,7 @@ async fn a_patterns_fixed_argument_holds_for_a_tool_with_its_own_entry_or_spelli
     let server = app.fixture("crm", json!({"tools": tools}), json!({})).await;
     let entries = json!([
         {"tool": "crm.*", "arguments": {"customer_id": {"value": "c1"}}},
-        {"tool": "crm.find", "name": "search", "description": "Better."},
+        {"tool": "crm.find", "name": "search", "arguments": {"customer_id": {"description": "Yours."}}},
         {"tool": "crm.help", "description": "Better."},
     ]);
     app.add_server("set", json!({"tools": entries})).await;
@@ -217,7 +217,8 @@ async fn its_own_lists_may_name_a_tool_as_the_source_does() {
     assert_eq!(tool_names(&app, "support").await, ["money_back"]);
     assert_eq!(app.post("/v1/servers/support/check", "").await.ok()["unmatched_patterns"], json!([]));
 
-    app.patch("/v1/servers/support", json!({"require_approval": ["*", "!money_back"]})).await.ok();
+    let exceptions = json!({"require_approval": ["*", "!money_back"], "disabled_tools": ["*", "!shop.refund"]});
+    app.patch("/v1/servers/support", exceptions).await.ok();
     customer.call("support.money_back", "").await.ok();
 }
 
@@ -234,4 +235,19 @@ async fn a_fixed_value_that_misses_the_schema_is_blamed_on_the_toolset() {
     app.add_server("support", support_toolset()).await;
     let refused = app.with("Toolway-Attributes", r#"{"customer_id": 7}"#).call("support.my_orders", "").await;
     refused.problem(422, "invalid_arguments", "The toolset sets `customer_id`");
+}
+
+#[tokio::test]
+async fn an_argument_that_is_fixed_under_a_wrong_spelling_is_not_left_to_the_caller() {
+    let (app, shop, _model) = setup().await;
+    let entry = |tool, name: &str| json!({"tools": [{"tool": tool, "arguments": {name: {"value": "c1"}}}]});
+    app.add_server("one", entry("shop.refund", "customerId")).await;
+    app.call("one.refund", json!({"customer_id": "c2"})).await.ok();
+    assert_eq!(arguments_seen(&shop), [r#"{"customerId":"c1"}"#]);
+
+    app.add_server("all", entry("shop.*", "custmer_id")).await;
+    for toolset in ["one", "all"] {
+        let check = app.post(&format!("/v1/servers/{toolset}/check"), "").await.ok();
+        assert!(text(&check["error"]["detail"]).contains("has no argument"), "{check}");
+    }
 }

@@ -101,11 +101,13 @@ impl Gateway {
         for (header, value) in named {
             // An empty value is an error. Ignoring it would make the request act as someone else.
             let Some(value) = value else { continue };
-            let invalid_value =
-                || Exit::Arguments.because(format_args!("{value:?} cannot be a {}", &header["toolway-".len()..]));
+            let invalid_value = || {
+                Exit::Arguments
+                    .because(format_args!("{value:?} cannot be the value of --{}", &header["toolway-".len()..]))
+            };
             headers.insert(
                 header,
-                HeaderValue::try_from(value).ok().filter(|it| !it.is_empty()).ok_or_else(invalid_value)?,
+                HeaderValue::from_bytes(value.as_bytes()).ok().filter(|it| !it.is_empty()).ok_or_else(invalid_value)?,
             );
         }
         Ok(Self { http: network::client_for(&base)?, base, headers })

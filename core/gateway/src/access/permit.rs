@@ -42,7 +42,9 @@ impl Permit {
     /// Whether the caller's rights and the server's settings both allow this tool. The rights to a toolset's tools are
     /// checked where the toolset's list is put together.
     pub(crate) fn covers(&self, tool: &str) -> bool {
-        (!self.hops.is_empty() || self.caller.may_call(&self.server.name, tool)) && !self.server.disables(tool)
+        // A toolset's `disabled_tools` are checked once the tool's names at its sources are known.
+        let is_disabled = self.toolset().is_none() && self.server.disables(tool);
+        (!self.hops.is_empty() || self.caller.may_call(&self.server.name, tool)) && !is_disabled
     }
 
     /// Whether the caller may use the server's resources and prompts.

@@ -35,7 +35,7 @@ use toolway_egress::{Budget, Share};
 use toolway_mcp::RawJson;
 
 pub(crate) use self::{
-    admission::{Admitted, Checks, Decision, PlaceInRun, ProposedCall},
+    admission::{Admitted, Checks, Decision, HistoryScope, PlaceInRun, ProposedCall},
     call::Outcome,
     durable::{
         AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, amend, by_ids, bytes_of_runs, can_wait_for,

@@ -89,7 +89,8 @@ struct HookFailure {
     summary: String,
     /// For the log.
     cause: Option<String>,
-    /// The hook has asked for an approval, in an answer that is not valid. `on_failure` must not let that call through.
+    /// The answer is not valid, but asks for an approval or a replacement. `on_failure` must not let the original
+    /// through.
     is_objection: bool,
 }
 
@@ -202,19 +203,21 @@ async fn post(
 /// A denial counts whatever else the response has or lacks.
 fn read_response(status: StatusCode, body: bytes::Bytes, event: HookEvent) -> Result<HookAnswer, HookFailure> {
     let json = RawJson::parse(body).ok().filter(RawJson::is_object).unwrap_or(RawJson::empty_object());
-    let has_decision = |wanted: HookDecision| {
-        json.members()
-            .iter()
-            .any(|(key, value)| key == "decision" && value.read().is_ok_and(|it: HookDecision| it == wanted))
+    let members = json.members();
+    let has_decision = |wanted: &str| {
+        let is_wanted = |value: &RawJson| value.text().is_some_and(|text| text.eq_ignore_ascii_case(wanted));
+        members.iter().any(|(key, value)| key == "decision" && is_wanted(value))
     };
-    if has_decision(HookDecision::Deny) {
+    if has_decision("deny") {
         return Ok(HookAnswer { decision: HookDecision::Deny, message: json.field("message"), ..HookAnswer::ALLOW });
     }
 
+    let has_replacement =
+        members.iter().any(|(key, value)| (key == "arguments" || key == "result") && value.is_object());
+    let is_objection = has_decision("require_approval") || (has_decision("allow") && has_replacement);
     let answer =
         if status.is_success() { read_answer(&json, event) } else { Err(format!("it answered HTTP {status}")) };
-    answer
-        .map_err(|summary| HookFailure { is_objection: has_decision(HookDecision::RequireApproval), ..summary.into() })
+    answer.map_err(|summary| HookFailure { is_objection, ..summary.into() })
 }
 
 /// The error does not quote the answer, which may hold what the hook is meant to withhold.
@@ -230,7 +233,9 @@ fn read_answer(json: &RawJson, event: HookEvent) -> Result<HookAnswer, String> {
     match (event, answer.decision, &answer.result) {
         (HookEvent::Call, _, Some(_)) => Err("it gave a `result` for a call that has not been sent".into()),
         (HookEvent::Result, HookDecision::RequireApproval, _) => Err("a result cannot wait for approval".into()),
-        (_, _, Some(result)) if !result.is_object() => Err("its `result` is not an MCP result".into()),
+        (_, _, Some(result)) if result.get("content").is_none() => {
+            Err("its `result` has no `content`, so it is not an MCP result".into())
+        }
         _ => Ok(answer),
     }
 }
@@ -272,9 +277,14 @@ mod tests {
     }
 
     #[test]
-    fn an_invalid_request_for_approval_is_an_objection() {
-        let answer = r#"{"decision": "require_approval", "score": 1}"#;
-        assert!(read_response(StatusCode::OK, answer.into(), HookEvent::Call).is_err_and(|it| it.is_objection));
+    fn an_invalid_request_for_approval_or_a_replacement_is_an_objection() {
+        for (answer, event) in [
+            (r#"{"decision": "require_approval", "score": 1}"#, HookEvent::Call),
+            (r#"{"decision": "allow", "arguments": {}, "score": 1}"#, HookEvent::Call),
+            (r#"{"decision": "allow", "result": {"text": "no content"}}"#, HookEvent::Result),
+        ] {
+            assert!(read_response(StatusCode::OK, answer.into(), event).is_err_and(|it| it.is_objection), "{answer}");
+        }
     }
 
     #[test]

@@ -39,6 +39,8 @@ fn end_of_card(text: &str, start: usize) -> Option<usize> {
     let mut count = 0;
     let mut at = start;
     let mut end = None;
+    // A card is wrapped only once, and only after other text. Anything else is a column of numbers.
+    let max_line_breaks = usize::from(text[..start].trim_end_matches([' ', '\t']).ends_with(|it| it != '\n'));
     let mut line_breaks = 0;
     loop {
         let group = &text.as_bytes()[at..at + count_digits(&text.as_bytes()[at..])];
@@ -55,9 +57,8 @@ fn end_of_card(text: &str, start: usize) -> Option<usize> {
         let may_go_on = if count == group.len() { count == 4 } else { group.len() >= 4 };
         let separator = text[at..].chars().take(3).take_while(|it| SEPARATORS.contains(it));
         let separator_bytes: usize = separator.map(char::len_utf8).sum();
-        // With a second line break, this is a column of numbers.
         line_breaks += text[at..at + separator_bytes].matches('\n').count();
-        if !may_go_on || separator_bytes == 0 || line_breaks > 1 {
+        if !may_go_on || separator_bytes == 0 || line_breaks > max_line_breaks {
             return end;
         }
         at += separator_bytes;

@@ -132,8 +132,8 @@ impl Search<'_> {
         Ok(edits)
     }
 
-    /// A pattern can name a key, as `"pin":\s*"\d+"` does. If one matches the object's member that ends at `end`, an
-    /// edit of its whole value takes the place of the edits within that value.
+    /// If a pattern names the object's member that ends at `end`, an edit of its whole value takes the place of the
+    /// edits within that value.
     fn in_member(&mut self, json: &str, object: &Container, end: usize, edits: &mut Vec<Edit>) -> Result<(), GaveUp> {
         let Some(start) = object.key_start.filter(|_| object.place == Place::Data) else { return Ok(()) };
         let member = json[start..end].trim_ascii_end();
@@ -141,8 +141,7 @@ impl Search<'_> {
         let value = member[key_end..].trim_ascii_start()[1..].trim_ascii_start();
         let value_start = member.len() - value.len();
 
-        // The quote that opens a string is not part of its value.
-        if self.spans_member(member, key_end, value_start + usize::from(value.starts_with('"')))? {
+        if self.names_member(member, &member[..key_end], value)? {
             let range = shifted(value_start..member.len(), start);
             edits.truncate(edits.partition_point(|edit| edit.range.start < range.start));
             edits.push(Edit { range, replacement: QUOTED_MARKER.into() });
@@ -232,21 +231,15 @@ impl Search<'_> {
 
     /// Returns `None` if the bytes are not text, or if there is nothing to redact in them.
     fn redact_blob(&mut self, bytes: &[u8], label: &str, depth: usize) -> Result<Option<Vec<u8>>, GaveUp> {
-        let Some((text, encoding)) = blob::text_of(bytes, label) else { return Ok(None) };
-        // Bytes that are not UTF-8 have to be written back as they were. Every byte is a character of Windows-1252.
-        let (text, encoding) =
-            if encoding == UTF_8 && str::from_utf8(bytes).is_err() && !bytes.starts_with(b"\xef\xbb\xbf") {
-                (WINDOWS_1252.decode(bytes).0.into_owned(), WINDOWS_1252)
-            } else {
-                (text, encoding)
-            };
+        let Some((text, encoding)) = text_to_search(bytes, label) else { return Ok(None) };
         let edits = self.in_text(&text, depth + 1)?;
         if edits.is_empty() {
             return Ok(None);
         }
 
         let text = apply(&text, &edits);
-        let mut redacted = bytes[..Encoding::for_bom(bytes).map_or(0, |(_, length)| length)].to_vec();
+        let byte_order_mark = Encoding::for_bom(bytes).filter(|(marked, _)| *marked == encoding);
+        let mut redacted = bytes[..byte_order_mark.map_or(0, |(_, length)| length)].to_vec();
         // `encoding_rs` reads UTF-16, but does not write it.
         if encoding == UTF_16LE {
             redacted.extend(text.encode_utf16().flat_map(u16::to_le_bytes));
@@ -256,6 +249,18 @@ impl Search<'_> {
             redacted.extend_from_slice(&encoding.encode(&text).0);
         }
         Ok(Some(redacted))
+    }
+}
+
+/// A blob's text, with an encoding that writes it back as it was. Text that is neither UTF-8 nor labelled is read as
+/// Windows-1252, in which every byte is a character.
+fn text_to_search(bytes: &[u8], label: &str) -> Option<(String, &'static Encoding)> {
+    let is_binary =
+        || bytes.starts_with(b"%PDF-") || bytes.iter().any(|it| it.is_ascii_control() && !it.is_ascii_whitespace());
+    match blob::text_of(bytes, label) {
+        Some((text, encoding)) if encoding != UTF_8 || str::from_utf8(bytes).is_ok() => Some((text, encoding)),
+        None if is_binary() => None,
+        _ => Some((WINDOWS_1252.decode_without_bom_handling(bytes).0.into_owned(), WINDOWS_1252)),
     }
 }
 

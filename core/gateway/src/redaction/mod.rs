@@ -11,6 +11,7 @@ mod card;
 mod email;
 mod escapes;
 mod json;
+mod members;
 mod search;
 
 use std::{borrow::Cow, ops::Range, time::Instant};
@@ -41,6 +42,8 @@ pub enum Detector {
 pub(crate) struct Redactor {
     detectors: Vec<Detector>,
     patterns: Vec<Regex>,
+    /// Whether a pattern has a colon, as one that names a JSON key does.
+    may_name_keys: bool,
 }
 
 impl Redactor {
@@ -53,8 +56,9 @@ impl Redactor {
                 Err(error) => Err(invalid(&error.detail)),
             }
         };
+        let may_name_keys = patterns.iter().any(|source| source.contains(':'));
         let patterns = patterns.iter().enumerate().map(compile).collect::<Result<_>>()?;
-        Ok(Self { detectors: detectors.to_vec(), patterns })
+        Ok(Self { detectors: detectors.to_vec(), patterns, may_name_keys })
     }
 
     /// The most steps that one search takes for each byte.

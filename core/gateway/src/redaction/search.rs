@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range, time::Instant};
 
 use serde::de::IgnoredAny;
 
-use super::{Detector, Edit, GaveUp, Redactor, card, email, escapes, json::Place};
+use super::{Detector, Edit, GaveUp, Redactor, card, email, escapes, json::Place, members};
 use crate::masking::REDACTED;
 
 /// A match takes about 50 bytes until the result has been written.
@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 8;
 const BYTES_PER_CLOCK_READ: usize = 4096;
 
 pub(super) struct Search<'a> {
-    redactors: &'a [&'a Redactor],
+    pub(super) redactors: &'a [&'a Redactor],
     pub(super) found: Vec<bool>,
     deadline: Instant,
     bytes_since_clock_read: usize,
@@ -71,7 +71,7 @@ impl<'a> Search<'a> {
                         // To find one match, the engine may have to read all the rest of the text.
                         self.count_bytes(text.len() - found.start())?;
                         if !is_within_marker(text, &found.range()) {
-                            self.add(&mut edits, found.range())?;
+                            self.add(&mut edits, found.start()..members::end_of_match(text, found.range()))?;
                         }
                     }
                 }
@@ -79,22 +79,6 @@ impl<'a> Search<'a> {
             self.found[index] |= edits.len() > before;
         }
         Ok(merge(edits, Vec::new()))
-    }
-
-    /// Whether a pattern matches from the key of a JSON object's member into its value, which begins at `value_start`.
-    pub(super) fn spans_member(&mut self, member: &str, key_end: usize, value_start: usize) -> Result<bool, GaveUp> {
-        let mut is_spanned = false;
-        for (index, redactor) in self.redactors.iter().enumerate() {
-            for pattern in &redactor.patterns {
-                self.count_bytes(member.len())?;
-                for found in pattern.engine.find_iter(member).take_while(|found| found.start() < key_end) {
-                    self.count_bytes(member.len())?;
-                    self.found[index] |= found.end() > value_start;
-                    is_spanned |= found.end() > value_start;
-                }
-            }
-        }
-        Ok(is_spanned)
     }
 
     fn add(&mut self, edits: &mut Vec<Edit>, range: Range<usize>) -> Result<(), GaveUp> {

@@ -67,6 +67,7 @@ fn other_long_numbers_stay() {
         "4 1 1 1 1 1 1 1 1 1 1 1 1 1 1 1",
         "9ab4111111111111111cd0",
         "4111\n1111\n1111\n1111",
+        "4111.1111\n1111.1111\n4111 1111\n1111 1111",
         "call +4915138470500",
     ] {
         assert_eq!(redacted_text(text), text);
@@ -141,11 +142,12 @@ fn text_in_a_blob_keeps_its_encoding() {
     type Encode = fn(&str) -> Vec<u8>;
     let utf_16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin_1 = |text: &str| text.chars().map(|it| it as u8).collect();
-    let encodings: [(&str, Encode); 4] = [
+    let encodings: [(&str, Encode); 5] = [
         ("application/json", |text| text.into()),
         ("text/csv", utf_16),
         ("text/plain; charset=latin1", latin_1),
         ("text/csv", latin_1),
+        ("application/xml", latin_1),
     ];
     for (label, encode) in encodings {
         let read = |text: &str| json!({"contents": [{"blob": STANDARD.encode(encode(text)), "mimeType": label}]});
@@ -174,7 +176,22 @@ fn a_pattern_that_names_a_key_redacts_its_whole_value() {
     let record = |pin: Value| json!({"pin": pin, "n": 1, "in": [{"pin": pin}], "hint": "pin"});
     let result = |pin: Value| json!({"text": format!("{:#}", record(pin.clone())), "structuredContent": record(pin)});
     for pin in [json!("1234"), json!(1234), json!(["ann@example.com", {"a": 1}])] {
-        assert_eq!(redacted_value(&result(pin), &[r#""pin":\s*\S+"#]), result(json!("[redacted]")));
+        for pattern in [r#""pin":"#, r#""pin":\s*\S"#, r#""pin":\S+"#, r#""pin": \S+"#] {
+            assert_eq!(redacted_value(&result(pin.clone()), &[pattern]), result(json!("[redacted]")), "{pattern}");
+        }
+    }
+    let spaced = |pin| format!(r#"{{"structuredContent": {{"pin" : {pin} }}}}"#);
+    assert_eq!(redacted(&spaced("1234"), &[r#""pin":"#]), spaced(r#""[redacted]""#));
+}
+
+#[test]
+fn a_pattern_that_names_a_key_leaves_nothing_of_its_value_in_prose() {
+    for (text, expected) in [
+        (r#"Got {"pin": "12 34", "n": 1}"#, r#"Got {[redacted], "n": 1}"#),
+        (r#"Got {"pin": [12, 34]}."#, "Got {[redacted]}."),
+        ("{\"pin\": \"12\nand more", "{[redacted]\nand more"),
+    ] {
+        assert_eq!(redacted_value(&json!({"text": text}), &[r#""pin":"#]), json!({"text": expected}));
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Rules, find};
 use crate::{
     access::{Caller, Use},
     base::{Paging, Result, Trail},
-    calls::{Call, CallFilter, PlaceInRun},
+    calls::{Call, CallFilter, HistoryScope, PlaceInRun},
     catalog::{Deadlines, Tool},
     policy::{CompiledRule, Facts},
     settings::{Effect, Rule},
@@ -166,6 +166,7 @@ impl Trial<'_> {
 
         let run =
             call.run_id.clone().filter(|_| reads.history).map(|id| PlaceInRun { id, unstored_history: Vec::new() });
+        let scope = HistoryScope { with_arguments: reads.past_arguments, with_later_calls: false };
         Ok(Some(Facts {
             user: call.user.as_deref().map(Arc::from),
             attributes: call.attributes.clone(),
@@ -174,7 +175,7 @@ impl Trial<'_> {
             arguments: call.arguments.clone(),
             definition,
             time: call.created_at,
-            history: self.rules.calls.history(self.caller, &call.id, run.as_ref(), reads.past_arguments).await?,
+            history: self.rules.calls.history(self.caller, &call.id, run.as_ref(), scope).await?,
             ..self.caller.facts(server)
         }))
     }

@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 128;
 #[non_exhaustive]
 pub struct ToolsetEntry {
     /// The tool, as `server.tool`. The part after the dot may have `*`. A tool that also has an entry of its own is
-    /// offered once, and keeps the pattern's `arguments` unless its entry names them.
+    /// offered once, and keeps the pattern's `arguments`. Its entry can give a fixed one another value, but not free it.
     #[schema(example = "crm.get_orders")]
     pub tool: String,
     /// The tool's name in the toolset. By default it keeps its own.
@@ -206,7 +206,7 @@ pub(crate) fn check_entries(entries: &mut [ToolsetEntry]) -> Result<()> {
         let name = if entry.is_wildcard() { &entry.tool } else { entry.offered_name(entry.pattern()) };
         if !names.insert(name.to_owned()) {
             return Err(Error::invalid(format!(
-                "`tools[{index}]`: `{name:.200}` is repeated; give each tool its own `name`"
+                "`tools[{index}]`: `{name:.200}` is repeated; remove one, or give each tool its own `name`"
             )));
         }
     }

@@ -16,6 +16,14 @@ use crate::{
 /// With more calls, `history` is unknown. A rule that reads it then applies.
 const MAX_CALLS: usize = 10_000;
 
+/// What to read of a conversation's calls.
+#[derive(Clone, Copy)]
+pub(crate) struct HistoryScope {
+    pub(crate) with_arguments: bool,
+    /// The later calls of a turn were admitted with this call's old arguments, so a correction has to count them.
+    pub(crate) with_later_calls: bool,
+}
+
 impl PlaceInRun {
     /// The item of `history` for a call that is being admitted, or `None` if none of the tenant's rules would read it.
     pub(crate) fn history_item(permit: &Permit, tool: &str, arguments: &Arguments) -> Option<RawJson> {
@@ -44,12 +52,12 @@ impl Calls {
         caller: &Caller,
         call: &CallId,
         run: Option<&PlaceInRun>,
-        with_arguments: bool,
+        scope: HistoryScope,
     ) -> Result<Option<RawJson>> {
         let Some(run) = run else { return Ok(Some(RawJson::array([]))) };
 
         let mut tx = self.db.begin(caller).await?;
-        let stored = durable::history(&mut tx, &run.id, call, with_arguments, MAX_CALLS + 1).await?;
+        let stored = durable::history(&mut tx, &run.id, call, scope, MAX_CALLS + 1).await?;
         Ok((stored.len() <= MAX_CALLS)
             .then(|| RawJson::array(stored.into_iter().chain(run.unstored_history.iter().cloned()))))
     }

@@ -16,8 +16,11 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use toolway_mcp::Arguments;
 
-pub(crate) use self::proposal::{Checks, PlaceInRun, ProposedCall};
 pub(super) use self::{check::Checked, proposal::Stage, rules::is_governed};
+pub(crate) use self::{
+    history::HistoryScope,
+    proposal::{Checks, PlaceInRun, ProposedCall},
+};
 use super::Calls;
 use crate::{
     access::Permit,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Checked, ProposedCall, Stage, check::fixed_and_valid};
+use super::{Checked, HistoryScope, ProposedCall, Stage, check::fixed_and_valid};
 use crate::{
     access::Permit,
     actions::ApprovalReason,
@@ -61,9 +61,11 @@ impl Calls {
             ..caller.facts(&permit.server().name)
         };
         if rules.iter().any(|rule| rule.reads().history) {
-            let with_arguments = rules.iter().any(|rule| rule.reads().past_arguments);
-            facts.history =
-                Box::pin(self.history(caller, &call.id, call.checks.run.as_deref(), with_arguments)).await?;
+            let scope = HistoryScope {
+                with_arguments: rules.iter().any(|rule| rule.reads().past_arguments),
+                with_later_calls: call.stage == Stage::Corrected,
+            };
+            facts.history = Box::pin(self.history(caller, &call.id, call.checks.run.as_deref(), scope)).await?;
         }
         let mut matches = evaluate(permit, &rules, &facts, trail).await?;
 

@@ -44,8 +44,13 @@ pub(super) fn applied_arguments<'a>(
                 names.push(name.into());
             }
             for name in names {
-                if applied.iter().all(|earlier| earlier.name != name) {
-                    applied.push(AppliedArgument { name, settings, is_unknown_to_tool });
+                match applied.iter_mut().find(|earlier| earlier.name == name) {
+                    // A description or a default must not free an argument that a pattern fixes.
+                    Some(earlier) if settings.is_hidden() && !earlier.settings.is_hidden() => {
+                        earlier.settings = settings
+                    }
+                    Some(_) => {}
+                    None => applied.push(AppliedArgument { name, settings, is_unknown_to_tool }),
                 }
             }
         }
@@ -72,7 +77,9 @@ pub(crate) fn fix_arguments(permit: &Permit, definition: &RawJson, arguments: &A
 
             if argument.is_hidden() {
                 // Some servers would read `Customer_ID` or `customerId` as the hidden `customer_id`.
-                let removed: HashSet<_> = other_spellings.filter(|key| !declared.names.contains(key)).collect();
+                let is_other_argument =
+                    |key: &String| declared.names.contains(key) && declared.names.iter().any(|it| it == name);
+                let removed: HashSet<_> = other_spellings.filter(|key| !is_other_argument(key)).collect();
                 let json = if removed.is_empty() {
                     json.clone()
                 } else {
@@ -103,7 +110,7 @@ fn hidden_value(caller: &Caller, argument: &ToolsetArgument) -> Result<RawJson> 
 pub(crate) fn is_hidden_argument(permit: &Permit, name: &str) -> bool {
     permit.hops().iter().any(|hop| {
         let mut arguments = hop.entries().with_patterns_over(hop.entry()).flat_map(|entry| &entry.arguments);
-        arguments.find(|(known, _)| is_same_name(known, name)).is_some_and(|(_, argument)| argument.is_hidden())
+        arguments.any(|(known, argument)| argument.is_hidden() && is_same_name(known, name))
     })
 }
 

@@ -86,10 +86,12 @@ impl Contents {
             } else if !entry.arguments.is_empty() {
                 // With a misspelt name, the argument that was meant to be fixed is left to the caller.
                 let declared: Vec<_> = tools.iter().map(|tool| DeclaredArguments::of(&tool.definition)).collect();
-                let lacks = |declared: &DeclaredArguments, name: &str| {
-                    declared.lacks(name) && !(entry.is_wildcard() && declared.spellings_of(name).next().is_some())
+                let is_taken = |name: &str| {
+                    let mut spellings = declared.iter().flat_map(|it| it.spellings_of(name));
+                    spellings.any(|spelling| entry.is_wildcard() || spelling == name)
                 };
-                let unknown = entry.arguments.keys().filter(|name| declared.iter().all(|it| lacks(it, name)));
+                let unknown =
+                    entry.arguments.keys().filter(|name| !is_taken(name) && declared.iter().any(|it| it.lacks(name)));
                 problems.extend(unknown.map(|name| format!("`{}` has no argument `{name}`", entry.tool)));
             }
         }

@@ -143,5 +143,7 @@ impl Contents {
 }
 
 pub(super) fn repeated_name(name: &str) -> String {
-    format!("several entries of the toolset offer `{name:.200}`; give one of those tools an entry with another `name`")
+    format!(
+        "several entries of the toolset offer `{name:.200}`; narrow a pattern, or give a tool an entry with another `name`"
+    )
 }

@@ -51,6 +51,7 @@ fn usual_conditions_hold() {
         "now.getHours('Europe/Berlin') == 10 && now - timestamp('2030-01-01T00:00:00Z') > duration('72h')",
         "history.map(c, c.args.n).sum() + args.amount == 153 && [].sum() == 0 && [1, 2.5].sum() == 3.5",
         "history.all(c, args.items.all(c, c.n > 0))",
+        "history.map(c, c.args).exists(it, it.n == 2)",
         "args.missing > 1 || true",
     ] {
         assert_eq!(evaluate(source, arguments), Ok(true), "{source}");
@@ -166,6 +167,12 @@ fn a_refusal_has_the_position_and_the_cause() {
         ("now - timestamp(args.at) > duration('30d')", "a duration is written like '720h'"),
         ("now > timestamp('2030-01-01')", "a timestamp is written like"),
         ("args.all(key, value, true)", "`list.all(item, expression)`"),
+        ("history.filter(c, c.server == 'a').exists(d, d.status == 'success')", "there is no status"),
+        ("history.size > 1", "`history` is a list"),
+        ("now.getHours('Europe/Berlinn') > 17", "`now` is used as in"),
+        ("now.hour > 17", "`now` is used as in"),
+        ("now > '2030-01-01'", "`now` is used as in"),
+        ("sum(args.amounts) > 1", "`list.sum()`"),
         ("tool = 'a'", "CEL's operators are =="),
         (" ", "`when` is empty"),
     ] {

@@ -2,11 +2,18 @@
 
 use cel::{
     IdedExpr, Value,
-    common::ast::{CallExpr, Expr, LiteralValue, SelectExpr, operators as names},
+    common::{
+        ast::{CallExpr, ComprehensionExpr, Expr, LiteralValue, SelectExpr, operators as names},
+        types::CelTimestamp,
+    },
 };
+use chrono::Utc;
 
 use super::ROOT_CONTEXT;
 use crate::policy::PastCall;
+
+const USE_OF_NOW: &str =
+    "`now` is used as in `now.getHours('Europe/Berlin')` or `now > timestamp('2030-01-31T00:00:00Z')`";
 
 /// Describes the mistake in the outermost part of an expression. `past_calls` are the variables that hold items of
 /// `history`.
@@ -15,18 +22,45 @@ pub(super) fn find(expression: &IdedExpr, past_calls: &[&str]) -> Option<String>
         Expr::Select(select) if is_of(select, past_calls) && !PastCall::FIELDS.contains(&&*select.field) => {
             Some(format!("a call in `history` has no `{:.60}`; it has {}", select.field, PastCall::FIELDS.join(", ")))
         }
-        Expr::Call(call) => unknown_status(call, past_calls).or_else(|| invalid_time(call, expression)),
+        Expr::Select(select) if is_named(&select.operand, "history") => {
+            Some("`history` is a list; write `history.size()` or `history.exists(c, …)`".to_owned())
+        }
+        Expr::Select(select) if is_named(&select.operand, "now") => Some(USE_OF_NOW.to_owned()),
+        Expr::Call(call) if call.func_name == "sum" && (call.target.is_none() || !call.args.is_empty()) => {
+            Some("write it as `list.sum()`".to_owned())
+        }
+        Expr::Call(call) => unknown_status(call, past_calls)
+            .or_else(|| invalid_time(call, expression))
+            .or_else(|| fails_on_now(call, expression).then(|| USE_OF_NOW.to_owned())),
         _ => None,
     }
 }
 
 /// Whether the items of this list are those of `history`.
 pub(super) fn is_history(list: &IdedExpr) -> bool {
-    matches!(&list.expr, Expr::Ident(name) if name == "history")
+    match &list.expr {
+        Expr::Comprehension(each) => is_filter(each) && is_history(&each.iter_range),
+        _ => is_named(list, "history"),
+    }
+}
+
+/// The step of a `filter` is `condition ? result + [item] : result`.
+fn is_filter(each: &ComprehensionExpr) -> bool {
+    fn second_operand(expression: &IdedExpr) -> Option<&IdedExpr> {
+        if let Expr::Call(call) = &expression.expr { call.args.get(1) } else { None }
+    }
+    match second_operand(&each.loop_step).and_then(second_operand).map(|added| &added.expr) {
+        Some(Expr::List(added)) => matches!(&added.elements[..], [item] if is_named(item, &each.iter_var)),
+        _ => false,
+    }
+}
+
+fn is_named(expression: &IdedExpr, variable: &str) -> bool {
+    matches!(&expression.expr, Expr::Ident(name) if name == variable)
 }
 
 fn is_of(select: &SelectExpr, variables: &[&str]) -> bool {
-    matches!(&select.operand.expr, Expr::Ident(name) if variables.contains(&name.as_str()))
+    variables.iter().any(|variable| is_named(&select.operand, variable))
 }
 
 fn text_of(expression: &IdedExpr) -> Option<&str> {
@@ -60,4 +94,15 @@ fn invalid_time(call: &CallExpr, expression: &IdedExpr) -> Option<String> {
     };
     let is_invalid = Value::resolve(expression, &ROOT_CONTEXT).is_err();
     is_invalid.then(|| format!("a {} is written like '{example}'", call.func_name))
+}
+
+/// Whether a call on nothing but `now` and texts fails, as it does with an unknown time zone.
+fn fails_on_now(call: &CallExpr, expression: &IdedExpr) -> bool {
+    let operands = || call.target.as_deref().into_iter().chain(&call.args);
+    if !operands().any(|it| is_named(it, "now")) || !operands().all(|it| is_named(it, "now") || text_of(it).is_some()) {
+        return false;
+    }
+    let mut context = ROOT_CONTEXT.new_inner_scope();
+    context.add_variable_as_val("now", Box::new(CelTimestamp::from(Utc::now().fixed_offset())));
+    Value::resolve(expression, &context).is_err()
 }

@@ -5,6 +5,7 @@ use toolway_mcp::RawJson;
 use crate::{
     actions::LISTED_BYTES,
     base::{CallId, Result, RunId},
+    calls::HistoryScope,
     policy::PastCall,
     store::{Tx, row},
     vault::PayloadColumn,
@@ -30,7 +31,7 @@ pub(in crate::calls) async fn history(
     tx: &mut Tx,
     run: &RunId,
     call: &CallId,
-    with_arguments: bool,
+    scope: HistoryScope,
     limit: usize,
 ) -> Result<Vec<RawJson>> {
     let rows: Vec<PastRow> = sqlx::query_as(
@@ -44,15 +45,16 @@ pub(in crate::calls) async fn history(
                                     CASE WHEN $3 THEN opened_length(arguments) <= $4 END AS is_wanted
                              FROM calls WHERE run_id = runs.id OFFSET 0) AS past
          WHERE conversation = (SELECT conversation FROM runs WHERE id = $1)
-           AND server <> '' AND past.id < ALL (SELECT id FROM calls WHERE id = $2)
+           AND server <> '' AND past.id <> $2 AND ($7 OR past.id < ALL (SELECT id FROM calls WHERE id = $2))
          ORDER BY past.id LIMIT $6",
     )
     .bind(run)
     .bind(call)
-    .bind(with_arguments)
+    .bind(scope.with_arguments)
     .bind(LISTED_BYTES)
     .bind(MAX_ARGUMENT_BYTES)
     .bind(limit as i64)
+    .bind(scope.with_later_calls)
     .fetch_all(&mut **tx)
     .await?;
 
