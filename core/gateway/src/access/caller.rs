@@ -91,14 +91,15 @@ impl Caller {
         }
     }
 
-    /// Stands for the attributes where they are only compared. It is `None` if there are none.
+    /// A digest of the attributes, for comparing two requests with one idempotency key. `None` if there are none.
     pub(crate) fn attributes_digest(&self) -> Option<String> {
         let attributes = self.attributes();
         let digest = || URL_SAFE_NO_PAD.encode(self.tenant.key.derive(&["attributes", attributes.as_json().as_str()]));
         (!attributes.is_empty()).then(digest)
     }
 
-    /// An edit of the key can cause this. A token for one customer must not turn into a token for another.
+    /// Whether the key has been edited to contradict an attribute of the token or the request. Such a caller is
+    /// refused, so that a token for one customer does not turn into a token for another.
     pub(super) fn has_conflicting_attributes(&self) -> bool {
         let own = self.attributes_besides_keys();
         !own.is_empty() && self.key.as_ref().is_some_and(|key| key.rights.attributes.extended_by(&own).is_err())

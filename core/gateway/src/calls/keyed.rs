@@ -160,7 +160,7 @@ impl Calls {
 /// Stands for what a keyed call was asked to do, since its stored arguments may have been changed. It covers the
 /// caller's attributes, so that one customer's call is never replayed for another.
 pub(super) fn request_digest(caller: &Caller, arguments: &RawJson) -> String {
-    let purpose = ["call request", &digest::of(arguments), &digest::of(caller.attributes().as_json())];
+    let purpose = ["call request", &digest::of(arguments), &caller.attributes_digest().unwrap_or_default()];
     URL_SAFE_NO_PAD.encode(caller.tenant.key.derive(&purpose))
 }
 

@@ -48,12 +48,14 @@ impl Admitted {
             };
         match screen.answer(answer, trail).await {
             Ok(result) => Ok(Answer::new(self.call.id.clone(), result, session_reset)),
-            // Whoever takes this for a denied call would make the call again.
-            Err(error) if error.code == Code::Denied && dispatch == Dispatch::MaybeSent => {
-                let detail = format!("the tool has run, but its result is withheld: {}", error.detail);
-                Err(CallError { session_reset, ..CallError::new(error.with_detail(detail), dispatch) })
+            Err(mut error) => {
+                // A caller or a model that mistakes this for a denied call would run the tool again.
+                if error.code == Code::Denied && dispatch == Dispatch::MaybeSent {
+                    let detail = format!("the tool has run, but its result is withheld: {}", error.detail);
+                    error = error.with_detail(detail);
+                }
+                Err(CallError { session_reset, ..CallError::new(error, dispatch) })
             }
-            Err(error) => Err(CallError { session_reset, ..CallError::new(error, dispatch) }),
         }
     }
 

@@ -170,8 +170,7 @@ impl Attempt<'_> {
     }
 }
 
-/// `names` are those of all the server's tools.
-/// For a toolset, `at_sources` has the servers and names that its tools have there.
+/// `names` are those of all the server's tools. For a toolset, `at_sources` has each tool's source and its name there.
 pub(super) fn unmatched_patterns(permit: &Permit, names: &[&str], at_sources: &[(&str, &str)]) -> Vec<String> {
     let (server, tenant) = (&*permit.server().name, &permit.caller().tenant);
     let settings = &permit.server().settings;

@@ -94,8 +94,9 @@ impl Search<'_> {
             let mut length = 1;
             match byte {
                 b'{' | b'[' => {
-                    let is_outermost = current.key.is_empty() && current.key_start.is_none();
-                    let is_structure = is_outermost || STRUCTURE_KEYS.contains(&current.key);
+                    // The message itself has no key, and nor have the items of a list of resources.
+                    let has_no_key = current.key.is_empty() && current.key_start.is_none();
+                    let is_structure = has_no_key || STRUCTURE_KEYS.contains(&current.key);
                     let is_structure = is_structure || current.holds_vocabulary();
                     let place = if is_structure { current.place } else { Place::Data };
                     let inner = Container { start: at, place, key: current.key, key_start: None };

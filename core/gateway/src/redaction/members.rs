@@ -16,8 +16,8 @@ impl Search<'_> {
         let mut is_named = false;
         for (index, redactor) in self.redactors.iter().enumerate() {
             // A result's text and its `structuredContent` are often spaced differently.
-            let value_start = &value[..value.floor_char_boundary(RESPACED_VALUE_BYTES)];
-            let respaced = redactor.may_name_keys.then(|| [":", ": "].map(|colon| [key, colon, value_start].concat()));
+            let head = &value[..value.floor_char_boundary(RESPACED_VALUE_BYTES)];
+            let respaced = redactor.may_name_keys.then(|| [":", ": "].map(|colon| [key, colon, head].concat()));
             for text in respaced.iter().flatten().map(String::as_str).chain([member]) {
                 for pattern in &redactor.patterns {
                     if self.matches_across(pattern, text, key.len())? {

@@ -188,7 +188,7 @@ impl Servers {
             if let Some(toolset) = new.toolset() {
                 caller.check_toolset(name, toolset)?;
             }
-            // Whoever can point such a server at a URL gets past the credentials of any server that is there.
+            // A token's audience is the URL, so a restricted key could otherwise call any server that trusts the tenant.
             if new.gets_identity()
                 && !old.is_some_and(|old| old.gets_identity() && old.url == new.url)
                 && caller.has_allowed_tools()

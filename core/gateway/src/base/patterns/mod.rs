@@ -103,8 +103,14 @@ impl List {
     }
 
     fn matches_tool(&self, purpose: Purpose, server: &str, tool: &str) -> bool {
-        let candidate = Candidate::new(server, tool);
-        let matches = |pattern: &Pattern, leniency| pattern.interpretations(leniency).any(|it| it.matches(&candidate));
+        self.matches_any(purpose, &[Candidate::new(server, tool)])
+    }
+
+    /// `names` are the names of one tool.
+    fn matches_any(&self, purpose: Purpose, names: &[Candidate]) -> bool {
+        let matches = |pattern: &Pattern, leniency| {
+            pattern.interpretations(leniency).any(|it| names.iter().any(|name| it.matches(name)))
+        };
         self.evaluate(purpose, matches, matches)
     }
 
@@ -190,10 +196,7 @@ impl Patterns {
             return false;
         }
         let candidates: Vec<_> = names.map(|(server, tool)| Candidate::new(server, tool)).collect();
-        let matches = |pattern: &Pattern, leniency| {
-            pattern.interpretations(leniency).any(|it| candidates.iter().any(|candidate| it.matches(candidate)))
-        };
-        self.0.evaluate(Purpose::Restrict, matches, matches)
+        self.0.matches_any(Purpose::Restrict, &candidates)
     }
 
     /// Whether this list of tenants gives something to the tenant with this name.

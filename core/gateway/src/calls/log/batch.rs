@@ -122,7 +122,7 @@ impl Batch {
             record.key_id.as_deref().unwrap_or_default(),
             record.trace_id.as_deref().unwrap_or_default(),
         ];
-        // No name or id comes near this length. Only the names of about a thousand rules can.
+        // A text's length has to fit a `u16`. Only a list of about a thousand rules' names could be longer.
         let texts = texts.map(|text| &text[..text.floor_char_boundary(u16::MAX.into())]);
         let text_before = self.text.len();
         self.text.extend(texts);

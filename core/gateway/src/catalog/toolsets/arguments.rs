@@ -16,7 +16,7 @@ pub(super) struct AppliedArgument<'a> {
     /// The tool's own name for the argument.
     pub(super) name: Cow<'a, str>,
     pub(super) settings: &'a ToolsetArgument,
-    /// A pattern covers tools that do not take the argument, and that would refuse it.
+    /// Set if a pattern names the argument, but this tool does not take it and would refuse it.
     is_unknown_to_tool: bool,
 }
 
@@ -26,7 +26,8 @@ pub(super) fn is_same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
-/// The settings for the arguments of a tool that `entry` offers. A pattern's apply however the tool spells a name.
+/// The settings for the arguments of a tool that `entry` offers. An argument that a pattern names is found under any
+/// spelling that the tool has for it.
 pub(super) fn applied_arguments<'a>(
     toolset: Toolset<'a>,
     entry: &'a ToolsetEntry,

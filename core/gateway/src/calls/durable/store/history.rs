@@ -25,8 +25,10 @@ row! {
     }
 }
 
-/// Up to `limit` [`PastCall`]s, the oldest first. If `call` has no row yet, every stored call is before it. If
-/// it has ended, the calls that were unfinished when it was made are `pending`, as its rules saw them.
+/// Up to `limit` [`PastCall`]s, the oldest first. If `call` has no row yet, every stored call is before it.
+///
+/// A trial reads the history of a call that has ended. The calls that were unfinished when that call was made are then
+/// given as `pending`, which is what a rule would have seen.
 pub(in crate::calls) async fn history(
     tx: &mut Tx,
     run: &RunId,
