@@ -66,7 +66,8 @@ async fn list_keys(
 /// The patch can set `name`, `scopes`, `allowed_tools`, `allowed_models`, `attributes` and `expires_at`. The key keeps
 /// its secret, and the tokens that it has minted follow the change.
 #[utoipa::path(patch, path = "/v1/keys/{id}", tag = "Keys",
-    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the key."),
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the key.",
+        example = json!({"allowed_tools": ["support.*"]})),
     responses((status = OK, description = "Returns the key.", body = Key)))]
 async fn patch_key(
     gateway: State<Arc<Gateway>>,

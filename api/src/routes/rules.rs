@@ -71,7 +71,8 @@ async fn get_rule(
 
 /// Change a rule
 #[utoipa::path(patch, path = "/v1/rules/{name}", tag = "Rules", params(DryRunQuery, ConditionHeaders),
-    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the rule."),
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the rule.",
+        example = json!({"mode": "enforce"})),
     responses((status = OK, description = "Returns the rule.", body = Rule)))]
 async fn patch_rule(
     gateway: State<Arc<Gateway>>,
@@ -154,7 +155,8 @@ async fn get_shared_rule(
 
 /// Change a shared rule
 #[utoipa::path(patch, path = "/v1/shared/rules/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
-    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the rule."),
+    request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the rule.",
+        example = json!({"mode": "enforce"})),
     responses((status = OK, description = "Returns the rule.", body = Rule)))]
 async fn patch_shared_rule(
     gateway: State<Arc<Gateway>>,

@@ -143,3 +143,18 @@ async fn a_call_that_is_stored_before_its_server_answers_still_meets_the_rules()
     assert_eq!(app.column("/v1/actions", "arguments").await, [json!({"customer_id": "c1", "amount": 500})]);
     assert_eq!(arguments_seen(&shop), [r#"{"amount":5,"customer_id":"c1"}"#]);
 }
+
+#[tokio::test]
+async fn a_call_keeps_its_rules_when_its_client_hangs_up() {
+    let (app, local_shop, _model) = setup().await;
+    let (fleet, remote_shop, _fleets_model) = setup_cluster().await;
+    for (api, shop) in [(&app.api, &local_shop), (&*fleet, &remote_shop)] {
+        add_rule(api, "watch", json!({"tools": ["*"], "effect": "deny", "mode": "log"})).await;
+        tokio::select! {
+            reply = api.call("shop.held", "") => panic!("{}", reply.text()),
+            () = until("the call is sent", async || shop.seen("tools/call").len() == 1) => {}
+        }
+        until("it is logged", async || api.column("/v1/calls", "status").await == ["cancelled"]).await;
+        assert_eq!(api.column("/v1/calls", "rules").await, [json!(["watch"])]);
+    }
+}

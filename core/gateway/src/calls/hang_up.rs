@@ -1,18 +1,21 @@
-//! Finds out whether a plain call had been sent when its client hung up.
+//! Finds out whether a plain call had been sent when its client hung up, and which rules had matched it.
 //!
 //! The node that got the request logs the call. If it has passed the call on to a worker, only the worker knows whether
 //! the call was sent. The worker writes that down in a note when the RPC breaks off, and the logging node asks for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use toolway_egress::{SendTracker, SentFlag};
 
-use super::{Calls, ProposedCall, log::LogEntry};
+use super::{Calls, Outcome, ProposedCall, call::with_trail, log::LogEntry};
 use crate::{
     access::Caller,
-    base::{CallId, ExpiringMap, Expiry, Result},
+    base::{CallId, ExpiringMap, Expiry, Result, Trail},
     failure::{CallError, Dispatch},
     rpc::{Json, NodeRequest},
     sessions::RemoteAttempt,
@@ -30,12 +33,31 @@ pub(crate) struct SendState {
     /// Set once the call may reach its server from this node.
     pub(super) sent: SentFlag,
     pub(crate) remote_attempt: RemoteAttempt,
+    /// The rules that have matched, once the call has been admitted on this node.
+    pub(super) rules: Arc<OnceLock<Vec<String>>>,
+}
+
+/// How far a call had got when its client hung up.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct HangUpNote {
+    dispatch: Dispatch,
+    rules: Vec<String>,
+}
+
+impl HangUpNote {
+    /// For a call of which nothing is known.
+    const MAYBE_SENT: Self = Self { dispatch: Dispatch::MaybeSent, rules: Vec::new() };
+
+    fn into_outcome(self) -> Outcome {
+        with_trail(Err(CallError::cancelled(self.dispatch)), Trail { rules: self.rules, arguments: None })
+    }
 }
 
 impl SendState {
     /// Call this only after the future that sends the call has been dropped. Until then the call can still leave.
-    fn dispatch(&self) -> Dispatch {
-        if self.sent.is_set() { Dispatch::MaybeSent } else { Dispatch::NotSent }
+    fn note(&self) -> HangUpNote {
+        let dispatch = if self.sent.is_set() { Dispatch::MaybeSent } else { Dispatch::NotSent };
+        HangUpNote { dispatch, rules: self.rules.get().cloned().unwrap_or_default() }
     }
 
     /// The call is about to be stored. That goes on without its client, and so the call may still be sent.
@@ -44,8 +66,8 @@ impl SendState {
     }
 }
 
-/// For each call whose request has just broken off on this node, whether it had been sent.
-pub(super) struct HangUpNotes(ExpiringMap<CallId, Dispatch>);
+/// For each call whose request has just broken off on this node, how far it had got.
+pub(super) struct HangUpNotes(ExpiringMap<CallId, HangUpNote>);
 
 impl HangUpNotes {
     pub(super) fn new() -> Self {
@@ -69,7 +91,7 @@ impl HangUpGuard<'_> {
 impl Drop for HangUpGuard<'_> {
     fn drop(&mut self) {
         if let Some((id, send_state)) = &self.call {
-            self.calls.hang_ups.0.insert(id.clone(), send_state.dispatch());
+            self.calls.hang_ups.0.insert(id.clone(), send_state.note());
             self.calls.report_changed(id);
         }
     }
@@ -85,7 +107,7 @@ impl Calls {
     /// Logs a call whose client has hung up, as cancelled.
     pub(super) fn log_abandoned(self: &Arc<Self>, caller: &Caller, entry: LogEntry, send_state: &SendState) {
         let Some(node) = send_state.remote_attempt.node() else {
-            return self.log.record(&entry, &Err(CallError::cancelled(send_state.dispatch())));
+            return self.log.record(&entry, &send_state.note().into_outcome());
         };
 
         let (calls, caller) = (self.clone(), caller.clone());
@@ -94,8 +116,8 @@ impl Calls {
             let question = AskIfSent { id: entry.id().clone() };
             let reply = timeout(WAIT_FOR_ANSWER, calls.rpc.send_to(&node, &caller, &question)).await;
             let answer = reply.ok().and_then(|reply| reply.ok()?.outcome.ok());
-            let dispatch = answer.map_or(Dispatch::MaybeSent, |Json(dispatch)| dispatch);
-            calls.log.record(&entry, &Err(CallError::cancelled(dispatch)));
+            let note = answer.map_or(HangUpNote::MAYBE_SENT, |Json(note)| note);
+            calls.log.record(&entry, &note.into_outcome());
         });
     }
 }
@@ -109,19 +131,19 @@ pub(crate) struct AskIfSent {
 impl NodeRequest for AskIfSent {
     const NAME: &str = "ask_if_sent";
     type Handler = Calls;
-    type Output = Json<Dispatch>;
+    type Output = Json<HangUpNote>;
 
-    async fn run(self, calls: Arc<Calls>, _: Caller) -> Result<Json<Dispatch>> {
+    async fn run(self, calls: Arc<Calls>, _: Caller) -> Result<Json<HangUpNote>> {
         let mut changes = calls.signals.watch(&self.id);
         let noted = async {
             loop {
                 match calls.hang_ups.0.get(&self.id) {
-                    Some(dispatch) => return dispatch,
+                    Some(note) => return note,
                     None => changes.next().await,
                 };
             }
         };
         // A call that had ended before its request broke off has no note.
-        Ok(Json(timeout(WAIT_FOR_NOTE, noted).await.unwrap_or(Dispatch::MaybeSent)))
+        Ok(Json(timeout(WAIT_FOR_NOTE, noted).await.unwrap_or(HangUpNote::MAYBE_SENT)))
     }
 }

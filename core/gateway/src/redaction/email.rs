@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use memchr::memchr_iter;
 
-/// A name such as `logo@2x.png` is no address. None of these is a top-level domain.
-const IMAGE_SUFFIXES: [&str; 7] = [".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".avif"];
+/// None of these is a top-level domain, so `logo@2x.png` is no address. `ann@example.com.png` does hold one.
+const IMAGE_EXTENSIONS: [&str; 7] = ["png", "jpg", "jpeg", "gif", "svg", "webp", "avif"];
 
 pub(super) fn find<E>(text: &str, mut report: impl FnMut(Range<usize>) -> Result<(), E>) -> Result<(), E> {
     for at in memchr_iter(b'@', text.as_bytes()) {
@@ -15,7 +15,7 @@ pub(super) fn find<E>(text: &str, mut report: impl FnMut(Range<usize>) -> Result
         let local = local.trim_start_matches(['.', '\'']);
         if !local.is_empty()
             && let Some(domain) = domain_at_start_of(&text[at + 1..])
-            && !IMAGE_SUFFIXES.iter().any(|suffix| domain.ends_with(suffix))
+            && !domain.split_once('.').is_some_and(|(_, rest)| IMAGE_EXTENSIONS.contains(&rest))
         {
             report(at - local.len()..at + 1 + domain.len())?;
         }

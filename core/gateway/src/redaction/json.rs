@@ -75,6 +75,12 @@ struct Container<'a> {
 }
 
 impl Container<'_> {
+    /// Whether MCP defines the current key.
+    fn has_protocol_key(&self) -> bool {
+        let known_keys = [&STRUCTURE_KEYS[..], &VOCABULARY_KEYS, &DATA_KEYS];
+        self.place == Place::Protocol && known_keys.iter().any(|keys| keys.contains(&self.key))
+    }
+
     fn holds_vocabulary(&self) -> bool {
         self.place == Place::Protocol && VOCABULARY_KEYS.contains(&self.key)
     }
@@ -136,7 +142,7 @@ impl Search<'_> {
     /// If a pattern names the object's member that ends at `end`, an edit of its whole value takes the place of the
     /// edits within that value.
     fn in_member(&mut self, json: &str, object: &Container, end: usize, edits: &mut Vec<Edit>) -> Result<(), GaveUp> {
-        let Some(start) = object.key_start.filter(|_| object.place == Place::Data) else { return Ok(()) };
+        let Some(start) = object.key_start.filter(|_| !object.has_protocol_key()) else { return Ok(()) };
         let member = json[start..end].trim_ascii_end();
         let key_end = object.key.len() + 2;
         let value = member[key_end..].trim_ascii_start()[1..].trim_ascii_start();
@@ -167,8 +173,7 @@ impl Search<'_> {
         depth: usize,
     ) -> Result<Vec<Edit>, GaveUp> {
         let key = object.key;
-        let known_keys = [&STRUCTURE_KEYS[..], &VOCABULARY_KEYS, &DATA_KEYS];
-        if object.place == Place::Protocol && known_keys.iter().any(|keys| keys.contains(&key)) {
+        if object.has_protocol_key() {
             return Ok(Vec::new());
         }
 

@@ -4,7 +4,11 @@ use std::ops::Range;
 
 use serde::de::IgnoredAny;
 
-use super::{GaveUp, search::Search};
+use super::{
+    GaveUp,
+    escapes::{self, Syntax},
+    search::Search,
+};
 use crate::base::Regex;
 
 /// How much of a value is tried with other spacing around its colon.
@@ -15,12 +19,14 @@ impl Search<'_> {
     pub(super) fn names_member(&mut self, member: &str, key: &str, value: &str) -> Result<bool, GaveUp> {
         let mut is_named = false;
         for (index, redactor) in self.redactors.iter().enumerate() {
-            // A result's text and its `structuredContent` are often spaced differently.
+            // A result's text and its `structuredContent` often differ in spacing, and in how they escape a key.
             let head = &value[..value.floor_char_boundary(RESPACED_VALUE_BYTES)];
-            let respaced = redactor.may_name_keys.then(|| [":", ": "].map(|colon| [key, colon, head].concat()));
-            for text in respaced.iter().flatten().map(String::as_str).chain([member]) {
+            let plain_key = redactor.may_name_keys.then(|| escapes::undo(key, Syntax::Json));
+            let respaced = plain_key.map(|key| [":", ": "].map(|colon| ([&key, colon, head].concat(), key.len())));
+            let respaced = respaced.iter().flatten().map(|(text, key_end)| (text.as_str(), *key_end));
+            for (text, key_end) in respaced.chain([(member, key.len())]) {
                 for pattern in &redactor.patterns {
-                    if self.matches_across(pattern, text, key.len())? {
+                    if self.matches_across(pattern, text, key_end)? {
                         self.found[index] = true;
                         is_named = true;
                     }

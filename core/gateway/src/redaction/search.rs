@@ -3,6 +3,7 @@
 use std::{borrow::Cow, ops::Range, time::Instant};
 
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::{Detector, Edit, GaveUp, Redactor, card, email, escapes, json::Place, members};
 use crate::masking::REDACTED;
@@ -102,11 +103,15 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Whether a text is a JSON object, array or string, or several JSON values in a row, as in JSON Lines.
+/// Whether a text is one JSON string, or JSON objects and arrays in a row, as in JSON Lines. Other values in a row are
+/// prose: read as JSON, the groups of a card between two quoted words would be separate numbers.
 fn is_json(text: &str) -> bool {
-    text.trim_start().starts_with(['{', '[', '"'])
-        && text.trim_end().ends_with(['}', ']', '"'])
-        && serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().all(|value| value.is_ok())
+    if text.trim_start().starts_with('"') {
+        return serde_json::from_str::<IgnoredAny>(text).is_ok();
+    }
+    let is_nested = |json: &str| json.starts_with(['{', '[']);
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    is_nested(text.trim_start()) && values.all(|value| value.is_ok_and(|value| is_nested(value.get())))
 }
 
 /// Whether a match is only a part of a `[redacted]` that is there already.

@@ -39,6 +39,8 @@ fn a_card_is_found_as_people_write_it() {
         "4111&nbsp;1111&#32;1111&amp;nbsp;1111",
         r"4111\xa01111\xa01111\xa01111",
         "４１１１　１１１１－１１１１　１１１１",
+        "5555&#x2D;5555&ndash;5555%2D4444",
+        "3782+822463+10005",
         "3782 822463 10005",
         "3056 930902 5904",
         "2223003122003222",
@@ -83,6 +85,7 @@ fn an_address_is_found_without_the_punctuation_around_it() {
         ("请联系ann@example.com谢谢", "请联系[redacted]谢谢"),
         (r#"Got {"e": "x\nann@example.com\u003cb@example.com"}"#, r#"Got {"e": "x\n[redacted]\u003c[redacted]"}"#),
         ("<img src=logo@2x.png> ann&#x40;example.com", "<img src=logo@2x.png> [redacted]"),
+        ("/avatars/ann@example.com.png", "/avatars/[redacted]"),
         ("npm i left-pad@1.2.3, @ann, a@b", "npm i left-pad@1.2.3, @ann, a@b"),
     ] {
         assert_eq!(redacted_text(text), expected);
@@ -192,6 +195,20 @@ fn a_pattern_that_names_a_key_leaves_nothing_of_its_value_in_prose() {
         ("{\"pin\": \"12\nand more", "{[redacted]\nand more"),
     ] {
         assert_eq!(redacted_value(&json!({"text": text}), &[r#""pin":"#]), json!({"text": expected}));
+    }
+}
+
+#[test]
+fn a_key_is_named_however_it_is_escaped_and_wherever_mcp_does_not_define_it() {
+    let result =
+        |it| format!(r#"{{"pin":{it},"text":{},"content":[]}}"#, json!(format!(r#"{{"contrase\u00f1a": {it}}}"#)));
+    assert_eq!(redacted(&result("1234"), &[r#""(contraseña|pin|content)":"#]), result(r#""[redacted]""#));
+}
+
+#[test]
+fn prose_that_reads_as_a_row_of_json_values_is_searched_as_prose() {
+    for text in [r#""Ann" 4111 1111 1111 1111 "Visa""#, "[1] 4111 1111 1111 1111 [2]"] {
+        assert_eq!(redacted_text(text), text.replace("4111 1111 1111 1111", "[redacted]"));
     }
 }
 

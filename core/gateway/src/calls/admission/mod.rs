@@ -106,6 +106,7 @@ impl Calls {
             Err(error) => return Decision::Deny(error.with_trail(trail)),
         };
 
+        call.send_state.rules.get_or_init(|| trail.rules.clone());
         let needs_approval = !call.is_approval_settled && (reason.is_some() || settings_want_approval(&permit, &call));
         let ruling =
             Ruling { needs_approval, reason, approval_timeout: permit.server().settings.action_timeout(), trail };
