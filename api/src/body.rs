@@ -24,6 +24,8 @@ const MIB: usize = 1024 * 1024;
 pub(crate) const SETTINGS_LIMIT: usize = MIB;
 /// The size limit for a tool's arguments, a run's input and an action's result.
 pub(crate) const PAYLOAD_LIMIT: usize = 8 * MIB;
+/// The limit for a request that starts a run, whose input may have attachments. It is that of Anthropic's API.
+pub(crate) const RUN_LIMIT: usize = 32 * MIB;
 /// A client has this long to send a body, plus one second for every `MIN_BYTES_PER_SECOND` bytes that have arrived.
 const READ_GRACE: Duration = Duration::from_secs(10);
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;

@@ -60,9 +60,11 @@ fn status_of(code: Code) -> StatusCode {
         Code::InvalidArguments | Code::IdempotencyMismatch | Code::EgressDenied => StatusCode::UNPROCESSABLE_ENTITY,
         Code::AuthorizationRequired => StatusCode::FAILED_DEPENDENCY,
         Code::RateLimited | Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
-        Code::UpstreamUnavailable | Code::UpstreamError | Code::OutcomeUnknown | Code::ResultTooLarge => {
-            StatusCode::BAD_GATEWAY
-        }
+        Code::UpstreamUnavailable
+        | Code::UpstreamError
+        | Code::InvalidOutput
+        | Code::OutcomeUnknown
+        | Code::ResultTooLarge => StatusCode::BAD_GATEWAY,
         Code::Overloaded | Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         Code::Timeout => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::INTERNAL_SERVER_ERROR,

@@ -4,7 +4,8 @@
 
 use serde::Serialize;
 use toolway_gateway::{
-    actions::Action, catalog::ToolsChanged, credentials::CredentialFailed, health::HealthChanged, runs::RunEnded,
+    LimitReached, actions::Action, catalog::ToolsChanged, credentials::CredentialFailed, health::HealthChanged,
+    runs::RunEnded,
 };
 use utoipa::ToSchema;
 
@@ -36,4 +37,6 @@ enum WebhookData {
     Tools(ToolsChanged),
     /// For `server.failing` and `server.recovered`.
     Health(HealthChanged),
+    /// For `limit.reached`.
+    Limit(LimitReached),
 }

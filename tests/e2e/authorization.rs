@@ -14,6 +14,7 @@ async fn state_of(app: &App) -> Vec<Vec<Value>> {
         ("servers", "revision"),
         ("providers", "updated_at"),
         ("rules", "updated_at"),
+        ("agents", "updated_at"),
         ("keys?user=alice", "id"),
         ("sessions?user=alice", "id"),
         ("actions", "status"),
@@ -71,7 +72,7 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         assert_eq!(attempt(&bobs_key.user("alice")).await.status, 403, "{id} naming another user");
 
         // These routes refuse any caller that acts as a user.
-        let is_for_whole_tenant = route.starts_with("/v1/webhooks") || route.starts_with("/v1/rules");
+        let is_for_whole_tenant = ["/v1/webhooks", "/v1/rules", "/v1/agents"].iter().any(|it| route.starts_with(it));
         let as_alice = |api: &Api| if is_for_whole_tenant { api.clone() } else { api.user("alice") };
         let as_rival = attempt(&as_alice(&rival)).await;
         let as_bob = async || attempt(&app.user("bob")).await;
@@ -110,7 +111,8 @@ async fn no_operation_lets_in_a_stranger_another_tenant_another_user_or_too_smal
         let is_audited = app.node.operator().column("/v1/audit?limit=1", "id").await != audited;
         let is_change = reply.status == 201 || (method == "DELETE" && id != "delete_sessions");
         assert!(is_audited || !is_change, "{id} leaves no entry in the audit log");
-        join_all(["/v1/servers/acmes", "/v1/providers/acmes", "/v1/rules/acmes"].map(|path| rival.delete(path))).await;
+        let kinds = ["servers", "providers", "rules", "agents"];
+        join_all(kinds.map(async |kind| rival.delete(&format!("/v1/{kind}/acmes")).await)).await;
         app.node.operator().put("/v1/tenants/acmes", "").await;
     }
 }

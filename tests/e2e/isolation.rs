@@ -30,6 +30,8 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
         tenant.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
         tenant.put("/v1/providers/p", model.provider()).await.expect(201);
         tenant.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
+        let limits = json!({"limits": {"per_user": {"tokens_per_month": 16}}});
+        app.node.operator().patch(&format!("/v1/tenants/{name}"), limits).await.ok();
         tenant.put("/v1/servers/demo/pin", "").await.expect(201);
         tenant.delete("/v1/users/someone/tokens").await.expect(204);
         for user in users.iter().map(|user| tenant.user(user)) {
@@ -49,6 +51,8 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
     until("the tools have been seen", async || app.database.number(seen).await == 2 * users.len() as i64).await;
     let logged = "SELECT count(*) FROM call_log";
     until("the plain calls are logged", async || app.database.number(logged).await == 2 * users.len() as i64).await;
+    let noticed = "SELECT count(*) FROM limit_notices";
+    until("the limits are reported", async || app.database.number(noticed).await == 2 * users.len() as i64).await;
     let healthy = "SELECT count(DISTINCT tenant_id) FROM server_health";
     until("the servers' health is known", async || app.database.number(healthy).await == 2).await;
     (authority, server, receiver)

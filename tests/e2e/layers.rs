@@ -7,11 +7,12 @@ use std::{
 };
 
 /// The part of `toolway-gateway` that owns each table.
-const OWNERS: [(&str, &[&str]); 10] = [
+const OWNERS: [(&str, &[&str]); 11] = [
     ("cluster", &["nodes", "changes"]),
     ("records", &["audit", "usage", "webhooks", "deliveries"]),
     ("actions", &["actions"]),
     ("tenants", &["tenants", "definitions", "pins"]),
+    ("limits", &["limit_notices"]),
     ("access", &["keys", "old_secrets", "token_cutoffs"]),
     ("credentials", &["credentials", "signing_keys", "logins", "oauth_clients", "revocations"]),
     ("sessions", &["placements"]),
@@ -22,9 +23,10 @@ const OWNERS: [(&str, &[&str]); 10] = [
 
 /// Any part may join these two, which say who a row belongs to and which nodes are alive.
 const READ_BY_ALL: [&str; 2] = ["tenants", "nodes"];
-/// The other joins across parts. An action shows its call's arguments, a login waits for a credential, and a call's
-/// `history` spans the runs of its conversation.
-const JOINS: [(&str, &str); 3] = [("actions", "calls"), ("actions", "credentials"), ("calls", "runs")];
+/// The other joins across parts. An action shows its call's arguments and is as visible as its run, a login waits for a
+/// credential, and a call's `history` spans the runs of its conversation.
+const JOINS: [(&str, &str); 4] =
+    [("actions", "calls"), ("actions", "runs"), ("actions", "credentials"), ("calls", "runs")];
 
 fn source_of(member: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(member).join("src")

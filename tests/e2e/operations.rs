@@ -44,6 +44,14 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "list_shared_rules" | "get_shared_rule" | "patch_shared_rule" | "delete_shared_rule" => {
             (Operator, "", "", none)
         }
+        "put_shared_agent"
+        | "list_shared_agents"
+        | "get_shared_agent"
+        | "patch_shared_agent"
+        | "delete_shared_agent" => (Operator, "", "", none),
+        "put_agent" => (Own, "manage", "", none),
+        "list_agents" => (TenantsList("acmes"), "manage", "", none),
+        "get_agent" | "patch_agent" | "delete_agent" => (Tenants, "manage", "", none),
         "start_login" => (Ticketed, "", "?ticket=acme.AAAA", none),
         "receive_callback" => (Ticketed, "", "?state=guessed&code=c", none),
         "put_shared_server" => (Operator, "", "", json!({"builtin": "demo"})),
@@ -107,13 +115,14 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "list_actions" => (UsersList("alice"), "call run approve", "", none),
         "get_action" => (Users, "call run approve", "", none),
         "answer_action" => (Users, "approve", "", json!({"approve": false})),
-        "create_run" => (Tenants, "run", "", json!({"model": "acmes/m", "input": "hi"})),
+        "create_run" | "create_response" => (Tenants, "run", "", json!({"model": "acmes/m", "input": "hi"})),
         "create_chat_completion" => {
             (Tenants, "run", "", json!({"model": "acmes/m", "messages": [{"role": "user", "content": "hi"}]}))
         }
         "list_models" => (TenantsList("acmes"), "run", "", none),
-        "list_runs" => (UsersList("alice"), "run", "", none),
+        "list_runs" | "list_conversations" => (UsersList("alice"), "run", "", none),
         "get_run" | "cancel_run" | "delete_run" | "stream_run_events" => (Users, "run", "", none),
+        "get_response" | "get_conversation" | "delete_conversation" => (Users, "run", "", none),
         _ => panic!("the operation {operation} has no authorization test; add it here"),
     }
 }
@@ -178,6 +187,8 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
     app.put("/v1/servers/acmes/pin", "").await;
     app.put("/v1/rules/acmes", harmless_rule()).await;
     operator.put("/v1/shared/rules/common", harmless_rule()).await;
+    app.put("/v1/agents/acmes", "").await;
+    operator.put("/v1/shared/agents/common", "").await;
     alice.put("/v1/servers/acmes/credential", json!({"token": "t"})).await;
     operator.put("/v1/shared/servers/common", json!({"builtin": "demo"})).await;
     operator.put("/v1/shared/providers/common", peers.model.provider()).await;
@@ -189,11 +200,14 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
     };
     let waiting = alice.call("acmes.fail", "").await.expect(409);
     let code = Browser::signed_in_as("alices").open(&alice.authorize("oauth").await).await.code();
+    let run = alice.post("/v1/runs", json!({"model": "acmes/m", "input": "hi"})).await.ok();
     let ids = [
         ("/v1/keys/{id}", alice.post("/v1/keys", "").await.expect(201)["id"].clone()),
         ("/v1/calls/{id}", waiting["call_id"].clone()),
         ("/v1/actions/{id}", waiting["actions"][0]["id"].clone()),
-        ("/v1/runs/{id}", alice.post("/v1/runs", json!({"model": "acmes/m", "input": "hi"})).await.ok()["id"].clone()),
+        ("/v1/runs/{id}", run["id"].clone()),
+        ("/v1/responses/{id}", run["id"].clone()),
+        ("/v1/conversations/{id}", run["conversation"].clone()),
         ("/v1/webhooks/{id}", webhook(app, "/v1/webhooks").await),
         ("/v1/shared/webhooks/{id}", webhook(&operator, "/v1/shared/webhooks").await),
     ];

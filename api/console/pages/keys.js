@@ -22,6 +22,7 @@ const LIMITS = {
   days: { type: "integer", title: "Days until it expires" },
   allowed_tools: texts("Allowed tools", "Patterns, such as github.* or !github.delete_*. None means all."),
   allowed_models: texts("Allowed models"),
+  allowed_agents: texts("Allowed agents", "Its runs can use only these. Give such a key only the scope run."),
 };
 
 function create() {
@@ -79,7 +80,11 @@ const COLUMNS = {
       it.scopes.map((scope) => badge(scope)),
     ),
   "Limited to": (it) =>
-    h("span", "mono muted", [it.user, it.allowed_tools, it.allowed_models].flat().filter(Boolean).join(", ")),
+    h(
+      "span",
+      "mono muted",
+      [it.user, it.allowed_tools, it.allowed_models, it.allowed_agents].flat().filter(Boolean).join(", "),
+    ),
   Created: (it) => time(it.created_at),
   Expires: (it) => time(it.expires_at) ?? "never",
   Controls: (it) => button("Revoke", () => revoke(it), "quiet danger"),

@@ -13,11 +13,18 @@ import { pagedTable } from "../ui/table.js";
 
 /** @import { Tenant } from "#api" */
 
-const LIMITS = Object.fromEntries(
-  ["requests_per_second", "concurrent_calls", "concurrent_runs", "sessions", "servers", "tokens_per_month"].map(
-    (name) => [name, { type: "integer", title: sentence(spaced(name)) }],
-  ),
-);
+const COUNTS = [
+  "requests_per_second",
+  "concurrent_calls",
+  "concurrent_runs",
+  "sessions",
+  "servers",
+  "tokens_per_month",
+];
+const LIMITS = {
+  ...Object.fromEntries(COUNTS.map((name) => [name, { type: "integer", title: sentence(spaced(name)) }])),
+  usd_per_month: { type: "number", title: "US dollars per month" },
+};
 const SETTINGS = {
   limits: {
     title: "Limits",

@@ -1,4 +1,4 @@
-// An approval, a server's question or a login, with the controls to answer it.
+// An approval, a server's question, a login or a call of the caller's own function, with the controls to answer it.
 
 import { get, path, request } from "../client/api.js";
 import { isObject, plain } from "../client/json.js";
@@ -78,10 +78,23 @@ function login(action, answer) {
   return [note, form(given.element, "Connect", store, skip)];
 }
 
+/**
+ * @param {Action} action
+ * @param {Answer} answer
+ */
+function functionCall(action, answer) {
+  const result = jsonField(undefined, "The function's result");
+  const note = h("p", "muted", "The application that started the run is expected to answer this call.");
+  const decline = button("Decline", () => answer({ approve: false }));
+  const send = () => answer({ result: result.read() });
+  return [json(action.arguments ?? {}), note, form(result.element, "Send", send, decline)];
+}
+
 const KINDS = {
   approval: ["Approve", approval],
   input: ["Question from", question],
   authorization: ["Sign in to", login],
+  tool: ["Result of", functionCall],
 };
 
 /** @param {Action} listed */

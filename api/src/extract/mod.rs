@@ -7,5 +7,5 @@ mod query;
 pub(crate) use self::{
     auth::{OperatorAuth, SharedAuth, TenantAuth, TenantOrOperatorAuth, credentials},
     headers::{IDEMPOTENCY_KEY, RequestOptions},
-    query::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, Query, parse_query},
+    query::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, Query, WaitQuery, parse_query},
 };

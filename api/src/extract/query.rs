@@ -1,5 +1,7 @@
 //! Extractors for the query string.
 
+use std::time::Duration;
+
 use axum::{extract::FromRequestParts, http::request::Parts};
 use serde::{Deserialize, de::DeserializeOwned};
 use toolway_gateway::{EditOptions, Error, Paging};
@@ -49,6 +51,22 @@ impl<S: Sync, F: DeserializeOwned> FromRequestParts<S> for ListQuery<F> {
         let paging = parse_query(parts.uri.query(), is_paging)?;
         let filter = parse_query(parts.uri.query(), |name| !is_paging(name))?;
         Ok(Self(paging, filter))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct WaitQuery {
+    /// How many seconds to wait, at most, for it to end or to need an action.
+    #[serde(default)]
+    #[param(maximum = 300)]
+    wait: u32,
+}
+
+impl WaitQuery {
+    pub(crate) fn duration(&self) -> Duration {
+        Duration::from_secs(self.wait.into())
     }
 }
 

@@ -25,8 +25,8 @@ use crate::{
 pub(super) fn is_management(route: &str) -> bool {
     let mut segments = route.split('/').skip(2);
     match segments.next().unwrap_or_default() {
-        "actions" | "audit" | "credentials" | "import" | "keys" | "me" | "providers" | "sessions" | "templates"
-        | "tokens" | "usage" | "users" | "webhooks" => true,
+        "actions" | "agents" | "audit" | "credentials" | "import" | "keys" | "me" | "providers" | "sessions"
+        | "templates" | "tokens" | "usage" | "users" | "webhooks" => true,
         "servers" => matches!(segments.nth(1), None | Some("authorize" | "credential" | "pin")),
         "rules" => !route.ends_with("/test"),
         "calls" | "runs" => route.ends_with("/cancel"),

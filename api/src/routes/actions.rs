@@ -46,8 +46,8 @@ async fn get_action(
 
 /// Answer an action
 ///
-/// Answering an approval requires the scope `approve`. The request fails with 409 if the action has already been
-/// answered, or if it is an approval whose call can no longer be sent.
+/// Answering an approval requires the scope `approve`, and giving a function's result the scope `run`. The request
+/// fails with 409 if the action has already been answered, or if it is an approval whose call can no longer be sent.
 #[utoipa::path(post, path = "/v1/actions/{id}", tag = "Actions", request_body = ActionAnswer,
     responses((status = OK, description = "Returns the action.", body = Action)))]
 async fn answer_action(

@@ -7,7 +7,6 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, TryFutureExt};
-use serde::Deserialize;
 use tokio::time::timeout;
 use toolway_gateway::{
     Frame, Gateway, Page, Paging,
@@ -15,13 +14,12 @@ use toolway_gateway::{
     calls::{Call, CallEvent, CallFilter, CallRequest},
     mcp::Arguments,
 };
-use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::tool_result::ToolResult;
 use crate::{
     body::{self, PAYLOAD_LIMIT, RawBody},
-    extract::{IDEMPOTENCY_KEY, ListQuery, Query, RequestOptions, TenantAuth},
+    extract::{IDEMPOTENCY_KEY, ListQuery, Query, RequestOptions, TenantAuth, WaitQuery},
     problem::{Problem, Result},
     reply::{CALL_ID, RawJsonResponse, SESSION_RESET},
     sse::EventStream,
@@ -151,16 +149,6 @@ async fn list_calls(
     Ok(Json(gateway.calls.list(&caller, &filter, &paging).await?))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct WaitQuery {
-    /// How many seconds to wait, at most, for the call to end or to need an action.
-    #[serde(default)]
-    #[param(maximum = 300)]
-    wait: u32,
-}
-
 /// Get a call
 #[utoipa::path(get, path = "/v1/calls/{id}", tag = "Calls", params(WaitQuery),
     responses((status = OK, description = "Returns the call.", body = Call)))]
@@ -170,7 +158,7 @@ async fn get_call(
     Path(id): Path<String>,
     Query(query): Query<WaitQuery>,
 ) -> Result<Json<Call>> {
-    Ok(Json(gateway.calls.get(&caller, &id.as_str().into(), Duration::from_secs(query.wait.into())).await?))
+    Ok(Json(gateway.calls.get(&caller, &id.as_str().into(), query.duration()).await?))
 }
 
 /// Cancel a call

@@ -4,16 +4,18 @@
 //! description.
 
 mod actions;
+mod agents;
 mod calls;
 mod catalog;
-mod chat;
 mod content;
+mod conversations;
 mod credentials;
 mod events;
 mod identity;
 mod keys;
 mod node;
 mod oauth;
+mod openai;
 mod pins;
 mod providers;
 mod records;
@@ -50,7 +52,9 @@ pub(crate) fn all() -> Routes {
         events::routes(),
         providers::routes(),
         runs::routes(),
-        chat::routes(),
+        conversations::routes(),
+        agents::routes(),
+        openai::routes(),
         webhooks::routes(),
         records::routes(),
         node::routes(),

@@ -13,9 +13,9 @@ use toolway_gateway::{
 use utoipa_axum::routes;
 
 use crate::{
-    body::{JsonBody, PAYLOAD_LIMIT},
+    body::{JsonBody, RUN_LIMIT},
     context,
-    extract::{ListQuery, RequestOptions, TenantAuth},
+    extract::{ListQuery, Query, RequestOptions, TenantAuth, WaitQuery},
     problem::Result,
     reply::RUN_ID,
     sse::EventStream,
@@ -48,12 +48,12 @@ async fn create_run(
     gateway: State<Arc<Gateway>>,
     TenantAuth(caller): TenantAuth,
     options: RequestOptions,
-    JsonBody(request): JsonBody<RunRequest, PAYLOAD_LIMIT>,
+    JsonBody(request): JsonBody<RunRequest, RUN_LIMIT>,
 ) -> Result<Response> {
     context::release_memory();
     let key = options.idempotency_key.as_deref();
     if options.stream {
-        let (id, events) = gateway.runs.stream(&caller, request, key).await?;
+        let (Run { id, .. }, events) = gateway.runs.stream(&caller, request, key).await?;
         return Ok(([(RUN_ID, id.to_string())], EventStream::new(events, RunStreamItem::into_frame)).into_response());
     }
 
@@ -75,14 +75,15 @@ async fn list_runs(
 }
 
 /// Get a run
-#[utoipa::path(get, path = "/v1/runs/{id}", tag = "Runs",
+#[utoipa::path(get, path = "/v1/runs/{id}", tag = "Runs", params(WaitQuery),
     responses((status = OK, description = "Returns the run.", body = Run)))]
 async fn get_run(
     gateway: State<Arc<Gateway>>,
     TenantAuth(caller): TenantAuth,
     Path(id): Path<String>,
+    Query(query): Query<WaitQuery>,
 ) -> Result<Json<Run>> {
-    Ok(Json(gateway.runs.get(&caller, &id.as_str().into()).await?))
+    Ok(Json(gateway.runs.get_at_rest(&caller, &id.as_str().into(), query.duration()).await?))
 }
 
 /// Delete a run that has ended

@@ -77,8 +77,10 @@ pub mod reports;
 
 pub mod rules;
 
-// Layer 6: the two other ways to make calls.
+// Layer 6: the two other ways to make calls, and the agents that runs start from.
 pub mod runs;
+
+pub mod agents;
 
 pub mod serving;
 
@@ -96,10 +98,11 @@ pub use self::{
     base::{
         ActionId, Attributes, CallId, Code, ConversationId, CredentialId, EditOptions, Error, ErrorDetails, Frame,
         KeyId, LogSampler, Metadata, Name, NodeId, Page, Paging, Patterns, Result, RunId, Sample, Saved, Secret,
-        SessionId, Source, StartError, ToolPatterns, Versioned, Violation, WebhookId, new_request_id,
+        SessionId, Source, StartError, ToolPatterns, Usd, Versioned, Violation, WebhookId, new_request_id,
     },
     cluster::Role,
     failure::{CallError, Dispatch, Failure},
+    limits::LimitReached,
     node::{Erasure, Gateway, RequestGuard},
     redaction::Detector,
     settings::Config,

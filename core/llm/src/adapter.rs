@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::{Delta, Error, Message, Prompt, Tool, Turn, meter::Progress};
+use crate::{Delta, Error, Prompt, Tool, Turn, meter::Progress, params};
 
 /// A callback for the pieces of a turn, as they stream in.
 pub(crate) type OnDelta<'a> = &'a mut (dyn FnMut(Delta) + Send);
@@ -20,7 +20,7 @@ pub(crate) trait Adapter: Default {
         if key.is_empty() { Vec::new() } else { vec![("authorization", format!("Bearer {key}"))] }
     }
 
-    /// Writes the prompt into `body`, which already holds the caller's `params`. Members that are `null` afterwards are
+    /// Writes the prompt into `body`, which already holds the translated `params`. Members that are `null` afterwards are
     /// not sent.
     fn write(prompt: &Prompt, body: &mut Map<String, Value>);
 
@@ -62,16 +62,6 @@ pub(crate) fn append(collected: &mut Value, piece: Value) {
     }
 }
 
-/// Renames a parameter from the names that other providers use to this API's `own` name. A value that is already under
-/// `own` wins.
-pub(crate) fn rename(body: &mut Map<String, Value>, others: &[&str], own: &str) {
-    for other in others {
-        if let Some(value) = body.shift_remove(*other) {
-            body.entry(own).or_insert(value);
-        }
-    }
-}
-
 /// Adds the prompt's tools to `body`, each as `write` formats it. `choice_none` is this API's `tool_choice` for calling
 /// no tool.
 pub(crate) fn set_tools(
@@ -88,8 +78,7 @@ pub(crate) fn set_tools(
     body.insert("tools".into(), prompt.tools.iter().map(write).collect());
     if !prompt.may_call_tools {
         body.insert("tool_choice".into(), choice_none);
-    } else if matches!(prompt.messages.last(), Some(Message::Results(_))) {
-        // A `tool_choice` that forces a call is dropped once there are results. Otherwise the model could never answer.
-        body.shift_remove("tool_choice");
+    } else if !prompt.may_force_call {
+        params::stop_forcing_calls(body);
     }
 }

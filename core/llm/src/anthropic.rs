@@ -4,9 +4,11 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, Tool, ToolCall, ToolResult, Turn, Usage,
-    adapter::{Adapter, OnDelta, append, parse, rename, set_tools, string_or_empty, take},
+    adapter::{Adapter, OnDelta, append, parse, set_tools, string_or_empty, take},
+    cache,
     memory::{members_memory_size, memory_size},
     meter::Progress,
+    output_format, params,
     transcript::ensure_unique_ids,
 };
 
@@ -62,9 +64,8 @@ impl Adapter for Anthropic {
     }
 
     fn write(prompt: &Prompt, body: &mut Map<String, Value>) {
-        rename(body, &["max_completion_tokens", "max_output_tokens"], "max_tokens");
-        if let Some(stop) = body.shift_remove("stop") {
-            body.insert("stop_sequences".into(), if stop.is_string() { json!([stop]) } else { stop });
+        if let Some(format) = prompt.output_schema.and_then(output_format::for_anthropic) {
+            params::set_member(body, "output_config", "format", format);
         }
         // Thinking counts against `max_tokens`, so its budget is added to our default.
         let thinking = body.get("thinking").and_then(|thinking| thinking["budget_tokens"].as_u64()).unwrap_or(0);
@@ -75,6 +76,7 @@ impl Adapter for Anthropic {
         let write =
             |tool: &Tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema});
         set_tools(prompt, body, write, json!({"type": "none"}));
+        cache::mark_blocks(body);
     }
 
     fn read(&mut self, data: &str, on_delta: OnDelta) -> Result<bool, Error> {
@@ -152,10 +154,14 @@ impl Anthropic {
         // includes them.
         let count = |key| self.usage.get(key).and_then(Value::as_u64).unwrap_or(0);
         let cached_input_tokens = count("cache_read_input_tokens");
-        let input_tokens = count("input_tokens")
-            .saturating_add(count("cache_creation_input_tokens"))
-            .saturating_add(cached_input_tokens);
-        Usage { input_tokens, output_tokens: count("output_tokens"), cached_input_tokens, estimated_tokens: 0 }
+        let cache_write_tokens = count("cache_creation_input_tokens");
+        Usage {
+            input_tokens: count("input_tokens").saturating_add(cache_write_tokens).saturating_add(cached_input_tokens),
+            output_tokens: count("output_tokens"),
+            cached_input_tokens,
+            cache_write_tokens,
+            ..Usage::default()
+        }
     }
 
     /// The counts are running totals, so a later one replaces an earlier.
@@ -214,7 +220,7 @@ fn write_message(message: &Message) -> Option<Value> {
             let write = |result: &ToolResult| {
                 // A result with `is_error` may hold only text. A failure with an image says in its text that it failed
                 // instead.
-                let is_error = result.is_error && result.parts.iter().all(|part| part.supported_image().is_none());
+                let is_error = result.is_error && !result.parts.iter().any(Part::is_supported_attachment);
                 let content =
                     if is_error { write_parts(&result.parts) } else { write_parts(&result.parts_with_error_prefix()) };
                 let id = safe_id(&result.call_id);
@@ -235,11 +241,13 @@ fn write_turn(turn: &Turn) -> Value {
 }
 
 fn write_parts(parts: &[Part]) -> Vec<Value> {
-    let write = |part: &Part| match part.supported_image() {
-        Some((media_type, data)) => {
-            json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}})
+    let source = |media_type: &str, data: &str| json!({"type": "base64", "media_type": media_type, "data": data});
+    let write = |part: &Part| match (part, part.supported_image()) {
+        (Part::Pdf { name, data }, _) => {
+            json!({"type": "document", "title": name, "source": source("application/pdf", data)})
         }
-        None => json!({"type": "text", "text": part.text()}),
+        (_, Some((media_type, data))) => json!({"type": "image", "source": source(media_type, data)}),
+        (_, None) => json!({"type": "text", "text": part.text()}),
     };
     parts.iter().map(write).filter(|block| !is_blank(block)).collect()
 }

@@ -9,12 +9,15 @@
 
 mod adapter;
 mod anthropic;
+mod cache;
 mod error;
 mod mask;
 mod memory;
 mod meter;
 mod openai_chat;
 mod openai_responses;
+mod output_format;
+pub mod params;
 mod prompt;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
@@ -25,7 +28,7 @@ mod schema;
 mod text_mode;
 mod transcript;
 
-pub use error::Error;
+pub use error::{Cause, Error};
 pub use memory::MAX_TURN_BYTES;
 pub use meter::TokenMeter;
 pub use prompt::Prompt;

@@ -6,7 +6,7 @@ use url::Url;
 
 /// Shorter values are not treated as secrets. People give a local model a key such as `x`, and masking that would
 /// garble the text.
-const MIN_SECRET_CHARS: usize = 8;
+pub(crate) const MIN_SECRET_CHARS: usize = 8;
 /// A match that is shorter than this and has only lower-case letters is taken for an ordinary word, such as `required`
 /// in the key `no-key-required`. It is masked only if a secret starts with it.
 const MIN_LETTERS_ONLY_CHARS: usize = 12;

@@ -6,6 +6,10 @@ use crate::{Message, Part, Prompt, Turn, Usage};
 
 /// Roughly what providers charge for an image the size of a screen.
 const TOKENS_PER_IMAGE: u64 = 1500;
+/// A PDF's pages are not counted. This much base64 is taken for one token, which is about right for pages of text.
+const PDF_BYTES_PER_TOKEN: u64 = 50;
+/// The most tokens that are assumed for a PDF. A large one usually holds pictures, which cost few tokens for their size.
+const MAX_PDF_TOKENS: u64 = 50_000;
 /// The overhead of a message: its role, and the delimiters around it.
 const TOKENS_PER_MESSAGE: u64 = 4;
 
@@ -118,6 +122,8 @@ impl Usage {
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
             estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            cost_nano_usd: None,
         }
     }
 }
@@ -131,33 +137,42 @@ fn with_estimates(reported: Usage, prompt: &Prompt, written: u64) -> Usage {
     usage
 }
 
+impl Part {
+    /// An estimate of the tokens that a model reads for this part.
+    pub fn estimated_tokens(&self) -> u64 {
+        match self {
+            Self::Text(text) => quarter_tokens(text).div_ceil(4),
+            Self::Image { .. } => TOKENS_PER_IMAGE,
+            Self::Pdf { data, .. } => (data.len() as u64 / PDF_BYTES_PER_TOKEN).clamp(TOKENS_PER_IMAGE, MAX_PDF_TOKENS),
+        }
+    }
+}
+
+impl Message {
+    /// An estimate of the tokens that a model reads for this message.
+    pub fn estimated_tokens(&self) -> u64 {
+        let content = match self {
+            Self::Assistant(turn) => (quarter_tokens(&turn.text) + quarter_tokens_of_calls(turn)).div_ceil(4),
+            other => other.contents().into_iter().flatten().map(Part::estimated_tokens).sum(),
+        };
+        content + TOKENS_PER_MESSAGE
+    }
+}
+
 impl Prompt<'_> {
     /// An estimate of the tokens that a model reads for this prompt.
     pub fn estimated_input(&self) -> Usage {
-        let count_parts = |parts: &[Part]| -> u64 {
-            let count_part = |part: &Part| match part {
-                Part::Text(text) => quarter_tokens(text),
-                Part::Image { .. } => 4 * TOKENS_PER_IMAGE,
-            };
-            parts.iter().map(count_part).sum()
-        };
-
-        let messages = self.messages.iter().map(|message| match message {
-            Message::User(parts) => count_parts(parts),
-            Message::Assistant(turn) => quarter_tokens(&turn.text) + quarter_tokens_of_calls(turn),
-            Message::Results(results) => results.iter().map(|result| count_parts(&result.parts)).sum(),
-        });
         let tools = (self.tools.iter()).map(|tool| {
             quarter_tokens(&tool.name) + quarter_tokens(&tool.description) + quarter_tokens(&tool.schema.to_string())
         });
         // Parameters count too, because a JSON schema for the answer becomes part of the prompt.
-        let params =
-            self.params.into_iter().flat_map(|params| params.values()).map(|value| quarter_tokens(&value.to_string()));
+        let params = self.params.into_iter().flat_map(|params| params.values()).chain(self.output_schema);
+        let params = params.map(|value| quarter_tokens(&value.to_string()));
         let system = self.instructions.into_iter().chain(self.text_mode.map(|mode| mode.prompt.as_str()));
         let system = system.chain(self.tool_instructions.iter().map(String::as_str)).map(quarter_tokens);
 
-        let text: u64 = messages.chain(tools).chain(params).chain(system).sum();
-        let tokens = text.div_ceil(4) + TOKENS_PER_MESSAGE * self.messages.len() as u64;
+        let text: u64 = tools.chain(params).chain(system).sum();
+        let tokens = text.div_ceil(4) + self.messages.iter().map(Message::estimated_tokens).sum::<u64>();
         Usage { input_tokens: tokens, estimated_tokens: tokens, ..Usage::default() }
     }
 }

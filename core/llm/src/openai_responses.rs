@@ -5,9 +5,10 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, Tool, ToolCall, Turn, Usage,
-    adapter::{Adapter, OnDelta, parse, rename, set_tools, string_or_empty, take},
+    adapter::{Adapter, OnDelta, parse, set_tools, string_or_empty, take},
     memory::memory_size,
     meter::Progress,
+    output_format, params,
     transcript::ensure_unique_ids,
 };
 
@@ -26,9 +27,8 @@ impl Adapter for OpenAiResponses {
     const PATH: &'static [&'static str] = &["responses"];
 
     fn write(prompt: &Prompt, body: &mut Map<String, Value>) {
-        rename(body, &["max_tokens", "max_completion_tokens"], "max_output_tokens");
-        if let Some(effort) = body.shift_remove("reasoning_effort") {
-            body.entry("reasoning").or_insert(json!({"effort": effort}));
+        if let Some(format) = prompt.output_schema.and_then(output_format::for_responses) {
+            params::set_member(body, "text", "format", format);
         }
         body.entry("store").or_insert(false.into());
         if let Value::Array(include) = body.entry("include").or_insert(json!([]))
@@ -143,7 +143,8 @@ fn read_usage(response: &Value) -> Usage {
         input_tokens: count("/input_tokens"),
         output_tokens: count("/output_tokens"),
         cached_input_tokens: count("/input_tokens_details/cached_tokens"),
-        estimated_tokens: 0,
+        cache_write_tokens: count("/input_tokens_details/cache_write_tokens"),
+        ..Usage::default()
     }
 }
 
@@ -172,8 +173,9 @@ fn write_turn(turn: &Turn) -> Vec<Value> {
 }
 
 fn write_parts(parts: &[Part]) -> Value {
-    Part::text_or_blocks(parts, |part| match part.data_url() {
-        Some(url) => json!({"type": "input_image", "image_url": url, "detail": "auto"}),
-        None => json!({"type": "input_text", "text": part.text()}),
+    Part::text_or_blocks(parts, |part| match (part, part.data_url()) {
+        (Part::Pdf { name, .. }, url) => json!({"type": "input_file", "filename": name, "file_data": url}),
+        (_, Some(url)) => json!({"type": "input_image", "image_url": url, "detail": "auto"}),
+        (_, None) => json!({"type": "input_text", "text": part.text()}),
     })
 }

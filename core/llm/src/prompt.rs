@@ -22,8 +22,21 @@ pub struct Prompt<'a> {
     /// Whether the model may call tools in this turn. They are described either way, so that the start of the prompt
     /// stays the same from turn to turn.
     pub may_call_tools: bool,
-    /// More members for the request's body, such as `temperature`. A `null` removes one of the adapter's defaults.
+    /// Whether a `tool_choice` may force a call in this turn. If it did in every turn, the model could never answer.
+    pub may_force_call: bool,
+    /// More members for the request's body, such as `temperature`. They are [translated](crate::params) for the
+    /// provider. A `null` removes one of the adapter's defaults.
     pub params: Option<&'a Map<String, Value>>,
+    /// Whether a repair may leave out the `params` that the provider refuses, because they were meant for another model.
+    pub may_omit_params: bool,
+    /// Whether a repair may shorten a prompt that is too long. Otherwise the turn fails with
+    /// [`Cause::TooLong`](crate::Cause).
+    pub may_shorten: bool,
+    /// The JSON Schema that the answer has to fit. The model is told of it, and the caller has to check the answer.
+    pub output_schema: Option<&'a Value>,
+    /// Whether the provider is asked to enforce `output_schema`. By default it is, unless that could keep the model
+    /// from calling tools.
+    pub enforces_output: Option<bool>,
     /// If set, the tools are described in the system prompt and calls are parsed from the model's text. The provider's
     /// function calling is not used.
     pub text_mode: Option<&'a TextMode>,
@@ -43,7 +56,12 @@ impl<'a> Prompt<'a> {
             tool_instructions: &[],
             tools: &[],
             may_call_tools: true,
+            may_force_call: true,
             params: None,
+            may_omit_params: false,
+            may_shorten: true,
+            output_schema: None,
+            enforces_output: None,
             text_mode: None,
             headers: None,
             meter: None,

@@ -26,6 +26,7 @@ const REASONING_TAGS: [(&str, &str); 5] = [
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "every second message is a turn, so a box would save nothing")]
 pub enum Message {
     /// What a user said.
     User(Vec<Part>),
@@ -68,10 +69,17 @@ pub enum Part {
         /// The bytes, in base64.
         data: String,
     },
+    /// A PDF.
+    Pdf {
+        /// The file's name.
+        name: String,
+        /// The bytes, in base64.
+        data: String,
+    },
 }
 
 impl Part {
-    /// All of `parts` as text, with a placeholder for each image.
+    /// All of `parts` as text, with a placeholder for each attachment.
     pub fn join(parts: &[Self]) -> String {
         parts.iter().map(Self::text).collect::<Vec<_>>().join("\n")
     }
@@ -95,11 +103,17 @@ impl Part {
         }
     }
 
-    /// The part's text, or a placeholder for an image.
+    /// Whether the part is an image or a PDF.
+    pub fn is_attachment(&self) -> bool {
+        !matches!(self, Self::Text(_))
+    }
+
+    /// The part's text, or a placeholder for an attachment.
     pub(crate) fn text(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
             Self::Image { media_type, .. } => format!("[an {media_type} image, which cannot be shown here]"),
+            Self::Pdf { name, .. } => format!("[the PDF {name}, which cannot be shown here]"),
         }
     }
 
@@ -110,14 +124,22 @@ impl Part {
         is_supported.then_some((media_type, data))
     }
 
-    pub(crate) fn data_url(&self) -> Option<String> {
-        self.supported_image().map(|(media_type, data)| format!("data:{media_type};base64,{data}"))
+    /// Whether the part is an attachment in a format that providers accept.
+    pub(crate) fn is_supported_attachment(&self) -> bool {
+        matches!(self, Self::Pdf { .. }) || self.supported_image().is_some()
     }
 
-    /// A message's content as a list of blocks if it has an image, and otherwise as one string, because not every
+    pub(crate) fn data_url(&self) -> Option<String> {
+        match self {
+            Self::Pdf { data, .. } => Some(format!("data:application/pdf;base64,{data}")),
+            _ => self.supported_image().map(|(media_type, data)| format!("data:{media_type};base64,{data}")),
+        }
+    }
+
+    /// A message's content as a list of blocks if it has an attachment, and otherwise as one string, because not every
     /// server accepts blocks.
     pub(crate) fn text_or_blocks(parts: &[Self], block: impl Fn(&Self) -> Value) -> Value {
-        if parts.iter().any(|part| part.supported_image().is_some()) {
+        if parts.iter().any(Self::is_supported_attachment) {
             parts.iter().map(block).collect()
         } else {
             Self::join(parts).into()
@@ -181,7 +203,7 @@ impl Turn {
     }
 
     /// The text that follows any inline reasoning, from its first visible character.
-    pub(crate) fn answer(&self) -> &str {
+    pub fn answer(&self) -> &str {
         let is_invisible =
             |character: char| character.is_whitespace() || character.is_control() || ZERO_WIDTH.contains(character);
         end_of_reasoning(&self.text).map_or("", |end| self.text[end..].trim_start_matches(is_invisible))
@@ -191,6 +213,11 @@ impl Turn {
     /// for everything before it in the conversation, and the provider refuses it once either changes.
     pub fn forget_reasoning(&mut self) {
         self.native = None;
+    }
+
+    /// Drops the reasoning only if it is Anthropic's, whose signatures also cover the tools and the earlier messages.
+    pub fn forget_reasoning_of_prefix(&mut self) {
+        self.native.take_if(|(kind, _)| *kind == Kind::Anthropic);
     }
 
     /// Like [`Turn::forget_reasoning`], but returns what it drops.
@@ -250,6 +277,12 @@ pub struct Usage {
     /// The part of the input and output that is an estimate, because the provider gave no count.
     #[serde(default)]
     pub estimated_tokens: u64,
+    /// The part of the input that was written to the provider's cache.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+    /// What the tokens cost, in billionths of a US dollar. Only the caller knows prices, so only it sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_nano_usd: Option<u64>,
 }
 
 /// A tool, as the model sees it.
@@ -285,6 +318,11 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// A call from a conversation that began elsewhere.
+    pub fn new(id: String, name: String, arguments: String) -> Self {
+        Self { id, name, arguments }
+    }
+
     /// The name to send back to the provider in later requests. A model can invent a name that its own provider then
     /// refuses.
     pub(crate) fn safe_name(&self) -> String {
@@ -321,12 +359,15 @@ pub struct ToolResult {
     pub parts: Vec<Part>,
     /// Whether the call failed.
     pub is_error: bool,
+    /// The id under which the caller keeps the whole result. It is not sent to the provider.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 impl ToolResult {
     /// The result for the call with this id.
     pub fn new(call_id: String, parts: Vec<Part>, is_error: bool) -> Self {
-        Self { call_id, parts, is_error }
+        Self { call_id, parts, is_error, source: None }
     }
 
     /// The content, starting with `Error:` if the call failed. This is for APIs that have no field to mark a failure.

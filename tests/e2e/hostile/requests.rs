@@ -60,13 +60,14 @@ async fn slow_and_endless_requests_are_refused_and_an_idle_connection_is_kept() 
     };
     let header = "a".repeat(8192);
     let chunk = format!("10000\r\n{}\r\n", " ".repeat(0x10000));
-    let bodies = ["/v1/runs", "/v1/servers/s/tools/t", "/mcp"].map(async |path| {
-        tokio::join!(
-            refused(post(path, "Content-Length: 100000\r\n\r\n"), " ", slowly, "400", "less than 16 KiB a second"),
-            refused(post(path, "Transfer-Encoding: chunked\r\n\r\n"), &chunk, at_once, "413", "8 MiB"),
-            refused(post(path, "Content-Length: 99999999999\r\n\r\n"), " ", slowly, "413", "8 MiB"),
-        )
-    });
+    let bodies =
+        [("/v1/runs", "32 MiB"), ("/v1/servers/s/tools/t", "8 MiB"), ("/mcp", "8 MiB")].map(async |(path, limit)| {
+            tokio::join!(
+                refused(post(path, "Content-Length: 100000\r\n\r\n"), " ", slowly, "400", "less than 16 KiB a second"),
+                refused(post(path, "Transfer-Encoding: chunked\r\n\r\n"), &chunk, at_once, "413", limit),
+                refused(post(path, "Content-Length: 99999999999\r\n\r\n"), " ", slowly, "413", limit),
+            )
+        });
     let harm = async {
         let endless_head = refused(post("/v1/runs", "A: "), &header, slowly / 50, "431", "");
         tokio::join!(slow_head(connect(&app).await), slow_head(used), endless_head, join_all(bodies));

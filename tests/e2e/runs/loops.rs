@@ -20,7 +20,8 @@ async fn a_run_calls_tools_over_several_rounds_and_answers() {
     );
     assert_eq!(
         run["usage"],
-        json!({"input_tokens": 30, "output_tokens": 15, "total_tokens": 45, "cached_input_tokens": 0})
+        json!({"input_tokens": 30, "output_tokens": 15, "total_tokens": 45, "cached_input_tokens": 0,
+            "cache_read_tokens": 0, "cache_write_tokens": 0, "cost_usd": null})
     );
     assert_eq!(
         (statuses(&run), &run["user"], &run["request"]["metadata"]),

@@ -1,16 +1,25 @@
 //! Tool loops, on a scripted model.
 
+mod agents;
 mod app_tools;
+mod attachments;
+mod caching;
 mod chat_completions;
+mod compaction;
 mod conversation_costs;
 mod conversations;
 mod crashes;
 mod durability;
+mod fallbacks;
+mod functions;
 mod instructions;
 mod loops;
 mod memory;
+mod money;
 mod odd_tools;
 mod openai_front;
+mod openai_functions;
+mod openai_params;
 mod outcomes;
 mod plans;
 mod poison;
@@ -18,6 +27,7 @@ mod provider_errors;
 mod provider_settings;
 pub mod providers;
 mod results;
+mod structured;
 mod text_mode;
 mod tokens;
 mod tool_search;
@@ -72,4 +82,20 @@ fn statuses(run: &Value) -> Vec<&str> {
 
 fn ending(run: &Value) -> (&str, &str) {
     (text(&run["status"]), run["stop_reason"].as_str().or(run["error"]["code"].as_str()).unwrap_or_default())
+}
+
+/// The data of the run's stored events of one kind.
+async fn events_named(api: &Api, run: &Value, name: &str) -> Vec<Value> {
+    journal(api, run).await.into_iter().filter(|event| event.name == name).map(|event| event.data).collect()
+}
+
+/// The run, once it has ended or needs an action.
+async fn at_rest(api: &Api, run: &Value) -> Value {
+    api.get(&format!("/v1/runs/{}?wait=60", text(&run["id"]))).await.ok()
+}
+
+/// A function of the caller's own.
+fn lookup() -> Value {
+    let schema = json!({"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]});
+    json!({"name": "lookup", "description": "Finds an order.", "input_schema": schema})
 }

@@ -54,8 +54,8 @@ async fn a_local_model_takes_a_conversation_that_began_with_a_failed_run() {
     let input = json!([{"role": "user", "content": image("image/png", &png(1, 1))["content"]}]);
     let failed = run(&app, json!({"input": input, "params": {"unknown": 1}})).await;
     model.enforce(vendors::local_model);
-    assert_recovers(&app, &model, json!({"previous_run": failed["id"], "input": "Well?"})).await;
-    let joined = model.requests()[0]["messages"][0]["content"].clone();
+    assert_recovers(&app, &model, json!({"previous_run": failed["id"], "input": "Well?", "params": {}})).await;
+    let joined = model.requests().pop().unwrap()["messages"][0]["content"].clone();
     assert!(text(&joined).contains("cannot be shown") && text(&joined).ends_with("Well?"), "{joined}");
 }
 
@@ -148,7 +148,8 @@ async fn results_are_cut_to_fit_a_small_context() {
     let (app, _server, model) = setup([call(&[("s__big", r#"{"bytes": 50000}"#)]), say("Done.")]).await;
     model.enforce(|request| require(request.to_string().len() < 12_000, "prompt is too long"));
     assert_recovers(&app, &model, json!({})).await;
-    assert!(model.results()[0].starts_with(&"x".repeat(4096)) && model.results()[0].contains("[truncated: 45865 more"));
+    let first_shown = model.requests()[1]["messages"][2]["content"].to_string();
+    assert!(first_shown.contains(&"x".repeat(2048)) && first_shown.contains("read_stored_result"), "{first_shown}");
 }
 
 #[tokio::test]

@@ -37,10 +37,9 @@ async fn a_loop_runs_on_each_api_with_its_reasoning_its_images_and_right_totals(
             (vec!["succeeded", "failed", "succeeded", "succeeded"], "And again.")
         );
         let cached = if kind == "openai_chat" { 0 } else { 12 };
-        assert_eq!(
-            run["usage"],
-            json!({"input_tokens": 30, "output_tokens": 15, "total_tokens": 45, "cached_input_tokens": cached})
-        );
+        let counts =
+            pick(&run["usage"], "input_tokens output_tokens total_tokens cached_input_tokens cache_read_tokens");
+        assert_eq!(counts, json!([30, 15, 45, cached, cached]));
         let results = model.results();
         assert!(
             results[0].contains("9007199254740993") && results[1].contains("not a JSON object"),

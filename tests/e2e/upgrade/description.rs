@@ -9,7 +9,7 @@ const LOWER_BOUNDS: [&str; 4] = ["minimum", "exclusiveMinimum", "minLength", "mi
 const UPPER_BOUNDS: [&str; 4] = ["maximum", "exclusiveMaximum", "maxLength", "maxItems"];
 /// The values that responses' enums have gained. The description tells clients to expect new values, but a generated
 /// client may refuse one. So each has an upgrade step in the changelog.
-const ADDED_VALUES: [(&str, &str); 1] = [("AuthKind", "identity")];
+const ADDED_VALUES: [(&str, &str); 3] = [("AuthKind", "identity"), ("Role", "tool"), ("WebhookEvent", "limit.reached")];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Way {
@@ -128,7 +128,9 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn with_added_values(mut description: Value) -> Value {
+fn with_known_changes(mut description: Value) -> Value {
+    // A request may now leave its `model` out. The same schema describes a run's `request`, which always has one.
+    description["components"]["schemas"]["RunRequest"]["required"] = json!(["input"]);
     for (schema, value) in ADDED_VALUES {
         description["components"]["schemas"][schema]["enum"].as_array_mut().unwrap().push(value.into());
     }
@@ -136,7 +138,7 @@ fn with_added_values(mut description: Value) -> Value {
 }
 
 fn breaks(old: &Value, new: &Value) -> Vec<String> {
-    let old = &with_added_values(old.clone());
+    let old = &with_known_changes(old.clone());
     let mut comparison = Comparison { documents: [old, new], followed: HashSet::new(), breaks: Vec::new() };
     for (method, route, operation) in operations(old) {
         comparison.operation(operation, &new["paths"][route][method.to_lowercase()], &format!("{method} {route}"));

@@ -55,6 +55,12 @@ export function exchange(run, signal, onChange) {
         case "request.repaired":
           notes.append(h("div", "notice warn", worded(`${message.data.repair}, because ${message.data.reason}`)));
           break;
+        case "model.switched":
+          notes.append(h("div", "notice warn", worded(`${message.data.to} takes over: ${message.data.reason}`)));
+          break;
+        case "output.rejected":
+          notes.append(h("div", "notice warn", worded(`The answer was rejected: ${message.data.reason}`)));
+          break;
         case "reasoning.delta":
           thinking.append(message.data.text);
           break;

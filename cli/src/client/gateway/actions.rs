@@ -45,7 +45,8 @@ impl Gateway {
             return Ok(());
         }
 
-        if !terminal::is_interactive() {
+        // Only the application that has declared a function can run it.
+        if !terminal::is_interactive() || action.kind == "tool" {
             if unattended == Unattended::Fail {
                 return Err(Exit::Other.because(format_args!("{}; {resume_hint}", action.how_to_answer())));
             }
@@ -90,7 +91,11 @@ fn decline() -> RawJson {
 
 impl Action {
     fn subject(&self) -> String {
-        summary(&self.tool.as_ref().map_or_else(|| self.server.clone(), |tool| format!("{}.{tool}", self.server)))
+        summary(&match &self.tool {
+            None => self.server.clone(),
+            Some(function) if self.server.is_empty() => function.clone(),
+            Some(tool) => format!("{}.{tool}", self.server),
+        })
     }
 
     fn how_to_answer(&self) -> String {

@@ -56,6 +56,9 @@ pub(crate) struct NewKey {
     /// Allow only the models that match, such as 'openai/*'; may be repeated
     #[arg(long = "allow-model", value_name = "PATTERN")]
     allowed_models: Vec<String>,
+    /// Allow only runs of the agents that match, with no options of their own; may be repeated
+    #[arg(long = "allow-agent", value_name = "PATTERN")]
+    allowed_agents: Vec<String>,
     /// Bind the key to this end user
     #[arg(long, value_name = "ID")]
     user: Option<String>,
@@ -87,6 +90,7 @@ async fn add(keys: &Collection, new: NewKey) -> Result {
         "scopes": new.scopes,
         "allowed_tools": new.allowed_tools,
         "allowed_models": new.allowed_models,
+        "allowed_agents": new.allowed_agents,
         "user": new.user,
         "attributes": parse_pairs(&new.attributes, '=', "--attribute")?,
         "expires_at": new.expires_at,

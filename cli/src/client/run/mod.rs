@@ -30,8 +30,11 @@ pub(crate) struct Run {
     #[arg(required_unless_present = "attach")]
     prompt: Option<String>,
     /// The provider's name and its model, such as openai/gpt-6-sol
-    #[arg(long, short, env = "TOOLWAY_MODEL", required_unless_present = "attach")]
+    #[arg(long, short, env = "TOOLWAY_MODEL", required_unless_present_any = ["attach", "agent", "previous_run"])]
     model: Option<String>,
+    /// Take the model and the other options from this stored agent
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// The system prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     instructions: Option<String>,
@@ -94,6 +97,7 @@ impl Run {
     fn request(&self) -> Result<RawJson> {
         let flags = json!({
             "model": self.model,
+            "agent": self.agent,
             "input": self.prompt.clone().map(input::argument_or_stdin).transpose()?,
             "instructions": self.instructions,
             "servers": self.servers,

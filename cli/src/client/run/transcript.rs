@@ -51,7 +51,7 @@ impl Transcript {
     }
 
     pub(super) fn show(&mut self, event: &str, data: &RawJson) -> Result {
-        let tool = || summary(&format!("{}.{}", text(data, "server"), text(data, "tool")));
+        let tool = || summary(format!("{}.{}", text(data, "server"), text(data, "tool")).trim_start_matches('.'));
         match event {
             "run.started" => {
                 data.get("server_errors").iter().flat_map(RawJson::items).for_each(|it| warn_server_skipped(&it))
@@ -69,6 +69,12 @@ impl Transcript {
             }
             "request.repaired" => {
                 self.note(format_args!("toolway: {}, because {}", text(data, "repair"), text(data, "reason")))?;
+            }
+            "model.switched" => {
+                self.note(format_args!("toolway: {} takes over: {}", text(data, "to"), text(data, "reason")))?;
+            }
+            "output.rejected" => {
+                self.note(format_args!("toolway: that answer was rejected: {}", text(data, "reason")))?
             }
             "tool_call.started" => {
                 let arguments = data.get("arguments").map(|it| terminal::json(&it, Layout::Line)).unwrap_or_default();

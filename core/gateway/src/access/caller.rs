@@ -172,10 +172,18 @@ impl Caller {
         match &self.token {
             Some(token) if !token.rights.iter().any(Rights::is_unrestricted) => {
                 let patterns: Vec<_> = token.rights.iter().map(|rights| (&rights.tools, &rights.models)).collect();
-                format!("{key}/{}", &sha256_hex(&json::to_text(&patterns))[..32]).into()
+                let mut text = json::to_text(&patterns);
+                // Appended, so that a token without agents has the tag that is stored with its earlier runs.
+                text.extend(token.rights.iter().flat_map(|rights| &rights.agents).map(json::to_text));
+                format!("{key}/{}", &sha256_hex(&text)[..32]).into()
             }
             _ => key.into(),
         }
+    }
+
+    /// Whether the caller may see a run that has this visibility tag.
+    pub(crate) fn may_see_run(&self, tag: &str) -> bool {
+        !self.is_restricted() || tag.starts_with(&*self.visibility_tag())
     }
 
     /// When the caller's key or its token expires, whichever is first.
@@ -191,7 +199,7 @@ impl Caller {
             && self.token.as_ref().is_none_or(|token| token.rights.iter().any(test))
     }
 
-    /// Whether the caller is limited to certain tools or models.
+    /// Whether the caller is limited to certain tools, models or agents.
     pub(crate) fn is_restricted(&self) -> bool {
         !self.allows(Rights::is_unrestricted)
     }
@@ -265,6 +273,16 @@ impl Caller {
         let unlisted: Vec<_> =
             self.tenant.servers.keys().map(|name| name.as_str()).filter(|name| !listed.contains(name)).collect();
         self.tool_layers().flat_map(|layer| layer.unmatched_on_any_server(tools, &unlisted)).collect()
+    }
+
+    /// Whether the caller can start runs only from agents. A group without the scope `run` does not lift that.
+    pub(crate) fn has_allowed_agents(&self) -> bool {
+        let is_free = |rights: &Rights| rights.agents.is_empty() && rights.scopes.contains(&Scope::Run);
+        self.all_rights().any(|rights| !rights.agents.is_empty()) && !self.allows(is_free)
+    }
+
+    pub(crate) fn may_start_agent(&self, name: &str) -> bool {
+        self.allows(|rights| rights.scopes.contains(&Scope::Run) && rights.agents.iter().all(|it| it.matches(name)))
     }
 
     pub(crate) fn may_use_any_model(&self) -> bool {

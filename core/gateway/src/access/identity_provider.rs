@@ -57,7 +57,16 @@ fn rights_of_groups(jwt: &Jwt, users_groups: &[String]) -> Vec<Rights> {
     // so such a group gets an empty list, which allows nothing.
     let uses_tools = |rights: &Rights| rights.scopes.contains(&Scope::Call) || rights.scopes.contains(&Scope::Run);
     let any_uses_tools = all.iter().any(uses_tools);
+    let any_is_free_of_agents = all.iter().any(|rights| uses_tools(rights) && rights.agents.is_empty());
+    let any_runs_freely = all.iter().any(|rights| rights.scopes.contains(&Scope::Run) && rights.agents.is_empty());
     for rights in &mut all {
+        // Nor must a group that is limited to agents. Those agents then have the tools and models of the other groups.
+        if any_is_free_of_agents && !rights.agents.is_empty() && rights.tools.is_empty() {
+            rights.tools = vec![ToolPatterns::default()];
+        }
+        if any_runs_freely && !rights.agents.is_empty() && rights.models.is_empty() {
+            rights.models = vec![Patterns::default()];
+        }
         if any_uses_tools && !uses_tools(rights) {
             rights.tools = vec![ToolPatterns::default()];
         }

@@ -24,6 +24,7 @@ struct Editable {
     scopes: Vec<Scope>,
     allowed_tools: Option<ToolPatterns>,
     allowed_models: Option<Patterns>,
+    allowed_agents: Option<Patterns>,
     #[serde(default)]
     attributes: Attributes,
     expires_at: Option<DateTime<Utc>>,
@@ -37,6 +38,7 @@ impl Editable {
             scopes: rights.scopes.clone(),
             allowed_tools: rights.tools.last().cloned(),
             allowed_models: rights.models.last().cloned(),
+            allowed_agents: rights.agents.last().cloned(),
             attributes: rights.attributes.clone(),
             expires_at: row.expires_at,
         }
@@ -79,6 +81,7 @@ impl Caller {
 
         replace_own_layer(&mut rights.tools, new.allowed_tools.clone(), self.tool_layers())?;
         replace_own_layer(&mut rights.models, new.allowed_models.clone(), self.all_rights().flat_map(|it| &it.models))?;
+        replace_own_layer(&mut rights.agents, new.allowed_agents.clone(), self.all_rights().flat_map(|it| &it.agents))?;
         Ok(rights)
     }
 }

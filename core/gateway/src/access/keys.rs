@@ -37,6 +37,8 @@ pub struct NewKey {
     pub allowed_tools: Option<ToolPatterns>,
     /// The only models that the key may use, as `provider/model`.
     pub allowed_models: Option<Patterns>,
+    /// The only agents that the key may start. It can then start no other run, and has only `run` by default.
+    pub allowed_agents: Option<Patterns>,
     /// Facts about the key's holder. It has its creator's attributes too, and cannot change those.
     pub attributes: Option<Attributes>,
     /// The end user to bind the key to.
@@ -67,6 +69,8 @@ pub struct Key {
     /// The models that the key may use. If the key has no patterns of its own, these are its creator's. The creator's
     /// patterns limit the key in either case.
     pub allowed_models: Option<Patterns>,
+    /// The agents that the key may start, likewise.
+    pub allowed_agents: Option<Patterns>,
     /// Facts about the key's holder.
     pub attributes: Attributes,
     /// The end user that the key is bound to.
@@ -89,6 +93,7 @@ impl From<KeyRow> for Key {
             scopes: rights.scopes,
             allowed_tools: rights.tools.pop(),
             allowed_models: rights.models.pop(),
+            allowed_agents: rights.agents.pop(),
             attributes: rights.attributes,
             last_used_at: row.last_used_at,
             user: row.end_user.into_string(),
@@ -152,6 +157,7 @@ impl Access {
             scopes: new.scopes,
             tools: new.allowed_tools,
             models: new.allowed_models,
+            agents: new.allowed_agents,
             attributes: new.attributes.unwrap_or_default(),
         };
         let Grant { user, rights } = caller.grant(requested, caller.key.as_ref().map(|key| &key.rights))?;

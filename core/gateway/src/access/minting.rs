@@ -41,6 +41,8 @@ pub struct NewToken {
     pub allowed_tools: Option<ToolPatterns>,
     /// The only models that the token may use, as `provider/model`.
     pub allowed_models: Option<Patterns>,
+    /// The only agents that the token may start. It can then start no other run, and has only `run` by default.
+    pub allowed_agents: Option<Patterns>,
     /// Facts about the token's holder. It has its creator's attributes too, and cannot change those.
     pub attributes: Option<Attributes>,
     /// How long the token works: up to 86,400, and 900 by default. If its creator expires sooner, so does the token.
@@ -83,6 +85,7 @@ impl Access {
             scopes: new.scopes,
             tools: new.allowed_tools,
             models: new.allowed_models,
+            agents: new.allowed_agents,
             attributes: new.attributes.unwrap_or_default(),
         };
         // The token need not inherit the patterns of the caller's key, since each use of it looks that key up.

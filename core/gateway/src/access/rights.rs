@@ -13,8 +13,8 @@ use crate::{
 
 pub(super) const MAX_LAYERS: usize = 8;
 
-/// Scopes, and restrictions in layers. The last layer is a key's own `allowed_tools` or `allowed_models`, and those
-/// before it are inherited from its creators. A tool or model must be allowed by every layer.
+/// Scopes, and restrictions in layers. The last layer is a key's own `allowed_*`, and those before it are inherited
+/// from its creators. A tool, model or agent must be allowed by every layer.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Rights {
     pub(super) scopes: Vec<Scope>,
@@ -22,13 +22,15 @@ pub(super) struct Rights {
     pub(super) tools: Vec<ToolPatterns>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) models: Vec<Patterns>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) agents: Vec<Patterns>,
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
     pub(super) attributes: Attributes,
 }
 
 impl Rights {
     pub(super) fn is_unrestricted(&self) -> bool {
-        self.tools.is_empty() && self.models.is_empty()
+        self.tools.is_empty() && self.models.is_empty() && self.agents.is_empty()
     }
 }
 
@@ -38,6 +40,7 @@ impl From<&GroupRights> for Rights {
             scopes: group.scopes().to_vec(),
             tools: group.allowed_tools.iter().cloned().collect(),
             models: group.allowed_models.iter().cloned().collect(),
+            agents: group.allowed_agents.iter().cloned().collect(),
             attributes: Attributes::default(),
         }
     }
@@ -50,6 +53,7 @@ pub(super) struct RequestedRights {
     pub(super) scopes: Option<Vec<Scope>>,
     pub(super) tools: Option<ToolPatterns>,
     pub(super) models: Option<Patterns>,
+    pub(super) agents: Option<Patterns>,
     pub(super) attributes: Attributes,
 }
 
@@ -71,7 +75,11 @@ impl Caller {
         let user = named.or_else(|| self.user.clone());
 
         let mut scopes = requested.scopes.unwrap_or_else(|| {
-            let defaults = if user.is_some() { Scope::USER_DEFAULTS } else { Scope::ALL };
+            let defaults = match user {
+                _ if requested.agents.is_some() || self.has_allowed_agents() => Scope::AGENT_DEFAULTS,
+                Some(_) => Scope::USER_DEFAULTS,
+                None => Scope::ALL,
+            };
             defaults.iter().copied().filter(|scope| self.has(*scope)).collect()
         });
         scopes.sort();
@@ -86,14 +94,15 @@ impl Caller {
         let own_rights = || inherited.into_iter().chain(self.token.iter().flat_map(|token| &token.rights));
         let tools: Vec<_> = own_rights().flat_map(|rights| rights.tools.clone()).chain(requested.tools).collect();
         let models: Vec<_> = own_rights().flat_map(|rights| rights.models.clone()).chain(requested.models).collect();
-        if tools.len().max(models.len()) > MAX_LAYERS {
+        let agents: Vec<_> = own_rights().flat_map(|rights| rights.agents.clone()).chain(requested.agents).collect();
+        if tools.len().max(models.len()).max(agents.len()) > MAX_LAYERS {
             return Err(Error::invalid(format!("restricted keys can make each other only {MAX_LAYERS} deep")));
         }
         // The new key or token repeats only those attributes that it would not get from the caller's key anyway.
         self.attributes().extended_by(&requested.attributes)?;
         let of_caller = if inherited.is_some() { self.attributes() } else { self.attributes_besides_keys() };
         let attributes = of_caller.or(&requested.attributes);
-        Ok(Grant { user, rights: Rights { scopes, tools, models, attributes } })
+        Ok(Grant { user, rights: Rights { scopes, tools, models, agents, attributes } })
     }
 
     /// Whether this caller could have created a key with these rights and this expiry.
@@ -101,6 +110,7 @@ impl Caller {
         let keeps_restrictions = |own: &Rights| {
             own.tools.iter().all(|layer| rights.tools.contains(layer))
                 && own.models.iter().all(|layer| rights.models.contains(layer))
+                && own.agents.iter().all(|layer| rights.agents.contains(layer))
         };
         rights.scopes.iter().all(|scope| self.has(*scope))
             && self.allows(keeps_restrictions)

@@ -1,5 +1,5 @@
 //! The rows of actions. An action is what a call or a run waits for: an approval, the answer to a server's question,
-//! or a login.
+//! a login, or the result of one of the caller's own functions.
 //!
 //! - An action is settled exactly once: by an answer, by its expiry, or by the end of its call.
 //! - An action that has a call is changed only while that call's row is locked.
@@ -17,8 +17,8 @@ pub(crate) use self::{
     open::{ApprovalReason, NewAction, Waiter},
     store::{
         ApprovalsOf, QuestionState, action_bytes, any_pending, count, get, list, logins_of_tenants,
-        logins_with_new_credential, of_calls, overdue, pending_approvals, question_state, settle, start_logins_of_runs,
-        withdraw_all,
+        logins_with_new_credential, of_calls, overdue, pending_approvals, pending_of_run, question_state, settle,
+        start_logins_of_runs, withdraw_all,
     },
 };
 use crate::base::{ActionId, CallId, RunId, Source, Status, text_enum};
@@ -28,14 +28,15 @@ pub(crate) const LISTED_BYTES: i32 = 64 * 1024;
 /// In place of [`LISTED_BYTES`]: read payloads of any length.
 pub(crate) const WHOLE: i32 = i32::MAX;
 
-/// Something that a call or a run waits for: an approval, the answer to a server's question, or a login.
+/// Something that a call or a run waits for: an approval, the answer to a server's question, a login, or the result of
+/// one of your own functions.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Action {
     /// The action's id.
     #[schema(value_type = String)]
     pub id: ActionId,
-    /// `approval`, `input` for a server's question, or `authorization` for a login.
+    /// `approval`, `input` for a server's question, `authorization` for a login, or `tool` for one of a run's `tools`.
     #[schema(value_type = String)]
     pub kind: ActionKind,
     /// `pending`, `approved`, `denied`, `answered` or `expired`; or `cancelled` if nothing waits for the action any
@@ -50,7 +51,7 @@ pub struct Action {
     pub call_id: Option<CallId>,
     /// The end user that the call or run was made for.
     pub user: Option<String>,
-    /// The server that the action is about.
+    /// The server that the action is about. It is empty for the kind `tool`.
     pub server: String,
     /// The tool that was called.
     pub tool: Option<String>,
@@ -81,6 +82,9 @@ pub struct Action {
     /// The server that the call has named. The login for a toolset's tool is about another.
     #[serde(skip)]
     pub(crate) called_server: Option<String>,
+    /// The visibility tag of the action's run.
+    #[serde(skip)]
+    pub(crate) run_tag: Option<String>,
 }
 
 text_enum! {
@@ -94,6 +98,8 @@ text_enum! {
         Input = "input",
         /// A credential for a server.
         Authorization = "authorization",
+        /// The result of one of the caller's own functions.
+        Tool = "tool",
     }
 }
 
@@ -108,7 +114,7 @@ text_enum! {
         Approved = "approved",
         /// The call was refused, or the question was declined.
         Denied = "denied",
-        /// The question got a response, or the approver supplied the call's result.
+        /// The question got a response, or the call's result was supplied.
         Answered = "answered",
         /// Nobody answered in time.
         Expired = "expired",

@@ -13,6 +13,9 @@ use crate::{
     store::Tx,
 };
 
+/// As long as an approval waits by default, because a function may ask a person too.
+const FUNCTION_TIMEOUT: Duration = Duration::from_secs(3 * 86_400);
+
 /// An action that is about to be stored.
 pub(crate) struct NewAction {
     pub(super) id: ActionId,
@@ -62,6 +65,11 @@ impl NewAction {
         Self { request: Some(request), ..Self::new(ActionKind::Input, timeout) }
     }
 
+    /// Asks for the result of one of the caller's own functions.
+    pub(crate) fn function() -> Self {
+        Self::new(ActionKind::Tool, FUNCTION_TIMEOUT)
+    }
+
     pub(crate) fn login(login: &Arc<LoginNeeded>) -> Self {
         Self { login: Some(login.clone()), ..Self::new(ActionKind::Authorization, login.timeout) }
     }
@@ -84,6 +92,7 @@ impl NewAction {
             message: None,
             corrected_arguments: None,
             called_server: None,
+            run_tag: None,
             request: None,
             authorization_url: self.login.as_ref().and_then(|login| login.url.clone()),
             created_at,

@@ -22,6 +22,7 @@ row! {
         end_user: EmptyAsNone,
         server: String,
         called_server: Option<String>,
+        run_tag: Option<String>,
         tool: Option<String>,
         source_server: Option<String>,
         source_tool: Option<String>,
@@ -51,6 +52,7 @@ impl ActionRow {
             message,
             source: Source::of(self.source_server, self.source_tool),
             called_server: self.called_server,
+            run_tag: self.run_tag,
             id: self.id,
             kind: self.kind,
             status: self.status,
@@ -74,6 +76,7 @@ macro_rules! select_actions {
         sqlx::query_as(concat!(
             "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
                     expires_at, answered_at, called_server, source_server, source_tool,
+                    (SELECT mark FROM runs WHERE id = a.run_id) AS run_tag,
                     CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
                     CASE WHEN kind = 'approval' AND opened_length(answer) <= $1 THEN answer END AS corrected_arguments
              FROM ",
@@ -169,6 +172,12 @@ pub(crate) async fn list(tx: &mut Tx, filter: &ActionFilter, paging: &Paging) ->
 
 pub(crate) async fn of_calls(tx: &mut Tx, calls: &[CallId], max_bytes: i32) -> Result<Vec<Action>> {
     fetch(tx, select_actions!(rows_by!("actions", "call_id"), "ORDER BY a.id").bind(max_bytes).bind(calls)).await
+}
+
+/// A run's pending actions without their arguments, in the order of their calls.
+pub(crate) async fn pending_of_run(tx: &mut Tx, run: &RunId) -> Result<Vec<Action>> {
+    let query = select_actions!(rows_by!("actions", "run_id"), "WHERE a.status = 'pending' ORDER BY call_id");
+    fetch(tx, query.bind(0).bind(std::slice::from_ref(run))).await
 }
 
 /// The logins that these runs needed before they could start.

@@ -26,6 +26,12 @@ pub struct Saved<T> {
 #[schema(value_type = HashMap<String, Value>)]
 pub struct Metadata(Map<String, Value>);
 
+impl Metadata {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl TryFrom<Map<String, Value>> for Metadata {
     type Error = &'static str;
 
@@ -51,6 +57,14 @@ pub(crate) fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: &Value) -
 /// Deserializes a value that a caller sent. The error names the field that is wrong.
 pub(crate) fn from_value<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(Error::from_serde)
+}
+
+/// The members of a struct, as it is serialized.
+pub(crate) fn members(document: &impl Serialize) -> Map<String, Value> {
+    match serde_json::to_value(document) {
+        Ok(Value::Object(members)) => members,
+        _ => Map::new(),
+    }
 }
 
 pub(crate) fn check_range(field: &str, value: Option<u32>, range: RangeInclusive<u32>) -> Result<()> {

@@ -63,6 +63,8 @@ pub enum Code {
     UpstreamUnavailable,
     /// The server or provider answered with an error.
     UpstreamError,
+    /// The model's answer does not fit the run's `output_schema`.
+    InvalidOutput,
     /// The tool has answered with `isError`. Only a call's record has this code.
     ToolError,
     /// The call may have run, and its result is lost.

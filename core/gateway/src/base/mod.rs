@@ -27,6 +27,7 @@ mod status;
 mod stream;
 mod text_enum;
 mod trail;
+mod usd;
 
 #[cfg(test)]
 pub(crate) use self::status::assert_sound_transitions;
@@ -43,6 +44,7 @@ pub use self::{
     sampler::{LogSampler, Sample},
     secret::Secret,
     trail::Source,
+    usd::Usd,
 };
 pub(crate) use self::{
     batcher::Batcher,

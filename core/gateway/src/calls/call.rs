@@ -21,7 +21,7 @@ pub struct Call {
     /// The call's id.
     #[schema(value_type = String)]
     pub id: CallId,
-    /// The server that was called. It is empty if a model named a tool that does not exist.
+    /// The server that was called. It is empty for a run's own `tools`, and for a tool that does not exist.
     pub server: String,
     /// The tool that was called.
     pub tool: String,

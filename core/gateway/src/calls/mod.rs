@@ -38,12 +38,13 @@ pub(crate) use self::{
     admission::{Admitted, Checks, Decision, HistoryScope, PlaceInRun, ProposedCall},
     call::Outcome,
     durable::{
-        AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, amend, by_ids, bytes_of_runs, can_wait_for,
+        AdmitCall, CLAIM, CallSize, NewDurableCall, RENEW_LEASES, Wakeups, amend, by_ids, bytes_of_runs, can_wait_for,
         detach_from_run, error_of, fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
     },
     hang_up::AskIfSent,
     log_guard::LogGuard,
     query::FindCall,
+    query::check_wait,
     start::StartCall,
     wire::{outcome_from_frame, outcome_to_frame},
 };

@@ -31,6 +31,14 @@ const CANCEL_WAIT: Duration = Duration::from_secs(5);
 /// How long the node that runs a call without a row waits for it to end, before it answers a cancellation.
 const UNSTORED_CANCEL_WAIT: Duration = Duration::from_secs(1);
 
+/// Checks how long a request wants to wait for a call or a run.
+pub(crate) fn check_wait(wait: Duration) -> Result<()> {
+    if wait > MAX_WAIT {
+        return Err(Error::invalid(format!("`wait` may be {} seconds at most", MAX_WAIT.as_secs())));
+    }
+    Ok(())
+}
+
 /// A call, and the state of its row if it has one.
 type Found = (Call, Option<CallState>);
 
@@ -108,9 +116,7 @@ impl Calls {
     /// The caller lacks the scope `call`, there is no such call, or `wait` is more than 5 minutes.
     pub async fn get(self: &Arc<Self>, caller: &Caller, id: &CallId, wait: Duration) -> Result<Call> {
         caller.require(Scope::Call)?;
-        if wait > MAX_WAIT {
-            return Err(Error::invalid(format!("`wait` may be {} seconds at most", MAX_WAIT.as_secs())));
-        }
+        check_wait(wait)?;
         let call = self.wait_for(caller, id, wait, |call| call.status == CallStatus::RequiresAction).await?;
         // The caller's key may have been deleted during the wait.
         self.access.restore(&caller.stored()).await?;

@@ -1,4 +1,4 @@
-//! Saves and deletes definitions, which are servers, providers and rules, and decides what happens to credentials.
+//! Saves and deletes definitions (servers, providers, rules and agents), and decides what happens to credentials.
 //!
 //! - A tenant's edits run one at a time, and each is audited. Saving equal settings changes nothing.
 //! - A credential is never sent to a destination that it was not stored for.

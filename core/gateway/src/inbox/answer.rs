@@ -1,6 +1,6 @@
 //! Checks that an answer fits its action.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use toolway_mcp::{Arguments, Feature, RawJson, Schema};
 use utoipa::ToSchema;
@@ -12,6 +12,8 @@ use crate::{
 };
 
 const MAX_REASON_BYTES: usize = 4096;
+/// The types of MCP's content blocks.
+const BLOCK_TYPES: [&str; 5] = ["text", "image", "audio", "resource", "resource_link"];
 
 /// The answer to an action. Give exactly one of `approve`, `result` and `response`.
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -27,8 +29,9 @@ pub struct ActionAnswer {
     pub arguments: Option<Arguments>,
     /// With `approve: false`: why you refuse. If the call is part of a run, the model is told the reason.
     pub reason: Option<String>,
-    /// For an approval, if you have run the tool yourself: its MCP result. A value that is not an MCP result is wrapped
-    /// in one.
+    /// For the kind `tool`, or for an approval whose tool you have run yourself: the result. It is any JSON value, or
+    /// an MCP result, whose `isError` marks a failure.
+    #[serde(default, deserialize_with = "keeping_null")]
     #[schema(value_type = Option<Value>)]
     pub result: Option<RawJson>,
     /// For a question: the MCP result of the server's request, such as `{"action": "accept", "content": {…}}`.
@@ -36,9 +39,19 @@ pub struct ActionAnswer {
     pub response: Option<RawJson>,
 }
 
+/// A function that returns nothing has the result `null`.
+fn keeping_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RawJson>, D::Error> {
+    RawJson::deserialize(deserializer).map(Some)
+}
+
 impl ActionAnswer {
-    pub(super) async fn resolution(self, action: &Action) -> Result<Resolution> {
-        use ActionKind::{Approval, Authorization, Input};
+    pub(super) async fn resolution(mut self, action: &Action) -> Result<Resolution> {
+        use ActionKind::{Approval, Authorization, Input, Tool};
+
+        // Generated clients send `null` for the fields that they do not use.
+        if action.kind != Tool || self.approve.is_some() {
+            self.result.take_if(|result| result.as_str() == "null");
+        }
 
         if self.reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
             return Err(Error::invalid("`reason` may have 4,096 bytes"));
@@ -52,12 +65,13 @@ impl ActionAnswer {
             (Approval | Authorization, Some(true), None, None) => Ok(self
                 .arguments
                 .map_or(Resolution::Approve, |arguments| Resolution::Correct(arguments.as_json().clone()))),
-            (Approval, None, Some(result), None) => Ok(Resolution::SupplyResult(as_tool_result(result))),
+            (Approval | Tool, None, Some(result), None) => Ok(Resolution::SupplyResult(as_tool_result(result))),
             (Input, None, None, Some(response)) => {
                 check_response(action, &response).await?;
                 Ok(Resolution::Respond(response))
             }
             (Approval, ..) => Err(Error::invalid("an approval takes either `approve` or `result`")),
+            (Tool, ..) => Err(Error::invalid("a function takes either `result` or `\"approve\": false`")),
             (Authorization, ..) => Err(Error::invalid("a login is settled by its credential, or by `approve`")),
             (Input, ..) => Err(Error::invalid("a question takes either `response` or `\"approve\": false`")),
         }
@@ -66,7 +80,9 @@ impl ActionAnswer {
 
 /// An MCP result stays as it is. Any other value becomes a text block, and an object `structuredContent` too.
 fn as_tool_result(value: RawJson) -> RawJson {
-    if value.get("content").is_some_and(|content| content.as_str().starts_with('[')) {
+    // Data can have a member `content` too, as a page of search results often does.
+    let is_block = |block: &RawJson| block.field::<String>("type").is_some_and(|kind| BLOCK_TYPES.contains(&&*kind));
+    if value.get("content").is_some_and(|list| list.as_str().starts_with('[') && list.items().iter().all(is_block)) {
         return value;
     }
     let text = value.read().unwrap_or_else(|_| value.to_string());

@@ -102,6 +102,7 @@ impl Inbox {
         let action = self.get(caller, id).await?;
         match (action.kind, &action.run_id) {
             (ActionKind::Approval, _) => caller.require(Scope::Approve)?,
+            (ActionKind::Tool, _) => caller.require(Scope::Run)?,
             (_, Some(_)) => caller.require_any(&[Scope::Call, Scope::Run])?,
             (_, None) => caller.require(Scope::Call)?,
         }
@@ -144,6 +145,14 @@ impl Inbox {
 }
 
 fn may_see(caller: &Caller, action: &Action) -> bool {
+    let is_of_visible_run = action.run_tag.as_ref().is_some_and(|tag| caller.may_see_run(tag));
+    if action.kind == ActionKind::Tool {
+        return is_of_visible_run && caller.has(Scope::Run);
+    }
+    // Such a caller may have no patterns of tools, and yet has no business with other callers' work.
+    if caller.has_allowed_agents() && !caller.has(Scope::Call) && !is_of_visible_run {
+        return false;
+    }
     match action.called_server.as_ref().zip(action.tool.as_ref()) {
         Some((server, tool)) => caller.may_see_call(server, tool, action.source.as_ref()),
         None => caller.may_see(&action.server) || caller.reachable_server(&action.server).is_some(),

@@ -4,7 +4,7 @@ use toolway_mcp::Arguments;
 
 use super::{AnswerError, Inbox, settle::Resolution};
 use crate::{
-    actions::{Action, ActionStatus},
+    actions::{Action, ActionKind, ActionStatus},
     base::{Code, Error, TenantId, Trail},
     failure::CallError,
 };
@@ -19,7 +19,9 @@ impl Inbox {
     ) -> Result<(Resolution, Trail), AnswerError> {
         let gives_payload = matches!(resolution, Resolution::Correct(_) | Resolution::SupplyResult(_));
         let call = match &action.call_id {
-            Some(id) if gives_payload && action.status == ActionStatus::Pending => {
+            Some(id)
+                if gives_payload && action.kind == ActionKind::Approval && action.status == ActionStatus::Pending =>
+            {
                 self.calls.read_waiting(tenant, id).await?
             }
             _ => None,

@@ -9,7 +9,7 @@ use crate::{
     access::Caller,
     actions::{self, Action, ActionKind, ActionStatus},
     base::{ActionId, CallId, Code, Error, Result, TenantId, Trail},
-    calls::{self, Answer, Outcome},
+    calls::{self, Answer, Outcome, Wakeups},
     failure::CallError,
     store::Tx,
 };
@@ -22,7 +22,7 @@ pub(super) enum Resolution {
     Correct(RawJson),
     /// With the approver's reason, if there is one.
     Deny(Option<String>),
-    /// The approver has run the tool, and this is its result.
+    /// The caller or the approver has run the tool, and this is its result.
     SupplyResult(RawJson),
     /// The response to a server's question.
     Respond(RawJson),
@@ -57,6 +57,9 @@ impl Resolution {
                 let detail = format!("server `{server}`: it needs a login, and nobody has signed in");
                 Error::new(Code::AuthorizationRequired, detail)
             }
+            (ActionKind::Tool, Self::Expire) => {
+                Error::new(Code::Timeout, "nobody gave the function's result in time").with_retryable(false)
+            }
             (_, Self::Deny(None)) => Error::new(Code::Denied, "the call was denied"),
             (_, Self::Deny(Some(reason))) => Error::new(Code::Denied, format!("the call was denied: {reason}")),
             (_, Self::Expire) => Error::new(Code::Denied, "the call was denied: nobody approved it in time"),
@@ -76,8 +79,36 @@ impl Inbox {
         trail: &Trail,
         caller: Option<&Caller>,
     ) -> Result<bool> {
+        let Some(wakeups) = self.settle_uncommitted(&mut tx, action, resolution, trail, caller).await? else {
+            return Ok(false);
+        };
+        self.calls.commit_change(tx, wakeups).await?;
+        Ok(true)
+    }
+
+    /// Denies all of these actions in `tx`. Whoever commits it has to wake the workers.
+    pub(crate) async fn decline(&self, tx: &mut Tx, caller: &Caller, actions: &[Action], reason: &str) -> Result<()> {
+        // Settling locks the run, and no call may be locked after that.
+        for call in actions.iter().filter_map(|action| action.call_id.as_ref()) {
+            calls::lock(tx, call).await?;
+        }
+        for action in actions {
+            let denial = Resolution::Deny(Some(reason.to_owned()));
+            self.settle_uncommitted(tx, action, denial, &Trail::default(), Some(caller)).await?;
+        }
+        Ok(())
+    }
+
+    async fn settle_uncommitted(
+        &self,
+        tx: &mut Tx,
+        action: &Action,
+        resolution: Resolution,
+        trail: &Trail,
+        caller: Option<&Caller>,
+    ) -> Result<Option<Wakeups>> {
         let lease = match &action.call_id {
-            Some(call) => calls::lock(&mut tx, call).await?,
+            Some(call) => calls::lock(tx, call).await?,
             None => None,
         };
 
@@ -87,25 +118,24 @@ impl Inbox {
             Resolution::Correct(arguments) => (Some(arguments), "corrected"),
             _ => (None, status.as_str()),
         };
-        if !actions::settle(&mut tx, &action.id, status, answer).await? {
-            return Ok(false);
+        if !actions::settle(tx, &action.id, status, answer).await? {
+            return Ok(None);
         }
         if let Some(call) = action.call_id.as_ref().filter(|_| !trail.is_empty()) {
-            calls::amend(&mut tx, call, trail).await?;
+            calls::amend(tx, call, trail).await?;
         }
         if let Some(caller) = caller {
-            caller.audit(&format!("action.{verb}"), &action.id).write(&mut tx).await?;
+            caller.audit(&format!("action.{verb}"), &action.id).write(tx).await?;
         }
 
         let wakeups = match &action.call_id {
-            None => self.calls.touch_run(&mut tx, action.run_id.clone()).await?,
+            None => self.calls.touch_run(tx, action.run_id.clone()).await?,
             Some(call) => match resolution.outcome(action.kind, &action.server, call) {
-                Some(outcome) => self.calls.finish(&mut tx, call, &outcome).await?,
-                None => self.calls.resume(&mut tx, call, lease.as_ref()).await?,
+                Some(outcome) => self.calls.finish(tx, call, &outcome).await?,
+                None => self.calls.resume(tx, call, lease.as_ref()).await?,
             },
         };
-        self.calls.commit_change(tx, wakeups).await?;
-        Ok(true)
+        Ok(Some(wakeups))
     }
 
     /// Settles an action that nobody has answered, unless it is settled already.

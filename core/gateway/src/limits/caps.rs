@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use crate::{
-    base::{Code, Error},
+    base::{Code, Error, Usd},
     settings::Limits,
     tenants::TenantSnapshot,
 };
@@ -17,16 +19,19 @@ pub(crate) enum Limit {
     Sessions,
     Servers,
     TokensPerMonth,
+    /// Its values are in billionths of a dollar.
+    UsdPerMonth,
 }
 
 impl Limit {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::RequestsPerSecond,
         Self::ConcurrentCalls,
         Self::ConcurrentRuns,
         Self::Sessions,
         Self::Servers,
         Self::TokensPerMonth,
+        Self::UsdPerMonth,
     ];
 
     /// Its name in settings, error messages, metrics and Redis keys.
@@ -38,6 +43,7 @@ impl Limit {
             Self::Sessions => "sessions",
             Self::Servers => "servers",
             Self::TokensPerMonth => "tokens_per_month",
+            Self::UsdPerMonth => "usd_per_month",
         }
     }
 
@@ -49,7 +55,13 @@ impl Limit {
             Self::Sessions => limits.sessions.map(u64::from),
             Self::Servers => limits.servers.map(u64::from),
             Self::TokensPerMonth => limits.tokens_per_month,
+            Self::UsdPerMonth => limits.usd_per_month.map(Usd::nanos),
         }
+    }
+
+    /// A value of this limit, in the unit of its setting.
+    pub(super) fn shown(self, value: u64) -> Value {
+        if self == Self::UsdPerMonth { json!(Usd::from_nanos(value)) } else { json!(value) }
     }
 }
 
@@ -68,12 +80,18 @@ impl Cap {
         let (code, advice) = match self.limit {
             Limit::RequestsPerSecond => (Code::RateLimited, "slow down"),
             Limit::Servers => (Code::QuotaExceeded, "delete one first"),
-            Limit::TokensPerMonth => (Code::QuotaExceeded, "the count begins anew with the next month, in UTC"),
+            Limit::TokensPerMonth | Limit::UsdPerMonth => {
+                (Code::QuotaExceeded, "the count begins anew with the next month")
+            }
             _ => (Code::RateLimited, "all are busy, so try again when one has ended"),
         };
         let (whose, path) = if self.user.is_some() { ("user", "limits.per_user") } else { ("tenant", "limits") };
         let name = self.limit.name();
-        Error::new(code, format!("this {whose} has reached `{path}.{name}` of {}; {advice}", self.max))
+        let max = self.limit.shown(self.max).to_string();
+        Error::new(
+            code,
+            format!("this {whose} has reached `{path}.{name}` of {}; {advice}", max.trim_end_matches(".0")),
+        )
     }
 }
 
@@ -93,7 +111,7 @@ impl Subject<'_> {
     }
 
     /// Whether any cap of this kind applies.
-    pub(super) fn has(&self, limit: Limit) -> bool {
+    pub(crate) fn has(&self, limit: Limit) -> bool {
         self.caps(limit).next().is_some()
     }
 }

@@ -1,16 +1,18 @@
 //! Keeps one tenant or user from taking what the others need.
 //!
 //! - Requests and calls are counted in each node's memory. Through Redis, a node learns what the others have counted.
-//! - Runs, tokens, servers and sessions are counted in Postgres, where they are stored.
+//! - Runs, tokens, dollars, servers and sessions are counted in Postgres, where they are stored.
 //! - A node refuses the load that it cannot carry, and the largest holders are the ones that it refuses.
 
 mod caps;
 mod load;
 mod meter;
 mod meters;
+mod monthly;
 mod quotas;
 mod reconcile;
 mod room;
+mod store;
 
 use std::{pin::pin, sync::Arc};
 
@@ -19,6 +21,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
+pub use self::monthly::LimitReached;
 pub(crate) use self::{
     caps::{Cap, Limit, Subject},
     load::RequestSlot,

@@ -1,11 +1,7 @@
 //! The limits on what Postgres stores. Each is checked in the transaction that adds one more.
 
-use std::time::Duration;
-
-use chrono::{Datelike, Months, NaiveDateTime, NaiveTime, Utc};
-
 use super::{Cap, Limit, Limiter, Subject};
-use crate::{base::Result, records::usage::COUNT_MONTHS_TOKENS, store::Tx};
+use crate::{base::Result, store::Tx};
 
 /// A limit on a number of rows.
 #[derive(Clone, Copy)]
@@ -50,26 +46,6 @@ impl Limiter {
             None => Ok(()),
         }
     }
-
-    /// Fails if `tokens_per_month` has been reached.
-    pub(crate) async fn ensure_tokens<'a>(&self, tx: &mut Tx, who: impl Into<Subject<'a>>) -> Result<()> {
-        let caps = who.into().caps(Limit::TokensPerMonth).collect();
-        match first_reached(tx, COUNT_MONTHS_TOKENS, caps).await? {
-            Some(cap) => Err(self.refuse(&cap).with_retry_after(until_next_month(Utc::now().naive_utc()))),
-            None => Ok(()),
-        }
-    }
-
-    /// Like [`Limiter::ensure_tokens`], in a transaction of its own. A turn's tokens are only known afterwards, so the
-    /// turn that crosses the limit is allowed, and is the last.
-    pub(crate) async fn ensure_tokens_for_turn<'a>(&self, who: impl Into<Subject<'a>>) -> Result<()> {
-        let who = who.into();
-        if !who.has(Limit::TokensPerMonth) {
-            return Ok(());
-        }
-        let mut tx = self.db.begin_step(&who.tenant.id, who.user_or_empty()).await?;
-        self.ensure_tokens(&mut tx, who).await
-    }
 }
 
 /// The first of `caps` that its count has reached.
@@ -86,20 +62,4 @@ async fn first_reached(tx: &mut Tx, count_sql: &'static str, caps: Vec<Cap>) -> 
         }
     }
     Ok(None)
-}
-
-fn until_next_month(now: NaiveDateTime) -> Duration {
-    let first_day = now.date().with_day(1).expect("every month has a first day");
-    let next_month = (first_day + Months::new(1)).and_time(NaiveTime::MIN);
-    (next_month - now).to_std().unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tokens_are_available_again_at_the_start_of_the_next_month() {
-        assert_eq!(until_next_month("2026-12-31T23:00:00".parse().unwrap()), Duration::from_secs(3600));
-    }
 }

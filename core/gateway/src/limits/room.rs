@@ -120,6 +120,11 @@ impl Room {
         self.kept = 0;
     }
 
+    /// Makes what is kept beyond this many bytes spare.
+    pub(crate) fn keep_only(&mut self, bytes: usize) {
+        self.kept = self.kept.min(bytes);
+    }
+
     /// Gives back what is spare.
     pub(crate) fn trim(&mut self) {
         let spare = self.reserved.saturating_sub(self.kept);

@@ -26,6 +26,7 @@ use self::watchdog::Watchdog;
 pub use self::{erasure::Erasure, request::RequestGuard};
 use crate::{
     access::Access,
+    agents::Agents,
     base::{Error, Lifecycle, Result, StartError},
     calls::Calls,
     catalog::Catalogs,
@@ -90,6 +91,8 @@ pub struct Gateway {
     pub rules: Arc<Rules>,
     /// Tool loops with a model.
     pub runs: Arc<Runs>,
+    /// The stored agents that runs start from.
+    pub agents: Arc<Agents>,
     /// The MCP endpoints.
     pub serving: Arc<Serving>,
     /// The deletion of a whole tenant or end user.

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use super::{Erasure, Gateway, Watchdog};
 use crate::{
     access::Access,
+    agents::Agents,
     base::{Lifecycle, StartError},
     calls::{Calls, CallsParts},
     catalog::Catalogs,
@@ -131,6 +132,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         inbox: inbox.clone(),
         memory: tenants.budgets.memory.clone(),
     });
+    let agents = Agents::new(db.clone(), definitions.clone());
     let serving = Serving::new(
         config.clone(),
         lifecycle.clone(),
@@ -174,6 +176,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         reports,
         rules,
         runs,
+        agents,
         serving,
         erasure,
         config,

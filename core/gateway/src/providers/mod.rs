@@ -3,13 +3,17 @@
 //! A provider's key and headers are sealed, never shown again, and sent only to the origin that they were stored for.
 
 mod models;
+mod outages;
 
 use std::sync::Arc;
 
-pub use self::models::{Model, ModelList, ProviderError};
+use toolway_llm::Cause;
+
+pub use self::models::{AGENT_PREFIX, Model, ModelList, ProviderError};
+pub(crate) use self::outages::Outages;
 use crate::{
     access::Caller,
-    base::{Code, EditOptions, Error, Page, Paging, Result, Saved},
+    base::{Code, EditOptions, Error, Page, Paging, Result, Saved, Violation},
     definitions::Definitions,
     settings::{Definition, Provider, Scope},
     store::Db,
@@ -37,6 +41,10 @@ impl Providers {
         provider: Option<Provider>,
         options: &EditOptions,
     ) -> Result<Saved<Provider>> {
+        // Whoever can point a provider at a server of their own can read the instructions that are sent to it.
+        if caller.has_allowed_agents() {
+            return Err(Error::forbidden("a key or token with `allowed_agents` cannot change providers"));
+        }
         let edit = |old: Option<&Provider>| match (provider, old) {
             (Some(new), Some(old)) => new.with_secrets_of(old).checked(caller.into()),
             (Some(new), None) => new.checked(caller.into()),
@@ -78,7 +86,8 @@ impl Providers {
     }
 }
 
-/// Converts the error of a request to a provider. `subject` is the name of the model or the provider.
+/// Converts the error of a request to a provider. `subject` is the name of the model or the provider. If the caller
+/// can mend the request, a violation points to the field.
 pub(crate) fn failure(subject: &str, cause: &toolway_llm::Error) -> Error {
     let code = match cause.network() {
         Some(toolway_egress::Error::Denied(_)) => Code::EgressDenied,
@@ -86,6 +95,15 @@ pub(crate) fn failure(subject: &str, cause: &toolway_llm::Error) -> Error {
         None => Code::UpstreamError,
     };
     let error = Error::new(code, format!("`{subject}`: {cause}")).with_retryable(cause.is_retryable());
+    let blame = |pointer: &str, detail: &str| vec![Violation { pointer: pointer.into(), detail: detail.into() }];
+    let error = match cause.cause() {
+        Cause::Parameter => error.with_violations(blame("/params", "the provider refuses a parameter")),
+        Cause::TooLong => error.with_violations(blame("/input", "the conversation is too long for the model")),
+        Cause::Attachment => error
+            .with_detail(format!("`{subject}` cannot take the attachments of the latest message: {cause}"))
+            .with_violations(blame("/input", "the provider refuses an attachment")),
+        _ => error,
+    };
     match cause.retry_after() {
         Some(wait) if cause.is_retryable() => error.with_retry_after(wait),
         _ => error,

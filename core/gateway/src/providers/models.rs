@@ -1,6 +1,6 @@
 //! Lists the models of a tenant's providers, in the shape that OpenAI's clients read.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -12,9 +12,11 @@ use super::{Providers, failure};
 use crate::{
     access::Caller,
     base::{Code, Error, Result},
-    settings::{Provider, Scope, Stored},
+    settings::{Agent, Provider, Scope, Stored},
 };
 
+/// Where a model is expected, this comes before the name of an agent.
+pub const AGENT_PREFIX: &str = "agent:";
 /// How long each provider has to answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub struct ModelList {
     /// Always `list`.
     pub object: &'static str,
-    /// The models, grouped by provider.
+    /// The agents, and then the models, grouped by provider.
     pub data: Vec<Model>,
     /// The providers whose models could not be listed.
     pub errors: Vec<ProviderError>,
@@ -34,13 +36,13 @@ pub struct ModelList {
 #[derive(Debug, Serialize, ToSchema)]
 #[non_exhaustive]
 pub struct Model {
-    /// The model's full name, in the form `provider/model`.
+    /// The model's full name, in the form `provider/model`, or `agent:` and an agent's name.
     pub id: String,
     /// Always `model`.
     pub object: &'static str,
     /// When the model's provider was first saved, in seconds since 1970.
     pub created: i64,
-    /// The name of the model's provider.
+    /// The name of the model's provider. For an agent, it is the tenant's.
     pub owned_by: String,
 }
 
@@ -64,11 +66,22 @@ impl Providers {
     /// The caller lacks `run`.
     pub async fn list_models(&self, caller: &Caller) -> Result<ModelList> {
         caller.require(Scope::Run)?;
+        let agents = caller.tenant.agents.values().filter(|agent| caller.may_start_agent(&agent.name));
+        let as_model = |agent: &Arc<Stored<Agent>>| Model {
+            id: format!("{AGENT_PREFIX}{}", agent.name),
+            object: "model",
+            created: agent.created_at.timestamp(),
+            owned_by: caller.tenant().to_owned(),
+        };
+        let mut list = ModelList { object: "list", data: agents.map(as_model).collect(), errors: Vec::new() };
+        if caller.has_allowed_agents() {
+            return Ok(list);
+        }
+
         let providers = &caller.tenant.providers;
         let requests: Vec<_> = providers.values().map(|provider| fetch_models(provider, &caller.tenant.http)).collect();
         let answers = join_all(requests).await;
 
-        let mut list = ModelList { object: "list", data: Vec::new(), errors: Vec::new() };
         for (name, answer) in providers.keys().zip(answers) {
             match answer {
                 Ok(models) => list.data.extend(models.into_iter().filter(|model| caller.may_use_model(&model.id))),

@@ -2,13 +2,12 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use super::store;
 pub(crate) use super::store::audit::{anonymize_user, delete_tenant, list, prune};
 use crate::{
-    base::{Result, TenantId},
+    base::{Result, TenantId, document::members},
     store::Tx,
 };
 
@@ -104,16 +103,9 @@ impl<'a> NewEntry<'a> {
     }
 }
 
-fn members(document: &impl Serialize) -> Map<String, Value> {
-    match serde_json::to_value(document) {
-        Ok(Value::Object(members)) => members,
-        _ => Map::new(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

@@ -34,6 +34,8 @@ text_enum! {
         ServerFailing = "server.failing",
         /// A server that was failing has answered.
         ServerRecovered = "server.recovered",
+        /// A tenant or a user has used 80% or 100% of a monthly limit.
+        LimitReached = "limit.reached",
     }
 }
 
@@ -49,6 +51,7 @@ struct Payload<'a, T> {
 }
 
 /// The webhooks that subscribe to one kind of event in a transaction's tenant.
+#[derive(Clone)]
 pub(crate) struct Outbox {
     event: WebhookEvent,
     subscribers: Vec<Subscriber>,

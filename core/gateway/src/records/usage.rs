@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use super::store::usage::{
-    COUNT_MONTHS_TOKENS, add_calls, add_tokens, anonymize_user, delete_tenant, fold, list, prune,
+    MonthsUsage, add_calls, add_tokens, anonymize_user, delete_tenant, fold, list, of_month, prune,
 };
 use crate::{
-    base::{Error, Result, TenantId},
+    base::{Error, Result, TenantId, Usd},
     store::row,
 };
 
@@ -42,8 +42,15 @@ pub struct UsageTotal {
     pub output_tokens: i64,
     /// The sum of `input_tokens` and `output_tokens`.
     pub total_tokens: i64,
-    /// How many of the input tokens came from the provider's cache.
+    /// The same as `cache_read_tokens`.
     pub cached_input_tokens: i64,
+    /// How many of the input tokens came from the provider's cache.
+    pub cache_read_tokens: i64,
+    /// How many of the input tokens were written to the provider's cache.
+    pub cache_write_tokens: i64,
+    /// What the tokens of models with a price have cost, in US dollars. It is null if no token had a price.
+    #[schema(value_type = Option<f64>)]
+    pub cost_usd: Option<Usd>,
     /// How many of the total tokens are an estimate, because the provider gave no count.
     pub estimated_tokens: i64,
 }
@@ -85,6 +92,7 @@ impl UsageFilter {
 
 /// The tokens that a model has used. They are counted the same way for every provider.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(from = "StoredUsage")]
 #[non_exhaustive]
 pub struct Usage {
     /// The tokens that the model has read, including cached ones.
@@ -93,11 +101,40 @@ pub struct Usage {
     pub output_tokens: u64,
     /// The sum of `input_tokens` and `output_tokens`.
     pub total_tokens: u64,
-    /// How many of the input tokens came from the provider's cache.
+    /// The same as `cache_read_tokens`.
     pub cached_input_tokens: u64,
+    /// How many of the input tokens came from the provider's cache.
+    pub cache_read_tokens: u64,
+    /// How many of the input tokens were written to the provider's cache.
+    pub cache_write_tokens: u64,
+    /// What the tokens of models with a price have cost, in US dollars. It is null if no token had a price.
+    #[schema(value_type = Option<f64>)]
+    pub cost_usd: Option<Usd>,
     /// How many of the total tokens are an estimate, because the provider gave no count. It is left out when it is 0.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub estimated_tokens: u64,
+}
+
+/// What is read of a stored [`Usage`]. The other fields follow from these.
+#[derive(Deserialize)]
+struct StoredUsage {
+    #[serde(flatten)]
+    tokens: toolway_llm::Usage,
+    cost_usd: Option<Usd>,
+}
+
+impl From<StoredUsage> for Usage {
+    fn from(stored: StoredUsage) -> Self {
+        Self { cost_usd: stored.cost_usd, ..stored.tokens.into() }
+    }
+}
+
+impl From<toolway_llm::Usage> for Usage {
+    fn from(turn: toolway_llm::Usage) -> Self {
+        let mut usage = Self::default();
+        usage.add(turn);
+        usage
+    }
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -109,6 +146,11 @@ impl Usage {
         self.input_tokens = self.input_tokens.saturating_add(turn.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(turn.output_tokens);
         self.cached_input_tokens = self.cached_input_tokens.saturating_add(turn.cached_input_tokens);
+        self.cache_read_tokens = self.cached_input_tokens;
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(turn.cache_write_tokens);
+        if let Some(nanos) = turn.cost_nano_usd {
+            self.cost_usd = Some(Usd::from_nanos(self.cost_usd.unwrap_or_default().nanos().saturating_add(nanos)));
+        }
         self.estimated_tokens = self.estimated_tokens.saturating_add(turn.estimated_tokens);
         self.total_tokens = self.input_tokens.saturating_add(self.output_tokens);
     }

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::{Run, RunStatus, Runs, store};
 use crate::{
     access::Caller,
-    base::{Result, RunId, Status, TenantId},
+    actions,
+    base::{Code, Error, Result, RunId, Status, TenantId},
     cluster::Wake,
 };
 
@@ -31,6 +32,31 @@ impl Runs {
 
         self.cluster.wake(token.map_or(Wake::Work, Wake::Cancel));
         self.wait_for(caller, id, CANCEL_WAIT, RunStatus::is_final).await
+    }
+
+    /// Declines all that a run waits for, cancels it, and waits until it has ended. A run that is working is left alone.
+    pub(super) async fn end_for_new_message(&self, caller: &Caller, id: &RunId) -> Result<()> {
+        let mut tx = self.db.begin(caller).await?;
+        let pending = actions::pending_of_run(&mut tx, id).await?;
+        if !pending.is_empty() {
+            self.inbox.decline(&mut tx, caller, &pending, "the user has sent a new message instead").await?;
+            let token = store::request_cancel(&mut tx, id).await?;
+            tx.commit().await?;
+            self.cluster.wake(token.map_or(Wake::Work, Wake::Cancel));
+        } else {
+            // A user who has pressed Stop often sends the next message at once.
+            let is_cancelled = store::claimed(&mut tx, id).await?.is_some_and(|run| run.cancel_requested);
+            drop(tx);
+            if !is_cancelled && !self.status(caller, id).await?.is_final() {
+                let detail = format!("the conversation's run {id} is still going; wait for it, or cancel it");
+                return Err(Error::new(Code::Conflict, detail));
+            }
+        }
+
+        if self.wait_for(caller, id, CANCEL_WAIT, RunStatus::is_final).await?.status.is_final() {
+            return Ok(());
+        }
+        Err(Error::new(Code::InProgress, format!("the conversation's run {id} is being cancelled; try again")))
     }
 
     /// Cancels an end user's queued and running runs, and waits up to [`CANCEL_WAIT`] until no worker holds one.

@@ -3,16 +3,13 @@
 //! A run stores only its own part of the transcript, and stores its tools and instructions only if they differ from the
 //! previous run's. The rest is read from the earlier runs, which are kept for as long as a later one is.
 
-use super::{RunRequest, store, tools::Toolbox};
+use super::{FunctionCall, RunRequest, options, store, tools::Toolbox};
 use crate::{
     access::Caller,
     base::{Code, ConversationId, Error, Result, RunId, json, sha256_hex},
     limits::Room,
     store::Tx,
 };
-
-/// The most runs in one conversation. It is far more than any model can read.
-const MAX_RUNS: i64 = 2000;
 
 /// The tools that a run has started with.
 pub(super) struct StartedTools {
@@ -37,19 +34,20 @@ fn selection(request: &RunRequest) -> String {
         &request.allowed_tools,
         &request.disabled_tools,
         request.tool_search,
+        request.functions(),
     )))
 }
 
-/// A digest of the options that decide how a run's prompts begin.
-fn prefix(request: &RunRequest) -> String {
-    let RunRequest { model, task_tag, result_tag, tool_prompt, .. } = request;
-    sha256_hex(&json::to_text(&(model, request.all_instructions(), task_tag, result_tag, tool_prompt)))
+/// A digest of the model, and of the options that decide how a run's prompts begin.
+fn prefix(request: &RunRequest, model: &str) -> String {
+    let text_mode = (&request.task_tag, &request.result_tag, &request.tool_prompt);
+    sha256_hex(&json::to_text(&(model, request.all_instructions(), request.output_schema(), text_mode)))
 }
 
 impl PreviousRun {
-    /// The previous run, still without its tools.
-    pub(super) fn new(request: &RunRequest) -> Self {
-        Self { selection: selection(request), prefix: prefix(request), tools: None }
+    /// The previous run, still without its tools. `model` is the one that it ended with.
+    pub(super) fn new(request: &RunRequest, model: &str) -> Self {
+        Self { selection: selection(request), prefix: prefix(request, model), tools: None }
     }
 
     /// The previous run's tools, if that list was complete and the new run selects its tools in the same way.
@@ -66,8 +64,8 @@ impl PreviousRun {
 
     /// Whether the new run's prompt begins as the previous run's did, apart from the tools. Providers sign a model's
     /// reasoning together with all that precedes it, so the earlier reasoning is valid only if it does.
-    pub(super) fn has_same_prompt_prefix(&self, new: &RunRequest) -> bool {
-        self.prefix == prefix(new)
+    pub(super) fn has_same_prompt_prefix(&self, new: &RunRequest, model: &str) -> bool {
+        self.prefix == prefix(new, model)
     }
 }
 
@@ -76,53 +74,54 @@ pub(super) struct Inherited {
     pub(super) conversation: ConversationId,
     /// The earlier run that holds the new run's instructions, unless they have changed.
     pub(super) instructions_run: Option<RunId>,
+    /// The calls that the run has returned to its OpenAI client, whose results the new run may bring.
+    pub(super) returned_calls: Vec<FunctionCall>,
+    /// Whether the run has yet to end. That is possible only for a request that names its `conversation`.
+    pub(super) is_unfinished: bool,
 }
 
-/// If the request has a `previous_run`, fills in the options that it inherits.
+/// Makes the requests that continue one conversation by its id take turns, so that they cannot fork it.
+pub(super) async fn lock(tx: &mut Tx, caller: &Caller, request: &RunRequest) -> Result<()> {
+    match &request.conversation {
+        Some(id) => tx.lock_named(&sha256_hex(&format!("{}/{id}", caller.tenant.id))).await,
+        None => Ok(()),
+    }
+}
+
+/// Completes the request's options, and sets its `previous_run` if it names a `conversation`.
 pub(super) async fn inherit(
     tx: &mut Tx,
     caller: &Caller,
     request: &mut RunRequest,
     room: &mut Room,
 ) -> Result<Option<Inherited>> {
-    let Some(id) = &request.previous_run else { return Ok(None) };
-    let previous = store::predecessor(tx, id, store::required_tag(caller)).await?;
+    if let Some(conversation) = &request.conversation {
+        if request.previous_run.is_some() {
+            return Err(Error::invalid("give either `conversation` or `previous_run`"));
+        }
+        request.previous_run = Some(store::latest_run(tx, conversation, store::required_tag(caller)).await?);
+    }
+    let Some(id) = request.previous_run.clone() else { return options::resolve(caller, request, None).map(|()| None) };
+
+    let previous = store::predecessor(tx, &id, store::required_tag(caller)).await?;
     if previous.end_user.0 != caller.user {
-        return Err(Error::invalid("`previous_run` is an end user's; continue it with the same `Toolway-User`"));
+        return Err(Error::invalid("the conversation is an end user's; continue it with the same `Toolway-User`"));
     }
-    if !previous.has_ended {
-        return Err(Error::new(Code::Conflict, "`previous_run` has not ended"));
-    }
-    if previous.runs_in_conversation >= MAX_RUNS {
-        return Err(Error::invalid(format!("a conversation may have {MAX_RUNS} runs")));
+    if !previous.has_ended && request.conversation.is_none() {
+        let detail = "`previous_run` has not ended; to decline what it waits for, give its `conversation` instead";
+        return Err(Error::new(Code::Conflict, detail));
     }
 
-    let stored = store::request(tx, id, room).await?;
+    let stored = store::request(tx, &id, room).await?;
     let previous_request = stored.with_instructions(tx).await?;
-    if request.all_instructions().is_none() {
-        request.instructions = previous_request.all_instructions();
-    }
-    let has_same_instructions = request.instructions == previous_request.instructions;
-    let instructions_run = if has_same_instructions { stored.instructions_run } else { None };
-
-    inherit_options(request, previous_request)?;
-    Ok(Some(Inherited { conversation: previous.conversation, instructions_run }))
-}
-
-fn inherit_options(request: &mut RunRequest, previous: RunRequest) -> Result<()> {
-    if request.mode.is_some_and(|mode| mode != previous.mode.unwrap_or_default()) {
-        return Err(Error::invalid("a conversation cannot change its `mode`"));
-    }
-
-    request.servers = request.servers.take().or(previous.servers);
-    request.allowed_tools = request.allowed_tools.take().or(previous.allowed_tools);
-    request.disabled_tools = request.disabled_tools.take().or(previous.disabled_tools);
-    request.tool_search = request.tool_search.or(previous.tool_search);
-    request.mode = request.mode.or(previous.mode);
-    request.task_tag = request.task_tag.take().or(previous.task_tag);
-    request.result_tag = request.result_tag.take().or(previous.result_tag);
-    request.tool_prompt = request.tool_prompt.take().or(previous.tool_prompt);
-    request.auto_execute = request.auto_execute.or(previous.auto_execute);
-    request.require_approval = request.require_approval.take().or(previous.require_approval);
-    Ok(())
+    let previous_instructions = previous_request.instructions.clone();
+    let returned_calls =
+        if previous_request.origin.is_openai { store::summary(tx, &id).await?.function_calls } else { Vec::new() };
+    options::resolve(caller, request, Some(previous_request))?;
+    Ok(Some(Inherited {
+        conversation: previous.conversation,
+        instructions_run: if request.instructions == previous_instructions { stored.instructions_run } else { None },
+        returned_calls,
+        is_unfinished: !previous.has_ended,
+    }))
 }

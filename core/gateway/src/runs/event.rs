@@ -4,7 +4,7 @@ use serde::Serialize;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::{Run, RunStatus};
+use super::{CompactionMethod, FunctionCall, Run, RunStatus};
 use crate::{
     actions::Action,
     base::{CallId, RunId},
@@ -48,7 +48,39 @@ pub enum RunEvent {
         /// The provider's error message.
         reason: String,
     },
-    /// The model has finished a turn.
+    /// The conversation has been made shorter for the model. Its runs, events and calls stay as they were.
+    #[serde(rename = "context.compacted")]
+    ContextCompacted {
+        /// The round's number.
+        round: u32,
+        /// `cleared` if old results were removed, `summarized` if old messages were replaced by a summary, and `cut` if
+        /// the latest results were shortened.
+        #[schema(value_type = String)]
+        method: CompactionMethod,
+        /// An estimate of the messages' tokens before.
+        tokens_before: u64,
+        /// An estimate of the messages' tokens now.
+        tokens_after: u64,
+    },
+    /// The run goes on with one of its other models.
+    #[serde(rename = "model.switched")]
+    ModelSwitched {
+        /// The model that is down.
+        from: String,
+        /// The model that is asked from now on.
+        to: String,
+        /// Why.
+        reason: String,
+    },
+    /// The model's answer does not fit `output_schema`, so drop its text. The model is asked to mend it.
+    #[serde(rename = "output.rejected")]
+    OutputRejected {
+        /// The round's number.
+        round: u32,
+        /// What is wrong with the answer.
+        reason: String,
+    },
+    /// The model has finished a turn, or the run was cancelled or has timed out in the middle of one.
     #[serde(rename = "message.completed")]
     MessageCompleted {
         /// The round's number.
@@ -57,6 +89,9 @@ pub enum RunEvent {
         text: String,
         /// The turn's tokens.
         usage: Usage,
+        /// Whether the turn was stopped before its end. It is left out if it is false.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        interrupted: bool,
     },
     /// The unfinished turn has been discarded, so drop its text. Its tokens still count. Unless the run ends, the model
     /// is asked again.
@@ -70,6 +105,9 @@ pub enum RunEvent {
     /// The model has asked for a call.
     #[serde(rename = "tool_call.started")]
     CallStarted(Box<Call>),
+    /// The model has called a function of an OpenAI client. The run ends once the turn's other calls have.
+    #[serde(rename = "tool_call.returned")]
+    CallReturned(FunctionCall),
     /// A call has ended. The event has the whole result, even if the model gets only an excerpt.
     #[serde(rename = "tool_call.completed")]
     CallCompleted(Box<Call>),

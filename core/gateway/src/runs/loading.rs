@@ -60,9 +60,9 @@ pub(super) async fn load(tx: &mut Tx, id: &RunId, room: &mut Room) -> Result<Loa
     };
     drop(stored);
 
-    let History { mut messages, repairs, .. } = history(tx, earlier, room).await?;
-    messages.extend(request.messages());
-    let mut journal = Journal::new(messages, repairs);
+    let mut history = history(tx, earlier, room).await?;
+    history.add_messages(request.input.transcript(id));
+    let mut journal = Journal::new(history);
     let apply = |json| {
         keep(room, parsed_size(&json))?;
         Entry::parse(&json).map(|entry| journal.apply(entry))
@@ -76,30 +76,36 @@ pub(super) async fn load(tx: &mut Tx, id: &RunId, room: &mut Room) -> Result<Loa
 }
 
 async fn history(tx: &mut Tx, earlier: &[ChainLink], room: &mut Room) -> Result<History> {
+    let kept_before = room.kept();
     let mut history = History::default();
-    let mut append = |room: &mut Room, transcript: &StoredTranscript| {
-        keep(room, transcript.memory())?;
-        history.append(transcript)
-    };
     for links in earlier.chunk_by(|first, second| first.has_transcript && second.has_transcript) {
         if links[0].has_transcript {
-            store::for_each_transcript(tx, links, |transcript| append(room, &transcript)).await?;
+            store::for_each_transcript(tx, links, |transcript| append(&mut history, &transcript, room)).await?;
         } else {
-            let transcript = replay_alone(tx, &links[0].id, room).await?;
-            append(room, &transcript)?;
+            let transcript;
+            (history, transcript) = replay(tx, &links[0].id, history, room).await?;
+            if transcript.is_checkpoint {
+                room.keep_only(kept_before);
+            }
+            append(&mut history, &transcript, room)?;
             store::save_transcript(tx, &links[0].id, &transcript).await?;
         }
     }
     Ok(history)
 }
 
-/// Makes the transcript of a run that has ended from its request and its journal.
-async fn replay_alone(tx: &mut Tx, id: &RunId, room: &mut Room) -> Result<StoredTranscript> {
-    let messages = store::request(tx, id, room).await?.parse()?.messages();
-    let mut journal = Journal::new(messages, Vec::new());
+fn append(history: &mut History, transcript: &StoredTranscript, room: &mut Room) -> Result<()> {
+    keep(room, transcript.memory())?;
+    history.append(transcript)
+}
+
+/// Makes the transcript of a run that has ended from its request and its journal, and returns the history with it.
+async fn replay(tx: &mut Tx, id: &RunId, history: History, room: &mut Room) -> Result<(History, StoredTranscript)> {
+    let input = store::request(tx, id, room).await?.parse()?.input.transcript(id);
+    let (mut journal, replay) = history.into_replay(input);
     room.ensure_spare(COPIES * store::start_entry_bytes(tx, id).await?.unwrap_or(0))?;
     store::for_each_entry(tx, id, |json| Entry::parse(&json).map(|entry| journal.apply(entry))).await?;
-    Ok(StoredTranscript::of(journal))
+    Ok(replay.finish(journal))
 }
 
 /// `next` is the request that continues the run, and `instructions_run` holds that request's instructions.
@@ -117,7 +123,11 @@ async fn previous_run(
         stored.with_instructions(tx).await?
     };
 
-    let mut previous = PreviousRun::new(&request);
+    let switched_to = match request.fallback_models {
+        Some(_) => store::summary(tx, id).await?.model_used,
+        None => None,
+    };
+    let mut previous = PreviousRun::new(&request, switched_to.as_ref().unwrap_or(&request.model));
     previous.tools = started_tools(tx, id, room).await?;
     Ok(previous)
 }

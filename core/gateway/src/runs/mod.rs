@@ -11,10 +11,13 @@
 //! `feed` and `follower`.
 
 mod cancel;
+mod compaction;
 mod content;
 mod conversation;
+mod conversation_list;
 mod event;
 mod executor;
+mod fallback;
 mod feed;
 mod follower;
 mod input;
@@ -22,9 +25,14 @@ mod journal;
 mod listing;
 mod loading;
 mod model;
+mod options;
+mod output;
 mod pages;
+mod prompt;
 mod query;
+mod repeat;
 mod request;
+mod resent;
 mod run;
 mod start;
 mod store;
@@ -39,16 +47,22 @@ use std::sync::Arc;
 
 use toolway_egress::Budget;
 
-pub(crate) use self::store::{CLAIM, RENEW_LEASES, wake};
 pub use self::{
+    compaction::CompactionMethod,
+    conversation_list::{Conversation, ConversationFilter},
     event::RunEvent,
-    input::{Input, InputContent, InputMessage, Role},
+    input::{FunctionCall, Input, InputContent, InputMessage, Role},
     query::RunFilter,
-    request::{Mode, RunRequest},
+    request::RunRequest,
+    resent::ResentMessage,
     run::{Run, RunEnded, RunStatus, StopReason, ToolError},
-    stream_item::{Milestone, RunEvents, RunStreamItem, StoredEvent},
+    stream_item::{Completion, Milestone, RunEvents, RunStreamItem, StoredEvent},
 };
 use self::{feed::Feed, pages::PageReads, store::RunState};
+pub(crate) use self::{
+    store::{CLAIM, RENEW_LEASES, wake},
+    validation::{check_agent, check_schemas},
+};
 use crate::{
     access::Access,
     base::{Lifecycle, Result, RunId, TenantId},
@@ -57,6 +71,7 @@ use crate::{
     cluster::{Cluster, ClusterEvent, Polls, Signal, Signals, Wake},
     inbox::Inbox,
     limits::Limiter,
+    providers::Outages,
     sessions::Sessions,
     store::{Db, Tx},
     telemetry::Metrics,
@@ -80,6 +95,7 @@ pub struct Runs {
     /// Tells a run's executor that one of the run's calls or actions has changed.
     call_changes: Arc<Signals<RunId, ()>>,
     feed: Feed,
+    outages: Outages,
     pub(crate) polls: Polls<RunId, RunState>,
     page_reads: PageReads,
 }
@@ -115,6 +131,7 @@ impl Runs {
             inbox: parts.inbox,
             memory: parts.memory,
             call_changes: Arc::default(),
+            outages: Outages::new(),
             polls: Polls::default(),
             page_reads: PageReads::default(),
         })

@@ -65,6 +65,21 @@ impl Runs {
         self.read(caller, id, Duration::ZERO).await
     }
 
+    /// Returns a run, after waiting up to `wait` for it to end or to need an action.
+    ///
+    /// # Errors
+    /// Those of [`Runs::get`], or `wait` is more than 5 minutes.
+    pub async fn get_at_rest(&self, caller: &Caller, id: &RunId, wait: Duration) -> Result<Run> {
+        if wait.is_zero() {
+            return self.get(caller, id).await;
+        }
+        calls::check_wait(wait)?;
+        let run = self.wait_for(caller, id, wait, |status| !status.is_under_way()).await?;
+        // The caller's key may have been deleted during the wait.
+        self.access.restore(&caller.stored()).await?.require(Scope::Run)?;
+        Ok(run)
+    }
+
     /// If there is no room for the run, it waits up to `patience`, and then fails with `overloaded`.
     async fn read(&self, caller: &Caller, id: &RunId, patience: Duration) -> Result<Run> {
         caller.require(Scope::Run)?;

@@ -4,99 +4,118 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use toolway_llm::{Message, Part, TextMode, Turn};
+use toolway_llm::TextMode;
+use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
 use super::{Input, InputMessage, Role};
 use crate::{
     access::{Caller, Permit, Use},
-    base::{Metadata, RunId, ToolPatterns},
+    base::{ConversationId, Metadata, Result, RunId, ToolPatterns, Usd, json},
+    settings::{Function, Mode, with_run_options},
 };
 
-/// The request to start a run.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct RunRequest {
-    /// A provider's name, `/`, and that provider's name for the model.
-    #[schema(example = "openai/gpt-6-sol")]
-    pub model: String,
-    /// The text or the messages that the model is to answer.
-    pub input: Input,
-    /// The system prompt.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instructions: Option<String>,
-    /// The id of a run that has ended, whose conversation this run continues. This run inherits that run's
-    /// instructions, tools, mode and approvals, except for those that it sets itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
-    pub previous_run: Option<RunId>,
-    /// The servers whose tools the model gets. The default is all servers that are not toolsets.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub servers: Option<Vec<String>>,
-    /// If this is set, the model gets only the tools that match it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allowed_tools: Option<ToolPatterns>,
-    /// The tools that the model can neither see nor call.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub disabled_tools: Option<ToolPatterns>,
-    /// Whether the model gets one tool that searches for tools and one that calls them, in place of all definitions.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tool_search: Option<bool>,
-    /// How the model calls tools. The default is `function`, its provider's function calling.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mode: Option<Mode>,
-    /// In text mode: the tag around a call. The default is `MCP_HOST_TASK`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub task_tag: Option<String>,
-    /// In text mode: the tag around a result. The default is `MCP_HOST_RESULT`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub result_tag: Option<String>,
-    /// In text mode: the prompt that tells the model how to call tools. `{task_tag}`, `{result_tag}` and `{tools}` are
-    /// filled in. If the prompt has no `{tools}`, the tools are added after it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tool_prompt: Option<String>,
-    /// `false` makes every call wait for an approval.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub auto_execute: Option<bool>,
-    /// The tools whose calls wait for an approval, in addition to those in their server's `require_approval`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub require_approval: Option<ToolPatterns>,
-    /// The maximum number of turns in which the model may call tools: up to 200, and 10 by default. The model then gets
-    /// one more turn, to answer.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_rounds: Option<u32>,
-    /// Once the run has used this many tokens, it starts no more calls or turns.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_total_tokens: Option<u32>,
-    /// How many seconds the run may take, not counting waits for actions: up to 86,400, and 600 by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timeout_seconds: Option<u32>,
-    /// Extra fields for the request to the provider, such as `temperature`.
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    #[schema(value_type = HashMap<String, Value>)]
-    pub params: Map<String, Value>,
-    /// Whether the request returns at once, while the run goes on.
-    #[serde(default)]
-    pub background: bool,
-    /// Your own data about the run, up to 16 KiB.
-    #[serde(default)]
-    pub metadata: Metadata,
+/// The member of a stored request that holds its [`Origin`].
+const ORIGIN: &str = "_origin";
+
+with_run_options! {
+    /// The request to start a run.
+    #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+    #[serde(deny_unknown_fields)]
+    #[schema(example = json!({"model": "openai/gpt-6-sol", "input": "What is 6 times 7?"}))]
+    #[non_exhaustive]
+    pub struct RunRequest {
+        /// A provider's name, `/`, and that provider's name for the model. It is needed unless the run has it from its
+        /// `agent`, or from the run that it continues.
+        #[serde(default, deserialize_with = "null_as_empty")]
+        #[schema(example = "openai/gpt-6-sol")]
+        pub model: String,
+        /// The text or the messages that the model is to answer.
+        pub input: Input,
+        /// The stored agent whose options the run takes, except for those that it sets itself.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub agent: Option<String>,
+        /// The id of a conversation, whose latest run this one continues. If that run waits for actions, they are
+        /// declined and it is cancelled.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<String>)]
+        pub conversation: Option<ConversationId>,
+        /// The id of a run that has ended, which this one continues. This run inherits that run's options, except for
+        /// its limits and for those that this one sets itself.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<String>)]
+        pub previous_run: Option<RunId>,
+        /// Whether the request returns at once, while the run goes on.
+        #[serde(default)]
+        pub background: bool,
+        /// Your own data about the run, up to 16 KiB.
+        #[serde(default)]
+        pub metadata: Metadata,
+        #[serde(skip)]
+        pub(super) origin: Origin,
+    }
 }
 
-/// How a model calls tools.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Mode {
-    /// The model uses its provider's function calling.
-    #[default]
-    Function,
-    /// The model writes its calls between tags. This is for models without function calling.
-    Text,
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// How a request came about. It is stored with the request, and the API neither takes nor shows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Origin {
+    /// With an agent: the options that the caller has set in place of the agent's. A parameter is `params.NAME`.
+    pub(super) overrides: Vec<String>,
+    /// Whether it came from an OpenAI client. Such a run ends when its model calls one of the client's functions.
+    pub(super) is_openai: bool,
+    /// A digest of the messages that the OpenAI client sent.
+    pub(super) transcript_digest: Option<String>,
+    /// For each of those messages that a run has written: its index in the input, and who wrote it.
+    #[serde(skip)]
+    pub(super) authors: Vec<super::resent::Author>,
 }
 
 impl RunRequest {
+    /// The form that is stored. It has no instructions, because those have a column of their own.
+    pub(super) fn stored_json(&mut self) -> RawJson {
+        let instructions = self.instructions.take();
+        let json = RawJson::of(self);
+        self.instructions = instructions;
+        if self.origin == Origin::default() { json } else { json.with(ORIGIN, Some(RawJson::of(&self.origin))) }
+    }
+
+    pub(super) fn from_stored(json: &RawJson) -> Result<Self> {
+        let Some(origin) = json.field(ORIGIN) else { return json::from_stored(json.as_bytes(), "request") };
+        Ok(Self { origin, ..json::from_stored(json.with(ORIGIN, None).as_bytes(), "request")? })
+    }
+
+    /// The request as the API shows it. Whoever may start an agent need not be allowed to read its prompts.
+    pub(super) fn shown(self) -> Self {
+        if self.agent.is_some() { Self { instructions: None, tool_prompt: None, ..self } } else { self }
+    }
+
+    /// `model`, and then each of `fallback_models`.
+    pub(super) fn models(&self) -> impl Iterator<Item = &str> {
+        [&self.model].into_iter().chain(self.fallback_models.iter().flatten()).map(String::as_str)
+    }
+
+    pub(super) fn functions(&self) -> &[Function] {
+        self.tools.as_deref().unwrap_or_default()
+    }
+
+    /// The schema that the answer must fit. `{}` is none.
+    pub fn output_schema(&self) -> Option<&Value> {
+        self.output_schema.as_ref().filter(|schema| schema.as_object().is_none_or(|keywords| !keywords.is_empty()))
+    }
+
+    pub(super) fn param_names(&self) -> impl Iterator<Item = &String> {
+        self.params.iter().flat_map(Map::keys)
+    }
+
+    pub(super) fn compacts(&self) -> bool {
+        self.compaction != Some(false)
+    }
+
     /// The tags and the prompt of a run in text mode. It is `None` with function calling.
     pub(super) fn text_mode(&self) -> Option<TextMode> {
         if self.mode != Some(Mode::Text) {
@@ -154,27 +173,10 @@ impl RunRequest {
             || self.require_approval.as_ref().is_some_and(|it| names.any(|(server, tool)| it.restricts(server, tool)))
     }
 
-    fn input_messages(&self) -> &[InputMessage] {
-        if let Input::Messages(messages) = &self.input { messages } else { &[] }
-    }
-
-    /// The input as a transcript, without its system messages.
-    pub(super) fn messages(&self) -> Vec<Message> {
-        if let Input::Text(text) = &self.input {
-            return vec![Message::User(vec![Part::Text(text.clone())])];
-        }
-        let message = |message: &InputMessage| match message.role {
-            Role::User => Some(Message::User(message.content.parts())),
-            Role::Assistant => Some(Message::Assistant(Turn::saying(Part::join(&message.content.parts())))),
-            Role::System => None,
-        };
-        self.input_messages().iter().filter_map(message).collect()
-    }
-
     /// `instructions`, followed by the input's system messages.
     pub(super) fn all_instructions(&self) -> Option<String> {
-        let system = self.input_messages().iter().filter(|message| message.role == Role::System);
-        let texts = self.instructions.clone().into_iter().chain(system.map(|it| Part::join(&it.content.parts())));
+        let system = self.input.messages().iter().filter(|message| message.role == Role::System);
+        let texts = self.instructions.clone().into_iter().chain(system.map(InputMessage::text));
         texts.reduce(|first, second| format!("{first}\n\n{second}"))
     }
 }

@@ -2,9 +2,10 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use toolway_mcp::RawJson;
 use utoipa::ToSchema;
 
-use super::RunRequest;
+use super::{FunctionCall, RunRequest};
 use crate::{
     actions::Action,
     base::{ConversationId, Metadata, RunId, Status, text_enum},
@@ -30,11 +31,20 @@ pub struct Run {
     /// `queued`, `running`, `requires_action`, `completed`, `failed` or `cancelled`.
     #[schema(value_type = String)]
     pub status: RunStatus,
-    /// Why the run completed: `answered`, `max_rounds`, `max_tokens`, `timeout` or `refused`.
+    /// Why the run completed: `answered`, `max_rounds`, `max_tokens`, `max_cost`, `timeout` or `refused`. The run of
+    /// an OpenAI client can also have `tool_calls`.
     #[schema(value_type = Option<String>)]
     pub stop_reason: Option<StopReason>,
     /// The text of the model's latest turn.
     pub output_text: String,
+    /// With `output_schema`: the answer, which fits it. It is null if the run has ended without such an answer.
+    #[schema(value_type = Option<Value>)]
+    pub output: Option<RawJson>,
+    /// The model that has been asked last. It differs from the request's once the run has switched to a fallback.
+    pub model_used: String,
+    /// With the stop reason `tool_calls`: the functions that the OpenAI client is to run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub function_calls: Vec<FunctionCall>,
     /// How many turns the model has been asked for so far.
     pub rounds: u32,
     /// The run's calls, in the order in which the model made them.
@@ -51,7 +61,8 @@ pub struct Run {
     pub usage: Usage,
     /// Why the run failed.
     pub error: Option<Failure>,
-    /// The request that started the run. Lists leave out requests of more than 64 KiB.
+    /// The request that started the run. An agent's prompts are left out, and lists leave out requests of more than
+    /// 64 KiB.
     pub request: Option<RunRequest>,
     /// The end user that the run was started for.
     pub user: Option<String>,
@@ -126,6 +137,10 @@ pub enum StopReason {
     MaxRounds,
     /// The run's or the provider's limit on tokens was reached.
     MaxTokens,
+    /// The run has reached its `max_cost_usd`.
+    MaxCost,
+    /// The model has called functions of an OpenAI client, which sends their results with its next request.
+    ToolCalls,
     /// The run's time was up, after the model had written some text.
     Timeout,
     /// The model or its provider refused to answer.
@@ -152,6 +167,11 @@ pub struct RunEnded {
     pub stop_reason: Option<StopReason>,
     /// The model's answer. It is null if the answer has more than 256 KiB.
     pub output_text: Option<String>,
+    /// The answer that fits the run's `output_schema`, with the same limit.
+    #[schema(value_type = Option<Value>)]
+    pub output: Option<RawJson>,
+    /// The model that has been asked last.
+    pub model_used: String,
     /// The tokens that the run has used.
     pub usage: Usage,
     /// Why the run failed.
@@ -162,13 +182,16 @@ pub struct RunEnded {
 
 impl From<&Run> for RunEnded {
     fn from(run: &Run) -> Self {
+        let is_short = run.output_text.len() <= MAX_WEBHOOK_TEXT_BYTES;
         Self {
             id: run.id.clone(),
             conversation: run.conversation.clone(),
             user: run.user.clone(),
             status: run.status,
             stop_reason: run.stop_reason,
-            output_text: (run.output_text.len() <= MAX_WEBHOOK_TEXT_BYTES).then(|| run.output_text.clone()),
+            output_text: is_short.then(|| run.output_text.clone()),
+            output: if is_short { run.output.clone() } else { None },
+            model_used: run.model_used.clone(),
             usage: run.usage,
             error: run.error.clone(),
             metadata: run.request.as_ref().map(|request| request.metadata.clone()).unwrap_or_default(),

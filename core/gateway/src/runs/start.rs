@@ -7,12 +7,16 @@ use std::{sync::Arc, time::Duration};
 use toolway_mcp::RawJson;
 
 use super::{
-    Run, RunEvents, RunRequest, RunStatus, Runs, conversation,
+    Run, RunEvents, RunRequest, RunStatus, Runs, check_schemas,
+    conversation::{self, Inherited},
     follower::Follower,
     journal::Journal,
     loading::{self, LoadedRun},
+    repeat::{self, RequestKey},
+    resent,
     store::{self, NewRow},
     takeover,
+    transcript::History,
     writer::Writer,
 };
 use crate::{
@@ -22,7 +26,7 @@ use crate::{
     cluster::{Claim, Lease, Wake},
     limits::{COPIES, Quota, Room, parsed_size},
     settings::Scope,
-    store::{Tx, idempotency},
+    store::Tx,
 };
 
 enum Started {
@@ -44,10 +48,13 @@ impl Runs {
         request: RunRequest,
         idempotency_key: Option<&str>,
     ) -> Result<Run> {
-        let is_background = request.background;
         let is_at_rest = |status: RunStatus| !status.is_under_way();
+        let asks_for_background = request.background;
+        // An agent can ask for it too.
+        let is_background = |run: &Run| asks_for_background || run.request.as_ref().is_some_and(|it| it.background);
+
         match self.start(caller, RunId::generate(), request, idempotency_key).await? {
-            Started::New(run) if is_background => Ok(*run),
+            Started::New(run) if is_background(&run) => Ok(*run),
             Started::New(mut run) => {
                 // Nothing counts this copy, so a long request is not kept during the wait.
                 run.request.take_if(|request| RawJson::of(request).as_bytes().len() > LISTED_BYTES as usize);
@@ -59,7 +66,7 @@ impl Runs {
             }
             Started::Existing(id) => {
                 let run = self.get(caller, &id).await?;
-                if is_background || is_at_rest(run.status) {
+                if is_background(&run) || is_at_rest(run.status) {
                     return Ok(run);
                 }
                 Err(Error::new(Code::InProgress, format!("the run {id} has this idempotency key, and is still going")))
@@ -67,7 +74,7 @@ impl Runs {
         }
     }
 
-    /// Starts a run, and returns its id and its events.
+    /// Starts a run, and returns it as it is at first, and its events.
     ///
     /// # Errors
     /// The run could not be started.
@@ -76,13 +83,13 @@ impl Runs {
         caller: &Caller,
         request: RunRequest,
         idempotency_key: Option<&str>,
-    ) -> Result<(RunId, RunEvents)> {
+    ) -> Result<(Run, RunEvents)> {
         // The follower subscribes first, so that it misses no live event.
         let id = RunId::generate();
         let follower = Follower::of_new_run(self, caller, &id);
         match self.start(caller, id, request, idempotency_key).await? {
-            Started::New(run) => Ok((run.id, follower.into_stream())),
-            Started::Existing(id) => self.events(caller, &id, 0).await.map(|events| (id, events)),
+            Started::New(run) => Ok((*run, follower.into_stream())),
+            Started::Existing(id) => Ok((self.get(caller, &id).await?, self.events(caller, &id, 0).await?)),
         }
     }
 
@@ -101,7 +108,11 @@ impl Runs {
         let caller = caller.clone();
         let start = async move {
             let mut room = Room::new(&caller.memory());
-            let started = runs.commit_and_launch(&caller, &id, request, key.as_deref(), &mut room).await;
+            let key = key.map(|key| RequestKey::new(&caller, key, &request));
+            let started = runs.commit_and_launch(&caller, &id, request, key.as_ref(), &mut room).await;
+            if started.as_ref().is_err_and(|error| error.code == Code::QuotaExceeded) {
+                runs.limiter.report_reached_limits(&caller).await;
+            }
             started.map_err(|error| runs.limiter.refusal_by(&room).unwrap_or(error))
         };
         self.lifecycle.tasks.spawn(start).await.map_err(Error::internal)?
@@ -112,55 +123,85 @@ impl Runs {
         caller: &Caller,
         id: &RunId,
         mut request: RunRequest,
-        idempotency_key: Option<&str>,
+        key: Option<&RequestKey>,
         room: &mut Room,
     ) -> Result<Started> {
-        loop {
-            room.keep_nothing();
-            room.keep(parsed_size(&RawJson::of(&request)))?;
-            let mut tx = self.db.begin(caller).await?;
-            let inherited = conversation::inherit(&mut tx, caller, &mut request, room).await?;
-            if let Some(key) = idempotency_key
-                && let Some(holder) = store::key_holder(&mut tx, caller.user_column(), key).await?
-            {
-                ensure_same_request(&mut tx, caller, &holder, &request, room).await?;
+        room.keep(parsed_size(&RawJson::of(&request)))?;
+        check_schemas(request.output_schema.as_ref(), request.tools.as_deref()).await?;
+
+        let mut tx = self.db.begin(caller).await?;
+        conversation::lock(&mut tx, caller, &request).await?;
+        if let Some(holder) = repeat::holder(&mut tx, caller, key, &request, room).await? {
+            return Ok(Started::Existing(holder));
+        }
+        let inherited = self.complete_and_check(&mut tx, caller, &mut request, room).await?;
+
+        // Only a request that is known to be good ends the run before it.
+        if let Some(previous) =
+            request.previous_run.as_ref().filter(|_| inherited.as_ref().is_some_and(|it| it.is_unfinished))
+        {
+            drop(tx);
+            self.end_for_new_message(caller, previous).await?;
+            tx = self.db.begin(caller).await?;
+            conversation::lock(&mut tx, caller, &request).await?;
+            if let Some(holder) = repeat::holder(&mut tx, caller, key, &request, room).await? {
                 return Ok(Started::Existing(holder));
             }
-
-            request.validate(caller)?;
-            self.limiter.ensure_tokens(&mut tx, caller).await?;
-            self.limiter.ensure_quota(&mut tx, caller, Quota::Runs, store::COUNT_UNDER_WAY).await?;
-            self.limiter.ensure_room_for_lease(&caller.tenant.id, caller.user_column())?;
-
-            let executes_here = self.cluster.takes_work() && !self.cluster.is_handing_over();
-            let request_json = without_instructions(&mut request);
-            reserve(&mut tx, &request, &request_json, executes_here, room).await?;
-
-            let lease = executes_here.then(|| self.cluster.leases.draft(&caller.tenant.id, caller.user_column()));
-            let row = NewRow {
-                id,
-                conversation: inherited.as_ref().map_or_else(ConversationId::generate, |it| it.conversation.clone()),
-                caller,
-                request: &request,
-                request_json: &request_json,
-                instructions_run: inherited.as_ref().and_then(|it| it.instructions_run.as_ref()),
-                idempotency_key,
-                lease: lease.as_ref(),
-            };
-            let Some(run) = store::insert(&mut tx, row).await? else {
-                // Another request with this key has committed first. The next pass finds its run.
-                continue;
-            };
-            tx.commit().await.map_err(|_| unconfirmed(id, idempotency_key))?;
-
-            match lease {
-                Some(lease) => {
-                    self.launch(caller, id, request, lease, std::mem::replace(room, Room::new(&caller.memory())))
-                }
-                None => self.cluster.wake(Wake::Work),
+            if let Some(other) = store::successor(&mut tx, previous).await? {
+                return Err(Error::new(Code::Conflict, format!("the run {other} has just continued the conversation")));
             }
-            return Ok(Started::New(Box::new(run)));
         }
+
+        self.limiter.ensure_quota(&mut tx, caller, Quota::Runs, store::COUNT_UNDER_WAY).await?;
+        self.limiter.ensure_room_for_lease(&caller.tenant.id, caller.user_column())?;
+        let executes_here = self.cluster.takes_work() && !self.cluster.is_handing_over();
+        let request_json = request.stored_json();
+        reserve(&mut tx, &request, &request_json, executes_here, room).await?;
+
+        let lease = executes_here.then(|| self.cluster.leases.draft(&caller.tenant.id, caller.user_column()));
+        let row = NewRow {
+            id,
+            conversation: inherited.as_ref().map_or_else(ConversationId::generate, |it| it.conversation.clone()),
+            caller,
+            request: &request,
+            request_json: &request_json,
+            instructions_run: inherited.as_ref().and_then(|it| it.instructions_run.as_ref()),
+            idempotency_key: key.map(|key| &*key.key),
+            request_digest: key.map(|key| key.digest.as_str()),
+            lease: lease.as_ref(),
+        };
+        let Some(run) = store::insert(&mut tx, row).await? else {
+            // Another request with this key has committed first.
+            let holder = repeat::holder(&mut tx, caller, key, &request, room).await?;
+            let gone = || Error::new(Code::InProgress, "another request has just used this idempotency key");
+            return holder.map(Started::Existing).ok_or_else(gone);
+        };
+        tx.commit().await.map_err(|_| unconfirmed(id, key.is_some()))?;
+
+        match lease {
+            Some(lease) => {
+                self.launch(caller, id, request, lease, std::mem::replace(room, Room::new(&caller.memory())))
+            }
+            None => self.cluster.wake(Wake::Work),
+        }
+        Ok(Started::New(Box::new(run)))
+    }
+
+    /// Gives the request all of its options, and checks that it may be run now.
+    async fn complete_and_check(
+        &self,
+        tx: &mut Tx,
+        caller: &Caller,
+        request: &mut RunRequest,
+        room: &mut Room,
+    ) -> Result<Option<Inherited>> {
+        let names_fallbacks = request.fallback_models.is_some();
+        resent::link(tx, caller, request, room).await?;
+        let inherited = conversation::inherit(tx, caller, request, room).await?;
+        request.validate(caller, names_fallbacks)?;
+        request.input.check(inherited.as_ref().map_or(&[], |it| &it.returned_calls))?;
+        self.limiter.ensure_budget(tx, caller).await?;
+        Ok(inherited)
     }
 
     fn launch(self: &Arc<Self>, caller: &Caller, id: &RunId, request: RunRequest, lease: Lease, mut room: Room) {
@@ -179,18 +220,13 @@ impl Runs {
             room.keep_nothing();
             None
         } else {
-            Some(LoadedRun { journal: Journal::new(request.messages(), Vec::new()), request, previous: None })
+            let mut history = History::default();
+            history.add_messages(request.input.transcript(id));
+            Some(LoadedRun { journal: Journal::new(history), request, previous: None })
         };
         let writer = Writer::new(self.clone(), claim, caller.user.as_deref().map(str::to_owned), room);
         self.lifecycle.tasks.spawn(takeover::execute(writer, caller.stored(), unstarted));
     }
-}
-
-fn without_instructions(request: &mut RunRequest) -> RawJson {
-    let instructions = request.instructions.take();
-    let json = RawJson::of(request);
-    request.instructions = instructions;
-    json
 }
 
 /// Reserves the memory for storing a new run, and for its conversation too if this node is going to execute it.
@@ -213,29 +249,9 @@ async fn reserve(
     loading::keep(room, of_request + COPIES * earlier_bytes)
 }
 
-async fn ensure_same_request(
-    tx: &mut Tx,
-    caller: &Caller,
-    holder: &RunId,
-    request: &RunRequest,
-    room: &mut Room,
-) -> Result<()> {
-    // One customer's run is never replayed for another.
-    if store::attributes_digest(tx, holder).await? != caller.attributes_digest() {
-        return Err(idempotency::mismatch());
-    }
-
-    let stored = store::request(tx, holder, room).await?;
-    let json = match stored.instructions_run {
-        Some(_) => RawJson::of(&stored.with_instructions(tx).await?),
-        None => stored.json,
-    };
-    if idempotency::is_same(&json, &RawJson::of(request)) { Ok(()) } else { Err(idempotency::mismatch()) }
-}
-
 /// If the commit did happen, some worker finds the run and executes it. Only an idempotency key makes a retry safe.
-fn unconfirmed(id: &RunId, idempotency_key: Option<&str>) -> Error {
+fn unconfirmed(id: &RunId, has_idempotency_key: bool) -> Error {
     let detail =
         format!("the database did not confirm that the run is stored, so it may still run; GET /v1/runs/{id} tells");
-    Error::new(Code::OutcomeUnknown, detail).with_retryable(idempotency_key.is_some())
+    Error::new(Code::OutcomeUnknown, detail).with_retryable(has_idempotency_key)
 }

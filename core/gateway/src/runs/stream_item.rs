@@ -6,9 +6,10 @@ use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 use toolway_mcp::RawJson;
 
-use super::{RunEvent, StopReason};
+use super::{FunctionCall, Run, RunEvent, StopReason, ToolError};
 use crate::{
-    base::{Code, Error, Frame, Result},
+    base::{Code, Error, Frame, Result, json},
+    catalog::ServerError,
     failure::Failure,
     records::usage::Usage,
 };
@@ -104,19 +105,45 @@ pub enum Milestone {
         /// The turn's whole text.
         text: String,
     },
+    /// The run waits for somebody other than its client.
+    ActionRequired,
     /// The run has ended with a stop reason.
-    Completed {
-        /// `None` if a later release has stored a reason that this one does not know.
-        stop_reason: Option<StopReason>,
-        /// The tokens of the whole run.
-        usage: Usage,
-    },
+    Completed(Box<Completion>),
     /// The run has ended with this error.
     Failed(Box<Failure>),
     /// The run was cancelled.
     Cancelled,
     /// The event is about something else, such as a call or an action.
     Other,
+}
+
+/// The fields of a [`Run`] that an OpenAI client is told of. [`Run`] describes them.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "they are those of `Run`")]
+pub struct Completion {
+    pub stop_reason: Option<StopReason>,
+    pub output_text: String,
+    pub model_used: String,
+    pub function_calls: Vec<FunctionCall>,
+    pub server_errors: Vec<ServerError>,
+    pub tool_errors: Vec<ToolError>,
+    pub usage: Usage,
+}
+
+impl From<&Run> for Completion {
+    fn from(run: &Run) -> Self {
+        Self {
+            stop_reason: run.stop_reason,
+            output_text: run.output_text.clone(),
+            model_used: run.model_used.clone(),
+            function_calls: run.function_calls.clone(),
+            server_errors: run.server_errors.clone(),
+            tool_errors: run.tool_errors.clone(),
+            usage: run.usage,
+        }
+    }
 }
 
 impl Milestone {
@@ -126,7 +153,8 @@ impl Milestone {
             RunEvent::RoundStarted { .. } => Self::RoundStarted,
             RunEvent::MessageDiscarded { .. } => Self::TurnDiscarded,
             RunEvent::MessageCompleted { text, .. } => Self::TurnCompleted { text: text.clone() },
-            RunEvent::Completed(run) => Self::Completed { stop_reason: run.stop_reason, usage: run.usage },
+            RunEvent::ActionRequired(_) => Self::ActionRequired,
+            RunEvent::Completed(run) => Self::Completed(Box::new(run.as_ref().into())),
             RunEvent::Failed(run) => Self::failed(run.error.clone()),
             RunEvent::Cancelled(_) => Self::Cancelled,
             _ => Self::Other,
@@ -139,9 +167,10 @@ impl Milestone {
             "round.started" => Self::RoundStarted,
             "message.discarded" => Self::TurnDiscarded,
             "message.completed" => Self::TurnCompleted { text: data.field("text").unwrap_or_default() },
-            "run.completed" => Self::Completed {
-                stop_reason: data.field("stop_reason"),
-                usage: data.field("usage").unwrap_or_default(),
+            "action.required" => Self::ActionRequired,
+            "run.completed" => match json::from_stored(data.as_bytes(), "event") {
+                Ok(completion) => Self::Completed(completion),
+                Err(error) => Self::Failed(Box::new(error.into())),
             },
             "run.failed" => Self::failed(data.field("error")),
             "run.cancelled" => Self::Cancelled,
@@ -158,15 +187,13 @@ impl Milestone {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        base::json,
-        runs::{Run, RunStatus, journal::Summary, store::RunHeader},
-    };
+    use crate::runs::{RunStatus, journal::Summary, store::RunHeader};
 
     fn ended_run(status: RunStatus, summary: Summary) -> Box<Run> {
         let header = RunHeader {
             id: "run_1".into(),
             conversation: "conv_1".into(),
+            model: "p/m".into(),
             user: None,
             status,
             created_at: chrono::Utc::now(),
@@ -177,7 +204,7 @@ mod tests {
 
     #[test]
     fn an_event_has_the_same_milestone_after_it_has_been_stored() {
-        let usage = Usage { input_tokens: 3, ..Usage::default() };
+        let usage = Usage { input_tokens: 3, total_tokens: 3, ..Usage::default() };
         let completed = Summary { stop_reason: Some(StopReason::MaxRounds), usage, ..Summary::default() };
         let failed = Summary { error: Some(Error::new(Code::Timeout, "late").into()), ..Summary::default() };
         let events = [
@@ -185,7 +212,7 @@ mod tests {
             RunEvent::RoundStarted { round: 1 },
             RunEvent::RequestRepaired { round: 1, repair: String::new(), reason: String::new() },
             RunEvent::MessageDiscarded { round: 1, reason: String::new() },
-            RunEvent::MessageCompleted { round: 1, text: "hi".into(), usage },
+            RunEvent::MessageCompleted { round: 1, text: "hi".into(), usage, interrupted: false },
             RunEvent::Completed(ended_run(RunStatus::Completed, completed)),
             RunEvent::Failed(ended_run(RunStatus::Failed, failed)),
             RunEvent::Cancelled(ended_run(RunStatus::Cancelled, Summary::default())),

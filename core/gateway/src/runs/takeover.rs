@@ -68,7 +68,7 @@ pub(super) async fn execute(mut writer: Writer, caller: StoredCaller, mut unstar
                 writer.resume_with(journal);
                 let mut executor = Executor::new(writer, request, caller.clone(), previous);
                 if std::mem::take(&mut is_first_load) {
-                    executor.discard_interrupted_turn();
+                    executor.discard_interrupted_turn().await;
                 }
                 let Some(suspended) = executor.run(ending).await? else { return Ok(()) };
                 Suspended { writer, ending } = suspended;

@@ -1,13 +1,20 @@
 //! Checks the request for a new run.
 
-use toolway_llm::TextMode;
+use std::collections::HashSet;
 
-use super::RunRequest;
+use serde_json::{Map, Value};
+use toolway_llm::TextMode;
+use toolway_mcp::{RawJson, Schema};
+
+use super::{RunRequest, fallback, options, tools};
 use crate::{
     access::{Caller, Use},
-    base::{Error, Result, document::check_range},
+    base::{Error, Result, Usd, document::check_range},
+    settings::{Agent, Function},
 };
 
+const MAX_FALLBACKS: usize = 8;
+const MAX_FUNCTIONS: usize = 1000;
 /// The members of a provider's request that the run sets itself.
 const OWN_PARAMS: [&str; 11] = [
     "background",
@@ -33,29 +40,136 @@ const PLAIN_PARAMS: &str = "cache_control frequency_penalty logit_bias logprobs 
     reasoning_effort repetition_penalty response_format safety_identifier seed stop stop_sequences stream_options \
     temperature text thinking tool_choice top_k top_logprobs top_p truncation user verbosity";
 
+/// Checks an agent's options. A shared agent may name providers and servers that only its tenants have.
+pub(crate) fn check_agent(caller: &Caller, agent: &Agent) -> Result<()> {
+    let request = options::request_of(agent)?;
+    request.check_options(caller)?;
+    if caller.tenant.id.is_shared() {
+        return Ok(());
+    }
+    for model in request.models().filter(|model| !model.is_empty()) {
+        caller.model(model)?;
+    }
+    if agent.model.is_some() {
+        request.check_params_for_model(caller)?;
+    }
+    request.check_servers(caller)
+}
+
+/// An answer is checked against the whole of its schema, or not at all. A function's arguments are checked as far as
+/// their schema can be evaluated, as an MCP tool's are.
+pub(crate) async fn check_schemas(output_schema: Option<&Value>, functions: Option<&[Function]>) -> Result<()> {
+    for function in functions.unwrap_or_default() {
+        let kind = function.input_schema.as_ref().and_then(|schema| schema.get("type"));
+        if kind.is_some_and(|kind| kind.is_string() && kind != "object") {
+            let detail = format!("the `input_schema` of `{:.64}` must have the `type` `object`", function.name);
+            return Err(Error::invalid(detail));
+        }
+    }
+
+    let Some(schema) = output_schema else { return Ok(()) };
+    if !schema.is_object() {
+        return Err(Error::invalid("`output_schema` must be a JSON Schema, as an object"));
+    }
+    let defect = match Schema::compile(RawJson::of(schema)).await {
+        Ok(schema) => schema.defect().map(str::to_owned),
+        Err(error) => Some(error.to_string()),
+    };
+    defect.map_or(Ok(()), |defect| Err(Error::invalid(format!("`output_schema` is not a valid JSON Schema: {defect}"))))
+}
+
+pub(super) fn check_params_are_plain(params: &Map<String, Value>) -> Result<()> {
+    let is_plain = |param: &str| PLAIN_PARAMS.split(' ').any(|plain| plain == param);
+    let Some(param) = params.keys().find(|param| !is_plain(param)) else { return Ok(()) };
+    Err(Error::forbidden(format!(
+        "`params.{param:.100}` cannot be given with a shared provider or `allowed_models`; these can: {PLAIN_PARAMS}"
+    )))
+}
+
 impl RunRequest {
-    pub(super) fn validate(&self, caller: &Caller) -> Result<()> {
+    /// Checks a request that has all of its options. Fallbacks that it has not named itself are skipped when they
+    /// cannot be used, so that a deleted fallback does not stop an agent or a conversation.
+    pub(super) fn validate(&self, caller: &Caller, names_fallbacks: bool) -> Result<()> {
+        self.check_options(caller)?;
+        if self.model.is_empty() {
+            return Err(Error::invalid("`model` is missing; give it as `provider/model`, or name an `agent` with one"));
+        }
+        for model in self.models().take(if names_fallbacks { usize::MAX } else { 1 }) {
+            fallback::ensure_usable(caller, self, model)?;
+        }
+        self.check_params_for_model(caller)?;
+        self.check_servers(caller)
+    }
+
+    /// The checks that do not depend on the tenant's providers and servers.
+    fn check_options(&self, caller: &Caller) -> Result<()> {
         check_range("max_rounds", self.max_rounds, 1..=200)?;
         check_range("max_total_tokens", self.max_total_tokens, 1..=u32::MAX)?;
         check_range("timeout_seconds", self.timeout_seconds, 1..=86_400)?;
+        if self.max_cost_usd == Some(Usd::default()) {
+            return Err(Error::invalid("`max_cost_usd` must be more than 0"));
+        }
+        if self.output_schema().is_some() && self.find_param(&["response_format"]).is_some() {
+            return Err(Error::invalid("give either `output_schema` or `params.response_format`"));
+        }
+        self.check_model_names()?;
         self.check_reserved_params(caller)?;
+        self.check_functions()?;
+        self.check_text_mode()
+    }
 
-        if self.model.len() > 512 || self.model.contains(char::is_control) {
-            return Err(Error::invalid("`model` must have at most 512 visible characters"));
+    fn check_model_names(&self) -> Result<()> {
+        if self.models().count() > 1 + MAX_FALLBACKS {
+            return Err(Error::invalid(format!("`fallback_models` may have {MAX_FALLBACKS} models")));
         }
-        if self.messages().is_empty() {
-            return Err(Error::invalid("`input` has no message of the user or the assistant"));
-        }
-        self.check_text_mode()?;
-
-        caller.model(&self.model)?;
-        if caller.has_model_restrictions(&self.model) {
-            self.check_params_are_plain()?;
-        }
-        for server in self.servers.iter().flatten() {
-            caller.permit(server, Use::SomeTools)?;
+        for (place, model) in self.models().enumerate() {
+            let field = if place == 0 { "`model`" } else { "each of `fallback_models`" };
+            if model.len() > 512 || model.contains(char::is_control) {
+                return Err(Error::invalid(format!("{field} must have at most 512 visible characters")));
+            }
+            if !model.contains('/') && (place > 0 || !model.is_empty()) {
+                return Err(Error::invalid(format!("{field} is a provider's name, `/` and the model")));
+            }
         }
         Ok(())
+    }
+
+    fn check_functions(&self) -> Result<()> {
+        if self.functions().len() > MAX_FUNCTIONS {
+            return Err(Error::invalid(format!("`tools` may have {MAX_FUNCTIONS} functions")));
+        }
+        let mut names = HashSet::new();
+        for Function { name, .. } in self.functions() {
+            let is_allowed = |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
+            let fault = if !(1..=64).contains(&name.len()) || !name.chars().all(is_allowed) {
+                "must be 1 to 64 letters, digits, `_` and `-`"
+            } else if !names.insert(name) {
+                "is there twice"
+            } else if tools::is_reserved(self, name) {
+                "belongs to a tool that the run provides itself"
+            } else {
+                continue;
+            };
+            return Err(Error::invalid(format!("the name `{name:.100}` in `tools` {fault}")));
+        }
+        Ok(())
+    }
+
+    fn check_params_for_model(&self, caller: &Caller) -> Result<()> {
+        let Some(params) = &self.params else { return Ok(()) };
+        let (provider, _) = caller.model(&self.model)?;
+        let Some(name) = toolway_llm::params::unsupported(provider.kind.adapter(), params).into_iter().next() else {
+            return Ok(());
+        };
+        let advice = if name == "response_format" { "use `output_schema`" } else { "leave it out" };
+        Err(Error::invalid(format!(
+            "the provider of `{}` has nothing like the parameter `{name}`; {advice}",
+            self.model
+        )))
+    }
+
+    fn check_servers(&self, caller: &Caller) -> Result<()> {
+        self.servers.iter().flatten().try_for_each(|server| caller.permit(server, Use::SomeTools).map(drop))
     }
 
     fn check_reserved_params(&self, caller: &Caller) -> Result<()> {
@@ -63,7 +177,9 @@ impl RunRequest {
             return Err(Error::invalid(format!("`params.{param}` cannot be given: the run sets it")));
         }
         if let Some(param) = self.find_param(&TOOL_PARAMS) {
-            return Err(Error::invalid(format!("`params.{param}` cannot be given: a run's tools are its servers'")));
+            return Err(Error::invalid(format!(
+                "`params.{param}` cannot be given: a run's tools are its servers' and its `tools`"
+            )));
         }
         // A prompt that is stored at OpenAI can bring tools of its own.
         if caller.is_restricted()
@@ -77,15 +193,7 @@ impl RunRequest {
     /// Ignores case, because providers that are written in Go, such as Ollama, do so when they read JSON. Converting to
     /// upper case first also folds letters such as `ſ`.
     fn find_param(&self, names: &[&str]) -> Option<&String> {
-        self.params.keys().find(|key| names.contains(&&*key.to_uppercase().to_lowercase()))
-    }
-
-    fn check_params_are_plain(&self) -> Result<()> {
-        let is_plain = |param: &str| PLAIN_PARAMS.split(' ').any(|plain| plain == param);
-        let Some(param) = self.params.keys().find(|param| !is_plain(param)) else { return Ok(()) };
-        Err(Error::forbidden(format!(
-            "`params.{param:.100}` cannot be given with a shared provider or `allowed_models`; these can: {PLAIN_PARAMS}"
-        )))
+        self.param_names().find(|key| names.contains(&&*key.to_uppercase().to_lowercase()))
     }
 
     fn check_text_mode(&self) -> Result<()> {

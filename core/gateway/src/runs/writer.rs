@@ -16,6 +16,7 @@ use super::{
     store::{self, NewEvent},
 };
 use crate::{
+    access::Caller,
     actions::{NewAction, WHOLE, Waiter},
     base::{Code, Error, LoginNeeded, OUTAGE_RETRY_PAUSE, Result, RunId},
     calls::NewDurableCall,
@@ -57,8 +58,10 @@ struct Uncommitted {
     calls: Vec<NewDurableCall>,
     /// Each login with the name of its server.
     logins: Vec<(NewAction, String)>,
-    /// The model, and the tokens that it has used.
-    tokens: Option<(String, Usage)>,
+    /// Each model, and the tokens that it has used.
+    tokens: Vec<(String, Usage)>,
+    /// Whose monthly limits those tokens count towards.
+    payer: Option<Caller>,
 }
 
 pub(super) struct Writer {
@@ -116,11 +119,9 @@ impl Writer {
     }
 
     /// Adds to the tenant's usage. The run's own total comes from its entries.
-    pub(super) fn count_tokens(&mut self, model: &str, usage: toolway_llm::Usage) {
-        if usage != toolway_llm::Usage::default() {
-            let (_, total) = self.uncommitted.tokens.get_or_insert_with(|| (model.to_owned(), Usage::default()));
-            total.add(usage);
-        }
+    pub(super) fn count_tokens(&mut self, model: String, usage: toolway_llm::Usage, payer: Option<&Caller>) {
+        self.uncommitted.tokens.push((model, usage.into()));
+        self.uncommitted.payer = payer.cloned();
     }
 
     /// The call is sent after the next commit.
@@ -169,6 +170,9 @@ impl Writer {
             AfterCommit::Requeue => self.runs.cluster.wake(Wake::Work),
             AfterCommit::End(status) => self.runs.metrics.runs_ended.with_label_values(&[status.as_str()]).inc(),
             AfterCommit::Continue | AfterCommit::Park { .. } => {}
+        }
+        if let Some(payer) = &committed.payer {
+            self.runs.limiter.report_reached_limits(payer).await;
         }
         Ok(ownership)
     }
@@ -229,7 +233,7 @@ impl Writer {
             login.insert(tx, Waiter { tenant, user, server, call: None, run: Some(id) }).await?;
         }
         store::append(tx, id, &self.uncommitted.events).await?;
-        if let Some((model, tokens)) = &self.uncommitted.tokens {
+        for (model, tokens) in &self.uncommitted.tokens {
             usage::add_tokens(tx, tenant, user, model, *tokens).await?;
         }
         Ok(())

@@ -1,15 +1,17 @@
-//! What servers, providers and rules have in common. Each is a *definition*: a named document that is stored sealed.
+//! What servers, providers, rules and agents have in common. Each is a *definition*: a named document that is stored sealed.
 
 use chrono::{DateTime, Utc};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::base::{BindingId, Error, Name, Patterns, Result};
 
-/// The settings of a server, a provider or a rule. The methods decide what survives when they replace `old` ones.
+/// The settings of a server, provider, rule or agent. The methods decide what survives when they replace `old` ones.
 pub(crate) trait Definition: Serialize + DeserializeOwned + PartialEq + Send + Sync {
     /// The value of the column `definitions.kind`.
     const KIND: &'static str;
     const MAX_PER_TENANT: i64 = 1000;
+    /// The limit on the settings, as JSON.
+    const MAX_BYTES: usize = 128 * 1024;
 
     /// For a shared definition: whether the tenant with this name gets it.
     fn binds(&self, tenant: &str) -> bool;

@@ -64,11 +64,15 @@ pub struct GroupRights {
     pub allowed_tools: Option<ToolPatterns>,
     /// The only models that the members may use, as `provider/model`.
     pub allowed_models: Option<Patterns>,
+    /// The only agents that the members may start. Their scopes are then only `run` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_agents: Option<Patterns>,
 }
 
 impl GroupRights {
     pub(crate) fn scopes(&self) -> &[Scope] {
-        self.scopes.as_deref().unwrap_or(Scope::USER_DEFAULTS)
+        let defaults = if self.allowed_agents.is_some() { Scope::AGENT_DEFAULTS } else { Scope::USER_DEFAULTS };
+        self.scopes.as_deref().unwrap_or(defaults)
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::base::{Error, Result, document::check_range};
+use crate::base::{Error, Result, Usd, document::check_range};
 
 /// A tenant's limits, counted over all nodes. A limit that is left out does not apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -33,6 +33,10 @@ pub struct Limits {
     /// The maximum number of input and output tokens in a calendar month, in UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens_per_month: Option<u64>,
+    /// The most US dollars that models may cost in a calendar month, in UTC. A model without a price is then refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0)]
+    pub usd_per_month: Option<Usd>,
     /// Limits of the same kinds that apply to each end user. They cannot have a `per_user` of their own.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(no_recursion)]

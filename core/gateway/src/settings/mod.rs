@@ -6,6 +6,7 @@
 //! - A secret is never shown again. It carries over to new settings only if those point to the same destination.
 //! - Tenants can run only the commands in the operator's templates, which are sandboxed by default.
 
+mod agent;
 mod auth;
 mod config;
 mod definition;
@@ -14,8 +15,10 @@ pub(crate) mod endpoint;
 mod health;
 mod jwt;
 mod limits;
+mod model;
 mod provider;
 mod rule;
+mod run_options;
 mod scope;
 mod secrets;
 mod server;
@@ -28,13 +31,16 @@ mod tenant;
 mod toolset;
 
 pub use self::{
+    agent::Agent,
     auth::{Auth, AuthKind},
     config::Config,
     health::{HealthError, HealthStatus, ServerHealth},
     jwt::{GroupRights, Jwt},
     limits::Limits,
+    model::{ModelFacts, Price},
     provider::{Provider, ProviderKind},
     rule::{Effect, HookEvent, OnFailure, Rule, RuleMode},
+    run_options::{Function, Mode},
     scope::Scope,
     server::{ClientFeature, Server, SessionScope, Transport},
     templates::{Template, Templates, Variable},
@@ -43,6 +49,7 @@ pub use self::{
 };
 pub(crate) use self::{
     definition::{Definition, Requester, Stored},
+    run_options::with_run_options,
     secrets::Secrets,
     server_kind::ServerKind,
     stored_server::StoredServer,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::ToSchema;
 
-use super::{Definition, Requester, Stored};
+use super::{Definition, ModelFacts, Requester, Stored, model};
 use crate::{
     base::{
         Error, Patterns, Result, Secret, Versioned,
@@ -51,6 +51,11 @@ pub struct Provider {
     /// otherwise OpenAI's limit of 128.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tools: Option<u32>,
+    /// Facts about the provider's models, by their names at the provider. `*` in a name stands for any text, and the
+    /// most specific name counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(example = json!({"gpt-6*": {"context_tokens": 400_000, "price": {"input": 1.25, "output": 10}}}))]
+    pub models: Option<BTreeMap<String, ModelFacts>>,
     /// For a shared provider: the tenants that get it. By default all do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenants: Option<Patterns>,
@@ -86,7 +91,7 @@ pub enum ProviderKind {
 }
 
 impl ProviderKind {
-    fn adapter(self) -> toolway_llm::Kind {
+    pub(crate) fn adapter(self) -> toolway_llm::Kind {
         match self {
             Self::OpenAiChat => toolway_llm::Kind::OpenAiChat,
             Self::OpenAiResponses => toolway_llm::Kind::OpenAiResponses,
@@ -143,6 +148,11 @@ impl Provider {
         self.max_tools.unwrap_or(default) as usize
     }
 
+    /// What is known about a model, by the provider's name for it.
+    pub(crate) fn facts_of(&self, model: &str) -> ModelFacts {
+        self.models.as_ref().map(|models| model::facts_of(models, model)).unwrap_or_default()
+    }
+
     /// The name that traces give the vendor whose API this provider speaks.
     pub(crate) fn vendor(&self) -> &'static str {
         match self.kind {
@@ -171,6 +181,7 @@ impl Provider {
         check_range("timeout_seconds", self.timeout_seconds, 1..=3600)?;
         headers::parse("headers", self.headers.as_ref())?;
         check_range("max_tools", self.max_tools, 2..=10_000)?;
+        self.models.as_ref().map_or(Ok(()), model::check)?;
 
         let url = path_keys::checked("base_url", self.url()?)?;
 
@@ -219,6 +230,7 @@ impl Stored<Provider> {
             name: self.name.to_string(),
             base_url: url.map(path_keys::shown_url),
             tenants: if is_owner { self.settings.tenants.clone() } else { None },
+            models: self.settings.models.clone(),
             shared: self.is_shared,
             api_key: None,
             headers: None,

@@ -15,7 +15,7 @@ pub enum Scope {
     Run,
     /// Answering approvals.
     Approve,
-    /// Managing servers, providers, rules, keys, tokens, webhooks, pins and the tenant's own credentials, and reading
+    /// Managing servers, providers, rules, agents, keys, tokens, webhooks, pins and the tenant's own credentials, and reading
     /// the audit log and usage.
     Manage,
 }
@@ -24,4 +24,6 @@ impl Scope {
     pub(crate) const ALL: &[Self] = &[Self::Call, Self::Run, Self::Approve, Self::Manage];
     /// The scopes that an end user's key or token has by default.
     pub(crate) const USER_DEFAULTS: &[Self] = &[Self::Call, Self::Run];
+    /// The scopes that a key or token with `allowed_agents` has by default.
+    pub(crate) const AGENT_DEFAULTS: &[Self] = &[Self::Run];
 }

@@ -14,7 +14,7 @@ use crate::{
     cluster::Change,
     policy::Policy,
     records::outbox,
-    settings::{Definition, Provider, Stored, StoredServer, Tenant, parse_allowlist},
+    settings::{Agent, Definition, Provider, Stored, StoredServer, Tenant, parse_allowlist},
     vault::{PayloadKey, SealingKey},
 };
 
@@ -30,6 +30,8 @@ pub(crate) struct TenantSnapshot {
     pub(crate) servers: BTreeMap<Name, Arc<StoredServer>>,
     /// The tenant's own providers and the shared ones, likewise.
     pub(crate) providers: BTreeMap<Name, Arc<Stored<Provider>>>,
+    /// The tenant's own agents and the shared ones, likewise.
+    pub(crate) agents: BTreeMap<Name, Arc<Stored<Agent>>>,
     /// The tenant's own rules, and the shared ones that bind it.
     pub(crate) policy: Policy,
     pub(crate) pins: Pins,
@@ -49,14 +51,12 @@ impl TenantSnapshot {
     }
 
     fn add_shared_definitions(&mut self, shared: &Self) {
-        for (name, server) in shared.servers.iter().filter(|(_, server)| server.settings.binds(&self.name)) {
-            self.servers.entry(name.clone()).or_insert_with(|| server.clone());
-        }
-        for (name, provider) in shared.providers.iter().filter(|(_, provider)| provider.settings.binds(&self.name)) {
-            self.providers.entry(name.clone()).or_insert_with(|| provider.clone());
-        }
+        add_shared(&mut self.servers, &shared.servers, &self.name);
+        add_shared(&mut self.providers, &shared.providers, &self.name);
+        add_shared(&mut self.agents, &shared.agents, &self.name);
         self.policy.add_shared(&shared.policy, &self.name);
-        self.bytes += 64 * (shared.servers.len() + shared.providers.len() + shared.policy.rules().len());
+        self.bytes +=
+            64 * (shared.servers.len() + shared.providers.len() + shared.agents.len() + shared.policy.rules().len());
     }
 
     /// A tenant named `acme` that has these settings, and no servers, providers or pins.
@@ -75,6 +75,7 @@ impl TenantSnapshot {
             key,
             servers: BTreeMap::new(),
             providers: BTreeMap::new(),
+            agents: BTreeMap::new(),
             pins: Pins::default(),
             watches_tools: false,
             policy: Policy::new(Vec::new(), http.clone()),
@@ -188,6 +189,7 @@ impl Tenants {
             settings,
             servers: open_by_name(&definitions, &key),
             providers: open_by_name(&definitions, &key),
+            agents: open_by_name(&definitions, &key),
             payload_key: PayloadKey::new(&key),
             key,
             bytes: 2048 + pins.bytes() + definition_bytes + rule_bytes,
@@ -200,9 +202,18 @@ impl Tenants {
     }
 }
 
+type ByName<T> = BTreeMap<Name, Arc<Stored<T>>>;
+
+/// Adds the shared definitions that `tenant` gets, unless it has its own under the same name.
+fn add_shared<T: Definition>(own: &mut ByName<T>, shared: &ByName<T>, tenant: &str) {
+    for (name, definition) in shared.iter().filter(|(_, definition)| definition.settings.binds(tenant)) {
+        own.entry(name.clone()).or_insert_with(|| definition.clone());
+    }
+}
+
 /// Unseals the definitions of one kind. One that cannot be read is logged and left out, so that the tenant's others
 /// keep working.
-fn open_by_name<T: Definition>(rows: &[DefinitionRow], key: &SealingKey) -> BTreeMap<Name, Arc<Stored<T>>> {
+fn open_by_name<T: Definition>(rows: &[DefinitionRow], key: &SealingKey) -> ByName<T> {
     let mut definitions = BTreeMap::new();
     for row in rows.iter().filter(|row| row.kind == T::KIND) {
         if let Ok(definition) = row.open(key) {

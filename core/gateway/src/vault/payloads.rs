@@ -43,6 +43,7 @@ impl PayloadColumn {
     pub(crate) const ACTION_ANSWER: Self = Self::new("actions", "answer");
     pub(crate) const RUN_REQUEST: Self = Self::new("runs", "request");
     pub(crate) const RUN_SUMMARY: Self = Self::new("runs", "summary");
+    pub(crate) const RUN_TITLE: Self = Self::new("runs", "title");
     pub(crate) const RUN_INSTRUCTIONS: Self = Self::new("runs", "instructions");
     pub(crate) const RUN_TRANSCRIPT: Self = Self::new("runs", "transcript");
     pub(crate) const RUN_REASONING: Self = Self::new("runs", "reasoning");
@@ -51,7 +52,7 @@ impl PayloadColumn {
     pub(crate) const DELIVERY: Self = Self::new("deliveries", "payload");
     pub(crate) const CREDENTIAL_FAILURE: Self = Self::new("credentials", "failure");
 
-    pub(crate) const ALL: [Self; 20] = [
+    pub(crate) const ALL: [Self; 21] = [
         Self::CALL_ATTRIBUTES,
         Self::CALL_LOG_ATTRIBUTES,
         Self::CALL_ARGUMENTS,
@@ -65,6 +66,7 @@ impl PayloadColumn {
         Self::ACTION_ANSWER,
         Self::RUN_REQUEST,
         Self::RUN_SUMMARY,
+        Self::RUN_TITLE,
         Self::RUN_INSTRUCTIONS,
         Self::RUN_TRANSCRIPT,
         Self::RUN_REASONING,

@@ -17,10 +17,33 @@ const MAX_DETAIL_CHARS: usize = 1000;
 #[error("{detail}")]
 pub struct Error {
     detail: String,
+    cause: Cause,
     retryable: bool,
     retry_after: Option<Duration>,
     network: Option<toolway_egress::Error>,
     refusal: Option<Box<Refusal>>,
+}
+
+/// What kept a provider from giving a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The provider is down or overloaded, or has broken off.
+    Outage,
+    /// The provider has sent nothing for as long as its timeout.
+    Silence,
+    /// The account's quota or credit is used up.
+    Quota,
+    /// The prompt is longer than the model's context.
+    TooLong,
+    /// The provider refuses one of the caller's parameters.
+    Parameter,
+    /// The provider refuses an attachment of the user's latest message.
+    Attachment,
+    /// The provider refuses something else in the prompt.
+    Content,
+    /// Anything else, such as a wrong key or a spoiled turn.
+    Other,
 }
 
 /// The details of a request that the provider refused before the model wrote anything. Repairs are chosen from them.
@@ -40,6 +63,15 @@ impl Error {
         self.retryable
     }
 
+    /// What kept the provider from giving a turn.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    pub(crate) fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
     /// How long the provider asks us to wait.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
@@ -56,12 +88,19 @@ impl Error {
 
     /// An error that a retry would only repeat.
     pub(crate) fn permanent(detail: impl Into<String>) -> Self {
-        Self { detail: detail.into(), retryable: false, retry_after: None, network: None, refusal: None }
+        Self {
+            detail: detail.into(),
+            cause: Cause::Other,
+            retryable: false,
+            retry_after: None,
+            network: None,
+            refusal: None,
+        }
     }
 
     /// An error after which a retry may succeed.
     pub(crate) fn transient(detail: impl Into<String>) -> Self {
-        Self { retryable: true, ..Self::permanent(detail) }
+        Self { retryable: true, cause: Cause::Outage, ..Self::permanent(detail) }
     }
 
     pub(crate) fn malformed(error: serde_json::Error) -> Self {
@@ -74,7 +113,7 @@ impl Error {
 
     /// The turn ended, but cannot be used. A retry may give a usable one.
     pub(crate) fn unusable_turn(reason: &str) -> Self {
-        Self::transient(format!("the model's turn was spoiled: {reason}"))
+        Self::transient(format!("the model's turn was spoiled: {reason}")).because(Cause::Other)
     }
 
     pub(crate) fn missing_call() -> Self {
@@ -141,16 +180,18 @@ impl Error {
         let detail = format!("{heading}: {message}");
 
         if is_out_of_quota(status, error, &text, retry_after) {
-            return Self::permanent(detail);
+            return Self::permanent(detail).because(Cause::Quota);
         }
         // Groq validates the model's calls itself, and answers 400 for a broken one. The model may do better on a
         // retry.
         if has_any(&text, &["tool_use_failed", "output_parse_failed"]) {
-            return Self::transient(detail);
+            return Self::transient(detail).because(Cause::Other);
         }
 
         let retryable = matches!(status, 408 | 409 | 429 | 500..);
-        Self { detail, retryable, retry_after, network: None, refusal: Some(Box::new(Refusal { status, param, text })) }
+        let cause = if retryable { Cause::Outage } else { Cause::Other };
+        let refusal = Some(Box::new(Refusal { status, param, text }));
+        Self { detail, cause, retryable, retry_after, network: None, refusal }
     }
 
     /// Masks the keys and the URL's query in the message, and shortens it.
@@ -231,7 +272,8 @@ impl From<toolway_egress::Error> for Error {
     fn from(error: toolway_egress::Error) -> Self {
         use toolway_egress::Error::{Connect, Declined, Dns, Interrupted, OverBudget};
         let retryable = matches!(error, Connect(_) | Declined(_) | Dns(_) | Interrupted(_) | OverBudget(_));
-        Self { retryable, network: Some(error.clone()), ..Self::permanent(error.to_string()) }
+        let cause = if retryable { Cause::Outage } else { Cause::Other };
+        Self { cause, retryable, network: Some(error.clone()), ..Self::permanent(error.to_string()) }
     }
 }
 

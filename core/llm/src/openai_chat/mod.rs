@@ -10,8 +10,10 @@ use self::ending::Ending;
 use crate::{
     Delta, Error, Kind, Message, Part, Prompt, Stop, Tool, ToolCall, ToolResult, Turn, Usage,
     adapter::{Adapter, OnDelta, append, set_tools},
+    cache,
     memory::{members_memory_size, memory_size},
     meter::Progress,
+    output_format,
     provider::MAX_CALLS_PER_TURN,
     transcript::ensure_unique_ids,
 };
@@ -97,6 +99,13 @@ impl Adapter for OpenAiChat {
         let system = prompt.instructions.map(|text| json!({"role": "system", "content": text}));
         let messages: Value = system.into_iter().chain(prompt.messages.iter().flat_map(write_message)).collect();
         body.insert("messages".into(), messages);
+        if let Some(format) = prompt.output_schema.and_then(output_format::for_chat) {
+            body.insert("response_format".into(), format);
+        }
+        // Routers such as OpenRouter name Claude's models this way, and pass the parameter on to Anthropic.
+        if prompt.model.starts_with("anthropic/") {
+            cache::mark_request(body);
+        }
 
         let write = |tool: &Tool| {
             let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.schema});
@@ -324,7 +333,8 @@ fn read_usage(usage: &Value) -> Usage {
         // Gemini includes reasoning tokens only in `total_tokens`.
         output_tokens: count("/completion_tokens").max(count("/total_tokens").saturating_sub(input_tokens)),
         cached_input_tokens: count("/prompt_tokens_details/cached_tokens").max(count("/prompt_cache_hit_tokens")),
-        estimated_tokens: 0,
+        cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
+        ..Usage::default()
     }
 }
 
@@ -344,9 +354,10 @@ fn write_message(message: &Message) -> Vec<Value> {
 }
 
 fn write_parts(parts: &[Part]) -> Value {
-    Part::text_or_blocks(parts, |part| match part.data_url() {
-        Some(url) => json!({"type": "image_url", "image_url": {"url": url}}),
-        None => json!({"type": "text", "text": part.text()}),
+    Part::text_or_blocks(parts, |part| match (part, part.data_url()) {
+        (Part::Pdf { name, .. }, url) => json!({"type": "file", "file": {"filename": name, "file_data": url}}),
+        (_, Some(url)) => json!({"type": "image_url", "image_url": {"url": url}}),
+        (_, None) => json!({"type": "text", "text": part.text()}),
     })
 }
 

@@ -6,7 +6,7 @@ use toolway_egress::{Response, SurrogateJoiner, replace_lone_surrogates};
 
 use super::{Delta, Kind, MAX_EVENT_BYTES, Provider};
 use crate::{
-    Error, TokenMeter, Turn,
+    Cause, Error, TokenMeter, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
     memory::{self, MemoryLimiter},
@@ -133,7 +133,8 @@ impl Provider {
     /// Waits for the next step of the response, for at most the provider's timeout.
     async fn with_idle_timeout<T>(&self, step: impl Future<Output = T>) -> Result<T, Error> {
         timeout(self.timeout, step).await.map_err(|_| {
-            Error::transient(format!("the provider sent nothing for {:?}, its `timeout_seconds`", self.timeout))
+            Error::transient(format!("the provider sent nothing for {:.0?}; see its `timeout_seconds`", self.timeout))
+                .because(Cause::Silence)
         })
     }
 }

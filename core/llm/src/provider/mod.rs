@@ -13,9 +13,11 @@ use crate::{
     Error, Prompt, Repair, Stop, TextMode, TokenMeter, Turn,
     adapter::{Adapter, OnDelta},
     anthropic::Anthropic,
+    mask::MIN_SECRET_CHARS,
     memory,
     openai_chat::OpenAiChat,
     openai_responses::OpenAiResponses,
+    params,
     repair::Repairer,
     text_mode::Scanner,
 };
@@ -90,6 +92,12 @@ impl Provider {
         Self { timeout, ..self }
     }
 
+    /// Lowers the timeout, if it is longer than this.
+    #[must_use]
+    pub fn with_timeout_of_at_most(self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self }
+    }
+
     /// Adds values to mask in errors. The key and the query of `base_url` are always masked.
     #[must_use]
     pub fn with_secrets(self, other_secrets: Vec<String>) -> Self {
@@ -124,6 +132,10 @@ impl Provider {
         let own_meter = TokenMeter::default();
         let meter = prompt.meter.unwrap_or(&own_meter);
 
+        let params = params::translate(self.kind, prompt.params.cloned().unwrap_or_default()).params;
+        let enforces_output = Some(self.enforces_output(prompt));
+        let prompt = &Prompt { params: Some(&params), enforces_output, ..*prompt };
+
         let repairer = Repairer::new(self, prompt, meter, repairs);
         let turn = match prompt.text_mode {
             Some(mode) => text_mode_turn(repairer, mode, &mut on_delta).await,
@@ -148,6 +160,18 @@ impl Provider {
             last.arguments = "{".into();
         }
         Ok(turn)
+    }
+
+    /// Whether the provider is asked to enforce the prompt's output schema. That would rule out the tags of text mode.
+    /// vLLM and Ollama constrain every turn too, so that their models never call a tool. They are recognised by having
+    /// no real key.
+    fn enforces_output(&self, prompt: &Prompt) -> bool {
+        let is_self_hosted = self.key.len() < MIN_SECRET_CHARS && self.headers.is_empty();
+        let may_call = prompt.may_call_tools && !prompt.tools.is_empty();
+        if may_call && prompt.text_mode.is_some() {
+            return false;
+        }
+        prompt.enforces_output.unwrap_or(!(may_call && is_self_hosted))
     }
 
     /// The names of the provider's models. The caller sets the deadline.

@@ -5,10 +5,11 @@ use std::mem;
 
 use serde_json::{Map, Value, json};
 
-use super::Change;
-use crate::{Kind, Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, adapter::rename};
+use super::{Change, guesses::latest_user_messages};
+use crate::{Kind, Message, Part, Prompt, Tool, ToolCall, ToolResult, Turn, output_format, params::rename};
 
 const REFUSED_IMAGE: &str = "[an image that cannot be shown here, because the model's provider refused it]";
+const REFUSED_PDF: &str = "[a PDF that cannot be shown here, because the model's provider refused it]";
 const REFUSED_RESULT: &str = "[The call has ended, but its result cannot be shown: the model's provider refused it.]";
 const REFUSED_MESSAGE: &str = "[a message that cannot be shown here, because the model's provider refused it]";
 const NO_CONTENT: &str = "[no content]";
@@ -30,12 +31,13 @@ pub(super) fn tools(tools: &[Tool], changes: &[Change]) -> Vec<Tool> {
     offered.map(|tool| if is_simplified(tool) { tool.simplified() } else { tool.normalized() }).collect()
 }
 
-/// The system prompt, followed by the tools' instructions that are not withheld.
+/// The system prompt, followed by the tools' instructions that are not withheld, and by the output schema.
 pub(super) fn instructions(prompt: &Prompt, changes: &[Change]) -> Option<String> {
     let is_kept = |(index, _): &(usize, _)| !changes.contains(&Change::WithholdToolInstructions(*index));
     let from_tools = prompt.tool_instructions.iter().enumerate().filter(is_kept).map(|(_, text)| text.as_str());
-    let texts: Vec<_> =
-        prompt.instructions.into_iter().chain(from_tools).filter(|text| !text.trim().is_empty()).collect();
+    let about_output = prompt.output_schema.map(output_format::instructions);
+    let all = prompt.instructions.into_iter().chain(from_tools).chain(about_output.as_deref());
+    let texts: Vec<_> = all.filter(|text| !text.trim().is_empty()).collect();
     (!texts.is_empty()).then(|| texts.join("\n\n"))
 }
 
@@ -88,11 +90,17 @@ fn note(text: &str) -> Vec<Part> {
     vec![Part::Text(text.into())]
 }
 
+/// The attachments of the user's latest messages stay, because an answer without them would be worthless.
 fn withhold_images(messages: &mut [Message], changes: &[Change]) {
-    let parts = messages.iter_mut().flat_map(Message::contents_mut).flatten();
-    for (number, image) in parts.filter(|part| matches!(part, Part::Image { .. })).enumerate() {
-        if changes.iter().any(|change| matches!(change, Change::WithholdImages(images) if images.contains(&number))) {
-            *image = Part::Text(REFUSED_IMAGE.into());
+    let question = latest_user_messages(messages);
+    let parts = messages
+        .iter_mut()
+        .enumerate()
+        .flat_map(|(index, message)| message.contents_mut().into_iter().flatten().map(move |part| (index, part)));
+    for (number, (index, part)) in parts.filter(|(_, part)| part.is_attachment()).enumerate() {
+        let withholds = |change: &Change| matches!(change, Change::WithholdImages(images) if images.contains(&number));
+        if !question.contains(&index) && changes.iter().any(withholds) {
+            *part = Part::Text(if matches!(part, Part::Pdf { .. }) { REFUSED_PDF } else { REFUSED_IMAGE }.into());
         }
     }
 }

@@ -4,7 +4,7 @@
 use serde_json::{Map, Value};
 
 use crate::{
-    Kind, Tool,
+    Kind, Tool, cache,
     error::{Refusal, has_any},
 };
 
@@ -27,7 +27,7 @@ pub(super) enum Complaint {
     /// The adapter's default for `max_tokens`.
     DefaultMaxTokens,
     /// A parameter that the caller gave. Only the caller can fix that.
-    CallerParam,
+    CallerParam(String),
     /// Any image: the model takes only text.
     NoVision,
     TooManyImages,
@@ -54,7 +54,7 @@ impl Complaint {
             402 => complaint == Self::TooLong,
             // Local servers answer 500 when their chat template or grammar fails, and OpenRouter refuses some content
             // with 404. Both count only if the text is recognised.
-            404 | 500 => !matches!(complaint, Self::Unknown | Self::CallerParam),
+            404 | 500 => !matches!(complaint, Self::Unknown | Self::CallerParam(_)),
             // This one request has more tokens than the per-minute limit or the account's plan allows, so waiting would
             // not help.
             429 => has_any(&refusal.text, &["request too large", "long context"]),
@@ -67,9 +67,15 @@ impl Complaint {
     fn from_text(refusal: &Refusal, kind: Kind, tools: &[&Tool], params: &Map<String, Value>) -> Self {
         let text = refusal.text.as_str();
         let says = |phrases: &[&str]| has_any(text, phrases);
-        let is_blamed = |name: &String| refusal.param == *name || says(&[&format!("'{name}'"), &format!(" {name}: ")]);
+        let is_blamed = |name: &&String| {
+            refusal.param.split('.').next() == Some(name) || says(&[&format!("'{name}'"), &format!(" {name}: ")])
+        };
 
-        if let Some(tool) = named_tool(text, tools) {
+        // Vendors name PDFs among the things that a prompt can have too many tokens of.
+        let is_about_pdf = says(&["pdf"]) && !says(&TOO_LONG);
+        if says(&[cache::PARAM]) {
+            Self::AdapterParam(cache::PARAM)
+        } else if let Some(tool) = named_tool(text, tools) {
             Self::Tool(tool.name.clone())
         } else if says(&["stream_options"]) {
             Self::AdapterParam("stream_options")
@@ -84,7 +90,7 @@ impl Complaint {
             Self::TooManyImages
         } else if says(&NO_VISION) {
             Self::NoVision
-        } else if says(&["image"]) {
+        } else if says(&["image", "file_data", "input_file", "`file`", "'file'", ".document"]) || is_about_pdf {
             Self::SomeImage
         } else if says(&ABOUT_CALLS) {
             Self::EarlierTurns
@@ -94,8 +100,8 @@ impl Complaint {
             Self::ContentFilter
         } else if says(&["after role", "must alternate", "message_order", "successive user", "first message"]) {
             Self::RoleOrder
-        } else if params.keys().any(is_blamed) {
-            Self::CallerParam
+        } else if let Some(name) = params.keys().find(is_blamed) {
+            Self::CallerParam(name.clone())
         } else if kind == Kind::Anthropic && says(&["max_tokens"]) && !says(&["thinking"]) {
             Self::DefaultMaxTokens
         } else if says(&["signature", "thinking", "reasoning", "encrypted", "'rs_"]) {
@@ -235,7 +241,7 @@ mod tests {
 
     #[test]
     fn only_a_refusal_of_the_content_is_a_complaint() {
-        assert_eq!(read(400, "Unknown parameter: 'seed'"), Some(Complaint::CallerParam));
+        assert_eq!(read(400, "Unknown parameter: 'seed'"), Some(Complaint::CallerParam("seed".into())));
         assert_eq!(read(500, "JSON schema conversion failed"), Some(Complaint::SomeSchema));
         assert_eq!(read(500, "input new_sensitive (1026)"), Some(Complaint::ContentFilter));
         assert_eq!(read(451, "censorship_blocked"), Some(Complaint::ContentFilter));

@@ -1,10 +1,12 @@
 //! Suggests repairs for a complaint. Those that withhold the least from the model come first.
 
+use std::ops::Range;
+
 use super::{
     Change,
     complaint::{Complaint, SAMPLING},
 };
-use crate::{Message, Part, Prompt, Stop, Tool};
+use crate::{Message, Prompt, Stop, Tool};
 
 /// Once this many tools have had to be simplified, all tools are.
 const MAX_SIMPLIFIED_SINGLY: usize = 3;
@@ -29,7 +31,7 @@ pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -
             let only_this = Change::SimplifyTool(name.clone());
             vec![vec![if simplified < MAX_SIMPLIFIED_SINGLY { only_this } else { Change::SimplifyAllTools }]]
         }
-        Complaint::SomeSchema => one_at_a_time(vec![Change::SimplifyAllTools]),
+        Complaint::SomeSchema => one_at_a_time(vec![Change::OmitOutputFormat, Change::SimplifyAllTools]),
         Complaint::AdapterParam(name) => one_at_a_time(vec![Change::OmitParam((*name).into())]),
         Complaint::Sampling => {
             let given =
@@ -57,12 +59,14 @@ pub(super) fn guesses(complaint: &Complaint, prompt: &Prompt, made: &[Change]) -
         Complaint::ContentFilter => {
             one_at_a_time(results_newest_first(prompt.messages).take(MAX_TRIED_SINGLY).collect())
         }
-        Complaint::CallerParam | Complaint::Unknown => Vec::new(),
+        Complaint::CallerParam(name) if prompt.may_omit_params => one_at_a_time(vec![Change::OmitParam(name.clone())]),
+        Complaint::CallerParam(_) => Vec::new(),
+        Complaint::Unknown => one_at_a_time(vec![Change::OmitOutputFormat]),
     }
 }
 
 pub(super) fn count_images(messages: &[Message]) -> usize {
-    messages.iter().flat_map(Message::contents).flatten().filter(|part| matches!(part, Part::Image { .. })).count()
+    messages.iter().flat_map(Message::contents).flatten().filter(|part| part.is_attachment()).count()
 }
 
 /// One change for each result, which withholds it. The results of the newest message come first.
@@ -82,6 +86,13 @@ fn keep_latest_images(images: usize) -> Vec<Change> {
 /// The index of the user's latest message. No repair changes it, because an answer to anything else would be worthless.
 pub(super) fn latest_user_message(messages: &[Message]) -> Option<usize> {
     messages.iter().rposition(|message| matches!(message, Message::User(_)))
+}
+
+/// The indexes of the user's latest message, and of those of the user's that come straight before it.
+pub(super) fn latest_user_messages(messages: &[Message]) -> Range<usize> {
+    let end = latest_user_message(messages).map_or(0, |last| last + 1);
+    let count = messages[..end].iter().rev().take_while(|message| matches!(message, Message::User(_))).count();
+    end - count..end
 }
 
 /// The guesses for a prompt that is too long. Each adds one step to the one before. Old images go first, then the ends

@@ -31,6 +31,20 @@ impl Repair {
     pub fn left_out_tool(&self) -> Option<&str> {
         if let Change::LeaveOutTool(name) = &self.change { Some(name) } else { None }
     }
+
+    /// Whether it refers to places in the transcript, and so is void once the transcript is compacted.
+    pub fn refers_to_transcript(&self) -> bool {
+        matches!(
+            self.change,
+            Change::ForgetReasoning { .. }
+                | Change::CallsAsText { .. }
+                | Change::WithholdImages(_)
+                | Change::WithholdResult { .. }
+                | Change::WithholdMessage(_)
+                | Change::ShortenMessages { .. }
+                | Change::ShortenResults { .. }
+        )
+    }
 }
 
 /// What a repair changes. A message is identified by its index in the transcript, and an image by its index among all
@@ -43,6 +57,8 @@ pub(crate) enum Change {
     UseMaxCompletionTokens,
     /// Sets `max_tokens`, unless the caller has.
     DefaultMaxTokens(u32),
+    /// Asks for the output schema only in the system prompt.
+    OmitOutputFormat,
     /// Describes this tool with only the few schema keywords that the strictest providers know.
     SimplifyTool(String),
     SimplifyAllTools,
@@ -58,7 +74,7 @@ pub(crate) enum Change {
     CallsAsText {
         before: usize,
     },
-    /// Replaces these images with a note.
+    /// Replaces these images with a note, except those of the user's latest messages. A PDF counts as an image.
     WithholdImages(Range<usize>),
     /// Replaces one call's result with a note.
     WithholdResult {
@@ -89,14 +105,15 @@ impl fmt::Display for Repair {
             Change::OmitParam(name) => write!(f, "the parameter `{name}` is left out"),
             Change::UseMaxCompletionTokens => write!(f, "`max_tokens` is sent as `max_completion_tokens`"),
             Change::DefaultMaxTokens(tokens) => write!(f, "`max_tokens` is lowered to {tokens}"),
+            Change::OmitOutputFormat => write!(f, "`output_schema` is asked for only in the system prompt"),
             Change::SimplifyTool(name) => write!(f, "the tool `{name}` is described in simpler terms"),
             Change::SimplifyAllTools => write!(f, "all tools are described in simpler terms"),
             Change::LeaveOutTool(name) => write!(f, "the tool `{name}` is left out"),
             Change::AlternateRoles => write!(f, "messages are joined or added so that user and assistant take turns"),
             Change::ForgetReasoning { .. } => write!(f, "the turns so far are sent without their reasoning"),
             Change::CallsAsText { .. } => write!(f, "the calls so far are sent as text"),
-            Change::WithholdImages(images) if images.len() == 1 => write!(f, "an image is replaced by a note"),
-            Change::WithholdImages(images) => write!(f, "{} images are replaced by notes", images.len()),
+            Change::WithholdImages(images) if images.len() == 1 => write!(f, "an image or a PDF is replaced by a note"),
+            Change::WithholdImages(images) => write!(f, "{} images or PDFs are replaced by notes", images.len()),
             Change::WithholdResult { .. } => write!(f, "a call's result is replaced by a note"),
             Change::WithholdMessage(_) => write!(f, "an earlier message is replaced by a note"),
             Change::WithholdToolInstructions(_) => write!(f, "a server's instructions are left out"),

@@ -11,10 +11,10 @@ use std::{
 use super::{
     Change, Repair, apply,
     complaint::Complaint,
-    guesses::{guesses, inputs_of_refused_turns},
+    guesses::{count_images, guesses, inputs_of_refused_turns, latest_user_messages},
     search::Findings,
 };
-use crate::{Error, Prompt, Provider, Stop, TokenMeter, Tool, Turn, adapter::OnDelta};
+use crate::{Cause, Error, Prompt, Provider, Stop, TokenMeter, Tool, Turn, adapter::OnDelta};
 
 /// The limit on requests in one attempt at a turn. Finding ten refused tools among 200, with no hint in the error,
 /// takes about 100.
@@ -101,10 +101,13 @@ impl<'a> Repairer<'a> {
                 Reply::Accepted(turn) => return Ok(turn),
                 Reply::Refused(refusal) => refusal,
             };
+            if refusal.complaint == Complaint::TooLong && !self.prompt.may_shorten {
+                return Err(self.explained(refusal));
+            }
 
             for guess in guesses(&refusal.complaint, self.prompt, &self.changes(&[])) {
                 if self.requests >= MAX_REQUESTS {
-                    return Err(refusal.error);
+                    return Err(self.explained(refusal));
                 }
                 match self.ask(&guess, on_delta).await? {
                     Reply::Accepted(turn) => {
@@ -121,9 +124,32 @@ impl<'a> Repairer<'a> {
             }
 
             if !self.search(&refusal).await? {
-                return Err(refusal.error);
+                return Err(self.explained(refusal));
             }
         }
+    }
+
+    /// The error of a refusal that no repair has fixed, with what is known of its cause.
+    fn explained(&self, ContentRefusal { complaint, error }: ContentRefusal) -> Error {
+        let has_params = self.prompt.params.is_some_and(|params| !params.is_empty());
+        let has_attachment = count_images(&self.prompt.messages[latest_user_messages(self.prompt.messages)]) > 0;
+        let cause = match complaint {
+            Complaint::TooLong => Cause::TooLong,
+            _ if error.is_retryable() => error.cause(),
+            Complaint::CallerParam(_) => Cause::Parameter,
+            _ if error.refusal().is_some_and(|refusal| refusal.status == 403) => Cause::Other,
+            _ if self.findings.refuses_minimal_request => {
+                if has_params {
+                    Cause::Parameter
+                } else {
+                    Cause::Other
+                }
+            }
+            Complaint::ContentFilter => Cause::Content,
+            _ if has_attachment => Cause::Attachment,
+            _ => Cause::Content,
+        };
+        error.because(cause)
     }
 
     /// The changes of the repairs so far, followed by `more`.
@@ -200,7 +226,9 @@ impl<'a> Repairer<'a> {
         let messages = apply::messages(prompt.messages, changes, self.provider.kind());
         let instructions = apply::instructions(prompt, changes);
         let instructions = instructions.as_deref();
-        let repaired = Prompt { params: Some(&params), messages: &messages, instructions, ..*prompt };
+        let is_enforced = prompt.enforces_output == Some(true) && !changes.contains(&Change::OmitOutputFormat);
+        let output_schema = prompt.output_schema.filter(|_| is_enforced);
+        let repaired = Prompt { params: Some(&params), messages: &messages, instructions, output_schema, ..*prompt };
 
         match prompt.text_mode {
             Some(mode) => {

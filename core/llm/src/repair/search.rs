@@ -29,6 +29,8 @@ const SUSPICIOUS_REFUSALS: usize = 16;
 pub(super) struct Findings {
     /// A greeting, with at most one trivial tool, was accepted.
     accepts_minimal_request: bool,
+    /// That greeting was refused.
+    pub(super) refuses_minimal_request: bool,
     /// A greeting with all of the prompt's tools was accepted.
     accepts_tools: bool,
     /// The refused request has been sent a second time, unchanged.
@@ -40,7 +42,7 @@ impl Repairer<'_> {
     pub(super) async fn search(&mut self, refusal: &ContentRefusal) -> Result<bool, Error> {
         let made = self.changes(&[]);
         let tools: Vec<_> = self.prompt.tools.iter().filter(|tool| !apply::is_left_out(tool, &made)).cloned().collect();
-        if !self.may_probe() || matches!(refusal.complaint, Complaint::CallerParam | Complaint::TooLong) {
+        if !self.may_probe() || matches!(refusal.complaint, Complaint::CallerParam(_) | Complaint::TooLong) {
             return Ok(false);
         }
 
@@ -85,6 +87,7 @@ impl Repairer<'_> {
         if !self.findings.accepts_minimal_request {
             let reply = self.probe_tools(tools, &[]).await?;
             self.findings.accepts_minimal_request = matches!(reply, Reply::Accepted(()));
+            self.findings.refuses_minimal_request = !self.findings.accepts_minimal_request;
         }
         Ok(self.findings.accepts_minimal_request)
     }

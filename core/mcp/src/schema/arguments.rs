@@ -57,6 +57,11 @@ impl Arguments {
         if !raw.is_object() {
             return Err(Error::custom("the arguments must be a JSON object"));
         }
+        Self::of_any_value(raw)
+    }
+
+    /// Only for validating a value that need not be an object.
+    pub(super) fn of_any_value(raw: RawJson) -> serde_json::Result<Self> {
         Ok(Self { summary: summarize(raw.as_str()).map_err(Error::custom)?, raw })
     }
 

@@ -107,6 +107,14 @@ impl Schema {
         checked.unwrap_or_else(|cause| vec![Violation::at_root(cause)])
     }
 
+    /// Like [`Schema::violations`], for any JSON value. A repeated key is a violation too.
+    pub async fn violations_of_value(&self, value: RawJson) -> Vec<Violation> {
+        match Arguments::of_any_value(value) {
+            Ok(value) => self.violations(&value).await,
+            Err(error) => vec![Violation::at_root(&error.to_string())],
+        }
+    }
+
     /// Whether `text` is valid syntax for `pattern`, which is an ECMA-262 regular expression. It is only parsed.
     pub fn is_pattern(text: &str) -> bool {
         static SYNTAX: LazyLock<Validator> = LazyLock::new(|| {

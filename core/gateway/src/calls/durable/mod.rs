@@ -21,6 +21,7 @@ pub(crate) use self::{
         CLAIM, CallSize, CallState, RENEW_LEASES, amend, by_ids, bytes_of_runs, detach_from_run, error_of,
         fill_in_targets, lock, of_runs, sizes, unfinished_of_run,
     },
+    transitions::Wakeups,
 };
 pub(super) use self::{
     store::{

@@ -28,6 +28,8 @@ enum Plan {
     /// This node sends it.
     Send(Box<Admitted>),
     AwaitApproval,
+    /// The caller runs the function, and supplies its result.
+    AwaitResult,
     /// A worker claims it from the queue.
     Queue,
     /// Nothing happens. A run also stores the calls that were denied, and those that it answered itself.
@@ -129,6 +131,11 @@ impl NewDurableCall {
         Self::new(caller, record, arguments, Plan::Finished(outcome.map_err(CallError::not_sent)))
     }
 
+    /// A model's call of one of the caller's own functions.
+    pub(crate) fn of_function(id: CallId, caller: &Caller, name: &str, arguments: RawJson) -> Self {
+        Self::new(caller, CallRecord::new(id, caller, "", name), Some(arguments), Plan::AwaitResult)
+    }
+
     pub(in crate::calls) fn with_key(self, idempotency_key: Option<String>) -> Self {
         let requested = idempotency_key.as_ref().and(self.requested.as_ref());
         let request_digest = requested.map(|arguments| request_digest(&self.caller, arguments));
@@ -166,7 +173,7 @@ impl NewDurableCall {
     fn status(&self) -> CallStatus {
         match self.plan {
             Plan::Send(_) => CallStatus::Running,
-            Plan::AwaitApproval => CallStatus::RequiresAction,
+            Plan::AwaitApproval | Plan::AwaitResult => CallStatus::RequiresAction,
             Plan::Queue | Plan::Finished(_) => CallStatus::Pending,
         }
     }
@@ -231,6 +238,9 @@ impl Calls {
             Plan::AwaitApproval => {
                 let approval = NewAction::approval(call.ruling.reason.as_ref(), call.ruling.approval_timeout);
                 approval.insert(tx, call.record.as_waiter(call.run_id.as_ref())).await?;
+            }
+            Plan::AwaitResult => {
+                NewAction::function().insert(tx, call.record.as_waiter(call.run_id.as_ref())).await?;
             }
             Plan::Finished(result) => {
                 let outcome = result.clone().map(|result| Answer::new(call.record.id.clone(), result, false));

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use crate::{
-    base::{Page, Paging, Result, TenantId},
+    base::{Page, Paging, Result, TenantId, Usd},
     records::usage::{CallCount, Usage, UsageFilter, UsageTotal},
     store::{Db, EmptyAsNone, Tx, row},
 };
@@ -13,11 +13,13 @@ const FOLD_BATCH: i64 = 20_000;
 /// A provider can report any number of tokens. This cap on one row keeps the sums from overflowing.
 const MAX_TOKENS_PER_ROW: u64 = 1 << 40;
 
-/// Counts the tokens of this calendar month, in UTC. `$1` is an end user, or `NULL` for all of them.
-pub(crate) const COUNT_MONTHS_TOKENS: &str = "
-    SELECT least(coalesce(sum(input_tokens + output_tokens), 0), 9e18)::bigint FROM usage
-    WHERE model <> '' AND day >= date_trunc('month', now() AT TIME ZONE 'UTC')::date
-      AND ($1::text IS NULL OR end_user = $1)";
+row! {
+    /// What models have used in this calendar month, in UTC.
+    pub(crate) struct MonthsUsage {
+        pub(crate) tokens: i64,
+        pub(crate) cost_nano_usd: i64,
+    }
+}
 
 row! {
     struct TotalRow {
@@ -32,11 +34,15 @@ row! {
         output_tokens: i64,
         cached_input_tokens: i64,
         estimated_tokens: i64,
+        cache_write_tokens: i64,
+        cost_nano_usd: Option<i64>,
     }
 }
 
 impl From<TotalRow> for UsageTotal {
     fn from(row: TotalRow) -> Self {
+        let is_free = row.input_tokens == 0 && row.output_tokens == 0;
+        let cost = row.cost_nano_usd.or(is_free.then_some(0));
         Self {
             day: row.day,
             tenant: row.tenant.into_string(),
@@ -49,6 +55,9 @@ impl From<TotalRow> for UsageTotal {
             output_tokens: row.output_tokens,
             total_tokens: row.input_tokens.saturating_add(row.output_tokens),
             cached_input_tokens: row.cached_input_tokens,
+            cache_read_tokens: row.cached_input_tokens,
+            cache_write_tokens: row.cache_write_tokens,
+            cost_usd: cost.map(|nanos| Usd::from_nanos(nanos.unsigned_abs())),
             estimated_tokens: row.estimated_tokens,
         }
     }
@@ -67,7 +76,9 @@ pub(crate) async fn list(tx: &mut Tx, filter: &UsageFilter, paging: &Paging) -> 
                 sum(calls)::bigint AS calls, sum(failed_calls)::bigint AS failed_calls,
                 sum(input_tokens)::bigint AS input_tokens, sum(output_tokens)::bigint AS output_tokens,
                 sum(cached_input_tokens)::bigint AS cached_input_tokens,
-                sum(estimated_tokens)::bigint AS estimated_tokens
+                sum(estimated_tokens)::bigint AS estimated_tokens,
+                sum(cache_write_tokens)::bigint AS cache_write_tokens,
+                CASE WHEN count(cost_nano_usd) > 0 THEN least(sum(cost_nano_usd), 1e18)::bigint END AS cost_nano_usd
          FROM usage JOIN tenants USING (tenant_id)
          WHERE ($2::text IS NULL OR end_user = $2) AND ($3::text IS NULL OR server = $3)
            AND ($4::text IS NULL OR model = $4) AND ($5::date IS NULL OR day >= $5) AND ($6::date IS NULL OR day < $6)
@@ -92,13 +103,24 @@ pub(crate) async fn list(tx: &mut Tx, filter: &UsageFilter, paging: &Paging) -> 
     paging.page(rows.into_iter().map(UsageTotal::from), |_| (start + fetched - 1).to_string())
 }
 
+/// This month's usage of one end user, or of all those that the transaction can see.
+pub(crate) async fn of_month(tx: &mut Tx, user: Option<&str>) -> Result<MonthsUsage> {
+    let query = sqlx::query_as(
+        "SELECT least(coalesce(sum(input_tokens + output_tokens), 0), 9e18)::bigint AS tokens,
+                least(coalesce(sum(cost_nano_usd), 0), 1e18)::bigint AS cost_nano_usd
+         FROM usage WHERE model <> '' AND day >= date_trunc('month', now() AT TIME ZONE 'UTC')::date
+           AND ($1::text IS NULL OR end_user = $1)",
+    );
+    Ok(query.persistent(false).bind(user).fetch_one(&mut **tx).await?)
+}
+
 /// Counts the tokens of a model's turn. `user` is the empty string if there is no end user.
 pub(crate) async fn add_tokens(tx: &mut Tx, tenant: &TenantId, user: &str, model: &str, usage: Usage) -> Result<()> {
     let capped = |tokens: u64| tokens.min(MAX_TOKENS_PER_ROW).cast_signed();
     sqlx::query(
         "INSERT INTO usage (tenant_id, end_user, model, input_tokens, output_tokens, cached_input_tokens,
-                            estimated_tokens)
-         VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                            estimated_tokens, cache_write_tokens, cost_nano_usd)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
     )
     .bind(tenant)
     .bind(user)
@@ -107,6 +129,8 @@ pub(crate) async fn add_tokens(tx: &mut Tx, tenant: &TenantId, user: &str, model
     .bind(capped(usage.output_tokens))
     .bind(capped(usage.cached_input_tokens))
     .bind(capped(usage.estimated_tokens))
+    .bind(capped(usage.cache_write_tokens))
+    .bind(usage.cost_usd.map(|cost| cost.nanos().cast_signed()))
     .execute(&mut **tx)
     .await?;
     Ok(())
@@ -140,14 +164,18 @@ pub(crate) async fn fold(db: &Db) -> Result<()> {
             DELETE FROM usage WHERE ctid = ANY(ARRAY(SELECT ctid FROM usage WHERE NOT is_total LIMIT $1)) RETURNING *)
         INSERT INTO usage AS old
         SELECT tenant_id, day, end_user, server, model, sum(calls), sum(failed_calls), sum(input_tokens),
-               sum(output_tokens), sum(cached_input_tokens), true, sum(estimated_tokens)
+               sum(output_tokens), sum(cached_input_tokens), true, sum(estimated_tokens), sum(cache_write_tokens),
+               sum(cost_nano_usd)
         FROM taken GROUP BY 1, 2, 3, 4, 5
         ON CONFLICT (tenant_id, day, end_user, server, model) WHERE is_total DO UPDATE
         SET calls = old.calls + excluded.calls, failed_calls = old.failed_calls + excluded.failed_calls,
             input_tokens = old.input_tokens + excluded.input_tokens,
             output_tokens = old.output_tokens + excluded.output_tokens,
             cached_input_tokens = old.cached_input_tokens + excluded.cached_input_tokens,
-            estimated_tokens = old.estimated_tokens + excluded.estimated_tokens";
+            estimated_tokens = old.estimated_tokens + excluded.estimated_tokens,
+            cache_write_tokens = old.cache_write_tokens + excluded.cache_write_tokens,
+            cost_nano_usd = coalesce(old.cost_nano_usd + excluded.cost_nano_usd, old.cost_nano_usd,
+                                     excluded.cost_nano_usd)";
     const HAS_FULL_BATCH: &str = "SELECT EXISTS (SELECT FROM usage WHERE NOT is_total OFFSET $1)";
 
     loop {

@@ -67,6 +67,7 @@ pub(crate) async fn delete(tx: &mut Tx, id: &WebhookId) -> Result<bool> {
 
 row! {
     /// A webhook that subscribes to an event.
+    #[derive(Clone)]
     pub(crate) struct Subscriber {
         pub(super) id: WebhookId,
         /// Whether it is the operator's, which receives the events of all tenants.

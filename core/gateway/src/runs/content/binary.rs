@@ -36,7 +36,7 @@ pub(super) fn to_part(base64: &str, label: &str) -> Part {
 }
 
 /// The media type, if the bytes are an image in one of the four formats that providers accept.
-fn image_type(bytes: &[u8]) -> Option<&'static str> {
+pub(super) fn image_type(bytes: &[u8]) -> Option<&'static str> {
     match imagesize::image_type(bytes).ok()? {
         ImageType::Png => Some("image/png"),
         ImageType::Jpeg => Some("image/jpeg"),

@@ -1,6 +1,7 @@
 //! Converts MCP content to the parts that a model is shown. Everything readable is shown, nothing is shown twice, and
 //! what a model cannot read is replaced with a note.
 
+pub(super) mod attachments;
 mod binary;
 mod copies;
 
@@ -22,13 +23,32 @@ const MAX_IMAGE_BYTES: usize = 5 * 1024 * 1024;
 /// JSON.
 const KNOWN_MEMBERS: [&str; 5] = ["content", "structuredContent", "isError", "_meta", "resultType"];
 
-/// The tool result that a model gets for a finished call. `tool_call_id` is the id that the model gave the call.
-pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> ToolResult {
+/// The tool that reads a result again, once it has been cut or cleared.
+pub(super) const REREAD_TOOL: &str = "read_stored_result";
+
+/// The tool result that a model gets for a finished call, and whether it has been cut. `tool_call_id` is the id that
+/// the model gave the call.
+pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> (ToolResult, bool) {
+    let mut result = ToolResult::new(tool_call_id, parts_of_call(call), call.status != CallStatus::Succeeded);
+    result.source = Some(call.id.to_string());
+
+    let bytes = text_bytes(&result.parts);
+    if bytes <= MAX_TEXT_BYTES {
+        return (result, false);
+    }
+    let kept = cut(&mut result.parts, MAX_TEXT_BYTES);
+    let note = format!("[truncated: {} more bytes are left out.{}]", bytes - kept, how_to_reread(&result, kept));
+    result.parts.push(Part::Text(note));
+    (result, true)
+}
+
+/// All that a model can be shown of a finished call.
+pub(super) fn parts_of_call(call: &Call) -> Vec<Part> {
     let mut parts = match &call.result {
         Some(result) => parts_of_result(result),
         None => call.error.iter().map(describe_failure).map(Part::Text).collect(),
     };
-    Part::shorten(&mut parts, MAX_TEXT_BYTES);
+
     // Without this note, the model would tell its user that what it asked for has been done.
     if let Some(arguments) = call.actions.iter().find_map(|action| action.corrected_arguments.as_ref()) {
         let mut note = vec![Part::Text(format!("[An approver changed the arguments of this call to {arguments}]"))];
@@ -36,7 +56,41 @@ pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> ToolResult 
         parts.splice(..0, note);
     }
     limit_images(&mut parts);
-    ToolResult::new(tool_call_id, parts, call.status != CallStatus::Succeeded)
+    parts
+}
+
+fn texts(parts: &[Part]) -> impl Iterator<Item = &str> {
+    parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+}
+
+/// The parts' text, without their attachments. The offsets of [`REREAD_TOOL`] count its bytes.
+pub(super) fn text_of(parts: &[Part]) -> String {
+    texts(parts).collect::<Vec<_>>().join("\n")
+}
+
+/// The length of [`text_of`].
+pub(super) fn text_bytes(parts: &[Part]) -> usize {
+    texts(parts).map(|text| text.len() + 1).sum::<usize>().saturating_sub(1)
+}
+
+/// Keeps the attachments, and the first `max_bytes` of the text. Returns how many bytes it has kept.
+pub(super) fn cut(parts: &mut Vec<Part>, max_bytes: usize) -> usize {
+    let text = text_of(parts);
+    let start = &text[..text.floor_char_boundary(max_bytes)];
+    parts.retain(Part::is_attachment);
+    parts.insert(0, Part::Text(start.to_owned()));
+    start.len()
+}
+
+/// A sentence, after a space, that tells the model how to read a result from `offset` on.
+pub(super) fn how_to_reread(result: &ToolResult, offset: usize) -> String {
+    let sentence = |id| format!(r#" To read it, call {REREAD_TOOL} with {{"id": "{id}", "offset": {offset}}}."#);
+    result.source.as_ref().map(sentence).unwrap_or_default()
+}
+
+/// The [`ToolResult::source`] of a result that is a message in a run's input. That of any other is its call's id.
+pub(super) fn input_source(run: &str, index: usize) -> String {
+    format!("{run}.{index}")
 }
 
 fn describe_failure(failure: &Failure) -> String {
@@ -70,7 +124,7 @@ fn parts_of_result(result: &RawJson) -> Vec<Part> {
 
 /// Converts an MCP content block. A block of any other type than text, image, audio or resource, such as a link to a
 /// resource, is shown as its JSON.
-pub(super) fn block_to_part(block: &RawJson) -> Part {
+fn block_to_part(block: &RawJson) -> Part {
     let resource = block.get("resource");
     let source = resource.as_ref().unwrap_or(block);
     let string = |key| source.get(key)?.read_lossy::<String>();

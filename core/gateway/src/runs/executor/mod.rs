@@ -1,21 +1,26 @@
 //! Takes a run's steps, for as long as this node holds the run's lease.
 //!
-//! The journal says which step is next. `start` lists the tools, `turn` asks the model, and `tool_calls` starts the
-//! model's calls and waits for them.
+//! The journal says which step is next. `start` lists the tools, `turn` gets a turn from the model, and
+//! `tool_calls` starts the model's calls and waits for them. A turn may take several `attempt`s, and a `compact`ion.
 
+mod attempt;
+mod compact;
 mod start;
 mod tool_calls;
 mod turn;
+
+use std::time::Duration;
 
 use opentelemetry::{KeyValue, trace::SpanKind};
 use tokio::time::sleep;
 use toolway_llm::Repair;
 
+use self::compact::ContextState;
 use super::{
     RunEvent, RunRequest, RunStatus, StopReason,
     conversation::PreviousRun,
     journal::{Entry, Step, Summary},
-    loading,
+    loading, options,
     writer::{AfterCommit, Writer},
 };
 use crate::{
@@ -84,6 +89,11 @@ pub(super) struct Executor {
     failed_attempts: u32,
     /// The repairs that those attempts have found. They are recorded once they have led to a turn.
     new_repairs: Vec<Repair>,
+    context: ContextState,
+    /// How many requests for a summary have been too long, in this round.
+    refused_summaries: u32,
+    /// The caller as it was when the model was last asked. It has the prices and the limits.
+    payer: Option<Caller>,
 }
 
 impl Executor {
@@ -93,7 +103,26 @@ impl Executor {
         caller: StoredCaller,
         previous: Option<PreviousRun>,
     ) -> Self {
-        Self { writer, request, caller, previous, failed_attempts: 0, new_repairs: Vec::new() }
+        Self {
+            writer,
+            request,
+            caller,
+            previous,
+            failed_attempts: 0,
+            new_repairs: Vec::new(),
+            context: ContextState::default(),
+            refused_summaries: 0,
+            payer: None,
+        }
+    }
+
+    /// The model that the run asks now.
+    fn model(&self) -> &str {
+        self.writer.journal.model(&self.request)
+    }
+
+    fn time_left(&self) -> Duration {
+        self.request.timeout().saturating_sub(self.writer.active_time())
     }
 
     /// Takes steps until the run ends, is released or has to wait for room. If there is an `ending`, it only ends the run.
@@ -140,8 +169,19 @@ impl Executor {
 
     /// Takes the next step. Returns `None` if there is another to take.
     async fn step(&mut self) -> Result<Option<Exit>> {
-        let taken = match self.writer.journal.next(&self.request) {
+        let journal = &mut self.writer.journal;
+        if let Some(tools) = journal.tools.as_mut().filter(|_| journal.is_compacted) {
+            tools.offer_rereading(&self.request);
+        }
+
+        let taken = match journal.next(&self.request) {
             Step::Finish(reason) => Err(Exit::Completed(reason)),
+            Step::CheckOutput(reason) => self.check_output(reason).await,
+            Step::Abandon => {
+                let detail = "the run waited for the result of one of its `tools` until that action expired";
+                Err(Exit::Failed(Error::new(Code::Timeout, detail).with_retryable(false)))
+            }
+            Step::OpenRound if self.writer.claim.lease.cancel_requested().is_cancelled() => Err(Exit::Cancelled),
             // A node that hands over its work begins nothing new. It does finish a turn that has been paid for, and
             // calls that are in flight.
             Step::Start | Step::OpenRound | Step::StartCalls(_) if self.writer.runs.cluster.is_handing_over() => {
@@ -214,7 +254,6 @@ impl Executor {
     ///
     /// `work` must not commit, because it can be dropped at any point.
     async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T, Exit> {
-        let time_left = self.request.timeout().saturating_sub(self.writer.active_time());
         let lease_lost = self.writer.claim.lease.lost();
         let cancel_requested = self.writer.claim.lease.cancel_requested();
         tokio::select! {
@@ -222,7 +261,7 @@ impl Executor {
             () = lease_lost.cancelled() => Err(Exit::Released),
             () = cancel_requested.cancelled() => Err(Exit::Cancelled),
             () = self.writer.runs.lifecycle.halting.cancelled() => Err(Exit::Requeue),
-            () = sleep(time_left) => Err(Exit::TimedOut),
+            () = sleep(self.time_left()) => Err(Exit::TimedOut),
             done = work => done.map_err(Exit::Failed),
         }
     }
@@ -232,6 +271,7 @@ impl Executor {
         let runs = &self.writer.runs;
         let caller = runs.lifecycle.retry_during_outage(|| runs.access.restore(&self.caller)).await?;
         caller.require(Scope::Run)?;
+        options::ensure_may_run(&caller, self.request.agent.as_deref())?;
         Ok(caller)
     }
 }

@@ -5,7 +5,7 @@ use toolway_mcp::RawJson;
 use super::{Executor, Exit};
 use crate::{
     limits::parsed_size,
-    runs::{RunEvent, conversation::PreviousRun, journal::Entry, listing::Listing, loading, model, tools::Toolbox},
+    runs::{RunEvent, conversation::PreviousRun, fallback, journal::Entry, listing::Listing, loading, tools::Toolbox},
 };
 
 impl Executor {
@@ -20,9 +20,9 @@ impl Executor {
 
         let tools = match self.previous.as_ref().and_then(|previous| previous.reusable_tools(&self.request)) {
             Some(previous_tools) => previous_tools.still_offered(&caller, &self.request, &listing),
-            None => Toolbox::new(&self.request, &listing),
+            None => Toolbox::new(&self.request, &listing).map_err(Exit::Failed)?,
         };
-        model::check_tool_count(&caller, &self.request, tools.specs.len()).map_err(Exit::Failed)?;
+        fallback::check_tool_count(&caller, &self.request, &self.request.model, tools.count()).map_err(Exit::Failed)?;
 
         // A run waits for logins only to servers that it has named, and asks for them only once.
         if self.request.servers.is_some() && self.writer.journal.start_logins.is_empty() {
@@ -49,9 +49,10 @@ impl Executor {
             server_errors: server_errors.clone(),
             unmatched_patterns: unmatched_patterns.clone(),
         };
+        let model = self.writer.runs.first_model(&caller, &self.request, tools.count()).to_owned();
         let tools_of = self.previous.as_ref().and_then(|previous| previous.holder_of(&tools));
         let has_same_prefix =
-            |previous: PreviousRun| tools_of.is_some() && previous.has_same_prompt_prefix(&self.request);
+            |previous: PreviousRun| tools_of.is_some() && previous.has_same_prompt_prefix(&self.request, &model);
         let forgets_reasoning = self.previous.take().is_some_and(|previous| !has_same_prefix(previous));
 
         // The memory for the previous run's tools has been counted, and is free now for the same ones.
@@ -59,16 +60,21 @@ impl Executor {
             let entry = Entry::Started { tools: None, tools_of, server_errors, forgets_reasoning, unmatched_patterns };
             self.writer.record(entry, &event);
             self.writer.journal.set_tools(tools);
-            return Ok(());
+        } else {
+            let room = &mut self.writer.room;
+            let bytes = parsed_size(&RawJson::of(&tools));
+            loading::ensure_fits(room, room.kept() + bytes).map_err(Exit::Failed)?;
+            room.ensure_spare(bytes).map_err(|_| Exit::NoRoom)?;
+            let entry =
+                Entry::Started { tools: Some(tools), tools_of, server_errors, forgets_reasoning, unmatched_patterns };
+            self.writer.record(entry, &event);
         }
 
-        let room = &mut self.writer.room;
-        let bytes = parsed_size(&RawJson::of(&tools));
-        loading::ensure_fits(room, room.kept() + bytes).map_err(Exit::Failed)?;
-        room.ensure_spare(bytes).map_err(|_| Exit::NoRoom)?;
-        let entry =
-            Entry::Started { tools: Some(tools), tools_of, server_errors, forgets_reasoning, unmatched_patterns };
-        self.writer.record(entry, &event);
+        if model != self.request.model {
+            let reason = format!("`{}` has been down for an earlier run", self.request.model);
+            let event = RunEvent::ModelSwitched { from: self.request.model.clone(), to: model.clone(), reason };
+            self.writer.record(Entry::ModelSwitched { model, failed: None }, &event);
+        }
         Ok(())
     }
 }

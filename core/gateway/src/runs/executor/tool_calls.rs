@@ -6,7 +6,7 @@ use toolway_llm::ToolCall;
 
 use super::{Executor, Exit};
 use crate::{
-    actions::{self, Action, ActionStatus, WHOLE},
+    actions::{self, Action, ActionKind, ActionStatus, WHOLE},
     base::{CallId, Code, Error, OUTAGE_RETRY_PAUSE, Result, RunId, Status, TenantId},
     calls::{self, Call, CallSize, CallStatus},
     cluster::{PolledRow, Watcher},
@@ -16,7 +16,7 @@ use crate::{
         content::result_for_model,
         journal::Entry,
         store::{self, RunState},
-        tools::CallResolver,
+        tools::{CallResolver, PreparedCall},
         writer::{AfterCommit, Ownership, Writer},
     },
 };
@@ -85,7 +85,12 @@ impl Executor {
             Ok(resolver.prepare_all(calls).await)
         };
         for call in self.unless_interrupted(Box::pin(prepare)).await? {
-            self.writer.record_call(call);
+            match call {
+                PreparedCall::Durable(call) => self.writer.record_call(*call),
+                PreparedCall::Returned(call) => {
+                    self.writer.record(Entry::CallReturned(call.clone()), &RunEvent::CallReturned(call));
+                }
+            }
         }
         Ok(())
     }
@@ -210,7 +215,8 @@ impl Executor {
             }
             if action.status != ActionStatus::Pending && self.writer.journal.is_pending(&action.id) {
                 let event = RunEvent::ActionAnswered(Box::new(action.clone()));
-                self.writer.record(Entry::ActionAnswered { id: action.id.clone() }, &event);
+                let is_abandoned = action.kind == ActionKind::Tool && action.status == ActionStatus::Expired;
+                self.writer.record(Entry::ActionAnswered { id: action.id.clone(), is_abandoned }, &event);
             }
         }
     }
@@ -219,9 +225,9 @@ impl Executor {
         let journal = &mut self.writer.journal;
         let Some(turn_call) = journal.calls.iter().find(|turn_call| turn_call.call_id == call.id) else { return };
 
-        let result = result_for_model(turn_call.tool_call_id.clone(), &call);
+        let (result, is_cut) = result_for_model(turn_call.tool_call_id.clone(), &call);
         journal.summary.result_bytes += call.result.as_ref().map_or(0, |result| result.as_bytes().len());
-        let entry = Entry::CallCompleted { call_id: call.id.clone(), result };
+        let entry = Entry::CallCompleted { call_id: call.id.clone(), result, is_cut };
         self.writer.record(entry, &RunEvent::CallCompleted(Box::new(call)));
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     catalog::ServerError,
     failure::StoredFailure,
     records::usage::Usage,
-    runs::{StopReason, ToolError, tools::Toolbox},
+    runs::{FunctionCall, StopReason, ToolError, compaction::Compaction, tools::Toolbox},
 };
 
 /// One thing that has happened to a run.
@@ -46,15 +46,35 @@ pub(in crate::runs) enum Entry {
     },
     /// The provider needed this change to the request. It comes just before the turn that the changed request gave.
     Repaired(Repair),
+    /// The conversation has been made shorter. `usage` is that of writing a summary.
+    Compacted {
+        compaction: Compaction,
+        usage: toolway_llm::Usage,
+    },
+    /// The run asks this model from here on.
+    ModelSwitched {
+        model: String,
+        /// The model that has failed. It is `None` if the run has skipped its models without asking them.
+        failed: Option<String>,
+    },
+    /// The answer does not fit `output_schema`, and the model is told so with this message.
+    OutputRejected {
+        feedback: String,
+    },
     #[serde(rename = "said")]
     TurnCompleted(Turn),
     /// There is one for each call of the turn, in the model's order.
     CallStarted {
         call_id: CallId,
     },
+    /// In place of `CallStarted`, for a call that an OpenAI client is to run.
+    CallReturned(FunctionCall),
     CallCompleted {
         call_id: CallId,
         result: ToolResult,
+        /// Whether the model gets only the start of the result.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_cut: bool,
     },
     /// One of the run's calls waits for this action.
     ActionRequired {
@@ -66,6 +86,9 @@ pub(in crate::runs) enum Entry {
     },
     ActionAnswered {
         id: ActionId,
+        /// Set if the action was to get a function's result, and has expired.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_abandoned: bool,
     },
     Ended,
 }
@@ -83,6 +106,11 @@ pub(in crate::runs) struct Summary {
     pub(in crate::runs) rounds: u32,
     pub(in crate::runs) usage: Usage,
     pub(in crate::runs) output_text: String,
+    /// Whether `output_text` is JSON that fits the run's `output_schema`.
+    pub(in crate::runs) has_output: bool,
+    /// `None` unless the run has switched its model.
+    pub(in crate::runs) model_used: Option<String>,
+    pub(in crate::runs) function_calls: Vec<FunctionCall>,
     pub(in crate::runs) server_errors: Vec<ServerError>,
     pub(in crate::runs) tool_errors: Vec<ToolError>,
     pub(in crate::runs) unmatched_patterns: Vec<String>,

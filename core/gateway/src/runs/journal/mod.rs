@@ -8,7 +8,12 @@ use std::collections::HashMap;
 use toolway_llm::{Message, Part, Repair, Stop, ToolCall, ToolResult, Turn};
 
 pub(super) use self::entry::{Entry, Summary};
-use super::{RunRequest, StopReason, tools::Toolbox};
+use super::{
+    FunctionCall, RunRequest, StopReason,
+    compaction::Compaction,
+    tools::Toolbox,
+    transcript::{History, turns},
+};
 use crate::base::{ActionId, CallId, RunId};
 
 /// What the executor has to do next.
@@ -24,7 +29,11 @@ pub(super) enum Step {
     StartCalls(Vec<ToolCall>),
     /// Wait for the turn's calls, or for the logins that the run needs before it can start.
     AwaitCalls,
+    /// Check the answer against `output_schema`, and finish if it fits.
+    CheckOutput(StopReason),
     Finish(StopReason),
+    /// Fail, because the caller has left a function's call unanswered. Nobody is waiting for the run's answer.
+    Abandon,
 }
 
 /// A call of the latest turn.
@@ -53,6 +62,16 @@ pub(super) struct Journal {
     pub(super) tools_of: Option<RunId>,
     /// Whether this run has dropped the reasoning and the repairs of the earlier runs.
     pub(super) forgets_reasoning: bool,
+    /// Whether any run of the conversation has cut, cleared or summarized something. The model can then read results
+    /// again.
+    pub(super) is_compacted: bool,
+    /// Whether this run has changed what earlier runs have added to the prompt.
+    pub(super) is_checkpoint: bool,
+    /// The models that this run has given up on.
+    pub(super) failed_models: Vec<String>,
+    /// How many answers have not fitted `output_schema`.
+    pub(super) rejected_outputs: u32,
+    is_abandoned: bool,
     /// The transcript, including that of the conversation's earlier runs.
     pub(super) messages: Vec<Message>,
     /// The changes that the provider needs in every request, including those found by the conversation's earlier runs.
@@ -71,8 +90,9 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(messages: Vec<Message>, repairs: Vec<Repair>) -> Self {
-        Self { messages, repairs, ..Self::default() }
+    /// `history` ends with the run's input.
+    pub(super) fn new(History { messages, repairs, is_compacted, .. }: History) -> Self {
+        Self { messages, repairs, is_compacted, ..Self::default() }
     }
 
     /// Stands in for a journal that has not been read. It is only good for ending its run.
@@ -88,24 +108,34 @@ impl Journal {
             return Step::Start;
         }
 
-        let is_last_round = self.summary.rounds > request.max_rounds();
-        let is_out_of_tokens = self.is_out_of_tokens(request);
-        if self.is_round_open && is_out_of_tokens {
-            return Step::Finish(StopReason::MaxTokens);
+        if self.is_abandoned {
+            return Step::Abandon;
         }
-        if self.is_round_open {
-            return Step::Ask { may_call_tools: !is_last_round };
+        if !self.summary.function_calls.is_empty() {
+            return Step::Finish(StopReason::ToolCalls);
         }
 
+        let is_last_round = self.summary.rounds - self.rejected_outputs > request.max_rounds();
+        let may_call_tools = !is_last_round && self.rejected_outputs == 0;
+        let spent_limit = self.spent_limit(request);
+        if self.is_round_open {
+            return spent_limit.map_or(Step::Ask { may_call_tools }, Step::Finish);
+        }
+
+        let answer = if request.output_schema().is_some() { Step::CheckOutput } else { Step::Finish };
         match self.unanswered_turn() {
             None => Step::OpenRound,
             Some(turn) if turn.stop == Stop::Refused => Step::Finish(StopReason::Refused),
-            Some(_) if is_last_round => Step::Finish(StopReason::MaxRounds),
+            Some(_) if is_last_round => answer(StopReason::MaxRounds),
             Some(turn) if turn.calls.is_empty() && turn.stop == Stop::Length => Step::Finish(StopReason::MaxTokens),
-            Some(turn) if turn.calls.is_empty() => Step::Finish(StopReason::Answered),
-            Some(_) if is_out_of_tokens => Step::Finish(StopReason::MaxTokens),
-            Some(turn) => Step::StartCalls(turn.calls.clone()),
+            Some(turn) if turn.calls.is_empty() || !may_call_tools => answer(StopReason::Answered),
+            Some(turn) => spent_limit.map_or_else(|| Step::StartCalls(turn.calls.clone()), Step::Finish),
         }
+    }
+
+    /// The model that the run asks now.
+    pub(super) fn model<'a>(&'a self, request: &'a RunRequest) -> &'a str {
+        self.summary.model_used.as_ref().unwrap_or(&request.model)
     }
 
     pub(super) fn apply(&mut self, entry: Entry) {
@@ -142,12 +172,32 @@ impl Journal {
                 self.is_round_open = false;
                 self.ends_with_own_turn = true;
             }
-            Entry::CallStarted { call_id } => {
-                let requested = self.unanswered_turn().and_then(|turn| turn.calls.get(self.calls.len()));
-                let tool_call_id = requested.map(|call| call.id.clone()).unwrap_or_default();
-                self.calls.push(TurnCall { call_id, tool_call_id, result: None });
+            Entry::Compacted { compaction, usage } => {
+                self.summary.usage.add(usage);
+                self.compact(compaction);
             }
-            Entry::CallCompleted { call_id, result } => self.complete_call(&call_id, result),
+            Entry::ModelSwitched { model, failed } => {
+                if let Some(failed) = failed {
+                    self.failed_models.push(failed);
+                    self.forget_reasoning();
+                    self.summary.tool_errors.clear();
+                }
+                self.summary.model_used = Some(model);
+            }
+            Entry::OutputRejected { feedback } => {
+                self.close_turn();
+                self.messages.push(Message::User(vec![Part::Text(feedback)]));
+                self.rejected_outputs += 1;
+            }
+            Entry::CallStarted { call_id } => self.start_call(call_id),
+            Entry::CallReturned(call) => self.return_call(call),
+            Entry::CallCompleted { call_id, mut result, is_cut } => {
+                if is_cut && !self.is_compacted {
+                    self.change_prefix();
+                }
+                result.source.get_or_insert_with(|| call_id.to_string());
+                self.complete_call(&call_id, result);
+            }
             Entry::ActionRequired { id } => {
                 self.actions.insert(id, ActionState::Required);
             }
@@ -155,7 +205,8 @@ impl Journal {
                 self.actions.insert(id.clone(), ActionState::Required);
                 self.start_logins.push(id);
             }
-            Entry::ActionAnswered { id } => {
+            Entry::ActionAnswered { id, is_abandoned } => {
+                self.is_abandoned |= is_abandoned;
                 self.actions.insert(id, ActionState::Answered);
             }
             Entry::Discarded | Entry::Ended => {}
@@ -170,11 +221,37 @@ impl Journal {
     fn forget_reasoning(&mut self) {
         self.forgets_reasoning = true;
         self.repairs.clear();
-        for message in &mut self.messages {
-            if let Message::Assistant(turn) = message {
-                turn.forget_reasoning();
-            }
-        }
+        turns(&mut self.messages).for_each(Turn::forget_reasoning);
+    }
+
+    fn compact(&mut self, compaction: Compaction) {
+        compaction.apply(&mut self.messages);
+        self.repairs.retain(|repair| !repair.refers_to_transcript());
+        self.change_prefix();
+    }
+
+    /// Earlier messages have changed, or the tool that reads results again is about to be added.
+    fn change_prefix(&mut self) {
+        turns(&mut self.messages).for_each(Turn::forget_reasoning_of_prefix);
+        self.is_compacted = true;
+        self.is_checkpoint = true;
+    }
+
+    fn start_call(&mut self, call_id: CallId) {
+        let requested = self.unanswered_turn().and_then(|turn| turn.calls.get(self.calls.len()));
+        let tool_call_id = requested.map(|call| call.id.clone()).unwrap_or_default();
+        self.calls.push(TurnCall { call_id, tool_call_id, result: None });
+    }
+
+    /// The call gets a placeholder, which the next run replaces with the result that the client sends.
+    fn return_call(&mut self, call: FunctionCall) {
+        let id = CallId::from(call.id.as_str());
+        self.start_call(id.clone());
+        let tool_call_id = self.calls.last().map(|call| call.tool_call_id.clone()).unwrap_or_default();
+        let mut placeholder = error_result(tool_call_id, "Error: the function's result was never given");
+        placeholder.source = Some(call.id.clone());
+        self.summary.function_calls.push(call);
+        self.complete_call(&id, placeholder);
     }
 
     /// Once all calls of the turn have a result, the results join the transcript together, in the order of the calls.
@@ -182,23 +259,30 @@ impl Journal {
         if let Some(call) = self.calls.iter_mut().find(|call| call.call_id == *call_id) {
             call.result = Some(result);
         }
-        if self.calls.iter().all(|call| call.result.is_some()) {
+        let has_all = self.unanswered_turn().is_none_or(|turn| turn.calls.len() == self.calls.len());
+        if has_all && self.calls.iter().all(|call| call.result.is_some()) {
             self.messages.push(Message::Results(self.calls.drain(..).filter_map(|call| call.result).collect()));
             self.ends_with_own_turn = false;
         }
     }
 
     /// The run's latest turn, unless the results of its calls already follow it.
-    fn unanswered_turn(&self) -> Option<&Turn> {
+    pub(super) fn unanswered_turn(&self) -> Option<&Turn> {
         match self.messages.last() {
             Some(Message::Assistant(turn)) if self.ends_with_own_turn => Some(turn),
             _ => None,
         }
     }
 
-    /// The transcript of a run that has ended. A call without a result gets an error: it was never started because of a
-    /// limit, or the run was ended without its journal.
+    /// The transcript of a run that has ended.
     pub(super) fn into_transcript(mut self) -> Vec<Message> {
+        self.close_turn();
+        self.messages
+    }
+
+    /// Gives an error to each call of the latest turn that has no result: it was never started because of a limit, or
+    /// the run was ended without its journal.
+    fn close_turn(&mut self) {
         let mut started = std::mem::take(&mut self.calls).into_iter();
         let result_of = |call: &ToolCall| {
             let error = match started.next() {
@@ -206,13 +290,13 @@ impl Journal {
                 Some(_) => "Error: the run ended before it had the call's result. The call may have run",
                 None => "Error: the call was not run",
             };
-            ToolResult::new(call.id.clone(), vec![Part::Text(error.into())], true)
+            error_result(call.id.clone(), error)
         };
         let results: Vec<_> = self.unanswered_turn().iter().flat_map(|turn| &turn.calls).map(result_of).collect();
         if !results.is_empty() {
             self.messages.push(Message::Results(results));
         }
-        self.messages
+        self.ends_with_own_turn = false;
     }
 
     pub(super) fn unfinished_calls(&self) -> Vec<CallId> {
@@ -233,9 +317,18 @@ impl Journal {
         !self.calls.is_empty() || !self.pending_logins().is_empty()
     }
 
-    pub(super) fn is_out_of_tokens(&self, request: &RunRequest) -> bool {
-        request.max_total_tokens.is_some_and(|max| self.summary.usage.total_tokens >= max.into())
+    /// The limit on tokens or cost that the run has reached, if there is one.
+    pub(super) fn spent_limit(&self, request: &RunRequest) -> Option<StopReason> {
+        let usage = &self.summary.usage;
+        if request.max_total_tokens.is_some_and(|max| usage.total_tokens >= max.into()) {
+            return Some(StopReason::MaxTokens);
+        }
+        request.max_cost_usd.is_some_and(|max| usage.cost_usd >= Some(max)).then_some(StopReason::MaxCost)
     }
+}
+
+fn error_result(tool_call_id: String, error: &str) -> ToolResult {
+    ToolResult::new(tool_call_id, vec![Part::Text(error.into())], true)
 }
 
 #[cfg(test)]

@@ -32,10 +32,16 @@ const STORED: [(&str, &str); 14] = [
     (r#""round_started""#, "Ask { may_call_tools: false }"),
 ];
 
+fn journal_of(request: &RunRequest) -> Journal {
+    let mut history = History::default();
+    history.add_messages(request.input.transcript("run_1"));
+    Journal::new(history)
+}
+
 #[test]
 fn stored_entries_lead_to_the_same_steps() {
     let request: RunRequest = serde_json::from_str(r#"{"model": "p/m", "input": "hi", "max_rounds": 1}"#).unwrap();
-    let mut journal = Journal::new(request.messages(), Vec::new());
+    let mut journal = journal_of(&request);
     assert_eq!(journal.next(&request), Step::Start);
     for (entry, step) in STORED {
         journal.apply(serde_json::from_str(entry).unwrap());
@@ -59,7 +65,7 @@ fn request(input: Value) -> RunRequest {
 }
 
 fn started_journal(request: &RunRequest, entries: impl IntoIterator<Item = Entry>) -> Journal {
-    let mut journal = Journal::new(request.messages(), Vec::new());
+    let mut journal = journal_of(request);
     journal.apply(Entry::Started {
         tools: Some(Toolbox::default()),
         tools_of: None,
@@ -136,7 +142,11 @@ fn an_aborted_attempt_that_uses_up_the_tokens_is_not_repeated() {
 fn the_turn_after_the_last_round_ends_the_run_even_if_it_has_calls() {
     let mut entries = round(Stop::Finished, vec![call()], 1);
     entries.push(Entry::CallStarted { call_id: "call_1".into() });
-    entries.push(Entry::CallCompleted { call_id: "call_1".into(), result: ToolResult::new("a".into(), vec![], false) });
+    entries.push(Entry::CallCompleted {
+        call_id: "call_1".into(),
+        result: ToolResult::new("a".into(), vec![], false),
+        is_cut: false,
+    });
     entries.extend(round(Stop::Finished, vec![call()], 1));
     assert_eq!(step_after(entries), Step::Finish(StopReason::MaxRounds));
 }

@@ -3,6 +3,7 @@
 //! The column `mark` holds the visibility tag of the caller that started the run. The column `wakes` counts the changes
 //! to the run's calls and actions, so that a worker which parks the run can tell whether it has missed one.
 
+mod conversations;
 mod events;
 mod queue;
 mod read;
@@ -12,6 +13,7 @@ mod transcripts;
 mod write;
 
 pub(super) use self::{
+    conversations::{conversations, latest_run, latest_runs, share_conversation},
     events::{
         NewEvent, append, count_events, event_sizes, events_between, for_each_entry, has_event, start_entry,
         start_entry_bytes,
@@ -20,7 +22,7 @@ pub(super) use self::{
         COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, summary, wake_count,
     },
     read::{
-        RunHeader, attributes_digest, get, key_holder, list, predecessor, read, required_tag, size, status, successor,
+        RunHeader, get, key_digests, key_holder, list, predecessor, read, required_tag, size, status, successor,
         without_payloads,
     },
     request::request,

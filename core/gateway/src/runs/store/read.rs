@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
 
+use toolway_mcp::RawJson;
+
 use super::request::open_instructions;
 use crate::{
     access::Caller,
     actions::{self, ActionStatus, LISTED_BYTES, WHOLE},
-    base::{ConversationId, Error, Page, Paging, Result, RunId, json},
+    base::{ConversationId, Error, Page, Paging, Result, RunId},
     calls::{self, Call},
     failure::Failure,
     limits::{COPIES, Room, count_within, parsed_size},
@@ -35,6 +37,8 @@ pub(in crate::runs) fn required_tag(caller: &Caller) -> Option<String> {
 pub(in crate::runs) struct RunHeader {
     pub(in crate::runs) id: RunId,
     pub(in crate::runs) conversation: ConversationId,
+    /// The model in the request.
+    pub(in crate::runs) model: String,
     pub(in crate::runs) user: Option<String>,
     pub(in crate::runs) status: RunStatus,
     pub(in crate::runs) created_at: DateTime<Utc>,
@@ -44,12 +48,16 @@ pub(in crate::runs) struct RunHeader {
 impl RunHeader {
     /// The run without its calls and actions.
     pub(in crate::runs) fn into_run(self, summary: Summary, request: Option<RunRequest>) -> Run {
+        let output = summary.has_output.then(|| RawJson::parse(summary.output_text.clone()).ok()).flatten();
         Run {
             id: self.id,
             conversation: self.conversation,
             status: self.status,
             stop_reason: summary.stop_reason,
             output_text: summary.output_text,
+            output,
+            model_used: summary.model_used.unwrap_or(self.model),
+            function_calls: summary.function_calls,
             rounds: summary.rounds,
             tool_calls: Vec::new(),
             actions: Vec::new(),
@@ -58,7 +66,7 @@ impl RunHeader {
             unmatched_patterns: summary.unmatched_patterns,
             usage: summary.usage,
             error: summary.error.map(Failure::from),
-            request,
+            request: request.map(RunRequest::shown),
             user: self.user,
             created_at: self.created_at,
             finished_at: self.finished_at,
@@ -71,6 +79,7 @@ row! {
         id: RunId,
         conversation: ConversationId,
         end_user: EmptyAsNone,
+        model: Option<String>,
         status: RunStatus,
         summary: Vec<u8>,
         /// `None` if it is longer than was asked for, together with its instructions.
@@ -88,6 +97,7 @@ impl RunRow {
         let header = RunHeader {
             id: self.id,
             conversation: self.conversation,
+            model: self.model.unwrap_or_default(),
             user: self.end_user.into_string(),
             status: self.status,
             created_at: self.created_at,
@@ -102,7 +112,7 @@ impl RunRow {
         let Some(Ok(json)) = opened else { return Ok(None) };
         room.keep(parsed_size(&json))?;
 
-        let Ok(mut request) = json::from_stored::<RunRequest>(json.as_bytes(), "request") else { return Ok(None) };
+        let Ok(mut request) = RunRequest::from_stored(&json) else { return Ok(None) };
         if let Some((holder, sealed)) = self.instructions_run.as_ref().zip(self.instructions.as_ref()) {
             request.instructions = Some(open_instructions(key, holder, sealed)?);
         }
@@ -122,7 +132,7 @@ macro_rules! with_instructions {
 
 async fn rows(tx: &mut Tx, ids: &[RunId], max_request_bytes: i32) -> Result<Vec<RunRow>> {
     let query = sqlx::query_as(concat!(
-        "SELECT id, conversation, end_user, status, summary, created_at, finished_at, instructions_run,
+        "SELECT id, conversation, end_user, model, status, summary, created_at, finished_at, instructions_run,
                 CASE WHEN request_bytes <= $1 THEN request END AS request,
                 CASE WHEN request_bytes <= $1 THEN shared_instructions END AS instructions
          FROM ",
@@ -265,9 +275,17 @@ pub(in crate::runs) async fn key_holder(tx: &mut Tx, user: &str, key: &str) -> R
     idempotency::find_holder(tx, find_key_holder_sql!("runs"), user, key).await
 }
 
-pub(in crate::runs) async fn attributes_digest(tx: &mut Tx, id: &RunId) -> Result<Option<String>> {
-    let query = sqlx::query_scalar("SELECT attributes_digest FROM runs WHERE id = $1").bind(id);
-    Ok(query.fetch_optional(&mut **tx).await?.flatten())
+row! {
+    /// What a run's request and its caller's attributes are compared by. Release 0.1.0 stored neither.
+    pub(in crate::runs) struct KeyDigests {
+        pub(in crate::runs) request_digest: Option<String>,
+        pub(in crate::runs) attributes_digest: Option<String>,
+    }
+}
+
+pub(in crate::runs) async fn key_digests(tx: &mut Tx, id: &RunId) -> Result<KeyDigests> {
+    let query = sqlx::query_as("SELECT request_digest, attributes_digest FROM runs WHERE id = $1").bind(id);
+    query.fetch_optional(&mut **tx).await?.ok_or_else(|| Error::not_found("run", id))
 }
 
 row! {
@@ -276,16 +294,13 @@ row! {
         pub(in crate::runs) conversation: ConversationId,
         pub(in crate::runs) end_user: EmptyAsNone,
         pub(in crate::runs) has_ended: bool,
-        pub(in crate::runs) runs_in_conversation: i64,
     }
 }
 
 /// Fails with `not_found` if there is no such run, or if it lacks the [`required_tag`].
 pub(in crate::runs) async fn predecessor(tx: &mut Tx, id: &RunId, tag: Option<String>) -> Result<Predecessor> {
     let query = sqlx::query_as(
-        "SELECT conversation, end_user, finished_at IS NOT NULL AS has_ended,
-                (SELECT count(*) FROM runs AS other WHERE other.conversation = runs.conversation)
-                    AS runs_in_conversation
+        "SELECT conversation, end_user, finished_at IS NOT NULL AS has_ended
          FROM runs WHERE id = $1 AND ($2::text IS NULL OR starts_with(mark, $2))",
     );
     query.bind(id).bind(tag).fetch_optional(&mut **tx).await?.ok_or_else(|| Error::not_found("run", id))

@@ -3,7 +3,7 @@
 use toolway_mcp::RawJson;
 
 use crate::{
-    base::{Error, Result, RunId, json},
+    base::{Error, Result, RunId},
     limits::{COPIES, Room, parsed_size},
     runs::RunRequest,
     store::{Tx, row},
@@ -55,7 +55,7 @@ impl StoredRequest {
 
     /// The request, for a reader that does not need its `instructions`.
     pub(in crate::runs) fn parse(&self) -> Result<RunRequest> {
-        json::from_stored(self.json.as_bytes(), "request")
+        RunRequest::from_stored(&self.json)
     }
 
     pub(in crate::runs) async fn with_instructions(&self, tx: &mut Tx) -> Result<RunRequest> {

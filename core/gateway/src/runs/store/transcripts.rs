@@ -9,16 +9,18 @@ use crate::{
     vault::PayloadColumn,
 };
 
-/// A query on `links`, which has the run `$1` and all the runs that it continues. `bytes` is what a prompt needs of
+/// A query on `links`, which has the run `$1` and those that it continues, back to the latest checkpoint. `bytes` is what a prompt needs of
 /// each run, apart from tools and instructions.
 macro_rules! from_links {
     ($query:literal) => {
         concat!(
             "WITH RECURSIVE chain AS (
-                 SELECT id, previous_run, forgets_reasoning, true AS needs_reasoning, 0 AS age FROM runs WHERE id = $1
+                 SELECT id, previous_run, forgets_reasoning, is_checkpoint, true AS needs_reasoning, 0 AS age
+                 FROM runs WHERE id = $1
                  UNION ALL SELECT earlier.*, needs_reasoning AND NOT chain.forgets_reasoning, age + 1 FROM chain,
-                     LATERAL (SELECT id, previous_run, forgets_reasoning FROM runs WHERE id = chain.previous_run OFFSET 0)
-                         AS earlier
+                     LATERAL (SELECT id, previous_run, forgets_reasoning, is_checkpoint FROM runs
+                          WHERE id = chain.previous_run OFFSET 0) AS earlier
+                 WHERE NOT chain.is_checkpoint
              ), links AS (
                  SELECT chain.*, size.* FROM chain, LATERAL (
                      SELECT transcript IS NOT NULL AS has_transcript, CASE
@@ -44,7 +46,7 @@ row! {
     }
 }
 
-/// A run and all the runs that it continues, the oldest first.
+/// A run and the runs whose transcripts its prompts need, the oldest first.
 pub(in crate::runs) async fn chain(tx: &mut Tx, id: &RunId) -> Result<Vec<ChainLink>> {
     let query =
         sqlx::query_as(from_links!("SELECT id, has_transcript, needs_reasoning, bytes FROM links ORDER BY age DESC"));
@@ -64,8 +66,8 @@ pub(in crate::runs) async fn for_each_transcript(
     mut apply: impl FnMut(StoredTranscript) -> Result<()>,
 ) -> Result<()> {
     let key = tx.payload_key().await?;
-    let mut rows = sqlx::query_as::<_, (Vec<u8>, Option<Vec<u8>>, bool)>(
-        "SELECT transcript, CASE WHEN needs_reasoning THEN reasoning END, forgets_reasoning
+    let mut rows = sqlx::query_as::<_, (Vec<u8>, Option<Vec<u8>>, bool, bool)>(
+        "SELECT transcript, CASE WHEN needs_reasoning THEN reasoning END, forgets_reasoning, is_checkpoint
          FROM unnest($1::text[], $2::boolean[]) WITH ORDINALITY AS wanted (run, needs_reasoning, place),
              LATERAL (SELECT * FROM runs WHERE id = run OFFSET 0) AS found
          ORDER BY place",
@@ -75,12 +77,13 @@ pub(in crate::runs) async fn for_each_transcript(
     .fetch(&mut **tx);
 
     for ChainLink { id, .. } in links {
-        let (messages, reasoning, forgets_reasoning) =
+        let (messages, reasoning, forgets_reasoning, is_checkpoint) =
             rows.try_next().await?.ok_or_else(|| Error::not_found("run", id))?;
         apply(StoredTranscript {
             messages: key.open_raw(PayloadColumn::RUN_TRANSCRIPT.of(id), &messages)?,
             reasoning: key.open_optional_raw(PayloadColumn::RUN_REASONING.of(id), reasoning.as_deref())?,
             forgets_reasoning,
+            is_checkpoint,
         })?;
     }
     Ok(())
@@ -90,13 +93,14 @@ pub(in crate::runs) async fn for_each_transcript(
 pub(in crate::runs) async fn save_transcript(tx: &mut Tx, id: &RunId, transcript: &StoredTranscript) -> Result<()> {
     let key = tx.payload_key().await?;
     sqlx::query(
-        "UPDATE runs SET transcript = $2, reasoning = $3, forgets_reasoning = $4
+        "UPDATE runs SET transcript = $2, reasoning = $3, forgets_reasoning = $4, is_checkpoint = $5
          WHERE id = (SELECT id FROM runs WHERE id = $1 AND transcript IS NULL FOR NO KEY UPDATE SKIP LOCKED)",
     )
     .bind(id)
     .bind(key.seal(PayloadColumn::RUN_TRANSCRIPT.of(id), transcript.messages.as_bytes()))
     .bind(transcript.reasoning.as_ref().map(|json| key.seal(PayloadColumn::RUN_REASONING.of(id), json.as_bytes())))
     .bind(transcript.forgets_reasoning)
+    .bind(transcript.is_checkpoint)
     .execute(&mut **tx)
     .await?;
     Ok(())

@@ -7,7 +7,7 @@ use crate::{
     access::Caller,
     base::{ConversationId, Result, RunId, TenantId, json},
     cluster::Lease,
-    runs::{Run, RunRequest, RunStatus, journal::Summary},
+    runs::{Run, RunRequest, RunStatus, conversation_list::title_of, journal::Summary},
     store::{Db, Tx},
     vault::PayloadColumn,
 };
@@ -22,22 +22,36 @@ pub(in crate::runs) struct NewRow<'a> {
     /// An earlier run of the conversation that holds the same instructions.
     pub(in crate::runs) instructions_run: Option<&'a RunId>,
     pub(in crate::runs) idempotency_key: Option<&'a str>,
+    /// Set with an idempotency key.
+    pub(in crate::runs) request_digest: Option<&'a str>,
     /// With a lease the run starts as `running`, and without one as `queued`.
     pub(in crate::runs) lease: Option<&'a Lease>,
 }
 
 /// Returns the new run, or `None` if another run holds the idempotency key.
 pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Option<Run>> {
-    let NewRow { id, conversation, caller, request, request_json, instructions_run, idempotency_key, lease } = row;
+    let NewRow {
+        id,
+        conversation,
+        caller,
+        request,
+        request_json,
+        instructions_run,
+        idempotency_key,
+        request_digest,
+        lease,
+    } = row;
     let key = &caller.tenant.payload_key;
     let status = if lease.is_some() { RunStatus::Running } else { RunStatus::Queued };
     let own_instructions = if instructions_run.is_none() { request.instructions.as_deref() } else { None };
 
+    let title = if request.previous_run.is_none() { title_of(&request.input) } else { None };
     let created_at = sqlx::query_scalar(
         "INSERT INTO runs (tenant_id, id, end_user, caller, mark, conversation, idempotency_key, request, summary,
                            status, lease_token, lease_until, previous_run, model, instructions, instructions_run,
-                           attributes_digest)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14, $15, $16, $17)
+                           attributes_digest, request_digest, agent, title, created_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, clock_timestamp() + $12, $13, $14, $15, $16, $17, $18,
+                 $19, $20, clock_timestamp())
          ON CONFLICT DO NOTHING RETURNING created_at",
     )
     .bind(&caller.tenant.id)
@@ -57,12 +71,23 @@ pub(in crate::runs) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<Opti
     .bind(own_instructions.map(|text| key.seal(PayloadColumn::RUN_INSTRUCTIONS.of(id), text.as_bytes())))
     .bind(if own_instructions.is_some() { Some(id) } else { instructions_run })
     .bind(caller.attributes_digest())
+    .bind(request_digest)
+    .bind(&request.agent)
+    .bind(title.map(|title| key.seal(PayloadColumn::RUN_TITLE.of(id), title.as_bytes())))
     .fetch_optional(&mut **tx)
     .await?;
     let Some(created_at) = created_at else { return Ok(None) };
 
     let user = caller.user.as_deref().map(str::to_owned);
-    let header = RunHeader { id: id.clone(), conversation, user, status, created_at, finished_at: None };
+    let header = RunHeader {
+        id: id.clone(),
+        conversation,
+        model: request.model.clone(),
+        user,
+        status,
+        created_at,
+        finished_at: None,
+    };
     Ok(Some(header.into_run(Summary::default(), Some(request.clone()))))
 }
 

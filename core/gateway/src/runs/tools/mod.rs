@@ -1,23 +1,26 @@
-//! The tools that a model is offered (this file), what its calls become (`resolve`), and tool search (`search`).
+//! The tools that a model is offered (this file), and what its calls become (`resolve`). The run itself provides tool
+//! search (`search`), and the tool that reads a result again (`reread`).
 
+mod reread;
 mod resolve;
 mod search;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolway_llm::Repair;
 
-pub(super) use self::resolve::CallResolver;
-use super::{Mode, RunRequest, ToolError, listing::Listing};
+pub(super) use self::resolve::{CallResolver, PreparedCall};
+use super::{RunRequest, ToolError, content::REREAD_TOOL, listing::Listing};
 use crate::{
     access::{Caller, Use},
-    base::{Code, Error},
+    base::{Code, Error, Result},
     catalog::Tool,
+    settings::{Function, Mode},
 };
 
-/// In place of a server's name, for the two tools of tool search. The run provides those itself.
+/// In place of a server's name, for the caller's own functions and for the tools that the run provides itself.
 const NO_SERVER: &str = "";
 
 /// The tools of a run, as they were when it started. It is stored in the journal, so its serde form is a released
@@ -52,8 +55,47 @@ impl ToolDescription {
     }
 }
 
+/// Whether the run may provide a tool of this name itself.
+pub(super) fn is_reserved(request: &RunRequest, name: &str) -> bool {
+    name == REREAD_TOOL || (request.tool_search == Some(true) && search::NAMES.contains(&name))
+}
+
 impl Toolbox {
-    pub(super) fn new(request: &RunRequest, listing: &Listing) -> Self {
+    /// Fails if one of the caller's functions has the name of a server's tool.
+    pub(super) fn new(request: &RunRequest, listing: &Listing) -> Result<Self> {
+        let mut toolbox = Self::of_servers(request, listing);
+        for Function { name, description, input_schema } in request.functions() {
+            if toolbox.specs.iter().any(|spec| spec.name == *name) {
+                let detail = format!("`{name}` in `tools` is also the name of a server's tool; rename the function");
+                return Err(Error::invalid(detail));
+            }
+            let description = ToolDescription {
+                text: description.clone().unwrap_or_default(),
+                input_schema: input_schema.clone().map_or_else(|| json!({"type": "object"}), Value::from),
+            };
+            toolbox.add(request, NO_SERVER, name, name, description);
+        }
+        Ok(toolbox)
+    }
+
+    /// How many tools there are, without the one that reads results again.
+    pub(super) fn count(&self) -> usize {
+        self.specs.len() - usize::from(self.can_reread())
+    }
+
+    fn can_reread(&self) -> bool {
+        self.targets.last().is_some_and(|(server, tool)| server == NO_SERVER && tool == REREAD_TOOL)
+    }
+
+    /// Adds the tool that reads results again, as the last. A run without tools does not get it, since its model may
+    /// be unable to call any.
+    pub(super) fn offer_rereading(&mut self, request: &RunRequest) {
+        if !self.specs.is_empty() && !self.can_reread() {
+            self.add(request, NO_SERVER, REREAD_TOOL, REREAD_TOOL, reread::description());
+        }
+    }
+
+    fn of_servers(request: &RunRequest, listing: &Listing) -> Self {
         let tools = listing.offered(request);
         let mut toolbox = Self { instructions: listing.instructions(&tools), ..Self::default() };
 

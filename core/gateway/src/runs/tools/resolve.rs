@@ -5,14 +5,15 @@
 
 use futures_util::future::join_all;
 use toolway_llm::{Repair, ToolCall};
-use toolway_mcp::{Arguments, RawJson};
+use toolway_mcp::{Arguments, RawJson, Schema};
 
-use super::{NO_SERVER, Toolbox, not_an_object, search};
+use super::{NO_SERVER, Toolbox, not_an_object, reread, search};
 use crate::{
     access::{Caller, Permit},
     base::{CallId, Code, Error, Result, RunId},
     calls::{Checks, NewDurableCall, PlaceInRun, ProposedCall},
-    runs::{Mode, RunRequest, Runs},
+    runs::{FunctionCall, RunRequest, Runs, content::REREAD_TOOL},
+    settings::{Function, Mode},
 };
 
 pub(in crate::runs) struct CallResolver<'a> {
@@ -31,9 +32,21 @@ pub(super) struct ServerCall {
     pub(super) arguments: Arguments,
 }
 
+/// A call that is ready to be recorded.
+pub(in crate::runs) enum PreparedCall {
+    Durable(Box<NewDurableCall>),
+    /// An OpenAI client is to run it.
+    Returned(FunctionCall),
+}
+
 /// A model's call, once it is known which tool it means.
 enum Resolved {
     ForServer(Permit, ServerCall),
+    /// A call of one of the caller's own functions, whose arguments fit its schema.
+    ForCaller {
+        name: String,
+        arguments: RawJson,
+    },
     /// The run has refused the call, or has answered it itself.
     Finished {
         server: String,
@@ -45,7 +58,7 @@ enum Resolved {
 
 impl CallResolver<'_> {
     /// Prepares the calls of one turn, all at the same time, and returns them in the model's order.
-    pub(in crate::runs) async fn prepare_all(&self, calls: &[ToolCall]) -> Vec<NewDurableCall> {
+    pub(in crate::runs) async fn prepare_all(&self, calls: &[ToolCall]) -> Vec<PreparedCall> {
         let resolving: Vec<_> = calls.iter().map(|call| self.resolve(call)).collect();
         let resolved = join_all(resolving).await;
 
@@ -56,12 +69,12 @@ impl CallResolver<'_> {
         // A rule sees a turn's earlier calls in `history`, so that a model cannot get round it with parallel calls.
         let mut history = Vec::new();
         let mut preparing = Vec::new();
-        for (id, call) in ids.into_iter().zip(resolved) {
+        for (number, (id, call)) in ids.into_iter().zip(resolved).enumerate() {
             let place = PlaceInRun { id: self.run_id.clone(), unstored_history: history.clone() };
             if let Resolved::ForServer(permit, call) = &call {
                 history.extend(PlaceInRun::history_item(permit, &call.tool, &call.arguments));
             }
-            preparing.push(self.prepare(id, call, place));
+            preparing.push(self.prepare(id, number, call, place));
         }
         join_all(preparing).await
     }
@@ -96,6 +109,19 @@ impl CallResolver<'_> {
         if server != NO_SERVER {
             return self.find_server(ServerCall { server: server.clone(), tool: tool.clone(), arguments }).await;
         }
+        if let Some(function) = self.request.functions().iter().find(|function| function.name == *tool) {
+            return match check_arguments(function, &arguments).await {
+                Ok(()) => Resolved::ForCaller { name: tool.clone(), arguments: arguments.as_json().clone() },
+                Err(error) => finished(server, tool, Err(error)),
+            };
+        }
+        if tool == REREAD_TOOL {
+            return finished(
+                server,
+                tool,
+                reread::read(self.runs, self.caller, self.run_id, arguments.as_json()).await,
+            );
+        }
         if tool == search::SEARCH_TOOLS {
             let found = search::search(self.runs, self.caller, self.request, arguments.as_json()).await;
             return finished(server, tool, found);
@@ -117,14 +143,24 @@ impl CallResolver<'_> {
         Resolved::Finished { server, tool, arguments: Some(arguments.as_json().clone()), outcome: Err(error) }
     }
 
-    async fn prepare(&self, id: CallId, resolved: Resolved, place: PlaceInRun) -> NewDurableCall {
-        let (permit, ServerCall { server, tool, arguments }) = match resolved {
-            Resolved::ForServer(permit, call) => (permit, call),
+    /// `number` is the call's place in its turn.
+    async fn prepare(&self, id: CallId, number: usize, resolved: Resolved, place: PlaceInRun) -> PreparedCall {
+        let call = match resolved {
+            Resolved::ForServer(permit, call) => self.admit(id, permit, call, place).await,
+            Resolved::ForCaller { name, arguments } if self.request.origin.is_openai => {
+                let id = self.run_id.item_id("call", number);
+                return PreparedCall::Returned(FunctionCall { id, name, arguments: arguments.to_string() });
+            }
+            Resolved::ForCaller { name, arguments } => NewDurableCall::of_function(id, self.caller, &name, arguments),
             Resolved::Finished { server, tool, arguments, outcome } => {
-                return NewDurableCall::finished(id, self.caller, &server, &tool, arguments, outcome);
+                NewDurableCall::finished(id, self.caller, &server, &tool, arguments, outcome)
             }
         };
+        PreparedCall::Durable(Box::new(call))
+    }
 
+    async fn admit(&self, id: CallId, permit: Permit, call: ServerCall, place: PlaceInRun) -> NewDurableCall {
+        let ServerCall { server, tool, arguments } = call;
         let was_offered = self.toolbox.was_offered(&server, &tool);
         let require_approval = self.request.needs_approval(permit.names(&tool));
         let checks = Checks { from_model: true, require_approval, mirrored: None, run: Some(Box::new(place)) };
@@ -141,4 +177,14 @@ impl CallResolver<'_> {
         }
         call
     }
+}
+
+async fn check_arguments(function: &Function, arguments: &Arguments) -> Result<()> {
+    let Some(schema) = &function.input_schema else { return Ok(()) };
+    let schema = Schema::compile(RawJson::of(schema)).await.map_err(Error::invalid)?;
+    let violations = schema.violations(arguments).await;
+    if violations.is_empty() {
+        return Ok(());
+    }
+    Err(Error::from_violations("the arguments do not fit the function's schema", violations))
 }

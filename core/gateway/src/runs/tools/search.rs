@@ -13,6 +13,7 @@ use crate::{
 
 pub(super) const SEARCH_TOOLS: &str = "search_tools";
 const CALL_TOOL: &str = "call_tool";
+pub(super) const NAMES: [&str; 2] = [SEARCH_TOOLS, CALL_TOOL];
 /// The most tools that one search returns.
 const MAX_FOUND: usize = 10;
 /// The most servers that the description of `search_tools` names.

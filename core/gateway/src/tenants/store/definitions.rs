@@ -1,4 +1,4 @@
-//! The SQL for the table `definitions`. Each row is the settings of a server, a provider or a rule, sealed whole.
+//! The SQL for the table `definitions`. Each row is the settings of a server, provider, rule or agent, sealed whole.
 //!
 //! A name has at most one row that is *in use*. When an edit points a definition somewhere else, its old row is *set
 //! aside* for a week, together with the credentials under its binding, in case the edit was a mistake. A row whose
@@ -20,7 +20,6 @@ use crate::{
 pub(crate) const COUNT_SERVERS: &str =
     "SELECT count(*) FROM definitions WHERE kind = 'server' AND set_aside_at IS NULL AND $1::text IS NULL";
 
-const MAX_SETTINGS_BYTES: usize = 128 * 1024;
 /// How long a row that has been set aside can be restored.
 const SET_ASIDE_FOR: Duration = Duration::from_secs(7 * 86_400);
 /// The sweep waits this much longer, so that it never deletes a row that an edit is restoring.
@@ -100,8 +99,8 @@ pub(crate) async fn upsert<T: Definition>(
     new: NewDefinition<'_, T>,
 ) -> Result<DefinitionRow> {
     let plain = json::to_text(new.settings);
-    if plain.len() > MAX_SETTINGS_BYTES {
-        let detail = format!("a {}'s settings may have {MAX_SETTINGS_BYTES} bytes", T::KIND);
+    if plain.len() > T::MAX_BYTES {
+        let detail = format!("the {}'s settings may have {} bytes", T::KIND, T::MAX_BYTES);
         return Err(Error::new(Code::TooLarge, detail));
     }
 

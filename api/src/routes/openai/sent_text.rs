@@ -59,11 +59,6 @@ impl SentText {
         })
     }
 
-    /// The text of the current attempt.
-    pub(super) fn written(&self) -> &str {
-        &self.paragraph[..self.written]
-    }
-
     /// The bytes that are kept for comparing a retry with.
     pub(super) fn kept_bytes(&self) -> usize {
         self.paragraph.len()
@@ -116,6 +111,5 @@ mod tests {
         let mut sent = SentText::default();
         sent.append("One");
         assert_eq!([sent.replace("One, two"), sent.replace("One, two")], [Some(", two".into()), None]);
-        assert_eq!(sent.written(), "One, two");
     }
 }

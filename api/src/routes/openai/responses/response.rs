@@ -1,0 +1,107 @@
+//! Converts a run into a response, and builds that response's items.
+
+use serde_json::{Value, json};
+use toolway_gateway::{
+    Code, Failure,
+    runs::{Completion, FunctionCall, Run, RunStatus, StopReason},
+    settings::Function,
+};
+
+use crate::routes::openai::{add_omissions, error::of_failed_run};
+
+pub(super) fn from_run(run: &Run) -> Value {
+    let mut response = in_progress(run);
+    match (run.status, &run.error) {
+        (RunStatus::Completed, _) => {
+            let id = run.id.item_id("msg", run.rounds as usize);
+            let message = (!run.output_text.is_empty()).then(|| message_item(&id, &run.output_text));
+            response["output"] = message.into_iter().chain(run.function_calls.iter().map(call_item)).collect();
+            complete(&mut response, &run.into());
+        }
+        (RunStatus::Cancelled, _) => response["status"] = "cancelled".into(),
+        (_, Some(failure)) => fail(&mut response, &of_failed_run(failure.clone())),
+        _ => {}
+    }
+    response
+}
+
+/// The response as it is before it has any output.
+pub(super) fn in_progress(run: &Run) -> Value {
+    let request = run.request.as_ref();
+    let param = |name: &str| request.and_then(|request| request.params.as_ref()?.get(name));
+    let tool = |function: &Function| {
+        json!({"type": "function", "name": function.name, "description": function.description,
+            "parameters": function.input_schema, "strict": false})
+    };
+    let tool_choice = match param("tool_choice") {
+        Some(choice) if choice.is_string() => choice.clone(),
+        Some(choice) => json!({"type": "function", "name": choice["function"]["name"]}),
+        None => "auto".into(),
+    };
+
+    json!({
+        "id": run.id,
+        "object": "response",
+        "created_at": run.created_at.timestamp(),
+        "status": "in_progress",
+        "error": null,
+        "incomplete_details": null,
+        "model": run.model_used,
+        "output": [],
+        "conversation": {"id": run.conversation},
+        "previous_response_id": request.and_then(|request| request.previous_run.as_ref()),
+        "tools": request.and_then(|request| request.tools.as_ref()).into_iter().flatten().map(tool).collect::<Value>(),
+        "tool_choice": tool_choice,
+        "parallel_tool_calls": param("parallel_tool_calls").is_none_or(|allowed| *allowed != false),
+        "metadata": request.map(|request| &request.metadata),
+    })
+}
+
+/// Sets all but the `output`.
+pub(super) fn complete(response: &mut Value, completion: &Completion) {
+    let cut_short_by = match completion.stop_reason {
+        Some(StopReason::MaxTokens | StopReason::MaxCost | StopReason::Timeout) => Some("max_output_tokens"),
+        Some(StopReason::MaxRounds) if completion.output_text.trim().is_empty() => Some("max_output_tokens"),
+        Some(StopReason::Refused) => Some("content_filter"),
+        _ => None,
+    };
+    let usage = completion.usage;
+
+    response["status"] = if cut_short_by.is_some() { "incomplete" } else { "completed" }.into();
+    response["incomplete_details"] = cut_short_by.map(|reason| json!({"reason": reason})).into();
+    response["model"] = completion.model_used.as_str().into();
+    response["usage"] = json!({
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens},
+        "output_tokens": usage.output_tokens,
+        // The clients require this member. Toolway does not count reasoning apart from other output.
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.total_tokens,
+    });
+    add_omissions(response, completion);
+}
+
+/// The clients know only OpenAI's codes here.
+pub(super) fn fail(response: &mut Value, failure: &Failure) {
+    let code = match failure.code {
+        Code::InvalidRequest => "invalid_prompt",
+        Code::RateLimited | Code::QuotaExceeded => "rate_limit_exceeded",
+        _ => "server_error",
+    };
+    response["status"] = "failed".into();
+    response["error"] = json!({"code": code, "message": failure.detail});
+}
+
+pub(super) fn text_part(text: &str) -> Value {
+    json!({"type": "output_text", "text": text, "annotations": [], "logprobs": []})
+}
+
+pub(super) fn message_item(id: &str, text: &str) -> Value {
+    json!({"type": "message", "id": id, "role": "assistant", "status": "completed", "content": [text_part(text)]})
+}
+
+pub(super) fn call_item(call: &FunctionCall) -> Value {
+    let id = call.id.replacen("call", "fc", 1);
+    json!({"type": "function_call", "id": id, "call_id": call.id, "name": call.name, "arguments": call.arguments,
+        "status": "completed"})
+}
