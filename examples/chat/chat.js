@@ -2,7 +2,7 @@
 const connect = /** @type {HTMLButtonElement} */ (document.querySelector("#connect"));
 const input = /** @type {HTMLInputElement} */ (document.querySelector("input"));
 /** @type {string | undefined} */
-let previousRun;
+let conversation;
 /** @type {Promise<unknown>} */
 let answered = Promise.resolve();
 
@@ -17,7 +17,7 @@ function line(text) {
 async function session() {
   const answer = await fetch("/session", { method: "POST" });
   if (!answer.ok) throw new Error("the backend has no token to give; see its log");
-  const { gateway, model, token } = await answer.json();
+  const { gateway, token } = await answer.json();
   /** @type {(path: string, body?: object, accept?: string) => Promise<Response>} */
   const call = async (path, body, accept = "application/json") => {
     const headers = { Authorization: `Bearer ${token}`, Accept: accept };
@@ -29,7 +29,7 @@ async function session() {
     if (!response.ok) throw new Error((await response.json()).detail);
     return response;
   };
-  return { model, call };
+  return call;
 }
 
 /** @param {Response} response */
@@ -47,27 +47,28 @@ async function* events(response) {
 
 /** @param {string} text */
 async function ask(text) {
-  const { model, call } = await session();
+  const call = await session();
   let turn = line(`You: ${text}`);
-  const run = { model, input: text, previous_run: previousRun };
+  const run = { agent: "helper", input: text, conversation };
   for await (const { event, data } of events(await call("/runs", run, "text/event-stream"))) {
     if (event === "round.started") turn = line("");
     if (event === "text.delta") turn.append(data.text);
     if (["text.snapshot", "message.completed", "message.discarded"].includes(event)) turn.textContent = data.text ?? "";
     if (event === "tool_call.started") line(`Calling ${data.tool}…`);
-    if (event === "run.completed") previousRun = data.id;
+    if (event === "run.completed" || event === "run.failed") conversation = data.conversation;
     if (event === "run.failed" || event === "error") line((data.error ?? data).detail);
   }
 }
 
 async function beginLogin() {
-  const answer = await (await session()).call("/servers/tracker/authorize", { return_url: `${location.origin}/` });
+  const call = await session();
+  const answer = await call("/servers/tracker/authorize", { return_url: `${location.origin}/` });
   location.assign((await answer.json()).authorization_url);
 }
 
 /** Completes the login that the page may have come back from, and offers one if the user has none. */
 async function start() {
-  const [{ call }, query] = [await session(), new URLSearchParams(location.search)];
+  const [call, query] = [await session(), new URLSearchParams(location.search)];
   history.replaceState(null, "", "/");
   if (query.has("error")) line(query.get("error_description") ?? query.get("error"));
   if (query.has("code")) await call("/servers/tracker/authorize/complete", { code: query.get("code") }).catch(line);

@@ -2,8 +2,8 @@
 import { readFile } from "node:fs/promises";
 import { createServer } from "node:http";
 
-const { URL: gateway, KEY: key, MODEL: model, PORT: port = "3000" } = process.env;
-if (!gateway || !key || !model) throw new Error("set URL, KEY and MODEL");
+const { URL: gateway, KEY: key, PORT: port = "3000" } = process.env;
+if (!gateway || !key) throw new Error("set URL and KEY");
 
 /** @type {Record<string, [file: string, type: string] | undefined>} */
 const FILES = { "/": ["index.html", "text/html"], "/chat.js": ["chat.js", "text/javascript"] };
@@ -15,10 +15,10 @@ async function session() {
   const answer = await fetch(`${gateway}/v1/tokens`, {
     method: "POST",
     headers: { Authorization: `Bearer ${key}` },
-    body: JSON.stringify({ user: signedInUser(), allowed_tools: ["tracker.*"], allowed_models: [model] }),
+    body: JSON.stringify({ user: signedInUser(), allowed_agents: ["helper"] }),
   });
   if (!answer.ok) throw new Error(await answer.text());
-  return { gateway, model, token: (await answer.json()).token };
+  return { gateway, token: (await answer.json()).token };
 }
 
 createServer(async (request, response) => {
