@@ -10,6 +10,7 @@ mod large_servers;
 mod manual;
 mod model;
 mod oidc;
+mod openai_clients;
 mod pgbouncer;
 mod published;
 mod python_logins;

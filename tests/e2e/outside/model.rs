@@ -2,9 +2,7 @@
 
 use super::*;
 
-#[tokio::test]
-#[ignore = "needs llama.cpp and a model; run tests/outside.sh"]
-async fn a_real_model_calls_a_real_tool_and_answers_from_its_result() {
+async fn start_llama() -> Program {
     let weights = installed("model.gguf");
     let template = in_peers("model/tools.jinja");
     let llama =
@@ -13,7 +11,30 @@ async fn a_real_model_calls_a_real_tool_and_answers_from_its_result() {
     let options = "--host 127.0.0.1 --port PORT --offline --no-ui --jinja --ctx-size 2048 --parallel 1".split(' ');
     let llama = Program::start(&llama.iter().map(String::as_str).chain(options).collect::<Vec<_>>()).await;
     until("the model is loaded", async || Api::new(&llama.url("")).get("/health").await.status == 200).await;
+    llama
+}
 
+#[tokio::test]
+#[ignore = "needs llama.cpp and a model; run tests/outside.sh"]
+async fn a_real_model_gives_a_structured_answer() {
+    let llama = start_llama().await;
+    let app = App::start().await;
+    app.put("/v1/providers/local", json!({"kind": "openai_chat", "base_url": llama.url("/v1")})).await.expect(201);
+    let properties = json!({"name": {"type": "string"}, "age": {"type": "integer"}});
+    let request = json!({
+        "model": "local/smollm2",
+        "input": "The cat Tom is 7 years old. Give its name and its age.",
+        "output_schema": {"type": "object", "properties": properties, "required": ["name", "age"], "additionalProperties": false},
+        "params": {"temperature": 0, "max_tokens": 100},
+    });
+    let run = app.post("/v1/runs", request).await.ok();
+    assert_eq!(run["output"], json!({"name": "Tom", "age": 7}), "{run}");
+}
+
+#[tokio::test]
+#[ignore = "needs llama.cpp and a model; run tests/outside.sh"]
+async fn a_real_model_calls_a_real_tool_and_answers_from_its_result() {
+    let llama = start_llama().await;
     let app = App::start().await;
     app.operator()
         .add_server("math", json!({"command": node(), "args": [npm_package("server-everything"), "stdio"]}))
