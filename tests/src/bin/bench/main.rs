@@ -1,5 +1,6 @@
 //! Measures the program at `TOOLWAY_BIN`. Speeds are compared only within one run. It fails if a target is missed.
 
+mod assistant;
 mod baseline;
 mod calls;
 mod catalog;
@@ -36,7 +37,7 @@ use self::{
     process::cpu,
 };
 
-const PARTS: &str = "calls stdio variants results latency tenants queries credentials rules redaction memory run-memory catalog runs costs hop sessions neighbour failover mcp cli";
+const PARTS: &str = "calls stdio variants results latency tenants queries credentials rules redaction memory run-memory catalog runs assistant costs hop sessions neighbour failover mcp cli";
 
 async fn measure(part: &str) -> bool {
     println!("\n## {part}");
@@ -56,6 +57,7 @@ async fn measure(part: &str) -> bool {
         "run-memory" => run_memory::measure(database).await,
         "catalog" => catalog::measure(database).await,
         "runs" => runs::measure(database).await,
+        "assistant" => assistant::measure(database).await,
         "costs" => costs::measure(database).await,
         "hop" => hop::measure(database).await,
         "sessions" => sessions::measure(database).await,

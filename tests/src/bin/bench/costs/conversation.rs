@@ -18,7 +18,7 @@ use crate::at_most;
 
 const TURNS: [usize; 2] = [50, 500];
 
-fn tool(number: usize) -> Value {
+pub(crate) fn tool(number: usize) -> Value {
     let property = json!({"type": "string", "description": "words ".repeat(25)});
     let properties = json!({"a": property, "b": property, "c": property, "d": property});
     json!({"name": format!("t{number}"), "description": "words ".repeat(50),

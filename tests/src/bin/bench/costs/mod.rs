@@ -1,6 +1,6 @@
 //! Costs follow the work. Each measure is taken at a usual size and at ten times that.
 
-mod conversation;
+pub(crate) mod conversation;
 mod hanging;
 mod tokens;
 mod waiting;
