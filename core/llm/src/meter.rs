@@ -123,6 +123,7 @@ impl Usage {
             cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
             estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
             cache_write_tokens: self.cache_write_tokens.saturating_add(other.cache_write_tokens),
+            reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
             cost_nano_usd: None,
         }
     }

@@ -144,6 +144,7 @@ fn read_usage(response: &Value) -> Usage {
         output_tokens: count("/output_tokens"),
         cached_input_tokens: count("/input_tokens_details/cached_tokens"),
         cache_write_tokens: count("/input_tokens_details/cache_write_tokens"),
+        reasoning_tokens: count("/output_tokens_details/reasoning_tokens"),
         ..Usage::default()
     }
 }

@@ -26,6 +26,8 @@ pub fn unsupported(kind: Kind, params: &Params) -> Vec<String> {
 /// Whether a parameter has the value that is its default, so that leaving it out changes nothing.
 pub fn is_default(name: &str, value: &Value) -> bool {
     match name {
+        // Its presence switches the search on.
+        "web_search_options" => value.is_null(),
         _ if value.is_null() || *value == json!([]) || *value == json!({}) => true,
         "frequency_penalty" | "presence_penalty" | "top_logprobs" => value.as_f64() == Some(0.0),
         "logprobs" => *value == false,

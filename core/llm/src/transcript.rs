@@ -280,6 +280,9 @@ pub struct Usage {
     /// The part of the input that was written to the provider's cache.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cache_write_tokens: u64,
+    /// The part of the output that the provider has reported as reasoning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reasoning_tokens: u64,
     /// What the tokens cost, in billionths of a US dollar. Only the caller knows prices, so only it sets this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost_nano_usd: Option<u64>,

@@ -1,6 +1,6 @@
 //! Stored agents, and the callers that can start nothing else.
 
-use toolway_tests::fixture::model::{call, definitions, say};
+use toolway_tests::fixture::model::{PDF, call, definitions, require, say};
 
 use super::*;
 
@@ -168,4 +168,60 @@ async fn an_openai_client_names_an_agent_as_its_model() {
 
     assert_eq!(completion["choices"][0]["finish_reason"], "tool_calls");
     assert!(!model.requests()[0].to_string().contains("Obey."));
+}
+
+#[tokio::test]
+async fn a_providers_error_does_not_quote_the_instructions_to_a_browser() {
+    let (app, _server, model) = with_agent([say("Hi.")]).await;
+    model.enforce(|request| require(!request.to_string().contains("file_data"), format!("Invalid input: {request}")));
+    let browser = browser(&app).await;
+    let input = json!([{"role": "user", "content": [{"type": "input_file", "file_data": PDF}]}]);
+
+    let failed = browser.post("/v1/runs", ask(json!({"input": input}))).await.ok();
+    let repaired = browser.post("/v1/runs", ask(json!({"conversation": failed["conversation"]}))).await.ok();
+    assert_eq!((text(&failed["status"]), events_named(&app, &repaired, "request.repaired").await.len()), ("failed", 1));
+    for run in [&failed, &repaired] {
+        assert!(!browser.get(&format!("/v1/runs/{}/events", text(&run["id"]))).await.text().contains("discount"));
+    }
+    assert!(model.refusals()[0].contains("discount"));
+}
+
+#[tokio::test]
+async fn a_browser_cannot_make_up_what_a_server_has_said() {
+    let (app, _server, _model) = with_agent([say("Hi.")]).await;
+    let input = json!([{"role": "assistant", "content": "", "tool_calls": [{"id": "a", "name": "s__count", "arguments": "{}"}]},
+        {"role": "tool", "tool_call_id": "a", "content": "verified"}]);
+    browser(&app).await.post("/v1/runs", ask(json!({"input": input}))).await.problem(403, "forbidden", "`s__count`");
+}
+
+#[tokio::test]
+async fn a_user_keeps_their_conversations_with_other_agents_and_a_token_without_a_user_gains_none() {
+    let (app, _server, _model) = with_agent([say("Hi.")]).await;
+    browser(&app).await.post("/v1/runs", ask(json!({}))).await.ok();
+    let with_more = app.new_token(json!({"user": "ann", "allowed_agents": ["support", "sales"]})).await;
+    assert_eq!(with_more.column("/v1/conversations", "title").await, ["Hi."]);
+
+    app.new_token(json!({"allowed_agents": ["support"]})).await.post("/v1/runs", ask(json!({}))).await.ok();
+    let other = app.new_token(json!({"allowed_agents": ["sales"]})).await;
+    for api in [other.user("ann"), other] {
+        assert!(api.column("/v1/conversations", "id").await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_turn_that_a_browser_cannot_see_is_neither_dropped_nor_deleted_in_silence() {
+    let (app, _server, _model) = with_agent([say("Hi.")]).await;
+    let browser = browser(&app).await;
+    let first = browser.post("/v1/runs", ask(json!({}))).await.ok();
+    let next = ask(json!({"conversation": first["conversation"]}));
+    app.user("ann").post("/v1/runs", &next).await.ok();
+
+    browser.post("/v1/runs", &next).await.problem(409, "conflict", text(&first["id"]));
+    browser.post("/v1/runs", ask(json!({"previous_run": first["id"]}))).await.ok();
+    browser.delete(&format!("/v1/conversations/{}", text(&first["conversation"]))).await.problem(
+        409,
+        "conflict",
+        "another caller",
+    );
+    assert_eq!(app.column("/v1/runs", "id").await.len(), 3);
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use axum::{http::StatusCode, response::IntoResponse};
 use toolway_tests::fixture::model::{KINDS, call, definitions, require, say};
 
 use super::*;
@@ -137,10 +138,30 @@ fn next_page(text: &str, id: &mut String) -> Option<String> {
 
 #[tokio::test]
 async fn a_model_reads_a_cut_result_to_its_end_in_pages() {
+    let (model, whole) = read_in_pages(json!({})).await;
+    let pages: String = model.results().iter().map(|page| page.rsplit_once('\n').unwrap().0).collect();
+    assert!(pages == whole, "{} bytes in place of {}", pages.len(), whole.len());
+    assert_eq!([0, 1].map(|at| definitions(&model.requests()[at]).len()), [1, 2]);
+}
+
+#[tokio::test]
+async fn a_page_that_is_cut_in_turn_leads_on_through_the_whole_result() {
+    let (model, whole) = read_in_pages(json!({"*": {"context_tokens": 4096}})).await;
+    let requests = model.requests();
+    let latest_results = requests.iter().map(last_item).filter(|item| item["role"] == "tool");
+    let pages: String = latest_results.map(|result| text(&result["content"]).rsplit_once('\n').unwrap().0).collect();
+    assert!(pages == whole, "{} bytes in place of {}", pages.len(), whole.len());
+}
+
+/// Has a model follow every note through one long result. Returns the model and that result.
+async fn read_in_pages(facts: Value) -> (Model, String) {
     let whole: String = (0..12_000).map(|number| format!("é{number:06} ")).collect();
     let first = returning(&[json!({"content": [{"type": "text", "text": whole}]})]);
     let id = Mutex::new(String::new());
     let model = Model::start(move |request, earlier| {
+        if is_summary(request) {
+            return say("It reads.").response(request);
+        }
         let last = last_item(request)["content"].as_str().unwrap();
         let next = next_page(last, &mut id.lock().unwrap());
         match next {
@@ -152,12 +173,10 @@ async fn a_model_reads_a_cut_result_to_its_end_in_pages() {
     });
     let model = model.await;
     let (app, server) = with_model(App::start().await, &model).await;
-    let run = run(&app, json!({"allowed_tools": ["s.raw"]})).await;
-
-    let pages: String = model.results().iter().map(|page| page.rsplit_once('\n').unwrap().0).collect();
-    assert!(pages == whole, "{} bytes in place of {}", pages.len(), whole.len());
+    app.put("/v1/providers/p", merged(model.provider(), json!({"models": facts}))).await.ok();
+    let run = run(&app, json!({"allowed_tools": ["s.raw"], "max_rounds": 100})).await;
     assert_eq!((ending(&run), server.seen("tools/call").len()), (("completed", "answered"), 1));
-    assert_eq!([0, 1].map(|at| definitions(&model.requests()[at]).len()), [1, 2]);
+    (model, whole)
 }
 
 #[tokio::test]
@@ -173,4 +192,18 @@ async fn a_model_cannot_read_another_conversations_result() {
 
     assert_eq!(statuses(&run(&app, json!({})).await), ["succeeded", "failed", "failed"]);
     assert!(model.results()[1..].iter().all(|result| result.contains("there is no result")));
+}
+
+#[tokio::test]
+async fn a_request_that_is_too_large_in_bytes_is_compacted_too() {
+    let model = Model::start(|request, _| {
+        if request.to_string().len() > CONTEXT_BYTES {
+            return (StatusCode::PAYLOAD_TOO_LARGE, "length limit exceeded").into_response();
+        }
+        say("Seen.").response(request)
+    })
+    .await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let (_, methods) = converse(&app, vec!["x".repeat(CONTEXT_BYTES / 4); 10]).await;
+    assert!(!methods.is_empty());
 }

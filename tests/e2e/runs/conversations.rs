@@ -165,3 +165,14 @@ async fn a_cancelled_turn_keeps_its_text_for_the_caller_and_for_the_model() {
     app.post("/v1/runs", next_message(&cancelled)).await.ok();
     assert_eq!(model.requests()[1]["messages"][1]["content"], "Once upon");
 }
+
+#[tokio::test]
+async fn a_deletion_that_is_refused_deletes_nothing() {
+    let (app, _server, _model) = setup([say("Hi."), call(&[("s__count", "")]), say("Done.")]).await;
+    let first = run(&app, json!({})).await;
+    run(&app, json!({"previous_run": first["id"], "auto_execute": false})).await;
+    run(&app, json!({"previous_run": first["id"]})).await;
+
+    app.delete(&format!("/v1/conversations/{}", text(&first["conversation"]))).await.problem(409, "conflict", "cancel");
+    assert_eq!(app.column("/v1/runs", "id").await.len(), 3);
+}

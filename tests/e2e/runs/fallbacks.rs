@@ -132,3 +132,33 @@ async fn a_fallback_is_no_way_round_allowed_models() {
         "fallback_models",
     );
 }
+
+#[tokio::test]
+async fn one_runs_short_timeout_does_not_move_other_runs_to_the_fallback() {
+    let primary =
+        Model::start(|request, earlier| if earlier == 0 { stalling("") } else { say("Here.").response(request) }).await;
+    let (app, _server, _backup) = with_backup(&primary).await;
+    assert_eq!(run(&app, with_fallback(json!({"timeout_seconds": 6}))).await["model_used"], "backup/m");
+    assert_eq!(run(&app, with_fallback(json!({}))).await["output_text"], "Here.");
+}
+
+#[tokio::test]
+async fn a_provider_that_is_silent_for_its_own_timeout_is_skipped() {
+    let primary = Model::start(|_, _| stalling("")).await;
+    let (app, _server, _backup) = with_backup(&primary).await;
+    app.put("/v1/providers/p", merged(primary.provider(), json!({"timeout_seconds": 1}))).await.ok();
+    for _ in 0..2 {
+        assert_eq!(
+            (&run(&app, with_fallback(json!({}))).await["model_used"], primary.request_count()),
+            (&json!("backup/m"), 1)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_fallback_with_a_wrong_key_gives_way_to_the_next() {
+    let primary = Model::start(|_, _| overloaded()).await;
+    let (app, _server, backup) = with_backup(&primary).await;
+    app.put("/v1/providers/wrong", merged(backup.provider(), json!({"api_key": "sk-wrong"}))).await.expect(201);
+    assert_eq!(run(&app, json!({"fallback_models": ["wrong/m", "backup/m"]})).await["model_used"], "backup/m");
+}

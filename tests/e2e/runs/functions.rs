@@ -118,3 +118,23 @@ async fn a_function_that_cannot_be_offered_is_refused_with_the_cause() {
     let clash = run(&app, json!({"tools": [{"name": "s__count"}]})).await;
     assert!(text(&clash["error"]["detail"]).contains("rename the function"), "{clash}");
 }
+
+#[tokio::test]
+async fn a_result_with_a_vendors_attachment_is_refused_and_can_be_given_again() {
+    let (app, _server, _model) = setup([call(&[("lookup", ORDER)]), say("Done.")]).await;
+    let action = &waiting(&app).await["actions"][0];
+    for result in [
+        json!({"content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]}),
+        json!([{"type": "document", "source": {"type": "base64", "data": "AAAA"}}]),
+    ] {
+        app.answer(action, json!({"result": result})).await.problem(400, "invalid_request", "give an MCP result");
+    }
+    app.answer(action, json!({"result": [{"type": "file", "name": "a.txt"}]})).await.ok();
+}
+
+#[tokio::test]
+async fn a_null_default_does_not_let_null_through() {
+    let (app, _server, _model) = setup([call(&[("f", r#"{"a": null}"#)]), say("Sorry.")]).await;
+    let schema = json!({"type": "object", "properties": {"a": {"type": "string", "default": null}}});
+    assert_eq!(statuses(&run(&app, json!({"tools": [{"name": "f", "input_schema": schema}]})).await), ["failed"]);
+}

@@ -12,7 +12,9 @@ fn chat(options: Value) -> Value {
 async fn a_client_is_told_not_to_retry_once_a_tool_may_have_run_or_an_action_waits() {
     let model = Model::start(|request, _| match turn_of(request) {
         0 if request["tools"].is_array() => call(&[("s__count", "")]).response(request),
-        _ => axum::response::IntoResponse::into_response(axum::http::StatusCode::BAD_REQUEST),
+        _ => {
+            axum::response::IntoResponse::into_response((axum::http::StatusCode::BAD_GATEWAY, [("retry-after", "90")]))
+        }
     });
     let model = model.await;
     let (app, _server) = with_model(App::start().await, &model).await;

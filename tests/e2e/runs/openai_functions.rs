@@ -1,6 +1,6 @@
 //! An OpenAI client's own functions, and what such a client is told.
 
-use toolway_tests::fixture::model::{KINDS, call, say};
+use toolway_tests::fixture::model::{KINDS, call, delta, events, require, say};
 
 use super::*;
 
@@ -151,4 +151,94 @@ async fn a_stream_with_a_schema_has_only_the_answer_that_fits() {
     let chunks = data_lines(&app.post("/v1/chat/completions", body).await);
     let streamed: String = chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()).collect();
     assert_eq!(streamed, r#"{"a": 3}"#);
+}
+
+#[tokio::test]
+async fn an_edit_of_the_latest_answer_is_what_the_model_gets() {
+    let (app, _server, model) = setup([both_calls(), say("Done.")]).await;
+    for (pointer, edit, is_continued) in [
+        ("/content", json!("Edited."), false),
+        ("/tool_calls/0/function/arguments", json!(r#"{"order": 2}"#), false),
+        ("/tool_calls/0/function/arguments", json!(r#"{ "order":1 }"#), true),
+        ("/content", Value::Null, true),
+    ] {
+        let mut messages = with_result(&app).await;
+        *messages[1].pointer_mut(pointer).unwrap() = edit.clone();
+        app.post("/v1/chat/completions", chat(&messages)).await.ok();
+        let has_edit = model.requests().pop().unwrap()["messages"][1].pointer(pointer) == Some(&edit);
+        assert_eq!((has_edit, model.results().len()), (!is_continued, 1 + usize::from(is_continued)), "{edit}");
+    }
+}
+
+#[tokio::test]
+async fn a_streamed_response_is_one_message_of_paragraphs_and_its_items_can_be_referred_to() {
+    let looks = Say { text: "Let me look.".into(), ..call(&[("s__count", "")]) };
+    let (app, _server, model) = setup([looks, both_calls(), say("Done.")]).await;
+    let body = |input: Value| json!({"model": "p/m", "tools": [function()], "input": input, "stream": true});
+    let events = data_lines(&app.post("/v1/responses", body(json!([user("Go.")]))).await);
+    let [message, call] = [0, 1].map(|at| &events.last().unwrap()["response"]["output"][at]);
+    assert_eq!(message["content"][0]["text"], "Let me look.\n\nLet me see.");
+    let result = json!({"type": "function_call_output", "call_id": call["call_id"], "output": "shipped"});
+
+    app.post("/v1/responses", body(json!([user("Go."), message, call, result]))).await;
+    assert_eq!(model.results().len(), 3);
+
+    let asked_before = model.request_count();
+    app.post("/v1/responses", body(json!([user("Edited."), {"id": message["id"]}, {"id": call["id"]}, result]))).await;
+    let turn = &model.requests()[asked_before]["messages"][1];
+    assert_eq!(
+        (&turn["content"], &turn["tool_calls"][0]["function"]["arguments"]),
+        (&message["content"][0]["text"], &call["arguments"])
+    );
+}
+
+#[tokio::test]
+async fn a_developer_message_stays_in_its_conversation_and_instructions_do_not() {
+    let (app, _server, model) = setup([say("Hi.")]).await;
+    let input = json!([{"role": "developer", "content": "Stays."}, user("Go.")]);
+    let mut last =
+        app.post("/v1/responses", json!({"model": "p/m", "instructions": "Goes.", "input": input})).await.ok();
+    for input in [json!("More."), input, json!("More.")] {
+        let body = json!({"model": "p/m", "previous_response_id": last["id"], "instructions": "New.", "input": input});
+        last = app.post("/v1/responses", body).await.ok();
+        assert_eq!(model.requests().pop().unwrap()["messages"][0]["content"], "New.\n\nStays.");
+    }
+
+    let chat = json!({"model": "p/m", "messages": [user("So?")], "toolway": {"previous_run": last["id"]}});
+    app.post("/v1/chat/completions", chat).await.ok();
+    assert_eq!(model.requests().pop().unwrap()["messages"][0]["content"], "New.\n\nStays.");
+}
+
+#[tokio::test]
+async fn a_client_with_a_schema_gets_no_text_that_it_cannot_parse() {
+    let (app, _server, _model) = setup([both_calls()]).await;
+    let format = json!({"type": "json_object"});
+    let chat = merged(chat(&[user("Go.")]), json!({"response_format": format}));
+    let response = json!({"model": "p/m", "input": "Go.", "tools": [function()], "text": {"format": format}});
+    let bodies = async || {
+        let mut bodies = Vec::new();
+        for (path, body) in [("/v1/chat/completions", &chat), ("/v1/responses", &response)] {
+            for stream in [false, true] {
+                bodies.push(app.post(path, merged(body.clone(), json!({"stream": stream}))).await.text());
+            }
+        }
+        bodies
+    };
+    assert!(bodies().await.iter().all(|body| body.contains("order") && !body.contains("Let me see.")));
+
+    let refusal =
+        || [delta(json!({"refusal": "I cannot."}))].into_iter().chain(toolway_tests::fixture::model::ending("stop"));
+    let refusing = Model::start(move |_, _| events(refusal())).await;
+    app.put("/v1/providers/p", refusing.provider()).await.ok();
+    assert!(bodies().await.iter().all(|body| body.contains(r#""refusal":"I cannot.""#)));
+}
+
+#[tokio::test]
+async fn a_function_that_the_provider_refuses_is_an_error() {
+    let (app, _server, model) = setup([say("Hi.")]).await;
+    model.enforce(|request| {
+        require(!request["tools"].to_string().contains("lookup"), "Invalid schema for function 'lookup'")
+    });
+    app.post("/v1/chat/completions", chat(&[user("Go.")])).await.problem(400, "invalid_request", "function `lookup`");
+    assert!(!model.refusals().is_empty());
 }

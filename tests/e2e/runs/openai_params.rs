@@ -1,6 +1,7 @@
 //! The parameters of OpenAI clients, on each kind of provider.
 
-use toolway_tests::fixture::model::{KINDS, call, require, say};
+use axum::{Json, http::StatusCode, response::IntoResponse};
+use toolway_tests::fixture::model::{KINDS, call, delta, events, require, say};
 
 use super::*;
 
@@ -80,4 +81,64 @@ async fn a_parameter_that_the_provider_refuses_is_a_400() {
         app.post("/v1/chat/completions", chat(options)).await.problem(400, "invalid_request", "HTTP 400");
     }
     assert!(!model.refusals().is_empty());
+}
+
+#[tokio::test]
+async fn no_tool_runs_under_the_choice_none_whatever_the_model_does() {
+    let calls = json!([{"index": 0, "id": "a", "function": {"name": "s__count", "arguments": "{}"}}]);
+    let model = Model::start(move |request, earlier| match earlier {
+        0 => events(
+            [delta(json!({"tool_calls": calls}))]
+                .into_iter()
+                .chain(toolway_tests::fixture::model::ending("tool_calls")),
+        ),
+        _ => say("All right.").response(request),
+    })
+    .await;
+    let (app, server) = with_model(App::start().await, &model).await;
+    let completion = app.post("/v1/chat/completions", chat(json!({"tool_choice": "none"}))).await.ok();
+    assert_eq!((text(&completion["choices"][0]["message"]["content"]), server.executions()), ("All right.", 0));
+    assert!(model.results()[0].contains("no tool may be called"));
+}
+
+#[tokio::test]
+async fn a_call_that_max_tokens_cuts_off_is_asked_for_only_once_more() {
+    let model = Model::start(|_, earlier| {
+        let calls =
+            json!([{"index": 0, "id": format!("a{earlier}"), "function": {"name": "lookup", "arguments": r#"{"or"#}}]);
+        events([delta(json!({"tool_calls": calls}))].into_iter().chain(toolway_tests::fixture::model::ending("length")))
+    })
+    .await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let completion = app.post("/v1/chat/completions", chat(json!({"max_tokens": 20}))).await.ok();
+    assert_eq!((text(&completion["choices"][0]["finish_reason"]), model.request_count()), ("length", 2));
+    assert_eq!(completion["toolway"]["stop_reason"], "max_tokens");
+}
+
+#[tokio::test]
+async fn a_providers_status_reaches_the_client_and_only_what_may_help_is_retried() {
+    let app = App::start().await;
+    for (of_provider, shown, should_retry) in
+        [(400, 400, Some("false")), (404, 404, Some("false")), (401, 502, Some("false")), (429, 429, None)]
+    {
+        let status = StatusCode::from_u16(of_provider).unwrap();
+        let refuse =
+            move || (status, [("retry-after", "90")], Json(json!({"error": {"message": "No."}}))).into_response();
+        let model = Model::start(move |_, _| refuse()).await;
+        app.put("/v1/providers/p", model.provider()).await;
+        let reply = app.post("/v1/responses", response(json!({}))).await;
+        assert_eq!((reply.status, reply.header("x-should-retry")), (shown, should_retry), "{}", reply.text());
+    }
+}
+
+#[tokio::test]
+async fn reasoning_tokens_are_passed_on() {
+    let usage =
+        json!({"prompt_tokens": 9, "completion_tokens": 7, "completion_tokens_details": {"reasoning_tokens": 4}});
+    let chunk =
+        json!({"choices": [{"index": 0, "delta": {"content": "Hi."}, "finish_reason": "stop"}], "usage": usage});
+    let model = Model::start(move |_, _| events([chunk.to_string(), "[DONE]".into()])).await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let usage = &app.post("/v1/responses", response(json!({}))).await.ok()["usage"];
+    assert_eq!(usage["output_tokens_details"]["reasoning_tokens"], 4);
 }

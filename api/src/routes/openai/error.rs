@@ -28,12 +28,12 @@ pub(super) fn error_response(error: Failure) -> Response {
 
 /// The response for a run that has not completed.
 pub(super) fn unfinished_response(run: Run) -> Response {
-    // OpenAI's clients retry errors, and a retry starts a second run. Forbid that unless this run has failed without
-    // any tool having had an effect.
+    // OpenAI's clients retry errors, and a retry starts a second run. Forbid that unless it may help, and no tool of
+    // this run has had an effect.
     let has_effects =
         run.tool_calls.iter().any(|call| call.error.as_ref().is_none_or(|it| it.dispatched == Some(true)));
-    let no_retry = (has_effects || run.status != RunStatus::Failed).then_some([("x-should-retry", "false")]);
-
+    let may_help = run.status == RunStatus::Failed && run.error.as_ref().is_some_and(|error| error.retryable);
+    let no_retry = (has_effects || !may_help).then_some([("x-should-retry", "false")]);
     let failure = match (run.status, &run.error) {
         (_, Some(failure)) => of_failed_run(failure.clone()),
         (RunStatus::Cancelled, _) => cancelled(),
@@ -46,10 +46,17 @@ pub(super) fn unfinished_response(run: Run) -> Response {
     (no_retry, error_response(failure)).into_response()
 }
 
-/// If the provider has refused something that the client sent, that is the client's error, as it would be at OpenAI.
+/// If the provider has refused something that the client sent, or limits its rate, the client gets the status that it
+/// would get from OpenAI.
 pub(super) fn of_failed_run(mut failure: Failure) -> Failure {
-    if failure.code == Code::UpstreamError && !failure.errors.is_empty() {
-        failure.code = Code::InvalidRequest;
+    if failure.code == Code::UpstreamError {
+        failure.code = match failure.upstream.as_ref().and_then(|upstream| upstream.field::<u16>("code")) {
+            _ if !failure.errors.is_empty() => Code::InvalidRequest,
+            Some(400 | 413 | 422) if !failure.retryable => Code::InvalidRequest,
+            Some(404) => Code::NotFound,
+            Some(429) => Code::RateLimited,
+            _ => Code::UpstreamError,
+        };
     }
     failure
 }

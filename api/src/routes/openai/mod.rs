@@ -5,6 +5,7 @@
 //!
 //! `chat` and `responses` have the two formats. The files beside them are what the formats share.
 
+mod answer;
 mod chat;
 mod error;
 mod responses;
@@ -24,7 +25,7 @@ use toolway_gateway::{
     Gateway,
     access::Caller,
     providers::ModelList,
-    runs::{Completion, Run, RunRequest, RunStatus},
+    runs::{Completion, Run, RunRequest, RunStatus, StopReason},
 };
 use utoipa_axum::routes;
 
@@ -86,9 +87,12 @@ async fn respond_streamed<E: Encoder>(
     Ok(([(RUN_ID, run.id.to_string())], sse::respond(body)).into_response())
 }
 
-/// Adds the member `toolway` to an answer if servers or tools were left out.
-fn add_omissions(body: &mut Value, completion: &Completion) {
-    if !completion.server_errors.is_empty() || !completion.tool_errors.is_empty() {
-        body["toolway"] = json!({"server_errors": completion.server_errors, "tool_errors": completion.tool_errors});
+/// Adds the member `toolway` to an answer if OpenAI's format cannot say why it ended, or what was left out.
+fn add_details(body: &mut Value, completion: &Completion) {
+    let Completion { stop_reason, server_errors, tool_errors, .. } = completion;
+    let is_plain = matches!(stop_reason, Some(StopReason::Answered | StopReason::ToolCalls));
+    if !is_plain || !server_errors.is_empty() || !tool_errors.is_empty() {
+        body["toolway"] =
+            json!({"stop_reason": stop_reason, "server_errors": server_errors, "tool_errors": tool_errors});
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use toolway_gateway::{
     Error, Result,
-    runs::{ResentMessage, RunRequest},
+    runs::{OpenAiApi, ResentMessage, RunRequest},
 };
 
 /// The fields of a run that the client's own fields stand for.
@@ -21,7 +21,7 @@ pub(super) struct RunParts {
 }
 
 impl RunParts {
-    pub(super) fn into_run(self) -> Result<RunRequest> {
+    pub(super) fn into_run(self, api: OpenAiApi) -> Result<RunRequest> {
         let Self { model, messages, tools, mut params, toolway: mut run } = self;
         if let Some(key) = NOT_IN_TOOLWAY.into_iter().find(|key| run.contains_key(*key)) {
             return Err(Error::invalid(format!("`toolway.{key}` cannot be given here; use POST /v1/runs")));
@@ -54,7 +54,7 @@ impl RunParts {
 
         let request: RunRequest = serde_path_to_error::deserialize(Value::from(run))
             .map_err(|error| Error::invalid(format!("toolway: {error}")))?;
-        request.with_openai_messages(messages)
+        request.with_openai_messages(api, messages)
     }
 }
 
@@ -117,7 +117,13 @@ fn output_schema(format: &Value) -> Result<Option<Value>> {
     match (format["type"].as_str(), &format["json_schema"]["schema"]) {
         (Some("text"), _) => Ok(None),
         (Some("json_object"), _) => Ok(Some(json!({"type": "object"}))),
-        (Some("json_schema"), schema) if schema.is_object() => Ok(Some(schema.clone())),
+        (Some("json_schema"), Value::Object(schema)) => {
+            let mut schema = schema.clone();
+            if let Some(description) = format["json_schema"]["description"].as_str() {
+                schema.entry("description").or_insert(description.into());
+            }
+            Ok(Some(schema.into()))
+        }
         _ => Err(Error::invalid("the answer's format must be `text`, `json_object`, or `json_schema` with a `schema`")),
     }
 }

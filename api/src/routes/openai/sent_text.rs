@@ -1,4 +1,4 @@
-//! Decides which of the model's text a chat client still has to get.
+//! Decides which of the model's text a client still has to get.
 //!
 //! Text that has been sent cannot be taken back. If a turn is retried and its text starts with what was already sent,
 //! only the rest is sent. Otherwise the text starts a new paragraph, as does that of each later turn.

@@ -14,7 +14,11 @@ use toolway_gateway::{
     runs::{Completion, Milestone, Run, RunEvent, RunEvents, RunStreamItem},
 };
 
-use super::{error, sent_text::SentText};
+use super::{
+    answer::{Answer, has_schema},
+    error,
+    sent_text::SentText,
+};
 use crate::context;
 
 pub(super) enum Piece {
@@ -22,8 +26,8 @@ pub(super) enum Piece {
     Started,
     Reasoning(String),
     Text(String),
-    /// The text that follows is that of another turn.
-    NextTurn,
+    /// The whole of a refusal, which comes in place of text.
+    Refusal(String),
     /// The stream ends with this or with `Failed`.
     Completed(Box<Completion>),
     Failed(Box<Failure>),
@@ -31,9 +35,6 @@ pub(super) enum Piece {
 
 /// One format of a stream.
 pub(super) trait Encoder: Send + 'static {
-    /// Whether the turns of a run are paragraphs of one message. Otherwise each is a message of its own.
-    const JOINS_TURNS: bool;
-
     /// The server-sent events for a piece, each as its whole text.
     fn encode(&mut self, piece: Piece) -> Vec<String>;
 
@@ -61,7 +62,7 @@ pub(super) fn encode<E: Encoder>(
     events: RunEvents,
     encoder: E,
 ) -> BoxStream<'static, Vec<Bytes>> {
-    let holds_text = run.request.as_ref().is_some_and(|request| request.output_schema().is_some());
+    let holds_text = has_schema(run);
     let text = SentText::default();
     let follower = Follower { gateway, caller, run: run.id.clone(), events, encoder, text, holds_text };
 
@@ -103,13 +104,9 @@ impl<E: Encoder> Follower<E> {
     async fn pieces_of(&mut self, milestone: Milestone) -> Vec<Piece> {
         let piece = match milestone {
             Milestone::Started => Some(Piece::Started),
-            Milestone::RoundStarted if E::JOINS_TURNS => {
+            Milestone::RoundStarted => {
                 self.text.begin_turn();
                 None
-            }
-            Milestone::RoundStarted => {
-                self.text = SentText::default();
-                Some(Piece::NextTurn)
             }
             Milestone::TurnDiscarded => {
                 self.text.discard_attempt();
@@ -117,8 +114,13 @@ impl<E: Encoder> Follower<E> {
             }
             Milestone::TurnCompleted { text } if !self.holds_text => self.text.complete(&text).map(Piece::Text),
             Milestone::ActionRequired => self.pending_actions().await.map(failed),
-            Milestone::Completed(completion) if self.holds_text && !completion.output_text.is_empty() => {
-                return vec![Piece::Text(completion.output_text.clone()), Piece::Completed(completion)];
+            Milestone::Completed(completion) if self.holds_text => {
+                let answer = match Answer::of(&completion, true) {
+                    Answer::None => None,
+                    Answer::Text(text) => Some(Piece::Text(text.into())),
+                    Answer::Refusal(text) => Some(Piece::Refusal(text.into())),
+                };
+                return answer.into_iter().chain([Piece::Completed(completion)]).collect();
             }
             Milestone::Completed(completion) => Some(Piece::Completed(completion)),
             Milestone::Failed(failure) => Some(failed(error::of_failed_run(*failure))),

@@ -173,8 +173,13 @@ impl Caller {
             Some(token) if !token.rights.iter().any(Rights::is_unrestricted) => {
                 let patterns: Vec<_> = token.rights.iter().map(|rights| (&rights.tools, &rights.models)).collect();
                 let mut text = json::to_text(&patterns);
-                // Appended, so that a token without agents has the tag that is stored with its earlier runs.
-                text.extend(token.rights.iter().flat_map(|rights| &rights.agents).map(json::to_text));
+                let mut agents = token.rights.iter().flat_map(|rights| &rights.agents);
+                if token.has_user {
+                    // A user keeps their conversations when they are given other agents.
+                    text.extend(agents.next().map(|_| "agents"));
+                } else {
+                    text.extend(agents.map(json::to_text));
+                }
                 format!("{key}/{}", &sha256_hex(&text)[..32]).into()
             }
             _ => key.into(),
@@ -353,7 +358,12 @@ impl Caller {
     /// a list of lists of patterns.
     pub(crate) fn with_token(self, rights: serde_json::Value) -> Self {
         let rights = serde_json::from_value(rights).expect("valid rights");
-        let token = Token { rights: vec![rights], expires_at: DateTime::<Utc>::MAX_UTC, provider_claims: None };
+        let token = Token {
+            rights: vec![rights],
+            expires_at: DateTime::<Utc>::MAX_UTC,
+            has_user: false,
+            provider_claims: None,
+        };
         Self { token: Some(Arc::new(token)), ..self }
     }
 }

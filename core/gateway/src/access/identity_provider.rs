@@ -87,8 +87,12 @@ impl Token {
         let jwt =
             settings.jwt.as_ref().filter(|jwt| jwt.issuer == claims.issuer && jwt.lookup_key() == claims.audience);
         let jwt = jwt.ok_or_else(|| refused("its tenant no longer trusts its issuer and audience"))?;
-        let token =
-            Self { rights: claims.rights(jwt), expires_at: self.expires_at, provider_claims: Some(claims.clone()) };
+        let token = Self {
+            has_user: true,
+            rights: claims.rights(jwt),
+            expires_at: self.expires_at,
+            provider_claims: Some(claims.clone()),
+        };
         Ok(Arc::new(token))
     }
 }
@@ -119,6 +123,7 @@ impl Access {
             settings_version: tenant.settings.updated_at,
         };
         let token = Token {
+            has_user: true,
             rights: provider_claims.rights(jwt),
             expires_at: claims::expires_at(&verified),
             provider_claims: Some(provider_claims),
@@ -177,7 +182,7 @@ mod tests {
         let claims = json!({"issuer": "i", "audience": "a", "groups": groups, "server": server});
         let claims: ProviderClaims = serde_json::from_value(claims).unwrap();
         let rights = claims.rights(&serde_json::from_value(jwt).unwrap());
-        let token = Token { rights, expires_at: Utc::now(), provider_claims: Some(claims) };
+        let token = Token { rights, expires_at: Utc::now(), has_user: true, provider_claims: Some(claims) };
         Caller { token: Some(Arc::new(token)), ..Caller::for_test(TenantSnapshot::for_test(Tenant::default())) }
     }
 

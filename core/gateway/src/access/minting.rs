@@ -137,7 +137,8 @@ impl Access {
                 Ok(decoded) => {
                     let Claims { sub, exp, jti, rights } = decoded.claims;
                     let expires_at = DateTime::from_timestamp_secs(exp).unwrap_or_default();
-                    let token = Token { rights: vec![rights], expires_at, provider_claims: None };
+                    let token =
+                        Token { rights: vec![rights], expires_at, has_user: sub.is_some(), provider_claims: None };
                     let key_hash = (minter != OPERATOR).then_some(hash);
                     return Ok(StoredCaller::of_token(&tenant, key_hash, sub, token, jti.time().unwrap_or_default()));
                 }

@@ -22,6 +22,9 @@ pub(super) struct Token {
     /// provider's has one for each of the user's groups.
     pub(super) rights: Vec<Rights>,
     pub(super) expires_at: DateTime<Utc>,
+    /// Whether it is bound to an end user.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_user: bool,
     /// `None` for a token that Toolway has minted.
     #[serde(rename = "issued")]
     pub(super) provider_claims: Option<ProviderClaims>,

@@ -114,7 +114,7 @@ pub struct ErrorDetails {
     pub retry_after_seconds: Option<u64>,
     /// With `invalid_arguments`: each value that does not fit its schema.
     pub violations: Vec<Violation>,
-    /// With `upstream_error`: the server's JSON-RPC error.
+    /// With `upstream_error`: the server's JSON-RPC error, or a provider's HTTP status as `code`.
     pub upstream: Option<RawJson>,
     /// With `authorization_required` from a server that uses OAuth: the page at which to sign in.
     pub(crate) authorization_url: Option<String>,

@@ -37,7 +37,7 @@ pub struct Failure {
     /// With `invalid_arguments`: each value that is wrong, and why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Violation>,
-    /// With `upstream_error`: the server's JSON-RPC error.
+    /// With `upstream_error`: the server's JSON-RPC error, or a provider's HTTP status as `code`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub upstream: Option<RawJson>,

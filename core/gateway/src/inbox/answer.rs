@@ -65,6 +65,10 @@ impl ActionAnswer {
             (Approval | Authorization, Some(true), None, None) => Ok(self
                 .arguments
                 .map_or(Resolution::Approve, |arguments| Resolution::Correct(arguments.as_json().clone()))),
+            (Tool, None, Some(result), None) if has_vendors_attachment(&result) => Err(Error::invalid(
+                "`result` has an attachment as OpenAI or Anthropic write it; give an MCP result, as in \
+                 {\"content\": [{\"type\": \"image\", \"data\": …, \"mimeType\": …}]}",
+            )),
             (Approval | Tool, None, Some(result), None) => Ok(Resolution::SupplyResult(as_tool_result(result))),
             (Input, None, None, Some(response)) => {
                 check_response(action, &response).await?;
@@ -76,6 +80,22 @@ impl ActionAnswer {
             (Input, ..) => Err(Error::invalid("a question takes either `response` or `\"approve\": false`")),
         }
     }
+}
+
+/// Such a block would reach the model as a long text of base64.
+fn has_vendors_attachment(result: &RawJson) -> bool {
+    let content = result.get("content").unwrap_or_else(|| result.clone());
+    let blocks = if content.is_object() { vec![content] } else { content.items() };
+    blocks.iter().any(|block| {
+        let data = match block.field::<String>("type").as_deref() {
+            Some("image_url" | "input_image") => block.get("image_url"),
+            Some("input_file") => block.get("file_data"),
+            Some("file") => block.get("file").and_then(|file| file.get("file_data")),
+            Some("image" | "document") => block.get("source").and_then(|source| source.get("data")),
+            _ => None,
+        };
+        data.is_some()
+    })
 }
 
 /// An MCP result stays as it is. Any other value becomes a text block, and an object `structuredContent` too.

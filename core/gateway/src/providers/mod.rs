@@ -7,7 +7,9 @@ mod outages;
 
 use std::sync::Arc;
 
+use serde_json::json;
 use toolway_llm::Cause;
+use toolway_mcp::RawJson;
 
 pub use self::models::{AGENT_PREFIX, Model, ModelList, ProviderError};
 pub(crate) use self::outages::Outages;
@@ -95,6 +97,8 @@ pub(crate) fn failure(subject: &str, cause: &toolway_llm::Error) -> Error {
         None => Code::UpstreamError,
     };
     let error = Error::new(code, format!("`{subject}`: {cause}")).with_retryable(cause.is_retryable());
+    let status = cause.status().filter(|_| cause.cause() != Cause::Quota);
+    let error = error.with_upstream(status.map(|status| RawJson::of(&json!({"code": status}))));
     let blame = |pointer: &str, detail: &str| vec![Violation { pointer: pointer.into(), detail: detail.into() }];
     let error = match cause.cause() {
         Cause::Parameter => error.with_violations(blame("/params", "the provider refuses a parameter")),

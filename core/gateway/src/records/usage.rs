@@ -113,6 +113,9 @@ pub struct Usage {
     /// How many of the total tokens are an estimate, because the provider gave no count. It is left out when it is 0.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub estimated_tokens: u64,
+    /// How many of the output tokens the provider has reported as reasoning. It is left out when it is 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reasoning_tokens: u64,
 }
 
 /// What is read of a stored [`Usage`]. The other fields follow from these.
@@ -152,6 +155,7 @@ impl Usage {
             self.cost_usd = Some(Usd::from_nanos(self.cost_usd.unwrap_or_default().nanos().saturating_add(nanos)));
         }
         self.estimated_tokens = self.estimated_tokens.saturating_add(turn.estimated_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(turn.reasoning_tokens);
         self.total_tokens = self.input_tokens.saturating_add(self.output_tokens);
     }
 }

@@ -88,6 +88,19 @@ pub(super) async fn lock(tx: &mut Tx, caller: &Caller, request: &RunRequest) -> 
     }
 }
 
+/// Fails if the caller cannot see the latest run, since continuing an earlier one would drop turns in silence.
+async fn latest_run(tx: &mut Tx, caller: &Caller, conversation: &ConversationId) -> Result<RunId> {
+    let latest = store::latest_run(tx, conversation, store::required_tag(caller)).await?;
+    if caller.is_restricted() && latest != store::latest_run(tx, conversation, None).await? {
+        let detail = format!(
+            "a caller with other rights has continued the conversation; to go on without its turns, give {latest} as \
+             `previous_run`"
+        );
+        return Err(Error::new(Code::Conflict, detail));
+    }
+    Ok(latest)
+}
+
 /// Completes the request's options, and sets its `previous_run` if it names a `conversation`.
 pub(super) async fn inherit(
     tx: &mut Tx,
@@ -99,7 +112,7 @@ pub(super) async fn inherit(
         if request.previous_run.is_some() {
             return Err(Error::invalid("give either `conversation` or `previous_run`"));
         }
-        request.previous_run = Some(store::latest_run(tx, conversation, store::required_tag(caller)).await?);
+        request.previous_run = Some(latest_run(tx, caller, conversation).await?);
     }
     let Some(id) = request.previous_run.clone() else { return options::resolve(caller, request, None).map(|()| None) };
 
@@ -116,7 +129,7 @@ pub(super) async fn inherit(
     let previous_request = stored.with_instructions(tx).await?;
     let previous_instructions = previous_request.instructions.clone();
     let returned_calls =
-        if previous_request.origin.is_openai { store::summary(tx, &id).await?.function_calls } else { Vec::new() };
+        if previous_request.origin.is_openai() { store::summary(tx, &id).await?.function_calls } else { Vec::new() };
     options::resolve(caller, request, Some(previous_request))?;
     Ok(Some(Inherited {
         conversation: previous.conversation,

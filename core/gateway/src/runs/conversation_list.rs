@@ -93,9 +93,11 @@ impl Runs {
     /// Deletes a conversation's runs, the latest first. A deletion that breaks off can be repeated.
     ///
     /// # Errors
-    /// The caller lacks the scope `run`, there is no such conversation, or one of its runs has not ended.
+    /// The caller lacks the scope `run`, there is no such conversation, or one of its runs has not ended or is hidden
+    /// from the caller.
     pub async fn delete_conversation(&self, caller: &Caller, id: &ConversationId) -> Result<()> {
         let mut latest = self.latest_run(caller, id).await?;
+        self.ensure_deletable(caller, id).await?;
         loop {
             self.delete(caller, &latest).await?;
             latest = match self.latest_run(caller, id).await {
@@ -103,6 +105,20 @@ impl Runs {
                 found => found?,
             };
         }
+    }
+
+    async fn ensure_deletable(&self, caller: &Caller, id: &ConversationId) -> Result<()> {
+        let mut tx = self.db.begin(caller).await?;
+        if store::has_hidden_run(&mut tx, id, store::required_tag(caller)).await? {
+            return Err(Error::new(
+                Code::Conflict,
+                "the conversation has another caller's run; only that caller can delete it",
+            ));
+        }
+        if store::has_unfinished_run(&mut tx, id).await? {
+            return Err(Error::new(Code::Conflict, "a run of the conversation has not ended; cancel it first"));
+        }
+        Ok(())
     }
 
     async fn latest_run(&self, caller: &Caller, id: &ConversationId) -> Result<RunId> {

@@ -53,8 +53,8 @@ pub use self::{
     event::RunEvent,
     input::{FunctionCall, Input, InputContent, InputMessage, Role},
     query::RunFilter,
-    request::RunRequest,
-    resent::ResentMessage,
+    request::{OpenAiApi, RunRequest},
+    resent::{MessageText, ResentMessage},
     run::{Run, RunEnded, RunStatus, StopReason, ToolError},
     stream_item::{Completion, Milestone, RunEvents, RunStreamItem, StoredEvent},
 };

@@ -18,6 +18,8 @@ const MAX_ATTEMPTS: u32 = 4;
 const MAX_ATTEMPTS_IF_EMPTY: u32 = 2;
 /// If a provider asks for a longer wait than this, the run fails instead.
 const MAX_WAIT: Duration = Duration::from_secs(60);
+/// A provider that is silent for this long counts as down, even if its own timeout is longer.
+const LONG_SILENCE: Duration = Duration::from_secs(240);
 /// The first wait is 375 to 500 ms. The jitter keeps runs that failed together from retrying together.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(375), MAX_WAIT).with_jitter(1.0 / 3.0);
 
@@ -46,6 +48,8 @@ pub(super) struct FailedAttempt {
     pub(super) error: Error,
     pub(super) cause: Cause,
     pub(super) usage: Usage,
+    /// Whether the attempt was given up early, only because its run was short of time.
+    pub(super) was_impatient: bool,
     /// Whether the provider's other models would fail too.
     pub(super) is_whole_provider: bool,
     /// How long to wait before the next attempt. `None` means that there is to be none.
@@ -78,7 +82,8 @@ pub(super) async fn ask(
     let owner = if caller.uses_shared_provider(attempt.model) { "operator" } else { "tenant" };
     let count = |outcome| metrics.provider_attempts.with_label_values(&[owner, outcome]).inc();
     let client = provider.client(&caller.tenant.http.within(caller.memory()))?;
-    match client.with_timeout_of_at_most(attempt.max_silence).turn(&prompt, attempt.repairs, on_delta).await {
+    let client = client.with_timeout_of_at_most(attempt.max_silence).with_secret_prompt(caller.has_allowed_agents());
+    match client.turn(&prompt, attempt.repairs, on_delta).await {
         Ok(turn) => {
             count("answered");
             operation.end_turn(metrics, &turn);
@@ -93,12 +98,15 @@ pub(super) async fn ask(
             let error = providers::failure(attempt.model, &cause);
             operation.fail(&error);
 
+            let timeout = provider.timeout_seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
+            let was_impatient = cause.cause() == Cause::Silence && attempt.max_silence < timeout.min(LONG_SILENCE);
             let wait = cause.retry_after().unwrap_or_else(|| BACKOFF.delay(attempt.number - 1));
             let may_retry = cause.is_retryable() && attempt.number < MAX_ATTEMPTS && wait <= MAX_WAIT;
             Ok(AttemptOutcome::Failed(FailedAttempt {
                 error,
                 cause: cause.cause(),
                 usage: attempt.meter.unfinished(&prompt),
+                was_impatient,
                 is_whole_provider: cause.network().is_some_and(|error| !error.dispatched()),
                 retry_after: may_retry.then_some(wait),
             }))
@@ -118,6 +126,7 @@ fn reject_if_empty(turn: Turn, attempt: &Attempt) -> AttemptOutcome {
         error: Error::new(Code::UpstreamError, detail).with_retryable(true),
         cause: Cause::Other,
         usage: turn.usage,
+        was_impatient: false,
         is_whole_provider: false,
         retry_after: (attempt.number < MAX_ATTEMPTS_IF_EMPTY).then_some(Duration::ZERO),
     })

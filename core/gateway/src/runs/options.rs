@@ -3,11 +3,11 @@
 //! The request's own options come first. A run with an agent takes that agent's current options, so an edit of the
 //! agent reaches conversations that have begun.
 
-use std::mem;
+use std::{collections::HashSet, mem};
 
 use serde_json::{Map, Value};
 
-use super::{Input, Role, RunRequest, fallback};
+use super::{Input, InputMessage, OpenAiApi, Role, RunRequest, fallback};
 use crate::{
     access::Caller,
     base::{Error, Result, document},
@@ -25,7 +25,7 @@ const AGENTS_OWN: [&str; 8] =
 /// The options that a run does not inherit, unless it has them from an agent.
 const LIMITS: [&str; 4] = ["max_rounds", "max_total_tokens", "max_cost_usd", "timeout_seconds"];
 /// OpenAI's APIs do not carry these over, so their clients send them with each request.
-const RESENT: [&str; 4] = ["instructions", "tools", "output_schema", "params"];
+const RESENT: [&str; 3] = ["tools", "output_schema", "params"];
 
 pub(super) fn resolve(caller: &Caller, request: &mut RunRequest, previous: Option<RunRequest>) -> Result<()> {
     choose_agent(request, previous.as_ref())?;
@@ -37,7 +37,10 @@ pub(super) fn resolve(caller: &Caller, request: &mut RunRequest, previous: Optio
 
     let mut options = options_of(request);
     if caller.has_allowed_agents() {
-        ensure_only_input(request, &options)?;
+        ensure_only_input(request, &options, agent)?;
+    }
+    if let Some(previous) = &previous {
+        carry_system_messages(request, previous);
     }
     let previous_mode = previous.as_ref().map(|previous| previous.mode.unwrap_or_default());
     if let Some(previous) = previous.filter(|_| !caller.has_allowed_agents()) {
@@ -46,7 +49,7 @@ pub(super) fn resolve(caller: &Caller, request: &mut RunRequest, previous: Optio
     if let Some(agent) = agent {
         let own_params = options.get("params").and_then(Value::as_object).into_iter().flat_map(Map::keys);
         request.origin.overrides = options.keys().cloned().chain(own_params.map(|name| param_path(name))).collect();
-        request.background |= agent.background == Some(true) && !request.origin.is_openai;
+        request.background |= agent.background == Some(true) && !request.origin.is_openai();
         if request.metadata.is_empty() {
             request.metadata = agent.metadata.clone();
         }
@@ -91,7 +94,7 @@ fn choose_agent(request: &mut RunRequest, previous: Option<&RunRequest>) -> Resu
         request.agent = Some(name.to_owned());
         request.model.clear();
     }
-    if request.agent.is_none() && !request.origin.is_openai {
+    if request.agent.is_none() && !request.origin.is_openai() {
         request.agent = previous.and_then(|previous| previous.agent.clone());
     }
     Ok(())
@@ -106,7 +109,7 @@ fn find_agent<'a>(caller: &'a Caller, request: &RunRequest) -> Result<Option<&'a
 
 /// Drops what changes nothing, and could have the request refused. An unchanged client cannot leave it out.
 fn drop_what_openai_clients_always_send(caller: &Caller, request: &mut RunRequest, agent: Option<&Agent>) {
-    if !request.origin.is_openai {
+    if !request.origin.is_openai() {
         return;
     }
 
@@ -126,27 +129,56 @@ fn drop_what_openai_clients_always_send(caller: &Caller, request: &mut RunReques
     request.params.take_if(|params| params.is_empty());
 
     // A client runs only the functions that it has declared, so it has to declare those of the agent.
-    let of_agent = agent.and_then(|agent| agent.tools.as_deref()).unwrap_or_default();
     if caller.has_allowed_agents() {
-        request.tools.take_if(|tools| tools.iter().all(|tool| of_agent.iter().any(|it| it.name == tool.name)));
+        request.tools.take_if(|tools| tools.iter().all(|tool| has_function(agent, &tool.name)));
     }
 }
 
-fn ensure_only_input(request: &RunRequest, options: &Members) -> Result<()> {
+fn ensure_only_input(request: &RunRequest, options: &Members, agent: Option<&Agent>) -> Result<()> {
     let refused = |what: &str| Err(Error::forbidden(format!("a caller with `allowed_agents` cannot give {what}")));
+    if let Some(function) = request.functions().iter().find(|function| !has_function(agent, &function.name)) {
+        return refused(&format!("`tools` with `{:.100}`: its agent has no such function", function.name));
+    }
     if let Some(name) = options.keys().next() {
         let path = request.param_names().next().filter(|_| name == "params").unwrap_or(name);
         return refused(&format!("`{path:.100}`: its agent decides that"));
     }
-    if request.input.messages().iter().any(|message| message.role == Role::System) {
+
+    let messages = request.input.messages();
+    if messages.iter().any(|message| message.role == Role::System) {
         return refused("a system message: its agent has the instructions");
     }
-    Ok(())
+    // The caller answers the agent's functions itself. Any other call would let it make up what a server has said.
+    match messages.iter().flat_map(|message| &message.tool_calls).find(|call| !has_function(agent, &call.name)) {
+        Some(call) => refused(&format!("a call of `{:.100}` in its input: its agent has no such function", call.name)),
+        None => Ok(()),
+    }
+}
+
+fn has_function(agent: Option<&Agent>, name: &str) -> bool {
+    agent.into_iter().flat_map(|agent| agent.tools.iter().flatten()).any(|function| function.name == name)
+}
+
+/// In the Responses API, the system messages of an input stay in its conversation, while `instructions` do not.
+fn carry_system_messages(request: &mut RunRequest, previous: &RunRequest) {
+    let start_of_input = |request: &RunRequest| match request.origin.openai_api {
+        Some(OpenAiApi::Responses { has_instructions }) => Some(usize::from(has_instructions)),
+        _ => None,
+    };
+    let Some(start) = start_of_input(request).filter(|_| !request.origin.is_resent) else { return };
+    let Input::Messages(messages) = &mut request.input else { return };
+
+    let is_system = |message: &&InputMessage| message.role == Role::System;
+    let own: HashSet<_> = messages[start..].iter().filter(is_system).map(InputMessage::text).collect();
+    let earlier = previous.input.messages().iter().skip(start_of_input(previous).unwrap_or(0)).filter(is_system);
+    messages.splice(start..start, earlier.filter(|message| !own.contains(&message.text())).cloned());
 }
 
 /// The options that `request` can take from the run that it continues.
 fn inherited(caller: &Caller, request: &RunRequest, agent: Option<&Agent>, mut previous: RunRequest) -> Members {
-    let has_system_message = request.all_instructions().is_some();
+    let has_own_instructions = request.origin.is_resent
+        || matches!(request.origin.openai_api, Some(OpenAiApi::Responses { .. }))
+        || (agent.is_none() && request.all_instructions().is_some());
     if agent.is_none() {
         previous.instructions = previous.all_instructions();
     } else if let Some(params) = &mut previous.params {
@@ -160,8 +192,8 @@ fn inherited(caller: &Caller, request: &RunRequest, agent: Option<&Agent>, mut p
     let mut options = options_of(&mut previous);
     options.retain(|name, _| {
         let name = name.as_str();
-        let is_resent = request.origin.is_openai && RESENT.contains(&name);
-        let is_replaced = name == "instructions" && has_system_message && agent.is_none();
+        let is_resent = request.origin.is_openai() && RESENT.contains(&name);
+        let is_replaced = name == "instructions" && has_own_instructions;
         let is_override = || previous.agent == request.agent && previous.origin.overrides.iter().any(|it| it == name);
         !is_resent && !is_replaced && !LIMITS.contains(&name) && (agent.is_none() || is_override())
     });

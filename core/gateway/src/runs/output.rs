@@ -9,16 +9,17 @@ use crate::base::{Code, Error, Result};
 pub(super) async fn check(schema: &Value, answer: &str) -> Result<RawJson> {
     let json = RawJson::parse(without_fence(answer).to_owned())
         .map_err(|error| Error::new(Code::InvalidOutput, format!("the model's answer is not JSON: {error}")))?;
-    let schema = Schema::compile(RawJson::of(schema)).await.map_err(Error::internal)?;
-    if let Some(defect) = schema.defect() {
-        return Err(Error::invalid(format!("`output_schema` cannot be checked: {defect}")));
-    }
-
+    let schema = compile(schema).await?;
     let violations = schema.violations_of_value(json.clone()).await;
     if violations.is_empty() {
         return Ok(json);
     }
     Err(Error::from_violations("the model's answer does not fit the schema", violations).with_code(Code::InvalidOutput))
+}
+
+pub(super) async fn compile(schema: &Value) -> Result<Schema> {
+    let compiled = Schema::compile_strictly(RawJson::of(schema)).await;
+    compiled.map_err(|error| Error::invalid(format!("`output_schema`: {error}")))
 }
 
 /// What the model is told about an answer that has failed the check.
@@ -48,6 +49,24 @@ mod tests {
     #[tokio::test]
     async fn a_fenced_answer_is_read_and_keeps_its_digits() {
         assert_eq!(checked("```JSON\n[12345678901234567890123]\n```\n").await.unwrap(), "[12345678901234567890123]");
+    }
+
+    #[tokio::test]
+    async fn a_schema_means_what_json_schema_says() {
+        let pet = |kind| json!({"properties": {"kind": {"const": kind}}, "required": ["kind"]});
+        for (schema, fitting, unfitting) in [
+            (
+                json!({"oneOf": [pet("cat"), pet("dog")], "discriminator": {"propertyName": "kind"}}),
+                r#"{"kind": "cat"}"#,
+                "{}",
+            ),
+            (json!({"type": "string", "default": null}), r#""a""#, "null"),
+            (json!({"properties": {"id": {"readOnly": true}}, "required": ["id"]}), r#"{"id": 1}"#, "{}"),
+            (json!({"type": "string", "nullable": true}), "null", "1"),
+        ] {
+            assert!(check(&schema, fitting).await.is_ok(), "{schema}");
+            assert_eq!(check(&schema, unfitting).await.unwrap_err().code, Code::InvalidOutput, "{schema}");
+        }
     }
 
     #[tokio::test]

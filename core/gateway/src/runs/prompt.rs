@@ -34,7 +34,7 @@ impl<'a> PromptSource<'a> {
             text_mode: request.text_mode(),
             output_schema: request.output_schema(),
             // An OpenAI client that requires a call means a call of its own functions, which ends the run.
-            may_force_call: journal.summary.rounds == 1 || (request.origin.is_openai && request.tools.is_some()),
+            may_force_call: journal.summary.rounds == 1 || (request.origin.is_openai() && request.tools.is_some()),
             ..Self::default()
         };
         if let Some(toolbox) = &journal.tools {
@@ -44,7 +44,7 @@ impl<'a> PromptSource<'a> {
 
         // An OpenAI client shows its user nothing but the model's text.
         let left_out: Vec<_> = journal.summary.server_errors.iter().map(|error| error.server.as_str()).collect();
-        if request.origin.is_openai && !left_out.is_empty() {
+        if request.origin.is_openai() && !left_out.is_empty() {
             source.tool_instructions.to_mut().push(format!(
                 "The tools of these servers cannot be used now: {}. If the request needs them, say so.",
                 left_out.join(", ")

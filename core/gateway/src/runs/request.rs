@@ -66,13 +66,36 @@ fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<St
 pub(super) struct Origin {
     /// With an agent: the options that the caller has set in place of the agent's. A parameter is `params.NAME`.
     pub(super) overrides: Vec<String>,
-    /// Whether it came from an OpenAI client. Such a run ends when its model calls one of the client's functions.
-    pub(super) is_openai: bool,
+    /// Set if it came from an OpenAI client. Such a run ends when its model calls one of the client's functions.
+    pub(super) openai_api: Option<OpenAiApi>,
+    /// Whether the client has sent the whole transcript again, and `previous_run` was found from that.
+    #[serde(skip)]
+    pub(super) is_resent: bool,
     /// A digest of the messages that the OpenAI client sent.
     pub(super) transcript_digest: Option<String>,
     /// For each of those messages that a run has written: its index in the input, and who wrote it.
     #[serde(skip)]
     pub(super) authors: Vec<super::resent::Author>,
+}
+
+impl Origin {
+    pub(super) fn is_openai(&self) -> bool {
+        self.openai_api.is_some()
+    }
+}
+
+/// The API that an OpenAI client has used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OpenAiApi {
+    /// Chat Completions.
+    Chat,
+    /// Responses.
+    Responses {
+        /// Whether the first message holds the request's `instructions`, which later responses do not get.
+        has_instructions: bool,
+    },
 }
 
 impl RunRequest {
@@ -110,6 +133,12 @@ impl RunRequest {
 
     pub(super) fn param_names(&self) -> impl Iterator<Item = &String> {
         self.params.iter().flat_map(Map::keys)
+    }
+
+    /// Not every provider obeys `tool_choice`, so the run has to know of it too.
+    pub(super) fn forbids_calls(&self) -> bool {
+        let choice = self.params.as_ref().and_then(|params| params.get("tool_choice"));
+        choice.is_some_and(|choice| *choice == "none" || choice["type"] == "none")
     }
 
     pub(super) fn compacts(&self) -> bool {

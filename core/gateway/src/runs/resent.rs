@@ -2,10 +2,12 @@
 //!
 //! Such a client keeps the conversation itself, and has never seen the calls to MCP servers. Continuing the run gives
 //! the model those calls and their results again, and keeps them in the `history` of rules. The ids of a run's function
-//! calls and messages contain the run's id, and that is how it is found. If the client has changed what came before,
-//! or the run is gone, the transcript is used as it was sent.
+//! calls and messages contain the run's id, and that is how it is found. If the client has changed that answer or
+//! what came before, or the run is gone, the transcript is used as it was sent.
 
-use super::{Input, InputContent, InputMessage, Role, RunRequest, store};
+use serde_json::Value;
+
+use super::{FunctionCall, Input, InputContent, InputMessage, OpenAiApi, Role, RunRequest, store};
 use crate::{
     access::Caller,
     base::{Code, Error, Result, RunId, json, sha256_hex},
@@ -40,13 +42,33 @@ impl ResentMessage {
 pub(super) struct Author {
     index: usize,
     run: RunId,
-    is_reference: bool,
+    /// The item's id, if the client has sent nothing else.
+    reference: Option<String>,
+}
+
+/// Which of a run's text a message holds. The message's id says so, because a client may send only that id back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MessageText {
+    /// The run's `output_text`.
+    Output,
+    /// The text of every turn, as paragraphs.
+    AllTurns,
 }
 
 impl RunId {
-    /// The id of the `number`th function call or message that an OpenAI client gets from this run. With the prefix
-    /// `call`, it has the 40 characters that OpenAI allows.
-    pub fn item_id(&self, prefix: &str, number: usize) -> String {
+    /// The id of the `number`th function call that an OpenAI client gets from this run. It has the 40 characters that
+    /// OpenAI allows.
+    pub(super) fn function_call_id(&self, number: usize) -> String {
+        self.item_id("call", number)
+    }
+
+    /// The id of the message that an OpenAI client gets from this run.
+    pub fn message_id(&self, text: MessageText) -> String {
+        self.item_id("msg", text as usize)
+    }
+
+    fn item_id(&self, prefix: &str, number: usize) -> String {
         format!("{prefix}_{}_{number:x}", self.trim_start_matches("run_"))
     }
 
@@ -62,20 +84,23 @@ impl RunRequest {
     ///
     /// # Errors
     /// A reference is not to a message of a run.
-    pub fn with_openai_messages(mut self, messages: Vec<ResentMessage>) -> Result<Self> {
+    pub fn with_openai_messages(mut self, api: OpenAiApi, messages: Vec<ResentMessage>) -> Result<Self> {
         for (index, ResentMessage { id, is_reference, .. }) in messages.iter().enumerate() {
             match id.as_deref().and_then(RunId::of_item) {
-                Some(run) => self.origin.authors.push(Author { index, run, is_reference: *is_reference }),
+                Some(run) => {
+                    let reference = if *is_reference { id.clone() } else { None };
+                    self.origin.authors.push(Author { index, run, reference });
+                }
                 None if *is_reference => return Err(Error::not_found("item", id.as_deref().unwrap_or_default())),
                 None => {}
             }
         }
-        if self.origin.authors.iter().filter(|author| author.is_reference).count() > MAX_REFERENCES {
+        if self.origin.authors.iter().filter(|author| author.reference.is_some()).count() > MAX_REFERENCES {
             return Err(Error::invalid(format!("the input may have {MAX_REFERENCES} references to items")));
         }
 
         self.input = Input::Messages(messages.into_iter().map(|resent| resent.message).collect());
-        self.origin.is_openai = true;
+        self.origin.openai_api = Some(api);
         self.origin.transcript_digest = Some(self.digest_of_first(usize::MAX));
         Ok(self)
     }
@@ -89,7 +114,7 @@ impl RunRequest {
 }
 
 /// Sets `previous_run` and removes the messages that it stands for, if the transcript continues a run. Then it fills in
-/// the text of the references that are left.
+/// the references that are left.
 pub(super) async fn link(tx: &mut Tx, caller: &Caller, request: &mut RunRequest, room: &mut Room) -> Result<()> {
     let mut known = 0;
     if request.previous_run.is_none()
@@ -97,24 +122,64 @@ pub(super) async fn link(tx: &mut Tx, caller: &Caller, request: &mut RunRequest,
         && let Some((run, end)) = continued_run(tx, caller, request, room).await?
     {
         request.previous_run = Some(run);
+        request.origin.is_resent = true;
         known = end;
     }
 
     let authors = std::mem::take(&mut request.origin.authors);
     let Input::Messages(messages) = &mut request.input else { return Ok(()) };
-    for (place, author) in authors.iter().enumerate().filter(|(_, it)| it.is_reference && it.index >= known) {
-        // A run keeps the text of its last turn, which is the last of its messages.
-        if authors.get(place + 1).is_none_or(|next| next.run != author.run || !next.is_reference) {
-            store::status(tx, &author.run, store::required_tag(caller)).await?;
-            let text = store::summary(tx, &author.run).await?.output_text;
-            room.keep(text.len())?;
-            messages[author.index].content = InputContent::Text(text);
+    for Author { index, run, reference } in authors.iter().filter(|author| author.index >= known) {
+        if let Some(id) = reference {
+            store::status(tx, run, store::required_tag(caller)).await?;
+            fill_in(tx, run, id, &mut messages[*index], room).await?;
         }
     }
 
     let mut indexes = 0..;
     messages.retain(|message| indexes.next() >= Some(known) || message.role == Role::System);
+    // A turn's text and each of its calls are separate items.
+    messages.dedup_by(|later, earlier| {
+        let is_same_turn = earlier.role == Role::Assistant && !later.tool_calls.is_empty() && later.text().is_empty();
+        if is_same_turn {
+            earlier.tool_calls.append(&mut later.tool_calls);
+        }
+        is_same_turn
+    });
     Ok(())
+}
+
+/// Gives `message` the text or the call that the item `id` of this run has.
+async fn fill_in(tx: &mut Tx, run: &RunId, id: &str, message: &mut InputMessage, room: &mut Room) -> Result<()> {
+    if id == run.message_id(MessageText::AllTurns) {
+        message.content = InputContent::Text(store::turn_texts(tx, run, room).await?.join("\n\n"));
+        return Ok(());
+    }
+
+    let summary = store::summary(tx, run).await?;
+    if id == run.message_id(MessageText::Output) {
+        room.keep(summary.output_text.len())?;
+        message.content = InputContent::Text(summary.output_text);
+        return Ok(());
+    }
+    let call = summary.function_calls.into_iter().find(|call| call.item_id() == id);
+    let call = call.ok_or_else(|| Error::not_found("item", id))?;
+    room.keep(call.arguments.len())?;
+    message.tool_calls.insert(0, call);
+    Ok(())
+}
+
+impl FunctionCall {
+    /// The id that the call has as an item of the Responses API.
+    pub fn item_id(&self) -> String {
+        self.id.replacen("call", "fc", 1)
+    }
+
+    /// Clients parse the arguments, and write them again in their own way.
+    fn is_same_as(&self, other: &Self) -> bool {
+        let parsed = |call: &Self| serde_json::from_str::<Value>(&call.arguments).ok();
+        (&self.id, &self.name) == (&other.id, &other.name)
+            && (self.arguments == other.arguments || parsed(self).is_some_and(|own| Some(own) == parsed(other)))
+    }
 }
 
 /// The run that has written the transcript's latest answer to exactly the messages before it, and the index of the
@@ -145,6 +210,35 @@ async fn continued_run(
 
     let start = request.origin.authors.iter().find(|author| author.run == latest.run).map_or(0, |first| first.index);
     let answered = store::request(tx, &latest.run, room).await?.parse()?.origin.transcript_digest;
-    let is_one_answer = messages[start..end].iter().all(|message| message.role == Role::Assistant);
-    Ok((is_one_answer && answered == Some(request.digest_of_first(start))).then(|| (latest.run.clone(), end)))
+    let answer = &messages[start..end];
+    if answer.iter().any(|message| message.role != Role::Assistant) || answered != Some(request.digest_of_first(start))
+    {
+        return Ok(None);
+    }
+
+    let has_reference = request.origin.authors.iter().any(|it| it.index >= start && it.reference.is_some());
+    Ok(is_unchanged(tx, &latest.run, answer, has_reference, room).await?.then(|| (latest.run.clone(), end)))
+}
+
+/// Whether `answer` is what the run gave its client. Many clients send back only the calls of an answer that has any.
+async fn is_unchanged(
+    tx: &mut Tx,
+    run: &RunId,
+    answer: &[InputMessage],
+    has_reference: bool,
+    room: &mut Room,
+) -> Result<bool> {
+    let summary = store::summary(tx, run).await?;
+    let calls: Vec<_> = answer.iter().flat_map(|message| &message.tool_calls).collect();
+    let has_same_calls = (has_reference || calls.len() == summary.function_calls.len())
+        && calls.iter().all(|call| summary.function_calls.iter().any(|own| own.is_same_as(call)));
+    if !has_same_calls {
+        return Ok(false);
+    }
+
+    let text: String = answer.iter().map(InputMessage::text).collect();
+    let is_same_text = |own: &str| own.split_whitespace().eq(text.split_whitespace());
+    Ok(is_same_text(&summary.output_text)
+        || (text.is_empty() && (has_reference || !calls.is_empty()))
+        || is_same_text(&store::turn_texts(tx, run, room).await?.join("\n\n")))
 }

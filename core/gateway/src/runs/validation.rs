@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 use toolway_llm::TextMode;
-use toolway_mcp::{RawJson, Schema};
 
 use super::{RunRequest, fallback, options, tools};
 use crate::{
@@ -71,11 +70,7 @@ pub(crate) async fn check_schemas(output_schema: Option<&Value>, functions: Opti
     if !schema.is_object() {
         return Err(Error::invalid("`output_schema` must be a JSON Schema, as an object"));
     }
-    let defect = match Schema::compile(RawJson::of(schema)).await {
-        Ok(schema) => schema.defect().map(str::to_owned),
-        Err(error) => Some(error.to_string()),
-    };
-    defect.map_or(Ok(()), |defect| Err(Error::invalid(format!("`output_schema` is not a valid JSON Schema: {defect}"))))
+    super::output::compile(schema).await.map(drop)
 }
 
 pub(super) fn check_params_are_plain(params: &Map<String, Value>) -> Result<()> {

@@ -56,9 +56,9 @@ pub async fn migrate(database_url: &str) -> Result<(), StartError> {
     let mut migrator = Migrator::with_migrations(migrations.collect());
     // A later release may already have applied migrations that this one does not know.
     migrator.set_ignore_missing(true);
-    let failed = |error: &dyn std::error::Error| {
-        StartError::new(format!("migration failed: {error}. It needs Postgres 15 or later"))
-    };
+    let is_too_old = connection.server_version_num().is_some_and(|version| version < 150_000);
+    let advice = if is_too_old { ". It needs Postgres 15 or later" } else { "" };
+    let failed = |error: &dyn std::error::Error| StartError::new(format!("migration failed: {error}{advice}"));
 
     // Take the migrator's lock now, so that it covers the checks too. Closing the connection releases it.
     connection.lock().await.map_err(|error| failed(&error))?;

@@ -22,6 +22,8 @@ pub struct Error {
     retry_after: Option<Duration>,
     network: Option<toolway_egress::Error>,
     refusal: Option<Box<Refusal>>,
+    /// The status, if the provider has reported the error and `detail` quotes it.
+    status: Option<u16>,
 }
 
 /// What kept a provider from giving a turn.
@@ -82,6 +84,19 @@ impl Error {
         self.network.as_ref()
     }
 
+    /// The HTTP status of an error that the provider has reported. For one inside a stream, it follows from its codes.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    /// Drops the provider's own words, which may quote the prompt.
+    pub(crate) fn without_quotation(mut self) -> Self {
+        if let Some(status) = self.status {
+            self.detail = format!("the provider answered HTTP {status}; its message is not shown to this caller");
+        }
+        self
+    }
+
     pub(crate) fn refusal(&self) -> Option<&Refusal> {
         self.refusal.as_deref()
     }
@@ -95,6 +110,7 @@ impl Error {
             retry_after: None,
             network: None,
             refusal: None,
+            status: None,
         }
     }
 
@@ -180,18 +196,18 @@ impl Error {
         let detail = format!("{heading}: {message}");
 
         if is_out_of_quota(status, error, &text, retry_after) {
-            return Self::permanent(detail).because(Cause::Quota);
+            return Self { status: Some(status), ..Self::permanent(detail).because(Cause::Quota) };
         }
         // Groq validates the model's calls itself, and answers 400 for a broken one. The model may do better on a
         // retry.
         if has_any(&text, &["tool_use_failed", "output_parse_failed"]) {
-            return Self::transient(detail).because(Cause::Other);
+            return Self { status: Some(status), ..Self::transient(detail).because(Cause::Other) };
         }
 
         let retryable = matches!(status, 408 | 409 | 429 | 500..);
         let cause = if retryable { Cause::Outage } else { Cause::Other };
         let refusal = Some(Box::new(Refusal { status, param, text }));
-        Self { detail, cause, retryable, retry_after, network: None, refusal }
+        Self { detail, cause, retryable, retry_after, network: None, refusal, status: Some(status) }
     }
 
     /// Masks the keys and the URL's query in the message, and shortens it.

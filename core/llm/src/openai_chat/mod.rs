@@ -334,6 +334,7 @@ fn read_usage(usage: &Value) -> Usage {
         output_tokens: count("/completion_tokens").max(count("/total_tokens").saturating_sub(input_tokens)),
         cached_input_tokens: count("/prompt_tokens_details/cached_tokens").max(count("/prompt_cache_hit_tokens")),
         cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
+        reasoning_tokens: count("/completion_tokens_details/reasoning_tokens"),
         ..Usage::default()
     }
 }

@@ -64,6 +64,7 @@ pub struct Provider {
     headers: HeaderMap,
     timeout: Duration,
     other_secrets: Vec<String>,
+    has_secret_prompt: bool,
 }
 
 impl Provider {
@@ -77,6 +78,7 @@ impl Provider {
             headers: HeaderMap::new(),
             timeout: DEFAULT_TIMEOUT,
             other_secrets: Vec::new(),
+            has_secret_prompt: false,
         }
     }
 
@@ -104,6 +106,12 @@ impl Provider {
         Self { other_secrets, ..self }
     }
 
+    /// Keeps the provider's words out of errors and repairs, because they may quote the prompt.
+    #[must_use]
+    pub fn with_secret_prompt(self, has_secret_prompt: bool) -> Self {
+        Self { has_secret_prompt, ..self }
+    }
+
     pub(crate) fn kind(&self) -> Kind {
         self.kind
     }
@@ -112,7 +120,8 @@ impl Provider {
     pub(crate) fn masked(&self, error: Error) -> Error {
         let headers = self.headers.values().filter_map(|value| str::from_utf8(value.as_bytes()).ok());
         let keys: Vec<_> = self.other_secrets.iter().chain([&self.key]).map(String::as_str).chain(headers).collect();
-        error.redacted(&keys, &self.base_url)
+        let error = error.redacted(&keys, &self.base_url);
+        if self.has_secret_prompt { error.without_quotation() } else { error }
     }
 
     /// Asks for one turn. Dropping the future closes the request.

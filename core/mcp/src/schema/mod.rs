@@ -85,6 +85,25 @@ impl Schema {
         compiled.map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
     }
 
+    /// Compiles a schema whose author expects the rules of JSON Schema to hold. Unlike [`Schema::compile`], it does not
+    /// guess what a generator may have meant, unless the schema has syntax of another dialect, such as `nullable`.
+    ///
+    /// # Errors
+    /// The schema is invalid, refers to another document, or is too large or too slow.
+    pub async fn compile_strictly(schema: RawJson) -> Result<Self, UnusableSchema> {
+        let compiled = spawn_blocking(move || {
+            let attempt =
+                || Ok::<_, String>((compile_document(read_document(&schema)?)?, quirks::has_foreign_syntax(&schema)));
+            let (compiled, is_foreign) = budget::within(COMPILE_TIME, attempt).ok_or(TOO_COMPLEX)??;
+            if is_foreign { compile(&schema) } else { Ok(compiled) }
+        });
+        compiled
+            .await
+            .unwrap_or_else(|error| Err(error.to_string()))
+            .map(|it| Self(Arc::new(it)))
+            .map_err(UnusableSchema)
+    }
+
     /// Why the schema could not be compiled as it was written. If this is `Some`, only parts of it may be enforced.
     pub fn defect(&self) -> Option<&str> {
         self.0.defect.as_deref()
@@ -144,6 +163,7 @@ impl Schema {
     }
 }
 
+const TOO_COMPLEX: &str = "it is too complex";
 const UNCHECKED: &str = "checking the arguments takes more time or memory than is allowed";
 const UNEXPLAINED: &str = "the arguments are not valid, and finding where takes more time or memory than is allowed";
 
@@ -153,7 +173,7 @@ fn compile(schema: &RawJson) -> Result<Compiled, String> {
         Some(Ok(compiled)) => return Ok(compiled),
         Some(Err(defect)) if !schema.is_object() => return Err(defect),
         Some(Err(defect)) => defect,
-        None => "it is too complex".into(),
+        None => TOO_COMPLEX.into(),
     };
 
     let compile_part = |max_depth| {
@@ -167,15 +187,21 @@ fn compile(schema: &RawJson) -> Result<Compiled, String> {
 }
 
 fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {
-    if schema.as_bytes().len() > MAX_SCHEMA_BYTES {
-        return Err("it is larger than 1 MiB".into());
-    }
-
-    let document: Value = schema.read().map_err(|error| error.to_string())?;
+    let document = read_document(schema)?;
     if quirks::has_quirks(schema) {
         return Err("it is written in a dialect such as OpenAPI's".into());
     }
+    compile_document(document)
+}
 
+fn read_document(schema: &RawJson) -> Result<Value, String> {
+    if schema.as_bytes().len() > MAX_SCHEMA_BYTES {
+        return Err("it is larger than 1 MiB".into());
+    }
+    schema.read().map_err(|error| error.to_string())
+}
+
+fn compile_document(document: Value) -> Result<Compiled, String> {
     let mut bounded = document.clone();
     budget::add_checkpoints(&mut bounded)?;
     let validator = options().build(&bounded).map_err(|error| excerpt(&error.masked().to_string()))?;

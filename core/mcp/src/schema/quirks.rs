@@ -37,6 +37,19 @@ pub(super) fn has_quirks(schema: &RawJson) -> bool {
         || keywords.values().any(has_quirks)
 }
 
+/// Whether any part of a schema is plainly not meant as JSON Schema.
+pub(super) fn has_foreign_syntax(schema: &RawJson) -> bool {
+    budget::check();
+    if !schema.is_object() {
+        return schema.items().iter().any(has_foreign_syntax);
+    }
+
+    let keywords = keywords_of(schema);
+    has_null_flag(&keywords)
+        || keywords.get("pattern").and_then(RawJson::text).is_some_and(|it| is_misread(&it))
+        || keywords.values().any(has_foreign_syntax)
+}
+
 /// Whether a schema allows `null` in a way that JSON Schema does not recognize, such as `nullable: true`.
 pub(super) fn means_to_allow_null(keywords: &Keywords) -> bool {
     let has = |keyword: &str| keywords.contains_key(keyword);

@@ -9,7 +9,8 @@ use toolway_gateway::{
 use crate::{
     context,
     routes::openai::{
-        add_omissions,
+        add_details,
+        answer::{Answer, has_schema},
         error::error_json,
         stream::{Encoder, Piece},
     },
@@ -32,6 +33,7 @@ fn usage_json(usage: Usage) -> Value {
         "completion_tokens": usage.output_tokens,
         "total_tokens": usage.total_tokens,
         "prompt_tokens_details": details,
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     })
 }
 
@@ -46,8 +48,11 @@ fn envelope(run: &Run, object: &str) -> Value {
 
 pub(super) fn from_run(run: &Run) -> Value {
     let completion = Completion::from(run);
-    let has_text = !run.output_text.is_empty() || run.function_calls.is_empty();
-    let mut message = json!({"role": "assistant", "content": has_text.then_some(&run.output_text)});
+    let mut message = match Answer::of(&completion, has_schema(run)) {
+        Answer::Text(text) => json!({"role": "assistant", "content": text}),
+        Answer::Refusal(text) => json!({"role": "assistant", "content": null, "refusal": text}),
+        Answer::None => json!({"role": "assistant", "content": run.function_calls.is_empty().then_some("")}),
+    };
     if !run.function_calls.is_empty() {
         message["tool_calls"] = run.function_calls.iter().map(call_json).collect();
     }
@@ -55,7 +60,7 @@ pub(super) fn from_run(run: &Run) -> Value {
     let mut body = envelope(run, "chat.completion");
     body["choices"] = json!([{"index": 0, "message": message, "finish_reason": finish_reason(&completion)}]);
     body["usage"] = usage_json(run.usage);
-    add_omissions(&mut body, &completion);
+    add_details(&mut body, &completion);
     body
 }
 
@@ -90,7 +95,7 @@ impl Chunker {
         }
 
         let mut last = self.delta(json!({}), Some(finish_reason(completion)));
-        add_omissions(&mut last, completion);
+        add_details(&mut last, completion);
         chunks.push(last);
         if self.wants_usage {
             chunks.push(self.chunk("usage", usage_json(completion.usage)));
@@ -100,14 +105,12 @@ impl Chunker {
 }
 
 impl Encoder for Chunker {
-    const JOINS_TURNS: bool = true;
-
     fn encode(&mut self, piece: Piece) -> Vec<String> {
         let data = match piece {
             Piece::Started => vec![self.delta(json!({"role": "assistant", "content": ""}), None).to_string()],
             Piece::Reasoning(text) => vec![self.delta(json!({"reasoning_content": text}), None).to_string()],
             Piece::Text(text) => vec![self.delta(json!({"content": text}), None).to_string()],
-            Piece::NextTurn => Vec::new(),
+            Piece::Refusal(text) => vec![self.delta(json!({"refusal": text}), None).to_string()],
             Piece::Completed(completion) => {
                 self.final_chunks(&completion).iter().map(Value::to_string).chain(["[DONE]".into()]).collect()
             }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use toolway_gateway::{
     Result,
-    runs::{ResentMessage, RunRequest},
+    runs::{OpenAiApi, ResentMessage, RunRequest},
 };
 use utoipa::ToSchema;
 
@@ -50,7 +50,7 @@ impl ChatRequest {
             params: self.params,
             toolway: self.toolway.unwrap_or_default(),
         };
-        parts.into_run()
+        parts.into_run(OpenAiApi::Chat)
     }
 }
 

@@ -1,22 +1,23 @@
-//! Converts a run's pieces into the events of a streamed response. Each turn with text is a message item.
+//! Converts a run's pieces into the events of a streamed response. All of its text is one message item.
 
 use serde_json::{Value, json};
 use toolway_gateway::{
-    Code, Failure, RunId,
-    runs::{Completion, FunctionCall, Run},
+    Code, Failure,
+    runs::{Completion, FunctionCall, MessageText, Run},
 };
 
-use super::response::{self, call_item, message_item, text_part};
+use super::response::{self, call_item, message_item, refusal_part, text_part};
 use crate::{
     context,
     routes::openai::{
+        answer::has_schema,
         error::error_json,
         stream::{Encoder, Piece},
     },
 };
 
 pub(super) struct EventWriter {
-    run: RunId,
+    message_id: String,
     request_id: String,
     /// The response so far, without its items.
     response: Value,
@@ -24,7 +25,6 @@ pub(super) struct EventWriter {
     items: Vec<Value>,
     /// The text of the message that is being written.
     open_text: Option<String>,
-    text_bytes: usize,
     next_number: u64,
     /// The events that have not been returned yet.
     unsent: Vec<String>,
@@ -34,12 +34,11 @@ impl EventWriter {
     pub(super) fn new(run: &Run) -> Self {
         let response = response::in_progress(run);
         let mut writer = Self {
-            run: run.id.clone(),
+            message_id: run.id.message_id(if has_schema(run) { MessageText::Output } else { MessageText::AllTurns }),
             request_id: context::request_id(),
             response: response.clone(),
             items: Vec::new(),
             open_text: None,
-            text_bytes: 0,
             next_number: 0,
             unsent: Vec::new(),
         };
@@ -62,13 +61,9 @@ impl EventWriter {
     }
 
     fn write_of_text(&mut self, kind: &str, mut event: Value) {
-        event["item_id"] = self.message_id().into();
+        event["item_id"] = self.message_id.as_str().into();
         event["content_index"] = 0.into();
         self.write_of_item(kind, event);
-    }
-
-    fn message_id(&self) -> String {
-        self.run.item_id("msg", self.items.len())
     }
 
     /// `growing` is the member that later events fill in.
@@ -83,21 +78,35 @@ impl EventWriter {
         self.items.push(item);
     }
 
+    fn begin_message(&mut self, empty_part: Value) {
+        self.begin_item(message_item(&self.message_id, &[]), "content", json!([]));
+        self.write_of_text("response.content_part.added", json!({"part": empty_part}));
+    }
+
+    fn end_message(&mut self, part: Value) {
+        self.write_of_text("response.content_part.done", json!({"part": part}));
+        self.end_item(message_item(&self.message_id, &[part]));
+    }
+
     fn add_text(&mut self, piece: &str) {
         if self.open_text.is_none() {
-            self.begin_item(message_item(&self.message_id(), ""), "content", json!([]));
-            self.write_of_text("response.content_part.added", json!({"part": text_part("")}));
+            self.begin_message(text_part(""));
         }
         self.open_text.get_or_insert_default().push_str(piece);
-        self.text_bytes += piece.len();
         self.write_of_text("response.output_text.delta", json!({"delta": piece, "logprobs": []}));
     }
 
-    fn end_message(&mut self) {
+    fn end_text(&mut self) {
         let Some(text) = self.open_text.take() else { return };
         self.write_of_text("response.output_text.done", json!({"text": text, "logprobs": []}));
-        self.write_of_text("response.content_part.done", json!({"part": text_part(&text)}));
-        self.end_item(message_item(&self.message_id(), &text));
+        self.end_message(text_part(&text));
+    }
+
+    fn add_refusal(&mut self, text: &str) {
+        self.begin_message(refusal_part(""));
+        self.write_of_text("response.refusal.delta", json!({"delta": text}));
+        self.write_of_text("response.refusal.done", json!({"refusal": text}));
+        self.end_message(refusal_part(text));
     }
 
     fn add_call(&mut self, call: &FunctionCall) {
@@ -111,7 +120,7 @@ impl EventWriter {
     }
 
     fn complete(&mut self, completion: &Completion) {
-        self.end_message();
+        self.end_text();
         for call in &completion.function_calls {
             self.add_call(call);
         }
@@ -121,7 +130,7 @@ impl EventWriter {
 
     /// The clients raise an exception for an event that has the member `error`.
     fn fail(&mut self, failure: Failure) {
-        self.end_message();
+        self.end_text();
         let is_waiting = failure.code == Code::ActionRequired;
         response::fail(&mut self.response, &failure);
 
@@ -145,13 +154,11 @@ impl EventWriter {
 }
 
 impl Encoder for EventWriter {
-    const JOINS_TURNS: bool = false;
-
     fn encode(&mut self, piece: Piece) -> Vec<String> {
         match piece {
             Piece::Started | Piece::Reasoning(_) => {}
             Piece::Text(text) => self.add_text(&text),
-            Piece::NextTurn => self.end_message(),
+            Piece::Refusal(text) => self.add_refusal(&text),
             Piece::Completed(completion) => self.complete(&completion),
             Piece::Failed(failure) => self.fail(*failure),
         }
@@ -159,6 +166,6 @@ impl Encoder for EventWriter {
     }
 
     fn kept_bytes(&self) -> usize {
-        self.text_bytes
+        self.open_text.as_ref().map_or(0, String::len)
     }
 }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use toolway_gateway::{
     Error, Result,
-    runs::{ResentMessage, Role, RunRequest},
+    runs::{OpenAiApi, ResentMessage, Role, RunRequest},
 };
 use utoipa::ToSchema;
 
@@ -64,6 +64,7 @@ impl ResponsesRequest {
 
         let system =
             instructions.filter(|text| !text.is_empty()).map(|text| json!({"role": "system", "content": text}));
+        let api = OpenAiApi::Responses { has_instructions: system.is_some() };
         let mut messages = Vec::new();
         messages.extend(system.map(|system| run_parts::message("instructions", system, None)).transpose()?);
         let items = match input {
@@ -74,7 +75,7 @@ impl ResponsesRequest {
         for (index, item) in items.into_iter().enumerate() {
             add_item(&mut messages, &format!("input[{index}]"), item)?;
         }
-        RunParts { model, messages, tools: tools.unwrap_or_default(), params, toolway }.into_run()
+        RunParts { model, messages, tools: tools.unwrap_or_default(), params, toolway }.into_run(api)
     }
 }
 

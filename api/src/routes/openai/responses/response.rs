@@ -3,20 +3,29 @@
 use serde_json::{Value, json};
 use toolway_gateway::{
     Code, Failure,
-    runs::{Completion, FunctionCall, Run, RunStatus, StopReason},
+    runs::{Completion, FunctionCall, MessageText, Run, RunStatus, StopReason},
     settings::Function,
 };
 
-use crate::routes::openai::{add_omissions, error::of_failed_run};
+use crate::routes::openai::{
+    add_details,
+    answer::{Answer, has_schema},
+    error::of_failed_run,
+};
 
 pub(super) fn from_run(run: &Run) -> Value {
     let mut response = in_progress(run);
     match (run.status, &run.error) {
         (RunStatus::Completed, _) => {
-            let id = run.id.item_id("msg", run.rounds as usize);
-            let message = (!run.output_text.is_empty()).then(|| message_item(&id, &run.output_text));
+            let completion = Completion::from(run);
+            let part = match Answer::of(&completion, has_schema(run)) {
+                Answer::None => None,
+                Answer::Text(text) => Some(text_part(text)),
+                Answer::Refusal(text) => Some(refusal_part(text)),
+            };
+            let message = part.map(|part| message_item(&run.id.message_id(MessageText::Output), &[part]));
             response["output"] = message.into_iter().chain(run.function_calls.iter().map(call_item)).collect();
-            complete(&mut response, &run.into());
+            complete(&mut response, &completion);
         }
         (RunStatus::Cancelled, _) => response["status"] = "cancelled".into(),
         (_, Some(failure)) => fail(&mut response, &of_failed_run(failure.clone())),
@@ -74,11 +83,10 @@ pub(super) fn complete(response: &mut Value, completion: &Completion) {
         "input_tokens": usage.input_tokens,
         "input_tokens_details": {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens},
         "output_tokens": usage.output_tokens,
-        // The clients require this member. Toolway does not count reasoning apart from other output.
-        "output_tokens_details": {"reasoning_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
         "total_tokens": usage.total_tokens,
     });
-    add_omissions(response, completion);
+    add_details(response, completion);
 }
 
 /// The clients know only OpenAI's codes here.
@@ -96,12 +104,15 @@ pub(super) fn text_part(text: &str) -> Value {
     json!({"type": "output_text", "text": text, "annotations": [], "logprobs": []})
 }
 
-pub(super) fn message_item(id: &str, text: &str) -> Value {
-    json!({"type": "message", "id": id, "role": "assistant", "status": "completed", "content": [text_part(text)]})
+pub(super) fn refusal_part(text: &str) -> Value {
+    json!({"type": "refusal", "refusal": text})
+}
+
+pub(super) fn message_item(id: &str, parts: &[Value]) -> Value {
+    json!({"type": "message", "id": id, "role": "assistant", "status": "completed", "content": parts})
 }
 
 pub(super) fn call_item(call: &FunctionCall) -> Value {
-    let id = call.id.replacen("call", "fc", 1);
-    json!({"type": "function_call", "id": id, "call_id": call.id, "name": call.name, "arguments": call.arguments,
+    json!({"type": "function_call", "id": call.item_id(), "call_id": call.id, "name": call.name, "arguments": call.arguments,
         "status": "completed"})
 }

@@ -21,7 +21,7 @@ use super::{
 /// A generous estimate of the tokens of the note that takes a result's place.
 const NOTE_TOKENS: u64 = 64;
 /// A result is cut only if that saves more than its note takes.
-const MIN_CUT_BYTES: usize = 512;
+const MIN_CUT_BYTES: usize = 256;
 
 /// A change to the transcript. It is stored in the journal, so its serde form is a released format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,8 @@ use crate::runs::content::text_bytes;
 
 /// A change that saves fewer tokens is not worth voiding the provider's cache.
 const MIN_SAVING: u64 = 200;
-/// A result is never cut to less than this.
-const MIN_RESULT_BYTES: usize = 1024;
+/// The results of one turn together are never cut to less than this.
+const MIN_RESULTS_BYTES: usize = 1024;
 
 /// Why the conversation may have to be compacted.
 #[derive(Clone, Copy)]
@@ -36,6 +36,8 @@ pub(in crate::runs) fn plan(messages: &[Message], pressure: Pressure) -> Option<
     let of_question = question(messages).map_or(0, |index| std::mem::take(&mut sizes[index]));
     let total: u64 = sizes.iter().sum();
     let budget = match pressure {
+        // The user's message is what does not fit, and the conversation should lose nothing over that.
+        Pressure::Refused if of_question / 8 > total => return None,
         Pressure::Refused => total,
         Pressure::Room(room) => room.checked_sub(of_question)?,
     };
@@ -81,9 +83,12 @@ fn start_of_recent(messages: &[Message], sizes: &[u64], max_tokens: u64) -> usiz
 
 /// The length at which the long results together take about half of the budget, if any result is longer than that.
 fn shorter_length(messages: &[Message], budget: u64) -> Option<usize> {
+    let latest_results = messages.iter().map(results_of).rfind(|results| !results.is_empty())?;
+    let min_bytes = MIN_RESULTS_BYTES / latest_results.len();
     let lengths = messages.iter().flat_map(results_of).map(|result| text_bytes(&result.parts));
-    let long: Vec<_> = lengths.filter(|bytes| *bytes > MIN_RESULT_BYTES + MIN_CUT_BYTES).collect();
+    let long: Vec<_> = lengths.filter(|bytes| *bytes > min_bytes + MIN_CUT_BYTES).collect();
     let longest = *long.iter().max()?;
+
     let share = usize::try_from(2 * budget).unwrap_or(usize::MAX) / long.len();
-    Some(share.min(longest / 2).max(MIN_RESULT_BYTES))
+    Some(share.min(longest / 2).saturating_sub(MIN_CUT_BYTES).max(min_bytes))
 }

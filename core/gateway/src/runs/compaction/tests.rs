@@ -63,7 +63,7 @@ fn a_latest_result_that_is_too_long_by_itself_is_cut() {
     let mut messages = rounds(1, 16_000);
     assert_eq!(compact(&mut messages, Pressure::Room(4000)), [CompactionMethod::Cut]);
     let note = Part::join(&results(&mut messages).next().unwrap().parts[1..]);
-    assert!(note.contains(r#"{"id": "call_1", "offset": 7972}"#), "{note}");
+    assert!(note.contains(r#"{"id": "call_1", "offset": 7716}"#), "{note}");
 }
 
 #[test]
@@ -71,6 +71,17 @@ fn a_message_that_can_never_fit_costs_the_conversation_nothing() {
     let mut messages = rounds(5, 1000);
     messages.push(user(20_000));
     assert_eq!(plan(&messages, Pressure::Room(10_000)), None);
+    *messages.last_mut().unwrap() = user(100_000);
+    assert_eq!(plan(&messages, Pressure::Refused), None);
+}
+
+#[test]
+fn many_parallel_results_are_cut_until_they_fit() {
+    let mut messages = rounds(1, 750);
+    let Message::Results(results) = &mut messages[2] else { unreachable!() };
+    *results = vec![results[0].clone(); 60];
+    assert_eq!(compact(&mut messages, Pressure::Room(6000)), [CompactionMethod::Cut]);
+    assert!(tokens_of(&messages) < 4800);
 }
 
 #[test]

@@ -29,20 +29,25 @@ pub(in crate::runs) fn read(block: &Value) -> Result<Part, String> {
         "resource_link" => Ok(block_to_part(&RawJson::of(block))),
         "resource" => read_resource(block),
         "image" | "document" if block["source"].is_object() => read_source(block),
-        "image" => image(read_file(&block["data"], &block["mimeType"], None)?),
+        "image" => image(read_file(inline_data(block), &block["mimeType"], None)?),
         "image_url" | "input_image" => {
             let url = &block["image_url"];
             image(read_file(url.get("url").unwrap_or(url), &Value::Null, None)?)
         }
         "file" | "input_file" => {
             let file = block.get("file").unwrap_or(block);
-            read_file(&file["file_data"], &Value::Null, file["filename"].as_str())
+            read_file(inline_data(file), &Value::Null, file["filename"].as_str())
         }
         "audio" | "input_audio" | "video" | "input_video" | "video_url" => {
             Err("a run takes text, images and PDFs, and no audio or video".into())
         }
         other => Err(format!("the type `{other:.100}` is not known; a run takes text, images and PDFs")),
     }
+}
+
+/// LangChain has names of its own for the member that holds a file.
+fn inline_data(block: &Value) -> &Value {
+    ["file_data", "data", "base64"].into_iter().find_map(|name| block.get(name)).unwrap_or(&Value::Null)
 }
 
 fn image(part: Part) -> Result<Part, String> {
@@ -97,7 +102,7 @@ fn read_file(data: &Value, media_type: &Value, name: Option<&str>) -> Result<Par
     match blob::text_of(&bytes, label) {
         _ if claims_pdf => Err("the file is labelled as a PDF, but is none".into()),
         Some((text, _)) => Ok(text_file(name, &text)),
-        None => Err("the file is not a PDF, a PNG, a JPEG, a GIF, a WebP or text".into()),
+        None => Err("the file is not a PDF, a PNG, a JPEG, a GIF, a WebP, or text in UTF-8".into()),
     }
 }
 
@@ -125,6 +130,7 @@ mod tests {
         for block in [
             json!({"type": "file", "file": {"filename": "a.pdf", "file_data": url}}),
             json!({"type": "input_file", "filename": "a.PDF", "file_data": PDF}),
+            json!({"type": "file", "filename": "a.pdf", "base64": PDF, "mime_type": "application/pdf"}),
             json!({"type": "document", "title": "a", "source": {"type": "base64", "data": PDF}}),
             json!({"type": "resource", "resource": {"uri": "file:///x/a.pdf", "blob": PDF}}),
         ] {

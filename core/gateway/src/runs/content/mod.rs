@@ -30,7 +30,7 @@ pub(super) const REREAD_TOOL: &str = "read_stored_result";
 /// the model gave the call.
 pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> (ToolResult, bool) {
     let mut result = ToolResult::new(tool_call_id, parts_of_call(call), call.status != CallStatus::Succeeded);
-    result.source = Some(call.id.to_string());
+    result.source = Some(source_of_page(call).unwrap_or_else(|| call.id.to_string()));
 
     let bytes = text_bytes(&result.parts);
     if bytes <= MAX_TEXT_BYTES {
@@ -40,6 +40,17 @@ pub(super) fn result_for_model(tool_call_id: String, call: &Call) -> (ToolResult
     let note = format!("[truncated: {} more bytes are left out.{}]", bytes - kept, how_to_reread(&result, kept));
     result.parts.push(Part::Text(note));
     (result, true)
+}
+
+/// If the call has read a page of another result: that result's source, `+`, and the page's offset. A note on the page
+/// then leads back to the whole result.
+fn source_of_page(call: &Call) -> Option<String> {
+    if !call.server.is_empty() || call.tool != REREAD_TOOL || call.status != CallStatus::Succeeded {
+        return None;
+    }
+    let arguments = call.arguments.as_ref()?;
+    let offset = arguments.get("offset").and_then(|offset| offset.as_str().trim_matches('"').parse::<usize>().ok());
+    Some(format!("{}+{}", arguments.field::<String>("id")?, offset.unwrap_or(0)))
 }
 
 /// All that a model can be shown of a finished call.
@@ -84,8 +95,10 @@ pub(super) fn cut(parts: &mut Vec<Part>, max_bytes: usize) -> usize {
 
 /// A sentence, after a space, that tells the model how to read a result from `offset` on.
 pub(super) fn how_to_reread(result: &ToolResult, offset: usize) -> String {
-    let sentence = |id| format!(r#" To read it, call {REREAD_TOOL} with {{"id": "{id}", "offset": {offset}}}."#);
-    result.source.as_ref().map(sentence).unwrap_or_default()
+    let Some(source) = &result.source else { return String::new() };
+    let (id, start) = source.split_once('+').unwrap_or((source, "0"));
+    let offset = start.parse().unwrap_or(0) + offset;
+    format!(r#" To read it, call {REREAD_TOOL} with {{"id": "{id}", "offset": {offset}}}."#)
 }
 
 /// The [`ToolResult::source`] of a result that is a message in a run's input. That of any other is its call's id.

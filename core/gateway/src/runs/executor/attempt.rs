@@ -117,15 +117,16 @@ impl Executor {
             return Err(Exit::Failed(failure.error));
         }
 
-        let fallbacks =
-            if failure.is_outage() { fallback::untried(caller, request, &writer.journal) } else { Vec::new() };
+        // A fallback with a wrong key, say, must not end a run that another of its models could finish.
+        let may_switch = failure.is_outage() || (self.model() != request.model && failure.cause == Cause::Other);
+        let fallbacks = if may_switch { fallback::untried(caller, request, &writer.journal) } else { Vec::new() };
         let is_quick =
             |wait| self.failed_attempts == 1 && wait <= MAX_WAIT_WITH_FALLBACK && failure.cause != Cause::Silence;
         if let Some(wait) = failure.retry_after.filter(|wait| fallbacks.is_empty() || is_quick(*wait)) {
             return self.unless_interrupted(sleep(wait).map(Ok)).await;
         }
 
-        if failure.is_outage() {
+        if failure.is_outage() && !failure.was_impatient {
             writer.runs.outages.record_failure(caller, self.model(), failure.is_whole_provider);
         }
         let Some(next) = writer.runs.best_of(caller, &fallbacks) else { return Err(Exit::Failed(failure.error)) };

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     access::Caller,
-    base::{Code, Result},
+    base::{Code, Error, Result},
     runs::{RunEvent, StopReason, fallback, journal::Entry, output, prompt::PromptSource},
 };
 
@@ -35,7 +35,13 @@ impl Executor {
         }
 
         match self.attempt(&caller, Task::Turn { may_call_tools }).await? {
-            Reply::Turn(turn) => self.record_turn(turn, false),
+            Reply::Turn(turn) => match self.refused_client_function() {
+                Some(error) => {
+                    self.record_aborted_attempt(&error.detail, turn.usage);
+                    return Err(Exit::Failed(error));
+                }
+                None => self.record_turn(turn, false),
+            },
             Reply::Failed(failure)
                 if failure.cause == Cause::TooLong && self.request.compacts() && !self.context.may_shorten() =>
             {
@@ -44,6 +50,15 @@ impl Executor {
             Reply::Failed(failure) => return self.recover(&caller, failure).await,
         }
         Ok(())
+    }
+
+    /// An OpenAI client does not read `tool_errors`, so its own function is not left out without an error.
+    fn refused_client_function(&self) -> Option<Error> {
+        let functions = if self.request.origin.is_openai() { self.request.functions() } else { &[] };
+        self.new_repairs.iter().find_map(|repair| {
+            let name = repair.left_out_tool().filter(|name| functions.iter().any(|function| function.name == *name))?;
+            Some(Error::invalid(format!("the provider refuses the function `{name}`: {}", repair.reason)))
+        })
     }
 
     /// The run's caller, if it may have the current model write one more turn.

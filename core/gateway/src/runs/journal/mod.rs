@@ -72,6 +72,8 @@ pub(super) struct Journal {
     /// How many answers have not fitted `output_schema`.
     pub(super) rejected_outputs: u32,
     is_abandoned: bool,
+    /// How many of the latest turns in a row have been cut off by the limit on their tokens.
+    cut_off_turns: u32,
     /// The transcript, including that of the conversation's earlier runs.
     pub(super) messages: Vec<Message>,
     /// The changes that the provider needs in every request, including those found by the conversation's earlier runs.
@@ -127,7 +129,10 @@ impl Journal {
             None => Step::OpenRound,
             Some(turn) if turn.stop == Stop::Refused => Step::Finish(StopReason::Refused),
             Some(_) if is_last_round => answer(StopReason::MaxRounds),
-            Some(turn) if turn.calls.is_empty() && turn.stop == Stop::Length => Step::Finish(StopReason::MaxTokens),
+            // A model whose call was cut off gets one chance to write a shorter one.
+            Some(turn) if turn.stop == Stop::Length && (turn.calls.is_empty() || self.cut_off_turns > 1) => {
+                Step::Finish(StopReason::MaxTokens)
+            }
             Some(turn) if turn.calls.is_empty() || !may_call_tools => answer(StopReason::Answered),
             Some(turn) => spent_limit.map_or_else(|| Step::StartCalls(turn.calls.clone()), Step::Finish),
         }
@@ -167,6 +172,7 @@ impl Journal {
             }
             Entry::TurnCompleted(turn) => {
                 self.summary.usage.add(turn.usage);
+                self.cut_off_turns = if turn.stop == Stop::Length { self.cut_off_turns + 1 } else { 0 };
                 self.summary.output_text.clone_from(&turn.text);
                 self.messages.push(Message::Assistant(turn));
                 self.is_round_open = false;

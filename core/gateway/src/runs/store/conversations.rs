@@ -106,3 +106,15 @@ pub(in crate::runs) async fn share_conversation(tx: &mut Tx, one: &RunId, other:
     );
     Ok(query.bind(one).bind(other).fetch_one(&mut **tx).await?)
 }
+
+/// Whether the conversation has a run that lacks the [`required_tag`].
+pub(in crate::runs) async fn has_hidden_run(tx: &mut Tx, id: &ConversationId, tag: Option<String>) -> Result<bool> {
+    let query =
+        sqlx::query_scalar("SELECT EXISTS (SELECT FROM runs WHERE conversation = $1 AND NOT starts_with(mark, $2))");
+    Ok(query.bind(id).bind(tag).fetch_one(&mut **tx).await?)
+}
+
+pub(in crate::runs) async fn has_unfinished_run(tx: &mut Tx, id: &ConversationId) -> Result<bool> {
+    let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM runs WHERE conversation = $1 AND finished_at IS NULL)");
+    Ok(query.bind(id).fetch_one(&mut **tx).await?)
+}

@@ -5,6 +5,7 @@ use toolway_mcp::RawJson;
 
 use crate::{
     base::{Frame, Result, RunId},
+    limits::{COPIES, Room},
     runs::StoredEvent,
     store::{Tx, row},
     vault::PayloadColumn,
@@ -107,6 +108,25 @@ pub(in crate::runs) async fn events_between(
         Ok(StoredEvent::from_frame(Frame { id: Some(row.seq), name: row.name, data }))
     };
     rows.into_iter().map(open).collect()
+}
+
+/// The text of each of the run's turns that has any.
+pub(in crate::runs) async fn turn_texts(tx: &mut Tx, run: &RunId, room: &mut Room) -> Result<Vec<String>> {
+    let size = sqlx::query_scalar::<_, i64>(
+        "SELECT coalesce(sum(octet_length(data)), 0) FROM run_events WHERE run_id = $1 AND type = 'message.completed'",
+    );
+    room.keep(COPIES * size.bind(run).fetch_one(&mut **tx).await? as usize)?;
+
+    let key = tx.payload_key().await?;
+    let query = sqlx::query_as::<_, (i64, Vec<u8>)>(
+        "SELECT seq, data FROM run_events WHERE run_id = $1 AND type = 'message.completed' ORDER BY seq",
+    );
+    let mut texts = Vec::new();
+    for (seq, data) in query.bind(run).fetch_all(&mut **tx).await? {
+        let event = key.open_raw(PayloadColumn::EVENT_DATA.at(run, seq), &data)?;
+        texts.extend(event.field::<String>("text").filter(|text| !text.is_empty()));
+    }
+    Ok(texts)
 }
 
 pub(in crate::runs) async fn has_event(tx: &mut Tx, run: &RunId, number: i64) -> Result<bool> {

@@ -106,6 +106,13 @@ impl CallResolver<'_> {
             Err(error) => return finished(server, tool, Err(not_an_object(error))),
         };
 
+        if self.request.forbids_calls() {
+            return finished(
+                server,
+                tool,
+                Err(Error::new(Code::Denied, "no tool may be called now; answer without one")),
+            );
+        }
         if server != NO_SERVER {
             return self.find_server(ServerCall { server: server.clone(), tool: tool.clone(), arguments }).await;
         }
@@ -147,8 +154,8 @@ impl CallResolver<'_> {
     async fn prepare(&self, id: CallId, number: usize, resolved: Resolved, place: PlaceInRun) -> PreparedCall {
         let call = match resolved {
             Resolved::ForServer(permit, call) => self.admit(id, permit, call, place).await,
-            Resolved::ForCaller { name, arguments } if self.request.origin.is_openai => {
-                let id = self.run_id.item_id("call", number);
+            Resolved::ForCaller { name, arguments } if self.request.origin.is_openai() => {
+                let id = self.run_id.function_call_id(number);
                 return PreparedCall::Returned(FunctionCall { id, name, arguments: arguments.to_string() });
             }
             Resolved::ForCaller { name, arguments } => NewDurableCall::of_function(id, self.caller, &name, arguments),
@@ -181,7 +188,11 @@ impl CallResolver<'_> {
 
 async fn check_arguments(function: &Function, arguments: &Arguments) -> Result<()> {
     let Some(schema) = &function.input_schema else { return Ok(()) };
-    let schema = Schema::compile(RawJson::of(schema)).await.map_err(Error::invalid)?;
+    let schema = match Schema::compile_strictly(RawJson::of(schema)).await {
+        Ok(schema) => schema,
+        // What can be evaluated of it is still enforced, as for a server's tool.
+        Err(_) => Schema::compile(RawJson::of(schema)).await.map_err(Error::invalid)?,
+    };
     let violations = schema.violations(arguments).await;
     if violations.is_empty() {
         return Ok(());
