@@ -162,3 +162,11 @@ async fn a_fallback_with_a_wrong_key_gives_way_to_the_next() {
     app.put("/v1/providers/wrong", merged(backup.provider(), json!({"api_key": "sk-wrong"}))).await.expect(201);
     assert_eq!(run(&app, json!({"fallback_models": ["wrong/m", "backup/m"]})).await["model_used"], "backup/m");
 }
+
+#[tokio::test]
+async fn a_prompt_over_the_limit_on_tokens_a_minute_goes_to_the_fallback() {
+    let error = json!({"code": "rate_limit_exceeded", "message": "Request too large on tokens per min (TPM): Limit 1, Requested 9."});
+    let primary = Model::start(move |_, _| failure(429, error.clone())).await;
+    let (app, _server, _backup) = with_backup(&primary).await;
+    assert_eq!(run(&app, with_fallback(json!({}))).await["output_text"], "From the backup.");
+}

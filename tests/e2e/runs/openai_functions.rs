@@ -158,8 +158,8 @@ async fn an_edit_of_the_latest_answer_is_what_the_model_gets() {
     let (app, _server, model) = setup([both_calls(), say("Done.")]).await;
     for (pointer, edit, is_continued) in [
         ("/content", json!("Edited."), false),
-        ("/tool_calls/0/function/arguments", json!(r#"{"order": 2}"#), false),
-        ("/tool_calls/0/function/arguments", json!(r#"{ "order":1 }"#), true),
+        ("/tool_calls/0/function/name", json!("other"), false),
+        ("/tool_calls/0/function/arguments", json!(r#"{"order": 1.0, "unit": "kg"}"#), true),
         ("/content", Value::Null, true),
     ] {
         let mut messages = with_result(&app).await;
@@ -241,4 +241,43 @@ async fn a_function_that_the_provider_refuses_is_an_error() {
     });
     app.post("/v1/chat/completions", chat(&[user("Go.")])).await.problem(400, "invalid_request", "function `lookup`");
     assert!(!model.refusals().is_empty());
+}
+
+#[tokio::test]
+async fn a_transcript_that_follows_a_named_response_keeps_the_servers_results() {
+    let (app, _server, model) = setup([say("Hi."), both_calls(), say("Done.")]).await;
+    let respond = async |previous: &Value, input: Value| {
+        let body =
+            json!({"model": "p/m", "tools": [function()], "previous_response_id": previous["id"], "input": input});
+        app.post("/v1/responses", body).await.ok()
+    };
+    let first = respond(&Value::Null, json!("Hello.")).await;
+    let second = respond(&first, json!("Go.")).await;
+    let call = &second["output"][1];
+    let result = json!({"type": "function_call_output", "call_id": call["call_id"], "output": "shipped"});
+    let in_blocks = json!({"role": "user", "content": [{"type": "input_text", "text": "Go."}]});
+
+    for (previous, input) in
+        [(&first, json!([in_blocks, call, result])), (&second, json!([{"id": call["id"]}, result]))]
+    {
+        respond(previous, input).await;
+        assert_eq!((model.results().len(), &*model.results()[0]), (2, "shipped"));
+    }
+}
+
+#[tokio::test]
+async fn a_streamed_answer_with_a_broken_attempt_is_no_edit() {
+    let model = Model::start(|request, earlier| match earlier {
+        0 => call(&[("s__count", "")]).response(request),
+        1 => events([delta(json!({"content": "Broken"}))]),
+        _ => say("Whole.").response(request),
+    })
+    .await;
+    let (app, _server) = with_model(App::start().await, &model).await;
+    let events = data_lines(&app.post("/v1/responses", json!({"model": "p/m", "input": "Go.", "stream": true})).await);
+    let message = &events.last().unwrap()["response"]["output"][0];
+    assert_eq!(message["content"][0]["text"], "Broken\n\nWhole.");
+
+    app.post("/v1/responses", json!({"model": "p/m", "input": [user("Go."), message, user("And?")]})).await.ok();
+    assert_eq!(model.results(), ["1"]);
 }

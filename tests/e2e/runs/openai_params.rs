@@ -142,3 +142,11 @@ async fn reasoning_tokens_are_passed_on() {
     let usage = &app.post("/v1/responses", response(json!({}))).await.ok()["usage"];
     assert_eq!(usage["output_tokens_details"]["reasoning_tokens"], 4);
 }
+
+#[tokio::test]
+async fn a_servers_tool_is_forced_only_once() {
+    let (app, _server, model) = setup([call(&[("s__count", "")]), say("Done.")]).await;
+    let choice = json!({"type": "function", "function": {"name": "s__count"}});
+    app.post("/v1/chat/completions", chat(json!({"tool_choice": choice}))).await.ok();
+    assert_eq!([0, 1].map(|at| model.requests()[at]["tool_choice"].clone()), [choice, Value::Null]);
+}

@@ -51,10 +51,10 @@ pub(super) fn unfinished_response(run: Run) -> Response {
 pub(super) fn of_failed_run(mut failure: Failure) -> Failure {
     if failure.code == Code::UpstreamError {
         failure.code = match failure.upstream.as_ref().and_then(|upstream| upstream.field::<u16>("code")) {
+            Some(429) => Code::RateLimited,
             _ if !failure.errors.is_empty() => Code::InvalidRequest,
             Some(400 | 413 | 422) if !failure.retryable => Code::InvalidRequest,
             Some(404) => Code::NotFound,
-            Some(429) => Code::RateLimited,
             _ => Code::UpstreamError,
         };
     }

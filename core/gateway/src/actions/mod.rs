@@ -85,6 +85,9 @@ pub struct Action {
     /// The visibility tag of the action's run.
     #[serde(skip)]
     pub(crate) run_tag: Option<String>,
+    /// The agent of its run.
+    #[serde(skip)]
+    pub(crate) run_agent: Option<String>,
 }
 
 text_enum! {

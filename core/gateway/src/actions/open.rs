@@ -93,6 +93,7 @@ impl NewAction {
             corrected_arguments: None,
             called_server: None,
             run_tag: None,
+            run_agent: None,
             request: None,
             authorization_url: self.login.as_ref().and_then(|login| login.url.clone()),
             created_at,

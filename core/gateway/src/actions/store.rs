@@ -23,6 +23,7 @@ row! {
         server: String,
         called_server: Option<String>,
         run_tag: Option<String>,
+        run_agent: Option<String>,
         tool: Option<String>,
         source_server: Option<String>,
         source_tool: Option<String>,
@@ -53,6 +54,7 @@ impl ActionRow {
             source: Source::of(self.source_server, self.source_tool),
             called_server: self.called_server,
             run_tag: self.run_tag,
+            run_agent: self.run_agent,
             id: self.id,
             kind: self.kind,
             status: self.status,
@@ -77,6 +79,7 @@ macro_rules! select_actions {
             "SELECT a.id, kind, a.status, a.run_id, call_id, a.end_user, a.server, tool, request, login_url, a.created_at,
                     expires_at, answered_at, called_server, source_server, source_tool,
                     (SELECT mark FROM runs WHERE id = a.run_id) AS run_tag,
+                    (SELECT agent FROM runs WHERE id = a.run_id) AS run_agent,
                     CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
                     CASE WHEN kind = 'approval' AND opened_length(answer) <= $1 THEN answer END AS corrected_arguments
              FROM ",

@@ -145,7 +145,10 @@ impl Inbox {
 }
 
 fn may_see(caller: &Caller, action: &Action) -> bool {
-    let is_of_visible_run = action.run_tag.as_ref().is_some_and(|tag| caller.may_see_run(tag));
+    // An answer makes the run go on, so it takes the right to its agent too.
+    let lacks_agent =
+        caller.has_allowed_agents() && !action.run_agent.as_ref().is_some_and(|it| caller.may_start_agent(it));
+    let is_of_visible_run = !lacks_agent && action.run_tag.as_ref().is_some_and(|tag| caller.may_see_run(tag));
     if action.kind == ActionKind::Tool {
         return is_of_visible_run && caller.has(Scope::Run);
     }

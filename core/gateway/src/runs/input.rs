@@ -103,7 +103,7 @@ impl<'de> Deserialize<'de> for InputContent {
 }
 
 impl InputMessage {
-    fn parts(&self) -> Vec<Part> {
+    pub(super) fn parts(&self) -> Vec<Part> {
         match &self.content {
             InputContent::Text(text) => vec![Part::Text(text.clone())],
             InputContent::Blocks(blocks) => blocks.iter().map(attachments::read_stored).collect(),

@@ -59,6 +59,9 @@ pub(super) fn resolve(caller: &Caller, request: &mut RunRequest, previous: Optio
         add_missing(&mut options, options_of_agent(agent));
     }
     set_options(request, options)?;
+    if caller.has_allowed_agents() {
+        ensure_no_result_tag(request)?;
+    }
 
     if previous_mode.is_some_and(|mode| mode != request.mode.unwrap_or_default()) {
         return Err(Error::invalid("a conversation cannot change its `mode`"));
@@ -153,6 +156,20 @@ fn ensure_only_input(request: &RunRequest, options: &Members, agent: Option<&Age
         Some(call) => refused(&format!("a call of `{:.100}` in its input: its agent has no such function", call.name)),
         None => Ok(()),
     }
+}
+
+/// In text mode, a user's message with that tag looks just like a server's result.
+fn ensure_no_result_tag(request: &RunRequest) -> Result<()> {
+    let Some(tag) = request.text_mode().map(|mode| mode.result_tag.to_lowercase()) else { return Ok(()) };
+    let has_tag = |text: &str| text.to_lowercase().contains(&format!("<{tag}"));
+    let is_forged = match &request.input {
+        Input::Text(text) => has_tag(text),
+        Input::Messages(messages) => messages.iter().any(|message| has_tag(&message.text())),
+    };
+    if is_forged {
+        return Err(Error::forbidden("a caller with `allowed_agents` cannot give the tag of a tool's result"));
+    }
+    Ok(())
 }
 
 fn has_function(agent: Option<&Agent>, name: &str) -> bool {

@@ -62,6 +62,7 @@ mod tests {
             ),
             (json!({"type": "string", "default": null}), r#""a""#, "null"),
             (json!({"properties": {"id": {"readOnly": true}}, "required": ["id"]}), r#"{"id": 1}"#, "{}"),
+            (json!({"format": "date"}), r#""2027-01-31""#, r#""next Tuesday""#),
             (json!({"type": "string", "nullable": true}), "null", "1"),
         ] {
             assert!(check(&schema, fitting).await.is_ok(), "{schema}");

@@ -33,8 +33,7 @@ impl<'a> PromptSource<'a> {
             instructions: request.all_instructions(),
             text_mode: request.text_mode(),
             output_schema: request.output_schema(),
-            // An OpenAI client that requires a call means a call of its own functions, which ends the run.
-            may_force_call: journal.summary.rounds == 1 || (request.origin.is_openai() && request.tools.is_some()),
+            may_force_call: journal.summary.rounds == 1 || request.requires_client_call(),
             ..Self::default()
         };
         if let Some(toolbox) = &journal.tools {

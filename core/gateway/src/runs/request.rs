@@ -137,8 +137,18 @@ impl RunRequest {
 
     /// Not every provider obeys `tool_choice`, so the run has to know of it too.
     pub(super) fn forbids_calls(&self) -> bool {
-        let choice = self.params.as_ref().and_then(|params| params.get("tool_choice"));
-        choice.is_some_and(|choice| *choice == "none" || choice["type"] == "none")
+        self.tool_choice().is_some_and(|choice| *choice == "none" || choice["type"] == "none")
+    }
+
+    /// Whether an OpenAI client requires a call of one of its own functions. Such a call ends the run, so it can be
+    /// forced in every round. Forcing a server's tool in every round would run it again and again.
+    pub(super) fn requires_client_call(&self) -> bool {
+        let Some(choice) = self.tool_choice().filter(|_| self.origin.is_openai()) else { return false };
+        self.functions().iter().any(|function| *choice == "required" || choice["function"]["name"] == *function.name)
+    }
+
+    fn tool_choice(&self) -> Option<&Value> {
+        self.params.as_ref()?.get("tool_choice")
     }
 
     pub(super) fn compacts(&self) -> bool {

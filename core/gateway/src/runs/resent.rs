@@ -5,8 +5,6 @@
 //! calls and messages contain the run's id, and that is how it is found. If the client has changed that answer or
 //! what came before, or the run is gone, the transcript is used as it was sent.
 
-use serde_json::Value;
-
 use super::{FunctionCall, Input, InputContent, InputMessage, OpenAiApi, Role, RunRequest, store};
 use crate::{
     access::Caller,
@@ -105,11 +103,13 @@ impl RunRequest {
         Ok(self)
     }
 
-    /// A digest of the first messages. System messages do not count, since a client may change them at any step.
+    /// A digest of the first messages, however their text is spelt, and of the run that they follow. System messages
+    /// do not count, since a client may change them at any step.
     fn digest_of_first(&self, count: usize) -> String {
         let messages = self.input.messages().iter().take(count).filter(|message| message.role != Role::System);
+        let messages = messages.map(|it| (it.role, it.parts(), &it.tool_calls, &it.tool_call_id));
         let authors = self.origin.authors.iter().filter(|author| author.index < count).map(|author| &author.run);
-        sha256_hex(&json::to_text(&(messages.collect::<Vec<_>>(), authors.collect::<Vec<_>>())))
+        sha256_hex(&json::to_text(&(&self.previous_run, messages.collect::<Vec<_>>(), authors.collect::<Vec<_>>())))
     }
 }
 
@@ -117,12 +117,14 @@ impl RunRequest {
 /// the references that are left.
 pub(super) async fn link(tx: &mut Tx, caller: &Caller, request: &mut RunRequest, room: &mut Room) -> Result<()> {
     let mut known = 0;
-    if request.previous_run.is_none()
-        && request.conversation.is_none()
+    if let Some(last) = request.origin.authors.last().filter(|it| request.previous_run.as_ref() == Some(&it.run)) {
+        // The client has named the run, and has repeated its answer too.
+        known = last.index + 1;
+    } else if request.conversation.is_none()
         && let Some((run, end)) = continued_run(tx, caller, request, room).await?
     {
+        request.origin.is_resent = request.previous_run.is_none();
         request.previous_run = Some(run);
-        request.origin.is_resent = true;
         known = end;
     }
 
@@ -173,13 +175,6 @@ impl FunctionCall {
     pub fn item_id(&self) -> String {
         self.id.replacen("call", "fc", 1)
     }
-
-    /// Clients parse the arguments, and write them again in their own way.
-    fn is_same_as(&self, other: &Self) -> bool {
-        let parsed = |call: &Self| serde_json::from_str::<Value>(&call.arguments).ok();
-        (&self.id, &self.name) == (&other.id, &other.name)
-            && (self.arguments == other.arguments || parsed(self).is_some_and(|own| Some(own) == parsed(other)))
-    }
 }
 
 /// The run that has written the transcript's latest answer to exactly the messages before it, and the index of the
@@ -221,6 +216,7 @@ async fn continued_run(
 }
 
 /// Whether `answer` is what the run gave its client. Many clients send back only the calls of an answer that has any.
+/// Arguments are not compared, because clients parse them and fill in defaults.
 async fn is_unchanged(
     tx: &mut Tx,
     run: &RunId,
@@ -231,14 +227,21 @@ async fn is_unchanged(
     let summary = store::summary(tx, run).await?;
     let calls: Vec<_> = answer.iter().flat_map(|message| &message.tool_calls).collect();
     let has_same_calls = (has_reference || calls.len() == summary.function_calls.len())
-        && calls.iter().all(|call| summary.function_calls.iter().any(|own| own.is_same_as(call)));
+        && calls
+            .iter()
+            .all(|call| summary.function_calls.iter().any(|own| (&own.id, &own.name) == (&call.id, &call.name)));
     if !has_same_calls {
         return Ok(false);
     }
 
     let text: String = answer.iter().map(InputMessage::text).collect();
     let is_same_text = |own: &str| own.split_whitespace().eq(text.split_whitespace());
-    Ok(is_same_text(&summary.output_text)
-        || (text.is_empty() && (has_reference || !calls.is_empty()))
-        || is_same_text(&store::turn_texts(tx, run, room).await?.join("\n\n")))
+    if is_same_text(&summary.output_text) || (text.is_empty() && (has_reference || !calls.is_empty())) {
+        return Ok(true);
+    }
+
+    // A stream has every turn's text, and that of attempts which broke off.
+    let turns = store::turn_texts(tx, run, room).await?;
+    let has_all_turns = turns.iter().all(|turn| text.contains(turn.trim()));
+    Ok(is_same_text(&turns.join("\n\n")) || (has_all_turns && store::has_discarded_turn(tx, run).await?))
 }

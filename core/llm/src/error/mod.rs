@@ -22,7 +22,6 @@ pub struct Error {
     retry_after: Option<Duration>,
     network: Option<toolway_egress::Error>,
     refusal: Option<Box<Refusal>>,
-    /// The status, if the provider has reported the error and `detail` quotes it.
     status: Option<u16>,
 }
 
@@ -89,10 +88,10 @@ impl Error {
         self.status
     }
 
-    /// Drops the provider's own words, which may quote the prompt.
+    /// Drops the provider's own words, which follow the first colon. They may quote the prompt.
     pub(crate) fn without_quotation(mut self) -> Self {
-        if let Some(status) = self.status {
-            self.detail = format!("the provider answered HTTP {status}; its message is not shown to this caller");
+        if let Some((heading, _)) = self.detail.split_once(": ").filter(|_| self.network.is_none()) {
+            self.detail = format!("{heading}; the rest is not shown to this caller");
         }
         self
     }

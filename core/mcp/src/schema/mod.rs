@@ -85,15 +85,20 @@ impl Schema {
         compiled.map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
     }
 
-    /// Compiles a schema whose author expects the rules of JSON Schema to hold. Unlike [`Schema::compile`], it does not
-    /// guess what a generator may have meant, unless the schema has syntax of another dialect, such as `nullable`.
+    /// Compiles a schema whose author expects the rules of JSON Schema to hold. Unlike [`Schema::compile`], it checks
+    /// `format`, and does not guess what a generator may have meant. The exception is a schema that has the syntax of
+    /// another dialect, such as `nullable`.
     ///
     /// # Errors
     /// The schema is invalid, refers to another document, or is too large or too slow.
     pub async fn compile_strictly(schema: RawJson) -> Result<Self, UnusableSchema> {
         let compiled = spawn_blocking(move || {
-            let attempt =
-                || Ok::<_, String>((compile_document(read_document(&schema)?)?, quirks::has_foreign_syntax(&schema)));
+            let attempt = || {
+                Ok::<_, String>((
+                    compile_document(read_document(&schema)?, options().should_validate_formats(true))?,
+                    quirks::has_foreign_syntax(&schema),
+                ))
+            };
             let (compiled, is_foreign) = budget::within(COMPILE_TIME, attempt).ok_or(TOO_COMPLEX)??;
             if is_foreign { compile(&schema) } else { Ok(compiled) }
         });
@@ -191,7 +196,7 @@ fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {
     if quirks::has_quirks(schema) {
         return Err("it is written in a dialect such as OpenAPI's".into());
     }
-    compile_document(document)
+    compile_document(document, options())
 }
 
 fn read_document(schema: &RawJson) -> Result<Value, String> {
@@ -201,10 +206,13 @@ fn read_document(schema: &RawJson) -> Result<Value, String> {
     schema.read().map_err(|error| error.to_string())
 }
 
-fn compile_document(document: Value) -> Result<Compiled, String> {
+fn compile_document(document: Value, options: ValidationOptions<'_>) -> Result<Compiled, String> {
     let mut bounded = document.clone();
     budget::add_checkpoints(&mut bounded)?;
-    let validator = options().build(&bounded).map_err(|error| excerpt(&error.masked().to_string()))?;
+    let validator = options.build(&bounded).map_err(|error| match error.instance_path().as_str() {
+        "" => excerpt(&error.masked().to_string()),
+        place => excerpt(&format!("{place}: {}", error.masked())),
+    })?;
     Ok(Compiled { validator, document, defect: None })
 }
 

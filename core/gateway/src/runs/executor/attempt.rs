@@ -117,8 +117,13 @@ impl Executor {
             return Err(Exit::Failed(failure.error));
         }
 
-        // A fallback with a wrong key, say, must not end a run that another of its models could finish.
-        let may_switch = failure.is_outage() || (self.model() != request.model && failure.cause == Cause::Other);
+        let may_switch = match failure.cause {
+            // A fallback with a wrong key, say, must not end a run that another of its models could finish.
+            Cause::Other => self.model() != request.model,
+            // The prompt is over the account's limit on tokens a minute.
+            Cause::TooLong => failure.error.retryable,
+            _ => failure.is_outage(),
+        };
         let fallbacks = if may_switch { fallback::untried(caller, request, &writer.journal) } else { Vec::new() };
         let is_quick =
             |wait| self.failed_attempts == 1 && wait <= MAX_WAIT_WITH_FALLBACK && failure.cause != Cause::Silence;

@@ -129,6 +129,12 @@ pub(in crate::runs) async fn turn_texts(tx: &mut Tx, run: &RunId, room: &mut Roo
     Ok(texts)
 }
 
+pub(in crate::runs) async fn has_discarded_turn(tx: &mut Tx, run: &RunId) -> Result<bool> {
+    let query =
+        sqlx::query_scalar("SELECT EXISTS (SELECT FROM run_events WHERE run_id = $1 AND type = 'message.discarded')");
+    Ok(query.bind(run).fetch_one(&mut **tx).await?)
+}
+
 pub(in crate::runs) async fn has_event(tx: &mut Tx, run: &RunId, number: i64) -> Result<bool> {
     let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM run_events WHERE run_id = $1 AND seq = $2)");
     Ok(query.bind(run).bind(number).fetch_one(&mut **tx).await?)

@@ -15,8 +15,8 @@ mod write;
 pub(super) use self::{
     conversations::{conversations, has_hidden_run, has_unfinished_run, latest_run, latest_runs, share_conversation},
     events::{
-        NewEvent, append, count_events, event_sizes, events_between, for_each_entry, has_event, start_entry,
-        start_entry_bytes, turn_texts,
+        NewEvent, append, count_events, event_sizes, events_between, for_each_entry, has_discarded_turn, has_event,
+        start_entry, start_entry_bytes, turn_texts,
     },
     queue::{
         COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, summary, wake_count,
