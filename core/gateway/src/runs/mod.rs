@@ -10,6 +10,7 @@
 //! To follow a run, read `start`, `journal`, `executor` and `writer`, in that order. Its events reach clients through
 //! `feed` and `follower`.
 
+mod allowed_agents;
 mod cancel;
 mod compaction;
 mod content;

@@ -17,10 +17,10 @@ use toolway_llm::Repair;
 
 use self::compact::ContextState;
 use super::{
-    RunEvent, RunRequest, RunStatus, StopReason,
+    RunEvent, RunRequest, RunStatus, StopReason, allowed_agents,
     conversation::PreviousRun,
     journal::{Entry, Step, Summary},
-    loading, options,
+    loading,
     writer::{AfterCommit, Writer},
 };
 use crate::{
@@ -271,7 +271,7 @@ impl Executor {
         let runs = &self.writer.runs;
         let caller = runs.lifecycle.retry_during_outage(|| runs.access.restore(&self.caller)).await?;
         caller.require(Scope::Run)?;
-        options::ensure_may_run(&caller, self.request.agent.as_deref())?;
+        allowed_agents::ensure_may_run(&caller, self.request.agent.as_deref())?;
         Ok(caller)
     }
 }
