@@ -36,8 +36,8 @@ async function useGateway() {
   const imported = await gateway.importServers({ body: new Blob([`// A comment.\n${config}`]) });
   assert.equal(imported.data?.data[0].name, "imported");
 
-  // @ts-expect-error A run needs a model.
-  assert.equal((await gateway.createRun({ body: { input: "Hi." } })).error?.code, "invalid_request");
+  // @ts-expect-error A run needs an input.
+  assert.equal((await gateway.createRun({ body: { model: "p/m" } })).error?.code, "invalid_request");
   // @ts-expect-error There is no such scope.
   assert.equal((await gateway.createKey({ body: { scopes: ["all"] } })).error?.code, "invalid_request");
 }
