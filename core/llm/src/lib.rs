@@ -32,7 +32,7 @@ pub use error::{Cause, Error};
 pub use memory::MAX_TURN_BYTES;
 pub use meter::TokenMeter;
 pub use prompt::Prompt;
-pub use provider::{Delta, Kind, Provider};
+pub use provider::{Delta, Kind, MAX_CALLS_PER_TURN, Provider};
 pub use repair::Repair;
 pub use text_mode::TextMode;
 pub use transcript::{Message, Part, Reasoning, Stop, Tool, ToolCall, ToolResult, Turn, Usage};

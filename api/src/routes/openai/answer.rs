@@ -1,4 +1,4 @@
-//! What an OpenAI client gets of a completed run's text.
+//! What an OpenAI client is told of a completed run: its text, and whether a limit has cut it short.
 
 use toolway_gateway::runs::{Completion, Run, StopReason};
 
@@ -10,6 +10,15 @@ pub(super) enum Answer<'a> {
 
 pub(super) fn has_schema(run: &Run) -> bool {
     run.request.as_ref().is_some_and(|request| request.output_schema().is_some())
+}
+
+/// Whether a limit has stopped the run before it had an answer. OpenAI's formats have one reason for all such limits.
+pub(super) fn is_cut_short(completion: &Completion) -> bool {
+    match completion.stop_reason {
+        Some(StopReason::MaxTokens | StopReason::MaxCost | StopReason::Timeout) => true,
+        Some(StopReason::MaxRounds) => completion.output_text.trim().is_empty(),
+        _ => false,
+    }
 }
 
 impl<'a> Answer<'a> {

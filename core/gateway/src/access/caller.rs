@@ -173,12 +173,12 @@ impl Caller {
             Some(token) if !token.rights.iter().any(Rights::is_unrestricted) => {
                 let patterns: Vec<_> = token.rights.iter().map(|rights| (&rights.tools, &rights.models)).collect();
                 let mut text = json::to_text(&patterns);
-                let mut agents = token.rights.iter().flat_map(|rights| &rights.agents);
-                if token.has_user {
-                    // A user keeps their conversations when they are given other agents.
-                    text.extend(agents.next().map(|_| "agents"));
-                } else {
-                    text.extend(agents.map(json::to_text));
+                let agents: Vec<_> = token.rights.iter().flat_map(|rights| &rights.agents).collect();
+                if !token.has_user {
+                    text.extend(agents.iter().map(json::to_text));
+                } else if !agents.is_empty() {
+                    // Which agents does not count, so a user keeps their conversations when they are given others.
+                    text.push_str("agents");
                 }
                 format!("{key}/{}", &sha256_hex(&text)[..32]).into()
             }

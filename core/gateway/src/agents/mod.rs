@@ -52,8 +52,7 @@ impl Agents {
         Ok(self.save(caller, name, options, edit).await?.value)
     }
 
-    /// Compiling schemas is too slow to do under the tenant's lock. So a dry run finds out what would be saved, and
-    /// that is checked first.
+    /// Compiling schemas is too slow to do under the tenant's lock. So those of a preview are checked first.
     async fn save(
         &self,
         caller: &Caller,
@@ -63,9 +62,7 @@ impl Agents {
     ) -> Result<Saved<Agent>> {
         caller.require_whole_tenant("agents")?;
         let name: Name = name.parse()?;
-        let dry_run = EditOptions { dry_run: true, ..options.clone() };
-        let draft = self.definitions.save(caller, &name, &dry_run, |old| edit(old)?.checked(caller.into())).await?;
-        let draft = draft.value.settings;
+        let draft = self.definitions.preview(caller, &name, options, |old| edit(old)?.checked(caller.into())).await?;
         runs::check_schemas(draft.output_schema.as_ref(), draft.tools.as_deref()).await?;
 
         let edit_as_checked = |old: Option<&Agent>| {

@@ -80,6 +80,19 @@ impl Definitions {
         Ok(Saved { value: row.open(&tenant.key)?, created })
     }
 
+    /// The settings that [`Definitions::save`] would store now. It is for checks that are too slow to make under the
+    /// tenant's lock.
+    pub(crate) async fn preview<T: Definition>(
+        &self,
+        caller: &Caller,
+        name: &Name,
+        options: &EditOptions,
+        edit: impl FnOnce(Option<&T>) -> Result<T>,
+    ) -> Result<T> {
+        let dry_run = EditOptions { dry_run: true, ..options.clone() };
+        Ok(self.save(caller, name, &dry_run, edit).await?.value.settings)
+    }
+
     /// Deletes a definition, with its rows that were set aside and all their credentials, and commits `tx`.
     ///
     /// `visible` is the definition that the caller sees under this name. It only selects the error for when the tenant

@@ -152,7 +152,7 @@ fn may_see(caller: &Caller, action: &Action) -> bool {
     if action.kind == ActionKind::Tool {
         return is_of_visible_run && caller.has(Scope::Run);
     }
-    // Such a caller may have no patterns of tools, and yet has no business with other callers' work.
+    // A caller with `allowed_agents` often has no `allowed_tools`, so the checks below would show it every action.
     if caller.has_allowed_agents() && !caller.has(Scope::Call) && !is_of_visible_run {
         return false;
     }

@@ -67,8 +67,7 @@ impl Rules {
         Ok(self.save(caller, name, options, edit).await?.value)
     }
 
-    /// Compiling is too slow to do under the tenant's lock. So a dry run finds out what would be saved, and that is
-    /// compiled first.
+    /// Compiling is too slow to do under the tenant's lock. So a preview is compiled first.
     async fn save(
         &self,
         caller: &Caller,
@@ -80,9 +79,8 @@ impl Rules {
         let name: Name = name.parse()?;
         let is_shared = caller.tenant.id.is_shared();
 
-        let dry_run = EditOptions { dry_run: true, ..options.clone() };
-        let draft = self.definitions.save(caller, &name, &dry_run, |old| edit(old)?.checked(caller.into())).await?;
-        let compiled = CompiledRule::new(name.clone(), is_shared, draft.value.settings).await?;
+        let draft = self.definitions.preview(caller, &name, options, |old| edit(old)?.checked(caller.into())).await?;
+        let compiled = CompiledRule::new(name.clone(), is_shared, draft).await?;
         ensure_room(caller, &compiled)?;
 
         let mut generates_secret = false;

@@ -2,14 +2,11 @@
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
-use toolway_llm::{Message, Part, ToolCall, ToolResult, Turn};
+use toolway_llm::{MAX_CALLS_PER_TURN, Message, Part, ToolCall, ToolResult, Turn};
 use utoipa::ToSchema;
 
 use super::content::{attachments, input_source};
 use crate::base::{Error, Result, document::from_value};
-
-/// As many as a model may make in one turn.
-const MAX_CALLS_PER_MESSAGE: usize = 128;
 
 /// A run's input: a single user message as text, or a list of messages.
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -160,7 +157,14 @@ impl Input {
             return Some(text.clone());
         }
         let first = self.messages().iter().find(|message| message.role == Role::User)?;
-        first.parts().into_iter().find_map(|part| if let Part::Text(text) = part { Some(text) } else { None })
+        match &first.content {
+            InputContent::Text(text) => Some(text.clone()),
+            // The blocks after the first text are not decoded.
+            InputContent::Blocks(blocks) => blocks.iter().find_map(|block| match attachments::read_stored(block) {
+                Part::Text(text) => Some(text),
+                _ => None,
+            }),
+        }
     }
 
     /// The input of this run as a transcript, without its system messages.
@@ -201,8 +205,8 @@ impl Input {
         for (number, message) in (1..).zip(messages) {
             let invalid = |why: String| Error::invalid(format!("message {number} of the input: {why}"));
             message.check().map_err(invalid)?;
-            if message.tool_calls.len() > MAX_CALLS_PER_MESSAGE {
-                return Err(invalid(format!("it may have {MAX_CALLS_PER_MESSAGE} calls")));
+            if message.tool_calls.len() > MAX_CALLS_PER_TURN {
+                return Err(invalid(format!("it may have {MAX_CALLS_PER_TURN} calls")));
             }
 
             if let Some(id) = &message.tool_call_id {

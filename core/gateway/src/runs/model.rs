@@ -49,7 +49,7 @@ pub(super) struct FailedAttempt {
     pub(super) cause: Cause,
     pub(super) usage: Usage,
     /// Whether the attempt was given up early, only because its run was short of time.
-    pub(super) was_impatient: bool,
+    pub(super) was_cut_short: bool,
     /// Whether the provider's other models would fail too.
     pub(super) is_whole_provider: bool,
     /// How long to wait before the next attempt. `None` means that there is to be none.
@@ -99,14 +99,14 @@ pub(super) async fn ask(
             operation.fail(&error);
 
             let timeout = provider.timeout_seconds.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into()));
-            let was_impatient = cause.cause() == Cause::Silence && attempt.max_silence < timeout.min(LONG_SILENCE);
+            let was_cut_short = cause.cause() == Cause::Silence && attempt.max_silence < timeout.min(LONG_SILENCE);
             let wait = cause.retry_after().unwrap_or_else(|| BACKOFF.delay(attempt.number - 1));
             let may_retry = cause.is_retryable() && attempt.number < MAX_ATTEMPTS && wait <= MAX_WAIT;
             Ok(AttemptOutcome::Failed(FailedAttempt {
                 error,
                 cause: cause.cause(),
                 usage: attempt.meter.unfinished(&prompt),
-                was_impatient,
+                was_cut_short,
                 is_whole_provider: cause.network().is_some_and(|error| !error.dispatched()),
                 retry_after: may_retry.then_some(wait),
             }))
@@ -126,7 +126,7 @@ fn reject_if_empty(turn: Turn, attempt: &Attempt) -> AttemptOutcome {
         error: Error::new(Code::UpstreamError, detail).with_retryable(true),
         cause: Cause::Other,
         usage: turn.usage,
-        was_impatient: false,
+        was_cut_short: false,
         is_whole_provider: false,
         retry_after: (attempt.number < MAX_ATTEMPTS_IF_EMPTY).then_some(Duration::ZERO),
     })

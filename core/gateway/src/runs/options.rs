@@ -21,12 +21,12 @@ use crate::{
 
 type Members = Map<String, Value>;
 
-/// The members of a request that are no options. They are all that a caller with `allowed_agents` can give.
+/// The members of a request that are not options. They are all that a caller with `allowed_agents` can give.
 const PER_RUN: [&str; 6] = ["agent", "input", "conversation", "previous_run", "background", "metadata"];
 /// The members of an agent that are not copied to its runs as they are.
 const AGENTS_OWN: [&str; 8] =
     ["name", "description", "tenants", "shared", "created_at", "updated_at", "background", "metadata"];
-/// The options that a run does not inherit, unless it has them from an agent.
+/// The options that hold for one run only. An agent's apply to each of its runs.
 const LIMITS: [&str; 4] = ["max_rounds", "max_total_tokens", "max_cost_usd", "timeout_seconds"];
 /// OpenAI's APIs do not carry these over, so their clients send them with each request.
 const RESENT: [&str; 3] = ["tools", "output_schema", "params"];
@@ -101,7 +101,8 @@ fn find_agent<'a>(caller: &'a Caller, request: &RunRequest) -> Result<Option<&'a
     Ok(Some(&agent.settings))
 }
 
-/// Drops what changes nothing, and could have the request refused. An unchanged client cannot leave it out.
+/// OpenAI clients send some fields with every request. This drops those that have no effect here, so that they do not
+/// get the request refused.
 fn drop_what_openai_clients_always_send(caller: &Caller, request: &mut RunRequest, agent: Option<&Agent>) {
     if !request.origin.is_openai() {
         return;

@@ -1,4 +1,5 @@
-//! What servers, providers, rules and agents have in common. Each is a *definition*: a named document that is stored sealed.
+//! What servers, providers, rules and agents have in common. Each is a *definition*: a named document that is
+//! stored sealed.
 
 use chrono::{DateTime, Utc};
 use serde::{Serialize, de::DeserializeOwned};

@@ -15,8 +15,8 @@ pub enum Scope {
     Run,
     /// Answering approvals.
     Approve,
-    /// Managing servers, providers, rules, agents, keys, tokens, webhooks, pins and the tenant's own credentials, and reading
-    /// the audit log and usage.
+    /// Managing servers, providers, rules, agents, keys, tokens, webhooks, pins and the tenant's own credentials, and
+    /// reading the audit log and usage.
     Manage,
 }
 

@@ -25,7 +25,7 @@ use crate::{
 const MAX_EVENT_BYTES: usize = 8 * 1024 * 1024;
 /// A turn with more calls fails. The parsers stop collecting after one call too many, so a flood of calls costs no
 /// time.
-pub(crate) const MAX_CALLS_PER_TURN: usize = 128;
+pub const MAX_CALLS_PER_TURN: usize = 128;
 /// A reasoning model can think for minutes before its first word.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 

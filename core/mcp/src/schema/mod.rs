@@ -81,8 +81,7 @@ impl Schema {
     /// # Errors
     /// No part of the schema can be evaluated, as when it is not an object.
     pub async fn compile(schema: RawJson) -> Result<Self, UnusableSchema> {
-        let compiled = spawn_blocking(move || compile(&schema)).await.unwrap_or_else(|error| Err(error.to_string()));
-        compiled.map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
+        Self::compile_with(compile, schema).await
     }
 
     /// Compiles a schema whose author expects the rules of JSON Schema to hold. Unlike [`Schema::compile`], it checks
@@ -92,21 +91,15 @@ impl Schema {
     /// # Errors
     /// The schema is invalid, refers to another document, or is too large or too slow.
     pub async fn compile_strictly(schema: RawJson) -> Result<Self, UnusableSchema> {
-        let compiled = spawn_blocking(move || {
-            let attempt = || {
-                Ok::<_, String>((
-                    compile_document(read_document(&schema)?, options().should_validate_formats(true))?,
-                    quirks::has_foreign_syntax(&schema),
-                ))
-            };
-            let (compiled, is_foreign) = budget::within(COMPILE_TIME, attempt).ok_or(TOO_COMPLEX)??;
-            if is_foreign { compile(&schema) } else { Ok(compiled) }
-        });
-        compiled
-            .await
-            .unwrap_or_else(|error| Err(error.to_string()))
-            .map(|it| Self(Arc::new(it)))
-            .map_err(UnusableSchema)
+        Self::compile_with(compile_strictly, schema).await
+    }
+
+    async fn compile_with(
+        compile: fn(&RawJson) -> Result<Compiled, String>,
+        schema: RawJson,
+    ) -> Result<Self, UnusableSchema> {
+        let compiled = spawn_blocking(move || compile(&schema)).await.unwrap_or_else(|error| Err(error.to_string()));
+        compiled.map(|it| Self(Arc::new(it))).map_err(UnusableSchema)
     }
 
     /// Why the schema could not be compiled as it was written. If this is `Some`, only parts of it may be enforced.
@@ -189,6 +182,15 @@ fn compile(schema: &RawJson) -> Result<Compiled, String> {
     };
     let salvaged = SALVAGE_STEPS.iter().find_map(|&(depth, time)| budget::within(time, || compile_part(depth))?);
     salvaged.ok_or(defect)
+}
+
+fn compile_strictly(schema: &RawJson) -> Result<Compiled, String> {
+    let attempt = || -> Result<_, String> {
+        let compiled = compile_document(read_document(schema)?, options().should_validate_formats(true))?;
+        Ok((compiled, quirks::has_foreign_syntax(schema)))
+    };
+    let (compiled, is_foreign) = budget::within(COMPILE_TIME, attempt).ok_or(TOO_COMPLEX)??;
+    if is_foreign { compile(schema) } else { Ok(compiled) }
 }
 
 fn compile_whole(schema: &RawJson) -> Result<Compiled, String> {

@@ -20,34 +20,36 @@ fn has_null_flag(keywords: &Keywords) -> bool {
     is(keywords, "nullable", "true") || is(keywords, "x-nullable", "true")
 }
 
-/// Whether any part of a schema has a quirk, so that it must be rewritten before it is compiled.
-pub(super) fn has_quirks(schema: &RawJson) -> bool {
+/// Whether any object within a schema passes `test`.
+fn any_part(schema: &RawJson, test: fn(&Keywords) -> bool) -> bool {
     budget::check();
     if !schema.is_object() {
-        return schema.items().iter().any(has_quirks);
+        return schema.items().iter().any(|item| any_part(item, test));
     }
 
     let keywords = keywords_of(schema);
-    let is_list = |value: &RawJson| value.as_bytes().starts_with(b"[");
-    means_to_allow_null(&keywords)
-        || has_discriminator(&keywords)
-        || !required_only_in_responses(&keywords).is_empty()
-        || keywords.get("enum").is_some_and(|values| is_list(values) && values.items().is_empty())
-        || keywords.get("pattern").and_then(RawJson::text).is_some_and(|it| is_misread(&it))
-        || keywords.values().any(has_quirks)
+    test(&keywords) || keywords.values().any(|value| any_part(value, test))
+}
+
+fn has_misread_pattern(keywords: &Keywords) -> bool {
+    keywords.get("pattern").and_then(RawJson::text).is_some_and(|it| is_misread(&it))
+}
+
+/// Whether any part of a schema has a quirk, so that it must be rewritten before it is compiled.
+pub(super) fn has_quirks(schema: &RawJson) -> bool {
+    any_part(schema, |keywords| {
+        let is_list = |value: &RawJson| value.as_bytes().starts_with(b"[");
+        means_to_allow_null(keywords)
+            || has_discriminator(keywords)
+            || !required_only_in_responses(keywords).is_empty()
+            || keywords.get("enum").is_some_and(|values| is_list(values) && values.items().is_empty())
+            || has_misread_pattern(keywords)
+    })
 }
 
 /// Whether any part of a schema is plainly not meant as JSON Schema.
 pub(super) fn has_foreign_syntax(schema: &RawJson) -> bool {
-    budget::check();
-    if !schema.is_object() {
-        return schema.items().iter().any(has_foreign_syntax);
-    }
-
-    let keywords = keywords_of(schema);
-    has_null_flag(&keywords)
-        || keywords.get("pattern").and_then(RawJson::text).is_some_and(|it| is_misread(&it))
-        || keywords.values().any(has_foreign_syntax)
+    any_part(schema, |keywords| has_null_flag(keywords) || has_misread_pattern(keywords))
 }
 
 /// Whether a schema allows `null` in a way that JSON Schema does not recognize, such as `nullable: true`.

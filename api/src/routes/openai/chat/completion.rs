@@ -10,7 +10,7 @@ use crate::{
     context,
     routes::openai::{
         add_details,
-        answer::{Answer, has_schema},
+        answer::{Answer, has_schema, is_cut_short},
         error::error_json,
         stream::{Encoder, Piece},
     },
@@ -19,8 +19,7 @@ use crate::{
 fn finish_reason(completion: &Completion) -> &'static str {
     match completion.stop_reason {
         Some(StopReason::ToolCalls) => "tool_calls",
-        Some(StopReason::MaxTokens | StopReason::MaxCost | StopReason::Timeout) => "length",
-        Some(StopReason::MaxRounds) if completion.output_text.trim().is_empty() => "length",
+        _ if is_cut_short(completion) => "length",
         Some(StopReason::Refused) => "content_filter",
         _ => "stop",
     }

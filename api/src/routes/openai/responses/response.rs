@@ -9,7 +9,7 @@ use toolway_gateway::{
 
 use crate::routes::openai::{
     add_details,
-    answer::{Answer, has_schema},
+    answer::{Answer, has_schema, is_cut_short},
     error::of_failed_run,
 };
 
@@ -69,8 +69,7 @@ pub(super) fn in_progress(run: &Run) -> Value {
 /// Sets all but the `output`.
 pub(super) fn complete(response: &mut Value, completion: &Completion) {
     let cut_short_by = match completion.stop_reason {
-        Some(StopReason::MaxTokens | StopReason::MaxCost | StopReason::Timeout) => Some("max_output_tokens"),
-        Some(StopReason::MaxRounds) if completion.output_text.trim().is_empty() => Some("max_output_tokens"),
+        _ if is_cut_short(completion) => Some("max_output_tokens"),
         Some(StopReason::Refused) => Some("content_filter"),
         _ => None,
     };

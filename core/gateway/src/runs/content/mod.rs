@@ -5,6 +5,8 @@ pub(super) mod attachments;
 mod binary;
 mod copies;
 
+use std::num::ParseIntError;
+
 use toolway_llm::{Part, ToolResult};
 use toolway_mcp::RawJson;
 
@@ -49,8 +51,14 @@ fn source_of_page(call: &Call) -> Option<String> {
         return None;
     }
     let arguments = call.arguments.as_ref()?;
-    let offset = arguments.get("offset").and_then(|offset| offset.as_str().trim_matches('"').parse::<usize>().ok());
+    let offset = byte_count(arguments, "offset").ok()?;
     Some(format!("{}+{}", arguments.field::<String>("id")?, offset.unwrap_or(0)))
+}
+
+/// Reads an argument of [`REREAD_TOOL`] that counts bytes. Models also write a number as a string.
+pub(super) fn byte_count(arguments: &RawJson, name: &str) -> Result<Option<usize>, ParseIntError> {
+    let value = arguments.get(name).filter(|value| value.as_str() != "null");
+    value.map(|value| value.as_str().trim_matches('"').parse()).transpose()
 }
 
 /// All that a model can be shown of a finished call.

@@ -131,7 +131,7 @@ impl Executor {
             return self.unless_interrupted(sleep(wait).map(Ok)).await;
         }
 
-        if failure.is_outage() && !failure.was_impatient {
+        if failure.is_outage() && !failure.was_cut_short {
             writer.runs.outages.record_failure(caller, self.model(), failure.is_whole_provider);
         }
         let Some(next) = writer.runs.best_of(caller, &fallbacks) else { return Err(Exit::Failed(failure.error)) };

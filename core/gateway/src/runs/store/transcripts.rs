@@ -9,8 +9,8 @@ use crate::{
     vault::PayloadColumn,
 };
 
-/// A query on `links`, which has the run `$1` and those that it continues, back to the latest checkpoint. `bytes` is what a prompt needs of
-/// each run, apart from tools and instructions.
+/// A query on `links`, which has the run `$1` and those that it continues, back to the latest checkpoint.
+/// `bytes` is what a prompt needs of each run, apart from tools and instructions.
 macro_rules! from_links {
     ($query:literal) => {
         concat!(

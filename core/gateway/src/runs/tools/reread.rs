@@ -13,7 +13,7 @@ use crate::{
     limits::{COPIES, Room},
     runs::{
         Role, Runs,
-        content::{parts_of_call, text_of},
+        content::{byte_count, parts_of_call, text_of},
         store,
     },
     store::Tx,
@@ -55,11 +55,8 @@ pub(super) async fn read(runs: &Runs, caller: &Caller, run: &RunId, arguments: &
     page(parts, offset, length)
 }
 
-/// Models also write a number as a string.
 fn count(arguments: &RawJson, name: &str) -> Result<Option<usize>> {
-    let Some(value) = arguments.get(name).filter(|value| value.as_str() != "null") else { return Ok(None) };
-    let parsed = value.as_str().trim_matches('"').parse();
-    parsed.map(Some).map_err(|_| invalid_arguments(&format!("`{name}` must be a whole number of bytes")))
+    byte_count(arguments, name).map_err(|_| invalid_arguments(&format!("`{name}` must be a whole number of bytes")))
 }
 
 /// `id` is a [`toolway_llm::ToolResult::source`].
