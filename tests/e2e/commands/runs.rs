@@ -116,3 +116,15 @@ async fn a_run_that_cannot_start_or_that_fails_says_why() {
     app.put("/v1/providers/p", merged(model.provider(), json!({"api_key": "wrong"}))).await.ok();
     assert_eq!(shell.run("toolway run Go.").await.ended(3, "Incorrect API key").stdout, "");
 }
+
+#[tokio::test]
+async fn a_key_for_an_agent_runs_it_on_its_own_model_whatever_the_default_is() {
+    let model = Model::scripted([say("Hi.")]).await;
+    let (app, _server, shell) = setup(&model).await;
+    app.put("/v1/agents/support", json!({"model": "p/own"})).await.expect(201);
+    let key = shell.run("toolway keys add chat --allow-agent support --json").await.json();
+    assert_eq!(pick(&key, "allowed_agents scopes"), json!([["support"], ["run"]]));
+
+    assert_eq!(shell.run("toolway run --agent support Hello").await.ok(), "Hi.\n");
+    assert_eq!(model.requests()[0]["model"], "own");
+}

@@ -254,3 +254,12 @@ async fn a_user_who_has_lost_an_agent_cannot_answer_its_actions() {
     let demoted = app.new_token(json!({"user": "ann", "allowed_agents": ["sales"]})).await;
     demoted.answer(action, json!({"result": 1})).await.problem(404, "not_found", "action");
 }
+
+#[tokio::test]
+async fn an_idempotency_key_does_not_name_a_run_that_is_hidden() {
+    let (app, _server, _model) = with_agent([say("Hi.")]).await;
+    let hidden = app.user("ann").with("Idempotency-Key", "k").post("/v1/runs", ask(json!({}))).await.ok();
+    let reply = browser(&app).await.with("Idempotency-Key", "k").post("/v1/runs", ask(json!({}))).await;
+    reply.problem(422, "idempotency_mismatch", "");
+    assert!(!reply.text().contains(text(&hidden["id"])));
+}

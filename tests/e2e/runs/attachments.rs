@@ -82,3 +82,25 @@ async fn the_caller_is_told_if_the_provider_cannot_take_an_attachment_and_the_co
     }
     assert!(!model.refusals().is_empty());
 }
+
+#[tokio::test]
+async fn an_attachment_in_a_functions_result_reaches_the_model_or_is_refused() {
+    let (app, _server, model) = setup([say("Read.")]).await;
+    let input = json!([{"role": "user", "content": "Go."},
+        {"role": "assistant", "content": "", "tool_calls": [{"id": "a", "name": "lookup", "arguments": "{}"}]},
+        {"role": "tool", "tool_call_id": "a", "content": [pdf(PDF)]}]);
+    for (kind, mode, is_taken) in [
+        ("anthropic", "function", true),
+        ("openai_responses", "function", true),
+        ("openai_chat", "function", false),
+        ("anthropic", "text", false),
+    ] {
+        app.put("/v1/providers/p", model.provider_of(kind)).await.ok();
+        let reply = app.post("/v1/runs", request(json!({"input": input, "mode": mode}))).await;
+        if is_taken {
+            assert!(reply.status == 200 && model.requests().pop().unwrap().to_string().contains(PDF), "{kind}");
+        } else {
+            reply.problem(400, "invalid_request", "only text as a function's result");
+        }
+    }
+}

@@ -29,9 +29,11 @@ pub(crate) struct Run {
     /// The prompt, or - for stdin
     #[arg(required_unless_present = "attach")]
     prompt: Option<String>,
-    /// The provider's name and its model, such as openai/gpt-6-sol
-    #[arg(long, short, env = "TOOLWAY_MODEL", required_unless_present_any = ["attach", "agent", "previous_run"])]
+    /// The provider's name and its model, such as openai/gpt-6-sol [default: the agent's, or else TOOLWAY_MODEL]
+    #[arg(long, short, required_unless_present_any = ["attach", "agent", "previous_run", "default_model"])]
     model: Option<String>,
+    #[arg(long, env = "TOOLWAY_MODEL", hide = true)]
+    default_model: Option<String>,
     /// Take the model and the other options from this stored agent
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -95,8 +97,9 @@ impl Run {
     }
 
     fn request(&self) -> Result<RawJson> {
+        let default_model = if self.agent.is_some() { None } else { self.default_model.as_ref() };
         let flags = json!({
-            "model": self.model,
+            "model": self.model.as_ref().or(default_model),
             "agent": self.agent,
             "input": self.prompt.clone().map(input::argument_or_stdin).transpose()?,
             "instructions": self.instructions,

@@ -10,7 +10,7 @@ use toolway_mcp::RawJson;
 use super::{RunRequest, store};
 use crate::{
     access::Caller,
-    base::{Result, RunId, digest},
+    base::{Code, Result, RunId, digest},
     limits::Room,
     store::{Tx, idempotency},
 };
@@ -29,7 +29,8 @@ impl RequestKey {
     }
 }
 
-/// The run that already holds the key. It fails if that run was started by another request, or for other attributes.
+/// The run that already holds the key. It fails if that run was started by another request or for other attributes,
+/// or is hidden from the caller.
 pub(super) async fn holder(
     tx: &mut Tx,
     caller: &Caller,
@@ -39,6 +40,13 @@ pub(super) async fn holder(
 ) -> Result<Option<RunId>> {
     let Some(RequestKey { key, digest }) = key else { return Ok(None) };
     let Some(holder) = store::key_holder(tx, caller.user_column(), key).await? else { return Ok(None) };
+
+    // An end user's token shares its keys with a backend that acts as that user. No error may name the other's run.
+    if let Some(tag) = store::required_tag(caller)
+        && let Err(error) = store::status(tx, &holder, Some(tag)).await
+    {
+        return Err(if error.code == Code::NotFound { idempotency::mismatch() } else { error });
+    }
 
     let stored = store::key_digests(tx, &holder).await?;
     let is_same = match stored.request_digest {

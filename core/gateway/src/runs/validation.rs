@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use serde_json::{Map, Value};
-use toolway_llm::TextMode;
+use toolway_llm::{Part, TextMode};
 
-use super::{RunRequest, fallback, options, tools};
+use super::{Role, RunRequest, fallback, options, tools};
 use crate::{
     access::{Caller, Use},
     base::{Error, Result, Usd, document::check_range},
-    settings::{Agent, Function},
+    settings::{Agent, Function, ProviderKind},
 };
 
 const MAX_FALLBACKS: usize = 8;
@@ -93,7 +93,23 @@ impl RunRequest {
             fallback::ensure_usable(caller, self, model)?;
         }
         self.check_params_for_model(caller)?;
+        self.check_attachments_of_results(caller)?;
         self.check_servers(caller)
+    }
+
+    /// A result is only text in Chat Completions and in text mode, so the model would not see its attachments.
+    fn check_attachments_of_results(&self, caller: &Caller) -> Result<()> {
+        let (provider, _) = caller.model(&self.model)?;
+        if provider.kind != ProviderKind::OpenAiChat && self.text_mode().is_none() {
+            return Ok(());
+        }
+        let mut results = self.input.messages().iter().filter(|message| message.role == Role::Tool);
+        if results.any(|result| result.parts().iter().any(Part::is_attachment)) {
+            let detail =
+                format!("`{}` takes only text as a function's result; attach the file to a user's message", self.model);
+            return Err(Error::invalid(detail));
+        }
+        Ok(())
     }
 
     /// The checks that do not depend on the tenant's providers and servers.

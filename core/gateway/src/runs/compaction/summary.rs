@@ -5,6 +5,7 @@ use std::fmt::Write;
 use toolway_llm::{Message, Part};
 
 use super::Compaction;
+use crate::runs::content::stored_at;
 
 /// A summary is sent as a user's message, because every provider wants one first.
 const HEADING: &str = "[A summary of the conversation so far, which takes the place of its earlier messages. The user \
@@ -101,7 +102,7 @@ fn describe(message: &Message, max_tokens: u64) -> String {
         Message::Results(results) => {
             for result in results {
                 let kind = if result.is_error { "Error" } else { "Result" };
-                let id = result.source.as_deref().unwrap_or("without an id");
+                let id = stored_at(result).map_or("without an id", |(id, _)| id);
                 let _ = writeln!(text, "{kind} {id}: {}", start_of(&Part::join(&result.parts)));
             }
         }

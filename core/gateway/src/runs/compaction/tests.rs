@@ -59,6 +59,14 @@ fn a_summary_keeps_the_users_latest_message() {
 }
 
 #[test]
+fn a_summary_names_a_page_by_the_id_of_its_whole_result() {
+    let mut messages = rounds(2, 100);
+    results(&mut messages).next().unwrap().source = Some("call_whole+500".into());
+    let Message::User(parts) = &SummaryRequest::new(&messages, 3, 10_000, 0).prompt()[0] else { unreachable!() };
+    assert!(Part::join(parts).contains("Result call_whole: "));
+}
+
+#[test]
 fn a_latest_result_that_is_too_long_by_itself_is_cut() {
     let mut messages = rounds(1, 16_000);
     assert_eq!(compact(&mut messages, Pressure::Room(4000)), [CompactionMethod::Cut]);

@@ -101,11 +101,16 @@ pub(super) fn cut(parts: &mut Vec<Part>, max_bytes: usize) -> usize {
     start.len()
 }
 
+/// The id under which [`REREAD_TOOL`] finds a result, and the offset at which the result begins there.
+pub(super) fn stored_at(result: &ToolResult) -> Option<(&str, usize)> {
+    let source = result.source.as_deref()?;
+    Some(source.split_once('+').map_or((source, 0), |(id, start)| (id, start.parse().unwrap_or(0))))
+}
+
 /// A sentence, after a space, that tells the model how to read a result from `offset` on.
 pub(super) fn how_to_reread(result: &ToolResult, offset: usize) -> String {
-    let Some(source) = &result.source else { return String::new() };
-    let (id, start) = source.split_once('+').unwrap_or((source, "0"));
-    let offset = start.parse().unwrap_or(0) + offset;
+    let Some((id, start)) = stored_at(result) else { return String::new() };
+    let offset = start + offset;
     format!(r#" To read it, call {REREAD_TOOL} with {{"id": "{id}", "offset": {offset}}}."#)
 }
 
