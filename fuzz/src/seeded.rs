@@ -89,3 +89,13 @@ fn schemas() {
 fn import() {
     check(crate::import, include_str!("../seeds/import.txt"), 10_000);
 }
+
+#[test]
+fn descriptions() {
+    check(crate::descriptions, include_str!("../seeds/descriptions.txt"), 5000);
+}
+
+#[test]
+fn requests() {
+    check(crate::requests, include_str!("../seeds/requests.txt"), 10_000);
+}

@@ -91,7 +91,9 @@ impl Error {
         self.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()))
     }
 
-    pub(crate) fn with_advice(self, challenge: Option<Challenge>, retry_after_seconds: Option<u16>) -> Self {
+    /// Adds the challenge and the `Retry-After` of the response that has caused the error.
+    #[must_use]
+    pub fn with_advice(self, challenge: Option<Challenge>, retry_after_seconds: Option<u16>) -> Self {
         Self { challenge: challenge.map(Arc::new), retry_after_seconds, ..self }
     }
 
@@ -105,24 +107,25 @@ impl Error {
     }
 
     /// Marks the error as unsafe to retry, because an earlier step of the same request may have reached the server.
-    pub(crate) fn into_maybe_sent(self) -> Self {
+    #[must_use]
+    pub fn into_maybe_sent(self) -> Self {
         Self { dispatched: true, ..self }
     }
 }
 
 impl ErrorKind {
     /// Makes the error of a request on which the server has certainly not acted, so that it is safe to send again.
-    pub(crate) fn not_sent(self) -> Error {
+    pub fn not_sent(self) -> Error {
         self.maybe_sent_if(false)
     }
 
     /// Makes the error of a request on which the server may have acted.
-    pub(crate) fn maybe_sent(self) -> Error {
+    pub fn maybe_sent(self) -> Error {
         self.maybe_sent_if(true)
     }
 
     /// Makes the error of a request on which the server may have acted if `dispatched` is true.
-    pub(crate) fn maybe_sent_if(self, dispatched: bool) -> Error {
+    pub fn maybe_sent_if(self, dispatched: bool) -> Error {
         Error { kind: self, dispatched, challenge: None, retry_after_seconds: None }
     }
 }
@@ -208,7 +211,7 @@ impl RpcError {
 
 /// Cuts a server's text to 500 characters, for use in an error message. The cut is marked with `…`, so that whoever
 /// masks secrets can still recognize one that was cut in two.
-pub(crate) fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     let text = text.trim();
     text.char_indices().nth(500).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }

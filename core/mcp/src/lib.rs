@@ -52,7 +52,7 @@ mod transport;
 
 pub use capabilities::{APPS_EXTENSION, ClientCapabilities};
 pub use client::{Client, Listing, Subscription, Tool};
-pub use error::{Error, ErrorKind, RpcError};
+pub use error::{Error, ErrorKind, RpcError, excerpt};
 pub use event::{Event, Feature, Notice, Question};
 pub use headers::McpParamHeaders;
 pub use list::List;

@@ -68,7 +68,8 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(crate) fn masked(&self, json: RawJson) -> RawJson {
+    /// Applies `mask`, if there is one.
+    pub fn masked(&self, json: RawJson) -> RawJson {
         match &self.mask {
             Some(mask) => mask(json),
             None => json,

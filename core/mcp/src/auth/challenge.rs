@@ -18,7 +18,8 @@ pub struct Challenge {
 }
 
 impl Challenge {
-    pub(crate) fn read(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
+    /// The challenge of a response, if it has one.
+    pub fn read(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
         if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return None;
         }

@@ -31,6 +31,11 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// A tool that no MCP server has listed, such as one that stands for an operation of a REST API.
+    pub fn new(name: String, definition: RawJson) -> Self {
+        Self { name, definition, header_annotations: HeaderAnnotations::default(), needs_task: false }
+    }
+
     /// The name.
     pub fn name(&self) -> &str {
         &self.name

@@ -69,7 +69,10 @@ impl Discovery {
                 let described = ResourceMetadata::fetch(http, server, challenge).await.ok().flatten();
                 (metadata, ResourceMetadata { resource: None, ..described.unwrap_or_default() })
             }
-            None => discover(http, server, challenge).await?,
+            None => match &overrides.issuer {
+                Some(issuer) => (metadata_of(http, issuer, server).await?, ResourceMetadata::default()),
+                None => discover(http, server, challenge).await?,
+            },
         };
 
         Ok(Self {
@@ -133,15 +136,20 @@ async fn discover(
         )));
     }
 
-    let issuer = described.issuer.as_ref().unwrap_or(&origin);
-    match Metadata::fetch(http, issuer, server).await? {
-        Some(metadata) => Ok((metadata, described)),
-        None if described.issuer.is_none() => Err(Error::needs_endpoints("its metadata names no authorization server")),
-        None => Err(Error::needs_endpoints(format_args!(
-            "{} has no OAuth metadata with an `issuer` and a `token_endpoint`",
-            for_display(issuer)
-        ))),
-    }
+    let metadata = match &described.issuer {
+        Some(issuer) => metadata_of(http, issuer, server).await?,
+        None => Metadata::fetch(http, &origin, server)
+            .await?
+            .ok_or_else(|| Error::needs_endpoints("its metadata names no authorization server"))?,
+    };
+    Ok((metadata, described))
+}
+
+async fn metadata_of(http: &toolway_egress::Client, issuer: &str, server: &Url) -> Result<Metadata, Error> {
+    Metadata::fetch(http, issuer, server).await?.ok_or_else(|| {
+        let issuer = for_display(issuer);
+        Error::needs_endpoints(format_args!("{issuer} has no OAuth metadata with an `issuer` and a `token_endpoint`"))
+    })
 }
 
 fn at_fixed_paths(origin: String, server: &Url) -> Result<Metadata, Error> {

@@ -31,7 +31,7 @@ pub use self::{
     overrides::Overrides,
     registration::{Registration, client_metadata},
 };
-pub use crate::auth::{Authorizer, Challenge, Unauthorized};
+pub use crate::auth::{Authorizer, Challenge, Unauthorized, send_authorized};
 
 /// The timeout of one request to an authorization server.
 pub const TIMEOUT: Duration = Duration::from_secs(15);

@@ -28,6 +28,8 @@ pub struct Overrides {
     /// Extra parameters for a login or a client credentials request. A value of `None` removes one of
     /// [`Overrides::OPTIONAL_PARAMS`].
     pub authorization_params: BTreeMap<String, Option<String>>,
+    /// Without `token_endpoint`: the issuer whose metadata has the endpoints, in place of the one that the server names.
+    pub issuer: Option<String>,
 }
 
 impl Overrides {

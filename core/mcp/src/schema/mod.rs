@@ -64,12 +64,14 @@ pub struct Violation {
 }
 
 impl Violation {
-    fn at_root(detail: &str) -> Self {
+    /// A violation by the value as a whole.
+    pub fn at_root(detail: &str) -> Self {
         Self { pointer: String::new(), detail: detail.into() }
     }
 
     /// Prefixes the pointer with `name`, the key or index that the value has in its parent.
-    fn under(self, name: &str) -> Self {
+    #[must_use]
+    pub fn under(self, name: &str) -> Self {
         Self { pointer: format!("/{}{}", name.replace('~', "~0").replace('/', "~1"), self.pointer), ..self }
     }
 }

@@ -13,7 +13,7 @@ use url::Url;
 use super::reads_as_session_lost;
 use crate::{
     Error, ErrorKind, RawJson, RpcError,
-    auth::{Authorizer, Challenge},
+    auth::{Authorizer, Challenge, send_authorized},
     error::excerpt,
     headers::{Headers, SESSION_ID},
     message::{Message, Strictness},
@@ -58,6 +58,10 @@ impl HttpOutcome {
             return Self::SessionLost;
         }
         Self::Refused(Box::new(refusal))
+    }
+
+    fn challenge(&self) -> Option<Challenge> {
+        if let Self::Refused(refusal) = self { refusal.challenge.clone() } else { None }
     }
 }
 
@@ -110,65 +114,26 @@ impl RemoteServer {
         tracker: &impl SendTracker,
         may_have_lost_session: impl Fn() -> bool,
     ) -> Result<HttpOutcome, Error> {
-        if let Some(authorizer) = &self.authorizer {
-            return Box::pin(self.send_authorized(
-                &**authorizer,
-                method,
-                headers,
-                body,
-                tracker,
-                &may_have_lost_session,
-            ))
-            .await;
-        }
-        let response =
-            self.http.send_tracked(method, &self.target, || self.merge_headers(&headers), body, tracker).await?;
-        Ok(HttpOutcome::of(response, &may_have_lost_session).await)
+        let (method, headers, may_have_lost_session) = (&method, &headers, &may_have_lost_session);
+        let send_with = |token: Option<HeaderValue>| async move {
+            let headers = || self.merge_headers(headers, token.as_ref());
+            let response = self.http.send_tracked(method.clone(), &self.target, headers, body, tracker).await?;
+            Ok(HttpOutcome::of(response, may_have_lost_session).await)
+        };
+        let Some(authorizer) = &self.authorizer else { return send_with(None).await };
+        Box::pin(send_authorized(&**authorizer, |token| send_with(Some(token)), HttpOutcome::challenge)).await
     }
 
     /// Merges a request's MCP headers with the endpoint's configured headers. The MCP headers take precedence.
-    fn merge_headers(&self, headers: &Headers) -> HeaderMap {
+    fn merge_headers(&self, headers: &Headers, token: Option<&HeaderValue>) -> HeaderMap {
         let mut all = HeaderMap::with_capacity(USUAL_HEADERS);
+        if let Some(token) = token {
+            all.insert(AUTHORIZATION, token.clone());
+        }
         for (name, value) in headers.iter().map(|(name, value)| (name, value)).chain(&self.headers) {
             all.entry(name).or_insert_with(|| value.clone());
         }
         all
-    }
-
-    /// Sends a request with the authorizer's token, and retries once with a new token if the server challenges it. The
-    /// retry is safe because a server checks the token before it acts.
-    async fn send_authorized(
-        &self,
-        authorizer: &dyn Authorizer,
-        method: Method,
-        mut headers: Headers,
-        body: &Bytes,
-        tracker: &impl SendTracker,
-        may_have_lost_session: &impl Fn() -> bool,
-    ) -> Result<HttpOutcome, Error> {
-        let unauthorized = |cause| ErrorKind::Credential(cause).not_sent();
-        let mut token = authorizer.header().await.map_err(unauthorized)?;
-        let mut has_retried = false;
-
-        loop {
-            headers.push((AUTHORIZATION, token.clone()));
-            let response = self
-                .http
-                .send_tracked(method.clone(), &self.target, || self.merge_headers(&headers), body, tracker)
-                .await?;
-            let answer = HttpOutcome::of(response, may_have_lost_session).await;
-            let HttpOutcome::Refused(refusal) = &answer else { return Ok(answer) };
-            let Some(challenge) = refusal.challenge.clone() else { return Ok(answer) };
-
-            // Tell the authorizer about a second refusal too, so that it can fail with a more helpful error.
-            token = authorizer.replace(&token, &challenge).await.map_err(unauthorized)?;
-            if has_retried {
-                return Ok(answer);
-            }
-
-            has_retried = true;
-            headers.pop();
-        }
     }
 }
 
