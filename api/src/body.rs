@@ -11,7 +11,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
-use toolway_gateway::{Code, Error};
+use toolway_gateway::{
+    Code, Error,
+    settings::{OpenApi, Server},
+};
 use toolway_mcp::RawJson;
 
 use crate::{
@@ -26,6 +29,8 @@ pub(crate) const SETTINGS_LIMIT: usize = MIB;
 pub(crate) const PAYLOAD_LIMIT: usize = 8 * MIB;
 /// The limit for a request that starts a run, whose input may have attachments. It is that of Anthropic's API.
 pub(crate) const RUN_LIMIT: usize = 32 * MIB;
+/// The limit for a server's settings. A description of 32 MiB grows by its escapes when it is sent as a string.
+const SERVER_LIMIT: usize = 40 * MIB;
 /// A client has this long to send a body, plus one second for every `MIN_BYTES_PER_SECOND` bytes that have arrived.
 const READ_GRACE: Duration = Duration::from_secs(10);
 const MIN_BYTES_PER_SECOND: usize = 16 * 1024;
@@ -119,6 +124,49 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for PutBody<T> {
         }
         Ok(Self(Some(parse_object(bytes)?)))
     }
+}
+
+/// The body of a `PUT` or `PATCH` for a server. Its description has a limit of its own, and is not taken apart here.
+pub(crate) struct ServerBody<T> {
+    /// All other members. `None` if the body is empty.
+    pub(crate) settings: Option<T>,
+    pub(crate) openapi: Option<OpenApi>,
+}
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for ServerBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let RawBody::<SERVER_LIMIT>(bytes) = RawBody::from_request(request, state).await?;
+        if bytes.trim_ascii().is_empty() {
+            return Ok(Self { settings: None, openapi: None });
+        }
+        let split = tokio::task::spawn_blocking(move || split_off_description(bytes));
+        let (rest, openapi) = split.await.expect("splitting JSON does not panic")?;
+        Ok(Self { settings: Some(parse_object(rest)?), openapi })
+    }
+}
+
+impl ServerBody<Server> {
+    pub(crate) fn into_server(self) -> Option<Server> {
+        let mut server = self.settings?;
+        server.openapi = self.openapi;
+        Some(server)
+    }
+}
+
+fn split_off_description(body: Bytes) -> std::result::Result<(Bytes, Option<OpenApi>), Error> {
+    let json = RawJson::parse(body.clone()).map_err(invalid_json)?;
+    let openapi = json.get("openapi");
+    if body.len() - openapi.as_ref().map_or(0, |openapi| openapi.as_bytes().len()) > SETTINGS_LIMIT {
+        return Err(Error::new(
+            Code::TooLarge,
+            "without `openapi`, the body is larger than this route's limit of 1 MiB",
+        ));
+    }
+    let Some(openapi) = openapi else { return Ok((body, None)) };
+    let openapi = OpenApi::from_json(openapi).map_err(|problem| Error::invalid(format!("in `openapi`, {problem}")))?;
+    Ok((json.with("openapi", None).as_bytes().clone(), Some(openapi)))
 }
 
 fn parse_object<T: DeserializeOwned>(text: Bytes) -> Result<T> {

@@ -66,7 +66,7 @@ async fn serve(state: &AppState, origins: &Origins, endpoint: &Endpoint, request
     let caller = context::attach_caller(gateway.access.authenticate(credentials).await?)?;
 
     let (head, body) = request.into_parts();
-    parameters::check(state.parameters, &head)?;
+    parameters::refuse_conditions(&head)?;
     let RawBody(body) = RawBody::<PAYLOAD_LIMIT>::read(&head.headers, body).await?;
     let request = Request::from_parts(head, body);
 

@@ -70,13 +70,10 @@ impl OperationParameters {
     }
 }
 
-/// Fails if the request has a query parameter or a conditional header that its operation does not declare. A route that
-/// is not in the description, such as an MCP endpoint, accepts neither.
+/// Fails if the request has a query parameter or a conditional header that its operation does not declare.
 pub(crate) fn check(declared: &LazyLock<DeclaredParameters>, request: &Parts) -> Result<(), Error> {
     let query = request.uri.query().unwrap_or_default();
-    let is_conditional =
-        !request.method.is_safe() && [IF_MATCH, IF_NONE_MATCH].iter().any(|name| request.headers.contains_key(name));
-    if query.is_empty() && !is_conditional {
+    if query.is_empty() && !is_conditional(request) {
         return Ok(());
     }
 
@@ -90,8 +87,17 @@ pub(crate) fn check(declared: &LazyLock<DeclaredParameters>, request: &Parts) ->
         )));
     }
 
-    if is_conditional && !operation.is_some_and(|operation| operation.accepts_conditions) {
+    if operation.is_some_and(|operation| operation.accepts_conditions) { Ok(()) } else { refuse_conditions(request) }
+}
+
+/// For a route that has no ETag.
+pub(crate) fn refuse_conditions(request: &Parts) -> Result<(), Error> {
+    if is_conditional(request) {
         return Err(Error::invalid("this route has no ETag, so it takes neither `If-Match` nor `If-None-Match`"));
     }
     Ok(())
+}
+
+fn is_conditional(request: &Parts) -> bool {
+    !request.method.is_safe() && [IF_MATCH, IF_NONE_MATCH].iter().any(|name| request.headers.contains_key(name))
 }

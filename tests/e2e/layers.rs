@@ -7,13 +7,14 @@ use std::{
 };
 
 /// The part of `toolway-gateway` that owns each table.
-const OWNERS: [(&str, &[&str]); 11] = [
+const OWNERS: [(&str, &[&str]); 12] = [
     ("cluster", &["nodes", "changes"]),
     ("records", &["audit", "usage", "webhooks", "deliveries"]),
     ("actions", &["actions"]),
     ("tenants", &["tenants", "definitions", "pins"]),
     ("limits", &["limit_notices"]),
     ("access", &["keys", "old_secrets", "token_cutoffs"]),
+    ("descriptions", &["descriptions"]),
     ("credentials", &["credentials", "signing_keys", "logins", "oauth_clients", "revocations"]),
     ("sessions", &["placements"]),
     ("catalog", &["seen_tools"]),

@@ -43,6 +43,7 @@ mod masking;
 mod negotiation;
 mod neighbours;
 mod oauth;
+mod openapi;
 mod operations;
 mod outside;
 mod patterns;

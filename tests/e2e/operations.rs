@@ -60,6 +60,8 @@ pub fn expectation(operation: &str) -> (Reach, &'static str, &'static str, Value
         "list_shared_servers" | "get_shared_server" | "patch_shared_server" | "delete_shared_server" => {
             (Operator, "", "", none)
         }
+        "get_shared_server_description" => (Operator, "", "", none),
+        "get_server_description" => (Tenants, "manage", "", none),
         "list_shared_providers" | "get_shared_provider" | "delete_shared_provider" => (Operator, "", "", none),
         "list_shared_webhooks" | "delete_shared_webhook" => (Operator, "", "", none),
         "get_me" => (UsersList("alice"), "", "", none),
@@ -191,6 +193,9 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
     operator.put("/v1/shared/agents/common", "").await;
     alice.put("/v1/servers/acmes/credential", json!({"token": "t"})).await;
     operator.put("/v1/shared/servers/common", json!({"builtin": "demo"})).await;
+    let described = json!({"openapi": {"openapi": "3.1.0"}, "url": peers.receiver.url()});
+    app.put("/v1/servers/described", &described).await;
+    operator.put("/v1/shared/servers/described", merged(described, json!({"tenants": ["nobody"]}))).await;
     operator.put("/v1/shared/providers/common", peers.model.provider()).await;
     let webhook = async |api: &Api, path: &str| {
         if api.column(path, "id").await.is_empty() {
@@ -215,6 +220,9 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
     move |path| {
         let path =
             ids.iter().fold(path.to_owned(), |path, (route, id)| path.replace(route, &route.replace("{id}", text(id))));
+        let path = ["{server}", "{name}"]
+            .iter()
+            .fold(path, |path, it| path.replace(&format!("{it}/description"), "described/description"));
         let name = if path.starts_with("/v1/shared/") { "common" } else { "acmes" };
         let server = if path.contains("/authorize") { "oauth" } else { "acmes" };
         [

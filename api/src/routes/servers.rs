@@ -6,17 +6,18 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toolway_gateway::{
     Error, Gateway, Page, Paging,
     catalog::Check,
     servers::{Import, ImportOptions, ServerFilter},
     settings::{Server, Template},
 };
+use toolway_mcp::RawJson;
 use utoipa_axum::routes;
 
 use crate::{
-    body::{JsonBody, PAYLOAD_LIMIT, PutBody, RawBody},
+    body::{PAYLOAD_LIMIT, RawBody, ServerBody},
     extract::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, Query, TenantAuth},
     openapi::Binary,
     problem::Result,
@@ -28,6 +29,7 @@ pub(super) fn routes() -> Routes {
     Routes::default()
         .routes(routes!(list_servers))
         .routes(routes!(put_server, get_server, patch_server, delete_server))
+        .routes(routes!(get_server_description))
         .routes(routes!(check_server))
         .routes(routes!(import_servers))
         .routes(routes!(list_templates))
@@ -59,9 +61,9 @@ async fn put_server(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
     EditParams(options): EditParams,
-    PutBody(settings): PutBody<Server>,
+    body: ServerBody<Server>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.servers.put(&caller, &server, settings, &options).await?, &options))
+    Ok(reply::replaced(gateway.servers.put(&caller, &server, body.into_server(), &options).await?, &options))
 }
 
 /// Get a server
@@ -84,9 +86,10 @@ async fn patch_server(
     TenantAuth(caller): TenantAuth,
     Path(server): Path<String>,
     EditParams(options): EditParams,
-    JsonBody(patch): JsonBody<Value>,
+    ServerBody { settings, openapi }: ServerBody<Map<String, Value>>,
 ) -> Result<Response> {
-    Ok(reply::edited(gateway.servers.patch(&caller, &server, &patch, &options).await?, &options))
+    let patch = settings.unwrap_or_default().into();
+    Ok(reply::edited(gateway.servers.patch(&caller, &server, patch, openapi, &options).await?, &options))
 }
 
 /// Delete a server
@@ -100,6 +103,18 @@ async fn delete_server(
 ) -> Result<StatusCode> {
     gateway.servers.delete(&caller, &server, &options).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Get the inline description of an OpenAPI service
+#[utoipa::path(get, path = "/v1/servers/{server}/description", tag = "Servers",
+    responses((status = OK, description = "Returns the description that was saved as `openapi`, in JSON.",
+        body = Object)))]
+async fn get_server_description(
+    gateway: State<Arc<Gateway>>,
+    TenantAuth(caller): TenantAuth,
+    Path(server): Path<String>,
+) -> Result<Json<RawJson>> {
+    Ok(Json(gateway.servers.description(&caller, &server).await?))
 }
 
 /// Try to connect to a server

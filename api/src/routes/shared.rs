@@ -9,7 +9,7 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toolway_gateway::{
     Gateway, Page, Paging,
     servers::ServerFilter,
@@ -17,10 +17,11 @@ use toolway_gateway::{
     settings::Server,
     webhooks::{NewWebhook, Webhook},
 };
+use toolway_mcp::RawJson;
 use utoipa_axum::routes;
 
 use crate::{
-    body::{JsonBody, PutBody},
+    body::{JsonBody, PutBody, ServerBody},
     extract::{ConditionHeaders, DryRunQuery, EditParams, ListQuery, SharedAuth},
     problem::Result,
     reply::{self, WithStatus},
@@ -31,6 +32,7 @@ pub(super) fn routes() -> Routes {
     Routes::default()
         .routes(routes!(list_shared_servers))
         .routes(routes!(put_shared_server, get_shared_server, patch_shared_server, delete_shared_server))
+        .routes(routes!(get_shared_server_description))
         .routes(routes!(list_shared_providers))
         .routes(routes!(put_shared_provider, get_shared_provider, delete_shared_provider))
         .routes(routes!(create_shared_webhook, list_shared_webhooks))
@@ -61,9 +63,9 @@ async fn put_shared_server(
     SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
     EditParams(options): EditParams,
-    PutBody(server): PutBody<Server>,
+    body: ServerBody<Server>,
 ) -> Result<Response> {
-    Ok(reply::replaced(gateway.servers.put(&caller, &name, server, &options).await?, &options))
+    Ok(reply::replaced(gateway.servers.put(&caller, &name, body.into_server(), &options).await?, &options))
 }
 
 /// Get a shared server
@@ -77,6 +79,18 @@ async fn get_shared_server(
     Ok(reply::with_etag(gateway.servers.get(&caller, &name).await?))
 }
 
+/// Get the inline description of a shared OpenAPI service
+#[utoipa::path(get, path = "/v1/shared/servers/{name}/description", tag = "Shared",
+    responses((status = OK, description = "Returns the description that was saved as `openapi`, in JSON.",
+        body = Object)))]
+async fn get_shared_server_description(
+    gateway: State<Arc<Gateway>>,
+    SharedAuth(caller): SharedAuth,
+    Path(name): Path<String>,
+) -> Result<Json<RawJson>> {
+    Ok(Json(gateway.servers.description(&caller, &name).await?))
+}
+
 /// Change a shared server
 #[utoipa::path(patch, path = "/v1/shared/servers/{name}", tag = "Shared", params(DryRunQuery, ConditionHeaders),
     request_body(content = Object, description = "A JSON merge patch (RFC 7396) for the server."),
@@ -86,9 +100,10 @@ async fn patch_shared_server(
     SharedAuth(caller): SharedAuth,
     Path(name): Path<String>,
     EditParams(options): EditParams,
-    JsonBody(patch): JsonBody<Value>,
+    ServerBody { settings, openapi }: ServerBody<Map<String, Value>>,
 ) -> Result<Response> {
-    Ok(reply::edited(gateway.servers.patch(&caller, &name, &patch, &options).await?, &options))
+    let patch = settings.unwrap_or_default().into();
+    Ok(reply::edited(gateway.servers.patch(&caller, &name, patch, openapi, &options).await?, &options))
 }
 
 /// Delete a shared server

@@ -11,15 +11,19 @@ use toolway_mcp::{Arguments, RawJson};
 
 use super::error::{Exit, Result};
 
-/// The size limit for input. It matches the largest request body that the gateway accepts.
-const MAX_BYTES: usize = 8 << 20;
+/// The size limit for input. It matches the gateway's limit on a tool's arguments.
+const MAX_MIB: usize = 8;
 
 /// Reads a UTF-8 file, or stdin if the path is `-`.
 pub(super) fn text(path: &Path) -> io::Result<String> {
+    text_up_to(path, MAX_MIB)
+}
+
+pub(super) fn text_up_to(path: &Path, max_mib: usize) -> io::Result<String> {
     let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    if source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
-        return Err(io::Error::other("it is larger than the limit of 8 MiB"));
+    if source.take((max_mib << 20) as u64 + 1).read_to_end(&mut bytes)? > max_mib << 20 {
+        return Err(io::Error::other(format!("it is larger than the limit of {max_mib} MiB")));
     }
 
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);

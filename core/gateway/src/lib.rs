@@ -45,6 +45,8 @@ pub mod access;
 
 mod rpc;
 
+mod descriptions;
+
 pub mod credentials;
 
 mod definitions;

@@ -10,6 +10,7 @@ mod instructions;
 mod listening;
 mod nodes;
 pub mod odd;
+mod search;
 mod signing_in;
 
 use toolway_tests::fixture::showcase;

@@ -1,5 +1,7 @@
 //! `toolway servers`.
 
+use std::path::Path;
+
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use toolway_mcp::RawJson;
@@ -16,8 +18,9 @@ pub(super) const COLUMNS: &[Column] = &[
     ("AUTH", "auth.type"),
     ("DISABLED", "disabled"),
     ("SHARED", "shared"),
-    ("PLACE", "url|template|command|builtin|tools.tool"),
+    ("PLACE", "url|openapi.base_url|openapi|template|command|builtin|tools.tool"),
 ];
+const MAX_DESCRIPTION_MIB: usize = 32;
 const STAGE_COLUMNS: &[Column] = &[("STAGE", "name"), ("STATUS", "status"), ("DETAIL", "detail")];
 
 #[derive(Subcommand)]
@@ -26,7 +29,7 @@ pub(crate) enum Verb {
     List,
     /// Show a server's settings
     Get { name: String },
-    /// Add a server: a URL, a template, a toolset, or after `--` a command
+    /// Add a server: a URL, an OpenAPI service, a template, a toolset, or after `--` a command
     #[command(alias = "create")]
     Add(Box<NewServer>),
     /// Change some of a server's settings
@@ -42,9 +45,12 @@ pub(crate) enum Verb {
 pub(crate) struct NewServer {
     #[command(flatten)]
     new: AddArgs,
-    /// The server's URL
+    /// The server's URL; with --openapi, the base URL in place of the description's
     #[arg(long)]
     url: Option<String>,
+    /// The OpenAPI description of a REST API, in JSON or YAML
+    #[arg(long, value_name = "URL|FILE")]
+    openapi: Option<String>,
     /// A bearer token to send to the server, or - for stdin
     #[arg(long, group = "auth", allow_hyphen_values = true)]
     token: Option<String>,
@@ -113,6 +119,7 @@ impl NewServer {
         let variables = if self.template.is_some() { "variables" } else { "env" };
         Ok(json!({
             "url": self.url,
+            "openapi": self.openapi.as_deref().map(url_or_description).transpose()?,
             "auth": {
                 "type": kinds.iter().find_map(|(kind, is_chosen)| is_chosen.then_some(kind)),
                 "token": self.token.clone().map(input::argument_or_stdin).transpose()?,
@@ -130,10 +137,30 @@ impl NewServer {
     }
 }
 
+/// A URL is left for the gateway to fetch. A file is sent as its text.
+fn url_or_description(argument: &str) -> Result<String> {
+    if argument.starts_with("http://") || argument.starts_with("https://") {
+        return Ok(argument.to_owned());
+    }
+    let path = Path::new(argument);
+    let text = input::text_up_to(path, MAX_DESCRIPTION_MIB).map_err(Exit::Arguments.at(path))?;
+    // The gateway would take one line of anything but JSON for a URL.
+    if !text.trim().contains('\n') && !text.trim_start().starts_with('{') {
+        return Err(Exit::Arguments.because(format_args!("{argument} is no OpenAPI description")));
+    }
+    Ok(text)
+}
+
 async fn check(servers: &Collection, name: &str) -> Result {
     let report: RawJson =
         servers.gateway.post(&[servers.route, name, "check"], RawJson::empty_object())?.read().await?;
     servers.format.print(&report, &report.get("stages").map(|it| it.items()).unwrap_or_default(), STAGE_COLUMNS)?;
+
+    for skipped in report.get("skipped").map(|it| it.items()).unwrap_or_default() {
+        let [operation, reason] =
+            ["operation", "reason"].map(|field| skipped.field::<String>(field).unwrap_or_default());
+        terminal::note(format_args!("Skipped {operation}: {reason}."));
+    }
 
     let text = |field| report.field::<String>(field).unwrap_or_default();
     if report.field("ok") != Some(true) {

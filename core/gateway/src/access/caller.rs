@@ -9,7 +9,7 @@ use toolway_egress::Share;
 
 use super::{keys::KnownKey, rights::Rights, tokens::Token};
 use crate::{
-    base::{Attributes, Error, KeyId, Result, ToolPatterns, check_label, json, sha256_hex},
+    base::{Attributes, Error, KeyId, Name, Result, ToolPatterns, check_label, json, sha256_hex},
     limits::Subject,
     policy::{Facts, Screen},
     records::audit::NewEntry,
@@ -30,6 +30,8 @@ pub struct Caller {
     pub(super) sent_attributes: Attributes,
     /// For an MCP client that hosts MCP apps: its settings for that extension, as JSON.
     pub(crate) apps: Option<Arc<str>>,
+    /// For an MCP endpoint with `?servers=`: the only servers that the caller can name or list there.
+    pub(crate) only_servers: Option<Arc<[Name]>>,
     /// The span that the caller's work belongs to.
     pub(crate) trace: Option<Trace>,
     /// The caller's API key, or the key that minted its token. If there is both a key and a token, both must allow an
@@ -59,6 +61,7 @@ impl Caller {
             conversation: None,
             sent_attributes: Attributes::default(),
             apps: None,
+            only_servers: None,
             trace: None,
             key: None,
             token: None,

@@ -58,7 +58,7 @@ impl Caller {
     pub(crate) fn permit(&self, name: &str, wanted: Use) -> Result<Permit> {
         let not_found = || Error::not_found("server", name);
         let server = self.tenant.servers.get(name).ok_or_else(not_found)?;
-        if !self.may_see(name) {
+        if !self.may_see(name) || self.endpoint_names(name) == Some(false) {
             return Err(not_found());
         }
 
@@ -85,10 +85,16 @@ impl Caller {
         let is_listed = |server: &&Arc<StoredServer>| {
             server.settings.tools.is_none()
                 || is_named(&server.name)
+                || self.endpoint_names(&server.name) == Some(true)
                 || self.tool_layers().any(|it| it.names(&server.name))
         };
         let listed = self.tenant.servers.values().filter(is_listed);
         listed.filter_map(|server| self.permit(&server.name, wanted).ok()).collect()
+    }
+
+    /// Whether the server is among [`Caller::only_servers`]. It is `None` if there is no such list.
+    fn endpoint_names(&self, server: &str) -> Option<bool> {
+        Some(self.only_servers.as_ref()?.iter().any(|name| name.as_str() == server))
     }
 }
 

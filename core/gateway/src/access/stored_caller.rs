@@ -119,6 +119,7 @@ impl Access {
             conversation: stored.conversation.clone(),
             sent_attributes: stored.sent_attributes.clone(),
             apps: stored.apps.clone(),
+            only_servers: None,
             trace: stored.trace.clone(),
             key,
             token,

@@ -10,7 +10,7 @@ use std::{
 };
 
 use quick_cache::{OptionsBuilder, Weighter};
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::Instant};
 use toolway_egress::WeakMap;
 
 use super::Result;
@@ -22,6 +22,16 @@ const GENERATION_COUNTERS: usize = 1024;
 
 /// The outcome of one load, which all callers that wait for it share.
 type Load<V> = OnceCell<Result<V>>;
+
+/// How new a cached answer of a server has to be.
+#[derive(Clone, Copy)]
+pub(crate) enum Age {
+    Any,
+    /// Its time to live has not run out.
+    Unexpired,
+    /// The request for it was sent at this time or later.
+    FetchedAfter(Instant),
+}
 
 pub(crate) struct Cache<K, V> {
     /// Each value with its size in bytes. A hit takes only a read lock.
@@ -95,6 +105,15 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cac
         Q: ToOwned<Owned = K> + Hash + Eq + ?Sized,
     {
         self.loads.reuse_or_replace(key, |load| !load.initialized(), OnceCell::new)
+    }
+
+    /// For a value that never goes stale, and that is computed without waiting.
+    pub(crate) fn get_or_compute(&self, key: K, compute: impl FnOnce() -> V) -> V {
+        self.values.get(&key).map(|(value, _)| value).unwrap_or_else(|| {
+            let value = compute();
+            self.insert(key, value.clone());
+            value
+        })
     }
 
     pub(crate) fn insert(&self, key: K, value: V) {

@@ -171,6 +171,14 @@ impl Error {
         Self::new(Code::InvalidRequest, detail.to_string())
     }
 
+    pub(crate) fn invalid_arguments(detail: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArguments, detail)
+    }
+
+    pub(crate) fn arguments_not_an_object(error: serde_json::Error) -> Self {
+        Self::invalid_arguments(format!("the arguments are not a JSON object: {error}"))
+    }
+
     /// An `invalid_request` error from serde's message. The value that serde quotes is removed: it may be a secret.
     pub fn from_serde(cause: impl fmt::Display) -> Self {
         let detail = cause.to_string();

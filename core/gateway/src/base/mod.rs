@@ -48,7 +48,7 @@ pub use self::{
 };
 pub(crate) use self::{
     batcher::Batcher,
-    cache::{Cache, RowCache},
+    cache::{Age, Cache, RowCache},
     counts::Counts,
     digest::sha256_hex,
     error::LoginNeeded,

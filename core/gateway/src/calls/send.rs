@@ -5,8 +5,7 @@ use toolway_mcp::{CallOptions, ErrorKind, RpcError};
 
 use super::{Admitted, Answer, Outcome, call::with_trail};
 use crate::{
-    base::{Code, Error, Trail},
-    catalog::Age,
+    base::{Age, Code, Error, Trail},
     failure::{CallError, Dispatch},
     health::RequestKind,
     policy::Screen,
@@ -72,11 +71,10 @@ impl Admitted {
             };
             session_reset |= self.session.note_call(&connection);
 
-            let dialect = connection.client.info().dialect;
-            let mut operation = self.session.operation(dialect, "tools/call", Some(tool.tool.name()));
+            let mut operation = self.session.operation(&connection, "tools/call", Some(tool.tool.name()));
             let options = operation.options(options.clone());
-            let sent = connection.client.call_tool(&tool.tool, &self.arguments, options).await;
-            self.session.note_answer(RequestKind::ToolCall, &sent);
+            let callee = (&tool.tool, tool.operation.as_deref());
+            let sent = self.session.call_tool(&connection, callee, &self.arguments, options).await;
 
             let error = match sent {
                 Ok(result) => {

@@ -6,23 +6,13 @@ use tokio::time::Instant;
 use toolway_mcp::List;
 
 use crate::{
-    base::{Cache, Result},
+    base::{Age, Cache, Result},
     sessions::SessionGuard,
 };
 
 /// How long a list is fresh if its server gives no hint.
 pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(15);
 const MAX_TTL: Duration = Duration::from_secs(3600);
-
-/// How new a cached list has to be. A list that its server has called outdated is never new enough.
-#[derive(Clone, Copy)]
-pub(crate) enum Age {
-    Any,
-    /// Its time to live has not run out.
-    Unexpired,
-    /// The request for it was sent at this time or later.
-    FetchedAfter(Instant),
-}
 
 #[derive(Clone, Copy)]
 struct Freshness {
@@ -33,6 +23,7 @@ struct Freshness {
 }
 
 impl Freshness {
+    /// A list that its server has called outdated is never new enough.
     fn satisfies(self, age: Age, current_version: u64, now: Instant) -> bool {
         let is_new_enough = match age {
             Age::Any => true,

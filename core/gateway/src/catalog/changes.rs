@@ -6,9 +6,9 @@ use serde::Serialize;
 use tokio_util::sync::DropGuard;
 use utoipa::ToSchema;
 
-use super::{Age, Catalogs, KnownTool, store};
+use super::{Catalogs, KnownTool, store};
 use crate::{
-    base::{Error, Name, Result, digest},
+    base::{Age, Error, Name, Result, digest},
     records::outbox::{Outbox, WebhookEvent},
     sessions::SessionGuard,
     settings::StoredServer,

@@ -41,6 +41,9 @@ pub struct Check {
     pub instructions: Option<String>,
     /// The number of tools that the server lists.
     pub tools: Option<usize>,
+    /// For an OpenAPI service: the operations that cannot be offered as tools.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<Vec<SkippedOperation>>,
     /// The patterns in the server's `disabled_tools`, `require_approval` and `retry_safe` that match none of its
     /// tools; a toolset's entries that match none; and the patterns in the tenant's rules, and in the `allowed_tools` of
     /// the caller's key or token, that can match no tool.
@@ -49,12 +52,24 @@ pub struct Check {
     pub stderr: Option<String>,
 }
 
+/// An operation of an OpenAPI service that cannot be offered as a tool.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct SkippedOperation {
+    /// The operation's method and path, such as `GET /pets`. It is only a path if none of its operations can be read.
+    pub operation: String,
+    /// The name that its tool would have.
+    pub name: Option<String>,
+    /// Why it cannot be offered.
+    pub reason: String,
+}
+
 /// One stage of connecting to a server.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Stage {
     /// The stage's name: `dns`, `connect`, `tls`, `start`, `auth`, `handshake` or `listing`. A toolset has
-    /// `sources` and `listing`.
+    /// `sources` and `listing`, and an OpenAPI service has `description`, `listing` and `auth`.
     pub name: String,
     /// The stage's outcome: `ok`, `failed`, or `skipped` if another stage failed first.
     pub status: String,
@@ -89,12 +104,15 @@ impl SessionRequest for CheckServer {
         Use::Check
     }
 
-    async fn run(self, _: &Arc<Catalogs>, permit: Permit, session: SessionGuard) -> Result<Json<Check>> {
+    async fn run(self, catalogs: &Arc<Catalogs>, permit: Permit, session: SessionGuard) -> Result<Json<Check>> {
         session.forget_failures();
-        let listed = session.read(List::Tools.method(), async |connection| connection.client.tools().await).await;
+        if session.server.settings.is_openapi() {
+            return catalogs.check_openapi(&permit, &session).await.map(Json);
+        }
+        let listed = session.read(List::Tools.method(), async |connection| connection.mcp()?.tools().await).await;
 
         let connection = session.open_connection();
-        let info = connection.as_ref().map(|connection| connection.client.info());
+        let info = connection.as_ref().and_then(|connection| Some(connection.mcp().ok()?.info()));
         let tools =
             listed.as_ref().ok().map(|listing| listing.items.iter().map(|tool| tool.name()).collect::<Vec<_>>());
         let attempt = Attempt {
@@ -111,6 +129,7 @@ impl SessionRequest for CheckServer {
             capabilities: info.map(|info| info.capabilities.clone()),
             instructions: info.and_then(|info| info.instructions.clone()),
             tools: tools.as_ref().map(Vec::len),
+            skipped: None,
             unmatched_patterns: tools.map(|tools| unmatched_patterns(&permit, &tools, &[])).unwrap_or_default(),
             stderr: Some(session.scrubber.scrub(&session.stderr.text())).filter(|text| !text.is_empty()),
             error: listed.err().map(|failure| failure.error.into()),

@@ -18,8 +18,12 @@ const TRUNCATION_NOTE: &str = "\n[The rest was left out, because it is too long.
 
 /// Asks the server for its instructions again, if it can change them without the connection ending.
 pub(super) async fn fetch_instructions(session: &SessionGuard) -> Result<Arc<Instructions>> {
+    if session.server.settings.is_openapi() {
+        return Ok(Instructions::new(None));
+    }
     let connection = session.connect().await?;
-    let text = connection.client.current_instructions().await.map_err(|cause| session.explain(cause))?;
+    let text =
+        async { connection.mcp()?.current_instructions().await }.await.map_err(|cause| session.explain(cause))?;
     let instructions = Instructions::new(text);
     *connection.instructions.lock() = instructions.clone();
     Ok(instructions)
@@ -27,6 +31,9 @@ pub(super) async fn fetch_instructions(session: &SessionGuard) -> Result<Arc<Ins
 
 /// The server's instructions, unless the server is pinned with other ones.
 pub(crate) async fn permitted_instructions(permit: &Permit, session: &SessionGuard) -> Result<Option<String>> {
+    if session.server.settings.is_openapi() {
+        return Ok(None);
+    }
     let mut known = session.connect().await?.instructions.lock().clone();
     let Some(pin) = permit.caller().tenant.pins.of(&permit.server().name) else { return Ok(known.text.clone()) };
 

@@ -26,6 +26,9 @@ pub struct Tool {
     /// For a toolset's tool: its server and name in each toolset that is within that one, and then at its source.
     #[serde(skip)]
     pub(crate) sources: Vec<Source>,
+    /// The tool in this node's cache, unless it has come from another node or through a toolset.
+    #[serde(skip)]
+    pub(super) known: Option<Arc<KnownTool>>,
 }
 
 impl Tool {
@@ -34,7 +37,7 @@ impl Tool {
         [(&*self.server, &*self.name)].into_iter().chain(self.sources.iter().map(|it| (&*it.server, &*it.tool)))
     }
 
-    pub(super) fn new(server: &str, known: &KnownTool) -> Self {
+    pub(super) fn new(server: &str, known: &Arc<KnownTool>) -> Self {
         let name = known.tool.name();
         Self {
             server: server.to_owned(),
@@ -42,7 +45,12 @@ impl Tool {
             alias: alias::alias(server, name),
             definition: known.tool.definition().clone(),
             sources: Vec::new(),
+            known: Some(known.clone()),
         }
+    }
+
+    pub(crate) fn is_for_models(&self) -> bool {
+        self.known.as_ref().map_or_else(|| super::is_for_models(&self.definition), |known| known.is_for_models())
     }
 }
 

@@ -7,7 +7,7 @@ use toolway_mcp::{List, RawJson};
 
 use super::{
     Catalog, Catalogs, Deadlines, Entry, Gathered, GetTool, ListItems, ListTools, Prompt, Resource, Tool, ToolList,
-    ensure_toolsets_pins_allow, instructions::combine_instructions, offered_definition, rank,
+    ensure_toolsets_pins_allow, instructions::combine_instructions, offered_definition,
 };
 use crate::{
     access::{Caller, Permit, Use},
@@ -52,7 +52,7 @@ impl Catalogs {
         paging: &Paging,
     ) -> Result<Catalog<Tool>> {
         let mut gathered = self.permitted_tools(caller, server).await?;
-        gathered.items = rank(gathered.items, query.unwrap_or_default()).await?;
+        gathered.items = self.rank(gathered.items, query.unwrap_or_default()).await?;
         gathered.into_page(paging, |tool| tool)
     }
 
@@ -70,6 +70,7 @@ impl Catalogs {
             name: name.to_owned(),
             alias: alias::alias(server, name),
             definition: offered_definition(&permit, &source.definition),
+            known: None,
             ..source
         })
     }
@@ -114,7 +115,11 @@ impl Catalogs {
     }
 
     /// The tools of one server or of all. The list of one toolset fails only if all of its sources do.
-    async fn permitted_tools(self: &Arc<Self>, caller: &Caller, server: Option<&str>) -> Result<Gathered<Tool>> {
+    pub(crate) async fn permitted_tools(
+        self: &Arc<Self>,
+        caller: &Caller,
+        server: Option<&str>,
+    ) -> Result<Gathered<Tool>> {
         let deadlines = Deadlines::within(if server.is_some() { TOOLSET_DEADLINE } else { DEADLINE });
         let list = |permit| self.clone().tool_list(permit, deadlines).map_ok(|list| vec![list]);
         let Gathered { items, errors } =
@@ -163,7 +168,7 @@ impl Catalogs {
     }
 
     async fn entries_of(self: Arc<Self>, permit: Permit, list: List) -> Result<Vec<Entry>> {
-        if permit.toolset().is_some() {
+        if permit.server().has_only_tools() {
             return Ok(Vec::new());
         }
 

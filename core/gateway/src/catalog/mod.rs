@@ -3,6 +3,7 @@
 //! - A list is cached under the connection that fetched it, so it is never shown to a caller with another credential.
 //! - A list is fetched again when its server says that it has changed, when it expires, or when a tool is not in it.
 //! - In a list across servers, a server that fails or is slow loses only its own entries, and is named in `errors`.
+//! - An OpenAPI service's list comes from its description, and all who may see that share it.
 //! - A toolset's list is made of its sources' lists, and follows them.
 //! - A pinned server's tool is listed and called only while its definition is the pinned one. The same holds for the
 //!   server's instructions.
@@ -14,6 +15,7 @@ mod gather;
 mod instructions;
 mod items;
 mod lists;
+mod openapi;
 mod pins;
 mod prefetch;
 mod requests;
@@ -26,8 +28,14 @@ mod visibility;
 
 use std::sync::Arc;
 
+use self::{cache::ListCache, gather::MissedTurns, prefetch::Prefetches, toolsets::Choices};
+pub use self::{
+    changes::ToolsChanged,
+    check::{Check, SkippedOperation, Stage},
+    items::{Catalog, Prompt, Resource, ServerError, Tool},
+    pins::{InstructionsDifference, NewPin, Pin, ToolDifference},
+};
 pub(crate) use self::{
-    cache::Age,
     check::CheckServer,
     gather::Gathered,
     instructions::{instruction_paragraphs, permitted_instructions},
@@ -35,7 +43,7 @@ pub(crate) use self::{
     pins::FetchOffer,
     requests::{GetTool, ListItems, ListTools, ToolList},
     schemas::Schemas,
-    search::rank,
+    search::meta_tools,
     tools::KnownTool,
     toolsets::{
         Deadlines, ensure_toolsets_pins_allow, fix_arguments, is_hidden_argument, offered_definition,
@@ -43,17 +51,11 @@ pub(crate) use self::{
     },
     visibility::{is_for_apps, is_for_models},
 };
-use self::{cache::ListCache, gather::MissedTurns, prefetch::Prefetches, toolsets::Choices};
-pub use self::{
-    changes::ToolsChanged,
-    check::{Check, Stage},
-    items::{Catalog, Prompt, Resource, ServerError, Tool},
-    pins::{InstructionsDifference, NewPin, Pin, ToolDifference},
-};
 use crate::{
     base::{Lifecycle, Result, TenantId},
     cluster::Cluster,
     credentials::Credentials,
+    descriptions::Descriptions,
     sessions::{SessionEvent, Sessions},
     store::Db,
     tenants::Tenants,
@@ -66,8 +68,11 @@ pub struct Catalogs {
     cluster: Arc<Cluster>,
     tenants: Arc<Tenants>,
     credentials: Arc<Credentials>,
+    descriptions: Arc<Descriptions>,
     sessions: Arc<Sessions>,
-    tool_lists: ListCache<tools::Tools>,
+    tool_lists: ListCache<Arc<tools::Tools>>,
+    described_tools: openapi::ToolsCache,
+    search_index: search::Index,
     /// Resources, resource templates and prompts.
     other_lists: ListCache<Vec<toolway_mcp::RawJson>>,
     prefetches: Prefetches,
@@ -85,6 +90,7 @@ impl Catalogs {
         cluster: Arc<Cluster>,
         tenants: Arc<Tenants>,
         credentials: Arc<Credentials>,
+        descriptions: Arc<Descriptions>,
         sessions: Arc<Sessions>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -93,7 +99,10 @@ impl Catalogs {
             cluster,
             tenants,
             credentials,
+            descriptions,
             sessions,
+            described_tools: openapi::ToolsCache::new(),
+            search_index: search::Index::new(),
             tool_lists: ListCache::new(256 * MIB),
             other_lists: ListCache::new(128 * MIB),
             prefetches: Prefetches::default(),

@@ -7,9 +7,9 @@ use tokio::sync::watch;
 use toolway_egress::WeakMap;
 use toolway_mcp::List;
 
-use super::{Age, Catalogs};
+use super::Catalogs;
 use crate::{
-    base::{Error, Result, SessionId},
+    base::{Age, Error, Result, SessionId},
     sessions::SessionGuard,
 };
 
@@ -19,6 +19,10 @@ pub(super) type Prefetches = WeakMap<(SessionId, List), watch::Receiver<Option<R
 impl Catalogs {
     /// Resolves when the cache has an unexpired list. The task does not keep the session from being evicted.
     pub(super) async fn prefetch(self: &Arc<Self>, session: &SessionGuard, list: List) -> Result<()> {
+        if session.server.settings.is_openapi() {
+            // A description is always loaded in a task.
+            return self.tools(session, Age::Unexpired).await.map(drop);
+        }
         let is_cached = match list {
             List::Tools => self.tool_lists.has_unexpired(session, list),
             _ => self.other_lists.has_unexpired(session, list),

@@ -7,14 +7,14 @@ use tokio::time::timeout;
 use toolway_mcp::{List, RawJson};
 
 use super::{
-    Age, Catalogs, ServerError, Tool,
+    Catalogs, ServerError, Tool,
     cache::{CachedList, FetchedList},
     gather::too_slow,
     instructions, permitted_instructions,
 };
 use crate::{
     access::{Permit, Use},
-    base::Result,
+    base::{Age, Result},
     rpc::Json,
     sessions::{Connection, SessionGuard, SessionRequest},
 };
@@ -76,7 +76,7 @@ impl Catalogs {
 
         let mut permitted = Vec::new();
         let mut withheld = Vec::new();
-        for known in &tools.content.all {
+        for known in &tools.all {
             if permit.covers(known.tool.name()) && known.passes_pin(&permit) {
                 permitted.push(Tool::new(server, known));
             } else {
@@ -147,7 +147,7 @@ impl Catalogs {
         age: Age,
     ) -> Result<Arc<CachedList<Vec<RawJson>>>> {
         let fetch = || async {
-            let request = |connection: Arc<Connection>| async move { connection.client.list(list).await };
+            let request = |connection: Arc<Connection>| async move { connection.mcp()?.list(list).await };
             let listing = session.read(list.method(), request).await?;
             let bytes = listing.items.iter().map(|item| item.as_bytes().len() + ITEM_OVERHEAD_BYTES).sum();
             Ok(FetchedList { content: listing.items, ttl: listing.ttl, bytes })

@@ -7,17 +7,13 @@ use std::{
 
 use futures_util::FutureExt;
 use tokio::time::Instant;
-use toolway_mcp::List;
+use toolway_mcp::{List, RawJson};
+use toolway_openapi::Operation;
 
-use super::{
-    Age, Catalogs,
-    cache::{CachedList, FetchedList},
-    schemas::SchemaSource,
-    visibility,
-};
+use super::{Catalogs, cache::FetchedList, schemas::SchemaSource, search::Terms, visibility};
 use crate::{
     access::Permit,
-    base::{Code, Error, Result, digest},
+    base::{Age, Code, Error, Result, digest},
     sessions::SessionGuard,
 };
 
@@ -35,10 +31,9 @@ pub(crate) struct Tools {
 impl Tools {
     /// Leaves out the tools whose names cannot be used: Postgres cannot store a NUL, and a URL cannot have an empty or
     /// a very long name.
-    fn new(listed: Vec<toolway_mcp::Tool>) -> Self {
+    pub(super) fn new(listed: impl Iterator<Item = KnownTool>) -> Self {
         let is_usable = |name: &str| !name.is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains('\0');
-        let usable = listed.into_iter().filter(|tool| is_usable(tool.name()));
-        let all: Vec<_> = usable.map(KnownTool::new).map(Arc::new).collect();
+        let all: Vec<_> = listed.filter(|known| is_usable(known.tool.name())).map(Arc::new).collect();
         let index_by_name =
             all.iter().enumerate().map(|(index, known)| (known.tool.name().to_owned(), index)).collect();
         Self { all, index_by_name }
@@ -48,7 +43,7 @@ impl Tools {
         self.index_by_name.get(name).map(|index| &self.all[*index])
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.all.iter().map(|known| known.tool.definition().as_bytes().len() + TOOL_OVERHEAD_BYTES).sum()
     }
 }
@@ -56,6 +51,10 @@ impl Tools {
 /// A listed tool, with the facts about its definition that are computed once, when they are first needed.
 pub(crate) struct KnownTool {
     pub(crate) tool: toolway_mcp::Tool,
+    /// For an OpenAPI service: the operation that the definition was made from. A call uses this one even if the
+    /// description has changed since the call was admitted.
+    pub(crate) operation: Option<Arc<Operation>>,
+    pub(super) search_terms: OnceLock<Arc<Terms>>,
     input_schema: OnceLock<Option<SchemaSource>>,
     digest: OnceLock<String>,
     is_for_models: OnceLock<bool>,
@@ -63,7 +62,21 @@ pub(crate) struct KnownTool {
 
 impl KnownTool {
     pub(crate) fn new(tool: toolway_mcp::Tool) -> Self {
-        Self { tool, input_schema: OnceLock::new(), digest: OnceLock::new(), is_for_models: OnceLock::new() }
+        Self {
+            tool,
+            operation: None,
+            search_terms: OnceLock::new(),
+            input_schema: OnceLock::new(),
+            digest: OnceLock::new(),
+            is_for_models: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn of_operation(operation: &Arc<Operation>, definition: RawJson) -> Self {
+        Self {
+            operation: Some(operation.clone()),
+            ..Self::new(toolway_mcp::Tool::new(operation.name().to_owned(), definition))
+        }
     }
 
     /// `false` for a tool that only its server's MCP App may call.
@@ -87,18 +100,21 @@ impl KnownTool {
 
 impl Catalogs {
     /// All tools of the session's server, whatever the caller's rights and the server's pin.
-    pub(crate) async fn tools(self: &Arc<Self>, session: &SessionGuard, age: Age) -> Result<Arc<CachedList<Tools>>> {
+    pub(crate) async fn tools(self: &Arc<Self>, session: &SessionGuard, age: Age) -> Result<Arc<Tools>> {
+        if session.server.settings.is_openapi() {
+            return self.described_tools(session, age).boxed().await;
+        }
         let fetch = || async {
             // Boxed as a trait object. Every call's future would otherwise nest too deeply for the compiler.
             let listing =
-                session.read(List::Tools.method(), async |connection| connection.client.tools().await).boxed().await?;
-            let tools = Tools::new(listing.items);
+                session.read(List::Tools.method(), async |connection| connection.mcp()?.tools().await).boxed().await?;
+            let tools = Arc::new(Tools::new(listing.items.into_iter().map(KnownTool::new)));
 
             let previous = self.tool_lists.peek(session, List::Tools).map(|cached| cached.content.all.clone());
             self.report_if_changed(session, previous, tools.all.clone());
             Ok(FetchedList { bytes: tools.bytes(), content: tools, ttl: listing.ttl })
         };
-        self.tool_lists.get(session, List::Tools, age, fetch).await
+        Ok(self.tool_lists.get(session, List::Tools, age, fetch).await?.content.clone())
     }
 
     /// Finds a tool that the server's pin allows. If the cached list has none, it looks again in a new list.
@@ -116,7 +132,7 @@ impl Catalogs {
 
         let mut is_listed = false;
         for age in [age, Age::FetchedAfter(started)] {
-            match self.tools(session, age).await?.content.get(name) {
+            match self.tools(session, age).await?.get(name) {
                 Some(known) if known.passes_pin(permit) => return Ok(known.clone()),
                 found => is_listed = found.is_some(),
             }
@@ -135,4 +151,10 @@ pub(super) fn tool_changed(server: &str) -> Error {
          difference, and a PUT with its `digest` accepts it"
     );
     Error::new(Code::ToolChanged, detail)
+}
+
+impl std::fmt::Debug for KnownTool {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.tool.fmt(formatter)
+    }
 }

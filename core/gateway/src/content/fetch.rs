@@ -34,13 +34,14 @@ impl Fetch {
     }
 
     async fn send_unscreened(&self, session: &SessionGuard, options: CallOptions) -> Result<RawJson> {
+        session.server.ensure_has_content()?;
         let (method, params, prompt) = match self {
             Self::Resource(params) => ("resources/read", params, None),
             Self::Prompt(params) => ("prompts/get", params, params.field::<String>("name")),
             Self::Completion(params) => ("completion/complete", params, None),
         };
         let request = |connection: Arc<Connection>, options| async move {
-            connection.client.request(method, params, options).await
+            connection.mcp()?.request(method, params, options).await
         };
         Ok(session.read_with(method, prompt.as_deref(), &options, request).await?)
     }

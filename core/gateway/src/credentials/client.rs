@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{Account, Credentials, store::oauth_clients};
 use crate::{
-    base::{Result, document::http_url},
+    base::{Error, Result},
     settings::{Auth, endpoint},
     tenants::TenantSnapshot,
 };
@@ -44,7 +44,10 @@ impl Account {
     /// Fetches the metadata of the server's authorization server. It is never cached, since a server can move to
     /// another authorization server.
     pub(super) async fn discover(&self, auth: &Auth) -> Result<Discovery> {
-        let url = http_url("url", self.server.settings.url.as_deref().unwrap_or_default())?;
+        let url = self.server.settings.home_url().ok_or_else(|| Error::internal("a server has no URL"))?;
+        if self.server.settings.is_openapi() {
+            return self.discover_described(auth, &url).await;
+        }
         let overrides = auth.overrides();
         let challenge = if overrides.needs_challenge() { self.fetch_challenge().await? } else { None };
         let discovery = Discovery::fetch_with(&self.tenant.http, &url, challenge.as_ref(), &overrides).await;

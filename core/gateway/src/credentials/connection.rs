@@ -117,11 +117,16 @@ impl ConnectionCredentials {
 
         let tenant = &account.tenant;
         let mut target = endpoint::target(&server, &tenant.name, &account.http(), &account.credentials.config)?;
-        if let Some(authorizer) = authorizer
-            && let Address::Endpoint(endpoint) = target.address
-        {
-            target.address = Address::Endpoint(endpoint.authorized_by(authorizer));
-        }
+        target.address = match (target.address, authorizer) {
+            (Address::Endpoint(endpoint), Some(authorizer)) => Address::Endpoint(endpoint.authorized_by(authorizer)),
+            (Address::Service(service), Some(authorizer)) => {
+                Address::Service(Box::new(service.authorized_by(authorizer).reporting_refusals()))
+            }
+            (Address::Service(service), None) if self.own_credential().is_some() => {
+                Address::Service(Box::new(service.reporting_refusals()))
+            }
+            (address, _) => address,
+        };
         Ok(target)
     }
 

@@ -15,7 +15,7 @@ use toolway_mcp::oauth::{Authorizer, Challenge, Unauthorized};
 
 use super::Account;
 use crate::{
-    base::{Attributes, Error, Result, TokenId, headers},
+    base::{Attributes, Result, TokenId, headers},
     masking::Scrubber,
 };
 
@@ -66,8 +66,7 @@ impl IdentityAuthorizer {
         let owner = if server.is_shared { credentials.tenants.shared_snapshot().await? } else { tenant.clone() };
         let key = credentials.signing_key(&owner).await?;
 
-        let mut audience = server.settings.parsed_url().ok_or_else(|| Error::internal("a server has no URL"))?;
-        audience.set_query(None);
+        let audience = self.account.audience().await?;
         let now = Utc::now();
         let claims = Claims {
             iss: credentials.config.issuer((!server.is_shared).then_some(&tenant.name))?,

@@ -17,6 +17,7 @@ mod client_credentials;
 mod connection;
 mod credential;
 mod deletion;
+mod described;
 mod identity;
 mod link;
 mod login;
@@ -49,6 +50,7 @@ pub use self::{
 use crate::{
     base::{AsyncPublisher, Cache, Lifecycle, Result, TenantId},
     cluster::Cluster,
+    descriptions::Descriptions,
     limits::Limiter,
     settings::Config,
     store::Db,
@@ -72,6 +74,7 @@ pub struct Credentials {
     cluster: Arc<Cluster>,
     tenants: Arc<Tenants>,
     limiter: Arc<Limiter>,
+    descriptions: Arc<Descriptions>,
     /// The grants of `client_credentials` servers, by tenant and server revision. They are cheap to replace, so they
     /// are not stored.
     client_grants: Cache<(TenantId, i64), Arc<Grant>>,
@@ -89,6 +92,7 @@ impl Credentials {
         cluster: Arc<Cluster>,
         tenants: Arc<Tenants>,
         limiter: Arc<Limiter>,
+        descriptions: Arc<Descriptions>,
     ) -> Arc<Self> {
         Arc::new(Self {
             config,
@@ -97,6 +101,7 @@ impl Credentials {
             cluster,
             tenants,
             limiter,
+            descriptions,
             client_grants: Cache::new(CLIENT_GRANT_CACHE_BYTES, |_| GRANT_BYTES),
             signing_keys: Cache::new(SIGNING_KEY_CACHE_BYTES, |_| SIGNING_KEY_BYTES),
             key_generation: Arc::default(),
@@ -121,6 +126,7 @@ impl Credentials {
         let http = toolway_egress::Client::new(&config.egress).expect("the default options are valid");
         let tenants = Tenants::new(config.clone(), db.clone(), master_keys, cluster.clone(), http);
         let limiter = Limiter::new(db.clone(), crate::telemetry::Metrics::new(), cluster.clone());
-        Self::new(config, Arc::default(), db, cluster, tenants, limiter)
+        let descriptions = Descriptions::new(db.clone(), tenants.clone());
+        Self::new(config, Arc::default(), db, cluster, tenants, limiter, descriptions)
     }
 }

@@ -73,7 +73,7 @@ impl Account {
         let Some(stored @ StoredCredential { secret: CredentialSecret::Grant(grant), .. }) = stored else {
             return Err(self.login_needed("nobody has signed in", tried_at));
         };
-        if !self.server.settings.parsed_url().is_some_and(|url| grant.is_for(&url)) {
+        if !self.server.settings.home_url().is_some_and(|url| grant.is_for(&url)) {
             return Err(self.login_needed("the login was for another path", tried_at));
         }
         Ok((stored, grant))

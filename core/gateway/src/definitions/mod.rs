@@ -47,8 +47,20 @@ impl Definitions {
         edit: impl FnOnce(Option<&T>) -> Result<T>,
     ) -> Result<Saved<Stored<T>>> {
         caller.require(Scope::Manage)?;
+        self.save_in(self.db.begin(caller).await?, caller, name, options, edit).await
+    }
+
+    /// Like [`Definitions::save`]. `tx` is committed only if the settings have changed.
+    pub(crate) async fn save_in<T: Definition>(
+        &self,
+        mut tx: Tx,
+        caller: &Caller,
+        name: &Name,
+        options: &EditOptions,
+        edit: impl FnOnce(Option<&T>) -> Result<T>,
+    ) -> Result<Saved<Stored<T>>> {
+        caller.require(Scope::Manage)?;
         let tenant = &caller.tenant;
-        let mut tx = self.db.begin(caller).await?;
         let old_row = store::lock(&mut tx, &tenant.id, T::KIND, name, options).await?;
         let created = old_row.is_none();
         let mut old = old_row.and_then(|row| row.open::<T>(&tenant.key).ok());

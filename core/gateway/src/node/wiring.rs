@@ -17,6 +17,7 @@ use crate::{
     content::Content,
     credentials::Credentials,
     definitions::Definitions,
+    descriptions::Descriptions,
     health::Health,
     inbox::Inbox,
     limits::Limiter,
@@ -60,6 +61,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
     let limiter = Limiter::new(db.clone(), metrics.clone(), cluster.clone());
     let access = Access::new(config.clone(), db.clone(), cluster.clone(), tenants.clone(), limiter.clone());
     let rpc = Rpc::new(config.max_result_bytes, lifecycle.clone(), metrics.clone(), cluster.clone());
+    let descriptions = Descriptions::new(db.clone(), tenants.clone());
     let credentials = Credentials::new(
         config.clone(),
         lifecycle.clone(),
@@ -67,6 +69,7 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         cluster.clone(),
         tenants.clone(),
         limiter.clone(),
+        descriptions.clone(),
     );
     let definitions = Definitions::new(db.clone(), cluster.clone(), limiter.clone(), credentials.clone());
     let health = Health::new(db.clone(), cluster.clone());
@@ -94,9 +97,11 @@ pub(super) async fn build(config: Config) -> Result<Gateway, StartError> {
         cluster.clone(),
         tenants.clone(),
         credentials.clone(),
+        descriptions.clone(),
         sessions.clone(),
     );
-    let servers = Servers::new(config.clone(), db.clone(), definitions.clone(), health.clone(), catalogs.clone());
+    let servers =
+        Servers::new(config.clone(), db.clone(), definitions.clone(), descriptions, health.clone(), catalogs.clone());
     let content = Content::new(sessions.clone(), catalogs.clone());
     let notifications = Notifications::new(lifecycle.clone(), access.clone(), sessions.clone(), metrics.clone());
 

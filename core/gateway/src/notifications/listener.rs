@@ -139,7 +139,10 @@ impl Listener {
                 return Error::stopping();
             }
             match self.notifications.access.reauthenticate(&caller.stored()).await {
-                Ok(current) => caller = current,
+                Ok(mut current) => {
+                    current.only_servers = caller.only_servers;
+                    caller = current;
+                }
                 Err(error) => return error,
             }
         }

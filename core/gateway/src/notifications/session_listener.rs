@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{
@@ -15,7 +16,7 @@ use toolway_mcp::{List, Notice, Subscription};
 use super::{Notifications, RECHECK_INTERVAL, ServerEvent, event::SessionEvents};
 use crate::{
     access::{Permit, Use},
-    base::{Result, spawn_stream},
+    base::{Error, Result, spawn_stream},
     catalog::ServerError,
     sessions::{Connection, SessionGuard, SessionRequest},
     settings::SessionScope,
@@ -45,6 +46,9 @@ impl SessionRequest for Listen {
     }
 
     async fn run(self, _: &Arc<Notifications>, permit: Permit, session: SessionGuard) -> Result<SessionEvents> {
+        if !self.resources.is_empty() {
+            session.server.ensure_has_content()?;
+        }
         let filter = NoticeFilter {
             resources: self.resources,
             may_use_content: permit.covers_content(),
@@ -89,7 +93,8 @@ impl NoticeFilter {
 
 /// A connection with its subscriptions, which end when they are dropped.
 struct Subscribed {
-    connection: Arc<Connection>,
+    /// An OpenAPI service needs none, since its only news come from this node.
+    connection: Option<Arc<Connection>>,
     _subscriptions: Vec<Subscription>,
 }
 
@@ -102,22 +107,25 @@ struct SessionListener {
 impl SessionListener {
     /// Connects, subscribes to the resources, and asks the server for its log lines.
     async fn subscribe(&self) -> Result<Subscribed> {
+        if self.session.server.settings.is_openapi() {
+            return Ok(Subscribed { connection: None, _subscriptions: Vec::new() });
+        }
         let resources = &self.filter.resources;
         let subscribe_all = |connection: Arc<Connection>| async move {
             let mut subscriptions = Vec::new();
             for uri in resources {
-                subscriptions.push(connection.client.subscribe(uri).await?);
+                subscriptions.push(connection.mcp()?.subscribe(uri).await?);
             }
-            Ok(Subscribed { connection, _subscriptions: subscriptions })
+            Ok((connection, subscriptions))
         };
 
-        let subscribed = if resources.is_empty() {
-            Subscribed { connection: self.session.connect().await?, _subscriptions: Vec::new() }
+        let (connection, subscriptions) = if resources.is_empty() {
+            (self.session.connect().await?, Vec::new())
         } else {
             self.session.read("resources/subscribe", subscribe_all).await?
         };
-        subscribed.connection.client.enable_logs().await;
-        Ok(subscribed)
+        connection.mcp().map_err(Error::internal)?.enable_logs().await;
+        Ok(Subscribed { connection: Some(connection), _subscriptions: subscriptions })
     }
 
     /// Sends events, reconnecting whenever the connection ends, until the session is retired.
@@ -135,7 +143,7 @@ impl SessionListener {
                     Ok(subscribed) => {
                         reported_failure = None;
                         let _ = sender.send(ServerEvent::Connected { server: server.clone() }).await;
-                        while let Some(event) = self.next_event(&subscribed.connection, &server).await {
+                        while let Some(event) = self.next_event(subscribed.connection.as_deref(), &server).await {
                             let _ = sender.send(event).await;
                         }
                     }
@@ -152,12 +160,12 @@ impl SessionListener {
     }
 
     /// `None` once the connection has ended and its last notifications have been read.
-    async fn next_event(&mut self, connection: &Connection, server: &str) -> Option<ServerEvent> {
+    async fn next_event(&mut self, connection: Option<&Connection>, server: &str) -> Option<ServerEvent> {
         loop {
             let received = tokio::select! {
                 biased;
                 received = self.notices.recv() => received,
-                () = connection.client.closed() => return None,
+                Some(()) = OptionFuture::from(connection.map(Connection::closed)) => return None,
             };
             match received {
                 Ok(notice) if !self.filter.accepts(&notice) => {}

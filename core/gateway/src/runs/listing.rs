@@ -67,7 +67,7 @@ impl Listing {
 
     /// The tools that the run's model may call.
     pub(super) fn offered(&self, request: &RunRequest) -> Vec<Tool> {
-        let is_offered = |tool: &&Tool| request.offers(tool.names()) && catalog::is_for_models(&tool.definition);
+        let is_offered = |tool: &&Tool| request.offers(tool.names()) && tool.is_for_models();
         self.tools.iter().filter(is_offered).cloned().collect()
     }
 
@@ -88,7 +88,7 @@ impl Listing {
     pub(super) fn app_only_by_server(&self) -> BTreeMap<String, BTreeSet<String>> {
         let mut by_server: BTreeMap<_, _> =
             self.answered.iter().map(|server| (server.clone(), BTreeSet::new())).collect();
-        for tool in self.tools.iter().filter(|tool| !catalog::is_for_models(&tool.definition)) {
+        for tool in self.tools.iter().filter(|tool| !tool.is_for_models()) {
             by_server.entry(tool.server.clone()).or_default().insert(tool.name.clone());
         }
         by_server

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
+use toolway_mcp::RawJson;
 use utoipa::IntoParams;
 
 pub use self::import::{Import, ImportOptions, ImportStatus, Imported};
@@ -18,8 +19,9 @@ use crate::{
     base::{AsyncPublisher, EditOptions, Error, Page, Paging, Result, Saved, TenantId},
     catalog::Catalogs,
     definitions::{Definitions, not_owned},
+    descriptions::{Descriptions, InlineChange},
     health::{self, Health},
-    settings::{Config, Definition, Scope, Server, ServerHealth, StoredServer, Template, ToolsetEntry},
+    settings::{Config, Definition, OpenApi, Scope, Server, ServerHealth, StoredServer, Template, ToolsetEntry},
     store::Db,
     tenants::store::pins,
 };
@@ -57,6 +59,7 @@ pub struct Servers {
     config: Arc<Config>,
     db: Arc<Db>,
     definitions: Arc<Definitions>,
+    descriptions: Arc<Descriptions>,
     health: Arc<Health>,
     catalogs: Arc<Catalogs>,
     pub(crate) events: AsyncPublisher<ServerChange>,
@@ -67,10 +70,11 @@ impl Servers {
         config: Arc<Config>,
         db: Arc<Db>,
         definitions: Arc<Definitions>,
+        descriptions: Arc<Descriptions>,
         health: Arc<Health>,
         catalogs: Arc<Catalogs>,
     ) -> Arc<Self> {
-        Arc::new(Self { config, db, definitions, health, catalogs, events: AsyncPublisher::new() })
+        Arc::new(Self { config, db, definitions, descriptions, health, catalogs, events: AsyncPublisher::new() })
     }
 
     /// Creates or replaces a server. Calls that are under way finish with the old settings. If `server` is `None`, an
@@ -82,29 +86,71 @@ impl Servers {
         &self,
         caller: &Caller,
         name: &str,
-        server: Option<Server>,
+        mut server: Option<Server>,
         options: &EditOptions,
     ) -> Result<Saved<Server>> {
         self.ensure_distinct_names(caller, name, server.as_ref().and_then(|server| server.tools.clone())).await?;
+        let inline = match &mut server {
+            Some(server) => self.prepare_description(caller, &mut server.openapi).await?,
+            None => InlineChange::Keep,
+        };
         let edit = |old: Option<&Server>| match (server, old) {
             (None, Some(old)) => Ok(old.clone()),
             (Some(new), Some(old)) => new.with_secrets_of(old).checked(caller, &self.config),
             (new, None) => new.unwrap_or_default().checked(caller, &self.config),
         };
-        self.save(caller, name, options, edit).await
+        self.save(caller, name, options, &inline, edit).await
     }
 
-    /// Changes a server by a JSON merge patch.
+    /// Changes a server by a JSON merge patch. A description is never merged, so a new one is given as `openapi`, and
+    /// the patch can only remove it.
     ///
     /// # Errors
     /// As for [`Servers::put`], or there is no such server.
-    pub async fn patch(&self, caller: &Caller, name: &str, patch: &Value, options: &EditOptions) -> Result<Server> {
+    pub async fn patch(
+        &self,
+        caller: &Caller,
+        name: &str,
+        mut patch: Value,
+        mut openapi: Option<OpenApi>,
+        options: &EditOptions,
+    ) -> Result<Server> {
         self.ensure_distinct_names(caller, name, serde_json::from_value(patch["tools"].clone()).ok()).await?;
+        let mut inline = InlineChange::Keep;
+        if let Some(members) =
+            patch.as_object_mut().filter(|members| openapi.is_some() || members.contains_key("openapi"))
+        {
+            if members.get("openapi").is_some_and(|value| !value.is_null()) {
+                return Err(Error::invalid("a description cannot be merged; give it apart from the patch"));
+            }
+            inline = self.prepare_description(caller, &mut openapi).await?;
+            members.insert("openapi".into(), serde_json::to_value(openapi).map_err(Error::internal)?);
+        }
+
         let edit = |old: Option<&Server>| {
             let old = old.ok_or_else(|| not_owned(name, caller.tenant.servers.get(name)))?;
-            old.patched(patch)?.checked(caller, &self.config)
+            old.patched(&patch)?.checked(caller, &self.config)
         };
-        Ok(self.save(caller, name, options, edit).await?.value)
+        Ok(self.save(caller, name, options, &inline, edit).await?.value)
+    }
+
+    /// This reads a whole description, so it comes before the edit takes the tenant's lock.
+    async fn prepare_description(&self, caller: &Caller, openapi: &mut Option<OpenApi>) -> Result<InlineChange> {
+        caller.require(Scope::Manage)?;
+        self.descriptions.prepare(&caller.tenant, openapi).await
+    }
+
+    /// Returns the inline description of an OpenAPI service, as JSON.
+    ///
+    /// # Errors
+    /// The caller lacks `manage`, or has no server of that name with an inline description.
+    pub async fn description(&self, caller: &Caller, name: &str) -> Result<RawJson> {
+        caller.require(Scope::Manage)?;
+        let server = caller.tenant.servers.get(name).ok_or_else(|| Error::not_found("server", name))?;
+        match server.shown(caller).stored_description() {
+            Some(stored) => self.descriptions.document(&caller.tenant, name, &stored.digest).await,
+            None => Err(Error::not_found("inline description of the server", name)),
+        }
     }
 
     /// This asks a toolset's sources, so it comes before the edit takes the tenant's lock.
@@ -153,6 +199,7 @@ impl Servers {
     pub async fn delete(&self, caller: &Caller, name: &str, options: &EditOptions) -> Result<()> {
         caller.require(Scope::Manage)?;
         let mut tx = self.db.begin(caller).await?;
+        InlineChange::Remove.write(&mut tx, &caller.tenant, name).await?;
         pins::delete(&mut tx, name).await?;
         health::delete(&mut tx, name).await?;
         self.definitions.delete(tx, caller, name, options, caller.tenant.servers.get(name)).await?;
@@ -180,17 +227,23 @@ impl Servers {
         caller: &Caller,
         name: &str,
         options: &EditOptions,
+        inline: &InlineChange,
         edit: impl FnOnce(Option<&Server>) -> Result<Server>,
     ) -> Result<Saved<Server>> {
         let mut has_new_secret = false;
         let edit_and_compare = |old: Option<&Server>| {
             let new = edit(old)?;
+            if new.stored_description() != inline.applied_to(old.and_then(Server::stored_description)) {
+                return Err(Error::invalid(
+                    "`openapi` names a description that the server does not have; send the description itself",
+                ));
+            }
             if let Some(toolset) = new.toolset() {
                 caller.check_toolset(name, toolset)?;
             }
             // A token's audience is the URL, so a restricted key could otherwise call any server that trusts the tenant.
             if new.gets_identity()
-                && !old.is_some_and(|old| old.gets_identity() && old.url == new.url)
+                && !old.is_some_and(|old| old.gets_identity() && old.url == new.url && old.openapi == new.openapi)
                 && caller.has_allowed_tools()
             {
                 return Err(Error::forbidden(
@@ -200,7 +253,12 @@ impl Servers {
             has_new_secret = old.is_some_and(|old| !old.has_secrets_of(&new) || !new.keeps_credentials_of(old));
             Ok(new)
         };
-        let saved = self.definitions.save(caller, &name.parse()?, options, edit_and_compare).await?;
+        let name_to_save = name.parse()?;
+        let mut tx = self.db.begin(caller).await?;
+        if !options.dry_run {
+            inline.write(&mut tx, &caller.tenant, name).await?;
+        }
+        let saved = self.definitions.save_in(tx, caller, &name_to_save, options, edit_and_compare).await?;
 
         if has_new_secret && !options.dry_run {
             let tenant = Some(caller.tenant.id.clone()).filter(|id| !id.is_shared());

@@ -9,7 +9,7 @@ use toolway_mcp::{APPS_EXTENSION, Description, RawJson};
 use super::{Serving, handler::RequestContext};
 use crate::{
     access::{Permit, Use},
-    base::Result,
+    base::{Error, Result},
     catalog::permitted_instructions,
     rpc::Json,
     sessions::{SessionGuard, SessionRequest},
@@ -33,7 +33,8 @@ impl SessionRequest for Describe {
 
     async fn run(self, _: &Arc<Serving>, permit: Permit, session: SessionGuard) -> Result<Self::Output> {
         let server = &permit.server().name;
-        let mut description = Description::relaying(session.connect().await?.client.info(), server);
+        let connection = session.connect().await?;
+        let mut description = Description::relaying(connection.mcp().map_err(Error::internal)?.info(), server);
         description.instructions = permitted_instructions(&permit, &session).await?;
 
         let mut capabilities = description.capabilities.members();
@@ -56,9 +57,10 @@ impl RequestContext {
         let mut description = match &self.server {
             Some(server) => {
                 let permit = self.caller.permit(server, Use::SomeTools)?;
-                match permit.toolset() {
-                    Some(_) => describe_toolset(permit.server()),
-                    None => self.serving.sessions.run(&self.serving, permit, Describe).await?.0,
+                if permit.server().has_only_tools() {
+                    describe_tools_only(permit.server())
+                } else {
+                    self.serving.sessions.run(&self.serving, permit, Describe).await?.0
                 }
             }
             None => self.describe_gateway().await,
@@ -85,9 +87,10 @@ impl RequestContext {
     }
 }
 
-fn describe_toolset(toolset: &StoredServer) -> Description {
+/// For a toolset or an OpenAPI service, which have no MCP handshake of their own.
+fn describe_tools_only(server: &StoredServer) -> Description {
     let capabilities = RawJson::of(&json!({"tools": {"listChanged": true}, "logging": {}}));
-    let mut description = Description::new(toolset.name.as_str(), env!("CARGO_PKG_VERSION"), capabilities);
-    description.instructions.clone_from(&toolset.settings.instructions);
+    let mut description = Description::new(server.name.as_str(), env!("CARGO_PKG_VERSION"), capabilities);
+    description.instructions.clone_from(&server.settings.instructions);
     description
 }

@@ -77,8 +77,13 @@ impl RequestError {
         if self.is_bad_request() || self.verbatim().is_some() {
             return Err(self);
         }
+        Ok(self.into_error_result())
+    }
+
+    /// A result with `isError`, whatever the error is.
+    pub(super) fn into_error_result(self) -> RawJson {
         let result = RawJson::of(&json!({"content": [{"type": "text", "text": self.message()}], "isError": true}));
-        Ok(with_meta(&result, FAILURE_KEY, self.into_json()))
+        with_meta(&result, FAILURE_KEY, self.into_json())
     }
 }
 

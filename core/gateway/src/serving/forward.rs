@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use toolway_mcp::{RawJson, http::Reply};
 
-use super::Serving;
+use super::{Serving, view::View};
 use crate::{
     access::Caller,
     base::{Code, Error, Frame, Lifecycle, NodeId, Result},
@@ -26,6 +26,7 @@ const SESSION_HEADER: &str = "toolway-mcp-session";
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ForwardedRequest {
     server: Option<String>,
+    query: Option<String>,
     method: String,
     headers: Vec<(String, Vec<u8>)>,
     body: Option<RawJson>,
@@ -37,7 +38,13 @@ impl ForwardedRequest {
         let body = if request.body().is_empty() { None } else { Some(RawJson::parse(request.body().clone()).ok()?) };
         let headers = request.headers().iter().filter(|(name, _)| *name == ACCEPT || name.as_str().starts_with("mcp-"));
         let headers = headers.map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
-        Some(Self { server, method: request.method().to_string(), headers, body })
+        Some(Self {
+            server,
+            query: request.uri().query().map(str::to_owned),
+            method: request.method().to_string(),
+            headers,
+            body,
+        })
     }
 }
 
@@ -83,7 +90,8 @@ impl NodeRequest for ForwardedRequest {
             head = head.header(name, value);
         }
         let request = head.body(body).map_err(Error::internal)?;
-        Ok(serving.serve_locally(caller, self.server, &request, Arc::new(slot)).await)
+        let view = View::parse(self.query.as_deref(), self.server.as_deref())?;
+        Ok(serving.serve_locally(caller, self.server, view, &request, Arc::new(slot)).await)
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct RequestContext {
     pub(super) caller: Caller,
     /// `None` at the endpoint for all servers.
     pub(super) server: Option<String>,
+    /// Whether the endpoint has `?tools=search`.
+    pub(super) is_search: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +64,9 @@ fn trace_in_meta(params: &RawJson) -> Option<Trace> {
 impl RequestContext {
     /// The same context after a wait, with the rights and servers that the caller has now.
     pub(super) async fn refreshed(&self) -> Result<Self> {
-        Ok(Self { caller: self.serving.access.restore(&self.caller.stored()).await?, ..self.clone() })
+        let mut caller = self.serving.access.restore(&self.caller.stored()).await?;
+        caller.only_servers.clone_from(&self.caller.only_servers);
+        Ok(Self { caller, ..self.clone() })
     }
 
     /// If the request is traced, starts a message's span and returns a context whose work belongs to it. A message

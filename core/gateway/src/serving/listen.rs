@@ -65,7 +65,7 @@ async fn updates_once_connected(
 impl RequestContext {
     /// The notifications of the endpoint's servers, except for updates of resources.
     pub(super) async fn listen_to_servers(&self) -> Result<NoticeStream> {
-        let Self { serving, caller, server } = self;
+        let Self { serving, caller, server, .. } = self;
         let events = serving.notifications.listen_for_mcp_client(caller, server.clone(), None).await?;
         let servers = match server {
             Some(server) => [server.clone()].into(),

@@ -16,6 +16,9 @@ impl RequestContext {
         if params.field::<String>("cursor").is_some_and(|cursor| !cursor.is_empty()) {
             return Err(Error::invalid("a list is one page, and has no cursor"));
         }
+        if self.is_search && list == List::Tools {
+            return Ok(self.list_meta_tools());
+        }
         let mut gathered = self.serving.catalogs.entries(&self.caller, self.server.as_deref(), list).await?;
         gathered.items.retain(|entry| !entry.key.is_empty());
         // Many requests can have waited for the same servers, and each is about to make a copy of the list.

@@ -19,7 +19,9 @@ mod listen;
 mod lists;
 mod login;
 mod relay;
+mod search;
 mod tools;
+mod view;
 
 use std::sync::Arc;
 
@@ -34,6 +36,7 @@ pub use self::discovery::ProtectedResource;
 use self::{
     apps::AppToolCache,
     handler::{RequestContext, RequestHandler},
+    view::View,
 };
 pub(crate) use self::{
     describe::Describe,
@@ -85,11 +88,12 @@ pub struct Serving {
 
 /// The identity under which a caller's legacy sessions and waiting requests are kept. It stays the same when the caller
 /// gets a new token from the same key, for the same user and with the same tools.
-fn identity(caller: &Caller, server: Option<&str>) -> ClientIdentity {
+fn identity(caller: &Caller, server: Option<&str>, view: &View) -> ClientIdentity {
     let actor = caller.actor();
     let visibility = caller.visibility_tag();
     let approves = caller.has(Scope::Approve).then_some("approves");
-    let parts = [server, Some(&actor), Some(&visibility), approves, caller.conversation.as_deref()];
+    let view = view.fingerprint();
+    let parts = [server, Some(&view), Some(&actor), Some(&visibility), approves, caller.conversation.as_deref()];
     ClientIdentity::new(caller.tenant.id.to_string(), parts.map(Option::unwrap_or_default).join("\0"))
         .of_user(caller.user_column().to_owned())
 }
@@ -136,7 +140,8 @@ impl Serving {
     /// `request_guard` is kept until the request's work has ended, which can be after its reply.
     ///
     /// # Errors
-    /// The caller lacks `call`, there is no such server, or the node that has the request's session does not answer.
+    /// The caller lacks `call`, the query is not valid, there is no such server, or the node that has the request's
+    /// session does not answer.
     pub async fn serve(
         self: &Arc<Self>,
         caller: Caller,
@@ -145,8 +150,9 @@ impl Serving {
         request_guard: Arc<dyn Send + Sync>,
     ) -> Result<Reply> {
         caller.require(Scope::Call)?;
-        if let Some(server) = &server {
-            caller.permit(server, Use::SomeTools)?;
+        let view = View::parse(request.uri().query(), server.as_deref())?;
+        for named in server.as_deref().into_iter().chain(view.servers.iter().flatten().map(|name| name.as_str())) {
+            caller.permit(named, Use::SomeTools)?;
         }
 
         if let Some(home) = self.mcp_server.owning_server(request)
@@ -154,20 +160,22 @@ impl Serving {
         {
             return Ok(reply);
         }
-        Ok(self.serve_locally(caller, server, request, request_guard).await)
+        Ok(self.serve_locally(caller, server, view, request, request_guard).await)
     }
 
     async fn serve_locally(
         self: &Arc<Self>,
         mut caller: Caller,
         server: Option<String>,
+        view: View,
         request: &Request<Bytes>,
         request_guard: Arc<dyn Send + Sync>,
     ) -> Reply {
-        let identity = identity(&caller, server.as_deref());
+        let identity = identity(&caller, server.as_deref(), &view);
+        caller.only_servers = view.servers.map(Arc::from);
         caller.apps = self.mcp_server.declared_apps(&identity, request).map(|settings| settings.as_str().into());
 
-        let context = RequestContext { serving: self.clone(), caller, server };
+        let context = RequestContext { serving: self.clone(), caller, server, is_search: view.is_search };
         let handler = RequestHandler::new(context, request.body(), request_guard);
         self.mcp_server.answer(handler, identity, request).await
     }

@@ -16,6 +16,7 @@ use crate::{
     access::{Permit, Use},
     base::{CallId, Code, Error, Frame, Result},
     calls::{Answer, CallRequest, Checks, Decision, Outcome, ProposedCall, outcome_from_frame, outcome_to_frame},
+    catalog::meta_tools::{self, CALL_TOOL, SEARCH_TOOLS},
     failure::{CallError, Dispatch},
     sessions::{RemoteAttempt, SessionGuard},
 };
@@ -30,7 +31,24 @@ impl RequestContext {
         let name = name.ok_or_else(|| Error::invalid("in `params`, `name` is missing"))?;
         let arguments = Arguments::of(arguments).map_err(Error::invalid)?;
 
-        match self.find_and_call(&name, &arguments, peer).await {
+        let outcome = match &*name {
+            SEARCH_TOOLS if self.is_search => {
+                let found = Box::pin(self.search_tools(arguments.as_json())).await;
+                return found.or_else(|error| Ok(RequestError::from(error).into_error_result()));
+            }
+            CALL_TOOL if self.is_search => match Box::pin(self.call_found_tool(&arguments, peer)).await {
+                // The name is an argument here, so it is the model that has to hear of a wrong one.
+                Err(error) if error.code() == Code::NotFound => return Ok(error.into_error_result()),
+                outcome => outcome,
+            },
+            _ => {
+                // A client without MCP Apps has no app that could make a call, so each of its calls is a model's.
+                let checks =
+                    Checks { from_model: !peer.has_apps(), mirrored: peer.mirrored().cloned(), ..Checks::default() };
+                self.find_and_call(&name, &arguments, checks, peer).await
+            }
+        };
+        match outcome {
             Ok(answer) if answer.session_reset => {
                 Ok(with_meta(&answer.result, "toolway/sessionReset", RawJson::of(&true)))
             }
@@ -39,17 +57,29 @@ impl RequestContext {
         }
     }
 
+    /// Makes the call that the arguments of `call_tool` describe. The client's `Mcp-Param-*` headers are not about it.
+    async fn call_found_tool(&self, call: &Arguments, peer: &Peer) -> Result<Answer, RequestError> {
+        let (name, arguments) = meta_tools::unwrap_call(call.as_json())?;
+        self.find_and_call(&name, &arguments, Checks { from_model: true, ..Checks::default() }, peer).await
+    }
+
     /// If the call lacks a credential and the user then signs in, it is made a second time.
-    async fn find_and_call(&self, name: &str, arguments: &Arguments, peer: &Peer) -> Result<Answer, RequestError> {
+    async fn find_and_call(
+        &self,
+        name: &str,
+        arguments: &Arguments,
+        checks: Checks,
+        peer: &Peer,
+    ) -> Result<Answer, RequestError> {
         let (server, tool) = match self.resolve_name(List::Tools, name).await {
             // An MCP App calls its server's tools by their own names.
-            Err(error) if error.code == Code::NotFound && peer.has_apps() => {
+            Err(error) if error.code == Code::NotFound && !checks.from_model => {
                 (Box::pin(self.find_server_of_app_tool(name)).await?.into(), name.into())
             }
             found => found?,
         };
 
-        let failure = match self.call(&server, &tool, arguments, peer).await {
+        let failure = match self.call(&server, &tool, arguments, checks.clone(), peer).await {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };
@@ -64,16 +94,14 @@ impl RequestContext {
             if !self.sign_in(&permit.server().name, &failure.error, peer).await {
                 return Err(failure.into());
             }
-            Ok(self.refreshed().await?.call(&server, &tool, arguments, peer).await?)
+            Ok(self.refreshed().await?.call(&server, &tool, arguments, checks, peer).await?)
         })
         .await
     }
 
-    async fn call(&self, server: &str, tool: &str, arguments: &Arguments, peer: &Peer) -> Outcome {
+    async fn call(&self, server: &str, tool: &str, arguments: &Arguments, checks: Checks, peer: &Peer) -> Outcome {
         let mut request = CallRequest::new(server.to_owned(), tool.to_owned(), arguments.clone());
-        // A client without MCP Apps has no app that could make a call, so each of its calls is a model's.
-        request.checks =
-            Checks { from_model: !peer.has_apps(), mirrored: peer.mirrored().cloned(), ..Checks::default() };
+        request.checks = checks;
 
         let (log, permit, call) = self.serving.calls.begin(&self.caller, request).await?;
         let own_id = call.id.clone();

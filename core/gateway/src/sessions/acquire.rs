@@ -21,6 +21,7 @@ const MAX_AT_ONCE: usize = 256;
 pub(super) fn tenant_caps(key: &SessionKey, permit: &Permit) -> Vec<Cap> {
     Subject { tenant: &permit.caller().tenant, user: key.user.as_ref(), is_management: false }
         .caps(Limit::Sessions)
+        .filter(|_| !key.is_openapi)
         .collect()
 }
 
@@ -53,7 +54,7 @@ impl Sessions {
 
     /// Whether this node may have a session with this key without a row in `placements`.
     pub(super) fn needs_no_owner(&self, key: &SessionKey) -> bool {
-        self.cluster.is_standalone() || self.pool.is_stateless(key.revision)
+        key.is_openapi || self.cluster.is_standalone() || self.pool.is_stateless(key.revision)
     }
 
     /// This node's session for `key`, if it has one that it may use without claiming it.
@@ -97,6 +98,7 @@ impl Sessions {
         }
 
         if let Some(user) = &key.user
+            && !key.is_openapi
             && !self.pool.shrink(table, &key.group_of(Some(user)), MAX_PER_USER - 1, may_evict)
         {
             return Err(Error::new(
@@ -109,7 +111,7 @@ impl Sessions {
         loop {
             match share.try_take(1) {
                 Ok(slot) => return Ok(slot),
-                Err(_) if may_evict && self.pool.evict_for(table, &share) => {}
+                Err(_) if may_evict && self.pool.evict_for(table, key, &share) => {}
                 Err(exceeded) => {
                     if may_evict {
                         self.metrics.count_node_refusal(NodeLimit::Sessions);

@@ -22,7 +22,9 @@ fn demand_of(tenant: &Name, user: Option<Arc<str>>, server: &StoredServer) -> Op
         ServerKind::Template { name, .. } => name.to_owned(),
         // A command's arguments can hold secrets, and this name is logged.
         ServerKind::Command { .. } => format!("{tenant}/{}", server.name),
-        ServerKind::Url { .. } | ServerKind::Builtin(_) | ServerKind::Toolset => return None,
+        ServerKind::Url { .. } | ServerKind::OpenApi { .. } | ServerKind::Builtin(_) | ServerKind::Toolset => {
+            return None;
+        }
     };
     Some(Demand { tenant: Some(tenant.clone()), user, program })
 }

@@ -1,22 +1,19 @@
 //! A session's connection. It is made when a request needs it, and made again after it has been lost.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use toolway_egress::Backoff;
 use toolway_mcp::{APPS_EXTENSION, Client, RawJson, Transport};
 
 use super::{
-    Instructions, SessionError, SessionEvent, SessionGuard, Sessions,
+    Connection, SessionError, SessionEvent, SessionGuard, Sessions,
     session::{ConnectionState, LiveSession},
+    upstream::Upstream,
 };
 use crate::{
     base::{Code, Error, Result},
@@ -29,31 +26,6 @@ const CONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Durati
 /// A server that keeps changing its tools is listed no more often than this, unless a caller asks.
 const RELIST_PAUSE: Duration = Duration::from_secs(1);
 
-static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
-
-pub(crate) struct Connection {
-    pub(crate) client: Client,
-    /// A number that no other connection of this node has. The catalog caches lists under it.
-    pub(crate) serial: u64,
-    pub(crate) instructions: Mutex<Arc<Instructions>>,
-    /// Whether a tool call has been sent on it.
-    pub(super) has_carried_calls: AtomicBool,
-}
-
-impl Connection {
-    fn new(client: Client) -> Self {
-        let instructions = Mutex::new(Instructions::new(client.info().instructions.clone()));
-        let serial = NEXT_SERIAL.fetch_add(1, SeqCst);
-        Self { client, serial, instructions, has_carried_calls: AtomicBool::new(false) }
-    }
-
-    /// Whether the server keeps no state between requests, which is so for modern MCP over HTTP.
-    pub(super) fn is_stateless(&self) -> bool {
-        let dialect = self.client.info().dialect;
-        dialect.revision.is_modern() && dialect.transport == Transport::StreamableHttp
-    }
-}
-
 fn closed_meanwhile() -> SessionError {
     Error::new(Code::UpstreamUnavailable, "the server was changed or disconnected meanwhile; try again").into()
 }
@@ -62,7 +34,10 @@ impl LiveSession {
     /// Makes one connection, and returns when it has ended. It runs as a task of its own, so that connecting goes on
     /// when the request that began it gives up.
     pub(super) async fn run_connection(self: Arc<Self>, sessions: Arc<Sessions>) {
-        if let Err(error) = self.network_breaker.check() {
+        // Connecting to an OpenAPI service only loads its credential, so it can neither probe nor close the breaker.
+        if !self.key.is_openapi
+            && let Err(error) = self.network_breaker.check()
+        {
             self.state.send_replace(ConnectionState::Failed { error: error.into(), retry_at: Instant::now() });
             return;
         }
@@ -70,23 +45,25 @@ impl LiveSession {
         // Boxed, or the task would keep the memory of this future for as long as the connection lasts.
         let dialed = Box::pin(self.closing.run_until_cancelled(self.dial(&sessions))).await;
         // Dropping a child kills its processes and removes its folder, so it is kept until the connection has ended.
-        let (client, child) = match dialed.unwrap_or_else(|| Err(closed_meanwhile())) {
+        let (upstream, child) = match dialed.unwrap_or_else(|| Err(closed_meanwhile())) {
             Ok(connected) => connected,
             Err(error) => return self.on_connect_failed(error),
         };
-        let serial = self.on_connected(&sessions, client.clone());
+        let connection = self.on_connected(&sessions, upstream);
 
         tokio::select! {
             () = self.closing.cancelled() => {}
-            () = client.closed() => self.log_lost_connection(client.info().dialect.transport),
+            () = connection.closed() => self.log_lost_connection(&connection),
             () = self.publish_tool_changes(&sessions) => {}
         }
         child.iter().for_each(|child| child.set_closing());
-        Box::pin(client.close()).await;
-        sessions.events.publish(SessionEvent::ConnectionClosed(serial));
+        if let Upstream::Mcp(client) = &connection.upstream {
+            Box::pin(client.close()).await;
+        }
+        sessions.events.publish(SessionEvent::ConnectionClosed(connection.serial));
     }
 
-    async fn dial(&self, sessions: &Sessions) -> Result<(Client, Option<Arc<Child>>), SessionError> {
+    async fn dial(&self, sessions: &Sessions) -> Result<(Upstream, Option<Arc<Child>>), SessionError> {
         // The request may have read its tenant just before a change, and created this session just after the outdated
         // ones were retired.
         let tenant = sessions.tenants.snapshot(&self.tenant_name).await?;
@@ -106,7 +83,8 @@ impl LiveSession {
             target.options.extensions.push((APPS_EXTENSION.into(), settings));
         }
         let scrubber = self.scrubber.clone();
-        target.options.mask = Some(Arc::new(move |json| scrubber.mask_result(json)));
+        let mask = Arc::new(move |json| scrubber.mask_result(json));
+        target.options.mask = Some(mask.clone());
         let notices = self.notices.clone();
         let list_versions = self.list_versions.clone();
         target.options.on_notice = Some(Arc::new(move |notice| {
@@ -116,6 +94,9 @@ impl LiveSession {
 
         let (endpoint, child) = match target.address {
             Address::Endpoint(endpoint) => (endpoint, None),
+            Address::Service(service) => {
+                return Ok((Upstream::OpenApi(Arc::new(service.masked_by(mask)), self.closing.clone()), None));
+            }
             Address::Program(program) => {
                 let child = sessions.admit_child(self, &program).await?;
                 (child.endpoint(program), Some(child))
@@ -125,7 +106,7 @@ impl LiveSession {
             .await
             .map_err(|cause| self.explain_for(self.holder.as_deref().unwrap_or_default(), cause))?;
         child.iter().for_each(|child| child.set_started());
-        Ok((client, child))
+        Ok((Upstream::Mcp(client), child))
     }
 
     /// Loads the credentials to connect with. It loads them again if one was replaced in the meantime.
@@ -167,8 +148,8 @@ impl LiveSession {
         self.state.send_replace(ConnectionState::Failed { error, retry_at });
     }
 
-    /// Hands the new connection to the requests that wait for it, and returns its serial number.
-    fn on_connected(&self, sessions: &Sessions, client: Client) -> u64 {
+    /// Hands the new connection to the requests that wait for it.
+    fn on_connected(&self, sessions: &Sessions, upstream: Upstream) -> Arc<Connection> {
         let failures = self.connect_failures.swap(0, SeqCst);
         if failures > 0 {
             tracing::info!(
@@ -179,25 +160,26 @@ impl LiveSession {
                 "connected to a server after failed attempts"
             );
         }
-        self.network_breaker.reset();
-        sessions.pool.dialects.insert(self.key.revision, client.info().dialect);
 
-        let connection = Connection::new(client);
-        let serial = connection.serial;
+        let connection = Arc::new(Connection::new(upstream));
+        if let Some(dialect) = connection.dialect() {
+            self.network_breaker.reset();
+            sessions.pool.dialects.insert(self.key.revision, dialect);
+        }
         self.is_stateless.store(connection.is_stateless(), SeqCst);
         sessions.pool.set_stateless(self.key.revision, connection.is_stateless());
-        self.state.send_replace(ConnectionState::Open(Arc::new(connection)));
-        serial
+        self.state.send_replace(ConnectionState::Open(connection.clone()));
+        connection
     }
 
-    fn log_lost_connection(&self, transport: Transport) {
+    fn log_lost_connection(&self, connection: &Connection) {
         if self.closing.is_cancelled() {
             return;
         }
         let tenant = &*self.tenant_name;
         let server = &*self.server.name;
         let session = &*self.id;
-        if transport == Transport::Stdio {
+        if connection.dialect().is_some_and(|dialect| dialect.transport == Transport::Stdio) {
             tracing::warn!(tenant, server, session, "a server's process has died; the next request starts another");
         } else {
             tracing::info!(tenant, server, session, "a server has closed its connection; the next request reconnects");

@@ -7,7 +7,7 @@ use std::{
 
 use opentelemetry::trace::SpanKind;
 use tokio::time::{Instant, timeout};
-use toolway_mcp::{CallOptions, Dialect, ErrorKind};
+use toolway_mcp::{CallOptions, ErrorKind};
 
 use super::{
     Connection, SessionError, Sessions,
@@ -102,6 +102,9 @@ impl SessionGuard {
             pass(self.network_breaker.check())?;
             return Ok(connection);
         }
+        if self.key.is_openapi {
+            pass(self.network_breaker.check())?;
+        }
         self.connect().await
     }
 
@@ -111,7 +114,7 @@ impl SessionGuard {
             let is_due = match state {
                 ConnectionState::Unconnected => true,
                 ConnectionState::Connecting => false,
-                ConnectionState::Open(connection) => connection.client.is_closed(),
+                ConnectionState::Open(connection) => connection.is_closed(),
                 ConnectionState::Failed { retry_at, .. } => *retry_at <= Instant::now(),
             };
             if is_due {
@@ -137,8 +140,14 @@ impl SessionGuard {
     }
 
     /// Starts the span and the timer of one request to the server. `target` is the tool or prompt that it names.
-    pub(crate) fn operation(&self, dialect: Dialect, method: &'static str, target: Option<&str>) -> Operation<'_> {
+    pub(crate) fn operation(
+        &self,
+        connection: &Connection,
+        method: &'static str,
+        target: Option<&str>,
+    ) -> Operation<'_> {
         let url = self.server.settings.url.as_deref();
+        let dialect = connection.dialect();
         let server = McpTarget { trace: self.trace.as_ref(), server: &self.server.name, url, dialect };
         Operation::mcp(&self.sessions.metrics, server, method, target)
     }
@@ -153,7 +162,7 @@ impl SessionGuard {
     }
 
     /// Closes the circuit breakers, and counts the server as working, if it has answered. A JSON-RPC error is an answer.
-    pub(crate) fn note_answer<T>(&self, request: RequestKind, outcome: &Result<T, toolway_mcp::Error>) {
+    pub(super) fn note_answer<T>(&self, request: RequestKind, outcome: &Result<T, toolway_mcp::Error>) {
         if outcome.as_ref().err().is_none_or(|error| error.rpc().is_some()) {
             self.network_breaker.reset();
             self.status_breakers.reset(self.requester());
@@ -196,7 +205,7 @@ impl SessionGuard {
         let mut has_retried = false;
         loop {
             let connection = self.connect_to_send().await?;
-            let mut operation = self.operation(connection.client.info().dialect, method, target);
+            let mut operation = self.operation(&connection, method, target);
             let outcome = request(connection, operation.options(options.clone())).await;
             self.note_answer(RequestKind::Other, &outcome);
             let cause = match outcome {

@@ -23,6 +23,9 @@ pub(super) struct SessionKey {
     pub(super) apps: Option<Arc<str>>,
     /// The caller's attributes, if the server is told who is calling.
     pub(super) attributes: Option<Attributes>,
+    /// Whether the server is an OpenAPI service. Its "session" is only this node's cache of the caller's credential:
+    /// it has no owner, is not listed, and counts against no limit on sessions.
+    pub(super) is_openapi: bool,
 }
 
 impl SessionKey {
@@ -31,17 +34,19 @@ impl SessionKey {
         let server = permit.server();
         // The server's template can have become `per_user` since the server was saved.
         let is_per_user = server.settings.session_scope == SessionScope::User || server.settings.is_per_user(config);
+        let is_openapi = server.settings.is_openapi();
         // A pin has the tools that the server offers without MCP Apps, and would withhold any others.
-        let declares_apps = caller.apps.is_some() && !caller.tenant.pins.has(&server.name);
+        let declares_apps = caller.apps.is_some() && !is_openapi && !caller.tenant.pins.has(&server.name);
 
         Self {
             tenant: caller.tenant.id.clone(),
             server: server.name.clone(),
             revision: server.session_revision,
             user: if is_per_user { caller.user.clone() } else { None },
-            conversation: caller.conversation.clone(),
+            conversation: if is_openapi { None } else { caller.conversation.clone() },
             apps: if declares_apps { caller.apps.clone() } else { None },
             attributes: server.settings.gets_identity().then(|| caller.attributes()),
+            is_openapi,
         }
     }
 
@@ -67,7 +72,8 @@ impl SessionKey {
     /// The groups that the session belongs to, the narrowest first.
     pub(super) fn groups(&self) -> impl Iterator<Item = CapGroup> {
         let of_user = self.user.clone().map(|user| CapGroup::User(self.tenant.clone(), user));
-        of_user.into_iter().chain([CapGroup::Tenant(self.tenant.clone())])
+        let count = if self.is_openapi { 0 } else { 2 };
+        of_user.into_iter().chain([CapGroup::Tenant(self.tenant.clone())]).take(count)
     }
 
     /// The group of one user of this key's tenant, or with `None` that of the whole tenant.
@@ -89,6 +95,7 @@ pub(super) enum CapGroup {
 impl CapGroup {
     pub(super) fn contains(&self, key: &SessionKey) -> bool {
         match self {
+            _ if key.is_openapi => false,
             Self::User(tenant, user) => key.user.as_ref() == Some(user) && key.tenant == *tenant,
             Self::Tenant(tenant) => key.tenant == *tenant,
         }
@@ -109,6 +116,7 @@ mod tests {
             conversation: None,
             apps: None,
             attributes: None,
+            is_openapi: false,
         }
     }
 

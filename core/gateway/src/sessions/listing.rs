@@ -67,6 +67,7 @@ impl SessionFilter {
     /// Whether the filter selects a session that the caller may see.
     fn selects(&self, caller: &Caller, key: &SessionKey) -> bool {
         key.tenant == caller.tenant.id
+            && !key.is_openapi
             && (caller.user.is_none() || key.user == caller.user)
             && caller.may_see(&key.server)
             && self.server.as_deref().is_none_or(|server| *key.server == *server)
@@ -87,7 +88,7 @@ pub(crate) fn transport_name(transport: Transport) -> String {
 impl Session {
     /// `None` for a session that is neither connected nor connecting.
     fn of(session: &LiveSession, worker: &NodeId) -> Option<Self> {
-        let dialect = session.open_connection().map(|connection| connection.client.info().dialect);
+        let dialect = session.open_connection().and_then(|connection| connection.dialect());
         if dialect.is_none() && !matches!(*session.state.borrow(), ConnectionState::Connecting) {
             return None;
         }

@@ -4,7 +4,7 @@
 //!   `Toolway-Session` value and MCP Apps settings.
 //! - A session connects on first use, once however many callers wait, and carries their requests concurrently.
 //! - In a cluster a session lives on one worker, and the other nodes send their requests there by RPC. A modern HTTP
-//!   server keeps no state between requests, so every node calls it directly.
+//!   server keeps no state between requests, so every node calls it directly. The same goes for an OpenAPI service.
 //! - A session closes when it is idle or outdated. Where room is needed, the largest holder's least recently used one
 //!   closes. Its child processes end with it.
 //!
@@ -27,22 +27,25 @@ mod retire;
 mod route;
 mod session;
 mod store;
+mod tool_call;
+mod upstream;
 
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
+use toolway_mcp::List;
 
 pub use self::listing::{Session, SessionFilter};
 use self::pool::Pool;
 pub(crate) use self::{
-    connection::Connection,
     error::SessionError,
     guard::SessionGuard,
     instructions::Instructions,
     listing::{Disconnect, ListSessions, transport_name},
     remote_attempt::RemoteAttempt,
     route::{Routed, SessionRequest},
+    upstream::Connection,
 };
 use crate::{
     base::{Lifecycle, Publisher},
@@ -52,7 +55,7 @@ use crate::{
     health::Health,
     limits::Limiter,
     rpc::Rpc,
-    settings::Config,
+    settings::{Config, StoredServer},
     store::Db,
     telemetry::Metrics,
     tenants::Tenants,
@@ -121,9 +124,16 @@ impl Sessions {
         &self.pool.release_wanted
     }
 
+    /// Tells all that listen to a server on this node that its tools have changed.
+    pub(crate) fn announce_changed_tools(&self, server: &StoredServer) {
+        for session in self.pool.find(|session| session.key.revision == server.session_revision) {
+            let _ = session.notices.send(List::Tools.change());
+        }
+    }
+
     /// The number of sessions on this node.
     pub(crate) fn count(&self) -> usize {
-        self.pool.lock().len()
+        self.pool.lock().count_live()
     }
 
     /// Whether this server revision is known to keep no state between requests, so that any node may call it.

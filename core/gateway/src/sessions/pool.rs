@@ -25,6 +25,8 @@ use crate::{
 
 /// The capacity of each map of remembered facts.
 const MAX_REMEMBERED: u64 = 100_000;
+/// How many pairs of an OpenAPI service and a user a node keeps ready.
+const MAX_OPENAPI_ACCOUNTS: usize = 10_000;
 /// How long facts about a closed session are kept, in memory and in `placements`.
 pub(super) const REMEMBER_FOR: Duration = Duration::from_secs(86_400);
 
@@ -45,8 +47,8 @@ impl SessionTable {
         self.by_key.get(key).map(|entry| &entry.session)
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.by_key.len()
+    pub(super) fn count_live(&self) -> usize {
+        self.by_key.keys().filter(|key| !key.is_openapi).count()
     }
 
     fn find(&self, is_wanted: impl Fn(&LiveSession) -> bool) -> Vec<Arc<LiveSession>> {
@@ -77,6 +79,8 @@ pub(super) struct Pool {
     table: Mutex<SessionTable>,
     /// Shares the places in the table among tenants and their users.
     budget: Arc<Budget>,
+    /// The same for OpenAPI services, which so never take the place of a live session.
+    openapi_budget: Arc<Budget>,
     /// For each server revision, the protocol version and transport that last worked.
     pub(super) dialects: ExpiringMap<i64, Dialect>,
     /// The server revisions that are known to keep no state between requests.
@@ -101,6 +105,7 @@ impl Pool {
         Self {
             table: Mutex::default(),
             budget: Budget::new(max_sessions),
+            openapi_budget: Budget::new(MAX_OPENAPI_ACCOUNTS),
             dialects: ExpiringMap::new(MAX_REMEMBERED, Expiry::AfterWrite(REMEMBER_FOR)),
             stateless: ExpiringMap::new(MAX_REMEMBERED, after_use),
             with_state: ExpiringMap::new(MAX_REMEMBERED, after_use),
@@ -119,7 +124,8 @@ impl Pool {
 
     /// The share that a session with this key counts towards, if `caller` opens it.
     pub(super) fn share_of(&self, key: &SessionKey, caller: &Caller) -> Share {
-        self.budget.share(&key.tenant).of_user(key.holder(caller).as_deref().unwrap_or_default())
+        let budget = if key.is_openapi { &self.openapi_budget } else { &self.budget };
+        budget.share(&key.tenant).of_user(key.holder(caller).as_deref().unwrap_or_default())
     }
 
     /// Adds an unconnected session for a key that has none.
@@ -186,8 +192,10 @@ impl Pool {
     }
 
     /// Closes a session to make room for the holder of `share`. Returns whether there was one to close.
-    pub(super) fn evict_for(&self, table: &mut SessionTable, share: &Share) -> bool {
-        self.evict(table, |Entry { session, slot }| session.is_evictable(slot.share().evictable_for(share)))
+    pub(super) fn evict_for(&self, table: &mut SessionTable, key: &SessionKey, share: &Share) -> bool {
+        self.evict(table, |Entry { session, slot }| {
+            session.key.is_openapi == key.is_openapi && session.is_evictable(slot.share().evictable_for(share))
+        })
     }
 
     fn evict(&self, table: &mut SessionTable, is_eligible: impl Fn(&Entry) -> bool) -> bool {
@@ -243,6 +251,7 @@ mod tests {
             conversation: None,
             apps: None,
             attributes: Default::default(),
+            is_openapi: false,
         }
     }
 

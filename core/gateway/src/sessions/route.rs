@@ -92,8 +92,7 @@ impl Sessions {
         request: &R,
     ) -> Result<Routed<R::Output>> {
         if permit.toolset().is_some() {
-            let detail = format!("`{}` is a toolset, which has no resources or prompts", permit.server().name);
-            return Err(Error::new(Code::NotFound, detail));
+            permit.server().ensure_has_content()?;
         }
 
         let key = SessionKey::of(permit, &self.config);

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     access::Permit,
-    base::{Name, SessionId},
+    base::{Name, SessionId, TenantId},
     cluster::CredentialChange,
     credentials::ConnectionCredentials,
     health::Tracker,
@@ -65,12 +65,14 @@ pub(crate) struct LiveSession {
     pub(super) network_breaker: Arc<CircuitBreaker>,
     /// They open when the server answers this session's requests with an HTTP status that says it is unavailable.
     pub(super) status_breakers: StatusBreakers,
-    pub(super) health: Arc<Tracker>,
+    pub(crate) health: Arc<Tracker>,
     /// In a cluster: the outcome of this node's one attempt to become the session's owner.
     pub(super) ownership: OnceCell<Result<(), Declined>>,
     /// Whether a row of `placements` may name this session.
     pub(super) has_placement: AtomicBool,
     pub(super) is_stateless: AtomicBool,
+    /// For an OpenAPI service: the serial number of the last description whose tools the session has listed.
+    pub(crate) description_seen: AtomicU64,
     /// The number of guards that exist for it.
     pub(super) in_flight: Arc<AtomicUsize>,
     /// How many of those guards only listen.
@@ -110,6 +112,7 @@ impl LiveSession {
         Self {
             id: SessionId::generate(),
             holder: key.holder(permit.caller()),
+            is_stateless: AtomicBool::new(key.is_openapi),
             key,
             tenant_name: tenant.name.clone(),
             egress_allow: tenant.settings.egress_allow.clone(),
@@ -129,11 +132,15 @@ impl LiveSession {
             health,
             ownership: OnceCell::new(),
             has_placement: AtomicBool::new(false),
-            is_stateless: AtomicBool::new(false),
+            description_seen: AtomicU64::new(u64::MAX),
             in_flight: Arc::default(),
             listeners: AtomicUsize::new(0),
             last_used: Mutex::new(Instant::now()),
         }
+    }
+
+    pub(crate) fn tenant_id(&self) -> &TenantId {
+        &self.key.tenant
     }
 
     /// The session's end user, unless the tenant's users share it.
@@ -207,7 +214,7 @@ impl LiveSession {
 
     pub(crate) fn open_connection(&self) -> Option<Arc<Connection>> {
         match &*self.state.borrow() {
-            ConnectionState::Open(connection) if !connection.client.is_closed() => Some(connection.clone()),
+            ConnectionState::Open(connection) if !connection.is_closed() => Some(connection.clone()),
             _ => None,
         }
     }

@@ -8,6 +8,7 @@ use std::{
 
 use toolway_egress::Client;
 use toolway_mcp::{Endpoint, Options};
+use toolway_openapi::{Credential, Service};
 
 use super::{
     Auth, Config, Server, ServerKind, SessionScope, Transport, server_validation::ensure_commands_are_allowed,
@@ -25,6 +26,8 @@ pub(crate) struct Target {
 
 pub(crate) enum Address {
     Endpoint(Endpoint),
+    /// An OpenAPI service, which needs no connection.
+    Service(Box<Service>),
     /// A child process, which has to be admitted before it gets an endpoint.
     Program(Program),
 }
@@ -62,7 +65,20 @@ impl Workspace {
 /// `http` is the tenant's client. The node's settings may have changed since the server was saved, so this checks
 /// again that its template, command or built-in server is allowed.
 pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Config) -> Result<Target> {
+    let mut options = options(server, config)?;
+    options.memory = Some(http.reserve().share().clone());
+
     let address = match server.kind()? {
+        ServerKind::OpenApi { auth } => {
+            let home = server.home_url().ok_or_else(|| Error::internal("an OpenAPI service has no URL"))?;
+            let mut credential = Credential::default();
+            credential.query = home.query().map(str::to_owned);
+            match auth.and_then(|auth| auth.token.as_ref()) {
+                Some(token) => credential.token = Some(token.expose().trim().to_owned()),
+                None => credential.headers = auth.map(Auth::headers).transpose()?.unwrap_or_default(),
+            }
+            Address::Service(Box::new(Service::new(http.clone(), home.origin(), credential, options.clone())))
+        }
         ServerKind::Url { url, transport, auth } => {
             let headers = auth.map(Auth::headers).transpose()?.unwrap_or_default();
             let new_endpoint = match transport {
@@ -108,8 +124,6 @@ pub(crate) fn target(server: &Server, tenant: &Name, http: &Client, config: &Con
             Address::Endpoint(new_endpoint())
         }
     };
-    let mut options = options(server, config)?;
-    options.memory = Some(http.reserve().share().clone());
     Ok(Target { address, options })
 }
 

@@ -16,6 +16,7 @@ mod health;
 mod jwt;
 mod limits;
 mod model;
+mod openapi;
 mod provider;
 mod rule;
 mod run_options;
@@ -38,6 +39,7 @@ pub use self::{
     jwt::{GroupRights, Jwt},
     limits::Limits,
     model::{ModelFacts, Price},
+    openapi::{OpenApi, StoredDescription},
     provider::{Provider, ProviderKind},
     rule::{Effect, HookEvent, OnFailure, Rule, RuleMode},
     run_options::{Function, Mode},

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use url::Url;
 
-use super::{Auth, Server};
+use super::{Auth, OpenApi, Server};
 use crate::{
     base::{Result, Secret, document},
     masking::{Certainty, Findings, Scrubber, path_keys},
@@ -19,9 +19,21 @@ impl Server {
         self.url.as_deref()?.parse().ok()
     }
 
+    /// The URLs among the settings, each with the name of its field.
+    fn urls(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let of_description = if let Some(OpenApi::Url(url)) = &self.openapi { Some(("openapi", &**url)) } else { None };
+        self.url.as_deref().map(|url| ("url", url)).into_iter().chain(of_description)
+    }
+
+    /// Whether `auth` has the same kind and client in both, and leads to the same token endpoint.
+    pub(super) fn has_auth_identity_of(&self, other: &Self) -> bool {
+        self.auth.as_ref().map(Auth::identity) == other.auth.as_ref().map(Auth::identity)
+            && self.oauth_authorities() == other.oauth_authorities()
+    }
+
     /// Whether both servers have the same origin, template or program.
     pub(super) fn has_destination_of(&self, other: &Self) -> bool {
-        let origin = |server: &Self| server.parsed_url().map(|url| url.origin());
+        let origin = |server: &Self| server.home_url().map(|url| url.origin());
         origin(self) == origin(other) && self.template == other.template && self.command == other.command
     }
 
@@ -36,12 +48,12 @@ impl Server {
         }
 
         let mut secrets = Vec::new();
-        if let Some(url) = self.url.as_deref() {
-            if self.parsed_url().is_some_and(|url| path_keys::has_any(&url)) {
-                secrets.push(("url.path".to_owned(), url));
+        for (field, url) in self.urls() {
+            if Url::parse(url).is_ok_and(|url| path_keys::has_any(&url)) {
+                secrets.push((format!("{field}.path"), url));
             }
             if let Some((_, query)) = url.split_once('?') {
-                secrets.push(("url.query".to_owned(), query));
+                secrets.push((format!("{field}.query"), query));
             }
         }
         if let Some(auth) = &self.auth {
@@ -62,6 +74,7 @@ impl Server {
     pub(super) fn redacted(&self) -> Self {
         Self {
             url: self.parsed_url().map(path_keys::shown_url),
+            openapi: self.description_url().map(path_keys::shown_url).map(OpenApi::Url).or(self.openapi.clone()),
             auth: self.auth.clone().map(Auth::without_secrets),
             env: None,
             variables: None,
@@ -72,14 +85,14 @@ impl Server {
 
     /// Copies from `old` the secrets that these settings leave out, if both point to the same destination.
     pub(super) fn inherit_secrets(mut self, old: &Self) -> Self {
+        self.inherit_url_secrets(old);
         if !self.has_destination_of(old) {
             return self;
         }
-        self.inherit_url_secrets(old);
         self.env = self.env.or_else(|| old.env.clone());
         self.variables = self.variables.or_else(|| old.variables.clone());
-        if let (Some(auth), Some(old)) = (&mut self.auth, &old.auth)
-            && auth.identity() == old.identity()
+        if self.has_auth_identity_of(old)
+            && let (Some(auth), Some(old)) = (&mut self.auth, &old.auth)
         {
             auth.token = auth.token.take().or_else(|| old.token.clone());
             auth.headers = auth.headers.take().or_else(|| old.headers.clone());
@@ -88,10 +101,19 @@ impl Server {
         self
     }
 
+    /// Each URL keeps its own secrets for as long as it keeps its origin.
     fn inherit_url_secrets(&mut self, old: &Self) {
-        let (Some(mut url), Some(stored)) = (self.parsed_url(), old.parsed_url()) else { return };
-        path_keys::inherit(&mut url, &stored);
-        self.url = Some(url.into());
+        let inherited = |new: Option<Url>, stored: Option<Url>| {
+            let (mut url, stored) = new.zip(stored).filter(|(new, stored)| new.origin() == stored.origin())?;
+            path_keys::inherit(&mut url, &stored);
+            Some(String::from(url))
+        };
+        if let Some(url) = inherited(self.parsed_url(), old.parsed_url()) {
+            self.url = Some(url);
+        }
+        if let Some(url) = inherited(self.description_url(), old.description_url()) {
+            self.openapi = Some(OpenApi::Url(url));
+        }
     }
 
     /// Applies a JSON merge patch. If the patch changes the destination, the result has only the patch's own secrets.
@@ -107,13 +129,13 @@ impl Server {
         // Patch a copy without secrets first, to see where the new settings point.
         let preview = document::patched(&self.redacted(), patch)?;
         if !preview.has_destination_of(self) {
-            return Ok(preview);
+            return Ok(preview.inherit_secrets(self));
         }
 
         let mut base = self.clone();
         if preview.auth.as_ref().map(|auth| auth.kind) != self.auth.as_ref().map(|auth| auth.kind) {
             base.auth = None;
-        } else if preview.auth.as_ref().map(Auth::identity) != self.auth.as_ref().map(Auth::identity) {
+        } else if !preview.has_auth_identity_of(self) {
             base.auth = base.auth.map(Auth::without_secrets);
         }
         let mut merged = document::patched(&base, patch)?;
@@ -131,7 +153,7 @@ impl Server {
     /// Adds the credentials in these settings to those that `scrubber` masks.
     pub(crate) fn add_secrets_to(&self, scrubber: &Scrubber) {
         let mut findings = Findings::default();
-        if let Some(url) = &self.url {
+        for (_, url) in self.urls() {
             findings.read_url(url);
         }
         if let Some(auth) = &self.auth {

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 use toolway_mcp::{Feature, Revision};
 use utoipa::ToSchema;
 
-use super::{Auth, AuthKind, Config, Secrets, ServerHealth, ServerKind, Toolset, ToolsetEntry};
+use super::{
+    Auth, AuthKind, Config, OpenApi, Secrets, ServerHealth, ServerKind, Toolset, ToolsetEntry, openapi::OpenApiSource,
+};
 use crate::base::{Error, Metadata, Patterns, Result, Versioned};
 
-/// An MCP server. It has exactly one of `url`, `template`, `command`, `builtin` and `tools`, and settings for how it
-/// is used.
+/// A server of tools. It has exactly one of `url`, `openapi`, `template`, `command`, `builtin` and `tools`, and
+/// settings for how it is used. Only `openapi` and `url` can go together.
 ///
 /// Secrets are write-only. A secret that a request leaves out is kept, but it is not used while the server points to a
 /// different destination. Read-only fields are ignored in a request, so the response to a GET can be sent back in a
@@ -24,13 +26,20 @@ pub struct Server {
     #[schema(read_only)]
     pub name: String,
     /// The server's HTTP or HTTPS URL. Its query is a secret; end the URL with `?` to remove a stored query. A key in
-    /// its path is shown as `[redacted]`, and is kept if `[redacted]` is sent back.
+    /// its path is shown as `[redacted]`, and is kept if `[redacted]` is sent back. With `openapi`, it is the base URL,
+    /// in place of the description's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// The description of a REST API, whose operations become the tools: its URL, the document as an object, or its
+    /// JSON or YAML text. It may have 32 MiB. A URL's query is a secret. In place of a document, responses have an
+    /// object with its `digest`; send that back to keep the document.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<OpenApiSource>, example = "https://shop.example.com/openapi.json")]
+    pub openapi: Option<OpenApi>,
     /// With `url`: the transport. By default it is detected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transport: Option<Transport>,
-    /// With `url`: the credential to send.
+    /// With `url` or `openapi`: the credential to send.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<Auth>,
     /// The name of one of the operator's templates.
@@ -196,7 +205,7 @@ impl Server {
     /// Whether each end user brings a credential of their own.
     pub(crate) fn is_per_user(&self, config: &Config) -> bool {
         match self.kind() {
-            Ok(ServerKind::Url { auth, .. }) => auth.is_some_and(|auth| auth.per_user),
+            Ok(ServerKind::Url { auth, .. } | ServerKind::OpenApi { auth }) => auth.is_some_and(|auth| auth.per_user),
             Ok(ServerKind::Template { name, .. }) => config.templates.has_per_user_variables(name),
             Ok(ServerKind::Command { .. } | ServerKind::Builtin(_) | ServerKind::Toolset) | Err(_) => false,
         }

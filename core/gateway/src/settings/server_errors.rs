@@ -32,6 +32,11 @@ impl StoredServer {
                 };
                 (Code::AuthorizationRequired, advice)
             }
+            ErrorKind::Status(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED, _)
+                if self.settings.is_openapi() =>
+            {
+                (Code::UpstreamUnavailable, "; check `openapi`")
+            }
             ErrorKind::Status(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED, _) => {
                 (Code::UpstreamUnavailable, "; check the URL's path, which is often /mcp or /sse")
             }
@@ -43,15 +48,23 @@ impl StoredServer {
             }
             ErrorKind::Timeout(_) => (Code::Timeout, "; `timeout_seconds` sets the limit"),
             ErrorKind::TooLarge(_) => (Code::ResultTooLarge, ""),
-            ErrorKind::Closed(_) if !matches!(self.settings.kind(), Ok(ServerKind::Url { .. })) => {
+            ErrorKind::Closed(_)
+                if !matches!(self.settings.kind(), Ok(ServerKind::Url { .. } | ServerKind::OpenApi { .. })) =>
+            {
                 (Code::UpstreamUnavailable, "; `check` shows its stderr")
             }
             _ => (Code::UpstreamUnavailable, ""),
         };
 
         let mut cause = scrubber.scrub(&error.to_string());
-        if matches!(error.kind(), ErrorKind::Network(_)) {
-            cause = self.without_shared_address(cause);
+        if let ErrorKind::Network(network) = error.kind() {
+            // A description can lead to hosts that the settings do not name.
+            let may_name_any_host = self.is_shared && self.settings.is_openapi() && !network.dispatched();
+            cause = if may_name_any_host {
+                "its host cannot be reached".into()
+            } else {
+                self.without_shared_address(cause)
+            };
         }
         let detail = format!("server `{}`: {cause}{advice}", self.name);
         let upstream = error.rpc().map(|rpc| scrubber.mask_error(rpc.as_json().clone()));

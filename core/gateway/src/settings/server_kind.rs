@@ -9,6 +9,8 @@ use crate::base::{Error, Result};
 pub(crate) enum ServerKind<'a> {
     /// A remote server.
     Url { url: &'a str, transport: Transport, auth: Option<&'a Auth> },
+    /// A REST API with an OpenAPI description.
+    OpenApi { auth: Option<&'a Auth> },
     /// A child process that is started from one of the operator's templates.
     Template { name: &'a str, variables: Option<&'a Secrets> },
     /// A child process whose command the operator has saved. It is not sandboxed.
@@ -23,6 +25,8 @@ impl Server {
     /// Fails unless the settings name exactly one kind. Settings that have been saved always do.
     pub(crate) fn kind(&self) -> Result<ServerKind<'_>> {
         match (&self.url, &self.template, &self.command, &self.builtin, &self.tools) {
+            (_, None, None, None, None) if self.is_openapi() => Ok(ServerKind::OpenApi { auth: self.auth.as_ref() }),
+            _ if self.is_openapi() => Err(not_one_kind()),
             (Some(url), None, None, None, None) => Ok(ServerKind::Url {
                 url,
                 transport: self.transport.unwrap_or(Transport::Auto),
@@ -39,9 +43,13 @@ impl Server {
             }),
             (None, None, None, Some(name), None) => Ok(ServerKind::Builtin(name)),
             (None, None, None, None, Some(_)) => Ok(ServerKind::Toolset),
-            _ => Err(Error::invalid("a server has exactly one of `url`, `template`, `command`, `builtin` and `tools`")),
+            _ => Err(not_one_kind()),
         }
     }
+}
+
+fn not_one_kind() -> Error {
+    Error::invalid("a server has exactly one of `url`, `openapi`, `template`, `command`, `builtin` and `tools`")
 }
 
 impl ServerKind<'_> {
@@ -49,6 +57,7 @@ impl ServerKind<'_> {
     pub(super) fn field(self) -> &'static str {
         match self {
             Self::Url { .. } => "url",
+            Self::OpenApi { .. } => "openapi",
             Self::Template { .. } => "template",
             Self::Command { .. } => "command",
             Self::Builtin(_) => "builtin",

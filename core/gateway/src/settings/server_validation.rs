@@ -1,6 +1,7 @@
 //! The checks that a server's settings pass before they are saved.
 
 use toolway_mcp::Revision;
+use url::Url;
 
 use super::{Config, Requester, Secrets, Server, ServerKind, SessionScope, Transport, check_entries};
 use crate::{
@@ -31,12 +32,16 @@ impl Server {
         match kind {
             ServerKind::Url { url, transport, .. } => {
                 let url = path_keys::checked("url", http_url("url", url)?)?;
-                if let Some(auth) = &mut self.auth {
-                    auth.normalize();
-                    auth.check(&url)?;
-                }
+                self.check_auth(&url)?;
                 self.url = Some(url.into());
                 self.transport = Some(transport);
+            }
+            ServerKind::OpenApi { .. } => {
+                if let Some(field) = self.first_session_setting() {
+                    return Err(Error::invalid(format!("an OpenAPI service has no `{field}`, which is for MCP")));
+                }
+                let home = self.check_openapi()?;
+                self.check_auth(&home)?;
             }
             ServerKind::Template { name, variables } => {
                 config.templates.get(name, requester.tenant)?.check(variables)?;
@@ -69,36 +74,51 @@ impl Server {
         Ok(self.without_read_only_fields())
     }
 
+    fn check_auth(&mut self, url: &Url) -> Result<()> {
+        let Some(auth) = &mut self.auth else { return Ok(()) };
+        auth.normalize();
+        auth.check(url)
+    }
+
     fn check_fields_belong_to(&self, kind: ServerKind) -> Result<()> {
-        let fields = [
-            ("transport", self.transport.is_some(), "url"),
-            ("auth", self.auth.is_some(), "url"),
-            ("variables", self.variables.is_some(), "template"),
-            ("args", self.args.is_some(), "command"),
-            ("env", self.env.is_some(), "command"),
-            ("cwd", self.cwd.is_some(), "command"),
-            ("instructions", self.instructions.is_some(), "tools"),
+        let fields: [(_, _, &[_]); 7] = [
+            ("transport", self.transport.is_some(), &["url"]),
+            ("auth", self.auth.is_some(), &["url", "openapi"]),
+            ("variables", self.variables.is_some(), &["template"]),
+            ("args", self.args.is_some(), &["command"]),
+            ("env", self.env.is_some(), &["command"]),
+            ("cwd", self.cwd.is_some(), &["command"]),
+            ("instructions", self.instructions.is_some(), &["tools"]),
         ];
-        for (field, is_set, required_kind) in fields {
-            if is_set && kind.field() != required_kind {
-                return Err(Error::invalid(format!("`{field}` goes only with `{required_kind}`")));
+        if self.is_openapi() && self.transport.is_some() {
+            return Err(Error::invalid("an OpenAPI service has no `transport`, which is for MCP"));
+        }
+        for (field, is_set, kinds) in fields {
+            if is_set && !kinds.contains(&kind.field()) {
+                return Err(Error::invalid(format!("`{field}` goes only with `{}`", kinds.join("` or `"))));
             }
         }
         Ok(())
     }
 
-    fn check_toolset(&mut self) -> Result<()> {
-        let of_sources = [
-            ("retry_safe", !self.retry_safe.is_empty()),
-            ("validate_arguments", self.validate_arguments == Some(false)),
-            ("timeout_seconds", self.timeout_seconds.is_some()),
+    /// The first setting that is set, of those that only a server with MCP sessions has.
+    fn first_session_setting(&self) -> Option<&'static str> {
+        first_set([
             ("idle_seconds", self.idle_seconds.is_some()),
             ("session_scope", self.session_scope != SessionScope::default()),
             ("protocol_version", self.protocol_version.is_some()),
             ("client_features", !self.client_features.is_empty()),
             ("roots", self.roots.is_some()),
-        ];
-        if let Some((field, _)) = of_sources.into_iter().find(|(_, is_set)| *is_set) {
+        ])
+    }
+
+    fn check_toolset(&mut self) -> Result<()> {
+        let of_sources = first_set([
+            ("retry_safe", !self.retry_safe.is_empty()),
+            ("validate_arguments", self.validate_arguments == Some(false)),
+            ("timeout_seconds", self.timeout_seconds.is_some()),
+        ]);
+        if let Some(field) = of_sources.or(self.first_session_setting()) {
             return Err(Error::invalid(format!(
                 "a toolset has no `{field}`; set it on the servers that it is made of"
             )));
@@ -121,6 +141,10 @@ impl Server {
             ..self
         }
     }
+}
+
+fn first_set<const N: usize>(fields: [(&'static str, bool); N]) -> Option<&'static str> {
+    fields.into_iter().find(|(_, is_set)| *is_set).map(|(field, _)| field)
 }
 
 pub(super) fn ensure_commands_are_allowed(config: &Config) -> Result<()> {

@@ -1,11 +1,11 @@
 //! A server that has been saved: what an edit keeps, what its tools may do, and what the API shows of it.
 
 use toolway_mcp::RawJson;
-use url::Url;
+use url::{Position, Url};
 
 use super::{Auth, Definition, Requester, Server, Stored};
 use crate::{
-    base::{Metadata, json},
+    base::{Code, Error, Metadata, Result, json},
     masking::is_secret_name,
     vault::SealingKey,
 };
@@ -21,7 +21,7 @@ impl Definition for Server {
     }
 
     fn keeps_credentials_of(&self, old: &Self) -> bool {
-        self.has_destination_of(old) && self.auth.as_ref().map(Auth::identity) == old.auth.as_ref().map(Auth::identity)
+        self.has_destination_of(old) && self.has_auth_identity_of(old)
     }
 
     fn with_secrets_of(self, old: &Self) -> Self {
@@ -63,6 +63,18 @@ impl StoredServer {
         self.settings.retry_safe.matches_tool(&self.name, tool)
     }
 
+    pub(crate) fn has_only_tools(&self) -> bool {
+        self.settings.tools.is_some() || self.settings.is_openapi()
+    }
+
+    pub(crate) fn ensure_has_content(&self) -> Result<()> {
+        if !self.has_only_tools() {
+            return Ok(());
+        }
+        let kind = if self.settings.is_openapi() { "an OpenAPI service" } else { "a toolset" };
+        Err(Error::new(Code::NotFound, format!("`{}` is {kind}, which has no resources or prompts", self.name)))
+    }
+
     /// The server as the API shows it to `requester`, without its secrets.
     pub(crate) fn shown<'a>(&self, requester: impl Into<Requester<'a>>) -> Server {
         let requester = requester.into();
@@ -89,6 +101,7 @@ impl StoredServer {
         shown.auth = shown.auth.map(Auth::without_overrides);
         Server {
             url: None,
+            openapi: None,
             command: None,
             args: None,
             cwd: None,
@@ -105,7 +118,7 @@ impl StoredServer {
     /// may select a project or a database.
     pub(crate) fn destination_digest(&self, tenant_key: &SealingKey) -> String {
         let Server { auth, template, variables, command, args, env, cwd, builtin, roots, .. } = &self.settings;
-        let url = self.settings.parsed_url();
+        let url = self.settings.home_url();
         let query = url.iter().flat_map(|url| url.query_pairs().into_owned());
         let headers = auth.iter().filter_map(|auth| auth.headers.as_ref());
         let named_values = headers
@@ -113,7 +126,11 @@ impl StoredServer {
             .chain(env)
             .flatten()
             .map(|(name, value)| (name.clone(), value.expose().to_owned()));
-        let selectors: Vec<_> = query.chain(named_values).filter(|(name, _)| !is_secret_name(name)).collect();
+        let mut selectors: Vec<_> = query.chain(named_values).filter(|(name, _)| !is_secret_name(name)).collect();
+        // Under another description, the same tool's name can stand for another request.
+        let of_url = self.settings.description_url().map(|url| url[..Position::AfterPath].to_owned());
+        let description = of_url.or_else(|| Some(self.settings.stored_description()?.digest.clone()));
+        selectors.extend(description.map(|description| ("openapi".to_owned(), description)));
         let path = url.as_ref().map(Url::path);
         let is_per_user = auth.as_ref().is_some_and(|auth| auth.per_user);
 

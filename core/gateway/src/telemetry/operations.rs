@@ -17,7 +17,7 @@ pub(crate) struct McpTarget<'a> {
     pub(crate) trace: Option<&'a Trace>,
     pub(crate) server: &'a str,
     pub(crate) url: Option<&'a str>,
-    pub(crate) dialect: Dialect,
+    pub(crate) dialect: Option<Dialect>,
 }
 
 /// A request that is under way. If it is dropped before it has been ended, it is recorded as cancelled.
@@ -145,15 +145,13 @@ impl Drop for Operation<'_> {
 
 fn mcp_attributes(to: &McpTarget<'_>, method: &'static str, target: Option<&str>) -> Vec<KeyValue> {
     let mut attributes = address_attributes(to.url);
-    attributes.extend([
-        KeyValue::new("mcp.method.name", method),
-        KeyValue::new("mcp.protocol.version", to.dialect.revision.as_str()),
-        KeyValue::new("toolway.server", to.server.to_owned()),
-    ]);
+    attributes
+        .extend([KeyValue::new("mcp.method.name", method), KeyValue::new("toolway.server", to.server.to_owned())]);
 
-    match to.dialect.transport {
-        Transport::Stdio => attributes.push(KeyValue::new("network.transport", "pipe")),
-        Transport::InProcess => {}
+    attributes.extend(to.dialect.map(|dialect| KeyValue::new("mcp.protocol.version", dialect.revision.as_str())));
+    match to.dialect.map(|dialect| dialect.transport) {
+        Some(Transport::Stdio) => attributes.push(KeyValue::new("network.transport", "pipe")),
+        Some(Transport::InProcess) => {}
         _ => attributes
             .extend([KeyValue::new("network.transport", "tcp"), KeyValue::new("network.protocol.name", "http")]),
     }

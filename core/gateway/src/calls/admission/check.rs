@@ -7,9 +7,9 @@ use toolway_mcp::{Arguments, RpcError};
 use super::{ProposedCall, Stage};
 use crate::{
     access::Permit,
-    base::{Code, Error, Result},
+    base::{Age, Code, Error, Result},
     calls::Calls,
-    catalog::{self, Age, KnownTool, Schemas},
+    catalog::{self, KnownTool, Schemas},
     limits::CallSlot,
     sessions::SessionGuard,
     store::idempotency,
@@ -107,6 +107,9 @@ pub(super) async fn fixed_and_valid(
                 Error::from_violations("the arguments do not fit the tool's schema", violations).append(&advice)
             );
         }
+    }
+    if let Some(Err(violation)) = tool.operation.as_ref().map(|operation| operation.check(&arguments)) {
+        return Err(Error::from_violations("no request can be made of the arguments", vec![violation]));
     }
     Ok(arguments)
 }

@@ -10,9 +10,8 @@ use tokio::time::Instant;
 use super::NewDurableCall;
 use crate::{
     access::{Permit, Use},
-    base::{Code, Error, NodeId, Result},
+    base::{Age, Code, Error, NodeId, Result},
     calls::{Admitted, Calls, Decision, ProposedCall, admission::Ruling},
-    catalog::Age,
     rpc::Json,
     sessions::{Routed, SessionGuard, SessionRequest},
 };

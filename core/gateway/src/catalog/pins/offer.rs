@@ -8,8 +8,8 @@ use toolway_mcp::RawJson;
 
 use crate::{
     access::{Permit, Use},
-    base::{Result, digest},
-    catalog::{Age, Catalogs, Deadlines, instructions::fetch_instructions},
+    base::{Age, Result, digest},
+    catalog::{Catalogs, Deadlines, instructions::fetch_instructions},
     rpc::Json,
     sessions::{SessionGuard, SessionRequest},
     tenants::store::pins::NewPinRow,
@@ -85,7 +85,7 @@ impl SessionRequest for FetchOffer {
         let listed = catalogs.tools(&session, Age::FetchedAfter(Instant::now())).await?;
         let instructions = fetch_instructions(&session).await?;
 
-        let tools = listed.content.all.iter().map(|known| OfferedTool {
+        let tools = listed.all.iter().map(|known| OfferedTool {
             name: known.tool.name().to_owned(),
             definition: known.tool.definition().clone(),
             digest: known.digest().to_owned(),

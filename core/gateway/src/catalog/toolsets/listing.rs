@@ -124,6 +124,7 @@ impl Contents {
                     alias: alias::alias(name, offered_name),
                     definition: as_offered(toolset, entry, &source.definition),
                     sources: [step].into_iter().chain(source.sources.iter().cloned()).collect(),
+                    known: None,
                 };
                 tools.push((index, tool));
             }

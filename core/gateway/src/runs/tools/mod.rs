@@ -15,7 +15,7 @@ pub(super) use self::resolve::{CallResolver, PreparedCall};
 use super::{RunRequest, ToolError, content::REREAD_TOOL, listing::Listing};
 use crate::{
     access::{Caller, Use},
-    base::{Code, Error, Result},
+    base::{Error, Result},
     catalog::Tool,
     settings::{Function, Mode},
 };
@@ -171,7 +171,9 @@ impl Toolbox {
     /// part of a name, so the error suggests a tool whose own name fits.
     fn unknown_tool(&self, name: &str) -> Error {
         if name.is_empty() {
-            return invalid_arguments(r#"the call is not JSON of the form {"server": …, "tool": …, "args": {…}}"#);
+            return Error::invalid_arguments(
+                r#"the call is not JSON of the form {"server": …, "tool": …, "args": {…}}"#,
+            );
         }
 
         let is_meant = |tool: &str| name.strip_suffix(tool).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric));
@@ -182,12 +184,4 @@ impl Toolbox {
             None => error,
         }
     }
-}
-
-fn invalid_arguments(detail: &str) -> Error {
-    Error::new(Code::InvalidArguments, detail)
-}
-
-fn not_an_object(error: serde_json::Error) -> Error {
-    invalid_arguments(&format!("the arguments are not a JSON object: {error}"))
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use toolway_llm::Part;
 use toolway_mcp::RawJson;
 
-use super::{ToolDescription, invalid_arguments};
+use super::ToolDescription;
 use crate::{
     access::Caller,
     base::{CallId, Error, Result, RunId},
@@ -41,7 +41,7 @@ pub(super) fn description() -> ToolDescription {
 
 /// Answers a call with an MCP result.
 pub(super) async fn read(runs: &Runs, caller: &Caller, run: &RunId, arguments: &RawJson) -> Result<RawJson> {
-    let id: String = arguments.field("id").ok_or_else(|| invalid_arguments("give the result's `id`"))?;
+    let id: String = arguments.field("id").ok_or_else(|| Error::invalid_arguments("give the result's `id`"))?;
     let offset = count(arguments, "offset")?.unwrap_or(0);
     let length = count(arguments, "length")?.unwrap_or(DEFAULT_PAGE_BYTES).clamp(4, MAX_PAGE_BYTES);
     if id.contains('\0') {
@@ -56,7 +56,8 @@ pub(super) async fn read(runs: &Runs, caller: &Caller, run: &RunId, arguments: &
 }
 
 fn count(arguments: &RawJson, name: &str) -> Result<Option<usize>> {
-    byte_count(arguments, name).map_err(|_| invalid_arguments(&format!("`{name}` must be a whole number of bytes")))
+    byte_count(arguments, name)
+        .map_err(|_| Error::invalid_arguments(format!("`{name}` must be a whole number of bytes")))
 }
 
 /// `id` is a [`toolway_llm::ToolResult::source`].
@@ -85,7 +86,7 @@ async fn stored_parts(tx: &mut Tx, run: &RunId, id: &str, room: &mut Room) -> Re
 fn page(parts: Vec<Part>, offset: usize, length: usize) -> Result<RawJson> {
     let text = text_of(&parts);
     if offset > text.len() {
-        return Err(invalid_arguments(&format!("the result has only {} bytes", text.len())));
+        return Err(Error::invalid_arguments(format!("the result has only {} bytes", text.len())));
     }
     let start = text.floor_char_boundary(offset);
     let end = text.floor_char_boundary(start + length);

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use toolway_llm::{Repair, ToolCall};
 use toolway_mcp::{Arguments, RawJson, Schema};
 
-use super::{NO_SERVER, Toolbox, not_an_object, reread, search};
+use super::{NO_SERVER, Toolbox, reread, search};
 use crate::{
     access::{Caller, Permit},
     base::{CallId, Code, Error, Result, RunId},
@@ -103,7 +103,7 @@ impl CallResolver<'_> {
         };
         let arguments = match arguments {
             Ok(arguments) => arguments,
-            Err(error) => return finished(server, tool, Err(not_an_object(error))),
+            Err(error) => return finished(server, tool, Err(Error::arguments_not_an_object(error))),
         };
 
         if self.request.forbids_calls() {

@@ -1,35 +1,57 @@
-//! Ranks tools by BM25 over their names, descriptions and parameters.
+//! The words of one tool, as a search counts them.
 
-use bm25::{DefaultTokenizer, Document, SearchEngineBuilder};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::LazyLock,
+};
 
-use super::Tool;
-use crate::base::{Error, Result};
+use bm25::{DefaultTokenizer, Tokenizer};
 
-const MAX_QUERY_BYTES: usize = 1024;
+use crate::catalog::Tool;
+
 /// How much of a tool's text is searched.
 const MAX_TEXT_CHARS: usize = 2000;
 
-/// Returns the tools that match the query, the best first. An empty query returns all tools in their order.
-pub(crate) async fn rank(tools: Vec<Tool>, query: &str) -> Result<Vec<Tool>> {
-    if query.len() > MAX_QUERY_BYTES {
-        return Err(Error::invalid(format!("a search may have {MAX_QUERY_BYTES} bytes")));
-    }
-    if query.trim().is_empty() || tools.is_empty() {
-        return Ok(tools);
+/// The usual stop words include `now`, `all` and `up`, which can be the names of tools.
+static TOKENIZER: LazyLock<DefaultTokenizer> = LazyLock::new(|| DefaultTokenizer::builder().stopwords(false).build());
+
+/// The hash of a word's stem.
+pub(super) type Term = u64;
+
+pub(in crate::catalog) struct Terms {
+    /// Sorted, and without repeats.
+    pub(super) distinct: Box<[Term]>,
+    /// How often each of those occurs.
+    counts: Box<[u16]>,
+    /// The number of words, with repeats.
+    pub(super) length: u32,
+}
+
+impl Terms {
+    pub(super) fn of_tool(tool: &Tool) -> Self {
+        Self::of_text(&searched_text(tool))
     }
 
-    let query = split_words(query);
-    let ranking = tokio::task::spawn_blocking(move || {
-        // The usual stop words include `now`, `all` and `up`, which can be the names of tools.
-        let tokenizer = DefaultTokenizer::builder().stopwords(false).build();
-        let documents = tools.iter().enumerate().map(|(index, tool)| Document::new(index, searched_text(tool)));
-        let engine = SearchEngineBuilder::<usize>::with_tokenizer_and_documents(tokenizer, documents).build();
-        let mut hits = engine.search(&query, None);
-        // Tools with equal scores keep their order, so that the order is the same for every page.
-        hits.sort_by(|a, b| b.score.total_cmp(&a.score).then(a.document.id.cmp(&b.document.id)));
-        hits.into_iter().map(|hit| tools[hit.document.id].clone()).collect()
-    });
-    ranking.await.map_err(Error::internal)
+    pub(super) fn of_text(text: &str) -> Self {
+        let hash = |stem: String| {
+            let mut hasher = DefaultHasher::new();
+            stem.hash(&mut hasher);
+            hasher.finish()
+        };
+        let mut all: Vec<_> = TOKENIZER.tokenize(&split_words(text)).into_iter().map(hash).collect();
+        all.sort_unstable();
+        let (distinct, counts): (Vec<_>, Vec<_>) =
+            all.chunk_by(Term::eq).map(|same| (same[0], same.len() as u16)).unzip();
+        Self { distinct: distinct.into(), counts: counts.into(), length: all.len() as u32 }
+    }
+
+    pub(super) fn count(&self, term: Term) -> u16 {
+        self.distinct.binary_search(&term).map_or(0, |index| self.counts[index])
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.distinct.len() * (size_of::<Term>() + size_of::<u16>())
+    }
 }
 
 /// The words by which a tool is found. Its name is in there twice, to weigh more.
@@ -38,7 +60,7 @@ fn searched_text(tool: &Tool) -> String {
     let properties = tool.definition.get("inputSchema").and_then(|schema| schema.get("properties"));
     let parameters = properties.map(|it| it.members()).unwrap_or_default().into_iter().map(|(name, _)| name);
     let parts = [tool.name.clone(), tool.name.clone(), tool.server.clone(), field("title"), field("description")];
-    split_words(&parts.into_iter().chain(parameters).collect::<Vec<_>>().join(" "))
+    parts.into_iter().chain(parameters).collect::<Vec<_>>().join(" ")
 }
 
 /// Splits names such as `read_file` and `readFile` into words. A word in camel case, such as `GitHub`, is also kept

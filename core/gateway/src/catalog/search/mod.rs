@@ -1,0 +1,111 @@
+//! Ranks tools by BM25 over their names, descriptions and parameters.
+//!
+//! What costs time is splitting and stemming a tool's text, so each tool's [`Terms`] are kept. The statistics over all
+//! tools are not: each search takes them from the tools that its caller may see, so no other tool affects its ranking.
+
+pub(crate) mod meta_tools;
+mod terms;
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+pub(super) use self::terms::Terms;
+use super::{Catalogs, MIB, Tool};
+use crate::base::{Cache, Error, Result};
+
+const MAX_QUERY_BYTES: usize = 1024;
+/// BM25's usual values: how soon repeats of a word stop counting, and how much a long text is held against its tool.
+const SATURATION: f32 = 1.2;
+const LENGTH_WEIGHT: f32 = 0.75;
+
+/// Tools' terms by a hash of the tool. So they outlast a list that is fetched again, and serve all sessions.
+pub(super) struct Index(Cache<[u8; 32], Arc<Terms>>);
+
+impl Index {
+    pub(super) fn new() -> Self {
+        Self(Cache::new(64 * MIB, |terms: &Arc<Terms>| terms.bytes()))
+    }
+
+    fn terms_of(&self, tool: &Tool) -> Arc<Terms> {
+        let by_hash = || {
+            let hash =
+                Sha256::new().chain_update(&tool.alias).chain_update(tool.definition.as_bytes()).finalize().into();
+            self.0.get_or_compute(hash, || Arc::new(Terms::of_tool(tool)))
+        };
+        tool.known.as_ref().map_or_else(by_hash, |known| known.search_terms.get_or_init(by_hash).clone())
+    }
+}
+
+impl Catalogs {
+    /// Returns the tools that match the query, the best first. An empty query returns all tools in their order.
+    pub(crate) async fn rank(self: &Arc<Self>, tools: Vec<Tool>, query: &str) -> Result<Vec<Tool>> {
+        if query.len() > MAX_QUERY_BYTES {
+            return Err(Error::invalid(format!("a search may have {MAX_QUERY_BYTES} bytes")));
+        }
+        if query.trim().is_empty() || tools.is_empty() {
+            return Ok(tools);
+        }
+
+        let (catalogs, query) = (self.clone(), query.trim().to_owned());
+        let ranking = tokio::task::spawn_blocking(move || {
+            let terms: Vec<_> = tools.iter().map(|tool| catalogs.search_index.terms_of(tool)).collect();
+            let mut scores = scores(&terms, &Terms::of_text(&query));
+            for (score, _) in scores.iter_mut().zip(&tools).filter(|(_, tool)| is_named(tool, &query)) {
+                *score = f32::INFINITY;
+            }
+
+            // The sort is stable, so that tools with equal scores have the same order on every page.
+            let mut order: Vec<_> = (0..tools.len()).filter(|index| scores[*index] > 0.0).collect();
+            order.sort_by(|one, other| scores[*other].total_cmp(&scores[*one]));
+            let mut tools: Vec<_> = tools.into_iter().map(Some).collect();
+            order.into_iter().filter_map(|index| tools[index].take()).collect()
+        });
+        ranking.await.map_err(Error::internal)
+    }
+}
+
+fn is_named(tool: &Tool, query: &str) -> bool {
+    query == tool.name || query == tool.alias || query.split_once('.') == Some((&tool.server, &tool.name))
+}
+
+/// The BM25 score of each text. It is zero for a text that has none of the query's words.
+fn scores(texts: &[Arc<Terms>], query: &Terms) -> Vec<f32> {
+    let average_length = texts.iter().map(|text| text.length as f32).sum::<f32>() / texts.len() as f32;
+    let mut scores = vec![0.0; texts.len()];
+    for term in &query.distinct {
+        let counts: Vec<_> = texts.iter().map(|text| f32::from(text.count(*term))).collect();
+        let with_term = counts.iter().filter(|count| **count > 0.0).count() as f32;
+        let rarity = (1.0 + (texts.len() as f32 - with_term + 0.5) / (with_term + 0.5)).ln();
+
+        for ((score, text), count) in scores.iter_mut().zip(texts).zip(counts).filter(|(_, count)| *count > 0.0) {
+            let length = 1.0 - LENGTH_WEIGHT + LENGTH_WEIGHT * text.length as f32 / average_length;
+            *score += rarity * count * (SATURATION + 1.0) / (count + SATURATION * length);
+        }
+    }
+    scores
+}
+
+#[cfg(test)]
+mod tests {
+    use bm25::{DefaultTokenizer, Document, SearchEngineBuilder};
+
+    use super::*;
+
+    #[test]
+    fn the_scores_are_those_of_an_independent_implementation() {
+        let texts =
+            ["list open issues", "create an issue in a repository", "delete repository", "issues issues issues list"];
+        let terms = texts.map(|text| Arc::new(Terms::of_text(text)));
+        let ours = scores(&terms, &Terms::of_text("listing issue"));
+
+        let documents = texts.iter().enumerate().map(|(index, text)| Document::new(index, *text));
+        let tokenizer = DefaultTokenizer::builder().stopwords(false).build();
+        let engine = SearchEngineBuilder::<usize>::with_tokenizer_and_documents(tokenizer, documents).build();
+        let hits = engine.search("listing issue", None);
+        assert_eq!((hits.len(), ours[2]), (3, 0.0));
+        for hit in hits {
+            assert!((ours[hit.document.id] - hit.score).abs() < 1e-5, "{ours:?}");
+        }
+    }
+}

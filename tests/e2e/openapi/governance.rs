@@ -1,0 +1,67 @@
+//! What governs any server's calls governs an OpenAPI service's too.
+
+use super::*;
+
+#[tokio::test]
+async fn a_toolset_fixes_a_parameter() {
+    let (app, rest) = setup(shop(), json!({})).await;
+    let entry = json!({"tool": "shop.get_order", "arguments": {"customer": {"from": "user"}}});
+    app.add_server("mine", json!({"tools": [entry]})).await;
+    app.user("ann").call("mine.get_order", json!({"id": "1", "customer": "bob"})).await.ok();
+    assert_eq!(rest.calls()[0].target, "/orders/1?customer=ann");
+}
+
+#[tokio::test]
+async fn rules_see_the_method_and_redact_the_result() {
+    let (app, rest) = setup(shop(), json!({})).await;
+    app.put("/v1/rules/reads", json!({"tools": ["shop.*"], "when": "!annotations.readOnlyHint", "effect": "deny"}))
+        .await
+        .expect(201);
+    app.put("/v1/rules/ids", json!({"tools": ["shop.*"], "effect": "redact", "patterns": ["ACME-[0-9]+"]}))
+        .await
+        .expect(201);
+
+    app.call("shop.create_order", json!({"item": "tea"})).await.problem(403, "denied", "");
+    let result = get_order(&app, "ACME-123").await.text();
+    assert!(result.contains("/orders/[redacted]") && !result.contains("ACME") && rest.calls().len() == 1, "{result}");
+}
+
+#[tokio::test]
+async fn a_keyed_call_waits_for_approval_and_is_sent_once_by_a_worker() {
+    let fleet = Fleet::start(1, 1, &[]).await;
+    let rest = Rest::start(shop()).await;
+    fleet.set("PUT", "/v1/servers/shop", merged(rest.settings(), json!({"require_approval": ["create_*"]}))).await;
+    let keyed = fleet.with("Idempotency-Key", "one");
+    let waiting = keyed.call("shop.create_order", json!({"item": "tea"})).await.expect(409);
+    assert_eq!(rest.calls().len(), 0);
+
+    fleet.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
+    assert_eq!(fleet.ended(&waiting["call_id"]).await["status"], "succeeded");
+    assert_eq!(
+        keyed.call("shop.create_order", json!({"item": "tea"})).await.ok()["structuredContent"]["method"],
+        "POST"
+    );
+    assert_eq!(rest.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_pin_notices_that_a_name_has_come_to_mean_another_path() {
+    let (app, rest) = setup(shop(), json!({})).await;
+    app.put("/v1/servers/shop/pin", "").await.expect(201);
+    rest.describe(shop().to_string().replace("/orders/{id}", "/admin/{id}"));
+    check(&app).await;
+
+    get_order(&app, "1").await.problem(409, "tool_changed", "");
+    assert_eq!((tools(&app).await, rest.calls().len()), (vec![json!("create_order")], 0));
+}
+
+#[tokio::test]
+async fn deleting_the_server_ends_its_calls() {
+    let (app, rest) = setup(shop(), json!({})).await;
+    let deleting = async {
+        until("the call has arrived", async || rest.calls().len() == 1).await;
+        app.delete("/v1/servers/shop").await.expect(204);
+    };
+    let (reply, _) = tokio::join!(get_order(&app, "hang"), deleting);
+    reply.problem(502, "outcome_unknown", "deleted");
+}
