@@ -7,6 +7,7 @@ import secrets
 import yaml
 from support import run, running, until
 
+URL = "https://127.0.0.1:6443"
 # Only the kind is declared, so a PodMonitor's fields are not checked.
 POD_MONITORS = """
 apiVersion: apiextensions.k8s.io/v1
@@ -26,13 +27,13 @@ spec:
 
 class Cluster(contextlib.ExitStack):
     def start(self, folder):
-        self.folder, self.config, token = folder, folder / "kubeconfig", secrets.token_hex(16)
-        (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
+        self.folder, self.config, self.token = folder, folder / "kubeconfig", secrets.token_hex(16)
+        (folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
         run("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
-        server = {"server": "https://127.0.0.1:6443", "certificate-authority": f"{folder}/apiserver.crt"}
+        server = {"server": URL, "certificate-authority": f"{folder}/apiserver.crt"}
         config = {
             "clusters": [{"name": "test", "cluster": server}],
-            "users": [{"name": "test", "user": {"token": token}}],
+            "users": [{"name": "test", "user": {"token": self.token}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
             "current-context": "test",
         }

@@ -4,17 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from chart import CHART, VARIANTS, pod_spec, render, values
-from cluster import Cluster
 from support import Failed, until
 
 COMPONENT = "app.kubernetes.io/component"
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster() as cluster:
-        cluster.start(tmp_path_factory.mktemp("cluster"))
-        yield cluster
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

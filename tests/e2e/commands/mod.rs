@@ -11,6 +11,7 @@ mod import;
 mod installed;
 mod logins;
 mod manage;
+mod openapi;
 mod runs;
 mod shell;
 mod terminal;

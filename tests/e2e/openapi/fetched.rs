@@ -14,7 +14,7 @@ async fn a_new_operation_can_be_called_at_once_and_listeners_hear_of_it() {
     rest.describe(shop_with("/stock", json!({})));
     assert_eq!(app.call("shop.get_stock", "").await.ok()["structuredContent"]["target"], "/stock");
     stream.find("tools/list_changed").await;
-    until("the webhook is sent", async || !receiver.of_type("tools.changed").is_empty()).await;
+    until("the webhook is sent", async || !receiver.of_type("server.tools_changed").is_empty()).await;
 }
 
 #[tokio::test]

@@ -113,3 +113,14 @@ async fn an_end_user_gives_a_waiting_run_their_token_and_cannot_approve() {
     alice.post("/v1/runs", json!({"model": "p/m", "input": "Go.", "servers": ["own"]})).await.ok();
     walk("user", &app, json!({"token": alice.token()})).await;
 }
+
+#[tokio::test]
+#[ignore = "needs Chromium; run tests/outside.sh"]
+async fn an_openapi_service_is_added_and_edited() {
+    let app = App::start().await;
+    let description = json!({"openapi": "3.1.0", "paths": {"/a": {"get": {}, "trace": {}}}});
+    let rest = toolway_tests::fixture::rest::Rest::start(&description).await;
+    app.add_server("inline", json!({"openapi": description, "url": rest.served.url("")})).await;
+    walk("openapi", &app, json!({"description": rest.description_url()})).await;
+    assert_eq!(app.column("/v1/servers/shop/tools", "name").await, ["get_a"]);
+}

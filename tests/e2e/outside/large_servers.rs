@@ -52,11 +52,35 @@ async fn offer(app: &App, model: &Model, aliases: &[String]) {
     }
 }
 
+/// Checks that the strict stand-ins for every provider, and the TypeScript SDK, accept all of the app's tools.
+pub(super) async fn assert_all_accept(app: &App, aliases: &[String]) {
+    let model = Model::scripted([say("Done.")]).await;
+    for kind in KINDS {
+        app.put("/v1/providers/p", model.provider_of(kind)).await;
+        offer(app, &model, aliases).await;
+    }
+    assert_eq!(model.refusals(), Vec::<String>::new());
+    let schemas: Vec<_> =
+        model.requests().iter().flat_map(|it| definitions(it).into_iter().map(|it| it.2.clone())).collect();
+    python("valid_schemas.py", &[path_of(&file_with(&json!(schemas[..aliases.len()]).to_string()))]).await;
+
+    app.put("/v1/providers/p", model.provider()).await.ok();
+    for vendor in [vendors::azure, vendors::gemini] {
+        model.enforce(vendor);
+        offer(app, &model, aliases).await;
+        assert!(!model.refusals().is_empty());
+    }
+
+    let expected = file_with(&json!(aliases).to_string());
+    let arguments =
+        [&installed("node/list_tools.js"), &format!("{}/mcp", app.node.url), app.token(), path_of(&expected)];
+    checks(Command::new(node()).args(arguments)).await;
+}
+
 #[tokio::test]
 #[ignore = "needs the published servers; run tests/outside.sh"]
 async fn every_tool_of_nine_large_servers_reaches_each_model_and_the_typescript_client() {
     let app = App::start().await;
-    let model = Model::scripted([say("Done.")]).await;
     let mut aliases = Vec::new();
     let mut servers = servers();
     servers.sort_by_key(|(name, ..)| *name);
@@ -67,24 +91,5 @@ async fn every_tool_of_nine_large_servers_reaches_each_model_and_the_typescript_
         aliases.extend(listed.iter().map(|alias| text(alias).to_owned()));
     }
 
-    for kind in KINDS {
-        app.put("/v1/providers/p", model.provider_of(kind)).await;
-        offer(&app, &model, &aliases).await;
-    }
-    assert_eq!(model.refusals(), Vec::<String>::new());
-    let schemas: Vec<_> =
-        model.requests().iter().flat_map(|it| definitions(it).into_iter().map(|it| it.2.clone())).collect();
-    python("valid_schemas.py", &[path_of(&file_with(&json!(schemas[..aliases.len()]).to_string()))]).await;
-
-    app.put("/v1/providers/p", model.provider()).await.ok();
-    for vendor in [vendors::azure, vendors::gemini] {
-        model.enforce(vendor);
-        offer(&app, &model, &aliases).await;
-        assert!(!model.refusals().is_empty());
-    }
-
-    let expected = file_with(&json!(aliases).to_string());
-    let arguments =
-        [&installed("node/list_tools.js"), &format!("{}/mcp", app.node.url), app.token(), path_of(&expected)];
-    checks(Command::new(node()).args(arguments)).await;
+    assert_all_accept(&app, &aliases).await;
 }

@@ -3,7 +3,9 @@
 mod clients;
 mod conformance;
 mod console;
+mod fastapi;
 mod generated;
+mod github;
 mod identity;
 mod install;
 mod large_servers;

@@ -42,7 +42,9 @@ const diagnosis = (check) => [
     Protocol: check.protocol_version,
     Transport: check.transport && spaced(check.transport),
     Tools: check.tools,
+    Skipped: check.skipped?.length || undefined,
   }),
+  ...(check.skipped ?? []).slice(0, 20).map((it) => h("p", "muted", `Skipped ${it.operation}: ${it.reason}.`)),
   check.stderr && code(check.stderr),
 ];
 

@@ -31,6 +31,7 @@ const AUTH = {
   client_credentials: OAUTH_CLIENT,
   identity: {},
 };
+const BASE_URL = text("Base URL", "Only in place of the description's.");
 const RULES = {
   require_approval: texts("Tools that need an approval", "Patterns, such as delete_* or *."),
   disabled_tools: texts("Tools that are switched off"),
@@ -43,6 +44,7 @@ const RULES = {
 /** @param {Server} server */
 export const placeOf = (server) =>
   server.url ??
+  (server.openapi && `OpenAPI ${typeof server.openapi === "string" ? server.openapi : server.openapi.base_url}`) ??
   (server.command && [server.command, ...(server.args ?? [])].join(" ")) ??
   (server.template && `template ${server.template}`) ??
   (server.builtin && `built-in ${server.builtin}`) ??
@@ -93,7 +95,8 @@ function placeFields({ kind, auth_type, template }, templates) {
     enumNames: ["Each end user brings their own", "One for the tenant"],
   };
   return {
-    url: text("URL", undefined, "https://example.com/mcp"),
+    ...(kind === "openapi" && { openapi: text("Description", "The URL of its OpenAPI file, in JSON or YAML.") }),
+    url: kind === "url" ? text("URL", undefined, "https://example.com/mcp") : BASE_URL,
     auth_type: { title: "Credential", enum: ["none", ...Object.keys(AUTH)], enumNames },
     ...(["bearer", "headers", "oauth"].includes(auth_type) && { per_user }),
     ...AUTH[auth_type],
@@ -113,7 +116,7 @@ function settingsOf(values, shown) {
     .filter((it) => it.startsWith("variable ") && values[it])
     .map((it) => [it.slice(9), values[it]]);
   return {
-    ...pick(["url", "template", "command", "args", "env", "builtin", "tools"]),
+    ...pick(["url", "openapi", "template", "command", "args", "env", "builtin", "tools"]),
     auth: type ? { type, ...pick(["per_user", ...Object.keys(AUTH[type])]) } : undefined,
     variables: variables.length ? Object.fromEntries(variables) : undefined,
   };
@@ -123,9 +126,9 @@ function settingsOf(values, shown) {
  * The settings that decide who receives a server's secrets. Stored secrets and credentials are bound to them.
  * @param {JsonObject} settings
  */
-const identity = ({ url, template, command, auth }) =>
+const identity = ({ url, openapi, template, command, auth }) =>
   pretty([
-    originOf(url),
+    originOf(url ?? openapi),
     template,
     command,
     auth?.type,
@@ -140,6 +143,7 @@ export async function editServer(server) {
   const templates = (await getAll("templates")).data;
   const kinds = {
     url: "A URL",
+    openapi: "An OpenAPI service",
     ...(templates.length > 0 && { template: "A template" }),
     ...(me.operator && { command: "A command" }),
     tools: "A toolset",
@@ -153,22 +157,19 @@ export async function editServer(server) {
   /** @param {JsonObject} values */
   const draw = (values) => {
     const properties = { ...(!server && { name: NAME, kind }), ...placeFields(values, templates) };
-    const made = fields(
-      {
-        properties,
-        required: ["name", "kind", "url", "command", "template", "builtin", "tools", "auth_type", "per_user"],
-      },
-      values,
-    );
+    const made = fields({ properties, required: ["name", "kind", values.kind, "auth_type", "per_user"] }, values);
     fill(place, made.element);
     return { shown: Object.keys(properties), ...made };
   };
-  const own = ["template", "command", "builtin", "tools"].find((it) => it in (server ?? {})) ?? "url";
+  // An inline description has no field, so an edit leaves it as it is.
+  const isInline = typeof server?.openapi === "object";
+  const named = ["openapi", "template", "command", "builtin", "tools"].find((it) => it in (server ?? {}));
+  const own = isInline ? "inline" : (named ?? "url");
   let form = draw({ per_user: false, ...server, ...server?.auth, kind: own, auth_type: server?.auth?.type ?? "none" });
   place.onchange = ({ target }) => {
     const at = [...place.querySelectorAll("select")].indexOf(/** @type {HTMLSelectElement} */ (target));
     if (at < 0) return;
-    form = draw(form.read());
+    form = draw({ kind: own, ...form.read() });
     place.querySelectorAll("select")[at].focus();
   };
   /** @type {HTMLElement[]} */

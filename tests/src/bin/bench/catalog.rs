@@ -1,9 +1,9 @@
-//! What a catalog of 5,000 tools costs, as a multiple of one of 500.
+//! What a catalog of 5,000 tools costs, as a multiple of one of 500, and what a search costs beside a list.
 
 use serde_json::json;
 use toolway_tests::harness::{Database, Node, Served, memory};
 
-use crate::{MIB, at_most, cpu, median, upstream};
+use crate::{MIB, at_most, cpu, figures::Spread, median, upstream};
 
 const ROUNDS: usize = 5;
 /// The small catalog is requested more often, so that both measurements span a similar number of CPU clock ticks.
@@ -38,7 +38,7 @@ async fn costs(database: &Database, url: String, tools: usize) -> [f64; 4] {
     let costs = [
         ms_each("/v1/tools", true).await,
         ms_each("/v1/tools", false).await,
-        ms_each("/v1/tools?q=text+7&limit=10", false).await,
+        ms_each("/v1/tools?q=give+back+the+text+of+tool+7", false).await,
         kept,
     ];
     node.operator().delete("/v1/tenants/bench").await.expect(204);
@@ -55,6 +55,10 @@ pub(crate) async fn measure(database: &Database) -> bool {
     for (place, cost) in COSTS.iter().enumerate() {
         let [small, large] = [0, 1].map(|size| median(rounds.iter().map(|round| round[size][place]).collect()));
         is_met &= at_most(&format!("{cost}: {small:.2} for 500, {large:.2} for 5,000; ratio"), large / small, 12.0);
+    }
+    for (size, tools) in ["500", "5,000"].iter().enumerate() {
+        let ratios = Spread::of(rounds.iter().map(|round| round[size][2] / round[size][1]));
+        is_met &= at_most(&format!("CPU to search {tools} tools, as a multiple of that to list them"), ratios, 3.0);
     }
     is_met
 }

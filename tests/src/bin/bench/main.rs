@@ -16,6 +16,7 @@ mod load;
 mod mcp;
 mod memory;
 mod neighbour;
+mod openapi;
 mod peers;
 mod process;
 mod queries;
@@ -37,7 +38,7 @@ use self::{
     process::cpu,
 };
 
-const PARTS: &str = "calls stdio variants results latency tenants queries credentials rules redaction memory run-memory catalog runs assistant costs hop sessions neighbour failover mcp cli";
+const PARTS: &str = "calls stdio variants results latency tenants queries credentials rules redaction memory run-memory catalog openapi runs assistant costs hop sessions neighbour failover mcp cli";
 
 async fn measure(part: &str) -> bool {
     println!("\n## {part}");
@@ -56,6 +57,7 @@ async fn measure(part: &str) -> bool {
         "memory" => memory::measure(database).await,
         "run-memory" => run_memory::measure(database).await,
         "catalog" => catalog::measure(database).await,
+        "openapi" => openapi::measure(database).await,
         "runs" => runs::measure(database).await,
         "assistant" => assistant::measure(database).await,
         "costs" => costs::measure(database).await,

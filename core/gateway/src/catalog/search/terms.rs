@@ -18,7 +18,32 @@ static TOKENIZER: LazyLock<DefaultTokenizer> = LazyLock::new(|| DefaultTokenizer
 /// The hash of a word's stem.
 pub(super) type Term = u64;
 
+/// The words by which a tool is found.
 pub(in crate::catalog) struct Terms {
+    /// Those of its name and title.
+    pub(super) heading: Words,
+    /// Those of its server's name, its description and its parameters' names.
+    pub(super) body: Words,
+}
+
+impl Terms {
+    pub(super) fn of(tool: &Tool) -> Self {
+        let field = |key| tool.definition.field::<String>(key).unwrap_or_default();
+        let properties = tool.definition.get("inputSchema").and_then(|schema| schema.get("properties"));
+        let parameters = properties.map(|it| it.members()).unwrap_or_default().into_iter().map(|(name, _)| name);
+        let body: Vec<_> = [tool.server.clone(), field("description")].into_iter().chain(parameters).collect();
+        Self {
+            heading: Words::of_text(&format!("{} {}", tool.name, field("title"))),
+            body: Words::of_text(&body.join(" ")),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        (self.heading.distinct.len() + self.body.distinct.len()) * (size_of::<Term>() + size_of::<u16>())
+    }
+}
+
+pub(super) struct Words {
     /// Sorted, and without repeats.
     pub(super) distinct: Box<[Term]>,
     /// How often each of those occurs.
@@ -27,11 +52,7 @@ pub(in crate::catalog) struct Terms {
     pub(super) length: u32,
 }
 
-impl Terms {
-    pub(super) fn of_tool(tool: &Tool) -> Self {
-        Self::of_text(&searched_text(tool))
-    }
-
+impl Words {
     pub(super) fn of_text(text: &str) -> Self {
         let hash = |stem: String| {
             let mut hasher = DefaultHasher::new();
@@ -48,19 +69,6 @@ impl Terms {
     pub(super) fn count(&self, term: Term) -> u16 {
         self.distinct.binary_search(&term).map_or(0, |index| self.counts[index])
     }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.distinct.len() * (size_of::<Term>() + size_of::<u16>())
-    }
-}
-
-/// The words by which a tool is found. Its name is in there twice, to weigh more.
-fn searched_text(tool: &Tool) -> String {
-    let field = |key| tool.definition.field::<String>(key).unwrap_or_default();
-    let properties = tool.definition.get("inputSchema").and_then(|schema| schema.get("properties"));
-    let parameters = properties.map(|it| it.members()).unwrap_or_default().into_iter().map(|(name, _)| name);
-    let parts = [tool.name.clone(), tool.name.clone(), tool.server.clone(), field("title"), field("description")];
-    parts.into_iter().chain(parameters).collect::<Vec<_>>().join(" ")
 }
 
 /// Splits names such as `read_file` and `readFile` into words. A word in camel case, such as `GitHub`, is also kept
