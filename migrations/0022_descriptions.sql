@@ -16,3 +16,6 @@ ALTER TABLE descriptions ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY tenant ON descriptions TO toolway_tenant
     USING (tenant_id = (SELECT current_setting('toolway.tenant', true)));
 GRANT SELECT, INSERT, UPDATE, DELETE ON descriptions TO toolway_tenant;
+
+-- For a call to an OpenAPI service: a digest of the request that its tool stood for when the call was admitted.
+ALTER TABLE calls ADD COLUMN operation_digest text;

@@ -28,7 +28,7 @@ pub async fn populate(app: &App, users: &[&str]) -> impl Sized + use<> {
         tenant.get(&format!("/t/{name}/.well-known/jwks.json")).await.ok();
         tenant.add_server("demo", json!({"builtin": "demo", "require_approval": ["*"]})).await;
         tenant.add_server("s", json!({"url": server.url(), "auth": {"type": "oauth", "per_user": true}})).await;
-        tenant.add_server("rest", json!({"openapi": {"openapi": "3.1.0"}, "url": receiver.url()})).await;
+        tenant.add_server("rest", json!({"openapi": {"openapi": "3.1.0", "paths": {}}, "url": receiver.url()})).await;
         tenant.put("/v1/providers/p", model.provider()).await.expect(201);
         tenant.post("/v1/webhooks", json!({"url": receiver.url()})).await.expect(201);
         let limits = json!({"limits": {"per_user": {"tokens_per_month": 16}}});

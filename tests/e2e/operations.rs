@@ -193,7 +193,7 @@ pub async fn furnish(app: &App, peers: &Peers) -> impl Fn(&str) -> String + use<
     operator.put("/v1/shared/agents/common", "").await;
     alice.put("/v1/servers/acmes/credential", json!({"token": "t"})).await;
     operator.put("/v1/shared/servers/common", json!({"builtin": "demo"})).await;
-    let described = json!({"openapi": {"openapi": "3.1.0"}, "url": peers.receiver.url()});
+    let described = json!({"openapi": {"openapi": "3.1.0", "paths": {}}, "url": peers.receiver.url()});
     app.put("/v1/servers/described", &described).await;
     operator.put("/v1/shared/servers/described", merged(described, json!({"tenants": ["nobody"]}))).await;
     operator.put("/v1/shared/providers/common", peers.model.provider()).await;

@@ -44,6 +44,7 @@ pub struct Client {
     pools: Arc<Pools>,
     memory: Share,
     cookies: Option<Arc<CookieJar>>,
+    max_redirects: usize,
 }
 
 /// The connection pools, and the policy that chooses between them.
@@ -66,7 +67,7 @@ impl Client {
         let proxied = policy.proxy.clone().map(|proxy| Pool::new(Connector::Proxied(proxy), offers_http2));
 
         let pools = Arc::new(Pools { policy, direct, proxied });
-        Ok(Self { pools, memory: Budget::new(usize::MAX).share(""), cookies: None })
+        Ok(Self { pools, memory: Budget::new(usize::MAX).share(""), cookies: None, max_redirects: MAX_REDIRECTS })
     }
 
     /// A client that shares these connections, and counts large responses against `memory` while it reads them.
@@ -80,6 +81,12 @@ impl Client {
     #[must_use]
     pub fn with_cookies(&self, url: &Url) -> Self {
         Self { cookies: Some(Arc::new(CookieJar::new(url.origin()))), ..self.clone() }
+    }
+
+    /// A client that shares these connections, and returns every redirect as it is.
+    #[must_use]
+    pub fn without_redirects(self) -> Self {
+        Self { max_redirects: 0, ..self }
     }
 
     /// This client's guard and proxy, for connections other than its own requests.
@@ -149,7 +156,7 @@ impl Client {
                 jar.store_from(&target.url, response.headers());
             }
             match redirect_within_origin(&response, &target.url) {
-                Some(url) if redirects < MAX_REDIRECTS => {
+                Some(url) if redirects < self.max_redirects => {
                     redirects += 1;
                     redirected = Some(Box::new(url.into()));
                 }

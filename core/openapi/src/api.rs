@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
+use indexmap::IndexMap;
 use toolway_mcp::RawJson;
 use url::Url;
 
@@ -16,7 +17,7 @@ use crate::{
     servers::Servers,
 };
 
-const METHODS: [&str; 9] = ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
+const METHODS: [&str; 9] = ["GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE", "QUERY"];
 const MAX_OPERATIONS: usize = 50_000;
 /// The limit on the definitions of all tools together.
 const MAX_TOOL_BYTES: usize = 64 * 1024 * 1024;
@@ -76,16 +77,16 @@ impl Api {
     /// It is no description, has too many operations, or has no base URL that may be used.
     pub fn read(description: &RawJson, options: &ReadOptions) -> Result<Self, ReadError> {
         let document = Document::new(description)?;
-        let servers = Servers::read(&document, options)?;
         let mut skipped = Vec::new();
         let sources = list_operations(&document, &mut skipped)?;
+        let servers = Servers::read(&document, options, sources.iter().map(|it| [&it.object, &*it.path_item]))?;
         let names = name_operations(&sources);
 
         // An operation that is skipped has a route too, so that no other operation's arguments can reach it.
         let mut routes = Routes::new();
         let mut add_route = |source: &Source| {
             let path = Path::parse(&source.path)?;
-            Ok((routes.insert(source.method.as_str(), &path.template), path))
+            Ok((routes.insert(source.method.as_str(), &path.template, &source.path), path))
         };
         let paths: Vec<Result<_, Defect>> = sources.iter().map(&mut add_route).collect();
 
@@ -132,14 +133,14 @@ impl Api {
     }
 }
 
+/// A path may be listed twice, each time with some of its operations.
 fn list_operations(document: &Document, skipped: &mut Vec<Skipped>) -> Result<Vec<Source>, ReadError> {
-    let paths = document.root.get("paths");
-    if paths.is_some_and(|paths| !paths.is_object()) {
-        return Err(ReadError::Invalid("the description's `paths` is not an object".into()));
-    }
+    let Some(paths) = document.root.get("paths").filter(|paths| paths.is_object()) else {
+        return Err(ReadError::Invalid("the description has no object `paths`, and so no operations".into()));
+    };
 
-    let mut sources = Vec::new();
-    for (path, item) in document.object(paths).unwrap_or_default().0.into_iter().filter(|it| !it.0.starts_with("x-")) {
+    let mut sources = IndexMap::new();
+    for (path, item) in paths.members().into_iter().filter(|(path, _)| !path.starts_with("x-")) {
         let path: Arc<str> = path.into();
         let mut skip = |operation: String, Defect(reason)| skipped.push(Skipped { operation, name: None, reason });
         let path_item = Rc::new(document.resolved(&item).unwrap_or_else(|defect| {
@@ -147,19 +148,23 @@ fn list_operations(document: &Document, skipped: &mut Vec<Skipped>) -> Result<Ve
             Default::default()
         }));
 
-        for (method, operation) in path_item.0.iter().filter(|(key, _)| METHODS.contains(&key.as_str())) {
-            let method: http::Method = method.to_uppercase().parse().expect("these methods are valid");
+        for (key, operation) in &path_item.0 {
+            let Some(method) = METHODS.into_iter().find(|method| method.eq_ignore_ascii_case(key)) else { continue };
             let not_an_object = || Err(Defect::new("it is not an object"));
-            match if operation.is_object() { document.resolved(operation) } else { not_an_object() } {
-                Ok(object) => sources.push(Source { method, path: path.clone(), path_item: path_item.clone(), object }),
-                Err(defect) => skip(format!("{method} {path:.300}"), defect),
-            }
+            let read = if operation.is_object() { document.resolved(operation) } else { not_an_object() };
+            let added = read.and_then(|object| {
+                let parsed = method.parse().expect("these methods are valid");
+                let source = Source { method: parsed, path: path.clone(), path_item: path_item.clone(), object };
+                let earlier = sources.insert((method, path.clone()), source);
+                earlier.map_or(Ok(()), |_| Err(Defect::new("it is described twice, and only the later one is offered")))
+            });
+            added.unwrap_or_else(|defect| skip(format!("{method} {path:.300}"), defect));
         }
         if sources.len() + skipped.len() > MAX_OPERATIONS {
             return Err(ReadError::TooLarge("50,000 operations"));
         }
     }
-    Ok(sources)
+    Ok(sources.into_values().collect())
 }
 
 fn name_operations(sources: &[Source]) -> Vec<String> {

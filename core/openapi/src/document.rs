@@ -47,7 +47,12 @@ impl Object {
     }
 
     pub(crate) fn flag(&self, key: &str) -> Option<bool> {
-        self.text(key)?.parse().ok()
+        // YAML 1.1 has more words for these.
+        match self.text(key)?.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
+        }
     }
 
     pub(crate) fn is_set(&self, key: &str) -> bool {

@@ -3,10 +3,11 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use http::{
-    HeaderMap, StatusCode,
-    header::{CONTENT_DISPOSITION, CONTENT_TYPE, ETAG, LINK, LOCATION, RETRY_AFTER},
+    HeaderMap, HeaderName, StatusCode,
+    header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK},
 };
 use mime::Mime;
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 use toolway_mcp::RawJson;
 
@@ -32,9 +33,9 @@ enum Content {
 }
 
 impl Reply {
-    pub(crate) fn into_result(self) -> RawJson {
+    pub(crate) fn into_result(self, shown_headers: &[HeaderName]) -> RawJson {
         let status = self.status.as_u16();
-        let headers = self.shown_headers();
+        let headers = self.values_of(shown_headers);
         let mut heading =
             format!("HTTP {status} {}", self.status.canonical_reason().unwrap_or_default()).trim().to_owned();
         for (name, value) in &headers {
@@ -85,9 +86,8 @@ impl Reply {
         (vec![text_block(format!("{text}\n\n{shown}").trim_end())], Some(structured))
     }
 
-    /// The headers that a caller needs in order to go on.
-    fn shown_headers(&self) -> Map<String, Value> {
-        let shown = [LOCATION, LINK, ETAG, RETRY_AFTER].into_iter().filter(|name| self.headers.contains_key(name));
+    fn values_of(&self, names: &[HeaderName]) -> Map<String, Value> {
+        let shown = names.iter().filter(|name| self.headers.contains_key(*name));
         let value_of = |name| {
             let values = self.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
             values.collect::<Vec<_>>().join(", ")
@@ -132,8 +132,12 @@ impl Reply {
 
     fn file_name(&self) -> String {
         let disposition = self.headers.get(CONTENT_DISPOSITION).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let named = disposition.iter().flat_map(|it| it.split(';')).find_map(|it| it.trim().strip_prefix("filename="));
-        let name = format!("{:.200}", cleaned(named.unwrap_or_default()).trim_matches(['.', '_']));
+        let parameter =
+            |key| disposition.iter().flat_map(|it| it.split(';')).find_map(|it| it.trim().strip_prefix(key));
+        // The value of `filename*` is a charset, a language and the encoded name, with `'` between them.
+        let named = parameter("filename=").or_else(|| parameter("filename*=")?.rsplit('\'').next());
+        let name = percent_decode_str(named.unwrap_or_default()).decode_utf8_lossy();
+        let name = format!("{:.200}", cleaned(&name).trim_matches(['.', '_']));
         if name.is_empty() { "body".to_owned() } else { name }
     }
 }
@@ -148,7 +152,8 @@ mod tests {
 
     fn result(status: u16, headers: &[(&'static str, &str)], body: &[u8]) -> RawJson {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        Reply { status: status.try_into().unwrap(), headers, body: Bytes::copy_from_slice(body) }.into_result()
+        Reply { status: status.try_into().unwrap(), headers, body: Bytes::copy_from_slice(body) }
+            .into_result(&crate::operation::Responses::default().shown_headers)
     }
 
     fn blocks(media_type: &str, body: &[u8]) -> Value {

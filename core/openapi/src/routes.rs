@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
 
 use percent_encoding::percent_decode_str;
@@ -70,7 +71,8 @@ struct Node {
     by_literal: HashMap<String, usize>,
     /// By the text around their variables. The segment with the most text comes first.
     by_pattern: BTreeMap<(Reverse<usize>, Vec<String>), usize>,
-    is_route: bool,
+    /// If a route ends here: its key in `paths`.
+    route: Option<Arc<str>>,
 }
 
 /// Stands for a variable. A routed path has no capitals, so it cannot occur in one.
@@ -81,7 +83,7 @@ impl Routes {
         Self(vec![Node::default()])
     }
 
-    pub(crate) fn insert(&mut self, method: &str, path: &Template) -> RouteId {
+    pub(crate) fn insert(&mut self, method: &str, path: &Template, key: &Arc<str>) -> RouteId {
         let path = path.literals.iter().map(|literal| as_routed(literal)).collect::<Vec<_>>().join(VARIABLE);
         let mut at = 0;
         for segment in segments(&method.to_lowercase(), &path) {
@@ -96,7 +98,7 @@ impl Routes {
                 self.0.push(Node::default());
             }
         }
-        self.0[at].is_route = true;
+        self.0[at].route.get_or_insert_with(|| key.clone());
         RouteId(at)
     }
 
@@ -107,10 +109,14 @@ impl Routes {
 
     fn find_below(&self, at: usize, segments: &[&str]) -> Option<RouteId> {
         let node = &self.0[at];
-        let Some((segment, rest)) = segments.split_first() else { return node.is_route.then_some(RouteId(at)) };
+        let Some((segment, rest)) = segments.split_first() else { return node.route.is_some().then_some(RouteId(at)) };
         let by_pattern = node.by_pattern.iter().filter(|((_, literals), _)| fits(literals, segment));
         let mut children = node.by_literal.get(*segment).into_iter().chain(by_pattern.map(|(_, child)| child));
         children.find_map(|child| self.find_below(*child, rest))
+    }
+
+    pub(crate) fn key_of(&self, route: RouteId) -> &str {
+        self.0[route.0].route.as_deref().unwrap_or_default()
     }
 
     pub(crate) fn bytes(&self) -> usize {

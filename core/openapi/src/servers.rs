@@ -18,11 +18,18 @@ pub(crate) struct Servers<'a> {
 }
 
 impl<'a> Servers<'a> {
-    pub(crate) fn read(document: &'a Document, options: &'a ReadOptions) -> Result<Self, ReadError> {
+    /// `operations` has each operation with its path item. If all name a server, the first stands for the description.
+    pub(crate) fn read<'b>(
+        document: &'a Document,
+        options: &'a ReadOptions,
+        operations: impl Iterator<Item = [&'b Object; 2]>,
+    ) -> Result<Self, ReadError> {
+        let of_operations: Option<Vec<_>> = operations.map(own_servers).collect();
+        let of_first = of_operations.and_then(|all| all.first().copied());
         let described = if document.is_swagger {
             swagger_base(document, options)
         } else {
-            choose(document, options, document.root.get("servers"))
+            choose(document, options, of_first.or(document.root.get("servers")))
         };
         let base = match (&options.base, &described) {
             (Some(base), _) | (None, Ok(base)) => without_query(base.clone()),
@@ -37,27 +44,40 @@ impl<'a> Servers<'a> {
     }
 
     /// The base URL of an operation, which it or its path may set for itself.
-    pub(crate) fn base_of(&self, operation: &Object, path_item: &Object) -> Result<Url, Defect> {
-        let own =
-            [operation, path_item].into_iter().filter_map(|it| it.get("servers")).find(|it| !it.items().is_empty());
-        let Some(own) = own else { return Ok(self.base.clone()) };
+    pub(crate) fn base_of(&self, operation: [&Object; 2]) -> Result<Url, Defect> {
+        let Some(own) = own_servers(operation) else { return Ok(self.base.clone()) };
 
         let own = choose(self.document, self.options, Some(own))?;
         if self.described.as_ref() == Some(&own) {
             return Ok(self.base.clone());
         }
-        let is_at_described_origin =
-            self.described.as_ref().is_some_and(|described| described.origin() == own.origin());
-        if is_at_described_origin || own.origin() == self.base.origin() {
+        let is_at_described_host = self.described.as_ref().is_some_and(|it| it.authority() == own.authority());
+        if (is_at_described_host && self.options.base.is_some()) || own.origin() == self.base.origin() {
             let mut base = self.base.clone();
             base.set_path(own.path());
             return Ok(base);
         }
         if self.options.base.is_some() || self.options.credential.is_some() {
-            return Err(Defect::new("it has a server of its own, on another origin than the other operations"));
+            return Err(Defect::new(
+                "it has a server of its own, on another origin; to call it, save a second server with that origin as its `url`",
+            ));
         }
         Ok(own)
     }
+
+    /// As much of an operation's base URL as the description has chosen.
+    pub(crate) fn described_part<'b>(&self, base: &'b Url) -> &'b str {
+        match &self.options.base {
+            Some(_) if *base == self.base => "",
+            Some(_) => base.path(),
+            None => base.as_str(),
+        }
+    }
+}
+
+fn own_servers(operation_and_path_item: [&Object; 2]) -> Option<&RawJson> {
+    let is_empty = |list: &RawJson| !list.as_bytes().contains(&b'{');
+    operation_and_path_item.into_iter().filter_map(|it| it.get("servers")).find(|list| !is_empty(list))
 }
 
 /// The first usable server of a list. One at the origin that the description came from is preferred.

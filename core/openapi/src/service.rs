@@ -46,7 +46,7 @@ pub struct Fetched {
 impl Service {
     /// Of the `options`, it uses `timeout`, `max_result_bytes` and `mask`.
     pub fn new(http: Client, origin: Origin, credential: Credential, options: Options) -> Self {
-        Self { http, origin, credential, authorizer: None, reports_refusals: false, options }
+        Self { http: http.without_redirects(), origin, credential, authorizer: None, reports_refusals: false, options }
     }
 
     /// Takes each request's `Authorization` header from `authorizer`.
@@ -96,7 +96,7 @@ impl Service {
 
         let tracker = Tracker { own: SentFlag::default(), callers: options.sent.as_ref() };
         let limit = self.options.timeout;
-        let reply = timeout(limit, self.exchange(request, operation.security.is_public, &tracker)).await;
+        let reply = timeout(limit, self.exchange(request, &operation.security, &tracker)).await;
         let reply = reply.map_err(|_| ErrorKind::Timeout(limit).maybe_sent_if(tracker.own.is_set()))??;
 
         // The result has a JSON body twice, once of them escaped.
@@ -105,22 +105,25 @@ impl Service {
             reservation.add(3 * reply.body.len()).map_err(toolway_egress::Error::OverBudget)?;
         }
         let status = reply.status;
-        let result = reply.into_result();
+        let result = reply.into_result(&operation.responses.shown_headers);
         if result.as_bytes().len() > self.options.max_result_bytes {
             return Err(ErrorKind::TooLarge(self.options.max_result_bytes).maybe_sent());
         }
         Ok((status, self.options.masked(result)))
     }
 
-    async fn exchange(&self, request: Request, is_public: bool, tracker: &Tracker<'_>) -> Result<Reply, Error> {
+    async fn exchange(&self, request: Request, security: &Security, tracker: &Tracker<'_>) -> Result<Reply, Error> {
         let Request { method, url, headers, body } = request;
+        let is_public = security.is_public;
         let mut target = Target::from(url);
         let mut response = self.send(&method, &target, &headers, &body, !is_public, tracker).await?;
 
-        // The client has followed 307 and 308. After the others, only a request that changes nothing is repeated.
         for _ in 0..MAX_REDIRECTS {
+            // After the other redirects, the request may have been carried out.
+            let may_repeat = method.is_safe() || matches!(response.status().as_u16(), 307 | 308);
             let next = redirect(&response, target.url()).filter(|url| url.origin() == target.url().origin());
-            let Some(url) = next.filter(|_| method.is_safe()) else { break };
+            let Some(mut url) = next.filter(|_| may_repeat) else { break };
+            self.credential.placed(security).add_to_query(&mut url);
             target = url.into();
             let redirected = Box::pin(self.send(&method, &target, &headers, &body, !is_public, tracker));
             response = redirected.await.map_err(Error::into_maybe_sent)?;
@@ -176,10 +179,9 @@ impl Service {
             let mut url = location.clone();
             let mut headers = HeaderMap::new();
             if url.origin() == self.origin {
-                headers = self.credential.placed(&Security::default()).headers;
-                if let Some(query) = self.credential.query.as_ref() {
-                    url.set_query(Some(&url.query().map_or_else(|| query.clone(), |own| format!("{own}&{query}"))));
-                }
+                let placed = self.credential.placed(&Security::default());
+                placed.add_to_query(&mut url);
+                headers = placed.headers;
             }
             headers.insert(ACCEPT, DESCRIPTION_TYPES);
             headers.extend(etag.map(|etag| (IF_NONE_MATCH, etag.clone())));

@@ -46,7 +46,7 @@ pub fn parse(bytes: &[u8]) -> Result<RawJson, ReadError> {
             return Err(ReadError::Invalid(advice.into()));
         }
         Some(b'{') => text.into_owned().into_bytes(),
-        Some(_) => yaml_to_json(&text)?,
+        Some(_) => yaml_to_json(text.trim_end().strip_suffix("\n---").unwrap_or(&text))?,
     };
     let json = RawJson::parse(json)
         .map_err(|error| ReadError::Invalid(format!("the description is not valid JSON: {error}")))?;
@@ -87,8 +87,19 @@ fn yaml_to_json(text: &str) -> Result<Vec<u8>, ReadError> {
         let mut writer = serde_json::Serializer::new(&mut json);
         serde_transcode::transcode(yaml, &mut writer).map_err(serde::de::Error::custom)
     });
-    transcoded.map_err(|error| {
-        ReadError::Invalid(format!("the description is not valid YAML: {:.300}", error.to_string()))
-    })?;
+    transcoded
+        .map_err(|error| ReadError::Invalid(format!("the description is not valid YAML: {}", yaml_problem(&error))))?;
     Ok(json)
+}
+
+/// Each level of nesting adds its own position to the message, after that of the mistake.
+fn yaml_problem(error: &serde_saphyr::Error) -> String {
+    let message = error.to_string();
+    let parts: Vec<_> = message.split(" at line ").take(2).map(|part| format!("{part:.300}")).collect();
+    match &parts[..] {
+        [cause, position] if cause.contains("from_str_multiple") => {
+            format!("a second document begins at line {position}")
+        }
+        _ => parts.join(" at line "),
+    }
 }

@@ -128,4 +128,21 @@ async fn a_service_behind_a_failing_proxy_is_reported_as_failing() {
         assert!(get_order(&app, "1").await.text().contains("may still have been carried out"));
     }
     until("it is failing", async || app.get("/v1/servers/shop").await.ok()["health"]["status"] == "failing").await;
+
+    // A check calls no operation, so it proves nothing. Were it counted, the next failure would be the first.
+    check(&app).await;
+    get_order(&app, "1").await.ok();
+    assert_eq!(app.node.metric(r#"toolway_servers_failing{owner="tenant"}"#).await, Some(1.0));
+}
+
+#[tokio::test]
+async fn the_described_headers_of_a_response_are_shown_except_for_cookies() {
+    let responses = json!({"200": {"headers": {"X-Total-Count": {}, "Set-Cookie": {}}}});
+    let (app, rest) = setup(shop_with("/all", json!({"responses": responses})), json!({})).await;
+    let headers = [("x-total-count", "9"), ("set-cookie", "a=b"), ("x-other", "1"), ("link", "</all?page=2>")];
+    rest.intercept(move |seen| (seen.target == "/all").then(|| (headers, "[]").into_response()));
+
+    let result = app.call("shop.get_all", "").await.ok();
+    assert_eq!(result["_meta"]["toolway/response"]["headers"], json!({"link": "</all?page=2>", "x-total-count": "9"}));
+    assert!(text(&result["content"][1]["text"]).contains("page=2"));
 }

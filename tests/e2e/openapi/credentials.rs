@@ -171,9 +171,28 @@ async fn an_openid_connect_scheme_leads_to_its_issuer() {
 
 #[tokio::test]
 async fn an_identity_token_names_the_user_and_has_the_base_url_as_its_audience() {
-    let (app, rest) =
-        setup(merged(shop(), json!({"servers": [{"url": "/api"}]})), json!({"auth": {"type": "identity"}})).await;
-    get_order(&app.user("ann"), "1").await.ok();
-    let claims: Value = jsonwebtoken::dangerous::insecure_decode(bearer(&rest.calls()[0])).unwrap().claims;
-    assert_eq!(pick(&claims, "sub aud"), json!(["ann", rest.served.url("/api")]));
+    let (app, rest) = setup(shop(), json!({"auth": {"type": "identity"}})).await;
+    for base in ["/api", "/v2"] {
+        rest.describe(merged(shop(), json!({"servers": [{"url": base}]})));
+        check(&app).await;
+        get_order(&app.user("ann"), "1").await.ok();
+        let sent = rest.calls().pop().unwrap();
+        let claims: Value = jsonwebtoken::dangerous::insecure_decode(bearer(&sent)).unwrap().claims;
+        assert_eq!(pick(&claims, "sub aud"), json!(["ann", rest.served.url(base)]));
+    }
+}
+
+#[tokio::test]
+async fn a_key_in_the_query_follows_a_redirect_within_the_origin() {
+    let settings = json!({"auth": {"type": "bearer", "token": "the-secret-key"}});
+    let (app, rest) = setup(with_scheme(json!({"type": "apiKey", "in": "query", "name": "key"})), settings).await;
+    rest.intercept(|seen| {
+        redirect(StatusCode::TEMPORARY_REDIRECT, "/orders/?a=1").filter(|_| seen.target.starts_with("/orders?"))
+    });
+    app.call("shop.create_order", json!({"item": "tea"})).await.ok();
+    let repeated = &rest.calls()[1];
+    assert_eq!(
+        (repeated.target.as_str(), &repeated.json),
+        ("/orders/?a=1&key=the-secret-key", &json!({"item": "tea"}))
+    );
 }

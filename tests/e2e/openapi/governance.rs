@@ -65,3 +65,45 @@ async fn deleting_the_server_ends_its_calls() {
     let (reply, _) = tokio::join!(get_order(&app, "hang"), deleting);
     reply.problem(502, "outcome_unknown", "deleted");
 }
+
+#[tokio::test]
+async fn a_fixed_argument_is_fixed_in_every_place_that_has_its_name() {
+    let mut description = shop();
+    description["paths"]["/orders"]["post"]["parameters"] = json!([{"name": "item", "in": "query"}]);
+    let (app, rest) = setup(description, json!({})).await;
+    let fixed = json!({"item": {"value": "tea"}});
+    let freed = merged(fixed.clone(), json!({"body_item": {"description": "Any."}}));
+    let tools = json!([{"tool": "shop.create_order", "arguments": fixed},
+        {"tool": "shop.create_order", "name": "freed", "arguments": freed}]);
+    app.add_server("set", json!({"tools": tools})).await;
+
+    let offered = app.get("/v1/servers/set/tools/create_order").await.ok();
+    assert_eq!(offered["definition"]["inputSchema"]["properties"], json!({"amount": {"type": "number"}}));
+    for (tool, in_body) in [("set.create_order", "tea"), ("set.freed", "gold")] {
+        app.call(tool, json!({"body_item": "gold"})).await.ok();
+        let sent = rest.calls().pop().unwrap();
+        assert_eq!((sent.target.as_str(), sent.json), ("/orders?item=tea", json!({"item": in_body})));
+    }
+}
+
+#[tokio::test]
+async fn an_approval_does_not_outlast_a_change_of_what_its_tool_does() {
+    let (app, rest) = setup(shop(), json!({"require_approval": ["*"]})).await;
+    let changes = [
+        shop().to_string().replace(r#""get":"#, r#""delete":"#),
+        merged(shop(), json!({"servers": [{"url": "/production"}]})).to_string(),
+    ];
+    for changed in changes {
+        rest.describe(shop());
+        check(&app).await;
+        let waiting = get_order(&app, "1").await.expect(409);
+        rest.describe(changed);
+        app.answer(&waiting["actions"][0], json!({"approve": true})).await.problem(409, "conflict", "another request");
+    }
+    assert_eq!(rest.calls().len(), 0);
+
+    let waiting = get_order(&app, "1").await.expect(409);
+    rest.describe(merged(shop_with("/stock", json!({})), json!({"servers": [{"url": "/production"}]})));
+    app.answer(&waiting["actions"][0], json!({"approve": true})).await.ok();
+    assert_eq!(app.ended(&waiting["call_id"]).await["status"], "succeeded");
+}

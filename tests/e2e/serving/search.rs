@@ -138,7 +138,10 @@ async fn servers_narrows_the_endpoint_and_can_name_a_toolset() {
     }
     let client = Mcp::connect(&fleet, "/mcp?tools=search&servers=a", MODERN, json!({})).await;
     assert_eq!(found(&client, "now").await, ["a__now"]);
-    call_through(&client, "b__now", json!({})).await.failure("not_found", "");
+    assert_ne!(call_through(&client, "a.now", json!({})).await.result()["isError"], true);
+    for outside in ["b__now", "b.now"] {
+        call_through(&client, outside, json!({})).await.failure("not_found", "");
+    }
 }
 
 #[tokio::test]

@@ -109,7 +109,6 @@ impl Catalogs {
             if cache.peek(key).is_some() {
                 self.sessions.announce_changed_tools(&session.server);
             }
-            session.health.record_answer(RequestKind::Other);
             Ok((description.serial, Arc::new(tools)))
         };
         let (serial, tools) = cache.get(key, |(serial, _)| *serial >= description.serial, build).await?;
@@ -121,7 +120,7 @@ impl Catalogs {
         Ok(tools)
     }
 
-    /// No operation is called, since any of them may change something.
+    /// No operation is called, since any of them may change something. So only a call can show that the service works.
     pub(super) async fn check_openapi(self: &Arc<Self>, permit: &Permit, session: &SessionGuard) -> Result<Check> {
         let mut check = Check::default();
         let loaded = self.description(session, Wanted::FetchedNow).await;
@@ -150,9 +149,6 @@ impl Catalogs {
         let listing = if check.tools.is_some() { "ok" } else { "skipped" };
         check.stages.push(stage("description", failure.as_ref()));
         check.stages.push(Stage { status: listing.to_owned(), ..stage("listing", None) });
-        if failure.is_none() {
-            session.health.record_answer(RequestKind::Other);
-        }
 
         // Where each user brings a credential, the tenant needs none of its own.
         let auth = session.server.settings.auth.as_ref();

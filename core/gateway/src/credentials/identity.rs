@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::Instant;
 use toolway_mcp::oauth::{Authorizer, Challenge, Unauthorized};
+use url::Url;
 
 use super::Account;
 use crate::{
@@ -40,8 +41,14 @@ struct Claims<'a> {
 pub(super) struct IdentityAuthorizer {
     account: Account,
     scrubber: Scrubber,
-    /// The value of the `Authorization` header, and when it was made.
-    token: Mutex<Option<(HeaderValue, Instant)>>,
+    token: Mutex<Option<Token>>,
+}
+
+struct Token {
+    /// The value of the `Authorization` header.
+    header: HeaderValue,
+    audience: Url,
+    made_at: Instant,
 }
 
 impl IdentityAuthorizer {
@@ -51,14 +58,12 @@ impl IdentityAuthorizer {
 
     /// The current token, or a new one if that is older than `max_age`.
     fn token(&self, max_age: Duration) -> BoxFuture<'_, Result<HeaderValue, Unauthorized>> {
-        match self.fresh_token(max_age) {
-            Some(header) => std::future::ready(Ok(header)).boxed(),
+        // A base URL that comes from a description can change while the connection lasts.
+        let has_fixed_audience = self.account.server.settings.url.is_some();
+        match self.token.lock().as_ref().filter(|token| has_fixed_audience && token.made_at.elapsed() < max_age) {
+            Some(token) => std::future::ready(Ok(token.header.clone())).boxed(),
             None => async move { self.issue(max_age).await.map_err(|error| Arc::new(error) as Unauthorized) }.boxed(),
         }
-    }
-
-    fn fresh_token(&self, max_age: Duration) -> Option<HeaderValue> {
-        self.token.lock().clone().filter(|(_, made_at)| made_at.elapsed() < max_age).map(|(header, _)| header)
     }
 
     async fn issue(&self, max_age: Duration) -> Result<HeaderValue> {
@@ -70,7 +75,7 @@ impl IdentityAuthorizer {
         let now = Utc::now();
         let claims = Claims {
             iss: credentials.config.issuer((!server.is_shared).then_some(&tenant.name))?,
-            aud: audience.into(),
+            aud: audience.to_string(),
             sub: &self.account.user,
             tenant: &tenant.name,
             attributes: &self.account.attributes,
@@ -81,13 +86,13 @@ impl IdentityAuthorizer {
 
         // Requests that have waited for the key together share one token. The scrubber remembers only a few.
         let mut current = self.token.lock();
-        if let Some((header, _)) = current.as_ref().filter(|(_, made_at)| made_at.elapsed() < max_age) {
-            return Ok(header.clone());
+        if let Some(token) = current.as_ref().filter(|it| it.made_at.elapsed() < max_age && it.audience == audience) {
+            return Ok(token.header.clone());
         }
         let token = key.sign(&claims)?;
         self.scrubber.learn(&token);
         let header = headers::value("the identity token", &format!("Bearer {token}"))?;
-        Ok(current.insert((header, Instant::now())).0.clone())
+        Ok(current.insert(Token { header, audience, made_at: Instant::now() }).header.clone())
     }
 }
 

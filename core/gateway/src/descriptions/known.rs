@@ -114,14 +114,12 @@ impl Known {
 
     /// How long after a refresh has begun a caller stops waiting for it, and goes on with this. `None` is for ever.
     pub(super) fn patience(&self, age: Age) -> Option<Duration> {
-        if self.description.is_none() && !self.needs_credential() {
-            return None;
+        match age {
+            _ if self.description.is_none() && self.failure.is_none() => None,
+            Age::Any if self.description.is_some() || self.needs_credential() => Some(Duration::ZERO),
+            Age::Any | Age::Unexpired => Some(Duration::from_secs(1)),
+            Age::FetchedAfter(_) => Some(Duration::from_secs(5)),
         }
-        Some(match age {
-            Age::Any => Duration::ZERO,
-            Age::Unexpired => Duration::from_secs(1),
-            Age::FetchedAfter(_) => Duration::from_secs(5),
-        })
     }
 }
 
@@ -134,7 +132,8 @@ mod tests {
     use super::*;
 
     fn fetched(bytes: usize) -> Known {
-        let json = RawJson::parse(r#"{"openapi": "3.1.0", "servers": [{"url": "https://a.example"}]}"#).unwrap();
+        let json =
+            RawJson::parse(r#"{"openapi": "3.1.0", "paths": {}, "servers": [{"url": "https://a.example"}]}"#).unwrap();
         let api = Api::read(&json, &ReadOptions::default()).unwrap();
         let description = Description { serial: 0, api, digest: String::new(), location: None, stored_at: Utc::now() };
         let last = LastFetch {

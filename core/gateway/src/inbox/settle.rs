@@ -122,7 +122,7 @@ impl Inbox {
             return Ok(None);
         }
         if let Some(call) = action.call_id.as_ref().filter(|_| !trail.is_empty()) {
-            calls::amend(tx, call, trail).await?;
+            calls::amend(tx, call, trail, None).await?;
         }
         if let Some(caller) = caller {
             caller.audit(&format!("action.{verb}"), &action.id).write(tx).await?;

@@ -78,7 +78,8 @@ impl RequestContext {
         }
         let not_found = || Error::not_found(if list == List::Tools { "tool" } else { "prompt" }, name);
 
-        if let Some((server, own)) = alias::split(name) {
+        // No alias has a dot. A model that has searched in a run knows tools as `server.tool`.
+        if let Some((server, own)) = alias::split(name).or_else(|| name.split_once('.').filter(|_| self.is_search)) {
             let is_known = self.caller.tenant.servers.contains_key(server) && self.caller.may_see(server);
             return if is_known { Ok((server.into(), own.into())) } else { Err(not_found()) };
         }

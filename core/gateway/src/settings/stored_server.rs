@@ -1,7 +1,7 @@
 //! A server that has been saved: what an edit keeps, what its tools may do, and what the API shows of it.
 
 use toolway_mcp::RawJson;
-use url::{Position, Url};
+use url::Url;
 
 use super::{Auth, Definition, Requester, Server, Stored};
 use crate::{
@@ -126,11 +126,7 @@ impl StoredServer {
             .chain(env)
             .flatten()
             .map(|(name, value)| (name.clone(), value.expose().to_owned()));
-        let mut selectors: Vec<_> = query.chain(named_values).filter(|(name, _)| !is_secret_name(name)).collect();
-        // Under another description, the same tool's name can stand for another request.
-        let of_url = self.settings.description_url().map(|url| url[..Position::AfterPath].to_owned());
-        let description = of_url.or_else(|| Some(self.settings.stored_description()?.digest.clone()));
-        selectors.extend(description.map(|description| ("openapi".to_owned(), description)));
+        let selectors: Vec<_> = query.chain(named_values).filter(|(name, _)| !is_secret_name(name)).collect();
         let path = url.as_ref().map(Url::path);
         let is_per_user = auth.as_ref().is_some_and(|auth| auth.per_user);
 

@@ -18,6 +18,7 @@ fn read_with(description: &Value, options: &ReadOptions) -> Result<Api, ReadErro
     if description.get("swagger").is_none() {
         description["openapi"] = "3.0.3".into();
     }
+    description.as_object_mut().unwrap().entry("paths").or_insert(json!({}));
     Api::read(&RawJson::of(&description), options)
 }
 
@@ -58,6 +59,8 @@ fn a_broken_file_gets_its_line_and_column() {
     assert!(problem("{\n  \"openapi\": \"3.1.0\",\n  \"paths\": {,}\n}").contains("line 3 column 13"));
     assert!(problem("openapi: 3.1.0\npaths:\n  /a: [1\n  /b: {}\n").contains("line 4"));
     assert!(problem("openapi: 3.1.0\ninfo:\n\ttitle: x\n").contains("line 3"));
+    assert!(problem("openapi: 3.1.0\na:\n  b:\n    c: *missing\n").ends_with("at line 4, column 8"));
+    assert!(problem("openapi: 3.1.0\n---\npaths: {}\n").contains("a second document begins at line"));
     assert!(problem(b"openapi: 3.1.0\ninfo: caf\xe9\n").contains("not UTF-8 at line 2 column 10"));
 }
 
@@ -67,6 +70,7 @@ fn what_is_no_description_is_named() {
     assert!(problem(r#"{"detail": "Not Found"}"#).contains("no `openapi` or `swagger`"));
     assert!(problem("swagger: '1.2'\npaths: {}").contains("version 1.2"));
     assert!(problem(" \n").contains("empty"));
+    assert!(problem("openapi: 3.1.0\nPaths: {}").contains("no object `paths`"));
 }
 
 #[test]
@@ -199,6 +203,8 @@ fn the_dialects_of_openapi_become_json_schema() {
             json!({"type": "string", "format": "int-or-string"}),
             json!({"type": ["string", "integer"], "format": "int-or-string"}),
         ),
+        (json!({"type": "integer", "enum": ["1", 2]}), json!({"type": "integer", "enum": [1, 2]})),
+        (json!({"type": "string", "enum": [1.1], "default": {"$ref": "#/a"}}), json!({"type": "string"})),
         (json!({"type": "any", "required": true, "pattern": "(", "maxLength": "9", "xml": {}}), json!({})),
     ] {
         assert_eq!(member(source, schemas.clone()), expected);
@@ -261,4 +267,37 @@ fn oauth_endpoints_and_the_scopes_in_use_come_from_the_schemes() {
         assert_eq!(oauth.login.unwrap().token_url.as_str(), "https://shop.example/v1/token");
         assert_eq!((oauth.scopes, oauth.client_credentials.is_none()), (vec!["read".into(), "write".into()], true));
     }
+}
+
+#[test]
+fn a_path_that_is_listed_twice_loses_no_operation_unnoticed() {
+    let yaml = "openapi: 3.1.0\npaths:\n  /a: {GET: {}, put: {}}\n  /a: {post: {}, put: {}}\n---\n";
+    let json = r#"{"openapi": "3.1.0", "paths": {"/a": {"GET": {}, "put": {}}, "/a": {"post": {}, "put": {}}}}"#;
+    for text in [yaml, json] {
+        let api = Api::read(&parse(text.as_bytes()).unwrap(), &fetched()).unwrap();
+        assert_eq!(api.operations.iter().map(|it| it.name()).collect::<Vec<_>>(), ["get_a", "put_a", "post_a"]);
+        assert!(api.skipped[0].operation == "PUT /a" && api.skipped[0].reason.contains("twice"));
+    }
+}
+
+#[test]
+fn a_given_base_url_also_replaces_the_servers_that_every_operation_repeats() {
+    let options = ReadOptions { base: "http://localhost:1/v9".parse().ok(), ..ReadOptions::default() };
+    let at = |url: &str| json!({"servers": [{"url": url}], "get": {}});
+    let paths =
+        json!({"/a": at("https://api.example"), "/b": at("http://api.example/b"), "/c": at("https://up.example")});
+    let api = read_with(&json!({"paths": paths}), &options).unwrap();
+    let bases: Vec<_> = api.operations.iter().map(|it| it.base.as_str()).collect();
+    assert_eq!((bases, api.skipped.len()), (vec!["http://localhost:1/v9", "http://localhost:1/b"], 1));
+}
+
+#[test]
+fn the_digest_changes_with_where_a_call_goes_and_not_with_its_words() {
+    let digest = |server: &str, place: &str, summary: &str| {
+        let operation = json!({"summary": summary, "parameters": [{"name": "x", "in": place}]});
+        read(json!({"servers": [{"url": server}], "paths": {"/a": {"get": operation}}})).operations[0].digest().clone()
+    };
+    let usual = digest("/v1", "query", "Reads.");
+    assert_eq!(usual, digest("/v1", "query", "Gets."));
+    assert!(![digest("/v2", "query", "Reads."), digest("/v1", "header", "Reads.")].contains(&usual));
 }

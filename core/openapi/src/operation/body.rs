@@ -93,7 +93,8 @@ impl Reader<'_> {
                     return Ok(None);
                 }
                 let unreadable = || Defect::new("its body has no media type that can be read");
-                let (key, media_type) = best(content.0.keys()).ok_or_else(unreadable)?;
+                let for_files = self.multipart_with_files(&content)?;
+                let (key, media_type) = for_files.or_else(|| best(content.0.keys())).ok_or_else(unreadable)?;
                 let media = document.resolved(content.get(key))?;
                 Chosen {
                     media_type,
@@ -107,8 +108,22 @@ impl Reader<'_> {
         self.chosen_body(chosen, input).map(Some)
     }
 
+    /// Frameworks list JSON beside multipart even for a body with a file, which only multipart can carry.
+    fn multipart_with_files<'a>(&self, content: &'a Object) -> Result<Option<(&'a String, Mime)>, Defect> {
+        let is_multipart =
+            |key: &&String| media::parse(key).is_some_and(|it| MediaKind::of(&it) == MediaKind::Multipart);
+        let Some((key, media_type)) = best(content.0.keys().filter(is_multipart)) else { return Ok(None) };
+        let media = self.document.resolved(content.get(key))?;
+        for parts in Merged::without_null(self.document, media.get("schema").cloned().as_slice())?.properties.values() {
+            if self.files(parts)?.is_some() {
+                return Ok(Some((key, media_type)));
+            }
+        }
+        Ok(None)
+    }
+
     fn chosen_body(&mut self, chosen: Chosen, input: &mut InputSchema) -> Result<Body, Defect> {
-        let schema = Merged::without_null(self.document, &chosen.schema)?;
+        let mut schema = Merged::without_null(self.document, &chosen.schema)?;
         let (kind, media_type) = match MediaKind::of(&chosen.media_type) {
             MediaKind::Any if schema.is_file() => (MediaKind::Binary, mime::APPLICATION_OCTET_STREAM),
             MediaKind::Any => (MediaKind::Json, mime::APPLICATION_JSON),
@@ -126,7 +141,17 @@ impl Reader<'_> {
             kind => (kind, chosen.media_type.clone()),
         };
 
+        // A multipart body that is described as a file gives its part no name. `file` is the usual one.
+        if kind == MediaKind::Multipart && self.files(&chosen.schema)?.is_some() {
+            let properties = [("file".to_owned(), chosen.schema.clone())].into();
+            schema = Merged { properties, required: ["file".to_owned()].into(), ..Merged::default() };
+        }
         let whole = match kind {
+            MediaKind::Form | MediaKind::Multipart
+                if !schema.types().is_empty() && !schema.has_type("object") && schema.properties.is_empty() =>
+            {
+                return Err(Defect::new("its body is a form, but its schema is not an object with the form's fields"));
+            }
             MediaKind::Form | MediaKind::Multipart => None,
             MediaKind::Binary => Some(file_schema(chosen.description.clone())),
             MediaKind::Text => {

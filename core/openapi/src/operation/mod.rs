@@ -2,23 +2,27 @@
 
 mod body;
 mod parameter;
+mod responses;
 mod tool;
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Method};
+use http::Method;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use toolway_mcp::RawJson;
 use url::Url;
 
 use self::tool::InputSchema;
+pub use self::tool::RENAMED_KEY;
 pub(crate) use self::{
     body::{Body, BodyShape, Field, Members},
     parameter::{Parameter, Style, StyleKind},
+    responses::Responses,
 };
 use crate::{
     CredentialScope,
     document::{Defect, Document, Object},
-    media::{self, MediaKind},
     routes::{RouteId, Routes, Template, as_routed, has_dot_segment},
     schema::Schemas,
     security::{Schemes, Security},
@@ -29,6 +33,7 @@ use crate::{
 pub struct Operation {
     name: String,
     definition: RawJson,
+    digest: Arc<str>,
     pub(crate) method: Method,
     pub(crate) base: Url,
     pub(crate) path: Path,
@@ -36,7 +41,7 @@ pub struct Operation {
     pub(crate) routes: Arc<Routes>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) body: Option<Body>,
-    pub(crate) accept: HeaderValue,
+    pub(crate) responses: Responses,
     pub(crate) security: Security,
 }
 
@@ -49,6 +54,12 @@ impl Operation {
     /// The MCP definition of its tool.
     pub fn definition(&self) -> &RawJson {
         &self.definition
+    }
+
+    /// A digest of what decides the request for given arguments: its method, its URL, and where each argument goes. It
+    /// leaves out a base URL that was given in place of the description's.
+    pub fn digest(&self) -> &Arc<str> {
+        &self.digest
     }
 }
 
@@ -106,16 +117,19 @@ impl Reader<'_> {
         if source.method == Method::TRACE {
             return Err(Defect::new("TRACE is not offered, because it returns the request with its credential"));
         }
-        let base = self.servers.base_of(&source.object, &source.path_item)?;
+        let base = self.servers.base_of([&source.object, &source.path_item])?;
         let declared = self.declared_parameters(source)?;
         let mut input = InputSchema::default();
         let parameters = self.parameters(&declared, &path.template, &mut input)?;
         let body = self.body(source, &declared, &mut input)?;
-        let input = input.finish(&mut self.schemas, self.room_for_definitions)?;
+        let described_base = self.servers.described_part(&base);
+        let digest = request_digest(source, described_base, &parameters, body.as_ref());
+        let definition = tool::definition(name, source, &digest, input, &mut self.schemas, self.room_for_definitions)?;
 
         Ok(Operation {
             name: name.to_owned(),
-            definition: tool::definition(name, source, input)?,
+            definition,
+            digest: digest.into(),
             method: source.method.clone(),
             base,
             path,
@@ -123,24 +137,21 @@ impl Reader<'_> {
             routes: self.routes.clone(),
             parameters,
             body,
-            accept: self.accept(&source.object).unwrap_or(HeaderValue::from_static("application/json, */*;q=0.8")),
+            responses: Responses::read(self.document, &source.object).unwrap_or_default(),
             security: self.schemes.security_of(self.document, &source.object)?,
         })
     }
+}
 
-    /// The `Accept` header, which prefers the type that is easiest to read. `None` if the description names no type.
-    fn accept(&self, operation: &Object) -> Option<HeaderValue> {
-        let document = self.document;
-        let mut offered = document.texts(operation.get("produces").or(document.root.get("produces"))).ok()?;
-        for (_, response) in
-            document.object(operation.get("responses")).ok()?.0.iter().filter(|it| it.0.starts_with('2'))
-        {
-            offered.extend(document.object(document.resolved(response).ok()?.get("content")).ok()?.0.into_keys());
-        }
-
-        let offered =
-            offered.iter().filter_map(|text| media::parse(text)).filter(|it| MediaKind::of(it) != MediaKind::Any);
-        let best = offered.min_by_key(|it| (MediaKind::of(it), it.essence_str() != "application/json"))?;
-        format!("{best}, */*;q=0.8").try_into().ok()
+/// Pins and waiting calls store it, so the way it is computed must not change.
+fn request_digest(source: &Source, base: &str, parameters: &[Parameter], body: Option<&Body>) -> String {
+    let mut parts = vec![json!([source.method.as_str(), base, &*source.path, body.map(|it| it.media_type.as_ref())])];
+    parts.extend(parameters.iter().map(|it| json!([it.argument, it.location.as_str(), it.name])));
+    if let Some(BodyShape::Members(members)) = body.map(|body| &body.shape) {
+        let renamed = members.fields.iter().filter(|(argument, field)| **argument != field.name);
+        parts.extend(renamed.map(|(argument, field)| json!([argument, "body", field.name])));
     }
+    let mut lines: Vec<_> = parts.iter().map(Value::to_string).collect();
+    lines.sort();
+    hex::encode(&Sha256::digest(lines.join("\n"))[..12])
 }

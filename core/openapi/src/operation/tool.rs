@@ -2,7 +2,6 @@
 
 use http::Method;
 use indexmap::IndexMap;
-use serde_json::json;
 use toolway_mcp::RawJson;
 
 use super::Source;
@@ -11,6 +10,8 @@ use crate::{
     schema::{Schemas, Translated},
 };
 
+/// The member of a tool's `_meta` that maps each argument with a prefix, such as `body_id`, to its name in the request.
+pub const RENAMED_KEY: &str = "toolway/renamed";
 const MAX_DESCRIPTION_CHARS: usize = 8000;
 const MAX_TITLE_CHARS: usize = 200;
 /// A larger schema could not be validated against.
@@ -24,6 +25,8 @@ pub(super) struct InputSchema {
     /// The schema of the arguments that are not listed. Without one, they are refused.
     others: Option<RawJson>,
     uses: Vec<usize>,
+    /// The arguments that have got a prefix, each with the name that it has in the request.
+    renamed: IndexMap<String, RawJson>,
 }
 
 impl InputSchema {
@@ -32,6 +35,9 @@ impl InputSchema {
         let mut argument = name.to_owned();
         while self.properties.contains_key(&argument) {
             argument = format!("{place}_{argument}");
+        }
+        if argument != name {
+            self.renamed.insert(argument.clone(), RawJson::of(name));
         }
         if is_required {
             self.required.push(argument.clone());
@@ -48,7 +54,7 @@ impl InputSchema {
         self.others = Some(others.json);
     }
 
-    pub(super) fn finish(self, schemas: &mut Schemas, room_for_definitions: usize) -> Result<RawJson, Defect> {
+    fn finish(self, schemas: &mut Schemas, room_for_definitions: usize) -> Result<RawJson, Defect> {
         let members = [
             ("type", Some(RawJson::of("object"))),
             ("properties", Some(self.properties.into_iter().collect())),
@@ -72,7 +78,14 @@ pub(super) fn described(mut schema: Translated, description: Option<String>) -> 
     schema
 }
 
-pub(super) fn definition(name: &str, source: &Source, input_schema: RawJson) -> Result<RawJson, Defect> {
+pub(super) fn definition(
+    name: &str,
+    source: &Source,
+    digest: &str,
+    mut input: InputSchema,
+    schemas: &mut Schemas,
+    room_for_definitions: usize,
+) -> Result<RawJson, Defect> {
     let text = |key| {
         let found = source.object.text(key).or_else(|| source.path_item.text(key))?;
         Some(found.trim().to_owned()).filter(|text| !text.is_empty())
@@ -87,14 +100,20 @@ pub(super) fn definition(name: &str, source: &Source, input_schema: RawJson) -> 
         [warning, summary.clone().filter(|it| !is_repeated(it)), details].into_iter().flatten().collect();
     let description = if paragraphs.is_empty() { route.clone() } else { paragraphs.join("\n\n") };
 
+    // With the route and the digest in its definition, a pin notices when a name comes to mean another request.
+    let renamed = std::mem::take(&mut input.renamed);
+    let meta = object_of([
+        ("toolway/operation", Some(RawJson::of(&route))),
+        ("toolway/request", Some(RawJson::of(digest))),
+        (RENAMED_KEY, (!renamed.is_empty()).then(|| renamed.into_iter().collect())),
+    ]);
     let definition = object_of([
         ("name", Some(RawJson::of(name))),
         ("title", summary.map(|summary| RawJson::of(&format!("{summary:.MAX_TITLE_CHARS$}")))),
         ("description", Some(RawJson::of(&format!("{description:.MAX_DESCRIPTION_CHARS$}")))),
-        ("inputSchema", Some(input_schema)),
+        ("inputSchema", Some(input.finish(schemas, room_for_definitions)?)),
         ("annotations", Some(annotations(&source.method))),
-        // With the route in its definition, a pin notices when a name comes to mean another operation.
-        ("_meta", Some(RawJson::of(&json!({"toolway/operation": route})))),
+        ("_meta", Some(meta)),
     ]);
     if definition.as_bytes().len() > MAX_DEFINITION_BYTES {
         return Err(Defect::new("its arguments' schema is larger than 1 MiB"));

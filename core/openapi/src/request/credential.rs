@@ -2,8 +2,9 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use percent_encoding::utf8_percent_encode;
+use url::Url;
 
-use super::style::{COOKIE, Pair, encoded};
+use super::style::{COOKIE, Pair, encoded, written};
 use crate::security::{KeyPlace, Location, Security, is_same_name};
 
 /// The secrets that go with every request to a service.
@@ -69,6 +70,16 @@ impl Placed {
         if let Ok(mut value) = HeaderValue::try_from(secret) {
             value.set_sensitive(true);
             self.headers.insert(name, value);
+        }
+    }
+
+    /// For a URL that was not built from an operation. It may have some of the parameters already.
+    pub(crate) fn add_to_query(&self, url: &mut Url) {
+        let is_missing = |(name, _): &&Pair| url.query_pairs().all(|(present, _)| present != *name);
+        let missing: Vec<_> = self.query.iter().filter(is_missing).cloned().collect();
+        if !missing.is_empty() {
+            let own = url.query().map(|own| format!("{own}&")).unwrap_or_default();
+            url.set_query(Some(&(own + &written(&missing, "&"))));
         }
     }
 

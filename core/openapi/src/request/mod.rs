@@ -90,7 +90,7 @@ impl Operation {
         head.cookies.extend_from_slice(&credential.cookies);
         let url = self.url(&head)?;
         let mut headers = head.headers;
-        headers.insert(ACCEPT, self.accept.clone());
+        headers.insert(ACCEPT, self.responses.accept.clone());
         headers.extend(credential.headers);
         if !head.cookies.is_empty() {
             add_cookies(&mut headers, &head.cookies);
@@ -140,8 +140,11 @@ impl Operation {
         if has_dot_segment(&routed) {
             return Err(Violation::at_root("a value in the path cannot have `.` or `..` as a segment"));
         }
-        if self.routes.find(self.method.as_str(), &routed).is_some_and(|route| route != self.route) {
-            return Err(Violation::at_root("with these values, the path would be that of another operation"));
+        if let Some(other) = self.routes.find(self.method.as_str(), &routed).filter(|route| *route != self.route) {
+            let other = format!("{} {:.200}", self.method, self.routes.key_of(other));
+            return Err(Violation::at_root(&format!(
+                "with these values, the path would be that of another operation, `{other}`"
+            )));
         }
         Ok(())
     }
@@ -160,7 +163,10 @@ impl<'a> Head<'a> {
             }
             Location::Header => {
                 let text = style::in_header(value, *style)?;
-                let value = text.try_into().map_err(|_| "a header cannot have a line break or a control character")?;
+                let value = HeaderValue::try_from(&text)
+                    .ok()
+                    .filter(|_| text.is_ascii())
+                    .ok_or("a header can have only visible ASCII, and no line break")?;
                 self.headers.insert(HeaderName::try_from(name).map_err(|_| "it has no header's name")?, value);
             }
         }

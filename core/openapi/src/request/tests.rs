@@ -137,10 +137,10 @@ fn an_exploded_object_cannot_set_another_parameter_or_the_key() {
     let parameters = json!([{"name": "filter", "in": "query"}, {"name": "customer_id", "in": "query"}]);
     let schemes = json!({"components": {"securitySchemes": {"k": {"type": "apiKey", "in": "query", "name": "key"}}}});
     let api = api(json!({"/?v=2": {"get": {"parameters": parameters}}}), schemes);
-    for key in ["customer_id", "Customer.ID", "customer_id[]", "key", "v", "_method"] {
+    for key in ["customer_id", "Customer.ID", "customerId", "customer_id[]", "key", "v", "_method"] {
         assert_refused(send(&api, json!({"filter": {key: "x"}})), "another parameter");
     }
-    assert_eq!(target(send(&api, json!({"filter": {"color": "red", "size": null}}))), "/?v=2&color=red");
+    assert_eq!(target(send(&api, json!({"filter": {"method": "post", "size": null}}))), "/?v=2&method=post");
 }
 
 #[test]
@@ -157,6 +157,7 @@ fn an_item_cannot_become_two() {
 fn headers_and_cookies_stay_single_values() {
     let api = with_parameters("/", json!([{"name": "X-Note", "in": "header"}, {"name": "c", "in": "cookie"}]));
     assert_refused(send(&api, json!({"X-Note": "a\r\nX-Admin: 1"})), "line break");
+    assert_refused(send(&api, json!({"X-Note": "José"})), "ASCII");
     assert_eq!(send(&api, json!({"c": "a==; admin=1"})).unwrap().headers[COOKIE], "c=a==%3B%20admin=1");
 }
 
@@ -283,4 +284,18 @@ fn any_other_body_is_the_argument_body() {
 fn a_url_has_a_maximum_length() {
     let api = with_parameters("/", json!([{"name": "q", "in": "query"}]));
     assert_refused(send(&api, json!({"q": "é".repeat(10_000)})), "32 KiB");
+}
+
+#[test]
+fn a_body_with_a_file_is_sent_as_multipart() {
+    let file = json!({"type": "string", "format": "binary"});
+    let with_member = json!({"schema": {"properties": {"file": file}}});
+    for content in [
+        json!({"application/json": with_member, "multipart/form-data": with_member}),
+        json!({"multipart/form-data": {"schema": file}}),
+    ] {
+        let api = api(json!({"/": {"post": {"requestBody": {"content": content}}}}), json!({}));
+        let sent = body(send(&api, json!({"file": "data:;name=a.txt,hi"})));
+        assert!(sent.contains("name=\"file\"; filename=\"a.txt\"") && sent.contains("\r\n\r\nhi\r\n"), "{sent}");
+    }
 }

@@ -106,9 +106,20 @@ fn allowed_values(schema: &Merged) -> Option<RawJson> {
         return None;
     }
 
-    // YAML reads `[1, true]` as a number and a boolean, even where the type is `string`.
-    let is_text = schema.types() == ["string"];
-    let as_declared = |value: RawJson| text_of(&value).filter(|_| is_text).map_or(value, |text| RawJson::of(&text));
+    // Authors leave out quotes that YAML needs, and add some around numbers. The spelling of `1.10` is lost by then.
+    let types = schema.types();
+    let is_fraction = |value: &RawJson| value.read::<f64>().is_ok() && value.read::<i64>().is_err();
+    if types == ["string"] && listed.iter().any(is_fraction) {
+        return None;
+    }
+    let as_declared = |value: RawJson| {
+        let converted = text_of(&value).and_then(|text| match &types[..] {
+            [name] if name == "string" => Some(RawJson::of(&text)),
+            [_] => RawJson::parse(text).ok().filter(|it| it.read::<f64>().is_ok() || it.read::<bool>().is_ok()),
+            _ => None,
+        });
+        converted.unwrap_or(value)
+    };
     let null = is_nullable(&schema.keywords).then(|| RawJson::of(&()));
     let mut values = IndexMap::new();
     for value in listed.into_iter().map(as_declared).chain(null) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
 use toolway_mcp::{Arguments, RpcError};
 
 use super::{ProposedCall, Stage};
@@ -49,6 +50,10 @@ impl Calls {
             let is_pinned = permit.hops().iter().any(|hop| pins.has(&hop.toolset.name));
             match with_definition(if is_pinned { Age::Unexpired } else { Age::Any }).await {
                 Err(error) if error.code == Code::InvalidArguments => Box::pin(with_definition(Age::Unexpired)).await,
+                // The node that first admitted the call may have had a newer description than this one.
+                Err(error) if error.code == Code::Conflict && call.operation_digest.is_some() => {
+                    Box::pin(with_definition(Age::FetchedAfter(Instant::now()))).await
+                }
                 checked => checked,
             }?
         };
@@ -68,6 +73,13 @@ pub(super) async fn arguments_to_send(
         return Err(Error::not_found("tool", &call.tool));
     }
     catalog::ensure_toolsets_pins_allow(permit, &call.tool, definition)?;
+    if let Some((admitted, operation)) = call.operation_digest.as_deref().zip(tool.operation.as_ref())
+        && admitted != &**operation.digest()
+    {
+        let detail = "the description has changed after this call was made, and now the tool stands for another \
+                      request; make the call again";
+        return Err(Error::new(Code::Conflict, detail));
+    }
 
     let arguments = fixed_and_valid(schemas, permit, tool, &call.arguments).await?;
     if let Some(mirrored) = &call.checks.mirrored {

@@ -77,6 +77,8 @@ pub(crate) struct Ruling {
     /// How long an approval may wait.
     pub(super) approval_timeout: Duration,
     pub(super) trail: Trail,
+    /// For an OpenAPI service: a digest of the request that the tool stands for.
+    pub(super) operation_digest: Option<Arc<str>>,
 }
 
 impl Calls {
@@ -108,8 +110,9 @@ impl Calls {
 
         call.send_state.rules.get_or_init(|| trail.rules.clone());
         let needs_approval = !call.is_approval_settled && (reason.is_some() || settings_want_approval(&permit, &call));
-        let ruling =
-            Ruling { needs_approval, reason, approval_timeout: permit.server().settings.action_timeout(), trail };
+        let approval_timeout = permit.server().settings.action_timeout();
+        let operation_digest = tool.operation.as_ref().map(|operation| operation.digest().clone());
+        let ruling = Ruling { needs_approval, reason, approval_timeout, trail, operation_digest };
         let catalogs = self.catalogs.clone();
         let admitted = Admitted { permit, call, arguments, ruling, screen, session, tool, catalogs, _slot: slot };
         if needs_approval { Decision::NeedsApproval(admitted) } else { Decision::Send(admitted) }

@@ -18,6 +18,8 @@ pub(crate) struct ProposedCall {
     pub(in crate::calls) stage: Stage,
     /// Set for a stored call that has been approved, or has been sent before. Nobody is asked about it again.
     pub(in crate::calls) is_approval_settled: bool,
+    /// For a stored call to an OpenAPI service: the digest of the request that its tool stood for when it was admitted.
+    pub(in crate::calls) operation_digest: Option<String>,
     #[serde(skip)]
     pub(crate) send_state: SendState,
 }
@@ -56,6 +58,15 @@ pub(crate) struct PlaceInRun {
 impl ProposedCall {
     pub(crate) fn new(id: CallId, tool: String, arguments: Arguments, checks: Checks) -> Self {
         let send_state = SendState::default();
-        Self { id, tool, arguments, checks, stage: Stage::New, is_approval_settled: false, send_state }
+        Self {
+            id,
+            tool,
+            arguments,
+            checks,
+            stage: Stage::New,
+            is_approval_settled: false,
+            operation_digest: None,
+            send_state,
+        }
     }
 }

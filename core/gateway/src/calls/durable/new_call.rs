@@ -203,6 +203,7 @@ impl NewDurableCall {
             is_deferred: self.is_deferred,
             run_requires_approval: self.run_requires_approval,
             request_digest: self.request_digest.as_deref(),
+            operation_digest: self.ruling.operation_digest.as_deref(),
             run_id: self.run_id.as_ref(),
             idempotency_key: self.idempotency_key.as_deref(),
             lease: self.lease.as_ref(),

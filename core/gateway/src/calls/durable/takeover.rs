@@ -189,7 +189,7 @@ impl Calls {
         if let Some((_, ruling)) = &admission
             && store::lock(&mut tx, &claim.id).await?.as_ref() == Some(&token)
         {
-            store::amend(&mut tx, &claim.id, &ruling.trail).await?;
+            store::amend(&mut tx, &claim.id, &ruling.trail, ruling.operation_digest.as_deref()).await?;
         }
         store::hand_over(&mut tx, &claim.id, &token, admission.as_ref().map(|(worker, _)| worker)).await?;
         tx.commit().await?;
@@ -204,7 +204,7 @@ impl Calls {
             return Ok(false);
         }
         if !call.row_has(&ruling.trail) {
-            store::amend(&mut tx, &claim.id, &ruling.trail).await?;
+            store::amend(&mut tx, &claim.id, &ruling.trail, ruling.operation_digest.as_deref()).await?;
         }
         // Nobody waits for the answers to an earlier attempt's questions.
         actions::withdraw_all(&mut tx, &claim.id).await?;
@@ -220,7 +220,7 @@ impl Calls {
             return Ok(());
         }
         let wakeups = if store::release_unsent(&mut tx, &claim.id).await? {
-            store::amend(&mut tx, &claim.id, &ruling.trail).await?;
+            store::amend(&mut tx, &claim.id, &ruling.trail, ruling.operation_digest.as_deref()).await?;
             NewAction::approval(ruling.reason.as_ref(), ruling.approval_timeout)
                 .insert(&mut tx, call.record.as_waiter(call.run_id.as_ref()))
                 .await?;

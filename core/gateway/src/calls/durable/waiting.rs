@@ -35,6 +35,7 @@ pub(crate) struct WaitingCall {
     /// The server's revision and the digest of its destination when the call was made.
     server_revision: Option<i64>,
     server_destination: Option<String>,
+    operation_digest: Option<String>,
 }
 
 impl WaitingCall {
@@ -48,6 +49,7 @@ impl WaitingCall {
         ProposedCall {
             stage: if self.is_deferred { Stage::New } else { Stage::Admitted },
             is_approval_settled: self.was_put_up_for_approval || self.may_have_run,
+            operation_digest: self.operation_digest.clone(),
             ..ProposedCall::new(self.record.id.clone(), self.record.tool.clone(), self.arguments.clone(), checks)
         }
     }
@@ -117,6 +119,7 @@ impl Calls {
             was_put_up_for_approval,
             server_revision: row.server_revision,
             server_destination: row.server_target,
+            operation_digest: row.operation_digest,
         }))
     }
 

@@ -20,7 +20,8 @@ const MAX_QUERY_BYTES: usize = 1024;
 const SATURATION: f32 = 1.2;
 const LENGTH_WEIGHT: f32 = 0.75;
 /// What a word in a tool's name or title counts as. Those are weighed apart, so a long description does not dilute them.
-const HEADING_WEIGHT: f32 = 3.0;
+/// No word of a description counts as much, however short that is.
+const HEADING_WEIGHT: f32 = 1.0 / (1.0 - LENGTH_WEIGHT);
 
 /// Tools' terms by a hash of the tool. So they outlast a list that is fetched again, and serve all sessions.
 pub(super) struct Index(Cache<[u8; 32], Arc<Terms>>);
@@ -111,7 +112,7 @@ mod tests {
     #[test]
     fn a_long_description_does_not_hide_a_name_that_matches() {
         let tools =
-            [terms("create_issue", &"Details. ".repeat(200)), terms("create_label", "Creates a label for an issue.")];
+            [terms("create_issue", &"Details. ".repeat(200)), terms("create_label", "Adds a label to an issue.")];
         let scores = scores(&tools, &Words::of_text("create issue"));
         assert!(scores[0] > scores[1], "{scores:?}");
     }

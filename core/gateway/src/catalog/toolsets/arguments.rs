@@ -1,8 +1,14 @@
 //! Sets the arguments that the toolsets on a call's way fix or give defaults.
 
-use std::{borrow::Cow, cell::LazyCell, collections::HashSet, ops::Deref};
+use std::{
+    borrow::Cow,
+    cell::LazyCell,
+    collections::{BTreeMap, HashSet},
+    ops::Deref,
+};
 
 use toolway_mcp::{Arguments, RawJson};
+use toolway_openapi::RENAMED_KEY;
 
 use super::definition::DeclaredArguments;
 use crate::{
@@ -31,6 +37,7 @@ pub(super) fn is_same_name(a: &str, b: &str) -> bool {
 pub(super) fn applied_arguments<'a>(
     toolset: Toolset<'a>,
     entry: &'a ToolsetEntry,
+    definition: &RawJson,
     declared: &impl Deref<Target = DeclaredArguments>,
 ) -> Vec<AppliedArgument<'a>> {
     let mut applied: Vec<AppliedArgument> = Vec::new();
@@ -56,7 +63,20 @@ pub(super) fn applied_arguments<'a>(
             }
         }
     }
+
+    // An operation can have a value in two places, such as its path and its body. Fixing one must not leave the other.
+    for (argument, in_request) in renamed_arguments(definition) {
+        let fixed = applied.iter().find(|it| it.settings.is_hidden() && it.name == in_request);
+        if let Some(settings) = fixed.map(|it| it.settings).filter(|_| applied.iter().all(|it| it.name != argument)) {
+            applied.push(AppliedArgument { name: argument.into(), settings, is_unknown_to_tool: false });
+        }
+    }
     applied
+}
+
+/// The arguments of an OpenAPI service's tool that have a prefix, each with its name in the request.
+fn renamed_arguments(definition: &RawJson) -> BTreeMap<String, String> {
+    definition.get("_meta").and_then(|meta| meta.field(RENAMED_KEY)).unwrap_or_default()
 }
 
 /// The arguments to send to the permit's server, whose tool has this `definition`. Applying it again changes no value.
@@ -64,7 +84,7 @@ pub(crate) fn fix_arguments(permit: &Permit, definition: &RawJson, arguments: &A
     let declared = LazyCell::new(|| DeclaredArguments::of(definition));
     let mut fixed = None;
     for hop in permit.hops() {
-        for applied in applied_arguments(hop.entries(), hop.entry(), &declared) {
+        for applied in applied_arguments(hop.entries(), hop.entry(), definition, &declared) {
             let (name, argument) = (&*applied.name, applied.settings);
             let json = fixed.as_ref().unwrap_or(arguments.as_json());
             let keys: Vec<_> = json.members().into_iter().map(|(key, _)| key).collect();

@@ -45,7 +45,7 @@ pub(crate) fn ensure_toolsets_pins_allow(permit: &Permit, tool: &str, definition
 }
 
 pub(super) fn as_offered(toolset: Toolset, entry: &ToolsetEntry, definition: &RawJson) -> RawJson {
-    let arguments = applied_arguments(toolset, entry, &LazyCell::new(|| DeclaredArguments::of(definition)));
+    let arguments = applied_arguments(toolset, entry, definition, &LazyCell::new(|| DeclaredArguments::of(definition)));
     let mut definition = without_app(definition);
     if entry.name.is_some() {
         // A client would show the source's title in place of the new name.

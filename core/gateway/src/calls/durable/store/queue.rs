@@ -63,6 +63,7 @@ row! {
         pub(in crate::calls) arguments: Option<Vec<u8>>,
         pub(in crate::calls) server_revision: Option<i64>,
         pub(in crate::calls) server_target: Option<String>,
+        pub(in crate::calls) operation_digest: Option<String>,
     }
 }
 

@@ -33,6 +33,7 @@ pub(in crate::calls) struct NewRow<'a> {
     pub(in crate::calls) is_deferred: bool,
     pub(in crate::calls) run_requires_approval: bool,
     pub(in crate::calls) request_digest: Option<&'a str>,
+    pub(in crate::calls) operation_digest: Option<&'a str>,
     pub(in crate::calls) run_id: Option<&'a RunId>,
     pub(in crate::calls) idempotency_key: Option<&'a str>,
     pub(in crate::calls) lease: Option<&'a Lease>,
@@ -52,9 +53,9 @@ pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<boo
         "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id, idempotency_key,
                             server_revision, retry_safe, arguments, dispatched, lease_token, lease_until, worker,
                             server_target, request_id, key_id, trace_id, source_server, source_tool, toolsets, rules,
-                            attributes, is_deferred, run_requires_approval, request_digest)
+                            attributes, is_deferred, run_requires_approval, request_digest, operation_digest)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, clock_timestamp() + $16, $17,
-                 $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29)
+                 $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)
          ON CONFLICT DO NOTHING",
     )
     .bind(&record.tenant)
@@ -86,22 +87,26 @@ pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<boo
     .bind(row.is_deferred)
     .bind(row.run_requires_approval)
     .bind(row.request_digest)
+    .bind(row.operation_digest)
     .execute(&mut **tx)
     .await?;
     Ok(inserted.rows_affected() == 1)
 }
 
-/// Stores what a later admission has done with a call: the rules that have matched, and any new arguments.
-pub(crate) async fn amend(tx: &mut Tx, id: &CallId, trail: &Trail) -> Result<()> {
+/// Stores what a later admission has done with a call: the rules that have matched, any new arguments, and its operation
+/// if this is the first admission.
+pub(crate) async fn amend(tx: &mut Tx, id: &CallId, trail: &Trail, operation_digest: Option<&str>) -> Result<()> {
     let key = tx.payload_key().await?;
     sqlx::query(
         "UPDATE calls SET is_deferred = false, arguments = coalesce($2, arguments),
+                          operation_digest = coalesce(operation_digest, $4),
                           rules = rules || ARRAY(SELECT rule FROM unnest($3::text[]) AS rule WHERE rule <> ALL(rules))
          WHERE id = $1 AND finished_at IS NULL",
     )
     .bind(id)
     .bind(trail.arguments.as_ref().map(|json| key.seal(PayloadColumn::CALL_ARGUMENTS.of(id), json.as_bytes())))
     .bind(&trail.rules)
+    .bind(operation_digest)
     .execute(&mut **tx)
     .await?;
     Ok(())
