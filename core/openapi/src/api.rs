@@ -85,7 +85,7 @@ impl Api {
         // An operation that is skipped has a route too, so that no other operation's arguments can reach it.
         let mut routes = Routes::new();
         let mut add_route = |source: &Source| {
-            let path = Path::parse(&source.path)?;
+            let path = Path::read(&document, source)?;
             Ok((routes.insert(source.method.as_str(), &path.template, &source.path), path))
         };
         let paths: Vec<Result<_, Defect>> = sources.iter().map(&mut add_route).collect();

@@ -47,16 +47,20 @@ impl Object {
     }
 
     pub(crate) fn flag(&self, key: &str) -> Option<bool> {
-        // YAML 1.1 has more words for these.
-        match self.text(key)?.to_lowercase().as_str() {
-            "true" | "yes" | "on" => Some(true),
-            "false" | "no" | "off" => Some(false),
-            _ => None,
-        }
+        flag_of(&self.text(key)?)
     }
 
     pub(crate) fn is_set(&self, key: &str) -> bool {
         self.flag(key) == Some(true)
+    }
+}
+
+/// Reads a boolean, for which YAML 1.1 has more words than JSON.
+pub(crate) fn flag_of(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
     }
 }
 

@@ -32,7 +32,7 @@ mod service;
 mod syntax;
 
 pub use api::{Api, ReadOptions, Skipped};
-pub use operation::{Operation, RENAMED_KEY};
+pub use operation::{ArgumentNames, Operation};
 pub use request::Credential;
 pub use security::{CredentialScope, OAuth, OAuthFlow};
 pub use service::{Fetched, Service};

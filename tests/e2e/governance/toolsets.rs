@@ -243,10 +243,11 @@ async fn an_argument_that_is_fixed_under_a_wrong_spelling_is_not_left_to_the_cal
     let entry = |tool, name: &str| json!({"tools": [{"tool": tool, "arguments": {name: {"value": "c1"}}}]});
     app.add_server("one", entry("shop.refund", "customerId")).await;
     app.call("one.refund", json!({"customer_id": "c2"})).await.ok();
-    assert_eq!(arguments_seen(&shop), [r#"{"customerId":"c1"}"#]);
+    assert_eq!(arguments_seen(&shop), [r#"{"customer_id":"c1"}"#]);
 
+    app.add_server("typo", entry("shop.refund", "custmer_id")).await;
     app.add_server("all", entry("shop.*", "custmer_id")).await;
-    for toolset in ["one", "all"] {
+    for toolset in ["typo", "all"] {
         let check = app.post(&format!("/v1/servers/{toolset}/check"), "").await.ok();
         assert!(text(&check["error"]["detail"]).contains("has no argument"), "{check}");
     }

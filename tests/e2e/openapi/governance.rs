@@ -87,6 +87,49 @@ async fn a_fixed_argument_is_fixed_in_every_place_that_has_its_name() {
 }
 
 #[tokio::test]
+async fn no_place_in_a_request_leaves_a_fixed_argument_to_the_caller() {
+    let object = |member: &str| json!({"type": "object", "properties": {member: {}, "q": {}}});
+    let post = |parameters: Value, schema: Value| json!({"post": {"parameters": parameters, "requestBody": {"content": {"application/json": {"schema": schema}}}}});
+    let paths = json!({
+        "/spelt/{customer_id}": post(json!([{"name": "X-Customer-Id", "in": "header"}, {"name": "customer_id[]", "in": "query", "schema": {"type": "array"}}]),
+            json!({"properties": {"customerId": {"type": "integer"}}})),
+        "/filter": post(json!([{"name": "filter", "in": "query", "schema": object("customerId")}]), object("other")),
+        "/either": post(json!([]), json!({"oneOf": [object("customer_id"), object("other")]})),
+        "/free": post(json!([{"name": "extra", "in": "query", "schema": {"type": "object"}}]), json!({})),
+        "/map": post(json!([]), json!({"type": "object", "additionalProperties": {"type": "integer"}})),
+    });
+    let (app, rest) = setup(json!({"openapi": "3.1.0", "paths": paths}), json!({})).await;
+    let entry = |tool: &str, value: &str| json!({"tool": tool, "arguments": {"customer_id": {"value": value}}});
+    let singles = ["spelt_customer_id", "filter", "either"].map(|name| entry(&format!("shop.post_{name}"), "7"));
+    app.add_server("pattern", json!({"tools": [entry("shop.*", "7")]})).await;
+    app.add_server("single", json!({"tools": singles})).await;
+    app.add_server("both", json!({"tools": [entry("shop.*", "1"), singles[0], singles[1], singles[2]]})).await;
+    let sent = async |tool: &str, arguments: Value| {
+        app.call(tool, arguments).await.ok();
+        let seen = rest.calls().pop().unwrap();
+        json!([seen.target, seen.json, seen.headers.get("x-customer-id").map(|it| it.to_str().unwrap())])
+    };
+
+    for set in ["pattern", "single", "both"] {
+        let all = json!({"X-Customer-Id": "8", "customer_id[]": ["8"], "customerId": 8});
+        let expected = json!(["/spelt/7?customer_id%5B%5D=7", {"customerId": 7}, "7"]);
+        assert_eq!(sent(&format!("{set}.post_spelt_customer_id"), all).await, expected);
+        for arguments in [json!({}), json!({"filter": {"customerId": "8", "Customer_ID[0]": "8"}})] {
+            assert_eq!(sent(&format!("{set}.post_filter"), arguments).await[0], "/filter?customerId=7");
+        }
+        let body = json!({"body": {"customer_id": "8", "q": 1}});
+        assert_eq!(sent(&format!("{set}.post_either"), body).await[1], json!({"customer_id": "7", "q": 1}));
+
+        let offered = app.get(&format!("/v1/servers/{set}/tools/post_filter")).await.ok();
+        assert_eq!(offered["definition"]["inputSchema"]["properties"]["filter"]["properties"], json!({"q": {}}));
+        assert_eq!(app.post(&format!("/v1/servers/{set}/check"), "").await.ok()["ok"], true);
+    }
+    let free = json!({"extra": {"customerId": "8"}, "body": {"customer_id": "8"}});
+    assert_eq!(sent("pattern.post_free", free).await, json!(["/free?customer_id=7", {"customer_id": "7"}, null]));
+    assert_eq!(sent("pattern.post_map", json!({"a": 1})).await[1], json!({"a": 1}));
+}
+
+#[tokio::test]
 async fn an_approval_does_not_outlast_a_change_of_what_its_tool_does() {
     let (app, rest) = setup(shop(), json!({"require_approval": ["*"]})).await;
     let changes = [

@@ -46,8 +46,8 @@ pub(crate) use self::{
     search::meta_tools,
     tools::KnownTool,
     toolsets::{
-        Deadlines, ensure_toolsets_pins_allow, fix_arguments, is_hidden_argument, offered_definition,
-        without_hidden_arguments,
+        Deadlines, DeclaredArguments, ensure_toolsets_pins_allow, fix_arguments, is_hidden_argument,
+        offered_definition, without_hidden_arguments,
     },
     visibility::{is_for_apps, is_for_models},
 };

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use toolway_mcp::{List, RawJson};
 use toolway_openapi::Operation;
 
-use super::{Catalogs, cache::FetchedList, schemas::SchemaSource, search::Terms, visibility};
+use super::{Catalogs, DeclaredArguments, cache::FetchedList, schemas::SchemaSource, search::Terms, visibility};
 use crate::{
     access::Permit,
     base::{Age, Code, Error, Result, digest},
@@ -56,6 +56,7 @@ pub(crate) struct KnownTool {
     pub(crate) operation: Option<Arc<Operation>>,
     pub(super) search_terms: OnceLock<Arc<Terms>>,
     input_schema: OnceLock<Option<SchemaSource>>,
+    declared_arguments: OnceLock<Box<DeclaredArguments>>,
     digest: OnceLock<String>,
     is_for_models: OnceLock<bool>,
 }
@@ -67,6 +68,7 @@ impl KnownTool {
             operation: None,
             search_terms: OnceLock::new(),
             input_schema: OnceLock::new(),
+            declared_arguments: OnceLock::new(),
             digest: OnceLock::new(),
             is_for_models: OnceLock::new(),
         }
@@ -86,6 +88,10 @@ impl KnownTool {
 
     pub(super) fn input_schema(&self) -> Option<&SchemaSource> {
         self.input_schema.get_or_init(|| self.tool.definition().get("inputSchema").map(SchemaSource::new)).as_ref()
+    }
+
+    pub(crate) fn declared_arguments(&self) -> &DeclaredArguments {
+        self.declared_arguments.get_or_init(|| Box::new(DeclaredArguments::of(self.tool.definition())))
     }
 
     pub(super) fn digest(&self) -> &str {

@@ -138,8 +138,12 @@ mod tests {
             r#""\u0061\u002f\u0062\u0022\u0063\u00e9\u002b\u0064\u0031""#,
             r#""a\\/b\\\"c\\u00e9+d1""#,
             r#""a%2Fb%22c%C3%A9%2bd1""#,
+            r#""a%2Fb%2522c%25C3%25A9%25252Bd1""#,
         ] {
             assert_eq!(with_token("a/b\"cé+d1", result), r#""[redacted]""#, "{result}");
+        }
+        for (token, result) in [("50%off now1", r#""50%2525off%2Bnow1""#), ("ab%25cd%", r#""ab%2525cd%25""#)] {
+            assert_eq!(with_token(token, result), r#""[redacted]""#, "{result}");
         }
     }
 

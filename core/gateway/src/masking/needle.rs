@@ -1,4 +1,4 @@
-//! Searches a text for one secret: written literally, under any depth of JSON escapes, percent-encoded, or inside
+//! Searches a text for one secret: written literally, under any depth of JSON escapes or percent-encoding, or inside
 //! base64.
 
 use base64::{
@@ -15,6 +15,8 @@ const MIN_LENGTH: usize = 6;
 const MAX_CUT_LENGTH: usize = 2048;
 /// The longest run of backslashes that is read as one escape. Each level of JSON inside JSON doubles the run.
 const MAX_BACKSLASHES: usize = 32;
+/// How often a URL is taken to be nested in another.
+const MAX_PERCENT_LEVELS: usize = 8;
 /// How many comparisons a search may make for each byte of the text. Only a contrived secret needs more than two.
 const STEPS_PER_BYTE: usize = 16;
 /// How much of a secret's base64 is searched for. This is enough to rule out almost every text.
@@ -149,9 +151,11 @@ impl Needle {
             return None;
         }
 
-        let length = self.secret.chars().try_fold(0, |length, character| {
+        let length = self.secret.char_indices().try_fold(0, |length, (at, character)| {
             *steps += 1;
-            Some(length + character_match_length(character, &text[length..])?)
+            // After a `%`, the secret's own `25` must not be taken for another level of encoding.
+            let levels = if self.secret[at..].starts_with("%25") { 1 } else { MAX_PERCENT_LEVELS };
+            Some(length + character_match_length(character, &text[length..], levels)?)
         });
         length.filter(|length| *length >= MIN_LENGTH)
     }
@@ -200,25 +204,33 @@ impl Needle {
 }
 
 /// If `text` starts with `character`, written literally, escaped or percent-encoded, how many bytes that takes.
-fn character_match_length(character: char, text: &[u8]) -> Option<usize> {
+fn character_match_length(character: char, text: &[u8], levels: usize) -> Option<usize> {
     let backslashes = count_backslashes(text);
     let rest = &text[backslashes..];
     let mut buffer = [0; 4];
     let bytes = character.encode_utf8(&mut buffer).as_bytes();
-    let is_percent_encoded = bytes.iter().enumerate().all(|(place, byte)| {
-        let spelled = rest.get(3 * place..3 * place + 3).and_then(|it| it.strip_prefix(b"%"));
-        spelled.and_then(hex_number) == Some((*byte).into())
-    });
+    let percent_encoded = |bytes: &[u8]| {
+        bytes.iter().try_fold(0, |length, byte| Some(length + percent_encoded_length(*byte, &rest[length..], levels)?))
+    };
     let short_escape = [('\n', b'n'), ('\r', b'r'), ('\t', b't')].contains(&(character, *rest.first().unwrap_or(&0)));
     match character {
-        _ if is_percent_encoded => Some(backslashes + 3 * bytes.len()),
+        _ if let Some(length) = percent_encoded(bytes) => Some(backslashes + length),
         _ if backslashes > 0 && short_escape => Some(backslashes + 1),
         _ if let Some(length) = unicode_escape_length(character, text) => Some(length),
         // A backslash in the secret takes no bytes here, because the next character's match skips it.
         '\\' => Some(0),
         ' ' if rest.starts_with(b"+") => Some(backslashes + 1),
+        ' ' if let Some(length) = percent_encoded(b"+") => Some(backslashes + length),
         _ => rest.starts_with(bytes).then_some(backslashes + bytes.len()),
     }
+}
+
+/// A `+` is `%2B` in a URL, and `%252B` when that URL is a parameter of another.
+fn percent_encoded_length(byte: u8, text: &[u8], levels: usize) -> Option<usize> {
+    let digits = text.strip_prefix(b"%")?.as_chunks::<2>().0;
+    let outer = digits.iter().take(levels - 1).take_while(|pair| *pair == b"25").count();
+    let own = (0..=outer).rev().find(|level| digits.get(*level).and_then(|it| hex_number(it)) == Some(byte.into()))?;
+    Some(3 + 2 * own)
 }
 
 fn unicode_escape_length(character: char, text: &[u8]) -> Option<usize> {

@@ -293,11 +293,22 @@ fn a_given_base_url_also_replaces_the_servers_that_every_operation_repeats() {
 
 #[test]
 fn the_digest_changes_with_where_a_call_goes_and_not_with_its_words() {
-    let digest = |server: &str, place: &str, summary: &str| {
-        let operation = json!({"summary": summary, "parameters": [{"name": "x", "in": place}]});
-        read(json!({"servers": [{"url": server}], "paths": {"/a": {"get": operation}}})).operations[0].digest().clone()
+    let digest = |server: &str, parameter: Value, key_place: &str| {
+        let operation = json!({"parameters": [parameter], "security": [{"key": []}]});
+        let components = json!({"securitySchemes": {"key": {"type": "apiKey", "in": key_place, "name": "key"}}});
+        let description =
+            json!({"servers": [{"url": server}], "paths": {"/a": {"get": operation}}, "components": components});
+        read(description).operations[0].digest().clone()
     };
-    let usual = digest("/v1", "query", "Reads.");
-    assert_eq!(usual, digest("/v1", "query", "Gets."));
-    assert!(![digest("/v2", "query", "Reads."), digest("/v1", "header", "Reads.")].contains(&usual));
+    let query = json!({"name": "x", "in": "query"});
+    let usual = digest("/v1", query.clone(), "header");
+    assert_eq!(usual, digest("/v1/", json!({"name": "x", "in": "Query", "description": "New."}), "header"));
+    for changed in [
+        digest("/v2", query.clone(), "header"),
+        digest("/v1", query, "query"),
+        digest("/v1", json!({"name": "x", "in": "header"}), "header"),
+        digest("/v1", json!({"name": "x", "in": "query", "explode": false}), "header"),
+    ] {
+        assert_ne!(changed, usual);
+    }
 }

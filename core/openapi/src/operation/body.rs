@@ -18,11 +18,14 @@ use crate::{
 };
 
 const FILE_ADVICE: &str = "The file's bytes in base64, or a URL such as data:image/png;name=cat.png;base64,iVBOR…";
+const MAX_FILE_TYPES: usize = 50;
 const DEPENDENT_NOTE: &str = "Required if any other member of the body is given.";
 
 pub(crate) struct Body {
     pub(crate) media_type: Mime,
     pub(crate) kind: MediaKind,
+    /// For a file: the types that the operation takes. The file's own is sent if it is among them.
+    pub(crate) file_types: Vec<Mime>,
     pub(crate) is_required: bool,
     pub(crate) shape: BodyShape,
 }
@@ -58,6 +61,8 @@ pub(crate) struct Field {
 /// A body as the description has it, in the one media type that will be sent.
 struct Chosen {
     media_type: Mime,
+    /// All media types that the operation takes.
+    offered: Vec<String>,
     schema: Vec<RawJson>,
     encodings: Object,
     is_required: bool,
@@ -81,6 +86,7 @@ impl Reader<'_> {
         let chosen = match declared.iter().find(|it| it.place == "body") {
             Some(Declared { object, .. }) => Chosen {
                 media_type: best(consumes.iter()).map_or(mime::APPLICATION_JSON, |(_, media_type)| media_type),
+                offered: consumes,
                 schema: object.get("schema").cloned().into_iter().collect(),
                 encodings: Object::default(),
                 is_required: object.is_set("required"),
@@ -98,6 +104,7 @@ impl Reader<'_> {
                 let media = document.resolved(content.get(key))?;
                 Chosen {
                     media_type,
+                    offered: content.0.keys().cloned().collect(),
                     schema: media.get("schema").cloned().into_iter().collect(),
                     encodings: document.object(media.get("encoding"))?,
                     is_required: body.is_set("required"),
@@ -163,10 +170,19 @@ impl Reader<'_> {
             _ => Some(described(self.schemas.translate(&chosen.schema)?, chosen.description.clone())),
         };
         let shape = match whole {
-            Some(whole) => BodyShape::Whole(input.add("body", "request", whole, chosen.is_required)),
+            Some(whole) => {
+                let argument = input.add("body", "request", whole, chosen.is_required);
+                if kind == MediaKind::Json {
+                    input.names.add_spread(&argument, self.document, &chosen.schema)?;
+                }
+                BodyShape::Whole(argument)
+            }
             None => BodyShape::Members(self.members(schema, kind, &chosen, input)?),
         };
-        Ok(Body { media_type, kind, is_required: chosen.is_required, shape })
+        let offered = chosen.offered.iter().flat_map(|list| list.split(',')).filter_map(media::parse);
+        let file_types =
+            offered.filter(|it| kind == MediaKind::Binary && MediaKind::of(it) == kind).take(MAX_FILE_TYPES).collect();
+        Ok(Body { media_type, kind, file_types, is_required: chosen.is_required, shape })
     }
 
     /// Whether a schema is one kind of object. Its alternatives may only say which of its members are needed.
@@ -244,7 +260,7 @@ impl Reader<'_> {
             let field = Field { name: name.clone(), is_required: object.is_set("required"), style, ..Field::default() };
             self.add_field(&mut members, field, std::slice::from_ref(json), (kind, is_required), input)?;
         }
-        Ok(Body { media_type, kind, is_required, shape: BodyShape::Members(members) })
+        Ok(Body { media_type, kind, file_types: Vec::new(), is_required, shape: BodyShape::Members(members) })
     }
 
     fn add_field(

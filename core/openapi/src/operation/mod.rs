@@ -1,6 +1,7 @@
 //! One operation: what a request for it is made of, and the tool that stands for it.
 
 mod body;
+mod names;
 mod parameter;
 mod responses;
 mod tool;
@@ -13,8 +14,8 @@ use sha2::{Digest, Sha256};
 use toolway_mcp::RawJson;
 use url::Url;
 
+pub use self::names::ArgumentNames;
 use self::tool::InputSchema;
-pub use self::tool::RENAMED_KEY;
 pub(crate) use self::{
     body::{Body, BodyShape, Field, Members},
     parameter::{Parameter, Style, StyleKind},
@@ -56,7 +57,7 @@ impl Operation {
         &self.definition
     }
 
-    /// A digest of what decides the request for given arguments: its method, its URL, and where each argument goes. It
+    /// A digest of what decides the request for given arguments: its method, its URL, and where and how each argument is written. It
     /// leaves out a base URL that was given in place of the description's.
     pub fn digest(&self) -> &Arc<str> {
         &self.digest
@@ -71,10 +72,19 @@ pub(crate) struct Path {
 }
 
 impl Path {
-    pub(crate) fn parse(key: &str) -> Result<Self, Defect> {
+    pub(crate) fn read(document: &Document, source: &Source) -> Result<Self, Defect> {
         // A fragment only lets a description list one path twice.
-        let key = key.split('#').next().unwrap_or_default();
-        let (path, query) = key.split_once('?').unwrap_or((key, ""));
+        let mut key = source.path.split('#').next().unwrap_or_default().to_owned();
+        // Routers write a variable as `:id`, and authors copy that. But some APIs have such a segment literally.
+        if key.contains("/:") {
+            let declared = source.declared_parameters(document).unwrap_or_default();
+            let is_variable = |name: &&str| declared.iter().any(|it| it.place == "path" && it.name == *name);
+            let braced = |segment: &str| {
+                segment.strip_prefix(':').filter(is_variable).map_or(segment.to_owned(), |name| format!("{{{name}}}"))
+            };
+            key = key.split('/').map(braced).collect::<Vec<_>>().join("/");
+        }
+        let (path, query) = key.split_once('?').unwrap_or((&key, ""));
         if !Template::parse(query)?.variables.is_empty() {
             return Err(Defect::new("its path has a query with a variable in it"));
         }
@@ -118,12 +128,13 @@ impl Reader<'_> {
             return Err(Defect::new("TRACE is not offered, because it returns the request with its credential"));
         }
         let base = self.servers.base_of([&source.object, &source.path_item])?;
-        let declared = self.declared_parameters(source)?;
+        let declared = source.declared_parameters(self.document)?;
         let mut input = InputSchema::default();
         let parameters = self.parameters(&declared, &path.template, &mut input)?;
         let body = self.body(source, &declared, &mut input)?;
         let described_base = self.servers.described_part(&base);
-        let digest = request_digest(source, described_base, &parameters, body.as_ref());
+        let security = self.schemes.security_of(self.document, &source.object)?;
+        let digest = request_digest(source, described_base, &parameters, body.as_ref(), &security);
         let definition = tool::definition(name, source, &digest, input, &mut self.schemas, self.room_for_definitions)?;
 
         Ok(Operation {
@@ -138,18 +149,30 @@ impl Reader<'_> {
             parameters,
             body,
             responses: Responses::read(self.document, &source.object).unwrap_or_default(),
-            security: self.schemes.security_of(self.document, &source.object)?,
+            security,
         })
     }
 }
 
 /// Pins and waiting calls store it, so the way it is computed must not change.
-fn request_digest(source: &Source, base: &str, parameters: &[Parameter], body: Option<&Body>) -> String {
-    let mut parts = vec![json!([source.method.as_str(), base, &*source.path, body.map(|it| it.media_type.as_ref())])];
-    parts.extend(parameters.iter().map(|it| json!([it.argument, it.location.as_str(), it.name])));
+fn request_digest(
+    source: &Source,
+    base: &str,
+    parameters: &[Parameter],
+    body: Option<&Body>,
+    security: &Security,
+) -> String {
+    let key = security.token_place.as_ref().map(|key| [key.location.as_str(), &key.name]);
+    let media_type = body.map(|body| body.media_type.as_ref());
+    let mut parts = vec![json!([source.method.as_str(), base.trim_end_matches('/'), &*source.path, media_type, key])];
+    parts.extend(parameters.iter().map(|it| json!([it.argument, it.location.as_str(), it.name, it.style.to_string()])));
     if let Some(BodyShape::Members(members)) = body.map(|body| &body.shape) {
-        let renamed = members.fields.iter().filter(|(argument, field)| **argument != field.name);
-        parts.extend(renamed.map(|(argument, field)| json!([argument, "body", field.name])));
+        let unusual =
+            members.fields.iter().filter(|(argument, field)| **argument != field.name || field.style.is_some());
+        parts.extend(
+            unusual
+                .map(|(argument, field)| json!([argument, "body", field.name, field.style.map(|it| it.to_string())])),
+        );
     }
     let mut lines: Vec<_> = parts.iter().map(Value::to_string).collect();
     lines.sort();

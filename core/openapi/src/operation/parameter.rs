@@ -1,15 +1,16 @@
 //! Reads an operation's parameters, other than its body.
 
+use std::fmt;
+
 use http::HeaderName;
 use indexmap::IndexMap;
 use toolway_mcp::RawJson;
 
 use super::{Reader, Source, tool::InputSchema};
 use crate::{
-    document::{Defect, Object},
+    document::{Defect, Document, Object},
     media::{self, MediaKind},
     routes::Template,
-    schema::Translated,
     security::Location,
 };
 
@@ -26,6 +27,7 @@ pub(crate) struct Parameter {
     /// The tool's argument. It differs from `name` if two parameters have the same.
     pub(crate) argument: String,
     pub(crate) style: Style,
+    pub(crate) is_integer: bool,
 }
 
 /// How a value is written as text.
@@ -81,6 +83,20 @@ impl Style {
     }
 }
 
+/// Part of an operation's digest, so the text must not change.
+impl fmt::Display for Style {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let kind = match self.kind {
+            StyleKind::Plain => "plain",
+            StyleKind::Label => "label",
+            StyleKind::Matrix => "matrix",
+            StyleKind::DeepObject => "deep",
+            StyleKind::Json => "json",
+        };
+        write!(formatter, "{kind}{}{}", if self.explode { "*" } else { "" }, self.delimiter)
+    }
+}
+
 /// A parameter as the description has it.
 pub(super) struct Declared {
     /// The value of `in`.
@@ -91,16 +107,18 @@ pub(super) struct Declared {
     pub(super) json: RawJson,
 }
 
-impl Reader<'_> {
+impl Source {
     /// The parameters of an operation and of its path. Those of the operation win.
-    pub(super) fn declared_parameters(&self, source: &Source) -> Result<Vec<Declared>, Defect> {
+    pub(super) fn declared_parameters(&self, document: &Document) -> Result<Vec<Declared>, Defect> {
         let mut declared = IndexMap::new();
-        for owner in [&*source.path_item, &source.object] {
-            for json in self.document.items(owner.get("parameters"))? {
-                let object = self.document.resolved(&json)?;
+        for owner in [&*self.path_item, &self.object] {
+            for json in document.items(owner.get("parameters"))? {
+                let object = document.resolved(&json)?;
                 let (Some(place), Some(name)) = (object.text("in"), object.text("name")) else {
                     return Err(Defect::new("one of its parameters lacks `name` or `in`"));
                 };
+                let place =
+                    if place.eq_ignore_ascii_case("formData") { "formData".into() } else { place.to_lowercase() };
                 let key = (place.clone(), if place == "header" { name.to_lowercase() } else { name.clone() });
                 declared.insert(key, Declared { place, name, object, json });
             }
@@ -110,7 +128,9 @@ impl Reader<'_> {
         }
         Ok(declared.into_values().collect())
     }
+}
 
+impl Reader<'_> {
     pub(super) fn parameters(
         &mut self,
         declared: &[Declared],
@@ -122,15 +142,17 @@ impl Reader<'_> {
             if parameters.iter().any(|known| known.name == *variable) {
                 continue;
             }
-            let (style, schema) = match declared.iter().find(|it| it.place == "path" && it.name == *variable) {
-                Some(parameter) => self.style_and_schema(parameter, Location::Path)?,
-                None => (
-                    Style { explode: false, ..Style::FORM },
-                    Translated::of(RawJson::empty_object().with("type", Some(RawJson::of("string")))),
-                ),
+            let undeclared;
+            let parameter = match declared.iter().find(|it| it.place == "path" && it.name == *variable) {
+                Some(parameter) => parameter,
+                None => {
+                    let json = RawJson::empty_object().with("type", Some(RawJson::of("string")));
+                    undeclared =
+                        Declared { place: "path".into(), name: variable.clone(), object: Object::default(), json };
+                    &undeclared
+                }
             };
-            let argument = input.add(variable, "path", schema, true);
-            parameters.push(Parameter { location: Location::Path, name: variable.clone(), argument, style });
+            parameters.push(self.parameter(parameter, Location::Path, input)?);
         }
 
         let mut others = Vec::new();
@@ -142,10 +164,7 @@ impl Reader<'_> {
         others.sort_by_key(|(location, _)| *location);
         for (location, parameter) in others {
             if self.is_argument(location, &parameter.name)? {
-                let (style, schema) = self.style_and_schema(parameter, location)?;
-                let argument =
-                    input.add(&parameter.name, location.as_str(), schema, parameter.object.is_set("required"));
-                parameters.push(Parameter { location, name: parameter.name.clone(), argument, style });
+                parameters.push(self.parameter(parameter, location, input)?);
             }
         }
         Ok(parameters)
@@ -162,7 +181,12 @@ impl Reader<'_> {
         Ok(!self.credential.is_some_and(|credential| self.schemes.is_credentials(credential, location, name)))
     }
 
-    fn style_and_schema(&mut self, parameter: &Declared, location: Location) -> Result<(Style, Translated), Defect> {
+    fn parameter(
+        &mut self,
+        parameter: &Declared,
+        location: Location,
+        input: &mut InputSchema,
+    ) -> Result<Parameter, Defect> {
         let object = &parameter.object;
         let (style, schema) = if let Some((media_type, content)) = self.document.object(object.get("content"))?.0.pop()
         {
@@ -174,7 +198,21 @@ impl Reader<'_> {
                 if self.document.is_swagger { Style::of_swagger(object) } else { Style::read(object, location)? };
             (style, Some(object.get("schema").unwrap_or(&parameter.json).clone()))
         };
-        let schema = self.schemas.translate(schema.as_slice())?;
-        Ok((style, super::tool::described(schema, object.text("description"))))
+        let translated = super::tool::described(self.schemas.translate(schema.as_slice())?, object.text("description"));
+        let is_integer = is_integer(&translated.json);
+        let is_required = location == Location::Path || object.is_set("required");
+        let argument = input.add(&parameter.name, location.as_str(), translated, is_required);
+        if matches!(location, Location::Query | Location::Cookie) && style.explode && style.kind == StyleKind::Plain {
+            input.names.add_spread(&argument, self.document, schema.as_slice())?;
+        }
+        Ok(Parameter { location, name: parameter.name.clone(), argument, style, is_integer })
     }
+}
+
+/// Whether the only numbers that a translated schema allows, alone or in a list, are integers.
+fn is_integer(schema: &RawJson) -> bool {
+    let [items, alternatives] = schema.get_all(["items", "anyOf"]);
+    let all = [schema.clone()].into_iter().chain(items).chain(alternatives.iter().flat_map(RawJson::items));
+    let types: String = all.filter_map(|it| Some(it.get("type")?.to_string())).collect();
+    types.contains("integer") && !types.contains("number")
 }

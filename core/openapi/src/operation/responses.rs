@@ -52,7 +52,7 @@ impl Responses {
             && name.as_str().len() <= 100
             && self.shown_headers.len() < MAX_SHOWN_HEADERS
             && !self.shown_headers.contains(&name)
-            && !NEVER_SHOWN.iter().any(|word| name.as_str().contains(word))
+            && !name.as_str().split('-').any(|word| word != "author" && NEVER_SHOWN.iter().any(|it| word.contains(it)))
         {
             self.shown_headers.push(name);
         }

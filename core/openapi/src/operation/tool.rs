@@ -4,14 +4,12 @@ use http::Method;
 use indexmap::IndexMap;
 use toolway_mcp::RawJson;
 
-use super::Source;
+use super::{ArgumentNames, Source, names::REQUEST_KEY};
 use crate::{
     document::Defect,
     schema::{Schemas, Translated},
 };
 
-/// The member of a tool's `_meta` that maps each argument with a prefix, such as `body_id`, to its name in the request.
-pub const RENAMED_KEY: &str = "toolway/renamed";
 const MAX_DESCRIPTION_CHARS: usize = 8000;
 const MAX_TITLE_CHARS: usize = 200;
 /// A larger schema could not be validated against.
@@ -25,8 +23,7 @@ pub(super) struct InputSchema {
     /// The schema of the arguments that are not listed. Without one, they are refused.
     others: Option<RawJson>,
     uses: Vec<usize>,
-    /// The arguments that have got a prefix, each with the name that it has in the request.
-    renamed: IndexMap<String, RawJson>,
+    pub(super) names: ArgumentNames,
 }
 
 impl InputSchema {
@@ -36,9 +33,7 @@ impl InputSchema {
         while self.properties.contains_key(&argument) {
             argument = format!("{place}_{argument}");
         }
-        if argument != name {
-            self.renamed.insert(argument.clone(), RawJson::of(name));
-        }
+        self.names.add(&argument, name, place);
         if is_required {
             self.required.push(argument.clone());
         }
@@ -82,7 +77,7 @@ pub(super) fn definition(
     name: &str,
     source: &Source,
     digest: &str,
-    mut input: InputSchema,
+    input: InputSchema,
     schemas: &mut Schemas,
     room_for_definitions: usize,
 ) -> Result<RawJson, Defect> {
@@ -101,11 +96,12 @@ pub(super) fn definition(
     let description = if paragraphs.is_empty() { route.clone() } else { paragraphs.join("\n\n") };
 
     // With the route and the digest in its definition, a pin notices when a name comes to mean another request.
-    let renamed = std::mem::take(&mut input.renamed);
+    let [plain, spread] = input.names.to_meta();
     let meta = object_of([
         ("toolway/operation", Some(RawJson::of(&route))),
-        ("toolway/request", Some(RawJson::of(digest))),
-        (RENAMED_KEY, (!renamed.is_empty()).then(|| renamed.into_iter().collect())),
+        (REQUEST_KEY, Some(RawJson::of(digest))),
+        plain,
+        spread,
     ]);
     let definition = object_of([
         ("name", Some(RawJson::of(name))),

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     media::{self, MediaKind},
-    operation::{Body, BodyShape, Field, Members, Style, StyleKind},
+    operation::{Body, BodyShape, Field, Members, Parameter, Style, StyleKind},
 };
 
 /// A body's media type and its bytes.
@@ -22,25 +22,36 @@ pub(super) type Content = (String, Bytes);
 /// One member of an object body.
 struct Member<'a> {
     argument: &'a str,
+    name: &'a str,
     field: Option<&'a Field>,
     value: &'a RawJson,
 }
 
-impl Member<'_> {
-    fn name(&self) -> &str {
-        self.field.map_or(self.argument, |field| &field.name)
+/// The arguments that are not parameters, and what is known of those that are.
+pub(super) struct Given<'a> {
+    pub(super) arguments: &'a [(String, RawJson)],
+    /// The parameters that have a value, each with it.
+    pub(super) parameters: &'a [(&'a Parameter, RawJson)],
+    /// The names of all parameters, and of the credential.
+    pub(super) reserved: &'a [&'a str],
+}
+
+impl<'a> Given<'a> {
+    /// The name of a member that the description does not list. `body_id` is `id`, if there is such a parameter.
+    fn name_of(&self, argument: &str, value: &RawJson) -> Result<Option<&'a str>, Problem> {
+        let name = argument.strip_prefix("body_");
+        match self.parameters.iter().find(|(parameter, _)| Some(&*parameter.name) == name) {
+            Some((parameter, own)) if style::text(own) == style::text(value) => Ok(Some(&parameter.name)),
+            None if !name.is_some_and(|name| self.reserved.contains(&name)) => Ok(None),
+            _ => Err("the body does not list it, so it can only repeat the value of the parameter of that name"),
+        }
     }
 }
 
-/// `arguments` are those that belong to no parameter. `reserved` has the names of the parameters and of the
-/// credential.
-pub(super) fn write(
-    body: Option<&Body>,
-    arguments: &[(String, RawJson)],
-    reserved: &[&str],
-) -> Result<Option<Content>, Violation> {
+pub(super) fn write(body: Option<&Body>, given: &Given) -> Result<Option<Content>, Violation> {
+    let arguments = given.arguments;
     let whole = match body.map(|body| (body, &body.shape)) {
-        Some((body, BodyShape::Members(members))) => return write_members(body, members, arguments, reserved),
+        Some((body, BodyShape::Members(members))) => return write_members(body, members, given),
         Some((_, BodyShape::Whole(argument))) => Some(argument),
         None => None,
     };
@@ -59,9 +70,14 @@ fn write_whole(body: &Body, value: &RawJson) -> Result<Content, Problem> {
         MediaKind::Json => (body.media_type.to_string(), value.as_bytes().clone()),
         MediaKind::Binary => {
             let file = File::read(value)?;
-            // A service goes by a body's type to decide how to parse it, so a file cannot change an exact one.
-            let is_exact = !media::is_range(&body.media_type);
-            (if is_exact { body.media_type.to_string() } else { type_of_file(None, &file) }, file.bytes.into())
+            // A service goes by a body's type to decide how to parse it, so a file cannot choose one that is not described.
+            let is_offered = |own: &Mime| {
+                body.file_types.iter().any(|it| {
+                    it.essence_str() == own.essence_str() || (media::is_range(it) && it.type_() == own.type_())
+                })
+            };
+            let is_own = media::is_range(&body.media_type) || file.media_type.as_ref().is_some_and(is_offered);
+            (if is_own { type_of_file(None, &file) } else { body.media_type.to_string() }, file.bytes.into())
         }
         _ => {
             let text = style::text(value)?;
@@ -77,12 +93,8 @@ fn type_of_file(declared: Option<&Mime>, file: &File) -> String {
     file.media_type.as_ref().or(declared).unwrap_or(&mime::APPLICATION_OCTET_STREAM).to_string()
 }
 
-fn write_members(
-    body: &Body,
-    declared: &Members,
-    arguments: &[(String, RawJson)],
-    reserved: &[&str],
-) -> Result<Option<Content>, Violation> {
+fn write_members(body: &Body, declared: &Members, given: &Given) -> Result<Option<Content>, Violation> {
+    let Given { arguments, reserved, .. } = *given;
     // Frameworks merge a body with the query, and many ignore case. So a name that the description does not list must
     // not resemble one that it does.
     let is_declared = |name: &str| {
@@ -92,15 +104,17 @@ fn write_members(
     let mut members = Vec::new();
     for (argument, value) in arguments {
         let field = declared.fields.get(argument);
-        if field.is_none() {
-            if declared.read_only.contains(argument) {
+        let name = match field {
+            Some(field) => &field.name,
+            None if declared.read_only.contains(argument) => {
                 return Err(violation(argument, "it is read-only, so it cannot be sent"));
             }
-            if !declared.is_open || is_declared(argument) {
+            None if !declared.is_open || is_declared(argument) => {
                 return Err(violation(argument, "the operation has no such argument"));
             }
-        }
-        members.push(Member { argument, field, value });
+            None => given.name_of(argument, value).map_err(|problem| violation(argument, problem))?.unwrap_or(argument),
+        };
+        members.push(Member { argument, name, field, value });
     }
     if members.is_empty() && !body.is_required {
         return Ok(None);
@@ -113,7 +127,7 @@ fn write_members(
     }
 
     if body.kind == MediaKind::Json {
-        let object: RawJson = members.iter().map(|member| (member.name(), member.value.clone())).collect();
+        let object: RawJson = members.iter().map(|member| (member.name, member.value.clone())).collect();
         return Ok(Some((body.media_type.to_string(), object.as_bytes().clone())));
     }
     let mut pairs = Vec::new();
@@ -121,7 +135,7 @@ fn write_members(
     for member in members.iter().filter(|member| !is_null(member.value)) {
         let is_foreign = |name: &str| {
             let fields = declared.fields.values().map(|field| field.name.as_str());
-            is_foreign(name, member.name(), fields.chain(reserved.iter().copied()))
+            is_foreign(name, member.name, fields.chain(reserved.iter().copied()))
         };
         let added = if body.kind == MediaKind::Form {
             form_pairs(member).and_then(|new| own_pairs(new, is_foreign)).map(|new| pairs.extend(new))
@@ -151,7 +165,7 @@ fn form_pairs(member: &Member) -> Result<Vec<Pair>, Problem> {
         None if member.value.is_object() || wants_json(member.field) => Style { kind: StyleKind::Json, ..Style::FORM },
         None => Style::FORM,
     };
-    style::in_query(member.name(), member.value, style)
+    style::in_query(member.name, member.value, style)
 }
 
 struct Part {
@@ -162,7 +176,7 @@ struct Part {
 }
 
 fn add_parts(member: &Member, is_foreign: impl Fn(&str) -> bool, parts: &mut Vec<Part>) -> Result<(), Problem> {
-    let name = member.name();
+    let name = member.name;
     let declared_type = member.field.and_then(|field| field.media_type.as_ref());
     let text_part = |name: &str, text: String, media_type: Option<&Mime>| Part {
         name: name.to_owned(),

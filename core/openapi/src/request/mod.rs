@@ -75,16 +75,20 @@ impl Operation {
         let reserved = self.reserved_names(&credential, fixed.iter().map(AsRef::as_ref));
 
         let mut head = Head::default();
+        let mut parameters = Vec::new();
         let mut room = MAX_HEAD_BYTES;
         for parameter in &self.parameters {
             let Some(value) = arguments.shift_remove(&parameter.argument) else { continue };
             room = room.checked_sub(value.as_bytes().len()).ok_or_else(too_long)?;
             let is_fixed = parameter.location == Location::Query && fixed.iter().any(|name| *name == parameter.name);
             if !style::is_null(&value) && !is_fixed && !credential.sets(parameter.location, &parameter.name) {
+                let value = if parameter.is_integer { style::as_integers(value) } else { value };
                 head.add(parameter, &value, &reserved).map_err(|problem| violation(&parameter.argument, problem))?;
+                parameters.push((parameter, value));
             }
         }
-        let content = body::write(self.body.as_ref(), &Vec::from_iter(arguments), &reserved)?;
+        let given = body::Given { arguments: &Vec::from_iter(arguments), parameters: &parameters, reserved: &reserved };
+        let content = body::write(self.body.as_ref(), &given)?;
 
         head.query.extend_from_slice(&credential.query);
         head.cookies.extend_from_slice(&credential.cookies);

@@ -46,6 +46,17 @@ pub(super) fn text(value: &RawJson) -> Result<String, Problem> {
     }
 }
 
+/// Writes `7.0` as `7`, also in a list. JSON Schema takes both for integers, and some models send only the first.
+pub(super) fn as_integers(value: RawJson) -> RawJson {
+    /// Beyond this, a float does not hold every integer.
+    const MAX_EXACT: f64 = 9e15;
+    let as_integer = |value: RawJson| match value.as_str().parse::<f64>() {
+        Ok(number) if number.fract() == 0.0 && number.abs() < MAX_EXACT => RawJson::of(&(number as i64)),
+        _ => value,
+    };
+    if is_list(&value) { RawJson::array(value.items().into_iter().map(as_integer)) } else { as_integer(value) }
+}
+
 /// A value, taken apart one level deep.
 enum Value {
     Single(String),

@@ -299,3 +299,50 @@ fn a_body_with_a_file_is_sent_as_multipart() {
         assert!(sent.contains("name=\"file\"; filename=\"a.txt\"") && sent.contains("\r\n\r\nhi\r\n"), "{sent}");
     }
 }
+
+#[test]
+fn an_integer_is_written_without_a_fraction_and_other_numbers_keep_their_digits() {
+    let integer = json!({"type": "integer"});
+    let parameters = json!([{"name": "id", "in": "path", "schema": integer},
+        {"name": "ids", "in": "query", "schema": {"type": "array", "items": integer}},
+        {"name": "page", "in": "query", "schema": {"anyOf": [integer, {"type": "null"}]}},
+        {"name": "price", "in": "query", "schema": {"type": "number"}}]);
+    let arguments = r#"{"id": 7.0, "ids": [1e3, 9007199254740993], "page": 2.00, "price": 5.0}"#;
+    let expected = "/7?ids=1000&ids=9007199254740993&page=2&price=5.0";
+    assert_eq!(target(send(&with_parameters("/{id}", parameters), arguments)), expected);
+}
+
+#[test]
+fn a_segment_with_a_colon_is_a_variable_only_if_it_is_declared_as_one() {
+    let api = with_parameters("/c/:id/:analyze", json!([{"name": "id", "in": "path"}]));
+    assert_eq!(target(send(&api, json!({"id": "7"}))), "/c/7/:analyze");
+}
+
+#[test]
+fn a_file_has_its_own_type_if_the_operation_takes_that() {
+    let content = json!({"image/png": {}, "image/jpeg": {}, "audio/*": {}});
+    let api = api(json!({"/a": {"post": {"requestBody": {"content": content}}}}), json!({}));
+    for (own, sent) in [("image/jpeg", "image/jpeg"), ("audio/ogg", "audio/ogg"), ("application/json", "image/png")] {
+        let request = send(&api, json!({"body": format!("data:{own};base64,aGk=")})).unwrap();
+        assert_eq!(request.headers[CONTENT_TYPE], sent);
+    }
+}
+
+#[test]
+fn a_free_form_body_can_repeat_a_parameter_but_not_contradict_it() {
+    let api = with_body("application/json", json!({"schema": {"type": "object"}}));
+    assert_eq!(body(send(&api, r#"{"id": "7", "body_id": 7, "body_html": ""}"#)), r#"{"id":7,"body_html":""}"#);
+    for arguments in [json!({"id": 7, "body_id": 8}), json!({"body_id": 8})] {
+        assert_refused(send(&api, arguments), "can only repeat");
+    }
+}
+
+#[test]
+fn a_boolean_that_is_listed_as_yes_and_no_can_be_sent() {
+    let api = with_parameters(
+        "/a",
+        json!([{"name": "x", "in": "query", "schema": {"type": "boolean", "enum": ["yes", "no"]}}]),
+    );
+    let definition: Value = api.operations[0].definition().read().unwrap();
+    assert_eq!(definition["inputSchema"]["properties"]["x"]["enum"], json!([true, false]));
+}

@@ -8,7 +8,7 @@ use serde_json::Value;
 use toolway_mcp::{RawJson, Schema};
 
 use super::Merged;
-use crate::document::{Object, text_of};
+use crate::document::{Object, flag_of, text_of};
 
 pub(crate) type Keywords = IndexMap<&'static str, RawJson>;
 
@@ -115,7 +115,8 @@ fn allowed_values(schema: &Merged) -> Option<RawJson> {
     let as_declared = |value: RawJson| {
         let converted = text_of(&value).and_then(|text| match &types[..] {
             [name] if name == "string" => Some(RawJson::of(&text)),
-            [_] => RawJson::parse(text).ok().filter(|it| it.read::<f64>().is_ok() || it.read::<bool>().is_ok()),
+            [name] if name == "boolean" => flag_of(&text).map(|flag| RawJson::of(&flag)),
+            [_] => RawJson::parse(text).ok().filter(|it| it.read::<f64>().is_ok()),
             _ => None,
         });
         converted.unwrap_or(value)

@@ -103,7 +103,10 @@ pub(super) async fn fixed_and_valid(
     tool: &KnownTool,
     arguments: &Arguments,
 ) -> Result<Arguments> {
-    let arguments = catalog::fix_arguments(permit, tool.tool.definition(), arguments)?;
+    let arguments = match permit.hops() {
+        [] => arguments.clone(),
+        _ => catalog::fix_arguments(permit, tool.declared_arguments(), arguments)?,
+    };
     if permit.server().settings.validate_arguments != Some(false) {
         let violations = schemas.violations(tool, &arguments).await;
         if !violations.is_empty() {

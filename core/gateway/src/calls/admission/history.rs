@@ -33,8 +33,9 @@ impl PlaceInRun {
         }
         let has_arguments =
             reads().any(|it| it.past_arguments) && arguments.as_json().as_bytes().len() <= LISTED_BYTES as usize;
-        let fixed =
-            has_arguments.then(|| catalog::fix_arguments(permit, &RawJson::empty_object(), arguments).ok()).flatten();
+        let fixed = has_arguments
+            .then(|| catalog::fix_arguments(permit, &catalog::DeclaredArguments::default(), arguments).ok())
+            .flatten();
         Some(RawJson::of(&PastCall {
             server: &permit.server().name,
             tool: permit.own_name(tool),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    definition::DeclaredArguments,
+    declared::DeclaredArguments,
     listing::{Contents, Deadlines, repeated_name},
 };
 use crate::{
@@ -86,10 +86,7 @@ impl Contents {
             } else if !entry.arguments.is_empty() {
                 // With a misspelt name, the argument that was meant to be fixed is left to the caller.
                 let declared: Vec<_> = tools.iter().map(|tool| DeclaredArguments::of(&tool.definition)).collect();
-                let is_taken = |name: &str| {
-                    let mut spellings = declared.iter().flat_map(|it| it.spellings_of(name));
-                    spellings.any(|spelling| entry.is_wildcard() || spelling == name)
-                };
+                let is_taken = |name: &str| declared.iter().any(|it| it.has(name));
                 let unknown =
                     entry.arguments.keys().filter(|name| !is_taken(name) && declared.iter().any(|it| it.lacks(name)));
                 problems.extend(unknown.map(|name| format!("`{}` has no argument `{name}`", entry.tool)));

@@ -4,17 +4,16 @@ use std::cell::LazyCell;
 
 use toolway_mcp::RawJson;
 
-use super::arguments::{AppliedArgument, applied_arguments, is_same_name};
+use super::{
+    arguments::{AppliedArgument, applied_arguments},
+    declared::{COMBINATORS, DeclaredArguments, MAX_SCHEMA_DEPTH, referenced_schema},
+};
 use crate::{
     access::Permit,
     base::{Result, digest},
     catalog::tools::tool_changed,
     settings::{Toolset, ToolsetArgument, ToolsetEntry},
 };
-
-/// The keywords whose schemas describe the same object as the schema that has them.
-const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
-const MAX_SCHEMA_DEPTH: usize = 4;
 
 /// The definition that the caller sees of the permit's server's tool.
 pub(crate) fn offered_definition(permit: &Permit, definition: &RawJson) -> RawJson {
@@ -45,7 +44,7 @@ pub(crate) fn ensure_toolsets_pins_allow(permit: &Permit, tool: &str, definition
 }
 
 pub(super) fn as_offered(toolset: Toolset, entry: &ToolsetEntry, definition: &RawJson) -> RawJson {
-    let arguments = applied_arguments(toolset, entry, definition, &LazyCell::new(|| DeclaredArguments::of(definition)));
+    let arguments = applied_arguments(toolset, entry, &LazyCell::new(|| DeclaredArguments::of(definition)));
     let mut definition = without_app(definition);
     if entry.name.is_some() {
         // A client would show the source's title in place of the new name.
@@ -81,13 +80,6 @@ fn without_app(definition: &RawJson) -> RawJson {
     definition.with("_meta", Some(meta.with("ui/resourceUri", None).with("ui", ui)))
 }
 
-/// If the schema is a reference such as `#/$defs/Order`: the two names in that reference, and what it refers to.
-fn referenced_schema(schema: &RawJson) -> Option<(String, String, RawJson)> {
-    let reference: String = schema.field("$ref")?;
-    let (section, name) = reference.strip_prefix("#/")?.split_once('/')?;
-    Some((section.to_owned(), name.to_owned(), schema.get(section)?.get(name)?))
-}
-
 fn edit_schema(arguments: &[AppliedArgument], schema: &RawJson, depth: usize) -> RawJson {
     if !schema.is_object() || depth > MAX_SCHEMA_DEPTH {
         return schema.clone();
@@ -119,7 +111,10 @@ fn edit_schema(arguments: &[AppliedArgument], schema: &RawJson, depth: usize) ->
 }
 
 fn settings_of<'a>(arguments: &[AppliedArgument<'a>], name: &str) -> Option<&'a ToolsetArgument> {
-    arguments.iter().find(|argument| argument.name == name).map(|argument| argument.settings)
+    arguments
+        .iter()
+        .find(|argument| argument.name == name && argument.within.is_none())
+        .map(|argument| argument.settings)
 }
 
 /// `None` for a hidden argument.
@@ -135,53 +130,9 @@ fn edit_property(arguments: &[AppliedArgument], name: String, mut property: RawJ
             property = property.with("description", Some(RawJson::of(description)));
         }
     }
-    Some((name, property))
-}
-
-/// The arguments that a tool's schema names.
-#[derive(Default)]
-pub(super) struct DeclaredArguments {
-    pub(super) names: Vec<String>,
-    /// Whether the schema says which arguments the tool takes. It does not if it has no `properties`, if it invites
-    /// others, or if a part of it is elsewhere.
-    is_complete: bool,
-}
-
-impl DeclaredArguments {
-    pub(super) fn of(definition: &RawJson) -> Self {
-        let schema = definition.get("inputSchema").unwrap_or(RawJson::empty_object());
-        let mut declared = Self::default();
-        let is_closed = match referenced_schema(&schema) {
-            Some((_, _, target)) => declared.add(&schema.with("$ref", None), 0) & declared.add(&target, 0),
-            None => declared.add(&schema, 0),
-        };
-        declared.is_complete &= is_closed;
-        declared
-    }
-
-    /// Returns `false` if the schema invites arguments that it does not name.
-    fn add(&mut self, schema: &RawJson, depth: usize) -> bool {
-        let [properties, additional, patterns, reference] =
-            schema.get_all(["properties", "additionalProperties", "patternProperties", "$ref"]);
-        self.is_complete |= properties.is_some();
-        self.names.extend(properties.iter().flat_map(RawJson::members).map(|(name, _)| name));
-
-        let mut is_closed = additional.is_none_or(|it| it.as_str() == "false") && patterns.or(reference).is_none();
-        for part in schema.get_all(COMBINATORS).iter().flatten().flat_map(RawJson::items) {
-            is_closed &= depth < MAX_SCHEMA_DEPTH && self.add(&part, depth + 1);
-        }
-        is_closed
-    }
-
-    /// The tool's own names for an argument.
-    pub(super) fn spellings_of(&self, name: &str) -> impl Iterator<Item = &String> {
-        self.names.iter().filter(move |declared| is_same_name(declared, name))
-    }
-
-    /// Whether the tool certainly does not take this argument.
-    pub(super) fn lacks(&self, name: &str) -> bool {
-        self.is_complete && !self.names.iter().any(|declared| declared == name)
-    }
+    let members = arguments.iter().filter(|argument| argument.within.as_ref() == Some(&name));
+    let members: Vec<_> = members.map(|member| AppliedArgument { within: None, ..member.clone() }).collect();
+    Some((name, if members.is_empty() { property } else { edit_schema(&members, &property, 0) }))
 }
 
 #[cfg(test)]
@@ -205,20 +156,6 @@ mod tests {
             [Value::clone, |it| json!({"allOf": [it, true]}), |it| json!({"$ref": "#/$defs/A", "$defs": {"A": it}})];
         for layout in layouts {
             assert_eq!(offered_schema(&layout(&source)), layout(&offered));
-        }
-    }
-
-    #[test]
-    fn a_tool_lacks_an_argument_only_if_its_schema_names_all_of_them() {
-        let lacks = |schema| DeclaredArguments::of(&RawJson::of(&json!({"inputSchema": schema}))).lacks("id");
-        assert!(lacks(json!({"properties": {"q": {}}})));
-        for schema in [
-            json!({"type": "object"}),
-            json!({"properties": {"q": {}}, "additionalProperties": true}),
-            json!({"properties": {"q": {}}, "anyOf": [{"properties": {"id": {}}}]}),
-            json!({"properties": {"q": {}}, "allOf": [{"$ref": "#/$defs/A"}]}),
-        ] {
-            assert!(!lacks(schema.clone()), "{schema}");
         }
     }
 }

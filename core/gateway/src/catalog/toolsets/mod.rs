@@ -6,6 +6,7 @@
 
 mod arguments;
 mod check;
+mod declared;
 mod definition;
 mod listing;
 mod resolve;
@@ -13,6 +14,7 @@ mod resolve;
 pub(super) use self::resolve::Choices;
 pub(crate) use self::{
     arguments::{fix_arguments, is_hidden_argument, without_hidden_arguments},
+    declared::DeclaredArguments,
     definition::{ensure_toolsets_pins_allow, offered_definition},
     listing::Deadlines,
 };
