@@ -196,3 +196,18 @@ async fn a_key_in_the_query_follows_a_redirect_within_the_origin() {
         ("/orders/?a=1&key=the-secret-key", &json!({"item": "tea"}))
     );
 }
+
+#[tokio::test]
+async fn a_key_in_the_base_url_is_masked_in_the_links_that_repeat_it() {
+    let (app, rest) = setup(shop(), json!({})).await;
+    let url =
+        reqwest::Url::parse(&rest.description_url()).unwrap().join("/?appid=open%2Bsesame&region=eu-west-1").unwrap();
+    app.patch("/v1/servers/shop", json!({"url": url.as_str()})).await.ok();
+    rest.intercept(|seen| {
+        let nested = seen.target.replace('%', "%25").replace('=', "%3D").replace('&', "%26");
+        let link = format!("<{}&page=2>, </login?next={nested}>", seen.target);
+        seen.target.starts_with("/orders").then(|| ([("link", link)], "{}").into_response())
+    });
+    let shown = get_order(&app, "1").await.text();
+    assert!(shown.contains("region=eu-west-1&page=2") && !shown.contains("sesame"), "{shown}");
+}

@@ -91,7 +91,7 @@ async fn no_place_in_a_request_leaves_a_fixed_argument_to_the_caller() {
     let object = |member: &str| json!({"type": "object", "properties": {member: {}, "q": {}}});
     let post = |parameters: Value, schema: Value| json!({"post": {"parameters": parameters, "requestBody": {"content": {"application/json": {"schema": schema}}}}});
     let paths = json!({
-        "/spelt/{customer_id}": post(json!([{"name": "X-Customer-Id", "in": "header"}, {"name": "customer_id[]", "in": "query", "schema": {"type": "array"}}]),
+        "/spelt/{customer_id}": post(json!([{"name": "X-Customer.Id", "in": "header"}, {"name": "customer_id[]", "in": "query", "schema": {"type": "array"}}]),
             json!({"properties": {"customerId": {"type": "integer"}}})),
         "/filter": post(json!([{"name": "filter", "in": "query", "schema": object("customerId")}]), object("other")),
         "/either": post(json!([]), json!({"oneOf": [object("customer_id"), object("other")]})),
@@ -107,11 +107,11 @@ async fn no_place_in_a_request_leaves_a_fixed_argument_to_the_caller() {
     let sent = async |tool: &str, arguments: Value| {
         app.call(tool, arguments).await.ok();
         let seen = rest.calls().pop().unwrap();
-        json!([seen.target, seen.json, seen.headers.get("x-customer-id").map(|it| it.to_str().unwrap())])
+        json!([seen.target, seen.json, seen.headers.get("x-customer.id").map(|it| it.to_str().unwrap())])
     };
 
     for set in ["pattern", "single", "both"] {
-        let all = json!({"X-Customer-Id": "8", "customer_id[]": ["8"], "customerId": 8});
+        let all = json!({"X-Customer.Id": "8", "customer_id[]": ["8"], "customerId": 8});
         let expected = json!(["/spelt/7?customer_id%5B%5D=7", {"customerId": 7}, "7"]);
         assert_eq!(sent(&format!("{set}.post_spelt_customer_id"), all).await, expected);
         for arguments in [json!({}), json!({"filter": {"customerId": "8", "Customer_ID[0]": "8"}})] {

@@ -13,8 +13,12 @@ async fn setup_inline(openapi: Value) -> (App, Rest) {
 
 #[tokio::test]
 async fn it_may_be_yaml_text() {
-    let (app, _rest) = setup_inline("\u{feff}swagger: '2.0'\r\npaths:\r\n  /stock:\r\n    get: {}\r\n".into()).await;
-    assert_eq!(app.call("shop.get_stock", "").await.ok()["structuredContent"]["target"], "/api/stock");
+    for line_end in ["\r\n", "\r"] {
+        let (app, _rest) =
+            setup_inline("\u{feff}swagger: '2.0'\npaths:\n  /stock:\n    get: {}\n".replace('\n', line_end).into())
+                .await;
+        assert_eq!(app.call("shop.get_stock", "").await.ok()["structuredContent"]["target"], "/api/stock");
+    }
 }
 
 #[tokio::test]

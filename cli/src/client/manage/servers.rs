@@ -145,7 +145,7 @@ fn url_or_description(argument: &str) -> Result<String> {
     let path = Path::new(argument);
     let text = input::text_up_to(path, MAX_DESCRIPTION_MIB).map_err(Exit::Arguments.at(path))?;
     // The gateway would take one line of anything but JSON for a URL.
-    if !text.trim().contains('\n') && !text.trim_start().starts_with('{') {
+    if !text.trim().contains(['\n', '\r']) && !text.trim_start().starts_with('{') {
         return Err(Exit::Arguments.because(format_args!("{argument} is no OpenAPI description")));
     }
     Ok(text)

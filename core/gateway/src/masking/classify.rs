@@ -240,6 +240,19 @@ impl Findings {
         }
     }
 
+    /// Collects the parameters of a REST API's base URL that could be keys, since the API repeats them in its links. Each
+    /// is masked only with its name, because its value alone may be an id that results need.
+    pub(crate) fn read_base_query(&mut self, url: &str) {
+        let query = url.split_once('?').unwrap_or_default().1;
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let is_masked_anyway =
+                self.0.iter().any(|(known, certainty)| *known == value && *certainty == Certainty::Sure);
+            if value.len() >= 8 && !names_a_setting(&name) && !is_masked_anyway {
+                self.add(&format!("{name}={value}"), Certainty::Sure);
+            }
+        }
+    }
+
     /// Parses the URL by hand, since a database's URL often has several hosts or no scheme, which URL parsers refuse.
     fn read_url_parts(&mut self, url: &str, depth: usize) {
         let (location, query) = url.split_once('?').unwrap_or((url, ""));

@@ -59,7 +59,7 @@ impl OpenApi {
     pub fn from_json(json: RawJson) -> Result<Self, &'static str> {
         if let Some(text) = json.text() {
             let text = text.trim().trim_start_matches('\u{feff}');
-            let is_document = text.contains('\n') || text.starts_with('{');
+            let is_document = text.contains(['\n', '\r']) || text.starts_with('{');
             return Ok(if is_document { Self::Document(json) } else { Self::Url(text.to_owned()) });
         }
         if !json.is_object() {

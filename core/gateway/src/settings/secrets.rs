@@ -156,6 +156,9 @@ impl Server {
         for (_, url) in self.urls() {
             findings.read_url(url);
         }
+        if let Some(url) = self.url.as_ref().filter(|_| self.is_openapi()) {
+            findings.read_base_query(url);
+        }
         if let Some(auth) = &self.auth {
             if let Some(token) = &auth.token {
                 findings.read_setting("token", token.expose(), Certainty::Sure);

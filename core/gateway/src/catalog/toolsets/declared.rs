@@ -9,9 +9,9 @@ use toolway_openapi::ArgumentNames;
 pub(super) const COMBINATORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 pub(super) const MAX_SCHEMA_DEPTH: usize = 4;
 
-/// Whether two names differ only in case, `_` and `-`, as `customer_id` and `customerId` do.
+/// Whether two names differ only in case, `_`, `-` and `.`, as `customer_id` and `customerId` do.
 pub(super) fn is_same_name(a: &str, b: &str) -> bool {
-    let letters = |name| str::chars(name).filter(|it| !matches!(it, '_' | '-')).map(|it| it.to_ascii_lowercase());
+    let letters = |name| str::chars(name).filter(|it| !matches!(it, '_' | '-' | '.')).map(|it| it.to_ascii_lowercase());
     letters(a).eq(letters(b))
 }
 
