@@ -178,14 +178,16 @@ impl Scheme {
 /// Whether some server would take two names for the same. Many ignore case, PHP and CGI write `.`, ` ` or `-` as `_`, and
 /// Protobuf's JSON reads `customerId` as `customer_id`.
 pub(crate) fn is_same_name(one: &str, other: &str) -> bool {
-    fn folded(name: &str) -> impl Iterator<Item = char> {
-        let letters = name.trim().chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
-        letters.enumerate().filter_map(|(index, letter)| match letter {
-            '_' | '-' | '.' | ' ' => (index == 0).then_some('_'),
-            letter => Some(letter),
-        })
-    }
     folded(one).eq(folded(other))
+}
+
+/// The letters that [`is_same_name`] compares.
+pub(crate) fn folded(name: &str) -> impl Iterator<Item = char> {
+    let letters = name.trim().chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+    letters.enumerate().filter_map(|(index, letter)| match letter {
+        '_' | '-' | '.' | ' ' => (index == 0).then_some('_'),
+        letter => Some(letter),
+    })
 }
 
 fn is_scope(text: &str) -> bool {

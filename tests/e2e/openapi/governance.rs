@@ -94,6 +94,7 @@ async fn no_place_in_a_request_leaves_a_fixed_argument_to_the_caller() {
         "/spelt/{customer_id}": post(json!([{"name": "X-Customer.Id", "in": "header"}, {"name": "customer_id[]", "in": "query", "schema": {"type": "array"}}]),
             json!({"properties": {"customerId": {"type": "integer"}}})),
         "/filter": post(json!([{"name": "filter", "in": "query", "schema": object("customerId")}]), object("other")),
+        "/both/{customer_id}": post(json!([{"name": "filter", "in": "query", "schema": object("customerId")}]), object("other")),
         "/either": post(json!([]), json!({"oneOf": [object("customer_id"), object("other")]})),
         "/free": post(json!([{"name": "extra", "in": "query", "schema": {"type": "object"}}]), json!({})),
         "/map": post(json!([]), json!({"type": "object", "additionalProperties": {"type": "integer"}})),
@@ -126,6 +127,8 @@ async fn no_place_in_a_request_leaves_a_fixed_argument_to_the_caller() {
     }
     let free = json!({"extra": {"customerId": "8"}, "body": {"customer_id": "8"}});
     assert_eq!(sent("pattern.post_free", free).await, json!(["/free?customer_id=7", {"customer_id": "7"}, null]));
+    assert_eq!(sent("pattern.post_both_customer_id", json!({"filter": {"q": 1}})).await[0], "/both/7?q=1");
+    app.call("pattern.post_both_customer_id", json!({"filter": {"customerId": "8"}})).await.expect(422);
     assert_eq!(sent("pattern.post_map", json!({"a": 1})).await[1], json!({"a": 1}));
 }
 

@@ -1,12 +1,14 @@
 //! What a tool's definition says about the names that its arguments have in the request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use toolway_mcp::RawJson;
 
+use super::Parameter;
 use crate::{
     document::{Defect, Document},
     schema::Merged,
+    security::{Location, folded, is_same_name},
 };
 
 pub(super) const REQUEST_KEY: &str = "toolway/request";
@@ -49,6 +51,19 @@ impl ArgumentNames {
     pub(super) fn add_spread(&mut self, argument: &str, document: &Document, schema: &[RawJson]) -> Result<(), Defect> {
         self.spread.extend(members(document, schema, 0)?.map(|members| (argument.to_owned(), members)));
         Ok(())
+    }
+
+    /// A member that has another parameter's name is refused. Fixing it would make every call fail.
+    pub(super) fn forget_refused_members(&mut self, parameters: &[Parameter]) {
+        let others = parameters.iter().filter(|it| it.location != Location::Header);
+        let taken: HashSet<String> = others.map(|it| folded(&it.name).collect()).collect();
+        for parameter in parameters {
+            if let Some(members) = self.spread.get_mut(&parameter.argument) {
+                members.retain(|member| {
+                    is_same_name(member, &parameter.name) || !taken.contains(&String::from_iter(folded(member)))
+                });
+            }
+        }
     }
 
     /// The members for a definition's `_meta`.

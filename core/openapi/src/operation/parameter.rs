@@ -167,6 +167,7 @@ impl Reader<'_> {
                 parameters.push(self.parameter(parameter, location, input)?);
             }
         }
+        input.names.forget_refused_members(&parameters);
         Ok(parameters)
     }
 
