@@ -63,9 +63,12 @@ export async function showsMarkupAsText(within = page) {
 
 /** Also checks that every control on the page has a name. */
 export async function picture(name) {
-  const unnamed = (all) =>
-    all.filter((it) => !it.labels?.length && !it.ariaLabel && !(it.matches("button, a") && it.textContent));
-  assert.deepEqual(await page.locator("input, select, textarea, button, a").evaluateAll(unnamed), []);
+  // In one step, because a control that has left the page in between has no labels.
+  const unnamed = (body) =>
+    [...body.querySelectorAll("input, select, textarea, button, a")]
+      .filter((it) => !it.labels?.length && !it.ariaLabel && !(it.matches("button, a") && it.textContent))
+      .map((it) => it.outerHTML);
+  assert.deepEqual(await page.locator("body").evaluate(unnamed), []);
   for (const colorScheme of process.env.TOOLWAY_SCREENSHOTS ? ["dark", "light"] : []) {
     await page.emulateMedia({ colorScheme });
     await page.screenshot({ path: `${process.env.TOOLWAY_SCREENSHOTS}/${name}-${colorScheme}.png`, caret: "initial" });
