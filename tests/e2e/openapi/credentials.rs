@@ -211,3 +211,14 @@ async fn a_key_in_the_base_url_is_masked_in_the_links_that_repeat_it() {
     let shown = get_order(&app, "1").await.text();
     assert!(shown.contains("region=eu-west-1&page=2") && !shown.contains("sesame"), "{shown}");
 }
+
+#[tokio::test]
+async fn a_key_in_the_base_url_is_masked_alone_and_a_date_is_not() {
+    let (app, rest) = setup(shop(), json!({})).await;
+    let url = reqwest::Url::parse(&rest.description_url()).unwrap().join("/?appid=sesame123&since=2027-01-01").unwrap();
+    app.patch("/v1/servers/shop", json!({"url": url.as_str()})).await.ok();
+    let echo = ([("content-type", "application/json")], r#"{"appid": "sesame123", "day": "2027-01-01"}"#);
+    rest.intercept(move |seen| seen.target.starts_with("/orders").then(|| echo.into_response()));
+    let shown = get_order(&app, "1").await.ok();
+    assert_eq!(shown["structuredContent"], json!({"appid": "[redacted]", "day": "2027-01-01"}));
+}

@@ -240,15 +240,16 @@ impl Findings {
         }
     }
 
-    /// Collects the parameters of a REST API's base URL that could be keys, since the API repeats them in its links. Each
-    /// is masked only with its name, because its value alone may be an id that results need.
+    /// Collects the parameters of a REST API's base URL that could be keys, since the API repeats them in its responses.
+    /// A word, a date or a number is masked only together with its name, because results may have it as data too.
     pub(crate) fn read_base_query(&mut self, url: &str) {
         let query = url.split_once('?').unwrap_or_default().1;
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        for (name, value) in form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| !names_a_setting(name)) {
+            let is_mixed = value.contains(char::is_lowercase) && value.contains(|it: char| it.is_ascii_digit());
             let is_masked_anyway =
                 self.0.iter().any(|(known, certainty)| *known == value && *certainty == Certainty::Sure);
-            if value.len() >= 8 && !names_a_setting(&name) && !is_masked_anyway {
-                self.add(&format!("{name}={value}"), Certainty::Sure);
+            if value.len() >= 8 && !is_masked_anyway {
+                self.add(&if is_mixed { value.into_owned() } else { format!("{name}={value}") }, Certainty::Sure);
             }
         }
     }
