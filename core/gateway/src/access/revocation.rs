@@ -33,7 +33,7 @@ impl Access {
 
         let mut tx = self.db.begin(caller).await?;
         let change = revoke_tokens(&mut tx, tenant, &user).await?;
-        caller.audit("user.tokens_deleted", &sha256_hex(&user)).about(&user).write(&mut tx).await?;
+        caller.audit("user.tokens_deleted", &sha256_hex(user.as_bytes())).about(&user).write(&mut tx).await?;
         self.cluster.changes.commit(tx, [change]).await?;
 
         self.events.publish(Revocation::UsersTokens(tenant.clone(), user)).await;

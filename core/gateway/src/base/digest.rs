@@ -10,8 +10,8 @@ use toolway_mcp::RawJson;
 const MAX_DEPTH: usize = 32;
 
 /// The SHA-256 of a text, in hexadecimal.
-pub(crate) fn sha256_hex(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
+pub(crate) fn sha256_hex(content: &(impl AsRef<[u8]> + ?Sized)) -> String {
+    hex::encode(Sha256::digest(content))
 }
 
 /// The digest of a JSON value. Spacing, escapes and the order of keys do not change it.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use toolway_mcp::Options;
 use toolway_openapi::{Credential, Fetched, Service};
@@ -16,13 +15,9 @@ use super::{
     store::{self, DescriptionRow},
 };
 use crate::{
-    base::{Code, Error, Result},
+    base::{Code, Error, Result, sha256_hex},
     tenants::TenantSnapshot,
 };
-
-pub(super) fn digest_of(content: &[u8]) -> String {
-    hex::encode(Sha256::digest(content))
-}
 
 impl Source {
     /// The `source` of the row that holds this description.
@@ -72,7 +67,7 @@ impl Descriptions {
         let (tenant, source) = (&source.tenant, source.clone());
         let read = self.reader.run(tenant, row.estimated_bytes(), move || {
             let (content, location) = row.open(&owner.key)?;
-            Unread { digest: digest_of(&content), content: content.into(), location, stored_at: row.stored_at }
+            Unread { digest: sha256_hex(&content), content: content.into(), location, stored_at: row.stored_at }
                 .read(&source)
         });
         Ok(match (read.await?, is_inline) {
@@ -139,7 +134,7 @@ impl Descriptions {
         let work = {
             let (source, owner, current) = (source.clone(), owner.clone(), known.description.clone());
             move || {
-                unread.digest = digest_of(&unread.content);
+                unread.digest = sha256_hex(&unread.content);
                 if let Some(same) = current.filter(|it| it.digest == unread.digest && it.location == unread.location) {
                     return Ok((same, None));
                 }

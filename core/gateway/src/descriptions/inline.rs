@@ -6,11 +6,11 @@ use url::Url;
 
 use super::{
     Descriptions,
-    fetch::{digest_of, replaced_meanwhile},
+    fetch::replaced_meanwhile,
     store::{self, DescriptionRow},
 };
 use crate::{
-    base::{Code, Error, Result},
+    base::{Code, Error, Result, sha256_hex},
     settings::{OpenApi, StoredDescription},
     store::Tx,
     tenants::TenantSnapshot,
@@ -102,5 +102,5 @@ fn summarize(content: &[u8]) -> Result<StoredDescription, ReadError> {
     let mut oauth_origins: Vec<_> = origins.map(|origin| origin.ascii_serialization()).collect();
     oauth_origins.dedup();
     let base_url = Some(api.base).filter(|base| *base != unknown);
-    Ok(StoredDescription { digest: digest_of(content), title: api.title, base_url, oauth_origins })
+    Ok(StoredDescription { digest: sha256_hex(content), title: api.title, base_url, oauth_origins })
 }

@@ -1,4 +1,4 @@
-//! Searches a text for one secret: written literally, under any depth of JSON escapes or percent-encoding, or inside
+//! Searches a text for one secret: written literally, under several levels of JSON escapes or percent-encoding, or inside
 //! base64.
 
 use base64::{
@@ -15,7 +15,7 @@ const MIN_LENGTH: usize = 6;
 const MAX_CUT_LENGTH: usize = 2048;
 /// The longest run of backslashes that is read as one escape. Each level of JSON inside JSON doubles the run.
 const MAX_BACKSLASHES: usize = 32;
-/// How often a URL is taken to be nested in another.
+/// The most levels of percent-encoding that are read. Each URL inside another adds one.
 const MAX_PERCENT_LEVELS: usize = 8;
 /// How many comparisons a search may make for each byte of the text. Only a contrived secret needs more than two.
 const STEPS_PER_BYTE: usize = 16;

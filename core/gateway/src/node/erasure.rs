@@ -86,7 +86,7 @@ impl Erasure {
     pub async fn delete_user(self: &Arc<Self>, caller: &Caller, user: &str) -> Result<()> {
         let user = caller.manageable_user(user)?;
         let tenant = caller.tenant.id.clone();
-        let user_hash = sha256_hex(&user);
+        let user_hash = sha256_hex(user.as_bytes());
 
         // One transaction cuts off the user's access.
         let mut revocations = self.credentials.revocations(&caller.tenant).await?;
