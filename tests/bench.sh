@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a release and measures it beside nginx, mcp-proxy and mcpo. Arguments select benchmarks, which
+# Builds a release and measures it beside nginx, mcp-proxy, mcpo and release 0.1.0. Arguments select benchmarks, which
 # docs/performance.md lists.
 #
 # It needs Linux, Python 3.11 or later, and on Debian as root installs the system packages that it lacks. The other
@@ -26,6 +26,15 @@ if (($# == 0)) || [[ " $* " == *" calls "* || " $* " == *" stdio "* ]]; then
     [[ -x "$proxy/bin/mcp-proxy" ]] || cargo install mcp-proxy --version 0.6.0 --locked --no-default-features --root "$proxy"
     # mcpo does not start with later versions of these two.
     [[ -x "$mcpo/bin/mcpo" ]] || { python3 -m venv "$mcpo" && "$mcpo/bin/pip" install --quiet mcpo==0.0.20 mcp==1.30.0 fastapi==0.135.4; }
+fi
+
+export TOOLWAY_RELEASED_BIN="$peers/toolway-0.1.0/toolway"
+if [[ ! -x "$TOOLWAY_RELEASED_BIN" ]] && { (($# == 0)) || [[ " $* " =~ \ (calls|durable|latency|tenants)\  ]]; }; then
+    source="$(mktemp -d)"
+    git archive 34145ec3f42fc5912b67519ed7c244a8723abe61 | tar -x -C "$source"
+    (cd "$source" && CARGO_TARGET_DIR=target cargo build --release --locked --bin toolway)
+    install -D "$source/target/release/toolway" "$TOOLWAY_RELEASED_BIN"
+    rm -rf "$source"
 fi
 
 ulimit -n "$(ulimit -Hn)"

@@ -20,7 +20,7 @@ fi
 [[ "${1:-}" != --install ]] || exit 0
 
 tests=(
-    database_roles:: database_tls:: startup:: upgrade:: isolation:: durable_calls:: records:: call_log:: call_log_partitions:: sealing::
+    database_roles:: database_tls:: startup:: upgrade:: isolation:: durable_calls:: records:: call_log:: call_log_packs:: neighbours::group_commit:: call_log_partitions:: sealing::
     runs::durability:: runs::plans:: rotation:: set_aside:: filters:: cluster::placement::
 )
 (($# == 0)) || tests=("$@")

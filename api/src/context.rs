@@ -18,9 +18,14 @@ tokio::task_local! {
     pub(crate) static CONTEXT: Arc<RequestContext>;
 }
 
+/// The id of the request that the current task is handling, for a log line about it.
+pub fn current_request_id() -> Option<Arc<str>> {
+    CONTEXT.try_with(|context| context.id.clone()).ok()
+}
+
 /// Returns the current request's id, or an empty string outside a request.
 pub(crate) fn request_id() -> String {
-    CONTEXT.try_with(|context| context.id.to_string()).unwrap_or_default()
+    current_request_id().as_deref().unwrap_or_default().to_owned()
 }
 
 /// Counts the current request against the tenant of `caller`, and returns the caller with the request's trace and ids.

@@ -6,7 +6,7 @@ use axum::extract::FromRef;
 use toolway_gateway::Gateway;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::{openapi::Description, parameters::DeclaredParameters};
+use crate::{log_line::RequestLine, openapi::Description, parameters::DeclaredParameters};
 
 /// A router that also collects the OpenAPI description of its handlers.
 pub(crate) type Routes = OpenApiRouter<AppState>;
@@ -19,6 +19,7 @@ pub(crate) struct AppState {
     pub(crate) description: &'static LazyLock<Description>,
     /// The parameters that each route accepts, built on first use.
     pub(crate) parameters: &'static LazyLock<DeclaredParameters>,
+    pub(crate) log: fn(&RequestLine<'_>),
 }
 
 impl FromRef<AppState> for Arc<Gateway> {

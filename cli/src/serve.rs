@@ -14,7 +14,12 @@ use toolway_gateway::{Config, Gateway};
 use tracing::level_filters::LevelFilter;
 use url::Url;
 
-use crate::{listener::Listener, logs, settings::Settings, traces};
+use crate::{
+    listener::{Cores, Handler, Listener, handler_of},
+    logs,
+    settings::Settings,
+    traces,
+};
 
 /// How long the answers of halted work get to leave.
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
@@ -62,6 +67,7 @@ impl Serve {
 pub(crate) struct Ports {
     pub(crate) public: Listener,
     internal: Option<Listener>,
+    cores: Arc<Cores>,
 }
 
 impl Ports {
@@ -70,7 +76,7 @@ impl Ports {
         let public = Listener::bind(settings.listen.unwrap_or(public), "--listen or TOOLWAY_LISTEN")?;
         let bind_internal = |address| Listener::bind(address, "--internal-listen or TOOLWAY_INTERNAL_LISTEN");
         let internal = settings.internal_listen.or(internal).map(bind_internal);
-        Ok(Self { public, internal: internal.transpose()? })
+        Ok(Self { public, internal: internal.transpose()?, cores: Cores::start()?.into() })
     }
 
     /// Fills in the URLs that follow from the addresses.
@@ -113,16 +119,21 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, ports: Ports, stop: &mut StopSi
 
     let internal_address = ports.internal.as_ref().map(|it| it.address.to_string());
     tracing::info!(address = %ports.public.address, internal_address, version = env!("CARGO_PKG_VERSION"), "listening");
-    let routes = match gateway.role() {
-        toolway_gateway::Role::Worker => toolway_api::probes(gateway.clone()),
-        _ => toolway_api::router(gateway.clone(), settings.api_options()),
+    let handler: Handler = if gateway.role() == toolway_gateway::Role::Worker {
+        handler_of(toolway_api::probes(gateway.clone()))
+    } else {
+        let mut options = settings.api_options();
+        options.log_request = Some(logs::log_request);
+        let service = toolway_api::service(gateway.clone(), options);
+        Arc::new(move |request| service.respond(request))
     };
     let public_closing = CancellationToken::new();
     let internal_closing = CancellationToken::new();
     let max_requests = settings.max_requests as usize;
-    let mut answered = ports.public.serve(routes, max_requests, public_closing.clone());
-    let hops_answered =
-        ports.internal.map(|it| it.serve_internal(gateway.clone(), max_requests, internal_closing.clone()));
+    let mut answered = ports.public.serve(handler, ports.cores.clone(), max_requests, public_closing.clone());
+    let hops_answered = ports
+        .internal
+        .map(|it| it.serve_internal(gateway.clone(), ports.cores.clone(), max_requests, internal_closing.clone()));
     stop.next().await;
 
     tracing::info!("stopping");

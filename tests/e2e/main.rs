@@ -7,6 +7,7 @@ mod approvals;
 mod authorization;
 mod bridge;
 mod call_log;
+mod call_log_packs;
 mod call_log_partitions;
 mod calls;
 mod catalog;

@@ -41,6 +41,8 @@ async fn in_a_burst_of_asynchronous_calls_exactly_the_accepted_ones_are_stored()
     app.call("demo.now", "").await.ok();
     app.database.execute(SLOW_INSERTS).await;
     let api = app.with("Prefer", "respond-async");
-    let replies = join_all((0..200).map(|_| api.call("demo.now", ""))).await;
+    // One user's calls share their transactions, and would all get through.
+    let call = async |number| api.with("Toolway-User", &format!("u{}", number % 150)).call("demo.now", "").await;
+    let replies = join_all((0..300).map(call)).await;
     assert_stored_is_accepted(&app, replies, "SELECT id FROM calls").await;
 }

@@ -117,7 +117,7 @@ async fn a_stopping_node_finishes_its_calls_ends_its_streams_and_writes_its_log(
     assert_eq!(tokio::join!(app.call("s.held", ""), stop).0.said(), "1");
     assert!(app.node.exited().await.success());
     assert_eq!(server.seen("DELETE").len(), 1);
-    assert_eq!(app.database.number("SELECT count(*) FROM call_log WHERE status = 'succeeded'").await, 1);
+    assert_eq!(app.database.number("SELECT count(*) FROM plain_calls WHERE status = 'succeeded'").await, 1);
 }
 
 #[tokio::test]
@@ -138,7 +138,7 @@ async fn a_warm_call_needs_no_database_and_is_logged_once_that_is_back() {
     assert_eq!((refused.header("retry-after"), server.executions()), (Some("1"), 3));
 
     relay.set_cut(false);
-    until("the log is written", async || database.number("SELECT count(*) FROM call_log").await == 3).await;
+    until("the log is written", async || database.number("SELECT count(*) FROM plain_calls").await == 3).await;
 }
 
 #[tokio::test]

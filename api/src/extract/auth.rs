@@ -2,7 +2,7 @@
 
 use axum::{
     extract::FromRequestParts,
-    http::{HeaderMap, request::Parts},
+    http::{HeaderMap, HeaderName, header::AUTHORIZATION, request::Parts},
 };
 use toolway_gateway::{
     Code, Error,
@@ -17,8 +17,13 @@ use crate::{
     state::AppState,
 };
 
+const TENANT: HeaderName = HeaderName::from_static("toolway-tenant");
+const USER: HeaderName = HeaderName::from_static("toolway-user");
+const SESSION: HeaderName = HeaderName::from_static("toolway-session");
+const ATTRIBUTES: HeaderName = HeaderName::from_static("toolway-attributes");
+
 fn bearer_token(headers: &HeaderMap) -> Result<&str> {
-    match single_header(headers, "authorization")?.and_then(|value| value.split_once(' ')) {
+    match single_header(headers, AUTHORIZATION)?.and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
         _ => {
             Err(Error::new(Code::Unauthenticated, "send a key or token in the header `Authorization: Bearer …`").into())
@@ -30,10 +35,10 @@ fn bearer_token(headers: &HeaderMap) -> Result<&str> {
 pub(crate) fn credentials(headers: &HeaderMap) -> Result<AuthHeaders<'_>> {
     let mut credentials = AuthHeaders::default();
     credentials.token = bearer_token(headers)?;
-    credentials.tenant = single_header(headers, "toolway-tenant")?;
-    credentials.user = single_header(headers, "toolway-user")?;
-    credentials.session = single_header(headers, "toolway-session")?;
-    credentials.attributes = single_header(headers, "toolway-attributes")?;
+    credentials.tenant = single_header(headers, TENANT)?;
+    credentials.user = single_header(headers, USER)?;
+    credentials.session = single_header(headers, SESSION)?;
+    credentials.attributes = single_header(headers, ATTRIBUTES)?;
     Ok(credentials)
 }
 

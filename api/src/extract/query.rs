@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use axum::{extract::FromRequestParts, http::request::Parts};
+use axum::{
+    extract::FromRequestParts,
+    http::{
+        header::{IF_MATCH, IF_NONE_MATCH},
+        request::Parts,
+    },
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use toolway_gateway::{EditOptions, Error, Paging};
 use utoipa::IntoParams;
@@ -100,8 +106,8 @@ impl<S: Sync> FromRequestParts<S> for EditParams {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let mut options = EditOptions::default();
         options.dry_run = parse_query::<DryRunQuery>(parts.uri.query(), |_| true)?.dry_run;
-        options.if_match = single_header(&parts.headers, "if-match")?.map(str::to_owned);
-        options.if_none_match = single_header(&parts.headers, "if-none-match")?.map(str::to_owned);
+        options.if_match = single_header(&parts.headers, IF_MATCH)?.map(str::to_owned);
+        options.if_none_match = single_header(&parts.headers, IF_NONE_MATCH)?.map(str::to_owned);
         Ok(Self(options))
     }
 }

@@ -20,9 +20,15 @@ use crate::{
     problem::{self, Problem},
 };
 
+/// The route that nearly every request takes.
+pub(crate) const CALL_ROUTE: &str = "/v1/servers/{server}/tools/{tool}";
+
 /// Whether a route configures or controls a tenant, and so has to work when the tenant's own load fills the node. That
 /// includes answering actions and cancelling, which are the ways to end that load.
 pub(super) fn is_management(route: &str) -> bool {
+    if route == CALL_ROUTE {
+        return false;
+    }
     let mut segments = route.split('/').skip(2);
     match segments.next().unwrap_or_default() {
         "actions" | "agents" | "audit" | "credentials" | "import" | "keys" | "me" | "providers" | "sessions"

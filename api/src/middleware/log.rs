@@ -1,11 +1,11 @@
 //! Records each request once: in the log, in the metrics and in its span.
 
-use std::{borrow::Cow, time::Instant};
+use std::borrow::Cow;
 
 use axum::http::{Method, StatusCode};
 use toolway_gateway::{LogSampler, Sample};
 
-use crate::context::RequestContext;
+use crate::{context::RequestContext, log_line::RequestLine};
 
 /// The status for a request whose client has hung up before the response. It is nginx's, and is never sent.
 const CLIENT_CLOSED_REQUEST: u16 = 499;
@@ -17,7 +17,7 @@ pub(super) struct RequestRecord<'a> {
     pub(super) route: &'a str,
     /// The query is never recorded, because a resource's URI can be a secret.
     pub(super) path: &'a str,
-    pub(super) started: Instant,
+    pub(super) log: fn(&RequestLine<'_>),
     /// `None` until there is a response.
     pub(super) status: Option<StatusCode>,
 }
@@ -36,21 +36,20 @@ impl Drop for RequestRecord<'_> {
         let Some(guard) = &self.context.guard else { return };
         let status = self.status.or(StatusCode::from_u16(CLIENT_CLOSED_REQUEST).ok()).unwrap_or_default();
         let path = &*path_to_record(self.route, self.path);
-        guard.record_response(self.route, path, &self.context.id, status);
+        let duration = guard.record_response(self.route, path, &self.context.id, status);
 
         let sample =
             if status == StatusCode::UNAUTHORIZED { UNAUTHENTICATED.sample() } else { Some(Sample::default()) };
         let Some(sample) = sample else { return };
-        tracing::info!(
-            request_id = &*self.context.id,
-            method = self.method.as_str(),
+        (self.log)(&RequestLine {
+            request_id: &self.context.id,
+            method: self.method.as_str(),
             path,
-            status = status.as_u16(),
-            tenant = self.context.tenant.get(),
-            duration_us = u64::try_from(self.started.elapsed().as_micros()).ok(),
-            skipped = sample.skipped,
-            "request"
-        );
+            status: status.as_u16(),
+            tenant: self.context.tenant.get().map(String::as_str),
+            duration_us: duration.as_micros().try_into().unwrap_or(u64::MAX),
+            skipped: sample.skipped,
+        });
     }
 }
 

@@ -5,8 +5,8 @@ mod log;
 
 use std::{
     panic::AssertUnwindSafe,
+    pin::pin,
     sync::{Arc, OnceLock},
-    time::Instant,
 };
 
 use axum::{
@@ -16,43 +16,50 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::FutureExt;
-use toolway_gateway::{Code, Error, Gateway, RequestGuard, new_request_id};
-use tracing::Instrument;
+use toolway_gateway::{Code, Error, RequestGuard, new_request_id};
 
+pub(crate) use self::load::CALL_ROUTE;
 use self::log::RequestRecord;
 use crate::{
     context::{CONTEXT, RequestContext},
     problem::{self, Problem},
+    state::AppState,
 };
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_REQUEST_ID_LENGTH: usize = 128;
 
+/// [`track`], as a layer of the router.
+pub(crate) async fn track_routed(State(state): State<AppState>, request: Request, next: Next) -> Response {
+    let matched = request.extensions().get::<MatchedPath>().cloned();
+    track(&state, matched.as_ref().map_or("", MatchedPath::as_str), request, |request| next.run(request)).await
+}
+
 /// Gives the request an id and a [`RequestContext`], runs its handler, and logs the outcome. Every error response,
 /// including that for a panic, leaves as an RFC 9457 problem.
-pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
-    let matched = request.extensions().get::<MatchedPath>().cloned();
-    let route = matched.as_ref().map_or("", MatchedPath::as_str);
+///
+/// `route` is the pattern that the request has matched, or the empty string.
+pub(crate) async fn track<F: Future<Output = Response>>(
+    state: &AppState,
+    route: &str,
+    request: Request,
+    handler: impl FnOnce(Request) -> F,
+) -> Response {
+    let gateway = &state.gateway;
     let is_probe = matches!(route, "/healthz" | "/readyz");
     let guard = (!is_probe).then(|| {
-        RequestGuard::new(&gateway, request.method(), route, request.headers())
+        RequestGuard::new(gateway, request.method(), route, request.headers())
             .for_management(load::is_management(route))
     });
     let context = Arc::new(RequestContext { id: request_id(request.headers()), tenant: OnceLock::new(), guard });
 
     let method = request.method().clone();
     let uri = request.uri().clone();
-    let record = RequestRecord {
-        context: &context,
-        method: &method,
-        route,
-        path: uri.path(),
-        started: Instant::now(),
-        status: None,
-    };
-    let handler = async {
-        let Ok(response) = AssertUnwindSafe(next.run(request)).catch_unwind().await else {
-            return Problem::from(Error::new(Code::Internal, "Toolway failed; its log has the cause")).into_response();
+    let record =
+        RequestRecord { context: &context, method: &method, route, path: uri.path(), log: state.log, status: None };
+    let respond = async {
+        let Ok(response) = AssertUnwindSafe(pin!(handler(request))).catch_unwind().await else {
+            return response_to_panic();
         };
         let response = problem::replace_framework_error(response, &method, uri.path());
         match &context.guard {
@@ -60,8 +67,7 @@ pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: 
             None => response,
         }
     };
-    let span = tracing::info_span!("request", request_id = &*context.id);
-    let mut response = CONTEXT.scope(context.clone(), handler).instrument(span).await;
+    let mut response = CONTEXT.scope(context.clone(), pin!(respond)).await;
     record.finish(response.status());
 
     if let Ok(id) = HeaderValue::try_from(&*context.id) {
@@ -73,6 +79,10 @@ pub(crate) async fn track_request(State(gateway): State<Arc<Gateway>>, request: 
     }
     let response = load::end_if_evicted(&context, &method, route, response);
     load::count_until_sent(response, context)
+}
+
+pub(crate) fn response_to_panic() -> Response {
+    Problem::from(Error::new(Code::Internal, "Toolway failed; its log has the cause")).into_response()
 }
 
 /// Returns the id that the client sent in `X-Request-Id` if it is usable, or else a new one.

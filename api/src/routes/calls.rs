@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
-    extract::{FromRequest, FromRequestParts, Path, Request, State},
+    extract::{FromRequestParts, Path, Request, State},
     http::{StatusCode, header::LOCATION},
     response::{IntoResponse, Response},
 };
@@ -38,18 +38,16 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(cancel_call))
 }
 
-/// Everything that `call_tool` reads from a request, except its path. It is one extractor so that every rejection can
-/// say whether the tool may have run.
+/// Everything that a call reads from its request, except the path. It is read in one step so that every rejection can say
+/// whether the tool may have run.
 struct CallInput {
     caller: Caller,
     options: RequestOptions,
     arguments: Arguments,
 }
 
-impl FromRequest<AppState> for CallInput {
-    type Rejection = Problem;
-
-    async fn from_request(request: Request, state: &AppState) -> Result<Self> {
+impl CallInput {
+    async fn read(request: Request, state: &AppState) -> Result<Self> {
         let (mut head, body) = request.into_parts();
         let read = async {
             let TenantAuth(caller) = TenantAuth::from_request_parts(&mut head, state).await?;
@@ -92,10 +90,16 @@ impl FromRequest<AppState> for CallInput {
         (status = ACCEPTED, description = "Returns the call, which continues in the background.", body = Call),
     ))]
 async fn call_tool(
-    State(gateway): State<Arc<Gateway>>,
+    State(state): State<AppState>,
     Path((server, tool)): Path<(String, String)>,
-    CallInput { caller, options, arguments }: CallInput,
+    request: Request,
 ) -> Result<Response> {
+    serve_call(&state, server, tool, request).await
+}
+
+pub(crate) async fn serve_call(state: &AppState, server: String, tool: String, request: Request) -> Result<Response> {
+    let gateway = &state.gateway;
+    let CallInput { caller, options, arguments } = CallInput::read(request, state).await?;
     let mut request = CallRequest::new(server, tool, arguments);
     request.idempotency_key = options.idempotency_key;
 
@@ -107,12 +111,12 @@ async fn call_tool(
         );
     }
     if options.stream {
-        return stream_call(gateway, caller, request).await;
+        return Box::pin(stream_call(gateway.clone(), caller, request)).await;
     }
 
     let answer = gateway.calls.call(&caller, request).await?;
     let reset = answer.session_reset.then_some([SESSION_RESET]);
-    Ok(([(CALL_ID, answer.call_id.to_string())], reset, RawJsonResponse(answer.result)).into_response())
+    Ok(([(CALL_ID, answer.call_id.as_str())], reset, RawJsonResponse(answer.result)).into_response())
 }
 
 async fn stream_call(gateway: Arc<Gateway>, caller: Caller, request: CallRequest) -> Result<Response> {

@@ -29,7 +29,7 @@ mod tool_openapi;
 mod tool_result;
 mod webhooks;
 
-pub(crate) use self::node::probes;
+pub(crate) use self::{calls::serve_call as call_tool, node::probes};
 use crate::state::Routes;
 
 pub(crate) fn all() -> Routes {

@@ -18,7 +18,10 @@ use tokio_util::sync::CancellationToken;
 use toolway_mcp::{Endpoint, http::Server};
 
 use self::child::Child;
-use crate::{listener::Listener, serve::StopSignals};
+use crate::{
+    listener::{Cores, Listener, handler_of},
+    serve::StopSignals,
+};
 
 /// The number of concurrent requests that the listener is sized for.
 const MAX_REQUESTS: usize = 10_000;
@@ -72,7 +75,8 @@ impl Bridge {
         let shutdown = CancellationToken::new();
 
         eprintln!("Listening on http://{0}/mcp (Streamable HTTP) and http://{0}/sse (HTTP+SSE)", listener.address);
-        let serving = listener.serve(routes::all(&server, &child, token), MAX_REQUESTS, shutdown.clone());
+        let handler = handler_of(routes::all(&server, &child, token));
+        let serving = listener.serve(handler, Cores::none().into(), MAX_REQUESTS, shutdown.clone());
         let outcome = tokio::select! {
             error = child.keep_running(&endpoint) => Err(error.into()),
             () = stop.next() => Ok(()),

@@ -1,18 +1,15 @@
 //! Logging. Each event is written to stderr as one line of JSON.
 
+mod line;
 mod output;
 
-use std::{fmt::Debug, panic};
+use std::panic;
 
-use chrono::{SecondsFormat, Utc};
-use serde::Serialize;
-use tracing::{
-    Event, Subscriber,
-    field::{Field, Visit},
-    level_filters::LevelFilter,
-    span::{Attributes, Id},
-};
-use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*, registry::LookupSpan};
+use toolway_api::RequestLine;
+use tracing::{Event, Level, Subscriber, level_filters::LevelFilter};
+use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
+
+use self::line::Line;
 
 /// A guard that flushes the log buffer when it is dropped.
 pub(crate) struct LogGuard;
@@ -33,65 +30,37 @@ impl Drop for LogGuard {
     }
 }
 
-/// A layer that writes each event as a JSON line, including the fields of its spans. It replaces the JSON layer of
-/// `tracing_subscriber`, which took an eighth of the CPU time of a tool call.
+/// Writes the line about a request. There is one for every call, so it does not go through `tracing`.
+pub(crate) fn log_request(request: &RequestLine<'_>) {
+    if LevelFilter::current() < Level::INFO {
+        return;
+    }
+    let mut line = Line::new(Level::INFO);
+    line.add("message", "request");
+    line.add("request_id", request.request_id);
+    line.add("method", request.method);
+    line.add("path", request.path);
+    line.add("status", &request.status);
+    if let Some(tenant) = request.tenant {
+        line.add("tenant", tenant);
+    }
+    line.add("duration_us", &request.duration_us);
+    if let Some(skipped) = request.skipped {
+        line.add("skipped", &skipped);
+    }
+    line.write();
+}
+
+/// A layer that writes each event as a line, with the id of the request during which it happened.
 struct JsonLines;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for JsonLines {
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let mut fields = JsonFields(Vec::with_capacity(64));
-        attributes.record(&mut fields);
-        if let Some(span) = context.span(id) {
-            span.extensions_mut().insert(fields);
-        }
-    }
-
-    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let mut line = JsonFields(Vec::with_capacity(512));
-        line.add("timestamp", &Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true));
-        line.add("level", event.metadata().level().as_str());
+impl<S: Subscriber> Layer<S> for JsonLines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = Line::new(*event.metadata().level());
         event.record(&mut line);
-        for span in context.event_scope(event).into_iter().flatten() {
-            line.0.extend(span.extensions().get::<JsonFields>().map_or(&[][..], |fields| &fields.0));
+        if let Some(id) = toolway_api::current_request_id() {
+            line.add("request_id", &*id);
         }
-
-        // The comma before the first field becomes the opening brace.
-        line.0[0] = b'{';
-        line.0.extend(b"}\n");
-        output::push(&line.0, *event.metadata().level());
-    }
-}
-
-/// Serialized fields of a JSON object, each preceded by a comma.
-struct JsonFields(Vec<u8>);
-
-impl JsonFields {
-    fn add(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
-        // Field names are identifiers in the source code, so they need no escaping. Serializing a scalar into a `Vec`
-        // cannot fail.
-        [",\"", name, "\":"].iter().for_each(|part| self.0.extend(part.as_bytes()));
-        let _ = serde_json::to_writer(&mut self.0, value);
-    }
-}
-
-impl Visit for JsonFields {
-    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
-        self.add(field.name(), &format_args!("{value:?}"));
-    }
-
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.add(field.name(), value);
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        self.add(field.name(), &value);
-    }
-
-    fn record_i64(&mut self, field: &Field, value: i64) {
-        self.add(field.name(), &value);
-    }
-
-    fn record_bool(&mut self, field: &Field, value: bool) {
-        self.add(field.name(), &value);
+        line.write();
     }
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::Either};
 use http::{
     HeaderMap, StatusCode,
-    header::{CONTENT_ENCODING, CONTENT_TYPE},
+    header::{AsHeaderName, CONTENT_ENCODING, CONTENT_TYPE},
 };
 use sse_stream::SseByteStream;
 
@@ -55,13 +55,13 @@ impl Response {
     }
 
     /// The value of a header, if it is present and is text.
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
         self.headers().get(name)?.to_str().ok()
     }
 
     /// Whether the body is declared as `text/event-stream`.
     pub fn is_event_stream(&self) -> bool {
-        let media_type = self.header(CONTENT_TYPE.as_str()).and_then(|value| value.split(';').next());
+        let media_type = self.header(CONTENT_TYPE).and_then(|value| value.split(';').next());
         media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"))
     }
 

@@ -2,11 +2,11 @@
 
 use std::{
     borrow::Borrow,
-    collections::HashMap,
     hash::Hash,
     sync::{Arc, Weak},
 };
 
+use ahash::HashMap;
 use parking_lot::Mutex;
 
 /// Callers that ask for the same key share one value, until the last of them drops it.

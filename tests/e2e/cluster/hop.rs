@@ -16,7 +16,7 @@ async fn a_stateful_counter_called_round_robin_counts_without_a_gap() {
         assert_eq!(fleet.cluster.sessions().await.iter().sum::<u64>(), 1);
     }
     assert_eq!(fleet.cluster.apis[0].metric("toolway_sessions").await, Some(0.0));
-    until("each call is logged once", async || fleet.database.number("SELECT count(*) FROM call_log").await == 120)
+    until("each call is logged once", async || fleet.database.number("SELECT count(*) FROM plain_calls").await == 120)
         .await;
 }
 

@@ -86,11 +86,11 @@ pub async fn check(stage: &Stage, history: &History, faults: &[Fault]) -> Vec<St
 /// Checks that every answered call is in the call log, unless its node was killed, and that usage counts exactly the
 /// calls that are stored.
 async fn check_log_and_usage(stage: &Stage, history: &History) -> Vec<String> {
-    const MISSING: &str = "SELECT unnest($1::text[]) EXCEPT SELECT id FROM call_log";
+    const MISSING: &str = "SELECT unnest($1::text[]) EXCEPT SELECT id FROM plain_calls";
     const MISCOUNTED: &str = "
         SELECT concat_ws(' ', name, 'has', stored, 'calls, and its usage says', counted) FROM (
             SELECT name, (SELECT coalesce(sum(calls), 0) FROM usage WHERE tenant_id = tenants.tenant_id) AS counted,
-                   (SELECT count(*) FROM call_log WHERE tenant_id = tenants.tenant_id) + (SELECT count(*) FROM calls
+                   (SELECT count(*) FROM plain_calls WHERE tenant_id = tenants.tenant_id) + (SELECT count(*) FROM calls
                     WHERE tenant_id = tenants.tenant_id AND finished_at IS NOT NULL AND server <> '') AS stored
             FROM tenants) AS totals WHERE stored <> counted OR name = 'large'";
     /// A node can hold a call for this long before it is killed, if the database is away meanwhile.

@@ -8,7 +8,7 @@ use toolway_tests::fixture::model::{Model, call, say};
 use super::*;
 
 const SHORT_LEASE: (&str, &str) = ("TOOLWAY_LEASE_SECONDS", "3");
-const LOGGED_CALLS: &str = "SELECT count(*) FROM call_log";
+const LOGGED_CALLS: &str = "SELECT count(*) FROM plain_calls";
 
 /// Holds a lock for two leases, while two tenants have a call in flight and one has a run, beside a second worker that
 /// would take over whatever looks abandoned.

@@ -3,6 +3,7 @@
 mod database;
 mod deletion;
 mod full_size;
+mod group_commit;
 mod hang_ups;
 mod locks;
 mod logs;

@@ -1,21 +1,24 @@
 //! The connection pool: keeps connections by origin, and sends each request on one that has room or on a new one.
+//!
+//! Each tokio runtime has connections of its own. A socket wakes the runtime that opened it, so a request from any other
+//! would pass between threads.
 
 mod origin;
 
 use std::{
-    collections::HashMap,
-    future::poll_fn,
-    pin::pin,
+    ops::{Deref, DerefMut},
     sync::{Arc, Once, Weak},
     time::Duration,
 };
 
+use ahash::HashMap;
 use bytes::Bytes;
 use http::{Request, Response, header::HOST, uri::Scheme};
-use http_body_util::Full;
 use parking_lot::Mutex;
-use tokio::time::sleep;
-use url::Url;
+use tokio::{
+    runtime::{self, Handle},
+    time::sleep,
+};
 
 use self::origin::{Acquired, Channel, OriginPool};
 use crate::{
@@ -27,7 +30,7 @@ use crate::{
 /// unknown outcome, so we close idle connections first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-type Origins = HashMap<Arc<str>, Arc<OriginPool>>;
+type Origins = HashMap<(runtime::Id, Arc<str>), Arc<OriginPool>>;
 
 pub(crate) struct Pool {
     connector: Arc<Connector>,
@@ -74,7 +77,7 @@ impl Pool {
             let sent = match channel {
                 Channel::Http1(connection) => {
                     self.address_for_http1(&mut request, parts);
-                    connection.send(request, &target.url).await
+                    connection.send(request).await
                 }
                 Channel::Http2(slot) => {
                     *request.uri_mut() = parts.absolute.clone();
@@ -109,8 +112,9 @@ impl Pool {
     }
 
     fn origin(&self, parts: &UrlParts) -> Arc<OriginPool> {
+        let key = (Handle::current().id(), parts.origin.clone());
         let mut origins = self.origins.lock();
-        if let Some(known) = origins.get(&parts.origin) {
+        if let Some(known) = origins.get(&key) {
             return known.clone();
         }
 
@@ -119,7 +123,7 @@ impl Pool {
         });
         let may_speak_http2 = self.offers_http2 && parts.absolute.scheme() == Some(&Scheme::HTTPS);
         let origin = Arc::new(OriginPool::new(may_speak_http2));
-        origins.insert(parts.origin.clone(), origin.clone());
+        origins.insert(key, origin.clone());
         origin
     }
 }
@@ -143,31 +147,33 @@ impl PooledConnection {
         Self { connection: Some(connection), origin }
     }
 
-    pub(crate) fn connection(&mut self) -> &mut Http1Connection {
-        self.connection.as_mut().expect("only `drop` takes the connection")
+    async fn send(mut self, request: Request<Bytes>) -> Result<Response<Body>, SendFailure> {
+        match Http1Connection::send(&mut self, request).await {
+            Ok(response) => Ok(response.map(|()| Body::Http1(self))),
+            Err(error) => Err(SendFailure::Failed(Error::interrupted(&error))),
+        }
     }
+}
 
-    async fn send(mut self, request: Request<Bytes>, url: &Url) -> Result<Response<Body>, SendFailure> {
-        let mut response = pin!(self.connection().sender.try_send_request(request.map(Full::new)));
-        let head = poll_fn(|context| self.connection().poll_until(context, |context| response.as_mut().poll(context)));
-        let mut failure = match head.await {
-            Ok(response) => return Ok(response.map(|body| Body::Http1(body, self))),
-            Err(failure) => failure,
-        };
+const HAS_CONNECTION: &str = "only `drop` takes the connection";
 
-        // hyper gives the request back only if it has written none of it.
-        Err(match failure.take_message() {
-            Some(_) => SendFailure::ConnectionUnusable(Error::before_send(&failure.into_error(), url)),
-            None => SendFailure::Failed(Error::after_send(&failure.into_error(), url)),
-        })
+impl Deref for PooledConnection {
+    type Target = Http1Connection;
+
+    fn deref(&self) -> &Http1Connection {
+        self.connection.as_ref().expect(HAS_CONNECTION)
+    }
+}
+
+impl DerefMut for PooledConnection {
+    fn deref_mut(&mut self) -> &mut Http1Connection {
+        self.connection.as_mut().expect(HAS_CONNECTION)
     }
 }
 
 impl Drop for PooledConnection {
     fn drop(&mut self) {
-        let Some(mut connection) = self.connection.take() else { return };
-        // The first check is the cheap one. The second polls the connection, which may not have seen the body end yet.
-        if connection.sender.is_ready() || connection.is_ready() {
+        if let Some(connection) = self.connection.take_if(|connection| connection.is_reusable()) {
             self.origin.put_http1(connection);
         }
     }

@@ -121,7 +121,7 @@ impl OriginPool {
                 // The rest have been idle for even longer.
                 return None;
             }
-            if connection.is_ready() {
+            if connection.is_quiet() {
                 return Some(connection);
             }
         }
@@ -236,7 +236,7 @@ impl OriginPool {
             self.shared.lock().add(connection);
             Channel::Http2(slot)
         } else {
-            let connection = Http1Connection::open(socket).await.map_err(|error| Error::before_send(&error, url))?;
+            let connection = Http1Connection::new(socket);
             self.shared.lock().expected = Protocol::Http1;
             Channel::Http1(PooledConnection::new(Box::new(connection), self.clone()))
         };

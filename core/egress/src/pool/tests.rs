@@ -22,6 +22,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use url::Url;
 
 use super::*;
 use crate::{Allowlist, Client, Options, SentFlag, test_certificate::Certificate};

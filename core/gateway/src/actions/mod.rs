@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 pub(crate) use self::{
     open::{ApprovalReason, NewAction, Waiter},
     store::{
-        ApprovalsOf, QuestionState, action_bytes, any_pending, count, get, list, logins_of_tenants,
+        ApprovalsOf, QuestionState, action_bytes, any_pending, count, get, has_actions, list, logins_of_tenants,
         logins_with_new_credential, of_calls, overdue, pending_approvals, pending_of_run, question_state, settle,
         start_logins_of_runs, withdraw_all,
     },

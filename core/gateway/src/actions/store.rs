@@ -108,6 +108,14 @@ macro_rules! action_bytes {
 }
 pub(crate) use action_bytes;
 
+/// A subquery for whether any action has this value in this column. Most calls and runs have none, which saves a query.
+macro_rules! has_actions {
+    ($column:literal, $value:literal) => {
+        concat!("EXISTS (SELECT FROM actions WHERE ", $column, " = ", $value, " OFFSET 0)")
+    };
+}
+pub(crate) use has_actions;
+
 async fn fetch(tx: &mut Tx, query: QueryAs<'_, Postgres, ActionRow, PgArguments>) -> Result<Vec<Action>> {
     let rows = query.fetch_all(&mut **tx).await?;
     let key = tx.payload_key().await?;
@@ -174,6 +182,9 @@ pub(crate) async fn list(tx: &mut Tx, filter: &ActionFilter, paging: &Paging) ->
 }
 
 pub(crate) async fn of_calls(tx: &mut Tx, calls: &[CallId], max_bytes: i32) -> Result<Vec<Action>> {
+    if calls.is_empty() {
+        return Ok(Vec::new());
+    }
     fetch(tx, select_actions!(rows_by!("actions", "call_id"), "ORDER BY a.id").bind(max_bytes).bind(calls)).await
 }
 
@@ -185,6 +196,9 @@ pub(crate) async fn pending_of_run(tx: &mut Tx, run: &RunId) -> Result<Vec<Actio
 
 /// The logins that these runs needed before they could start.
 pub(crate) async fn start_logins_of_runs(tx: &mut Tx, runs: &[RunId]) -> Result<Vec<Action>> {
+    if runs.is_empty() {
+        return Ok(Vec::new());
+    }
     let query = select_actions!(rows_by!("actions", "run_id"), "WHERE call_id IS NULL ORDER BY a.id");
     fetch(tx, query.bind(0).bind(runs)).await
 }

@@ -2,13 +2,14 @@
 
 use std::{
     borrow::Borrow,
-    hash::{BuildHasher, Hash, RandomState},
+    hash::Hash,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
 
+use ahash::RandomState;
 use quick_cache::{OptionsBuilder, Weighter};
 use tokio::{sync::OnceCell, time::Instant};
 use toolway_egress::WeakMap;

@@ -2,7 +2,13 @@
 //!
 //! An id such as `call_…` is a prefix, the time in microseconds, and 72 random bits. Ids of one kind sort by age.
 
-use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
+use std::{
+    borrow::Borrow,
+    fmt,
+    ops::Deref,
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -13,8 +19,8 @@ const RANDOM_BITS: u32 = 72;
 /// How many hexadecimal digits after the prefix hold the time.
 const TIME_DIGITS: usize = 14;
 
-fn generate(prefix: &str, time: DateTime<Utc>) -> Arc<str> {
-    let micros = u128::from(time.timestamp_micros().unsigned_abs());
+fn generate(prefix: &str, time: SystemTime) -> Arc<str> {
+    let micros = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
     let random = rand::random::<u128>() >> (u128::BITS - RANDOM_BITS);
     let bits = (micros << RANDOM_BITS) | random;
     [prefix, "_", hex::Buffer::<16>::new().format(&bits.to_be_bytes())].concat().into()
@@ -34,7 +40,7 @@ pub(super) fn is_id(text: &str, prefix: &str) -> bool {
 
 /// An id for an HTTP request that has no `X-Request-Id`. It is plain text, because clients can choose their own.
 pub fn new_request_id() -> Arc<str> {
-    generate("req", Utc::now())
+    generate("req", SystemTime::now())
 }
 
 macro_rules! ids {
@@ -126,7 +132,7 @@ macro_rules! generated_now {
     ($($name:ident),+) => {$(
         impl $name {
             pub(crate) fn generate() -> Self {
-                Self(generate(Self::PREFIX, Utc::now()))
+                Self(generate(Self::PREFIX, SystemTime::now()))
             }
         }
     )+};
@@ -145,7 +151,7 @@ impl CallId {
 impl TokenId {
     /// An id that records this time of issue.
     pub(crate) fn generate_at(time: DateTime<Utc>) -> Self {
-        Self(generate(Self::PREFIX, time))
+        Self(generate(Self::PREFIX, time.into()))
     }
 
     /// The time of issue.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
-use super::{Code, Result};
+use super::{Code, Result, Tasks};
 
 /// How long to wait before trying the database again during an outage.
 pub(crate) const OUTAGE_RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -14,7 +14,7 @@ pub(crate) const OUTAGE_RETRY_PAUSE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(crate) struct Lifecycle {
     /// Work that outlives its request. A graceful stop waits for these tasks.
-    pub(crate) tasks: TaskTracker,
+    pub(crate) tasks: Tasks,
     /// The node takes no new work, and finishes what it has.
     pub(crate) draining: CancellationToken,
     /// The grace period is over. Work that is left has to record how it ended, and return.

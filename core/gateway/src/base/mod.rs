@@ -25,6 +25,7 @@ mod sampler;
 mod secret;
 mod status;
 mod stream;
+mod tasks;
 mod text_enum;
 mod trail;
 mod usd;
@@ -62,6 +63,7 @@ pub(crate) use self::{
     secret::new_secret,
     status::Status,
     stream::spawn_stream,
+    tasks::Tasks,
     text_enum::{postgres_text, text_enum},
     trail::Trail,
 };

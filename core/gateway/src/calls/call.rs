@@ -1,6 +1,9 @@
 //! A call as the API shows it, its statuses, and how it can end.
 
+use std::sync::LazyLock;
+
 use chrono::{DateTime, Utc};
+use memchr::memmem::Finder;
 use serde::Serialize;
 use toolway_mcp::RawJson;
 use utoipa::ToSchema;
@@ -157,7 +160,10 @@ pub struct Answer {
 
 impl Answer {
     pub(crate) fn new(call_id: CallId, result: RawJson, session_reset: bool) -> Self {
-        let is_error = result.get("isError").is_some_and(|flag| flag.as_bytes() == "true");
+        static TRUE: LazyLock<Finder> = LazyLock::new(|| Finder::new("true"));
+        // Searching for the value is quicker than taking the result apart, and unlike a key it has only one spelling.
+        let may_be_error = TRUE.find(result.as_bytes()).is_some();
+        let is_error = may_be_error && result.get("isError").is_some_and(|flag| flag.as_bytes() == "true");
         Self { call_id, result, session_reset, is_error, trail: Trail::default() }
     }
 }

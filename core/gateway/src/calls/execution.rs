@@ -57,10 +57,12 @@ impl Calls {
     pub(super) fn spawn_unstored(self: &Arc<Self>, admitted: Admitted, wants_logs: bool) -> Started {
         let caller = admitted.permit.caller();
         let record = admitted.record();
-        let log_entry = match self.log.begin(record.clone(), caller, &admitted.arguments) {
+        let mut log_entry = match self.log.begin(record.clone(), caller, &admitted.arguments) {
             Ok(entry) => entry,
             Err(error) => return Started::Finished(Err(CallError::not_sent(error))),
         };
+
+        log_entry.may_be_logged_twice = true;
 
         let cancel = CancellationToken::new();
         let mut subscription = Subscription::new(self, caller, &record.id);

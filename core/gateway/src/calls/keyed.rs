@@ -1,6 +1,6 @@
 //! Calls with an idempotency key. A request whose key is already held joins the call that holds it.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use toolway_mcp::{Arguments, RawJson};
@@ -12,7 +12,7 @@ use super::{
     start::{Accepted, Delivery, Started},
 };
 use crate::{
-    access::{Caller, Permit},
+    access::{Caller, Permit, Use},
     base::{CallId, Code, Error, Result, check_label, digest},
     failure::{CallError, Dispatch},
     settings::Scope,
@@ -49,15 +49,22 @@ impl Calls {
         let mut restarts = 0;
         // Set once an attempt has ended with an unknown outcome. It then replaces any later error.
         let mut lost: Option<CallError> = None;
+        let mut skips_look_up = self.can_admit_unnoticed(caller, &request);
         loop {
             let may_join_running = delivery != Delivery::Wait || lost.is_some();
-            let earlier = self.join_key_holder(caller, &request, &key, may_join_running).await;
-            if let Some(follower) = earlier.map_err(|error| lost.clone().unwrap_or(error))? {
-                return Ok(Accepted::Following(follower));
+            if !skips_look_up {
+                let earlier = self.join_key_holder(caller, &request, &key, may_join_running).await;
+                if let Some(follower) = earlier.map_err(|error| lost.clone().unwrap_or(error))? {
+                    return Ok(Accepted::Following(follower));
+                }
             }
+            let has_skipped_look_up = mem::take(&mut skips_look_up);
 
-            let begun = self.begin(caller, request.clone()).await;
-            let (log, permit, call) = begun.map_err(|error| lost.clone().unwrap_or(error))?;
+            let (log, permit, call) = match self.begin(caller, request.clone()).await {
+                Ok(begun) => begun,
+                Err(_) if has_skipped_look_up => continue,
+                Err(error) => return Err(lost.unwrap_or(error)),
+            };
             match self.start_on_session(permit, call, Some(key.clone()), delivery).await {
                 Started::Running(updates) => return Ok(Accepted::Following(Follower::new(self, caller, log, updates))),
                 // Another request with this key was stored first, and the next turn of the loop finds it.
@@ -71,11 +78,34 @@ impl Calls {
                     lost = Some(failure.for_call(&request.id));
                 }
                 Started::Finished(outcome) => {
+                    // A repeated request gets the first outcome, even if it would be refused now.
+                    if has_skipped_look_up
+                        && let Some(earlier) =
+                            self.join_key_holder(caller, &request, &key, may_join_running).await.transpose()
+                    {
+                        log.dismiss();
+                        return earlier.map(Accepted::Following);
+                    }
                     return log.finish(outcome).map(Accepted::Answered).map_err(|error| lost.unwrap_or(error));
                 }
             }
             request.id = CallId::generate();
         }
+    }
+
+    /// Whether admitting the call is quick, and asks no hook. Its key then need not be looked up first: most keys are
+    /// new, and storing the call fails if this one is not.
+    fn can_admit_unnoticed(&self, caller: &Caller, request: &CallRequest) -> bool {
+        caller.permit(&request.server, Use::Tool(&request.tool)).is_ok_and(|permit| {
+            let call = ProposedCall::new(
+                request.id.clone(),
+                request.tool.clone(),
+                request.arguments.clone(),
+                request.checks.clone(),
+            );
+            let has_tools = |session| self.catalogs.has_current_tools(&session);
+            !call.may_ask_hook(&permit) && self.sessions.existing(&permit).is_some_and(has_tools)
+        })
     }
 
     /// A follower of the call that holds the key, if there is such a call.

@@ -55,7 +55,7 @@ pub use self::{
     start::CallRequest,
 };
 use self::{
-    durable::{CallState, TurnQueues},
+    durable::{CallState, Groups, TurnQueues},
     execution::UnstoredCall,
     hang_up::HangUpNotes,
     log::CallLog,
@@ -109,6 +109,7 @@ pub struct Calls {
     unstored: Mutex<HashMap<CallId, UnstoredCall>>,
     hang_ups: HangUpNotes,
     turn_queues: TurnQueues,
+    groups: Groups,
     memory: Arc<Budget>,
 }
 
@@ -132,6 +133,7 @@ impl Calls {
     pub(crate) fn new(parts: CallsParts) -> Arc<Self> {
         Arc::new(Self {
             log: CallLog::new(parts.db.clone(), parts.metrics),
+            groups: Groups::new(&parts.lifecycle.tasks),
             lifecycle: parts.lifecycle,
             db: parts.db,
             cluster: parts.cluster,

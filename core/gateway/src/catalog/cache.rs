@@ -88,9 +88,12 @@ impl<T: Send + Sync + 'static> ListCache<T> {
     }
 
     pub(super) fn has_unexpired(&self, session: &SessionGuard, list: List) -> bool {
+        self.has(session, list, Age::Unexpired)
+    }
+
+    pub(super) fn has(&self, session: &SessionGuard, list: List, age: Age) -> bool {
         let version = session.list_versions.of(list);
-        self.peek(session, list)
-            .is_some_and(|cached| cached.freshness.satisfies(Age::Unexpired, version, Instant::now()))
+        self.peek(session, list).is_some_and(|cached| cached.freshness.satisfies(age, version, Instant::now()))
     }
 
     pub(super) fn remove_connection(&self, serial: u64) {

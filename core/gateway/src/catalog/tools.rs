@@ -1,10 +1,8 @@
 //! A session's tools: fetching their list, and finding one of them for a call.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
+use ahash::HashMap;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 use toolway_mcp::{List, RawJson};
@@ -121,6 +119,11 @@ impl Catalogs {
             Ok(FetchedList { bytes: tools.bytes(), content: tools, ttl: listing.ttl })
         };
         Ok(self.tool_lists.get(session, List::Tools, age, fetch).await?.content.clone())
+    }
+
+    /// Whether the session is connected, and has a list of tools that its server has not called outdated.
+    pub(crate) fn has_current_tools(&self, session: &SessionGuard) -> bool {
+        self.tool_lists.has(session, List::Tools, Age::Any)
     }
 
     /// Finds a tool that the server's pin allows. If the cached list has none, it looks again in a new list.

@@ -2,8 +2,9 @@
 //!
 //! A signal about a change on another node needs Redis, and may be lost. `polls` finds those changes.
 
-use std::{collections::HashMap, hash::Hash, sync::Arc};
+use std::{hash::Hash, sync::Arc};
 
+use ahash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use toolway_egress::{Reservation, Share};

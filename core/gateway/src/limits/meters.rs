@@ -1,7 +1,8 @@
 //! All of this node's meters, and the decisions to admit a request or a call by them.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use ahash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::{sync::Notify, time::Instant};
 

@@ -6,6 +6,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 use memchr::memmem::{self, Finder};
+use wide::u8x16;
 
 use super::{REDACTED, wrapped};
 
@@ -50,15 +51,36 @@ fn hex_number(digits: &[u8]) -> Option<u32> {
 /// Whether the text writes an ASCII letter or digit as an escape, which could hide an anchor. Such escapes lie between
 /// `\u0030` and `\u007a`.
 fn has_escaped_alphanumeric(text: &[u8]) -> bool {
-    let is_in_range = |part: &[u8]| (part[0] == b'u') & (part[2] == b'0') & (b'3'..=b'7').contains(&part[3]);
     let is_alphanumeric = |at: usize| {
         let character = text.get(at + 4..at + 6).and_then(hex_number).and_then(char::from_u32);
         character.is_some_and(|it| it.is_ascii_alphanumeric())
     };
-    // The first pass has no branch, so the compiler vectorises it. The second is exact, but stops at every `\u00`,
-    // which is slow in a text full of escaped accents.
-    text.windows(4).fold(false, |found, part| found | is_in_range(part))
-        && memmem::find_iter(text, br"\u00").any(is_alphanumeric)
+    // The first pass is quick. The second is exact, but stops at every `\u00`, which is slow in a text full of escaped
+    // accents.
+    may_have_ascii_escape(text) && memmem::find_iter(text, br"\u00").any(is_alphanumeric)
+}
+
+/// Whether the text has a `u` with a `0` two bytes later, followed by a digit from 3 to 7. It looks at 16 places at once.
+fn may_have_ascii_escape(text: &[u8]) -> bool {
+    const WIDTH: usize = 16;
+    let matches = |block: &[u8; WIDTH + 3]| {
+        let from = |offset: usize| u8x16::from_array(*block[offset..].first_chunk().expect("the block is long enough"));
+        let digit = from(3) - u8x16::splat(b'3');
+        let is_digit_in_range = digit.min(u8x16::splat(b'7' - b'3')).simd_eq(digit);
+        (from(0).simd_eq(u8x16::splat(b'u')) & from(2).simd_eq(u8x16::splat(b'0')) & is_digit_in_range).to_bitmask()
+            != 0
+    };
+
+    let mut rest = text;
+    while let Some(block) = rest.first_chunk() {
+        if matches(block) {
+            return true;
+        }
+        rest = &rest[WIDTH..];
+    }
+    let mut last = [0; WIDTH + 3];
+    last[..rest.len()].copy_from_slice(rest);
+    matches(&last)
 }
 
 impl Needle {
@@ -243,4 +265,21 @@ fn unicode_escape_length(character: char, text: &[u8]) -> Option<usize> {
 
 fn count_backslashes(text: &[u8]) -> usize {
     text.iter().take(MAX_BACKSLASHES).take_while(|byte| **byte == b'\\').count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_escaped_letter_is_noticed_at_every_place() {
+        for before in 0..40 {
+            for after in 0..20 {
+                let text = |escape| format!("{}{escape}{}", "u".repeat(before), " ".repeat(after));
+                let found = [r"\u0030", r"\u007a", r"\u00e9", r"\u002f"]
+                    .map(|it| has_escaped_alphanumeric(text(it).as_bytes()));
+                assert_eq!(found, [true, true, false, false]);
+            }
+        }
+    }
 }

@@ -183,8 +183,7 @@ impl Gateway {
 
     async fn finish_tasks(&self) {
         self.leave();
-        self.lifecycle.tasks.close();
-        self.lifecycle.tasks.wait().await;
+        self.lifecycle.tasks.ended().await;
     }
 
     /// The last stage. Calls that are still in flight end as `outcome_unknown`, and runs go back to the queue. Sessions

@@ -3,11 +3,11 @@
 use std::{
     future::pending,
     sync::{Arc, OnceLock},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use toolway_egress::{Reservation, Share};
 
@@ -22,6 +22,7 @@ use crate::{
 /// The methods that metrics name. Any other counts as [`OTHER_METHOD`], so that a client cannot add a series.
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 const OTHER_METHOD: &str = "_OTHER";
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// An HTTP request that this node is serving. Keep it until the response's body has ended.
 pub struct RequestGuard {
@@ -45,6 +46,7 @@ impl RequestGuard {
             let fields = ["traceparent", "tracestate"].into_iter();
             Arc::new(fields.filter_map(|name| Some((name.to_owned(), header(name)?.to_owned()))).collect())
         });
+        let traceparent = headers.get(TRACEPARENT).and_then(|value| value.to_str().ok());
         let span_name = || format!("{} {route}", method.replace(OTHER_METHOD, "HTTP")).trim_end().to_owned();
 
         Self {
@@ -52,7 +54,7 @@ impl RequestGuard {
             method,
             started: Instant::now(),
             span: Span::under(parent.as_ref(), SpanKind::Server, span_name),
-            trace_id: header("traceparent").and_then(telemetry::trace_id).map(Arc::from),
+            trace_id: traceparent.and_then(telemetry::trace_id).map(Arc::from),
             slot: OnceLock::new(),
             is_management: false,
         }
@@ -129,10 +131,11 @@ impl RequestGuard {
         }
     }
 
-    /// Records the head of the response in the metrics and the span.
-    pub fn record_response(&self, route: &str, path: &str, request_id: &str, status: StatusCode) {
+    /// Records the head of the response in the metrics and the span. Returns how long the request has taken.
+    pub fn record_response(&self, route: &str, path: &str, request_id: &str, status: StatusCode) -> Duration {
+        let duration = self.started.elapsed();
         let timer = self.gateway.metrics.requests.with_label_values(&[self.method, route, status.as_str()]);
-        timer.observe(self.started.elapsed().as_secs_f64());
+        timer.observe(duration.as_secs_f64());
 
         self.span.describe(|| {
             let texts = [
@@ -149,6 +152,7 @@ impl RequestGuard {
         if status.is_server_error() {
             self.span.fail(status.as_str());
         }
+        duration
     }
 }
 

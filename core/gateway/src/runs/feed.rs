@@ -10,7 +10,7 @@ use toolway_egress::Share;
 use toolway_llm::Delta;
 use toolway_mcp::RawJson;
 
-use super::{RunEvent, StoredEvent};
+use super::{Run, RunEvent, StoredEvent};
 use crate::{
     base::{CallId, Frame, RunId},
     calls::CallProgress,
@@ -43,6 +43,9 @@ pub(super) enum FeedMessage {
         text: String,
     },
     Progress(Progress),
+    /// The run as its last commit has left it. Only this node's followers get it, and only if the run is short.
+    #[serde(skip)]
+    Ended(Box<Run>, usize),
     /// No worker holds the run any more: it has ended, waits for an action, or is back in the queue.
     Released,
 }
@@ -56,6 +59,7 @@ impl FeedMessage {
                 Some(text.len())
             }
             Self::Progress(progress) => Some(progress.params.as_bytes().len()),
+            Self::Ended(_, bytes) => Some(*bytes),
             Self::ReadJournal | Self::Released => None,
         }
     }
@@ -151,6 +155,11 @@ impl Feed {
             run,
             if is_live { FeedMessage::Stored(Arc::new(event)) } else { FeedMessage::ReadJournal },
         );
+    }
+
+    /// Spares whoever waits for the run on this node from reading it again.
+    pub(super) fn publish_ended(&self, run: Run, bytes: usize) {
+        self.send_locally(&run.id.clone(), FeedMessage::Ended(Box::new(run), bytes));
     }
 
     pub(super) fn publish_delta(&self, run: &RunId, delta: Delta) {

@@ -164,7 +164,7 @@ impl Follower {
                 self.queue_live(RunEvent::ReasoningDelta { text: text.clone() });
             }
             FeedMessage::Progress(progress) => self.queue_live(progress.clone().into_event()),
-            FeedMessage::Reasoning { .. } | FeedMessage::Released => {}
+            FeedMessage::Reasoning { .. } | FeedMessage::Ended(..) | FeedMessage::Released => {}
         }
     }
 

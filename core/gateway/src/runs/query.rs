@@ -127,6 +127,29 @@ impl Runs {
         tx.commit().await
     }
 
+    /// Like [`Runs::wait_for`] without a time limit, for a run that this caller has started since `watcher` subscribed.
+    /// A short run that ends on this node is not read again.
+    pub(super) async fn wait_for_new(
+        &self,
+        caller: &Caller,
+        id: &RunId,
+        mut watcher: Watcher<RunId, Arc<FeedMessage>>,
+        is_wanted: fn(RunStatus) -> bool,
+    ) -> Result<Run> {
+        let _task_token = self.lifecycle.tasks.token();
+        let mut row = self.polls.watch(&caller.tenant.id, id);
+        tokio::select! {
+            ended = until_released(&mut watcher) => {
+                if let Some(run) = ended {
+                    return Ok(run);
+                }
+            }
+            () = row.until(|state| is_wanted(state.status)) => {}
+        }
+        drop((watcher, row));
+        self.wait_for(caller, id, Duration::MAX, is_wanted).await
+    }
+
     /// Returns the run once its status is a wanted one, `max_wait` has passed, or this node is stopping and cannot wait
     /// any longer. Until then, retryable errors are retried.
     pub(super) async fn wait_for(
@@ -162,14 +185,21 @@ impl Runs {
             let time_left = max_wait.saturating_sub(since.elapsed());
             tokio::select! {
                 () = sleep(time_left) => {}
-                () = until_released(&mut watcher) => {}
+                _ = until_released(&mut watcher) => {}
                 () = row.until(|state| has_failed || is_wanted(state.status)) => {}
             }
         }
     }
 }
 
-/// Waits until a worker may have released the run.
-async fn until_released(watcher: &mut Watcher<RunId, Arc<FeedMessage>>) {
-    while matches!(watcher.next().await, Signal::Live(message) if !matches!(*message, FeedMessage::Released)) {}
+/// Waits until a worker may have released the run. Returns the run if the feed has brought it.
+async fn until_released(watcher: &mut Watcher<RunId, Arc<FeedMessage>>) -> Option<Run> {
+    loop {
+        let Signal::Live(message) = watcher.next().await else { return None };
+        match &*message {
+            FeedMessage::Ended(run, _) => return Some(Run::clone(run)),
+            FeedMessage::Released => return None,
+            _ => {}
+        }
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! A run that has been committed is never answered with a refusal, and a run that is refused is never stored.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use toolway_mcp::RawJson;
 
@@ -53,12 +53,15 @@ impl Runs {
         // An agent can ask for it too.
         let is_background = |run: &Run| asks_for_background || run.request.as_ref().is_some_and(|it| it.background);
 
-        match self.start(caller, RunId::generate(), request, idempotency_key).await? {
+        // The watcher subscribes first, so that it cannot miss the run's end.
+        let id = RunId::generate();
+        let watcher = self.feed.watch(&id, caller.memory());
+        match self.start(caller, id, request, idempotency_key).await? {
             Started::New(run) if is_background(&run) => Ok(*run),
             Started::New(mut run) => {
                 // Nothing counts this copy, so a long request is not kept during the wait.
                 run.request.take_if(|request| RawJson::of(request).as_bytes().len() > LISTED_BYTES as usize);
-                match self.wait_for(caller, &run.id, Duration::MAX, is_at_rest).await {
+                match self.wait_for_new(caller, &run.id, watcher, is_at_rest).await {
                     // This node is stopping and cannot read the run, which goes on elsewhere.
                     Err(error) if error.retryable => Ok(*run),
                     awaited => awaited,

@@ -62,6 +62,8 @@ struct Uncommitted {
     tokens: Vec<(String, Usage)>,
     /// Whose monthly limits those tokens count towards.
     payer: Option<Caller>,
+    /// The whole run and its size, if this commit ends it and it is short.
+    ended: Option<(Run, usize)>,
 }
 
 pub(super) struct Writer {
@@ -76,6 +78,8 @@ pub(super) struct Writer {
     /// The time that was spent on the run before `active_since`.
     earlier_active_time: Duration,
     active_since: Instant,
+    /// The run's wake count at the last commit, if that commit has launched all of its calls, and there were any.
+    pub(super) wakes_at_launch: Option<i32>,
 }
 
 impl Writer {
@@ -90,6 +94,7 @@ impl Writer {
             uncommitted: Uncommitted::default(),
             earlier_active_time: Duration::ZERO,
             active_since: Instant::now(),
+            wakes_at_launch: None,
         }
     }
 
@@ -163,6 +168,9 @@ impl Writer {
         for row in committed.events {
             self.runs.feed.publish_stored(&self.claim.id, row.event);
         }
+        if let Some((run, bytes)) = committed.ended {
+            self.runs.feed.publish_ended(run, bytes);
+        }
         for call in committed.calls {
             self.runs.calls.launch(call);
         }
@@ -181,7 +189,8 @@ impl Writer {
         let id = self.claim.id.clone();
         let mut tx = self.runs.db.begin_step(&self.claim.tenant, &self.claim.user).await?;
         self.journal.summary.active_ms = self.active_time().as_millis().try_into().unwrap_or(u64::MAX);
-        let locked = store::save_summary(&mut tx, &id, &self.claim.lease, &self.journal).await?;
+        let ends_as = if let AfterCommit::End(status) = after { Some(status) } else { None };
+        let locked = store::save_step(&mut tx, &self.claim, &self.journal, &self.uncommitted.events, ends_as).await?;
         let locked = locked.ok_or_else(|| Error::new(Code::Conflict, "another worker has taken the run over"))?;
 
         // Without this, a cancellation from another node would be noticed only when the lease is next renewed, and
@@ -191,8 +200,10 @@ impl Writer {
         }
 
         // A commit that reported an error may still have happened.
-        let committed_length = self.journal.length - self.uncommitted.events.len() as i64;
-        let is_written = is_retry && store::has_event(&mut tx, &id, committed_length + 1).await?;
+        let is_written = !locked.is_new && !self.uncommitted.events.is_empty();
+        if is_written && !is_retry {
+            return Err(Error::internal(format!("the journal of the run {id} has these events already")));
+        }
         if !is_written {
             if locked.cancel_requested {
                 self.uncommitted.calls.iter_mut().for_each(NewDurableCall::cancel);
@@ -200,39 +211,39 @@ impl Writer {
             self.insert_uncommitted(&mut tx).await?;
         }
 
-        let status = match after {
+        let calls = &self.uncommitted.calls;
+        let launches_all = !calls.is_empty() && calls.iter().all(NewDurableCall::is_sent_at_once);
+        self.wakes_at_launch = (launches_all && !is_retry).then_some(locked.wakes);
+
+        let mut last_event = None;
+        match after {
             AfterCommit::Park { wakes_seen } if locked.wakes == wakes_seen && !locked.cancel_requested => {
-                RunStatus::RequiresAction
+                store::release(&mut tx, &id, RunStatus::RequiresAction).await?;
             }
             AfterCommit::Continue | AfterCommit::Park { .. } => {
                 tx.commit().await?;
                 return Ok(Ownership::Kept);
             }
-            AfterCommit::Requeue => RunStatus::Queued,
-            AfterCommit::End(status) => status,
-        };
-        store::release(&mut tx, &id, status).await?;
-        let last_event = match after {
-            AfterCommit::End(_) => Some(self.append_last_event(&mut tx).await?),
-            _ => None,
-        };
+            AfterCommit::Requeue => store::release(&mut tx, &id, RunStatus::Queued).await?,
+            AfterCommit::End(_) => last_event = Some(self.append_last_event(&mut tx).await?),
+        }
         tx.commit().await?;
         self.uncommitted.events.extend(last_event);
         Ok(Ownership::Released)
     }
 
+    /// Stores what has been recorded besides the events.
     async fn insert_uncommitted(&mut self, tx: &mut Tx) -> Result<()> {
         let Claim { tenant, id, .. } = &self.claim;
         let user = self.user.as_deref().unwrap_or_default();
 
         for call in &mut self.uncommitted.calls {
             self.runs.calls.refuse_without_room(call);
-            self.runs.calls.insert(tx, call).await?;
         }
+        self.runs.calls.insert(tx, &mut self.uncommitted.calls).await?;
         for (login, server) in &self.uncommitted.logins {
             login.insert(tx, Waiter { tenant, user, server, call: None, run: Some(id) }).await?;
         }
-        store::append(tx, id, &self.uncommitted.events).await?;
         for (model, tokens) in &self.uncommitted.tokens {
             usage::add_tokens(tx, tenant, user, model, *tokens).await?;
         }
@@ -241,7 +252,7 @@ impl Writer {
 
     /// The last event shows the whole run, as this transaction leaves it. A long run is not stored once more in it, and
     /// nor are an earlier run's instructions. Followers then read the run itself.
-    async fn append_last_event(&self, tx: &mut Tx) -> Result<NewEvent> {
+    async fn append_last_event(&mut self, tx: &mut Tx) -> Result<NewEvent> {
         let id = &self.claim.id;
         // A run that has done its work is never kept from ending.
         let mut room = self.room.unrefusable();
@@ -255,6 +266,7 @@ impl Writer {
         };
         queue_webhook(tx, &run, &mut room).await?;
 
+        self.uncommitted.ended = is_stored_whole.then(|| (run.clone(), size.bytes as usize));
         let event = StoredEvent::new(self.journal.length + 1, &RunEvent::ended(run));
         let event = if is_stored_whole { event } else { event.into_placeholder() };
         let row = NewEvent { event, entry_json: RawJson::of(&Entry::Ended) };

@@ -57,6 +57,12 @@ impl Sessions {
         key.is_openapi || self.cluster.is_standalone() || self.pool.is_stateless(key.revision)
     }
 
+    /// The permit's session, if this node has it already. It is not marked as used.
+    pub(crate) fn existing(self: &Arc<Self>, permit: &Permit) -> Option<SessionGuard> {
+        let key = SessionKey::of(permit, &self.config);
+        self.pool.lock().get(&key).map(|session| SessionGuard::for_background_work(self, session))
+    }
+
     /// This node's session for `key`, if it has one that it may use without claiming it.
     pub(super) fn get_usable(self: &Arc<Self>, key: &SessionKey, permit: &Permit) -> Option<SessionGuard> {
         let table = self.pool.lock();

@@ -1,14 +1,14 @@
 //! The table of this node's sessions, and what the node remembers about sessions that have closed.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
+use ahash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::sync::CancellationToken;
 use toolway_egress::{Budget, Reservation, Share};
 use toolway_mcp::Dialect;
 
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     access::{Caller, Permit},
-    base::{Counts, ExpiringMap, Expiry, NodeId, SessionId, TenantId},
+    base::{Counts, ExpiringMap, Expiry, NodeId, SessionId, Tasks, TenantId},
     health::Tracker,
 };
 
@@ -34,6 +34,8 @@ pub(super) const REMEMBER_FOR: Duration = Duration::from_secs(86_400);
 pub(super) struct SessionTable {
     by_key: HashMap<SessionKey, Entry>,
     counts: Counts<CapGroup>,
+    /// No session reaches its idle time before this. It is `None` if there is no session.
+    next_idle_check: Option<Instant>,
 }
 
 struct Entry {
@@ -94,7 +96,7 @@ pub(super) struct Pool {
     pub(super) pending_releases: Mutex<Vec<PendingRelease>>,
     pub(super) release_wanted: Notify,
     /// One task for each connection. A task ends only when its child processes have.
-    pub(super) connections: TaskTracker,
+    pub(super) connections: Tasks,
     /// The parent of every session's `closing` token.
     closing: CancellationToken,
 }
@@ -113,7 +115,7 @@ impl Pool {
             network_breakers: ExpiringMap::new(MAX_REMEMBERED, after_use),
             pending_releases: Mutex::default(),
             release_wanted: Notify::new(),
-            connections: TaskTracker::new(),
+            connections: Tasks::default(),
             closing: CancellationToken::new(),
         }
     }
@@ -140,6 +142,7 @@ impl Pool {
         let breaker = self.network_breakers.get_or_insert_with((key.tenant.clone(), key.revision), Arc::default);
         let session = Arc::new(LiveSession::new(key.clone(), permit, breaker, health, self.closing.child_token()));
         key.groups().for_each(|group| table.counts.add(group));
+        table.next_idle_check = table.next_idle_check.into_iter().chain([session.idle_at()]).min();
         table.by_key.insert(key.clone(), Entry { session: session.clone(), slot });
         session
     }
@@ -159,6 +162,19 @@ impl Pool {
         let found = table.find(is_unwanted);
         found.iter().for_each(|session| self.remove_from(&mut table, session));
         found
+    }
+
+    /// Takes out the sessions that have been unused for their server's idle time, and returns them.
+    pub(super) fn remove_idle(&self) -> Vec<Arc<LiveSession>> {
+        let mut table = self.lock();
+        let now = Instant::now();
+        if table.next_idle_check.is_none_or(|time| time > now) {
+            return Vec::new();
+        }
+        let idle = table.find(|session| session.idle_at() <= now);
+        idle.iter().for_each(|session| self.remove_from(&mut table, session));
+        table.next_idle_check = table.by_key.values().map(|entry| entry.session.idle_at()).min();
+        idle
     }
 
     fn remove_from(&self, table: &mut SessionTable, session: &LiveSession) {
@@ -208,8 +224,7 @@ impl Pool {
     pub(super) async fn close_all(&self) {
         self.closing.cancel();
         self.remove_where(|_| true);
-        self.connections.close();
-        self.connections.wait().await;
+        self.connections.ended().await;
     }
 
     pub(super) fn is_stateless(&self, revision: i64) -> bool {

@@ -10,9 +10,7 @@ use crate::{
 impl Sessions {
     /// Closes the sessions that have been unused for their server's idle time.
     pub(crate) fn close_idle(&self) {
-        let is_overdue =
-            |session: &LiveSession| session.idle_for().is_some_and(|idle| idle >= session.server.settings.idle_time());
-        self.pool.remove_where(is_overdue).iter().for_each(|session| session.close());
+        self.pool.remove_idle().iter().for_each(|session| session.close());
     }
 
     /// Closes every session, and resolves once their child processes have ended.

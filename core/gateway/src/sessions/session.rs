@@ -37,6 +37,8 @@ use crate::{
 };
 
 const NOTICE_CAPACITY: usize = 64;
+/// How soon a session that is overdue, but still in use, is looked at again.
+const BUSY_CHECK_INTERVAL: Duration = Duration::from_millis(400);
 
 pub(crate) struct LiveSession {
     pub(crate) id: SessionId,
@@ -174,6 +176,16 @@ impl LiveSession {
     /// The time since the session was last used, or `None` while it is in use.
     pub(super) fn idle_for(&self) -> Option<Duration> {
         (self.in_flight.load(SeqCst) == 0).then(|| self.last_used.lock().elapsed())
+    }
+
+    /// The earliest time at which the session can have been unused for its server's idle time.
+    pub(super) fn idle_at(&self) -> Instant {
+        let idle_time = self.server.settings.idle_time();
+        // Read first, because a guard notes the time of its use before it stops counting.
+        let is_in_use = self.in_flight.load(SeqCst) > 0;
+        let at = *self.last_used.lock() + idle_time;
+        // Background work does not restart the idle time, so the session may be overdue as soon as that ends.
+        if is_in_use { at.max(Instant::now() + BUSY_CHECK_INTERVAL) } else { at }
     }
 
     /// Whether the session may be closed to make room for another, given what may be taken from its holder.

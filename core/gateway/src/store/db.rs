@@ -114,6 +114,17 @@ impl Db {
         self.begin_as(&self.shared.share(tenant).of_user(user), View::Tenant(tenant, ""), Timeouts::USUAL).await
     }
 
+    /// Like [`Db::begin`], for the writes of several requests. It fails instead of waiting long for a lock that only one
+    /// of them needs.
+    pub(crate) async fn begin_for_group<'a>(&self, scope: impl Into<RowScope<'a>>) -> Result<Tx> {
+        self.begin_request(scope.into(), Timeouts::SKIPS_LOCKS).await
+    }
+
+    /// Like [`Db::begin_step`], for the steps of several calls. It too fails instead of waiting long for a lock.
+    pub(crate) async fn begin_step_for_group(&self, tenant: &TenantId, user: &str) -> Result<Tx> {
+        self.begin_as(&self.shared.share(tenant).of_user(user), View::Tenant(tenant, ""), Timeouts::SKIPS_LOCKS).await
+    }
+
     /// A transaction that sees all of a tenant's rows, for work that has no `Caller`, such as filling a cache. It does
     /// not wait behind the tenant's requests and steps.
     pub(crate) async fn begin_for(&self, tenant: &TenantId) -> Result<Tx> {

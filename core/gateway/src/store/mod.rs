@@ -10,6 +10,7 @@ mod connection;
 mod db;
 mod error;
 mod grants;
+mod group_commit;
 pub(crate) mod idempotency;
 mod payload_keys;
 mod pool;
@@ -24,7 +25,8 @@ use std::time::Duration;
 pub use self::schema::migrate;
 pub(crate) use self::{
     db::{Db, RowScope},
-    row::{EmptyAsNone, JsonText, row},
+    group_commit::GroupCommit,
+    row::{EmptyAsNone, JsonText, column, row},
     tx::Tx,
 };
 
@@ -43,11 +45,12 @@ pub(crate) fn interval(duration: Duration) -> Duration {
 /// A subquery for the rows of a table whose column is in the array `$2`, with one index look-up for each element.
 ///
 /// With `= ANY`, a planner that expects a tenant to have few rows reads all of them. `OFFSET 0` keeps it from turning
-/// the look-ups back into a join.
+/// the look-ups back into a join. The inner `SELECT` hides the array's length: a plan for a short array would look
+/// cheaper than the general one, so Postgres would plan anew each time, which takes ten times as long as the query.
 macro_rules! rows_by {
     ($table:literal, $column:literal) => {
         concat!(
-            "(SELECT found.* FROM unnest($2::text[]) AS wanted, LATERAL (SELECT * FROM ",
+            "(SELECT found.* FROM unnest((SELECT $2::text[])) AS wanted, LATERAL (SELECT * FROM ",
             $table,
             " WHERE ",
             $column,

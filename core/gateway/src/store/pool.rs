@@ -5,10 +5,14 @@
 
 use std::{io, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use sqlx::{ConnectOptions, postgres::PgConnectOptions};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
 use toolway_egress::Backoff;
 
 use super::{ACQUIRE_TIMEOUT, connection::Connection};
@@ -23,6 +27,8 @@ const CANNOT_CONNECT_NOW: &str = "57P03";
 
 pub(super) struct Pool {
     options: PgConnectOptions,
+    /// Connections are opened here, because a socket is served by the runtime that has opened it.
+    runtime: Handle,
     state: Mutex<State>,
 }
 
@@ -42,31 +48,16 @@ impl State {
 
 impl Pool {
     pub(super) fn new(options: PgConnectOptions) -> Self {
-        Self { options, state: Mutex::default() }
+        Self { options, runtime: Handle::current(), state: Mutex::default() }
     }
 
     pub(super) fn take_idle(&self) -> Option<Connection> {
         self.state.lock().idle.pop().map(|(connection, _)| connection)
     }
 
-    /// Opens a connection. It looks the host's name up anew, and waits for a server that is restarting or full.
-    pub(super) async fn connect(&self) -> sqlx::Result<Connection> {
-        let mut last_error = io::Error::new(io::ErrorKind::TimedOut, "no answer to a new connection").into();
-        let attempts = async {
-            let mut failures = 0;
-            loop {
-                let began_at = Instant::now();
-                match self.options.connect().await {
-                    Ok(inner) => return Ok(Connection::new(inner, began_at)),
-                    Err(error) if passes_soon(&error) => last_error = error,
-                    Err(error) => return Err(error),
-                }
-                sleep(CONNECT_BACKOFF.delay(failures)).await;
-                failures += 1;
-            }
-        };
-        let outcome = timeout(ACQUIRE_TIMEOUT, attempts).await;
-        outcome.unwrap_or(Err(last_error))
+    pub(super) fn connect(&self) -> BoxFuture<'static, sqlx::Result<Connection>> {
+        let task = AbortOnDropHandle::new(self.runtime.spawn(connect(self.options.clone())));
+        Box::pin(async { task.await.map_err(io::Error::other)? })
     }
 
     /// Takes back a connection that is not in a transaction.
@@ -106,6 +97,26 @@ impl Pool {
         let idle = std::mem::take(&mut self.state.lock().idle);
         join_all(idle.into_iter().map(|(connection, _)| connection.close())).await;
     }
+}
+
+/// Opens a connection. It looks the host's name up anew, and waits for a server that is restarting or full.
+async fn connect(options: PgConnectOptions) -> sqlx::Result<Connection> {
+    let mut last_error = io::Error::new(io::ErrorKind::TimedOut, "no answer to a new connection").into();
+    let attempts = async {
+        let mut failures = 0;
+        loop {
+            let began_at = Instant::now();
+            match options.connect().await {
+                Ok(inner) => return Ok(Connection::new(inner, began_at)),
+                Err(error) if passes_soon(&error) => last_error = error,
+                Err(error) => return Err(error),
+            }
+            sleep(CONNECT_BACKOFF.delay(failures)).await;
+            failures += 1;
+        }
+    };
+    let outcome = timeout(ACQUIRE_TIMEOUT, attempts).await;
+    outcome.unwrap_or(Err(last_error))
 }
 
 fn passes_soon(error: &sqlx::Error) -> bool {

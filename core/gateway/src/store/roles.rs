@@ -164,7 +164,7 @@ impl Login {
                    AND EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee::regrole::text = ANY ($2)))
              SELECT format('%s %s.%I', CASE relkind WHEN 'S' THEN 'SEQUENCE' ELSE 'TABLE' END, $1, relname)
              FROM (TABLE own UNION SELECT oid, relkind, relname, relowner FROM pg_class
-                                   WHERE relnamespace = to_regnamespace($1) AND relname = '_sqlx_migrations'
+                                   WHERE relnamespace = to_regnamespace($1) AND relname = ANY ($4)
                    UNION SELECT oid, relkind, relname, relowner FROM pg_class JOIN pg_inherits ON inhrelid = oid
                          WHERE inhparent IN (SELECT oid FROM own)) AS it
              WHERE NOT pg_has_role(relowner, 'USAGE')
@@ -174,8 +174,9 @@ impl Login {
                AND proname = ANY ($3)
              ORDER BY 1",
         );
-        let foreign =
-            foreign.bind(schema).bind(ROLES).bind(created_names("FUNCTION")).fetch_all(&mut *connection).await?;
+        let without_grants = [vec!["_sqlx_migrations"], created_names("VIEW")].concat();
+        let foreign = foreign.bind(schema).bind(ROLES).bind(created_names("FUNCTION")).bind(without_grants);
+        let foreign = foreign.fetch_all(&mut *connection).await?;
         missing.extend(foreign.iter().map(|object| format!("ALTER {object} OWNER TO {user};")));
         Ok(missing)
     }

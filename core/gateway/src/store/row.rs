@@ -35,6 +35,11 @@ macro_rules! row {
 }
 pub(crate) use row;
 
+/// One value of each row, to bind as an array that a statement takes apart with `unnest`.
+pub(crate) fn column<'a, R, T>(rows: &'a [R], value: impl Fn(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(value).collect()
+}
+
 /// A `text` column that holds JSON. It is not `jsonb`, which refuses `\u0000` and reorders keys.
 pub(crate) struct JsonText<T>(pub(crate) T);
 

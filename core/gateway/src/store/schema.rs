@@ -16,7 +16,7 @@ use super::{
 use crate::base::StartError;
 
 /// Migrations only go forward. Never edit one that has been released: databases store its checksum.
-const MIGRATIONS: [(&str, &str); 22] = [
+const MIGRATIONS: [(&str, &str); 23] = [
     ("tenants", include_str!("../../migrations/0001_tenants.sql")),
     ("work", include_str!("../../migrations/0002_work.sql")),
     ("credentials", include_str!("../../migrations/0003_credentials.sql")),
@@ -39,6 +39,7 @@ const MIGRATIONS: [(&str, &str); 22] = [
     ("rules", include_str!("../../migrations/0020_rules.sql")),
     ("assistants", include_str!("../../migrations/0021_assistants.sql")),
     ("descriptions", include_str!("../../migrations/0022_descriptions.sql")),
+    ("packed log", include_str!("../../migrations/0023_packed_log.sql")),
 ];
 
 /// How long to watch the table `nodes` for a heartbeat. A live node renews its row at least once a second.

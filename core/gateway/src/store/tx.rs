@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use sqlx::Executor;
 use tokio::{runtime::Handle, time::Instant};
 use toolway_egress::Reservation;
@@ -64,26 +65,26 @@ pub(crate) struct Tx {
 impl Tx {
     /// Begins on an idle connection. If that one turns out to be broken, silent or read-only, it tries the next, and at
     /// last a new one.
-    pub(super) async fn begin(
-        database: &Arc<Database>,
+    pub(super) fn begin<'a>(
+        database: &'a Arc<Database>,
         slot: Reservation,
-        view: View<'_>,
+        view: View<'a>,
         timeouts: Timeouts,
-    ) -> Result<Self> {
+    ) -> BoxFuture<'a, Result<Self>> {
         let slot = Arc::new(slot);
         let tenant = match view {
             View::Tenant(tenant, _) => Some(tenant),
             View::System => None,
         };
-        let on = |connection| Self {
+        let on = move |connection| Self {
             connection: Some(connection),
             slot: Some(slot.clone()),
             database: database.clone(),
             tenant: tenant.cloned(),
         };
 
-        // Boxed, so that the future of every query's caller stays small.
-        Box::pin(async {
+        // Boxed, so that the future of every query's caller stays small, and this code is compiled once.
+        Box::pin(async move {
             while let Some(connection) = database.pool.take_idle() {
                 if let Ok(tx) = on(connection).start(view, timeouts, IDLE_CONNECTION_DEADLINE).await {
                     return Ok(tx);
@@ -92,7 +93,6 @@ impl Tx {
             let connection = database.pool.connect().await?;
             Ok(on(connection).start(view, timeouts, timeouts.deadline()).await?)
         })
-        .await
     }
 
     /// After a failure, the connection is gone.

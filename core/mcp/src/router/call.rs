@@ -110,17 +110,20 @@ impl Call {
 
     /// Resolves when the request times out, with the limit that was reached.
     async fn expired(&self) -> Duration {
-        let cap = Instant::now() + MAX_DURATION;
+        let began = *self.last_activity.lock();
+        let cap = began + MAX_DURATION;
+        let deadline_after = |activity| cap.min(activity + self.timeout.min(MAX_DURATION));
+        let mut deadline = deadline_after(began);
         loop {
+            sleep_until(deadline).await;
             if self.pauses.load(Relaxed) > 0 {
                 self.restart_timeout();
             }
-            let since = *self.last_activity.lock();
-            let deadline = cap.min(since + self.timeout.min(MAX_DURATION));
-            if deadline <= Instant::now() {
+            let extended = deadline_after(*self.last_activity.lock());
+            if extended <= deadline {
                 return if deadline == cap { MAX_DURATION } else { self.timeout };
             }
-            sleep_until(deadline).await;
+            deadline = extended;
         }
     }
 

@@ -4,7 +4,6 @@ mod call;
 mod incoming;
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -12,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use ahash::HashMap;
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, oneshot},

@@ -115,7 +115,7 @@ impl Streamable {
             return Ok(());
         }
 
-        let is_json = response.header(CONTENT_TYPE.as_str()).is_some_and(|media_type| media_type.contains("json"));
+        let is_json = response.header(CONTENT_TYPE).is_some_and(|media_type| media_type.contains("json"));
         let wrong_content_type = (!is_json).then(|| not_mcp(&response));
         let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
         router.receive(&body, Some(id));

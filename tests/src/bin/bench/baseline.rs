@@ -1,8 +1,5 @@
 //! This build beside another, such as the one from before a change. `TOOLWAY_BASELINE_BIN` names the other.
 
-use std::path::PathBuf;
-
-use tokio::process::Command;
 use toolway_tests::{
     fixture::MODERN,
     harness::{Database, Node, Served},
@@ -11,20 +8,16 @@ use toolway_tests::{
 use crate::{
     at_most,
     load::{NOISE, Target, cpu_ratio, interleave, ratio, side_by_side},
-    mcp, shipped, upstream,
+    mcp,
+    other_build::OtherBuild,
+    shipped, upstream,
 };
 
 pub(crate) async fn measure(database: &Database) -> bool {
-    let program = PathBuf::from(std::env::var_os("TOOLWAY_BASELINE_BIN").expect("set TOOLWAY_BASELINE_BIN"));
-    let its_database = Database::create().await;
-    let migrated = Command::new(&program).arg("migrate").env("DATABASE_URL", its_database.url()).status().await;
-    assert!(migrated.unwrap().success(), "the baseline could not migrate its database");
-
+    let baseline = OtherBuild::start("TOOLWAY_BASELINE_BIN", &[]).await;
+    let this_build = Node::start(&database.url(), &[]).await;
     let upstream = Served::start(upstream::routes()).await;
-    let nodes = [
-        ("This build", Node::start(&database.url(), &[]).await),
-        ("Baseline", Node::start_program(&program, &its_database.url(), &[]).await),
-    ];
+    let nodes = [("This build", &this_build), ("Baseline", &baseline.node)];
     let mut rest = Vec::new();
     let mut through_mcp = Vec::new();
     for (name, node) in &nodes {
@@ -41,7 +34,7 @@ pub(crate) async fn measure(database: &Database) -> bool {
 
     let [ours, theirs] = interleave(database, pair(&rest)).await;
     println!("Warm calls a second, as a multiple of the baseline's: {}", ratio(&ours, &theirs, |it| it.per_second));
-    let keyed = pair(&rest).map(|target| Target { headers: vec!["Idempotency-Key: {once}".into()], ..target });
+    let keyed = pair(&rest).map(Target::keyed);
     let [ours, theirs] = interleave(database, keyed).await;
     println!("Keyed calls a second, as a multiple of the baseline's: {}", ratio(&ours, &theirs, |it| it.per_second));
     is_met

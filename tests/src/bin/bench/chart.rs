@@ -34,7 +34,7 @@ pub(crate) fn draw(names: &[&str], rounds: &[Vec<Round>]) {
         "<svg xmlns='http://www.w3.org/2000/svg' width='780' height='{}' font-family='sans-serif' font-size='13' \
          fill='#1f2328'>\n<rect width='100%' height='100%' fill='white'/>\n{}{}</svg>\n",
         46 + names.len() * ROW_HEIGHT,
-        panel(90.0, "Calls a second", names, &of(|round| round.per_second)),
+        panel(100.0, "Calls a second", names, &of(|round| round.per_second)),
         panel(480.0, "Calls for a second of the gateway's CPU", names, &of(|round| 1e6 / round.cpu_us)),
     );
     fs::write(&path, svg).unwrap();

@@ -47,6 +47,11 @@ impl Target {
     pub(crate) fn toolway(name: &'static str, node: &Node, token: &str, server: &str) -> Self {
         Self::new(name, node.pid(), format!("{}/v1/servers/{server}/tools/echo0", node.url), token)
     }
+
+    /// The same call, with a new idempotency key each time.
+    pub(crate) fn keyed(self) -> Self {
+        Self { headers: vec!["Idempotency-Key: {once}".into()], ..self }
+    }
 }
 
 /// Turns a JSON-RPC request into a body template that gives each request its own id.
@@ -59,7 +64,7 @@ pub(crate) struct Round {
     pub(crate) calls: f64,
     pub(crate) per_second: f64,
     pub(crate) cpu_us: f64,
-    postgres_us: f64,
+    pub(crate) postgres_us: f64,
 }
 
 /// Loads the targets in turn, after one warm-up round. Returns each target's rounds, and prints their medians and
@@ -111,6 +116,15 @@ pub(crate) fn ratio(of: &[Round], to: &[Round], figure: fn(&Round) -> f64) -> Sp
 
 pub(crate) fn cpu_ratio(of: &[Round], to: &[Round]) -> Spread {
     ratio(of, to, |round| round.cpu_us)
+}
+
+pub(crate) fn rate_ratio(of: &[Round], to: &[Round]) -> Spread {
+    ratio(of, to, |round| round.per_second)
+}
+
+/// Postgres's CPU for a call of one target, as a multiple of another target's own.
+pub(crate) fn postgres_ratio(of: &[Round], to: &[Round]) -> Spread {
+    Spread::of(of.iter().zip(to).map(|(of, to)| of.postgres_us / to.cpu_us))
 }
 
 async fn round(target: &Target, postgres: u32, seconds: u64) -> Round {

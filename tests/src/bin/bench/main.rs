@@ -8,6 +8,7 @@ mod chart;
 mod cli;
 mod costs;
 mod credentials;
+mod durable;
 mod failover;
 mod figures;
 mod hop;
@@ -17,9 +18,11 @@ mod mcp;
 mod memory;
 mod neighbour;
 mod openapi;
+mod other_build;
 mod peers;
 mod process;
 mod queries;
+mod retention;
 mod rules;
 mod run_memory;
 mod runs;
@@ -38,13 +41,15 @@ use self::{
     process::cpu,
 };
 
-const PARTS: &str = "calls stdio variants results latency tenants queries credentials rules redaction memory run-memory catalog openapi runs assistant costs hop sessions neighbour failover mcp cli";
+const PARTS: &str = "calls durable latency tenants retention stdio variants results queries credentials rules redaction memory run-memory catalog openapi runs assistant costs hop sessions neighbour failover mcp cli";
 
 async fn measure(part: &str) -> bool {
     println!("\n## {part}");
     let database = &Database::migrated().await;
     match part {
         "calls" => calls::over_http(database).await,
+        "durable" => durable::measure(database).await,
+        "retention" => retention::measure(database).await,
         "stdio" => calls::over_stdio(database).await,
         "variants" => calls::variants(database).await,
         "results" => calls::long_results(database).await,

@@ -36,7 +36,8 @@ async fn counts(database: &Database) -> [i64; 2] {
     [database.statistic(COUNTS[0]).await, database.statistic(COUNTS[1]).await]
 }
 
-async fn fill(database: &Database, from: i32, to: i32) -> (String, String) {
+/// Adds the calls with these numbers to the tenant `bench`. Returns the id and the time of the call in the middle.
+pub(crate) async fn fill(database: &Database, from: i32, to: i32) -> (String, String) {
     let mut connection = database.superuser().await;
     // Skip the checks of foreign keys, which would take a third of the time.
     sqlx::raw_sql("SET session_replication_role = replica").execute(&mut connection).await.unwrap();

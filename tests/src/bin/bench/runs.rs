@@ -13,11 +13,7 @@ use toolway_tests::{
     harness::{Api, Database, Node, memory},
 };
 
-use crate::{
-    MIB, at_most,
-    figures::Spread,
-    load::{CONNECTIONS, Target, interleave},
-};
+use crate::{MIB, at_most, figures::Spread, load::CONNECTIONS};
 
 const AT_ONCE: usize = 1000;
 
@@ -70,19 +66,6 @@ async fn stored(database: &Database, api: &Api, rounds: usize) -> (f64, f64) {
     ((database.number(TRANSACTIONS).await - transactions) as f64, (database.number(BYTES).await - bytes) as f64)
 }
 
-/// Measures the throughput of runs that have two rounds: one call, and an answer.
-async fn rate(database: &Database, node: &Node, api: &Api) {
-    let model = Model::scripted([call(&[("demo__now", "{}")]), say("Done.")]).await;
-    api.put("/v1/providers/p", model.provider()).await;
-    let target = Target {
-        url: format!("{}/v1/runs", node.url),
-        body: json!({"model": "p/m", "input": "Go."}).to_string(),
-        expected: r#""output_text":"Done.""#.into(),
-        ..Target::toolway("whole runs", node, api.token(), "demo")
-    };
-    interleave(database, [target]).await;
-}
-
 /// The time until the first text of a streamed run, compared with sending the same request straight to the model.
 async fn first_token(api: &Api) {
     let model = Model::scripted([say("A few words.")]).await;
@@ -120,6 +103,5 @@ pub(crate) async fn measure(database: &Database) -> bool {
         & at_most("Bytes of 100 rounds, as a multiple of those of 10", long.1 / short.1, 10.5)
         & streaming(&node, &api).await;
     first_token(&api).await;
-    rate(database, &node, &api).await;
     is_met
 }

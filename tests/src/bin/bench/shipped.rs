@@ -6,7 +6,7 @@ use toolway_tests::harness::{Api, Database, Node};
 
 use crate::{
     at_most,
-    load::Round,
+    load::{Round, Target},
     upstream::{self, TOKEN},
 };
 
@@ -31,10 +31,15 @@ pub(crate) async fn tenant(node: &Node, name: &str, servers: &[(&str, Value)]) -
     key
 }
 
-/// Whether the call log has dropped nothing, and has a row for each call of these rounds.
+/// The usual call, to a new tenant of this node whose server is at `url`.
+pub(crate) async fn target(name: &'static str, node: &Node, url: &str) -> Target {
+    Target::toolway(name, node, tenant(node, "bench", &[("up", server(url))]).await.token(), "up")
+}
+
+/// Whether the call log has dropped nothing, and has each call of these rounds.
 pub(crate) async fn has_logged(database: &Database, node: &Node, rounds: &[&[Round]]) -> bool {
     let calls: f64 = rounds.iter().copied().flatten().map(|round| round.calls).sum();
-    let rows = database.number("SELECT count(*) FROM call_log WHERE status = 'succeeded'").await;
-    assert!(rows as f64 >= calls, "the log has {rows} rows for {calls} calls");
+    let logged = database.number("SELECT sum(call_count) FROM call_log WHERE status = 'succeeded'").await;
+    assert!(logged as f64 >= calls, "the log has {logged} of {calls} calls");
     at_most("Rows dropped from the call log", node.metric("toolway_call_log_dropped_total").await.unwrap(), 0.0)
 }

@@ -6,31 +6,44 @@ use toolway_tests::harness::{Database, Node, Served, memory};
 
 use crate::{
     MIB, at_most,
-    load::{Target, cpu_ratio, interleave},
-    shipped::{has_logged, server, tenant},
+    load::{Round, Target, cpu_ratio, interleave},
+    other_build::OtherBuild,
+    shipped::{self, has_logged, server, tenant},
     upstream,
 };
 
 const TENANTS: usize = 10_000;
+const SETTINGS: [(&str, &str); 1] = [("TOOLWAY_MAX_SESSIONS", "20000")];
 
 pub(crate) async fn measure(database: &Database) -> bool {
     let served = Served::start(upstream::routes()).await;
+    let url = served.url("/guarded/json");
+    {
+        let (single, crowded) = (OtherBuild::released(&SETTINGS).await, OtherBuild::released(&SETTINGS).await);
+        let [one, many] = compare(database, &single.node, &crowded.node, &url).await;
+        println!("0.1.0: CPU a call, as a multiple of one tenant's: {}", cpu_ratio(&many, &one));
+    }
+
     let apart = Database::migrated().await;
-    let settings = [("TOOLWAY_MAX_SESSIONS", "20000")];
-    let servers = [("up", server(&served.url("/guarded/json")))];
-    let single = Node::start(&apart.url(), &settings).await;
-    let crowded = Node::start(&database.url(), &settings).await;
-    let one = Target::toolway("one tenant", &single, tenant(&single, "bench", &servers).await.token(), "up");
-    let make = async |number| tenant(&crowded, &format!("t{number}"), &servers).await.token().to_owned();
+    let single = Node::start(&apart.url(), &SETTINGS).await;
+    let crowded = Node::start(&database.url(), &SETTINGS).await;
+    let [one, many] = compare(database, &single, &crowded, &url).await;
+    at_most("CPU a call, as a multiple of one tenant's", cpu_ratio(&many, &one), 1.15)
+        & has_logged(database, &crowded, &[&many]).await
+}
+
+async fn compare(database: &Database, single: &Node, crowded: &Node, url: &str) -> [Vec<Round>; 2] {
+    let servers = [("up", server(url))];
+    let one = shipped::target("one tenant", single, url).await;
+    let make = async |number| tenant(crowded, &format!("t{number}"), &servers).await.token().to_owned();
     let tokens: Vec<_> = stream::iter(0..TENANTS).map(make).buffer_unordered(4).collect().await;
     // Creating a tenant evicts a few others from the cache. Warm them all again, so that reloading them is not
     // measured.
     let api = &crowded.operator();
     let warm = async |token: &String| drop(api.with_token(token).call("up.echo0", upstream::exchange().0).await.ok());
     stream::iter(&tokens).for_each_concurrent(8, warm).await;
-    let many = Target { tokens, ..Target::toolway("10,000 tenants", &crowded, "", "up") };
-    let [one, many] = interleave(database, [one, many]).await;
+    let many = Target { tokens, ..Target::toolway("10,000 tenants", crowded, "", "up") };
+    let rounds = interleave(database, [one, many]).await;
     println!("MiB resident with 10,000 tenants: {:.0}", memory(crowded.pid(), "VmRSS") as f64 / MIB);
-    at_most("CPU a call, as a multiple of one tenant's", cpu_ratio(&many, &one), 1.3)
-        & has_logged(database, &crowded, &[&many]).await
+    rounds
 }

@@ -8,12 +8,12 @@ use super::store::{self, NewRow};
 use crate::{
     access::{Caller, Permit},
     actions::NewAction,
-    base::{CallId, Code, Error, NodeId, Result, RunId},
+    base::{CallId, Error, NodeId, Result, RunId},
     calls::{
         Admitted, Answer, Call, CallStatus, Calls, ProposedCall,
         admission::{Ruling, is_governed, settings_want_approval},
         execution::Execution,
-        keyed::{key_in_use, request_digest},
+        keyed::request_digest,
         record::CallRecord,
         start::Started,
         updates::{Subscription, Updates},
@@ -37,8 +37,8 @@ enum Plan {
 }
 
 pub(crate) struct NewDurableCall {
-    record: CallRecord,
-    caller: Caller,
+    pub(super) record: CallRecord,
+    pub(super) caller: Caller,
     /// The arguments as they were requested. Those in the ruling take their place.
     requested: Option<RawJson>,
     ruling: Ruling,
@@ -178,8 +178,13 @@ impl NewDurableCall {
         }
     }
 
-    fn arguments(&self) -> Option<&RawJson> {
+    pub(super) fn arguments(&self) -> Option<&RawJson> {
         self.ruling.trail.arguments.as_ref().or(self.requested.as_ref())
+    }
+
+    /// Whether this node sends the call as soon as it is committed.
+    pub(crate) fn is_sent_at_once(&self) -> bool {
+        self.status() == CallStatus::Running
     }
 
     /// The call as it is about to be inserted.
@@ -215,26 +220,43 @@ impl NewDurableCall {
     pub(in crate::calls) async fn insert_in_flight(calls: &Calls, tx: &mut Tx, admitted: &Admitted) -> Result<Lease> {
         let call = Self::admitted(admitted);
         let lease = calls.cluster.leases.draft(&call.record.tenant, call.record.user_column());
-        store::insert(tx, NewRow { lease: Some(&lease), ..call.row(CallStatus::Running, None) }).await?;
+        store::insert(tx, &[NewRow { lease: Some(&lease), ..call.row(CallStatus::Running, None) }]).await?;
         Ok(lease)
     }
 }
 
 impl Calls {
-    /// Inserts the call's row, with its approval if it needs one. Returns `false` if another call holds its idempotency
-    /// key. Call [`Calls::launch`] after the commit.
-    pub(crate) async fn insert(&self, tx: &mut Tx, call: &mut NewDurableCall) -> Result<bool> {
-        let status = call.status();
-        call.lease = (status == CallStatus::Running)
-            .then(|| self.cluster.leases.draft(&call.record.tenant, call.record.user_column()));
-
-        // A waiting call is reserved for the worker that holds its session.
-        let reserves_here = call.lease.is_none() && self.cluster.takes_work() && !self.cluster.is_standalone();
-        let worker = call.worker.as_ref().or(reserves_here.then(|| self.cluster.node_id()));
-        if !store::insert(tx, call.row(status, worker)).await? {
-            return Ok(false);
+    /// Inserts the calls' rows, with the approvals that they need. Returns the ids of those that were inserted: the others
+    /// have an idempotency key that another call holds. Call [`Calls::launch`] after the commit.
+    pub(crate) async fn insert(&self, tx: &mut Tx, calls: &mut [NewDurableCall]) -> Result<Vec<CallId>> {
+        if calls.is_empty() {
+            return Ok(Vec::new());
         }
+        for call in &mut *calls {
+            self.draft_lease(call);
+        }
+        // A waiting call is reserved for the worker that holds its session.
+        let this_worker = (self.cluster.takes_work() && !self.cluster.is_standalone()).then(|| self.cluster.node_id());
+        let rows = calls.iter().map(|call| {
+            let default_worker = if call.lease.is_none() { this_worker } else { None };
+            call.row(call.status(), call.worker.as_ref().or(default_worker))
+        });
+        let inserted = store::insert(tx, &rows.collect::<Vec<_>>()).await?;
 
+        for call in calls.iter().filter(|call| inserted.contains(&call.record.id)) {
+            self.insert_what_follows(tx, call).await?;
+        }
+        Ok(inserted)
+    }
+
+    /// A call that this node will send gets a new lease for each attempt to insert it.
+    pub(super) fn draft_lease(&self, call: &mut NewDurableCall) {
+        call.lease = (call.status() == CallStatus::Running)
+            .then(|| self.cluster.leases.draft(&call.record.tenant, call.record.user_column()));
+    }
+
+    /// Stores the action or the outcome of a call whose row has just been inserted.
+    async fn insert_what_follows(&self, tx: &mut Tx, call: &NewDurableCall) -> Result<()> {
         match &call.plan {
             Plan::AwaitApproval => {
                 let approval = NewAction::approval(call.ruling.reason.as_ref(), call.ruling.approval_timeout);
@@ -250,7 +272,7 @@ impl Calls {
             }
             _ => {}
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Makes a run's call fail if this node would send it, and has no room for its lease. It must not wait, because its
@@ -261,6 +283,8 @@ impl Calls {
         {
             call.refuse(error);
         }
+        // The lease counts against the room of the turn's next call.
+        self.draft_lease(call);
     }
 
     /// Sends the call, or wakes the workers for it. Its row must have been committed.
@@ -285,33 +309,4 @@ impl Calls {
             Err(failure) => Started::Finished(Err(failure)),
         }
     }
-
-    /// Runs in a task. A caller that left between the commit and the launch would otherwise leave a row that nobody
-    /// sends.
-    pub(in crate::calls) async fn commit_and_launch(
-        self: &Arc<Self>,
-        mut call: NewDurableCall,
-    ) -> Result<(), CallError> {
-        let calls = self.clone();
-        let task = self.lifecycle.tasks.spawn(async move {
-            calls
-                .limiter
-                .ensure_room_for_lease(&call.record.tenant, call.record.user_column())
-                .map_err(CallError::not_sent)?;
-            let mut tx = calls.db.begin(&call.caller).await.map_err(CallError::not_sent)?;
-            if !calls.insert(&mut tx, &mut call).await.map_err(CallError::not_sent)? {
-                return Err(key_in_use());
-            }
-            tx.commit().await.map_err(|_| unconfirmed())?;
-            calls.launch(call);
-            Ok(())
-        });
-        task.await.map_err(|panic| CallError::maybe_sent(Error::internal(panic)))?
-    }
-}
-
-/// If the commit did happen, some worker finds the call's row and acts on it.
-fn unconfirmed() -> CallError {
-    let detail = "the database did not confirm that the call is stored, so it may still run; GET /v1/calls/{id} tells";
-    CallError::maybe_sent(Error::new(Code::OutcomeUnknown, detail))
 }

@@ -1,6 +1,8 @@
 //! The changes to a durable call's status, and who is told of them. The caller of each must have locked the call.
 
-use super::store;
+use std::sync::Arc;
+
+use super::store::{self, Ending};
 use crate::{
     actions::{self, ActionKind, NewAction, Waiter},
     base::{CallId, LeaseToken, Result, RunId, TenantId},
@@ -79,20 +81,30 @@ impl Calls {
 
     /// Ends a call and cancels its pending actions. A call that has ended stays as it is.
     pub(crate) async fn finish(&self, tx: &mut Tx, id: &CallId, outcome: &Outcome) -> Result<Wakeups> {
-        let run = store::finish(tx, id, outcome).await?;
+        let ended = store::finish(tx, &[Ending { id, outcome, lease: None }]).await?.pop();
+        if ended.is_none() {
+            store::ensure_ended(tx, id, CallStatus::of(outcome)).await?;
+        }
+        let run = ended.and_then(|row| row.run_id);
         actions::withdraw_all(tx, id).await?;
         Ok(Wakeups { call: Some(id.clone()), ..self.touch_run(tx, run).await? })
     }
 
     /// Records how this worker's attempt ended. It waits out an outage of the database, so that the result is not lost.
     pub(in crate::calls) async fn record_end(
-        &self,
+        self: &Arc<Self>,
         call: &CallRecord,
         run: Option<&RunId>,
         lease: &Lease,
         outcome: Outcome,
     ) {
-        match self.lifecycle.retry_during_outage(|| self.try_record_end(call, run, lease, &outcome)).await {
+        let needs_login = outcome.as_ref().is_err_and(|failure| failure.error.login.is_some());
+        let recorded = if !needs_login && let Some(wakeups) = self.finish_in_group(call, lease, &outcome).await {
+            Ok(Recorded::Ended(wakeups))
+        } else {
+            Box::pin(self.lifecycle.retry_during_outage(|| self.try_record_end(call, run, lease, &outcome))).await
+        };
+        match recorded {
             Ok(Recorded::Ended(wakeups)) => {
                 // Followers on this node get the outcome itself, which spares them a query.
                 self.publish(&call.id, Update::Ended(outcome));

@@ -1,7 +1,8 @@
 //! Calls of one tenant that are written to the log together.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use ahash::HashMap;
 use chrono::{DateTime, Utc};
 use tokio_util::sync::CancellationToken;
 use toolway_egress::{Reservation, Share};
@@ -37,6 +38,7 @@ struct Row {
     created_at: DateTime<Utc>,
     finished_at: DateTime<Utc>,
     payloads: Option<Box<SealedPayloads>>,
+    may_be_packed: bool,
 }
 
 /// A call as it is written. An id that the call does not have is the empty string.
@@ -57,6 +59,8 @@ pub(super) struct LoggedCall<'a> {
     pub(super) created_at: DateTime<Utc>,
     pub(super) finished_at: DateTime<Utc>,
     pub(super) payloads: Option<&'a SealedPayloads>,
+    /// Whether it may share a row with other calls.
+    pub(super) may_be_packed: bool,
 }
 
 pub(super) struct SealedPayloads {
@@ -74,6 +78,27 @@ impl SealedPayloads {
     }
 }
 
+/// The size of the batches that one statement writes.
+#[derive(Default)]
+pub(super) struct GroupSize {
+    batches: usize,
+    rows: usize,
+    bytes: usize,
+}
+
+impl GroupSize {
+    pub(super) fn add(&mut self, batch: &Batch) {
+        self.batches += 1;
+        self.rows += batch.len();
+        self.bytes += batch.bytes;
+    }
+
+    /// Whether it is as much as one statement should write.
+    pub(super) fn is_full(&self) -> bool {
+        self.batches >= MAX_TENANTS || self.rows >= MAX_ROWS || self.bytes >= MAX_BYTES
+    }
+}
+
 impl Batch {
     pub(super) fn new(tenant: TenantId) -> Self {
         Self {
@@ -81,19 +106,13 @@ impl Batch {
             text: String::new(),
             rows: Vec::new(),
             bytes: 0,
-            reservations: HashMap::new(),
+            reservations: HashMap::default(),
             written: CancellationToken::new(),
         }
     }
 
     pub(super) fn len(&self) -> usize {
         self.rows.len()
-    }
-
-    /// Whether these batches together are as much as one statement should write.
-    pub(super) fn fill_a_statement(batches: &[Arc<Self>]) -> bool {
-        let total = |size: fn(&Self) -> usize| batches.iter().map(|batch| size(batch)).sum::<usize>();
-        batches.len() >= MAX_TENANTS || total(Self::len) >= MAX_ROWS || total(|batch| batch.bytes) >= MAX_BYTES
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -108,6 +127,7 @@ impl Batch {
         status: CallStatus,
         rules: &[String],
         payloads: Option<SealedPayloads>,
+        may_be_packed: bool,
     ) {
         let rules = rules.join(",");
         let texts: [&str; TEXTS_PER_ROW] = [
@@ -138,6 +158,7 @@ impl Batch {
             created_at: record.created_at,
             finished_at: Utc::now(),
             payloads: payloads.map(Box::new),
+            may_be_packed,
         });
     }
 
@@ -173,6 +194,7 @@ impl Batch {
                 created_at: row.created_at,
                 finished_at: row.finished_at,
                 payloads: row.payloads.as_deref(),
+                may_be_packed: row.may_be_packed,
             }
         })
     }
@@ -199,7 +221,7 @@ mod tests {
         };
         let share = &caller.tenant.shares.call_log;
         let mut batch = Batch::new(record.tenant.clone());
-        batch.push(&record, share, CallStatus::Succeeded, &[], None);
+        batch.push(&record, share, CallStatus::Succeeded, &[], None, false);
         assert!(1_000_000 * batch.bytes <= share.budget().limit() / 4 * 3, "a call takes {} bytes", batch.bytes);
     }
 }

@@ -28,6 +28,9 @@ pub(in crate::calls) struct LogEntry {
     pub(super) record: CallRecord,
     /// The caller's share of the queue.
     pub(super) share: Share,
+    /// Set for a call whose follower may be on another node, which logs it too if it loses this one. Only a call with a
+    /// row of its own can be recognised the second time.
+    pub(in crate::calls) may_be_logged_twice: bool,
     tenant: Arc<TenantSnapshot>,
     /// The arguments and the attributes are kept only if the tenant's `log_payloads` may want them.
     arguments: Option<RawJson>,
@@ -40,6 +43,7 @@ impl LogEntry {
         Self {
             record,
             share: caller.tenant.shares.call_log.of_user(caller.user_column()),
+            may_be_logged_twice: false,
             tenant: caller.tenant.clone(),
             arguments: may_be_logged.then(|| arguments.as_json().clone()),
             attributes: may_be_logged.then(|| caller.attributes()).filter(|attributes| !attributes.is_empty()),

@@ -1,12 +1,14 @@
 //! The call log: the history of plain calls, in the append-only table `call_log`.
 //!
 //! - A call is queued in memory when it ends, and one task writes the queue in batches, together with usage.
+//!   Under load, calls that are alike share a row (`packs`).
 //! - A call that has been made is always queued, and stays queued until it has been written.
 //! - When the queue fills up, the largest holders' new calls are refused before they are sent.
 
 mod batch;
 mod entry;
 mod erasures;
+mod packs;
 mod partitions;
 mod queue;
 mod store;
@@ -21,7 +23,12 @@ use tokio::{
 use toolway_egress::Share;
 use toolway_mcp::Arguments;
 
-use self::{batch::Batch, erasures::Erasures, queue::Queue, store::TenantState};
+use self::{
+    batch::{Batch, GroupSize, LoggedCall},
+    erasures::Erasures,
+    queue::Queue,
+    store::TenantState,
+};
 pub(super) use self::{
     entry::LogEntry,
     partitions::maintain_partitions,
@@ -73,9 +80,12 @@ impl CallLog {
             None => entry.sealed_reason(outcome),
         };
 
+        let status = CallStatus::of(outcome);
+        let may_be_packed = status == CallStatus::Succeeded && payloads.is_none() && !entry.may_be_logged_twice;
+
         let mut queue = self.queue.lock();
         let batch = queue.open_batch(&entry.record.tenant);
-        batch.push(&entry.record, &entry.share, CallStatus::of(outcome), &trail_of(outcome).rules, payloads);
+        batch.push(&entry.record, &entry.share, status, &trail_of(outcome).rules, payloads, may_be_packed);
         if batch.is_full() {
             self.write_now.notify_one();
         }
@@ -121,8 +131,9 @@ impl CallLog {
             }
         }
 
-        let may_have_backlog = Batch::fill_a_statement(&group);
-        drop(group);
+        let mut size = GroupSize::default();
+        group.into_iter().for_each(|batch| size.add(&batch));
+        let may_have_backlog = size.is_full();
         if !may_have_backlog {
             let _ = timeout(BATCH_INTERVAL, self.write_now.notified()).await;
         }
@@ -140,9 +151,12 @@ impl CallLog {
         };
 
         let erasures = self.erasures.lock().clone();
-        let calls = in_state(TenantState::Writable).flat_map(|batch| batch.calls());
-        let calls: Vec<_> = calls.filter(|call| !erasures.covers(call.tenant, call.user, call.created_at)).collect();
-        store::insert(&mut tx, &calls).await?;
+        let is_erased = |call: &LoggedCall| erasures.covers(call.tenant, call.user, call.created_at);
+        let mut rows = Vec::new();
+        for batch in in_state(TenantState::Writable) {
+            rows.extend(packs::pack(batch.calls().collect(), is_erased));
+        }
+        store::insert(&mut tx, &rows).await?;
         // A user may have been erased while the insert waited for a lock. The next step writes the rest.
         if *self.erasures.lock() != erasures {
             return Ok(());

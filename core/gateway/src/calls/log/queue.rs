@@ -1,23 +1,20 @@
 //! The calls that wait to be written. Each tenant has a lane, and the lanes take turns, so one tenant's backlog or lock
 //! delays nobody else's calls.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use ahash::HashMap;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::batch::Batch;
+use super::batch::{Batch, GroupSize};
 use crate::base::TenantId;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Queue {
-    /// Only the tenants that have calls waiting.
+    /// The tenants that have calls waiting. An empty lane stays until its next turn.
     lanes: HashMap<TenantId, Lane>,
     /// The same tenants, the one whose turn is next first.
     turns: VecDeque<TenantId>,
@@ -64,8 +61,13 @@ impl Queue {
     /// A batch that is being retried goes alone, so that it cannot make others fail.
     pub(super) fn next_group(&mut self) -> Vec<Arc<Batch>> {
         let mut group = Vec::new();
+        let mut size = GroupSize::default();
         for _ in 0..self.turns.len() {
             let Some(lane) = self.turns.front().and_then(|tenant| self.lanes.get_mut(tenant)) else { break };
+            if lane.batches().next().is_none() {
+                self.turns.pop_front().and_then(|tenant| self.lanes.remove(&tenant));
+                continue;
+            }
             let retry_at = lane.retry_at;
             let is_due = retry_at.is_none_or(|time| time <= Instant::now());
             if is_due && retry_at.is_some() && !group.is_empty() {
@@ -74,8 +76,9 @@ impl Queue {
 
             self.turns.rotate_left(1);
             if is_due && let Some(batch) = lane.oldest() {
+                size.add(&batch);
                 group.push(batch);
-                if retry_at.is_some() || Batch::fill_a_statement(&group) {
+                if retry_at.is_some() || size.is_full() {
                     break;
                 }
             }
@@ -90,11 +93,7 @@ impl Queue {
             let Some(lane) = self.lanes.get_mut(&batch.tenant) else { continue };
             lane.closed.pop_front();
             lane.retry_at = None;
-            if lane.batches().next().is_none() {
-                self.lanes.remove(&batch.tenant);
-            }
         }
-        self.turns.retain(|tenant| self.lanes.contains_key(tenant));
     }
 
     /// Keeps batches of the last group for another attempt, after a pause.
@@ -136,7 +135,7 @@ mod tests {
         let mut queue = Queue::default();
         for &(tenant, count) in calls {
             for _ in 0..count {
-                queue.open_batch(&tenant.into()).push(&record, &share, CallStatus::Succeeded, &[], None);
+                queue.open_batch(&tenant.into()).push(&record, &share, CallStatus::Succeeded, &[], None, false);
             }
         }
         queue

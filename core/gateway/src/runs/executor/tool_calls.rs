@@ -100,6 +100,13 @@ impl Executor {
     pub(super) async fn await_calls(&mut self) -> Result<Option<Exit>> {
         let mut changes = self.writer.runs.watch_calls(&self.writer.claim.tenant, &self.writer.claim.id);
         self.writer.commit(AfterCommit::Continue).await?;
+        // Calls that have only just been sent have nothing to read yet.
+        if let Some(wakes) = self.writer.wakes_at_launch.take() {
+            self.writer.room.trim();
+            if let Err(exit) = self.unless_interrupted(changes.since(wakes).map(Ok)).await {
+                return Ok(Some(exit));
+            }
+        }
         loop {
             let Seen { wakes, has_active_call } = match self.record_changes().await {
                 Err(_) if self.writer.room.is_lacking() => return Ok(Some(Exit::NoRoom)),

@@ -1,14 +1,16 @@
 //! A run's journal. Each row of `run_events` has an entry, which the executor replays, and the event that clients get.
 
 use futures_util::TryStreamExt;
+use sqlx::{Postgres, postgres::PgArguments, query::QueryAs};
 use toolway_mcp::RawJson;
 
 use crate::{
     base::{Frame, Result, RunId},
+    cluster::Claim,
     limits::{COPIES, Room},
-    runs::StoredEvent,
-    store::{Tx, row},
-    vault::PayloadColumn,
+    runs::{RunStatus, StoredEvent, journal::Journal},
+    store::{Tx, column, row},
+    vault::{PayloadColumn, PayloadKey},
 };
 
 /// A row that has yet to be appended.
@@ -17,28 +19,73 @@ pub(in crate::runs) struct NewEvent {
     pub(in crate::runs) entry_json: RawJson,
 }
 
-pub(in crate::runs) async fn append(tx: &mut Tx, run: &RunId, rows: &[NewEvent]) -> Result<()> {
-    let key = tx.payload_key().await?;
-    let seal = |NewEvent { event, entry_json }: &NewEvent| {
-        let data = key.seal(PayloadColumn::EVENT_DATA.at(run, event.number()), event.frame.data.as_bytes());
-        let entry = key.seal(PayloadColumn::EVENT_ENTRY.at(run, event.number()), entry_json.as_bytes());
-        (data, entry)
+/// Binds the run as `$1`, and the rows' numbers, types, events and entries as `$2` to `$5`.
+fn bind_rows<'a, R>(
+    query: QueryAs<'a, Postgres, R, PgArguments>,
+    key: &PayloadKey,
+    run: &'a RunId,
+    rows: &'a [NewEvent],
+) -> QueryAs<'a, Postgres, R, PgArguments> {
+    let seal = |place: PayloadColumn, row: &NewEvent, json: &RawJson| {
+        key.seal(place.at(run, row.event.number()), json.as_bytes())
     };
-    let (data, entries): (Vec<_>, Vec<_>) = rows.iter().map(seal).unzip();
+    query
+        .bind(run)
+        .bind(column(rows, |row| row.event.number()))
+        .bind(column(rows, |row| &*row.event.frame.name))
+        .bind(column(rows, |row| seal(PayloadColumn::EVENT_DATA, row, &row.event.frame.data)))
+        .bind(column(rows, |row| seal(PayloadColumn::EVENT_ENTRY, row, &row.entry_json)))
+}
 
-    sqlx::query(
+pub(in crate::runs) async fn append(tx: &mut Tx, run: &RunId, rows: &[NewEvent]) -> Result<()> {
+    let insert = sqlx::query_as::<_, ()>(
         "INSERT INTO run_events (tenant_id, run_id, end_user, seq, type, data, entry)
-         SELECT tenant_id, id, end_user, new.*
-         FROM runs, unnest($2::bigint[], $3::text[], $4::bytea[], $5::bytea[]) AS new WHERE id = $1",
-    )
-    .bind(run)
-    .bind(rows.iter().map(|row| row.event.number()).collect::<Vec<_>>())
-    .bind(rows.iter().map(|row| &*row.event.frame.name).collect::<Vec<_>>())
-    .bind(data)
-    .bind(entries)
-    .execute(&mut **tx)
-    .await?;
+         SELECT tenant_id, id, end_user, unnest($2), unnest($3), unnest($4), unnest($5) FROM runs WHERE id = $1",
+    );
+    bind_rows(insert, &tx.payload_key().await?, run, rows).fetch_all(&mut **tx).await?;
     Ok(())
+}
+
+row! {
+    pub(in crate::runs) struct SavedStep {
+        /// This and `cancel_requested` are the columns that others may change while a worker holds the run's lease.
+        pub(in crate::runs) wakes: i32,
+        pub(in crate::runs) cancel_requested: bool,
+        /// `false` if the journal has the first event already, or if there are no events.
+        pub(in crate::runs) is_new: bool,
+    }
+}
+
+/// Stores the summary, which locks the run, and appends the events. With `ends_as` it also ends the run and its lease.
+/// Returns `None`, and stores nothing, if the run no longer has this lease.
+pub(in crate::runs) async fn save_step(
+    tx: &mut Tx,
+    claim: &Claim<RunId>,
+    journal: &Journal,
+    rows: &[NewEvent],
+    ends_as: Option<RunStatus>,
+) -> Result<Option<SavedStep>> {
+    let key = tx.payload_key().await?;
+    let save = sqlx::query_as(
+        "WITH run AS (
+             UPDATE runs SET summary = $7, latest_event = $8, forgets_reasoning = forgets_reasoning OR $9,
+                             status = coalesce($10, status), finished_at = CASE WHEN $10 IS NOT NULL THEN now() END,
+                             lease_token = CASE WHEN $10 IS NULL THEN lease_token END,
+                             lease_until = CASE WHEN $10 IS NULL THEN lease_until END
+             WHERE id = $1 AND lease_token = $6 RETURNING tenant_id, id, end_user, wakes, cancel_requested
+         ), appended AS (
+             INSERT INTO run_events (tenant_id, run_id, end_user, seq, type, data, entry)
+             SELECT tenant_id, id, end_user, unnest($2), unnest($3), unnest($4), unnest($5) FROM run
+             ON CONFLICT DO NOTHING RETURNING seq)
+         SELECT wakes, cancel_requested, EXISTS (SELECT FROM appended WHERE seq = ($2::bigint[])[1]) AS is_new FROM run",
+    );
+    let save = bind_rows(save, &key, &claim.id, rows)
+        .bind(&claim.lease.token)
+        .bind(key.seal_json(PayloadColumn::RUN_SUMMARY.of(&claim.id), &journal.summary))
+        .bind(journal.length)
+        .bind(journal.forgets_reasoning)
+        .bind(ends_as);
+    Ok(save.fetch_optional(&mut **tx).await?)
 }
 
 /// Reads the JSON of a run's entries, a row at a time.
@@ -133,11 +180,6 @@ pub(in crate::runs) async fn has_discarded_turn(tx: &mut Tx, run: &RunId) -> Res
     let query =
         sqlx::query_scalar("SELECT EXISTS (SELECT FROM run_events WHERE run_id = $1 AND type = 'message.discarded')");
     Ok(query.bind(run).fetch_one(&mut **tx).await?)
-}
-
-pub(in crate::runs) async fn has_event(tx: &mut Tx, run: &RunId, number: i64) -> Result<bool> {
-    let query = sqlx::query_scalar("SELECT EXISTS (SELECT FROM run_events WHERE run_id = $1 AND seq = $2)");
-    Ok(query.bind(run).bind(number).fetch_one(&mut **tx).await?)
 }
 
 pub(in crate::runs) async fn count_events(tx: &mut Tx, run: &RunId) -> Result<i64> {

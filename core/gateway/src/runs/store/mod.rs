@@ -15,12 +15,10 @@ mod write;
 pub(super) use self::{
     conversations::{conversations, has_hidden_run, has_unfinished_run, latest_run, latest_runs, share_conversation},
     events::{
-        NewEvent, append, count_events, event_sizes, events_between, for_each_entry, has_discarded_turn, has_event,
+        NewEvent, append, count_events, event_sizes, events_between, for_each_entry, has_discarded_turn, save_step,
         start_entry, start_entry_bytes, turn_texts,
     },
-    queue::{
-        COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, save_summary, summary, wake_count,
-    },
+    queue::{COUNT_UNDER_WAY, claimed, release, request_cancel, request_cancel_of_user, summary, wake_count},
     read::{
         RunHeader, get, key_digests, key_holder, list, predecessor, read, required_tag, size, status, successor,
         without_payloads,

@@ -5,11 +5,8 @@
 use crate::{
     access::StoredCaller,
     base::{Error, LeaseToken, Result, RunId, Status, json},
-    cluster::{Lease, renew_leases},
-    runs::{
-        RunStatus,
-        journal::{Journal, Summary},
-    },
+    cluster::renew_leases,
+    runs::{RunStatus, journal::Summary},
     store::{EmptyAsNone, Tx, row},
     vault::PayloadColumn,
 };
@@ -99,39 +96,13 @@ pub(in crate::runs) async fn wake_count(tx: &mut Tx, id: &RunId) -> Result<i32> 
     query.bind(id).fetch_optional(&mut **tx).await?.ok_or_else(|| Error::not_found("run", id))
 }
 
-row! {
-    /// The columns that others may change while a worker holds the run's lease.
-    pub(in crate::runs) struct LockedRun {
-        pub(in crate::runs) wakes: i32,
-        pub(in crate::runs) cancel_requested: bool,
-    }
-}
-
-/// Stores the summary, which locks the run. Returns `None` if the run no longer has this lease.
-pub(in crate::runs) async fn save_summary(
-    tx: &mut Tx,
-    id: &RunId,
-    lease: &Lease,
-    journal: &Journal,
-) -> Result<Option<LockedRun>> {
-    let sealed = tx.payload_key().await?.seal_json(PayloadColumn::RUN_SUMMARY.of(id), &journal.summary);
-    let update = sqlx::query_as(
-        "UPDATE runs SET summary = $3, latest_event = $4, forgets_reasoning = forgets_reasoning OR $5
-         WHERE id = $1 AND lease_token = $2 RETURNING wakes, cancel_requested",
-    );
-    let update = update.bind(id).bind(&lease.token).bind(sealed).bind(journal.length).bind(journal.forgets_reasoning);
-    Ok(update.fetch_optional(&mut **tx).await?)
-}
-
-/// Ends the lease of a locked run, and leaves the run in `status`.
+/// Ends the lease of a locked run, and leaves the run in `status`, which is not final.
 pub(in crate::runs) async fn release(tx: &mut Tx, id: &RunId, status: RunStatus) -> Result<()> {
     let updated = sqlx::query(
-        "UPDATE runs SET status = $2, lease_token = NULL, lease_until = NULL, finished_at = CASE WHEN $3 THEN now() END
-         WHERE id = $1 AND status = ANY($4)",
+        "UPDATE runs SET status = $2, lease_token = NULL, lease_until = NULL WHERE id = $1 AND status = ANY($3)",
     )
     .bind(id)
     .bind(status)
-    .bind(status.is_final())
     .bind(status.predecessors())
     .execute(&mut **tx)
     .await?;

@@ -9,7 +9,7 @@ use toolway_mcp::RawJson;
 use super::request::open_instructions;
 use crate::{
     access::Caller,
-    actions::{self, ActionStatus, LISTED_BYTES, WHOLE},
+    actions::{self, ActionStatus, LISTED_BYTES, WHOLE, has_actions},
     base::{ConversationId, Error, Page, Paging, Result, RunId},
     calls::{self, Call},
     failure::Failure,
@@ -88,6 +88,7 @@ row! {
         instructions: Option<Vec<u8>>,
         created_at: DateTime<Utc>,
         finished_at: Option<DateTime<Utc>>,
+        has_actions: bool,
     }
 }
 
@@ -134,8 +135,9 @@ async fn rows(tx: &mut Tx, ids: &[RunId], max_request_bytes: i32) -> Result<Vec<
     let query = sqlx::query_as(concat!(
         "SELECT id, conversation, end_user, model, status, summary, created_at, finished_at, instructions_run,
                 CASE WHEN request_bytes <= $1 THEN request END AS request,
-                CASE WHEN request_bytes <= $1 THEN shared_instructions END AS instructions
-         FROM ",
+                CASE WHEN request_bytes <= $1 THEN shared_instructions END AS instructions, ",
+        has_actions!("run_id", "runs.id"),
+        " AS has_actions FROM ",
         rows_by!("runs", "id"),
         " AS runs",
         with_instructions!(),
@@ -151,7 +153,8 @@ pub(in crate::runs) async fn read(tx: &mut Tx, ids: &[RunId], max_bytes: i32, ro
     for call in calls::of_runs(tx, ids, max_bytes).await? {
         calls_by_run.entry(call.run_id.clone()).or_default().push(call);
     }
-    let mut logins = actions::start_logins_of_runs(tx, ids).await?;
+    let with_actions: Vec<_> = rows.iter().filter(|row| row.has_actions).map(|row| row.id.clone()).collect();
+    let mut logins = actions::start_logins_of_runs(tx, &with_actions).await?;
     logins.retain(|login| login.status == ActionStatus::Pending);
 
     let key = tx.payload_key().await?;

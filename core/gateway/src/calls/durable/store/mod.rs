@@ -1,5 +1,6 @@
 //! The SQL for the tables `calls` and `result_parts`.
 
+mod finish;
 mod history;
 mod queue;
 mod read;
@@ -8,6 +9,11 @@ mod sizes;
 mod state;
 mod write;
 
+pub(super) use self::{
+    finish::{Ending, ensure_ended, finish},
+    queue::{arguments_length, hand_over, release_unsent, request_cancel, unfinished},
+    write::{NewRow, insert, set_status},
+};
 pub(in crate::calls) use self::{
     history::history,
     queue::lock_own,
@@ -23,8 +29,4 @@ pub(crate) use self::{
     sizes::{CallSize, bytes_of_runs, sizes},
     state::CallState,
     write::{amend, fill_in_targets},
-};
-pub(super) use self::{
-    queue::{arguments_length, hand_over, release_unsent, request_cancel, unfinished},
-    write::{NewRow, finish, insert, set_status},
 };

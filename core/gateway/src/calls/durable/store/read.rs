@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use toolway_mcp::RawJson;
 
 use crate::{
-    actions::{self, LISTED_BYTES, WHOLE},
+    actions::{self, LISTED_BYTES, WHOLE, has_actions},
     base::{CallId, KeyId, Result, RunId, Source, json},
     calls::{Call, CallStatus, query::ListQuery},
     failure::{Failure, StoredFailure},
@@ -43,6 +43,7 @@ row! {
         trace_id: Option<String>,
         created_at: DateTime<Utc>,
         finished_at: Option<DateTime<Utc>>,
+        has_actions: bool,
     }
 }
 
@@ -85,8 +86,9 @@ macro_rules! select_calls {
             "SELECT id, end_user, server, tool, status, run_id, result_bytes, error, session_reset, request_id, key_id,
                     trace_id, created_at, finished_at, source_server, source_tool, rules, attributes,
                     CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
-                    CASE WHEN opened_length(result) <= $1 THEN result END AS result
-             FROM ",
+                    CASE WHEN opened_length(result) <= $1 THEN result END AS result, ",
+            has_actions!("call_id", "calls.id"),
+            " AS has_actions FROM ",
             $from,
             " AS calls ",
             $rest
@@ -99,7 +101,7 @@ async fn complete(tx: &mut Tx, rows: Vec<CallRow>, max_bytes: i32) -> Result<Vec
     if rows.is_empty() {
         return Ok(Vec::new());
     }
-    let ids: Vec<_> = rows.iter().map(|row| row.id.clone()).collect();
+    let ids: Vec<_> = rows.iter().filter(|row| row.has_actions).map(|row| row.id.clone()).collect();
     let mut actions_by_call = HashMap::<_, Vec<_>>::new();
     for action in actions::of_calls(tx, &ids, max_bytes).await? {
         actions_by_call.entry(action.call_id.clone()).or_default().push(action);

@@ -1,25 +1,17 @@
-//! Inserts a call, changes its status, and stores its outcome.
+//! Inserts calls, and changes those that have not ended.
 
-use chrono::NaiveDate;
 use toolway_mcp::RawJson;
 
 use crate::{
     access::{Caller, Permit},
-    base::{CallId, Error, NodeId, Result, RunId, Status, TenantId, Trail, json},
-    calls::{
-        CallStatus, Outcome,
-        call::{full_reason, trail_of},
-        record::CallRecord,
-    },
+    base::{CallId, NodeId, Result, RunId, Status, Trail, json},
+    calls::{CallStatus, record::CallRecord},
     cluster::Lease,
-    records::usage::{self, CallCount},
-    store::{Db, Tx, row},
+    settings::StoredServer,
+    store::{Db, Tx, column},
     tenants::TenantSnapshot,
     vault::PayloadColumn,
 };
-
-/// A longer result is stored in parts of this size, because the driver holds two more copies of what it sends.
-const PART_BYTES: usize = 1024 * 1024;
 
 pub(in crate::calls) struct NewRow<'a> {
     pub(in crate::calls) record: &'a CallRecord,
@@ -40,57 +32,73 @@ pub(in crate::calls) struct NewRow<'a> {
     pub(in crate::calls) worker: Option<&'a NodeId>,
 }
 
-/// Returns `false` if another call holds the idempotency key.
-pub(in crate::calls) async fn insert(tx: &mut Tx, row: NewRow<'_>) -> Result<bool> {
-    let record = row.record;
-    let tenant = &row.caller.tenant;
-    let seal = |column: PayloadColumn, json: &RawJson| tenant.payload_key.seal(column.of(&record.id), json.as_bytes());
-    let server = row.permit.map(Permit::server);
-    let toolsets: Vec<_> = row.permit.iter().flat_map(|it| it.hops()).map(|hop| hop.toolset.name.as_str()).collect();
-    let attributes = Some(row.caller.attributes()).filter(|attributes| !attributes.is_empty());
+impl NewRow<'_> {
+    fn seal(&self, column: PayloadColumn, json: &RawJson) -> Vec<u8> {
+        self.caller.tenant.payload_key.seal(column.of(&self.record.id), json.as_bytes())
+    }
 
-    let inserted = sqlx::query(
+    fn server(&self) -> Option<&StoredServer> {
+        self.permit.map(|permit| &**permit.server())
+    }
+
+    fn toolsets(&self) -> String {
+        let hops = self.permit.iter().flat_map(|permit| permit.hops());
+        hops.map(|hop| hop.toolset.name.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    fn sealed_attributes(&self) -> Option<Vec<u8>> {
+        let attributes = self.caller.attributes();
+        (!attributes.is_empty()).then(|| self.seal(PayloadColumn::CALL_ATTRIBUTES, attributes.as_json()))
+    }
+}
+
+/// Returns the ids of the rows that were inserted. The others have an idempotency key that another call holds.
+///
+/// Postgres has no array of arrays of different lengths, so each list of names is sent with commas between them.
+pub(in crate::calls) async fn insert(tx: &mut Tx, rows: &[NewRow<'_>]) -> Result<Vec<CallId>> {
+    let insert = sqlx::query_scalar(
         "INSERT INTO calls (tenant_id, id, end_user, server, tool, status, created_at, caller, run_id, idempotency_key,
                             server_revision, retry_safe, arguments, dispatched, lease_token, lease_until, worker,
                             server_target, request_id, key_id, trace_id, source_server, source_tool, toolsets, rules,
                             attributes, is_deferred, run_requires_approval, request_digest, operation_digest)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, clock_timestamp() + $16, $17,
-                 $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)
-         ON CONFLICT DO NOTHING",
+         SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8),
+                unnest($9), unnest($10), unnest($11), unnest($12), unnest($13), unnest($14), unnest($15),
+                clock_timestamp() + unnest($16), unnest($17), unnest($18), unnest($19), unnest($20), unnest($21),
+                unnest($22), unnest($23), string_to_array(unnest($24), ','), string_to_array(unnest($25), ','),
+                unnest($26), unnest($27), unnest($28), unnest($29), unnest($30)
+         ON CONFLICT DO NOTHING RETURNING id",
     )
-    .bind(&record.tenant)
-    .bind(&record.id)
-    .bind(record.user_column())
-    .bind(&record.server)
-    .bind(&record.tool)
-    .bind(row.status)
-    .bind(record.created_at)
-    .bind(json::to_text(&row.caller.stored()))
-    .bind(row.run_id)
-    .bind(row.idempotency_key)
-    .bind(server.map(|server| server.revision))
-    .bind(server.is_some_and(|server| server.is_retry_safe(record.target().1)))
-    .bind(row.arguments.map(|arguments| seal(PayloadColumn::CALL_ARGUMENTS, arguments)))
-    .bind(row.status == CallStatus::Running)
-    .bind(row.lease.map(|lease| &lease.token))
-    .bind(row.lease.map(Lease::duration))
-    .bind(row.worker)
-    .bind(server.map(|server| server.destination_digest(&tenant.key)))
-    .bind(record.request_id.as_deref())
-    .bind(&record.key_id)
-    .bind(&record.trace_id)
-    .bind(record.source.as_ref().map(|source| &source.server))
-    .bind(record.source.as_ref().map(|source| &source.tool))
-    .bind(toolsets)
-    .bind(row.rules)
-    .bind(attributes.map(|attributes| seal(PayloadColumn::CALL_ATTRIBUTES, attributes.as_json())))
-    .bind(row.is_deferred)
-    .bind(row.run_requires_approval)
-    .bind(row.request_digest)
-    .bind(row.operation_digest)
-    .execute(&mut **tx)
-    .await?;
-    Ok(inserted.rows_affected() == 1)
+    .bind(column(rows, |row| row.record.tenant.as_str()))
+    .bind(column(rows, |row| row.record.id.as_str()))
+    .bind(column(rows, |row| row.record.user_column()))
+    .bind(column(rows, |row| row.record.server.as_str()))
+    .bind(column(rows, |row| row.record.tool.as_str()))
+    .bind(column(rows, |row| row.status.as_str()))
+    .bind(column(rows, |row| row.record.created_at))
+    .bind(column(rows, |row| json::to_text(&row.caller.stored())))
+    .bind(column(rows, |row| row.run_id.map(RunId::as_str)))
+    .bind(column(rows, |row| row.idempotency_key))
+    .bind(column(rows, |row| row.server().map(|server| server.revision)))
+    .bind(column(rows, |row| row.server().is_some_and(|server| server.is_retry_safe(row.record.target().1))))
+    .bind(column(rows, |row| row.arguments.map(|arguments| row.seal(PayloadColumn::CALL_ARGUMENTS, arguments))))
+    .bind(column(rows, |row| row.status == CallStatus::Running))
+    .bind(column(rows, |row| row.lease.map(|lease| lease.token.as_str())))
+    .bind(column(rows, |row| row.lease.map(Lease::duration)))
+    .bind(column(rows, |row| row.worker.map(NodeId::as_str)))
+    .bind(column(rows, |row| row.server().map(|server| server.destination_digest(&row.caller.tenant.key))))
+    .bind(column(rows, |row| row.record.request_id.as_deref()))
+    .bind(column(rows, |row| row.record.key_id.as_deref()))
+    .bind(column(rows, |row| row.record.trace_id.as_deref()))
+    .bind(column(rows, |row| row.record.source.as_ref().map(|source| source.server.as_str())))
+    .bind(column(rows, |row| row.record.source.as_ref().map(|source| source.tool.as_str())))
+    .bind(column(rows, NewRow::toolsets))
+    .bind(column(rows, |row| row.rules.join(",")))
+    .bind(column(rows, NewRow::sealed_attributes))
+    .bind(column(rows, |row| row.is_deferred))
+    .bind(column(rows, |row| row.run_requires_approval))
+    .bind(column(rows, |row| row.request_digest))
+    .bind(column(rows, |row| row.operation_digest));
+    Ok(insert.fetch_all(&mut **tx).await?)
 }
 
 /// Stores what a later admission has done with a call: the rules that have matched, any new arguments, and its operation
@@ -125,91 +133,6 @@ pub(in crate::calls) async fn set_status(tx: &mut Tx, id: &CallId, status: CallS
     .fetch_optional(&mut **tx)
     .await?;
     Ok(run_id.flatten())
-}
-
-row! {
-    struct EndedRow {
-        tenant_id: TenantId,
-        end_user: String,
-        server: String,
-        run_id: Option<RunId>,
-        day: NaiveDate,
-    }
-}
-
-/// Explains an `UPDATE` that changed no row. Unless the call has ended, the table of transitions forbids that change.
-async fn ensure_ended(tx: &mut Tx, id: &CallId, wanted: CallStatus) -> Result<()> {
-    let unfinished = sqlx::query_scalar("SELECT status FROM calls WHERE id = $1 AND finished_at IS NULL").bind(id);
-    let status: Option<CallStatus> = unfinished.fetch_optional(&mut **tx).await?;
-    match status {
-        Some(status) => Err(Error::internal(format!("a call cannot go from {status:?} to {wanted:?}"))),
-        None => Ok(()),
-    }
-}
-
-/// Stores the outcome, ends the lease, and counts the call in usage. Returns the call's run, if it has one and had not
-/// ended already.
-pub(in crate::calls) async fn finish(tx: &mut Tx, id: &CallId, outcome: &Outcome) -> Result<Option<RunId>> {
-    let status = CallStatus::of(outcome);
-    let key = tx.payload_key().await?;
-    let answer = outcome.as_ref().ok();
-    let result = answer.map(|answer| answer.result.as_bytes());
-    let short_result = result.filter(|bytes| bytes.len() <= PART_BYTES);
-    // The caller may retry a call that failed before it was sent, so its key must not replay that failure.
-    let frees_key = outcome
-        .as_ref()
-        .is_err_and(|it| !it.may_have_been_sent() && (status == CallStatus::Failed || it.error.retryable));
-
-    let ended: Option<EndedRow> = sqlx::query_as(
-        "UPDATE calls SET status = $2, result = $3, result_bytes = $4, error = $5, session_reset = $6,
-                          idempotency_key = CASE WHEN $7 THEN NULL ELSE idempotency_key END,
-                          rules = rules || ARRAY(SELECT rule FROM unnest($9::text[]) AS rule WHERE rule <> ALL(rules)),
-                          finished_at = now(), lease_token = NULL, lease_until = NULL
-         WHERE id = $1 AND status = ANY($8)
-         RETURNING tenant_id, end_user, server, run_id, (finished_at AT TIME ZONE 'UTC')::date AS day",
-    )
-    .bind(id)
-    .bind(status)
-    .bind(short_result.map(|bytes| key.seal(PayloadColumn::CALL_RESULT.of(id), bytes)))
-    .bind(result.map(|bytes| bytes.len() as i32))
-    .bind(full_reason(id, outcome).map(|reason| key.seal_json(PayloadColumn::CALL_ERROR.of(id), &reason)))
-    .bind(answer.is_some_and(|answer| answer.session_reset))
-    .bind(frees_key)
-    .bind(status.predecessors())
-    .bind(&trail_of(outcome).rules)
-    .fetch_optional(&mut **tx)
-    .await?;
-    let Some(ended) = ended else { return ensure_ended(tx, id, status).await.map(|()| None) };
-
-    if let Some(long_result) = result.filter(|bytes| bytes.len() > PART_BYTES) {
-        insert_parts(tx, id, long_result).await?;
-    }
-    // A call without a server is one that its run answered or refused itself.
-    if !ended.server.is_empty() {
-        let count = CallCount {
-            tenant: ended.tenant_id,
-            day: ended.day,
-            user: ended.end_user,
-            server: ended.server,
-            calls: 1,
-            failed_calls: i64::from(status != CallStatus::Succeeded),
-        };
-        usage::add_calls(tx, &[count]).await?;
-    }
-    Ok(ended.run_id)
-}
-
-async fn insert_parts(tx: &mut Tx, id: &CallId, result: &[u8]) -> Result<()> {
-    let key = tx.payload_key().await?;
-    for (place, part) in (0_i32..).zip(result.chunks(PART_BYTES)) {
-        sqlx::query("INSERT INTO result_parts SELECT tenant_id, id, $2, end_user, $3 FROM calls WHERE id = $1")
-            .bind(id)
-            .bind(place)
-            .bind(key.seal(PayloadColumn::RESULT_PART.at(id, place.into()), part))
-            .execute(&mut **tx)
-            .await?;
-    }
-    Ok(())
 }
 
 pub(in crate::calls) async fn free_key(tx: &mut Tx, id: &CallId) -> Result<()> {

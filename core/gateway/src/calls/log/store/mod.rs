@@ -3,18 +3,23 @@
 //! The table is partitioned by ranges of ids, and an id begins with its call's time. Queries are planned anew each
 //! time, so that Postgres opens only the partitions that they need.
 
+mod read;
+
 use std::collections::HashMap;
 
 use chrono::NaiveDate;
+use tokio::time::{Instant, sleep};
 
-use super::batch::LoggedCall;
+pub(in crate::calls) use self::read::{get, list};
+use super::packs::PackedRow;
 use crate::{
-    actions::{LISTED_BYTES, WHOLE},
-    base::{CallId, Result, Status, TenantId},
-    calls::{Call, durable::CallRow, query::ListQuery},
+    base::{CallId, Result, TenantId},
     records::usage::{self, CallCount},
-    store::{Db, Tx},
+    store::{Db, Tx, column},
 };
+
+/// After each batch, retention pauses this many times as long as the batch has taken.
+const PAUSE_PER_BATCH_TIME: u32 = 4;
 
 /// Whether a tenant's calls can be written now.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,110 +44,55 @@ pub(super) async fn lock_tenants(tx: &mut Tx, tenants: Vec<&TenantId>) -> Result
 }
 
 /// Appends calls to the log and counts them in usage. A call that is there already is not counted again.
-pub(super) async fn insert<'a>(tx: &mut Tx, calls: &'a [LoggedCall<'a>]) -> Result<()> {
-    let texts = |text: fn(&'a LoggedCall<'a>) -> &'a str| calls.iter().map(text).collect::<Vec<_>>();
-    let payloads = |payload: fn(&'a LoggedCall<'a>) -> Option<&'a [u8]>| calls.iter().map(payload).collect::<Vec<_>>();
-
+pub(super) async fn insert(tx: &mut Tx, rows: &[PackedRow<'_>]) -> Result<()> {
     // A request that broke off is queued as failed, although its call may have become durable. It is left out if
     // `calls` has a row for it.
     let insert = sqlx::query_as::<_, CallCount>(
         "WITH logged AS (
              INSERT INTO call_log (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id,
                                    created_at, finished_at, error, arguments, result, attributes, source_server,
-                                   source_tool, rules)
+                                   source_tool, rules, call_count, earlier_calls)
              SELECT tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at,
                     finished_at, error, arguments, result, attributes, nullif(source_server, ''),
-                    nullif(source_tool, ''), string_to_array(nullif(rules, ''), ',')
+                    nullif(source_tool, ''), string_to_array(nullif(rules, ''), ','), call_count, earlier_calls
              FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[],
                          array_replace($7::text[], '', NULL), array_replace($8::text[], '', NULL),
                          array_replace($9::text[], '', NULL), $10::timestamptz[], $11::timestamptz[], $12::bytea[],
-                         $13::bytea[], $14::bytea[], $15::bytea[], $16::text[], $17::text[], $18::text[])
+                         $13::bytea[], $14::bytea[], $15::bytea[], $16::text[], $17::text[], $18::text[],
+                         $19::smallint[], $20::text[])
                   AS entry (tenant_id, id, status, end_user, server, tool, request_id, key_id, trace_id, created_at,
-                            finished_at, error, arguments, result, attributes, source_server, source_tool, rules)
+                            finished_at, error, arguments, result, attributes, source_server, source_tool, rules,
+                            call_count, earlier_calls)
              WHERE status = 'succeeded' OR NOT EXISTS (
                  SELECT FROM calls WHERE calls.tenant_id = entry.tenant_id AND calls.id = entry.id OFFSET 0)
-             ON CONFLICT DO NOTHING RETURNING tenant_id, end_user, server, status, finished_at)
+             ON CONFLICT DO NOTHING RETURNING tenant_id, end_user, server, status, finished_at, call_count)
          SELECT tenant_id AS tenant, (finished_at AT TIME ZONE 'UTC')::date AS day, end_user AS user, server,
-                count(*) AS calls, count(*) FILTER (WHERE status <> 'succeeded') AS failed_calls
+                sum(call_count) AS calls, count(*) FILTER (WHERE status <> 'succeeded') AS failed_calls
          FROM logged GROUP BY 1, 2, 3, 4",
     )
-    .bind(texts(|call| call.tenant))
-    .bind(texts(|call| call.id))
-    .bind(texts(|call| call.status.as_str()))
-    .bind(texts(|call| call.user))
-    .bind(texts(|call| call.server))
-    .bind(texts(|call| call.tool))
-    .bind(texts(|call| call.request_id))
-    .bind(texts(|call| call.key_id))
-    .bind(texts(|call| call.trace_id))
-    .bind(calls.iter().map(|call| call.created_at).collect::<Vec<_>>())
-    .bind(calls.iter().map(|call| call.finished_at).collect::<Vec<_>>())
-    .bind(payloads(|call| call.payloads?.error.as_deref()))
-    .bind(payloads(|call| call.payloads?.arguments.as_deref()))
-    .bind(payloads(|call| call.payloads?.result.as_deref()))
-    .bind(payloads(|call| call.payloads?.attributes.as_deref()))
-    .bind(texts(|call| call.source_server))
-    .bind(texts(|call| call.source_tool))
-    .bind(texts(|call| call.rules));
+    .bind(column(rows, |row| row.call.tenant.as_str()))
+    .bind(column(rows, |row| row.call.id))
+    .bind(column(rows, |row| row.call.status.as_str()))
+    .bind(column(rows, |row| row.call.user))
+    .bind(column(rows, |row| row.call.server))
+    .bind(column(rows, |row| row.call.tool))
+    .bind(column(rows, |row| row.call.request_id))
+    .bind(column(rows, |row| row.call.key_id))
+    .bind(column(rows, |row| row.call.trace_id))
+    .bind(column(rows, |row| row.call.created_at))
+    .bind(column(rows, |row| row.call.finished_at))
+    .bind(column(rows, |row| row.call.payloads?.error.as_deref()))
+    .bind(column(rows, |row| row.call.payloads?.arguments.as_deref()))
+    .bind(column(rows, |row| row.call.payloads?.result.as_deref()))
+    .bind(column(rows, |row| row.call.payloads?.attributes.as_deref()))
+    .bind(column(rows, |row| row.call.source_server))
+    .bind(column(rows, |row| row.call.source_tool))
+    .bind(column(rows, |row| row.call.rules))
+    .bind(column(rows, |row| row.call_count))
+    .bind(column(rows, |row| row.earlier_calls.as_deref()));
 
     let counts = insert.fetch_all(&mut **tx).await?;
     usage::add_calls(tx, &counts).await
-}
-
-/// A query for [`CallRow`]s. `$1` is the most bytes to read of the arguments or the result. `$2` is the tenant's
-/// retention in days: older calls are hidden until their partition is dropped.
-macro_rules! select_logged {
-    ($rest:literal) => {
-        sqlx::query_as::<_, CallRow>(concat!(
-            "SELECT id, end_user, server, tool, status, error, request_id, key_id, trace_id, created_at, finished_at,
-                    source_server, source_tool, coalesce(rules, '{}') AS rules, attributes,
-                    NULL::text AS run_id, NULL::integer AS result_bytes, false AS session_reset,
-                    CASE WHEN opened_length(arguments) <= $1 THEN arguments END AS arguments,
-                    CASE WHEN opened_length(result) <= $1 THEN result END AS result
-             FROM call_log WHERE id >= first_call_id(now() - make_interval(days => $2)) ",
-            $rest
-        ))
-        .persistent(false)
-    };
-}
-
-pub(in crate::calls) async fn get(tx: &mut Tx, id: &CallId, retention_days: u32) -> Result<Option<Call>> {
-    let query = select_logged!("AND id = $3").bind(WHOLE).bind(retention_days.cast_signed()).bind(id);
-    let Some(row) = query.fetch_optional(&mut **tx).await? else { return Ok(None) };
-    row.open(&tx.payload_key().await?).map(Some)
-}
-
-pub(in crate::calls) async fn list(tx: &mut Tx, query: &ListQuery<'_>, retention_days: u32) -> Result<Vec<Call>> {
-    // Every call here has ended, and none is part of a run.
-    if query.filter.run_id.is_some() || query.filter.status.is_some_and(|status| !status.is_final()) {
-        return Ok(Vec::new());
-    }
-    let rows = select_logged!(
-        "AND ($3::text IS NULL OR id < $3) AND ($12::text IS NULL OR (rules IS NOT NULL AND $12 = ANY(rules)))
-         AND ($4::text IS NULL OR CASE WHEN $11 THEN source_server ELSE server END = $4)
-         AND ($5::text IS NULL OR CASE WHEN $11 THEN source_tool ELSE tool END = $5)
-         AND ($6::text IS NULL OR end_user = $6) AND ($7::text IS NULL OR status = $7)
-         AND ($8::timestamptz IS NULL OR id >= first_call_id($8))
-         AND ($9::timestamptz IS NULL OR id < first_call_id($9))
-         ORDER BY id DESC LIMIT $10"
-    )
-    .bind(LISTED_BYTES)
-    .bind(retention_days.cast_signed())
-    .bind(query.cursor)
-    .bind(&query.filter.server)
-    .bind(&query.filter.tool)
-    .bind(query.user)
-    .bind(query.filter.status)
-    .bind(query.filter.since)
-    .bind(query.filter.until)
-    .bind(query.limit)
-    .bind(query.by_source)
-    .bind(&query.filter.rule)
-    .fetch_all(&mut **tx)
-    .await?;
-
-    let key = tx.payload_key().await?;
-    rows.into_iter().map(|row| row.open(&key)).collect()
 }
 
 pub(in crate::calls) async fn delete_user(db: &Db, tenant: &TenantId, user: &str) -> Result<()> {
@@ -171,12 +121,30 @@ pub(super) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], grac
     .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
-    let delete = "DELETE FROM call_log
-                  WHERE id < $1 AND id = ANY(ARRAY(SELECT id FROM call_log WHERE id < $1 ORDER BY id LIMIT 10000))";
     for (tenant, cutoff) in due {
-        db.in_batches(Some(&tenant), || sqlx::query(delete).persistent(false).bind(&cutoff)).await?;
+        delete_before(db, &tenant, &cutoff).await?;
     }
     Ok(())
+}
+
+/// Nobody waits for this, so it leaves Postgres to other work for most of the time. Each batch starts where the last one
+/// ended, and not at the entries that the earlier ones have left in the index.
+async fn delete_before(db: &Db, tenant: &TenantId, cutoff: &CallId) -> Result<()> {
+    const DELETE: &str = "
+        WITH last AS (SELECT max(id) AS id FROM (SELECT id FROM call_log WHERE id > $1 AND id < $2 ORDER BY id LIMIT 2000) AS batch),
+             deleted AS (DELETE FROM call_log WHERE id > $1 AND id < $2 AND id <= (TABLE last))
+        TABLE last";
+
+    let mut after = CallId::from("");
+    loop {
+        let began = Instant::now();
+        let mut tx = db.begin_long(Some(tenant)).await?;
+        let delete = sqlx::query_scalar(DELETE).persistent(false).bind(&after).bind(cutoff);
+        let Some(last) = delete.fetch_one(&mut *tx).await? else { return Ok(()) };
+        tx.commit().await?;
+        after = last;
+        sleep(began.elapsed() * PAUSE_PER_BATCH_TIME).await;
+    }
 }
 
 /// The database's date, in UTC.

@@ -1,0 +1,44 @@
+//! Calls while retention deletes 10 million rows of another tenant one by one, as it does when their partition cannot
+//! be dropped.
+
+use serde_json::json;
+use toolway_tests::harness::{Database, Node, Served, until};
+
+use crate::{
+    figures::{at_least, at_most},
+    load::{Target, cpu_ratio, interleave, rate_ratio},
+    queries::fill,
+    shipped::{server, tenant},
+    upstream,
+};
+
+const ROWS: i32 = 10_000_000;
+/// Five calls a second for three days. Calls that are newer than this have not expired.
+const KEPT_ROWS: i32 = 5 * 3 * 86_400;
+const OLDEST_CALL: &str = "SELECT extract(epoch FROM created_at)::bigint FROM call_log
+                           WHERE tenant_id = (SELECT tenant_id FROM tenants WHERE name = 'bench') ORDER BY id LIMIT 1";
+
+pub(crate) async fn measure(database: &Database) -> bool {
+    let served = Served::start(upstream::routes()).await;
+    let node = Node::start(&database.url(), &[]).await;
+    node.operator().put("/v1/tenants/bench", json!({"retention_days": 365})).await.expect(201);
+    fill(database, KEPT_ROWS, KEPT_ROWS + ROWS).await;
+    // Postgres would otherwise catch up with the new rows during the first rounds.
+    database.execute("VACUUM call_log").await;
+    database.execute("CHECKPOINT").await;
+    let key = tenant(&node, "caller", &[("up", server(&served.url("/guarded/json")))]).await;
+    let target = |name| [Target::toolway(name, &node, key.token(), "up")];
+    let [before] = interleave(database, target("Before")).await;
+
+    let oldest = database.number(OLDEST_CALL).await;
+    node.operator().patch("/v1/tenants/bench", json!({"retention_days": 1})).await.ok();
+    // A new worker begins with retention.
+    let _worker = Node::start(&database.url(), &[]).await;
+    until("retention has begun", async || database.number(OLDEST_CALL).await > oldest).await;
+    let [during] = interleave(database, target("During retention")).await;
+    // This also shows that rows were left throughout.
+    println!("Rows deleted meanwhile: {}", 5 * (database.number(OLDEST_CALL).await - oldest));
+
+    at_most("CPU a call, as a multiple of that before", cpu_ratio(&during, &before), 1.15)
+        & at_least("Calls a second, as a multiple of those before", rate_ratio(&during, &before), 0.85)
+}
