@@ -38,6 +38,8 @@ if [[ ! -x "$TOOLWAY_RELEASED_BIN" ]] && { (($# == 0)) || [[ " $* " =~ \ (calls|
 fi
 
 ulimit -n "$(ulimit -Hn)"
-cargo build --release --workspace --bin toolway --bin bench --bin fixture
-release="${CARGO_TARGET_DIR:-target}/release"
-TOOLWAY_BIN="$release/toolway" TOOLWAY_BENCH_CHART="$release/performance.svg" exec "$release/bench" "$@"
+# The program is built on its own, as it ships. With the benchmark it would get the features of the tests' dependencies.
+cargo build --release
+cargo build --profile load --package toolway-tests --bin bench --bin fixture
+target="${CARGO_TARGET_DIR:-target}"
+TOOLWAY_BIN="$target/release/toolway" TOOLWAY_BENCH_CHART="$target/performance.svg" exec "$target/load/bench" "$@"

@@ -39,7 +39,7 @@ impl Service {
         // The router and its layers would add a tenth to the cost of a call. The handler is the same.
         if let Some((server, tool)) = usual_tool_call(&request) {
             let (state, server, tool) = (self.state.clone(), server.to_owned(), tool.to_owned());
-            // The future takes 20 KB. With the box allocated first, it is built there and not copied.
+            // The future takes 10 KB. With the box allocated first, it is copied once and not twice.
             let call = Box::write(Box::new_uninit(), async move {
                 let handler = |request| routes::call_tool(&state, server, tool, request).map(|it| it.into_response());
                 middleware::track(&state, CALL_ROUTE, request, handler).await

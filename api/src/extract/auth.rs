@@ -2,7 +2,7 @@
 
 use axum::{
     extract::FromRequestParts,
-    http::{HeaderMap, HeaderName, header::AUTHORIZATION, request::Parts},
+    http::{HeaderMap, request::Parts},
 };
 use toolway_gateway::{
     Code, Error,
@@ -10,20 +10,15 @@ use toolway_gateway::{
     tenants::Operator,
 };
 
-use super::headers::single_header;
+use super::headers::single_headers;
 use crate::{
     context, parameters,
     problem::{Problem, Result},
     state::AppState,
 };
 
-const TENANT: HeaderName = HeaderName::from_static("toolway-tenant");
-const USER: HeaderName = HeaderName::from_static("toolway-user");
-const SESSION: HeaderName = HeaderName::from_static("toolway-session");
-const ATTRIBUTES: HeaderName = HeaderName::from_static("toolway-attributes");
-
-fn bearer_token(headers: &HeaderMap) -> Result<&str> {
-    match single_header(headers, AUTHORIZATION)?.and_then(|value| value.split_once(' ')) {
+fn bearer_token(authorization: Option<&str>) -> Result<&str> {
+    match authorization.and_then(|value| value.split_once(' ')) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
         _ => {
             Err(Error::new(Code::Unauthenticated, "send a key or token in the header `Authorization: Bearer …`").into())
@@ -33,12 +28,14 @@ fn bearer_token(headers: &HeaderMap) -> Result<&str> {
 
 /// Reads the bearer token, and the headers that name the tenant, end user, session and attributes to act with.
 pub(crate) fn credentials(headers: &HeaderMap) -> Result<AuthHeaders<'_>> {
+    let names = ["authorization", "toolway-tenant", "toolway-user", "toolway-session", "toolway-attributes"];
+    let [authorization, tenant, user, session, attributes] = single_headers(headers, names)?;
     let mut credentials = AuthHeaders::default();
-    credentials.token = bearer_token(headers)?;
-    credentials.tenant = single_header(headers, TENANT)?;
-    credentials.user = single_header(headers, USER)?;
-    credentials.session = single_header(headers, SESSION)?;
-    credentials.attributes = single_header(headers, ATTRIBUTES)?;
+    credentials.token = bearer_token(authorization)?;
+    credentials.tenant = tenant;
+    credentials.user = user;
+    credentials.session = session;
+    credentials.attributes = attributes;
     Ok(credentials)
 }
 
@@ -63,7 +60,8 @@ impl FromRequestParts<AppState> for OperatorAuth {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self> {
-        let operator = state.gateway.access.authenticate_operator(bearer_token(&parts.headers)?).await?;
+        let [authorization] = single_headers(&parts.headers, ["authorization"])?;
+        let operator = state.gateway.access.authenticate_operator(bearer_token(authorization)?).await?;
         parameters::check(state.parameters, parts)?;
         Ok(Self(operator))
     }

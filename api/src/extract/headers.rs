@@ -8,19 +8,26 @@ use toolway_gateway::Error;
 
 use crate::problem::{Problem, Result};
 
-pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 
-/// Reads a header that may appear at most once. A repeated header is an error, because a proxy and the gateway could
+/// Reads headers that may each appear at most once. A repeated header is an error, because a proxy and the gateway could
 /// each pick a different value.
-pub(super) fn single_header(headers: &HeaderMap, name: HeaderName) -> Result<Option<&str>> {
-    let mut values = headers.get_all(&name).iter();
-    let text = values.next().map(|value| std::str::from_utf8(value.as_bytes())).transpose();
-    match (text, values.next()) {
-        (Ok(text), None) => Ok(text),
-        _ => Err(Error::invalid(format!("the header {name} must be given once, in UTF-8")).into()),
+///
+/// A request has few headers, so one pass over them is quicker than a look-up for each name.
+pub(super) fn single_headers<'a, const N: usize>(
+    headers: &'a HeaderMap,
+    names: [&str; N],
+) -> Result<[Option<&'a str>; N]> {
+    let mut values = [None; N];
+    for (name, value) in headers {
+        let Some(place) = names.iter().position(|wanted| *wanted == name.as_str()) else { continue };
+        match (values[place], str::from_utf8(value.as_bytes())) {
+            (None, Ok(text)) => values[place] = Some(text),
+            _ => return Err(Error::invalid(format!("the header {name} must be given once, in UTF-8")).into()),
+        }
     }
+    Ok(values)
 }
 
 /// Whether the comma-separated list in the header `name` contains `wanted`. Parameters such as `;q=0.9` are ignored.
@@ -44,11 +51,12 @@ impl<S: Sync> FromRequestParts<S> for RequestOptions {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let [idempotency_key, last_event_id] = single_headers(&parts.headers, [IDEMPOTENCY_KEY, "last-event-id"])?;
         Ok(Self {
             stream: header_contains(&parts.headers, ACCEPT, "text/event-stream"),
             respond_async: header_contains(&parts.headers, PREFER, "respond-async"),
-            idempotency_key: single_header(&parts.headers, IDEMPOTENCY_KEY)?.map(str::to_owned),
-            last_event_id: single_header(&parts.headers, LAST_EVENT_ID)?.map(str::to_owned),
+            idempotency_key: idempotency_key.map(str::to_owned),
+            last_event_id: last_event_id.map(str::to_owned),
         })
     }
 }

@@ -2,18 +2,12 @@
 
 use std::time::Duration;
 
-use axum::{
-    extract::FromRequestParts,
-    http::{
-        header::{IF_MATCH, IF_NONE_MATCH},
-        request::Parts,
-    },
-};
+use axum::{extract::FromRequestParts, http::request::Parts};
 use serde::{Deserialize, de::DeserializeOwned};
 use toolway_gateway::{EditOptions, Error, Paging};
 use utoipa::IntoParams;
 
-use super::headers::single_header;
+use super::headers::single_headers;
 use crate::problem::{Problem, Result};
 
 /// Deserializes the query parameters whose names `include` accepts, and skips the others.
@@ -106,8 +100,9 @@ impl<S: Sync> FromRequestParts<S> for EditParams {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let mut options = EditOptions::default();
         options.dry_run = parse_query::<DryRunQuery>(parts.uri.query(), |_| true)?.dry_run;
-        options.if_match = single_header(&parts.headers, IF_MATCH)?.map(str::to_owned);
-        options.if_none_match = single_header(&parts.headers, IF_NONE_MATCH)?.map(str::to_owned);
+        let [if_match, if_none_match] = single_headers(&parts.headers, ["if-match", "if-none-match"])?;
+        options.if_match = if_match.map(str::to_owned);
+        options.if_none_match = if_none_match.map(str::to_owned);
         Ok(Self(options))
     }
 }

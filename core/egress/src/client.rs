@@ -1,23 +1,23 @@
-//! The HTTP client: chooses the direct or the proxied pool, adds default headers and cookies, and follows redirects.
+//! The HTTP client: chooses the direct or the proxied pool, adds cookies, and follows redirects.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, Method, Request, StatusCode,
-    header::{ACCEPT, ACCEPT_ENCODING, LOCATION, USER_AGENT},
-};
+use http::{HeaderMap, Method, StatusCode, header::LOCATION};
 use url::{Host, Url};
 
 use crate::{
-    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, SendTracker, Share, Target, connect::Connector,
-    cookies::CookieJar, pool::Pool, tls,
+    Allowlist, Budget, EgressPolicy, Error, Reservation, Response, SendTracker, Share, Target,
+    connect::Connector,
+    cookies::CookieJar,
+    pool::Pool,
+    request::{Header, Request},
+    tls,
 };
 
 const MAX_REDIRECTS: usize = 5;
 /// How often a request is sent again after an HTTP/2 server has declined it without processing it.
 const MAX_RESENDS: usize = 2;
-const DEFAULT_USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("toolway/", env!("CARGO_PKG_VERSION")));
 
 /// How a [`Client`] reaches the network. By default it connects only to public addresses, and trusts the system's CAs.
 #[derive(Clone, Default)]
@@ -104,25 +104,11 @@ impl Client {
     /// # Errors
     /// The guard refuses the host, or the network fails. An HTTP error status is not an error.
     pub async fn send(&self, method: Method, url: Url, headers: HeaderMap, body: Bytes) -> Result<Response, Error> {
-        self.send_to(method, &url.into(), || headers.clone(), &body).await
+        self.send_tracked(method, &url.into(), &Vec::from_iter(&headers), &body, &()).await
     }
 
-    /// Like [`Client::send`], but does not convert the URL or clone the headers for each request. `headers` is called
-    /// once for each request that goes out, so again after a redirect.
-    ///
-    /// # Errors
-    /// The same as for [`Client::send`].
-    pub async fn send_to(
-        &self,
-        method: Method,
-        target: &Target,
-        headers: impl Fn() -> HeaderMap,
-        body: &Bytes,
-    ) -> Result<Response, Error> {
-        self.send_tracked(method, target, headers, body, &()).await
-    }
-
-    /// Like [`Client::send_to`], and tells `tracker` when the request leaves.
+    /// Like [`Client::send`], but it does not convert the URL or own the headers, and it tells `tracker` when the request
+    /// leaves.
     ///
     /// # Errors
     /// The same as for [`Client::send`], or the tracker stops the request.
@@ -130,7 +116,7 @@ impl Client {
         &self,
         method: Method,
         target: &Target,
-        headers: impl Fn() -> HeaderMap,
+        headers: &[Header<'_>],
         body: &Bytes,
         tracker: &impl SendTracker,
     ) -> Result<Response, Error> {
@@ -142,8 +128,9 @@ impl Client {
 
         loop {
             let target = redirected.as_deref().unwrap_or(target);
-            let make_request = || self.request(method.clone(), &target.url, headers(), body.clone());
-            let response = match pool.send(target, make_request, tracker).await {
+            let mut request = Request { method: &method, headers, cookies: None, body };
+            request.cookies = self.cookies.as_ref().and_then(|jar| jar.header_for(&target.url, &request));
+            let response = match pool.send(target, &request, tracker).await {
                 Ok(response) => Response::new(response, self.reserve()),
                 Err(Error::Declined(_)) if resends < MAX_RESENDS => {
                     resends += 1;
@@ -164,22 +151,6 @@ impl Client {
             }
         }
     }
-
-    /// Builds a request with the default headers and the cookies for `url`. The pool sets its URI.
-    fn request(&self, method: Method, url: &Url, mut headers: HeaderMap, body: Bytes) -> Request<Bytes> {
-        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        headers.entry(USER_AGENT).or_insert(DEFAULT_USER_AGENT);
-        // Without this header a server may compress as it likes (RFC 9110, section 12.5.3).
-        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        if let Some(jar) = &self.cookies {
-            jar.add_to(url, &mut headers);
-        }
-
-        let mut request = Request::new(body);
-        *request.method_mut() = method;
-        *request.headers_mut() = headers;
-        request
-    }
 }
 
 impl Pools {
@@ -199,7 +170,7 @@ fn redirect_within_origin(response: &Response, url: &Url) -> Option<Url> {
     if !matches!(response.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT) {
         return None;
     }
-    let target = url.join(response.header(LOCATION.as_str())?).ok()?;
+    let target = url.join(response.header(LOCATION)?).ok()?;
     // A `blob:` URL has the origin of the URL inside it but no host, so the origin alone is not enough.
     (target.origin() == url.origin() && target.has_host()).then_some(target)
 }

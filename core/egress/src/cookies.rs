@@ -10,6 +10,8 @@ use http::{
 use parking_lot::Mutex;
 use url::{Origin, Url};
 
+use crate::request::Request;
+
 const MAX_COOKIES: usize = 32;
 const MAX_SET_COOKIE_BYTES: usize = 4096;
 /// The limit for all names and values together. Many servers refuse a header of more than 8 KiB.
@@ -44,15 +46,11 @@ impl CookieJar {
         }
     }
 
-    /// Adds the cookies for `url` to a request. A cookie that the request already has, such as a credential, wins over
-    /// a stored one of the same name.
-    pub(crate) fn add_to(&self, url: &Url, request: &mut HeaderMap) {
-        let Some(store) = self.store.get() else { return };
-        if url.origin() != self.origin {
-            return;
-        }
-
-        let Ok(own) = request.get(COOKIE).map(HeaderValue::to_str).transpose() else { return };
+    /// The `Cookie` header for a request to `url`, if any stored cookie applies. A cookie that the request already has,
+    /// such as a credential, wins over a stored one of the same name.
+    pub(crate) fn header_for(&self, url: &Url, request: &Request) -> Option<HeaderValue> {
+        let store = self.store.get().filter(|_| url.origin() == self.origin)?;
+        let own = request.given(&COOKIE).map(HeaderValue::to_str).transpose().ok()?;
         let own: Vec<_> = own.unwrap_or_default().split(';').map(str::trim).filter(|pair| !pair.is_empty()).collect();
         let is_own = |name: &str| own.iter().any(|pair| pair.split('=').next() == Some(name));
 
@@ -61,12 +59,12 @@ impl CookieJar {
             pairs.push(format!("{name}={value}"));
         }
 
-        if pairs.len() > own.len()
-            && let Ok(mut header) = HeaderValue::try_from(pairs.join("; "))
-        {
-            header.set_sensitive(true);
-            request.insert(COOKIE, header);
+        if pairs.len() == own.len() {
+            return None;
         }
+        let mut header = HeaderValue::try_from(pairs.join("; ")).ok()?;
+        header.set_sensitive(true);
+        Some(header)
     }
 }
 
@@ -91,9 +89,12 @@ mod tests {
     }
 
     fn sent(jar: &CookieJar, url: &str, own: Option<&str>) -> String {
-        let mut request = own.map(|own| (COOKIE, own.parse().unwrap())).into_iter().collect();
-        jar.add_to(&url.parse().unwrap(), &mut request);
-        request.get(COOKIE).map(|value| value.to_str().unwrap().to_owned()).unwrap_or_default()
+        let own: HeaderMap = own.map(|own| (COOKIE, own.parse().unwrap())).into_iter().collect();
+        let (headers, body) = (Vec::from_iter(&own), bytes::Bytes::new());
+        let mut request = Request { method: &http::Method::GET, headers: &headers, cookies: None, body: &body };
+        request.cookies = jar.header_for(&url.parse().unwrap(), &request);
+        let sent = request.for_http2(&http::Uri::default());
+        sent.headers().get_all(COOKIE).iter().map(|value| value.to_str().unwrap()).collect()
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub(crate) struct UrlParts {
     /// The URL without credentials and fragment: for connecting, for HTTP/2 and for a forwarding proxy.
     pub(crate) absolute: Uri,
     /// The path and query, for an HTTP/1 request line.
-    pub(crate) path: Uri,
+    pub(crate) path: String,
     /// The value of the `Host` header.
     pub(crate) host: HeaderValue,
 }
@@ -48,7 +48,7 @@ impl UrlParts {
         let origin = format!("{}://{host}", url.scheme());
 
         let absolute: Uri = format!("{origin}{path_and_query}").try_into()?;
-        let path = absolute.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        let path = absolute.path_and_query().map_or("/", |path| path.as_str()).to_owned();
         Ok(Self { origin: origin.into(), absolute, path, host: host.try_into()? })
     }
 }

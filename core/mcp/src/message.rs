@@ -80,6 +80,14 @@ impl Message {
     }
 }
 
+/// The result, if `bytes` are nothing but the successful reply to the request `id`.
+pub(crate) fn result_of(bytes: &Bytes, id: u64) -> Option<RawJson> {
+    match Message::parse_object(bytes, bytes, Strictness::Lenient)? {
+        Message::Reply { id: Some(answered), outcome: Ok(result) } if answered == id && is_utf8(bytes) => Some(result),
+        _ => None,
+    }
+}
+
 /// Repairs the invalid JSON that the official SDKs accept. A byte that is not UTF-8 becomes U+FFFD, and Python's `NaN`
 /// and `Infinity` become `null`.
 pub(crate) fn repair_json(bytes: &[u8]) -> String {

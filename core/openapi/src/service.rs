@@ -150,12 +150,10 @@ impl Service {
         tracker: &impl SendTracker,
     ) -> Result<Response, Error> {
         let send_with = |token: Option<HeaderValue>| async move {
-            let headers = || {
-                let mut headers = headers.clone();
-                headers.extend(token.clone().map(|token| (AUTHORIZATION, token)));
-                headers
-            };
-            Ok(self.http.send_tracked(method.clone(), target, headers, body, tracker).await?)
+            let name = AUTHORIZATION;
+            let own = headers.iter().filter(|(own, _)| token.is_none() || **own != name);
+            let headers: Vec<_> = own.chain(token.as_ref().map(|token| (&name, token))).collect();
+            Ok(self.http.send_tracked(method.clone(), target, &headers, body, tracker).await?)
         };
         let Some(authorizer) = self.authorizer.as_deref().filter(|_| target.url().origin() == self.origin) else {
             return send_with(None).await;

@@ -232,6 +232,9 @@ async fn a_turn_without_room_is_discarded_and_asked_for_again_once_there_is_room
     assert_eq!(model.request_count(), 1);
 
     server.release.send_replace(true);
+    // Until the held calls have ended, there is no room to read the run either.
+    let ended = "SELECT count(*) FROM runs WHERE finished_at IS NOT NULL";
+    until("the run has ended", async || app.database.number(ended).await == 1).await;
     assert_eq!(text(&app.run_reaching(&run, "completed").await["output_text"]).len(), 4 * MIB);
     assert_eq!(model.request_count(), 2);
 }

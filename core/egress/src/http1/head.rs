@@ -2,39 +2,50 @@
 
 use std::{io, mem::MaybeUninit};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version,
-    header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING},
+    HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version,
+    header::{CONNECTION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING},
 };
 use httparse::{ParserConfig, Status};
 
 use super::malformed;
+use crate::request::Request;
 
 const MAX_HEAD_BYTES: usize = 128 * 1024;
 const MAX_HEADERS: usize = 100;
 
-/// The length always comes from the body itself, so that no configured header can make one request pass for two.
-pub(super) fn write(request: &Request<Bytes>, buffer: &mut BytesMut) {
-    let mut put = |parts: &[&[u8]]| parts.iter().for_each(|part| buffer.extend_from_slice(part));
+/// Where a request goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Address<'a> {
+    /// The scheme, host and port if the request line needs them, and otherwise empty.
+    pub(crate) origin: &'a str,
+    pub(crate) path: &'a str,
+    pub(crate) host: &'a HeaderValue,
+    pub(crate) proxy_credentials: Option<&'a HeaderValue>,
+}
 
-    let uri = request.uri();
-    put(&[request.method().as_str().as_bytes(), b" "]);
-    if let Some((scheme, authority)) = uri.scheme_str().zip(uri.authority()) {
-        put(&[scheme.as_bytes(), b"://", authority.as_str().as_bytes()]);
+pub(super) fn write(request: &Request, address: Address, buffer: &mut BytesMut) {
+    for part in [request.method.as_str(), " ", address.origin, address.path, " HTTP/1.1\r\n"] {
+        buffer.extend_from_slice(part.as_bytes());
     }
-    put(&[uri.path_and_query().map_or("/", |path| path.as_str()).as_bytes(), b" HTTP/1.1\r\n"]);
+    let mut add = |name: &HeaderName, value: &[u8]| {
+        buffer.extend_from_slice(name.as_str().as_bytes());
+        buffer.extend_from_slice(b": ");
+        buffer.extend_from_slice(value);
+        buffer.extend_from_slice(b"\r\n");
+    };
 
-    for (name, value) in request.headers() {
-        if name != CONTENT_LENGTH && name != TRANSFER_ENCODING {
-            put(&[name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+    for (name, value) in [(HOST, Some(address.host)), (PROXY_AUTHORIZATION, address.proxy_credentials)] {
+        if let Some(value) = value.filter(|_| request.given(&name).is_none()) {
+            add(&name, value.as_bytes());
         }
     }
-    let length = request.body().len();
-    if length > 0 || matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH) {
-        put(&[b"content-length: ", itoa::Buffer::new().format(length).as_bytes(), b"\r\n"]);
+    request.for_each_header(|name, value| add(name, value.as_bytes()));
+    if let Some(length) = request.stated_length() {
+        add(&CONTENT_LENGTH, itoa::Buffer::new().format(length).as_bytes());
     }
-    put(&[b"\r\n"]);
+    buffer.extend_from_slice(b"\r\n");
 }
 
 /// Removes a response's head from the start of `received`. Returns `None` if it is not complete yet.
@@ -83,7 +94,7 @@ pub(super) fn allows_reuse(response: &Response<()>) -> bool {
     stays_open && !has_two_lengths && !has_connection_option(headers, "close")
 }
 
-pub(super) fn has_connection_option(headers: &HeaderMap, option: &str) -> bool {
+fn has_connection_option(headers: &HeaderMap, option: &str) -> bool {
     list_items(headers, CONNECTION).any(|item| item.eq_ignore_ascii_case(option.as_bytes()))
 }
 

@@ -14,13 +14,14 @@ use std::{
 };
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Response, StatusCode, header::CONNECTION};
 use hyper_util::rt::TokioIo;
 use tokio::{io::AsyncWrite, task::unconstrained};
 use tokio_util::io::poll_read_buf;
 
 use self::framing::Framing;
-use crate::connect::Socket;
+pub(crate) use self::head::Address;
+use crate::{connect::Socket, request::Request};
 
 /// The usual size of one read, and the size up to which a request's body is written together with its head.
 const SMALL_BUFFER_BYTES: usize = 8 * 1024;
@@ -74,17 +75,17 @@ impl Http1Connection {
     }
 
     /// Sends a request, and returns the head of its final response. [`Http1Connection::poll_chunk`] reads the body.
-    pub(crate) async fn send(&mut self, request: Request<Bytes>) -> io::Result<Response<()>> {
-        let is_head = request.method() == Method::HEAD;
-        let asks_to_close = head::has_connection_option(request.headers(), "close");
+    pub(crate) async fn send(&mut self, request: &Request<'_>, address: Address<'_>) -> io::Result<Response<()>> {
+        let is_head = request.method == Method::HEAD;
+        let asks_to_close =
+            request.given(&CONNECTION).is_some_and(|value| !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"));
         self.keeps_alive = false;
         self.sending = Sending::UnderWay;
-        head::write(&request, &mut self.unsent_head);
-        let body = request.into_body();
-        if body.len() <= SMALL_BUFFER_BYTES {
-            self.unsent_head.extend_from_slice(&body);
+        head::write(request, address, &mut self.unsent_head);
+        if request.body.len() <= SMALL_BUFFER_BYTES {
+            self.unsent_head.extend_from_slice(request.body);
         } else {
-            self.unsent_body = body;
+            self.unsent_body = request.body.clone();
         }
 
         let mut searched = 0;

@@ -61,13 +61,9 @@ impl StreamSlot {
     pub(crate) async fn send(self, mut request: Request<Bytes>, url: &Url) -> Result<Response<Http2Body>, SendFailure> {
         let length = request.body().len();
         let is_head = request.method() == Method::HEAD;
-        let states_length = length > 0 || matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
         let headers = request.headers_mut();
         for name in CONNECTION_HEADERS {
             headers.remove(name);
-        }
-        if states_length {
-            headers.entry(CONTENT_LENGTH).or_insert_with(|| length.into());
         }
 
         let (opened, answer) = oneshot::channel();

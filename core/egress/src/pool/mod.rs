@@ -12,8 +12,7 @@ use std::{
 };
 
 use ahash::HashMap;
-use bytes::Bytes;
-use http::{Request, Response, header::HOST, uri::Scheme};
+use http::{Response, uri::Scheme};
 use parking_lot::Mutex;
 use tokio::{
     runtime::{self, Handle},
@@ -22,8 +21,14 @@ use tokio::{
 
 use self::origin::{Acquired, Channel, OriginPool};
 use crate::{
-    Error, SendTracker, Target, body::Body, connect::Connector, error::SendFailure, http1::Http1Connection,
-    proxy::Proxy, target::UrlParts,
+    Error, SendTracker, Target,
+    body::Body,
+    connect::Connector,
+    error::SendFailure,
+    http1::{Address, Http1Connection},
+    proxy::Proxy,
+    request::Request,
+    target::UrlParts,
 };
 
 /// Node and uvicorn close a connection that has been idle for 5 s. A request that is sent just as they close has an
@@ -58,7 +63,7 @@ impl Pool {
     pub(crate) async fn send(
         &self,
         target: &Target,
-        make_request: impl Fn() -> Request<Bytes>,
+        request: &Request<'_>,
         tracker: &impl SendTracker,
     ) -> Result<Response<Body>, Error> {
         let parts = target.parts.as_ref().map_err(Error::clone)?;
@@ -66,22 +71,17 @@ impl Pool {
             let origin = self.origin(parts);
             let Acquired { channel, is_new } = match origin.take_http1() {
                 Some(connection) => Acquired::reused(Channel::Http1(PooledConnection::new(connection, origin))),
-                // Boxed, here and below, so that these futures do not enlarge the future of every request.
-                None => Box::pin(origin.acquire(&self.connector, &parts.absolute, &target.url)).await?,
+                None => origin.acquire(&self.connector, &parts.absolute, &target.url).await?,
             };
 
             if !tracker.mark_sent() {
                 return Err(Error::Withdrawn);
             }
-            let mut request = make_request();
             let sent = match channel {
-                Channel::Http1(connection) => {
-                    self.address_for_http1(&mut request, parts);
-                    connection.send(request).await
-                }
+                Channel::Http1(connection) => connection.send(request, self.address_for_http1(parts)).await,
                 Channel::Http2(slot) => {
-                    *request.uri_mut() = parts.absolute.clone();
-                    let sent = Box::pin(slot.send(request, &target.url)).await;
+                    // Boxed, so that it does not enlarge the future of every request.
+                    let sent = Box::pin(slot.send(request.for_http2(&parts.absolute), &target.url)).await;
                     sent.map(|response| response.map(|body| Body::Http2(Box::new(body))))
                 }
             };
@@ -99,16 +99,15 @@ impl Pool {
         }
     }
 
-    /// Sets the request's target and `Host`. A server expects only the path, and a forwarding proxy the whole URL.
-    fn address_for_http1(&self, request: &mut Request<Bytes>, parts: &UrlParts) {
+    /// A server expects only the path, and a forwarding proxy the whole URL.
+    fn address_for_http1<'a>(&'a self, parts: &'a UrlParts) -> Address<'a> {
+        let direct = Address { origin: "", path: &parts.path, host: &parts.host, proxy_credentials: None };
         match &*self.connector {
             Connector::Proxied(proxy) if Proxy::forwards(&parts.absolute) => {
-                *request.uri_mut() = parts.absolute.clone();
-                proxy.authorize(request);
+                Address { origin: &parts.origin, proxy_credentials: proxy.credentials(), ..direct }
             }
-            _ => *request.uri_mut() = parts.path.clone(),
+            _ => direct,
         }
-        request.headers_mut().entry(HOST).or_insert_with(|| parts.host.clone());
     }
 
     fn origin(&self, parts: &UrlParts) -> Arc<OriginPool> {
@@ -147,8 +146,8 @@ impl PooledConnection {
         Self { connection: Some(connection), origin }
     }
 
-    async fn send(mut self, request: Request<Bytes>) -> Result<Response<Body>, SendFailure> {
-        match Http1Connection::send(&mut self, request).await {
+    async fn send(mut self, request: &Request<'_>, address: Address<'_>) -> Result<Response<Body>, SendFailure> {
+        match Http1Connection::send(&mut self, request, address).await {
             Ok(response) => Ok(response.map(|()| Body::Http1(self))),
             Err(error) => Err(SendFailure::Failed(Error::interrupted(&error))),
         }

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use http::Uri;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -132,23 +132,25 @@ impl OriginPool {
     }
 
     /// Gets a stream of an HTTP/2 connection, or a new connection.
-    pub(super) async fn acquire(
+    pub(super) fn acquire<'a>(
         self: Arc<Self>,
-        connector: &Arc<Connector>,
-        uri: &Uri,
-        url: &Url,
-    ) -> Result<Acquired, Error> {
-        let error = match self.wait_or_connect(connector, uri, url).await {
-            Ok(acquired) => return Ok(acquired),
-            Err(error) => error,
-        };
+        connector: &'a Arc<Connector>,
+        uri: &'a Uri,
+        url: &'a Url,
+    ) -> BoxFuture<'a, Result<Acquired, Error>> {
+        Box::pin(async move {
+            let error = match self.wait_or_connect(connector, uri, url).await {
+                Ok(acquired) => return Ok(acquired),
+                Err(error) => error,
+            };
 
-        // A server that takes no further connection may still be answering on those that it has.
-        let is_answering = self.shared.lock().open.iter().any(|connection| connection.limit() > 0);
-        if is_answering && let Ok(slot) = timeout(CONNECT_TIMEOUT, self.wait_for_slot()).await {
-            return Ok(Acquired::reused(Channel::Http2(slot)));
-        }
-        Err(error)
+            // A server that takes no further connection may still be answering on those that it has.
+            let is_answering = self.shared.lock().open.iter().any(|connection| connection.limit() > 0);
+            if is_answering && let Ok(slot) = timeout(CONNECT_TIMEOUT, self.wait_for_slot()).await {
+                return Ok(Acquired::reused(Channel::Http2(slot)));
+            }
+            Err(error)
+        })
     }
 
     /// Waits for a slot, and starts a connection if those that are being made are too few for all who wait.

@@ -6,12 +6,13 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
+use bytes::Bytes;
 use futures_util::{
     StreamExt,
     future::{join_all, try_join_all},
     stream,
 };
-use http::{HeaderMap, Method};
+use http::{Method, Request};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use hyper::{body::Incoming, server::conn, service::service_fn};
@@ -90,7 +91,7 @@ impl Setup {
 
     async fn get_tracked(&self, path: &str, tracker: &impl SendTracker) -> Result<crate::Response, Error> {
         let (target, body) = (self.url.join(path).unwrap().into(), Bytes::new());
-        let sending = self.client.send_tracked(Method::GET, &target, HeaderMap::new, &body, tracker);
+        let sending = self.client.send_tracked(Method::GET, &target, &[], &body, tracker);
         timeout(PATIENCE, sending).await.expect("the request is stuck")
     }
 

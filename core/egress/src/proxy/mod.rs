@@ -80,12 +80,10 @@ impl Proxy {
         }
     }
 
-    /// Adds the credentials to a request that the proxy reads. Never use this on a request inside a tunnel, where the
-    /// destination would see them.
-    pub(crate) fn authorize<B>(&self, request: &mut Request<B>) {
-        if let Some(credentials) = &self.credentials {
-            request.headers_mut().entry(PROXY_AUTHORIZATION).or_insert_with(|| credentials.clone());
-        }
+    /// The `Proxy-Authorization` for a request that the proxy reads. Never send it inside a tunnel, where the destination
+    /// would see it.
+    pub(crate) fn credentials(&self) -> Option<&HeaderValue> {
+        self.credentials.as_ref()
     }
 
     /// Opens a tunnel to `host:port` for any protocol.
@@ -95,7 +93,7 @@ impl Proxy {
     /// TLS.
     pub(crate) async fn open_tunnel(&self, authority: &str) -> Result<Tunnel, BoxError> {
         let mut request = Request::connect(authority).header(HOST, authority).body(Empty::<Bytes>::new())?;
-        self.authorize(&mut request);
+        request.headers_mut().extend(self.credentials().map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())));
 
         let socket = self.to_proxy.clone().call(self.uri.clone()).await?;
         let (mut sender, connection) = http1::handshake(socket).await?;

@@ -31,6 +31,11 @@ impl Tasks {
         self.tracker.token()
     }
 
+    /// How many tasks the runtime has, these and all others.
+    pub(crate) fn count_all_on_runtime(&self) -> usize {
+        self.runtime.metrics().num_alive_tasks()
+    }
+
     /// Resolves when no task is left.
     pub(crate) async fn ended(&self) {
         self.tracker.close();

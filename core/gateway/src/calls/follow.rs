@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt,
+    future::BoxFuture,
     stream::{self, BoxStream},
 };
 use serde::Serialize;
@@ -117,14 +118,16 @@ impl Follower {
     }
 
     /// Waits for the result, or until the call needs an action.
-    pub(super) async fn answer(mut self: Box<Self>) -> Outcome {
-        loop {
-            match self.next_step().await {
-                Step::Event(_) => {}
-                Step::Ended(outcome) | Step::EndedInRow(outcome) => return outcome,
-                Step::Actions(actions) => return Err(action_required(actions).for_call(&self.id)),
+    pub(super) fn answer(mut self: Box<Self>) -> BoxFuture<'static, Outcome> {
+        Box::pin(async move {
+            loop {
+                match self.next_step().await {
+                    Step::Event(_) => {}
+                    Step::Ended(outcome) | Step::EndedInRow(outcome) => return outcome,
+                    Step::Actions(actions) => return Err(action_required(actions).for_call(&self.id)),
+                }
             }
-        }
+        })
     }
 
     pub(super) fn events(self: Box<Self>) -> CallEvents {

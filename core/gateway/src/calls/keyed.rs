@@ -3,6 +3,7 @@
 use std::{mem, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use futures_util::future::BoxFuture;
 use toolway_mcp::{Arguments, RawJson};
 
 use super::{
@@ -24,19 +25,21 @@ const MAX_RESTARTS: u32 = 2;
 
 impl Calls {
     /// Runs in a task, so that a keyed call survives a disconnect even while its server is still starting.
-    pub(super) async fn start_keyed(
-        self: &Arc<Self>,
-        caller: &Caller,
+    pub(super) fn start_keyed<'a>(
+        self: &'a Arc<Self>,
+        caller: &'a Caller,
         request: CallRequest,
         key: String,
         delivery: Delivery,
-    ) -> Result<Accepted, CallError> {
-        check_label("Idempotency-Key", &key).map_err(CallError::not_sent)?;
-        let calls = self.clone();
-        let caller = caller.clone();
-        let task =
-            self.lifecycle.tasks.spawn(async move { calls.join_or_start(&caller, request, key, delivery).await });
-        task.await.map_err(|panic| CallError::new(Error::internal(panic), Dispatch::Unknown))?
+    ) -> BoxFuture<'a, Result<Accepted, CallError>> {
+        Box::pin(async move {
+            check_label("Idempotency-Key", &key).map_err(CallError::not_sent)?;
+            let calls = self.clone();
+            let caller = caller.clone();
+            let task =
+                self.lifecycle.tasks.spawn(async move { calls.join_or_start(&caller, request, key, delivery).await });
+            task.await.map_err(|panic| CallError::new(Error::internal(panic), Dispatch::Unknown))?
+        })
     }
 
     async fn join_or_start(

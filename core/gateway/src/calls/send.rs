@@ -1,5 +1,6 @@
 //! Sends an admitted call to its server, decides whether it may be sent a second time, and screens the answer.
 
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use toolway_mcp::{CallOptions, ErrorKind, RpcError};
 
@@ -23,7 +24,7 @@ impl Admitted {
         let mut trail = self.trail_for_log();
         let outcome = match &self.screen {
             None => self.send_unscreened(options).await,
-            Some(screen) => Box::pin(self.send_screened(screen, options, &mut trail)).await,
+            Some(screen) => self.send_screened(screen, options, &mut trail).await,
         };
         with_trail(outcome, trail)
     }
@@ -39,23 +40,30 @@ impl Admitted {
         Trail { rules: rules.clone(), arguments: arguments.clone().filter(|_| may_be_logged) }
     }
 
-    async fn send_screened(&self, screen: &Screen, options: CallOptions, trail: &mut Trail) -> Outcome {
-        let (answer, dispatch, session_reset) =
-            match screen.redact_events(options, trail, |options| self.send_unscreened(options)).await {
-                Ok(answer) => (Ok(answer.result), Dispatch::MaybeSent, answer.session_reset),
-                Err(failure) => (Err(failure.error), failure.dispatch, failure.session_reset),
-            };
-        match screen.answer(answer, trail).await {
-            Ok(result) => Ok(Answer::new(self.call.id.clone(), result, session_reset)),
-            Err(mut error) => {
-                // A caller or a model that mistakes this for a denied call would run the tool again.
-                if error.code == Code::Denied && dispatch == Dispatch::MaybeSent {
-                    let detail = format!("the tool has run, but its result is withheld: {}", error.detail);
-                    error = error.with_detail(detail);
+    fn send_screened<'a>(
+        &'a self,
+        screen: &'a Screen,
+        options: CallOptions,
+        trail: &'a mut Trail,
+    ) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let (answer, dispatch, session_reset) =
+                match screen.redact_events(options, trail, |options| self.send_unscreened(options)).await {
+                    Ok(answer) => (Ok(answer.result), Dispatch::MaybeSent, answer.session_reset),
+                    Err(failure) => (Err(failure.error), failure.dispatch, failure.session_reset),
+                };
+            match screen.answer(answer, trail).await {
+                Ok(result) => Ok(Answer::new(self.call.id.clone(), result, session_reset)),
+                Err(mut error) => {
+                    // A caller or a model that mistakes this for a denied call would run the tool again.
+                    if error.code == Code::Denied && dispatch == Dispatch::MaybeSent {
+                        let detail = format!("the tool has run, but its result is withheld: {}", error.detail);
+                        error = error.with_detail(detail);
+                    }
+                    Err(CallError { session_reset, ..CallError::new(error, dispatch) })
                 }
-                Err(CallError { session_reset, ..CallError::new(error, dispatch) })
             }
-        }
+        })
     }
 
     /// There is at most one retry, and only where [`may_resend`] allows it.

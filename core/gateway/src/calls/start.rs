@@ -5,6 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use toolway_mcp::{Arguments, CallOptions};
@@ -78,7 +79,7 @@ impl Calls {
     pub async fn call(self: &Arc<Self>, caller: &Caller, request: CallRequest) -> Result<Answer, CallError> {
         match self.start(caller, request, Delivery::Wait).await? {
             Accepted::Answered(answer) => Ok(answer),
-            Accepted::Following(follower) => Box::pin(follower.answer()).await,
+            Accepted::Following(follower) => follower.answer().await,
         }
     }
 
@@ -124,7 +125,7 @@ impl Calls {
         delivery: Delivery,
     ) -> Result<Accepted, CallError> {
         if let Some(key) = request.idempotency_key.take() {
-            return Box::pin(self.start_keyed(caller, request, key, delivery)).await;
+            return self.start_keyed(caller, request, key, delivery).await;
         }
         let (log, permit, call) = self.begin(caller, request).await?;
         match self.start_on_session(permit, call, None, delivery).await {
@@ -210,7 +211,7 @@ impl SessionRequest for StartCall {
     async fn run(self, calls: &Arc<Calls>, permit: Permit, session: SessionGuard) -> Result<Started> {
         let Self { call, idempotency_key, delivery, .. } = self;
         if delivery == Delivery::Detach {
-            return Ok(Box::pin(calls.start_detached(permit, session, call, idempotency_key)).await);
+            return Ok(calls.start_detached(permit, session, call, idempotency_key).await);
         }
 
         let is_streamed = delivery == Delivery::Stream;
@@ -224,31 +225,34 @@ impl SessionRequest for StartCall {
             // The warm path: no task and no row.
             Decision::Send(admitted) => return Ok(Started::Finished(admitted.send(CallOptions::default()).await)),
         };
-        Ok(Box::pin(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed))).await)
+        Ok(calls.store_and_launch(new_call.with_key(idempotency_key).with_logs(is_streamed)).await)
     }
 }
 
 impl Calls {
     /// The caller of an asynchronous call is not kept waiting for a slow server.
-    async fn start_detached(
+    fn start_detached(
         self: &Arc<Self>,
         permit: Permit,
         session: SessionGuard,
         call: ProposedCall,
         idempotency_key: Option<String>,
-    ) -> Started {
-        let decision = match timeout(DETACHED_CHECK_TIMEOUT, self.check(permit.clone(), session, call.clone())).await {
-            Ok(Ok(checked)) => Some(self.decide(checked).await),
-            Ok(Err(error)) => Some(Decision::Deny(error)),
-            Err(_) => None,
-        };
-        let new_call = match decision {
-            Some(Decision::Deny(error)) => return Started::Finished(Err(CallError::not_sent(error))),
-            Some(Decision::NeedsApproval(admitted)) => NewDurableCall::awaiting_approval(&admitted),
-            Some(Decision::Send(admitted)) => NewDurableCall::ready_to_send(admitted),
-            None => NewDurableCall::deferred(&permit, &call),
-        };
-        self.store_and_launch(new_call.with_key(idempotency_key)).await
+    ) -> BoxFuture<'_, Started> {
+        Box::pin(async move {
+            let decision =
+                match timeout(DETACHED_CHECK_TIMEOUT, self.check(permit.clone(), session, call.clone())).await {
+                    Ok(Ok(checked)) => Some(self.decide(checked).await),
+                    Ok(Err(error)) => Some(Decision::Deny(error)),
+                    Err(_) => None,
+                };
+            let new_call = match decision {
+                Some(Decision::Deny(error)) => return Started::Finished(Err(CallError::not_sent(error))),
+                Some(Decision::NeedsApproval(admitted)) => NewDurableCall::awaiting_approval(&admitted),
+                Some(Decision::Send(admitted)) => NewDurableCall::ready_to_send(admitted),
+                None => NewDurableCall::deferred(&permit, &call),
+            };
+            self.store_and_launch(new_call.with_key(idempotency_key)).await
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use futures_util::future::BoxFuture;
 use serde_json::json;
 use toolway_mcp::RawJson;
 
@@ -33,10 +34,16 @@ enum Wanted {
 }
 
 impl Catalogs {
-    pub(super) async fn described_tools(self: &Arc<Self>, session: &SessionGuard, age: Age) -> Result<Arc<Tools>> {
-        let (key, known) = self.description(session, Wanted::Cached(age)).await?;
-        let description = known.usable().inspect_err(|error| report_failure(session, error))?;
-        self.tools_of(session, &key, description).await
+    pub(super) fn described_tools<'a>(
+        self: &'a Arc<Self>,
+        session: &'a SessionGuard,
+        age: Age,
+    ) -> BoxFuture<'a, Result<Arc<Tools>>> {
+        Box::pin(async move {
+            let (key, known) = self.description(session, Wanted::Cached(age)).await?;
+            let description = known.usable().inspect_err(|error| report_failure(session, error))?;
+            self.tools_of(session, &key, description).await
+        })
     }
 
     /// A description is first asked for without a credential, so that one copy serves all users, also those who have

@@ -106,7 +106,7 @@ impl Catalogs {
     /// All tools of the session's server, whatever the caller's rights and the server's pin.
     pub(crate) async fn tools(self: &Arc<Self>, session: &SessionGuard, age: Age) -> Result<Arc<Tools>> {
         if session.server.settings.is_openapi() {
-            return self.described_tools(session, age).boxed().await;
+            return self.described_tools(session, age).await;
         }
         let fetch = || async {
             // Boxed as a trait object. Every call's future would otherwise nest too deeply for the compiler.

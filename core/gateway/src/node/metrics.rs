@@ -8,7 +8,7 @@ pub(super) fn render(gateway: &Gateway) -> String {
     let budgets = &gateway.tenants.budgets;
     let is_worker = cluster.takes_work() && !gateway.is_stopping();
     let workers = cluster.roster.workers().count() + usize::from(is_worker);
-    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let tasks = gateway.lifecycle.tasks.count_all_on_runtime();
 
     let mut gauges = Gauges::new();
     gauges.set("toolway_requests_in_flight", "Requests and streams under way.", budgets.requests.used());

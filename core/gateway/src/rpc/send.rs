@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 use opentelemetry::{KeyValue, trace::SpanKind};
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
@@ -154,7 +154,7 @@ impl Rpc {
         let abort = Abort { peer_gone: peer.gone.clone(), halting: self.lifecycle.halting.clone() };
         let sent_at = Instant::now();
         let (target, body, sent) = (url.into(), body.into(), outgoing.sent);
-        match abort.run(address.client.send_tracked(Method::POST, &target, HeaderMap::new, &body, &sent)).await {
+        match abort.run(address.client.send_tracked(Method::POST, &target, &[], &body, &sent)).await {
             Some(Ok(response)) => Ok(Incoming { response, max_bytes: self.max_reply_bytes, abort, sent_at }),
             Some(Err(error)) if !error.dispatched() => {
                 if !address.has_been_unreachable.swap(true, Ordering::Relaxed) {

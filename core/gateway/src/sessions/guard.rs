@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
 };
 
+use futures_util::future::BoxFuture;
 use opentelemetry::trace::SpanKind;
 use tokio::time::{Instant, timeout};
 use toolway_mcp::{CallOptions, ErrorKind};
@@ -86,7 +87,7 @@ impl SessionGuard {
             return Ok(connection);
         }
         let span = Span::under(self.trace.as_ref(), SpanKind::Internal, || "connect".into());
-        Box::pin(self.wait_for_connection()).await.inspect_err(|failure| {
+        self.wait_for_connection().await.inspect_err(|failure| {
             span.fail(&failure.error.code.to_string());
             self.report_failure(RequestKind::Other, failure);
         })
@@ -109,34 +110,37 @@ impl SessionGuard {
     }
 
     /// Starts the task that connects, unless one is running or the back-off is not over, and waits for its outcome.
-    async fn wait_for_connection(&self) -> Result<Arc<Connection>, SessionError> {
-        let must_connect = self.state.send_if_modified(|state| {
-            let is_due = match state {
-                ConnectionState::Unconnected => true,
-                ConnectionState::Connecting => false,
-                ConnectionState::Open(connection) => connection.is_closed(),
-                ConnectionState::Failed { retry_at, .. } => *retry_at <= Instant::now(),
-            };
-            if is_due {
-                *state = ConnectionState::Connecting;
+    fn wait_for_connection(&self) -> BoxFuture<'_, Result<Arc<Connection>, SessionError>> {
+        Box::pin(async move {
+            let must_connect = self.state.send_if_modified(|state| {
+                let is_due = match state {
+                    ConnectionState::Unconnected => true,
+                    ConnectionState::Connecting => false,
+                    ConnectionState::Open(connection) => connection.is_closed(),
+                    ConnectionState::Failed { retry_at, .. } => *retry_at <= Instant::now(),
+                };
+                if is_due {
+                    *state = ConnectionState::Connecting;
+                }
+                is_due
+            });
+            if must_connect {
+                self.sessions.pool.connections.spawn(self.session.clone().run_connection(self.sessions.clone()));
             }
-            is_due
-        });
-        if must_connect {
-            self.sessions.pool.connections.spawn(self.session.clone().run_connection(self.sessions.clone()));
-        }
 
-        let limit = self.server.settings.timeout();
-        let mut state = self.state.subscribe();
-        let settled = timeout(limit, state.wait_for(|state| !matches!(state, ConnectionState::Connecting))).await;
-        match settled.ok().and_then(Result::ok).as_deref() {
-            Some(ConnectionState::Open(connection)) => Ok(connection.clone()),
-            Some(ConnectionState::Failed { error, .. }) => Err(error.clone()),
-            _ => {
-                let detail = format!("server `{}`: it did not finish connecting within {limit:?}", self.server.name);
-                Err(Error::new(Code::Timeout, detail).into())
+            let limit = self.server.settings.timeout();
+            let mut state = self.state.subscribe();
+            let settled = timeout(limit, state.wait_for(|state| !matches!(state, ConnectionState::Connecting))).await;
+            match settled.ok().and_then(Result::ok).as_deref() {
+                Some(ConnectionState::Open(connection)) => Ok(connection.clone()),
+                Some(ConnectionState::Failed { error, .. }) => Err(error.clone()),
+                _ => {
+                    let detail =
+                        format!("server `{}`: it did not finish connecting within {limit:?}", self.server.name);
+                    Err(Error::new(Code::Timeout, detail).into())
+                }
             }
-        }
+        })
     }
 
     /// Starts the span and the timer of one request to the server. `target` is the tool or prompt that it names.

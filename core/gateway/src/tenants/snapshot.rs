@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::future::BoxFuture;
 use toolway_egress::Client;
 
 use super::{
@@ -166,39 +167,41 @@ impl Tenants {
     }
 
     /// Like [`Tenants::load_snapshot`], but it also finds a tenant that is being deleted.
-    pub(crate) async fn load_uncached(&self, id: TenantId) -> Result<Option<TenantSnapshot>> {
-        let mut tx = self.db.begin_for(&id).await?;
-        let Some(row) = store::tenants::own_row(&mut tx).await? else { return Ok(None) };
-        let name = row.name.clone();
-        let key = self.master_keys.open_tenant_key(&id, &row.data_key)?;
-        let settings = Tenant::from(row);
+    pub(crate) fn load_uncached(&self, id: TenantId) -> BoxFuture<'_, Result<Option<TenantSnapshot>>> {
+        Box::pin(async move {
+            let mut tx = self.db.begin_for(&id).await?;
+            let Some(row) = store::tenants::own_row(&mut tx).await? else { return Ok(None) };
+            let name = row.name.clone();
+            let key = self.master_keys.open_tenant_key(&id, &row.data_key)?;
+            let settings = Tenant::from(row);
 
-        let definitions = store::definitions::list_in_use(&mut tx).await?;
-        let pins = store::pins::load_digests(&mut tx).await?;
-        let watches_tools = outbox::watches_tools(&mut tx).await?;
-        drop(tx);
+            let definitions = store::definitions::list_in_use(&mut tx).await?;
+            let pins = store::pins::load_digests(&mut tx).await?;
+            let watches_tools = outbox::watches_tools(&mut tx).await?;
+            drop(tx);
 
-        let shares = self.budgets.shares_of(&id);
-        let http = self.http_for(&settings.egress_allow).await?.within(shares.work.memory.clone());
-        let definition_bytes: usize = definitions.iter().map(|row| 1024 + 2 * row.settings.len()).sum();
-        let rules = self.compile_rules(&definitions, &key).await;
-        let rule_bytes: usize = rules.iter().map(|rule| rule.bytes()).sum();
-        Ok(Some(TenantSnapshot {
-            id,
-            name,
-            settings,
-            servers: open_by_name(&definitions, &key),
-            providers: open_by_name(&definitions, &key),
-            agents: open_by_name(&definitions, &key),
-            payload_key: PayloadKey::new(&key),
-            key,
-            bytes: 2048 + pins.bytes() + definition_bytes + rule_bytes,
-            policy: Policy::new(rules, http.clone()),
-            pins,
-            watches_tools,
-            http,
-            shares,
-        }))
+            let shares = self.budgets.shares_of(&id);
+            let http = self.http_for(&settings.egress_allow).await?.within(shares.work.memory.clone());
+            let definition_bytes: usize = definitions.iter().map(|row| 1024 + 2 * row.settings.len()).sum();
+            let rules = self.compile_rules(&definitions, &key).await;
+            let rule_bytes: usize = rules.iter().map(|rule| rule.bytes()).sum();
+            Ok(Some(TenantSnapshot {
+                id,
+                name,
+                settings,
+                servers: open_by_name(&definitions, &key),
+                providers: open_by_name(&definitions, &key),
+                agents: open_by_name(&definitions, &key),
+                payload_key: PayloadKey::new(&key),
+                key,
+                bytes: 2048 + pins.bytes() + definition_bytes + rule_bytes,
+                policy: Policy::new(rules, http.clone()),
+                pins,
+                watches_tools,
+                http,
+                shares,
+            }))
+        })
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
     message,
     revision::Era,
     router::{Call, CallResult, Purpose, Router},
-    transport::{OpenTransport, Outgoing},
+    transport::{OpenTransport, Outgoing, Sent},
 };
 
 const OUTBOX_CAPACITY: usize = 256;
@@ -121,7 +121,7 @@ impl Connection {
 
     /// Sends a message that expects no reply: a notification, or a reply to the server.
     pub(crate) async fn send_one_way(&self, body: RawJson) -> Result<(), Error> {
-        self.transport.send(Outgoing { body, id: None, modern_headers: None }, &self.router).await
+        self.transport.send(Outgoing { body, id: None, modern_headers: None }, &self.router).await.map(drop)
     }
 
     pub(crate) fn new_call(&self, purpose: Purpose, timeout: Duration, options: CallOptions) -> Arc<Call> {
@@ -147,7 +147,7 @@ impl Connection {
         let sent_before = call.is_sent();
         let outcome = match self.round_trip(request, era, call).await {
             Err(error) if era == Era::Legacy && matches!(call.purpose, Purpose::Caller | Purpose::Internal) => {
-                Err(Box::pin(self.check_session(error, call)).await)
+                Err(self.check_session(error, call).await)
             }
             outcome => outcome,
         };
@@ -169,19 +169,23 @@ impl Connection {
         let reply = self.router.register(id, call)?;
         // Over modern HTTP a request is cancelled by closing its response, so it needs no notification.
         let sends_cancellation = !is_modern_http && matches!(call.purpose, Purpose::Caller | Purpose::Internal);
-        let _cancel = CancelOnDrop { router: &self.router, id, sends_cancellation };
+        let cancel = CancelOnDrop { router: &self.router, id, sends_cancellation };
         let deliver = pin!(async {
-            if let Err(error) = self.transport.send(outgoing, &self.router).await {
-                self.router.complete(id, Err(error));
+            match self.transport.send(outgoing, &self.router).await {
+                Ok(Sent::Answered(result)) => return result,
+                Ok(Sent::Routed) => {}
+                Err(error) => self.router.complete(id, Err(error)),
             }
             std::future::pending().await
         });
 
-        tokio::select! {
+        let result = tokio::select! {
             biased;
-            never = deliver => never,
-            reply = reply => reply.expect("a pending request is answered before it is dropped"),
-        }
+            result = deliver => result,
+            reply = reply => return reply.expect("a pending request is answered before it is dropped"),
+        };
+        cancel.disarm();
+        self.router.complete_directly(id, result)
     }
 
     /// The capabilities to declare in a modern request: the call's own if it has any, or else the connection's.
@@ -241,6 +245,12 @@ struct CancelOnDrop<'a> {
     router: &'a Router,
     id: u64,
     sends_cancellation: bool,
+}
+
+impl CancelOnDrop<'_> {
+    fn disarm(self) {
+        std::mem::forget(self);
+    }
 }
 
 impl Drop for CancelOnDrop<'_> {

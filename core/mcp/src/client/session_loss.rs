@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use tokio::time::timeout;
 
@@ -75,34 +76,37 @@ impl Connection {
     ///
     /// A request that may have run is reported as not dispatched only if the server refused it promptly, blamed the
     /// session, and refused the probe with exactly the same error.
-    pub(super) async fn check_session(&self, error: Error, call: &Call) -> Error {
-        let Some(signature) = ErrorSignature::of(&error) else { return error };
-        let may_be_lost = signature.reads_as_session_lost || self.transport.has_session();
-        if !may_be_lost || !signature.is_worth_a_probe(self.router.record_failure()) {
-            return error;
-        }
+    pub(super) fn check_session<'a>(&'a self, error: Error, call: &'a Call) -> BoxFuture<'a, Error> {
+        Box::pin(async move {
+            let Some(signature) = ErrorSignature::of(&error) else { return error };
+            let may_be_lost = signature.reads_as_session_lost || self.transport.has_session();
+            if !may_be_lost || !signature.is_worth_a_probe(self.router.record_failure()) {
+                return error;
+            }
 
-        let may_have_started = call.may_have_started(REFUSAL_TIME);
-        let probe = self.new_call(Purpose::Internal, PROBE_TIMEOUT, CallOptions::default());
-        let request = RequestParts::new(List::Tools.method(), []);
-        let probed = timeout(PROBE_TIMEOUT, self.round_trip(&request, Era::Legacy, &probe)).await;
-        let Ok(Err(refusal)) = probed else { return error };
-        match ErrorSignature::of(&refusal).filter(|it| it.reads_as_session_lost || *it == signature) {
-            // Store the probe's error for other requests that failed at the same time. Their own probes are cut short
-            // when the connection closes.
-            Some(confirmed) => drop(self.lost_session_error.set(confirmed)),
-            None if matches!(refusal.kind(), ErrorKind::SessionLost) => {}
-            None => return error,
-        }
+            let may_have_started = call.may_have_started(REFUSAL_TIME);
+            let probe = self.new_call(Purpose::Internal, PROBE_TIMEOUT, CallOptions::default());
+            let request = RequestParts::new(List::Tools.method(), []);
+            let probed = timeout(PROBE_TIMEOUT, self.round_trip(&request, Era::Legacy, &probe)).await;
+            let Ok(Err(refusal)) = probed else { return error };
+            match ErrorSignature::of(&refusal).filter(|it| it.reads_as_session_lost || *it == signature) {
+                // Store the probe's error for other requests that failed at the same time. Their own probes are cut short
+                // when the connection closes.
+                Some(confirmed) => drop(self.lost_session_error.set(confirmed)),
+                None if matches!(refusal.kind(), ErrorKind::SessionLost) => {}
+                None => return error,
+            }
 
-        self.router.drain();
-        if !self.router.is_established() {
-            return error;
-        }
+            self.router.drain();
+            if !self.router.is_established() {
+                return error;
+            }
 
-        let was_refused_before_running =
-            signature.reads_as_session_lost && !may_have_started && self.lost_session_error.get() == Some(&signature);
-        ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_refused_before_running)
+            let was_refused_before_running = signature.reads_as_session_lost
+                && !may_have_started
+                && self.lost_session_error.get() == Some(&signature);
+            ErrorKind::SessionLost.maybe_sent_if(error.dispatched() && !was_refused_before_running)
+        })
     }
 }
 

@@ -51,7 +51,20 @@ fn escaped_by(backslashes: u64) -> u64 {
 
 /// The index just after the closing quote of the string whose content begins at `start`. `None` if the string is
 /// invalid or does not end.
+#[inline]
 pub(crate) fn end_of_string(json: &[u8], start: usize, trust: Trust) -> Option<usize> {
+    // Most strings are keys, which end within one block and have no escape.
+    if let Some(first) = json.get(start..).and_then(<[u8]>::first_chunk) {
+        let block = Block(u8x32::from_array(*first));
+        let place = (block.any_of(b"\"\\") | block.in_range(0, 0x1f)).trailing_zeros() as usize;
+        if first.get(place) == Some(&b'"') {
+            return Some(start + place + 1);
+        }
+    }
+    end_of_any_string(json, start, trust)
+}
+
+fn end_of_any_string(json: &[u8], start: usize, trust: Trust) -> Option<usize> {
     // Masks of the bytes that are escaped, and of those that must be hex digits of a `\u` escape. An escape can span
     // two blocks, so the high bits carry over into the next.
     let mut escaped = 0;

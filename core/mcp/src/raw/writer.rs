@@ -61,7 +61,13 @@ impl ObjectWriter {
 
     fn key(&mut self, key: &str) {
         self.separate();
-        self.write(key);
+        if key.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
+            self.0.push(b'"');
+            self.0.extend_from_slice(key.as_bytes());
+            self.0.push(b'"');
+        } else {
+            self.write(key);
+        }
         self.0.push(b':');
     }
 

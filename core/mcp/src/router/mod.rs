@@ -63,6 +63,17 @@ struct State {
     failing_since: Option<Instant>,
 }
 
+impl State {
+    fn remove_answered(&mut self, id: u64, has_succeeded: bool) -> Option<PendingRequest> {
+        let pending = self.pending.remove(&id)?;
+        if has_succeeded {
+            self.has_served |= matches!(pending.call.purpose, Purpose::Caller | Purpose::Internal);
+            self.failing_since = None;
+        }
+        Some(pending)
+    }
+}
+
 /// A request that is waiting for its reply.
 struct PendingRequest {
     call: Arc<Call>,
@@ -167,25 +178,34 @@ impl Router {
         self.state.lock().pending.get(&id).map(|pending| pending.call.clone())
     }
 
-    /// Delivers a pending request's outcome. A result that is over the limits becomes an error.
+    /// Delivers a pending request's outcome.
     pub(crate) fn complete(&self, id: u64, outcome: CallResult) {
-        let mut state = self.state.lock();
-        let Some(pending) = state.pending.remove(&id) else { return };
-        state.has_served |= outcome.is_ok() && matches!(pending.call.purpose, Purpose::Caller | Purpose::Internal);
-        if outcome.is_ok() {
-            state.failing_since = None;
+        let pending = self.state.lock().remove_answered(id, outcome.is_ok());
+        if let Some(pending) = pending {
+            let _ = pending.reply.send(outcome.and_then(|result| self.within_limits(result)));
         }
+    }
 
+    /// Like [`Router::complete`], for a request that has read its own result. It returns the outcome.
+    pub(crate) fn complete_directly(&self, id: u64, result: RawJson) -> CallResult {
+        let mut state = self.state.lock();
+        state.remove_answered(id, true);
+        self.end_if_drained(&mut state);
         drop(state);
+        self.within_limits(result)
+    }
+
+    fn within_limits(&self, result: RawJson) -> CallResult {
         let limit = self.options.max_result_bytes;
-        let outcome = match outcome {
-            Ok(result) if result.as_bytes().len() > limit => Err(ErrorKind::TooLarge(limit).maybe_sent()),
-            Ok(result) if has_too_many_values(&result) => {
-                Err(ErrorKind::Unsupported(format!("the answer has more than {MAX_VALUES} JSON values")).maybe_sent())
-            }
-            other => other,
-        };
-        let _ = pending.reply.send(outcome);
+        if result.as_bytes().len() > limit {
+            return Err(ErrorKind::TooLarge(limit).maybe_sent());
+        }
+        if has_too_many_values(&result) {
+            return Err(
+                ErrorKind::Unsupported(format!("the answer has more than {MAX_VALUES} JSON values")).maybe_sent()
+            );
+        }
+        Ok(result)
     }
 
     /// Ends the connection and every request on it.

@@ -32,6 +32,14 @@ pub(crate) struct Outgoing {
     pub(crate) modern_headers: Option<Headers>,
 }
 
+/// Where the reply to a message that has been sent is.
+pub(crate) enum Sent {
+    /// The HTTP response was the request's result and nothing else, so there is nothing to route.
+    Answered(RawJson),
+    /// Any reply goes through the router.
+    Routed,
+}
+
 /// An open transport of any kind.
 pub(crate) enum OpenTransport {
     Streamable(Arc<Streamable>),
@@ -76,13 +84,14 @@ impl OpenTransport {
     }
 
     /// Sends a message. If the reply comes on a channel of its own, such as an HTTP response, this also reads that.
-    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
+    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<Sent, Error> {
         match self {
-            Self::Streamable(http) => http.send(message, router).await,
-            Self::Sse(sse) => Box::pin(sse.send(message, router)).await,
-            Self::Stdio(stdio) => stdio.send(message).await,
-            Self::InProcess(in_process) => Box::pin(in_process.send(message, router)).await,
+            Self::Streamable(http) => return http.send(message, router).await,
+            Self::Sse(sse) => Box::pin(sse.send(message, router)).await?,
+            Self::Stdio(stdio) => stdio.send(message).await?,
+            Self::InProcess(in_process) => Box::pin(in_process.send(message, router)).await?,
         }
+        Ok(Sent::Routed)
     }
 
     /// Records the revision that `initialize` agreed on.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Method, StatusCode,
+    HeaderMap, HeaderName, HeaderValue, Method, StatusCode,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE},
 };
-use toolway_egress::{Events, Response, SendTracker, Target};
+use toolway_egress::{Events, Header, Response, SendTracker, Target};
 use url::Url;
 
 use super::reads_as_session_lost;
@@ -21,8 +21,6 @@ use crate::{
 };
 
 const MAX_ERROR_BYTES: usize = 256 * 1024;
-/// The initial capacity of a header map: enough for a usual request, including the headers that `egress` adds.
-const USUAL_HEADERS: usize = 12;
 
 /// A server's URL, with the HTTP client, headers and credentials for reaching it.
 #[derive(Clone)]
@@ -116,8 +114,8 @@ impl RemoteServer {
     ) -> Result<HttpOutcome, Error> {
         let (method, headers, may_have_lost_session) = (&method, &headers, &may_have_lost_session);
         let send_with = |token: Option<HeaderValue>| async move {
-            let headers = || self.merge_headers(headers, token.as_ref());
-            let response = self.http.send_tracked(method.clone(), &self.target, headers, body, tracker).await?;
+            let headers = self.merge_headers(headers, token.as_ref());
+            let response = self.http.send_tracked(method.clone(), &self.target, &headers, body, tracker).await?;
             Ok(HttpOutcome::of(response, may_have_lost_session).await)
         };
         let Some(authorizer) = &self.authorizer else { return send_with(None).await };
@@ -125,13 +123,14 @@ impl RemoteServer {
     }
 
     /// Merges a request's MCP headers with the endpoint's configured headers. The MCP headers take precedence.
-    fn merge_headers(&self, headers: &Headers, token: Option<&HeaderValue>) -> HeaderMap {
-        let mut all = HeaderMap::with_capacity(USUAL_HEADERS);
-        if let Some(token) = token {
-            all.insert(AUTHORIZATION, token.clone());
-        }
+    fn merge_headers<'a>(&'a self, headers: &'a Headers, token: Option<&'a HeaderValue>) -> Vec<Header<'a>> {
+        static TOKEN_HEADER: HeaderName = AUTHORIZATION;
+        let mut all = Vec::with_capacity(1 + headers.len() + self.headers.len());
+        all.extend(token.map(|token| (&TOKEN_HEADER, token)));
         for (name, value) in headers.iter().map(|(name, value)| (name, value)).chain(&self.headers) {
-            all.entry(name).or_insert_with(|| value.clone());
+            if all.iter().all(|(earlier, _)| *earlier != name) {
+                all.push((name, value));
+            }
         }
         all
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderName, HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
 use tokio::{
     sync::oneshot,
@@ -15,12 +16,13 @@ use tokio_util::sync::CancellationToken;
 use toolway_egress::Events;
 
 use super::{
-    Outgoing, ReconnectDelay,
+    Outgoing, ReconnectDelay, Sent,
     remote::{ErrorResponse, HttpOutcome, RemoteServer, not_mcp, read_error},
 };
 use crate::{
     Error, ErrorKind, RawJson, Revision, RpcError,
     headers::{Headers, PROTOCOL_VERSION, SESSION_ID},
+    message,
     revision::Era,
     router::{CallResult, MessageTracker, Purpose, Router},
 };
@@ -86,7 +88,7 @@ impl Streamable {
         headers
     }
 
-    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<(), Error> {
+    pub(crate) async fn send(&self, message: Outgoing, router: &Arc<Router>) -> Result<Sent, Error> {
         let Outgoing { body, id, modern_headers } = message;
         let era = if modern_headers.is_some() { Era::Modern } else { Era::Legacy };
         let headers = modern_headers.unwrap_or_else(|| self.legacy_headers());
@@ -99,7 +101,7 @@ impl Streamable {
         };
 
         drop(body);
-        let Some(id) = id else { return Ok(()) };
+        let Some(id) = id else { return Ok(Sent::Routed) };
         let is_handshake = era == Era::Legacy && self.revision.get().is_none();
         if is_handshake && let Some(session) = response.headers().get(SESSION_ID) {
             let _ = self.session.set(session.clone());
@@ -107,20 +109,23 @@ impl Streamable {
 
         let limit = router.options.max_message_bytes();
         if response.is_event_stream() {
-            return Box::pin(self.follow(response.events(limit), id, era, router)).await;
+            return self.follow(response.events(limit), id, era, router).await.map(|()| Sent::Routed);
         }
 
         if response.status() == StatusCode::ACCEPTED && era == Era::Legacy && self.revision.get().is_some() {
             // Some servers put the reply on the GET stream.
-            return Ok(());
+            return Ok(Sent::Routed);
         }
 
         let is_json = response.header(CONTENT_TYPE).is_some_and(|media_type| media_type.contains("json"));
         let wrong_content_type = (!is_json).then(|| not_mcp(&response));
         let body = response.bytes(limit).await.map_err(|error| read_error(error, router))?;
+        if let Some(result) = message::result_of(&body, id) {
+            return Ok(Sent::Answered(result));
+        }
         router.receive(&body, Some(id));
         match router.pending_call(id) {
-            None => Ok(()),
+            None => Ok(Sent::Routed),
             Some(_) => Err(wrong_content_type.unwrap_or_else(|| {
                 let cause = RawJson::parse(body).err().map(|error| format!(": {error}")).unwrap_or_default();
                 ErrorKind::Protocol(format!("the server's answer is not a JSON-RPC reply to the request{cause}"))
@@ -169,35 +174,44 @@ impl Streamable {
     }
 
     /// Reads a request's stream up to its reply, resuming it where the revision and the server allow.
-    async fn follow(&self, events: Events, id: u64, era: Era, router: &Arc<Router>) -> Result<(), Error> {
-        let mut position = ResumePoint::default();
-        let mut failures = 0;
-        let mut stream: Result<Events, Error> = Ok(events);
+    fn follow<'a>(
+        &'a self,
+        events: Events,
+        id: u64,
+        era: Era,
+        router: &'a Arc<Router>,
+    ) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(async move {
+            let mut position = ResumePoint::default();
+            let mut failures = 0;
+            let mut stream: Result<Events, Error> = Ok(events);
 
-        loop {
-            let resumed_at = position.last_event_id.clone();
-            let error = match stream {
-                Ok(events) => match read(events, Some(id), &mut position, router).await {
-                    Ok(()) => return Ok(()),
-                    Err(error) => error,
-                },
-                // The GET that resumes may not have been sent, but the request itself was.
-                Err(error) => error.into_maybe_sent(),
-            };
-            let was_cut = matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Closed(_));
+            loop {
+                let resumed_at = position.last_event_id.clone();
+                let error = match stream {
+                    Ok(events) => match read(events, Some(id), &mut position, router).await {
+                        Ok(()) => return Ok(()),
+                        Err(error) => error,
+                    },
+                    // The GET that resumes may not have been sent, but the request itself was.
+                    Err(error) => error.into_maybe_sent(),
+                };
+                let was_cut = matches!(error.kind(), ErrorKind::Network(_) | ErrorKind::Closed(_));
 
-            // A server that sent a `retry` field closes streams on purpose, and expects the client to poll.
-            let is_polling = position.retry.is_some() && matches!(error.kind(), ErrorKind::Closed(_));
-            failures = if position.last_event_id == resumed_at && !is_polling { failures + 1 } else { 0 };
-            if era == Era::Modern || !was_cut || position.last_event_id.is_none() || failures >= MAX_FAILED_RESUMES {
-                let is_refused_resume =
-                    resumed_at.is_some() && matches!(error.kind(), ErrorKind::Status(..) | ErrorKind::Rpc(_));
-                return Err(if is_refused_resume { ended_early() } else { error });
+                // A server that sent a `retry` field closes streams on purpose, and expects the client to poll.
+                let is_polling = position.retry.is_some() && matches!(error.kind(), ErrorKind::Closed(_));
+                failures = if position.last_event_id == resumed_at && !is_polling { failures + 1 } else { 0 };
+                if era == Era::Modern || !was_cut || position.last_event_id.is_none() || failures >= MAX_FAILED_RESUMES
+                {
+                    let is_refused_resume =
+                        resumed_at.is_some() && matches!(error.kind(), ErrorKind::Status(..) | ErrorKind::Rpc(_));
+                    return Err(if is_refused_resume { ended_early() } else { error });
+                }
+
+                sleep(position.retry.map_or(DEFAULT_RETRY, |retry| retry.max(Duration::from_millis(50)))).await;
+                stream = self.resume(&position, router).await;
             }
-
-            sleep(position.retry.map_or(DEFAULT_RETRY, |retry| retry.max(Duration::from_millis(50)))).await;
-            stream = self.resume(&position, router).await;
-        }
+        })
     }
 
     async fn resume(&self, position: &ResumePoint, router: &Router) -> Result<Events, Error> {

@@ -96,7 +96,7 @@ impl Calls {
         let applied = if checked.permit.caller().tenant.policy.rules().is_empty() {
             Ok(rules::Applied::default())
         } else {
-            Box::pin(self.apply_rules(&mut checked, &mut trail)).await
+            self.apply_rules(&mut checked, &mut trail).await
         };
 
         let Checked { permit, call, arguments, session, tool, slot } = checked;

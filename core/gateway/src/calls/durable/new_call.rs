@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use toolway_mcp::RawJson;
 
 use super::store::{self, NewRow};
@@ -300,13 +301,15 @@ impl Calls {
     }
 
     /// Commits and launches a call that is not part of a run, and subscribes to it.
-    pub(in crate::calls) async fn store_and_launch(self: &Arc<Self>, call: NewDurableCall) -> Started {
-        let mut subscription = Subscription::new(self, &call.caller, &call.record.id);
-        subscription.poll_row();
-        subscription.checks_row_first = call.status() == CallStatus::RequiresAction;
-        match self.commit_and_launch(call).await {
-            Ok(()) => Started::Running(Updates::Local(subscription)),
-            Err(failure) => Started::Finished(Err(failure)),
-        }
+    pub(in crate::calls) fn store_and_launch(self: &Arc<Self>, call: NewDurableCall) -> BoxFuture<'_, Started> {
+        Box::pin(async move {
+            let mut subscription = Subscription::new(self, &call.caller, &call.record.id);
+            subscription.poll_row();
+            subscription.checks_row_first = call.status() == CallStatus::RequiresAction;
+            match self.commit_and_launch(call).await {
+                Ok(()) => Started::Running(Updates::Local(subscription)),
+                Err(failure) => Started::Finished(Err(failure)),
+            }
+        })
     }
 }
