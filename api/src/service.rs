@@ -36,7 +36,7 @@ impl Service {
     // `inline` has the program's own crate compile the call's futures, which it optimizes for speed and not for size.
     #[inline]
     pub fn respond(&self, request: Request) -> BoxFuture<'static, Response> {
-        // The router and its layers would add a tenth to the cost of a call. The handler is the same.
+        // This saves the cost of the router and of its boxed layers. The handler is the same.
         if let Some((server, tool)) = usual_tool_call(&request) {
             let (state, server, tool) = (self.state.clone(), server.to_owned(), tool.to_owned());
             // The future takes 10 KB. With the box allocated first, it is copied once and not twice.

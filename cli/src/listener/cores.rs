@@ -1,7 +1,7 @@
 //! A single-threaded runtime for each core.
 //!
 //! A connection stays on one of them, and so do the upstream connections that its calls use. On a runtime whose threads
-//! take work from each other, a call costs a third more, because its memory moves between the cores' caches.
+//! take work from each other, a call costs more, because its memory moves between the cores' caches.
 
 use std::{io, thread};
 

@@ -75,6 +75,20 @@ async fn a_hook_hears_of_a_call_once_however_the_call_is_made() {
 }
 
 #[tokio::test]
+async fn a_hook_hears_once_of_a_key_that_many_requests_bring_at_once() {
+    let (app, shop, _model) = setup().await;
+    let hook = Hook::answering(json!({"decision": "allow"})).await;
+    add_rule(&app, "guard", hook.rule(json!({}))).await;
+    let waiting = app.with("Idempotency-Key", "waiting");
+    let detached = app.with("Idempotency-Key", "detached").with("Prefer", "respond-async");
+    for api in [waiting, detached] {
+        let replies = join_all((0..16).map(|_| api.call("shop.echo", "{}"))).await;
+        app.ended(&replies[0].header("toolway-call-id").unwrap().into()).await;
+    }
+    assert_eq!((hook.requests().len(), arguments_seen(&shop).len()), (2, 2));
+}
+
+#[tokio::test]
 async fn a_hook_is_not_asked_again_about_a_call_that_waits_for_approval() {
     let (mut app, shop, model) = setup().await;
     let answer = json!({"decision": "require_approval", "message": "Looks odd.", "arguments": {"checked": true}});

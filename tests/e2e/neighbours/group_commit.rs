@@ -7,16 +7,22 @@ const SLOW_INSERTS: &str = "
     CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.05); RETURN NULL; END';
     CREATE TRIGGER dawdle AFTER INSERT ON calls EXECUTE FUNCTION dawdle()";
 
+/// A tenant whose server `s` is connected and has had one call, and whose inserts are slow.
+async fn setup() -> (App, Fixture) {
+    let app = App::start().await;
+    let server = app.fixture("s", json!({}), json!({})).await;
+    app.call("s.echo", "").await.ok();
+    app.database.execute(SLOW_INSERTS).await;
+    (app, server)
+}
+
 async fn keyed_echo(api: &Api, key: &str, number: usize) -> Reply {
     api.with("Idempotency-Key", key).call("s.echo", json!({"number": number})).await
 }
 
 #[tokio::test]
 async fn concurrent_calls_share_commits_and_each_replays_its_own_result() {
-    let app = App::start().await;
-    let server = app.fixture("s", json!({}), json!({})).await;
-    app.call("s.echo", "").await.ok();
-    app.database.execute(SLOW_INSERTS).await;
+    let (app, server) = setup().await;
 
     let call = async |number: usize| {
         let user = app.with("Toolway-User", ["ann", "bob"][number % 2]);
@@ -33,10 +39,7 @@ async fn concurrent_calls_share_commits_and_each_replays_its_own_result() {
 
 #[tokio::test]
 async fn a_key_that_many_requests_bring_at_once_runs_one_call() {
-    let app = App::start().await;
-    let server = app.fixture("s", json!({}), json!({})).await;
-    app.call("s.echo", "").await.ok();
-    app.database.execute(SLOW_INSERTS).await;
+    let (app, server) = setup().await;
 
     let replies = join_all((0..100).map(async |number| keyed_echo(&app, &format!("k{}", number % 5), 0).await)).await;
     for reply in replies.iter().filter(|reply| reply.status != 200) {
@@ -47,10 +50,7 @@ async fn a_key_that_many_requests_bring_at_once_runs_one_call() {
 
 #[tokio::test]
 async fn a_call_that_postgres_refuses_is_not_sent_and_fails_no_other() {
-    let app = App::start().await;
-    let server = app.fixture("s", json!({}), json!({})).await;
-    app.call("s.echo", "").await.ok();
-    app.database.execute(SLOW_INSERTS).await;
+    let (app, server) = setup().await;
     app.database.execute("ALTER TABLE calls ADD CHECK (idempotency_key <> 'k30')").await;
 
     let replies = join_all((0..60).map(async |number| keyed_echo(&app, &format!("k{number}"), number).await)).await;
@@ -81,9 +81,7 @@ async fn a_locked_call_keeps_no_other_result_from_being_stored() {
 
 #[tokio::test]
 async fn a_repeated_key_replays_its_result_although_the_call_would_now_be_refused() {
-    let app = App::start().await;
-    let server = app.fixture("s", json!({}), json!({})).await;
-    app.call("s.echo", "").await.ok();
+    let (app, server) = setup().await;
     let first = keyed_echo(&app, "k", 1).await.ok();
     app.put("/v1/rules/closed", json!({"tools": ["s.echo"], "effect": "deny"})).await.expect(201);
 

@@ -63,7 +63,7 @@ pub(super) fn take(received: &mut BytesMut, searched: usize) -> io::Result<Optio
         return Ok(Some(response));
     }
     if received.len() > MAX_HEAD_BYTES {
-        return Err(malformed(format_args!("its head is larger than {} KiB", MAX_HEAD_BYTES / 1024)));
+        return Err(io::Error::other(format!("the response's head is larger than {} KiB", MAX_HEAD_BYTES / 1024)));
     }
     Ok(None)
 }
@@ -73,7 +73,14 @@ fn parse(bytes: &[u8]) -> io::Result<Option<(Response<()>, usize)>> {
     let mut room = [const { MaybeUninit::uninit() }; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut []);
     let status = ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, bytes, &mut room);
-    let Status::Complete(length) = status.map_err(malformed)? else { return Ok(None) };
+    let length = match status {
+        Ok(Status::Complete(length)) => length,
+        Ok(Status::Partial) => return Ok(None),
+        Err(httparse::Error::TooManyHeaders) => {
+            return Err(io::Error::other(format!("the response has more than {MAX_HEADERS} headers")));
+        }
+        Err(error) => return Err(malformed(error)),
+    };
 
     let mut response = Response::new(());
     *response.status_mut() = StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(malformed)?;

@@ -1,7 +1,7 @@
 //! An HTTP/1.1 connection, which the task that waits for the response drives by itself.
 //!
-//! hyper's client passes each request and each body through channels to a driver. That costs a small call about as much
-//! as all of its checks, so this module writes the request directly, and reads the response with `httparse`.
+//! hyper's client passes each request and each body through channels to a driver. A small call pays noticeably for that,
+//! so this module writes the request directly, and reads the response with `httparse`.
 
 mod framing;
 mod head;

@@ -104,7 +104,7 @@ async fn a_broken_response_is_an_error_that_names_the_cause() {
         (format!("{OK}Content-Length: 5\r\nContent-Length: 4\r\n\r\nhello"), "not one number"),
         (format!("{OK}Content-Length: +5\r\n\r\nhello"), "not one number"),
         (format!("{OK}Name: {long}"), "larger than 128 KiB"),
-        (format!("{OK}{}\r\n", "a: b\r\n".repeat(101)), "too many headers"),
+        (format!("{OK}{}\r\n", "a: b\r\n".repeat(101)), "more than 100 headers"),
         ("HTTP/1.1 101 Switching Protocols\r\n\r\n".to_owned(), "switches protocols"),
         ("SSH-2.0-OpenSSH_9.2\r\n".to_owned(), "not valid HTTP"),
     ] {

@@ -120,13 +120,19 @@ async fn a_connection_that_stays_silent_fails_its_requests() {
 #[tokio::test(start_paused = true)]
 async fn a_request_states_its_length_and_drops_the_headers_of_http1() {
     let (_connection, slot, mut server) = connect(1).await;
-    let request = Request::post(URL).header("connection", "keep-alive").header("te", "gzip").header("x-kept", "1");
-    tokio::spawn(send(slot, request.body("ping".into()).unwrap()));
+    let given = [("connection", "keep-alive"), ("te", "gzip"), ("content-length", "1"), ("x-kept", "1")];
+    let given: http::HeaderMap =
+        given.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+    let (headers, body) = (Vec::from_iter(&given), "ping".into());
+    let request =
+        crate::request::Request { method: &http::Method::POST, headers: &headers, cookies: None, body: &body };
+    tokio::spawn(send(slot, request.for_http2(&URL.parse().unwrap())));
 
     let (request, _reply) = server.accept().await.unwrap().unwrap();
 
-    let headers: Vec<_> = request.headers().iter().map(|(name, value)| format!("{name}: {value:?}")).collect();
-    assert_eq!(headers.len(), 2, "{headers:?}");
+    let names: Vec<_> = request.headers().iter().map(|(name, _)| name.as_str()).collect();
+    assert_eq!(names.len(), 5, "{names:?}");
+    assert!(["accept", "accept-encoding", "user-agent"].iter().all(|default| names.contains(default)), "{names:?}");
     assert_eq!([&request.headers()["content-length"], &request.headers()["x-kept"]], ["4", "1"]);
 }
 

@@ -4,6 +4,8 @@ use std::{mem, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::future::BoxFuture;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use toolway_egress::WeakMap;
 use toolway_mcp::{Arguments, RawJson};
 
 use super::{
@@ -14,7 +16,7 @@ use super::{
 };
 use crate::{
     access::{Caller, Permit, Use},
-    base::{CallId, Code, Error, Result, check_label, digest},
+    base::{CallId, Code, Error, Result, TenantId, check_label, digest},
     failure::{CallError, Dispatch},
     settings::Scope,
     store::idempotency,
@@ -22,6 +24,9 @@ use crate::{
 
 /// How often a keyed call is started again after its worker's reply was lost.
 const MAX_RESTARTS: u32 = 2;
+
+/// The keys whose first request is being admitted, by tenant and end user. Each token is cancelled when that has ended.
+pub(super) type KeysInAdmission = WeakMap<(TenantId, Option<Arc<str>>, String), CancellationToken>;
 
 impl Calls {
     /// Runs in a task, so that a keyed call survives a disconnect even while its server is still starting.
@@ -49,6 +54,7 @@ impl Calls {
         key: String,
         delivery: Delivery,
     ) -> Result<Accepted, CallError> {
+        let _first_request = self.wait_for_first_request(caller, &key).await;
         let mut restarts = 0;
         // Set once an attempt has ended with an unknown outcome. It then replaces any later error.
         let mut lost: Option<CallError> = None;
@@ -94,6 +100,26 @@ impl Calls {
             }
             request.id = CallId::generate();
         }
+    }
+
+    /// A key is stored only after admission, so each of several requests that bring it at once would ask the hooks. On
+    /// one node, the later ones therefore wait until the first has dropped the guard that it gets here.
+    async fn wait_for_first_request(&self, caller: &Caller, key: &str) -> Option<(DropGuard, Arc<CancellationToken>)> {
+        if caller.tenant.policy.rules().is_empty() {
+            return None;
+        }
+        let mut is_first = false;
+        let name = (caller.tenant.id.clone(), caller.user.clone(), key.to_owned());
+        let is_under_way = |admitted: &CancellationToken| !admitted.is_cancelled();
+        let admitted = self.keys_in_admission.reuse_or_replace(&name, is_under_way, || {
+            is_first = true;
+            CancellationToken::new()
+        });
+        if is_first {
+            return Some((CancellationToken::clone(&admitted).drop_guard(), admitted));
+        }
+        admitted.cancelled().await;
+        None
     }
 
     /// Whether admitting the call is quick, and asks no hook. Its key then need not be looked up first: most keys are

@@ -58,6 +58,7 @@ use self::{
     durable::{CallState, Groups, TurnQueues},
     execution::UnstoredCall,
     hang_up::HangUpNotes,
+    keyed::KeysInAdmission,
     log::CallLog,
     reading::RowReads,
     updates::Update,
@@ -110,6 +111,7 @@ pub struct Calls {
     hang_ups: HangUpNotes,
     turn_queues: TurnQueues,
     groups: Groups,
+    keys_in_admission: KeysInAdmission,
     memory: Arc<Budget>,
 }
 
@@ -149,6 +151,7 @@ impl Calls {
             row_reads: RowReads::default(),
             unstored: Mutex::default(),
             hang_ups: HangUpNotes::new(),
+            keys_in_admission: KeysInAdmission::default(),
             turn_queues: TurnQueues::new(),
             memory: parts.memory,
         })

@@ -41,168 +41,164 @@ use crate::{
 const MIN_ADMIN_TOKEN_LENGTH: usize = 16;
 
 pub(super) fn build(config: Config) -> BoxFuture<'static, Result<Gateway, StartError>> {
-    Box::pin(async move {
-        check(&config)?;
-        let config = Arc::new(config);
-        let http = toolway_egress::Client::new(&config.egress)
-            .map_err(|error| StartError::new(format!("TOOLWAY_EGRESS_CA or TOOLWAY_EGRESS_PROXY: {error}")))?;
+    build_parts(config).boxed()
+}
 
-        // Layers 1 and 2.
-        let lifecycle = Arc::new(Lifecycle::default());
-        let metrics = Metrics::new();
-        let master_keys = Arc::new(MasterKeys::new(config.master_key.clone(), config.previous_master_key.clone()));
-        let db = Db::open(config.database_url.expose(), master_keys.clone(), config.database_connections, config.lease)
-            .await?;
-        keyring::check(&db, &master_keys).await?;
-        let cluster_key = keyring::cluster_key(&db, &master_keys).await.map_err(StartError::new)?;
-        let cluster = Cluster::new(cluster_options(&config), cluster_key, lifecycle.clone(), db.clone())?;
+async fn build_parts(config: Config) -> Result<Gateway, StartError> {
+    check(&config)?;
+    let config = Arc::new(config);
+    let http = toolway_egress::Client::new(&config.egress)
+        .map_err(|error| StartError::new(format!("TOOLWAY_EGRESS_CA or TOOLWAY_EGRESS_PROXY: {error}")))?;
 
-        // Layer 3.
-        let tenants = Tenants::new(config.clone(), db.clone(), master_keys, cluster.clone(), http.clone());
-        let limiter = Limiter::new(db.clone(), metrics.clone(), cluster.clone());
-        let access = Access::new(config.clone(), db.clone(), cluster.clone(), tenants.clone(), limiter.clone());
-        let rpc = Rpc::new(config.max_result_bytes, lifecycle.clone(), metrics.clone(), cluster.clone());
-        let descriptions = Descriptions::new(db.clone(), tenants.clone());
-        let credentials = Credentials::new(
-            config.clone(),
-            lifecycle.clone(),
-            db.clone(),
-            cluster.clone(),
-            tenants.clone(),
-            limiter.clone(),
-            descriptions.clone(),
-        );
-        let definitions = Definitions::new(db.clone(), cluster.clone(), limiter.clone(), credentials.clone());
-        let health = Health::new(db.clone(), cluster.clone());
-        let providers = Providers::new(db.clone(), definitions.clone());
-        let webhooks = Webhooks::new(lifecycle.clone(), db.clone(), cluster.clone(), tenants.clone());
+    // Layers 1 and 2.
+    let lifecycle = Arc::new(Lifecycle::default());
+    let metrics = Metrics::new();
+    let master_keys = Arc::new(MasterKeys::new(config.master_key.clone(), config.previous_master_key.clone()));
+    let db =
+        Db::open(config.database_url.expose(), master_keys.clone(), config.database_connections, config.lease).await?;
+    keyring::check(&db, &master_keys).await?;
+    let cluster_key = keyring::cluster_key(&db, &master_keys).await.map_err(StartError::new)?;
+    let cluster = Cluster::new(cluster_options(&config), cluster_key, lifecycle.clone(), db.clone())?;
 
-        // Layer 4.
-        let children = Children::new(&config, metrics.clone(), http.policy().clone());
-        let sessions = Sessions::new(
-            config.clone(),
-            lifecycle.clone(),
-            db.clone(),
-            metrics.clone(),
-            cluster.clone(),
-            tenants.clone(),
-            limiter.clone(),
-            rpc.clone(),
-            credentials.clone(),
-            health.clone(),
-            children.clone(),
-        );
-        let catalogs = Catalogs::new(
-            lifecycle.clone(),
-            db.clone(),
-            cluster.clone(),
-            tenants.clone(),
-            credentials.clone(),
-            descriptions.clone(),
-            sessions.clone(),
-        );
-        let servers = Servers::new(
-            config.clone(),
-            db.clone(),
-            definitions.clone(),
-            descriptions,
-            health.clone(),
-            catalogs.clone(),
-        );
-        let content = Content::new(sessions.clone(), catalogs.clone());
-        let notifications = Notifications::new(lifecycle.clone(), access.clone(), sessions.clone(), metrics.clone());
+    // Layer 3.
+    let tenants = Tenants::new(config.clone(), db.clone(), master_keys, cluster.clone(), http.clone());
+    let limiter = Limiter::new(db.clone(), metrics.clone(), cluster.clone());
+    let access = Access::new(config.clone(), db.clone(), cluster.clone(), tenants.clone(), limiter.clone());
+    let rpc = Rpc::new(config.max_result_bytes, lifecycle.clone(), metrics.clone(), cluster.clone());
+    let descriptions = Descriptions::new(db.clone(), tenants.clone());
+    let credentials = Credentials::new(
+        config.clone(),
+        lifecycle.clone(),
+        db.clone(),
+        cluster.clone(),
+        tenants.clone(),
+        limiter.clone(),
+        descriptions.clone(),
+    );
+    let definitions = Definitions::new(db.clone(), cluster.clone(), limiter.clone(), credentials.clone());
+    let health = Health::new(db.clone(), cluster.clone());
+    let providers = Providers::new(db.clone(), definitions.clone());
+    let webhooks = Webhooks::new(lifecycle.clone(), db.clone(), cluster.clone(), tenants.clone());
 
-        // Layer 5.
-        let calls = Calls::new(CallsParts {
-            lifecycle: lifecycle.clone(),
-            db: db.clone(),
-            metrics: metrics.clone(),
-            cluster: cluster.clone(),
-            limiter: limiter.clone(),
-            access: access.clone(),
-            rpc: rpc.clone(),
-            sessions: sessions.clone(),
-            catalogs: catalogs.clone(),
-            memory: tenants.budgets.memory.clone(),
-            wake_run: |tx, run| runs::wake(tx, run).boxed(),
-        });
-        let inbox = Inbox::new(lifecycle.clone(), db.clone(), cluster.clone(), calls.clone());
-        let reports = Reports::new(db.clone(), calls.clone());
-        let rules = Rules::new(db.clone(), definitions.clone(), catalogs.clone(), calls.clone());
+    // Layer 4.
+    let children = Children::new(&config, metrics.clone(), http.policy().clone());
+    let sessions = Sessions::new(
+        config.clone(),
+        lifecycle.clone(),
+        db.clone(),
+        metrics.clone(),
+        cluster.clone(),
+        tenants.clone(),
+        limiter.clone(),
+        rpc.clone(),
+        credentials.clone(),
+        health.clone(),
+        children.clone(),
+    );
+    let catalogs = Catalogs::new(
+        lifecycle.clone(),
+        db.clone(),
+        cluster.clone(),
+        tenants.clone(),
+        credentials.clone(),
+        descriptions.clone(),
+        sessions.clone(),
+    );
+    let servers =
+        Servers::new(config.clone(), db.clone(), definitions.clone(), descriptions, health.clone(), catalogs.clone());
+    let content = Content::new(sessions.clone(), catalogs.clone());
+    let notifications = Notifications::new(lifecycle.clone(), access.clone(), sessions.clone(), metrics.clone());
 
-        // Layers 6 and 7.
-        let runs = Runs::new(RunsParts {
-            lifecycle: lifecycle.clone(),
-            db: db.clone(),
-            metrics: metrics.clone(),
-            cluster: cluster.clone(),
-            limiter: limiter.clone(),
-            access: access.clone(),
-            sessions: sessions.clone(),
-            catalogs: catalogs.clone(),
-            calls: calls.clone(),
-            inbox: inbox.clone(),
-            memory: tenants.budgets.memory.clone(),
-        });
-        let agents = Agents::new(db.clone(), definitions.clone());
-        let serving = Serving::new(
-            config.clone(),
-            lifecycle.clone(),
-            cluster.clone(),
-            tenants.clone(),
-            limiter.clone(),
-            access.clone(),
-            rpc.clone(),
-            credentials.clone(),
-            sessions.clone(),
-            catalogs.clone(),
-            notifications.clone(),
-            calls.clone(),
-            inbox.clone(),
-        );
-        let erasure = Arc::new(Erasure {
-            lifecycle: lifecycle.clone(),
-            db: db.clone(),
-            cluster: cluster.clone(),
-            tenants: tenants.clone(),
-            access: access.clone(),
-            credentials: credentials.clone(),
-            catalogs: catalogs.clone(),
-            calls: calls.clone(),
-            runs: runs.clone(),
-        });
+    // Layer 5.
+    let calls = Calls::new(CallsParts {
+        lifecycle: lifecycle.clone(),
+        db: db.clone(),
+        metrics: metrics.clone(),
+        cluster: cluster.clone(),
+        limiter: limiter.clone(),
+        access: access.clone(),
+        rpc: rpc.clone(),
+        sessions: sessions.clone(),
+        catalogs: catalogs.clone(),
+        memory: tenants.budgets.memory.clone(),
+        wake_run: |tx, run| runs::wake(tx, run).boxed(),
+    });
+    let inbox = Inbox::new(lifecycle.clone(), db.clone(), cluster.clone(), calls.clone());
+    let reports = Reports::new(db.clone(), calls.clone());
+    let rules = Rules::new(db.clone(), definitions.clone(), catalogs.clone(), calls.clone());
 
-        Ok(Gateway {
-            tenants,
-            access,
-            credentials,
-            servers,
-            providers,
-            webhooks,
-            sessions,
-            catalogs,
-            content,
-            notifications,
-            calls,
-            inbox,
-            reports,
-            rules,
-            runs,
-            agents,
-            serving,
-            erasure,
-            config,
-            lifecycle,
-            db,
-            metrics,
-            cluster,
-            limiter,
-            definitions,
-            health,
-            children,
-            work_waiting: Notify::new(),
-            watchdog: Watchdog::default(),
-        })
+    // Layers 6 and 7.
+    let runs = Runs::new(RunsParts {
+        lifecycle: lifecycle.clone(),
+        db: db.clone(),
+        metrics: metrics.clone(),
+        cluster: cluster.clone(),
+        limiter: limiter.clone(),
+        access: access.clone(),
+        sessions: sessions.clone(),
+        catalogs: catalogs.clone(),
+        calls: calls.clone(),
+        inbox: inbox.clone(),
+        memory: tenants.budgets.memory.clone(),
+    });
+    let agents = Agents::new(db.clone(), definitions.clone());
+    let serving = Serving::new(
+        config.clone(),
+        lifecycle.clone(),
+        cluster.clone(),
+        tenants.clone(),
+        limiter.clone(),
+        access.clone(),
+        rpc.clone(),
+        credentials.clone(),
+        sessions.clone(),
+        catalogs.clone(),
+        notifications.clone(),
+        calls.clone(),
+        inbox.clone(),
+    );
+    let erasure = Arc::new(Erasure {
+        lifecycle: lifecycle.clone(),
+        db: db.clone(),
+        cluster: cluster.clone(),
+        tenants: tenants.clone(),
+        access: access.clone(),
+        credentials: credentials.clone(),
+        catalogs: catalogs.clone(),
+        calls: calls.clone(),
+        runs: runs.clone(),
+    });
+
+    Ok(Gateway {
+        tenants,
+        access,
+        credentials,
+        servers,
+        providers,
+        webhooks,
+        sessions,
+        catalogs,
+        content,
+        notifications,
+        calls,
+        inbox,
+        reports,
+        rules,
+        runs,
+        agents,
+        serving,
+        erasure,
+        config,
+        lifecycle,
+        db,
+        metrics,
+        cluster,
+        limiter,
+        definitions,
+        health,
+        children,
+        work_waiting: Notify::new(),
+        watchdog: Watchdog::default(),
     })
 }
 

@@ -179,6 +179,7 @@ impl Connection {
             std::future::pending().await
         });
 
+        // This drops the receiver before the router drops its sender, which would wake the task for nothing.
         let result = tokio::select! {
             biased;
             result = deliver => result,
