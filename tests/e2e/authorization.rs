@@ -16,7 +16,8 @@ async fn state_of(app: &App) -> Vec<Vec<Value>> {
         ("rules", "updated_at"),
         ("agents", "updated_at"),
         ("keys?user=alice", "id"),
-        ("sessions?user=alice", "id"),
+        // The sessions of a shared server that an earlier operation deleted are closed in the background.
+        ("sessions?user=alice&server=acmes", "id"),
         ("actions", "status"),
         ("runs", "id"),
         ("credentials?user=alice", "id"),
