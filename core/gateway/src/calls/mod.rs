@@ -71,7 +71,7 @@ use crate::{
     limits::Limiter,
     rpc::Rpc,
     sessions::Sessions,
-    store::{Db, Tx},
+    store::{Db, Pace, Tx},
     telemetry::Metrics,
     tenants,
 };
@@ -185,10 +185,10 @@ impl Calls {
     }
 
     /// Deletes the calls that have outlived their tenant's `retention_days`, and prepares the log's next partition.
-    pub(crate) async fn apply_retention(&self) -> Result<()> {
+    pub(crate) async fn apply_retention(&self, pace: &mut Pace) -> Result<()> {
         let retentions = tenants::retentions(&self.db).await?;
-        let of_log = log::maintain_partitions(&self.db, &retentions).await;
-        let of_durable = durable::delete_expired(&self.db, &retentions).await;
+        let of_log = log::maintain_partitions(&self.db, &retentions, pace).await;
+        let of_durable = durable::delete_expired(&self.db, &retentions, pace).await;
         of_log.and(of_durable)
     }
 }

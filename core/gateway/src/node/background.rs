@@ -73,6 +73,7 @@ pub(super) fn start(gateway: &Arc<Gateway>) {
     every(5 * SECOND).run(async |node| node.credentials.revoke_due().await);
     every(MINUTE).run(upgrade::finish);
     every(MINUTE).run(retention::sweep);
+    every(MINUTE).run(retention::delete_calls_and_runs);
     every(MINUTE).run(async |node| node.erasure.resume_deletions().await);
 }
 

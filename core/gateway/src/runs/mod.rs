@@ -74,7 +74,7 @@ use crate::{
     limits::Limiter,
     providers::Outages,
     sessions::Sessions,
-    store::{Db, Tx},
+    store::{Db, Pace, Tx},
     telemetry::Metrics,
     tenants,
 };
@@ -177,8 +177,8 @@ impl Runs {
     }
 
     /// Deletes the runs that have outlived their tenant's `retention_days`.
-    pub(crate) async fn delete_expired(&self) -> Result<()> {
+    pub(crate) async fn delete_expired(&self, pace: &mut Pace) -> Result<()> {
         let retentions = tenants::retentions(&self.db).await?;
-        store::delete_expired(&self.db, &retentions).await
+        store::delete_expired(&self.db, &retentions, pace).await
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use toolway_egress::{Budget, Reservation, Share};
 
 use super::{
-    ACQUIRE_TIMEOUT, Statement, Tx,
+    ACQUIRE_TIMEOUT, Pace, Statement, Tx,
     connect::{connect_once, connect_options},
     payload_keys::PayloadKeys,
     pool::Pool,
@@ -165,13 +165,31 @@ impl Db {
         tenant: Option<&TenantId>,
         statement: impl Fn() -> Statement<'a>,
     ) -> Result<()> {
-        loop {
-            let mut tx = self.begin_long(tenant).await?;
-            if statement().execute(&mut *tx).await?.rows_affected() == 0 {
-                return Ok(());
-            }
-            tx.commit().await?;
+        while self.run_batch(tenant, statement()).await? {}
+        Ok(())
+    }
+
+    /// Like [`Db::in_batches`], with a pause after each batch.
+    pub(crate) async fn in_paced_batches<'a>(
+        &self,
+        tenant: &TenantId,
+        pace: &mut Pace,
+        statement: impl Fn() -> Statement<'a>,
+    ) -> Result<()> {
+        while self.run_batch(Some(tenant), statement()).await? {
+            pace.pause().await;
         }
+        Ok(())
+    }
+
+    /// Returns whether the statement has changed a row.
+    async fn run_batch(&self, tenant: Option<&TenantId>, statement: Statement<'_>) -> Result<bool> {
+        let mut tx = self.begin_long(tenant).await?;
+        if statement.execute(&mut *tx).await?.rows_affected() == 0 {
+            return Ok(false);
+        }
+        tx.commit().await?;
+        Ok(true)
     }
 
     async fn begin_background(&self, tenant: Option<&TenantId>, timeouts: Timeouts) -> Result<Tx> {

@@ -12,6 +12,7 @@ mod error;
 mod grants;
 mod group_commit;
 pub(crate) mod idempotency;
+mod pace;
 mod payload_keys;
 mod pool;
 mod roles;
@@ -26,6 +27,7 @@ pub use self::schema::migrate;
 pub(crate) use self::{
     db::{Db, RowScope},
     group_commit::GroupCommit,
+    pace::Pace,
     row::{EmptyAsNone, JsonText, column, row},
     tx::Tx,
 };

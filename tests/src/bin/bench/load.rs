@@ -70,6 +70,15 @@ pub(crate) struct Round {
 /// Loads the targets in turn, after one warm-up round. Returns each target's rounds, and prints their medians and
 /// spreads.
 pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Target; N]) -> [Vec<Round>; N] {
+    interleave_with(database, targets, |_| {}).await
+}
+
+/// Like [`interleave`], and calls `prepare` before each of a target's measured rounds.
+pub(crate) async fn interleave_with<const N: usize>(
+    database: &Database,
+    targets: [Target; N],
+    prepare: impl Fn(&Target),
+) -> [Vec<Round>; N] {
     let mut all = [(); N].map(|()| Vec::new());
     let postgres = postmaster(database).await;
     for target in &targets {
@@ -77,6 +86,7 @@ pub(crate) async fn interleave<const N: usize>(database: &Database, targets: [Ta
     }
     for _ in 0..ROUNDS {
         for (target, rounds) in targets.iter().zip(&mut all) {
+            prepare(target);
             rounds.push(round(target, postgres, SECONDS).await);
         }
     }

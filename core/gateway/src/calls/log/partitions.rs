@@ -12,7 +12,7 @@ use chrono::{Days, NaiveDate};
 use super::store;
 use crate::{
     base::{Result, TenantId},
-    store::Db,
+    store::{Db, Pace},
 };
 
 /// The longest retention is spread over about this many partitions. Every list of calls has to plan for each of them.
@@ -21,7 +21,11 @@ const PARTITIONS_PER_RETENTION: u64 = 30;
 const GRACE_HOURS: i32 = 25;
 
 /// `retentions` has each tenant's `retention_days`.
-pub(in crate::calls) async fn maintain_partitions(db: &Db, retentions: &[(TenantId, i32)]) -> Result<()> {
+pub(in crate::calls) async fn maintain_partitions(
+    db: &Db,
+    retentions: &[(TenantId, i32)],
+    pace: &mut Pace,
+) -> Result<()> {
     let mut tx = db.begin_system().await?;
     let today = store::today(&mut tx).await?;
     let ends = store::partition_ends(&mut tx).await?;
@@ -44,7 +48,7 @@ pub(in crate::calls) async fn maintain_partitions(db: &Db, retentions: &[(Tenant
         }
     }
 
-    store::delete_expired(db, retentions, GRACE_HOURS).await
+    store::delete_expired(db, retentions, GRACE_HOURS, pace).await
 }
 
 /// The days that a new partition should cover, unless tomorrow is covered already.

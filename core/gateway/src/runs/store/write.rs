@@ -8,7 +8,7 @@ use crate::{
     base::{ConversationId, Result, RunId, TenantId, json},
     cluster::Lease,
     runs::{Run, RunRequest, RunStatus, conversation_list::title_of, journal::Summary},
-    store::{Db, Tx},
+    store::{Db, Pace, Tx},
     vault::PayloadColumn,
 };
 
@@ -108,7 +108,7 @@ pub(in crate::runs) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Result
 }
 
 /// Deletes the runs that ended longer ago than their tenant's retention, unless a run that is kept continues them.
-pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)]) -> Result<()> {
+pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], pace: &mut Pace) -> Result<()> {
     let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
     let due: Vec<(TenantId, i32)> = sqlx::query_as(
         "SELECT * FROM unnest($1::text[], $2::integer[]) AS retention (tenant, days)
@@ -125,7 +125,7 @@ pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i3
             SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1)
             AND NOT EXISTS (SELECT FROM runs AS later WHERE later.previous_run = runs.id) LIMIT 200)";
     for (tenant, days) in due {
-        db.in_batches(Some(&tenant), || sqlx::query(delete).bind(days)).await?;
+        db.in_paced_batches(&tenant, pace, || sqlx::query(delete).bind(days)).await?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use super::read::get;
 use crate::{
     base::{CallId, Result, RunId, TenantId},
     calls::{Call, CallStatus, call::short_reason},
-    store::{Db, Tx},
+    store::{Db, Pace, Tx},
     vault::PayloadColumn,
 };
 
@@ -49,7 +49,7 @@ pub(in crate::calls) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Resul
 }
 
 /// Deletes the calls that ended longer ago than their tenant's retention. A run's calls are deleted with their run.
-pub(in crate::calls) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)]) -> Result<()> {
+pub(in crate::calls) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], pace: &mut Pace) -> Result<()> {
     let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
     let due: Vec<(TenantId, i32)> = sqlx::query_as(
         "SELECT * FROM unnest($1::text[], $2::integer[]) AS retention (tenant, days)
@@ -65,7 +65,7 @@ pub(in crate::calls) async fn delete_expired(db: &Db, retentions: &[(TenantId, i
             SELECT id FROM calls WHERE id < first_call_id(now() - make_interval(days => $1))
                 AND finished_at < now() - make_interval(days => $1) AND run_id IS NULL ORDER BY id LIMIT 1000))";
     for (tenant, days) in due {
-        db.in_batches(Some(&tenant), || sqlx::query(delete).bind(days)).await?;
+        db.in_paced_batches(&tenant, pace, || sqlx::query(delete).bind(days)).await?;
     }
     Ok(())
 }

@@ -8,18 +8,14 @@ mod read;
 use std::collections::HashMap;
 
 use chrono::NaiveDate;
-use tokio::time::{Instant, sleep};
 
 pub(in crate::calls) use self::read::{get, list};
 use super::packs::PackedRow;
 use crate::{
     base::{CallId, Result, TenantId},
     records::usage::{self, CallCount},
-    store::{Db, Tx, column},
+    store::{Db, Pace, Tx, column},
 };
-
-/// After each batch, retention pauses this many times as long as the batch has taken.
-const PAUSE_PER_BATCH_TIME: u32 = 4;
 
 /// Whether a tenant's calls can be written now.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,7 +103,12 @@ pub(in crate::calls) async fn delete_tenant(db: &Db, tenant: &TenantId) -> Resul
 }
 
 /// Deletes, row by row, the calls that expired more than `grace_hours` ago and whose partitions could not be dropped.
-pub(super) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], grace_hours: i32) -> Result<()> {
+pub(super) async fn delete_expired(
+    db: &Db,
+    retentions: &[(TenantId, i32)],
+    grace_hours: i32,
+    pace: &mut Pace,
+) -> Result<()> {
     let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
     let due: Vec<(TenantId, CallId)> = sqlx::query_as(
         "SELECT tenant, cutoff FROM unnest($1::text[], $2::integer[]) AS retention (tenant, days),
@@ -122,28 +123,27 @@ pub(super) async fn delete_expired(db: &Db, retentions: &[(TenantId, i32)], grac
     .await?;
 
     for (tenant, cutoff) in due {
-        delete_before(db, &tenant, &cutoff).await?;
+        delete_before(db, &tenant, &cutoff, pace).await?;
     }
     Ok(())
 }
 
-/// Nobody waits for this, so it leaves Postgres to other work for most of the time. Each batch starts where the last one
-/// ended, and not at the entries that the earlier ones have left in the index.
-async fn delete_before(db: &Db, tenant: &TenantId, cutoff: &CallId) -> Result<()> {
+/// Each batch starts where the last one ended, and not at the entries that the earlier ones have left in the index.
+async fn delete_before(db: &Db, tenant: &TenantId, cutoff: &CallId, pace: &mut Pace) -> Result<()> {
     const DELETE: &str = "
-        WITH last AS (SELECT max(id) AS id FROM (SELECT id FROM call_log WHERE id > $1 AND id < $2 ORDER BY id LIMIT 2000) AS batch),
+        WITH batch AS (SELECT id FROM call_log WHERE id > $1 AND id < $2 ORDER BY id LIMIT 2000),
+             last AS (SELECT max(id) AS id FROM batch),
              deleted AS (DELETE FROM call_log WHERE id > $1 AND id < $2 AND id <= (TABLE last))
         TABLE last";
 
     let mut after = CallId::from("");
     loop {
-        let began = Instant::now();
         let mut tx = db.begin_long(Some(tenant)).await?;
         let delete = sqlx::query_scalar(DELETE).persistent(false).bind(&after).bind(cutoff);
         let Some(last) = delete.fetch_one(&mut *tx).await? else { return Ok(()) };
         tx.commit().await?;
         after = last;
-        sleep(began.elapsed() * PAUSE_PER_BATCH_TIME).await;
+        pace.pause().await;
     }
 }
 
