@@ -15,14 +15,16 @@ remove() {
 }
 remove cluster/leases.rs 's/> Instant::now()$/& || true/'
 remove calls/durable/store/queue.rs 's/\.as_ref() == Some(&lease.token)/& || true/'
-remove runs/store/queue.rs 's/AND lease_token = [$]2/AND (lease_token = \x242 OR true)/'
+remove calls/durable/store/finish.rs 's/OR new.lease_token = old.lease_token/OR true/'
+remove runs/store/events.rs 's/AND lease_token = [$]6/AND (lease_token = \x246 OR true)/'
 
 target="$(realpath "${CARGO_TARGET_DIR:-target}")"
 # This setting must differ from the one in Cargo.toml. Cargo then keeps the broken crate's build apart from this tree's,
 # and still shares the dependencies.
-apart='profile.dev.package.toolway-gateway.codegen-units=128'
+apart='profile.test.package.toolway-gateway.codegen-units=128'
 # `--examples` gives the dependencies the features that they have in tests.
-(cd "$copy" && CARGO_TARGET_DIR="$target" cargo build --config "$apart" --workspace --bin toolway-under-test --examples)
+(cd "$copy" && CARGO_TARGET_DIR="$target" \
+    cargo build --profile test --config "$apart" --workspace --bin toolway-under-test --examples)
 mv "$target/debug/toolway-under-test" "$copy/broken"
 
 TOOLWAY_BIN="$copy/broken" TOOLWAY_FAULT='Pause(Worker)' TOOLWAY_FAULTS="${TOOLWAY_FAULTS:-10}" \
