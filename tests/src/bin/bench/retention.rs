@@ -28,12 +28,13 @@ pub(crate) async fn measure(database: &Database) -> bool {
     // Postgres would otherwise catch up with the new rows during the first rounds.
     database.execute("VACUUM call_log").await;
     database.execute("CHECKPOINT").await;
-    let key = tenant(&node, "caller", &[("up", server(&served.url("/guarded/json")))]).await;
 
     let oldest = database.number(OLDEST_CALL).await;
     node.operator().patch("/v1/tenants/bench", json!({"retention_days": 1})).await.ok();
-    // A new worker begins with retention.
+    // A new worker begins with retention. The server is stateless, so the API node calls it without the worker.
     let worker = Node::start(&database.url(), &[("TOOLWAY_ROLE", "worker")]).await;
+    until("the API node knows the worker", async || node.metric("toolway_workers").await == Some(1.0)).await;
+    let key = tenant(&node, "caller", &[("up", server(&served.url("/guarded/json")))]).await;
     until("retention has begun", async || database.number(OLDEST_CALL).await > oldest).await;
     let targets = [SUSPENDED, "Retention runs"].map(|name| Target::toolway(name, &node, key.token(), "up"));
     let switch = |target: &Target| worker.signal(if target.name == SUSPENDED { Signal::STOP } else { Signal::CONT });

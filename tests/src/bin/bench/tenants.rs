@@ -6,7 +6,7 @@ use toolway_tests::harness::{Database, Node, Served, memory};
 
 use crate::{
     MIB, at_most,
-    load::{Round, Target, cpu_ratio, interleave},
+    load::{Target, cpu_ratio, interleave},
     other_build::OtherBuild,
     shipped::{self, has_logged, server, tenant},
     upstream,
@@ -18,23 +18,28 @@ const SETTINGS: [(&str, &str); 1] = [("TOOLWAY_MAX_SESSIONS", "20000")];
 pub(crate) async fn measure(database: &Database) -> bool {
     let served = Served::start(upstream::routes()).await;
     let url = served.url("/guarded/json");
-    {
-        let (single, crowded) = (OtherBuild::released(&SETTINGS).await, OtherBuild::released(&SETTINGS).await);
-        let [one, many] = compare(database, &single.node, &crowded.node, &url).await;
-        println!("0.1.0: CPU a call, as a multiple of one tenant's: {}", cpu_ratio(&many, &one));
-    }
-
     let apart = Database::migrated().await;
     let single = Node::start(&apart.url(), &SETTINGS).await;
     let crowded = Node::start(&database.url(), &SETTINGS).await;
-    let [one, many] = compare(database, &single, &crowded, &url).await;
+    let (old_single, old_crowded) = (OtherBuild::released(&SETTINGS).await, OtherBuild::released(&SETTINGS).await);
+
+    let targets = [
+        shipped::target("One tenant", &single, &url).await,
+        crowd("10,000 tenants", &crowded, &url).await,
+        shipped::target("One tenant of 0.1.0", &old_single.node, &url).await,
+        crowd("10,000 tenants of 0.1.0", &old_crowded.node, &url).await,
+    ];
+    let [one, many, old_one, old_many] = interleave(database, targets).await;
+    println!("MiB resident with 10,000 tenants: {:.0}", memory(crowded.pid(), "VmRSS") as f64 / MIB);
+    println!("0.1.0: CPU a call, as a multiple of one tenant's: {}", cpu_ratio(&old_many, &old_one));
+    println!("CPU among 10,000 tenants, as a multiple of 0.1.0's: {}", cpu_ratio(&many, &old_many));
     at_most("CPU a call, as a multiple of one tenant's", cpu_ratio(&many, &one), 1.15)
         & has_logged(database, &crowded, &[&many]).await
 }
 
-async fn compare(database: &Database, single: &Node, crowded: &Node, url: &str) -> [Vec<Round>; 2] {
+/// Creates the tenants, and returns a target that calls for each in turn.
+async fn crowd(name: &'static str, crowded: &Node, url: &str) -> Target {
     let servers = [("up", server(url))];
-    let one = shipped::target("one tenant", single, url).await;
     let make = async |number| tenant(crowded, &format!("t{number}"), &servers).await.token().to_owned();
     let tokens: Vec<_> = stream::iter(0..TENANTS).map(make).buffer_unordered(4).collect().await;
     // Creating a tenant evicts a few others from the cache. Warm them all again, so that reloading them is not
@@ -42,8 +47,5 @@ async fn compare(database: &Database, single: &Node, crowded: &Node, url: &str) 
     let api = &crowded.operator();
     let warm = async |token: &String| drop(api.with_token(token).call("up.echo0", upstream::exchange().0).await.ok());
     stream::iter(&tokens).for_each_concurrent(8, warm).await;
-    let many = Target { tokens, ..Target::toolway("10,000 tenants", crowded, "", "up") };
-    let rounds = interleave(database, [one, many]).await;
-    println!("MiB resident with 10,000 tenants: {:.0}", memory(crowded.pid(), "VmRSS") as f64 / MIB);
-    rounds
+    Target { tokens, ..Target::toolway(name, crowded, "", "up") }
 }
