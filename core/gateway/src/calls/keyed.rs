@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::future::BoxFuture;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use toolway_egress::WeakMap;
 use toolway_mcp::{Arguments, RawJson};
 
@@ -25,8 +25,8 @@ use crate::{
 /// How often a keyed call is started again after its worker's reply was lost.
 const MAX_RESTARTS: u32 = 2;
 
-/// The keys whose first request is being admitted, by tenant and end user. Each token is cancelled when that has ended.
-pub(super) type KeysInAdmission = WeakMap<(TenantId, Option<Arc<str>>, String), CancellationToken>;
+/// The keys whose first request is being admitted, by tenant and end user. That request holds the key's lock.
+pub(super) type KeysInAdmission = WeakMap<(TenantId, Option<Arc<str>>, String), Mutex<()>>;
 
 impl Calls {
     /// Runs in a task, so that a keyed call survives a disconnect even while its server is still starting.
@@ -104,21 +104,17 @@ impl Calls {
 
     /// A key is stored only after admission, so each of several requests that bring it at once would ask the hooks. On
     /// one node, the later ones therefore wait until the first has dropped the guard that it gets here.
-    async fn wait_for_first_request(&self, caller: &Caller, key: &str) -> Option<(DropGuard, Arc<CancellationToken>)> {
+    async fn wait_for_first_request(&self, caller: &Caller, key: &str) -> Option<OwnedMutexGuard<()>> {
         if caller.tenant.policy.rules().is_empty() {
             return None;
         }
-        let mut is_first = false;
         let name = (caller.tenant.id.clone(), caller.user.clone(), key.to_owned());
-        let is_under_way = |admitted: &CancellationToken| !admitted.is_cancelled();
-        let admitted = self.keys_in_admission.reuse_or_replace(&name, is_under_way, || {
-            is_first = true;
-            CancellationToken::new()
-        });
-        if is_first {
-            return Some((CancellationToken::clone(&admitted).drop_guard(), admitted));
+        let admission = self.keys_in_admission.get_or_insert_with(&name, Mutex::default);
+        if let Ok(first) = admission.clone().try_lock_owned() {
+            return Some(first);
         }
-        admitted.cancelled().await;
+        // The later requests do not keep the lock, or they would wait for each other too.
+        drop(admission.lock().await);
         None
     }
 

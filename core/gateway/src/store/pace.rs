@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// All workers together keep one connection busy for one part in this many of the time.
-const DUTY_CYCLE: u32 = 20;
+/// A batch and its pause together last this many times as long as the batch, if there is one worker.
+const SLOWDOWN: u32 = 20;
 /// A batch that took longer has probably waited for a lock, and does not earn a longer pause.
 const LONGEST_COUNTED_BATCH: Duration = Duration::from_millis(100);
-/// A deletion that lasts this long may be slower than new rows arrive. It then works for half of the time.
+/// A deletion that lasts this long may not be keeping up with new rows. Its pauses then shrink to the length of a batch.
 const HURRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Pace {
@@ -27,8 +27,8 @@ impl Pace {
     /// Pauses in proportion to the work since the last pause. Call it outside any transaction.
     pub(crate) async fn pause(&mut self) {
         let worked = self.batch_began.elapsed().min(LONGEST_COUNTED_BATCH);
-        let parts = if self.began.elapsed() < HURRY_AFTER { DUTY_CYCLE * self.workers } else { 2 };
-        sleep(worked * (parts - 1)).await;
+        let slowdown = if self.began.elapsed() < HURRY_AFTER { SLOWDOWN * self.workers } else { 2 };
+        sleep(worked * (slowdown - 1)).await;
         self.batch_began = Instant::now();
     }
 }
