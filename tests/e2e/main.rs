@@ -53,6 +53,7 @@ mod pins;
 mod processes;
 mod records;
 mod refusals;
+mod retention;
 mod revocation;
 mod rotation;
 mod runs;

@@ -25,7 +25,7 @@ pub(crate) use self::{
     pins::{Pinned, Pins},
     shares::{NodeBudgets, RequestShares},
     snapshot::TenantSnapshot,
-    store::tenants::{mark_payloads_sealed, next_with_plain_payloads, retentions},
+    store::tenants::{mark_payloads_sealed, next_with_plain_payloads, retention_is_at_most, retentions},
 };
 use crate::{
     base::{Batcher, Cache, RowCache, TenantId},

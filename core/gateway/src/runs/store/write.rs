@@ -9,6 +9,7 @@ use crate::{
     cluster::Lease,
     runs::{Run, RunRequest, RunStatus, conversation_list::title_of, journal::Summary},
     store::{Db, Pace, Tx},
+    tenants::retention_is_at_most,
     vault::PayloadColumn,
 };
 
@@ -120,10 +121,13 @@ pub(in crate::runs) async fn delete_expired(db: &Db, retentions: &[(TenantId, i3
     .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
-    let delete = "
-        DELETE FROM runs WHERE id IN (
-            SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1)
-            AND NOT EXISTS (SELECT FROM runs AS later WHERE later.previous_run = runs.id) LIMIT 200)";
+    let delete = concat!(
+        "DELETE FROM runs WHERE id IN (
+             SELECT id FROM runs WHERE finished_at < now() - make_interval(days => $1)
+             AND NOT EXISTS (SELECT FROM runs AS later WHERE later.previous_run = runs.id) LIMIT 200)
+         AND ",
+        retention_is_at_most!("$1")
+    );
     for (tenant, days) in due {
         db.in_paced_batches(&tenant, pace, || sqlx::query(delete).bind(days)).await?;
     }

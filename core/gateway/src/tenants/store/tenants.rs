@@ -179,6 +179,16 @@ pub(crate) async fn retentions(db: &Db) -> Result<Vec<(TenantId, i32)>> {
     Ok(sqlx::query_as("SELECT tenant_id, retention_days FROM tenants").fetch_all(&mut *tx).await?)
 }
 
+/// A condition for a transaction of one tenant: its `retention_days` are still no more than this parameter.
+///
+/// A deletion can go on for hours after [`retentions`]. With this in each batch, it stops when the retention is raised.
+macro_rules! retention_is_at_most {
+    ($days:literal) => {
+        concat!("(SELECT retention_days FROM tenants) <= ", $days)
+    };
+}
+pub(crate) use retention_is_at_most;
+
 /// A tenant that may still have payloads which release 0.1.0 stored unsealed. The choice is random, so that several
 /// workers take different tenants.
 pub(crate) async fn next_with_plain_payloads(db: &Db) -> Result<Option<TenantId>> {

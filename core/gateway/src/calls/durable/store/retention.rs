@@ -5,6 +5,7 @@ use crate::{
     base::{CallId, Result, RunId, TenantId},
     calls::{Call, CallStatus, call::short_reason},
     store::{Db, Pace, Tx},
+    tenants::retention_is_at_most,
     vault::PayloadColumn,
 };
 
@@ -60,10 +61,13 @@ pub(in crate::calls) async fn delete_expired(db: &Db, retentions: &[(TenantId, i
     .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
-    let delete = "
-        DELETE FROM calls WHERE id = ANY(ARRAY(
-            SELECT id FROM calls WHERE id < first_call_id(now() - make_interval(days => $1))
-                AND finished_at < now() - make_interval(days => $1) AND run_id IS NULL ORDER BY id LIMIT 1000))";
+    let delete = concat!(
+        "DELETE FROM calls WHERE id = ANY(ARRAY(
+             SELECT id FROM calls WHERE id < first_call_id(now() - make_interval(days => $1))
+                 AND finished_at < now() - make_interval(days => $1) AND run_id IS NULL ORDER BY id LIMIT 1000))
+         AND ",
+        retention_is_at_most!("$1")
+    );
     for (tenant, days) in due {
         db.in_paced_batches(&tenant, pace, || sqlx::query(delete).bind(days)).await?;
     }

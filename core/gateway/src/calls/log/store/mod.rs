@@ -15,6 +15,7 @@ use crate::{
     base::{CallId, Result, TenantId},
     records::usage::{self, CallCount},
     store::{Db, Pace, Tx, column},
+    tenants::retention_is_at_most,
 };
 
 /// Whether a tenant's calls can be written now.
@@ -110,9 +111,9 @@ pub(super) async fn delete_expired(
     pace: &mut Pace,
 ) -> Result<()> {
     let (tenants, days): (Vec<_>, Vec<_>) = retentions.iter().cloned().unzip();
-    let due: Vec<(TenantId, CallId)> = sqlx::query_as(
-        "SELECT tenant, cutoff FROM unnest($1::text[], $2::integer[]) AS retention (tenant, days),
-                                    first_call_id(now() - make_interval(days => days, hours => $3)) AS cutoff
+    let due: Vec<(TenantId, i32, CallId)> = sqlx::query_as(
+        "SELECT tenant, days, cutoff FROM unnest($1::text[], $2::integer[]) AS retention (tenant, days),
+                                          first_call_id(now() - make_interval(days => days, hours => $3)) AS cutoff
          WHERE EXISTS (SELECT FROM call_log WHERE tenant_id = tenant AND id < cutoff OFFSET 0)",
     )
     .persistent(false)
@@ -122,24 +123,26 @@ pub(super) async fn delete_expired(
     .fetch_all(&mut *db.begin_long(None).await?)
     .await?;
 
-    for (tenant, cutoff) in due {
-        delete_before(db, &tenant, &cutoff, pace).await?;
+    for (tenant, days, cutoff) in due {
+        delete_before(db, &tenant, days, &cutoff, pace).await?;
     }
     Ok(())
 }
 
 /// Each batch starts where the last one ended, and not at the entries that the earlier ones have left in the index.
-async fn delete_before(db: &Db, tenant: &TenantId, cutoff: &CallId, pace: &mut Pace) -> Result<()> {
-    const DELETE: &str = "
-        WITH batch AS (SELECT id FROM call_log WHERE id > $1 AND id < $2 ORDER BY id LIMIT 2000),
-             last AS (SELECT max(id) AS id FROM batch),
-             deleted AS (DELETE FROM call_log WHERE id > $1 AND id < $2 AND id <= (TABLE last))
-        TABLE last";
+async fn delete_before(db: &Db, tenant: &TenantId, days: i32, cutoff: &CallId, pace: &mut Pace) -> Result<()> {
+    const DELETE: &str = concat!(
+        "WITH batch AS (SELECT id FROM call_log WHERE id > $1 AND id < $2 ORDER BY id LIMIT 2000),
+              last AS (SELECT max(id) AS id FROM batch WHERE ",
+        retention_is_at_most!("$3"),
+        "), deleted AS (DELETE FROM call_log WHERE id > $1 AND id < $2 AND id <= (TABLE last))
+         TABLE last"
+    );
 
     let mut after = CallId::from("");
     loop {
         let mut tx = db.begin_long(Some(tenant)).await?;
-        let delete = sqlx::query_scalar(DELETE).persistent(false).bind(&after).bind(cutoff);
+        let delete = sqlx::query_scalar(DELETE).persistent(false).bind(&after).bind(cutoff).bind(days);
         let Some(last) = delete.fetch_one(&mut *tx).await? else { return Ok(()) };
         tx.commit().await?;
         after = last;
